@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := UV_NATIVE_TLS=1 $(BIN)/uv
+
+.PHONY: demo check test faults lock
+
+demo: $(BIN)/stackwire  ## Deploy examples/hello to the sandbox
+	$(BIN)/stackwire run-graph examples/hello --sandbox --yes
+
+check: $(BIN)/stackwire  ## Lint, types, layers and the tests that need no cluster
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/pytest -q -m "not cluster"
+
+test: check  ## Everything, on a real cluster
+	$(BIN)/stackwire doctor --install
+	$(BIN)/pytest -q -m cluster --durations=10
+
+faults: $(BIN)/stackwire  ## Kill runs at random moments and see them converge
+	$(BIN)/python -m benchmarks.faults
+
+lock: $(BIN)/uv  ## Pin the dependencies anew
+	$(UV) pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o requirements.lock
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q uv
+
+$(BIN)/stackwire: pyproject.toml requirements.lock | $(BIN)/uv
+	$(UV) pip install -q --python $(BIN)/python --compile-bytecode -r requirements.lock
+	$(UV) pip install -q --python $(BIN)/python --no-deps --no-build-isolation -e .
+	touch $@

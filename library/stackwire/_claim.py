@@ -1,0 +1,38 @@
+"""Claims let the engine reason about objects in the world without knowing their kind."""
+
+from abc import abstractmethod
+from enum import Enum, auto
+
+from stackwire._model import Model
+
+
+class Ownership(Enum):
+    ABSENT = auto()
+    OURS = auto()
+    FOREIGN = auto()
+
+
+class Claim(Model):
+    """A program's statement that one of its resources makes a certain object.
+
+    Claims are stored before anything is created. With them the engine refuses to take over someone else's
+    object, sees two instances collide, hands an object from one instance to another, and finds what a killed
+    run left behind. Subclass it once for each kind of system.
+    """
+
+    key: str
+    """Equal for two claims exactly when they mean the same object."""
+    label: str
+    """What users call the object."""
+    resource: str
+    """`TYPE::NAME` of the Pulumi resource that makes it."""
+    holds_data: bool = False
+    """Whether replacing it loses data, and so needs the user's consent."""
+
+    @abstractmethod
+    def ownership(self, owner: str) -> Ownership:
+        """Look at the live object. It is ours if it bears the mark `owner`."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the live object. Called only for one that is ours, and that Pulumi never got to record."""

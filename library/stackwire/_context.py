@@ -1,0 +1,129 @@
+"""What a program is given, and how it reports more than its outputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from secrets import token_urlsafe
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+from stackwire._claim import Claim
+from stackwire._late import Late
+from stackwire._secret import Credential, Secret
+from stackwire._terminal import Logs, Terminal
+from stackwire._unit import Args, Inputs
+
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+
+
+class _DeclaresArgs(Protocol[T_co]):
+    @property
+    def Args(self) -> type[T_co]: ...  # noqa: N802
+
+
+class _DeclaresInputs(Protocol[T_co]):
+    @property
+    def Inputs(self) -> type[T_co]: ...  # noqa: N802
+
+
+@dataclass
+class Report:
+    """Everything that a program tells its context."""
+
+    status: dict[str, Any] = field(default_factory=dict)
+    terminals: dict[str, Terminal] = field(default_factory=dict)
+    logs: Logs | None = None
+    warnings: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    credentials: dict[str, Secret] = field(default_factory=dict)
+    generated: dict[str, Secret] = field(default_factory=dict)
+    identity: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Setting:
+    """Everything that the caller of a program provides."""
+
+    id: str
+    args: Args
+    inputs: Inputs
+    folder: Path = Path()
+    owner: str = ""
+    previous: Report = field(default_factory=Report)
+    on_progress: Callable[[str], None] = lambda _: None
+
+
+class Context(Generic[T_co]):
+    """The one parameter of a program. `Context[MyUnit]` types `args` and `inputs` from the declaration."""
+
+    def __init__(self, setting: Setting, report: Report) -> None:
+        self._setting = setting
+        self._report = report
+
+    @property
+    def id(self) -> str:
+        """The instance's identity. Name objects after it: it survives a rename."""
+        return self._setting.id
+
+    @property
+    def args(self: "Context[_DeclaresArgs[T]]") -> T:
+        return cast(T, self._setting.args)
+
+    @property
+    def inputs(self: "Context[_DeclaresInputs[T]]") -> T:
+        return cast(T, self._setting.inputs)
+
+    @property
+    def folder(self) -> Path:
+        """The graph's folder, which relative paths in args start from."""
+        return self._setting.folder
+
+    @property
+    def owner(self) -> str:
+        """A mark to put on claimed objects. It differs for every graph and environment."""
+        return self._setting.owner
+
+    def status(self, name: str, value: Late[object]) -> None:
+        """Add a field to what `stackwire status` shows. A list is shown as its items."""
+        self._report.status[name] = value
+
+    def terminal(self, name: str, terminal: Terminal) -> None:
+        """Offer a terminal. The first is the default."""
+        self._report.terminals[name] = terminal
+
+    def logs(self, logs: Logs) -> None:
+        self._report.logs = logs
+
+    def progress(self, message: str) -> None:
+        """Say what the instance is waiting for."""
+        self._setting.on_progress(message)
+
+    def warn(self, message: str) -> None:
+        self._report.warnings.append(message)
+
+    def claim(self, claim: Claim) -> None:
+        self._report.claims.append(claim)
+
+    def credential(self, label: str, content: str) -> Credential:
+        """Provide a credential to the instances downstream."""
+        credential = Credential(f"{self.id}.{label}")
+        self._report.credentials[credential.name] = Secret(content)
+        return credential
+
+    def generated(self, name: str, make: Callable[[], str] = token_urlsafe) -> Secret:
+        """A secret that is made on the first run, and is the same on every later one."""
+        if name not in self._report.generated:
+            self._report.generated[name] = self._setting.previous.generated.get(name) or Secret(make())
+        return self._report.generated[name]
+
+    def identify(self, facts: Mapping[str, str], new_id: str) -> str:
+        """Say what a lookup has found, so that the engine can refuse a run if it has become something else.
+
+        `facts` go from most to least telling; the first that both runs know decides. Returns the id that the
+        thing was given when it was first seen, or `new_id` if it is new.
+        """
+        known = self._setting.previous.identity
+        shared = next((name for name in facts if name in known), None)
+        same = shared is not None and facts[shared] == known[shared]
+        self._report.identity = {**known, **facts} if same else {"id": new_id, **facts}
+        return self._report.identity["id"]

@@ -1,0 +1,1 @@
+"""The graph and its file: text → nodes → checked instances."""

@@ -1,0 +1,83 @@
+"""Renames an instance in the graph's file, and touches nothing else in it."""
+
+import re
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
+
+from stackwire._errors import GraphError, Invalid
+from stackwire._files import read_text, write_atomically
+from stackwire._graph.check import check_name, wire_nodes
+from stackwire._graph.load import load, load_text
+from stackwire._graph.nodes import Mapping, Node, Position, Scalar, parse
+
+
+class _Edit(NamedTuple):
+    start: Position
+    end: Position
+    text: str
+
+
+def rename(path: str | PathLike[str], old: str, new: str) -> None:
+    """The instance keeps its id, so its stack and its objects stay as they are."""
+    graph = load(path)
+    instance = graph.instance(old)
+    if check_name(new) in graph.instances:
+        raise Invalid(f"the graph already has an instance '{new}'", "Choose another name.")
+    file = read_text(graph.path)
+    # YAML also breaks lines at three Unicode separators.
+    lines = re.findall(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029]|\Z)", file.text)
+    [root] = parse(file.text, [])
+    edits = {_reworded(lines, mention, old, new) for mention in _mentions(root, old)}
+    body = _child(_child(root, "instances"), old)
+    if not body.get("id"):
+        edits.add(_id_added(lines, body, instance.id))
+    for edit in sorted(edits, reverse=True):
+        line = lines[edit.start.line - 1]
+        lines[edit.start.line - 1] = line[: edit.start.column] + edit.text + line[edit.end.column :]
+    text = "".join(lines)
+    _verify(text, graph.path, {each.id for each in graph.instances.values()}, new, instance.id)
+    write_atomically(graph.path, file._replace(text=text).encoded())
+
+
+def _child(node: Node, key: str) -> Mapping:
+    child = node.get(key) if isinstance(node, Mapping) else None
+    return child if isinstance(child, Mapping) else Mapping()
+
+
+def _mentions(root: Node, name: str) -> Iterator[Scalar]:
+    instances = _child(root, "instances")
+    for holder in (root, *_child(root, "environments").values.values()):
+        if key := _child(holder, "instances").keys.get(name):
+            yield key
+    for body in instances.values.values():
+        yield from (wire for wire in wire_nodes(_child(body, "inputs")) if wire.text.partition(".")[0] == name)
+
+
+def _reworded(lines: list[str], node: Scalar, old: str, new: str) -> _Edit:
+    # Search from the end: the node starts at its anchor, if it has one.
+    column = lines[node.end.line - 1].rfind(node.text, 0, node.end.column)
+    return _Edit(Position(node.end.line, column), Position(node.end.line, column + len(old)), new)
+
+
+def _id_added(lines: list[str], body: Mapping, instance_id: str) -> _Edit:
+    own_keys = [key for key in body.keys.values() if key.start >= body.start]
+    at = min((key.start for key in own_keys), default=body.start)
+    line = lines[at.line - 1]
+    if body.flow:
+        quote = '"' if line[at.column] == '"' else ""
+        return _Edit(at, at, f"{quote}id{quote}: {quote}{instance_id}{quote}, ")
+    newline = line[len(line.rstrip("\r\n")) :] or "\n"
+    return _Edit(at, at, f"id: {instance_id}{newline}{' ' * at.column}")
+
+
+def _verify(text: str, path: Path, ids: set[str], name: str, instance_id: str) -> None:
+    try:
+        instances = load_text(text, path).instances
+        intact = {each.id for each in instances.values()} == ids and instances[name].id == instance_id
+    except (GraphError, Invalid, KeyError):
+        intact = False
+    if not intact:
+        remedy = f"Rename it by hand, and give it `id: {instance_id}`. The file is unchanged."
+        raise Invalid("this instance shares its text with others, through an anchor", remedy)

@@ -1,0 +1,50 @@
+"""Late values: fields that only a deploy can tell."""
+
+from collections.abc import Callable
+from enum import Enum
+from typing import TYPE_CHECKING, Annotated, Any, Final, TypeAlias, TypeVar, cast
+
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator
+
+T = TypeVar("T")
+
+
+class Unknown(Enum):
+    UNKNOWN = "(known after apply)"
+
+    def __str__(self) -> str:
+        return self.value
+
+
+UNKNOWN: Final = Unknown.UNKNOWN
+"""What a preview reports for a late value. A program sees an unknown Pulumi output instead."""
+
+
+def is_output(value: object) -> bool:
+    """Whether this is a Pulumi output, told without importing Pulumi."""
+    return hasattr(type(value), "apply") and hasattr(type(value), "is_known")
+
+
+def _admit_pending(value: object, validate: ValidatorFunctionWrapHandler) -> object:
+    return value if value is UNKNOWN or is_output(value) else validate(value)
+
+
+if TYPE_CHECKING:
+    from pulumi import Output
+
+    Late: TypeAlias = T | Output[T]
+else:
+    Late = Annotated[T, WrapValidator(_admit_pending)]
+
+
+def when_known(compute: Callable[..., T], *values: Any) -> "Late[T]":
+    """Compute from late values: at once if all are literals, else as soon as they are known.
+
+    url = when_known("http://{}:{}".format, endpoint.host, endpoint.port)
+    """
+    if any(value is UNKNOWN for value in values):
+        return cast("Late[T]", UNKNOWN)
+    for value in values:
+        if is_output(value):
+            return cast("Late[T]", type(value).all(*values).apply(lambda known: compute(*known)))
+    return compute(*values)

@@ -1,0 +1,30 @@
+"""Commands that an instance offers to its users. They run from an argument list, never through a shell."""
+
+from stackwire._late import Late
+from stackwire._model import Model
+from stackwire._secret import Credential, Secret
+
+
+class Command(Model):
+    env: dict[str, Credential | Secret | Late[str]] = {}
+    """Extra variables. A credential becomes the path of a private file."""
+    tools: list[str] = []
+    """Programs from Stackwire's tool list to put on PATH, such as `kubectl`."""
+
+
+class Terminal(Command):
+    """A place to run commands. What runs is `prefix`, then the user's command or else `shell`."""
+
+    prefix: list[Late[str]] = []
+    tty_prefix: list[Late[str]] | None = None
+    """Stands in for `prefix` when the user is at a terminal."""
+    shell: list[str] = []
+    """By default, the user's own shell."""
+
+
+class Logs(Command):
+    """A command that prints the logs of what an instance deployed."""
+
+    command: list[Late[str]]
+    follow: list[str] = []
+    """Arguments that make it keep printing."""

@@ -1,0 +1,69 @@
+"""Models as plain trees, which can be compared, sent between processes and stored.
+
+A tree is JSON data with four more kinds of leaf: secrets, credentials, paths and late values.
+"""
+
+from collections.abc import Callable, Iterator
+from enum import Enum
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from stackwire._late import UNKNOWN, is_output
+from stackwire._model import TYPE_KEY, Entity, entity_classes
+from stackwire._secret import Credential, Secret
+
+Tree: TypeAlias = Any
+
+
+def to_tree(value: object) -> Tree:
+    if value is None or value is UNKNOWN or is_output(value):
+        return value
+    if isinstance(value, Enum):
+        return to_tree(value.value)
+    if isinstance(value, str | int | float | Secret | Credential | Path):
+        return value
+    if isinstance(value, BaseModel):
+        tag = {TYPE_KEY: value.entity_type} if isinstance(value, Entity) else {}
+        return tag | {name: to_tree(field) for name, field in value}
+    if isinstance(value, dict):
+        return {str(key): to_tree(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_tree(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted(map(to_tree, value), key=repr)
+    return to_jsonable_python(value)
+
+
+def with_entities(tree: Tree) -> Any:
+    """The tree with each tagged map validated as its entity, ready for `model_validate`."""
+    classes = {entity.entity_type: entity for entity in entity_classes()}
+
+    def revive(node: Tree) -> Any:
+        if isinstance(node, list):
+            return [revive(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        fields = {key: revive(item) for key, item in node.items()}
+        entity = classes.get(node.get(TYPE_KEY, ""))
+        return entity.model_validate(fields) if entity else fields
+
+    return revive(tree)
+
+
+def map_leaves(tree: Tree, change: Callable[[Any], Any]) -> Tree:
+    if isinstance(tree, dict):
+        return {key: map_leaves(item, change) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [map_leaves(item, change) for item in tree]
+    return change(tree)
+
+
+def leaves(tree: Tree) -> Iterator[Any]:
+    if isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from leaves(item)
+    else:
+        yield tree

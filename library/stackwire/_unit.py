@@ -1,0 +1,111 @@
+"""Unit declarations: the one source of validation, forms and docs."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from importlib import import_module
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin
+
+from stackwire._errors import Invalid
+from stackwire._model import Entity, Model, require_dotted
+
+Shape = Literal["one", "optional", "list", "map"]
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    entity: type[Entity]
+    shape: Shape
+
+    @classmethod
+    def declared(cls, name: str, annotation: Any) -> "Port":
+        origin, members = get_origin(annotation), get_args(annotation)
+        shape: Shape = "one"
+        if origin is list:
+            shape, annotation = "list", members[0]
+        elif origin is dict and members[0] is str:
+            shape, annotation = "map", members[1]
+        elif origin in (Union, UnionType) and len(members) == 2 and NoneType in members:
+            shape, annotation = "optional", next(member for member in members if member is not NoneType)
+        if not (isinstance(annotation, type) and issubclass(annotation, Entity)):
+            raise TypeError(f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T")
+        return cls(name, annotation, shape)
+
+    def accepts(self, output: "Port") -> bool:
+        """Whether a wire from that output may end here. Several entities fit only into a list."""
+        several = output.shape in ("list", "map")
+        return issubclass(output.entity, self.entity) and (self.shape == "list" or not several)
+
+    def __str__(self) -> str:
+        form = {"one": "{}", "optional": "{} (optional)", "list": "list of {}", "map": "map of {}"}
+        return form[self.shape].format(self.entity.entity_type)
+
+
+class Args(Model):
+    """What the graph file sets. A field of type `Secret` takes a reference to a secret."""
+
+
+class Inputs(Model):
+    """Where wires end: `T` takes one, `T | None` at most one, `list[T]` many, `dict[str, T]` named ones."""
+
+
+class Outputs(Model):
+    """Where wires start."""
+
+
+class Unit:
+    """Declares a unit, by three nested classes. Its program is an ordinary function.
+
+    class Greeting(Unit, type="acme.greeting"):
+        class Args(stackwire.Args):
+            text: str = "hello"
+
+    def program(ctx: Context[Greeting]) -> Greeting.Outputs: ...
+
+    `program` names that function: `name` in the declaring module, or `module:name`. A `lookup` only reads the
+    world. Its program makes no resources and runs, without Pulumi, at the start of every command.
+    """
+
+    unit_type: ClassVar[str]
+    is_lookup: ClassVar[bool]
+    program_location: ClassVar[str]
+    input_ports: ClassVar[dict[str, Port]]
+    output_ports: ClassVar[dict[str, Port]]
+
+    Args: ClassVar[type[Args]] = Args
+    Inputs: ClassVar[type[Inputs]] = Inputs
+    Outputs: ClassVar[type[Outputs]] = Outputs
+
+    def __init_subclass__(cls, *, type: str, program: str = "program", lookup: bool = False) -> None:
+        cls.unit_type = require_dotted(type)
+        cls.is_lookup = lookup
+        cls.program_location = program if ":" in program else f"{cls.__module__}:{program}"
+        cls.input_ports = _ports(cls.Inputs)
+        cls.output_ports = _ports(cls.Outputs)
+
+    @classmethod
+    def check(cls, instance_id: str, args: Any) -> Iterable[Invalid]:
+        """Offline rules that involve the instance's id, such as limits on the names of its objects."""
+        return ()
+
+
+def _ports(model: type[Model]) -> dict[str, Port]:
+    return {name: Port.declared(name, field.annotation) for name, field in model.model_fields.items()}
+
+
+def location_of(declared: type) -> str:
+    return f"{declared.__module__}:{declared.__qualname__}"
+
+
+def import_location(location: str) -> Any:
+    module, _, path = location.partition(":")
+    found = import_module(module)
+    for name in path.split("."):
+        found = getattr(found, name)
+    return found
+
+
+def program_of(unit: type[Unit]) -> Callable[[Any], object]:
+    program: Callable[[Any], object] = import_location(unit.program_location)
+    return program

@@ -1,0 +1,159 @@
+"""Places on a network: a host (L3), a port on it (L4), an application behind that (L7)."""
+
+import re
+from contextlib import suppress
+from ipaddress import IPv4Address, IPv6Address, ip_address
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from stackwire._errors import Invalid
+from stackwire._late import UNKNOWN, Late, is_output, when_known
+from stackwire._model import Entity
+
+Protocol = Literal["tcp", "udp"]
+Visibility = Literal["public", "external", "internal"]
+"""Who can reach it: the internet, a private network outside the cluster, or the cluster alone."""
+
+_DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
+_LABEL = re.compile(r"[a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9])?")
+_ENDPOINT = re.compile(
+    r"(?:(?P<scheme>[A-Za-z][A-Za-z0-9+.-]*)://)?"
+    r"(?:\[(?P<ipv6>[^]]*)\]|(?P<host>[^:/?#\[\]]*))(?::(?P<port>[^/?#]*))?(?P<path>[/?#]\S*)?"
+)
+
+
+def _ip(host: str) -> IPv4Address | IPv6Address | None:
+    with suppress(ValueError):
+        return ip_address(host)
+    return None
+
+
+def _check_host(host: str) -> str:
+    if address := _ip(host):
+        return str(address)
+    name = host.lower().removesuffix(".")
+    labels = name.split(".")
+    if labels[-1].isdigit() or ":" in name:
+        raise Invalid(f"{host!r} is not a valid IP address", "Write one like 192.0.2.1 or fd00::1.")
+    if len(name) > 253 or not all(map(_LABEL.fullmatch, labels)):
+        remedy = "Use letters, digits and '-', at most 63 between dots and 253 in all."
+        raise Invalid(f"{host!r} is not a valid host name", remedy)
+    return name
+
+
+def _check_port(port: int) -> int:
+    if not 1 <= port <= 65535:
+        raise Invalid(f"the port {port} is out of range", "Use a port from 1 to 65535.")
+    return port
+
+
+Host = Annotated[str, AfterValidator(_check_host)]
+PortNumber = Annotated[int, AfterValidator(_check_port)]
+
+
+def visibility_of(host: str) -> Visibility:
+    """How far an address outside a cluster reaches. A name is public unless its suffix is a private one."""
+    if address := _ip(host):
+        return "public" if address.is_global else "external"
+    private = "." not in host or host.endswith((".localhost", ".local", ".internal", ".test", ".home.arpa"))
+    return "external" if private else "public"
+
+
+class L3Endpoint(Entity, type="net.l3-endpoint"):
+    """A host: an IPv4 address, an IPv6 address or a name."""
+
+    host: Late[Host]
+    visibility: Late[Visibility] = "external"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `host`, `host:port`, `udp://host:port` or a URL, as the most specific class that it describes."""
+        fields = _fields(text.strip())
+        found = L7Endpoint if "scheme" in fields else L4Endpoint if "port" in fields else L3Endpoint
+        endpoint = found(**fields)
+        if not isinstance(endpoint, cls):
+            example = "https://example.com" if issubclass(cls, L7Endpoint) else "example.com:5432"
+            raise Invalid(f"{text!r} is not a {cls.entity_type}", f"Write it like {example}.")
+        return endpoint
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _from_text(cls, value: Any, validate: Any) -> Any:
+        return cls.parse(value) if isinstance(value, str) else validate(value)
+
+    @property
+    def kind(self) -> Late[Literal["ipv4", "ipv6", "hostname"]]:
+        return when_known(_kind, self.host)
+
+    @property
+    def text(self) -> Late[str]:
+        """The form that `parse` reads."""
+        return self.host
+
+    def __str__(self) -> str:
+        return str(UNKNOWN if is_output(self.text) else self.text)
+
+
+class L4Endpoint(L3Endpoint, type="net.l4-endpoint"):
+    """A TCP or UDP port on a host."""
+
+    port: Late[PortNumber]
+    protocol: Protocol = "tcp"
+
+    @property
+    def address(self) -> Late[str]:
+        """`host:port`, with brackets round an IPv6 address."""
+        return when_known(lambda host, port: f"{_bracketed(host)}:{port}", self.host, self.port)
+
+    @property
+    def text(self) -> Late[str]:
+        return self.address if self.protocol == "tcp" else when_known("udp://{}".format, self.address)
+
+
+class L7Endpoint(L4Endpoint, type="net.l7-endpoint"):
+    """An application at a URL."""
+
+    scheme: str
+    path: str = ""
+
+    @property
+    def text(self) -> Late[str]:
+        def url(host: str, port: int) -> str:
+            suffix = "" if port == _DEFAULT_PORTS.get(self.scheme) else f":{port}"
+            return f"{self.scheme}://{_bracketed(host)}{suffix}{self.path}"
+
+        return when_known(url, self.host, self.port)
+
+
+def _kind(host: str) -> Literal["ipv4", "ipv6", "hostname"]:
+    address = _ip(host)
+    return "hostname" if address is None else "ipv4" if address.version == 4 else "ipv6"
+
+
+def _bracketed(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def _fields(text: str) -> dict[str, Any]:
+    if "@" in text.split("://")[-1].partition("/")[0]:
+        raise Invalid("an endpoint must not hold a user name or a password", "Pass those as secrets.")
+    match = _ENDPOINT.fullmatch(f"[{text}]" if isinstance(_ip(text), IPv6Address) else text)
+    if not match or (match["ipv6"] is not None and not isinstance(_ip(match["ipv6"]), IPv6Address)):
+        raise Invalid(f"{text!r} is not an endpoint", "Write host, host:port, [IPv6]:port or a URL.")
+    host = _check_host(match["ipv6"] or match["host"])
+    scheme = (match["scheme"] or "").lower()
+    fields: dict[str, Any] = {"host": host, "visibility": visibility_of(host)}
+    if match["port"] is not None:
+        if not re.fullmatch(r"[0-9]{1,10}", match["port"]):
+            raise Invalid(f"the port in {text!r} is not a number", "Use a port from 1 to 65535.")
+        fields["port"] = _check_port(int(match["port"]))
+    elif scheme in _DEFAULT_PORTS:
+        fields["port"] = _DEFAULT_PORTS[scheme]
+    elif scheme:
+        raise Invalid(f"{text!r} has no port", f"Add one: {scheme}://{_bracketed(host)}:PORT.")
+    if scheme not in ("", "tcp", "udp"):
+        return fields | {"scheme": scheme, "path": match["path"] or ""}
+    if match["path"]:
+        raise Invalid(f"{text!r} has a path, but is not a URL", "Begin it with http:// or https://.")
+    return fields | {"protocol": scheme} if scheme else fields
