@@ -1,0 +1,191 @@
+"""Starts, finds, feeds and stops the sandbox."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tarfile
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+from typing import NoReturn
+
+import psutil
+
+from stackwire import Invalid, StackwireError
+from stackwire._files import write_atomically
+from stackwire_engine.file_lock import exclusively
+from stackwire_engine.locations import sandbox_folder
+from stackwire_engine.processes import ProcessId, kill_session
+from stackwire_engine.sandbox import cgroups, isolation
+from stackwire_engine.sandbox.layout import Layout, listen
+from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL, NODE_TOOLS
+from stackwire_engine.tools.source import Progress, Unavailable, run_step
+
+NO_NODE = "The sandbox has no node, which takes root on Linux: objects are stored, and pods stay Pending."
+_PREFERRED_PORTS = {"api": 16443, "http": 18080, "https": 18443, "tcp": 19000}
+
+
+@dataclass(frozen=True)
+class Sandbox:
+    """A sandbox that is up."""
+
+    layout: Layout
+    supervisor: psutil.Process
+
+    @classmethod
+    def find(cls) -> "Sandbox | None":
+        layout, supervisor = _recorded()
+        process = supervisor and supervisor.find()
+        return cls(layout, process) if layout and process else None
+
+    @classmethod
+    def require(cls) -> "Sandbox":
+        if sandbox := cls.find():
+            return sandbox
+        raise StackwireError("the sandbox is not up", "Start it with `stackwire sandbox up`.")
+
+    def load(self, files: Sequence[Path], progress: Progress) -> None:
+        """Load image archives into the node, and apply manifests such as CRDs."""
+        from stackwire_engine.sandbox.node import RUNTIME_SOCKET, import_command
+
+        archives = [file for file in files if file.is_file() and tarfile.is_tarfile(file)]
+        for archive in archives:
+            command = import_command(self.layout, f"/proc/{self._init().pid}/root{RUNTIME_SOCKET}")
+            with archive.open("rb") as content:
+                done = subprocess.run(command, stdin=content, capture_output=True, text=True)
+            if done.returncode:
+                raise Invalid(f"{archive}: {done.stderr.strip()}", "Give an OCI or `docker save` archive.")
+        if manifests := [f"--filename={file.absolute()}" for file in files if file not in archives]:
+            kubectl = [str(KUBECTL.ensure(progress).path), f"--kubeconfig={self.layout.kubeconfig}"]
+            kubectl.append(f"--cache-dir={self.layout.folder / 'kubectl-cache'}")
+            try:
+                run_step([*kubectl, "apply", "--server-side", *manifests], Path())
+                if run_step([*kubectl, "get", "crd", "--output=name"], Path()):
+                    run_step([*kubectl, "wait", "crd", "--all", "--for=condition=Established"], Path())
+            except Unavailable as error:
+                raise Invalid(str(error), "Give image archives, manifests, or folders of manifests.") from None
+            if self.layout.has_node:
+                self.layout.ready_marker.unlink(missing_ok=True)
+                self._init().send_signal(signal.SIGHUP)
+                self._await_ready()
+
+    def exec(self, command: Sequence[str], progress: Progress) -> NoReturn:
+        """Become the command, in the cluster's network and with its kubeconfig."""
+        path = f"{KUBECTL.ensure(progress).path.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        if self.layout.has_node:
+            isolation.enter_network(self._init().pid, self.layout.folder / "resolv.conf")
+        env = os.environ | {"KUBECONFIG": str(self.layout.kubeconfig), "PATH": path}
+        try:
+            os.execvpe(command[0], list(command), env)
+        except OSError as error:
+            raise Invalid(f"{command[0]!r} cannot be run: {error.strerror}", "Check the command.") from None
+
+    def _init(self) -> psutil.Process:
+        if not self.layout.has_node:
+            raise StackwireError("this needs the sandbox's node", "Start the sandbox as root on Linux.")
+        return self.supervisor.children()[0]
+
+    def _await_ready(self) -> None:
+        deadline = time.monotonic() + 300
+        while not self.layout.ready_marker.exists():
+            if not self.find() or time.monotonic() > deadline:
+                log = (self.layout.folder / "supervisor.log").read_text(errors="replace").splitlines()[-8:]
+                remedy = "For a control plane alone, run `stackwire sandbox up --no-node`."
+                cause = "\n  ".join(["the sandbox did not start:", *log])
+                raise StackwireError(cause, remedy if self.layout.has_node else "Try again.")
+            time.sleep(0.1)
+
+
+def up(progress: Progress, *, node: bool = True) -> Sandbox:
+    """The sandbox, started if need be, and ready."""
+    with exclusively(_lock_file(), lambda: progress("Waiting for the sandbox")):
+        if sandbox := Sandbox.find():
+            sandbox._await_ready()
+            return sandbox
+        _clear()
+        try:
+            sandbox = _start(node and isolation.can_isolate(), progress)
+            sandbox._await_ready()
+        except BaseException:
+            _clear()
+            raise
+        return sandbox
+
+
+def down() -> bool:
+    """Stop the sandbox and delete all that it holds. Returns whether it was up."""
+    with exclusively(_lock_file()):
+        was_up = Sandbox.find() is not None
+        _clear()
+        return was_up
+
+
+def _lock_file() -> Path:
+    return sandbox_folder().with_name(f".{sandbox_folder().name}.lock")
+
+
+def _recorded() -> tuple[Layout | None, ProcessId | None]:
+    layout = supervisor = None
+    with suppress(FileNotFoundError):
+        layout = Layout.model_validate_json((sandbox_folder() / "layout.json").read_bytes())
+        supervisor = ProcessId.model_validate_json((sandbox_folder() / "supervisor.json").read_bytes())
+    return layout, supervisor
+
+
+def _start(has_node: bool, progress: Progress) -> Sandbox:
+    tools = CONTROL_PLANE_TOOLS + (NODE_TOOLS if has_node else ())
+    programs = {tool.name: tool.ensure(progress) for tool in tools}
+    progress("Starting the sandbox")
+    folder, sandbox_id = sandbox_folder(), token_hex(4)
+    if folder.exists() and any(folder.iterdir()):
+        raise Invalid(f"{folder} holds files that are not a sandbox's", "Point STACKWIRE_SANDBOX elsewhere.")
+    path = [folder / "bin", *(program.path.parent for name, program in programs.items() if name != "bridge")]
+    env = {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
+    env["PATH"] = os.pathsep.join([*map(str, dict.fromkeys(path)), "/usr/sbin:/usr/bin:/sbin:/bin"])
+    for program in programs.values():
+        env |= program.env
+    with ExitStack() as closing:
+        wanted = _PREFERRED_PORTS if has_node else {"api": _PREFERRED_PORTS["api"]}
+        listeners = {name: closing.enter_context(listen(port)) for name, port in wanted.items()}
+        membership = Path("/proc/self/cgroup").read_text() if has_node else ""
+        layout = Layout(
+            id=sandbox_id,
+            folder=folder,
+            has_node=has_node,
+            ports={name: listener.getsockname()[1] for name, listener in listeners.items()},
+            programs={name: program.path for name, program in programs.items()},
+            cgroups=cgroups.choose_groups(f"stackwire-{sandbox_id}", membership) if has_node else [],
+        )
+        write_atomically(folder / "layout.json", layout.model_dump_json().encode())
+        folder.chmod(0o700)
+        (folder / "bin").mkdir()
+        # Without a node there is nothing to relay: the API server takes the port itself.
+        inherited = {name: listener.fileno() for name, listener in listeners.items() if has_node}
+        log = closing.enter_context((folder / "supervisor.log").open("w"))
+        command = [sys.executable, "-Pm", "stackwire_engine.sandbox.supervisor", str(folder / "layout.json")]
+        process = subprocess.Popen(
+            [*command, *(f"{name}={number}" for name, number in inherited.items())],
+            cwd=folder,
+            env=env | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=list(inherited.values()),
+            start_new_session=True,
+        )
+    write_atomically(folder / "supervisor.json", ProcessId.of(process.pid).model_dump_json().encode())
+    return Sandbox(layout, psutil.Process(process.pid))
+
+
+def _clear() -> None:
+    layout, supervisor = _recorded()
+    if supervisor and supervisor.may_lead_session():
+        kill_session(supervisor.pid)
+    if layout:
+        cgroups.remove(layout.cgroups)
+        shutil.rmtree(sandbox_folder())

@@ -1,0 +1,130 @@
+"""The node's namespaces: no route out, and no write to the host's files or kernel settings."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from stackwire_engine.sandbox import cgroups
+from stackwire_engine.sandbox.layout import NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
+
+_MOUNTS, _CGROUP, _UTS, _IPC, _PID, _NET = 0x20000, 0x2000000, 0x4000000, 0x8000000, 0x20000000, 0x40000000
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SHARED = 1, 0x20, 0x1000, 0x4000, 1 << 18, 1 << 20
+_DETACH = 2
+_SET_PARENT_DEATH_SIGNAL = 1
+_CAP_SYS_ADMIN = 21
+
+# The kubelet would write these to the host's kernel. It is shown files that already hold them.
+_KUBELET_SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+
+
+def can_isolate() -> bool:
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return False
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
+
+
+def become_isolated_init(layout: Layout) -> None:
+    """Returns in a child that is process 1 of new namespaces. Its end is the end of everything in them."""
+    cgroups.join(layout.cgroups)
+    _libc("unshare", _MOUNTS | _CGROUP | _UTS | _IPC | _PID | _NET)
+    unified = cgroups.is_unified()
+    if unified:
+        cgroups.make_room(layout.cgroups[0])
+    if child := os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    _libc("prctl", _SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
+    _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
+    _mount("proc", "/proc", "proc")
+    _mount_private_folders(layout.folder)
+    _mount_own_sys(unified)
+    _shield_sysctls(layout.folder / "sysctl")
+    _mount(None, "/", flags=_RECURSIVE | _SHARED)
+    socket.sethostname(NODE_NAME)
+    _set_up_network(layout.programs["busybox"])
+
+
+def enter_network(pid: int, resolv_conf: Path) -> None:
+    """Move this process into the network of another, with the cluster's DNS."""
+    with Path(f"/proc/{pid}/ns/net").open() as namespace:
+        _libc("setns", namespace.fileno(), _NET)
+    _libc("unshare", _MOUNTS)
+    _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
+    if Path("/etc/resolv.conf").exists():
+        _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
+
+
+def _mount_private_folders(folder: Path) -> None:
+    resolv_conf = folder / "resolv.conf"
+    resolv_conf.write_text(f"nameserver {NODE_IP}\nsearch default.svc.cluster.local svc.cluster.local\n")
+    if Path("/etc/resolv.conf").exists():
+        _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
+    _mount("tmpfs", "/run", "tmpfs")
+    for name in ("var/lib", "var/log"):
+        (folder / name).mkdir(parents=True)
+        _mount(folder / name, f"/{name}", flags=_BIND)
+
+
+def _mount_own_sys(unified: bool) -> None:
+    mounted = {path.name for path in cgroups.ROOT.iterdir()}
+    _libc("umount2", b"/sys", _DETACH)
+    _mount("sysfs", "/sys", "sysfs", _READ_ONLY)
+    if unified:
+        _mount("cgroup2", cgroups.ROOT, "cgroup2")
+        return
+    _mount("tmpfs", cgroups.ROOT, "tmpfs")
+    for controllers in cgroups.hierarchies(Path("/proc/self/cgroup").read_text()):
+        target = cgroups.ROOT / cgroups.mount_name(controllers)
+        if controllers and target.name in mounted:
+            target.mkdir()
+            _mount("cgroup", target, "cgroup", data=f"none,{controllers}" if "=" in controllers else controllers)
+            for alias in controllers.split(",") if "," in controllers else ():
+                target.with_name(alias).symlink_to(target.name)
+
+
+def _shield_sysctls(folder: Path) -> None:
+    _mount("/proc/sys", "/proc/sys", flags=_BIND)
+    _mount("/proc/sys/net", "/proc/sys/net", flags=_BIND)  # These belong to the namespace, and stay writable.
+    _mount(None, "/proc/sys", flags=_REMOUNT | _BIND | _READ_ONLY)
+    folder.mkdir()
+    for name, value in _KUBELET_SYSCTLS.items():
+        shown = folder / Path(name).name
+        shown.write_text(f"{value}\n")
+        _mount(shown, f"/proc/sys/{name}", flags=_BIND)
+
+
+def _set_up_network(busybox: Path) -> None:
+    # An empty bridge holds the node's address, as not every kernel has dummy links. No default route is set.
+    for step in (
+        ["link", "set", "lo", "up"],
+        ["link", "add", "node0", "type", "bridge"],
+        ["addr", "add", f"{NODE_IP}/32", "dev", "node0"],
+        ["link", "set", "node0", "up"],
+        ["route", "add", SERVICE_RANGE, "dev", "node0", "src", NODE_IP],
+    ):
+        subprocess.run([busybox, "ip", *step], check=True)
+    for name in ("ipv4/ip_forward", "bridge/bridge-nf-call-iptables"):
+        if (setting := Path("/proc/sys/net", name)).exists():
+            setting.write_text("1")
+
+
+def _mount(source: str | Path | None, target: str | Path, kind: str = "", flags: int = 0, data: str = "") -> None:
+    arguments = os.fsencode(source or "none"), os.fsencode(target), kind.encode() or None
+    _libc("mount", *arguments, ctypes.c_ulong(flags), data.encode() or None)
+
+
+def _libc(function: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}{arguments}: {os.strerror(number)}")

@@ -1,0 +1,48 @@
+"""What the command that starts the sandbox and the process that runs it agree on."""
+
+import socket
+from pathlib import Path
+
+from pydantic import BaseModel
+
+NODE_NAME = "sandbox"
+NODE_IP = "10.200.0.1"
+SERVICE_RANGE = "10.96.0.0/16"
+API_SERVICE_IP = "10.96.0.1"
+POD_RANGE = "10.244.0.0/24"
+TRAEFIK_PORTS = {"http": 80, "https": 443, "tcp": 9000}
+
+
+class Layout(BaseModel):
+    id: str
+    folder: Path
+    has_node: bool
+    ports: dict[str, int]
+    """Ports on the host's loopback: `api`, and with a node one for each of Traefik's."""
+    programs: dict[str, Path]
+    cgroups: list[Path] = []
+
+    @property
+    def kubeconfig(self) -> Path:
+        return self.folder / "kubeconfig"
+
+    @property
+    def pki(self) -> Path:
+        return self.folder / "pki"
+
+    @property
+    def ready_marker(self) -> Path:
+        return self.folder / "ready"
+
+
+def listen(preferred_port: int = 0) -> socket.socket:
+    try:
+        return socket.create_server(("127.0.0.1", preferred_port))
+    except OSError:
+        return socket.create_server(("127.0.0.1", 0))
+
+
+def free_port() -> int:
+    with listen() as probe:
+        port: int = probe.getsockname()[1]
+        return port

@@ -1,0 +1,59 @@
+"""The process that is the sandbox. Arguments: its layout file, then its listening sockets as NAME=FD."""
+
+import os
+import signal
+import socket
+import sys
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from threading import Event
+
+from stackwire_engine.sandbox import isolation, node, traefik, volumes
+from stackwire_engine.sandbox.admin_api import AdminApi
+from stackwire_engine.sandbox.control_plane import start_control_plane
+from stackwire_engine.sandbox.daemons import Daemons
+from stackwire_engine.sandbox.layout import TRAEFIK_PORTS, Layout, listen
+from stackwire_engine.sandbox.pki import write_pki
+from stackwire_engine.sandbox.relay import relay
+
+
+def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
+    write_pki(layout)
+    daemons, api = Daemons(layout), AdminApi(layout)
+    if layout.has_node:
+        isolation.become_isolated_init(layout)
+        for name, listener in listeners.items():
+            relay(listener, TRAEFIK_PORTS.get(name, layout.ports[name]))
+        for name, port in TRAEFIK_PORTS.items():
+            relay(listen(layout.ports[name]), port)  # So that the same URLs work inside.
+        node.start_runtime(layout, daemons)
+    start_control_plane(layout, daemons, api)
+    if layout.has_node:
+        volumes.create_pool(layout, api)
+        traefik.create_ingress_class(api)
+        traefik.start_traefik(daemons, api)
+        node.start_node(layout, daemons, api)
+    daemons.wait_for("the controllers", lambda: api.get("/api/v1/namespaces/default/serviceaccounts/default"))
+
+    crds_loaded = Event()
+    signal.signal(signal.SIGHUP, lambda *_: crds_loaded.set())
+    layout.ready_marker.touch()
+    while True:
+        with suppress(OSError, HTTPException):
+            if crds_loaded.wait(timeout=3):
+                crds_loaded.clear()
+                traefik.start_traefik(daemons, api)
+                layout.ready_marker.touch()
+            if layout.has_node:
+                volumes.recycle(layout, api)
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass  # Process 1 inherits every orphan.
+
+
+if __name__ == "__main__":
+    descriptors = (argument.split("=") for argument in sys.argv[2:])
+    supervise(
+        Layout.model_validate_json(Path(sys.argv[1]).read_bytes()),
+        {name: socket.socket(fileno=int(number)) for name, number in descriptors},
+    )

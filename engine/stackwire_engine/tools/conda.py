@@ -1,0 +1,25 @@
+"""Programs from conda-forge. No conda is needed."""
+
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackwire_engine.tools.source import Progress, Source, run_step
+
+
+@dataclass(frozen=True)
+class Conda(Source):
+    package: str
+    version: str
+
+    origin = "conda-forge"
+
+    @property
+    def folder_name(self) -> str:
+        return f"{self.package}-{self.version}-conda"
+
+    def install(self, staging: Path, final: Path, progress: Progress) -> None:
+        progress("downloading")
+        # In a process of its own: rattler leaves threads behind, and the engine forks.
+        script = Path(__file__).with_name("conda_install.py")
+        run_step([sys.executable, "-P", script, f"{self.package}={self.version}", staging, final], staging)

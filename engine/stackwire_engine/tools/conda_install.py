@@ -1,0 +1,39 @@
+"""A script: installs SPEC into STAGING, for use once that has been renamed to FINAL."""
+
+import asyncio
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import rattler
+
+# The solver must download the channel's index, so its limit cannot be as short as a connection's.
+_SOLVE_SECONDS = 180
+
+
+async def install(spec: str, staging: Path, final: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=staging) as scratch:
+        client = rattler.Client.default_client(max_retries=1)
+        gateway = rattler.Gateway(cache_dir=final.parent / "conda-index", client=client)
+        solving = rattler.solve(
+            ["conda-forge"], [spec], gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(
+            await asyncio.wait_for(solving, _SOLVE_SECONDS),
+            staging,
+            cache_dir=Path(scratch),
+            client=client,
+            show_progress=False,
+            alternative_target_prefix=final,
+        )
+
+
+if __name__ == "__main__":
+    status = 0
+    try:
+        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
+    except Exception as error:
+        print(str(error) or type(error).__name__, file=sys.stderr, flush=True)
+        status = 1
+    os._exit(status)  # Rattler's threads can crash an orderly shutdown of the interpreter.

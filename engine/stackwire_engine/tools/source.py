@@ -1,0 +1,46 @@
+"""What every place that programs come from has in common."""
+
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+Progress = Callable[[str], None]
+
+
+class Unavailable(Exception):
+    """This source cannot provide the program here. The next one is tried."""
+
+
+class Source(ABC):
+    origin: str
+    """Where it comes from, in the user's words."""
+
+    @property
+    @abstractmethod
+    def folder_name(self) -> str:
+        """Names the installation in the cache, so it must change with the version."""
+
+    @abstractmethod
+    def install(self, staging: Path, final: Path, progress: Progress) -> None:
+        """Fill `staging`, which then becomes `final` in one step."""
+
+    def program(self, folder: Path, name: str) -> Path:
+        return folder / "bin" / name
+
+    def environment(self, folder: Path) -> dict[str, str]:
+        """Variables that its programs need."""
+        return {}
+
+
+def run_step(command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None) -> str:
+    """Run one step of an installation, and return its output."""
+    try:
+        done = subprocess.run(
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+    except OSError as error:
+        raise Unavailable(f"{command[0]}: {error.strerror}") from None
+    if done.returncode:
+        raise Unavailable(" ".join((done.stderr or done.stdout).strip().splitlines()[-3:]))
+    return done.stdout

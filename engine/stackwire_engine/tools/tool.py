@@ -1,0 +1,95 @@
+"""Finds one program on PATH or in the cache, and otherwise installs it there."""
+
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stackwire import StackwireError
+from stackwire_engine.file_lock import exclusively
+from stackwire_engine.locations import tools_folder
+from stackwire_engine.tools.source import Progress, Source, Unavailable
+
+
+@dataclass(frozen=True)
+class Program:
+    path: Path
+    origin: str
+    env: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    version_args: tuple[str, ...]
+    accepted: tuple[str, str] | None
+    """A program on PATH is used if its version is at least the first of these, and below the second."""
+    sources: tuple[Source, ...]
+
+    def find(self) -> Program | None:
+        if self.accepted and (on_path := shutil.which(self.name)):
+            program = Program(Path(on_path).absolute(), "PATH")
+            lowest, beyond = map(_numbers, self.accepted)
+            if lowest <= _numbers(self.version_of(program)) < beyond:
+                return program
+        return next(filter(None, map(self._cached, self.sources)), None)
+
+    def ensure(self, progress: Progress) -> Program:
+        if program := self.find():
+            return program
+        failures = []
+        waiting = f"Waiting for another Stackwire, to install {self.name}"
+        # Tools from one kind of source share its package index, and so they share a lock.
+        with exclusively(tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)):
+            if program := self.find():
+                return program
+            for source in self.sources:
+                try:
+                    return self._install(source, progress)
+                except Unavailable as error:
+                    failures.append(f"\n  {source.origin}: {error}")
+        wanted = f" (version {self.accepted[0]} or later, below {self.accepted[1]})" if self.accepted else ""
+        raise StackwireError(
+            f"{self.name} could not be installed:{''.join(failures)}",
+            f"Check the network and try again{wanted and f', or put it on PATH{wanted}'}.",
+        )
+
+    def version_of(self, program: Program) -> str:
+        try:
+            done = subprocess.run(
+                [program.path, *self.version_args],
+                env=os.environ | program.env | {"PULUMI_SKIP_UPDATE_CHECK": "true"},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=20,
+            )
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+        match = re.search(rb"\d+\.\d+\.\d+", done.stdout + done.stderr)
+        return match[0].decode() if match else ""
+
+    def _cached(self, source: Source) -> Program | None:
+        folder = tools_folder() / source.folder_name
+        path = source.program(folder, self.name)
+        return Program(path, source.origin, source.environment(folder)) if path.exists() else None
+
+    def _install(self, source: Source, progress: Progress) -> Program:
+        final = tools_folder() / source.folder_name
+        staging = final.with_name(f".{final.name}.partial")
+        shutil.rmtree(staging, ignore_errors=True)
+        staging.mkdir()
+        try:
+            source.install(staging, final, lambda step: progress(f"Getting {self.name} from {source.origin}: {step}"))
+            if not source.program(staging, self.name).exists():
+                raise Unavailable(f"it holds no program named {self.name}")
+            shutil.rmtree(final, ignore_errors=True)
+            staging.rename(final)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+        return Program(source.program(final, self.name), source.origin, source.environment(final))
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", version)))
