@@ -1,0 +1,57 @@
+"""Previews, runs and destroys graphs. The names here are the public API; the modules below are not."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stackwire_engine.events import (
+    Event,
+    FieldChange,
+    Finished,
+    Interrupted,
+    Logged,
+    Notice,
+    ObjectChange,
+    Outcome,
+    PhaseBegan,
+    PhaseEnded,
+    Preparing,
+    Progress,
+    Refused,
+    Started,
+    Step,
+)
+from stackwire_engine.options import Options
+
+if TYPE_CHECKING:
+    from stackwire_engine.engine import Engine
+    from stackwire_engine.secrets.secrets_file import SecretsFile
+
+__all__ = [
+    "Engine",
+    "Event",
+    "FieldChange",
+    "Finished",
+    "Interrupted",
+    "Logged",
+    "Notice",
+    "ObjectChange",
+    "Options",
+    "Outcome",
+    "PhaseBegan",
+    "PhaseEnded",
+    "Preparing",
+    "Progress",
+    "Refused",
+    "SecretsFile",
+    "Started",
+    "Step",
+]
+
+# Loaded on first use: workers and the sandbox import this package too, and need neither.
+_LAZY = {"Engine": "stackwire_engine.engine", "SecretsFile": "stackwire_engine.secrets.secrets_file"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(name)
+    return getattr(import_module(_LAZY[name]), name)

@@ -1,6 +1,7 @@
 """Names processes safely, and ends those that Stackwire started."""
 
 import getpass
+import hashlib
 import os
 import socket
 import time
@@ -81,9 +82,10 @@ def _started(process: psutil.Process) -> float:
 def _scope() -> str:
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+        scope = f"{boot} {Path('/proc/self/ns/pid').readlink()}"
     except OSError:
-        return f"{socket.gethostname()} {round(psutil.boot_time())}"
+        scope = f"{socket.gethostname()} {round(psutil.boot_time())}"
+    return hashlib.sha256(scope.encode()).hexdigest()[:10]
 
 
 def _user() -> str:

@@ -2,7 +2,7 @@
 
 from stackwire._claim import Claim, Ownership
 from stackwire._context import Context
-from stackwire._errors import GraphError, Invalid, Problem, StackwireError
+from stackwire._errors import Deferred, GraphError, Invalid, Problem, StackwireError
 from stackwire._graph.builder import GraphBuilder
 from stackwire._graph.load import load
 from stackwire._graph.model import Graph, Instance, Wire
@@ -18,6 +18,7 @@ __all__ = [
     "Claim",
     "Context",
     "Credential",
+    "Deferred",
     "Duration",
     "Entity",
     "Graph",

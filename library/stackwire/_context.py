@@ -35,7 +35,6 @@ class Report:
     logs: Logs | None = None
     warnings: list[str] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
-    credentials: dict[str, Secret] = field(default_factory=dict)
     generated: dict[str, Secret] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
 
@@ -95,7 +94,7 @@ class Context(Generic[T_co]):
         self._report.logs = logs
 
     def progress(self, message: str) -> None:
-        """Say what the instance is waiting for."""
+        """Say what the instance is waiting for. Call it in every round: it raises once the run must stop."""
         self._setting.on_progress(message)
 
     def warn(self, message: str) -> None:
@@ -105,10 +104,8 @@ class Context(Generic[T_co]):
         self._report.claims.append(claim)
 
     def credential(self, label: str, content: str) -> Credential:
-        """Provide a credential to the instances downstream."""
-        credential = Credential(f"{self.id}.{label}")
-        self._report.credentials[credential.name] = Secret(content)
-        return credential
+        """A credential to put in the outputs, for the instances downstream."""
+        return Credential(f"{self.id}.{label}", content)
 
     def generated(self, name: str, make: Callable[[], str] = token_urlsafe) -> Secret:
         """A secret that is made on the first run, and is the same on every later one."""

@@ -25,6 +25,10 @@ class Invalid(StackwireError, ValueError):
         self.at = at
 
 
+class Deferred(StackwireError):
+    """Something is missing that an earlier instance may yet make. It defers a preview, and fails a run."""
+
+
 @dataclass(frozen=True, order=True)
 class Problem:
     """One thing wrong with a file."""

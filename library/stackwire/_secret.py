@@ -73,8 +73,18 @@ class Credential:
     """
 
     name: str
+    _content: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def issuer(self) -> str:
         """The id of the instance that provides the content."""
         return self.name.partition(".")[0]
+
+    def read(self) -> str:
+        if self._content is None:
+            raise StackwireError(f"the credential {self.name} has not been read", "Only programs can read it.")
+        return self._content
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+        return core_schema.is_instance_schema(cls)

@@ -23,6 +23,7 @@ from stackwire_engine.locations import sandbox_folder
 from stackwire_engine.processes import ProcessId, kill_session
 from stackwire_engine.sandbox import cgroups, isolation
 from stackwire_engine.sandbox.layout import Layout, listen
+from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL, NODE_TOOLS
 from stackwire_engine.tools.source import Progress, Unavailable, run_step
 
@@ -164,6 +165,7 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
         write_atomically(folder / "layout.json", layout.model_dump_json().encode())
         folder.chmod(0o700)
         (folder / "bin").mkdir()
+        write_atomically(layout.state_key, StateKey().passphrase.encode(), mode=0o600)
         # Without a node there is nothing to relay: the API server takes the port itself.
         inherited = {name: listener.fileno() for name, listener in listeners.items() if has_node}
         log = closing.enter_context((folder / "supervisor.log").open("w"))

@@ -27,6 +27,11 @@ class Layout(BaseModel):
         return self.folder / "kubeconfig"
 
     @property
+    def state_key(self) -> Path:
+        """Encrypts the state of graphs in the sandbox, so that trying one needs no key of the user's."""
+        return self.folder / "state.key"
+
+    @property
     def pki(self) -> Path:
         return self.folder / "pki"
 

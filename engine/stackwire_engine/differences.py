@@ -1,0 +1,62 @@
+"""Field-by-field differences between two trees, in the words that users see."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from stackwire import UNKNOWN, Secret
+from stackwire._secret import MASK
+from stackwire._tree import Tree
+from stackwire_engine.events import FieldChange
+
+
+def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChange]:
+    """None counts as absent."""
+    if before == after and type(before) is type(after):
+        return
+    if _both(dict, before, after):
+        old, new = before or {}, after or {}
+        for key in {**new, **old}:
+            yield from differences(old.get(key), new.get(key), _joined(path, key))
+    elif _both(list, before, after) and any(isinstance(item, dict) for item in (*(before or ()), *(after or ()))):
+        old, new = _by_label(before or []), _by_label(after or [])
+        for label in {**new, **old}:
+            yield from differences(old.get(label), new.get(label), f"{path}[{label}]")
+    else:
+        yield FieldChange(path, shown(before), shown(after))
+
+
+def shown(value: Tree) -> str | None:
+    if value is None:
+        return None
+    if isinstance(value, Secret):
+        return MASK
+    if value is UNKNOWN:
+        return str(UNKNOWN)
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def in_words(change: FieldChange) -> str:
+    if change.before == change.after or len(f"{change.before}{change.after}") > 80:
+        return f"{change.path} changed"
+    if change.after is None:
+        return f"{change.path} removed"
+    return f"{change.path} {change.before or 'unset'} → {change.after}"
+
+
+def _both(kind: type, before: Tree, after: Tree) -> bool:
+    return all(value is None or isinstance(value, kind) for value in (before, after)) and bool(before or after)
+
+
+def _joined(path: str, key: str) -> str:
+    if not re.fullmatch(r"[\w-]+", key):
+        return f"{path}[{json.dumps(key)}]"
+    return f"{path}.{key}" if path else key
+
+
+def _by_label(items: list[Tree]) -> dict[str, Tree]:
+    """By name where every item has its own, so that one insertion does not show as a change to all after it."""
+    names = [item.get("name") if isinstance(item, dict) else None for item in items]
+    if all(isinstance(name, str) for name in names) and len(set(names)) == len(names):
+        return dict(zip(map(str, names), items, strict=True))
+    return {str(index): item for index, item in enumerate(items)}

@@ -1,0 +1,49 @@
+"""What has changed behind Stackwire's back. Looking changes nothing."""
+
+from collections.abc import Collection
+
+import networkx as nx
+
+from stackwire import StackwireError
+from stackwire_engine.events import ObjectChange, Started, Step
+from stackwire_engine.session import Session
+from stackwire_engine.values import Values
+
+
+def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
+    values = Values(session)
+
+    def look(instance_id: str) -> Step:
+        if instance_id not in session.store.records:
+            return session.step(instance_id, "none", "done", "not deployed")
+        if changes := drift_of(session, values, instance_id):
+            return session.step(instance_id, "update", "planned", summary_of(changes), changes=changes)
+        return session.step(instance_id, "none", "done", "no drift")
+
+    wanted = session.ids(only)
+    unordered: nx.DiGraph[str] = nx.DiGraph()
+    unordered.add_nodes_from(each for each in (*session.instances, *session.departed()) if not only or each in wanted)
+    return session.phase("drift", unordered, look, lambda _: "none")
+
+
+def drift_of(session: Session, values: Values, instance_id: str) -> tuple[ObjectChange, ...]:
+    """`before` is what was deployed and `after` what is there now. An object that is gone has the action `delete`."""
+    record = session.store.records.get(instance_id)
+    if record is None or not any(session.store.checkpoints[instance_id].objects()):
+        return ()
+    session.emit(Started(session.name(instance_id), "none"))
+    released = session.store.held_by_others(instance_id)
+    job = session.job("drift", instance_id, values.credentials(instance_id), released=released)
+    reply = session.perform(job)
+    if reply.failure is not None:
+        raise StackwireError(reply.failure)
+    return reply.changes
+
+
+def summary_of(changes: tuple[ObjectChange, ...]) -> str:
+    return "; ".join(
+        f"{change.object} is gone"
+        if change.action == "delete"
+        else f"{change.object} drifted: {', '.join(field.path for field in change.fields)}"
+        for change in changes
+    )

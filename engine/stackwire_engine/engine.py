@@ -1,0 +1,217 @@
+"""The Python API. Every command is one call of it."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from threading import RLock
+
+from stackwire import Graph, Invalid, Outputs, StackwireError
+from stackwire._tree import Tree, with_entities
+from stackwire_engine import refusals
+from stackwire_engine.applier import Applier
+from stackwire_engine.cancellation import Cancellation
+from stackwire_engine.destroyer import plan_destroy, tear_down
+from stackwire_engine.drift import find_drift
+from stackwire_engine.events import Event, Interrupted, Listener, Outcome, Refused, Step
+from stackwire_engine.history import PastRun, Recorder, past_runs
+from stackwire_engine.inspection import InstanceStatus, statuses
+from stackwire_engine.opening import Access, find_place, open_backend, open_session
+from stackwire_engine.options import Options
+from stackwire_engine.place import Place
+from stackwire_engine.planner import Planner
+from stackwire_engine.session import Session
+from stackwire_engine.state import codec
+from stackwire_engine.terminals import Launch, launched, logs_command, terminal_command
+from stackwire_engine.upkeep import forget, unlock
+from stackwire_engine.values import Values
+
+Confirm = Callable[[Outcome], bool]
+"""Is shown the plan, and says whether to go on."""
+
+_DEFAULT_OPTIONS = Options()
+
+
+class Engine:
+    """Previews, runs and destroys one environment of a graph, one call at a time.
+
+    engine = Engine(stackwire.load("deploy", "prod"), on_event=print)
+    if engine.run().ok:
+        print(engine.outputs()["site"].urls)
+
+    An instance that fails shows in the outcome. A command that cannot begin raises `Invalid` or `Refused`, and
+    one that is cancelled raises `Interrupted`. `on_event` is called from several threads, but never twice at once.
+    """
+
+    def __init__(self, graph: Graph, *, parallel: int | None = None, on_event: Listener | None = None) -> None:
+        if parallel is not None and parallel < 1:
+            raise Invalid(f"parallel is {parallel}", "Give 1 or more.")
+        self.graph = graph
+        self._parallel = parallel or min(16, max(4, os.cpu_count() or 1))
+        self._on_event = on_event
+        self._recorder: Recorder | None = None
+        self._event_lock = RLock()
+        self._cancellation = Cancellation()
+
+    def preview(self, options: Options = _DEFAULT_OPTIONS) -> Outcome:
+        """What a run would do, and why. Changes nothing."""
+        with self._session("look", start_sandbox=True) as session:
+            planner = Planner(session, options, diffs=True)
+            plan = self._outcome(session, planner.make_plan().steps)
+            _refuse(refusals.collisions(planner), plan)
+            for obstacle in dict.fromkeys(map(str, refusals.destruction(planner))):
+                session.notify(f"A run would be refused: {obstacle}")
+            return plan
+
+    def run(self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None) -> Outcome:
+        """Bring the world to the graph. `confirm` is asked only if there is something to do."""
+
+        def command(session: Session) -> dict[str, Step]:
+            planner = Planner(session, options, diffs=confirm is not None)
+            steps = planner.make_plan().steps
+            plan = self._outcome(session, steps)
+            _refuse([*refusals.collisions(planner), *refusals.destruction(planner)], plan)
+            if not self._approved(session, plan, confirm):
+                return _as_done(steps)
+            return Applier(planner).apply()
+
+        return self._change("run-graph", command, start_sandbox=True)
+
+    def destroy(
+        self,
+        only: Collection[str] = (),
+        *,
+        dependents: bool = False,
+        accept_rebuilt: bool = False,
+        confirm: Confirm | None = None,
+    ) -> Outcome:
+        """Tear down all that is deployed, instances that left the file included, readers first."""
+
+        def command(session: Session) -> dict[str, Step]:
+            values = Values(session, accept_rebuilt=accept_rebuilt)
+            steps = plan_destroy(session, values, only, dependents)
+            doomed = [each for each, step in steps.items() if step.action == "delete"]
+            plan = session.outcome(steps)
+            _refuse(refusals.protected(session, doomed), plan)
+            if not self._approved(session, plan, confirm):
+                return _as_done(steps)
+            return _as_done(steps) | tear_down(session, values, doomed, "destroyed", {})
+
+        return self._change("destroy", command)
+
+    def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
+        """Drop these from the state, and leave their objects where they are."""
+        return self._change("forget", lambda session: forget(session, instances, confirm))
+
+    def drift(self, only: Collection[str] = ()) -> Outcome:
+        """What changed behind Stackwire's back. An instance that has drifted has the action `update`."""
+        with self._session("look") as session:
+            return self._outcome(session, find_drift(session, only))
+
+    def cancel(self) -> None:
+        """Stop the running call cleanly, or kill it if asked a second time. Any thread may ask."""
+        self._cancellation.request()
+
+    def status(self) -> dict[str, InstanceStatus]:
+        with self._session("read") as session:
+            return {status.instance: status for status in statuses(session)}
+
+    def outputs(self, *, secrets: bool = False) -> dict[str, Outputs]:
+        """Of every instance that has been deployed. Secrets in them can be revealed only if asked for."""
+        with self._session("read") as session:
+            typed = {}
+            for instance in session.instances.values():
+                record = session.store.records.get(instance.id)
+                if record and record.completion and record.completion.spec.unit == instance.unit.unit_type:
+                    tree: Tree = codec.decode(record.completion.outputs, (lambda: session.key) if secrets else None)
+                    typed[instance.name] = instance.unit.Outputs.model_validate(with_entities(tree))
+            return typed
+
+    @contextmanager
+    def terminal(
+        self, instance: str, command: Sequence[str] = (), *, name: str | None = None, tty: bool = False
+    ) -> Iterator[Launch]:
+        """What to start for a command, or a shell, in an instance's terminal. It works within the context."""
+        with (
+            self._session("read") as session,
+            launched(session, *terminal_command(session, instance, name, command, tty)) as launch,
+        ):
+            yield launch
+
+    @contextmanager
+    def logs(self, instance: str, *, follow: bool = False) -> Iterator[Launch]:
+        """What to start for the logs of what an instance deployed."""
+        with self._session("read") as session, launched(session, *logs_command(session, instance, follow)) as launch:
+            yield launch
+
+    def history(self) -> list[PastRun]:
+        """The runs made from this folder, newest first."""
+        return list(past_runs(Place(self.graph).runs))
+
+    def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
+        """Break the environment's locks. Returns who held them, which is also what `confirm` is shown."""
+        with open_backend(find_place(self.graph, self._emit), self._emit, runs_programs=False) as backend:
+            return unlock(backend, self.graph.environment, confirm)
+
+    def passphrase(self) -> str:
+        """With this, stock `pulumi` opens the environment's stacks."""
+        with self._session("read") as session:
+            if not session.store.records:
+                raise StackwireError("nothing is deployed, so there is no passphrase yet", "Run the graph first.")
+            return session.key.passphrase
+
+    def _session(self, access: Access, *, start_sandbox: bool = False) -> AbstractContextManager[Session]:
+        place = find_place(self.graph, self._emit, start_sandbox=start_sandbox)
+        if access != "read":
+            self._cancellation = Cancellation()
+        if place.sandbox_id and not place.sandbox_key:
+            access = "read"  # The sandbox is down, and so holds nothing.
+        return open_session(place, access, self._emit, self._cancellation, self._parallel)
+
+    def _change(
+        self, name: str, command: Callable[[Session], dict[str, Step]], *, start_sandbox: bool = False
+    ) -> Outcome:
+        with self._session("write", start_sandbox=start_sandbox) as session:
+            self._recorder = recorder = Recorder(Place(self.graph).runs, name)
+            try:
+                outcome = self._outcome(session, command(session))
+            except KeyboardInterrupt as error:
+                recorder.finish("interrupted", error.outcome if isinstance(error, Interrupted) else None)
+                raise
+            except StackwireError:
+                recorder.finish("refused", None)
+                raise
+            finally:
+                self._recorder = None
+            recorder.finish("ok" if outcome.ok else "failed", outcome)
+            return outcome
+
+    def _approved(self, session: Session, plan: Outcome, confirm: Confirm | None) -> bool:
+        """False if there is nothing to do."""
+        if not any(step.ok and step.action != "none" for step in plan.instances.values()):
+            return False
+        if confirm and not confirm(plan):
+            raise Refused("not confirmed; nothing was changed")
+        session.key_copy = session.keyring.keep(session.key)
+        return True
+
+    def _outcome(self, session: Session, steps: dict[str, Step]) -> Outcome:
+        if self._cancellation.stop.is_set():
+            raise Interrupted(session.outcome(steps))
+        return session.outcome(steps)
+
+    def _emit(self, event: Event) -> None:
+        with self._event_lock:
+            if self._recorder:
+                self._recorder.hear(event)
+            if self._on_event:
+                self._on_event(event)
+
+
+def _refuse(faults: Iterable[StackwireError], plan: Outcome) -> None:
+    if texts := list(dict.fromkeys(map(str, faults))):
+        raise Refused("\n".join(texts), plan=plan)
+
+
+def _as_done(steps: dict[str, Step]) -> dict[str, Step]:
+    return {each: replace(step, result="done") if step.ok else step for each, step in steps.items()}

@@ -1,0 +1,142 @@
+"""What a command reports as it goes, and what it comes to."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from stackwire import StackwireError
+
+Action = Literal["create", "update", "delete", "none", "deferred"]
+Result = Literal["planned", "done", "failed", "blocked"]
+Phase = Literal["plan", "apply", "destroy", "drift"]
+
+
+@dataclass(frozen=True)
+class FieldChange:
+    """Values are as users see them, with secrets masked. None stands for a field that is not there."""
+
+    path: str
+    before: str | None
+    after: str | None
+
+
+@dataclass(frozen=True)
+class ObjectChange:
+    object: str
+    action: Literal["create", "update", "replace", "delete"]
+    fields: tuple[FieldChange, ...] = ()
+    holds_data: bool = False
+
+    @property
+    def is_destructive(self) -> bool:
+        return self.action in ("replace", "delete")
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a command does to one instance. If it failed or was blocked, `reason` says why."""
+
+    instance: str
+    unit: str
+    action: Action
+    result: Result
+    reason: str
+    changes: tuple[ObjectChange, ...] = ()
+    warnings: tuple[str, ...] = ()
+    status: Mapping[str, Any] = field(default_factory=dict)
+    left_the_file: bool = False
+    seconds: float = 0
+
+    @property
+    def ok(self) -> bool:
+        return self.result in ("planned", "done")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    graph: str
+    environment: str
+    instances: Mapping[str, Step]
+
+    @property
+    def ok(self) -> bool:
+        return all(step.ok for step in self.instances.values())
+
+    @property
+    def has_changes(self) -> bool:
+        return any(step.action != "none" for step in self.instances.values())
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"ok": self.ok}
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that the user should know, about no one instance."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Preparing:
+    """What the command is waiting for before it can begin, such as a tool."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class PhaseBegan:
+    phase: Phase
+    instances: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Started:
+    """An instance has work to do. One that is skipped only finishes."""
+
+    instance: str
+    action: Action
+
+
+@dataclass(frozen=True)
+class Progress:
+    instance: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Logged:
+    """A line for the instance's run log."""
+
+    instance: str
+    line: str
+
+
+@dataclass(frozen=True)
+class Finished:
+    step: Step
+
+
+@dataclass(frozen=True)
+class PhaseEnded:
+    phase: Phase
+
+
+Event = Notice | Preparing | PhaseBegan | Started | Progress | Logged | Finished | PhaseEnded
+Listener = Callable[[Event], None]
+
+
+class Refused(StackwireError):
+    """The command did not begin, and nothing was changed. `plan` is what it had in mind, if it got that far."""
+
+    def __init__(self, cause: str, remedy: str = "", plan: Outcome | None = None) -> None:
+        super().__init__(cause, remedy)
+        self.plan = plan
+
+
+class Interrupted(KeyboardInterrupt):
+    """The command was cancelled, and has stopped. `outcome` is how far it got."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        super().__init__()
+        self.outcome = outcome

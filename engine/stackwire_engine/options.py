@@ -1,0 +1,26 @@
+from collections.abc import Collection
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to preview or run. Collections hold names of instances."""
+
+    only: Collection[str] = ()
+    """Just these, and what they need."""
+    dependents: bool = False
+    """With `only`: also what reads them."""
+    force: bool = False
+    """Apply even what has not changed: the instances in `only`, or else all."""
+    recreate: Collection[str] = ()
+    """Destroy these, and make them anew."""
+    prune: bool = False
+    """Destroy the instances that left the file."""
+    refresh: bool = False
+    """Look for drift, and repair it."""
+    adopt: Collection[str] = ()
+    """These may take over objects that exist and are someone else's."""
+    allow_data_loss: Collection[str] = ()
+    """These may replace objects that hold data."""
+    accept_rebuilt: bool = False
+    """Go on although a cluster is no longer the one that was deployed to."""

@@ -1,0 +1,146 @@
+"""The age-encrypted file beside a graph. It is safe to commit."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fcntl import LOCK_EX, flock
+from pathlib import Path
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from stackwire import Invalid, StackwireError
+from stackwire._errors import suggest
+from stackwire._files import BadText, read_text, write_atomically
+from stackwire._graph.model import DEFAULT_ENVIRONMENT
+from stackwire_engine.events import Listener, Notice
+from stackwire_engine.secrets import age
+
+FORMAT = 1
+_HEADER = "# Encrypted with age, and safe to commit. Edit it with `stackwire secret`.\n"
+
+
+class _Content(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    format: int
+    recipients: list[str]
+    passphrase: str | None = None
+    secrets: dict[str, str] = {}
+
+
+class SecretsFile:
+    """The secrets of one environment of a graph, each encrypted for every recipient."""
+
+    def __init__(
+        self, graph_path: Path, environment: str = DEFAULT_ENVIRONMENT, on_event: Listener = lambda _: None
+    ) -> None:
+        infix = "" if environment == DEFAULT_ENVIRONMENT else f".{environment}"
+        self.path = graph_path.with_name(f"{graph_path.stem}{infix}.secrets.yaml")
+        self._flag = infix and f" --env {environment}"
+        self._on_event = on_event
+
+    def names(self) -> list[str]:
+        return sorted(self._read().secrets)
+
+    def get(self, name: str) -> str:
+        content = self._read()
+        self._require(name, content)
+        return self._open(content.secrets[name], content)
+
+    def set(self, name: str, value: str) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_][\w./-]{0,127}", name, re.ASCII):
+            raise Invalid("that is not a valid name for a secret", "Use up to 128 letters, digits and . _ - /")
+        with self._editing() as content:
+            content.secrets[name] = age.encrypt(value, content.recipients)
+
+    def remove(self, name: str) -> None:
+        self._require(name, self._read())
+        with self._editing() as content:
+            content.secrets.pop(name, None)
+
+    def recipients(self) -> list[str]:
+        return self._read().recipients
+
+    def add_recipient(self, public_key: str) -> None:
+        age.parse_recipient(public_key)
+        with self._editing() as content:
+            self._encrypt_anew(content, sorted({*content.recipients, public_key}))
+
+    def remove_recipient(self, public_key: str) -> None:
+        if public_key not in self.recipients():
+            raise Invalid("that key is not a recipient", "`stackwire secret recipients` lists them.")
+        with self._editing() as content:
+            if content.recipients == [public_key]:
+                raise Invalid("nobody could read the file without its last recipient", "Add another one first.")
+            self._encrypt_anew(content, [each for each in content.recipients if each != public_key])
+
+    def _passphrase(self) -> str | None:
+        content = self._read()
+        return content.passphrase and self._open(content.passphrase, content)
+
+    def _keep_passphrase(self, passphrase: str) -> str:
+        """Store it, unless it is there already, and return it as stored."""
+        if self._passphrase() != passphrase:
+            with self._editing() as content:
+                content.passphrase = age.encrypt(passphrase, content.recipients)
+        return self._read().passphrase or ""
+
+    def _require(self, name: str, content: _Content) -> None:
+        if name not in content.secrets:
+            hint = suggest(name, content.secrets)
+            remedy = f"Set it with `stackwire secret set {name}{self._flag}`."
+            cause = f"{self.path.name} has no secret {name!r}"
+            raise Invalid(cause, f"{hint} {remedy}" if hint.startswith("Did") else remedy)
+
+    def _encrypt_anew(self, content: _Content, recipients: list[str]) -> None:
+        def again(sealed: str) -> str:
+            return age.encrypt(self._open(sealed, content), recipients)
+
+        content.secrets = {name: again(sealed) for name, sealed in content.secrets.items()}
+        content.passphrase = content.passphrase and again(content.passphrase)
+        content.recipients = recipients
+
+    def _open(self, sealed: str, content: _Content) -> str:
+        identities = age.own_identities()
+        if (text := age.decrypt(sealed, identities)) is not None:
+            return text
+        if any(str(identity.to_public()) in content.recipients for identity in identities):
+            raise StackwireError(f"an entry in {self.path} is damaged", "Restore the file from version control.")
+        problem = "does not open" if identities else "is missing, and is needed to open"
+        raise StackwireError(
+            f"the key {age.key_origin()} {problem} {self.path}",
+            f"Restore your key there, or set ${age.KEY_VARIABLE}. Or send the output of `stackwire secret key` "
+            "to a recipient, who runs `stackwire secret add-recipient`. Nothing was changed.",
+        )
+
+    def _read(self) -> _Content:
+        if not self.path.exists():
+            return _Content(format=FORMAT, recipients=[])
+        try:
+            data = yaml.load(read_text(self.path).text, yaml.BaseLoader)
+            if int(data["format"]) > FORMAT:
+                raise StackwireError(f"{self.path} is newer than this Stackwire reads", "Upgrade Stackwire.")
+            return _Content.model_validate(data)
+        except (BadText, yaml.YAMLError, ValidationError, ValueError, TypeError, KeyError, RecursionError):
+            remedy = "Resolve any merge conflict in it, or restore it from version control."
+            raise Invalid(f"{self.path} is not a readable secrets file", remedy) from None
+
+    @contextmanager
+    def _editing(self) -> Iterator[_Content]:
+        # The folder is locked, as the file itself is replaced by every edit.
+        folder = os.open(self.path.parent, os.O_RDONLY)
+        try:
+            flock(folder, LOCK_EX)
+            content = self._read()
+            if not content.recipients:
+                recipient, is_new = age.own_recipient()
+                content.recipients = [recipient]
+                if is_new:
+                    self._on_event(Notice(f"Made your key, {age.key_origin()}. Back it up: state needs it."))
+            yield content
+            text = yaml.safe_dump(content.model_dump(exclude_none=True), sort_keys=False, width=1 << 30)
+            write_atomically(self.path, (_HEADER + text).encode())
+        finally:
+            os.close(folder)

@@ -1,0 +1,94 @@
+"""What an instance is asked to be. While its spec stays the same, it need not run."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stackwire import UNKNOWN, Credential, Instance, Invalid, Secret
+from stackwire._tree import Tree, leaves, map_leaves, to_tree
+from stackwire_engine.differences import differences, in_words
+from stackwire_engine.secrets.state_key import StateKey
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Spec
+
+_NOT_KNOWN = "unknown"
+
+
+def spec_of(instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey) -> Spec:
+    def stamped(leaf: Any) -> Any:
+        stored = codec.encode_reference(leaf)
+        # A lookup is judged by what it finds, so that fresh credentials rerun nothing.
+        if instance.unit.is_lookup or not isinstance(leaf, Secret | Path):
+            return stored
+        content = leaf.reveal().encode() if isinstance(leaf, Secret) else _content(folder / leaf.expanduser())
+        return stored | {"digest": key.digest(content)}
+
+    return Spec(
+        unit=instance.unit.unit_type,
+        code=code,
+        args=map_leaves(args, stamped),
+        wires={port: _wire_names(wiring) for port, wiring in instance.inputs.items()},
+        inputs={port: digest(value, key) for port, value in inputs.items()},
+        protect=instance.protect,
+    )
+
+
+def digest(tree: Tree, key: StateKey) -> str:
+    def plain(leaf: Any) -> str:
+        if isinstance(leaf, Secret):
+            return key.digest(leaf.reveal().encode())
+        return leaf.name if isinstance(leaf, Credential) else str(leaf)
+
+    if any(leaf is UNKNOWN for leaf in leaves(tree)):
+        return _NOT_KNOWN
+    return hashlib.sha256(json.dumps(to_tree(tree), default=plain).encode()).hexdigest()
+
+
+def reasons(old: Spec, new: Spec) -> Iterator[str]:
+    """Every way in which the two differ. Nothing, exactly when their fingerprints are equal."""
+    if old.unit != new.unit:
+        yield f"unit {old.unit} → {new.unit}"
+        return
+    changed_args = list(differences(_comparable(old.args), _comparable(new.args), "args"))
+    yield from map(in_words, changed_args)
+    if not changed_args and json.dumps(old.args) != json.dumps(new.args):
+        yield "args changed in order or form"
+    for port in {**new.inputs, **old.inputs}:
+        if old.wires.get(port) != new.wires.get(port):
+            yield f"input {port} rewired"
+        elif new.inputs.get(port) == _NOT_KNOWN:
+            yield f"input {port} may change (known after apply)"
+        elif old.inputs.get(port) != new.inputs.get(port):
+            yield f"input {port} changed"
+    if old.protect != new.protect:
+        yield f"protect turned {'on' if new.protect else 'off'}"
+    if old.code != new.code:
+        yield "the unit's code changed"
+
+
+def _comparable(args: Tree) -> Tree:
+    def leaf(stored: dict[str, Any]) -> Any:
+        if "path" in stored:
+            return {"path": stored["path"], "content": Secret(stored.get("digest"))}
+        return Secret(json.dumps(stored))
+
+    return codec.map_marked(args, leaf)
+
+
+def _wire_names(wiring: Any) -> Any:
+    if isinstance(wiring, dict):
+        return {name: str(wire) for name, wire in wiring.items()}
+    return list(map(str, wiring)) if isinstance(wiring, list) else str(wiring)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        if not path.is_dir():
+            return path.read_bytes()
+        files = sorted(file for file in path.rglob("*") if file.is_file() and ".stackwire" not in file.parts)
+        listing = [(str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
+        return json.dumps(listing).encode()
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder.") from None

@@ -1,0 +1,1 @@
+"""Stacks in a Pulumi backend, and what Stackwire records in them."""

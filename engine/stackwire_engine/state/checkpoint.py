@@ -1,0 +1,84 @@
+"""Reads and edits a stack's state, in the form that `pulumi stack export` gives."""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from stackwire import StackwireError
+from stackwire_engine.state.record import COMPLETION_TYPE, FORMAT, INTENT_TYPE, Completion, Intent, Record
+
+Resource = dict[str, Any]
+SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
+
+
+def resource_name(urn: str) -> str:
+    """`TYPE::NAME`, as a claim gives it."""
+    _, _, types, name = urn.split("::", 3)
+    return f"{types.rpartition('$')[2]}::{name}"
+
+
+def is_object(resource_type: str) -> bool:
+    """Whether resources of this type stand for something in the world."""
+    return not resource_type.startswith(("pulumi:", "stackwire:"))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    deployment: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def resources(self) -> list[Resource]:
+        return self.deployment.get("resources") or []
+
+    @property
+    def has_secrets(self) -> bool:
+        return SECRET_SIGNATURE in json.dumps(self.deployment)
+
+    def objects(self) -> Iterator[Resource]:
+        return (each for each in self.resources if each.get("custom") and is_object(each["type"]))
+
+    def record(self) -> Record | None:
+        texts = {each["type"]: each.get("inputs", {}).get("record") for each in reversed(self.resources)}
+        if not texts.get(INTENT_TYPE):
+            return None
+        if json.loads(texts[INTENT_TYPE])["format"] > FORMAT:
+            raise StackwireError("the state is newer than this Stackwire reads", "Upgrade Stackwire.")
+        intent = Intent.model_validate_json(texts[INTENT_TYPE])
+        completion = Completion.model_validate_json(texts[COMPLETION_TYPE]) if COMPLETION_TYPE in texts else None
+        # Pulumi deletes last of all, and until then it keeps what is to go behind all that stays.
+        is_complete = (
+            completion is not None
+            and completion.attempt == intent.attempt
+            and self.resources[-1]["type"] == COMPLETION_TYPE
+            and not self.deployment.get("pending_operations")
+        )
+        return Record(intent, completion, is_complete)
+
+    def without(self, names: Collection[str]) -> "Checkpoint":
+        """Forget these resources, and every operation that was under way."""
+        gone = {each["urn"] for each in self.objects() if resource_name(each["urn"]) in names}
+        kept = [_detached(each, gone, self.resources[0]["urn"]) for each in self.resources if each["urn"] not in gone]
+        rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
+        return Checkpoint(rest | {"resources": kept}) if self.resources else self
+
+    def distrusted(self) -> "Checkpoint":
+        """Have Pulumi apply every object again, as it does one that failed to initialise."""
+        urns = {each["urn"] for each in self.objects()}
+        marked = [each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each for each in self.resources]
+        return Checkpoint(self.deployment | {"resources": marked}) if urns else self
+
+
+def _detached(resource: Resource, gone: set[str], root: str) -> Resource:
+    edited = dict(resource)
+    if edited.get("parent") in gone:
+        edited["parent"] = root
+    if edited.get("deletedWith") in gone:
+        del edited["deletedWith"]
+    if edited.get("dependencies"):
+        edited["dependencies"] = [urn for urn in edited["dependencies"] if urn not in gone]
+    if by_property := edited.get("propertyDependencies"):
+        edited["propertyDependencies"] = {
+            name: urns and [urn for urn in urns if urn not in gone] for name, urns in by_property.items()
+        }
+    return edited

@@ -1,0 +1,67 @@
+"""Trees as JSON. A leaf that JSON lacks becomes a marked map."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from stackwire import UNKNOWN, Credential, Secret
+from stackwire._secret import MASK, SecretSource
+from stackwire._tree import Tree, map_leaves
+from stackwire_engine.secrets.state_key import StateKey
+
+_MARK = "$stackwire"
+
+
+def encode_reference(leaf: Any) -> Any:
+    """The leaf, with a secret as the place that it came from."""
+    if isinstance(leaf, Secret):
+        return {_MARK: "secret", "source": leaf.source and list(leaf.source)}
+    if isinstance(leaf, Credential):
+        return {_MARK: "credential", "name": leaf.name}
+    if isinstance(leaf, Path):
+        return {_MARK: "path", "path": str(leaf)}
+    return leaf
+
+
+def encode(tree: Tree, key: StateKey) -> Tree:
+    def leaf(value: Any) -> Any:
+        if isinstance(value, Secret):
+            return {_MARK: "secret", "sealed": key.seal(value.reveal())}
+        return None if value is UNKNOWN else encode_reference(value)
+
+    return map_leaves(tree, leaf)
+
+
+def decode(tree: Tree, key: Callable[[], StateKey] | None = None) -> Tree:
+    """Without a key, secrets come back unread. The key is asked for only if there is one to open."""
+
+    def leaf(stored: dict[str, Any]) -> Any:
+        if stored[_MARK] == "credential":
+            return Credential(stored["name"])
+        if stored[_MARK] == "path":
+            return Path(stored["path"])
+        text = key().open(stored["sealed"]) if key and "sealed" in stored else None
+        return Secret(text, source=SecretSource(*stored["source"]) if stored.get("source") else None)
+
+    return map_marked(tree, leaf)
+
+
+def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
+    if isinstance(tree, dict):
+        return change(tree) if _MARK in tree else {key: map_marked(item, change) for key, item in tree.items()}
+    if isinstance(tree, list):
+        return [map_marked(item, change) for item in tree]
+    return tree
+
+
+def displayable(tree: Tree, secret: Callable[[Secret], Any] = lambda _: MASK) -> Tree:
+    """Plain JSON, for people and scripts."""
+
+    def leaf(value: Any) -> Any:
+        if isinstance(value, Secret):
+            return secret(value)
+        if isinstance(value, Credential):
+            return value.name
+        return str(value) if value is UNKNOWN or isinstance(value, Path) else value
+
+    return map_leaves(tree, leaf)

@@ -1,0 +1,125 @@
+"""What each stack says about its instance. This is a released format: see docs/state.md before changing it.
+
+A run writes an intent before it touches anything, and a completion after everything. So a run that was cut
+off is known to be unfinished, and so is all that it may have made.
+"""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+INTENT_TYPE = "stackwire:index:Intent"
+COMPLETION_TYPE = "stackwire:index:Completion"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Spec(_Stored):
+    unit: str
+    code: str
+    args: dict[str, Any]
+    wires: dict[str, Any]
+    """By port, as `ID.OUTPUT`."""
+    inputs: dict[str, str]
+    """By port, a digest of the values on its wires."""
+    protect: bool
+
+    @property
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+
+class StoredClaim(_Stored):
+    location: str
+    """The class, which may since have been uninstalled."""
+    fields: dict[str, Any]
+    serial: int
+    """Of the run that made the claim. Where two instances claim one object, the later holds it."""
+
+    @property
+    def key(self) -> str:
+        return str(self.fields["key"])
+
+    @property
+    def label(self) -> str:
+        return str(self.fields["label"])
+
+    @property
+    def resource(self) -> str:
+        return str(self.fields["resource"])
+
+    @property
+    def holds_data(self) -> bool:
+        return bool(self.fields["holds_data"])
+
+
+class Holdings(_Stored):
+    """All that it takes to destroy an instance, without its unit or its graph."""
+
+    depends_on: list[str] = []
+    credentials: list[str] = []
+    claims: list[StoredClaim] = []
+
+    def __or__(self, newer: "Holdings") -> "Holdings":
+        return Holdings(
+            depends_on=sorted({*self.depends_on, *newer.depends_on}),
+            credentials=sorted({*self.credentials, *newer.credentials}),
+            claims=list({claim.key: claim for claim in (*self.claims, *newer.claims)}.values()),
+        )
+
+
+class KeyCopy(_Stored):
+    """The state's passphrase as the secrets file holds it, in case that file is lost."""
+
+    public: str
+    sealed: str
+
+
+class Intent(_Stored):
+    format: int = FORMAT
+    id: str
+    name: str
+    unit: str
+    is_lookup: bool
+    protect: bool
+    state_id: str
+    key: KeyCopy
+    serial: int
+    attempt: str
+    holdings: Holdings
+    """Those of the last completion, and of every attempt since."""
+    generated: dict[str, Any] = {}
+
+
+class Completion(_Stored):
+    attempt: str
+    finished: datetime
+    fingerprint: str
+    spec: Spec
+    holdings: Holdings
+    outputs: dict[str, Any]
+    issued: dict[str, Any] = {}
+    """The content of its credentials, sealed. A lookup's is never stored."""
+    identity: dict[str, str] = {}
+    status: dict[str, Any] = {}
+    terminals: dict[str, Any] = {}
+    logs: dict[str, Any] | None = None
+    warnings: list[str] = []
+
+
+@dataclass(frozen=True)
+class Record:
+    intent: Intent
+    completion: Completion | None
+    """The latest one, which may be from before the intent."""
+    is_complete: bool
+
+    @property
+    def holdings(self) -> Holdings:
+        return self.completion.holdings if self.completion and self.is_complete else self.intent.holdings

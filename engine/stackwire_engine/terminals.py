@@ -1,0 +1,77 @@
+"""Turns an instance's terminal or logs into a command to start."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stackwire import Credential, Invalid, Logs, Secret, StackwireError, Terminal
+from stackwire._errors import suggest
+from stackwire._terminal import Command
+from stackwire_engine.events import Preparing
+from stackwire_engine.private_files import private_files
+from stackwire_engine.secrets.age import KEY_VARIABLE
+from stackwire_engine.session import Session
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Completion
+from stackwire_engine.tools.catalogue import TOOLS
+from stackwire_engine.values import Values
+
+
+@dataclass(frozen=True)
+class Launch:
+    argv: list[str]
+    env: dict[str, str] = field(repr=False)
+
+
+def terminal_command(
+    session: Session, name: str, which: str | None, command: Sequence[str], tty: bool
+) -> tuple[Command, list[str]]:
+    terminals = _completion(session, name).terminals
+    if not terminals:
+        raise Invalid(f"'{name}' has no terminal", "`stackwire status --json` lists each instance's terminals.")
+    if which is not None and which not in terminals:
+        raise Invalid(f"'{name}' has no terminal {which!r}", suggest(which, terminals))
+    terminal = Terminal.model_validate(codec.decode(terminals[which or next(iter(terminals))], lambda: session.key))
+    prefix = terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
+    return terminal, [*map(str, prefix), *(command or terminal.shell or [os.environ.get("SHELL") or "sh"])]
+
+
+def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, list[str]]:
+    stored = _completion(session, name).logs
+    if stored is None:
+        raise Invalid(f"'{name}' runs nothing that has logs", "For the log of its last deploy, add --run.")
+    logs = Logs.model_validate(codec.decode(stored, lambda: session.key))
+    return logs, [*map(str, logs.command), *(logs.follow if follow else ())]
+
+
+@contextmanager
+def launched(session: Session, command: Command, argv: list[str]) -> Iterator[Launch]:
+    """Its credential files last as long as the context."""
+    given = Values(session).with_credentials(dict(command.env))
+    env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+    for tool in command.tools:
+        if tool not in TOOLS:
+            raise StackwireError(f"Stackwire has no tool {tool!r}", suggest(tool, TOOLS))
+        folder = TOOLS[tool].ensure(lambda step: session.emit(Preparing(step))).path.parent
+        env["PATH"] = f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
+    files = {value.name: value.read() for value in given.values() if isinstance(value, Credential)}
+    with tempfile.TemporaryDirectory(prefix="stackwire-") as private, private_files(Path(private), files):
+        for name, value in given.items():
+            if isinstance(value, Credential):
+                env[name] = str(Path(private, value.name))
+            else:
+                env[name] = value.reveal() if isinstance(value, Secret) else str(value)
+        yield Launch(argv, env)
+
+
+def _completion(session: Session, name: str) -> Completion:
+    [instance_id] = session.ids([name])
+    record = session.store.records.get(instance_id)
+    if not (record and record.completion):
+        remedy = "See why with `stackwire logs --run`." if record else "Run the graph first."
+        where = f"in the environment '{session.graph.environment}'"
+        raise StackwireError(f"'{name}' has not been deployed {where}", remedy)
+    return record.completion

@@ -1,0 +1,192 @@
+"""The values that instances are given: secrets in args, entities on wires, and credentials."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from threading import RLock
+from typing import Any
+
+from stackwire import Credential, Instance, Invalid, Secret, StackwireError, Wire
+from stackwire._catalogue import find_unit
+from stackwire._context import Report
+from stackwire._tree import Tree, leaves, map_leaves, to_tree, with_entities
+from stackwire_engine.events import Progress, Refused
+from stackwire_engine.failures import explain
+from stackwire_engine.programs import call_program, findings_of
+from stackwire_engine.redaction import redact
+from stackwire_engine.session import DEPARTED_TIMEOUT, Session
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Completion
+from stackwire_engine.worker.job import Findings
+
+
+class Values:
+    def __init__(self, session: Session, *, accept_rebuilt: bool = False) -> None:
+        self._session = session
+        self._accept_rebuilt = accept_rebuilt
+        self._args: dict[str, Tree] = {}
+        self._credentials: dict[str, str] = {}
+        self._lookups: dict[str, tuple[Tree, Findings | StackwireError]] = {}
+        self._locks: dict[str, RLock] = defaultdict(RLock)
+
+    def read_secrets(self, instances: Iterable[Instance]) -> None:
+        """Fail before anything starts, and name every secret that is missing."""
+        faults = []
+        for instance in instances:
+            try:
+                self.args(instance)
+            except Invalid as error:
+                faults.append(f"{instance.name}: {error}")
+        if faults:
+            raise Invalid("\n".join(faults))
+
+    def args(self, instance: Instance) -> Tree:
+        if instance.id not in self._args:
+            resolve = self._session.keyring.resolve
+            tree = to_tree(instance.args)
+            self._args[instance.id] = map_leaves(tree, lambda leaf: resolve(leaf) if isinstance(leaf, Secret) else leaf)
+        return self._args[instance.id]
+
+    def inputs(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
+        def value(wire: Wire) -> Tree:
+            return outputs_of(wire.instance).get(wire.output)
+
+        inputs: dict[str, Tree] = {}
+        for port in instance.unit.input_ports.values():
+            wiring = instance.inputs.get(port.name)
+            if port.shape == "list":
+                wires = wiring if isinstance(wiring, list) else []
+                inputs[port.name] = [entity for wire in wires for entity in _entities(value(wire))]
+            elif port.shape == "map":
+                named = wiring if isinstance(wiring, dict) else {}
+                inputs[port.name] = {name: found for name, wire in named.items() if (found := value(wire))}
+            else:
+                inputs[port.name] = value(wiring) if isinstance(wiring, Wire) else None
+                if port.shape == "one" and inputs[port.name] is None:
+                    cause = f"the input '{port.name}' needs a value, and {wiring} has none"
+                    raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
+        return self.with_credentials(inputs)
+
+    def recorded(self, instance_id: str) -> Tree:
+        return codec.decode(self._completion(instance_id).outputs, lambda: self._session.key)
+
+    def with_credentials(self, tree: Tree) -> Tree:
+        def filled(leaf: Any) -> Any:
+            return Credential(leaf.name, self._credential(leaf.name)) if isinstance(leaf, Credential) else leaf
+
+        return map_leaves(tree, filled)
+
+    def credentials(self, instance_id: str, *trees: Tree) -> dict[str, str]:
+        """Those in the trees, and those that the instance's existing objects are reached with."""
+        record = self._session.store.records.get(instance_id)
+        names = {leaf.name for leaf in leaves(list(trees)) if isinstance(leaf, Credential)}
+        return {name: self._credential(name) for name in names.union(record.holdings.credentials if record else ())}
+
+    def harvest(self, instance_id: str, outputs: Tree) -> None:
+        for leaf in leaves(outputs):
+            if isinstance(leaf, Credential) and leaf.issuer == instance_id and leaf._content is not None:
+                self._credentials[leaf.name] = leaf.read()
+
+    def look_up(self, instance: Instance, inputs: Tree) -> Findings:
+        """A lookup runs once in a command, unless its inputs change meanwhile."""
+        with self._locks[instance.id]:
+            if instance.id not in self._lookups or self._lookups[instance.id][0] != inputs:
+                try:
+                    self._lookups[instance.id] = inputs, self._run_lookup(instance, inputs)
+                except Refused:
+                    raise
+                except StackwireError as error:
+                    self._lookups[instance.id] = inputs, error
+            result = self._lookups[instance.id][1]
+        if isinstance(result, StackwireError):
+            raise result
+        return result
+
+    def forget_failed_lookups(self) -> None:
+        self._lookups = {each: seen for each, seen in self._lookups.items() if isinstance(seen[1], Findings)}
+
+    def _run_lookup(self, instance: Instance, inputs: Tree) -> Findings:
+        session, args, report = self._session, self.args(instance), Report()
+        record = session.store.records.get(instance.id)
+        known = record.completion.identity if record and record.completion else {}
+        try:
+            tree = call_program(
+                instance.unit,
+                instance.id,
+                args,
+                inputs,
+                folder=session.graph.path.parent,
+                owner=session.owner,
+                previous=Report(identity=known),
+                report=report,
+                on_progress=lambda message: session.emit(Progress(instance.name, redact(message, [args, inputs]))),
+            )
+            findings = findings_of(instance.unit, tree, report, [args, inputs])
+        except Exception as error:
+            kind = type(error) if isinstance(error, StackwireError) else StackwireError
+            raise kind(redact(explain(error), [args, inputs])) from None
+        self._refuse_if_another(instance, known, findings.identity)
+        self.harvest(instance.id, findings.outputs)
+        return findings
+
+    def _refuse_if_another(self, instance: Instance, known: dict[str, str], found: dict[str, str]) -> None:
+        records = list(self._session.store.records.values())
+        is_used = any(instance.id in record.holdings.depends_on for record in records)
+        if known and found and known["id"] != found["id"] and is_used and not self._accept_rebuilt:
+            raise Refused(
+                f"'{instance.name}' is no longer what this graph was deployed to\n"
+                f"  deployed to: {_facts(known)}\n  found now:   {_facts(found)}",
+                "Point it back. If it was rebuilt, pass --accept-rebuilt to deploy afresh: "
+                "whatever is left in the old one is forgotten.",
+            )
+
+    def _credential(self, name: str) -> str:
+        issuer = Credential(name).issuer
+        if name not in self._credentials:
+            if lookup := self._as_lookup(issuer):
+                self._current_outputs(lookup.id)
+            elif sealed := self._completion(issuer).issued.get(name):
+                self._credentials[name] = codec.decode(sealed, lambda: self._session.key).reveal()
+        if name not in self._credentials:
+            remedy = "Put that instance back as it was, or drop what depends on it with `stackwire forget`."
+            raise StackwireError(f"'{issuer}' no longer provides the credential {name}", remedy)
+        return self._credentials[name]
+
+    def _current_outputs(self, instance_id: str) -> Tree:
+        if lookup := self._as_lookup(instance_id):
+            return self.look_up(lookup, self.inputs(lookup, self._current_outputs)).outputs
+        return self.recorded(instance_id)
+
+    def _as_lookup(self, instance_id: str) -> Instance | None:
+        """The lookup as the file has it, or else as it was recorded."""
+        if instance := self._session.instances.get(instance_id):
+            return instance if instance.unit.is_lookup else None
+        spec = self._completion(instance_id).spec
+        if not self._session.store.records[instance_id].intent.is_lookup:
+            return None
+        unit = find_unit(spec.unit)
+        args = unit.Args.model_validate(with_entities(codec.decode(spec.args)))
+        wires = {port: _wires(names) for port, names in spec.wires.items()}
+        return Instance(instance_id, instance_id, unit, args, wires, spec.protect, DEPARTED_TIMEOUT)
+
+    def _completion(self, instance_id: str) -> Completion:
+        record = self._session.store.records.get(instance_id)
+        if not (record and record.completion):
+            raise StackwireError(f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first.")
+        return record.completion
+
+
+def _entities(value: Tree) -> list[Tree]:
+    """What one wire brings to a list: an entity, nothing, or a list or map of entities."""
+    if isinstance(value, dict):
+        return [value] if "$type" in value else list(value.values())
+    return value or []
+
+
+def _wires(names: Any) -> Any:
+    if isinstance(names, dict):
+        return {key: _wires(name) for key, name in names.items()}
+    return list(map(_wires, names)) if isinstance(names, list) else Wire(*names.split("."))
+
+
+def _facts(identity: dict[str, str]) -> str:
+    return ", ".join(f"{name} {value}" for name, value in identity.items() if name != "id")

@@ -1,0 +1,1 @@
+"""Runs programs, each in a process of its own. Only these processes import Pulumi."""

@@ -1,0 +1,48 @@
+"""Imports Pulumi once, and forks a worker for each connection that the engine sends.
+
+It has one thread and never starts gRPC, which makes forking safe. When the engine is gone, however it went,
+this waits for the workers to end themselves, and removes the run's private folder.
+"""
+
+import gc
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+
+def main(preload: list[str]) -> None:
+    sys.path[:] = os.environ.pop("STACKWIRE_IMPORT_PATH").split(os.pathsep)
+    os.environ |= {"GRPC_ENABLE_FORK_SUPPORT": "false", "GRPC_VERBOSITY": "NONE"}
+    from stackwire_engine.worker.process import serve
+
+    for module in preload:
+        with suppress(Exception):  # The worker that needs it will report why.
+            import_module(module)
+    gc.freeze()
+    folder = Path(tempfile.mkdtemp(prefix="stackwire-"))
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    control = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with suppress(ConnectionError):
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            if os.fork() == 0:
+                control.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                os.setsid()
+                serve(Connection(descriptors[0]), folder / str(os.getpid()))
+            os.close(descriptors[0])
+    with suppress(ChildProcessError):
+        os.wait()
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,84 @@
+"""What the engine and a worker say to each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from stackwire._tree import Tree
+from stackwire_engine.events import ObjectChange
+from stackwire_engine.secrets.state_key import StateKey
+from stackwire_engine.state.backend import Backend
+from stackwire_engine.state.checkpoint import Checkpoint
+from stackwire_engine.state.record import Intent, Spec, StoredClaim
+
+Mode = Literal["survey", "preview", "up", "destroy", "drift"]
+"""A survey runs the program without Pulumi, for its claims and for what of its outputs is known beforehand."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a program came to, with its late values settled."""
+
+    outputs: Tree = field(default_factory=dict)
+    status: Tree = field(default_factory=dict)
+    terminals: Tree = field(default_factory=dict)
+    logs: Tree = None
+    warnings: list[str] = field(default_factory=list)
+    identity: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A program to run."""
+
+    unit: str
+    args: Tree
+    inputs: Tree
+    spec: Spec
+    depends_on: list[str]
+    findings: Findings | None = None
+    """A lookup has run already, and only these are to be recorded."""
+
+
+@dataclass(frozen=True)
+class Job:
+    mode: Mode
+    backend: Backend
+    stack: str
+    checkpoint: Checkpoint | None
+    """None if the stack does not exist yet."""
+    intent: Intent
+    """With the holdings and the generated secrets of earlier runs."""
+    key: StateKey
+    owner: str
+    folder: Path
+    credentials: dict[str, str] = field(repr=False)
+    call: Call | None = None
+    known: frozenset[str] = frozenset()
+    """The keys of all claims in the state."""
+    released: frozenset[str] = frozenset()
+    """The keys of objects that have passed to another instance."""
+    reserved: dict[str, str] = field(default_factory=dict)
+    """The keys of objects that other instances of the graph make, with their names."""
+    adopt: bool = False
+    reapply: bool = False
+    refresh: bool = False
+    recreate: bool = False
+
+
+@dataclass(frozen=True)
+class Say:
+    kind: Literal["progress", "log", "notice"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    findings: Findings = field(default_factory=Findings)
+    claims: list[StoredClaim] = field(default_factory=list)
+    changes: tuple[ObjectChange, ...] = ()
+    failure: str | None = None
+    is_deferred: bool = False
+
+
+STOP = "stop"

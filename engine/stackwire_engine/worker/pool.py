@@ -1,0 +1,91 @@
+"""The engine's end: hands each job to a fresh process, and sees that nothing outlives it."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from threading import Lock
+
+from stackwire_engine.cancellation import Cancellation
+from stackwire_engine.processes import kill_session
+from stackwire_engine.secrets.age import KEY_VARIABLE
+from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
+from stackwire_engine.worker.job import STOP, Job, Reply, Say
+
+_SECONDS_TO_STOP = 10
+
+
+class WorkerPool:
+    """Starts its fork server at the first job, so that a run with nothing to do starts no process."""
+
+    def __init__(self, run_mark: str, preload: Iterable[str], cancellation: Cancellation) -> None:
+        self._preload = sorted(set(preload))
+        self._run_mark = run_mark
+        self._cancellation = cancellation
+        self._lock = Lock()
+        self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+
+    def perform(self, job: Job, timeout: int, hear: Callable[[Say], None]) -> Reply:
+        worker = None
+        try:
+            with self._connect() as connection:
+                worker = connection.recv()
+                connection.send(job)
+                return self._follow(connection, timeout, hear)
+        except (EOFError, ConnectionError):
+            return Reply(failure="its process ended without a word: it was killed, or it crashed\nRun again.")
+        finally:
+            if worker:
+                kill_session(worker)
+
+    def close(self) -> None:
+        if self._server:
+            process, control = self._server
+            control.close()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_SECONDS_TO_STOP)
+            process.kill()
+            process.wait()
+
+    def _follow(self, connection: Connection, timeout: int, hear: Callable[[Say], None]) -> Reply:
+        deadline = time.monotonic() + timeout
+        why_stopped, waiting_for = None, ""
+        while not self._cancellation.kill.is_set() and time.monotonic() < deadline + _SECONDS_TO_STOP:
+            if not why_stopped and self._cancellation.stop.is_set():
+                why_stopped = "interrupted"
+                connection.send(STOP)
+            elif not why_stopped and time.monotonic() > deadline:
+                why_stopped = f"timed out after {timeout}s{waiting_for}\nRaise the instance's `timeout`, if it needs longer."
+                connection.send(STOP)
+            if connection.poll(0.1):
+                message = connection.recv()
+                if isinstance(message, Reply):
+                    return Reply(failure=why_stopped) if why_stopped and message.failure else message
+                waiting_for = f" ({message.text})" if message.kind == "progress" else waiting_for
+                hear(message)
+        return Reply(failure=why_stopped or "interrupted")
+
+    def _connect(self) -> Connection:
+        ours, theirs = socket.socketpair()
+        with self._lock, theirs:
+            self._server = self._server or self._start()
+            socket.send_fds(self._server[1], [b"."], [theirs.fileno()])
+        return Connection(ours.detach())
+
+    def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
+        ours, theirs = socket.socketpair()
+        env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+        env |= {RUN_VARIABLE: self._run_mark, "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-Pm", "stackwire_engine.worker.fork_server", *self._preload],
+                env=env,
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+        return process, ours

@@ -1,0 +1,61 @@
+"""The life of one worker: take a job, reply, and leave nothing running."""
+
+import os
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from pathlib import Path
+from threading import Thread
+from typing import NoReturn
+
+from stackwire import Deferred, Secret
+from stackwire_engine.failures import explain
+from stackwire_engine.private_files import private_files
+from stackwire_engine.processes import kill_session
+from stackwire_engine.worker.channel import Channel, LogStream
+from stackwire_engine.worker.job import Job, Reply
+from stackwire_engine.worker.operations import perform
+
+
+def serve(connection: Connection, folder: Path) -> NoReturn:
+    try:
+        os.set_inheritable(connection.fileno(), False)
+        connection.send(os.getpid())
+        channel = Channel(connection)
+        job = connection.recv()
+        Thread(target=_obey, args=[connection, channel], daemon=True).start()
+        os.dup2(1, 2)
+        sys.stdout = sys.stderr = LogStream(channel)
+        reply = _attempt(job, channel, folder)
+        shutil.rmtree(folder, ignore_errors=True)
+        channel.send(reply)
+    finally:
+        _end()
+
+
+def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
+    channel.secrets += map(Secret, (job.key.passphrase, *job.credentials.values()))
+    try:
+        job = replace(job, backend=replace(job.backend, cli=job.backend.cli.within(folder)))
+        os.chdir(folder)
+        with private_files(folder, job.credentials):
+            return perform(job, channel)
+    except BaseException as error:
+        return Reply(failure=channel.redact(explain(error)), is_deferred=isinstance(error, Deferred))
+
+
+def _obey(connection: Connection, channel: Channel) -> None:
+    with suppress(EOFError, OSError):
+        while connection.recv():
+            channel.stopping.set()
+            channel.on_stop()
+    _end()
+
+
+def _end() -> NoReturn:
+    try:
+        kill_session(os.getpid())
+    finally:
+        os._exit(0)

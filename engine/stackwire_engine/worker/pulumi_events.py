@@ -1,0 +1,112 @@
+"""Reads the CLI's stream of events into progress, errors and changes to objects."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from stackwire import UNKNOWN, Secret
+from stackwire._secret import MASK
+from stackwire._tree import Tree, leaves
+from stackwire_engine.differences import differences
+from stackwire_engine.events import FieldChange, ObjectChange
+from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, resource_name
+from stackwire_engine.state.record import StoredClaim
+from stackwire_engine.worker.channel import Channel
+
+_UNKNOWN_MARK = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+_ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
+    "create": "create",
+    "import": "create",
+    "update": "update",
+    "replace": "replace",
+    "delete": "delete",
+}
+# Stackwire chose the plug-in, so its place and its version are no news to the user.
+_NOISE = re.compile(r"from \$PATH at|is expected to have version|^(update|preview|refresh) failed$")
+_BOOKKEEPING = re.compile(r'\["(pulumi\.com|stackwire)/')
+
+
+class PulumiEvents:
+    def __init__(self, channel: Channel, is_preview: bool) -> None:
+        self._channel = channel
+        self._is_preview = is_preview
+        self._steps: list[dict[str, Any]] = []
+        self.errors: list[str] = []
+        self.warnings: list[str] = []
+
+    def read(self, line: str) -> None:
+        try:
+            event = json.loads(line)
+        except ValueError:
+            self._channel.say("log", line.rstrip())
+            return
+        if diagnostic := event.get("diagnosticEvent"):
+            self._diagnose(diagnostic["severity"], re.sub(r"<\{%.*?%\}>", "", diagnostic["message"]).strip())
+        elif step := event.get("resourcePreEvent", {}).get("metadata"):
+            state = step.get("new") or step.get("old") or {}
+            if step["op"] in _ACTIONS and is_object(step["type"]) and state.get("custom"):
+                self._steps.append(step)
+                if not self._is_preview:
+                    self._channel.say("progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}")
+
+    def changes(self, claims: Iterable[StoredClaim]) -> tuple[ObjectChange, ...]:
+        holding_data = {claim.resource for claim in claims if claim.holds_data}
+        return tuple(
+            ObjectChange(
+                label_of(step["urn"]),
+                _ACTIONS[step["op"]],
+                _fields(step, self._channel),
+                resource_name(step["urn"]) in holding_data,
+            )
+            for step in self._steps
+        )
+
+    def _diagnose(self, severity: str, message: str) -> None:
+        if not message or _NOISE.search(message):
+            return
+        self._channel.say("log", f"{severity}: {message}")
+        if severity == "error":
+            self.errors.append(re.sub(r"^\d+ errors? occurred:\s*\* ", "", message))
+        elif severity == "warning":
+            self.warnings.append(message)
+
+
+def label_of(urn: str) -> str:
+    resource_type, _, name = resource_name(urn).partition("::")
+    return f"{resource_type.rpartition(':')[2]} {name}"
+
+
+def decoded(properties: Tree) -> Tree:
+    """Pulumi's properties as a tree, with its marks for secret and unknown values read."""
+    if isinstance(properties, list):
+        return [decoded(item) for item in properties]
+    if not isinstance(properties, dict):
+        return UNKNOWN if properties == _UNKNOWN_MARK else properties
+    if SECRET_SIGNATURE in properties:
+        return Secret(json.dumps(properties, sort_keys=True))
+    return {key: decoded(item) for key, item in properties.items() if not key.startswith("__")}
+
+
+def visible(changes: Iterable[FieldChange], channel: Channel) -> tuple[FieldChange, ...]:
+    def masked(text: str | None) -> str | None:
+        return text and channel.redact(text)
+
+    return tuple(
+        FieldChange(each.path, masked(each.before), masked(each.after))
+        for each in changes
+        if not _BOOKKEEPING.search(each.path)
+    )
+
+
+def _fields(step: dict[str, Any], channel: Channel) -> tuple[FieldChange, ...]:
+    if step["op"] == "delete":
+        return ()
+    before, after = (decoded((step.get(side) or {}).get("inputs")) or {} for side in ("old", "new"))
+    changes = list(differences(before, after))
+    # Events mask secrets, so only the provider can say that one has changed.
+    for name in step.get("diffs") or ():
+        is_listed = any(re.match(rf"{re.escape(name)}\b", change.path) for change in changes)
+        if not is_listed and any(isinstance(leaf, Secret) for leaf in leaves(after.get(name))):
+            changes.append(FieldChange(name, MASK, MASK))
+    return visible(changes, channel)

@@ -1,0 +1,64 @@
+"""One start of the Pulumi CLI, against a program that this process serves."""
+
+import os
+import signal
+from collections.abc import Awaitable, Callable
+from threading import Thread
+
+import pulumi
+
+from stackwire import StackwireError
+from stackwire_engine.processes import kill_session
+from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
+from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.pulumi_events import PulumiEvents
+from stackwire_engine.worker.sdk_internals import served
+
+_PROGRAM_FAILED = "the program failed"
+
+
+def run_pulumi(
+    cli: PulumiCli, stack: str, args: list[str], program: Callable[[], Awaitable[None]], channel: Channel
+) -> PulumiEvents:
+    return cli.past_dead_locks(stack, lambda: _run(cli, stack, args, program, channel), channel.notify)
+
+
+def _run(
+    cli: PulumiCli, stack: str, args: list[str], program: Callable[[], Awaitable[None]], channel: Channel
+) -> PulumiEvents:
+    raised: list[BaseException] = []
+
+    async def guarded() -> None:
+        try:
+            await program()
+        except BaseException as error:
+            # Its text may hold a secret, and the CLI would write that to its own log.
+            raised.append(error)
+            raise pulumi.RunError(_PROGRAM_FAILED) from None
+
+    events = PulumiEvents(channel, is_preview=args[0] == "preview")
+    stderr: list[str] = []
+    with served(guarded) as address:
+        channel.raise_if_stopping()
+        process = cli.start(*args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json")
+        channel.on_stop = lambda: process.send_signal(signal.SIGINT)
+        assert process.stdout and process.stderr  # noqa: PT018
+        reader = Thread(target=stderr.extend, args=[process.stderr], daemon=True)
+        reader.start()
+        for line in process.stdout:
+            events.read(line)
+        if process.wait():
+            kill_session(os.getpid())
+        reader.join(1)
+    if not process.returncode:
+        return events
+    from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
+    if raised and (isinstance(raised[0], StackwireError) or not _is_echo(raised[0], from_pulumi)):
+        raise raised[0]
+    cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
+    raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
+
+
+def _is_echo(error: BaseException, from_pulumi: list[str]) -> bool:
+    """The SDK raises a bare Exception when the engine fails under it. The engine's own words are better."""
+    return type(error) is Exception and bool(from_pulumi)

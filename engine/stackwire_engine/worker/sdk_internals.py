@@ -1,0 +1,34 @@
+"""Every use of the Pulumi SDK's private parts.
+
+The stock Automation API starts the CLI six times for one update. Serving the program ourselves takes one.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+from pulumi.automation._server import LanguageServer
+from pulumi.runtime.proto import language_pb2_grpc
+from pulumi.runtime.stack import wait_for_rpcs
+
+_MESSAGE_LIMIT = 400 * 1024 * 1024
+
+
+@contextmanager
+def served(program: Callable[[], Awaitable[None]]) -> Iterator[str]:
+    """Yields the address for the CLI's `--client`: a socket in the working folder, which is private."""
+    server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", _MESSAGE_LIMIT)])
+    language_pb2_grpc.add_LanguageRuntimeServicer_to_server(LanguageServer(program), server)
+    address = "unix:program.sock"
+    server.add_insecure_port(address)
+    server.start()
+    try:
+        yield address
+    finally:
+        server.stop(0).wait(1)
+
+
+async def all_settled() -> None:
+    """Wait for every resource and every output so far, and raise the first failure among them."""
+    await wait_for_rpcs()
