@@ -81,7 +81,9 @@ class Planner:
     def needs_guarding(self, instance_id: str) -> bool:
         record = self.session.store.records.get(instance_id)
         claims = record.holdings.claims if record else []
-        return bool(record) and (self.session.is_protected(instance_id) or any(each.holds_data for each in claims))
+        return bool(record) and (
+            self.session.is_protected(instance_id) or any(each.holds_data for each in claims)
+        )
 
     def _insist(self) -> None:
         session, plan = self.session, self.plan
@@ -135,11 +137,19 @@ class Planner:
             self.plan.insistence[instance_id] = summary_of(drifted)
         return drifted
 
-    def _concluded(self, instance_id: str, need: Need, findings: Findings, changes: tuple[ObjectChange, ...]) -> Step:
+    def _concluded(
+        self, instance_id: str, need: Need, findings: Findings, changes: tuple[ObjectChange, ...]
+    ) -> Step:
         self._outputs[instance_id] = findings.outputs
         status, warnings = codec.displayable(findings.status), tuple(findings.warnings)
         return self.session.step(
-            instance_id, need.action, "planned", need.reason, changes=changes, status=status, warnings=warnings
+            instance_id,
+            need.action,
+            "planned",
+            need.reason,
+            changes=changes,
+            status=status,
+            warnings=warnings,
         )
 
     def _deferred(self, instance_id: str, cause: str) -> Step:
@@ -163,10 +173,14 @@ class Planner:
 def deletions(session: Session, instance_id: str, spared: Collection[str]) -> tuple[ObjectChange, ...]:
     record = session.store.records.get(instance_id)
     claims = record.holdings.claims if record else []
-    return tuple(ObjectChange(each.label, "delete", (), each.holds_data) for each in claims if each.key not in spared)
+    return tuple(
+        ObjectChange(each.label, "delete", (), each.holds_data) for each in claims if each.key not in spared
+    )
 
 
-def _with_repairs(changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]) -> tuple[ObjectChange, ...]:
+def _with_repairs(
+    changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]
+) -> tuple[ObjectChange, ...]:
     """A repair is the drift, read backwards. Pulumi's preview compares with the state, and cannot show it."""
     repairs = {
         each.object: tuple(type(field)(field.path, field.after, field.before) for field in each.fields)

@@ -54,7 +54,9 @@ def _fields(model: type[BaseModel]) -> list[FieldDescription]:
             "name": name,
             "type": _type_in_words(field.annotation),
             "required": field.is_required(),
-            "default": None if field.is_required() else _default(field.get_default(call_default_factory=True)),
+            "default": None
+            if field.is_required()
+            else _default(field.get_default(call_default_factory=True)),
             "doc": field.description or docs.get(name, ""),
         }
         for name, field in model.model_fields.items()
@@ -89,7 +91,12 @@ def _records(model: type[BaseModel]) -> Iterator[type[BaseModel]]:
         annotation = pending.pop(0)
         pending += get_args(annotation)
         is_record = isinstance(annotation, type) and issubclass(annotation, BaseModel)
-        if is_record and annotation is not None and annotation not in seen and not issubclass(annotation, Entity):
+        if (
+            is_record
+            and annotation is not None
+            and annotation not in seen
+            and not issubclass(annotation, Entity)
+        ):
             seen.add(annotation)
             pending += [field.annotation for field in annotation.model_fields.values()]
             yield annotation

@@ -106,14 +106,18 @@ class PulumiCli:
             if name == "PULUMI_ACCESS_TOKEN" or not (name.startswith("PULUMI_") or name == KEY_VARIABLE)
         }
         path = [*(str(tool.parent) for tool in reversed(self.tools)), os.environ.get("PATH", os.defpath)]
-        return inherited | dict.fromkeys(_SWITCHES, "true") | {
-            RUN_VARIABLE: self.run_mark,
-            "PULUMI_BACKEND_URL": self.url,
-            "PULUMI_CONFIG_PASSPHRASE": self.passphrase,
-            "PULUMI_HOME": str(self.folder / "home"),
-            "PATH": os.pathsep.join(path),
-            "GOGC": "400",  # These processes are short-lived: collecting less saves a fifth of their time.
-        }
+        return (
+            inherited
+            | dict.fromkeys(_SWITCHES, "true")
+            | {
+                RUN_VARIABLE: self.run_mark,
+                "PULUMI_BACKEND_URL": self.url,
+                "PULUMI_CONFIG_PASSPHRASE": self.passphrase,
+                "PULUMI_HOME": str(self.folder / "home"),
+                "PATH": os.pathsep.join(path),
+                "GOGC": "400",  # These processes are short-lived: collecting less saves a fifth of their time.
+            }
+        )
 
 
 def _is_running(pid: int) -> bool:

@@ -79,7 +79,10 @@ class WorkerPool:
     def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = socket.socketpair()
         env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-        env |= {RUN_VARIABLE: self._run_mark, "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        env |= {
+            RUN_VARIABLE: self._run_mark,
+            "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path)),
+        }
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-Pm", "stackwire_engine.worker.fork_server", *self._preload],

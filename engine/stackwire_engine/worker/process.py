@@ -11,8 +11,8 @@ from threading import Thread
 from typing import NoReturn
 
 from stackwire import Deferred, Secret
+from stackwire._private_files import private_files
 from stackwire_engine.failures import explain
-from stackwire_engine.private_files import private_files
 from stackwire_engine.processes import kill_session
 from stackwire_engine.worker.channel import Channel, LogStream
 from stackwire_engine.worker.job import Job, Reply

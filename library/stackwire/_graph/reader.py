@@ -148,7 +148,9 @@ def _most_telling(errors: list[ErrorDetails], root: Node) -> Iterable[ErrorDetai
         if place not in best or (_is_wrong_shape(best[place]) and _fits_better(error, node)):
             best[place] = error
     for (path, _), error in best.items():
-        deeper = any(other.startswith((f"{path}.", f"{path}[")) or (other == path and key) for other, key in best)
+        deeper = any(
+            other.startswith((f"{path}.", f"{path}[")) or (other == path and key) for other, key in best
+        )
         if not (deeper and _is_wrong_shape(error)):
             yield error
 
@@ -164,7 +166,13 @@ def _explain(error: ErrorDetails, root: Node) -> Invalid:
     if kind == "missing":
         return Invalid(f"'{location[-1]}' is required", f"Add `{location[-1]}:` with a value.", location)
     node = _descend(root, location)[0]
-    found = repr(node.text[:60]) if isinstance(node, Scalar) else "a map" if isinstance(node, Mapping) else "a list"
+    found = (
+        repr(node.text[:60])
+        if isinstance(node, Scalar)
+        else "a map"
+        if isinstance(node, Mapping)
+        else "a list"
+    )
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return Invalid(f"{found} is not a choice", f"Choose from: {', '.join(choices)}.", location)

@@ -1,0 +1,63 @@
+"""The commands that read or write the graph's file."""
+
+import re
+import shlex
+from importlib.resources import files
+from pathlib import Path
+
+import click
+
+from stackwire import Invalid
+from stackwire._files import write_atomically
+from stackwire._graph.rename import rename as rename_in_file
+from stackwire_designer.cli.command import (
+    Command,
+    environment_flags,
+    graph_argument,
+    json_flag,
+    load_graph,
+    print_json,
+)
+from stackwire_designer.words import inert
+
+
+@click.command(cls=Command)
+@click.argument("folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path))
+def init(folder: Path) -> None:
+    """Write a starter graph, which serves a page, to DIR/graph.yaml."""
+    if existing := next(
+        (file for file in folder.glob("graph.*") if file.suffix in (".yaml", ".yml", ".json")), None
+    ):
+        raise Invalid(f"{existing} already exists", "Choose another folder.")
+    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:40].strip("-") or "starter"
+    starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
+    write_atomically(folder / "graph.yaml", starter.replace("NAME", name).encode())
+    click.echo(
+        inert(
+            f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox"
+        )
+    )
+
+
+@click.command(cls=Command)
+@graph_argument
+@environment_flags
+@json_flag
+def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
+    """Report every error in a graph and its environments, each with its line, cause and remedy. Works offline."""
+    loaded = load_graph(graph, env, sandbox)
+    if as_json:
+        print_json({"ok": True, "problems": []})
+    else:
+        wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
+        click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")
+
+
+@click.command(cls=Command)
+@click.argument("graph")
+@click.argument("old")
+@click.argument("new")
+def rename(graph: str, old: str, new: str) -> None:
+    """Rename an instance and its wires in the file. It keeps its id, so nothing is recreated."""
+    rename_in_file(graph, old, new)
+    click.echo(f"Renamed {old} to {new}. Its stack and its objects keep their names.")

@@ -1,0 +1,105 @@
+"""What every command has in common: its flags, and how its errors become words and exit statuses."""
+
+import json
+import sys
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any, TypeVar
+
+import click
+
+from stackwire import Graph, GraphError, Invalid, StackwireError, load
+from stackwire._graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire_designer.words import inert
+from stackwire_engine import Refused
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FAILED, BAD_INPUT, CHANGES_PENDING, INTERRUPTED = 1, 2, 3, 130
+
+
+class Command(click.Command):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except StackwireError as error:
+            text = str(error)
+            click.echo(inert(text) if isinstance(error, GraphError) else _labelled(text), err=True)
+            if ctx.params.get("as_json"):
+                print_json(_as_document(error))
+            ctx.exit(BAD_INPUT if isinstance(error, Invalid) else FAILED)
+
+
+class Group(click.Group):
+    command_class = Command
+
+
+def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
+def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
+    def split(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name.strip() for value in values for name in value.split(","))
+
+    return click.option(flag, multiple=True, metavar="INSTANCE", callback=split, help=help_text)
+
+
+graph_argument = click.argument("graph", default=".")
+environment_flags = flags(
+    click.option("--env", metavar="NAME", help="An environment of the graph. Each has its own state."),
+    click.option(
+        "--sandbox", is_flag=True, help="The built-in environment: the embedded cluster, never a real one."
+    ),
+)
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+parallel_flag = click.option(
+    "--parallel",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Instances at a time. By default 4, or one per core.",
+)
+
+
+def environment_of(env: str | None, sandbox: bool) -> str:
+    if sandbox and env not in (None, SANDBOX_ENVIRONMENT):
+        raise Invalid("--sandbox is an environment of its own", "Give either it or --env.")
+    # An empty name, as from an unset shell variable, must not mean the default.
+    return SANDBOX_ENVIRONMENT if sandbox else DEFAULT_ENVIRONMENT if env is None else env
+
+
+def load_graph(graph: str, env: str | None, sandbox: bool) -> Graph:
+    return load(graph, environment_of(env, sandbox))
+
+
+def graph_and_name(words: tuple[str, ...], what: str) -> tuple[str, str]:
+    if len(words) not in (1, 2):
+        raise click.UsageError(f"Give [GRAPH] {what}, and nothing more.")
+    return (".", words[0]) if len(words) == 1 else (words[0], words[1])
+
+
+def print_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=2))
+
+
+def ask(question: str) -> bool:
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise Refused("there is no terminal to confirm on; nothing was changed", "Pass --yes to go ahead.")
+    return click.confirm(question, err=True)
+
+
+def _labelled(text: str) -> str:
+    return click.style("error: ", fg="red", bold=True) + inert(text).replace("\n", "\n  ")
+
+
+def _as_document(error: StackwireError) -> dict[str, Any]:
+    document = error.plan.to_json() if isinstance(error, Refused) and error.plan else {"instances": {}}
+    if isinstance(error, GraphError):
+        document["problems"] = list(map(asdict, error.problems))
+    return document | {"ok": False, "error": str(error)}

@@ -1,0 +1,82 @@
+"""The commands that read the state."""
+
+from dataclasses import asdict
+
+import click
+import yaml
+
+from stackwire._secret import MASK
+from stackwire._tree import to_tree
+from stackwire_designer.cli.command import (
+    Command,
+    environment_flags,
+    flags,
+    graph_argument,
+    instances_option,
+    json_flag,
+    load_graph,
+    print_json,
+)
+from stackwire_designer.cli.progress import shown_progress
+from stackwire_designer.cli.report import columns, warning_lines
+from stackwire_designer.words import inert, status_value
+from stackwire_engine import Engine
+from stackwire_engine.state.codec import displayable
+
+_common = flags(graph_argument, environment_flags, json_flag)
+
+
+@click.command(cls=Command)
+@_common
+def status(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
+    """Show what is deployed, as the state has it. For what would change, see `preview`."""
+    with shown_progress() as listener:
+        found = Engine(load_graph(graph, env, sandbox), on_event=listener).status()
+    if as_json:
+        print_json({"instances": {name: asdict(each) for name, each in found.items()}})
+        return
+    rows = [["INSTANCE", "UNIT", "STATE", ""]]
+    for name, each in found.items():
+        fields = [f"{key}: {status_value(value)}" for key, value in each.status.items()] or [""]
+        rows.append([name, each.unit, "left the file" if each.left_the_file else each.state, fields[0]])
+        rows += (["", "", "", field] for field in fields[1:])
+    click.echo(
+        "\n".join([*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())])
+    )
+
+
+@click.command(cls=Command)
+@_common
+@instances_option("--only", "Just this instance. May be repeated.")
+@click.option("--show-secrets", is_flag=True, help="Print secrets in the clear.")
+def outputs(
+    graph: str, env: str | None, sandbox: bool, as_json: bool, only: tuple[str, ...], show_secrets: bool
+) -> None:
+    """Print the entities that deployed instances yield, by instance and output."""
+    loaded = load_graph(graph, env, sandbox)
+    wanted = [loaded.instance(name).name for name in only] or list(loaded.instances)
+    with shown_progress() as listener:
+        found = Engine(loaded, on_event=listener).outputs(secrets=show_secrets)
+    tree = to_tree({name: found[name] for name in wanted if name in found})
+    document = displayable(tree, lambda secret: secret.reveal() if show_secrets else MASK)
+    if as_json:
+        print_json(document)
+    elif document:
+        click.echo(inert(yaml.safe_dump(document, sort_keys=False)), nl=False)
+    else:
+        click.echo(f"Nothing is deployed in the environment '{loaded.environment}'.", err=True)
+
+
+@click.command(cls=Command)
+@_common
+def history(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
+    """List the runs made from this folder, newest first. `logs --run` prints their logs."""
+    runs = Engine(load_graph(graph, env, sandbox)).history()
+    if as_json:
+        print_json([asdict(run) | {"folder": str(run.folder)} for run in runs])
+        return
+    rows = [["RUN", "COMMAND", "RESULT", "CHANGED"]]
+    for run in runs:
+        changed = [name for name, step in run.instances.items() if step["action"] != "none"]
+        rows.append([run.id, run.command, run.result, ", ".join(changed[:6]) + ", …" * (len(changed) > 6)])
+    click.echo("\n".join(columns(rows)))

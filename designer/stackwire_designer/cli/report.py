@@ -1,0 +1,83 @@
+"""Plans and results, for people."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from textwrap import indent
+
+from click import style
+
+from stackwire_designer.words import COLOURS, GLYPHS, field_change, inert, status_value, tally, verdict
+from stackwire_engine import ObjectChange, Outcome, Step
+
+_DRIFT_WORDS = {"delete": "is gone", "update": "has changed"}
+
+
+def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
+    steps = outcome.instances.values()
+    listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
+    width = max((len(step.instance) for step in listed), default=0)
+    lines = [line for step in listed for line in _step_lines(step, width, diffs)]
+    lines += warning_lines((step.instance, step.warnings) for step in steps)
+    if lines:
+        lines.append("")
+    headline = tally(outcome) if outcome.has_changes or not outcome.ok else f"no changes ({tally(outcome)})"
+    lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
+    for step in steps:
+        if step.result == "done" and step.status.get("url"):
+            lines.append(f"{step.instance}: {style(inert(status_value(step.status['url'])), underline=True)}")
+    return "\n".join(lines)
+
+
+def drift_report(outcome: Outcome) -> str:
+    lines = []
+    for step in outcome.instances.values():
+        if not step.ok:
+            lines += _step_lines(step, 0, diffs=False)
+        elif step.changes:
+            lines.append(f"{style('~', fg='yellow')} {style(step.instance, bold=True)}")
+            for change in step.changes:
+                lines.append(f"    {inert(change.object)} {_DRIFT_WORDS[change.action]}")
+                lines += (f"        {inert(field_change(field))}" for field in change.fields)
+    count = sum(bool(step.changes) for step in outcome.instances.values())
+    headline = (
+        f"{count} drifted; `run-graph --refresh` repairs that"
+        if count
+        else "no drift"
+        if outcome.ok
+        else "failed"
+    )
+    return "\n".join([*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)])
+
+
+def warning_lines(warnings: Iterable[tuple[str, Sequence[str]]]) -> Iterator[str]:
+    for instance, texts in warnings:
+        yield from (f"{style('warning:', fg='yellow')} {instance}: {inert(text)}" for text in texts)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[inert(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:
+    glyph, colour = (GLYPHS[step.action], COLOURS.get(step.action)) if step.ok else ("✗", "red")
+    if step.left_the_file and step.action == "none":
+        glyph, colour = "!", "yellow"
+    first, _, rest = inert(step.reason).partition("\n")
+    reason = first.removeprefix(f"{verdict(step)}; ")
+    name = style(step.instance.ljust(width), bold=True)
+    yield f"{style(glyph, fg=colour)} {name}  {style(verdict(step).ljust(9), fg=colour)}  {reason}"
+    if rest:
+        yield indent(rest, "    ")
+    for change in step.changes if diffs else ():
+        yield from _change_lines(change)
+
+
+def _change_lines(change: ObjectChange) -> Iterator[str]:
+    notes = ["replaced"] * (change.action == "replace") + ["its data is lost"] * (
+        change.holds_data and change.is_destructive
+    )
+    note = style(f"  ({'; '.join(notes)})", fg="red", bold=True) if notes else ""
+    yield f"    {style(GLYPHS[change.action], fg=COLOURS[change.action])} {inert(change.object)}{note}"
+    for field in change.fields:
+        yield style(f"        {inert(field_change(field))}", dim=change.action == "create")

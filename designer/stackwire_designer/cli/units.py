@@ -1,0 +1,54 @@
+"""The catalogue."""
+
+import json
+from collections.abc import Iterator
+from textwrap import fill
+
+import click
+
+from stackwire import Invalid
+from stackwire._catalogue import find_unit, unit_types
+from stackwire._describe import FieldDescription, UnitDescription, describe
+from stackwire_designer.cli.command import Command, json_flag, print_json
+from stackwire_designer.cli.report import columns
+from stackwire_designer.words import inert
+
+
+@click.command(cls=Command)
+@click.argument("unit_type", metavar="[TYPE]", required=False)
+@json_flag
+def units(unit_type: str | None, as_json: bool) -> None:
+    """List the installed units, or describe one: its args, inputs and outputs."""
+    described = [describe(find_unit(unit_type))] if unit_type else list(_all_that_load())
+    if as_json:
+        print_json(described)
+    elif unit_type:
+        click.echo("\n".join(_page(described[0])))
+    else:
+        click.echo("\n".join(columns([[each["type"], each["doc"].partition("\n")[0]] for each in described])))
+
+
+def _all_that_load() -> Iterator[UnitDescription]:
+    for unit_type in unit_types():
+        try:
+            yield describe(find_unit(unit_type))
+        except Invalid as error:
+            click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)
+
+
+def _page(unit: UnitDescription) -> Iterator[str]:
+    yield f"{click.style(unit['type'], bold=True)}\n\n{inert(unit['doc'])}"
+    sections = {"Inputs": unit["inputs"], "Args": unit["args"], "Outputs": unit["outputs"], **unit["records"]}
+    for title, fields in sections.items():
+        if fields:
+            yield f"\n{click.style(title, bold=True)}"
+            yield from (line for field in fields for line in _field_lines(field, title == "Outputs"))
+
+
+def _field_lines(field: FieldDescription, is_output: bool) -> Iterator[str]:
+    note = ", required" if field["required"] and not is_output else ""
+    if field["default"] not in (None, {}, []):
+        note = f", default {json.dumps(field['default'])}"
+    yield f"  {click.style(field['name'], fg='cyan')}  {click.style(inert(field['type'] + note), dim=True)}"
+    if field["doc"]:
+        yield fill(inert(field["doc"]), 100, initial_indent="      ", subsequent_indent="      ")

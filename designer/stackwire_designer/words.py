@@ -1,0 +1,50 @@
+"""How both front ends put things into words."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from stackwire_engine import FieldChange, Outcome, Step
+
+GLYPHS = {"create": "+", "update": "~", "replace": "±", "delete": "-", "none": "=", "deferred": "?"}
+COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red", "deferred": "cyan"}
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_DONE = {"create": "created", "update": "updated", "delete": "deleted", "none": "unchanged"}
+_PLANNED = {"create": "to create", "update": "to update", "delete": "to delete", "none": "unchanged"}
+_LONGEST_VALUE = 200
+
+
+def inert(text: str) -> str:
+    """Text from files, programs and clusters, with nothing left in it that a terminal would obey."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def verdict(step: Step) -> str:
+    if not step.ok:
+        return step.result
+    if step.left_the_file and step.action == "none":
+        return "left the file"
+    return (_DONE if step.result == "done" else _PLANNED).get(step.action, step.action)
+
+
+def tally(outcome: Outcome) -> str:
+    counts = Counter(map(verdict, outcome.instances.values()))
+    return ", ".join(f"{count} {word}" for word, count in counts.items()) or "no instances"
+
+
+def field_change(change: FieldChange) -> str:
+    before, after = (text and _shortened(text) for text in (change.before, change.after))
+    if before is None:
+        return f"{change.path}: {after}"
+    return f"{change.path}: {before} → {'(removed)' if after is None else after}"
+
+
+def status_value(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(status_value, value)) or "none"
+    return "none" if value is None else str(value)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… ({len(text)} characters)"

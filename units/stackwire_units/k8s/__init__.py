@@ -1,0 +1,1 @@
+"""The programs of the Kubernetes units, and what they are made of."""

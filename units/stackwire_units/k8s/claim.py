@@ -1,0 +1,29 @@
+from stackwire import Claim, Credential, Ownership
+from stackwire_units.k8s.access.api import Api, api_for
+
+OWNER_ANNOTATION = "stackwire/owner"
+
+
+class ObjectClaim(Claim):
+    """Stored state names this class by its module and name: keep both."""
+
+    kubeconfig: Credential
+    api_version: str
+    kind: str
+    namespace: str | None
+    name: str
+
+    def ownership(self, owner: str) -> Ownership:
+        api = api_for(self.kubeconfig)
+        live = api.get(self._path(api))
+        if live is None:
+            return Ownership.ABSENT
+        is_marked = (live["metadata"].get("annotations") or {}).get(OWNER_ANNOTATION) == owner
+        return Ownership.OURS if is_marked else Ownership.FOREIGN
+
+    def remove(self) -> None:
+        api = api_for(self.kubeconfig)
+        api.delete(self._path(api))
+
+    def _path(self, api: Api) -> str:
+        return api.path(self.api_version, self.kind, self.namespace, self.name)

@@ -1,0 +1,1 @@
+"""Pure functions from args and entities to manifests."""
