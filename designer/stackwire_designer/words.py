@@ -4,12 +4,13 @@ import re
 from collections import Counter
 from typing import Any
 
-from stackwire_engine import FieldChange, Outcome, Step
+from stackwire_engine import FieldChange, ObjectChange, Outcome, Step
 
 GLYPHS = {"create": "+", "update": "~", "replace": "±", "delete": "-", "none": "=", "deferred": "?"}
 COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red", "deferred": "cyan"}
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_REPEATS_NAME = re.compile(r'^(apiVersion|kind|metadata\.name(space)?)=|\[(?P<name>[^]]+)\]\.name="(?P=name)"$')
 _DONE = {"create": "created", "update": "updated", "delete": "deleted", "none": "unchanged"}
 _PLANNED = {"create": "to create", "update": "to update", "delete": "to delete", "none": "unchanged"}
 _LONGEST_VALUE = 200
@@ -31,6 +32,15 @@ def verdict(step: Step) -> str:
 def tally(outcome: Outcome) -> str:
     counts = Counter(map(verdict, outcome.instances.values()))
     return ", ".join(f"{count} {word}" for word, count in counts.items()) or "no instances"
+
+
+def telling_fields(change: ObjectChange) -> list[FieldChange]:
+    """Without those of a new object or list item that only repeat its name."""
+    return [
+        field
+        for field in change.fields
+        if not (field.before is None and _REPEATS_NAME.search(f"{field.path}={field.after}"))
+    ]
 
 
 def field_change(change: FieldChange) -> str:

@@ -36,12 +36,8 @@ class Applier:
                 for heir in self._heirs(giver)
                 if heir in steps and not steps[heir].ok
             }
-            steps |= tear_down(
-                self._session, self._planner.values, self._plan.pruned, "left the file", held_up
-            )
-        return {
-            each: steps.get(each) or replace(step, result="done") for each, step in self._plan.steps.items()
-        }
+            steps |= tear_down(self._session, self._planner.values, self._plan.pruned, "left the file", held_up)
+        return {each: steps.get(each) or replace(step, result="done") for each, step in self._plan.steps.items()}
 
     def _intended(self, instance_id: str) -> Action:
         action = self._plan.steps[instance_id].action
@@ -49,9 +45,7 @@ class Applier:
 
     def _heirs(self, giver: str) -> set[str]:
         record = self._session.store.records.get(giver)
-        return {
-            self._makers.get(claim.key, giver) for claim in (record.holdings.claims if record else ())
-        } - {giver}
+        return {self._makers.get(claim.key, giver) for claim in (record.holdings.claims if record else ())} - {giver}
 
     def _order(self) -> nx.DiGraph[str]:
         """An instance lets go of an object only once its heir holds it, unless the heir needs it first."""
@@ -109,6 +103,4 @@ class Applier:
     def _done(self, instance_id: str, need: Need, findings: Findings) -> Step:
         self._outputs[instance_id] = findings.outputs
         status, warnings = codec.displayable(findings.status), tuple(findings.warnings)
-        return self._session.step(
-            instance_id, need.action, "done", need.reason, status=status, warnings=warnings
-        )
+        return self._session.step(instance_id, need.action, "done", need.reason, status=status, warnings=warnings)

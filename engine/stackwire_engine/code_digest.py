@@ -39,10 +39,7 @@ class CodeDigests:
             file = _file_of(module)
             source = file.read_text(encoding="utf-8", errors="replace") if file else ""
             package = module if file and file.stem == "__init__" else module.rpartition(".")[0]
-            self._modules[module] = (
-                hashlib.sha256(source.encode()).hexdigest(),
-                list(_imports(source, package)),
-            )
+            self._modules[module] = (hashlib.sha256(source.encode()).hexdigest(), list(_imports(source, package)))
         return self._modules[module]
 
 

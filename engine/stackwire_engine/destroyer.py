@@ -12,17 +12,14 @@ from stackwire_engine.session import Session
 from stackwire_engine.values import Values
 
 
-def plan_destroy(
-    session: Session, values: Values, only: Collection[str], dependents: bool
-) -> dict[str, Step]:
+def plan_destroy(session: Session, values: Values, only: Collection[str], dependents: bool) -> dict[str, Step]:
     deployed = selection.as_deployed(session)
     named = session.ids(only) or {*session.instances, *deployed}
     doomed = selection.with_descendants(deployed, named)
     if doomed != named and not dependents:
         readers = ", ".join(sorted(map(session.name, doomed - named)))
         raise Refused(
-            f"these still depend on what would be destroyed: {readers}",
-            "Add --dependents to destroy them too.",
+            f"these still depend on what would be destroyed: {readers}", "Add --dependents to destroy them too."
         )
     steps = {}
     for instance_id in reversed(list(nx.topological_sort(selection.restricted(deployed, doomed)))):
@@ -57,9 +54,7 @@ def tear_down(
         session.store.drop(instance_id)
         return step
 
-    return session.phase(
-        "destroy", selection.restricted(deployed, doomed).reverse(), destroy, lambda _: "delete"
-    )
+    return session.phase("destroy", selection.restricted(deployed, doomed).reverse(), destroy, lambda _: "delete")
 
 
 def _check_the_way_in(values: Values, instance_id: str) -> None:

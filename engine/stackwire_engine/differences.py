@@ -18,9 +18,7 @@ def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChan
         old, new = before or {}, after or {}
         for key in {**new, **old}:
             yield from differences(old.get(key), new.get(key), _joined(path, key))
-    elif _both(list, before, after) and any(
-        isinstance(item, dict) for item in (*(before or ()), *(after or ()))
-    ):
+    elif _both(list, before, after) and any(isinstance(item, dict) for item in (*(before or ()), *(after or ()))):
         old, new = _by_label(before or []), _by_label(after or [])
         for label in {**new, **old}:
             yield from differences(old.get(label), new.get(label), f"{path}[{label}]")
@@ -47,9 +45,7 @@ def in_words(change: FieldChange) -> str:
 
 
 def _both(kind: type, before: Tree, after: Tree) -> bool:
-    return all(value is None or isinstance(value, kind) for value in (before, after)) and bool(
-        before or after
-    )
+    return all(value is None or isinstance(value, kind) for value in (before, after)) and bool(before or after)
 
 
 def _joined(path: str, key: str) -> str:

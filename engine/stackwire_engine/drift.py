@@ -22,9 +22,7 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
 
     wanted = session.ids(only)
     unordered: nx.DiGraph[str] = nx.DiGraph()
-    unordered.add_nodes_from(
-        each for each in (*session.instances, *session.departed()) if not only or each in wanted
-    )
+    unordered.add_nodes_from(each for each in (*session.instances, *session.departed()) if not only or each in wanted)
     return session.phase("drift", unordered, look, lambda _: "none")
 
 

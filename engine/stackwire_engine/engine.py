@@ -43,9 +43,7 @@ class Engine:
     one that is cancelled raises `Interrupted`. `on_event` is called from several threads, but never twice at once.
     """
 
-    def __init__(
-        self, graph: Graph, *, parallel: int | None = None, on_event: Listener | None = None
-    ) -> None:
+    def __init__(self, graph: Graph, *, parallel: int | None = None, on_event: Listener | None = None) -> None:
         if parallel is not None and parallel < 1:
             raise Invalid(f"parallel is {parallel}", "Give 1 or more.")
         self.graph = graph
@@ -125,9 +123,7 @@ class Engine:
             for instance in session.instances.values():
                 record = session.store.records.get(instance.id)
                 if record and record.completion and record.completion.spec.unit == instance.unit.unit_type:
-                    tree: Tree = codec.decode(
-                        record.completion.outputs, (lambda: session.key) if secrets else None
-                    )
+                    tree: Tree = codec.decode(record.completion.outputs, (lambda: session.key) if secrets else None)
                     typed[instance.name] = instance.unit.Outputs.model_validate(with_entities(tree))
             return typed
 
@@ -145,10 +141,7 @@ class Engine:
     @contextmanager
     def logs(self, instance: str, *, follow: bool = False) -> Iterator[Launch]:
         """What to start for the logs of what an instance deployed."""
-        with (
-            self._session("read") as session,
-            launched(session, *logs_command(session, instance, follow)) as launch,
-        ):
+        with self._session("read") as session, launched(session, *logs_command(session, instance, follow)) as launch:
             yield launch
 
     def history(self) -> list[PastRun]:
@@ -164,9 +157,7 @@ class Engine:
         """With this, stock `pulumi` opens the environment's stacks."""
         with self._session("read") as session:
             if not session.store.records:
-                raise StackwireError(
-                    "nothing is deployed, so there is no passphrase yet", "Run the graph first."
-                )
+                raise StackwireError("nothing is deployed, so there is no passphrase yet", "Run the graph first.")
             return session.key.passphrase
 
     def _session(self, access: Access, *, start_sandbox: bool = False) -> AbstractContextManager[Session]:

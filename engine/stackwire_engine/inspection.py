@@ -27,11 +27,7 @@ def statuses(session: Session) -> Iterator[InstanceStatus]:
         record = session.store.records.get(instance_id)
         if record is None or record.completion is None:
             yield InstanceStatus(
-                step.instance,
-                instance_id,
-                step.unit,
-                "unfinished" if record else "not deployed",
-                step.left_the_file,
+                step.instance, instance_id, step.unit, "unfinished" if record else "not deployed", step.left_the_file
             )
             continue
         yield InstanceStatus(

@@ -59,9 +59,7 @@ class Needs:
 
     def _call(self, instance: Instance, inputs: Tree) -> Call:
         session, args = self._session, self._values.args(instance)
-        spec = spec_of(
-            instance, args, inputs, self._code.of(instance.unit), session.graph.path.parent, session.key
-        )
+        spec = spec_of(instance, args, inputs, self._code.of(instance.unit), session.graph.path.parent, session.key)
         depends_on = sorted({wire.instance for wire in instance.wires()})
         call = Call(location_of(instance.unit), args, inputs, spec, depends_on)
         if not instance.unit.is_lookup:
@@ -76,9 +74,7 @@ class Needs:
     def _doubts(self, instance_id: str, record: Record) -> list[str]:
         if not record.is_complete:
             return ["its last run did not finish"]
-        holders = (
-            (claim, self._claims.get(claim.key, (instance_id,))[0]) for claim in record.holdings.claims
-        )
+        holders = ((claim, self._claims.get(claim.key, (instance_id,))[0]) for claim in record.holdings.claims)
         return [
             f"{claim.label} had passed to {self._session.name(holder)}"
             for claim, holder in holders

@@ -63,14 +63,10 @@ def open_session(
         if access == "write":
             held.enter_context(locked(backend, graph.environment, lambda message: emit(Notice(message))))
         units = {instance.unit for instance in graph.instances.values()}
-        modules = [unit.__module__ for unit in units] + [
-            unit.program_location.partition(":")[0] for unit in units
-        ]
+        modules = [unit.__module__ for unit in units] + [unit.program_location.partition(":")[0] for unit in units]
         workers = held.enter_context(closing(WorkerPool(backend.cli.run_mark, modules, cancellation)))
         store = Store(backend, graph.environment, place.cache)
-        session = Session(
-            graph, store, Keyring(graph, emit, place.sandbox_key), workers, cancellation, emit, parallel
-        )
+        session = Session(graph, store, Keyring(graph, emit, place.sandbox_key), workers, cancellation, emit, parallel)
         if access != "read":
             session.key  # noqa: B018 - a lost key stops the command here, before any thread asks for it.
         yield session

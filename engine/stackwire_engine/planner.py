@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import networkx as nx
@@ -12,7 +12,7 @@ from stackwire import Deferred, StackwireError
 from stackwire._tree import Tree
 from stackwire_engine import selection
 from stackwire_engine.drift import drift_of, summary_of
-from stackwire_engine.events import ObjectChange, Started, Step
+from stackwire_engine.events import FieldChange, ObjectChange, Started, Step
 from stackwire_engine.needs import Need, Needs
 from stackwire_engine.options import Options
 from stackwire_engine.session import Session
@@ -81,9 +81,7 @@ class Planner:
     def needs_guarding(self, instance_id: str) -> bool:
         record = self.session.store.records.get(instance_id)
         claims = record.holdings.claims if record else []
-        return bool(record) and (
-            self.session.is_protected(instance_id) or any(each.holds_data for each in claims)
-        )
+        return bool(record) and (self.session.is_protected(instance_id) or any(each.holds_data for each in claims))
 
     def _insist(self) -> None:
         session, plan = self.session, self.plan
@@ -137,19 +135,11 @@ class Planner:
             self.plan.insistence[instance_id] = summary_of(drifted)
         return drifted
 
-    def _concluded(
-        self, instance_id: str, need: Need, findings: Findings, changes: tuple[ObjectChange, ...]
-    ) -> Step:
+    def _concluded(self, instance_id: str, need: Need, findings: Findings, changes: tuple[ObjectChange, ...]) -> Step:
         self._outputs[instance_id] = findings.outputs
         status, warnings = codec.displayable(findings.status), tuple(findings.warnings)
         return self.session.step(
-            instance_id,
-            need.action,
-            "planned",
-            need.reason,
-            changes=changes,
-            status=status,
-            warnings=warnings,
+            instance_id, need.action, "planned", need.reason, changes=changes, status=status, warnings=warnings
         )
 
     def _deferred(self, instance_id: str, cause: str) -> Step:
@@ -173,20 +163,18 @@ class Planner:
 def deletions(session: Session, instance_id: str, spared: Collection[str]) -> tuple[ObjectChange, ...]:
     record = session.store.records.get(instance_id)
     claims = record.holdings.claims if record else []
-    return tuple(
-        ObjectChange(each.label, "delete", (), each.holds_data) for each in claims if each.key not in spared
-    )
+    return tuple(ObjectChange(each.label, "delete", (), each.holds_data) for each in claims if each.key not in spared)
 
 
-def _with_repairs(
-    changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]
-) -> tuple[ObjectChange, ...]:
+def _with_repairs(changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]) -> tuple[ObjectChange, ...]:
     """A repair is the drift, read backwards. Pulumi's preview compares with the state, and cannot show it."""
-    repairs = {
-        each.object: tuple(type(field)(field.path, field.after, field.before) for field in each.fields)
-        for each in drifted
-    }
-    return tuple(
-        ObjectChange(each.object, each.action, each.fields + repairs.get(each.object, ()), each.holds_data)
-        for each in changes
-    )
+    drift = {each.object: each.fields for each in drifted}
+
+    def repaired(change: ObjectChange) -> ObjectChange:
+        fields = {field.path: field for field in change.fields}
+        for moved in drift.get(change.object, ()):
+            declared = fields[moved.path].after if moved.path in fields else moved.before
+            fields[moved.path] = FieldChange(moved.path, moved.after, declared)
+        return replace(change, fields=tuple(fields.values()))
+
+    return tuple(map(repaired, changes))

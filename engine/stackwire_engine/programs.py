@@ -33,9 +33,7 @@ def call_program(
     if not isinstance(outputs, unit.Outputs):
         cause = f"the program of {unit.unit_type} returned {type(outputs).__name__}"
         raise StackwireError(cause, f"It must return {unit.__name__}.Outputs.")
-    return to_tree(
-        {"outputs": outputs, "status": report.status, "terminals": report.terminals, "logs": report.logs}
-    )
+    return to_tree({"outputs": outputs, "status": report.status, "terminals": report.terminals, "logs": report.logs})
 
 
 def findings_of(unit: type[Unit], settled: Tree, report: Report, secrets: Tree) -> Findings:

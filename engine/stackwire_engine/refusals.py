@@ -31,9 +31,7 @@ def protected(session: Session, instance_ids: Iterable[str]) -> Iterator[Stackwi
         if session.is_protected(instance_id) and instance_id in session.store.records:
             remedy = "Remove its `protect: true` first."
             if instance_id not in session.instances:
-                remedy = (
-                    "Put it back without `protect: true` and run once, or drop it with `stackwire forget`."
-                )
+                remedy = "Put it back without `protect: true` and run once, or drop it with `stackwire forget`."
             yield StackwireError(f"'{session.name(instance_id)}' is protected", remedy)
 
 

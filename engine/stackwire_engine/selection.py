@@ -26,9 +26,7 @@ def to_run(session: Session, only: Collection[str], dependents: bool) -> nx.DiGr
 def as_deployed(session: Session) -> nx.DiGraph[str]:
     """The edges that the state records, which hold whatever has become of the file."""
     dag: nx.DiGraph[str] = nx.DiGraph()
-    dag.add_nodes_from(
-        each for each in (*session.instances, *session.departed()) if each in session.store.checkpoints
-    )
+    dag.add_nodes_from(each for each in (*session.instances, *session.departed()) if each in session.store.checkpoints)
     # A wire that was turned round in a run that did not finish leaves edges both ways. The newer wins.
     for instance_id, record in sorted(session.store.records.items(), key=lambda item: -item[1].intent.serial):
         for source in record.holdings.depends_on:

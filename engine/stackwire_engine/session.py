@@ -63,13 +63,14 @@ class Session:
                 return {name: by_id(wire) for name, wire in wiring.items()}
             return list(map(by_id, wiring))
 
-        return {
-            each.id: replace(each, inputs=by_id(dict(each.inputs))) for each in self.graph.instances.values()
-        }
+        return {each.id: replace(each, inputs=by_id(dict(each.inputs))) for each in self.graph.instances.values()}
 
     @cached_property
     def dag(self) -> nx.DiGraph[str]:
-        return nx.relabel_nodes(self.graph.dag, {each.name: each.id for each in self.instances.values()})
+        dag: nx.DiGraph[str] = nx.DiGraph()
+        dag.add_nodes_from(self.instances)
+        dag.add_edges_from((wire.instance, each.id) for each in self.instances.values() for wire in each.wires())
+        return dag
 
     @cached_property
     def key(self) -> StateKey:
@@ -105,9 +106,7 @@ class Session:
         return Step(self.name(instance_id), unit, action, result, reason, left_the_file=not instance, **more)
 
     def outcome(self, steps: dict[str, Step]) -> Outcome:
-        return Outcome(
-            self.graph.name, self.graph.environment, {step.instance: step for step in steps.values()}
-        )
+        return Outcome(self.graph.name, self.graph.environment, {step.instance: step for step in steps.values()})
 
     def notify(self, message: str) -> None:
         self.emit(Notice(message))
@@ -133,14 +132,10 @@ class Session:
             holdings=record.holdings if record else Holdings(),
             generated=recorded.generated if recorded else {},
         )
-        backend = replace(
-            self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase)
-        )
+        backend = replace(self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase))
         stack, checkpoint = self.store.stack_of(instance_id), self.store.checkpoints.get(instance_id)
         folder = self.graph.path.parent
-        return Job(
-            mode, backend, stack, checkpoint, intent, self.key, self.owner, folder, credentials, **more
-        )
+        return Job(mode, backend, stack, checkpoint, intent, self.key, self.owner, folder, credentials, **more)
 
     def perform(self, job: Job) -> Reply:
         def hear(said: Say) -> None:
@@ -153,16 +148,10 @@ class Session:
         return self.workers.perform(job, instance.timeout if instance else DEPARTED_TIMEOUT, hear)
 
     def phase(
-        self,
-        phase: Phase,
-        dag: nx.DiGraph[str],
-        work: Callable[[str], Step],
-        intended: Callable[[str], Action],
+        self, phase: Phase, dag: nx.DiGraph[str], work: Callable[[str], Step], intended: Callable[[str], Action]
     ) -> dict[str, Step]:
         """Do the work for every instance in the DAG. Returns a step for each, in order."""
-        order = list(
-            nx.lexicographical_topological_sort(dag, key={node: at for at, node in enumerate(dag)}.get)
-        )
+        order = list(nx.lexicographical_topological_sort(dag, key={node: at for at, node in enumerate(dag)}.get))
         steps: dict[str, Step] = {}
 
         def attempt(instance_id: str) -> bool:

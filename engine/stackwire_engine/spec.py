@@ -88,11 +88,7 @@ def _content(path: Path) -> bytes:
         if not path.is_dir():
             return path.read_bytes()
         files = sorted(file for file in path.rglob("*") if file.is_file() and ".stackwire" not in file.parts)
-        listing = [
-            (str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files
-        ]
+        listing = [(str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
         return json.dumps(listing).encode()
     except OSError as error:
-        raise Invalid(
-            f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder."
-        ) from None
+        raise Invalid(f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder.") from None

@@ -31,14 +31,10 @@ def terminal_command(
 ) -> tuple[Command, list[str]]:
     terminals = _completion(session, name).terminals
     if not terminals:
-        raise Invalid(
-            f"'{name}' has no terminal", "`stackwire status --json` lists each instance's terminals."
-        )
+        raise Invalid(f"'{name}' has no terminal", "`stackwire status --json` lists each instance's terminals.")
     if which is not None and which not in terminals:
         raise Invalid(f"'{name}' has no terminal {which!r}", suggest(which, terminals))
-    terminal = Terminal.model_validate(
-        codec.decode(terminals[which or next(iter(terminals))], lambda: session.key)
-    )
+    terminal = Terminal.model_validate(codec.decode(terminals[which or next(iter(terminals))], lambda: session.key))
     prefix = terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
     return terminal, [*map(str, prefix), *(command or terminal.shell or [os.environ.get("SHELL") or "sh"])]
 

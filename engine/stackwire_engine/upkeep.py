@@ -10,9 +10,7 @@ from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.lock import holders
 
 
-def forget(
-    session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None
-) -> dict[str, Step]:
+def forget(session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None) -> dict[str, Step]:
     store, forgotten = session.store, sorted(session.ids(names))
     for instance_id in forgotten:
         if instance_id not in store.checkpoints:
@@ -20,16 +18,11 @@ def forget(
     stranded = sorted(
         session.name(each)
         for each, record in store.records.items()
-        if each not in forgotten
-        and any(Credential(name).issuer in forgotten for name in record.holdings.credentials)
+        if each not in forgotten and any(Credential(name).issuer in forgotten for name in record.holdings.credentials)
     )
     if stranded:
-        raise Refused(
-            f"{', '.join(stranded)} could then not be destroyed safely", "Forget or destroy those as well."
-        )
-    steps = {
-        each: session.step(each, "delete", "planned", "forgotten; its objects stay") for each in forgotten
-    }
+        raise Refused(f"{', '.join(stranded)} could then not be destroyed safely", "Forget or destroy those as well.")
+    steps = {each: session.step(each, "delete", "planned", "forgotten; its objects stay") for each in forgotten}
     if confirm and not confirm(session.outcome(steps)):
         raise Refused("not confirmed; nothing was changed")
     for instance_id in forgotten:

@@ -43,9 +43,7 @@ class Values:
         if instance.id not in self._args:
             resolve = self._session.keyring.resolve
             tree = to_tree(instance.args)
-            self._args[instance.id] = map_leaves(
-                tree, lambda leaf: resolve(leaf) if isinstance(leaf, Secret) else leaf
-            )
+            self._args[instance.id] = map_leaves(tree, lambda leaf: resolve(leaf) if isinstance(leaf, Secret) else leaf)
         return self._args[instance.id]
 
     def inputs(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
@@ -73,9 +71,7 @@ class Values:
 
     def with_credentials(self, tree: Tree) -> Tree:
         def filled(leaf: Any) -> Any:
-            return (
-                Credential(leaf.name, self._credential(leaf.name)) if isinstance(leaf, Credential) else leaf
-            )
+            return Credential(leaf.name, self._credential(leaf.name)) if isinstance(leaf, Credential) else leaf
 
         return map_leaves(tree, filled)
 
@@ -83,10 +79,7 @@ class Values:
         """Those in the trees, and those that the instance's existing objects are reached with."""
         record = self._session.store.records.get(instance_id)
         names = {leaf.name for leaf in leaves(list(trees)) if isinstance(leaf, Credential)}
-        return {
-            name: self._credential(name)
-            for name in names.union(record.holdings.credentials if record else ())
-        }
+        return {name: self._credential(name) for name in names.union(record.holdings.credentials if record else ())}
 
     def harvest(self, instance_id: str, outputs: Tree) -> None:
         for leaf in leaves(outputs):
@@ -125,9 +118,7 @@ class Values:
                 owner=session.owner,
                 previous=Report(identity=known),
                 report=report,
-                on_progress=lambda message: session.emit(
-                    Progress(instance.name, redact(message, [args, inputs]))
-                ),
+                on_progress=lambda message: session.emit(Progress(instance.name, redact(message, [args, inputs]))),
             )
             findings = findings_of(instance.unit, tree, report, [args, inputs])
         except Exception as error:
@@ -180,9 +171,7 @@ class Values:
     def _completion(self, instance_id: str) -> Completion:
         record = self._session.store.records.get(instance_id)
         if not (record and record.completion):
-            raise StackwireError(
-                f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first."
-            )
+            raise StackwireError(f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first.")
         return record.completion
 
 

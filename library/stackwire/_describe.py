@@ -54,9 +54,7 @@ def _fields(model: type[BaseModel]) -> list[FieldDescription]:
             "name": name,
             "type": _type_in_words(field.annotation),
             "required": field.is_required(),
-            "default": None
-            if field.is_required()
-            else _default(field.get_default(call_default_factory=True)),
+            "default": None if field.is_required() else _default(field.get_default(call_default_factory=True)),
             "doc": field.description or docs.get(name, ""),
         }
         for name, field in model.model_fields.items()
@@ -72,13 +70,7 @@ def _default(value: object) -> Any:
 def _ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescription]:
     docs = _field_docs(model)
     return [
-        {
-            "name": name,
-            "type": str(port),
-            "required": port.shape == "one",
-            "default": None,
-            "doc": docs.get(name, ""),
-        }
+        {"name": name, "type": str(port), "required": port.shape == "one", "default": None, "doc": docs.get(name, "")}
         for name, port in ports.items()
     ]
 
@@ -86,17 +78,12 @@ def _ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescript
 def _records(model: type[BaseModel]) -> Iterator[type[BaseModel]]:
     """The models nested in this one, at any depth."""
     seen = {model}
-    pending = [field.annotation for field in model.model_fields.values()]
+    pending: list[Any] = [field.annotation for field in model.model_fields.values()]
     while pending:
         annotation = pending.pop(0)
         pending += get_args(annotation)
-        is_record = isinstance(annotation, type) and issubclass(annotation, BaseModel)
-        if (
-            is_record
-            and annotation is not None
-            and annotation not in seen
-            and not issubclass(annotation, Entity)
-        ):
+        is_model = isinstance(annotation, type) and issubclass(annotation, BaseModel)
+        if is_model and annotation not in seen and not issubclass(annotation, Entity):
             seen.add(annotation)
             pending += [field.annotation for field in annotation.model_fields.values()]
             yield annotation

@@ -82,9 +82,7 @@ class Credential:
 
     def read(self) -> str:
         if self._content is None:
-            raise StackwireError(
-                f"the credential {self.name} has not been read", "Only programs can read it."
-            )
+            raise StackwireError(f"the credential {self.name} has not been read", "Only programs can read it.")
         return self._content
 
     @classmethod

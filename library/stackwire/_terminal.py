@@ -1,12 +1,14 @@
 """Commands that an instance offers to its users. They run from an argument list, never through a shell."""
 
+from collections.abc import Mapping
+
 from stackwire._late import Late
 from stackwire._model import Model
 from stackwire._secret import Credential, Secret
 
 
 class Command(Model):
-    env: dict[str, Credential | Secret | Late[str]] = {}
+    env: Mapping[str, Credential | Secret | Late[str]] = {}
     """Extra variables. A credential becomes the path of a private file."""
     tools: list[str] = []
     """Programs from Stackwire's tool list to put on PATH, such as `kubectl`."""

@@ -29,9 +29,7 @@ class Port:
         elif origin in (Union, UnionType) and len(members) == 2 and NoneType in members:
             shape, annotation = "optional", next(member for member in members if member is not NoneType)
         if not (isinstance(annotation, type) and issubclass(annotation, Entity)):
-            raise TypeError(
-                f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T"
-            )
+            raise TypeError(f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T")
         return cls(name, annotation, shape)
 
     def accepts(self, output: "Port") -> bool:

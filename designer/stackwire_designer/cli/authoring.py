@@ -10,14 +10,7 @@ import click
 from stackwire import Invalid
 from stackwire._files import write_atomically
 from stackwire._graph.rename import rename as rename_in_file
-from stackwire_designer.cli.command import (
-    Command,
-    environment_flags,
-    graph_argument,
-    json_flag,
-    load_graph,
-    print_json,
-)
+from stackwire_designer.cli.command import Command, environment_flags, graph_argument, json_flag, load_graph, print_json
 from stackwire_designer.words import inert
 
 
@@ -25,17 +18,13 @@ from stackwire_designer.words import inert
 @click.argument("folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Write a starter graph, which serves a page, to DIR/graph.yaml."""
-    if existing := next(
-        (file for file in folder.glob("graph.*") if file.suffix in (".yaml", ".yml", ".json")), None
-    ):
+    if existing := next((file for file in folder.glob("graph.*") if file.suffix in (".yaml", ".yml", ".json")), None):
         raise Invalid(f"{existing} already exists", "Choose another folder.")
     name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:40].strip("-") or "starter"
     starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
     write_atomically(folder / "graph.yaml", starter.replace("NAME", name).encode())
     click.echo(
-        inert(
-            f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox"
-        )
+        inert(f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox")
     )
 
 

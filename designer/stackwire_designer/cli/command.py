@@ -53,17 +53,12 @@ def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
 graph_argument = click.argument("graph", default=".")
 environment_flags = flags(
     click.option("--env", metavar="NAME", help="An environment of the graph. Each has its own state."),
-    click.option(
-        "--sandbox", is_flag=True, help="The built-in environment: the embedded cluster, never a real one."
-    ),
+    click.option("--sandbox", is_flag=True, help="The built-in environment: the embedded cluster, never a real one."),
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 parallel_flag = click.option(
-    "--parallel",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Instances at a time. By default 4, or one per core.",
+    "--parallel", type=click.IntRange(min=1), metavar="N", help="Instances at a time. By default 4, or one per core."
 )
 
 

@@ -27,16 +27,12 @@ from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused
 
 _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)
 _accept_rebuilt = click.option(
-    "--accept-rebuilt",
-    is_flag=True,
-    help="Go on although a cluster is no longer the one that was deployed to.",
+    "--accept-rebuilt", is_flag=True, help="Go on although a cluster is no longer the one that was deployed to."
 )
 _run_options = flags(
     instances_option("--only", "Just this instance and what it needs. May be repeated, like the next ones."),
     click.option("--dependents", is_flag=True, help="With --only: also what reads it."),
-    click.option(
-        "--force", is_flag=True, help="Apply even what has not changed: those in --only, or else all."
-    ),
+    click.option("--force", is_flag=True, help="Apply even what has not changed: those in --only, or else all."),
     instances_option("--recreate", "Destroy this instance and make it anew."),
     click.option("--prune", is_flag=True, help="Destroy the instances that left the file."),
     click.option("--refresh", is_flag=True, help="Look for drift, and repair it."),
@@ -60,9 +56,7 @@ def preview(
     **options: Any,
 ) -> int:
     """Show what a run would do, and why. Nothing is changed."""
-    outcome = perform(
-        graph, env, sandbox, as_json, parallel, lambda engine: engine.preview(Options(**options))
-    )
+    outcome = perform(graph, env, sandbox, as_json, parallel, lambda engine: engine.preview(Options(**options)))
     return finish(outcome, as_json, outcome_report(outcome, diffs=True), pending=detailed_exit_code)
 
 
@@ -92,9 +86,7 @@ def destroy(
 ) -> int:
     """Tear down what is deployed, in reverse order."""
     confirm = None if yes else confirmation("Destroy this?")
-    outcome = perform(
-        graph, env, sandbox, as_json, parallel, lambda engine: engine.destroy(confirm=confirm, **options)
-    )
+    outcome = perform(graph, env, sandbox, as_json, parallel, lambda engine: engine.destroy(confirm=confirm, **options))
     return finish(outcome, as_json, outcome_report(outcome, diffs=False))
 
 
@@ -121,12 +113,7 @@ def confirmation(question: str) -> Callable[[Outcome], bool]:
 
 
 def perform(
-    graph: str,
-    env: str | None,
-    sandbox: bool,
-    as_json: bool,
-    parallel: int | None,
-    call: Callable[[Engine], Outcome],
+    graph: str, env: str | None, sandbox: bool, as_json: bool, parallel: int | None, call: Callable[[Engine], Outcome]
 ) -> Outcome:
     loaded = load_graph(graph, env, sandbox)
     try:
@@ -134,9 +121,7 @@ def perform(
             return call(Engine(loaded, parallel=parallel, on_event=listener))
     except KeyboardInterrupt as interrupt:
         reached = (
-            interrupt.outcome
-            if isinstance(interrupt, Interrupted)
-            else Outcome(loaded.name, loaded.environment, {})
+            interrupt.outcome if isinstance(interrupt, Interrupted) else Outcome(loaded.name, loaded.environment, {})
         )
         if as_json:
             print_json(reached.to_json() | {"ok": False, "error": "interrupted"})

@@ -30,15 +30,11 @@ def doctor(install: bool, as_json: bool) -> None:
     if as_json:
         print_json({"tools": found, "cache": str(tools_folder()), "sandbox": {"up": is_up, "node": has_node}})
         return
-    rows = [
-        [each["name"], each["version"], each["origin"] or "not yet fetched", each["path"]] for each in found
-    ]
+    rows = [[each["name"], each["version"], each["origin"] or "not yet fetched", each["path"]] for each in found]
     click.echo("\n".join(columns([["TOOL", "VERSION", "FROM", "PATH"], *rows])))
     click.echo(f"\nTools are kept in {tools_folder()}.")
     click.echo(f"Your key {'is' if has_key else 'will be made on first need, as'} {key_origin()}.")
-    click.echo(
-        f"The sandbox is {'up' if is_up else 'down'}. {'It can run pods here.' if has_node else NO_NODE}"
-    )
+    click.echo(f"The sandbox is {'up' if is_up else 'down'}. {'It can run pods here.' if has_node else NO_NODE}")
 
 
 def _describe(tool: Tool) -> dict[str, str]:

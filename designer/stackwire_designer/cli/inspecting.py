@@ -40,9 +40,7 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
         fields = [f"{key}: {status_value(value)}" for key, value in each.status.items()] or [""]
         rows.append([name, each.unit, "left the file" if each.left_the_file else each.state, fields[0]])
         rows += (["", "", "", field] for field in fields[1:])
-    click.echo(
-        "\n".join([*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())])
-    )
+    click.echo("\n".join([*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())]))
 
 
 @click.command(cls=Command)

@@ -5,7 +5,7 @@ from textwrap import indent
 
 from click import style
 
-from stackwire_designer.words import COLOURS, GLYPHS, field_change, inert, status_value, tally, verdict
+from stackwire_designer.words import COLOURS, GLYPHS, field_change, inert, status_value, tally, telling_fields, verdict
 from stackwire_engine import ObjectChange, Outcome, Step
 
 _DRIFT_WORDS = {"delete": "is gone", "update": "has changed"}
@@ -28,7 +28,7 @@ def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
 
 
 def drift_report(outcome: Outcome) -> str:
-    lines = []
+    lines: list[str] = []
     for step in outcome.instances.values():
         if not step.ok:
             lines += _step_lines(step, 0, diffs=False)
@@ -39,11 +39,7 @@ def drift_report(outcome: Outcome) -> str:
                 lines += (f"        {inert(field_change(field))}" for field in change.fields)
     count = sum(bool(step.changes) for step in outcome.instances.values())
     headline = (
-        f"{count} drifted; `run-graph --refresh` repairs that"
-        if count
-        else "no drift"
-        if outcome.ok
-        else "failed"
+        f"{count} drifted; `run-graph --refresh` repairs that" if count else "no drift" if outcome.ok else "failed"
     )
     return "\n".join([*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)])
 
@@ -79,5 +75,5 @@ def _change_lines(change: ObjectChange) -> Iterator[str]:
     )
     note = style(f"  ({'; '.join(notes)})", fg="red", bold=True) if notes else ""
     yield f"    {style(GLYPHS[change.action], fg=COLOURS[change.action])} {inert(change.object)}{note}"
-    for field in change.fields:
+    for field in telling_fields(change):
         yield style(f"        {inert(field_change(field))}", dim=change.action == "create")

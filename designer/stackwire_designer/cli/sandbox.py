@@ -54,9 +54,7 @@ def exec_command(command: tuple[str, ...]) -> None:
 
 
 @sandbox.command()
-@click.argument(
-    "files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path)
-)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 def load(files: tuple[Path, ...]) -> None:
     """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them, such as CRDs."""
     with shown_progress() as listener:

@@ -39,9 +39,7 @@ def secret() -> None:
 def set_secret(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Store a secret, from a prompt or from standard input."""
     if len(words) > 2 or (len(words) == 2 and not Path(words[0]).exists()):
-        raise Invalid(
-            "this takes [GRAPH] NAME, and never the value", "Type that at the prompt, or pipe it in."
-        )
+        raise Invalid("this takes [GRAPH] NAME, and never the value", "Type that at the prompt, or pipe it in.")
     graph, name = graph_and_name(words, "NAME")
     file = _file(graph, env, sandbox)
     file.set(name, _read_value())

@@ -27,12 +27,8 @@ class _WithCommand(Command):
 @click.command(cls=_WithCommand)
 @click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
 @environment_flags
-@click.option(
-    "--name", help="Which of the instance's terminals, such as a container's name. By default its first."
-)
-def terminal(
-    words: tuple[str, ...], env: str | None, sandbox: bool, name: str | None, command: list[str]
-) -> int:
+@click.option("--name", help="Which of the instance's terminals, such as a container's name. By default its first.")
+def terminal(words: tuple[str, ...], env: str | None, sandbox: bool, name: str | None, command: list[str]) -> int:
     """Open a shell in an instance's terminal, or run a command there and exit with its status."""
     graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
     is_tty = sys.stdin.isatty() and sys.stdout.isatty()

@@ -33,10 +33,7 @@ def choose_groups(name: str, membership: str, root: Path = ROOT) -> list[Path]:
         return [parent / name for parent in parents if parent.is_dir()]
     # In version 2, a group with processes of its own cannot hand controllers down.
     for parent in (root / own[""], *(root / own[""]).parents):
-        if (
-            parent.is_relative_to(root)
-            and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED
-        ):
+        if parent.is_relative_to(root) and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED:
             return [parent / name]
     raise StackwireError(
         "no control group here hands down the cpu, memory and pids controllers, which a node needs",

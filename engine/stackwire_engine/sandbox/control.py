@@ -69,9 +69,7 @@ class Sandbox:
                 if run_step([*kubectl, "get", "crd", "--output=name"], Path()):
                     run_step([*kubectl, "wait", "crd", "--all", "--for=condition=Established"], Path())
             except Unavailable as error:
-                raise Invalid(
-                    str(error), "Give image archives, manifests, or folders of manifests."
-                ) from None
+                raise Invalid(str(error), "Give image archives, manifests, or folders of manifests.") from None
             if self.layout.has_node:
                 self.layout.ready_marker.unlink(missing_ok=True)
                 self._init().send_signal(signal.SIGHUP)

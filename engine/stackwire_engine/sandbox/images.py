@@ -21,12 +21,7 @@ def busybox_layer(busybox: Path, files: Mapping[str, bytes] = {}) -> bytes:
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)):
             _add(layer, name, type=tarfile.DIRTYPE, mode=mode)
-        _add(
-            layer,
-            "etc/passwd",
-            b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-            mode=0o644,
-        )
+        _add(layer, "etc/passwd", b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", mode=0o644)
         for name, content in {"bin/busybox": busybox.read_bytes(), **files}.items():
             _add(layer, name, content)
         for applet in sorted(set(applets) - {"busybox"}):

@@ -88,9 +88,7 @@ def _mount_own_sys(unified: bool) -> None:
         target = cgroups.ROOT / cgroups.mount_name(controllers)
         if controllers and target.name in mounted:
             target.mkdir()
-            _mount(
-                "cgroup", target, "cgroup", data=f"none,{controllers}" if "=" in controllers else controllers
-            )
+            _mount("cgroup", target, "cgroup", data=f"none,{controllers}" if "=" in controllers else controllers)
             for alias in controllers.split(",") if "," in controllers else ():
                 target.with_name(alias).symlink_to(target.name)
 
@@ -121,9 +119,7 @@ def _set_up_network(busybox: Path) -> None:
             setting.write_text("1")
 
 
-def _mount(
-    source: str | Path | None, target: str | Path, kind: str = "", flags: int = 0, data: str = ""
-) -> None:
+def _mount(source: str | Path | None, target: str | Path, kind: str = "", flags: int = 0, data: str = "") -> None:
     arguments = os.fsencode(source or "none"), os.fsencode(target), kind.encode() or None
     _libc("mount", *arguments, ctypes.c_ulong(flags), data.encode() or None)
 

@@ -32,9 +32,7 @@ def write_pki(layout: Layout) -> None:
 def _new_key(layout: Layout, name: str) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
     pem = key.private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.TraditionalOpenSSL,
-        serialization.NoEncryption(),
+        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
     )
     (layout.pki / f"{name}.key").write_bytes(pem)
     return key
@@ -66,10 +64,7 @@ def _write_kubeconfig(layout: Layout) -> None:
     def data(name: str) -> str:
         return b64encode((layout.pki / name).read_bytes()).decode()
 
-    cluster = {
-        "server": f"https://127.0.0.1:{layout.ports['api']}",
-        "certificate-authority-data": data("ca.crt"),
-    }
+    cluster = {"server": f"https://127.0.0.1:{layout.ports['api']}", "certificate-authority-data": data("ca.crt")}
     user = {"client-certificate-data": data("admin.crt"), "client-key-data": data("admin.key")}
     config = {
         "apiVersion": "v1",

@@ -27,9 +27,7 @@ def create_pool(layout: Layout, api: AdminApi) -> None:
             "local": {"path": _emptied(layout, name)},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_the_node]}]}},
         }
-        api.call(
-            "POST", _VOLUMES, {"metadata": {"name": name, "labels": {"stackwire/pool": "true"}}, "spec": spec}
-        )
+        api.call("POST", _VOLUMES, {"metadata": {"name": name, "labels": {"stackwire/pool": "true"}}, "spec": spec})
 
 
 def recycle(layout: Layout, api: AdminApi) -> None:

@@ -51,9 +51,7 @@ class SecretsFile:
 
     def set(self, name: str, value: str) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_][\w./-]{0,127}", name, re.ASCII):
-            raise Invalid(
-                "that is not a valid name for a secret", "Use up to 128 letters, digits and . _ - /"
-            )
+            raise Invalid("that is not a valid name for a secret", "Use up to 128 letters, digits and . _ - /")
         with self._editing() as content:
             content.secrets[name] = age.encrypt(value, content.recipients)
 
@@ -75,9 +73,7 @@ class SecretsFile:
             raise Invalid("that key is not a recipient", "`stackwire secret recipients` lists them.")
         with self._editing() as content:
             if content.recipients == [public_key]:
-                raise Invalid(
-                    "nobody could read the file without its last recipient", "Add another one first."
-                )
+                raise Invalid("nobody could read the file without its last recipient", "Add another one first.")
             self._encrypt_anew(content, [each for each in content.recipients if each != public_key])
 
     def _passphrase(self) -> str | None:
@@ -111,9 +107,7 @@ class SecretsFile:
         if (text := age.decrypt(sealed, identities)) is not None:
             return text
         if any(str(identity.to_public()) in content.recipients for identity in identities):
-            raise StackwireError(
-                f"an entry in {self.path} is damaged", "Restore the file from version control."
-            )
+            raise StackwireError(f"an entry in {self.path} is damaged", "Restore the file from version control.")
         problem = "does not open" if identities else "is missing, and is needed to open"
         raise StackwireError(
             f"the key {age.key_origin()} {problem} {self.path}",

@@ -51,6 +51,4 @@ class Backend:
         """Pulumi keeps a copy of every checkpoint. A remote backend's own retention rules must bound that."""
 
     def _export(self, stack: str, *flags: str) -> Checkpoint:
-        return Checkpoint(
-            json.loads(self.cli.run("stack", "export", f"--stack={stack}", *flags))["deployment"] or {}
-        )
+        return Checkpoint(json.loads(self.cli.run("stack", "export", f"--stack={stack}", *flags))["deployment"] or {})

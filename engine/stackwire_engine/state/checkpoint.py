@@ -45,9 +45,7 @@ class Checkpoint:
         if json.loads(texts[INTENT_TYPE])["format"] > FORMAT:
             raise StackwireError("the state is newer than this Stackwire reads", "Upgrade Stackwire.")
         intent = Intent.model_validate_json(texts[INTENT_TYPE])
-        completion = (
-            Completion.model_validate_json(texts[COMPLETION_TYPE]) if COMPLETION_TYPE in texts else None
-        )
+        completion = Completion.model_validate_json(texts[COMPLETION_TYPE]) if COMPLETION_TYPE in texts else None
         # Pulumi deletes last of all, and until then it keeps what is to go behind all that stays.
         is_complete = (
             completion is not None
@@ -60,11 +58,7 @@ class Checkpoint:
     def without(self, names: Collection[str]) -> "Checkpoint":
         """Forget these resources, and every operation that was under way."""
         gone = {each["urn"] for each in self.objects() if resource_name(each["urn"]) in names}
-        kept = [
-            _detached(each, gone, self.resources[0]["urn"])
-            for each in self.resources
-            if each["urn"] not in gone
-        ]
+        kept = [_detached(each, gone, self.resources[0]["urn"]) for each in self.resources if each["urn"] not in gone]
         rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
         return Checkpoint(rest | {"resources": kept}) if self.resources else self
 
@@ -72,8 +66,7 @@ class Checkpoint:
         """Have Pulumi apply every object again, as it does one that failed to initialise."""
         urns = {each["urn"] for each in self.objects()}
         marked = [
-            each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each
-            for each in self.resources
+            each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each for each in self.resources
         ]
         return Checkpoint(self.deployment | {"resources": marked}) if urns else self
 

@@ -48,9 +48,7 @@ def decode(tree: Tree, key: Callable[[], StateKey] | None = None) -> Tree:
 
 def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
     if isinstance(tree, dict):
-        return (
-            change(tree) if _MARK in tree else {key: map_marked(item, change) for key, item in tree.items()}
-        )
+        return change(tree) if _MARK in tree else {key: map_marked(item, change) for key, item in tree.items()}
     if isinstance(tree, list):
         return [map_marked(item, change) for item in tree]
     return tree

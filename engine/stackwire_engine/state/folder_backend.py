@@ -48,9 +48,7 @@ class FolderBackend(Backend):
         self.unlock(stack)
 
     def unlock(self, stack: str) -> None:
-        shutil.rmtree(
-            self._root / ".pulumi/locks/organization" / self.cli.project / stack, ignore_errors=True
-        )
+        shutil.rmtree(self._root / ".pulumi/locks/organization" / self.cli.project / stack, ignore_errors=True)
 
     def trim_history(self, stack: str) -> None:
         for file in sorted((self._area("history") / stack).glob("*"))[:-_KEPT_HISTORY_FILES]:

@@ -28,9 +28,7 @@ class Store:
             if stack.startswith(self._prefix) and stack.count(".") == 1
         }
         with ThreadPoolExecutor(4) as pool:
-            for instance_id, checkpoint in zip(
-                stamps, pool.map(self._read, stamps, stamps.values()), strict=True
-            ):
+            for instance_id, checkpoint in zip(stamps, pool.map(self._read, stamps, stamps.values()), strict=True):
                 self._keep(instance_id, checkpoint)
         intents = [record.intent for record in self.records.values()]
         self.state_id = intents[0].state_id if intents else token_hex(4)
@@ -54,9 +52,7 @@ class Store:
 
     def claims(self) -> dict[str, tuple[str, StoredClaim]]:
         """By key, the latest claim on each object, after the id of the instance that made it."""
-        made = [
-            (each, claim) for each, record in list(self.records.items()) for claim in record.holdings.claims
-        ]
+        made = [(each, claim) for each, record in list(self.records.items()) for claim in record.holdings.claims]
         return {claim.key: (each, claim) for each, claim in sorted(made, key=lambda pair: pair[1].serial)}
 
     def held_by_others(self, instance_id: str) -> frozenset[str]:
@@ -85,7 +81,5 @@ class Store:
         # A stack that is still being written may change twice under one stamp.
         if stamp and record and record.is_complete:
             with suppress(OSError):
-                write_atomically(
-                    file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode()
-                )
+                write_atomically(file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode())
         return checkpoint

@@ -102,15 +102,10 @@ CONTAINERD = Tool("containerd", ("--version",), ("1.6", "3"), (Debian(("containe
 RUNC = Tool("runc", ("--version",), ("1.1", "2"), (Debian(("runc",)), Conda("runc", "1.4.1")))
 _IPTABLES_LIBRARIES = ("libxtables12", "libmnl0", "libnftnl11", "libnetfilter-conntrack3", "libnfnetlink0")
 IPTABLES = Tool(
-    "xtables-nft-multi",
-    ("iptables", "--version"),
-    ("1.8", "2"),
-    (Debian(("iptables", *_IPTABLES_LIBRARIES)),),
+    "xtables-nft-multi", ("iptables", "--version"), ("1.8", "2"), (Debian(("iptables", *_IPTABLES_LIBRARIES)),)
 )
 # These two are never taken from PATH: `bridge` there is iproute2's, and `busybox` may not be static.
-CNI_BRIDGE = Tool(
-    "bridge", (), None, (Debian(("containernetworking-plugins",)), Conda("cni-plugins", "1.3.0"))
-)
+CNI_BRIDGE = Tool("bridge", (), None, (Debian(("containernetworking-plugins",)), Conda("cni-plugins", "1.3.0")))
 BUSYBOX = Tool("busybox", ("--help",), None, (Debian(("busybox-static",)),))
 
 ENGINE_TOOLS = (PULUMI, PROVIDER, KUBECTL)

@@ -42,9 +42,7 @@ class Tool:
         failures = []
         waiting = f"Waiting for another Stackwire, to install {self.name}"
         # Tools from one kind of source share its package index, and so they share a lock.
-        with exclusively(
-            tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)
-        ):
+        with exclusively(tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)):
             if program := self.find():
                 return program
             for source in self.sources:
@@ -83,9 +81,7 @@ class Tool:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         try:
-            source.install(
-                staging, final, lambda step: progress(f"Getting {self.name} from {source.origin}: {step}")
-            )
+            source.install(staging, final, lambda step: progress(f"Getting {self.name} from {source.origin}: {step}"))
             if not source.program(staging, self.name).exists():
                 raise Unavailable(f"it holds no program named {self.name}")
             shutil.rmtree(final, ignore_errors=True)

@@ -78,8 +78,7 @@ def _drift(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
                 changes.append(ObjectChange(label_of(old["urn"]), "delete"))
                 continue
             inputs, outputs = (
-                list(differences(decoded(old.get(part)), decoded(new.get(part))))
-                for part in ("inputs", "outputs")
+                list(differences(decoded(old.get(part)), decoded(new.get(part)))) for part in ("inputs", "outputs")
             )
             # An input alone differs where the server only spells it differently; an output alone is its own.
             moved = {change.path for change in outputs}

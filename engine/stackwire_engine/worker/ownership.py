@@ -81,6 +81,4 @@ def _revived(stored: StoredClaim, job: Job) -> Claim | None:
         claim_class: type[Claim] = import_location(stored.location)
     except (ImportError, AttributeError):
         return None
-    return claim_class.model_validate(
-        with_entities(map_leaves(codec.decode(stored.fields, lambda: job.key), filled))
-    )
+    return claim_class.model_validate(with_entities(map_leaves(codec.decode(stored.fields, lambda: job.key), filled)))

@@ -59,7 +59,9 @@ class WorkerPool:
                 why_stopped = "interrupted"
                 connection.send(STOP)
             elif not why_stopped and time.monotonic() > deadline:
-                why_stopped = f"timed out after {timeout}s{waiting_for}\nRaise the instance's `timeout`, if it needs longer."
+                why_stopped = (
+                    f"timed out after {timeout}s{waiting_for}\nRaise the instance's `timeout`, if it needs longer."
+                )
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
@@ -79,15 +81,12 @@ class WorkerPool:
     def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = socket.socketpair()
         env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-        env |= {
-            RUN_VARIABLE: self._run_mark,
-            "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path)),
-        }
+        env |= {RUN_VARIABLE: self._run_mark, "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-Pm", "stackwire_engine.worker.fork_server", *self._preload],
                 env=env,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
             )

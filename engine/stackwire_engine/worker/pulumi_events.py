@@ -48,9 +48,7 @@ class PulumiEvents:
             if step["op"] in _ACTIONS and is_object(step["type"]) and state.get("custom"):
                 self._steps.append(step)
                 if not self._is_preview:
-                    self._channel.say(
-                        "progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}"
-                    )
+                    self._channel.say("progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}")
 
     def changes(self, claims: Iterable[StoredClaim]) -> tuple[ObjectChange, ...]:
         holding_data = {claim.resource for claim in claims if claim.holds_data}

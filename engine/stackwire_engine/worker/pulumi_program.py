@@ -56,9 +56,7 @@ class PulumiProgram:
                 if stray.key not in claimed:
                     stray.remove()
         for name, value in self.findings.outputs.items():
-            pulumi.export(
-                name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
-            )
+            pulumi.export(name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal())))
         record(COMPLETION_TYPE, self._completion().model_dump_json())
 
     def _declare(self) -> Tree:

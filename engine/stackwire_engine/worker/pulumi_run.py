@@ -40,9 +40,7 @@ def _run(
     stderr: list[str] = []
     with served(guarded) as address:
         channel.raise_if_stopping()
-        process = cli.start(
-            *args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json"
-        )
+        process = cli.start(*args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json")
         channel.on_stop = lambda: process.send_signal(signal.SIGINT)
         assert process.stdout and process.stderr  # noqa: PT018
         reader = Thread(target=stderr.extend, args=[process.stderr], daemon=True)

@@ -37,9 +37,7 @@ def _check_backend(url: str) -> str:
         remedy = "Leave it out, and set it in the environment (PGPASSWORD for PostgreSQL)."
         raise Invalid("the URL holds a password, and secrets are never in this file", remedy)
     if not re.match(r"[a-z0-9]+://", url):
-        raise Invalid(
-            f"{url!r} is not a backend URL", "Write file://FOLDER, s3://BUCKET, postgres://… or the like."
-        )
+        raise Invalid(f"{url!r} is not a backend URL", "Write file://FOLDER, s3://BUCKET, postgres://… or the like.")
     return url
 
 
@@ -80,13 +78,11 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
         header = reader.model(_Header, _only(overlaid(root, overrides), _Header), "", root.line)
         overridden = {
             each: _read_instance(reader, instances.keys[each], overlaid(bodies[each], override), units)
-            for each, override in reader.mapping(
-                overrides.get("instances"), f"{name}.instances"
-            ).values.items()
+            for each, override in reader.mapping(overrides.get("instances"), f"{name}.instances").values.items()
             if each in bodies and isinstance(override, Mapping)
         }
         valid = {each: instance for each, instance in (base | overridden).items() if instance}
-        graphs[name] = Graph(header.name if header else "", path, name, header and header.backend, valid)
+        graphs[name] = Graph(header.name if header else "", path, name, header.backend if header else None, valid)
 
     _check_ids(reader, graphs[environment], instances)
     _check_cycles(reader, bodies, instances)

@@ -130,6 +130,7 @@ class _Composer:
             self._errors.append(BadText(line, f"the tag {event.tag!r} is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
             node = Scalar(event.value, plain=not event.style and not str(event.tag).endswith(":str"))
+            assert event.end_mark
             node.end = Position(event.end_mark.line + 1, event.end_mark.column)
         else:
             node = self._collection(event, depth)

@@ -77,8 +77,7 @@ class Reader:
                 self.mapping(node, path, fields)
                 given = {name: value for name in node.values if name in fields and (value := node.get(name))}
                 return {
-                    name: self._data(value, fields[name].annotation, _join(path, name))
-                    for name, value in given.items()
+                    name: self._data(value, fields[name].annotation, _join(path, name)) for name, value in given.items()
                 }
         other = str if Secret in choices else Any
         element = next((get_args(each)[1] for each in choices if get_origin(each) is dict), other)
@@ -129,9 +128,9 @@ def _descend(node: Node, location: Location, path: str = "", line: int = 0) -> t
     """Follow an error's location, skipping the steps that pydantic adds for the members of a union."""
     for step in location:
         if isinstance(node, Mapping) and isinstance(step, str) and step in node.values:
-            node, path, line = node.values[step], _join(path, step), node.keys[step].line
+            line, path, node = node.keys[step].line, _join(path, step), node.values[step]
         elif isinstance(node, Sequence) and isinstance(step, int) and step < len(node.items):
-            node, path, line = node.items[step], f"{path}[{step}]", node.items[step].line
+            line, path, node = node.items[step].line, f"{path}[{step}]", node.items[step]
     return node, path, line
 
 
@@ -148,9 +147,7 @@ def _most_telling(errors: list[ErrorDetails], root: Node) -> Iterable[ErrorDetai
         if place not in best or (_is_wrong_shape(best[place]) and _fits_better(error, node)):
             best[place] = error
     for (path, _), error in best.items():
-        deeper = any(
-            other.startswith((f"{path}.", f"{path}[")) or (other == path and key) for other, key in best
-        )
+        deeper = any(other.startswith((f"{path}.", f"{path}[")) or (other == path and key) for other, key in best)
         if not (deeper and _is_wrong_shape(error)):
             yield error
 
@@ -166,13 +163,7 @@ def _explain(error: ErrorDetails, root: Node) -> Invalid:
     if kind == "missing":
         return Invalid(f"'{location[-1]}' is required", f"Add `{location[-1]}:` with a value.", location)
     node = _descend(root, location)[0]
-    found = (
-        repr(node.text[:60])
-        if isinstance(node, Scalar)
-        else "a map"
-        if isinstance(node, Mapping)
-        else "a list"
-    )
+    found = repr(node.text[:60]) if isinstance(node, Scalar) else "a map" if isinstance(node, Mapping) else "a list"
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return Invalid(f"{found} is not a choice", f"Choose from: {', '.join(choices)}.", location)

@@ -52,9 +52,7 @@ def _mentions(root: Node, name: str) -> Iterator[Scalar]:
         if key := _child(holder, "instances").keys.get(name):
             yield key
     for body in instances.values.values():
-        yield from (
-            wire for wire in wire_nodes(_child(body, "inputs")) if wire.text.partition(".")[0] == name
-        )
+        yield from (wire for wire in wire_nodes(_child(body, "inputs")) if wire.text.partition(".")[0] == name)
 
 
 def _reworded(lines: list[str], node: Scalar, old: str, new: str) -> _Edit:

@@ -106,8 +106,8 @@ class Container(Model):
                 cause = f"the port {port.port}/{port.protocol} is already named '{first}'"
                 raise Invalid(cause, "Remove one of the two.", ("ports", name))
         for kind, probe in self.probes:
-            port = probe and not probe.command and (probe.port or self.first_tcp_port or "")
-            if isinstance(port, str) and port not in self.ports:
-                cause = f"the container has no port named '{port}'" if port else "there is no port to probe"
+            probed = probe and not probe.command and (probe.port or self.first_tcp_port or "")
+            if isinstance(probed, str) and probed not in self.ports:
+                cause = f"the container has no port named '{probed}'" if probed else "there is no port to probe"
                 raise Invalid(cause, "Add it to `ports`, or give the probe a port number.", ("probes", kind))
         return self

@@ -36,8 +36,7 @@ _LOWER = "lower-case letters, digits and inner '-'"
 DnsLabel = Annotated[str, _rule("the name", _LABEL, 63, f"Use at most 63 {_LOWER}.")]
 DnsName = Annotated[str, _rule("the name", _SUBDOMAIN, 253, f"Use {_LOWER}, with dots between the parts.")]
 PortName = Annotated[
-    str,
-    _rule("the port name", rf"(?=.*[a-z])(?!.*--){_LABEL}", 15, f"Use at most 15 {_LOWER}, with a letter."),
+    str, _rule("the port name", rf"(?=.*[a-z])(?!.*--){_LABEL}", 15, f"Use at most 15 {_LOWER}, with a letter.")
 ]
 EnvName = Annotated[str, _rule("the variable name", r"[ -<>-~]+", 1024, "Use printable ASCII, without '='.")]
 RouteHost = Annotated[

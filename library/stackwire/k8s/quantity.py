@@ -21,17 +21,13 @@ def amount(quantity: str) -> Decimal:
     """The quantity as a plain number of cores or bytes."""
     match = _QUANTITY.fullmatch(quantity)
     if not match:
-        raise Invalid(
-            f"{quantity!r} is not a quantity", "Write a number and a suffix, like 250m, 512Mi or 2Gi."
-        )
+        raise Invalid(f"{quantity!r} is not a quantity", "Write a number and a suffix, like 250m, 512Mi or 2Gi.")
     number, suffix = match.groups()
     if suffix[-1:].isdigit():
         return Decimal(number + suffix)
     if suffix not in _FACTORS:
         meant = f"{suffix.strip()[:1].upper()}i"
-        remedy = (
-            f"Did you mean {number}{meant}?" if meant in _FACTORS else "Use m, k, M, G, Ki, Mi, Gi or Ti."
-        )
+        remedy = f"Did you mean {number}{meant}?" if meant in _FACTORS else "Use m, k, M, G, Ki, Mi, Gi or Ti."
         raise Invalid(f"{quantity!r} has a suffix that Kubernetes does not know", remedy)
     return Decimal(number) * _FACTORS[suffix]
 

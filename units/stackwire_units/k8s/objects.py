@@ -16,13 +16,7 @@ from stackwire_units.k8s.waits.watch import Watch
 
 T = TypeVar("T")
 
-_HOLDS_DATA = {
-    "Namespace",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "StatefulSet",
-    "CustomResourceDefinition",
-}
+_HOLDS_DATA = {"Namespace", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet", "CustomResourceDefinition"}
 # The provider skips the wait for their deletion along with the wait for readiness. A condition that is
 # always true skips only the second.
 _SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
@@ -89,10 +83,9 @@ class Objects:
                 name=name,
             )
         )
-        options = pulumi.ResourceOptions(
-            provider=self._provider, depends_on=[each.resource for each in after if each]
-        )
-        marked = merged(manifest, {"metadata": {"annotations": self._marks(kind)}})
+        options = pulumi.ResourceOptions(provider=self._provider, depends_on=[each.resource for each in after if each])
+        marked = merged({"metadata": {"annotations": _provider_settings(kind)}}, manifest)
+        marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: self._ctx.owner}}})
         resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
 
         def watch() -> Watch:
@@ -100,22 +93,17 @@ class Objects:
 
         return Applied(resource, manifest, watch)
 
-    def _marks(self, kind: str) -> dict[str, str]:
-        no_wait = {"pulumi.com/skipAwait": "true"}
-        if kind in _SLOW_TO_DELETE:
-            no_wait = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
-        return no_wait | {
-            OWNER_ANNOTATION: self._ctx.owner,
-            "pulumi.com/patchForce": "true",
-            "pulumi.com/patchFieldManager": "stackwire",
-        }
+
+def _provider_settings(kind: str) -> dict[str, str]:
+    no_wait = {"pulumi.com/skipAwait": "true"}
+    if kind in _SLOW_TO_DELETE:
+        no_wait = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
+    return no_wait | {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": "stackwire"}
 
 
 def _is_within(declared: Any, live: Any) -> bool:
     if isinstance(declared, dict):
-        return isinstance(live, dict) and all(
-            _is_within(item, live.get(key)) for key, item in declared.items()
-        )
+        return isinstance(live, dict) and all(_is_within(item, live.get(key)) for key, item in declared.items())
     if isinstance(declared, list):
         return isinstance(live, list) and len(declared) == len(live) and all(map(_is_within, declared, live))
     return bool(declared == live or (live is None and not declared))

@@ -4,7 +4,7 @@ from base64 import b64encode
 import pulumi
 
 from stackwire import Context, Logs, Secret, Terminal
-from stackwire.k8s import Deployment, StatefulSet, WorkloadUnit
+from stackwire.k8s import Deployment, ExposableWorkload, StatefulSet, WorkloadUnit
 from stackwire_units.k8s.manifests import workload as manifests
 from stackwire_units.k8s.manifests.container import secret_key
 from stackwire_units.k8s.manifests.manifest import manifest
@@ -17,12 +17,8 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     namespace, name = args.namespace or cluster.namespace, args.name or ctx.id
     objects = Objects(ctx, cluster)
     before, annotations = [], {}
-    if secrets := {
-        secret_key(key): value.reveal() for key, value in args.env.items() if isinstance(value, Secret)
-    }:
-        data = {
-            key: pulumi.Output.secret(b64encode(value.encode()).decode()) for key, value in secrets.items()
-        }
+    if secrets := {secret_key(key): value.reveal() for key, value in args.env.items() if isinstance(value, Secret)}:
+        data = {key: pulumi.Output.secret(b64encode(value.encode()).decode()) for key, value in secrets.items()}
         before.append(objects.apply(manifest("v1", "Secret", namespace, f"{name}-env", data=data)))
         salt = ctx.generated("checksum-salt").reveal().encode()
         annotations["stackwire/checksum"] = hmac.new(salt, repr(secrets).encode(), "sha256").hexdigest()[:16]
@@ -66,12 +62,9 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
             follow=["--follow", "--max-log-requests=50"],
         )
     )
-    fields = dict(
+    entity: ExposableWorkload = Deployment(
         cluster=cluster, namespace=namespace, name=name, selector=manifests.selector(name), ports=args.ports
     )
-    entity = (
-        StatefulSet(**fields, headless_service=f"{name}-pods")
-        if args.kind == "StatefulSet"
-        else Deployment(**fields)
-    )
+    if args.kind == "StatefulSet":
+        entity = StatefulSet(**dict(entity), headless_service=f"{name}-pods")
     return WorkloadUnit.Outputs(workload=entity)

@@ -40,9 +40,7 @@ class Api:
         try:
             return None if body is None else dict(json.loads(body))
         except (ValueError, TypeError):
-            raise StackwireError(
-                f"{self._config.server} is not a Kubernetes API", "Check the kubeconfig."
-            ) from None
+            raise StackwireError(f"{self._config.server} is not a Kubernetes API", "Check the kubeconfig.") from None
 
     def items(self, path: str, **query: str) -> list[Live]:
         return (self.get(path, **query) or {}).get("items") or []
@@ -81,9 +79,7 @@ class Api:
         proxy = self._config.cluster.get("proxy-url") or _ambient_proxy(self._config.server)
         self._pool = _pool(proxy, options)
 
-    def _request(
-        self, method: str, path: str, query: dict[str, str], *, may_log_in_again: bool = True
-    ) -> bytes | None:
+    def _request(self, method: str, path: str, query: dict[str, str], *, may_log_in_again: bool = True) -> bytes | None:
         server = self._config.server
         try:
             response = self._pool.request(method, f"{server}{path}?{urlencode(query)}", headers=self._headers)
@@ -100,13 +96,9 @@ class Api:
         if response.status == 403:
             raise Forbidden(_message(response.data), "Ask the cluster's administrator for that permission.")
         if response.status >= 300 and response.status != 404:
-            raise StackwireError(
-                f"the cluster at {server} answered {response.status}: {_message(response.data)}"
-            )
+            raise StackwireError(f"the cluster at {server} answered {response.status}: {_message(response.data)}")
         if response.status == 404 and not _is_from_api_server(response):
-            raise StackwireError(
-                f"{server} answered 404, and not as Kubernetes does", "Check the server's address."
-            )
+            raise StackwireError(f"{server} answered 404, and not as Kubernetes does", "Check the server's address.")
         return None if response.status == 404 else response.data
 
 

@@ -48,10 +48,7 @@ def _tls(config: Kubeconfig, issued: dict[str, Any]) -> ssl.SSLContext:
     key = decoded(config.user, "client-key-data") or issued.get("clientKeyData")
     if certificate:
         # OpenSSL takes a key only from a path.
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            private_files(Path(folder), {"pem": f"{certificate}\n{key}"}),
-        ):
+        with tempfile.TemporaryDirectory() as folder, private_files(Path(folder), {"pem": f"{certificate}\n{key}"}):
             context.load_cert_chain(Path(folder, "pem"), password="")
     return context
 

@@ -59,9 +59,7 @@ def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: P
 
     def entry(kind: str, name: object) -> tuple[Entry, Path]:
         if str(name) not in entries[kind]:
-            remedy = (
-                suggest(str(name), entries[kind]) if entries[kind] else "Check that it is the right file."
-            )
+            remedy = suggest(str(name), entries[kind]) if entries[kind] else "Check that it is the right file."
             raise Invalid(f"the kubeconfig has no {kind} {name!r}", remedy)
         return entries[kind][str(name)]
 

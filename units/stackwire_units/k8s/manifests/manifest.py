@@ -19,7 +19,5 @@ def present(fields: Manifest) -> Manifest:
 
 
 def merged(base: Manifest, overlay: Manifest) -> Manifest:
-    both = {
-        key for key, value in overlay.items() if isinstance(value, dict) and isinstance(base.get(key), dict)
-    }
+    both = {key for key, value in overlay.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
     return base | overlay | {key: merged(base[key], overlay[key]) for key in both}

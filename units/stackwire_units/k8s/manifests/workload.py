@@ -18,10 +18,7 @@ def workload(args: WorkloadUnit.Args, namespace: str, name: str, pod_annotations
         "replicas": args.replicas,
         "selector": {"matchLabels": selector(name)},
         "serviceName": f"{name}-pods" if args.kind == "StatefulSet" else None,
-        "template": {
-            "metadata": present({"labels": labels, "annotations": pod_annotations}),
-            "spec": present(pod),
-        },
+        "template": {"metadata": present({"labels": labels, "annotations": pod_annotations}), "spec": present(pod)},
     }
     return manifest("apps/v1", args.kind, namespace, name, metadata={"labels": labels}, spec=present(spec))
 

@@ -27,9 +27,7 @@ def trouble_of(pod: Live, watch: Watch, *, read_events: bool) -> Trouble | None:
     if scheduled.get("reason") == "Unschedulable":
         if any(event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in watch.events(pod)):
             return None  # An autoscaler is bringing a node.
-        return Trouble(
-            f"cannot be scheduled: {scheduled.get('message')}", "Check its requests, volumes and placement."
-        )
+        return Trouble(f"cannot be scheduled: {scheduled.get('message')}", "Check its requests, volumes and placement.")
     status = pod.get("status", {})
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     if trouble := next(filter(None, map(_container_trouble, containers)), None):
@@ -61,8 +59,7 @@ def _container_trouble(container: Live) -> Trouble | None:
         return Trouble(cause, "Fix what its log says. If it only needs time, raise `patience`.", name)
     if reason and reason not in _ON_ITS_WAY:
         return Trouble(
-            f"cannot start: {reason}: {state['waiting'].get('message', '')}",
-            "Check the container's settings.",
+            f"cannot start: {reason}: {state['waiting'].get('message', '')}", "Check the container's settings."
         )
     return None
 
@@ -71,9 +68,7 @@ def _last_log(pod: Live, container: str, watch: Watch) -> str:
     path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}/log"
     for previous in ("false", "true"):
         with suppress(StackwireError):
-            log = watch.api.text(
-                path, container=container, tailLines="10", limitBytes="4000", previous=previous
-            )
+            log = watch.api.text(path, container=container, tailLines="10", limitBytes="4000", previous=previous)
             if log.strip() and not log.startswith("unable to retrieve"):
                 return log
     return ""

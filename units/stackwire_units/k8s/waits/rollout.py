@@ -45,17 +45,9 @@ def _tally(live: Live) -> tuple[int, int, bool]:
         wanted, total = spec["replicas"], status.get("replicas", 0)
         updated, available = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
     strategy = spec.get("updateStrategy", {})
-    held_back = (
-        wanted
-        if strategy.get("type") == "OnDelete"
-        else strategy.get("rollingUpdate", {}).get("partition", 0)
-    )
+    held_back = wanted if strategy.get("type") == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
     is_done = is_seen and total == wanted == available and updated >= wanted - held_back
-    return (
-        max(0, min(updated + held_back, available - (total - updated - held_back))) * is_seen,
-        wanted,
-        is_done,
-    )
+    return (max(0, min(updated + held_back, available - (total - updated - held_back))) * is_seen, wanted, is_done)
 
 
 def _is_probed(live: Live) -> bool:
@@ -67,9 +59,7 @@ def _new_pods(live: Live, watch: Watch) -> list[Live]:
     if live.get("status", {}).get("observedGeneration", 0) < live["metadata"]["generation"]:
         return []
     namespace = live["metadata"]["namespace"]
-    selector = ",".join(
-        f"{key}={value}" for key, value in live["spec"]["selector"].get("matchLabels", {}).items()
-    )
+    selector = ",".join(f"{key}={value}" for key, value in live["spec"]["selector"].get("matchLabels", {}).items())
     try:
         found = watch.api.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
         label, value = _revision(live, watch, selector)
@@ -101,21 +91,15 @@ def _clear_the_way(old_pods: list[Live], live: Live, watch: Watch) -> None:
     if live["spec"]["updateStrategy"].get("rollingUpdate", {}).get("partition"):
         return
     for pod in old_pods:
-        is_own = any(
-            owner["uid"] == live["metadata"]["uid"] for owner in pod["metadata"].get("ownerReferences", ())
-        )
+        is_own = any(owner["uid"] == live["metadata"]["uid"] for owner in pod["metadata"].get("ownerReferences", ()))
         if is_own and not pods.is_ready(pod) and pods.trouble_of(pod, watch, read_events=True):
-            watch.api.delete(
-                f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
-            )
+            watch.api.delete(f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}")
 
 
 def _raise_if_given_up(live: Live, watch: Watch) -> None:
     name = f"the {live['kind']} {live['metadata']['name']}"
     if (refusal := condition(live, "ReplicaFailure")).get("status") == "True":
-        raise StackwireError(
-            f"{name} cannot make pods: {refusal.get('message')}", "Check the namespace's rules."
-        )
+        raise StackwireError(f"{name} cannot make pods: {refusal.get('message')}", "Check the namespace's rules.")
     events = watch.events(live)
     if events and events[-1].get("reason") == "FailedCreate":
         raise StackwireError(

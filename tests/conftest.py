@@ -1,0 +1,83 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from secrets import token_hex
+
+import pytest
+from hypothesis import settings
+
+from stackwire_engine.sandbox.isolation import can_isolate
+from tests.support.clusters import TestCluster
+from tests.support.project import Project, stackwire
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+# Every worker of one pytest run shares the clusters in this folder.
+CLUSTERS = "STACKWIRE_TEST_CLUSTERS"
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        os.environ[CLUSTERS] = tempfile.mkdtemp(prefix="sw-test-")
+
+
+def pytest_unconfigure(config):
+    if not hasattr(config, "workerinput"):
+        for layout in Path(os.environ[CLUSTERS]).glob("*/layout.json"):
+            stackwire("sandbox", "down", env={"STACKWIRE_SANDBOX": str(layout.parent)})
+        shutil.rmtree(os.environ[CLUSTERS])
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("node") or {"cluster", "spare"} & set(item.fixturenames):
+            item.add_marker("cluster")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("node") and not can_isolate():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("the sandbox's node needs root on Linux")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the user's kubeconfig, key or sandbox."""
+    monkeypatch.delenv("STACKWIRE_KEY", raising=False)
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
+    monkeypatch.setenv("STACKWIRE_KEY_FILE", str(tmp_path / "keys" / "key.txt"))
+    monkeypatch.setenv("STACKWIRE_SANDBOX", str(Path(os.environ[CLUSTERS], "main")))
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "pack"))
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    """The sandbox, with a node wherever it can have one."""
+    return TestCluster.started(Path(os.environ[CLUSTERS], "main"))
+
+
+@pytest.fixture(scope="session")
+def spare():
+    """A second cluster: a control plane alone, for tests that change what a whole cluster looks like."""
+    return TestCluster.started(Path(os.environ[CLUSTERS], "spare"), "--no-node")
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder for a graph that needs no cluster."""
+    with Project(tmp_path / "project") as made:
+        yield made
+
+
+@pytest.fixture
+def app(tmp_path, cluster):
+    """A folder for a graph whose instance `cluster` leads to a namespace of its own in the sandbox."""
+    with Project(tmp_path / "app", cluster, f"t-{token_hex(4)}") as made:
+        yield made
+
+
+@pytest.fixture
+def spare_app(tmp_path, spare):
+    with Project(tmp_path / "spare-app", spare, f"t-{token_hex(4)}") as made:
+        yield made

@@ -1,0 +1,122 @@
+"""Shared backends, stock Pulumi, and the Python API."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Thread
+
+import pytest
+from testing_units import NoteUnit, PasswordUnit
+
+from stackwire import GraphBuilder
+from stackwire_engine import Engine, Finished, Interrupted, Options, Refused, Started
+from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
+from tests.support import backends
+from tests.support.project import COMMAND, REPOSITORY, Project, eventually, instance, note, web
+
+pytestmark = pytest.mark.cluster
+
+
+@pytest.fixture(params=["folder", "postgres", "s3"])
+def backend(request, tmp_path, monkeypatch):
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
+    with (
+        nullcontext("file://../shared state")
+        if request.param == "folder"
+        else getattr(backends, request.param)() as url
+    ):
+        yield url
+
+
+def test_two_checkouts_share_one_state(app, backend, tmp_path):
+    def write(checkout, value, **more):
+        objects = app.objects(app.config_map("m", key=value))
+        return checkout.write(
+            {"backend": backend}, cluster=app.cluster_instance(), m=objects, p=instance("test.password"), **more
+        )
+
+    write(app, "one").run()
+    with Project(tmp_path / "second") as second:
+        shutil.copy(app.folder / "graph.secrets.yaml", second.folder)
+        assert write(second, "one").run().changed == {}
+        assert second.outputs("--show-secrets") == app.outputs("--show-secrets")
+
+        assert write(app, "two").run().changed == {"m": "update"}
+        assert second.run().steps["m"]["reason"] == 'args.manifests[0].data.key "two" → "one"'
+        assert app.get("configmap", "m")["data"] == {"key": "one"}
+
+        (app.folder / "hold-a").touch()
+        run = write(app, "one", a=note()).start("run-graph")
+        eventually(lambda: app.has_started("a"))
+        assert f"(pid {run.pid})" in second.run(status=1).err
+        run.kill()
+        run.wait()
+        assert "is dead" in write(second, "one", a=note()).run("--force").err
+        second.destroy()
+    assert (app.names(), app.outputs()) == ([], {})
+
+
+def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
+    app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env={"TOKEN": "hunter22"})
+    page = (REPOSITORY / "docs/state.md").read_text()
+    script = re.search(r"## Stock Pulumi.*?```sh\n(.*?)```", page, re.DOTALL)[1].replace("hello", "test")
+    folders = [COMMAND.parent, PULUMI.ensure(print).path.parent, PROVIDER.ensure(print).path.parent, "/usr/bin:/bin"]
+    env = {
+        "PATH": ":".join(map(str, folders)),
+        "PULUMI_HOME": str(app.folder / "home"),
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+    }
+    done = subprocess.run(["bash", "-ec", script], cwd=app.folder, env=os.environ | env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert '"name": "web"' in done.stdout
+    assert "aHVudGVyMjI=" in done.stdout
+    assert app.run(env={"TOKEN": "hunter22"}).changed == {}
+
+
+def test_state_from_a_newer_release_is_refused(project):
+    project.write(a=note()).run()
+    file = project.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json"
+    file.write_text(file.read_text().replace(json.dumps('"format":1')[1:-1], json.dumps('"format":2')[1:-1]))
+    assert "Upgrade Stackwire" in project.run(status=1).err
+
+
+def test_the_python_api(tmp_path):
+    builder = GraphBuilder("api", folder=tmp_path)
+    first = builder.add("first", NoteUnit, NoteUnit.Args(text="a", late=True))
+    builder.add("second", NoteUnit, NoteUnit.Args(text="b"), inputs={"notes": [f"{first}.note"]})
+    builder.add("password", PasswordUnit)
+    events = []
+    engine = Engine(builder.build(), parallel=1, on_event=events.append)
+
+    assert engine.preview(Options(only=["first"])).instances.keys() == {"first"}
+    with pytest.raises(Refused):
+        engine.run(confirm=lambda plan: not plan.has_changes)
+    events.clear()
+    assert engine.run().ok
+    assert Started("second", "create") in events
+    assert {event.step.instance for event in events if isinstance(event, Finished) and event.step.result == "done"} == {
+        "first",
+        "second",
+        "password",
+    }
+    outputs = engine.outputs(secrets=True)
+    assert isinstance(outputs["second"], NoteUnit.Outputs)
+    assert outputs["second"].note.text == "(b a)"
+    assert len(outputs["password"].password.value.reveal()) > 30
+
+    Path(tmp_path, "journal").unlink()
+    Path(tmp_path, "hold-first").touch()
+    Thread(target=lambda: (eventually(Path(tmp_path, "journal").exists), engine.cancel())).start()
+    with pytest.raises(Interrupted) as caught:
+        engine.run(Options(force=True))
+    assert caught.value.outcome.instances["second"].result == "blocked"
+    assert engine.destroy().ok
+    assert engine.outputs() == {}

@@ -1,0 +1,173 @@
+"""Drives the real command, as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+import yaml
+
+COMMAND = Path(sys.executable).with_name("stackwire")
+REPOSITORY = Path(__file__).parents[2]
+SERVE = ["sh", "-c", 'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 8080 -h /tmp']
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def steps(self):
+        return self.json["instances"]
+
+    @property
+    def changed(self):
+        return {name: step["action"] for name, step in self.steps.items() if step["action"] != "none"}
+
+    @property
+    def results(self):
+        return {name: step["result"] for name, step in self.steps.items()}
+
+
+def stackwire(*args, status=0, env=None, stdin="", cwd=None):
+    done = subprocess.run(
+        [COMMAND, *map(str, args)], env=os.environ | (env or {}), input=stdin, capture_output=True, text=True, cwd=cwd
+    )
+    assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return Result(done.returncode, done.stdout, done.stderr)
+
+
+def eventually(check, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (found := check()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return found
+
+
+def instance(unit, inputs=None, settings=None, **args):
+    return {"unit": unit, "inputs": inputs or {}, "args": args, **(settings or {})}
+
+
+def note(*sources, settings=None, **args):
+    wires = [source if "." in source else f"{source}.note" for source in sources]
+    return instance("test.note", {"notes": wires}, settings, **args)
+
+
+def web(greeting="hello", inputs=None, settings=None, **args):
+    basics = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "termination_grace": 0}
+    wires = {"cluster": "cluster"} if inputs is None else inputs
+    return instance("k8s.workload", wires, settings, **basics | {"env": {"GREETING": greeting}} | args)
+
+
+class Project:
+    def __init__(self, folder, cluster=None, namespace=None):
+        self.folder, self.cluster, self.namespace = folder, cluster, namespace
+        self._started = []
+        folder.mkdir()
+
+    def __enter__(self):
+        if self.cluster:
+            self.cluster.kubectl("create", "namespace", self.namespace)
+        return self
+
+    def __exit__(self, *_):
+        for process in self._started:
+            process.kill()
+            process.communicate()
+        if self.cluster:
+            self.cluster.kubectl("delete", "namespace", self.namespace, "--wait=false", check=False)
+
+    def cluster_instance(self, **args):
+        quirks = {"runs_pods": self.cluster.node}
+        if self.cluster.node:
+            quirks |= {"http_port": self.cluster.ports["http"], "https_port": self.cluster.ports["https"]}
+        basics = {"kubeconfig": self.cluster.kubeconfig, "namespace": self.namespace}
+        return instance("k8s.existing-cluster", **basics | args | {"quirks": quirks | args.get("quirks", {})})
+
+    def objects(self, *manifests, after=(), settings=None):
+        return instance(
+            "test.object", {"cluster": "cluster", "after": list(after)}, settings, manifests=list(manifests)
+        )
+
+    def config_map(self, name, metadata=None, **data):
+        metadata = {"name": name, "namespace": self.namespace, **(metadata or {})}
+        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data or {"key": "value"}}
+
+    def write(self, top=None, **instances):
+        """In names, `_` stands for `-`. An instance that is None is left out."""
+        named = {"cluster": self.cluster_instance()} if self.cluster else {}
+        named |= {name.replace("_", "-"): body for name, body in instances.items()}
+        document = {"format": 1, "name": "test", "instances": {name: body for name, body in named.items() if body}}
+        (self.folder / "graph.yaml").write_text(yaml.safe_dump(document | (top or {}), sort_keys=False))
+        return self
+
+    def __call__(self, command, *args, **options):
+        return stackwire(*command.split(), self.folder, *args, **options)
+
+    def run(self, *args, **options):
+        return self("run-graph", "--yes", "--json", *args, **options)
+
+    def preview(self, *args, **options):
+        return self("preview", "--json", *args, **options)
+
+    def destroy(self, *args, **options):
+        return self("destroy", "--yes", "--json", *args, **options)
+
+    def outputs(self, *args):
+        return self("outputs", "--json", *args).json
+
+    def start(self, command, *args):
+        """In the background, and marked, so that all its processes can be found."""
+        process = subprocess.Popen(
+            [COMMAND, command, self.folder, "--yes", "--json", *args],
+            env=os.environ | {"TEST_PROJECT": str(self.folder)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        self._started.append(process)
+        return process
+
+    def processes(self):
+        found = psutil.process_iter(["environ", "status"])
+        marked = (each for each in found if (each.info["environ"] or {}).get("TEST_PROJECT") == str(self.folder))
+        return [each for each in marked if each.info["status"] != psutil.STATUS_ZOMBIE]
+
+    def journal(self):
+        """What notes have done since the last look: `start a`, `end a` and so on."""
+        file = self.folder / "journal"
+        lines = file.read_text().splitlines() if file.exists() else []
+        file.unlink(missing_ok=True)
+        return [line.rpartition(" ")[0] for line in lines]
+
+    def has_started(self, name):
+        file = self.folder / "journal"
+        return file.exists() and f"start {name} " in file.read_text()
+
+    def kubectl(self, *args, **options):
+        return self.cluster.kubectl(f"--namespace={self.namespace}", *args, **options)
+
+    def get(self, kind, name):
+        return json.loads(self.kubectl("get", kind, name, "--ignore-not-found", "-ojson") or "null")
+
+    def uid(self, kind, name):
+        return self.get(kind, name)["metadata"]["uid"]
+
+    def names(self, kinds="deployments,statefulsets,services,ingresses,configmaps,secrets"):
+        found = self.kubectl("get", kinds, "-oname").split()
+        return sorted(name.partition("/")[2] for name in found if "kube-root-ca" not in name)
+
+    def files(self):
+        return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}
