@@ -1,6 +1,7 @@
 """Where Stackwire keeps what belongs to the user and not to one graph."""
 
 import os
+import tempfile
 from pathlib import Path
 
 
@@ -20,3 +21,9 @@ def sandbox_folder() -> Path:
 
 def key_file() -> Path:
     return _user_path("STACKWIRE_KEY_FILE", "XDG_CONFIG_HOME", ".config", "key.txt")
+
+
+def run_folder(run_mark: str) -> Path:
+    """The private folder of a run's workers. In memory where possible: the provider copies kubeconfigs into it."""
+    memory = Path("/dev/shm")
+    return (memory if os.access(memory, os.W_OK) else Path(tempfile.gettempdir())) / f"stackwire-{run_mark}"

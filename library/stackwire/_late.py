@@ -1,7 +1,6 @@
 """Late values: fields that only a deploy can tell."""
 
 from collections.abc import Callable
-from enum import Enum
 from typing import TYPE_CHECKING, Annotated, Any, Final, TypeAlias, TypeVar, cast
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
@@ -9,14 +8,16 @@ from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 T = TypeVar("T")
 
 
-class Unknown(Enum):
-    UNKNOWN = "(known after apply)"
+class Unknown:
+    # Not an enum, which pydantic would take for text in a field that is not late.
+    def __repr__(self) -> str:
+        return "(known after apply)"
 
-    def __str__(self) -> str:
-        return self.value
+    def __reduce__(self) -> str:
+        return "UNKNOWN"
 
 
-UNKNOWN: Final = Unknown.UNKNOWN
+UNKNOWN: Final = Unknown()
 """What a preview reports for a late value. A program sees an unknown Pulumi output instead."""
 
 

@@ -78,7 +78,8 @@ def test_rename_changes_only_the_lines_concerned(project):
     ("args", "absent"), [(["--help"], {"pydantic", "networkx"}), (["status"], {"pulumi", "grpc", "textual"})]
 )
 def test_commands_import_only_what_they_need(project, args, absent):
-    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules)); from stackwire_designer.cli import main; main()"
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"
+    script += "from stackwire_designer.cli import main; main()"
     done = subprocess.run(
         [sys.executable, "-c", script, *args],
         cwd=project.write(a=note()).folder,

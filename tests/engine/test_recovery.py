@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -179,15 +180,15 @@ def test_a_server_lost_during_a_delete_loses_no_state(app, cluster):
 def test_a_full_disk_fails_with_its_cause_and_the_next_run_converges(app):
     disk = app.folder / ".stackwire"
     disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", disk], check=True)
     try:
         app.write(a=app.objects(app.config_map("a"))).run()
-        grown = app.objects(app.config_map("a"), app.config_map("big", key="x" * 60_000), settings={"timeout": "20s"})
+        grown = app.objects(app.config_map("a"), app.config_map("big", key="x" * 60_000))
         for spare_bytes in (0, 120_000):
             free = os.statvfs(disk)
             (disk / "filler").write_bytes(bytes(free.f_bavail * free.f_frsize - spare_bytes))
             failed = app.write(a=grown).run(status=1)
-            assert "no space left on device" in failed.out.lower()
+            assert re.search("no space left on device|its disk has room", failed.out.lower())
             assert "Traceback" not in failed.err
             (disk / "filler").unlink()
         app.run()

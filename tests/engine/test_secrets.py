@@ -5,6 +5,7 @@ from secrets import token_hex
 
 import pytest
 
+from stackwire_engine.locations import run_folder
 from tests.support.project import instance, note, stackwire, web
 from tests.support.terminal import AtTerminal
 
@@ -110,14 +111,14 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     (tmp_path / "plain").write_text(planted + "\n")
-    app("secret set", "token", stdin=planted)
+    app.write()("secret set", "token", stdin=planted)
     app.write(
         a=password(given={"secret": "token"}),
         b=password("a"),
         careless=password(given={"file": str(tmp_path / "plain")}, fail=True),
         web=web(command=["sh", "-c", "echo $TOKEN; exit 1"], env={"TOKEN": {"secret": "token"}}, patience=3),
     )
-    seen = set()
+    seen, marks = set(), set()
 
     def files():
         for path in (*app.folder.rglob("*"), *temporary.rglob("*")):
@@ -128,8 +129,10 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
 
     run = app.start("run-graph")
     while run.poll() is None:
-        seen |= {repr(each.as_dict(["cmdline"])) for each in app.processes() if each.is_running()}
+        running = app.processes()
+        seen |= {repr(each.info["cmdline"]) for each in running}
         seen |= {content.decode(errors="replace") for content in files()}
+        marks |= {each.info["environ"].get("STACKWIRE_RUN") for each in running}
     seen |= set(run.communicate())
     for command in (
         ["preview"],
@@ -157,3 +160,4 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
     ):
         assert secret not in everything
     assert list(temporary.iterdir()) == []
+    assert [run_folder(mark).exists() for mark in marks if mark] == [False]

@@ -46,7 +46,7 @@ def test_refuses(text, cause):
 
 
 def test_a_host_alone_is_no_l4_endpoint():
-    with pytest.raises(Invalid, match="is not a net.l4-endpoint"):
+    with pytest.raises(Invalid, match=r"is not a net\.l4-endpoint"):
         L4Endpoint.parse("db")
 
 

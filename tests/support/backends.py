@@ -16,7 +16,7 @@ from stackwire_engine.tools.conda import Conda
 from stackwire_engine.tools.tool import Tool
 from tests.support.project import eventually
 
-WEED = Tool("weed", ("version",), None, (Conda("seaweedfs", "*"),))
+WEED = Tool("weed", ("version",), None, (Conda("seaweedfs", "4.18"),))
 POSTGRES = Tool("postgres", ("--version",), None, (Conda("postgresql", "17"),))
 
 

@@ -141,7 +141,7 @@ class Project:
         return process
 
     def processes(self):
-        found = psutil.process_iter(["environ", "status"])
+        found = psutil.process_iter(["environ", "status", "cmdline"])
         marked = (each for each in found if (each.info["environ"] or {}).get("TEST_PROJECT") == str(self.folder))
         return [each for each in marked if each.info["status"] != psutil.STATUS_ZOMBIE]
 

@@ -75,7 +75,7 @@ def test_a_kubeconfig_with_relative_paths_works_from_any_folder(app, cluster, tm
 
 def test_a_user_confined_to_a_namespace_can_deploy_and_is_told_what_was_not_seen(app, cluster):
     config = json.dumps(cluster.config({"token": account_token(app, "confined")}))
-    app("secret set", "kubeconfig", stdin=config)
+    app.write()("secret set", "kubeconfig", stdin=config)
     app.write(cluster=app.cluster_instance(kubeconfig={"secret": "kubeconfig"}), web=web())
     warnings = " ".join(app.run().steps["cluster"]["warnings"])
     assert "may not read kube-system" in warnings
@@ -88,7 +88,8 @@ def test_credentials_are_read_afresh_and_new_ones_rerun_nothing(app, cluster):
     (app.folder / "plugin.py").write_text(
         "import json, pathlib, sys\n"
         "status = {'token': pathlib.Path(sys.argv[1]).read_text()}\n"
-        "print(json.dumps({'apiVersion': 'client.authentication.k8s.io/v1', 'kind': 'ExecCredential', 'status': status}))"
+        "version = 'client.authentication.k8s.io/v1'\n"
+        "print(json.dumps({'apiVersion': version, 'kind': 'ExecCredential', 'status': status}))"
     )
     token = app.folder / "token"
     plugin = {

@@ -108,8 +108,7 @@ def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
     _file(graph, env, sandbox).remove_recipient(public_key)
     click.echo(
-        "Earlier versions of the file still open with that key: change the secrets, and revoke its access to the backend.",
-        err=True,
+        "That key still opens earlier versions: change the secrets, and revoke its access to the backend.", err=True
     )
 
 

@@ -47,8 +47,14 @@ class Backend:
     def unlock(self, stack: str) -> None:
         self.cli.run("cancel", "--yes", f"--stack={stack}")
 
-    def trim_history(self, stack: str) -> None:
-        """Pulumi keeps a copy of every checkpoint. A remote backend's own retention rules must bound that."""
+    def safeguard(self, stack: str, attempt: str = "") -> None:
+        """Called before Pulumi starts, and again with the attempt once its intent is stored.
+
+        A remote backend stores a checkpoint whole or not at all.
+        """
+
+    def tidy(self, stack: str) -> None:
+        """Called after a successful update. A remote backend's own retention rules must bound its history."""
 
     def _export(self, stack: str, *flags: str) -> Checkpoint:
         return Checkpoint(json.loads(self.cli.run("stack", "export", f"--stack={stack}", *flags))["deployment"] or {})

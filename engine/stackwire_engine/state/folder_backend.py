@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote
 
 from stackwire import StackwireError
@@ -17,20 +18,22 @@ _KEPT_HISTORY_FILES = 20
 class FolderBackend(Backend):
     def stacks(self) -> dict[str, str]:
         folder = self._area("stacks")
-        names = [file.name.removesuffix(".gz") for file in folder.iterdir()] if folder.exists() else []
+        names = (
+            [file.name.removesuffix(".gz").removesuffix(".zst") for file in folder.iterdir()] if folder.exists() else []
+        )
         return {name.removesuffix(".json"): "" for name in sorted(names) if name.endswith(".json")}
 
     def read(self, stack: str) -> Checkpoint:
         file = self._file(stack)
-        try:
-            return Checkpoint(json.loads(file.read_bytes())["checkpoint"].get("latest") or {})
-        except FileNotFoundError:
-            if file.with_suffix(".json.gz").exists():
-                raise StackwireError(f"{file}.gz is compressed", "Unpack it with gunzip.") from None
+        if not file.exists():
+            if packed := next((each for end in (".gz", ".zst") if (each := Path(f"{file}{end}")).exists()), None):
+                raise StackwireError(f"the state file {packed} is compressed", "Unpack it.")
             return Checkpoint()
-        except (ValueError, KeyError, TypeError, AttributeError):
+        document = _whole(file) or _whole(self._spare(stack))
+        if "checkpoint" not in document:
             remedy = f"Restore it: Pulumi keeps earlier versions in {self._area('history') / stack}."
-            raise StackwireError(f"the state file {file} is damaged", remedy) from None
+            raise StackwireError(f"the state file {file} is damaged", remedy)
+        return Checkpoint(document["checkpoint"].get("latest") or {})
 
     def create(self, stack: str, initial: Checkpoint | None = None) -> None:
         if not (layout := self._root / ".pulumi" / "meta.yaml").exists():
@@ -41,16 +44,30 @@ class FolderBackend(Backend):
         write_atomically(self._file(stack), json.dumps({"version": 3, "checkpoint": checkpoint}).encode())
 
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
-        for suffix in (".bak.attrs", ".bak", ".attrs", ""):
+        for suffix in (".spare", ".bak.attrs", ".bak", ".attrs", ""):
             Path(f"{self._file(stack)}{suffix}").unlink(missing_ok=True)
         for area in ("history", "backups"):
             shutil.rmtree(self._area(area) / stack, ignore_errors=True)
         self.unlock(stack)
 
     def unlock(self, stack: str) -> None:
-        shutil.rmtree(self._root / ".pulumi/locks/organization" / self.cli.project / stack, ignore_errors=True)
+        shutil.rmtree(self._locks(stack), ignore_errors=True)
 
-    def trim_history(self, stack: str) -> None:
+    def safeguard(self, stack: str, attempt: str = "") -> None:
+        """On a full disk Pulumi puts half a file in place of a whole one. So keep a spare, or fall back on it."""
+        file, spare = self._file(stack), self._spare(stack)
+        if not attempt and not _whole(file):
+            spare.replace(file)
+        content = file.read_bytes()
+        if attempt.encode() not in content or not _whole(file):
+            raise StackwireError(f"the state file {file} could not be written", "Check that its disk has room.")
+        write_atomically(spare, content)
+        for lock in self._locks(stack).glob("*"):
+            if not _whole(lock):
+                lock.unlink(missing_ok=True)
+
+    def tidy(self, stack: str) -> None:
+        self._spare(stack).unlink(missing_ok=True)
         for file in sorted((self._area("history") / stack).glob("*"))[:-_KEPT_HISTORY_FILES]:
             file.unlink()
 
@@ -63,3 +80,17 @@ class FolderBackend(Backend):
 
     def _file(self, stack: str) -> Path:
         return self._area("stacks") / f"{stack}.json"
+
+    def _spare(self, stack: str) -> Path:
+        return Path(f"{self._file(stack)}.spare")
+
+    def _locks(self, stack: str) -> Path:
+        return self._root / ".pulumi/locks/organization" / self.cli.project / stack
+
+
+def _whole(file: Path) -> dict[str, Any]:
+    """Empty if the file is missing, or is not a JSON object."""
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}

@@ -7,6 +7,7 @@ backend that Pulumi does not offer. Whoever makes one and then sees another step
 import os
 import random
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ from dataclasses import dataclass
 from secrets import token_hex
 
 from stackwire_engine.events import Refused
+from stackwire_engine.locations import run_folder
 from stackwire_engine.processes import ProcessId, kill_marked
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
@@ -72,6 +74,7 @@ def _cleared_if_dead(backend: Backend, holder: Holder, notify: Callable[[str], N
     if not holder.process.is_provably_dead():
         return False
     kill_marked(RUN_VARIABLE, holder.run_mark)
+    shutil.rmtree(run_folder(holder.run_mark), ignore_errors=True)
     backend.remove(holder.stack, notify)
     notify(f"Cleared the lock of an earlier run: its holder, pid {holder.process.pid}, is dead.")
     return True

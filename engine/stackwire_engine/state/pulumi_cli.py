@@ -105,13 +105,18 @@ class PulumiCli:
             for name, value in os.environ.items()
             if name == "PULUMI_ACCESS_TOKEN" or not (name.startswith("PULUMI_") or name == KEY_VARIABLE)
         }
+        if self.url.startswith("postgres"):
+            # With more readers than its pool has connections, Pulumi's listing of stacks deadlocks.
+            inherited["PULUMI_DIY_BACKEND_PARALLEL"] = "1"
         path = [*(str(tool.parent) for tool in reversed(self.tools)), os.environ.get("PATH", os.defpath)]
         return (
             inherited
             | dict.fromkeys(_SWITCHES, "true")
             | {
                 RUN_VARIABLE: self.run_mark,
-                "PULUMI_BACKEND_URL": self.url,
+                # Pulumi's side files are not written in one step, and an empty one makes the stack unreadable.
+                "PULUMI_BACKEND_URL": self.url + "?metadata=skip" * self.url.startswith("file:"),
+                "TMPDIR": str(self.folder),
                 "PULUMI_CONFIG_PASSPHRASE": self.passphrase,
                 "PULUMI_HOME": str(self.folder / "home"),
                 "PATH": os.pathsep.join(path),

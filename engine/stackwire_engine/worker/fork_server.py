@@ -10,11 +10,12 @@ import shutil
 import signal
 import socket
 import sys
-import tempfile
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
-from pathlib import Path
+
+from stackwire_engine.locations import run_folder
+from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 
 
 def main(preload: list[str]) -> None:
@@ -26,7 +27,8 @@ def main(preload: list[str]) -> None:
         with suppress(Exception):  # The worker that needs it will report why.
             import_module(module)
     gc.freeze()
-    folder = Path(tempfile.mkdtemp(prefix="stackwire-"))
+    folder = run_folder(os.environ[RUN_VARIABLE])
+    folder.mkdir(mode=0o700)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -12,7 +12,7 @@ from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.job import Job, Reply
 from stackwire_engine.worker.ownership import Reconciled, reconcile
 from stackwire_engine.worker.pulumi_events import decoded, label_of, visible
-from stackwire_engine.worker.pulumi_program import PulumiProgram, record
+from stackwire_engine.worker.pulumi_program import PulumiProgram, confirm_stored, record
 from stackwire_engine.worker.pulumi_run import run_pulumi
 
 _UP = ["up", "--yes", "--skip-preview"]
@@ -49,7 +49,7 @@ def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
     removed = _empty(job, reconciled, channel) if job.recreate else ()
     program = PulumiProgram(job, job.call, reconciled, channel)
     events = run_pulumi(job.backend.cli, job.stack, _UP + ["--refresh"] * job.refresh, program.run, channel)
-    job.backend.trim_history(job.stack)
+    job.backend.tidy(job.stack)
     claims = program.holdings.claims
     return Reply(program.findings, claims, removed + events.changes([*job.intent.holdings.claims, *claims]))
 
@@ -91,7 +91,8 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> tuple[ObjectCh
     """Delete every object. Unlike `pulumi destroy`, this keeps the intent to the very end."""
 
     async def intent_alone() -> None:
-        record(INTENT_TYPE, job.intent.model_dump_json())
+        await record(INTENT_TYPE, job.intent.model_dump_json()).urn.future()
+        confirm_stored(job)
 
     removed: tuple[ObjectChange, ...] = ()
     if any(reconciled.checkpoint.objects()):
@@ -110,7 +111,8 @@ def _starting_point(job: Job, reconciled: Reconciled) -> Checkpoint:
 def _store(job: Job, checkpoint: Checkpoint, channel: Channel) -> None:
     if job.checkpoint is None:
         job.backend.create(job.stack)
-    elif checkpoint != job.checkpoint:
+    job.backend.safeguard(job.stack)
+    if job.checkpoint is not None and checkpoint != job.checkpoint:
         job.backend.write(job.stack, checkpoint, channel.notify)
 
 

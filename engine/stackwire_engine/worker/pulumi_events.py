@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
 from stackwire._secret import MASK
-from stackwire._tree import Tree, leaves
+from stackwire._tree import Tree
 from stackwire_engine.differences import differences
 from stackwire_engine.events import FieldChange, ObjectChange
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, resource_name
@@ -105,8 +105,9 @@ def _fields(step: dict[str, Any], channel: Channel) -> tuple[FieldChange, ...]:
     before, after = (decoded((step.get(side) or {}).get("inputs")) or {} for side in ("old", "new"))
     changes = list(differences(before, after))
     # Events mask secrets, so only the provider can say that one has changed.
-    for name in step.get("diffs") or ():
-        is_listed = any(re.match(rf"{re.escape(name)}\b", change.path) for change in changes)
-        if not is_listed and any(isinstance(leaf, Secret) for leaf in leaves(after.get(name))):
-            changes.append(FieldChange(name, MASK, MASK))
+    for path, detail in (step.get("detailedDiff") or {}).items():
+        root = re.split(r"[.\[]", path)[0]
+        if isinstance(before.get(root), Secret) and isinstance(after.get(root), Secret):
+            kind = detail["diffKind"].partition("-")[0]
+            changes.append(FieldChange(path, None if kind == "add" else MASK, None if kind == "delete" else MASK))
     return visible(changes, channel)

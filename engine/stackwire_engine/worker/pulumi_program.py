@@ -39,7 +39,8 @@ class PulumiProgram:
 
     async def run(self) -> None:
         intent_text: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        _hold_back_until(record(INTENT_TYPE, intent_text))
+        intent = record(INTENT_TYPE, intent_text)
+        _hold_back_until(intent.urn.apply(lambda _: confirm_stored(self.job)))
         try:
             pending = self._declare()
             generated = self.job.intent.generated | codec.encode(self.report.generated, self.job.key)
@@ -116,9 +117,14 @@ def record(resource_type: str, text: pulumi.Input[str]) -> pulumi.Resource:
     return pulumi.ComponentResource(resource_type, "record", {"record": text})
 
 
-def _hold_back_until(intent: pulumi.Resource) -> None:
+def confirm_stored(job: Job) -> None:
+    if job.mode != "preview":
+        job.backend.safeguard(job.stack, job.intent.attempt)
+
+
+def _hold_back_until(intent_stored: pulumi.Output[None]) -> None:
     """No object is touched before the intent is stored. Providers touch none, and a program may need them early."""
-    stored: pulumi.Output[list[pulumi.Resource]] = intent.urn.apply(lambda _: [])
+    stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
 
     def hold_back(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
         if isinstance(args.resource, pulumi.ProviderResource):

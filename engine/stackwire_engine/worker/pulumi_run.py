@@ -60,5 +60,5 @@ def _run(
 
 
 def _is_echo(error: BaseException, from_pulumi: list[str]) -> bool:
-    """The SDK raises a bare Exception when the engine fails under it. The engine's own words are better."""
-    return type(error) is Exception and bool(from_pulumi)
+    """The SDK raises these when the engine fails under it. The engine's own words are better."""
+    return type(error) in (Exception, pulumi.RunError) and bool(from_pulumi)

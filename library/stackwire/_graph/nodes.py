@@ -175,7 +175,7 @@ class _Composer:
     def _spend(self, nodes: int, depth: int, line: int) -> None:
         self._count += nodes
         if depth > MAX_DEPTH:
-            raise BadText(line, f"nesting goes beyond the limit of {MAX_DEPTH} levels", "Flatten it.")
+            raise _too_deep(line)
         if self._count > MAX_NODES:
             cause = f"with aliases expanded, the file has more than the limit of {MAX_NODES:,} values"
             raise BadText(line, cause, "Use fewer aliases of aliases, or split the file.")
@@ -195,6 +195,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
         if source.startswith(("<<<<<<< ", ">>>>>>> ")):
             return BadText(number, "a merge conflict is unresolved", "Resolve it and remove its markers.")
     line = min(error.problem_mark.line + 1, len(lines)) if error.problem_mark else 0
+    if "nesting depth" in str(error.problem):  # The scanner reads ahead, and may reach its own limit first.
+        return _too_deep(line)
     source = lines[line - 1] if line else ""
     indentation = source[: len(source) - len(source.lstrip())]
     if indentation.strip(" "):
@@ -203,3 +205,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
     within = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     remedy = "Check the indentation, brackets and quotes here. Text that holds ': ' or ' #' needs quotes."
     return BadText(line, f"this is not valid YAML: {error.problem}{within}", remedy)
+
+
+def _too_deep(line: int) -> BadText:
+    return BadText(line, f"nesting goes beyond the limit of {MAX_DEPTH} levels", "Flatten it.")

@@ -20,6 +20,8 @@ _HOLDS_DATA = {"Namespace", "PersistentVolume", "PersistentVolumeClaim", "Statef
 # The provider skips the wait for their deletion along with the wait for readiness. A condition that is
 # always true skips only the second.
 _SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
+# The server rejects a dry run that changes their fixed fields, in words that the provider does not recognise.
+_NO_DRY_RUN_OF_REPLACEMENT = {"PersistentVolumeClaim", "StatefulSet", "RoleBinding", "ClusterRoleBinding", "Pod"}
 
 
 @dataclass(frozen=True)
@@ -85,13 +87,25 @@ class Objects:
         )
         options = pulumi.ResourceOptions(provider=self._provider, depends_on=[each.resource for each in after if each])
         marked = merged({"metadata": {"annotations": _provider_settings(kind)}}, manifest)
-        marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: self._ctx.owner}}})
+        marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: self._owner_mark(manifest)}}})
         resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
 
         def watch() -> Watch:
             return Watch(self.api, self.api.path(api_version, kind, namespace, name), self._ctx.progress)
 
         return Applied(resource, manifest, watch)
+
+    def _owner_mark(self, manifest: Manifest) -> pulumi.Input[str]:
+        """The provider skips its dry run of an object that holds an unknown value. Some changes need that."""
+        if manifest["kind"] not in _NO_DRY_RUN_OF_REPLACEMENT or not pulumi.runtime.is_dry_run():
+            return self._ctx.owner
+
+        def mark(known: Manifest) -> Any:
+            place = known["metadata"].get("namespace"), known["metadata"]["name"]
+            live = self.api.get(self.api.path(known["apiVersion"], known["kind"], *place))
+            return self._ctx.owner if live is None or _is_within(known, live) else pulumi.output.UNKNOWN
+
+        return pulumi.Output.unsecret(pulumi.Output.from_input(manifest)).apply(mark)
 
 
 def _provider_settings(kind: str) -> dict[str, str]:
