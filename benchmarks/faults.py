@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ Apps = dict[str, str]
 """Each application's name, with its greeting."""
 
 _MARK = "FAULT_CAMPAIGN"
-_VICTIMS = {
+_VICTIMS: dict[str, Callable[[psutil.Process, int], bool]] = {
     "the command": lambda process, command: process.pid == command,
     "everything": lambda process, command: True,
     "all but Pulumi": lambda process, command: "pulumi" not in process.name(),
@@ -104,7 +105,7 @@ def _recover(folder: Path, apps: Apps) -> None:
         run(STACKWIRE, "preview", folder, "--prune", "--detailed-exit-code")
     else:
         run(STACKWIRE, "destroy", folder, "--yes")
-    expected = {}
+    expected: dict[str, str] = {}
     for name, greeting in apps.items():
         expected |= {f"Deployment/{name}": greeting, f"Secret/{name}-env": "", f"Service/{name}-service": ""}
         expected[f"Ingress/{name}-route"] = f"h{greeting}.localhost"

@@ -1,12 +1,12 @@
 """Real servers for state, on loopback."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
 import tempfile
 from contextlib import contextmanager
-from http.client import HTTPConnection
 from pathlib import Path
 
 import psutil
@@ -57,11 +57,15 @@ def postgres():
             yield f"postgres://state@127.0.0.1:{port}/postgres?sslmode=disable"
 
 
+def port_pair():
+    """Seaweedfs also listens 10,000 above each port. Both lie below the range that the system hands out."""
+    return next(port for port in random.sample(range(10_000, 16_000), 99) if not is_listening(port) and not is_listening(port + 10_000))
+
+
 @contextmanager
 def s3():
-    ports = {
-        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-    }
+    """It takes its one user from the AWS variables in the environment."""
+    ports = {f"{part}.port": port_pair() for part in ("master", "volume", "filer", "s3")} | {"s3.port.iceberg": 0}
     with tempfile.TemporaryDirectory() as folder:
         flags = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-dir={folder}"]
         flags += [
@@ -70,11 +74,7 @@ def s3():
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
         with running([WEED.ensure(print).path, "server", *flags], ports["s3.port"], cwd=folder):
-
-            def put(path):
-                connection = HTTPConnection("127.0.0.1", ports["s3.port"])
-                connection.request("PUT", path, b"" if path == "/state" else b"x")
-                return connection.getresponse().status in (200, 409)
-
-            eventually(lambda: put("/state") and put("/state/warm"), 120)
+            shell = [WEED.ensure(print).path, "shell", f"-master=127.0.0.1:{ports['master.port']}"]
+            script = "s3.bucket.create -name state\ns3.bucket.list\n"
+            eventually(lambda: "state\t" in subprocess.run(shell, input=script, capture_output=True, text=True, cwd=folder).stdout)
             yield f"s3://state?endpoint=http://127.0.0.1:{ports['s3.port']}&use_path_style=true&disable_https=true&region=us-east-1"
