@@ -16,7 +16,7 @@ check: $(BIN)/stackwire  ## Lint, types, layers and the tests that need no clust
 
 test: check  ## Everything, on a real cluster
 	$(BIN)/stackwire doctor --install
-	$(BIN)/pytest -q -m cluster --durations=10
+	$(BIN)/pytest -q -m cluster -n 3 --durations=10
 
 faults: $(BIN)/stackwire  ## Kill runs at random moments and see them converge
 	$(BIN)/python -m benchmarks.faults
