@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from stackwire_engine.sandbox.isolation import can_isolate
-from tests.support.clusters import TestCluster
+from tests.support.clusters import PUBLIC_DATA, TestCluster
 from tests.support.project import Project, stackwire
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -54,13 +54,21 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def cluster():
     """The sandbox, with a node wherever it can have one."""
-    return TestCluster.started(Path(os.environ[CLUSTERS], "main"))
+    return TestCluster.started(Path(os.environ[CLUSTERS], "main"), crds=["gateway-api", "traefik"])
 
 
 @pytest.fixture(scope="session")
 def spare():
     """A second cluster: a control plane alone, for tests that change what a whole cluster looks like."""
-    return TestCluster.started(Path(os.environ[CLUSTERS], "spare"), "--no-node")
+    return TestCluster.started(Path(os.environ[CLUSTERS], "spare"), "--no-node", crds=["cert-manager", "openshift"])
+
+
+@pytest.fixture
+def public_data():
+    """Other people's CRDs and manifests, which are not part of this repository."""
+    if not PUBLIC_DATA.is_dir():
+        pytest.skip(f"public CRDs and manifests are not in {PUBLIC_DATA}; set STACKWIRE_TEST_DATA")
+    return PUBLIC_DATA
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from stackwire_engine.place import Place
 from stackwire_engine.planner import Planner
 from stackwire_engine.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.terminals import Launch, launched, logs_command, terminal_command
+from stackwire_engine.terminals import Launch, find_terminal, launched, logs_command, targets_of, terminal_argv
 from stackwire_engine.upkeep import forget, unlock
 from stackwire_engine.values import Values
 
@@ -125,18 +125,33 @@ class Engine:
                 if record and record.completion and record.completion.spec.unit == instance.unit.unit_type:
                     tree: Tree = codec.decode(record.completion.outputs, (lambda: session.key) if secrets else None)
                     typed[instance.name] = instance.unit.Outputs.model_validate(with_entities(tree))
+            for name, composite in session.graph.declared.items():
+                ports = {wire.output: target for wire, target in session.graph.exports.items() if wire.instance == name}
+                if ports and all(target is None or target.instance in typed for target in ports.values()):
+                    values = {port: getattr(typed[to.instance], to.output) for port, to in ports.items() if to}
+                    typed[name] = composite.unit.Outputs(**values)
             return typed
 
     @contextmanager
     def terminal(
-        self, instance: str, command: Sequence[str] = (), *, name: str | None = None, tty: bool = False
+        self,
+        instance: str,
+        command: Sequence[str] = (),
+        *,
+        name: str | None = None,
+        target: str | None = None,
+        tty: bool = False,
     ) -> Iterator[Launch]:
         """What to start for a command, or a shell, in an instance's terminal. It works within the context."""
-        with (
-            self._session("read") as session,
-            launched(session, *terminal_command(session, instance, name, command, tty)) as launch,
-        ):
-            yield launch
+        with self._session("read") as session:
+            terminal = find_terminal(session, instance, name)
+            with launched(session, terminal, terminal_argv(session, terminal, target, command, tty)) as launch:
+                yield launch
+
+    def terminal_targets(self, instance: str, *, name: str | None = None) -> list[str]:
+        """Where the terminal can be opened: for a workload, its running pods."""
+        with self._session("read") as session:
+            return targets_of(session, find_terminal(session, instance, name))
 
     @contextmanager
     def logs(self, instance: str, *, follow: bool = False) -> Iterator[Launch]:

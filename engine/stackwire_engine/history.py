@@ -27,7 +27,7 @@ class PastRun:
     folder: Path
 
     def log(self, instance: str) -> str:
-        file = self.folder / f"{instance}.log"
+        file = self.folder / _log_name(instance)
         return file.read_text(encoding="utf-8", errors="replace") if file.exists() else ""
 
 
@@ -71,10 +71,14 @@ class Recorder:
             write_atomically(self._folder / "run.json", json.dumps(entry).encode())
 
     def _append(self, instance: str, text: str) -> None:
-        file = self._folder / f"{instance}.log"
+        file = self._folder / _log_name(instance)
         with suppress(OSError):
             with file.open("a", encoding="utf-8", errors="replace") as log:
                 log.write(f"{datetime.now(UTC):%H:%M:%S} {text}\n")
             if file.stat().st_size > MAX_LOG_BYTES:
                 # The end of a log says why it failed.
                 file.write_bytes(b"(earlier lines dropped)\n" + file.read_bytes()[-MAX_LOG_BYTES // 2 :])
+
+
+def _log_name(instance: str) -> str:
+    return f"{instance.replace('/', '.')}.log"

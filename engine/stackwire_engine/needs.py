@@ -1,6 +1,7 @@
 """Decides whether an instance must run, and why. A plan asks with what it foresees, a run with what came."""
 
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from stackwire import UNKNOWN, Deferred, Instance
 from stackwire._tree import Tree, leaves
@@ -74,6 +75,8 @@ class Needs:
     def _doubts(self, instance_id: str, record: Record) -> list[str]:
         if not record.is_complete:
             return ["its last run did not finish"]
+        if record.completion and record.completion.due and record.completion.due <= datetime.now(UTC):
+            return ["it is due for renewal"]
         holders = ((claim, self._claims.get(claim.key, (instance_id,))[0]) for claim in record.holdings.claims)
         return [
             f"{claim.label} had passed to {self._session.name(holder)}"

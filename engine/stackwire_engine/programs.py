@@ -44,4 +44,5 @@ def findings_of(unit: type[Unit], settled: Tree, report: Report, secrets: Tree) 
         logs=settled["logs"],
         warnings=redact_tree(report.warnings, secrets),
         identity=report.identity,
+        due=report.due,
     )

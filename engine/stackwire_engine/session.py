@@ -13,6 +13,7 @@ import networkx as nx
 
 from stackwire import Graph, Instance, Invalid, Wire
 from stackwire._errors import suggest
+from stackwire._wire import map_wires
 from stackwire_engine.cancellation import Cancellation
 from stackwire_engine.events import (
     Action,
@@ -56,14 +57,10 @@ class Session:
 
     @cached_property
     def instances(self) -> dict[str, Instance]:
-        def by_id(wiring: Any) -> Any:
-            if isinstance(wiring, Wire):
-                return Wire(self.graph.instances[wiring.instance].id, wiring.output)
-            if isinstance(wiring, dict):
-                return {name: by_id(wire) for name, wire in wiring.items()}
-            return list(map(by_id, wiring))
+        def by_id(wire: Wire) -> Wire:
+            return Wire(self.graph.instances[wire.instance].id, wire.output)
 
-        return {each.id: replace(each, inputs=by_id(dict(each.inputs))) for each in self.graph.instances.values()}
+        return {each.id: replace(each, inputs=map_wires(each.inputs, by_id)) for each in self.graph.instances.values()}
 
     @cached_property
     def dag(self) -> nx.DiGraph[str]:
@@ -86,14 +83,18 @@ class Session:
     def name(self, instance_id: str) -> str:
         if instance_id in self.instances:
             return self.instances[instance_id].name
-        return f"{instance_id}.left" if instance_id in self.graph.instances else instance_id
+        return f"{instance_id}.left" if instance_id in self.graph.declared else instance_id
 
     def ids(self, names: Iterable[str]) -> set[str]:
+        """The name of a composite stands for all its children."""
         known = {self.name(each): each for each in (*self.instances, *self.departed())}
+        found = set()
         for name in names:
-            if name not in known:
+            meant = {each for other, each in known.items() if other == name or other.startswith(f"{name}/")}
+            if not meant:
                 raise Invalid(f"there is no instance {name!r}", suggest(name, known))
-        return {known[name] for name in names}
+            found |= meant
+        return found
 
     def is_protected(self, instance_id: str) -> bool:
         if instance_id in self.instances:

@@ -8,6 +8,7 @@ from typing import Any
 
 from stackwire import UNKNOWN, Credential, Instance, Invalid, Secret
 from stackwire._tree import Tree, leaves, map_leaves, to_tree
+from stackwire._wire import map_wires
 from stackwire_engine.differences import differences, in_words
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.state import codec
@@ -29,7 +30,7 @@ def spec_of(instance: Instance, args: Tree, inputs: Tree, code: str, folder: Pat
         unit=instance.unit.unit_type,
         code=code,
         args=map_leaves(args, stamped),
-        wires={port: _wire_names(wiring) for port, wiring in instance.inputs.items()},
+        wires=map_wires(instance.inputs, str),
         inputs={port: digest(value, key) for port, value in inputs.items()},
         protect=instance.protect,
     )
@@ -75,12 +76,6 @@ def _comparable(args: Tree) -> Tree:
         return Secret(json.dumps(stored))
 
     return codec.map_marked(args, leaf)
-
-
-def _wire_names(wiring: Any) -> Any:
-    if isinstance(wiring, dict):
-        return {name: str(wire) for name, wire in wiring.items()}
-    return list(map(str, wiring)) if isinstance(wiring, list) else str(wiring)
 
 
 def _content(path: Path) -> bytes:

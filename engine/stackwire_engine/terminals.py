@@ -1,6 +1,7 @@
 """Turns an instance's terminal or logs into a command to start."""
 
 import os
+import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,17 +27,38 @@ class Launch:
     env: dict[str, str] = field(repr=False)
 
 
-def terminal_command(
-    session: Session, name: str, which: str | None, command: Sequence[str], tty: bool
-) -> tuple[Command, list[str]]:
+def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
     terminals = _completion(session, name).terminals
     if not terminals:
         raise Invalid(f"'{name}' has no terminal", "`stackwire status --json` lists each instance's terminals.")
     if which is not None and which not in terminals:
         raise Invalid(f"'{name}' has no terminal {which!r}", suggest(which, terminals))
-    terminal = Terminal.model_validate(codec.decode(terminals[which or next(iter(terminals))], lambda: session.key))
-    prefix = terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
-    return terminal, [*map(str, prefix), *(command or terminal.shell or [os.environ.get("SHELL") or "sh"])]
+    return Terminal.model_validate(codec.decode(terminals[which or next(iter(terminals))], lambda: session.key))
+
+
+def targets_of(session: Session, terminal: Terminal) -> list[str]:
+    if not terminal.list_targets:
+        return []
+    with launched(session, terminal, terminal.list_targets) as launch:
+        done = subprocess.run(launch.argv, env=launch.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if done.returncode:
+        raise StackwireError(done.stderr.strip() or "its targets cannot be listed")
+    return done.stdout.split()
+
+
+def terminal_argv(
+    session: Session, terminal: Terminal, target: str | None, command: Sequence[str], tty: bool
+) -> list[str]:
+    prefix = list(map(str, terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix))
+    if target or ("{target}" in prefix and not terminal.target):
+        known = targets_of(session, terminal)
+        fitting = [each for each in known if target in (None, each, each.rpartition("/")[2])]
+        if not fitting:
+            remedy = f"Choose from: {', '.join(known)}." if known else "Nothing of it is running now."
+            raise Invalid(f"the terminal has no target {target or ''}".rstrip(), remedy)
+        target = fitting[0]
+    words = [str(target or terminal.target) if word == "{target}" else word for word in prefix]
+    return [*words, *(command or terminal.shell or [os.environ.get("SHELL") or "sh"])]
 
 
 def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, list[str]]:
@@ -68,8 +90,10 @@ def launched(session: Session, command: Command, argv: list[str]) -> Iterator[La
 
 
 def _completion(session: Session, name: str) -> Completion:
-    [instance_id] = session.ids([name])
-    record = session.store.records.get(instance_id)
+    """For a composite, that of its first child with a terminal."""
+    meant = session.ids([name])
+    records = [session.store.records.get(each) for each in (*session.instances, *session.departed()) if each in meant]
+    record = next((each for each in records if each and each.completion and each.completion.terminals), records[0])
     if not (record and record.completion):
         remedy = "See why with `stackwire logs --run`." if record else "Run the graph first."
         where = f"in the environment '{session.graph.environment}'"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from threading import RLock
 from typing import Any
 
@@ -9,6 +10,7 @@ from stackwire import Credential, Instance, Invalid, Secret, StackwireError, Wir
 from stackwire._catalogue import find_unit
 from stackwire._context import Report
 from stackwire._tree import Tree, leaves, map_leaves, to_tree, with_entities
+from stackwire._wire import map_wires
 from stackwire_engine.events import Progress, Refused
 from stackwire_engine.failures import explain
 from stackwire_engine.programs import call_program, findings_of
@@ -50,6 +52,12 @@ class Values:
         def value(wire: Wire) -> Tree:
             return outputs_of(wire.instance).get(wire.output)
 
+        def required(port: str, wire: Wire) -> Tree:
+            if found := value(wire):
+                return found
+            cause = f"the input '{port}' needs a value, and {self._session.name(wire.instance)} has no {wire.output}"
+            raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
+
         inputs: dict[str, Tree] = {}
         for port in instance.unit.input_ports.values():
             wiring = instance.inputs.get(port.name)
@@ -58,12 +66,10 @@ class Values:
                 inputs[port.name] = [entity for wire in wires for entity in _entities(value(wire))]
             elif port.shape == "map":
                 named = wiring if isinstance(wiring, dict) else {}
-                inputs[port.name] = {name: found for name, wire in named.items() if (found := value(wire))}
+                inputs[port.name] = {name: required(port.name, wire) for name, wire in named.items()}
             else:
-                inputs[port.name] = value(wiring) if isinstance(wiring, Wire) else None
-                if port.shape == "one" and inputs[port.name] is None:
-                    cause = f"the input '{port.name}' needs a value, and {wiring} has none"
-                    raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
+                read = partial(required, port.name) if port.shape == "one" else value
+                inputs[port.name] = read(wiring) if isinstance(wiring, Wire) else None
         return self.with_credentials(inputs)
 
     def recorded(self, instance_id: str) -> Tree:
@@ -165,7 +171,7 @@ class Values:
             return None
         unit = find_unit(spec.unit)
         args = unit.Args.model_validate(with_entities(codec.decode(spec.args)))
-        wires = {port: _wires(names) for port, names in spec.wires.items()}
+        wires = map_wires(spec.wires, lambda name: Wire(*name.split(".")))
         return Instance(instance_id, instance_id, unit, args, wires, spec.protect, DEPARTED_TIMEOUT)
 
     def _completion(self, instance_id: str) -> Completion:
@@ -180,12 +186,6 @@ def _entities(value: Tree) -> list[Tree]:
     if isinstance(value, dict):
         return [value] if "$type" in value else list(value.values())
     return value or []
-
-
-def _wires(names: Any) -> Any:
-    if isinstance(names, dict):
-        return {key: _wires(name) for key, name in names.items()}
-    return list(map(_wires, names)) if isinstance(names, list) else Wire(*names.split("."))
 
 
 def _facts(identity: dict[str, str]) -> str:

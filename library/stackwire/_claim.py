@@ -36,3 +36,6 @@ class Claim(Model):
     @abstractmethod
     def remove(self) -> None:
         """Delete the live object. Called only for one that is ours, and that Pulumi never got to record."""
+
+    def repair(self, *, is_recorded: bool) -> None:
+        """Clear whatever a killed run has left in the way. Called for an object that is ours, before it is applied."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from secrets import token_urlsafe
 from typing import Any, Generic, Protocol, TypeVar, cast
@@ -37,6 +38,7 @@ class Report:
     claims: list[Claim] = field(default_factory=list)
     generated: dict[str, Secret] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
+    due: datetime | None = None
 
 
 @dataclass
@@ -50,6 +52,8 @@ class Setting:
     owner: str = ""
     previous: Report = field(default_factory=Report)
     on_progress: Callable[[str], None] = lambda _: None
+    is_offline: bool = False
+    parent: Any = None
 
 
 class Context(Generic[T_co]):
@@ -79,8 +83,18 @@ class Context(Generic[T_co]):
 
     @property
     def owner(self) -> str:
-        """A mark to put on claimed objects. It differs for every graph and environment."""
+        """A mark to put on claimed objects. It differs for every graph and environment, and is empty outside one."""
         return self._setting.owner
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the program is only being rendered or tested. It must then reach out to nothing."""
+        return self._setting.is_offline
+
+    @property
+    def parent(self) -> Any:
+        """The Pulumi resource to make resources under. None in a graph, where the stack is the instance's own."""
+        return self._setting.parent
 
     def status(self, name: str, value: Late[object]) -> None:
         """Add a field to what `stackwire status` shows. A list is shown as its items."""
@@ -107,11 +121,18 @@ class Context(Generic[T_co]):
         """A credential to put in the outputs, for the instances downstream."""
         return Credential(f"{self.id}.{label}", content)
 
-    def generated(self, name: str, make: Callable[[], str] = token_urlsafe) -> Secret:
-        """A secret that is made on the first run, and is the same on every later one."""
+    def generated(
+        self, name: str, make: Callable[[], str] = token_urlsafe, *, keep: Callable[[str], bool] = lambda _: True
+    ) -> Secret:
+        """A secret that is made on the first run, and is the same on every later one for which `keep` holds."""
         if name not in self._report.generated:
-            self._report.generated[name] = self._setting.previous.generated.get(name) or Secret(make())
+            earlier = self._setting.previous.generated.get(name)
+            self._report.generated[name] = earlier if earlier and keep(earlier.reveal()) else Secret(make())
         return self._report.generated[name]
+
+    def rerun_after(self, moment: datetime) -> None:
+        """From this moment on, a run does not skip the instance. For things that expire."""
+        self._report.due = min(moment, self._report.due or moment)
 
     def identify(self, facts: Mapping[str, str], new_id: str) -> str:
         """Say what a lookup has found, so that the engine can refuse a run if it has become something else.

@@ -70,7 +70,7 @@ def _default(value: object) -> Any:
 def _ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescription]:
     docs = _field_docs(model)
     return [
-        {"name": name, "type": str(port), "required": port.shape == "one", "default": None, "doc": docs.get(name, "")}
+        {"name": name, "type": str(port), "required": port.required, "default": None, "doc": docs.get(name, "")}
         for name, port in ports.items()
     ]
 

@@ -1,6 +1,6 @@
 """Commands that an instance offers to its users. They run from an argument list, never through a shell."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from stackwire._late import Late
 from stackwire._model import Model
@@ -17,16 +17,20 @@ class Command(Model):
 class Terminal(Command):
     """A place to run commands. What runs is `prefix`, then the user's command or else `shell`."""
 
-    prefix: list[Late[str]] = []
-    tty_prefix: list[Late[str]] | None = None
+    prefix: Sequence[Late[str]] = []
+    tty_prefix: Sequence[Late[str]] | None = None
     """Stands in for `prefix` when the user is at a terminal."""
     shell: list[str] = []
     """By default, the user's own shell."""
+    target: str | None = None
+    """Takes the place of the word `{target}` in the prefix, unless the user picks another."""
+    list_targets: list[str] = []
+    """A command that prints the targets to pick from, such as pods, one to a line."""
 
 
 class Logs(Command):
     """A command that prints the logs of what an instance deployed."""
 
-    command: list[Late[str]]
+    command: Sequence[Late[str]]
     follow: list[str] = []
     """Arguments that make it keep printing."""

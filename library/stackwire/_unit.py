@@ -1,13 +1,17 @@
 """Unit declarations: the one source of validation, forms and docs."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, Union, get_args, get_origin
 
+from pydantic import ValidatorFunctionWrapHandler, field_validator
+from pydantic.fields import FieldInfo
+
 from stackwire._errors import Invalid
 from stackwire._model import Entity, Model, require_dotted
+from stackwire._wire import wires_in
 
 Shape = Literal["one", "optional", "list", "map"]
 
@@ -17,9 +21,11 @@ class Port:
     name: str
     entity: type[Entity]
     shape: Shape
+    required: bool
 
     @classmethod
-    def declared(cls, name: str, annotation: Any) -> "Port":
+    def declared(cls, name: str, field: FieldInfo) -> "Port":
+        annotation: Any = field.annotation
         origin, members = get_origin(annotation), get_args(annotation)
         shape: Shape = "one"
         if origin is list:
@@ -30,7 +36,8 @@ class Port:
             shape, annotation = "optional", next(member for member in members if member is not NoneType)
         if not (isinstance(annotation, type) and issubclass(annotation, Entity)):
             raise TypeError(f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T")
-        return cls(name, annotation, shape)
+        is_never_empty = any(getattr(rule, "min_length", 0) for rule in field.metadata)
+        return cls(name, annotation, shape, shape == "one" or is_never_empty)
 
     def accepts(self, output: "Port") -> bool:
         """Whether a wire from that output may end here. Several entities fit only into a list."""
@@ -46,11 +53,18 @@ class Args(Model):
     """What the graph file sets. A field of type `Secret` takes a reference to a secret."""
 
 
-class Inputs(Model):
+class _Ports(Model):
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _admit_wires(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        return value if any(wires_in(value)) else validate(value)
+
+
+class Inputs(_Ports):
     """Where wires end: `T` takes one, `T | None` at most one, `list[T]` many, `dict[str, T]` named ones."""
 
 
-class Outputs(Model):
+class Outputs(_Ports):
     """Where wires start."""
 
 
@@ -85,13 +99,20 @@ class Unit:
         cls.output_ports = _ports(cls.Outputs)
 
     @classmethod
-    def check(cls, instance_id: str, args: Any) -> Iterable[Invalid]:
-        """Offline rules that involve the instance's id, such as limits on the names of its objects."""
+    def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterable[Invalid]:
+        """Offline rules that involve the id, or which inputs are wired. `inputs` holds wires, not entities."""
         return ()
 
 
 def _ports(model: type[Model]) -> dict[str, Port]:
-    return {name: Port.declared(name, field.annotation) for name, field in model.model_fields.items()}
+    return {name: Port.declared(name, field) for name, field in model.model_fields.items()}
+
+
+def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
+    """The unit's inputs, with wires in place of entities."""
+    blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
+    ports = unit.input_ports.values()
+    return unit.Inputs.model_construct(None, **{port.name: wiring.get(port.name, blank[port.shape]) for port in ports})
 
 
 def location_of(declared: type) -> str:

@@ -111,7 +111,7 @@ def test_drift_in_a_secret_is_found_and_not_shown(app):
     env = {"TOKEN": "declared-value"}
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env=env)
     app("drift")
-    app.kubectl("patch", "secret", "web-env", "-p", '{"stringData": {"TOKEN": "tampered-value"}}')
+    app.kubectl("patch", "secret", "web-env", "-p", '{"stringData": {"web.TOKEN": "tampered-value"}}')
     result = app("drift", "--json", status=3)
     assert set(fields(result.steps["web"]).values()) == {("[secret]", "[secret]")}
     app.run("--refresh", env=env)

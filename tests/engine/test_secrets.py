@@ -150,7 +150,7 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
     assert all(
         sign in everything for sign in ("--client=", "printing [secret]", "cannot use [secret]", "me:[secret]@db")
     )
-    assert app.get("secret", "web-env")["data"] == {"TOKEN": b64encode(planted.encode()).decode()}
+    assert app.get("secret", "web-env")["data"] == {"web.TOKEN": b64encode(planted.encode()).decode()}
     client_key = cluster.config()["users"][0]["user"]["client-key-data"]
     for secret in (
         planted,

@@ -91,7 +91,7 @@ def test_state_from_a_newer_release_is_refused(project):
 def test_the_python_api(tmp_path):
     builder = GraphBuilder("api", folder=tmp_path)
     first = builder.add("first", NoteUnit, NoteUnit.Args(text="a", late=True))
-    builder.add("second", NoteUnit, NoteUnit.Args(text="b"), inputs={"notes": [f"{first}.note"]})
+    builder.add("second", NoteUnit, NoteUnit.Args(text="b"), NoteUnit.Inputs(notes=[first.note]))
     builder.add("password", PasswordUnit)
     events = []
     engine = Engine(builder.build(), parallel=1, on_event=events.append)

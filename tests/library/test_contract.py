@@ -78,15 +78,24 @@ def test_the_builder_gives_what_the_file_gives():
     args = WorkloadUnit.Args(
         image="busybox:stable", command=SERVE, replicas=2, ports={"http": 8080}, env={"GREETING": "hello"}
     )
-    web = builder.add("web", WorkloadUnit, args, inputs={"cluster": cluster})
-    service = builder.add("web-service", ServiceUnit, inputs={"workload": web})
-    builder.add("site", HttpRouteUnit, HttpRouteUnit.Args(hosts=["hello.localhost"]), inputs={"service": service})
+    web = builder.add("web", WorkloadUnit, args, WorkloadUnit.Inputs(cluster=cluster.cluster))
+    service = builder.add("web-service", ServiceUnit, inputs=ServiceUnit.Inputs(workload=[web.workload]))
+    builder.add(
+        "site",
+        HttpRouteUnit,
+        HttpRouteUnit.Args(hosts=["hello.localhost"]),
+        HttpRouteUnit.Inputs(service=service.service),
+    )
     assert builder.build().instances == load(REPOSITORY / "examples/hello").instances
 
 
 def test_the_builder_checks_wires_and_holds_no_secret():
     builder = GraphBuilder("g")
-    builder.add("service", ServiceUnit, inputs={"workload": builder.add("cluster", ExistingClusterUnit)})
+    builder.add(
+        "service",
+        ServiceUnit,
+        inputs=ServiceUnit.Inputs(workload=[builder.add("cluster", ExistingClusterUnit).cluster]),
+    )
     with pytest.raises(GraphError, match="but 'cluster' gives"):
         builder.build()
     with pytest.raises(Invalid, match="never holds them"):

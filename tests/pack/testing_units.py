@@ -28,7 +28,7 @@ class NoteUnit(Unit, type="test.note", program="note"):
         fault: Literal["fail", "crash", "bad-output", "die", "flood"] | None = None
 
     class Inputs(stackwire.Inputs):
-        notes: list[Note]
+        notes: list[Note] = []
 
     class Outputs(stackwire.Outputs):
         note: Note
@@ -78,7 +78,7 @@ class PasswordUnit(Unit, type="test.password", program="password"):
         fail: bool = False
 
     class Inputs(stackwire.Inputs):
-        source: Password | None
+        source: Password | None = None
 
     class Outputs(stackwire.Outputs):
         password: Password

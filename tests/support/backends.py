@@ -59,7 +59,11 @@ def postgres():
 
 def port_pair():
     """Seaweedfs also listens 10,000 above each port. Both lie below the range that the system hands out."""
-    return next(port for port in random.sample(range(10_000, 16_000), 99) if not is_listening(port) and not is_listening(port + 10_000))
+    return next(
+        port
+        for port in random.sample(range(10_000, 16_000), 99)
+        if not is_listening(port) and not is_listening(port + 10_000)
+    )
 
 
 @contextmanager
@@ -76,5 +80,10 @@ def s3():
         with running([WEED.ensure(print).path, "server", *flags], ports["s3.port"], cwd=folder):
             shell = [WEED.ensure(print).path, "shell", f"-master=127.0.0.1:{ports['master.port']}"]
             script = "s3.bucket.create -name state\ns3.bucket.list\n"
-            eventually(lambda: "state\t" in subprocess.run(shell, input=script, capture_output=True, text=True, cwd=folder).stdout)
-            yield f"s3://state?endpoint=http://127.0.0.1:{ports['s3.port']}&use_path_style=true&disable_https=true&region=us-east-1"
+            eventually(
+                lambda: (
+                    "state\t" in subprocess.run(shell, input=script, capture_output=True, text=True, cwd=folder).stdout
+                )
+            )
+            endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+            yield f"s3://state?endpoint={endpoint}&use_path_style=true&disable_https=true&region=us-east-1"

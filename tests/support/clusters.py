@@ -1,4 +1,8 @@
 import json
+import os
+import re
+import socket
+import ssl
 import subprocess
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -6,8 +10,12 @@ from pathlib import Path
 
 import yaml
 
-from stackwire_engine.tools.catalogue import KUBECTL
-from tests.support.project import stackwire
+from stackwire_engine.file_lock import exclusively
+from stackwire_engine.sandbox.images import busybox_layer, write_image
+from stackwire_engine.tools.catalogue import BUSYBOX, KUBECTL
+from tests.support.project import REPOSITORY, stackwire
+
+PUBLIC_DATA = Path(os.environ.get("STACKWIRE_TEST_DATA") or REPOSITORY.parent / "shared")
 
 
 @dataclass(frozen=True)
@@ -20,8 +28,35 @@ class TestCluster:
     ports: dict
 
     @classmethod
-    def started(cls, folder, *flags):
-        return cls(folder, **stackwire("sandbox", "up", "--json", *flags, env={"STACKWIRE_SANDBOX": str(folder)}).json)
+    def started(cls, folder, *flags, crds):
+        cluster = cls(
+            folder, **stackwire("sandbox", "up", "--json", *flags, env={"STACKWIRE_SANDBOX": str(folder)}).json
+        )
+        if PUBLIC_DATA.is_dir():
+            # Before any test: loading restarts Traefik.
+            files = [file for name in crds for file in sorted((PUBLIC_DATA / "crds" / name).glob("*.y*ml"))]
+            cluster.load_once("crds", lambda: files)
+        return cluster
+
+    def load_once(self, name, files):
+        with exclusively(self.folder / f"{name}.lock"):
+            if not (marker := self.folder / f"{name}.loaded").exists():
+                self.sandbox("load", *files())
+                marker.touch()
+
+    def image(self, *programs):
+        """An image of busybox and these programs, with the libraries that they need."""
+        name = f"localhost/{programs[0].name}:test"
+
+        def archive():
+            files = {f"bin/{program.name}": program.read_bytes() for program in programs}
+            needed = subprocess.run(["ldd", *programs], capture_output=True, text=True).stdout
+            files |= {path.lstrip("/"): Path(path).read_bytes() for path in re.findall(r"(/\S+) \(0x", needed)}
+            write_image(self.folder / "image.tar", name, busybox_layer(BUSYBOX.ensure(print).path, files), ["sh"])
+            return [(self.folder / "image.tar").rename(self.folder / f"{programs[0].name}.tar")]
+
+        self.load_once(programs[0].name, archive)
+        return name
 
     def sandbox(self, *args, **options):
         return stackwire("sandbox", *args, env={"STACKWIRE_SANDBOX": str(self.folder)}, **options)
@@ -44,11 +79,16 @@ class TestCluster:
             document["users"][0]["user"] = user
         return document
 
-    def page(self, host, path="/", headers=None):
-        connection = HTTPConnection("127.0.0.1", self.ports["http"], timeout=5)
+    def page(self, host, path="/", *, trusting=None, port=None, header=None):
+        """The body or one header of the answer, or else the error. With `trusting`, over TLS."""
+        connection = HTTPConnection("127.0.0.1", self.ports[port or ("https" if trusting else "http")], timeout=5)
         try:
-            connection.request("GET", path, headers={"Host": host, **(headers or {})})
-            return connection.getresponse().read().decode().strip()
+            if trusting:
+                plain = socket.create_connection((connection.host, connection.port), 5)
+                connection.sock = ssl.create_default_context(cadata=trusting).wrap_socket(plain, server_hostname=host)
+            connection.request("GET", path, headers={"Host": host})
+            response = connection.getresponse()
+            return response.getheader(header) if header else response.read().decode().strip()
         except OSError as error:
             return str(error)
         finally:

@@ -64,9 +64,13 @@ def note(*sources, settings=None, **args):
     return instance("test.note", {"notes": wires}, settings, **args)
 
 
+def placed(unit, wires=None, /, **args):
+    return instance(unit, {"cluster": "cluster", **(wires or {})}, **args)
+
+
 def web(greeting="hello", inputs=None, settings=None, **args):
     basics = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "termination_grace": 0}
-    wires = {"cluster": "cluster"} if inputs is None else inputs
+    wires = inputs if inputs and "namespace" in inputs else {"cluster": "cluster", **(inputs or {})}
     return instance("k8s.workload", wires, settings, **basics | {"env": {"GREETING": greeting}} | args)
 
 

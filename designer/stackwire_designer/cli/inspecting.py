@@ -52,7 +52,7 @@ def outputs(
 ) -> None:
     """Print the entities that deployed instances yield, by instance and output."""
     loaded = load_graph(graph, env, sandbox)
-    wanted = [loaded.instance(name).name for name in only] or list(loaded.instances)
+    wanted = [loaded.instance(name).name for name in only] or list({**loaded.declared, **loaded.instances})
     with shown_progress() as listener:
         found = Engine(loaded, on_event=listener).outputs(secrets=show_secrets)
     tree = to_tree({name: found[name] for name in wanted if name in found})

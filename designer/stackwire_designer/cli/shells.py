@@ -28,14 +28,17 @@ class _WithCommand(Command):
 @click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
 @environment_flags
 @click.option("--name", help="Which of the instance's terminals, such as a container's name. By default its first.")
-def terminal(words: tuple[str, ...], env: str | None, sandbox: bool, name: str | None, command: list[str]) -> int:
+@click.option("--target", help="Where, such as the name of a pod. By default, one that is ready.")
+def terminal(
+    words: tuple[str, ...], env: str | None, sandbox: bool, name: str | None, target: str | None, command: list[str]
+) -> int:
     """Open a shell in an instance's terminal, or run a command there and exit with its status."""
     graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
     is_tty = sys.stdin.isatty() and sys.stdout.isatty()
     with (
         shown_progress() as listener,
         Engine(load_graph(graph, env, sandbox), on_event=listener).terminal(
-            instance, command, name=name, tty=is_tty
+            instance, command, name=name, target=target, tty=is_tty
         ) as launch,
     ):
         listener(PhaseEnded("plan"))
@@ -62,7 +65,7 @@ def logs(words: tuple[str, ...], env: str | None, sandbox: bool, follow: bool, o
 
 def _last_run_log(engine: Engine, instance: str) -> str:
     for run in engine.history():
-        if "/" not in instance and (log := run.log(instance)):
+        if log := run.log(instance):
             return log
     raise StackwireError(f"no run from this folder has a log for '{engine.graph.instance(instance).name}'")
 

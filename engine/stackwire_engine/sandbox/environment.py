@@ -32,7 +32,9 @@ def _redirected(instance: Instance, layout: Layout) -> Instance:
         "kubeconfig": layout.kubeconfig,
         "context": None,
         "dns_domain": None,
+        "cni": None,
+        "routing_apis": None,
         "external_ips": [NODE_IP] if layout.has_node else [],
-        "quirks": args["quirks"] | quirks | {"tun_device": {}},
+        "quirks": args["quirks"] | quirks | {"tun_device": {}, "ingress_namespace": None},
     }
     return replace(instance, args=instance.unit.Args.model_validate(args))

@@ -111,6 +111,7 @@ class Completion(_Stored):
     terminals: dict[str, Any] = {}
     logs: dict[str, Any] | None = None
     warnings: list[str] = []
+    due: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What the engine and a worker say to each other."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
@@ -25,6 +26,7 @@ class Findings:
     logs: Tree = None
     warnings: list[str] = field(default_factory=list)
     identity: dict[str, str] = field(default_factory=dict)
+    due: datetime | None = None
 
 
 @dataclass(frozen=True)

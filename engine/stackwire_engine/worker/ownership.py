@@ -1,6 +1,6 @@
 """Holds claims against the world: what is ours, what is gone, and what a killed run left behind."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,19 +20,19 @@ class Reconciled:
     lost: list[StoredClaim]
     strays: list[Claim]
     """Objects that are ours, and that Pulumi never got to record."""
-    ours: set[str]
+    ours: dict[str, Claim | None]
 
 
 def reconcile(job: Job) -> Reconciled:
     checkpoint = job.checkpoint or Checkpoint()
     recorded = {resource_name(each["urn"]) for each in checkpoint.objects()}
-    lost, strays, ours, kept = [], [], set(), set()
+    lost, strays, ours, kept = [], [], {}, set()
     for stored in job.intent.holdings.claims:
         claim = _revived(stored, job)
         if stored.key in job.released or (claim and not _is_ours(claim, job.owner)):
             lost.append(stored)
             continue
-        ours.add(stored.key)
+        ours[stored.key] = claim
         kept.add(stored.resource)
         # Two claims name one resource while it moves between clusters. Either may be the unrecorded one.
         shared = sum(other.resource == stored.resource for other in job.intent.holdings.claims) > 1
@@ -41,7 +41,7 @@ def reconcile(job: Job) -> Reconciled:
     return Reconciled(checkpoint.without({stored.resource for stored in lost} - kept), lost, strays, ours)
 
 
-def refuse_foreign(claims: Iterable[Claim], job: Job, checked: set[str]) -> None:
+def refuse_foreign(claims: Iterable[Claim], job: Job, checked: Collection[str]) -> None:
     """An object is ours if it bears our mark and the state claims it. One that was forgotten is not."""
     foreign = []
     for claim in claims:

@@ -109,6 +109,7 @@ class PulumiProgram:
             terminals=codec.encode(findings.terminals, key),
             logs=codec.encode(findings.logs, key),
             warnings=findings.warnings,
+            due=findings.due,
         )
 
 

@@ -1,64 +1,69 @@
 """Builds a graph in Python. It passes the same checks as a file."""
 
-from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
+from stackwire._composite import A, Declaration, I, O, Part, add_part
 from stackwire._errors import Invalid
+from stackwire._files import write_atomically
 from stackwire._graph.check import check_graph
 from stackwire._graph.model import DEFAULT_ENVIRONMENT, FORMAT, Graph
 from stackwire._graph.nodes import from_data
 from stackwire._graph.reader import Reader
+from stackwire._graph.writing import document_text
 from stackwire._secret import Secret
 from stackwire._tree import to_tree
-from stackwire._unit import Args, Unit
+from stackwire._wire import map_wires
 
 
 class GraphBuilder:
     """Collects instances. State and secrets are kept in `folder`, as if `graph.yaml` lay there.
 
     builder = GraphBuilder("hello", folder="deploy")
-    cluster = builder.add("cluster", ExistingClusterUnit)
-    builder.add("web", WorkloadUnit, WorkloadUnit.Args(image="nginx"), inputs={"cluster": cluster})
+    found = builder.add("cluster", ExistingClusterUnit)
+    builder.add("web", WorkloadUnit, WorkloadUnit.Args(image="nginx"), WorkloadUnit.Inputs(cluster=found.cluster))
     graph = builder.build()
     """
 
     def __init__(self, name: str, *, folder: str | PathLike[str] = ".", backend: str | None = None) -> None:
         self._path = Path(folder).absolute() / "graph.yaml"
+        self._header = {"format": FORMAT, "name": name} | ({"backend": backend} if backend else {})
+        self._parts: dict[str, Part] = {}
         self._instances: dict[str, Any] = {}
-        self._document = {"format": FORMAT, "name": name, "backend": backend, "instances": self._instances}
 
     def add(
         self,
         name: str,
-        unit: type[Unit],
-        args: Args | None = None,
+        unit: type[Declaration[A, I, O]],
+        args: A | None = None,
+        inputs: I | None = None,
         *,
-        inputs: Mapping[str, str | Sequence[str] | Mapping[str, str]] | None = None,
         id: str | None = None,
         protect: bool = False,
         timeout: int | None = None,
-    ) -> str:
-        """Add an instance, and return its name for use in wires."""
-        if name in self._instances:
-            raise Invalid(f"the graph already has an instance {name!r}", "Choose another name.")
-        self._instances[name] = {
-            "unit": unit.unit_type,
-            "args": _as_written(args),
-            "inputs": inputs and dict(inputs),
-            "id": id,
-            "protect": protect,
-            "timeout": timeout,
-        }
-        return name
+    ) -> O:
+        """Add an instance. Its outputs are references, which a type checker holds to their entities' types."""
+        written_args = _as_written(args)
+        outputs = add_part(self._parts, name, unit, args, inputs, id)
+        part = self._parts[name]
+        body = {"unit": part.unit.unit_type, "id": id, "protect": protect, "timeout": timeout}
+        body |= {"inputs": map_wires(part.inputs, str), "args": written_args}
+        self._instances[name] = {key: value for key, value in body.items() if value}
+        return outputs
 
     def build(self, environment: str = DEFAULT_ENVIRONMENT) -> Graph:
         """Check the graph. Raises `GraphError` with every problem."""
-        document = from_data(self._document | {"environments": {environment: None}})
-        return check_graph(Reader(f"<graph {self._document['name']}>"), document, self._path, environment)
+        document = self._header | {"instances": self._instances, "environments": {environment: None}}
+        return check_graph(Reader(f"<graph {self._header['name']}>"), from_data(document), self._path, environment)
+
+    def save(self) -> Path:
+        """Check the graph, and write it to `graph.yaml` in the folder, in place of any that is there."""
+        self.build()
+        write_atomically(self._path, document_text(self._header | {"instances": self._instances}).encode())
+        return self._path
 
 
 def _as_written(value: object) -> Any:
@@ -74,4 +79,4 @@ def _as_written(value: object) -> Any:
             remedy = "Use Secret.stored(NAME), Secret.from_env(NAME) or Secret.from_file(PATH)."
             raise Invalid("a graph refers to its secrets and never holds them", remedy)
         return {value.source.kind: value.source.name}
-    return to_tree(value)
+    return str(value) if isinstance(value, Path) else to_tree(value)

@@ -8,12 +8,13 @@ from pydantic import AfterValidator, Field
 
 from stackwire._catalogue import find_unit
 from stackwire._errors import GraphError, Invalid, suggest
+from stackwire._graph.expansion import expand
 from stackwire._graph.model import DEFAULT_ENVIRONMENT, FORMAT, SANDBOX_ENVIRONMENT, Graph, Instance
 from stackwire._graph.nodes import Mapping, Node, Scalar, overlaid
 from stackwire._graph.reader import Reader
 from stackwire._graph.wiring import Units, read_inputs
 from stackwire._model import Duration, Model
-from stackwire._unit import Unit
+from stackwire._unit import Unit, wired
 
 _GRAPH_KEYS = ("format", "name", "backend", "instances", "environments")
 _INSTANCE_KEYS = ("unit", "id", "args", "inputs", "protect", "timeout")
@@ -71,6 +72,9 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
         remedy = suggest(environment, environments) if environments else "Add it under `environments:`."
         reader.report(line, f"there is no environment {environment!r}", remedy)
 
+    def report_fault(name: str, fault: Invalid) -> None:
+        reader.reject(fault, bodies[name].get("args") or Mapping(), name, instances.keys[name].line)
+
     base = {name: _read_instance(reader, instances.keys[name], bodies[name], units) for name in bodies}
     graphs = {}
     for name in {*environments, DEFAULT_ENVIRONMENT, environment}:
@@ -82,7 +86,9 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
             if each in bodies and isinstance(override, Mapping)
         }
         valid = {each: instance for each, instance in (base | overridden).items() if instance}
-        graphs[name] = Graph(header.name if header else "", path, name, header.backend if header else None, valid)
+        flat, exports = expand(valid, report_fault)
+        graph_name, backend = (header.name, header.backend) if header else ("", None)
+        graphs[name] = Graph(graph_name, path, name, backend, flat, valid, exports)
 
     _check_ids(reader, graphs[environment], instances)
     _check_cycles(reader, bodies, instances)
@@ -149,15 +155,19 @@ def _read_instance(reader: Reader, key: Scalar, body: Node | None, units: Units)
     settings = reader.model(_Settings, _only(body, _Settings), name, key.line)
     if unit is None:
         return None
+    problems_before = len(reader.problems)
     inputs = read_inputs(reader, name, body.get("inputs"), key.line, units)
+    is_wired = len(reader.problems) == problems_before
     args_node = body.get("args") or Mapping()
     args = reader.model(unit.Args, args_node, f"{name}.args", body.keys.get("args", key).line)
     if args is None or settings is None:
         return None
     instance = Instance(name, settings.id or name, unit, args, inputs, settings.protect, settings.timeout)
-    for fault in unit.check(instance.id, args):
+    # Where a wire is at fault, rules about what is wired would only say so again.
+    faults = list(unit.check(instance.id, args, wired(unit, inputs))) if is_wired else []
+    for fault in faults:
         reader.reject(fault, args_node, f"{name}.args" if fault.at else name, key.line)
-    return instance
+    return instance if is_wired and not faults else None
 
 
 def _check_ids(reader: Reader, graph: Graph, instances: Mapping) -> None:
@@ -165,7 +175,7 @@ def _check_ids(reader: Reader, graph: Graph, instances: Mapping) -> None:
     for name, instance in graph.instances.items():
         if (first := holders.setdefault(instance.id, name)) != name:
             cause = f"'{name}' and '{first}' both have the id '{instance.id}'"
-            reader.report(instances.keys[name].line, cause, "Give the newer one an `id` of its own.")
+            reader.report(instances.keys[name.partition("/")[0]].line, cause, "Give the newer one an `id` of its own.")
 
 
 def _check_cycles(reader: Reader, bodies: dict[str, Mapping], instances: Mapping) -> None:

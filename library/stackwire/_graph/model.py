@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from stackwire._errors import Invalid, suggest
 from stackwire._unit import Args, Unit
+from stackwire._wire import Wire, Wiring, wires_in
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -17,17 +18,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 DEFAULT_ENVIRONMENT = "default"
 SANDBOX_ENVIRONMENT = "sandbox"
-
-
-class Wire(NamedTuple):
-    instance: str
-    output: str
-
-    def __str__(self) -> str:
-        return f"{self.instance}.{self.output}"
-
-
-Wiring = Wire | list[Wire] | dict[str, Wire]
 
 
 @dataclass(frozen=True)
@@ -41,11 +31,7 @@ class Instance:
     timeout: int
 
     def wires(self) -> Iterator[Wire]:
-        for wiring in self.inputs.values():
-            if isinstance(wiring, Wire):
-                yield wiring
-            else:
-                yield from wiring.values() if isinstance(wiring, dict) else wiring
+        return wires_in(dict(self.inputs))
 
 
 @dataclass(frozen=True)
@@ -58,11 +44,16 @@ class Graph:
     environment: str
     backend: str | None
     instances: Mapping[str, Instance]
+    """All that runs. A composite is replaced by its children, which are named `COMPOSITE/CHILD`."""
+    declared: Mapping[str, Instance] = field(default_factory=dict)
+    """As the file has them."""
+    exports: Mapping[Wire, Wire | None] = field(default_factory=dict)
+    """For each output of a composite, the output of a child that it stands for, if any."""
 
     def instance(self, name: str) -> Instance:
-        if name not in self.instances:
-            raise Invalid(f"the graph has no instance {name!r}", suggest(name, self.instances))
-        return self.instances[name]
+        if found := self.instances.get(name) or self.declared.get(name):
+            return found
+        raise Invalid(f"the graph has no instance {name!r}", suggest(name, {*self.instances, *self.declared}))
 
     @cached_property
     def dag(self) -> nx.DiGraph[str]:

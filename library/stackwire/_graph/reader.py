@@ -71,7 +71,8 @@ class Reader:
             element = next((get_args(each)[0] for each in choices if get_origin(each) is list), Any)
             return [self._data(item, element, f"{path}[{index}]") for index, item in enumerate(node.items)]
         assert isinstance(node, Mapping)
-        for choice in choices:
+        is_secret = Secret in choices and len(node.values) == 1 and {*node.values} <= {"secret", "env", "file"}
+        for choice in () if is_secret else choices:
             if isinstance(choice, type) and issubclass(choice, BaseModel):
                 fields = choice.model_fields
                 self.mapping(node, path, fields)

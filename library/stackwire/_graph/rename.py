@@ -23,7 +23,9 @@ def rename(path: str | PathLike[str], old: str, new: str) -> None:
     """The instance keeps its id, so its stack and its objects stay as they are."""
     graph = load(path)
     instance = graph.instance(old)
-    if check_name(new) in graph.instances:
+    if old not in graph.declared:
+        raise Invalid(f"'{old}' is part of a composite", "Rename the composite.")
+    if check_name(new) in graph.declared:
         raise Invalid(f"the graph already has an instance '{new}'", "Choose another name.")
     file = read_text(graph.path)
     # YAML also breaks lines at three Unicode separators.
@@ -37,7 +39,7 @@ def rename(path: str | PathLike[str], old: str, new: str) -> None:
         line = lines[edit.start.line - 1]
         lines[edit.start.line - 1] = line[: edit.start.column] + edit.text + line[edit.end.column :]
     text = "".join(lines)
-    _verify(text, graph.path, {each.id for each in graph.instances.values()}, new, instance.id)
+    _verify(text, graph.path, {each.id for each in graph.declared.values()}, new, instance.id)
     write_atomically(graph.path, file._replace(text=text).encoded())
 
 
@@ -74,7 +76,7 @@ def _id_added(lines: list[str], body: Mapping, instance_id: str) -> _Edit:
 
 def _verify(text: str, path: Path, ids: set[str], name: str, instance_id: str) -> None:
     try:
-        instances = load_text(text, path).instances
+        instances = load_text(text, path).declared
         intact = {each.id for each in instances.values()} == ids and instances[name].id == instance_id
     except (GraphError, Invalid, KeyError):
         intact = False

@@ -3,10 +3,11 @@
 from collections.abc import Mapping as MappingType
 
 from stackwire._errors import Invalid, suggest
-from stackwire._graph.model import Wire, Wiring
 from stackwire._graph.nodes import Mapping, Node, Scalar, Sequence
 from stackwire._graph.reader import Reader
+from stackwire._model import Entity
 from stackwire._unit import Port, Unit
+from stackwire._wire import Wire, Wiring
 
 Units = MappingType[str, type[Unit] | None]
 """Each instance's unit; None where that is itself in error."""
@@ -18,11 +19,12 @@ def read_inputs(reader: Reader, name: str, node: Node | None, line: int, units: 
     given = reader.mapping(node, f"{name}.inputs", unit.input_ports)
     inputs: dict[str, Wiring] = {}
     for port in unit.input_ports.values():
-        if value := given.get(port.name):
+        value = given.get(port.name)
+        if value and not (isinstance(value, Sequence) and not value.items):
             wiring = _read_port(reader, f"{name}.inputs.{port.name}", value, port, units)
             if wiring is not None:
                 inputs[port.name] = wiring
-        elif port.shape == "one":
+        elif port.required:
             cause = f"{name}: the input '{port.name}' ({port}) is not wired"
             reader.report(line, cause, _offer(port, units, reader_name=name))
     return inputs
@@ -39,7 +41,7 @@ def _read_port(reader: Reader, path: str, node: Node, port: Port, units: Units) 
             return None
 
     if port.shape == "map":
-        named = reader.mapping(node, path).values
+        named = node.values if isinstance(node, Mapping) else _named_after_sources(reader, path, node)
         return {key: wire for key, item in named.items() if (wire := read(item))}
     if isinstance(node, Mapping):
         reader.report(node.line, f"{path} takes no named wires", "Write `instance` or `instance.output`.")
@@ -57,6 +59,16 @@ def _read_port(reader: Reader, path: str, node: Node, port: Port, units: Units) 
     return wires if port.shape == "list" else next(iter(wires), None)
 
 
+def _named_after_sources(reader: Reader, path: str, node: Node) -> dict[str, Node]:
+    """`[db, cache]` is short for `{db: db, cache: cache}`."""
+    named: dict[str, Node] = {}
+    for item in node.items if isinstance(node, Sequence) else [node]:
+        name = item.text.partition(".")[0] if isinstance(item, Scalar) else ""
+        if named.setdefault(name, item) is not item:
+            reader.report(item.line, f"{path}: two wires would be named '{name}'", "Name them: {NAME: WIRE}.")
+    return named
+
+
 def resolve(text: str, port: Port, units: Units) -> Wire | None:
     """The wire that the text means, or None if its source is too broken to tell."""
     source, dot, output = text.partition(".")
@@ -69,6 +81,8 @@ def resolve(text: str, port: Port, units: Units) -> Wire | None:
         raise Invalid(f"'{source}' has no output {output!r}", suggest(output, outputs))
     candidates = [outputs[output]] if dot else list(outputs.values())
     fitting = [Wire(source, each.name) for each in candidates if port.accepts(each)]
+    if len(fitting) > 1 and port.entity is Entity:
+        return fitting[0]  # Such a port only says what to run after.
     if len(fitting) > 1:
         raise Invalid(f"several outputs of '{source}' fit", f"Name one: {', '.join(map(str, fitting))}.")
     if not fitting:

@@ -1,33 +1,108 @@
-"""Kubernetes entities and unit declarations."""
+"""Kubernetes entities, unit declarations, and the records in their args."""
 
-from stackwire.k8s.entities import (
-    Cluster,
-    ContainerPort,
-    Deployment,
-    ExposableWorkload,
-    HttpRoute,
-    Quirks,
-    Service,
-    ServicePort,
-    StatefulSet,
+from stackwire.k8s.args.container import Container, EnvSource, InitContainer, Mount, Security
+from stackwire.k8s.args.exposure import LoadBalancer, PathTarget, PortMapping, RouteSettings, ServiceSettings
+from stackwire.k8s.args.health import Amounts, Probe, Probes, Resources
+from stackwire.k8s.args.pods import (
+    Autoscale,
+    DisruptionBudget,
+    HeadlessService,
+    JobSettings,
+    PodSecurity,
+    PodVolume,
+    Rollout,
+    Scheduling,
+    Storage,
+    Toleration,
 )
+from stackwire.k8s.certificate import CertificateUnit
+from stackwire.k8s.config_map import ConfigMapUnit
+from stackwire.k8s.entities.cluster import Cluster, Namespace, Namespaced, Quirks, TunDevice
+from stackwire.k8s.entities.routing import Gateway, HttpRoute, Service, ServicePort, TcpRoute, TlsIssuer
+from stackwire.k8s.entities.storage import Certificate, ConfigMap, KeyValues, SecretObject, Volume
+from stackwire.k8s.entities.workloads import ContainerPort, Deployment, ExposableWorkload, ServiceAccount, StatefulSet
+from stackwire.k8s.existing import ExistingServiceUnit, ExistingWorkloadUnit
 from stackwire.k8s.existing_cluster import ExistingClusterUnit
+from stackwire.k8s.gateway import GatewayUnit
+from stackwire.k8s.helm_release import HelmReleaseUnit
 from stackwire.k8s.http_route import HttpRouteUnit
+from stackwire.k8s.manifest import Manifests, ManifestUnit
+from stackwire.k8s.namespace import NamespaceUnit
+from stackwire.k8s.network_policy import NetworkPolicyUnit, Traffic
+from stackwire.k8s.secret import SecretUnit
 from stackwire.k8s.service import ServiceUnit
+from stackwire.k8s.service_account import Rule, ServiceAccountUnit
+from stackwire.k8s.tcp_route import TcpRouteUnit
+from stackwire.k8s.tls_issuer import Acme, TlsIssuerUnit
+from stackwire.k8s.volume import VolumeUnit
 from stackwire.k8s.workload import WorkloadUnit
 
 __all__ = [
+    "Acme",
+    "Amounts",
+    "Autoscale",
+    "Certificate",
+    "CertificateUnit",
     "Cluster",
+    "ConfigMap",
+    "ConfigMapUnit",
+    "Container",
     "ContainerPort",
     "Deployment",
+    "DisruptionBudget",
+    "EnvSource",
     "ExistingClusterUnit",
+    "ExistingServiceUnit",
+    "ExistingWorkloadUnit",
     "ExposableWorkload",
+    "Gateway",
+    "GatewayUnit",
+    "HeadlessService",
+    "HelmReleaseUnit",
     "HttpRoute",
     "HttpRouteUnit",
+    "InitContainer",
+    "JobSettings",
+    "KeyValues",
+    "LoadBalancer",
+    "ManifestUnit",
+    "Manifests",
+    "Mount",
+    "Namespace",
+    "NamespaceUnit",
+    "Namespaced",
+    "NetworkPolicyUnit",
+    "PathTarget",
+    "PodSecurity",
+    "PodVolume",
+    "PortMapping",
+    "Probe",
+    "Probes",
     "Quirks",
+    "Resources",
+    "Rollout",
+    "RouteSettings",
+    "Rule",
+    "Scheduling",
+    "SecretObject",
+    "SecretUnit",
+    "Security",
     "Service",
+    "ServiceAccount",
+    "ServiceAccountUnit",
     "ServicePort",
+    "ServiceSettings",
     "ServiceUnit",
     "StatefulSet",
+    "Storage",
+    "TcpRoute",
+    "TcpRouteUnit",
+    "TlsIssuer",
+    "TlsIssuerUnit",
+    "Toleration",
+    "Traffic",
+    "TunDevice",
+    "Volume",
+    "VolumeUnit",
     "WorkloadUnit",
 ]

@@ -5,7 +5,7 @@ from pydantic import field_validator
 
 import stackwire
 from stackwire import Invalid, Secret, Unit
-from stackwire.k8s.entities import Cluster, Quirks
+from stackwire.k8s.entities.cluster import Cluster, Quirks, RoutingApi
 from stackwire.k8s.names import DnsLabel, DnsName, IpAddress
 from stackwire.net import L3Endpoint, L4Endpoint
 
@@ -31,6 +31,10 @@ class ExistingClusterUnit(
         """When a node's internal address counts as external: always, only if it is public, or never."""
         dns_domain: DnsName | None = None
         """By default read from CoreDNS's configuration, else `cluster.local`."""
+        cni: Literal["cilium", "other"] | None = None
+        """By default Cilium, if its CRDs are installed."""
+        routing_apis: list[RoutingApi] | None = None
+        """Those that routes may use. By default, all that the cluster serves."""
         quirks: Quirks = Quirks()
         """What cannot be detected."""
 

@@ -1,32 +1,35 @@
-from typing import Annotated
-
-from pydantic import Field
+from collections.abc import Iterator
 
 import stackwire
-from stackwire import Unit
-from stackwire.k8s.entities import HttpRoute, Service
-from stackwire.k8s.names import DnsName, PortName, RouteHost, UrlPath
-from stackwire.k8s.object_args import ObjectArgs
-from stackwire.net.endpoints import L7Endpoint, PortNumber
+from stackwire import Invalid, Unit
+from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, route_faults
+from stackwire.k8s.entities.routing import HttpRoute, Service
+from stackwire.net import L7Endpoint
 
 
 class HttpRouteUnit(Unit, type="k8s.http-route", program="stackwire_units.k8s.http_route:program"):
-    """Sends HTTP requests for some hosts to a service, through an Ingress."""
+    """Sends HTTP requests for some hosts to services: an HTTPRoute, an OpenShift Route or an Ingress.
 
-    class Args(ObjectArgs):
-        hosts: Annotated[list[RouteHost], Field(min_length=1)]
-        """Host names. One may start with `*.`."""
-        path: UrlPath = "/"
-        """The prefix of the paths to send."""
-        port: PortNumber | PortName | None = None
-        """The service's port, by name or number. Needed only if it has several TCP ports."""
-        ingress_class: DnsName | None = None
-        """By default, the cluster's default class."""
+    Weights need a gateway or OpenShift, and middlewares need Traefik. On a gateway, a route with TLS adds its own
+    listeners. On an Ingress, passthrough is a Traefik IngressRouteTCP.
+    """
 
-    class Inputs(stackwire.Inputs):
+    class Args(RouteSettings):
+        pass
+
+    class Inputs(RouteInputs):
         service: Service
+        """The route lies in its namespace."""
+        backends: dict[str, Service] = {}
+        """Further services, for `paths`."""
 
     class Outputs(stackwire.Outputs):
         route: HttpRoute
         urls: list[L7Endpoint]
-        """One for each host that is not a wildcard."""
+        """One for each path of each host that is not a wildcard."""
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from route_faults(args, inputs, set(inputs.backends))
+        for name in inputs.backends.keys() - {each for target in args.targets.values() for each in target.weights}:
+            yield Invalid(f"no path leads to the backend '{name}'", f"Add one: `paths: {{/{name}: {name}}}`.")

@@ -1,7 +1,7 @@
 """Kubernetes' rules for names, so that `check` refuses offline what the API server would."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from ipaddress import ip_address
 from typing import Annotated
 
@@ -13,7 +13,7 @@ _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
 
 
-def _rule(what: str, pattern: str, limit: int, remedy: str) -> AfterValidator:
+def _checker(what: str, pattern: str, limit: int, remedy: str) -> Callable[[str], str]:
     def check(name: str) -> str:
         if len(name) > limit:
             raise Invalid(f"{what} {name!r} has {len(name)} characters; the limit is {limit}", "Shorten it.")
@@ -21,7 +21,11 @@ def _rule(what: str, pattern: str, limit: int, remedy: str) -> AfterValidator:
             raise Invalid(f"{name!r} is not valid as {what}", remedy)
         return name
 
-    return AfterValidator(check)
+    return check
+
+
+def _rule(what: str, pattern: str, limit: int, remedy: str) -> AfterValidator:
+    return AfterValidator(_checker(what, pattern, limit, remedy))
 
 
 def _check_ip(text: str) -> str:
@@ -35,9 +39,10 @@ _LOWER = "lower-case letters, digits and inner '-'"
 
 DnsLabel = Annotated[str, _rule("the name", _LABEL, 63, f"Use at most 63 {_LOWER}.")]
 DnsName = Annotated[str, _rule("the name", _SUBDOMAIN, 253, f"Use {_LOWER}, with dots between the parts.")]
-PortName = Annotated[
-    str, _rule("the port name", rf"(?=.*[a-z])(?!.*--){_LABEL}", 15, f"Use at most 15 {_LOWER}, with a letter.")
-]
+check_port_name = _checker(
+    "the port name", rf"(?=.*[a-z])(?!.*--){_LABEL}", 15, f"Use at most 15 {_LOWER}, with a letter."
+)
+PortName = Annotated[str, AfterValidator(check_port_name)]
 EnvName = Annotated[str, _rule("the variable name", r"[ -<>-~]+", 1024, "Use printable ASCII, without '='.")]
 RouteHost = Annotated[
     str,
@@ -48,23 +53,35 @@ RouteHost = Annotated[
         "Write a lower-case name like example.com or *.example.com: no scheme, port, path or IP address.",
     ),
 ]
+_WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+LabelKey = Annotated[
+    str,
+    _rule("the key", rf"({_SUBDOMAIN}/)?{_WORD}", 317, "Write it like app or example.com/tier, with 63 after the '/'."),
+]
+LabelValue = Annotated[str, _rule("the label", rf"({_WORD})?", 63, "Use letters, digits and inner '-', '_' and '.'.")]
+DataKey = Annotated[
+    str, _rule("the key", r"(?!\.\.|\.$)[-._A-Za-z0-9]+", 253, "Use letters, digits, '-', '_' and '.'.")
+]
+MountPath = Annotated[str, _rule("the mount path", r"/[^:]*", 4096, "Write an absolute path.")]
 Image = Annotated[str, _rule("the image", r"[!-~]+", 4096, "Write it like nginx:1.27, without spaces.")]
 UrlPath = Annotated[str, _rule("the path", r"/[^\s?#]*", 1024, "Begin it with '/'; leave out any query.")]
 ProbePath = Annotated[str, _rule("the path", r"/\S*", 1024, "Begin it with '/'.")]
 IpAddress = Annotated[str, AfterValidator(_check_ip)]
 
 # Controllers append to these names, and the result must fit a label of 63 characters.
-_LIMITS = {"StatefulSet": 52, "CronJob": 52}
+_LIMITS = {"StatefulSet": 52, "CronJob": 52, "release": 53}
+_OTHER_LIMIT = 63
 # A StatefulSet lends its name to a Service.
 _STARTS_WITH_LETTER = ("Service", "StatefulSet")
 
 
 def object_name_faults(kind: str, instance_id: str, name: str | None) -> Iterator[Invalid]:
-    """What is wrong with the name of an instance's object: its `name` arg, or else its id."""
+    """For kinds with stricter rules than most: what is wrong with the `name` arg, or else the id, as a name."""
     at, chosen = (("name",), name) if name else ((), instance_id)
     remedy = "Choose another name." if name else "Rename the instance, or set `name` in its args."
-    if len(chosen) > _LIMITS.get(kind, len(chosen)):
-        cause = f"the {kind} name {chosen!r} has {len(chosen)} characters; the limit is {_LIMITS[kind]}"
-        yield Invalid(cause, remedy, at)
+    if len(chosen) > (limit := _LIMITS.get(kind, _OTHER_LIMIT)):
+        yield Invalid(f"the {kind} name {chosen!r} has {len(chosen)} characters; the limit is {limit}", remedy, at)
+    if "." in chosen:
+        yield Invalid(f"the {kind} name {chosen!r} must not hold a dot", remedy, at)
     if kind in _STARTS_WITH_LETTER and chosen[:1].isdigit():
         yield Invalid(f"the {kind} name {chosen!r} must start with a letter", remedy, at)

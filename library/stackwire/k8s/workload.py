@@ -1,44 +1,127 @@
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Literal
 
 import stackwire
-from stackwire import Duration, Invalid, Unit
-from stackwire.k8s.container import Container, Count
-from stackwire.k8s.entities import Cluster, ExposableWorkload
-from stackwire.k8s.names import DnsLabel, object_name_faults
-from stackwire.k8s.object_args import ObjectArgs
+from stackwire import Duration, Invalid, Late, Unit
+from stackwire.k8s.args.container import Container, InitContainer
+from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
+from stackwire.k8s.args.objects import Annotations, Count, Labels, PlacedArgs, PlacedInputs
+from stackwire.k8s.args.pods import (
+    Autoscale,
+    DisruptionBudget,
+    HeadlessService,
+    JobSettings,
+    PodSecurity,
+    PodVolume,
+    Rollout,
+    Scheduling,
+    Storage,
+)
+from stackwire.k8s.args.workload_rules import workload_faults
+from stackwire.k8s.entities.routing import HttpRoute, Service
+from stackwire.k8s.entities.storage import KeyValues, SecretObject, Volume
+from stackwire.k8s.entities.workloads import ExposableWorkload, ServiceAccount, WorkloadKind
+from stackwire.k8s.names import DnsLabel, DnsName
+from stackwire.net import L3Endpoint
+
+
+class PodInputs(PlacedInputs):
+    config: dict[str, KeyValues] = {}
+    """Config maps and secrets, for `env`, `env_from` and `mounts`."""
+    volumes: dict[str, Volume] = {}
+    """For `mounts`."""
+    services: dict[str, Service] = {}
+    """What it calls: for `env`, and allowed by its network policy."""
+    endpoints: dict[str, L3Endpoint] = {}
+    """The same, outside the cluster."""
+    account: ServiceAccount | None = None
+    """Whom its pods run as."""
+    pull_secrets: list[SecretObject] = []
+    """For private registries."""
+
+
+class PodArgs(Container, PlacedArgs):
+    replicas: Late[Count] | None = None
+    """The number of pods. By default 1."""
+    autoscale: Autoscale | None = None
+    """Let the load decide the number of pods."""
+    disruption_budget: DisruptionBudget | None = None
+    """How many pods a drain of nodes may take."""
+    rollout: Rollout = Rollout()
+    """How pods are replaced."""
+    container_name: DnsLabel | None = None
+    """Of the main container, which the args above describe. By default, the workload's name."""
+    containers: dict[DnsLabel, Container] = {}
+    """Further containers."""
+    init_containers: dict[DnsLabel, InitContainer] = {}
+    """Containers that run first, in order."""
+    volumes: dict[DnsLabel, PodVolume] = {}
+    """Scratch folders and paths on the node, for `mounts`: `{tmp: {}}`."""
+    hardened: bool = True
+    """Unless told otherwise: no API token, no privilege escalation, no raw sockets, and a seccomp filter."""
+    pod_security: PodSecurity = PodSecurity()
+    """For all its containers."""
+    mount_service_account_token: bool | None = None
+    """By default, only if the wired account has been granted something."""
+    account_name: DnsName | None = None
+    """An existing service account, if none is wired."""
+    scheduling: Scheduling = Scheduling()
+    """Where its pods run."""
+    host_network: bool = False
+    """Use the node's network."""
+    selector: Labels = {}
+    """By default a label of Stackwire's own. Changing it replaces the workload."""
+    pod_labels: Labels = {}
+    """For its pods."""
+    pod_annotations: Annotations = {}
+    """For its pods."""
+    roll_on_change: bool = True
+    """Replace its pods when a wired config map or secret, or a secret variable, changes."""
+    allow_peers: bool = False
+    """Where its traffic is restricted, let its pods reach each other."""
+    allow_any_host: bool = False
+    """Without Cilium, policies know no host names. This opens their ports to every address instead of failing."""
+    termination_grace: Duration | None = None
+    """The time between SIGTERM and SIGKILL. Kubernetes' default is 30s."""
+    wait: bool = True
+    """Whether to wait until the pods are ready, or the job is done."""
+    patience: Duration = 20
+    """How long a pod may be stuck (unschedulable, without its image, crashing) before the run fails."""
 
 
 class WorkloadUnit(Unit, type="k8s.workload", program="stackwire_units.k8s.workload:program"):
-    """Runs a container, and waits until its pods are ready.
+    """Runs containers, and waits until they are ready.
 
-    A pod that cannot start fails the instance promptly, with its events and its last log lines.
+    A pod that cannot start fails the instance promptly, with its events and its last log lines. With `existing`
+    wired, the args that are set are patched onto that workload, and are taken back when the instance is destroyed.
     """
 
-    class Args(ObjectArgs, Container):
-        namespace: DnsLabel | None = None
-        """By default, the cluster's."""
-        kind: Literal["Deployment", "StatefulSet"] = "Deployment"
-        """A StatefulSet also gets a headless Service, named `NAME-pods`."""
-        replicas: Count = 1
-        """The number of pods."""
-        termination_grace: Duration | None = None
-        """The time between SIGTERM and SIGKILL. Kubernetes' default is 30s."""
-        mount_service_account_token: bool = False
-        """Whether pods get a token for the Kubernetes API."""
-        terminal_shell: str | None = None
-        """The shell of its terminal. By default bash, or sh where there is no bash."""
-        wait: bool = True
-        """Whether to wait until the pods are ready."""
-        patience: Duration = 20
-        """How long a pod may be stuck (unschedulable, without its image, crashing) before the run fails."""
+    class Args(PodArgs):
+        kind: WorkloadKind = "Deployment"
+        """A StatefulSet also gets a headless Service. A Job runs again whenever it changes."""
+        claims: dict[DnsLabel, Storage] = {}
+        """Of a StatefulSet: a volume for each pod, for `mounts`. Kubernetes keeps them when it is destroyed."""
+        pod_management: Literal["OrderedReady", "Parallel"] | None = None
+        """Whether a StatefulSet starts its pods one by one."""
+        headless_service: HeadlessService = HeadlessService()
+        """Of a StatefulSet."""
+        job: JobSettings = JobSettings()
+        """Of a Job or a CronJob."""
+        service: ServiceSettings | None = None
+        """Short for a `k8s.service` of the same name. `{}` takes the defaults."""
+        route: RouteSettings | None = None
+        """Short for a `k8s.http-route` to that service."""
 
-    class Inputs(stackwire.Inputs):
-        cluster: Cluster
+    class Inputs(RouteInputs, PodInputs):
+        existing: ExposableWorkload | None = None
+        """A workload to patch, instead of making one."""
 
     class Outputs(stackwire.Outputs):
         workload: ExposableWorkload
+        service: Service | None = None
+        """The inline service, or the one that the existing workload has."""
+        route: HttpRoute | None = None
 
     @classmethod
-    def check(cls, instance_id: str, args: Args) -> Iterable[Invalid]:
-        return object_name_faults(args.kind, instance_id, args.name)
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        return workload_faults(instance_id, args, inputs)

@@ -1,5 +1,6 @@
-"""Network entities."""
+"""Endpoints, and the units that give and filter them."""
 
-from stackwire.net.endpoints import L3Endpoint, L4Endpoint, L7Endpoint, Protocol, Visibility, visibility_of
+from stackwire.net.endpoints import L3Endpoint, L4Endpoint, L7Endpoint
+from stackwire.net.units import EndpointFilterUnit, EndpointUnit
 
-__all__ = ["L3Endpoint", "L4Endpoint", "L7Endpoint", "Protocol", "Visibility", "visibility_of"]
+__all__ = ["EndpointFilterUnit", "EndpointUnit", "L3Endpoint", "L4Endpoint", "L7Endpoint"]

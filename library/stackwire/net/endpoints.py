@@ -157,3 +157,11 @@ def _fields(text: str) -> dict[str, Any]:
     if match["path"]:
         raise Invalid(f"{text!r} has a path, but is not a URL", "Begin it with http:// or https://.")
     return fields | {"protocol": scheme} if scheme else fields
+
+
+def _check_endpoint(text: str) -> str:
+    L3Endpoint.parse(text)
+    return text
+
+
+EndpointText = Annotated[str, AfterValidator(_check_endpoint)]

@@ -1,4 +1,4 @@
-from stackwire import Claim, Credential, Ownership
+from stackwire import Claim, Credential, Deferred, Ownership
 from stackwire_units.k8s.access.api import Api, api_for
 
 OWNER_ANNOTATION = "stackwire/owner"
@@ -12,10 +12,17 @@ class ObjectClaim(Claim):
     kind: str
     namespace: str | None
     name: str
+    brings_its_kind: bool = False
+    """The same instance installs its CRD."""
 
     def ownership(self, owner: str) -> Ownership:
         api = api_for(self.kubeconfig)
-        live = api.get(self._path(api))
+        try:
+            live = api.get(self._path(api))
+        except Deferred:
+            if not self.brings_its_kind:
+                raise
+            live = None
         if live is None:
             return Ownership.ABSENT
         is_marked = (live["metadata"].get("annotations") or {}).get(OWNER_ANNOTATION) == owner

@@ -4,7 +4,7 @@ import re
 from ipaddress import ip_address
 
 from stackwire import StackwireError
-from stackwire.k8s.entities import RoutingApi
+from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.net.endpoints import visibility_of
 from stackwire_units.k8s.access.api import Api, Live

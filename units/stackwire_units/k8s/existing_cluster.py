@@ -3,7 +3,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from stackwire import Context, Terminal
+from stackwire import Context, Credential, Terminal
 from stackwire.k8s import Cluster, ExistingClusterUnit
 from stackwire.net import L4Endpoint
 from stackwire_units.k8s import detection
@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
     args = ctx.args
+    if ctx.is_offline:
+        return _unseen(ctx)
     config = load_kubeconfig(args.kubeconfig, args.context, ctx.folder)
     config = replace(config, namespace=args.namespace or config.namespace)
     api = Api(config)
@@ -39,9 +41,9 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
         kubeconfig=ctx.credential("kubeconfig", config.text()),
         namespace=config.namespace,
         version=detection.version(api),
-        cni="cilium" if "cilium.io" in groups else "other",
+        cni=args.cni or ("cilium" if "cilium.io" in groups else "other"),
         dns_domain=domain or "cluster.local",
-        routing_apis=detection.routing_apis(groups),
+        routing_apis=args.routing_apis or detection.routing_apis(groups),
         endpoints=detection.node_endpoints(nodes, args.internal_ips_policy, args.external_ips),
         api_endpoints=api_endpoints,
         quirks=args.quirks,
@@ -54,6 +56,25 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
     ctx.status("endpoints", [each.text for each in cluster.endpoints])
     ctx.terminal("kubectl", Terminal(env={"KUBECONFIG": cluster.kubeconfig}, tools=["kubectl"]))
     return ExistingClusterUnit.Outputs(cluster=cluster, endpoints=cluster.endpoints, api_endpoints=api_endpoints)
+
+
+def _unseen(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
+    """With no cluster to ask, it is what its args say."""
+    args = ctx.args
+    cluster = Cluster(
+        id=ctx.id,
+        kubeconfig=Credential(f"{ctx.id}.kubeconfig"),
+        namespace=args.namespace or "default",
+        cni=args.cni or "other",
+        dns_domain=args.dns_domain or "cluster.local",
+        routing_apis=args.routing_apis or ["ingress", "gateway", "traefik"],
+        endpoints=detection.node_endpoints([], "never", args.external_ips),
+        api_endpoints=[args.quirks.fallback_api_access] if args.quirks.fallback_api_access else [],
+        quirks=args.quirks,
+    )
+    return ExistingClusterUnit.Outputs(
+        cluster=cluster, endpoints=cluster.endpoints, api_endpoints=cluster.api_endpoints
+    )
 
 
 def _identify(ctx: Context[ExistingClusterUnit], config: Kubeconfig, uid: str | None) -> str:

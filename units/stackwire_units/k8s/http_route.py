@@ -1,42 +1,86 @@
+from collections.abc import Mapping
+from typing import Literal
+
 from stackwire import Context, StackwireError
-from stackwire.k8s import HttpRoute, HttpRouteUnit, Service
+from stackwire.k8s import HttpRoute, HttpRouteUnit, RouteSettings, Service, TlsIssuer
+from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs
 from stackwire.net import L7Endpoint
 from stackwire.net.endpoints import visibility_of
-from stackwire_units.k8s.manifests.manifest import manifest, present
+from stackwire_units.k8s.manifests.manifest import Manifest, manifest
 from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.waits.addresses import admitted
+from stackwire_units.k8s.place import Place
+from stackwire_units.k8s.routes import gateway, ingress, openshift
+from stackwire_units.k8s.routes.route import Backend, Route, Rule, require_api
+from stackwire_units.k8s.traffic import admit_route
+
+_MAKERS = {"gateway": gateway.make, "openshift": openshift.make, "ingress": ingress.make}
 
 
 def program(ctx: Context[HttpRouteUnit]) -> HttpRouteUnit.Outputs:
-    args, service = ctx.args, ctx.inputs.service
-    cluster, name = service.cluster, args.name or ctx.id
-    backend = {"service": {"name": service.name, "port": {"name": _port(service, args.port)}}}
-    paths = [{"path": args.path, "pathType": "Prefix", "backend": backend}]
-    spec = {
-        "ingressClassName": args.ingress_class,
-        "rules": [{"host": host, "http": {"paths": paths}} for host in args.hosts],
-    }
-    ingress = manifest("networking.k8s.io/v1", "Ingress", service.namespace, name, spec=present(spec))
-    applied = Objects(ctx, cluster).apply(ingress)
-    if cluster.quirks.runs_pods:
-        applied.live(admitted)
+    inputs = ctx.inputs
+    objects = Objects(ctx, inputs.service.cluster, ctx.args)
+    route = make_route(objects, ctx.args, inputs, inputs.backends | {MAIN_BACKEND: inputs.service}, ctx.id)
+    return HttpRouteUnit.Outputs(route=route, urls=route.urls)
+
+
+def make_route(
+    objects: Objects, args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], default_name: str
+) -> HttpRoute:
+    route = _resolved(args, inputs, services, args.name or default_name)
+    cluster = route.place.cluster
+    usual: Literal["openshift", "ingress"] = "openshift" if "openshift" in cluster.routing_apis else "ingress"
+    via = args.via or ("gateway" if inputs.gateway else usual)
+    require_api(cluster, via, f"`via: {via}`" if args.via else "the route")
+    if args.ingress_class and via != "ingress":
+        raise StackwireError(f"`ingress_class` is for an Ingress, and this route goes via {via}", "Set `via: ingress`.")
+    if inputs.issuer and route.tls == "terminate":
+        objects.apply(_certificate(route, inputs.issuer))
+    _MAKERS[via](objects, route)
+    proxies = inputs.gateway.proxy_namespace if inputs.gateway and via == "gateway" else None
+    proxies = "openshift-ingress" if via == "openshift" else proxies
+    admit_route(objects, route.name, ((each.service, each.port_name) for each in route.backends), proxies)
+
+    scheme, port = ("http", cluster.quirks.http_port) if route.tls == "none" else ("https", cluster.quirks.https_port)
     urls = [
-        L7Endpoint(
-            scheme="http", host=host, port=cluster.quirks.http_port, path=args.path, visibility=visibility_of(host)
-        )
-        for host in args.hosts
+        L7Endpoint(scheme=scheme, host=host, port=port, path=rule.path, visibility=visibility_of(host))
+        for host in route.hosts
+        for rule in route.rules
         if not host.startswith("*")
     ]
-    ctx.status("url", [url.text for url in urls])
-    return HttpRouteUnit.Outputs(
-        route=HttpRoute(cluster=cluster, namespace=service.namespace, name=name, urls=urls), urls=urls
+    objects.ctx.status("url", [url.text for url in urls])
+    return HttpRoute(**route.place.located(route.name), urls=urls)
+
+
+def _resolved(args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], name: str) -> Route:
+    place = Place.of(services[MAIN_BACKEND])
+    place.require(inputs.certificate)
+    rules = [
+        Rule(
+            path,
+            target.type,
+            [Backend.at(services[each], target.port or args.port, weight) for each, weight in target.weights.items()],
+        )
+        for path, target in args.targets.items()
+    ]
+    secret = (
+        inputs.certificate.name if inputs.certificate else args.tls_secret or (f"{name}-tls" if inputs.issuer else None)
+    )
+    tls = args.tls or ("terminate" if secret else "none")
+    return Route(
+        place,
+        name,
+        args.hosts,
+        rules,
+        tls,
+        secret,
+        inputs.middlewares,
+        inputs.gateway,
+        args.ingress_class,
+        args.patience,
     )
 
 
-def _port(service: Service, wanted: int | str | None) -> str:
-    tcp = {name: port.port for name, port in service.ports.items() if port.protocol == "tcp"}
-    fitting = [name for name, number in tcp.items() if wanted in (None, name, number)]
-    if len(fitting) != 1:
-        problem = "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
-        raise StackwireError(f"the service {service.name} {problem}", f"Set `port` to one of: {', '.join(tcp)}.")
-    return fitting[0]
+def _certificate(route: Route, issuer: TlsIssuer) -> Manifest:
+    reference = {"group": "cert-manager.io", "kind": "ClusterIssuer", "name": issuer.name}
+    spec = {"secretName": route.tls_secret, "dnsNames": route.hosts, "issuerRef": reference}
+    return manifest("cert-manager.io/v1", "Certificate", route.place.namespace, route.name, spec=spec)

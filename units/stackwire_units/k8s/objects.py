@@ -2,19 +2,19 @@
 
 import asyncio
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import pulumi
 
 from stackwire import Context
 from stackwire.k8s import Cluster
+from stackwire.k8s.args.objects import MarkedArgs
 from stackwire_units.k8s.access.api import Api, Live, api_for
 from stackwire_units.k8s.claim import OWNER_ANNOTATION, ObjectClaim
-from stackwire_units.k8s.manifests.manifest import Manifest, merged
+from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, patched, present
 from stackwire_units.k8s.waits.watch import Watch
-
-T = TypeVar("T")
 
 _HOLDS_DATA = {"Namespace", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet", "CustomResourceDefinition"}
 # The provider skips the wait for their deletion along with the wait for readiness. A condition that is
@@ -28,53 +28,87 @@ _NO_DRY_RUN_OF_REPLACEMENT = {"PersistentVolumeClaim", "StatefulSet", "RoleBindi
 class Applied:
     resource: pulumi.CustomResource
     manifest: Manifest
-    _watch: Callable[[], Watch]
+    watch: Callable[[], Watch]
 
     def live(self, wait: Callable[[Watch], Live] = Watch.read) -> pulumi.Output[Live]:
         """The object as the cluster has it once the wait is over. In a preview, known only if it will not change."""
 
         async def observe(manifest: Manifest) -> Any:
             if not pulumi.runtime.is_dry_run():
-                return await asyncio.to_thread(wait, self._watch())
+                return await asyncio.to_thread(wait, self.watch())
             # A dry run invents addresses, so its answer is never used.
-            current = await asyncio.to_thread(self._watch().read)
-            return current if _is_within(manifest, current) else pulumi.output.UNKNOWN
+            watch = self.watch()
+            current = await asyncio.to_thread(watch.api.get, watch.path)
+            return current if is_within(manifest, current) else pulumi.output.UNKNOWN
 
-        known = pulumi.Output.unsecret(pulumi.Output.from_input(self.manifest))
-        return pulumi.Output.all(known, self.resource.id).apply(lambda values: observe(values[0]))
+        return pulumi.Output.all(known(self.manifest), self.resource.id).apply(lambda values: observe(values[0]))
 
 
 class Objects:
-    """Makes an instance's objects in one cluster."""
+    """Makes an instance's objects in one cluster. A program needs just one."""
 
-    def __init__(self, ctx: Context[Any], cluster: Cluster) -> None:
+    def __init__(self, ctx: Context[Any], cluster: Cluster, marks: MarkedArgs | None = None) -> None:
+        self.ctx = ctx
         self.cluster = cluster
-        self._ctx = ctx
+        self._marks = marks or MarkedArgs()
+        self._labels = self._marks.labels
+        credential = cluster.kubeconfig
         settings = {
-            "kubeconfig": cluster.kubeconfig.name,
+            # In a graph the credential is a file, and stays out of the state.
+            "kubeconfig": credential.name if ctx.owner or ctx.is_offline else pulumi.Output.secret(credential.read()),
             "clusterIdentifier": cluster.id,
             "enableServerSideApply": "true",
             "enableConfigMapMutable": "true",
             "enableSecretMutable": "true",
             "deleteUnreachable": "false",
-            # Claims decide what may be taken over, alike for every version of the provider.
-            "upsertExistingObjects": "true",
+            # In a graph, claims decide what may be taken over, alike for every version of the provider.
+            "upsertExistingObjects": "true" if ctx.owner else "false",
         }
-        self._provider = pulumi.ProviderResource("kubernetes", "cluster", settings)
+        self._provider = pulumi.ProviderResource(
+            "kubernetes", ctx.id, settings, pulumi.ResourceOptions(parent=ctx.parent)
+        )
 
     @property
     def api(self) -> Api:
         return api_for(self.cluster.kubeconfig)
 
-    def apply(self, manifest: Manifest, *after: Applied | None) -> Applied:
-        api_version, kind, metadata = manifest["apiVersion"], manifest["kind"], manifest["metadata"]
-        namespace, name = metadata.get("namespace"), metadata["name"]
-        group, _, version = api_version.rpartition("/")
-        resource_type = f"kubernetes:{group or 'core'}/{version}:{kind}"
-        resource_name = f"{namespace}/{name}" if namespace else name
-        self._ctx.claim(
+    @property
+    def waits(self) -> bool:
+        """Whether there are pods and controllers to wait for."""
+        return self.cluster.quirks.runs_pods
+
+    def marked_by(self, marks: MarkedArgs) -> Self:
+        """For a part of the instance that has labels, annotations and a patch of its own."""
+        part = copy(self)
+        part._marks, part._labels = marks, self._labels | marks.labels
+        return part
+
+    def customised(self, manifest: Manifest) -> Manifest:
+        metadata = present({"labels": self._labels, "annotations": self._marks.annotations})
+        return dict(patched(merged(manifest, {"metadata": metadata}), self._marks.patch))
+
+    def main(self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None, **claim: Any) -> Applied:
+        """Make the object that the user's annotations and patch are for."""
+        return self._make(self.customised(manifest), after, claim)
+
+    def apply(self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None) -> Applied:
+        return self._make(merged(manifest, {"metadata": present({"labels": self._labels})}), after, {})
+
+    def options(self, *after: Applied | pulumi.Output[Any] | None, **more: Any) -> pulumi.ResourceOptions:
+        resources = [each.resource for each in after if isinstance(each, Applied)]
+        steps = [each for each in after if isinstance(each, pulumi.Output)]
+        depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
+        return pulumi.ResourceOptions(provider=self._provider, parent=self.ctx.parent, depends_on=depends_on, **more)
+
+    def watcher(self, manifest: Manifest) -> Callable[[], Watch]:
+        return lambda: Watch(self.api, self.api.path(*identity(manifest)), self.ctx.progress)
+
+    def _make(self, manifest: Manifest, after: tuple[Any, ...], claim: dict[str, Any]) -> Applied:
+        api_version, kind, namespace, name = identity(manifest)
+        resource_type, resource_name = resource_of(manifest)
+        self.ctx.claim(
             ObjectClaim(
-                key=f"k8s/{self.cluster.id}/{group}/{kind}/{resource_name}",
+                key=f"k8s/{self.cluster.id}/{api_version.rpartition('/')[0]}/{kind}/{resource_name}",
                 label=f"{kind} {resource_name}",
                 resource=f"{resource_type}::{resource_name}",
                 holds_data=kind in _HOLDS_DATA,
@@ -83,41 +117,45 @@ class Objects:
                 kind=kind,
                 namespace=namespace,
                 name=name,
+                **claim,
             )
         )
-        options = pulumi.ResourceOptions(provider=self._provider, depends_on=[each.resource for each in after if each])
-        marked = merged({"metadata": {"annotations": _provider_settings(kind)}}, manifest)
-        marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: self._owner_mark(manifest)}}})
-        resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
-
-        def watch() -> Watch:
-            return Watch(self.api, self.api.path(api_version, kind, namespace, name), self._ctx.progress)
-
-        return Applied(resource, manifest, watch)
+        marked = merged({"metadata": {"annotations": provider_settings(kind, forced=bool(self.ctx.owner))}}, manifest)
+        if self.ctx.owner:
+            marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: self._owner_mark(manifest)}}})
+        resource = pulumi.CustomResource(resource_type, resource_name, marked, self.options(*after))
+        return Applied(resource, manifest, self.watcher(manifest))
 
     def _owner_mark(self, manifest: Manifest) -> pulumi.Input[str]:
         """The provider skips its dry run of an object that holds an unknown value. Some changes need that."""
         if manifest["kind"] not in _NO_DRY_RUN_OF_REPLACEMENT or not pulumi.runtime.is_dry_run():
-            return self._ctx.owner
+            return self.ctx.owner
 
-        def mark(known: Manifest) -> Any:
-            place = known["metadata"].get("namespace"), known["metadata"]["name"]
-            live = self.api.get(self.api.path(known["apiVersion"], known["kind"], *place))
-            return self._ctx.owner if live is None or _is_within(known, live) else pulumi.output.UNKNOWN
+        def mark(declared: Manifest) -> Any:
+            live = self.api.get(self.api.path(*identity(declared)))
+            return self.ctx.owner if live is None or is_within(declared, live) else pulumi.output.UNKNOWN
 
-        return pulumi.Output.unsecret(pulumi.Output.from_input(manifest)).apply(mark)
+        return known(manifest).apply(mark)
 
 
-def _provider_settings(kind: str) -> dict[str, str]:
-    no_wait = {"pulumi.com/skipAwait": "true"}
+def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
+    return manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
+
+
+def resource_of(manifest: Manifest) -> tuple[str, str]:
+    """The type and the name of its Pulumi resource."""
+    api_version, kind, namespace, name = identity(manifest)
+    group, _, version = api_version.rpartition("/")
+    return f"kubernetes:{group or 'core'}/{version}:{kind}", f"{namespace}/{name}" if namespace else name
+
+
+def known(manifest: Manifest) -> pulumi.Output[Manifest]:
+    """For comparing only: what is derived from it must not hold its secrets."""
+    return pulumi.Output.unsecret(pulumi.Output.from_input(manifest))
+
+
+def provider_settings(kind: str, *, forced: bool) -> dict[str, str]:
+    settings = {"pulumi.com/skipAwait": "true"}
     if kind in _SLOW_TO_DELETE:
-        no_wait = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
-    return no_wait | {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": "stackwire"}
-
-
-def _is_within(declared: Any, live: Any) -> bool:
-    if isinstance(declared, dict):
-        return isinstance(live, dict) and all(_is_within(item, live.get(key)) for key, item in declared.items())
-    if isinstance(declared, list):
-        return isinstance(live, list) and len(declared) == len(live) and all(map(_is_within, declared, live))
-    return bool(declared == live or (live is None and not declared))
+        settings = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
+    return settings | ({"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": "stackwire"} if forced else {})

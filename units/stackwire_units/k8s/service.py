@@ -1,61 +1,85 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from stackwire import Context, Late, StackwireError, when_known
-from stackwire.k8s import Service, ServicePort, ServiceUnit
+from stackwire.k8s import ExposableWorkload, Service, ServiceSettings, ServiceUnit
 from stackwire.net import L4Endpoint
 from stackwire.net.endpoints import Visibility, visibility_of
-from stackwire_units.k8s.manifests.manifest import manifest
+from stackwire_units.k8s.manifests.service import service_manifest, service_ports, shared_selector
 from stackwire_units.k8s.objects import Objects
+from stackwire_units.k8s.place import Place
+from stackwire_units.k8s.traffic import admit
 from stackwire_units.k8s.waits.addresses import addresses_of, load_balanced
 
 
 def program(ctx: Context[ServiceUnit]) -> ServiceUnit.Outputs:
-    args, workload = ctx.args, ctx.inputs.workload
-    cluster, name = workload.cluster, args.name or ctx.id
-    kind = args.type or (cluster.quirks.external_service_type if args.external else "ClusterIP")
-    if not workload.ports:
-        raise StackwireError(f"the workload {workload.name} has no ports", "Add `ports` to it.")
-    ports = [
-        {"name": each, "port": port.port, "targetPort": each, "protocol": port.protocol.upper()}
-        for each, port in workload.ports.items()
-    ]
-    spec = {"type": kind, "selector": workload.selector, "ports": ports}
-    applied = Objects(ctx, cluster).apply(manifest("v1", "Service", workload.namespace, name, spec=spec))
-    is_balanced = kind == "LoadBalancer" and cluster.quirks.runs_pods
-    live = applied.live(lambda watch: load_balanced(watch, args.patience)) if is_balanced else applied.live()
-    service = Service(
-        cluster=cluster,
-        namespace=workload.namespace,
-        name=name,
-        type=kind,
-        ports={
-            each: ServicePort(
-                port=port.port,
-                protocol=port.protocol,
-                target=each,
-                node_port=None if kind == "ClusterIP" else live["spec"]["ports"][index]["nodePort"],
-            )
-            for index, (each, port) in enumerate(workload.ports.items())
-        },
-        cluster_ip=live["spec"]["clusterIP"],
-        load_balancer_addresses=live.apply(addresses_of) if is_balanced else [],
-    )
-    endpoints = [each for port in service.ports.values() for each in _endpoints(service, port, is_balanced)]
-    ctx.status("type", kind)
-    ctx.status("endpoints", [each.text for each in endpoints])
+    workloads = ctx.inputs.workload
+    service, endpoints = make_service(Objects(ctx, workloads[0].cluster, ctx.args), ctx.args, workloads, ctx.id)
     return ServiceUnit.Outputs(service=service, endpoints=endpoints)
 
 
-def _endpoints(service: Service, port: ServicePort, is_balanced: bool) -> Iterator[L4Endpoint]:
-    def at(host: Late[str], number: Late[int], visibility: Late[Visibility]) -> L4Endpoint:
-        return L4Endpoint(host=host, port=number, protocol=port.protocol, visibility=visibility)
+def make_service(
+    objects: Objects, args: ServiceSettings, workloads: Sequence[ExposableWorkload], default_name: str
+) -> tuple[Service, list[L4Endpoint]]:
+    place = Place.of(workloads[0])
+    place.require(*workloads)
+    kind = args.type or (place.cluster.quirks.external_service_type if args.external else "ClusterIP")
+    ports = service_ports(args, workloads)
+    if kind == "LoadBalancer" and args.load_balancer.port:
+        first = next(iter(ports))
+        ports[first] = ports[first].model_copy(update={"port": args.load_balancer.port})
+    selector = args.selector or shared_selector(workloads)
+    planned = Service(**place.located(args.name or default_name), type=kind, selector=selector, ports=ports)
+    external_ips = _external_ips(args, place)
 
-    if is_balanced:
-        address = when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)
-        yield at(address, port.port, when_known(visibility_of, address))
-    if port.node_port is not None:
-        yield from (
-            at(node.host, when_known(int, port.node_port), node.visibility) for node in service.cluster.endpoints
+    applied = objects.main(service_manifest(args, planned, external_ips))
+    if place.isolated and (kind != "ClusterIP" or external_ips):
+        admit(objects, planned, "from-outside", [])
+    is_balanced = kind == "LoadBalancer" and objects.waits
+    live = applied.live(lambda watch: load_balanced(watch, args.patience)) if is_balanced else applied.live()
+
+    def node_port(index: int, name: str) -> Late[int | None]:
+        fixed = args.port_map[name].node_port if name in args.port_map else None
+        return fixed or (
+            None if kind == "ClusterIP" else live["spec"]["ports"][index].apply(lambda port: port.get("nodePort"))
         )
-    yield at(service.dns_name, port.port, "internal")
-    yield at(when_known(str, service.cluster_ip), port.port, "internal")
+
+    late: dict[str, object] = {
+        "ports": {
+            name: port.model_copy(update={"node_port": node_port(index, name)})
+            for index, (name, port) in enumerate(ports.items())
+        },
+        "cluster_ip": None if args.headless else live["spec"]["clusterIP"],
+        "load_balancer_addresses": live.apply(addresses_of) if is_balanced else [],
+    }
+    service = planned.model_copy(update=late)
+    endpoints = list(endpoints_of(service, external_ips, is_balanced=is_balanced))
+    objects.ctx.status("type", "paused" if args.paused else "headless" if args.headless else kind)
+    objects.ctx.status("endpoints", [each.text for each in endpoints])
+    return service, endpoints
+
+
+def endpoints_of(service: Service, external_ips: Sequence[Late[str]], *, is_balanced: bool) -> Iterator[L4Endpoint]:
+    """From the outside in."""
+    outside = [when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)] if is_balanced else []
+    for port in service.ports.values():
+        ways: list[tuple[Late[str], Late[int], Late[Visibility]]] = []
+        ways += [(host, port.port, when_known(visibility_of, host)) for host in (*outside, *external_ips)]
+        if port.node_port is not None:
+            ways += [
+                (node.host, when_known(int, port.node_port), node.visibility) for node in service.cluster.endpoints
+            ]
+        ways.append((service.dns_name, port.port, "internal"))
+        if service.cluster_ip is not None:
+            ways.append((when_known(str, service.cluster_ip), port.port, "internal"))
+        for host, number, visibility in ways:
+            yield L4Endpoint(host=host, port=number, protocol=port.protocol, visibility=visibility)
+
+
+def _external_ips(args: ServiceSettings, place: Place) -> list[Late[str]]:
+    if args.external_ips != "cluster":
+        return list(args.external_ips)
+    if not place.cluster.endpoints:
+        raise StackwireError(
+            "the cluster has no external addresses", "Set its `external_ips` or `internal_ips_policy`."
+        )
+    return [node.host for node in place.cluster.endpoints]

@@ -1,70 +1,124 @@
-import hmac
-from base64 import b64encode
+from typing import Any
 
-import pulumi
-
-from stackwire import Context, Logs, Secret, Terminal
-from stackwire.k8s import Deployment, ExposableWorkload, StatefulSet, WorkloadUnit
+from stackwire import Context, Late, Secret, StackwireError
+from stackwire._errors import suggest
+from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, StatefulSet, WorkloadUnit
+from stackwire_units.k8s.existing import service_of
+from stackwire_units.k8s.http_route import make_route
+from stackwire_units.k8s.key_values import checksum, secret_checksum, secret_manifest
 from stackwire_units.k8s.manifests import workload as manifests
-from stackwire_units.k8s.manifests.container import secret_key
-from stackwire_units.k8s.manifests.manifest import manifest
-from stackwire_units.k8s.objects import Objects
+from stackwire_units.k8s.manifests.container import Surroundings, secret_key
+from stackwire_units.k8s.manifests.manifest import Manifest, present
+from stackwire_units.k8s.manifests.pod import containers_of, pod_spec
+from stackwire_units.k8s.objects import Applied, Objects
+from stackwire_units.k8s.patches import patch_object
+from stackwire_units.k8s.place import Place
+from stackwire_units.k8s.pod_access import offer_access
+from stackwire_units.k8s.scaling import hand_over_replicas
+from stackwire_units.k8s.service import make_service
+from stackwire_units.k8s.traffic import allow_calls
+from stackwire_units.k8s.waits.jobs import completed
 from stackwire_units.k8s.waits.rollout import rolled_out
 
 
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
-    args, cluster = ctx.args, ctx.inputs.cluster
-    namespace, name = args.namespace or cluster.namespace, args.name or ctx.id
-    objects = Objects(ctx, cluster)
-    before, annotations = [], {}
-    if secrets := {secret_key(key): value.reveal() for key, value in args.env.items() if isinstance(value, Secret)}:
-        data = {key: pulumi.Output.secret(b64encode(value.encode()).decode()) for key, value in secrets.items()}
-        before.append(objects.apply(manifest("v1", "Secret", namespace, f"{name}-env", data=data)))
-        salt = ctx.generated("checksum-salt").reveal().encode()
-        annotations["stackwire/checksum"] = hmac.new(salt, repr(secrets).encode(), "sha256").hexdigest()[:16]
-    if args.kind == "StatefulSet":
-        before.append(objects.apply(manifests.headless_service(namespace, name)))
-    applied = objects.apply(manifests.workload(args, namespace, name, annotations), *before)
-    if args.wait and cluster.quirks.runs_pods:
-        applied.live(lambda watch: rolled_out(watch, args.patience))
+    args, inputs = ctx.args, ctx.inputs
+    workload = _extended(inputs.existing, args) if inputs.existing else _new(ctx)
+    place = Place.of(workload)
+    place.require(*inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account)
+    objects = Objects(ctx, place.cluster, args)
+
+    applied = _deploy(ctx, objects, workload)
+    if args.wait and objects.waits and workload.kind != "CronJob" and not args.job.suspend:
+        applied.live(lambda watch: (completed if workload.kind == "Job" else rolled_out)(watch, args.patience))
+    if args.disruption_budget:
+        objects.apply(manifests.disruption_budget(args.disruption_budget, workload))
+
     ctx.status("image", args.image)
-    ctx.status("replicas", args.replicas)
-    kubectl = ["kubectl", f"--namespace={namespace}"]
-    target = [f"{args.kind.lower()}/{name}", f"--container={name}", "--"]
-    env = {"KUBECONFIG": cluster.kubeconfig}
-    shell = (
-        [args.terminal_shell]
-        if args.terminal_shell
-        else ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
+    if workload.kind in ("Deployment", "StatefulSet") and not inputs.existing:
+        scale = args.autoscale and f"{args.autoscale.min} to {args.autoscale.max}"
+        ctx.status("replicas", scale or (1 if args.replicas is None else args.replicas))
+    containers = containers_of(args, workload.containers[0])
+    offer_access(ctx, workload, {name: container.terminal_shell for name, container in containers.items()})
+
+    service = route = None
+    if inputs.existing and args.service is None:
+        service = service_of(objects.api, inputs.existing, ctx.owner)
+    if args.service is not None or (args.route and not service):
+        settings = args.service or ServiceSettings()
+        service, _ = make_service(objects.marked_by(settings), settings, [workload], args.name or ctx.id)
+    if args.route and service:
+        route = make_route(objects.marked_by(args.route), args.route, inputs, {"service": service}, args.name or ctx.id)
+    return WorkloadUnit.Outputs(workload=workload, service=service, route=route)
+
+
+def _new(ctx: Context[WorkloadUnit]) -> ExposableWorkload:
+    args, name = ctx.args, ctx.args.name or ctx.id
+    selector = args.selector or {"stackwire/workload": name}
+    workload = ExposableWorkload(
+        **Place.chosen(args, ctx.inputs).located(name),
+        kind=args.kind,
+        selector=selector,
+        labels=({} if args.selector else {"app.kubernetes.io/name": name}) | args.pod_labels | selector,
+        containers=[args.container_name or name],
     )
-    ctx.terminal(
-        name,
-        Terminal(
-            env=env,
-            tools=["kubectl"],
-            prefix=[*kubectl, "exec", "-i", *target],
-            tty_prefix=[*kubectl, "exec", "-it", *target],
-            shell=shell,
-        ),
-    )
-    ctx.logs(
-        Logs(
-            env=env,
-            tools=["kubectl"],
-            command=[
-                *kubectl,
-                "logs",
-                f"--selector=stackwire/workload={name}",
-                "--all-containers",
-                "--prefix",
-                "--tail=200",
-            ],
-            follow=["--follow", "--max-log-requests=50"],
-        )
-    )
-    entity: ExposableWorkload = Deployment(
-        cluster=cluster, namespace=namespace, name=name, selector=manifests.selector(name), ports=args.ports
-    )
+    fields = dict(_extended(workload, args))
     if args.kind == "StatefulSet":
-        entity = StatefulSet(**dict(entity), headless_service=f"{name}-pods")
-    return WorkloadUnit.Outputs(workload=entity)
+        return StatefulSet(**fields, headless_service=args.headless_service.name or f"{name}-pods")
+    return Deployment(**fields) if args.kind == "Deployment" else ExposableWorkload(**fields)
+
+
+def _extended(workload: ExposableWorkload, args: WorkloadUnit.Args) -> ExposableWorkload:
+    """With the containers, ports and labels that the args add. The main container comes first."""
+    main = args.container_name or workload.containers[0]
+    if main not in workload.containers:
+        raise StackwireError(f"{workload.name} has no container {main!r}", suggest(main, workload.containers))
+    lasting = {
+        main: args,
+        **args.containers,
+        **{name: each for name, each in args.init_containers.items() if each.sidecar},
+    }
+    added = {key: port for container in lasting.values() for key, port in container.port_map.items()}
+    kept = {key: port for key, port in workload.ports.items() if port not in added.values()}
+    containers = list(dict.fromkeys([*lasting, *workload.containers]))
+    return workload.model_copy(
+        update={"containers": containers, "ports": kept | added, "labels": args.pod_labels | workload.labels}
+    )
+
+
+def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload) -> Applied:
+    args, is_patch = ctx.args, ctx.inputs.existing is not None
+    around = Surroundings(Place.of(workload), ctx.inputs, f"{args.name or ctx.id}-env", args.hardened and not is_patch)
+    first: list[Any] = allow_calls(ctx, objects, workload)
+    checksums: dict[str, Late[str]] = {name: each.checksum for name, each in ctx.inputs.config.items()}
+    if secrets := _secret_variables(args, workload.containers[0]):
+        first.append(objects.apply(secret_manifest(workload.namespace, around.env_secret, secrets)))
+        checksums["env secrets"] = secret_checksum(ctx, secrets)
+    annotations = {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
+    metadata = {
+        "labels": args.pod_labels if is_patch else workload.labels,
+        "annotations": annotations | args.pod_annotations,
+    }
+    template = present({"metadata": present(metadata), "spec": pod_spec(args, workload, around)})
+    autoscaler = objects.apply(manifests.autoscaler(args.autoscale, workload)) if args.autoscale else None
+    if is_patch:
+        patch: Manifest = {
+            "apiVersion": "apps/v1",
+            "kind": workload.kind,
+            "metadata": {"namespace": workload.namespace, "name": workload.name},
+        }
+        patch["spec"] = manifests.changeable_spec(args, workload.kind, template)
+        return patch_object(objects, objects.customised(patch), *first)
+    if isinstance(workload, StatefulSet) and not args.headless_service.existing:
+        first.append(objects.apply(manifests.headless_service(workload, args.headless_service.ports)))
+    manifest = manifests.workload_manifest(args, workload, template)
+    return objects.main(manifest, *first, autoscaler and hand_over_replicas(objects, manifest, autoscaler))
+
+
+def _secret_variables(args: WorkloadUnit.Args, main: str) -> dict[str, bytes]:
+    return {
+        secret_key(name, variable): value.reveal().encode()
+        for name, container in containers_of(args, main).items()
+        for variable, value in container.env.items()
+        if isinstance(value, Secret)
+    }

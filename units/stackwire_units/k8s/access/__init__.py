@@ -1,1 +1,1 @@
-"""Reads a cluster: kubeconfigs, credentials and a small API client. Changes go through Pulumi."""
+"""Reads a cluster: kubeconfigs, credentials and a small API client. Objects are made through Pulumi."""

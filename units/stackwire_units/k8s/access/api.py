@@ -51,6 +51,12 @@ class Api:
     def delete(self, path: str) -> None:
         self._request("DELETE", path, {"propagationPolicy": "Background"})
 
+    def apply(self, path: str, fields: Live, manager: str) -> None:
+        self._request("PATCH", path, {"fieldManager": manager, "force": "true"}, ("apply-patch+yaml", fields))
+
+    def edit(self, path: str, operations: list[Live]) -> None:
+        self._request("PATCH", path, {}, ("json-patch+json", operations))
+
     def path(self, api_version: str, kind: str, namespace: str | None, name: str = "") -> str:
         resource = self.resource(api_version, kind)
         scope = f"/namespaces/{namespace}" if namespace and resource["namespaced"] else ""
@@ -79,17 +85,27 @@ class Api:
         proxy = self._config.cluster.get("proxy-url") or _ambient_proxy(self._config.server)
         self._pool = _pool(proxy, options)
 
-    def _request(self, method: str, path: str, query: dict[str, str], *, may_log_in_again: bool = True) -> bytes | None:
+    def _request(
+        self,
+        method: str,
+        path: str,
+        query: dict[str, str],
+        patch: tuple[str, Any] | None = None,
+        *,
+        may_log_in_again: bool = True,
+    ) -> bytes | None:
         server = self._config.server
+        headers = self._headers | ({"Content-Type": f"application/{patch[0]}"} if patch else {})
+        body = json.dumps(patch[1]) if patch else None
         try:
-            response = self._pool.request(method, f"{server}{path}?{urlencode(query)}", headers=self._headers)
+            response = self._pool.request(method, f"{server}{path}?{urlencode(query)}", body=body, headers=headers)
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error, "reason", None) or error
             cause = f"the cluster at {server} cannot be reached: {reason.__cause__ or reason}"
             raise StackwireError(cause, "Check the network and the kubeconfig, then run again.") from None
         if response.status == 401 and may_log_in_again and "exec" in self._config.user:
             self._connect()
-            return self._request(method, path, query, may_log_in_again=False)
+            return self._request(method, path, query, patch, may_log_in_again=False)
         if response.status == 401:
             cause = f"the cluster at {server} does not accept the credentials of the context '{self._config.context}'"
             raise StackwireError(cause, "They may have expired: log in again.")

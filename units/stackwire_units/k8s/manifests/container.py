@@ -1,54 +1,185 @@
-from stackwire import Secret
-from stackwire.k8s.container import Amounts, Container, Probe
+from dataclasses import dataclass
+
+from stackwire import Late, Secret, StackwireError, when_known
+from stackwire._errors import suggest
+from stackwire.k8s import (
+    Amounts,
+    Container,
+    EnvSource,
+    InitContainer,
+    KeyValues,
+    Probe,
+    SecretObject,
+    Security,
+    Service,
+)
+from stackwire.k8s.args.container import ADDRESS_PARTS, RunAs
+from stackwire.k8s.entities.workloads import is_named
 from stackwire.k8s.quantity import canonical
+from stackwire.k8s.workload import PodInputs
+from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint
 from stackwire_units.k8s.manifests.manifest import Manifest, present
+from stackwire_units.k8s.place import Place
+
+TUN_VOLUME, TUN_DEVICE = "tun-device", "/dev/net/tun"
 
 
-def container(name: str, spec: Container, env_secret: str) -> Manifest:
-    probes = {f"{kind}Probe": _probe(probe, spec) for kind, probe in spec.probes if probe}
+@dataclass(frozen=True)
+class Surroundings:
+    """What a container's manifest depends on, beside its own args."""
+
+    place: Place
+    inputs: PodInputs
+    env_secret: str
+    hardened: bool
+
+
+def container(name: str, spec: Container, around: Surroundings) -> Manifest:
+    tun_resource = around.place.cluster.quirks.tun_device.resource
+    resources = {kind: _amounts(amounts) for kind, amounts in spec.resources}
+    mounts = [
+        present(
+            {"name": mount.source, "mountPath": path, "subPath": mount.sub_path, "readOnly": mount.read_only or None}
+        )
+        for path, mount in spec.mounts.items()
+    ]
+    if spec.enable_tun and tun_resource:
+        resources["limits"][tun_resource] = "1"
+    elif spec.enable_tun:
+        mounts.append({"name": TUN_VOLUME, "mountPath": TUN_DEVICE})
     return present(
         {
             "name": name,
             "image": spec.image,
+            "imagePullPolicy": spec.pull_policy,
             "command": spec.command,
             "args": spec.args,
-            "env": [_variable(variable, value, env_secret) for variable, value in spec.env.items()],
+            "workingDir": spec.working_dir,
+            "env": [_variable(name, variable, value, around) for variable, value in spec.env.items()],
+            "envFrom": [_whole(around.inputs.config[source]) for source in spec.env_from],
             "ports": [
-                {"name": port_name, "containerPort": port.port, "protocol": port.protocol.upper()}
-                for port_name, port in spec.ports.items()
+                present(
+                    {
+                        "name": key if is_named(key) else None,
+                        "containerPort": port.port,
+                        "protocol": port.protocol.upper(),
+                    }
+                )
+                for key, port in spec.port_map.items()
             ],
-            "resources": present({kind: _amounts(amounts) for kind, amounts in spec.resources}),
-            **probes,
+            "volumeMounts": mounts,
+            "resources": present(resources),
+            **{f"{kind}Probe": _probe(probe, spec) for kind, probe in spec.probes if probe},
+            "lifecycle": spec.pre_stop and {"preStop": {"exec": {"command": spec.pre_stop}}},
+            "securityContext": _security(spec.security, spec.enable_tun, around.hardened),
+            "restartPolicy": "Always" if isinstance(spec, InitContainer) and spec.sidecar else None,
         }
     )
 
 
-def secret_key(variable: str) -> str:
+def secret_key(container_name: str, variable: str) -> str:
     """A variable's name may hold more characters than a Secret's key."""
-    return "".join(each if each.isalnum() or each == "_" else f"-{ord(each):x}" for each in variable)
+    return f"{container_name}." + "".join(
+        each if each.isalnum() or each == "_" else f"-{ord(each):x}" for each in variable
+    )
 
 
-def _variable(name: str, value: str | Secret, env_secret: str) -> Manifest:
+def run_as(who: RunAs) -> Manifest:
+    return present({"runAsUser": who.user, "runAsGroup": who.group, "runAsNonRoot": who.non_root})
+
+
+def _variable(container_name: str, name: str, value: Late[str] | Secret | EnvSource, around: Surroundings) -> Manifest:
     if isinstance(value, Secret):
-        return {"name": name, "valueFrom": {"secretKeyRef": {"name": env_secret, "key": secret_key(name)}}}
-    return present({"name": name, "value": value or None})
+        reference = {"name": around.env_secret, "key": secret_key(container_name, name)}
+        return {"name": name, "valueFrom": {"secretKeyRef": reference}}
+    if not isinstance(value, EnvSource):
+        return {"name": name} if isinstance(value, str) and not value else {"name": name, "value": value}
+    if value.field:
+        return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.field}}}
+    if value.config:
+        source, key = around.inputs.config[value.config], value.key or name
+        if key not in source.keys:
+            raise StackwireError(f"env.{name}: '{source.name}' has no key {key!r}", suggest(key, source.keys))
+        kind = "secretKeyRef" if isinstance(source, SecretObject) else "configMapKeyRef"
+        return {"name": name, "valueFrom": {kind: {"name": source.name, "key": key}}}
+    if value.service:
+        endpoint = _way_to(around.inputs.services[value.service], value.port, around.place)
+    else:
+        endpoint = around.inputs.endpoints[str(value.endpoint)]
+    return {"name": name, "value": _address_text(name, endpoint, value.value)}
+
+
+def _whole(source: KeyValues) -> Manifest:
+    return {"secretRef" if isinstance(source, SecretObject) else "configMapRef": {"name": source.name}}
+
+
+def _way_to(service: Service, wanted: int | str | None, place: Place) -> L3Endpoint:
+    if service.cluster.id != place.cluster.id:
+        raise StackwireError(
+            f"the service {service.name} is in another cluster", "Wire one of its `endpoints` instead."
+        )
+    host = service.name if place.holds(service) else service.dns_name
+    fitting = [port for name, port in service.ports.items() if wanted in (None, name, port.port)]
+    if wanted and not fitting:
+        raise StackwireError(f"the service {service.name} has no port {wanted}", suggest(str(wanted), service.ports))
+    return L4Endpoint(host=host, port=fitting[0].port) if fitting else L3Endpoint(host=host)
+
+
+def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
+    template = f"{{{form}}}" if form in ADDRESS_PARTS else form
+    if not isinstance(endpoint, L4Endpoint):
+        if "{port}" in template:
+            raise StackwireError(f"env.{variable}: {endpoint} has no port", "Give it one, or use its host.")
+        parts = [endpoint.host, "", endpoint.host, when_known("http://{}".format, endpoint.host)]
+    else:
+        url = endpoint.text if isinstance(endpoint, L7Endpoint) else when_known("http://{}".format, endpoint.address)
+        parts = [endpoint.host, when_known(str, endpoint.port), endpoint.address, url]
+
+    def filled(*values: str) -> str:
+        text = template
+        for part, value in zip(ADDRESS_PARTS, values, strict=True):
+            text = text.replace(f"{{{part}}}", value)
+        return text
+
+    return when_known(filled, *parts)
 
 
 def _amounts(amounts: Amounts) -> Manifest:
     return {name.replace("_", "-"): canonical(amount) for name, amount in amounts if amount}
 
 
+def _security(security: Security, enable_tun: bool, hardened: bool) -> Manifest:
+    add = list(dict.fromkeys([*security.add, *["NET_ADMIN"] * enable_tun]))
+    drop, escalation = security.drop, security.escalation
+    if hardened and not security.privileged:
+        drop = drop if drop is not None or "NET_RAW" in add else ["NET_RAW"]
+        # Kubernetes refuses SYS_ADMIN without escalation.
+        escalation = escalation if escalation is not None or {"SYS_ADMIN", "CAP_SYS_ADMIN"} & {*add} else False
+    fields = {
+        "readOnlyRootFilesystem": security.read_only,
+        "privileged": security.privileged,
+        "allowPrivilegeEscalation": escalation,
+        "capabilities": present({"add": add, "drop": drop}),
+    }
+    return run_as(security) | present(fields)
+
+
 def _probe(probe: Probe, spec: Container) -> Manifest:
-    port = probe.port or spec.first_tcp_port
+    port = spec.probed_port(probe.port)
     action: Manifest = {"tcpSocket": {"port": port}}
     if probe.command:
         action = {"exec": {"command": probe.command}}
+    elif probe.grpc:
+        action = {"grpc": {"port": spec.port_map[port].port if isinstance(port, str) else port}}
     elif probe.path:
-        action = {"httpGet": {"path": probe.path, "port": port}}
+        headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
+        request = {"path": probe.path, "port": port, "httpHeaders": headers, "scheme": "HTTPS" if probe.https else None}
+        action = {"httpGet": present(request)}
     timing = {
         "initialDelaySeconds": probe.initial_delay or None,
         "periodSeconds": probe.period,
         "timeoutSeconds": probe.timeout,
+        "successThreshold": probe.success_threshold,
         "failureThreshold": probe.failure_threshold,
     }
     return action | present(timing)

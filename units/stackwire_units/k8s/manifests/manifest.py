@@ -21,3 +21,38 @@ def present(fields: Manifest) -> Manifest:
 def merged(base: Manifest, overlay: Manifest) -> Manifest:
     both = {key for key, value in overlay.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
     return base | overlay | {key: merged(base[key], overlay[key]) for key in both}
+
+
+def patched(base: Any, patch: Any) -> Any:
+    """As kubectl's strategic merge: maps merge, `None` removes, and list items merge by what identifies them."""
+    if isinstance(base, dict) and isinstance(patch, dict):
+        both = base | {key: patched(base.get(key), value) for key, value in patch.items()}
+        return {key: value for key, value in both.items() if value is not None}
+    if isinstance(base, list) and isinstance(patch, list) and patch and (key := merge_key([*base, *patch])):
+        changes = {item[key]: item for item in patch}
+        kept = [patched(item, changes.pop(item[key], {})) for item in base]
+        return kept + list(changes.values())
+    return patched({}, patch) if isinstance(patch, dict) else patch
+
+
+def merge_key(items: list[Any]) -> str | None:
+    keys = ("mountPath", "containerPort", "name", "port")
+    return next((key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None)
+
+
+def projected(live: Any, shape: Any) -> Any:
+    """What the live object has in the fields that `shape` sets."""
+    if isinstance(live, dict) and isinstance(shape, dict):
+        return {key: projected(live[key], value) for key, value in shape.items() if key in live}
+    if isinstance(live, list) and isinstance(shape, list) and (key := merge_key([*live, *shape])):
+        wanted = {item[key]: item for item in shape}
+        return [projected(item, wanted[item[key]]) for item in live if item[key] in wanted]
+    return live
+
+
+def is_within(declared: Any, live: Any) -> bool:
+    if isinstance(declared, dict):
+        return isinstance(live, dict) and all(is_within(item, live.get(key)) for key, item in declared.items())
+    if isinstance(declared, list):
+        return isinstance(live, list) and len(declared) == len(live) and all(map(is_within, declared, live))
+    return bool(declared == live or (live is None and not declared))

@@ -1,16 +1,15 @@
-"""What a container runs, needs and answers on."""
+"""What a container needs, and how its health is told."""
 
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from stackwire import Duration, Invalid, Model, Secret
-from stackwire.k8s.entities import ContainerPort
-from stackwire.k8s.names import EnvName, Image, PortName, ProbePath
+from stackwire import Duration, Invalid, Model
+from stackwire.k8s.args.objects import Count
+from stackwire.k8s.names import PortName, ProbePath
 from stackwire.k8s.quantity import Bytes, Cores, amount
 from stackwire.net.endpoints import PortNumber
 
-Count = Annotated[int, Field(ge=0, lt=2**31)]
 _Interval = Annotated[Duration, Field(gt=0)]
 
 
@@ -40,10 +39,16 @@ class Resources(Model):
 
 
 class Probe(Model):
-    """An HTTP request if `path` is set, a command if `command` is, and otherwise a TCP connection."""
+    """A TCP connection, unless `path`, `grpc` or `command` is set."""
 
     path: ProbePath | None = None
     """The path of an HTTP GET."""
+    headers: dict[str, str] = {}
+    """Of that request."""
+    https: bool = False
+    """Whether to make it over TLS."""
+    grpc: bool = False
+    """Use gRPC's health check."""
     command: list[str] | None = None
     """A command that must exit with 0."""
     port: PortNumber | PortName | None = None
@@ -54,6 +59,8 @@ class Probe(Model):
     """The time between tries."""
     timeout: _Interval | None = None
     """The time that one try may take."""
+    success_threshold: Annotated[Count, Field(gt=0)] | None = None
+    """How many tries in a row must succeed."""
     failure_threshold: Annotated[Count, Field(gt=0)] | None = None
     """How many tries in a row must fail."""
 
@@ -64,8 +71,10 @@ class Probe(Model):
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
-        if self.command and (self.path or self.port):
-            raise Invalid("a probe runs a command or connects to a port, not both", "Remove one of them.")
+        if (self.command and (self.path or self.port or self.grpc)) or (self.path and self.grpc):
+            raise Invalid("a probe is one of a command, a request, gRPC and a connection", "Keep just one.")
+        if (self.headers or self.https) and not self.path:
+            raise Invalid("`headers` and `https` belong to a request", "Add a `path`.")
         return self
 
 
@@ -76,38 +85,3 @@ class Probes(Model):
     """Whether to restart it."""
     startup: Probe | None = None
     """Whether it has started. The other probes wait for this one."""
-
-
-class Container(Model):
-    image: Image
-    """The image to run."""
-    command: list[str] | None = None
-    """Replaces the image's entry point."""
-    args: list[str] | None = None
-    """Replaces the image's arguments."""
-    env: dict[EnvName, str | Secret] = {}
-    """Variables. Secret ones go through a Kubernetes Secret, and pods roll when they change."""
-    ports: dict[PortName, ContainerPort] = {}
-    """The ports that it listens on, by name: `{http: 8080, dns: 53/udp}`."""
-    resources: Resources = Resources()
-    """Requests and limits."""
-    probes: Probes = Probes()
-    """Health checks."""
-
-    @property
-    def first_tcp_port(self) -> str | None:
-        return next((name for name, port in self.ports.items() if port.protocol == "tcp"), None)
-
-    @model_validator(mode="after")
-    def _ports_add_up(self) -> Self:
-        holders: dict[ContainerPort, str] = {}
-        for name, port in self.ports.items():
-            if (first := holders.setdefault(port, name)) != name:
-                cause = f"the port {port.port}/{port.protocol} is already named '{first}'"
-                raise Invalid(cause, "Remove one of the two.", ("ports", name))
-        for kind, probe in self.probes:
-            probed = probe and not probe.command and (probe.port or self.first_tcp_port or "")
-            if isinstance(probed, str) and probed not in self.ports:
-                cause = f"the container has no port named '{probed}'" if probed else "there is no port to probe"
-                raise Invalid(cause, "Add it to `ports`, or give the probe a port number.", ("probes", kind))
-        return self

@@ -1,0 +1,34 @@
+"""References to outputs. In a builder or a composite they stand where entities will be."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Wire:
+    instance: str
+    output: str
+
+    def __str__(self) -> str:
+        return f"{self.instance}.{self.output}"
+
+
+Wiring = Wire | list[Wire] | dict[str, Wire]
+
+
+def wires_in(wiring: object) -> Iterator[Wire]:
+    """The wires in what one port, or a map of ports, is given."""
+    if isinstance(wiring, Wire):
+        yield wiring
+    elif isinstance(wiring, list | dict):
+        for item in wiring.values() if isinstance(wiring, dict) else wiring:
+            yield from wires_in(item)
+
+
+def map_wires(wiring: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(wiring, dict):
+        return {name: map_wires(item, change) for name, item in wiring.items()}
+    if isinstance(wiring, list):
+        return [map_wires(item, change) for item in wiring]
+    return change(wiring)

@@ -1,0 +1,61 @@
+from typing import Any
+
+import stackwire
+from stackwire import Composite, Model, Parts
+from stackwire.k8s import (
+    ExposableWorkload,
+    HttpRouteUnit,
+    RouteSettings,
+    Service,
+    ServiceSettings,
+    ServiceUnit,
+    WorkloadUnit,
+)
+from stackwire.k8s.args.exposure import RouteInputs
+from stackwire.k8s.workload import PodArgs, PodInputs
+from stackwire.net import L7Endpoint
+
+
+class WebAppUnit(Composite, type="apps.web-app"):
+    """A Deployment, its service and a route to it, all named after the instance."""
+
+    class Args(PodArgs):
+        service: ServiceSettings = ServiceSettings()
+        """As for `k8s.service`."""
+        route: RouteSettings
+        """As for `k8s.http-route`: `{hosts: [shop.example.com]}`."""
+
+    class Inputs(RouteInputs, PodInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        workload: ExposableWorkload
+        service: Service
+        urls: list[L7Endpoint]
+
+    @classmethod
+    def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
+        shared: dict[str, Any] = {"name": args.name or parts.id, "labels": args.labels}
+        workload = parts.add(
+            "workload",
+            WorkloadUnit,
+            WorkloadUnit.Args(**shared | _given(args, PodArgs)),
+            WorkloadUnit.Inputs(**_given(inputs, PodInputs)),
+        ).workload
+        service = parts.add(
+            "service",
+            ServiceUnit,
+            ServiceUnit.Args(**shared | _given(args.service, ServiceSettings)),
+            ServiceUnit.Inputs(workload=[workload]),
+        ).service
+        route = parts.add(
+            "route",
+            HttpRouteUnit,
+            HttpRouteUnit.Args(**shared | _given(args.route, RouteSettings)),
+            HttpRouteUnit.Inputs(service=service, **_given(inputs, RouteInputs)),
+        )
+        return cls.Outputs(workload=workload, service=service, urls=route.urls)
+
+
+def _given(model: Model, part: type[Model]) -> dict[str, Any]:
+    return {name: value for name, value in model if name in part.model_fields and name in model.model_fields_set}

@@ -1,0 +1,1 @@
+"""Groups of args that several units share, or that would crowd one."""

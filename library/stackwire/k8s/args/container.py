@@ -1,0 +1,172 @@
+"""What a container runs, reads and answers on."""
+
+import re
+from ipaddress import ip_network
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from stackwire import Invalid, Late, Model, Secret
+from stackwire.k8s.args.health import Probes, Resources
+from stackwire.k8s.args.objects import Count
+from stackwire.k8s.entities.workloads import ContainerPort, is_named
+from stackwire.k8s.names import DataKey, EnvName, Image, MountPath, PortName, check_port_name
+from stackwire.net.endpoints import L3Endpoint, PortNumber
+
+ADDRESS_PARTS = ("host", "port", "address", "url")
+
+
+def _check_port_key(key: str) -> str:
+    return check_port_name(key) if is_named(key) else key
+
+
+def _numbered(ports: Any) -> Any:
+    return {str(port): port for port in ports} if isinstance(ports, list) else ports
+
+
+def _check_destination(text: str) -> str:
+    if re.fullmatch(r"[0-9a-fA-F.:]+/[0-9]+", text):
+        try:
+            return str(ip_network(text))
+        except ValueError:
+            raise Invalid(f"{text!r} is not an address range", "Write one like 192.0.2.0/24.") from None
+    L3Endpoint.parse(text.replace("*.", "any.", 1))
+    return text
+
+
+PortKey = Annotated[str, AfterValidator(_check_port_key)]
+Destination = Annotated[str, AfterValidator(_check_destination)]
+
+
+class EnvSource(Model):
+    """Where a variable's value comes from: one of `config`, `service`, `endpoint` and `field`."""
+
+    config: str | None = None
+    """A wired config map or secret."""
+    key: DataKey | None = None
+    """Its key. By default, the variable's name."""
+    service: str | None = None
+    """A wired service."""
+    port: PortNumber | PortName | None = None
+    """Which of its ports. By default, its first."""
+    endpoint: str | None = None
+    """A wired endpoint."""
+    value: str = "address"
+    """Of a service or an endpoint: `host`, `port`, `address`, `url`, or a text like `redis://{address}/0`."""
+    field: str | None = None
+    """A field of the pod, like `status.podIP`."""
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if sum(each is not None for each in (self.config, self.service, self.endpoint, self.field)) != 1:
+            remedy = "Give one of `config`, `service`, `endpoint`, `field`, `secret`, `env` and `file`."
+            raise Invalid("a variable has exactly one source", remedy)
+        if (self.key and not self.config) or (self.port and not self.service):
+            raise Invalid("`key` goes with `config`, and `port` with `service`", "Remove it.")
+        if self.value not in ADDRESS_PARTS and not any(f"{{{part}}}" in self.value for part in ADDRESS_PARTS):
+            remedy = "Write host, port, address or url, or a text with some of them in braces."
+            raise Invalid(f"{self.value!r} is not a part of an address", remedy, ("value",))
+        return self
+
+
+class Mount(Model):
+    """A bare name is short for `{source: NAME}`."""
+
+    source: str
+    """A wired config map, secret or volume, or one of the workload's own `volumes` or `claims`."""
+    sub_path: str | None = None
+    """Only this file or folder of it."""
+    read_only: bool = False
+    """Config maps and secrets always are."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"source": value} if isinstance(value, str) else value
+
+
+class RunAs(Model):
+    user: Count | None = None
+    """The numeric user. By default, the image's."""
+    group: Count | None = None
+    """The numeric group."""
+    non_root: bool | None = None
+    """Refuse to start as root."""
+
+
+class Security(RunAs):
+    read_only: bool | None = None
+    """Whether the root file system is read-only."""
+    privileged: bool | None = None
+    """Full access to the node."""
+    escalation: bool | None = None
+    """Whether setuid programs may gain privileges."""
+    add: list[str] = []
+    """Capabilities to add."""
+    drop: list[str] | None = None
+    """Capabilities to drop, or `[ALL]`."""
+
+
+class Container(Model):
+    image: Late[Image] | None = None
+    """The image to run. Required, unless an existing workload is patched."""
+    pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
+    """By default Always for the tag `latest`, and otherwise IfNotPresent."""
+    command: list[Late[str]] | None = None
+    """Replaces the image's entry point."""
+    args: list[Late[str]] | None = None
+    """Replaces the image's arguments."""
+    working_dir: str | None = None
+    """By default, the image's."""
+    env: dict[EnvName, Late[str] | Secret | EnvSource] = {}
+    """Variables: a text, a secret, or a source such as `{service: db, value: host}`."""
+    env_from: list[str] = []
+    """Wired config maps and secrets, all of whose keys become variables."""
+    ports: Annotated[dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_numbered)] = {}
+    """The ports that it listens on: `{http: 8080, dns: 53/udp}`, or without names `[8080]`."""
+    mounts: dict[MountPath, Mount] = {}
+    """By path: `{/etc/app: settings}`."""
+    resources: Resources = Resources()
+    """Requests and limits."""
+    probes: Probes = Probes()
+    """Health checks."""
+    pre_stop: list[str] | None = None
+    """A command to run before it is sent SIGTERM."""
+    security: Security = Security()
+    """Its user and privileges."""
+    enable_tun: bool = False
+    """Give it /dev/net/tun and NET_ADMIN, in the way that the cluster's `tun_device` quirk names."""
+    allowed_endpoints: list[Destination] = []
+    """Hosts, `host:port`, URLs or ranges. If set, the pod reaches only these, what is wired to it, and DNS."""
+    terminal_shell: str | None = None
+    """The shell of its terminal. By default bash, or sh where there is no bash."""
+
+    @property
+    def port_map(self) -> dict[str, ContainerPort]:
+        assert isinstance(self.ports, dict)
+        return self.ports
+
+    def probed_port(self, wanted: int | str | None) -> int | str | None:
+        if wanted:
+            return wanted
+        first = next(((key, port) for key, port in self.port_map.items() if port.protocol == "tcp"), None)
+        return first and (first[0] if is_named(first[0]) else first[1].port)
+
+    @model_validator(mode="after")
+    def _ports_add_up(self) -> Self:
+        holders: dict[tuple[int, str], str] = {}
+        for name, port in self.port_map.items():
+            if (first := holders.setdefault((port.port, port.protocol), name)) != name:
+                cause = f"the port {port.port}/{port.protocol} is already named '{first}'"
+                raise Invalid(cause, "Remove one of the two.", ("ports", name))
+        for kind, probe in self.probes:
+            probed = probe and not probe.command and (self.probed_port(probe.port) or "")
+            if isinstance(probed, str) and probed not in self.port_map:
+                cause = f"the container has no port named '{probed}'" if probed else "there is no port to probe"
+                raise Invalid(cause, "Add it to `ports`, or give the probe a port number.", ("probes", kind))
+        return self
+
+
+class InitContainer(Container):
+    sidecar: bool = False
+    """Keep it running beside the others, instead of waiting for it to end."""

@@ -1,0 +1,196 @@
+"""The settings of services and routes, which a workload can also take inline."""
+
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+import stackwire
+from stackwire import Duration, Invalid, Late, Model
+from stackwire.k8s.args.container import Destination
+from stackwire.k8s.args.objects import Labels, ObjectArgs
+from stackwire.k8s.entities.cluster import ServiceType
+from stackwire.k8s.entities.routing import Gateway, Middleware, TlsIssuer
+from stackwire.k8s.entities.storage import SecretObject
+from stackwire.k8s.names import DnsLabel, DnsName, IpAddress, PortName, RouteHost, UrlPath
+from stackwire.net.endpoints import PortNumber, Protocol
+
+MAIN_BACKEND = "service"
+
+
+class PortMapping(Model):
+    """`80` is short for `{port: 80}`, `http` for `{target: http}`, and `80:http` for both."""
+
+    port: PortNumber | None = None
+    """The service's port. By default, the target's number."""
+    target: PortNumber | PortName | None = None
+    """A container port. By default the one with this entry's name, else the only one, else the same number."""
+    protocol: Protocol | None = None
+    """By default, the target's."""
+    node_port: PortNumber | None = None
+    """A fixed port on every node. By default, the cluster picks one."""
+    app_protocol: str | None = None
+    """A hint for proxies. It is set by itself for a gRPC port."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: Any) -> Any:
+        if not isinstance(value, str | int):
+            return value
+        match = re.fullmatch(r"(?:([0-9]{1,9})(?::|$|(?=/)))?([-\w]*)(?:/(tcp|udp))?", str(value))
+        if not match or not (match[1] or match[2]):
+            raise Invalid(f"{value!r} is not a port mapping", "Write 80, http, 80:http, 80:8080 or 53/udp.")
+        target = int(match[2]) if re.fullmatch(r"[0-9]{1,9}", match[2]) else match[2]
+        return {"port": match[1] and int(match[1]), "target": target or None, "protocol": match[3]}
+
+
+def _unnamed(ports: Any) -> Any:
+    if not isinstance(ports, list):
+        return ports
+    if len(ports) > 1:
+        raise Invalid("several ports need names", "Write a map: {http: 80, https: 443}.")
+    return {"0": ports[0]} if ports else {}
+
+
+class LoadBalancer(Model):
+    ip: IpAddress | None = None
+    """A fixed address, where the controller allows one."""
+    port: PortNumber | None = None
+    """Stands in for the number of the service's first port."""
+    source_ranges: list[Destination] = []
+    """Who may connect, as address ranges."""
+
+
+class ServiceSettings(ObjectArgs):
+    type: ServiceType | None = None
+    """By default ClusterIP."""
+    external: bool = False
+    """Expose it outside the cluster, with the type that the cluster's `external_service_type` names."""
+    ports: Annotated[dict[DnsLabel, PortMapping] | list[PortMapping], BeforeValidator(_unnamed)] = {}
+    """By name, or a list of one without a name. By default, all of the workload's."""
+    headless: bool = False
+    """No cluster IP: its name resolves to its pods."""
+    publish_not_ready: bool = False
+    """List pods that are not ready, too."""
+    load_balancer: LoadBalancer = LoadBalancer()
+    """Applies whenever the type is LoadBalancer."""
+    external_ips: list[Late[IpAddress]] | Literal["cluster"] = []
+    """Addresses at which nodes accept its traffic, or `cluster` for the cluster's own."""
+    local_traffic: bool = False
+    """Keep outside traffic on the node where it arrives, and so keep the client's address."""
+    sticky: bool = False
+    """Send each client address to one pod."""
+    serving_certificate: DnsName | None = None
+    """The name of a Secret for OpenShift to put a certificate for this service in."""
+    selector: Labels = {}
+    """By default, that of the workload."""
+    paused: bool = False
+    """Select no pods. The service keeps its addresses and ports."""
+    patience: Duration = 120
+    """How long a LoadBalancer may go without an address while its controller is at work."""
+
+    @property
+    def port_map(self) -> dict[str, PortMapping]:
+        assert isinstance(self.ports, dict)
+        return self.ports
+
+    @model_validator(mode="after")
+    def _fits_its_type(self) -> Self:
+        is_outside = self.external or self.type in ("NodePort", "LoadBalancer")
+        if self.external and self.type == "ClusterIP":
+            raise Invalid("a ClusterIP service cannot be external", "Remove one of the two.", ("external",))
+        if self.headless and is_outside:
+            raise Invalid("a headless service cannot be reached from outside", "Remove one of the two.", ("headless",))
+        if self.local_traffic and not (is_outside or self.external_ips):
+            raise Invalid("no traffic reaches it from outside", "Remove this, or expose it.", ("local_traffic",))
+        if self.load_balancer != LoadBalancer() and self.type != "LoadBalancer" and (self.type or not self.external):
+            raise Invalid("this is not a LoadBalancer", "Set `type: LoadBalancer`.", ("load_balancer",))
+        for name, mapping in self.port_map.items():
+            if mapping.node_port and not is_outside:
+                raise Invalid("a ClusterIP service has no node ports", "Set `type: NodePort`.", ("ports", name))
+        return self
+
+
+def _weighted(to: Any) -> Any:
+    return {to: 1} if isinstance(to, str) else to
+
+
+class PathTarget(Model):
+    """A bare name is short for `{to: NAME}`."""
+
+    to: Annotated[dict[str, Annotated[int, Field(ge=0, le=256)]] | str, BeforeValidator(_weighted)] = {MAIN_BACKEND: 1}
+    """`service`, one of the wired `backends`, or several with weights: `{service: 9, canary: 1}`."""
+    port: PortNumber | DnsLabel | None = None
+    """By default, the route's."""
+    type: Literal["Prefix", "Exact", "ImplementationSpecific"] = "Prefix"
+    """How the path is matched."""
+
+    @property
+    def weights(self) -> dict[str, int]:
+        assert isinstance(self.to, dict)
+        return self.to
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"to": value} if isinstance(value, str) else value
+
+
+class RouteSettings(ObjectArgs):
+    hosts: list[RouteHost] = []
+    """Host names. One may start with `*.`. By default, any."""
+    path: UrlPath = "/"
+    """The prefix of the paths to send to the service."""
+    paths: dict[UrlPath, PathTarget] = {}
+    """Instead of `path`: several, each with its backends."""
+    port: PortNumber | DnsLabel | None = None
+    """The service's port, by name or number. Needed only if it has several TCP ports."""
+    via: Literal["gateway", "openshift", "ingress"] | None = None
+    """By default a wired gateway, else an OpenShift Route where the cluster serves those, else an Ingress."""
+    ingress_class: DnsName | None = None
+    """Of an Ingress. By default, the cluster's default class."""
+    tls: Literal["terminate", "passthrough", "none"] | None = None
+    """By default `terminate` if an issuer or a certificate is wired, or `tls_secret` is set."""
+    tls_secret: DnsName | None = None
+    """The Secret that the issuer fills (by default `NAME-tls`), or one that exists."""
+    patience: Duration = 30
+    """How long a gateway may take to accept the route."""
+
+    @property
+    def targets(self) -> dict[str, PathTarget]:
+        return self.paths or {self.path: PathTarget()}
+
+    @model_validator(mode="after")
+    def _paths_add_up(self) -> Self:
+        if self.paths and self.path != "/":
+            raise Invalid("`paths` replaces `path`", "Move this one into `paths`.", ("path",))
+        if self.tls == "passthrough" and (self.paths or self.path != "/" or self.tls_secret or not self.hosts):
+            cause = "passthrough goes by host name alone, and the backend holds the certificate"
+            raise Invalid(cause, "Give `hosts`, and no paths or secret.", ("tls",))
+        return self
+
+
+class RouteInputs(stackwire.Inputs):
+    gateway: Gateway | None = None
+    """Makes the route a Gateway API one."""
+    issuer: TlsIssuer | None = None
+    """Gets the route a certificate for its hosts."""
+    certificate: SecretObject | None = None
+    """A certificate for the route's hosts."""
+    middlewares: list[Middleware] = []
+    """Applied to the route's requests, in order."""
+
+
+def route_faults(route: RouteSettings, inputs: RouteInputs, backends: set[str]) -> Iterator[Invalid]:
+    if route.via == "gateway" and not inputs.gateway:
+        yield Invalid("no gateway is wired", "Wire a `gateway`.", ("via",))
+    if inputs.certificate and (inputs.issuer or route.tls_secret):
+        yield Invalid("the route has a certificate, and also an issuer or a `tls_secret`", "Keep one source.")
+    if inputs.issuer and not route.hosts:
+        yield Invalid("an issuer needs host names", "Set `hosts`.")
+    if route.tls == "passthrough" and (inputs.issuer or inputs.certificate or inputs.middlewares):
+        yield Invalid("passthrough leaves requests and TLS to the backend", "Unwire what acts on them.", ("tls",))
+    for path, target in route.paths.items():
+        for name in target.weights.keys() - backends - {MAIN_BACKEND}:
+            yield Invalid(f"no backend named '{name}' is wired", "Add it to the input `backends`.", ("paths", path))

@@ -1,0 +1,30 @@
+from collections.abc import Iterator
+from pathlib import Path
+
+import stackwire
+from stackwire import Invalid, Late
+from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.entities.storage import ConfigMap
+from stackwire.k8s.names import DataKey
+
+
+class ConfigMapUnit(PlacedUnit, type="k8s.config-map", program="stackwire_units.k8s.config_map:program"):
+    """Settings and files for containers. It is edited in place, and the workloads wired to it roll."""
+
+    class Args(PlacedArgs):
+        data: dict[DataKey, Late[str]] = {}
+        """Texts, by key."""
+        files: dict[DataKey, Path] = {}
+        """The content of files, by key. They may be binary."""
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        config: ConfigMap
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        for key in args.data.keys() & args.files.keys():
+            yield Invalid("this key is in `data` too", "Remove one of the two.", ("files", key))

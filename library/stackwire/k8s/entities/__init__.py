@@ -1,0 +1,1 @@
+"""What Kubernetes units hand to each other."""

@@ -1,0 +1,41 @@
+from collections.abc import Iterator
+
+import stackwire
+from stackwire import Invalid
+from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.entities.routing import Gateway
+from stackwire.k8s.names import DnsLabel, DnsName
+from stackwire.net.endpoints import PortNumber
+
+
+class GatewayUnit(PlacedUnit, type="k8s.gateway", program="stackwire_units.k8s.gateway:program"):
+    """A Gateway API gateway, new or existing. Routes with TLS add their own listeners to it."""
+
+    class Args(PlacedArgs):
+        existing: bool = False
+        """Use the gateway of this name, and make none."""
+        gateway_class: DnsName | None = None
+        """Which controller serves a new one."""
+        http_port: PortNumber = 80
+        """Of a new one's HTTP listener."""
+        https_port: PortNumber = 443
+        """Of the listeners that routes add."""
+        shared: bool = False
+        """Let routes from every namespace use a new one's HTTP listener."""
+        proxy_namespace: DnsLabel | None = None
+        """Where its proxy's pods run, for network policies. By default, the cluster's `ingress_namespace`."""
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        gateway: Gateway
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        if not args.existing and not args.gateway_class:
+            yield Invalid("'gateway_class' is required", "Name one, or set `existing: true`.")
+        for name in ("gateway_class", "http_port", "shared", "labels", "annotations", "patch"):
+            if args.existing and name in args.model_fields_set:
+                yield Invalid("an existing gateway is not changed", "Remove this.", (name,))

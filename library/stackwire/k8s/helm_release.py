@@ -1,0 +1,51 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import stackwire
+from stackwire import Invalid, Secret
+from stackwire.k8s.args.objects import PlacedInputs, PlacedUnit
+from stackwire.k8s.entities.cluster import Namespaced
+from stackwire.k8s.names import DnsLabel, object_name_faults
+
+
+class HelmReleaseUnit(PlacedUnit, type="k8s.helm-release", program="stackwire_units.k8s.helm_release:program"):
+    """A real Helm release, hooks included, which `helm` can list.
+
+    Helm makes its objects. So plans show changes to its values, and `drift` sees only whether the release is there.
+    """
+
+    class Args(stackwire.Args):
+        chart: str | None = None
+        """A chart's name in `repository`, or an `oci://` address."""
+        repository: str | None = None
+        """The URL of a chart repository."""
+        version: str | None = None
+        """The chart's. Required, so that a run never upgrades by chance."""
+        path: Path | None = None
+        """Instead of those three: a chart's folder or archive."""
+        name: DnsLabel | None = None
+        """The release's. By default, the instance's id."""
+        namespace: DnsLabel | None = None
+        """An existing namespace, if none is wired. By default, the cluster's."""
+        values: dict[str, Any] = {}
+        """The chart's values. Labels and annotations go here too, where the chart takes them."""
+        secret_values: dict[str, Secret] = {}
+        """By dotted path: `{auth.password: {secret: db}}`."""
+        wait: bool = True
+        """Whether Helm waits until its objects are ready."""
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        release: Namespaced
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        yield from object_name_faults("release", instance_id, args.name)
+        if args.path and (args.chart or args.repository or args.version):
+            yield Invalid("a local chart has no `chart`, `repository` or `version`", "Remove them.", ("path",))
+        elif not args.path and not (args.chart and args.version):
+            yield Invalid("it names no chart, or no version", "Set `chart` and `version`, or else `path`.")

@@ -1,0 +1,47 @@
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import stackwire
+from stackwire import Entity, Invalid
+from stackwire.k8s.args.objects import MarkedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.documents import shape_fault
+from stackwire.k8s.entities.cluster import Cluster
+from stackwire.k8s.names import DnsLabel
+
+
+class Manifests(Entity, type="k8s.manifests"):
+    """Objects that have been applied. Wire this to `after` to come after them."""
+
+    cluster: Cluster
+    objects: list[str]
+
+
+class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s.manifest:program"):
+    """Any objects, CRDs included. Namespaces and CRDs go first, and nothing waits for pods.
+
+    `annotations` and `patch` apply to every object.
+    """
+
+    class Args(MarkedArgs):
+        objects: list[dict[str, Any]] = []
+        """Manifests, inline."""
+        files: list[Path] = []
+        """YAML or JSON files, or folders of them."""
+        namespace: DnsLabel | None = None
+        """For objects that name none, if none is wired. By default, the cluster's."""
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        manifests: Manifests
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        for index, document in enumerate(args.objects):
+            if fault := shape_fault(document):
+                yield Invalid(f"this is not a Kubernetes object: {fault}", "Add that.", ("objects", index))
+            elif document["kind"] == "Secret" and (document.get("data") or document.get("stringData")):
+                yield Invalid("secrets are never in this file", "Use the unit k8s.secret.", ("objects", index))

@@ -1,0 +1,28 @@
+from collections.abc import Iterator
+from typing import Literal
+
+import stackwire
+from stackwire import Invalid, Unit
+from stackwire.k8s.args.objects import ObjectArgs
+from stackwire.k8s.entities.cluster import Cluster, Namespace
+from stackwire.k8s.names import object_name_faults
+
+
+class NamespaceUnit(Unit, type="k8s.namespace", program="stackwire_units.k8s.namespace:program"):
+    """A namespace. Destroying it destroys all that is in it."""
+
+    class Args(ObjectArgs):
+        isolated: bool = False
+        """Make the wires its network policy: pods reach DNS and what is wired to them, and nothing else."""
+        pod_security: Literal["privileged", "baseline", "restricted"] | None = None
+        """The Pod Security Standard to enforce."""
+
+    class Inputs(stackwire.Inputs):
+        cluster: Cluster
+
+    class Outputs(stackwire.Outputs):
+        namespace: Namespace
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        return object_name_faults("Namespace", instance_id, args.name)

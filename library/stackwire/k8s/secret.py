@@ -1,0 +1,37 @@
+from collections.abc import Iterator
+from typing import Annotated
+
+from pydantic import Field
+
+import stackwire
+from stackwire import Invalid, Late, Secret
+from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.entities.storage import SecretObject
+from stackwire.k8s.names import DataKey
+
+
+class SecretUnit(PlacedUnit, type="k8s.secret", program="stackwire_units.k8s.secret:program"):
+    """Secret values for containers, given or generated. It is edited in place, and the workloads wired to it roll."""
+
+    class Args(PlacedArgs):
+        data: dict[DataKey, Late[Secret]] = {}
+        """By key: `{password: {secret: db-password}}`."""
+        base64: dict[DataKey, Late[Secret]] = {}
+        """The same for binary values, which are stored in base64."""
+        generated: dict[DataKey, Annotated[int, Field(ge=8, le=1024)]] = {}
+        """Letters and digits that are made once, with their length: `{password: 32}`."""
+        type: str | None = None
+        """Such as `kubernetes.io/dockerconfigjson`. By default Opaque."""
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        secret: SecretObject
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        keys = [*args.data, *args.base64, *args.generated]
+        for key in {key for key in keys if keys.count(key) > 1}:
+            yield Invalid(f"the key '{key}' has two values", "Remove one of them.")

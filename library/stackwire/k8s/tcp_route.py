@@ -1,0 +1,30 @@
+import stackwire
+from stackwire import Unit
+from stackwire.k8s.args.objects import ObjectArgs
+from stackwire.k8s.entities.routing import Service, TcpRoute
+from stackwire.k8s.entities.storage import SecretObject
+from stackwire.k8s.names import DnsLabel, DnsName
+from stackwire.net.endpoints import L4Endpoint, PortNumber
+
+
+class TcpRouteUnit(Unit, type="k8s.tcp-route", program="stackwire_units.k8s.tcp_route:program"):
+    """Sends TCP connections from one of Traefik's entry points to a service."""
+
+    class Args(ObjectArgs):
+        entry_point: str
+        """As Traefik's configuration names it. The sandbox has `tcp`."""
+        entry_port: PortNumber | None = None
+        """The port at which clients reach that entry point. Without it, there are no `endpoints`."""
+        port: PortNumber | DnsLabel | None = None
+        """The service's port. Needed only if it has several TCP ports."""
+        hosts: list[DnsName] = []
+        """Only TLS connections for these names. They are passed through, unless a certificate is wired."""
+
+    class Inputs(stackwire.Inputs):
+        service: Service
+        certificate: SecretObject | None = None
+        """Ends TLS at Traefik."""
+
+    class Outputs(stackwire.Outputs):
+        route: TcpRoute
+        endpoints: list[L4Endpoint]

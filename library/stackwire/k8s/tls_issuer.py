@@ -1,0 +1,44 @@
+from collections.abc import Iterator
+
+import stackwire
+from stackwire import Entity, Invalid, Model, Unit
+from stackwire.k8s.args.objects import ObjectArgs
+from stackwire.k8s.entities.cluster import Cluster
+from stackwire.k8s.entities.routing import TlsIssuer
+from stackwire.k8s.names import DnsName
+
+
+class Acme(Model):
+    email: str
+    """Who is told of problems."""
+    server: str = "https://acme-v02.api.letsencrypt.org/directory"
+    """The authority's directory."""
+    ingress_class: DnsName | None = None
+    """Answers HTTP challenges. By default, the cluster's default class."""
+
+
+class TlsIssuerUnit(Unit, type="k8s.tls-issuer", program="stackwire_units.k8s.tls_issuer:program"):
+    """A cert-manager ClusterIssuer, which gets routes their certificates. cert-manager must be installed."""
+
+    class Args(ObjectArgs):
+        acme: Acme | None = None
+        """Ask an ACME authority, such as Let's Encrypt."""
+        ca_secret: DnsName | None = None
+        """Or sign with the authority in this Secret, in cert-manager's namespace."""
+        self_signed: bool = False
+        """Or let each certificate sign itself."""
+        existing: bool = False
+        """Or use the ClusterIssuer of this name, and make none."""
+
+    class Inputs(stackwire.Inputs):
+        cluster: Cluster
+        after: list[Entity] = []
+        """Anything that must be deployed first, such as cert-manager."""
+
+    class Outputs(stackwire.Outputs):
+        issuer: TlsIssuer
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        if sum(map(bool, (args.acme, args.ca_secret, args.self_signed, args.existing))) != 1:
+            yield Invalid("an issuer is of one kind", "Set one of `acme`, `ca_secret`, `self_signed` and `existing`.")

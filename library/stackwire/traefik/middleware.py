@@ -1,0 +1,50 @@
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field
+
+import stackwire
+from stackwire import Invalid
+from stackwire.k8s.args.container import Destination
+from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.entities.routing import Middleware
+from stackwire.k8s.entities.storage import SecretObject
+from stackwire.k8s.names import UrlPath
+
+
+class MiddlewareUnit(PlacedUnit, type="traefik.middleware", program="stackwire_units.traefik.middleware:program"):
+    """Changes requests on their way through Traefik. Several steps form a chain, in the order listed here."""
+
+    class Args(PlacedArgs):
+        redirect_to_https: bool = False
+        """Answer plain HTTP with a redirect."""
+        allow_from: list[Destination] = []
+        """Refuse clients outside these address ranges."""
+        rate_limit: Annotated[int, Field(gt=0)] | None = None
+        """Requests a second from one client."""
+        strip_prefixes: list[UrlPath] = []
+        """Taken off the path."""
+        request_headers: dict[str, str] = {}
+        """Set on requests."""
+        response_headers: dict[str, str] = {}
+        """Set on responses."""
+        compress: bool = False
+        """Compress responses."""
+        custom: dict[str, Any] = {}
+        """Any others, by Traefik's names for them: `{retry: {attempts: 3}}`."""
+
+    class Inputs(PlacedInputs):
+        first: list[Middleware] = []
+        """Other middlewares, to apply before its own steps."""
+        users: SecretObject | None = None
+        """Ask for basic authentication, against the htpasswd lines in this secret's one key."""
+
+    class Outputs(stackwire.Outputs):
+        middleware: Middleware
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        steps = [value for name, value in args if name not in PlacedArgs.model_fields]
+        if not any([*steps, inputs.first, inputs.users]):
+            yield Invalid("the middleware does nothing", "Set one of its steps, such as `strip_prefixes`.")

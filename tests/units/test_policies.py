@@ -1,0 +1,111 @@
+"""The sandbox enforces no policy, so these check the objects that the API server has accepted."""
+
+import json
+
+import jsonschema
+
+from tests.support.project import instance, placed, web
+
+
+def quiet(wires=None, **args):
+    return web(inputs=wires, replicas=0, **args)
+
+
+def specs(cluster, namespace, kind="networkpolicies"):
+    items = json.loads(cluster.kubectl("get", kind, "-n", namespace, "-ojson"))["items"]
+    return {each["metadata"]["name"]: each["spec"] for each in items}
+
+
+def beside_dns(rules):
+    dns = [rule for rule in rules if {each.get("port") for each in rule.get("ports", ())} & {53, 5353}]
+    assert all({each["protocol"] for each in rule["ports"]} == {"UDP", "TCP"} and rule["to"] for rule in dns)
+    assert dns
+    return [rule for rule in rules if rule not in dns]
+
+
+def peer(namespace, name):
+    return {
+        "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}},
+        "podSelector": {"matchLabels": {"stackwire/workload": name}},
+    }
+
+
+def test_in_an_isolated_namespace_the_wires_are_the_policy(app, cluster):
+    space, here = f"{app.namespace}-isolated", {"namespace": "space"}
+    app.write(
+        cluster=app.cluster_instance(
+            quirks={"ingress_namespace": "edge", "runs_pods": False, "fallback_api_access": "192.0.2.1:6443"}
+        ),
+        space=placed("k8s.namespace", name=space, isolated=True, pod_security="baseline"),
+        robot=instance("k8s.service-account", here, roles=["view"]),
+        db=quiet(here, service={}),
+        bystander=quiet(here, service={"type": "NodePort"}),
+        web=quiet(here | {"services": ["db"], "account": "robot"}, route={"hosts": ["isolated.localhost"]}),
+    ).run()
+    found, http = specs(cluster, space), [{"port": "http", "protocol": "TCP"}]
+    assert (found["isolated"]["policyTypes"], beside_dns(found["isolated"]["egress"])) == (["Ingress", "Egress"], [])
+    assert beside_dns(found["web"]["egress"]) == [
+        {"to": [peer(space, "db")], "ports": http},
+        {"to": [{"ipBlock": {"cidr": "192.0.2.1/32"}}], "ports": [{"port": 6443, "protocol": "TCP"}]},
+    ]
+    assert beside_dns(found["db"]["egress"]) == []
+    edge = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "edge"}}}
+    assert {name: spec["ingress"] for name, spec in found.items() if "ingress" in spec} == {
+        f"db.from-{space}.web": [{"from": [peer(space, "web")], "ports": http}],
+        "web.route-web": [{"from": [edge], "ports": http}],
+        "bystander.from-outside": [{"ports": http}],
+    }
+    app("drift", "--only=space,web")
+    app.destroy()
+    assert cluster.kubectl("get", "namespace", space, "--ignore-not-found") == ""
+
+
+def test_a_host_name_never_opens_the_internet_silently(app, cluster):
+    allowed = ["192.0.2.0/24", "udp://[2001:db8::1]:123", "https://api.example.com"]
+    assert (
+        "cannot name the host api.example.com"
+        in app.write(web=quiet(allowed_endpoints=allowed)).run(status=1).steps["web"]["reason"]
+    )
+    assert app.names("deployments,networkpolicies") == []
+    plain = instance(
+        "k8s.network-policy",
+        {"workload": "web", "peers": ["web"]},
+        ingress=[{"peers": ["web"], "ranges": ["192.0.2.7"], "ports": ["53/udp"]}],
+    )
+    app.write(web=quiet(allowed_endpoints=allowed, allow_any_host=True), plain=plain).run()
+    found = specs(cluster, app.namespace)
+    assert [
+        ([each["ipBlock"]["cidr"] for each in rule["to"]], rule.get("ports"))
+        for rule in beside_dns(found["web"]["egress"])
+    ] == [
+        (["192.0.2.0/24"], None),
+        (["2001:db8::1/128"], [{"port": 123, "protocol": "UDP"}]),
+        (["0.0.0.0/0", "::/0"], [{"port": 443, "protocol": "TCP"}]),
+    ]
+    assert found["plain"]["policyTypes"] == ["Ingress"]
+    assert found["plain"]["ingress"][0]["from"] == [peer(app.namespace, "web"), {"ipBlock": {"cidr": "192.0.2.7/32"}}]
+
+
+def test_cilium_is_detected_and_gets_host_names(spare_app, spare, public_data):
+    anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    names = {"kind": "CiliumNetworkPolicy", "plural": "ciliumnetworkpolicies"}
+    versions = [{"name": "v2", "served": True, "storage": True, "schema": anything}]
+    spare.create(
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": "ciliumnetworkpolicies.cilium.io"},
+            "spec": {"group": "cilium.io", "scope": "Namespaced", "names": names, "versions": versions},
+        }
+    )
+    spare.kubectl("wait", "crd/ciliumnetworkpolicies.cilium.io", "--for=condition=Established")
+    spare_app.write(web=quiet(allowed_endpoints=["*.example.com:443", "192.0.2.1"])).run()
+    policy = spare_app.get("ciliumnetworkpolicy", "web")
+    jsonschema.validate(
+        policy, json.loads((public_data / "crds/cilium/ciliumnetworkpolicy_v2.schema.json").read_text())
+    )
+    assert policy["spec"]["egress"][1:] == [
+        {"toFQDNs": [{"matchPattern": "*.example.com"}], "toPorts": [{"ports": [{"port": "443", "protocol": "TCP"}]}]},
+        {"toCIDR": ["192.0.2.1/32"]},
+    ]
+    assert beside_dns(specs(spare, spare_app.namespace)["web"]["egress"]) == []

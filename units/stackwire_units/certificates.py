@@ -1,0 +1,118 @@
+"""Keys and certificates that are made once, and renewed in good time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+from typing import Any
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from stackwire import Context, Secret
+
+# A clock elsewhere may be a little behind.
+_BACKDATING = timedelta(minutes=5)
+_SIGNING = x509.KeyUsage(
+    digital_signature=True,
+    content_commitment=False,
+    key_encipherment=False,
+    data_encipherment=False,
+    key_agreement=False,
+    key_cert_sign=True,
+    crl_sign=True,
+    encipher_only=False,
+    decipher_only=False,
+)
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    key: Secret
+    certificate: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    common_name: str
+    hosts: Sequence[str] = ()
+    groups: Sequence[str] = ()
+    is_authority: bool = False
+
+    @property
+    def name(self) -> x509.Name:
+        groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in self.groups]
+        return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, self.common_name[:64])])
+
+
+def private_key(ctx: Context[Any], name: str) -> Secret:
+    def make() -> str:
+        key = ec.generate_private_key(ec.SECP256R1())
+        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        return key.private_bytes(*form).decode()
+
+    return ctx.generated(f"{name} key", make)
+
+
+def key_pair(ctx: Context[Any], name: str, subject: Subject, days: int, signer: KeyPair | None = None) -> KeyPair:
+    """The key lasts. The certificate is made anew if its subject or term changes, and in the last third of its life."""
+    key = private_key(ctx, name)
+
+    def is_good(pem: str) -> bool:
+        certificate = x509.load_pem_x509_certificate(pem.encode())
+        names = [each.value for each in certificate.extensions if isinstance(each.value, x509.SubjectAlternativeName)]
+        term = certificate.not_valid_after_utc - certificate.not_valid_before_utc
+        is_same = certificate.subject == subject.name and [*(names[0] if names else ())] == _names(subject.hosts)
+        return is_same and term.days == days and datetime.now(UTC) < _renewal(pem)
+
+    pem = ctx.generated(f"{name} certificate", lambda: issue(key, subject, days, signer), keep=is_good).reveal()
+    ctx.rerun_after(_renewal(pem))
+    return KeyPair(key, pem)
+
+
+def expiry(pem: str) -> datetime:
+    return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
+
+
+def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> str:
+    own = _loaded(key)
+    signing = _loaded(signer.key) if signer else own
+    issuer = x509.load_pem_x509_certificate(signer.certificate.encode()).subject if signer else subject.name
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(
+        issuer, subject.name, own.public_key(), x509.random_serial_number(), now - _BACKDATING, now + timedelta(days)
+    )
+    builder = builder.add_extension(x509.BasicConstraints(subject.is_authority, None), critical=True)
+    builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(own.public_key()), critical=False)
+    builder = builder.add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signing.public_key()), False)
+    if subject.is_authority:
+        builder = builder.add_extension(_SIGNING, critical=True)
+    else:
+        uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+        builder = builder.add_extension(uses, critical=False)
+    if subject.hosts:
+        builder = builder.add_extension(x509.SubjectAlternativeName(_names(subject.hosts)), critical=False)
+    return builder.sign(signing, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+
+
+def _renewal(pem: str) -> datetime:
+    certificate = x509.load_pem_x509_certificate(pem.encode())
+    return certificate.not_valid_after_utc - (certificate.not_valid_after_utc - certificate.not_valid_before_utc) / 3
+
+
+def _loaded(key: Secret) -> ec.EllipticCurvePrivateKey:
+    loaded = serialization.load_pem_private_key(key.reveal().encode(), None)
+    assert isinstance(loaded, ec.EllipticCurvePrivateKey)
+    return loaded
+
+
+def _names(hosts: Sequence[str]) -> list[x509.GeneralName]:
+    def name(host: str) -> x509.GeneralName:
+        try:
+            return x509.IPAddress(ip_address(host))
+        except ValueError:
+            return x509.DNSName(host)
+
+    return list(map(name, hosts))

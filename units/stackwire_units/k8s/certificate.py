@@ -1,0 +1,23 @@
+from stackwire import Context
+from stackwire.k8s import Certificate, CertificateUnit
+from stackwire_units.certificates import Subject, expiry, key_pair
+from stackwire_units.k8s.key_values import checksum, secret_manifest
+from stackwire_units.k8s.objects import Objects
+from stackwire_units.k8s.place import Place
+
+
+def program(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
+    args, place = ctx.args, Place.chosen(ctx.args, ctx.inputs)
+    name = args.name or ctx.id
+    pair = key_pair(ctx, "tls", Subject(args.hosts[0], args.hosts), args.days)
+    files = {"tls.crt": pair.certificate.encode(), "tls.key": pair.key.reveal().encode()}
+    Objects(ctx, place.cluster, args).main(secret_manifest(place.namespace, name, files, "kubernetes.io/tls"))
+    ctx.status("expires", f"{expiry(pair.certificate):%Y-%m-%d}")
+    certificate = Certificate(
+        **place.located(name),
+        keys=list(files),
+        checksum=checksum({"pem": pair.certificate}),
+        hosts=args.hosts,
+        pem=pair.certificate,
+    )
+    return CertificateUnit.Outputs(certificate=certificate)

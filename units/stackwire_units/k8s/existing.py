@@ -1,0 +1,106 @@
+from typing import Any
+
+from stackwire import Context, Deferred, StackwireError
+from stackwire.k8s import (
+    ContainerPort,
+    Deployment,
+    ExistingServiceUnit,
+    ExistingWorkloadUnit,
+    ExposableWorkload,
+    Service,
+    ServicePort,
+    StatefulSet,
+)
+from stackwire_units.k8s.access.api import Api, Live, api_for
+from stackwire_units.k8s.claim import OWNER_ANNOTATION
+from stackwire_units.k8s.place import Place
+from stackwire_units.k8s.pod_access import offer_access
+from stackwire_units.k8s.service import endpoints_of
+from stackwire_units.k8s.waits.addresses import addresses_of
+
+
+def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs:
+    place, kind = Place.chosen(ctx.args, ctx.inputs), ctx.args.kind
+    live = look_up(ctx, place, "apps/v1", kind, ctx.args.name or ctx.id)
+    spec, template = live["spec"], live["spec"]["template"]
+    labels, containers = template["metadata"].get("labels", {}), template["spec"]["containers"]
+    ports = [port for container in containers for port in container.get("ports", ()) if port["protocol"] != "SCTP"]
+    fields = dict(
+        ExposableWorkload(
+            **place.located(live["metadata"]["name"]),
+            kind=kind,
+            selector=spec["selector"].get("matchLabels") or labels,
+            labels=labels,
+            containers=[container["name"] for container in containers],
+            ports={
+                port.get("name") or f"{port['containerPort']}/{port['protocol'].lower()}": ContainerPort(
+                    port=port["containerPort"], protocol=port["protocol"].lower()
+                )
+                for port in ports
+            },
+        )
+    )
+    found = Deployment(**fields) if kind == "Deployment" else ExposableWorkload(**fields)
+    if kind == "StatefulSet":
+        found = StatefulSet(**fields, headless_service=spec.get("serviceName", ""))
+    offer_access(ctx, found, {})
+    ctx.status("containers", found.containers)
+    return ExistingWorkloadUnit.Outputs(
+        workload=found, service=service_of(api_for(place.cluster.kubeconfig), found, ctx.owner)
+    )
+
+
+def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
+    place = Place.chosen(ctx.args, ctx.inputs)
+    live = look_up(ctx, place, "v1", "Service", ctx.args.name or ctx.id)
+    found = _service(place, live)
+    endpoints = list(endpoints_of(found, live["spec"].get("externalIPs", ()), is_balanced=bool(addresses_of(live))))
+    ctx.status("endpoints", [each.text for each in endpoints])
+    return ExistingServiceUnit.Outputs(service=found, endpoints=endpoints)
+
+
+def look_up(ctx: Context[Any], place: Place, api_version: str, kind: str, name: str) -> Live:
+    if ctx.is_offline:
+        raise StackwireError(
+            f"only the cluster can tell about the existing {kind} {name}", "Leave it out, with --only."
+        )
+    api = api_for(place.cluster.kubeconfig)
+    if live := api.get(api.path(api_version, kind, place.namespace, name)):
+        return live
+    remedy = "Check its name. If an instance makes it, wire that to `after`."
+    raise Deferred(f"there is no {kind} {place.namespace}/{name}".replace(" /", " "), remedy)
+
+
+def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | None:
+    def fits(live: Live) -> bool:
+        selector = live["spec"].get("selector")
+        is_own = live["metadata"].get("annotations", {}).get(OWNER_ANNOTATION) == owner
+        return bool(selector) and selector.items() <= workload.labels.items() and not is_own
+
+    def rank(live: Live) -> tuple[bool, bool]:
+        return live["metadata"]["name"] != workload.name, live["spec"].get("clusterIP") == "None"
+
+    best = min(filter(fits, api.items(api.path("v1", "Service", workload.namespace))), key=rank, default=None)
+    return _service(Place.of(workload), best) if best else None
+
+
+def _service(place: Place, live: Live) -> Service:
+    spec = live["spec"]
+    return Service(
+        **place.located(live["metadata"]["name"]),
+        type="ClusterIP" if spec["type"] == "ExternalName" else spec["type"],
+        selector=spec.get("selector", {}),
+        ports={
+            port.get("name") or str(port["port"]): ServicePort(
+                port=port["port"],
+                protocol=port["protocol"].lower(),
+                target=port["targetPort"],
+                grpc=port.get("appProtocol") == "kubernetes.io/h2c",
+                node_port=port.get("nodePort"),
+            )
+            for port in spec.get("ports", ())
+            if port["protocol"] != "SCTP"
+        },
+        cluster_ip=None if spec.get("clusterIP") in (None, "", "None") else spec["clusterIP"],
+        load_balancer_addresses=addresses_of(live),
+    )

@@ -1,0 +1,16 @@
+from stackwire import Context
+from stackwire.k8s import Namespace, NamespaceUnit
+from stackwire_units.k8s.manifests import policies
+from stackwire_units.k8s.manifests.manifest import manifest, present
+from stackwire_units.k8s.objects import Objects
+
+
+def program(ctx: Context[NamespaceUnit]) -> NamespaceUnit.Outputs:
+    args, cluster = ctx.args, ctx.inputs.cluster
+    name, objects = args.name or ctx.id, Objects(ctx, cluster, args)
+    labels = present({"pod-security.kubernetes.io/enforce": args.pod_security})
+    namespace = objects.main(manifest("v1", "Namespace", None, name, metadata={"labels": labels}))
+    if args.isolated:
+        objects.apply(policies.policy(name, "isolated", {}, ingress=[], egress=policies.DNS), namespace)
+    ctx.status("isolated", args.isolated)
+    return NamespaceUnit.Outputs(namespace=Namespace(cluster=cluster, name=name, isolated=args.isolated))

@@ -1,0 +1,25 @@
+from stackwire import Context
+from stackwire.k8s import Namespaced, NetworkPolicyUnit, Traffic
+from stackwire_units.k8s.manifests import policies
+from stackwire_units.k8s.manifests.manifest import Manifest, present
+from stackwire_units.k8s.objects import Objects
+from stackwire_units.k8s.place import Place
+
+
+def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
+    args, workload, wired = ctx.args, ctx.inputs.workload, ctx.inputs.peers
+    place = Place.of(workload) if workload else Place.chosen(args, ctx.inputs)
+    name = args.name or ctx.id
+
+    def rule(direction: str, traffic: Traffic) -> Manifest:
+        peers = [policies.pods(wired[each].namespace, wired[each].selector) for each in traffic.peers]
+        peers += [*map(policies.pods, traffic.namespaces), *policies.ranges(traffic.ranges)]
+        return present({direction: peers, "ports": [policies.port(each.port, each.protocol) for each in traffic.ports]})
+
+    ingress = None if args.ingress is None else [rule("from", each) for each in args.ingress]
+    egress = None if args.egress is None else [*policies.DNS, *(rule("to", each) for each in args.egress)]
+    selector = workload.selector if workload else args.selector
+    Objects(ctx, place.cluster, args).main(
+        policies.policy(place.namespace, name, selector, ingress=ingress, egress=egress)
+    )
+    return NetworkPolicyUnit.Outputs(policy=Namespaced(**place.located(name)))

@@ -1,0 +1,50 @@
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from stackwire import StackwireError
+from stackwire.k8s import Cluster, Namespaced
+from stackwire.k8s.args.objects import PlacedInputs
+
+
+class Located(TypedDict):
+    cluster: Cluster
+    namespace: str
+    name: str
+    isolated: bool
+
+
+@dataclass(frozen=True)
+class Place:
+    """A namespace in a cluster."""
+
+    cluster: Cluster
+    namespace: str
+    isolated: bool = False
+
+    @classmethod
+    def chosen(cls, args: Any, inputs: PlacedInputs) -> "Place":
+        if inputs.namespace:
+            return cls(inputs.namespace.cluster, inputs.namespace.name, inputs.namespace.isolated)
+        if not inputs.cluster:
+            raise StackwireError("it is given neither a cluster nor a namespace", "Wire one of them.")
+        return cls(inputs.cluster, args.namespace or inputs.cluster.namespace)
+
+    @classmethod
+    def of(cls, entity: Namespaced) -> "Place":
+        return cls(entity.cluster, entity.namespace, entity.isolated)
+
+    def located(self, name: str) -> Located:
+        """The fields that every entity of an object here begins with."""
+        return Located(cluster=self.cluster, namespace=self.namespace, name=name, isolated=self.isolated)
+
+    def holds(self, entity: Namespaced) -> bool:
+        return (entity.cluster.id, entity.namespace) == (self.cluster.id, self.namespace)
+
+    def require(self, *entities: Namespaced | None) -> None:
+        for entity in entities:
+            if entity and not self.holds(entity):
+                where = (
+                    f"the namespace {entity.namespace}" if entity.cluster.id == self.cluster.id else "another cluster"
+                )
+                cause = f"the {entity.entity_type} '{entity.name}' is in {where}, and is needed in {self.namespace}"
+                raise StackwireError(cause, "Put both in one namespace.")

@@ -1,0 +1,50 @@
+from stackwire import StackwireError
+from stackwire.k8s.entities.workloads import is_named
+from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
+from stackwire_units.k8s.manifests.service import speaks_only_grpc
+from stackwire_units.k8s.objects import Objects
+from stackwire_units.k8s.routes.route import Route, Rule, require_api
+from stackwire_units.k8s.routes.traefik_tcp import tcp_route
+from stackwire_units.k8s.waits.addresses import admitted
+
+
+def make(objects: Objects, route: Route) -> None:
+    route.place.require(*(backend.service for backend in route.backends))
+    if route.tls == "passthrough":
+        require_api(objects.cluster, "traefik", "passthrough without a gateway or OpenShift")
+        objects.main(tcp_route(route.name, route.backends[0], [], route.hosts, {"passthrough": True}))
+        return
+    applied = objects.main(ingress(route))
+    if objects.waits:
+        applied.live(admitted)
+
+
+def ingress(route: Route) -> Manifest:
+    paths = [{"path": rule.path, "pathType": rule.match, "backend": _backend(rule)} for rule in route.rules]
+    is_secure = route.tls == "terminate"
+    spec = {
+        "ingressClassName": route.ingress_class,
+        "tls": [present({"hosts": route.hosts, "secretName": route.tls_secret})] if is_secure else None,
+        "rules": [present({"host": host, "http": {"paths": paths}}) for host in route.hosts_or_any],
+    }
+    chain = ",".join(f"{each.namespace}-{each.name}@kubernetescrd" for each in route.middlewares)
+    annotations = {
+        "traefik.ingress.kubernetes.io/router.middlewares": chain or None,
+        # Traefik serves an Ingress over TLS only when told, unless its entry point is set up to do so for all.
+        "traefik.ingress.kubernetes.io/router.tls": "true" if is_secure else None,
+    }
+    metadata = present({"annotations": present(annotations)})
+    return manifest(
+        "networking.k8s.io/v1", "Ingress", route.place.namespace, route.name, metadata=metadata, spec=present(spec)
+    )
+
+
+def _backend(rule: Rule) -> Manifest:
+    if len(rule.backends) > 1:
+        raise StackwireError(f"an Ingress cannot split {rule.path} between backends", "Wire a `gateway`.")
+    [backend] = rule.backends
+    if backend.service.ports[backend.port_name].grpc and not speaks_only_grpc(backend.service):
+        cause = f"behind an Ingress, all ports of the service {backend.service.name} must be gRPC, or none"
+        raise StackwireError(cause, "Give the gRPC port a service of its own, or wire a `gateway`.")
+    port = {"name": backend.port_name} if is_named(backend.port_name) else {"number": backend.port}
+    return {"service": {"name": backend.service.name, "port": port}}

@@ -1,0 +1,72 @@
+"""A route with its backends and its TLS worked out, whichever API will carry it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from stackwire import StackwireError
+from stackwire.k8s import Cluster, Gateway, Service
+from stackwire.k8s.entities.cluster import RoutingApi
+from stackwire.k8s.entities.routing import Middleware
+from stackwire_units.k8s.place import Place
+
+_API_NAMES = {
+    "ingress": "Ingress",
+    "gateway": "the Gateway API",
+    "openshift": "OpenShift routes",
+    "traefik": "Traefik's CRDs",
+}
+
+
+@dataclass(frozen=True)
+class Backend:
+    service: Service
+    port_name: str
+    weight: int = 1
+
+    @classmethod
+    def at(cls, service: Service, wanted: int | str | None, weight: int = 1) -> "Backend":
+        tcp = {name: port.port for name, port in service.ports.items() if port.protocol == "tcp"}
+        fitting = [name for name, number in tcp.items() if wanted in (None, name, number)]
+        if len(fitting) != 1:
+            problem = "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
+            raise StackwireError(f"the service {service.name} {problem}", f"Set `port` to one of: {', '.join(tcp)}.")
+        return cls(service, fitting[0], weight)
+
+    @property
+    def port(self) -> int:
+        return self.service.ports[self.port_name].port
+
+
+@dataclass(frozen=True)
+class Rule:
+    path: str
+    match: str
+    backends: list[Backend]
+
+
+@dataclass(frozen=True)
+class Route:
+    place: Place
+    name: str
+    hosts: list[str]
+    rules: list[Rule]
+    tls: Literal["terminate", "passthrough", "none"]
+    tls_secret: str | None
+    middlewares: list[Middleware]
+    gateway: Gateway | None
+    ingress_class: str | None
+    patience: int
+
+    @property
+    def hosts_or_any(self) -> list[str | None]:
+        return [*self.hosts] or [None]
+
+    @property
+    def backends(self) -> list[Backend]:
+        return [backend for rule in self.rules for backend in rule.backends]
+
+
+def require_api(cluster: Cluster, api: RoutingApi, needed_for: str) -> None:
+    if api not in cluster.routing_apis:
+        remedy = "Install it first. If this graph installs it, list it in the cluster's `routing_apis`."
+        raise StackwireError(f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy)

@@ -1,0 +1,39 @@
+from stackwire import StackwireError
+from stackwire_units.k8s.access.api import Live
+from stackwire_units.k8s.waits import pods
+from stackwire_units.k8s.waits.watch import Watch, condition, event_lines
+
+
+def completed(watch: Watch, patience: int) -> Live:
+    """A pod that fails is the Job's to retry. One that cannot start never counts as a try."""
+    stuck_since: dict[str, float] = {}
+    for job, elapsed in watch.rounds():
+        if condition(job, "Complete").get("status") == "True":
+            return job
+        metadata, failed = job["metadata"], condition(job, "Failed").get("status") == "True"
+        selector = f"batch.kubernetes.io/controller-uid={metadata['uid']}"
+        found = watch.api.items(f"/api/v1/namespaces/{metadata['namespace']}/pods", labelSelector=selector)
+        for pod in sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
+            trouble = pods.trouble_of(pod, watch, read_events=True)
+            if trouble and failed:
+                cause = trouble.cause.replace("keeps crashing", "failed the job")
+                raise pods.failure(pod, trouble._replace(cause=cause, remedy=_RETRY), watch)
+            if (
+                trouble
+                and not trouble.container
+                and elapsed - stuck_since.setdefault(pod["metadata"]["uid"], elapsed) >= patience
+            ):
+                raise pods.failure(pod, trouble, watch)
+        events = watch.events(job) if failed or (not found and elapsed > patience) else []
+        if failed or (events and events[-1].get("reason") == "FailedCreate"):
+            cause = (
+                f"the Job {metadata['name']} failed: {condition(job, 'Failed').get('message', 'it cannot make pods')}"
+            )
+            raise StackwireError("\n".join([cause, *event_lines(events)]), _RETRY)
+        watch.progress(
+            f"{job.get('status', {}).get('succeeded', 0)} of {job['spec'].get('completions') or 1} pods done"
+        )
+    raise AssertionError("the rounds never end")
+
+
+_RETRY = "Fix the cause. A change to the job runs it again, and so does --recreate."

@@ -1,0 +1,50 @@
+"""Waits for a controller's verdict on a route."""
+
+from stackwire import StackwireError
+from stackwire_units.k8s.access.api import Live
+from stackwire_units.k8s.waits.watch import Watch
+
+# A controller may judge a route before it has seen the listener or the service that came with it.
+_SECONDS_TO_RECONSIDER = 5
+
+
+def accepted(watch: Watch, patience: int) -> Live:
+    for route, elapsed in watch.rounds():
+        verdicts = [
+            condition
+            for parent in route.get("status", {}).get("parents", ())
+            for condition in parent["conditions"]
+            if condition["type"] in ("Accepted", "ResolvedRefs")
+            and condition.get("observedGeneration") == route["metadata"]["generation"]
+        ]
+        faults = [each for each in verdicts if each["status"] != "True"]
+        if verdicts and not faults:
+            return route
+        name = f"the {route['kind']} {route['metadata']['name']}"
+        if faults and elapsed >= min(patience, _SECONDS_TO_RECONSIDER):
+            what = (
+                "is not accepted"
+                if any(each["type"] == "Accepted" for each in faults)
+                else "is accepted, but a backend does not resolve"
+            )
+            details = "; ".join(f"{each['reason']}: {each.get('message', '')}".rstrip(": ") for each in faults)
+            raise StackwireError(f"{name} {what} ({details})", "Check its backends, and the gateway's listeners.")
+        if elapsed >= patience:
+            raise StackwireError(
+                f"no controller has taken up {name}", "Check the gateway's class, or raise `patience`."
+            )
+        watch.progress("waiting for the gateway")
+    raise AssertionError("the rounds never end")
+
+
+def admitted_by_router(watch: Watch, patience: int) -> Live:
+    for route, elapsed in watch.rounds():
+        routers = route.get("status", {}).get("ingress") or ()
+        verdicts = [each for router in routers for each in router.get("conditions", ()) if each["type"] == "Admitted"]
+        if any(each["status"] == "True" for each in verdicts):
+            return route
+        if elapsed >= (min(patience, _SECONDS_TO_RECONSIDER) if verdicts else patience):
+            why = "; ".join(f"{each.get('reason')}: {each.get('message')}" for each in verdicts) or "none has answered"
+            raise StackwireError(f"no router admits the Route {route['metadata']['name']} ({why})", "Check its host.")
+        watch.progress("waiting for a router")
+    raise AssertionError("the rounds never end")

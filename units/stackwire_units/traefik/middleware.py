@@ -1,0 +1,43 @@
+from typing import Any
+
+from stackwire import Context
+from stackwire.traefik import Middleware, MiddlewareUnit
+from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
+from stackwire_units.k8s.objects import Objects
+from stackwire_units.k8s.place import Place
+from stackwire_units.k8s.routes.route import require_api
+
+
+def program(ctx: Context[MiddlewareUnit]) -> MiddlewareUnit.Outputs:
+    args, inputs, place = ctx.args, ctx.inputs, Place.chosen(ctx.args, ctx.inputs)
+    place.require(*inputs.first, inputs.users)
+    require_api(place.cluster, "traefik", "a middleware")
+    name, objects, steps = args.name or ctx.id, Objects(ctx, place.cluster, args), _steps(args, inputs)
+
+    def middleware(name: str, spec: Manifest) -> Manifest:
+        return manifest("traefik.io/v1alpha1", "Middleware", place.namespace, name, spec=spec)
+
+    if len(steps) == 1 and not inputs.first:
+        objects.main(middleware(name, steps))
+    else:
+        # One Middleware does one thing.
+        links = [objects.apply(middleware(f"{name}-{kind.lower()}", {kind: step})) for kind, step in steps.items()]
+        names = [*(each.name for each in inputs.first), *(link.manifest["metadata"]["name"] for link in links)]
+        objects.main(middleware(name, {"chain": {"middlewares": [{"name": each} for each in names]}}), *links)
+    ctx.status("steps", [*(each.name for each in inputs.first), *steps])
+    return MiddlewareUnit.Outputs(middleware=Middleware(**place.located(name)))
+
+
+def _steps(args: MiddlewareUnit.Args, inputs: MiddlewareUnit.Inputs) -> dict[str, Any]:
+    headers = present({"customRequestHeaders": args.request_headers, "customResponseHeaders": args.response_headers})
+    steps = {
+        "redirectScheme": args.redirect_to_https and {"scheme": "https", "permanent": True},
+        "ipAllowList": args.allow_from and {"sourceRange": args.allow_from},
+        "rateLimit": args.rate_limit and {"average": args.rate_limit, "burst": args.rate_limit},
+        "basicAuth": inputs.users and {"secret": inputs.users.name},
+        "stripPrefix": args.strip_prefixes and {"prefixes": args.strip_prefixes},
+        "headers": headers,
+    }
+    return (
+        {kind: step for kind, step in steps.items() if step} | ({"compress": {}} if args.compress else {}) | args.custom
+    )
