@@ -21,6 +21,7 @@ from stackwire_engine.events import (
     Step,
 )
 from stackwire_engine.options import Options
+from stackwire_engine.results import InstanceStatus, Launch
 
 if TYPE_CHECKING:
     from stackwire_engine.engine import Engine
@@ -31,7 +32,9 @@ __all__ = [
     "Event",
     "FieldChange",
     "Finished",
+    "InstanceStatus",
     "Interrupted",
+    "Launch",
     "Logged",
     "Notice",
     "ObjectChange",

@@ -15,14 +15,15 @@ from stackwire_engine.destroyer import plan_destroy, tear_down
 from stackwire_engine.drift import find_drift
 from stackwire_engine.events import Event, Interrupted, Listener, Outcome, Refused, Step
 from stackwire_engine.history import PastRun, Recorder, past_runs
-from stackwire_engine.inspection import InstanceStatus, statuses
+from stackwire_engine.inspection import statuses
 from stackwire_engine.opening import Access, find_place, open_backend, open_session
 from stackwire_engine.options import Options
 from stackwire_engine.place import Place
 from stackwire_engine.planner import Planner
+from stackwire_engine.results import InstanceStatus, Launch
 from stackwire_engine.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.terminals import Launch, find_terminal, launched, logs_command, targets_of, terminal_argv
+from stackwire_engine.terminals import find_terminal, launched, logs_command, targets_of, terminal_argv
 from stackwire_engine.upkeep import forget, unlock
 from stackwire_engine.values import Values
 

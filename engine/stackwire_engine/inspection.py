@@ -1,24 +1,11 @@
 """What the state says is deployed. Reading it needs no cluster, and no key."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterator
 
+from stackwire_engine.results import InstanceStatus
 from stackwire_engine.session import Session
+from stackwire_engine.spec import edits
 from stackwire_engine.state import codec
-
-
-@dataclass(frozen=True)
-class InstanceStatus:
-    instance: str
-    id: str
-    unit: str
-    state: Literal["not deployed", "deployed", "unfinished"]
-    left_the_file: bool
-    updated: str | None = None
-    status: Mapping[str, Any] = field(default_factory=dict)
-    terminals: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
 
 
 def statuses(session: Session) -> Iterator[InstanceStatus]:
@@ -40,4 +27,7 @@ def statuses(session: Session) -> Iterator[InstanceStatus]:
             codec.displayable(codec.decode(record.completion.status)),
             tuple(record.completion.terminals),
             tuple(record.completion.warnings),
+            "; ".join(edits(record.completion.spec, instance))
+            if (instance := session.instances.get(instance_id))
+            else "",
         )

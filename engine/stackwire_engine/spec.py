@@ -69,6 +69,16 @@ def reasons(old: Spec, new: Spec) -> Iterator[str]:
         yield "the unit's code changed"
 
 
+def edits(old: Spec, instance: Instance) -> Iterator[str]:
+    """Those of the reasons that the file alone shows."""
+    args = map_leaves(to_tree(instance.args), codec.encode_reference)
+    bare = codec.map_marked(old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"})
+    written = {"unit": instance.unit.unit_type, "args": args, "wires": map_wires(instance.inputs, str)}
+    return reasons(
+        old.model_copy(update={"args": bare}), old.model_copy(update=written | {"protect": instance.protect})
+    )
+
+
 def _comparable(args: Tree) -> Tree:
     def leaf(stored: dict[str, Any]) -> Any:
         if "path" in stored:

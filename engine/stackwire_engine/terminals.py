@@ -5,7 +5,6 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackwire import Credential, Invalid, Logs, Secret, StackwireError, Terminal
@@ -13,18 +12,13 @@ from stackwire._errors import suggest
 from stackwire._private_files import private_files
 from stackwire._terminal import Command
 from stackwire_engine.events import Preparing
+from stackwire_engine.results import Launch
 from stackwire_engine.secrets.age import KEY_VARIABLE
 from stackwire_engine.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
 from stackwire_engine.tools.catalogue import TOOLS
 from stackwire_engine.values import Values
-
-
-@dataclass(frozen=True)
-class Launch:
-    argv: list[str]
-    env: dict[str, str] = field(repr=False)
 
 
 def find_terminal(session: Session, name: str, which: str | None) -> Terminal:

@@ -5,7 +5,7 @@ name: three-tier
 
 x-cgi: &cgi
   image: busybox:stable
-  command: [sh, -c, 'mkdir -p /tmp/cgi-bin && install /code/* /tmp/cgi-bin && exec httpd -f -p 8080 -h /tmp']
+  command: [sh, -c, 'cp -rL /code /tmp/cgi-bin && chmod +x /tmp/cgi-bin/* && exec httpd -f -p 8080 -h /tmp']
   ports: {http: 8080}
   probes: {readiness: {period: 1}}
   termination_grace: 1s

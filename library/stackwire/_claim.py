@@ -37,5 +37,5 @@ class Claim(Model):
     def remove(self) -> None:
         """Delete the live object. Called only for one that is ours, and that Pulumi never got to record."""
 
-    def repair(self, *, is_recorded: bool) -> None:
-        """Clear whatever a killed run has left in the way. Called for an object that is ours, before it is applied."""
+    def prepare(self, *, is_recorded: bool) -> None:
+        """Called for an object that is ours before it is applied again, to clear whatever is in the way."""

@@ -3,6 +3,7 @@
 import ast
 import inspect
 from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from textwrap import dedent
@@ -40,19 +41,19 @@ def describe(unit: type[Unit]) -> UnitDescription:
     return {
         "type": unit.unit_type,
         "doc": inspect.cleandoc(unit.__doc__ or ""),
-        "args": _fields(unit.Args),
+        "args": fields_of(unit.Args),
         "inputs": _ports(unit.Inputs, unit.input_ports),
         "outputs": _ports(unit.Outputs, unit.output_ports),
-        "records": {record.__name__: _fields(record) for record in _records(unit.Args)},
+        "records": {record.__name__: fields_of(record) for record in _records(unit.Args)},
     }
 
 
-def _fields(model: type[BaseModel]) -> list[FieldDescription]:
+def fields_of(model: type[BaseModel]) -> list[FieldDescription]:
     docs = _field_docs(model)
     return [
         {
             "name": name,
-            "type": _type_in_words(field.annotation),
+            "type": type_in_words(field.annotation),
             "required": field.is_required(),
             "default": None if field.is_required() else _default(field.get_default(call_default_factory=True)),
             "doc": field.description or docs.get(name, ""),
@@ -89,21 +90,22 @@ def _records(model: type[BaseModel]) -> Iterator[type[BaseModel]]:
             yield annotation
 
 
-def _type_in_words(annotation: Any) -> str:
+def type_in_words(annotation: Any) -> str:
     origin, members = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _type_in_words(members[0])
+        return type_in_words(members[0])
     if origin is Literal:
         return " or ".join(map(str, members))
     if origin in (Union, UnionType):
-        return " or ".join(_type_in_words(member) for member in members if member is not NoneType)
+        return " or ".join(dict.fromkeys(type_in_words(member) for member in members if member is not NoneType))
     if origin in (list, dict):
-        return f"{'list' if origin is list else 'map'} of {_type_in_words(members[-1])}"
+        return f"{'list' if origin is list else 'map'} of {type_in_words(members[-1])}"
     if annotation is Any:
         return "anything"
     return _WORDS.get(annotation) or getattr(annotation, "entity_type", None) or annotation.__name__
 
 
+@cache
 def _field_docs(model: type[BaseModel]) -> dict[str, str]:
     # Pydantic can do this too, but it would parse the source at every import.
     docs = {}

@@ -43,8 +43,15 @@ def stackwire(*args, status=0, env=None, stdin="", cwd=None):
     done = subprocess.run(
         [COMMAND, *map(str, args)], env=os.environ | (env or {}), input=stdin, capture_output=True, text=True, cwd=cwd
     )
-    assert status is None or done.returncode == status, f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert status is None or done.returncode == status, f"exit {done.returncode}\n{gist(done.stdout)}\n{done.stderr}"
     return Result(done.returncode, done.stdout, done.stderr)
+
+
+def gist(output):
+    try:
+        return "\n".join(f"{name}: {step['reason']}" for name, step in json.loads(output)["instances"].items())
+    except (ValueError, KeyError, TypeError):
+        return output
 
 
 def eventually(check, seconds=60):

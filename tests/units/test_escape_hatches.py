@@ -72,7 +72,8 @@ def chart(app):
 
     template(
         "secret",
-        "apiVersion: v1\nkind: Secret\nmetadata: {name: demo}\nstringData: {text: '{{ .Values.word }} {{ .Values.auth.password }}'}",
+        "apiVersion: v1\nkind: Secret\nmetadata: {name: demo}\n"
+        "stringData: {text: '{{ .Values.word }} {{ .Values.auth.password }}'}",
     )
     return template
 

@@ -101,9 +101,8 @@ def test_cilium_is_detected_and_gets_host_names(spare_app, spare, public_data):
     spare.kubectl("wait", "crd/ciliumnetworkpolicies.cilium.io", "--for=condition=Established")
     spare_app.write(web=quiet(allowed_endpoints=["*.example.com:443", "192.0.2.1"])).run()
     policy = spare_app.get("ciliumnetworkpolicy", "web")
-    jsonschema.validate(
-        policy, json.loads((public_data / "crds/cilium/ciliumnetworkpolicy_v2.schema.json").read_text())
-    )
+    schema = json.loads((public_data / "crds/cilium/ciliumnetworkpolicy_v2.schema.json").read_text())
+    jsonschema.Draft7Validator(schema).validate(policy)
     assert policy["spec"]["egress"][1:] == [
         {"toFQDNs": [{"matchPattern": "*.example.com"}], "toPorts": [{"ports": [{"port": "443", "protocol": "TCP"}]}]},
         {"toCIDR": ["192.0.2.1/32"]},

@@ -12,6 +12,7 @@ import click
 _SECTIONS = {
     "Write": {
         "init": ("authoring", "Write a starter graph."),
+        "design": ("design", "Edit and deploy a graph on a canvas."),
         "check": ("authoring", "Report every error in a graph, offline."),
         "rename": ("authoring", "Rename an instance without recreating it."),
         "secret": ("secret", "Keep secrets, encrypted, beside a graph."),

@@ -22,7 +22,7 @@ from stackwire_designer.cli.command import (
     yes_flag,
 )
 from stackwire_designer.cli.progress import shown_progress
-from stackwire_designer.cli.report import drift_report, outcome_report
+from stackwire_designer.reports import drift_report, outcome_report
 from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused
 
 _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)

@@ -4,7 +4,7 @@ import click
 
 from stackwire_designer.cli.command import Command, json_flag, print_json
 from stackwire_designer.cli.progress import shown_progress
-from stackwire_designer.cli.report import columns
+from stackwire_designer.reports import columns
 from stackwire_engine import Preparing
 from stackwire_engine.locations import tools_folder
 from stackwire_engine.sandbox.control import NO_NODE, Sandbox

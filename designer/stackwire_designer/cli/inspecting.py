@@ -18,7 +18,7 @@ from stackwire_designer.cli.command import (
     print_json,
 )
 from stackwire_designer.cli.progress import shown_progress
-from stackwire_designer.cli.report import columns, warning_lines
+from stackwire_designer.reports import columns, warning_lines
 from stackwire_designer.words import inert, status_value
 from stackwire_engine import Engine
 from stackwire_engine.state.codec import displayable
@@ -38,7 +38,14 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     rows = [["INSTANCE", "UNIT", "STATE", ""]]
     for name, each in found.items():
         fields = [f"{key}: {status_value(value)}" for key, value in each.status.items()] or [""]
-        rows.append([name, each.unit, "left the file" if each.left_the_file else each.state, fields[0]])
+        rows.append(
+            [
+                name,
+                each.unit,
+                "left the file" if each.left_the_file else each.state + ", edited" * bool(each.edits),
+                fields[0],
+            ]
+        )
         rows += (["", "", "", field] for field in fields[1:])
     click.echo("\n".join([*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())]))
 

@@ -10,8 +10,7 @@ from stackwire import Invalid, StackwireError
 from stackwire_designer.cli.command import Command, environment_flags, graph_and_name, load_graph
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.words import inert
-from stackwire_engine import Engine, PhaseEnded
-from stackwire_engine.terminals import Launch
+from stackwire_engine import Engine, Launch, PhaseEnded
 
 
 class _WithCommand(Command):

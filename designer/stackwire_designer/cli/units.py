@@ -10,7 +10,7 @@ from stackwire import Invalid
 from stackwire._catalogue import find_unit, unit_types
 from stackwire._describe import FieldDescription, UnitDescription, describe
 from stackwire_designer.cli.command import Command, json_flag, print_json
-from stackwire_designer.cli.report import columns
+from stackwire_designer.reports import columns
 from stackwire_designer.words import inert
 
 

@@ -46,8 +46,8 @@ def _preview(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
 def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
     assert job.call
     _store(job, _starting_point(job, reconciled), channel)
-    for claim in filter(None, reconciled.ours.values()) if job.reapply else ():
-        claim.repair(is_recorded=claim not in reconciled.strays)
+    for claim in filter(None, reconciled.ours.values()):
+        claim.prepare(is_recorded=claim not in reconciled.strays)
     removed = _empty(job, reconciled, channel) if job.recreate else ()
     program = PulumiProgram(job, job.call, reconciled, channel)
     events = run_pulumi(job.backend.cli, job.stack, _UP + ["--refresh"] * job.refresh, program.run, channel)

@@ -46,7 +46,7 @@ class GraphBuilder:
         timeout: int | None = None,
     ) -> O:
         """Add an instance. Its outputs are references, which a type checker holds to their entities' types."""
-        written_args = _as_written(args)
+        written_args = as_written(args)
         outputs = add_part(self._parts, name, unit, args, inputs, id)
         part = self._parts[name]
         body = {"unit": part.unit.unit_type, "id": id, "protect": protect, "timeout": timeout}
@@ -66,14 +66,14 @@ class GraphBuilder:
         return self._path
 
 
-def _as_written(value: object) -> Any:
+def as_written(value: object) -> Any:
     """What a graph file would hold for this value."""
     if isinstance(value, BaseModel):
-        return {name: _as_written(field) for name, field in value if name in value.model_fields_set}
+        return {name: as_written(field) for name, field in value if name in value.model_fields_set}
     if isinstance(value, dict):
-        return {key: _as_written(item) for key, item in value.items()}
+        return {key: as_written(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_as_written(item) for item in value]
+        return [as_written(item) for item in value]
     if isinstance(value, Secret):
         if value.source is None:
             remedy = "Use Secret.stored(NAME), Secret.from_env(NAME) or Secret.from_file(PATH)."

@@ -22,6 +22,10 @@ class Position(NamedTuple):
     column: int = 0
 
 
+class Plain(str):
+    """A scalar's source text, without quotes. What it means depends on the field that it is read as."""
+
+
 @dataclass(eq=False)
 class Node:
     start: Position = field(default=Position(), kw_only=True)
@@ -52,6 +56,7 @@ class Scalar(Node):
 @dataclass(eq=False)
 class Sequence(Node):
     items: list[Node] = field(default_factory=list)
+    flow: bool = False
 
 
 @dataclass(eq=False)
@@ -59,6 +64,7 @@ class Mapping(Node):
     values: dict[str, Node] = field(default_factory=dict)
     keys: dict[str, Scalar] = field(default_factory=dict)
     flow: bool = False
+    indent: int = 0
 
     def get(self, key: str) -> Node | None:
         """The value, unless it is missing or blank."""
@@ -90,7 +96,7 @@ def from_data(data: Any) -> Node:
         return Sequence([from_data(item) for item in data])
     if data is None or isinstance(data, int | float):
         return Scalar("" if data is None else str(data).lower())
-    return Scalar(str(data), plain=False)
+    return Scalar(str(data), plain=isinstance(data, Plain))
 
 
 def overlaid(base: Node | None, override: Node | None) -> Node | None:
@@ -144,13 +150,15 @@ class _Composer:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             children.append(self._node(event, depth + 1))
         is_list = isinstance(opening, yaml.SequenceStartEvent)
-        node = Sequence(children) if is_list else self._mapping(children, bool(opening.flow_style))
+        flow = bool(opening.flow_style)
+        node = Sequence(children, flow) if is_list else self._mapping(children, flow)
+        node.end = Position(event.end_mark.line + 1, event.end_mark.column) if event.end_mark else Position()
         node.size += sum(child.size for child in children)
         node.height += max((child.height for child in children), default=0)
         return node
 
     def _mapping(self, children: list[Node], flow: bool) -> Mapping:
-        mapping = Mapping(flow=flow)
+        mapping = Mapping(flow=flow, indent=children[0].start.column if children else 0)
         merged: list[Node] = []
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):

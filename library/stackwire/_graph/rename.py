@@ -1,14 +1,16 @@
 """Renames an instance in the graph's file, and touches nothing else in it."""
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
 
+from stackwire._catalogue import find_unit
 from stackwire._errors import GraphError, Invalid
 from stackwire._files import read_text, write_atomically
 from stackwire._graph.check import check_name, wire_nodes
+from stackwire._graph.editing import source_lines, updated, written
 from stackwire._graph.load import load, load_text
 from stackwire._graph.nodes import Mapping, Node, Position, Scalar, parse
 
@@ -22,25 +24,40 @@ class _Edit(NamedTuple):
 def rename(path: str | PathLike[str], old: str, new: str) -> None:
     """The instance keeps its id, so its stack and its objects stay as they are."""
     graph = load(path)
-    instance = graph.instance(old)
-    if old not in graph.declared:
+    if graph.instance(old).name not in graph.declared:
         raise Invalid(f"'{old}' is part of a composite", "Rename the composite.")
-    if check_name(new) in graph.declared:
-        raise Invalid(f"the graph already has an instance '{new}'", "Choose another name.")
     file = read_text(graph.path)
-    # YAML also breaks lines at three Unicode separators.
-    lines = re.findall(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029]|\Z)", file.text)
-    [root] = parse(file.text, [])
+    text = renamed(file.text, old, new, keep_id=True)
+    _verify(text, graph.path, {each.id for each in graph.declared.values()}, new, graph.declared[old].id)
+    write_atomically(graph.path, file._replace(text=text).encoded())
+
+
+def renamed(text: str, old: str, new: str, *, keep_id: bool) -> str:
+    if check_name(new) in _child(parse(text, [])[0], "instances").keys:
+        raise Invalid(f"the graph already has an instance '{new}'", "Choose another name.")
+    text = _with_labels_spelt_out(text, old)
+    [root], lines = parse(text, []), source_lines(text)
     edits = {_reworded(lines, mention, old, new) for mention in _mentions(root, old)}
     body = _child(_child(root, "instances"), old)
-    if not body.get("id"):
-        edits.add(_id_added(lines, body, instance.id))
+    if keep_id and not body.get("id"):
+        edits.add(_id_added(lines, body, old))
     for edit in sorted(edits, reverse=True):
         line = lines[edit.start.line - 1]
         lines[edit.start.line - 1] = line[: edit.start.column] + edit.text + line[edit.end.column :]
-    text = "".join(lines)
-    _verify(text, graph.path, {each.id for each in graph.declared.values()}, new, instance.id)
-    write_atomically(graph.path, file._replace(text=text).encoded())
+    return "".join(lines)
+
+
+def _with_labels_spelt_out(text: str, source: str) -> str:
+    """In `services: [db]` the wire lends its name to args. They must still find it."""
+    for name, body in written(_child(parse(text, [])[0], "instances")).items():
+        with suppress(Invalid, KeyError, TypeError, AttributeError):
+            ports = find_unit(body["unit"]).input_ports
+            for port, given in body["inputs"].items():
+                wires = given if isinstance(given, list) else [given]
+                if ports[port].shape == "map" and not isinstance(given, dict):
+                    labelled = {wire.partition(".")[0]: wire for wire in wires}
+                    text = updated(text, ("instances", name, "inputs", port), labelled) if source in labelled else text
+    return text
 
 
 def _child(node: Node, key: str) -> Mapping:

@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from stackwire._graph.nodes import Plain
+
 WIDTH = 120
 _PLAIN = re.compile(r"[A-Za-z0-9_/.$(+-][A-Za-z0-9_/.$()+=@*:; -]*(?<![: ])")
 # YAML 1.1 readers take these for something other than text, and so do free-form fields.
 _NOT_TEXT = re.compile(
     r"(?i)y|n|yes|no|on|off|true|false|null|[-+]?\.?(inf|nan)|[-+]?[0-9_.:]+(e[-+]?[0-9]+)?|0[xob][0-9a-f_]+"
-    r"|[0-9]{4}-[0-9]+-[0-9]+.*|-|- .*|---.*|\.\.\..*"
+    r"|[0-9]{4}-[0-9]+-[0-9]+.*|---.*|\.\.\..*"
 )
 _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]")
 
@@ -59,8 +61,9 @@ def flow_text(value: Any) -> str:
         return "{" + ", ".join(f"{flow_text(str(key))}: {flow_text(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list):
         return "[" + ", ".join(map(flow_text, value)) + "]"
-    if isinstance(value, str) and _PLAIN.fullmatch(value) and ": " not in value and not _NOT_TEXT.fullmatch(value):
-        return value
+    is_safe = isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
+    if is_safe and (isinstance(value, Plain) or not _NOT_TEXT.fullmatch(value)):
+        return str(value)
     text = json.dumps(value, ensure_ascii=False)
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 

@@ -32,5 +32,21 @@ class ObjectClaim(Claim):
         api = api_for(self.kubeconfig)
         api.delete(self._path(api))
 
+    def prepare(self, *, is_recorded: bool) -> None:
+        """The provider deletes what any manager named `kubectl…` has added, a `kubectl label` included. Rename them."""
+        api = api_for(self.kubeconfig)
+        entries = (api.get(self._path(api)) or {}).get("metadata", {}).get("managedFields", [])
+        operations = []
+        for index, entry in enumerate(entries):
+            name, at = entry["manager"], f"/metadata/managedFields/{index}/manager"
+            if name.startswith("kubectl-") and name != "kubectl-client-side-apply":
+                renamed = f"by-{name}-{entry.get('time', '')}"
+                operations += [
+                    {"op": "test", "path": at, "value": name},
+                    {"op": "replace", "path": at, "value": renamed},
+                ]
+        if operations:
+            api.edit(self._path(api), operations)
+
     def _path(self, api: Api) -> str:
         return api.path(self.api_version, self.kind, self.namespace, self.name)

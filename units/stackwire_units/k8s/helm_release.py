@@ -1,6 +1,8 @@
 import gzip
+import hashlib
 import json
 from base64 import b64decode
+from pathlib import Path
 from typing import Any
 
 import pulumi
@@ -27,7 +29,7 @@ class ReleaseClaim(Claim):
         if not (revisions := self._revisions()):
             return Ownership.ABSENT
         # Helm writes the description only once an install is over.
-        descriptions = [_release(each)["info"].get("description", "") for each in revisions]
+        descriptions = [_release(each)["info"].get("description", "").partition(" ")[0] for each in revisions]
         labels = [each["metadata"]["labels"] for each in revisions]
         is_cut_off = [(each["version"], each["status"]) for each in labels] in (
             [("1", "pending-install")],
@@ -61,7 +63,7 @@ class ReleaseClaim(Claim):
                 api.delete(path)
         self._drop(revisions)
 
-    def repair(self, *, is_recorded: bool) -> None:
+    def prepare(self, *, is_recorded: bool) -> None:
         """Helm refuses to go on from a pending revision, and installs over objects that bear its marks."""
         revisions = self._revisions()
         self._drop(
@@ -113,7 +115,9 @@ def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
         "version": args.version,
         "repositoryOpts": args.repository and {"repo": args.repository},
         "values": values,
-        "description": ctx.owner or None,
+        # The provider goes by a chart's version alone, and would miss an edit to a local one.
+        "description": f"{ctx.owner} {_digest(ctx.folder / args.path.expanduser()) if args.path else ''}".strip()
+        or None,
         "skipAwait": not (args.wait and objects.waits),
         "maxHistory": 10,
     }
@@ -124,3 +128,8 @@ def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
 
 def _release(revision: Live) -> Live:
     return dict(json.loads(gzip.decompress(b64decode(b64decode(revision["data"]["release"])))))
+
+
+def _digest(chart: Path) -> str:
+    files = sorted(file for file in chart.rglob("*") if file.is_file()) if chart.is_dir() else [chart]
+    return hashlib.sha256(b"\0".join(file.name.encode() + file.read_bytes() for file in files)).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""The designer: a node editor for the terminal."""

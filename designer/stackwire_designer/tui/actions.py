@@ -1,0 +1,141 @@
+"""The one list of what the designer can do. The keys, the footer, the command palette and the help all come from it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    """The method, `PART.METHOD`, that does it."""
+    keys: tuple[str, ...]
+    title: str
+    group: str
+    short: str = ""
+    """Its word in the footer, if it is to be there."""
+    needs_card: bool = False
+    changes: bool = False
+    """Whether it changes the file or the world, and so is off in read-only mode."""
+    arguments: tuple[object, ...] = ()
+
+    @property
+    def key_names(self) -> str:
+        return " ".join(_KEY_NAMES.get(key, key.replace("ctrl+", "^")) for key in self.keys)
+
+
+_KEY_NAMES = {
+    "slash": "/",
+    "question_mark": "?",
+    "colon": ":",
+    "plus": "+",
+    "minus": "-",
+    "equals_sign": "=",
+    "exclamation_mark": "!",
+    "escape": "esc",
+    "delete": "del",
+    "right_square_bracket": "]",
+    "ctrl+right_square_bracket": "^]",
+    "left": "←",
+    "right": "→",
+    "up": "↑",
+    "down": "↓",
+    "shift+left": "⇧←",
+    "shift+right": "⇧→",
+    "shift+up": "⇧↑",
+    "shift+down": "⇧↓",
+    "ctrl+left": "^←",
+    "ctrl+right": "^→",
+    "ctrl+up": "^↑",
+    "ctrl+down": "^↓",
+}
+_DIRECTIONS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
+_STEPS = {
+    "left": "Go upstream, along a wire",
+    "right": "Go downstream, along a wire",
+    "up": "Go to the card above",
+    "down": "Go to the card below",
+}
+
+
+def _edit(name: str, keys: str, title: str, short: str = "", *, card: bool = True) -> Action:
+    return Action(f"editor.{name}", tuple(keys.split()), title, "Edit", short, card, changes=True)
+
+
+def _run(name: str, keys: str, title: str, short: str = "", *, card: bool = False, changes: bool = True) -> Action:
+    return Action(f"operator.{name}", tuple(keys.split()), title, "Deploy", short, card, changes)
+
+
+def _look(name: str, keys: str, title: str, short: str = "", *, card: bool = True, changes: bool = False) -> Action:
+    return Action(f"inspector.{name}", tuple(keys.split()), title, "Look inside", short, card, changes)
+
+
+def _view(name: str, keys: str, title: str, short: str = "", *arguments: object) -> Action:
+    return Action(name, tuple(keys.split()), title, "Find your way", short, arguments=arguments)
+
+
+ACTIONS = (
+    _edit("add", "a", "Add a unit", "add", card=False),
+    _edit("add_next", "n", "Add a unit that reads this one, wired", "next"),
+    _edit("add_source", "N", "Add a unit for this one to read, wired"),
+    _edit("edit", "enter", "Edit the args", "edit"),
+    _edit("wire", "w", "Wire it to another card", "wire"),
+    _edit("unwire", "x", "Remove a wire", card=False),
+    _edit("rename", "r", "Rename"),
+    _edit("delete", "d delete", "Delete from the file", card=False),
+    _edit("duplicate", "D", "Duplicate"),
+    Action("editor.copy", ("c",), "Copy, as YAML", "Edit", needs_card=True),
+    _edit("paste", "v", "Paste", card=False),
+    _edit("undo", "u ctrl+z", "Undo", card=False),
+    _edit("redo", "U ctrl+y", "Redo", card=False),
+    _edit("lay_out", "L", "Lay everything out in layers", card=False),
+    _edit("save", "ctrl+s", "Save", card=False),
+    *(
+        Action("canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy))
+        for key, (dx, dy) in _DIRECTIONS.items()
+    ),
+    _run("deploy", "p", "Preview, then apply", "preview", changes=False),
+    _run("deploy_selection", "P", "Preview, then apply the selection", card=True, changes=False),
+    _run("prune", "", "Preview, then apply and prune what left the file"),
+    _run("repair", "", "Preview, then apply and repair drift"),
+    _run("adopt", "", "Preview, then apply; the selection may adopt objects", card=True),
+    _run("accept_loss", "", "Preview, then apply; the selection may lose data", card=True),
+    _run("drift", "R", "Look for drift", changes=False),
+    _run("destroy", "X", "Destroy the selection and its dependents, or everything"),
+    _run("cancel", "ctrl+c", "Stop the run; again to kill it", changes=False),
+    _run("sandbox", "s", "Switch to the sandbox, or back", "sandbox", changes=False),
+    _run("environment", "e", "Choose the environment", changes=False),
+    _look("terminal", "t", "Open a terminal", "terminal", changes=True),
+    _look("logs", "l", "Follow its logs"),
+    _look("run_log", "g", "Show the log of its last run"),
+    _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
+    _look("history", "H", "Show past runs", card=False),
+    _look("next_tab", "ctrl+right_square_bracket tab", "Go to the terminals, one after another", card=False),
+    _look("close_tab", "ctrl+w", "Close the terminal in view", card=False),
+    *(_view("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
+    *(_view("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy) for key, (dx, dy) in _DIRECTIONS.items()),
+    _view("navigator.mark", "space", "Add the card to the selection, or take it out"),
+    _view("navigator.back", "escape", "Select nothing; leave a composite"),
+    _view("navigator.find", "slash", "Find an instance", "find"),
+    _view("navigator.problems", "exclamation_mark", "Go to a problem"),
+    _view("navigator.open", "o", "Open a composite"),
+    _view("canvas.zoom", "plus equals_sign", "Zoom in", "", 1),
+    _view("canvas.zoom", "minus", "Zoom out", "", -1),
+    _view("canvas.fit", "f", "Fit everything"),
+    _view("navigator.minimap", "m", "Show or hide the minimap"),
+    _view("navigator.sidebar", "i", "Show or hide the details"),
+    _view("navigator.theme", "T", "Switch between dark and light"),
+    _view("navigator.commands", "colon ctrl+p", "Search all commands", "commands"),
+    _view("navigator.help", "question_mark", "Help", "help"),
+    _view("navigator.quit", "q ctrl+q", "Quit", "quit"),
+)
+BY_KEY = {key: action for action in ACTIONS for key in action.keys}
+BY_METHOD = {action.name.partition(".")[2]: action for action in ACTIONS}
+
+MOUSE = (
+    ("click, drag a card", "select it, move it; with ctrl or shift, several"),
+    ("drag the canvas", "pan; with ctrl or shift, select in a box"),
+    ("drag from a port", "wire it to a card, or to a new one in an empty place"),
+    ("click a wire", "show its entity; then d removes it"),
+    ("double click", "edit a card, or add one"),
+    ("right click", "all commands"),
+    ("wheel", "pan; with shift sideways, with ctrl zoom"),
+)

@@ -1,0 +1,92 @@
+"""A window on the canvas, cell by cell."""
+
+from itertools import groupby, pairwise
+
+from rich.cells import cell_len
+from rich.segment import Segment
+from rich.style import Style
+
+from stackwire_designer.layout import Point
+from stackwire_designer.tui.canvas.router import Path
+from stackwire_designer.tui.canvas.scene import Rect
+from stackwire_designer.words import inert
+
+_UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
+_THIN = " │││─╯╮┤─╰╭├─┴┬┼"
+_THICK = " ┃┃┃━┛┓┫━┗┏┣━┻┳╋"
+
+
+class Grid:
+    def __init__(self, view: Rect) -> None:
+        self.view = view
+        width, height = view.right - view.left + 1, view.bottom - view.top + 1
+        self._characters = [[" "] * width for _ in range(height)]
+        self._styles: list[list[Style | None]] = [[None] * width for _ in range(height)]
+        self._wires: dict[Point, int] = {}
+
+    def write(self, x: int, y: int, text: str, style: Style | None) -> None:
+        """The text must be one cell to a character: see `fitted`."""
+        view = self.view
+        first, last = max(x, view.left), min(x + len(text) - 1, view.right)
+        if view.top <= y <= view.bottom and first <= last:
+            span = slice(first - view.left, last - view.left + 1)
+            self._characters[y - view.top][span] = text[first - x : last - x + 1]
+            self._styles[y - view.top][span] = [style] * (last - first + 1)
+
+    def wires(self, paths: list[Path], style: Style, *, thick: bool) -> None:
+        """Draw one net. Its own wires join where they meet. Another's pass under its uprights, with no junction."""
+        arms: dict[Point, int] = {}
+        for leg in {leg for path in paths for leg in self._clipped(path)}:
+            _trace(leg, arms)
+        for path in paths:
+            arms[path[0]] = arms.get(path[0], 0) | _LEFT
+            arms[path[-1]] = arms.get(path[-1], 0) | _RIGHT
+        for (x, y), mask in arms.items():
+            under = self._wires.get((x, y), 0)
+            if under == _UP | _DOWN and mask == _LEFT | _RIGHT:
+                continue
+            if not (under == _LEFT | _RIGHT and mask == _UP | _DOWN):
+                mask |= under
+            self._wires[x, y] = mask
+            self.write(x, y, (_THICK if thick else _THIN)[mask], style)
+
+    def lines(self, base: Style) -> list[list[Segment]]:
+        lines = []
+        for characters, styles in zip(self._characters, self._styles, strict=True):
+            line, at = [], 0
+            for _, run in groupby(map(id, styles)):
+                length = len(list(run))
+                line.append(Segment("".join(characters[at : at + length]), base + styles[at]))
+                at += length
+            lines.append(line)
+        return lines
+
+    def _clipped(self, path: Path) -> list[Rect]:
+        view = self.view.grown(1, 1)
+        legs = (leg for leg in (Rect.spanning(*pair) for pair in pairwise(path)) if leg.meets(view))
+        return [
+            Rect(
+                max(leg.left, view.left),
+                max(leg.top, view.top),
+                min(leg.right, view.right),
+                min(leg.bottom, view.bottom),
+            )
+            for leg in legs
+        ]
+
+
+def fitted(text: str, width: int) -> str:
+    """One line, cut to the width, of characters that each take one cell."""
+    line = inert(text).replace("\t", " ").replace("\n", " ")[: width + 1]
+    if not line.isascii():
+        line = "".join(each if cell_len(each) == 1 else "·" for each in line)
+    return line if len(line) <= width else line[: max(0, width - 1)] + "…" * (width > 0)
+
+
+def _trace(leg: Rect, arms: dict[Point, int]) -> None:
+    for x in range(leg.left, leg.right):
+        arms[x, leg.top] = arms.get((x, leg.top), 0) | _RIGHT
+        arms[x + 1, leg.top] = arms.get((x + 1, leg.top), 0) | _LEFT
+    for y in range(leg.top, leg.bottom):
+        arms[leg.left, y] = arms.get((leg.left, y), 0) | _DOWN
+        arms[leg.left, y + 1] = arms.get((leg.left, y + 1), 0) | _UP

@@ -1,0 +1,74 @@
+"""Colours. None carries a meaning alone: each goes with a glyph, a word or a weight of line."""
+
+from functools import cache
+from zlib import crc32
+
+from rich.style import Style
+
+from stackwire import Entity
+from stackwire_designer.tui.model.states import State
+
+# For a dark and for a light background.
+_BLUE, _GREEN, _AMBER, _RED = (
+    ("#6cb6ff", "#0b62c4"),
+    ("#6bd490", "#14793a"),
+    ("#f0bd5c", "#946200"),
+    ("#ff7b7b", "#c62828"),
+)
+_VIOLET, _TEAL, _ORANGE, _PINK = (
+    ("#c39bff", "#7440cc"),
+    ("#56d4d0", "#007c83"),
+    ("#ffa066", "#b84d00"),
+    ("#f58fc4", "#b3267a"),
+)
+_TEXT, _MUTED, _FAINT = ("#e6e9ef", "#1c2128"), ("#929bab", "#5b6470"), ("#4a5261", "#b9c0c9")
+
+_STATES: dict[State, tuple[str, str]] = {
+    "invalid": _RED,
+    "failed": _RED,
+    "running": _BLUE,
+    "drifted": _VIOLET,
+    "changed": _AMBER,
+    "new": _TEAL,
+    "left": _ORANGE,
+    "deployed": _GREEN,
+}
+_ENTITIES = {
+    "k8s.cluster": _BLUE,
+    "k8s.namespace": _BLUE,
+    "k8s.exposable-workload": _GREEN,
+    "k8s.service": _AMBER,
+    "k8s.key-values": _VIOLET,
+    "k8s.volume": _ORANGE,
+    "net.l3-endpoint": _TEAL,
+    "k8s.http-route": _PINK,
+}
+_OTHERS = (_PINK, _ORANGE, _TEAL, _VIOLET)
+
+
+class Palette:
+    def __init__(self, *, dark: bool) -> None:
+        self._side = 0 if dark else 1
+        self.text, self.muted, self.faint = (_style(pair[self._side]) for pair in (_TEXT, _MUTED, _FAINT))
+        self.accent = _style(_BLUE[self._side], bold=True)
+        self.title = _style(_TEXT[self._side], bold=True)
+        self.error = _style(_RED[self._side])
+
+    def state(self, state: State) -> Style:
+        return _style(_STATES[state][self._side])
+
+    def entity(self, entity: type[Entity] | None) -> Style:
+        """Subclasses share their base's colour, so what has one colour mostly fits together."""
+        return _style(_colours_of(entity)[self._side]) if entity else self.error
+
+
+@cache
+def _style(colour: str, bold: bool = False) -> Style:
+    return Style(color=colour, bold=bold)
+
+
+@cache
+def _colours_of(entity: type[Entity]) -> tuple[str, str]:
+    names = [base.entity_type for base in entity.__mro__ if issubclass(base, Entity)]
+    usual = _MUTED if entity is Entity else _OTHERS[crc32(names[0].encode()) % len(_OTHERS)]
+    return next((_ENTITIES[name] for name in names if name in _ENTITIES), usual)

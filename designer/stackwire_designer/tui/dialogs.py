@@ -1,0 +1,165 @@
+"""Small modal screens. Whatever they are given is shown as text, never read as markup."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.fuzzy import FuzzySearch
+from textual.screen import ModalScreen
+from textual.widgets import Button, Input, OptionList, Static
+from textual.widgets.option_list import Option
+
+from stackwire import StackwireError
+from stackwire_designer.words import inert
+
+T = TypeVar("T")
+_MOST_SHOWN = 200
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(inert(text), style)
+
+
+class Dialog(ModalScreen[T | None]):
+    BINDINGS = [("escape", "dismiss(None)", "Close")]
+
+    def frame(self, title: str, hint: str, classes: str = "") -> Vertical:
+        frame = Vertical(classes=f"dialog {classes}")
+        frame.border_title, frame.border_subtitle = plain(title), plain(hint)
+        return frame
+
+    def on_click(self, event: events.Click) -> None:
+        if event.widget is self:
+            self.dismiss(None)
+
+
+@dataclass(frozen=True)
+class Choice(Generic[T]):
+    value: T
+    label: str
+    note: str = ""
+    category: str = ""
+    details: Callable[[], Text] | None = None
+
+
+class Picker(Dialog[T]):
+    """Choose one of many, by typing a few of its letters."""
+
+    def __init__(self, title: str, choices: Sequence[Choice[T]]) -> None:
+        super().__init__()
+        self._title, self._choices = title, choices
+        self._search = FuzzySearch()
+
+    def compose(self) -> ComposeResult:
+        has_details = any(choice.details for choice in self._choices)
+        with self.frame(self._title, "enter choose · esc close", "tall" if has_details else ""):
+            yield Input(placeholder="Type to search", compact=True)
+            yield OptionList(compact=True)
+            if has_details:
+                yield Static(classes="details")
+
+    def on_mount(self) -> None:
+        self.query_one(OptionList).can_focus = False
+        self._list("")
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        self._list(event.value.strip())
+
+    def on_input_submitted(self) -> None:
+        self.query_one(OptionList).action_select()
+
+    def on_key(self, event: events.Key) -> None:
+        steer(self.query_one(OptionList), event)
+
+    def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
+        if details := self._choices[int(event.option_id or 0)].details:
+            self.query_one(".details", Static).update(details())
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.dismiss(self._choices[int(event.option_id or 0)].value)
+
+    def _list(self, query: str) -> None:
+        def rank(choice: Choice[T]) -> tuple[bool, bool, float, int]:
+            score = self._search.match(query, choice.label)[0] or 0.1 * (query.lower() in choice.note.lower())
+            return bool(score), choice.label.lower().endswith(query.lower()), score, -len(choice.label)
+
+        found = list(enumerate(self._choices))
+        if query:
+            found = sorted((each for each in found if rank(each[1])[0]), key=lambda each: rank(each[1]), reverse=True)
+        width, category, options = min(44, max((len(choice.label) for _, choice in found), default=0)), "", []
+        for index, choice in found[:_MOST_SHOWN]:
+            if not query and choice.category != category:
+                options.append(Option(plain(category := choice.category, "bold"), disabled=True))
+            label = Text.assemble(" ", plain(choice.label.ljust(width)), "  ", plain(choice.note, "dim"))
+            options.append(Option(label, id=str(index)))
+        listing = self.query_one(OptionList).set_options(options or [Option(plain(" Nothing fits."), disabled=True)])
+        listing.action_first()
+
+
+def steer(listing: OptionList, event: events.Key) -> None:
+    """Move in a list while the focus stays in the line above it."""
+    moves = {"down": listing.action_cursor_down, "up": listing.action_cursor_up}
+    if move := (moves | {"pagedown": listing.action_page_down, "pageup": listing.action_page_up}).get(event.key):
+        event.stop()
+        event.prevent_default()
+        move()
+
+
+class Prompt(Dialog[str]):
+    """Asks for a line. `check` raises to refuse it."""
+
+    def __init__(self, title: str, value: str = "", check: Callable[[str], Any] = str, *, masked: bool = False) -> None:
+        super().__init__()
+        self._title, self._value, self._check, self._masked = title, value, check, masked
+
+    def compose(self) -> ComposeResult:
+        with self.frame(self._title, "enter accept · esc cancel", "narrow"):
+            yield Input(self._value, password=self._masked, compact=True)
+            yield Static(classes="error")
+            with Horizontal(classes="buttons"):
+                yield Button("OK", "primary", id="ok", compact=True)
+
+    def on_button_pressed(self) -> None:
+        self.on_input_submitted()
+
+    def on_input_submitted(self) -> None:
+        value = self.query_one(Input).value
+        try:
+            self._check(value)
+        except StackwireError as error:
+            self.query_one(".error", Static).update(plain(str(error)))
+        else:
+            self.dismiss(value)
+
+
+class Question(Dialog[str]):
+    """Shows a text, which may be long. Each answer is a button, and its first letter a key."""
+
+    def __init__(self, title: str, body: Text, answers: Sequence[str] = ("Close",), *, dangerous: bool = False) -> None:
+        super().__init__()
+        self._title, self._body, self._answers, self._dangerous = title, body, answers, dangerous
+
+    def compose(self) -> ComposeResult:
+        hint = " · ".join(f"{answer[0].lower()} {answer.lower()}" for answer in self._answers)
+        with self.frame(self._title, hint, "dangerous" if self._dangerous else ""):
+            with VerticalScroll():
+                yield Static(self._body)
+            with Horizontal(classes="buttons"):
+                for index, answer in enumerate(self._answers):
+                    is_main = not index and len(self._answers) > 1
+                    variant: Any = "default" if not is_main else "error" if self._dangerous else "primary"
+                    yield Button(answer, variant, id=answer.split()[0].lower(), name=answer, compact=True)
+
+    def on_key(self, event: events.Key) -> None:
+        for answer in self._answers:
+            if event.key == answer[0].lower():
+                event.stop()
+                self.dismiss(answer)
+                return
+
+    def on_button_pressed(self, event: Button.Pressed) -> None:
+        self.dismiss(event.button.name)

@@ -1,0 +1,302 @@
+"""The form for one instance: a tree of its fields, one line to search or edit in, and a YAML view."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from rich.text import Text
+from textual import events
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.widgets import Button, Input, OptionList, Static, TextArea
+from textual.widgets.option_list import Option
+
+from stackwire import Duration, Invalid, Problem, Secret, Unit
+from stackwire._files import BadText
+from stackwire._graph.editing import with_value, written
+from stackwire._graph.nodes import Plain, parse
+from stackwire._graph.writing import block_lines
+from stackwire_designer.tui.dialogs import Choice, Dialog, Picker, Prompt, Question, plain, steer
+from stackwire_designer.tui.forms.rows import Row, RowPath, record_rows, shown, typed, unfolded
+
+Body = dict[str, Any]
+_HINTS = {
+    "browse": "enter edit · del reset · ^e as text · ^k secret · ^y YAML · ^s done",
+    "edit": "enter set · esc back",
+    "yaml": "^y form · ^s done · esc cancel",
+}
+
+
+@dataclass(frozen=True)
+class Edited:
+    body: Body
+    secrets: dict[str, Secret]
+    """To store, under the names that the body refers to."""
+
+
+class Form(Dialog[Edited]):
+    BINDINGS = [
+        Binding("escape", "back"),
+        Binding("ctrl+s", "done", priority=True),
+        Binding("ctrl+y", "yaml", priority=True),
+        Binding("ctrl+e", "as_text", priority=True),
+        Binding("ctrl+k", "secret", priority=True),
+        Binding("delete", "reset", priority=True),
+    ]
+
+    def __init__(self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], list[Problem]]) -> None:
+        super().__init__()
+        self._instance, self._unit, self._original, self._check = name, unit, body, check
+        self._body, self._problems = body, check(body)
+        self._secrets: dict[str, Secret] = {}
+        self._opened: set[RowPath] = set()
+        self._rows: list[Row] = []
+        self._editing: Row | None = None
+        # Fixed for as long as the form is open, so that no row jumps when it gets a value.
+        named = " ".join(problem.cause for problem in self._problems)
+        self._first = {
+            row.path for row in self._fields() if row.value is not None or row.required or f"'{row.label}'" in named
+        }
+
+    def compose(self) -> ComposeResult:
+        with self.frame(f"{self._instance} · {self._unit.unit_type}", _HINTS["browse"], "tall form"):
+            yield Input(placeholder="Type to find a field", compact=True, select_on_focus=False)
+            yield OptionList(compact=True)
+            yield TextArea(compact=True, tab_behavior="indent")
+            yield Static(classes="details")
+            with Horizontal(classes="buttons"):
+                for label, action in (("Reset", "reset"), ("Secret", "secret"), ("YAML", "yaml"), ("Cancel", "back")):
+                    yield Button(label, id=action, compact=True)
+                yield Button("Done", "primary", id="done", compact=True)
+
+    def on_mount(self) -> None:
+        self._line, self._listing, self._yaml = (
+            self.query_one(Input),
+            self.query_one(OptionList),
+            self.query_one(TextArea),
+        )
+        self._yaml.display, self._yaml.indent_width = False, 2
+        for widget in (self._listing, *self.query(Button)):
+            widget.can_focus = False
+        self._list()
+
+    async def on_button_pressed(self, event: Button.Pressed) -> None:
+        await self.run_action(str(event.button.id))
+
+    def on_click(self, event: events.Click) -> None:
+        event.prevent_default()  # A stray click must not discard the edits.
+
+    def on_key(self, event: events.Key) -> None:
+        if not self._editing and not self._yaml.display:
+            steer(self._listing, event)
+
+    def on_input_changed(self, event: Input.Changed) -> None:
+        if not self._editing and event.value == self._line.value and event.value:
+            self._list(keep=False)
+        elif not self._editing:
+            self._list()
+
+    def on_input_submitted(self) -> None:
+        if self._editing:
+            self._commit()
+        else:
+            self._listing.action_select()
+
+    def on_option_list_option_highlighted(self) -> None:
+        self._explain()
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        row = self._rows[event.option_index]
+        if self._editing and not self._commit():
+            return
+        if row.choices == [Secret] and row.kind != "add":
+            self._ask_secret(row)
+        elif row.kind == "value" and row.options:
+            choices = [Choice(word, word) for word in row.options]
+            self.app.push_screen(
+                Picker(row.label, choices), lambda word: self._set(row.path, Plain(word)) if word else None
+            )
+        elif row.kind in ("value", "add"):
+            self._begin(row)
+        else:
+            self._opened ^= {row.path}
+            self._list(
+                at=(*row.path, len(row.value or ())) if row.path in self._opened and row.kind != "record" else row.path
+            )
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in ("reset", "as_text", "secret") or not (
+            self._yaml.display or (self._editing and action != "secret")
+        )
+
+    def action_reset(self) -> None:
+        if (row := self._row) and row.kind != "add":
+            self._set(row.path, None)
+
+    def action_as_text(self) -> None:
+        if row := self._row:
+            self._begin(row)
+
+    def action_secret(self) -> None:
+        if (row := self._row) and row.takes_secret and row.kind != "add":
+            self._end_edit()
+            self._ask_secret(row)
+        else:
+            self._explain("This field takes no secret. In a map, add the entry first.")
+
+    def action_yaml(self) -> None:
+        if self._yaml.display and not self._read_yaml():
+            return
+        self._end_edit()
+        to_yaml = not self._yaml.display
+        self._yaml.display, self._listing.display, self._line.display = to_yaml, not to_yaml, not to_yaml
+        self._yaml.text = "\n".join([*block_lines(self._body, 0), ""])
+        (self._yaml if to_yaml else self._line).focus()
+        self._hint("yaml" if to_yaml else "browse")
+        self._list()
+
+    def action_done(self) -> None:
+        if self._read_yaml() if self._yaml.display else not self._editing or self._commit():
+            self.dismiss(
+                Edited(self._body, {name: value for name, value in self._secrets.items() if name in repr(self._body)})
+            )
+
+    def action_back(self) -> None:
+        if self._editing or self._line.value:
+            self._end_edit()
+        elif (self._yaml.display and not self._read_yaml()) or self._body != self._original:
+            question = Question("Keep your changes?", plain(f"{self._instance} has been edited."), ["Yes", "No"])
+            self.app.push_screen(question, self._leave)
+        else:
+            self.dismiss(None)
+
+    def _leave(self, keep: str | None) -> None:
+        if keep == "Yes":
+            self.action_done()
+        elif keep == "No":
+            self.dismiss(None)
+
+    @property
+    def _row(self) -> Row | None:
+        at = self._listing.highlighted
+        return self._rows[at] if at is not None and at < len(self._rows) else None
+
+    def _fields(self) -> list[Row]:
+        return [
+            *record_rows(self._unit.Args, self._body.get("args"), ("args",), 0),
+            Row(("protect",), "protect", 0, bool, self._body.get("protect"), False, doc="Refuse to destroy it."),
+            Row(("timeout",), "timeout", 0, Duration, self._body.get("timeout"), "15m", doc="For one run of it."),
+        ]
+
+    def _list(self, at: RowPath | None = None, *, keep: bool = True) -> None:
+        at = at or (self._row.path if keep and self._row else None)
+        query = "" if self._editing else self._line.value.strip().lower()
+        fields = [row for row in self._fields() if query in row.label]
+        fields.sort(key=lambda row: (row.label != query, not row.label.startswith(query), row.path not in self._first))
+        self._rows = list(unfolded(fields, self._opened))
+        self._listing.set_options([Option(self._label(row)) for row in self._rows])
+        self._listing.highlighted = next((index for index, row in enumerate(self._rows) if row.path == at), 0)
+        self._explain()
+
+    def _label(self, row: Row) -> Text:
+        arrow = " " if row.kind in ("value", "add") else "▾" if row.path in self._opened else "▸"
+        name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
+        value = (
+            plain(shown(row.value), "bold")
+            if row.value is not None
+            else plain("" if row.default in (None, {}, []) else shown(row.default), "dim")
+        )
+        if arrow == "▾":
+            value = Text()
+        faults = [plain(f"  ✗ {problem.cause.partition(': ')[2]}", "red") for problem in self._faults(row)[:1]]
+        return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", value, *faults)
+
+    def _faults(self, row: Row) -> list[Problem]:
+        where = self._instance + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in row.path)
+        own = rf"{re.escape(where)}[:.[]|{re.escape(where.rpartition('.')[0])}: '{re.escape(row.label)}' is required"
+        is_main = row.path[:-1] == ("args",)
+        return [
+            each
+            for each in self._problems
+            if re.match(own, each.cause) or (is_main and each.cause == f"{self._instance}: '{row.label}' is required")
+        ]
+
+    def _explain(self, complaint: str = "") -> None:
+        row = None if self._yaml.display else self._editing or self._row
+        faults = (row and self._faults(row)) or self._problems
+        complaint = complaint or (f"{faults[0].cause} — {faults[0].remedy}" if faults else "")
+        self.query_one(".details", Static).update(
+            Text("\n").join([plain(row.help if row else "", "dim"), plain(complaint, "red")])
+        )
+
+    def _begin(self, row: Row) -> None:
+        self._editing = row
+        self._line.value = "" if row.value is None else shown(row.value)
+        self._line.placeholder = {
+            "map": "name: value",
+            "list": "an item",
+            None: f"{row.label} (empty for its default)",
+        }[row.adds_to]
+        self._line.select_all()
+        self._line.add_class("editing")
+        self._hint("edit")
+
+    def _end_edit(self) -> None:
+        self._editing, self._line.value, self._line.placeholder = None, "", "Type to find a field"
+        self._line.remove_class("editing")
+        self._hint("browse")
+
+    def _commit(self) -> bool:
+        row, text = self._editing, self._line.value.strip()
+        assert row
+        path = row.path
+        if row.adds_to == "map" and text:
+            key, text = [*re.split(r"\s*(?:=|:(?=\s|$))\s*", text, maxsplit=1), ""][:2]
+            path, text = (*path[:-1], key), text or ('""' if str in row.choices else "{}")
+        try:
+            value = typed(text, row.annotation)
+        except Invalid as error:
+            self._explain(str(error))
+            return False
+        self._end_edit()
+        if row.choices == [Secret] and row.adds_to and value == {}:
+            self._ask_secret(Row(path, str(path[-1]), row.depth, Secret))
+        elif row.choices == [Secret] and isinstance(value, str):
+            self._set(path, self._reference(path, value))
+        elif value is not None or not row.adds_to:
+            self._set(path, value, then=(*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path)
+        return True
+
+    def _set(self, path: RowPath, value: Any, then: RowPath | None = None) -> None:
+        self._body = with_value(self._body, path, value)
+        self._problems = self._check(self._body)
+        self._line.value = ""
+        self._list(then or path)
+
+    def _ask_secret(self, row: Row) -> None:
+        prompt = Prompt(f"{row.label}: kept encrypted, beside the graph", masked=True)
+        self.app.push_screen(
+            prompt, lambda value: self._set(row.path, self._reference(row.path, value)) if value else None
+        )
+
+    def _reference(self, path: RowPath, value: str) -> dict[str, str]:
+        name = re.sub(r"[^\w./-]", "-", ".".join(map(str, (self._instance, *path[1:]))), flags=re.ASCII)[:128]
+        self._secrets[name] = Secret(value)
+        return {"secret": name}
+
+    def _read_yaml(self) -> bool:
+        try:
+            faults: list[BadText] = []
+            found = [written(node) for node in parse(self._yaml.text, faults)]
+            if faults or len(found) != 1 or not isinstance(found[0], dict):
+                raise faults[0] if faults else BadText(1, "this is not one map", "Begin with `unit:`.")
+        except BadText as error:
+            self._explain(f"line {error.line}: {error.cause} — {error.remedy}")
+            return False
+        self._body, self._problems = found[0], self._check(found[0])
+        return True
+
+    def _hint(self, mode: str) -> None:
+        self.query_one(".dialog").border_subtitle = _HINTS[mode]

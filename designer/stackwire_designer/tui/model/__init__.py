@@ -1,0 +1,1 @@
+"""The graph as it is being edited. Nothing here knows Textual."""

@@ -1,0 +1,180 @@
+"""What can be done to a graph. Each function takes a text, and returns the new one or raises `Invalid`."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+from stackwire import Invalid, Unit
+from stackwire._catalogue import find_unit
+from stackwire._graph.check import check_name
+from stackwire._graph.editing import updated, with_value, written
+from stackwire._graph.nodes import parse
+from stackwire._graph.wiring import resolve
+from stackwire_designer.tui.model.outline import Link, Outline, wires_of
+
+Bodies = dict[str, dict[str, Any]]
+_KEY_ORDER = ("unit", "id", "protect", "timeout", "inputs", "args")
+
+
+def fresh_name(wanted: str, taken: Collection[str]) -> str:
+    stem = wanted.rstrip("0123456789").rstrip("-")[:58] or "node"
+    return (
+        wanted
+        if wanted not in taken
+        else next(name for n in range(2, len(taken) + 3) if (name := f"{stem}-{n}") not in taken)
+    )
+
+
+def names_in_use(outline: Outline) -> set[str]:
+    return {*outline.nodes, *(str(node.body["id"]) for node in outline.nodes.values() if "id" in node.body)}
+
+
+def with_body(text: str, name: str, body: dict[str, Any]) -> str:
+    ordered = {key: body[key] for key in (*_KEY_ORDER, *body) if body.get(key) not in (None, {})}
+    return updated(text, ("instances", name), ordered)
+
+
+def added(text: str, outline: Outline, name: str, unit: type[Unit]) -> str:
+    if check_name(name) in names_in_use(outline):
+        raise Invalid(f"there already is an instance '{name}'", "Choose another name.")
+    return with_body(text, name, {"unit": unit.unit_type})
+
+
+def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = None) -> str | None:
+    """Why that wire cannot be. `downstream` is what lies after its target, for callers that ask about many."""
+    source, target = outline.nodes[link.source], outline.nodes[link.target]
+    if not (source.unit and target.unit):
+        return "its unit is not known"
+    output, port = source.unit.output_ports[link.output], target.unit.input_ports[link.port]
+    if not port.accepts(output):
+        return f"{link.target}.{link.port} takes {port}, but {link.source}.{link.output} is {output}"
+    if link.source == link.target or link.source in (
+        outline.reach(link.target, forward=True) if downstream is None else downstream
+    ):
+        return f"that would make a cycle: {' → '.join([link.source, *_path(outline, link.target, link.source)])}"
+    if any((each.source, each.output, each.port) == (link.source, link.output, link.port) for each in target.links):
+        return "these two are wired already"
+    return None
+
+
+def possible_links(outline: Outline, name: str, *, outgoing: bool) -> Iterator[Link]:
+    """Every wire that could start, or else end, at that node."""
+    barred = {name} | outline.reach(name, forward=not outgoing)
+    for other in outline.nodes.values():
+        source, target = (outline.nodes[name], other) if outgoing else (other, outline.nodes[name])
+        if other.name not in barred and source.unit and target.unit:
+            for output, port in fitting_ports(source.unit, target.unit):
+                if not refusal(outline, link := Link(source.name, output, target.name, port), ()):
+                    yield link
+
+
+def fitting_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str]]:
+    """The most likely first: required ports, and last those that only order instances."""
+    pairs = [
+        (output, port)
+        for port in target.input_ports.values()
+        for output in source.output_ports.values()
+        if port.accepts(output)
+    ]
+    pairs.sort(key=lambda pair: (pair[1].entity.entity_type == "entity", not pair[1].required, pair[0].shape != "one"))
+    return [(output.name, port.name) for output, port in pairs]
+
+
+def wired(text: str, outline: Outline, link: Link) -> str:
+    if reason := refusal(outline, link):
+        raise Invalid(reason)
+    node = outline.nodes[link.target]
+    assert node.unit
+    port, units = node.unit.input_ports[link.port], {name: each.unit for name, each in outline.nodes.items()}
+    try:
+        short = resolve(link.source, port, units)
+    except Invalid:
+        short = None
+    wire = link.source if short and short.output == link.output else f"{link.source}.{link.output}"
+    given = node.body.get("inputs", {}).get(link.port)
+    others = wires_of(given) if port.shape in ("list", "map") else []
+    labels = [label or each.partition(".")[0] for label, each in others]
+    value: Any = [*(each for _, each in others), wire] if others else wire
+    if port.shape == "map" and (isinstance(given, dict) or link.source in labels):
+        value = dict(zip([*labels, fresh_name(link.source, labels)], value if others else [value], strict=True))
+    return with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
+
+
+def unwired(text: str, outline: Outline, link: Link) -> str:
+    def is_it(label: str | None, wire: str) -> bool:
+        source, _, output = wire.partition(".")
+        return (label, source) == (link.label, link.source) and (not link.output or output in ("", link.output))
+
+    body = outline.nodes[link.target].body
+    return with_body(
+        text, link.target, with_value(body, ("inputs", link.port), _without(body["inputs"][link.port], is_it))
+    )
+
+
+def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
+    """Wires from them go too, and so do their overrides in environments."""
+    for node in outline.nodes.values():
+        if node.name not in names and any(link.source in names for link in node.links):
+            inputs = {
+                port: _without(given, lambda _, wire: wire.partition(".")[0] in names)
+                for port, given in node.body["inputs"].items()
+            }
+            text = with_body(
+                text, node.name, node.body | {"inputs": {port: given for port, given in inputs.items() if given}}
+            )
+    for name in names:
+        for environment in outline.environments:
+            text = updated(text, ("environments", environment, "instances", name), None)
+    for name in sorted(names, key=lambda name: -outline.nodes[name].line):
+        text = updated(text, ("instances", name), None)
+    return text
+
+
+def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, str]]:
+    """Wires among the copies lead to the copies. Also returns the names that they got."""
+    taken, names = names_in_use(outline), {}
+    for name in bodies:
+        names[name] = fresh_name(name, taken)
+        taken.add(names[name])
+
+    def moved(wire: str) -> str:
+        source, dot, output = wire.partition(".")
+        return names.get(source, source) + dot + output
+
+    for name, body in bodies.items():
+        ports = find_unit(str(body["unit"])).input_ports
+        inputs = {}
+        for port, given in (body.get("inputs") or {}).items():
+            pairs = [(label or wire.partition(".")[0], moved(wire)) for label, wire in wires_of(given)]
+            is_named = port in ports and ports[port].shape == "map"
+            inputs[port] = (
+                dict(pairs) if is_named else [wire for _, wire in pairs] if isinstance(given, list) else pairs[0][1]
+            )
+        args = {key: value for key, value in (body.get("args") or {}).items() if key != "name"}
+        text = with_body(text, names[name], body | {"id": None, "inputs": inputs, "args": args})
+    return text, names
+
+
+def bodies_in(clipboard: str) -> Bodies:
+    """Instances in YAML, with or without the rest of a graph round them."""
+    data = [written(node) for node in parse(clipboard, [])][:1]
+    found = data[0].get("instances", data[0]) if data and isinstance(data[0], dict) else None
+    if not (
+        isinstance(found, dict) and found and all(isinstance(body, dict) and "unit" in body for body in found.values())
+    ):
+        raise Invalid("there are no instances to paste", "Copy some first.")
+    return dict(found)
+
+
+def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
+    kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
+    if not kept:
+        return None
+    return dict(kept) if isinstance(given, dict) else [wire for _, wire in kept] if isinstance(given, list) else given
+
+
+def _path(outline: Outline, start: str, end: str) -> list[str]:
+    within, path = outline.reach(start, forward=True) | {start}, [end]
+    while path[0] != start:
+        earlier = [link.source for link in outline.nodes[path[0]].links if link.source in within - {*path}]
+        path.insert(0, start if start in earlier or not earlier else earlier[0])
+    return path

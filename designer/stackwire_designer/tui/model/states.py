@@ -1,0 +1,95 @@
+"""What each card says about its instance."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from stackwire import Problem
+from stackwire_designer.words import status_value
+from stackwire_engine import InstanceStatus, Step
+
+State = Literal["invalid", "failed", "running", "drifted", "changed", "new", "left", "deployed"]
+"""From the most to the least pressing."""
+
+GLYPHS: dict[State, str] = {
+    "invalid": "!",
+    "failed": "✗",
+    "running": "▶",
+    "drifted": "≠",
+    "changed": "~",
+    "new": "+",
+    "left": "-",
+    "deployed": "✓",
+}
+
+
+@dataclass(frozen=True)
+class Badge:
+    state: State
+    reason: str = ""
+    fields: tuple[str, ...] = ()
+
+    @property
+    def word(self) -> str:
+        return "left the file" if self.state == "left" else self.state
+
+
+@dataclass
+class Knowledge:
+    """All that is known of the instances, by name."""
+
+    problems: dict[str, list[Problem]] = field(default_factory=dict)
+    statuses: Mapping[str, InstanceStatus] = field(default_factory=dict)
+    running: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    drift: dict[str, str] = field(default_factory=dict)
+    planned: dict[str, str] = field(default_factory=dict)
+
+    def note_done(self, step: Step) -> None:
+        """Until the state is read again, at the end of the run."""
+        self.planned.pop(step.instance, None)
+        if (status := self.statuses.get(step.instance)) and step.action != "none":
+            self.drift.pop(step.instance, None)
+            done = replace(
+                status, state="not deployed" if step.action == "delete" else "deployed", status=step.status, edits=""
+            )
+            self.statuses = {**self.statuses, step.instance: done}
+
+    def badges(self, names: Iterable[str]) -> dict[str, Badge]:
+        """A composite has the most pressing state among its children."""
+        children: dict[str, list[str]] = {}
+        for name in self.statuses:
+            children.setdefault(name.partition("/")[0], []).append(name)
+        return {name: self._merged(name, children.get(name, [])) for name in names}
+
+    def _merged(self, name: str, parts: list[str]) -> Badge:
+        if name in self.problems or parts in ([], [name]):
+            return self._own(name)
+        badges = {part.partition("/")[2]: self._own(part) for part in parts}
+        part, worst = min(badges.items(), key=lambda item: list(GLYPHS).index(item[1].state))
+        fields = sorted(
+            (text for badge in badges.values() for text in badge.fields), key=lambda text: not text.startswith("url")
+        )
+        return Badge(worst.state, worst.reason and f"{part}: {worst.reason}", tuple(fields))
+
+    def _own(self, name: str) -> Badge:
+        status = self.statuses.get(name)
+        fields = (
+            tuple(f"{key}: {status_value(value)}" for key, value in status.status.items() if value != [])
+            if status
+            else ()
+        )
+        if name in self.problems:
+            return Badge("invalid", self.problems[name][0].cause.removeprefix(name).lstrip(".: "), fields)
+        live: dict[State, dict[str, str]] = {"running": self.running, "failed": self.failures, "drifted": self.drift}
+        for state, reasons in live.items():
+            if name in reasons:
+                return Badge(state, reasons[name], fields)
+        if status is None or status.state == "not deployed":
+            return Badge("new")
+        if status.left_the_file:
+            return Badge("left", "pruning destroys it", fields)
+        if status.state == "unfinished":
+            return Badge("failed", "its last run did not finish", fields)
+        reason = status.edits or self.planned.get(name, "")
+        return Badge("changed" if reason else "deployed", reason, fields)

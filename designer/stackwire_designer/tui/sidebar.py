@@ -1,0 +1,140 @@
+"""Beside the canvas: the selected card's details and the graph's problems, or a terminal."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.containers import Vertical, VerticalScroll
+from textual.message import Message
+from textual.widgets import ContentSwitcher, OptionList, Static, Tab, Tabs
+from textual.widgets.option_list import Option
+
+from stackwire import Problem
+from stackwire._graph.writing import block_lines
+from stackwire_designer.tui.canvas.palette import Palette
+from stackwire_designer.tui.dialogs import plain
+from stackwire_designer.tui.model.states import GLYPHS
+from stackwire_designer.tui.terminal.widget import TerminalView
+
+if TYPE_CHECKING:
+    from stackwire_designer.tui.app import Designer
+
+_WIDE = 120
+_DETAILS = "details"
+
+
+class Sidebar(Vertical):
+    @dataclass
+    class ProblemChosen(Message):
+        problem: Problem
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_wanted: bool | None = None
+        """None leaves it to the width of the screen."""
+        self._tabs, self._switcher = Tabs(Tab("Details", id=_DETAILS)), ContentSwitcher(initial=_DETAILS)
+        self._details, self._listing = Static(), OptionList(compact=True)
+        self._shown, self._problems = Text(), list[Problem]()
+        self._opened = 0
+        self._is_just_left = False
+        self.display = False
+
+    def compose(self) -> ComposeResult:
+        self._tabs.can_focus = self._listing.can_focus = self._listing.display = False
+        yield self._tabs
+        with self._switcher, Vertical(id=_DETAILS):
+            with VerticalScroll(can_focus=False):
+                yield self._details
+            yield self._listing
+
+    @property
+    def terminals(self) -> list[TerminalView]:
+        return list(self._switcher.query(TerminalView))
+
+    def adapt(self) -> None:
+        """On a narrow screen a terminal takes all of it, for as long as it has the focus."""
+        is_wide, has_terminal = self.app.size.width >= _WIDE, self._switcher.current not in (_DETAILS, None)
+        is_in_terminal = isinstance(self.app.focused, TerminalView)
+        is_useful = has_terminal or bool(self._problems) or self.app.size.width >= 190
+        self.display = is_in_terminal or (is_wide and is_useful if self.is_wanted is None else self.is_wanted)
+        self.styles.width = ("50%" if is_wide else "100%") if has_terminal else 42
+        self._tabs.display = bool(self.terminals)
+
+    def show(self, app: Designer) -> None:
+        if app.problems != self._problems:
+            self._problems, self._listing.display = app.problems, bool(app.problems)
+            red = Palette(dark=app.current_theme.dark).error
+            self._listing.set_options(
+                [Option(Text.assemble(("! ", red), plain(each.cause))) for each in app.problems[:100]]
+            )
+            self.adapt()
+        if self.display and (text := _details(app)) != self._shown:
+            self._shown = text
+            self._details.update(text)
+
+    async def open_terminal(self, title: str, view: TerminalView) -> None:
+        self._opened += 1
+        view.id = f"terminal-{self._opened}"
+        await self._switcher.add_content(view)
+        await self._tabs.add_tab(Tab(plain(title), id=view.id))
+        self.enter(view)
+
+    def enter(self, view: TerminalView) -> None:
+        self._switcher.current = self._tabs.active = str(view.id)
+        self.display = True
+        self.screen.set_focus(view)
+        self.adapt()
+
+    def enter_next(self) -> None:
+        """The one in view; but if the focus has just come from that one, the one after it."""
+        views, current = self.terminals, self._switcher.visible_content
+        at = views.index(current) + self._is_just_left if isinstance(current, TerminalView) else 0
+        self.enter(views[at % len(views)])
+
+    def leave_terminal(self) -> None:
+        self._is_just_left = True
+        self.set_timer(1, lambda: setattr(self, "_is_just_left", False))
+
+    async def close_terminal(self, view: TerminalView | None = None) -> None:
+        if isinstance(closing := view or self._switcher.visible_content, TerminalView):
+            self._switcher.current = self._tabs.active = _DETAILS
+            self.app.query_one("Canvas").focus()
+            await self._tabs.remove_tab(closing.id)
+            await closing.remove()
+            self.adapt()
+
+    def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
+        if event.tab.id == self._tabs.active != self._switcher.current:
+            self._switcher.current = event.tab.id
+            shown = self._switcher.visible_content
+            (shown if isinstance(shown, TerminalView) else self.app.query_one("Canvas")).focus()
+
+    async def on_terminal_view_finished(self, event: TerminalView.Finished) -> None:
+        await self.close_terminal(event.view)
+
+    def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
+        self.post_message(self.ProblemChosen(self._problems[event.option_index]))
+
+
+def _details(app: Designer) -> Text:
+    palette, name = Palette(dark=app.current_theme.dark), app.canvas.cursor
+    if name is None:
+        return plain("Select a card: press an arrow, or click one.", "dim")
+    node, badge = app.canvas.scene.cards[name].node, app.canvas.badges[name]
+    lines = [Text.assemble(plain(name, "bold"), "  ", plain(node.unit_type, "dim"))]
+    lines.append(Text(f"{GLYPHS[badge.state]} {badge.word}", palette.state(badge.state)))
+    problems = app.knowledge.problems.get(name, [])
+    lines += [plain(f"{each.cause}\n{each.remedy}") for each in problems] or [plain(badge.reason)] * bool(badge.reason)
+    status = app.knowledge.statuses.get(name)
+    args = node.body.get("args")
+    sections = {
+        "Status": [*badge.fields, *(f"warning: {each}" for each in (status.warnings if status else ()))],
+        "Inputs": [f"{link.port} ← {link.source}" for link in node.links],
+        "Args": list(block_lines(args, 0)) if isinstance(args, dict) else [],
+    }
+    for title, texts in sections.items():
+        lines += [Text(f"\n{title}", palette.accent), *map(plain, texts)] if texts else []
+    return Text("\n").join(lines)
