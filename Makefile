@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := UV_NATIVE_TLS=1 $(BIN)/uv
 
-.PHONY: demo check test faults lock
+.PHONY: demo check test faults bench-designer docs screenshot lock
 
 demo: $(BIN)/stackwire  ## Deploy examples/hello to the sandbox
 	$(BIN)/stackwire run-graph examples/hello --sandbox --yes
@@ -20,6 +20,15 @@ test: check  ## Everything, on a real cluster
 
 faults: $(BIN)/stackwire  ## Kill runs at random moments and see them converge
 	$(BIN)/python -m benchmarks.faults
+
+bench-designer: $(BIN)/stackwire  ## How quickly the designer paints
+	$(BIN)/python -m benchmarks.designer
+
+docs: $(BIN)/stackwire  ## Write the pages that come from declarations
+	$(BIN)/python -m scripts.reference
+
+screenshot: $(BIN)/stackwire  ## Deploy an example to a sandbox, and take the README's picture
+	$(BIN)/python -m scripts.screenshot
 
 lock: $(BIN)/uv  ## Pin the dependencies anew
 	$(UV) pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \

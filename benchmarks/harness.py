@@ -10,13 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from stackwire._graph.writing import document_text
 from stackwire_engine.tools.catalogue import KUBECTL
 
 STACKWIRE = str(Path(sys.executable).with_name("stackwire"))
+SERVE = ["sh", "-c", 'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 8080 -h /tmp']
 
 
 @contextmanager
-def private_sandbox() -> Iterator[Path]:
+def private_sandbox(*flags: str) -> Iterator[Path]:
     """Yields a folder to work in. Meanwhile this process and its children see no other cluster and no other key."""
     with tempfile.TemporaryDirectory(prefix="sw-bench-") as name:
         folder = Path(name)
@@ -26,7 +28,7 @@ def private_sandbox() -> Iterator[Path]:
         os.environ["KUBECONFIG"] = str(folder / "sandbox" / "kubeconfig")
         os.environ["KUBECACHEDIR"] = str(folder / "kubectl-cache")
         try:
-            run(STACKWIRE, "sandbox", "up")
+            run(STACKWIRE, "sandbox", "up", *flags)
             yield folder
         finally:
             run(STACKWIRE, "sandbox", "down")
@@ -37,6 +39,27 @@ def run(*command: str | Path) -> str:
     if done.returncode:
         raise RuntimeError(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return done.stdout
+
+
+def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
+    """A cluster, and that many times a workload, a service and a route."""
+    instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
+    for index in range(count):
+        name, env = f"app-{index}", {"GREETING": "hello" if index else first_greeting}
+        args: dict[str, Any] = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "env": env}
+        args |= {"probes": {"readiness": {"period": 1}}, "termination_grace": 0}
+        route = {"hosts": [f"{name}.localhost"]}
+        instances |= {
+            name: {"unit": "k8s.workload", "inputs": {"cluster": "cluster"}, "args": args},
+            f"{name}-service": {"unit": "k8s.service", "inputs": {"workload": name}},
+            f"{name}-route": {"unit": "k8s.http-route", "inputs": {"service": f"{name}-service"}, "args": route},
+        }
+    return instances
+
+
+def write_graph(folder: Path, instances: dict[str, Any]) -> None:
+    folder.mkdir(exist_ok=True)
+    (folder / "graph.yaml").write_text(document_text({"format": 1, "name": "bench", "instances": instances}))
 
 
 def kubectl(*args: str) -> Any:

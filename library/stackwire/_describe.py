@@ -17,6 +17,7 @@ from stackwire._secret import Secret
 from stackwire._tree import to_tree
 from stackwire._unit import Port, Unit
 
+_RARELY_NEEDED = ("labels", "annotations", "patch")
 _WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", Path: "path", Secret: "secret"}
 
 
@@ -58,7 +59,7 @@ def fields_of(model: type[BaseModel]) -> list[FieldDescription]:
             "default": None if field.is_required() else _default(field.get_default(call_default_factory=True)),
             "doc": field.description or docs.get(name, ""),
         }
-        for name, field in model.model_fields.items()
+        for name, field in sorted(model.model_fields.items(), key=lambda item: item[0] in _RARELY_NEEDED)
     ]
 
 

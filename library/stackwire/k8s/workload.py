@@ -40,7 +40,7 @@ class PodInputs(PlacedInputs):
     """For private registries."""
 
 
-class PodArgs(Container, PlacedArgs):
+class PodArgs(PlacedArgs, Container):
     replicas: Late[Count] | None = None
     """The number of pods. By default 1."""
     autoscale: Autoscale | None = None

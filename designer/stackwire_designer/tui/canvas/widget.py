@@ -311,7 +311,8 @@ class Canvas(Widget, can_focus=True):
         return bounds.right - bounds.left < self.size.width - 1 and bounds.bottom - bounds.top < self.size.height
 
     def _has_minimap(self) -> bool:
-        return self.shows_minimap and self.size.height > 2 * MAP_HEIGHT and not self._fits()
+        is_useful = self.shows_minimap and len(self.scene.cards) > 5
+        return is_useful and self.size.height > 2 * MAP_HEIGHT and not self._fits()
 
     def _jump_in_minimap(self, event: events.MouseEvent) -> bool:
         x, y = event.x - (self.size.width - MAP_WIDTH + 1), event.y - (self.size.height - MAP_HEIGHT + 1)

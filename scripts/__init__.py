@@ -1,0 +1,1 @@
+"""Make the generated parts of the manual."""

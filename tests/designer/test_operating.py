@@ -1,0 +1,95 @@
+"""The designer as a console, on the real engine."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.support.designer import Tmux, designing, synchronous
+from tests.support.project import eventually, instance, note, web
+
+
+@pytest.mark.node
+def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(app, cluster, tmp_path, monkeypatch):
+    (temporary := tmp_path / "tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    host = f"{app.namespace}.localhost"
+    app.write(
+        cluster=instance("k8s.existing-cluster", namespace=app.namespace), web=web(replicas=2, route={"hosts": [host]})
+    )
+    with Tmux(app.folder) as tmux:
+        tmux.after("+ new", "s")
+        tmux.after("embedded cluster", "p")
+        tmux.after("Apply in sandbox?")
+        assert "spec.replicas: 2" in tmux.screen
+        tmux.after("Apply", "a")
+        tmux.after("▶ running")
+        tmux.after("2 created", "Right", "Right", "t")
+        eventually(lambda: cluster.page(host) == "hello")
+        tmux.after("Which pod?", "Enter")
+        tmux.after("/ #", "echo $((6 * 7)) in $(hostname); sleep 600", "Enter")
+        tmux.after("42 in web-", "C-c")
+        tmux.after("^C", "vi /tmp/note", "Enter")
+        tmux.after("- /tmp/note", "i")
+        tmux.paste("pasted q")
+        tmux.after("pasted q", "Escape")
+        tmux.after("- /tmp/note [Modified]", ":wq", "Enter")
+        tmux.after("42 in web-")
+        tmux.resize(80, 24)
+        tmux.after("/ #", "clear; sleep 1; echo $(cat /tmp/note) $(stty size); seq 60", "Enter")
+        tmux.after("60\n", *["S-PPage"] * 8)
+        tmux.after("pasted q 20 79", "C-]")
+        assert [path.name for path in Path(temporary).glob("stackwire-*/*")] == ["cluster.kubeconfig"]
+        tmux.after("p preview", "q")
+        eventually(lambda: not app.processes())
+    assert list(temporary.iterdir()) == []
+
+
+@pytest.mark.cluster
+@synchronous
+async def test_cards_show_every_state_of_a_run(project):
+    project.write(a=note(), b=note("a", fault="fail"), gone=note()).run(status=1)
+    project.write(a=note(text="edited"), b=note("a", fault="fail"), fresh=note())
+    async with designing(project) as user:
+        for words in ("~ changed", "✗ failed", "+ new", "- left the file"):
+            await user.waits_for(words)
+        (project.folder / "hold-a").touch()
+        await user.presses("p")
+        await user.waits_for('args.text "" → "edited"')
+        await user.presses("a")
+        await user.waits_for("working")
+        await user.presses("ctrl+c")
+        await user.waits_for("interrupted")
+        (project.folder / "hold-a").unlink()
+        await user.presses("c", "right", "P")
+        await user.waits_for("Apply in default?")
+        await user.presses("a")
+        await user.waits_for("1 updated")
+        await user.presses("O")
+        await user.answers("Which output", "a.note")
+        await user.waits_for("text: edited")
+        await user.presses("c", "g")
+        await user.waits_for("update done")
+        await user.presses("c", "H")
+        await user.waits_for("interrupted")
+        await user.presses("escape", "X")
+        await user.waits_for("depends on what is destroyed")
+        await user.presses("d")
+        await user.waits_for("2 deleted")
+
+
+@synchronous
+async def test_drift_shows_on_the_card_and_is_repaired(app):
+    app.write(web=web(replicas=0)).run()
+    app.kubectl("set", "env", "deployment/web", "GREETING=tampered")
+    async with designing(app) as user:
+        await user.presses("R")
+        await user.waits_for('"hello" → "tampered"')
+        await user.presses("c")
+        await user.waits_for("≠ drifted")
+        await user.presses("colon")
+        await user.answers("Commands", "repair drift")
+        await user.waits_for("Apply in default?")
+        await user.presses("a")
+        await user.waits_for("1 updated")
+        await user.waits_for("≠ drifted", gone=True)
+    app("drift")

@@ -1,0 +1,132 @@
+"""Drives the designer: through Textual's pilot, and for real in tmux."""
+
+import asyncio
+import functools
+import subprocess
+from contextlib import asynccontextmanager
+
+from textual import events
+
+from stackwire_designer.tui.app import Designer
+from tests.support.project import COMMAND, eventually
+
+
+def synchronous(test):
+    @functools.wraps(test)
+    def run(*args, **fixtures):
+        asyncio.run(test(*args, **fixtures))
+
+    return run
+
+
+@asynccontextmanager
+async def designing(project, size=(160, 48), **options):
+    app = Designer(project.folder / "graph.yaml", **options)
+    async with app.run_test(size=size, notifications=True) as pilot:
+        user = User(app, pilot)
+        await user.waits_for("help")
+        yield user
+
+
+class User:
+    def __init__(self, app, pilot):
+        self.app, self.pilot = app, pilot
+
+    @property
+    def screen(self):
+        return "\n".join(strip.text for strip in self.app.screen._compositor.render_strips())
+
+    @property
+    def text(self):
+        return self.app.document.now.text
+
+    async def waits_for(self, words, *, gone=False):
+        for _ in range(1200):
+            await self.pilot.pause()
+            if (words in self.screen) != gone:
+                return
+            await asyncio.sleep(0.03)
+        raise AssertionError(f"{words!r} never {'went' if gone else 'came'}:\n{self.screen}")
+
+    async def presses(self, *keys):
+        await self.pilot.press(*keys)
+
+    async def types(self, text):
+        for character in text:
+            key = {"\n": ("enter", "\r"), " ": ("space", " ")}.get(character, (character, character))
+            self.app.post_message(events.Key(*key))
+            if character == "\n":
+                await self.pilot.pause()
+        await self.pilot.pause()
+
+    async def answers(self, title, text):
+        await self.waits_for(title)
+        await self.types(text)
+        await self.presses("enter")
+
+    def place_of(self, words):
+        return next((line.index(words), y) for y, line in enumerate(self.screen.splitlines()) if words in line)
+
+    async def clicks(self, words, **options):
+        await self.waits_for(words)
+        x, y = self.place_of(words)
+        await self.pilot.click(offset=(x + 1, y), **options)
+
+    def port(self, name, *, output):
+        card, canvas = self.app.canvas.scene.cards[name], self.app.canvas
+        y = card.port_row((card.outputs if output else card.inputs)[0], is_output=output)
+        return (card.rect.right if output else card.rect.left) - canvas.origin[0], y - canvas.origin[
+            1
+        ] + canvas.region.y
+
+    async def drags(self, start, end):
+        await self.pilot.mouse_down(offset=start)
+        await self.pilot.hover(offset=((start[0] + end[0]) // 2, end[1]))
+        await self.pilot.hover(offset=end)
+        await self.pilot.mouse_up(offset=end)
+
+
+class Tmux:
+    def __init__(self, folder, *args, size=(120, 40)):
+        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", folder / "tmux.sock"]
+        self._call(
+            "new-session",
+            "-d",
+            "-x",
+            size[0],
+            "-y",
+            size[1],
+            "env",
+            f"TEST_PROJECT={folder}",
+            COMMAND,
+            "design",
+            folder,
+            *args,
+        )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._call("kill-server")
+
+    @property
+    def screen(self):
+        return self._call("capture-pane", "-p")
+
+    def after(self, words, *keys):
+        try:
+            eventually(lambda: words in self.screen, 120)
+        except AssertionError:
+            raise AssertionError(f"{words!r} never came:\n{self.screen}") from None
+        self._call("send-keys", *keys)
+
+    def paste(self, text):
+        self._call("set-buffer", text)
+        self._call("paste-buffer", "-p")
+
+    def resize(self, width, height):
+        self._call("resize-window", "-x", width, "-y", height)
+
+    def _call(self, *args):
+        return subprocess.run([*self._tmux, *map(str, args)], capture_output=True, text=True).stdout
