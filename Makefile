@@ -12,7 +12,7 @@ check: $(BIN)/stackwire  ## Lint, types, layers and the tests that need no clust
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -m "not cluster"
+	$(BIN)/pytest -q -m "not cluster" -n 2
 
 test: check  ## Everything, on a real cluster
 	$(BIN)/stackwire doctor --install

@@ -123,7 +123,7 @@ def main() -> None:
             for count in (0, 500)
         }
         print(
-            f"first paint: empty {paints[0]:.0f} ms, 500 instances {paints[500]:.0f} ms ({paints[500] / paints[0]:.2f} times)"
+            f"first paint: {paints[0]:.0f} ms at 0, {paints[500]:.0f} ms at 500 ({paints[500] / paints[0]:.2f} times)"
         )
         small, large = responses(folders[50]), responses(folders[500])
         for what, at_50, at_500 in zip(("key press", "drag step"), small, large, strict=True):

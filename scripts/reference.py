@@ -43,7 +43,7 @@ def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:
 
 
 def _keys() -> Iterator[str]:
-    yield f"# The designer's keys\n\n{_NOTICE}\n\n`^` is ctrl, and `⇧` shift. What has no key is in the command palette."
+    yield f"# The designer's keys\n\n{_NOTICE}\n\n`^` is ctrl, and `⇧` shift. `:` finds any of them by name."
     for group, actions in groupby(ACTIONS, lambda action: action.group):
         yield f"\n## {group}\n\n| key | |\n| --- | --- |"
         yield from (f"| {' '.join(f'`{key}`' for key in each.key_names.split())} | {each.title} |" for each in actions)

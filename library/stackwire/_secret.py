@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic_core import core_schema
+from pydantic_core import PydanticCustomError, core_schema
 
 from stackwire._errors import Invalid, StackwireError
 
@@ -58,6 +58,9 @@ class Secret:
             [(kind, name)] = value.items()
             if kind in ("secret", "env", "file") and isinstance(name, str) and name:
                 return cls(None, source=SecretSource(kind, name))
+        if isinstance(value, dict) and not value.keys() & {"secret", "env", "file"}:
+            # Where a field also takes a record, this lets the record's complaint be the one that is heard.
+            raise PydanticCustomError("secret_type", "Write a map with one of the keys secret, env and file")
         raise Invalid(
             "a secret is given by reference, never by value",
             "Write {secret: NAME} for an entry made by `stackwire secret set`, {env: NAME} or {file: PATH}.",

@@ -5,6 +5,7 @@ from inspect import isawaitable
 from pathlib import Path
 from typing import Any
 
+from rich.traceback import Traceback
 from textual import events
 from textual.app import App, ComposeResult
 from textual.containers import Horizontal
@@ -114,6 +115,10 @@ class Designer(App[None], inherit_bindings=False):
     def on_descendant_focus(self) -> None:
         self.sidebar.adapt()
         self.describe()
+
+    def _fatal_error(self) -> None:
+        """Textual's own report lists local variables, and those may hold secrets."""
+        self.panic(Traceback(show_locals=False))
 
     def obstacle(self, action: Action) -> str | None:
         """Why it cannot be done just now."""

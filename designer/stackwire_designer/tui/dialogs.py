@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
+from textual.await_complete import AwaitComplete
 from textual.containers import Horizontal, Vertical, VerticalScroll
 from textual.fuzzy import FuzzySearch
 from textual.screen import ModalScreen
@@ -33,8 +34,12 @@ class Dialog(ModalScreen[T | None]):
         return frame
 
     def on_click(self, event: events.Click) -> None:
-        if event.widget is self:
+        if not self.query_one(".dialog").region.contains(event.screen_x, event.screen_y):
             self.dismiss(None)
+
+    def dismiss(self, result: T | None = None) -> AwaitComplete:
+        """A double click answers twice."""
+        return super().dismiss(result) if self.app.screen is self else AwaitComplete.nothing()
 
 
 @dataclass(frozen=True)
