@@ -19,7 +19,7 @@ from stackwire_designer.tui.terminal.process import PtyProcess
 from stackwire_engine import Launch
 
 _SIZE = 160, 48
-_ARROWS = [b"\x1b[C", b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[B"]
+_ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[B", b"\x1b[A"]  # Right, down, left, down, up: each moves.
 
 
 class Screen:
@@ -28,9 +28,11 @@ class Screen:
         self._seen = b""
 
     def until(self, wanted: bytes) -> None:
-        seen = b""
+        seen, deadline = b"", time.monotonic() + 30
         while wanted not in seen:
-            seen += self._read(30)
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the screen never showed {wanted!r}")
+            seen = seen[-100:] + self._read(1)
 
     def settle(self, quiet: float) -> None:
         while self._read(quiet):
@@ -88,7 +90,7 @@ def responses(folder: Path) -> tuple[float, float]:
     with designer(folder) as screen:
         screen.until(b"workload")
         screen.settle(2)
-        screen.response_to(b"\x1b[C+")
+        screen.response_to(b"\x1b[C\x1b[C++")
         keys = [screen.response_to(_ARROWS[index % len(_ARROWS)]) for index in range(40)]
         x, y = screen.find("┏")
         screen.response_to(f"\x1b[<0;{x + 4};{y + 1}M".encode())
@@ -109,7 +111,7 @@ def under_a_flood(folder: Path) -> float:
         for _ in range(10):
             screen.until(b"0123456789")
             waits.append(screen.first_response_to(b"\x1d", b"preview"))
-            screen.first_response_to(b"\t", b"back to the canvas")
+            screen.first_response_to(b"\x1d", b"back to the canvas")
     return max(waits)
 
 

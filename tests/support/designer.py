@@ -65,7 +65,7 @@ class User:
         await self.presses("enter")
 
     def place_of(self, words):
-        return next((line.index(words), y) for y, line in enumerate(self.screen.splitlines()) if words in line)
+        return next((line.index(words), y) for y, line in enumerate(self.screen.splitlines()) if y and words in line)
 
     async def clicks(self, words, **options):
         await self.waits_for(words)

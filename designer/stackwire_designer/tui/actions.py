@@ -108,7 +108,7 @@ ACTIONS = (
     _look("run_log", "g", "Show the log of its last run"),
     _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
     _look("history", "H", "Show past runs", card=False),
-    _look("next_tab", "ctrl+right_square_bracket tab", "Go to the terminals, one after another", card=False),
+    _look("next_tab", "ctrl+right_square_bracket", "Go to the terminals, one after another", card=False),
     _look("close_tab", "ctrl+w", "Close the terminal in view", card=False),
     *(_view("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
     *(_view("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy) for key, (dx, dy) in _DIRECTIONS.items()),
