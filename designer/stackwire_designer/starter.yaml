@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=graph.schema.json
 format: 1
 name: NAME
 instances:

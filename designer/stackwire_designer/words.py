@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from stackwire_engine import FieldChange, ObjectChange, Outcome, Step
@@ -19,6 +20,10 @@ _LONGEST_VALUE = 200
 def inert(text: str) -> str:
     """Text from files, programs and clusters, with nothing left in it that a terminal would obey."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def graph_name_for(folder: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:40].strip("-") or "graph"
 
 
 def verdict(step: Step) -> str:
@@ -53,7 +58,7 @@ def field_change(change: FieldChange) -> str:
 def status_value(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(status_value, value)) or "none"
-    return "none" if value is None else str(value)
+    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _shortened(text: str) -> str:

@@ -25,6 +25,7 @@ from stackwire_engine.results import InstanceStatus, Launch
 
 if TYPE_CHECKING:
     from stackwire_engine.engine import Engine
+    from stackwire_engine.rendering import render
     from stackwire_engine.secrets.secrets_file import SecretsFile
 
 __all__ = [
@@ -48,10 +49,15 @@ __all__ = [
     "SecretsFile",
     "Started",
     "Step",
+    "render",
 ]
 
-# Loaded on first use: workers and the sandbox import this package too, and need neither.
-_LAZY = {"Engine": "stackwire_engine.engine", "SecretsFile": "stackwire_engine.secrets.secrets_file"}
+# Loaded on first use: workers and the sandbox import this package too, and need none of them.
+_LAZY = {
+    "render": "stackwire_engine.rendering",
+    "Engine": "stackwire_engine.engine",
+    "SecretsFile": "stackwire_engine.secrets.secrets_file",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,12 +1,14 @@
 """Calls a unit's program, with its entities validated on the way in and on the way out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 from stackwire import Context, StackwireError, Unit
 from stackwire._context import Report, Setting
 from stackwire._tree import Tree, to_tree, with_entities
 from stackwire._unit import program_of
+from stackwire._wire import Wire, Wiring
 from stackwire_engine.redaction import redact_tree
 from stackwire_engine.worker.job import Findings
 
@@ -22,11 +24,12 @@ def call_program(
     previous: Report,
     report: Report,
     on_progress: Callable[[str], None],
+    is_offline: bool = False,
 ) -> Tree:
     """Returns its outputs and its report as one tree, in which values may still be late."""
     valid_args = unit.Args.model_validate(with_entities(args))
     valid_inputs = unit.Inputs.model_validate(with_entities(inputs))
-    setting = Setting(instance_id, valid_args, valid_inputs, folder, owner, previous, on_progress)
+    setting = Setting(instance_id, valid_args, valid_inputs, folder, owner, previous, on_progress, is_offline)
     outputs = program_of(unit)(Context(setting, report))
     if outputs is None and not unit.output_ports:
         outputs = unit.Outputs()
@@ -46,3 +49,39 @@ def findings_of(unit: type[Unit], settled: Tree, report: Report, secrets: Tree) 
         identity=report.identity,
         due=report.due,
     )
+
+
+def wired_inputs(
+    unit: type[Unit], wires: Mapping[str, Wiring], outputs_of: Callable[[str], Tree], name_of: Callable[[str], str]
+) -> Tree:
+    """What arrives at each port."""
+
+    def value(wire: Wire) -> Tree:
+        return outputs_of(wire.instance).get(wire.output)
+
+    def required(port: str, wire: Wire) -> Tree:
+        if found := value(wire):
+            return found
+        cause = f"the input '{port}' needs a value, and {name_of(wire.instance)} has no {wire.output}"
+        raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
+
+    inputs: dict[str, Tree] = {}
+    for port in unit.input_ports.values():
+        wiring = wires.get(port.name)
+        if port.shape == "list":
+            listed = wiring if isinstance(wiring, list) else []
+            inputs[port.name] = [entity for wire in listed for entity in _entities(value(wire))]
+        elif port.shape == "map":
+            named = wiring if isinstance(wiring, dict) else {}
+            inputs[port.name] = {name: required(port.name, wire) for name, wire in named.items()}
+        else:
+            read = partial(required, port.name) if port.shape == "one" else value
+            inputs[port.name] = read(wiring) if isinstance(wiring, Wire) else None
+    return inputs
+
+
+def _entities(value: Tree) -> list[Tree]:
+    """What one wire brings to a list: an entity, nothing, or a list or map of entities."""
+    if isinstance(value, dict):
+        return [value] if "$type" in value else list(value.values())
+    return value or []

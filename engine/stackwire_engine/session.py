@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from secrets import token_hex
 from typing import Any
@@ -86,11 +87,11 @@ class Session:
         return f"{instance_id}.left" if instance_id in self.graph.declared else instance_id
 
     def ids(self, names: Iterable[str]) -> set[str]:
-        """The name of a composite stands for all its children."""
+        """The name of a composite stands for all its children, and `*` for any text."""
         known = {self.name(each): each for each in (*self.instances, *self.departed())}
         found = set()
         for name in names:
-            meant = {each for other, each in known.items() if other == name or other.startswith(f"{name}/")}
+            meant = {each for other, each in known.items() if fnmatchcase(other, name) or other.startswith(f"{name}/")}
             if not meant:
                 raise Invalid(f"there is no instance {name!r}", suggest(name, known))
             found |= meant

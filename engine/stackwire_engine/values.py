@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
 from threading import RLock
 from typing import Any
 
@@ -13,7 +12,7 @@ from stackwire._tree import Tree, leaves, map_leaves, to_tree, with_entities
 from stackwire._wire import map_wires
 from stackwire_engine.events import Progress, Refused
 from stackwire_engine.failures import explain
-from stackwire_engine.programs import call_program, findings_of
+from stackwire_engine.programs import call_program, findings_of, wired_inputs
 from stackwire_engine.redaction import redact
 from stackwire_engine.session import DEPARTED_TIMEOUT, Session
 from stackwire_engine.state import codec
@@ -49,28 +48,7 @@ class Values:
         return self._args[instance.id]
 
     def inputs(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
-        def value(wire: Wire) -> Tree:
-            return outputs_of(wire.instance).get(wire.output)
-
-        def required(port: str, wire: Wire) -> Tree:
-            if found := value(wire):
-                return found
-            cause = f"the input '{port}' needs a value, and {self._session.name(wire.instance)} has no {wire.output}"
-            raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
-
-        inputs: dict[str, Tree] = {}
-        for port in instance.unit.input_ports.values():
-            wiring = instance.inputs.get(port.name)
-            if port.shape == "list":
-                wires = wiring if isinstance(wiring, list) else []
-                inputs[port.name] = [entity for wire in wires for entity in _entities(value(wire))]
-            elif port.shape == "map":
-                named = wiring if isinstance(wiring, dict) else {}
-                inputs[port.name] = {name: required(port.name, wire) for name, wire in named.items()}
-            else:
-                read = partial(required, port.name) if port.shape == "one" else value
-                inputs[port.name] = read(wiring) if isinstance(wiring, Wire) else None
-        return self.with_credentials(inputs)
+        return self.with_credentials(wired_inputs(instance.unit, instance.inputs, outputs_of, self._session.name))
 
     def recorded(self, instance_id: str) -> Tree:
         return codec.decode(self._completion(instance_id).outputs, lambda: self._session.key)
@@ -179,13 +157,6 @@ class Values:
         if not (record and record.completion):
             raise StackwireError(f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first.")
         return record.completion
-
-
-def _entities(value: Tree) -> list[Tree]:
-    """What one wire brings to a list: an entity, nothing, or a list or map of entities."""
-    if isinstance(value, dict):
-        return [value] if "$type" in value else list(value.values())
-    return value or []
 
 
 def _facts(identity: dict[str, str]) -> str:

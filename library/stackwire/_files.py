@@ -5,7 +5,7 @@ import os
 import stat
 import tempfile
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from stackwire._errors import Invalid
 
@@ -39,9 +39,13 @@ class TextFile(NamedTuple):
 def read_text(path: Path) -> TextFile:
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            return decode_text(file)
     except OSError as error:
         raise BadText(0, f"cannot be read: {error.strerror}", "Check the path and its permissions.") from None
+
+
+def decode_text(file: BinaryIO) -> TextFile:
+    data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise BadText(0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files.")
     mark = next((mark for mark in _MARKED_ENCODINGS if data.startswith(mark)), b"")

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import NoReturn
 
 import click
@@ -17,6 +18,9 @@ _SECTIONS = {
         "rename": ("authoring", "Rename an instance without recreating it."),
         "secret": ("secret", "Keep secrets, encrypted, beside a graph."),
         "units": ("units", "List the units, or describe one."),
+        "schema": ("units", "Print the graph file's JSON Schema."),
+        "import": ("converting", "Turn manifests into a graph."),
+        "render": ("converting", "Turn a graph into manifests, or a diagram."),
     },
     "Deploy": {
         "preview": ("deploying", "Show what a run would do, and why."),
@@ -35,6 +39,7 @@ _SECTIONS = {
         "forget": ("upkeep", "Drop instances from the state, and leave their objects."),
         "unlock": ("upkeep", "Break the lock of a run that is gone."),
         "sandbox": ("sandbox", "Control the embedded cluster."),
+        "completion": ("completion", "Print a script for shell completion."),
         "doctor": ("doctor", "Say which tools are used, and from where."),
     },
 }
@@ -73,7 +78,7 @@ def run_graph() -> NoReturn:
 
 def _load(name: str) -> click.Command:
     module = import_module(f"{__name__}.{_COMMANDS[name][0]}")
-    command: click.Command = getattr(module, name.replace("-", "_"))
+    command: click.Command = getattr(module, name.replace("-", "_") + "_" * iskeyword(name))
     return command
 
 

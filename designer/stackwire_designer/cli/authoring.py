@@ -1,6 +1,6 @@
 """The commands that read or write the graph's file."""
 
-import re
+import json
 import shlex
 from importlib.resources import files
 from pathlib import Path
@@ -8,21 +8,22 @@ from pathlib import Path
 import click
 
 from stackwire import Invalid
+from stackwire._catalogue import loadable_units
 from stackwire._files import write_atomically
 from stackwire._graph.rename import rename as rename_in_file
+from stackwire._schema import graph_schema
 from stackwire_designer.cli.command import Command, environment_flags, graph_argument, json_flag, load_graph, print_json
-from stackwire_designer.words import inert
+from stackwire_designer.words import graph_name_for, inert
 
 
 @click.command(cls=Command)
 @click.argument("folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path))
 def init(folder: Path) -> None:
     """Write a starter graph, which serves a page, to DIR/graph.yaml."""
-    if existing := next((file for file in folder.glob("graph.*") if file.suffix in (".yaml", ".yml", ".json")), None):
-        raise Invalid(f"{existing} already exists", "Choose another folder.")
-    name = re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:40].strip("-") or "starter"
+    path = new_graph_file(folder)
     starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
-    write_atomically(folder / "graph.yaml", starter.replace("NAME", name).encode())
+    write_atomically(folder / "graph.schema.json", json.dumps(graph_schema(loadable_units())).encode())
+    write_atomically(path, starter.replace("NAME", graph_name_for(folder)).encode())
     click.echo(
         inert(f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox")
     )
@@ -50,3 +51,10 @@ def rename(graph: str, old: str, new: str) -> None:
     """Rename an instance and its wires in the file. It keeps its id, so nothing is recreated."""
     rename_in_file(graph, old, new)
     click.echo(f"Renamed {old} to {new}. Its stack and its objects keep their names.")
+
+
+def new_graph_file(folder: Path) -> Path:
+    for suffix in ("yaml", "yml", "json"):
+        if (existing := folder / f"graph.{suffix}").exists():
+            raise Invalid(f"{existing} already exists", "Choose another folder.")
+    return folder / "graph.yaml"

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any, TypeVar
 
@@ -47,10 +48,21 @@ def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
     def split(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(name.strip() for value in values for name in value.split(","))
 
-    return click.option(flag, multiple=True, metavar="INSTANCE", callback=split, help=help_text)
+    def complete(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
+        with suppress(StackwireError):
+            return [
+                name
+                for name in load(ctx.params.get("graph") or next(iter(ctx.args), ".")).declared
+                if name.startswith(begun)
+            ]
+        return []
+
+    return click.option(
+        flag, multiple=True, metavar="INSTANCE", callback=split, shell_complete=complete, help=help_text
+    )
 
 
-graph_argument = click.argument("graph", default=".")
+graph_argument = click.argument("graph", default=".", type=click.Path())
 environment_flags = flags(
     click.option("--env", metavar="NAME", help="An environment of the graph. Each has its own state."),
     click.option("--sandbox", is_flag=True, help="The built-in environment: the embedded cluster, never a real one."),

@@ -2,24 +2,32 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from textwrap import fill
 
 import click
 
-from stackwire import Invalid
-from stackwire._catalogue import find_unit, unit_types
+from stackwire import GraphError, Unit, load
+from stackwire._catalogue import find_unit, loadable_units
 from stackwire._describe import FieldDescription, UnitDescription, describe
+from stackwire._schema import graph_schema
 from stackwire_designer.cli.command import Command, json_flag, print_json
 from stackwire_designer.reports import columns
 from stackwire_designer.words import inert
 
+_graph_option = click.option(
+    "--graph", metavar="GRAPH", type=click.Path(exists=True), help="Include the units in this graph's `modules`."
+)
+
 
 @click.command(cls=Command)
 @click.argument("unit_type", metavar="[TYPE]", required=False)
+@_graph_option
 @json_flag
-def units(unit_type: str | None, as_json: bool) -> None:
+def units(unit_type: str | None, graph: str | None, as_json: bool) -> None:
     """List the installed units, or describe one: its args, inputs and outputs."""
-    described = [describe(find_unit(unit_type))] if unit_type else list(_all_that_load())
+    every = _units(graph)
+    described = list(map(describe, [find_unit(unit_type)] if unit_type else every))
     if as_json:
         print_json(described)
     elif unit_type:
@@ -28,12 +36,18 @@ def units(unit_type: str | None, as_json: bool) -> None:
         click.echo("\n".join(columns([[each["type"], each["doc"].partition("\n")[0]] for each in described])))
 
 
-def _all_that_load() -> Iterator[UnitDescription]:
-    for unit_type in unit_types():
-        try:
-            yield describe(find_unit(unit_type))
-        except Invalid as error:
-            click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)
+@click.command(cls=Command)
+@_graph_option
+def schema(graph: str | None) -> None:
+    """Print the graph file's JSON Schema, which gives editors completion."""
+    print_json(graph_schema(_units(graph)))
+
+
+def _units(graph: str | None) -> list[type[Unit]]:
+    if graph:
+        with suppress(GraphError):  # A graph with errors still names its modules.
+            load(graph)
+    return list(loadable_units(lambda error: click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)))
 
 
 def _page(unit: UnitDescription) -> Iterator[str]:

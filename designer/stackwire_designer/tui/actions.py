@@ -107,6 +107,7 @@ ACTIONS = (
     _look("logs", "l", "Follow its logs"),
     _look("run_log", "g", "Show the log of its last run"),
     _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
+    _look("manifests", "M", "Show its manifests"),
     _look("history", "H", "Show past runs", card=False),
     _look("next_tab", "ctrl+right_square_bracket", "Go to the terminals, one after another", card=False),
     _look("close_tab", "ctrl+w", "Close the terminal in view", card=False),

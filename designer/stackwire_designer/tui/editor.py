@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from stackwire import Invalid, Problem, Unit
-from stackwire._catalogue import find_unit, unit_types
+from stackwire._catalogue import find_unit, loadable_units
 from stackwire._graph.rename import renamed
 from stackwire._graph.writing import entry_lines
 from stackwire_designer.layout import COLUMN_PITCH, Point, free_spot, layered
@@ -229,7 +228,7 @@ class Editor:
                 if beside.port in (None, pair[not beside.is_output]) and (pair[1] != "after" or beside.port == "after")
             ]
 
-        units = await in_thread(lambda: list(_all_units()))
+        units = await in_thread(_all_units)
         title = (
             "Add a unit"
             if not beside
@@ -295,11 +294,11 @@ class Editor:
         )
 
 
-def _all_units() -> Iterator[type[Unit]]:
+def _all_units() -> list[type[Unit]]:
     listed = [each for types in _CATEGORIES.values() for each in types]
-    for unit_type in dict.fromkeys([*listed, *unit_types()]):
-        with suppress(Invalid):
-            yield find_unit(unit_type)
+    return sorted(
+        loadable_units(), key=lambda unit: listed.index(unit.unit_type) if unit.unit_type in listed else len(listed)
+    )
 
 
 def _unit_choice(unit: type[Unit]) -> Choice[type[Unit]]:

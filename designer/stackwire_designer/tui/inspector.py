@@ -11,6 +11,7 @@ from rich.text import Text
 from stackwire import StackwireError
 from stackwire._graph.writing import block_lines
 from stackwire._tree import to_tree
+from stackwire_designer.exports import manifests_text
 from stackwire_designer.tui.dialogs import Choice, Picker, Question, plain
 from stackwire_designer.tui.terminal.widget import TerminalView
 from stackwire_designer.tui.threads import in_thread
@@ -78,6 +79,15 @@ class Inspector:
         choices = [Choice(each, each[0]) for each in shown]
         if chosen := await self._pick("Which output, or wire?", choices):
             await self._show(chosen[0], entity(*chosen[1:]))
+
+    async def manifests(self) -> None:
+        from stackwire_engine import render
+
+        graph, name = self._app.operator.engine().graph, self._name
+        rendering = await in_thread(lambda: render(graph, [name]))
+        faults = [f"{each}: {cause}" for each, cause in rendering.failures.items()]
+        text = manifests_text(each for manifests in rendering.manifests.values() for each in manifests)
+        await self._show(f"Manifests of {name}", plain("\n".join(faults) or text or "It makes no objects."))
 
     async def history(self) -> None:
         runs = await in_thread(self._app.operator.engine().history)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from stackwire._tree import Tree
+from stackwire._wire import Wiring
 from stackwire_engine.events import ObjectChange
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.state.backend import Backend
@@ -81,6 +82,25 @@ class Reply:
     changes: tuple[ObjectChange, ...] = ()
     failure: str | None = None
     is_deferred: bool = False
+
+
+@dataclass(frozen=True)
+class OfflineCall:
+    name: str
+    id: str
+    unit: str
+    args: Tree
+    wiring: dict[str, Wiring]
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a program comes to offline."""
+
+    findings: Findings
+    resources: dict[tuple[str, str], Tree]
+    """By type and name, their inputs."""
+    generates_secrets: bool
 
 
 STOP = "stop"

@@ -50,7 +50,7 @@ class PulumiProgram:
             intent_text.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
             raise
         await all_settled()
-        self._conclude(await _settled(pending))
+        self._conclude(await settled(pending))
         if self.job.mode == "up":
             claimed = {claim.key for claim in self.holdings.claims}
             for stray in self.reconciled.strays:
@@ -68,7 +68,7 @@ class PulumiProgram:
             import_location(call.unit),
             job.intent.id,
             call.args,
-            map_leaves(call.inputs, _as_pulumi_input),
+            map_leaves(call.inputs, as_pulumi_input),
             folder=job.folder,
             owner=job.owner,
             previous=previous,
@@ -84,10 +84,10 @@ class PulumiProgram:
         refuse_foreign(self.report.claims, job, self.reconciled.ours)
         return pending
 
-    def _conclude(self, settled: Tree) -> None:
-        self.channel.secrets.append(settled)
+    def _conclude(self, concluded: Tree) -> None:
+        self.channel.secrets.append(concluded)
         unit = import_location(self.call.unit)
-        self.findings = self.call.findings or findings_of(unit, settled, self.report, self.channel.secrets)
+        self.findings = self.call.findings or findings_of(unit, concluded, self.report, self.channel.secrets)
 
     def _completion(self) -> Completion:
         intent, findings, key = self.job.intent, self.findings, self.job.key
@@ -136,20 +136,20 @@ def _hold_back_until(intent_stored: pulumi.Output[None]) -> None:
     pulumi.runtime.register_stack_transformation(hold_back)
 
 
-def _as_pulumi_input(leaf: Any) -> Any:
+def as_pulumi_input(leaf: Any) -> Any:
     return pulumi.Output.from_input(pulumi.output.UNKNOWN) if leaf is UNKNOWN else leaf
 
 
-async def _settled(tree: Tree) -> Tree:
+async def settled(tree: Tree) -> Tree:
     if isinstance(tree, dict):
-        return {key: await _settled(item) for key, item in tree.items()}
+        return {key: await settled(item) for key, item in tree.items()}
     if isinstance(tree, list):
-        return [await _settled(item) for item in tree]
+        return [await settled(item) for item in tree]
     if not isinstance(tree, pulumi.Output):
         return tree
     if not await tree.is_known():
         return UNKNOWN
-    value = await _settled(to_tree(await tree.future()))
+    value = await settled(to_tree(await tree.future()))
     if await tree.is_secret():
         return map_leaves(value, lambda leaf: Secret(leaf) if isinstance(leaf, str) else leaf)
     return value

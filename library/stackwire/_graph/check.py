@@ -6,17 +6,17 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from stackwire._catalogue import find_unit
+from stackwire._catalogue import find_unit, load_module
 from stackwire._errors import GraphError, Invalid, suggest
 from stackwire._graph.expansion import expand
 from stackwire._graph.model import DEFAULT_ENVIRONMENT, FORMAT, SANDBOX_ENVIRONMENT, Graph, Instance
-from stackwire._graph.nodes import Mapping, Node, Scalar, overlaid
+from stackwire._graph.nodes import Mapping, Node, Scalar, Sequence, overlaid
 from stackwire._graph.reader import Reader
 from stackwire._graph.wiring import Units, read_inputs
 from stackwire._model import Duration, Model
 from stackwire._unit import Unit, wired
 
-_GRAPH_KEYS = ("format", "name", "backend", "instances", "environments")
+_GRAPH_KEYS = ("format", "name", "backend", "modules", "instances", "environments")
 _INSTANCE_KEYS = ("unit", "id", "args", "inputs", "protect", "timeout")
 _ENVIRONMENT_KEYS = ("backend", "instances")
 _OVERRIDE_KEYS = ("args", "protect", "timeout")
@@ -62,6 +62,7 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
     _check_format(reader, root)
     # Keys that start with x- are a place for anchors, as in Compose files.
     reader.mapping(root, "the graph", [*_GRAPH_KEYS, *(key for key in root.keys if key.startswith("x-"))])
+    load_modules(reader, root, path.parent)
     instances = reader.mapping(root.get("instances"), "instances")
     bodies = {name: reader.mapping(node, name, _INSTANCE_KEYS) for name, node in instances.values.items()}
     units = {name: _read_unit(reader, instances.keys[name], body) for name, body in bodies.items()}
@@ -95,6 +96,15 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
     if reader.problems:
         raise GraphError(reader.problems)
     return graphs[environment]
+
+
+def load_modules(reader: Reader, root: Mapping, folder: Path) -> None:
+    given = root.get("modules")
+    for node in given.items if isinstance(given, Sequence) else filter(None, [given]):
+        try:
+            load_module((folder / (node.text if isinstance(node, Scalar) else "")).resolve())
+        except Invalid as error:
+            reader.reject(error, node, "modules", node.line)
 
 
 def _check_format(reader: Reader, root: Mapping) -> None:

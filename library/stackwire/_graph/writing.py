@@ -62,10 +62,14 @@ def flow_text(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(flow_text, value)) + "]"
     is_safe = isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
-    if is_safe and (isinstance(value, Plain) or not _NOT_TEXT.fullmatch(value)):
+    if is_safe and (isinstance(value, Plain) or reads_as_text(value)):
         return str(value)
     text = json.dumps(value, ensure_ascii=False)
     return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def reads_as_text(bare: str) -> bool:
+    return not _NOT_TEXT.fullmatch(bare)
 
 
 def _fits(line: str) -> bool:

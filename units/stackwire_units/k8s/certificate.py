@@ -1,4 +1,4 @@
-from stackwire import Context
+from stackwire import UNKNOWN, Context, Late, when_known
 from stackwire.k8s import Certificate, CertificateUnit
 from stackwire_units.certificates import Subject, expiry, key_pair
 from stackwire_units.k8s.key_values import checksum, secret_manifest
@@ -13,11 +13,13 @@ def program(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
     files = {"tls.crt": pair.certificate.encode(), "tls.key": pair.key.reveal().encode()}
     Objects(ctx, place.cluster, args).main(secret_manifest(place.namespace, name, files, "kubernetes.io/tls"))
     ctx.status("expires", f"{expiry(pair.certificate):%Y-%m-%d}")
+    # Offline, this certificate is not the one that a deploy would make.
+    pem: Late[str] = when_known(str, UNKNOWN) if ctx.is_offline else pair.certificate
     certificate = Certificate(
         **place.located(name),
         keys=list(files),
-        checksum=checksum({"pem": pair.certificate}),
+        checksum="" if ctx.is_offline else checksum({"pem": pem}),
         hosts=args.hosts,
-        pem=pair.certificate,
+        pem=pem,
     )
     return CertificateUnit.Outputs(certificate=certificate)

@@ -11,9 +11,10 @@ import pulumi
 from stackwire import Context
 from stackwire.k8s import Cluster
 from stackwire.k8s.args.objects import MarkedArgs
+from stackwire.k8s.patching import patched
 from stackwire_units.k8s.access.api import Api, Live, api_for
 from stackwire_units.k8s.claim import OWNER_ANNOTATION, ObjectClaim
-from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, patched, present
+from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, present
 from stackwire_units.k8s.waits.watch import Watch
 
 _HOLDS_DATA = {"Namespace", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet", "CustomResourceDefinition"}

@@ -7,8 +7,9 @@ from typing import Any
 import pulumi
 
 from stackwire import Claim, Credential, Deferred, Ownership, StackwireError
+from stackwire.k8s.patching import patched
 from stackwire_units.k8s.access.api import Live, api_for
-from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, patched, projected
+from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, projected
 from stackwire_units.k8s.objects import Applied, Objects, identity, known, resource_of
 
 

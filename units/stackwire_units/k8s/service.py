@@ -34,7 +34,7 @@ def make_service(
     applied = objects.main(service_manifest(args, planned, external_ips))
     if place.isolated and (kind != "ClusterIP" or external_ips):
         admit(objects, planned, "from-outside", [])
-    is_balanced = kind == "LoadBalancer" and objects.waits
+    is_balanced = kind == "LoadBalancer" and args.wait and objects.waits
     live = applied.live(lambda watch: load_balanced(watch, args.patience)) if is_balanced else applied.live()
 
     def node_port(index: int, name: str) -> Late[int | None]:

@@ -43,7 +43,7 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
 
     service = route = None
     if inputs.existing and args.service is None:
-        service = service_of(objects.api, inputs.existing, ctx.owner)
+        service = None if ctx.is_offline else service_of(objects.api, inputs.existing, ctx.owner)
     if args.service is not None or (args.route and not service):
         settings = args.service or ServiceSettings()
         service, _ = make_service(objects.marked_by(settings), settings, [workload], args.name or ctx.id)

@@ -22,7 +22,7 @@ class Grid:
         width, height = view.right - view.left + 1, view.bottom - view.top + 1
         self._characters = [[" "] * width for _ in range(height)]
         self._styles: list[list[Style | None]] = [[None] * width for _ in range(height)]
-        self._wires: dict[Point, int] = {}
+        self._wires: dict[Point, tuple[object, int]] = {}
 
     def write(self, x: int, y: int, text: str, style: Style | None) -> None:
         """The text must be one cell to a character: see `fitted`."""
@@ -33,7 +33,7 @@ class Grid:
             self._characters[y - view.top][span] = text[first - x : last - x + 1]
             self._styles[y - view.top][span] = [style] * (last - first + 1)
 
-    def wires(self, paths: list[Path], style: Style, *, thick: bool) -> None:
+    def wires(self, paths: list[Path], net: object, style: Style, *, thick: bool) -> None:
         """Draw one net. Its own wires join where they meet. Another's pass under its uprights, with no junction."""
         arms: dict[Point, int] = {}
         for leg in {leg for path in paths for leg in self._clipped(path)}:
@@ -42,12 +42,12 @@ class Grid:
             arms[path[0]] = arms.get(path[0], 0) | _LEFT
             arms[path[-1]] = arms.get(path[-1], 0) | _RIGHT
         for (x, y), mask in arms.items():
-            under = self._wires.get((x, y), 0)
-            if under == _UP | _DOWN and mask == _LEFT | _RIGHT:
-                continue
-            if not (under == _LEFT | _RIGHT and mask == _UP | _DOWN):
+            owner, under = self._wires.get((x, y), (net, 0))
+            if owner == net or {under, mask} != {_UP | _DOWN, _LEFT | _RIGHT}:
                 mask |= under
-            self._wires[x, y] = mask
+            elif under == _UP | _DOWN:
+                continue
+            self._wires[x, y] = net, mask
             self.write(x, y, (_THICK if thick else _THIN)[mask], style)
 
     def lines(self, base: Style) -> list[list[Segment]]:

@@ -44,9 +44,9 @@ class Painter:
             is_own = self.emphasis.cursor in (link.source, link.target) or link == self.emphasis.wire
             level = 2 if is_own else 1 if lit is None or {link.source, link.target} <= lit else 0
             groups[level, net_of(link)].append((link, path))
-        for (level, _), wires in sorted(groups.items(), key=lambda item: item[0][0]):
+        for (level, net), wires in sorted(groups.items(), key=lambda item: item[0][0]):
             style = self.palette.entity(self.scene.outline.entity_of(wires[0][0])) if level else self.palette.faint
-            self.grid.wires([path for _, path in wires], style, thick=level == 2)
+            self.grid.wires([path for _, path in wires], net, style, thick=level == 2)
             for _, path in wires:
                 self.grid.write(*path[-1], "▸", style)
 

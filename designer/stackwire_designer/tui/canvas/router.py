@@ -16,6 +16,7 @@ Net = tuple[str, str]
 
 _DETOUR_ROWS = 40
 _LANES_TRIED = 12
+_APPROACH = 9
 
 
 def net_of(link: Link) -> Net:
@@ -60,7 +61,7 @@ class Router:
         fallback = None
         for path in self._candidates(start, end):
             if all(self._scene.is_clear(Rect.spanning(*leg)) for leg in pairwise(path)):
-                if self._is_alone(link, path):
+                if self._is_alone(link, path) and not self._points_at_a_card(path):
                     return path
                 fallback = fallback or path
         return fallback or (start, (start[0] + 1, start[1]), (start[0] + 1, end[1]), end)
@@ -80,6 +81,12 @@ class Router:
             for out in range(1, room, 2):
                 for back in range(1, room, 2):
                     yield start, (x0 + out, y0), (x0 + out, y), (x1 - back, y), (x1 - back, y1), end
+
+    def _points_at_a_card(self, path: Path) -> bool:
+        """A level stretch that ends just short of a card is in the way of that card's own wires."""
+        reach = round(_APPROACH * self._scene.zoom.x_scale)
+        turns = (end for start, end in pairwise(path[:-1]) if start[1] == end[1] and end[0] - start[0] > reach)
+        return not all(self._scene.is_clear(Rect(x, y, x + reach, y)) for x, y in turns)
 
     def _is_alone(self, link: Link, path: Path) -> bool:
         """Only wires into the same port may join another net's."""

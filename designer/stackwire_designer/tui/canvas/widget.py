@@ -280,7 +280,7 @@ class Canvas(Widget, can_focus=True):
                 if drag.port
                 else (drag.start, (x1, y0), drag.now, (x0, y1), drag.start)
             )
-            grid.wires([path], palette.accent, thick=bool(drag.port))
+            grid.wires([path], None, palette.accent, thick=bool(drag.port))
         if self._has_minimap():
             painter.minimap()
         for row, line in enumerate(self.hint, start=grid.view.middle[1] - len(self.hint) // 2):

@@ -1,7 +1,6 @@
 """The graph's text and its cards' positions, with unlimited undo."""
 
 import json
-import re
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +12,7 @@ from stackwire._graph.nodes import parse
 from stackwire._graph.reader import untyped
 from stackwire_designer.layout import Point, layout_file, layout_text
 from stackwire_designer.tui.model.outline import Outline, outline_of
+from stackwire_designer.words import graph_name_for
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Document:
     @property
     def outline(self) -> Outline:
         if not self._outlined or self._outlined[0] is not self.now.text:
-            self._outlined = self.now.text, outline_of(self.now.text)
+            self._outlined = self.now.text, outline_of(self.now.text, self.path.parent)
         return self._outlined[1]
 
     @property
@@ -130,8 +130,7 @@ class Document:
     def _read(self) -> TextFile:
         self._unreadable = None
         if not self.path.exists():
-            name = re.sub(r"[^a-z0-9]+", "-", self.path.parent.resolve().name.lower())[:40].strip("-") or "graph"
-            return TextFile(f"format: 1\nname: {name}\ninstances:\n")
+            return TextFile(f"format: 1\nname: {graph_name_for(self.path.parent)}\ninstances:\n")
         try:
             return read_text(self.path)
         except BadText as error:

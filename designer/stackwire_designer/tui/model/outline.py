@@ -4,13 +4,16 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from stackwire import Entity, Invalid, Problem, Unit
 from stackwire._catalogue import find_unit
 from stackwire._files import BadText
+from stackwire._graph.check import load_modules
 from stackwire._graph.editing import written
 from stackwire._graph.nodes import Mapping, parse
+from stackwire._graph.reader import Reader
 from stackwire._graph.wiring import resolve
 
 
@@ -75,7 +78,8 @@ class Outline:
         return unit.output_ports[link.output].entity if unit and link.output else None
 
 
-def outline_of(text: str) -> Outline:
+def outline_of(text: str, folder: Path | None = None) -> Outline:
+    """Given the graph's folder, it loads the modules that the graph names."""
     try:
         [root] = parse(text, [])
     except (BadText, ValueError):
@@ -85,6 +89,8 @@ def outline_of(text: str) -> Outline:
     instances, environments = root.get("instances") or Mapping(), root.get("environments")
     if not isinstance(instances, Mapping):
         return Outline(is_readable=False)
+    if folder:
+        load_modules(Reader(""), root, folder)
     outline = Outline(str(written(root.get("name")) or ""), last_line=instances.end.line)
     outline.environments = list(environments.keys) if isinstance(environments, Mapping) else []
     for name, node in instances.values.items():

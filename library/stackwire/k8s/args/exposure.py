@@ -87,6 +87,8 @@ class ServiceSettings(ObjectArgs):
     """By default, that of the workload."""
     paused: bool = False
     """Select no pods. The service keeps its addresses and ports."""
+    wait: bool = True
+    """Whether to wait for a LoadBalancer's address. If not, it is not among the endpoints."""
     patience: Duration = 120
     """How long a LoadBalancer may go without an address while its controller is at work."""
 

@@ -19,7 +19,8 @@ class MarkedArgs(stackwire.Args):
     annotations: Annotations = {}
     """For its main object. Those that others put there stay."""
     patch: dict[str, Any] = {}
-    """The last resort: merged into its main object. List items merge by `name`, and `null` removes a field."""
+    """The last resort: merged into its main object. `null` removes a field. List items merge by `name`, unless one
+    of them is `{$patch: replace}`."""
 
 
 class ObjectArgs(MarkedArgs):

@@ -1,5 +1,7 @@
 from typing import Any
 
+from stackwire.k8s.patching import merge_key
+
 Manifest = dict[str, Any]
 """Any value in it may be a Pulumi output, except for its kind, name and namespace."""
 
@@ -21,23 +23,6 @@ def present(fields: Manifest) -> Manifest:
 def merged(base: Manifest, overlay: Manifest) -> Manifest:
     both = {key for key, value in overlay.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
     return base | overlay | {key: merged(base[key], overlay[key]) for key in both}
-
-
-def patched(base: Any, patch: Any) -> Any:
-    """As kubectl's strategic merge: maps merge, `None` removes, and list items merge by what identifies them."""
-    if isinstance(base, dict) and isinstance(patch, dict):
-        both = base | {key: patched(base.get(key), value) for key, value in patch.items()}
-        return {key: value for key, value in both.items() if value is not None}
-    if isinstance(base, list) and isinstance(patch, list) and patch and (key := merge_key([*base, *patch])):
-        changes = {item[key]: item for item in patch}
-        kept = [patched(item, changes.pop(item[key], {})) for item in base]
-        return kept + list(changes.values())
-    return patched({}, patch) if isinstance(patch, dict) else patch
-
-
-def merge_key(items: list[Any]) -> str | None:
-    keys = ("mountPath", "containerPort", "name", "port")
-    return next((key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None)
 
 
 def projected(live: Any, shape: Any) -> Any:

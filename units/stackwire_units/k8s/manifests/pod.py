@@ -50,7 +50,7 @@ def _volumes(args: WorkloadUnit.Args, main: str, around: Surroundings) -> Iterat
     """A mount brings its volume, once, whichever containers mount it."""
     containers, inputs = containers_of(args, main).values(), around.inputs
     mounted = dict.fromkeys(mount.source for each in containers for mount in each.mounts.values())
-    for name in (name for name in {**args.volumes, **mounted} if name not in args.claims):
+    for name in (name for name in {**mounted, **args.volumes} if name not in args.claims):
         if config := inputs.config.get(name):
             is_secret = isinstance(config, SecretObject)
             yield {"name": name} | (

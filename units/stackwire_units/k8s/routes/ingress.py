@@ -1,5 +1,4 @@
 from stackwire import StackwireError
-from stackwire.k8s.entities.workloads import is_named
 from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 from stackwire_units.k8s.manifests.service import speaks_only_grpc
 from stackwire_units.k8s.objects import Objects
@@ -46,5 +45,5 @@ def _backend(rule: Rule) -> Manifest:
     if backend.service.ports[backend.port_name].grpc and not speaks_only_grpc(backend.service):
         cause = f"behind an Ingress, all ports of the service {backend.service.name} must be gRPC, or none"
         raise StackwireError(cause, "Give the gRPC port a service of its own, or wire a `gateway`.")
-    port = {"name": backend.port_name} if is_named(backend.port_name) else {"number": backend.port}
+    port = {"number": backend.port} if backend.is_by_number else {"name": backend.port_name}
     return {"service": {"name": backend.service.name, "port": port}}

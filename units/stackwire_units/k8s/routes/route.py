@@ -7,6 +7,7 @@ from stackwire import StackwireError
 from stackwire.k8s import Cluster, Gateway, Service
 from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.k8s.entities.routing import Middleware
+from stackwire.k8s.entities.workloads import is_named
 from stackwire_units.k8s.place import Place
 
 _API_NAMES = {
@@ -22,6 +23,7 @@ class Backend:
     service: Service
     port_name: str
     weight: int = 1
+    is_by_number: bool = False
 
     @classmethod
     def at(cls, service: Service, wanted: int | str | None, weight: int = 1) -> "Backend":
@@ -30,7 +32,7 @@ class Backend:
         if len(fitting) != 1:
             problem = "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
             raise StackwireError(f"the service {service.name} {problem}", f"Set `port` to one of: {', '.join(tcp)}.")
-        return cls(service, fitting[0], weight)
+        return cls(service, fitting[0], weight, isinstance(wanted, int) or not is_named(fitting[0]))
 
     @property
     def port(self) -> int:

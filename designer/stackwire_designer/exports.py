@@ -1,0 +1,49 @@
+"""Manifests and diagrams, as text."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import yaml
+
+from stackwire import Graph
+from stackwire._graph.writing import reads_as_text
+from stackwire._wire import wires_in
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        # PyYAML leaves `y` and `1e3` bare, and kubectl would not read them as text.
+        style = "|" if "\n" in data else None if reads_as_text(data) else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def manifests_text(manifests: Iterable[dict[str, Any]]) -> str:
+    return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=1 << 20)
+
+
+def mermaid(graph: Graph) -> str:
+    # A name such as `end` would be a keyword.
+    ids = {name: f"n{index}" for index, name in enumerate(graph.declared)}
+    nodes = (f'  {ids[name]}["{name}<br/>{each.unit.unit_type}"]' for name, each in graph.declared.items())
+    edges = (f'  {ids[source]} -->|"{port}"| {ids[target]}' for source, target, port in _edges(graph))
+    return "\n".join(["flowchart LR", *nodes, *edges, ""])
+
+
+def dot(graph: Graph) -> str:
+    nodes = (f'  "{name}" [label="{name}\\n{each.unit.unit_type}"];' for name, each in graph.declared.items())
+    edges = (f'  "{source}" -> "{target}" [label="{port}"];' for source, target, port in _edges(graph))
+    return "\n".join(
+        [f'digraph "{graph.name}" {{', "  rankdir=LR;", "  node [shape=box, style=rounded];", *nodes, *edges, "}", ""]
+    )
+
+
+def _edges(graph: Graph) -> Iterator[tuple[str, str, str]]:
+    for name, instance in graph.declared.items():
+        for port, wiring in instance.inputs.items():
+            yield from ((wire.instance, name, port) for wire in wires_in(wiring))

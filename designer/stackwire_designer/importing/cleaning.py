@@ -1,0 +1,214 @@
+"""Takes out of a manifest what the server fills in, so that two that mean the same look the same."""
+
+from contextlib import suppress
+from typing import Any
+
+from stackwire import Invalid
+from stackwire.k8s.quantity import canonical
+
+Manifest = dict[str, Any]
+
+_SERVER_METADATA = (
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "managedFields",
+    "selfLink",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+)
+_SERVER_MARKS = (
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "deployment.kubernetes.io/revision",
+    "deprecated.daemonset.template.generation",
+    "kubernetes.io/metadata.name",
+    "pv.kubernetes.io/",
+    "volume.kubernetes.io/",
+    "volume.beta.kubernetes.io/storage-provisioner",
+    "pulumi.com/",
+    "stackwire/owner",
+    "batch.kubernetes.io/",
+    "controller-uid",
+    "job-name",
+)
+_PROBE = {
+    "timeoutSeconds": 1,
+    "periodSeconds": 10,
+    "successThreshold": 1,
+    "failureThreshold": 3,
+    "initialDelaySeconds": 0,
+}
+_CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File", "resources": {}}
+_JOB = {
+    "backoffLimit": 6,
+    "completionMode": "NonIndexed",
+    "suspend": False,
+    "manualSelector": False,
+    "podReplacementPolicy": "TerminatingOrFailed",
+}
+_LASTING = {"revisionHistoryLimit": 10, "minReadySeconds": 0}
+# By the key that a map stands under; `KIND` is for an object's spec, and `pod` for a pod's.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "Deployment": _LASTING | {"replicas": 1, "progressDeadlineSeconds": 600, "strategy": {}},
+    "StatefulSet": _LASTING
+    | {
+        "replicas": 1,
+        "podManagementPolicy": "OrderedReady",
+        "updateStrategy": {},
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
+    },
+    "DaemonSet": _LASTING | {"updateStrategy": {}},
+    "Job": _JOB,
+    "CronJob": {
+        "concurrencyPolicy": "Allow",
+        "suspend": False,
+        "successfulJobsHistoryLimit": 3,
+        "failedJobsHistoryLimit": 1,
+    },
+    "Service": {
+        "type": "ClusterIP",
+        "sessionAffinity": "None",
+        "internalTrafficPolicy": "Cluster",
+        "externalTrafficPolicy": "Cluster",
+        "ipFamilyPolicy": "SingleStack",
+        "allocateLoadBalancerNodePorts": True,
+    },
+    "HorizontalPodAutoscaler": {"minReplicas": 1},
+    "Namespace": {"finalizers": ["kubernetes"]},
+    "pod": {
+        "dnsPolicy": "ClusterFirst",
+        "restartPolicy": "Always",
+        "schedulerName": "default-scheduler",
+        "securityContext": {},
+        "terminationGracePeriodSeconds": 30,
+    },
+    "spec": {"volumeMode": "Filesystem"},
+    "PersistentVolumeClaim": {"volumeMode": "Filesystem"},
+    "volumeClaimTemplates": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "status": {"phase": "Pending"}},
+    "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}},
+    "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {}},
+    "containers": _CONTAINER,
+    "initContainers": _CONTAINER,
+    "livenessProbe": _PROBE,
+    "readinessProbe": _PROBE,
+    "startupProbe": _PROBE,
+    "httpGet": {"scheme": "HTTP"},
+    "grpc": {"service": ""},
+    "ports": {"protocol": "TCP"},
+    "env": {"value": ""},
+    "fieldRef": {"apiVersion": "v1"},
+    "volumeMounts": {"readOnly": False},
+    "configMap": {"defaultMode": 0o644},
+    "secret": {"defaultMode": 0o644},
+    "hostPath": {"type": ""},
+    "tolerations": {"operator": "Equal"},
+    "backendRefs": {"group": "", "kind": "Service", "weight": 1},
+    "parentRefs": {"group": "gateway.networking.k8s.io", "kind": "Gateway"},
+    "path": {"type": "PathPrefix"},
+    "listeners": {"allowedRoutes": {"namespaces": {"from": "Same"}}},
+    "subjects": {"apiGroup": ""},
+}
+_KNOWN_KINDS = {*_DEFAULTS, "HTTPRoute", "Gateway", "RoleBinding"}
+_FREE_FORM = ("labels", "annotations", "matchLabels", "selector", "nodeSelector", "data", "stringData", "binaryData")
+_EMPTY_IS_ABSENT = (
+    *_FREE_FORM,
+    "metadata",
+    "env",
+    "volumes",
+    "volumeMounts",
+    "args",
+    "ports",
+    "tolerations",
+    "imagePullSecrets",
+)
+
+
+def why_skipped(manifest: Manifest) -> str | None:
+    """For what `kubectl get` lists, and nobody wrote."""
+    metadata, identity = manifest["metadata"], (manifest["kind"], manifest["metadata"]["name"])
+    if any(owner.get("controller") for owner in metadata.get("ownerReferences") or ()):
+        return "a controller makes it"
+    built_in = [
+        ("Service", "kubernetes"),
+        ("ConfigMap", "kube-root-ca.crt"),
+        ("ServiceAccount", "default"),
+        ("Namespace", "default"),
+    ]
+    if "uid" in metadata and (identity in built_in or manifest["kind"] in ("Endpoints", "Event")):
+        return "the cluster makes it"
+    if manifest["kind"] == "Secret" and manifest.get("type") == "helm.sh/release.v1":
+        return "it is Helm's record of a release"
+    if "helm.sh/hook" in (metadata.get("annotations") or {}) and "test" in metadata["annotations"]["helm.sh/hook"]:
+        return "it is a Helm test"
+    return None
+
+
+def without_server_fields(manifest: Manifest) -> Manifest:
+    is_live = "uid" in manifest["metadata"]
+    cleaned = {key: value for key, value in manifest.items() if key != "status"}
+    cleaned["metadata"] = _metadata(manifest["metadata"], is_live)
+    if is_live and isinstance(manifest.get("spec"), dict):
+        spec = cleaned["spec"] = dict(manifest["spec"])
+        allocated = {
+            "Service": ("clusterIPs", "ipFamilies", "healthCheckNodePort"),
+            "PersistentVolumeClaim": ("volumeName",),
+            "Job": ("selector",),
+        }
+        for key in allocated.get(manifest["kind"], ()):
+            spec.pop(key, None)
+        if manifest["kind"] == "Service" and spec.get("clusterIP") != "None":
+            spec.pop("clusterIP", None)
+        if manifest["kind"] == "Job":
+            spec["template"] = spec["template"] | {"metadata": _metadata(spec["template"].get("metadata", {}), is_live)}
+    return cleaned
+
+
+def without_defaults(manifest: Manifest) -> Manifest:
+    if manifest["kind"] not in _KNOWN_KINDS:
+        return {key: value for key, value in manifest.items() if (key, value) != ("type", "Opaque") and value != {}}
+    cleaned = {key: _stripped(value, manifest["kind"] if key == "spec" else key) for key, value in manifest.items()}
+    return {key: value for key, value in cleaned.items() if value != {}}
+
+
+def _metadata(metadata: Manifest, is_live: bool) -> Manifest:
+    cleaned = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
+    server_marks = _SERVER_MARKS if is_live else _SERVER_MARKS[:1]
+    for part in ("labels", "annotations"):
+        if marks := {key: value for key, value in cleaned.pop(part, {}).items() if not key.startswith(server_marks)}:
+            cleaned[part] = marks
+    if is_live and (finalizers := [each for each in cleaned.pop("finalizers", ()) if "kubernetes.io/" not in each]):
+        cleaned["finalizers"] = finalizers
+    return cleaned
+
+
+def _stripped(value: Any, under: str) -> Any:
+    if isinstance(value, list):
+        return [_stripped(item, under) for item in value]
+    if not isinstance(value, dict) or (under in _FREE_FORM and "matchLabels" not in value):
+        return value
+    if under in ("requests", "limits"):
+        return {name: _quantity(amount) for name, amount in value.items()}
+    fields = {key: _stripped(item, key) for key, item in value.items()}
+    defaults = _DEFAULTS.get("pod" if "containers" in fields else under, {}) | _implied(fields, under)
+    return {
+        key: item
+        for key, item in fields.items()
+        if not (key in defaults and item == defaults[key]) and not (item in ({}, []) and key in _EMPTY_IS_ABSENT)
+    }
+
+
+def _implied(fields: Manifest, under: str) -> Manifest:
+    """Defaults that depend on other fields."""
+    if "image" in fields:
+        tag = str(fields["image"]).rpartition("/")[2].partition(":")[2]
+        return {"imagePullPolicy": "Always" if tag in ("", "latest") else "IfNotPresent"}
+    if under == "rollingUpdate":
+        return {"partition": 0}
+    return {"targetPort": fields.get("port"), "serviceAccount": fields.get("serviceAccountName")}
+
+
+def _quantity(amount: object) -> object:
+    with suppress(Invalid):
+        return canonical(str(amount))
+    return amount

@@ -1,0 +1,102 @@
+"""Runs programs against Pulumi's mocks: no CLI, no provider, no cluster. As a module, it does so for a whole graph."""
+
+import asyncio
+import contextvars
+import pickle
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import pulumi
+
+from stackwire import UNKNOWN, Deferred, Secret, StackwireError, Unit
+from stackwire._context import Report
+from stackwire._tree import Tree, leaves, map_leaves
+from stackwire._unit import import_location
+from stackwire._wire import wires_in
+from stackwire_engine.failures import explain
+from stackwire_engine.programs import call_program, findings_of, wired_inputs
+from stackwire_engine.redaction import redact
+from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object
+from stackwire_engine.worker.job import Declared, OfflineCall
+from stackwire_engine.worker.pulumi_program import as_pulumi_input, settled
+from stackwire_engine.worker.sdk_internals import all_settled
+
+
+class _Recorder(pulumi.runtime.Mocks):
+    """It answers nothing, so all that a provider would tell stays unknown."""
+
+    def __init__(self) -> None:
+        self.resources: dict[tuple[str, str], Tree] = {}
+
+    def new_resource(self, args: pulumi.runtime.MockResourceArgs) -> tuple[str | None, dict[str, Any]]:
+        if args.custom and is_object(args.typ):
+            self.resources[args.typ, args.name] = _as_tree(args.inputs)
+        return None, {}
+
+    def call(self, args: pulumi.runtime.MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
+        raise StackwireError(f"only a provider can answer {args.token}")
+
+
+def run_offline(unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, folder: Path) -> Declared:
+    if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves(inputs)):
+        raise Deferred("its inputs are known only after a deploy")
+    recorder, report = _Recorder(), Report()
+
+    async def run() -> Tree:
+        pulumi.runtime.set_mocks(recorder, preview=True)
+        pending = call_program(
+            unit,
+            instance_id,
+            args,
+            map_leaves(inputs, as_pulumi_input),
+            folder=folder,
+            owner="",
+            previous=Report(),
+            report=report,
+            on_progress=lambda _: None,
+            is_offline=True,
+        )
+        await all_settled()
+        return await settled(pending)
+
+    findings = findings_of(unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs])
+    return Declared(findings, dict(sorted(recorder.resources.items())), generates_secrets=bool(report.generated))
+
+
+def _as_tree(value: Any, is_secret: bool = False) -> Tree:
+    if isinstance(value, dict) and SECRET_SIGNATURE in value:
+        return _as_tree(value["value"], is_secret=True)
+    if isinstance(value, dict):
+        return {key: _as_tree(item, is_secret) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_as_tree(item, is_secret) for item in value]
+    if isinstance(value, pulumi.output.Unknown):
+        return UNKNOWN
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return Secret(value) if is_secret and isinstance(value, str) else value
+
+
+def _run_all(calls: list[OfflineCall], folder: Path) -> dict[str, Declared | str]:
+    """An instance that fails has its cause instead. Those that read it are left out."""
+    results: dict[str, Declared | str] = {}
+    outputs: dict[str, Tree] = {}
+    for call in calls:
+        if all(wire.instance in outputs for wire in wires_in(call.wiring)):
+            try:
+                unit = import_location(call.unit)
+                inputs = wired_inputs(unit, call.wiring, outputs.__getitem__, str)
+                results[call.name] = declared = run_offline(unit, call.id, call.args, inputs, folder)
+                outputs[call.name] = declared.findings.outputs
+            except Exception as error:
+                results[call.name] = redact(explain(error), [call.args, outputs])
+    return results
+
+
+if __name__ == "__main__":
+    sys.path[:], calls, folder = pickle.load(sys.stdin.buffer)
+    with redirect_stdout(None):
+        results = _run_all(calls, folder)
+    pickle.dump(results, sys.stdout.buffer)

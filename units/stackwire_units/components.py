@@ -1,0 +1,83 @@
+"""Units as components of a plain Pulumi program. No graph and no engine are involved."""
+
+from dataclasses import dataclass
+from typing import Any, Generic, cast
+
+import pulumi
+
+from stackwire import Composite, Context, GraphError, Parts, Problem, StackwireError, Unit
+from stackwire._composite import A, Declaration, I, O
+from stackwire._context import Report, Setting
+from stackwire._unit import program_of
+
+__all__ = ["Component"]
+
+
+class Component(pulumi.ComponentResource, Generic[O]):
+    """Any unit or composite, built in or not. Args that are `Late` take Pulumi outputs as well as literals.
+
+    cluster = Component(ExistingClusterUnit, "cluster").outputs.cluster
+    web = Component(WorkloadUnit, "web", WorkloadUnit.Args(image=image.ref), WorkloadUnit.Inputs(cluster=cluster))
+    pulumi.export("uid", web.resource("Deployment").metadata["uid"])
+    """
+
+    outputs: O
+    resources: list[tuple[str, pulumi.CustomResource]]
+    """The raw resources under it, each after its type."""
+
+    def __init__(
+        self,
+        unit: type[Declaration[A, I, O]],
+        name: str,
+        args: A | None = None,
+        inputs: I | None = None,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        declaration = cast(type[Unit], unit)
+        given_args, given_inputs = args or declaration.Args(), inputs or declaration.Inputs()
+        if faults := list(declaration.check(name, given_args, given_inputs)):
+            raise GraphError(Problem(name, 0, fault.cause, fault.remedy) for fault in faults)
+        self.resources = []
+        opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(transformations=[self._collect]))
+        super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
+        report = Report()
+        if issubclass(declaration, Composite):
+            outputs: object = declaration.compose(_Children(name, "", parent=self), given_args, given_inputs)
+        else:
+            outputs = program_of(declaration)(Context(Setting(name, given_args, given_inputs, parent=self), report))
+        if report.generated:
+            remedy = "Give it the values, from Pulumi's config or its random provider."
+            raise StackwireError(f"{name}: outside a graph there is nowhere to keep generated secrets", remedy)
+        for warning in report.warnings:
+            pulumi.warn(warning, self)
+        self.outputs = cast(O, outputs)
+        self.register_outputs({})
+
+    def resource(self, kind: str) -> Any:
+        """The first raw resource of a kind, such as `Deployment`. Its `metadata` and `spec` are outputs."""
+        for resource_type, resource in self.resources:
+            if resource_type.endswith(f":{kind}"):
+                return resource
+        raise KeyError(kind)
+
+    def _collect(self, args: pulumi.ResourceTransformationArgs) -> None:
+        if isinstance(args.resource, pulumi.CustomResource) and not isinstance(args.resource, pulumi.ProviderResource):
+            self.resources.append((args.type_, args.resource))
+
+
+@dataclass
+class _Children(Parts):
+    parent: pulumi.Resource | None = None
+
+    def add(
+        self,
+        name: str,
+        unit: type[Declaration[A, I, O]],
+        args: A | None = None,
+        inputs: I | None = None,
+        *,
+        id: str = "",
+    ) -> O:
+        return Component(
+            unit, id or f"{self.id}-{name}", args, inputs, pulumi.ResourceOptions(parent=self.parent)
+        ).outputs
