@@ -7,6 +7,13 @@ from stackwire import load
 from tests.support.project import REPOSITORY
 
 
+def test_the_manuals_unit_test_passes():
+    [snippet] = re.findall(
+        r"## Testing a unit\n\n```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.DOTALL
+    )
+    exec(snippet)
+
+
 def test_generated_pages_are_current():
     assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "run `make docs`"
 

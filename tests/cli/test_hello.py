@@ -1,14 +1,13 @@
 """The main job, from end to end."""
 
-import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support.installed import Installation
 from tests.support.project import COMMAND, REPOSITORY, eventually, stackwire
 from tests.support.terminal import AtTerminal
 
@@ -44,37 +43,21 @@ def test_hello(cluster, project):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_elsewhere_it_runs_the_starter_graph(source, tmp_path):
+def test_installed_elsewhere_it_runs_the_starter_graph(source, tmp_path, monkeypatch):
     """Without a node, as for a user who is not root. Then the sandbox goes, and leaves nothing."""
-    uv, env = (
-        COMMAND.with_name("uv"),
-        os.environ | {"UV_NATIVE_TLS": "1", "STACKWIRE_SANDBOX": str(tmp_path / "sandbox")},
-    )
-    del env["PYTHONPATH"]
-
-    def run(*command):
-        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-        return done.stdout + done.stderr
-
-    requirement = f"git+{REPOSITORY.as_uri()}"
-    if source == "wheel":
-        run(uv, "build", "--wheel", "--out-dir", tmp_path, REPOSITORY)
-        [requirement] = tmp_path.glob("*.whl")
-    run(uv, "venv", "--python", sys.executable, "venv")
-    run(uv, "pip", "install", "--python", "venv", "--constraint", REPOSITORY / "requirements.lock", requirement)
-    installed = tmp_path / "venv/bin/stackwire"
+    monkeypatch.setenv("STACKWIRE_SANDBOX", str(tmp_path / "sandbox"))
+    run = Installation(tmp_path, from_git=source == "git").run
     assert len(list(tmp_path.glob("venv/lib/*/site-packages/stackwire*/py.typed"))) == 4
     try:
-        run(installed, "sandbox", "up", "--no-node")
-        run(installed, "init", "x")
-        said = run(installed, "run-graph", "x", "--sandbox", "--yes")
+        run("stackwire", "sandbox", "up", "--no-node")
+        run("stackwire", "init", "x")
+        said = run("stackwire", "run-graph", "x", "--sandbox", "--yes")
         assert "4 created" in said
         assert "pods stay Pending" in said
     finally:
-        run(installed, "sandbox", "down")
+        run("stackwire", "sandbox", "down")
     assert not (tmp_path / "sandbox").exists()
-    assert "not deployed" in run(installed, "status", "x", "--sandbox")
+    assert "not deployed" in run("stackwire", "status", "x", "--sandbox")
 
 
 @pytest.mark.node

@@ -1,6 +1,7 @@
 """The designer as an editor, through Textual's pilot."""
 
 import json
+import shutil
 
 import pytest
 
@@ -218,6 +219,8 @@ async def test_a_composite_opens_and_names_stay_text(project):
         assert {"site/workload", "site/service", "site/route", "api"} <= user.app.canvas.scene.cards.keys()
         await user.presses("escape")
         assert user.app.canvas.cursor == "site"
+        await user.presses("M")
+        await user.waits_for("kind: Deployment")
 
 
 @pytest.mark.parametrize("selected", [[], ["right", "right"]])
@@ -229,3 +232,11 @@ async def test_every_action_that_stays_offline_can_be_taken(hello, selected):
                 await user.presses(*selected, action.keys[0], "escape", "escape")
         await user.presses("question_mark")
         await user.waits_for(ACTIONS[0].title)
+
+
+@synchronous
+async def test_a_graphs_own_units_have_cards_and_forms(project):
+    shutil.copytree(REPOSITORY / "examples/local-unit", project.folder, dirs_exist_ok=True)
+    async with designing(project) as user:
+        await user.presses("right", "enter")
+        await user.waits_for("Who logs in.")

@@ -1,0 +1,3 @@
+name: plain-pulumi
+description: Stackwire's units in an ordinary Pulumi program
+runtime: python

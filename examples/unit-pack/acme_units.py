@@ -1,0 +1,68 @@
+"""An entity, a unit and a composite. Once this package is installed, graphs can use them."""
+
+import stackwire
+from stackwire import Composite, Context, Parts, Unit
+from stackwire.k8s import Cluster, ConfigMap, Service, WorkloadUnit
+
+
+class Banner(ConfigMap, type="acme.banner"):
+    """It is a config map, so any workload can mount it."""
+
+    title: str
+
+
+class BannerUnit(Unit, type="acme.banner"):
+    """A page with a title."""
+
+    class Args(stackwire.Args):
+        title: str
+        """What the page says."""
+
+    class Inputs(stackwire.Inputs):
+        cluster: Cluster
+
+    class Outputs(stackwire.Outputs):
+        banner: Banner
+
+
+def program(ctx: Context[BannerUnit]) -> BannerUnit.Outputs:
+    # Imported here, so that `check` and the designer do not load Pulumi.
+    from stackwire_units.k8s.objects import Objects
+
+    cluster, title = ctx.inputs.cluster, ctx.args.title
+    metadata = {"namespace": cluster.namespace, "name": ctx.id}
+    page = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"index.html": title}}
+    Objects(ctx, cluster).apply(page)
+    banner = Banner(
+        cluster=cluster, namespace=cluster.namespace, name=ctx.id, keys=["index.html"], checksum=title, title=title
+    )
+    return BannerUnit.Outputs(banner=banner)
+
+
+class NoticeBoardUnit(Composite, type="acme.notice-board"):
+    """A banner, and a server for it."""
+
+    class Args(BannerUnit.Args):
+        pass
+
+    class Inputs(BannerUnit.Inputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        service: Service | None
+
+    @classmethod
+    def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
+        banner = parts.add("banner", BannerUnit, args, inputs).banner
+        settings = {
+            "image": "busybox:stable",
+            "command": ["httpd", "-f", "-p", "8080", "-h", "/www"],
+            "mounts": {"/www": "page"},
+            "ports": {"http": 8080},
+            "termination_grace": 1,
+            "service": {},
+        }
+        wires = WorkloadUnit.Inputs(cluster=inputs.cluster, config={"page": banner})
+        return cls.Outputs(
+            service=parts.add("server", WorkloadUnit, WorkloadUnit.Args.model_validate(settings), wires).service
+        )

@@ -1,0 +1,126 @@
+"""The API server is the judge of whether an import has lost anything."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from stackwire import load
+from tests.support.project import eventually, stackwire
+
+AWKWARD = Path(__file__).with_name("awkward.yaml")
+APPLICATIONS = {
+    "guestbook": "guestbook",
+    "podinfo": "podinfo",
+    "online-boutique": "online-boutique/kubernetes-manifests.yaml",
+}
+TYPED_KINDS = "deployments,statefulsets,cronjobs,services,ingresses,configmaps,secrets,pvc"
+
+
+def as_the_server_has_them(cluster, *source, stdin=None):
+    """With its defaults applied, and without what it allocates."""
+    cluster.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "webapp"}})
+    output, decoder, found = (
+        cluster.kubectl("apply", "--server-side", "--dry-run=server", "-ojson", *source, stdin=stdin),
+        json.JSONDecoder(),
+        {},
+    )
+    for each in decoder.raw_decode(output)[0]["items"]:
+        metadata, spec = each["metadata"], each.get("spec", {})
+        labels = {key: value for key, value in metadata.get("labels", {}).items() if value != "stackwire"}
+        for port in spec.get("ports", ()):
+            port.pop("nodePort", None)
+        if spec.get("clusterIP") != "None":
+            spec = {key: value for key, value in spec.items() if not key.startswith("clusterIP")}
+        annotations = {
+            key: value for key, value in metadata.get("annotations", {}).items() if "last-applied" not in key
+        }
+        found[each["kind"], metadata.get("namespace"), metadata["name"]] = each | {
+            "metadata": (labels, annotations),
+            "spec": spec,
+        }
+    return found
+
+
+def round_trip(cluster, source, folder):
+    said = stackwire("import", source, "-o", folder).out
+    rendered = stackwire("render", folder, "--show-secrets").out
+    assert as_the_server_has_them(cluster, "-f-", stdin=rendered) == as_the_server_has_them(cluster, "-f", source)
+    return said, load(folder)
+
+
+@pytest.mark.parametrize("name", APPLICATIONS)
+def test_a_public_application_comes_back_the_same_typed_and_half_as_long(spare, public_data, tmp_path, name):
+    source = public_data / "manifests" / APPLICATIONS[name]
+    said, _ = round_trip(spare, source, tmp_path / name)
+    assert [line for line in said.splitlines() if line.startswith(("Deployment", "StatefulSet", "Service "))] == []
+    original = sum(
+        len(file.read_text().splitlines()) for file in ([source] if source.is_file() else source.glob("*.yaml"))
+    )
+    assert len((tmp_path / name / "graph.yaml").read_text().splitlines()) <= original / 2
+    assert (tmp_path / name / "graph.layout.json").exists()
+
+
+def test_awkward_manifests_lose_nothing_and_become_wires(spare, tmp_path):
+    said, graph = round_trip(spare, AWKWARD, tmp_path / "shop")
+    sources = {
+        name: sorted({wire.instance for wire in each.wires()} - {"cluster"}) for name, each in graph.instances.items()
+    }
+    assert sources["shop"] == ["blue", "canary", "green"]
+    assert sources["db-service"] == sources["db-peers"] == ["db"]
+    assert sources["blue"] == ["db-auth", "db-service", "settings"]
+    assert sources["backup"] == ["db-service"]
+    assert sources["shop-route"] == ["db-peers", "shop"]
+    assert [name for name, each in graph.instances.items() if each.unit.unit_type == "k8s.manifest"] == ["mail-service"]
+    assert "Service mail: kept as it is" in said
+    assert "Deployment blue: `patch` of blue holds" in said
+    assert not any(
+        b"hunter22" in file.read_bytes() or b"aHVudGVyMjI" in file.read_bytes()
+        for file in (tmp_path / "shop").iterdir()
+    )
+
+
+@pytest.mark.node
+def test_a_running_application_is_imported_from_kubectl_and_adopted_without_a_restart(app):
+    def pods():
+        return app.kubectl("get", "pods,replicasets,controllerrevisions", "-oname").split()
+
+    app.kubectl("apply", "-f", AWKWARD)
+    app.kubectl("rollout", "status", "deployment/blue")
+    before = eventually(pods)
+    said = stackwire("import", "-", "-o", app.folder, stdin=app.kubectl("get", f"{TYPED_KINDS},pods", "-oyaml")).out
+    assert "skipped, as a controller makes it" in said
+    file = app.folder / "graph.yaml"
+    assert {"uid", "resourceVersion", "status", "clusterIP"}.isdisjoint(file.read_text().replace(":", " ").split())
+    graph = yaml.safe_load(file.read_text())
+    graph["instances"]["cluster"] = app.cluster_instance()
+    file.write_text(yaml.safe_dump(graph, sort_keys=False))
+    app.run("--adopt=*")
+    app.run("--force", "--only=blue")
+    assert pods() == before
+
+
+def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, project):
+    stackwire("import", public_data / "manifests/guestbook", "-o", project.folder)
+    env = {"STACKWIRE_SANDBOX": str(spare.folder)}
+    assert set(project.run("--sandbox", env=env).results.values()) == {"done"}
+    project.destroy("--sandbox", env=env)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "no objects"),
+        ("kind: Pod\n", "standard input:1: this is not a Kubernetes object: it has no apiVersion"),
+        ("a: {{ .Values.a }}\n", "template"),
+        ("apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata: {a: hunter2!}\n", "data.a is not base64"),
+        (
+            "{apiVersion: v1, kind: A, metadata: {name: a}}\n---\n{apiVersion: v2, kind: A, metadata: {name: a}}",
+            "given twice",
+        ),
+    ],
+)
+def test_bad_input_writes_nothing(tmp_path, text, words):
+    refused = stackwire("import", "-", "-o", tmp_path / "out", stdin=text, status=2)
+    assert (words in refused.err, "hunter2" in refused.err, (tmp_path / "out").exists()) == (True, False, False)
