@@ -53,9 +53,8 @@ class PodWires:
 
 
 def container_args(container: Manifest, wires: PodWires) -> Args:
-    ports = {port.get("name"): _port(port) for port in container.get("ports", ())}
-    unnamed = [_port(port) for port in container.get("ports", ()) if "name" not in port]
-    named = {name: port for name, port in ports.items() if name}
+    listed = container.get("ports", ())
+    ports = {port.get("name") or str(_port(port)): _port(port) for port in listed}
     security = container.get("securityContext", {})
     resources = container.get("resources", {})
     return present(
@@ -68,7 +67,7 @@ def container_args(container: Manifest, wires: PodWires) -> Args:
                 args="args",
                 working_dir="workingDir",
             ),
-            "ports": named | {str(port): port for port in unnamed} if named else unnamed,
+            "ports": ports if any("name" in port for port in listed) else list(ports.values()),
             "env": {each["name"]: _variable(each, wires) for each in container.get("env", ())},
             "env_from": [found[0] for each in container.get("envFrom", ()) if (found := wires.label(each))],
             "mounts": {each["mountPath"]: _mount(each) for each in container.get("volumeMounts", ())},

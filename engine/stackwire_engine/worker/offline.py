@@ -45,6 +45,7 @@ def run_offline(unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, fo
     recorder, report = _Recorder(), Report()
 
     async def run() -> Tree:
+        pulumi.runtime.reset_options()  # Or what a failed program left pending would be awaited forever.
         pulumi.runtime.set_mocks(recorder, preview=True)
         pending = call_program(
             unit,
