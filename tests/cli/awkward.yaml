@@ -31,8 +31,7 @@ spec:
     spec:
       terminationGracePeriodSeconds: 0
       containers:
-        - &server
-          name: server
+        - name: server
           image: busybox:stable
           command: [sleep, "9999"]
           ports: [{containerPort: 8080}, {containerPort: 53, protocol: UDP, name: dns}]
@@ -58,7 +57,11 @@ spec:
   template:
     metadata: {labels: {app: shop, track: green}}
     spec:
-      containers: [*server]
+      containers:
+        - name: server
+          image: busybox:stable
+          ports: [{containerPort: 8080}]
+          volumeMounts: [{name: scratch, mountPath: /tmp}, {name: conf, mountPath: /etc/shop}]
       volumes:
         - {name: scratch, persistentVolumeClaim: {claimName: uploads}}
         - {name: conf, projected: {sources: [{configMap: {name: settings}}]}}

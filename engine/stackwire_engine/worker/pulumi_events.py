@@ -33,7 +33,6 @@ class PulumiEvents:
         self._is_preview = is_preview
         self._steps: list[dict[str, Any]] = []
         self.errors: list[str] = []
-        self.warnings: list[str] = []
 
     def read(self, line: str) -> None:
         try:
@@ -63,13 +62,11 @@ class PulumiEvents:
         )
 
     def _diagnose(self, severity: str, message: str) -> None:
-        if not message or _NOISE.search(message):
+        if severity == "debug" or not message or _NOISE.search(message):
             return
         self._channel.say("log", f"{severity}: {message}")
         if severity == "error":
             self.errors.append(re.sub(r"^\d+ errors? occurred:\s*\* ", "", message))
-        elif severity == "warning":
-            self.warnings.append(message)
 
 
 def label_of(urn: str) -> str:
