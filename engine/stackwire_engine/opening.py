@@ -16,7 +16,7 @@ from stackwire_engine.session import Session
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.folder_backend import FolderBackend
 from stackwire_engine.state.lock import locked, new_run_mark
-from stackwire_engine.state.pulumi_cli import PulumiCli
+from stackwire_engine.state.pulumi_cli import RUN_VARIABLE, PulumiCli
 from stackwire_engine.state.store import Store
 from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
 from stackwire_engine.worker.pool import WorkerPool
@@ -64,7 +64,9 @@ def open_session(
             held.enter_context(locked(backend, graph.environment, lambda message: emit(Notice(message))))
         units = {instance.unit for instance in graph.instances.values()}
         modules = [unit.__module__ for unit in units] + [unit.program_location.partition(":")[0] for unit in units]
-        workers = held.enter_context(closing(WorkerPool(backend.cli.run_mark, modules, cancellation)))
+        workers = held.enter_context(
+            closing(WorkerPool(place.variables | {RUN_VARIABLE: backend.cli.run_mark}, modules, cancellation))
+        )
         store = Store(backend, graph.environment, place.cache)
         session = Session(graph, store, Keyring(graph, emit, place.sandbox_key), workers, cancellation, emit, parallel)
         if access != "read":

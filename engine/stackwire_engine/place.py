@@ -1,7 +1,7 @@
 """Where an environment's state lies, and what else is kept beside the graph."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -14,6 +14,8 @@ class Place:
     graph: Graph
     sandbox_id: str | None = None
     sandbox_key: Path | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    """For the environment that programs run in."""
 
     @property
     def home(self) -> Path:

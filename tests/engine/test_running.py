@@ -118,3 +118,7 @@ def test_every_run_leaves_history_and_bounded_logs(project):
     assert "the last line" in flooded.read_text()
     assert "delete done" in project("logs", "b", "--run").out
     assert (project.folder / ".stackwire/.gitignore").read_text() == "*\n"
+
+
+def test_in_the_sandbox_even_the_default_kubeconfig_is_the_sandboxs(project, cluster):
+    assert project.write(a=note()).run("--sandbox").steps["a"]["status"]["kubeconfig"] == cluster.kubeconfig

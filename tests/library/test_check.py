@@ -108,6 +108,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         (HELLO + "---\n" + HELLO, 25, "a second document"),
         (HELLO.replace("hello}", "h\xe9llo}").encode("latin-1"), 16, "Save the file as UTF-8."),
         ("", 1, "the file is empty"),
+        (f"```yaml\n{HELLO}```\n", 1, "Markdown fence"),
+        (HELLO.replace("name: hello", "name:\xa0hello"), 2, "non-breaking space"),
         ("apiVersion: v1\nkind: Pod\n", 1, "Kubernetes manifest"),
         (
             HEAD + "  a: {unit: test.note, inputs: {notes: b.note}}\n  b: {unit: test.note, inputs: {notes: a.note}}",

@@ -66,6 +66,7 @@ def note(ctx: Context[NoteUnit]):
     parts = [own, *(each.text for each in ctx.inputs.notes)]
     text = stackwire.when_known(lambda *texts: texts[0] if len(texts) == 1 else f"({' '.join(texts)})", *parts)
     ctx.status("text", text)
+    ctx.status("kubeconfig", os.environ["KUBECONFIG"])
     return NoteUnit.Outputs(note=Note(text=text), twin=Note(text=text))
 
 

@@ -2,13 +2,18 @@
 
 import asyncio
 import functools
+import shutil
 import subprocess
 from contextlib import asynccontextmanager
 
 from textual import events
 
 from stackwire_designer.tui.app import Designer
+from stackwire_engine.tools.conda import Conda
+from stackwire_engine.tools.tool import Tool
 from tests.support.project import COMMAND, eventually
+
+TMUX = Tool("tmux", (), None, (Conda("tmux", "3"),))
 
 
 def synchronous(test):
@@ -88,7 +93,14 @@ class User:
 
 class Tmux:
     def __init__(self, folder, *args, size=(120, 40)):
-        self._tmux = ["tmux", "-u", "-f", "/dev/null", "-S", folder / "tmux.sock"]
+        self._tmux = [
+            shutil.which("tmux") or TMUX.ensure(print).path,
+            "-u",
+            "-f",
+            "/dev/null",
+            "-S",
+            folder / "tmux.sock",
+        ]
         self._call(
             "new-session",
             "-d",

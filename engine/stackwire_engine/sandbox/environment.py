@@ -18,7 +18,9 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
     if start and not layout.has_node:
         on_event(Notice(control.NO_NODE))
     instances = {name: _redirected(instance, layout) for name, instance in graph.instances.items()}
-    return Place(replace(graph, instances=instances), layout.id, layout.state_key)
+    # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
+    variables = {"KUBECONFIG": str(layout.kubeconfig)}
+    return Place(replace(graph, instances=instances), layout.id, layout.state_key, variables)
 
 
 def _redirected(instance: Instance, layout: Layout) -> Instance:

@@ -13,7 +13,6 @@ from threading import Lock
 from stackwire_engine.cancellation import Cancellation
 from stackwire_engine.processes import kill_session
 from stackwire_engine.secrets.age import KEY_VARIABLE
-from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 from stackwire_engine.worker.job import STOP, Job, Reply, Say
 
 _SECONDS_TO_STOP = 10
@@ -22,9 +21,9 @@ _SECONDS_TO_STOP = 10
 class WorkerPool:
     """Starts its fork server at the first job, so that a run with nothing to do starts no process."""
 
-    def __init__(self, run_mark: str, preload: Iterable[str], cancellation: Cancellation) -> None:
+    def __init__(self, variables: dict[str, str], preload: Iterable[str], cancellation: Cancellation) -> None:
         self._preload = sorted(set(preload))
-        self._run_mark = run_mark
+        self._variables = variables
         self._cancellation = cancellation
         self._lock = Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -81,7 +80,7 @@ class WorkerPool:
     def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = socket.socketpair()
         env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-        env |= {RUN_VARIABLE: self._run_mark, "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        env |= self._variables | {"STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-Pm", "stackwire_engine.worker.fork_server", *self._preload],

@@ -202,6 +202,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
     for number, source in enumerate(lines, start=1):
         if source.startswith(("<<<<<<< ", ">>>>>>> ")):
             return BadText(number, "a merge conflict is unresolved", "Resolve it and remove its markers.")
+        if source.startswith("```"):
+            return BadText(number, "this is a Markdown fence", "Remove it, and the one that closes it.")
+        if re.match(r"\s*[\w.-]+:\xa0", source):
+            return BadText(number, "a non-breaking space follows the colon", "Replace it with a plain space.")
     line = min(error.problem_mark.line + 1, len(lines)) if error.problem_mark else 0
     if "nesting depth" in str(error.problem):  # The scanner reads ahead, and may reach its own limit first.
         return _too_deep(line)

@@ -92,7 +92,7 @@ class Painter:
         self.grid.write(
             card.rect.left,
             card.rect.top,
-            fitted(f"{GLYPHS[badge.state]}{_short(name)} ", width).ljust(width, "·"),
+            fitted(f"{GLYPHS[badge.state]}{_short(name, width - 1)} ", width).ljust(width, "·"),
             style,
         )
 
@@ -105,7 +105,7 @@ class Painter:
         self._box(
             card.rect, frame, palette.accent if is_cursor else self._ink(card, palette.muted if is_calm else colour)
         )
-        self.grid.write(left + 1, top, f" {fitted(_short(node.name), room)} ", self._ink(card, palette.title))
+        self.grid.write(left + 1, top, f" {_short(node.name, room)} ", self._ink(card, palette.title))
         kind = node.unit_type if self.scene.zoom.card_height is None else node.unit_type.partition(".")[2]
         opens = " ▣" if node.unit and issubclass(node.unit, Composite) else ""
         self.grid.write(left + 2, top + 1, fitted(kind, room - len(opens)) + opens, self._ink(card, palette.muted))
@@ -163,8 +163,10 @@ def minimap_scale(scene: Scene) -> tuple[Rect, float, float]:
     return bounds, x_step, (bounds.bottom - bounds.top + 1) / ((MAP_HEIGHT - 2) * 4)
 
 
-def _short(name: str) -> str:
-    return name.rpartition("/")[2]
+def _short(name: str, room: int) -> str:
+    """Cut in the middle: related instances differ at the end of their names."""
+    own, tail = name.rpartition("/")[2], room // 3
+    return fitted(own if len(own) <= room else f"{own[: room - tail - 1]}…{own[-tail:]}", room)
 
 
 def _details(card: Card, badge: Badge) -> list[str]:
