@@ -1,14 +1,11 @@
 """Carries out a plan. Each instance is judged again by the values that really reach it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
-
-import networkx as nx
 
 from stackwire import StackwireError
 from stackwire._tree import Tree
 from stackwire_engine import refusals
+from stackwire_engine.dag import Dag
 from stackwire_engine.destroyer import tear_down
 from stackwire_engine.events import Action, Started, Step
 from stackwire_engine.needs import Need
@@ -47,14 +44,10 @@ class Applier:
         record = self._session.store.records.get(giver)
         return {self._makers.get(claim.key, giver) for claim in (record.holdings.claims if record else ())} - {giver}
 
-    def _order(self) -> nx.DiGraph[str]:
+    def _order(self) -> Dag:
         """An instance lets go of an object only once its heir holds it, unless the heir needs it first."""
-        dag = self._plan.dag.copy()
-        for giver in self._plan.dag:
-            for heir in self._heirs(giver):
-                if heir in dag and not nx.has_path(dag, giver, heir):
-                    dag.add_edge(heir, giver)
-        return dag
+        handovers = [(heir, giver) for giver in self._plan.dag for heir in self._heirs(giver)]
+        return self._plan.dag.with_edges(handovers) if handovers else self._plan.dag
 
     def _bring_up(self, instance_id: str) -> Step:
         session, instance = self._session, self._session.instances[instance_id]

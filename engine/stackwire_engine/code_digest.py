@@ -1,6 +1,7 @@
 """Tells when a unit's code has changed, without importing it."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec, resolve_name
@@ -48,9 +49,10 @@ def _file_of(module: str) -> Path | None:
     spec = find_spec(top)
     if spec and not rest:
         return Path(spec.origin) if spec.origin and spec.has_location else None
-    bases = [Path(folder, *rest) for folder in (spec and spec.submodule_search_locations) or ()]
-    candidates = (file for base in bases for file in (base / "__init__.py", base.with_suffix(".py")))
-    return next((file for file in candidates if file.is_file()), None)
+    # Most names that are tried are not modules, and pathlib is slow to say so.
+    bases = ["/".join([folder, *rest]) for folder in (spec and spec.submodule_search_locations) or ()]
+    candidates = (base + ending for base in bases for ending in ("/__init__.py", ".py"))
+    return next(map(Path, filter(os.path.isfile, candidates)), None)
 
 
 def _imports(source: str, package: str) -> Iterator[str]:

@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Mapping
 
-import networkx as nx
-
 from stackwire import StackwireError
 from stackwire_engine import selection
 from stackwire_engine.events import Refused, Started, Step
@@ -15,14 +13,14 @@ from stackwire_engine.values import Values
 def plan_destroy(session: Session, values: Values, only: Collection[str], dependents: bool) -> dict[str, Step]:
     deployed = selection.as_deployed(session)
     named = session.ids(only) or {*session.instances, *deployed}
-    doomed = selection.with_descendants(deployed, named)
+    doomed = deployed.with_descendants(named)
     if doomed != named and not dependents:
         readers = ", ".join(sorted(map(session.name, doomed - named)))
         raise Refused(
             f"these still depend on what would be destroyed: {readers}", "Add --dependents to destroy them too."
         )
     steps = {}
-    for instance_id in reversed(list(nx.topological_sort(selection.restricted(deployed, doomed)))):
+    for instance_id in reversed(deployed.restricted(doomed).in_order):
         spared = session.store.held_by_others(instance_id)
         reason = "asked for" if instance_id in named else "depends on what is destroyed"
         steps[instance_id] = session.step(
@@ -39,7 +37,7 @@ def tear_down(
     deployed = selection.as_deployed(session)
 
     def destroy(instance_id: str) -> Step:
-        readers = [session.name(each) for each in deployed.successors(instance_id) if each not in doomed]
+        readers = [session.name(each) for each in deployed.after[instance_id] if each not in doomed]
         if obstacle := held_up.get(instance_id) or (readers and f"{readers[0]} still depends on it"):
             return session.step(instance_id, "delete", "blocked", obstacle)
         session.emit(Started(session.name(instance_id), "delete"))
@@ -54,7 +52,7 @@ def tear_down(
         session.store.drop(instance_id)
         return step
 
-    return session.phase("destroy", selection.restricted(deployed, doomed).reverse(), destroy, lambda _: "delete")
+    return session.phase("destroy", deployed.restricted(doomed).reversed(), destroy, lambda _: "delete")
 
 
 def _check_the_way_in(values: Values, instance_id: str) -> None:

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-import networkx as nx
-
 from stackwire import StackwireError
+from stackwire_engine.dag import Dag
 from stackwire_engine.events import ObjectChange, Started, Step
 from stackwire_engine.session import Session
 from stackwire_engine.values import Values
@@ -21,15 +20,14 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
         return session.step(instance_id, "none", "done", "no drift")
 
     wanted = session.ids(only)
-    unordered: nx.DiGraph[str] = nx.DiGraph()
-    unordered.add_nodes_from(each for each in (*session.instances, *session.departed()) if not only or each in wanted)
+    unordered = Dag({each: () for each in (*session.instances, *session.departed()) if not only or each in wanted})
     return session.phase("drift", unordered, look, lambda _: "none")
 
 
 def drift_of(session: Session, values: Values, instance_id: str) -> tuple[ObjectChange, ...]:
     """`before` is what was deployed and `after` what is there now. An object that is gone has the action `delete`."""
-    record = session.store.records.get(instance_id)
-    if record is None or not any(session.store.checkpoints[instance_id].objects()):
+    checkpoint = session.store.checkpoint(instance_id)
+    if checkpoint is None or not any(checkpoint.objects()):
         return ()
     session.emit(Started(session.name(instance_id), "none"))
     released = session.store.held_by_others(instance_id)

@@ -1,16 +1,13 @@
 """Foresees a run. Unknown values flow along the wires, and nothing is changed."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import networkx as nx
-
 from stackwire import Deferred, StackwireError
 from stackwire._tree import Tree
 from stackwire_engine import selection
+from stackwire_engine.dag import Dag
 from stackwire_engine.drift import drift_of, summary_of
 from stackwire_engine.events import FieldChange, ObjectChange, Started, Step
 from stackwire_engine.needs import Need, Needs
@@ -24,7 +21,7 @@ from stackwire_engine.worker.job import Findings, Job, Mode
 
 @dataclass
 class Plan:
-    dag: nx.DiGraph[str]
+    dag: Dag
     options: Options
     steps: dict[str, Step] = field(default_factory=dict)
     claims: dict[str, list[StoredClaim]] = field(default_factory=dict)
@@ -62,7 +59,8 @@ class Planner:
         for instance_id in session.instances.keys() - plan.claims.keys():
             record = session.store.records.get(instance_id)
             plan.claims[instance_id] = record.holdings.claims if record else []
-        self._list_departed()
+        if session.departed():
+            self._list_departed()
         return plan
 
     def job(self, mode: Mode, instance_id: str, need: Need, **more: Any) -> Job:
@@ -89,13 +87,13 @@ class Planner:
             plan.insistence = dict.fromkeys(session.ids(plan.options.only) or plan.dag, "forced")
         for instance_id in self.recreated & session.store.records.keys() & session.instances.keys():
             # What stood inside it may have gone with it.
-            after = nx.descendants(session.dag, instance_id)
+            after = session.dag.with_descendants([instance_id])
             plan.insistence |= dict.fromkeys(after, f"{session.name(instance_id)} is recreated")
         plan.insistence |= dict.fromkeys(self.recreated, "recreated on request")
 
     def _foresee(self, instance_id: str) -> Step:
         session = self.session
-        sources = list(self.plan.dag.predecessors(instance_id))
+        sources = self.plan.dag.before[instance_id]
         if unplanned := [each for each in sources if each not in self._outputs]:
             return self._deferred(instance_id, f"waits for {session.name(unplanned[0])}")
         follows_change = not self._pending.isdisjoint(sources)
@@ -148,11 +146,10 @@ class Planner:
     def _list_departed(self) -> None:
         session, plan = self.session, self.plan
         named = session.ids(plan.options.only)
-        deployed = selection.restricted(selection.as_deployed(session), session.departed())
-        for instance_id in reversed(list(nx.topological_sort(deployed))):
+        heirs = {claim.key for claims in plan.claims.values() for claim in claims}
+        for instance_id in reversed(selection.as_deployed(session).restricted(session.departed()).in_order):
             if plan.options.prune and (not named or instance_id in named):
                 plan.pruned.append(instance_id)
-                heirs = {claim.key for claims in plan.claims.values() for claim in claims}
                 changes = deletions(session, instance_id, heirs)
                 step = session.step(instance_id, "delete", "planned", "left the file", changes=changes)
             else:

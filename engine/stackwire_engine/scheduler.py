@@ -1,26 +1,19 @@
 """Works through a DAG. A node starts the moment that all before it have succeeded."""
 
-from __future__ import annotations
-
 import heapq
 import time
 from collections.abc import Callable
 from queue import SimpleQueue
 from threading import Event, Thread
 
-import networkx as nx
-
 from stackwire_engine.cancellation import Cancellation
+from stackwire_engine.dag import Dag
 
 _WAIT_AFTER_KILL = 5
 
 
 def work_through(
-    dag: nx.DiGraph[str],
-    work: Callable[[str], bool],
-    parallel: int,
-    cancellation: Cancellation,
-    on_interrupt: Callable[[], None],
+    dag: Dag, work: Callable[[str], bool], parallel: int, cancellation: Cancellation, on_interrupt: Callable[[], None]
 ) -> None:
     """Call `work` for each node, in threads. Nodes after one for which it returns False are left out."""
     finished = Event()
@@ -48,14 +41,10 @@ def work_through(
 
 
 def _dispatch(
-    dag: nx.DiGraph[str],
-    work: Callable[[str], bool],
-    parallel: int,
-    cancellation: Cancellation,
-    errors: list[BaseException],
+    dag: Dag, work: Callable[[str], bool], parallel: int, cancellation: Cancellation, errors: list[BaseException]
 ) -> None:
     rank = _longest_chain_first(dag)
-    waiting_for = dict(dag.in_degree)
+    waiting_for = {node: len(before) for node, before in dag.before.items()}
     ready = sorted((rank[node], node) for node, count in waiting_for.items() if not count)
     results: SimpleQueue[tuple[str, bool]] = SimpleQueue()
 
@@ -75,14 +64,14 @@ def _dispatch(
             return
         node, succeeded = results.get()
         running -= 1
-        for successor in dag.successors(node) if succeeded else ():
+        for successor in dag.after[node] if succeeded else ():
             waiting_for[successor] -= 1
             if not waiting_for[successor]:
                 heapq.heappush(ready, (rank[successor], successor))
 
 
-def _longest_chain_first(dag: nx.DiGraph[str]) -> dict[str, tuple[int, int]]:
+def _longest_chain_first(dag: Dag) -> dict[str, tuple[int, int]]:
     chain: dict[str, int] = {}
-    for node in reversed(list(nx.topological_sort(dag))):
-        chain[node] = 1 + max((chain[successor] for successor in dag.successors(node)), default=0)
+    for node in reversed(dag.in_order):
+        chain[node] = 1 + max((chain[successor] for successor in dag.after[node]), default=0)
     return {node: (-chain[node], position) for position, node in enumerate(dag)}

@@ -1,7 +1,5 @@
 """What the parts of one command share: the graph, its state, its keys and its workers."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -10,12 +8,11 @@ from functools import cached_property
 from secrets import token_hex
 from typing import Any
 
-import networkx as nx
-
 from stackwire import Graph, Instance, Invalid, Wire
 from stackwire._errors import suggest
 from stackwire._wire import map_wires
 from stackwire_engine.cancellation import Cancellation
+from stackwire_engine.dag import Dag
 from stackwire_engine.events import (
     Action,
     Finished,
@@ -64,11 +61,8 @@ class Session:
         return {each.id: replace(each, inputs=map_wires(each.inputs, by_id)) for each in self.graph.instances.values()}
 
     @cached_property
-    def dag(self) -> nx.DiGraph[str]:
-        dag: nx.DiGraph[str] = nx.DiGraph()
-        dag.add_nodes_from(self.instances)
-        dag.add_edges_from((wire.instance, each.id) for each in self.instances.values() for wire in each.wires())
-        return dag
+    def dag(self) -> Dag:
+        return Dag({each.id: (wire.instance for wire in each.wires()) for each in self.instances.values()})
 
     @cached_property
     def key(self) -> StateKey:
@@ -79,7 +73,7 @@ class Session:
         return f"{self.graph.name}/{self.graph.environment}/{self.store.state_id}"
 
     def departed(self) -> list[str]:
-        return sorted(self.store.checkpoints.keys() - self.instances.keys())
+        return sorted(self.store.stamps.keys() - self.instances.keys())
 
     def name(self, instance_id: str) -> str:
         if instance_id in self.instances:
@@ -135,7 +129,7 @@ class Session:
             generated=recorded.generated if recorded else {},
         )
         backend = replace(self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase))
-        stack, checkpoint = self.store.stack_of(instance_id), self.store.checkpoints.get(instance_id)
+        stack, checkpoint = self.store.stack_of(instance_id), self.store.checkpoint(instance_id)
         folder = self.graph.path.parent
         return Job(mode, backend, stack, checkpoint, intent, self.key, self.owner, folder, credentials, **more)
 
@@ -150,10 +144,10 @@ class Session:
         return self.workers.perform(job, instance.timeout if instance else DEPARTED_TIMEOUT, hear)
 
     def phase(
-        self, phase: Phase, dag: nx.DiGraph[str], work: Callable[[str], Step], intended: Callable[[str], Action]
+        self, phase: Phase, dag: Dag, work: Callable[[str], Step], intended: Callable[[str], Action]
     ) -> dict[str, Step]:
         """Do the work for every instance in the DAG. Returns a step for each, in order."""
-        order = list(nx.lexicographical_topological_sort(dag, key={node: at for at, node in enumerate(dag)}.get))
+        order = dag.in_order
         steps: dict[str, Step] = {}
 
         def attempt(instance_id: str) -> bool:
@@ -180,8 +174,8 @@ class Session:
         return {node: steps[node] for node in order}
 
 
-def _why_blocked(node: str, dag: nx.DiGraph[str], steps: dict[str, Step]) -> str:
-    culprit = next((steps[each] for each in dag.predecessors(node) if not steps[each].ok), None)
+def _why_blocked(node: str, dag: Dag, steps: dict[str, Step]) -> str:
+    culprit = next((steps[each] for each in dag.before[node] if not steps[each].ok), None)
     if culprit is None or culprit.reason == "interrupted":
         return "interrupted"
     return f"{culprit.instance} failed" if culprit.result == "failed" else culprit.reason

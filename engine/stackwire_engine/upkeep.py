@@ -13,7 +13,7 @@ from stackwire_engine.state.lock import holders
 def forget(session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None) -> dict[str, Step]:
     store, forgotten = session.store, sorted(session.ids(names))
     for instance_id in forgotten:
-        if instance_id not in store.checkpoints:
+        if instance_id not in store.stamps:
             raise Invalid(f"'{session.name(instance_id)}' is not in the state", "There is nothing to forget.")
     stranded = sorted(
         session.name(each)

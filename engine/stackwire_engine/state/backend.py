@@ -1,11 +1,14 @@
 """Stacks in any backend that Pulumi takes."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,13 @@ class Backend:
 
     def read(self, stack: str) -> Checkpoint:
         return self._export(stack)
+
+    def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
+        """Several at once, as each may start the CLI."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(4) as pool:
+            yield from pool.map(read, names)
 
     def read_with_secrets(self, stack: str) -> Checkpoint:
         checkpoint = self.read(stack)

@@ -2,14 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from stackwire import StackwireError
 from stackwire._files import write_atomically
-from stackwire_engine.state.backend import Backend
+from stackwire_engine.state.backend import Backend, T
 from stackwire_engine.state.checkpoint import Checkpoint
 
 _KEPT_HISTORY_FILES = 20
@@ -34,6 +35,9 @@ class FolderBackend(Backend):
             remedy = f"Restore it: Pulumi keeps earlier versions in {self._area('history') / stack}."
             raise StackwireError(f"the state file {file} is damaged", remedy)
         return Checkpoint(document["checkpoint"].get("latest") or {})
+
+    def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
+        return map(read, names)
 
     def create(self, stack: str, initial: Checkpoint | None = None) -> None:
         if not (layout := self._root / ".pulumi" / "meta.yaml").exists():
@@ -71,12 +75,12 @@ class FolderBackend(Backend):
         for file in sorted((self._area("history") / stack).glob("*"))[:-_KEPT_HISTORY_FILES]:
             file.unlink()
 
-    @property
+    @cached_property
     def _root(self) -> Path:
         return Path(unquote(self.cli.url.removeprefix("file://").partition("?")[0]))
 
     def _area(self, name: str) -> Path:
-        return self._root / ".pulumi" / name / self.cli.project
+        return self._root.joinpath(".pulumi", name, self.cli.project)
 
     def _file(self, stack: str) -> Path:
         return self._area("stacks") / f"{stack}.json"

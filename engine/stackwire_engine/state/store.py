@@ -1,7 +1,6 @@
 """The records of one environment, as they stand in its backend."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
@@ -14,22 +13,25 @@ from stackwire_engine.state.record import Record, StoredClaim
 
 
 class Store:
-    """Threads may read it while others reload: `records` is replaced item by item, so iterate over a copy."""
+    """Threads may read it while others reload: `records` is replaced item by item, so iterate over a copy.
+
+    Checkpoints are large, and so are read again when a job needs one.
+    """
 
     def __init__(self, backend: Backend, environment: str, cache: Path) -> None:
         self.backend = backend
         self._prefix = f"{environment}."
         self._cache = cache
-        self.checkpoints: dict[str, Checkpoint] = {}
         self.records: dict[str, Record] = {}
-        stamps = {
+        self.stamps = {
             stack.removeprefix(self._prefix): stamp
             for stack, stamp in backend.stacks().items()
             if stack.startswith(self._prefix) and stack.count(".") == 1
         }
-        with ThreadPoolExecutor(4) as pool:
-            for instance_id, checkpoint in zip(stamps, pool.map(self._read, stamps, stamps.values()), strict=True):
-                self._keep(instance_id, checkpoint)
+        """By id, for every instance that has a stack."""
+        for instance_id, checkpoint in zip(self.stamps, backend.map(self.checkpoint, self.stamps), strict=True):
+            assert checkpoint
+            self._keep(instance_id, checkpoint)
         intents = [record.intent for record in self.records.values()]
         self.state_id = intents[0].state_id if intents else token_hex(4)
         self.serial = 1 + max((intent.serial for intent in intents), default=0)
@@ -37,8 +39,26 @@ class Store:
     def stack_of(self, instance_id: str) -> str:
         return self._prefix + instance_id
 
+    def checkpoint(self, instance_id: str) -> Checkpoint | None:
+        """None if the instance has no stack."""
+        if instance_id not in self.stamps:
+            return None
+        if not self.stamps[instance_id]:
+            return self.backend.read(self.stack_of(instance_id))
+        file, stamp = self._cache / f"{instance_id}.json", f"{self.backend.cli.url} {self.stamps[instance_id]}"
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
+                return Checkpoint(cached["deployment"])
+        checkpoint = self.backend.read(self.stack_of(instance_id))
+        # A stack that is still being written may change twice under one stamp.
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (record := checkpoint.record()) and record.is_complete:
+                write_atomically(file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode())
+        return checkpoint
+
     def reload(self, instance_id: str) -> None:
         self._keep(instance_id, self.backend.read(self.stack_of(instance_id)))
+        self.stamps[instance_id] = ""
 
     def reload_if_possible(self, instance_id: str) -> None:
         """After a failure, which may have been the backend's own, and is the one to report."""
@@ -46,7 +66,7 @@ class Store:
             self.reload(instance_id)
 
     def drop(self, instance_id: str) -> None:
-        self.checkpoints.pop(instance_id, None)
+        self.stamps.pop(instance_id, None)
         self.records.pop(instance_id, None)
         (self._cache / f"{instance_id}.json").unlink(missing_ok=True)
 
@@ -67,19 +87,5 @@ class Store:
         if record is None and any(checkpoint.objects()):
             cause = f"the stack {self.stack_of(instance_id)} holds resources, and was not made by Stackwire"
             raise StackwireError(cause, "Give the graph another name, or another backend.")
-        self.checkpoints[instance_id] = checkpoint
         if record:
             self.records[instance_id] = record
-
-    def _read(self, instance_id: str, stamp: str) -> Checkpoint:
-        file, stamp = self._cache / f"{instance_id}.json", stamp and f"{self.backend.cli.url} {stamp}"
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if stamp and (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
-                return Checkpoint(cached["deployment"])
-        checkpoint = self.backend.read(self.stack_of(instance_id))
-        record = checkpoint.record()
-        # A stack that is still being written may change twice under one stamp.
-        if stamp and record and record.is_complete:
-            with suppress(OSError):
-                write_atomically(file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode())
-        return checkpoint

@@ -14,11 +14,14 @@ from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 
+from pydantic import BaseModel
+
 from stackwire_engine.locations import run_folder
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 
 
 def main(preload: list[str]) -> None:
+    gc.disable()
     sys.path[:] = os.environ.pop("STACKWIRE_IMPORT_PATH").split(os.pathsep)
     os.environ |= {"GRPC_ENABLE_FORK_SUPPORT": "false", "GRPC_VERBOSITY": "NONE"}
     from stackwire_engine.worker.process import serve
@@ -26,10 +29,12 @@ def main(preload: list[str]) -> None:
     for module in preload:
         with suppress(Exception):  # The worker that needs it will report why.
             import_module(module)
+    _build_validators(BaseModel)
     gc.freeze()
+    gc.enable()
     folder = run_folder(os.environ[RUN_VARIABLE])
     folder.mkdir(mode=0o700)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, lambda *_: _reap(os.WNOHANG))
     control = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with suppress(ConnectionError):
@@ -40,10 +45,23 @@ def main(preload: list[str]) -> None:
                 os.setsid()
                 serve(Connection(descriptors[0]), folder / str(os.getpid()))
             os.close(descriptors[0])
-    with suppress(ChildProcessError):
-        os.wait()
+    _reap(0)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
+
+
+def _build_validators(model: type[BaseModel]) -> None:
+    """Models build theirs on first use, which would be in every worker."""
+    for subclass in model.__subclasses__():
+        with suppress(Exception):
+            subclass.model_rebuild()
+        _build_validators(subclass)
+
+
+def _reap(flags: int) -> None:
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, flags)[0]:
+            pass
 
 
 if __name__ == "__main__":

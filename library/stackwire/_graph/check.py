@@ -1,6 +1,8 @@
 """Turns a document into a graph, or into the list of everything that is wrong with it."""
 
 import re
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated
 
@@ -189,13 +191,17 @@ def _check_ids(reader: Reader, graph: Graph, instances: Mapping) -> None:
 
 
 def _check_cycles(reader: Reader, bodies: dict[str, Mapping], instances: Mapping) -> None:
-    import networkx as nx
-
     # From the text, not from checked wires, so that other errors do not hide a cycle.
-    wires: nx.DiGraph[str] = nx.DiGraph()
-    for name, body in bodies.items():
-        sources = (wire.text.partition(".")[0] for wire in wire_nodes(body.get("inputs")))
-        wires.add_edges_from((source, name) for source in sources if source in bodies)
+    sources = {
+        name: [source for wire in wire_nodes(body.get("inputs")) if (source := wire.text.partition(".")[0]) in bodies]
+        for name, body in bodies.items()
+    }
+    with suppress(CycleError):
+        TopologicalSorter(sources).prepare()
+        return
+    import networkx as nx  # It finds every cycle, but is slow to import.
+
+    wires: nx.DiGraph[str] = nx.DiGraph(sources).reverse()
     for knot in nx.strongly_connected_components(wires):
         first = min(knot, key=lambda name: (instances.keys[name].line, name))
         if len(knot) > 1 or wires.has_edge(first, first):

@@ -157,7 +157,7 @@ class RouteSettings(ObjectArgs):
     tls_secret: DnsName | None = None
     """The Secret that the issuer fills (by default `NAME-tls`), or one that exists."""
     patience: Duration = 30
-    """How long a gateway may take to accept the route."""
+    """How long a gateway may take to accept the route. An Ingress's address is awaited for at most 10s of it."""
 
     @property
     def targets(self) -> dict[str, PathTarget]:

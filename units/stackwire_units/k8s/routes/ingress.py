@@ -15,7 +15,7 @@ def make(objects: Objects, route: Route) -> None:
         return
     applied = objects.main(ingress(route))
     if objects.waits:
-        applied.live(admitted)
+        applied.live(lambda watch: admitted(watch, route.patience))
 
 
 def ingress(route: Route) -> Manifest:

@@ -29,10 +29,10 @@ def load_balanced(watch: Watch, patience: int) -> Live:
     raise AssertionError("the rounds never end")
 
 
-def admitted(watch: Watch) -> Live:
+def admitted(watch: Watch, patience: int) -> Live:
     """Many working controllers never write an address, so going without one is no failure."""
     for live, elapsed in watch.rounds():
-        if addresses_of(live) or elapsed >= _SECONDS_FOR_AN_INGRESS:
+        if addresses_of(live) or elapsed >= min(patience, _SECONDS_FOR_AN_INGRESS):
             return live
         watch.progress("waiting for the ingress controller")
     raise AssertionError("the rounds never end")

@@ -1,0 +1,55 @@
+"""Each command's module and summary. This imports nothing, so that `--help` costs little more than Python's start."""
+
+_SECTIONS = {
+    "Write": {
+        "init": ("authoring", "Write a starter graph."),
+        "design": ("design", "Edit and deploy a graph on a canvas."),
+        "check": ("authoring", "Report every error in a graph, offline."),
+        "rename": ("authoring", "Rename an instance without recreating it."),
+        "secret": ("secret", "Keep secrets, encrypted, beside a graph."),
+        "units": ("units", "List the units, or describe one."),
+        "schema": ("units", "Print the graph file's JSON Schema."),
+        "import": ("converting", "Turn manifests into a graph."),
+        "render": ("converting", "Turn a graph into manifests, or a diagram."),
+    },
+    "Deploy": {
+        "preview": ("deploying", "Show what a run would do, and why."),
+        "run-graph": ("deploying", "Bring the world to the graph."),
+        "destroy": ("deploying", "Tear down, in reverse order."),
+        "drift": ("deploying", "Show what changed behind Stackwire's back."),
+    },
+    "Look": {
+        "status": ("inspecting", "Show what is deployed."),
+        "outputs": ("inspecting", "Print the entities that instances yield."),
+        "history": ("inspecting", "List past runs."),
+        "terminal": ("shells", "Open an instance's terminal, or run a command in it."),
+        "logs": ("shells", "Print an instance's logs."),
+    },
+    "Upkeep": {
+        "forget": ("upkeep", "Drop instances from the state, and leave their objects."),
+        "unlock": ("upkeep", "Break the lock of a run that is gone."),
+        "sandbox": ("sandbox", "Control the embedded cluster."),
+        "completion": ("completion", "Print a script for shell completion."),
+        "doctor": ("doctor", "Say which tools are used, and from where."),
+    },
+}
+MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
+
+_HEAD = """Usage: stackwire [OPTIONS] COMMAND [ARGS]...
+
+  Typed infrastructure units, wired into a graph, each run as its own Pulumi
+  program.
+
+  GRAPH is a graph file, or a folder that holds graph.yaml. It defaults to the
+  current folder.
+
+Options:
+  --version   Show the version and exit.
+  -h, --help  Show this message and exit."""
+
+
+def help_text() -> str:
+    lines = [_HEAD]
+    for title, section in _SECTIONS.items():
+        lines += ["", f"{title}:", *(f"  {name:10}  {summary}" for name, (_, summary) in section.items())]
+    return "\n".join(lines)
