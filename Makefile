@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := UV_NATIVE_TLS=1 $(BIN)/uv
 
-.PHONY: demo check test faults bench-designer docs screenshot lock
+.PHONY: demo check test faults bench bench-designer docs screenshot lock
 
 demo: $(BIN)/stackwire  ## Deploy examples/hello to the sandbox
 	$(BIN)/stackwire run-graph examples/hello --sandbox --yes
@@ -20,6 +20,9 @@ test: check  ## Everything, on a real cluster
 
 faults: $(BIN)/stackwire  ## Kill runs at random moments and see them converge
 	$(BIN)/python -m benchmarks.faults
+
+bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
+	$(BIN)/python -m benchmarks.speed $(PARTS)
 
 bench-designer: $(BIN)/stackwire  ## How quickly the designer paints
 	$(BIN)/python -m benchmarks.designer

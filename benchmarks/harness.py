@@ -48,7 +48,7 @@ def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
         name, env = f"app-{index}", {"GREETING": "hello" if index else first_greeting}
         args: dict[str, Any] = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "env": env}
         args |= {"probes": {"readiness": {"period": 1}}, "termination_grace": 0}
-        route = {"hosts": [f"{name}.localhost"]}
+        route = {"hosts": [f"{name}.localhost"], "patience": 0}
         instances |= {
             name: {"unit": "k8s.workload", "inputs": {"cluster": "cluster"}, "args": args},
             f"{name}-service": {"unit": "k8s.service", "inputs": {"workload": name}},

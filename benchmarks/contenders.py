@@ -1,0 +1,139 @@
+"""Five ways to deploy the same applications."""
+
+import json
+import os
+import sys
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import yaml
+
+from benchmarks.harness import STACKWIRE, applications, run, write_graph
+from benchmarks.measuring import Command
+from stackwire_engine.tools.catalogue import KUBECTL, PROVIDER, PULUMI
+from stackwire_engine.tools.conda import Conda
+from stackwire_engine.tools.tool import Tool
+
+APPLICATIONS = 20
+PARALLEL = 4
+
+_CHART = Path(__file__).parent / "peers" / "chart"
+_PEERS_TOOLS = (
+    Tool("pulumi-language-python", (), None, (Conda("pulumi-sdk-python", "3.125"),)),
+    Tool("helmfile", (), None, (Conda("helmfile", "1.5.2"),)),
+)
+
+
+def equip(folder: Path) -> None:
+    """The peers get the same Pulumi, provider and kubectl as Stackwire, and none of the user's settings."""
+    tools = [tool.ensure(print).path.parent for tool in (PULUMI, PROVIDER, KUBECTL, *_PEERS_TOOLS)]
+    (folder / "backend").mkdir()
+    os.environ |= {
+        "PYTHONPATH": str(Path(__file__).parent.parent),
+        "PULUMI_HOME": str(folder / "pulumi"),
+        "PULUMI_BACKEND_URL": (folder / "backend").as_uri(),
+        "PULUMI_CONFIG_PASSPHRASE": "bench",
+        "PULUMI_PYTHON_CMD": sys.executable,
+        "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+        "PULUMI_DISABLE_REGISTRY_RESOLVE": "true",
+        "HELMFILE_UPGRADE_NOTICE_DISABLED": "true",
+        "PEERS_PATH": os.pathsep.join([*map(str, tools), os.environ["PATH"]]),
+    }
+    os.environ |= {f"HELM_{area}_HOME": str(folder / "helm") for area in ("CACHE", "CONFIG", "DATA")}
+
+
+class Contender(ABC):
+    """Its commands run in its folder."""
+
+    name: str
+    deploy: list[Command]
+    preview: list[Command]
+    destroy: list[Command]
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder / self.name
+        self.folder.mkdir()
+
+    @abstractmethod
+    def write(self, greetings: dict[str, str]) -> None:
+        """Write the files that describe the applications."""
+
+
+def _peer(*command: str) -> Command:
+    # Stackwire is timed with the user's PATH, on which it would otherwise find these and check their versions.
+    return ["env", f"PATH={os.environ['PEERS_PATH']}", *command]
+
+
+class Stackwire(Contender):
+    name = "Stackwire"
+    deploy = [[STACKWIRE, "run-graph", "--yes", f"--parallel={PARALLEL}"]]
+    preview = [[STACKWIRE, "preview", f"--parallel={PARALLEL}"]]
+    destroy = [[STACKWIRE, "destroy", "--yes", f"--parallel={PARALLEL}"]]
+
+    def write(self, greetings: dict[str, str]) -> None:
+        write_graph(self.folder, applications(len(greetings), greetings["app-0"]))
+
+
+class ManyStacks(Contender):
+    name = "A"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.deploy, self.preview, self.destroy = (
+            [_peer(sys.executable, "-m", "benchmarks.peers.many_stacks", verb, str(PARALLEL))]
+            for verb in ("up", "preview", "destroy")
+        )
+
+    def write(self, greetings: dict[str, str]) -> None:
+        (self.folder / "greetings.json").write_text(json.dumps(greetings))
+
+
+class OneStack(ManyStacks):
+    name = "B"
+
+    def __init__(self, folder: Path) -> None:
+        Contender.__init__(self, folder)
+        (self.folder / "Pulumi.yaml").write_text("name: one-stack\nruntime: python\n")
+        (self.folder / "__main__.py").write_text("import benchmarks.peers.one_stack\n")
+        run(*_peer("pulumi", "stack", "init", "bench", f"--cwd={self.folder}"))
+        self.deploy = [_peer("pulumi", "up", "--yes", "--skip-preview")]
+        self.preview = [_peer("pulumi", "preview")]
+        self.destroy = [_peer("pulumi", "destroy", "--yes", "--skip-preview")]
+
+
+class Helmfile(Contender):
+    name = "C"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self.deploy = [_peer("helmfile", "sync", f"--concurrency={PARALLEL}")]
+        self.preview = []  # It takes the plug-in helm-diff, which conda-forge lacks.
+        self.destroy = [_peer("helmfile", "destroy", f"--concurrency={PARALLEL}")]
+
+    def write(self, greetings: dict[str, str]) -> None:
+        releases = [
+            {"name": name, "chart": str(_CHART), "values": [{"greeting": greeting}]}
+            for name, greeting in greetings.items()
+        ]
+        defaults = {"wait": True, "deleteWait": True, "deleteTimeout": 300, "cascade": "foreground"}
+        (self.folder / "helmfile.yaml").write_text(yaml.safe_dump({"helmDefaults": defaults, "releases": releases}))
+
+
+class Kubectl(Contender):
+    name = "D"
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        apply = ("kubectl", "apply", "--server-side", "--filename=all.yaml")
+        self.deploy = [_peer(*apply), _peer("kubectl", "rollout", "status", "deployment")]
+        self.preview = [_peer(*apply, "--dry-run=server")]
+        self.destroy = [_peer("kubectl", "delete", "--cascade=foreground", "--filename=all.yaml")]
+
+    def write(self, greetings: dict[str, str]) -> None:
+        template = (_CHART / "templates" / "application.yaml").read_text()
+        filled = (
+            template.replace("{{ .Release.Name }}", name).replace("{{ .Values.greeting }}", greeting)
+            for name, greeting in greetings.items()
+        )
+        (self.folder / "all.yaml").write_text("".join(filled))

@@ -1,0 +1,72 @@
+"""The wall time, CPU time and peak memory of commands and all the processes below them."""
+
+import ctypes
+import os
+import resource
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+from threading import Event, Thread
+from typing import NamedTuple
+
+import psutil
+
+Command = Sequence[str | Path]
+
+_SET_CHILD_SUBREAPER = 36
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    mebibytes: float
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.3g} s, {self.cpu_seconds:.3g} s, {self.mebibytes:.0f} MiB"
+
+
+def middle(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(median, zip(*costs, strict=True)))
+
+
+def measure(*commands: Command, folder: Path | None = None) -> Cost:
+    """The commands run one after the other. Start the sandbox first: it must not become a child of this process."""
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)  # So that orphans are counted too.
+    finished, peak = Event(), [0]
+    sampler = Thread(target=_sample, args=[finished, peak], daemon=True)
+    cpu_before, began = _children_cpu(), time.perf_counter()
+    sampler.start()
+    for command in commands:
+        with tempfile.TemporaryFile("w+") as output:
+            if subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output).returncode:
+                output.seek(0)
+                raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{output.read()[-3000:]}")
+    seconds = time.perf_counter() - began
+    finished.set()
+    sampler.join()
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 0)
+    return Cost(seconds, _children_cpu() - cpu_before, peak[0] / 2**20)
+
+
+def _children_cpu() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _sample(finished: Event, peak: list[int]) -> None:
+    """Proportional set sizes, in which shared pages count once. Sampling takes at most a twentieth of a core."""
+    pause = 0.1
+    while not finished.wait(pause):
+        began, total = time.thread_time(), 0
+        for process in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):
+                total += process.memory_full_info().pss
+        peak[0] = max(peak[0], total)
+        pause = max(0.1, 19 * (time.thread_time() - began))

@@ -1,0 +1,40 @@
+"""A: a stack per instance, through the stock Automation API. Arguments: the verb, and how many at once."""
+
+import json
+import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from pulumi import automation
+
+from benchmarks.peers.resources import route, service, workload
+
+
+def application(verb: str, name: str, greeting: str) -> None:
+    def stack(part: str, program: Callable[[], Any]) -> automation.Stack:
+        return automation.create_or_select_stack(f"{name}-{part}", "bench", lambda: pulumi.export("result", program()))
+
+    def result(part: str, program: Callable[[], Any]) -> Any:
+        chosen = stack(part, program)
+        if verb == "preview":
+            chosen.preview()
+        outputs = chosen.outputs() if verb == "preview" else chosen.up().outputs
+        return outputs["result"].value if "result" in outputs else None
+
+    if verb == "destroy":
+        for part in ("route", "service", "workload"):
+            stack(part, lambda: None).destroy(remove=True)
+        return
+    selector = result("workload", lambda: workload(name, greeting))
+    service_name = result("service", lambda: service(name, selector))
+    result("route", lambda: route(name, service_name))
+
+
+if __name__ == "__main__":
+    greetings = json.loads(Path("greetings.json").read_text())
+    with ProcessPoolExecutor(int(sys.argv[2])) as pool:
+        list(pool.map(application, repeat(sys.argv[1]), greetings, greetings.values()))
