@@ -36,6 +36,8 @@ class Report:
     logs: Logs | None = None
     warnings: list[str] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
+    looked_up: list[str] = field(default_factory=list)
+    """The keys of objects that the program needs, and does not make."""
     generated: dict[str, Secret] = field(default_factory=dict)
     credentials: dict[str, Late[str]] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
@@ -153,3 +155,13 @@ class Context(Generic[T_co]):
         same = shared is not None and facts[shared] == known[shared]
         self._report.identity = {**known, **facts} if same else {"id": new_id, **facts}
         return self._report.identity["id"]
+
+
+def earlier_claim(ctx: Context[Any], key: str) -> Claim | None:
+    """The instance's claim on that object from its last run, if the object is still its own."""
+    return next((claim for claim in ctx._setting.previous.claims if claim.key == key), None)
+
+
+def rely_on(ctx: Context[Any], key: str) -> None:
+    """Say that the program needs an object that it does not make, so that no other instance deletes it."""
+    ctx._report.looked_up.append(key)

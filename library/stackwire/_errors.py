@@ -29,6 +29,14 @@ class Deferred(StackwireError):
     """Something is missing that an earlier instance may yet make. It defers a preview, and fails a run."""
 
 
+class Busy(StackwireError):
+    """A fault that passes by itself. The engine tries the instance again, a few times."""
+
+
+class Throttled(Busy):
+    """A server has asked for patience. The engine tries the instance again until its timeout."""
+
+
 @dataclass(frozen=True, order=True)
 class Problem:
     """One thing wrong with a file."""

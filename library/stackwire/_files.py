@@ -4,6 +4,7 @@ import codecs
 import os
 import stat
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -63,6 +64,17 @@ def _unmarked_encoding(data: bytes) -> str:
     if data[:1] == b"\0":
         return "utf-16-be"
     return "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+
+
+def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file that a program reading the folder would find, symbolic links included. Stackwire's own are not."""
+    if (real := folder.resolve()) in _above:
+        return
+    for entry in sorted(folder.iterdir()):
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and entry.name != ".stackwire":
+            yield from files_under(entry, _above | {real})
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:

@@ -11,6 +11,7 @@ from pydantic.fields import FieldInfo
 
 from stackwire._errors import Invalid
 from stackwire._model import Entity, Model, require_dotted
+from stackwire._review import Foresee, Foresight, Remark
 from stackwire._wire import wires_in
 
 Shape = Literal["one", "optional", "list", "map"]
@@ -86,6 +87,8 @@ class Unit:
     program_location: ClassVar[str]
     input_ports: ClassVar[dict[str, Port]]
     output_ports: ClassVar[dict[str, Port]]
+    _tools: ClassVar[tuple[str, ...]] = ()
+    """Programs from Stackwire's tool list that its program finds on PATH."""
 
     Args: ClassVar[type[Args]] = Args
     Inputs: ClassVar[type[Inputs]] = Inputs
@@ -104,6 +107,14 @@ class Unit:
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterable[Invalid]:
         """Offline rules that involve the id, or which inputs are wired. `inputs` holds wires, not entities."""
+        return ()
+
+    @classmethod
+    def _foresee(cls, output: str, args: Any, inputs: Any) -> Foresight:
+        return {}
+
+    @classmethod
+    def _review(cls, args: Any, inputs: Any, foresee: Foresee) -> Iterable[Remark]:
         return ()
 
 

@@ -2,6 +2,8 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Annotated
@@ -12,9 +14,10 @@ from stackwire._catalogue import find_unit, load_module, unit_types
 from stackwire._composite import Composite
 from stackwire._errors import GraphError, Invalid, suggest
 from stackwire._graph.expansion import expand
-from stackwire._graph.model import DEFAULT_ENVIRONMENT, FORMAT, SANDBOX_ENVIRONMENT, Graph, Instance
+from stackwire._graph.model import DEFAULT_ENVIRONMENT, FORMAT, SANDBOX_ENVIRONMENT, Graph, Instance, Review
 from stackwire._graph.nodes import Mapping, Node, Scalar, Sequence, overlaid
 from stackwire._graph.reader import Reader
+from stackwire._graph.review import remarks_on
 from stackwire._graph.wiring import Units, read_inputs
 from stackwire._model import Duration, Model
 from stackwire._unit import Unit, program_of, wired
@@ -91,14 +94,29 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
         }
         valid = {each: instance for each, instance in (base | overridden).items() if instance}
         flat, exports = expand(valid, report_fault)
+        with_other_args = frozenset(each for each in overridden if _args_of(overridden[each]) != _args_of(base[each]))
         graph_name, backend = (header.name, header.backend) if header else ("", None)
-        graphs[name] = Graph(graph_name, path, name, backend, flat, valid, exports)
+        graphs[name] = Graph(graph_name, path, name, backend, flat, valid, exports, with_other_args)
 
     _check_ids(reader, graphs[environment], instances)
     _check_cycles(reader, bodies, instances)
     if reader.problems:
         raise GraphError(reader.problems)
-    return graphs[environment]
+    return replace(graphs[environment], _review=partial(_review, reader.file, list(graphs.values()), instances))
+
+
+def _review(file: str, graphs: list[Graph], instances: Mapping) -> Review:
+    errors, warnings = Reader(file), Reader(file)
+    for name, remark in (each for graph in graphs for each in remarks_on(graph.instances)):
+        declared = name.partition("/")[0]
+        args = errors.mapping(instances.values[declared], declared).get("args") or Mapping()
+        path = f"{declared}.args" if remark.fault.at else name
+        (warnings if remark.is_warning else errors).reject(remark.fault, args, path, instances.keys[declared].line)
+    return Review(sorted(set(errors.problems)), sorted(set(warnings.problems)))
+
+
+def _args_of(instance: Instance | None) -> object:
+    return instance and instance.args
 
 
 def load_modules(reader: Reader, root: Mapping, folder: Path) -> bool:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from stackwire._errors import Invalid, suggest
+from stackwire._errors import Invalid, Problem, suggest
 from stackwire._unit import Args, Unit
 from stackwire._wire import Wire, Wiring, wires_in
 
@@ -35,6 +35,11 @@ class Instance:
         return wires_in(dict(self.inputs))
 
 
+class Review(NamedTuple):
+    errors: list[Problem]
+    warnings: list[Problem]
+
+
 @dataclass(frozen=True)
 class Graph:
     """The instances of one environment, with its overrides applied."""
@@ -50,6 +55,11 @@ class Graph:
     """As the file has them."""
     exports: Mapping[Wire, Wire | None] = field(default_factory=dict)
     """For each output of a composite, the output of a child that it stands for, if any."""
+
+    _overridden: frozenset[str] = field(default=frozenset(), repr=False)
+    """The declared instances that the environment gives other args."""
+    _review: Callable[[], Review] = field(default=lambda: Review([], []), repr=False, compare=False)
+    """Finds what only `check` reports, in all of the file's environments."""
 
     def instance(self, name: str) -> Instance:
         if found := self.instances.get(name) or self.declared.get(name):

@@ -73,12 +73,12 @@ class Mapping(Node):
         return None if value is None or value.is_null else value
 
 
-def parse(text: str, errors: list[BadText]) -> list[Node]:
+def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> list[Node]:
     """The text's non-empty documents. Faults that leave it readable go to `errors`; the rest are raised."""
     if text.lstrip().startswith("{"):
         text = _SURROGATE_PAIR.sub(_join_surrogates, text)
     try:
-        documents = list(_Composer(yaml.parse(text, _Loader), errors).documents())
+        documents = list(_Composer(yaml.parse(text, _Loader), errors, last_key_wins).documents())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
@@ -111,8 +111,9 @@ def overlaid(base: Node | None, override: Node | None) -> Node | None:
 class _Composer:
     """PyYAML's own composer has no limits, and its C version overflows the stack on deep input."""
 
-    def __init__(self, events: Iterator[Any], errors: list[BadText]) -> None:
+    def __init__(self, events: Iterator[Any], errors: list[BadText], last_key_wins: bool) -> None:
         self._events = events
+        self._last_key_wins = last_key_wins
         self._errors = errors
         self._anchors: dict[str, Node] = {}
         self._count = 0
@@ -167,7 +168,7 @@ class _Composer:
                 self._errors.append(BadText(key.line, "a key must be plain text", remedy))
             elif key.plain and key.text == "<<":
                 merged += value.items if isinstance(value, Sequence) else [value]
-            elif first := mapping.keys.get(key.text):
+            elif not self._last_key_wins and (first := mapping.keys.get(key.text)):
                 cause = f"the key {key.text!r} is given twice, first on line {first.line}"
                 self._errors.append(BadText(key.line, cause, "Remove or rename one of them."))
             else:

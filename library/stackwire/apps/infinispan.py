@@ -25,7 +25,7 @@ from stackwire.k8s.names import DnsLabel, Image, RouteHost
 from stackwire.net import EndpointUnit
 from stackwire.net.endpoints import EndpointText, L4Endpoint, PortNumber
 
-_HEALTH = {"path": "/rest/v2/cache-managers/default/health/status", "port": "admin"}
+_HEALTH = {"path": "/rest/v2/container/health/status", "port": "admin"}
 
 
 class Exposure(Model):
@@ -182,7 +182,7 @@ class _Builder:
             | {f"/{key}": key for key in self._site_keys},
             "claims": {"data": args.storage} if args.storage else {},
             "volumes": {} if args.storage else {"data": {}},
-            "pod_security": {"fs_group": 0} if args.storage else {},
+            "pod_security": {"default_fs_group": 0} if args.storage else {},
             "probes": {
                 "startup": _HEALTH | {"period": 2, "failure_threshold": 150},
                 "readiness": _HEALTH,
@@ -227,8 +227,10 @@ class _Builder:
             self.service(name, workload, {"type": how.type, "ports": mapping, "annotations": how.annotations})
 
     def _gossip_router(self, sites: Sites) -> Service:
-        tls = ["-tls_protocol", "TLSv1.3", "-tls_keystore_type", "pkcs12", "-tls_keystore_path", config.SITE_KEYSTORE]
-        tls += ["-tls_keystore_password", "$(SITE_PASSWORD)"]
+        tls = ["-tls_protocol", "TLSv1.3", "-tls_client_auth", "need"]
+        for store in ("-tls_keystore", "-tls_truststore"):
+            tls += [f"{store}_type", "pkcs12", f"{store}_path", config.SITE_KEYSTORE]
+            tls += [f"{store}_password", "$(SITE_PASSWORD)"]
         settings = {
             "image": self._args.image,
             "command": ["/opt/gossiprouter/bin/launch.sh"],

@@ -35,7 +35,7 @@ def server_config(cluster: str, *, encrypted: bool, sites: list[str], routers: l
 def _add_server(root: ElementTree.Element, encrypted: bool, site_tls: bool) -> None:
     server = _add(root, "server", xmlns="urn:infinispan:server:15.2")
     _add(_add(_add(server, "interfaces"), "interface", name="public"), "inet-address", value="0.0.0.0")
-    bindings = _add(server, "socket-bindings", **{"default-interface": "public"})
+    bindings = _add(server, "socket-bindings", **{"default-interface": "public", "port-offset": "0"})
     realms = _add(_add(server, "security"), "security-realms")
     endpoints = _add(server, "endpoints")
     for name, port in (("default", CLIENT_PORT), ("admin", ADMIN_PORT)):

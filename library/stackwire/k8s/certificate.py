@@ -3,6 +3,7 @@ from typing import Annotated
 from pydantic import Field
 
 import stackwire
+from stackwire._review import Foresight
 from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.storage import Certificate
 from stackwire.k8s.names import IpAddress, RouteHost
@@ -25,3 +26,7 @@ class CertificateUnit(PlacedUnit, type="k8s.certificate", program="stackwire_uni
 
     class Outputs(stackwire.Outputs):
         certificate: Certificate
+
+    @classmethod
+    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+        return {"keys": ["tls.crt", "tls.key"]}

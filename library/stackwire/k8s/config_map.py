@@ -3,6 +3,7 @@ from pathlib import Path
 
 import stackwire
 from stackwire import Invalid, Late
+from stackwire._review import Foresight
 from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.storage import ConfigMap
 from stackwire.k8s.names import DataKey
@@ -28,3 +29,7 @@ class ConfigMapUnit(PlacedUnit, type="k8s.config-map", program="stackwire_units.
         yield from super().check(instance_id, args, inputs)
         for key in args.data.keys() & args.files.keys():
             yield Invalid("this key is in `data` too", "Remove one of the two.", ("files", key))
+
+    @classmethod
+    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+        return {"keys": [*args.data, *args.files]}

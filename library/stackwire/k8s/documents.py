@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from stackwire import Invalid
 from stackwire._files import BadText, read_text
 from stackwire._graph.nodes import parse
-from stackwire._graph.reader import untyped
+from stackwire.k8s.kubectl_yaml import as_kubectl_reads
 
 
 class Document(NamedTuple):
@@ -34,25 +34,31 @@ def read_documents(paths: Iterable[Path]) -> Iterator[Document]:
                 raise Invalid(f"{file}{f':{error.line}' if error.line else ''}: {error.cause}", error.remedy) from None
 
 
-def parse_documents(text: str, origin: str) -> Iterator[Document]:
-    """Empty documents are skipped, and lists unpacked."""
+def parse_documents(text: str, origin: str, *, is_rendered: bool = False) -> Iterator[Document]:
+    """Empty documents are skipped, and lists unpacked.
+
+    What Helm has rendered is read as leniently as Helm reads it: of a key that is given twice the last counts, and
+    an object with no name of its own is left out.
+    """
     faults: list[BadText] = []
-    nodes = parse(text, faults)
-    for fault in faults:
-        raise fault
+    nodes = parse(text, faults, last_key_wins=is_rendered)
+    if faults and not is_rendered:
+        raise faults[0]
     for node in nodes:
-        pending = [untyped(node)]
+        pending = [as_kubectl_reads(node)]
         while pending:
             content = pending.pop(0)
-            if isinstance(content, dict) and str(content.get("kind")).endswith("List") and "items" in content:
-                pending = [*(content["items"] or ()), *pending]
-            elif problem := shape_fault(content):
+            if _is_list(content):
+                pending = [*content.get("items", ()), *pending]
+            elif not (problem := shape_fault(content)):
+                yield Document(f"{origin}:{node.line}", content)
+            elif not is_rendered:
                 raise BadText(node.line, f"this is not a Kubernetes object: {problem}", "Repair or remove it.")
-            else:
-                yield Document(f"{origin}:{node.line}", _without_nulls(content))
 
 
-def _without_nulls(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+def _is_list(content: object) -> bool:
+    """A list has no name. With one, a kind such as `AllowList` is an object like any other."""
+    if not (isinstance(content, dict) and isinstance(content.get("items", []), list)):
+        return False
+    kind = str(content.get("kind"))
+    return kind == "List" or (kind.endswith("List") and "items" in content and shape_fault(content) is not None)

@@ -32,7 +32,7 @@ class ExistingClusterUnit(
         dns_domain: DnsName | None = None
         """By default read from CoreDNS's configuration, else `cluster.local`."""
         cni: Literal["cilium", "other"] | None = None
-        """By default Cilium, if its CRDs are installed."""
+        """By default Cilium, if the cluster serves its network policies."""
         routing_apis: list[RoutingApi] | None = None
         """Those that routes may use. By default, all that the cluster serves."""
         quirks: Quirks = Quirks()

@@ -15,8 +15,10 @@ from stackwire.k8s.names import DnsLabel, object_name_faults
 class HelmReleaseUnit(PlacedUnit, type="k8s.helm-release", program="stackwire_units.k8s.helm_release:program"):
     """A real Helm release, hooks included, which `helm` can list.
 
-    Helm makes its objects. So plans show changes to its values, and `drift` sees only whether the release is there.
+    Plans, `protect`, `drift` and `render` work on its chart's objects one by one.
     """
+
+    _tools = ("helm",)
 
     class Args(stackwire.Args):
         chart: str | None = None

@@ -5,6 +5,7 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Invalid, Late, Secret
+from stackwire._review import Foresight
 from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.storage import SecretObject
 from stackwire.k8s.names import DataKey
@@ -36,3 +37,7 @@ class SecretUnit(PlacedUnit, type="k8s.secret", program="stackwire_units.k8s.sec
         keys = [*args.data, *args.base64, *args.generated]
         for key in {key for key in keys if keys.count(key) > 1}:
             yield Invalid(f"the key '{key}' has two values", "Remove one of them.")
+
+    @classmethod
+    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+        return {"keys": [*args.data, *args.base64, *args.generated]}

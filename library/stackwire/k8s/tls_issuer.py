@@ -4,7 +4,7 @@ import stackwire
 from stackwire import Entity, Invalid, Model, Unit
 from stackwire.k8s.args.objects import ObjectArgs
 from stackwire.k8s.entities.cluster import Cluster
-from stackwire.k8s.entities.routing import TlsIssuer
+from stackwire.k8s.entities.routing import Gateway, TlsIssuer
 from stackwire.k8s.names import DnsName
 
 
@@ -32,6 +32,8 @@ class TlsIssuerUnit(Unit, type="k8s.tls-issuer", program="stackwire_units.k8s.tl
 
     class Inputs(stackwire.Inputs):
         cluster: Cluster
+        gateway: Gateway | None = None
+        """Answers an ACME authority's challenges, in place of an ingress controller."""
         after: list[Entity] = []
         """Anything that must be deployed first, such as cert-manager."""
 
@@ -42,3 +44,5 @@ class TlsIssuerUnit(Unit, type="k8s.tls-issuer", program="stackwire_units.k8s.tl
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         if sum(map(bool, (args.acme, args.ca_secret, args.self_signed, args.existing))) != 1:
             yield Invalid("an issuer is of one kind", "Set one of `acme`, `ca_secret`, `self_signed` and `existing`.")
+        if inputs.gateway and (not args.acme or args.acme.ingress_class):
+            yield Invalid("a gateway is for `acme` without an `ingress_class`", "Remove one of the two.")

@@ -3,6 +3,7 @@ from typing import Literal
 
 import stackwire
 from stackwire import Duration, Invalid, Late, Unit
+from stackwire._review import Foresee, Foresight, Remark
 from stackwire.k8s.args.container import Container, InitContainer
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
 from stackwire.k8s.args.objects import Annotations, Count, Labels, PlacedArgs, PlacedInputs
@@ -17,6 +18,7 @@ from stackwire.k8s.args.pods import (
     Scheduling,
     Storage,
 )
+from stackwire.k8s.args.workload_review import workload_remarks
 from stackwire.k8s.args.workload_rules import workload_faults
 from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.k8s.entities.storage import KeyValues, SecretObject, Volume
@@ -125,3 +127,13 @@ class WorkloadUnit(Unit, type="k8s.workload", program="stackwire_units.k8s.workl
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         return workload_faults(instance_id, args, inputs)
+
+    @classmethod
+    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+        has_route = args.route is not None
+        has_service = args.service is not None or has_route or bool(inputs.existing)
+        return {} if {"service": has_service, "route": has_route}.get(output, True) else None
+
+    @classmethod
+    def _review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+        return workload_remarks(args, inputs, foresee)

@@ -60,6 +60,8 @@ class PodVolume(Model):
 class PodSecurity(RunAs):
     fs_group: Count | None = None
     """The group that owns its volumes."""
+    default_fs_group: Count | None = None
+    """The same, except on OpenShift, which chooses that group itself and refuses another."""
     seccomp: Literal["RuntimeDefault", "Unconfined"] | None = None
     """The filter on system calls."""
 

@@ -1,0 +1,87 @@
+"""What `check` finds in a workload by looking at its wires, and at what the cluster would make of its args."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, cast
+from zoneinfo import available_timezones
+
+from stackwire import Invalid, Wire
+from stackwire._errors import suggest
+from stackwire._review import Foresee, Remark
+from stackwire.k8s.args.container import Container, EnvSource
+
+if TYPE_CHECKING:
+    from stackwire.k8s.workload import WorkloadUnit
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
+_CRON_FIELDS: dict[str, tuple[int, int, tuple[str, ...]]] = {
+    "minute": (0, 59, ()),
+    "hour": (0, 23, ()),
+    "day of the month": (1, 31, ()),
+    "month": (1, 12, _MONTHS),
+    "day of the week": (0, 6, _WEEKDAYS),
+}
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
+
+
+def workload_remarks(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, foresee: Foresee) -> Iterator[Remark]:
+    yield from map(Remark, _schedule_faults(args.job.schedule or "@daily"))
+    yield from map(Remark, _zone_faults(args.job.time_zone))
+    containers: dict[tuple[str, ...], Container] = {(): args}
+    containers |= {("containers", name): each for name, each in args.containers.items()}
+    containers |= {("init_containers", name): each for name, each in args.init_containers.items()}
+    for at, container in containers.items():
+        yield from map(Remark, _key_faults(container, inputs, foresee, at))
+        yield from (Remark(fault, is_warning=True) for fault in _early_references(container, at))
+
+
+def _schedule_faults(schedule: str) -> Iterator[Invalid]:
+    parts = [] if schedule.startswith("@") else schedule.split()
+    for text, (field, (lowest, highest, names)) in zip(parts, _CRON_FIELDS.items(), strict=False):
+        numbers = {str(each): each for each in range(lowest, highest + 1)}
+        numbers |= {name: lowest + index for index, name in enumerate(names)}
+        if not all(_is_cron_range(each, numbers) for each in text.lower().split(",") if each):
+            remedy = f"Write a number from {lowest} to {highest}, a range, a list or *, each with an optional /step."
+            yield Invalid(f"{text!r} is no {field}", remedy, ("job", "schedule"))
+
+
+def _is_cron_range(text: str, numbers: dict[str, int]) -> bool:
+    span, slash, step = text.partition("/")
+    if slash and not (step.isdecimal() and step.strip("0")):
+        return False
+    ends = [numbers.get(end.lstrip("0") or "0", -1) if end else -1 for end in span.split("-")]
+    return span in ("*", "?") or (len(ends) <= 2 and 0 <= ends[0] <= ends[-1])
+
+
+def _zone_faults(zone: str | None) -> Iterator[Invalid]:
+    # A machine with no time zones of its own leaves the question to the cluster.
+    if zone and (zones := available_timezones()) and zone not in zones:
+        by_lower_case = {each.lower(): each for each in zones}
+        nearest = get_close_matches(zone.lower()[:100], by_lower_case, n=1)
+        remedy = f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else "Write one like Europe/Paris."
+        yield Invalid(f"there is no time zone {zone!r}", remedy, ("job", "time_zone"))
+
+
+def _key_faults(
+    container: Container, inputs: WorkloadUnit.Inputs, foresee: Foresee, at: tuple[str, ...]
+) -> Iterator[Invalid]:
+    wires = cast(dict[str, Wire], inputs.config)
+    for variable, source in container.env.items():
+        if isinstance(source, EnvSource) and source.config:
+            key, keys = source.key or variable, (foresee(wires[source.config]) or {}).get("keys")
+            if keys is not None and key not in keys:
+                yield Invalid(f"'{source.config}' has no key {key!r}", suggest(key, keys), (*at, "env", variable))
+
+
+def _early_references(container: Container, at: tuple[str, ...]) -> Iterator[Invalid]:
+    """Kubernetes fills in only the variables that come before, and leaves the others as they are written."""
+    names = list(container.env)
+    for position, (variable, value) in enumerate(container.env.items()):
+        for name in _REFERENCE.findall(value) if isinstance(value, str) else ():
+            if name in names[position + 1 :]:
+                cause = f"$({name}) stays as it is written, since {name} comes later"
+                yield Invalid(cause, f"Move {name} above {variable}.", (*at, "env", variable))
