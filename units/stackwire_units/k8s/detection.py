@@ -8,12 +8,14 @@ from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.net.endpoints import visibility_of
 from stackwire_units.k8s.access.api import Api, Live
+from stackwire_units.k8s.access.discovery import group_of
 
-_ROUTING_GROUPS: dict[RoutingApi, str] = {
-    "ingress": "networking.k8s.io",
-    "gateway": "gateway.networking.k8s.io",
-    "openshift": "route.openshift.io",
-    "traefik": "traefik.io",
+# A group alone says little: GKE serves `cilium.io` without its policies, and Traefik's may be installed in part.
+_ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
+    "ingress": ("networking.k8s.io/v1", ("Ingress",)),
+    "gateway": ("gateway.networking.k8s.io/v1", ("HTTPRoute",)),
+    "openshift": ("route.openshift.io/v1", ("Route",)),
+    "traefik": ("traefik.io/v1alpha1", ("Middleware", "IngressRouteTCP")),
 }
 
 
@@ -24,8 +26,16 @@ def api_groups(api: Api) -> set[str]:
     return {group["name"] for group in listing["groups"]}
 
 
-def routing_apis(groups: set[str]) -> list[RoutingApi]:
-    return [name for name, group in _ROUTING_GROUPS.items() if group in groups]
+def routing_apis(api: Api, groups: set[str]) -> list[RoutingApi]:
+    return [name for name, (api_version, kinds) in _ROUTING_KINDS.items() if _serves(api, groups, api_version, kinds)]
+
+
+def has_cilium_policies(api: Api, groups: set[str]) -> bool:
+    return _serves(api, groups, "cilium.io/v2", ("CiliumNetworkPolicy",))
+
+
+def _serves(api: Api, groups: set[str], api_version: str, kinds: tuple[str, ...]) -> bool:
+    return group_of(api_version) in groups and not api.kinds(api_version).keys().isdisjoint(kinds)
 
 
 def version(api: Api) -> str:

@@ -1,6 +1,8 @@
+from dataclasses import replace
 from typing import Any
 
 from stackwire import Context, Deferred, StackwireError
+from stackwire._context import rely_on
 from stackwire.k8s import (
     ContainerPort,
     Deployment,
@@ -11,8 +13,8 @@ from stackwire.k8s import (
     ServicePort,
     StatefulSet,
 )
-from stackwire_units.k8s.access.api import Api, Live, api_for
-from stackwire_units.k8s.claim import OWNER_ANNOTATION
+from stackwire_units.k8s.access.api import Api, Forbidden, Live, api_for
+from stackwire_units.k8s.identity import OWNER_ANNOTATION, annotations_of, key_of
 from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.pod_access import offer_access
 from stackwire_units.k8s.service import endpoints_of
@@ -45,15 +47,16 @@ def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs
         found = StatefulSet(**fields, headless_service=spec.get("serviceName", ""))
     offer_access(ctx, found, {})
     ctx.status("containers", found.containers)
-    return ExistingWorkloadUnit.Outputs(
-        workload=found, service=service_of(api_for(place.cluster.kubeconfig), found, ctx.owner)
-    )
+    service = service_of(api_for(place.cluster.kubeconfig), found, ctx.owner)
+    if service:
+        service = service.model_copy(update={"isolated": _with_isolation(ctx, place).isolated})
+    return ExistingWorkloadUnit.Outputs(workload=found, service=service)
 
 
 def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
     place = Place.chosen(ctx.args, ctx.inputs)
     live = look_up(ctx, place, "v1", "Service", ctx.args.name or ctx.id)
-    found = _service(place, live)
+    found = _service(_with_isolation(ctx, place), live)
     endpoints = list(endpoints_of(found, live["spec"].get("externalIPs", ()), is_balanced=bool(addresses_of(live))))
     ctx.status("endpoints", [each.text for each in endpoints])
     return ExistingServiceUnit.Outputs(service=found, endpoints=endpoints)
@@ -66,6 +69,7 @@ def look_up(ctx: Context[Any], place: Place, api_version: str, kind: str, name: 
         )
     api = api_for(place.cluster.kubeconfig)
     if live := api.get(api.path(api_version, kind, place.namespace, name)):
+        rely_on(ctx, key_of(place.cluster.id, live))
         return live
     remedy = "Check its name. If an instance makes it, wire that to `after`."
     raise Deferred(f"there is no {kind} {place.namespace}/{name}".replace(" /", " "), remedy)
@@ -82,6 +86,29 @@ def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | N
 
     best = min(filter(fits, api.items(api.path("v1", "Service", workload.namespace))), key=rank, default=None)
     return _service(Place.of(workload), best) if best else None
+
+
+def _with_isolation(ctx: Context[Any], place: Place) -> Place:
+    """Isolated if another graph's `k8s.namespace` is, so that callers make the policy which lets them in."""
+    if place.isolated:
+        return place
+    api, unless = api_for(place.cluster.kubeconfig), f"so none is made to let callers in to {place.namespace}"
+    path = api.path("networking.k8s.io/v1", "NetworkPolicy", place.namespace)
+    try:
+        closing = [each for each in api.items(path) if _closes_every_pod(each["spec"])]
+        if any(OWNER_ANNOTATION in annotations_of(each) for each in closing):
+            api.try_create(path, {"metadata": {"generateName": "try-"}, "spec": {}})
+            return replace(place, isolated=True)
+    except Forbidden:
+        ctx.warn(f"this user may not both read and make network policies there, {unless}")
+        return place
+    for policy in closing:
+        ctx.warn(f"the network policy {policy['metadata']['name']} is not a graph's, {unless}")
+    return place
+
+
+def _closes_every_pod(spec: Live) -> bool:
+    return not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
 
 
 def _service(place: Place, live: Live) -> Service:

@@ -4,7 +4,7 @@ from stackwire_units.k8s.existing import look_up
 from stackwire_units.k8s.manifests.manifest import manifest
 from stackwire_units.k8s.objects import Objects
 from stackwire_units.k8s.place import Place
-from stackwire_units.k8s.routes.gateway import GROUP
+from stackwire_units.k8s.routes.grants import GROUP
 from stackwire_units.k8s.routes.route import require_api
 
 

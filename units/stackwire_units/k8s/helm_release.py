@@ -1,138 +1,189 @@
-import gzip
 import hashlib
 import json
-from base64 import b64decode
+from collections.abc import Callable, Collection, Iterator
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
 import pulumi
 
-from stackwire import Claim, Context, Credential, Deferred, Ownership, StackwireError
+from stackwire import Context, Credential, Ownership, Secret
+from stackwire._detailed_claim import DetailedClaim, Standing
+from stackwire._files import files_under
+from stackwire._tree import leaves, map_leaves
 from stackwire.k8s import HelmReleaseUnit, Namespaced
-from stackwire.k8s.documents import parse_documents
-from stackwire_units.k8s.access.api import Live, api_for
-from stackwire_units.k8s.manifests.manifest import merged, present
+from stackwire_units.k8s.access.api import api_for
+from stackwire_units.k8s.helm import records
+from stackwire_units.k8s.helm.chart_objects import objects_in, with_secrets_marked
+from stackwire_units.k8s.helm.parts import PartClaim, hooks_of
+from stackwire_units.k8s.helm.template import chart_of, rendered
+from stackwire_units.k8s.identity import claim_fields, cluster_in, key_of, release_key, resource_of
+from stackwire_units.k8s.manifests.manifest import Manifest, merged, present, refuse_inexact_numbers
 from stackwire_units.k8s.objects import Objects
 from stackwire_units.k8s.place import Place
 
 _TYPE = "kubernetes:helm.sh/v3:Release"
 
 
-class ReleaseClaim(Claim):
-    """Helm keeps each revision in a Secret. A release is ours if one of them has our mark as its description."""
+class ReleaseClaim(DetailedClaim):
+    """A Helm release, whose parts are its chart's objects. Stored state names this class by its module and name."""
 
     kubeconfig: Credential
     namespace: str
     name: str
+    secret_paths: list[str] | None = None
+    """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret."""
 
     def ownership(self, owner: str) -> Ownership:
         if not (revisions := self._revisions()):
             return Ownership.ABSENT
-        # Helm writes the description only once an install is over.
-        descriptions = [_release(each)["info"].get("description", "").partition(" ")[0] for each in revisions]
-        labels = [each["metadata"]["labels"] for each in revisions]
-        is_cut_off = [(each["version"], each["status"]) for each in labels] in (
-            [("1", "pending-install")],
-            [("1", "failed")],
+        mark = records.mark_in(revisions)
+        # A release that has only ever failed bears no mark. The engine takes it for ours only if the state claims it.
+        is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
+        return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
+
+    def standing(self) -> Standing | None:
+        if not (revisions := self._revisions()):
+            return None
+        # An upgrade would skip the hooks of the install that never was.
+        is_installed = any(each.has_succeeded for each in revisions) and not revisions[-1].status.startswith(
+            "uninstall"
         )
-        return Ownership.OURS if owner in descriptions or is_cut_off else Ownership.FOREIGN
+        return Standing(has_failed=not is_installed)
+
+    def parts(self) -> list[PartClaim]:
+        parts: dict[str, PartClaim] = {}
+        for revision in records.in_force(self._revisions()):
+            secrets = list(self._secrets_in(revision.release.get("config") or {}))
+            for hook in hooks_of(revision):
+                parts |= {part.key: part for part in map(self.part, self._objects(hook["manifest"]))}
+            for manifest in self._objects(revision.release.get("manifest", "")):
+                part = self.part(manifest, applied=with_secrets_marked(manifest, secrets))
+                parts[part.key] = part
+        return list(parts.values())
+
+    def part(self, manifest: Manifest, **fields: Any) -> PartClaim:
+        named = claim_fields(cluster_in(self.key), manifest)
+        return PartClaim(**named, part_of=self.key, kubeconfig=self.kubeconfig, **fields)
+
+    def spare(self, keys: Collection[str]) -> None:
+        """Helm deletes only what its record lists."""
+        for revision in records.in_force(self._revisions()):
+            listed = list(self._objects(revision.release.get("manifest", "")))
+            kept = [each for each in listed if key_of(cluster_in(self.key), each) not in keys]
+            if kept != listed:
+                revision.rewrite(manifest="".join(f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in kept))
 
     def remove(self) -> None:
-        api, revisions = api_for(self.kubeconfig), self._revisions()
-        for document in (
-            each.content
-            for revision in revisions
-            for each in parse_documents(_release(revision).get("manifest", ""), self.label)
-        ):
-            metadata = document["metadata"]
-            try:
-                path = api.path(
-                    document["apiVersion"],
-                    document["kind"],
-                    metadata.get("namespace", self.namespace),
-                    metadata["name"],
-                )
-            except Deferred:
-                continue
-            marks = (api.get(path) or {}).get("metadata", {}).get("annotations", {})
-            is_own = (marks.get("meta.helm.sh/release-namespace"), marks.get("meta.helm.sh/release-name")) == (
-                self.namespace,
-                self.name,
-            )
-            if is_own and marks.get("helm.sh/resource-policy") != "keep":
-                api.delete(path)
-        self._drop(revisions)
+        for part in self.parts():
+            part.delete()
+        for revision in self._revisions():
+            revision.drop()
 
     def prepare(self, *, is_recorded: bool) -> None:
-        """Helm refuses to go on from a pending revision, and installs over objects that bear its marks."""
-        revisions = self._revisions()
-        self._drop(
-            [
-                each
-                for each in revisions
-                if not is_recorded or each["metadata"]["labels"]["status"].startswith("pending")
-            ]
-        )
+        """Helm refuses to go on from a pending revision."""
+        for revision in self._revisions():
+            if revision.status.startswith("pending"):
+                revision.drop()
+        if not is_recorded:
+            self.take_over()
 
-    def _revisions(self) -> list[Live]:
-        path = f"/api/v1/namespaces/{self.namespace}/secrets"
-        return api_for(self.kubeconfig).items(path, labelSelector=f"owner=helm,name={self.name}")
+    def take_over(self) -> None:
+        """The provider can only install a release that it has no record of, and Helm allows that after a failure."""
+        for latest in self._revisions()[-1:]:
+            if latest.status != "failed":
+                latest.rewrite(info=latest.release["info"] | {"status": "failed"})
 
-    def _drop(self, revisions: list[Live]) -> None:
-        for revision in revisions:
-            api_for(self.kubeconfig).delete(
-                f"/api/v1/namespaces/{self.namespace}/secrets/{revision['metadata']['name']}"
-            )
+    def _revisions(self) -> list[records.Revision]:
+        return records.revisions_of(api_for(self.kubeconfig), self.namespace, self.name)
+
+    def _objects(self, text: str) -> Iterator[Manifest]:
+        return objects_in(text, self.namespace, api_for(self.kubeconfig))
+
+    def _secrets_in(self, values: dict[str, Any]) -> Iterator[str]:
+        def step(tree: Any, key: str) -> Any:
+            return tree.get(key) if isinstance(tree, dict) else None
+
+        paths = self.secret_paths
+        secret = values if paths is None else [reduce(step, path.split("."), values) for path in paths]
+        return (leaf for leaf in leaves(secret) if isinstance(leaf, str))
 
 
 def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
     args, place = ctx.args, Place.chosen(ctx.args, ctx.inputs)
     name = args.name or ctx.id
+    refuse_inexact_numbers(args.values, "`values`")
     if ctx.is_offline:
-        raise StackwireError("a Helm release is not a manifest", "Leave it out with --only, and use `helm template`.")
-    objects, resource_name = Objects(ctx, place.cluster), f"{place.namespace}/{name}"
-    ctx.claim(
-        ReleaseClaim(
-            key=f"helm/{place.cluster.id}/{resource_name}",
-            label=f"Release {resource_name}",
-            resource=f"{_TYPE}::{resource_name}",
-            holds_data=True,
-            kubeconfig=place.cluster.kubeconfig,
-            namespace=place.namespace,
-            name=name,
-        )
-    )
-    values = args.values
-    for path, secret in args.secret_values.items():
-        nested: Any = pulumi.Output.secret(secret.reveal())
-        for key in reversed(path.split(".")):
-            nested = {key: nested}
-        values = merged(values, nested)
-    settings = {
-        "name": name,
-        "namespace": place.namespace,
-        "chart": str(ctx.folder / args.path.expanduser()) if args.path else args.chart,
-        "version": args.version,
-        "repositoryOpts": args.repository and {"repo": args.repository},
-        "values": values,
-        "allowNullValues": True,  # Else the provider drops empty lists, which override a chart's defaults.
-        "resetValues": True,  # Given no values, Helm would keep the last ones.
-        "timeout": args.patience,
-        # The provider goes by a chart's version alone, and would miss an edit to a local one.
-        "description": f"{ctx.owner} {_digest(ctx.folder / args.path.expanduser()) if args.path else ''}".strip()
-        or None,
-        "skipAwait": not (args.wait and objects.waits),
-        "maxHistory": 10,
-    }
-    pulumi.CustomResource(_TYPE, resource_name, present(settings), objects.options())
+        _declare_objects(ctx, place, name)
+    else:
+        _install(ctx, place, name)
     ctx.status("chart", f"{args.chart} {args.version}" if args.chart else str(args.path))
     return HelmReleaseUnit.Outputs(release=Namespaced(**place.located(name)))
 
 
-def _release(revision: Live) -> Live:
-    return dict(json.loads(gzip.decompress(b64decode(b64decode(revision["data"]["release"])))))
+def _install(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> None:
+    args, objects = ctx.args, Objects(ctx, place.cluster)
+    resource_name = f"{place.namespace}/{name}"
+    release = ReleaseClaim(
+        key=release_key(place.cluster.id, place.namespace, name),
+        label=f"Release {resource_name}",
+        resource=f"{_TYPE}::{resource_name}",
+        holds_data=True,
+        kubeconfig=place.cluster.kubeconfig,
+        namespace=place.namespace,
+        name=name,
+        secret_paths=list(args.secret_values),
+    )
+    ctx.claim(release)
+    for manifest in _chart_objects(ctx, place, name) if ctx.owner else ():
+        secrets = [secret.reveal() for secret in args.secret_values.values()]
+        ctx.claim(release.part(manifest, declared=with_secrets_marked(manifest, secrets)))
+    # The provider goes by a chart's version alone, and would miss an edit to a local one.
+    content = _digest(Path(chart_of(ctx))) if args.path else ""
+    settings = {
+        "name": name,
+        "namespace": place.namespace,
+        "chart": chart_of(ctx),
+        "version": args.version,
+        "repositoryOpts": args.repository and {"repo": args.repository},
+        "values": _values(args, lambda secret: pulumi.Output.secret(secret.reveal())),
+        "allowNullValues": True,  # Else the provider drops empty lists, which override a chart's defaults.
+        "resetValues": True,  # Given no values, Helm would keep the last ones.
+        "replace": bool(ctx.owner) or None,  # Installs over a failed release. It is no reason for an upgrade.
+        "timeout": args.patience,
+        "description": f"{ctx.owner} {content}".strip() or None,
+        "skipAwait": not (args.wait and objects.waits),
+        "maxHistory": 10,
+    }
+    pulumi.CustomResource(_TYPE, resource_name, present(settings), objects.options(ignore_changes=["replace"]))
+
+
+def _declare_objects(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> None:
+    """For `render` and `simulate`: the chart's objects stand for the release."""
+    secrets = [secret.reveal() for secret in ctx.args.secret_values.values()]
+    for manifest in _chart_objects(ctx, place, name):
+        fields = map_leaves(
+            with_secrets_marked(manifest, secrets),
+            lambda leaf: pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf,
+        )
+        pulumi.CustomResource(*resource_of(manifest), fields)
+
+
+def _chart_objects(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> Iterator[Manifest]:
+    api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
+    return objects_in(rendered(ctx, place, name, _values(ctx.args, Secret.reveal)), place.namespace, api)
+
+
+def _values(args: HelmReleaseUnit.Args, as_value: Callable[[Secret], Any]) -> dict[str, Any]:
+    values = args.values
+    for path, secret in args.secret_values.items():
+        nested = as_value(secret)
+        for key in reversed(path.split(".")):
+            nested = {key: nested}
+        values = merged(values, nested)
+    return values
 
 
 def _digest(chart: Path) -> str:
-    files = sorted(file for file in chart.rglob("*") if file.is_file()) if chart.is_dir() else [chart]
+    files = files_under(chart) if chart.is_dir() else [chart]
     return hashlib.sha256(b"\0".join(file.name.encode() + file.read_bytes() for file in files)).hexdigest()[:16]

@@ -2,16 +2,18 @@ from collections.abc import Mapping
 from typing import Literal
 
 from stackwire import Context, StackwireError
-from stackwire.k8s import HttpRoute, HttpRouteUnit, RouteSettings, Service, TlsIssuer
+from stackwire.k8s import Gateway, HttpRoute, HttpRouteUnit, RouteSettings, Service, TlsIssuer
 from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs
 from stackwire.net import L7Endpoint
 from stackwire.net.endpoints import visibility_of
+from stackwire_units.k8s.manifests import policies
 from stackwire_units.k8s.manifests.manifest import Manifest, manifest
 from stackwire_units.k8s.objects import Objects
 from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.routes import gateway, ingress, openshift
 from stackwire_units.k8s.routes.route import Backend, Route, Rule, require_api
 from stackwire_units.k8s.traffic import admit_route
+from stackwire_units.k8s.waits.routes import issued
 
 _MAKERS = {"gateway": gateway.make, "openshift": openshift.make, "ingress": ingress.make}
 
@@ -34,10 +36,12 @@ def make_route(
     if args.ingress_class and via != "ingress":
         raise StackwireError(f"`ingress_class` is for an Ingress, and this route goes via {via}", "Set `via: ingress`.")
     if inputs.issuer and route.tls == "terminate":
-        objects.apply(_certificate(route, inputs.issuer))
+        certificate = objects.apply(_certificate(route, inputs.issuer))
+        # An Ingress does without its Secret meanwhile. A Route is refused, and a listener stays invalid.
+        if objects.waits and via != "ingress":
+            objects = objects.after(certificate.live(lambda watch: issued(watch, args.patience)))
     _MAKERS[via](objects, route)
-    proxies = inputs.gateway.proxy_namespace if inputs.gateway and via == "gateway" else None
-    proxies = "openshift-ingress" if via == "openshift" else proxies
+    proxies = _proxies(via, inputs.gateway)
     admit_route(objects, route.name, ((each.service, each.port_name) for each in route.backends), proxies)
 
     scheme, port = ("http", cluster.quirks.http_port) if route.tls == "none" else ("https", cluster.quirks.https_port)
@@ -49,6 +53,14 @@ def make_route(
     ]
     objects.ctx.status("urls", [url.text for url in urls])
     return HttpRoute(**route.place.located(route.name), urls=urls)
+
+
+def _proxies(via: str, gateway: Gateway | None) -> list[Manifest]:
+    if via == "openshift":
+        return [policies.pods("openshift-ingress"), *policies.OPENSHIFT_ROUTERS]
+    if via == "gateway" and gateway and gateway.proxy_namespace:
+        return [policies.pods(gateway.proxy_namespace)]
+    return []
 
 
 def _resolved(args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], name: str) -> Route:
@@ -77,6 +89,7 @@ def _resolved(args: RouteSettings, inputs: RouteInputs, services: Mapping[str, S
         inputs.gateway,
         args.ingress_class,
         args.patience,
+        is_issued=bool(inputs.issuer),
     )
 
 

@@ -8,22 +8,31 @@ from typing import Any, Self
 
 import pulumi
 
-from stackwire import Context, Credential
+from stackwire import Context, Credential, Deferred, StackwireError
+from stackwire._context import earlier_claim
+from stackwire._tree import leaves, map_leaves
 from stackwire.k8s import Cluster
 from stackwire.k8s.args.objects import MarkedArgs
 from stackwire.k8s.kinds import CLUSTER_WIDE_KINDS
 from stackwire.k8s.patching import patched
-from stackwire_units.k8s.access.api import Api, Live, api_for
-from stackwire_units.k8s.claim import OWNER_ANNOTATION, ObjectClaim
-from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, present
+from stackwire_units.k8s.access.api import Api, Conflict, Live, Rejected, api_for
+from stackwire_units.k8s.access.discovery import is_custom
+from stackwire_units.k8s.claim import ObjectClaim
+from stackwire_units.k8s.identity import FIELD_MANAGER, OWNER_ANNOTATION, claim_fields, identity, label_of, resource_of
+from stackwire_units.k8s.manifests.manifest import (
+    Manifest,
+    is_within,
+    merged,
+    present,
+    refuse_inexact_numbers,
+    with_encoded_data,
+)
+from stackwire_units.k8s.rehearsal import Rehearsal, Verdict, Way
 from stackwire_units.k8s.waits.watch import Watch
 
-_HOLDS_DATA = {"Namespace", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet", "CustomResourceDefinition"}
-# The provider skips the wait for their deletion along with the wait for readiness. A condition that is
+# For these kinds the provider skips the wait for deletion along with the wait for readiness. A condition that is
 # always true skips only the second.
 _SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
-# The server rejects a dry run that changes their fixed fields, in words that the provider does not recognise.
-_NO_DRY_RUN_OF_REPLACEMENT = {"PersistentVolumeClaim", "StatefulSet", "RoleBinding", "ClusterRoleBinding", "Pod"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,7 @@ class Objects:
         self.cluster = cluster
         self._marks = marks or MarkedArgs()
         self._labels = self._marks.labels
+        self._first: tuple[pulumi.Output[Any], ...] = ()
         settings = {
             "kubeconfig": _kubeconfig_setting(ctx, cluster.kubeconfig),
             "clusterIdentifier": cluster.id,
@@ -83,6 +93,12 @@ class Objects:
         part._marks, part._labels = marks, self._labels | marks.labels
         return part
 
+    def after(self, step: pulumi.Output[Any]) -> Self:
+        """For the objects that must all wait for that."""
+        later = copy(self)
+        later._first = (*self._first, step)
+        return later
+
     def customised(self, manifest: Manifest) -> Manifest:
         metadata = present({"labels": self._labels, "annotations": self._marks.annotations})
         return dict(patched(merged(manifest, {"metadata": metadata}), self._marks.patch))
@@ -105,46 +121,90 @@ class Objects:
 
     def options(self, *after: Applied | pulumi.Output[Any] | None, **more: Any) -> pulumi.ResourceOptions:
         resources = [each.resource for each in after if isinstance(each, Applied)]
-        steps = [each for each in after if isinstance(each, pulumi.Output)]
+        steps = [each for each in (*self._first, *after) if isinstance(each, pulumi.Output)]
         depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
         return pulumi.ResourceOptions(provider=self._provider, parent=self.ctx.parent, depends_on=depends_on, **more)
 
     def watcher(self, manifest: Manifest) -> Callable[[], Watch]:
         return lambda: Watch(self.api, self.api.path(*identity(manifest)), self.ctx.progress)
 
-    def _make(self, manifest: Manifest, after: tuple[Any, ...], claim: dict[str, Any]) -> Applied:
-        api_version, kind, namespace, name = identity(manifest)
+    def _make(self, manifest: Manifest, after: tuple[Any, ...], more: dict[str, Any]) -> Applied:
+        refuse_inexact_numbers(manifest, label_of(manifest))
         resource_type, resource_name = resource_of(manifest)
-        self.ctx.claim(
-            ObjectClaim(
-                key=f"k8s/{self.cluster.id}/{api_version.rpartition('/')[0]}/{kind}/{resource_name}",
-                label=f"{kind} {resource_name}",
-                resource=f"{resource_type}::{resource_name}",
-                holds_data=kind in _HOLDS_DATA,
-                kubeconfig=self.cluster.kubeconfig,
-                api_version=api_version,
-                kind=kind,
-                namespace=namespace,
-                name=name,
-                **claim,
-            )
+        claim = ObjectClaim(
+            **claim_fields(self.cluster.id, manifest),
+            resource=f"{resource_type}::{resource_name}",
+            kubeconfig=self.cluster.kubeconfig,
+            **more,
         )
-        marked = merged({"metadata": {"annotations": provider_settings(kind, forced=bool(self.ctx.owner))}}, manifest)
+        self.ctx.claim(claim)
+        annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))
+        marked = merged({"metadata": {"annotations": annotations}}, manifest)
+        options = self.options(*after)
+        verdict = None
         if self.ctx.owner:
-            marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: self._owner_mark(manifest)}}})
-        resource = pulumi.CustomResource(resource_type, resource_name, marked, self.options(*after))
+            verdict = self._rehearsed(claim, manifest, after)
+            marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}})
+            options = options.merge(self._options_in_a_graph(claim))
+        resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
+        if verdict is not None and pulumi.runtime.is_dry_run():
+            # In a preview, only an object that is to be updated in place has an id.
+            pulumi.Output.all(verdict, resource.id).apply(lambda both: self._refuse_if_only_anew(claim, both[0]))
         return Applied(resource, manifest, self.watcher(manifest))
 
-    def _owner_mark(self, manifest: Manifest) -> pulumi.Input[str]:
-        """The provider skips its dry run of an object that holds an unknown value. Some changes need that."""
-        if manifest["kind"] not in _NO_DRY_RUN_OF_REPLACEMENT or not pulumi.runtime.is_dry_run():
-            return self.ctx.owner
+    def _earlier(self, claim: ObjectClaim) -> ObjectClaim:
+        earlier = earlier_claim(self.ctx, claim.key)
+        return earlier if isinstance(earlier, ObjectClaim) else claim
 
-        def mark(declared: Manifest) -> Any:
-            live = self.api.get(self.api.path(*identity(declared)))
-            return self.ctx.owner if live is None or is_within(declared, live) else pulumi.output.UNKNOWN
+    def _options_in_a_graph(self, claim: ObjectClaim) -> pulumi.ResourceOptions:
+        if claim.kind == "Secret":
+            # The provider stores all of the live metadata, where any tool may have left a copy of the values.
+            return pulumi.ResourceOptions(additional_secret_outputs=["metadata"])
+        if self._earlier(claim).may_expire() and claim.look() is None:
+            return pulumi.ResourceOptions(replace_on_changes=["*"], delete_before_replace=True)
+        return pulumi.ResourceOptions()
 
-        return known(manifest).apply(mark)
+    def _rehearsed(self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...]) -> pulumi.Output[Verdict]:
+        """In a run, this also clears the way, once all that comes before the object is there."""
+        is_preview = pulumi.runtime.is_dry_run()
+
+        def rehearse(declared: Manifest) -> Verdict:
+            rehearsal = Rehearsal(self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied)
+            if is_preview:
+                return self._foreseen(claim, rehearsal)
+            rehearsal.clear_the_way()
+            return Verdict(Way.AS_IT_IS)
+
+        first = (
+            []
+            if is_preview
+            else [each.resource.id if isinstance(each, Applied) else each for each in (*self._first, *after)]
+        )
+        ready = pulumi.Output.unsecret(pulumi.Output.all(known(manifest), *first))
+        return ready.apply(lambda values: asyncio.to_thread(rehearse, values[0]))
+
+    def _foreseen(self, claim: ObjectClaim, rehearsal: Rehearsal) -> Verdict:
+        try:
+            return rehearsal.judge() if self.cluster.kubeconfig.is_issued else Verdict(Way.AS_IT_IS)
+        except Deferred:
+            return Verdict(Way.AS_IT_IS)  # Its CRD is yet to come.
+        except Conflict:
+            return Verdict(Way.ONCE_CLEARED)  # It has changed between two dry runs, and only the run can tell.
+        except Rejected as refusal:
+            if claim.brings_its_kind and claim.look():
+                return Verdict(Way.ONCE_CLEARED)  # By the CRD as it is now, which is applied first.
+            if is_custom(claim.api_version) and getattr(self.ctx.inputs, "after", None):
+                raise Deferred(refusal.cause, refusal.remedy) from None  # An earlier instance may change its CRD.
+            raise
+
+    def _mark(self, verdict: Verdict) -> Any:
+        """The provider skips its own dry run, which would fail, of an object that holds an unknown value."""
+        return self.ctx.owner if verdict.way is Way.AS_IT_IS else pulumi.output.UNKNOWN
+
+    def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: Verdict) -> None:
+        if verdict.way is Way.ANEW:
+            remedy = "Undo the change, or have the instance made anew with --recreate."
+            raise StackwireError(f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy)
 
 
 def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
@@ -154,24 +214,21 @@ def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
     return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
 
 
-def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
-    return manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
-
-
-def resource_of(manifest: Manifest) -> tuple[str, str]:
-    """The type and the name of its Pulumi resource."""
-    api_version, kind, namespace, name = identity(manifest)
-    group, _, version = api_version.rpartition("/")
-    return f"kubernetes:{group or 'core'}/{version}:{kind}", f"{namespace}/{name}" if namespace else name
-
-
 def known(manifest: Manifest) -> pulumi.Output[Manifest]:
-    """For comparing only: what is derived from it must not hold its secrets."""
-    return pulumi.Output.unsecret(pulumi.Output.from_input(manifest))
+    """The manifest once its late values have come. What is derived from it must not hold its secrets."""
+
+    def filled(values: list[Any]) -> Any:
+        remaining = iter(values)
+        return map_leaves(manifest, lambda leaf: next(remaining) if isinstance(leaf, pulumi.Output) else leaf)
+
+    late = [leaf for leaf in leaves(manifest) if isinstance(leaf, pulumi.Output)]
+    return pulumi.Output.unsecret(pulumi.Output.all(None, *late)).apply(lambda values: filled(values[1:]))
 
 
 def provider_settings(kind: str, *, forced: bool) -> dict[str, str]:
     settings = {"pulumi.com/skipAwait": "true"}
     if kind in _SLOW_TO_DELETE:
         settings = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
-    return settings | ({"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": "stackwire"} if forced else {})
+    if forced:
+        settings |= {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": FIELD_MANAGER}
+    return settings

@@ -6,11 +6,13 @@ from typing import Any
 
 import pulumi
 
-from stackwire import Claim, Credential, Deferred, Ownership, StackwireError
+from stackwire import Claim, Context, Credential, Deferred, Ownership, StackwireError
 from stackwire.k8s.patching import patched
 from stackwire_units.k8s.access.api import Live, api_for
+from stackwire_units.k8s.identity import identity, resource_of
+from stackwire_units.k8s.managed_fields import with_shared_listeners_left
 from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged, projected
-from stackwire_units.k8s.objects import Applied, Objects, identity, known, resource_of
+from stackwire_units.k8s.objects import Applied, Objects, known
 
 
 class PatchClaim(Claim):
@@ -33,6 +35,9 @@ class PatchClaim(Claim):
         api_version, kind, namespace, name = self.target
         api, bare = api_for(self.kubeconfig), {"metadata": {"namespace": namespace, "name": name}}
         fields = merged(_originals(live, self.manager), bare) | {"apiVersion": api_version, "kind": kind}
+        if (entries := with_shared_listeners_left(live, self.manager)) != live["metadata"]["managedFields"]:
+            change = {"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]}
+            api.merge(self._path(), {"metadata": change}, self.manager)
         api.apply(self._path(), fields, self.manager)
         # What is back as it was is now managed by nobody, so its real owner meets no conflict.
         for index in self._entries(self._live()):
@@ -53,14 +58,18 @@ class PatchClaim(Claim):
         return [index for index, entry in enumerate(entries) if entry["manager"] == self.manager]
 
 
-def patch_object(objects: Objects, patch: Manifest, *after: Applied | None) -> Applied:
-    """The values that it replaces are kept in an annotation on the object."""
+def patch_manager(ctx: Context[Any]) -> str:
+    return f"stackwire-{hashlib.sha256(f'{ctx.owner} {ctx.id}'.encode()).hexdigest()[:10]}"
+
+
+def patch_object(objects: Objects, patch: Manifest, *after: Applied | None, only_adds: bool = False) -> Applied:
+    """The values that it replaces are kept in an annotation on the object. One that only adds has none to put back."""
     ctx, (api_version, kind, namespace, name) = objects.ctx, identity(patch)
     resource_type, resource_name = resource_of(patch)
     if ctx.is_offline:
         cause = f"it changes the existing {kind} {resource_name}, and a manifest cannot say that"
         raise StackwireError(cause, "Leave this instance out, with --only.")
-    manager = f"stackwire-{hashlib.sha256(f'{ctx.owner} {ctx.id}'.encode()).hexdigest()[:10]}"
+    manager = patch_manager(ctx)
     ctx.claim(
         PatchClaim(
             key=f"k8s/{objects.cluster.id}/{kind}/{resource_name}/{manager}",
@@ -78,7 +87,7 @@ def patch_object(objects: Objects, patch: Manifest, *after: Applied | None) -> A
             raise Deferred(f"there is no {kind} {resource_name}", "Check its name.")
         # Fields that this manager holds already are not original. Any that were are in the annotation.
         unpatched = _without(projected(live, wanted), _managed(live, manager))
-        originals = patched(unpatched, _originals(live, manager))
+        originals = {} if only_adds else patched(unpatched, _originals(live, manager))
         note = {"metadata": {"annotations": {_annotation(manager): json.dumps(originals, sort_keys=True)}}}
         # A field that is no longer patched goes back to its original value, instead of being deleted.
         return merged(patched(originals, wanted), note)

@@ -5,9 +5,13 @@ from functools import partial
 from typing import Any
 
 from stackwire import Context, Deferred, Invalid, Late, Secret, StackwireError, when_known
+from stackwire._context import earlier_claim
+from stackwire._errors import Busy
 from stackwire.k8s import SecretObject, SecretUnit
 from stackwire_units.k8s.access.api import api_for
+from stackwire_units.k8s.identity import key_of
 from stackwire_units.k8s.key_values import secret_checksum, secret_manifest
+from stackwire_units.k8s.manifests.manifest import manifest
 from stackwire_units.k8s.objects import Objects
 from stackwire_units.k8s.place import Place
 
@@ -30,8 +34,14 @@ def _generated(ctx: Context[Any], place: Place, name: str, key: str, length: int
             secrets.choice(string.ascii_letters + string.digits) for _ in range(length)
         )
 
+    def is_still_the_one(value: str) -> bool:
+        """A Secret that the instance comes to from another name has a value of its own, and that is the one in use."""
+        secret = manifest("v1", "Secret", place.namespace, name)
+        is_own = earlier_claim(ctx, key_of(place.cluster.id, secret)) is not None
+        return is_own or _in_use(ctx, place, name, key) in ("", value)
+
     # Kept whatever its length: a database that was set up with it would lock everyone out.
-    return _as_bytes(ctx.generated(f"key {key}", make))
+    return _as_bytes(ctx.generated(f"key {key}", make, keep=is_still_the_one))
 
 
 def _in_use(ctx: Context[Any], place: Place, name: str, key: str) -> str:
@@ -40,6 +50,8 @@ def _in_use(ctx: Context[Any], place: Place, name: str, key: str) -> str:
         return ""
     try:
         live = api_for(place.cluster.kubeconfig).get(f"/api/v1/namespaces/{place.namespace}/secrets/{name}") or {}
+    except Busy:
+        raise
     except StackwireError as error:
         raise Deferred(error.cause, error.remedy) from None  # The run may yet open the way to the cluster.
     try:

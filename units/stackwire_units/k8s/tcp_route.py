@@ -19,7 +19,7 @@ def program(ctx: Context[TcpRouteUnit]) -> TcpRouteUnit.Outputs:
     )
     objects = Objects(ctx, place.cluster, args)
     objects.main(tcp_route(name, backend, [args.entry_point], args.hosts, tls))
-    admit_route(objects, name, [(service, backend.port_name)], None)
+    admit_route(objects, name, [(service, backend.port_name)], [])
     hosts = list(map(L3Endpoint.parse, args.hosts)) or place.cluster.endpoints
     endpoints = [
         L4Endpoint(host=each.host, port=args.entry_port, visibility=each.visibility)

@@ -1,5 +1,6 @@
 from stackwire import Context
-from stackwire.k8s import TlsIssuer, TlsIssuerUnit
+from stackwire.k8s import Gateway, TlsIssuer, TlsIssuerUnit
+from stackwire_units.k8s.access.api import Forbidden, api_for
 from stackwire_units.k8s.existing import look_up
 from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 from stackwire_units.k8s.objects import Objects
@@ -9,18 +10,37 @@ _KIND = ("cert-manager.io/v1", "ClusterIssuer")
 
 
 def program(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
-    args, cluster = ctx.args, ctx.inputs.cluster
+    args, cluster, gateway = ctx.args, ctx.inputs.cluster, ctx.inputs.gateway
     name = args.name or ctx.id
     if not args.existing:
-        Objects(ctx, cluster, args).main(manifest(*_KIND, None, name, spec=_spec(args, name)))
+        Objects(ctx, cluster, args).main(manifest(*_KIND, None, name, spec=_spec(args, name, gateway)))
+        if args.acme and not gateway and _has_only_gateways(ctx):
+            ctx.warn("the cluster has no ingress class to answer challenges: wire its `gateway`")
     elif not ctx.is_offline:
         look_up(ctx, Place(cluster, ""), *_KIND, name)
     return TlsIssuerUnit.Outputs(issuer=TlsIssuer(cluster=cluster, name=name))
 
 
-def _spec(args: TlsIssuerUnit.Args, name: str) -> Manifest:
+def _has_only_gateways(ctx: Context[TlsIssuerUnit]) -> bool:
+    cluster = ctx.inputs.cluster
+    if ctx.is_offline or "gateway" not in cluster.routing_apis:
+        return False
+    try:
+        return not api_for(cluster.kubeconfig).items("/apis/networking.k8s.io/v1/ingressclasses")
+    except Forbidden:
+        return False
+
+
+def _solver(ingress_class: str | None, gateway: Gateway | None) -> Manifest:
+    if gateway:
+        parent = {"kind": "Gateway", "namespace": gateway.namespace, "name": gateway.name}
+        return {"gatewayHTTPRoute": {"parentRefs": [parent]}}
+    return {"ingress": present({"ingressClassName": ingress_class})}
+
+
+def _spec(args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None) -> Manifest:
     if acme := args.acme:
-        solver = {"http01": {"ingress": present({"ingressClassName": acme.ingress_class})}}
+        solver = {"http01": _solver(acme.ingress_class, gateway)}
         account = {"email": acme.email, "server": acme.server, "privateKeySecretRef": {"name": f"{name}-account"}}
         return {"acme": account | {"solvers": [solver]}}
     return {"ca": {"secretName": args.ca_secret}} if args.ca_secret else {"selfSigned": {}}

@@ -67,17 +67,17 @@ def admit(
     )
 
 
-def admit_route(
-    objects: Objects, route: str, backends: Iterable[tuple[Service, str]], proxy_namespace: str | None
-) -> None:
+def admit_route(objects: Objects, route: str, backends: Iterable[tuple[Service, str]], proxies: list[Manifest]) -> None:
+    """Lets the proxies in to the routed ports. With none given, they are the cluster's ingress controller."""
     ports: dict[tuple[str, str], tuple[Service, list[str]]] = {}
     for service, port in backends:
         if service.isolated and service.selector:
             ports.setdefault((service.namespace, service.name), (service, []))[1].append(port)
-    namespace = proxy_namespace or objects.cluster.quirks.ingress_namespace
+    if not proxies and (namespace := objects.cluster.quirks.ingress_namespace):
+        proxies = [policies.pods(namespace)]
     for service, names in ports.values():
-        admit(objects, service, f"route-{route}", [policies.pods(namespace)] if namespace else [], dict.fromkeys(names))
-    if ports and not namespace:
+        admit(objects, service, f"route-{route}", proxies, dict.fromkeys(names))
+    if ports and not proxies:
         objects.ctx.warn(
             "any pod may reach the routed port: set the cluster's quirk `ingress_namespace` to narrow that"
         )

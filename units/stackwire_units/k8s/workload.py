@@ -1,14 +1,19 @@
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import pulumi
 
 from stackwire import Context, Late, Secret, StackwireError
 from stackwire._errors import suggest
 from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, StatefulSet, WorkloadUnit
+from stackwire_units.k8s.access.api import Live
 from stackwire_units.k8s.existing import service_of
 from stackwire_units.k8s.http_route import make_route
 from stackwire_units.k8s.key_values import checksum, secret_checksum, secret_manifest
 from stackwire_units.k8s.manifests import workload as manifests
 from stackwire_units.k8s.manifests.container import Surroundings, secret_key
-from stackwire_units.k8s.manifests.manifest import Manifest, present
+from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 from stackwire_units.k8s.manifests.pod import containers_of, pod_spec
 from stackwire_units.k8s.objects import Applied, Objects
 from stackwire_units.k8s.patches import patch_object
@@ -19,6 +24,7 @@ from stackwire_units.k8s.service import make_service
 from stackwire_units.k8s.traffic import allow_calls
 from stackwire_units.k8s.waits.jobs import completed
 from stackwire_units.k8s.waits.rollout import rolled_out
+from stackwire_units.k8s.waits.watch import Watch
 
 
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
@@ -28,9 +34,10 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     place.require(*inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account)
     objects = Objects(ctx, place.cluster, args)
 
+    wait = _wait_for(objects, workload, args)
     applied = _deploy(ctx, objects, workload)
-    if args.wait and objects.waits and workload.kind != "CronJob" and not args.job.suspend:
-        applied.live(lambda watch: (completed if workload.kind == "Job" else rolled_out)(watch, args.patience))
+    if wait:
+        applied.live(wait)
     if args.disruption_budget:
         objects.apply(manifests.disruption_budget(args.disruption_budget, workload))
 
@@ -50,6 +57,16 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     if args.route and service:
         route = make_route(objects.marked_by(args.route), args.route, inputs, {"service": service}, args.name or ctx.id)
     return WorkloadUnit.Outputs(workload=workload, service=service, route=route)
+
+
+def _wait_for(objects: Objects, workload: ExposableWorkload, args: WorkloadUnit.Args) -> Callable[[Watch], Live] | None:
+    if not (args.wait and objects.waits) or workload.kind == "CronJob" or args.job.suspend:
+        return None
+    if workload.kind != "Job":
+        return partial(rolled_out, patience=args.patience)
+    job = manifest("batch/v1", "Job", workload.namespace, workload.name)
+    since = "" if pulumi.runtime.is_dry_run() else objects.watcher(job)().now()
+    return partial(completed, patience=args.patience, since=since)
 
 
 def _new(ctx: Context[WorkloadUnit]) -> ExposableWorkload:
@@ -111,8 +128,8 @@ def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWor
         return patch_object(objects, objects.customised(patch), *first)
     if isinstance(workload, StatefulSet) and not args.headless_service.existing:
         first.append(objects.apply(manifests.headless_service(workload, args.headless_service.ports)))
-    manifest = manifests.workload_manifest(args, workload, template)
-    return objects.main(manifest, *first, autoscaler and hand_over_replicas(objects, manifest, autoscaler))
+    body = manifests.workload_manifest(args, workload, template)
+    return objects.main(body, *first, autoscaler and hand_over_replicas(objects, body, autoscaler))
 
 
 def _secret_variables(args: WorkloadUnit.Args, main: str) -> dict[str, bytes]:

@@ -41,6 +41,7 @@ def _tls(config: Kubeconfig, issued: dict[str, Any]) -> ssl.SSLContext:
 
     context = ssl.create_default_context(cadata=decoded(config.cluster, "certificate-authority-data") or None)
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Go does not ask this of a cluster's certificates.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Nor that the authority which it is given be a root.
     if config.cluster.get("insecure-skip-tls-verify"):
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from stackwire import Credential, Ownership, StackwireError
 from stackwire_units.k8s.access.api import api_for, api_with
-from stackwire_units.k8s.claim import OWNER_ANNOTATION
+from stackwire_units.k8s.identity import OWNER_ANNOTATION
 from stackwire_units.k8s.kubeadm import membership, pod_routes
 from stackwire_units.k8s.kubeadm.node import ADMIN_KUBECONFIG, Node
 from stackwire_units.ssh.claim import Mark, ServerClaim

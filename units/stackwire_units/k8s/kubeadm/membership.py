@@ -11,7 +11,7 @@ import yaml
 from stackwire import StackwireError
 from stackwire_units.k8s.access.api import Api, Live
 from stackwire_units.k8s.access.kubeconfig import Kubeconfig
-from stackwire_units.k8s.claim import OWNER_ANNOTATION
+from stackwire_units.k8s.identity import OWNER_ANNOTATION
 from stackwire_units.k8s.waits.watch import condition
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"

@@ -35,7 +35,7 @@ while :; do
       elif ! grep -qsF "\"$range\"" $cni; then
         mkdir -p "${cni%/*}"
         # A node that registers anew gets another range, which only forceAddress lets the bridge follow.
-        printf '{"cniVersion": "1.0.0", "name": "stackwire", "plugins": [
+        printf '{"cniVersion": "0.4.0", "name": "stackwire", "plugins": [
           {"type": "bridge", "bridge": "stackwire0", "isDefaultGateway": true, "hairpinMode": true,
            "forceAddress": true, "ipam": {"type": "host-local", "subnet": "%s", "dataDir": "/run/stackwire-ipam"}},
           {"type": "portmap", "capabilities": {"portMappings": true}}]}\n' "$range" >$cni.new && mv $cni.new $cni

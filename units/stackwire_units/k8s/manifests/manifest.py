@@ -1,5 +1,8 @@
+from base64 import b64encode
 from typing import Any
 
+from stackwire import Invalid
+from stackwire._tree import leaves
 from stackwire.k8s.patching import merge_key
 
 Manifest = dict[str, Any]
@@ -41,3 +44,21 @@ def is_within(declared: Any, live: Any) -> bool:
     if isinstance(declared, list):
         return isinstance(live, list) and len(declared) == len(live) and all(map(is_within, declared, live))
     return bool(declared == live or (live is None and not declared))
+
+
+def refuse_inexact_numbers(fields: Any, label: str) -> None:
+    """Pulumi carries every number as a float, and would send the nearest one instead."""
+    for leaf in leaves(fields):
+        if isinstance(leaf, int) and abs(leaf) > 2**53:
+            cause = f"{label} holds the number {leaf}, which Pulumi cannot carry exactly"
+            raise Invalid(cause, f"Put it in quotes if the field takes text, or keep it within {2**53}.")
+
+
+def with_encoded_data(manifest: Manifest) -> Manifest:
+    """A Secret as the server stores it, with its `stringData` in its `data`."""
+    texts = manifest.get("stringData")
+    if manifest["kind"] != "Secret" or not isinstance(texts, dict):
+        return manifest
+    encoded = {key: b64encode(str(text).encode()).decode() for key, text in texts.items()}
+    rest = {key: value for key, value in manifest.items() if key != "stringData"}
+    return merged(rest, {"data": encoded})

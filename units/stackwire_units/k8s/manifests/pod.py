@@ -16,7 +16,10 @@ def pod_spec(args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surro
     if token is None and around.hardened:
         token = bool(inputs.account and inputs.account.uses_api)
     seccomp = args.pod_security.seccomp or ("RuntimeDefault" if around.hardened else None)
-    security = {"fsGroup": args.pod_security.fs_group, "seccompProfile": seccomp and {"type": seccomp}}
+    fs_group = args.pod_security.fs_group
+    if fs_group is None and "openshift" not in around.place.cluster.routing_apis:
+        fs_group = args.pod_security.default_fs_group
+    security = {"fsGroup": fs_group, "seccompProfile": seccomp and {"type": seccomp}}
     spread = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": workload.selector}}
     return present(
         {

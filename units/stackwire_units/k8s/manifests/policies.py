@@ -78,9 +78,7 @@ def cilium_rules(destinations: Iterable[Destination], *, api_server: bool) -> li
     """Cilium learns what a name stands for by watching DNS, so the first rule has it look."""
     dns: Manifest = {"ports": [{"port": "53", "protocol": each} for each in ("UDP", "TCP")]}
     dns["rules"] = {"dns": [{"matchPattern": "*"}]}
-    rules: list[Manifest] = [
-        {"toEndpoints": [{"matchLabels": {"k8s:io.kubernetes.pod.namespace": "kube-system"}}], "toPorts": [dns]}
-    ]
+    rules: list[Manifest] = [{"toEntities": ["cluster", "host"], "toPorts": [dns]}]
     for each in destinations:
         by_name = {"toFQDNs": [{"matchPattern" if "*" in each.host else "matchName": each.host}]}
         ports = {"toPorts": [{"ports": [port(str(each.port), each.protocol)]}]} if each.port else {}
@@ -92,5 +90,13 @@ def _dns(peers: list[Manifest], number: int) -> Manifest:
     return {"to": peers, "ports": [port(number, "udp"), port(number, "tcp")]}
 
 
-# Cluster DNS, the usual address of a node-local cache, and OpenShift's DNS.
-DNS = [_dns([pods("kube-system"), *ranges(["169.254.20.10"])], 53), _dns([pods("openshift-dns")], 5353)]
+# A cluster's resolver may also be on each node, or be the cloud's own, and nothing that a user may read says where.
+# It is never on the internet.
+_RESOLVERS = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"]
+DNS = [_dns([pods("kube-system"), *ranges(_RESOLVERS)], 53), _dns([pods("openshift-dns")], 5353)]
+
+# OpenShift's routers often run in their node's network, where only these labels select them.
+OPENSHIFT_ROUTERS = [
+    {"namespaceSelector": {"matchLabels": {f"policy-group.network.openshift.io/{group}": ""}}}
+    for group in ("ingress", "host-network")
+]

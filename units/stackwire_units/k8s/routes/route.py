@@ -58,6 +58,8 @@ class Route:
     gateway: Gateway | None
     ingress_class: str | None
     patience: int
+    is_issued: bool
+    """Its certificate comes from an issuer, and any other for the same host would do as well."""
 
     @property
     def hosts_or_any(self) -> list[str | None]:

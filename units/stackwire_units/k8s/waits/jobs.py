@@ -1,12 +1,24 @@
 from stackwire import StackwireError
 from stackwire_units.k8s.access.api import Live
 from stackwire_units.k8s.waits import pods
-from stackwire_units.k8s.waits.watch import Watch, condition, event_lines
+from stackwire_units.k8s.waits.watch import Vanished, Watch, condition, event_lines
 
 
-def completed(watch: Watch, patience: int) -> Live:
+def completed(watch: Watch, patience: int, since: str) -> Live:
+    """`since` is the cluster's resource version from before the Job was applied. With a TTL it may be gone at once."""
+    try:
+        return _followed(watch, patience)
+    except Vanished:
+        job = watch.last_seen(since)
+    if job is None or condition(job, "Complete").get("status") == "True":
+        return job or {}  # With no trace since then, it was done in an earlier run.
+    why = condition(job, "Failed").get("message", "it was deleted before it had finished")
+    raise StackwireError(f"the Job {job['metadata']['name']} failed, and is gone: {why}", _RETRY)
+
+
+def _followed(watch: Watch, patience: int) -> Live:
     """A pod that fails is the Job's to retry. One that cannot start never counts as a try."""
-    stuck_since: dict[str, float] = {}
+    clock = pods.Patience(patience)
     for job, elapsed in watch.rounds():
         if condition(job, "Complete").get("status") == "True":
             return job
@@ -18,11 +30,7 @@ def completed(watch: Watch, patience: int) -> Live:
             if trouble and failed:
                 cause = trouble.cause.replace("keeps crashing", "failed the job")
                 raise pods.failure(pod, trouble._replace(cause=cause, remedy=_RETRY), watch)
-            if (
-                trouble
-                and not trouble.container
-                and elapsed - stuck_since.setdefault(pod["metadata"]["uid"], elapsed) >= patience
-            ):
+            if clock.has_run_out(pod, trouble, elapsed) and trouble and not trouble.container:
                 raise pods.failure(pod, trouble, watch)
         events = watch.events(job) if failed or (not found and elapsed > patience) else []
         if failed or (events and events[-1].get("reason") == "FailedCreate"):
@@ -36,4 +44,4 @@ def completed(watch: Watch, patience: int) -> Live:
     raise AssertionError("the rounds never end")
 
 
-_RETRY = "Fix the cause. A change to the job runs it again, and so does --recreate."
+_RETRY = "Fix the cause, and run again."

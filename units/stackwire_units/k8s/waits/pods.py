@@ -16,6 +16,26 @@ class Trouble(NamedTuple):
     remedy: str
     container: str = ""
     """One that has run, and so may have logged why it ended."""
+    may_recover: bool = False
+    """It has crashed only once, or is running again. It may then be slow, and is not yet stuck."""
+
+
+class Patience:
+    """Says when a pod has had the same trouble for too long. One that gets further starts afresh."""
+
+    def __init__(self, seconds: int) -> None:
+        self._seconds = seconds
+        self._since: dict[str, tuple[str, float]] = {}
+
+    def has_run_out(self, pod: Live, trouble: Trouble | None, elapsed: float) -> bool:
+        uid = pod["metadata"]["uid"]
+        if trouble is None:
+            self._since.pop(uid, None)
+            return False
+        # The cause changes its words from round to round, and the remedy stays.
+        if self._since.get(uid, ("", 0))[0] != trouble.remedy:
+            self._since[uid] = trouble.remedy, elapsed
+        return not trouble.may_recover and elapsed - self._since[uid][1] >= self._seconds
 
 
 def is_ready(pod: Live) -> bool:
@@ -30,8 +50,8 @@ def trouble_of(pod: Live, watch: Watch, *, read_events: bool) -> Trouble | None:
         return Trouble(f"cannot be scheduled: {scheduled.get('message')}", "Check its requests, volumes and placement.")
     status = pod.get("status", {})
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    if trouble := next(filter(None, map(_container_trouble, containers)), None):
-        return trouble
+    if troubles := list(filter(None, map(_container_trouble, containers))):
+        return min(troubles, key=lambda trouble: trouble.may_recover)
     if read_events and status.get("phase") == "Pending":
         for event in watch.events(pod)[-1:]:
             if event.get("reason") in _BLOCKING_EVENTS:
@@ -56,7 +76,8 @@ def _container_trouble(container: Live) -> Trouble | None:
     if ended and not container.get("ready") and (ended["exitCode"] or container.get("restartCount")):
         how = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}"
         cause = f"keeps crashing: the container {name} ended ({how}) {ended.get('message', '')}".rstrip()
-        return Trouble(cause, "Fix what its log says. If it only needs time, raise `patience`.", name)
+        may_recover = "running" in state or not container.get("restartCount")
+        return Trouble(cause, "Fix what its log says. If it only needs time, raise `patience`.", name, may_recover)
     if reason and reason not in _ON_ITS_WAY:
         return Trouble(
             f"cannot start: {reason}: {state['waiting'].get('message', '')}", "Check the container's settings."

@@ -11,7 +11,7 @@ _SECONDS_BEFORE_EVENTS = 3
 
 
 def rolled_out(watch: Watch, patience: int) -> Live:
-    stuck_since: dict[str, float] = {}
+    clock = pods.Patience(patience)
     ready_since = None
     for live, elapsed in watch.rounds():
         ready, wanted, is_done = _tally(live)
@@ -23,10 +23,11 @@ def rolled_out(watch: Watch, patience: int) -> Live:
             continue
         ready_since, note = None, ""
         for pod in _new_pods(live, watch):
-            if trouble := pods.trouble_of(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS):
+            trouble = pods.trouble_of(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
+            if clock.has_run_out(pod, trouble, elapsed) and trouble:
+                raise pods.failure(pod, trouble, watch)
+            if trouble:
                 note = f": a pod {trouble.cause}"
-                if elapsed - stuck_since.setdefault(pod["metadata"]["uid"], elapsed) >= patience:
-                    raise pods.failure(pod, trouble, watch)
             elif elapsed > patience and not pods.is_ready(pod):
                 note = note or "".join(f": {event.get('message')}" for event in watch.events(pod)[-1:])
         if elapsed > patience:
@@ -100,6 +101,12 @@ def _raise_if_given_up(live: Live, watch: Watch) -> None:
     name = f"the {live['kind']} {live['metadata']['name']}"
     if (refusal := condition(live, "ReplicaFailure")).get("status") == "True":
         raise StackwireError(f"{name} cannot make pods: {refusal.get('message')}", "Check the namespace's rules.")
+    is_seen = live.get("status", {}).get("observedGeneration", 0) >= live["metadata"]["generation"]
+    if is_seen and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
+        cause = f"{name} has made no progress in {live['spec']['progressDeadlineSeconds']}s (ProgressDeadlineExceeded)"
+        unready = [pod for pod in _new_pods(live, watch) if not pods.is_ready(pod)]
+        lines = event_lines(watch.events(unready[0])) if unready else []
+        raise StackwireError("\n".join([cause, *lines]), "Check its probes, or raise `rollout.deadline`.")
     events = watch.events(live)
     if events and events[-1].get("reason") == "FailedCreate":
         raise StackwireError(

@@ -2,7 +2,7 @@
 
 from stackwire import StackwireError
 from stackwire_units.k8s.access.api import Live
-from stackwire_units.k8s.waits.watch import Watch
+from stackwire_units.k8s.waits.watch import Watch, condition
 
 # A controller may judge a route before it has seen the listener or the service that came with it.
 _SECONDS_TO_RECONSIDER = 5
@@ -11,11 +11,11 @@ _SECONDS_TO_RECONSIDER = 5
 def accepted(watch: Watch, patience: int) -> Live:
     for route, elapsed in watch.rounds():
         verdicts = [
-            condition
+            each
             for parent in route.get("status", {}).get("parents", ())
-            for condition in parent["conditions"]
-            if condition["type"] in ("Accepted", "ResolvedRefs")
-            and condition.get("observedGeneration") == route["metadata"]["generation"]
+            for each in parent["conditions"]
+            if each["type"] in ("Accepted", "ResolvedRefs")
+            and each.get("observedGeneration") == route["metadata"]["generation"]
         ]
         faults = [each for each in verdicts if each["status"] != "True"]
         if verdicts and not faults:
@@ -47,4 +47,19 @@ def admitted_by_router(watch: Watch, patience: int) -> Live:
             why = "; ".join(f"{each.get('reason')}: {each.get('message')}" for each in verdicts) or "none has answered"
             raise StackwireError(f"no router admits the Route {route['metadata']['name']} ({why})", "Check its host.")
         watch.progress("waiting for a router")
+    raise AssertionError("the rounds never end")
+
+
+def issued(watch: Watch, patience: int) -> Live:
+    """An authority may take minutes. So once cert-manager is at work, only the instance's timeout ends the wait."""
+    for certificate, elapsed in watch.rounds():
+        name = f"the Certificate {certificate['metadata']['name']}"
+        ready, issuing = condition(certificate, "Ready"), condition(certificate, "Issuing")
+        if ready.get("status") == "True":
+            return certificate
+        if issuing.get("reason") == "Failed":
+            raise StackwireError(f"{name} was not issued: {issuing.get('message')}", "Check its issuer and its hosts.")
+        if not (ready or issuing) and elapsed >= patience:
+            raise StackwireError(f"cert-manager has not taken up {name}", "Check that it runs, or raise `patience`.")
+        watch.progress(f"waiting for {name}: {ready.get('message', 'not yet issued')}")
     raise AssertionError("the rounds never end")

@@ -1,0 +1,94 @@
+"""The listeners that routes with TLS add to their gateway.
+
+A gateway takes one listener for each host and port. So routes for one host share it: each applies the same listener
+under its own field manager, and the server keeps it for as long as one of them does.
+"""
+
+import hashlib
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+from stackwire import Deferred, StackwireError
+from stackwire.k8s import Gateway
+from stackwire_units.k8s.access.api import Live
+from stackwire_units.k8s.managed_fields import managers_of_listener
+from stackwire_units.k8s.manifests.manifest import Manifest, present
+from stackwire_units.k8s.objects import Applied, Objects
+from stackwire_units.k8s.patches import patch_manager, patch_object
+from stackwire_units.k8s.routes.grants import GROUP, reference_grant
+from stackwire_units.k8s.routes.route import Route
+
+_NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+
+
+def add_listeners(objects: Objects, route: Route, gateway: Gateway) -> tuple[list[str], Applied | None]:
+    """Returns the names of the listeners for the route's hosts, and the patch that adds those which are missing."""
+    if route.tls == "terminate" and not route.tls_secret:
+        raise StackwireError("a gateway has no certificate of its own", "Wire an issuer or a certificate.")
+    live = _live(objects, gateway)
+    names, listeners = [], []
+    for host in route.hosts_or_any:
+        listener = _listener(route, gateway, host)
+        if found := next((each for each in live["spec"]["listeners"] if _is_for_the_same(each, listener)), None):
+            others = managers_of_listener(live, found["name"]) - {patch_manager(objects.ctx)}
+            if not all(each.startswith("stackwire-") for each in others):
+                names.append(found["name"])  # The gateway's owner has made it.
+                continue
+            listener = _shared(objects, route, listener, found) if others else listener | {"name": found["name"]}
+        names.append(listener["name"])
+        listeners.append(listener)
+    return names, _patch(objects, route, gateway, listeners) if listeners else None
+
+
+def _live(objects: Objects, gateway: Gateway) -> Live:
+    found = None
+    if not objects.ctx.is_offline:
+        with suppress(Deferred):
+            found = objects.api.get(objects.api.path(f"{GROUP}/v1", "Gateway", gateway.namespace, gateway.name))
+    return found or {"metadata": {}, "spec": {"listeners": []}}
+
+
+def _listener(route: Route, gateway: Gateway, host: str | None) -> Manifest:
+    namespace, protocol = route.place.namespace, "HTTPS" if route.tls == "terminate" else "TLS"
+    certificate = {"group": "", "kind": "Secret", "namespace": namespace, "name": route.tls_secret}
+    terminate = {"mode": "Terminate", "certificateRefs": [certificate]}
+    only_here = {"from": "Selector", "selector": {"matchLabels": {_NAMESPACE_LABEL: namespace}}}
+    digest = hashlib.sha256(f"{namespace} {host}".encode()).hexdigest()
+    return present(
+        {
+            "name": f"{protocol.lower()}-{digest[:8]}",
+            "hostname": host,
+            "port": gateway.https_port,
+            "protocol": protocol,
+            "tls": terminate if route.tls == "terminate" else {"mode": "Passthrough"},
+            "allowedRoutes": {"namespaces": only_here},
+        }
+    )
+
+
+def _is_for_the_same(one: Manifest, other: Manifest) -> bool:
+    return all(one.get(field) == other.get(field) for field in ("hostname", "port", "protocol"))
+
+
+def _shared(objects: Objects, route: Route, listener: Manifest, found: Live) -> Manifest:
+    """Another route has made the listener. Of two issued certificates, the one that it has stays."""
+    if found["allowedRoutes"]["namespaces"] != listener["allowedRoutes"]["namespaces"]:
+        cause = f"a route in another namespace already serves {listener.get('hostname', 'any host')} on this gateway"
+        raise StackwireError(
+            cause, "Put both in one namespace, or give the gateway a listener of its own for that host."
+        )
+    if not route.is_issued:
+        return listener | {"name": found["name"]}
+    # If the other route goes, nothing renews its certificate. A later run then puts in this one's.
+    objects.ctx.rerun_after(datetime.now(UTC) + timedelta(days=1))
+    return listener | {"name": found["name"], "tls": found["tls"]}
+
+
+def _patch(objects: Objects, route: Route, gateway: Gateway, listeners: list[Manifest]) -> Applied:
+    grant = None
+    if route.tls_secret and not route.place.holds(gateway):
+        reader, secret = ("Gateway", gateway.namespace), ("Secret", route.tls_secret)
+        grant = objects.apply(reference_grant(route.place.namespace, f"{route.name}-tls", reader, secret))
+    patch = {"apiVersion": f"{GROUP}/v1", "kind": "Gateway", "spec": {"listeners": listeners}}
+    metadata = {"namespace": gateway.namespace, "name": gateway.name}
+    return patch_object(objects, patch | {"metadata": metadata}, grant, only_adds=True)
