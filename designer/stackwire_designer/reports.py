@@ -8,8 +8,6 @@ from click import style
 from stackwire_designer.words import COLOURS, GLYPHS, field_change, inert, status_value, tally, telling_fields, verdict
 from stackwire_engine import ObjectChange, Outcome, Step
 
-_DRIFT_WORDS = {"delete": "is gone", "update": "has changed"}
-
 
 def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
     steps = outcome.instances.values()
@@ -35,7 +33,7 @@ def drift_report(outcome: Outcome) -> str:
         elif step.changes:
             lines.append(f"{style('~', fg='yellow')} {style(step.instance, bold=True)}")
             for change in step.changes:
-                lines.append(f"    {inert(change.object)} {_DRIFT_WORDS[change.action]}")
+                lines.append(f"    {inert(change.object)} {_drift_in_words(change)}")
                 lines += (f"        {inert(field_change(field))}" for field in change.fields)
     count = sum(bool(step.changes) for step in outcome.instances.values())
     headline = (
@@ -53,6 +51,12 @@ def columns(rows: Sequence[Sequence[str]]) -> list[str]:
     cells = [[inert(cell).replace("\n", " ") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _drift_in_words(change: ObjectChange) -> str:
+    if change.action != "delete":
+        return "has changed"
+    return "is being deleted" if change.fields else "is gone"
 
 
 def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:

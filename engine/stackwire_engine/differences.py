@@ -6,14 +6,12 @@ from collections.abc import Iterator
 
 from stackwire import UNKNOWN, Secret
 from stackwire._secret import MASK
-from stackwire._tree import Tree
+from stackwire._tree import Tree, leaves
 from stackwire_engine.events import FieldChange
 
 
 def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChange]:
-    """None counts as absent."""
-    if before == after and type(before) is type(after):
-        return
+    """None counts as absent. A value is masked if the one that it replaces, or that replaces it, is secret."""
     if _both(dict, before, after):
         old, new = before or {}, after or {}
         for key in {**new, **old}:
@@ -22,8 +20,12 @@ def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChan
         old, new = _by_label(before or []), _by_label(after or [])
         for label in {**new, **old}:
             yield from differences(old.get(label), new.get(label), f"{path}[{label}]")
-    else:
-        yield FieldChange(path, shown(before), shown(after))
+        old_order, new_order = [label for label in old if label in new], [label for label in new if label in old]
+        if old_order != new_order:
+            yield FieldChange(f"{path} (order)", shown(old_order), shown(new_order))
+    elif not _is_same(before, after):
+        is_secret = any(isinstance(leaf, Secret) for leaf in leaves([before, after]))
+        yield FieldChange(path, *(MASK if is_secret and side is not None else shown(side) for side in (before, after)))
 
 
 def counterpart(live: Tree, declared: Tree) -> Tree:
@@ -54,6 +56,14 @@ def in_words(change: FieldChange) -> str:
     if change.after is None:
         return f"{change.path} removed"
     return f"{change.path} {change.before or 'unset'} → {change.after}"
+
+
+def _is_same(before: Tree, after: Tree) -> bool:
+    if isinstance(before, list) and isinstance(after, list):
+        return len(before) == len(after) and all(map(_is_same, before, after))
+    if isinstance(before, Secret) != isinstance(after, Secret):
+        before, after = (Secret(side) if isinstance(side, str) else side for side in (before, after))
+    return bool(before == after) and isinstance(before, bool) == isinstance(after, bool)
 
 
 def _both(kind: type, before: Tree, after: Tree) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from stackwire import StackwireError
 from stackwire_engine.dag import Dag
 from stackwire_engine.events import ObjectChange, Started, Step
 from stackwire_engine.session import Session
@@ -13,7 +12,7 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
     values = Values(session)
 
     def look(instance_id: str) -> Step:
-        if instance_id not in session.store.records:
+        if instance_id not in session.store.records and instance_id not in session.store.damaged:
             return session.step(instance_id, "none", "done", "not deployed")
         if changes := drift_of(session, values, instance_id):
             return session.step(instance_id, "update", "planned", summary_of(changes), changes=changes)
@@ -33,16 +32,16 @@ def drift_of(session: Session, values: Values, instance_id: str) -> tuple[Object
     released = session.store.held_by_others(instance_id)
     credentials, sources = values.credentials(instance_id), values.sources(instance_id)
     job = session.job("drift", instance_id, credentials, sources=sources, released=released)
-    reply = session.perform(job)
-    if reply.failure is not None:
-        raise StackwireError(reply.failure)
-    return reply.changes
+    return session.perform(job).unless_failed().changes
 
 
 def summary_of(changes: tuple[ObjectChange, ...]) -> str:
-    return "; ".join(
-        f"{change.object} is gone"
-        if change.action == "delete"
-        else f"{change.object} drifted: {', '.join(field.path for field in change.fields)}"
-        for change in changes
-    )
+    return "; ".join(map(_in_words, changes))
+
+
+def _in_words(change: ObjectChange) -> str:
+    if change.action != "delete":
+        return f"{change.object} drifted: {', '.join(field.path for field in change.fields)}"
+    if change.fields:
+        return f"{change.object} is being deleted, and is held by {change.fields[0].after}"
+    return f"{change.object} is gone"

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from threading import RLock
 
 from stackwire import Graph, Invalid, Outputs, StackwireError
@@ -13,7 +14,7 @@ from stackwire_engine.applier import Applier
 from stackwire_engine.cancellation import Cancellation
 from stackwire_engine.destroyer import plan_destroy, tear_down
 from stackwire_engine.drift import find_drift
-from stackwire_engine.events import Confirm, Event, Interrupted, Listener, Outcome, Refused, Step
+from stackwire_engine.events import Confirm, Event, Interrupted, Listener, Outcome, Preparing, Refused, Step
 from stackwire_engine.history import PastRun, Recorder, past_runs
 from stackwire_engine.inspection import statuses
 from stackwire_engine.opening import Access, find_place, open_backend, open_session
@@ -81,19 +82,20 @@ class Engine:
         *,
         dependents: bool = False,
         accept_rebuilt: bool = False,
+        allow_data_loss: Collection[str] = (),
         confirm: Confirm | None = None,
     ) -> Outcome:
         """Tear down all that is deployed, instances that left the file included, readers first."""
 
         def command(session: Session) -> dict[str, Step]:
             values = Values(session, accept_rebuilt=accept_rebuilt)
-            steps = plan_destroy(session, values, only, dependents)
-            doomed = [each for each, step in steps.items() if step.action == "delete"]
-            plan = session.outcome(steps)
-            _refuse(refusals.protected(session, doomed), plan)
+            steps, guard, deletions = plan_destroy(session, values, only, dependents, allow_data_loss)
+            plan = self._outcome(session, steps)
+            objections = (each for item in deletions.items() for each in guard.objections(*item))
+            _refuse([*refusals.protected(session, guard.going), *objections], plan)
             if not self._approved(session, plan, confirm):
                 return _as_done(steps)
-            return _as_done(steps) | tear_down(session, values, doomed, "destroyed", {})
+            return _as_done(steps) | tear_down(session, values, guard, deletions, "destroyed", {})
 
         return self._change("destroy", command)
 
@@ -168,6 +170,12 @@ class Engine:
         with open_backend(find_place(self.graph, self._emit), self._emit, runs_programs=False) as backend:
             return unlock(backend, self.graph.environment, confirm)
 
+    def relocate(self) -> Path | None:
+        """Of a copied folder of state, make this copy the one that counts. Returns where the other one is."""
+        with self._session("read") as session:
+            home = find_place(self.graph, self._emit).state_home
+            return home.relocate(session.store.state_id) if home and session.store.records else None
+
     def passphrase(self) -> str:
         """With this, stock `pulumi` opens the environment's stacks."""
         with self._session("read") as session:
@@ -176,12 +184,13 @@ class Engine:
             return session.key.passphrase
 
     def _session(self, access: Access, *, start_sandbox: bool = False) -> AbstractContextManager[Session]:
-        place = find_place(self.graph, self._emit, start_sandbox=start_sandbox)
         if access != "read":
             self._cancellation = Cancellation()
+        emit = self._emit if access == "read" else self._emit_or_stop
+        place = find_place(self.graph, emit, start_sandbox=start_sandbox)
         if place.sandbox_id and not place.sandbox_key:
             access = "read"  # The sandbox is down, and so holds nothing.
-        return open_session(place, access, self._emit, self._cancellation, self._parallel)
+        return open_session(place, access, emit, self._cancellation, self._parallel)
 
     def _change(
         self, name: str, command: Callable[[Session], dict[str, Step]], *, start_sandbox: bool = False
@@ -214,6 +223,12 @@ class Engine:
         if self._cancellation.stop.is_set():
             raise Interrupted(session.outcome(steps))
         return session.outcome(steps)
+
+    def _emit_or_stop(self, event: Event) -> None:
+        """While a command waits for the sandbox or a tool, no scheduler runs that would notice a cancellation."""
+        if isinstance(event, Preparing) and self._cancellation.stop.is_set():
+            raise Interrupted(Outcome(self.graph.name, self.graph.environment, {}))
+        self._emit(event)
 
     def _emit(self, event: Event) -> None:
         with self._event_lock:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from stackwire import UNKNOWN, Deferred, Instance
+from stackwire import UNKNOWN, Deferred, Instance, StackwireError
 from stackwire._tree import Tree, leaves
 from stackwire._unit import location_of
 from stackwire_engine.code_digest import CodeDigests
@@ -43,6 +43,8 @@ class Needs:
     def of(self, instance: Instance, outputs: dict[str, Tree], insistence: str = "") -> Need:
         """`insistence` is a reason to run even if nothing has changed."""
         session = self._session
+        if damage := session.store.damaged.get(instance.id):
+            raise damage
         call = self._call(instance, self._values.inputs(instance, outputs.__getitem__))
         record = session.store.records.get(instance.id)
         if record is None:
@@ -57,6 +59,19 @@ class Needs:
         more = [f"and {len(why) - _LISTED_REASONS} more"] if len(why) > _LISTED_REASONS else []
         reason = "; ".join(why[:_LISTED_REASONS] + more)
         return Need(self.usual_action(instance.id), reason, call, call.findings, bool(doubts))
+
+    def is_as_deployed(self, instance: Instance) -> bool:
+        """Whether its unit, args, files and wires are those of its last run, which finished."""
+        session = self._session
+        record = session.store.records.get(instance.id)
+        if not (record and record.completion and record.is_complete):
+            return False
+        old = record.completion.spec
+        try:
+            new = spec_of(instance, self._values.args(instance), {}, old.code, session.graph.path.parent, session.key)
+        except StackwireError:
+            return False
+        return new.wires == old.wires and not any(reasons(old, new.model_copy(update={"inputs": old.inputs})))
 
     def _call(self, instance: Instance, inputs: Tree) -> Call:
         session, args = self._session, self._values.args(instance)
@@ -87,4 +102,9 @@ class Needs:
     def _recorded(self, instance_id: str, record: Record) -> Findings:
         assert record.completion
         status = codec.decode(record.completion.status)
-        return Findings(self._values.recorded(instance_id), status, warnings=record.completion.warnings)
+        return Findings(
+            self._values.recorded(instance_id),
+            status,
+            warnings=record.completion.warnings,
+            looked_up=record.completion.looked_up,
+        )

@@ -9,7 +9,7 @@ from typing import Literal
 from stackwire import Graph, StackwireError
 from stackwire._graph.model import SANDBOX_ENVIRONMENT
 from stackwire_engine.cancellation import Cancellation
-from stackwire_engine.events import Listener, Notice, Preparing
+from stackwire_engine.events import Listener, Notice
 from stackwire_engine.place import Place
 from stackwire_engine.secrets.keyring import Keyring
 from stackwire_engine.session import Session
@@ -18,7 +18,9 @@ from stackwire_engine.state.folder_backend import FolderBackend
 from stackwire_engine.state.lock import locked, new_run_mark
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE, PulumiCli
 from stackwire_engine.state.store import Store
-from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
+from stackwire_engine.tools.catalogue import PROVIDER, PULUMI, path_for
+from stackwire_engine.tools.source import event_for
+from stackwire_engine.upkeep import clean_state
 from stackwire_engine.worker.pool import WorkerPool
 
 Access = Literal["read", "look", "write"]
@@ -36,7 +38,7 @@ def find_place(graph: Graph, emit: Listener, *, start_sandbox: bool = False) -> 
 @contextmanager
 def open_backend(place: Place, emit: Listener, *, runs_programs: bool) -> Iterator[Backend]:
     wanted = (PULUMI, PROVIDER) if runs_programs else () if place.state_folder else (PULUMI,)
-    tools = tuple(tool.ensure(lambda step: emit(Preparing(step))).path for tool in wanted)
+    tools = tuple(tool.ensure(lambda step: emit(event_for(step))).path for tool in wanted)
     cli = PulumiCli(place.graph.name, place.url, Path(), new_run_mark(), tools)
     try:
         if place.state_folder:
@@ -64,11 +66,18 @@ def open_session(
             held.enter_context(locked(backend, graph.environment, lambda message: emit(Notice(message))))
         units = {instance.unit for instance in graph.instances.values()}
         modules = [unit.__module__ for unit in units] + [unit.program_location.partition(":")[0] for unit in units]
-        workers = held.enter_context(
-            closing(WorkerPool(place.variables | {RUN_VARIABLE: backend.cli.run_mark}, modules, cancellation))
-        )
+        variables = place.variables | {RUN_VARIABLE: backend.cli.run_mark}
+        if access != "read":
+            variables["PATH"] = path_for(units, lambda step: emit(event_for(step)))
+        workers = held.enter_context(closing(WorkerPool(variables, modules, cancellation)))
         store = Store(backend, graph.environment, place.cache)
-        session = Session(graph, store, Keyring(graph, emit, place.sandbox_key), workers, cancellation, emit, parallel)
+        keyring = Keyring(graph, emit, place.sandbox_key)
+        session = Session(graph, store, keyring, workers, cancellation, emit, parallel, place.confined)
+        if access == "write" and (home := place.state_home):
+            home.refuse_if_copy(store.state_id)
+            home.settle(store.state_id)
         if access != "read":
             session.key  # noqa: B018 - a lost key stops the command here, before any thread asks for it.
+        if access == "write" and (store.half_cleaned or store.suspects) and clean_state(session):
+            session.store = Store(backend, graph.environment, place.cache)
         yield session

@@ -7,6 +7,7 @@ from urllib.parse import quote, unquote
 
 from stackwire import Graph
 from stackwire._files import write_atomically
+from stackwire_engine.state.home import Home
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Place:
     sandbox_key: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
     """For the environment that programs run in."""
+    confined: frozenset[str] = frozenset()
+    """The ids of the instances that may reach nothing but the sandbox."""
 
     @property
     def home(self) -> Path:
@@ -44,6 +47,11 @@ class Place:
     @property
     def url(self) -> str:
         return f"file://{quote(str(self.state_folder))}" if self.state_folder else str(self.graph.backend)
+
+    @property
+    def state_home(self) -> Home | None:
+        folder = self.state_folder
+        return Home(folder, self.graph.name, self.graph.environment) if folder else None
 
     def prepare(self) -> None:
         if not (ignore := self.home / ".gitignore").exists():

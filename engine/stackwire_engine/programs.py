@@ -55,6 +55,7 @@ def findings_of(unit: type[Unit], settled: Tree, report: Report, secrets: Tree) 
         warnings=redact_tree(report.warnings, secrets),
         identity=report.identity,
         due=report.due,
+        looked_up=report.looked_up,
     )
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 from stackwire import StackwireError
-from stackwire_engine.events import ObjectChange
 from stackwire_engine.planner import Planner
 from stackwire_engine.session import Session
 
@@ -21,9 +20,11 @@ def collisions(planner: Planner) -> Iterator[StackwireError]:
 
 
 def destruction(planner: Planner) -> Iterator[StackwireError]:
-    yield from protected(planner.session, [*planner.plan.pruned, *planner.recreated])
-    for instance_id in planner.plan.dag:
-        yield from losses(planner, instance_id, planner.plan.steps[instance_id].changes)
+    plan = planner.plan
+    yield from protected(planner.session, [*plan.pruned, *planner.recreated])
+    for instance_id, deletions in plan.deletions.items():
+        if plan.steps[instance_id].ok:
+            yield from planner.guard.objections(instance_id, deletions)
 
 
 def protected(session: Session, instance_ids: Iterable[str]) -> Iterator[StackwireError]:
@@ -33,16 +34,3 @@ def protected(session: Session, instance_ids: Iterable[str]) -> Iterator[Stackwi
             if instance_id not in session.instances:
                 remedy = "Put it back without `protect: true` and run once, or drop it with `stackwire forget`."
             yield StackwireError(f"'{session.name(instance_id)}' is protected", remedy)
-
-
-def losses(planner: Planner, instance_id: str, changes: Iterable[ObjectChange]) -> Iterator[StackwireError]:
-    name = planner.session.name(instance_id)
-    for change in changes:
-        if not change.is_destructive:
-            continue
-        if planner.session.is_protected(instance_id):
-            cause = f"'{name}' is protected, and this would {change.action} {change.object}"
-            yield StackwireError(cause, "Undo the change, or remove its `protect: true`.")
-        elif change.holds_data and instance_id not in planner.may_lose_data:
-            cause = f"this would {change.action} {change.object}, which holds data"
-            yield StackwireError(cause, f"To accept the loss, pass `--allow-data-loss {name}`.")

@@ -1,5 +1,6 @@
 """A graph as Kubernetes manifests, from the same programs that would deploy it."""
 
+import os
 import pickle
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from stackwire._tree import Tree, leaves, map_leaves, to_tree
 from stackwire._unit import location_of
 from stackwire_engine.differences import differences
 from stackwire_engine.secrets.keyring import Keyring
+from stackwire_engine.tools.catalogue import path_for
 from stackwire_engine.worker.job import Declared, OfflineCall
 
 Manifest = dict[str, Any]
@@ -48,7 +50,10 @@ def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = Fal
         args = map_leaves(to_tree(instance.args), partial(filled, is_needed=not instance.unit.is_lookup))
         calls.append(OfflineCall(instance.name, instance.id, location_of(instance.unit), args, dict(instance.inputs)))
     command = [sys.executable, "-Pm", "stackwire_engine.worker.offline"]
-    done = subprocess.run(command, input=pickle.dumps((sys.path, calls, graph.path.parent)), capture_output=True)
+    env = os.environ | {"PATH": path_for((graph.instances[call.name].unit for call in calls), lambda _: None)}
+    done = subprocess.run(
+        command, input=pickle.dumps((sys.path, calls, graph.path.parent)), env=env, capture_output=True
+    )
     if done.returncode:
         raise StackwireError("a unit's program ended the process that ran it", "Find it with --only.")
     rendering = Rendering()

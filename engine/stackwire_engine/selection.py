@@ -22,4 +22,6 @@ def as_deployed(session: Session) -> Dag:
     # A wire that was turned round in a run that did not finish leaves edges both ways. The newer wins.
     newest_first = sorted(session.store.records.items(), key=lambda item: -item[1].intent.serial)
     edges = ((source, each) for each, record in newest_first for source in record.holdings.depends_on)
-    return Dag(dict.fromkeys(deployed, ())).with_edges(edges)
+    # Of a damaged stack, only the file can tell.
+    guessed = ((source, each) for each in session.store.damaged for source in session.dag.before.get(each, ()))
+    return Dag(dict.fromkeys(deployed, ())).with_edges([*edges, *guessed])

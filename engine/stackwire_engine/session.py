@@ -1,13 +1,16 @@
 """What the parts of one command share: the graph, its state, its keys and its workers."""
 
+import random
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count
 from secrets import token_hex
-from typing import Any
+from typing import Any, TypeVar
 
 from stackwire import Graph, Instance, Wire
+from stackwire._errors import Busy, Throttled
 from stackwire._graph.model import matching
 from stackwire._wire import map_wires
 from stackwire_engine.cancellation import Cancellation
@@ -31,12 +34,17 @@ from stackwire_engine.failures import explain
 from stackwire_engine.scheduler import work_through
 from stackwire_engine.secrets.keyring import Keyring
 from stackwire_engine.secrets.state_key import StateKey
+from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.record import Holdings, Intent, KeyCopy
 from stackwire_engine.state.store import Store
 from stackwire_engine.worker.job import Job, Mode, Reply, Say
 from stackwire_engine.worker.pool import WorkerPool
 
+T = TypeVar("T")
+
 DEPARTED_TIMEOUT = 15 * 60
+_TRIES_WHILE_BUSY = 5
+_LONGEST_PAUSE = 15
 
 
 @dataclass
@@ -50,6 +58,8 @@ class Session:
     cancellation: Cancellation
     emit: Listener
     parallel: int
+    confined: frozenset[str] = frozenset()
+    """The instances that may reach nothing but the sandbox."""
     key_copy: KeyCopy = field(default_factory=lambda: KeyCopy(public="", sealed=""))
 
     @cached_property
@@ -70,6 +80,11 @@ class Session:
     @property
     def owner(self) -> str:
         return f"{self.graph.name}/{self.graph.environment}/{self.store.state_id}"
+
+    @property
+    def backend(self) -> Backend:
+        """With the key, which it takes to write a stack."""
+        return replace(self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase))
 
     def departed(self) -> list[str]:
         return sorted(self.store.stamps.keys() - self.instances.keys())
@@ -120,10 +135,10 @@ class Session:
             holdings=record.holdings if record else Holdings(),
             generated=recorded.generated if recorded else {},
         )
-        backend = replace(self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase))
         stack, checkpoint = self.store.stack_of(instance_id), self.store.checkpoint(instance_id)
         folder = self.graph.path.parent
-        return Job(mode, backend, stack, checkpoint, intent, self.key, self.owner, folder, credentials, **more)
+        more["is_confined"] = instance_id in self.confined
+        return Job(mode, self.backend, stack, checkpoint, intent, self.key, self.owner, folder, credentials, **more)
 
     def perform(self, job: Job) -> Reply:
         def hear(said: Say) -> None:
@@ -132,8 +147,31 @@ class Session:
             else:
                 self.emit((Progress if said.kind == "progress" else Logged)(job.intent.name, said.text))
 
-        instance = self.instances.get(job.intent.id)
-        return self.workers.perform(job, instance.timeout if instance else DEPARTED_TIMEOUT, hear)
+        reply = self.workers.perform(job, self._timeout(job.intent.id), hear)
+        if reply.needs_pulumi:
+            return self.perform(replace(job, mode="preview"))
+        return reply
+
+    def patiently(self, instance_id: str, work: Callable[[str], T]) -> T:
+        """Do the work, again and again while its faults are of the passing kind."""
+        deadline = time.monotonic() + self._timeout(instance_id)
+        for tries in count(1):
+            try:
+                return work(instance_id)
+            except Busy as error:
+                pause = min(2**tries / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
+                is_worth_it = isinstance(error, Throttled) or tries < _TRIES_WHILE_BUSY
+                if not is_worth_it or time.monotonic() + pause > deadline:
+                    raise
+                self.emit(Logged(self.name(instance_id), error.cause))
+                self.emit(Progress(self.name(instance_id), "the server is busy; trying again"))
+                if self.cancellation.stop.wait(pause):
+                    raise
+        raise AssertionError("the tries never end")
+
+    def _timeout(self, instance_id: str) -> int:
+        instance = self.instances.get(instance_id)
+        return instance.timeout if instance else DEPARTED_TIMEOUT
 
     def phase(
         self, phase: Phase, dag: Dag, work: Callable[[str], Step], intended: Callable[[str], Action]
@@ -145,7 +183,7 @@ class Session:
         def attempt(instance_id: str) -> bool:
             began = time.monotonic()
             try:
-                step = work(instance_id)
+                step = self.patiently(instance_id, work)
             except Refused:
                 raise
             except Exception as error:

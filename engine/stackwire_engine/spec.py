@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import UNKNOWN, Credential, Instance, Invalid, Secret
+from stackwire._files import files_under
 from stackwire._tree import Tree, leaves, map_leaves, to_tree
 from stackwire._wire import map_wires
 from stackwire_engine.differences import differences, in_words
@@ -15,6 +16,7 @@ from stackwire_engine.state import codec
 from stackwire_engine.state.record import Spec
 
 _NOT_KNOWN = "unknown"
+_OTHER_FORM = "args changed in order or form"
 
 
 def spec_of(instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey) -> Spec:
@@ -55,7 +57,7 @@ def reasons(old: Spec, new: Spec) -> Iterator[str]:
     changed_args = list(differences(_comparable(old.args), _comparable(new.args), "args"))
     yield from map(in_words, changed_args)
     if not changed_args and json.dumps(old.args) != json.dumps(new.args):
-        yield "args changed in order or form"
+        yield _OTHER_FORM
     for port in {**new.inputs, **old.inputs}:
         if old.wires.get(port) != new.wires.get(port):
             yield f"input {port} rewired"
@@ -74,9 +76,18 @@ def edits(old: Spec, instance: Instance) -> Iterator[str]:
     args = map_leaves(to_tree(instance.args), codec.encode_reference)
     bare = codec.map_marked(old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"})
     written = {"unit": instance.unit.unit_type, "args": args, "wires": map_wires(instance.inputs, str)}
-    return reasons(
+    found = reasons(
         old.model_copy(update={"args": bare}), old.model_copy(update=written | {"protect": instance.protect})
     )
+    # A release that adds an optional arg changes the form of every instance's args, and nobody has edited those.
+    is_same = json.dumps(_without_blanks(bare)) == json.dumps(_without_blanks(args))
+    return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
+
+
+def _without_blanks(tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return {key: _without_blanks(item) for key, item in tree.items() if item is not None}
+    return list(map(_without_blanks, tree)) if isinstance(tree, list) else tree
 
 
 def _comparable(args: Tree) -> Tree:
@@ -92,7 +103,7 @@ def _content(path: Path) -> bytes:
     try:
         if not path.is_dir():
             return path.read_bytes()
-        files = sorted(file for file in path.rglob("*") if file.is_file() and ".stackwire" not in file.parts)
+        files = files_under(path)
         listing = [(str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
         return json.dumps(listing).encode()
     except OSError as error:

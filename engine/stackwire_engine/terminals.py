@@ -13,13 +13,13 @@ from stackwire import Credential, Invalid, Logs, Secret, StackwireError, Termina
 from stackwire._errors import suggest
 from stackwire._private_files import private_files
 from stackwire._terminal import Command
-from stackwire_engine.events import Preparing
 from stackwire_engine.results import Launch
 from stackwire_engine.secrets.age import KEY_VARIABLE
 from stackwire_engine.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
 from stackwire_engine.tools.catalogue import TOOLS
+from stackwire_engine.tools.source import event_for
 from stackwire_engine.values import Values
 
 
@@ -75,7 +75,7 @@ def launched(session: Session, command: Command, argv: list[str]) -> Iterator[La
     for tool in command.tools:
         if tool not in TOOLS:
             raise StackwireError(f"Stackwire has no tool {tool!r}", suggest(tool, TOOLS))
-        folder = TOOLS[tool].ensure(lambda step: session.emit(Preparing(step))).path.parent
+        folder = TOOLS[tool].ensure(lambda step: session.emit(event_for(step))).path.parent
         env["PATH"] = f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
     files = {value.name: value.read() for value in given.values() if isinstance(value, Credential)}
     with tempfile.TemporaryDirectory(prefix="stackwire-") as private, private_files(Path(private), files):

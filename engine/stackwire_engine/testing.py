@@ -1,13 +1,16 @@
 """For the authors of units: args and entities in, objects and outputs out. It needs no cluster and no Pulumi CLI."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, cast
+from unittest.mock import patch
 
 from stackwire import GraphError, Problem, Secret, Unit
 from stackwire._composite import A, Declaration, I, O
 from stackwire._tree import map_leaves, to_tree, with_entities
 from stackwire_engine.rendering import Manifest
+from stackwire_engine.tools.catalogue import path_for
 from stackwire_engine.worker.offline import run_offline
 
 __all__ = ["Simulation", "simulate"]
@@ -41,7 +44,8 @@ def simulate(
     given_args, given_inputs = args or declaration.Args(), inputs or declaration.Inputs()
     if faults := list(declaration.check(id, given_args, given_inputs)):
         raise GraphError(Problem(declaration.unit_type, 0, fault.cause, fault.remedy) for fault in faults)
-    declared = run_offline(declaration, id, to_tree(given_args), to_tree(given_inputs), folder)
+    with patch.dict(os.environ, PATH=path_for([declaration], lambda _: None)):
+        declared = run_offline(declaration, id, to_tree(given_args), to_tree(given_inputs), folder)
     objects = {
         f"{resource_type.rpartition(':')[2]} {name}": map_leaves(
             fields, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf

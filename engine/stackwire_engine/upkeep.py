@@ -41,3 +41,21 @@ def unlock(backend: Backend, environment: str, confirm: Callable[[list[str]], bo
         if stack in locks:
             backend.remove(stack, lambda _: None)
     return list(locks.values())
+
+
+def clean_state(session: Session) -> bool:
+    """Take out the secrets that release 0.1.0 stored in the clear. Returns whether any stack has changed."""
+    store, backend = session.store, session.backend
+    for stack in store.half_cleaned:
+        backend.restore(stack, session.notify)
+    exposed: set[str] = set()
+    for instance_id in store.suspects:
+        if names := backend.clean(store.stack_of(instance_id), session.notify):
+            store.drop_cached(instance_id)
+            exposed |= names
+    for name in sorted(exposed):
+        session.notify(
+            f"The state held the values of the Secret {name} in the clear, in an annotation. It is clean now, but "
+            "its backups and other checkouts' caches are not: rotate those values."
+        )
+    return bool(exposed or store.half_cleaned)

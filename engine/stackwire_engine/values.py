@@ -9,6 +9,7 @@ from typing import Any
 from stackwire import Credential, Instance, Invalid, Secret, StackwireError, Wire
 from stackwire._catalogue import find_unit
 from stackwire._context import Report
+from stackwire._errors import Busy
 from stackwire._tree import Tree, leaves, map_leaves, to_tree, with_entities
 from stackwire._wire import map_wires
 from stackwire_engine.events import Progress, Refused
@@ -71,7 +72,7 @@ class Values:
     def sources(self, instance_id: str) -> list[Tree]:
         """The present outputs of what an instance was deployed from, if it has claims that may hold older ones."""
         record = self._session.store.records.get(instance_id)
-        if not record or all(claim.resource for claim in record.holdings.claims):
+        if not record or all(claim.resource or claim.part_of for claim in record.holdings.claims):
             return []
         outputs: list[Tree] = []
         for source in record.holdings.depends_on:
@@ -96,7 +97,7 @@ class Values:
             if instance.id not in self._lookups or self._lookups[instance.id][0] != inputs:
                 try:
                     self._lookups[instance.id] = inputs, self._run_lookup(instance, inputs)
-                except Refused:
+                except (Refused, Busy):
                     raise
                 except StackwireError as error:
                     self._lookups[instance.id] = inputs, error

@@ -2,12 +2,13 @@
 
 import json
 import shlex
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
 import click
 
-from stackwire import Invalid
+from stackwire import GraphError, Invalid
 from stackwire._catalogue import loadable_units
 from stackwire._files import write_atomically
 from stackwire._graph.rename import rename as rename_in_file
@@ -38,8 +39,13 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """Report every error in a graph and its environments, each with its line, cause and remedy. Works offline."""
     loaded = load_graph(graph, env, sandbox)
     SecretsFile(loaded.path, loaded.environment).names()  # Finds a merge gone wrong, which takes no key.
+    errors, warnings = loaded._review()
+    for warning in warnings:
+        click.echo(f"{click.style('warning:', fg='yellow')} {inert(str(warning))}", err=True)
+    if errors:
+        raise GraphError(errors)
     if as_json:
-        print_json({"ok": True, "problems": []})
+        print_json({"ok": True, "problems": [], "warnings": list(map(asdict, warnings))})
     else:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
         click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")

@@ -37,7 +37,7 @@ _run_options = flags(
     click.option("--prune", is_flag=True, help="Destroy the instances that left the file."),
     click.option("--refresh", is_flag=True, help="Look for drift, and repair it."),
     instances_option("--adopt", "Let this instance take over objects that are someone else's."),
-    instances_option("--allow-data-loss", "Let this instance replace objects that hold data."),
+    instances_option("--allow-data-loss", "Let this instance replace or drop objects that hold data."),
     _accept_rebuilt,
 )
 
@@ -80,6 +80,7 @@ def run_graph(
 @yes_flag
 @instances_option("--only", "Just this instance. May be repeated.")
 @click.option("--dependents", is_flag=True, help="With --only: also what depends on it.")
+@instances_option("--allow-data-loss", "Let others' workloads and data go with this instance's namespace or CRD.")
 @_accept_rebuilt
 def destroy(
     graph: str, env: str | None, sandbox: bool, as_json: bool, parallel: int | None, yes: bool, **options: Any

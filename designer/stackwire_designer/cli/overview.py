@@ -28,6 +28,7 @@ _SECTIONS = {
     "Upkeep": {
         "forget": ("upkeep", "Drop instances from the state, and leave their objects."),
         "unlock": ("upkeep", "Break the lock of a run that is gone."),
+        "relocate": ("upkeep", "Go on with this copy of a folder of state."),
         "sandbox": ("sandbox", "Control the embedded cluster."),
         "completion": ("completion", "Print a script for shell completion."),
         "doctor": ("doctor", "Say which tools are used, and from where."),

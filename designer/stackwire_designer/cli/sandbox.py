@@ -6,9 +6,9 @@ import click
 
 from stackwire_designer.cli.command import Group, json_flag, print_json
 from stackwire_designer.cli.progress import shown_progress
-from stackwire_engine import Preparing
 from stackwire_engine.sandbox import control
 from stackwire_engine.tools.catalogue import KUBECTL
+from stackwire_engine.tools.source import event_for
 
 
 @click.group(cls=Group)
@@ -22,7 +22,7 @@ def sandbox() -> None:
 def up(no_node: bool, as_json: bool) -> None:
     """Start it, unless it is up."""
     with shown_progress() as listener:
-        layout = control.up(lambda step: listener(Preparing(step)), node=not no_node).layout
+        layout = control.up(lambda step: listener(event_for(step)), node=not no_node).layout
     if as_json:
         print_json({"ok": True, "kubeconfig": str(layout.kubeconfig), "node": layout.has_node, "ports": layout.ports})
         return
@@ -49,7 +49,7 @@ def exec_command(command: tuple[str, ...]) -> None:
     """Run a command in the cluster's network, with its kubeconfig and kubectl."""
     running = control.Sandbox.require()
     with shown_progress() as listener:
-        KUBECTL.ensure(lambda step: listener(Preparing(step)))
+        KUBECTL.ensure(lambda step: listener(event_for(step)))
     running.exec(command, lambda _: None)
 
 
@@ -58,5 +58,5 @@ def exec_command(command: tuple[str, ...]) -> None:
 def load(files: tuple[Path, ...]) -> None:
     """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them, such as CRDs."""
     with shown_progress() as listener:
-        control.Sandbox.require().load(files, lambda step: listener(Preparing(step)))
+        control.Sandbox.require().load(files, lambda step: listener(event_for(step)))
     click.echo(f"Loaded {len(files)} into the sandbox.")

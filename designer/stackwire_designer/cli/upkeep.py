@@ -13,6 +13,7 @@ from stackwire_designer.cli.command import (
 )
 from stackwire_designer.cli.deploying import confirmation, finish, perform
 from stackwire_designer.cli.progress import shown_progress
+from stackwire_designer.words import inert
 from stackwire_engine import Engine
 
 
@@ -42,3 +43,12 @@ def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
     with shown_progress() as listener:
         holders = Engine(load_graph(graph, env, sandbox), on_event=listener).unlock(confirm=None if yes else confirm)
     click.echo(f"Broke the lock of {', '.join(holders)}." if holders else "No lock is left.")
+
+
+@click.command(cls=Command)
+@graph_argument
+@environment_flags
+def relocate(graph: str, env: str | None, sandbox: bool) -> None:
+    """Go on with this copy of a graph's folder of state. From then on the original is refused instead."""
+    original = Engine(load_graph(graph, env, sandbox)).relocate()
+    click.echo(inert(f"The state is here now, and no longer in {original}." if original else "This state is no copy."))

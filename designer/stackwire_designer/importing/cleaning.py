@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from stackwire import Invalid
+from stackwire._copies import without_copies
 from stackwire.k8s.quantity import canonical
 
 Manifest = dict[str, Any]
@@ -19,7 +20,6 @@ _SERVER_METADATA = (
     "deletionGracePeriodSeconds",
 )
 _SERVER_MARKS = (
-    "kubectl.kubernetes.io/last-applied-configuration",
     "deployment.kubernetes.io/revision",
     "deprecated.daemonset.template.generation",
     "kubernetes.io/metadata.name",
@@ -147,7 +147,7 @@ def why_skipped(manifest: Manifest) -> str | None:
 def without_server_fields(manifest: Manifest) -> Manifest:
     is_live = "uid" in manifest["metadata"]
     cleaned = {key: value for key, value in manifest.items() if key != "status"}
-    cleaned["metadata"] = _metadata(manifest["metadata"], is_live)
+    cleaned["metadata"] = _metadata(without_copies(manifest)["metadata"], is_live)
     if is_live and isinstance(manifest.get("spec"), dict):
         spec = cleaned["spec"] = dict(manifest["spec"])
         allocated = {
@@ -173,7 +173,7 @@ def without_defaults(manifest: Manifest) -> Manifest:
 
 def _metadata(metadata: Manifest, is_live: bool) -> Manifest:
     cleaned = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
-    server_marks = _SERVER_MARKS if is_live else _SERVER_MARKS[:1]
+    server_marks = _SERVER_MARKS if is_live else ()
     for part in ("labels", "annotations"):
         if marks := {key: value for key, value in cleaned.pop(part, {}).items() if not key.startswith(server_marks)}:
             cleaned[part] = marks

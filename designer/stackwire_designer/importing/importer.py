@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import GraphError, Invalid, Secret
+from stackwire._copies import telling_annotations
 from stackwire._graph.load import load_text
 from stackwire._graph.model import FORMAT
 from stackwire._graph.writing import document_text
@@ -80,6 +81,9 @@ def _read(documents: Iterable[Document]) -> tuple[dict[Key, Manifest], list[str]
             key, why = Key.of(content), why_skipped(content)
             cleaned = without_server_fields(content)
             without_defaults(cleaned)
+            for annotation in telling_annotations(cleaned) if key.kind == "Secret" else ():
+                del cleaned["metadata"]["annotations"][annotation]
+                notes.append(f"{key}: the annotation {annotation} is left out, as it holds a secret value")
         except (AttributeError, TypeError, KeyError):
             raise Invalid(
                 f"{origin}: a part of this object has the wrong shape", "See what kubectl says of it."

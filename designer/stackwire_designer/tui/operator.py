@@ -49,6 +49,7 @@ class Operator:
         self._phase = ""
         self._before_sandbox = DEFAULT_ENVIRONMENT
         self._is_paint_due = False
+        self._has_begun_changing = False
 
     async def deploy(self) -> None:
         await self._deploy(Options())
@@ -173,6 +174,7 @@ class Operator:
             raise Invalid("The graph has problems.", "Press ! to go to them.")
         self.running = engine = self.engine(graph)
         self.activity = "starting"
+        self._has_begun_changing = False
         app.knowledge.failures.clear()
         app.restate()
 
@@ -191,7 +193,10 @@ class Operator:
             body = Text.from_ansi(plan) + plain(
                 f"\n{error}\n\nThe command palette, under :, offers such consents." if plan else str(error), "bold"
             )
-            app.push_screen(Question("Nothing was changed", body, dangerous=True))
+            has_begun = self._has_begun_changing
+            app.push_screen(
+                Question("It stopped halfway" if has_begun else "Nothing was changed", body, dangerous=True)
+            )
             return None
         finally:
             self.running, self.activity = None, ""
@@ -207,6 +212,8 @@ class Operator:
             )
 
     def _post(self, event: Event) -> None:
+        if isinstance(event, PhaseBegan) and event.phase in ("apply", "destroy"):
+            self._has_begun_changing = True
         self._app.call_later(self._hear, event)
 
     def _hear(self, event: Event) -> None:

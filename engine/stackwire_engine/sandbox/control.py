@@ -104,7 +104,7 @@ class Sandbox:
             raise StackwireError("this needs the sandbox's node", "Start the sandbox as root on Linux.")
         return self.supervisor.children()[0]
 
-    def _await_ready(self) -> None:
+    def _await_ready(self, progress: Progress = lambda _: None) -> None:
         deadline = time.monotonic() + 300
         while not self.layout.ready_marker.exists():
             if not self.find() or time.monotonic() > deadline:
@@ -112,6 +112,7 @@ class Sandbox:
                 remedy = "For a control plane alone, run `stackwire sandbox up --no-node`."
                 cause = "\n  ".join(["the sandbox did not start:", *log])
                 raise StackwireError(cause, remedy if self.layout.has_node else "Try again.")
+            progress("Starting the sandbox")  # It raises once the command is cancelled.
             time.sleep(0.1)
 
 
@@ -119,12 +120,12 @@ def up(progress: Progress, *, node: bool = True) -> Sandbox:
     """The sandbox, started if need be, and ready."""
     with exclusively(_lock_file(), lambda: progress("Waiting for the sandbox")):
         if sandbox := Sandbox.find():
-            sandbox._await_ready()
+            sandbox._await_ready(progress)
             return sandbox
         _clear()
         try:
             sandbox = _start(node and isolation.can_isolate(), progress)
-            sandbox._await_ready()
+            sandbox._await_ready(progress)
         except BaseException:
             _clear()
             raise

@@ -4,16 +4,17 @@ from dataclasses import replace
 
 from stackwire import Graph, Instance, Invalid
 from stackwire._tree import to_tree
-from stackwire_engine.events import Listener, Notice, Preparing
+from stackwire_engine.events import Listener, Notice
 from stackwire_engine.place import Place
 from stackwire_engine.sandbox import control
 from stackwire_engine.sandbox.images import CONTROL_PLANE_IMAGE
 from stackwire_engine.sandbox.layout import NODE_IP, Layout
+from stackwire_engine.tools.source import event_for
 
 
 def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
     _refuse_servers(graph)
-    sandbox = control.up(lambda step: on_event(Preparing(step))) if start else control.Sandbox.find()
+    sandbox = control.up(lambda step: on_event(event_for(step))) if start else control.Sandbox.find()
     if sandbox is None:
         return Place(graph, sandbox_id="down")
     layout = sandbox.layout
@@ -23,10 +24,11 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
     for name in _hosted_pods(graph):
         instances[name] = _with_local_image(instances[name])
         if start and layout.has_node:
-            sandbox.load_control_plane_image(lambda step: on_event(Preparing(step)))
+            sandbox.load_control_plane_image(lambda step: on_event(event_for(step)))
     # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
-    return Place(replace(graph, instances=instances), layout.id, layout.state_key, variables)
+    confined = frozenset(each.id for name, each in instances.items() if name.partition("/")[0] not in graph._overridden)
+    return Place(replace(graph, instances=instances), layout.id, layout.state_key, variables, confined)
 
 
 def _refuse_servers(graph: Graph) -> None:

@@ -18,9 +18,9 @@ PAUSE_COMMAND = ("sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 86400 & 
 
 
 def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
-    """A root file system of static busybox, and any further programs with their libraries."""
+    """A root file system of busybox and any further programs, with the libraries that they need."""
     applets = subprocess.run([busybox, "--list"], capture_output=True, text=True, check=True).stdout.split()
-    files = {f"bin/{program.name}": program for program in programs} | _libraries(programs)
+    files = {f"bin/{program.name}": program for program in programs} | _libraries([busybox, *programs])
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)):
@@ -65,7 +65,7 @@ def write_image(
 
 def _libraries(programs: Sequence[Path]) -> dict[str, Path]:
     # ldd does not list the loader for a program that needs nothing else, so the shell's is taken too.
-    listing = subprocess.run(["ldd", *programs, "/bin/sh"], capture_output=True, text=True).stdout if programs else ""
+    listing = subprocess.run(["ldd", *programs, "/bin/sh"], capture_output=True, text=True).stdout
     return {os.path.normpath(path).lstrip("/"): Path(path) for path in re.findall(r"(/\S+) \(0x", listing)}
 
 

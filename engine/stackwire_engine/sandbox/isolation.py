@@ -35,6 +35,11 @@ def can_isolate() -> bool:
     return bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
 
 
+def filters_bridged_traffic() -> bool:
+    setting = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+    return setting.exists() and setting.read_text().strip() == "1"
+
+
 def become_isolated_init(layout: Layout) -> None:
     """Returns in a child that is process 1 of new namespaces. Its end is the end of everything in them."""
     cgroups.join(layout.cgroups)

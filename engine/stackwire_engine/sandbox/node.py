@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from stackwire_engine.sandbox import images
+from stackwire_engine.sandbox import images, isolation
 from stackwire_engine.sandbox.admin_api import AdminApi
 from stackwire_engine.sandbox.daemons import Daemons
 from stackwire_engine.sandbox.layout import NODE_IP, NODE_NAME, POD_RANGE, Layout
@@ -29,7 +29,8 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
         {"type": "portmap", "capabilities": {"portMappings": True}},
     ]
     (folder / "cni").mkdir()
-    network = {"cniVersion": "1.0.0", "name": "sandbox", "plugins": plugins}
+    # The newest version that plug-ins before 1.0, as in Ubuntu 22.04, speak too.
+    network = {"cniVersion": "0.4.0", "name": "sandbox", "plugins": plugins}
     (folder / "cni" / "sandbox.conflist").write_text(json.dumps(network))
     settings = {
         'plugins."io.containerd.internal.v1.opt".path': str(folder / "opt"),
@@ -78,11 +79,14 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
     )
     daemons.start("coredns", "-conf", "Corefile")
     daemons.wait_for("the node", lambda: _is_schedulable(api))
+    # Without br_netfilter, an answer that crosses the bridge from pod to pod is not translated back.
+    masquerade = [] if isolation.filters_bridged_traffic() else ["--masquerade-all"]
     daemons.start(
         "kube-proxy",
         kubeconfig,
         f"--cluster-cidr={POD_RANGE}",
         "--oom-score-adj=0",
+        *masquerade,
         # Zero leaves these settings of the host's kernel alone.
         "--conntrack-max-per-core=0",
         "--conntrack-tcp-timeout-established=0",

@@ -1,14 +1,20 @@
 """Stacks in any backend that Pulumi takes."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
+from stackwire_engine.state import leaks
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.pulumi_cli import PulumiCli
+from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
 
 T = TypeVar("T")
+
+SPARE_SUFFIX = "._spare"
+# Pulumi Cloud has updates in place of locks, and refuses to cancel one that is not running.
+_NOTHING_TO_CANCEL = re.compile(r"has never been updated|\[409\]")
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Backend:
             else ""
             for each in listing
             # Pulumi Cloud lists other organisations' stacks too, and only those with the organisation's name.
-            if not (self.cli.url.startswith("http") and "/" in each["name"])
+            if not (self.cli.is_cloud and "/" in each["name"])
         }
 
     def read(self, stack: str) -> Checkpoint:
@@ -45,19 +51,48 @@ class Backend:
         self.cli.run("stack", "init", stack, "--no-select", "--secrets-provider=passphrase")
 
     def write(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        document = json.dumps({"version": 3, "deployment": checkpoint.deployment})
+        document = _document(checkpoint)
         self.cli.past_dead_locks(
             stack, lambda: self.cli.run("stack", "import", f"--stack={stack}", stdin=document), notify
         )
 
+    def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
+        """Like `write`, from the engine's own process."""
+        self.write(stack, checkpoint, notify)
+
+    def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
+        """Take copies of Secrets out of a stack and its history. Returns the names of those Secrets."""
+        checkpoint = self.read(stack)
+        if found := leaks.leaked(checkpoint):
+            # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
+            spare = f"{stack}{SPARE_SUFFIX}"
+            self.create(spare)
+            self.cli.run("stack", "import", f"--stack={spare}", "--force", stdin=_document(leaks.cleaned(checkpoint)))
+            self.restore(stack, notify)
+        return found
+
+    def restore(self, stack: str, notify: Callable[[str], None]) -> None:
+        """Put a stack's spare in its place, also after a run that was killed while it cleaned that stack."""
+        spare = f"{stack}{SPARE_SUFFIX}"
+        if (checkpoint := self.read(spare)).resources:
+            if stack in self.stacks():
+                self.remove(stack, notify)
+            self.create(stack)
+            self.write(stack, checkpoint, notify)
+        self.remove(spare, notify)
+
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
-        backups = [] if self.cli.url.startswith("http") else ["--remove-backups"]
+        backups = [] if self.cli.is_cloud else ["--remove-backups"]
         self.cli.past_dead_locks(
             stack, lambda: self.cli.run("stack", "rm", stack, "--force", "--yes", *backups), notify
         )
 
     def unlock(self, stack: str) -> None:
-        self.cli.run("cancel", "--yes", f"--stack={stack}")
+        try:
+            self.cli.run("cancel", "--yes", f"--stack={stack}")
+        except PulumiFailed as error:
+            if not _NOTHING_TO_CANCEL.search(error.cause):
+                raise
 
     def safeguard(self, stack: str, attempt: str = "") -> None:
         """Called before Pulumi starts, and again with the attempt once its intent is stored.
@@ -70,3 +105,7 @@ class Backend:
 
     def _export(self, stack: str, *flags: str) -> Checkpoint:
         return Checkpoint(json.loads(self.cli.run("stack", "export", f"--stack={stack}", *flags))["deployment"] or {})
+
+
+def _document(checkpoint: Checkpoint) -> str:
+    return json.dumps({"version": 3, "deployment": checkpoint.deployment})

@@ -1,8 +1,9 @@
 """Reads and edits a stack's state, in the form that `pulumi stack export` gives."""
 
 import json
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from secrets import token_hex
 from typing import Any
 
 from stackwire import StackwireError
@@ -16,6 +17,11 @@ def resource_name(urn: str) -> str:
     """`TYPE::NAME`, as a claim gives it."""
     _, _, types, name = urn.split("::", 3)
     return f"{types.rpartition('$')[2]}::{name}"
+
+
+def label_of(urn: str) -> str:
+    resource_type, _, name = resource_name(urn).partition("::")
+    return f"{resource_type.rpartition(':')[2]} {name}"
 
 
 def is_object(resource_type: str) -> bool:
@@ -62,13 +68,24 @@ class Checkpoint:
         rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
         return Checkpoint(rest | {"resources": kept}) if self.resources else self
 
-    def distrusted(self) -> "Checkpoint":
+    def distrusted(self, *, but: Collection[str] = ()) -> "Checkpoint":
         """Have Pulumi apply every object again, as it does one that failed to initialise."""
-        urns = {each["urn"] for each in self.objects()}
-        marked = [
-            each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each for each in self.resources
-        ]
-        return Checkpoint(self.deployment | {"resources": marked}) if urns else self
+        urns = {each["urn"] for each in self.objects() if resource_name(each["urn"]) not in but}
+        return self.edited(lambda each: each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each)
+
+    def unfinished(self) -> "Checkpoint":
+        """As if a run had begun since the last completion, so that the next one does not skip the instance."""
+
+        def begun(resource: Resource) -> Resource:
+            if resource["type"] != INTENT_TYPE:
+                return resource
+            intent = json.loads(resource["inputs"]["record"]) | {"attempt": token_hex(8)}
+            return resource | {"inputs": {"record": json.dumps(intent)}}
+
+        return self.edited(begun)
+
+    def edited(self, edit: Callable[[Resource], Resource]) -> "Checkpoint":
+        return Checkpoint(self.deployment | {"resources": list(map(edit, self.resources))}) if self.resources else self
 
 
 def _detached(resource: Resource, gone: set[str], root: str) -> Resource:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from stackwire import StackwireError
 from stackwire._files import write_atomically
+from stackwire_engine.state import leaks
 from stackwire_engine.state.backend import Backend, T
 from stackwire_engine.state.checkpoint import Checkpoint
 
@@ -31,8 +32,9 @@ class FolderBackend(Backend):
                 raise StackwireError(f"the state file {packed} is compressed", "Unpack it.")
             return Checkpoint()
         document = _whole(file) or _whole(self._spare(stack))
-        if "checkpoint" not in document:
-            remedy = f"Restore it: Pulumi keeps earlier versions in {self._area('history') / stack}."
+        if not isinstance(document.get("checkpoint"), dict):
+            history = self._area("history") / stack
+            remedy = f"Restore it from the earlier versions in {history}, or drop it with `stackwire forget`."
             raise StackwireError(f"the state file {file} is damaged", remedy)
         return Checkpoint(document["checkpoint"].get("latest") or {})
 
@@ -46,6 +48,21 @@ class FolderBackend(Backend):
         if initial and initial.deployment:
             checkpoint["latest"] = initial.deployment
         write_atomically(self._file(stack), json.dumps({"version": 3, "checkpoint": checkpoint}).encode())
+
+    def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
+        self.create(stack, checkpoint)
+
+    def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
+        found: set[str] = set()
+        versions = [*self._area("stacks").glob(f"{stack}.json*"), *(self._area("history") / stack).glob("*")]
+        for file in (*versions, *(self._area("backups") / stack).glob("*")):
+            document = _whole(file)
+            checkpoint = Checkpoint(document.get("checkpoint", {}).get("latest") or {})
+            if names := leaks.leaked(checkpoint):
+                document["checkpoint"]["latest"] = leaks.cleaned(checkpoint).deployment
+                write_atomically(file, json.dumps(document).encode())
+                found |= names
+        return found
 
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
         for suffix in (".spare", ".bak.attrs", ".bak", ".attrs", ""):

@@ -5,11 +5,12 @@ import os
 import re
 import socket
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from secrets import token_hex
 from typing import TypeVar
+from urllib.parse import parse_qs, urlsplit
 
 import psutil
 
@@ -46,14 +47,30 @@ class PulumiCli:
     """The CLI itself, then its plug-ins."""
     passphrase: str = field(default_factory=token_hex, repr=False)
 
+    @property
+    def is_cloud(self) -> bool:
+        return self.url.startswith("http")
+
     def within(self, folder: Path) -> "PulumiCli":
         """Make the folder a Pulumi project, and run there."""
         (folder / "home").mkdir(parents=True)
-        (folder / "Pulumi.yaml").write_text(json.dumps({"name": self.project, "runtime": "python"}))
+        if self.is_cloud and (organization := parse_qs(urlsplit(self.url).query).get("organization")):
+            # Each user has a default of their own, and with it would have their own state and their own lock.
+            settings = {"backends": {self._backend_url: {"defaultOrg": organization[0]}}}
+            (folder / "home" / "config.json").write_text(json.dumps(settings))
         plugins = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi", "plugins")
         if os.path.isdir(plugins):  # noqa: PTH112 - unlike Path, it does not raise where access is denied.
             (folder / "home" / "plugins").symlink_to(plugins)
-        return replace(self, folder=folder)
+        inside = replace(self, folder=folder)
+        inside.configure({})
+        return inside
+
+    def configure(self, settings: Mapping[str, str]) -> None:
+        """Write the project's file, with settings for default providers."""
+        config = {name: {"value": value} for name, value in settings.items()}
+        (self.folder / "Pulumi.yaml").write_text(
+            json.dumps({"name": self.project, "runtime": "python", "config": config})
+        )
 
     def start(self, *args: str, own_group: bool = False) -> "subprocess.Popen[str]":
         return subprocess.Popen(
@@ -98,6 +115,13 @@ class PulumiCli:
         notify(f"Cleared the lock on the stack {stack}: its holder, pid {holders[0]['pid']}, is dead.")
         return operation()
 
+    @property
+    def _backend_url(self) -> str:
+        if self.url.startswith("file:"):
+            # Pulumi's side files are not written in one step, and an empty one makes the stack unreadable.
+            return f"{self.url}?metadata=skip"
+        return re.sub(r"/?\?organization=[^&]*$", "", self.url) if self.is_cloud else self.url
+
     def _environment(self) -> dict[str, str]:
         inherited = {
             name: value
@@ -113,8 +137,7 @@ class PulumiCli:
             | dict.fromkeys(_SWITCHES, "true")
             | {
                 RUN_VARIABLE: self.run_mark,
-                # Pulumi's side files are not written in one step, and an empty one makes the stack unreadable.
-                "PULUMI_BACKEND_URL": self.url + "?metadata=skip" * self.url.startswith("file:"),
+                "PULUMI_BACKEND_URL": self._backend_url,
                 "TMPDIR": str(self.folder),
                 "PULUMI_CONFIG_PASSPHRASE": self.passphrase,
                 "PULUMI_HOME": str(self.folder / "home"),

@@ -55,6 +55,10 @@ class StoredClaim(_Stored):
         return str(self.fields["resource"])
 
     @property
+    def part_of(self) -> str:
+        return str(self.fields.get("part_of", ""))
+
+    @property
     def holds_data(self) -> bool:
         return bool(self.fields["holds_data"])
 
@@ -112,6 +116,8 @@ class Completion(_Stored):
     logs: dict[str, Any] | None = None
     warnings: list[str] = []
     due: datetime | None = None
+    looked_up: list[str] = []
+    """The keys of objects that it needs, and does not make."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from secrets import token_hex
 
 from stackwire import StackwireError
 from stackwire._files import write_atomically
-from stackwire_engine.state.backend import Backend
+from stackwire_engine.state import leaks
+from stackwire_engine.state.backend import SPARE_SUFFIX, Backend
 from stackwire_engine.state.checkpoint import Checkpoint
+from stackwire_engine.state.pulumi_cli import PulumiFailed
 from stackwire_engine.state.record import Record, StoredClaim
 
 
@@ -23,15 +25,20 @@ class Store:
         self._prefix = f"{environment}."
         self._cache = cache
         self.records: dict[str, Record] = {}
-        self.stamps = {
-            stack.removeprefix(self._prefix): stamp
-            for stack, stamp in backend.stacks().items()
-            if stack.startswith(self._prefix) and stack.count(".") == 1
-        }
+        stacks = {name: stamp for name, stamp in backend.stacks().items() if name.startswith(self._prefix)}
+        self.half_cleaned = [name.removesuffix(SPARE_SUFFIX) for name in stacks if name.endswith(SPARE_SUFFIX)]
+        """The stacks that a killed run was cleaning."""
+        self.stamps = {name.removeprefix(self._prefix): stamp for name, stamp in stacks.items() if name.count(".") == 1}
         """By id, for every instance that has a stack."""
-        for instance_id, checkpoint in zip(self.stamps, backend.map(self.checkpoint, self.stamps), strict=True):
-            assert checkpoint
-            self._keep(instance_id, checkpoint)
+        self.damaged: dict[str, StackwireError] = {}
+        """The instances whose stack cannot be read, each with the cause. They have no record."""
+        self.suspects: set[str] = set()
+        """The instances whose stack, or its history, may hold a secret in the clear."""
+        for instance_id, checkpoint in zip(self.stamps, backend.map(self._readable, self.stamps), strict=True):
+            if checkpoint:
+                self._keep(instance_id, checkpoint)
+        if self.damaged and not self.records and isinstance(error := next(iter(self.damaged.values())), PulumiFailed):
+            raise error  # It is the backend that fails, and not one stack.
         intents = [record.intent for record in self.records.values()]
         self.state_id = intents[0].state_id if intents else token_hex(4)
         self.serial = 1 + max((intent.serial for intent in intents), default=0)
@@ -41,20 +48,9 @@ class Store:
 
     def checkpoint(self, instance_id: str) -> Checkpoint | None:
         """None if the instance has no stack."""
-        if instance_id not in self.stamps:
-            return None
-        if not self.stamps[instance_id]:
-            return self.backend.read(self.stack_of(instance_id))
-        file, stamp = self._cache / f"{instance_id}.json", f"{self.backend.cli.url} {self.stamps[instance_id]}"
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
-                return Checkpoint(cached["deployment"])
-        checkpoint = self.backend.read(self.stack_of(instance_id))
-        # A stack that is still being written may change twice under one stamp.
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if (record := checkpoint.record()) and record.is_complete:
-                write_atomically(file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode())
-        return checkpoint
+        if instance_id in self.damaged:
+            raise self.damaged[instance_id]
+        return leaks.cleaned(self._read(instance_id)) if instance_id in self.stamps else None
 
     def reload(self, instance_id: str) -> None:
         self._keep(instance_id, self.backend.read(self.stack_of(instance_id)))
@@ -68,6 +64,10 @@ class Store:
     def drop(self, instance_id: str) -> None:
         self.stamps.pop(instance_id, None)
         self.records.pop(instance_id, None)
+        self.damaged.pop(instance_id, None)
+        self.drop_cached(instance_id)
+
+    def drop_cached(self, instance_id: str) -> None:
         (self._cache / f"{instance_id}.json").unlink(missing_ok=True)
 
     def claims(self) -> dict[str, tuple[str, StoredClaim]]:
@@ -78,12 +78,37 @@ class Store:
     def held_by_others(self, instance_id: str) -> frozenset[str]:
         return frozenset(key for key, (holder, _) in self.claims().items() if holder != instance_id)
 
+    def _readable(self, instance_id: str) -> Checkpoint | None:
+        try:
+            return self._read(instance_id)
+        except StackwireError as error:
+            self.damaged[instance_id] = error
+            return None
+
+    def _read(self, instance_id: str) -> Checkpoint:
+        if not self.stamps[instance_id]:
+            return self.backend.read(self.stack_of(instance_id))
+        file, stamp = self._cache / f"{instance_id}.json", f"{self.backend.cli.url} {self.stamps[instance_id]}"
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
+                return Checkpoint(cached["deployment"])
+        checkpoint = self.backend.read(self.stack_of(instance_id))
+        # A stack that is still being written may change twice under one stamp.
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (record := checkpoint.record()) and record.is_complete and not leaks.leaked(checkpoint):
+                write_atomically(file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode())
+        return checkpoint
+
     def _keep(self, instance_id: str, checkpoint: Checkpoint) -> None:
         try:
             record = checkpoint.record()
-        except (ValueError, KeyError, TypeError):
+            if leaks.may_have_leaked(checkpoint):
+                self.suspects.add(instance_id)
+        except (ValueError, KeyError, TypeError, AttributeError):
             cause = f"the record in the stack {self.stack_of(instance_id)} is damaged"
-            raise StackwireError(cause, "Restore an earlier version with `pulumi stack import`.") from None
+            remedy = "Restore an earlier version with `pulumi stack import`, or drop it with `stackwire forget`."
+            self.damaged[instance_id] = StackwireError(cause, remedy)
+            return
         if record is None and any(checkpoint.objects()):
             cause = f"the stack {self.stack_of(instance_id)} holds resources, and was not made by Stackwire"
             raise StackwireError(cause, "Give the graph another name, or another backend.")

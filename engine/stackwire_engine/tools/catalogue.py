@@ -1,10 +1,15 @@
 """Every program that Stackwire runs: which versions it accepts on PATH, and where else to get it."""
 
+import os
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 
+from stackwire import Unit
 from stackwire_engine.tools.conda import Conda
 from stackwire_engine.tools.debian import Debian
 from stackwire_engine.tools.go_build import GoBuild
+from stackwire_engine.tools.installed import Installed
 from stackwire_engine.tools.release import Release
 from stackwire_engine.tools.source import Progress
 from stackwire_engine.tools.tool import Tool
@@ -83,33 +88,127 @@ PROVIDER = Tool(
     ),
 )
 
-KUBECTL = Tool("kubectl", ("version", "--client"), ("1.33", "1.36"), (Conda("kubernetes-client", "1.34.3"),))
+_KUBERNETES_VERSION = "1.34.3"
+_WITHOUT_A_NODE = "For a sandbox that stores objects and runs no pods, run `stackwire sandbox up --no-node`."
+_NO_SERVERS_ON_A_MAC = "Its makers build it for Linux only. Put your own build on PATH, or use a cluster of your own."
+
+
+def _github(repository: str, version: str, archive: str, checksums: str) -> Release:
+    base_url = f"https://github.com/{repository}/releases/download/v{version}"
+    return Release(repository.partition("/")[2], version, base_url, archive.replace("VERSION", version), checksums)
+
+
+def _from_kubernetes(name: str) -> Release:
+    base_url = f"https://dl.k8s.io/release/v{_KUBERNETES_VERSION}/bin"
+    return Release(name, _KUBERNETES_VERSION, base_url, "{os}/{arch}/" + name, "{archive}.sha256")
 
 
 def _kubernetes(name: str) -> Tool:
-    return Tool(name, ("--version",), ("1.34", "1.35"), (Conda("kubernetes-server", "1.34.3"),))
+    sources = (Conda("kubernetes-server", _KUBERNETES_VERSION), _from_kubernetes(name))
+    return Tool(name, ("--version",), ("1.34", "1.35"), sources, _NO_SERVERS_ON_A_MAC * (sys.platform == "darwin"))
 
 
-# The pinned etcd and CoreDNS were not built for Arm, which gets the newest that was.
-ETCD = Tool("etcd", ("--version",), ("3.4", "4"), (Conda("etcd", "3.4.16"), Conda("etcd", "3")))
+# conda-forge comes first where it has a program. It lacks several for Arm and for Intel Macs.
+KUBECTL = Tool(
+    "kubectl",
+    ("version", "--client"),
+    ("1.33", "1.36"),
+    (Conda("kubernetes-client", _KUBERNETES_VERSION), _from_kubernetes("kubectl")),
+)
+HELM = Tool(
+    "helm",
+    ("version",),
+    ("3.14", "4"),
+    (
+        Conda("kubernetes-helm", "3.19.0"),
+        Release("helm", "3.19.0", "https://get.helm.sh", "helm-v3.19.0-{os}-{arch}.tar.gz", "{archive}.sha256sum"),
+    ),
+)
+_ETCD_ARCHIVE = "etcd-vVERSION-{os}-{arch}" + (".zip" if sys.platform == "darwin" else ".tar.gz")
+ETCD = Tool(
+    "etcd",
+    ("--version",),
+    ("3.4", "4"),
+    (Conda("etcd", "3.4.16"), _github("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"), Conda("etcd", "3")),
+)
 API_SERVER = _kubernetes("kube-apiserver")
 CONTROLLER_MANAGER = _kubernetes("kube-controller-manager")
 SCHEDULER = _kubernetes("kube-scheduler")
 KUBELET = _kubernetes("kubelet")
 KUBE_PROXY = _kubernetes("kube-proxy")
-TRAEFIK = Tool("traefik", ("version",), ("3.7", "4"), (Conda("traefik", "3.7.1"),))
-COREDNS = Tool("coredns", ("-version",), ("1.8", "2"), (Conda("coredns", "1.8.4"), Conda("coredns", "1")))
-CONTAINERD = Tool("containerd", ("--version",), ("1.6", "3"), (Debian(("containerd",)),))
-RUNC = Tool("runc", ("--version",), ("1.1", "2"), (Debian(("runc",)), Conda("runc", "1.4.1")))
+TRAEFIK = Tool(
+    "traefik",
+    ("version",),
+    ("3.7", "4"),
+    (
+        Conda("traefik", "3.7.1"),
+        _github("traefik/traefik", "3.7.1", "traefik_vVERSION_{os}_{arch}.tar.gz", "traefik_v3.7.1_checksums.txt"),
+    ),
+)
+COREDNS = Tool(
+    "coredns",
+    ("-version",),
+    ("1.8", "2"),
+    (
+        Conda("coredns", "1.8.4"),
+        _github("coredns/coredns", "1.12.1", "coredns_VERSION_{os}_{arch}.tgz", "{archive}.sha256"),
+        Conda("coredns", "1"),
+    ),
+)
+CONTAINERD = Tool(
+    "containerd",
+    ("--version",),
+    ("1.6", "3"),
+    (
+        Debian(("containerd",)),
+        _github("containerd/containerd", "1.7.28", "containerd-VERSION-{os}-{arch}.tar.gz", "{archive}.sha256sum"),
+    ),
+)
+RUNC = Tool(
+    "runc",
+    ("--version",),
+    ("1.1", "2"),
+    (
+        Debian(("runc",)),
+        Conda("runc", "1.4.1"),
+        _github("opencontainers/runc", "1.3.3", "runc.{arch}", "runc.sha256sum"),
+    ),
+)
 _IPTABLES_LIBRARIES = ("libxtables12", "libmnl0", "libnftnl11", "libnetfilter-conntrack3", "libnfnetlink0")
 IPTABLES = Tool(
-    "xtables-nft-multi", ("iptables", "--version"), ("1.8", "2"), (Debian(("iptables", *_IPTABLES_LIBRARIES)),)
+    "xtables-nft-multi",
+    ("iptables", "--version"),
+    ("1.8", "2"),
+    (Debian(("iptables", *_IPTABLES_LIBRARIES)),),
+    f"Install your distribution's package of iptables for nftables, often `iptables-nft`. {_WITHOUT_A_NODE}",
 )
-# These two are never taken from PATH: `bridge` there is iproute2's, and `busybox` may not be static.
-CNI_BRIDGE = Tool("bridge", (), None, (Debian(("containernetworking-plugins",)), Conda("cni-plugins", "1.3.0")))
-BUSYBOX = Tool("busybox", ("--help",), None, (Debian(("busybox-static",)),))
+# It is never taken from PATH, where `bridge` is iproute2's.
+CNI_BRIDGE = Tool(
+    "bridge",
+    (),
+    None,
+    (
+        Debian(("containernetworking-plugins",)),
+        Conda("cni-plugins", "1.3.0"),
+        _github("containernetworking/plugins", "1.8.0", "cni-plugins-{os}-{arch}-vVERSION.tgz", "{archive}.sha256"),
+    ),
+)
+BUSYBOX = Tool(
+    "busybox",
+    ("--help",),
+    None,
+    (Debian(("busybox-static",)), Installed("busybox")),
+    f"Install your distribution's package `busybox`. {_WITHOUT_A_NODE}",
+)
 
-ENGINE_TOOLS = (PULUMI, PROVIDER, KUBECTL)
+ENGINE_TOOLS = (PULUMI, PROVIDER, KUBECTL, HELM)
 CONTROL_PLANE_TOOLS = (ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
 NODE_TOOLS = (KUBELET, KUBE_PROXY, CONTAINERD, RUNC, CNI_BRIDGE, IPTABLES, BUSYBOX, COREDNS, TRAEFIK)
 TOOLS = {tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS)}
+
+
+def path_for(units: Iterable[type[Unit]], progress: Progress) -> str:
+    """A value for PATH on which these units' programs find their tools."""
+    names = sorted({name for unit in units for name in unit._tools})
+    folders = [str(TOOLS[name].ensure(progress).path.parent) for name in names]
+    return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])

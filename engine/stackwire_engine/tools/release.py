@@ -1,18 +1,21 @@
-"""Programs from their makers' release archives."""
+"""Programs from their makers' releases."""
 
 import hashlib
 import platform
 import shutil
 import sys
 import tarfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import IO
+from zipfile import ZipFile
 
-from stackwire_engine.tools.source import Progress, Source, Unavailable
+from stackwire import StackwireError
+from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
 
-# An unreachable server must fail over in seconds. This bounds each silence, not the whole download.
-_SILENCE_SECONDS = 5
+# For each try, the longest silence. The first is short, since a server that is out of reach must be noticed soon.
+_SILENCE_SECONDS = (5, 15, 45)
+_TRIES_TO_CONNECT = 2
 
 
 @dataclass(frozen=True)
@@ -21,8 +24,9 @@ class Release(Source):
     version: str
     base_url: str
     archive: str
-    """The archive's name, with `{os}` and `{arch}` (amd64) or `{node_arch}` (x64) to fill in."""
+    """An archive, or the bare program. Like the next, it may hold `{os}`, `{arch}` (amd64) and `{node_arch}` (x64)."""
     checksums: str
+    """A list of sums with their files' names, or the one sum alone. It may hold `{archive}` too."""
 
     origin = "the makers' release"
 
@@ -32,46 +36,87 @@ class Release(Source):
 
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
         arch = "arm64" if platform.machine() in ("arm64", "aarch64") else "amd64"
-        name = self.archive.format(os=sys.platform, arch=arch, node_arch=arch.replace("amd", "x"))
-        listing = b"".join(_download(f"{self.base_url}/{self.checksums}")).decode(errors="replace")
-        archive = staging / "archive"
-        with archive.open("wb") as file:
-            for chunk in _download(f"{self.base_url}/{name}"):
-                file.write(chunk)
-                progress(f"downloaded {file.tell() >> 20} MiB")
-        _verify(archive, name, listing)
-        _unpack_programs(archive, staging / "bin")
-        archive.unlink()
+        blanks = {"os": sys.platform, "arch": arch, "node_arch": arch.replace("amd", "x")}
+        name = self.archive.format(**blanks)
+        listing, archive = staging / "checksums", staging / "archive"
+        _download(f"{self.base_url}/{self.checksums.format(archive=name, **blanks)}", listing, progress)
+        _download(f"{self.base_url}/{name}", archive, progress)
+        _verify(archive, name, listing.read_text(errors="replace"))
+        (staging / "bin").mkdir()
+        if name.endswith((".tar.gz", ".tgz")):
+            _unpack_programs(archive, staging / "bin")
+        elif name.endswith(".zip"):
+            _unzip_programs(archive, staging / "bin")
+        else:
+            archive.rename(self.program(staging, self.name)).chmod(0o755)
+        archive.unlink(missing_ok=True)
+        listing.unlink()
 
 
-def _download(url: str) -> Iterator[bytes]:
+def _download(url: str, target: Path, progress: Progress) -> None:
+    """A server that lacks the file, or is not there, leaves it to the next source. One that falters does not."""
     from http.client import HTTPException
+    from ssl import SSLError
+    from urllib.error import HTTPError, URLError
+
+    for tries, silence in enumerate(_SILENCE_SECONDS, start=1):
+        try:
+            return _fetch(url, target, silence, progress)
+        except HTTPError as error:
+            reason = str(error)
+            if error.code < 500 and error.code != 429:
+                raise Unavailable(f"{url}: {reason}") from None
+        except URLError as error:
+            reason = str(error.reason)
+            if not isinstance(error.reason, TimeoutError) or tries == _TRIES_TO_CONNECT:
+                raise Unavailable(f"{url}: {reason}") from None
+        except (TimeoutError, ConnectionError, SSLError, HTTPException) as error:
+            reason = str(error) or type(error).__name__
+        progress(Setback(f"Try {tries} at {url} failed: {reason}"))
+    raise StackwireError(f"{url} could not be downloaded: {reason}", "Check the network, and run again.")
+
+
+def _fetch(url: str, target: Path, silence: int, progress: Progress) -> None:
     from urllib.request import urlopen
 
-    try:
-        with urlopen(url, timeout=_SILENCE_SECONDS) as response:
-            yield from iter(lambda: response.read(1 << 20), b"")
-    except (OSError, HTTPException) as error:
-        raise Unavailable(f"{url}: {getattr(error, 'reason', error)}") from None
+    with urlopen(url, timeout=silence) as response, target.open("wb") as file:
+        while chunk := response.read(1 << 20):
+            file.write(chunk)
+            if target.name == "archive":
+                progress(f"downloaded {file.tell() >> 20} MiB")
+        if response.length:
+            raise ConnectionError("the connection was closed early")
 
 
 def _verify(archive: Path, name: str, listing: str) -> None:
     rows = [line.split() for line in listing.splitlines()]
-    expected = next((row[0] for row in rows if len(row) == 2 and row[1].lstrip("*") == name), "")
+    fitting = (row[0] for row in rows if len(row) == 2 and PurePosixPath(row[1].lstrip("*")).name == name)
+    expected = next(fitting, listing.strip())
     # Pulumi lists SHA-256 sums for the CLI, and has listed SHA-1 sums for providers.
     algorithm = "sha1" if len(expected) == 40 else "sha256"
     with archive.open("rb") as file:
         if hashlib.file_digest(file, algorithm).hexdigest() != expected:
-            raise Unavailable(f"{name} does not match its published checksum")
+            remedy = "Something on the way has changed it, and nothing was installed. Check your proxy, and run again."
+            raise StackwireError(f"{name} does not match its published checksum", remedy)
 
 
 def _unpack_programs(archive: Path, folder: Path) -> None:
-    """Only executable files, by their base names, so no member can land outside the folder."""
-    folder.mkdir()
     with tarfile.open(archive) as members:
         for member in members:
             if member.isfile() and member.mode & 0o100 and (content := members.extractfile(member)):
-                target = folder / PurePosixPath(member.name).name
-                with target.open("wb") as file:
-                    shutil.copyfileobj(content, file)
-                target.chmod(0o755)
+                _write_program(content, member.name, folder)
+
+
+def _unzip_programs(archive: Path, folder: Path) -> None:
+    with ZipFile(archive) as members:
+        for member in members.infolist():
+            if not member.is_dir() and member.external_attr >> 16 & 0o100:
+                _write_program(members.open(member), member.filename, folder)
+
+
+def _write_program(content: IO[bytes], name: str, folder: Path) -> None:
+    """By its base name, so that no member of an archive can land outside the folder."""
+    target = folder / PurePosixPath(name).name
+    with target.open("wb") as file:
+        shutil.copyfileobj(content, file)
+    target.chmod(0o755)

@@ -5,7 +5,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from stackwire_engine.events import Notice, Preparing
+
 Progress = Callable[[str], None]
+
+
+class Setback(str):
+    """A step that the user should still see afterwards, such as why a download is tried again."""
+
+
+def event_for(step: str) -> Notice | Preparing:
+    return Notice(step) if isinstance(step, Setback) else Preparing(step)
 
 
 class Unavailable(Exception):

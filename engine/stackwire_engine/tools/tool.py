@@ -4,13 +4,15 @@ import os
 import re
 import shutil
 import subprocess
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackwire import StackwireError
 from stackwire_engine.file_lock import exclusively
 from stackwire_engine.locations import tools_folder
-from stackwire_engine.tools.source import Progress, Source, Unavailable
+from stackwire_engine.tools.go_build import GoBuild
+from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Tool:
     accepted: tuple[str, str] | None
     """A program on PATH is used if its version is at least the first of these, and below the second."""
     sources: tuple[Source, ...]
+    remedy: str = ""
+    """What to do where no source has it, if not to put it on PATH."""
 
     def find(self) -> Program | None:
         if self.accepted and (on_path := shutil.which(self.name)):
@@ -37,23 +41,36 @@ class Tool:
         return next(filter(None, map(self._cached, self.sources)), None)
 
     def ensure(self, progress: Progress) -> Program:
-        if program := self.find():
-            return program
+        return self.find() or self._get(progress, self.find)
+
+    def ensure_best(self, progress: Progress) -> Program:
+        """Like `ensure`, but a program that was built for want of its release is given another chance of that."""
+        found = self.find()
+        if found and found.origin != GoBuild.origin:
+            return found
+        return self._get(progress, lambda: None)
+
+    def _get(self, progress: Progress, find_again: Callable[[], Program | None]) -> Program:
         failures = []
         waiting = f"Waiting for another Stackwire, to install {self.name}"
         # Tools from one kind of source share its package index, and so they share a lock.
         with exclusively(tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)):
-            if program := self.find():
+            if program := find_again():
                 return program
             for source in self.sources:
                 try:
-                    return self._install(source, progress)
+                    return self._cached(source) or self._install(source, progress)
                 except Unavailable as error:
+                    progress(Setback(f"{self.name} is not to be had from {source.origin}: {error}"))
                     failures.append(f"\n  {source.origin}: {error}")
-        wanted = f" (version {self.accepted[0]} or later, below {self.accepted[1]})" if self.accepted else ""
-        raise StackwireError(
-            f"{self.name} could not be installed:{''.join(failures)}",
-            f"Check the network and try again{wanted and f', or put it on PATH{wanted}'}.",
+        raise StackwireError(f"{self.name} could not be installed:{''.join(failures)}", self.remedy or self._by_hand())
+
+    def _by_hand(self) -> str:
+        if not self.accepted:
+            return "If a source is only out of reach, run again."
+        lowest, beyond = self.accepted
+        return (
+            f"Put it on PATH (version {lowest} or later, below {beyond}). If a source is only out of reach, run again."
         )
 
     def version_of(self, program: Program) -> str:
@@ -76,12 +93,15 @@ class Tool:
         return Program(path, source.origin, source.environment(folder)) if path.exists() else None
 
     def _install(self, source: Source, progress: Progress) -> Program:
+        def report(step: str) -> None:
+            progress(step if isinstance(step, Setback) else f"Getting {self.name} from {source.origin}: {step}")
+
         final = tools_folder() / source.folder_name
         staging = final.with_name(f".{final.name}.partial")
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         try:
-            source.install(staging, final, lambda step: progress(f"Getting {self.name} from {source.origin}: {step}"))
+            source.install(staging, final, report)
             if not source.program(staging, self.name).exists():
                 raise Unavailable(f"it holds no program named {self.name}")
             shutil.rmtree(final, ignore_errors=True)

@@ -24,6 +24,9 @@ def main(preload: list[str]) -> None:
     gc.disable()
     sys.path[:] = os.environ.pop("STACKWIRE_IMPORT_PATH").split(os.pathsep)
     os.environ |= {"GRPC_ENABLE_FORK_SUPPORT": "false", "GRPC_VERBOSITY": "NONE"}
+    # Unlike Go, gRPC would send even the calls to Pulumi on this machine through `https_proxy`.
+    exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+    os.environ["no_grpc_proxy"] = ",".join(filter(None, ["127.0.0.1", "localhost", exempt]))  # noqa: SIM112
     from stackwire_engine.worker.process import serve
 
     for module in preload:

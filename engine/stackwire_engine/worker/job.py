@@ -5,6 +5,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
+from stackwire import StackwireError
+from stackwire._detailed_claim import Casualty
 from stackwire._tree import Tree
 from stackwire._wire import Wiring
 from stackwire_engine.events import ObjectChange
@@ -13,8 +15,9 @@ from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Intent, Spec, StoredClaim
 
-Mode = Literal["survey", "preview", "up", "destroy", "drift"]
-"""A survey runs the program without Pulumi, for its claims and for what of its outputs is known beforehand."""
+Mode = Literal["survey", "preview", "up", "appraise", "destroy", "drift"]
+"""A survey runs the program without Pulumi, for its claims and for what of its outputs is known beforehand.
+An appraisal finds what a destroy would delete."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,17 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
+    looked_up: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """An object that a job would delete or replace."""
+
+    key: str
+    """Of its claim. Empty for a resource that has none."""
+    change: ObjectChange
+    casualties: tuple[Casualty, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -65,6 +79,12 @@ class Job:
     """The keys of objects that have passed to another instance."""
     reserved: dict[str, str] = field(default_factory=dict)
     """The keys of objects that other instances of the graph make, with their names."""
+    permitted: frozenset[str] = frozenset()
+    """The keys of the objects that the guard lets an update delete."""
+    is_confined: bool = False
+    """It may reach nothing but the sandbox."""
+    is_only_asked: bool = False
+    """The instance does not run. Its survey is for its claims alone, whoever holds those objects now."""
     adopt: bool = False
     reapply: bool = False
     refresh: bool = False
@@ -84,8 +104,16 @@ class Reply:
     findings: Findings = field(default_factory=Findings)
     claims: list[StoredClaim] = field(default_factory=list)
     changes: tuple[ObjectChange, ...] = ()
+    deletions: tuple[Deletion, ...] = ()
+    needs_pulumi: bool = False
+    """The program waits for a provider's answer, which a survey cannot give."""
     failure: str | None = None
-    is_deferred: bool = False
+    failure_type: type[StackwireError] = StackwireError
+
+    def unless_failed(self) -> "Reply":
+        if self.failure is not None:
+            raise self.failure_type(self.failure)
+        return self
 
 
 @dataclass(frozen=True)

@@ -1,125 +1,165 @@
 """What each kind of job does to a stack."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from stackwire_engine.differences import differences
-from stackwire_engine.events import ObjectChange
+from stackwire import Ownership
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.folder_backend import FolderBackend
+from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
+from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
 from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.deletions import dropped, outwait, see_off, spare_parts, ushering
+from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
 from stackwire_engine.worker.job import Job, Reply
-from stackwire_engine.worker.ownership import Reconciled, own_changes, reconcile, removals
-from stackwire_engine.worker.pulumi_events import PulumiEvents, decoded, label_of, visible
-from stackwire_engine.worker.pulumi_program import PulumiProgram, confirm_stored, record
+from stackwire_engine.worker.ownership import Reconciled, ownership_of, reconcile
+from stackwire_engine.worker.pulumi_events import PulumiEvents
+from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded, confirm_stored, record
 from stackwire_engine.worker.pulumi_run import run_pulumi
+from stackwire_engine.worker.reach import Reach
 
 _UP = ["up", "--yes", "--skip-preview"]
 
 
 def perform(job: Job, channel: Channel) -> Reply:
-    operation = {"survey": _survey, "preview": _preview, "up": _up, "destroy": _destroy, "drift": _drift}
-    return operation[job.mode](job, reconcile(job), channel)
+    operations = {
+        "survey": _survey,
+        "preview": _preview,
+        "up": _up,
+        "appraise": _appraise,
+        "destroy": _destroy,
+        "drift": _drift,
+    }
+    return operations[job.mode](job, reconcile(job), channel)
 
 
 def _survey(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
     assert job.call
     program = PulumiProgram(job, job.call, reconciled, channel)
-    program.survey()
-    return Reply(program.findings, program.holdings.claims)
+    try:
+        program.survey()
+    except NeedsPulumi:
+        return Reply(needs_pulumi=True)
+    deletions = dropped(job, reconciled, () if job.recreate else program.claimed)
+    return Reply(program.findings, program.holdings.claims, deletions=tuple(deletions))
 
 
 def _preview(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    assert job.call
-    scratch = _scratch_copy(job, Checkpoint() if job.recreate else _starting_point(job, reconciled))
-    program = PulumiProgram(job, job.call, reconciled, channel)
-    events = run_pulumi(scratch.cli, job.stack, ["preview"], program.run, channel)
-    claims = program.holdings.claims
-    changes = _changes(events, program)
     if job.recreate:
-        held = [claim for claim in job.intent.holdings.claims if claim.key in reconciled.ours]
-        changes = (*(ObjectChange(claim.label, "delete", (), claim.holds_data) for claim in held), *changes)
-    return Reply(program.findings, claims, changes)
+        reconciled.checkpoint = Checkpoint()
+    program, events = _run_program(job, reconciled, channel, ["preview"], lambda start: _scratch_copy(job, start).cli)
+    deletions = dropped(job, reconciled, () if job.recreate else program.claimed)
+    deletions += deletions_by_pulumi(program, events)
+    return Reply(program.findings, program.holdings.claims, changes_of(program, events), tuple(deletions))
 
 
 def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    assert job.call
-    _store(job, _starting_point(job, reconciled), channel)
-    for claim in filter(None, reconciled.ours.values()):
-        claim.prepare(is_recorded=claim not in reconciled.strays)
-    removed = _empty(job, reconciled, channel) if job.recreate else ()
-    program = PulumiProgram(job, job.call, reconciled, channel)
-    events = run_pulumi(job.backend.cli, job.stack, _UP + ["--refresh"] * job.refresh, program.run, channel)
+    if job.recreate and job.checkpoint:
+        _empty(job, reconciled, channel)
+        reconciled = Reconciled(job.backend.read(job.stack))
+        job = replace(job, checkpoint=reconciled.checkpoint)
+    _prepare(job, reconciled, channel)
+    # A refresh would find that an expired object is gone, and make it again.
+    refresh = ["--refresh"] if job.refresh and not reconciled.expired else []
+    with ushering([claim for claim in reconciled.claims if claim.key in job.permitted], job, channel):
+        program, events = _run_program(job, reconciled, channel, _UP + refresh, _Storer(job, channel))
+        see_off(program.unclaimed, reconciled, channel)
     job.backend.tidy(job.stack)
-    return Reply(program.findings, program.holdings.claims, removed + _changes(events, program))
+    return Reply(program.findings, program.holdings.claims, changes_of(program, events))
+
+
+def _appraise(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
+    return Reply(deletions=tuple(dropped(job, reconciled, ())))
 
 
 def _destroy(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    if any(reconciled.checkpoint.objects()):
-        _store(job, reconciled.checkpoint, channel)
-    removed = _empty(job, reconciled, channel)
+    events = _empty(job, reconciled, channel)
     job.backend.remove(job.stack, channel.notify)
-    return Reply(changes=removed)
+    claimed = {claim.resource for claim in job.intent.holdings.claims}
+    removed = events.changes([], {}) if events else []
+    return Reply(changes=tuple(change for resource, change in removed if resource not in claimed))
 
 
 def _drift(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
     async def nothing() -> None:
         pass
 
-    gone = (claim for claim in reconciled.lost if claim.key not in job.released)
-    changes = [ObjectChange(claim.label, "delete", (), claim.holds_data) for claim in gone]
-    if any(reconciled.checkpoint.objects()):
-        scratch = _scratch_copy(job, reconciled.checkpoint)
+    changes = list(drift_by_claims(reconciled, channel))
+    present = reconciled.checkpoint.without(reconciled.expired)
+    if any(present.objects()):
+        scratch = _scratch_copy(job, present)
         before = scratch.read_with_secrets(job.stack)
         run_pulumi(scratch.cli, job.stack, ["refresh", "--yes", "--skip-preview"], nothing, channel)
-        after = {each["urn"]: each for each in scratch.read_with_secrets(job.stack).objects()}
-        for old in before.objects():
-            if (new := after.get(old["urn"])) is None:
-                changes.append(ObjectChange(label_of(old["urn"]), "delete"))
-                continue
-            inputs, outputs = (
-                list(differences(decoded(old.get(part)), decoded(new.get(part)))) for part in ("inputs", "outputs")
-            )
-            # An input alone differs where the server only spells it differently; an output alone is its own.
-            moved = {change.path for change in outputs}
-            if fields := visible((change for change in inputs if change.path in moved), channel):
-                changes.append(ObjectChange(label_of(old["urn"]), "update", fields))
+        changes += drift_by_refresh(before, scratch.read_with_secrets(job.stack), channel)
     return Reply(changes=tuple(changes))
 
 
-def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> tuple[ObjectChange, ...]:
+def _prepare(job: Job, reconciled: Reconciled, channel: Channel) -> None:
+    """Clear what is in the way of the objects that stay. One that goes meanwhile is made anew."""
+    for claim in reconciled.claims:
+        claim.prepare(is_recorded=claim.key not in reconciled.unrecorded)
+        standing = reconciled.standing(claim.key)
+        if (standing.held_by or standing.has_failed) and claim.key not in job.permitted:
+            outwait(claim, job, channel)
+            if ownership_of(claim, job) is Ownership.ABSENT:
+                reconciled.forget([claim])
+
+
+def _run_program(
+    job: Job, reconciled: Reconciled, channel: Channel, args: list[str], store: Callable[[Checkpoint], PulumiCli]
+) -> tuple[PulumiProgram, PulumiEvents]:
+    """`store` puts the checkpoint to start from where the CLI that it returns finds it."""
+    assert job.call
+    reach = Reach(job)
+    job.backend.cli.configure(reach.pulumi_config)
+    if (rehomed := reach.rehomed(reconciled.checkpoint)) != reconciled.checkpoint:
+        # Its objects may be in another cluster, and only a refresh finds them missing from this one.
+        reconciled.checkpoint, args = rehomed, [*args, "--refresh"]
+    while True:
+        start = reconciled.checkpoint.distrusted(but=reconciled.expired) if job.reapply else reconciled.checkpoint
+        program = PulumiProgram(job, job.call, reconciled, channel)
+        try:
+            return program, run_pulumi(store(start), job.stack, args, program.run, channel)
+        except Superseded as superseded:
+            reconciled.forget(superseded.claims)
+
+
+def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents | None:
     """Delete every object. Unlike `pulumi destroy`, this keeps the intent to the very end."""
 
     async def intent_alone() -> None:
         await record(INTENT_TYPE, job.intent.model_dump_json()).urn.future()
         confirm_stored(job)
 
-    removed: tuple[ObjectChange, ...] = ()
-    if any(reconciled.checkpoint.objects()):
-        events = run_pulumi(job.backend.cli, job.stack, _UP, intent_alone, channel)
-        removed = events.changes(job.intent.holdings.claims, {})
-    for stray in reversed(reconciled.strays):
-        channel.progress(f"deleting {stray.label}")
-        stray.remove()
-    return removed + removals(reversed(reconciled.strays))
+    events = None
+    spare_parts(reconciled, ())
+    with ushering(reconciled.claims, job, channel):
+        if job.recreate or any(reconciled.checkpoint.objects()):
+            cli = _Storer(job, channel)(reconciled.checkpoint)
+            events = run_pulumi(cli, job.stack, _UP, intent_alone, channel)
+        see_off(reconciled.claims, reconciled, channel)
+    return events
 
 
-def _changes(events: PulumiEvents, program: PulumiProgram) -> tuple[ObjectChange, ...]:
-    by_pulumi = events.changes([*program.job.intent.holdings.claims, *program.holdings.claims], program.adopted)
-    return by_pulumi + own_changes(program.report.claims, program.job, program.reconciled)
+class _Storer:
+    """Makes a checkpoint the one that the real backend has. Each write starts the CLI, so none is made in vain."""
 
+    def __init__(self, job: Job, channel: Channel) -> None:
+        self._job = job
+        self._channel = channel
+        self._stored = job.checkpoint
 
-def _starting_point(job: Job, reconciled: Reconciled) -> Checkpoint:
-    return reconciled.checkpoint.distrusted() if job.reapply else reconciled.checkpoint
-
-
-def _store(job: Job, checkpoint: Checkpoint, channel: Channel) -> None:
-    if job.checkpoint is None:
-        job.backend.create(job.stack)
-    job.backend.safeguard(job.stack)
-    if job.checkpoint is not None and checkpoint != job.checkpoint:
-        job.backend.write(job.stack, checkpoint, channel.notify)
+    def __call__(self, checkpoint: Checkpoint) -> PulumiCli:
+        backend, stack = self._job.backend, self._job.stack
+        if self._stored is None:
+            backend.create(stack)
+        backend.safeguard(stack)
+        if self._stored is not None and checkpoint != self._stored:
+            backend.write(stack, checkpoint, self._channel.notify)
+        self._stored = checkpoint
+        return backend.cli
 
 
 def _scratch_copy(job: Job, checkpoint: Checkpoint) -> FolderBackend:

@@ -1,99 +1,128 @@
 """Holds claims against the world: what is ours, what is gone, and what a killed run left behind."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
-from stackwire import UNKNOWN, Claim, Credential, Deferred, Ownership, StackwireError
-from stackwire._late import is_output
-from stackwire._model import TYPE_KEY
-from stackwire._tree import Tree, map_leaves, to_tree, with_entities
-from stackwire._unit import import_location, location_of
-from stackwire_engine.differences import differences
-from stackwire_engine.events import ObjectChange
-from stackwire_engine.state import codec
+from stackwire import Claim, Deferred, Ownership, StackwireError
+from stackwire._detailed_claim import DetailedClaim, Standing
+from stackwire._errors import Busy
 from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.job import Job
+from stackwire_engine.worker.pulumi_events import decoded
+from stackwire_engine.worker.stored_claims import revived
 
 
-@dataclass(frozen=True)
+@dataclass
 class Reconciled:
+    """What an instance really holds as a job begins."""
+
     checkpoint: Checkpoint
     """Without the objects that are gone, or are no longer this instance's."""
-    lost: list[StoredClaim]
-    strays: list[Claim]
-    """Objects that are ours, and that Pulumi never got to record."""
-    ours: dict[str, Claim | None]
+    ours: dict[str, Claim | None] = field(default_factory=dict)
+    """By key, parts included. None where the claim's package is gone, and Pulumi's own state must do."""
+    standings: dict[str, Standing] = field(default_factory=dict)
+    lost: list[Claim] = field(default_factory=list)
+    """Objects that are gone, or that someone else has taken."""
+    ceded: set[str] = field(default_factory=set)
+    """The keys of parts that are another's now, although their whole still lists them."""
+    expired: set[str] = field(default_factory=set)
+    """The resources whose objects have done their work and vanished. They stay recorded, or they would run again."""
+    unrecorded: set[str] = field(default_factory=set)
+    """The keys of objects that are ours, and that no resource of Pulumi's stands for."""
+
+    @property
+    def claims(self) -> list[Claim]:
+        return [claim for claim in self.ours.values() if claim]
+
+    @property
+    def strays(self) -> list[Claim]:
+        """The objects that only their claims can remove."""
+        return [claim for claim in self.claims if claim.key in self.unrecorded]
+
+    def standing(self, key: str) -> Standing:
+        return self.standings.get(key, Standing())
+
+    def forget(self, claims: Iterable[Claim]) -> None:
+        """Have Pulumi forget their resources. The objects stay, and stay ours."""
+        for claim in claims:
+            self.checkpoint = self.checkpoint.without({claim.resource})
+            self.unrecorded.add(claim.key)
+
+    def add(self, claim: Claim, job: Job) -> None:
+        """Note an object that is ours, with its parts."""
+        self.ours[claim.key] = claim
+        if isinstance(claim, DetailedClaim):
+            self.standings[claim.key] = claim.standing() or Standing()
+        self.add_parts(claim, job)
+
+    def add_parts(self, whole: Claim, job: Job) -> None:
+        for part in whole.parts() if isinstance(whole, DetailedClaim) else ():
+            ownership = Ownership.FOREIGN if part.key in job.released else ownership_of(part, job)
+            if ownership is Ownership.OURS:
+                self.add(part, job)
+                self.unrecorded.add(part.key)
+                continue
+            if ownership is Ownership.FOREIGN:
+                self.ceded.add(part.key)
+            if part.applied and part.key not in job.released and not part.may_expire():
+                self.lost.append(part)
 
 
 def reconcile(job: Job) -> Reconciled:
     checkpoint = job.checkpoint or Checkpoint()
-    recorded = {resource_name(each["urn"]) for each in checkpoint.objects()}
-    lost, strays, ours, kept = [], [], {}, set()
-    for stored in job.intent.holdings.claims:
-        claim = _revived(stored, job)
-        if not (claim or stored.resource):
-            cause = f"only {stored.location} can look after {stored.label}, and it cannot be loaded"
-            raise StackwireError(cause, "Install its package again, or drop the instance with `stackwire forget`.")
-        if stored.key in job.released or (claim and not _is_ours(claim, job)):
-            lost.append(stored)
+    record = checkpoint.record()
+    has_finished = bool(record and record.is_complete)
+    inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
+    wholes = [stored for stored in job.intent.holdings.claims if not stored.part_of]
+    reconciled, kept = Reconciled(checkpoint), set()
+    for stored in wholes:
+        claim = _loaded(stored, job)
+        if isinstance(claim, DetailedClaim) and stored.resource in inputs:
+            claim = claim.model_copy(update={"applied": decoded(inputs[stored.resource])})
+        if stored.key in job.released:
             continue
-        ours[stored.key] = claim
+        ownership = ownership_of(claim, job, if_deferred=Ownership.ABSENT) if claim else Ownership.OURS
+        if claim is None:
+            reconciled.ours[stored.key] = None
+        elif ownership is Ownership.OURS:
+            reconciled.add(claim, job)
+        elif ownership is Ownership.ABSENT and has_finished and isinstance(claim, DetailedClaim) and claim.may_expire():
+            reconciled.ours[claim.key] = claim
+            reconciled.expired.add(claim.resource)
+        else:
+            reconciled.lost.append(claim)
+            continue
         kept.add(stored.resource)
         # Two claims name one resource while it moves between clusters. Either may be the unrecorded one.
-        shared = sum(other.resource == stored.resource for other in job.intent.holdings.claims) > 1
-        if claim and (shared or stored.resource not in recorded):
-            strays.append(claim)
-    return Reconciled(checkpoint.without({stored.resource for stored in lost} - kept), lost, strays, ours)
+        is_shared = sum(other.resource == stored.resource for other in wholes) > 1
+        if is_shared or stored.resource not in inputs:
+            reconciled.unrecorded.add(stored.key)
+    named = {stored.resource for stored in wholes}
+    reconciled.checkpoint = checkpoint.without((named - kept) | _other_names(inputs.keys() - named, wholes, job))
+    for claim in reconciled.claims:
+        standing = reconciled.standing(claim.key)
+        if standing.is_outdated or (standing.has_failed and not has_finished and job.mode != "destroy"):
+            reconciled.forget([claim])
+    return reconciled
 
 
-def refuse_foreign(claims: Iterable[Claim], job: Job, checked: Collection[str]) -> list[Claim]:
-    """Returns those to adopt. An object is ours if it bears our mark and the state claims it, so not once forgotten."""
-    foreign = []
+def existing_elsewhere(claims: Iterable[Claim], job: Job, checked: Collection[str]) -> dict[str, bool]:
+    """The keys of the objects that exist and are not yet this instance's, each with whether it must be adopted.
+
+    An object is the graph's if it bears its mark and the state claims it, so not once it has been forgotten.
+    """
+    found = {}
     for claim in claims:
         if claim.key in job.reserved:
             cause = f"'{job.reserved[claim.key]}' makes {claim.label} too"
             raise StackwireError(cause, "Give one of them another name or namespace.")
-        if claim.key not in checked:
-            ownership = _ownership(claim, job)
-            if ownership is Ownership.FOREIGN or (ownership is Ownership.OURS and claim.key not in job.known):
-                foreign.append(claim)
-    if foreign and not job.adopt:
-        raise StackwireError(
-            f"{', '.join(claim.label for claim in foreign)} already exists, and does not belong to this graph",
-            f"Give yours another name, or take it over with `--adopt {job.intent.name}`; destroy then deletes it.",
-        )
-    return foreign
+        if claim.key not in checked and (ownership := ownership_of(claim, job)) is not Ownership.ABSENT:
+            found[claim.key] = ownership is Ownership.FOREIGN or claim.key not in job.known
+    return found
 
 
-def own_changes(claims: Iterable[Claim], job: Job, reconciled: Reconciled) -> tuple[ObjectChange, ...]:
-    """To the objects that programs make themselves, of which Pulumi knows nothing."""
-    before = {} if job.recreate else {each.key: each for each in reconciled.strays if each.declared is not None}
-    changes = []
-    for claim in (each for each in claims if each.declared is not None):
-        old = before.pop(claim.key, None)
-        if fields := tuple(differences(old.declared if old else {}, _foreseen(claim)["declared"])):
-            changes.append(ObjectChange(claim.label, "update" if old else "create", fields, claim.holds_data))
-    return (*changes, *removals(before.values()))
-
-
-def removals(claims: Iterable[Claim]) -> tuple[ObjectChange, ...]:
-    return tuple(
-        ObjectChange(each.label, "delete", (), each.holds_data) for each in claims if each.declared is not None
-    )
-
-
-def stored_claim(claim: Claim, job: Job) -> StoredClaim:
-    fields = codec.encode(_foreseen(claim), job.key)
-    return StoredClaim(location=location_of(type(claim)), fields=fields, serial=job.intent.serial)
-
-
-def _is_ours(claim: Claim, job: Job) -> bool:
-    return _ownership(claim, job, if_deferred=Ownership.ABSENT) is Ownership.OURS
-
-
-def _ownership(claim: Claim, job: Job, if_deferred: Ownership | None = None) -> Ownership:
+def ownership_of(claim: Claim, job: Job, if_deferred: Ownership | None = None) -> Ownership:
     try:
         return claim.ownership(job.owner)
     except Deferred:
@@ -101,35 +130,21 @@ def _ownership(claim: Claim, job: Job, if_deferred: Ownership | None = None) -> 
             raise
         return if_deferred
     except StackwireError as error:
-        if job.way_may_open:
+        if job.way_may_open and not isinstance(error, Busy):
             raise Deferred(error.cause, error.remedy) from None
         raise
 
 
-def _foreseen(claim: Claim) -> Tree:
-    """A claim's values are late only in a preview."""
-    return map_leaves(to_tree(claim), lambda leaf: UNKNOWN if is_output(leaf) else leaf)
+def _loaded(stored: StoredClaim, job: Job) -> Claim | None:
+    claim = revived(stored, job)
+    if not (claim or stored.resource):
+        cause = f"only {stored.location} can look after {stored.label}, and it cannot be loaded"
+        raise StackwireError(cause, "Install its package again, or drop the instance with `stackwire forget`.")
+    return claim
 
 
-def _revived(stored: StoredClaim, job: Job) -> Claim | None:
-    """None if its package is gone. Pulumi's own state must then do."""
-
-    def filled(leaf: Any) -> Any:
-        return Credential(leaf.name, job.credentials.get(leaf.name)) if isinstance(leaf, Credential) else leaf
-
-    try:
-        claim_class: type[Claim] = import_location(stored.location)
-    except (ImportError, AttributeError):
-        return None
-    fields = {name: _current(value, job) for name, value in codec.decode(stored.fields, lambda: job.key).items()}
-    return claim_class.model_validate(with_entities(map_leaves(fields, filled)))
-
-
-def _current(value: Tree, job: Job) -> Tree:
-    """An entity, such as a server, may have another address by now."""
-
-    def identity(tree: Tree) -> object:
-        return isinstance(tree, dict) and TYPE_KEY in tree and "id" in tree and (tree[TYPE_KEY], tree["id"])
-
-    given = (each for output in job.sources for each in (output if isinstance(output, list) else [output]))
-    return next((each for each in given if identity(each) == identity(value)), value) if identity(value) else value
+def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim], job: Job) -> set[str]:
+    """Resources that stand for a claimed object under an earlier name. To delete one would delete that object."""
+    claims = [revived(stored, job) for stored in wholes] if unclaimed else []
+    detailed = [claim for claim in claims if isinstance(claim, DetailedClaim)]
+    return {resource for resource in unclaimed if any(claim.is_made_by(resource) for claim in detailed)}

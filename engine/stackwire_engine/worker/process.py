@@ -10,7 +10,8 @@ from pathlib import Path
 from threading import Thread
 from typing import NoReturn
 
-from stackwire import Deferred, Secret
+from stackwire import Deferred, Secret, StackwireError
+from stackwire._errors import Busy, Throttled
 from stackwire._private_files import private_files
 from stackwire_engine.failures import explain
 from stackwire_engine.processes import kill_session
@@ -43,7 +44,8 @@ def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
         with private_files(folder, job.credentials):
             return perform(job, channel)
     except BaseException as error:
-        return Reply(failure=channel.redact(explain(error)), is_deferred=isinstance(error, Deferred))
+        kind = next((each for each in (Deferred, Throttled, Busy) if isinstance(error, each)), StackwireError)
+        return Reply(failure=channel.redact(explain(error)), failure_type=kind)
 
 
 def _obey(connection: Connection, channel: Channel) -> None:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
 from stackwire._secret import MASK
-from stackwire._tree import Tree
+from stackwire._tree import Tree, map_leaves
 from stackwire_engine.differences import counterpart, differences
 from stackwire_engine.events import FieldChange, ObjectChange
-from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, resource_name
+from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
 
@@ -24,7 +24,7 @@ _ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
 }
 # Stackwire chose the plug-in, so its place and its version are no news to the user.
 _NOISE = re.compile(r"from \$PATH at|is expected to have version|^(update|preview|refresh) failed$")
-_BOOKKEEPING = re.compile(r'\["(pulumi\.com|stackwire)/')
+_BOOKKEEPING = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
 
 
 class PulumiEvents:
@@ -49,19 +49,21 @@ class PulumiEvents:
                 if not self._is_preview:
                     self._channel.say("progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}")
 
-    def changes(self, claims: Iterable[StoredClaim], adopted: Mapping[str, Tree]) -> tuple[ObjectChange, ...]:
+    def changes(self, claims: Iterable[StoredClaim], taken: Mapping[str, Tree]) -> list[tuple[str, ObjectChange]]:
+        """Each after its resource. `taken` has the objects that exist although Pulumi creates them, as they were."""
         holding_data = {claim.resource for claim in claims if claim.holds_data}
 
-        def change(step: dict[str, Any]) -> ObjectChange:
+        def change(step: dict[str, Any]) -> tuple[str, ObjectChange]:
             resource, action = resource_name(step["urn"]), _ACTIONS[step["op"]]
-            if action == "create" and resource in adopted:
+            if action == "create" and resource in taken:
                 declared = decoded(step["new"].get("inputs"))
-                action, fields = "update", differences(counterpart(adopted[resource], declared), declared)
+                action, fields = "update", differences(counterpart(taken[resource], declared), declared)
             else:
                 fields = _fields(step)
-            return ObjectChange(label_of(step["urn"]), action, visible(fields, self._channel), resource in holding_data)
+            shown = visible(fields, self._channel)
+            return resource, ObjectChange(label_of(step["urn"]), action, shown, resource in holding_data)
 
-        return tuple(map(change, self._steps))
+        return list(map(change, self._steps))
 
     def _diagnose(self, severity: str, message: str) -> None:
         if severity == "debug" or not message or _NOISE.search(message):
@@ -71,20 +73,23 @@ class PulumiEvents:
             self.errors.append(re.sub(r"^\d+ errors? occurred:\s*\* ", "", message))
 
 
-def label_of(urn: str) -> str:
-    resource_type, _, name = resource_name(urn).partition("::")
-    return f"{resource_type.rpartition(':')[2]} {name}"
-
-
 def decoded(properties: Tree) -> Tree:
-    """Pulumi's properties as a tree, with its marks for secret and unknown values read."""
-    if isinstance(properties, list):
-        return [decoded(item) for item in properties]
-    if not isinstance(properties, dict):
-        return UNKNOWN if properties == _UNKNOWN_MARK else properties
-    if SECRET_SIGNATURE in properties:
-        return Secret(json.dumps(properties, sort_keys=True))
-    return {key: decoded(item) for key, item in properties.items() if not key.startswith("__")}
+    """A resource's inputs or outputs as a tree, without the provider's own notes at its top."""
+    return _read({key: item for key, item in (properties or {}).items() if not key.startswith("__")})
+
+
+def _read(value: Tree) -> Tree:
+    """With Pulumi's marks for secret and unknown values read."""
+    if isinstance(value, list):
+        return list(map(_read, value))
+    if not isinstance(value, dict):
+        return UNKNOWN if value == _UNKNOWN_MARK else value
+    if SECRET_SIGNATURE not in value:
+        return {key: _read(item) for key, item in value.items()}
+    if "plaintext" not in value:
+        return Secret(json.dumps(value, sort_keys=True))
+    opened = _read(json.loads(value["plaintext"]))
+    return map_leaves(opened, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf)))
 
 
 def visible(changes: Iterable[FieldChange], channel: Channel) -> tuple[FieldChange, ...]:
@@ -94,14 +99,14 @@ def visible(changes: Iterable[FieldChange], channel: Channel) -> tuple[FieldChan
     return tuple(
         FieldChange(each.path, masked(each.before), masked(each.after))
         for each in changes
-        if not _BOOKKEEPING.search(each.path)
+        if not _BOOKKEEPING.match(each.path)
     )
 
 
 def _fields(step: dict[str, Any]) -> Iterator[FieldChange]:
     if step["op"] == "delete":
         return
-    before, after = (decoded((step.get(side) or {}).get("inputs")) or {} for side in ("old", "new"))
+    before, after = (decoded((step.get(side) or {}).get("inputs")) for side in ("old", "new"))
     yield from differences(before, after)
     # Events mask secrets, so only the provider can say that one has changed.
     for path, detail in (step.get("detailedDiff") or {}).items():

@@ -1,24 +1,46 @@
 """What Pulumi runs: the intent, then the unit's program, then the completion."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any
+from functools import cached_property
+from typing import Any, NoReturn
 
 import pulumi
 
-from stackwire import UNKNOWN, Credential, Secret
+from stackwire import UNKNOWN, Claim, Credential, Secret, StackwireError
 from stackwire._context import Report
+from stackwire._detailed_claim import DetailedClaim
 from stackwire._late import is_output
 from stackwire._tree import Tree, leaves, map_leaves, to_tree
 from stackwire._unit import import_location
 from stackwire_engine.programs import call_program, findings_of
 from stackwire_engine.state import codec
+from stackwire_engine.state.checkpoint import resource_name
 from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Completion, Holdings
 from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.deletions import dropped, see_off, spare_parts
 from stackwire_engine.worker.job import Call, Findings, Job
-from stackwire_engine.worker.ownership import Reconciled, refuse_foreign, stored_claim
-from stackwire_engine.worker.sdk_internals import all_settled
+from stackwire_engine.worker.ownership import Reconciled, existing_elsewhere
+from stackwire_engine.worker.reach import Reach
+from stackwire_engine.worker.sdk_internals import all_settled, stand_in_for_the_stack
+from stackwire_engine.worker.stored_claims import stored_claim, whole_of
+
+
+class NeedsPulumi(BaseException):
+    """A surveyed program waits for something. It is no `Exception`, so that the program does not catch it."""
+
+
+class Superseded(StackwireError):
+    """Objects have other resources now. Pulumi must forget the old ones first, or it would delete the objects."""
+
+    claims: Sequence[Claim] = ()
+
+
+class _StillLoop(asyncio.SelectorEventLoop):
+    def run_until_complete(self, future: Any) -> NoReturn:
+        raise NeedsPulumi
 
 
 @dataclass
@@ -30,21 +52,37 @@ class PulumiProgram:
     report: Report = field(default_factory=Report)
     findings: Findings = field(default_factory=Findings)
     holdings: Holdings = field(default_factory=Holdings)
-    adopted: dict[str, Tree] = field(default_factory=dict)
-    """By resource, the objects that are taken over, as they were."""
+    taken: list[Claim] = field(default_factory=list)
+    """The claims on objects that exist, and that someone else or another instance has made."""
+    as_they_were: dict[str, Tree] = field(default_factory=dict)
+    """By key, the objects that exist although no resource stands for them yet."""
+
+    @property
+    def claimed(self) -> set[str]:
+        return {claim.key for claim in self.report.claims}
+
+    @property
+    def unclaimed(self) -> list[Claim]:
+        """The objects that the instance held, and no longer declares."""
+        claimed = self.claimed
+        return [claim for claim in self.reconciled.claims if claim.key not in claimed]
 
     def survey(self) -> None:
         """Resources are declared to an event loop that never runs, so none is registered."""
-        asyncio.set_event_loop(asyncio.new_event_loop())
+        asyncio.set_event_loop(_StillLoop())
+        stand_in_for_the_stack()
+        pulumi.runtime.register_stack_transformation(self._admit)
         pending = self._declare()
         self._conclude(map_leaves(pending, lambda leaf: UNKNOWN if is_output(leaf) else leaf))
 
     async def run(self) -> None:
         intent_text: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         intent = record(INTENT_TYPE, intent_text)
-        _hold_back_until(intent.urn.apply(lambda _: confirm_stored(self.job)))
+        _hold_back_until(intent.urn.apply(lambda _: self._begin()))
+        pulumi.runtime.register_stack_transformation(self._admit)
         try:
             pending = self._declare()
+            self._refuse_to_delete_by_mistake()
             generated = self.job.intent.generated | codec.encode(self.report.generated, self.job.key)
             update = {"holdings": self.job.intent.holdings | self.holdings, "generated": generated}
             intent_text.set_result(self.job.intent.model_copy(update=update).model_dump_json())
@@ -54,18 +92,31 @@ class PulumiProgram:
         await all_settled()
         self._conclude(await settled(pending))
         if self.job.mode == "up":
-            claimed = {claim.key for claim in self.holdings.claims}
-            for stray in reversed(self.reconciled.strays):
-                if stray.key not in claimed:
-                    self.channel.progress(f"deleting {stray.label}")
-                    stray.remove()
+            strays = [claim for claim in self.unclaimed if claim.key in self.reconciled.unrecorded]
+            see_off(strays, self.reconciled, self.channel)
         for name, value in self.findings.outputs.items():
             pulumi.export(name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal())))
         record(COMPLETION_TYPE, self._completion().model_dump_json())
 
+    @cached_property
+    def _reach(self) -> Reach:
+        return Reach(self.job)
+
+    def _admit(self, args: pulumi.ResourceTransformationArgs) -> None:
+        self._reach.admit(args, self.report.warnings)
+
+    def _begin(self) -> None:
+        """What is done once the intent is stored, and before any object is applied."""
+        confirm_stored(self.job)
+        if self.job.mode == "up":
+            spare_parts(self.reconciled, self.report.claims)
+            for claim in self.taken:
+                if isinstance(claim, DetailedClaim):
+                    claim.take_over()
+
     def _declare(self) -> Tree:
         job, call = self.job, self.call
-        previous = Report(generated=codec.decode(job.intent.generated, lambda: job.key))
+        previous = Report(generated=codec.decode(job.intent.generated, lambda: job.key), claims=self.reconciled.claims)
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.report.generated]
         pending = call.findings or call_program(
             import_location(call.unit),
@@ -84,11 +135,44 @@ class PulumiProgram:
             credentials=sorted({leaf.name for leaf in used if isinstance(leaf, Credential)}),
             claims=[stored_claim(claim, job) for claim in self.report.claims],
         )
-        if adopted := refuse_foreign(self.report.claims, job, self.reconciled.ours):
-            self.adopted = {claim.resource: live for claim in adopted if (live := claim.look())}
-            if job.mode != "up":
-                self.channel.notify(f"{job.intent.name} takes over {', '.join(claim.label for claim in adopted)}.")
+        if not job.is_only_asked:
+            self._take_what_exists()
         return pending
+
+    def _take_what_exists(self) -> None:
+        job, reconciled, claims = self.job, self.reconciled, self.report.claims
+        found = existing_elsewhere(claims, job, reconciled.ours)
+        if foreign := ", ".join(claim.label for claim in claims if found.get(claim.key)):
+            if not job.adopt:
+                flag = f"--adopt {job.intent.name}"
+                remedy = f"Give yours another name, or take it over with `{flag}`; destroy then deletes it."
+                raise StackwireError(f"{foreign} already exists, and does not belong to this graph", remedy)
+            if job.mode != "up":
+                self.channel.notify(f"{job.intent.name} takes over {foreign}.")
+        for claim in claims:
+            earlier = reconciled.ours.get(claim.key)
+            is_taken = claim.key in found or bool(earlier and whole_of(earlier) != whole_of(claim))
+            if is_taken:
+                self.taken.append(claim)
+            is_unrecorded = claim.key in reconciled.unrecorded and claim.resource and not job.recreate
+            if (is_taken or is_unrecorded) and (live := claim.look()):
+                self.as_they_were[claim.key] = live
+        for whole in self.taken:
+            reconciled.add_parts(whole, job)
+
+    def _refuse_to_delete_by_mistake(self) -> None:
+        """The last check before Pulumi deletes every resource that the program has not declared."""
+        reconciled = self.reconciled
+        resources = {claim.key: claim.resource for claim in self.report.claims}
+        recorded = {resource_name(each["urn"]) for each in reconciled.checkpoint.objects()} - {*resources.values()}
+        if renamed := [each for each in reconciled.claims if each.key in resources and each.resource in recorded]:
+            superseded = Superseded("its objects have other resources now")
+            superseded.claims = renamed
+            raise superseded
+        for deletion in (
+            dropped(self.job, reconciled, self.claimed | self.job.permitted) if self.job.mode == "up" else ()
+        ):
+            raise StackwireError(f"it would now delete {deletion.change.object}, which its plan did not", "Run again.")
 
     def _conclude(self, concluded: Tree) -> None:
         self.channel.secrets.append(concluded)
@@ -116,6 +200,7 @@ class PulumiProgram:
             logs=codec.encode(findings.logs, key),
             warnings=findings.warnings,
             due=findings.due,
+            looked_up=findings.looked_up,
         )
 
 

@@ -1,6 +1,7 @@
 """One start of the Pulumi CLI, against a program that this process serves."""
 
 import os
+import re
 import signal
 from collections.abc import Awaitable, Callable
 from threading import Thread
@@ -8,6 +9,7 @@ from threading import Thread
 import pulumi
 
 from stackwire import StackwireError
+from stackwire._errors import Busy, Throttled
 from stackwire_engine.processes import kill_session
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
 from stackwire_engine.worker.channel import Channel
@@ -15,6 +17,11 @@ from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.sdk_internals import served
 
 _PROGRAM_FAILED = "the program failed"
+# Providers give only text. These are the words of the Kubernetes API and its client for 429, and for 502 to 504.
+_PASSING_FAULTS = {
+    Throttled: re.compile(r"too ?many ?requests", re.IGNORECASE),
+    Busy: re.compile(r"unable to handle the request|service ?unavailable|bad gateway|time allotted", re.IGNORECASE),
+}
 
 
 def run_pulumi(
@@ -56,6 +63,9 @@ def _run(
     if raised and (isinstance(raised[0], StackwireError) or not _is_echo(raised[0], from_pulumi)):
         raise raised[0]
     cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
+    for kind, words in _PASSING_FAULTS.items():
+        if words.search(cause):
+            raise kind(cause, "Run again.")
     raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
 
 

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
+from pulumi import ComponentResource
 from pulumi.automation._server import LanguageServer
 from pulumi.runtime.proto import language_pb2_grpc
+from pulumi.runtime.settings import Settings, configure, set_root_resource
 from pulumi.runtime.stack import wait_for_rpcs
 
 _MESSAGE_LIMIT = 400 * 1024 * 1024
@@ -32,3 +34,9 @@ def served(program: Callable[[], Awaitable[None]]) -> Iterator[str]:
 async def all_settled() -> None:
     """Wait for every resource and every output so far, and raise the first failure among them."""
     await wait_for_rpcs()
+
+
+def stand_in_for_the_stack() -> None:
+    """Give a program that runs without Pulumi a root resource, which is where transformations are kept."""
+    configure(Settings(project="survey", stack="survey", dry_run=True))
+    set_root_resource(ComponentResource("pulumi:pulumi:Stack", "survey"))

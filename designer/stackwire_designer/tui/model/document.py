@@ -54,7 +54,8 @@ class Document:
         try:
             if self._unreadable:
                 raise self._unreadable
-            return load_text(self.now.text if text is None else text, self.path, environment), []
+            graph = load_text(self.now.text if text is None else text, self.path, environment)
+            return graph, graph._review().errors
         except BadText as error:
             return None, [Problem(str(self.path), error.line, error.cause, error.remedy)]
         except GraphError as error:

@@ -1,0 +1,113 @@
+"""Finds what a job would delete, and sees that it really goes."""
+
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+
+from stackwire import Claim, StackwireError
+from stackwire._detailed_claim import DetailedClaim
+from stackwire_engine.events import ObjectChange
+from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.job import Deletion, Job
+from stackwire_engine.worker.ownership import Reconciled
+from stackwire_engine.worker.stored_claims import whole_of
+
+_SECONDS_BETWEEN_LOOKS = 0.3
+# Long enough for a pod's default grace period.
+_SECONDS_FOR_OTHERS_DELETIONS = 35
+
+
+def dropped(job: Job, reconciled: Reconciled, claimed: Collection[str]) -> list[Deletion]:
+    """The deletions of the instance's objects, other than those with these keys."""
+    deletions = []
+    for key, claim in reconciled.ours.items():
+        if key in claimed or reconciled.standing(key).is_kept or _is_leftover(claim):
+            continue
+        named = claim or next(stored for stored in job.intent.holdings.claims if stored.key == key)
+        deletions.append(appraised(key, ObjectChange(named.label, "delete", (), named.holds_data), reconciled))
+    return deletions
+
+
+def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletion:
+    claim = reconciled.ours.get(key)
+    return Deletion(key, change, tuple(claim.casualties()) if isinstance(claim, DetailedClaim) else ())
+
+
+def spare_parts(reconciled: Reconciled, claims: Iterable[Claim]) -> None:
+    """Keep each whole from deleting the parts that have passed to something else, or are to be kept."""
+    makers = {claim.key: whole_of(claim) for claim in claims}
+    for whole in reconciled.claims:
+        parts = [part.key for part in reconciled.claims if whole_of(part) == whole.key]
+        leaving = [key for key in parts if makers.get(key) != whole.key]
+        spared = reconciled.ceded | {key for key in leaving if key in makers or reconciled.standing(key).is_kept}
+        if isinstance(whole, DetailedClaim) and spared:
+            whole.spare(spared)
+
+
+def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -> None:
+    """Remove those that no resource stands for, and wait until none of the objects is still on its way out."""
+    leaving = list(claims)
+    for claim in reversed(leaving):
+        if claim.key in reconciled.unrecorded:
+            if not whole_of(claim):
+                channel.progress(f"deleting {claim.label}")
+            claim.remove()
+    for claim in leaving:
+        while holders := _holders(claim):
+            channel.progress(_waiting_for(claim, holders))
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def outwait(claim: Claim, job: Job, channel: Channel) -> None:
+    """Wait a while for an object that is wanted, and that something else is deleting. What holds it may be its data."""
+    deadline = time.monotonic() + _SECONDS_FOR_OTHERS_DELETIONS
+    while holders := _holders(claim):
+        if time.monotonic() > deadline:
+            name = job.intent.name
+            consent = f" --allow-data-loss {name}" if claim.holds_data else ""
+            raise StackwireError(
+                f"{claim.label} is being deleted, and is held by {holders}",
+                f"That cannot be undone. Save what you need of it, then finish with `--recreate {name}{consent}`.",
+            )
+        channel.progress(_waiting_for(claim, holders))
+        time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+@contextmanager
+def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[None]:
+    """Meanwhile, say what holds these objects once their deletion has begun, and stop their readers.
+
+    A destroy stops none: its readers have gone before it, and any other would never start again.
+    """
+    watched = [claim for claim in claims if isinstance(claim, DetailedClaim) and claim.holds_data]
+    done = Event()
+
+    def usher() -> None:
+        while watched and not done.wait(_SECONDS_BETWEEN_LOOKS):
+            for claim in watched:
+                with suppress(StackwireError):  # Whoever deletes the object reports a server that fails.
+                    if holders := _holders(claim):
+                        channel.progress(_waiting_for(claim, holders))
+                        if job.mode == "up":
+                            claim.hasten(job.owner)
+
+    Thread(target=usher, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _is_leftover(claim: Claim | None) -> bool:
+    """A part that nothing has declared, such as the Job of a chart's hook."""
+    return isinstance(claim, DetailedClaim) and bool(claim.part_of) and claim.applied is None
+
+
+def _holders(claim: Claim) -> str | None:
+    standing = claim.standing() if isinstance(claim, DetailedClaim) else None
+    return standing.held_by if standing else None
+
+
+def _waiting_for(claim: Claim, holders: str) -> str:
+    return f"waiting for {claim.label} to go: it is held by {holders}"
