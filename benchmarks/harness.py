@@ -26,6 +26,7 @@ def private_sandbox(*flags: str) -> Iterator[Path]:
         os.environ["STACKWIRE_SANDBOX"] = str(folder / "sandbox")
         os.environ["STACKWIRE_KEY_FILE"] = str(folder / "key.txt")
         os.environ["KUBECONFIG"] = str(folder / "sandbox" / "kubeconfig")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ["KUBECACHEDIR"] = str(folder / "kubectl-cache")
         try:
             run(STACKWIRE, "sandbox", "up", *flags)

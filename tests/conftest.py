@@ -1,5 +1,6 @@
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 from secrets import token_hex
@@ -7,10 +8,11 @@ from secrets import token_hex
 import pytest
 from hypothesis import settings
 
+from benchmarks.api_faults import FaultyApi
 from stackwire_engine.sandbox.isolation import can_isolate
 from tests.support.clusters import PUBLIC_DATA, TestCluster
 from tests.support.lab import Lab
-from tests.support.project import Project, stackwire
+from tests.support.project import REPOSITORY, Project, stackwire
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=3000)
@@ -18,6 +20,11 @@ settings.load_profile("seeded")
 
 # Every worker of one pytest run shares the clusters in this folder.
 CLUSTERS = "STACKWIRE_TEST_CLUSTERS"
+PACK = Path(__file__).parent / "pack"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--area", help="Run only the heavy tests of this area.")
 
 
 def pytest_configure(config):
@@ -33,7 +40,9 @@ def pytest_unconfigure(config):
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if area := config.getoption("area"):
+        items[:] = [item for item in items if any(area in mark.args for mark in item.iter_markers("heavy"))]
     for item in items:
         if "lab" in item.fixturenames:
             item.add_marker("node")
@@ -58,7 +67,7 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "no-kubeconfig"))
     monkeypatch.setenv("STACKWIRE_KEY_FILE", str(tmp_path / "keys" / "key.txt"))
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(Path(os.environ[CLUSTERS], "main")))
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent / "pack"))
+    monkeypatch.setenv("PYTHONPATH", str(PACK))
 
 
 @pytest.fixture(scope="session")
@@ -121,3 +130,24 @@ def own_app(tmp_path):
     with Project(tmp_path / "own-app", own, "own") as made:
         yield made
     own.sandbox("down")
+
+
+@pytest.fixture
+def faulty(spare_app):
+    """The graph's `cluster` is then reached through a proxy that can be told to fail."""
+    with FaultyApi(Path(spare_app.cluster.kubeconfig)) as proxy:
+        (spare_app.folder / "proxied").write_text(proxy.kubeconfig())
+        spare_app.kubeconfig = "proxied"
+        yield proxy
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory):
+    """The environment in which the command is that of release 0.1.0, taken from this repository's history."""
+    folder = tmp_path_factory.mktemp("0.1.0")
+    packages = ["library", "units", "engine", "designer"]
+    archive = subprocess.run(["git", "archive", "cbb7760", *packages], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        pytest.skip("this checkout has no history, and so no release 0.1.0")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
+    return {"PYTHONPATH": os.pathsep.join(str(each) for each in (*(folder / name for name in packages), PACK))}

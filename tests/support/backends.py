@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from base64 import b64decode
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -39,10 +40,21 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def _postgres_program():
+    """Debian's server where it is installed, and otherwise conda-forge's."""
+    return next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None) or POSTGRES.ensure(print).path
+
+
+def rows_holding(url, text):
+    """The keys of the files in a PostgreSQL backend that have the text in them."""
+    command = [_postgres_program().with_name("psql"), url, "-Atc", "select key, data->>'data' from pulumi_state"]
+    rows = (line.split("|") for line in subprocess.check_output(command, text=True).splitlines())
+    return [key for key, content in rows if text.encode() in b64decode(content)]
+
+
 @contextmanager
 def postgres():
-    """Debian's server where it is installed, and otherwise conda-forge's."""
-    programs = next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None) or POSTGRES.ensure(print).path
+    programs = _postgres_program()
     account = {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as folder:
         if account:

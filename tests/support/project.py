@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
+from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +35,14 @@ class Result:
     @property
     def changed(self):
         return {name: step["action"] for name, step in self.steps.items() if step["action"] != "none"}
+
+    def changes(self, name):
+        """What the step does to each object, which is named without its namespace."""
+        return {re.sub(r" \S+/", " ", each["object"]): each["action"] for each in self.steps[name]["changes"]}
+
+    def fields(self, name):
+        changes = self.steps[name]["changes"]
+        return {field["path"]: (field["before"], field["after"]) for each in changes for field in each["fields"]}
 
     @property
     def results(self):
@@ -83,6 +93,26 @@ def placed(unit, wires=None, /, **args):
     return instance(unit, {"cluster": "cluster", **(wires or {})}, **args)
 
 
+def volume(wires=None, settings=None, **args):
+    return instance("k8s.volume", wires or {"cluster": "cluster"}, settings, **{"size": "1Mi"} | args)
+
+
+def raw(*objects, **args):
+    return placed("k8s.manifest", objects=list(objects), **args)
+
+
+def manifest(api_version, kind, name, **body):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **body}
+
+
+def crd(group, kind, schema=None, versions=("v1",)):
+    schema = {"openAPIV3Schema": schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    served = [{"name": name, "served": True, "storage": name == versions[0], "schema": schema} for name in versions]
+    names = {"kind": kind, "plural": f"{kind.lower()}s"}
+    spec = {"group": group, "scope": "Namespaced", "names": names, "versions": served}
+    return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{names['plural']}.{group}", spec=spec)
+
+
 def web(greeting="hello", inputs=None, settings=None, **args):
     basics = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "termination_grace": 0}
     wires = inputs if inputs and "namespace" in inputs else {"cluster": "cluster", **(inputs or {})}
@@ -93,6 +123,7 @@ class Project:
     def __init__(self, folder, cluster=None, namespace=None, prefix=()):
         """`prefix` is what every command starts with."""
         self.folder, self.cluster, self.namespace, self.prefix = folder, cluster, namespace, prefix
+        self.kubeconfig = cluster and cluster.kubeconfig
         self._started = []
         folder.mkdir()
 
@@ -113,7 +144,7 @@ class Project:
         if self.cluster.node:
             quirks |= {"http_port": self.cluster.ports["http"], "https_port": self.cluster.ports["https"]}
             quirks["inside_proxy"] = f"http://127.0.0.1:{self.cluster.ports['proxy']}"
-        basics = {"kubeconfig": self.cluster.kubeconfig, "namespace": self.namespace}
+        basics = {"kubeconfig": self.kubeconfig, "namespace": self.namespace}
         return instance("k8s.existing-cluster", **basics | args | {"quirks": quirks | args.get("quirks", {})})
 
     def objects(self, *manifests, after=(), settings=None):
@@ -189,6 +220,16 @@ class Project:
     def names(self, kinds="deployments,statefulsets,services,ingresses,configmaps,secrets"):
         found = self.kubectl("get", kinds, "-oname").split()
         return sorted(name.partition("/")[2] for name in found if "kube-root-ca" not in name)
+
+    def put(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text if isinstance(text, str) else json.dumps(text))
+
+    def holding(self, text):
+        """The files of the state that have the text in them, as it is or in base64."""
+        forms = (text.encode(), b64encode(text.encode()).rstrip(b"="))
+        kept = {path: content for path, content in self.files().items() if ".stackwire" in path.parts}
+        return [path.name for path, content in kept.items() if any(form in content for form in forms)]
 
     def files(self):
         return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}

@@ -107,6 +107,7 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
 
 
 @pytest.mark.long
+@pytest.mark.heavy("servers")
 def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, lab):
     head, first, second = lab.server("control-1", *CONTROL_PLANE), *(lab.server(f"worker-{n}", *WORKER) for n in "12")
     example = yaml.safe_load((REPOSITORY / "examples/servers/graph.yaml").read_text())["instances"]
@@ -186,7 +187,7 @@ def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, 
     assert nodes(site) == ["control-1", "worker-1"]
 
 
-@pytest.mark.ha
+@pytest.mark.heavy("ha")
 def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     names = ["control-1", "control-2", "control-3"]
     heads = [lab.server(name, *CONTROL_PLANE) for name in names]

@@ -1,0 +1,217 @@
+"""Nothing that the graph declares is deleted, whoever would delete it, and a plan lists all that goes."""
+
+import pytest
+
+from benchmarks.api_faults import no_fault
+from tests.support.project import Project, crd, eventually, instance, manifest, placed, raw, volume, web
+
+PROTECTED = {"protect": True}
+corner = pytest.mark.heavy("loss")
+
+
+def scaler(version):
+    spec = {"maxReplicas": 3, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}
+    return raw(manifest(f"autoscaling/{version}", "HorizontalPodAutoscaler", "moved", spec=spec))
+
+
+def claims_in(app, namespace):
+    return app.cluster.kubectl("get", "pvc", "-n", namespace, "-ojsonpath={.items[*].metadata.uid}")
+
+
+def test_another_api_version_is_the_same_object(spare_app):
+    app = spare_app
+    app.write(scaler=scaler("v1")).run()
+    uid = app.uid("hpa", "moved")
+    assert app.write(scaler=scaler("v2")).preview().changes("scaler") == {"HorizontalPodAutoscaler moved": "update"}
+    app.run()
+    assert app.uid("hpa", "moved") == uid
+    app.destroy()
+    assert app.names("hpa") == []
+
+
+@corner
+def test_an_object_is_found_when_its_version_is_no_longer_served(spare_app):
+    app, group = spare_app, f"{spare_app.namespace}.example.org"
+    app.cluster.create(crd(group, "Gadget", versions=("v2", "v1")))
+    app.write(a=raw(manifest(f"{group}/v1", "Gadget", "a")), b=raw(manifest(f"{group}/v1", "Gadget", "b"))).run()
+    uid = app.uid(f"gadgets.{group}", "a")
+    app.cluster.create(crd(group, "Gadget", versions=("v2",)))
+    eventually(lambda: f"{group}/v1" not in app.cluster.kubectl("api-versions"))
+    app.write(a=raw(manifest(f"{group}/v2", "Gadget", "a"))).run("--prune")
+    assert (app.names(f"gadgets.{group}"), app.uid(f"gadgets.{group}", "a")) == (["a"], uid)
+
+
+def test_nothing_is_pruned_while_an_instance_that_might_want_it_is_unplanned(spare_app):
+    app = spare_app
+    app.write(old=volume(name="data")).run()
+    uid = app.uid("pvc", "data")
+    app.write(
+        typo=placed("k8s.config-map", namespace="tpyo"),
+        new=volume({"cluster": "cluster", "after": ["typo"]}, name="data"),
+    )
+    blocked = app.run("--prune", status=1).steps["old"]
+    assert (blocked["result"], "might want it" in blocked["reason"]) == ("blocked", True)
+    assert (
+        "new takes over"
+        in app.write(new=volume(name="data")).run("--prune", "--only=old", status=1).steps["old"]["reason"]
+    )
+    assert app.run("--prune").changes("old") == {}
+    assert app.uid("pvc", "data") == uid
+
+
+@corner
+def test_nor_while_the_server_fails_to_answer_for_its_heir(spare_app, faulty):
+    app = spare_app
+    app.write(old=volume(name="data")).run()
+    uid = app.uid("pvc", "data")
+    faulty.fault = lambda method, path: 503 if "/persistentvolumeclaims/" in path and faulty.faults < 9 else None
+    assert app.write(new=volume(name="data")).run("--prune", status=1).results["old"] == "blocked"
+    faulty.fault = no_fault
+    app.run("--prune")
+    assert app.uid("pvc", "data") == uid
+
+
+@corner
+def test_an_update_drops_nothing_that_an_instance_outside_the_run_wants(spare_app):
+    app = spare_app
+    app.write(a=raw(app.config_map("stays"), app.config_map("moves"))).run()
+    uid = app.uid("configmap", "moves")
+    app.write(a=raw(app.config_map("stays")), b=raw(app.config_map("moves")))
+    assert "b takes over" in app.run("--only=a", status=1).steps["a"]["reason"]
+    assert app.uid("configmap", "moves") == uid
+    app.write(a=raw(app.config_map("stays")), b=raw(app.config_map("unrelated"))).run("--only=a")
+    assert app.names() == ["stays"]
+
+
+@corner
+def test_an_object_that_the_graph_looks_up_is_not_deleted(spare_app):
+    app = spare_app
+    app.write(web=web(replicas=0)).run()
+    assert "which web looks up" in app.write(web=placed("k8s.existing-workload")).run(status=1).steps["web"]["reason"]
+    app.write(found=placed("k8s.existing-workload", name="web"))
+    assert "which found looks up" in app.run("--prune", status=1).steps["web"]["reason"]
+    assert app.names() == ["web"]
+
+
+def test_a_claim_passes_between_two_instances_that_stay_with_no_consent(spare_app):
+    app = spare_app
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
+    claim = manifest("v1", "PersistentVolumeClaim", "data", spec=spec)
+    app.write(a=raw(claim, app.config_map("a")) | PROTECTED, b=raw(app.config_map("b"))).run()
+    uid = app.uid("pvc", "data")
+    plan = app.write(a=raw(app.config_map("a")) | PROTECTED, b=raw(claim, app.config_map("b"))).preview()
+    assert (plan.changes("a"), plan.changes("b"), plan.err) == ({}, {"PersistentVolumeClaim data": "update"}, "")
+    app.run()
+    assert app.uid("pvc", "data") == uid
+
+
+@pytest.mark.parametrize("placement", ["wire", pytest.param("arg", marks=corner)])
+def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement):
+    app, name = spare_app, f"{spare_app.namespace}-inner"
+    space, by_arg = placed("k8s.namespace", name=name), volume(settings=PROTECTED, namespace=name)
+    data = volume({"namespace": "space"}, PROTECTED) if placement == "wire" else by_arg
+    app.write(space=space).run()
+    app.write(space=space, data=data).run()
+    uid, consent = claims_in(app, name), "--allow-data-loss=*"
+
+    recreated = app.run("--recreate=space", consent, status=1)
+    assert recreated.steps["space"]["changes"][1] == {
+        "object": f"PersistentVolumeClaim {name}/data",
+        "action": "delete",
+        "fields": [{"path": "goes with", "before": None, "after": f"Namespace {name}"}],
+        "holds_data": True,
+    }
+    renamed = app.write(space=placed("k8s.namespace", name=f"{name}2"), data=data).run(
+        "--only=space", consent, status=1
+    )
+    pruned = app.write(data=by_arg).run("--prune", consent, status=1)
+    for refused in (recreated, renamed, pruned):
+        assert f"'data' is protected, and its PersistentVolumeClaim {name}/data would go with" in refused.err
+    assert claims_in(app, name) == uid
+
+
+@corner
+def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts_as_deployed(spare_app):
+    app, name = spare_app, f"{spare_app.namespace}-inner"
+    space, data = placed("k8s.namespace", name=name), volume(namespace=name)
+    app.write(space=space).run()
+    app.write(space=space, data=data).run()
+    uid = claims_in(app, name)
+    assert app.run("--recreate=space", "--allow-data-loss=space").changed == {"space": "update", "data": "update"}
+    assert claims_in(app, name) not in ("", uid)
+    assert "and 'data' stays" in app.write(data=data).run("--prune", status=1).err
+    assert app.run("--prune", "--allow-data-loss=space", status=1).results == {
+        "cluster": "done",
+        "data": "failed",
+        "space": "done",
+    }
+    assert app("status", "--json").steps["data"]["state"] == "unfinished"
+
+
+@pytest.mark.parametrize("container", ["namespace", pytest.param("crd", marks=corner)])
+def test_another_graphs_objects_go_only_with_consent(spare_app, tmp_path, container):
+    app, name = spare_app, f"{spare_app.namespace}-shared"
+    ours, theirs, label = {
+        "namespace": (placed("k8s.namespace", name=name), web(replicas=0, namespace=name), f"Deployment {name}/theirs"),
+        "crd": (raw(crd(f"{name}.org", "Gadget")), raw(manifest(f"{name}.org/v1", "Gadget", "theirs")), "Gadget"),
+    }[container]
+    app.write(ours=ours).run()
+    with Project(tmp_path / "other") as other:
+        other.write(cluster=app.cluster_instance(), theirs=theirs).run()
+    for refused in (app.destroy(status=1), app.write().run("--prune", status=1)):
+        assert label in refused.err
+        assert "--allow-data-loss ours" in refused.err
+    assert any(label in each["object"] for each in app.destroy("--allow-data-loss=ours").steps["ours"]["changes"])
+
+
+def mounted(app):
+    reader = web(inputs={"volumes": ["data"]}, mounts={"/data": "data"}, probes={"readiness": {"period": 1}})
+    app.write(data=volume(), reader=reader).run()
+    return app.uid("pvc", "data")
+
+
+@pytest.mark.node
+def test_a_mounted_volume_is_recreated_and_its_reader_comes_back(app):
+    uid = mounted(app)
+    app.run("--recreate=data", "--allow-data-loss=data")
+    assert app.uid("pvc", "data") != uid
+    app("terminal", "reader", "--", "touch", "/data/new")
+
+
+@corner
+@pytest.mark.node
+def test_a_claim_that_is_being_deleted_is_never_healthy_and_what_holds_it_is_named(app):
+    uid = mounted(app)
+    app.kubectl("delete", "pvc", "data", "--wait=false")
+    assert (
+        "is being deleted, and is held by the pod reader-" in app("drift", "--json", status=3).steps["data"]["reason"]
+    )
+    assert "is being deleted, and is held by the pod reader-" in app.run("--force", status=1).steps["data"]["reason"]
+    assert app.uid("pvc", "data") == uid
+    app.run("--recreate=data", "--allow-data-loss=data")
+    app("drift")
+
+
+@corner
+@pytest.mark.node
+def test_a_recreate_that_is_killed_converges(app):
+    uid = mounted(app)
+    run = app.start("run-graph", "--recreate=data", "--allow-data-loss=data")
+    eventually(lambda: "deletionTimestamp" in (app.get("pvc", "data") or {}).get("metadata", {"deletionTimestamp": 1}))
+    run.kill()
+    run.wait()
+    if (again := app.run(status=None)).status:
+        assert "is being deleted, and is held by the pod reader-" in again.steps["data"]["reason"]
+        app.run("--recreate=data", "--allow-data-loss=data")
+    assert app.uid("pvc", "data") != uid
+    app("drift")
+
+
+@corner
+def test_the_plan_warns_of_the_gap_that_another_name_leaves(spare_app):
+    app, service = spare_app, instance("k8s.service", {"workload": "web"})
+    app.write(web=web(replicas=0), svc=service).run()
+    app.write(web=web(replicas=0, name="front"), svc=service)
+    for result in (app.preview(), app.run()):
+        [warning] = result.steps["web"]["warnings"]
+        assert warning.startswith(f"svc still refers to {app.namespace}/web when that is deleted: expect a gap")

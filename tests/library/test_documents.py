@@ -1,0 +1,67 @@
+import pytest
+
+from stackwire import Invalid
+from stackwire._copies import telling_annotations, without_copies
+from stackwire._files import files_under
+from stackwire.k8s.documents import parse_documents
+
+
+def read(body, kind="Thing"):
+    return [each.content for each in parse_documents(f"apiVersion: v1\nkind: {kind}\n{body}", "file")]
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("no", False),
+        ("ON", True),
+        ("y", True),
+        ("tRue", "tRue"),
+        ("'no'", "no"),
+        ("0o400", 256),
+        ("0400", 256),
+        ("0x1F", 31),
+        ("1_000", 1000),
+        ("1e6", 1000000),
+        ("1e999", "1e999"),
+        ("1.5", 1.5),
+        ("1:30", "1:30"),
+        ("9007199254740993", 9007199254740993),
+    ],
+)
+def test_a_scalar_is_what_kubectl_would_send(text, value):
+    [found] = read(f"metadata: {{name: a}}\nvalue: {text}")
+    assert (found["value"], type(found["value"])) == (value, type(value))
+
+
+def test_a_number_that_json_lacks_is_refused():
+    with pytest.raises(Invalid, match="cannot store"):
+        read("metadata: {name: a}\nvalue: .inf")
+
+
+def test_a_kind_that_ends_in_list_is_an_object_if_it_has_a_name():
+    item = "{apiVersion: v1, kind: Pod, metadata: {name: b}}"
+    assert [each["kind"] for each in read("metadata: {name: a}\nitems: []", "AllowList")] == ["AllowList"]
+    assert [each["kind"] for each in read(f"items: [{item}]", "PodList")] == ["Pod"]
+
+
+def test_copies_of_a_secret_are_found_by_name_by_shape_and_by_content():
+    annotations = {
+        "objectset.rio.cattle.io/applied": "H4sIAAAA",
+        "anyones/copy": '{"data": {"old": "b2xk"}}',
+        "dsn": "postgres://me:long-enough@db",
+        "basic": "Basic bWU6bG9uZy1lbm91Z2g=",
+        "about": "the password of admin",
+    }
+    secret = {"metadata": {"annotations": annotations}, "stringData": {"user": "admin", "password": "long-enough"}}
+    assert list(without_copies(secret)["metadata"]["annotations"]) == ["dsn", "basic", "about"]
+    assert telling_annotations(secret) == ["dsn", "basic"]
+
+
+def test_a_folders_files_include_those_behind_links_and_a_loop_ends(tmp_path):
+    (tmp_path / "chart").mkdir()
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/file").touch()
+    (tmp_path / "chart/linked").symlink_to("../sub")
+    (tmp_path / "sub/back").symlink_to("../chart")
+    assert list(files_under(tmp_path / "chart")) == [tmp_path / "chart/linked/file"]
