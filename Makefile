@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := UV_NATIVE_TLS=1 $(BIN)/uv
+ON_CLUSTERS := $(BIN)/pytest -q -n 3 --maxschedchunk=1 --durations=10
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-ha faults bench bench-designer docs surface screenshot lock
+.PHONY: demo check test test-all faults bench bench-designer docs surface screenshot lock
 
 demo: $(BIN)/stackwire  ## Deploy examples/hello to the sandbox
 	$(BIN)/stackwire run-graph examples/hello --sandbox --yes
@@ -16,15 +17,16 @@ check: $(BIN)/stackwire  ## Lint, types, layers and the tests that need no clust
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -m "not cluster" -n 2
 
-test: check  ## Everything, on a real cluster
+test: check  ## Also every feature's main path, on the real engine and a real cluster
 	$(BIN)/stackwire doctor --install
-	$(BIN)/pytest -q -m "cluster and not ha" -n 3 --maxschedchunk=1 --durations=10
+	$(ON_CLUSTERS) -m "cluster and not heavy"
 
-test-ha: $(BIN)/stackwire  ## Three control-plane servers, one of them stopped
-	$(BIN)/pytest -q -m ha
+test-all: $(if $(AREA),$(BIN)/stackwire,test)  ## Also the heavy tests. With AREA=NAME, that area's alone
+	$(ON_CLUSTERS) -m heavy $(if $(AREA),--area=$(AREA))
 
-faults: $(BIN)/stackwire  ## Kill runs at random moments and see them converge
+faults: $(BIN)/stackwire  ## Runs that are killed, and 500 random edits under API faults
 	$(BIN)/python -m benchmarks.faults
+	$(BIN)/python -m benchmarks.campaign
 
 bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 	$(BIN)/python -m benchmarks.speed $(PARTS)

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from stackwire import StackwireError
+from stackwire_engine import Engine
 from tests.support.designer import Tmux, designing, synchronous
 from tests.support.project import eventually, instance, note, web
 
@@ -93,3 +95,20 @@ async def test_drift_shows_on_the_card_and_is_repaired(app):
         await user.waits_for("1 updated")
         await user.waits_for("≠ drifted", gone=True)
     app("drift")
+
+
+@pytest.mark.cluster
+@synchronous
+async def test_a_failure_after_the_apply_is_not_called_no_change(project, monkeypatch):
+    run = Engine.run
+
+    def run_and_then_fail(*args, **options):
+        run(*args, **options)
+        raise StackwireError("the lock could not be released")
+
+    monkeypatch.setattr(Engine, "run", run_and_then_fail)
+    async with designing(project.write(a=note())) as user:
+        await user.presses("p")
+        await user.waits_for("Apply in default?")
+        await user.presses("a")
+        await user.waits_for("It stopped halfway")

@@ -5,15 +5,36 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
+from zipfile import ZipFile, ZipInfo
 
 import pytest
 
 from stackwire import StackwireError
+from stackwire_engine import Notice
 from stackwire_engine.sandbox.layout import free_port
+from stackwire_engine.tools.catalogue import IPTABLES, TOOLS
 from stackwire_engine.tools.release import Release
+from stackwire_engine.tools.source import event_for
 from stackwire_engine.tools.tool import Tool
 
 SCRIPT = b"#!/bin/sh\necho 1.5.0\n"
+
+
+class Faltering(SimpleHTTPRequestHandler):
+    """Under `/FAULT/`, the first request for the archive goes wrong in that way."""
+
+    def do_GET(self):
+        *fault, name = self.path.strip("/").split("/")
+        if not fault or name == "sums" or self.path in self.server.faltered:
+            self.path = f"/{name}"
+            super().do_GET()
+            return
+        self.server.faltered.add(self.path)
+        self.send_response(503 if fault == ["busy"] else 200)
+        self.send_header("Content-Length", "100")
+        self.end_headers()
+        if fault == ["stall"]:
+            self.rfile.read()
 
 
 @pytest.fixture
@@ -28,7 +49,8 @@ def site(tmp_path, monkeypatch):
     (tmp_path / "sums").write_text(
         f"{hashlib.sha256((tmp_path / 'tool.tar.gz').read_bytes()).hexdigest()}  tool.tar.gz\n"
     )
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Faltering, directory=tmp_path)) as server:
+        server.faltered = set()
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -52,6 +74,44 @@ def test_several_at_once_install_it_once(site):
         found = list(pool.map(lambda _: tool(site).ensure(downloads.append).path, range(4)))
     assert len(set(found)) == 1
     assert sum("downloaded" in step for step in downloads) == 1
+
+
+@pytest.mark.parametrize(("fault", "reason"), [("stall", "timed out"), ("cut", "closed early"), ("busy", "503")])
+def test_a_download_that_falters_is_tried_again_and_says_why(site, monkeypatch, fault, reason):
+    monkeypatch.setattr("stackwire_engine.tools.release._SILENCE_SECONDS", (0.5, 15))
+    steps = []
+    assert "tool-0-release" in tool(f"{site}/{fault}", site).ensure(steps.append).path.parts
+    assert any(reason in event.message for event in map(event_for, steps) if isinstance(event, Notice))
+
+
+def test_a_wrong_checksum_is_fatal_although_another_source_would_do(site, tmp_path):
+    (tmp_path / "wrong").write_text("0" * 64)
+    sources = (Release("tool", "0", site, "tool.tar.gz", "wrong"), *tool(site, site).sources[1:])
+    with pytest.raises(StackwireError, match="does not match its published checksum"):
+        Tool("tool", (), None, sources).ensure(print)
+
+
+@pytest.mark.parametrize("asset", ["tool.bare", "tool.zip"])
+def test_a_release_may_be_a_zip_or_the_bare_program_with_its_sum_beside_it(site, tmp_path, asset):
+    (tmp_path / "tool.bare").write_bytes(SCRIPT)
+    with ZipFile(tmp_path / "tool.zip", "w") as archive:
+        member = ZipInfo("nested/tool")
+        member.external_attr = 0o755 << 16
+        archive.writestr(member, SCRIPT)
+    (tmp_path / f"{asset}.sha256").write_text(hashlib.sha256((tmp_path / asset).read_bytes()).hexdigest())
+    wanted = Tool("tool", (), None, (Release("tool", "1", site, asset, "{archive}.sha256"),))
+    assert wanted.version_of(wanted.ensure(print)) == "1.5.0"
+
+
+def test_without_apt_the_message_says_what_to_install(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(StackwireError, match=r"(?s)this system has no apt-get.*package of iptables.*--no-node"):
+        IPTABLES.ensure(print)
+
+
+def test_whatever_conda_forge_or_apt_may_lack_has_its_makers_release_as_a_source():
+    lacking = [each.name for each in TOOLS.values() if not any(isinstance(one, Release) for one in each.sources)]
+    assert lacking == ["xtables-nft-multi", "busybox"]
 
 
 def test_a_damaged_download_installs_nothing(site, tmp_path):

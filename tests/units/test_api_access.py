@@ -75,8 +75,9 @@ def test_an_intermediate_authority_is_trusted_by_itself(tmp_path):
     _, trusting = authenticate(Kubeconfig("test", "default", cluster, {}))
     ours, theirs = socket.socketpair()
     with serving.wrap_socket(theirs, server_side=True, do_handshake_on_connect=False) as server:
-        Thread(target=server.do_handshake, daemon=True).start()
+        (handshake := Thread(target=server.do_handshake, daemon=True)).start()
         with trusting.wrap_socket(ours, server_hostname="api") as client:
+            handshake.join()
             assert client.getpeercert()["subjectAltName"] == (("DNS", "api"),)
 
 

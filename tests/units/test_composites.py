@@ -1,8 +1,9 @@
 from xml.etree import ElementTree
 
 import pytest
+import yaml
 
-from tests.support.project import REPOSITORY, SERVE, eventually, placed, web
+from tests.support.project import REPOSITORY, SERVE, eventually, instance, placed, web
 
 
 @pytest.mark.node
@@ -90,3 +91,13 @@ def test_the_three_tier_example(cluster, project):
     numbers = [int(cluster.page("visits.localhost", "/cgi-bin/index").split()[-1]) for _ in range(2)]
     assert numbers[1] == numbers[0] + 1
     project.destroy("--sandbox")
+
+
+@pytest.mark.parametrize(("apis", "group"), [(["ingress"], 0), (["ingress", "openshift"], None)])
+def test_infinispan_leaves_the_group_of_its_volume_to_openshift(project, apis, group):
+    project.write(
+        cluster=instance("k8s.existing-cluster", routing_apis=apis),
+        cache=placed("apps.infinispan", storage={"size": "1Gi"}),
+    )
+    [servers] = (each for each in yaml.safe_load_all(project("render").out) if each and each["kind"] == "StatefulSet")
+    assert servers["spec"]["template"]["spec"]["securityContext"].get("fsGroup") == group

@@ -1,10 +1,11 @@
-"""The sandbox enforces no policy, so these check the objects that the API server has accepted."""
+"""The policies as the API server has accepted them. `test_enforcement.py` has them enforced."""
 
 import json
 
 import jsonschema
+import pytest
 
-from tests.support.project import instance, placed, web
+from tests.support.project import Project, crd, instance, placed, web
 
 
 def quiet(wires=None, **args):
@@ -87,6 +88,11 @@ def test_a_host_name_never_opens_the_internet_silently(app, cluster):
 
 
 def test_cilium_is_detected_and_gets_host_names(own_app, public_data):
+    own_app.cluster.create(crd("cilium.io", "CiliumEndpoint", versions=("v2",)))
+    own_app.cluster.kubectl("wait", "crd/ciliumendpoints.cilium.io", "--for=condition=Established")
+    own_app.write().run()
+    assert own_app.outputs()["cluster"]["cluster"]["cni"] != "cilium", "GKE serves the group without its policies"
+
     anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     names = {"kind": "CiliumNetworkPolicy", "plural": "ciliumnetworkpolicies"}
     versions = [{"name": "v2", "served": True, "storage": True, "schema": anything}]
@@ -108,3 +114,30 @@ def test_cilium_is_detected_and_gets_host_names(own_app, public_data):
         {"toCIDR": ["192.0.2.1/32"]},
     ]
     assert beside_dns(specs(own_app.cluster, own_app.namespace)["web"]["egress"]) == []
+
+
+@pytest.mark.heavy("policies")
+def test_a_service_in_another_graphs_isolated_namespace_lets_its_caller_in(spare_app, tmp_path):
+    app, space = spare_app, f"{spare_app.namespace}-theirs"
+    with Project(tmp_path / "theirs") as theirs:
+        isolated = placed("k8s.namespace", name=space, isolated=True)
+        theirs.write(cluster=app.cluster_instance(), space=isolated, db=quiet({"namespace": "space"}, service={})).run()
+    app.write(db=placed("k8s.existing-service", namespace=space), web=quiet({"services": ["db"]})).run()
+    admitted = specs(app.cluster, space)[f"db.from-{app.namespace}.web"]["ingress"]
+    assert admitted[0]["from"] == [peer(app.namespace, "web")]
+
+    app.cluster.kubectl("annotate", "networkpolicy", "isolated", "-n", space, "stackwire/owner-")
+    [warning] = app.preview().steps["db"]["warnings"]
+    assert warning.startswith("the network policy isolated is not a graph's, so none is made")
+
+
+@pytest.mark.heavy("policies")
+def test_openshifts_routers_are_admitted_from_their_nodes_network(spare_app, public_data):
+    space = f"{spare_app.namespace}-routed"
+    spare_app.write(
+        space=placed("k8s.namespace", name=space, isolated=True),
+        web=quiet({"namespace": "space"}, route={"hosts": ["a.example.com"]}),
+    ).run()
+    [rule] = specs(spare_app.cluster, space)["web.route-web"]["ingress"]
+    labels = [each["namespaceSelector"]["matchLabels"] for each in rule["from"]]
+    assert {"policy-group.network.openshift.io/host-network": ""} in labels

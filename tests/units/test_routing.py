@@ -1,5 +1,6 @@
 """Real traffic through Traefik, and the real schemas of controllers that cannot run here."""
 
+import json
 from collections import Counter
 
 import grpc
@@ -147,3 +148,54 @@ def test_openshift_routes_and_cert_manager_objects_fit_their_schemas(spare_app):
     assert app.get("ingress", "site")["spec"]["tls"] == [{"hosts": ["a.example.com"], "secretName": "site-tls"}]
     failed = app.write(**graph, gw=gateway()).preview("--only=gw", status=1)
     assert "needs the Gateway API, which the cluster does not serve" in failed.steps["gw"]["reason"]
+
+
+@pytest.mark.node
+@pytest.mark.heavy("routing")
+def test_two_tls_routes_for_one_host_share_a_listener_until_the_last_goes(app, cluster):
+    host, wires = f"shared.{app.namespace}.localhost", {"certificate": "cert", "gateway": "gw"}
+
+    def listeners():
+        return [each["protocol"] for each in app.get("gateway", "gw")["spec"]["listeners"]]
+
+    app.write(
+        cert=placed("k8s.certificate", hosts=[host]),
+        gw=gateway(),
+        web=web("front", service={}),
+        api=web("api", service={}),
+        a=route("web", wires, hosts=[host]),
+        b=route("api", wires, hosts=[host], paths={"/index.html": "service"}),
+    ).run()
+    pem = app.outputs()["cert"]["certificate"]["pem"]
+    eventually(lambda: [cluster.page(host, path, trusting=pem) for path in ("/", "/index.html")] == ["front", "api"])
+    assert listeners() == ["HTTP", "HTTPS"]
+    app.destroy("--only=a")
+    assert listeners() == ["HTTP", "HTTPS"]
+    app.destroy("--only=b")
+    assert listeners() == ["HTTP"]
+
+
+@pytest.mark.heavy("routing")
+def test_with_only_a_gateway_an_issuer_solves_through_it_and_a_route_waits_for_its_certificate(own_app, public_data):
+    app = own_app
+    app.cluster.sandbox("load", public_data / "crds/gateway-api", public_data / "crds/cert-manager")
+    acme = {"email": "ops@example.com"}
+    [warning] = app.write(issuer=placed("k8s.tls-issuer", acme=acme)).preview().steps["issuer"]["warnings"]
+    assert "wire its `gateway`" in warning
+
+    app.write(
+        cluster=app.cluster_instance(quirks={"runs_pods": True}),
+        gw=gateway(),
+        issuer=placed("k8s.tls-issuer", {"gateway": "gw"}, acme=acme),
+        web=web(service={}, replicas=0),
+        site=route(wires={"issuer": "issuer", "gateway": "gw"}, hosts=["a.example.com"], patience=1),
+    )
+    assert "cert-manager has not taken up the Certificate site" in app.run(status=1).steps["site"]["reason"]
+    assert (app.names("certificates"), app.names("httproutes")) == (["site"], [])
+    [solver] = app.get("clusterissuer", "issuer")["spec"]["acme"]["solvers"]
+    assert [each["name"] for each in solver["http01"]["gatewayHTTPRoute"]["parentRefs"]] == ["gw"]
+
+    ready = {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    app.kubectl("patch", "certificate", "site", "--subresource=status", "--type=merge", f"--patch={json.dumps(ready)}")
+    app.run(status=None)
+    assert app.names("httproutes") == ["site"]
