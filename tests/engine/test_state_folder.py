@@ -1,6 +1,8 @@
 """State that is copied, moved or damaged, and how a backend is named."""
 
+import json
 import shutil
+from datetime import UTC, datetime
 
 import pytest
 
@@ -39,4 +41,7 @@ def test_a_damaged_stack_blocks_only_itself_and_its_readers(project):
 def test_pulumi_takes_the_organisation_that_the_backend_names(tmp_path):
     url = "https://127.0.0.1:1?organization=acme"
     cli = PulumiCli("shop", url, tmp_path, "mark", (PULUMI.ensure(print).path,)).within(tmp_path)
+    # A login that was checked just now spares the CLI every request.
+    login = {"accessToken": "none", "username": "me", "lastValidatedAt": datetime.now(UTC).isoformat()}
+    (tmp_path / "home/credentials.json").write_text(json.dumps({"accounts": {"https://127.0.0.1:1": login}}))
     assert cli.run("org", "get-default").strip() == "acme"

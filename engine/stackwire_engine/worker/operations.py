@@ -19,6 +19,7 @@ from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded, confirm_stored, record
 from stackwire_engine.worker.pulumi_run import run_pulumi
 from stackwire_engine.worker.reach import Reach
+from stackwire_engine.worker.stored_claims import whole_of
 
 _UP = ["up", "--yes", "--skip-preview"]
 
@@ -61,8 +62,7 @@ def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
         reconciled = Reconciled(job.backend.read(job.stack))
         job = replace(job, checkpoint=reconciled.checkpoint)
     _prepare(job, reconciled, channel)
-    # A refresh would find that an expired object is gone, and make it again.
-    refresh = ["--refresh"] if job.refresh and not reconciled.expired else []
+    refresh = ["--refresh"] if job.refresh and _may_refresh(reconciled) else []
     with ushering([claim for claim in reconciled.claims if claim.key in job.permitted], job, channel):
         program, events = _run_program(job, reconciled, channel, _UP + refresh, _Storer(job, channel))
         see_off(program.unclaimed, reconciled, channel)
@@ -94,6 +94,11 @@ def _drift(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
         run_pulumi(scratch.cli, job.stack, ["refresh", "--yes", "--skip-preview"], nothing, channel)
         changes += drift_by_refresh(before, scratch.read_with_secrets(job.stack), channel)
     return Reply(changes=tuple(changes))
+
+
+def _may_refresh(reconciled: Reconciled) -> bool:
+    """Pulumi's refresh would have an expired object made again. It sees no parts, and would take a whole for sound."""
+    return not (reconciled.expired or any(map(whole_of, [*reconciled.claims, *reconciled.lost])))
 
 
 def _prepare(job: Job, reconciled: Reconciled, channel: Channel) -> None:

@@ -45,7 +45,10 @@ class Rehearsal:
 
     def judge(self) -> Verdict:
         """Raises `Rejected` if the manifest is valid in no way. Nothing is changed."""
-        return self._verdict(self.api.get(self._path))
+        live = self.api.get(self._path)
+        if live and self._in_served_versions(live) != managed_fields.entries_of(live):
+            return Verdict(Way.ONCE_CLEARED)
+        return self._verdict(live)
 
     def clear_the_way(self) -> None:
         """Take over the fields that the apply must remove. An invalid manifest fails before anything is replaced."""
@@ -63,6 +66,8 @@ class Rehearsal:
     def _clear(self, live: Live) -> None:
         if "deletionTimestamp" in live["metadata"]:
             raise StackwireError(f"{label_of(live)} is being deleted", "Run again once it has gone.")
+        if (entries := self._in_served_versions(live)) != managed_fields.entries_of(live):
+            live = self._with_metadata(live, {"managedFields": entries})
         paths = [*self._verdict(live).in_the_way, *self._dropped(live)]
         changes: Manifest = {}
         if paths:
@@ -72,8 +77,21 @@ class Rehearsal:
         if self._is_adoption(live) and (stale := set(copies) - annotations_of(self.manifest).keys()):
             changes["annotations"] = dict.fromkeys(stale)
         if changes:
-            changes["resourceVersion"] = live["metadata"]["resourceVersion"]
-            self.api.merge(self._path, {"metadata": changes}, FIELD_MANAGER)
+            self._with_metadata(live, changes)
+
+    def _with_metadata(self, live: Live, changes: Manifest) -> Live:
+        """Raises `Conflict` if the object has changed since it was read."""
+        metadata = changes | {"resourceVersion": live["metadata"]["resourceVersion"]}
+        return self.api.merge(self._path, {"metadata": metadata}, FIELD_MANAGER) or live
+
+    def _in_served_versions(self, live: Live) -> list[Live]:
+        """Its managers' entries. The server refuses every apply while one names a version that the CRD has dropped."""
+
+        def served(api_version: str) -> str:
+            is_served = api_version == live["apiVersion"] or live["kind"] in self.api.kinds(api_version)
+            return api_version if is_served else live["apiVersion"]
+
+        return [each | {"apiVersion": served(each["apiVersion"])} for each in managed_fields.entries_of(live)]
 
     def _is_adoption(self, live: Live) -> bool:
         return annotations_of(live).get(OWNER_ANNOTATION) != self.owner

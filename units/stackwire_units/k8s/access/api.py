@@ -83,8 +83,8 @@ class Api:
     def edit(self, path: str, operations: list[Live]) -> None:
         self._request("PATCH", path, {}, ("json-patch+json", operations))
 
-    def merge(self, path: str, fields: Live, manager: str) -> None:
-        self._request("PATCH", path, {"fieldManager": manager}, ("merge-patch+json", fields))
+    def merge(self, path: str, fields: Live, manager: str) -> Live | None:
+        return self._parsed(self._request("PATCH", path, {"fieldManager": manager}, ("merge-patch+json", fields)))
 
     def try_apply(self, path: str, fields: Live, manager: str) -> Live | None:
         """What `apply` would make of the object. Like the next two, it is a dry run."""
