@@ -62,7 +62,9 @@ class FaultyApi(ThreadingHTTPServer):
         """Clients hang up as they please."""
 
     def kubeconfig(self) -> str:
-        return Kubeconfig("faulty", "default", {"server": f"http://127.0.0.1:{self.server_port}"}, {}).text()
+        return Kubeconfig(
+            "faulty", "default", {"server": f"http://127.0.0.1:{self.server_port}"}, {}
+        ).text()
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -107,7 +109,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def _pass_on(self, body: bytes) -> None:
-        headers = {name: value for name, value in self.headers.items() if name.lower() not in _HOP_HEADERS}
+        headers = {
+            name: value for name, value in self.headers.items() if name.lower() not in _HOP_HEADERS
+        }
         self._upstream.request(self.command, self.path, body or None, headers)
         response = self._upstream.getresponse()
         self.send_response_only(response.status)
@@ -128,9 +132,15 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _tls_of(config: Kubeconfig) -> ssl.SSLContext:
-    tls = ssl.create_default_context(cadata=b64decode(config.cluster["certificate-authority-data"]).decode())
+    tls = ssl.create_default_context(
+        cadata=b64decode(config.cluster["certificate-authority-data"]).decode()
+    )
     with TemporaryDirectory() as folder:
         pem = Path(folder, "admin.pem")
-        pem.write_bytes(b"\n".join(b64decode(config.user[f"client-{part}-data"]) for part in ("certificate", "key")))
+        pem.write_bytes(
+            b"\n".join(
+                b64decode(config.user[f"client-{part}-data"]) for part in ("certificate", "key")
+            )
+        )
         tls.load_cert_chain(pem)
     return tls

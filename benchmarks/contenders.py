@@ -40,7 +40,9 @@ def equip(folder: Path) -> None:
         "HELMFILE_UPGRADE_NOTICE_DISABLED": "true",
         "PEERS_PATH": os.pathsep.join([*map(str, tools), os.environ["PATH"]]),
     }
-    os.environ |= {f"HELM_{area}_HOME": str(folder / "helm") for area in ("CACHE", "CONFIG", "DATA")}
+    os.environ |= {
+        f"HELM_{area}_HOME": str(folder / "helm") for area in ("CACHE", "CONFIG", "DATA")
+    }
 
 
 class Contender(ABC):
@@ -117,7 +119,9 @@ class Helmfile(Contender):
             for name, greeting in greetings.items()
         ]
         defaults = {"wait": True, "deleteWait": True, "deleteTimeout": 300, "cascade": "foreground"}
-        (self.folder / "helmfile.yaml").write_text(yaml.safe_dump({"helmDefaults": defaults, "releases": releases}))
+        (self.folder / "helmfile.yaml").write_text(
+            yaml.safe_dump({"helmDefaults": defaults, "releases": releases})
+        )
 
 
 class Kubectl(Contender):
@@ -133,7 +137,9 @@ class Kubectl(Contender):
     def write(self, greetings: dict[str, str]) -> None:
         template = (_CHART / "templates" / "application.yaml").read_text()
         filled = (
-            template.replace("{{ .Release.Name }}", name).replace("{{ .Values.greeting }}", greeting)
+            template.replace("{{ .Release.Name }}", name).replace(
+                "{{ .Values.greeting }}", greeting
+            )
             for name, greeting in greetings.items()
         )
         (self.folder / "all.yaml").write_text("".join(filled))

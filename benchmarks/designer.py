@@ -19,7 +19,13 @@ from stackwire_designer.tui.terminal.process import PtyProcess
 from stackwire_engine import Launch
 
 _SIZE = 160, 48
-_ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[B", b"\x1b[A"]  # Right, down, left, down, up: each moves.
+_ARROWS = [
+    b"\x1b[C",
+    b"\x1b[B",
+    b"\x1b[D",
+    b"\x1b[B",
+    b"\x1b[A",
+]  # Right, down, left, down, up: each moves.
 
 
 class Screen:
@@ -61,20 +67,31 @@ class Screen:
     def find(self, text: str) -> tuple[int, int]:
         emulator = Emulator(*_SIZE, lambda _: None)
         emulator.feed(self._seen)
-        rows = ("".join(part.text for part in emulator.line(y, Style(), with_cursor=False)) for y in range(_SIZE[1]))
+        rows = (
+            "".join(part.text for part in emulator.line(y, Style(), with_cursor=False))
+            for y in range(_SIZE[1])
+        )
         return next((row.index(text) + 1, y + 1) for y, row in enumerate(rows) if text in row)
 
     def _read(self, seconds: float) -> bytes:
-        data = self._process.read(1 << 16) if select.select([self._process.descriptor], [], [], seconds)[0] else b""
+        data = (
+            self._process.read(1 << 16)
+            if select.select([self._process.descriptor], [], [], seconds)[0]
+            else b""
+        )
         if data is None:
-            raise RuntimeError(f"the designer ended:\n{self._seen[-2000:].decode(errors='replace')}")
+            raise RuntimeError(
+                f"the designer ended:\n{self._seen[-2000:].decode(errors='replace')}"
+            )
         self._seen += data
         return data
 
 
 @contextmanager
 def designer(folder: Path) -> Iterator[Screen]:
-    with closing(PtyProcess(Launch([STACKWIRE, "design", str(folder)], dict(os.environ)), *_SIZE)) as process:
+    with closing(
+        PtyProcess(Launch([STACKWIRE, "design", str(folder)], dict(os.environ)), *_SIZE)
+    ) as process:
         yield Screen(process)
 
 
@@ -95,7 +112,8 @@ def responses(folder: Path) -> tuple[float, float]:
         x, y = screen.find("┏")
         screen.response_to(f"\x1b[<0;{x + 4};{y + 1}M".encode())
         steps = [
-            screen.response_to(f"\x1b[<32;{x + 5 + index % 7};{y + 1 + index % 3}M".encode()) for index in range(40)
+            screen.response_to(f"\x1b[<32;{x + 5 + index % 7};{y + 1 + index % 3}M".encode())
+            for index in range(40)
         ]
     return quantiles(keys, n=20)[-1], quantiles(steps, n=20)[-1]
 
@@ -121,7 +139,9 @@ def main() -> None:
         for count, folder in folders.items():
             write_graph(folder, applications(round((count - 1) / 3)) if count else {})
         paints = {
-            count: median(first_paint(folders[count], b"workload" if count else b"empty") for _ in range(5))
+            count: median(
+                first_paint(folders[count], b"workload" if count else b"empty") for _ in range(5)
+            )
             for count in (0, 500)
         }
         print(
@@ -129,9 +149,13 @@ def main() -> None:
         )
         small, large = responses(folders[50]), responses(folders[500])
         for what, at_50, at_500 in zip(("key press", "drag step"), small, large, strict=True):
-            print(f"{what}, 95th percentile: {at_50:.0f} ms at 50, {at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)")
+            print(
+                f"{what}, 95th percentile: {at_50:.0f} ms at 50, {at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)"
+            )
         run(STACKWIRE, "run-graph", folders[1], "--yes")
-        print(f"a key during a flood of terminal output, at worst: {under_a_flood(folders[1]):.0f} ms")
+        print(
+            f"a key during a flood of terminal output, at worst: {under_a_flood(folders[1]):.0f} ms"
+        )
 
 
 if __name__ == "__main__":

@@ -56,14 +56,22 @@ def main(rounds: int = 50, seed: int = 1) -> int:
 
 def _edited(rng: random.Random, apps: Apps) -> Apps:
     names = rng.sample("abc", rng.randint(1, 2))
-    return {name: apps[name] if name in apps and rng.random() < 0.3 else str(rng.randrange(10**6)) for name in names}
+    return {
+        name: apps[name] if name in apps and rng.random() < 0.3 else str(rng.randrange(10**6))
+        for name in names
+    }
 
 
 def _write(folder: Path, apps: Apps) -> None:
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
     for name, greeting in apps.items():
         env = {"GREETING": greeting, "TOKEN": {"env": "PATH"}}
-        args = {"image": "busybox:stable", "command": ["sleep", "9999"], "ports": {"http": 80}, "env": env}
+        args = {
+            "image": "busybox:stable",
+            "command": ["sleep", "9999"],
+            "ports": {"http": 80},
+            "env": env,
+        }
         instances |= {
             name: {
                 "unit": "k8s.workload",
@@ -77,14 +85,18 @@ def _write(folder: Path, apps: Apps) -> None:
                 "args": {"hosts": [f"h{greeting}.localhost"]},
             },
         }
-    (folder / "graph.yaml").write_text(json.dumps({"format": 1, "name": "faults", "instances": instances}))
+    (folder / "graph.yaml").write_text(
+        json.dumps({"format": 1, "name": "faults", "instances": instances})
+    )
 
 
 def _kill_during(folder: Path, command: str, victim: str, delay: float) -> bool:
     """False if there was nothing to kill by then, which does not count."""
     flags = ["--yes", "--prune"] if command == "run-graph" else ["--yes"]
     env, quiet = os.environ | {_MARK: str(folder)}, subprocess.DEVNULL
-    with subprocess.Popen([STACKWIRE, command, folder, *flags], env=env, stdout=quiet, stderr=quiet) as process:
+    with subprocess.Popen(
+        [STACKWIRE, command, folder, *flags], env=env, stdout=quiet, stderr=quiet
+    ) as process:
         time.sleep(delay)
         doomed = []
         for each in _marked(folder):
@@ -107,7 +119,11 @@ def _recover(folder: Path, apps: Apps) -> None:
         run(STACKWIRE, "destroy", folder, "--yes")
     expected: dict[str, str] = {}
     for name, greeting in apps.items():
-        expected |= {f"Deployment/{name}": greeting, f"Secret/{name}-env": "", f"Service/{name}-service": ""}
+        expected |= {
+            f"Deployment/{name}": greeting,
+            f"Secret/{name}-env": "",
+            f"Service/{name}-service": "",
+        }
         expected[f"Ingress/{name}-route"] = f"h{greeting}.localhost"
     if (found := _live()) != expected or _marked(folder):
         raise RuntimeError(f"expected {expected}\nfound {found}\nstill running: {_marked(folder)}")
@@ -119,15 +135,19 @@ def _live() -> dict[str, str]:
             return str(item["spec"]["template"]["spec"]["containers"][0]["env"][0]["value"])
         return str(item["spec"]["rules"][0]["host"]) if item["kind"] == "Ingress" else ""
 
-    items = kubectl("get", "deployments,secrets,services,ingresses", "--field-selector=metadata.name!=kubernetes")[
-        "items"
-    ]
+    items = kubectl(
+        "get",
+        "deployments,secrets,services,ingresses",
+        "--field-selector=metadata.name!=kubernetes",
+    )["items"]
     return {f"{item['kind']}/{item['metadata']['name']}": telling(item) for item in items}
 
 
 def _marked(folder: Path) -> list[psutil.Process]:
     running = (
-        each for each in psutil.process_iter(["environ", "status"]) if each.info["status"] != psutil.STATUS_ZOMBIE
+        each
+        for each in psutil.process_iter(["environ", "status"])
+        if each.info["status"] != psutil.STATUS_ZOMBIE
     )
     return [each for each in running if (each.info["environ"] or {}).get(_MARK) == str(folder)]
 

@@ -38,7 +38,9 @@ def private_sandbox(*flags: str) -> Iterator[Path]:
 def run(*command: str | Path) -> str:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
-        raise RuntimeError(f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
+        raise RuntimeError(
+            f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+        )
     return done.stdout
 
 
@@ -47,20 +49,31 @@ def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
     for index in range(count):
         name, env = f"app-{index}", {"GREETING": "hello" if index else first_greeting}
-        args: dict[str, Any] = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "env": env}
+        args: dict[str, Any] = {
+            "image": "busybox:stable",
+            "command": SERVE,
+            "ports": {"http": 8080},
+            "env": env,
+        }
         args |= {"probes": {"readiness": {"period": 1}}, "termination_grace": 0}
         route = {"hosts": [f"{name}.localhost"], "patience": 0}
         instances |= {
             name: {"unit": "k8s.workload", "inputs": {"cluster": "cluster"}, "args": args},
             f"{name}-service": {"unit": "k8s.service", "inputs": {"workload": name}},
-            f"{name}-route": {"unit": "k8s.http-route", "inputs": {"service": f"{name}-service"}, "args": route},
+            f"{name}-route": {
+                "unit": "k8s.http-route",
+                "inputs": {"service": f"{name}-service"},
+                "args": route,
+            },
         }
     return instances
 
 
 def write_graph(folder: Path, instances: dict[str, Any]) -> None:
     folder.mkdir(exist_ok=True)
-    (folder / "graph.yaml").write_text(document_text({"format": 1, "name": "bench", "instances": instances}))
+    (folder / "graph.yaml").write_text(
+        document_text({"format": 1, "name": "bench", "instances": instances})
+    )
 
 
 def kubectl(*args: str) -> Any:

@@ -42,9 +42,13 @@ def measure(*commands: Command, folder: Path | None = None) -> Cost:
     sampler.start()
     for command in commands:
         with tempfile.TemporaryFile("w+") as output:
-            if subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output).returncode:
+            if subprocess.run(
+                command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            ).returncode:
                 output.seek(0)
-                raise RuntimeError(f"{' '.join(map(str, command))} failed:\n{output.read()[-3000:]}")
+                raise RuntimeError(
+                    f"{' '.join(map(str, command))} failed:\n{output.read()[-3000:]}"
+                )
     seconds = time.perf_counter() - began
     finished.set()
     sampler.join()
@@ -66,7 +70,10 @@ def cpu_by_program(command: Command) -> dict[str, float]:
             time.sleep(0.01)
     if root.returncode:
         raise RuntimeError(f"{' '.join(map(str, command))} failed")
-    return {program: sum(used for name, used in seen.values() if name == program) for program, _ in seen.values()}
+    return {
+        program: sum(used for name, used in seen.values() if name == program)
+        for program, _ in seen.values()
+    }
 
 
 def _children_cpu() -> float:

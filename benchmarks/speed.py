@@ -56,7 +56,10 @@ def beside_peers() -> None:
     medians = {key: middle(each) for key, each in costs.items()}
     _table(
         ["wall, CPU, memory", "Stackwire", *"ABCD"],
-        [[each, *(medians.get((each, name), "") for name in ("Stackwire", *"ABCD"))] for each in SCENARIOS],
+        [
+            [each, *(medians.get((each, name), "") for name in ("Stackwire", *"ABCD"))]
+            for each in SCENARIOS
+        ],
     )
 
     def ratio(scenario: str, peer: str) -> str:
@@ -66,9 +69,14 @@ def beside_peers() -> None:
             medians[scenario, peer].seconds / medians[scenario, "Stackwire"].seconds,
             TARGETS.get((scenario, peer)),
         )
-        return f"{times:.3g}" + (f" (target {target}: {_verdict(times > target)})" if target else "")
+        return f"{times:.3g}" + (
+            f" (target {target}: {_verdict(times > target)})" if target else ""
+        )
 
-    _table(["times quicker than", *"ABCD"], [[each, *(ratio(each, peer) for peer in "ABCD")] for each in SCENARIOS])
+    _table(
+        ["times quicker than", *"ABCD"],
+        [[each, *(ratio(each, peer) for peer in "ABCD")] for each in SCENARIOS],
+    )
 
 
 def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str, Cost]]:
@@ -77,7 +85,9 @@ def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str
         # The first contender sets what each scenario must leave in the cluster, ready or gone.
         if (wanted := expected.setdefault(scenario, found)) != found:
             name = next(name for name in {**wanted, **found} if wanted.get(name) != found.get(name))
-            raise RuntimeError(f"{contender.name}, {scenario}: {name} is\n{found.get(name)}, not\n{wanted.get(name)}")
+            raise RuntimeError(
+                f"{contender.name}, {scenario}: {name} is\n{found.get(name)}, not\n{wanted.get(name)}"
+            )
         time.sleep(1)
         return scenario, cost
 
@@ -94,9 +104,16 @@ def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str
 
 def _live() -> dict[str, Any]:
     found = {}
-    for item in kubectl("get", "deployments,services,ingresses", "--field-selector=metadata.name!=kubernetes")["items"]:
-        spec = {key: value for key, value in item["spec"].items() if not key.startswith("clusterIP")}
-        found[f"{item['kind']} {item['metadata']['name']}"] = spec, bool(item["status"].get("availableReplicas"))
+    for item in kubectl(
+        "get", "deployments,services,ingresses", "--field-selector=metadata.name!=kubernetes"
+    )["items"]:
+        spec = {
+            key: value for key, value in item["spec"].items() if not key.startswith("clusterIP")
+        }
+        found[f"{item['kind']} {item['metadata']['name']}"] = (
+            spec,
+            bool(item["status"].get("availableReplicas")),
+        )
     return found
 
 
@@ -111,7 +128,9 @@ def as_graphs_grow() -> None:
 
         for size in (61, 100, 601, 1000):
             write_graph(folder / "graph", applications(size // 3))
-            costs["deploying", size] = cost_of("run-graph", "--yes", f"--parallel={PARALLEL}", rounds=1)
+            costs["deploying", size] = cost_of(
+                "run-graph", "--yes", f"--parallel={PARALLEL}", rounds=1
+            )
             costs[NOTHING, size] = cost_of("run-graph", "--yes")
             costs |= {(command, size): cost_of(command) for command in ("check", "status")}
             print(f"{size} instances: {costs[NOTHING, size]}", file=sys.stderr, flush=True)
@@ -132,14 +151,26 @@ def as_graphs_grow() -> None:
     rows = []
     for name, (small, large) in pairs.items():
         times = large.seconds / small.seconds
-        rows.append([name, f"{small.seconds:.3g} s", f"{large.seconds:.3g} s", f"{times:.2g}: {_verdict(times <= 3)}"])
+        rows.append(
+            [
+                name,
+                f"{small.seconds:.3g} s",
+                f"{large.seconds:.3g} s",
+                f"{times:.2g}: {_verdict(times <= 3)}",
+            ]
+        )
     _table(["", "first", "second", "ratio (target: at most 3)"], rows)
     runs = [(61, each, costs["parallel", each]) for each in (1, 4, 8)]
     runs += [(size, PARALLEL, costs["deploying", size]) for size in (100, 601, 1000)]
     _table(
         ["instances", "`--parallel`", "peak MiB", "per running instance (target: under 400)"],
         [
-            [size, at_once, f"{peak:.0f}", f"{peak / at_once:.0f}: {_verdict(peak / at_once < 400)}"]
+            [
+                size,
+                at_once,
+                f"{peak:.0f}",
+                f"{peak / at_once:.0f}: {_verdict(peak / at_once < 400)}",
+            ]
             for size, at_once, (_, _, peak) in runs
         ],
     )
@@ -153,7 +184,10 @@ def profile() -> None:
         write_graph(folder, instances)
         deploy = [STACKWIRE, "run-graph", str(folder), "--sandbox", "--yes", "--parallel=1"]
         spent = cpu_by_program(deploy)
-        rows = {f"`{name}`, for each instance": seconds / len(instances) for name, seconds in spent.items()}
+        rows = {
+            f"`{name}`, for each instance": seconds / len(instances)
+            for name, seconds in spent.items()
+        }
 
         def cpu(commands: Iterable[Command]) -> float:
             return middle(measure(each, folder=folder) for each in commands).cpu_seconds
@@ -161,10 +195,17 @@ def profile() -> None:
         (folder / "Pulumi.yaml").write_text("name: profile\nruntime: python\n")
         pulumi, rounds = PULUMI.ensure(print).path, range(QUICK_ROUNDS)
         rows["`pulumi version`"] = cpu([pulumi, "version"] for _ in rounds)
-        rows["`pulumi stack init`, which also derives a key"] = cpu([pulumi, "stack", "init", f"s{n}"] for n in rounds)
+        rows["`pulumi stack init`, which also derives a key"] = cpu(
+            [pulumi, "stack", "init", f"s{n}"] for n in rounds
+        )
         rows["a run with nothing changed"] = cpu(deploy for _ in rounds)
-        rows["Python, importing only Stackwire's dependencies"] = cpu([sys.executable, "-c", _IMPORTS] for _ in rounds)
-    _table(["", "CPU"], [[name, f"{seconds:.2f} s"] for name, seconds in rows.items() if seconds > 0.005])
+        rows["Python, importing only Stackwire's dependencies"] = cpu(
+            [sys.executable, "-c", _IMPORTS] for _ in rounds
+        )
+    _table(
+        ["", "CPU"],
+        [[name, f"{seconds:.2f} s"] for name, seconds in rows.items() if seconds > 0.005],
+    )
 
 
 def _verdict(is_met: bool) -> str:
@@ -172,7 +213,12 @@ def _verdict(is_met: bool) -> str:
 
 
 def _table(head: list[str], rows: list[list[Any]]) -> None:
-    print(*(f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows)), "", sep="\n", flush=True)
+    print(
+        *(f"| {' | '.join(map(str, row))} |" for row in (head, ["---"] * len(head), *rows)),
+        "",
+        sep="\n",
+        flush=True,
+    )
 
 
 if __name__ == "__main__":

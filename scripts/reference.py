@@ -14,21 +14,34 @@ _NOTICE = "<!-- Written by `make docs`. Edit the declarations instead. -->"
 
 
 def pages() -> dict[Path, str]:
-    return {DOCS / "unit-reference.md": "\n".join([*_units(), ""]), DOCS / "keys.md": "\n".join([*_keys(), ""])}
+    return {
+        DOCS / "unit-reference.md": "\n".join([*_units(), ""]),
+        DOCS / "keys.md": "\n".join([*_keys(), ""]),
+    }
 
 
 def _units() -> Iterator[str]:
-    built_in = [find_unit(each) for each in unit_types() if find_unit(each).__module__.startswith("stackwire.")]
+    built_in = [
+        find_unit(each)
+        for each in unit_types()
+        if find_unit(each).__module__.startswith("stackwire.")
+    ]
     units = list(map(describe, built_in))
     yield f"# Unit reference\n\n{_NOTICE}\n\n| unit | is |\n| --- | --- |"
     for unit in units:
         yield f"| [`{unit['type']}`](#{unit['type'].replace('.', '')}) | {unit['doc'].splitlines()[0]} |"
     for unit in units:
         yield f"\n## {unit['type']}\n\n{unit['doc']}"
-        for heading, fields in (("input", unit["inputs"]), ("arg", unit["args"]), ("output", unit["outputs"])):
+        for heading, fields in (
+            ("input", unit["inputs"]),
+            ("arg", unit["args"]),
+            ("output", unit["outputs"]),
+        ):
             yield from _table(heading, fields)
     yield "\n## Records\n\nThe types of nested args."
-    for name, fields in sorted({name: fields for unit in units for name, fields in unit["records"].items()}.items()):
+    for name, fields in sorted(
+        {name: fields for unit in units for name, fields in unit["records"].items()}.items()
+    ):
         yield f"\n### {name}"
         yield from _table("field", fields)
 
@@ -38,7 +51,11 @@ def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:
         yield f"\n| {heading} | type | |\n| --- | --- | --- |"
     for field in fields:
         note = "Required. " if field["required"] and heading != "output" else ""
-        default = "" if field["default"] in (None, {}, []) else f" By default `{json.dumps(field['default'])}`."
+        default = (
+            ""
+            if field["default"] in (None, {}, [])
+            else f" By default `{json.dumps(field['default'])}`."
+        )
         yield f"| `{field['name']}` | {field['type']} | {note}{field['doc']}{default} |"
 
 
@@ -46,7 +63,10 @@ def _keys() -> Iterator[str]:
     yield f"# The designer's keys\n\n{_NOTICE}\n\n`^` is ctrl, and `⇧` shift. `:` finds any of them by name."
     for group, actions in groupby(ACTIONS, lambda action: action.group):
         yield f"\n## {group}\n\n| key | |\n| --- | --- |"
-        yield from (f"| {' '.join(f'`{key}`' for key in each.key_names.split())} | {each.title} |" for each in actions)
+        yield from (
+            f"| {' '.join(f'`{key}`' for key in each.key_names.split())} | {each.title} |"
+            for each in actions
+        )
     yield "\n## Mouse\n\n| gesture | |\n| --- | --- |"
     yield from (f"| {gesture} | {meaning} |" for gesture, meaning in MOUSE)
 

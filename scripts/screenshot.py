@@ -23,13 +23,17 @@ async def picture(graph: Path) -> str:
 
 def main() -> None:
     with private_sandbox() as folder:
-        graph = Path(shutil.copytree(ROOT / "examples/three-tier", folder / "three-tier"), "graph.yaml")
+        graph = Path(
+            shutil.copytree(ROOT / "examples/three-tier", folder / "three-tier"), "graph.yaml"
+        )
         run(STACKWIRE, "run-graph", graph, "--sandbox", "--yes")
         graph.write_text(graph.read_text().replace("replicas: 2", "replicas: 3"))
         image = asyncio.run(picture(graph))
     # The picture is to stand alone, and fetch no font.
     image = re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", image, flags=re.DOTALL)
-    (ROOT / "docs/designer.svg").write_text(image.replace("Fira Code,", "Menlo, DejaVu Sans Mono, Consolas,"))
+    (ROOT / "docs/designer.svg").write_text(
+        image.replace("Fira Code,", "Menlo, DejaVu Sans Mono, Consolas,")
+    )
 
 
 if __name__ == "__main__":

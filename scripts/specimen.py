@@ -23,14 +23,20 @@ def main() -> None:
     with private_sandbox("--no-node") as folder:
         graph = shutil.copytree(SPECIMEN, folder / "graph")
         shutil.copy(os.environ["KUBECONFIG"], graph / "kubeconfig")
-        subprocess.run([STACKWIRE, "secret", "set", graph, "token"], input=b"specimen-token", check=True)
+        subprocess.run(
+            [STACKWIRE, "secret", "set", graph, "token"], input=b"specimen-token", check=True
+        )
         run(STACKWIRE, "run-graph", graph, "--yes")
         shutil.copy(graph / "graph.secrets.yaml", SPECIMEN)
         shutil.copy(os.environ["STACKWIRE_KEY_FILE"], SPECIMEN / "test-key.txt")
-        copies = shutil.ignore_patterns("history", "backups", "locks", "*.bak", "*.attrs", ".gitignore")
+        copies = shutil.ignore_patterns(
+            "history", "backups", "locks", "*.bak", "*.attrs", ".gitignore"
+        )
         shutil.copytree(graph / "state", SPECIMEN / "state", ignore=copies)
         for stack in SPECIMEN.glob("state/.pulumi/stacks/*/*.json"):
-            stack.write_text(json.dumps(json.loads(stack.read_text(), object_hook=_without_local_paths)))
+            stack.write_text(
+                json.dumps(json.loads(stack.read_text(), object_hook=_without_local_paths))
+            )
         objects = [
             kubectl("get", "namespace", "specimen", "--show-managed-fields"),
             *kubectl("get", _KINDS, "--namespace=specimen", "--show-managed-fields")["items"],
@@ -38,13 +44,17 @@ def main() -> None:
         world = {
             "cluster": kubectl("get", "namespace", "kube-system")["metadata"]["uid"],
             "objects": [each for each in objects if _is_deployed(each)],
-            "outputs": json.loads(run(STACKWIRE, "outputs", graph, "--json", "--show-secrets"))["instances"],
+            "outputs": json.loads(run(STACKWIRE, "outputs", graph, "--json", "--show-secrets"))[
+                "instances"
+            ],
         }
         (SPECIMEN / "world.json").write_text(json.dumps(world))
 
 
 def _without_local_paths(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if key not in ("sourcePosition", "stackTrace")}
+    return {
+        key: value for key, value in fields.items() if key not in ("sourcePosition", "stackTrace")
+    }
 
 
 def _is_deployed(live: dict[str, Any]) -> bool:

@@ -36,11 +36,19 @@ def surface() -> set[str]:
 
 def _python() -> Iterator[str]:
     modules = map(import_module, MODULES)
-    exports = {f"python {each.__name__}.{name}": getattr(each, name) for each in modules for name in each.__all__}
+    exports = {
+        f"python {each.__name__}.{name}": getattr(each, name)
+        for each in modules
+        for name in each.__all__
+    }
     for place, value in exports.items():
         yield place + (_signature(value) if inspect.isfunction(value) else "")
         if isinstance(value, type):
-            bases = (each for each in value.__mro__[1:] if each in exports.values() or issubclass(each, BaseException))
+            bases = (
+                each
+                for each in value.__mro__[1:]
+                if each in exports.values() or issubclass(each, BaseException)
+            )
             yield from (f"{place} is a {base.__name__}" for base in bases)
             yield from (place + member for member in _members(value))
     for method in (Objects.__init__, Objects.apply, Applied.live):
@@ -53,13 +61,21 @@ def _members(owner: type) -> Iterator[str]:
     if issubclass(owner, Model):
         yield from (f".{_field(field)}" for field in fields_of(owner))
     elif dataclasses.is_dataclass(owner):
-        yield from (f".{field.name}" for field in dataclasses.fields(owner) if not field.name.startswith("_"))
+        yield from (
+            f".{field.name}"
+            for field in dataclasses.fields(owner)
+            if not field.name.startswith("_")
+        )
     if issubclass(owner, Unit) and owner not in (Unit, Composite):
         yield f" is the unit {owner.unit_type}"
         return
     own = [base for base in reversed(owner.__mro__) if base.__module__.startswith("stackwire")]
-    has_own_init = not dataclasses.is_dataclass(owner) and owner is not Context  # Only the engine makes a context.
-    for name, member in {name: member for base in own for name, member in vars(base).items()}.items():
+    has_own_init = (
+        not dataclasses.is_dataclass(owner) and owner is not Context
+    )  # Only the engine makes a context.
+    for name, member in {
+        name: member for base in own for name, member in vars(base).items()
+    }.items():
         if not name.startswith(("_", "model_")) or (name == "__init__" and has_own_init):
             function = getattr(member, "__func__", member)
             yield f".{name}{_signature(function) if inspect.isfunction(function) else ''}"
@@ -67,29 +83,47 @@ def _members(owner: type) -> Iterator[str]:
 
 def _signature(function: Callable[..., Any]) -> str:
     def bare(parameter: inspect.Parameter) -> inspect.Parameter:
-        is_plain = parameter.default is parameter.empty or isinstance(parameter.default, str | int | tuple | None)
-        return parameter.replace(annotation=parameter.empty, default=parameter.default if is_plain else ...)
+        is_plain = parameter.default is parameter.empty or isinstance(
+            parameter.default, str | int | tuple | None
+        )
+        return parameter.replace(
+            annotation=parameter.empty, default=parameter.default if is_plain else ...
+        )
 
     return str(inspect.Signature(list(map(bare, inspect.signature(function).parameters.values()))))
 
 
 def _units() -> Iterator[str]:
-    for unit in (describe(each) for each in loadable_units() if each.__module__.startswith("stackwire.")):
-        for title, fields in {"arg": unit["args"], "input": unit["inputs"], "output": unit["outputs"]}.items():
+    for unit in (
+        describe(each) for each in loadable_units() if each.__module__.startswith("stackwire.")
+    ):
+        for title, fields in {
+            "arg": unit["args"],
+            "input": unit["inputs"],
+            "output": unit["outputs"],
+        }.items():
             yield from (f"unit {unit['type']} {title} {_field(field)}" for field in fields)
 
 
 def _field(field: FieldDescription) -> str:
-    default = "" if field["default"] in (None, {}, []) else f" = {json.dumps(field['default'], default=str)}"
+    default = (
+        ""
+        if field["default"] in (None, {}, [])
+        else f" = {json.dumps(field['default'], default=str)}"
+    )
     return f"{field['name']}: {field['type']}{', required' if field['required'] else default}"
 
 
 def _command(path: str, command: click.Command) -> Iterator[str]:
-    arguments = [each.human_readable_name for each in command.params if isinstance(each, click.Argument)]
+    arguments = [
+        each.human_readable_name for each in command.params if isinstance(each, click.Argument)
+    ]
     yield " ".join(["command", path, *arguments])
     for option in (each for each in command.params if isinstance(each, click.Option)):
         values = "|".join(option.type.choices) if isinstance(option.type, click.Choice) else "VALUE"
-        yield from (f"command {path} {flag}{'' if option.is_flag else f'={values}'}" for flag in option.opts)
+        yield from (
+            f"command {path} {flag}{'' if option.is_flag else f'={values}'}" for flag in option.opts
+        )
     if isinstance(command, click.Group):
         context = click.Context(command)
         for name in command.list_commands(context):
@@ -101,9 +135,15 @@ def _claims() -> Iterator[str]:
     """State names these classes, and holds their fields."""
     for found in walk_packages(stackwire_units.__path__, "stackwire_units."):
         for name, value in vars(import_module(found.name)).items():
-            is_claim = isinstance(value, type) and issubclass(value, Claim) and not inspect.isabstract(value)
+            is_claim = (
+                isinstance(value, type)
+                and issubclass(value, Claim)
+                and not inspect.isabstract(value)
+            )
             if is_claim and value.__module__ == found.name:
-                yield from (f"claim {found.name}:{name}.{_field(field)}" for field in fields_of(value))
+                yield from (
+                    f"claim {found.name}:{name}.{_field(field)}" for field in fields_of(value)
+                )
 
 
 def _status_keys() -> Iterator[str]:
@@ -112,4 +152,6 @@ def _status_keys() -> Iterator[str]:
 
 
 if __name__ == "__main__":
-    PINNED.write_text("".join(f"{line}\n" for line in sorted(surface().union(PINNED.read_text().splitlines()))))
+    PINNED.write_text(
+        "".join(f"{line}\n" for line in sorted(surface().union(PINNED.read_text().splitlines())))
+    )

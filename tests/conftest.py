@@ -14,7 +14,9 @@ from tests.support.clusters import PUBLIC_DATA, TestCluster
 from tests.support.lab import Lab
 from tests.support.project import REPOSITORY, Project, stackwire
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile("seeded")
 
@@ -42,11 +44,15 @@ def pytest_unconfigure(config):
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(config, items):
     if area := config.getoption("area"):
-        items[:] = [item for item in items if any(area in mark.args for mark in item.iter_markers("heavy"))]
+        items[:] = [
+            item for item in items if any(area in mark.args for mark in item.iter_markers("heavy"))
+        ]
     for item in items:
         if "lab" in item.fixturenames:
             item.add_marker("node")
-        if item.get_closest_marker("node") or {"cluster", "spare", "own_app"} & set(item.fixturenames):
+        if item.get_closest_marker("node") or {"cluster", "spare", "own_app"} & set(
+            item.fixturenames
+        ):
             item.add_marker("cluster")
     yield
     # Each xdist worker is first given two tests in a row.
@@ -57,7 +63,9 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("node") and not can_isolate():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("nodes and test servers need root on Linux")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "nodes and test servers need root on Linux"
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -79,7 +87,9 @@ def cluster():
 @pytest.fixture(scope="session")
 def spare():
     """A second cluster: a control plane alone, with other CRDs."""
-    return TestCluster.started(Path(os.environ[CLUSTERS], "spare"), "--no-node", crds=["cert-manager", "openshift"])
+    return TestCluster.started(
+        Path(os.environ[CLUSTERS], "spare"), "--no-node", crds=["cert-manager", "openshift"]
+    )
 
 
 @pytest.fixture
@@ -146,8 +156,14 @@ def released(tmp_path_factory):
     """The environment in which the command is that of release 0.1.0, taken from this repository's history."""
     folder = tmp_path_factory.mktemp("0.1.0")
     packages = ["library", "units", "engine", "designer"]
-    archive = subprocess.run(["git", "archive", "cbb7760", *packages], cwd=REPOSITORY, capture_output=True)
+    archive = subprocess.run(
+        ["git", "archive", "cbb7760", *packages], cwd=REPOSITORY, capture_output=True
+    )
     if archive.returncode:
         pytest.skip("this checkout has no history, and so no release 0.1.0")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return {"PYTHONPATH": os.pathsep.join(str(each) for each in (*(folder / name for name in packages), PACK))}
+    return {
+        "PYTHONPATH": os.pathsep.join(
+            str(each) for each in (*(folder / name for name in packages), PACK)
+        )
+    }

@@ -19,7 +19,14 @@ def test_random_edits_flags_and_faults_lose_nothing(spare, tmp_path):
 
 @pytest.mark.cluster
 @pytest.mark.heavy("campaign")
-@pytest.mark.parametrize(("fix", "lost"), [("identity", "HorizontalPodAutoscaler"), ("doubt", "is lost")])
+@pytest.mark.parametrize(
+    ("fix", "lost"), [("identity", "HorizontalPodAutoscaler"), ("doubt", "is lost")]
+)
 def test_it_finds_the_loss_when_a_fix_is_taken_out(fix, lost):
     command = [sys.executable, "-m", "benchmarks.campaign", f"--without={fix}"]
-    assert lost in subprocess.run(command, cwd=REPOSITORY, check=True, capture_output=True, text=True).stdout
+    assert (
+        lost
+        in subprocess.run(
+            command, cwd=REPOSITORY, check=True, capture_output=True, text=True
+        ).stdout
+    )

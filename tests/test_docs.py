@@ -21,7 +21,9 @@ def test_the_manuals_unit_test_passes():
 
 
 def test_generated_pages_are_current():
-    assert [path.name for path, text in pages().items() if path.read_text() != text] == [], "run `make docs`"
+    assert [path.name for path, text in pages().items() if path.read_text() != text] == [], (
+        "run `make docs`"
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -30,7 +32,11 @@ def test_graphs_in_the_manual_are_valid_and_links_lead_somewhere(page, tmp_path)
     for graph in re.findall(r"```yaml\n(format: 1\n.*?)```", text, re.DOTALL):
         (tmp_path / "graph.yaml").write_text(graph)
         assert load(tmp_path).instances
-    assert [link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text) if not (page.parent / link).exists()] == []
+    assert [
+        link
+        for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)
+        if not (page.parent / link).exists()
+    ] == []
 
 
 def blocks(page, language="sh"):
@@ -79,7 +85,9 @@ def test_the_tutorial(shell):
 def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
     """The README's `make` is what runs this, and `design` and the hosted cluster's example have tests of their own."""
     stackwire("sandbox", "up", "--no-node")
-    first_steps = without("stackwire design", blocks("README.md")[1]).replace("run-graph", "run-graph --yes")
+    first_steps = without("stackwire design", blocks("README.md")[1]).replace(
+        "run-graph", "run-graph --yes"
+    )
     assert "4 created" in shell(first_steps, "stackwire destroy shop --sandbox --yes")
 
     shutil.copytree(REPOSITORY / "examples/hello", tmp_path / "examples/hello")
@@ -88,7 +96,10 @@ def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
 
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "sandbox/kubeconfig"))
     graph = (tmp_path / "examples/hello/graph.yaml").read_text()
-    graph = graph.replace("context: my-cluster", "quirks: {runs_pods: false}") + "environments: {prod: {}}\n"
+    graph = (
+        graph.replace("context: my-cluster", "quirks: {runs_pods: false}")
+        + "environments: {prod: {}}\n"
+    )
     (tmp_path / "graph.yaml").write_text(graph)
     make_key, job = blocks("docs/ci.md")
     as_ci = 'export STACKWIRE_KEY="$(cat ci-key.txt)" STACKWIRE_KEY_FILE=/nowhere'
@@ -112,11 +123,21 @@ def without(start, script):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_commands_and_flags_that_the_text_names_exist(page):
-    known = [line.split() for line in PINNED.read_text().splitlines() if line.startswith("command ")]
-    for span in re.findall(r"`([^`\n]+)`", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)):
+    known = [
+        line.split() for line in PINNED.read_text().splitlines() if line.startswith("command ")
+    ]
+    for span in re.findall(
+        r"`([^`\n]+)`", re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+    ):
         first, *words = span.removeprefix("stackwire ").partition(" -- ")[0].split() or [""]
         if span.startswith("stackwire ") and first.isalpha() and first.islower():
             assert first in MODULES, span
         if first in MODULES or first.startswith(("--", "…")):
-            offered = {line[-1].partition("=")[0] for line in known if first not in MODULES or line[2:3] == [first]}
-            assert {word for word in (first, *words) if word.startswith("--")} - {"--help"} <= offered, span
+            offered = {
+                line[-1].partition("=")[0]
+                for line in known
+                if first not in MODULES or line[2:3] == [first]
+            }
+            assert {word for word in (first, *words) if word.startswith("--")} - {
+                "--help"
+            } <= offered, span

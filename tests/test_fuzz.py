@@ -20,9 +20,13 @@ from stackwire_designer.importing.importer import import_manifests
 from tests.support.project import REPOSITORY
 
 GRAPHS = {
-    path: path.read_text() for path in sorted(REPOSITORY.glob("examples/*/graph.yaml")) if "local" not in str(path)
+    path: path.read_text()
+    for path in sorted(REPOSITORY.glob("examples/*/graph.yaml"))
+    if "local" not in str(path)
 }
-MANIFESTS = list(filter(None, yaml.safe_load_all((REPOSITORY / "tests/cli/awkward.yaml").read_text())))
+MANIFESTS = list(
+    filter(None, yaml.safe_load_all((REPOSITORY / "tests/cli/awkward.yaml").read_text()))
+)
 WORDS = [
     "",
     " ",
@@ -40,17 +44,49 @@ WORDS = [
     "a\nb",
     "x" * 300,
 ]
-WORDS += ["cluster", "web", "web.", ".workload", "web.workload", "tenant/keys", "k8s.service", "1/udp", "80:", "::"]
-SYNTAX = [*"[]{}:,-#&*!|>'\"%@`?\t\n\r\\", "\x00", "\ufeff", "\u2028", "<<: ", "&a ", "*a ", "!!binary ", "---\n", "  "]
+WORDS += [
+    "cluster",
+    "web",
+    "web.",
+    ".workload",
+    "web.workload",
+    "tenant/keys",
+    "k8s.service",
+    "1/udp",
+    "80:",
+    "::",
+]
+SYNTAX = [
+    *"[]{}:,-#&*!|>'\"%@`?\t\n\r\\",
+    "\x00",
+    "\ufeff",
+    "\u2028",
+    "<<: ",
+    "&a ",
+    "*a ",
+    "!!binary ",
+    "---\n",
+    "  ",
+]
 
-scalars = st.one_of(st.sampled_from(WORDS), st.none(), st.booleans(), st.sampled_from([-1, 0, 1.5, 2**64]))
+scalars = st.one_of(
+    st.sampled_from(WORDS), st.none(), st.booleans(), st.sampled_from([-1, 0, 1.5, 2**64])
+)
 values = st.recursive(
-    scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(scalars, inner, max_size=2), max_leaves=3
+    scalars,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(scalars, inner, max_size=2),
+    max_leaves=3,
 )
 
 
 def places(tree, path=()):
-    items = tree.items() if isinstance(tree, dict) else enumerate(tree) if isinstance(tree, list) else ()
+    items = (
+        tree.items()
+        if isinstance(tree, dict)
+        else enumerate(tree)
+        if isinstance(tree, list)
+        else ()
+    )
     for key, item in items:
         yield (*path, key)
         yield from places(item, (*path, key))
@@ -60,7 +96,10 @@ def places(tree, path=()):
 def damaged(draw, originals):
     tree = copy.deepcopy(draw(st.sampled_from(originals)))
     *path, last = draw(st.sampled_from(list(places(tree))))
-    parent, how = reduce(getitem, path, tree), draw(st.sampled_from(["replace", "replace", "remove", "rename"]))
+    parent, how = (
+        reduce(getitem, path, tree),
+        draw(st.sampled_from(["replace", "replace", "remove", "rename"])),
+    )
     if how == "replace":
         parent[last] = draw(values)
     elif (item := parent.pop(last)) and how == "rename" and isinstance(parent, dict):
@@ -102,7 +141,11 @@ def test_quantities_keep_their_amount(text):
             assert amount(canonical(TypeAdapter(kind).validate_python(text))) == amount(text)
 
 
-@given(st.lists(st.sampled_from([*WORDS, "80", ":", "/", "tcp", "grpc", "http"]), max_size=4).map("".join))
+@given(
+    st.lists(st.sampled_from([*WORDS, "80", ":", "/", "tcp", "grpc", "http"]), max_size=4).map(
+        "".join
+    )
+)
 def test_ports_are_in_range(text):
     for kind in (ContainerPort, PortMapping):
         with suppress(ValidationError):

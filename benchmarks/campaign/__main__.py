@@ -25,8 +25,12 @@ _FIXES = {
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.campaign", description=__doc__)
     parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument("--seed", type=int, default=1, help="of the first episode; each further one takes the next")
-    parser.add_argument("--without", choices=_FIXES, help="run on a copy of the engine that lacks this fix")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="of the first episode; each further one takes the next"
+    )
+    parser.add_argument(
+        "--without", choices=_FIXES, help="run on a copy of the engine that lacks this fix"
+    )
     args = parser.parse_args()
     with private_sandbox("--no-node") as folder:
         if args.without:
@@ -34,15 +38,22 @@ def main() -> int:
         tally, violations = _play(folder, args.steps, args.seed, stops_early=bool(args.without))
     for violation in violations:
         print(violation)
-    print(f"{len(violations)} violations; " + ", ".join(f"{count} {what}" for what, count in sorted(tally.items())))
+    print(
+        f"{len(violations)} violations; "
+        + ", ".join(f"{count} {what}" for what, count in sorted(tally.items()))
+    )
     return int(bool(violations) != bool(args.without))
 
 
-def _play(folder: Path, steps: int, first_seed: int, *, stops_early: bool) -> tuple[Counter[str], list[str]]:
+def _play(
+    folder: Path, steps: int, first_seed: int, *, stops_early: bool
+) -> tuple[Counter[str], list[str]]:
     tally, violations, is_over = Counter[str](), [], Event()
 
     def play(seed: int, steps: int) -> Counter[str]:
-        episode = Episode(folder / str(seed), Path(os.environ["KUBECONFIG"]), seed, lambda line: say(seed, line))
+        episode = Episode(
+            folder / str(seed), Path(os.environ["KUBECONFIG"]), seed, lambda line: say(seed, line)
+        )
         try:
             if not is_over.is_set():
                 episode.play(steps)
@@ -60,7 +71,9 @@ def _play(folder: Path, steps: int, first_seed: int, *, stops_early: bool) -> tu
             raise _Over
         print(f"{seed:3}  {line}", flush=True)
 
-    lengths = [min(_STEPS_IN_AN_EPISODE, steps - done) for done in range(0, steps, _STEPS_IN_AN_EPISODE)]
+    lengths = [
+        min(_STEPS_IN_AN_EPISODE, steps - done) for done in range(0, steps, _STEPS_IN_AN_EPISODE)
+    ]
     with ThreadPoolExecutor(_EPISODES_AT_ONCE) as pool:
         for counted in pool.map(play, range(first_seed, first_seed + len(lengths)), lengths):
             tally += counted

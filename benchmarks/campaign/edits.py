@@ -18,7 +18,9 @@ class Flags:
     """By flag, the instances that it is given."""
 
     def words(self) -> list[str]:
-        return ["--prune"] * self.prune + [f"--{flag}={','.join(names)}" for flag, names in self.named.items()]
+        return ["--prune"] * self.prune + [
+            f"--{flag}={','.join(names)}" for flag, names in self.named.items()
+        ]
 
 
 class Editor:
@@ -33,7 +35,12 @@ class Editor:
         self._numbers = count(1)
 
     def begin(self) -> str:
-        kinds: list[Kind] = ["namespace", "volume", "scaler", *self._rng.sample(get_args(Kind)[2:], 2)]
+        kinds: list[Kind] = [
+            "namespace",
+            "volume",
+            "scaler",
+            *self._rng.sample(get_args(Kind)[2:], 2),
+        ]
         return "; ".join(map(self._add_a, kinds))
 
     def edit(self) -> str:
@@ -48,7 +55,9 @@ class Editor:
             self._toggle_protection: 2,
         }
         self.touched = []
-        self.things = {name: replace(thing, follows_a_typo=False) for name, thing in self.things.items()}
+        self.things = {
+            name: replace(thing, follows_a_typo=False) for name, thing in self.things.items()
+        }
         done: list[str] = []
         while not done or (len(done) < 2 and self._rng.random() < 0.25):
             [edit] = self._rng.choices(list(edits), list(edits.values()))
@@ -74,7 +83,11 @@ class Editor:
         return flags
 
     def _add(self, name: str, thing: Thing) -> str | None:
-        return self._add_a(self._rng.choice(get_args(Kind))) if len(self.things) < _MOST_THINGS else None
+        return (
+            self._add_a(self._rng.choice(get_args(Kind)))
+            if len(self.things) < _MOST_THINGS
+            else None
+        )
 
     def _add_a(self, kind: Kind) -> str:
         name = self._fresh(kind)
@@ -103,18 +116,30 @@ class Editor:
     def _move(self, name: str, thing: Thing) -> str:
         if thing.kind == "namespace":
             moved = replace(thing, name=f"{self._home}-{self._fresh('namespace')}")
-            followers = {each: it for each, it in self.things.items() if it.namespace == thing.name and it.is_wired}
-            self.things |= {each: replace(it, namespace=moved.name) for each, it in followers.items()}
+            followers = {
+                each: it
+                for each, it in self.things.items()
+                if it.namespace == thing.name and it.is_wired
+            }
+            self.things |= {
+                each: replace(it, namespace=moved.name) for each, it in followers.items()
+            }
             self.things[name] = moved
             return f"give {name} the name {moved.name}"
-        moved = replace(thing, namespace=self._rng.choice(self._namespaces()), is_wired=self._rng.random() < 0.5)
+        moved = replace(
+            thing, namespace=self._rng.choice(self._namespaces()), is_wired=self._rng.random() < 0.5
+        )
         self.things[name] = moved
         return f"place {name} in {moved.namespace} by {'wire' if moved.is_wired else 'arg'}"
 
     def _change_form(self, name: str, thing: Thing) -> str | None:
-        what = {"scaler": "the API version", "chart": "the claim", "workload": "a variable"}.get(thing.kind)
+        what = {"scaler": "the API version", "chart": "the claim", "workload": "a variable"}.get(
+            thing.kind
+        )
         changed = replace(thing, is_other_form=not thing.is_other_form)
-        others = {each for other, it in self.things.items() if other != name for each in it.objects()}
+        others = {
+            each for other, it in self.things.items() if other != name for each in it.objects()
+        }
         if not what or not others.isdisjoint(changed.objects()):
             return None
         self.things[name] = changed
@@ -126,13 +151,18 @@ class Editor:
 
     def _change_manager(self, name: str, thing: Thing) -> str | None:
         if thing.kind in ("volume", "raw-volume"):
-            self.things[name] = replace(thing, kind="raw-volume" if thing.kind == "volume" else "volume")
+            self.things[name] = replace(
+                thing, kind="raw-volume" if thing.kind == "volume" else "volume"
+            )
             return f"give {name} another unit"
         if thing.kind != "chart":
             return None
         if not thing.is_other_form:
             volume = self._fresh("volume")
-            self.things |= {name: replace(thing, is_other_form=True), volume: replace(thing, kind="volume")}
+            self.things |= {
+                name: replace(thing, is_other_form=True),
+                volume: replace(thing, kind="volume"),
+            }
             return f"pass the claim of {name} to {volume}"
         for other, it in self.things.items():
             if other != name and (it.name, it.namespace) == (thing.name, thing.namespace):

@@ -36,7 +36,9 @@ class Violation(Exception):
 
 
 class Episode:
-    def __init__(self, folder: Path, kubeconfig: Path, seed: int, say: Callable[[str], None]) -> None:
+    def __init__(
+        self, folder: Path, kubeconfig: Path, seed: int, say: Callable[[str], None]
+    ) -> None:
         self.tally = Counter[str]()
         self.steps = 0
         self._folder = folder
@@ -77,7 +79,9 @@ class Episode:
         proxy.fault = at_random(status, share, self._rng.randrange(10**6)) if status else no_fault
         before, faults = self._world(), proxy.faults
         done = self._command("run-graph", *flags.words())
-        self._say(f"{edit}{planted} | {' '.join(flags.words())} | {status or 'no'} faults | exit {done.returncode}")
+        self._say(
+            f"{edit}{planted} | {' '.join(flags.words())} | {status or 'no'} faults | exit {done.returncode}"
+        )
         after = self._world()
         broken = [*self._losses(things, flags, before, after), *self._leaks(done)]
         if done.returncode == 0:
@@ -108,7 +112,12 @@ class Episode:
         if mismatches := list(self._mismatches(sound, Flags(), self._world())):
             raise Violation("\n".join(mismatches))
         self._require(self._command("destroy", "--allow-data-loss=*"))
-        if left := [str(each) for thing in sound.values() for each in thing.objects() if each in self._world()]:
+        if left := [
+            str(each)
+            for thing in sound.values()
+            for each in thing.objects()
+            if each in self._world()
+        ]:
             raise Violation(f"destroy has left {', '.join(left)}")
 
     def _losses(self, things: Things, flags: Flags, before: World, after: World) -> Iterator[str]:
@@ -120,7 +129,11 @@ class Episode:
                     continue
                 needs_the_flag = each.kind in ("Namespace", "PersistentVolumeClaim")
                 may_go = each in consented or Object("Namespace", "", each.namespace) in consented
-                if thing.is_protected or not may_go or (needs_the_flag and "allow-data-loss" not in flags.named):
+                if (
+                    thing.is_protected
+                    or not may_go
+                    or (needs_the_flag and "allow-data-loss" not in flags.named)
+                ):
                     yield f"{each} is lost, and {name} declares it"
                 self.tally["losses by consent"] += 1
 
@@ -138,12 +151,16 @@ class Episode:
             elif telling(world[each]) != content:
                 yield f"exit 0, and {each} has {telling(world[each])!r} in place of {content!r}"
         if flags.prune and not only:
-            left = (each for each, live in world.items() if each not in declared and _is_marked(live))
+            left = (
+                each for each, live in world.items() if each not in declared and _is_marked(live)
+            )
             yield from (f"exit 0, and {each} is left over" for each in left)
 
     def _leaks(self, done: "subprocess.CompletedProcess[str]") -> Iterator[str]:
         places = {"the output": (done.stdout + done.stderr).encode()}
-        places |= {str(file): file.read_bytes() for file in self._folder.rglob("*") if file.is_file()}
+        places |= {
+            str(file): file.read_bytes() for file in self._folder.rglob("*") if file.is_file()
+        }
         for place, content in places.items():
             if _PLANTED.encode() in content or b64encode(_PLANTED.encode()).rstrip(b"=") in content:
                 yield f"the planted secret is in {place}"
@@ -153,11 +170,18 @@ class Episode:
         world = self._world()
         for thing in (thing for thing in things.values() if thing.kind == "secret"):
             has_its_place = Object("Namespace", "", thing.namespace) in world
-            if has_its_place and world.keys().isdisjoint(thing.objects()) and self._rng.random() < 0.5:
+            if (
+                has_its_place
+                and world.keys().isdisjoint(thing.objects())
+                and self._rng.random() < 0.5
+            ):
                 values = {"stringData": {"password": _PLANTED, "generated": _PLANTED}}
                 copy = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(values)}
                 metadata = {"name": thing.name, "annotations": copy}
-                self._api.create(self._api.path("v1", "Secret", thing.namespace), {"metadata": metadata, **values})
+                self._api.create(
+                    self._api.path("v1", "Secret", thing.namespace),
+                    {"metadata": metadata, **values},
+                )
                 return f"; someone applies the Secret {thing.name}"
         return ""
 
@@ -180,26 +204,46 @@ class Episode:
 
     def _departed(self, things: Things | None = None) -> list[str]:
         present = self._editor.things if things is None else things
-        return [name for name in self._ever_declared if name not in present and self._stack(name).exists()]
+        return [
+            name
+            for name in self._ever_declared
+            if name not in present and self._stack(name).exists()
+        ]
 
     def _was_protected(self, name: str) -> bool:
-        resources = json.loads(self._stack(name).read_bytes())["checkpoint"].get("latest", {}).get("resources", ())
-        intents = (json.loads(each["inputs"]["record"]) for each in resources if each["type"].endswith(":Intent"))
+        resources = (
+            json.loads(self._stack(name).read_bytes())["checkpoint"]
+            .get("latest", {})
+            .get("resources", ())
+        )
+        intents = (
+            json.loads(each["inputs"]["record"])
+            for each in resources
+            if each["type"].endswith(":Intent")
+        )
         return any(intent["protect"] for intent in intents)
 
     def _command(self, command: str, *words: str) -> "subprocess.CompletedProcess[str]":
         env = os.environ | {PLANTED_VARIABLE: _PLANTED}
         argv = [STACKWIRE, command, str(self._folder), "--yes", *words]
-        return subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        return subprocess.run(
+            argv, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
 
     def _require(self, done: "subprocess.CompletedProcess[str]") -> None:
         if done.returncode:
-            raise Violation(f"{' '.join(done.args[1:])} does not converge\n{done.stdout}{done.stderr}")
+            raise Violation(
+                f"{' '.join(done.args[1:])} does not converge\n{done.stdout}{done.stderr}"
+            )
 
 
 def _essence(live: dict[str, Any] | None) -> object:
     """What makes it the same object: its UID, and for a Secret its generated value."""
-    return live and not _is_going(live) and (live["metadata"]["uid"], live.get("data", {}).get("generated"))
+    return (
+        live
+        and not _is_going(live)
+        and (live["metadata"]["uid"], live.get("data", {}).get("generated"))
+    )
 
 
 def _is_going(live: dict[str, Any]) -> bool:
@@ -208,5 +252,8 @@ def _is_going(live: dict[str, Any]) -> bool:
 
 def _is_marked(live: dict[str, Any]) -> bool:
     return (
-        not live["metadata"].get("annotations", {}).keys().isdisjoint({"stackwire/owner", "meta.helm.sh/release-name"})
+        not live["metadata"]
+        .get("annotations", {})
+        .keys()
+        .isdisjoint({"stackwire/owner", "meta.helm.sh/release-name"})
     )

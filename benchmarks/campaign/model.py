@@ -66,7 +66,11 @@ class Thing:
             case "secret":
                 found = {"Secret": "generated password"}
             case "workload":
-                found = {"Deployment": " ".join(f"{name}={value}" for name, value in self._variables().items())}
+                found = {
+                    "Deployment": " ".join(
+                        f"{name}={value}" for name, value in self._variables().items()
+                    )
+                }
             case "scaler":
                 found = {"HorizontalPodAutoscaler": str(self.value)}
             case "chart":
@@ -80,18 +84,35 @@ class Thing:
             case "namespace":
                 return "k8s.namespace", {"name": self.name, "labels": {"value": str(self.value)}}
             case "volume":
-                return "k8s.volume", {"name": self.name, "size": "1Mi", "labels": {"value": str(self.value)}}
+                return "k8s.volume", {
+                    "name": self.name,
+                    "size": "1Mi",
+                    "labels": {"value": str(self.value)},
+                }
             case "raw-volume":
-                return "k8s.manifest", {"objects": [self._manifest("v1", "PersistentVolumeClaim", _STORAGE)]}
+                return "k8s.manifest", {
+                    "objects": [self._manifest("v1", "PersistentVolumeClaim", _STORAGE)]
+                }
             case "secret":
-                return "k8s.secret", {"name": self.name, "generated": {"generated": 16}, "data": {"password": planted}}
+                return "k8s.secret", {
+                    "name": self.name,
+                    "generated": {"generated": 16},
+                    "data": {"password": planted},
+                }
             case "workload":
-                return "k8s.workload", {"name": self.name, "image": "a:1", "replicas": 0, "env": self._variables()}
+                return "k8s.workload", {
+                    "name": self.name,
+                    "image": "a:1",
+                    "replicas": 0,
+                    "env": self._variables(),
+                }
             case "scaler":
                 target = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "absent"}
                 spec = {"maxReplicas": self.value, "scaleTargetRef": target}
                 version = "autoscaling/v2" if self.is_other_form else "autoscaling/v1"
-                return "k8s.manifest", {"objects": [self._manifest(version, "HorizontalPodAutoscaler", spec)]}
+                return "k8s.manifest", {
+                    "objects": [self._manifest(version, "HorizontalPodAutoscaler", spec)]
+                }
             case "chart":
                 values = {"value": self.value, "claim": not self.is_other_form}
                 settings = {"values": values, "secret_values": {"password": planted}}
@@ -101,7 +122,12 @@ class Thing:
         return {"VALUE": str(self.value)} | ({} if self.is_other_form else {"DEBUG": "on"})
 
     def _manifest(self, api_version: str, kind: str, spec: dict[str, Any]) -> dict[str, Any]:
-        return {"apiVersion": api_version, "kind": kind, "metadata": {"name": self.name}, "spec": spec}
+        return {
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": self.name},
+            "spec": spec,
+        }
 
 
 Things = dict[str, Thing]
@@ -142,5 +168,10 @@ def graph_of(things: Things, home: str) -> dict[str, Any]:
                 "inputs": {"cluster": "cluster"},
                 "args": {"namespace": "tpyo"},
             }
-        instances[name] = {"unit": unit, "inputs": inputs, "args": args, "protect": thing.is_protected}
+        instances[name] = {
+            "unit": unit,
+            "inputs": inputs,
+            "args": args,
+            "protect": thing.is_protected,
+        }
     return {"format": 1, "name": "campaign", "instances": instances}

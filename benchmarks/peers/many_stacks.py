@@ -16,7 +16,9 @@ from benchmarks.peers.resources import route, service, workload
 
 def application(verb: str, name: str, greeting: str) -> None:
     def stack(part: str, program: Callable[[], Any]) -> automation.Stack:
-        return automation.create_or_select_stack(f"{name}-{part}", "bench", lambda: pulumi.export("result", program()))
+        return automation.create_or_select_stack(
+            f"{name}-{part}", "bench", lambda: pulumi.export("result", program())
+        )
 
     def result(part: str, program: Callable[[], Any]) -> Any:
         chosen = stack(part, program)

@@ -16,11 +16,18 @@ def workload(name: str, greeting: str) -> Any:
     container = {
         "name": name,
         "image": "busybox:stable",
-        "command": ["sh", "-c", 'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 8080 -h /tmp'],
+        "command": [
+            "sh",
+            "-c",
+            'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 8080 -h /tmp',
+        ],
         "env": [{"name": "GREETING", "value": greeting}],
         "ports": [{"name": "http", "containerPort": 8080}],
         "readinessProbe": {"periodSeconds": 1, "tcpSocket": {"port": "http"}},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["NET_RAW"]},
+        },
     }
     pod = {
         "automountServiceAccountToken": False,
@@ -36,11 +43,17 @@ def workload(name: str, greeting: str) -> Any:
 def service(name: str, selector: Any) -> Any:
     """Returns its name."""
     spec = {"selector": selector, "ports": [{"name": "http", "port": 8080, "targetPort": "http"}]}
-    return Service(name, metadata={"name": f"{name}-service", "annotations": _NO_WAIT}, spec=spec).metadata.name
+    return Service(
+        name, metadata={"name": f"{name}-service", "annotations": _NO_WAIT}, spec=spec
+    ).metadata.name
 
 
 def route(name: str, service_name: Any) -> None:
-    path = {"path": "/", "pathType": "Prefix", "backend": {"service": {"name": service_name, "port": {"name": "http"}}}}
+    path = {
+        "path": "/",
+        "pathType": "Prefix",
+        "backend": {"service": {"name": service_name, "port": {"name": "http"}}},
+    }
     spec = {"rules": [{"host": f"{name}.localhost", "http": {"paths": [path]}}]}
     Ingress(name, metadata={"name": f"{name}-route", "annotations": _NO_WAIT}, spec=spec)
     pulumi.export(f"{name}-url", f"http://{name}.localhost/")

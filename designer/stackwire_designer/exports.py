@@ -24,22 +24,42 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 
 def manifests_text(manifests: Iterable[dict[str, Any]]) -> str:
-    return yaml.dump_all(manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=1 << 20)
+    return yaml.dump_all(
+        manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=1 << 20
+    )
 
 
 def mermaid(graph: Graph) -> str:
     # A name such as `end` would be a keyword.
     ids = {name: f"n{index}" for index, name in enumerate(graph.declared)}
-    nodes = (f'  {ids[name]}["{name}<br/>{each.unit.unit_type}"]' for name, each in graph.declared.items())
-    edges = (f'  {ids[source]} -->|"{port}"| {ids[target]}' for source, target, port in _edges(graph))
+    nodes = (
+        f'  {ids[name]}["{name}<br/>{each.unit.unit_type}"]'
+        for name, each in graph.declared.items()
+    )
+    edges = (
+        f'  {ids[source]} -->|"{port}"| {ids[target]}' for source, target, port in _edges(graph)
+    )
     return "\n".join(["flowchart LR", *nodes, *edges, ""])
 
 
 def dot(graph: Graph) -> str:
-    nodes = (f'  "{name}" [label="{name}\\n{each.unit.unit_type}"];' for name, each in graph.declared.items())
-    edges = (f'  "{source}" -> "{target}" [label="{port}"];' for source, target, port in _edges(graph))
+    nodes = (
+        f'  "{name}" [label="{name}\\n{each.unit.unit_type}"];'
+        for name, each in graph.declared.items()
+    )
+    edges = (
+        f'  "{source}" -> "{target}" [label="{port}"];' for source, target, port in _edges(graph)
+    )
     return "\n".join(
-        [f'digraph "{graph.name}" {{', "  rankdir=LR;", "  node [shape=box, style=rounded];", *nodes, *edges, "}", ""]
+        [
+            f'digraph "{graph.name}" {{',
+            "  rankdir=LR;",
+            "  node [shape=box, style=rounded];",
+            *nodes,
+            *edges,
+            "}",
+            "",
+        ]
     )
 
 

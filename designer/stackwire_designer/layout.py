@@ -19,7 +19,9 @@ def layout_file(graph_path: Path) -> Path:
 
 def layout_text(positions: Mapping[str, Point]) -> str:
     """A line for each card, so that a move is a change of one line."""
-    lines = ",\n".join(f"  {json.dumps(name)}: [{x}, {y}]" for name, (x, y) in sorted(positions.items()))
+    lines = ",\n".join(
+        f"  {json.dumps(name)}: [{x}, {y}]" for name, (x, y) in sorted(positions.items())
+    )
     return f'{{"format": 1, "positions": {{\n{lines}\n}}}}\n'
 
 
@@ -34,7 +36,9 @@ def layered(heights: Mapping[str, int], edges: Iterable[tuple[str, str]]) -> dic
     positions: dict[str, Point] = {}
     for column in range(max(depth.values(), default=-1) + 1):
         wishes = {
-            name: median_low([positions[each][1] for each in sources[name] if depth[each] == column - 1] or [0])
+            name: median_low(
+                [positions[each][1] for each in sources[name] if depth[each] == column - 1] or [0]
+            )
             for name in heights
             if depth[name] == column
         }
@@ -45,21 +49,31 @@ def layered(heights: Mapping[str, int], edges: Iterable[tuple[str, str]]) -> dic
     return positions
 
 
-def completed(known: Mapping[str, Point], heights: Mapping[str, int], edges: list[tuple[str, str]]) -> dict[str, Point]:
+def completed(
+    known: Mapping[str, Point], heights: Mapping[str, int], edges: list[tuple[str, str]]
+) -> dict[str, Point]:
     """Cards stay where they were put. A new one goes beside its sources, where there is room."""
     positions = {name: known[name] for name in heights if name in known}
     if not positions:
         return layered(heights, edges)
     for name in (name for name in heights if name not in positions):
-        anchors = [positions[source] for source, target in edges if target == name and source in positions]
+        anchors = [
+            positions[source] for source, target in edges if target == name and source in positions
+        ]
         x, y = max(anchors, default=(min(x for x, _ in positions.values()) - COLUMN_PITCH, 0))
         positions[name] = free_spot((x + COLUMN_PITCH, y), heights[name], positions, heights)
     return positions
 
 
-def free_spot(wanted: Point, height: int, positions: Mapping[str, Point], heights: Mapping[str, int]) -> Point:
+def free_spot(
+    wanted: Point, height: int, positions: Mapping[str, Point], heights: Mapping[str, int]
+) -> Point:
     x, y = wanted
-    column = sorted((top, heights[name]) for name, (left, top) in positions.items() if abs(left - x) < CARD_WIDTH + 4)
+    column = sorted(
+        (top, heights[name])
+        for name, (left, top) in positions.items()
+        if abs(left - x) < CARD_WIDTH + 4
+    )
     for top, other_height in column:
         if top < y + height + ROW_GAP and y < top + other_height + ROW_GAP:
             y = top + other_height + ROW_GAP

@@ -5,7 +5,16 @@ from textwrap import indent
 
 from click import style
 
-from stackwire_designer.words import COLOURS, GLYPHS, field_change, inert, status_value, tally, telling_fields, verdict
+from stackwire_designer.words import (
+    COLOURS,
+    GLYPHS,
+    field_change,
+    inert,
+    status_value,
+    tally,
+    telling_fields,
+    verdict,
+)
 from stackwire_engine import ObjectChange, Outcome, Step
 
 
@@ -17,11 +26,17 @@ def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
     lines += warning_lines((step.instance, step.warnings) for step in steps)
     if lines:
         lines.append("")
-    headline = tally(outcome) if outcome.has_changes or not outcome.ok else f"no changes ({tally(outcome)})"
+    headline = (
+        tally(outcome)
+        if outcome.has_changes or not outcome.ok
+        else f"no changes ({tally(outcome)})"
+    )
     lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
     for step in steps:
         if step.result == "done" and step.status.get("urls"):
-            lines.append(f"{step.instance}: {style(inert(status_value(step.status['urls'])), underline=True)}")
+            lines.append(
+                f"{step.instance}: {style(inert(status_value(step.status['urls'])), underline=True)}"
+            )
     return "\n".join(lines)
 
 
@@ -37,9 +52,15 @@ def drift_report(outcome: Outcome) -> str:
                 lines += (f"        {inert(field_change(field))}" for field in change.fields)
     count = sum(bool(step.changes) for step in outcome.instances.values())
     headline = (
-        f"{count} drifted; `run-graph --refresh` repairs that" if count else "no drift" if outcome.ok else "failed"
+        f"{count} drifted; `run-graph --refresh` repairs that"
+        if count
+        else "no drift"
+        if outcome.ok
+        else "failed"
     )
-    return "\n".join([*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)])
+    return "\n".join(
+        [*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)]
+    )
 
 
 def warning_lines(warnings: Iterable[tuple[str, Sequence[str]]]) -> Iterator[str]:

@@ -8,12 +8,25 @@ from typing import Any
 from stackwire_engine import FieldChange, ObjectChange, Outcome, Step
 
 GLYPHS = {"create": "+", "update": "~", "replace": "±", "delete": "-", "none": "=", "deferred": "?"}
-COLOURS = {"create": "green", "update": "yellow", "replace": "magenta", "delete": "red", "deferred": "cyan"}
+COLOURS = {
+    "create": "green",
+    "update": "yellow",
+    "replace": "magenta",
+    "delete": "red",
+    "deferred": "cyan",
+}
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_REPEATS_NAME = re.compile(r'^(apiVersion|kind|metadata\.name(space)?)=|\[(?P<name>[^]]+)\]\.name="(?P=name)"$')
+_REPEATS_NAME = re.compile(
+    r'^(apiVersion|kind|metadata\.name(space)?)=|\[(?P<name>[^]]+)\]\.name="(?P=name)"$'
+)
 _DONE = {"create": "created", "update": "updated", "delete": "deleted", "none": "unchanged"}
-_PLANNED = {"create": "to create", "update": "to update", "delete": "to delete", "none": "unchanged"}
+_PLANNED = {
+    "create": "to create",
+    "update": "to update",
+    "delete": "to delete",
+    "none": "unchanged",
+}
 _LONGEST_VALUE = 200
 
 
@@ -58,8 +71,14 @@ def field_change(change: FieldChange) -> str:
 def status_value(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(status_value, value)) or "none"
-    return "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return (
+        "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
 
 
 def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}… ({len(text)} characters)"
+    return (
+        text
+        if len(text) <= _LONGEST_VALUE
+        else f"{text[:_LONGEST_VALUE]}… ({len(text)} characters)"
+    )

@@ -31,7 +31,10 @@ class Applier:
             steps |= self._prune(steps)
         steps |= {each: step for each, step in self._plan.steps.items() if step.result == "failed"}
         steps |= dict(self._left_wanting(steps))
-        return {each: steps.get(each) or replace(step, result="done") for each, step in self._plan.steps.items()}
+        return {
+            each: steps.get(each) or replace(step, result="done")
+            for each, step in self._plan.steps.items()
+        }
 
     def _intended(self, instance_id: str) -> Action:
         action = self._plan.steps[instance_id].action
@@ -53,31 +56,57 @@ class Applier:
     def _prune(self, steps: dict[str, Step]) -> dict[str, Step]:
         failed = {each for each, step in steps.items() if not step.ok}
         # What has run holds its objects by now, and may have found that it makes others than the plan foresaw.
-        done = {key: each for key, (each, _) in self._session.store.claims().items() if each in steps.keys() - failed}
-        waiting = {key: each for key, each in self._guard.makers.items() if each in failed or each not in steps}
+        done = {
+            key: each
+            for key, (each, _) in self._session.store.claims().items()
+            if each in steps.keys() - failed
+        }
+        waiting = {
+            key: each
+            for key, each in self._guard.makers.items()
+            if each in failed or each not in steps
+        }
         guard = replace(
             self._guard,
             makers=waiting | done,
             users=self._looked_up,
             idle={*self._guard.idle, *failed},
-            unplanned=[*self._guard.unplanned, *(each for each in self._deferred if each in failed)],
+            unplanned=[
+                *self._guard.unplanned,
+                *(each for each in self._deferred if each in failed),
+            ],
         )
-        held_up = {each: step.reason for each in self._plan.pruned if not (step := self._plan.steps[each]).ok}
-        return tear_down(self._session, self._planner.values, guard, self._plan.deletions, "left the file", held_up)
+        held_up = {
+            each: step.reason
+            for each in self._plan.pruned
+            if not (step := self._plan.steps[each]).ok
+        }
+        return tear_down(
+            self._session,
+            self._planner.values,
+            guard,
+            self._plan.deletions,
+            "left the file",
+            held_up,
+        )
 
     def _left_wanting(self, steps: dict[str, Step]) -> Iterator[tuple[str, Step]]:
         """The instances that had their turn before their objects went with another's."""
         for instance_id, step in steps.items():
             record = self._session.store.records.get(instance_id)
             if step.ok and instance_id in self._plan.dag and record and not record.is_complete:
-                reason = "its objects went with another instance's\nRun again, or give it another place."
+                reason = (
+                    "its objects went with another instance's\nRun again, or give it another place."
+                )
                 yield instance_id, replace(step, action="update", result="failed", reason=reason)
 
     def _bring_up(self, instance_id: str) -> Step:
         session, instance = self._session, self._session.instances[instance_id]
         if not (planned := self._plan.steps[instance_id]).ok:
             return planned
-        need = self._planner.needs.of(instance, self._outputs, self._plan.insistence.get(instance_id, ""))
+        need = self._planner.needs.of(
+            instance, self._outputs, self._plan.insistence.get(instance_id, "")
+        )
         if need.action == "none":
             assert need.findings
             return self._done(instance_id, need, need.findings)
@@ -103,13 +132,21 @@ class Applier:
         others = {key: maker for key, maker in self._guard.makers.items() if maker != instance_id}
         passed_on = self._session.store.held_by_others(instance_id)
         # One that is deferred was not surveyed, and what it was recorded with may have passed to another since.
-        own = {claim.key for claim in self._plan.claims[instance_id]} if instance_id in self._plan.reviewed else set()
+        own = (
+            {claim.key for claim in self._plan.claims[instance_id]}
+            if instance_id in self._plan.reviewed
+            else set()
+        )
         return self._planner.job(
             "up",
             instance_id,
             need,
             released=passed_on.union(others) - (own - others.keys()),
-            reserved={key: self._session.name(maker) for key, maker in others.items() if maker not in self._deferred},
+            reserved={
+                key: self._session.name(maker)
+                for key, maker in others.items()
+                if maker not in self._deferred
+            },
             refresh=self._plan.options.refresh,
             recreate=instance_id in self._planner.recreated,
         )

@@ -40,7 +40,10 @@ class CodeDigests:
             file = _file_of(module)
             source = file.read_text(encoding="utf-8", errors="replace") if file else ""
             package = module if file and file.stem == "__init__" else module.rpartition(".")[0]
-            self._modules[module] = (hashlib.sha256(source.encode()).hexdigest(), list(_imports(source, package)))
+            self._modules[module] = (
+                hashlib.sha256(source.encode()).hexdigest(),
+                list(_imports(source, package)),
+            )
         return self._modules[module]
 
 
@@ -50,7 +53,9 @@ def _file_of(module: str) -> Path | None:
     if spec and not rest:
         return Path(spec.origin) if spec.origin and spec.has_location else None
     # Most names that are tried are not modules, and pathlib is slow to say so.
-    bases = ["/".join([folder, *rest]) for folder in (spec and spec.submodule_search_locations) or ()]
+    bases = [
+        "/".join([folder, *rest]) for folder in (spec and spec.submodule_search_locations) or ()
+    ]
     candidates = (base + ending for base in bases for ending in ("/__init__.py", ".py"))
     return next(map(Path, filter(os.path.isfile, candidates)), None)
 

@@ -58,7 +58,13 @@ class Dag(Collection[str]):
 
     def restricted(self, nodes: Iterable[str]) -> Dag:
         kept = set(nodes)
-        return Dag({node: filter(kept.__contains__, others) for node, others in self.before.items() if node in kept})
+        return Dag(
+            {
+                node: filter(kept.__contains__, others)
+                for node, others in self.before.items()
+                if node in kept
+            }
+        )
 
     def with_descendants(self, nodes: Collection[str]) -> set[str]:
         import networkx as nx

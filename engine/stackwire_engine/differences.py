@@ -16,16 +16,24 @@ def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChan
         old, new = before or {}, after or {}
         for key in {**new, **old}:
             yield from differences(old.get(key), new.get(key), _joined(path, key))
-    elif _both(list, before, after) and any(isinstance(item, dict) for item in (*(before or ()), *(after or ()))):
+    elif _both(list, before, after) and any(
+        isinstance(item, dict) for item in (*(before or ()), *(after or ()))
+    ):
         old, new = _by_label(before or []), _by_label(after or [])
         for label in {**new, **old}:
             yield from differences(old.get(label), new.get(label), f"{path}[{label}]")
-        old_order, new_order = [label for label in old if label in new], [label for label in new if label in old]
+        old_order, new_order = (
+            [label for label in old if label in new],
+            [label for label in new if label in old],
+        )
         if old_order != new_order:
             yield FieldChange(f"{path} (order)", shown(old_order), shown(new_order))
     elif not _is_same(before, after):
         is_secret = any(isinstance(leaf, Secret) for leaf in leaves([before, after]))
-        yield FieldChange(path, *(MASK if is_secret and side is not None else shown(side) for side in (before, after)))
+        yield FieldChange(
+            path,
+            *(MASK if is_secret and side is not None else shown(side) for side in (before, after)),
+        )
 
 
 def counterpart(live: Tree, declared: Tree) -> Tree:
@@ -62,12 +70,16 @@ def _is_same(before: Tree, after: Tree) -> bool:
     if isinstance(before, list) and isinstance(after, list):
         return len(before) == len(after) and all(map(_is_same, before, after))
     if isinstance(before, Secret) != isinstance(after, Secret):
-        before, after = (Secret(side) if isinstance(side, str) else side for side in (before, after))
+        before, after = (
+            Secret(side) if isinstance(side, str) else side for side in (before, after)
+        )
     return bool(before == after) and isinstance(before, bool) == isinstance(after, bool)
 
 
 def _both(kind: type, before: Tree, after: Tree) -> bool:
-    return all(value is None or isinstance(value, kind) for value in (before, after)) and bool(before or after)
+    return all(value is None or isinstance(value, kind) for value in (before, after)) and bool(
+        before or after
+    )
 
 
 def _joined(path: str, key: str) -> str:

@@ -15,17 +15,28 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
         if instance_id not in session.store.records and instance_id not in session.store.damaged:
             return session.step(instance_id, "none", "done", "not deployed")
         if changes := drift_of(session, values, instance_id):
-            return session.step(instance_id, "update", "planned", summary_of(changes), changes=changes)
+            return session.step(
+                instance_id, "update", "planned", summary_of(changes), changes=changes
+            )
         return session.step(instance_id, "none", "done", "no drift")
 
     wanted = session.ids(only)
-    unordered = Dag({each: () for each in (*session.instances, *session.departed()) if not only or each in wanted})
+    unordered = Dag(
+        {
+            each: ()
+            for each in (*session.instances, *session.departed())
+            if not only or each in wanted
+        }
+    )
     return session.phase("drift", unordered, look, lambda _: "none")
 
 
 def drift_of(session: Session, values: Values, instance_id: str) -> tuple[ObjectChange, ...]:
     """`before` is what was deployed and `after` what is there now. An object that is gone has the action `delete`."""
-    record, checkpoint = session.store.records.get(instance_id), session.store.checkpoint(instance_id)
+    record, checkpoint = (
+        session.store.records.get(instance_id),
+        session.store.checkpoint(instance_id),
+    )
     if not (record and checkpoint and (record.holdings.claims or any(checkpoint.objects()))):
         return ()
     session.emit(Started(session.name(instance_id), "none"))

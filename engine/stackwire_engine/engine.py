@@ -14,7 +14,16 @@ from stackwire_engine.applier import Applier
 from stackwire_engine.cancellation import Cancellation
 from stackwire_engine.destroyer import plan_destroy, tear_down
 from stackwire_engine.drift import find_drift
-from stackwire_engine.events import Confirm, Event, Interrupted, Listener, Outcome, Preparing, Refused, Step
+from stackwire_engine.events import (
+    Confirm,
+    Event,
+    Interrupted,
+    Listener,
+    Outcome,
+    Preparing,
+    Refused,
+    Step,
+)
 from stackwire_engine.history import PastRun, Recorder, past_runs
 from stackwire_engine.inspection import statuses
 from stackwire_engine.opening import Access, find_place, open_backend, open_session
@@ -24,7 +33,13 @@ from stackwire_engine.planner import Planner
 from stackwire_engine.results import InstanceStatus, Launch
 from stackwire_engine.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.terminals import find_terminal, launched, logs_command, targets_of, terminal_argv
+from stackwire_engine.terminals import (
+    find_terminal,
+    launched,
+    logs_command,
+    targets_of,
+    terminal_argv,
+)
 from stackwire_engine.upkeep import forget, unlock
 from stackwire_engine.values import Values
 
@@ -42,7 +57,9 @@ class Engine:
     one that is cancelled raises `Interrupted`. `on_event` is called from several threads, but never twice at once.
     """
 
-    def __init__(self, graph: Graph, *, parallel: int | None = None, on_event: Listener | None = None) -> None:
+    def __init__(
+        self, graph: Graph, *, parallel: int | None = None, on_event: Listener | None = None
+    ) -> None:
         if parallel is not None and parallel < 1:
             raise Invalid(f"parallel is {parallel}", "Give 1 or more.")
         self.graph = graph
@@ -62,7 +79,9 @@ class Engine:
                 session.notify(f"A run would be refused: {obstacle}")
             return plan
 
-    def run(self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None) -> Outcome:
+    def run(
+        self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None
+    ) -> Outcome:
         """Bring the world to the graph. `confirm` is asked only if there is something to do."""
 
         def command(session: Session) -> dict[str, Step]:
@@ -89,7 +108,9 @@ class Engine:
 
         def command(session: Session) -> dict[str, Step]:
             values = Values(session, accept_rebuilt=accept_rebuilt)
-            steps, guard, deletions = plan_destroy(session, values, only, dependents, allow_data_loss)
+            steps, guard, deletions = plan_destroy(
+                session, values, only, dependents, allow_data_loss
+            )
             plan = self._outcome(session, steps)
             objections = (each for item in deletions.items() for each in guard.objections(*item))
             _refuse([*refusals.protected(session, guard.going), *objections], plan)
@@ -122,15 +143,29 @@ class Engine:
             typed = {}
             for instance in session.instances.values():
                 record = session.store.records.get(instance.id)
-                if record and record.completion and record.completion.spec.unit == instance.unit.unit_type:
+                if (
+                    record
+                    and record.completion
+                    and record.completion.spec.unit == instance.unit.unit_type
+                ):
                     tree: Tree = codec.decode(
                         record.completion.outputs, (lambda: session.key) if show_secrets else None
                     )
                     typed[instance.name] = instance.unit.Outputs.model_validate(with_entities(tree))
             for name, composite in session.graph.declared.items():
-                ports = {wire.output: target for wire, target in session.graph.exports.items() if wire.instance == name}
-                if ports and all(target is None or target.instance in typed for target in ports.values()):
-                    values = {port: getattr(typed[to.instance], to.output) for port, to in ports.items() if to}
+                ports = {
+                    wire.output: target
+                    for wire, target in session.graph.exports.items()
+                    if wire.instance == name
+                }
+                if ports and all(
+                    target is None or target.instance in typed for target in ports.values()
+                ):
+                    values = {
+                        port: getattr(typed[to.instance], to.output)
+                        for port, to in ports.items()
+                        if to
+                    }
                     typed[name] = composite.unit.Outputs(**values)
             return typed
 
@@ -147,7 +182,9 @@ class Engine:
         """What to start for a command, or a shell, in an instance's terminal. It works within the context."""
         with self._session("read") as session:
             terminal = find_terminal(session, instance, name)
-            with launched(session, terminal, terminal_argv(session, terminal, target, command, tty)) as launch:
+            with launched(
+                session, terminal, terminal_argv(session, terminal, target, command, tty)
+            ) as launch:
                 yield launch
 
     def terminal_targets(self, instance: str, *, name: str | None = None) -> list[str]:
@@ -158,7 +195,10 @@ class Engine:
     @contextmanager
     def logs(self, instance: str, *, follow: bool = False) -> Iterator[Launch]:
         """What to start for the logs of what an instance deployed."""
-        with self._session("read") as session, launched(session, *logs_command(session, instance, follow)) as launch:
+        with (
+            self._session("read") as session,
+            launched(session, *logs_command(session, instance, follow)) as launch,
+        ):
             yield launch
 
     def history(self) -> list[PastRun]:
@@ -167,7 +207,9 @@ class Engine:
 
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
         """Break the environment's locks. Returns who held them, which is also what `confirm` is shown."""
-        with open_backend(find_place(self.graph, self._emit), self._emit, runs_programs=False) as backend:
+        with open_backend(
+            find_place(self.graph, self._emit), self._emit, runs_programs=False
+        ) as backend:
             return unlock(backend, self.graph.environment, confirm)
 
     def relocate(self) -> Path | None:
@@ -180,10 +222,14 @@ class Engine:
         """With this, stock `pulumi` opens the environment's stacks."""
         with self._session("read") as session:
             if not session.store.records:
-                raise StackwireError("nothing is deployed, so there is no passphrase yet", "Run the graph first.")
+                raise StackwireError(
+                    "nothing is deployed, so there is no passphrase yet", "Run the graph first."
+                )
             return session.key.passphrase
 
-    def _session(self, access: Access, *, start_sandbox: bool = False) -> AbstractContextManager[Session]:
+    def _session(
+        self, access: Access, *, start_sandbox: bool = False
+    ) -> AbstractContextManager[Session]:
         if access != "read":
             self._cancellation = Cancellation()
         emit = self._emit if access == "read" else self._emit_or_stop
@@ -193,14 +239,20 @@ class Engine:
         return open_session(place, access, emit, self._cancellation, self._parallel)
 
     def _change(
-        self, name: str, command: Callable[[Session], dict[str, Step]], *, start_sandbox: bool = False
+        self,
+        name: str,
+        command: Callable[[Session], dict[str, Step]],
+        *,
+        start_sandbox: bool = False,
     ) -> Outcome:
         with self._session("write", start_sandbox=start_sandbox) as session:
             self._recorder = recorder = Recorder(Place(self.graph).runs, name)
             try:
                 outcome = self._outcome(session, command(session))
             except KeyboardInterrupt as error:
-                recorder.finish("interrupted", error.outcome if isinstance(error, Interrupted) else None)
+                recorder.finish(
+                    "interrupted", error.outcome if isinstance(error, Interrupted) else None
+                )
                 raise
             except StackwireError:
                 recorder.finish("refused", None)

@@ -33,7 +33,9 @@ class Guard:
 
     def remaining(self, instance_id: str, deletions: Iterable[Deletion]) -> tuple[Deletion, ...]:
         """Without the objects that pass to another instance, and so are not deleted at all."""
-        return tuple(each for each in deletions if self.makers.get(each.key, instance_id) == instance_id)
+        return tuple(
+            each for each in deletions if self.makers.get(each.key, instance_id) == instance_id
+        )
 
     def doubt(self, instance_id: str, deletions: Iterable[Deletion]) -> str | None:
         """Why the instance must wait for another run, if the graph still wants what it would delete, or might."""
@@ -47,14 +49,18 @@ class Guard:
             if maker:
                 continue
             if user := self.users.get(deletion.key):
-                remedy = f"To keep the object, first run `stackwire forget GRAPH {name(instance_id)}`."
+                remedy = (
+                    f"To keep the object, first run `stackwire forget GRAPH {name(instance_id)}`."
+                )
                 return f"this would delete {label}, which {name(user)} looks up\n{remedy}"
             if other := next((each for each in self.unplanned if each != instance_id), None):
                 cause = f"this would delete {label}, and {name(other)}, which could not be planned, might want it"
                 return f"{cause}\nMend that first."
         return None
 
-    def objections(self, instance_id: str, deletions: Iterable[Deletion]) -> Iterator[StackwireError]:
+    def objections(
+        self, instance_id: str, deletions: Iterable[Deletion]
+    ) -> Iterator[StackwireError]:
         """What the user must settle before these objects go."""
         name = self.session.name(instance_id)
         for deletion in self.remaining(instance_id, deletions):
@@ -66,7 +72,9 @@ class Guard:
                 cause = f"'{name}' is protected, and this would {change.action} {change.object}"
                 yield StackwireError(cause, "Undo the change, or remove its `protect: true`.")
             elif holds_data and instance_id not in self.consents:
-                yield self._unconsented(f"this would {change.action} {change.object}, which holds data", instance_id)
+                yield self._unconsented(
+                    f"this would {change.action} {change.object}, which holds data", instance_id
+                )
             for casualty in deletion.casualties:
                 yield from self._objections_for(casualty, change.object, instance_id)
 
@@ -87,11 +95,18 @@ class Guard:
     def in_words(self, instance_id: str, deletions: Iterable[Deletion]) -> tuple[ObjectChange, ...]:
         """For the plan: each claimed object that is deleted, and all that dies with it or with a replaced one."""
         remaining = self.remaining(instance_id, deletions)
-        changes = {each.change.object: each.change for each in remaining if each.key and each.change.action == "delete"}
+        changes = {
+            each.change.object: each.change
+            for each in remaining
+            if each.key and each.change.action == "delete"
+        }
         for deletion in remaining:
             cause = (FieldChange("goes with", None, deletion.change.object),)
             for casualty in deletion.casualties:
-                changes.setdefault(casualty.label, ObjectChange(casualty.label, "delete", cause, casualty.holds_data))
+                changes.setdefault(
+                    casualty.label,
+                    ObjectChange(casualty.label, "delete", cause, casualty.holds_data),
+                )
         return tuple(changes.values())
 
     def unsettle(self, instance_ids: Iterable[str]) -> None:
@@ -99,7 +114,9 @@ class Guard:
         session, store = self.session, self.session.store
         for instance_id in instance_ids:
             if instance_id not in self.going and (checkpoint := store.checkpoint(instance_id)):
-                session.backend.rewrite(store.stack_of(instance_id), checkpoint.unfinished(), session.notify)
+                session.backend.rewrite(
+                    store.stack_of(instance_id), checkpoint.unfinished(), session.notify
+                )
                 store.reload(instance_id)
 
     def _holder(self, casualty: Casualty) -> str | None:
@@ -109,20 +126,32 @@ class Guard:
         claim = self.session.store.claims().get(casualty.key)
         return claim[0] if claim and casualty.mark in ("", self.session.owner) else None
 
-    def _objections_for(self, casualty: Casualty, container: str, instance_id: str) -> Iterator[StackwireError]:
+    def _objections_for(
+        self, casualty: Casualty, container: str, instance_id: str
+    ) -> Iterator[StackwireError]:
         session, holder = self.session, self._holder(casualty)
         loss = f"{casualty.label} would go with {container}"
         if holder is None:
             if casualty.mark and casualty.is_precious and instance_id not in self.consents:
-                whose = "no instance claims it" if casualty.mark == session.owner else "it is not this graph's"
+                whose = (
+                    "no instance claims it"
+                    if casualty.mark == session.owner
+                    else "it is not this graph's"
+                )
                 yield self._unconsented(f"{loss}, and {whose}", instance_id)
         elif holder == instance_id:
             return
         elif session.is_protected(holder):
             cause = f"'{session.name(holder)}' is protected, and its {loss}"
             yield StackwireError(cause, "Undo the change, or remove its `protect: true`.")
-        elif holder not in self.going and instance_id not in self.consents and holder not in self.consents:
+        elif (
+            holder not in self.going
+            and instance_id not in self.consents
+            and holder not in self.consents
+        ):
             yield self._unconsented(f"{loss}, and '{session.name(holder)}' stays", instance_id)
 
     def _unconsented(self, cause: str, instance_id: str) -> StackwireError:
-        return StackwireError(cause, f"To accept the loss, pass `--allow-data-loss {self.session.name(instance_id)}`.")
+        return StackwireError(
+            cause, f"To accept the loss, pass `--allow-data-loss {self.session.name(instance_id)}`."
+        )

@@ -63,7 +63,11 @@ class Recorder:
             "started": self._started.isoformat(timespec="seconds"),
             "result": result,
             "instances": {
-                step.instance: {"action": step.action, "result": step.result, "reason": step.reason[:2000]}
+                step.instance: {
+                    "action": step.action,
+                    "result": step.result,
+                    "reason": step.reason[:2000],
+                }
                 for step in steps
             },
         }
@@ -77,7 +81,9 @@ class Recorder:
                 log.write(f"{datetime.now(UTC):%H:%M:%S} {text}\n")
             if file.stat().st_size > MAX_LOG_BYTES:
                 # The end of a log says why it failed.
-                file.write_bytes(b"(earlier lines dropped)\n" + file.read_bytes()[-MAX_LOG_BYTES // 2 :])
+                file.write_bytes(
+                    b"(earlier lines dropped)\n" + file.read_bytes()[-MAX_LOG_BYTES // 2 :]
+                )
 
 
 def _log_name(instance: str) -> str:

@@ -14,12 +14,21 @@ def statuses(session: Session) -> Iterator[InstanceStatus]:
         record = session.store.records.get(instance_id)
         if damage := session.store.damaged.get(instance_id):
             yield InstanceStatus(
-                step.instance, instance_id, step.unit, "unfinished", step.left_the_file, warnings=(str(damage),)
+                step.instance,
+                instance_id,
+                step.unit,
+                "unfinished",
+                step.left_the_file,
+                warnings=(str(damage),),
             )
             continue
         if record is None or record.completion is None:
             yield InstanceStatus(
-                step.instance, instance_id, step.unit, "unfinished" if record else "not deployed", step.left_the_file
+                step.instance,
+                instance_id,
+                step.unit,
+                "unfinished" if record else "not deployed",
+                step.left_the_file,
             )
             continue
         yield InstanceStatus(

@@ -26,4 +26,6 @@ def key_file() -> Path:
 def run_folder(run_mark: str) -> Path:
     """The private folder of a run's workers. In memory where possible: the provider copies kubeconfigs into it."""
     memory = Path("/dev/shm")
-    return (memory if os.access(memory, os.W_OK) else Path(tempfile.gettempdir())) / f"stackwire-{run_mark}"
+    return (
+        memory if os.access(memory, os.W_OK) else Path(tempfile.gettempdir())
+    ) / f"stackwire-{run_mark}"

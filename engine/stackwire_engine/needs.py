@@ -54,7 +54,9 @@ class Needs:
         if _FOUND in call.spec.inputs:
             changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]
         if not doubts and not changes:
-            return Need("none", "unchanged", call, call.findings or self._recorded(instance.id, record))
+            return Need(
+                "none", "unchanged", call, call.findings or self._recorded(instance.id, record)
+            )
         why = changes + doubts
         more = [f"and {len(why) - _LISTED_REASONS} more"] if len(why) > _LISTED_REASONS else []
         reason = "; ".join(why[:_LISTED_REASONS] + more)
@@ -68,14 +70,30 @@ class Needs:
             return False
         old = record.completion.spec
         try:
-            new = spec_of(instance, self._values.args(instance), {}, old.code, session.graph.path.parent, session.key)
+            new = spec_of(
+                instance,
+                self._values.args(instance),
+                {},
+                old.code,
+                session.graph.path.parent,
+                session.key,
+            )
         except StackwireError:
             return False
-        return new.wires == old.wires and not any(reasons(old, new.model_copy(update={"inputs": old.inputs})))
+        return new.wires == old.wires and not any(
+            reasons(old, new.model_copy(update={"inputs": old.inputs}))
+        )
 
     def _call(self, instance: Instance, inputs: Tree) -> Call:
         session, args = self._session, self._values.args(instance)
-        spec = spec_of(instance, args, inputs, self._code.of(instance.unit), session.graph.path.parent, session.key)
+        spec = spec_of(
+            instance,
+            args,
+            inputs,
+            self._code.of(instance.unit),
+            session.graph.path.parent,
+            session.key,
+        )
         depends_on = sorted({wire.instance for wire in instance.wires()})
         call = Call(location_of(instance.unit), args, inputs, spec, depends_on)
         if not instance.unit.is_lookup:
@@ -90,9 +108,16 @@ class Needs:
     def _doubts(self, instance_id: str, record: Record) -> list[str]:
         if not record.is_complete:
             return ["its last run did not finish"]
-        if record.completion and record.completion.due and record.completion.due <= datetime.now(UTC):
+        if (
+            record.completion
+            and record.completion.due
+            and record.completion.due <= datetime.now(UTC)
+        ):
             return ["it is due for renewal"]
-        holders = ((claim, self._claims.get(claim.key, (instance_id,))[0]) for claim in record.holdings.claims)
+        holders = (
+            (claim, self._claims.get(claim.key, (instance_id,))[0])
+            for claim in record.holdings.claims
+        )
         return [
             f"{claim.label} had passed to {self._session.name(holder)}"
             for claim, holder in holders

@@ -63,16 +63,22 @@ def open_session(
         if access == "write" or not place.state_folder:
             place.prepare()
         if access == "write":
-            held.enter_context(locked(backend, graph.environment, lambda message: emit(Notice(message))))
+            held.enter_context(
+                locked(backend, graph.environment, lambda message: emit(Notice(message)))
+            )
         units = {instance.unit for instance in graph.instances.values()}
-        modules = [unit.__module__ for unit in units] + [unit.program_location.partition(":")[0] for unit in units]
+        modules = [unit.__module__ for unit in units] + [
+            unit.program_location.partition(":")[0] for unit in units
+        ]
         variables = place.variables | {RUN_VARIABLE: backend.cli.run_mark}
         if access != "read":
             variables["PATH"] = path_for(units, lambda step: emit(event_for(step)))
         workers = held.enter_context(closing(WorkerPool(variables, modules, cancellation)))
         store = Store(backend, graph.environment, place.cache)
         keyring = Keyring(graph, emit, place.sandbox_key)
-        session = Session(graph, store, keyring, workers, cancellation, emit, parallel, place.confined)
+        session = Session(
+            graph, store, keyring, workers, cancellation, emit, parallel, place.confined
+        )
         if access == "write" and (home := place.state_home):
             home.refuse_if_copy(store.state_id)
             home.settle(store.state_id)

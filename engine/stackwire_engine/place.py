@@ -46,7 +46,11 @@ class Place:
 
     @property
     def url(self) -> str:
-        return f"file://{quote(str(self.state_folder))}" if self.state_folder else str(self.graph.backend)
+        return (
+            f"file://{quote(str(self.state_folder))}"
+            if self.state_folder
+            else str(self.graph.backend)
+        )
 
     @property
     def state_home(self) -> Home | None:

@@ -96,7 +96,9 @@ class Planner:
         """Whether a replacement, which only Pulumi's preview shows, would need the user's consent."""
         record = self.session.store.records.get(instance_id)
         claims = record.holdings.claims if record else []
-        return bool(record) and (self.session.is_protected(instance_id) or any(each.holds_data for each in claims))
+        return bool(record) and (
+            self.session.is_protected(instance_id) or any(each.holds_data for each in claims)
+        )
 
     def may_delete(self, instance_id: str) -> bool:
         """Whether it holds objects, or may take over a whole with parts."""
@@ -115,10 +117,14 @@ class Planner:
                 is_in_doubt = self._has_new_outputs(instance_id)
             else:
                 follows_doubt = not in_doubt.isdisjoint(session.dag.before[instance_id])
-                is_in_doubt = follows_doubt or not self.needs.is_as_deployed(session.instances[instance_id])
+                is_in_doubt = follows_doubt or not self.needs.is_as_deployed(
+                    session.instances[instance_id]
+                )
             if is_in_doubt:
                 in_doubt.add(instance_id)
-        return [each for each in session.instances if each in in_doubt and each not in self._outputs]
+        return [
+            each for each in session.instances if each in in_doubt and each not in self._outputs
+        ]
 
     def _insist(self) -> None:
         session, plan = self.session, self.plan
@@ -132,12 +138,18 @@ class Planner:
 
     def _has_new_outputs(self, instance_id: str) -> bool:
         record = self.session.store.records.get(instance_id)
-        return not (record and record.completion) or self._outputs[instance_id] != self.values.recorded(instance_id)
+        return not (record and record.completion) or self._outputs[
+            instance_id
+        ] != self.values.recorded(instance_id)
 
     def _hold_back_refused_changes(self) -> None:
         """A deployed reader that cannot be planned goes on living by the old values, so they must stay true."""
         session, steps = self.session, self.plan.steps
-        for reader in [each for each in session.store.records if each in steps and steps[each].result == "failed"]:
+        for reader in [
+            each
+            for each in session.store.records
+            if each in steps and steps[each].result == "failed"
+        ]:
             for source in self.surveyed.intersection(self.plan.dag.before[reader]):
                 if steps[source].action == "update" and self._has_new_outputs(source):
                     reason = f"{session.name(reader)} failed, and still uses what this would change; --only overrides"
@@ -169,18 +181,28 @@ class Planner:
         if is_in_the_run:
             session.emit(Started(instance.name, need.action))
         self._pending.add(instance_id)
-        mode: Mode = "preview" if is_in_the_run and (self._diffs or self.needs_guarding(instance_id)) else "survey"
+        mode: Mode = (
+            "preview"
+            if is_in_the_run and (self._diffs or self.needs_guarding(instance_id))
+            else "survey"
+        )
         may_open = follows_change and self.values.has_made_credentials(need.call.inputs)
-        job = self.job(mode, instance_id, need, recreate=instance_id in self.recreated, way_may_open=may_open)
+        job = self.job(
+            mode, instance_id, need, recreate=instance_id in self.recreated, way_may_open=may_open
+        )
         # Of an instance that does not run, only the claims matter, and not whether it could take those objects.
-        reply = session.perform(job if is_in_the_run else replace(job, is_only_asked=True)).unless_failed()
+        reply = session.perform(
+            job if is_in_the_run else replace(job, is_only_asked=True)
+        ).unless_failed()
         self.plan.claims[instance_id] = reply.claims
         self.surveyed.add(instance_id)
         if is_in_the_run:
             self.plan.reviewed[instance_id] = need.call.spec.fingerprint
             self.plan.deletions[instance_id] = reply.deletions
         self.values.foresee(instance_id, reply.findings.outputs)
-        return self._concluded(instance_id, need, reply.findings, _with_repairs(reply.changes, drifted))
+        return self._concluded(
+            instance_id, need, reply.findings, _with_repairs(reply.changes, drifted)
+        )
 
     def _drift(self, instance_id: str) -> tuple[ObjectChange, ...]:
         if not self.plan.options.refresh:
@@ -189,12 +211,20 @@ class Planner:
             self.plan.insistence[instance_id] = summary_of(drifted)
         return drifted
 
-    def _concluded(self, instance_id: str, need: Need, findings: Findings, changes: tuple[ObjectChange, ...]) -> Step:
+    def _concluded(
+        self, instance_id: str, need: Need, findings: Findings, changes: tuple[ObjectChange, ...]
+    ) -> Step:
         self._findings[instance_id] = findings
         self._outputs[instance_id] = findings.outputs
         status, warnings = codec.displayable(findings.status), tuple(findings.warnings)
         return self.session.step(
-            instance_id, need.action, "planned", need.reason, changes=changes, status=status, warnings=warnings
+            instance_id,
+            need.action,
+            "planned",
+            need.reason,
+            changes=changes,
+            status=status,
+            warnings=warnings,
         )
 
     def _deferred(self, instance_id: str, cause: str) -> Step:
@@ -203,12 +233,16 @@ class Planner:
     def _list_departed(self) -> None:
         session, plan = self.session, self.plan
         named = session.ids(plan.options.only)
-        for instance_id in reversed(selection.as_deployed(session).restricted(session.departed()).in_order):
+        for instance_id in reversed(
+            selection.as_deployed(session).restricted(session.departed()).in_order
+        ):
             if plan.options.prune and (not named or instance_id in named):
                 plan.pruned.append(instance_id)
                 step = session.step(instance_id, "delete", "planned", "left the file")
             else:
-                step = session.step(instance_id, "none", "planned", "left the file; --prune destroys it")
+                step = session.step(
+                    instance_id, "none", "planned", "left the file; --prune destroys it"
+                )
             plan.steps[instance_id] = step
         plan.deletions |= foresee_deletions(session, self.values, plan.pruned)
 
@@ -229,14 +263,27 @@ class Planner:
         # A claim that a plan has seen counts for more than one that is only recorded.
         by_weight = sorted(plan.claims, key=self.surveyed.__contains__)
         makers = {claim.key: each for each in by_weight for claim in plan.claims[each]}
-        users = {key: each for each, findings in self._findings.items() for key in findings.looked_up}
+        users = {
+            key: each for each, findings in self._findings.items() for key in findings.looked_up
+        }
         for instance_id in self.session.instances.keys() - self._findings.keys():
             completion = records[instance_id].completion if instance_id in records else None
             users |= dict.fromkeys(completion.looked_up if completion else (), instance_id)
-        idle = {each for each in self.session.instances if not (each in plan.dag and plan.steps[each].ok)}
+        idle = {
+            each
+            for each in self.session.instances
+            if not (each in plan.dag and plan.steps[each].ok)
+        }
         # One that is deferred is planned when the run gets to it, which is before the deletions.
         unplanned = [each for each in self.unplanned() if each in idle]
-        return replace(self.guard, going=plan.pruned, makers=makers, users=users, idle=idle, unplanned=unplanned)
+        return replace(
+            self.guard,
+            going=plan.pruned,
+            makers=makers,
+            users=users,
+            idle=idle,
+            unplanned=unplanned,
+        )
 
     def _judge(self, instance_id: str, deletions: tuple[Deletion, ...]) -> None:
         """Put the guard's answer into the plan."""
@@ -248,8 +295,12 @@ class Planner:
             plan.steps[instance_id] = replace(step, result="blocked", reason=doubt)
             return
         deleted = guard.in_words(instance_id, deletions)
-        changes = deleted + step.changes if instance_id in self.recreated else step.changes + deleted
-        gaps = plan.gaps[instance_id] = tuple(self._gaps(instance_id) if deleted and instance_id in plan.dag else ())
+        changes = (
+            deleted + step.changes if instance_id in self.recreated else step.changes + deleted
+        )
+        gaps = plan.gaps[instance_id] = tuple(
+            self._gaps(instance_id) if deleted and instance_id in plan.dag else ()
+        )
         plan.steps[instance_id] = replace(step, changes=changes, warnings=(*step.warnings, *gaps))
         for holder, reason in guard.bereaved(instance_id, deletions).items():
             if holder in plan.dag and plan.steps[holder].ok and plan.steps[holder].action == "none":
@@ -260,8 +311,13 @@ class Planner:
         session, record = self.session, self.session.store.records.get(instance_id)
         old = self.values.recorded(instance_id) if record and record.completion else {}
         for reader in filter(session.store.records.__contains__, session.dag.after[instance_id]):
-            for wire in (wire for wire in session.instances[reader].wires() if wire.instance == instance_id):
-                was, now = (_name_of(outputs.get(wire.output)) for outputs in (old, self._outputs[instance_id]))
+            for wire in (
+                wire for wire in session.instances[reader].wires() if wire.instance == instance_id
+            ):
+                was, now = (
+                    _name_of(outputs.get(wire.output))
+                    for outputs in (old, self._outputs[instance_id])
+                )
                 if was and was != now:
                     name = session.name(reader)
                     yield f"{name} still refers to {was} when that is deleted: expect a gap until {name} has followed"
@@ -272,7 +328,9 @@ def _name_of(entity: Tree) -> str:
     return "/".join(part for part in parts if isinstance(part, str))
 
 
-def _with_repairs(changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]) -> tuple[ObjectChange, ...]:
+def _with_repairs(
+    changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]
+) -> tuple[ObjectChange, ...]:
     """A repair is the drift, read backwards. Pulumi's preview compares with the state, and cannot show it."""
     drift = {each.object: each.fields for each in drifted}
 

@@ -27,12 +27,18 @@ class ProcessId(BaseModel):
     @classmethod
     def of(cls, pid: int) -> "ProcessId":
         started = _started(psutil.Process(pid))
-        return cls(pid=pid, started=started, scope=_scope(), host=socket.gethostname(), user=_user())
+        return cls(
+            pid=pid, started=started, scope=_scope(), host=socket.gethostname(), user=_user()
+        )
 
     def find(self) -> psutil.Process | None:
         with suppress(psutil.NoSuchProcess):
             process = psutil.Process(self.pid)
-            if self.scope == _scope() and abs(_started(process) - self.started) < 0.5 and _is_alive(process):
+            if (
+                self.scope == _scope()
+                and abs(_started(process) - self.started) < 0.5
+                and _is_alive(process)
+            ):
                 return process
         return None
 
@@ -64,7 +70,12 @@ def _kill_until_gone(matches: Callable[[int], bool]) -> None:
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
                 # Asked twice: the handle, which is slow to get, guards against a number that has been reused.
-                if pid != os.getpid() and matches(pid) and _is_alive(process := psutil.Process(pid)) and matches(pid):
+                if (
+                    pid != os.getpid()
+                    and matches(pid)
+                    and _is_alive(process := psutil.Process(pid))
+                    and matches(pid)
+                ):
                     process.kill()
                     found = True
         if not found:

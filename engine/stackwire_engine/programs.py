@@ -30,14 +30,18 @@ def call_program(
     """Returns its outputs and its report as one tree, in which values may still be late."""
     valid_args = unit.Args.model_validate(with_entities(args))
     valid_inputs = unit.Inputs.model_validate(with_entities(inputs))
-    setting = Setting(instance_id, valid_args, valid_inputs, folder, owner, previous, on_progress, is_offline)
+    setting = Setting(
+        instance_id, valid_args, valid_inputs, folder, owner, previous, on_progress, is_offline
+    )
     outputs = program_of(unit)(Context(setting, report))
     if outputs is None and not unit.output_ports:
         outputs = unit.Outputs()
     if not isinstance(outputs, unit.Outputs):
         cause = f"the program of {unit.unit_type} returned {type(outputs).__name__}"
         raise StackwireError(cause, f"It must return {unit.__name__}.Outputs.")
-    reported = {part: getattr(report, part) for part in ("status", "terminals", "logs", "credentials")}
+    reported = {
+        part: getattr(report, part) for part in ("status", "terminals", "logs", "credentials")
+    }
     return to_tree({"outputs": outputs, **reported})
 
 
@@ -48,7 +52,9 @@ def findings_of(unit: type[Unit], settled: Tree, report: Report, secrets: Tree) 
         return Credential(leaf.name, content) if isinstance(content, str) else leaf
 
     return Findings(
-        outputs=to_tree(unit.Outputs.model_validate(with_entities(map_leaves(settled["outputs"], issued)))),
+        outputs=to_tree(
+            unit.Outputs.model_validate(with_entities(map_leaves(settled["outputs"], issued)))
+        ),
         status=redact_tree(settled["status"], secrets),
         terminals=settled["terminals"],
         logs=settled["logs"],
@@ -60,7 +66,10 @@ def findings_of(unit: type[Unit], settled: Tree, report: Report, secrets: Tree) 
 
 
 def wired_inputs(
-    unit: type[Unit], wires: Mapping[str, Wiring], outputs_of: Callable[[str], Tree], name_of: Callable[[str], str]
+    unit: type[Unit],
+    wires: Mapping[str, Wiring],
+    outputs_of: Callable[[str], Tree],
+    name_of: Callable[[str], str],
 ) -> Tree:
     """What arrives at each port."""
 
@@ -70,7 +79,9 @@ def wired_inputs(
     def required(port: str, wire: Wire) -> Tree:
         if found := value(wire):
             return found
-        cause = f"the input '{port}' needs a value, and {name_of(wire.instance)} has no {wire.output}"
+        cause = (
+            f"the input '{port}' needs a value, and {name_of(wire.instance)} has no {wire.output}"
+        )
         raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
 
     inputs: dict[str, Tree] = {}

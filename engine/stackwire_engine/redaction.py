@@ -16,10 +16,23 @@ def redact(text: str, holders: Tree) -> str:
     """Mask every secret and credential in `holders`, as it is and as it is commonly encoded."""
     forms = set()
     for leaf in leaves(holders):
-        value = leaf._text if isinstance(leaf, Secret) else leaf._content if isinstance(leaf, Credential) else ""
+        value = (
+            leaf._text
+            if isinstance(leaf, Secret)
+            else leaf._content
+            if isinstance(leaf, Credential)
+            else ""
+        )
         if value and len(value.strip()) >= _SHORTEST_VALUE:
-            forms |= {value.strip(), b64encode(value.encode()).decode(), json.dumps(value)[1:-1], repr(value)[1:-1]}
-            forms |= {line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE}
+            forms |= {
+                value.strip(),
+                b64encode(value.encode()).decode(),
+                json.dumps(value)[1:-1],
+                repr(value)[1:-1],
+            }
+            forms |= {
+                line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE
+            }
     for form in sorted(forms, key=len, reverse=True):
         text = text.replace(form, MASK)
     return text

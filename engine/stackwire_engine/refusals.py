@@ -15,7 +15,9 @@ def collisions(planner: Planner) -> Iterator[StackwireError]:
             first = makers.setdefault(claim.key, instance_id)
             # Two that only the state says so of are in the middle of a handover.
             if first != instance_id and {first, instance_id} & planner.surveyed:
-                cause = f"'{planner.session.name(first)}' and '{name}' would both make {claim.label}"
+                cause = (
+                    f"'{planner.session.name(first)}' and '{name}' would both make {claim.label}"
+                )
                 yield StackwireError(cause, "Give one of them another name or namespace.")
 
 

@@ -24,7 +24,15 @@ Manifest = dict[str, Any]
 
 # Stands in for a secret that is not asked for. It is valid base64, and it never reaches the output.
 _LEFT_OUT = "c3RhY2t3aXJlLWxlZnQtb3V0"
-_FIRST_KINDS = ("Namespace", "CustomResourceDefinition", "ServiceAccount", "Role", "ClusterRole", "Secret", "ConfigMap")
+_FIRST_KINDS = (
+    "Namespace",
+    "CustomResourceDefinition",
+    "ServiceAccount",
+    "Role",
+    "ClusterRole",
+    "Secret",
+    "ConfigMap",
+)
 
 
 @dataclass
@@ -47,22 +55,37 @@ def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = Fal
 
     calls = []
     for instance in map(graph.instances.__getitem__, _with_sources(graph, wanted)):
-        args = map_leaves(to_tree(instance.args), partial(filled, is_needed=not instance.unit.is_lookup))
-        calls.append(OfflineCall(instance.name, instance.id, location_of(instance.unit), args, dict(instance.inputs)))
+        args = map_leaves(
+            to_tree(instance.args), partial(filled, is_needed=not instance.unit.is_lookup)
+        )
+        calls.append(
+            OfflineCall(
+                instance.name, instance.id, location_of(instance.unit), args, dict(instance.inputs)
+            )
+        )
     command = [sys.executable, "-Pm", "stackwire_engine.worker.offline"]
-    env = os.environ | {"PATH": path_for((graph.instances[call.name].unit for call in calls), lambda _: None)}
+    env = os.environ | {
+        "PATH": path_for((graph.instances[call.name].unit for call in calls), lambda _: None)
+    }
     done = subprocess.run(
-        command, input=pickle.dumps((sys.path, calls, graph.path.parent)), env=env, capture_output=True
+        command,
+        input=pickle.dumps((sys.path, calls, graph.path.parent)),
+        env=env,
+        capture_output=True,
     )
     if done.returncode:
-        raise StackwireError("a unit's program ended the process that ran it", "Find it with --only.")
+        raise StackwireError(
+            "a unit's program ended the process that ran it", "Find it with --only."
+        )
     rendering = Rendering()
     for name, declared in pickle.loads(done.stdout).items():
         try:
             if isinstance(declared, str):
                 raise StackwireError(declared)
             if name in wanted:
-                rendering.manifests[name] = sorted(manifests_of(declared, secrets=show_secrets), key=_rank)
+                rendering.manifests[name] = sorted(
+                    manifests_of(declared, secrets=show_secrets), key=_rank
+                )
         except StackwireError as error:
             rendering.failures[name] = str(error)
     return rendering
@@ -70,22 +93,36 @@ def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = Fal
 
 def manifests_of(declared: Declared, *, secrets: bool) -> Iterator[Manifest]:
     if secrets and declared.generates_secrets:
-        raise StackwireError("only a deploy can make and keep its generated secrets", "Render it without secrets.")
+        raise StackwireError(
+            "only a deploy can make and keep its generated secrets", "Render it without secrets."
+        )
     for (resource_type, name), fields in declared.resources.items():
         if not {"apiVersion", "kind"} <= fields.keys():
-            raise StackwireError(f"{resource_type} {name} is not a Kubernetes object", "Leave it out, with --only.")
+            raise StackwireError(
+                f"{resource_type} {name} is not a Kubernetes object", "Leave it out, with --only."
+            )
         label = f"{fields['kind']} {name}"
         if not secrets and fields["kind"] == "Secret":
-            fields = {key: value for key, value in fields.items() if key not in ("data", "stringData")}
+            fields = {
+                key: value for key, value in fields.items() if key not in ("data", "stringData")
+            }
         for change in differences(None, fields):
-            if str(UNKNOWN) in str(change.after) and any(leaf is UNKNOWN for leaf in leaves(fields)):
-                raise StackwireError(f"only a deploy can tell {change.path} of {label}", "Give that value in the file.")
+            if str(UNKNOWN) in str(change.after) and any(
+                leaf is UNKNOWN for leaf in leaves(fields)
+            ):
+                raise StackwireError(
+                    f"only a deploy can tell {change.path} of {label}",
+                    "Give that value in the file.",
+                )
         stand_ins = (_LEFT_OUT, b64encode(_LEFT_OUT.encode()).decode())
         if not secrets and any(
-            isinstance(leaf, Secret) or any(each in str(leaf) for each in stand_ins) for leaf in leaves(fields)
+            isinstance(leaf, Secret) or any(each in str(leaf) for each in stand_ins)
+            for leaf in leaves(fields)
         ):
             raise StackwireError(f"{label} holds a secret", "Ask for secrets, with --show-secrets.")
-        yield _tidied(map_leaves(fields, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf))
+        yield _tidied(
+            map_leaves(fields, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)
+        )
 
 
 def _with_sources(graph: Graph, names: list[str]) -> list[str]:
@@ -99,13 +136,19 @@ def _with_sources(graph: Graph, names: list[str]) -> list[str]:
 
 
 def _rank(manifest: Manifest) -> int:
-    return _FIRST_KINDS.index(manifest["kind"]) if manifest["kind"] in _FIRST_KINDS else len(_FIRST_KINDS)
+    return (
+        _FIRST_KINDS.index(manifest["kind"])
+        if manifest["kind"] in _FIRST_KINDS
+        else len(_FIRST_KINDS)
+    )
 
 
 def _tidied(manifest: Manifest) -> Manifest:
     metadata = _in_order(manifest.get("metadata", {}))
     if kept := {
-        key: value for key, value in metadata.pop("annotations", {}).items() if not key.startswith("pulumi.com/")
+        key: value
+        for key, value in metadata.pop("annotations", {}).items()
+        if not key.startswith("pulumi.com/")
     }:
         metadata["annotations"] = kept
     head = {"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata}
@@ -116,6 +159,7 @@ def _in_order(value: Tree) -> Tree:
     """Pulumi does not keep the order of keys. Names come first, and the rest by the alphabet."""
     if isinstance(value, dict):
         return {
-            key: _in_order(value[key]) for key in sorted(value, key=lambda key: (key not in ("name", "namespace"), key))
+            key: _in_order(value[key])
+            for key in sorted(value, key=lambda key: (key not in ("name", "namespace"), key))
         }
     return list(map(_in_order, value)) if isinstance(value, list) else value

@@ -13,7 +13,11 @@ _WAIT_AFTER_KILL = 5
 
 
 def work_through(
-    dag: Dag, work: Callable[[str], bool], parallel: int, cancellation: Cancellation, on_interrupt: Callable[[], None]
+    dag: Dag,
+    work: Callable[[str], bool],
+    parallel: int,
+    cancellation: Cancellation,
+    on_interrupt: Callable[[], None],
 ) -> None:
     """Call `work` for each node, in threads. Nodes after one for which it returns False are left out."""
     finished = Event()
@@ -30,7 +34,9 @@ def work_through(
     give_up, is_interrupted = float("inf"), False
     while time.monotonic() < give_up:
         try:
-            if is_interrupted:  # In here, since the next Ctrl-C may come while this one is reported.
+            if (
+                is_interrupted
+            ):  # In here, since the next Ctrl-C may come while this one is reported.
                 is_interrupted = False
                 on_interrupt()
             if finished.wait(0.1):
@@ -44,7 +50,11 @@ def work_through(
 
 
 def _dispatch(
-    dag: Dag, work: Callable[[str], bool], parallel: int, cancellation: Cancellation, errors: list[BaseException]
+    dag: Dag,
+    work: Callable[[str], bool],
+    parallel: int,
+    cancellation: Cancellation,
+    errors: list[BaseException],
 ) -> None:
     rank = _longest_chain_first(dag)
     waiting_for = {node: len(before) for node, before in dag.before.items()}

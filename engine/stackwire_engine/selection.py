@@ -18,10 +18,18 @@ def to_run(session: Session, only: Collection[str], dependents: bool) -> Dag:
 
 def as_deployed(session: Session) -> Dag:
     """The edges that the state records, which hold whatever has become of the file."""
-    deployed = (each for each in (*session.instances, *session.departed()) if each in session.store.stamps)
+    deployed = (
+        each for each in (*session.instances, *session.departed()) if each in session.store.stamps
+    )
     # A wire that was turned round in a run that did not finish leaves edges both ways. The newer wins.
     newest_first = sorted(session.store.records.items(), key=lambda item: -item[1].intent.serial)
-    edges = ((source, each) for each, record in newest_first for source in record.holdings.depends_on)
+    edges = (
+        (source, each) for each, record in newest_first for source in record.holdings.depends_on
+    )
     # Of a damaged stack, only the file can tell.
-    guessed = ((source, each) for each in session.store.damaged for source in session.dag.before.get(each, ()))
+    guessed = (
+        (source, each)
+        for each in session.store.damaged
+        for source in session.dag.before.get(each, ())
+    )
     return Dag(dict.fromkeys(deployed, ())).with_edges([*edges, *guessed])

@@ -67,15 +67,22 @@ class Session:
         def by_id(wire: Wire) -> Wire:
             return Wire(self.graph.instances[wire.instance].id, wire.output)
 
-        return {each.id: replace(each, inputs=map_wires(each.inputs, by_id)) for each in self.graph.instances.values()}
+        return {
+            each.id: replace(each, inputs=map_wires(each.inputs, by_id))
+            for each in self.graph.instances.values()
+        }
 
     @cached_property
     def dag(self) -> Dag:
-        return Dag({each.id: (wire.instance for wire in each.wires()) for each in self.instances.values()})
+        return Dag(
+            {each.id: (wire.instance for wire in each.wires()) for each in self.instances.values()}
+        )
 
     @cached_property
     def key(self) -> StateKey:
-        return self.keyring.state_key(record.intent.key for record in list(self.store.records.values()))
+        return self.keyring.state_key(
+            record.intent.key for record in list(self.store.records.values())
+        )
 
     @property
     def owner(self) -> str:
@@ -84,7 +91,9 @@ class Session:
     @property
     def backend(self) -> Backend:
         """With the key, which it takes to write a stack."""
-        return replace(self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase))
+        return replace(
+            self.store.backend, cli=replace(self.store.backend.cli, passphrase=self.key.passphrase)
+        )
 
     def departed(self) -> list[str]:
         return sorted(self.store.stamps.keys() - self.instances.keys())
@@ -103,13 +112,21 @@ class Session:
             return self.instances[instance_id].protect
         return instance_id in self.store.records and self.store.records[instance_id].intent.protect
 
-    def step(self, instance_id: str, action: Action, result: Result, reason: str, **more: Any) -> Step:
+    def step(
+        self, instance_id: str, action: Action, result: Result, reason: str, **more: Any
+    ) -> Step:
         instance, record = self.instances.get(instance_id), self.store.records.get(instance_id)
         unit = instance.unit.unit_type if instance else record.intent.unit if record else ""
-        return Step(self.name(instance_id), unit, action, result, reason, left_the_file=not instance, **more)
+        return Step(
+            self.name(instance_id), unit, action, result, reason, left_the_file=not instance, **more
+        )
 
     def outcome(self, steps: dict[str, Step]) -> Outcome:
-        return Outcome(self.graph.name, self.graph.environment, {step.instance: step for step in steps.values()})
+        return Outcome(
+            self.graph.name,
+            self.graph.environment,
+            {step.instance: step for step in steps.values()},
+        )
 
     def notify(self, message: str) -> None:
         self.emit(Notice(message))
@@ -117,7 +134,9 @@ class Session:
     def cancel(self) -> None:
         self.cancellation.request()
         killing = self.cancellation.kill.is_set()
-        self.notify("Killing what still runs." if killing else "Stopping cleanly. Interrupt again to kill.")
+        self.notify(
+            "Killing what still runs." if killing else "Stopping cleanly. Interrupt again to kill."
+        )
 
     def job(self, mode: Mode, instance_id: str, credentials: dict[str, str], **more: Any) -> Job:
         instance, record = self.instances.get(instance_id), self.store.records.get(instance_id)
@@ -126,7 +145,9 @@ class Session:
             id=instance_id,
             name=self.name(instance_id),
             unit=instance.unit.unit_type if instance else recorded.unit if recorded else "",
-            is_lookup=instance.unit.is_lookup if instance else bool(recorded and recorded.is_lookup),
+            is_lookup=instance.unit.is_lookup
+            if instance
+            else bool(recorded and recorded.is_lookup),
             protect=self.is_protected(instance_id),
             state_id=self.store.state_id,
             key=self.key_copy,
@@ -138,14 +159,27 @@ class Session:
         stack, checkpoint = self.store.stack_of(instance_id), self.store.checkpoint(instance_id)
         folder = self.graph.path.parent
         more["is_confined"] = instance_id in self.confined
-        return Job(mode, self.backend, stack, checkpoint, intent, self.key, self.owner, folder, credentials, **more)
+        return Job(
+            mode,
+            self.backend,
+            stack,
+            checkpoint,
+            intent,
+            self.key,
+            self.owner,
+            folder,
+            credentials,
+            **more,
+        )
 
     def perform(self, job: Job) -> Reply:
         def hear(said: Say) -> None:
             if said.kind == "notice":
                 self.notify(said.text)
             else:
-                self.emit((Progress if said.kind == "progress" else Logged)(job.intent.name, said.text))
+                self.emit(
+                    (Progress if said.kind == "progress" else Logged)(job.intent.name, said.text)
+                )
 
         reply = self.workers.perform(job, self._timeout(job.intent.id), hear)
         if reply.needs_pulumi:
@@ -197,7 +231,9 @@ class Session:
             work_through(dag, attempt, self.parallel, self.cancellation, self.cancel)
             for node in order:
                 if node not in steps:
-                    steps[node] = self.step(node, intended(node), "blocked", _why_blocked(node, dag, steps))
+                    steps[node] = self.step(
+                        node, intended(node), "blocked", _why_blocked(node, dag, steps)
+                    )
                     self.emit(Finished(steps[node]))
         finally:
             self.emit(PhaseEnded(phase))

@@ -19,13 +19,19 @@ _NOT_KNOWN = "unknown"
 _OTHER_FORM = "args changed in order or form"
 
 
-def spec_of(instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey) -> Spec:
+def spec_of(
+    instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey
+) -> Spec:
     def stamped(leaf: Any) -> Any:
         stored = codec.encode_reference(leaf)
         # A lookup is judged by what it finds, so that fresh credentials rerun nothing.
         if instance.unit.is_lookup or not isinstance(leaf, Secret | Path):
             return stored
-        content = leaf.reveal().encode() if isinstance(leaf, Secret) else _content(folder / leaf.expanduser())
+        content = (
+            leaf.reveal().encode()
+            if isinstance(leaf, Secret)
+            else _content(folder / leaf.expanduser())
+        )
         return stored | {"digest": key.digest(content)}
 
     return Spec(
@@ -74,10 +80,17 @@ def reasons(old: Spec, new: Spec) -> Iterator[str]:
 def edits(old: Spec, instance: Instance) -> Iterator[str]:
     """Those of the reasons that the file alone shows."""
     args = map_leaves(to_tree(instance.args), codec.encode_reference)
-    bare = codec.map_marked(old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"})
-    written = {"unit": instance.unit.unit_type, "args": args, "wires": map_wires(instance.inputs, str)}
+    bare = codec.map_marked(
+        old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
+    )
+    written = {
+        "unit": instance.unit.unit_type,
+        "args": args,
+        "wires": map_wires(instance.inputs, str),
+    }
     found = reasons(
-        old.model_copy(update={"args": bare}), old.model_copy(update=written | {"protect": instance.protect})
+        old.model_copy(update={"args": bare}),
+        old.model_copy(update=written | {"protect": instance.protect}),
     )
     # A release that adds an optional arg changes the form of every instance's args, and nobody has edited those.
     is_same = json.dumps(_without_blanks(bare)) == json.dumps(_without_blanks(args))
@@ -104,7 +117,12 @@ def _content(path: Path) -> bytes:
         if not path.is_dir():
             return path.read_bytes()
         files = files_under(path)
-        listing = [(str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]
+        listing = [
+            (str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest())
+            for file in files
+        ]
         return json.dumps(listing).encode()
     except OSError as error:
-        raise Invalid(f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder.") from None
+        raise Invalid(
+            f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder."
+        ) from None

@@ -26,17 +26,24 @@ from stackwire_engine.values import Values
 def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
     terminals = _completion(session, name, "terminals").terminals
     if not terminals:
-        raise Invalid(f"'{name}' has no terminal", "`stackwire status --json` lists each instance's terminals.")
+        raise Invalid(
+            f"'{name}' has no terminal",
+            "`stackwire status --json` lists each instance's terminals.",
+        )
     if which is not None and which not in terminals:
         raise Invalid(f"'{name}' has no terminal {which!r}", suggest(which, terminals))
-    return Terminal.model_validate(codec.decode(terminals[which or next(iter(terminals))], lambda: session.key))
+    return Terminal.model_validate(
+        codec.decode(terminals[which or next(iter(terminals))], lambda: session.key)
+    )
 
 
 def targets_of(session: Session, terminal: Terminal) -> list[str]:
     if not terminal.list_targets:
         return []
     with launched(session, terminal, terminal.list_targets) as launch:
-        done = subprocess.run(launch.argv, env=launch.env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            launch.argv, env=launch.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
     if done.returncode:
         raise StackwireError(done.stderr.strip() or "its targets cannot be listed")
     return done.stdout.split()
@@ -45,12 +52,18 @@ def targets_of(session: Session, terminal: Terminal) -> list[str]:
 def terminal_argv(
     session: Session, terminal: Terminal, target: str | None, command: Sequence[str], tty: bool
 ) -> list[str]:
-    prefix = list(map(str, terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix))
+    prefix = list(
+        map(
+            str, terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
+        )
+    )
     if target or ("{target}" in prefix and not terminal.target):
         known = targets_of(session, terminal)
         fitting = [each for each in known if target in (None, each, each.rpartition("/")[2])]
         if not fitting:
-            remedy = f"Choose from: {', '.join(known)}." if known else "Nothing of it is running now."
+            remedy = (
+                f"Choose from: {', '.join(known)}." if known else "Nothing of it is running now."
+            )
             raise Invalid(f"the terminal has no target {target or ''}".rstrip(), remedy)
         target = fitting[0]
     words = [str(target or terminal.target) if word == "{target}" else word for word in prefix]
@@ -62,7 +75,9 @@ def terminal_argv(
 def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, list[str]]:
     stored = _completion(session, name, "logs").logs
     if stored is None:
-        raise Invalid(f"'{name}' runs nothing that has logs", "For the log of its last deploy, add --run.")
+        raise Invalid(
+            f"'{name}' runs nothing that has logs", "For the log of its last deploy, add --run."
+        )
     logs = Logs.model_validate(codec.decode(stored, lambda: session.key))
     return logs, [*map(str, logs.command), *(logs.follow if follow else ())]
 
@@ -78,7 +93,10 @@ def launched(session: Session, command: Command, argv: list[str]) -> Iterator[La
         folder = TOOLS[tool].ensure(lambda step: session.emit(event_for(step))).path.parent
         env["PATH"] = f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
     files = {value.name: value.read() for value in given.values() if isinstance(value, Credential)}
-    with tempfile.TemporaryDirectory(prefix="stackwire-") as private, private_files(Path(private), files):
+    with (
+        tempfile.TemporaryDirectory(prefix="stackwire-") as private,
+        private_files(Path(private), files),
+    ):
         for name, value in given.items():
             if isinstance(value, Credential):
                 env[name] = str(Path(private, value.name))
@@ -90,8 +108,15 @@ def launched(session: Session, command: Command, argv: list[str]) -> Iterator[La
 def _completion(session: Session, name: str, wanted: Literal["terminals", "logs"]) -> Completion:
     """For a composite, that of its last child that has what is wanted."""
     meant = session.ids([name])
-    records = [session.store.records.get(each) for each in (*session.instances, *session.departed()) if each in meant]
-    record = next((each for each in reversed(records) if each and getattr(each.completion, wanted, None)), records[0])
+    records = [
+        session.store.records.get(each)
+        for each in (*session.instances, *session.departed())
+        if each in meant
+    ]
+    record = next(
+        (each for each in reversed(records) if each and getattr(each.completion, wanted, None)),
+        records[0],
+    )
     if not (record and record.completion):
         remedy = "See why with `stackwire logs --run`." if record else "Run the graph first."
         where = f"in the environment '{session.graph.environment}'"

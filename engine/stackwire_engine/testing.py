@@ -43,7 +43,9 @@ def simulate(
     declaration = cast(type[Unit], unit)
     given_args, given_inputs = args or declaration.Args(), inputs or declaration.Inputs()
     if faults := list(declaration.check(id, given_args, given_inputs)):
-        raise GraphError(Problem(declaration.unit_type, 0, fault.cause, fault.remedy) for fault in faults)
+        raise GraphError(
+            Problem(declaration.unit_type, 0, fault.cause, fault.remedy) for fault in faults
+        )
     with patch.dict(os.environ, PATH=path_for([declaration], lambda _: None)):
         declared = run_offline(declaration, id, to_tree(given_args), to_tree(given_inputs), folder)
     objects = {
@@ -53,4 +55,6 @@ def simulate(
         for (resource_type, name), fields in declared.resources.items()
     }
     outputs = declaration.Outputs.model_validate(with_entities(declared.findings.outputs))
-    return Simulation(cast(O, outputs), objects, declared.findings.status, declared.findings.warnings)
+    return Simulation(
+        cast(O, outputs), objects, declared.findings.status, declared.findings.warnings
+    )

@@ -10,19 +10,30 @@ from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.lock import holders
 
 
-def forget(session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None) -> dict[str, Step]:
+def forget(
+    session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None
+) -> dict[str, Step]:
     store, forgotten = session.store, sorted(session.ids(names))
     for instance_id in forgotten:
         if instance_id not in store.stamps:
-            raise Invalid(f"'{session.name(instance_id)}' is not in the state", "There is nothing to forget.")
+            raise Invalid(
+                f"'{session.name(instance_id)}' is not in the state", "There is nothing to forget."
+            )
     stranded = sorted(
         session.name(each)
         for each, record in store.records.items()
-        if each not in forgotten and any(Credential(name).issuer in forgotten for name in record.holdings.credentials)
+        if each not in forgotten
+        and any(Credential(name).issuer in forgotten for name in record.holdings.credentials)
     )
     if stranded:
-        raise Refused(f"{', '.join(stranded)} could then not be destroyed safely", "Forget or destroy those as well.")
-    steps = {each: session.step(each, "delete", "planned", "forgotten; its objects stay") for each in forgotten}
+        raise Refused(
+            f"{', '.join(stranded)} could then not be destroyed safely",
+            "Forget or destroy those as well.",
+        )
+    steps = {
+        each: session.step(each, "delete", "planned", "forgotten; its objects stay")
+        for each in forgotten
+    }
     if confirm and not confirm(session.outcome(steps)):
         raise Refused("not confirmed; nothing was changed")
     for instance_id in forgotten:
@@ -31,7 +42,9 @@ def forget(session: Session, names: Collection[str], confirm: Callable[[Outcome]
     return {each: replace(step, result="done") for each, step in steps.items()}
 
 
-def unlock(backend: Backend, environment: str, confirm: Callable[[list[str]], bool] | None) -> list[str]:
+def unlock(
+    backend: Backend, environment: str, confirm: Callable[[list[str]], bool] | None
+) -> list[str]:
     stacks = [stack for stack in backend.stacks() if stack.startswith(f"{environment}.")]
     locks = {holder.stack: str(holder) for holder in holders(environment, stacks)}
     if confirm and not confirm(list(locks.values())):

@@ -47,18 +47,26 @@ class Values:
         if instance.id not in self._args:
             resolve = self._session.keyring.resolve
             tree = to_tree(instance.args)
-            self._args[instance.id] = map_leaves(tree, lambda leaf: resolve(leaf) if isinstance(leaf, Secret) else leaf)
+            self._args[instance.id] = map_leaves(
+                tree, lambda leaf: resolve(leaf) if isinstance(leaf, Secret) else leaf
+            )
         return self._args[instance.id]
 
     def inputs(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
-        return self.with_credentials(wired_inputs(instance.unit, instance.inputs, outputs_of, self._session.name))
+        return self.with_credentials(
+            wired_inputs(instance.unit, instance.inputs, outputs_of, self._session.name)
+        )
 
     def recorded(self, instance_id: str) -> Tree:
         return codec.decode(self._completion(instance_id).outputs, lambda: self._session.key)
 
     def with_credentials(self, tree: Tree) -> Tree:
         def filled(leaf: Any) -> Any:
-            return Credential(leaf.name, self._credential(leaf.name)) if isinstance(leaf, Credential) else leaf
+            return (
+                Credential(leaf.name, self._credential(leaf.name))
+                if isinstance(leaf, Credential)
+                else leaf
+            )
 
         return map_leaves(tree, filled)
 
@@ -85,11 +93,16 @@ class Values:
         self._foreseen |= {each.name for each in _issued_by(instance_id, outputs)}
 
     def harvest(self, instance_id: str, outputs: Tree) -> None:
-        self._credentials |= {each.name: each.read() for each in _issued_by(instance_id, outputs) if each.is_issued}
+        self._credentials |= {
+            each.name: each.read() for each in _issued_by(instance_id, outputs) if each.is_issued
+        }
 
     def has_made_credentials(self, inputs: Tree) -> bool:
         """Whether any of them opens a thing that this graph makes, and not one that it looks up."""
-        return any(isinstance(leaf, Credential) and not self._as_lookup(leaf.issuer) for leaf in leaves(inputs))
+        return any(
+            isinstance(leaf, Credential) and not self._as_lookup(leaf.issuer)
+            for leaf in leaves(inputs)
+        )
 
     def look_up(self, instance: Instance, inputs: Tree) -> Findings:
         """A lookup runs once in a command, unless its inputs change meanwhile."""
@@ -107,7 +120,9 @@ class Values:
         return result
 
     def forget_failed_lookups(self) -> None:
-        self._lookups = {each: seen for each, seen in self._lookups.items() if isinstance(seen[1], Findings)}
+        self._lookups = {
+            each: seen for each, seen in self._lookups.items() if isinstance(seen[1], Findings)
+        }
 
     def _run_lookup(self, instance: Instance, inputs: Tree) -> Findings:
         session, args, report = self._session, self.args(instance), Report()
@@ -123,7 +138,9 @@ class Values:
                 owner=session.owner,
                 previous=Report(identity=known),
                 report=report,
-                on_progress=lambda message: session.emit(Progress(instance.name, redact(message, [args, inputs]))),
+                on_progress=lambda message: session.emit(
+                    Progress(instance.name, redact(message, [args, inputs]))
+                ),
             )
             findings = findings_of(instance.unit, tree, report, [args, inputs])
         except Exception as error:
@@ -133,7 +150,9 @@ class Values:
         self.harvest(instance.id, findings.outputs)
         return findings
 
-    def _refuse_if_another(self, instance: Instance, known: dict[str, str], found: dict[str, str]) -> None:
+    def _refuse_if_another(
+        self, instance: Instance, known: dict[str, str], found: dict[str, str]
+    ) -> None:
         records = list(self._session.store.records.values())
         is_used = any(instance.id in record.holdings.depends_on for record in records)
         if known and found and known["id"] != found["id"] and is_used and not self._accept_rebuilt:
@@ -179,12 +198,18 @@ class Values:
     def _completion(self, instance_id: str) -> Completion:
         record = self._session.store.records.get(instance_id)
         if not (record and record.completion):
-            raise StackwireError(f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first.")
+            raise StackwireError(
+                f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first."
+            )
         return record.completion
 
 
 def _issued_by(instance_id: str, outputs: Tree) -> list[Credential]:
-    return [leaf for leaf in leaves(outputs) if isinstance(leaf, Credential) and leaf.issuer == instance_id]
+    return [
+        leaf
+        for leaf in leaves(outputs)
+        if isinstance(leaf, Credential) and leaf.issuer == instance_id
+    ]
 
 
 def _facts(identity: dict[str, str]) -> str:

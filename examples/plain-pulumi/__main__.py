@@ -26,8 +26,15 @@ web = Component(
     ),
     WorkloadUnit.Inputs(cluster=cluster),
 )
-service = Component(ServiceUnit, "web", inputs=ServiceUnit.Inputs(workload=[web.outputs.workload])).outputs.service
-Component(HttpRouteUnit, "web", HttpRouteUnit.Args(hosts=["plain.localhost"]), HttpRouteUnit.Inputs(service=service))
+service = Component(
+    ServiceUnit, "web", inputs=ServiceUnit.Inputs(workload=[web.outputs.workload])
+).outputs.service
+Component(
+    HttpRouteUnit,
+    "web",
+    HttpRouteUnit.Args(hosts=["plain.localhost"]),
+    HttpRouteUnit.Inputs(service=service),
+)
 
 pulumi.export("cluster_ip", service.cluster_ip)
 pulumi.export("deployment_uid", web.resource("Deployment").metadata["uid"])

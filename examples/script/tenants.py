@@ -9,9 +9,13 @@ from stackwire_engine import Engine
 builder = GraphBuilder("tenants")
 cluster = builder.add("cluster", ExistingClusterUnit).cluster
 for tenant in ("red", "blue"):
-    namespace = builder.add(tenant, NamespaceUnit, inputs=NamespaceUnit.Inputs(cluster=cluster)).namespace
+    namespace = builder.add(
+        tenant, NamespaceUnit, inputs=NamespaceUnit.Inputs(cluster=cluster)
+    ).namespace
     settings = ConfigMapUnit.Args(name="settings", data={"tenant": tenant})
-    builder.add(f"{tenant}-settings", ConfigMapUnit, settings, ConfigMapUnit.Inputs(namespace=namespace))
+    builder.add(
+        f"{tenant}-settings", ConfigMapUnit, settings, ConfigMapUnit.Inputs(namespace=namespace)
+    )
 
 print(f"Saved {builder.save()}")
 sys.exit(0 if Engine(builder.build("sandbox")).run().ok else 1)

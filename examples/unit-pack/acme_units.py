@@ -31,10 +31,20 @@ def program(ctx: Context[BannerUnit]) -> BannerUnit.Outputs:
 
     cluster, title = ctx.inputs.cluster, ctx.args.title
     metadata = {"namespace": cluster.namespace, "name": ctx.id}
-    page = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"index.html": title}}
+    page = {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": metadata,
+        "data": {"index.html": title},
+    }
     Objects(ctx, cluster).apply(page)
     banner = Banner(
-        cluster=cluster, namespace=cluster.namespace, name=ctx.id, keys=["index.html"], checksum=title, title=title
+        cluster=cluster,
+        namespace=cluster.namespace,
+        name=ctx.id,
+        keys=["index.html"],
+        checksum=title,
+        title=title,
     )
     return BannerUnit.Outputs(banner=banner)
 
@@ -64,5 +74,7 @@ class NoticeBoardUnit(Composite, type="acme.notice-board"):
         }
         wires = WorkloadUnit.Inputs(cluster=inputs.cluster, config={"page": banner})
         return cls.Outputs(
-            service=parts.add("server", WorkloadUnit, WorkloadUnit.Args.model_validate(settings), wires).service
+            service=parts.add(
+                "server", WorkloadUnit, WorkloadUnit.Args.model_validate(settings), wires
+            ).service
         )

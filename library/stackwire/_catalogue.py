@@ -35,7 +35,10 @@ def find_unit(unit_type: str) -> type[Unit]:
 def load_module(file: Path) -> None:
     """Add the units in a Python file. Its folder joins the import path, so that workers find it by its name."""
     if file.suffix != ".py" or not file.stem.isidentifier() or not file.is_file():
-        raise Invalid(f"there is no Python module {file}", "Name a file like units.py, from the graph's folder.")
+        raise Invalid(
+            f"there is no Python module {file}",
+            "Name a file like units.py, from the graph's folder.",
+        )
     if str(file.parent) not in sys.path:
         sys.path.append(str(file.parent))
         invalidate_caches()
@@ -43,17 +46,29 @@ def load_module(file: Path) -> None:
         spec = find_spec(file.stem)
         module = import_module(file.stem) if spec and spec.origin == str(file) else None
     except (Exception, SystemExit) as error:
-        lines = [line for frame, line in walk_tb(error.__traceback__) if frame.f_code.co_filename == str(file)]
+        lines = [
+            line
+            for frame, line in walk_tb(error.__traceback__)
+            if frame.f_code.co_filename == str(file)
+        ]
         remedy = f"Repair its line {lines[-1]}." if lines else "Repair it."
-        raise Invalid(f"{file.name} cannot be loaded: {type(error).__name__}: {error}", remedy) from error
+        raise Invalid(
+            f"{file.name} cannot be loaded: {type(error).__name__}: {error}", remedy
+        ) from error
     if module is None:
         raise Invalid(f"another module is already named {file.stem!r}", f"Rename {file.name}.")
     for unit in vars(module).values():
-        is_its_unit = isinstance(unit, type) and issubclass(unit, Unit) and unit.__module__ == module.__name__
+        is_its_unit = (
+            isinstance(unit, type) and issubclass(unit, Unit) and unit.__module__ == module.__name__
+        )
         if is_its_unit and (
-            unit.unit_type in _entry_points() or _local_units.setdefault(unit.unit_type, unit) is not unit
+            unit.unit_type in _entry_points()
+            or _local_units.setdefault(unit.unit_type, unit) is not unit
         ):
-            raise Invalid(f"{file.name} defines '{unit.unit_type}', which is defined already", "Give it another type.")
+            raise Invalid(
+                f"{file.name} defines '{unit.unit_type}', which is defined already",
+                "Give it another type.",
+            )
 
 
 @cache
@@ -63,7 +78,9 @@ def _installed_unit(unit_type: str) -> type[Unit]:
         raise Invalid(f"there is no unit {unit_type!r}", suggest(unit_type, unit_types()))
     packages = " and ".join(entry.dist.name if entry.dist else entry.value for entry in entries)
     if len({entry.value for entry in entries}) > 1:
-        raise Invalid(f"the unit '{unit_type}' is defined by both {packages}", "Uninstall one of them.")
+        raise Invalid(
+            f"the unit '{unit_type}' is defined by both {packages}", "Uninstall one of them."
+        )
     remedy = f"Repair or uninstall the package {packages}."
     try:
         unit = entries[0].load()

@@ -53,7 +53,9 @@ class Parts:
         id: str | None = None,
     ) -> O:
         """Add a child. Its outputs are references, to pass on as inputs or outputs."""
-        return add_part(self._added, self._prefix + name, unit, args, inputs, id or f"{self.id}-{name}")
+        return add_part(
+            self._added, self._prefix + name, unit, args, inputs, id or f"{self.id}-{name}"
+        )
 
 
 class Composite(Unit, type="stackwire.composite"):
@@ -82,13 +84,23 @@ def add_part(
     for given, expected in ((args, unit.Args), (inputs, unit.Inputs)):
         if given is not None and not isinstance(given, expected):
             raise Invalid(
-                f"{name}: {type(given).__qualname__} is not for {unit.unit_type}", f"Pass {expected.__qualname__}."
+                f"{name}: {type(given).__qualname__} is not for {unit.unit_type}",
+                f"Pass {expected.__qualname__}.",
             )
     wiring = {port: value for port, value in inputs or () if value}
     for port, value in wiring.items():
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        items = (
+            value.values()
+            if isinstance(value, dict)
+            else value
+            if isinstance(value, list)
+            else [value]
+        )
         if not all(isinstance(item, Wire) for item in items):
-            raise Invalid(f"{name}: the input '{port}' is given a value", "Give it an output of another instance.")
+            raise Invalid(
+                f"{name}: the input '{port}' is given a value",
+                "Give it an output of another instance.",
+            )
     added[name] = Part(id, unit, args, wiring)
     references: dict[str, Any] = {port: Wire(name, port) for port in unit.output_ports}
     return cast(O, unit.Outputs.model_construct(None, **references))

@@ -102,7 +102,9 @@ class Context(Generic[T_co]):
     @property
     def last_found(self) -> Mapping[str, str]:
         """The facts that a lookup gave `identify` in its last recorded run."""
-        return {name: fact for name, fact in self._setting.previous.identity.items() if name != "id"}
+        return {
+            name: fact for name, fact in self._setting.previous.identity.items() if name != "id"
+        }
 
     def status(self, name: str, value: Late[object]) -> None:
         """Add a field to what `stackwire status` shows. A list is shown as its items."""
@@ -132,12 +134,18 @@ class Context(Generic[T_co]):
         return Credential(name, content if isinstance(content, str) else None)
 
     def generated(
-        self, name: str, make: Callable[[], str] = token_urlsafe, *, keep: Callable[[str], bool] = lambda _: True
+        self,
+        name: str,
+        make: Callable[[], str] = token_urlsafe,
+        *,
+        keep: Callable[[str], bool] = lambda _: True,
     ) -> Secret:
         """A secret that is made on the first run, and is the same on every later one for which `keep` holds."""
         if name not in self._report.generated:
             earlier = self._setting.previous.generated.get(name)
-            self._report.generated[name] = earlier if earlier and keep(earlier.reveal()) else Secret(make())
+            self._report.generated[name] = (
+                earlier if earlier and keep(earlier.reveal()) else Secret(make())
+            )
         return self._report.generated[name]
 
     def rerun_after(self, moment: datetime) -> None:

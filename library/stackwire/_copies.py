@@ -10,7 +10,9 @@ from typing import Any
 from stackwire._tree import Tree
 
 # kubectl, kapp, Rancher, Banzai Cloud and kopf. Some of them compress the copy.
-_COPY_NAME = re.compile(r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$")
+_COPY_NAME = re.compile(
+    r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$"
+)
 _BASE64_WORD = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
 # A shorter value, such as the user name `admin`, turns up in other text by chance.
 _SHORTEST_TELLING = 8
@@ -37,9 +39,18 @@ def without_copies(manifest: dict[str, Any]) -> dict[str, Any]:
 
 def telling_annotations(secret: dict[str, Any]) -> list[str]:
     """The names of a Secret's annotations that give one of its values away."""
-    values = [*map(_decoded, (secret.get("data") or {}).values()), *(secret.get("stringData") or {}).values()]
-    telling = [str(value).strip() for value in values if len(str(value).strip()) >= _SHORTEST_TELLING]
-    return [name for name, text in (secret["metadata"].get("annotations") or {}).items() if holds_any(text, telling)]
+    values = [
+        *map(_decoded, (secret.get("data") or {}).values()),
+        *(secret.get("stringData") or {}).values(),
+    ]
+    telling = [
+        str(value).strip() for value in values if len(str(value).strip()) >= _SHORTEST_TELLING
+    ]
+    return [
+        name
+        for name, text in (secret["metadata"].get("annotations") or {}).items()
+        if holds_any(text, telling)
+    ]
 
 
 def holds_any(text: Tree, values: Collection[str]) -> bool:

@@ -18,7 +18,14 @@ from stackwire._tree import to_tree
 from stackwire._unit import Port, Unit
 
 _RARELY_NEEDED = ("labels", "annotations", "patch")
-_WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", Path: "path", Secret: "secret"}
+_WORDS = {
+    str: "text",
+    int: "integer",
+    float: "number",
+    bool: "boolean",
+    Path: "path",
+    Secret: "secret",
+}
 
 
 class FieldDescription(TypedDict):
@@ -56,10 +63,14 @@ def fields_of(model: type[BaseModel]) -> list[FieldDescription]:
             "name": name,
             "type": type_in_words(field.rebuild_annotation()),
             "required": field.is_required(),
-            "default": None if field.is_required() else _default(field.get_default(call_default_factory=True)),
+            "default": None
+            if field.is_required()
+            else _default(field.get_default(call_default_factory=True)),
             "doc": field.description or docs.get(name, ""),
         }
-        for name, field in sorted(model.model_fields.items(), key=lambda item: item[0] in _RARELY_NEEDED)
+        for name, field in sorted(
+            model.model_fields.items(), key=lambda item: item[0] in _RARELY_NEEDED
+        )
     ]
 
 
@@ -72,7 +83,13 @@ def _default(value: object) -> Any:
 def _ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescription]:
     docs = _field_docs(model)
     return [
-        {"name": name, "type": str(port), "required": port.required, "default": None, "doc": docs.get(name, "")}
+        {
+            "name": name,
+            "type": str(port),
+            "required": port.required,
+            "default": None,
+            "doc": docs.get(name, ""),
+        }
         for name, port in ports.items()
     ]
 
@@ -98,7 +115,9 @@ def type_in_words(annotation: Any) -> str:
     if origin is Literal:
         return " or ".join(map(str, members))
     if origin in (Union, UnionType):
-        return " or ".join(dict.fromkeys(type_in_words(member) for member in members if member is not NoneType))
+        return " or ".join(
+            dict.fromkeys(type_in_words(member) for member in members if member is not NoneType)
+        )
     if origin in (list, dict):
         return f"{'list' if origin is list else 'map'} of {type_in_words(members[-1])}"
     if annotation is Any:
@@ -117,6 +136,8 @@ def _field_docs(model: type[BaseModel]) -> dict[str, str]:
             continue
         for pair in pairwise(getattr(definition, "body", [])):
             match pair:
-                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(doc))):
+                case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(
+                    value=ast.Constant(value=str(doc))
+                ):
                     docs[name] = " ".join(doc.split())
     return docs

@@ -42,13 +42,17 @@ def read_text(path: Path) -> TextFile:
         with path.open("rb") as file:
             return decode_text(file)
     except OSError as error:
-        raise BadText(0, f"cannot be read: {error.strerror}", "Check the path and its permissions.") from None
+        raise BadText(
+            0, f"cannot be read: {error.strerror}", "Check the path and its permissions."
+        ) from None
 
 
 def decode_text(file: BinaryIO) -> TextFile:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise BadText(0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files.")
+        raise BadText(
+            0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files."
+        )
     mark = next((mark for mark in _MARKED_ENCODINGS if data.startswith(mark)), b"")
     encoding = _MARKED_ENCODINGS.get(mark) or _unmarked_encoding(data)
     body = data[len(mark) :]

@@ -15,7 +15,9 @@ _DOTTED_NAME = re.compile(r"[a-z][a-z0-9-]*(\.[a-z][a-z0-9-]*)+")
 class Model(BaseModel):
     """A frozen record that refuses unknown fields. A string below a field documents it."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", defer_build=True, hide_input_in_errors=True
+    )
 
 
 class Entity(Model):
@@ -49,7 +51,9 @@ def entity_classes(base: type[Entity] = Entity) -> Iterator[type[Entity]]:
 
 def require_dotted(name: str) -> str:
     if not _DOTTED_NAME.fullmatch(name):
-        raise TypeError(f"the type name {name!r} must be dotted and in lower case, like 'acme.database'")
+        raise TypeError(
+            f"the type name {name!r} must be dotted and in lower case, like 'acme.database'"
+        )
     return name
 
 
@@ -58,7 +62,9 @@ def _to_seconds(value: object) -> object:
         return value
     match = re.fullmatch(r"(?:(\d{1,6})h)?(?:(\d{1,8})m)?(?:(\d{1,9})s?)?", value)
     if not value or not match:
-        raise Invalid(f"{value!r} is not a duration", "Write whole seconds, or a time like 90s, 5m or 1h30m.")
+        raise Invalid(
+            f"{value!r} is not a duration", "Write whole seconds, or a time like 90s, 5m or 1h30m."
+        )
     hours, minutes, seconds = (int(part or 0) for part in match.groups())
     return hours * 3600 + minutes * 60 + seconds
 

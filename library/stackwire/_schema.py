@@ -30,9 +30,17 @@ _TEXT = {"type": "string"}
 def graph_schema(units: Iterable[type[Unit]]) -> Schema:
     definitions: dict[str, Schema] = {}
     by_type = {unit.unit_type: unit for unit in units}
-    settings = {"args": {}, "protect": {"type": "boolean"}, "timeout": {"type": ["integer", "string"]}}
-    choices = [{"const": name, "description": describe(unit)["doc"]} for name, unit in by_type.items()]
-    instance = _record({"unit": {"anyOf": choices}, "id": _TEXT, "inputs": {}, **settings}) | {"required": ["unit"]}
+    settings = {
+        "args": {},
+        "protect": {"type": "boolean"},
+        "timeout": {"type": ["integer", "string"]},
+    }
+    choices = [
+        {"const": name, "description": describe(unit)["doc"]} for name, unit in by_type.items()
+    ]
+    instance = _record({"unit": {"anyOf": choices}, "id": _TEXT, "inputs": {}, **settings}) | {
+        "required": ["unit"]
+    }
     instance["allOf"] = [
         {
             "if": {"properties": {"unit": {"const": name}}, "required": ["unit"]},
@@ -41,7 +49,12 @@ def graph_schema(units: Iterable[type[Unit]]) -> Schema:
         for name, unit in by_type.items()
     ]
     environment = _record({"backend": _TEXT, "instances": _map(_record(settings))})
-    keys = {"format": {"const": FORMAT}, "name": _TEXT, "backend": _TEXT, "modules": {"type": "array", "items": _TEXT}}
+    keys = {
+        "format": {"const": FORMAT},
+        "name": _TEXT,
+        "backend": _TEXT,
+        "modules": {"type": "array", "items": _TEXT},
+    }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "Stackwire graph",
@@ -63,7 +76,10 @@ def _map(values: Schema) -> Schema:
 def _inputs(unit: type[Unit]) -> Schema:
     wires = {"type": ["string", "array", "object", "null"]}
     return _record(
-        {port["name"]: wires | {"description": f"{port['type']}. {port['doc']}"} for port in describe(unit)["inputs"]}
+        {
+            port["name"]: wires | {"description": f"{port['type']}. {port['doc']}"}
+            for port in describe(unit)["inputs"]
+        }
     )
 
 
@@ -92,12 +108,18 @@ def _model(model: type[BaseModel], definitions: dict[str, Schema]) -> Schema:
         definitions[name] = {}  # It may contain itself.
         properties = {
             field["name"]: {
-                "anyOf": [_of(model.model_fields[field["name"]].annotation, definitions), {"type": "null"}],
+                "anyOf": [
+                    _of(model.model_fields[field["name"]].annotation, definitions),
+                    {"type": "null"},
+                ],
                 "description": field["doc"],
             }
             for field in fields_of(model)
         }
         definitions[name] = _record(properties)
-        if any(each.info.mode != "after" for each in model.__pydantic_decorators__.model_validators.values()):
+        if any(
+            each.info.mode != "after"
+            for each in model.__pydantic_decorators__.model_validators.values()
+        ):
             definitions[name]["type"] = ["object", "null", *_SCALAR]
     return {"$ref": f"#/definitions/{name}"}

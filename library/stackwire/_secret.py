@@ -40,7 +40,9 @@ class Secret:
 
     def reveal(self) -> str:
         if self._text is None:
-            raise StackwireError("this secret has not been read", "Secrets are read when the graph runs.")
+            raise StackwireError(
+                "this secret has not been read", "Secrets are read when the graph runs."
+            )
         return self._text
 
     def __repr__(self) -> str:
@@ -60,7 +62,9 @@ class Secret:
                 return cls(None, source=SecretSource(kind, name))
         if isinstance(value, dict) and not value.keys() & {"secret", "env", "file"}:
             # Where a field also takes a record, this lets the record's complaint be the one that is heard.
-            raise PydanticCustomError("secret_type", "Write a map with one of the keys secret, env and file")
+            raise PydanticCustomError(
+                "secret_type", "Write a map with one of the keys secret, env and file"
+            )
         raise Invalid(
             "a secret is given by reference, never by value",
             "Write {secret: NAME} for an entry made by `stackwire secret set`, {env: NAME} or {file: PATH}.",
@@ -90,7 +94,9 @@ class Credential:
 
     def read(self) -> str:
         if self._content is None:
-            raise StackwireError(f"the credential {self.name} has not been read", "Only programs can read it.")
+            raise StackwireError(
+                f"the credential {self.name} has not been read", "Only programs can read it."
+            )
         return self._content
 
     @classmethod

@@ -34,9 +34,14 @@ class Port:
         elif origin is dict and members[0] is str:
             shape, annotation = "map", members[1]
         elif origin in (Union, UnionType) and len(members) == 2 and NoneType in members:
-            shape, annotation = "optional", next(member for member in members if member is not NoneType)
+            shape, annotation = (
+                "optional",
+                next(member for member in members if member is not NoneType),
+            )
         if not (isinstance(annotation, type) and issubclass(annotation, Entity)):
-            raise TypeError(f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T")
+            raise TypeError(
+                f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T"
+            )
         is_never_empty = any(getattr(rule, "min_length", 0) for rule in field.metadata)
         return cls(name, annotation, shape, shape == "one" or is_never_empty)
 
@@ -94,10 +99,14 @@ class Unit:
     Inputs: ClassVar[type[Inputs]] = Inputs
     Outputs: ClassVar[type[Outputs]] = Outputs
 
-    def __init_subclass__(cls, *, type: str, program: str = "program", lookup: bool = False) -> None:
+    def __init_subclass__(
+        cls, *, type: str, program: str = "program", lookup: bool = False
+    ) -> None:
         for base in (Args, Inputs, Outputs):
             if not issubclass(getattr(cls, base.__name__), base):
-                raise TypeError(f"{cls.__name__}.{base.__name__} must derive from stackwire.{base.__name__}")
+                raise TypeError(
+                    f"{cls.__name__}.{base.__name__} must derive from stackwire.{base.__name__}"
+                )
         cls.unit_type = require_dotted(type)
         cls.is_lookup = lookup
         cls.program_location = program if ":" in program else f"{cls.__module__}:{program}"
@@ -126,7 +135,9 @@ def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
     """The unit's inputs, with wires in place of entities."""
     blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
     ports = unit.input_ports.values()
-    return unit.Inputs.model_construct(None, **{port.name: wiring.get(port.name, blank[port.shape]) for port in ports})
+    return unit.Inputs.model_construct(
+        None, **{port.name: wiring.get(port.name, blank[port.shape]) for port in ports}
+    )
 
 
 def location_of(declared: type) -> str:

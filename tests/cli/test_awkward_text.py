@@ -35,7 +35,11 @@ def test_in_a_folder_a_context_a_secret_and_values(tmp_path, app, cluster):
         shown(command)
     assert project.get("configmap", "settings")["data"] == {"text": AWKWARD}
     echo = ["sh", "-c", 'printf "%s\\n" "$PLAIN" "$HIDDEN" "$1"', "-", AWKWARD]
-    assert project("terminal", "web", "--", *echo).out.splitlines() == [AWKWARD, AWKWARD[::-1], AWKWARD]
+    assert project("terminal", "web", "--", *echo).out.splitlines() == [
+        AWKWARD,
+        AWKWARD[::-1],
+        AWKWARD,
+    ]
     shown("destroy", "--yes")
     assert (app.names(), list(tmp_path.rglob("pwned"))) == ([], [])
 
@@ -50,12 +54,25 @@ def test_no_name_leads_out_of_its_folder(project, tmp_path, name):
         project("rename", "cluster", name, status=2),
         project("logs", name, "--run", status=None),
     ]
-    assert all(each.status and "\x1b" not in each.err and "Traceback" not in each.err for each in refused)
+    assert all(
+        each.status and "\x1b" not in each.err and "Traceback" not in each.err for each in refused
+    )
     assert project.files() == before
-    for top in ({"name": name}, {"environments": {name: {}}}, {"instances": {"a": {"unit": "test.note", "id": name}}}):
+    for top in (
+        {"name": name},
+        {"environments": {name: {}}},
+        {"instances": {"a": {"unit": "test.note", "id": name}}},
+    ):
         project.write(top)("check", status=2)
 
-    role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}}
+    role = {
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "ClusterRole",
+        "metadata": {"name": name},
+    }
     stackwire("import", "-", "-o", tmp_path / "in/graph", stdin=json.dumps(role))
     stackwire("render", tmp_path / "in/graph", "-o", tmp_path / "in/manifests")
-    assert {file.parent.name for file in (tmp_path / "in").rglob("*.yaml")} == {"graph", "manifests"}
+    assert {file.parent.name for file in (tmp_path / "in").rglob("*.yaml")} == {
+        "graph",
+        "manifests",
+    }

@@ -13,7 +13,10 @@ HELLO = (REPOSITORY / "examples/hello/graph.yaml").read_text()
 
 def test_init_writes_a_valid_graph_and_never_overwrites(tmp_path):
     stackwire("init", tmp_path / "My Shop")
-    assert stackwire("check", cwd=tmp_path / "My Shop").out == "my-shop is valid: 4 instances, 3 wires\n"
+    assert (
+        stackwire("check", cwd=tmp_path / "My Shop").out
+        == "my-shop is valid: 4 instances, 3 wires\n"
+    )
     assert "already exists" in stackwire("init", tmp_path / "My Shop", status=2).err
 
 
@@ -46,7 +49,9 @@ def test_a_mistake_gets_words_and_no_traceback(project, args, words):
 
 
 def test_text_from_a_file_cannot_steer_the_terminal(project):
-    (project.folder / "graph.yaml").write_text('format: 1\nname: g\ninstances:\n  "\\e[2J": {unit: "[red]\\e]0;x"}\n')
+    (project.folder / "graph.yaml").write_text(
+        'format: 1\nname: g\ninstances:\n  "\\e[2J": {unit: "[red]\\e]0;x"}\n'
+    )
     assert "\x1b" not in project("check", status=2).err
 
 
@@ -58,7 +63,9 @@ def test_units_lists_and_describes():
 
 
 def test_doctor_says_what_is_missing_and_fetches_nothing(tmp_path):
-    found = stackwire("doctor", "--json", env={"STACKWIRE_TOOLS": str(tmp_path / "tools"), "PATH": ""}).json
+    found = stackwire(
+        "doctor", "--json", env={"STACKWIRE_TOOLS": str(tmp_path / "tools"), "PATH": ""}
+    ).json
     assert {"name": "pulumi", "version": "", "origin": "", "path": ""} in found["tools"]
     assert not (tmp_path / "tools").exists()
 
@@ -67,7 +74,9 @@ def test_rename_changes_only_the_lines_concerned(project):
     file = project.folder / "graph.yaml"
     file.write_bytes(HELLO.replace("\n", "\r\n").encode())
     project("rename", "web", "front")
-    expected = HELLO.replace("  web:\n", "  front:\n    id: web\n").replace("workload: web", "workload: front")
+    expected = HELLO.replace("  web:\n", "  front:\n    id: web\n").replace(
+        "workload: web", "workload: front"
+    )
     assert file.read_bytes() == expected.replace("\n", "\r\n").encode()
     project("rename", "front", "shop")
     assert load(file).instances["shop"].id == "web"
@@ -75,7 +84,8 @@ def test_rename_changes_only_the_lines_concerned(project):
 
 
 @pytest.mark.parametrize(
-    ("args", "absent"), [(["--help"], {"click", "pydantic"}), (["status"], {"pulumi", "grpc", "textual", "networkx"})]
+    ("args", "absent"),
+    [(["--help"], {"click", "pydantic"}), (["status"], {"pulumi", "grpc", "textual", "networkx"})],
 )
 def test_commands_import_only_what_they_need(project, args, absent):
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"

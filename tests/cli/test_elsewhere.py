@@ -19,7 +19,10 @@ LANGUAGE_HOST = Tool("pulumi-language-python", (), None, (Conda("pulumi-sdk-pyth
 def test_a_plain_pulumi_program(app, cluster, tmp_path):
     installed = Installation(tmp_path, "pip", "pulumi-kubernetes")
     folder = installed.example("plain-pulumi")
-    tools = [installed.bin, *(tool.ensure(print).path.parent for tool in (PULUMI, PROVIDER, LANGUAGE_HOST))]
+    tools = [
+        installed.bin,
+        *(tool.ensure(print).path.parent for tool in (PULUMI, PROVIDER, LANGUAGE_HOST)),
+    ]
     env = {
         "PATH": ":".join([*map(str, tools), os.environ["PATH"]]),
         "KUBECONFIG": cluster.kubeconfig,
@@ -43,13 +46,17 @@ def test_a_plain_pulumi_program(app, cluster, tmp_path):
         "cluster_ip": app.get("service", "web")["spec"]["clusterIP"],
         "deployment_uid": app.uid("deployment", "web"),
     }
-    assert cluster.config()["users"][0]["user"]["client-key-data"][40:100] not in pulumi("stack", "export")
+    assert cluster.config()["users"][0]["user"]["client-key-data"][40:100] not in pulumi(
+        "stack", "export"
+    )
     pulumi("destroy", "--yes", "--skip-preview")
     assert app.names() == []
 
 
 def test_a_unit_pack_and_a_script(app, cluster, tmp_path):
-    installed = Installation(tmp_path, shutil.copytree(REPOSITORY / "examples/unit-pack", tmp_path / "pack"))
+    installed = Installation(
+        tmp_path, shutil.copytree(REPOSITORY / "examples/unit-pack", tmp_path / "pack")
+    )
     assert "A banner, and a server for it." in installed.run("stackwire", "units")
     assert "What the page says." in installed.run("stackwire", "schema")
     app.write(board=placed("acme.notice-board", title="Welcome"))
@@ -67,7 +74,10 @@ def test_a_unit_pack_and_a_script(app, cluster, tmp_path):
 
     folder = installed.example("script")
     installed.run("python", "tenants.py", cwd=folder)
-    assert cluster.kubectl("get", "configmap", "settings", "-nblue", "-ojsonpath={.data.tenant}") == "blue"
+    assert (
+        cluster.kubectl("get", "configmap", "settings", "-nblue", "-ojsonpath={.data.tenant}")
+        == "blue"
+    )
     assert "no changes" in installed.run("stackwire", "preview", "--sandbox", cwd=folder)
 
     mypy = [COMMAND.with_name("mypy"), "--strict", "--python-executable", installed.bin / "python"]
@@ -94,8 +104,16 @@ def test_a_local_module_needs_no_packaging_and_an_edit_reruns_its_instances_alon
     ("name", "source", "words"),
     [
         ("mine", "raise SystemExit('oops')", "mine.py cannot be loaded: SystemExit: oops"),
-        ("mine", "import stackwire\nclass A(stackwire.Unit, type='k8s.service'): ...", "which is defined already"),
-        ("mine", "import stackwire\nclass A(stackwire.Unit, type='a.b'):\n class Args: ...", "from stackwire.Args"),
+        (
+            "mine",
+            "import stackwire\nclass A(stackwire.Unit, type='k8s.service'): ...",
+            "which is defined already",
+        ),
+        (
+            "mine",
+            "import stackwire\nclass A(stackwire.Unit, type='a.b'):\n class Args: ...",
+            "from stackwire.Args",
+        ),
         ("mine", "\n\n1 / 0", "its line 3"),
         ("json", "", "another module is already named 'json'"),
     ],
@@ -122,7 +140,12 @@ def test_a_bad_local_module_is_a_problem_like_any_other(project, name, source, w
 def test_a_newcomers_mistake_in_a_program_has_a_remedy(project, command, old, new, words):
     source = (REPOSITORY / "examples/local-unit/logins.py").read_text()
     (project.folder / "logins.py").write_text(source.replace(old, new))
-    assert words in project.write({"modules": ["logins.py"]}, admin=instance("local.login"))(command, status=None).err
+    assert (
+        words
+        in project.write({"modules": ["logins.py"]}, admin=instance("local.login"))(
+            command, status=None
+        ).err
+    )
 
 
 def test_a_broken_or_clashing_pack_does_not_take_the_rest_down(project, tmp_path):
@@ -137,4 +160,7 @@ def test_a_broken_or_clashing_pack_does_not_take_the_rest_down(project, tmp_path
     assert "'bad.one' cannot be loaded: ModuleNotFoundError" in listed.err
     assert "'k8s.volume' is defined by both" in listed.err
     stackwire("check", REPOSITORY / "examples/hello", env=env)
-    assert "uninstall the package bad" in project.write(a=instance("bad.one"))("check", env=env, status=2).err
+    assert (
+        "uninstall the package bad"
+        in project.write(a=instance("bad.one"))("check", env=env, status=2).err
+    )

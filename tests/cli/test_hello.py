@@ -17,10 +17,14 @@ from tests.support.terminal import AtTerminal
 def test_hello(cluster, project):
     file = project.folder / "graph.yaml"
     shutil.copy(REPOSITORY / "examples/hello/graph.yaml", file)
-    file.write_text(file.read_text().replace("replicas: 2", "replicas: 2\n      termination_grace: 1"))
+    file.write_text(
+        file.read_text().replace("replicas: 2", "replicas: 2\n      termination_grace: 1")
+    )
 
     first = subprocess.run(
-        [COMMAND.with_name("run-graph"), project.folder, "--sandbox", "--yes"], capture_output=True, text=True
+        [COMMAND.with_name("run-graph"), project.folder, "--sandbox", "--yes"],
+        capture_output=True,
+        text=True,
     )
     assert f"site: http://hello.localhost:{cluster.ports['http']}/" in first.stdout, first.stderr
     assert "web: creating Deployment default/web" in first.stderr
@@ -68,15 +72,24 @@ def test_the_sandbox_has_no_route_out_and_leaves_nothing(tmp_path):
     mounts = Path("/proc/self/mounts").read_text()
     try:
         stackwire("sandbox", "up", env=env)
-        assert stackwire("sandbox", "kubeconfig", env=env).out == f"{tmp_path / 'sandbox/kubeconfig'}\n"
+        assert (
+            stackwire("sandbox", "kubeconfig", env=env).out
+            == f"{tmp_path / 'sandbox/kubeconfig'}\n"
+        )
         inside = stackwire(
-            "sandbox", "exec", "--", "sh", "-c", "kubectl get storageclass,ingressclass; cat /proc/net/dev", env=env
+            "sandbox",
+            "exec",
+            "--",
+            "sh",
+            "-c",
+            "kubectl get storageclass,ingressclass; cat /proc/net/dev",
+            env=env,
         ).out
         assert "local (default)" in inside
         assert "traefik" in inside
-        assert {line.split(":")[0].strip() for line in inside.splitlines() if ": " in line}.isdisjoint(
-            set(psutil.net_if_addrs()) - {"lo"}
-        )
+        assert {
+            line.split(":")[0].strip() for line in inside.splitlines() if ": " in line
+        }.isdisjoint(set(psutil.net_if_addrs()) - {"lo"})
         started = [
             each
             for each in psutil.process_iter(["environ"])
@@ -85,7 +98,9 @@ def test_the_sandbox_has_no_route_out_and_leaves_nothing(tmp_path):
         assert len(started) > 8
     finally:
         stackwire("sandbox", "down", env=env)
-    assert [each for each in started if each.is_running() and each.status() != psutil.STATUS_ZOMBIE] == []
+    assert [
+        each for each in started if each.is_running() and each.status() != psutil.STATUS_ZOMBIE
+    ] == []
     assert not (tmp_path / "sandbox").exists()
     assert str(tmp_path) not in Path("/proc/self/mounts").read_text().replace(mounts, "")
     assert "not up" in stackwire("sandbox", "kubeconfig", env=env, status=1).err

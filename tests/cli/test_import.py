@@ -22,19 +22,25 @@ def as_the_server_has_them(cluster, *source, stdin=None):
     """With its defaults applied, and without what it allocates."""
     cluster.kubectl("create", "namespace", "webapp", check=False)  # Another test may have made it.
     output, decoder, found = (
-        cluster.kubectl("apply", "--server-side", "--dry-run=server", "-ojson", *source, stdin=stdin),
+        cluster.kubectl(
+            "apply", "--server-side", "--dry-run=server", "-ojson", *source, stdin=stdin
+        ),
         json.JSONDecoder(),
         {},
     )
     for each in decoder.raw_decode(output)[0]["items"]:
         metadata, spec = each["metadata"], each.get("spec", {})
-        labels = {key: value for key, value in metadata.get("labels", {}).items() if value != "stackwire"}
+        labels = {
+            key: value for key, value in metadata.get("labels", {}).items() if value != "stackwire"
+        }
         for port in spec.get("ports", ()):
             port.pop("nodePort", None)
         if spec.get("clusterIP") != "None":
             spec = {key: value for key, value in spec.items() if not key.startswith("clusterIP")}
         annotations = {
-            key: value for key, value in metadata.get("annotations", {}).items() if "last-applied" not in key
+            key: value
+            for key, value in metadata.get("annotations", {}).items()
+            if "last-applied" not in key
         }
         found[each["kind"], metadata.get("namespace"), metadata["name"]] = each | {
             "metadata": (labels, annotations),
@@ -46,17 +52,26 @@ def as_the_server_has_them(cluster, *source, stdin=None):
 def round_trip(cluster, source, folder):
     said = stackwire("import", source, "-o", folder).out
     rendered = stackwire("render", folder, "--show-secrets").out
-    assert as_the_server_has_them(cluster, "-f-", stdin=rendered) == as_the_server_has_them(cluster, "-f", source)
+    assert as_the_server_has_them(cluster, "-f-", stdin=rendered) == as_the_server_has_them(
+        cluster, "-f", source
+    )
     return said, load(folder)
 
 
 @pytest.mark.parametrize("name", APPLICATIONS)
-def test_a_public_application_comes_back_the_same_typed_and_half_as_long(spare, public_data, tmp_path, name):
+def test_a_public_application_comes_back_the_same_typed_and_half_as_long(
+    spare, public_data, tmp_path, name
+):
     source = public_data / "manifests" / APPLICATIONS[name]
     said, _ = round_trip(spare, source, tmp_path / name)
-    assert [line for line in said.splitlines() if line.startswith(("Deployment", "StatefulSet", "Service "))] == []
+    assert [
+        line
+        for line in said.splitlines()
+        if line.startswith(("Deployment", "StatefulSet", "Service "))
+    ] == []
     original = sum(
-        len(file.read_text().splitlines()) for file in ([source] if source.is_file() else source.glob("*.yaml"))
+        len(file.read_text().splitlines())
+        for file in ([source] if source.is_file() else source.glob("*.yaml"))
     )
     assert len((tmp_path / name / "graph.yaml").read_text().splitlines()) <= original / 2
     assert (tmp_path / name / "graph.layout.json").exists()
@@ -65,14 +80,17 @@ def test_a_public_application_comes_back_the_same_typed_and_half_as_long(spare, 
 def test_awkward_manifests_lose_nothing_and_become_wires(spare, tmp_path):
     said, graph = round_trip(spare, AWKWARD, tmp_path / "shop")
     sources = {
-        name: sorted({wire.instance for wire in each.wires()} - {"cluster"}) for name, each in graph.instances.items()
+        name: sorted({wire.instance for wire in each.wires()} - {"cluster"})
+        for name, each in graph.instances.items()
     }
     assert sources["shop"] == ["blue", "canary", "green"]
     assert sources["db-service"] == sources["db-peers"] == ["db"]
     assert sources["blue"] == ["db-auth", "db-service", "settings"]
     assert sources["backup"] == ["db-service"]
     assert sources["shop-route"] == ["db-peers", "shop"]
-    assert [name for name, each in graph.instances.items() if each.unit.unit_type == "k8s.manifest"] == ["mail-service"]
+    assert [
+        name for name, each in graph.instances.items() if each.unit.unit_type == "k8s.manifest"
+    ] == ["mail-service"]
     assert "Service mail: kept as it is" in said
     assert "Deployment blue: `patch` of blue holds" in said
     assert not any(
@@ -89,10 +107,14 @@ def test_a_running_application_is_imported_from_kubectl_and_adopted_without_a_re
     app.kubectl("apply", "-f", AWKWARD)
     app.kubectl("rollout", "status", "deployment/blue")
     before = eventually(pods)
-    said = stackwire("import", "-", "-o", app.folder, stdin=app.kubectl("get", f"{TYPED_KINDS},pods", "-oyaml")).out
+    said = stackwire(
+        "import", "-", "-o", app.folder, stdin=app.kubectl("get", f"{TYPED_KINDS},pods", "-oyaml")
+    ).out
     assert "skipped, as a controller makes it" in said
     file = app.folder / "graph.yaml"
-    assert {"uid", "resourceVersion", "status", "clusterIP"}.isdisjoint(file.read_text().replace(":", " ").split())
+    assert {"uid", "resourceVersion", "status", "clusterIP"}.isdisjoint(
+        file.read_text().replace(":", " ").split()
+    )
     graph = yaml.safe_load(file.read_text())
     graph["instances"]["cluster"] = app.cluster_instance()
     file.write_text(yaml.safe_dump(graph, sort_keys=False))
@@ -114,7 +136,10 @@ def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, proj
         ("", "no objects"),
         ("kind: Pod\n", "standard input:1: this is not a Kubernetes object: it has no apiVersion"),
         ("a: {{ .Values.a }}\n", "template"),
-        ("apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata: {a: hunter2!}\n", "data.a is not base64"),
+        (
+            "apiVersion: v1\nkind: Secret\nmetadata: {name: a}\ndata: {a: hunter2!}\n",
+            "data.a is not base64",
+        ),
         (
             "{apiVersion: v1, kind: A, metadata: {name: a}}\n---\n{apiVersion: v2, kind: A, metadata: {name: a}}",
             "given twice",
@@ -123,4 +148,8 @@ def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, proj
 )
 def test_bad_input_writes_nothing(tmp_path, text, words):
     refused = stackwire("import", "-", "-o", tmp_path / "out", stdin=text, status=2)
-    assert (words in refused.err, "hunter2" in refused.err, (tmp_path / "out").exists()) == (True, False, False)
+    assert (words in refused.err, "hunter2" in refused.err, (tmp_path / "out").exists()) == (
+        True,
+        False,
+        False,
+    )

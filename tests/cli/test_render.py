@@ -16,7 +16,9 @@ def rendered(project, *args, **options):
 
 def test_needs_no_tool_and_gives_the_same_appliable_order_every_time(tmp_path):
     bare = {"PATH": "", "STACKWIRE_TOOLS": str(tmp_path / "tools")}
-    first, second = (stackwire("render", REPOSITORY / "examples/three-tier", env=bare).out for _ in range(2))
+    first, second = (
+        stackwire("render", REPOSITORY / "examples/three-tier", env=bare).out for _ in range(2)
+    )
     kinds = [each["kind"] for each in yaml.safe_load_all(first)]
     assert first == second
     assert kinds[0] == "Namespace"
@@ -26,7 +28,20 @@ def test_needs_no_tool_and_gives_the_same_appliable_order_every_time(tmp_path):
 
 
 def test_kubectl_reads_every_text_as_text(app):
-    texts = ["no", "1.10", "0644", "2222:22", "8080", "=", "y", "1e3", "0o7", "~", "2026-01-01", "a: b\n"]
+    texts = [
+        "no",
+        "1.10",
+        "0644",
+        "2222:22",
+        "8080",
+        "=",
+        "y",
+        "1e3",
+        "0o7",
+        "~",
+        "2026-01-01",
+        "a: b\n",
+    ]
     app.write(web=web(replicas=0, env={f"V{index}": text for index, text in enumerate(texts)}))
     app.kubectl("apply", "-f-", stdin=app("render").out)
     [container] = app.get("deployment", "web")["spec"]["template"]["spec"]["containers"]
@@ -36,7 +51,9 @@ def test_kubectl_reads_every_text_as_text(app):
 def test_secrets_are_left_out_unless_asked_for(project):
     project.write(cluster=CLUSTER, keys=placed("k8s.secret", data={"a": {"env": "TOKEN"}}))
     assert "data" not in rendered(project)[0]
-    assert rendered(project, "--show-secrets", env={"TOKEN": "hunter2"})[0]["data"] == {"a": "aHVudGVyMg=="}
+    assert rendered(project, "--show-secrets", env={"TOKEN": "hunter2"})[0]["data"] == {
+        "a": "aHVudGVyMg=="
+    }
     project.write(cluster=CLUSTER, keys=placed("k8s.secret", generated={"a": 8}))
     assert "only a deploy can make" in project("render", "--show-secrets", status=1).err
 
@@ -50,7 +67,10 @@ def test_what_only_a_deploy_can_know_is_an_error_and_never_made_up(project):
         old=placed("k8s.existing-service"),
     )
     refused = project("render", status=1)
-    assert (refused.out, "pick: its inputs are known only after a deploy" in refused.err) == ("", True)
+    assert (refused.out, "pick: its inputs are known only after a deploy" in refused.err) == (
+        "",
+        True,
+    )
     assert "old: only the cluster can tell" in refused.err
     assert [each["kind"] for each in rendered(project, "--only=port")] == ["Service"]
 
@@ -62,20 +82,32 @@ def test_a_file_for_each_instance_and_none_left_over(project, tmp_path):
     project.write(cluster=CLUSTER, a=web())("render", "-o", out)
     assert sorted(file.name for file in out.iterdir()) == ["a.yaml", "kustomization.yaml"]
     assert (
-        "was not written by" in project.write(cluster=CLUSTER, kustomization=web())("render", "-o", out, status=2).err
+        "was not written by"
+        in project.write(cluster=CLUSTER, kustomization=web())("render", "-o", out, status=2).err
     )
 
 
 @pytest.mark.parametrize(
-    ("form", "line"), [("mermaid", '  n1 -->|"workload"| n2'), ("dot", '  "web" -> "web-service" [label="workload"];')]
+    ("form", "line"),
+    [
+        ("mermaid", '  n1 -->|"workload"| n2'),
+        ("dot", '  "web" -> "web-service" [label="workload"];'),
+    ],
 )
 def test_diagrams(form, line):
-    assert line in stackwire("render", REPOSITORY / "examples/hello", "--format", form).out.splitlines()
+    assert (
+        line
+        in stackwire("render", REPOSITORY / "examples/hello", "--format", form).out.splitlines()
+    )
 
 
 def test_init_links_a_schema_that_takes_the_examples_and_catches_a_misspelling(tmp_path):
     stackwire("init", tmp_path)
-    assert (tmp_path / "graph.yaml").read_text().startswith("# yaml-language-server: $schema=graph.schema.json\n")
+    assert (
+        (tmp_path / "graph.yaml")
+        .read_text()
+        .startswith("# yaml-language-server: $schema=graph.schema.json\n")
+    )
     schema = json.loads((tmp_path / "graph.schema.json").read_text())
     assert schema == stackwire("schema").json
     jsonschema.Draft7Validator.check_schema(schema)
@@ -87,13 +119,18 @@ def test_init_links_a_schema_that_takes_the_examples_and_catches_a_misspelling(t
 
 
 @pytest.mark.parametrize(
-    ("words", "offered"), [("stackwire pre", "preview"), ("stackwire preview --only web-", "web-service")]
+    ("words", "offered"),
+    [("stackwire pre", "preview"), ("stackwire preview --only web-", "web-service")],
 )
 def test_bash_completes_commands_and_instances(words, offered):
     script = 'eval "$(stackwire completion bash)"; COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))\n'
     script += '_stackwire_completion stackwire; echo "${COMPREPLY[@]}"'
     env = {"PATH": f"{COMMAND.parent}:/usr/bin:/bin"}
     done = subprocess.run(
-        ["bash", "-c", script, "-", words], cwd=REPOSITORY / "examples/hello", env=env, capture_output=True, text=True
+        ["bash", "-c", script, "-", words],
+        cwd=REPOSITORY / "examples/hello",
+        env=env,
+        capture_output=True,
+        text=True,
     )
     assert done.stdout.split() == [offered], done.stderr

@@ -129,7 +129,9 @@ async def test_a_refused_wire_names_the_mismatch_or_the_cycle(hello):
 
 @synchronous
 async def test_a_wire_that_only_orders_is_offered_after_one_that_carries_a_value(project):
-    project.write(cluster=instance("k8s.existing-cluster"), web=instance("k8s.workload", image="busybox"))
+    project.write(
+        cluster=instance("k8s.existing-cluster"), web=instance("k8s.workload", image="busybox")
+    )
     async with designing(project) as user:
         await user.presses("slash")
         await user.answers("Find", "web")
@@ -145,24 +147,36 @@ async def test_keys_typed_ahead_reach_the_dialogs_that_they_open(hello):
     async with designing(hello) as user:
         await user.types("/web-service\nrdoor\naconfig-map\nsaid\n")
         await user.presses("ctrl+s")
-    assert list(yaml.safe_load(user.text)["instances"]) == ["cluster", "web", "door", "site", "said"]
+    assert list(yaml.safe_load(user.text)["instances"]) == [
+        "cluster",
+        "web",
+        "door",
+        "site",
+        "said",
+    ]
 
 
 @synchronous
 async def test_arrows_follow_wires_and_moving_changes_no_line_of_the_graph(hello):
     async with designing(hello) as user:
-        await user.presses("right", "right", "space", "right", "space", "shift+down", "shift+down", "ctrl+s")
+        await user.presses(
+            "right", "right", "space", "right", "space", "shift+down", "shift+down", "ctrl+s"
+        )
         assert user.app.canvas.emphasis.lit == {"cluster", "web", "web-service", "site"}
     assert (hello.folder / "graph.yaml").read_text() == HELLO
     async with designing(hello) as user:
-        assert [y for _, y in map(user.app.canvas.positions.get, ("cluster", "web", "web-service"))] == [0, 2, 2]
+        assert [
+            y for _, y in map(user.app.canvas.positions.get, ("cluster", "web", "web-service"))
+        ] == [0, 2, 2]
 
 
 @synchronous
 async def test_copies_are_wired_among_themselves_and_undo_takes_them_back(hello):
     async with designing(hello) as user:
         await user.presses("right", "right", "space", "right", "space", "c", "v", "ctrl+s")
-        assert [str(wire) for wire in load(hello.folder).instances["web-service-2"].wires()] == ["web-2.workload"]
+        assert [str(wire) for wire in load(hello.folder).instances["web-service-2"].wires()] == [
+            "web-2.workload"
+        ]
         await user.presses("d", "ctrl+s")
         assert user.text == HELLO
         await user.presses("u", "u", "U")
@@ -208,7 +222,9 @@ async def test_edits_from_outside_reload_and_a_clash_asks(hello):
     assert file.read_text() == HELLO
 
 
-@pytest.mark.parametrize("content", [b"instances: [a\n", b"\xff\xfe\xfd", b"format: 2\ninstances: {}\n"])
+@pytest.mark.parametrize(
+    "content", [b"instances: [a\n", b"\xff\xfe\xfd", b"format: 2\ninstances: {}\n"]
+)
 @synchronous
 async def test_a_broken_file_opens_with_its_errors_and_is_never_overwritten(project, content):
     (project.folder / "graph.yaml").write_bytes(content)
@@ -238,7 +254,12 @@ async def test_a_composite_opens_and_names_stay_text(project):
         await user.answers("Find", "site")
         await user.presses("o")
         await user.waits_for("three-tier › site")
-        assert {"site/workload", "site/service", "site/route", "api"} <= user.app.canvas.scene.cards.keys()
+        assert {
+            "site/workload",
+            "site/service",
+            "site/route",
+            "api",
+        } <= user.app.canvas.scene.cards.keys()
         await user.presses("escape")
         assert user.app.canvas.cursor == "site"
         await user.presses("M")

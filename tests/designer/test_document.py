@@ -17,7 +17,9 @@ from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.document import Document
 from tests.support.project import REPOSITORY
 
-EXAMPLES = [(REPOSITORY / f"examples/{name}/graph.yaml").read_text() for name in ("hello", "three-tier")]
+EXAMPLES = [
+    (REPOSITORY / f"examples/{name}/graph.yaml").read_text() for name in ("hello", "three-tier")
+]
 
 
 def random_edit(rng, document):
@@ -34,7 +36,9 @@ def random_edit(rng, document):
         lambda: edits.pasted(text, outline, {node.name: node.body})[0],
         lambda: renamed(text, node.name, fresh, keep_id=True),
         lambda: edits.with_body(
-            text, node.name, with_value(node.body, ("args", rng.choice(["env", "image", "x"])), value)
+            text,
+            node.name,
+            with_value(node.body, ("args", rng.choice(["env", "image", "x"])), value),
         ),
         *[lambda: edits.wired(text, outline, rng.choice(possible))] * 2 * bool(possible),
         *[lambda: edits.unwired(text, outline, rng.choice(node.links))] * bool(node.links),
@@ -67,7 +71,9 @@ def test_any_edits_once_undone_restore_the_file_byte_for_byte(tmp_path, seed):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("zoom", ZOOMS, ids=lambda zoom: zoom.name)
-def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them(tmp_path, seed, zoom):
+def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them(
+    tmp_path, seed, zoom
+):
     rng = random.Random(seed)
     (tmp_path / "graph.yaml").write_text(EXAMPLES[1])
     document = Document(tmp_path / "graph.yaml")
@@ -85,4 +91,7 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
     assert routed.keys() == set(scene.links)
     for link, path in routed.items():
         assert (path[0], path[-1]) == scene.ends(link)
-        assert all((a[0] == b[0] or a[1] == b[1]) and scene.is_clear(Rect.spanning(a, b)) for a, b in pairwise(path))
+        assert all(
+            (a[0] == b[0] or a[1] == b[1]) and scene.is_clear(Rect.spanning(a, b))
+            for a, b in pairwise(path)
+        )

@@ -11,12 +11,15 @@ from tests.support.project import eventually, instance, note, web
 
 
 @pytest.mark.node
-def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(app, cluster, tmp_path, monkeypatch):
+def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(
+    app, cluster, tmp_path, monkeypatch
+):
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setenv("TMPDIR", str(temporary))
     host = f"{app.namespace}.localhost"
     app.write(
-        cluster=instance("k8s.existing-cluster", namespace=app.namespace), web=web(replicas=2, route={"hosts": [host]})
+        cluster=instance("k8s.existing-cluster", namespace=app.namespace),
+        web=web(replicas=2, route={"hosts": [host]}),
     )
     with Tmux(app.folder) as tmux:
         tmux.after("+ new", "s")
@@ -40,7 +43,9 @@ def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(app, clu
         tmux.after("/ #", "clear; sleep 1; echo $(cat /tmp/note) $(stty size); seq 60", "Enter")
         tmux.after("60\n", *["S-PPage"] * 8)
         tmux.after("pasted q 20 79", "C-]")
-        assert [path.name for path in Path(temporary).glob("stackwire-*/*")] == ["cluster.kubeconfig"]
+        assert [path.name for path in Path(temporary).glob("stackwire-*/*")] == [
+            "cluster.kubeconfig"
+        ]
         tmux.after("p preview", "q")
         eventually(lambda: not app.processes())
     assert list(temporary.iterdir()) == []

@@ -14,12 +14,18 @@ def test_a_rename_recreates_nothing(app):
 
 
 def test_what_left_the_file_is_listed_until_pruned_even_without_its_package(app):
-    app.write(a=app.objects(app.config_map("a")), b=app.objects(app.config_map("b"), after=["a"])).run()
+    app.write(
+        a=app.objects(app.config_map("a")), b=app.objects(app.config_map("b"), after=["a"])
+    ).run()
     app.write(cluster=None)
     uninstalled = {"PYTHONPATH": ""}
     for plan in (app.preview(env=uninstalled), app.run(env=uninstalled)):
         assert plan.changed == {}
-        assert [name for name, step in plan.steps.items() if step["left_the_file"]] == ["b", "a", "cluster"]
+        assert [name for name, step in plan.steps.items() if step["left_the_file"]] == [
+            "b",
+            "a",
+            "cluster",
+        ]
     assert "--prune destroys it" in app("preview", env=uninstalled).out
     assert app.names() == ["a", "b"]
     pruned = app.run("--prune", env=uninstalled)
@@ -55,7 +61,14 @@ def test_replacing_what_holds_data_needs_its_own_consent(app):
             "resources": {"requests": {"storage": "1Mi"}},
         }
         metadata = {"name": "data", "namespace": app.namespace}
-        return app.objects({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})
+        return app.objects(
+            {
+                "apiVersion": "v1",
+                "kind": "PersistentVolumeClaim",
+                "metadata": metadata,
+                "spec": spec,
+            }
+        )
 
     app.write(data=claim("slow"), db=web(kind="StatefulSet", replicas=0), free=note()).run()
     uid = app.uid("pvc", "data")
@@ -93,7 +106,10 @@ def test_someone_elses_object_is_refused_and_never_deleted_unless_adopted(app):
     assert taken["fields"] == [{"path": "data.key", "before": '"theirs"', "after": '"value"'}]
     assert f"a takes over ConfigMap {app.namespace}/taken" in plan.err
     app.run("--adopt=a")
-    assert (app.uid("configmap", "taken"), app.get("configmap", "taken")["data"]) == (uid, {"key": "value"})
+    assert (app.uid("configmap", "taken"), app.get("configmap", "taken")["data"]) == (
+        uid,
+        {"key": "value"},
+    )
     app.destroy()
     assert app.names() == []
 
@@ -103,7 +119,11 @@ def test_an_adopted_secret_keeps_what_would_be_generated_and_shows_nothing(app):
     before = app.get("secret", "keys")["data"]
     app.write(keys=placed("k8s.secret", generated={"PASSWORD": 16}))
     said = app.preview("--adopt=keys").out + app.run("--adopt=keys").out
-    assert (app.get("secret", "keys")["data"], before["PASSWORD"] in said, "in-use" in said) == (before, False, False)
+    assert (app.get("secret", "keys")["data"], before["PASSWORD"] in said, "in-use" in said) == (
+        before,
+        False,
+        False,
+    )
 
 
 def test_a_missing_namespace_fails_the_plan(app):
@@ -136,7 +156,9 @@ def test_forget_drops_the_state_and_leaves_the_objects(app):
 
 def test_two_instances_that_make_one_object_are_refused_before_any_change(app):
     app.write(
-        a=app.objects(app.config_map("same")), b=app.objects(app.config_map("same")), c=app.objects(app.config_map("c"))
+        a=app.objects(app.config_map("same")),
+        b=app.objects(app.config_map("same")),
+        c=app.objects(app.config_map("c")),
     )
     assert f"'a' and 'b' would both make ConfigMap {app.namespace}/same" in app.run(status=1).err
     assert app.names() == []
@@ -149,7 +171,10 @@ def test_an_object_passes_from_instance_to_instance_and_never_goes(app):
     app.write(a=holding("same", by="a")).run()
     uid = app.uid("configmap", "same")
     app.write(b=holding("same", by="b")).run()
-    assert "had passed to b" in app.write(a=holding("same", by="a")).run("--prune").steps["a"]["reason"]
+    assert (
+        "had passed to b"
+        in app.write(a=holding("same", by="a")).run("--prune").steps["a"]["reason"]
+    )
     assert app.get("configmap", "same")["data"] == {"by": "a"}
     app.write(a=holding("other"), c=holding("same", by="c")).run()
     app.write(a=holding("same"), c=holding("other")).run()

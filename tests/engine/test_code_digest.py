@@ -15,7 +15,9 @@ FILES = {
 }
 
 
-@pytest.mark.parametrize("edited", ["declared.py", "program.py", "helper.py", "deep.py", "unrelated.py"])
+@pytest.mark.parametrize(
+    "edited", ["declared.py", "program.py", "helper.py", "deep.py", "unrelated.py"]
+)
 def test_covers_what_a_unit_imports_and_nothing_else(tmp_path, monkeypatch, edited):
     (tmp_path / "acme").mkdir()
     for name, text in FILES.items():

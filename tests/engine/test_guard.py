@@ -3,14 +3,27 @@
 import pytest
 
 from benchmarks.api_faults import no_fault
-from tests.support.project import Project, crd, eventually, instance, manifest, placed, raw, volume, web
+from tests.support.project import (
+    Project,
+    crd,
+    eventually,
+    instance,
+    manifest,
+    placed,
+    raw,
+    volume,
+    web,
+)
 
 PROTECTED = {"protect": True}
 corner = pytest.mark.heavy("loss")
 
 
 def scaler(version):
-    spec = {"maxReplicas": 3, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}}
+    spec = {
+        "maxReplicas": 3,
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+    }
     return raw(manifest(f"autoscaling/{version}", "HorizontalPodAutoscaler", "moved", spec=spec))
 
 
@@ -22,7 +35,9 @@ def test_another_api_version_is_the_same_object(spare_app):
     app = spare_app
     app.write(scaler=scaler("v1")).run()
     uid = app.uid("hpa", "moved")
-    assert app.write(scaler=scaler("v2")).preview().changes("scaler") == {"HorizontalPodAutoscaler moved": "update"}
+    assert app.write(scaler=scaler("v2")).preview().changes("scaler") == {
+        "HorizontalPodAutoscaler moved": "update"
+    }
     app.run()
     assert app.uid("hpa", "moved") == uid
     app.destroy()
@@ -33,7 +48,9 @@ def test_another_api_version_is_the_same_object(spare_app):
 def test_an_object_is_found_when_its_version_is_no_longer_served(spare_app):
     app, group = spare_app, f"{spare_app.namespace}.example.org"
     app.cluster.create(crd(group, "Gadget", versions=("v2", "v1")))
-    app.write(a=raw(manifest(f"{group}/v1", "Gadget", "a")), b=raw(manifest(f"{group}/v1", "Gadget", "b"))).run()
+    app.write(
+        a=raw(manifest(f"{group}/v1", "Gadget", "a")), b=raw(manifest(f"{group}/v1", "Gadget", "b"))
+    ).run()
     uid = app.uid(f"gadgets.{group}", "a")
     app.cluster.create(crd(group, "Gadget", versions=("v2",)))
     eventually(lambda: f"{group}/v1" not in app.cluster.kubectl("api-versions"))
@@ -53,7 +70,9 @@ def test_nothing_is_pruned_while_an_instance_that_might_want_it_is_unplanned(spa
     assert (blocked["result"], "might want it" in blocked["reason"]) == ("blocked", True)
     assert (
         "new takes over"
-        in app.write(new=volume(name="data")).run("--prune", "--only=old", status=1).steps["old"]["reason"]
+        in app.write(new=volume(name="data"))
+        .run("--prune", "--only=old", status=1)
+        .steps["old"]["reason"]
     )
     assert app.run("--prune").changes("old") == {}
     assert app.uid("pvc", "data") == uid
@@ -64,7 +83,9 @@ def test_nor_while_the_server_fails_to_answer_for_its_heir(spare_app, faulty):
     app = spare_app
     app.write(old=volume(name="data")).run()
     uid = app.uid("pvc", "data")
-    faulty.fault = lambda method, path: 503 if "/persistentvolumeclaims/" in path and faulty.faults < 9 else None
+    faulty.fault = lambda method, path: (
+        503 if "/persistentvolumeclaims/" in path and faulty.faults < 9 else None
+    )
     assert app.write(new=volume(name="data")).run("--prune", status=1).results["old"] == "blocked"
     faulty.fault = no_fault
     app.run("--prune")
@@ -87,7 +108,10 @@ def test_an_update_drops_nothing_that_an_instance_outside_the_run_wants(spare_ap
 def test_an_object_that_the_graph_looks_up_is_not_deleted(spare_app):
     app = spare_app
     app.write(web=web(replicas=0)).run()
-    assert "which web looks up" in app.write(web=placed("k8s.existing-workload")).run(status=1).steps["web"]["reason"]
+    assert (
+        "which web looks up"
+        in app.write(web=placed("k8s.existing-workload")).run(status=1).steps["web"]["reason"]
+    )
     app.write(found=placed("k8s.existing-workload", name="web"))
     assert "which found looks up" in app.run("--prune", status=1).steps["web"]["reason"]
     assert app.names() == ["web"]
@@ -99,8 +123,14 @@ def test_a_claim_passes_between_two_instances_that_stay_with_no_consent(spare_ap
     claim = manifest("v1", "PersistentVolumeClaim", "data", spec=spec)
     app.write(a=raw(claim, app.config_map("a")) | PROTECTED, b=raw(app.config_map("b"))).run()
     uid = app.uid("pvc", "data")
-    plan = app.write(a=raw(app.config_map("a")) | PROTECTED, b=raw(claim, app.config_map("b"))).preview()
-    assert (plan.changes("a"), plan.changes("b"), plan.err) == ({}, {"PersistentVolumeClaim data": "update"}, "")
+    plan = app.write(
+        a=raw(app.config_map("a")) | PROTECTED, b=raw(claim, app.config_map("b"))
+    ).preview()
+    assert (plan.changes("a"), plan.changes("b"), plan.err) == (
+        {},
+        {"PersistentVolumeClaim data": "update"},
+        "",
+    )
     app.run()
     assert app.uid("pvc", "data") == uid
 
@@ -126,18 +156,26 @@ def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement)
     )
     pruned = app.write(data=by_arg).run("--prune", consent, status=1)
     for refused in (recreated, renamed, pruned):
-        assert f"'data' is protected, and its PersistentVolumeClaim {name}/data would go with" in refused.err
+        assert (
+            f"'data' is protected, and its PersistentVolumeClaim {name}/data would go with"
+            in refused.err
+        )
     assert claims_in(app, name) == uid
 
 
 @corner
-def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts_as_deployed(spare_app):
+def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts_as_deployed(
+    spare_app,
+):
     app, name = spare_app, f"{spare_app.namespace}-inner"
     space, data = placed("k8s.namespace", name=name), volume(namespace=name)
     app.write(space=space).run()
     app.write(space=space, data=data).run()
     uid = claims_in(app, name)
-    assert app.run("--recreate=space", "--allow-data-loss=space").changed == {"space": "update", "data": "update"}
+    assert app.run("--recreate=space", "--allow-data-loss=space").changed == {
+        "space": "update",
+        "data": "update",
+    }
     assert claims_in(app, name) not in ("", uid)
     assert "and 'data' stays" in app.write(data=data).run("--prune", status=1).err
     assert app.run("--prune", "--allow-data-loss=space", status=1).results == {
@@ -152,8 +190,16 @@ def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts
 def test_another_graphs_objects_go_only_with_consent(spare_app, tmp_path, container):
     app, name = spare_app, f"{spare_app.namespace}-shared"
     ours, theirs, label = {
-        "namespace": (placed("k8s.namespace", name=name), web(replicas=0, namespace=name), f"Deployment {name}/theirs"),
-        "crd": (raw(crd(f"{name}.org", "Gadget")), raw(manifest(f"{name}.org/v1", "Gadget", "theirs")), "Gadget"),
+        "namespace": (
+            placed("k8s.namespace", name=name),
+            web(replicas=0, namespace=name),
+            f"Deployment {name}/theirs",
+        ),
+        "crd": (
+            raw(crd(f"{name}.org", "Gadget")),
+            raw(manifest(f"{name}.org/v1", "Gadget", "theirs")),
+            "Gadget",
+        ),
     }[container]
     app.write(ours=ours).run()
     with Project(tmp_path / "other") as other:
@@ -161,11 +207,16 @@ def test_another_graphs_objects_go_only_with_consent(spare_app, tmp_path, contai
     for refused in (app.destroy(status=1), app.write().run("--prune", status=1)):
         assert label in refused.err
         assert "--allow-data-loss ours" in refused.err
-    assert any(label in each["object"] for each in app.destroy("--allow-data-loss=ours").steps["ours"]["changes"])
+    assert any(
+        label in each["object"]
+        for each in app.destroy("--allow-data-loss=ours").steps["ours"]["changes"]
+    )
 
 
 def mounted(app):
-    reader = web(inputs={"volumes": ["data"]}, mounts={"/data": "data"}, probes={"readiness": {"period": 1}})
+    reader = web(
+        inputs={"volumes": ["data"]}, mounts={"/data": "data"}, probes={"readiness": {"period": 1}}
+    )
     app.write(data=volume(), reader=reader).run()
     return app.uid("pvc", "data")
 
@@ -184,9 +235,13 @@ def test_a_claim_that_is_being_deleted_is_never_healthy_and_what_holds_it_is_nam
     uid = mounted(app)
     app.kubectl("delete", "pvc", "data", "--wait=false")
     assert (
-        "is being deleted, and is held by the pod reader-" in app("drift", "--json", status=3).steps["data"]["reason"]
+        "is being deleted, and is held by the pod reader-"
+        in app("drift", "--json", status=3).steps["data"]["reason"]
     )
-    assert "is being deleted, and is held by the pod reader-" in app.run("--force", status=1).steps["data"]["reason"]
+    assert (
+        "is being deleted, and is held by the pod reader-"
+        in app.run("--force", status=1).steps["data"]["reason"]
+    )
     assert app.uid("pvc", "data") == uid
     app.run("--recreate=data", "--allow-data-loss=data")
     app("drift")
@@ -197,7 +252,12 @@ def test_a_claim_that_is_being_deleted_is_never_healthy_and_what_holds_it_is_nam
 def test_a_recreate_that_is_killed_converges(app):
     uid = mounted(app)
     run = app.start("run-graph", "--recreate=data", "--allow-data-loss=data")
-    eventually(lambda: "deletionTimestamp" in (app.get("pvc", "data") or {}).get("metadata", {"deletionTimestamp": 1}))
+    eventually(
+        lambda: (
+            "deletionTimestamp"
+            in (app.get("pvc", "data") or {}).get("metadata", {"deletionTimestamp": 1})
+        )
+    )
     run.kill()
     run.wait()
     if (again := app.run(status=None)).status:
@@ -214,4 +274,6 @@ def test_the_plan_warns_of_the_gap_that_another_name_leaves(spare_app):
     app.write(web=web(replicas=0, name="front"), svc=service)
     for result in (app.preview(), app.run()):
         [warning] = result.steps["web"]["warnings"]
-        assert warning.startswith(f"svc still refers to {app.namespace}/web when that is deleted: expect a gap")
+        assert warning.startswith(
+            f"svc still refers to {app.namespace}/web when that is deleted: expect a gap"
+        )

@@ -13,7 +13,11 @@ NAMES = "abcdefg"
 
 def random_note(rng, name, graph):
     """Wires lead only from earlier names to later ones, so that there is no cycle."""
-    sources = [f"{each}.{rng.choice(['note', 'twin'])}" for each in graph if each < name and rng.random() < 0.5]
+    sources = [
+        f"{each}.{rng.choice(['note', 'twin'])}"
+        for each in graph
+        if each < name and rng.random() < 0.5
+    ]
     return note(*sources, text=rng.choice("xy"), unseen=rng.choice("xy"), late=rng.random() < 0.5)
 
 
@@ -25,7 +29,9 @@ def edited(rng, graph):
         else:
             graph[name] = random_note(rng, name, graph)
     for name, body in graph.items():
-        graph[name] = body | {"inputs": {"notes": [wire for wire in body["inputs"]["notes"] if wire[0] in graph]}}
+        graph[name] = body | {
+            "inputs": {"notes": [wire for wire in body["inputs"]["notes"] if wire[0] in graph]}
+        }
     return dict(rng.sample(sorted(graph.items()), len(graph)))
 
 
@@ -35,20 +41,27 @@ def timeline(events):
     for at, event in enumerate(events):
         phase = event.phase if isinstance(event, PhaseBegan) else phase
         if phase != "plan" and isinstance(event, Started | Finished):
-            times["start" if isinstance(event, Started) else "end", getattr(event, "step", event).instance] = at
+            times[
+                "start" if isinstance(event, Started) else "end",
+                getattr(event, "step", event).instance,
+            ] = at
     return times
 
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("seed", range(3))
-def test_order_holds_a_second_run_is_empty_and_incremental_equals_from_scratch(project, tmp_path, seed):
+def test_order_holds_a_second_run_is_empty_and_incremental_equals_from_scratch(
+    project, tmp_path, seed
+):
     rng, graph, old_edges = random.Random(seed), {}, []
     for name in NAMES[:5]:
         graph[name] = random_note(rng, name, graph)
     for _ in range(4):
         graph, events, foreseen = edited(rng, graph), [], []
         engine = Engine(load(project.write(**graph).folder), on_event=events.append)
-        outcome = engine.run(Options(prune=True), confirm=lambda plan: foreseen.append(plan) or True)  # noqa: B023
+        outcome = engine.run(
+            Options(prune=True), confirm=lambda plan, seen=foreseen: seen.append(plan) or True
+        )
         assert outcome.ok
         times = timeline(events)
         for source, reader in engine.graph.dag.edges:

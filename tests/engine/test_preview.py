@@ -13,7 +13,9 @@ def hello(service=None, **args):
 
 def fields(step):
     return {
-        field["path"]: (field["before"], field["after"]) for change in step["changes"] for field in change["fields"]
+        field["path"]: (field["before"], field["after"])
+        for change in step["changes"]
+        for field in change["fields"]
     }
 
 
@@ -50,7 +52,9 @@ def test_a_late_value_is_unknown_until_its_object_exists(app):
 
 
 def test_a_changed_secret_shows_masked(app):
-    app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env={"TOKEN": "first-value"})
+    app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(
+        env={"TOKEN": "first-value"}
+    )
     result = app.preview(env={"TOKEN": "second-value"})
     assert ("[secret]", "[secret]") in fields(result.steps["web"]).values()
     assert "-value" not in result.out + result.err
@@ -58,7 +62,12 @@ def test_a_changed_secret_shows_masked(app):
 
 def test_an_object_whose_crd_is_yet_to_come_is_deferred_and_then_made(app):
     group = f"{app.namespace}.example.com"
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    }
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -70,11 +79,17 @@ def test_an_object_whose_crd_is_yet_to_come_is_deferred_and_then_made(app):
             "versions": [version],
         },
     }
-    widget = {"apiVersion": f"{group}/v1", "kind": "Widget", "metadata": {"name": "w", "namespace": app.namespace}}
+    widget = {
+        "apiVersion": f"{group}/v1",
+        "kind": "Widget",
+        "metadata": {"name": "w", "namespace": app.namespace},
+    }
     app.write(widget=app.objects(widget))
     assert "does not serve Widget" in app.run(status=1).steps["widget"]["reason"]
     steps = (
-        app.write(crd=app.objects(crd), widget=app.objects(widget, after=["crd"]), last=note("widget.uid"))
+        app.write(
+            crd=app.objects(crd), widget=app.objects(widget, after=["crd"]), last=note("widget.uid")
+        )
         .preview()
         .steps
     )
@@ -103,7 +118,10 @@ def test_drift_names_the_fields_and_refresh_puts_them_back(app):
     assert fields(app.preview("--refresh").steps["web"])["spec.replicas"] == ("1", "0")
     assert app.run("--refresh").changed == {"web": "update", "site": "update"}
     spec = app.get("deployment", "web")["spec"]
-    assert (spec["replicas"], spec["template"]["spec"]["containers"][0]["env"][0]["value"]) == (0, "hello")
+    assert (spec["replicas"], spec["template"]["spec"]["containers"][0]["env"][0]["value"]) == (
+        0,
+        "hello",
+    )
     app("drift")
 
 
@@ -111,7 +129,9 @@ def test_drift_in_a_secret_is_found_and_not_shown(app):
     env = {"TOKEN": "declared-value"}
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env=env)
     app("drift")
-    app.kubectl("patch", "secret", "web-env", "-p", '{"stringData": {"web.TOKEN": "tampered-value"}}')
+    app.kubectl(
+        "patch", "secret", "web-env", "-p", '{"stringData": {"web.TOKEN": "tampered-value"}}'
+    )
     result = app("drift", "--json", status=3)
     assert set(fields(result.steps["web"]).values()) == {("[secret]", "[secret]")}
     app.run("--refresh", env=env)

@@ -39,11 +39,17 @@ def program(ctx: Context[Plain]):
 
 def write(project, wired=("cluster",), top=None, more=None, **args):
     project.put("own_units.py", UNITS)
-    plain = instance("co.plain", {"clusters": list(wired)}, **{"namespace": project.namespace or "default"} | args)
+    plain = instance(
+        "co.plain",
+        {"clusters": list(wired)},
+        **{"namespace": project.namespace or "default"} | args,
+    )
     return project.write({"modules": ["own_units.py"]} | (top or {}), **more or {}, plain=plain)
 
 
-def test_a_resource_with_no_provider_goes_to_the_wired_cluster_and_may_wait_for_a_function(spare_app, cluster):
+def test_a_resource_with_no_provider_goes_to_the_wired_cluster_and_may_wait_for_a_function(
+    spare_app, cluster
+):
     app, elsewhere = spare_app, {"KUBECONFIG": cluster.kubeconfig}
     write(app, asks=True).run(env=elsewhere)
     assert app.get("configmap", "plain")["data"] == {"text": "Answered"}
@@ -52,19 +58,25 @@ def test_a_resource_with_no_provider_goes_to_the_wired_cluster_and_may_wait_for_
 
 
 @pytest.mark.heavy("clusters")
-def test_with_no_cluster_wired_the_plan_names_where_it_goes_and_with_two_it_fails(spare_app, cluster):
+def test_with_no_cluster_wired_the_plan_names_where_it_goes_and_with_two_it_fails(
+    spare_app, cluster
+):
     app, ambient = spare_app, {"KUBECONFIG": spare_app.cluster.kubeconfig}
     [warning] = write(app, wired=()).run(env=ambient).steps["plain"]["warnings"]
     assert f"https://127.0.0.1:{app.cluster.ports['api']}" in warning
     assert app.names() == ["plain"]
     other = instance("k8s.existing-cluster", kubeconfig=cluster.kubeconfig)
-    failed = write(app, wired=("cluster", "other"), more={"other": other}).run(env=ambient, status=1)
+    failed = write(app, wired=("cluster", "other"), more={"other": other}).run(
+        env=ambient, status=1
+    )
     assert "several clusters are wired to it" in failed.steps["plain"]["reason"]
 
 
 @pytest.mark.heavy("release")
 @pytest.mark.parametrize("went", ["to the wired cluster", "astray"])
-def test_what_release_0_1_0_deployed_by_kubeconfig_ends_up_in_the_wired_cluster(spare_app, cluster, released, went):
+def test_what_release_0_1_0_deployed_by_kubeconfig_ends_up_in_the_wired_cluster(
+    spare_app, cluster, released, went
+):
     app = spare_app
     cluster.kubectl("create", "namespace", app.namespace)
     ambient = {"KUBECONFIG": cluster.kubeconfig if went == "astray" else app.cluster.kubeconfig}
@@ -72,22 +84,35 @@ def test_what_release_0_1_0_deployed_by_kubeconfig_ends_up_in_the_wired_cluster(
     before = app.get("configmap", "plain")
     assert (before is None) == (went == "astray")
     app.run("--force", env=ambient)
-    assert app.uid("configmap", "plain") == (before or app.get("configmap", "plain"))["metadata"]["uid"]
+    assert (
+        app.uid("configmap", "plain")
+        == (before or app.get("configmap", "plain"))["metadata"]["uid"]
+    )
 
 
 def test_the_sandbox_refuses_what_would_reach_beyond_it(project, cluster):
     def refusal(**args):
         return write(project, wired=(), **args).run("--sandbox", status=1).steps["plain"]["reason"]
 
-    assert "the sandbox touches nothing real, and aws:s3:Bucket is not in a cluster" in refusal(type="aws:s3:Bucket")
+    assert "the sandbox touches nothing real, and aws:s3:Bucket is not in a cluster" in refusal(
+        type="aws:s3:Bucket"
+    )
     assert "has a kubeconfig of its own" in refusal(kubeconfig=str(project.folder / "production"))
-    told = {"environments": {"sandbox": {"instances": {"plain": {"args": {"namespace": "kube-public"}}}}}}
+    told = {
+        "environments": {
+            "sandbox": {"instances": {"plain": {"args": {"namespace": "kube-public"}}}}
+        }
+    }
     project.put("copied", cluster.config())
-    write(project, wired=(), top=told, kubeconfig=str(project.folder / "copied")).preview("--sandbox")
+    write(project, wired=(), top=told, kubeconfig=str(project.folder / "copied")).preview(
+        "--sandbox"
+    )
 
 
 @pytest.mark.cluster
 def test_a_proxy_in_the_environment_does_not_come_between_a_program_and_pulumi(project):
     dead = f"http://127.0.0.1:{free_port()}"
-    project.write(a=note()).run(env={"https_proxy": dead, "http_proxy": dead, "no_proxy": "", "NO_PROXY": ""})
+    project.write(a=note()).run(
+        env={"https_proxy": dead, "http_proxy": dead, "no_proxy": "", "NO_PROXY": ""}
+    )
     assert project.outputs()["a"]["note"]["text"] == ""

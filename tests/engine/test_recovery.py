@@ -101,15 +101,24 @@ def test_runs_that_start_together_never_interleave(project):
 def test_a_lock_from_another_host_is_broken_only_when_asked(project):
     project.write(a=note()).run()
     state = project.folder / ".stackwire/state/.pulumi"
-    (state / "stacks/test/default._lock.1700000000.99.5.elsewhere.mark.ci.runner-7.json").write_text("{}")
+    (
+        state / "stacks/test/default._lock.1700000000.99.5.elsewhere.mark.ci.runner-7.json"
+    ).write_text("{}")
     assert "locked by ci@runner-7 (pid 99) for" in project.run(status=1).err
     project("unlock", status=1)
     assert "ci@runner-7" in project("unlock", "--yes").out
 
     lock = state / "locks/organization/test/default.a/x.json"
     lock.parent.mkdir(parents=True, exist_ok=True)
-    lock.write_text(json.dumps({"pid": 7, "username": "me", "hostname": "laptop", "timestamp": "2026-01-02T03:04:05Z"}))
-    assert "locked by me@laptop (pid 7) since 2026-01-02" in project.run("--force", status=1).steps["a"]["reason"]
+    lock.write_text(
+        json.dumps(
+            {"pid": 7, "username": "me", "hostname": "laptop", "timestamp": "2026-01-02T03:04:05Z"}
+        )
+    )
+    assert (
+        "locked by me@laptop (pid 7) since 2026-01-02"
+        in project.run("--force", status=1).steps["a"]["reason"]
+    )
     project("unlock", "--yes")
     project.run("--force")
 
@@ -117,11 +126,19 @@ def test_a_lock_from_another_host_is_broken_only_when_asked(project):
 @pytest.mark.parametrize("then", ["run", "destroy", "run without it"])
 def test_an_object_whose_create_was_killed_is_not_orphaned(app, then):
     # The provider waits for a field that never comes: the object exists, and Pulumi holds only a pending operation.
-    stuck = {"annotations": {"pulumi.com/waitFor": "jsonpath={.data.never}", "pulumi.com/skipAwait": "false"}}
+    stuck = {
+        "annotations": {
+            "pulumi.com/waitFor": "jsonpath={.data.never}",
+            "pulumi.com/skipAwait": "false",
+        }
+    }
     app.write(a=app.objects(app.config_map("a", stuck))).start("run-graph")
     eventually(lambda: app.get("configmap", "a"))
     kill_stackwire_alone(app)
-    assert "pending_operations" in (app.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json").read_text()
+    assert (
+        "pending_operations"
+        in (app.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json").read_text()
+    )
     uid = app.uid("configmap", "a")
     if then == "run":
         app.write(a=app.objects(app.config_map("a"))).run()
@@ -135,7 +152,12 @@ def test_an_object_whose_create_was_killed_is_not_orphaned(app, then):
 
 def test_an_update_that_was_killed_is_undone_by_reverting_the_file(app):
     app.write(a=app.objects(app.config_map("a", key="old"))).run()
-    stuck = {"annotations": {"pulumi.com/waitFor": "jsonpath={.data.never}", "pulumi.com/skipAwait": "false"}}
+    stuck = {
+        "annotations": {
+            "pulumi.com/waitFor": "jsonpath={.data.never}",
+            "pulumi.com/skipAwait": "false",
+        }
+    }
     run = app.write(a=app.objects(app.config_map("a", stuck, key="new"))).start("run-graph")
     eventually(lambda: app.get("configmap", "a")["data"] == {"key": "new"})
     run.kill()
@@ -145,13 +167,17 @@ def test_an_update_that_was_killed_is_undone_by_reverting_the_file(app):
 
 
 def test_a_destroy_that_was_cut_off_finishes_from_the_state_alone(app):
-    app.write(a=app.objects(app.config_map("a")), b=app.objects(app.config_map("b", HELD), after=["a"])).run()
+    app.write(
+        a=app.objects(app.config_map("a")), b=app.objects(app.config_map("b", HELD), after=["a"])
+    ).run()
     run = app.start("destroy")
     eventually(lambda: "deletionTimestamp" in app.get("configmap", "b")["metadata"])
     run.kill()
     run.wait()
     assert app.names() == ["a", "b"]
-    app.kubectl("patch", "configmap", "b", "--type=merge", "-p", '{"metadata": {"finalizers": null}}')
+    app.kubectl(
+        "patch", "configmap", "b", "--type=merge", "-p", '{"metadata": {"finalizers": null}}'
+    )
     assert list(app.write(cluster=None).destroy().changed) == ["b", "a", "cluster"]
     assert app.names() == []
 
@@ -169,10 +195,14 @@ def test_a_server_lost_during_a_delete_loses_no_state(app, cluster):
         assert app.run(status=1).results == {"cluster": "failed", "a": "blocked"}
         assert app("status", "--json").steps["a"]["state"] == "unfinished"
         relay.is_cut = False
-        app.kubectl("patch", "configmap", "a", "--type=merge", "-p", '{"metadata": {"finalizers": null}}')
+        app.kubectl(
+            "patch", "configmap", "a", "--type=merge", "-p", '{"metadata": {"finalizers": null}}'
+        )
         app.run()
         assert "deletionTimestamp" not in app.get("configmap", "a")["metadata"]
-        app.kubectl("patch", "configmap", "a", "--type=merge", "-p", '{"metadata": {"finalizers": null}}')
+        app.kubectl(
+            "patch", "configmap", "a", "--type=merge", "-p", '{"metadata": {"finalizers": null}}'
+        )
         app.destroy()
     assert app.names() == []
 

@@ -10,7 +10,9 @@ pytestmark = pytest.mark.cluster
 
 def test_an_instance_starts_the_moment_its_inputs_are_ready(project):
     (project.folder / "hold-slow").touch()
-    run = project.write(slow=note(), a=note(text="a"), b=note("a", text="b"), last=note("slow", "b")).start("run-graph")
+    run = project.write(
+        slow=note(), a=note(text="a"), b=note("a", text="b"), last=note("slow", "b")
+    ).start("run-graph")
     eventually(lambda: project.has_started("b"))
     assert not project.has_started("last")
     (project.folder / "hold-slow").unlink()
@@ -35,7 +37,11 @@ def test_a_failure_blocks_only_what_depends_on_it(project):
     result = project.write(
         **{fault: note(fault=fault) for fault in faults}, b=note("fail"), c=note("b"), free=note()
     ).run(status=1)
-    assert result.results == dict.fromkeys(faults, "failed") | {"b": "blocked", "c": "blocked", "free": "done"}
+    assert result.results == dict.fromkeys(faults, "failed") | {
+        "b": "blocked",
+        "c": "blocked",
+        "free": "done",
+    }
     assert result.steps["c"]["reason"] == "fail failed"
     for fault, words in faults.items():
         assert words in result.steps[fault]["reason"]
@@ -56,7 +62,9 @@ def test_only_what_changed_runs(project):
         children |= {each.pid for each in project.processes()} - {run.pid}
     assert (run.returncode, children, project.journal()) == (0, set(), [])
 
-    assert project.write(**graph | {"a": note(text="a", late=True, unseen="x")}).run().changed == {"a": "update"}
+    assert project.write(**graph | {"a": note(text="a", late=True, unseen="x")}).run().changed == {
+        "a": "update"
+    }
     changed = project.write(**graph | {"a": note(text="b", late=True, unseen="x")}).run()
     assert [step["reason"] for step in changed.steps.values()] == [
         'args.text "a" → "b"',
@@ -82,7 +90,10 @@ def test_only_force_and_dependents(project):
 
 
 def test_environments_override_args_and_keep_their_own_state(project):
-    project.write({"environments": {"prod": {"instances": {"a": {"args": {"text": "prod"}}}}}}, a=note(text="base"))
+    project.write(
+        {"environments": {"prod": {"instances": {"a": {"args": {"text": "prod"}}}}}},
+        a=note(text="base"),
+    )
     project.run()
     assert project.run("--env=prod").changed == {"a": "create"}
     project.destroy()
@@ -112,7 +123,10 @@ def test_every_run_leaves_history_and_bounded_logs(project):
     project.write(a=note(fault="flood"), b=note(fault="fail")).run(status=1)
     project.destroy()
     runs = project("history", "--json").json["runs"]
-    assert [(run["command"], run["result"]) for run in runs] == [("destroy", "ok"), ("run-graph", "failed")]
+    assert [(run["command"], run["result"]) for run in runs] == [
+        ("destroy", "ok"),
+        ("run-graph", "failed"),
+    ]
     [flooded] = project.folder.glob(f".stackwire/runs/*/{runs[1]['id']}/a.log")
     assert flooded.stat().st_size <= 1 << 20
     assert "the last line" in flooded.read_text()
@@ -121,7 +135,10 @@ def test_every_run_leaves_history_and_bounded_logs(project):
 
 
 def test_in_the_sandbox_even_the_default_kubeconfig_is_the_sandboxs(project, cluster):
-    assert project.write(a=note()).run("--sandbox").steps["a"]["status"]["kubeconfig"] == cluster.kubeconfig
+    assert (
+        project.write(a=note()).run("--sandbox").steps["a"]["status"]["kubeconfig"]
+        == cluster.kubeconfig
+    )
 
 
 def test_a_change_waits_for_a_deployed_reader_that_cannot_be_planned(project):

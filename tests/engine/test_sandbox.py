@@ -9,7 +9,9 @@ from tests.support.project import note
 
 
 @pytest.mark.cluster
-def test_a_cancellation_while_it_starts_stops_the_run_and_leaves_nothing(project, tmp_path, monkeypatch):
+def test_a_cancellation_while_it_starts_stops_the_run_and_leaves_nothing(
+    project, tmp_path, monkeypatch
+):
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(tmp_path / "sandbox"))
 
     def cancel_once_it_is_on_its_way(event):

@@ -18,7 +18,10 @@ def test_set_get_list_and_rm(project):
     project.write({"environments": {"prod": {}}})
     assert "Made your key" in project("secret set", "token", stdin="hunter2\n").err
     project("secret set", "pem", stdin="one\ntwo\n")
-    assert [project("secret get", name).out for name in ("token", "pem")] == ["hunter2", "one\ntwo\n"]
+    assert [project("secret get", name).out for name in ("token", "pem")] == [
+        "hunter2",
+        "one\ntwo\n",
+    ]
     assert project("secret list", "--env=prod").out == ""
     project("secret rm", "pem")
     assert project("secret list", "--json").json["secrets"] == ["token"]
@@ -44,7 +47,10 @@ def test_recipients_come_and_go(project, tmp_path):
     project.write()("secret set", "token", stdin="hunter2")
     assert "add-recipient" in project("secret get", "token", env=other, status=1).err
     project("secret add-recipient", public)
-    from_ci = {"STACKWIRE_KEY": (tmp_path / "other.txt").read_text(), "STACKWIRE_KEY_FILE": "/nowhere"}
+    from_ci = {
+        "STACKWIRE_KEY": (tmp_path / "other.txt").read_text(),
+        "STACKWIRE_KEY_FILE": "/nowhere",
+    }
     assert project("secret get", "token", env=from_ci).out == "hunter2"
     project("secret rm-recipient", public)
     project("secret get", "token", env=other, status=1)
@@ -77,20 +83,27 @@ def test_every_missing_secret_is_named_before_anything_starts(project):
         d=note(),
     )
     said = project.run(status=2).err
-    assert all(words in said for words in ("secret set x", "UNSET is not set", "gone cannot be read"))
+    assert all(
+        words in said for words in ("secret set x", "UNSET is not set", "gone cannot be read")
+    )
     assert project.journal() == []
 
 
 @pytest.mark.cluster
 def test_a_generated_secret_is_made_once_and_flows_along_wires(project):
     def values():
-        return {name: each["password"]["value"] for name, each in project.outputs("--show-secrets").items()}
+        return {
+            name: each["password"]["value"]
+            for name, each in project.outputs("--show-secrets").items()
+        }
 
     project.write(a=password(), b=password("a"), other=password()).run()
     first = values()
     assert first["a"] == first["b"] != first["other"]
     project.write(a=password(fail=True), b=password("a"), other=password()).run(status=1)
-    assert project.write(a=password(note="x"), b=password("a"), other=password()).run().changed == {"a": "update"}
+    assert project.write(a=password(note="x"), b=password("a"), other=password()).run().changed == {
+        "a": "update"
+    }
     assert values() == first
     assert project.outputs()["b"]["password"]["value"] == "[secret]"
 
@@ -123,7 +136,11 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
         a=password(given={"secret": "token"}),
         b=password("a"),
         careless=password(given={"file": str(tmp_path / "plain")}, fail=True),
-        web=web(command=["sh", "-c", "echo $TOKEN; exit 1"], env={"TOKEN": {"secret": "token"}}, patience=3),
+        web=web(
+            command=["sh", "-c", "echo $TOKEN; exit 1"],
+            env={"TOKEN": {"secret": "token"}},
+            patience=3,
+        ),
     )
     seen, marks = set(), set()
 
@@ -155,9 +172,12 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
 
     everything = "\n".join(seen)
     assert all(
-        sign in everything for sign in ("--client=", "printing [secret]", "cannot use [secret]", "me:[secret]@db")
+        sign in everything
+        for sign in ("--client=", "printing [secret]", "cannot use [secret]", "me:[secret]@db")
     )
-    assert app.get("secret", "web-env")["data"] == {"web.TOKEN": b64encode(planted.encode()).decode()}
+    assert app.get("secret", "web-env")["data"] == {
+        "web.TOKEN": b64encode(planted.encode()).decode()
+    }
     client_key = cluster.config()["users"][0]["user"]["client-key-data"]
     for secret in (
         planted,

@@ -40,7 +40,11 @@ def test_two_checkouts_share_one_state(app, backend, tmp_path):
     def write(checkout, value, **more):
         objects = app.objects(app.config_map("m", key=value))
         return checkout.write(
-            {"backend": backend}, cluster=app.cluster_instance(), m=objects, p=instance("test.password"), **more
+            {"backend": backend},
+            cluster=app.cluster_instance(),
+            m=objects,
+            p=instance("test.password"),
+            **more,
         )
 
     write(app, "one").run()
@@ -67,14 +71,27 @@ def test_two_checkouts_share_one_state(app, backend, tmp_path):
 def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env={"TOKEN": "hunter22"})
     page = (REPOSITORY / "docs/state.md").read_text()
-    script = re.search(r"## Stock Pulumi.*?```sh\n(.*?)```", page, re.DOTALL)[1].replace("hello", "test")
-    folders = [COMMAND.parent, PULUMI.ensure(print).path.parent, PROVIDER.ensure(print).path.parent, "/usr/bin:/bin"]
+    script = re.search(r"## Stock Pulumi.*?```sh\n(.*?)```", page, re.DOTALL)[1].replace(
+        "hello", "test"
+    )
+    folders = [
+        COMMAND.parent,
+        PULUMI.ensure(print).path.parent,
+        PROVIDER.ensure(print).path.parent,
+        "/usr/bin:/bin",
+    ]
     env = {
         "PATH": ":".join(map(str, folders)),
         "PULUMI_HOME": str(app.folder / "home"),
         "PULUMI_SKIP_UPDATE_CHECK": "true",
     }
-    done = subprocess.run(["bash", "-ec", script], cwd=app.folder, env=os.environ | env, capture_output=True, text=True)
+    done = subprocess.run(
+        ["bash", "-ec", script],
+        cwd=app.folder,
+        env=os.environ | env,
+        capture_output=True,
+        text=True,
+    )
     assert done.returncode == 0, done.stderr
     assert '"name": "web"' in done.stdout
     assert "aHVudGVyMjI=" in done.stdout
@@ -84,7 +101,9 @@ def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
 def test_state_from_a_newer_release_is_refused(project):
     project.write(a=note()).run()
     file = project.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json"
-    file.write_text(file.read_text().replace(json.dumps('"format":1')[1:-1], json.dumps('"format":2')[1:-1]))
+    file.write_text(
+        file.read_text().replace(json.dumps('"format":1')[1:-1], json.dumps('"format":2')[1:-1])
+    )
     assert "Upgrade Stackwire" in project.run(status=1).err
 
 
@@ -102,7 +121,11 @@ def test_the_python_api(tmp_path):
     events.clear()
     assert engine.run().ok
     assert Started("second", "create") in events
-    assert {event.step.instance for event in events if isinstance(event, Finished) and event.step.result == "done"} == {
+    assert {
+        event.step.instance
+        for event in events
+        if isinstance(event, Finished) and event.step.result == "done"
+    } == {
         "first",
         "second",
         "password",

@@ -13,7 +13,9 @@ from tests.support.project import Project, note
 pytestmark = pytest.mark.cluster
 
 
-def test_a_copy_is_refused_until_it_is_said_to_be_meant_and_a_moved_folder_just_works(project, tmp_path):
+def test_a_copy_is_refused_until_it_is_said_to_be_meant_and_a_moved_folder_just_works(
+    project, tmp_path
+):
     project.write(a=note()).run()
     with Project(tmp_path / "copy") as copy:
         shutil.copytree(project.folder, copy.folder, dirs_exist_ok=True)
@@ -42,6 +44,12 @@ def test_pulumi_takes_the_organisation_that_the_backend_names(tmp_path):
     url = "https://127.0.0.1:1?organization=acme"
     cli = PulumiCli("shop", url, tmp_path, "mark", (PULUMI.ensure(print).path,)).within(tmp_path)
     # A login that was checked just now spares the CLI every request.
-    login = {"accessToken": "none", "username": "me", "lastValidatedAt": datetime.now(UTC).isoformat()}
-    (tmp_path / "home/credentials.json").write_text(json.dumps({"accounts": {"https://127.0.0.1:1": login}}))
+    login = {
+        "accessToken": "none",
+        "username": "me",
+        "lastValidatedAt": datetime.now(UTC).isoformat(),
+    }
+    (tmp_path / "home/credentials.json").write_text(
+        json.dumps({"accounts": {"https://127.0.0.1:1": login}})
+    )
     assert cli.run("org", "get-default").strip() == "acme"

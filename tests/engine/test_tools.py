@@ -57,7 +57,9 @@ def site(tmp_path, monkeypatch):
 
 
 def tool(*urls):
-    sources = tuple(Release("tool", str(index), url, "tool.tar.gz", "sums") for index, url in enumerate(urls))
+    sources = tuple(
+        Release("tool", str(index), url, "tool.tar.gz", "sums") for index, url in enumerate(urls)
+    )
     return Tool("tool", (), ("1.2", "2"), sources)
 
 
@@ -76,12 +78,16 @@ def test_several_at_once_install_it_once(site):
     assert sum("downloaded" in step for step in downloads) == 1
 
 
-@pytest.mark.parametrize(("fault", "reason"), [("stall", "timed out"), ("cut", "closed early"), ("busy", "503")])
+@pytest.mark.parametrize(
+    ("fault", "reason"), [("stall", "timed out"), ("cut", "closed early"), ("busy", "503")]
+)
 def test_a_download_that_falters_is_tried_again_and_says_why(site, monkeypatch, fault, reason):
     monkeypatch.setattr("stackwire_engine.tools.release._SILENCE_SECONDS", (0.5, 15))
     steps = []
     assert "tool-0-release" in tool(f"{site}/{fault}", site).ensure(steps.append).path.parts
-    assert any(reason in event.message for event in map(event_for, steps) if isinstance(event, Notice))
+    assert any(
+        reason in event.message for event in map(event_for, steps) if isinstance(event, Notice)
+    )
 
 
 def test_a_wrong_checksum_is_fatal_although_another_source_would_do(site, tmp_path):
@@ -98,19 +104,27 @@ def test_a_release_may_be_a_zip_or_the_bare_program_with_its_sum_beside_it(site,
         member = ZipInfo("nested/tool")
         member.external_attr = 0o755 << 16
         archive.writestr(member, SCRIPT)
-    (tmp_path / f"{asset}.sha256").write_text(hashlib.sha256((tmp_path / asset).read_bytes()).hexdigest())
+    (tmp_path / f"{asset}.sha256").write_text(
+        hashlib.sha256((tmp_path / asset).read_bytes()).hexdigest()
+    )
     wanted = Tool("tool", (), None, (Release("tool", "1", site, asset, "{archive}.sha256"),))
     assert wanted.version_of(wanted.ensure(print)) == "1.5.0"
 
 
 def test_without_apt_the_message_says_what_to_install(site, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    with pytest.raises(StackwireError, match=r"(?s)this system has no apt-get.*package of iptables.*--no-node"):
+    with pytest.raises(
+        StackwireError, match=r"(?s)this system has no apt-get.*package of iptables.*--no-node"
+    ):
         IPTABLES.ensure(print)
 
 
 def test_whatever_conda_forge_or_apt_may_lack_has_its_makers_release_as_a_source():
-    lacking = [each.name for each in TOOLS.values() if not any(isinstance(one, Release) for one in each.sources)]
+    lacking = [
+        each.name
+        for each in TOOLS.values()
+        if not any(isinstance(one, Release) for one in each.sources)
+    ]
     assert lacking == ["xtables-nft-multi", "busybox"]
 
 
@@ -122,9 +136,12 @@ def test_a_damaged_download_installs_nothing(site, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "origin"), [("1.2.0", "PATH"), ("1.1.9", "the makers' release"), ("2.0.0", "the makers' release")]
+    ("version", "origin"),
+    [("1.2.0", "PATH"), ("1.1.9", "the makers' release"), ("2.0.0", "the makers' release")],
 )
-def test_a_program_on_path_is_used_only_if_its_version_fits(site, tmp_path, monkeypatch, version, origin):
+def test_a_program_on_path_is_used_only_if_its_version_fits(
+    site, tmp_path, monkeypatch, version, origin
+):
     (tmp_path / "tool").write_text(f"#!/bin/sh\necho v{version}\n")
     (tmp_path / "tool").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))

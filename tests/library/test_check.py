@@ -18,7 +18,9 @@ HEAD = "format: 1\nname: g\ninstances:\n  cluster: {unit: k8s.existing-cluster}\
 @pytest.fixture
 def read(tmp_path):
     def read(content, environment="default"):
-        (tmp_path / "graph.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        (tmp_path / "graph.yaml").write_bytes(
+            content if isinstance(content, bytes) else content.encode()
+        )
         return load(tmp_path, environment)
 
     return read
@@ -29,7 +31,10 @@ def problems(read):
     def problems(content):
         with pytest.raises(GraphError) as caught:
             read(content)
-        assert all(each.cause and each.remedy and each.file.endswith("graph.yaml") for each in caught.value.problems)
+        assert all(
+            each.cause and each.remedy and each.file.endswith("graph.yaml")
+            for each in caught.value.problems
+        )
         return [(each.line, f"{each.cause} {each.remedy}") for each in caught.value.problems]
 
     return problems
@@ -37,24 +42,38 @@ def problems(read):
 
 def workload(args, name="web"):
     """Its args are on line 8."""
-    return (
-        f"{HEAD}  {name}:\n    unit: k8s.workload\n    inputs: {{cluster: cluster}}\n    args: {{image: x, {args}}}\n"
-    )
+    return f"{HEAD}  {name}:\n    unit: k8s.workload\n    inputs: {{cluster: cluster}}\n    args: {{image: x, {args}}}\n"
 
 
 def test_hello_becomes_a_dag(read):
     graph = read(HELLO)
-    assert list(graph.dag.edges) == [("cluster", "web"), ("web", "web-service"), ("web-service", "site")]
+    assert list(graph.dag.edges) == [
+        ("cluster", "web"),
+        ("web", "web-service"),
+        ("web-service", "site"),
+    ]
     assert list(graph.instances["site"].wires()) == [Wire("web-service", "service")]
 
 
 def test_scalars_are_read_by_the_type_of_their_field(read):
     args = (
-        read(workload('replicas: 0, env: {A: no, B: 1.10, C: 0644, D: 2222:22, E: "", F: 8080, G: =}'))
+        read(
+            workload(
+                'replicas: 0, env: {A: no, B: 1.10, C: 0644, D: 2222:22, E: "", F: 8080, G: =}'
+            )
+        )
         .instances["web"]
         .args
     )
-    assert args.env == {"A": "no", "B": "1.10", "C": "0644", "D": "2222:22", "E": "", "F": "8080", "G": "="}
+    assert args.env == {
+        "A": "no",
+        "B": "1.10",
+        "C": "0644",
+        "D": "2222:22",
+        "E": "",
+        "F": "8080",
+        "G": "=",
+    }
     assert args.replicas == 0
 
 
@@ -68,10 +87,12 @@ def test_scalars_are_read_by_the_type_of_their_field(read):
         f"---\n{HELLO}...\n",
         json.dumps(yaml.safe_load(HELLO)),
         json.dumps(yaml.safe_load(HELLO), indent="\t"),
-        HELLO.replace("      replicas: 2\n", "      replicas: 2\n      namespace:\n      resources:\n"),
-        HELLO.replace("instances:", "x-base: &base {image: 'busybox:stable', replicas: 9}\ninstances:").replace(
-            "image: busybox:stable", "<<: *base"
+        HELLO.replace(
+            "      replicas: 2\n", "      replicas: 2\n      namespace:\n      resources:\n"
         ),
+        HELLO.replace(
+            "instances:", "x-base: &base {image: 'busybox:stable', replicas: 9}\ninstances:"
+        ).replace("image: busybox:stable", "<<: *base"),
     ],
     ids=["bom", "crlf", "utf-16", "utf-16-be", "markers", "json", "json-tabs", "blanks", "merge"],
 )
@@ -94,17 +115,33 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         (workload("probes: {readiness: /}"), 8, "there is no port to probe"),
         (HELLO.replace("k8s.service", "k8s.servise"), 18, "Did you mean 'k8s.service'?"),
         (HELLO.replace("{workload: web}", "{workload: webb}"), 19, "Did you mean 'web'?"),
-        (HELLO.replace("{workload: web}", "{workload: web.worklod}"), 19, "Did you mean 'workload'?"),
-        (HELLO.replace("{workload: web}", "{workload: web, worklod: web}"), 19, "Did you mean 'workload"),
+        (
+            HELLO.replace("{workload: web}", "{workload: web.worklod}"),
+            19,
+            "Did you mean 'workload'?",
+        ),
+        (
+            HELLO.replace("{workload: web}", "{workload: web, worklod: web}"),
+            19,
+            "Did you mean 'workload",
+        ),
         (HELLO.replace("{service: web-service}", "{service: cluster}"), 22, "but 'cluster' gives"),
-        (HELLO.replace("{cluster: cluster}", "{cluster: [cluster, cluster]}"), 10, "takes one wire, not 2"),
+        (
+            HELLO.replace("{cluster: cluster}", "{cluster: [cluster, cluster]}"),
+            10,
+            "takes one wire, not 2",
+        ),
         (HELLO.replace("    inputs: {workload: web}\n", ""), 17, "workload: web"),
         (HELLO.replace("  site:", "  site:\n    id: web"), 20, "both have the id 'web'"),
         (HELLO.replace("format: 1", "format: 2"), 1, "Upgrade Stackwire."),
         (HELLO.replace("format: 1\n", ""), 1, "format: 1"),
         (HELLO.replace("      replicas", "\treplicas"), 14, "tab"),
         (HELLO + "backend: postgres://me:hunter2@db/state\n", 24, "holds a password"),
-        (HELLO + "environments: {prod: {instances: {web: {args: {replicas: many}}}}}\n", 24, "replicas"),
+        (
+            HELLO + "environments: {prod: {instances: {web: {args: {replicas: many}}}}}\n",
+            24,
+            "replicas",
+        ),
         (HELLO + "---\n" + HELLO, 25, "a second document"),
         (HELLO.replace("hello}", "h\xe9llo}").encode("latin-1"), 16, "Save the file as UTF-8."),
         ("", 1, "the file is empty"),
@@ -112,11 +149,16 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         (HELLO.replace("name: hello", "name:\xa0hello"), 2, "non-breaking space"),
         ("apiVersion: v1\nkind: Pod\n", 1, "Kubernetes manifest"),
         (
-            HEAD + "  a: {unit: test.note, inputs: {notes: b.note}}\n  b: {unit: test.note, inputs: {notes: a.note}}",
+            HEAD
+            + "  a: {unit: test.note, inputs: {notes: b.note}}\n  b: {unit: test.note, inputs: {notes: a.note}}",
             5,
             "a → b → a",
         ),
-        (HEAD + "  a: {unit: test.note}\n  b: {unit: test.note, inputs: {notes: a}}", 6, "Name one: a.note, a.twin."),
+        (
+            HEAD + "  a: {unit: test.note}\n  b: {unit: test.note, inputs: {notes: a}}",
+            6,
+            "Name one: a.note, a.twin.",
+        ),
         (HEAD + "  a: {unit: test.password, args: {given: hunter2}}", 5, "by reference"),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -128,7 +170,9 @@ def test_names_the_line_the_cause_and_the_remedy(problems, content, line, words)
 
 def test_reports_every_error_at_once(problems):
     broken = (
-        HELLO.replace("replicas: 2", "replicas: two").replace("workload: web", "workload: x").replace("hosts", "host")
+        HELLO.replace("replicas: 2", "replicas: two")
+        .replace("workload: web", "workload: x")
+        .replace("hosts", "host")
     )
     assert {line for line, _ in problems(broken)} == {14, 19, 23}
 
@@ -137,7 +181,11 @@ def test_reports_every_error_at_once(problems):
     ("content", "limit"),
     [
         ("a: " + "[" * 100_000, "100 levels"),
-        ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30)), "1,000,000 values"),
+        (
+            "a0: &a0 [x]\n"
+            + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(30)),
+            "1,000,000 values",
+        ),
         ("#" * (17 << 20), "16 MiB"),
     ],
     ids=["depth", "aliases", "size"],
@@ -165,7 +213,11 @@ def test_an_environment_overrides_args_and_leaves_the_rest(read):
 
 @given(
     st.lists(
-        st.tuples(st.integers(0, len(HELLO)), st.integers(0, 12), st.text("{}[]:,&*!|>'\"#-? \n\ta1<", max_size=4)),
+        st.tuples(
+            st.integers(0, len(HELLO)),
+            st.integers(0, 12),
+            st.text("{}[]:,&*!|>'\"#-? \n\ta1<", max_size=4),
+        ),
         max_size=3,
     )
 )

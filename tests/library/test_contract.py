@@ -2,9 +2,27 @@ import pytest
 from pydantic import ValidationError
 
 import stackwire
-from stackwire import UNKNOWN, Entity, GraphBuilder, GraphError, Invalid, Late, Secret, Unit, load, when_known
+from stackwire import (
+    UNKNOWN,
+    Entity,
+    GraphBuilder,
+    GraphError,
+    Invalid,
+    Late,
+    Secret,
+    Unit,
+    load,
+    when_known,
+)
 from stackwire._tree import to_tree, with_entities
-from stackwire.k8s import Deployment, ExistingClusterUnit, ExposableWorkload, HttpRouteUnit, ServiceUnit, WorkloadUnit
+from stackwire.k8s import (
+    Deployment,
+    ExistingClusterUnit,
+    ExposableWorkload,
+    HttpRouteUnit,
+    ServiceUnit,
+    WorkloadUnit,
+)
 from stackwire.k8s.quantity import canonical
 from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint
 from tests.support.project import REPOSITORY, SERVE
@@ -29,10 +47,15 @@ class Shapes(Unit, type="test.shapes"):
 
 
 @pytest.mark.parametrize(
-    ("output", "fits"), [("deployment", {"one"}), ("endpoint", {"many", "named"}), ("endpoints", {"many"})]
+    ("output", "fits"),
+    [("deployment", {"one"}), ("endpoint", {"many", "named"}), ("endpoints", {"many"})],
 )
 def test_an_output_fits_inputs_of_its_class_or_a_base(output, fits):
-    assert {name for name, port in Shapes.input_ports.items() if port.accepts(Shapes.output_ports[output])} == fits
+    assert {
+        name
+        for name, port in Shapes.input_ports.items()
+        if port.accepts(Shapes.output_ports[output])
+    } == fits
 
 
 def test_a_port_must_carry_entities():
@@ -66,7 +89,8 @@ def test_a_secret_prints_as_a_mask():
 
 
 @pytest.mark.parametrize(
-    ("written", "kept"), [("0.5", "500m"), ("2000m", "2"), ("1024Mi", "1Gi"), ("1.5Gi", "1536Mi"), ("1500M", "1500M")]
+    ("written", "kept"),
+    [("0.5", "500m"), ("2000m", "2"), ("1024Mi", "1Gi"), ("1.5Gi", "1536Mi"), ("1500M", "1500M")],
 )
 def test_quantities_are_spelt_as_the_server_spells_them(written, kept):
     assert canonical(written) == kept
@@ -74,12 +98,20 @@ def test_quantities_are_spelt_as_the_server_spells_them(written, kept):
 
 def test_the_builder_gives_what_the_file_gives():
     builder = GraphBuilder("hello")
-    cluster = builder.add("cluster", ExistingClusterUnit, ExistingClusterUnit.Args(context="my-cluster"))
+    cluster = builder.add(
+        "cluster", ExistingClusterUnit, ExistingClusterUnit.Args(context="my-cluster")
+    )
     args = WorkloadUnit.Args(
-        image="busybox:stable", command=SERVE, replicas=2, ports={"http": 8080}, env={"GREETING": "hello"}
+        image="busybox:stable",
+        command=SERVE,
+        replicas=2,
+        ports={"http": 8080},
+        env={"GREETING": "hello"},
     )
     web = builder.add("web", WorkloadUnit, args, WorkloadUnit.Inputs(cluster=cluster.cluster))
-    service = builder.add("web-service", ServiceUnit, inputs=ServiceUnit.Inputs(workload=[web.workload]))
+    service = builder.add(
+        "web-service", ServiceUnit, inputs=ServiceUnit.Inputs(workload=[web.workload])
+    )
     builder.add(
         "site",
         HttpRouteUnit,

@@ -7,7 +7,9 @@ from stackwire.k8s.documents import parse_documents
 
 
 def read(body, kind="Thing"):
-    return [each.content for each in parse_documents(f"apiVersion: v1\nkind: {kind}\n{body}", "file")]
+    return [
+        each.content for each in parse_documents(f"apiVersion: v1\nkind: {kind}\n{body}", "file")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -41,7 +43,9 @@ def test_a_number_that_json_lacks_is_refused():
 
 def test_a_kind_that_ends_in_list_is_an_object_if_it_has_a_name():
     item = "{apiVersion: v1, kind: Pod, metadata: {name: b}}"
-    assert [each["kind"] for each in read("metadata: {name: a}\nitems: []", "AllowList")] == ["AllowList"]
+    assert [each["kind"] for each in read("metadata: {name: a}\nitems: []", "AllowList")] == [
+        "AllowList"
+    ]
     assert [each["kind"] for each in read(f"items: [{item}]", "PodList")] == ["Pod"]
 
 
@@ -53,7 +57,10 @@ def test_copies_of_a_secret_are_found_by_name_by_shape_and_by_content():
         "basic": "Basic bWU6bG9uZy1lbm91Z2g=",
         "about": "the password of admin",
     }
-    secret = {"metadata": {"annotations": annotations}, "stringData": {"user": "admin", "password": "long-enough"}}
+    secret = {
+        "metadata": {"annotations": annotations},
+        "stringData": {"user": "admin", "password": "long-enough"},
+    }
     assert list(without_copies(secret)["metadata"]["annotations"]) == ["dsn", "basic", "about"]
     assert telling_annotations(secret) == ["dsn", "basic"]
 

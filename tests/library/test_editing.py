@@ -63,11 +63,32 @@ def test_refuses_to_remove_an_anchor_that_is_in_use():
 
 
 TRICKY = st.sampled_from(
-    ["no", "1.10", "0644", "~", "", " ", "a: b", "# x", "- x", "*a", "{", "2222:22", "=", "<<", "a\n", "é\n\tb", "1e3"]
+    [
+        "no",
+        "1.10",
+        "0644",
+        "~",
+        "",
+        " ",
+        "a: b",
+        "# x",
+        "- x",
+        "*a",
+        "{",
+        "2222:22",
+        "=",
+        "<<",
+        "a\n",
+        "é\n\tb",
+        "1e3",
+    ]
 )
 DATA = st.recursive(
     TRICKY | st.text(max_size=8) | st.integers(-9, 999) | st.booleans(),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TRICKY | st.text(max_size=60), inner, max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(TRICKY | st.text(max_size=60), inner, max_size=3)
+    ),
     max_leaves=8,
 )
 

@@ -50,12 +50,18 @@ def test_a_host_alone_is_no_l4_endpoint():
         L4Endpoint.parse("db")
 
 
-@pytest.mark.parametrize("host", ["172.17.0.2", "100.64.0.1", "169.254.1.1", "fd00::8", "10.0.0.1", "a.localhost"])
+@pytest.mark.parametrize(
+    "host", ["172.17.0.2", "100.64.0.1", "169.254.1.1", "fd00::8", "10.0.0.1", "a.localhost"]
+)
 def test_private_hosts_are_not_public(host):
     assert visibility_of(host) == "external"
 
 
-@given(st.lists(st.sampled_from([*"a1.:/[]-@ %?", "udp://", "http://", "::1", "80", "é", "\n"]), max_size=9))
+@given(
+    st.lists(
+        st.sampled_from([*"a1.:/[]-@ %?", "udp://", "http://", "::1", "80", "é", "\n"]), max_size=9
+    )
+)
 def test_any_text_is_refused_or_reads_back_the_same(parts):
     try:
         endpoint = L3Endpoint.parse("".join(parts))

@@ -15,9 +15,18 @@ def cron(**job):
 @pytest.mark.parametrize(
     ("subject", "words"),
     [
-        (instance("k8s.http-route", {"service": "bare"}), "the input 'service' needs a value, and bare has no service"),
-        (web(inputs={"services": ["bare"]}), "the input 'services' needs a value, and bare has no service"),
-        (web(inputs={"config": ["keys"]}, env={"PASWORD": {"config": "keys"}}), "'keys' has no key 'PASWORD'"),
+        (
+            instance("k8s.http-route", {"service": "bare"}),
+            "the input 'service' needs a value, and bare has no service",
+        ),
+        (
+            web(inputs={"services": ["bare"]}),
+            "the input 'services' needs a value, and bare has no service",
+        ),
+        (
+            web(inputs={"config": ["keys"]}, env={"PASWORD": {"config": "keys"}}),
+            "'keys' has no key 'PASWORD'",
+        ),
         (cron(schedule="0 25 * * *"), "'25' is no hour"),
         (cron(schedule="*/0 * * * *"), "'*/0' is no minute"),
         (cron(schedule="0 0 * * fri-mon"), "'fri-mon' is no day of the week"),
@@ -25,7 +34,12 @@ def cron(**job):
     ],
 )
 def test_check_refuses(project, subject, words):
-    project.write(cluster=CLUSTER, bare=web(), keys=placed("k8s.secret", generated={"PASSWORD": 8}), subject=subject)
+    project.write(
+        cluster=CLUSTER,
+        bare=web(),
+        keys=placed("k8s.secret", generated={"PASSWORD": 8}),
+        subject=subject,
+    )
     [problem] = load(project.folder)._review().errors
     assert words in str(problem)
 
@@ -36,7 +50,9 @@ def test_a_graph_that_only_check_refuses_still_opens_and_a_reference_ahead_is_a_
     project("status")
     env = {"A": "$(B) $$(C)", "B": "$(A)", "C": "c"}
     project.write(
-        cluster=CLUSTER, web=web(env=env), nightly=cron(schedule="05,*/7 1-23/2 ? JAN-mar 0", time_zone="UTC")
+        cluster=CLUSTER,
+        web=web(env=env),
+        nightly=cron(schedule="05,*/7 1-23/2 ? JAN-mar 0", time_zone="UTC"),
     )
     [warning] = project("check", "--json").json["warnings"]
     assert warning["cause"] == "web.args.env.A: $(B) stays as it is written, since B comes later"

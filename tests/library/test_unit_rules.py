@@ -19,7 +19,10 @@ def service(**args):
     [
         (instance("k8s.workload", image="x"), "the input 'cluster' (k8s.cluster) is not wired"),
         (placed("k8s.workload"), "'image' is required"),
-        (placed("k8s.helm-release", path=".", values={"probe": {"httpGet": None}}), "a value is null"),
+        (
+            placed("k8s.helm-release", path=".", values={"probe": {"httpGet": None}}),
+            "a value is null",
+        ),
         (placed("traefik.middleware", name="strip.v2", compress=True), "no dots"),
         (web(mounts={"/data": "dta"}, volumes={"data": {}}), "Did you mean 'data'?"),
         (web(env={"A": {"service": "base"}}), "Wire it to the input `services`."),
@@ -32,7 +35,10 @@ def service(**args):
         (web(containers={"it": {"image": "x"}}), "there already is a container it"),
         (web(labels={"a b": "c"}), "not valid as the key"),
         (web(allowed_endpoints=["10.0.0.1/8"]), "is not an address range"),
-        (instance("k8s.workload", {"existing": "base"}, kind="StatefulSet"), "cannot be changed on an existing"),
+        (
+            instance("k8s.workload", {"existing": "base"}, kind="StatefulSet"),
+            "cannot be changed on an existing",
+        ),
         (service(headless=True, type="NodePort"), "headless"),
         (service(ports={"http": {"node_port": 30001}}), "has no node ports"),
         (service(ports={"http": "80:"} | {"b": "x y"}), "is not a port mapping"),
@@ -43,7 +49,14 @@ def service(**args):
         (
             placed(
                 "k8s.manifest",
-                objects=[{"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}, "data": {"a": "b"}}],
+                objects=[
+                    {
+                        "apiVersion": "v1",
+                        "kind": "Secret",
+                        "metadata": {"name": "a"},
+                        "data": {"a": "b"},
+                    }
+                ],
             ),
             "k8s.secret",
         ),
@@ -58,7 +71,9 @@ def service(**args):
 )
 def test_refuses(project, body, words):
     door = placed("k8s.gateway", existing=True)
-    project.write(cluster=instance("k8s.existing-cluster"), base=web(service={}), door=door, it=body)
+    project.write(
+        cluster=instance("k8s.existing-cluster"), base=web(service={}), door=door, it=body
+    )
     with pytest.raises(GraphError) as caught:
         load(project.folder)
     [problem] = caught.value.problems
@@ -67,5 +82,7 @@ def test_refuses(project, body, words):
 
 def test_a_rename_keeps_the_name_that_a_wire_lent_to_args(project):
     client = web(inputs={"services": ["db"]}, env={"DB": {"service": "db"}})
-    project.write(cluster=instance("k8s.existing-cluster"), db=web(service={}), client=client)("rename", "db", "store")
+    project.write(cluster=instance("k8s.existing-cluster"), db=web(service={}), client=client)(
+        "rename", "db", "store"
+    )
     assert str(load(project.folder).instances["client"].inputs["services"]["db"]) == "store.service"

@@ -66,7 +66,9 @@ def note(ctx: Context[NoteUnit]):
     worked = pulumi.ComponentResource("test:index:Work", "work").urn.apply(work)
     own = worked if ctx.args.late or ctx.args.fault else ctx.args.text
     parts = [own, *(each.text for each in ctx.inputs.notes)]
-    text = stackwire.when_known(lambda *texts: texts[0] if len(texts) == 1 else f"({' '.join(texts)})", *parts)
+    text = stackwire.when_known(
+        lambda *texts: texts[0] if len(texts) == 1 else f"({' '.join(texts)})", *parts
+    )
     ctx.status("text", text)
     ctx.status("kubeconfig", os.environ["KUBECONFIG"])
     return NoteUnit.Outputs(note=Note(text=text), twin=Note(text=text))
@@ -88,7 +90,11 @@ class PasswordUnit(Unit, type="test.password", program="password"):
 
 
 def password(ctx: Context[PasswordUnit]):
-    value = ctx.inputs.source.value if ctx.inputs.source else ctx.args.given or ctx.generated("password")
+    value = (
+        ctx.inputs.source.value
+        if ctx.inputs.source
+        else ctx.args.given or ctx.generated("password")
+    )
     print(f"printing {value.reveal()}")
     ctx.progress(f"using {value.reveal()}")
     ctx.status("dsn", f"postgres://me:{value.reveal()}@db")
@@ -116,4 +122,6 @@ def objects(ctx: Context[ObjectUnit]):
 
     scope = Objects(ctx, ctx.inputs.cluster)
     applied = [scope.apply(each) for each in ctx.args.manifests]
-    return ObjectUnit.Outputs(uid=Note(text=applied[0].live()["metadata"]["uid"] if applied else ""))
+    return ObjectUnit.Outputs(
+        uid=Note(text=applied[0].live()["metadata"]["uid"] if applied else "")
+    )

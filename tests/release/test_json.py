@@ -24,7 +24,11 @@ def test_the_keys_of_every_json_document_are_kept(spare_app):
     def look(command, result):
         found.update(f"{command} {key}" for key in keys(result.json))
 
-    settings = {"unit": "k8s.config-map", "inputs": {"cluster": "cluster"}, "args": {"data": {"key": "value"}}}
+    settings = {
+        "unit": "k8s.config-map",
+        "inputs": {"cluster": "cluster"},
+        "args": {"data": {"key": "value"}},
+    }
     app.write(a=settings, b=settings, c={"unit": "nothing"})
     look("check", app("check", "--json", status=2))
     app.write(a=settings, b=settings)

@@ -9,7 +9,9 @@ import pytest
 HERE = Path(__file__).parent
 
 
-@pytest.fixture(params=sorted(file.parent for file in HERE.glob("*/graph.yaml")), ids=lambda folder: folder.name)
+@pytest.fixture(
+    params=sorted(file.parent for file in HERE.glob("*/graph.yaml")), ids=lambda folder: folder.name
+)
 def world(request, project, monkeypatch):
     shutil.copytree(request.param, project.folder, dirs_exist_ok=True)
     monkeypatch.setenv("STACKWIRE_KEY_FILE", str(project.folder / "test-key.txt"))
@@ -20,23 +22,36 @@ def flattened(tree, path=""):
     if not (tree and isinstance(tree, dict | list | tuple)):
         return {path: tree}
     items = tree.items() if isinstance(tree, dict) else enumerate(tree)
-    return {place: leaf for key, item in items for place, leaf in flattened(item, f"{path}.{key}").items()}
+    return {
+        place: leaf
+        for key, item in items
+        for place, leaf in flattened(item, f"{path}.{key}").items()
+    }
 
 
 def test_its_graph_secrets_and_state_open(project, world):
     project("check", "--env=prod")
     assert project("secret get", "token").out == "specimen-token"
     assert {each["state"] for each in project("status", "--json").steps.values()} == {"deployed"}
-    assert flattened(project.outputs("--show-secrets")).items() >= flattened(world["outputs"]).items()
+    assert (
+        flattened(project.outputs("--show-secrets")).items() >= flattened(world["outputs"]).items()
+    )
 
 
 def test_its_deployment_carries_on_with_nothing_replaced(project, world, spare):
     def lasting():
-        found = json.loads(spare.kubectl("get", "all,secrets,ingresses", "--namespace=specimen", "-ojson"))["items"]
+        found = json.loads(
+            spare.kubectl("get", "all,secrets,ingresses", "--namespace=specimen", "-ojson")
+        )["items"]
         return {
-            f"{each['kind']} {each['metadata']['name']}": (each["metadata"]["uid"], each.get("data"), each.get("spec"))
+            f"{each['kind']} {each['metadata']['name']}": (
+                each["metadata"]["uid"],
+                each.get("data"),
+                each.get("spec"),
+            )
             for each in found
-            if "stackwire/owner" in each["metadata"].get("annotations", {}) and each["kind"] != "ReplicaSet"
+            if "stackwire/owner" in each["metadata"].get("annotations", {})
+            and each["kind"] != "ReplicaSet"
         }
 
     # A cluster's identity cannot be chosen, so the state takes on that of the test's.

@@ -23,7 +23,10 @@ spec:
 
 
 def scaler(version):
-    spec = {"maxReplicas": 3, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "absent"}}
+    spec = {
+        "maxReplicas": 3,
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "absent"},
+    }
     return raw(manifest(f"autoscaling/{version}", "HorizontalPodAutoscaler", "scaler", spec=spec))
 
 
@@ -33,8 +36,13 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
     name, here = f"{app.namespace}-old", {"namespace": "space"}
 
     def lasting():
-        listed = app.cluster.kubectl("get", "all,pvc,secrets,configmaps,networkpolicies", "-n", name, "-ojson")
-        return {each["metadata"]["uid"]: (each["kind"], each.get("data")) for each in json.loads(listed)["items"]}
+        listed = app.cluster.kubectl(
+            "get", "all,pvc,secrets,configmaps,networkpolicies", "-n", name, "-ojson"
+        )
+        return {
+            each["metadata"]["uid"]: (each["kind"], each.get("data"))
+            for each in json.loads(listed)["items"]
+        }
 
     app.put("chart/Chart.yaml", "{apiVersion: v2, name: demo, version: 1.0.0}")
     app.put("chart/templates/all.yaml", CHART)
@@ -43,8 +51,14 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
         "space": placed("k8s.namespace", name=name, isolated=True),
         "keys": instance("k8s.secret", here, generated={"password": 16}),
         "data": volume(here),
-        "web": web(inputs=here | {"config": ["keys"], "volumes": ["data"]}, mounts={"/data": "data"}, service={}),
-        "once": instance("k8s.workload", here, **once, patch={"spec": {"ttlSecondsAfterFinished": 0}}),
+        "web": web(
+            inputs=here | {"config": ["keys"], "volumes": ["data"]},
+            mounts={"/data": "data"},
+            service={},
+        ),
+        "once": instance(
+            "k8s.workload", here, **once, patch={"spec": {"ttlSecondsAfterFinished": 0}}
+        ),
         "demo": instance("k8s.helm-release", here, path="chart"),
     }
     app.write(**graph, scaler=scaler("v1")).run(env=released)
@@ -55,7 +69,9 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
 
     run = app.write(**graph, scaler=scaler("v2")).run()
     for each in ("once", "web"):
-        assert run.changes(each) == {f"NetworkPolicy {each}": "update"}, "only the way to DNS is wider"
+        assert run.changes(each) == {f"NetworkPolicy {each}": "update"}, (
+            "only the way to DNS is wider"
+        )
     assert (lasting(), app.uid("hpa", "scaler")) == (before, uid)
     app("drift")
     app.destroy()
@@ -63,15 +79,21 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
 
 @pytest.mark.heavy("release")
 @pytest.mark.parametrize("backend", ["folder", "postgres"])
-def test_a_secret_that_it_stored_in_the_clear_is_cleaned_from_the_history_too(spare_app, released, backend):
+def test_a_secret_that_it_stored_in_the_clear_is_cleaned_from_the_history_too(
+    spare_app, released, backend
+):
     app, value = spare_app, "stored-in-the-clear"
-    app.cluster.create({**app.config_map("keys"), "kind": "Secret", "data": {}, "stringData": {"password": value}})
+    app.cluster.create(
+        {**app.config_map("keys"), "kind": "Secret", "data": {}, "stringData": {"password": value}}
+    )
     with backends.postgres() if backend == "postgres" else nullcontext() as url:
 
         def leaks():
             return app.holding(value) + (backends.rows_holding(url, value) if url else [])
 
-        app.write({"backend": url} if url else {}, keys=placed("k8s.secret", generated={"password": 16}))
+        app.write(
+            {"backend": url} if url else {}, keys=placed("k8s.secret", generated={"password": 16})
+        )
         app.run("--adopt=keys", env=released)
         assert leaks()
         assert value not in app.preview().out

@@ -23,7 +23,9 @@ POSTGRES = Tool("postgres", ("--version",), None, (Conda("postgresql", "17"),))
 
 @contextmanager
 def running(command, port, **options):
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    process = subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+    )
     try:
         eventually(lambda: process.poll() is not None or is_listening(port))
         assert process.poll() is None, f"{command[0]} did not start"
@@ -42,12 +44,20 @@ def is_listening(port):
 
 def _postgres_program():
     """Debian's server where it is installed, and otherwise conda-forge's."""
-    return next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None) or POSTGRES.ensure(print).path
+    return (
+        next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None)
+        or POSTGRES.ensure(print).path
+    )
 
 
 def rows_holding(url, text):
     """The keys of the files in a PostgreSQL backend that have the text in them."""
-    command = [_postgres_program().with_name("psql"), url, "-Atc", "select key, data->>'data' from pulumi_state"]
+    command = [
+        _postgres_program().with_name("psql"),
+        url,
+        "-Atc",
+        "select key, data->>'data' from pulumi_state",
+    ]
     rows = (line.split("|") for line in subprocess.check_output(command, text=True).splitlines())
     return [key for key, content in rows if text.encode() in b64decode(content)]
 
@@ -59,11 +69,22 @@ def postgres():
     with tempfile.TemporaryDirectory() as folder:
         if account:
             shutil.chown(folder, "nobody")
-        initdb = [programs.with_name("initdb"), "-D", folder, "-U", "state", "--auth=trust", "--no-sync"]
+        initdb = [
+            programs.with_name("initdb"),
+            "-D",
+            folder,
+            "-U",
+            "state",
+            "--auth=trust",
+            "--no-sync",
+        ]
         subprocess.run(initdb, check=True, capture_output=True, cwd=folder, **account)
         port = free_port()
         with running(
-            [programs, "-D", folder, "-p", str(port), "-h", "127.0.0.1", "-k", "", "-F"], port, cwd=folder, **account
+            [programs, "-D", folder, "-p", str(port), "-h", "127.0.0.1", "-k", "", "-F"],
+            port,
+            cwd=folder,
+            **account,
         ):
             ready = [programs.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
             eventually(lambda: subprocess.run(ready).returncode == 0)
@@ -82,9 +103,17 @@ def port_pair():
 @contextmanager
 def s3():
     """It takes its one user from the AWS variables in the environment."""
-    ports = {f"{part}.port": port_pair() for part in ("master", "volume", "filer", "s3")} | {"s3.port.iceberg": 0}
+    ports = {f"{part}.port": port_pair() for part in ("master", "volume", "filer", "s3")} | {
+        "s3.port.iceberg": 0
+    }
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-dir={folder}"]
+        flags = [
+            "-s3",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-master.telemetry=false",
+            f"-dir={folder}",
+        ]
         flags += [
             "-master.volumeSizeLimitMB=16",
             "-volume.max=20",
@@ -95,7 +124,10 @@ def s3():
             script = "s3.bucket.create -name state\ns3.bucket.list\n"
             eventually(
                 lambda: (
-                    "state\t" in subprocess.run(shell, input=script, capture_output=True, text=True, cwd=folder).stdout
+                    "state\t"
+                    in subprocess.run(
+                        shell, input=script, capture_output=True, text=True, cwd=folder
+                    ).stdout
                 )
             )
             endpoint = f"http://127.0.0.1:{ports['s3.port']}"

@@ -30,11 +30,18 @@ class TestCluster:
     @classmethod
     def started(cls, folder, *flags, crds):
         cluster = cls(
-            folder, **stackwire("sandbox", "up", "--json", *flags, env={"STACKWIRE_SANDBOX": str(folder)}).json
+            folder,
+            **stackwire(
+                "sandbox", "up", "--json", *flags, env={"STACKWIRE_SANDBOX": str(folder)}
+            ).json,
         )
         if crds and PUBLIC_DATA.is_dir():
             # Before any test: loading restarts Traefik.
-            files = [file for name in crds for file in sorted((PUBLIC_DATA / "crds" / name).glob("*.y*ml"))]
+            files = [
+                file
+                for name in crds
+                for file in sorted((PUBLIC_DATA / "crds" / name).glob("*.y*ml"))
+            ]
             cluster.load_once("crds", lambda: files)
         return cluster
 
@@ -49,7 +56,12 @@ class TestCluster:
         name = f"localhost/{programs[0].name}:test"
 
         def archive():
-            write_image(self.folder / "image.tar", [name], busybox_layer(BUSYBOX.ensure(print).path, programs), ["sh"])
+            write_image(
+                self.folder / "image.tar",
+                [name],
+                busybox_layer(BUSYBOX.ensure(print).path, programs),
+                ["sh"],
+            )
             return [(self.folder / "image.tar").rename(self.folder / f"{programs[0].name}.tar")]
 
         self.load_once(programs[0].name, archive)
@@ -60,13 +72,22 @@ class TestCluster:
 
     def kubectl(self, *args, stdin=None, check=True):
         program = KUBECTL.ensure(print).path
-        command = [program, f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder / 'kubectl-cache'}", *args]
+        command = [
+            program,
+            f"--kubeconfig={self.kubeconfig}",
+            f"--cache-dir={self.folder / 'kubectl-cache'}",
+            *args,
+        ]
         done = subprocess.run(command, input=stdin, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
     def create(self, *manifests):
-        self.kubectl("apply", "-f-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}))
+        self.kubectl(
+            "apply",
+            "-f-",
+            stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": manifests}),
+        )
 
     def config(self, user=None, **cluster):
         """The kubeconfig, with another user or other cluster settings."""
@@ -78,11 +99,15 @@ class TestCluster:
 
     def page(self, host, path="/", *, trusting=None, port=None, header=None):
         """The body or one header of the answer, or else the error. With `trusting`, over TLS."""
-        connection = HTTPConnection("127.0.0.1", self.ports[port or ("https" if trusting else "http")], timeout=5)
+        connection = HTTPConnection(
+            "127.0.0.1", self.ports[port or ("https" if trusting else "http")], timeout=5
+        )
         try:
             if trusting:
                 plain = socket.create_connection((connection.host, connection.port), 5)
-                connection.sock = ssl.create_default_context(cadata=trusting).wrap_socket(plain, server_hostname=host)
+                connection.sock = ssl.create_default_context(cadata=trusting).wrap_socket(
+                    plain, server_hostname=host
+                )
             connection.request("GET", path, headers={"Host": host})
             response = connection.getresponse()
             return response.getheader(header) if header else response.read().decode().strip()

@@ -76,7 +76,11 @@ class User:
         await self.presses("enter")
 
     def place_of(self, words):
-        return next((line.index(words), y) for y, line in enumerate(self.screen.splitlines()) if y and words in line)
+        return next(
+            (line.index(words), y)
+            for y, line in enumerate(self.screen.splitlines())
+            if y and words in line
+        )
 
     async def clicks(self, words, **options):
         await self.waits_for(words)
@@ -86,9 +90,9 @@ class User:
     def port(self, name, *, output):
         card, canvas = self.app.canvas.scene.cards[name], self.app.canvas
         y = card.port_row((card.outputs if output else card.inputs)[0], is_output=output)
-        return (card.rect.right if output else card.rect.left) - canvas.origin[0], y - canvas.origin[
-            1
-        ] + canvas.region.y
+        return (card.rect.right if output else card.rect.left) - canvas.origin[
+            0
+        ], y - canvas.origin[1] + canvas.region.y
 
     async def drags(self, start, end):
         await self.pilot.mouse_down(offset=start)

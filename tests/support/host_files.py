@@ -61,12 +61,19 @@ def busybox():
 
 def write_control_plane(archive, version, repository="registry.k8s.io"):
     layer = busybox_layer(busybox(), [kubernetes(name, version) for name in CONTROL_PLANE])
-    write_image(archive, [f"{repository}/{name}:v{version}" for name in CONTROL_PLANE], layer, ["sh"])
+    write_image(
+        archive, [f"{repository}/{name}:v{version}" for name in CONTROL_PLANE], layer, ["sh"]
+    )
     return archive
 
 
 def write_etcd(archive, repository="registry.k8s.io"):
-    write_image(archive, [f"{repository}/etcd:3.6.5-0"], busybox_layer(busybox(), [program("etcd", ETCD)]), ["sh"])
+    write_image(
+        archive,
+        [f"{repository}/etcd:3.6.5-0"],
+        busybox_layer(busybox(), [program("etcd", ETCD)]),
+        ["sh"],
+    )
     return archive
 
 
@@ -87,13 +94,23 @@ class HostFiles(Source):
             (root / name).symlink_to(f"usr/{name}")
         for name in ("lists", "archives"):
             (downloads / name / "partial").mkdir(parents=True)
-        options = ["Dir::State::status=/dev/null", f"Dir::State::Lists={downloads}/lists", f"Dir::Cache={downloads}"]
+        options = [
+            "Dir::State::status=/dev/null",
+            f"Dir::State::Lists={downloads}/lists",
+            f"Dir::Cache={downloads}",
+        ]
         apt = ["apt-get", "-qq", *(word for option in options for word in ("-o", option))]
         run_step([*apt, "update"], staging)
-        run_step([*apt, "install", "--download-only", "--no-install-recommends", *PACKAGES], staging)
+        run_step(
+            [*apt, "install", "--download-only", "--no-install-recommends", *PACKAGES], staging
+        )
         for package in downloads.glob("archives/*.deb"):
-            content = subprocess.run(["dpkg-deb", "--fsys-tarfile", package], capture_output=True, check=True).stdout
-            subprocess.run(["tar", "-x", "--keep-directory-symlink", "-C", root], input=content, check=True)
+            content = subprocess.run(
+                ["dpkg-deb", "--fsys-tarfile", package], capture_output=True, check=True
+            ).stdout
+            subprocess.run(
+                ["tar", "-x", "--keep-directory-symlink", "-C", root], input=content, check=True
+            )
         shutil.rmtree(downloads)
         _configure(root)
         _write_images(root)
@@ -108,9 +125,17 @@ def _configure(root):
         for suffix in ("", "-save", "-restore"):
             (root / f"usr/sbin/{family}{suffix}").symlink_to("xtables-nft-multi")
     # None of the distribution's units runs: some would change the kernel, which is the test machine's.
-    for name in ("usr/lib/systemd/system", "usr/lib/systemd/system-generators", "etc/systemd/system", "etc/init.d"):
+    for name in (
+        "usr/lib/systemd/system",
+        "usr/lib/systemd/system-generators",
+        "etc/systemd/system",
+        "etc/init.d",
+    ):
         shutil.rmtree(root / name, ignore_errors=True)
-    for mounted_by_pods in ("usr/libexec/kubernetes/kubelet-plugins/volume/exec", "usr/lib/modules"):
+    for mounted_by_pods in (
+        "usr/libexec/kubernetes/kubelet-plugins/volume/exec",
+        "usr/lib/modules",
+    ):
         (root / mounted_by_pods).mkdir(parents=True, exist_ok=True)  # /usr will be read-only.
     daemon = "[Service]\nRestart=always\nRestartSec=1\nEnvironment=PATH=/usr/sbin:/usr/bin\n"
     cri = 'plugins."io.containerd.grpc.v1.cri"'
@@ -140,7 +165,9 @@ def _configure(root):
         "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
         "etc/resolv.conf": "nameserver 192.0.2.1\n",
         "etc/sudoers": "Defaults secure_path=/usr/sbin:/usr/bin\nops ALL=(ALL) NOPASSWD: ALL\n",
-        "etc/pam.d/sudo": "".join(f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")),
+        "etc/pam.d/sudo": "".join(
+            f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")
+        ),
         "etc/pam.d/other": "",
         "etc/ssh/sshd_config": "AuthorizedKeysFile /etc/ssh/keys\nHostKey /etc/ssh/host\nStrictModes no\n",
     }
@@ -154,11 +181,23 @@ def _write_images(root):
     write_control_plane(folder / "control-plane.tar", VERSION)
     write_etcd(folder / "etcd.tar")
     small = busybox_layer(busybox())
-    pause = ["sh", "-c", f'[ "$0" != -v ] || exit 0; {PAUSE_COMMAND[-1]}']  # An upgrade asks it for its version.
-    write_image(folder / "pause.tar", ["registry.k8s.io/pause:3.10.1"], small, [], entry_point=pause)
+    pause = [
+        "sh",
+        "-c",
+        f'[ "$0" != -v ] || exit 0; {PAUSE_COMMAND[-1]}',
+    ]  # An upgrade asks it for its version.
+    write_image(
+        folder / "pause.tar", ["registry.k8s.io/pause:3.10.1"], small, [], entry_point=pause
+    )
     write_image(folder / "busybox.tar", ["docker.io/library/busybox:stable"], small, ["sh"])
     dns = busybox_layer(busybox(), [program("coredns", Conda("coredns", "1.8.4"))])
-    write_image(folder / "dns.tar", ["registry.k8s.io/coredns/coredns:v1.12.1"], dns, [], entry_point=["coredns"])
+    write_image(
+        folder / "dns.tar",
+        ["registry.k8s.io/coredns/coredns:v1.12.1"],
+        dns,
+        [],
+        entry_point=["coredns"],
+    )
     traefik = busybox_layer(busybox(), [program("traefik", Conda("traefik", "3.7.1"))])
     write_image(folder / "traefik.tar", ["docker.io/library/traefik:v3.7.1"], traefik, ["traefik"])
     names = [f"registry.k8s.io/kube-proxy:v{version}" for version in (VERSION, EARLIER_VERSION)]
@@ -167,7 +206,13 @@ def _write_images(root):
 
 def _proxy_layer(root):
     libraries = "ld-* libc.* libm.* libdl.* libpthread.* libresolv.* libxtables* libmnl* libnf* libnetfilter* xtables"
-    wanted = ["lib", "lib64", "usr/lib64", "usr/sbin/*tables*", *(f"usr/lib/*/{each}" for each in libraries.split())]
+    wanted = [
+        "lib",
+        "lib64",
+        "usr/lib64",
+        "usr/sbin/*tables*",
+        *(f"usr/lib/*/{each}" for each in libraries.split()),
+    ]
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for path in (path for pattern in wanted for path in root.glob(pattern)):

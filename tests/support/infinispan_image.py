@@ -45,7 +45,13 @@ def assembled(folder):
         (opt / name).write_text(text)
         (opt / name).chmod(0o755)
     (folder / "pom.xml").write_text(_POM)
-    fetch = ["mvn", "-q", "-B", "dependency:copy-dependencies", f"-DoutputDirectory={opt}/infinispan/lib"]
+    fetch = [
+        "mvn",
+        "-q",
+        "-B",
+        "dependency:copy-dependencies",
+        f"-DoutputDirectory={opt}/infinispan/lib",
+    ]
     subprocess.run(fetch, cwd=folder, check=True)
     modules = "java.se,jdk.crypto.ec,jdk.management.agent,jdk.naming.dns,jdk.net,jdk.unsupported"
     subprocess.run(["jlink", f"--add-modules={modules}", f"--output={opt}/java"], check=True)
@@ -54,5 +60,7 @@ def assembled(folder):
     layer = io.BytesIO(busybox_layer(BUSYBOX.ensure(print).path, with_system_libraries))
     with tarfile.open(fileobj=layer, mode="a") as files:
         files.add(opt, "opt")
-    write_image(folder / "image.tar", [NAME], layer.getvalue(), [], ["/opt/infinispan/bin/launch.sh"])
+    write_image(
+        folder / "image.tar", [NAME], layer.getvalue(), [], ["/opt/infinispan/bin/launch.sh"]
+    )
     return folder / "image.tar"

@@ -33,9 +33,13 @@ class Installation:
 
     def run(self, *command, cwd=None, env=None, status=0):
         own = {
-            name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
+            name: value
+            for name, value in os.environ.items()
+            if name not in ("PYTHONPATH", "PYTHONDONTWRITEBYTECODE")
         }
         own |= {"UV_NATIVE_TLS": "1", "PATH": f"{self.bin}:{own['PATH']}"} | (env or {})
-        done = subprocess.run(command, cwd=cwd or self.folder, env=own, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=cwd or self.folder, env=own, capture_output=True, text=True
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done.stdout + done.stderr

@@ -83,7 +83,12 @@ class Lab:
         namespace = Path(f"/proc/{self._holder.pid}/ns/net")
         eventually(lambda: namespace.readlink() != Path("/proc/self/ns/net").readlink())
         self.inside = ["nsenter", f"--net={namespace}"]
-        self.ip(self.inside, "link set lo up", "link add lab type bridge", "addr add 10.210.0.1/24 dev lab")
+        self.ip(
+            self.inside,
+            "link set lo up",
+            "link add lab type bridge",
+            "addr add 10.210.0.1/24 dev lab",
+        )
         self.ip(self.inside, "link set lab up")
         return self
 
@@ -158,7 +163,9 @@ class Server:
         (root / "etc/hosts").write_text(f"127.0.0.1 localhost\n{self.address} {self.name}\n")
         (root / "etc/ssh/keys").write_text(self.lab.public_key)
         with (root / "etc/ssh/sshd_config").open("a") as settings:
-            settings.write("KexAlgorithms curve25519-sha256\n")  # The default takes 0.1 s of CPU for each command.
+            settings.write(
+                "KexAlgorithms curve25519-sha256\n"
+            )  # The default takes 0.1 s of CPU for each command.
         self.host_key = new_key(root / "etc/ssh/host")
         for name, value in KUBELET_SYSCTLS.items():
             (root / "sysctl" / Path(name).name).write_text(f"{value}\n")
@@ -176,7 +183,12 @@ class Server:
         lab.ip(lab.inside, f"link set {link} master lab", f"link set {link} up")
         # The default route ends at the bridge, from where nothing leads on.
         own = ["nsenter", f"--net=/proc/{pid}/ns/net"]
-        lab.ip(own, f"addr add {self.address}/24 dev eth0", "link set eth0 up", "route add default via 10.210.0.1")
+        lab.ip(
+            own,
+            f"addr add {self.address}/24 dev eth0",
+            "link set eth0 up",
+            "route add default via 10.210.0.1",
+        )
         run(*lab.runc, "start", self.container)
         is_up = "test -S /run/containerd/containerd.sock && ss -Hltn sport = :22"
         eventually(lambda: self.run("sh", "-c", is_up, check=False))
@@ -188,7 +200,12 @@ class Server:
 
     def _spec(self):
         def mount(target, kind, *options, source=None):
-            return {"destination": target, "type": kind, "source": str(source or kind), "options": options}
+            return {
+                "destination": target,
+                "type": kind,
+                "source": str(source or kind),
+                "options": options,
+            }
 
         return {
             "ociVersion": "1.0.2",
@@ -212,8 +229,12 @@ class Server:
             ],
             "linux": {
                 "cgroupsPath": self.container,
-                "namespaces": [{"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount", "cgroup")],
-                "devices": [{"path": "/dev/kmsg", "type": "c", "major": 1, "minor": 11, "fileMode": 0o400}],
+                "namespaces": [
+                    {"type": kind} for kind in ("pid", "network", "ipc", "uts", "mount", "cgroup")
+                ],
+                "devices": [
+                    {"path": "/dev/kmsg", "type": "c", "major": 1, "minor": 11, "fileMode": 0o400}
+                ],
                 "resources": {"devices": [{"allow": True, "access": "rwm"}]},
                 "sysctl": {"net.ipv4.ip_forward": "1"},
             },

@@ -34,15 +34,24 @@ class Result:
 
     @property
     def changed(self):
-        return {name: step["action"] for name, step in self.steps.items() if step["action"] != "none"}
+        return {
+            name: step["action"] for name, step in self.steps.items() if step["action"] != "none"
+        }
 
     def changes(self, name):
         """What the step does to each object, which is named without its namespace."""
-        return {re.sub(r" \S+/", " ", each["object"]): each["action"] for each in self.steps[name]["changes"]}
+        return {
+            re.sub(r" \S+/", " ", each["object"]): each["action"]
+            for each in self.steps[name]["changes"]
+        }
 
     def fields(self, name):
         changes = self.steps[name]["changes"]
-        return {field["path"]: (field["before"], field["after"]) for each in changes for field in each["fields"]}
+        return {
+            field["path"]: (field["before"], field["after"])
+            for each in changes
+            for field in each["fields"]
+        }
 
     @property
     def results(self):
@@ -58,13 +67,17 @@ def stackwire(*args, status=0, env=None, stdin="", cwd=None, prefix=()):
         text=True,
         cwd=cwd,
     )
-    assert status is None or done.returncode == status, f"exit {done.returncode}\n{gist(done.stdout)}\n{done.stderr}"
+    assert status is None or done.returncode == status, (
+        f"exit {done.returncode}\n{gist(done.stdout)}\n{done.stderr}"
+    )
     return Result(done.returncode, done.stdout, done.stderr)
 
 
 def gist(output):
     try:
-        return "\n".join(f"{name}: {step['reason']}" for name, step in json.loads(output)["instances"].items())
+        return "\n".join(
+            f"{name}: {step['reason']}" for name, step in json.loads(output)["instances"].items()
+        )
     except (ValueError, KeyError, TypeError):
         return output
 
@@ -94,7 +107,9 @@ def placed(unit, wires=None, /, **args):
 
 
 def volume(wires=None, settings=None, **args):
-    return instance("k8s.volume", wires or {"cluster": "cluster"}, settings, **{"size": "1Mi"} | args)
+    return instance(
+        "k8s.volume", wires or {"cluster": "cluster"}, settings, **{"size": "1Mi"} | args
+    )
 
 
 def raw(*objects, **args):
@@ -106,17 +121,35 @@ def manifest(api_version, kind, name, **body):
 
 
 def crd(group, kind, schema=None, versions=("v1",)):
-    schema = {"openAPIV3Schema": schema or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    served = [{"name": name, "served": True, "storage": name == versions[0], "schema": schema} for name in versions]
+    schema = {
+        "openAPIV3Schema": schema
+        or {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    }
+    served = [
+        {"name": name, "served": True, "storage": name == versions[0], "schema": schema}
+        for name in versions
+    ]
     names = {"kind": kind, "plural": f"{kind.lower()}s"}
     spec = {"group": group, "scope": "Namespaced", "names": names, "versions": served}
-    return manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{names['plural']}.{group}", spec=spec)
+    return manifest(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        f"{names['plural']}.{group}",
+        spec=spec,
+    )
 
 
 def web(greeting="hello", inputs=None, settings=None, **args):
-    basics = {"image": "busybox:stable", "command": SERVE, "ports": {"http": 8080}, "termination_grace": 0}
+    basics = {
+        "image": "busybox:stable",
+        "command": SERVE,
+        "ports": {"http": 8080},
+        "termination_grace": 0,
+    }
     wires = inputs if inputs and "namespace" in inputs else {"cluster": "cluster", **(inputs or {})}
-    return instance("k8s.workload", wires, settings, **basics | {"env": {"GREETING": greeting}} | args)
+    return instance(
+        "k8s.workload", wires, settings, **basics | {"env": {"GREETING": greeting}} | args
+    )
 
 
 class Project:
@@ -142,26 +175,45 @@ class Project:
     def cluster_instance(self, **args):
         quirks = {"runs_pods": self.cluster.node}
         if self.cluster.node:
-            quirks |= {"http_port": self.cluster.ports["http"], "https_port": self.cluster.ports["https"]}
+            quirks |= {
+                "http_port": self.cluster.ports["http"],
+                "https_port": self.cluster.ports["https"],
+            }
             quirks["inside_proxy"] = f"http://127.0.0.1:{self.cluster.ports['proxy']}"
         basics = {"kubeconfig": self.kubeconfig, "namespace": self.namespace}
-        return instance("k8s.existing-cluster", **basics | args | {"quirks": quirks | args.get("quirks", {})})
+        return instance(
+            "k8s.existing-cluster", **basics | args | {"quirks": quirks | args.get("quirks", {})}
+        )
 
     def objects(self, *manifests, after=(), settings=None):
         return instance(
-            "test.object", {"cluster": "cluster", "after": list(after)}, settings, manifests=list(manifests)
+            "test.object",
+            {"cluster": "cluster", "after": list(after)},
+            settings,
+            manifests=list(manifests),
         )
 
     def config_map(self, name, metadata=None, **data):
         metadata = {"name": name, "namespace": self.namespace, **(metadata or {})}
-        return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data or {"key": "value"}}
+        return {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": metadata,
+            "data": data or {"key": "value"},
+        }
 
     def write(self, top=None, **instances):
         """In names, `_` stands for `-`. An instance that is None is left out."""
         named = {"cluster": self.cluster_instance()} if self.cluster else {}
         named |= {name.replace("_", "-"): body for name, body in instances.items()}
-        document = {"format": 1, "name": "test", "instances": {name: body for name, body in named.items() if body}}
-        (self.folder / "graph.yaml").write_text(yaml.safe_dump(document | (top or {}), sort_keys=False))
+        document = {
+            "format": 1,
+            "name": "test",
+            "instances": {name: body for name, body in named.items() if body},
+        }
+        (self.folder / "graph.yaml").write_text(
+            yaml.safe_dump(document | (top or {}), sort_keys=False)
+        )
         return self
 
     def __call__(self, command, *args, **options):
@@ -194,7 +246,11 @@ class Project:
 
     def processes(self):
         found = psutil.process_iter(["environ", "status", "cmdline"])
-        marked = (each for each in found if (each.info["environ"] or {}).get("TEST_PROJECT") == str(self.folder))
+        marked = (
+            each
+            for each in found
+            if (each.info["environ"] or {}).get("TEST_PROJECT") == str(self.folder)
+        )
         return [each for each in marked if each.info["status"] != psutil.STATUS_ZOMBIE]
 
     def journal(self):
@@ -228,8 +284,12 @@ class Project:
     def holding(self, text):
         """The files of the state that have the text in them, as it is or in base64."""
         forms = (text.encode(), b64encode(text.encode()).rstrip(b"="))
-        kept = {path: content for path, content in self.files().items() if ".stackwire" in path.parts}
-        return [path.name for path, content in kept.items() if any(form in content for form in forms)]
+        kept = {
+            path: content for path, content in self.files().items() if ".stackwire" in path.parts
+        }
+        return [
+            path.name for path, content in kept.items() if any(form in content for form in forms)
+        ]
 
     def files(self):
         return {path: path.read_bytes() for path in self.folder.rglob("*") if path.is_file()}

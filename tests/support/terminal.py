@@ -15,7 +15,12 @@ class AtTerminal:
         self._master, slave = pty.openpty()
         env = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
         self.process = subprocess.Popen(
-            [COMMAND, *map(str, args)], stdin=slave, stdout=slave, stderr=slave, env=env, start_new_session=True
+            [COMMAND, *map(str, args)],
+            stdin=slave,
+            stdout=slave,
+            stderr=slave,
+            env=env,
+            start_new_session=True,
         )
         os.close(slave)
         self.raw = ""
@@ -31,7 +36,9 @@ class AtTerminal:
     @property
     def text(self):
         with suppress(OSError):
-            while select.select([self._master], [], [], 0)[0] and (data := os.read(self._master, 65536)):
+            while select.select([self._master], [], [], 0)[0] and (
+                data := os.read(self._master, 65536)
+            ):
                 self.raw += data.decode(errors="replace")
         return re.sub(r"\x1b\[[0-9;?]*[A-Za-z]", "", self.raw)
 

@@ -53,7 +53,10 @@ def test_a_proxy_needs_no_scheme_and_its_password_is_decoded():
 
     with HTTPServer(("127.0.0.1", 0), Refusing) as proxy:
         Thread(target=proxy.serve_forever, args=[0.01], daemon=True).start()
-        cluster = {"server": "https://127.0.0.1:1", "proxy-url": f"me:p%40ss@127.0.0.1:{proxy.server_port}"}
+        cluster = {
+            "server": "https://127.0.0.1:1",
+            "proxy-url": f"me:p%40ss@127.0.0.1:{proxy.server_port}",
+        }
         with pytest.raises(StackwireError, match="407") as raised:
             Api(Kubeconfig("test", "default", cluster, {})).get("/version")
         proxy.shutdown()
@@ -62,16 +65,25 @@ def test_a_proxy_needs_no_scheme_and_its_password_is_decoded():
 
 def test_an_intermediate_authority_is_trusted_by_itself(tmp_path):
     def pair(subject, signer):
-        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        form = (
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
         key = Secret(ec.generate_private_key(ec.SECP256R1()).private_bytes(*form).decode())
         return KeyPair(key, issue(key, subject, 1, signer))
 
-    intermediate = pair(Subject("intermediate", is_authority=True), pair(Subject("root", is_authority=True), None))
+    intermediate = pair(
+        Subject("intermediate", is_authority=True), pair(Subject("root", is_authority=True), None)
+    )
     leaf = pair(Subject("api", hosts=["api"]), intermediate)
     (tmp_path / "leaf.pem").write_text(leaf.certificate + leaf.key.reveal())
     serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     serving.load_cert_chain(tmp_path / "leaf.pem")
-    cluster = {"server": "https://api", "certificate-authority-data": b64encode(intermediate.certificate.encode())}
+    cluster = {
+        "server": "https://api",
+        "certificate-authority-data": b64encode(intermediate.certificate.encode()),
+    }
     _, trusting = authenticate(Kubeconfig("test", "default", cluster, {}))
     ours, theirs = socket.socketpair()
     with serving.wrap_socket(theirs, server_side=True, do_handshake_on_connect=False) as server:
@@ -81,10 +93,16 @@ def test_an_intermediate_authority_is_trusted_by_itself(tmp_path):
             assert client.getpeercert()["subjectAltName"] == (("DNS", "api"),)
 
 
-@pytest.mark.parametrize("retry_after", ["0", pytest.param(None, marks=pytest.mark.heavy("clusters"))])
-def test_a_server_that_throttles_a_quarter_of_requests_is_waited_for(spare_app, faulty, retry_after):
+@pytest.mark.parametrize(
+    "retry_after", ["0", pytest.param(None, marks=pytest.mark.heavy("clusters"))]
+)
+def test_a_server_that_throttles_a_quarter_of_requests_is_waited_for(
+    spare_app, faulty, retry_after
+):
     faulty.fault, faulty.retry_after = at_random(429, 0.25, seed=1), retry_after
-    spare_app.write(web=web(replicas=0, service={}), keys=placed("k8s.secret", generated={"key": 8})).run()
+    spare_app.write(
+        web=web(replicas=0, service={}), keys=placed("k8s.secret", generated={"key": 8})
+    ).run()
     assert spare_app.names() == ["keys", "web", "web"]
     spare_app.destroy()
     assert (spare_app.names(), faulty.faults > 10) == ([], True)

@@ -11,7 +11,10 @@ def test_the_key_lasts_and_the_certificate_follows_its_hosts_and_comes_due(app):
 
     _, first = deploy("a.example.com")
     _, second = deploy("a.example.com", "192.0.2.1")
-    assert (first["tls.key"] == second["tls.key"], first["tls.crt"] == second["tls.crt"]) == (True, False)
+    assert (first["tls.key"] == second["tls.key"], first["tls.crt"] == second["tls.crt"]) == (
+        True,
+        False,
+    )
     assert app.run().changed == {}
 
     state = app.folder / ".stackwire/state/.pulumi/stacks/test/default.cert.json"

@@ -28,21 +28,35 @@ def test_a_web_app_is_three_instances_that_are_skipped_as_any_is(app, cluster):
         "shop/route",
     ]
     eventually(lambda: cluster.page(f"{app.namespace}.localhost") == "one")
-    assert app.write(shop=shop("two"), client=client).run().changed == {"shop/workload": "update", "client": "create"}
+    assert app.write(shop=shop("two"), client=client).run().changed == {
+        "shop/workload": "update",
+        "client": "create",
+    }
     assert app("terminal", "shop", "--", "hostname").out.startswith("shop-")
     assert app.outputs()["shop"]["service"]["name"] == "shop"
     app("rename", "shop", "store")
     assert app.run("--prune").changed == {}
 
 
-def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_off(app, public_data):
+def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_off(
+    app, public_data
+):
     def deploy(wires=None, **args):
         cluster = app.cluster_instance(quirks={"runs_pods": False})
         keys = placed("k8s.secret", generated={"keystore.p12": 8, "password": 8})
-        cache = placed("apps.infinispan", wires, replicas=0, server_patch={"spec": {"minReadySeconds": 1}}, **args)
-        app.write(cluster=cluster, cert=placed("k8s.certificate", hosts=["a.example.com"]), keys=keys, cache=cache).run(
-            "--prune"
+        cache = placed(
+            "apps.infinispan",
+            wires,
+            replicas=0,
+            server_patch={"spec": {"minReadySeconds": 1}},
+            **args,
         )
+        app.write(
+            cluster=cluster,
+            cert=placed("k8s.certificate", hosts=["a.example.com"]),
+            keys=keys,
+            cache=cache,
+        ).run("--prune")
         services = {name: app.get("service", name)["spec"] for name in app.names("services")}
         return {
             name: (
@@ -53,12 +67,20 @@ def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_o
         }
 
     def configuration():
-        return ElementTree.fromstring(app.get("configmap", "cache-config")["data"]["infinispan.xml"])
+        return ElementTree.fromstring(
+            app.get("configmap", "cache-config")["data"]["infinispan.xml"]
+        )
 
-    always = {"cache": ("ClusterIP", [11222]), "cache-ping": ("None", [8888]), "cache-admin": ("None", [11223])}
+    always = {
+        "cache": ("ClusterIP", [11222]),
+        "cache-ping": ("None", [8888]),
+        "cache-admin": ("None", [11223]),
+    }
     sites = {"local": "lon", "remote": {"nyc": "nyc.example.com:7900"}}
     assert deploy(
-        jmx=True, expose={"type": "NodePort"}, sites=sites | {"expose": {"type": "LoadBalancer", "port": 7901}}
+        jmx=True,
+        expose={"type": "NodePort"},
+        sites=sites | {"expose": {"type": "LoadBalancer", "port": 7901}},
     ) == always | {
         "cache-admin": ("None", [11223, 9999]),
         "cache-external": ("NodePort", [11222]),
@@ -66,7 +88,10 @@ def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_o
         "cache-site-external": ("LoadBalancer", [7901]),
     }
     assert app.get("service", "cache-ping")["spec"]["publishNotReadyAddresses"]
-    assert configuration().find(".//{*}TUNNEL").get("gossip_router_hosts") == "cache-site[7900],nyc.example.com[7900]"
+    assert (
+        configuration().find(".//{*}TUNNEL").get("gossip_router_hosts")
+        == "cache-site[7900],nyc.example.com[7900]"
+    )
 
     routed = {
         "expose": {"type": "route", "host": "a.example.com"},
@@ -85,10 +110,16 @@ def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_o
 
 @pytest.mark.node
 def test_the_three_tier_example(cluster, project):
-    (project.folder / "graph.yaml").write_text((REPOSITORY / "examples/three-tier/graph.yaml").read_text())
+    (project.folder / "graph.yaml").write_text(
+        (REPOSITORY / "examples/three-tier/graph.yaml").read_text()
+    )
     project.run("--sandbox")
-    eventually(lambda: cluster.page("visits.localhost", "/cgi-bin/index").startswith("Visit number"))
-    numbers = [int(cluster.page("visits.localhost", "/cgi-bin/index").split()[-1]) for _ in range(2)]
+    eventually(
+        lambda: cluster.page("visits.localhost", "/cgi-bin/index").startswith("Visit number")
+    )
+    numbers = [
+        int(cluster.page("visits.localhost", "/cgi-bin/index").split()[-1]) for _ in range(2)
+    ]
     assert numbers[1] == numbers[0] + 1
     project.destroy("--sandbox")
 
@@ -99,5 +130,9 @@ def test_infinispan_leaves_the_group_of_its_volume_to_openshift(project, apis, g
         cluster=instance("k8s.existing-cluster", routing_apis=apis),
         cache=placed("apps.infinispan", storage={"size": "1Gi"}),
     )
-    [servers] = (each for each in yaml.safe_load_all(project("render").out) if each and each["kind"] == "StatefulSet")
+    [servers] = (
+        each
+        for each in yaml.safe_load_all(project("render").out)
+        if each and each["kind"] == "StatefulSet"
+    )
     assert servers["spec"]["template"]["spec"]["securityContext"].get("fsGroup") == group

@@ -38,9 +38,23 @@ def enforced(tmp_path_factory):
         f"PATH={cluster.folder / 'bin'}:{ipset.path.parent}:{os.defpath}",
         f"LD_LIBRARY_PATH={libraries.parent}:{iptables.env.get('LD_LIBRARY_PATH', '')}",
     ]
-    flags = ["--run-router=false", "--run-service-proxy=false", "--enable-cni=false", "--health-port=0"]
+    flags = [
+        "--run-router=false",
+        "--run-service-proxy=false",
+        "--enable-cni=false",
+        "--health-port=0",
+    ]
     flags += [f"--hostname-override={NODE_NAME}", f"--service-cluster-ip-range={SERVICE_RANGE}"]
-    command = [COMMAND, "sandbox", "exec", "--", "env", *settings, router.path, f"--kubeconfig={cluster.kubeconfig}"]
+    command = [
+        COMMAND,
+        "sandbox",
+        "exec",
+        "--",
+        "env",
+        *settings,
+        router.path,
+        f"--kubeconfig={cluster.kubeconfig}",
+    ]
     with subprocess.Popen([*command, *flags], env=env) as enforcer:
         yield cluster
         enforcer.kill()
@@ -58,7 +72,17 @@ def test_in_an_isolated_namespace_names_resolve_and_only_wires_connect(enforced,
         ).run()
 
         def fetched_by(caller):
-            return app("terminal", caller, "--", "timeout", "5", "wget", "-qO-", "http://store:8080", status=None)
+            return app(
+                "terminal",
+                caller,
+                "--",
+                "timeout",
+                "5",
+                "wget",
+                "-qO-",
+                "http://store:8080",
+                status=None,
+            )
 
         eventually(lambda: fetched_by("stranger").status != 0)
         app("terminal", "stranger", "--", "nslookup", "store.isolated.svc.cluster.local")

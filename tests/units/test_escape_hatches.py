@@ -11,7 +11,12 @@ from tests.support.project import eventually, placed
 
 def test_manifests_bring_their_own_crd_and_namespace(app):
     group, inner = f"{app.namespace}.example.org", f"{app.namespace}-inner"
-    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    version = {
+        "name": "v1",
+        "served": True,
+        "storage": True,
+        "schema": {"openAPIV3Schema": {"type": "object"}},
+    }
     documents = [
         {"apiVersion": f"{group}/v1", "kind": "Gadget", "metadata": {"name": "g"}},
         None,
@@ -48,14 +53,22 @@ def test_manifests_bring_their_own_crd_and_namespace(app):
         later=placed("k8s.manifest", {"after": ["raw"]}, objects=[later]),
     )
     plan = app.preview()
-    assert (len(plan.steps["raw"]["changes"]), plan.steps["later"]["action"], "hunter22" in plan.out) == (
+    assert (
+        len(plan.steps["raw"]["changes"]),
+        plan.steps["later"]["action"],
+        "hunter22" in plan.out,
+    ) == (
         4,
         "deferred",
         False,
     )
     app.run()
     assert app.get(f"gadgets.{group}", "g")["metadata"]["labels"] == {"team": "a"}
-    assert not any(b"hunter22" in content for path, content in app.files().items() if ".stackwire" in path.parts)
+    assert not any(
+        b"hunter22" in content
+        for path, content in app.files().items()
+        if ".stackwire" in path.parts
+    )
     (app.folder / "raw/more.json").write_text(json.dumps(app.config_map("more")))
     assert app.run().steps["raw"]["reason"] == "args.files[0].content changed"
     app.destroy()
@@ -104,7 +117,9 @@ def test_a_helm_release_is_installed_upgraded_and_removed(app, chart, monkeypatc
     assert "more" in app.names()
     assert (
         "already exists"
-        in app.write({"environments": {"b": {}}}, demo=release()).run("--env=b", status=1).steps["demo"]["reason"]
+        in app.write({"environments": {"b": {}}}, demo=release())
+        .run("--env=b", status=1)
+        .steps["demo"]["reason"]
     )
     app.destroy()
     assert app.names() == []
@@ -113,10 +128,15 @@ def test_a_helm_release_is_installed_upgraded_and_removed(app, chart, monkeypatc
 def test_helm_values_can_be_emptied_and_removed(app, chart):
     (app.folder / "chart/values.yaml").write_text("{text: default, password: default, list: [1]}")
     chart("secret", "")
-    chart("seen", "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {all: '{{ toJson .Values }}'}}")
+    chart(
+        "seen",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {all: '{{ toJson .Values }}'}}",
+    )
 
     def seen(**args):
-        app.write(demo=placed("k8s.helm-release", path="chart", **args)).run(env={"PASSWORD": "hunter22"})
+        app.write(demo=placed("k8s.helm-release", path="chart", **args)).run(
+            env={"PASSWORD": "hunter22"}
+        )
         return json.loads(app.get("configmap", "seen")["data"]["all"])
 
     blanked = seen(values={"list": []}, secret_values={"password": {"env": "PASSWORD"}})
@@ -131,7 +151,9 @@ def test_a_killed_helm_install_converges(app, chart, monkeypatch, then):
         "never-ready",
         "apiVersion: v1\nkind: Service\nmetadata: {name: lb}\nspec: {type: LoadBalancer, ports: [{port: 80}]}",
     )
-    run = app.write(cluster=app.cluster_instance(quirks={"runs_pods": True}), demo=release()).start("run-graph")
+    run = app.write(cluster=app.cluster_instance(quirks={"runs_pods": True}), demo=release()).start(
+        "run-graph"
+    )
     eventually(lambda: app.get("service", "lb"))
     run.kill()
     run.wait()

@@ -12,7 +12,11 @@ PRIVATE = ["100.64.0.1", "169.254.0.1", "172.17.0.2", "fd00::1"]
 
 def node(**addresses):
     return {
-        "status": {"addresses": [{"type": kind, "address": each} for kind, all in addresses.items() for each in all]}
+        "status": {
+            "addresses": [
+                {"type": kind, "address": each} for kind, all in addresses.items() for each in all
+            ]
+        }
     }
 
 
@@ -36,13 +40,21 @@ def test_node_addresses_follow_the_policy(policy, hosts):
 
 def account_token(app, name, role="admin"):
     app.kubectl("create", "serviceaccount", name)
-    app.kubectl("create", "rolebinding", name, f"--clusterrole={role}", f"--serviceaccount={app.namespace}:{name}")
+    app.kubectl(
+        "create",
+        "rolebinding",
+        name,
+        f"--clusterrole={role}",
+        f"--serviceaccount={app.namespace}:{name}",
+    )
     return app.kubectl("create", "token", name).strip()
 
 
 def test_detects_the_cluster_and_offers_kubectl(own_app):
     corefile = ".:53 {\n  kubernetes corp.internal in-addr.arpa {\n  }\n}"
-    own_app.cluster.kubectl("-nkube-system", "create", "configmap", "coredns", f"--from-literal=Corefile={corefile}")
+    own_app.cluster.kubectl(
+        "-nkube-system", "create", "configmap", "coredns", f"--from-literal=Corefile={corefile}"
+    )
     quirks = {"fallback_api_access": "192.0.2.9:6443", "external_service_type": "LoadBalancer"}
     own_app.write(cluster=own_app.cluster_instance(external_ips=["192.0.2.7"], quirks=quirks)).run()
     outputs = own_app.outputs()["cluster"]
@@ -57,7 +69,9 @@ def test_detects_the_cluster_and_offers_kubectl(own_app):
         ("192.0.2.9", 6443),
     ]
     assert own_app("status", "--json").steps["cluster"]["status"]["version"] == found["version"]
-    shown = own_app("terminal", "cluster", "--", "kubectl", "config", "view", "-ojsonpath={..namespace}")
+    shown = own_app(
+        "terminal", "cluster", "--", "kubectl", "config", "view", "-ojsonpath={..namespace}"
+    )
     assert shown.out == own_app.namespace
 
 
@@ -99,7 +113,9 @@ def test_credentials_are_read_afresh_and_new_ones_rerun_nothing(app, cluster):
     }
     (app.folder / "config").write_text(json.dumps(cluster.config({"exec": plugin})))
     token.write_text(account_token(app, "first"))
-    app.write(cluster=app.cluster_instance(kubeconfig="config"), a=app.objects(app.config_map("a"))).run()
+    app.write(
+        cluster=app.cluster_instance(kubeconfig="config"), a=app.objects(app.config_map("a"))
+    ).run()
 
     app.kubectl("delete", "serviceaccount", "first")
     refused = eventually(lambda: (result := app.run(status=None)).status and result)
@@ -107,7 +123,9 @@ def test_credentials_are_read_afresh_and_new_ones_rerun_nothing(app, cluster):
     token.write_text(account_token(app, "second"))
     assert app.run().changed == {}
 
-    (app.folder / "config").write_text(json.dumps(cluster.config({"token": account_token(app, "third")})))
+    (app.folder / "config").write_text(
+        json.dumps(cluster.config({"token": account_token(app, "third")}))
+    )
     app.kubectl("delete", "serviceaccount", "second")
     assert app.run().changed == {}
     app("drift")
@@ -119,7 +137,9 @@ def test_another_cluster_is_refused_until_it_is_accepted_as_rebuilt(app, spare_a
     config = app.folder / "config"
     config.write_text(json.dumps(cluster.config()))
     spare.kubectl("create", "namespace", app.namespace)
-    app.write(cluster=app.cluster_instance(kubeconfig="config"), a=app.objects(app.config_map("a"))).run()
+    app.write(
+        cluster=app.cluster_instance(kubeconfig="config"), a=app.objects(app.config_map("a"))
+    ).run()
     config.write_text(json.dumps(spare.config()))
     for refused in (app.run(status=1), app.destroy(status=1), app("drift", status=1)):
         assert app.uid("namespace", "kube-system") in refused.err

@@ -45,16 +45,30 @@ def charted(spare_app):
 
 def release(name="demo", secret_values=None, **values):
     values = {"word": "one", "persistence": True, "annotations": {}} | values
-    return placed("k8s.helm-release", path="chart", name=name, values=values, secret_values=secret_values or {})
+    return placed(
+        "k8s.helm-release",
+        path="chart",
+        name=name,
+        values=values,
+        secret_values=secret_values or {},
+    )
 
 
 def helm(app, *args):
-    command = [HELM.ensure(print).path, f"--kubeconfig={app.cluster.kubeconfig}", f"--namespace={app.namespace}", *args]
+    command = [
+        HELM.ensure(print).path,
+        f"--kubeconfig={app.cluster.kubeconfig}",
+        f"--namespace={app.namespace}",
+        *args,
+    ]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
 def listed(app):
-    return {each["name"]: each["status"] for each in json.loads(helm(app, "list", "--all", "--output=json"))}
+    return {
+        each["name"]: each["status"]
+        for each in json.loads(helm(app, "list", "--all", "--output=json"))
+    }
 
 
 def test_its_objects_are_planned_protected_and_checked_for_drift(charted):
@@ -63,8 +77,13 @@ def test_its_objects_are_planned_protected_and_checked_for_drift(charted):
     uid = app.uid("pvc", "data")
     assert listed(app) == {"demo": "deployed"}
 
-    refused = app.write(demo=release(word="two", persistence=False) | {"protect": True}).run(status=1)
-    assert f"'demo' is protected, and this would delete PersistentVolumeClaim {app.namespace}/data" in refused.err
+    refused = app.write(demo=release(word="two", persistence=False) | {"protect": True}).run(
+        status=1
+    )
+    assert (
+        f"'demo' is protected, and this would delete PersistentVolumeClaim {app.namespace}/data"
+        in refused.err
+    )
     assert refused.changes("demo") == {
         "Release demo": "update",
         "ConfigMap settings": "update",
@@ -76,7 +95,9 @@ def test_its_objects_are_planned_protected_and_checked_for_drift(charted):
     app.write(demo=release() | {"protect": True}).kubectl("delete", "configmap", "settings")
     assert app("drift", "--json", status=3).changes("demo") == {"ConfigMap settings": "delete"}
     app.run("--refresh")
-    app.kubectl("patch", "configmap", "settings", '--patch={"data": {"word": "edited", "added": "theirs"}}')
+    app.kubectl(
+        "patch", "configmap", "settings", '--patch={"data": {"word": "edited", "added": "theirs"}}'
+    )
     assert app("drift", "--json", status=3).fields("demo") == {"data.word": ('"one"', '"edited"')}
     assert app.uid("pvc", "data") == uid
 
@@ -111,29 +132,52 @@ def test_a_release_that_helm_installed_is_adopted_and_what_is_to_be_kept_stays(c
     app.put("values.json", release(annotations=keep)["args"]["values"])
     helm(app, "install", "demo", app.folder / "chart", f"--values={app.folder / 'values.json'}")
     uid = app.uid("pvc", "data")
-    assert "--adopt demo" in app.write(demo=release(word="two", annotations=keep)).run(status=1).steps["demo"]["reason"]
+    assert (
+        "--adopt demo"
+        in app.write(demo=release(word="two", annotations=keep))
+        .run(status=1)
+        .steps["demo"]["reason"]
+    )
     app.run("--adopt=demo")
-    assert (listed(app), app.get("configmap", "settings")["data"]) == ({"demo": "deployed"}, {"word": "two"})
-    assert app.destroy().changes("demo") == {"Release demo": "delete", "ConfigMap settings": "delete"}
+    assert (listed(app), app.get("configmap", "settings")["data"]) == (
+        {"demo": "deployed"},
+        {"word": "two"},
+    )
+    assert app.destroy().changes("demo") == {
+        "Release demo": "delete",
+        "ConfigMap settings": "delete",
+    }
     app.run()
     assert app.uid("pvc", "data") == uid
 
 
 @corner
-def test_a_secret_value_is_masked_in_whatever_object_it_lands_and_a_custom_object_is_repaired(spare_app):
+def test_a_secret_value_is_masked_in_whatever_object_it_lands_and_a_custom_object_is_repaired(
+    spare_app,
+):
     group = f"{spare_app.namespace}.example.org"
     gadget = manifest(
-        f"{group}/v1", "Gadget", "g", spec={"size": 1, "login": "{{ printf `me:%s` .Values.word | b64enc }}"}
+        f"{group}/v1",
+        "Gadget",
+        "g",
+        spec={"size": 1, "login": "{{ printf `me:%s` .Values.word | b64enc }}"},
     )
     app = with_chart(spare_app, gadget=json.dumps(gadget))
     app.put("chart/crds/gadget.yaml", crd(group, "Gadget"))
-    app.write(demo=release(secret_values={"word": {"env": "WORD"}})).run(env={"WORD": "first-secret"})
+    app.write(demo=release(secret_values={"word": {"env": "WORD"}})).run(
+        env={"WORD": "first-secret"}
+    )
     plan = app.preview(env={"WORD": "second-secret"})
-    assert {plan.fields("demo")[path] for path in ("data.word", "spec.login")} == {("[secret]", "[secret]")}
+    assert {plan.fields("demo")[path] for path in ("data.word", "spec.login")} == {
+        ("[secret]", "[secret]")
+    }
     app.kubectl("patch", f"gadgets.{group}", "g", "--type=merge", '--patch={"spec": {"size": 2}}')
     assert app("drift", "--json", status=3).fields("demo") == {"spec.size": ("1", "2")}
     app.run("--refresh", env={"WORD": "first-secret"})
-    assert (app.get(f"gadgets.{group}", "g")["spec"]["size"], app.holding("first-secret")) == (1, [])
+    assert (app.get(f"gadgets.{group}", "g")["spec"]["size"], app.holding("first-secret")) == (
+        1,
+        [],
+    )
 
 
 @corner

@@ -18,7 +18,9 @@ certificates.datetime = Earlier
 
 
 def in_tenant(graph, *command, flags=(), status=0):
-    return stackwire("terminal", graph, "tenant", *flags, "--", "kubectl", *command, status=status).out
+    return stackwire(
+        "terminal", graph, "tenant", *flags, "--", "kubectl", *command, status=status
+    ).out
 
 
 @pytest.mark.node
@@ -36,7 +38,9 @@ def test_one_run_makes_a_tenant_and_fills_it(cluster, tmp_path):
     run = stackwire("run-graph", graph, "--sandbox", "--yes", "--json")
     assert greeting() == "hello from the tenant"
     assert cluster.kubectl("get", "namespace/team", "--ignore-not-found") == ""
-    node_port = int(cluster.kubectl("get", "service/tenant", "-ojsonpath={.spec.ports[0].nodePort}"))
+    node_port = int(
+        cluster.kubectl("get", "service/tenant", "-ojsonpath={.spec.ports[0].nodePort}")
+    )
     reported = run.steps["tenant/service"]["status"]
     assert [reported[key] for key in ("name", "namespace", "port", "type")] == [
         "tenant",
@@ -46,29 +50,47 @@ def test_one_run_makes_a_tenant_and_fills_it(cluster, tmp_path):
     ]
     assert stackwire("run-graph", graph, "--sandbox", "--yes", "--json").changed == {}
 
-    key = b64decode(cluster.kubectl("get", "secret/tenant-keys", "-ojsonpath={.data.server\\.key}")).splitlines()[1]
-    written = b"".join(path.read_bytes() for path in graph.rglob("*") if path.is_file()) + (run.out + run.err).encode()
+    key = b64decode(
+        cluster.kubectl("get", "secret/tenant-keys", "-ojsonpath={.data.server\\.key}")
+    ).splitlines()[1]
+    written = (
+        b"".join(path.read_bytes() for path in graph.rglob("*") if path.is_file())
+        + (run.out + run.err).encode()
+    )
     assert [each for each in (key, b"PRIVATE KEY", b"client-key-data") if each in written] == []
 
     for selector in ("stackwire/control-plane=tenant", "stackwire/workload=tenant-etcd"):
-        assert "deleted" in cluster.kubectl("delete", "pod", f"--selector={selector}", "--grace-period=1")
+        assert "deleted" in cluster.kubectl(
+            "delete", "pod", f"--selector={selector}", "--grace-period=1"
+        )
     eventually(lambda: greeting() == "hello from the tenant", 180)
 
     gone = list(stackwire("destroy", graph, "--sandbox", "--yes", "--json").steps)
     assert gone.index("team") < gone.index("tenant/cluster") < gone.index("tenant/etcd")
-    assert "tenant" not in cluster.kubectl("get", "deployments,statefulsets,services,secrets,pvc", "-oname")
+    assert "tenant" not in cluster.kubectl(
+        "get", "deployments,statefulsets,services,secrets,pvc", "-oname"
+    )
 
 
 @pytest.mark.node
 @pytest.mark.long
 def test_data_outlasts_renewal_and_changes_of_exposure_and_version(app, tmp_path):
     versions = (host_files.EARLIER_VERSION, host_files.VERSION)
-    archives = [host_files.write_control_plane(tmp_path / f"{each}.tar", each, "localhost/mirror") for each in versions]
-    app.cluster.sandbox("load", *archives, host_files.write_etcd(tmp_path / "etcd.tar", "localhost/mirror"))
-    app.cluster.kubectl("label", "namespace", app.namespace, "pod-security.kubernetes.io/enforce=restricted")
+    archives = [
+        host_files.write_control_plane(tmp_path / f"{each}.tar", each, "localhost/mirror")
+        for each in versions
+    ]
+    app.cluster.sandbox(
+        "load", *archives, host_files.write_etcd(tmp_path / "etcd.tar", "localhost/mirror")
+    )
+    app.cluster.kubectl(
+        "label", "namespace", app.namespace, "pod-security.kubernetes.io/enforce=restricted"
+    )
 
     def write(version, **args):
-        tenant = placed("k8s.hosted-cluster", version=version, image_repository="localhost/mirror", **args)
+        tenant = placed(
+            "k8s.hosted-cluster", version=version, image_repository="localhost/mirror", **args
+        )
         app.write(tenant=tenant, web=web(inputs={"cluster": "tenant"}, service={}))
 
     def seen():
@@ -91,14 +113,23 @@ def test_data_outlasts_renewal_and_changes_of_exposure_and_version(app, tmp_path
 
     # The port is in the low band, which the cluster never gives to other tests' services.
     marks = {"labels": {"tier": "api"}, "annotations": {"owner": "me"}}
-    write(versions[1], replicas=2, service={"type": "NodePort", "port": 30043, "address": NODE_IP, **marks})
+    write(
+        versions[1],
+        replicas=2,
+        service={"type": "NodePort", "port": 30043, "address": NODE_IP, **marks},
+    )
     app.run()
     assert seen() == (f"https://{NODE_IP}:30043", uid)
     eventually(lambda: f'"v{versions[1]}' in in_tenant(app.folder, "get", "--raw=/version"))
     assert app.get("deployment", "tenant")["status"]["readyReplicas"] == 2
     service = app.get("service", "tenant")
-    assert (service["metadata"]["labels"]["tier"], service["metadata"]["annotations"]["owner"]) == ("api", "me")
-    assert [(port["port"], port["nodePort"]) for port in service["spec"]["ports"]] == [(30043, 30043)]
+    assert (service["metadata"]["labels"]["tier"], service["metadata"]["annotations"]["owner"]) == (
+        "api",
+        "me",
+    )
+    assert [(port["port"], port["nodePort"]) for port in service["spec"]["ports"]] == [
+        (30043, 30043)
+    ]
 
     # No controller gives addresses here, so the test does, once the run waits for one.
     write(versions[1], service={"type": "LoadBalancer", "port": 7443})
@@ -110,7 +141,12 @@ def test_data_outlasts_renewal_and_changes_of_exposure_and_version(app, tmp_path
     assert waiting.returncode == 0, output
     assert seen() == (f"https://{NODE_IP}:7443", uid)
 
-    fixed = {"type": "LoadBalancer", "port": 7443, "address": NODE_IP, "address_as_external_ip": True}
+    fixed = {
+        "type": "LoadBalancer",
+        "port": 7443,
+        "address": NODE_IP,
+        "address_as_external_ip": True,
+    }
     write(versions[1], service=fixed)
     app.run()
     spec = app.get("service", "tenant")["spec"]
@@ -144,4 +180,9 @@ def test_a_host_without_nodes_is_refused(spare_app):
 )
 def test_check_refuses(project, args, cause):
     tenant = placed("k8s.hosted-cluster", **{"version": "1.34.3"} | args)
-    assert cause in project.write(cluster=instance("k8s.existing-cluster"), tenant=tenant)("check", status=2).err
+    assert (
+        cause
+        in project.write(cluster=instance("k8s.existing-cluster"), tenant=tenant)(
+            "check", status=2
+        ).err
+    )

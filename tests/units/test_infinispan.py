@@ -34,20 +34,45 @@ def test_two_members_form_a_cluster_and_share_an_entry(app, image):
     eventually(lambda: json.loads(rest(app, "cache-0", "container"))["cluster_size"] == 2)
     definition = json.dumps({"distributed-cache": {"encoding": {"media-type": "text/plain"}}})
     rest(app, "cache-0", "caches/shared", "-H", "Content-Type: application/json", "-d", definition)
-    rest(app, "cache-0", "caches/shared/key", "-H", "Content-Type: text/plain", "-d", "written to one")
+    rest(
+        app,
+        "cache-0",
+        "caches/shared/key",
+        "-H",
+        "Content-Type: text/plain",
+        "-d",
+        "written to one",
+    )
     assert rest(app, "cache-1", "caches/shared/key") == "written to one"
 
 
 def test_the_gossip_router_admits_its_own_servers_and_no_stranger(app, image, tmp_path):
     keystore = tmp_path / "keystore.p12"
-    keytool = ["keytool", "-genkeypair", "-keyalg", "RSA", "-dname", "CN=sites", "-storepass", "for-tests"]
+    keytool = [
+        "keytool",
+        "-genkeypair",
+        "-keyalg",
+        "RSA",
+        "-dname",
+        "CN=sites",
+        "-storepass",
+        "for-tests",
+    ]
     subprocess.run([*keytool, "-keystore", keystore], check=True, capture_output=True)
     app.put("keystore", b64encode(keystore.read_bytes()).decode())
     app.put("password", "for-tests")
-    keys = placed("k8s.secret", base64={"keystore.p12": {"file": "keystore"}}, data={"password": {"file": "password"}})
-    cache = placed("apps.infinispan", {"site_keys": "keys"}, image=image, replicas=1, sites={"local": "lon"})
+    keys = placed(
+        "k8s.secret",
+        base64={"keystore.p12": {"file": "keystore"}},
+        data={"password": {"file": "password"}},
+    )
+    cache = placed(
+        "apps.infinispan", {"site_keys": "keys"}, image=image, replicas=1, sites={"local": "lon"}
+    )
     app.write(keys=keys, cache=cache).run()
     assert json.loads(rest(app, "cache-0", "container"))["sites_view"] == ["lon"]
     router = f"https://{app.get('service', 'cache-site')['spec']['clusterIP']}:7900"
-    stranger = inside(app, "curl", "-sSk", "--noproxy", "*", "--max-time", "20", router, status=None)
+    stranger = inside(
+        app, "curl", "-sSk", "--noproxy", "*", "--max-time", "20", router, status=None
+    )
     assert "bad certificate" in stranger.err or "certificate required" in stranger.err

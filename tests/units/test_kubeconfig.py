@@ -18,9 +18,14 @@ def document(*names, current=None, server="https://{}.test", **cluster):
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": current or "",
-        "clusters": [{"name": name, "cluster": {"server": server.format(name), **cluster}} for name in names],
+        "clusters": [
+            {"name": name, "cluster": {"server": server.format(name), **cluster}} for name in names
+        ],
         "users": [{"name": name, "user": {"token": f"token-{name}"}} for name in names],
-        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": name}} for name in names],
+        "contexts": [
+            {"name": name, "context": {"cluster": name, "user": name, "namespace": name}}
+            for name in names
+        ],
     }
 
 
@@ -46,10 +51,22 @@ def listed(tmp_path, monkeypatch):
     [
         ([document("a", "b", current="b")], None, "https://b.test"),
         ([document("a", "b", current="b")], "a", "https://a.test"),
-        ([document("a"), document("a", "b", current="a", server="https://late.test")], None, "https://a.test"),
+        (
+            [document("a"), document("a", "b", current="a", server="https://late.test")],
+            None,
+            "https://a.test",
+        ),
         ([document("a", current="b"), document("b", "c", current="c")], None, "https://b.test"),
-        ([document("a"), document("b", current="b", **{"certificate-authority": "ca.pem"})], None, "https://b.test"),
-        ([document("a", current="a", server="https://[::1]/k8s/c-1")], None, "https://[::1]/k8s/c-1"),
+        (
+            [document("a"), document("b", current="b", **{"certificate-authority": "ca.pem"})],
+            None,
+            "https://b.test",
+        ),
+        (
+            [document("a", current="a", server="https://[::1]/k8s/c-1")],
+            None,
+            "https://[::1]/k8s/c-1",
+        ),
     ],
     ids=["current", "named", "first-wins", "across-files", "relative-path", "path-kept"],
 )
@@ -67,7 +84,10 @@ def test_agrees_with_kubectl(listed, documents, context, server):
     theirs = json.loads(subprocess.run(view, capture_output=True, check=True).stdout)
     ours = load_kubeconfig(None, context, Path("/"))
     assert ours.server == server
-    assert (ours.cluster, ours.user) == (theirs["clusters"][0]["cluster"], theirs["users"][0]["user"])
+    assert (ours.cluster, ours.user) == (
+        theirs["clusters"][0]["cluster"],
+        theirs["users"][0]["user"],
+    )
     assert ours.namespace == theirs["contexts"][0]["context"]["namespace"]
 
 
@@ -81,7 +101,11 @@ def test_agrees_with_kubectl(listed, documents, context, server):
         ("hunter2", None, "is not a kubeconfig"),
         ("[" * 5000, None, "is not a kubeconfig"),
         (SAVED.replace("    ", "\t"), "hunter2", "line 4: the line is indented with a tab"),
-        (SAVED.replace("    ", "\xa0" * 4), "hunter2", "line 4: the line is indented with a non-breaking space"),
+        (
+            SAVED.replace("    ", "\xa0" * 4),
+            "hunter2",
+            "line 4: the line is indented with a non-breaking space",
+        ),
         (SAVED.replace(": ", ":\xa0"), "hunter2", "line 1: a non-breaking space follows the colon"),
         (f"```yaml\n{SAVED}```", "hunter2", "line 1: this is a Markdown fence"),
         (b64encode(SAVED.encode()).decode(), "hunter2", "is in base64"),

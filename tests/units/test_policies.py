@@ -18,8 +18,13 @@ def specs(cluster, namespace, kind="networkpolicies"):
 
 
 def beside_dns(rules):
-    dns = [rule for rule in rules if {each.get("port") for each in rule.get("ports", ())} & {53, 5353}]
-    assert all({each["protocol"] for each in rule["ports"]} == {"UDP", "TCP"} and rule["to"] for rule in dns)
+    dns = [
+        rule for rule in rules if {each.get("port") for each in rule.get("ports", ())} & {53, 5353}
+    ]
+    assert all(
+        {each["protocol"] for each in rule["ports"]} == {"UDP", "TCP"} and rule["to"]
+        for rule in dns
+    )
     assert dns
     return [rule for rule in rules if rule not in dns]
 
@@ -35,19 +40,31 @@ def test_in_an_isolated_namespace_the_wires_are_the_policy(app, cluster):
     space, here = f"{app.namespace}-isolated", {"namespace": "space"}
     app.write(
         cluster=app.cluster_instance(
-            quirks={"ingress_namespace": "edge", "runs_pods": False, "fallback_api_access": "192.0.2.1:6443"}
+            quirks={
+                "ingress_namespace": "edge",
+                "runs_pods": False,
+                "fallback_api_access": "192.0.2.1:6443",
+            }
         ),
         space=placed("k8s.namespace", name=space, isolated=True, pod_security="baseline"),
         robot=instance("k8s.service-account", here, roles=["view"]),
         db=quiet(here, service={}),
         bystander=quiet(here, service={"type": "NodePort"}),
-        web=quiet(here | {"services": ["db"], "account": "robot"}, route={"hosts": ["isolated.localhost"]}),
+        web=quiet(
+            here | {"services": ["db"], "account": "robot"}, route={"hosts": ["isolated.localhost"]}
+        ),
     ).run()
     found, http = specs(cluster, space), [{"port": "http", "protocol": "TCP"}]
-    assert (found["isolated"]["policyTypes"], beside_dns(found["isolated"]["egress"])) == (["Ingress", "Egress"], [])
+    assert (found["isolated"]["policyTypes"], beside_dns(found["isolated"]["egress"])) == (
+        ["Ingress", "Egress"],
+        [],
+    )
     assert beside_dns(found["web"]["egress"]) == [
         {"to": [peer(space, "db")], "ports": http},
-        {"to": [{"ipBlock": {"cidr": "192.0.2.1/32"}}], "ports": [{"port": 6443, "protocol": "TCP"}]},
+        {
+            "to": [{"ipBlock": {"cidr": "192.0.2.1/32"}}],
+            "ports": [{"port": 6443, "protocol": "TCP"}],
+        },
     ]
     assert beside_dns(found["db"]["egress"]) == []
     edge = {"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": "edge"}}}
@@ -84,14 +101,19 @@ def test_a_host_name_never_opens_the_internet_silently(app, cluster):
         (["0.0.0.0/0", "::/0"], [{"port": 443, "protocol": "TCP"}]),
     ]
     assert found["plain"]["policyTypes"] == ["Ingress"]
-    assert found["plain"]["ingress"][0]["from"] == [peer(app.namespace, "web"), {"ipBlock": {"cidr": "192.0.2.7/32"}}]
+    assert found["plain"]["ingress"][0]["from"] == [
+        peer(app.namespace, "web"),
+        {"ipBlock": {"cidr": "192.0.2.7/32"}},
+    ]
 
 
 def test_cilium_is_detected_and_gets_host_names(own_app, public_data):
     own_app.cluster.create(crd("cilium.io", "CiliumEndpoint", versions=("v2",)))
     own_app.cluster.kubectl("wait", "crd/ciliumendpoints.cilium.io", "--for=condition=Established")
     own_app.write().run()
-    assert own_app.outputs()["cluster"]["cluster"]["cni"] != "cilium", "GKE serves the group without its policies"
+    assert own_app.outputs()["cluster"]["cluster"]["cni"] != "cilium", (
+        "GKE serves the group without its policies"
+    )
 
     anything = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     names = {"kind": "CiliumNetworkPolicy", "plural": "ciliumnetworkpolicies"}
@@ -101,16 +123,28 @@ def test_cilium_is_detected_and_gets_host_names(own_app, public_data):
             "apiVersion": "apiextensions.k8s.io/v1",
             "kind": "CustomResourceDefinition",
             "metadata": {"name": "ciliumnetworkpolicies.cilium.io"},
-            "spec": {"group": "cilium.io", "scope": "Namespaced", "names": names, "versions": versions},
+            "spec": {
+                "group": "cilium.io",
+                "scope": "Namespaced",
+                "names": names,
+                "versions": versions,
+            },
         }
     )
-    own_app.cluster.kubectl("wait", "crd/ciliumnetworkpolicies.cilium.io", "--for=condition=Established")
+    own_app.cluster.kubectl(
+        "wait", "crd/ciliumnetworkpolicies.cilium.io", "--for=condition=Established"
+    )
     own_app.write(web=quiet(allowed_endpoints=["*.example.com:443", "192.0.2.1"])).run()
     policy = own_app.get("ciliumnetworkpolicy", "web")
-    schema = json.loads((public_data / "crds/cilium/ciliumnetworkpolicy_v2.schema.json").read_text())
+    schema = json.loads(
+        (public_data / "crds/cilium/ciliumnetworkpolicy_v2.schema.json").read_text()
+    )
     jsonschema.Draft7Validator(schema).validate(policy)
     assert policy["spec"]["egress"][1:] == [
-        {"toFQDNs": [{"matchPattern": "*.example.com"}], "toPorts": [{"ports": [{"port": "443", "protocol": "TCP"}]}]},
+        {
+            "toFQDNs": [{"matchPattern": "*.example.com"}],
+            "toPorts": [{"ports": [{"port": "443", "protocol": "TCP"}]}],
+        },
         {"toCIDR": ["192.0.2.1/32"]},
     ]
     assert beside_dns(specs(own_app.cluster, own_app.namespace)["web"]["egress"]) == []
@@ -121,8 +155,14 @@ def test_a_service_in_another_graphs_isolated_namespace_lets_its_caller_in(spare
     app, space = spare_app, f"{spare_app.namespace}-theirs"
     with Project(tmp_path / "theirs") as theirs:
         isolated = placed("k8s.namespace", name=space, isolated=True)
-        theirs.write(cluster=app.cluster_instance(), space=isolated, db=quiet({"namespace": "space"}, service={})).run()
-    app.write(db=placed("k8s.existing-service", namespace=space), web=quiet({"services": ["db"]})).run()
+        theirs.write(
+            cluster=app.cluster_instance(),
+            space=isolated,
+            db=quiet({"namespace": "space"}, service={}),
+        ).run()
+    app.write(
+        db=placed("k8s.existing-service", namespace=space), web=quiet({"services": ["db"]})
+    ).run()
     admitted = specs(app.cluster, space)[f"db.from-{app.namespace}.web"]["ingress"]
     assert admitted[0]["from"] == [peer(app.namespace, "web")]
 

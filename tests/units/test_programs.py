@@ -3,7 +3,13 @@
 import pytest
 
 from stackwire import UNKNOWN, GraphError, StackwireError
-from stackwire.k8s import ConfigMapUnit, ExistingClusterUnit, HttpRouteUnit, ServiceUnit, WorkloadUnit
+from stackwire.k8s import (
+    ConfigMapUnit,
+    ExistingClusterUnit,
+    HttpRouteUnit,
+    ServiceUnit,
+    WorkloadUnit,
+)
 from stackwire_engine.testing import simulate
 
 
@@ -26,9 +32,15 @@ def test_entities_flow_on_and_late_fields_are_unknown(offline):
     service = simulate(
         ServiceUnit, ServiceUnit.Args(type="NodePort"), ServiceUnit.Inputs(workload=[web])
     ).outputs.service
-    assert (service.cluster_ip, service.ports["http"].node_port, service.ports["http"].port) == (UNKNOWN, UNKNOWN, 80)
+    assert (service.cluster_ip, service.ports["http"].node_port, service.ports["http"].port) == (
+        UNKNOWN,
+        UNKNOWN,
+        80,
+    )
     route = simulate(
-        HttpRouteUnit, HttpRouteUnit.Args(hosts=["a.test", "*.b.test"]), HttpRouteUnit.Inputs(service=service)
+        HttpRouteUnit,
+        HttpRouteUnit.Args(hosts=["a.test", "*.b.test"]),
+        HttpRouteUnit.Inputs(service=service),
     )
     assert route.status == {"urls": ["http://a.test/"]}
 
@@ -44,7 +56,10 @@ def test_an_impossible_fixture_is_refused_with_all_its_faults(offline):
     [
         ({}, {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["NET_RAW"]}}),
         ({"privileged": True}, {"privileged": True}),
-        ({"add_capabilities": ["SYS_ADMIN", "NET_RAW"]}, {"capabilities": {"add": ["SYS_ADMIN", "NET_RAW"]}}),
+        (
+            {"add_capabilities": ["SYS_ADMIN", "NET_RAW"]},
+            {"capabilities": {"add": ["SYS_ADMIN", "NET_RAW"]}},
+        ),
     ],
 )
 def test_hardening_gives_way_to_what_is_asked_for(offline, security, context):
@@ -53,14 +68,19 @@ def test_hardening_gives_way_to_what_is_asked_for(offline, security, context):
 
 def test_a_volume_that_only_an_init_container_mounts_is_kept(offline):
     config = simulate(ConfigMapUnit, inputs=ConfigMapUnit.Inputs(cluster=offline)).outputs.config
-    made = workload(offline, {"config": {"c": config}}, init_containers={"i": {"image": "x", "mounts": {"/c": "c"}}})
+    made = workload(
+        offline,
+        {"config": {"c": config}},
+        init_containers={"i": {"image": "x", "mounts": {"/c": "c"}}},
+    )
     assert made.objects["Deployment default/web"]["spec"]["template"]["spec"]["volumes"] == [
         {"name": "c", "configMap": {"name": "test"}}
     ]
 
 
 @pytest.mark.parametrize(
-    ("namespace", "key", "words"), [("default", "mod", "Did you mean 'mode'"), ("other", "mode", "one namespace")]
+    ("namespace", "key", "words"),
+    [("default", "mod", "Did you mean 'mode'"), ("other", "mode", "one namespace")],
 )
 def test_config_that_a_pod_could_never_read_is_refused(offline, namespace, key, words):
     args = ConfigMapUnit.Args(data={"mode": "x"}, namespace=namespace)

@@ -10,7 +10,9 @@ from tests.support.project import REPOSITORY, eventually, instance, web
 
 CONTROL_PLANE = ("pause", "proxy", "dns", "etcd", "control-plane")
 WORKER = ("pause", "proxy", "dns", "busybox", "traefik")
-SOME_SERVER = instance("ssh.existing-server", endpoint="192.0.2.1", key="key", host_key="ssh-ed25519 AAAAC3")
+SOME_SERVER = instance(
+    "ssh.existing-server", endpoint="192.0.2.1", key="key", host_key="ssh-ed25519 AAAAC3"
+)
 
 
 def balancer(server, *backends, **args):
@@ -19,19 +21,33 @@ def balancer(server, *backends, **args):
 
 def control_plane(*servers, settings=None, **args):
     basics = NODE_ARGS | {"version": host_files.VERSION, "kubeadm": KUBEADM}
-    return instance("k8s.cluster", {"load_balancer": "api", "servers": list(servers)}, settings, **basics | args)
+    return instance(
+        "k8s.cluster", {"load_balancer": "api", "servers": list(servers)}, settings, **basics | args
+    )
 
 
 def pool(*servers, **args):
-    return instance("k8s.node-pool", {"cluster": "control-plane", "servers": list(servers)}, **NODE_ARGS | args)
+    return instance(
+        "k8s.node-pool", {"cluster": "control-plane", "servers": list(servers)}, **NODE_ARGS | args
+    )
 
 
 def kubectl(site, *command, status=0):
-    return site("terminal", "control-plane", "--", "kubectl", "--request-timeout=10s", *command, status=status).out
+    return site(
+        "terminal",
+        "control-plane",
+        "--",
+        "kubectl",
+        "--request-timeout=10s",
+        *command,
+        status=status,
+    ).out
 
 
 def nodes(site):
-    return kubectl(site, "get", "nodes", "-ojsonpath={.items[*].metadata.name}", status=None).split()
+    return kubectl(
+        site, "get", "nodes", "-ojsonpath={.items[*].metadata.name}", status=None
+    ).split()
 
 
 def traces(server):
@@ -51,10 +67,16 @@ def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
     run = site.run(env=key)
     server = site.outputs()["box"]["server"]
     assert (server["cpus"], server["address"]) == (int(box.run("nproc")), box.address)
-    assert server["memory"] == pytest.approx(int(box.run("cat", "/proc/meminfo").split()[1]) * 1024, rel=0.02)
-    assert server["disk"] == pytest.approx(int(box.run("df", "-B1", "--output=size", "/var/lib").split()[1]), rel=0.02)
+    assert server["memory"] == pytest.approx(
+        int(box.run("cat", "/proc/meminfo").split()[1]) * 1024, rel=0.02
+    )
+    assert server["disk"] == pytest.approx(
+        int(box.run("df", "-B1", "--output=size", "/var/lib").split()[1]), rel=0.02
+    )
     secret_line = lab.key.read_bytes().splitlines()[3]
-    assert not any(secret_line in text for text in (*site.files().values(), (run.out + run.err).encode()))
+    assert not any(
+        secret_line in text for text in (*site.files().values(), (run.out + run.err).encode())
+    )
 
     awkward = "$(id) 'a  b' \"c\"; *"
     assert site("terminal", "box", "--", "printf", "%s", awkward, env=key).out == awkward
@@ -67,7 +89,9 @@ def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
         ({"key": str(tmp_path / "stranger.pub")}, "is not a private key"),
         ({"endpoint": f"{box.address}:23"}, "cannot be reached"),
     ):
-        assert cause in site.write(other=box.instance(**args)).run(status=1).steps["other"]["reason"]
+        assert (
+            cause in site.write(other=box.instance(**args)).run(status=1).steps["other"]["reason"]
+        )
 
 
 def test_a_load_balancer_passes_to_healthy_backends(site, lab):
@@ -76,7 +100,12 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
         (server.root / "tmp/index.html").write_text(server.name)
         server.run("sh", "-c", "busybox httpd -p 8080 -h /tmp </dev/null >/dev/null 2>&1")
     servers = {each.name: each.instance(user="ops") for each in (front, *backends)}
-    settings = {"port": 80, "backend_port": 8080, "health_check": "http", "health_path": "/index.html"}
+    settings = {
+        "port": 80,
+        "backend_port": 8080,
+        "health_check": "http",
+        "health_path": "/index.html",
+    }
 
     def answers():
         return {lab.page(front.address, "any") for _ in range(6)}
@@ -101,7 +130,10 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     eventually(lambda: answers() == {"a", "b"} - {chosen})
 
     (front.root / "etc/sudoers").write_text("")
-    site.write(**servers | {"front": front.instance(user="root")}, api=balancer("front", "a", "b", **settings))
+    site.write(
+        **servers | {"front": front.instance(user="root")},
+        api=balancer("front", "a", "b", **settings),
+    )
     site.destroy()
     assert traces(front) == []
 
@@ -109,9 +141,16 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
 @pytest.mark.long
 @pytest.mark.heavy("servers")
 def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, lab):
-    head, first, second = lab.server("control-1", *CONTROL_PLANE), *(lab.server(f"worker-{n}", *WORKER) for n in "12")
+    head, first, second = (
+        lab.server("control-1", *CONTROL_PLANE),
+        *(lab.server(f"worker-{n}", *WORKER) for n in "12"),
+    )
     example = yaml.safe_load((REPOSITORY / "examples/servers/graph.yaml").read_text())["instances"]
-    example |= {head.name: head.instance(), first.name: first.instance(user="ops"), second.name: second.instance()}
+    example |= {
+        head.name: head.instance(),
+        first.name: first.instance(user="ops"),
+        second.name: second.instance(),
+    }
     example["web"]["args"]["termination_grace"] = 0
 
     def write(**changed):
@@ -119,13 +158,19 @@ def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, 
             "control-plane": control_plane("control-1"),
             "cluster": pool("worker-1", labels={"pool": "web"}, drain_timeout=10),
         }
-        return site.write(**example | usual | {name.replace("_", "-"): body for name, body in changed.items()})
+        return site.write(
+            **example | usual | {name.replace("_", "-"): body for name, body in changed.items()}
+        )
 
-    too_small = write(control_plane=control_plane("control-1", node_size={"cpus": 999})).preview(status=1)
+    too_small = write(control_plane=control_plane("control-1", node_size={"cpus": 999})).preview(
+        status=1
+    )
     assert "CPUs, and needs 999" in too_small.steps["control-plane"]["reason"]
     plan = write().preview()
     assert set(plan.changed.values()) == {"create"}
-    assert [change["object"] for change in plan.steps["site"]["changes"]] == ["Ingress default/site"]
+    assert [change["object"] for change in plan.steps["site"]["changes"]] == [
+        "Ingress default/site"
+    ]
     assert traces(head) == []
 
     # On a busy machine, a first try may not get as far as the server.
@@ -140,9 +185,21 @@ def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, 
 
     # conda-forge's CoreDNS is too old for one block of kubeadm's settings. A lookup then crosses from node to node.
     corefile = {"data": {"Corefile": ".:53 {\n health\n ready\n kubernetes cluster.local\n}\n"}}
-    kubectl(site, "patch", "configmap/coredns", "--namespace=kube-system", f"--patch={json.dumps(corefile)}")
+    kubectl(
+        site,
+        "patch",
+        "configmap/coredns",
+        "--namespace=kube-system",
+        f"--patch={json.dumps(corefile)}",
+    )
     on_head = {"spec": {"template": {"spec": {"nodeName": "control-1"}}}}
-    kubectl(site, "patch", "deployment/coredns", "--namespace=kube-system", f"--patch={json.dumps(on_head)}")
+    kubectl(
+        site,
+        "patch",
+        "deployment/coredns",
+        "--namespace=kube-system",
+        f"--patch={json.dumps(on_head)}",
+    )
     by_name = ["timeout", "3", "wget", "-qO-", "http://web-service.default.svc.cluster.local:8080"]
     eventually(lambda: site("terminal", "web", "--", *by_name, status=None).out == "hello\n")
 
@@ -150,7 +207,10 @@ def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, 
     assert "worker-2 has" in refused.steps["cluster"]["reason"]
     assert traces(second) == []
     moved = write(api=balancer("control-1", "control-1", port=8443)).run(status=1)
-    assert f"endpoint: {head.address}:443 → {head.address}:8443" in moved.steps["control-plane"]["reason"]
+    assert (
+        f"endpoint: {head.address}:443 → {head.address}:8443"
+        in moved.steps["control-plane"]["reason"]
+    )
     assert moved.results["api"] == "blocked"
 
     kubectl(site, "create", "pdb", "hold", "--selector=stackwire/workload=web", "--min-available=2")
@@ -228,12 +288,23 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     heads[0].start()
     eventually(lambda: "NotReady" not in kubectl(site, "get", "nodes"), 180)
     write(host_files.VERSION, "still here").run()
-    images = kubectl(site, "get", "pods", "-nkube-system", "-lcomponent=kube-apiserver", "-ojsonpath={..spec..image}")
+    images = kubectl(
+        site,
+        "get",
+        "pods",
+        "-nkube-system",
+        "-lcomponent=kube-apiserver",
+        "-ojsonpath={..spec..image}",
+    )
     assert images.split() == [f"registry.k8s.io/kube-apiserver:v{host_files.VERSION}"] * 3
 
-    assert (worker.root / "var/lib/stackwire/node/joined").read_text().strip() == f"v{host_files.VERSION}"
+    assert (
+        worker.root / "var/lib/stackwire/node/joined"
+    ).read_text().strip() == f"v{host_files.VERSION}"
     alone = {"api": balancer("front", names[0]), "control_plane": control_plane(names[0])}
-    shrunk = site.write(**{each.name: each.instance() for each in (*heads, front, worker)}, **alone).run(status=1)
+    shrunk = site.write(
+        **{each.name: each.instance() for each in (*heads, front, worker)}, **alone
+    ).run(status=1)
     assert "cannot shrink" in shrunk.steps["control-plane"]["reason"]
 
     write(host_files.VERSION).destroy("--only=web")
@@ -248,14 +319,38 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
 @pytest.mark.parametrize(
     ("changed", "cause"),
     [
-        ({"control_plane": control_plane("a", "b")}, "a control plane has 1 or 3 servers, and 2 are wired"),
-        ({"control_plane": control_plane("a", version="latest")}, "'latest' is not a Kubernetes version"),
+        (
+            {"control_plane": control_plane("a", "b")},
+            "a control plane has 1 or 3 servers, and 2 are wired",
+        ),
+        (
+            {"control_plane": control_plane("a", version="latest")},
+            "'latest' is not a Kubernetes version",
+        ),
         ({"c" * 41: control_plane("a")}, "is not valid as the name of a cluster"),
-        ({"control_plane": control_plane("a", pod_range="10.96.0.0/12")}, "overlaps the services' range"),
-        ({"api": balancer("a", "a", health_path="/x\n  bind :22")}, "is not a path for a health check"),
-        ({"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"user": "-oProxyCommand=x"}}}, "is not a user name"),
-        ({"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"host_key": "SHA256:abc"}}}, "is not a host key"),
-        ({"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"key": "-----BEGIN PRIVATE KEY-----"}}}, "is a secret"),
+        (
+            {"control_plane": control_plane("a", pod_range="10.96.0.0/12")},
+            "overlaps the services' range",
+        ),
+        (
+            {"api": balancer("a", "a", health_path="/x\n  bind :22")},
+            "is not a path for a health check",
+        ),
+        (
+            {"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"user": "-oProxyCommand=x"}}},
+            "is not a user name",
+        ),
+        (
+            {"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"host_key": "SHA256:abc"}}},
+            "is not a host key",
+        ),
+        (
+            {
+                "a": SOME_SERVER
+                | {"args": SOME_SERVER["args"] | {"key": "-----BEGIN PRIVATE KEY-----"}}
+            },
+            "is a secret",
+        ),
     ],
 )
 def test_check_refuses(project, changed, cause):

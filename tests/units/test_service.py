@@ -21,7 +21,8 @@ def test_every_port_keeps_its_protocol_and_target(app):
         (8080, "TCP", "http"),
     ]
     endpoints = {
-        (each["host"], each["port"], each["protocol"], each["visibility"]) for each in app.outputs()["svc"]["endpoints"]
+        (each["host"], each["port"], each["protocol"], each["visibility"])
+        for each in app.outputs()["svc"]["endpoints"]
     }
     assert {
         ("192.0.2.1", spec["ports"][0]["nodePort"], "udp", "external"),
@@ -32,9 +33,9 @@ def test_every_port_keeps_its_protocol_and_target(app):
 
 def test_a_load_balancer_is_advertised_at_its_service_port(app):
     cluster = app.cluster_instance(quirks={"runs_pods": True})
-    run = app.write(cluster=cluster, web=web(wait=False, replicas=0), svc=service(type="LoadBalancer")).start(
-        "run-graph"
-    )
+    run = app.write(
+        cluster=cluster, web=web(wait=False, replicas=0), svc=service(type="LoadBalancer")
+    ).start("run-graph")
     eventually(lambda: app.get("service", "svc"))
     status = json.dumps({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example.com"}]}}})
     app.kubectl("patch", "service", "svc", "--subresource=status", "--type=merge", "-p", status)
@@ -45,11 +46,17 @@ def test_a_load_balancer_is_advertised_at_its_service_port(app):
 
 def test_a_load_balancer_that_gets_no_address_fails_with_the_cause(app):
     cluster = app.cluster_instance(quirks={"runs_pods": True})
-    app.write(cluster=cluster, web=web(wait=False, replicas=0), svc=service(type="LoadBalancer", patience=1))
+    app.write(
+        cluster=cluster,
+        web=web(wait=False, replicas=0),
+        svc=service(type="LoadBalancer", patience=1),
+    )
     assert "no load-balancer controller" in app.run(status=1).steps["svc"]["reason"]
 
 
-@pytest.mark.parametrize(("port", "words"), [(None, "has several TCP ports"), ("dns", "has no TCP port dns")])
+@pytest.mark.parametrize(
+    ("port", "words"), [(None, "has several TCP ports"), ("dns", "has no TCP port dns")]
+)
 def test_a_route_does_not_guess_among_ports(app, port, words):
     route = instance("k8s.http-route", {"service": "svc"}, hosts=["a.localhost"], port=port)
     app.write(web=web(ports=PORTS), svc=service(), site=route)
@@ -71,15 +78,21 @@ def test_it_changes_type_in_place_and_keeps_what_was_allocated(app):
     assert paused == [identity, node_port]
     assert (spec["selector"], spec["sessionAffinity"]) == ({"stackwire/paused": "true"}, "ClientIP")
     assert deploy()[:2] == (identity, None)
-    assert deploy(type="NodePort", ports={"http": {"node_port": node_port}})[:2] == (identity, node_port)
+    assert deploy(type="NodePort", ports={"http": {"node_port": node_port}})[:2] == (
+        identity,
+        node_port,
+    )
 
 
 def test_port_maps_several_workloads_and_the_ways_out(app):
     cluster = app.cluster_instance(
-        external_ips=["192.0.2.1"], quirks={"external_service_type": "LoadBalancer", "runs_pods": False}
+        external_ips=["192.0.2.1"],
+        quirks={"external_service_type": "LoadBalancer", "runs_pods": False},
     )
     both = instance(
-        "k8s.service", {"workload": ["web", "canary"]}, ports={"web": "80:http", "dns": {}, "raw": "81:9999"}
+        "k8s.service",
+        {"workload": ["web", "canary"]},
+        ports={"web": "80:http", "dns": {}, "raw": "81:9999"},
     )
     app.write(
         cluster=cluster,
@@ -88,7 +101,10 @@ def test_port_maps_several_workloads_and_the_ways_out(app):
         both=both,
         peers=service(headless=True, publish_not_ready=True, serving_certificate="peers-tls"),
         out=service(
-            external=True, ports=["http"], load_balancer={"ip": "192.0.2.9", "port": 443}, external_ips="cluster"
+            external=True,
+            ports=["http"],
+            load_balancer={"ip": "192.0.2.9", "port": 443},
+            external_ips="cluster",
         ),
     ).run()
     spec = app.get("service", "both")["spec"]
@@ -100,7 +116,10 @@ def test_port_maps_several_workloads_and_the_ways_out(app):
     ]
     peers = app.get("service", "peers")
     assert (peers["spec"]["clusterIP"], peers["spec"]["publishNotReadyAddresses"]) == ("None", True)
-    assert peers["metadata"]["annotations"]["service.beta.openshift.io/serving-cert-secret-name"] == "peers-tls"
+    assert (
+        peers["metadata"]["annotations"]["service.beta.openshift.io/serving-cert-secret-name"]
+        == "peers-tls"
+    )
     out = app.get("service", "out")["spec"]
     assert (out["type"], out["loadBalancerIP"], out["ports"][0]["port"], out["externalIPs"]) == (
         "LoadBalancer",
@@ -122,9 +141,14 @@ def test_endpoints_are_filtered_and_wired_on(app):
             kind=["ipv6"],
             protocol="udp",
         ),
-        client=web(inputs={"endpoints": {"dns": "pick.best"}}, replicas=0, env={"DNS": {"endpoint": "dns"}}),
+        client=web(
+            inputs={"endpoints": {"dns": "pick.best"}}, replicas=0, env={"DNS": {"endpoint": "dns"}}
+        ),
     )
     assert app.preview().steps["pick"]["action"] == "deferred"
     app.run()
     [variable] = app.get("deployment", "client")["spec"]["template"]["spec"]["containers"][0]["env"]
-    assert variable["value"] == f"[2001:db8::1]:{app.get('service', 'svc')['spec']['ports'][0]['nodePort']}"
+    assert (
+        variable["value"]
+        == f"[2001:db8::1]:{app.get('service', 'svc')['spec']['ports'][0]['nodePort']}"
+    )

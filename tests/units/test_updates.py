@@ -15,7 +15,11 @@ def container(app, name="taken"):
 
 
 def made_by_helm(app):
-    main = {"name": "taken", "image": "a:1", "env": [{"name": "MODE", "value": "a"}, {"name": "DEBUG", "value": "on"}]}
+    main = {
+        "name": "taken",
+        "image": "a:1",
+        "env": [{"name": "MODE", "value": "a"}, {"name": "DEBUG", "value": "on"}],
+    }
     main["livenessProbe"] = {"httpGet": {"path": "/h", "port": 80}}
     template = {"metadata": {"labels": {"app": "taken"}}, "spec": {"containers": [main]}}
     spec = {"replicas": 0, "selector": {"matchLabels": {"app": "taken"}}, "template": template}
@@ -25,13 +29,17 @@ def made_by_helm(app):
 
 def taken(env, probe):
     probes = {"liveness": probe} if probe else {}
-    return placed("k8s.workload", image="a:1", selector={"app": "taken"}, replicas=0, env=env, probes=probes)
+    return placed(
+        "k8s.workload", image="a:1", selector={"app": "taken"}, replicas=0, env=env, probes=probes
+    )
 
 
 def test_adoption_takes_the_fields_over_from_their_earlier_manager(spare_app):
     app = spare_app
     made_by_helm(app)
-    app.write(taken=taken({"MODE": "a", "DEBUG": "on"}, {"path": "/h", "port": 80})).run("--adopt=taken")
+    app.write(taken=taken({"MODE": "a", "DEBUG": "on"}, {"path": "/h", "port": 80})).run(
+        "--adopt=taken"
+    )
     app.kubectl("set", "env", "deployment/taken", "MODE=edited", "THEIRS=1")
     app.write(taken=taken({"OTHER": "b"}, {"port": 80})).preview()
     app.run()
@@ -44,7 +52,10 @@ def test_an_object_that_differs_is_adopted_as_its_plan_says(spare_app):
     app = spare_app
     made_by_helm(app)
     plan = app.write(taken=taken({"MODE": "a"}, {"port": 80})).preview("--adopt=taken")
-    assert plan.fields("taken")["spec.template.spec.containers[taken].env[DEBUG].value"] == ('"on"', None)
+    assert plan.fields("taken")["spec.template.spec.containers[taken].env[DEBUG].value"] == (
+        '"on"',
+        None,
+    )
     app.run("--adopt=taken")
     assert (container(app)["env"], "httpGet" in container(app)["livenessProbe"]) == (
         [{"name": "MODE", "value": "a"}],
@@ -54,7 +65,9 @@ def test_an_object_that_differs_is_adopted_as_its_plan_says(spare_app):
     assert container(app).keys().isdisjoint({"env", "livenessProbe"})
 
 
-def test_what_the_server_completed_is_not_in_the_way_and_a_preview_fails_only_where_the_run_would(spare_app):
+def test_what_the_server_completed_is_not_in_the_way_and_a_preview_fails_only_where_the_run_would(
+    spare_app,
+):
     app = spare_app
     app.write(web=web(replicas=0, service={}), pods=web(kind="StatefulSet", replicas=0)).run()
     uid = app.uid("deployment", "web")
@@ -96,13 +109,17 @@ def test_a_preview_does_not_judge_an_object_by_the_crd_that_the_run_replaces(spa
 
     def graph(*fields):
         definition = crd(
-            group, "Gadget", {"type": "object", "properties": {name: {"type": "string"} for name in fields}}
+            group,
+            "Gadget",
+            {"type": "object", "properties": {name: {"type": "string"} for name in fields}},
         )
         own, later = (
-            manifest(f"{group}/v1", "Gadget", name, **dict.fromkeys(fields, "x")) for name in ("own", "later")
+            manifest(f"{group}/v1", "Gadget", name, **dict.fromkeys(fields, "x"))
+            for name in ("own", "later")
         )
         return app.write(
-            first=raw(definition, own), later=placed("k8s.manifest", {"after": ["first"]}, objects=[later])
+            first=raw(definition, own),
+            later=placed("k8s.manifest", {"after": ["first"]}, objects=[later]),
         )
 
     graph("a").run()
@@ -111,13 +128,22 @@ def test_a_preview_does_not_judge_an_object_by_the_crd_that_the_run_replaces(spa
     assert app.get(f"gadgets.{group}", "later")["b"] == "x"
 
 
-def test_a_secret_that_comes_to_another_name_keeps_the_value_in_use_there_and_leaks_no_copy(spare_app):
+def test_a_secret_that_comes_to_another_name_keeps_the_value_in_use_there_and_leaks_no_copy(
+    spare_app,
+):
     app = spare_app
     app.write(keys=placed("k8s.secret", generated={"password": 16})).run()
     app.cluster.create(
-        {**app.config_map("live"), "kind": "Secret", "data": {}, "stringData": {"password": "in-use-still"}}
+        {
+            **app.config_map("live"),
+            "kind": "Secret",
+            "data": {},
+            "stringData": {"password": "in-use-still"},
+        }
     )
-    app.write(keys=placed("k8s.secret", name="live", generated={"password": 16})).run("--adopt=keys")
+    app.write(keys=placed("k8s.secret", name="live", generated={"password": 16})).run(
+        "--adopt=keys"
+    )
     assert b64decode(app.get("secret", "live")["data"]["password"]) == b"in-use-still"
     app.kubectl("annotate", "secret", "live", "backup/of=in-use-still")
     app.run("--force", "--refresh")
@@ -127,9 +153,13 @@ def test_a_secret_that_comes_to_another_name_keeps_the_value_in_use_there_and_le
 @corner
 def test_an_exported_secret_is_found_nowhere(spare_app, tmp_path):
     app, value = spare_app, "exported-value"
-    app.cluster.create({**app.config_map("live"), "kind": "Secret", "data": {}, "stringData": {"password": value}})
+    app.cluster.create(
+        {**app.config_map("live"), "kind": "Secret", "data": {}, "stringData": {"password": value}}
+    )
     export = app.get("secret", "live")
-    export["metadata"]["annotations"]["kapp.k14s.io/original"] = json.dumps({"stringData": {"password": value}})
+    export["metadata"]["annotations"]["kapp.k14s.io/original"] = json.dumps(
+        {"stringData": {"password": value}}
+    )
     app.put("export.json", export)
     stackwire("import", app.folder / "export.json", "-o", tmp_path / "imported")
     app.write(raw=placed("k8s.manifest", files=["export.json"]))
@@ -158,20 +188,35 @@ def test_a_manifest_file_means_what_it_means_to_kubectl(spare_app):
     app, group = spare_app, f"{spare_app.namespace}.example.org"
     app.cluster.create(crd(group, "AllowList"))
     values = "[no, on, Y, tRue, 0o400, 0644, 0x1F, 1_000, 1e6, 1.5, .5, 08, 1:30, 2001-01-01, 'no', 9007199254740992]"
-    text = (
-        f"apiVersion: {group}/v1\nkind: AllowList\nmetadata: {{name: NAME}}\nspec: {{values: {values}, on: 1, 010: 2}}"
+    text = f"apiVersion: {group}/v1\nkind: AllowList\nmetadata: {{name: NAME}}\nspec: {{values: {values}, on: 1, 010: 2}}"
+    eventually(
+        lambda: app.kubectl("apply", "-f-", stdin=text.replace("NAME", "theirs"), check=False)
     )
-    eventually(lambda: app.kubectl("apply", "-f-", stdin=text.replace("NAME", "theirs"), check=False))
     app.put("list.yaml", text.replace("NAME", "ours"))
     app.write(raw=placed("k8s.manifest", files=["list.yaml"])).run()
-    assert app.get(f"allowlists.{group}", "ours")["spec"] == app.get(f"allowlists.{group}", "theirs")["spec"]
-    app.write(raw=raw(manifest("apps/v1", "ControllerRevision", "large", data={}, revision=9007199254740993)))
-    assert "9007199254740993, which Pulumi cannot carry exactly" in app.run(status=1).steps["raw"]["reason"]
+    assert (
+        app.get(f"allowlists.{group}", "ours")["spec"]
+        == app.get(f"allowlists.{group}", "theirs")["spec"]
+    )
+    app.write(
+        raw=raw(
+            manifest("apps/v1", "ControllerRevision", "large", data={}, revision=9007199254740993)
+        )
+    )
+    assert (
+        "9007199254740993, which Pulumi cannot carry exactly"
+        in app.run(status=1).steps["raw"]["reason"]
+    )
 
 
 def job(script, ttl=None, **args):
     patch = {} if ttl is None else {"spec": {"ttlSecondsAfterFinished": ttl}}
-    settings = {"kind": "Job", "command": ["sh", "-c", script], "job": {"retries": 0}, "patch": patch}
+    settings = {
+        "kind": "Job",
+        "command": ["sh", "-c", script],
+        "job": {"retries": 0},
+        "patch": patch,
+    }
     return placed("k8s.workload", image="busybox:stable", **settings | args)
 
 
@@ -196,7 +241,11 @@ def test_a_job_that_its_ttl_has_removed_counts_as_done(app):
 @pytest.mark.parametrize("ttl", [None, 0])
 def test_a_failed_job_is_tried_again(app, ttl):
     app.kubectl("create", "configmap", "outcome", "--from-literal=STATUS=1")
-    source = {"spec": {"containers": [{"name": "once", "envFrom": [{"configMapRef": {"name": "outcome"}}]}]}}
+    source = {
+        "spec": {
+            "containers": [{"name": "once", "envFrom": [{"configMapRef": {"name": "outcome"}}]}]
+        }
+    }
     once = job("exit $STATUS", ttl)
     once["args"]["patch"].setdefault("spec", {})["template"] = source
     assert "failed" in app.write(once=once).run(status=1).steps["once"]["reason"]

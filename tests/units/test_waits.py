@@ -6,8 +6,14 @@ from stackwire_units.k8s.waits.pods import Patience, Trouble
 from tests.support.project import web
 
 POD = {"metadata": {"uid": "1"}}
-UNSCHEDULED, NO_IMAGE = Trouble("cannot be scheduled", "Check its requests."), Trouble("no image", "Check its name.")
-CRASHED, RESTARTED = Trouble("crashes", "Fix it.", "main"), Trouble("crashes", "Fix it.", "main", may_recover=True)
+UNSCHEDULED, NO_IMAGE = (
+    Trouble("cannot be scheduled", "Check its requests."),
+    Trouble("no image", "Check its name."),
+)
+CRASHED, RESTARTED = (
+    Trouble("crashes", "Fix it.", "main"),
+    Trouble("crashes", "Fix it.", "main", may_recover=True),
+)
 
 
 @pytest.mark.parametrize(
@@ -18,19 +24,31 @@ CRASHED, RESTARTED = Trouble("crashes", "Fix it.", "main"), Trouble("crashes", "
         ({0: RESTARTED, 60: RESTARTED}, None),
         ({0: RESTARTED, 10: CRASHED, 21: RESTARTED, 22: CRASHED}, 22),
     ],
-    ids=["an autoscaled node, then a passing error", "another trouble", "one crash, then a slow start", "a crash loop"],
+    ids=[
+        "an autoscaled node, then a passing error",
+        "another trouble",
+        "one crash, then a slow start",
+        "a crash loop",
+    ],
 )
 def test_only_the_same_trouble_for_too_long_fails(seen, fails_at):
     patience = Patience(20)
-    assert next((at for at, trouble in seen.items() if patience.has_run_out(POD, trouble, at)), None) == fails_at
+    assert (
+        next((at for at, trouble in seen.items() if patience.has_run_out(POD, trouble, at)), None)
+        == fails_at
+    )
 
 
 @pytest.mark.node
 @pytest.mark.heavy("clusters")
 def test_a_slow_start_after_one_crash_succeeds_and_a_passed_deadline_fails(app):
-    script = "[ -e /state/crashed ] || { touch /state/crashed; exit 1; }; sleep 8; exec httpd -f -p 8080"
+    script = (
+        "[ -e /state/crashed ] || { touch /state/crashed; exit 1; }; sleep 8; exec httpd -f -p 8080"
+    )
     probed = {"probes": {"readiness": {"period": 1}}, "patience": 3}
-    slow = web(command=["sh", "-c", script], volumes={"state": {}}, mounts={"/state": "state"}, **probed)
+    slow = web(
+        command=["sh", "-c", script], volumes={"state": {}}, mounts={"/state": "state"}, **probed
+    )
     stalled = web(command=["sleep", "999"], rollout={"deadline": 4}, **probed)
     run = app.write(slow=slow, stalled=stalled).run(status=1)
     assert run.results["slow"] == "done"

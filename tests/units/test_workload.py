@@ -15,10 +15,20 @@ def test_the_container_sees_exactly_what_the_file_says(app):
         )
     )
     file = app.folder / "graph.yaml"
-    file.write_text(file.read_text().replace("ENV", '{A: no, B: 1.10, C: 0644, D: 2222:22, E: "", F: 8080, G: =}'))
+    file.write_text(
+        file.read_text().replace(
+            "ENV", '{A: no, B: 1.10, C: 0644, D: 2222:22, E: "", F: 8080, G: =}'
+        )
+    )
     app.run()
     seen = app(
-        "terminal", "web", "--", "sh", "-c", 'echo "$A|$B|$C|$D|${E-unset}|$F|$G"; ls /var/run/secrets', status=1
+        "terminal",
+        "web",
+        "--",
+        "sh",
+        "-c",
+        'echo "$A|$B|$C|$D|${E-unset}|$F|$G"; ls /var/run/secrets',
+        status=1,
     )
     assert seen.out == "no|1.10|0644|2222:22||8080|=\n"
     [container] = app.get("deployment", "web")["spec"]["template"]["spec"]["containers"]
@@ -93,7 +103,9 @@ def test_wired_config_and_services_reach_the_containers_and_an_edit_rolls_them(a
         }
         return {
             "settings": placed("k8s.config-map", data={"mode": mode}, files={"logo": "logo.bin"}),
-            "keys": placed("k8s.secret", generated={"PASSWORD": 20}, data={"GIVEN": {"env": "PATH"}}),
+            "keys": placed(
+                "k8s.secret", generated={"PASSWORD": 20}, data={"GIVEN": {"env": "PATH"}}
+            ),
             "mail": instance("net.endpoint", address="mail.example.com:25"),
             "db": web("from the db", service={}),
             "web": web(
@@ -107,15 +119,27 @@ def test_wired_config_and_services_reach_the_containers_and_an_edit_rolls_them(a
 
     (app.folder / "logo.bin").write_bytes(b"\xff\x00\xfe")
     app.write(**graph("slow")).run()
-    assert inside(app, "web", 'echo "$MODE $DB_PORT $MAIL"; [ "$POD" = "$(hostname)" ]') == "slow 8080 mail.example.com"
+    assert (
+        inside(app, "web", 'echo "$MODE $DB_PORT $MAIL"; [ "$POD" = "$(hostname)" ]')
+        == "slow 8080 mail.example.com"
+    )
     assert inside(app, "web", 'wget -qO- "$DB"') == "from the db"
     assert inside(app, "web", "echo ${#PASSWORD} $(wc -c < /b/logo)", "--name=helper") == "20 3"
     assert [volume["name"] for volume in pod_of(app, "web")["volumes"]] == ["tmp", "settings"]
-    uids, password = [app.uid("configmap", "settings"), app.uid("deployment", "web")], app.get("secret", "keys")["data"]
+    uids, password = (
+        [app.uid("configmap", "settings"), app.uid("deployment", "web")],
+        app.get("secret", "keys")["data"],
+    )
 
     assert app.write(**graph("fast")).run().changed == {"settings": "update", "web": "update"}
-    eventually(lambda: len(app.kubectl("get", "pods", "-lstackwire/workload=web", "-oname").split()) == 1)
-    pod = app.kubectl("get", "pods", "-lstackwire/workload=web", "-oname").strip().removeprefix("pod/")
+    eventually(
+        lambda: len(app.kubectl("get", "pods", "-lstackwire/workload=web", "-oname").split()) == 1
+    )
+    pod = (
+        app.kubectl("get", "pods", "-lstackwire/workload=web", "-oname")
+        .strip()
+        .removeprefix("pod/")
+    )
     assert inside(app, "web", "echo $MODE", f"--target={pod}") == "fast"
     assert [app.uid("configmap", "settings"), app.uid("deployment", "web")] == uids
     assert app.run("--only=keys", "--force").changed == {"keys": "update"}
@@ -128,8 +152,19 @@ def test_data_survives_a_rollout_in_a_stateful_set_and_in_a_volume(app):
         claims = {"data": {"size": "1Mi"}}
         return {
             "disk": placed("k8s.volume", size="1Mi"),
-            "db": web(greeting, kind="StatefulSet", claims=claims, mounts={"/data": "data"}, pod_management="Parallel"),
-            "web": web(greeting, {"volumes": ["disk"]}, mounts={"/data": "disk"}, rollout={"strategy": "Recreate"}),
+            "db": web(
+                greeting,
+                kind="StatefulSet",
+                claims=claims,
+                mounts={"/data": "data"},
+                pod_management="Parallel",
+            ),
+            "web": web(
+                greeting,
+                {"volumes": ["disk"]},
+                mounts={"/data": "disk"},
+                rollout={"strategy": "Recreate"},
+            ),
         }
 
     app.write(**graph("one")).run()
@@ -137,7 +172,10 @@ def test_data_survives_a_rollout_in_a_stateful_set_and_in_a_volume(app):
         inside(app, name, f"echo {name} > /data/kept")
     assert eventually(lambda: inside(app, "web", "wget -qO- db-0.db-pods:8080 || true")) == "one"
     app.write(**graph("two")).run()
-    assert [inside(app, name, "echo $GREETING $(cat /data/kept)") for name in ("db", "web")] == ["two db", "two web"]
+    assert [inside(app, name, "echo $GREETING $(cat /data/kept)") for name in ("db", "web")] == [
+        "two db",
+        "two web",
+    ]
 
 
 @pytest.mark.node
@@ -149,16 +187,24 @@ def test_the_other_kinds(app):
         agent=web(kind="DaemonSet", enable_tun=True, security={"add_capabilities": ["SYS_TIME"]}),
         migrate=job("echo migrated"),
         broken=job("echo no such table; exit 2", retries=0),
-        nightly=job("true", "CronJob", schedule="0 3 * * *", time_zone="Europe/Paris", concurrency="Forbid"),
+        nightly=job(
+            "true", "CronJob", schedule="0 3 * * *", time_zone="Europe/Paris", concurrency="Forbid"
+        ),
     )
     result = app.run(status=1)
     assert [name for name, state in result.results.items() if state != "done"] == ["broken"]
     assert "no such table" in result.steps["broken"]["reason"]
     assert "migrated" in app("logs", "migrate").out
     assert app.get("cronjob", "nightly")["spec"]["timeZone"] == "Europe/Paris"
-    assert inside(app, "agent", "test -c /dev/net/tun && grep Seccomp: /proc/1/status").split() == ["Seccomp:", "2"]
+    assert inside(app, "agent", "test -c /dev/net/tun && grep Seccomp: /proc/1/status").split() == [
+        "Seccomp:",
+        "2",
+    ]
     [container] = pod_of(app, "agent", "daemonset")["containers"]
-    assert container["securityContext"]["capabilities"] == {"add": ["SYS_TIME", "NET_ADMIN"], "drop": ["NET_RAW"]}
+    assert container["securityContext"]["capabilities"] == {
+        "add": ["SYS_TIME", "NET_ADMIN"],
+        "drop": ["NET_RAW"],
+    }
     app.write(broken=job("true", retries=0), migrate=job("echo again")).run("--prune")
     assert "again" in app("logs", "migrate").out
 
@@ -179,7 +225,12 @@ def test_placement_identity_and_the_last_resort_patch(app):
     }
     patch = {
         "spec": {
-            "template": {"spec": {"containers": [{"name": "web", "tty": True}], "automountServiceAccountToken": None}}
+            "template": {
+                "spec": {
+                    "containers": [{"name": "web", "tty": True}],
+                    "automountServiceAccountToken": None,
+                }
+            }
         }
     }
     workload = web(
@@ -208,8 +259,15 @@ def test_placement_identity_and_the_last_resort_patch(app):
     assert {"automountServiceAccountToken", "volumes"}.isdisjoint(pod)
     assert app.get("pdb", "web")["metadata"]["labels"]["team"] == "a"
     robot = f"--as=system:serviceaccount:{app.namespace}:robot"
-    asked = [("get", "nodes"), ("delete", "nodes"), ("create", "configmaps"), ("list", "services", "-A")]
-    assert [app.kubectl("auth", "can-i", *question, robot, check=False).strip() for question in asked] == [
+    asked = [
+        ("get", "nodes"),
+        ("delete", "nodes"),
+        ("create", "configmaps"),
+        ("list", "services", "-A"),
+    ]
+    assert [
+        app.kubectl("auth", "can-i", *question, robot, check=False).strip() for question in asked
+    ] == [
         "yes",
         "no",
         "yes",
@@ -219,7 +277,9 @@ def test_placement_identity_and_the_last_resort_patch(app):
     app.kubectl("label", "deployment/web", "theirs=yes")
     app("drift")
     app.run("--force", "--only=web")
-    assert {"team": "a", "theirs": "yes"}.items() <= app.get("deployment", "web")["metadata"]["labels"].items()
+    assert {"team": "a", "theirs": "yes"}.items() <= app.get("deployment", "web")["metadata"][
+        "labels"
+    ].items()
     app.destroy()
 
 
@@ -236,7 +296,9 @@ def test_an_autoscaler_takes_over_without_a_dip_a_conflict_or_drift(app):
 
 
 def test_a_patch_of_an_existing_workload_is_taken_back(app):
-    app.kubectl("create", "deployment", "legacy", "--image=localhost/old:1", "--replicas=0", "--port=80")
+    app.kubectl(
+        "create", "deployment", "legacy", "--image=localhost/old:1", "--replicas=0", "--port=80"
+    )
     app.kubectl("set", "env", "deployment/legacy", "KEPT=1", "CHANGED=before")
     app.kubectl("expose", "deployment/legacy", "--name=front")
     before = app.get("deployment", "legacy")
@@ -245,23 +307,41 @@ def test_a_patch_of_an_existing_workload_is_taken_back(app):
         return {
             "legacy": placed("k8s.existing-workload"),
             "front": placed("k8s.existing-service"),
-            "tweak": instance("k8s.workload", {"existing": "legacy"}, route={"hosts": ["legacy.localhost"]}, **args),
+            "tweak": instance(
+                "k8s.workload",
+                {"existing": "legacy"},
+                route={"hosts": ["legacy.localhost"]},
+                **args,
+            ),
         }
 
     def container():
         [found] = pod_of(app, "legacy")["containers"]
         return found["image"], {each["name"]: each["value"] for each in found["env"]}
 
-    app.write(**graph(image="localhost/new:2", env={"CHANGED": "after", "ADDED": "x"}, labels={"by": "us"}))
+    app.write(
+        **graph(
+            image="localhost/new:2", env={"CHANGED": "after", "ADDED": "x"}, labels={"by": "us"}
+        )
+    )
     assert "localhost/new:2" in app("preview").out
     app.run()
     assert container() == ("localhost/new:2", {"KEPT": "1", "CHANGED": "after", "ADDED": "x"})
     [rule] = app.get("ingress", "tweak")["spec"]["rules"]
-    assert rule["http"]["paths"][0]["backend"]["service"] == {"name": "front", "port": {"number": 80}}
-    assert app.outputs()["front"]["service"]["cluster_ip"] == app.get("service", "front")["spec"]["clusterIP"]
+    assert rule["http"]["paths"][0]["backend"]["service"] == {
+        "name": "front",
+        "port": {"number": 80},
+    }
+    assert (
+        app.outputs()["front"]["service"]["cluster_ip"]
+        == app.get("service", "front")["spec"]["clusterIP"]
+    )
     app.write(**graph(env={"CHANGED": "again", "ADDED": "y"})).run()
     assert container() == ("localhost/old:1", {"KEPT": "1", "CHANGED": "again", "ADDED": "y"})
     app.destroy()
     after = app.get("deployment", "legacy")
-    assert (after["spec"], after["metadata"]["labels"]) == (before["spec"], before["metadata"]["labels"])
+    assert (after["spec"], after["metadata"]["labels"]) == (
+        before["spec"],
+        before["metadata"]["labels"],
+    )
     assert "stackwire" not in json.dumps(after)

@@ -50,7 +50,11 @@ class Subject:
 def private_key(ctx: Context[Any], name: str) -> Secret:
     def make() -> str:
         key = ec.generate_private_key(ec.SECP256R1())
-        form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        form = (
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
+        )
         return key.private_bytes(*form).decode()
 
     return ctx.generated(f"{name} key", make)
@@ -61,18 +65,28 @@ def public_key(key: Secret) -> str:
     return _loaded(key).public_key().public_bytes(*form).decode()
 
 
-def key_pair(ctx: Context[Any], name: str, subject: Subject, days: int, signer: KeyPair | None = None) -> KeyPair:
+def key_pair(
+    ctx: Context[Any], name: str, subject: Subject, days: int, signer: KeyPair | None = None
+) -> KeyPair:
     """The key lasts. The certificate is made anew if its subject or term changes, and in the last third of its life."""
     key = private_key(ctx, name)
 
     def is_good(pem: str) -> bool:
         certificate = x509.load_pem_x509_certificate(pem.encode())
-        names = [each.value for each in certificate.extensions if isinstance(each.value, x509.SubjectAlternativeName)]
+        names = [
+            each.value
+            for each in certificate.extensions
+            if isinstance(each.value, x509.SubjectAlternativeName)
+        ]
         term = certificate.not_valid_after_utc - certificate.not_valid_before_utc
-        is_same = certificate.subject == subject.name and [*(names[0] if names else ())] == _names(subject.hosts)
+        is_same = certificate.subject == subject.name and [*(names[0] if names else ())] == _names(
+            subject.hosts
+        )
         return is_same and term.days == days and datetime.now(UTC) < _renewal(pem)
 
-    pem = ctx.generated(f"{name} certificate", lambda: issue(key, subject, days, signer), keep=is_good).reveal()
+    pem = ctx.generated(
+        f"{name} certificate", lambda: issue(key, subject, days, signer), keep=is_good
+    ).reveal()
     ctx.rerun_after(_renewal(pem))
     return KeyPair(key, pem)
 
@@ -84,27 +98,49 @@ def expiry(pem: str) -> datetime:
 def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> str:
     own = _loaded(key)
     signing = _loaded(signer.key) if signer else own
-    issuer = x509.load_pem_x509_certificate(signer.certificate.encode()).subject if signer else subject.name
+    issuer = (
+        x509.load_pem_x509_certificate(signer.certificate.encode()).subject
+        if signer
+        else subject.name
+    )
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
-        issuer, subject.name, own.public_key(), x509.random_serial_number(), now - _BACKDATING, now + timedelta(days)
+        issuer,
+        subject.name,
+        own.public_key(),
+        x509.random_serial_number(),
+        now - _BACKDATING,
+        now + timedelta(days),
     )
-    builder = builder.add_extension(x509.BasicConstraints(subject.is_authority, None), critical=True)
-    builder = builder.add_extension(x509.SubjectKeyIdentifier.from_public_key(own.public_key()), critical=False)
-    builder = builder.add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(signing.public_key()), False)
+    builder = builder.add_extension(
+        x509.BasicConstraints(subject.is_authority, None), critical=True
+    )
+    builder = builder.add_extension(
+        x509.SubjectKeyIdentifier.from_public_key(own.public_key()), critical=False
+    )
+    builder = builder.add_extension(
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signing.public_key()), False
+    )
     if subject.is_authority:
         builder = builder.add_extension(_SIGNING, critical=True)
     else:
-        uses = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH])
+        uses = x509.ExtendedKeyUsage(
+            [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+        )
         builder = builder.add_extension(uses, critical=False)
     if subject.hosts:
-        builder = builder.add_extension(x509.SubjectAlternativeName(_names(subject.hosts)), critical=False)
+        builder = builder.add_extension(
+            x509.SubjectAlternativeName(_names(subject.hosts)), critical=False
+        )
     return builder.sign(signing, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
 
 def _renewal(pem: str) -> datetime:
     certificate = x509.load_pem_x509_certificate(pem.encode())
-    return certificate.not_valid_after_utc - (certificate.not_valid_after_utc - certificate.not_valid_before_utc) / 3
+    return (
+        certificate.not_valid_after_utc
+        - (certificate.not_valid_after_utc - certificate.not_valid_before_utc) / 3
+    )
 
 
 def _loaded(key: Secret) -> ec.EllipticCurvePrivateKey:

@@ -38,16 +38,24 @@ class Component(pulumi.ComponentResource, Generic[O]):
         if faults := list(declaration.check(name, given_args, given_inputs)):
             raise GraphError(Problem(name, 0, fault.cause, fault.remedy) for fault in faults)
         self.resources = []
-        opts = pulumi.ResourceOptions.merge(opts, pulumi.ResourceOptions(transformations=[self._collect]))
+        opts = pulumi.ResourceOptions.merge(
+            opts, pulumi.ResourceOptions(transformations=[self._collect])
+        )
         super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
         report = Report()
         if issubclass(declaration, Composite):
-            outputs: object = declaration.compose(_Children(name, "", parent=self), given_args, given_inputs)
+            outputs: object = declaration.compose(
+                _Children(name, "", parent=self), given_args, given_inputs
+            )
         else:
-            outputs = program_of(declaration)(Context(Setting(name, given_args, given_inputs, parent=self), report))
+            outputs = program_of(declaration)(
+                Context(Setting(name, given_args, given_inputs, parent=self), report)
+            )
         if report.generated:
             remedy = "Give it the values, from Pulumi's config or its random provider."
-            raise StackwireError(f"{name}: outside a graph there is nowhere to keep generated secrets", remedy)
+            raise StackwireError(
+                f"{name}: outside a graph there is nowhere to keep generated secrets", remedy
+            )
         for warning in report.warnings:
             pulumi.warn(warning, self)
         self.outputs = cast(O, outputs)
@@ -61,7 +69,9 @@ class Component(pulumi.ComponentResource, Generic[O]):
         raise KeyError(kind)
 
     def _collect(self, args: pulumi.ResourceTransformationArgs) -> None:
-        if isinstance(args.resource, pulumi.CustomResource) and not isinstance(args.resource, pulumi.ProviderResource):
+        if isinstance(args.resource, pulumi.CustomResource) and not isinstance(
+            args.resource, pulumi.ProviderResource
+        ):
             self.resources.append((args.type_, args.resource))
 
 
@@ -79,5 +89,9 @@ class _Children(Parts):
         id: str | None = None,
     ) -> O:
         return Component(
-            unit, id or f"{self.id}-{name}", args, inputs, pulumi.ResourceOptions(parent=self.parent)
+            unit,
+            id or f"{self.id}-{name}",
+            args,
+            inputs,
+            pulumi.ResourceOptions(parent=self.parent),
         ).outputs

@@ -24,7 +24,9 @@ def endpoint_filter(ctx: Context[EndpointFilterUnit]) -> EndpointFilterUnit.Outp
         )
 
     def preference(each: L3Endpoint) -> int:
-        return next((rank for rank, reach in enumerate(args.visibility) if reach == each.visibility), 0)
+        return next(
+            (rank for rank, reach in enumerate(args.visibility) if reach == each.visibility), 0
+        )
 
     kept = sorted(filter(fits, ctx.inputs.endpoints), key=preference)
     ctx.status("endpoints", [each.text for each in kept])

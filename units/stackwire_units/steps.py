@@ -15,13 +15,19 @@ def performed(ctx: Context[Any], work: Callable[[], T]) -> pulumi.Output[T]:
     """Runs once the program's claims are stored, and never in a preview, where the result is unknown."""
 
     async def run(_: str) -> Any:
-        return pulumi.output.UNKNOWN if pulumi.runtime.is_dry_run() else await asyncio.to_thread(work)
+        return (
+            pulumi.output.UNKNOWN if pulumi.runtime.is_dry_run() else await asyncio.to_thread(work)
+        )
 
-    step = pulumi.ComponentResource("stackwire:units:Step", ctx.id, None, pulumi.ResourceOptions(parent=ctx.parent))
+    step = pulumi.ComponentResource(
+        "stackwire:units:Step", ctx.id, None, pulumi.ResourceOptions(parent=ctx.parent)
+    )
     return step.urn.apply(run)
 
 
 def require_engine(ctx: Context[Any]) -> None:
     """For programs whose work only their claims can undo."""
     if not (ctx.owner or ctx.is_offline):
-        raise StackwireError(f"{ctx.id}: plain Pulumi could not destroy what this unit makes", "Run it in a graph.")
+        raise StackwireError(
+            f"{ctx.id}: plain Pulumi could not destroy what this unit makes", "Run it in a graph."
+        )

@@ -13,21 +13,34 @@ from stackwire._catalogue import loadable_units
 from stackwire._files import write_atomically
 from stackwire._graph.rename import rename as rename_in_file
 from stackwire._schema import graph_schema
-from stackwire_designer.cli.command import Command, environment_flags, graph_argument, json_flag, load_graph, print_json
+from stackwire_designer.cli.command import (
+    Command,
+    environment_flags,
+    graph_argument,
+    json_flag,
+    load_graph,
+    print_json,
+)
 from stackwire_designer.words import graph_name_for, inert
 from stackwire_engine import SecretsFile
 
 
 @click.command(cls=Command)
-@click.argument("folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path))
+@click.argument(
+    "folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path)
+)
 def init(folder: Path) -> None:
     """Write a starter graph, which serves a page, to DIR/graph.yaml."""
     path = new_graph_file(folder)
     starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
-    write_atomically(folder / "graph.schema.json", json.dumps(graph_schema(loadable_units())).encode())
+    write_atomically(
+        folder / "graph.schema.json", json.dumps(graph_schema(loadable_units())).encode()
+    )
     write_atomically(path, starter.replace("NAME", graph_name_for(folder)).encode())
     click.echo(
-        inert(f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox")
+        inert(
+            f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox"
+        )
     )
 
 
@@ -38,7 +51,9 @@ def init(folder: Path) -> None:
 def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """Report every error in a graph and its environments, each with its line, cause and remedy. Works offline."""
     loaded = load_graph(graph, env, sandbox)
-    SecretsFile(loaded.path, loaded.environment).names()  # Finds a merge gone wrong, which takes no key.
+    SecretsFile(
+        loaded.path, loaded.environment
+    ).names()  # Finds a merge gone wrong, which takes no key.
     errors, warnings = loaded._review()
     for warning in warnings:
         click.echo(f"{click.style('warning:', fg='yellow')} {inert(str(warning))}", err=True)

@@ -58,14 +58,25 @@ def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
         return []
 
     return click.option(
-        flag, multiple=True, metavar="INSTANCE", callback=split, shell_complete=complete, help=help_text
+        flag,
+        multiple=True,
+        metavar="INSTANCE",
+        callback=split,
+        shell_complete=complete,
+        help=help_text,
     )
 
 
 graph_argument = click.argument("graph", default=".", type=click.Path())
 environment_flags = flags(
-    click.option("--env", metavar="NAME", help="An environment of the graph. Each has its own state."),
-    click.option("--sandbox", is_flag=True, help="The built-in environment: the embedded cluster, never a real one."),
+    click.option(
+        "--env", metavar="NAME", help="An environment of the graph. Each has its own state."
+    ),
+    click.option(
+        "--sandbox",
+        is_flag=True,
+        help="The built-in environment: the embedded cluster, never a real one.",
+    ),
 )
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
@@ -100,7 +111,9 @@ def print_json(document: Any) -> None:
 
 def ask(question: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
-        raise Refused("there is no terminal to confirm on; nothing was changed", "Pass --yes to go ahead.")
+        raise Refused(
+            "there is no terminal to confirm on; nothing was changed", "Pass --yes to go ahead."
+        )
     return click.confirm(question, err=True)
 
 
@@ -109,7 +122,9 @@ def _labelled(text: str) -> str:
 
 
 def _as_document(error: StackwireError) -> dict[str, Any]:
-    document = error.plan.to_json() if isinstance(error, Refused) and error.plan else {"instances": {}}
+    document = (
+        error.plan.to_json() if isinstance(error, Refused) and error.plan else {"instances": {}}
+    )
     if isinstance(error, GraphError):
         document["problems"] = list(map(asdict, error.problems))
     return document | {"ok": False, "error": str(error)}

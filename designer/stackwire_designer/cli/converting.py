@@ -11,7 +11,13 @@ from stackwire._files import BadText, decode_text, write_atomically
 from stackwire.k8s.documents import Document, parse_documents, read_documents
 from stackwire_designer import exports
 from stackwire_designer.cli.authoring import new_graph_file
-from stackwire_designer.cli.command import Command, environment_flags, graph_argument, instances_option, load_graph
+from stackwire_designer.cli.command import (
+    Command,
+    environment_flags,
+    graph_argument,
+    instances_option,
+    load_graph,
+)
 from stackwire_designer.importing.importer import import_manifests
 from stackwire_designer.layout import layered, layout_file, layout_text
 from stackwire_designer.tui.canvas.scene import cards_of
@@ -26,16 +32,29 @@ _folder = click.Path(file_okay=False, path_type=Path)
 
 @click.command("import", cls=Command)
 @click.argument("files", metavar="FILE...", nargs=-1)
-@click.option("--output", "-o", "folder", metavar="DIR", type=_folder, required=True, help="Where to write the graph.")
+@click.option(
+    "--output",
+    "-o",
+    "folder",
+    metavar="DIR",
+    type=_folder,
+    required=True,
+    help="Where to write the graph.",
+)
 def import_(files: tuple[str, ...], folder: Path) -> None:
     """Turn manifests into a graph. FILE is a file, a folder, or - for standard input."""
     path = new_graph_file(folder)
     if not files and sys.stdin.isatty():
         raise click.UsageError("Give files, or pipe manifests in.")
-    imported = import_manifests([each for file in files or "-" for each in _documents(file)], graph_name_for(folder))
+    imported = import_manifests(
+        [each for file in files or "-" for each in _documents(file)], graph_name_for(folder)
+    )
     folder.mkdir(parents=True, exist_ok=True)
     secrets = SecretsFile(
-        path, on_event=lambda event: click.echo(event.message, err=True) if isinstance(event, Notice) else None
+        path,
+        on_event=lambda event: (
+            click.echo(event.message, err=True) if isinstance(event, Notice) else None
+        ),
     )
     if imported.secrets and secrets.path.exists():
         raise Invalid(f"{secrets.path} already exists", "Choose another folder.")
@@ -45,21 +64,44 @@ def import_(files: tuple[str, ...], folder: Path) -> None:
     heights = {name: card.full_height for name, card in cards_of(outline).items()}
     write_atomically(
         layout_file(path),
-        layout_text(layered(heights, [(each.source, each.target) for each in outline.links()])).encode(),
+        layout_text(
+            layered(heights, [(each.source, each.target) for each in outline.links()])
+        ).encode(),
     )
     write_atomically(path, imported.text.encode())
-    stored = f", and {len(imported.secrets)} secrets in {secrets.path.name}" if imported.secrets else ""
-    click.echo(inert("\n".join([*imported.notes, f"Wrote {path}: {len(outline.nodes)} instances{stored}."])))
-    click.echo("Name your context in its `cluster`. To take over what is running, deploy with --adopt '*'.")
+    stored = (
+        f", and {len(imported.secrets)} secrets in {secrets.path.name}" if imported.secrets else ""
+    )
+    click.echo(
+        inert(
+            "\n".join([*imported.notes, f"Wrote {path}: {len(outline.nodes)} instances{stored}."])
+        )
+    )
+    click.echo(
+        "Name your context in its `cluster`. To take over what is running, deploy with --adopt '*'."
+    )
 
 
 @click.command(cls=Command)
 @graph_argument
 @environment_flags
 @instances_option("--only", "Just this instance. May be repeated.")
-@click.option("--output", "-o", "folder", metavar="DIR", type=_folder, help="Write a file for each instance, there.")
+@click.option(
+    "--output",
+    "-o",
+    "folder",
+    metavar="DIR",
+    type=_folder,
+    help="Write a file for each instance, there.",
+)
 @click.option("--show-secrets", is_flag=True, help="Give Secrets their values.")
-@click.option("--format", "form", type=click.Choice(["yaml", "mermaid", "dot"]), default="yaml", help="Or a diagram.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["yaml", "mermaid", "dot"]),
+    default="yaml",
+    help="Or a diagram.",
+)
 def render(
     graph: str,
     env: str | None,
@@ -78,10 +120,17 @@ def render(
         return
     rendering = render_graph(loaded, only, show_secrets=show_secrets)
     if rendering.failures:
-        raise StackwireError("\n".join(f"{name}: {cause}" for name, cause in rendering.failures.items()))
+        raise StackwireError(
+            "\n".join(f"{name}: {cause}" for name, cause in rendering.failures.items())
+        )
     everything = [each for manifests in rendering.manifests.values() for each in manifests]
-    if not show_secrets and (bare := [each["metadata"]["name"] for each in everything if each["kind"] == "Secret"]):
-        click.echo(inert(f"These Secrets have no values without --show-secrets: {', '.join(bare)}"), err=True)
+    if not show_secrets and (
+        bare := [each["metadata"]["name"] for each in everything if each["kind"] == "Secret"]
+    ):
+        click.echo(
+            inert(f"These Secrets have no values without --show-secrets: {', '.join(bare)}"),
+            err=True,
+        )
     if folder is None:
         click.echo(exports.manifests_text(everything), nl=False)
         return
@@ -93,9 +142,15 @@ def render(
     own = {file for file in folder.glob("*.yaml") if file.read_bytes().startswith(_HEADER.encode())}
     for file in files.keys() - own:
         if file.exists():
-            raise Invalid(f"{file} exists, and was not written by this command", "Choose another folder.")
+            raise Invalid(
+                f"{file} exists, and was not written by this command", "Choose another folder."
+            )
     for file, manifests in files.items():
-        write_atomically(file, (_HEADER + exports.manifests_text(manifests)).encode(), 0o600 if show_secrets else 0o644)
+        write_atomically(
+            file,
+            (_HEADER + exports.manifests_text(manifests)).encode(),
+            0o600 if show_secrets else 0o644,
+        )
     for stale in () if only else own - files.keys():
         stale.unlink()
     click.echo(inert(f"Wrote {len(files)} files to {folder}."))

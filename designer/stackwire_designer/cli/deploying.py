@@ -27,17 +27,27 @@ from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused
 
 _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)
 _accept_rebuilt = click.option(
-    "--accept-rebuilt", is_flag=True, help="Go on although a cluster is no longer the one that was deployed to."
+    "--accept-rebuilt",
+    is_flag=True,
+    help="Go on although a cluster is no longer the one that was deployed to.",
 )
 _run_options = flags(
-    instances_option("--only", "Just this instance and what it needs. May be repeated, like the next ones."),
+    instances_option(
+        "--only", "Just this instance and what it needs. May be repeated, like the next ones."
+    ),
     click.option("--dependents", is_flag=True, help="With --only: also what reads it."),
-    click.option("--force", is_flag=True, help="Apply even what has not changed: those in --only, or else all."),
+    click.option(
+        "--force",
+        is_flag=True,
+        help="Apply even what has not changed: those in --only, or else all.",
+    ),
     instances_option("--recreate", "Destroy this instance and make it anew."),
     click.option("--prune", is_flag=True, help="Destroy the instances that left the file."),
     click.option("--refresh", is_flag=True, help="Look for drift, and repair it."),
     instances_option("--adopt", "Let this instance take over objects that are someone else's."),
-    instances_option("--allow-data-loss", "Let this instance replace or drop objects that hold data."),
+    instances_option(
+        "--allow-data-loss", "Let this instance replace or drop objects that hold data."
+    ),
     _accept_rebuilt,
 )
 
@@ -56,7 +66,9 @@ def preview(
     **options: Any,
 ) -> int:
     """Show what a run would do, and why. Nothing is changed."""
-    outcome = perform(graph, env, sandbox, as_json, parallel, lambda engine: engine.preview(Options(**options)))
+    outcome = perform(
+        graph, env, sandbox, as_json, parallel, lambda engine: engine.preview(Options(**options))
+    )
     return finish(outcome, as_json, outcome_report(outcome, diffs=True), pending=detailed_exit_code)
 
 
@@ -65,12 +77,23 @@ def preview(
 @yes_flag
 @_run_options
 def run_graph(
-    graph: str, env: str | None, sandbox: bool, as_json: bool, parallel: int | None, yes: bool, **options: Any
+    graph: str,
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    parallel: int | None,
+    yes: bool,
+    **options: Any,
 ) -> int:
     """Bring the world to the graph. On a terminal, it shows the plan and asks."""
     confirm = None if yes else confirmation("Apply this?")
     outcome = perform(
-        graph, env, sandbox, as_json, parallel, lambda engine: engine.run(Options(**options), confirm=confirm)
+        graph,
+        env,
+        sandbox,
+        as_json,
+        parallel,
+        lambda engine: engine.run(Options(**options), confirm=confirm),
     )
     return finish(outcome, as_json, outcome_report(outcome, diffs=False))
 
@@ -80,14 +103,29 @@ def run_graph(
 @yes_flag
 @instances_option("--only", "Just this instance. May be repeated.")
 @click.option("--dependents", is_flag=True, help="With --only: also what depends on it.")
-@instances_option("--allow-data-loss", "Let others' workloads and data go with this instance's namespace or CRD.")
+@instances_option(
+    "--allow-data-loss", "Let others' workloads and data go with this instance's namespace or CRD."
+)
 @_accept_rebuilt
 def destroy(
-    graph: str, env: str | None, sandbox: bool, as_json: bool, parallel: int | None, yes: bool, **options: Any
+    graph: str,
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    parallel: int | None,
+    yes: bool,
+    **options: Any,
 ) -> int:
     """Tear down what is deployed, in reverse order."""
     confirm = None if yes else confirmation("Destroy this?")
-    outcome = perform(graph, env, sandbox, as_json, parallel, lambda engine: engine.destroy(confirm=confirm, **options))
+    outcome = perform(
+        graph,
+        env,
+        sandbox,
+        as_json,
+        parallel,
+        lambda engine: engine.destroy(confirm=confirm, **options),
+    )
     return finish(outcome, as_json, outcome_report(outcome, diffs=False))
 
 
@@ -95,7 +133,12 @@ def destroy(
 @_common
 @instances_option("--only", "Just this instance. May be repeated.")
 def drift(
-    graph: str, env: str | None, sandbox: bool, as_json: bool, parallel: int | None, only: tuple[str, ...]
+    graph: str,
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    parallel: int | None,
+    only: tuple[str, ...],
 ) -> int:
     """Show declared fields that changed behind Stackwire's back, and objects that are gone. Exits with 3 if any."""
     outcome = perform(graph, env, sandbox, as_json, parallel, lambda engine: engine.drift(only))
@@ -114,7 +157,12 @@ def confirmation(question: str) -> Callable[[Outcome], bool]:
 
 
 def perform(
-    graph: str, env: str | None, sandbox: bool, as_json: bool, parallel: int | None, call: Callable[[Engine], Outcome]
+    graph: str,
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    parallel: int | None,
+    call: Callable[[Engine], Outcome],
 ) -> Outcome:
     loaded = load_graph(graph, env, sandbox)
     try:
@@ -122,7 +170,9 @@ def perform(
             return call(Engine(loaded, parallel=parallel, on_event=listener))
     except KeyboardInterrupt as interrupt:
         reached = (
-            interrupt.outcome if isinstance(interrupt, Interrupted) else Outcome(loaded.name, loaded.environment, {})
+            interrupt.outcome
+            if isinstance(interrupt, Interrupted)
+            else Outcome(loaded.name, loaded.environment, {})
         )
         if as_json:
             print_json(reached.to_json() | {"ok": False, "error": "interrupted"})

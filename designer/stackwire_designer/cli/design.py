@@ -8,14 +8,21 @@ import click
 
 from stackwire import GraphError, Invalid
 from stackwire._graph.load import locate
-from stackwire_designer.cli.command import Command, environment_flags, environment_of, graph_argument
+from stackwire_designer.cli.command import (
+    Command,
+    environment_flags,
+    environment_of,
+    graph_argument,
+)
 from stackwire_designer.tui.app import Designer
 
 
 @click.command(cls=Command)
 @graph_argument
 @environment_flags
-@click.option("--read-only", is_flag=True, help="Look and preview; change nothing, and open no terminal.")
+@click.option(
+    "--read-only", is_flag=True, help="Look and preview; change nothing, and open no terminal."
+)
 def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
     """Edit and deploy a graph on a canvas. If there is none yet, saving makes it."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):

@@ -15,7 +15,9 @@ from stackwire_engine.tools.tool import Tool
 
 
 @click.command(cls=Command)
-@click.option("--install", is_flag=True, help="Fetch now what would otherwise be fetched on first need.")
+@click.option(
+    "--install", is_flag=True, help="Fetch now what would otherwise be fetched on first need."
+)
 @json_flag
 def doctor(install: bool, as_json: bool) -> None:
     """Say which tools are used and from where, and what the sandbox can do on this machine."""
@@ -29,14 +31,24 @@ def doctor(install: bool, as_json: bool) -> None:
     is_up, has_key = Sandbox.find() is not None, bool(own_identities())
     if as_json:
         print_json(
-            {"ok": True, "tools": found, "cache": str(tools_folder()), "sandbox": {"up": is_up, "node": has_node}}
+            {
+                "ok": True,
+                "tools": found,
+                "cache": str(tools_folder()),
+                "sandbox": {"up": is_up, "node": has_node},
+            }
         )
         return
-    rows = [[each["name"], each["version"], each["origin"] or "not yet fetched", each["path"]] for each in found]
+    rows = [
+        [each["name"], each["version"], each["origin"] or "not yet fetched", each["path"]]
+        for each in found
+    ]
     click.echo("\n".join(columns([["TOOL", "VERSION", "FROM", "PATH"], *rows])))
     click.echo(f"\nTools are kept in {tools_folder()}.")
     click.echo(f"Your key {'is' if has_key else 'will be made on first need, as'} {key_origin()}.")
-    click.echo(f"The sandbox is {'up' if is_up else 'down'}. {'It can run pods here.' if has_node else NO_NODE}")
+    click.echo(
+        f"The sandbox is {'up' if is_up else 'down'}. {'It can run pods here.' if has_node else NO_NODE}"
+    )
 
 
 def _describe(tool: Tool) -> dict[str, str]:

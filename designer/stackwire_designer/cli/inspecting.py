@@ -43,12 +43,18 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
             [
                 name,
                 each.unit,
-                "left the file" if each.left_the_file else each.state + ", edited" * bool(each.edits),
+                "left the file"
+                if each.left_the_file
+                else each.state + ", edited" * bool(each.edits),
                 fields[0],
             ]
         )
         rows += (["", "", "", field] for field in fields[1:])
-    click.echo("\n".join([*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())]))
+    click.echo(
+        "\n".join(
+            [*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())]
+        )
+    )
 
 
 @click.command(cls=Command)
@@ -56,7 +62,12 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
 @instances_option("--only", "Just this instance. May be repeated.")
 @click.option("--show-secrets", is_flag=True, help="Print secrets in the clear.")
 def outputs(
-    graph: str, env: str | None, sandbox: bool, as_json: bool, only: tuple[str, ...], show_secrets: bool
+    graph: str,
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    only: tuple[str, ...],
+    show_secrets: bool,
 ) -> None:
     """Print the entities that deployed instances yield, by instance and output."""
     loaded = load_graph(graph, env, sandbox)
@@ -80,10 +91,14 @@ def history(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """List the runs made from this folder, newest first. `logs --run` prints their logs."""
     runs = Engine(load_graph(graph, env, sandbox)).history()
     if as_json:
-        print_json({"ok": True, "runs": [asdict(run) | {"folder": str(run.folder)} for run in runs]})
+        print_json(
+            {"ok": True, "runs": [asdict(run) | {"folder": str(run.folder)} for run in runs]}
+        )
         return
     rows = [["RUN", "COMMAND", "RESULT", "CHANGED"]]
     for run in runs:
         changed = [name for name, step in run.instances.items() if step["action"] != "none"]
-        rows.append([run.id, run.command, run.result, ", ".join(changed[:6]) + ", …" * (len(changed) > 6)])
+        rows.append(
+            [run.id, run.command, run.result, ", ".join(changed[:6]) + ", …" * (len(changed) > 6)]
+        )
     click.echo("\n".join(columns(rows)))

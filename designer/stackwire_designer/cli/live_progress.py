@@ -10,9 +10,24 @@ from rich.table import Table
 from rich.text import Text
 
 from stackwire_designer.words import inert, verdict
-from stackwire_engine import Event, Finished, Notice, PhaseBegan, PhaseEnded, Preparing, Progress, Started, Step
+from stackwire_engine import (
+    Event,
+    Finished,
+    Notice,
+    PhaseBegan,
+    PhaseEnded,
+    Preparing,
+    Progress,
+    Started,
+    Step,
+)
 
-_TITLES = {"plan": "Planning", "apply": "Applying", "destroy": "Destroying", "drift": "Looking for drift"}
+_TITLES = {
+    "plan": "Planning",
+    "apply": "Applying",
+    "destroy": "Destroying",
+    "drift": "Looking for drift",
+}
 
 
 class LiveProgress:
@@ -46,7 +61,10 @@ class LiveProgress:
             case Started(instance):
                 self._running[instance] = time.monotonic(), ""
             case Progress(instance, message):
-                self._running[instance] = self._running.get(instance, (time.monotonic(),))[0], message
+                self._running[instance] = (
+                    self._running.get(instance, (time.monotonic(),))[0],
+                    message,
+                )
             case Finished(step):
                 self._running.pop(step.instance, None)
                 self._finished.append(step)
@@ -56,7 +74,12 @@ class LiveProgress:
     def _begin(self, title: str, total: int) -> None:
         self._title, self._total, self._running, self._finished = title, total, {}, []
         if not self._live:
-            self._live = Live(console=self._console, get_renderable=self._render, transient=True, redirect_stdout=False)
+            self._live = Live(
+                console=self._console,
+                get_renderable=self._render,
+                transient=True,
+                redirect_stdout=False,
+            )
             self._live.start()
 
     def _render(self) -> RenderableType:
@@ -67,12 +90,26 @@ class LiveProgress:
         table.add_column(no_wrap=True, ratio=1)
         table.expand = True
         room = max(1, self._console.height - 3 - len(running))
-        for step in [step for step in self._finished if step.action != "none" or not step.ok][-room:]:
+        for step in [step for step in self._finished if step.action != "none" or not step.ok][
+            -room:
+        ]:
             glyph = Text("✓", "green") if step.ok else Text("✗", "red")
-            table.add_row(glyph, Text(step.instance), Text(f"{step.seconds:5.1f}s", "dim"), Text(verdict(step), "dim"))
+            table.add_row(
+                glyph,
+                Text(step.instance),
+                Text(f"{step.seconds:5.1f}s", "dim"),
+                Text(verdict(step), "dim"),
+            )
         for instance, (since, message) in running:
             seconds = Text(f"{time.monotonic() - since:5.1f}s", "dim")
-            table.add_row(self._spinner, Text(instance, "bold"), seconds, Text(inert(message).partition("\n")[0]))
+            table.add_row(
+                self._spinner,
+                Text(instance, "bold"),
+                seconds,
+                Text(inert(message).partition("\n")[0]),
+            )
         count = f"  {len(self._finished)} of {self._total}" if self._total else ""
-        title = Text.assemble((inert(self._title), "bold"), (count, "dim"), no_wrap=True, overflow="ellipsis")
+        title = Text.assemble(
+            (inert(self._title), "bold"), (count, "dim"), no_wrap=True, overflow="ellipsis"
+        )
         return Group(title, table)

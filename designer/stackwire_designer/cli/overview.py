@@ -52,5 +52,9 @@ Options:
 def help_text() -> str:
     lines = [_HEAD]
     for title, section in _SECTIONS.items():
-        lines += ["", f"{title}:", *(f"  {name:10}  {summary}" for name, (_, summary) in section.items())]
+        lines += [
+            "",
+            f"{title}:",
+            *(f"  {name:10}  {summary}" for name, (_, summary) in section.items()),
+        ]
     return "\n".join(lines)

@@ -41,7 +41,10 @@ class _PlainProgress:
                 _say(message)
             case Preparing(message):
                 topic, at = self._last_preparation
-                if message.partition(":")[0] != topic or time.monotonic() - at > _SECONDS_BETWEEN_LINES:
+                if (
+                    message.partition(":")[0] != topic
+                    or time.monotonic() - at > _SECONDS_BETWEEN_LINES
+                ):
                     self._last_preparation = message.partition(":")[0], time.monotonic()
                     _say(message)
             case PhaseBegan(phase):

@@ -17,14 +17,23 @@ def sandbox() -> None:
 
 
 @sandbox.command()
-@click.option("--no-node", is_flag=True, help="Start only the control plane, as for a user who is not root.")
+@click.option(
+    "--no-node", is_flag=True, help="Start only the control plane, as for a user who is not root."
+)
 @json_flag
 def up(no_node: bool, as_json: bool) -> None:
     """Start it, unless it is up."""
     with shown_progress() as listener:
         layout = control.up(lambda step: listener(event_for(step)), node=not no_node).layout
     if as_json:
-        print_json({"ok": True, "kubeconfig": str(layout.kubeconfig), "node": layout.has_node, "ports": layout.ports})
+        print_json(
+            {
+                "ok": True,
+                "kubeconfig": str(layout.kubeconfig),
+                "node": layout.has_node,
+                "ports": layout.ports,
+            }
+        )
         return
     click.echo(f"The sandbox is up. Its kubeconfig is {layout.kubeconfig}")
     ports = ", ".join(f"{name} {port}" for name, port in layout.ports.items())
@@ -54,7 +63,13 @@ def exec_command(command: tuple[str, ...]) -> None:
 
 
 @sandbox.command()
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument(
+    "files",
+    metavar="FILE...",
+    nargs=-1,
+    required=True,
+    type=click.Path(exists=True, path_type=Path),
+)
 def load(files: tuple[Path, ...]) -> None:
     """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them, such as CRDs."""
     with shown_progress() as listener:

@@ -39,7 +39,10 @@ def secret() -> None:
 def set_secret(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Store a secret, from a prompt or from standard input."""
     if len(words) > 2 or (len(words) == 2 and not Path(words[0]).exists()):
-        raise Invalid("this takes [GRAPH] NAME, and never the value", "Type that at the prompt, or pipe it in.")
+        raise Invalid(
+            "this takes [GRAPH] NAME, and never the value",
+            "Type that at the prompt, or pipe it in.",
+        )
     graph, name = graph_and_name(words, "NAME")
     file = _file(graph, env, sandbox)
     file.set(name, _read_value())
@@ -108,7 +111,8 @@ def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
     _file(graph, env, sandbox).remove_recipient(public_key)
     click.echo(
-        "That key still opens earlier versions: change the secrets, and revoke its access to the backend.", err=True
+        "That key still opens earlier versions: change the secrets, and revoke its access to the backend.",
+        err=True,
     )
 
 
@@ -128,7 +132,10 @@ def _file(graph: str, env: str | None, sandbox: bool) -> SecretsFile:
             click.echo(event.message, err=True)
 
     # Only a named environment needs the graph to be valid: a misspelt one must not get a file.
-    if (environment := environment_of(env, sandbox)) not in (DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT):
+    if (environment := environment_of(env, sandbox)) not in (
+        DEFAULT_ENVIRONMENT,
+        SANDBOX_ENVIRONMENT,
+    ):
         load_graph(graph, env, sandbox)
     return SecretsFile(locate(Path(graph)), environment, on_event=tell)
 
@@ -138,7 +145,9 @@ def _read_value() -> str:
         return str(click.prompt("Value", hide_input=True, confirmation_prompt=True, err=True))
     data = sys.stdin.buffer.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
-        raise Invalid("the value is larger than the limit of 1 MiB", "Kubernetes would not take it either.")
+        raise Invalid(
+            "the value is larger than the limit of 1 MiB", "Kubernetes would not take it either."
+        )
     try:
         value = without_final_newline(data.decode("utf-8-sig"))
     except UnicodeDecodeError:

@@ -26,10 +26,18 @@ class _WithCommand(Command):
 @click.command(cls=_WithCommand)
 @click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
 @environment_flags
-@click.option("--name", help="Which of the instance's terminals, such as a container's name. By default its first.")
+@click.option(
+    "--name",
+    help="Which of the instance's terminals, such as a container's name. By default its first.",
+)
 @click.option("--target", help="Where, such as the name of a pod. By default, one that is ready.")
 def terminal(
-    words: tuple[str, ...], env: str | None, sandbox: bool, name: str | None, target: str | None, command: list[str]
+    words: tuple[str, ...],
+    env: str | None,
+    sandbox: bool,
+    name: str | None,
+    target: str | None,
+    command: list[str],
 ) -> int:
     """Open a shell in an instance's terminal, or run a command there and exit with its status."""
     graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
@@ -48,7 +56,9 @@ def terminal(
 @click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
 @environment_flags
 @click.option("--follow", "-f", is_flag=True, help="Keep printing.")
-@click.option("--run", "of_run", is_flag=True, help="Print the log of its last deploy or destroy instead.")
+@click.option(
+    "--run", "of_run", is_flag=True, help="Print the log of its last deploy or destroy instead."
+)
 def logs(words: tuple[str, ...], env: str | None, sandbox: bool, follow: bool, of_run: bool) -> int:
     """Print the logs of what an instance runs, such as its pods."""
     graph, instance = graph_and_name(words, "INSTANCE")
@@ -66,7 +76,9 @@ def _last_run_log(engine: Engine, instance: str) -> str:
     for run in engine.history():
         if log := run.log(instance):
             return log
-    raise StackwireError(f"no run from this folder has a log for '{engine.graph.instance(instance).name}'")
+    raise StackwireError(
+        f"no run from this folder has a log for '{engine.graph.instance(instance).name}'"
+    )
 
 
 def _run(launch: Launch) -> int:
@@ -74,10 +86,13 @@ def _run(launch: Launch) -> int:
     try:
         process = subprocess.Popen(launch.argv, env=launch.env)
     except OSError as error:
-        raise Invalid(f"{launch.argv[0]!r} cannot be run: {error.strerror}", "Check the command.") from None
+        raise Invalid(
+            f"{launch.argv[0]!r} cannot be run: {error.strerror}", "Check the command."
+        ) from None
     # The terminal sends Ctrl-C to both, and it is the program's to act on.
     signal.signal(
-        signal.SIGINT, signal.SIG_IGN if sys.stdin.isatty() else lambda number, _: process.send_signal(number)
+        signal.SIGINT,
+        signal.SIG_IGN if sys.stdin.isatty() else lambda number, _: process.send_signal(number),
     )
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: process.send_signal(number))

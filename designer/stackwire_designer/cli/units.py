@@ -16,7 +16,10 @@ from stackwire_designer.reports import columns
 from stackwire_designer.words import inert
 
 _graph_option = click.option(
-    "--graph", metavar="GRAPH", type=click.Path(exists=True), help="Include the units in this graph's `modules`."
+    "--graph",
+    metavar="GRAPH",
+    type=click.Path(exists=True),
+    help="Include the units in this graph's `modules`.",
 )
 
 
@@ -33,7 +36,11 @@ def units(unit_type: str | None, graph: str | None, as_json: bool) -> None:
     elif unit_type:
         click.echo("\n".join(_page(described[0])))
     else:
-        click.echo("\n".join(columns([[each["type"], each["doc"].partition("\n")[0]] for each in described])))
+        click.echo(
+            "\n".join(
+                columns([[each["type"], each["doc"].partition("\n")[0]] for each in described])
+            )
+        )
 
 
 @click.command(cls=Command)
@@ -47,16 +54,27 @@ def _units(graph: str | None) -> list[type[Unit]]:
     if graph:
         with suppress(GraphError):  # A graph with errors still names its modules.
             load(graph)
-    return list(loadable_units(lambda error: click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)))
+    return list(
+        loadable_units(
+            lambda error: click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)
+        )
+    )
 
 
 def _page(unit: UnitDescription) -> Iterator[str]:
     yield f"{click.style(unit['type'], bold=True)}\n\n{inert(unit['doc'])}"
-    sections = {"Inputs": unit["inputs"], "Args": unit["args"], "Outputs": unit["outputs"], **unit["records"]}
+    sections = {
+        "Inputs": unit["inputs"],
+        "Args": unit["args"],
+        "Outputs": unit["outputs"],
+        **unit["records"],
+    }
     for title, fields in sections.items():
         if fields:
             yield f"\n{click.style(title, bold=True)}"
-            yield from (line for field in fields for line in _field_lines(field, title == "Outputs"))
+            yield from (
+                line for field in fields for line in _field_lines(field, title == "Outputs")
+            )
 
 
 def _field_lines(field: FieldDescription, is_output: bool) -> Iterator[str]:

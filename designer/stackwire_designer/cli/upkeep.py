@@ -23,11 +23,17 @@ from stackwire_engine import Engine
 @environment_flags
 @json_flag
 @yes_flag
-def forget(graph: str, instances: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool) -> int:
+def forget(
+    graph: str, instances: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool
+) -> int:
     """Drop instances from the state. Their objects stay, and from then on count as someone else's."""
     confirm = None if yes else confirmation("Forget this?")
-    outcome = perform(graph, env, sandbox, as_json, None, lambda engine: engine.forget(instances, confirm=confirm))
-    return finish(outcome, as_json, f"Forgot {', '.join(outcome.instances)}. The objects are still there.")
+    outcome = perform(
+        graph, env, sandbox, as_json, None, lambda engine: engine.forget(instances, confirm=confirm)
+    )
+    return finish(
+        outcome, as_json, f"Forgot {', '.join(outcome.instances)}. The objects are still there."
+    )
 
 
 @click.command(cls=Command)
@@ -41,7 +47,9 @@ def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
         return ask(f"Locked by {', '.join(holders) or 'no Stackwire run'}. Break every lock?")
 
     with shown_progress() as listener:
-        holders = Engine(load_graph(graph, env, sandbox), on_event=listener).unlock(confirm=None if yes else confirm)
+        holders = Engine(load_graph(graph, env, sandbox), on_event=listener).unlock(
+            confirm=None if yes else confirm
+        )
     click.echo(f"Broke the lock of {', '.join(holders)}." if holders else "No lock is left.")
 
 
@@ -51,4 +59,10 @@ def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
 def relocate(graph: str, env: str | None, sandbox: bool) -> None:
     """Go on with this copy of a graph's folder of state. From then on the original is refused instead."""
     original = Engine(load_graph(graph, env, sandbox)).relocate()
-    click.echo(inert(f"The state is here now, and no longer in {original}." if original else "This state is no copy."))
+    click.echo(
+        inert(
+            f"The state is here now, and no longer in {original}."
+            if original
+            else "This state is no copy."
+        )
+    )

@@ -39,7 +39,11 @@ _PROBE = {
     "failureThreshold": 3,
     "initialDelaySeconds": 0,
 }
-_CONTAINER = {"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File", "resources": {}}
+_CONTAINER = {
+    "terminationMessagePath": "/dev/termination-log",
+    "terminationMessagePolicy": "File",
+    "resources": {},
+}
 _JOB = {
     "backoffLimit": 6,
     "completionMode": "NonIndexed",
@@ -85,8 +89,15 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "spec": {"volumeMode": "Filesystem"},
     "PersistentVolumeClaim": {"volumeMode": "Filesystem"},
-    "volumeClaimTemplates": {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "status": {"phase": "Pending"}},
-    "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"}},
+    "volumeClaimTemplates": {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "status": {"phase": "Pending"},
+    },
+    "strategy": {
+        "type": "RollingUpdate",
+        "rollingUpdate": {"maxSurge": "25%", "maxUnavailable": "25%"},
+    },
     "updateStrategy": {"type": "RollingUpdate", "rollingUpdate": {}},
     "containers": _CONTAINER,
     "initContainers": _CONTAINER,
@@ -110,7 +121,16 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "subjects": {"apiGroup": ""},
 }
 _KNOWN_KINDS = {*_DEFAULTS, "HTTPRoute", "Gateway", "RoleBinding"}
-_FREE_FORM = ("labels", "annotations", "matchLabels", "selector", "nodeSelector", "data", "stringData", "binaryData")
+_FREE_FORM = (
+    "labels",
+    "annotations",
+    "matchLabels",
+    "selector",
+    "nodeSelector",
+    "data",
+    "stringData",
+    "binaryData",
+)
 _EMPTY_IS_ABSENT = (
     *_FREE_FORM,
     "metadata",
@@ -139,7 +159,10 @@ def why_skipped(manifest: Manifest) -> str | None:
         return "the cluster makes it"
     if manifest["kind"] == "Secret" and manifest.get("type") == "helm.sh/release.v1":
         return "it is Helm's record of a release"
-    if "helm.sh/hook" in (metadata.get("annotations") or {}) and "test" in metadata["annotations"]["helm.sh/hook"]:
+    if (
+        "helm.sh/hook" in (metadata.get("annotations") or {})
+        and "test" in metadata["annotations"]["helm.sh/hook"]
+    ):
         return "it is a Helm test"
     return None
 
@@ -160,14 +183,23 @@ def without_server_fields(manifest: Manifest) -> Manifest:
         if manifest["kind"] == "Service" and spec.get("clusterIP") != "None":
             spec.pop("clusterIP", None)
         if manifest["kind"] == "Job":
-            spec["template"] = spec["template"] | {"metadata": _metadata(spec["template"].get("metadata", {}), is_live)}
+            spec["template"] = spec["template"] | {
+                "metadata": _metadata(spec["template"].get("metadata", {}), is_live)
+            }
     return cleaned
 
 
 def without_defaults(manifest: Manifest) -> Manifest:
     if manifest["kind"] not in _KNOWN_KINDS:
-        return {key: value for key, value in manifest.items() if (key, value) != ("type", "Opaque") and value != {}}
-    cleaned = {key: _stripped(value, manifest["kind"] if key == "spec" else key) for key, value in manifest.items()}
+        return {
+            key: value
+            for key, value in manifest.items()
+            if (key, value) != ("type", "Opaque") and value != {}
+        }
+    cleaned = {
+        key: _stripped(value, manifest["kind"] if key == "spec" else key)
+        for key, value in manifest.items()
+    }
     return {key: value for key, value in cleaned.items() if value != {}}
 
 
@@ -175,9 +207,17 @@ def _metadata(metadata: Manifest, is_live: bool) -> Manifest:
     cleaned = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
     server_marks = _SERVER_MARKS if is_live else ()
     for part in ("labels", "annotations"):
-        if marks := {key: value for key, value in cleaned.pop(part, {}).items() if not key.startswith(server_marks)}:
+        if marks := {
+            key: value
+            for key, value in cleaned.pop(part, {}).items()
+            if not key.startswith(server_marks)
+        }:
             cleaned[part] = marks
-    if is_live and (finalizers := [each for each in cleaned.pop("finalizers", ()) if "kubernetes.io/" not in each]):
+    if is_live and (
+        finalizers := [
+            each for each in cleaned.pop("finalizers", ()) if "kubernetes.io/" not in each
+        ]
+    ):
         cleaned["finalizers"] = finalizers
     return cleaned
 
@@ -190,11 +230,14 @@ def _stripped(value: Any, under: str) -> Any:
     if under in ("requests", "limits"):
         return {name: _quantity(amount) for name, amount in value.items()}
     fields = {key: _stripped(item, key) for key, item in value.items()}
-    defaults = _DEFAULTS.get("pod" if "containers" in fields else under, {}) | _implied(fields, under)
+    defaults = _DEFAULTS.get("pod" if "containers" in fields else under, {}) | _implied(
+        fields, under
+    )
     return {
         key: item
         for key, item in fields.items()
-        if not (key in defaults and item == defaults[key]) and not (item in ({}, []) and key in _EMPTY_IS_ABSENT)
+        if not (key in defaults and item == defaults[key])
+        and not (item in ({}, []) and key in _EMPTY_IS_ABSENT)
     }
 
 

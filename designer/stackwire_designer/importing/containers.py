@@ -30,22 +30,37 @@ class PodWires:
             ("persistentVolumeClaim", "PersistentVolumeClaim", "claimName"),
         )
         for part, kind, name_field in sources if is_mounted else ():
-            if instance := self.draft.names.get(self.workload.beside(kind, volume.get(part, {}).get(name_field))):
-                (self.volumes if part == "persistentVolumeClaim" else self.config)[volume["name"]] = instance
+            if instance := self.draft.names.get(
+                self.workload.beside(kind, volume.get(part, {}).get(name_field))
+            ):
+                (self.volumes if part == "persistentVolumeClaim" else self.config)[
+                    volume["name"]
+                ] = instance
                 return
         scratch = volume.get("emptyDir", {})
-        own = {"memory": scratch.get("medium") == "Memory" or None, "size": scratch.get("sizeLimit")}
-        self.own_volumes[volume["name"]] = present(own | {"host_path": volume.get("hostPath", {}).get("path")})
+        own = {
+            "memory": scratch.get("medium") == "Memory" or None,
+            "size": scratch.get("sizeLimit"),
+        }
+        self.own_volumes[volume["name"]] = present(
+            own | {"host_path": volume.get("hostPath", {}).get("path")}
+        )
 
     def label(self, reference: Manifest) -> tuple[str, Manifest] | None:
         """The name under which the config map or secret in a reference is wired, and the reference's fields."""
         for part, kind in _REFERENCES.items():
             if part in reference and (
-                instance := self.draft.names.get(self.workload.beside(kind, reference[part].get("name")))
+                instance := self.draft.names.get(
+                    self.workload.beside(kind, reference[part].get("name"))
+                )
             ):
-                label = next((label for label, each in self.config.items() if each == instance), None)
+                label = next(
+                    (label for label, each in self.config.items() if each == instance), None
+                )
                 label = label or (
-                    f"{instance}-env" if instance in {*self.config, *self.volumes, *self.own_volumes} else instance
+                    f"{instance}-env"
+                    if instance in {*self.config, *self.volumes, *self.own_volumes}
+                    else instance
                 )
                 self.config[label] = instance
                 return label, reference[part]
@@ -69,12 +84,19 @@ def container_args(container: Manifest, wires: PodWires) -> Args:
             ),
             "ports": ports if any("name" in port for port in listed) else list(ports.values()),
             "env": {each["name"]: _variable(each, wires) for each in container.get("env", ())},
-            "env_from": [found[0] for each in container.get("envFrom", ()) if (found := wires.label(each))],
-            "mounts": {each["mountPath"]: _mount(each) for each in container.get("volumeMounts", ())},
+            "env_from": [
+                found[0] for each in container.get("envFrom", ()) if (found := wires.label(each))
+            ],
+            "mounts": {
+                each["mountPath"]: _mount(each) for each in container.get("volumeMounts", ())
+            },
             "resources": present(
                 {
                     part: renamed(
-                        resources.get(part), cpu="cpu", memory="memory", ephemeral_storage="ephemeral-storage"
+                        resources.get(part),
+                        cpu="cpu",
+                        memory="memory",
+                        ephemeral_storage="ephemeral-storage",
                     )
                     for part in ("requests", "limits")
                 }
@@ -84,7 +106,10 @@ def container_args(container: Manifest, wires: PodWires) -> Args:
                 for kind in ("startup", "readiness", "liveness")
                 if (probe := container.get(f"{kind}Probe"))
             },
-            "pre_stop": container.get("lifecycle", {}).get("preStop", {}).get("exec", {}).get("command"),
+            "pre_stop": container.get("lifecycle", {})
+            .get("preStop", {})
+            .get("exec", {})
+            .get("command"),
             "security": renamed(
                 security,
                 **RUN_AS,
@@ -92,13 +117,17 @@ def container_args(container: Manifest, wires: PodWires) -> Args:
                 privileged="privileged",
                 allow_escalation="allowPrivilegeEscalation",
             )
-            | renamed(security.get("capabilities"), add_capabilities="add", drop_capabilities="drop"),
+            | renamed(
+                security.get("capabilities"), add_capabilities="add", drop_capabilities="drop"
+            ),
         }
     )
 
 
 def _port(port: Manifest) -> int | str:
-    return f"{port['containerPort']}/udp" if port.get("protocol") == "UDP" else port["containerPort"]
+    return (
+        f"{port['containerPort']}/udp" if port.get("protocol") == "UDP" else port["containerPort"]
+    )
 
 
 def _variable(variable: Manifest, wires: PodWires) -> Any:
@@ -108,7 +137,12 @@ def _variable(variable: Manifest, wires: PodWires) -> Any:
     if not any(isinstance(each, dict) and each.get("optional") for each in source.values()) and (
         found := wires.label(source)
     ):
-        return present({"config": found[0], "key": None if found[1]["key"] == variable["name"] else found[1]["key"]})
+        return present(
+            {
+                "config": found[0],
+                "key": None if found[1]["key"] == variable["name"] else found[1]["key"],
+            }
+        )
     return variable.get("value", "")
 
 
@@ -127,7 +161,11 @@ def _probe(probe: Manifest) -> Args:
         "https": request.get("scheme") == "HTTPS" or None,
         "headers": {header["name"]: header["value"] for header in request.get("httpHeaders", ())},
     }
-    timing = {"initial_delay": "initialDelaySeconds", "period": "periodSeconds", "timeout": "timeoutSeconds"}
+    timing = {
+        "initial_delay": "initialDelaySeconds",
+        "period": "periodSeconds",
+        "timeout": "timeoutSeconds",
+    }
     return present(how) | renamed(
         probe, **timing, success_threshold="successThreshold", failure_threshold="failureThreshold"
     )

@@ -19,14 +19,22 @@ class Key(NamedTuple):
 
     @classmethod
     def of(cls, manifest: Manifest) -> "Key":
-        namespace = "" if manifest["kind"] in CLUSTER_WIDE_KINDS else manifest["metadata"].get("namespace", "")
+        namespace = (
+            ""
+            if manifest["kind"] in CLUSTER_WIDE_KINDS
+            else manifest["metadata"].get("namespace", "")
+        )
         return cls(manifest["kind"], str(namespace), manifest["metadata"]["name"])
 
     def beside(self, kind: str, name: object) -> "Key":
         return Key(kind, self.namespace, str(name))
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+        return (
+            f"{self.kind} {self.namespace}/{self.name}"
+            if self.namespace
+            else f"{self.kind} {self.name}"
+        )
 
 
 @dataclass
@@ -34,7 +42,9 @@ class Draft:
     objects: dict[Key, Manifest]
     untyped: Collection[Key]
     """Those that a typed unit has been found not to fit."""
-    instances: dict[str, dict[str, Any]] = field(default_factory=lambda: {"cluster": {"unit": "k8s.existing-cluster"}})
+    instances: dict[str, dict[str, Any]] = field(
+        default_factory=lambda: {"cluster": {"unit": "k8s.existing-cluster"}}
+    )
     names: dict[Key, str] = field(default_factory=dict)
     """Of the instances whose main object it is."""
     parts: dict[Key, str] = field(default_factory=dict)
@@ -42,7 +52,11 @@ class Draft:
     secrets: dict[str, Secret] = field(default_factory=dict)
 
     def typable(self, *kinds: str) -> Iterator[tuple[Key, Manifest]]:
-        return ((key, each) for key, each in self.objects.items() if key.kind in kinds and key not in self.untyped)
+        return (
+            (key, each)
+            for key, each in self.objects.items()
+            if key.kind in kinds and key not in self.untyped
+        )
 
     def claim_part(self, key: Key, instance: str) -> Manifest | None:
         if key in self.objects and key not in self.untyped:
@@ -54,7 +68,11 @@ class Draft:
         """Workloads come first for their plain names."""
         stem = re.sub(r"[^a-z0-9]+", "-", wanted.lower()).strip("-")[:44].rstrip("-") or "object"
         reserved = (
-            {key.name for key in self.objects if key.kind in ("Deployment", "StatefulSet", "DaemonSet")}
+            {
+                key.name
+                for key in self.objects
+                if key.kind in ("Deployment", "StatefulSet", "DaemonSet")
+            }
             if suffix != "workload"
             else ()
         )
@@ -73,7 +91,9 @@ class Draft:
         self.instances[name] = {
             "unit": unit,
             "inputs": placed,
-            "args": present({"name": None if name == key.name else key.name, **where, **args, **marks}),
+            "args": present(
+                {"name": None if name == key.name else key.name, **where, **args, **marks}
+            ),
         }
         self.names[key] = name
         return name
@@ -92,13 +112,21 @@ class Draft:
                 seen.add(name)
                 for given in self.instances[name].get("inputs", {}).values():
                     pending += (
-                        given.values() if isinstance(given, dict) else given if isinstance(given, list) else [given]
+                        given.values()
+                        if isinstance(given, dict)
+                        else given
+                        if isinstance(given, list)
+                        else [given]
                     )
         return source in seen
 
 
 def present(fields: Args) -> Args:
-    return {key: value for key, value in fields.items() if value is not None and value != {} and value != []}
+    return {
+        key: value
+        for key, value in fields.items()
+        if value is not None and value != {} and value != []
+    }
 
 
 def renamed(source: Manifest | None, **names: str) -> Args:

@@ -12,7 +12,12 @@ from stackwire._graph.model import FORMAT
 from stackwire._graph.writing import document_text
 from stackwire.k8s.documents import Document
 from stackwire_designer.importing import settings, traffic, workloads
-from stackwire_designer.importing.cleaning import Manifest, why_skipped, without_defaults, without_server_fields
+from stackwire_designer.importing.cleaning import (
+    Manifest,
+    why_skipped,
+    without_defaults,
+    without_server_fields,
+)
 from stackwire_designer.importing.draft import Draft, Key, present
 from stackwire_designer.importing.residue import residue
 from stackwire_designer.tui.model.outline import outline_of
@@ -56,7 +61,9 @@ class Imported:
 def import_manifests(documents: Iterable[Document], name: str) -> Imported:
     originals, notes = _read(documents)
     objects = {key: without_defaults(each) for key, each in originals.items()}
-    untyped = {key for key, each in objects.items() if each["apiVersion"].rpartition("/")[0] not in _GROUPS}
+    untyped = {
+        key for key, each in objects.items() if each["apiVersion"].rpartition("/")[0] not in _GROUPS
+    }
     while True:
         draft = _drafted(objects, untyped)
         if not (misfits := _verify(draft, name)):
@@ -67,8 +74,12 @@ def import_manifests(documents: Iterable[Document], name: str) -> Imported:
         untyped |= misfits.keys()
     for key, instance in draft.names.items():
         if patch := draft.instances[instance]["args"].get("patch"):
-            paths = list(dict.fromkeys(change.path for change in differences(None, patch))) or ["removals"]
-            notes.append(f"{key}: `patch` of {instance} holds {', '.join(paths[:6])}{', …' * (len(paths) > 6)}")
+            paths = list(dict.fromkeys(change.path for change in differences(None, patch))) or [
+                "removals"
+            ]
+            notes.append(
+                f"{key}: `patch` of {instance} holds {', '.join(paths[:6])}{', …' * (len(paths) > 6)}"
+            )
     notes += _add_the_rest(draft, originals)
     return Imported(_text(draft, name), draft.secrets, notes)
 
@@ -83,21 +94,34 @@ def _read(documents: Iterable[Document]) -> tuple[dict[Key, Manifest], list[str]
             without_defaults(cleaned)
             for annotation in telling_annotations(cleaned) if key.kind == "Secret" else ():
                 del cleaned["metadata"]["annotations"][annotation]
-                notes.append(f"{key}: the annotation {annotation} is left out, as it holds a secret value")
+                notes.append(
+                    f"{key}: the annotation {annotation} is left out, as it holds a secret value"
+                )
         except (AttributeError, TypeError, KeyError):
             raise Invalid(
-                f"{origin}: a part of this object has the wrong shape", "See what kubectl says of it."
+                f"{origin}: a part of this object has the wrong shape",
+                "See what kubectl says of it.",
             ) from None
         if why:
             notes.append(f"{key}: skipped, as {why}")
         elif objects.setdefault(key, cleaned) != cleaned:
-            raise Invalid(f"{origin}: {key} is given twice, and differently", "Remove one of the two.")
+            raise Invalid(
+                f"{origin}: {key} is given twice, and differently", "Remove one of the two."
+            )
         if key.kind == "HorizontalPodAutoscaler" and "uid" in content["metadata"]:
-            scaled.add(key.beside(content["spec"]["scaleTargetRef"]["kind"], content["spec"]["scaleTargetRef"]["name"]))
+            scaled.add(
+                key.beside(
+                    content["spec"]["scaleTargetRef"]["kind"],
+                    content["spec"]["scaleTargetRef"]["name"],
+                )
+            )
     for key in scaled & objects.keys():
         objects[key]["spec"].pop("replicas", None)  # It is the autoscaler's doing.
     if not objects:
-        raise Invalid("there are no objects to import", "Give files or folders of manifests, or - for standard input.")
+        raise Invalid(
+            "there are no objects to import",
+            "Give files or folders of manifests, or - for standard input.",
+        )
     return objects, notes
 
 
@@ -107,10 +131,19 @@ def _drafted(objects: dict[Key, Manifest], untyped: set[Key]) -> Draft:
         for key, manifest in draft.typable(*kinds):
             try:
                 convert(draft, key, manifest)
-            except (traffic.NoTypedHome, KeyError, IndexError, TypeError, ValueError, AttributeError) as error:
+            except (
+                traffic.NoTypedHome,
+                KeyError,
+                IndexError,
+                TypeError,
+                ValueError,
+                AttributeError,
+            ) as error:
                 if key.kind == "Secret":
                     raise (
-                        error if isinstance(error, Invalid) else Invalid(f"{key} has the wrong shape", "Repair it.")
+                        error
+                        if isinstance(error, Invalid)
+                        else Invalid(f"{key} has the wrong shape", "Repair it.")
                     ) from None
                 return _drafted(objects, untyped | {key})
     traffic.wire_calls(draft)
@@ -124,7 +157,9 @@ def _verify(draft: Draft, name: str) -> dict[Key, str]:
     def blamed(instance: str | None, why: str) -> dict[Key, str]:
         if instance not in main:
             raise Invalid(f"the manifests make no valid graph: {why}", "Repair them.")
-        return {key: why for key, owner in draft.parts.items() if owner == instance} or {main[instance]: why}
+        return {key: why for key, owner in draft.parts.items() if owner == instance} or {
+            main[instance]: why
+        }
 
     for is_last_try in (False, True):
         text = _text(draft, name)
@@ -133,10 +168,14 @@ def _verify(draft: Draft, name: str) -> dict[Key, str]:
         except GraphError as error:
             outline = outline_of(text)
             return {
-                key: why for each in error.problems for key, why in blamed(outline.owner_of(each), each.cause).items()
+                key: why
+                for each in error.problems
+                for key, why in blamed(outline.owner_of(each), each.cause).items()
             }
         misfits = {
-            key: why for instance, cause in rendering.failures.items() for key, why in blamed(instance, cause).items()
+            key: why
+            for instance, cause in rendering.failures.items()
+            for key, why in blamed(instance, cause).items()
         }
         is_patched = False
         for key, instance in (*draft.names.items(), *draft.parts.items()):
@@ -147,7 +186,11 @@ def _verify(draft: Draft, name: str) -> dict[Key, str]:
             ]
             if key not in draft.objects or instance not in rendering.manifests:
                 continue
-            patch = residue(_placed(draft.objects[key], key), without_defaults(made[0])) if made else {"kind": key.kind}
+            patch = (
+                residue(_placed(draft.objects[key], key), without_defaults(made[0]))
+                if made
+                else {"kind": key.kind}
+            )
             if patch and (is_last_try or key in draft.parts or not made):
                 misfits[key] = "its unit cannot say all of it"
             elif patch:
@@ -162,7 +205,10 @@ def _placed(manifest: Manifest, key: Key) -> Manifest:
     if key.kind != "RoleBinding":
         return manifest
     return manifest | {
-        "subjects": [{"namespace": key.namespace or "default"} | each for each in manifest.get("subjects", ())]
+        "subjects": [
+            {"namespace": key.namespace or "default"} | each
+            for each in manifest.get("subjects", ())
+        ]
     }
 
 
@@ -176,7 +222,10 @@ def _add_the_rest(draft: Draft, originals: dict[Key, Manifest]) -> list[str]:
         needed = [
             instance
             for other, instance in draft.parts.items()
-            if (other.kind == _CRD and originals[other].get("spec", {}).get("names", {}).get("kind") == key.kind)
+            if (
+                other.kind == _CRD
+                and originals[other].get("spec", {}).get("names", {}).get("kind") == key.kind
+            )
             or other == Key("Namespace", "", key.namespace)
         ]
         draft.instances[name] = {
@@ -191,7 +240,9 @@ def _add_the_rest(draft: Draft, originals: dict[Key, Manifest]) -> list[str]:
 
 def _text(draft: Draft, name: str) -> str:
     def waits(body: dict[str, Any]) -> bool:
-        return bool(body["unit"] == "k8s.workload" or body.get("args", {}).get("type") == "LoadBalancer")
+        return bool(
+            body["unit"] == "k8s.workload" or body.get("args", {}).get("type") == "LoadBalancer"
+        )
 
     document = {
         "format": FORMAT,
@@ -199,6 +250,8 @@ def _text(draft: Draft, name: str) -> str:
         "instances": {each: present(body) for each, body in draft.instances.items()},
     }
     # The sandbox pulls no images and gives no load balancers.
-    if impatient := {each: {"args": {"wait": False}} for each, body in draft.instances.items() if waits(body)}:
+    if impatient := {
+        each: {"args": {"wait": False}} for each, body in draft.instances.items() if waits(body)
+    }:
         document["environments"] = {"sandbox": {"instances": impatient}}
     return document_text(document)

@@ -13,11 +13,20 @@ def residue(original: dict[str, Any], rendered: dict[str, Any]) -> dict[str, Any
     ignored = ("data", "stringData") if original["kind"] == "Secret" else ()
     sides = []
     for manifest in (original, rendered):
-        metadata = {key: value for key, value in manifest["metadata"].items() if key not in ("namespace", "labels")}
-        metadata["labels"] = {
-            key: value for key, value in manifest["metadata"].get("labels", {}).items() if _OWN_LABELS.get(key) != value
+        metadata = {
+            key: value
+            for key, value in manifest["metadata"].items()
+            if key not in ("namespace", "labels")
         }
-        sides.append({key: value for key, value in manifest.items() if key not in ignored} | {"metadata": metadata})
+        metadata["labels"] = {
+            key: value
+            for key, value in manifest["metadata"].get("labels", {}).items()
+            if _OWN_LABELS.get(key) != value
+        }
+        sides.append(
+            {key: value for key, value in manifest.items() if key not in ignored}
+            | {"metadata": metadata}
+        )
     patch = _difference(*sides)
     return {} if patch is _SAME else dict(patch)
 
@@ -28,7 +37,11 @@ def _difference(wanted: Any, found: Any) -> Any:
     if isinstance(wanted, dict) and isinstance(found, dict):
         changes = {key: _difference(wanted.get(key), found.get(key)) for key in {**wanted, **found}}
         return {key: change for key, change in changes.items() if change is not _SAME}
-    if isinstance(wanted, list) and isinstance(found, list) and (key := merge_key([*wanted, *found])):
+    if (
+        isinstance(wanted, list)
+        and isinstance(found, list)
+        and (key := merge_key([*wanted, *found]))
+    ):
         known = {item[key]: item for item in found}
         changes = {item[key]: _difference(item, known.get(item[key])) for item in wanted}
         patch = [{key: name} | change for name, change in changes.items() if change is not _SAME]

@@ -29,7 +29,9 @@ def add_secret(draft: Draft, key: Key, secret: Manifest) -> None:
         except UnicodeDecodeError:
             values[entry] = "base64", encoded
         except ValueError:
-            raise Invalid(f"{key}: data.{entry} is not base64", "Encode it, or move it to stringData.") from None
+            raise Invalid(
+                f"{key}: data.{entry} is not base64", "Encode it, or move it to stringData."
+            ) from None
     values |= {entry: ("data", str(text)) for entry, text in secret.get("stringData", {}).items()}
     for entry, (part, text) in values.items():
         stored = f"{name}.{entry}"[:128]
@@ -47,4 +49,6 @@ def add_account(draft: Draft, key: Key, _: Manifest) -> None:
 
 def _rule(rule: Manifest) -> Args:
     groups = None if rule.get("apiGroups") == [""] else rule.get("apiGroups")
-    return present({"groups": groups}) | renamed(rule, resources="resources", names="resourceNames", verbs="verbs")
+    return present({"groups": groups}) | renamed(
+        rule, resources="resources", names="resourceNames", verbs="verbs"
+    )

@@ -23,7 +23,8 @@ def add_service(draft: Draft, key: Key, service: Manifest) -> None:
         if each.kind in KINDS
         and each.namespace == key.namespace
         and selector
-        and selector.items() <= template_of(draft.objects[each]).get("metadata", {}).get("labels", {}).items()
+        and selector.items()
+        <= template_of(draft.objects[each]).get("metadata", {}).get("labels", {}).items()
     ]
     if not selected:
         raise NoTypedHome
@@ -40,10 +41,18 @@ def add_service(draft: Draft, key: Key, service: Manifest) -> None:
         "headless": spec.get("clusterIP") == "None" or None,
         "local_traffic": spec.get("externalTrafficPolicy") == "Local" or None,
         "sticky": spec.get("sessionAffinity") == "ClientIP" or None,
-        "load_balancer": renamed(spec, ip="loadBalancerIP", source_ranges="loadBalancerSourceRanges"),
+        "load_balancer": renamed(
+            spec, ip="loadBalancerIP", source_ranges="loadBalancerSourceRanges"
+        ),
         **renamed(spec, publish_not_ready="publishNotReadyAddresses", external_ips="externalIPs"),
     }
-    draft.add(key, "k8s.service", "service", args, {"workload": workloads if len(workloads) > 1 else workloads[0]})
+    draft.add(
+        key,
+        "k8s.service",
+        "service",
+        args,
+        {"workload": workloads if len(workloads) > 1 else workloads[0]},
+    )
 
 
 def add_ingress(draft: Draft, key: Key, ingress: Manifest) -> None:
@@ -66,7 +75,9 @@ def add_ingress(draft: Draft, key: Key, ingress: Manifest) -> None:
         "ingress_class": spec.get("ingressClassName"),
     }
     if secure is not None:
-        args |= {"tls_secret": secure["secretName"]} if "secretName" in secure else {"tls": "terminate"}
+        args |= (
+            {"tls_secret": secure["secretName"]} if "secretName" in secure else {"tls": "terminate"}
+        )
     _add_route(draft, key, args, {}, paths)
 
 
@@ -76,7 +87,10 @@ def add_gateway(draft: Draft, key: Key, gateway: Manifest) -> None:
         key,
         "k8s.gateway",
         "gateway",
-        {"gateway_class": gateway["spec"]["gatewayClassName"], "http_port": None if port == 80 else port},
+        {
+            "gateway_class": gateway["spec"]["gatewayClassName"],
+            "http_port": None if port == 80 else port,
+        },
     )
 
 
@@ -112,7 +126,11 @@ def wire_calls(draft: Draft) -> None:
     for key, name in draft.names.items():
         body = draft.instances[name]
         args = body["args"] if key.kind in KINDS else {}
-        containers = [args, *args.get("containers", {}).values(), *args.get("init_containers", {}).values()]
+        containers = [
+            args,
+            *args.get("containers", {}).values(),
+            *args.get("init_containers", {}).values(),
+        ]
         for env in (container.get("env", {}) for container in containers):
             for variable, value in env.items():
                 for service, instance in services.items() if isinstance(value, str) else ():
@@ -125,11 +143,15 @@ def wire_calls(draft: Draft) -> None:
                         body["inputs"]["services"] = list(
                             dict.fromkeys([*body["inputs"].get("services", ()), instance])
                         )
-                        env[variable] = {"service": instance, **source} if isinstance(source, dict) else source
+                        env[variable] = (
+                            {"service": instance, **source} if isinstance(source, dict) else source
+                        )
                         break
 
 
-def _source(variable: str, value: str, caller: Key, service: Key, manifest: Manifest) -> Args | str | None:
+def _source(
+    variable: str, value: str, caller: Key, service: Key, manifest: Manifest
+) -> Args | str | None:
     """The value itself, where it spells the host in another way than the wire would."""
     domain = rf"\.{re.escape(service.namespace or 'default')}(\.svc(\.[a-z.]+)?)?"
     pattern = rf"(?:^|(?<=//)|(?<=@)){re.escape(service.name)}(?P<domain>{domain})?(?::(?P<port>[0-9]+))?(?=$|/)"
@@ -149,7 +171,10 @@ def _source(variable: str, value: str, caller: Key, service: Key, manifest: Mani
     )
     form = {"{address}": "", "{host}": "host", "http://{address}": "url"}.get(form, form)
     return present(
-        {"port": int(match["port"]) if has_port and match["port"] != numbers[0] else None, "value": form or None}
+        {
+            "port": int(match["port"]) if has_port and match["port"] != numbers[0] else None,
+            "value": form or None,
+        }
     )
 
 
@@ -157,19 +182,29 @@ def _port(port: Manifest, offered: Any) -> Any:
     number, target = port["port"], port.get("targetPort", port["port"])
     if more := renamed(port, node_port="nodePort", app_protocol="appProtocol"):
         return (
-            {"port": number, "target": target} | ({"protocol": "udp"} if port.get("protocol") == "UDP" else {}) | more
+            {"port": number, "target": target}
+            | ({"protocol": "udp"} if port.get("protocol") == "UDP" else {})
+            | more
         )
     if port.get("protocol") == "UDP":
         return f"{number}:{target}/udp"
-    is_implied = offered == [target] or (isinstance(offered, dict) and target == port.get("name") and target in offered)
+    is_implied = offered == [target] or (
+        isinstance(offered, dict) and target == port.get("name") and target in offered
+    )
     return number if is_implied else f"{number}:{target}"
 
 
 def _add_route(
-    draft: Draft, key: Key, args: Args, inputs: Args, paths: dict[str, tuple[str, dict[str, int], Any]]
+    draft: Draft,
+    key: Key,
+    args: Args,
+    inputs: Args,
+    paths: dict[str, tuple[str, dict[str, int], Any]],
 ) -> None:
     backends = {
-        name: draft.names.get(key.beside("Service", name)) for _, weights, _ in paths.values() for name in weights
+        name: draft.names.get(key.beside("Service", name))
+        for _, weights, _ in paths.values()
+        for name in weights
     }
     if not backends or not all(backends.values()):
         raise NoTypedHome
@@ -177,7 +212,10 @@ def _add_route(
     targets = {
         path: present(
             {
-                "to": {"service" if name == main else backends[name]: weight for name, weight in weights.items()},
+                "to": {
+                    "service" if name == main else backends[name]: weight
+                    for name, weight in weights.items()
+                },
                 "port": port,
                 "type": None if match == "Prefix" else match,
             }
@@ -186,11 +224,16 @@ def _add_route(
     }
     [(path, first), *_] = targets.items()
     is_simple = len(targets) == 1 and first == {"to": {"service": 1}, "port": first["port"]}
-    args |= {"path": None if path == "/" else path, "port": first["port"]} if is_simple else {"paths": targets}
+    args |= (
+        {"path": None if path == "/" else path, "port": first["port"]}
+        if is_simple
+        else {"paths": targets}
+    )
     draft.add(
         key,
         "k8s.http-route",
         "route",
         args,
-        present({"service": backends[main], "backends": [backends[name] for name in others]}) | inputs,
+        present({"service": backends[main], "backends": [backends[name] for name in others]})
+        | inputs,
     )

@@ -19,7 +19,9 @@ def add_workload(draft: Draft, key: Key, workload: Manifest) -> None:
     selector = spec.get("selector", {}).get("matchLabels") or labels
     (main, *others), first = pod["containers"], pod.get("initContainers", ())
     wires = PodWires(draft, key)
-    mounted = {mount["name"] for each in (main, *others, *first) for mount in each.get("volumeMounts", ())}
+    mounted = {
+        mount["name"] for each in (main, *others, *first) for mount in each.get("volumeMounts", ())
+    }
     for volume in pod.get("volumes", ()):
         wires.add_volume(volume, volume["name"] in mounted)
     account = draft.names.get(key.beside("ServiceAccount", pod.get("serviceAccountName")))
@@ -45,9 +47,14 @@ def add_workload(draft: Draft, key: Key, workload: Manifest) -> None:
         "roll_on_change": False if wires.config else None,
     }
     name = draft.add(key, "k8s.workload", "workload", args)
-    pull_secrets = [draft.names.get(key.beside("Secret", each.get("name"))) for each in pod.get("imagePullSecrets", ())]
+    pull_secrets = [
+        draft.names.get(key.beside("Secret", each.get("name")))
+        for each in pod.get("imagePullSecrets", ())
+    ]
     wired = {"account": account, "config": short(wires.config), "volumes": short(wires.volumes)}
-    draft.instances[name]["inputs"] |= present(wired | {"pull_secrets": pull_secrets if all(pull_secrets) else None})
+    draft.instances[name]["inputs"] |= present(
+        wired | {"pull_secrets": pull_secrets if all(pull_secrets) else None}
+    )
     _add_parts(draft, key, name)
 
 
@@ -58,30 +65,47 @@ def short(wires: dict[str, str]) -> dict[str, str] | list[str]:
 def storage(spec: Manifest) -> Args:
     modes = None if spec.get("accessModes") == ["ReadWriteOnce"] else spec.get("accessModes")
     size = spec.get("resources", {}).get("requests", {}).get("storage")
-    return present({"size": size, "storage_class": spec.get("storageClassName") or None, "access_modes": modes})
+    return present(
+        {"size": size, "storage_class": spec.get("storageClassName") or None, "access_modes": modes}
+    )
 
 
 def _lasting(key: Key, spec: Manifest) -> Args:
     strategy = spec.get("strategy") or spec.get("updateStrategy") or {}
     rollout = renamed(strategy, strategy="type")
     rollout |= renamed(
-        strategy.get("rollingUpdate"), max_surge="maxSurge", max_unavailable="maxUnavailable", partition="partition"
+        strategy.get("rollingUpdate"),
+        max_surge="maxSurge",
+        max_unavailable="maxUnavailable",
+        partition="partition",
     )
     rollout |= renamed(
-        spec, min_ready="minReadySeconds", deadline="progressDeadlineSeconds", history="revisionHistoryLimit"
+        spec,
+        min_ready="minReadySeconds",
+        deadline="progressDeadlineSeconds",
+        history="revisionHistoryLimit",
     )
     args = {"replicas": spec.get("replicas"), "rollout": rollout}
     if key.kind == "StatefulSet":
         args["claims"] = {
-            each["metadata"]["name"]: storage(each["spec"]) for each in spec.get("volumeClaimTemplates", ())
+            each["metadata"]["name"]: storage(each["spec"])
+            for each in spec.get("volumeClaimTemplates", ())
         }
-        args["headless_service"] = present({"name": spec.get("serviceName") or None, "existing": True})
+        args["headless_service"] = present(
+            {"name": spec.get("serviceName") or None, "existing": True}
+        )
         args["pod_management"] = spec.get("podManagementPolicy")
     return args
 
 
 def _job(spec: Manifest, pod: Manifest) -> Args:
-    job = renamed(spec, schedule="schedule", time_zone="timeZone", concurrency="concurrencyPolicy", suspend="suspend")
+    job = renamed(
+        spec,
+        schedule="schedule",
+        time_zone="timeZone",
+        concurrency="concurrencyPolicy",
+        suspend="suspend",
+    )
     run = spec.get("jobTemplate", {}).get("spec", spec)
     job |= renamed(
         run,
@@ -90,14 +114,21 @@ def _job(spec: Manifest, pod: Manifest) -> Args:
         parallelism="parallelism",
         deadline="activeDeadlineSeconds",
     )
-    return {"job": job | ({"restart": "OnFailure"} if pod.get("restartPolicy") == "OnFailure" else {})}
+    return {
+        "job": job | ({"restart": "OnFailure"} if pod.get("restartPolicy") == "OnFailure" else {})
+    }
 
 
 def _placement(pod: Manifest) -> Args:
     security = pod.get("securityContext", {})
     seccomp = security.get("seccompProfile", {}).get("type")
-    scheduling = renamed(pod, node_selector="nodeSelector", affinity="affinity", priority_class="priorityClassName")
-    tolerations = [renamed(each, key="key", value="value", effect="effect") for each in pod.get("tolerations", ())]
+    scheduling = renamed(
+        pod, node_selector="nodeSelector", affinity="affinity", priority_class="priorityClassName"
+    )
+    tolerations = [
+        renamed(each, key="key", value="value", effect="effect")
+        for each in pod.get("tolerations", ())
+    ]
     return {
         "pod_security": renamed(security, **RUN_AS, fs_group="fsGroup")
         | present({"seccomp": None if seccomp == "Localhost" else seccomp}),
@@ -118,10 +149,12 @@ def _add_parts(draft: Draft, key: Key, name: str) -> None:
         return
     if autoscaler := draft.claim_part(key.beside("HorizontalPodAutoscaler", key.name), name):
         resources = (metric.get("resource", {}) for metric in autoscaler["spec"].get("metrics", ()))
-        targets = {each.get("name"): each.get("target", {}).get("averageUtilization") for each in resources}
-        args["autoscale"] = renamed(autoscaler["spec"], min="minReplicas", max="maxReplicas") | renamed(
-            targets, cpu="cpu", memory="memory"
-        )
+        targets = {
+            each.get("name"): each.get("target", {}).get("averageUtilization") for each in resources
+        }
+        args["autoscale"] = renamed(
+            autoscaler["spec"], min="minReplicas", max="maxReplicas"
+        ) | renamed(targets, cpu="cpu", memory="memory")
         args.pop("replicas", None)
     if budget := draft.claim_part(key.beside("PodDisruptionBudget", key.name), name):
         args["disruption_budget"] = renamed(

@@ -60,12 +60,18 @@ def _edit(name: str, keys: str, title: str, short: str = "", *, card: bool = Tru
     return Action(f"editor.{name}", tuple(keys.split()), title, "Edit", short, card, changes=True)
 
 
-def _run(name: str, keys: str, title: str, short: str = "", *, card: bool = False, changes: bool = True) -> Action:
+def _run(
+    name: str, keys: str, title: str, short: str = "", *, card: bool = False, changes: bool = True
+) -> Action:
     return Action(f"operator.{name}", tuple(keys.split()), title, "Deploy", short, card, changes)
 
 
-def _look(name: str, keys: str, title: str, short: str = "", *, card: bool = True, changes: bool = False) -> Action:
-    return Action(f"inspector.{name}", tuple(keys.split()), title, "Look inside", short, card, changes)
+def _look(
+    name: str, keys: str, title: str, short: str = "", *, card: bool = True, changes: bool = False
+) -> Action:
+    return Action(
+        f"inspector.{name}", tuple(keys.split()), title, "Look inside", short, card, changes
+    )
 
 
 def _view(name: str, keys: str, title: str, short: str = "", *arguments: object) -> Action:
@@ -89,7 +95,9 @@ ACTIONS = (
     _edit("lay_out", "L", "Lay everything out in layers", card=False),
     _edit("save", "ctrl+s", "Save", card=False),
     *(
-        Action("canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy))
+        Action(
+            "canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy)
+        )
         for key, (dx, dy) in _DIRECTIONS.items()
     ),
     _run("deploy", "p", "Preview, then apply", "preview", changes=False),
@@ -109,10 +117,18 @@ ACTIONS = (
     _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
     _look("manifests", "M", "Show its manifests"),
     _look("history", "H", "Show past runs", card=False),
-    _look("next_tab", "ctrl+right_square_bracket", "Go to the terminals, one after another", card=False),
+    _look(
+        "next_tab",
+        "ctrl+right_square_bracket",
+        "Go to the terminals, one after another",
+        card=False,
+    ),
     _look("close_tab", "ctrl+w", "Close the terminal in view", card=False),
     *(_view("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
-    *(_view("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy) for key, (dx, dy) in _DIRECTIONS.items()),
+    *(
+        _view("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy)
+        for key, (dx, dy) in _DIRECTIONS.items()
+    ),
     _view("navigator.mark", "space", "Add the card to the selection, or take it out"),
     _view("navigator.back", "escape", "Select nothing; leave a composite"),
     _view("navigator.find", "slash", "Find an instance", "find"),

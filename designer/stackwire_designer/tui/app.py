@@ -50,7 +50,9 @@ class Designer(App[None], inherit_bindings=False):
     CSS_PATH = "designer.tcss"
     ENABLE_COMMAND_PALETTE = False
 
-    def __init__(self, path: Path, environment: str = DEFAULT_ENVIRONMENT, *, read_only: bool = False) -> None:
+    def __init__(
+        self, path: Path, environment: str = DEFAULT_ENVIRONMENT, *, read_only: bool = False
+    ) -> None:
         super().__init__()
         self.animation_level = "none"
         self.document, self.environment, self.read_only = Document(path), environment, read_only
@@ -60,7 +62,12 @@ class Designer(App[None], inherit_bindings=False):
         """The last one that was valid."""
         self.opened: str | None = None
         """The composite whose children are in view."""
-        self.canvas, self.sidebar, self.header, self.footer = Canvas(), Sidebar(), Header(), Footer()
+        self.canvas, self.sidebar, self.header, self.footer = (
+            Canvas(),
+            Sidebar(),
+            Header(),
+            Footer(),
+        )
         self.editor, self.operator = Editor(self), Operator(self)
         self.inspector, self.navigator = Inspector(self), Navigator(self)
         self.type_ahead = TypeAhead(self)
@@ -169,7 +176,10 @@ class Designer(App[None], inherit_bindings=False):
     def say(self, message: str, *, is_error: bool = False) -> None:
         self.clear_notifications()
         self.notify(
-            inert(message), severity="error" if is_error else "information", timeout=8 if is_error else 4, markup=False
+            inert(message),
+            severity="error" if is_error else "information",
+            timeout=8 if is_error else 4,
+            markup=False,
         )
 
     def edited(self, select: str | None = None) -> None:
@@ -188,7 +198,9 @@ class Designer(App[None], inherit_bindings=False):
             outline = with_departed(self.document.outline, self.knowledge.statuses)
         cards = cards_of(outline)
         edges = [(link.source, link.target) for link in outline.links()]
-        positions = completed(known, {name: card.full_height for name, card in cards.items()}, edges)
+        positions = completed(
+            known, {name: card.full_height for name, card in cards.items()}, edges
+        )
         if not self.opened:
             self.document.settle(known | positions)
         self.canvas.is_editable = not (self.read_only or self.opened)
@@ -208,7 +220,8 @@ class Designer(App[None], inherit_bindings=False):
             self.sidebar.show(self)
             in_terminal = isinstance(self.focused, TerminalView)
             self.footer.show(
-                [action for action in ACTIONS if action.short and not self.obstacle(action)], in_terminal=in_terminal
+                [action for action in ACTIONS if action.short and not self.obstacle(action)],
+                in_terminal=in_terminal,
             )
 
     def recheck(self) -> None:
@@ -223,7 +236,11 @@ class Designer(App[None], inherit_bindings=False):
                 self.knowledge.problems.setdefault(name, []).append(problem)
         self.restate()
         if graph:
-            departed = [name for name, status in self.knowledge.statuses.items() if status.left_the_file]
+            departed = [
+                name for name, status in self.knowledge.statuses.items() if status.left_the_file
+            ]
             self.knowledge.statuses = await in_thread(lambda: self.operator.engine(graph).status())
-            is_same = departed == [name for name, status in self.knowledge.statuses.items() if status.left_the_file]
+            is_same = departed == [
+                name for name, status in self.knowledge.statuses.items() if status.left_the_file
+            ]
             (self.restate if is_same else self.redraw)()

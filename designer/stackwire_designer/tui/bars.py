@@ -28,9 +28,14 @@ class Header(Widget):
 
     def show(self, app: Designer) -> None:
         palette, document = Palette(dark=app.current_theme.dark), app.document
-        name = (document.outline.name or document.path.name) + (f" › {app.opened}" if app.opened else "")
+        name = (document.outline.name or document.path.name) + (
+            f" › {app.opened}" if app.opened else ""
+        )
         left = Text.assemble(
-            " ", plain(name, "bold"), " ● unsaved" if document.is_modified else "", "  read-only" * app.read_only
+            " ",
+            plain(name, "bold"),
+            " ● unsaved" if document.is_modified else "",
+            "  read-only" * app.read_only,
         )
         if app.operator.activity:
             left.append(f"  ▶ {plain(app.operator.activity)}", palette.state("running"))
@@ -39,7 +44,9 @@ class Header(Widget):
         is_sandbox = app.environment == SANDBOX_ENVIRONMENT
         badge = palette.state("deployed" if is_sandbox else "changed")
         right = Text.assemble(
-            plain("embedded cluster" if is_sandbox else _clusters(app)), " ", Text(f" {app.environment} ", badge)
+            plain("embedded cluster" if is_sandbox else _clusters(app)),
+            " ",
+            Text(f" {app.environment} ", badge),
         )
         right.stylize("reverse bold", len(right) - len(app.environment) - 2)
         if (left, right) != (self._left, self._right):
@@ -63,7 +70,10 @@ def _clusters(app: Designer) -> str:
     for instance in (each for each in instances if each.unit.unit_type == "k8s.existing-cluster"):
         status = app.knowledge.statuses.get(instance.name)
         last = status and status.status.get("context")
-        contexts.append(getattr(instance.args, "context", None) or f"current context{f' (was {last})' if last else ''}")
+        contexts.append(
+            getattr(instance.args, "context", None)
+            or f"current context{f' (was {last})' if last else ''}"
+        )
     return ", ".join(dict.fromkeys(contexts)) or "no cluster"
 
 
@@ -90,7 +100,10 @@ class Footer(Widget):
         while shown and sum(map(_width, shown)) > self.size.width:
             shown.remove(max(reversed(shown), key=rank))
         starts = [sum(map(_width, shown[:index])) for index in range(len(shown))]
-        return {action: range(start, start + _width(action)) for action, start in zip(shown, starts, strict=True)}
+        return {
+            action: range(start, start + _width(action))
+            for action, start in zip(shown, starts, strict=True)
+        }
 
     def render(self) -> Text:
         accent = Palette(dark=self.app.current_theme.dark).accent
@@ -103,13 +116,20 @@ class Footer(Widget):
                 no_wrap=True,
             )
         return Text.assemble(
-            *(part for each in self.spans() for part in ((f" {_key(each)}", accent), f" {each.short} ")), no_wrap=True
+            *(
+                part
+                for each in self.spans()
+                for part in ((f" {_key(each)}", accent), f" {each.short} ")
+            ),
+            no_wrap=True,
         )
 
     def on_click(self, event: events.Click) -> None:
         if self._in_terminal:
             self.app.query_one("Canvas").focus()
-        elif chosen := next((action for action, span in self.spans().items() if event.x in span), None):
+        elif chosen := next(
+            (action for action, span in self.spans().items() if event.x in span), None
+        ):
             self.post_message(self.Chosen(chosen))
 
 

@@ -91,27 +91,43 @@ class Picker(Dialog[T]):
 
     def _list(self, query: str) -> None:
         def rank(choice: Choice[T]) -> tuple[bool, bool, int, float, int]:
-            score = self._search.match(query, choice.label)[0] or 0.1 * (query.lower() in choice.note.lower())
+            score = self._search.match(query, choice.label)[0] or 0.1 * (
+                query.lower() in choice.note.lower()
+            )
             is_ending = choice.label.lower().endswith(query.lower())
             return bool(score), is_ending, choice.priority, score, -len(choice.label)
 
         found = list(enumerate(self._choices))
         if query:
-            found = sorted((each for each in found if rank(each[1])[0]), key=lambda each: rank(each[1]), reverse=True)
-        width, category, options = min(44, max((len(choice.label) for _, choice in found), default=0)), "", []
+            found = sorted(
+                (each for each in found if rank(each[1])[0]),
+                key=lambda each: rank(each[1]),
+                reverse=True,
+            )
+        width, category, options = (
+            min(44, max((len(choice.label) for _, choice in found), default=0)),
+            "",
+            [],
+        )
         for index, choice in found[:_MOST_SHOWN]:
             if not query and choice.category != category:
                 options.append(Option(plain(category := choice.category, "bold"), disabled=True))
-            label = Text.assemble(" ", plain(choice.label.ljust(width)), "  ", plain(choice.note, "dim"))
+            label = Text.assemble(
+                " ", plain(choice.label.ljust(width)), "  ", plain(choice.note, "dim")
+            )
             options.append(Option(label, id=str(index)))
-        listing = self.query_one(OptionList).set_options(options or [Option(plain(" Nothing fits."), disabled=True)])
+        listing = self.query_one(OptionList).set_options(
+            options or [Option(plain(" Nothing fits."), disabled=True)]
+        )
         listing.action_first()
 
 
 def steer(listing: OptionList, event: events.Key) -> None:
     """Move in a list while the focus stays in the line above it."""
     moves = {"down": listing.action_cursor_down, "up": listing.action_cursor_up}
-    if move := (moves | {"pagedown": listing.action_page_down, "pageup": listing.action_page_up}).get(event.key):
+    if move := (
+        moves | {"pagedown": listing.action_page_down, "pageup": listing.action_page_up}
+    ).get(event.key):
         event.stop()
         event.prevent_default()
         move()
@@ -120,7 +136,14 @@ def steer(listing: OptionList, event: events.Key) -> None:
 class Prompt(Dialog[str]):
     """Asks for a line. `check` raises to refuse it."""
 
-    def __init__(self, title: str, value: str = "", check: Callable[[str], Any] = str, *, masked: bool = False) -> None:
+    def __init__(
+        self,
+        title: str,
+        value: str = "",
+        check: Callable[[str], Any] = str,
+        *,
+        masked: bool = False,
+    ) -> None:
         super().__init__()
         self._title, self._value, self._check, self._masked = title, value, check, masked
 
@@ -147,7 +170,14 @@ class Prompt(Dialog[str]):
 class Question(Dialog[str]):
     """Shows a text, which may be long. Each answer is a button, and its first letter a key."""
 
-    def __init__(self, title: str, body: Text, answers: Sequence[str] = ("Close",), *, dangerous: bool = False) -> None:
+    def __init__(
+        self,
+        title: str,
+        body: Text,
+        answers: Sequence[str] = ("Close",),
+        *,
+        dangerous: bool = False,
+    ) -> None:
         super().__init__()
         self._title, self._body, self._answers, self._dangerous = title, body, answers, dangerous
 
@@ -159,8 +189,12 @@ class Question(Dialog[str]):
             with Horizontal(classes="buttons"):
                 for index, answer in enumerate(self._answers):
                     is_main = not index and len(self._answers) > 1
-                    variant: Any = "default" if not is_main else "error" if self._dangerous else "primary"
-                    yield Button(answer, variant, id=answer.split()[0].lower(), name=answer, compact=True)
+                    variant: Any = (
+                        "default" if not is_main else "error" if self._dangerous else "primary"
+                    )
+                    yield Button(
+                        answer, variant, id=answer.split()[0].lower(), name=answer, compact=True
+                    )
 
     def on_key(self, event: events.Key) -> None:
         for answer in self._answers:

@@ -25,7 +25,13 @@ if TYPE_CHECKING:
 _USUAL_NAMES = {"k8s.existing-cluster": "cluster", "k8s.workload": "web", "k8s.http-route": "site"}
 _CATEGORIES = {
     "Start here": ("k8s.existing-cluster", "k8s.workload", "k8s.service", "k8s.http-route"),
-    "Configuration and storage": ("k8s.namespace", "k8s.config-map", "k8s.secret", "k8s.volume", "k8s.service-account"),
+    "Configuration and storage": (
+        "k8s.namespace",
+        "k8s.config-map",
+        "k8s.secret",
+        "k8s.volume",
+        "k8s.service-account",
+    ),
     "Traffic and TLS": (
         "k8s.gateway",
         "k8s.tcp-route",
@@ -63,7 +69,9 @@ class Editor:
                 return [Problem("", 0, error.cause, error.remedy)]
             outline = outline_of(text)
             return [
-                each for each in self._document.check(self._app.environment, text)[1] if outline.owner_of(each) == name
+                each
+                for each in self._document.check(self._app.environment, text)[1]
+                if outline.owner_of(each) == name
             ]
 
         if edited := await self._app.push_screen_wait(
@@ -99,17 +107,26 @@ class Editor:
             if source.port in (None, pair[0]) and target.port in (None, pair[1])
         ]
         links = [
-            Link(source.name, output, target.name, port) for output, port in pairs if port != "after" or target.port
+            Link(source.name, output, target.name, port)
+            for output, port in pairs
+            if port != "after" or target.port
         ]
         valid = [link for link in links if not edits.refusal(self._outline, link)]
         if not valid:
-            outputs, inputs = list(units[0].output_ports), self._canvas.scene.cards[target.name].inputs
+            outputs, inputs = (
+                list(units[0].output_ports),
+                self._canvas.scene.cards[target.name].inputs,
+            )
             if not (outputs and inputs):
-                raise Invalid(f"{target.name} has no inputs" if outputs else f"{source.name} has no outputs")
+                raise Invalid(
+                    f"{target.name} has no inputs" if outputs else f"{source.name} has no outputs"
+                )
             tried = (
                 links[0]
                 if links
-                else Link(source.name, source.port or outputs[0], target.name, target.port or inputs[0])
+                else Link(
+                    source.name, source.port or outputs[0], target.name, target.port or inputs[0]
+                )
             )
             raise Invalid(f"Not wired: {edits.refusal(self._outline, tried)}")
         await self._wire_one_of(valid, "Which ports?", always_ask=False)
@@ -119,7 +136,9 @@ class Editor:
         if link is None:
             name = self._current
             own = [each for each in self._outline.links() if name in (each.source, each.target)]
-            link = await self._app.push_screen_wait(Picker("Remove a wire", [self._choice(each) for each in own]))
+            link = await self._app.push_screen_wait(
+                Picker("Remove a wire", [self._choice(each) for each in own])
+            )
         if link:
             self._change(edits.unwired(self._text, self._outline, link))
 
@@ -138,7 +157,9 @@ class Editor:
         if self._canvas.emphasis.wire:
             await self.unwire()
             return
-        names = [name for name in self._canvas.selection if name in self._outline.nodes] or [self._current]
+        names = [name for name in self._canvas.selection if name in self._outline.nodes] or [
+            self._current
+        ]
         self._change(edits.deleted(self._text, self._outline, names))
         self._app.say(f"Deleted {', '.join(names)} from the file. u undoes it.")
 
@@ -150,7 +171,9 @@ class Editor:
         self.paste(self._selection_text())
 
     def paste(self, clipboard: str | None = None) -> None:
-        text, names = edits.pasted(self._text, self._outline, edits.bodies_in(clipboard or self._app.clipboard))
+        text, names = edits.pasted(
+            self._text, self._outline, edits.bodies_in(clipboard or self._app.clipboard)
+        )
         places: dict[str, Point] = {}
         for old, new in names.items():
             if old in self._canvas.scene.cards:
@@ -167,7 +190,9 @@ class Editor:
     def lay_out(self) -> None:
         scene = self._canvas.scene
         heights = {name: card.full_height for name, card in scene.cards.items()}
-        self._change(self._text, layered(heights, [(link.source, link.target) for link in scene.links]))
+        self._change(
+            self._text, layered(heights, [(link.source, link.target) for link in scene.links])
+        )
         self._canvas.fit(smallest=1)
 
     def save(self) -> None:
@@ -176,7 +201,11 @@ class Editor:
         self._app.say(f"Saved {self._document.path.name}.")
 
     def watch_file(self) -> None:
-        if len(self._app.screen_stack) == 1 and not self._is_asking and self._document.changed_on_disk():
+        if (
+            len(self._app.screen_stack) == 1
+            and not self._is_asking
+            and self._document.changed_on_disk()
+        ):
             self._is_asking = True
             self._app.attempt(self._follow_file())
 
@@ -186,7 +215,10 @@ class Editor:
                 "The file was changed outside, and you have unsaved edits.\nIf you reload, undo brings them back."
             )
             question = Question(self._document.path.name, body, ["Reload", "Keep mine"])
-            if self._document.has_unsaved_text and await self._app.push_screen_wait(question) != "Reload":
+            if (
+                self._document.has_unsaved_text
+                and await self._app.push_screen_wait(question) != "Reload"
+            ):
                 self._document.keep_own_version()
             else:
                 self._document.reload()
@@ -205,7 +237,9 @@ class Editor:
     @property
     def _current(self) -> str:
         if self._canvas.cursor not in self._outline.nodes:
-            raise Invalid("It has left the file." if self._canvas.cursor else "Select a card first.")
+            raise Invalid(
+                "It has left the file." if self._canvas.cursor else "Select a card first."
+            )
         return str(self._canvas.cursor)
 
     def _unit_of(self, name: str) -> type[Unit]:
@@ -213,7 +247,9 @@ class Editor:
             raise Invalid(f"{name} has left the file.")
         return find_unit(self._outline.nodes[name].unit_type)
 
-    def _change(self, text: str, places: dict[str, Point] | None = None, select: str | None = None) -> None:
+    def _change(
+        self, text: str, places: dict[str, Point] | None = None, select: str | None = None
+    ) -> None:
         self._document.change(text, self._document.now.positions | (places or {}))
         self._app.edited(select)
 
@@ -221,11 +257,16 @@ class Editor:
         def fitting(unit: type[Unit]) -> list[tuple[str, str]]:
             assert beside
             known = self._unit_of(beside.name)
-            pairs = edits.fitting_ports(known, unit) if beside.is_output else edits.fitting_ports(unit, known)
+            pairs = (
+                edits.fitting_ports(known, unit)
+                if beside.is_output
+                else edits.fitting_ports(unit, known)
+            )
             return [
                 pair
                 for pair in pairs
-                if beside.port in (None, pair[not beside.is_output]) and (pair[1] != "after" or beside.port == "after")
+                if beside.port in (None, pair[not beside.is_output])
+                and (pair[1] != "after" or beside.port == "after")
             ]
 
         async with self._app.type_ahead.pause:
@@ -243,22 +284,35 @@ class Editor:
         usual = _USUAL_NAMES.get(unit.unit_type, unit.unit_type.rpartition(".")[2])
         if beside and beside.is_output and usual == "service":
             usual = f"{beside.name}-service"
-        prompt = Prompt("Its name", edits.fresh_name(usual, edits.names_in_use(self._outline)), self._adding(unit))
+        prompt = Prompt(
+            "Its name",
+            edits.fresh_name(usual, edits.names_in_use(self._outline)),
+            self._adding(unit),
+        )
         if not (name := await self._app.push_screen_wait(prompt)):
             return
         text = self._adding(unit)(name)
         if beside:
             output, port = fitting(unit)[0]
-            link = Link(beside.name, output, name, port) if beside.is_output else Link(name, output, beside.name, port)
+            link = (
+                Link(beside.name, output, name, port)
+                if beside.is_output
+                else Link(name, output, beside.name, port)
+            )
             text = edits.wired(text, outline_of(text), link)
             x, y = self._canvas.positions[beside.name]
             at = at or (x + COLUMN_PITCH * (1 if beside.is_output else -1), y)
         view = self._canvas.view
         self._change(
-            text, {name: self._free_spot(at or self._canvas.to_world((view.left + 3, view.top + 2)), {})}, select=name
+            text,
+            {name: self._free_spot(at or self._canvas.to_world((view.left + 3, view.top + 2)), {})},
+            select=name,
         )
         problems = self._document.check(self._app.environment)[1]
-        lacks_args = any(self._outline.owner_of(each) == name and "is required" in each.cause for each in problems)
+        lacks_args = any(
+            self._outline.owner_of(each) == name and "is required" in each.cause
+            for each in problems
+        )
         if lacks_args or "hosts" in unit.Args.model_fields:
             await self.edit()
 
@@ -268,14 +322,20 @@ class Editor:
     def _free_spot(self, wanted: Point, also: dict[str, Point]) -> Point:
         heights = {name: card.full_height for name, card in self._canvas.scene.cards.items()}
         taken = {name: self._canvas.positions[name] for name in heights} | also
-        return free_spot(wanted, _NEW_CARD_HEIGHT, taken, heights | dict.fromkeys(also, _NEW_CARD_HEIGHT))
+        return free_spot(
+            wanted, _NEW_CARD_HEIGHT, taken, heights | dict.fromkeys(also, _NEW_CARD_HEIGHT)
+        )
 
     async def _wire_one_of(self, links: list[Link], title: str, *, always_ask: bool) -> None:
         link: Link | None = links[0] if links else None
-        is_clear = link and (len(links) == 1 or self._unit_of(link.target).input_ports[link.port].required)
+        is_clear = link and (
+            len(links) == 1 or self._unit_of(link.target).input_ports[link.port].required
+        )
         if always_ask or not is_clear:
             ordered = sorted(links, key=lambda each: each.port == "after")
-            link = await self._app.push_screen_wait(Picker(title, [self._choice(each) for each in ordered]))
+            link = await self._app.push_screen_wait(
+                Picker(title, [self._choice(each) for each in ordered])
+            )
         if link:
             self._change(edits.wired(self._text, self._outline, link))
 
@@ -287,17 +347,22 @@ class Editor:
 
     def _selection_text(self) -> str:
         bodies = {
-            name: self._outline.nodes[name].body for name in self._canvas.selection if name in self._outline.nodes
+            name: self._outline.nodes[name].body
+            for name in self._canvas.selection
+            if name in self._outline.nodes
         }
         return "".join(
-            f"{line}\n" for name, body in bodies.items() for line in entry_lines(name, body, 0, as_block=True)
+            f"{line}\n"
+            for name, body in bodies.items()
+            for line in entry_lines(name, body, 0, as_block=True)
         )
 
 
 def _all_units() -> list[type[Unit]]:
     listed = [each for types in _CATEGORIES.values() for each in types]
     return sorted(
-        loadable_units(), key=lambda unit: listed.index(unit.unit_type) if unit.unit_type in listed else len(listed)
+        loadable_units(),
+        key=lambda unit: listed.index(unit.unit_type) if unit.unit_type in listed else len(listed),
     )
 
 
@@ -313,4 +378,6 @@ def _unit_choice(unit: type[Unit]) -> Choice[type[Unit]]:
         f"More from {unit.unit_type.partition('.')[0]}",
     )
     summary = (unit.__doc__ or "").partition("\n")[0]
-    return Choice(unit, unit.unit_type, summary, category, details, priority=category == "Start here")
+    return Choice(
+        unit, unit.unit_type, summary, category, details, priority=category == "Start here"
+    )

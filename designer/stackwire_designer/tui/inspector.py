@@ -27,32 +27,49 @@ class Inspector:
 
     async def terminal(self) -> None:
         engine = self._app.operator.engine()
-        offered = [(name, each) for name in self._parts() for each in self._app.knowledge.statuses[name].terminals]
+        offered = [
+            (name, each)
+            for name in self._parts()
+            for each in self._app.knowledge.statuses[name].terminals
+        ]
         if not offered:
             raise StackwireError(
-                f"{self._name} has no terminal in this environment.", "Deployed clusters and workloads do."
+                f"{self._name} has no terminal in this environment.",
+                "Deployed clusters and workloads do.",
             )
-        if not (chosen := await self._pick("Which container?", [Choice(each, each[1], each[0]) for each in offered])):
+        if not (
+            chosen := await self._pick(
+                "Which container?", [Choice(each, each[1], each[0]) for each in offered]
+            )
+        ):
             return
         instance, name = chosen
         targets = await in_thread(lambda: engine.terminal_targets(instance, name=name))
         target = (
-            await self._pick("Which pod?", [Choice(each, each.rpartition("/")[2]) for each in targets])
+            await self._pick(
+                "Which pod?", [Choice(each, each.rpartition("/")[2]) for each in targets]
+            )
             if targets
             else None
         )
         if target or not targets:
-            await self._open(self._name, lambda: engine.terminal(instance, name=name, target=target, tty=True))
+            await self._open(
+                self._name, lambda: engine.terminal(instance, name=name, target=target, tty=True)
+            )
 
     async def logs(self) -> None:
         engine, name = self._app.operator.engine(), self._name
         await self._open(f"{name} logs", lambda: engine.logs(name, follow=True))
 
     async def run_log(self) -> None:
-        runs, names = await in_thread(self._app.operator.engine().history), self._parts() or [self._name]
+        runs, names = (
+            await in_thread(self._app.operator.engine().history),
+            self._parts() or [self._name],
+        )
         logs = ("".join(run.log(name) for name in names) for run in runs)
         await self._show(
-            f"Last run of {self._name}", plain(next(filter(None, logs), "It has not been run from here.")[-50_000:])
+            f"Last run of {self._name}",
+            plain(next(filter(None, logs), "It has not been run from here.")[-50_000:]),
         )
 
     async def entities(self) -> None:
@@ -75,7 +92,9 @@ class Inspector:
             for each in ([wire] if wire else node.links if node else [])
         ]
         if node and node.unit:
-            shown = [(f"{node.name}.{output}", node.name, output) for output in node.unit.output_ports] + shown
+            shown = [
+                (f"{node.name}.{output}", node.name, output) for output in node.unit.output_ports
+            ] + shown
         choices = [Choice(each, each[0]) for each in shown]
         if chosen := await self._pick("Which output, or wire?", choices):
             await self._show(chosen[0], entity(*chosen[1:]))
@@ -86,12 +105,19 @@ class Inspector:
         graph, name = self._app.operator.engine().graph, self._name
         rendering = await in_thread(lambda: render(graph, [name]))
         faults = [f"{each}: {cause}" for each, cause in rendering.failures.items()]
-        text = manifests_text(each for manifests in rendering.manifests.values() for each in manifests)
-        await self._show(f"Manifests of {name}", plain("\n".join(faults) or text or "It makes no objects."))
+        text = manifests_text(
+            each for manifests in rendering.manifests.values() for each in manifests
+        )
+        await self._show(
+            f"Manifests of {name}", plain("\n".join(faults) or text or "It makes no objects.")
+        )
 
     async def history(self) -> None:
         runs = await in_thread(self._app.operator.engine().history)
-        choices = [Choice(run, f"{run.started.replace('T', ' ')[:19]} UTC  {run.command}", run.result) for run in runs]
+        choices = [
+            Choice(run, f"{run.started.replace('T', ' ')[:19]} UTC  {run.command}", run.result)
+            for run in runs
+        ]
         if run := await self._app.push_screen_wait(Picker("Past runs", choices)):
             parts = [
                 Text.assemble(
@@ -117,16 +143,24 @@ class Inspector:
 
     def _parts(self) -> list[str]:
         return [
-            name for name in self._app.knowledge.statuses if name == self._name or name.startswith(f"{self._name}/")
+            name
+            for name in self._app.knowledge.statuses
+            if name == self._name or name.startswith(f"{self._name}/")
         ]
 
     async def _pick(self, title: str, choices: list[Choice[Any]]) -> Any:
-        return choices[0].value if len(choices) == 1 else await self._app.push_screen_wait(Picker(title, choices))
+        return (
+            choices[0].value
+            if len(choices) == 1
+            else await self._app.push_screen_wait(Picker(title, choices))
+        )
 
     async def _show(self, title: str, body: Text) -> None:
         await self._app.push_screen_wait(Question(title, body))
 
-    async def _open(self, title: str, launching: Callable[[], AbstractContextManager[Launch]]) -> None:
+    async def _open(
+        self, title: str, launching: Callable[[], AbstractContextManager[Launch]]
+    ) -> None:
         """Its credential files last until the tab is closed."""
         held = ExitStack()
         launch = await in_thread(lambda: held.enter_context(launching()))

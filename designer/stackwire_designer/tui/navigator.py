@@ -35,7 +35,11 @@ class Navigator:
 
     def open(self) -> None:
         name, graph = self._canvas.cursor, self._app.graph
-        if not (graph and name in graph.declared and issubclass(graph.declared[str(name)].unit, Composite)):
+        if not (
+            graph
+            and name in graph.declared
+            and issubclass(graph.declared[str(name)].unit, Composite)
+        ):
             raise StackwireError("Only a valid composite opens.", "They are marked ▣.")
         self._enter(name)
 
@@ -59,7 +63,9 @@ class Navigator:
 
         if not self._app.problems:
             self._app.say("There are no problems.")
-        elif problem := await self._app.push_screen_wait(Picker("Problems", list(map(choice, self._app.problems)))):
+        elif problem := await self._app.push_screen_wait(
+            Picker("Problems", list(map(choice, self._app.problems)))
+        ):
             self.go_to_problem(problem)
 
     def go_to_problem(self, problem: Problem) -> None:
@@ -95,7 +101,10 @@ class Navigator:
             group: [(each.key_names or ":", each.title) for each in actions]
             for group, actions in groupby(ACTIONS, lambda each: each.group)
         }
-        sections |= {"Mouse": list(MOUSE), "States": [(glyph, state) for state, glyph in GLYPHS.items()]}
+        sections |= {
+            "Mouse": list(MOUSE),
+            "States": [(glyph, state) for state, glyph in GLYPHS.items()],
+        }
         text = Text()
         for title, rows in sections.items():
             text.append(f"{title}\n", "bold")
@@ -117,7 +126,9 @@ class Navigator:
                 await asyncio.sleep(0.05)
         if app.document.is_modified and not app.read_only:
             answer = await app.push_screen_wait(
-                Question("Quit?", plain("There are unsaved changes."), ["Save", "Discard", "Cancel"])
+                Question(
+                    "Quit?", plain("There are unsaved changes."), ["Save", "Discard", "Cancel"]
+                )
             )
             if answer == "Save":
                 app.document.save()
@@ -126,7 +137,10 @@ class Navigator:
         app.exit()
 
     def _go_to(self, name: str) -> None:
-        (x, y), (view_x, view_y) = self._canvas.scene.cards[name].rect.middle, self._canvas.view.middle
+        (x, y), (view_x, view_y) = (
+            self._canvas.scene.cards[name].rect.middle,
+            self._canvas.view.middle,
+        )
         if not self._canvas.scene.cards[name].rect.meets(self._canvas.view):
             self._canvas.pan(x - view_x, y - view_y)
         self._canvas.select(name)

@@ -33,7 +33,12 @@ if TYPE_CHECKING:
     from stackwire_designer.tui.app import Designer
     from stackwire_engine import Engine, SecretsFile
 
-_PHASES = {"plan": "planning", "apply": "applying", "destroy": "destroying", "drift": "looking for drift"}
+_PHASES = {
+    "plan": "planning",
+    "apply": "applying",
+    "destroy": "destroying",
+    "drift": "looking for drift",
+}
 _SECONDS_BETWEEN_PAINTS = 0.05
 
 
@@ -55,7 +60,9 @@ class Operator:
         await self._deploy(Options())
 
     async def deploy_selection(self) -> None:
-        await self._deploy(Options(only=self._app.canvas.selection, prune=self._has_departed_selected()))
+        await self._deploy(
+            Options(only=self._app.canvas.selection, prune=self._has_departed_selected())
+        )
 
     async def prune(self) -> None:
         await self._deploy(Options(prune=True))
@@ -71,15 +78,27 @@ class Operator:
 
     async def destroy(self) -> None:
         only, confirm = self._app.canvas.selection, self._confirmation("Destroy", dangerous=True)
-        await self._conclude(await self._operate(lambda engine: engine.destroy(only, dependents=True, confirm=confirm)))
+        await self._conclude(
+            await self._operate(
+                lambda engine: engine.destroy(only, dependents=True, confirm=confirm)
+            )
+        )
 
     async def drift(self) -> None:
         if outcome := await self._operate(lambda engine: engine.drift()):
-            self._app.knowledge.drift = {name: step.reason for name, step in outcome.instances.items() if step.changes}
+            self._app.knowledge.drift = {
+                name: step.reason for name, step in outcome.instances.items() if step.changes
+            }
             self._app.restate()
-            answers = ["Repair", "Close"] if outcome.has_changes and not self._app.read_only else ["Close"]
+            answers = (
+                ["Repair", "Close"]
+                if outcome.has_changes and not self._app.read_only
+                else ["Close"]
+            )
             if (
-                await self._app.push_screen_wait(Question("Drift", Text.from_ansi(drift_report(outcome)), answers))
+                await self._app.push_screen_wait(
+                    Question("Drift", Text.from_ansi(drift_report(outcome)), answers)
+                )
                 == "Repair"
             ):
                 await self.repair()
@@ -87,14 +106,24 @@ class Operator:
     def cancel(self) -> None:
         if self.running:
             self.running.cancel()
-        self._app.say("Stopping cleanly. Again to kill." if self.running else "Nothing is running. q quits.")
+        self._app.say(
+            "Stopping cleanly. Again to kill." if self.running else "Nothing is running. q quits."
+        )
 
     def sandbox(self) -> None:
-        self._switch(self._before_sandbox if self._app.environment == SANDBOX_ENVIRONMENT else SANDBOX_ENVIRONMENT)
+        self._switch(
+            self._before_sandbox
+            if self._app.environment == SANDBOX_ENVIRONMENT
+            else SANDBOX_ENVIRONMENT
+        )
 
     async def environment(self) -> None:
-        names = dict.fromkeys([DEFAULT_ENVIRONMENT, *self._app.document.outline.environments, SANDBOX_ENVIRONMENT])
-        if name := await self._app.push_screen_wait(Picker("Environment", [Choice(each, each) for each in names])):
+        names = dict.fromkeys(
+            [DEFAULT_ENVIRONMENT, *self._app.document.outline.environments, SANDBOX_ENVIRONMENT]
+        )
+        if name := await self._app.push_screen_wait(
+            Picker("Environment", [Choice(each, each) for each in names])
+        ):
             self._switch(name)
 
     def engine(self, graph: Graph | None = None) -> Engine:
@@ -125,14 +154,20 @@ class Operator:
         self._app.edited()
 
     def _has_departed_selected(self) -> bool:
-        return any(self._app.canvas.badges[name].state == "left" for name in self._app.canvas.selection)
+        return any(
+            self._app.canvas.badges[name].state == "left" for name in self._app.canvas.selection
+        )
 
     async def _deploy(self, options: Options) -> None:
         if not self._app.read_only:
             confirm = self._confirmation("Apply")
-            await self._conclude(await self._operate(lambda engine: engine.run(options, confirm=confirm)))
+            await self._conclude(
+                await self._operate(lambda engine: engine.run(options, confirm=confirm))
+            )
         elif plan := await self._operate(lambda engine: engine.preview(options)):
-            await self._app.push_screen_wait(Question("Preview", Text.from_ansi(outcome_report(plan, diffs=True))))
+            await self._app.push_screen_wait(
+                Question("Preview", Text.from_ansi(outcome_report(plan, diffs=True)))
+            )
 
     def _confirmation(self, verb: str, *, dangerous: bool = False) -> Callable[[Outcome], bool]:
         """What the engine's thread calls with the plan. The lock is held meanwhile, so it is what gets applied."""
@@ -148,7 +183,9 @@ class Operator:
                 )
                 is_approved = await app.push_screen_wait(question) == verb
                 if is_approved and text != app.document.now.text:
-                    raise StackwireError("The graph was edited after this plan was made.", "Preview it again.")
+                    raise StackwireError(
+                        "The graph was edited after this plan was made.", "Preview it again."
+                    )
                 if is_approved:
                     app.document.save()
                     answer.set_result(True)
@@ -189,13 +226,24 @@ class Operator:
         except _Declined:
             return None
         except StackwireError as error:
-            plan = f"{outcome_report(error.plan, diffs=True)}\n\n" if isinstance(error, Refused) and error.plan else ""
+            plan = (
+                f"{outcome_report(error.plan, diffs=True)}\n\n"
+                if isinstance(error, Refused) and error.plan
+                else ""
+            )
             body = Text.from_ansi(plan) + plain(
-                f"\n{error}\n\nThe command palette, under :, offers such consents." if plan else str(error), "bold"
+                f"\n{error}\n\nThe command palette, under :, offers such consents."
+                if plan
+                else str(error),
+                "bold",
             )
             has_begun = self._has_begun_changing
             app.push_screen(
-                Question("It stopped halfway" if has_begun else "Nothing was changed", body, dangerous=True)
+                Question(
+                    "It stopped halfway" if has_begun else "Nothing was changed",
+                    body,
+                    dangerous=True,
+                )
             )
             return None
         finally:
@@ -205,10 +253,14 @@ class Operator:
 
     async def _conclude(self, outcome: Outcome | None) -> None:
         if outcome and outcome.ok:
-            self._app.say(Text.from_ansi(outcome_report(outcome, diffs=False)).plain.rpartition("\n\n")[2])
+            self._app.say(
+                Text.from_ansi(outcome_report(outcome, diffs=False)).plain.rpartition("\n\n")[2]
+            )
         elif outcome:
             await self._app.push_screen_wait(
-                Question("Result", Text.from_ansi(outcome_report(outcome, diffs=False)), dangerous=True)
+                Question(
+                    "Result", Text.from_ansi(outcome_report(outcome, diffs=False)), dangerous=True
+                )
             )
 
     def _post(self, event: Event) -> None:
@@ -239,7 +291,9 @@ class Operator:
                     knowledge.planned[step.instance] = step.reason
         if not self._is_paint_due:
             self._is_paint_due = True
-            asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_PAINTS, self._app.call_later, self._paint)
+            asyncio.get_running_loop().call_later(
+                _SECONDS_BETWEEN_PAINTS, self._app.call_later, self._paint
+            )
 
     def _paint(self) -> None:
         self._is_paint_due = False

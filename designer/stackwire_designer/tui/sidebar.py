@@ -35,7 +35,10 @@ class Sidebar(Vertical):
         super().__init__()
         self.is_wanted: bool | None = None
         """None leaves it to the width of the screen."""
-        self._tabs, self._switcher = Tabs(Tab("Details", id=_DETAILS)), ContentSwitcher(initial=_DETAILS)
+        self._tabs, self._switcher = (
+            Tabs(Tab("Details", id=_DETAILS)),
+            ContentSwitcher(initial=_DETAILS),
+        )
         self._details, self._listing = Static(), OptionList(compact=True)
         self._shown, self._problems = Text(), list[Problem]()
         self._opened = 0
@@ -56,10 +59,15 @@ class Sidebar(Vertical):
 
     def adapt(self) -> None:
         """On a narrow screen a terminal takes all of it, for as long as it has the focus."""
-        is_wide, has_terminal = self.app.size.width >= _WIDE, self._switcher.current not in (_DETAILS, None)
+        is_wide, has_terminal = (
+            self.app.size.width >= _WIDE,
+            self._switcher.current not in (_DETAILS, None),
+        )
         is_in_terminal = isinstance(self.app.focused, TerminalView)
         is_useful = has_terminal or bool(self._problems) or self.app.size.width >= 190
-        self.display = is_in_terminal or (is_wide and is_useful if self.is_wanted is None else self.is_wanted)
+        self.display = is_in_terminal or (
+            is_wide and is_useful if self.is_wanted is None else self.is_wanted
+        )
         self.styles.width = ("50%" if is_wide else "100%") if has_terminal else 42
         self._tabs.display = bool(self.terminals)
 
@@ -68,7 +76,10 @@ class Sidebar(Vertical):
             self._problems, self._listing.display = app.problems, bool(app.problems)
             red = Palette(dark=app.current_theme.dark).error
             self._listing.set_options(
-                [Option(Text.assemble(("! ", red), plain(each.cause))) for each in app.problems[:100]]
+                [
+                    Option(Text.assemble(("! ", red), plain(each.cause)))
+                    for each in app.problems[:100]
+                ]
             )
             self.adapt()
         if self.display and (text := _details(app)) != self._shown:
@@ -127,11 +138,16 @@ def _details(app: Designer) -> Text:
     lines = [Text.assemble(plain(name, "bold"), "  ", plain(node.unit_type, "dim"))]
     lines.append(Text(f"{GLYPHS[badge.state]} {badge.word}", palette.state(badge.state)))
     problems = app.knowledge.problems.get(name, [])
-    lines += [plain(f"{each.cause}\n{each.remedy}") for each in problems] or [plain(badge.reason)] * bool(badge.reason)
+    lines += [plain(f"{each.cause}\n{each.remedy}") for each in problems] or [
+        plain(badge.reason)
+    ] * bool(badge.reason)
     status = app.knowledge.statuses.get(name)
     args = node.body.get("args")
     sections = {
-        "Status": [*badge.fields, *(f"warning: {each}" for each in (status.warnings if status else ()))],
+        "Status": [
+            *badge.fields,
+            *(f"warning: {each}" for each in (status.warnings if status else ())),
+        ],
         "Inputs": [f"{link.port} ← {link.source}" for link in node.links],
         "Args": list(block_lines(args, 0)) if isinstance(args, dict) else [],
     }

@@ -41,8 +41,14 @@ class TypeAhead:
                 async with self.pause:
                     quiet_turns, deadline = 0, time.monotonic() + _MOST_SECONDS
             await asyncio.sleep(0)
-            quiet_turns = 0 if time.monotonic() < deadline and self._has_messages() else quiet_turns + 1
+            quiet_turns = (
+                0 if time.monotonic() < deadline and self._has_messages() else quiet_turns + 1
+            )
 
     def _has_messages(self) -> bool:
-        in_view = (node for screen in self._app.screen_stack[-1:] for node in screen.walk_children(with_self=True))
+        in_view = (
+            node
+            for screen in self._app.screen_stack[-1:]
+            for node in screen.walk_children(with_self=True)
+        )
         return any(node.message_queue_size for node in (self._app, *in_view))

@@ -25,7 +25,9 @@ class AdminApi:
         connection = HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=10)
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
-            connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": kind})
+            connection.request(
+                method, path, json.dumps(body) if body else None, {"Content-Type": kind}
+            )
             response = connection.getresponse()
             text = response.read().decode()
         finally:

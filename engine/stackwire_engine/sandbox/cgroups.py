@@ -33,7 +33,10 @@ def choose_groups(name: str, membership: str, root: Path = ROOT) -> list[Path]:
         return [parent / name for parent in parents if parent.is_dir()]
     # In version 2, a group with processes of its own cannot hand controllers down.
     for parent in (root / own[""], *(root / own[""]).parents):
-        if parent.is_relative_to(root) and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED:
+        if (
+            parent.is_relative_to(root)
+            and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED
+        ):
             return [parent / name]
     raise StackwireError(
         "no control group here hands down the cpu, memory and pids controllers, which a node needs",
@@ -63,7 +66,9 @@ def remove(groups: list[Path]) -> None:
     deadline = time.monotonic() + 20
     while left := [group for group in groups if group.exists()]:
         if time.monotonic() > deadline:
-            raise StackwireError(f"the control group {left[0]} is still in use", "Try again in a moment.")
+            raise StackwireError(
+                f"the control group {left[0]} is still in use", "Try again in a moment."
+            )
         for group in left:
             for folder, _, _ in os.walk(group, topdown=False):
                 with suppress(OSError):

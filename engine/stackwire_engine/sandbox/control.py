@@ -27,7 +27,9 @@ from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL, NODE_TOOLS
 from stackwire_engine.tools.source import Progress, Unavailable, run_step
 
-NO_NODE = "The sandbox has no node, which takes root on Linux: objects are stored, and pods stay Pending."
+NO_NODE = (
+    "The sandbox has no node, which takes root on Linux: objects are stored, and pods stay Pending."
+)
 _PREFERRED_PORTS = {"api": 16443, "http": 18080, "https": 18443, "tcp": 19000, "proxy": 13128}
 
 
@@ -60,16 +62,22 @@ class Sandbox:
             with archive.open("rb") as content:
                 done = subprocess.run(command, stdin=content, capture_output=True, text=True)
             if done.returncode:
-                raise Invalid(f"{archive}: {done.stderr.strip()}", "Give an OCI or `docker save` archive.")
+                raise Invalid(
+                    f"{archive}: {done.stderr.strip()}", "Give an OCI or `docker save` archive."
+                )
         if manifests := [f"--filename={file.absolute()}" for file in files if file not in archives]:
             kubectl = [str(KUBECTL.ensure(progress).path), f"--kubeconfig={self.layout.kubeconfig}"]
             kubectl.append(f"--cache-dir={self.layout.folder / 'kubectl-cache'}")
             try:
                 run_step([*kubectl, "apply", "--server-side", *manifests], Path())
                 if run_step([*kubectl, "get", "crd", "--output=name"], Path()):
-                    run_step([*kubectl, "wait", "crd", "--all", "--for=condition=Established"], Path())
+                    run_step(
+                        [*kubectl, "wait", "crd", "--all", "--for=condition=Established"], Path()
+                    )
             except Unavailable as error:
-                raise Invalid(str(error), "Give image archives, manifests, or folders of manifests.") from None
+                raise Invalid(
+                    str(error), "Give image archives, manifests, or folders of manifests."
+                ) from None
             if self.layout.has_node:
                 self.layout.ready_marker.unlink(missing_ok=True)
                 self._init().send_signal(signal.SIGHUP)
@@ -83,7 +91,12 @@ class Sandbox:
                 progress("Assembling a control plane's image")
                 programs = [self.layout.programs[tool.name] for tool in CONTROL_PLANE_TOOLS]
                 layer = images.busybox_layer(self.layout.programs["busybox"], programs)
-                images.write_image(archive := folder / "control-plane.tar", [images.CONTROL_PLANE_IMAGE], layer, ["sh"])
+                images.write_image(
+                    archive := folder / "control-plane.tar",
+                    [images.CONTROL_PLANE_IMAGE],
+                    layer,
+                    ["sh"],
+                )
                 self.load([archive], progress)
                 archive.unlink()
                 marker.touch()
@@ -97,18 +110,26 @@ class Sandbox:
         try:
             os.execvpe(command[0], list(command), env)
         except OSError as error:
-            raise Invalid(f"{command[0]!r} cannot be run: {error.strerror}", "Check the command.") from None
+            raise Invalid(
+                f"{command[0]!r} cannot be run: {error.strerror}", "Check the command."
+            ) from None
 
     def _init(self) -> psutil.Process:
         if not self.layout.has_node:
-            raise StackwireError("this needs the sandbox's node", "Start the sandbox as root on Linux.")
+            raise StackwireError(
+                "this needs the sandbox's node", "Start the sandbox as root on Linux."
+            )
         return self.supervisor.children()[0]
 
     def _await_ready(self, progress: Progress = lambda _: None) -> None:
         deadline = time.monotonic() + 300
         while not self.layout.ready_marker.exists():
             if not self.find() or time.monotonic() > deadline:
-                log = (self.layout.folder / "supervisor.log").read_text(errors="replace").splitlines()[-8:]
+                log = (
+                    (self.layout.folder / "supervisor.log")
+                    .read_text(errors="replace")
+                    .splitlines()[-8:]
+                )
                 remedy = "For a control plane alone, run `stackwire sandbox up --no-node`."
                 cause = "\n  ".join(["the sandbox did not start:", *log])
                 raise StackwireError(cause, remedy if self.layout.has_node else "Try again.")
@@ -148,7 +169,9 @@ def _recorded() -> tuple[Layout | None, ProcessId | None]:
     layout = supervisor = None
     with suppress(FileNotFoundError):
         layout = Layout.model_validate_json((sandbox_folder() / "layout.json").read_bytes())
-        supervisor = ProcessId.model_validate_json((sandbox_folder() / "supervisor.json").read_bytes())
+        supervisor = ProcessId.model_validate_json(
+            (sandbox_folder() / "supervisor.json").read_bytes()
+        )
     return layout, supervisor
 
 
@@ -158,8 +181,13 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
     progress("Starting the sandbox")
     folder, sandbox_id = sandbox_folder(), token_hex(4)
     if folder.exists() and any(folder.iterdir()):
-        raise Invalid(f"{folder} holds files that are not a sandbox's", "Point STACKWIRE_SANDBOX elsewhere.")
-    path = [folder / "bin", *(program.path.parent for name, program in programs.items() if name != "bridge")]
+        raise Invalid(
+            f"{folder} holds files that are not a sandbox's", "Point STACKWIRE_SANDBOX elsewhere."
+        )
+    path = [
+        folder / "bin",
+        *(program.path.parent for name, program in programs.items() if name != "bridge"),
+    ]
     env = {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
     env["GOGC"] = "300"  # Spares a fifth of the daemons' CPU time, which they share with Pulumi.
     env["PATH"] = os.pathsep.join([*map(str, dict.fromkeys(path)), "/usr/sbin:/usr/bin:/sbin:/bin"])
@@ -176,7 +204,9 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
             has_node=has_node,
             ports={name: listener.getsockname()[1] for name, listener in listeners.items()},
             programs={name: program.path for name, program in programs.items()},
-            cgroups=cgroups.choose_groups(f"stackwire-{sandbox_id}", membership) if has_node else [],
+            cgroups=cgroups.choose_groups(f"stackwire-{sandbox_id}", membership)
+            if has_node
+            else [],
         )
         write_atomically(folder / "layout.json", layout.model_dump_json().encode())
         folder.chmod(0o700)
@@ -185,18 +215,26 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
         # Without a node there is nothing to relay: the API server takes the port itself.
         inherited = {name: listener.fileno() for name, listener in listeners.items() if has_node}
         log = closing.enter_context((folder / "supervisor.log").open("w"))
-        command = [sys.executable, "-Pm", "stackwire_engine.sandbox.supervisor", str(folder / "layout.json")]
+        command = [
+            sys.executable,
+            "-Pm",
+            "stackwire_engine.sandbox.supervisor",
+            str(folder / "layout.json"),
+        ]
         process = subprocess.Popen(
             [*command, *(f"{name}={number}" for name, number in inherited.items())],
             cwd=folder,
-            env=env | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")},
+            env=env
+            | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")},
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             pass_fds=list(inherited.values()),
             start_new_session=True,
         )
-    write_atomically(folder / "supervisor.json", ProcessId.of(process.pid).model_dump_json().encode())
+    write_atomically(
+        folder / "supervisor.json", ProcessId.of(process.pid).model_dump_json().encode()
+    )
     return Sandbox(layout, psutil.Process(process.pid))
 
 

@@ -9,7 +9,11 @@ def start_control_plane(layout: Layout, daemons: Daemons, api: AdminApi) -> None
     pki = layout.pki
     clients, peers = (f"https://127.0.0.1:{free_port()}" for _ in range(2))
     # With certificates even on loopback: other users of the machine can connect there too.
-    etcd_tls = [f"cert-file={pki}/server.crt", f"key-file={pki}/server.key", f"trusted-ca-file={pki}/ca.crt"]
+    etcd_tls = [
+        f"cert-file={pki}/server.crt",
+        f"key-file={pki}/server.key",
+        f"trusted-ca-file={pki}/ca.crt",
+    ]
     daemons.start(
         "etcd",
         "--data-dir=etcd",
@@ -27,7 +31,11 @@ def start_control_plane(layout: Layout, daemons: Daemons, api: AdminApi) -> None
         f"--kubelet-client-certificate={pki}/admin.crt",
         f"--kubelet-client-key={pki}/admin.key",
     ]
-    alone = ["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"]
+    alone = [
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+    ]
     daemons.start(
         "kube-apiserver",
         *(with_node if layout.has_node else alone),

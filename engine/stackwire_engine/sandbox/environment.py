@@ -14,7 +14,9 @@ from stackwire_engine.tools.source import event_for
 
 def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
     _refuse_servers(graph)
-    sandbox = control.up(lambda step: on_event(event_for(step))) if start else control.Sandbox.find()
+    sandbox = (
+        control.up(lambda step: on_event(event_for(step))) if start else control.Sandbox.find()
+    )
     if sandbox is None:
         return Place(graph, sandbox_id="down")
     layout = sandbox.layout
@@ -27,21 +29,40 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
             sandbox.load_control_plane_image(lambda step: on_event(event_for(step)))
     # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
-    confined = frozenset(each.id for name, each in instances.items() if name.partition("/")[0] not in graph._overridden)
-    return Place(replace(graph, instances=instances), layout.id, layout.state_key, variables, confined)
+    confined = frozenset(
+        each.id
+        for name, each in instances.items()
+        if name.partition("/")[0] not in graph._overridden
+    )
+    return Place(
+        replace(graph, instances=instances), layout.id, layout.state_key, variables, confined
+    )
 
 
 def _refuse_servers(graph: Graph) -> None:
     for instance in graph.instances.values():
         ports = (*instance.unit.input_ports.values(), *instance.unit.output_ports.values())
-        if any(getattr(base, "entity_type", "") == "ssh.server" for port in ports for base in port.entity.__mro__):
+        if any(
+            getattr(base, "entity_type", "") == "ssh.server"
+            for port in ports
+            for base in port.entity.__mro__
+        ):
             cause = f"'{instance.name}' works on real servers, and the sandbox has none to stand in for them"
-            raise Invalid(cause, "Use `stackwire preview` without --sandbox, or an environment with test servers.")
+            raise Invalid(
+                cause,
+                "Use `stackwire preview` without --sandbox, or an environment with test servers.",
+            )
 
 
 def _hosted_pods(graph: Graph) -> list[str]:
-    keys = (name for name, each in graph.instances.items() if each.unit.unit_type == "k8s.hosted-cluster.keys")
-    return [f"{name.rpartition('/')[0]}/{child}" for name in keys for child in ("etcd", "control-plane")]
+    keys = (
+        name
+        for name, each in graph.instances.items()
+        if each.unit.unit_type == "k8s.hosted-cluster.keys"
+    )
+    return [
+        f"{name.rpartition('/')[0]}/{child}" for name in keys for child in ("etcd", "control-plane")
+    ]
 
 
 def _with_local_image(instance: Instance) -> Instance:
@@ -55,10 +76,16 @@ def _redirected(instance: Instance, layout: Layout) -> Instance:
     if instance.unit.unit_type != "k8s.existing-cluster":
         return instance
     args = to_tree(instance.args)
-    quirks = {"runs_pods": layout.has_node, "external_service_type": "NodePort", "fallback_api_access": None}
+    quirks = {
+        "runs_pods": layout.has_node,
+        "external_service_type": "NodePort",
+        "fallback_api_access": None,
+    }
     if layout.has_node:
         quirks |= {"http_port": layout.ports["http"], "https_port": layout.ports["https"]}
-    quirks["inside_proxy"] = f"http://127.0.0.1:{layout.ports['proxy']}" if layout.has_node else None
+    quirks["inside_proxy"] = (
+        f"http://127.0.0.1:{layout.ports['proxy']}" if layout.has_node else None
+    )
     args |= {
         "kubeconfig": layout.kubeconfig,
         "context": None,

@@ -19,13 +19,22 @@ PAUSE_COMMAND = ("sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 86400 & 
 
 def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
     """A root file system of busybox and any further programs, with the libraries that they need."""
-    applets = subprocess.run([busybox, "--list"], capture_output=True, text=True, check=True).stdout.split()
-    files = {f"bin/{program.name}": program for program in programs} | _libraries([busybox, *programs])
+    applets = subprocess.run(
+        [busybox, "--list"], capture_output=True, text=True, check=True
+    ).stdout.split()
+    files = {f"bin/{program.name}": program for program in programs} | _libraries(
+        [busybox, *programs]
+    )
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)):
             _add(layer, name, type=tarfile.DIRTYPE, mode=mode)
-        _add(layer, "etc/passwd", b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n", mode=0o644)
+        _add(
+            layer,
+            "etc/passwd",
+            b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+            mode=0o644,
+        )
         for name, file in {"bin/busybox": busybox, **files}.items():
             _add(layer, name, file.read_bytes())
         for applet in sorted(set(applets) - {"busybox", *(program.name for program in programs)}):
@@ -34,7 +43,11 @@ def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
 
 
 def write_image(
-    path: Path, names: Sequence[str], layer: bytes, command: Sequence[str], entry_point: Sequence[str] = ()
+    path: Path,
+    names: Sequence[str],
+    layer: bytes,
+    command: Sequence[str],
+    entry_point: Sequence[str] = (),
 ) -> None:
     """Write an OCI archive of one layer."""
     with tarfile.open(path, "w") as archive:
@@ -42,7 +55,11 @@ def write_image(
         def store(kind: str, content: bytes) -> dict[str, object]:
             digest = hashlib.sha256(content).hexdigest()
             _add(archive, f"blobs/sha256/{digest}", content)
-            return {"mediaType": _media_type(kind), "digest": f"sha256:{digest}", "size": len(content)}
+            return {
+                "mediaType": _media_type(kind),
+                "digest": f"sha256:{digest}",
+                "size": len(content),
+            }
 
         stored_layer = store("layer.v1.tar", layer)
         config = {
@@ -66,7 +83,10 @@ def write_image(
 def _libraries(programs: Sequence[Path]) -> dict[str, Path]:
     # ldd does not list the loader for a program that needs nothing else, so the shell's is taken too.
     listing = subprocess.run(["ldd", *programs, "/bin/sh"], capture_output=True, text=True).stdout
-    return {os.path.normpath(path).lstrip("/"): Path(path) for path in re.findall(r"(/\S+) \(0x", listing)}
+    return {
+        os.path.normpath(path).lstrip("/"): Path(path)
+        for path in re.findall(r"(/\S+) \(0x", listing)
+    }
 
 
 def _media_type(kind: str) -> str:

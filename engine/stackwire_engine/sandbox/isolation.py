@@ -11,8 +11,22 @@ from pathlib import Path
 from stackwire_engine.sandbox import cgroups
 from stackwire_engine.sandbox.layout import NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
 
-_MOUNTS, _CGROUP, _UTS, _IPC, _PID, _NET = 0x20000, 0x2000000, 0x4000000, 0x8000000, 0x20000000, 0x40000000
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SHARED = 1, 0x20, 0x1000, 0x4000, 1 << 18, 1 << 20
+_MOUNTS, _CGROUP, _UTS, _IPC, _PID, _NET = (
+    0x20000,
+    0x2000000,
+    0x4000000,
+    0x8000000,
+    0x20000000,
+    0x40000000,
+)
+_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SHARED = (
+    1,
+    0x20,
+    0x1000,
+    0x4000,
+    1 << 18,
+    1 << 20,
+)
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL = 1
 _CAP_SYS_ADMIN = 21
@@ -72,7 +86,9 @@ def enter_network(pid: int, resolv_conf: Path) -> None:
 
 def _mount_private_folders(folder: Path) -> None:
     resolv_conf = folder / "resolv.conf"
-    resolv_conf.write_text(f"nameserver {NODE_IP}\nsearch default.svc.cluster.local svc.cluster.local\n")
+    resolv_conf.write_text(
+        f"nameserver {NODE_IP}\nsearch default.svc.cluster.local svc.cluster.local\n"
+    )
     if Path("/etc/resolv.conf").exists():
         _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
     _mount("tmpfs", "/run", "tmpfs")
@@ -93,14 +109,21 @@ def _mount_own_sys(unified: bool) -> None:
         target = cgroups.ROOT / cgroups.mount_name(controllers)
         if controllers and target.name in mounted:
             target.mkdir()
-            _mount("cgroup", target, "cgroup", data=f"none,{controllers}" if "=" in controllers else controllers)
+            _mount(
+                "cgroup",
+                target,
+                "cgroup",
+                data=f"none,{controllers}" if "=" in controllers else controllers,
+            )
             for alias in controllers.split(",") if "," in controllers else ():
                 target.with_name(alias).symlink_to(target.name)
 
 
 def _shield_sysctls(folder: Path) -> None:
     _mount("/proc/sys", "/proc/sys", flags=_BIND)
-    _mount("/proc/sys/net", "/proc/sys/net", flags=_BIND)  # These belong to the namespace, and stay writable.
+    _mount(
+        "/proc/sys/net", "/proc/sys/net", flags=_BIND
+    )  # These belong to the namespace, and stay writable.
     _mount(None, "/proc/sys", flags=_REMOUNT | _BIND | _READ_ONLY)
     folder.mkdir()
     for name, value in KUBELET_SYSCTLS.items():
@@ -124,7 +147,9 @@ def _set_up_network(busybox: Path) -> None:
             setting.write_text("1")
 
 
-def _mount(source: str | Path | None, target: str | Path, kind: str = "", flags: int = 0, data: str = "") -> None:
+def _mount(
+    source: str | Path | None, target: str | Path, kind: str = "", flags: int = 0, data: str = ""
+) -> None:
     arguments = os.fsencode(source or "none"), os.fsencode(target), kind.encode() or None
     _libc("mount", *arguments, ctypes.c_ulong(flags), data.encode() or None)
 

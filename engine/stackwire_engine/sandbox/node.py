@@ -45,9 +45,14 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
     daemons.start("containerd", "--config", folder / "containerd.toml")
     daemons.wait_for("containerd", Path(RUNTIME_SOCKET).exists)
     layer, archive = images.busybox_layer(layout.programs["busybox"]), folder / "image.tar"
-    for name, command in ((images.PAUSE_IMAGE, images.PAUSE_COMMAND), (images.BUSYBOX_IMAGE, ("sh",))):
+    for name, command in (
+        (images.PAUSE_IMAGE, images.PAUSE_COMMAND),
+        (images.BUSYBOX_IMAGE, ("sh",)),
+    ):
         images.write_image(archive, [name], layer, command)
-        subprocess.run(import_command(layout, RUNTIME_SOCKET), input=archive.read_bytes(), check=True)
+        subprocess.run(
+            import_command(layout, RUNTIME_SOCKET), input=archive.read_bytes(), check=True
+        )
     archive.unlink()
 
 

@@ -20,8 +20,12 @@ def write_pki(layout: Layout) -> None:
     _new_key(layout, "service-account")
     signs_certificates = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
     _certify(layout, "ca", _AUTHORITY, authority, authority, signs_certificates)
-    addresses = [x509.IPAddress(ip_address(each)) for each in ("127.0.0.1", NODE_IP, API_SERVICE_IP)]
-    names = [x509.DNSName(each) for each in ("localhost", "kubernetes.default", "kubernetes.default.svc")]
+    addresses = [
+        x509.IPAddress(ip_address(each)) for each in ("127.0.0.1", NODE_IP, API_SERVICE_IP)
+    ]
+    names = [
+        x509.DNSName(each) for each in ("localhost", "kubernetes.default", "kubernetes.default.svc")
+    ]
     alternatives = x509.SubjectAlternativeName([*addresses, *names])
     for name, subject in (("server", "CN=server"), ("admin", "CN=admin,O=system:masters")):
         key = _new_key(layout, name)
@@ -32,7 +36,9 @@ def write_pki(layout: Layout) -> None:
 def _new_key(layout: Layout, name: str) -> ec.EllipticCurvePrivateKey:
     key = ec.generate_private_key(ec.SECP256R1())
     pem = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
     )
     (layout.pki / f"{name}.key").write_bytes(pem)
     return key
@@ -53,7 +59,9 @@ def _certify(
         .not_valid_after(now + timedelta(days=365))
         .add_extension(x509.BasicConstraints(ca=key is authority, path_length=None), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
-        .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()), False)
+        .add_extension(
+            x509.AuthorityKeyIdentifier.from_issuer_public_key(authority.public_key()), False
+        )
         .add_extension(extension, critical=False)
         .sign(authority, hashes.SHA256())
     )
@@ -64,7 +72,10 @@ def _write_kubeconfig(layout: Layout) -> None:
     def data(name: str) -> str:
         return b64encode((layout.pki / name).read_bytes()).decode()
 
-    cluster = {"server": f"https://127.0.0.1:{layout.ports['api']}", "certificate-authority-data": data("ca.crt")}
+    cluster = {
+        "server": f"https://127.0.0.1:{layout.ports['api']}",
+        "certificate-authority-data": data("ca.crt"),
+    }
     user = {"client-certificate-data": data("admin.crt"), "client-key-data": data("admin.key")}
     config = {
         "apiVersion": "v1",

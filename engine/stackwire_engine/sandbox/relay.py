@@ -36,12 +36,15 @@ def _accept(listener: socket.socket, connect: Connect) -> None:
 
 def _connect_as_asked(client: socket.socket) -> socket.socket:
     with client.makefile("rb", buffering=0) as request:
-        asked = re.fullmatch(rb"CONNECT ([0-9.]+):([0-9]{1,5}) HTTP/1\.[01]\r\n", request.readline(100))
+        asked = re.fullmatch(
+            rb"CONNECT ([0-9.]+):([0-9]{1,5}) HTTP/1\.[01]\r\n", request.readline(100)
+        )
         while request.readline(1000).strip():
             pass
     try:
         if not asked or not (
-            asked[1].decode() == NODE_IP or ip_address(asked[1].decode()) in ip_network(SERVICE_RANGE)
+            asked[1].decode() == NODE_IP
+            or ip_address(asked[1].decode()) in ip_network(SERVICE_RANGE)
         ):
             raise ValueError("not in the sandbox")
         server = socket.create_connection((asked[1].decode(), int(asked[2])), timeout=3)

@@ -36,7 +36,9 @@ def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
         traefik.create_ingress_class(api)
         traefik.start_traefik(daemons, api)
         node.start_node(layout, daemons, api)
-    daemons.wait_for("the controllers", lambda: api.get("/api/v1/namespaces/default/serviceaccounts/default"))
+    daemons.wait_for(
+        "the controllers", lambda: api.get("/api/v1/namespaces/default/serviceaccounts/default")
+    )
 
     crds_loaded = Event()
     signal.signal(signal.SIGHUP, lambda *_: crds_loaded.set())

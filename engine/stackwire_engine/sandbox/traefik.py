@@ -14,7 +14,10 @@ _PROVIDERS_BY_API = {
 
 
 def create_ingress_class(api: AdminApi) -> None:
-    metadata = {"name": "traefik", "annotations": {"ingressclass.kubernetes.io/is-default-class": "true"}}
+    metadata = {
+        "name": "traefik",
+        "annotations": {"ingressclass.kubernetes.io/is-default-class": "true"},
+    }
     ingress_class = {"metadata": metadata, "spec": {"controller": "traefik.io/ingress-controller"}}
     api.call("POST", "/apis/networking.k8s.io/v1/ingressclasses", ingress_class)
 

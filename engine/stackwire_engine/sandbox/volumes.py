@@ -12,7 +12,10 @@ _VOLUMES = "/api/v1/persistentvolumes"
 
 def create_pool(layout: Layout, api: AdminApi) -> None:
     storage_class = {
-        "metadata": {"name": _CLASS, "annotations": {"storageclass.kubernetes.io/is-default-class": "true"}},
+        "metadata": {
+            "name": _CLASS,
+            "annotations": {"storageclass.kubernetes.io/is-default-class": "true"},
+        },
         "provisioner": "kubernetes.io/no-provisioner",
         "volumeBindingMode": "WaitForFirstConsumer",
     }
@@ -25,9 +28,15 @@ def create_pool(layout: Layout, api: AdminApi) -> None:
             "capacity": {"storage": "1Ti"},
             "accessModes": ["ReadWriteOnce", "ReadOnlyMany", "ReadWriteMany"],
             "local": {"path": _emptied(layout, name)},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [on_the_node]}]}},
+            "nodeAffinity": {
+                "required": {"nodeSelectorTerms": [{"matchExpressions": [on_the_node]}]}
+            },
         }
-        api.call("POST", _VOLUMES, {"metadata": {"name": name, "labels": {"stackwire/pool": "true"}}, "spec": spec})
+        api.call(
+            "POST",
+            _VOLUMES,
+            {"metadata": {"name": name, "labels": {"stackwire/pool": "true"}}, "spec": spec},
+        )
 
 
 def recycle(layout: Layout, api: AdminApi) -> None:

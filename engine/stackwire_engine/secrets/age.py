@@ -34,7 +34,9 @@ def parse_recipient(text: str) -> Any:
         return x25519.Recipient.from_str(text)
     except pyrage.RecipientError:
         # Not quoted: a private key is easily pasted by mistake.
-        raise Invalid("that is not an age public key", "`stackwire secret key` prints one: age1…") from None
+        raise Invalid(
+            "that is not an age public key", "`stackwire secret key` prints one: age1…"
+        ) from None
 
 
 def new_identity() -> Identity:
@@ -52,8 +54,14 @@ def key_origin() -> str:
 def own_identities() -> list[Identity]:
     """The user's private keys, from the environment or else the key file. There may be none."""
     try:
-        text = os.environ.get(KEY_VARIABLE) or (read_text(key_file()).text if key_file().exists() else "")
-        return [parse_identity(line) for line in map(str.strip, text.splitlines()) if line and line[0] != "#"]
+        text = os.environ.get(KEY_VARIABLE) or (
+            read_text(key_file()).text if key_file().exists() else ""
+        )
+        return [
+            parse_identity(line)
+            for line in map(str.strip, text.splitlines())
+            if line and line[0] != "#"
+        ]
     except (pyrage.IdentityError, Invalid):
         remedy = "It must be readable, and hold a line that starts with AGE-SECRET-KEY-."
         raise StackwireError(f"{key_origin()} is not an age key", remedy) from None

@@ -47,7 +47,9 @@ class Keyring:
     def resolve(self, secret: Secret) -> Secret:
         if secret.source is None:
             return secret
-        read = {"secret": self._stored, "env": _variable, "file": self._file_content}[secret.source.kind]
+        read = {"secret": self._stored, "env": _variable, "file": self._file_content}[
+            secret.source.kind
+        ]
         return Secret(read(secret.source.name), source=secret.source)
 
     def _stored(self, name: str) -> str:
@@ -71,5 +73,7 @@ def without_final_newline(text: str) -> str:
 
 def _variable(name: str) -> str:
     if not os.environ.get(name):
-        raise Invalid(f"the environment variable {name} is not set, or is empty", "Set it to the secret.")
+        raise Invalid(
+            f"the environment variable {name} is not set, or is empty", "Set it to the secret."
+        )
     return os.environ[name]

@@ -51,7 +51,11 @@ class SecretsFile:
     """The secrets of one environment of a graph, each encrypted for every recipient."""
 
     def __init__(
-        self, graph: str | os.PathLike[str], environment: str = DEFAULT_ENVIRONMENT, *, on_event: Listener | None = None
+        self,
+        graph: str | os.PathLike[str],
+        environment: str = DEFAULT_ENVIRONMENT,
+        *,
+        on_event: Listener | None = None,
     ) -> None:
         """`graph` is the graph's file or its folder."""
         graph_path = locate(Path(graph)) if Path(graph).is_dir() else Path(graph)
@@ -70,7 +74,9 @@ class SecretsFile:
 
     def set(self, name: str, value: str) -> None:
         if not re.fullmatch(r"[A-Za-z0-9_][\w./-]{0,127}", name, re.ASCII):
-            raise Invalid("that is not a valid name for a secret", "Use up to 128 letters, digits and . _ - /")
+            raise Invalid(
+                "that is not a valid name for a secret", "Use up to 128 letters, digits and . _ - /"
+            )
         with self._editing() as content:
             content.secrets[name] = age.encrypt(value, content.recipients)
 
@@ -89,10 +95,15 @@ class SecretsFile:
 
     def remove_recipient(self, public_key: str) -> None:
         if public_key not in self.recipients():
-            raise Invalid("that key is not a recipient", "`stackwire secret recipients` lists them.")
+            raise Invalid(
+                "that key is not a recipient", "`stackwire secret recipients` lists them."
+            )
         with self._editing() as content:
             if content.recipients == [public_key]:
-                raise Invalid("nobody could read the file without its last recipient", "Add another one first.")
+                raise Invalid(
+                    "nobody could read the file without its last recipient",
+                    "Add another one first.",
+                )
             self._encrypt_anew(content, [each for each in content.recipients if each != public_key])
 
     def _passphrase(self) -> str | None:
@@ -126,7 +137,9 @@ class SecretsFile:
         if (text := age.decrypt(sealed, identities)) is not None:
             return text
         if any(str(identity.to_public()) in content.recipients for identity in identities):
-            raise StackwireError(f"an entry in {self.path} is damaged", "Restore the file from version control.")
+            raise StackwireError(
+                f"an entry in {self.path} is damaged", "Restore the file from version control."
+            )
         problem = "does not open" if identities else "is missing, and is needed to open"
         raise StackwireError(
             f"the key {age.key_origin()} {problem} {self.path}",
@@ -140,12 +153,24 @@ class SecretsFile:
         try:
             data = yaml.load(read_text(self.path).text, _Loader)
             if int(data["format"]) > FORMAT:
-                raise StackwireError(f"{self.path} is newer than this Stackwire reads", "Upgrade Stackwire.")
+                raise StackwireError(
+                    f"{self.path} is newer than this Stackwire reads", "Upgrade Stackwire."
+                )
             return _Content.model_validate(data)
         except _Twice as twice:
-            remedy = "Keep one of the two lines. If unsure which, remove both and set the secret again."
+            remedy = (
+                "Keep one of the two lines. If unsure which, remove both and set the secret again."
+            )
             raise Invalid(f"{self.path} has {twice} twice", remedy) from None
-        except (BadText, yaml.YAMLError, ValidationError, ValueError, TypeError, KeyError, RecursionError):
+        except (
+            BadText,
+            yaml.YAMLError,
+            ValidationError,
+            ValueError,
+            TypeError,
+            KeyError,
+            RecursionError,
+        ):
             remedy = "Resolve any merge conflict in it, or restore it from version control."
             raise Invalid(f"{self.path} is not a readable secrets file", remedy) from None
 
@@ -160,9 +185,13 @@ class SecretsFile:
                 recipient, is_new = age.own_recipient()
                 content.recipients = [recipient]
                 if is_new:
-                    self._on_event(Notice(f"Made your key, {age.key_origin()}. Back it up: state needs it."))
+                    self._on_event(
+                        Notice(f"Made your key, {age.key_origin()}. Back it up: state needs it.")
+                    )
             yield content
-            text = yaml.safe_dump(content.model_dump(exclude_none=True), sort_keys=False, width=1 << 30)
+            text = yaml.safe_dump(
+                content.model_dump(exclude_none=True), sort_keys=False, width=1 << 30
+            )
             write_atomically(self.path, (_HEADER + text).encode())
         finally:
             os.close(folder)

@@ -25,7 +25,9 @@ class StateKey:
     def open(self, sealed: str) -> str:
         text = age.decrypt(sealed, [age.parse_identity(self.passphrase)])
         if text is None:
-            raise StackwireError("a secret in the state is damaged", "Restore the state from a backup.")
+            raise StackwireError(
+                "a secret in the state is damaged", "Restore the state from a backup."
+            )
         return text
 
     def digest(self, content: bytes) -> str:

@@ -53,7 +53,9 @@ class Backend:
     def write(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
         document = _document(checkpoint)
         self.cli.past_dead_locks(
-            stack, lambda: self.cli.run("stack", "import", f"--stack={stack}", stdin=document), notify
+            stack,
+            lambda: self.cli.run("stack", "import", f"--stack={stack}", stdin=document),
+            notify,
         )
 
     def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
@@ -67,7 +69,13 @@ class Backend:
             # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
             spare = f"{stack}{SPARE_SUFFIX}"
             self.create(spare)
-            self.cli.run("stack", "import", f"--stack={spare}", "--force", stdin=_document(leaks.cleaned(checkpoint)))
+            self.cli.run(
+                "stack",
+                "import",
+                f"--stack={spare}",
+                "--force",
+                stdin=_document(leaks.cleaned(checkpoint)),
+            )
             self.restore(stack, notify)
         return found
 
@@ -104,7 +112,10 @@ class Backend:
         """Called after a successful update. A remote backend's own retention rules must bound its history."""
 
     def _export(self, stack: str, *flags: str) -> Checkpoint:
-        return Checkpoint(json.loads(self.cli.run("stack", "export", f"--stack={stack}", *flags))["deployment"] or {})
+        return Checkpoint(
+            json.loads(self.cli.run("stack", "export", f"--stack={stack}", *flags))["deployment"]
+            or {}
+        )
 
 
 def _document(checkpoint: Checkpoint) -> str:

@@ -7,7 +7,14 @@ from secrets import token_hex
 from typing import Any
 
 from stackwire import StackwireError
-from stackwire_engine.state.record import COMPLETION_TYPE, FORMAT, INTENT_TYPE, Completion, Intent, Record
+from stackwire_engine.state.record import (
+    COMPLETION_TYPE,
+    FORMAT,
+    INTENT_TYPE,
+    Completion,
+    Intent,
+    Record,
+)
 
 Resource = dict[str, Any]
 SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
@@ -45,13 +52,21 @@ class Checkpoint:
         return (each for each in self.resources if each.get("custom") and is_object(each["type"]))
 
     def record(self) -> Record | None:
-        texts = {each["type"]: each.get("inputs", {}).get("record") for each in reversed(self.resources)}
+        texts = {
+            each["type"]: each.get("inputs", {}).get("record") for each in reversed(self.resources)
+        }
         if not texts.get(INTENT_TYPE):
             return None
         if json.loads(texts[INTENT_TYPE])["format"] > FORMAT:
-            raise StackwireError("the state is newer than this Stackwire reads", "Upgrade Stackwire.")
+            raise StackwireError(
+                "the state is newer than this Stackwire reads", "Upgrade Stackwire."
+            )
         intent = Intent.model_validate_json(texts[INTENT_TYPE])
-        completion = Completion.model_validate_json(texts[COMPLETION_TYPE]) if COMPLETION_TYPE in texts else None
+        completion = (
+            Completion.model_validate_json(texts[COMPLETION_TYPE])
+            if COMPLETION_TYPE in texts
+            else None
+        )
         # Pulumi deletes last of all, and until then it keeps what is to go behind all that stays.
         is_complete = (
             completion is not None
@@ -64,14 +79,22 @@ class Checkpoint:
     def without(self, names: Collection[str]) -> "Checkpoint":
         """Forget these resources, and every operation that was under way."""
         gone = {each["urn"] for each in self.objects() if resource_name(each["urn"]) in names}
-        kept = [_detached(each, gone, self.resources[0]["urn"]) for each in self.resources if each["urn"] not in gone]
+        kept = [
+            _detached(each, gone, self.resources[0]["urn"])
+            for each in self.resources
+            if each["urn"] not in gone
+        ]
         rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
         return Checkpoint(rest | {"resources": kept}) if self.resources else self
 
     def distrusted(self, *, but: Collection[str] = ()) -> "Checkpoint":
         """Have Pulumi apply every object again, as it does one that failed to initialise."""
         urns = {each["urn"] for each in self.objects() if resource_name(each["urn"]) not in but}
-        return self.edited(lambda each: each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each)
+        return self.edited(
+            lambda each: (
+                each | {"initErrors": ["to be applied again"]} if each["urn"] in urns else each
+            )
+        )
 
     def unfinished(self) -> "Checkpoint":
         """As if a run had begun since the last completion, so that the next one does not skip the instance."""
@@ -85,7 +108,11 @@ class Checkpoint:
         return self.edited(begun)
 
     def edited(self, edit: Callable[[Resource], Resource]) -> "Checkpoint":
-        return Checkpoint(self.deployment | {"resources": list(map(edit, self.resources))}) if self.resources else self
+        return (
+            Checkpoint(self.deployment | {"resources": list(map(edit, self.resources))})
+            if self.resources
+            else self
+        )
 
 
 def _detached(resource: Resource, gone: set[str], root: str) -> Resource:
@@ -98,6 +125,7 @@ def _detached(resource: Resource, gone: set[str], root: str) -> Resource:
         edited["dependencies"] = [urn for urn in edited["dependencies"] if urn not in gone]
     if by_property := edited.get("propertyDependencies"):
         edited["propertyDependencies"] = {
-            name: urns and [urn for urn in urns if urn not in gone] for name, urns in by_property.items()
+            name: urns and [urn for urn in urns if urn not in gone]
+            for name, urns in by_property.items()
         }
     return edited

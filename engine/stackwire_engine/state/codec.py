@@ -41,14 +41,20 @@ def decode(tree: Tree, key: Callable[[], StateKey] | None = None) -> Tree:
         if stored[_MARK] == "path":
             return Path(stored["path"])
         text = key().open(stored["sealed"]) if key and "sealed" in stored else None
-        return Secret(text, source=SecretSource(*stored["source"]) if stored.get("source") else None)
+        return Secret(
+            text, source=SecretSource(*stored["source"]) if stored.get("source") else None
+        )
 
     return map_marked(tree, leaf)
 
 
 def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
     if isinstance(tree, dict):
-        return change(tree) if _MARK in tree else {key: map_marked(item, change) for key, item in tree.items()}
+        return (
+            change(tree)
+            if _MARK in tree
+            else {key: map_marked(item, change) for key, item in tree.items()}
+        )
     if isinstance(tree, list):
         return [map_marked(item, change) for item in tree]
     return tree

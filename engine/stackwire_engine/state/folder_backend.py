@@ -21,14 +21,18 @@ class FolderBackend(Backend):
     def stacks(self) -> dict[str, str]:
         folder = self._area("stacks")
         names = (
-            [file.name.removesuffix(".gz").removesuffix(".zst") for file in folder.iterdir()] if folder.exists() else []
+            [file.name.removesuffix(".gz").removesuffix(".zst") for file in folder.iterdir()]
+            if folder.exists()
+            else []
         )
         return {name.removesuffix(".json"): "" for name in sorted(names) if name.endswith(".json")}
 
     def read(self, stack: str) -> Checkpoint:
         file = self._file(stack)
         if not file.exists():
-            if packed := next((each for end in (".gz", ".zst") if (each := Path(f"{file}{end}")).exists()), None):
+            if packed := next(
+                (each for end in (".gz", ".zst") if (each := Path(f"{file}{end}")).exists()), None
+            ):
                 raise StackwireError(f"the state file {packed} is compressed", "Unpack it.")
             return Checkpoint()
         document = _whole(file) or _whole(self._spare(stack))
@@ -47,14 +51,19 @@ class FolderBackend(Backend):
         checkpoint: dict[str, object] = {"stack": f"organization/{self.cli.project}/{stack}"}
         if initial and initial.deployment:
             checkpoint["latest"] = initial.deployment
-        write_atomically(self._file(stack), json.dumps({"version": 3, "checkpoint": checkpoint}).encode())
+        write_atomically(
+            self._file(stack), json.dumps({"version": 3, "checkpoint": checkpoint}).encode()
+        )
 
     def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
         self.create(stack, checkpoint)
 
     def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
         found: set[str] = set()
-        versions = [*self._area("stacks").glob(f"{stack}.json*"), *(self._area("history") / stack).glob("*")]
+        versions = [
+            *self._area("stacks").glob(f"{stack}.json*"),
+            *(self._area("history") / stack).glob("*"),
+        ]
         for file in (*versions, *(self._area("backups") / stack).glob("*")):
             document = _whole(file)
             checkpoint = Checkpoint(document.get("checkpoint", {}).get("latest") or {})
@@ -81,7 +90,9 @@ class FolderBackend(Backend):
             spare.replace(file)
         content = file.read_bytes()
         if attempt.encode() not in content or not _whole(file):
-            raise StackwireError(f"the state file {file} could not be written", "Check that its disk has room.")
+            raise StackwireError(
+                f"the state file {file} could not be written", "Check that its disk has room."
+            )
         write_atomically(spare, content)
         for lock in self._locks(stack).glob("*"):
             if not _whole(lock):

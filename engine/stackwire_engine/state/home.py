@@ -23,7 +23,10 @@ class Home:
                 "To go on here instead, run `stackwire relocate`. "
                 f"For a deployment of its own, delete {self.folder} and give its objects other names."
             )
-            raise Refused(f"this state is a copy of the one in {original.folder}, which is still there", remedy)
+            raise Refused(
+                f"this state is a copy of the one in {original.folder}, which is still there",
+                remedy,
+            )
 
     def settle(self, state_id: str) -> None:
         """Note that the state is here."""
@@ -39,8 +42,14 @@ class Home:
     def _original(self, state_id: str) -> "Home | None":
         with suppress(OSError, ValueError, KeyError, TypeError):
             there = replace(self, folder=Path(self._note()["folder"]))
-            has_stacks = any((there.folder / ".pulumi/stacks" / self.graph).glob(f"{self.environment}.*.json"))
-            if has_stacks and there._note()["state"] == state_id and not there.folder.samefile(self.folder):
+            has_stacks = any(
+                (there.folder / ".pulumi/stacks" / self.graph).glob(f"{self.environment}.*.json")
+            )
+            if (
+                has_stacks
+                and there._note()["state"] == state_id
+                and not there.folder.samefile(self.folder)
+            ):
                 return there
         return None
 

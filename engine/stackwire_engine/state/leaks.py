@@ -17,7 +17,11 @@ def may_have_leaked(checkpoint: Checkpoint) -> bool:
 
 def leaked(checkpoint: Checkpoint) -> set[str]:
     """The names of the Secrets that it holds a copy of."""
-    return {resource_name(each["urn"]).partition("::")[2] for each in _secrets(checkpoint) if _cleaned(each) != each}
+    return {
+        resource_name(each["urn"]).partition("::")[2]
+        for each in _secrets(checkpoint)
+        if _cleaned(each) != each
+    }
 
 
 def cleaned(checkpoint: Checkpoint) -> Checkpoint:
@@ -35,5 +39,7 @@ def _cleaned(tree: Tree) -> Tree:
         return tree
     fields = {key: _cleaned(value) for key, value in tree.items()}
     if isinstance(annotations := fields.get("annotations"), dict):
-        fields["annotations"] = {name: text for name, text in annotations.items() if not is_copy(name, text)}
+        fields["annotations"] = {
+            name: text for name, text in annotations.items() if not is_copy(name, text)
+        }
     return fields

@@ -46,7 +46,9 @@ def holders(environment: str, stacks: Iterable[str]) -> Iterator[Holder]:
         if match := re.fullmatch(re.escape(environment) + _NAME, stack):
             user, _, host = match["who"].partition(".")
             started = int(match["tenths"]) / 10
-            process = ProcessId(pid=int(match["pid"]), started=started, scope=match["scope"], host=host, user=user)
+            process = ProcessId(
+                pid=int(match["pid"]), started=started, scope=match["scope"], host=host, user=user
+            )
             yield Holder(stack, process, int(match["since"]), match["mark"])
 
 
@@ -82,6 +84,19 @@ def _cleared_if_dead(backend: Backend, holder: Holder, notify: Callable[[str], N
 
 def _stack_name(environment: str, run_mark: str) -> str:
     me = ProcessId.of(os.getpid())
-    user, host = re.sub(r"[^A-Za-z0-9_-]", "-", me.user)[:12], re.sub(r"[^A-Za-z0-9_.-]", "-", me.host)
-    parts = (environment, "_lock", int(time.time()), me.pid, round(me.started * 10), me.scope, run_mark, user, host)
+    user, host = (
+        re.sub(r"[^A-Za-z0-9_-]", "-", me.user)[:12],
+        re.sub(r"[^A-Za-z0-9_.-]", "-", me.host),
+    )
+    parts = (
+        environment,
+        "_lock",
+        int(time.time()),
+        me.pid,
+        round(me.started * 10),
+        me.scope,
+        run_mark,
+        user,
+        host,
+    )
     return ".".join(map(str, parts))[:100]

@@ -29,7 +29,9 @@ _SWITCHES = (
     "PULUMI_ENABLE_STREAMING_JSON_PREVIEW",
     "PULUMI_FALLBACK_TO_STATE_SECRETS_MANAGER",
 )
-_STACK_LOCK = re.compile(r"created by (?P<user>\S*)@(?P<host>\S+) \(pid (?P<pid>\d+)\) at (?P<time>\S+)")
+_STACK_LOCK = re.compile(
+    r"created by (?P<user>\S*)@(?P<host>\S+) \(pid (?P<pid>\d+)\) at (?P<time>\S+)"
+)
 
 
 class PulumiFailed(StackwireError):
@@ -54,7 +56,9 @@ class PulumiCli:
     def within(self, folder: Path) -> "PulumiCli":
         """Make the folder a Pulumi project, and run there."""
         (folder / "home").mkdir(parents=True)
-        if self.is_cloud and (organization := parse_qs(urlsplit(self.url).query).get("organization")):
+        if self.is_cloud and (
+            organization := parse_qs(urlsplit(self.url).query).get("organization")
+        ):
             # Each user has a default of their own, and with it would have their own state and their own lock.
             settings = {"backends": {self._backend_url: {"defaultOrg": organization[0]}}}
             (folder / "home" / "config.json").write_text(json.dumps(settings))
@@ -91,14 +95,20 @@ class PulumiCli:
             try:
                 output, errors = process.communicate(stdin, timeout=300)
             except subprocess.TimeoutExpired:
-                raise PulumiFailed(f"the backend {self.url} did not answer", "Check that it is up.") from None
+                raise PulumiFailed(
+                    f"the backend {self.url} did not answer", "Check that it is up."
+                ) from None
             finally:
                 process.kill()
         if process.returncode:
-            raise PulumiFailed(errors.strip().removeprefix("error: "), f"Check the backend {self.url}.")
+            raise PulumiFailed(
+                errors.strip().removeprefix("error: "), f"Check the backend {self.url}."
+            )
         return output
 
-    def past_dead_locks(self, stack: str, operation: Callable[[], T], notify: Callable[[str], None]) -> T:
+    def past_dead_locks(
+        self, stack: str, operation: Callable[[], T], notify: Callable[[str], None]
+    ) -> T:
         """Do something that takes Pulumi's own lock on the stack, which a killed CLI leaves behind."""
         try:
             return operation()
@@ -112,7 +122,9 @@ class PulumiCli:
                 remedy = "Wait for it. If it is gone for good, run `stackwire unlock`."
                 raise StackwireError(f"the stack {stack} is locked by {who}", remedy)
         self.run("cancel", "--yes", f"--stack={stack}")
-        notify(f"Cleared the lock on the stack {stack}: its holder, pid {holders[0]['pid']}, is dead.")
+        notify(
+            f"Cleared the lock on the stack {stack}: its holder, pid {holders[0]['pid']}, is dead."
+        )
         return operation()
 
     @property
@@ -126,12 +138,16 @@ class PulumiCli:
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if name == "PULUMI_ACCESS_TOKEN" or not (name.startswith("PULUMI_") or name == KEY_VARIABLE)
+            if name == "PULUMI_ACCESS_TOKEN"
+            or not (name.startswith("PULUMI_") or name == KEY_VARIABLE)
         }
         if self.url.startswith("postgres"):
             # With more readers than its pool has connections, Pulumi's listing of stacks deadlocks.
             inherited["PULUMI_DIY_BACKEND_PARALLEL"] = "1"
-        path = [*(str(tool.parent) for tool in reversed(self.tools)), os.environ.get("PATH", os.defpath)]
+        path = [
+            *(str(tool.parent) for tool in reversed(self.tools)),
+            os.environ.get("PATH", os.defpath),
+        ]
         return (
             inherited
             | dict.fromkeys(_SWITCHES, "true")

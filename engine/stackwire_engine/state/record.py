@@ -129,4 +129,8 @@ class Record:
 
     @property
     def holdings(self) -> Holdings:
-        return self.completion.holdings if self.completion and self.is_complete else self.intent.holdings
+        return (
+            self.completion.holdings
+            if self.completion and self.is_complete
+            else self.intent.holdings
+        )

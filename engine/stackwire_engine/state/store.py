@@ -25,19 +25,33 @@ class Store:
         self._prefix = f"{environment}."
         self._cache = cache
         self.records: dict[str, Record] = {}
-        stacks = {name: stamp for name, stamp in backend.stacks().items() if name.startswith(self._prefix)}
-        self.half_cleaned = [name.removesuffix(SPARE_SUFFIX) for name in stacks if name.endswith(SPARE_SUFFIX)]
+        stacks = {
+            name: stamp for name, stamp in backend.stacks().items() if name.startswith(self._prefix)
+        }
+        self.half_cleaned = [
+            name.removesuffix(SPARE_SUFFIX) for name in stacks if name.endswith(SPARE_SUFFIX)
+        ]
         """The stacks that a killed run was cleaning."""
-        self.stamps = {name.removeprefix(self._prefix): stamp for name, stamp in stacks.items() if name.count(".") == 1}
+        self.stamps = {
+            name.removeprefix(self._prefix): stamp
+            for name, stamp in stacks.items()
+            if name.count(".") == 1
+        }
         """By id, for every instance that has a stack."""
         self.damaged: dict[str, StackwireError] = {}
         """The instances whose stack cannot be read, each with the cause. They have no record."""
         self.suspects: set[str] = set()
         """The instances whose stack, or its history, may hold a secret in the clear."""
-        for instance_id, checkpoint in zip(self.stamps, backend.map(self._readable, self.stamps), strict=True):
+        for instance_id, checkpoint in zip(
+            self.stamps, backend.map(self._readable, self.stamps), strict=True
+        ):
             if checkpoint:
                 self._keep(instance_id, checkpoint)
-        if self.damaged and not self.records and isinstance(error := next(iter(self.damaged.values())), PulumiFailed):
+        if (
+            self.damaged
+            and not self.records
+            and isinstance(error := next(iter(self.damaged.values())), PulumiFailed)
+        ):
             raise error  # It is the backend that fails, and not one stack.
         intents = [record.intent for record in self.records.values()]
         self.state_id = intents[0].state_id if intents else token_hex(4)
@@ -72,8 +86,15 @@ class Store:
 
     def claims(self) -> dict[str, tuple[str, StoredClaim]]:
         """By key, the latest claim on each object, after the id of the instance that made it."""
-        made = [(each, claim) for each, record in list(self.records.items()) for claim in record.holdings.claims]
-        return {claim.key: (each, claim) for each, claim in sorted(made, key=lambda pair: pair[1].serial)}
+        made = [
+            (each, claim)
+            for each, record in list(self.records.items())
+            for claim in record.holdings.claims
+        ]
+        return {
+            claim.key: (each, claim)
+            for each, claim in sorted(made, key=lambda pair: pair[1].serial)
+        }
 
     def held_by_others(self, instance_id: str) -> frozenset[str]:
         return frozenset(key for key, (holder, _) in self.claims().items() if holder != instance_id)
@@ -88,15 +109,24 @@ class Store:
     def _read(self, instance_id: str) -> Checkpoint:
         if not self.stamps[instance_id]:
             return self.backend.read(self.stack_of(instance_id))
-        file, stamp = self._cache / f"{instance_id}.json", f"{self.backend.cli.url} {self.stamps[instance_id]}"
+        file, stamp = (
+            self._cache / f"{instance_id}.json",
+            f"{self.backend.cli.url} {self.stamps[instance_id]}",
+        )
         with suppress(OSError, ValueError, KeyError, TypeError):
             if (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
                 return Checkpoint(cached["deployment"])
         checkpoint = self.backend.read(self.stack_of(instance_id))
         # A stack that is still being written may change twice under one stamp.
         with suppress(OSError, ValueError, KeyError, TypeError):
-            if (record := checkpoint.record()) and record.is_complete and not leaks.leaked(checkpoint):
-                write_atomically(file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode())
+            if (
+                (record := checkpoint.record())
+                and record.is_complete
+                and not leaks.leaked(checkpoint)
+            ):
+                write_atomically(
+                    file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode()
+                )
         return checkpoint
 
     def _keep(self, instance_id: str, checkpoint: Checkpoint) -> None:

@@ -55,7 +55,10 @@ PULUMI = Tool(
         GoBuild(
             "pulumi",
             _PULUMI_VERSION,
-            (f"{_PULUMI_MODULE}/pkg/v3@v{_PULUMI_VERSION}", f"{_PULUMI_MODULE}/sdk/v3@v{_PULUMI_VERSION}"),
+            (
+                f"{_PULUMI_MODULE}/pkg/v3@v{_PULUMI_VERSION}",
+                f"{_PULUMI_MODULE}/sdk/v3@v{_PULUMI_VERSION}",
+            ),
             f"{_PULUMI_MODULE}/sdk/v3/go/common/version.Version",
             _find_go,
             package=f"{_PULUMI_MODULE}/pkg/v3/cmd/pulumi",
@@ -89,13 +92,23 @@ PROVIDER = Tool(
 )
 
 _KUBERNETES_VERSION = "1.34.3"
-_WITHOUT_A_NODE = "For a sandbox that stores objects and runs no pods, run `stackwire sandbox up --no-node`."
-_NO_SERVERS_ON_A_MAC = "Its makers build it for Linux only. Put your own build on PATH, or use a cluster of your own."
+_WITHOUT_A_NODE = (
+    "For a sandbox that stores objects and runs no pods, run `stackwire sandbox up --no-node`."
+)
+_NO_SERVERS_ON_A_MAC = (
+    "Its makers build it for Linux only. Put your own build on PATH, or use a cluster of your own."
+)
 
 
 def _github(repository: str, version: str, archive: str, checksums: str) -> Release:
     base_url = f"https://github.com/{repository}/releases/download/v{version}"
-    return Release(repository.partition("/")[2], version, base_url, archive.replace("VERSION", version), checksums)
+    return Release(
+        repository.partition("/")[2],
+        version,
+        base_url,
+        archive.replace("VERSION", version),
+        checksums,
+    )
 
 
 def _from_kubernetes(name: str) -> Release:
@@ -105,7 +118,13 @@ def _from_kubernetes(name: str) -> Release:
 
 def _kubernetes(name: str) -> Tool:
     sources = (Conda("kubernetes-server", _KUBERNETES_VERSION), _from_kubernetes(name))
-    return Tool(name, ("--version",), ("1.34", "1.35"), sources, _NO_SERVERS_ON_A_MAC * (sys.platform == "darwin"))
+    return Tool(
+        name,
+        ("--version",),
+        ("1.34", "1.35"),
+        sources,
+        _NO_SERVERS_ON_A_MAC * (sys.platform == "darwin"),
+    )
 
 
 # conda-forge comes first where it has a program. It lacks several for Arm and for Intel Macs.
@@ -121,7 +140,13 @@ HELM = Tool(
     ("3.14", "4"),
     (
         Conda("kubernetes-helm", "3.19.0"),
-        Release("helm", "3.19.0", "https://get.helm.sh", "helm-v3.19.0-{os}-{arch}.tar.gz", "{archive}.sha256sum"),
+        Release(
+            "helm",
+            "3.19.0",
+            "https://get.helm.sh",
+            "helm-v3.19.0-{os}-{arch}.tar.gz",
+            "{archive}.sha256sum",
+        ),
     ),
 )
 _ETCD_ARCHIVE = "etcd-vVERSION-{os}-{arch}" + (".zip" if sys.platform == "darwin" else ".tar.gz")
@@ -129,7 +154,11 @@ ETCD = Tool(
     "etcd",
     ("--version",),
     ("3.4", "4"),
-    (Conda("etcd", "3.4.16"), _github("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"), Conda("etcd", "3")),
+    (
+        Conda("etcd", "3.4.16"),
+        _github("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"),
+        Conda("etcd", "3"),
+    ),
 )
 API_SERVER = _kubernetes("kube-apiserver")
 CONTROLLER_MANAGER = _kubernetes("kube-controller-manager")
@@ -142,7 +171,12 @@ TRAEFIK = Tool(
     ("3.7", "4"),
     (
         Conda("traefik", "3.7.1"),
-        _github("traefik/traefik", "3.7.1", "traefik_vVERSION_{os}_{arch}.tar.gz", "traefik_v3.7.1_checksums.txt"),
+        _github(
+            "traefik/traefik",
+            "3.7.1",
+            "traefik_vVERSION_{os}_{arch}.tar.gz",
+            "traefik_v3.7.1_checksums.txt",
+        ),
     ),
 )
 COREDNS = Tool(
@@ -161,7 +195,12 @@ CONTAINERD = Tool(
     ("1.6", "3"),
     (
         Debian(("containerd",)),
-        _github("containerd/containerd", "1.7.28", "containerd-VERSION-{os}-{arch}.tar.gz", "{archive}.sha256sum"),
+        _github(
+            "containerd/containerd",
+            "1.7.28",
+            "containerd-VERSION-{os}-{arch}.tar.gz",
+            "{archive}.sha256sum",
+        ),
     ),
 )
 RUNC = Tool(
@@ -174,7 +213,13 @@ RUNC = Tool(
         _github("opencontainers/runc", "1.3.3", "runc.{arch}", "runc.sha256sum"),
     ),
 )
-_IPTABLES_LIBRARIES = ("libxtables12", "libmnl0", "libnftnl11", "libnetfilter-conntrack3", "libnfnetlink0")
+_IPTABLES_LIBRARIES = (
+    "libxtables12",
+    "libmnl0",
+    "libnftnl11",
+    "libnetfilter-conntrack3",
+    "libnfnetlink0",
+)
 IPTABLES = Tool(
     "xtables-nft-multi",
     ("iptables", "--version"),
@@ -190,7 +235,12 @@ CNI_BRIDGE = Tool(
     (
         Debian(("containernetworking-plugins",)),
         Conda("cni-plugins", "1.3.0"),
-        _github("containernetworking/plugins", "1.8.0", "cni-plugins-{os}-{arch}-vVERSION.tgz", "{archive}.sha256"),
+        _github(
+            "containernetworking/plugins",
+            "1.8.0",
+            "cni-plugins-{os}-{arch}-vVERSION.tgz",
+            "{archive}.sha256",
+        ),
     ),
 )
 BUSYBOX = Tool(
@@ -203,7 +253,17 @@ BUSYBOX = Tool(
 
 ENGINE_TOOLS = (PULUMI, PROVIDER, KUBECTL, HELM)
 CONTROL_PLANE_TOOLS = (ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
-NODE_TOOLS = (KUBELET, KUBE_PROXY, CONTAINERD, RUNC, CNI_BRIDGE, IPTABLES, BUSYBOX, COREDNS, TRAEFIK)
+NODE_TOOLS = (
+    KUBELET,
+    KUBE_PROXY,
+    CONTAINERD,
+    RUNC,
+    CNI_BRIDGE,
+    IPTABLES,
+    BUSYBOX,
+    COREDNS,
+    TRAEFIK,
+)
 TOOLS = {tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS)}
 
 

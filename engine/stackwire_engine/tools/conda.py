@@ -22,4 +22,7 @@ class Conda(Source):
         progress("downloading")
         # In a process of its own: rattler leaves threads behind, and the engine forks.
         script = Path(__file__).with_name("conda_install.py")
-        run_step([sys.executable, "-P", script, f"{self.package}={self.version}", staging, final], staging)
+        run_step(
+            [sys.executable, "-P", script, f"{self.package}={self.version}", staging, final],
+            staging,
+        )

@@ -17,7 +17,10 @@ async def install(spec: str, staging: Path, final: Path) -> None:
         client = rattler.Client.default_client(max_retries=1)
         gateway = rattler.Gateway(cache_dir=final.parent / "conda-index", client=client)
         solving = rattler.solve(
-            ["conda-forge"], [spec], gateway=gateway, virtual_packages=rattler.VirtualPackage.detect()
+            ["conda-forge"],
+            [spec],
+            gateway=gateway,
+            virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(
             await asyncio.wait_for(solving, _SOLVE_SECONDS),

@@ -25,7 +25,11 @@ class Debian(Source):
         lists, downloads = final.parent / "apt-index", staging / "downloads"
         (lists / "partial").mkdir(parents=True, exist_ok=True)
         downloads.mkdir()
-        options = [f"Dir::State::Lists={lists}", f"Dir::Cache={downloads}", "Acquire::http::Timeout=5"]
+        options = [
+            f"Dir::State::Lists={lists}",
+            f"Dir::Cache={downloads}",
+            "Acquire::http::Timeout=5",
+        ]
         apt = ["apt-get", "-qq", *(word for option in options for word in ("-o", option))]
         progress("downloading")
         run_step([*apt, "update"], downloads)
@@ -42,5 +46,8 @@ class Debian(Source):
         return {
             variable: str(path)
             for extensions in folder.glob("usr/lib/*/xtables")
-            for variable, path in (("XTABLES_LIBDIR", extensions), ("LD_LIBRARY_PATH", extensions.parent))
+            for variable, path in (
+                ("XTABLES_LIBDIR", extensions),
+                ("LD_LIBRARY_PATH", extensions.parent),
+            )
         }

@@ -38,15 +38,24 @@ class GoBuild(Source):
 
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
         go, module = self.find_go(progress), staging / "module"
-        env = os.environ | {"CGO_ENABLED": "0", "GOFLAGS": "-mod=mod", "GOGC": "400", "GOWORK": "off"}
+        env = os.environ | {
+            "CGO_ENABLED": "0",
+            "GOFLAGS": "-mod=mod",
+            "GOGC": "400",
+            "GOWORK": "off",
+        }
         module.mkdir()
         requirements = "".join(f"require {each.replace('@', ' ')}\n" for each in self.modules)
         (module / "go.mod").write_text(f"module build\ngo 1.26\n{requirements}")
         progress("downloading modules")
         if self.main:
             (module / "main.go").write_text(self.main)
-            downloaded = json.loads(run_step([go, "mod", "download", "-json", self.modules[0]], module, env))
-            shutil.copyfile(Path(downloaded["Dir"], self.embedded), module / Path(self.embedded).name)
+            downloaded = json.loads(
+                run_step([go, "mod", "download", "-json", self.modules[0]], module, env)
+            )
+            shutil.copyfile(
+                Path(downloaded["Dir"], self.embedded), module / Path(self.embedded).name
+            )
         command = [
             *(str(go), "build", "-v", "-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false"),
             *([f"-gcflags={self.unoptimised}=-N -l -dwarf=false"] if self.unoptimised else []),
@@ -54,7 +63,9 @@ class GoBuild(Source):
             *("-o", str(self.program(staging, self.name)), self.package),
         ]
         last_lines: deque[str] = deque(maxlen=3)
-        with subprocess.Popen(command, cwd=module, env=env, stderr=subprocess.PIPE, text=True) as build:
+        with subprocess.Popen(
+            command, cwd=module, env=env, stderr=subprocess.PIPE, text=True
+        ) as build:
             for count, line in enumerate(build.stderr or (), start=1):
                 last_lines.append(line.strip())
                 progress(f"compiling, which takes minutes, once ({count} steps done)")

@@ -39,7 +39,9 @@ class Release(Source):
         blanks = {"os": sys.platform, "arch": arch, "node_arch": arch.replace("amd", "x")}
         name = self.archive.format(**blanks)
         listing, archive = staging / "checksums", staging / "archive"
-        _download(f"{self.base_url}/{self.checksums.format(archive=name, **blanks)}", listing, progress)
+        _download(
+            f"{self.base_url}/{self.checksums.format(archive=name, **blanks)}", listing, progress
+        )
         _download(f"{self.base_url}/{name}", archive, progress)
         _verify(archive, name, listing.read_text(errors="replace"))
         (staging / "bin").mkdir()
@@ -73,7 +75,9 @@ def _download(url: str, target: Path, progress: Progress) -> None:
         except (TimeoutError, ConnectionError, SSLError, HTTPException) as error:
             reason = str(error) or type(error).__name__
         progress(Setback(f"Try {tries} at {url} failed: {reason}"))
-    raise StackwireError(f"{url} could not be downloaded: {reason}", "Check the network, and run again.")
+    raise StackwireError(
+        f"{url} could not be downloaded: {reason}", "Check the network, and run again."
+    )
 
 
 def _fetch(url: str, target: Path, silence: int, progress: Progress) -> None:
@@ -90,7 +94,9 @@ def _fetch(url: str, target: Path, silence: int, progress: Progress) -> None:
 
 def _verify(archive: Path, name: str, listing: str) -> None:
     rows = [line.split() for line in listing.splitlines()]
-    fitting = (row[0] for row in rows if len(row) == 2 and PurePosixPath(row[1].lstrip("*")).name == name)
+    fitting = (
+        row[0] for row in rows if len(row) == 2 and PurePosixPath(row[1].lstrip("*")).name == name
+    )
     expected = next(fitting, listing.strip())
     # Pulumi lists SHA-256 sums for the CLI, and has listed SHA-1 sums for providers.
     algorithm = "sha1" if len(expected) == 40 else "sha256"

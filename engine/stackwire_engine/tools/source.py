@@ -43,10 +43,14 @@ class Source(ABC):
         return {}
 
 
-def run_step(command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None) -> str:
+def run_step(
+    command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None
+) -> str:
     """Run one step of an installation, and return its output."""
     try:
-        done = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
     except OSError as error:
         raise Unavailable(f"{command[0]}: {error.strerror}") from None
     if done.returncode:

@@ -54,7 +54,9 @@ class Tool:
         failures = []
         waiting = f"Waiting for another Stackwire, to install {self.name}"
         # Tools from one kind of source share its package index, and so they share a lock.
-        with exclusively(tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)):
+        with exclusively(
+            tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)
+        ):
             if program := find_again():
                 return program
             for source in self.sources:
@@ -63,15 +65,16 @@ class Tool:
                 except Unavailable as error:
                     progress(Setback(f"{self.name} is not to be had from {source.origin}: {error}"))
                     failures.append(f"\n  {source.origin}: {error}")
-        raise StackwireError(f"{self.name} could not be installed:{''.join(failures)}", self.remedy or self._by_hand())
+        raise StackwireError(
+            f"{self.name} could not be installed:{''.join(failures)}",
+            self.remedy or self._by_hand(),
+        )
 
     def _by_hand(self) -> str:
         if not self.accepted:
             return "If a source is only out of reach, run again."
         lowest, beyond = self.accepted
-        return (
-            f"Put it on PATH (version {lowest} or later, below {beyond}). If a source is only out of reach, run again."
-        )
+        return f"Put it on PATH (version {lowest} or later, below {beyond}). If a source is only out of reach, run again."
 
     def version_of(self, program: Program) -> str:
         try:
@@ -94,7 +97,11 @@ class Tool:
 
     def _install(self, source: Source, progress: Progress) -> Program:
         def report(step: str) -> None:
-            progress(step if isinstance(step, Setback) else f"Getting {self.name} from {source.origin}: {step}")
+            progress(
+                step
+                if isinstance(step, Setback)
+                else f"Getting {self.name} from {source.origin}: {step}"
+            )
 
         final = tools_folder() / source.folder_name
         staging = final.with_name(f".{final.name}.partial")

@@ -18,7 +18,9 @@ from stackwire_engine.worker.stored_claims import foreseen, whole_of
 def changes_of(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChange, ...]:
     """All but the deletions of claimed objects, which the guard reports."""
     by_pulumi = (
-        change for resource, change in _by_pulumi(program, events) if not _is_dropped(resource, change, program)
+        change
+        for resource, change in _by_pulumi(program, events)
+        if not _is_dropped(resource, change, program)
     )
     return (*by_pulumi, *_by_claims(program))
 
@@ -34,12 +36,16 @@ def deletions_by_pulumi(program: PulumiProgram, events: PulumiEvents) -> Iterato
 
 def _by_pulumi(program: PulumiProgram, events: PulumiEvents) -> list[tuple[str, ObjectChange]]:
     were = program.as_they_were
-    taken = {claim.resource: were[claim.key] for claim in program.report.claims if claim.key in were}
+    taken = {
+        claim.resource: were[claim.key] for claim in program.report.claims if claim.key in were
+    }
     return events.changes([*program.job.intent.holdings.claims, *program.holdings.claims], taken)
 
 
 def _is_dropped(resource: str, change: ObjectChange, program: PulumiProgram) -> bool:
-    return change.action == "delete" and any(claim.resource == resource for claim in program.job.intent.holdings.claims)
+    return change.action == "delete" and any(
+        claim.resource == resource for claim in program.job.intent.holdings.claims
+    )
 
 
 def _by_claims(program: PulumiProgram) -> Iterator[ObjectChange]:
@@ -47,7 +53,9 @@ def _by_claims(program: PulumiProgram) -> Iterator[ObjectChange]:
         if claim.declared is not None:
             declared = foreseen(claim.declared)
             before = _before(claim, declared, program)
-            change = ObjectChange(claim.label, "create" if before is None else "update", (), claim.holds_data)
+            change = ObjectChange(
+                claim.label, "create" if before is None else "update", (), claim.holds_data
+            )
             if fields := visible(differences(before, declared), program.channel):
                 yield replace(change, fields=fields)
 

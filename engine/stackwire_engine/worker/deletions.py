@@ -25,13 +25,17 @@ def dropped(job: Job, reconciled: Reconciled, claimed: Collection[str]) -> list[
         if key in claimed or reconciled.standing(key).is_kept or _is_leftover(claim):
             continue
         named = claim or next(stored for stored in job.intent.holdings.claims if stored.key == key)
-        deletions.append(appraised(key, ObjectChange(named.label, "delete", (), named.holds_data), reconciled))
+        deletions.append(
+            appraised(key, ObjectChange(named.label, "delete", (), named.holds_data), reconciled)
+        )
     return deletions
 
 
 def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletion:
     claim = reconciled.ours.get(key)
-    return Deletion(key, change, tuple(claim.casualties()) if isinstance(claim, DetailedClaim) else ())
+    return Deletion(
+        key, change, tuple(claim.casualties()) if isinstance(claim, DetailedClaim) else ()
+    )
 
 
 def spare_parts(reconciled: Reconciled, claims: Iterable[Claim]) -> None:
@@ -40,7 +44,9 @@ def spare_parts(reconciled: Reconciled, claims: Iterable[Claim]) -> None:
     for whole in reconciled.claims:
         parts = [part.key for part in reconciled.claims if whole_of(part) == whole.key]
         leaving = [key for key in parts if makers.get(key) != whole.key]
-        spared = reconciled.ceded | {key for key in leaving if key in makers or reconciled.standing(key).is_kept}
+        spared = reconciled.ceded | {
+            key for key in leaving if key in makers or reconciled.standing(key).is_kept
+        }
         if isinstance(whole, DetailedClaim) and spared:
             whole.spare(spared)
 
@@ -86,7 +92,9 @@ def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[No
     def usher() -> None:
         while watched and not done.wait(_SECONDS_BETWEEN_LOOKS):
             for claim in watched:
-                with suppress(StackwireError):  # Whoever deletes the object reports a server that fails.
+                with suppress(
+                    StackwireError
+                ):  # Whoever deletes the object reports a server that fails.
                     if holders := _holders(claim):
                         channel.progress(_waiting_for(claim, holders))
                         if job.mode == "up":

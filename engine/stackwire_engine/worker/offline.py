@@ -30,16 +30,22 @@ class _Recorder(pulumi.runtime.Mocks):
     def __init__(self) -> None:
         self.resources: dict[tuple[str, str], Tree] = {}
 
-    def new_resource(self, args: pulumi.runtime.MockResourceArgs) -> tuple[str | None, dict[str, Any]]:
+    def new_resource(
+        self, args: pulumi.runtime.MockResourceArgs
+    ) -> tuple[str | None, dict[str, Any]]:
         if args.custom and is_object(args.typ):
             self.resources[args.typ, args.name] = _as_tree(args.inputs)
         return None, {}
 
-    def call(self, args: pulumi.runtime.MockCallArgs) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
+    def call(
+        self, args: pulumi.runtime.MockCallArgs
+    ) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
         raise StackwireError(f"only a provider can answer {args.token}")
 
 
-def run_offline(unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, folder: Path) -> Declared:
+def run_offline(
+    unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, folder: Path
+) -> Declared:
     if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves(inputs)):
         raise Deferred("its inputs are known only after a deploy")
     recorder, report = _Recorder(), Report()
@@ -62,8 +68,12 @@ def run_offline(unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, fo
         await all_settled()
         return await settled(pending)
 
-    findings = findings_of(unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs])
-    return Declared(findings, dict(sorted(recorder.resources.items())), generates_secrets=bool(report.generated))
+    findings = findings_of(
+        unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs]
+    )
+    return Declared(
+        findings, dict(sorted(recorder.resources.items())), generates_secrets=bool(report.generated)
+    )
 
 
 def _as_tree(value: Any, is_secret: bool = False) -> Tree:
@@ -89,7 +99,9 @@ def _run_all(calls: list[OfflineCall], folder: Path) -> dict[str, Declared | str
             try:
                 unit = import_location(call.unit)
                 inputs = wired_inputs(unit, call.wiring, outputs.__getitem__, str)
-                results[call.name] = declared = run_offline(unit, call.id, call.args, inputs, folder)
+                results[call.name] = declared = run_offline(
+                    unit, call.id, call.args, inputs, folder
+                )
                 outputs[call.name] = declared.findings.outputs
             except Exception as error:
                 results[call.name] = redact(explain(error), [call.args, outputs])

@@ -16,7 +16,13 @@ from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refre
 from stackwire_engine.worker.job import Job, Reply
 from stackwire_engine.worker.ownership import Reconciled, ownership_of, reconcile
 from stackwire_engine.worker.pulumi_events import PulumiEvents
-from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded, confirm_stored, record
+from stackwire_engine.worker.pulumi_program import (
+    NeedsPulumi,
+    PulumiProgram,
+    Superseded,
+    confirm_stored,
+    record,
+)
 from stackwire_engine.worker.pulumi_run import run_pulumi
 from stackwire_engine.worker.reach import Reach
 from stackwire_engine.worker.stored_claims import whole_of
@@ -50,10 +56,14 @@ def _survey(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
 def _preview(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
     if job.recreate:
         reconciled.checkpoint = Checkpoint()
-    program, events = _run_program(job, reconciled, channel, ["preview"], lambda start: _scratch_copy(job, start).cli)
+    program, events = _run_program(
+        job, reconciled, channel, ["preview"], lambda start: _scratch_copy(job, start).cli
+    )
     deletions = dropped(job, reconciled, () if job.recreate else program.claimed)
     deletions += deletions_by_pulumi(program, events)
-    return Reply(program.findings, program.holdings.claims, changes_of(program, events), tuple(deletions))
+    return Reply(
+        program.findings, program.holdings.claims, changes_of(program, events), tuple(deletions)
+    )
 
 
 def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
@@ -63,8 +73,12 @@ def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
         job = replace(job, checkpoint=reconciled.checkpoint)
     _prepare(job, reconciled, channel)
     refresh = ["--refresh"] if job.refresh and _may_refresh(reconciled) else []
-    with ushering([claim for claim in reconciled.claims if claim.key in job.permitted], job, channel):
-        program, events = _run_program(job, reconciled, channel, _UP + refresh, _Storer(job, channel))
+    with ushering(
+        [claim for claim in reconciled.claims if claim.key in job.permitted], job, channel
+    ):
+        program, events = _run_program(
+            job, reconciled, channel, _UP + refresh, _Storer(job, channel)
+        )
         see_off(program.unclaimed, reconciled, channel)
     job.backend.tidy(job.stack)
     return Reply(program.findings, program.holdings.claims, changes_of(program, events))
@@ -113,7 +127,11 @@ def _prepare(job: Job, reconciled: Reconciled, channel: Channel) -> None:
 
 
 def _run_program(
-    job: Job, reconciled: Reconciled, channel: Channel, args: list[str], store: Callable[[Checkpoint], PulumiCli]
+    job: Job,
+    reconciled: Reconciled,
+    channel: Channel,
+    args: list[str],
+    store: Callable[[Checkpoint], PulumiCli],
 ) -> tuple[PulumiProgram, PulumiEvents]:
     """`store` puts the checkpoint to start from where the CLI that it returns finds it."""
     assert job.call
@@ -123,7 +141,11 @@ def _run_program(
         # Its objects may be in another cluster, and only a refresh finds them missing from this one.
         reconciled.checkpoint, args = rehomed, [*args, "--refresh"]
     while True:
-        start = reconciled.checkpoint.distrusted(but=reconciled.expired) if job.reapply else reconciled.checkpoint
+        start = (
+            reconciled.checkpoint.distrusted(but=reconciled.expired)
+            if job.reapply
+            else reconciled.checkpoint
+        )
         program = PulumiProgram(job, job.call, reconciled, channel)
         try:
             return program, run_pulumi(store(start), job.stack, args, program.run, channel)

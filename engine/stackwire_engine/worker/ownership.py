@@ -82,12 +82,19 @@ def reconcile(job: Job) -> Reconciled:
             claim = claim.model_copy(update={"applied": decoded(inputs[stored.resource])})
         if stored.key in job.released:
             continue
-        ownership = ownership_of(claim, job, if_deferred=Ownership.ABSENT) if claim else Ownership.OURS
+        ownership = (
+            ownership_of(claim, job, if_deferred=Ownership.ABSENT) if claim else Ownership.OURS
+        )
         if claim is None:
             reconciled.ours[stored.key] = None
         elif ownership is Ownership.OURS:
             reconciled.add(claim, job)
-        elif ownership is Ownership.ABSENT and has_finished and isinstance(claim, DetailedClaim) and claim.may_expire():
+        elif (
+            ownership is Ownership.ABSENT
+            and has_finished
+            and isinstance(claim, DetailedClaim)
+            and claim.may_expire()
+        ):
             reconciled.ours[claim.key] = claim
             reconciled.expired.add(claim.resource)
         else:
@@ -99,15 +106,21 @@ def reconcile(job: Job) -> Reconciled:
         if is_shared or stored.resource not in inputs:
             reconciled.unrecorded.add(stored.key)
     named = {stored.resource for stored in wholes}
-    reconciled.checkpoint = checkpoint.without((named - kept) | _other_names(inputs.keys() - named, wholes, job))
+    reconciled.checkpoint = checkpoint.without(
+        (named - kept) | _other_names(inputs.keys() - named, wholes, job)
+    )
     for claim in reconciled.claims:
         standing = reconciled.standing(claim.key)
-        if standing.is_outdated or (standing.has_failed and not has_finished and job.mode != "destroy"):
+        if standing.is_outdated or (
+            standing.has_failed and not has_finished and job.mode != "destroy"
+        ):
             reconciled.forget([claim])
     return reconciled
 
 
-def existing_elsewhere(claims: Iterable[Claim], job: Job, checked: Collection[str]) -> dict[str, bool]:
+def existing_elsewhere(
+    claims: Iterable[Claim], job: Job, checked: Collection[str]
+) -> dict[str, bool]:
     """The keys of the objects that exist and are not yet this instance's, each with whether it must be adopted.
 
     An object is the graph's if it bears its mark and the state claims it, so not once it has been forgotten.
@@ -117,7 +130,10 @@ def existing_elsewhere(claims: Iterable[Claim], job: Job, checked: Collection[st
         if claim.key in job.reserved:
             cause = f"'{job.reserved[claim.key]}' makes {claim.label} too"
             raise StackwireError(cause, "Give one of them another name or namespace.")
-        if claim.key not in checked and (ownership := ownership_of(claim, job)) is not Ownership.ABSENT:
+        if (
+            claim.key not in checked
+            and (ownership := ownership_of(claim, job)) is not Ownership.ABSENT
+        ):
             found[claim.key] = ownership is Ownership.FOREIGN or claim.key not in job.known
     return found
 
@@ -139,7 +155,9 @@ def _loaded(stored: StoredClaim, job: Job) -> Claim | None:
     claim = revived(stored, job)
     if not (claim or stored.resource):
         cause = f"only {stored.location} can look after {stored.label}, and it cannot be loaded"
-        raise StackwireError(cause, "Install its package again, or drop the instance with `stackwire forget`.")
+        raise StackwireError(
+            cause, "Install its package again, or drop the instance with `stackwire forget`."
+        )
     return claim
 
 
@@ -147,4 +165,6 @@ def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim], job: Job
     """Resources that stand for a claimed object under an earlier name. To delete one would delete that object."""
     claims = [revived(stored, job) for stored in wholes] if unclaimed else []
     detailed = [claim for claim in claims if isinstance(claim, DetailedClaim)]
-    return {resource for resource in unclaimed if any(claim.is_made_by(resource) for claim in detailed)}
+    return {
+        resource for resource in unclaimed if any(claim.is_made_by(resource) for claim in detailed)
+    }

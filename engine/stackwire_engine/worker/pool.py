@@ -21,7 +21,9 @@ _SECONDS_TO_STOP = 10
 class WorkerPool:
     """Starts its fork server at the first job, so that a run with nothing to do starts no process."""
 
-    def __init__(self, variables: dict[str, str], preload: Iterable[str], cancellation: Cancellation) -> None:
+    def __init__(
+        self, variables: dict[str, str], preload: Iterable[str], cancellation: Cancellation
+    ) -> None:
         self._preload = sorted(set(preload))
         self._variables = variables
         self._cancellation = cancellation
@@ -36,7 +38,9 @@ class WorkerPool:
                 connection.send(job)
                 return self._follow(connection, timeout, hear)
         except (EOFError, ConnectionError):
-            return Reply(failure="its process ended without a word: it was killed, or it crashed\nRun again.")
+            return Reply(
+                failure="its process ended without a word: it was killed, or it crashed\nRun again."
+            )
         finally:
             if worker:
                 kill_session(worker)
@@ -53,19 +57,21 @@ class WorkerPool:
     def _follow(self, connection: Connection, timeout: int, hear: Callable[[Say], None]) -> Reply:
         deadline = time.monotonic() + timeout
         why_stopped, waiting_for = None, ""
-        while not self._cancellation.kill.is_set() and time.monotonic() < deadline + _SECONDS_TO_STOP:
+        while (
+            not self._cancellation.kill.is_set() and time.monotonic() < deadline + _SECONDS_TO_STOP
+        ):
             if not why_stopped and self._cancellation.stop.is_set():
                 why_stopped = "interrupted"
                 connection.send(STOP)
             elif not why_stopped and time.monotonic() > deadline:
-                why_stopped = (
-                    f"timed out after {timeout}s{waiting_for}\nRaise the instance's `timeout`, if it needs longer."
-                )
+                why_stopped = f"timed out after {timeout}s{waiting_for}\nRaise the instance's `timeout`, if it needs longer."
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
                 if isinstance(message, Reply):
-                    return Reply(failure=why_stopped) if why_stopped and message.failure else message
+                    return (
+                        Reply(failure=why_stopped) if why_stopped and message.failure else message
+                    )
                 waiting_for = f" ({message.text})" if message.kind == "progress" else waiting_for
                 hear(message)
         return Reply(failure=why_stopped or "interrupted")
@@ -80,7 +86,9 @@ class WorkerPool:
     def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = socket.socketpair()
         env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-        env |= self._variables | {"STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+        env |= self._variables | {
+            "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))
+        }
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-Pm", "stackwire_engine.worker.fork_server", *self._preload],

@@ -44,7 +44,10 @@ def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
         with private_files(folder, job.credentials):
             return perform(job, channel)
     except BaseException as error:
-        kind = next((each for each in (Deferred, Throttled, Busy) if isinstance(error, each)), StackwireError)
+        kind = next(
+            (each for each in (Deferred, Throttled, Busy) if isinstance(error, each)),
+            StackwireError,
+        )
         return Reply(failure=channel.redact(explain(error)), failure_type=kind)
 
 

@@ -41,15 +41,21 @@ class PulumiEvents:
             self._channel.say("log", line.rstrip())
             return
         if diagnostic := event.get("diagnosticEvent"):
-            self._diagnose(diagnostic["severity"], re.sub(r"<\{%.*?%\}>", "", diagnostic["message"]).strip())
+            self._diagnose(
+                diagnostic["severity"], re.sub(r"<\{%.*?%\}>", "", diagnostic["message"]).strip()
+            )
         elif step := event.get("resourcePreEvent", {}).get("metadata"):
             state = step.get("new") or step.get("old") or {}
             if step["op"] in _ACTIONS and is_object(step["type"]) and state.get("custom"):
                 self._steps.append(step)
                 if not self._is_preview:
-                    self._channel.say("progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}")
+                    self._channel.say(
+                        "progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}"
+                    )
 
-    def changes(self, claims: Iterable[StoredClaim], taken: Mapping[str, Tree]) -> list[tuple[str, ObjectChange]]:
+    def changes(
+        self, claims: Iterable[StoredClaim], taken: Mapping[str, Tree]
+    ) -> list[tuple[str, ObjectChange]]:
         """Each after its resource. `taken` has the objects that exist although Pulumi creates them, as they were."""
         holding_data = {claim.resource for claim in claims if claim.holds_data}
 
@@ -57,11 +63,16 @@ class PulumiEvents:
             resource, action = resource_name(step["urn"]), _ACTIONS[step["op"]]
             if action == "create" and resource in taken:
                 declared = decoded(step["new"].get("inputs"))
-                action, fields = "update", differences(counterpart(taken[resource], declared), declared)
+                action, fields = (
+                    "update",
+                    differences(counterpart(taken[resource], declared), declared),
+                )
             else:
                 fields = _fields(step)
             shown = visible(fields, self._channel)
-            return resource, ObjectChange(label_of(step["urn"]), action, shown, resource in holding_data)
+            return resource, ObjectChange(
+                label_of(step["urn"]), action, shown, resource in holding_data
+            )
 
         return list(map(change, self._steps))
 
@@ -75,7 +86,9 @@ class PulumiEvents:
 
 def decoded(properties: Tree) -> Tree:
     """A resource's inputs or outputs as a tree, without the provider's own notes at its top."""
-    return _read({key: item for key, item in (properties or {}).items() if not key.startswith("__")})
+    return _read(
+        {key: item for key, item in (properties or {}).items() if not key.startswith("__")}
+    )
 
 
 def _read(value: Tree) -> Tree:
@@ -89,7 +102,9 @@ def _read(value: Tree) -> Tree:
     if "plaintext" not in value:
         return Secret(json.dumps(value, sort_keys=True))
     opened = _read(json.loads(value["plaintext"]))
-    return map_leaves(opened, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf)))
+    return map_leaves(
+        opened, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf))
+    )
 
 
 def visible(changes: Iterable[FieldChange], channel: Channel) -> tuple[FieldChange, ...]:
@@ -113,4 +128,6 @@ def _fields(step: dict[str, Any]) -> Iterator[FieldChange]:
         root = re.split(r"[.\[]", path)[0]
         if isinstance(before.get(root), Secret) and isinstance(after.get(root), Secret):
             kind = detail["diffKind"].partition("-")[0]
-            yield FieldChange(path, None if kind == "add" else MASK, None if kind == "delete" else MASK)
+            yield FieldChange(
+                path, None if kind == "add" else MASK, None if kind == "delete" else MASK
+            )

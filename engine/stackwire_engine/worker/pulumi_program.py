@@ -83,11 +83,15 @@ class PulumiProgram:
         try:
             pending = self._declare()
             self._refuse_to_delete_by_mistake()
-            generated = self.job.intent.generated | codec.encode(self.report.generated, self.job.key)
+            generated = self.job.intent.generated | codec.encode(
+                self.report.generated, self.job.key
+            )
             update = {"holdings": self.job.intent.holdings | self.holdings, "generated": generated}
             intent_text.set_result(self.job.intent.model_copy(update=update).model_dump_json())
         except BaseException as error:
-            intent_text.set_exception(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            intent_text.set_exception(
+                error if isinstance(error, Exception) else RuntimeError(repr(error))
+            )
             raise
         await all_settled()
         self._conclude(await settled(pending))
@@ -95,7 +99,9 @@ class PulumiProgram:
             strays = [claim for claim in self.unclaimed if claim.key in self.reconciled.unrecorded]
             see_off(strays, self.reconciled, self.channel)
         for name, value in self.findings.outputs.items():
-            pulumi.export(name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal())))
+            pulumi.export(
+                name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
+            )
         record(COMPLETION_TYPE, self._completion().model_dump_json())
 
     @cached_property
@@ -116,7 +122,10 @@ class PulumiProgram:
 
     def _declare(self) -> Tree:
         job, call = self.job, self.call
-        previous = Report(generated=codec.decode(job.intent.generated, lambda: job.key), claims=self.reconciled.claims)
+        previous = Report(
+            generated=codec.decode(job.intent.generated, lambda: job.key),
+            claims=self.reconciled.claims,
+        )
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.report.generated]
         pending = call.findings or call_program(
             import_location(call.unit),
@@ -146,7 +155,9 @@ class PulumiProgram:
             if not job.adopt:
                 flag = f"--adopt {job.intent.name}"
                 remedy = f"Give yours another name, or take it over with `{flag}`; destroy then deletes it."
-                raise StackwireError(f"{foreign} already exists, and does not belong to this graph", remedy)
+                raise StackwireError(
+                    f"{foreign} already exists, and does not belong to this graph", remedy
+                )
             if job.mode != "up":
                 self.channel.notify(f"{job.intent.name} takes over {foreign}.")
         for claim in claims:
@@ -154,7 +165,9 @@ class PulumiProgram:
             is_taken = claim.key in found or bool(earlier and whole_of(earlier) != whole_of(claim))
             if is_taken:
                 self.taken.append(claim)
-            is_unrecorded = claim.key in reconciled.unrecorded and claim.resource and not job.recreate
+            is_unrecorded = (
+                claim.key in reconciled.unrecorded and claim.resource and not job.recreate
+            )
             if (is_taken or is_unrecorded) and (live := claim.look()):
                 self.as_they_were[claim.key] = live
         for whole in self.taken:
@@ -164,27 +177,43 @@ class PulumiProgram:
         """The last check before Pulumi deletes every resource that the program has not declared."""
         reconciled = self.reconciled
         resources = {claim.key: claim.resource for claim in self.report.claims}
-        recorded = {resource_name(each["urn"]) for each in reconciled.checkpoint.objects()} - {*resources.values()}
-        if renamed := [each for each in reconciled.claims if each.key in resources and each.resource in recorded]:
+        recorded = {resource_name(each["urn"]) for each in reconciled.checkpoint.objects()} - {
+            *resources.values()
+        }
+        if renamed := [
+            each
+            for each in reconciled.claims
+            if each.key in resources and each.resource in recorded
+        ]:
             superseded = Superseded("its objects have other resources now")
             superseded.claims = renamed
             raise superseded
         for deletion in (
-            dropped(self.job, reconciled, self.claimed | self.job.permitted) if self.job.mode == "up" else ()
+            dropped(self.job, reconciled, self.claimed | self.job.permitted)
+            if self.job.mode == "up"
+            else ()
         ):
-            raise StackwireError(f"it would now delete {deletion.change.object}, which its plan did not", "Run again.")
+            raise StackwireError(
+                f"it would now delete {deletion.change.object}, which its plan did not",
+                "Run again.",
+            )
 
     def _conclude(self, concluded: Tree) -> None:
         self.channel.secrets.append(concluded)
         unit = import_location(self.call.unit)
-        self.findings = self.call.findings or findings_of(unit, concluded, self.report, self.channel.secrets)
+        self.findings = self.call.findings or findings_of(
+            unit, concluded, self.report, self.channel.secrets
+        )
 
     def _completion(self) -> Completion:
         intent, findings, key = self.job.intent, self.findings, self.job.key
         issued = {
             leaf.name: Secret(leaf.read())
             for leaf in leaves(findings.outputs)
-            if isinstance(leaf, Credential) and leaf.issuer == intent.id and leaf.is_issued and not intent.is_lookup
+            if isinstance(leaf, Credential)
+            and leaf.issuer == intent.id
+            and leaf.is_issued
+            and not intent.is_lookup
         }
         return Completion(
             attempt=intent.attempt,
@@ -218,7 +247,9 @@ def _hold_back_until(intent_stored: pulumi.Output[None]) -> None:
     """No object is touched before the intent is stored. Providers touch none, and a program may need them early."""
     stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
 
-    def hold_back(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult | None:
+    def hold_back(
+        args: pulumi.ResourceTransformationArgs,
+    ) -> pulumi.ResourceTransformationResult | None:
         if isinstance(args.resource, pulumi.ProviderResource):
             return None
         options = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(depends_on=stored))

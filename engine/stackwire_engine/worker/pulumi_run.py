@@ -20,18 +20,31 @@ _PROGRAM_FAILED = "the program failed"
 # Providers give only text. These are the words of the Kubernetes API and its client for 429, and for 502 to 504.
 _PASSING_FAULTS = {
     Throttled: re.compile(r"too ?many ?requests", re.IGNORECASE),
-    Busy: re.compile(r"unable to handle the request|service ?unavailable|bad gateway|time allotted", re.IGNORECASE),
+    Busy: re.compile(
+        r"unable to handle the request|service ?unavailable|bad gateway|time allotted",
+        re.IGNORECASE,
+    ),
 }
 
 
 def run_pulumi(
-    cli: PulumiCli, stack: str, args: list[str], program: Callable[[], Awaitable[None]], channel: Channel
+    cli: PulumiCli,
+    stack: str,
+    args: list[str],
+    program: Callable[[], Awaitable[None]],
+    channel: Channel,
 ) -> PulumiEvents:
-    return cli.past_dead_locks(stack, lambda: _run(cli, stack, args, program, channel), channel.notify)
+    return cli.past_dead_locks(
+        stack, lambda: _run(cli, stack, args, program, channel), channel.notify
+    )
 
 
 def _run(
-    cli: PulumiCli, stack: str, args: list[str], program: Callable[[], Awaitable[None]], channel: Channel
+    cli: PulumiCli,
+    stack: str,
+    args: list[str],
+    program: Callable[[], Awaitable[None]],
+    channel: Channel,
 ) -> PulumiEvents:
     raised: list[BaseException] = []
 
@@ -47,7 +60,9 @@ def _run(
     stderr: list[str] = []
     with served(guarded) as address:
         channel.raise_if_stopping()
-        process = cli.start(*args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json")
+        process = cli.start(
+            *args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json"
+        )
         channel.on_stop = lambda: process.send_signal(signal.SIGINT)
         assert process.stdout and process.stderr  # noqa: PT018
         reader = Thread(target=stderr.extend, args=[process.stderr], daemon=True)

@@ -41,10 +41,14 @@ class Reach:
         """With a default provider that went by KUBECONFIG, as in 0.1.0, pointed at the wired cluster."""
 
         def pointed(resource: Resource) -> Resource:
-            is_default = resource["type"] == _PROVIDER + _KUBERNETES and "::default" in resource["urn"]
+            is_default = (
+                resource["type"] == _PROVIDER + _KUBERNETES and "::default" in resource["urn"]
+            )
             if not is_default or "clusterIdentifier" in resource.get("inputs", {}):
                 return resource
-            return resource | {part: resource.get(part, {}) | self.settings for part in ("inputs", "outputs")}
+            return resource | {
+                part: resource.get(part, {}) | self.settings for part in ("inputs", "outputs")
+            }
 
         return checkpoint.edited(pointed)
 
@@ -77,15 +81,26 @@ class Reach:
     def _place(self, resource_type: str, warnings: list[str]) -> None:
         if len(self._clusters) > 1:
             cause = f"several clusters are wired to it, and its {resource_type} names no provider"
-            raise StackwireError(cause, "Give the resource a provider, or make it through `Objects`.")
-        if not self._clusters and (warning := f"no cluster is wired to it, so it goes to {_ambient()}") not in warnings:
+            raise StackwireError(
+                cause, "Give the resource a provider, or make it through `Objects`."
+            )
+        if (
+            not self._clusters
+            and (warning := f"no cluster is wired to it, so it goes to {_ambient()}")
+            not in warnings
+        ):
             warnings.append(warning)
 
     def _confine(self, settings: dict[str, Any]) -> None:
         credentials = self.job.credentials
 
         def checked(kubeconfig: object) -> object:
-            if kubeconfig not in (None, os.environ["KUBECONFIG"], *credentials, *credentials.values()):
+            if kubeconfig not in (
+                None,
+                os.environ["KUBECONFIG"],
+                *credentials,
+                *credentials.values(),
+            ):
                 raise _beyond_the_sandbox("its Kubernetes provider has a kubeconfig of its own")
             return kubeconfig
 
@@ -98,7 +113,11 @@ class Reach:
 
 def _names_a_provider(args: pulumi.ResourceTransformationArgs) -> bool:
     options = args.opts
-    return bool(options.provider or options.providers or (options.parent and options.parent.get_provider(args.type_)))
+    return bool(
+        options.provider
+        or options.providers
+        or (options.parent and options.parent.get_provider(args.type_))
+    )
 
 
 def _beyond_the_sandbox(why: str) -> StackwireError:
@@ -112,8 +131,12 @@ def _ambient() -> str:
     for file in files or [Path.home() / ".kube" / "config"]:
         try:
             config = yaml.safe_load(file.read_bytes())
-            context = next(each for each in config["contexts"] if each["name"] == config["current-context"])
-            cluster = next(each for each in config["clusters"] if each["name"] == context["context"]["cluster"])
+            context = next(
+                each for each in config["contexts"] if each["name"] == config["current-context"]
+            )
+            cluster = next(
+                each for each in config["clusters"] if each["name"] == context["context"]["cluster"]
+            )
             return f"{cluster['cluster']['server']}, the context '{context['name']}' of {file}"
         except (OSError, yaml.YAMLError, LookupError, TypeError, StopIteration):
             continue

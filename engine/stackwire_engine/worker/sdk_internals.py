@@ -20,7 +20,9 @@ _MESSAGE_LIMIT = 400 * 1024 * 1024
 @contextmanager
 def served(program: Callable[[], Awaitable[None]]) -> Iterator[str]:
     """Yields the address for the CLI's `--client`: a socket in the working folder, which is private."""
-    server = grpc.server(ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", _MESSAGE_LIMIT)])
+    server = grpc.server(
+        ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", _MESSAGE_LIMIT)]
+    )
     language_pb2_grpc.add_LanguageRuntimeServicer_to_server(LanguageServer(program), server)
     address = "unix:program.sock"
     server.add_insecure_port(address)

@@ -34,13 +34,20 @@ def revived(stored: StoredClaim, job: Job) -> Claim | None:
     """None if its package is gone. Pulumi's own state must then do."""
 
     def filled(leaf: Any) -> Any:
-        return Credential(leaf.name, job.credentials.get(leaf.name)) if isinstance(leaf, Credential) else leaf
+        return (
+            Credential(leaf.name, job.credentials.get(leaf.name))
+            if isinstance(leaf, Credential)
+            else leaf
+        )
 
     try:
         claim_class: type[Claim] = import_location(stored.location)
     except (ImportError, AttributeError):
         return None
-    fields = {name: _current(value, job) for name, value in codec.decode(stored.fields, lambda: job.key).items()}
+    fields = {
+        name: _current(value, job)
+        for name, value in codec.decode(stored.fields, lambda: job.key).items()
+    }
     return claim_class.model_validate(with_entities(map_leaves(fields, filled)))
 
 
@@ -48,7 +55,20 @@ def _current(value: Tree, job: Job) -> Tree:
     """An entity, such as a server, may have another address by now."""
 
     def identity(tree: Tree) -> object:
-        return isinstance(tree, dict) and TYPE_KEY in tree and "id" in tree and (tree[TYPE_KEY], tree["id"])
+        return (
+            isinstance(tree, dict)
+            and TYPE_KEY in tree
+            and "id" in tree
+            and (tree[TYPE_KEY], tree["id"])
+        )
 
-    given = (each for output in job.sources for each in (output if isinstance(output, list) else [output]))
-    return next((each for each in given if identity(each) == identity(value)), value) if identity(value) else value
+    given = (
+        each
+        for output in job.sources
+        for each in (output if isinstance(output, list) else [output])
+    )
+    return (
+        next((each for each in given if identity(each) == identity(value)), value)
+        if identity(value)
+        else value
+    )

@@ -28,7 +28,9 @@ class GraphBuilder:
     graph = builder.build()
     """
 
-    def __init__(self, name: str, *, folder: str | PathLike[str] = ".", backend: str | None = None) -> None:
+    def __init__(
+        self, name: str, *, folder: str | PathLike[str] = ".", backend: str | None = None
+    ) -> None:
         self._path = Path(folder).absolute() / "graph.yaml"
         self._header = {"format": FORMAT, "name": name} | ({"backend": backend} if backend else {})
         self._parts: dict[str, Part] = {}
@@ -56,13 +58,20 @@ class GraphBuilder:
 
     def build(self, environment: str = DEFAULT_ENVIRONMENT) -> Graph:
         """Check the graph. Raises `GraphError` with every problem."""
-        document = self._header | {"instances": self._instances, "environments": {environment: None}}
-        return check_graph(Reader(f"<graph {self._header['name']}>"), from_data(document), self._path, environment)
+        document = self._header | {
+            "instances": self._instances,
+            "environments": {environment: None},
+        }
+        return check_graph(
+            Reader(f"<graph {self._header['name']}>"), from_data(document), self._path, environment
+        )
 
     def save(self) -> Path:
         """Check the graph, and write it to `graph.yaml` in the folder, in place of any that is there."""
         self.build()
-        write_atomically(self._path, document_text(self._header | {"instances": self._instances}).encode())
+        write_atomically(
+            self._path, document_text(self._header | {"instances": self._instances}).encode()
+        )
         return self._path
 
 

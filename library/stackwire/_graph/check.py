@@ -14,7 +14,14 @@ from stackwire._catalogue import find_unit, load_module, unit_types
 from stackwire._composite import Composite
 from stackwire._errors import GraphError, Invalid, suggest
 from stackwire._graph.expansion import expand
-from stackwire._graph.model import DEFAULT_ENVIRONMENT, FORMAT, SANDBOX_ENVIRONMENT, Graph, Instance, Review
+from stackwire._graph.model import (
+    DEFAULT_ENVIRONMENT,
+    FORMAT,
+    SANDBOX_ENVIRONMENT,
+    Graph,
+    Instance,
+    Review,
+)
 from stackwire._graph.nodes import Mapping, Node, Scalar, Sequence, overlaid
 from stackwire._graph.reader import Reader
 from stackwire._graph.review import remarks_on
@@ -35,7 +42,9 @@ def check_name(name: str, limit: int = 63) -> str:
         cause = f"{name!r} is not a valid name: use at most {limit} lower-case letters, digits and inner '-'"
         raise Invalid(cause, f"Try '{tidy}'.")
     if len(name) > limit:
-        raise Invalid(f"the name {name!r} has {len(name)} characters; the limit is {limit}", "Shorten it.")
+        raise Invalid(
+            f"the name {name!r} has {len(name)} characters; the limit is {limit}", "Shorten it."
+        )
     return name
 
 
@@ -44,7 +53,10 @@ def _check_backend(url: str) -> str:
         remedy = "Leave it out, and set it in the environment (PGPASSWORD for PostgreSQL)."
         raise Invalid("the URL holds a password, and secrets are never in this file", remedy)
     if not re.match(r"[a-z0-9]+://", url):
-        raise Invalid(f"{url!r} is not a backend URL", "Write file://FOLDER, s3://BUCKET, postgres://… or the like.")
+        raise Invalid(
+            f"{url!r} is not a backend URL",
+            "Write file://FOLDER, s3://BUCKET, postgres://… or the like.",
+        )
     return url
 
 
@@ -67,34 +79,51 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
     root = reader.mapping(document, "the graph")
     _check_format(reader, root)
     # Keys that start with x- are a place for anchors, as in Compose files.
-    reader.mapping(root, "the graph", [*_GRAPH_KEYS, *(key for key in root.keys if key.startswith("x-"))])
+    reader.mapping(
+        root, "the graph", [*_GRAPH_KEYS, *(key for key in root.keys if key.startswith("x-"))]
+    )
     has_all_units = load_modules(reader, root, path.parent)
     instances = reader.mapping(root.get("instances"), "instances")
-    bodies = {name: reader.mapping(node, name, _INSTANCE_KEYS) for name, node in instances.values.items()}
-    units = {name: _read_unit(reader, instances.keys[name], body, has_all_units) for name, body in bodies.items()}
+    bodies = {
+        name: reader.mapping(node, name, _INSTANCE_KEYS) for name, node in instances.values.items()
+    }
+    units = {
+        name: _read_unit(reader, instances.keys[name], body, has_all_units)
+        for name, body in bodies.items()
+    }
 
     environments = _read_environments(reader, root, bodies)
     if environment not in (*environments, DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT):
         line = root.keys["environments"].line if "environments" in root.keys else root.line
-        remedy = suggest(environment, environments) if environments else "Add it under `environments:`."
+        remedy = (
+            suggest(environment, environments) if environments else "Add it under `environments:`."
+        )
         reader.report(line, f"there is no environment {environment!r}", remedy)
 
     def report_fault(name: str, fault: Invalid) -> None:
         reader.reject(fault, bodies[name].get("args") or Mapping(), name, instances.keys[name].line)
 
-    base = {name: _read_instance(reader, instances.keys[name], bodies[name], units) for name in bodies}
+    base = {
+        name: _read_instance(reader, instances.keys[name], bodies[name], units) for name in bodies
+    }
     graphs = {}
     for name in {*environments, DEFAULT_ENVIRONMENT, environment}:
         overrides = environments.get(name, Mapping())
         header = reader.model(_Header, _only(overlaid(root, overrides), _Header), "", root.line)
         overridden = {
-            each: _read_instance(reader, instances.keys[each], overlaid(bodies[each], override), units)
-            for each, override in reader.mapping(overrides.get("instances"), f"{name}.instances").values.items()
+            each: _read_instance(
+                reader, instances.keys[each], overlaid(bodies[each], override), units
+            )
+            for each, override in reader.mapping(
+                overrides.get("instances"), f"{name}.instances"
+            ).values.items()
             if each in bodies and isinstance(override, Mapping)
         }
         valid = {each: instance for each, instance in (base | overridden).items() if instance}
         flat, exports = expand(valid, report_fault)
-        with_other_args = frozenset(each for each in overridden if _args_of(overridden[each]) != _args_of(base[each]))
+        with_other_args = frozenset(
+            each for each in overridden if _args_of(overridden[each]) != _args_of(base[each])
+        )
         graph_name, backend = (header.name, header.backend) if header else ("", None)
         graphs[name] = Graph(graph_name, path, name, backend, flat, valid, exports, with_other_args)
 
@@ -102,7 +131,9 @@ def check_graph(reader: Reader, document: Node, path: Path, environment: str) ->
     _check_cycles(reader, bodies, instances)
     if reader.problems:
         raise GraphError(reader.problems)
-    return replace(graphs[environment], _review=partial(_review, reader.file, list(graphs.values()), instances))
+    return replace(
+        graphs[environment], _review=partial(_review, reader.file, list(graphs.values()), instances)
+    )
 
 
 def _review(file: str, graphs: list[Graph], instances: Mapping) -> Review:
@@ -111,7 +142,9 @@ def _review(file: str, graphs: list[Graph], instances: Mapping) -> Review:
         declared = name.partition("/")[0]
         args = errors.mapping(instances.values[declared], declared).get("args") or Mapping()
         path = f"{declared}.args" if remark.fault.at else name
-        (warnings if remark.is_warning else errors).reject(remark.fault, args, path, instances.keys[declared].line)
+        (warnings if remark.is_warning else errors).reject(
+            remark.fault, args, path, instances.keys[declared].line
+        )
     return Review(sorted(set(errors.problems)), sorted(set(warnings.problems)))
 
 
@@ -135,10 +168,14 @@ def _check_format(reader: Reader, root: Mapping) -> None:
     text = node.text if isinstance(node, Scalar) else ""
     if node and re.fullmatch(r"[0-9]{1,9}", text) and int(text) > FORMAT:
         reader.problems.clear()  # By the rules of a newer format, the rest may be right.
-        reader.report(node.line, f"format {text} is newer than this Stackwire reads", "Upgrade Stackwire.")
+        reader.report(
+            node.line, f"format {text} is newer than this Stackwire reads", "Upgrade Stackwire."
+        )
         raise GraphError(reader.problems)
     if "apiVersion" in root.values:
-        reader.report(root.line, "this is a Kubernetes manifest, not a graph", "See `stackwire init`.")
+        reader.report(
+            root.line, "this is a Kubernetes manifest, not a graph", "See `stackwire init`."
+        )
         raise GraphError(reader.problems)
     if text != str(FORMAT):
         cause = "the format is not known" if node else "the format is not stated"
@@ -148,10 +185,14 @@ def _check_format(reader: Reader, root: Mapping) -> None:
 def _only(node: Node | None, model: type[Model]) -> Mapping:
     assert isinstance(node, Mapping)
     names = [name for name in node.values if name in model.model_fields]
-    return Mapping({name: node.values[name] for name in names}, {name: node.keys[name] for name in names})
+    return Mapping(
+        {name: node.values[name] for name in names}, {name: node.keys[name] for name in names}
+    )
 
 
-def _read_environments(reader: Reader, root: Mapping, bodies: dict[str, Mapping]) -> dict[str, Mapping]:
+def _read_environments(
+    reader: Reader, root: Mapping, bodies: dict[str, Mapping]
+) -> dict[str, Mapping]:
     declared = reader.mapping(root.get("environments"), "environments")
     environments = {}
     for name, node in declared.values.items():
@@ -167,7 +208,9 @@ def _read_environments(reader: Reader, root: Mapping, bodies: dict[str, Mapping]
     return environments
 
 
-def _read_unit(reader: Reader, key: Scalar, body: Mapping, has_all_units: bool) -> type[Unit] | None:
+def _read_unit(
+    reader: Reader, key: Scalar, body: Mapping, has_all_units: bool
+) -> type[Unit] | None:
     node = body.get("unit")
     try:
         if not isinstance(node, Scalar):
@@ -176,7 +219,9 @@ def _read_unit(reader: Reader, key: Scalar, body: Mapping, has_all_units: bool) 
             return None  # It may be in the module that failed, which has been reported.
         unit = find_unit(node.text)
         # A program elsewhere is left unimported: it would bring Pulumi along.
-        if unit.program_location.startswith(f"{unit.__module__}:") and not issubclass(unit, Composite):
+        if unit.program_location.startswith(f"{unit.__module__}:") and not issubclass(
+            unit, Composite
+        ):
             program_of(unit)
     except Invalid as error:
         reader.reject(error, key, key.text, (node or key).line)
@@ -201,7 +246,9 @@ def _read_instance(reader: Reader, key: Scalar, body: Node | None, units: Units)
     args = reader.model(unit.Args, args_node, f"{name}.args", body.keys.get("args", key).line)
     if args is None or settings is None:
         return None
-    instance = Instance(name, settings.id or name, unit, args, inputs, settings.protect, settings.timeout)
+    instance = Instance(
+        name, settings.id or name, unit, args, inputs, settings.protect, settings.timeout
+    )
     # Where a wire is at fault, rules about what is wired would only say so again.
     faults = list(unit.check(instance.id, args, wired(unit, inputs))) if is_wired else []
     for fault in faults:
@@ -214,13 +261,21 @@ def _check_ids(reader: Reader, graph: Graph, instances: Mapping) -> None:
     for name, instance in graph.instances.items():
         if (first := holders.setdefault(instance.id, name)) != name:
             cause = f"'{name}' and '{first}' both have the id '{instance.id}'"
-            reader.report(instances.keys[name.partition("/")[0]].line, cause, "Give the newer one an `id` of its own.")
+            reader.report(
+                instances.keys[name.partition("/")[0]].line,
+                cause,
+                "Give the newer one an `id` of its own.",
+            )
 
 
 def _check_cycles(reader: Reader, bodies: dict[str, Mapping], instances: Mapping) -> None:
     # From the text, not from checked wires, so that other errors do not hide a cycle.
     sources = {
-        name: [source for wire in wire_nodes(body.get("inputs")) if (source := wire.text.partition(".")[0]) in bodies]
+        name: [
+            source
+            for wire in wire_nodes(body.get("inputs"))
+            if (source := wire.text.partition(".")[0]) in bodies
+        ]
         for name, body in bodies.items()
     }
     with suppress(CycleError):

@@ -46,7 +46,11 @@ def updated(text: str, path: KeyPath, value: Any) -> str:
 
 def source_lines(text: str) -> list[str]:
     """With their ends. YAML also breaks lines at three Unicode separators."""
-    return [line for line in re.findall(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029]|\Z)", text) if line]
+    return [
+        line
+        for line in re.findall(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029]|\Z)", text)
+        if line
+    ]
 
 
 def _root(text: str) -> Mapping:
@@ -78,7 +82,10 @@ def _verified(text: str, path: KeyPath, value: Any) -> str:
             return text
     except (BadText, ValueError):
         pass
-    raise Invalid(f"{'.'.join(path)} shares its text with other parts, through an anchor", "Edit it in the file.")
+    raise Invalid(
+        f"{'.'.join(path)} shares its text with other parts, through an anchor",
+        "Edit it in the file.",
+    )
 
 
 def _as_text(value: Any) -> Any:
@@ -113,7 +120,9 @@ def _set(text: str, path: KeyPath, value: Any) -> str:
         value = with_value(written(chain.pop()), (key,), value)
         mapping, key = chain[-1], path[len(chain) - 1]
     if mapping.flow:
-        return lines.spliced(mapping.start, mapping.end, flow_text(with_value(written(mapping), (key,), value)))
+        return lines.spliced(
+            mapping.start, mapping.end, flow_text(with_value(written(mapping), (key,), value))
+        )
     return _set_in_block(lines, mapping, key, value, depth=len(chain))
 
 
@@ -125,25 +134,39 @@ def _set_in_block(lines: "_Lines", mapping: Mapping, key: str, value: Any, depth
     if depth == 1 and key == "instances" and value:
         new = [
             "instances:",
-            *(line for name, body in value.items() for line in entry_lines(name, body, 2, as_block=True)),
+            *(
+                line
+                for name, body in value.items()
+                for line in entry_lines(name, body, 2, as_block=True)
+            ),
         ]
     elif value is not None or is_inherited:
         old = mapping.values.get(key)
         keeps_block = isinstance(old, Mapping | Sequence) and not old.flow
-        new = list(entry_lines(key, value, column, as_block=keeps_block or (depth == 2 and old is None)))
+        new = list(
+            entry_lines(key, value, column, as_block=keeps_block or (depth == 2 and old is None))
+        )
     if key not in mapping.keys or is_inherited:
         last_line = max((each.line for each in own_keys), default=mapping.line)
         after = lines.end_of_entry(last_line, column)
-        is_spaced = depth == 2 and len(own_keys) > 1 and lines.is_blank(lines.start_of_comment(last_line, column) - 1)
+        is_spaced = (
+            depth == 2
+            and len(own_keys) > 1
+            and lines.is_blank(lines.start_of_comment(last_line, column) - 1)
+        )
         return lines.replaced(after + 1, after, [""] * is_spaced + new)
     first, last = mapping.keys[key].line, lines.end_of_entry(mapping.keys[key].line, column)
     if new:
         node = mapping.values[key]
         remark = lines.after(node.end) if node.end.line == first == last else ""
-        return lines.replaced(first, last, [new[0] + remark * remark.strip().startswith("#"), *new[1:]])
+        return lines.replaced(
+            first, last, [new[0] + remark * remark.strip().startswith("#"), *new[1:]]
+        )
     first = lines.start_of_comment(first, column)
     is_last = (
-        first > max(each.line for each in own_keys if each is not mapping.keys[key]) if len(own_keys) > 1 else True
+        first > max(each.line for each in own_keys if each is not mapping.keys[key])
+        if len(own_keys) > 1
+        else True
     )
     if lines.is_blank(first - 1) and (is_last or lines.is_blank(last + 1)):
         first -= 1
@@ -186,7 +209,9 @@ class _Lines:
         last = number
         for at, line in enumerate(self._lines[number:], start=number + 1):
             content, indent = line.strip(), len(line) - len(line.lstrip(" "))
-            if content and (indent > column or (indent == column and re.match(r"- |-$|[]}]", content))):
+            if content and (
+                indent > column or (indent == column and re.match(r"- |-$|[]}]", content))
+            ):
                 last = at
             elif content and not content.startswith("#"):
                 break
@@ -199,5 +224,12 @@ class _Lines:
         return before + "".join(line + self._newline for line in new) + "".join(self._lines[last:])
 
     def spliced(self, start: Position, end: Position, new: str) -> str:
-        before = "".join(self._lines[: start.line - 1]) + self._lines[start.line - 1][: start.column]
-        return before + new + self._lines[end.line - 1][end.column :] + "".join(self._lines[end.line :])
+        before = (
+            "".join(self._lines[: start.line - 1]) + self._lines[start.line - 1][: start.column]
+        )
+        return (
+            before
+            + new
+            + self._lines[end.line - 1][end.column :]
+            + "".join(self._lines[end.line :])
+        )

@@ -59,9 +59,7 @@ def _flattened(instance: Instance, exports: Exports) -> Iterator[Instance]:
         raise
     except ValidationError as error:
         fault = error.errors()[0]
-        cause = (
-            f"it gives a child a bad {'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
-        )
+        cause = f"it gives a child a bad {'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
         raise Invalid(cause.partition("\n")[0], "Check its args and its name.") from None
     except Exception as error:
         cause = f"the composite {instance.unit.unit_type} failed: {type(error).__name__}: {error}"
@@ -72,9 +70,12 @@ def _flattened(instance: Instance, exports: Exports) -> Iterator[Instance]:
     for child in children:
         if len(child.id) > 63:
             raise Invalid(
-                f"its child's id {child.id!r} has {len(child.id)} characters; the limit is 63", "Shorten the name."
+                f"its child's id {child.id!r} has {len(child.id)} characters; the limit is 63",
+                "Shorten the name.",
             )
-        for fault_of_child in child.unit.check(child.id, child.args, wired(child.unit, child.inputs)):
+        for fault_of_child in child.unit.check(
+            child.id, child.args, wired(child.unit, child.inputs)
+        ):
             raise Invalid(f"in {child.name}: {fault_of_child.cause}", fault_of_child.remedy)
         yield from _flattened(child, exports)
 
@@ -93,12 +94,20 @@ def _rewired(instance: Instance, exports: Exports, flat: Mapping[str, Instance])
     def follow(wire: Wire) -> Wire:
         if target := _followed(wire, exports):
             return target
-        raise Invalid(f"'{wire.instance}' has no '{wire.output}' with its present args", "Change them, or the wire.")
+        raise Invalid(
+            f"'{wire.instance}' has no '{wire.output}' with its present args",
+            "Change them, or the wire.",
+        )
 
     inputs = map_wires(dict(instance.inputs), follow)
     for name, wiring in inputs.items():
         port = instance.unit.input_ports[name]
         for wire in wires_in(wiring):
-            if (source := flat.get(wire.instance)) and not port.accepts(source.unit.output_ports[wire.output]):
-                raise Invalid(f"{wire} does not fit the input '{name}' of {instance.name}", f"It takes {port}.")
+            if (source := flat.get(wire.instance)) and not port.accepts(
+                source.unit.output_ports[wire.output]
+            ):
+                raise Invalid(
+                    f"{wire} does not fit the input '{name}' of {instance.name}",
+                    f"It takes {port}.",
+                )
     return replace(instance, inputs=inputs)

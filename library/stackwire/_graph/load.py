@@ -37,7 +37,9 @@ def load_text(text: str, file: Path, environment: str = DEFAULT_ENVIRONMENT) -> 
     if not documents:
         raise BadText(1, "the file is empty", "Start a graph with `stackwire init DIR`.")
     if len(documents) > 1:
-        faults.append(BadText(documents[1].line, "a second document starts here", "Keep one graph to a file."))
+        faults.append(
+            BadText(documents[1].line, "a second document starts here", "Keep one graph to a file.")
+        )
     reader = Reader(str(file))
     for fault in faults:
         reader.report(fault.line, fault.cause, fault.remedy)

@@ -64,7 +64,9 @@ class Graph:
     def instance(self, name: str) -> Instance:
         if found := self.instances.get(name) or self.declared.get(name):
             return found
-        raise Invalid(f"there is no instance {name!r}", suggest(name, {*self.instances, *self.declared}))
+        raise Invalid(
+            f"there is no instance {name!r}", suggest(name, {*self.instances, *self.declared})
+        )
 
     @cached_property
     def dag(self) -> nx.DiGraph[str]:
@@ -74,7 +76,9 @@ class Graph:
         dag: nx.DiGraph[str] = nx.DiGraph()
         dag.add_nodes_from(self.instances)
         dag.add_edges_from(
-            (wire.instance, name) for name, instance in self.instances.items() for wire in instance.wires()
+            (wire.instance, name)
+            for name, instance in self.instances.items()
+            for wire in instance.wires()
         )
         return dag
 
@@ -83,7 +87,13 @@ def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
     """The name of a composite stands for all its children, and `*` for any text."""
     found: set[str] = set()
     for pattern in patterns:
-        if not (meant := [name for name in names if fnmatchcase(name, pattern) or name.startswith(f"{pattern}/")]):
+        if not (
+            meant := [
+                name
+                for name in names
+                if fnmatchcase(name, pattern) or name.startswith(f"{pattern}/")
+            ]
+        ):
             raise Invalid(f"there is no instance {pattern!r}", suggest(pattern, names))
         found.update(meant)
     return [name for name in names if name in found]

@@ -84,7 +84,9 @@ def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> l
     except yaml.reader.ReaderError as error:
         character = error.character if isinstance(error.character, int) else ord(error.character)
         line = text.count("\n", 0, max(text.find(chr(character)), 0)) + 1
-        raise BadText(line, f"the control character U+{character:04X} is not allowed", "Remove it.") from None
+        raise BadText(
+            line, f"the control character U+{character:04X} is not allowed", "Remove it."
+        ) from None
     return [document for document in documents if not document.is_null]
 
 
@@ -104,7 +106,10 @@ def overlaid(base: Node | None, override: Node | None) -> Node | None:
     """Maps merge key by key; anything else is replaced."""
     if not (isinstance(base, Mapping) and isinstance(override, Mapping)):
         return override or base
-    merged = {key: overlaid(base.values.get(key), value) or value for key, value in override.values.items()}
+    merged = {
+        key: overlaid(base.values.get(key), value) or value
+        for key, value in override.values.items()
+    }
     return Mapping(base.values | merged, base.keys | override.keys, start=base.start)
 
 
@@ -128,7 +133,9 @@ class _Composer:
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 cause = f"the alias *{event.anchor} has no finished anchor above it"
-                raise BadText(line, cause, "Define the anchor first. If this is text, put it in quotes.")
+                raise BadText(
+                    line, cause, "Define the anchor first. If this is text, put it in quotes."
+                )
             node = self._anchors[event.anchor]
             self._spend(node.size, depth + node.height - 1, line)
             return node
@@ -137,7 +144,9 @@ class _Composer:
             remedy = "Remove it. If this is text, put it in quotes."
             self._errors.append(BadText(line, f"the tag {event.tag!r} is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
-            node = Scalar(event.value, plain=not event.style and not str(event.tag).endswith(":str"))
+            node = Scalar(
+                event.value, plain=not event.style and not str(event.tag).endswith(":str")
+            )
             assert event.end_mark
             node.end = Position(event.end_mark.line + 1, event.end_mark.column)
         else:
@@ -154,7 +163,11 @@ class _Composer:
         is_list = isinstance(opening, yaml.SequenceStartEvent)
         flow = bool(opening.flow_style)
         node = Sequence(children, flow) if is_list else self._mapping(children, flow)
-        node.end = Position(event.end_mark.line + 1, event.end_mark.column) if event.end_mark else Position()
+        node.end = (
+            Position(event.end_mark.line + 1, event.end_mark.column)
+            if event.end_mark
+            else Position()
+        )
         node.size += sum(child.size for child in children)
         node.height += max((child.height for child in children), default=0)
         return node
@@ -179,7 +192,9 @@ class _Composer:
                     mapping.keys.setdefault(name, source.keys[name])
                     mapping.values.setdefault(name, source.values[name])
             else:
-                self._errors.append(BadText(source.line, "only a map can be merged", "Point << at a map."))
+                self._errors.append(
+                    BadText(source.line, "only a map can be merged", "Point << at a map.")
+                )
         return mapping
 
     def _spend(self, nodes: int, depth: int, line: int) -> None:
@@ -187,7 +202,9 @@ class _Composer:
         if depth > MAX_DEPTH:
             raise _too_deep(line)
         if self._count > MAX_NODES:
-            cause = f"with aliases expanded, the file has more than the limit of {MAX_NODES:,} values"
+            cause = (
+                f"with aliases expanded, the file has more than the limit of {MAX_NODES:,} values"
+            )
             raise BadText(line, cause, "Use fewer aliases of aliases, or split the file.")
 
 
@@ -203,9 +220,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
     line = min(error.problem_mark.line + 1, len(text.splitlines())) if error.problem_mark else 0
     if slip := find_slip(text, near=line):
         return slip
-    if "nesting depth" in str(error.problem):  # The scanner reads ahead, and may reach its own limit first.
+    if "nesting depth" in str(
+        error.problem
+    ):  # The scanner reads ahead, and may reach its own limit first.
         return _too_deep(line)
-    within = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    within = (
+        f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    )
     remedy = "Check the indentation, brackets and quotes here. Text that holds ': ' or ' #' needs quotes."
     return BadText(line, f"this is not valid YAML: {error.problem}{within}", remedy)
 

@@ -41,12 +41,16 @@ class Reader:
         _, path, line = _descend(node, error.at, path, line)
         self.report(line, f"{path}: {error.cause}" if path else error.cause, error.remedy)
 
-    def mapping(self, node: Node | None, path: str, allowed: Iterable[str] | None = None) -> Mapping:
+    def mapping(
+        self, node: Node | None, path: str, allowed: Iterable[str] | None = None
+    ) -> Mapping:
         """The node as a map, which is empty if the node is blank or wrong."""
         if node is None or node.is_null:
             return Mapping()
         if not isinstance(node, Mapping):
-            self.report(node.line, f"{path} must be a map", "Write `name: value` pairs, indented below it.")
+            self.report(
+                node.line, f"{path} must be a map", "Write `name: value` pairs, indented below it."
+            )
             return Mapping(start=node.start)
         if allowed is not None:
             for name in node.keys.keys() - allowed:
@@ -69,20 +73,35 @@ class Reader:
             return _scalar(node, choices)
         if isinstance(node, Sequence):
             element = next((get_args(each)[0] for each in choices if get_origin(each) is list), Any)
-            return [self._data(item, element, f"{path}[{index}]") for index, item in enumerate(node.items)]
+            return [
+                self._data(item, element, f"{path}[{index}]")
+                for index, item in enumerate(node.items)
+            ]
         assert isinstance(node, Mapping)
-        is_secret = Secret in choices and len(node.values) == 1 and {*node.values} <= {"secret", "env", "file"}
+        is_secret = (
+            Secret in choices
+            and len(node.values) == 1
+            and {*node.values} <= {"secret", "env", "file"}
+        )
         for choice in () if is_secret else choices:
             if isinstance(choice, type) and issubclass(choice, BaseModel):
                 fields = choice.model_fields
                 self.mapping(node, path, fields)
-                given = {name: value for name in node.values if name in fields and (value := node.get(name))}
+                given = {
+                    name: value
+                    for name in node.values
+                    if name in fields and (value := node.get(name))
+                }
                 return {
-                    name: self._data(value, fields[name].annotation, _join(path, name)) for name, value in given.items()
+                    name: self._data(value, fields[name].annotation, _join(path, name))
+                    for name, value in given.items()
                 }
         other = str if Secret in choices else Any
         element = next((get_args(each)[1] for each in choices if get_origin(each) is dict), other)
-        return {name: self._data(value, element, _join(path, name)) for name, value in node.values.items()}
+        return {
+            name: self._data(value, element, _join(path, name))
+            for name, value in node.values.items()
+        }
 
 
 def _choices(annotation: Any) -> list[Any]:
@@ -125,7 +144,9 @@ def _join(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
-def _descend(node: Node, location: Location, path: str = "", line: int = 0) -> tuple[Node, str, int]:
+def _descend(
+    node: Node, location: Location, path: str = "", line: int = 0
+) -> tuple[Node, str, int]:
     """Follow an error's location, skipping the steps that pydantic adds for the members of a union."""
     for step in location:
         if isinstance(node, Mapping) and isinstance(step, str) and step in node.values:
@@ -148,7 +169,10 @@ def _most_telling(errors: list[ErrorDetails], root: Node) -> Iterable[ErrorDetai
         if place not in best or (_is_wrong_shape(best[place]) and _fits_better(error, node)):
             best[place] = error
     for (path, _), error in best.items():
-        deeper = any(other.startswith((f"{path}.", f"{path}[")) or (other == path and key) for other, key in best)
+        deeper = any(
+            other.startswith((f"{path}.", f"{path}[")) or (other == path and key)
+            for other, key in best
+        )
         if not (deeper and _is_wrong_shape(error)):
             yield error
 
@@ -162,14 +186,30 @@ def _explain(error: ErrorDetails, root: Node) -> Invalid:
     if isinstance(raised := context.get("error"), Invalid):
         return Invalid(raised.cause, raised.remedy, (*location, *raised.at))
     if kind == "missing":
-        return Invalid(f"'{location[-1]}' is required", f"Add `{location[-1]}:` with a value.", location)
+        return Invalid(
+            f"'{location[-1]}' is required", f"Add `{location[-1]}:` with a value.", location
+        )
     node = _descend(root, location)[0]
-    found = repr(node.text[:60]) if isinstance(node, Scalar) else "a map" if isinstance(node, Mapping) else "a list"
+    found = (
+        repr(node.text[:60])
+        if isinstance(node, Scalar)
+        else "a map"
+        if isinstance(node, Mapping)
+        else "a list"
+    )
     if kind == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         return Invalid(f"{found} is not a choice", f"Choose from: {', '.join(choices)}.", location)
     if _is_wrong_shape(error) and (expected := _EXPECTED.get(kind.partition("_")[0])):
-        quoting = " Text that holds ': ' or starts with a bracket needs quotes." if expected == "text" else ""
-        return Invalid(f"{found} is the wrong kind of value", f"Write {expected}.{quoting}", location)
-    rule = re.sub(r"^(Input|String|List|Dictionary) should|^Value error,", "It should", error["msg"])
+        quoting = (
+            " Text that holds ': ' or starts with a bracket needs quotes."
+            if expected == "text"
+            else ""
+        )
+        return Invalid(
+            f"{found} is the wrong kind of value", f"Write {expected}.{quoting}", location
+        )
+    rule = re.sub(
+        r"^(Input|String|List|Dictionary) should|^Value error,", "It should", error["msg"]
+    )
     return Invalid(f"{found} is not allowed", f"{rule.removesuffix(', not 0')}.", location)

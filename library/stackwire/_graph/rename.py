@@ -28,7 +28,9 @@ def rename(path: str | PathLike[str], old: str, new: str) -> None:
         raise Invalid(f"'{old}' is part of a composite", "Rename the composite.")
     file = read_text(graph.path)
     text = renamed(file.text, old, new, keep_id=True)
-    _verify(text, graph.path, {each.id for each in graph.declared.values()}, new, graph.declared[old].id)
+    _verify(
+        text, graph.path, {each.id for each in graph.declared.values()}, new, graph.declared[old].id
+    )
     write_atomically(graph.path, file._replace(text=text).encoded())
 
 
@@ -56,7 +58,11 @@ def _with_labels_spelt_out(text: str, source: str) -> str:
                 wires = given if isinstance(given, list) else [given]
                 if ports[port].shape == "map" and not isinstance(given, dict):
                     labelled = {wire.partition(".")[0]: wire for wire in wires}
-                    text = updated(text, ("instances", name, "inputs", port), labelled) if source in labelled else text
+                    text = (
+                        updated(text, ("instances", name, "inputs", port), labelled)
+                        if source in labelled
+                        else text
+                    )
     return text
 
 
@@ -71,7 +77,11 @@ def _mentions(root: Node, name: str) -> Iterator[Scalar]:
         if key := _child(holder, "instances").keys.get(name):
             yield key
     for body in instances.values.values():
-        yield from (wire for wire in wire_nodes(_child(body, "inputs")) if wire.text.partition(".")[0] == name)
+        yield from (
+            wire
+            for wire in wire_nodes(_child(body, "inputs"))
+            if wire.text.partition(".")[0] == name
+        )
 
 
 def _reworded(lines: list[str], node: Scalar, old: str, new: str) -> _Edit:
@@ -94,7 +104,9 @@ def _id_added(lines: list[str], body: Mapping, instance_id: str) -> _Edit:
 def _verify(text: str, path: Path, ids: set[str], name: str, instance_id: str) -> None:
     try:
         instances = load_text(text, path).declared
-        intact = {each.id for each in instances.values()} == ids and instances[name].id == instance_id
+        intact = {each.id for each in instances.values()} == ids and instances[
+            name
+        ].id == instance_id
     except (GraphError, Invalid, KeyError):
         intact = False
     if not intact:

@@ -20,11 +20,22 @@ def remarks_on(instances: Mapping[str, Instance]) -> Iterator[tuple[str, Remark]
     for name, instance in instances.items():
         for port, wiring in instance.inputs.items():
             needs_a_value = instance.unit.input_ports[port].shape in ("one", "map")
-            for wire in (wire for wire in wires_in(wiring) if needs_a_value and foresee(wire) is None):
-                cause = f"the input '{port}' needs a value, and {wire.instance} has no {wire.output}"
+            for wire in (
+                wire for wire in wires_in(wiring) if needs_a_value and foresee(wire) is None
+            ):
+                cause = (
+                    f"the input '{port}' needs a value, and {wire.instance} has no {wire.output}"
+                )
                 yield (
                     name,
-                    Remark(Invalid(cause, f"Add `{wire.output}:` to the args of {wire.instance}, or wire another.")),
+                    Remark(
+                        Invalid(
+                            cause,
+                            f"Add `{wire.output}:` to the args of {wire.instance}, or wire another.",
+                        )
+                    ),
                 )
-        for remark in instance.unit._review(instance.args, wired(instance.unit, instance.inputs), foresee):
+        for remark in instance.unit._review(
+            instance.args, wired(instance.unit, instance.inputs), foresee
+        ):
             yield name, remark

@@ -13,7 +13,9 @@ Units = MappingType[str, type[Unit] | None]
 """Each instance's unit; None where that is itself in error."""
 
 
-def read_inputs(reader: Reader, name: str, node: Node | None, line: int, units: Units) -> dict[str, Wiring]:
+def read_inputs(
+    reader: Reader, name: str, node: Node | None, line: int, units: Units
+) -> dict[str, Wiring]:
     unit = units[name]
     assert unit is not None
     given = reader.mapping(node, f"{name}.inputs", unit.input_ports)
@@ -41,10 +43,14 @@ def _read_port(reader: Reader, path: str, node: Node, port: Port, units: Units) 
             return None
 
     if port.shape == "map":
-        named = node.values if isinstance(node, Mapping) else _named_after_sources(reader, path, node)
+        named = (
+            node.values if isinstance(node, Mapping) else _named_after_sources(reader, path, node)
+        )
         return {key: wire for key, item in named.items() if (wire := read(item))}
     if isinstance(node, Mapping):
-        reader.report(node.line, f"{path} takes no named wires", "Write `instance` or `instance.output`.")
+        reader.report(
+            node.line, f"{path} takes no named wires", "Write `instance` or `instance.output`."
+        )
         return None
     items = node.items if isinstance(node, Sequence) else [node]
     if port.shape != "list" and len(items) != 1:
@@ -65,7 +71,9 @@ def _named_after_sources(reader: Reader, path: str, node: Node) -> dict[str, Nod
     for item in node.items if isinstance(node, Sequence) else [node]:
         name = item.text.partition(".")[0] if isinstance(item, Scalar) else ""
         if named.setdefault(name, item) is not item:
-            reader.report(item.line, f"{path}: two wires would be named '{name}'", "Name them: {NAME: WIRE}.")
+            reader.report(
+                item.line, f"{path}: two wires would be named '{name}'", "Name them: {NAME: WIRE}."
+            )
     return named
 
 
@@ -84,10 +92,14 @@ def resolve(text: str, port: Port, units: Units) -> Wire | None:
     if len(fitting) > 1 and port.entity is Entity:
         return fitting[0]  # Such a port only says what to run after.
     if len(fitting) > 1:
-        raise Invalid(f"several outputs of '{source}' fit", f"Name one: {', '.join(map(str, fitting))}.")
+        raise Invalid(
+            f"several outputs of '{source}' fit", f"Name one: {', '.join(map(str, fitting))}."
+        )
     if not fitting:
         offered = ", ".join(f"{each.name} ({each})" for each in candidates) or "nothing"
-        raise Invalid(f"this input takes {port}, but '{source}' gives {offered}", _offer(port, units))
+        raise Invalid(
+            f"this input takes {port}, but '{source}' gives {offered}", _offer(port, units)
+        )
     return fitting[0]
 
 

@@ -23,7 +23,11 @@ def document_text(document: dict[str, Any]) -> str:
     for key, value in document.items():
         if key == "instances" and value:
             lines.append("instances:")
-            lines += (line for name, body in value.items() for line in entry_lines(name, body, 2, as_block=True))
+            lines += (
+                line
+                for name, body in value.items()
+                for line in entry_lines(name, body, 2, as_block=True)
+            )
         else:
             lines += entry_lines(key, value, 0)
     return "\n".join([*lines, ""])
@@ -34,8 +38,15 @@ def entry_lines(key: str, value: Any, indent: int, *, as_block: bool = False) ->
     flow = flow_text(value)
     if _is_literal_block(value):
         yield f"{head} |{'' if value.endswith(chr(10)) else '-'}"
-        yield from (f"{' ' * (indent + 2)}{line}" if line else "" for line in value.removesuffix("\n").split("\n"))
-    elif not isinstance(value, dict | list) or not value or (not as_block and _fits(f"{head} {flow}")):
+        yield from (
+            f"{' ' * (indent + 2)}{line}" if line else ""
+            for line in value.removesuffix("\n").split("\n")
+        )
+    elif (
+        not isinstance(value, dict | list)
+        or not value
+        or (not as_block and _fits(f"{head} {flow}"))
+    ):
         yield f"{head} {flow}"
     else:
         yield head
@@ -58,10 +69,16 @@ def block_lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]
 
 def flow_text(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{flow_text(str(key))}: {flow_text(item)}" for key, item in value.items()) + "}"
+        return (
+            "{"
+            + ", ".join(f"{flow_text(str(key))}: {flow_text(item)}" for key, item in value.items())
+            + "}"
+        )
     if isinstance(value, list):
         return "[" + ", ".join(map(flow_text, value)) + "]"
-    is_safe = isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
+    is_safe = (
+        isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
+    )
     if is_safe and (isinstance(value, Plain) or reads_as_text(value)):
         return str(value)
     text = json.dumps(value, ensure_ascii=False)
@@ -77,6 +94,11 @@ def _fits(line: str) -> bool:
 
 
 def _is_literal_block(value: Any) -> bool:
-    if not isinstance(value, str) or "\n" not in value.strip() or value[0].isspace() or value.endswith("\n\n"):
+    if (
+        not isinstance(value, str)
+        or "\n" not in value.strip()
+        or value[0].isspace()
+        or value.endswith("\n\n")
+    ):
         return False
     return all(line.isprintable() and line == line.rstrip() for line in value.split("\n"))

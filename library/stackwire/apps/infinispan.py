@@ -112,33 +112,56 @@ class InfinispanUnit(Composite, type="apps.infinispan"):
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from placement_faults(args, inputs)
-        if args.sites and args.sites.expose and args.sites.expose.type == "route" and not inputs.site_keys:
-            yield Invalid("a route tells sites apart by TLS", "Wire `site_keys`.", ("sites", "expose"))
+        if (
+            args.sites
+            and args.sites.expose
+            and args.sites.expose.type == "route"
+            and not inputs.site_keys
+        ):
+            yield Invalid(
+                "a route tells sites apart by TLS", "Wire `site_keys`.", ("sites", "expose")
+            )
 
     @classmethod
     def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
         builder = _Builder(parts, args, inputs)
         credentials = builder.add("credentials", SecretUnit, {"generated": {"password": 32}}).secret
         servers = builder.servers(credentials)
-        service = builder.service("client", servers, {"ports": {"infinispan": {}}, "name": parts.id})
-        builder.service(
-            "admin", servers, {"headless": True, "ports": {"admin": {}} | ({"jmx": {}} if args.jmx else {})}
+        service = builder.service(
+            "client", servers, {"ports": {"infinispan": {}}, "name": parts.id}
         )
-        builder.expose("external", args.expose, servers, service, is_encrypted=bool(inputs.certificate))
+        builder.service(
+            "admin",
+            servers,
+            {"headless": True, "ports": {"admin": {}} | ({"jmx": {}} if args.jmx else {})},
+        )
+        builder.expose(
+            "external", args.expose, servers, service, is_encrypted=bool(inputs.certificate)
+        )
         return cls.Outputs(service=service, workload=servers, credentials=credentials)
 
 
 class _Builder:
-    def __init__(self, parts: Parts, args: InfinispanUnit.Args, inputs: InfinispanUnit.Inputs) -> None:
+    def __init__(
+        self, parts: Parts, args: InfinispanUnit.Args, inputs: InfinispanUnit.Inputs
+    ) -> None:
         self._parts, self._args, self._inputs = parts, args, inputs
-        self._site_keys: dict[str, KeyValues] = {"site-keys": inputs.site_keys} if inputs.site_keys else {}
-        self._site_env = {"SITE_PASSWORD": {"config": "site-keys", "key": "password"}} if inputs.site_keys else {}
+        self._site_keys: dict[str, KeyValues] = (
+            {"site-keys": inputs.site_keys} if inputs.site_keys else {}
+        )
+        self._site_env = (
+            {"SITE_PASSWORD": {"config": "site-keys", "key": "password"}}
+            if inputs.site_keys
+            else {}
+        )
 
     def add(self, name: str, unit: Any, args: dict[str, Any], **wires: Any) -> Any:
         if issubclass(unit.Inputs, PlacedInputs):
             args = args | {"namespace": self._args.namespace}
             wires |= {port: getattr(self._inputs, port) for port in PlacedInputs.model_fields}
-        return self._parts.add(name, unit, unit.Args(**args, labels=self._args.labels), unit.Inputs(**wires))
+        return self._parts.add(
+            name, unit, unit.Args(**args, labels=self._args.labels), unit.Inputs(**wires)
+        )
 
     def service(self, name: str, workload: ExposableWorkload, args: dict[str, Any]) -> Service:
         service: Service = self.add(name, ServiceUnit, args, workload=[workload]).service
@@ -148,11 +171,19 @@ class _Builder:
         args, name, certificate = self._args, self._parts.id, self._inputs.certificate
         sites = [args.sites.local, *args.sites.remote] if args.sites else []
         remote = {
-            site: L4Endpoint.parse(address) for site, address in (args.sites.remote if args.sites else {}).items()
+            site: L4Endpoint.parse(address)
+            for site, address in (args.sites.remote if args.sites else {}).items()
         }
-        routers = [f"{name}-site[{config.SITE_PORT}]", *(f"{each.host}[{each.port}]" for each in remote.values())]
+        routers = [
+            f"{name}-site[{config.SITE_PORT}]",
+            *(f"{each.host}[{each.port}]" for each in remote.values()),
+        ]
         text = config.server_config(
-            name, encrypted=bool(certificate), sites=sites, routers=routers, site_tls=bool(self._site_keys)
+            name,
+            encrypted=bool(certificate),
+            sites=sites,
+            routers=routers,
+            site_tls=bool(self._site_keys),
         )
         wired = {
             "config": self.add("config", ConfigMapUnit, {"data": {"infinispan.xml": text}}).config,
@@ -176,7 +207,11 @@ class _Builder:
                 f"-Djgroups.dns.query={name}-ping",
                 *(["--jmx", str(config.JMX_PORT)] * args.jmx),
             ],
-            "env": {"USER": "admin", "PASS": {"config": "credentials", "key": "password"}, **self._site_env},
+            "env": {
+                "USER": "admin",
+                "PASS": {"config": "credentials", "key": "password"},
+                **self._site_env,
+            },
             "ports": ports | ({"jmx": config.JMX_PORT} if args.jmx else {}),
             "mounts": {"/config": "config", "/opt/infinispan/server/data": "data"}
             | {f"/{key}": key for key in self._site_keys},
@@ -198,12 +233,16 @@ class _Builder:
             # The server takes the key and the certificate in one file.
             join = ["sh", "-c", f"cat /tls/tls.key /tls/tls.crt > {config.CLIENT_KEYSTORE}"]
             mounts = {"/tls": "tls", "/keystore": "keystore"}
-            settings["init_containers"] = {"keystore": {"image": args.image, "command": join, "mounts": mounts}}
+            settings["init_containers"] = {
+                "keystore": {"image": args.image, "command": join, "mounts": mounts}
+            }
             settings["volumes"] |= {"keystore": {"memory": True}}
             settings["mounts"] |= {"/keystore": "keystore"}
         services = {"site": self._gossip_router(args.sites)} if args.sites else {}
         endpoints = {
-            site: self._parts.add(f"remote-{site}", EndpointUnit, EndpointUnit.Args(address=str(at))).endpoint
+            site: self._parts.add(
+                f"remote-{site}", EndpointUnit, EndpointUnit.Args(address=str(at))
+            ).endpoint
             for site, at in remote.items()
         }
         workload: ExposableWorkload = self.add(
@@ -212,7 +251,13 @@ class _Builder:
         return workload
 
     def expose(
-        self, name: str, how: Exposure | None, workload: ExposableWorkload, inner: Service, *, is_encrypted: bool
+        self,
+        name: str,
+        how: Exposure | None,
+        workload: ExposableWorkload,
+        inner: Service,
+        *,
+        is_encrypted: bool,
     ) -> None:
         if how and how.type == "route":
             settings = {
@@ -220,11 +265,19 @@ class _Builder:
                 "tls": "passthrough" if is_encrypted else None,
                 "annotations": how.annotations,
             }
-            self.add(f"{name}-route", HttpRouteUnit, settings, service=inner, gateway=self._inputs.gateway)
+            self.add(
+                f"{name}-route",
+                HttpRouteUnit,
+                settings,
+                service=inner,
+                gateway=self._inputs.gateway,
+            )
         elif how:
             port = "infinispan" if name == "external" else "tunnel"
             mapping = {port: {"port": how.port, "node_port": how.node_port}}
-            self.service(name, workload, {"type": how.type, "ports": mapping, "annotations": how.annotations})
+            self.service(
+                name, workload, {"type": how.type, "ports": mapping, "annotations": how.annotations}
+            )
 
     def _gossip_router(self, sites: Sites) -> Service:
         tls = ["-tls_protocol", "TLSv1.3", "-tls_client_auth", "need"]

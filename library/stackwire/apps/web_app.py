@@ -58,4 +58,8 @@ class WebAppUnit(Composite, type="apps.web-app"):
 
 
 def _given(model: Model, part: type[Model]) -> dict[str, Any]:
-    return {name: value for name, value in model if name in part.model_fields and name in model.model_fields_set}
+    return {
+        name: value
+        for name, value in model
+        if name in part.model_fields and name in model.model_fields_set
+    }

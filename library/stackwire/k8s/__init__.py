@@ -4,7 +4,13 @@ from typing import TYPE_CHECKING
 
 from stackwire._lazy import lazy_exports
 from stackwire.k8s.args.container import Container, EnvSource, InitContainer, Mount, Security
-from stackwire.k8s.args.exposure import LoadBalancerSettings, PathTarget, PortMapping, RouteSettings, ServiceSettings
+from stackwire.k8s.args.exposure import (
+    LoadBalancerSettings,
+    PathTarget,
+    PortMapping,
+    RouteSettings,
+    ServiceSettings,
+)
 from stackwire.k8s.args.health import Amounts, Probe, Probes, Resources
 from stackwire.k8s.args.pods import (
     Autoscale,
@@ -19,9 +25,22 @@ from stackwire.k8s.args.pods import (
     Toleration,
 )
 from stackwire.k8s.entities.cluster import Cluster, Namespace, Namespaced, Quirks, TunDevice
-from stackwire.k8s.entities.routing import Gateway, HttpRoute, Service, ServicePort, TcpRoute, TlsIssuer
+from stackwire.k8s.entities.routing import (
+    Gateway,
+    HttpRoute,
+    Service,
+    ServicePort,
+    TcpRoute,
+    TlsIssuer,
+)
 from stackwire.k8s.entities.storage import Certificate, ConfigMap, KeyValues, SecretObject, Volume
-from stackwire.k8s.entities.workloads import ContainerPort, Deployment, ExposableWorkload, ServiceAccount, StatefulSet
+from stackwire.k8s.entities.workloads import (
+    ContainerPort,
+    Deployment,
+    ExposableWorkload,
+    ServiceAccount,
+    StatefulSet,
+)
 
 if TYPE_CHECKING:
     from stackwire.k8s.args.nodes import NodeSize

@@ -9,7 +9,9 @@ from stackwire.k8s.entities.storage import Certificate
 from stackwire.k8s.names import IpAddress, RouteHost
 
 
-class CertificateUnit(PlacedUnit, type="k8s.certificate", program="stackwire_units.k8s.certificate:program"):
+class CertificateUnit(
+    PlacedUnit, type="k8s.certificate", program="stackwire_units.k8s.certificate:program"
+):
     """A self-signed certificate in a Secret. It needs no controller.
 
     Its key is made once. The first run in the last third of its life renews it.

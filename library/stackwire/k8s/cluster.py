@@ -13,7 +13,9 @@ from stackwire.net import L4Endpoint
 from stackwire.net.load_balancer import LoadBalancer
 from stackwire.net.server import Server
 
-ConfigurationKind = Literal["ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"]
+ConfigurationKind = Literal[
+    "ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"
+]
 
 
 class ClusterUnit(Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:program"):
@@ -51,4 +53,6 @@ class ClusterUnit(Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from cluster_name_faults(instance_id, limit=40)
         if (count := len(inputs.servers)) not in (0, 1, 3):
-            yield Invalid(f"a control plane has 1 or 3 servers, and {count} are wired", "Wire one, or three.")
+            yield Invalid(
+                f"a control plane has 1 or 3 servers, and {count} are wired", "Wire one, or three."
+            )

@@ -9,7 +9,9 @@ from stackwire.k8s.entities.storage import ConfigMap
 from stackwire.k8s.names import DataKey
 
 
-class ConfigMapUnit(PlacedUnit, type="k8s.config-map", program="stackwire_units.k8s.config_map:program"):
+class ConfigMapUnit(
+    PlacedUnit, type="k8s.config-map", program="stackwire_units.k8s.config_map:program"
+):
     """Settings and files for containers. It is edited in place, and the workloads wired to it roll."""
 
     class Args(PlacedArgs):

@@ -21,17 +21,28 @@ def shape_fault(document: object) -> str | None:
     metadata = document.get("metadata")
     fields = {"apiVersion": document.get("apiVersion"), "kind": document.get("kind")}
     fields["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
-    return next((f"it has no {name}" for name, value in fields.items() if not (value and isinstance(value, str))), None)
+    return next(
+        (
+            f"it has no {name}"
+            for name, value in fields.items()
+            if not (value and isinstance(value, str))
+        ),
+        None,
+    )
 
 
 def read_documents(paths: Iterable[Path]) -> Iterator[Document]:
     for path in paths:
-        in_folder = sorted(file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json"))
+        in_folder = sorted(
+            file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json")
+        )
         for file in in_folder if path.is_dir() else [path]:
             try:
                 yield from parse_documents(read_text(file).text, str(file))
             except BadText as error:
-                raise Invalid(f"{file}{f':{error.line}' if error.line else ''}: {error.cause}", error.remedy) from None
+                raise Invalid(
+                    f"{file}{f':{error.line}' if error.line else ''}: {error.cause}", error.remedy
+                ) from None
 
 
 def parse_documents(text: str, origin: str, *, is_rendered: bool = False) -> Iterator[Document]:
@@ -53,7 +64,9 @@ def parse_documents(text: str, origin: str, *, is_rendered: bool = False) -> Ite
             elif not (problem := shape_fault(content)):
                 yield Document(f"{origin}:{node.line}", content)
             elif not is_rendered:
-                raise BadText(node.line, f"this is not a Kubernetes object: {problem}", "Repair or remove it.")
+                raise BadText(
+                    node.line, f"this is not a Kubernetes object: {problem}", "Repair or remove it."
+                )
 
 
 def _is_list(content: object) -> bool:
@@ -61,4 +74,6 @@ def _is_list(content: object) -> bool:
     if not (isinstance(content, dict) and isinstance(content.get("items", []), list)):
         return False
     kind = str(content.get("kind"))
-    return kind == "List" or (kind.endswith("List") and "items" in content and shape_fault(content) is not None)
+    return kind == "List" or (
+        kind.endswith("List") and "items" in content and shape_fault(content) is not None
+    )

@@ -16,7 +16,10 @@ class _LookupArgs(stackwire.Args):
 
 
 class ExistingWorkloadUnit(
-    PlacedUnit, type="k8s.existing-workload", program="stackwire_units.k8s.existing:workload", lookup=True
+    PlacedUnit,
+    type="k8s.existing-workload",
+    program="stackwire_units.k8s.existing:workload",
+    lookup=True,
 ):
     """Looks up a workload that something else has made, to expose, patch or open a terminal in."""
 
@@ -34,7 +37,10 @@ class ExistingWorkloadUnit(
 
 
 class ExistingServiceUnit(
-    PlacedUnit, type="k8s.existing-service", program="stackwire_units.k8s.existing:service", lookup=True
+    PlacedUnit,
+    type="k8s.existing-service",
+    program="stackwire_units.k8s.existing:service",
+    lookup=True,
 ):
     """Looks up a service that something else has made, to route to or to call."""
 

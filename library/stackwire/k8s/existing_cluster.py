@@ -11,7 +11,10 @@ from stackwire.net import L3Endpoint, L4Endpoint
 
 
 class ExistingClusterUnit(
-    Unit, type="k8s.existing-cluster", program="stackwire_units.k8s.existing_cluster:program", lookup=True
+    Unit,
+    type="k8s.existing-cluster",
+    program="stackwire_units.k8s.existing_cluster:program",
+    lookup=True,
 ):
     """A cluster that already exists, reached through a kubeconfig.
 
@@ -43,7 +46,9 @@ class ExistingClusterUnit(
         def _refuse_inline(cls, value: object) -> object:
             if isinstance(value, str) and ("\n" in value or value.startswith("{")):
                 remedy = "Give its path, or store it with `stackwire secret set` and write {secret: NAME}."
-                raise Invalid("a kubeconfig is a secret, and secrets are never in this file", remedy)
+                raise Invalid(
+                    "a kubeconfig is a secret, and secrets are never in this file", remedy
+                )
             return value
 
     class Outputs(stackwire.Outputs):

@@ -12,7 +12,9 @@ from stackwire.k8s.entities.cluster import Namespaced
 from stackwire.k8s.names import DnsLabel, object_name_faults
 
 
-class HelmReleaseUnit(PlacedUnit, type="k8s.helm-release", program="stackwire_units.k8s.helm_release:program"):
+class HelmReleaseUnit(
+    PlacedUnit, type="k8s.helm-release", program="stackwire_units.k8s.helm_release:program"
+):
     """A real Helm release, hooks included, which `helm` can list.
 
     Plans, `protect`, `drift` and `render` work on its chart's objects one by one.
@@ -54,8 +56,16 @@ class HelmReleaseUnit(PlacedUnit, type="k8s.helm-release", program="stackwire_un
         yield from object_name_faults("release", instance_id, args.name)
         if any(leaf is None for leaf in leaves(args.values)):
             remedy = "Leave it out to get the chart's default, or give a value that the chart takes for none."
-            yield Invalid("a value is null, which the provider would drop on the way to Helm", remedy, ("values",))
+            yield Invalid(
+                "a value is null, which the provider would drop on the way to Helm",
+                remedy,
+                ("values",),
+            )
         if args.path and (args.chart or args.repository or args.version):
-            yield Invalid("a local chart has no `chart`, `repository` or `version`", "Remove them.", ("path",))
+            yield Invalid(
+                "a local chart has no `chart`, `repository` or `version`", "Remove them.", ("path",)
+            )
         elif not args.path and not (args.chart and args.version):
-            yield Invalid("it names no chart, or no version", "Set `chart` and `version`, or else `path`.")
+            yield Invalid(
+                "it names no chart, or no version", "Set `chart` and `version`, or else `path`."
+            )

@@ -42,19 +42,34 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
         settings: dict[str, Any] = {**dict(args), "name": name}
         host: dict[str, Any] = dict(inputs)
 
-        front = parts.add("service", ServiceStep, ServiceStep.Args(**settings), ServiceStep.Inputs(**host))
+        front = parts.add(
+            "service", ServiceStep, ServiceStep.Args(**settings), ServiceStep.Inputs(**host)
+        )
         keys = parts.add(
-            "keys", KeysStep, KeysStep.Args(**settings), KeysStep.Inputs(service=front.service, endpoint=front.endpoint)
+            "keys",
+            KeysStep,
+            KeysStep.Args(**settings),
+            KeysStep.Inputs(service=front.service, endpoint=front.endpoint),
         )
         volume = parts.add(
             "volume",
             VolumeUnit,
             VolumeUnit.Args(
-                **dict(args.storage), name=pods.etcd_name(name), namespace=args.namespace, labels=args.labels
+                **dict(args.storage),
+                name=pods.etcd_name(name),
+                namespace=args.namespace,
+                labels=args.labels,
             ),
-            VolumeUnit.Inputs(cluster=inputs.cluster, namespace=inputs.namespace, after=[front.service]),
+            VolumeUnit.Inputs(
+                cluster=inputs.cluster, namespace=inputs.namespace, after=[front.service]
+            ),
         ).volume
-        etcd = parts.add("etcd", WorkloadUnit, pods.etcd(name, args), _wired(host, keys.etcd, volumes={"data": volume}))
+        etcd = parts.add(
+            "etcd",
+            WorkloadUnit,
+            pods.etcd(name, args),
+            _wired(host, keys.etcd, volumes={"data": volume}),
+        )
         control_plane = parts.add(
             "control-plane",
             WorkloadUnit,
@@ -65,9 +80,16 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
             "cluster",
             ClusterStep,
             ClusterStep.Args(**settings),
-            ClusterStep.Inputs(service=front.service, endpoint=front.endpoint, access=keys.access, after=control_plane),
+            ClusterStep.Inputs(
+                service=front.service,
+                endpoint=front.endpoint,
+                access=keys.access,
+                after=control_plane,
+            ),
         )
-        return cls.Outputs(cluster=tenant.cluster, api_endpoints=tenant.api_endpoints, service=front.service)
+        return cls.Outputs(
+            cluster=tenant.cluster, api_endpoints=tenant.api_endpoints, service=front.service
+        )
 
 
 def _wired(host: dict[str, Any], keys: SecretObject, **more: Any) -> WorkloadUnit.Inputs:

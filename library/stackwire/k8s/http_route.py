@@ -31,5 +31,9 @@ class HttpRouteUnit(Unit, type="k8s.http-route", program="stackwire_units.k8s.ht
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from route_faults(args, inputs, set(inputs.backends))
-        for name in inputs.backends.keys() - {each for target in args.targets.values() for each in target.weights}:
-            yield Invalid(f"no path leads to the backend '{name}'", f"Add one: `paths: {{/{name}: {name}}}`.")
+        for name in inputs.backends.keys() - {
+            each for target in args.targets.values() for each in target.weights
+        }:
+            yield Invalid(
+                f"no path leads to the backend '{name}'", f"Add one: `paths: {{/{name}: {name}}}`."
+            )

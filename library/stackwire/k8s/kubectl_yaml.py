@@ -25,7 +25,9 @@ def as_kubectl_reads(node: Node) -> Any:
         return list(map(as_kubectl_reads, node.items))
     if isinstance(node, Mapping):
         return {
-            _key(node.keys[key]): as_kubectl_reads(value) for key, value in node.values.items() if not value.is_null
+            _key(node.keys[key]): as_kubectl_reads(value)
+            for key, value in node.values.items()
+            if not value.is_null
         }
     assert isinstance(node, Scalar)
     return None if node.is_null else _scalar(node)
@@ -43,7 +45,9 @@ def _scalar(node: Scalar) -> object:
         return _BOOLEANS[node.text]
     if _NOT_IN_JSON.fullmatch(node.text):
         raise BadText(
-            node.line, f"{node.text} is a number that Kubernetes cannot store", "If it is text, put it in quotes."
+            node.line,
+            f"{node.text} is a number that Kubernetes cannot store",
+            "If it is text, put it in quotes.",
         )
     digits = node.text if node.text.startswith("_") else node.text.replace("_", "")
     if _OLD_OCTAL.fullmatch(digits):

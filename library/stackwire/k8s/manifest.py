@@ -42,6 +42,12 @@ class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s
         yield from super().check(instance_id, args, inputs)
         for index, document in enumerate(args.objects):
             if fault := shape_fault(document):
-                yield Invalid(f"this is not a Kubernetes object: {fault}", "Add that.", ("objects", index))
-            elif document["kind"] == "Secret" and (document.get("data") or document.get("stringData")):
-                yield Invalid("secrets are never in this file", "Use the unit k8s.secret.", ("objects", index))
+                yield Invalid(
+                    f"this is not a Kubernetes object: {fault}", "Add that.", ("objects", index)
+                )
+            elif document["kind"] == "Secret" and (
+                document.get("data") or document.get("stringData")
+            ):
+                yield Invalid(
+                    "secrets are never in this file", "Use the unit k8s.secret.", ("objects", index)
+                )

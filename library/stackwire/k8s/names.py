@@ -16,7 +16,9 @@ _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
 def _checker(what: str, pattern: str, limit: int, remedy: str) -> Callable[[str], str]:
     def check(name: str) -> str:
         if len(name) > limit:
-            raise Invalid(f"{what} {name!r} has {len(name)} characters; the limit is {limit}", "Shorten it.")
+            raise Invalid(
+                f"{what} {name!r} has {len(name)} characters; the limit is {limit}", "Shorten it."
+            )
         if not re.fullmatch(pattern, name):
             raise Invalid(f"{name!r} is not valid as {what}", remedy)
         return name
@@ -32,18 +34,24 @@ def _check_ip(text: str) -> str:
     try:
         return str(ip_address(text))
     except ValueError:
-        raise Invalid(f"{text!r} is not an IP address", "Write one like 192.0.2.1 or fd00::1.") from None
+        raise Invalid(
+            f"{text!r} is not an IP address", "Write one like 192.0.2.1 or fd00::1."
+        ) from None
 
 
 _LOWER = "lower-case letters, digits and inner '-'"
 
 DnsLabel = Annotated[str, _rule("the name", _LABEL, 63, f"Use at most 63 {_LOWER}.")]
-DnsName = Annotated[str, _rule("the name", _SUBDOMAIN, 253, f"Use {_LOWER}, with dots between the parts.")]
+DnsName = Annotated[
+    str, _rule("the name", _SUBDOMAIN, 253, f"Use {_LOWER}, with dots between the parts.")
+]
 check_port_name = _checker(
     "the port name", rf"(?=.*[a-z])(?!.*--){_LABEL}", 15, f"Use at most 15 {_LOWER}, with a letter."
 )
 PortName = Annotated[str, AfterValidator(check_port_name)]
-EnvName = Annotated[str, _rule("the variable name", r"[ -<>-~]+", 1024, "Use printable ASCII, without '='.")]
+EnvName = Annotated[
+    str, _rule("the variable name", r"[ -<>-~]+", 1024, "Use printable ASCII, without '='.")
+]
 RouteHost = Annotated[
     str,
     _rule(
@@ -56,15 +64,27 @@ RouteHost = Annotated[
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 LabelKey = Annotated[
     str,
-    _rule("the key", rf"({_SUBDOMAIN}/)?{_WORD}", 317, "Write it like app or example.com/tier, with 63 after the '/'."),
+    _rule(
+        "the key",
+        rf"({_SUBDOMAIN}/)?{_WORD}",
+        317,
+        "Write it like app or example.com/tier, with 63 after the '/'.",
+    ),
 ]
-LabelValue = Annotated[str, _rule("the label", rf"({_WORD})?", 63, "Use letters, digits and inner '-', '_' and '.'.")]
+LabelValue = Annotated[
+    str, _rule("the label", rf"({_WORD})?", 63, "Use letters, digits and inner '-', '_' and '.'.")
+]
 DataKey = Annotated[
-    str, _rule("the key", r"(?!\.\.|\.$)[-._A-Za-z0-9]+", 253, "Use letters, digits, '-', '_' and '.'.")
+    str,
+    _rule("the key", r"(?!\.\.|\.$)[-._A-Za-z0-9]+", 253, "Use letters, digits, '-', '_' and '.'."),
 ]
 MountPath = Annotated[str, _rule("the mount path", r"/[^:]*", 4096, "Write an absolute path.")]
-Image = Annotated[str, _rule("the image", r"[!-~]+", 4096, "Write it like nginx:1.27, without spaces.")]
-UrlPath = Annotated[str, _rule("the path", r"/[^\s?#]*", 1024, "Begin it with '/'; leave out any query.")]
+Image = Annotated[
+    str, _rule("the image", r"[!-~]+", 4096, "Write it like nginx:1.27, without spaces.")
+]
+UrlPath = Annotated[
+    str, _rule("the path", r"/[^\s?#]*", 1024, "Begin it with '/'; leave out any query.")
+]
 ProbePath = Annotated[str, _rule("the path", r"/\S*", 1024, "Begin it with '/'.")]
 IpAddress = Annotated[str, AfterValidator(_check_ip)]
 
@@ -80,7 +100,11 @@ def object_name_faults(kind: str, instance_id: str, name: str | None) -> Iterato
     at, chosen = (("name",), name) if name else ((), instance_id)
     remedy = "Choose another name." if name else "Rename the instance, or set `name` in its args."
     if len(chosen) > (limit := _LIMITS.get(kind, _OTHER_LIMIT)):
-        yield Invalid(f"the {kind} name {chosen!r} has {len(chosen)} characters; the limit is {limit}", remedy, at)
+        yield Invalid(
+            f"the {kind} name {chosen!r} has {len(chosen)} characters; the limit is {limit}",
+            remedy,
+            at,
+        )
     if "." in chosen:
         yield Invalid(f"the {kind} name {chosen!r} must not hold a dot", remedy, at)
     if kind in _STARTS_WITH_LETTER and chosen[:1].isdigit():

@@ -32,11 +32,15 @@ class Traffic(Model):
                 ip_network(text)
             except ValueError:
                 remedy = "For host names, use a workload's `allowed_endpoints`."
-                raise Invalid(f"{text!r} is not an address or a range", remedy, ("ranges",)) from None
+                raise Invalid(
+                    f"{text!r} is not an address or a range", remedy, ("ranges",)
+                ) from None
         return self
 
 
-class NetworkPolicyUnit(PlacedUnit, type="k8s.network-policy", program="stackwire_units.k8s.network_policy:program"):
+class NetworkPolicyUnit(
+    PlacedUnit, type="k8s.network-policy", program="stackwire_units.k8s.network_policy:program"
+):
     """A plain network policy, for what wires and `allowed_endpoints` do not say."""
 
     class Args(PlacedArgs):
@@ -60,9 +64,14 @@ class NetworkPolicyUnit(PlacedUnit, type="k8s.network-policy", program="stackwir
         if not inputs.workload:
             yield from super().check(instance_id, args, inputs)
         elif args.selector or args.namespace:
-            yield Invalid("the wired workload says which pods it is about", "Remove `selector` and `namespace`.")
+            yield Invalid(
+                "the wired workload says which pods it is about",
+                "Remove `selector` and `namespace`.",
+            )
         if args.ingress is None and args.egress is None:
             yield Invalid("the policy restricts nothing", "Set `ingress`, `egress` or both.")
-        for name in {name for rule in (*(args.ingress or ()), *(args.egress or ())) for name in rule.peers}:
+        for name in {
+            name for rule in (*(args.ingress or ()), *(args.egress or ())) for name in rule.peers
+        }:
             if name not in inputs.peers:
                 yield Invalid(f"no peer named '{name}' is wired", "Add it to the input `peers`.")

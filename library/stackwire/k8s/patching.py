@@ -13,7 +13,12 @@ def patched(base: Any, patch: Any) -> Any:
         return {key: value for key, value in both.items() if value is not None}
     if isinstance(patch, list) and REPLACE in patch:
         return [item for item in patch if item != REPLACE]
-    if isinstance(base, list) and isinstance(patch, list) and patch and (key := merge_key([*base, *patch])):
+    if (
+        isinstance(base, list)
+        and isinstance(patch, list)
+        and patch
+        and (key := merge_key([*base, *patch]))
+    ):
         changes = {item[key]: item for item in patch}
         kept = [patched(item, changes.pop(item[key], {})) for item in base]
         return kept + list(changes.values())
@@ -22,4 +27,6 @@ def patched(base: Any, patch: Any) -> Any:
 
 def merge_key(items: list[Any]) -> str | None:
     keys = ("mountPath", "containerPort", "name", "port")
-    return next((key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None)
+    return next(
+        (key for key in keys if all(isinstance(item, dict) and key in item for item in items)), None
+    )

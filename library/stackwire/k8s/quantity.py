@@ -8,7 +8,9 @@ from pydantic import AfterValidator, BeforeValidator
 
 from stackwire import Invalid
 
-_QUANTITY = re.compile(r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})( *[A-Za-z]*|[eE][-+]?[0-9]{1,2})")
+_QUANTITY = re.compile(
+    r"\+?([0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})( *[A-Za-z]*|[eE][-+]?[0-9]{1,2})"
+)
 _FACTORS = {
     "": Decimal(1),
     **{suffix: Decimal(1000) ** -power for power, suffix in enumerate("mun", start=1)},
@@ -21,12 +23,19 @@ def amount(quantity: str) -> Decimal:
     """The quantity as a plain number of cores or bytes."""
     match = _QUANTITY.fullmatch(quantity)
     if not match:
-        raise Invalid(f"{quantity!r} is not a quantity", "Write a number and a suffix, like 250m, 512Mi or 2Gi.")
+        raise Invalid(
+            f"{quantity!r} is not a quantity",
+            "Write a number and a suffix, like 250m, 512Mi or 2Gi.",
+        )
     number, suffix = match.groups()
     is_exponent = suffix[-1:].isdigit()
     if not is_exponent and suffix not in _FACTORS:
         meant = f"{suffix.strip()[:1].upper()}i"
-        remedy = f"Did you mean {number}{meant}?" if meant in _FACTORS else "Use m, k, M, G, Ki, Mi, Gi or Ti."
+        remedy = (
+            f"Did you mean {number}{meant}?"
+            if meant in _FACTORS
+            else "Use m, k, M, G, Ki, Mi, Gi or Ti."
+        )
         raise Invalid(f"{quantity!r} has a suffix that Kubernetes does not know", remedy)
     size = Decimal(number + suffix) if is_exponent else Decimal(number) * _FACTORS[suffix]
     if size >= 2**63:
@@ -50,7 +59,9 @@ def _check_bytes(quantity: str) -> str:
         cause = f"{quantity} means {size.normalize():f} bytes: 'm' is a thousandth"
         raise Invalid(cause, f"Did you mean {quantity[:-1]}Mi?")
     if 0 < size < 10_000 and quantity[-1].isdigit():
-        raise Invalid(f"{quantity} means {quantity} bytes", f"Add a unit: {quantity}Mi or {quantity}Gi.")
+        raise Invalid(
+            f"{quantity} means {quantity} bytes", f"Add a unit: {quantity}Mi or {quantity}Gi."
+        )
     return quantity
 
 
@@ -60,7 +71,9 @@ def _check_cores(quantity: str) -> str:
         number = quantity.rstrip("kKMGTPEinu")
         raise Invalid(f"{quantity} means {cores.normalize():f} cores", f"Did you mean {number}m?")
     if cores * 1000 != int(cores * 1000):
-        raise Invalid(f"{quantity} is finer than the smallest share of a core, 1m", "Round it to a whole 1m.")
+        raise Invalid(
+            f"{quantity} is finer than the smallest share of a core, 1m", "Round it to a whole 1m."
+        )
     return quantity
 
 

@@ -19,7 +19,9 @@ class Rule(Model):
     """Only the objects of these names."""
 
 
-class ServiceAccountUnit(PlacedUnit, type="k8s.service-account", program="stackwire_units.k8s.service_account:program"):
+class ServiceAccountUnit(
+    PlacedUnit, type="k8s.service-account", program="stackwire_units.k8s.service_account:program"
+):
     """An identity for pods, with what it may do."""
 
     class Args(PlacedArgs):

@@ -43,6 +43,11 @@ class TlsIssuerUnit(Unit, type="k8s.tls-issuer", program="stackwire_units.k8s.tl
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         if sum(map(bool, (args.acme, args.ca_secret, args.self_signed, args.existing))) != 1:
-            yield Invalid("an issuer is of one kind", "Set one of `acme`, `ca_secret`, `self_signed` and `existing`.")
+            yield Invalid(
+                "an issuer is of one kind",
+                "Set one of `acme`, `ca_secret`, `self_signed` and `existing`.",
+            )
         if inputs.gateway and (not args.acme or args.acme.ingress_class):
-            yield Invalid("a gateway is for `acme` without an `ingress_class`", "Remove one of the two.")
+            yield Invalid(
+                "a gateway is for `acme` without an `ingress_class`", "Remove one of the two."
+            )

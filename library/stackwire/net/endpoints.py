@@ -56,7 +56,9 @@ def visibility_of(host: str) -> Visibility:
     """How far an address outside a cluster reaches. A name is public unless its suffix is a private one."""
     if address := _ip(host):
         return "public" if address.is_global else "external"
-    private = "." not in host or host.endswith((".localhost", ".local", ".internal", ".test", ".home.arpa"))
+    private = "." not in host or host.endswith(
+        (".localhost", ".local", ".internal", ".test", ".home.arpa")
+    )
     return "external" if private else "public"
 
 
@@ -108,7 +110,9 @@ class L4Endpoint(L3Endpoint, type="net.l4-endpoint"):
 
     @property
     def text(self) -> Late[str]:
-        return self.address if self.protocol == "tcp" else when_known("udp://{}".format, self.address)
+        return (
+            self.address if self.protocol == "tcp" else when_known("udp://{}".format, self.address)
+        )
 
 
 class L7Endpoint(L4Endpoint, type="net.l7-endpoint"):
@@ -137,10 +141,14 @@ def _bracketed(host: str) -> str:
 
 def _fields(text: str) -> dict[str, Any]:
     if "@" in text.split("://")[-1].partition("/")[0]:
-        raise Invalid("an endpoint must not hold a user name or a password", "Pass those as secrets.")
+        raise Invalid(
+            "an endpoint must not hold a user name or a password", "Pass those as secrets."
+        )
     match = _ENDPOINT.fullmatch(f"[{text}]" if isinstance(_ip(text), IPv6Address) else text)
     if not match or (match["ipv6"] is not None and not isinstance(_ip(match["ipv6"]), IPv6Address)):
-        raise Invalid(f"{text!r} is not an endpoint", "Write host, host:port, [IPv6]:port or a URL.")
+        raise Invalid(
+            f"{text!r} is not an endpoint", "Write host, host:port, [IPv6]:port or a URL."
+        )
     host = _check_host(match["ipv6"] or match["host"])
     scheme = (match["scheme"] or "").lower()
     fields: dict[str, Any] = {"host": host, "visibility": visibility_of(host)}
@@ -155,7 +163,9 @@ def _fields(text: str) -> dict[str, Any]:
     if scheme not in ("", "tcp", "udp"):
         return fields | {"scheme": scheme, "path": match["path"] or ""}
     if match["path"]:
-        raise Invalid(f"{text!r} has a path, but is not a URL", "Begin it with http:// or https://.")
+        raise Invalid(
+            f"{text!r} has a path, but is not a URL", "Begin it with http:// or https://."
+        )
     return fields | {"protocol": scheme} if scheme else fields
 
 

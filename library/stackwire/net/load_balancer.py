@@ -24,7 +24,9 @@ class LoadBalancer(Entity, type="net.load-balancer"):
     backend_port: PortNumber
 
 
-class LoadBalancerUnit(Unit, type="net.load-balancer", program="stackwire_units.ssh.load_balancer:program"):
+class LoadBalancerUnit(
+    Unit, type="net.load-balancer", program="stackwire_units.ssh.load_balancer:program"
+):
     """HAProxy on a server, passing TCP to those of its backends that are healthy. The defaults suit `k8s.cluster`."""
 
     class Args(stackwire.Args):

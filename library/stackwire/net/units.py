@@ -18,7 +18,9 @@ class EndpointUnit(Unit, type="net.endpoint", program="stackwire_units.net:endpo
         endpoint: L3Endpoint
 
 
-class EndpointFilterUnit(Unit, type="net.endpoint-filter", program="stackwire_units.net:endpoint_filter", lookup=True):
+class EndpointFilterUnit(
+    Unit, type="net.endpoint-filter", program="stackwire_units.net:endpoint_filter", lookup=True
+):
     """Picks endpoints out of many. A preview defers it while their addresses are unknown."""
 
     class Args(stackwire.Args):

@@ -25,9 +25,14 @@ def _check_user(name: str) -> str:
 
 
 def _check_host_key(line: str) -> str:
-    if match := re.search(r"(?:^|\s)((?:ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+) AAAA[A-Za-z0-9+/]+=*)(?:\s|$)", line):
+    if match := re.search(
+        r"(?:^|\s)((?:ssh-ed25519|ssh-rsa|ecdsa-sha2-nistp\d+) AAAA[A-Za-z0-9+/]+=*)(?:\s|$)", line
+    ):
         return match[1]
-    raise Invalid("this is not a host key", "Paste the line in the server's /etc/ssh/ssh_host_ed25519_key.pub.")
+    raise Invalid(
+        "this is not a host key",
+        "Paste the line in the server's /etc/ssh/ssh_host_ed25519_key.pub.",
+    )
 
 
 def _check_address(text: str) -> str:
@@ -38,7 +43,10 @@ def _check_address(text: str) -> str:
 
 
 class ExistingServerUnit(
-    Unit, type="ssh.existing-server", program="stackwire_units.ssh.existing_server:program", lookup=True
+    Unit,
+    type="ssh.existing-server",
+    program="stackwire_units.ssh.existing_server:program",
+    lookup=True,
 ):
     """A Linux server that already exists. Its CPUs, memory and disk are measured, and nothing on it is changed.
 
@@ -62,7 +70,9 @@ class ExistingServerUnit(
         def _refuse_inline(cls, value: object) -> object:
             if isinstance(value, str) and ("\n" in value or "PRIVATE KEY" in value):
                 remedy = "Give its path, or store it with `stackwire secret set` and write {secret: NAME}."
-                raise Invalid("a private key is a secret, and secrets are never in this file", remedy)
+                raise Invalid(
+                    "a private key is a secret, and secrets are never in this file", remedy
+                )
             return value
 
     class Outputs(stackwire.Outputs):

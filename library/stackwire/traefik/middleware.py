@@ -12,7 +12,9 @@ from stackwire.k8s.entities.storage import SecretObject
 from stackwire.k8s.names import IpRange, UrlPath
 
 
-class MiddlewareUnit(PlacedUnit, type="traefik.middleware", program="stackwire_units.traefik.middleware:program"):
+class MiddlewareUnit(
+    PlacedUnit, type="traefik.middleware", program="stackwire_units.traefik.middleware:program"
+):
     """Changes requests on their way through Traefik. Several steps form a chain, in the order listed here."""
 
     class Args(PlacedArgs):
@@ -46,7 +48,12 @@ class MiddlewareUnit(PlacedUnit, type="traefik.middleware", program="stackwire_u
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         if re.search(r"\.|--", name := args.name or instance_id):
-            yield Invalid(f"Traefik cannot refer to a middleware named {name!r}", "Use no dots and no double dashes.")
+            yield Invalid(
+                f"Traefik cannot refer to a middleware named {name!r}",
+                "Use no dots and no double dashes.",
+            )
         steps = [value for name, value in args if name not in PlacedArgs.model_fields]
         if not any([*steps, inputs.first, inputs.users]):
-            yield Invalid("the middleware does nothing", "Set one of its steps, such as `strip_prefixes`.")
+            yield Invalid(
+                "the middleware does nothing", "Set one of its steps, such as `strip_prefixes`."
+            )

@@ -23,7 +23,9 @@ def casualties_of(api: Api, cluster_id: str, doomed: Live) -> Iterator[Casualty]
         yield Casualty("", label, mark="unknown", holds_data=True, is_precious=True)
         return
     is_crd = doomed["kind"] == "CustomResourceDefinition"
-    yield from {each.label: each for each in (_casualty(api, cluster_id, live, is_crd) for live in found)}.values()
+    yield from {
+        each.label: each for each in (_casualty(api, cluster_id, live, is_crd) for live in found)
+    }.values()
 
 
 def _dependents(api: Api, doomed: Live) -> Iterator[Live]:
@@ -39,7 +41,10 @@ def _dependents(api: Api, doomed: Live) -> Iterator[Live]:
         with suppress(Forbidden):
             for api_version, kind in _STORES:
                 for each in _listed(api, api_version, kind, metadata.get("namespace")):
-                    if any(owner["uid"] == metadata["uid"] for owner in each["metadata"].get("ownerReferences", ())):
+                    if any(
+                        owner["uid"] == metadata["uid"]
+                        for owner in each["metadata"].get("ownerReferences", ())
+                    ):
                         yield each
 
 
@@ -60,7 +65,8 @@ def _content(api: Api, namespace: str) -> Iterator[Live]:
 
 def _listed(api: Api, api_version: str, kind: str, namespace: str | None) -> list[Live]:
     return [
-        each | {"apiVersion": api_version, "kind": kind} for each in api.items(api.path(api_version, kind, namespace))
+        each | {"apiVersion": api_version, "kind": kind}
+        for each in api.items(api.path(api_version, kind, namespace))
     ]
 
 
@@ -70,7 +76,9 @@ def _is_worth_naming(live: Live) -> bool:
         return True
     is_derived = any(owner.get("controller") for owner in metadata.get("ownerReferences", ()))
     return not (
-        is_derived or "deletionTimestamp" in metadata or (live["kind"], metadata["name"]) in _IN_EVERY_NAMESPACE
+        is_derived
+        or "deletionTimestamp" in metadata
+        or (live["kind"], metadata["name"]) in _IN_EVERY_NAMESPACE
     )
 
 
@@ -79,7 +87,9 @@ def _casualty(api: Api, cluster_id: str, live: Live, goes_with_its_crd: bool) ->
         namespace, name = live["metadata"]["namespace"], live["metadata"]["labels"]["name"]
         mark = mark_in(revisions_of(api, namespace, name))
         key = release_key(cluster_id, namespace, name)
-        return Casualty(key, f"Release {namespace}/{name}", mark, holds_data=False, is_precious=True)
+        return Casualty(
+            key, f"Release {namespace}/{name}", mark, holds_data=False, is_precious=True
+        )
     release = release_of(live)
     holds_data = live["kind"] in HOLDS_DATA
     runs_pods = isinstance(live.get("spec"), dict) and not _POD_FIELDS.isdisjoint(live["spec"])
@@ -88,5 +98,8 @@ def _casualty(api: Api, cluster_id: str, live: Live, goes_with_its_crd: bool) ->
         label=label_of(live),
         mark=mark_of(api, live),
         holds_data=holds_data,
-        is_precious=holds_data or runs_pods or goes_with_its_crd or live["kind"] in ("Secret", "ConfigMap"),
+        is_precious=holds_data
+        or runs_pods
+        or goes_with_its_crd
+        or live["kind"] in ("Secret", "ConfigMap"),
     )

@@ -11,7 +11,9 @@ def program(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
     name = args.name or ctx.id
     pair = key_pair(ctx, "tls", Subject(args.hosts[0], args.hosts), args.days)
     files = {"tls.crt": pair.certificate.encode(), "tls.key": pair.key.reveal().encode()}
-    Objects(ctx, place.cluster, args).main(secret_manifest(place.namespace, name, files, "kubernetes.io/tls"))
+    Objects(ctx, place.cluster, args).main(
+        secret_manifest(place.namespace, name, files, "kubernetes.io/tls")
+    )
     ctx.status("expires", f"{expiry(pair.certificate):%Y-%m-%d}")
     # Offline, this certificate is not the one that a deploy would make.
     pem: Late[str] = when_known(str, UNKNOWN) if ctx.is_offline else pair.certificate

@@ -29,7 +29,9 @@ class LiveObjectClaim(DetailedClaim):
         return self._standing_of(live) if live else None
 
     def may_expire(self) -> bool:
-        return self.kind == "Job" and "ttlSecondsAfterFinished" in (self.applied or {}).get("spec", {})
+        return self.kind == "Job" and "ttlSecondsAfterFinished" in (self.applied or {}).get(
+            "spec", {}
+        )
 
     def casualties(self) -> Iterable[Casualty]:
         live = self.look()
@@ -75,7 +77,10 @@ class ObjectClaim(LiveObjectClaim):
     def is_made_by(self, resource: str) -> bool:
         group = group_of(self.api_version) or "core"
         without_version = self.resource.split(":", 2)[2]
-        return resource.startswith(f"kubernetes:{group}/") and resource.split(":", 2)[2] == without_version
+        return (
+            resource.startswith(f"kubernetes:{group}/")
+            and resource.split(":", 2)[2] == without_version
+        )
 
     def prepare(self, *, is_recorded: bool) -> None:
         if not (live := self.look()):

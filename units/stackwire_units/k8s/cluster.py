@@ -17,7 +17,11 @@ from stackwire_units.ssh.remote import Remote, is_reachable_yet
 from stackwire_units.steps import performed, require_engine
 
 _SHARED_KEYS = [
-    *(f"{authority}.{part}" for authority in ("ca", "front-proxy-ca", "etcd/ca") for part in ("crt", "key")),
+    *(
+        f"{authority}.{part}"
+        for authority in ("ca", "front-proxy-ca", "etcd/ca")
+        for part in ("crt", "key")
+    ),
     *("sa.key", "sa.pub"),
 ]
 _SECONDS_TO_ANSWER = 120
@@ -28,9 +32,15 @@ def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
     args, servers, balancer = ctx.args, ctx.inputs.servers, ctx.inputs.load_balancer
     for fault in ClusterUnit.check(ctx.id, args, ctx.inputs):
         raise fault  # One wire may have brought several servers.
-    if balancer.backend_port != API_PORT or sorted(balancer.backends) != sorted(each.id for each in servers):
-        remedy = f"Wire the same servers to its `backends`, and leave its `backend_port` at {API_PORT}."
-        raise StackwireError("the load balancer does not lead to exactly these servers' API", remedy)
+    if balancer.backend_port != API_PORT or sorted(balancer.backends) != sorted(
+        each.id for each in servers
+    ):
+        remedy = (
+            f"Wire the same servers to its `backends`, and leave its `backend_port` at {API_PORT}."
+        )
+        raise StackwireError(
+            "the load balancer does not lead to exactly these servers' API", remedy
+        )
     control_plane = _ControlPlane(ctx, [Node(Remote(server)) for server in servers])
     if not ctx.is_offline:
         refuse_unfit(servers, args)
@@ -46,9 +56,15 @@ def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
             )
         )
     made = performed(ctx, control_plane.bring_up)
-    from_pods = [L4Endpoint(host=each.address, port=API_PORT, visibility="internal") for each in servers]
+    from_pods = [
+        L4Endpoint(host=each.address, port=API_PORT, visibility="internal") for each in servers
+    ]
     cluster = offer_cluster(
-        ctx, args, made["kubeconfig"], uid=made["uid"], api_endpoints=[balancer.endpoint, *from_pods]
+        ctx,
+        args,
+        made["kubeconfig"],
+        uid=made["uid"],
+        api_endpoints=[balancer.endpoint, *from_pods],
     )
     ctx.status("nodes", [each.name for each in servers])
     return ClusterUnit.Outputs(cluster=cluster, api_endpoints=cluster.api_endpoints)
@@ -68,22 +84,34 @@ class _ControlPlane:
 
     def bring_up(self) -> dict[str, str]:
         ctx, args = self.ctx, self.ctx.args
-        versions = {node.name: node.saying(ctx.progress, f"looking at {node.name}").joined_at() for node in self.nodes}
+        versions = {
+            node.name: node.saying(ctx.progress, f"looking at {node.name}").joined_at()
+            for node in self.nodes
+        }
         first, *others = sorted(self.nodes, key=lambda node: versions[node.name] is None)
         for node in self.nodes:
             if versions[node.name]:
                 self._mark(node)  # It may have been adopted.
         if not versions[first.name]:
-            self._initialise(first.saying(ctx.progress, f"starting the control plane on {first.name}"))
+            self._initialise(
+                first.saying(ctx.progress, f"starting the control plane on {first.name}")
+            )
         kubeconfig = first.remote.read(ADMIN_KUBECONFIG) or ""
-        uid = await_cluster(ctx, kubeconfig, _SECONDS_TO_ANSWER, "Check that this machine reaches the load balancer.")
+        uid = await_cluster(
+            ctx,
+            kubeconfig,
+            _SECONDS_TO_ANSWER,
+            "Check that this machine reaches the load balancer.",
+        )
         api = api_with(kubeconfig)
         if args.pod_network == "routes":
             pod_routes.announce(api, args.pod_range)
         for node in (first, *others):
             if versions[node.name] not in (None, args.version):
                 upgrading = node.saying(ctx.progress, f"upgrading {node.name}")
-                upgrading.upgrade(args.version, args.ignore_preflight_errors, is_first=node is first)
+                upgrading.upgrade(
+                    args.version, args.ignore_preflight_errors, is_first=node is first
+                )
         # One at a time: etcd takes a new member only while all others are well.
         for node in (first, *others):
             if node is not first and not versions[node.name]:
@@ -98,7 +126,11 @@ class _ControlPlane:
         _require_reachable(ctx.inputs.load_balancer.endpoint)
         endpoint = str(ctx.inputs.load_balancer.endpoint.address)
         self._mark(node)
-        node.bootstrap("init", configuration.for_init(ctx.id, ctx.args, endpoint, node.remote.server), ctx.args.version)
+        node.bootstrap(
+            "init",
+            configuration.for_init(ctx.id, ctx.args, endpoint, node.remote.server),
+            ctx.args.version,
+        )
 
     def _join(self, node: Node, first: Node, kubeconfig: str) -> None:
         ctx, server, api = self.ctx, node.remote.server, api_with(kubeconfig)
@@ -113,14 +145,27 @@ class _ControlPlane:
 
     def _refuse_to_shrink(self, node: Node) -> None:
         """kubeadm only warns when a server fails to leave etcd, and two such failures end the cluster."""
-        if len(self.nodes) == 1 and (marker := node.marker()) and marker["fixed"].get("servers", 1) > 1:
-            raise StackwireError("a control plane of three servers cannot shrink to one", "Wire all three again.")
+        if (
+            len(self.nodes) == 1
+            and (marker := node.marker())
+            and marker["fixed"].get("servers", 1) > 1
+        ):
+            raise StackwireError(
+                "a control plane of three servers cannot shrink to one", "Wire all three again."
+            )
 
     def _mark(self, node: Node) -> None:
         node.mark(self.ctx.owner, self._fixed(node) | {"servers": len(self.nodes)})
 
     def _fixed(self, node: Node) -> dict[str, Any]:
-        fixed_args = {"service_range", "pod_range", "pod_network", "image_repository", "hosts", "kubeadm"}
+        fixed_args = {
+            "service_range",
+            "pod_range",
+            "pod_network",
+            "image_repository",
+            "hosts",
+            "kubeadm",
+        }
         return {
             "role": "control plane",
             "name": node.name,
@@ -134,7 +179,11 @@ def _require_reachable(endpoint: L4Endpoint) -> None:
     """Afterwards it is in the certificates, and cannot change. What a proxy reaches cannot be told from here."""
     try:
         if "https" not in getproxies_environment():
-            socket.create_connection((str(endpoint.host), int(str(endpoint.port))), timeout=10).close()
+            socket.create_connection(
+                (str(endpoint.host), int(str(endpoint.port))), timeout=10
+            ).close()
     except OSError as error:
         cause = f"this machine does not reach the load balancer at {endpoint.address}: {error}"
-        raise StackwireError(cause, "Open the way, or set its `host` to an address that it does reach.") from None
+        raise StackwireError(
+            cause, "Open the way, or set its `host` to an address that it does reach."
+        ) from None

@@ -16,7 +16,10 @@ def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
     for key, path in args.files.items():
         content = (ctx.folder / path.expanduser()).read_bytes()
         if len(content) > _MAX_BYTES:
-            raise Invalid(f"{path} is larger than a config map may be, 1 MiB", "Put it in an image or a volume.")
+            raise Invalid(
+                f"{path} is larger than a config map may be, 1 MiB",
+                "Put it in an image or a volume.",
+            )
         try:
             texts[key] = content.decode()
         except UnicodeDecodeError:
@@ -25,5 +28,7 @@ def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
     Objects(ctx, place.cluster, args).main(body)
     content_by_key = {**texts, **binaries}
     ctx.status("keys", list(content_by_key))
-    config = ConfigMap(**place.located(name), keys=list(content_by_key), checksum=checksum(content_by_key))
+    config = ConfigMap(
+        **place.located(name), keys=list(content_by_key), checksum=checksum(content_by_key)
+    )
     return ConfigMapUnit.Outputs(config=config)

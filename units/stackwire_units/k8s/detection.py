@@ -22,12 +22,18 @@ _ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
 def api_groups(api: Api) -> set[str]:
     listing = api.get("/apis")
     if not listing or "groups" not in listing:
-        raise StackwireError("the kubeconfig's server is not a Kubernetes API", "Check its address.")
+        raise StackwireError(
+            "the kubeconfig's server is not a Kubernetes API", "Check its address."
+        )
     return {group["name"] for group in listing["groups"]}
 
 
 def routing_apis(api: Api, groups: set[str]) -> list[RoutingApi]:
-    return [name for name, (api_version, kinds) in _ROUTING_KINDS.items() if _serves(api, groups, api_version, kinds)]
+    return [
+        name
+        for name, (api_version, kinds) in _ROUTING_KINDS.items()
+        if _serves(api, groups, api_version, kinds)
+    ]
 
 
 def has_cilium_policies(api: Api, groups: set[str]) -> bool:
@@ -52,7 +58,11 @@ def nodes(api: Api) -> list[Live]:
 
 
 def dns_domain(api: Api) -> str | None:
-    corefile = (api.get("/api/v1/namespaces/kube-system/configmaps/coredns") or {}).get("data", {}).get("Corefile", "")
+    corefile = (
+        (api.get("/api/v1/namespaces/kube-system/configmaps/coredns") or {})
+        .get("data", {})
+        .get("Corefile", "")
+    )
     match = re.search(r"^\s*kubernetes\s+([a-z0-9][a-z0-9.-]*?)\.?[\s{]", corefile, re.MULTILINE)
     return match[1] if match else None
 
@@ -62,12 +72,16 @@ def api_for_pods(api: Api) -> list[L4Endpoint]:
     found = api.get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes") or {}
     return [
         L4Endpoint(host=address, port=port["port"], visibility="internal")
-        for address in sorted(address for each in found.get("endpoints") or () for address in each["addresses"])
+        for address in sorted(
+            address for each in found.get("endpoints") or () for address in each["addresses"]
+        )
         for port in found.get("ports") or ()
     ]
 
 
-def node_endpoints(nodes: list[Live], internal_ips_policy: str, explicit: list[str] | None) -> list[L3Endpoint]:
+def node_endpoints(
+    nodes: list[Live], internal_ips_policy: str, explicit: list[str] | None
+) -> list[L3Endpoint]:
     def is_external(entry: Live) -> bool:
         if entry["type"] != "InternalIP":
             return bool(entry["type"] == "ExternalIP")
@@ -76,7 +90,10 @@ def node_endpoints(nodes: list[Live], internal_ips_policy: str, explicit: list[s
 
     entries = (entry for node in nodes for entry in node.get("status", {}).get("addresses", ()))
     found = sorted({entry["address"] for entry in entries if is_external(entry)}, key=_ipv4_first)
-    return [L3Endpoint(host=host, visibility=visibility_of(host)) for host in (found if explicit is None else explicit)]
+    return [
+        L3Endpoint(host=host, visibility=visibility_of(host))
+        for host in (found if explicit is None else explicit)
+    ]
 
 
 def _ipv4_first(host: str) -> tuple[int, int]:

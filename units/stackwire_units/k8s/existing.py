@@ -26,7 +26,12 @@ def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs
     live = look_up(ctx, place, "apps/v1", kind, ctx.args.name or ctx.id)
     spec, template = live["spec"], live["spec"]["template"]
     labels, containers = template["metadata"].get("labels", {}), template["spec"]["containers"]
-    ports = [port for container in containers for port in container.get("ports", ()) if port["protocol"] != "SCTP"]
+    ports = [
+        port
+        for container in containers
+        for port in container.get("ports", ())
+        if port["protocol"] != "SCTP"
+    ]
     fields = dict(
         ExposableWorkload(
             **place.located(live["metadata"]["name"]),
@@ -35,7 +40,8 @@ def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs
             labels=labels,
             containers=[container["name"] for container in containers],
             ports={
-                port.get("name") or f"{port['containerPort']}/{port['protocol'].lower()}": ContainerPort(
+                port.get("name")
+                or f"{port['containerPort']}/{port['protocol'].lower()}": ContainerPort(
                     port=port["containerPort"], protocol=port["protocol"].lower()
                 )
                 for port in ports
@@ -57,7 +63,11 @@ def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
     place = Place.chosen(ctx.args, ctx.inputs)
     live = look_up(ctx, place, "v1", "Service", ctx.args.name or ctx.id)
     found = _service(_with_isolation(ctx, place), live)
-    endpoints = list(endpoints_of(found, live["spec"].get("externalIPs", ()), is_balanced=bool(addresses_of(live))))
+    endpoints = list(
+        endpoints_of(
+            found, live["spec"].get("externalIPs", ()), is_balanced=bool(addresses_of(live))
+        )
+    )
     ctx.status("endpoints", [each.text for each in endpoints])
     return ExistingServiceUnit.Outputs(service=found, endpoints=endpoints)
 
@@ -65,7 +75,8 @@ def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
 def look_up(ctx: Context[Any], place: Place, api_version: str, kind: str, name: str) -> Live:
     if ctx.is_offline:
         raise StackwireError(
-            f"only the cluster can tell about the existing {kind} {name}", "Leave it out, with --only."
+            f"only the cluster can tell about the existing {kind} {name}",
+            "Leave it out, with --only.",
         )
     api = api_for(place.cluster.kubeconfig)
     if live := api.get(api.path(api_version, kind, place.namespace, name)):
@@ -84,7 +95,11 @@ def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | N
     def rank(live: Live) -> tuple[bool, bool]:
         return live["metadata"]["name"] != workload.name, live["spec"].get("clusterIP") == "None"
 
-    best = min(filter(fits, api.items(api.path("v1", "Service", workload.namespace))), key=rank, default=None)
+    best = min(
+        filter(fits, api.items(api.path("v1", "Service", workload.namespace))),
+        key=rank,
+        default=None,
+    )
     return _service(Place.of(workload), best) if best else None
 
 
@@ -92,7 +107,10 @@ def _with_isolation(ctx: Context[Any], place: Place) -> Place:
     """Isolated if another graph's `k8s.namespace` is, so that callers make the policy which lets them in."""
     if place.isolated:
         return place
-    api, unless = api_for(place.cluster.kubeconfig), f"so none is made to let callers in to {place.namespace}"
+    api, unless = (
+        api_for(place.cluster.kubeconfig),
+        f"so none is made to let callers in to {place.namespace}",
+    )
     path = api.path("networking.k8s.io/v1", "NetworkPolicy", place.namespace)
     try:
         closing = [each for each in api.items(path) if _closes_every_pod(each["spec"])]
@@ -108,7 +126,9 @@ def _with_isolation(ctx: Context[Any], place: Place) -> Place:
 
 
 def _closes_every_pod(spec: Live) -> bool:
-    return not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
+    return (
+        not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
+    )
 
 
 def _service(place: Place, live: Live) -> Service:

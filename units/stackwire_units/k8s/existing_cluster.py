@@ -29,12 +29,23 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
             return None
 
     groups = detection.api_groups(api)
-    uid = detected("kube-system, so the cluster is known by its certificate authority", detection.system_uid)
-    nodes = [] if args.external_ips is not None else detected("nodes, so set `external_ips`", detection.nodes) or []
-    domain = args.dns_domain or detected("the DNS settings, so cluster.local is assumed", detection.dns_domain)
+    uid = detected(
+        "kube-system, so the cluster is known by its certificate authority", detection.system_uid
+    )
+    nodes = (
+        []
+        if args.external_ips is not None
+        else detected("nodes, so set `external_ips`", detection.nodes) or []
+    )
+    domain = args.dns_domain or detected(
+        "the DNS settings, so cluster.local is assumed", detection.dns_domain
+    )
     inner_api = detected("the API server's address for pods", detection.api_for_pods) or []
     fallback = args.quirks.fallback_api_access
-    api_endpoints: list[L4Endpoint] = [L4Endpoint.parse(config.server), *([fallback] if fallback else inner_api)]
+    api_endpoints: list[L4Endpoint] = [
+        L4Endpoint.parse(config.server),
+        *([fallback] if fallback else inner_api),
+    ]
 
     cluster = Cluster(
         id=_identify(ctx, config, uid),
@@ -56,7 +67,9 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
     ctx.status("routing_apis", cluster.routing_apis)
     ctx.status("endpoints", [each.text for each in cluster.endpoints])
     ctx.terminal("kubectl", Terminal(env={"KUBECONFIG": cluster.kubeconfig}, tools=["kubectl"]))
-    return ExistingClusterUnit.Outputs(cluster=cluster, endpoints=cluster.endpoints, api_endpoints=api_endpoints)
+    return ExistingClusterUnit.Outputs(
+        cluster=cluster, endpoints=cluster.endpoints, api_endpoints=api_endpoints
+    )
 
 
 def _unseen(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:

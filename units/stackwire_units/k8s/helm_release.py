@@ -46,9 +46,9 @@ class ReleaseClaim(DetailedClaim):
         if not (revisions := self._revisions()):
             return None
         # An upgrade would skip the hooks of the install that never was.
-        is_installed = any(each.has_succeeded for each in revisions) and not revisions[-1].status.startswith(
-            "uninstall"
-        )
+        is_installed = any(each.has_succeeded for each in revisions) and not revisions[
+            -1
+        ].status.startswith("uninstall")
         return Standing(has_failed=not is_installed)
 
     def parts(self) -> list[PartClaim]:
@@ -56,7 +56,9 @@ class ReleaseClaim(DetailedClaim):
         for revision in records.in_force(self._revisions()):
             secrets = list(self._secrets_in(revision.release.get("config") or {}))
             for hook in hooks_of(revision):
-                parts |= {part.key: part for part in map(self.part, self._objects(hook["manifest"]))}
+                parts |= {
+                    part.key: part for part in map(self.part, self._objects(hook["manifest"]))
+                }
             for manifest in self._objects(revision.release.get("manifest", "")):
                 part = self.part(manifest, applied=with_secrets_marked(manifest, secrets))
                 parts[part.key] = part
@@ -72,7 +74,11 @@ class ReleaseClaim(DetailedClaim):
             listed = list(self._objects(revision.release.get("manifest", "")))
             kept = [each for each in listed if key_of(cluster_in(self.key), each) not in keys]
             if kept != listed:
-                revision.rewrite(manifest="".join(f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in kept))
+                revision.rewrite(
+                    manifest="".join(
+                        f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in kept
+                    )
+                )
 
     def remove(self) -> None:
         for part in self.parts():
@@ -105,7 +111,9 @@ class ReleaseClaim(DetailedClaim):
             return tree.get(key) if isinstance(tree, dict) else None
 
         paths = self.secret_paths
-        secret = values if paths is None else [reduce(step, path.split("."), values) for path in paths]
+        secret = (
+            values if paths is None else [reduce(step, path.split("."), values) for path in paths]
+        )
         return (leaf for leaf in leaves(secret) if isinstance(leaf, str))
 
 
@@ -149,13 +157,16 @@ def _install(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> None:
         "values": _values(args, lambda secret: pulumi.Output.secret(secret.reveal())),
         "allowNullValues": True,  # Else the provider drops empty lists, which override a chart's defaults.
         "resetValues": True,  # Given no values, Helm would keep the last ones.
-        "replace": bool(ctx.owner) or None,  # Installs over a failed release. It is no reason for an upgrade.
+        "replace": bool(ctx.owner)
+        or None,  # Installs over a failed release. It is no reason for an upgrade.
         "timeout": args.patience,
         "description": f"{ctx.owner} {content}".strip() or None,
         "skipAwait": not (args.wait and objects.waits),
         "maxHistory": 10,
     }
-    pulumi.CustomResource(_TYPE, resource_name, present(settings), objects.options(ignore_changes=["replace"]))
+    pulumi.CustomResource(
+        _TYPE, resource_name, present(settings), objects.options(ignore_changes=["replace"])
+    )
 
 
 def _declare_objects(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> None:
@@ -171,7 +182,9 @@ def _declare_objects(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> 
 
 def _chart_objects(ctx: Context[HelmReleaseUnit], place: Place, name: str) -> Iterator[Manifest]:
     api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
-    return objects_in(rendered(ctx, place, name, _values(ctx.args, Secret.reveal)), place.namespace, api)
+    return objects_in(
+        rendered(ctx, place, name, _values(ctx.args, Secret.reveal)), place.namespace, api
+    )
 
 
 def _values(args: HelmReleaseUnit.Args, as_value: Callable[[Secret], Any]) -> dict[str, Any]:
@@ -186,4 +199,6 @@ def _values(args: HelmReleaseUnit.Args, as_value: Callable[[Secret], Any]) -> di
 
 def _digest(chart: Path) -> str:
     files = files_under(chart) if chart.is_dir() else [chart]
-    return hashlib.sha256(b"\0".join(file.name.encode() + file.read_bytes() for file in files)).hexdigest()[:16]
+    return hashlib.sha256(
+        b"\0".join(file.name.encode() + file.read_bytes() for file in files)
+    ).hexdigest()[:16]

@@ -11,8 +11,12 @@ def held_by(api: Api, live: Live) -> str | None:
     holders = [f"the pod {pod['metadata']['name']}" for pod in _mounting(api, live)]
     if live["kind"] == "Namespace":
         conditions = live.get("status", {}).get("conditions", ())
-        holders = [f"its content ({each['message']})" for each in conditions if each["status"] == "True"]
-    holders = holders or [f"the finalizer {name}" for name in live["metadata"].get("finalizers", ())]
+        holders = [
+            f"its content ({each['message']})" for each in conditions if each["status"] == "True"
+        ]
+    holders = holders or [
+        f"the finalizer {name}" for name in live["metadata"].get("finalizers", ())
+    ]
     return ", ".join(holders) or "the cluster, which is at work on it"
 
 
@@ -34,11 +38,17 @@ def _mounting(api: Api, live: Live) -> list[Live]:
         return []
 
     def mounts_it(pod: Live) -> bool:
-        claims = (volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ()))
-        return "nodeName" in pod["spec"] and any(each.get("claimName") == live["metadata"]["name"] for each in claims)
+        claims = (
+            volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ())
+        )
+        return "nodeName" in pod["spec"] and any(
+            each.get("claimName") == live["metadata"]["name"] for each in claims
+        )
 
     try:
-        return list(filter(mounts_it, api.items(api.path("v1", "Pod", live["metadata"]["namespace"]))))
+        return list(
+            filter(mounts_it, api.items(api.path("v1", "Pod", live["metadata"]["namespace"])))
+        )
     except Forbidden:
         return []
 
@@ -46,7 +56,10 @@ def _mounting(api: Api, live: Live) -> list[Live]:
 def _is_controlled_for(api: Api, live: Live, owner: str) -> bool:
     for reference in live["metadata"].get("ownerReferences", ()):
         path = api.path(
-            reference["apiVersion"], reference["kind"], live["metadata"].get("namespace"), reference["name"]
+            reference["apiVersion"],
+            reference["kind"],
+            live["metadata"].get("namespace"),
+            reference["name"],
         )
         if reference.get("controller") and (controller := api.get(path)):
             return mark_of(api, controller) == owner or _is_controlled_for(api, controller, owner)

@@ -21,20 +21,31 @@ _MAKERS = {"gateway": gateway.make, "openshift": openshift.make, "ingress": ingr
 def program(ctx: Context[HttpRouteUnit]) -> HttpRouteUnit.Outputs:
     inputs = ctx.inputs
     objects = Objects(ctx, inputs.service.cluster, ctx.args)
-    route = make_route(objects, ctx.args, inputs, inputs.backends | {MAIN_BACKEND: inputs.service}, ctx.id)
+    route = make_route(
+        objects, ctx.args, inputs, inputs.backends | {MAIN_BACKEND: inputs.service}, ctx.id
+    )
     return HttpRouteUnit.Outputs(route=route, urls=route.urls)
 
 
 def make_route(
-    objects: Objects, args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], default_name: str
+    objects: Objects,
+    args: RouteSettings,
+    inputs: RouteInputs,
+    services: Mapping[str, Service],
+    default_name: str,
 ) -> HttpRoute:
     route = _resolved(args, inputs, services, args.name or default_name)
     cluster = route.place.cluster
-    usual: Literal["openshift", "ingress"] = "openshift" if "openshift" in cluster.routing_apis else "ingress"
+    usual: Literal["openshift", "ingress"] = (
+        "openshift" if "openshift" in cluster.routing_apis else "ingress"
+    )
     via = args.via or ("gateway" if inputs.gateway else usual)
     require_api(cluster, via, f"`via: {via}`" if args.via else "the route")
     if args.ingress_class and via != "ingress":
-        raise StackwireError(f"`ingress_class` is for an Ingress, and this route goes via {via}", "Set `via: ingress`.")
+        raise StackwireError(
+            f"`ingress_class` is for an Ingress, and this route goes via {via}",
+            "Set `via: ingress`.",
+        )
     if inputs.issuer and route.tls == "terminate":
         certificate = objects.apply(_certificate(route, inputs.issuer))
         # An Ingress does without its Secret meanwhile. A Route is refused, and a listener stays invalid.
@@ -42,11 +53,19 @@ def make_route(
             objects = objects.after(certificate.live(lambda watch: issued(watch, args.patience)))
     _MAKERS[via](objects, route)
     proxies = _proxies(via, inputs.gateway)
-    admit_route(objects, route.name, ((each.service, each.port_name) for each in route.backends), proxies)
+    admit_route(
+        objects, route.name, ((each.service, each.port_name) for each in route.backends), proxies
+    )
 
-    scheme, port = ("http", cluster.quirks.http_port) if route.tls == "none" else ("https", cluster.quirks.https_port)
+    scheme, port = (
+        ("http", cluster.quirks.http_port)
+        if route.tls == "none"
+        else ("https", cluster.quirks.https_port)
+    )
     urls = [
-        L7Endpoint(scheme=scheme, host=host, port=port, path=rule.path, visibility=visibility_of(host))
+        L7Endpoint(
+            scheme=scheme, host=host, port=port, path=rule.path, visibility=visibility_of(host)
+        )
         for host in route.hosts
         for rule in route.rules
         if not host.startswith("*")
@@ -63,19 +82,26 @@ def _proxies(via: str, gateway: Gateway | None) -> list[Manifest]:
     return []
 
 
-def _resolved(args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], name: str) -> Route:
+def _resolved(
+    args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], name: str
+) -> Route:
     place = Place.of(services[MAIN_BACKEND])
     place.require(inputs.certificate)
     rules = [
         Rule(
             path,
             target.type,
-            [Backend.at(services[each], target.port or args.port, weight) for each, weight in target.weights.items()],
+            [
+                Backend.at(services[each], target.port or args.port, weight)
+                for each, weight in target.weights.items()
+            ],
         )
         for path, target in args.targets.items()
     ]
     secret = (
-        inputs.certificate.name if inputs.certificate else args.tls_secret or (f"{name}-tls" if inputs.issuer else None)
+        inputs.certificate.name
+        if inputs.certificate
+        else args.tls_secret or (f"{name}-tls" if inputs.issuer else None)
     )
     tls = args.tls or ("terminate" if secret else "none")
     return Route(
@@ -96,4 +122,6 @@ def _resolved(args: RouteSettings, inputs: RouteInputs, services: Mapping[str, S
 def _certificate(route: Route, issuer: TlsIssuer) -> Manifest:
     reference = {"group": "cert-manager.io", "kind": "ClusterIssuer", "name": issuer.name}
     spec = {"secretName": route.tls_secret, "dnsNames": route.hosts, "issuerRef": reference}
-    return manifest("cert-manager.io/v1", "Certificate", route.place.namespace, route.name, spec=spec)
+    return manifest(
+        "cert-manager.io/v1", "Certificate", route.place.namespace, route.name, spec=spec
+    )

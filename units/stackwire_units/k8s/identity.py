@@ -7,11 +7,22 @@ from stackwire_units.k8s.manifests.manifest import Manifest
 
 OWNER_ANNOTATION = "stackwire/owner"
 FIELD_MANAGER = "stackwire"
-HOLDS_DATA = {"Namespace", "PersistentVolume", "PersistentVolumeClaim", "StatefulSet", "CustomResourceDefinition"}
+HOLDS_DATA = {
+    "Namespace",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "StatefulSet",
+    "CustomResourceDefinition",
+}
 
 
 def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
-    return manifest["apiVersion"], manifest["kind"], manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
+    return (
+        manifest["apiVersion"],
+        manifest["kind"],
+        manifest["metadata"].get("namespace"),
+        manifest["metadata"]["name"],
+    )
 
 
 def resource_of(manifest: Manifest) -> tuple[str, str]:

@@ -13,13 +13,17 @@ from stackwire import Context, Late, when_known
 from stackwire_units.k8s.manifests.manifest import Manifest, manifest
 
 
-def secret_manifest(namespace: str, name: str, values: Mapping[str, Late[bytes]], kind: str | None = None) -> Manifest:
+def secret_manifest(
+    namespace: str, name: str, values: Mapping[str, Late[bytes]], kind: str | None = None
+) -> Manifest:
     data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
     return manifest("v1", "Secret", namespace, name, type=kind, data=data)
 
 
 def checksum(content: Any) -> Late[str]:
-    return when_known(lambda *parts: hashlib.sha256(_spelt_out(parts)).hexdigest()[:16], *_flat(content))
+    return when_known(
+        lambda *parts: hashlib.sha256(_spelt_out(parts)).hexdigest()[:16], *_flat(content)
+    )
 
 
 def secret_checksum(ctx: Context[Any], content: Mapping[str, Late[bytes]]) -> Late[str]:
@@ -27,7 +31,9 @@ def secret_checksum(ctx: Context[Any], content: Mapping[str, Late[bytes]]) -> La
     if not ctx.owner:
         return ""
     key = ctx.generated("checksum-key").reveal().encode()
-    digest = when_known(lambda *parts: hmac.new(key, _spelt_out(parts), "sha256").hexdigest()[:16], *_flat(content))
+    digest = when_known(
+        lambda *parts: hmac.new(key, _spelt_out(parts), "sha256").hexdigest()[:16], *_flat(content)
+    )
     return pulumi.Output.unsecret(digest) if isinstance(digest, pulumi.Output) else digest
 
 

@@ -11,8 +11,14 @@ from stackwire_units.k8s import detection
 from stackwire_units.k8s.access.api import api_with
 
 
-def offer_cluster(ctx: Context[Any], args: ControlPlaneArgs, kubeconfig: Late[str], **known: Any) -> Cluster:
-    fields: dict[str, Any] = {"version": args.version, "routing_apis": args.routing_apis, "quirks": args.quirks}
+def offer_cluster(
+    ctx: Context[Any], args: ControlPlaneArgs, kubeconfig: Late[str], **known: Any
+) -> Cluster:
+    fields: dict[str, Any] = {
+        "version": args.version,
+        "routing_apis": args.routing_apis,
+        "quirks": args.quirks,
+    }
     cluster = Cluster(
         id=hashlib.sha256(f"{ctx.owner}/{ctx.id}".encode()).hexdigest()[:16],
         kubeconfig=ctx.credential("kubeconfig", kubeconfig),
@@ -29,7 +35,9 @@ def await_cluster(ctx: Context[Any], kubeconfig: str, patience: int, remedy: str
     api, deadline = api_with(kubeconfig), time.monotonic() + patience
     while True:
         try:
-            if api.get("/api/v1/namespaces/default/serviceaccounts/default") and (uid := detection.system_uid(api)):
+            if api.get("/api/v1/namespaces/default/serviceaccounts/default") and (
+                uid := detection.system_uid(api)
+            ):
                 return uid
             obstacle = "the cluster's controllers have not started"
         except StackwireError as error:

@@ -32,20 +32,31 @@ def surplus(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
 
 
 def is_held_by_others(path: FieldPath, live: Live, manager: str) -> bool:
-    return any(_at(entry["fieldsV1"], path) is not None for entry in entries_of(live) if _yields_to(entry, manager))
+    return any(
+        _at(entry["fieldsV1"], path) is not None
+        for entry in entries_of(live)
+        if _yields_to(entry, manager)
+    )
 
 
 def taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Live]:
     """The object's entries, with those fields passed to the manager."""
     entries = entries_of(live)
     own = next((each for each in entries if _is_own(each, manager)), None)
-    own = own or {"manager": manager, "operation": "Apply", "apiVersion": live["apiVersion"], "fieldsType": "FieldsV1"}
+    own = own or {
+        "manager": manager,
+        "operation": "Apply",
+        "apiVersion": live["apiVersion"],
+        "fieldsType": "FieldsV1",
+    }
     fields = own.get("fieldsV1", {})
     others = [each for each in entries if each is not own]
     for path in paths:
         fields = merged(fields, _leading_to(path))
         others = [
-            each | {"fieldsV1": _without(each["fieldsV1"], path)} if _yields_to(each, manager) else each
+            each | {"fieldsV1": _without(each["fieldsV1"], path)}
+            if _yields_to(each, manager)
+            else each
             for each in others
         ]
     return [own | {"fieldsV1": fields}, *(each for each in others if each["fieldsV1"])]
@@ -100,16 +111,29 @@ def _item(items: list[Any], step: str) -> Any:
     """A manifest may leave a part of the key, such as a port's protocol, to the server."""
     key = json.loads(step.removeprefix("k:"))
     records = (item for item in items if isinstance(item, dict) and item.keys() & key.keys())
-    return next((item for item in records if all(item.get(name, value) == value for name, value in key.items())), None)
+    return next(
+        (
+            item
+            for item in records
+            if all(item.get(name, value) == value for name, value in key.items())
+        ),
+        None,
+    )
 
 
 def _is_own(entry: Live, manager: str) -> bool:
-    return entry["manager"] == manager and entry["operation"] == "Apply" and "subresource" not in entry
+    return (
+        entry["manager"] == manager and entry["operation"] == "Apply" and "subresource" not in entry
+    )
 
 
 def _yields_to(entry: Live, manager: str) -> bool:
     """An autoscaler keeps its replicas, and another instance's patch its fields."""
-    return not (_is_own(entry, manager) or "subresource" in entry or entry["manager"].startswith("stackwire-"))
+    return not (
+        _is_own(entry, manager)
+        or "subresource" in entry
+        or entry["manager"].startswith("stackwire-")
+    )
 
 
 def _at(fields: FieldSet, path: FieldPath) -> FieldSet | None:

@@ -11,6 +11,10 @@ def program(ctx: Context[NamespaceUnit]) -> NamespaceUnit.Outputs:
     labels = present({"pod-security.kubernetes.io/enforce": args.pod_security})
     namespace = objects.main(manifest("v1", "Namespace", None, name, metadata={"labels": labels}))
     if args.isolated:
-        objects.apply(policies.policy(name, "isolated", {}, ingress=[], egress=policies.DNS), namespace)
+        objects.apply(
+            policies.policy(name, "isolated", {}, ingress=[], egress=policies.DNS), namespace
+        )
     ctx.status("isolated", args.isolated)
-    return NamespaceUnit.Outputs(namespace=Namespace(cluster=cluster, name=name, isolated=args.isolated))
+    return NamespaceUnit.Outputs(
+        namespace=Namespace(cluster=cluster, name=name, isolated=args.isolated)
+    )

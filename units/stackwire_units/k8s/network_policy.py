@@ -12,12 +12,23 @@ def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
     name = args.name or ctx.id
 
     def rule(direction: str, traffic: Traffic) -> Manifest:
-        peers = [policies.pods(wired[each].namespace, wired[each].selector) for each in traffic.peers]
+        peers = [
+            policies.pods(wired[each].namespace, wired[each].selector) for each in traffic.peers
+        ]
         peers += [*map(policies.pods, traffic.namespaces), *policies.ranges(traffic.ranges)]
-        return present({direction: peers, "ports": [policies.port(each.port, each.protocol) for each in traffic.ports]})
+        return present(
+            {
+                direction: peers,
+                "ports": [policies.port(each.port, each.protocol) for each in traffic.ports],
+            }
+        )
 
     ingress = None if args.ingress is None else [rule("from", each) for each in args.ingress]
-    egress = None if args.egress is None else [*policies.DNS, *(rule("to", each) for each in args.egress)]
+    egress = (
+        None
+        if args.egress is None
+        else [*policies.DNS, *(rule("to", each) for each in args.egress)]
+    )
     selector = workload.selector if workload else args.selector
     Objects(ctx, place.cluster, args).main(
         policies.policy(place.namespace, name, selector, ingress=ingress, egress=egress)

@@ -34,7 +34,10 @@ def program(ctx: Context[NodePoolUnit]) -> NodePoolUnit.Outputs:
             )
         )
     performed(ctx, lambda: _bring_up(ctx, nodes))
-    endpoints = [L3Endpoint(host=each.address, visibility=when_known(visibility_of, each.address)) for each in servers]
+    endpoints = [
+        L3Endpoint(host=each.address, visibility=when_known(visibility_of, each.address))
+        for each in servers
+    ]
     ctx.status("nodes", [each.name for each in servers])
     with_workers = cluster.model_copy(update={"endpoints": [*cluster.endpoints, *endpoints]})
     return NodePoolUnit.Outputs(cluster=with_workers, endpoints=endpoints)
@@ -55,7 +58,9 @@ def _bring_up(ctx: Context[NodePoolUnit], nodes: list[Node]) -> None:
                 config = configuration.for_join(server, ctx.args, DISCOVERY, control_plane=False)
                 node.bootstrap("join", config, ctx.inputs.cluster.version)
         elif has_joined != (version := ctx.inputs.cluster.version):
-            node.saying(ctx.progress, f"upgrading {node.name}").upgrade(version, ctx.args.ignore_preflight_errors)
+            node.saying(ctx.progress, f"upgrading {node.name}").upgrade(
+                version, ctx.args.ignore_preflight_errors
+            )
         membership.welcome(api, node.name, ctx.owner, ctx.args.labels, ctx.progress)
         if pod_range:
             pod_routes.install(node.remote, pod_range)

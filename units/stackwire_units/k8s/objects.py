@@ -18,7 +18,14 @@ from stackwire.k8s.patching import patched
 from stackwire_units.k8s.access.api import Api, Conflict, Live, Rejected, api_for
 from stackwire_units.k8s.access.discovery import is_custom
 from stackwire_units.k8s.claim import ObjectClaim
-from stackwire_units.k8s.identity import FIELD_MANAGER, OWNER_ANNOTATION, claim_fields, identity, label_of, resource_of
+from stackwire_units.k8s.identity import (
+    FIELD_MANAGER,
+    OWNER_ANNOTATION,
+    claim_fields,
+    identity,
+    label_of,
+    resource_of,
+)
 from stackwire_units.k8s.manifests.manifest import (
     Manifest,
     is_within,
@@ -52,13 +59,17 @@ class Applied:
             current = await asyncio.to_thread(watch.api.get, watch.path)
             return current if is_within(manifest, current) else pulumi.output.UNKNOWN
 
-        return pulumi.Output.all(known(self.manifest), self.resource.id).apply(lambda values: observe(values[0]))
+        return pulumi.Output.all(known(self.manifest), self.resource.id).apply(
+            lambda values: observe(values[0])
+        )
 
 
 class Objects:
     """Makes an instance's objects in one cluster. A program needs just one."""
 
-    def __init__(self, ctx: Context[Any], cluster: Cluster, marks: MarkedArgs | None = None) -> None:
+    def __init__(
+        self, ctx: Context[Any], cluster: Cluster, marks: MarkedArgs | None = None
+    ) -> None:
         self.ctx = ctx
         self.cluster = cluster
         self._marks = marks or MarkedArgs()
@@ -103,7 +114,9 @@ class Objects:
         metadata = present({"labels": self._labels, "annotations": self._marks.annotations})
         return dict(patched(merged(manifest, {"metadata": metadata}), self._marks.patch))
 
-    def main(self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None, **claim: Any) -> Applied:
+    def main(
+        self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None, **claim: Any
+    ) -> Applied:
         """Make the object that the user's annotations and patch are for."""
         return self._make(self.customised(manifest), after, claim)
 
@@ -119,11 +132,15 @@ class Objects:
             return manifest["kind"] not in CLUSTER_WIDE_KINDS
         return bool(self.api.resource(manifest["apiVersion"], manifest["kind"])["namespaced"])
 
-    def options(self, *after: Applied | pulumi.Output[Any] | None, **more: Any) -> pulumi.ResourceOptions:
+    def options(
+        self, *after: Applied | pulumi.Output[Any] | None, **more: Any
+    ) -> pulumi.ResourceOptions:
         resources = [each.resource for each in after if isinstance(each, Applied)]
         steps = [each for each in (*self._first, *after) if isinstance(each, pulumi.Output)]
         depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
-        return pulumi.ResourceOptions(provider=self._provider, parent=self.ctx.parent, depends_on=depends_on, **more)
+        return pulumi.ResourceOptions(
+            provider=self._provider, parent=self.ctx.parent, depends_on=depends_on, **more
+        )
 
     def watcher(self, manifest: Manifest) -> Callable[[], Watch]:
         return lambda: Watch(self.api, self.api.path(*identity(manifest)), self.ctx.progress)
@@ -144,12 +161,16 @@ class Objects:
         verdict = None
         if self.ctx.owner:
             verdict = self._rehearsed(claim, manifest, after)
-            marked = merged(marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}})
+            marked = merged(
+                marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}}
+            )
             options = options.merge(self._options_in_a_graph(claim))
         resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
         if verdict is not None and pulumi.runtime.is_dry_run():
             # In a preview, only an object that is to be updated in place has an id.
-            pulumi.Output.all(verdict, resource.id).apply(lambda both: self._refuse_if_only_anew(claim, both[0]))
+            pulumi.Output.all(verdict, resource.id).apply(
+                lambda both: self._refuse_if_only_anew(claim, both[0])
+            )
         return Applied(resource, manifest, self.watcher(manifest))
 
     def _earlier(self, claim: ObjectClaim) -> ObjectClaim:
@@ -164,12 +185,16 @@ class Objects:
             return pulumi.ResourceOptions(replace_on_changes=["*"], delete_before_replace=True)
         return pulumi.ResourceOptions()
 
-    def _rehearsed(self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...]) -> pulumi.Output[Verdict]:
+    def _rehearsed(
+        self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...]
+    ) -> pulumi.Output[Verdict]:
         """In a run, this also clears the way, once all that comes before the object is there."""
         is_preview = pulumi.runtime.is_dry_run()
 
         def rehearse(declared: Manifest) -> Verdict:
-            rehearsal = Rehearsal(self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied)
+            rehearsal = Rehearsal(
+                self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied
+            )
             if is_preview:
                 return self._foreseen(claim, rehearsal)
             rehearsal.clear_the_way()
@@ -178,7 +203,10 @@ class Objects:
         first = (
             []
             if is_preview
-            else [each.resource.id if isinstance(each, Applied) else each for each in (*self._first, *after)]
+            else [
+                each.resource.id if isinstance(each, Applied) else each
+                for each in (*self._first, *after)
+            ]
         )
         ready = pulumi.Output.unsecret(pulumi.Output.all(known(manifest), *first))
         return ready.apply(lambda values: asyncio.to_thread(rehearse, values[0]))
@@ -189,12 +217,16 @@ class Objects:
         except Deferred:
             return Verdict(Way.AS_IT_IS)  # Its CRD is yet to come.
         except Conflict:
-            return Verdict(Way.ONCE_CLEARED)  # It has changed between two dry runs, and only the run can tell.
+            return Verdict(
+                Way.ONCE_CLEARED
+            )  # It has changed between two dry runs, and only the run can tell.
         except Rejected as refusal:
             if claim.brings_its_kind and claim.look():
                 return Verdict(Way.ONCE_CLEARED)  # By the CRD as it is now, which is applied first.
             if is_custom(claim.api_version) and getattr(self.ctx.inputs, "after", None):
-                raise Deferred(refusal.cause, refusal.remedy) from None  # An earlier instance may change its CRD.
+                raise Deferred(
+                    refusal.cause, refusal.remedy
+                ) from None  # An earlier instance may change its CRD.
             raise
 
     def _mark(self, verdict: Verdict) -> Any:
@@ -204,12 +236,16 @@ class Objects:
     def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: Verdict) -> None:
         if verdict.way is Way.ANEW:
             remedy = "Undo the change, or have the instance made anew with --recreate."
-            raise StackwireError(f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy)
+            raise StackwireError(
+                f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy
+            )
 
 
 def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
     if not credential.is_issued:
-        return pulumi.Output.from_input(pulumi.output.UNKNOWN)  # The provider then contacts no cluster.
+        return pulumi.Output.from_input(
+            pulumi.output.UNKNOWN
+        )  # The provider then contacts no cluster.
     # In a graph the credential is a file, and stays out of the state.
     return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
 
@@ -219,10 +255,14 @@ def known(manifest: Manifest) -> pulumi.Output[Manifest]:
 
     def filled(values: list[Any]) -> Any:
         remaining = iter(values)
-        return map_leaves(manifest, lambda leaf: next(remaining) if isinstance(leaf, pulumi.Output) else leaf)
+        return map_leaves(
+            manifest, lambda leaf: next(remaining) if isinstance(leaf, pulumi.Output) else leaf
+        )
 
     late = [leaf for leaf in leaves(manifest) if isinstance(leaf, pulumi.Output)]
-    return pulumi.Output.unsecret(pulumi.Output.all(None, *late)).apply(lambda values: filled(values[1:]))
+    return pulumi.Output.unsecret(pulumi.Output.all(None, *late)).apply(
+        lambda values: filled(values[1:])
+    )
 
 
 def provider_settings(kind: str, *, forced: bool) -> dict[str, str]:

@@ -34,9 +34,17 @@ class PatchClaim(Claim):
             return
         api_version, kind, namespace, name = self.target
         api, bare = api_for(self.kubeconfig), {"metadata": {"namespace": namespace, "name": name}}
-        fields = merged(_originals(live, self.manager), bare) | {"apiVersion": api_version, "kind": kind}
-        if (entries := with_shared_listeners_left(live, self.manager)) != live["metadata"]["managedFields"]:
-            change = {"managedFields": entries, "resourceVersion": live["metadata"]["resourceVersion"]}
+        fields = merged(_originals(live, self.manager), bare) | {
+            "apiVersion": api_version,
+            "kind": kind,
+        }
+        if (entries := with_shared_listeners_left(live, self.manager)) != live["metadata"][
+            "managedFields"
+        ]:
+            change = {
+                "managedFields": entries,
+                "resourceVersion": live["metadata"]["resourceVersion"],
+            }
             api.merge(self._path(), {"metadata": change}, self.manager)
         api.apply(self._path(), fields, self.manager)
         # What is back as it was is now managed by nobody, so its real owner meets no conflict.
@@ -44,7 +52,10 @@ class PatchClaim(Claim):
             at = f"/metadata/managedFields/{index}"
             api.edit(
                 self._path(),
-                [{"op": "test", "path": f"{at}/manager", "value": self.manager}, {"op": "remove", "path": at}],
+                [
+                    {"op": "test", "path": f"{at}/manager", "value": self.manager},
+                    {"op": "remove", "path": at},
+                ],
             )
 
     def _path(self) -> str:
@@ -62,7 +73,9 @@ def patch_manager(ctx: Context[Any]) -> str:
     return f"stackwire-{hashlib.sha256(f'{ctx.owner} {ctx.id}'.encode()).hexdigest()[:10]}"
 
 
-def patch_object(objects: Objects, patch: Manifest, *after: Applied | None, only_adds: bool = False) -> Applied:
+def patch_object(
+    objects: Objects, patch: Manifest, *after: Applied | None, only_adds: bool = False
+) -> Applied:
     """The values that it replaces are kept in an annotation on the object. One that only adds has none to put back."""
     ctx, (api_version, kind, namespace, name) = objects.ctx, identity(patch)
     resource_type, resource_name = resource_of(patch)
@@ -88,7 +101,11 @@ def patch_object(objects: Objects, patch: Manifest, *after: Applied | None, only
         # Fields that this manager holds already are not original. Any that were are in the annotation.
         unpatched = _without(projected(live, wanted), _managed(live, manager))
         originals = {} if only_adds else patched(unpatched, _originals(live, manager))
-        note = {"metadata": {"annotations": {_annotation(manager): json.dumps(originals, sort_keys=True)}}}
+        note = {
+            "metadata": {
+                "annotations": {_annotation(manager): json.dumps(originals, sort_keys=True)}
+            }
+        }
         # A field that is no longer patched goes back to its original value, instead of being deleted.
         return merged(patched(originals, wanted), note)
 
@@ -107,7 +124,9 @@ def patch_object(objects: Objects, patch: Manifest, *after: Applied | None, only
         "labels": metadata.apply(lambda fields: fields.get("labels", {})),
     }
     options = objects.options(*after, retain_on_delete=bool(ctx.owner))
-    resource = pulumi.CustomResource(f"{resource_type}Patch", f"{resource_name}/{ctx.id}", props, options)
+    resource = pulumi.CustomResource(
+        f"{resource_type}Patch", f"{resource_name}/{ctx.id}", props, options
+    )
     return Applied(resource, patch, objects.watcher(patch))
 
 
@@ -132,7 +151,9 @@ def _without(value: Any, managed: dict[str, Any]) -> Any:
         return {key: item for key, item in rest.items() if item or item == value[key]}
     if not isinstance(value, list):
         return value
-    entries = [(json.loads(name[2:]), tree) for name, tree in managed.items() if name.startswith("k:")]
+    entries = [
+        (json.loads(name[2:]), tree) for name, tree in managed.items() if name.startswith("k:")
+    ]
     items = []
     for item in value:
         key, tree = next((entry for entry in entries if is_within(entry[0], item)), (None, {}))

@@ -28,7 +28,9 @@ class Place:
         if inputs.namespace:
             return cls(inputs.namespace.cluster, inputs.namespace.name, inputs.namespace.isolated)
         if not inputs.cluster:
-            raise StackwireError("it is given neither a cluster nor a namespace", "Wire one of them.")
+            raise StackwireError(
+                "it is given neither a cluster nor a namespace", "Wire one of them."
+            )
         return cls(inputs.cluster, args.namespace or inputs.cluster.namespace)
 
     @classmethod
@@ -38,7 +40,9 @@ class Place:
         kubeconfig = place.cluster.kubeconfig
         if ctx.owner and not ctx.is_offline and not ctx.inputs.namespace and kubeconfig.is_issued:
             with suppress(StackwireError):  # Many users may not read namespaces.
-                is_missing = api_for(kubeconfig).get(f"/api/v1/namespaces/{place.namespace}") is None
+                is_missing = (
+                    api_for(kubeconfig).get(f"/api/v1/namespaces/{place.namespace}") is None
+                )
         if is_missing:
             cause = f"the cluster has no namespace '{place.namespace}'"
             raise Deferred(cause, "Add a `k8s.namespace`, and wire it in place of the cluster.")
@@ -50,7 +54,9 @@ class Place:
 
     def located(self, name: str) -> Located:
         """The fields that every entity of an object here begins with."""
-        return Located(cluster=self.cluster, namespace=self.namespace, name=name, isolated=self.isolated)
+        return Located(
+            cluster=self.cluster, namespace=self.namespace, name=name, isolated=self.isolated
+        )
 
     def holds(self, entity: Namespaced) -> bool:
         return (entity.cluster.id, entity.namespace) == (self.cluster.id, self.namespace)
@@ -59,7 +65,9 @@ class Place:
         for entity in entities:
             if entity and not self.holds(entity):
                 where = (
-                    f"the namespace {entity.namespace}" if entity.cluster.id == self.cluster.id else "another cluster"
+                    f"the namespace {entity.namespace}"
+                    if entity.cluster.id == self.cluster.id
+                    else "another cluster"
                 )
                 cause = f"the {entity.entity_type} '{entity.name}' is in {where}, and is needed in {self.namespace}"
                 raise StackwireError(cause, "Put both in one namespace.")

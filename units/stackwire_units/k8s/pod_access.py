@@ -9,12 +9,23 @@ from stackwire.k8s import ExposableWorkload
 _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
 
-def offer_access(ctx: Context[Any], workload: ExposableWorkload, shells: Mapping[str, str | None]) -> None:
+def offer_access(
+    ctx: Context[Any], workload: ExposableWorkload, shells: Mapping[str, str | None]
+) -> None:
     """One terminal for each container."""
     env = {"KUBECONFIG": workload.cluster.kubeconfig}
     kubectl = ["kubectl", f"--namespace={workload.namespace}"]
-    selector = "--selector=" + ",".join(f"{key}={value}" for key, value in workload.selector.items())
-    listing = [*kubectl, "get", "pods", selector, "--field-selector=status.phase=Running", "--output=name"]
+    selector = "--selector=" + ",".join(
+        f"{key}={value}" for key, value in workload.selector.items()
+    )
+    listing = [
+        *kubectl,
+        "get",
+        "pods",
+        selector,
+        "--field-selector=status.phase=Running",
+        "--output=name",
+    ]
     for container in workload.containers:
         target = [f"--container={container}", "{target}", "--"]
         terminal = Terminal(
@@ -24,9 +35,26 @@ def offer_access(ctx: Context[Any], workload: ExposableWorkload, shells: Mapping
             tty_prefix=[*kubectl, "exec", "-it", *target],
             shell=[shell] if (shell := shells.get(container)) else _BEST_SHELL,
             # kubectl picks a ready pod of a workload, but knows no pods of a CronJob.
-            target=None if workload.kind == "CronJob" else f"{workload.kind.lower()}/{workload.name}",
+            target=None
+            if workload.kind == "CronJob"
+            else f"{workload.kind.lower()}/{workload.name}",
             list_targets=listing,
         )
         ctx.terminal(container, terminal)
-    command = [*kubectl, "logs", selector, "--all-containers", "--prefix", "--tail=200", "--ignore-errors"]
-    ctx.logs(Logs(env=env, tools=["kubectl"], command=command, follow=["--follow", "--max-log-requests=50"]))
+    command = [
+        *kubectl,
+        "logs",
+        selector,
+        "--all-containers",
+        "--prefix",
+        "--tail=200",
+        "--ignore-errors",
+    ]
+    ctx.logs(
+        Logs(
+            env=env,
+            tools=["kubectl"],
+            command=command,
+            follow=["--follow", "--max-log-requests=50"],
+        )
+    )

@@ -15,7 +15,13 @@ from stackwire._copies import is_copy
 from stackwire._errors import Busy
 from stackwire_units.k8s import managed_fields
 from stackwire_units.k8s.access.api import Api, Conflict, Forbidden, Live, Rejected
-from stackwire_units.k8s.identity import FIELD_MANAGER, OWNER_ANNOTATION, annotations_of, identity, label_of
+from stackwire_units.k8s.identity import (
+    FIELD_MANAGER,
+    OWNER_ANNOTATION,
+    annotations_of,
+    identity,
+    label_of,
+)
 from stackwire_units.k8s.managed_fields import FieldPath, names_in
 from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged
 
@@ -65,7 +71,9 @@ class Rehearsal:
 
     def _clear(self, live: Live) -> None:
         if "deletionTimestamp" in live["metadata"]:
-            raise StackwireError(f"{label_of(live)} is being deleted", "Run again once it has gone.")
+            raise StackwireError(
+                f"{label_of(live)} is being deleted", "Run again once it has gone."
+            )
         if (entries := self._in_served_versions(live)) != managed_fields.entries_of(live):
             live = self._with_metadata(live, {"managedFields": entries})
         paths = [*self._verdict(live).in_the_way, *self._dropped(live)]
@@ -74,7 +82,9 @@ class Rehearsal:
             changes["managedFields"] = managed_fields.taken_over(paths, live, FIELD_MANAGER)
         # The provider would store them in the state, with whatever secrets the object once had.
         copies = [name for name, text in annotations_of(live).items() if is_copy(name, text)]
-        if self._is_adoption(live) and (stale := set(copies) - annotations_of(self.manifest).keys()):
+        if self._is_adoption(live) and (
+            stale := set(copies) - annotations_of(self.manifest).keys()
+        ):
             changes["annotations"] = dict.fromkeys(stale)
         if changes:
             self._with_metadata(live, changes)
@@ -88,10 +98,15 @@ class Rehearsal:
         """Its managers' entries. The server refuses every apply while one names a version that the CRD has dropped."""
 
         def served(api_version: str) -> str:
-            is_served = api_version == live["apiVersion"] or live["kind"] in self.api.kinds(api_version)
+            is_served = api_version == live["apiVersion"] or live["kind"] in self.api.kinds(
+                api_version
+            )
             return api_version if is_served else live["apiVersion"]
 
-        return [each | {"apiVersion": served(each["apiVersion"])} for each in managed_fields.entries_of(live)]
+        return [
+            each | {"apiVersion": served(each["apiVersion"])}
+            for each in managed_fields.entries_of(live)
+        ]
 
     def _is_adoption(self, live: Live) -> bool:
         return annotations_of(live).get(OWNER_ANNOTATION) != self.owner
@@ -101,15 +116,26 @@ class Rehearsal:
         if self._is_adoption(live):
             # As the plan has shown it: a declared list loses its other items.
             found = managed_fields.surplus(live, self.manifest, live)
-            paths = [path for path in found if path[-1].startswith("k:") and path[0] != "f:metadata"]
-        elif self.applied_before and self.applied_before.get("apiVersion") == self.manifest["apiVersion"]:
+            paths = [
+                path for path in found if path[-1].startswith("k:") and path[0] != "f:metadata"
+            ]
+        elif (
+            self.applied_before
+            and self.applied_before.get("apiVersion") == self.manifest["apiVersion"]
+        ):
             paths = list(managed_fields.surplus(self.applied_before, self.manifest, live))
         else:
             paths = []
-        return (path for path in paths if managed_fields.is_held_by_others(path, live, FIELD_MANAGER))
+        return (
+            path for path in paths if managed_fields.is_held_by_others(path, live, FIELD_MANAGER)
+        )
 
     def _verdict(self, live: Live | None) -> Verdict:
-        if live and is_within(self.manifest, live) and is_within(self.applied_before, self.manifest):
+        if (
+            live
+            and is_within(self.manifest, live)
+            and is_within(self.applied_before, self.manifest)
+        ):
             return Verdict(Way.AS_IT_IS)
         try:
             self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
@@ -117,7 +143,9 @@ class Rehearsal:
             pass  # The provider meets the same refusal, if it is still there by then.
         except Rejected as refusal:
             if live and (cleared := self._replaced(live)):
-                return Verdict(Way.ONCE_CLEARED, refusal.cause, tuple(_in_the_way(live, cleared, refusal)))
+                return Verdict(
+                    Way.ONCE_CLEARED, refusal.cause, tuple(_in_the_way(live, cleared, refusal))
+                )
             if live and self._could_be_made():
                 return Verdict(Way.ANEW, refusal.cause)
             raise Rejected(f"{label_of(self.manifest)}: {refusal.cause}", "Correct that.") from None
@@ -137,7 +165,9 @@ class Rehearsal:
             self.api.try_create(self.api.path(api_version, kind, namespace), self.manifest)
         except Rejected as refusal:
             # The old object still has its addresses and ports.
-            return bool(refusal.faults) and all("already allocated" in each["message"] for each in refusal.faults)
+            return bool(refusal.faults) and all(
+                "already allocated" in each["message"] for each in refusal.faults
+            )
         except (Conflict, Forbidden):
             pass  # It has got past validation, as far as its name or its quota.
         return True
@@ -146,9 +176,13 @@ class Rehearsal:
 def _in_the_way(live: Live, cleared: Live, refusal: Rejected) -> Iterator[FieldPath]:
     """Each undeclared field that the server objects to. Where it objects to a declared one, those beside that."""
     undeclared = [
-        path for path in managed_fields.surplus(live, cleared, live) if path[0] not in ("f:metadata", "f:status")
+        path
+        for path in managed_fields.surplus(live, cleared, live)
+        if path[0] not in ("f:metadata", "f:status")
     ]
     for fault in refusal.faults:
         field = tuple(re.sub(r"\[.*?\]", "", fault.get("field", "")).split("."))
         at_fault = [path for path in undeclared if names_in(path) == field[: len(names_in(path))]]
-        yield from at_fault or (path for path in undeclared if names_in(path)[: len(field) - 1] == field[:-1])
+        yield from at_fault or (
+            path for path in undeclared if names_in(path)[: len(field) - 1] == field[:-1]
+        )

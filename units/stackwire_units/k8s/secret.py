@@ -19,12 +19,20 @@ from stackwire_units.k8s.place import Place
 def program(ctx: Context[SecretUnit]) -> SecretUnit.Outputs:
     args, place = ctx.args, Place.ready(ctx)
     name = args.name or ctx.id
-    values: dict[str, Late[bytes]] = {key: when_known(_as_bytes, value) for key, value in args.data.items()}
+    values: dict[str, Late[bytes]] = {
+        key: when_known(_as_bytes, value) for key, value in args.data.items()
+    }
     values |= {key: when_known(partial(_decoded, key), value) for key, value in args.base64.items()}
-    values |= {key: _generated(ctx, place, name, key, length) for key, length in args.generated.items()}
-    Objects(ctx, place.cluster, args).main(secret_manifest(place.namespace, name, values, args.type))
+    values |= {
+        key: _generated(ctx, place, name, key, length) for key, length in args.generated.items()
+    }
+    Objects(ctx, place.cluster, args).main(
+        secret_manifest(place.namespace, name, values, args.type)
+    )
     ctx.status("keys", list(values))
-    secret = SecretObject(**place.located(name), keys=list(values), checksum=secret_checksum(ctx, values))
+    secret = SecretObject(
+        **place.located(name), keys=list(values), checksum=secret_checksum(ctx, values)
+    )
     return SecretUnit.Outputs(secret=secret)
 
 
@@ -49,15 +57,24 @@ def _in_use(ctx: Context[Any], place: Place, name: str, key: str) -> str:
     if ctx.is_offline:
         return ""
     try:
-        live = api_for(place.cluster.kubeconfig).get(f"/api/v1/namespaces/{place.namespace}/secrets/{name}") or {}
+        live = (
+            api_for(place.cluster.kubeconfig).get(
+                f"/api/v1/namespaces/{place.namespace}/secrets/{name}"
+            )
+            or {}
+        )
     except Busy:
         raise
     except StackwireError as error:
-        raise Deferred(error.cause, error.remedy) from None  # The run may yet open the way to the cluster.
+        raise Deferred(
+            error.cause, error.remedy
+        ) from None  # The run may yet open the way to the cluster.
     try:
         return b64decode((live.get("data") or {}).get(key, "")).decode()
     except UnicodeDecodeError:
-        raise Invalid(f"the Secret {name} has a binary value for {key}", "Give that value under `base64`.") from None
+        raise Invalid(
+            f"the Secret {name} has a binary value for {key}", "Give that value under `base64`."
+        ) from None
 
 
 def _as_bytes(value: Secret | str) -> bytes:
@@ -68,4 +85,6 @@ def _decoded(key: str, value: Secret | str) -> bytes:
     try:
         return b64decode(b"".join(_as_bytes(value).split()), validate=True)
     except ValueError:
-        raise Invalid(f"the value of base64.{key} is not base64", "Encode it, or move it to `data`.") from None
+        raise Invalid(
+            f"the value of base64.{key} is not base64", "Encode it, or move it to `data`."
+        ) from None

@@ -13,34 +13,49 @@ from stackwire_units.k8s.waits.addresses import addresses_of, load_balanced
 
 def program(ctx: Context[ServiceUnit]) -> ServiceUnit.Outputs:
     workloads = ctx.inputs.workload
-    service, endpoints = make_service(Objects(ctx, workloads[0].cluster, ctx.args), ctx.args, workloads, ctx.id)
+    service, endpoints = make_service(
+        Objects(ctx, workloads[0].cluster, ctx.args), ctx.args, workloads, ctx.id
+    )
     return ServiceUnit.Outputs(service=service, endpoints=endpoints)
 
 
 def make_service(
-    objects: Objects, args: ServiceSettings, workloads: Sequence[ExposableWorkload], default_name: str
+    objects: Objects,
+    args: ServiceSettings,
+    workloads: Sequence[ExposableWorkload],
+    default_name: str,
 ) -> tuple[Service, list[L4Endpoint]]:
     place = Place.of(workloads[0])
     place.require(*workloads)
-    kind = args.type or (place.cluster.quirks.external_service_type if args.external else "ClusterIP")
+    kind = args.type or (
+        place.cluster.quirks.external_service_type if args.external else "ClusterIP"
+    )
     ports = service_ports(args, workloads)
     if kind == "LoadBalancer" and args.load_balancer.port:
         first = next(iter(ports))
         ports[first] = ports[first].model_copy(update={"port": args.load_balancer.port})
     selector = args.selector or shared_selector(workloads)
-    planned = Service(**place.located(args.name or default_name), type=kind, selector=selector, ports=ports)
+    planned = Service(
+        **place.located(args.name or default_name), type=kind, selector=selector, ports=ports
+    )
     external_ips = _external_ips(args, place)
 
     applied = objects.main(service_manifest(args, planned, external_ips))
     if place.isolated and (kind != "ClusterIP" or external_ips):
         admit(objects, planned, "from-outside", [])
     is_balanced = kind == "LoadBalancer" and args.wait and objects.waits
-    live = applied.live(lambda watch: load_balanced(watch, args.patience)) if is_balanced else applied.live()
+    live = (
+        applied.live(lambda watch: load_balanced(watch, args.patience))
+        if is_balanced
+        else applied.live()
+    )
 
     def node_port(index: int, name: str) -> Late[int | None]:
         fixed = args.port_map[name].node_port if name in args.port_map else None
         return fixed or (
-            None if kind == "ClusterIP" else live["spec"]["ports"][index].apply(lambda port: port.get("nodePort"))
+            None
+            if kind == "ClusterIP"
+            else live["spec"]["ports"][index].apply(lambda port: port.get("nodePort"))
         )
 
     late: dict[str, object] = {
@@ -58,15 +73,24 @@ def make_service(
     return service, endpoints
 
 
-def endpoints_of(service: Service, external_ips: Sequence[Late[str]], *, is_balanced: bool) -> Iterator[L4Endpoint]:
+def endpoints_of(
+    service: Service, external_ips: Sequence[Late[str]], *, is_balanced: bool
+) -> Iterator[L4Endpoint]:
     """From the outside in."""
-    outside = [when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)] if is_balanced else []
+    outside = (
+        [when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)]
+        if is_balanced
+        else []
+    )
     for port in service.ports.values():
         ways: list[tuple[Late[str], Late[int], Late[Visibility]]] = []
-        ways += [(host, port.port, when_known(visibility_of, host)) for host in (*outside, *external_ips)]
+        ways += [
+            (host, port.port, when_known(visibility_of, host)) for host in (*outside, *external_ips)
+        ]
         if port.node_port is not None:
             ways += [
-                (node.host, when_known(int, port.node_port), node.visibility) for node in service.cluster.endpoints
+                (node.host, when_known(int, port.node_port), node.visibility)
+                for node in service.cluster.endpoints
             ]
         ways.append((service.dns_name, port.port, "internal"))
         if service.cluster_ip is not None:
@@ -80,6 +104,7 @@ def _external_ips(args: ServiceSettings, place: Place) -> list[Late[str]]:
         return list(args.external_ips)
     if not place.cluster.endpoints:
         raise StackwireError(
-            "the cluster has no external addresses", "Set its `external_ips` or `internal_ips_policy`."
+            "the cluster has no external addresses",
+            "Set its `external_ips` or `internal_ips_policy`.",
         )
     return [node.host for node in place.cluster.endpoints]

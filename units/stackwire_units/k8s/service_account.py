@@ -23,14 +23,23 @@ def program(ctx: Context[ServiceAccountUnit]) -> ServiceAccountUnit.Outputs:
     for role in args.cluster_roles:
         objects.apply(_binding(subject, None, f"{everywhere}:{role}", "ClusterRole", role))
     uses_api = bool(args.rules or args.roles or args.cluster_rules or args.cluster_roles)
-    return ServiceAccountUnit.Outputs(account=ServiceAccount(**place.located(name), uses_api=uses_api))
+    return ServiceAccountUnit.Outputs(
+        account=ServiceAccount(**place.located(name), uses_api=uses_api)
+    )
 
 
-def grant(objects: Objects, subject: Manifest, namespace: str | None, name: str, rules: list[Rule]) -> Applied:
+def grant(
+    objects: Objects, subject: Manifest, namespace: str | None, name: str, rules: list[Rule]
+) -> Applied:
     kind = "Role" if namespace else "ClusterRole"
     written = [
         present(
-            {"apiGroups": rule.groups, "resources": rule.resources, "resourceNames": rule.names, "verbs": rule.verbs}
+            {
+                "apiGroups": rule.groups,
+                "resources": rule.resources,
+                "resourceNames": rule.names,
+                "verbs": rule.verbs,
+            }
         )
         for rule in rules
     ]
@@ -38,7 +47,9 @@ def grant(objects: Objects, subject: Manifest, namespace: str | None, name: str,
     return objects.apply(_binding(subject, namespace, name, kind, name), role)
 
 
-def _binding(subject: Manifest, namespace: str | None, name: str, role_kind: str, role: str) -> Manifest:
+def _binding(
+    subject: Manifest, namespace: str | None, name: str, role_kind: str, role: str
+) -> Manifest:
     kind, reference = (
         "RoleBinding" if namespace else "ClusterRoleBinding",
         {"apiGroup": _RBAC, "kind": role_kind, "name": role},

@@ -15,7 +15,11 @@ def program(ctx: Context[TcpRouteUnit]) -> TcpRouteUnit.Outputs:
     place.require(certificate)
     require_api(place.cluster, "traefik", "a TCP route")
     tls: Manifest | None = (
-        {"secretName": certificate.name} if certificate else {"passthrough": True} if args.hosts else None
+        {"secretName": certificate.name}
+        if certificate
+        else {"passthrough": True}
+        if args.hosts
+        else None
     )
     objects = Objects(ctx, place.cluster, args)
     objects.main(tcp_route(name, backend, [args.entry_point], args.hosts, tls))

@@ -13,7 +13,9 @@ def program(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
     args, cluster, gateway = ctx.args, ctx.inputs.cluster, ctx.inputs.gateway
     name = args.name or ctx.id
     if not args.existing:
-        Objects(ctx, cluster, args).main(manifest(*_KIND, None, name, spec=_spec(args, name, gateway)))
+        Objects(ctx, cluster, args).main(
+            manifest(*_KIND, None, name, spec=_spec(args, name, gateway))
+        )
         if args.acme and not gateway and _has_only_gateways(ctx):
             ctx.warn("the cluster has no ingress class to answer challenges: wire its `gateway`")
     elif not ctx.is_offline:
@@ -41,6 +43,10 @@ def _solver(ingress_class: str | None, gateway: Gateway | None) -> Manifest:
 def _spec(args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None) -> Manifest:
     if acme := args.acme:
         solver = {"http01": _solver(acme.ingress_class, gateway)}
-        account = {"email": acme.email, "server": acme.server, "privateKeySecretRef": {"name": f"{name}-account"}}
+        account = {
+            "email": acme.email,
+            "server": acme.server,
+            "privateKeySecretRef": {"name": f"{name}-account"},
+        }
         return {"acme": account | {"solvers": [solver]}}
     return {"ca": {"secretName": args.ca_secret}} if args.ca_secret else {"selfSigned": {}}

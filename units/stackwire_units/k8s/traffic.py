@@ -11,25 +11,39 @@ from stackwire_units.k8s.manifests.policies import Destination
 from stackwire_units.k8s.objects import Applied, Objects
 
 
-def allow_calls(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload) -> list[Applied]:
+def allow_calls(
+    ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload
+) -> list[Applied]:
     """Lets the workload out to what is wired to it, and lets it in wherever that is isolated."""
     args, inputs, cluster = ctx.args, ctx.inputs, workload.cluster
     own_pods = policies.pods(workload.namespace, workload.selector)
-    local = {(each.namespace, each.name): each for each in inputs.services.values() if each.cluster.id == cluster.id}
+    local = {
+        (each.namespace, each.name): each
+        for each in inputs.services.values()
+        if each.cluster.id == cluster.id
+    }
     made = [
         admit(objects, service, f"from-{workload.namespace}.{workload.name}", [own_pods])
         for service in local.values()
         if service.isolated and service.selector
     ]
     containers = [args, *args.containers.values(), *args.init_containers.values()]
-    allowed = [Destination.parse(text) for container in containers for text in container.allowed_endpoints]
+    allowed = [
+        Destination.parse(text) for container in containers for text in container.allowed_endpoints
+    ]
     if not (allowed or workload.isolated):
         return made
-    if len(local) < len({(each.cluster.id, each.namespace, each.name) for each in inputs.services.values()}):
-        raise StackwireError("a wired service is in another cluster", "Wire one of its `endpoints` instead.")
+    if len(local) < len(
+        {(each.cluster.id, each.namespace, each.name) for each in inputs.services.values()}
+    ):
+        raise StackwireError(
+            "a wired service is in another cluster", "Wire one of its `endpoints` instead."
+        )
     for service in local.values():
         if not service.selector:
-            ctx.warn(f"the service {service.name} selects no pods: allow what is behind it with `allowed_endpoints`")
+            ctx.warn(
+                f"the service {service.name} selects no pods: allow what is behind it with `allowed_endpoints`"
+            )
     egress = [
         {"to": [policies.pods(each.namespace, each.selector)], "ports": policies.target_ports(each)}
         for each in local.values()
@@ -44,30 +58,46 @@ def allow_calls(ctx: Context[WorkloadUnit], objects: Objects, workload: Exposabl
         if uses_api:
             endpoints += _api_for_pods(cluster.api_endpoints, cluster.quirks.fallback_api_access)
         rules = when_known(
-            lambda *wired: egress + _by_address([*allowed, *wired], args.allow_any_host), *map(_destination, endpoints)
+            lambda *wired: egress + _by_address([*allowed, *wired], args.allow_any_host),
+            *map(_destination, endpoints),
         )
     elif allowed or endpoints or uses_api:
         by_name = when_known(
-            lambda *wired: policies.cilium_rules([*allowed, *wired], api_server=uses_api), *map(_destination, endpoints)
+            lambda *wired: policies.cilium_rules([*allowed, *wired], api_server=uses_api),
+            *map(_destination, endpoints),
         )
         made.append(
-            objects.apply(policies.cilium_egress(workload.namespace, workload.name, workload.selector, by_name))
+            objects.apply(
+                policies.cilium_egress(
+                    workload.namespace, workload.name, workload.selector, by_name
+                )
+            )
         )
-    policy = policies.policy(workload.namespace, workload.name, workload.selector, ingress=ingress, egress=rules)
+    policy = policies.policy(
+        workload.namespace, workload.name, workload.selector, ingress=ingress, egress=rules
+    )
     return [*made, objects.apply(policy)]
 
 
 def admit(
-    objects: Objects, service: Service, suffix: str, peers: list[Manifest], ports: Iterable[str] | None = None
+    objects: Objects,
+    service: Service,
+    suffix: str,
+    peers: list[Manifest],
+    ports: Iterable[str] | None = None,
 ) -> Applied:
     """Lets the peers, or with none anyone, in to the service's pods."""
     rule = present({"from": peers, "ports": policies.target_ports(service, ports)})
     return objects.apply(
-        policies.policy(service.namespace, f"{service.name}.{suffix}", service.selector, ingress=[rule])
+        policies.policy(
+            service.namespace, f"{service.name}.{suffix}", service.selector, ingress=[rule]
+        )
     )
 
 
-def admit_route(objects: Objects, route: str, backends: Iterable[tuple[Service, str]], proxies: list[Manifest]) -> None:
+def admit_route(
+    objects: Objects, route: str, backends: Iterable[tuple[Service, str]], proxies: list[Manifest]
+) -> None:
     """Lets the proxies in to the routed ports. With none given, they are the cluster's ingress controller."""
     ports: dict[tuple[str, str], tuple[Service, list[str]]] = {}
     for service, port in backends:
@@ -89,10 +119,16 @@ def _destination(endpoint: L3Endpoint) -> Late[Destination]:
 
 
 def _api_for_pods(known: Iterable[L3Endpoint], fallback: L3Endpoint | None) -> list[L3Endpoint]:
-    if found := [fallback] if fallback else [each for each in known if each.visibility == "internal"]:
+    if (
+        found := [fallback]
+        if fallback
+        else [each for each in known if each.visibility == "internal"]
+    ):
         return found
     remedy = "Set the cluster's quirk `fallback_api_access`."
-    raise StackwireError("its account uses the API server, whose address for pods is not known", remedy)
+    raise StackwireError(
+        "its account uses the API server, whose address for pods is not known", remedy
+    )
 
 
 def _by_address(destinations: Iterable[Destination], allow_any_host: bool) -> list[Manifest]:

@@ -31,7 +31,9 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     args, inputs = ctx.args, ctx.inputs
     workload = _extended(inputs.existing, args) if inputs.existing else _new(ctx)
     place = Place.of(workload)
-    place.require(*inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account)
+    place.require(
+        *inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account
+    )
     objects = Objects(ctx, place.cluster, args)
 
     wait = _wait_for(objects, workload, args)
@@ -46,20 +48,32 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
         scale = args.autoscale and f"{args.autoscale.min} to {args.autoscale.max}"
         ctx.status("replicas", scale or (1 if args.replicas is None else args.replicas))
     containers = containers_of(args, workload.containers[0])
-    offer_access(ctx, workload, {name: container.terminal_shell for name, container in containers.items()})
+    offer_access(
+        ctx, workload, {name: container.terminal_shell for name, container in containers.items()}
+    )
 
     service = route = None
     if inputs.existing and args.service is None:
         service = None if ctx.is_offline else service_of(objects.api, inputs.existing, ctx.owner)
     if args.service is not None or (args.route and not service):
         settings = args.service or ServiceSettings()
-        service, _ = make_service(objects.marked_by(settings), settings, [workload], args.name or ctx.id)
+        service, _ = make_service(
+            objects.marked_by(settings), settings, [workload], args.name or ctx.id
+        )
     if args.route and service:
-        route = make_route(objects.marked_by(args.route), args.route, inputs, {"service": service}, args.name or ctx.id)
+        route = make_route(
+            objects.marked_by(args.route),
+            args.route,
+            inputs,
+            {"service": service},
+            args.name or ctx.id,
+        )
     return WorkloadUnit.Outputs(workload=workload, service=service, route=route)
 
 
-def _wait_for(objects: Objects, workload: ExposableWorkload, args: WorkloadUnit.Args) -> Callable[[Watch], Live] | None:
+def _wait_for(
+    objects: Objects, workload: ExposableWorkload, args: WorkloadUnit.Args
+) -> Callable[[Watch], Live] | None:
     if not (args.wait and objects.waits) or workload.kind == "CronJob" or args.job.suspend:
         return None
     if workload.kind != "Job":
@@ -76,7 +90,9 @@ def _new(ctx: Context[WorkloadUnit]) -> ExposableWorkload:
         **Place.ready(ctx).located(name),
         kind=args.kind,
         selector=selector,
-        labels=({} if args.selector else {"app.kubernetes.io/name": name}) | args.pod_labels | selector,
+        labels=({} if args.selector else {"app.kubernetes.io/name": name})
+        | args.pod_labels
+        | selector,
         containers=[args.container_name or name],
     )
     fields = dict(_extended(workload, args))
@@ -89,35 +105,51 @@ def _extended(workload: ExposableWorkload, args: WorkloadUnit.Args) -> Exposable
     """With the containers, ports and labels that the args add. The main container comes first."""
     main = args.container_name or workload.containers[0]
     if main not in workload.containers:
-        raise StackwireError(f"{workload.name} has no container {main!r}", suggest(main, workload.containers))
+        raise StackwireError(
+            f"{workload.name} has no container {main!r}", suggest(main, workload.containers)
+        )
     lasting = {
         main: args,
         **args.containers,
         **{name: each for name, each in args.init_containers.items() if each.sidecar},
     }
-    added = {key: port for container in lasting.values() for key, port in container.port_map.items()}
+    added = {
+        key: port for container in lasting.values() for key, port in container.port_map.items()
+    }
     kept = {key: port for key, port in workload.ports.items() if port not in added.values()}
     containers = list(dict.fromkeys([*lasting, *workload.containers]))
     return workload.model_copy(
-        update={"containers": containers, "ports": kept | added, "labels": args.pod_labels | workload.labels}
+        update={
+            "containers": containers,
+            "ports": kept | added,
+            "labels": args.pod_labels | workload.labels,
+        }
     )
 
 
 def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload) -> Applied:
     args, is_patch = ctx.args, ctx.inputs.existing is not None
-    around = Surroundings(Place.of(workload), ctx.inputs, f"{args.name or ctx.id}-env", args.hardened and not is_patch)
+    around = Surroundings(
+        Place.of(workload), ctx.inputs, f"{args.name or ctx.id}-env", args.hardened and not is_patch
+    )
     first: list[Any] = allow_calls(ctx, objects, workload)
-    checksums: dict[str, Late[str]] = {name: each.checksum for name, each in ctx.inputs.config.items()}
+    checksums: dict[str, Late[str]] = {
+        name: each.checksum for name, each in ctx.inputs.config.items()
+    }
     if secrets := _secret_variables(args, workload.containers[0]):
         first.append(objects.apply(secret_manifest(workload.namespace, around.env_secret, secrets)))
         checksums["env secrets"] = secret_checksum(ctx, secrets)
-    annotations = {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
+    annotations = (
+        {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
+    )
     metadata = {
         "labels": args.pod_labels if is_patch else workload.labels,
         "annotations": annotations | args.pod_annotations,
     }
     template = present({"metadata": present(metadata), "spec": pod_spec(args, workload, around)})
-    autoscaler = objects.apply(manifests.autoscaler(args.autoscale, workload)) if args.autoscale else None
+    autoscaler = (
+        objects.apply(manifests.autoscaler(args.autoscale, workload)) if args.autoscale else None
+    )
     if is_patch:
         patch: Manifest = {
             "apiVersion": "apps/v1",
@@ -127,7 +159,9 @@ def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWor
         patch["spec"] = manifests.changeable_spec(args, workload.kind, template)
         return patch_object(objects, objects.customised(patch), *first)
     if isinstance(workload, StatefulSet) and not args.headless_service.existing:
-        first.append(objects.apply(manifests.headless_service(workload, args.headless_service.ports)))
+        first.append(
+            objects.apply(manifests.headless_service(workload, args.headless_service.ports))
+        )
     body = manifests.workload_manifest(args, workload, template)
     return objects.main(body, *first, autoscaler and hand_over_replicas(objects, body, autoscaler))
 

@@ -22,7 +22,13 @@ class ServerClaim(Claim):
         except AnotherHost:
             # The server's own instance has vouched for whatever is there now: the old machine is gone.
             mark = None
-        return Ownership.ABSENT if mark is None else Ownership.OURS if mark.owner == owner else Ownership.FOREIGN
+        return (
+            Ownership.ABSENT
+            if mark is None
+            else Ownership.OURS
+            if mark.owner == owner
+            else Ownership.FOREIGN
+        )
 
     def remove(self) -> None:
         # A machine that was accepted as rebuilt has a new id, under which this very thing may have been adopted.

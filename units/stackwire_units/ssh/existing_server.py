@@ -26,7 +26,9 @@ def program(ctx: Context[ExistingServerUnit]) -> ExistingServerUnit.Outputs:
         endpoint=parsed if isinstance(parsed, L4Endpoint) else L4Endpoint(**dict(parsed), port=22),
         address=args.address or parsed.host,
         user=args.user,
-        key=Credential(f"{ctx.id}.key") if ctx.is_offline else ctx.credential("key", _read(args.key, ctx.folder)),
+        key=Credential(f"{ctx.id}.key")
+        if ctx.is_offline
+        else ctx.credential("key", _read(args.key, ctx.folder)),
         host_key=args.host_key,
         cpus=0,
         memory=0,
@@ -43,7 +45,9 @@ def program(ctx: Context[ExistingServerUnit]) -> ExistingServerUnit.Outputs:
         ctx.warn(f"{error.cause}; going by what was last found")
     sizes = {name: int(facts[name]) for name in _SIZES}
     identity = ctx.identify(facts, new_id=facts["machine"])
-    server = server.model_copy(update={"id": identity, "address": args.address or facts["address"], **sizes})
+    server = server.model_copy(
+        update={"id": identity, "address": args.address or facts["address"], **sizes}
+    )
     ctx.status("endpoint", f"{server.user}@{server.endpoint}")
     ctx.status("cpus", server.cpus)
     ctx.status("memory", f"{sizes['memory'] / 2**30:.1f}Gi")
@@ -56,23 +60,32 @@ def _measure(server: Server) -> dict[str, str]:
     lines = Remote(server).run_as_user("sh", "-c", _MEASURE).splitlines()
     found = dict(line.partition("=")[::2] for line in lines)
     if not all(found.get(name, "").isdigit() for name in _SIZES):
-        raise Invalid(f"{server.name} did not tell its size", "It must run Linux, and give this user a shell.")
+        raise Invalid(
+            f"{server.name} did not tell its size", "It must run Linux, and give this user a shell."
+        )
     # Clones of one image may share a machine id, or a host key, but seldom both.
     machine = hashlib.sha256(f"{found['machine']} {server.host_key}".encode()).hexdigest()[:16]
-    in_bytes = {name: str(round(int(found[name]) * 1024 / _GRAIN) * _GRAIN) for name in ("memory", "disk")}
+    in_bytes = {
+        name: str(round(int(found[name]) * 1024 / _GRAIN) * _GRAIN) for name in ("memory", "disk")
+    }
     return {"machine": machine, "address": found["address"], "cpus": found["cpus"], **in_bytes}
 
 
 def _read(key: Path | Secret, folder: Path) -> str:
     try:
         text = (
-            key.reveal() if isinstance(key, Secret) else (folder / key.expanduser()).read_text("utf-8-sig", "replace")
+            key.reveal()
+            if isinstance(key, Secret)
+            else (folder / key.expanduser()).read_text("utf-8-sig", "replace")
         )
     except OSError as error:
         raise Invalid(
-            f"the key {key} cannot be read: {error.strerror}", "Paths start from the graph's folder."
+            f"the key {key} cannot be read: {error.strerror}",
+            "Paths start from the graph's folder.",
         ) from None
     if "PRIVATE KEY-----" not in text:
-        raise Invalid("`key` is not a private key", "Give the file without .pub, in OpenSSH's format.")
+        raise Invalid(
+            "`key` is not a private key", "Give the file without .pub, in OpenSSH's format."
+        )
     # OpenSSH rejects a key that has lost its last line break, or gained carriage returns.
     return "".join(f"{line}\n" for line in text.strip().splitlines())

@@ -66,7 +66,10 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
     claim = BalancerClaim(
         key=f"ssh/{server.id}/port/{args.port}",
         label=f"HAProxy {server.name}:{args.port}",
-        declared={**args.model_dump(include={"algorithm", "health_check", "health_path"}), "backends": targets},
+        declared={
+            **args.model_dump(include={"algorithm", "health_check", "health_path"}),
+            "backends": targets,
+        },
         server=server,
         port=args.port,
     )
@@ -80,7 +83,9 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
         config = f"# {ctx.owner} {server.id}\n{settings}"
         remote.run("haproxy", "-c", "-f", "/dev/stdin", stdin=config)
         remote.write(claim.config, config)
-        remote.write(f"/etc/systemd/system/{claim.service}", _SERVICE.format(config=claim.config), "644")
+        remote.write(
+            f"/etc/systemd/system/{claim.service}", _SERVICE.format(config=claim.config), "644"
+        )
         remote.script(_START, claim.service)
 
     performed(ctx, install)
@@ -88,7 +93,9 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
     endpoint = L4Endpoint(host=host, port=args.port, visibility=when_known(visibility_of, host))
     ctx.status("endpoint", endpoint.text)
     ctx.status("backends", targets)
-    balancer = LoadBalancer(endpoint=endpoint, backends=[each.id for each in backends], backend_port=args.backend_port)
+    balancer = LoadBalancer(
+        endpoint=endpoint, backends=[each.id for each in backends], backend_port=args.backend_port
+    )
     return LoadBalancerUnit.Outputs(load_balancer=balancer, endpoint=endpoint)
 
 
@@ -101,7 +108,13 @@ def haproxy_config(args: LoadBalancerUnit.Args, targets: list[str], *, ipv6: boo
         *(["  hash-type consistent"] if args.algorithm == "source" else []),
         *([f"  option httpchk GET {args.health_path}"] if args.health_check != "tcp" else []),
         *("  option redispatch", "  timeout connect 2s", "  timeout check 5s"),
-        *("  timeout client 4h", "  timeout server 4h"),  # Watches and terminals are silent for long.
-        *(f"  server s{n} {target} {check} inter 2s downinter 500ms rise 1 fall 3" for n, target in enumerate(targets)),
+        *(
+            "  timeout client 4h",
+            "  timeout server 4h",
+        ),  # Watches and terminals are silent for long.
+        *(
+            f"  server s{n} {target} {check} inter 2s downinter 500ms rise 1 fall 3"
+            for n, target in enumerate(targets)
+        ),
     ]
     return "".join(f"{line}\n" for line in lines)

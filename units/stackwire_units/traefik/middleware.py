@@ -12,7 +12,11 @@ def program(ctx: Context[MiddlewareUnit]) -> MiddlewareUnit.Outputs:
     args, inputs, place = ctx.args, ctx.inputs, Place.ready(ctx)
     place.require(*inputs.first, inputs.users)
     require_api(place.cluster, "traefik", "a middleware")
-    name, objects, steps = args.name or ctx.id, Objects(ctx, place.cluster, args), _steps(args, inputs)
+    name, objects, steps = (
+        args.name or ctx.id,
+        Objects(ctx, place.cluster, args),
+        _steps(args, inputs),
+    )
 
     def middleware(name: str, spec: Manifest) -> Manifest:
         return manifest("traefik.io/v1alpha1", "Middleware", place.namespace, name, spec=spec)
@@ -21,15 +25,28 @@ def program(ctx: Context[MiddlewareUnit]) -> MiddlewareUnit.Outputs:
         objects.main(middleware(name, steps))
     else:
         # One Middleware does one thing.
-        links = [objects.apply(middleware(f"{name}-{kind.lower()}", {kind: step})) for kind, step in steps.items()]
-        names = [*(each.name for each in inputs.first), *(link.manifest["metadata"]["name"] for link in links)]
-        objects.main(middleware(name, {"chain": {"middlewares": [{"name": each} for each in names]}}), *links)
+        links = [
+            objects.apply(middleware(f"{name}-{kind.lower()}", {kind: step}))
+            for kind, step in steps.items()
+        ]
+        names = [
+            *(each.name for each in inputs.first),
+            *(link.manifest["metadata"]["name"] for link in links),
+        ]
+        objects.main(
+            middleware(name, {"chain": {"middlewares": [{"name": each} for each in names]}}), *links
+        )
     ctx.status("steps", [*(each.name for each in inputs.first), *steps])
     return MiddlewareUnit.Outputs(middleware=Middleware(**place.located(name)))
 
 
 def _steps(args: MiddlewareUnit.Args, inputs: MiddlewareUnit.Inputs) -> dict[str, Any]:
-    headers = present({"customRequestHeaders": args.request_headers, "customResponseHeaders": args.response_headers})
+    headers = present(
+        {
+            "customRequestHeaders": args.request_headers,
+            "customResponseHeaders": args.response_headers,
+        }
+    )
     steps = {
         "redirectScheme": args.redirect_to_https and {"scheme": "https", "permanent": True},
         "ipAllowList": args.allow_from and {"sourceRange": args.allow_from},
@@ -39,5 +56,7 @@ def _steps(args: MiddlewareUnit.Args, inputs: MiddlewareUnit.Inputs) -> dict[str
         "headers": headers,
     }
     return (
-        {kind: step for kind, step in steps.items() if step} | ({"compress": {}} if args.compress else {}) | args.custom
+        {kind: step for kind, step in steps.items() if step}
+        | ({"compress": {}} if args.compress else {})
+        | args.custom
     )

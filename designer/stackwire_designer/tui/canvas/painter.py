@@ -41,17 +41,25 @@ class Painter:
     def wires(self, router: Router) -> None:
         lit, groups = self.emphasis.lit, defaultdict[tuple[int, Net], list[tuple[Link, Path]]](list)
         for link, path in router.visible(self.grid.view):
-            is_own = self.emphasis.cursor in (link.source, link.target) or link == self.emphasis.wire
+            is_own = (
+                self.emphasis.cursor in (link.source, link.target) or link == self.emphasis.wire
+            )
             level = 2 if is_own else 1 if lit is None or {link.source, link.target} <= lit else 0
             groups[level, net_of(link)].append((link, path))
         for (level, net), wires in sorted(groups.items(), key=lambda item: item[0][0]):
-            style = self.palette.entity(self.scene.outline.entity_of(wires[0][0])) if level else self.palette.faint
+            style = (
+                self.palette.entity(self.scene.outline.entity_of(wires[0][0]))
+                if level
+                else self.palette.faint
+            )
             self.grid.wires([path for _, path in wires], net, style, thick=level == 2)
             for _, path in wires:
                 self.grid.write(*path[-1], "▸", style)
 
     def cards(self) -> None:
-        for name in sorted(self.scene.within(self.grid.view), key=lambda name: name == self.emphasis.cursor):
+        for name in sorted(
+            self.scene.within(self.grid.view), key=lambda name: name == self.emphasis.cursor
+        ):
             card, badge = self.scene.cards[name], self.badges.get(name, Badge("new"))
             (self._chip if card.rect.top == card.rect.bottom else self._card)(card, badge)
 
@@ -64,7 +72,8 @@ class Painter:
         for card in self.scene.cards.values():
             y = int((card.rect.middle[1] - bounds.top) / y_step)
             for x in range(
-                int((card.rect.left - bounds.left) / x_step), int((card.rect.right - bounds.left) / x_step) + 1
+                int((card.rect.left - bounds.left) / x_step),
+                int((card.rect.right - bounds.left) / x_step) + 1,
             ):
                 cells[x // 2, y // 4] |= _DOTS[y % 4][x % 2]
                 if card.rect.meets(view):
@@ -100,18 +109,44 @@ class Painter:
         (left, top, right, bottom), node, palette = card.rect, card.node, self.palette
         room, colour = right - left - 3, palette.state(badge.state)
         is_cursor, is_marked = node.name == self.emphasis.cursor, node.name in self.emphasis.marked
-        frame = _DOUBLE if is_marked else _HEAVY if is_cursor else _DASHED if badge.state == "left" else _PLAIN
+        frame = (
+            _DOUBLE
+            if is_marked
+            else _HEAVY
+            if is_cursor
+            else _DASHED
+            if badge.state == "left"
+            else _PLAIN
+        )
         is_calm = badge.state in ("deployed", "new")
         self._box(
-            card.rect, frame, palette.accent if is_cursor else self._ink(card, palette.muted if is_calm else colour)
+            card.rect,
+            frame,
+            palette.accent if is_cursor else self._ink(card, palette.muted if is_calm else colour),
         )
-        self.grid.write(left + 1, top, f" {_short(node.name, room)} ", self._ink(card, palette.title))
-        kind = node.unit_type if self.scene.zoom.card_height is None else node.unit_type.partition(".")[2]
+        self.grid.write(
+            left + 1, top, f" {_short(node.name, room)} ", self._ink(card, palette.title)
+        )
+        kind = (
+            node.unit_type
+            if self.scene.zoom.card_height is None
+            else node.unit_type.partition(".")[2]
+        )
         opens = " ▣" if node.unit and issubclass(node.unit, Composite) else ""
-        self.grid.write(left + 2, top + 1, fitted(kind, room - len(opens)) + opens, self._ink(card, palette.muted))
+        self.grid.write(
+            left + 2,
+            top + 1,
+            fitted(kind, room - len(opens)) + opens,
+            self._ink(card, palette.muted),
+        )
         verdict = f"{GLYPHS[badge.state]} {badge.word}"
         # A state that asks for attention keeps its colour, whatever is selected.
-        self.grid.write(left + 1, bottom, f" {fitted(verdict, room)} ", self._ink(card, colour) if is_calm else colour)
+        self.grid.write(
+            left + 1,
+            bottom,
+            f" {fitted(verdict, room)} ",
+            self._ink(card, colour) if is_calm else colour,
+        )
         self._ports(card, room)
         if self.scene.zoom.card_height is None:
             details = [(badge.reason, colour)] * bool(badge.reason) + [
@@ -129,12 +164,17 @@ class Painter:
         for index, name in enumerate(card.outputs if is_full else card.outputs[:1]):
             row, style = (
                 card.port_row(name, is_output=True),
-                self._ink(card, self.palette.entity(unit.output_ports[name].entity if unit else None)),
+                self._ink(
+                    card, self.palette.entity(unit.output_ports[name].entity if unit else None)
+                ),
             )
             self.grid.write(card.rect.right, row, "●", style)
             if is_full:
                 label = fitted(
-                    name, room - min(len(card.inputs[index]) + 1, room // 2) if index < len(card.inputs) else room
+                    name,
+                    room - min(len(card.inputs[index]) + 1, room // 2)
+                    if index < len(card.inputs)
+                    else room,
                 )
                 self.grid.write(card.rect.right - 1 - len(label), row, label, style)
         for index, name in enumerate(card.inputs if is_full else card.inputs[:1]):
@@ -146,7 +186,9 @@ class Painter:
             self.grid.write(card.rect.left, row, "●" if name in wired else "○", style)
             if is_full:
                 beside = len(card.outputs[index]) + 1 if index < len(card.outputs) else 0
-                self.grid.write(card.rect.left + 2, row, fitted(name, max(room // 2 - 1, room - beside)), style)
+                self.grid.write(
+                    card.rect.left + 2, row, fitted(name, max(room // 2 - 1, room - beside)), style
+                )
 
     def _box(self, rect: Rect, frame: str, style: Style) -> None:
         inner = rect.right - rect.left - 1
@@ -172,7 +214,9 @@ def _short(name: str, room: int) -> str:
 def _details(card: Card, badge: Badge) -> list[str]:
     """What the unit reports, once it is deployed as written. Until then, the first args that are set."""
     args = card.node.body.get("args")
-    texts = [f"{key}: {_brief(value)}" for key, value in args.items()] if isinstance(args, dict) else []
+    texts = (
+        [f"{key}: {_brief(value)}" for key, value in args.items()] if isinstance(args, dict) else []
+    )
     shown = [*badge.fields, *texts] if badge.state in ("deployed", "left") else texts
     first_by_key = {text.partition(":")[0]: text for text in reversed(shown)}
     ordered = sorted(

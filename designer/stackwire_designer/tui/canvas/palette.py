@@ -49,7 +49,9 @@ _OTHERS = (_PINK, _ORANGE, _TEAL, _VIOLET)
 class Palette:
     def __init__(self, *, dark: bool) -> None:
         self._side = 0 if dark else 1
-        self.text, self.muted, self.faint = (_style(pair[self._side]) for pair in (_TEXT, _MUTED, _FAINT))
+        self.text, self.muted, self.faint = (
+            _style(pair[self._side]) for pair in (_TEXT, _MUTED, _FAINT)
+        )
         self.accent = _style(_BLUE[self._side], bold=True)
         self.title = _style(_TEXT[self._side], bold=True)
         self.error = _style(_RED[self._side])

@@ -28,7 +28,9 @@ class Router:
         self._scene = scene
         self._paths: dict[Link, tuple[Path, Rect]] = {}
         # By direction and by row or column: for each net, the stretches that its wires take.
-        self._lanes: dict[tuple[bool, int], dict[Net, dict[Link, tuple[int, int]]]] = defaultdict(dict)
+        self._lanes: dict[tuple[bool, int], dict[Net, dict[Link, tuple[int, int]]]] = defaultdict(
+            dict
+        )
 
     def visible(self, view: Rect) -> Iterator[tuple[Link, Path]]:
         wide = view.grown(4, _DETOUR_ROWS)
@@ -44,7 +46,9 @@ class Router:
         rects = [self._scene.cards[name].rect for name in moved]
         for link, (path, bounds) in list(self._paths.items()):
             is_crossed = any(
-                rect.meets(bounds) and any(rect.meets(Rect.spanning(*leg)) for leg in pairwise(path)) for rect in rects
+                rect.meets(bounds)
+                and any(rect.meets(Rect.spanning(*leg)) for leg in pairwise(path))
+                for rect in rects
             )
             if is_crossed or link.source in moved or link.target in moved:
                 del self._paths[link]
@@ -74,7 +78,11 @@ class Router:
         for x in dict.fromkeys([*gap[:_LANES_TRIED], *gap[::-1][:_LANES_TRIED]]):
             yield start, (x, y0), (x, y1), end
         # Out to a row that is free all the way, along it, and back in.
-        rows = (y1 + sign * step for step in range(1, _DETOUR_ROWS) for sign in ((-1, 1) if y0 <= y1 else (1, -1)))
+        rows = (
+            y1 + sign * step
+            for step in range(1, _DETOUR_ROWS)
+            for sign in ((-1, 1) if y0 <= y1 else (1, -1))
+        )
         free = (y for y in rows if self._scene.is_clear(Rect.spanning((x0 + 1, y), (x1 - 1, y))))
         room = max(2, round(8 * self._scene.zoom.x_scale))
         for _, y in zip(range(4), free, strict=False):
@@ -85,13 +93,19 @@ class Router:
     def _points_at_a_card(self, path: Path) -> bool:
         """A level stretch that ends just short of a card is in the way of that card's own wires."""
         reach = round(_APPROACH * self._scene.zoom.x_scale)
-        turns = (end for start, end in pairwise(path[:-1]) if start[1] == end[1] and end[0] - start[0] > reach)
+        turns = (
+            end
+            for start, end in pairwise(path[:-1])
+            if start[1] == end[1] and end[0] - start[0] > reach
+        )
         return not all(self._scene.is_clear(Rect(x, y, x + reach, y)) for x, y in turns)
 
     def _is_alone(self, link: Link, path: Path) -> bool:
         """Only wires into the same port may join another net's."""
         return not any(
-            low <= other_high and other_low <= high and (other.target, other.port) != (link.target, link.port)
+            low <= other_high
+            and other_low <= high
+            and (other.target, other.port) != (link.target, link.port)
             for lane, (low, high) in _stretches(path)
             for net, stretches in self._lanes.get(lane, {}).items()
             if net != net_of(link)

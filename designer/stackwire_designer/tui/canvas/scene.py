@@ -20,7 +20,11 @@ class Zoom(NamedTuple):
     card_height: int | None
 
 
-ZOOMS = (Zoom("overview", 0.42, 0.25, 11, 1), Zoom("compact", 0.56, 0.5, 15, 3), Zoom("full", 1, 1, CARD_WIDTH, None))
+ZOOMS = (
+    Zoom("overview", 0.42, 0.25, 11, 1),
+    Zoom("compact", 0.56, 0.5, 15, 3),
+    Zoom("full", 1, 1, CARD_WIDTH, None),
+)
 
 
 class Rect(NamedTuple):
@@ -86,7 +90,9 @@ def cards_of(outline: Outline) -> dict[str, Card]:
 
 
 class Scene:
-    def __init__(self, outline: Outline, cards: dict[str, Card], positions: Mapping[str, Point], zoom: Zoom) -> None:
+    def __init__(
+        self, outline: Outline, cards: dict[str, Card], positions: Mapping[str, Point], zoom: Zoom
+    ) -> None:
         self.outline, self.cards, self.zoom = outline, cards, zoom
         self.links = list(outline.links())
         self._buckets: dict[Point, set[str]] = defaultdict(set)
@@ -98,7 +104,9 @@ class Scene:
         for bucket in _buckets_of(card.rect):
             self._buckets[bucket].discard(name)
         x, y = round(position[0] * zoom.x_scale), round(position[1] * zoom.y_scale)
-        card.rect = Rect(x, y, x + zoom.card_width - 1, y + (zoom.card_height or card.full_height) - 1)
+        card.rect = Rect(
+            x, y, x + zoom.card_width - 1, y + (zoom.card_height or card.full_height) - 1
+        )
         for bucket in _buckets_of(card.rect):
             self._buckets[bucket].add(name)
 
@@ -108,7 +116,9 @@ class Scene:
 
     def is_clear(self, area: Rect) -> bool:
         return not any(
-            self.cards[name].rect.meets(area) for bucket in _buckets_of(area) for name in self._buckets.get(bucket, ())
+            self.cards[name].rect.meets(area)
+            for bucket in _buckets_of(area)
+            for name in self._buckets.get(bucket, ())
         )
 
     def ends(self, link: Link) -> tuple[Point, Point]:
@@ -118,7 +128,9 @@ class Scene:
         return start, (target.rect.left - 1, target.port_row(link.port, is_output=False))
 
     def bounds(self) -> Rect:
-        corners = [corner for card in self.cards.values() for corner in (card.rect[:2], card.rect[2:])]
+        corners = [
+            corner for card in self.cards.values() for corner in (card.rect[:2], card.rect[2:])
+        ]
         return Rect.spanning(*corners or [(0, 0)])
 
 

@@ -12,7 +12,13 @@ from textual.widget import Widget
 
 from stackwire_designer.layout import Point
 from stackwire_designer.tui.canvas.grid import Grid
-from stackwire_designer.tui.canvas.painter import MAP_HEIGHT, MAP_WIDTH, Emphasis, Painter, minimap_scale
+from stackwire_designer.tui.canvas.painter import (
+    MAP_HEIGHT,
+    MAP_WIDTH,
+    Emphasis,
+    Painter,
+    minimap_scale,
+)
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.router import Router
 from stackwire_designer.tui.canvas.scene import ZOOMS, Card, Rect, Scene
@@ -86,7 +92,9 @@ class Canvas(Widget, can_focus=True):
 
     @property
     def selection(self) -> list[str]:
-        return [name for name in self.scene.cards if name in self.emphasis.marked] or [*filter(None, [self.cursor])]
+        return [name for name in self.scene.cards if name in self.emphasis.marked] or [
+            *filter(None, [self.cursor])
+        ]
 
     @property
     def view(self) -> Rect:
@@ -107,7 +115,9 @@ class Canvas(Widget, can_focus=True):
         outline = self.scene.outline
         self.emphasis.cursor, self.emphasis.wire = name, wire
         self.emphasis.lit = (
-            {name, *outline.reach(name, forward=True), *outline.reach(name, forward=False)} if name else None
+            {name, *outline.reach(name, forward=True), *outline.reach(name, forward=False)}
+            if name
+            else None
         )
         if name and reveal:
             self._reveal(self.scene.cards[name].rect)
@@ -119,20 +129,33 @@ class Canvas(Widget, can_focus=True):
         cards = self.scene.cards
         if self.cursor is None:
             self.select(
-                next(iter(self.scene.within(self.view) or cards), None) if len(cards) > 40 else next(iter(cards), None)
+                next(iter(self.scene.within(self.view) or cards), None)
+                if len(cards) > 40
+                else next(iter(cards), None)
             )
             return
         x, y = cards[self.cursor].rect[:2]
         downstream = [link.target for link in self.scene.links if link.source == self.cursor]
-        wired = downstream if dx > 0 else [link.source for link in cards[self.cursor].node.links] if dx else []
-        ahead = [name for name, card in cards.items() if (card.rect.left - x) * dx + (card.rect.top - y) * dy > 0]
+        wired = (
+            downstream
+            if dx > 0
+            else [link.source for link in cards[self.cursor].node.links]
+            if dx
+            else []
+        )
+        ahead = [
+            name
+            for name, card in cards.items()
+            if (card.rect.left - x) * dx + (card.rect.top - y) * dy > 0
+        ]
         x_weight, y_weight = (1, 4) if dx else (2, 1)
         if choices := wired or ahead:
             self.select(
                 min(
                     choices,
                     key=lambda name: (
-                        abs(cards[name].rect.left - x) * x_weight + abs(cards[name].rect.top - y) * y_weight
+                        abs(cards[name].rect.left - x) * x_weight
+                        + abs(cards[name].rect.top - y) * y_weight
                     ),
                 )
             )
@@ -144,7 +167,9 @@ class Canvas(Widget, can_focus=True):
     def zoom(self, levels: int, about: Point | None = None) -> None:
         old = self.scene.zoom
         new = ZOOMS[max(0, min(len(ZOOMS) - 1, ZOOMS.index(old) + levels))]
-        x, y = about or (self.scene.cards[self.cursor].rect[:2] if self.cursor else self.view.middle)
+        x, y = about or (
+            self.scene.cards[self.cursor].rect[:2] if self.cursor else self.view.middle
+        )
         self.origin = (
             self.origin[0] + round(x * new.x_scale / old.x_scale) - x,
             self.origin[1] + round(y * new.y_scale / old.y_scale) - y,
@@ -158,12 +183,20 @@ class Canvas(Widget, can_focus=True):
         while not self._fits() and self.scene.zoom != ZOOMS[smallest]:
             self.zoom(-1)
         bounds, (width, height) = self.scene.bounds(), self.size
-        spare_x, spare_y = width - (bounds.right - bounds.left + 1), height - (bounds.bottom - bounds.top + 1)
+        spare_x, spare_y = (
+            width - (bounds.right - bounds.left + 1),
+            height - (bounds.bottom - bounds.top + 1),
+        )
         self.origin = bounds.left - max(1, spare_x // 2), bounds.top - max(1, spare_y // 2)
         self.repaint()
 
     def nudge(self, dx: int, dy: int) -> None:
-        self._move({name: self.positions[name] for name in self.selection}, dx, dy, gesture=tuple(self.selection))
+        self._move(
+            {name: self.positions[name] for name in self.selection},
+            dx,
+            dy,
+            gesture=tuple(self.selection),
+        )
         if self.cursor:
             self._reveal(self.scene.cards[self.cursor].rect)
 
@@ -202,7 +235,10 @@ class Canvas(Widget, can_focus=True):
                 self.emphasis.marked = set()
             self.select(name, reveal=False)
             self._drag = _Drag(
-                "move", at, at, {each: self.positions[each] for each in self.selection if self.is_editable}
+                "move",
+                at,
+                at,
+                {each: self.positions[each] for each in self.selection if self.is_editable},
             )
         else:
             self._drag = _Drag("box" if event.ctrl or event.shift else "pan", at, at, {})
@@ -218,10 +254,15 @@ class Canvas(Widget, can_focus=True):
         if drag.port and drag.now == drag.start:
             links = possible_links(self.scene.outline, drag.port.name, outgoing=drag.port.is_output)
             fitting = (
-                each for each in links if drag.port.port in (None, each.output if drag.port.is_output else each.port)
+                each
+                for each in links
+                if drag.port.port in (None, each.output if drag.port.is_output else each.port)
             )
             self.emphasis.lit = {
-                name for each in fitting if each.port != "after" for name in (each.source, each.target)
+                name
+                for each in fitting
+                if each.port != "after"
+                for name in (each.source, each.target)
             } | {drag.port.name}
         drag.now = at
         if drag.kind == "move":
@@ -241,7 +282,11 @@ class Canvas(Widget, can_focus=True):
                     else None
                 )
                 self.post_message(
-                    self.Dropped(drag.port, end, None if at == drag.start else self.to_world((at[0], at[1] - 2)))
+                    self.Dropped(
+                        drag.port,
+                        end,
+                        None if at == drag.start else self.to_world((at[0], at[1] - 2)),
+                    )
                 )
         elif drag and drag.kind == "box":
             self.emphasis.marked |= {*self.scene.within(Rect.spanning(drag.start, at))}
@@ -253,7 +298,11 @@ class Canvas(Widget, can_focus=True):
     def on_click(self, event: events.Click) -> None:
         at = self._cell(event)
         if event.chain == 2 and not self._port_at(at):
-            self.post_message(self.Invoked("edit") if self._card_at(at) else self.Invoked("add", self.to_world(at)))
+            self.post_message(
+                self.Invoked("edit")
+                if self._card_at(at)
+                else self.Invoked("add", self.to_world(at))
+            )
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
         self._wheel(event, 1)
@@ -294,7 +343,9 @@ class Canvas(Widget, can_focus=True):
 
     def _move(self, origin: dict[str, Point], dx: int, dy: int, gesture: object) -> None:
         shift = self.to_world((dx, dy))
-        self.positions = self.positions | {name: (x + shift[0], y + shift[1]) for name, (x, y) in origin.items()}
+        self.positions = self.positions | {
+            name: (x + shift[0], y + shift[1]) for name, (x, y) in origin.items()
+        }
         for name in origin:
             self.scene.place(name, self.positions[name])
         self._router.moved(origin)
@@ -308,22 +359,33 @@ class Canvas(Widget, can_focus=True):
 
     def _fits(self) -> bool:
         bounds = self.scene.bounds()
-        return bounds.right - bounds.left < self.size.width - 1 and bounds.bottom - bounds.top < self.size.height
+        return (
+            bounds.right - bounds.left < self.size.width - 1
+            and bounds.bottom - bounds.top < self.size.height
+        )
 
     def _has_minimap(self) -> bool:
         is_useful = self.shows_minimap and len(self.scene.cards) > 5
         return is_useful and self.size.height > 2 * MAP_HEIGHT and not self._fits()
 
     def _jump_in_minimap(self, event: events.MouseEvent) -> bool:
-        x, y = event.x - (self.size.width - MAP_WIDTH + 1), event.y - (self.size.height - MAP_HEIGHT + 1)
+        x, y = (
+            event.x - (self.size.width - MAP_WIDTH + 1),
+            event.y - (self.size.height - MAP_HEIGHT + 1),
+        )
         if not (self._has_minimap() and x >= 0 and y >= 0):
             return False
         (bounds, x_step, y_step), middle = minimap_scale(self.scene), self.view.middle
-        self.pan(round(bounds.left + 2 * x * x_step) - middle[0], round(bounds.top + 4 * y * y_step) - middle[1])
+        self.pan(
+            round(bounds.left + 2 * x * x_step) - middle[0],
+            round(bounds.top + 4 * y * y_step) - middle[1],
+        )
         return True
 
     def _cell(self, event: events.MouseEvent) -> Point:
-        return self.origin[0] + event.screen_x - self.region.x, self.origin[1] + event.screen_y - self.region.y
+        return self.origin[0] + event.screen_x - self.region.x, self.origin[
+            1
+        ] + event.screen_y - self.region.y
 
     def _card_at(self, at: Point) -> str | None:
         return next(reversed(self.scene.within(Rect.spanning(at))), None)
@@ -331,10 +393,15 @@ class Canvas(Widget, can_focus=True):
     def _port_at(self, at: Point) -> PortAt | None:
         for name in self.scene.within(Rect.spanning(at).grown(1, 0)):
             card = self.scene.cards[name]
-            for is_output, ports, edge in ((True, card.outputs, card.rect.right), (False, card.inputs, card.rect.left)):
+            for is_output, ports, edge in (
+                (True, card.outputs, card.rect.right),
+                (False, card.inputs, card.rect.left),
+            ):
                 for port in ports:
                     if abs(at[0] - edge) <= 1 and at[1] == card.port_row(port, is_output=is_output):
-                        return PortAt(name, port if self.scene.zoom.card_height is None else None, is_output)
+                        return PortAt(
+                            name, port if self.scene.zoom.card_height is None else None, is_output
+                        )
         return None
 
     def _wire_at(self, at: Point) -> Link | None:

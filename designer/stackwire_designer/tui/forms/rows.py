@@ -44,7 +44,11 @@ class Row:
         if self.choices == [bool]:
             return ["true", "false"]
         literals = [get_args(each) for each in self.choices if get_origin(each) is Literal]
-        return [str(word) for words in literals for word in words] if len(literals) == len(self.choices) else []
+        return (
+            [str(word) for words in literals for word in words]
+            if len(literals) == len(self.choices)
+            else []
+        )
 
     @property
     def kind(self) -> Kind:
@@ -52,7 +56,9 @@ class Row:
         if self.adds_to:
             return "add"
         shapes = [_shape(each) for each in self.choices]
-        if isinstance(self.value, dict) and not (self.takes_secret and {*self.value} & {"secret", "env", "file"}):
+        if isinstance(self.value, dict) and not (
+            self.takes_secret and {*self.value} & {"secret", "env", "file"}
+        ):
             return "record" if "record" in shapes else "map"
         if isinstance(self.value, list):
             return "list"
@@ -68,7 +74,9 @@ def alternatives(annotation: Any) -> list[Any]:
     if origin is Annotated:
         return alternatives(members[0])
     if origin in (Union, UnionType):
-        return [each for member in members if member is not NoneType for each in alternatives(member)]
+        return [
+            each for member in members if member is not NoneType for each in alternatives(member)
+        ]
     return [annotation]
 
 
@@ -88,7 +96,9 @@ def record_rows(model: type[BaseModel], data: Any, path: RowPath, depth: int) ->
         for each in fields_of(model)
     ]
     unknown = [
-        Row((*path, key), key, depth, Any, value) for key, value in given.items() if key not in model.model_fields
+        Row((*path, key), key, depth, Any, value)
+        for key, value in given.items()
+        if key not in model.model_fields
     ]
     return rows + unknown
 
@@ -117,14 +127,22 @@ def typed(text: str, annotation: Any) -> Any:
         except (BadText, IndexError) as error:
             if choices[0] is str:
                 return text
-            raise Invalid(getattr(error, "cause", "this is empty"), "Check its brackets and quotes.") from None
+            raise Invalid(
+                getattr(error, "cause", "this is empty"), "Check its brackets and quotes."
+            ) from None
     return text if choices[0] is str and int not in choices else Plain(text)
 
 
 def _shape(annotation: Any) -> Kind:
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         return "record"
-    return "list" if get_origin(annotation) is list else "map" if get_origin(annotation) is dict else "value"
+    return (
+        "list"
+        if get_origin(annotation) is list
+        else "map"
+        if get_origin(annotation) is dict
+        else "value"
+    )
 
 
 def _children(row: Row) -> list[Row]:
@@ -132,10 +150,24 @@ def _children(row: Row) -> list[Row]:
     if row.kind == "record" and own:
         return record_rows(own, row.value, row.path, row.depth + 1)
     element = get_args(own)[-1] if own else Any
-    entries = list(enumerate(row.value or ())) if row.kind == "list" else list((row.value or {}).items())
+    entries = (
+        list(enumerate(row.value or ())) if row.kind == "list" else list((row.value or {}).items())
+    )
     children = [
-        Row((*row.path, key), "-" if row.kind == "list" else str(key), row.depth + 1, element, value, doc=row.doc)
+        Row(
+            (*row.path, key),
+            "-" if row.kind == "list" else str(key),
+            row.depth + 1,
+            element,
+            value,
+            doc=row.doc,
+        )
         for key, value in entries
     ]
     adds_to: Literal["list", "map"] = "list" if row.kind == "list" else "map"
-    return [*children, Row((*row.path, len(entries)), "+ add", row.depth + 1, element, doc=row.doc, adds_to=adds_to)]
+    return [
+        *children,
+        Row(
+            (*row.path, len(entries)), "+ add", row.depth + 1, element, doc=row.doc, adds_to=adds_to
+        ),
+    ]

@@ -46,7 +46,9 @@ class Form(Dialog[Edited]):
         Binding("delete", "reset", priority=True),
     ]
 
-    def __init__(self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], list[Problem]]) -> None:
+    def __init__(
+        self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], list[Problem]]
+    ) -> None:
         super().__init__()
         self._instance, self._unit, self._original, self._check = name, unit, body, check
         self._body, self._problems = body, check(body)
@@ -57,17 +59,26 @@ class Form(Dialog[Edited]):
         # Fixed for as long as the form is open, so that no row jumps when it gets a value.
         named = " ".join(problem.cause for problem in self._problems)
         self._first = {
-            row.path for row in self._fields() if row.value is not None or row.required or f"'{row.label}'" in named
+            row.path
+            for row in self._fields()
+            if row.value is not None or row.required or f"'{row.label}'" in named
         }
 
     def compose(self) -> ComposeResult:
-        with self.frame(f"{self._instance} · {self._unit.unit_type}", _HINTS["browse"], "tall form"):
+        with self.frame(
+            f"{self._instance} · {self._unit.unit_type}", _HINTS["browse"], "tall form"
+        ):
             yield Input(placeholder="Type to find a field", compact=True, select_on_focus=False)
             yield OptionList(compact=True)
             yield TextArea(compact=True, tab_behavior="indent")
             yield Static(classes="details")
             with Horizontal(classes="buttons"):
-                for label, action in (("Reset", "reset"), ("Secret", "secret"), ("YAML", "yaml"), ("Cancel", "back")):
+                for label, action in (
+                    ("Reset", "reset"),
+                    ("Secret", "secret"),
+                    ("YAML", "yaml"),
+                    ("Cancel", "back"),
+                ):
                     yield Button(label, id=action, compact=True)
                 yield Button("Done", "primary", id="done", compact=True)
 
@@ -116,14 +127,17 @@ class Form(Dialog[Edited]):
         elif row.kind == "value" and row.options:
             choices = [Choice(word, word) for word in row.options]
             self.app.push_screen(
-                Picker(row.label, choices), lambda word: self._set(row.path, Plain(word)) if word else None
+                Picker(row.label, choices),
+                lambda word: self._set(row.path, Plain(word)) if word else None,
             )
         elif row.kind in ("value", "add"):
             self._begin(row)
         else:
             self._opened ^= {row.path}
             self._list(
-                at=(*row.path, len(row.value or ())) if row.path in self._opened and row.kind != "record" else row.path
+                at=(*row.path, len(row.value or ()))
+                if row.path in self._opened and row.kind != "record"
+                else row.path
             )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -151,7 +165,11 @@ class Form(Dialog[Edited]):
             return
         self._end_edit()
         to_yaml = not self._yaml.display
-        self._yaml.display, self._listing.display, self._line.display = to_yaml, not to_yaml, not to_yaml
+        self._yaml.display, self._listing.display, self._line.display = (
+            to_yaml,
+            not to_yaml,
+            not to_yaml,
+        )
         self._yaml.text = "\n".join([*block_lines(self._body, 0), ""])
         (self._yaml if to_yaml else self._line).focus()
         self._hint("yaml" if to_yaml else "browse")
@@ -160,14 +178,23 @@ class Form(Dialog[Edited]):
     def action_done(self) -> None:
         if self._read_yaml() if self._yaml.display else not self._editing or self._commit():
             self.dismiss(
-                Edited(self._body, {name: value for name, value in self._secrets.items() if name in repr(self._body)})
+                Edited(
+                    self._body,
+                    {
+                        name: value
+                        for name, value in self._secrets.items()
+                        if name in repr(self._body)
+                    },
+                )
             )
 
     def action_back(self) -> None:
         if self._editing or self._line.value:
             self._end_edit()
         elif (self._yaml.display and not self._read_yaml()) or self._body != self._original:
-            question = Question("Keep your changes?", plain(f"{self._instance} has been edited."), ["Yes", "No"])
+            question = Question(
+                "Keep your changes?", plain(f"{self._instance} has been edited."), ["Yes", "No"]
+            )
             self.app.push_screen(question, self._leave)
         else:
             self.dismiss(None)
@@ -186,18 +213,42 @@ class Form(Dialog[Edited]):
     def _fields(self) -> list[Row]:
         return [
             *record_rows(self._unit.Args, self._body.get("args"), ("args",), 0),
-            Row(("protect",), "protect", 0, bool, self._body.get("protect"), False, doc="Refuse to destroy it."),
-            Row(("timeout",), "timeout", 0, Duration, self._body.get("timeout"), "15m", doc="For one run of it."),
+            Row(
+                ("protect",),
+                "protect",
+                0,
+                bool,
+                self._body.get("protect"),
+                False,
+                doc="Refuse to destroy it.",
+            ),
+            Row(
+                ("timeout",),
+                "timeout",
+                0,
+                Duration,
+                self._body.get("timeout"),
+                "15m",
+                doc="For one run of it.",
+            ),
         ]
 
     def _list(self, at: RowPath | None = None, *, keep: bool = True) -> None:
         at = at or (self._row.path if keep and self._row else None)
         query = "" if self._editing else self._line.value.strip().lower()
         fields = [row for row in self._fields() if query in row.label]
-        fields.sort(key=lambda row: (row.label != query, not row.label.startswith(query), row.path not in self._first))
+        fields.sort(
+            key=lambda row: (
+                row.label != query,
+                not row.label.startswith(query),
+                row.path not in self._first,
+            )
+        )
         self._rows = list(unfolded(fields, self._opened))
         self._listing.set_options([Option(self._label(row)) for row in self._rows])
-        self._listing.highlighted = next((index for index, row in enumerate(self._rows) if row.path == at), 0)
+        self._listing.highlighted = next(
+            (index for index, row in enumerate(self._rows) if row.path == at), 0
+        )
         self._explain()
 
     def _label(self, row: Row) -> Text:
@@ -210,17 +261,23 @@ class Form(Dialog[Edited]):
         )
         if arrow == "▾":
             value = Text()
-        faults = [plain(f"  ✗ {problem.cause.partition(': ')[2]}", "red") for problem in self._faults(row)[:1]]
+        faults = [
+            plain(f"  ✗ {problem.cause.partition(': ')[2]}", "red")
+            for problem in self._faults(row)[:1]
+        ]
         return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", value, *faults)
 
     def _faults(self, row: Row) -> list[Problem]:
-        where = self._instance + "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in row.path)
+        where = self._instance + "".join(
+            f"[{step}]" if isinstance(step, int) else f".{step}" for step in row.path
+        )
         own = rf"{re.escape(where)}[:.[]|{re.escape(where.rpartition('.')[0])}: '{re.escape(row.label)}' is required"
         is_main = row.path[:-1] == ("args",)
         return [
             each
             for each in self._problems
-            if re.match(own, each.cause) or (is_main and each.cause == f"{self._instance}: '{row.label}' is required")
+            if re.match(own, each.cause)
+            or (is_main and each.cause == f"{self._instance}: '{row.label}' is required")
         ]
 
     def _explain(self, complaint: str = "") -> None:
@@ -266,7 +323,9 @@ class Form(Dialog[Edited]):
         elif row.choices == [Secret] and isinstance(value, str):
             self._set(path, self._reference(path, value))
         elif value is not None or not row.adds_to:
-            self._set(path, value, then=(*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path)
+            self._set(
+                path, value, then=(*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path
+            )
         return True
 
     def _set(self, path: RowPath, value: Any, then: RowPath | None = None) -> None:
@@ -278,11 +337,14 @@ class Form(Dialog[Edited]):
     def _ask_secret(self, row: Row) -> None:
         prompt = Prompt(f"{row.label}: kept encrypted, beside the graph", masked=True)
         self.app.push_screen(
-            prompt, lambda value: self._set(row.path, self._reference(row.path, value)) if value else None
+            prompt,
+            lambda value: self._set(row.path, self._reference(row.path, value)) if value else None,
         )
 
     def _reference(self, path: RowPath, value: str) -> dict[str, str]:
-        name = re.sub(r"[^\w./-]", "-", ".".join(map(str, (self._instance, *path[1:]))), flags=re.ASCII)[:128]
+        name = re.sub(
+            r"[^\w./-]", "-", ".".join(map(str, (self._instance, *path[1:]))), flags=re.ASCII
+        )[:128]
         self._secrets[name] = Secret(value)
         return {"secret": name}
 
@@ -291,7 +353,11 @@ class Form(Dialog[Edited]):
             faults: list[BadText] = []
             found = [written(node) for node in parse(self._yaml.text, faults)]
             if faults or len(found) != 1 or not isinstance(found[0], dict):
-                raise faults[0] if faults else BadText(1, "this is not one map", "Begin with `unit:`.")
+                raise (
+                    faults[0]
+                    if faults
+                    else BadText(1, "this is not one map", "Begin with `unit:`.")
+                )
         except BadText as error:
             self._explain(f"line {error.line}: {error.cause} — {error.remedy}")
             return False

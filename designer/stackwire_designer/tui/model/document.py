@@ -50,7 +50,9 @@ class Document:
     def saved_names(self) -> set[str]:
         return set(outline_of(self._saved.text).nodes)
 
-    def check(self, environment: str, text: str | None = None) -> tuple[Graph | None, list[Problem]]:
+    def check(
+        self, environment: str, text: str | None = None
+    ) -> tuple[Graph | None, list[Problem]]:
         try:
             if self._unreadable:
                 raise self._unreadable
@@ -62,13 +64,17 @@ class Document:
             return None, error.problems
 
     def change(
-        self, text: str | None = None, positions: dict[str, Point] | None = None, gesture: object = None
+        self,
+        text: str | None = None,
+        positions: dict[str, Point] | None = None,
+        gesture: object = None,
     ) -> None:
         """Changes that are part of one gesture, such as a drag, are undone together."""
         if text is not None and text != self.now.text and self.path.suffix == ".json":
             text = json.dumps(untyped(parse(text, [])[0]), indent=2, ensure_ascii=False) + "\n"
         changed = Snapshot(
-            self.now.text if text is None else text, self.now.positions if positions is None else positions
+            self.now.text if text is None else text,
+            self.now.positions if positions is None else positions,
         )
         if changed != self.now:
             if gesture is None or gesture != self._gesture:
@@ -90,13 +96,20 @@ class Document:
 
     def save(self) -> None:
         if not self.outline.is_readable:
-            raise Invalid("a file that cannot be read is never overwritten", "Repair it in an editor; it reloads.")
+            raise Invalid(
+                "a file that cannot be read is never overwritten",
+                "Repair it in an editor; it reloads.",
+            )
         if self.changed_on_disk():
-            raise Invalid("the file has changed on disk", "Reload it, or choose to keep your version.")
+            raise Invalid(
+                "the file has changed on disk", "Reload it, or choose to keep your version."
+            )
         if self.has_unsaved_text or not self.path.exists():
             write_atomically(self.path, self._file._replace(text=self.now.text).encoded())
         self._saved, self._stamp = replace(self._saved, text=self.now.text), self._stamp_on_disk()
-        if placed := {name: at for name, at in self.now.positions.items() if name in self.outline.nodes}:
+        if placed := {
+            name: at for name, at in self.now.positions.items() if name in self.outline.nodes
+        }:
             write_atomically(layout_file(self.path), layout_text(placed).encode())
         self._saved = self.now
 
@@ -148,6 +161,9 @@ class Document:
 def _read_positions(file: Path) -> dict[str, Point]:
     """Positions are a convenience. If they cannot be read, the cards are laid out anew."""
     try:
-        return {str(name): (int(x), int(y)) for name, (x, y) in json.loads(file.read_bytes())["positions"].items()}
+        return {
+            str(name): (int(x), int(y))
+            for name, (x, y) in json.loads(file.read_bytes())["positions"].items()
+        }
     except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
         return {}

@@ -25,7 +25,10 @@ def fresh_name(wanted: str, taken: Collection[str]) -> str:
 
 
 def names_in_use(outline: Outline) -> set[str]:
-    return {*outline.nodes, *(str(node.body["id"]) for node in outline.nodes.values() if "id" in node.body)}
+    return {
+        *outline.nodes,
+        *(str(node.body["id"]) for node in outline.nodes.values() if "id" in node.body),
+    }
 
 
 def with_body(text: str, name: str, body: dict[str, Any]) -> str:
@@ -46,12 +49,17 @@ def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = N
         return "its unit is not known"
     output, port = source.unit.output_ports[link.output], target.unit.input_ports[link.port]
     if not port.accepts(output):
-        return f"{link.target}.{link.port} takes {port}, but {link.source}.{link.output} is {output}"
+        return (
+            f"{link.target}.{link.port} takes {port}, but {link.source}.{link.output} is {output}"
+        )
     if link.source == link.target or link.source in (
         outline.reach(link.target, forward=True) if downstream is None else downstream
     ):
         return f"that would make a cycle: {' → '.join([link.source, *_path(outline, link.target, link.source)])}"
-    if any((each.source, each.output, each.port) == (link.source, link.output, link.port) for each in target.links):
+    if any(
+        (each.source, each.output, each.port) == (link.source, link.output, link.port)
+        for each in target.links
+    ):
         return "these two are wired already"
     return None
 
@@ -75,7 +83,13 @@ def fitting_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str
         for output in source.output_ports.values()
         if port.accepts(output)
     ]
-    pairs.sort(key=lambda pair: (pair[1].entity.entity_type == "entity", not pair[1].required, pair[0].shape != "one"))
+    pairs.sort(
+        key=lambda pair: (
+            pair[1].entity.entity_type == "entity",
+            not pair[1].required,
+            pair[0].shape != "one",
+        )
+    )
     return [(output.name, port.name) for output, port in pairs]
 
 
@@ -84,7 +98,10 @@ def wired(text: str, outline: Outline, link: Link) -> str:
         raise Invalid(reason)
     node = outline.nodes[link.target]
     assert node.unit
-    port, units = node.unit.input_ports[link.port], {name: each.unit for name, each in outline.nodes.items()}
+    port, units = (
+        node.unit.input_ports[link.port],
+        {name: each.unit for name, each in outline.nodes.items()},
+    )
     try:
         short = resolve(link.source, port, units)
     except Invalid:
@@ -95,18 +112,28 @@ def wired(text: str, outline: Outline, link: Link) -> str:
     labels = [label or each.partition(".")[0] for label, each in others]
     value: Any = [*(each for _, each in others), wire] if others else wire
     if port.shape == "map" and (isinstance(given, dict) or link.source in labels):
-        value = dict(zip([*labels, fresh_name(link.source, labels)], value if others else [value], strict=True))
+        value = dict(
+            zip(
+                [*labels, fresh_name(link.source, labels)],
+                value if others else [value],
+                strict=True,
+            )
+        )
     return with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
 
 
 def unwired(text: str, outline: Outline, link: Link) -> str:
     def is_it(label: str | None, wire: str) -> bool:
         source, _, output = wire.partition(".")
-        return (label, source) == (link.label, link.source) and (not link.output or output in ("", link.output))
+        return (label, source) == (link.label, link.source) and (
+            not link.output or output in ("", link.output)
+        )
 
     body = outline.nodes[link.target].body
     return with_body(
-        text, link.target, with_value(body, ("inputs", link.port), _without(body["inputs"][link.port], is_it))
+        text,
+        link.target,
+        with_value(body, ("inputs", link.port), _without(body["inputs"][link.port], is_it)),
     )
 
 
@@ -119,7 +146,9 @@ def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
                 for port, given in node.body["inputs"].items()
             }
             text = with_body(
-                text, node.name, node.body | {"inputs": {port: given for port, given in inputs.items() if given}}
+                text,
+                node.name,
+                node.body | {"inputs": {port: given for port, given in inputs.items() if given}},
             )
     for name in names:
         for environment in outline.environments:
@@ -144,10 +173,16 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
         ports = find_unit(str(body["unit"])).input_ports
         inputs = {}
         for port, given in (body.get("inputs") or {}).items():
-            pairs = [(label or wire.partition(".")[0], moved(wire)) for label, wire in wires_of(given)]
+            pairs = [
+                (label or wire.partition(".")[0], moved(wire)) for label, wire in wires_of(given)
+            ]
             is_named = port in ports and ports[port].shape == "map"
             inputs[port] = (
-                dict(pairs) if is_named else [wire for _, wire in pairs] if isinstance(given, list) else pairs[0][1]
+                dict(pairs)
+                if is_named
+                else [wire for _, wire in pairs]
+                if isinstance(given, list)
+                else pairs[0][1]
             )
         args = {key: value for key, value in (body.get("args") or {}).items() if key != "name"}
         text = with_body(text, names[name], body | {"id": None, "inputs": inputs, "args": args})
@@ -159,7 +194,9 @@ def bodies_in(clipboard: str) -> Bodies:
     data = [written(node) for node in parse(clipboard, [])][:1]
     found = data[0].get("instances", data[0]) if data and isinstance(data[0], dict) else None
     if not (
-        isinstance(found, dict) and found and all(isinstance(body, dict) and "unit" in body for body in found.values())
+        isinstance(found, dict)
+        and found
+        and all(isinstance(body, dict) and "unit" in body for body in found.values())
     ):
         raise Invalid("there are no instances to paste", "Copy some first.")
     return dict(found)
@@ -169,12 +206,20 @@ def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
     kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
     if not kept:
         return None
-    return dict(kept) if isinstance(given, dict) else [wire for _, wire in kept] if isinstance(given, list) else given
+    return (
+        dict(kept)
+        if isinstance(given, dict)
+        else [wire for _, wire in kept]
+        if isinstance(given, list)
+        else given
+    )
 
 
 def _path(outline: Outline, start: str, end: str) -> list[str]:
     within, path = outline.reach(start, forward=True) | {start}, [end]
     while path[0] != start:
-        earlier = [link.source for link in outline.nodes[path[0]].links if link.source in within - {*path}]
+        earlier = [
+            link.source for link in outline.nodes[path[0]].links if link.source in within - {*path}
+        ]
         path.insert(0, start if start in earlier or not earlier else earlier[0])
     return path

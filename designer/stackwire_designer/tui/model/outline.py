@@ -70,7 +70,9 @@ class Outline:
         """The instance that its words name, or else the one in whose lines it lies."""
         if (named := re.split(r"[.:\s]", problem.cause)[0]) in self.nodes:
             return named
-        above = [name for name, node in self.nodes.items() if node.line <= problem.line <= self.last_line]
+        above = [
+            name for name, node in self.nodes.items() if node.line <= problem.line <= self.last_line
+        ]
         return above[-1] if above else None
 
     def entity_of(self, link: Link) -> type[Entity] | None:
@@ -84,7 +86,11 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
         [root] = parse(text, [])
     except (BadText, ValueError):
         return Outline(is_readable=False)
-    if not isinstance(root, Mapping) or "apiVersion" in root.keys or written(root.get("format")) not in (None, "1"):
+    if (
+        not isinstance(root, Mapping)
+        or "apiVersion" in root.keys
+        or written(root.get("format")) not in (None, "1")
+    ):
         return Outline(is_readable=False)
     instances, environments = root.get("instances") or Mapping(), root.get("environments")
     if not isinstance(instances, Mapping):
@@ -109,7 +115,11 @@ def wires_of(given: Any) -> list[tuple[str | None, str]]:
     """What a port is given, as pairs of a label and a wire."""
     if isinstance(given, dict):
         return [(label, wire) for label, wire in given.items() if isinstance(wire, str)]
-    return [(None, wire) for wire in (given if isinstance(given, list) else [given]) if isinstance(wire, str)]
+    return [
+        (None, wire)
+        for wire in (given if isinstance(given, list) else [given])
+        if isinstance(wire, str)
+    ]
 
 
 def _links(node: Node, units: dict[str, type[Unit] | None]) -> Iterator[Link]:

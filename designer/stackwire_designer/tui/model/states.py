@@ -51,7 +51,10 @@ class Knowledge:
         if (status := self.statuses.get(step.instance)) and step.action != "none":
             self.drift.pop(step.instance, None)
             done = replace(
-                status, state="not deployed" if step.action == "delete" else "deployed", status=step.status, edits=""
+                status,
+                state="not deployed" if step.action == "delete" else "deployed",
+                status=step.status,
+                edits="",
             )
             self.statuses = {**self.statuses, step.instance: done}
 
@@ -68,20 +71,31 @@ class Knowledge:
         badges = {part.partition("/")[2]: self._own(part) for part in parts}
         part, worst = min(badges.items(), key=lambda item: list(GLYPHS).index(item[1].state))
         fields = sorted(
-            (text for badge in badges.values() for text in badge.fields), key=lambda text: not text.startswith("url")
+            (text for badge in badges.values() for text in badge.fields),
+            key=lambda text: not text.startswith("url"),
         )
         return Badge(worst.state, worst.reason and f"{part}: {worst.reason}", tuple(fields))
 
     def _own(self, name: str) -> Badge:
         status = self.statuses.get(name)
         fields = (
-            tuple(f"{key}: {status_value(value)}" for key, value in status.status.items() if value != [])
+            tuple(
+                f"{key}: {status_value(value)}"
+                for key, value in status.status.items()
+                if value != []
+            )
             if status
             else ()
         )
         if name in self.problems:
-            return Badge("invalid", self.problems[name][0].cause.removeprefix(name).lstrip(".: "), fields)
-        live: dict[State, dict[str, str]] = {"running": self.running, "failed": self.failures, "drifted": self.drift}
+            return Badge(
+                "invalid", self.problems[name][0].cause.removeprefix(name).lstrip(".: "), fields
+            )
+        live: dict[State, dict[str, str]] = {
+            "running": self.running,
+            "failed": self.failures,
+            "drifted": self.drift,
+        }
         for state, reasons in live.items():
             if name in reasons:
                 return Badge(state, reasons[name], fields)

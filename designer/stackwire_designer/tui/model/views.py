@@ -12,8 +12,12 @@ from stackwire_engine import InstanceStatus
 
 def composite_view(graph: Graph, composite: str) -> Outline:
     """Its children, and what they read from outside."""
-    children = {name: each for name, each in graph.instances.items() if name.startswith(f"{composite}/")}
-    shown = {wire.instance for child in children.values() for wire in child.wires()} | children.keys()
+    children = {
+        name: each for name, each in graph.instances.items() if name.startswith(f"{composite}/")
+    }
+    shown = {
+        wire.instance for child in children.values() for wire in child.wires()
+    } | children.keys()
     outline = Outline(graph.name)
     for name, instance in graph.instances.items():
         if name in shown:
@@ -30,10 +34,14 @@ def composite_view(graph: Graph, composite: str) -> Outline:
 
 
 def with_departed(outline: Outline, statuses: Mapping[str, InstanceStatus]) -> Outline:
-    departed = {name: Node(name, each.unit, None) for name, each in statuses.items() if each.left_the_file}
+    departed = {
+        name: Node(name, each.unit, None) for name, each in statuses.items() if each.left_the_file
+    }
     return (
         replace(
-            outline, nodes=outline.nodes | {name: node for name, node in departed.items() if name not in outline.nodes}
+            outline,
+            nodes=outline.nodes
+            | {name: node for name, node in departed.items() if name not in outline.nodes},
         )
         if departed
         else outline

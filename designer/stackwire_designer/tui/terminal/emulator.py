@@ -14,7 +14,18 @@ from rich.style import Style
 
 SCROLLBACK_LINES = 5000
 _MODIFIER_BITS = {"shift": 1, "alt": 2, "ctrl": 4}
-_NAMED_KEYS = {"up", "down", "left", "right", "home", "end", "pageup", "pagedown", "insert", "delete"}
+_NAMED_KEYS = {
+    "up",
+    "down",
+    "left",
+    "right",
+    "home",
+    "end",
+    "pageup",
+    "pagedown",
+    "insert",
+    "delete",
+}
 _CONTROL_KEYS = {"enter": "\r", "tab": "\t", "escape": "\x1b", "backspace": "\x08", "space": " "}
 
 
@@ -69,7 +80,11 @@ class Emulator:
         if y >= board.height:
             return []
         cells = self._history[y] if y < 0 else board.blitter.current_page.grid[y]
-        at = board.cursor.x if with_cursor and y == board.cursor.y and board.modes.cursor_visible else -1
+        at = (
+            board.cursor.x
+            if with_cursor and y == board.cursor.y and board.modes.cursor_visible
+            else -1
+        )
         runs = groupby(enumerate(cells), key=lambda cell: (cell[1][0], cell[0] == at))
         return [
             Segment("".join(text for _, (_, text) in run), base + _style(style, is_cursor))
@@ -114,4 +129,8 @@ def _style(style: Any, is_cursor: bool) -> Style:
 def _colour(colour: Any) -> Color | None:
     if colour is None or colour.mode == "default":
         return None
-    return Color.from_ansi(colour.value % 256) if colour.mode == "indexed" else Color.from_rgb(*colour.value)
+    return (
+        Color.from_ansi(colour.value % 256)
+        if colour.mode == "indexed"
+        else Color.from_rgb(*colour.value)
+    )

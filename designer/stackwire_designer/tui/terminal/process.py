@@ -30,7 +30,11 @@ class PtyProcess:
         self.descriptor, slave = pty.openpty()
         os.set_blocking(self.descriptor, False)
         self.resize(width, height)
-        env = {name: value for name, value in launch.env.items() if name not in ("COLUMNS", "LINES", "TMUX")}
+        env = {
+            name: value
+            for name, value in launch.env.items()
+            if name not in ("COLUMNS", "LINES", "TMUX")
+        }
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-ISc", _TAKE_TERMINAL, *launch.argv],
@@ -62,7 +66,9 @@ class PtyProcess:
 
     def resize(self, width: int, height: int) -> None:
         with suppress(OSError):
-            fcntl.ioctl(self.descriptor, termios.TIOCSWINSZ, struct.pack("HHHH", height, width, 0, 0))
+            fcntl.ioctl(
+                self.descriptor, termios.TIOCSWINSZ, struct.pack("HHHH", height, width, 0, 0)
+            )
 
     def close(self) -> int:
         """Hang up, and end all that it started. Returns its exit status."""

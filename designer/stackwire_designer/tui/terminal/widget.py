@@ -85,9 +85,9 @@ class TerminalView(Widget, can_focus=True):
     def render_line(self, y: int) -> Strip:
         with_cursor = self.has_focus and not self._has_ended
         row = y - min(self._scrolled, self._emulator.history_length)
-        return Strip(self._emulator.line(row, self.rich_style, with_cursor=with_cursor)).adjust_cell_length(
-            self.size.width, self.rich_style
-        )
+        return Strip(
+            self._emulator.line(row, self.rich_style, with_cursor=with_cursor)
+        ).adjust_cell_length(self.size.width, self.rich_style)
 
     def _wheel(self, lines: int, key: str) -> None:
         if self._emulator.is_full_screen:
@@ -111,7 +111,9 @@ class TerminalView(Widget, can_focus=True):
             if not data or time.monotonic() > deadline:
                 break
         if data is None:
-            self._emulator.feed(f"\r\n\x1b[0;2m[ended with status {self._end()}; enter closes this]\x1b[0m".encode())
+            self._emulator.feed(
+                f"\r\n\x1b[0;2m[ended with status {self._end()}; enter closes this]\x1b[0m".encode()
+            )
         elif data:
             asyncio.get_running_loop().remove_reader(self._process.descriptor)
             asyncio.get_running_loop().call_later(_PAUSE_SECONDS, self._listen)

@@ -29,7 +29,9 @@ def _check_destination(text: str) -> str:
         try:
             return str(ip_network(text))
         except ValueError:
-            raise Invalid(f"{text!r} is not an address range", "Write one like 192.0.2.0/24.") from None
+            raise Invalid(
+                f"{text!r} is not an address range", "Write one like 192.0.2.0/24."
+            ) from None
     L3Endpoint.parse(text.replace("*.", "any.", 1))
     return text
 
@@ -58,12 +60,19 @@ class EnvSource(Model):
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if sum(each is not None for each in (self.config, self.service, self.endpoint, self.field)) != 1:
-            remedy = "Give one of `config`, `service`, `endpoint`, `field`, `secret`, `env` and `file`."
+        if (
+            sum(each is not None for each in (self.config, self.service, self.endpoint, self.field))
+            != 1
+        ):
+            remedy = (
+                "Give one of `config`, `service`, `endpoint`, `field`, `secret`, `env` and `file`."
+            )
             raise Invalid("a variable has exactly one source", remedy)
         if (self.key and not self.config) or (self.port and not self.service):
             raise Invalid("`key` goes with `config`, and `port` with `service`", "Remove it.")
-        if self.value not in ADDRESS_PARTS and not any(f"{{{part}}}" in self.value for part in ADDRESS_PARTS):
+        if self.value not in ADDRESS_PARTS and not any(
+            f"{{{part}}}" in self.value for part in ADDRESS_PARTS
+        ):
             remedy = "Write host, port, address or url, or a text with some of them in braces."
             raise Invalid(f"{self.value!r} is not a part of an address", remedy, ("value",))
         return self
@@ -122,7 +131,9 @@ class Container(Model):
     """Variables: a text, a secret, or a source such as `{service: db, value: host}`."""
     env_from: list[str] = []
     """Wired config maps and secrets, all of whose keys become variables."""
-    ports: Annotated[dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_numbered)] = {}
+    ports: Annotated[
+        dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_numbered)
+    ] = {}
     """The ports that it listens on: `{http: 8080, dns: 53/udp}`, or without names `[8080]`."""
     mounts: dict[MountPath, Mount] = {}
     """By path: `{/etc/app: settings}`."""
@@ -149,7 +160,9 @@ class Container(Model):
     def probed_port(self, wanted: int | str | None) -> int | str | None:
         if wanted:
             return wanted
-        first = next(((key, port) for key, port in self.port_map.items() if port.protocol == "tcp"), None)
+        first = next(
+            ((key, port) for key, port in self.port_map.items() if port.protocol == "tcp"), None
+        )
         return first and (first[0] if is_named(first[0]) else first[1].port)
 
     @model_validator(mode="after")
@@ -162,8 +175,14 @@ class Container(Model):
         for kind, probe in self.probes:
             probed = probe and not probe.command and (self.probed_port(probe.port) or "")
             if isinstance(probed, str) and probed not in self.port_map:
-                cause = f"the container has no port named '{probed}'" if probed else "there is no port to probe"
-                raise Invalid(cause, "Add it to `ports`, or give the probe a port number.", ("probes", kind))
+                cause = (
+                    f"the container has no port named '{probed}'"
+                    if probed
+                    else "there is no port to probe"
+                )
+                raise Invalid(
+                    cause, "Add it to `ports`, or give the probe a port number.", ("probes", kind)
+                )
         return self
 
 

@@ -22,7 +22,9 @@ def minor_of(version: str) -> int:
 
 def _check_version(text: str) -> str:
     if not re.fullmatch(r"v?1\.[1-9][0-9]{0,2}\.(0|[1-9][0-9]{0,2})", text):
-        raise Invalid(f"{text!r} is not a Kubernetes version", "Write all three numbers, like 1.34.3.")
+        raise Invalid(
+            f"{text!r} is not a Kubernetes version", "Write all three numbers, like 1.34.3."
+        )
     if minor_of(text) < _OLDEST_MINOR:
         raise Invalid(f"Kubernetes {text} is too old", f"Use 1.{_OLDEST_MINOR} or later.")
     return f"v{text.removeprefix('v')}"
@@ -34,7 +36,9 @@ def _check_range(text: str) -> str:
     except ValueError:
         network = None
     if not network or network.version != 4 or not 12 <= network.prefixlen <= 24:
-        raise Invalid(f"{text!r} is not an IPv4 range from /12 to /24", "Write one like 10.96.0.0/16.")
+        raise Invalid(
+            f"{text!r} is not an IPv4 range from /12 to /24", "Write one like 10.96.0.0/16."
+        )
     return str(network)
 
 

@@ -40,7 +40,9 @@ class PortMapping(Model):
             return value
         match = re.fullmatch(r"(?:([0-9]{1,9})(?::|$|(?=/)))?([-\w]*)(?:/(tcp|udp))?", str(value))
         if not match or not (match[1] or match[2]):
-            raise Invalid(f"{value!r} is not a port mapping", "Write 80, http, 80:http, 80:8080 or 53/udp.")
+            raise Invalid(
+                f"{value!r} is not a port mapping", "Write 80, http, 80:http, 80:8080 or 53/udp."
+            )
         target = int(match[2]) if re.fullmatch(r"[0-9]{1,9}", match[2]) else match[2]
         return {"port": match[1] and int(match[1]), "target": target or None, "protocol": match[3]}
 
@@ -67,7 +69,9 @@ class ServiceSettings(ObjectArgs):
     """By default ClusterIP."""
     external: bool = False
     """Expose it outside the cluster, with the type that the cluster's `external_service_type` names."""
-    ports: Annotated[dict[DnsLabel, PortMapping] | list[PortMapping], BeforeValidator(_unnamed)] = {}
+    ports: Annotated[
+        dict[DnsLabel, PortMapping] | list[PortMapping], BeforeValidator(_unnamed)
+    ] = {}
     """By name, or a list of one without a name. By default, all of the workload's."""
     headless: bool = False
     """No cluster IP: its name resolves to its pods."""
@@ -101,17 +105,33 @@ class ServiceSettings(ObjectArgs):
     def _fits_its_type(self) -> Self:
         is_outside = self.external or self.type in ("NodePort", "LoadBalancer")
         if self.external and self.type == "ClusterIP":
-            raise Invalid("a ClusterIP service cannot be external", "Remove one of the two.", ("external",))
+            raise Invalid(
+                "a ClusterIP service cannot be external", "Remove one of the two.", ("external",)
+            )
         if self.headless and is_outside:
-            raise Invalid("a headless service cannot be reached from outside", "Remove one of the two.", ("headless",))
+            raise Invalid(
+                "a headless service cannot be reached from outside",
+                "Remove one of the two.",
+                ("headless",),
+            )
         if self.local_traffic and not (is_outside or self.external_ips):
-            raise Invalid("no traffic reaches it from outside", "Remove this, or expose it.", ("local_traffic",))
+            raise Invalid(
+                "no traffic reaches it from outside",
+                "Remove this, or expose it.",
+                ("local_traffic",),
+            )
         is_balanced = self.type == "LoadBalancer" or (self.external and not self.type)
         if self.load_balancer != LoadBalancerSettings() and not is_balanced:
-            raise Invalid("this is not a LoadBalancer", "Set `type: LoadBalancer`.", ("load_balancer",))
+            raise Invalid(
+                "this is not a LoadBalancer", "Set `type: LoadBalancer`.", ("load_balancer",)
+            )
         for name, mapping in self.port_map.items():
             if mapping.node_port and not is_outside:
-                raise Invalid("a ClusterIP service has no node ports", "Set `type: NodePort`.", ("ports", name))
+                raise Invalid(
+                    "a ClusterIP service has no node ports",
+                    "Set `type: NodePort`.",
+                    ("ports", name),
+                )
         return self
 
 
@@ -122,7 +142,9 @@ def _weighted(to: Any) -> Any:
 class PathTarget(Model):
     """A bare name is short for `{to: NAME}`."""
 
-    to: Annotated[dict[str, Annotated[int, Field(ge=0, le=256)]] | str, BeforeValidator(_weighted)] = {MAIN_BACKEND: 1}
+    to: Annotated[
+        dict[str, Annotated[int, Field(ge=0, le=256)]] | str, BeforeValidator(_weighted)
+    ] = {MAIN_BACKEND: 1}
     """`service`, one of the wired `backends`, or several with weights: `{service: 9, canary: 1}`."""
     port: PortNumber | DnsLabel | None = None
     """By default, the route's."""
@@ -168,7 +190,9 @@ class RouteSettings(ObjectArgs):
     def _paths_add_up(self) -> Self:
         if self.paths and self.path != "/":
             raise Invalid("`paths` replaces `path`", "Move this one into `paths`.", ("path",))
-        if self.tls == "passthrough" and (self.paths or self.path != "/" or self.tls_secret or not self.hosts):
+        if self.tls == "passthrough" and (
+            self.paths or self.path != "/" or self.tls_secret or not self.hosts
+        ):
             cause = "passthrough goes by host name alone, and the backend holds the certificate"
             raise Invalid(cause, "Give `hosts`, and no paths or secret.", ("tls",))
         return self
@@ -185,19 +209,35 @@ class RouteInputs(stackwire.Inputs):
     """Applied to the route's requests, in order."""
 
 
-def route_faults(route: RouteSettings, inputs: RouteInputs, backends: set[str]) -> Iterator[Invalid]:
+def route_faults(
+    route: RouteSettings, inputs: RouteInputs, backends: set[str]
+) -> Iterator[Invalid]:
     if route.via == "gateway" and not inputs.gateway:
         yield Invalid("no gateway is wired", "Wire a `gateway`.", ("via",))
     is_http_route = inputs.gateway and route.via in (None, "gateway") and route.tls != "passthrough"
     for name, given in (("hosts", route.hosts), ("paths", route.paths)):
         if is_http_route and len(given) > _MOST_IN_AN_HTTP_ROUTE:
-            yield Invalid(f"an HTTPRoute takes at most {_MOST_IN_AN_HTTP_ROUTE} {name}", "Split the route.", (name,))
+            yield Invalid(
+                f"an HTTPRoute takes at most {_MOST_IN_AN_HTTP_ROUTE} {name}",
+                "Split the route.",
+                (name,),
+            )
     if inputs.certificate and (inputs.issuer or route.tls_secret):
-        yield Invalid("the route has a certificate, and also an issuer or a `tls_secret`", "Keep one source.")
+        yield Invalid(
+            "the route has a certificate, and also an issuer or a `tls_secret`", "Keep one source."
+        )
     if inputs.issuer and not route.hosts:
         yield Invalid("an issuer needs host names", "Set `hosts`.")
     if route.tls == "passthrough" and (inputs.issuer or inputs.certificate or inputs.middlewares):
-        yield Invalid("passthrough leaves requests and TLS to the backend", "Unwire what acts on them.", ("tls",))
+        yield Invalid(
+            "passthrough leaves requests and TLS to the backend",
+            "Unwire what acts on them.",
+            ("tls",),
+        )
     for path, target in route.paths.items():
         for name in target.weights.keys() - backends - {MAIN_BACKEND}:
-            yield Invalid(f"no backend named '{name}' is wired", "Add it to the input `backends`.", ("paths", path))
+            yield Invalid(
+                f"no backend named '{name}' is wired",
+                "Add it to the input `backends`.",
+                ("paths", path),
+            )

@@ -72,7 +72,9 @@ class Probe(Model):
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if (self.command and (self.path or self.port or self.grpc)) or (self.path and self.grpc):
-            raise Invalid("a probe is one of a command, a request, gRPC and a connection", "Keep just one.")
+            raise Invalid(
+                "a probe is one of a command, a request, gRPC and a connection", "Keep just one."
+            )
         if (self.headers or self.https) and not self.path:
             raise Invalid("`headers` and `https` belong to a request", "Add a `path`.")
         return self

@@ -44,9 +44,14 @@ class PlacedInputs(stackwire.Inputs):
 
 def placement_faults(args: Any, inputs: PlacedInputs) -> Iterator[Invalid]:
     if not (inputs.cluster or inputs.namespace):
-        yield Invalid("the input 'cluster' (k8s.cluster) is not wired", "Wire a cluster, or else a `namespace`.")
+        yield Invalid(
+            "the input 'cluster' (k8s.cluster) is not wired",
+            "Wire a cluster, or else a `namespace`.",
+        )
     if inputs.namespace and args.namespace:
-        yield Invalid("a namespace is both wired and named", "Remove one of the two.", ("namespace",))
+        yield Invalid(
+            "a namespace is both wired and named", "Remove one of the two.", ("namespace",)
+        )
 
 
 class PlacedUnit(stackwire.Unit, type="k8s.placed"):

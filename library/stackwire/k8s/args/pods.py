@@ -17,14 +17,20 @@ _Positive = Annotated[Count, Field(gt=0)]
 
 def _check_percentage(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,4}%", text):
-        raise Invalid(f"{text!r} is not a number of pods", "Write a count like 1, or a share like 25%.")
+        raise Invalid(
+            f"{text!r} is not a number of pods", "Write a count like 1, or a share like 25%."
+        )
     return text
 
 
 def _check_schedule(text: str) -> str:
-    is_macro = re.fullmatch(r"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every \w+)", text)
+    is_macro = re.fullmatch(
+        r"@(yearly|annually|monthly|weekly|daily|midnight|hourly|every \w+)", text
+    )
     if not is_macro and not re.fullmatch(r"([-\w*?/,]+ +){4}[-\w*?/,]+", text.strip()):
-        raise Invalid(f"{text!r} is not a cron schedule", "Write five fields, like '0 3 * * *', or @daily.")
+        raise Invalid(
+            f"{text!r} is not a cron schedule", "Write five fields, like '0 3 * * *', or @daily."
+        )
     return text
 
 
@@ -114,7 +120,9 @@ class DisruptionBudget(Model):
     @model_validator(mode="after")
     def _one_of_two(self) -> Self:
         if (self.min_available is None) == (self.max_unavailable is None):
-            raise Invalid("a budget has one of `min_available` and `max_unavailable`", "Give exactly one.")
+            raise Invalid(
+                "a budget has one of `min_available` and `max_unavailable`", "Give exactly one."
+            )
         return self
 
 

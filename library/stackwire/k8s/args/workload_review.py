@@ -28,7 +28,9 @@ _CRON_FIELDS: dict[str, tuple[int, int, tuple[str, ...]]] = {
 _REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 
 
-def workload_remarks(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, foresee: Foresee) -> Iterator[Remark]:
+def workload_remarks(
+    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, foresee: Foresee
+) -> Iterator[Remark]:
     yield from map(Remark, _schedule_faults(args.job.schedule or "@daily"))
     yield from map(Remark, _zone_faults(args.job.time_zone))
     containers: dict[tuple[str, ...], Container] = {(): args}
@@ -62,7 +64,11 @@ def _zone_faults(zone: str | None) -> Iterator[Invalid]:
     if zone and (zones := available_timezones()) and zone not in zones:
         by_lower_case = {each.lower(): each for each in zones}
         nearest = get_close_matches(zone.lower()[:100], by_lower_case, n=1)
-        remedy = f"Did you mean '{by_lower_case[nearest[0]]}'?" if nearest else "Write one like Europe/Paris."
+        remedy = (
+            f"Did you mean '{by_lower_case[nearest[0]]}'?"
+            if nearest
+            else "Write one like Europe/Paris."
+        )
         yield Invalid(f"there is no time zone {zone!r}", remedy, ("job", "time_zone"))
 
 
@@ -74,7 +80,11 @@ def _key_faults(
         if isinstance(source, EnvSource) and source.config:
             key, keys = source.key or variable, (foresee(wires[source.config]) or {}).get("keys")
             if keys is not None and key not in keys:
-                yield Invalid(f"'{source.config}' has no key {key!r}", suggest(key, keys), (*at, "env", variable))
+                yield Invalid(
+                    f"'{source.config}' has no key {key!r}",
+                    suggest(key, keys),
+                    (*at, "env", variable),
+                )
 
 
 def _early_references(container: Container, at: tuple[str, ...]) -> Iterator[Invalid]:

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
 
 Path = tuple[str, ...]
 
-_SCALED, _LASTING, _JOBS = ("Deployment", "StatefulSet"), ("Deployment", "StatefulSet", "DaemonSet"), ("Job", "CronJob")
+_SCALED, _LASTING, _JOBS = (
+    ("Deployment", "StatefulSet"),
+    ("Deployment", "StatefulSet", "DaemonSet"),
+    ("Job", "CronJob"),
+)
 _ONLY_FOR: dict[Path, tuple[str, ...]] = {
     ("replicas",): _SCALED,
     ("autoscale",): _SCALED,
@@ -34,31 +38,55 @@ _ONLY_FOR: dict[Path, tuple[str, ...]] = {
     ("job", "time_zone"): ("CronJob",),
     ("job", "concurrency"): ("CronJob",),
 }
-_FIXED_WHEN_PATCHING = ("kind", "name", "namespace", "selector", "claims", "pod_management", "headless_service", "job")
+_FIXED_WHEN_PATCHING = (
+    "kind",
+    "name",
+    "namespace",
+    "selector",
+    "claims",
+    "pod_management",
+    "headless_service",
+    "job",
+)
 
 
-def workload_faults(instance_id: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> Iterator[Invalid]:
+def workload_faults(
+    instance_id: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+) -> Iterator[Invalid]:
     if inputs.existing:
         for name in _FIXED_WHEN_PATCHING:
             if _is_set(args, (name,)):
-                yield Invalid("this cannot be changed on an existing workload", "Remove it.", (name,))
+                yield Invalid(
+                    "this cannot be changed on an existing workload", "Remove it.", (name,)
+                )
     else:
         yield from placement_faults(args, inputs)
         yield from object_name_faults(args.kind, instance_id, args.name)
         yield from _kind_faults(args)
     if args.autoscale and args.replicas is not None:
-        yield Invalid("the autoscaler decides the number of pods", "Set `autoscale.min` instead.", ("replicas",))
+        yield Invalid(
+            "the autoscaler decides the number of pods",
+            "Set `autoscale.min` instead.",
+            ("replicas",),
+        )
     if args.account_name and inputs.account:
-        yield Invalid("an account is both wired and named", "Remove one of the two.", ("account_name",))
+        yield Invalid(
+            "an account is both wired and named", "Remove one of the two.", ("account_name",)
+        )
     yield from _container_faults(args.container_name or args.name or instance_id, args, inputs)
     if args.service is not None or args.route is not None:
-        yield from object_name_faults("Service", instance_id, (args.service and args.service.name) or args.name)
+        yield from object_name_faults(
+            "Service", instance_id, (args.service and args.service.name) or args.name
+        )
     if args.route is not None:
         yield from (
-            Invalid(each.cause, each.remedy, ("route", *each.at)) for each in route_faults(args.route, inputs, set())
+            Invalid(each.cause, each.remedy, ("route", *each.at))
+            for each in route_faults(args.route, inputs, set())
         )
     elif inputs.gateway or inputs.issuer or inputs.certificate or inputs.middlewares:
-        yield Invalid("it has wires for a route, and no route", "Add `route: {hosts: [...]}` to its args.")
+        yield Invalid(
+            "it has wires for a route, and no route", "Add `route: {hosts: [...]}` to its args."
+        )
 
 
 def _is_set(args: WorkloadUnit.Args, path: Path) -> bool:
@@ -68,25 +96,51 @@ def _is_set(args: WorkloadUnit.Args, path: Path) -> bool:
 
 def _kind_faults(args: WorkloadUnit.Args) -> Iterator[Invalid]:
     for path, kinds in _ONLY_FOR.items():
-        if args.kind not in kinds and args.kind in _ONLY_FOR.get(path[:-1], (args.kind,)) and _is_set(args, path):
-            yield Invalid(f"this is for a {' or a '.join(kinds)}, not a {args.kind}", "Remove it, or set `kind`.", path)
+        if (
+            args.kind not in kinds
+            and args.kind in _ONLY_FOR.get(path[:-1], (args.kind,))
+            and _is_set(args, path)
+        ):
+            yield Invalid(
+                f"this is for a {' or a '.join(kinds)}, not a {args.kind}",
+                "Remove it, or set `kind`.",
+                path,
+            )
     if args.kind == "CronJob" and not args.job.schedule:
-        yield Invalid("a CronJob needs a schedule", "Add `job: {schedule: '0 3 * * *'}`.", ("kind",))
+        yield Invalid(
+            "a CronJob needs a schedule", "Add `job: {schedule: '0 3 * * *'}`.", ("kind",)
+        )
     rollout = args.rollout
     if rollout.strategy == ("OnDelete" if args.kind == "Deployment" else "Recreate"):
-        yield Invalid(f"a {args.kind} has no such strategy", "Use RollingUpdate.", ("rollout", "strategy"))
-    is_rolling = any(each is not None for each in (rollout.max_surge, rollout.max_unavailable, rollout.partition))
+        yield Invalid(
+            f"a {args.kind} has no such strategy", "Use RollingUpdate.", ("rollout", "strategy")
+        )
+    is_rolling = any(
+        each is not None for each in (rollout.max_surge, rollout.max_unavailable, rollout.partition)
+    )
     if is_rolling and rollout.strategy not in (None, "RollingUpdate"):
-        yield Invalid("only RollingUpdate replaces pods by degrees", "Remove those limits.", ("rollout", "strategy"))
+        yield Invalid(
+            "only RollingUpdate replaces pods by degrees",
+            "Remove those limits.",
+            ("rollout", "strategy"),
+        )
     for name in args.headless_service.ports:
         if not any(name in each.port_map for each in (args, *args.containers.values())):
-            yield Invalid(f"no container has a port named '{name}'", "Add it to `ports`.", ("headless_service",))
+            yield Invalid(
+                f"no container has a port named '{name}'",
+                "Add it to `ports`.",
+                ("headless_service",),
+            )
 
 
-def _container_faults(main: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> Iterator[Invalid]:
+def _container_faults(
+    main: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+) -> Iterator[Invalid]:
     containers: list[tuple[Path, str, Container]] = [((), main, args)]
     containers += [(("containers", name), name, each) for name, each in args.containers.items()]
-    containers += [(("init_containers", name), name, each) for name, each in args.init_containers.items()]
+    containers += [
+        (("init_containers", name), name, each) for name, each in args.init_containers.items()
+    ]
     sources = [*inputs.config, *inputs.volumes, *args.volumes, *args.claims]
     for name in {name for name in sources if sources.count(name) > 1}:
         yield Invalid(f"two things that can be mounted are named '{name}'", "Rename one of them.")
@@ -98,9 +152,12 @@ def _container_faults(main: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.I
         if container.image is None and not inputs.existing:
             yield Invalid("'image' is required", "Add `image:` with a value.", at)
         references: list[tuple[Path, str, list[str], str]] = [
-            (("mounts", path), each.source, sources, "config` or `volumes") for path, each in container.mounts.items()
+            (("mounts", path), each.source, sources, "config` or `volumes")
+            for path, each in container.mounts.items()
         ]
-        references += [(("env_from",), each, list(inputs.config), "config") for each in container.env_from]
+        references += [
+            (("env_from",), each, list(inputs.config), "config") for each in container.env_from
+        ]
         for variable, value in container.env.items():
             if isinstance(value, EnvSource) and not value.field:
                 port = "config" if value.config else "services" if value.service else "endpoints"
@@ -110,4 +167,6 @@ def _container_faults(main: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.I
             if wanted not in known:
                 hint = suggest(wanted, known)
                 remedy = hint if hint.startswith("Did") else f"Wire it to the input `{port}`."
-                yield Invalid(f"nothing named '{wanted}' is wired or declared", remedy, (*at, *path))
+                yield Invalid(
+                    f"nothing named '{wanted}' is wired or declared", remedy, (*at, *path)
+                )

@@ -31,7 +31,9 @@ class ContainerPort(Model):
                 "protocol": "udp" if match[2] == "udp" else "tcp",
                 "grpc": match[2] == "grpc",
             }
-        raise Invalid(f"{value!r} is not a port", "Write a number like 8080, or 53/udp, or 9000/grpc.")
+        raise Invalid(
+            f"{value!r} is not a port", "Write a number like 8080, or 53/udp, or 9000/grpc."
+        )
 
 
 def is_named(port_key: str) -> bool:

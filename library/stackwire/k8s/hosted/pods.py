@@ -81,7 +81,10 @@ def control_plane(name: str, args: HostedArgs) -> WorkloadUnit.Args:
         replicas=args.replicas,
         container_name="api-server",
         ports={"api": API_PORT},
-        env={"POD_IP": {"field": "status.podIP"}, "ETCD": {"service": "etcd", "value": "https://{address}"}},
+        env={
+            "POD_IP": {"field": "status.podIP"},
+            "ETCD": {"service": "etcd", "value": "https://{address}"},
+        },
         probes={"readiness": {"path": "/readyz", "https": True, "period": 2, "timeout": 10}},
         resources=args.resources,
         containers={"controller-manager": controllers, "scheduler": scheduler},
@@ -90,8 +93,17 @@ def control_plane(name: str, args: HostedArgs) -> WorkloadUnit.Args:
 
 def _container(image: str, *command: str) -> dict[str, Any]:
     # The API server's binary bears this capability, and does not start where it may not have it.
-    security = {"read_only_root": True, "drop_capabilities": ["ALL"], "add_capabilities": ["NET_BIND_SERVICE"]}
-    return {"image": image, "command": list(command), "mounts": {_KEYS: "keys"}, "security": security}
+    security = {
+        "read_only_root": True,
+        "drop_capabilities": ["ALL"],
+        "add_capabilities": ["NET_BIND_SERVICE"],
+    }
+    return {
+        "image": image,
+        "command": list(command),
+        "mounts": {_KEYS: "keys"},
+        "security": security,
+    }
 
 
 def _workload(args: HostedArgs, container: dict[str, Any], **own: Any) -> WorkloadUnit.Args:

@@ -32,7 +32,9 @@ class ApiService(Model):
             raise Invalid("there is no address", "Set `address`.", ("address_as_external_ip",))
         if self.address and self.type == "ClusterIP" and not self.address_as_external_ip:
             remedy = "Set `address_as_external_ip: true`, or another `type`."
-            raise Invalid("nothing would lead from this address to a ClusterIP service", remedy, ("address",))
+            raise Invalid(
+                "nothing would lead from this address to a ClusterIP service", remedy, ("address",)
+            )
         return self
 
 

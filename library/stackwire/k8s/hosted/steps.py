@@ -22,7 +22,9 @@ class Access(Entity, type="k8s.hosted-cluster.access"):
     kubeconfig: Late[Secret]
 
 
-class ServiceStep(Unit, type="k8s.hosted-cluster.service", program="stackwire_units.k8s.hosted.service:program"):
+class ServiceStep(
+    Unit, type="k8s.hosted-cluster.service", program="stackwire_units.k8s.hosted.service:program"
+):
     """The Service in front of the API server."""
 
     class Args(StepArgs):
@@ -36,7 +38,9 @@ class ServiceStep(Unit, type="k8s.hosted-cluster.service", program="stackwire_un
         endpoint: L4Endpoint
 
 
-class KeysStep(Unit, type="k8s.hosted-cluster.keys", program="stackwire_units.k8s.hosted.keys:program"):
+class KeysStep(
+    Unit, type="k8s.hosted-cluster.keys", program="stackwire_units.k8s.hosted.keys:program"
+):
     """Keys, certificates and kubeconfigs, for the address that the Service got."""
 
     class Args(StepArgs):
@@ -52,7 +56,9 @@ class KeysStep(Unit, type="k8s.hosted-cluster.keys", program="stackwire_units.k8
         access: Access
 
 
-class ClusterStep(Unit, type="k8s.hosted-cluster.cluster", program="stackwire_units.k8s.hosted.cluster:program"):
+class ClusterStep(
+    Unit, type="k8s.hosted-cluster.cluster", program="stackwire_units.k8s.hosted.cluster:program"
+):
     """Waits until the tenant answers, and hands it on."""
 
     class Args(StepArgs):

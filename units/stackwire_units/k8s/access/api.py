@@ -78,13 +78,17 @@ class Api:
         self._request("POST", path, {}, ("json", fields), retries=_NO_SECOND_CREATE)
 
     def apply(self, path: str, fields: Live, manager: str) -> None:
-        self._request("PATCH", path, {"fieldManager": manager, "force": "true"}, ("apply-patch+yaml", fields))
+        self._request(
+            "PATCH", path, {"fieldManager": manager, "force": "true"}, ("apply-patch+yaml", fields)
+        )
 
     def edit(self, path: str, operations: list[Live]) -> None:
         self._request("PATCH", path, {}, ("json-patch+json", operations))
 
     def merge(self, path: str, fields: Live, manager: str) -> Live | None:
-        return self._parsed(self._request("PATCH", path, {"fieldManager": manager}, ("merge-patch+json", fields)))
+        return self._parsed(
+            self._request("PATCH", path, {"fieldManager": manager}, ("merge-patch+json", fields))
+        )
 
     def try_apply(self, path: str, fields: Live, manager: str) -> Live | None:
         """What `apply` would make of the object. Like the next two, it is a dry run."""
@@ -113,14 +117,18 @@ class Api:
     def kinds(self, api_version: str) -> dict[str, Live]:
         """The resources that the cluster serves now in that version, by kind."""
         listed = (self.get(_root(api_version)) or {}).get("resources", [])
-        self._kinds[api_version] = {each["kind"]: each for each in listed if "/" not in each["name"]}
+        self._kinds[api_version] = {
+            each["kind"]: each for each in listed if "/" not in each["name"]
+        }
         return self._kinds[api_version]
 
     def _parsed(self, body: bytes | None) -> Live | None:
         try:
             return None if body is None else dict(json.loads(body))
         except (ValueError, TypeError):
-            raise StackwireError(f"{self._config.server} is not a Kubernetes API", "Check the kubeconfig.") from None
+            raise StackwireError(
+                f"{self._config.server} is not a Kubernetes API", "Check the kubeconfig."
+            ) from None
 
     def _connect(self) -> None:
         headers, tls = authenticate(self._config)
@@ -153,19 +161,27 @@ class Api:
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error, "reason", None) or error
             cause = f"the cluster at {server} cannot be reached: {reason.__cause__ or reason}"
-            raise StackwireError(cause, "Check the network and the kubeconfig, then run again.") from None
+            raise StackwireError(
+                cause, "Check the network and the kubeconfig, then run again."
+            ) from None
         if response.status == 401 and may_log_in_again and "exec" in self._config.user:
             self._connect()
-            return self._request(method, path, query, content, retries=retries, may_log_in_again=False)
+            return self._request(
+                method, path, query, content, retries=retries, may_log_in_again=False
+            )
         if response.status == 401:
             cause = f"the cluster at {server} does not accept the credentials of the context '{self._config.context}'"
             raise StackwireError(cause, "They may have expired: log in again.")
         if response.status == 403:
-            raise Forbidden(_message(response.data), "Ask the cluster's administrator for that permission.")
+            raise Forbidden(
+                _message(response.data), "Ask the cluster's administrator for that permission."
+            )
         if response.status >= 300 and response.status != 404:
             raise _refusal(server, response)
         if response.status == 404 and not _is_from_api_server(response):
-            raise StackwireError(f"{server} answered 404, and not as Kubernetes does", "Check the server's address.")
+            raise StackwireError(
+                f"{server} answered 404, and not as Kubernetes does", "Check the server's address."
+            )
         return None if response.status == 404 else response.data
 
 

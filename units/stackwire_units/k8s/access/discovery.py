@@ -23,7 +23,10 @@ def served_version(api: Api, api_version: str, kind: str) -> str | None:
     def candidates() -> Iterator[str]:
         yield api_version
         if group := group_of(api_version):
-            yield from (each["groupVersion"] for each in (api.get(f"/apis/{group}") or {}).get("versions", ()))
+            yield from (
+                each["groupVersion"]
+                for each in (api.get(f"/apis/{group}") or {}).get("versions", ())
+            )
 
     for candidate in candidates():
         with suppress(Deferred):
@@ -35,7 +38,10 @@ def served_version(api: Api, api_version: str, kind: str) -> str | None:
 def served_kinds(api: Api) -> Iterator[tuple[str, Live]]:
     """Each resource after its API version, with a group's preferred version first."""
     groups = (api.get("/apis") or {}).get("groups", ())
-    for api_version in ("v1", *(each["groupVersion"] for group in groups for each in group["versions"])):
+    for api_version in (
+        "v1",
+        *(each["groupVersion"] for group in groups for each in group["versions"]),
+    ):
         try:
             yield from ((api_version, resource) for resource in api.kinds(api_version).values())
         except StackwireError:

@@ -39,17 +39,28 @@ def _tls(config: Kubeconfig, issued: dict[str, Any]) -> ssl.SSLContext:
     def decoded(entry: dict[str, Any], key: str) -> str:
         return b64decode(entry.get(key, "")).decode()
 
-    context = ssl.create_default_context(cadata=decoded(config.cluster, "certificate-authority-data") or None)
-    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Go does not ask this of a cluster's certificates.
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Nor that the authority which it is given be a root.
+    context = ssl.create_default_context(
+        cadata=decoded(config.cluster, "certificate-authority-data") or None
+    )
+    context.verify_flags &= (
+        ~ssl.VERIFY_X509_STRICT
+    )  # Go does not ask this of a cluster's certificates.
+    context.verify_flags |= (
+        ssl.VERIFY_X509_PARTIAL_CHAIN
+    )  # Nor that the authority which it is given be a root.
     if config.cluster.get("insecure-skip-tls-verify"):
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
-    certificate = decoded(config.user, "client-certificate-data") or issued.get("clientCertificateData")
+    certificate = decoded(config.user, "client-certificate-data") or issued.get(
+        "clientCertificateData"
+    )
     key = decoded(config.user, "client-key-data") or issued.get("clientKeyData")
     if certificate:
         # OpenSSL takes a key only from a path.
-        with tempfile.TemporaryDirectory() as folder, private_files(Path(folder), {"pem": f"{certificate}\n{key}"}):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            private_files(Path(folder), {"pem": f"{certificate}\n{key}"}),
+        ):
             context.load_cert_chain(Path(folder, "pem"), password="")
     return context
 
@@ -58,8 +69,12 @@ def _run_plugin(config: Kubeconfig) -> dict[str, Any]:
     plugin = config.user["exec"]
     spec: dict[str, Any] = {"interactive": False}
     if plugin.get("provideClusterInfo"):
-        extensions = {each["name"]: each["extension"] for each in config.cluster.get("extensions") or ()}
-        spec["cluster"] = config.cluster | {"config": extensions.get("client.authentication.k8s.io/exec")}
+        extensions = {
+            each["name"]: each["extension"] for each in config.cluster.get("extensions") or ()
+        }
+        spec["cluster"] = config.cluster | {
+            "config": extensions.get("client.authentication.k8s.io/exec")
+        }
     request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
     env = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}
     name = f"the credential plug-in {plugin.get('command')}"
@@ -73,11 +88,15 @@ def _run_plugin(config: Kubeconfig) -> dict[str, Any]:
             timeout=_PLUGIN_SECONDS,
         )
         if done.returncode:
-            raise StackwireError(f"{name} failed: {done.stderr.strip()[-500:]}", "Log in again, then retry.")
+            raise StackwireError(
+                f"{name} failed: {done.stderr.strip()[-500:]}", "Log in again, then retry."
+            )
         return dict(json.loads(done.stdout)["status"])
     except OSError as error:
         raise StackwireError(
             f"{name} cannot be run: {error.strerror}", plugin.get("installHint") or "Install it."
         ) from None
     except (subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
-        raise StackwireError(f"{name} gave no credential", "Log in with kubectl first, then retry.") from None
+        raise StackwireError(
+            f"{name} gave no credential", "Log in with kubectl first, then retry."
+        ) from None

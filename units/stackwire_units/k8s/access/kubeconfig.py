@@ -61,16 +61,24 @@ def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: P
 
     def entry(kind: str, name: object) -> tuple[Entry, Path]:
         if str(name) not in entries[kind]:
-            remedy = suggest(str(name), entries[kind]) if entries[kind] else "Check that it is the right file."
+            remedy = (
+                suggest(str(name), entries[kind])
+                if entries[kind]
+                else "Check that it is the right file."
+            )
             raise Invalid(f"the kubeconfig has no {kind} {name!r}", remedy)
         return entries[kind][str(name)]
 
     if not context:
-        raise Invalid("the kubeconfig has no current context", "Set `context` in the instance's args.")
+        raise Invalid(
+            "the kubeconfig has no current context", "Set `context` in the instance's args."
+        )
     chosen, _ = entry("context", context)
     cluster = _flattened(*entry("cluster", chosen.get("cluster", "")))
     if not cluster.get("server"):
-        raise Invalid(f"the cluster of the context {context!r} has no server", "Repair the kubeconfig.")
+        raise Invalid(
+            f"the cluster of the context {context!r} has no server", "Repair the kubeconfig."
+        )
     user = _flattened(*entry("user", chosen["user"])) if chosen.get("user") else {}
     return Kubeconfig(str(context), str(chosen.get("namespace") or "default"), cluster, user)
 
@@ -98,8 +106,14 @@ def _parse(text: str, origin: str) -> Entry:
     broken_line = 0
     try:
         document = yaml.safe_load(text) or {}
-        items = [(item, kind) for section, kind in _SECTIONS.items() for item in document.get(section) or ()]
-        is_whole = all("name" in item and isinstance(item.get(kind) or {}, dict) for item, kind in items)
+        items = [
+            (item, kind)
+            for section, kind in _SECTIONS.items()
+            for item in document.get(section) or ()
+        ]
+        is_whole = all(
+            "name" in item and isinstance(item.get(kind) or {}, dict) for item, kind in items
+        )
         if is_whole and not any(key != key.strip() for key in document):
             return dict(json.loads(json.dumps(document, default=str)))
     except yaml.MarkedYAMLError as error:
@@ -110,7 +124,11 @@ def _parse(text: str, origin: str) -> Entry:
         raise Invalid(f"{origin}, line {slip.line}: {slip.cause}", slip.remedy)
     if text.startswith(_IN_BASE64):
         raise Invalid(f"{origin} is in base64", "Decode it first, with `base64 -d`.")
-    cause = f"{origin}, line {broken_line}: this is not valid YAML" if broken_line else f"{origin} is not a kubeconfig"
+    cause = (
+        f"{origin}, line {broken_line}: this is not valid YAML"
+        if broken_line
+        else f"{origin} is not a kubeconfig"
+    )
     raise Invalid(cause, "`kubectl config view` says what is wrong with it.")
 
 

@@ -18,7 +18,9 @@ def ambient_proxy(server: str) -> str | None:
     url = urlsplit(server)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
     exemptions = [each.strip().lower() for each in _variable("no_proxy").split(",")]
-    if host == "localhost" or any(_exempts(each, host, port) for each in (*_LOOPBACK, *exemptions) if each):
+    if host == "localhost" or any(
+        _exempts(each, host, port) for each in (*_LOOPBACK, *exemptions) if each
+    ):
         return None
     return _variable(f"{url.scheme}_proxy") or None
 
@@ -34,8 +36,12 @@ def pool_through(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolMana
 
             user, _, password = (url.auth or "").partition(":")
             by_name = address.replace("socks5:", "socks5h:")
-            return SOCKSProxyManager(by_name, unquote(user) or None, unquote(password) or None, **options)
-        login = urllib3.make_headers(proxy_basic_auth=url.auth and unquote(url.auth), proxy_basic_auth_encoding="utf-8")
+            return SOCKSProxyManager(
+                by_name, unquote(user) or None, unquote(password) or None, **options
+            )
+        login = urllib3.make_headers(
+            proxy_basic_auth=url.auth and unquote(url.auth), proxy_basic_auth_encoding="utf-8"
+        )
         return urllib3.ProxyManager(address, proxy_headers=login, **options)
     except ValueError:
         # The address may hold a password, and so is not quoted.
@@ -59,4 +65,6 @@ def _exempts(entry: str, host: str, port: int) -> bool:
     elif int(number) != port:
         return False
     name = name.strip("[]").removeprefix("*")
-    return host.endswith(name) if name.startswith(".") else host == name or host.endswith(f".{name}")
+    return (
+        host.endswith(name) if name.startswith(".") else host == name or host.endswith(f".{name}")
+    )

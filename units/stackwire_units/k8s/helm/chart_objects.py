@@ -38,7 +38,9 @@ def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifes
 
 
 def revealed(manifest: Manifest) -> Manifest:
-    return dict(map_leaves(manifest, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf))
+    return dict(
+        map_leaves(manifest, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)
+    )
 
 
 def _is_namespaced(document: Manifest, api: Api | None) -> bool:

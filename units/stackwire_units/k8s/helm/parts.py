@@ -13,7 +13,13 @@ from stackwire_units.k8s.claim import LiveObjectClaim
 from stackwire_units.k8s.helm import records
 from stackwire_units.k8s.helm.chart_objects import objects_in, revealed, with_secrets_marked
 from stackwire_units.k8s.holders import held_by
-from stackwire_units.k8s.identity import FIELD_MANAGER, OWNER_ANNOTATION, annotations_of, cluster_in, key_of
+from stackwire_units.k8s.identity import (
+    FIELD_MANAGER,
+    OWNER_ANNOTATION,
+    annotations_of,
+    cluster_in,
+    key_of,
+)
 from stackwire_units.k8s.managed_fields import entries_of
 from stackwire_units.k8s.manifests.manifest import Manifest, is_within, merged
 
@@ -46,15 +52,25 @@ class PartClaim(LiveObjectClaim):
         """Helm installs over an object only if that bears its marks."""
         if live := self.look():
             namespace, name = self._release
-            marks = {records.RELEASE_NAMESPACE: namespace, records.RELEASE_NAME: name, OWNER_ANNOTATION: None}
+            marks = {
+                records.RELEASE_NAMESPACE: namespace,
+                records.RELEASE_NAME: name,
+                OWNER_ANNOTATION: None,
+            }
             # A list with one empty entry is how the record of managers is cleared.
-            managers = [each for each in entries_of(live) if each["manager"] != FIELD_MANAGER] or [{}]
+            managers = [each for each in entries_of(live) if each["manager"] != FIELD_MANAGER] or [
+                {}
+            ]
             metadata = _MANAGED_BY_HELM | {"annotations": marks, "managedFields": managers}
             self._api.merge(str(self._path()), {"metadata": metadata}, records.HELM_MANAGER)
 
     def prepare(self, *, is_recorded: bool) -> None:
         """An upgrade puts drifted fields back, except in custom objects: there Helm sends only the chart's changes."""
-        if self.applied and is_custom(self.api_version) and not is_within(self._wanted(), self.look()):
+        if (
+            self.applied
+            and is_custom(self.api_version)
+            and not is_within(self._wanted(), self.look())
+        ):
             self._api.merge(str(self._path()), self._wanted(), records.HELM_MANAGER)
 
     def drift(self) -> tuple[Tree, Tree]:
@@ -63,9 +79,13 @@ class PartClaim(LiveObjectClaim):
         repaired = patched(live, self._wanted())
         with suppress(Forbidden, Rejected):
             # The server's answer leaves out what it only spells differently.
-            repaired = self._api.try_apply(str(self._path()), self._wanted(), FIELD_MANAGER) or repaired
+            repaired = (
+                self._api.try_apply(str(self._path()), self._wanted(), FIELD_MANAGER) or repaired
+            )
         secrets = [leaf.reveal() for leaf in leaves(self.applied) if isinstance(leaf, Secret)]
-        return with_secrets_marked(_content(repaired), secrets), with_secrets_marked(_content(live), secrets)
+        return with_secrets_marked(_content(repaired), secrets), with_secrets_marked(
+            _content(live), secrets
+        )
 
     def _standing_of(self, live: Live) -> Standing:
         return Standing(held_by=held_by(self._api, live), is_kept=self._is_kept(live))
@@ -76,25 +96,39 @@ class PartClaim(LiveObjectClaim):
         return namespace, name
 
     def _is_the_releases(self, live: Live) -> bool:
-        is_hook = self.applied is None and self.declared is None and "helm.sh/hook" in annotations_of(live)
+        is_hook = (
+            self.applied is None
+            and self.declared is None
+            and "helm.sh/hook" in annotations_of(live)
+        )
         return is_hook or records.release_of(live) == self._release
 
     def _is_kept(self, live: Live) -> bool:
         return any(
-            annotations_of(each).get("helm.sh/resource-policy") == "keep" for each in (live, self.applied) if each
+            annotations_of(each).get("helm.sh/resource-policy") == "keep"
+            for each in (live, self.applied)
+            if each
         )
 
     def _is_in_latest_revision(self) -> bool:
         for revision in records.revisions_of(self._api, *self._release)[-1:]:
-            texts = [revision.release.get("manifest", ""), *(each["manifest"] for each in hooks_of(revision))]
-            made = (each for text in texts for each in objects_in(text, self._release[0], self._api))
+            texts = [
+                revision.release.get("manifest", ""),
+                *(each["manifest"] for each in hooks_of(revision)),
+            ]
+            made = (
+                each for text in texts for each in objects_in(text, self._release[0], self._api)
+            )
             return any(key_of(cluster_in(self.key), each) == self.key for each in made)
         return False
 
     def _wanted(self) -> Manifest:
         """Without the blanks that charts leave for a controller to fill, such as a webhook's `caBundle`."""
         fields = _without_blanks(revealed(self.applied or {}))
-        return merged({key: value for key, value in fields.items() if key != "status"}, {"metadata": _MANAGED_BY_HELM})
+        return merged(
+            {key: value for key, value in fields.items() if key != "status"},
+            {"metadata": _MANAGED_BY_HELM},
+        )
 
 
 def hooks_of(revision: records.Revision) -> list[Live]:

@@ -34,25 +34,33 @@ class Revision:
 
     @cached_property
     def release(self) -> Live:
-        return dict(json.loads(gzip.decompress(b64decode(b64decode(self.secret["data"]["release"])))))
+        return dict(
+            json.loads(gzip.decompress(b64decode(b64decode(self.secret["data"]["release"]))))
+        )
 
     def rewrite(self, **fields: Any) -> None:
         release = self.release | fields
         packed = b64encode(b64encode(gzip.compress(json.dumps(release).encode()))).decode()
         metadata = {"labels": {"status": release["info"]["status"]}}
-        self.api.merge(self._path, {"metadata": metadata, "data": {"release": packed}}, HELM_MANAGER)
+        self.api.merge(
+            self._path, {"metadata": metadata, "data": {"release": packed}}, HELM_MANAGER
+        )
 
     def drop(self) -> None:
         self.api.delete(self._path)
 
     @property
     def _path(self) -> str:
-        return self.api.path("v1", "Secret", self.secret["metadata"]["namespace"], self.secret["metadata"]["name"])
+        return self.api.path(
+            "v1", "Secret", self.secret["metadata"]["namespace"], self.secret["metadata"]["name"]
+        )
 
 
 def revisions_of(api: Api, namespace: str, name: str) -> list[Revision]:
     """Oldest first."""
-    secrets = api.items(f"/api/v1/namespaces/{namespace}/secrets", labelSelector=f"owner=helm,name={name}")
+    secrets = api.items(
+        f"/api/v1/namespaces/{namespace}/secrets", labelSelector=f"owner=helm,name={name}"
+    )
     secrets.sort(key=lambda secret: int(secret["metadata"]["labels"]["version"]))
     return [Revision(api, secret) for secret in secrets]
 
@@ -72,7 +80,10 @@ def mark_in(revisions: list[Revision]) -> str:
 def release_of(live: Live) -> tuple[str, str] | None:
     """The namespace and the name of the release that made an object, unless an instance has taken it over."""
     annotations = annotations_of(live)
-    if OWNER_ANNOTATION in annotations or not annotations.keys() >= {RELEASE_NAMESPACE, RELEASE_NAME}:
+    if OWNER_ANNOTATION in annotations or not annotations.keys() >= {
+        RELEASE_NAMESPACE,
+        RELEASE_NAME,
+    }:
         return None
     return annotations[RELEASE_NAMESPACE], annotations[RELEASE_NAME]
 

@@ -30,7 +30,9 @@ def rendered(ctx: Context[HelmReleaseUnit], place: Place, name: str, values: dic
     flags += _from_the_cluster(place, name) if can_ask else []
     flags += ["--include-crds"] if ctx.is_offline else []
     command = ["helm", "template", "--no-hooks", *flags, "--", name, chart_of(ctx)]
-    done = subprocess.run(command, input=json.dumps(values), capture_output=True, encoding="utf-8", errors="replace")
+    done = subprocess.run(
+        command, input=json.dumps(values), capture_output=True, encoding="utf-8", errors="replace"
+    )
     if done.returncode:
         said = done.stderr.rpartition("Error: ")[2].partition("\nUse --debug")[0].strip()
         # A chart may look up what an earlier instance is yet to make.
@@ -42,7 +44,11 @@ def rendered(ctx: Context[HelmReleaseUnit], place: Place, name: str, values: dic
 def _from_the_cluster(place: Place, name: str) -> list[str]:
     """What templates may ask: which kinds there are, what exists, and whether this is an upgrade."""
     api = api_for(place.cluster.kubeconfig)
-    served = {form for version, resource in served_kinds(api) for form in (version, f"{version}/{resource['kind']}")}
+    served = {
+        form
+        for version, resource in served_kinds(api)
+        for form in (version, f"{version}/{resource['kind']}")
+    }
     flags = ["--dry-run=server", f"--kubeconfig={place.cluster.kubeconfig.name}"]
     flags += [f"--api-versions={each}" for each in sorted(served)]
     if any(each.has_succeeded for each in revisions_of(api, place.namespace, name)):

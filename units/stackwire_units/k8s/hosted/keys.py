@@ -21,7 +21,10 @@ _AUTHORITY_DAYS = 3650
 
 def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
     args, service = ctx.args, ctx.inputs.service
-    objects, place = Objects(ctx, service.cluster, MarkedArgs(labels=args.labels)), Place.of(service)
+    objects, place = (
+        Objects(ctx, service.cluster, MarkedArgs(labels=args.labels)),
+        Place.of(service),
+    )
 
     def authority(name: str) -> KeyPair:
         return key_pair(ctx, name, Subject(name, is_authority=True), _AUTHORITY_DAYS)
@@ -32,11 +35,16 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
     def stored(name: str, files: Mapping[str, Any]) -> SecretObject:
         content: dict[str, Late[bytes]] = {key: _as_bytes(text) for key, text in files.items()}
         objects.apply(secret_manifest(place.namespace, name, content))
-        return SecretObject(**place.located(name), keys=list(files), checksum=secret_checksum(ctx, content))
+        return SecretObject(
+            **place.located(name), keys=list(files), checksum=secret_checksum(ctx, content)
+        )
 
     # etcd has an authority of its own, or any user of the tenant could read it directly. Neither key leaves the state.
     ca, etcd_ca = authority("kubernetes"), authority("etcd")
-    etcd, etcd_client = signed(etcd_ca, "etcd-server", hosts=[etcd_name(args.name)]), signed(etcd_ca, "etcd-client")
+    etcd, etcd_client = (
+        signed(etcd_ca, "etcd-server", hosts=[etcd_name(args.name)]),
+        signed(etcd_ca, "etcd-client"),
+    )
     admin = signed(ca, "stackwire-admin", groups=["system:masters"])
     unknown: Any = pulumi.Output.from_input(pulumi.output.UNKNOWN)
     hosts, address = _hosts(ctx), ctx.inputs.endpoint.address
@@ -63,7 +71,9 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
             {"ca.crt": etcd_ca.certificate, "server.crt": etcd.certificate, "server.key": etcd.key},
         ),
         access=Access(
-            kubeconfig=_kubeconfig(args.name, address, ca, admin, proxy) if isinstance(address, str) else unknown
+            kubeconfig=_kubeconfig(args.name, address, ca, admin, proxy)
+            if isinstance(address, str)
+            else unknown
         ),
     )
 
@@ -71,20 +81,39 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
 def _hosts(ctx: Context[KeysStep]) -> list[str] | None:
     """None in a preview, while the Service has no address."""
     service = ctx.inputs.service
-    in_host = [service.cluster_ip, service.name, f"{service.name}.{service.namespace}.svc", service.dns_name]
+    in_host = [
+        service.cluster_ip,
+        service.name,
+        f"{service.name}.{service.namespace}.svc",
+        service.dns_name,
+    ]
     in_tenant = [str(ip_network(ctx.args.service_range)[1]), "kubernetes.default.svc"]
-    hosts = [ctx.inputs.endpoint.host, *ctx.args.hosts, *in_host, *in_tenant, "127.0.0.1", "localhost"]
+    hosts = [
+        ctx.inputs.endpoint.host,
+        *ctx.args.hosts,
+        *in_host,
+        *in_tenant,
+        "127.0.0.1",
+        "localhost",
+    ]
     known = [host for host in hosts if isinstance(host, str)]
     return list(dict.fromkeys(known)) if len(known) == len(hosts) else None
 
 
-def _kubeconfig(name: str, address: str, ca: KeyPair, user: KeyPair, proxy: str | None = None) -> Secret:
+def _kubeconfig(
+    name: str, address: str, ca: KeyPair, user: KeyPair, proxy: str | None = None
+) -> Secret:
     def data(text: str) -> str:
         return b64encode(text.encode()).decode()
 
     cluster = {"server": f"https://{address}", "certificate-authority-data": data(ca.certificate)}
-    login = {"client-certificate-data": data(user.certificate), "client-key-data": data(user.key.reveal())}
-    return Secret(Kubeconfig(name, "default", cluster | ({"proxy-url": proxy} if proxy else {}), login).text())
+    login = {
+        "client-certificate-data": data(user.certificate),
+        "client-key-data": data(user.key.reveal()),
+    }
+    return Secret(
+        Kubeconfig(name, "default", cluster | ({"proxy-url": proxy} if proxy else {}), login).text()
+    )
 
 
 def _as_bytes(text: Any) -> Any:

@@ -2,7 +2,14 @@ import json
 import re
 
 from stackwire import Context, Late, StackwireError, when_known
-from stackwire.k8s import ContainerPort, Deployment, LoadBalancerSettings, PortMapping, Service, ServiceSettings
+from stackwire.k8s import (
+    ContainerPort,
+    Deployment,
+    LoadBalancerSettings,
+    PortMapping,
+    Service,
+    ServiceSettings,
+)
 from stackwire.k8s.hosted.pods import etcd_name
 from stackwire.k8s.hosted.settings import ApiService
 from stackwire.k8s.hosted.steps import API_PORT, CONTROL_PLANE_LABEL, VERSION_LABEL, ServiceStep
@@ -19,7 +26,9 @@ def program(ctx: Context[ServiceStep]) -> ServiceStep.Outputs:
     args, place = ctx.args, Place.ready(ctx)
     if not place.cluster.quirks.runs_pods:
         cause = "the host cluster runs no pods, and so no control plane"
-        raise StackwireError(cause, "Wire a cluster with nodes. The sandbox has one when root starts it on Linux.")
+        raise StackwireError(
+            cause, "Wire a cluster with nodes. The sandbox has one when root starts it on Linux."
+        )
     settings = _settings(args)
     objects = Objects(ctx, place.cluster, settings)
     _refuse_what_the_data_would_not_outlast(objects.api, place.namespace, args)
@@ -38,13 +47,17 @@ def program(ctx: Context[ServiceStep]) -> ServiceStep.Outputs:
     return ServiceStep.Outputs(service=service, endpoint=endpoint)
 
 
-def _refuse_what_the_data_would_not_outlast(api: Api, namespace: str, args: ServiceStep.Args) -> None:
+def _refuse_what_the_data_would_not_outlast(
+    api: Api, namespace: str, args: ServiceStep.Args
+) -> None:
     """This child runs first, so nothing has changed when it refuses."""
     if running := api.get(api.path("apps/v1", "Deployment", namespace, args.name)):
         refuse_leap(running["metadata"].get("labels", {}).get(VERSION_LABEL), args.version)
         found = re.search(r"--service-cluster-ip-range=([\d./]+)", json.dumps(running["spec"]))
         if found and found[1] != args.service_range:
-            raise StackwireError(f"`service_range` cannot change from {found[1]}", "Undo the change.")
+            raise StackwireError(
+                f"`service_range` cannot change from {found[1]}", "Undo the change."
+            )
     if etcd := api.get(api.path("apps/v1", "StatefulSet", namespace, etcd_name(args.name))):
         tag = etcd["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
         old, new = (re.match(r"v?3\.(\d+)\.", each) for each in (tag, args.etcd_version))
@@ -60,7 +73,9 @@ def _settings(args: ServiceStep.Args) -> ServiceSettings:
     return ServiceSettings(
         type=wanted.type,
         ports={"api": PortMapping(port=wanted.port or API_PORT, node_port=node_port)},
-        load_balancer=LoadBalancerSettings(ip=wanted.address if wanted.type == "LoadBalancer" else None),
+        load_balancer=LoadBalancerSettings(
+            ip=wanted.address if wanted.type == "LoadBalancer" else None
+        ),
         external_ips=[wanted.address] if wanted.address and wanted.address_as_external_ip else [],
         labels=args.labels | wanted.labels,
         annotations=wanted.annotations,
@@ -76,7 +91,9 @@ def _endpoint(wanted: ApiService, service: Service) -> L4Endpoint:
     if wanted.address:
         host = wanted.address
     elif wanted.type == "ClusterIP":
-        return L4Endpoint(host=when_known(str, service.cluster_ip), port=number, visibility="internal")
+        return L4Endpoint(
+            host=when_known(str, service.cluster_ip), port=number, visibility="internal"
+        )
     elif wanted.type == "LoadBalancer":
         host = when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)
     elif service.cluster.endpoints:

@@ -44,17 +44,23 @@ class WorkerClaim(NodeClaim):
             node = api_for(self.kubeconfig).get(membership.node_path(self.server.name))
             if membership.is_ready(node):
                 raise
-            is_ours = node and node["metadata"].get("annotations", {}).get(OWNER_ANNOTATION) == owner
+            is_ours = (
+                node and node["metadata"].get("annotations", {}).get(OWNER_ANNOTATION) == owner
+            )
             return Ownership.OURS if is_ours else Ownership.ABSENT
 
     def remove(self) -> None:
         try:
             super().remove()
         except Unreachable:
-            if membership.is_ready(api_for(self.kubeconfig).get(membership.node_path(self.server.name))):
+            if membership.is_ready(
+                api_for(self.kubeconfig).get(membership.node_path(self.server.name))
+            ):
                 raise
             self._dismiss()
-            print(f"{self.server.name} is down and was not reset: run `kubeadm reset` on it if it comes back")
+            print(
+                f"{self.server.name} is down and was not reset: run `kubeadm reset` on it if it comes back"
+            )
 
     def take_down(self) -> None:
         self._dismiss()

@@ -32,7 +32,9 @@ def for_init(name: str, args: ClusterUnit.Args, endpoint: str, server: Server) -
         "InitConfiguration": {
             "nodeRegistration": _registration(server, args),
             "localAPIEndpoint": _api_of(server),
-            "bootstrapTokens": [{"ttl": "1s"}],  # kubeadm insists on one. Each node that joins gets its own.
+            "bootstrapTokens": [
+                {"ttl": "1s"}
+            ],  # kubeadm insists on one. Each node that joins gets its own.
         },
         "ClusterConfiguration": cluster,
     }
@@ -40,7 +42,10 @@ def for_init(name: str, args: ClusterUnit.Args, endpoint: str, server: Server) -
 
 
 def for_join(server: Server, args: NodeArgs, discovery_file: str, *, control_plane: bool) -> str:
-    join = {"nodeRegistration": _registration(server, args), "discovery": {"file": {"kubeConfigPath": discovery_file}}}
+    join = {
+        "nodeRegistration": _registration(server, args),
+        "discovery": {"file": {"kubeConfigPath": discovery_file}},
+    }
     role = {"controlPlane": {"localAPIEndpoint": _api_of(server)}} if control_plane else {}
     return _text({"JoinConfiguration": join | role})
 

@@ -31,7 +31,9 @@ def entrance(api: Api) -> Live:
     """The server and the authority that kubeadm publishes for joining nodes."""
     info = api.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")
     if not (info and api.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")):
-        raise StackwireError("this cluster was not made with kubeadm", "Wire a `k8s.cluster`, or one like it.")
+        raise StackwireError(
+            "this cluster was not made with kubeadm", "Wire a `k8s.cluster`, or one like it."
+        )
     return dict(yaml.safe_load(info["data"]["kubeconfig"])["clusters"][0]["cluster"])
 
 
@@ -47,7 +49,10 @@ def invitation(api: Api) -> Iterator[str]:
         "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
     }
     name = f"bootstrap-token-{token_id}"
-    api.create(_SECRETS, {"metadata": {"name": name}, "type": "bootstrap.kubernetes.io/token", "stringData": fields})
+    api.create(
+        _SECRETS,
+        {"metadata": {"name": name}, "type": "bootstrap.kubernetes.io/token", "stringData": fields},
+    )
     yield Kubeconfig("join", "default", entrance(api), {"token": f"{token_id}.{token}"}).text()
     api.delete(f"{_SECRETS}/{name}")
 
@@ -56,11 +61,15 @@ def clear_the_name(api: Api, name: str, address: str) -> None:
     """kubeadm refuses a name that a ready node has, even if that is this server, halfway through joining."""
     if node := api.get(node_path(name)):
         if address not in (each["address"] for each in node.get("status", {}).get("addresses", ())):
-            raise StackwireError(f"the cluster has another node named {name}", "Delete that, or rename this server.")
+            raise StackwireError(
+                f"the cluster has another node named {name}", "Delete that, or rename this server."
+            )
         api.delete(node_path(name))
 
 
-def welcome(api: Api, name: str, owner: str, labels: dict[str, str], progress: Callable[[str], None]) -> None:
+def welcome(
+    api: Api, name: str, owner: str, labels: dict[str, str], progress: Callable[[str], None]
+) -> None:
     # kubeadm is done once the kubelet has its certificate, which may be before the kubelet registers.
     deadline = time.monotonic() + _SECONDS_TO_REGISTER
     while api.get(node_path(name)) is None:
@@ -69,14 +78,20 @@ def welcome(api: Api, name: str, owner: str, labels: dict[str, str], progress: C
             raise StackwireError(cause, "Restart its kubelet, and run again.")
         progress(f"waiting for {name} to register")
         time.sleep(0.5)
-    api.apply(node_path(name), _node(name, labels=labels, annotations={OWNER_ANNOTATION: owner}), "stackwire")
+    api.apply(
+        node_path(name),
+        _node(name, labels=labels, annotations={OWNER_ANNOTATION: owner}),
+        "stackwire",
+    )
     api.apply(node_path(name), _node(name), _CORDON_MANAGER)  # Undoes a drain that was given up.
 
 
 def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
     """The instance's timeout ends the wait."""
     while not is_ready(node := api.get(node_path(name))) or _is_held_back(node or {}):
-        progress(f"waiting for {name}: {condition(node or {}, 'Ready').get('message', 'not registered')}")
+        progress(
+            f"waiting for {name}: {condition(node or {}, 'Ready').get('message', 'not registered')}"
+        )
         time.sleep(0.5)
 
 
@@ -86,7 +101,9 @@ def drain(api: Api, name: str, seconds: int) -> None:
     deadline = time.monotonic() + seconds
 
     def present() -> list[Live]:
-        return list(filter(_must_leave, api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")))
+        return list(
+            filter(_must_leave, api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"))
+        )
 
     # Pods that tolerate the cordon come back, and must not be waited for.
     first = {pod["metadata"]["uid"] for pod in present()}
@@ -98,14 +115,23 @@ def drain(api: Api, name: str, seconds: int) -> None:
         if not is_ready(api.get(node_path(name))):
             return
         if time.monotonic() > deadline:
-            cause = [f"{name} was not drained in {seconds}s:", *(f"  {pod} {why}" for pod, why in staying.items())]
-            raise StackwireError("\n".join(cause), "Make room on other nodes, or give it more time: run again.")
+            cause = [
+                f"{name} was not drained in {seconds}s:",
+                *(f"  {pod} {why}" for pod, why in staying.items()),
+            ]
+            raise StackwireError(
+                "\n".join(cause), "Make room on other nodes, or give it more time: run again."
+            )
         time.sleep(1)
 
 
 def _evict(api: Api, pod: Live) -> str | None:
     namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "namespace": namespace}}
+    eviction = {
+        "apiVersion": "policy/v1",
+        "kind": "Eviction",
+        "metadata": {"name": name, "namespace": namespace},
+    }
     try:
         api.create(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
     except StackwireError as error:
@@ -115,11 +141,16 @@ def _evict(api: Api, pod: Live) -> str | None:
 
 def _must_leave(pod: Live) -> bool:
     owners = {each["kind"] for each in pod["metadata"].get("ownerReferences", ())}
-    return not owners & {"DaemonSet", "Node"} and pod["status"].get("phase") not in ("Succeeded", "Failed")
+    return not owners & {"DaemonSet", "Node"} and pod["status"].get("phase") not in (
+        "Succeeded",
+        "Failed",
+    )
 
 
 def _is_held_back(node: Live) -> bool:
-    return any(taint["key"] == "node.kubernetes.io/not-ready" for taint in node["spec"].get("taints", ()))
+    return any(
+        taint["key"] == "node.kubernetes.io/not-ready" for taint in node["spec"].get("taints", ())
+    )
 
 
 def _label(pod: Live) -> str:

@@ -76,13 +76,20 @@ class Node:
         marker = self.marker()
         if marker is None and any(map(self.remote.read, _SIGNS_OF_A_CLUSTER)):
             cause = f"{self.name} is a node of a cluster that Stackwire did not make"
-            raise StackwireError(cause, "Take it out of that cluster and run `kubeadm reset` on it, or wire another.")
+            raise StackwireError(
+                cause, "Take it out of that cluster and run `kubeadm reset` on it, or wire another."
+            )
         is_settled = marker and self.remote.read(_CHECKED)
-        if marker and is_settled and (changed := [key for key in fixed if marker["fixed"].get(key) != fixed[key]]):
+        if (
+            marker
+            and is_settled
+            and (changed := [key for key in fixed if marker["fixed"].get(key) != fixed[key]])
+        ):
             lines = (f"  {key}: {marker['fixed'].get(key)} → {fixed[key]}" for key in changed)
             cause = "\n".join([f"{self.name} is a node already, and this cannot change:", *lines])
             raise StackwireError(
-                cause, "Undo the change, or reset the server first: unwire it, or destroy this instance."
+                cause,
+                "Undo the change, or reset the server first: unwire it, or destroy this instance.",
             )
         installed = self.remote.run("kubeadm", "version", "--output=short").strip()
         running = (self.remote.read(_JOINED) or "").strip() or None
@@ -101,7 +108,15 @@ class Node:
         self._step(_CHECKED, "yes", "kubeadm", verb, "phase", "preflight", f"--config={CONFIG}")
         self.remote.run("systemctl", "enable", "--quiet", "kubelet")
         quiet = ["--skip-token-print"] if verb == "init" else []
-        self._step(_JOINED, version, "kubeadm", verb, f"--config={CONFIG}", "--skip-phases=preflight", *quiet)
+        self._step(
+            _JOINED,
+            version,
+            "kubeadm",
+            verb,
+            f"--config={CONFIG}",
+            "--skip-phases=preflight",
+            *quiet,
+        )
         self.remote.run("rm", "-f", DISCOVERY)
 
     def upgrade(self, version: str, ignored_checks: list[str], *, is_first: bool = False) -> None:

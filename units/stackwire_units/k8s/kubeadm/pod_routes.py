@@ -73,14 +73,24 @@ def announce(api: Api, pod_range: str) -> None:
     """Lets nodes list each other, and tells node pools that this is the cluster's network."""
 
     def apply(path: str, api_version: str, kind: str, **body: object) -> None:
-        api.apply(path, {"apiVersion": api_version, "kind": kind, "metadata": {"name": _NAME}, **body}, "stackwire")
+        api.apply(
+            path,
+            {"apiVersion": api_version, "kind": kind, "metadata": {"name": _NAME}, **body},
+            "stackwire",
+        )
 
     rules = [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]
     role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": _NAME}
     nodes = [{"apiGroup": _RBAC, "kind": "Group", "name": "system:nodes"}]
     version = f"{_RBAC}/v1"
     apply(f"/apis/{version}/clusterroles/{_NAME}", version, "ClusterRole", rules=rules)
-    apply(f"/apis/{version}/clusterrolebindings/{_NAME}", version, "ClusterRoleBinding", roleRef=role, subjects=nodes)
+    apply(
+        f"/apis/{version}/clusterrolebindings/{_NAME}",
+        version,
+        "ClusterRoleBinding",
+        roleRef=role,
+        subjects=nodes,
+    )
     apply(_SETTINGS, "v1", "ConfigMap", data={"range": pod_range})
 
 
@@ -91,7 +101,9 @@ def announced_range(api: Api) -> str | None:
 
 def install(remote: Remote, pod_range: str) -> None:
     remote.write(_PROGRAM, _SCRIPT)
-    remote.write(_UNIT, _SERVICE.format(program=_PROGRAM, name=remote.server.name, pods=pod_range), "644")
+    remote.write(
+        _UNIT, _SERVICE.format(program=_PROGRAM, name=remote.server.name, pods=pod_range), "644"
+    )
     remote.script(_START, _NAME)
 
 

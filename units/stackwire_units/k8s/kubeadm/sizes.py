@@ -11,11 +11,17 @@ _SHOWN_SHARE = 0.9
 
 def refuse_unfit(servers: Sequence[Server], args: NodeArgs) -> None:
     """Names every server that is too small. A size that is not known yet is judged when the run gets here."""
-    if faults := [f"{server.name} has {lack}" for server in servers for lack in _lacks(server, args)]:
-        raise StackwireError("\n".join(faults), "Wire larger servers, or lower `node_size` or `storage_size`.")
+    if faults := [
+        f"{server.name} has {lack}" for server in servers for lack in _lacks(server, args)
+    ]:
+        raise StackwireError(
+            "\n".join(faults), "Wire larger servers, or lower `node_size` or `storage_size`."
+        )
     for index, server in enumerate(servers):
         if twin := next((each for each in servers[:index] if each.id == server.id), None):
-            raise StackwireError(f"{twin.name} and {server.name} are the same machine", "Wire it once.")
+            raise StackwireError(
+                f"{twin.name} and {server.name} are the same machine", "Wire it once."
+            )
 
 
 def _lacks(server: Server, args: NodeArgs) -> Iterator[str]:

@@ -39,7 +39,12 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
     resources = {kind: _amounts(amounts) for kind, amounts in spec.resources}
     mounts = [
         present(
-            {"name": mount.source, "mountPath": path, "subPath": mount.sub_path, "readOnly": mount.read_only or None}
+            {
+                "name": mount.source,
+                "mountPath": path,
+                "subPath": mount.sub_path,
+                "readOnly": mount.read_only or None,
+            }
         )
         for path, mount in spec.mounts.items()
     ]
@@ -55,7 +60,9 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
             "command": spec.command,
             "args": spec.args,
             "workingDir": spec.working_dir,
-            "env": [_variable(name, variable, value, around) for variable, value in spec.env.items()],
+            "env": [
+                _variable(name, variable, value, around) for variable, value in spec.env.items()
+            ],
             "envFrom": [_whole(around.inputs.config[source]) for source in spec.env_from],
             "ports": [
                 present(
@@ -88,18 +95,29 @@ def run_as(who: RunAs) -> Manifest:
     return present({"runAsUser": who.user, "runAsGroup": who.group, "runAsNonRoot": who.non_root})
 
 
-def _variable(container_name: str, name: str, value: Late[str] | Secret | EnvSource, around: Surroundings) -> Manifest:
+def _variable(
+    container_name: str, name: str, value: Late[str] | Secret | EnvSource, around: Surroundings
+) -> Manifest:
     if isinstance(value, Secret):
         reference = {"name": around.env_secret, "key": secret_key(container_name, name)}
         return {"name": name, "valueFrom": {"secretKeyRef": reference}}
     if not isinstance(value, EnvSource):
-        return {"name": name} if isinstance(value, str) and not value else {"name": name, "value": value}
+        return (
+            {"name": name}
+            if isinstance(value, str) and not value
+            else {"name": name, "value": value}
+        )
     if value.field:
-        return {"name": name, "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.field}}}
+        return {
+            "name": name,
+            "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.field}},
+        }
     if value.config:
         source, key = around.inputs.config[value.config], value.key or name
         if key not in source.keys:
-            raise StackwireError(f"env.{name}: '{source.name}' has no key {key!r}", suggest(key, source.keys))
+            raise StackwireError(
+                f"env.{name}: '{source.name}' has no key {key!r}", suggest(key, source.keys)
+            )
         kind = "secretKeyRef" if isinstance(source, SecretObject) else "configMapKeyRef"
         return {"name": name, "valueFrom": {kind: {"name": source.name, "key": key}}}
     if value.service:
@@ -110,18 +128,23 @@ def _variable(container_name: str, name: str, value: Late[str] | Secret | EnvSou
 
 
 def _whole(source: KeyValues) -> Manifest:
-    return {"secretRef" if isinstance(source, SecretObject) else "configMapRef": {"name": source.name}}
+    return {
+        "secretRef" if isinstance(source, SecretObject) else "configMapRef": {"name": source.name}
+    }
 
 
 def _way_to(service: Service, wanted: int | str | None, place: Place) -> L3Endpoint:
     if service.cluster.id != place.cluster.id:
         raise StackwireError(
-            f"the service {service.name} is in another cluster", "Wire one of its `endpoints` instead."
+            f"the service {service.name} is in another cluster",
+            "Wire one of its `endpoints` instead.",
         )
     host = service.name if place.holds(service) else service.dns_name
     fitting = [port for name, port in service.ports.items() if wanted in (None, name, port.port)]
     if wanted and not fitting:
-        raise StackwireError(f"the service {service.name} has no port {wanted}", suggest(str(wanted), service.ports))
+        raise StackwireError(
+            f"the service {service.name} has no port {wanted}", suggest(str(wanted), service.ports)
+        )
     return L4Endpoint(host=host, port=fitting[0].port) if fitting else L3Endpoint(host=host)
 
 
@@ -129,10 +152,16 @@ def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
     template = f"{{{form}}}" if form in ADDRESS_PARTS else form
     if not isinstance(endpoint, L4Endpoint):
         if "{port}" in template:
-            raise StackwireError(f"env.{variable}: {endpoint} has no port", "Give it one, or use its host.")
+            raise StackwireError(
+                f"env.{variable}: {endpoint} has no port", "Give it one, or use its host."
+            )
         parts = [endpoint.host, "", endpoint.host, when_known("http://{}".format, endpoint.host)]
     else:
-        url = endpoint.text if isinstance(endpoint, L7Endpoint) else when_known("http://{}".format, endpoint.address)
+        url = (
+            endpoint.text
+            if isinstance(endpoint, L7Endpoint)
+            else when_known("http://{}".format, endpoint.address)
+        )
         parts = [endpoint.host, when_known(str, endpoint.port), endpoint.address, url]
 
     def filled(*values: str) -> str:
@@ -154,7 +183,11 @@ def _security(security: Security, enable_tun: bool, hardened: bool) -> Manifest:
     if hardened and not security.privileged:
         drop = drop if drop is not None or "NET_RAW" in add else ["NET_RAW"]
         # Kubernetes refuses SYS_ADMIN without escalation.
-        escalation = escalation if escalation is not None or {"SYS_ADMIN", "CAP_SYS_ADMIN"} & {*add} else False
+        escalation = (
+            escalation
+            if escalation is not None or {"SYS_ADMIN", "CAP_SYS_ADMIN"} & {*add}
+            else False
+        )
     fields = {
         "readOnlyRootFilesystem": security.read_only_root,
         "privileged": security.privileged,
@@ -173,7 +206,12 @@ def _probe(probe: Probe, spec: Container) -> Manifest:
         action = {"grpc": {"port": spec.port_map[port].port if isinstance(port, str) else port}}
     elif probe.path:
         headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
-        request = {"path": probe.path, "port": port, "httpHeaders": headers, "scheme": "HTTPS" if probe.https else None}
+        request = {
+            "path": probe.path,
+            "port": port,
+            "httpHeaders": headers,
+            "scheme": "HTTPS" if probe.https else None,
+        }
         action = {"httpGet": present(request)}
     timing = {
         "initialDelaySeconds": probe.initial_delay or None,

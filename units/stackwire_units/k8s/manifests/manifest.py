@@ -9,9 +9,17 @@ Manifest = dict[str, Any]
 """Any value in it may be a Pulumi output, except for its kind, name and namespace."""
 
 
-def manifest(api_version: str, kind: str, namespace: str | None, name: str, /, **body: Any) -> Manifest:
-    metadata = {"name": name, "namespace": namespace, "labels": {"app.kubernetes.io/managed-by": "stackwire"}}
-    return merged({"apiVersion": api_version, "kind": kind, "metadata": present(metadata)}, present(body))
+def manifest(
+    api_version: str, kind: str, namespace: str | None, name: str, /, **body: Any
+) -> Manifest:
+    metadata = {
+        "name": name,
+        "namespace": namespace,
+        "labels": {"app.kubernetes.io/managed-by": "stackwire"},
+    }
+    return merged(
+        {"apiVersion": api_version, "kind": kind, "metadata": present(metadata)}, present(body)
+    )
 
 
 def present(fields: Manifest) -> Manifest:
@@ -24,7 +32,11 @@ def present(fields: Manifest) -> Manifest:
 
 
 def merged(base: Manifest, overlay: Manifest) -> Manifest:
-    both = {key for key, value in overlay.items() if isinstance(value, dict) and isinstance(base.get(key), dict)}
+    both = {
+        key
+        for key, value in overlay.items()
+        if isinstance(value, dict) and isinstance(base.get(key), dict)
+    }
     return base | overlay | {key: merged(base[key], overlay[key]) for key in both}
 
 
@@ -40,9 +52,15 @@ def projected(live: Any, shape: Any) -> Any:
 
 def is_within(declared: Any, live: Any) -> bool:
     if isinstance(declared, dict):
-        return isinstance(live, dict) and all(is_within(item, live.get(key)) for key, item in declared.items())
+        return isinstance(live, dict) and all(
+            is_within(item, live.get(key)) for key, item in declared.items()
+        )
     if isinstance(declared, list):
-        return isinstance(live, list) and len(declared) == len(live) and all(map(is_within, declared, live))
+        return (
+            isinstance(live, list)
+            and len(declared) == len(live)
+            and all(map(is_within, declared, live))
+        )
     return bool(declared == live or (live is None and not declared))
 
 
@@ -51,7 +69,9 @@ def refuse_inexact_numbers(fields: Any, label: str) -> None:
     for leaf in leaves(fields):
         if isinstance(leaf, int) and abs(leaf) > 2**53:
             cause = f"{label} holds the number {leaf}, which Pulumi cannot carry exactly"
-            raise Invalid(cause, f"Put it in quotes if the field takes text, or keep it within {2**53}.")
+            raise Invalid(
+                cause, f"Put it in quotes if the field takes text, or keep it within {2**53}."
+            )
 
 
 def with_encoded_data(manifest: Manifest) -> Manifest:

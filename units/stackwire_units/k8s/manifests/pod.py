@@ -2,7 +2,13 @@ from collections.abc import Iterator
 
 from stackwire.k8s import Container, ExposableWorkload, SecretObject, Toleration, WorkloadUnit
 from stackwire.k8s.quantity import canonical
-from stackwire_units.k8s.manifests.container import TUN_DEVICE, TUN_VOLUME, Surroundings, container, run_as
+from stackwire_units.k8s.manifests.container import (
+    TUN_DEVICE,
+    TUN_VOLUME,
+    Surroundings,
+    container,
+    run_as,
+)
 from stackwire_units.k8s.manifests.manifest import Manifest, present
 
 
@@ -10,7 +16,9 @@ def containers_of(args: WorkloadUnit.Args, main: str) -> dict[str, Container]:
     return {main: args, **args.containers, **args.init_containers}
 
 
-def pod_spec(args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surroundings) -> Manifest:
+def pod_spec(
+    args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surroundings
+) -> Manifest:
     inputs, scheduling, main = around.inputs, args.scheduling, workload.containers[0]
     token = args.mount_service_account_token
     if token is None and around.hardened:
@@ -20,7 +28,11 @@ def pod_spec(args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surro
     if fs_group is None and "openshift" not in around.place.cluster.routing_apis:
         fs_group = args.pod_security.default_fs_group
     security = {"fsGroup": fs_group, "seccompProfile": seccomp and {"type": seccomp}}
-    spread = {"maxSkew": 1, "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": workload.selector}}
+    spread = {
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": workload.selector},
+    }
     return present(
         {
             "serviceAccountName": inputs.account.name if inputs.account else args.account_name,
@@ -32,11 +44,18 @@ def pod_spec(args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surro
             "dnsPolicy": "ClusterFirstWithHostNet" if args.host_network else None,
             "nodeSelector": scheduling.node_selector,
             "tolerations": list(map(_toleration, scheduling.tolerations)),
-            "topologySpreadConstraints": [spread | {"topologyKey": key} for key in scheduling.spread],
+            "topologySpreadConstraints": [
+                spread | {"topologyKey": key} for key in scheduling.spread
+            ],
             "affinity": scheduling.affinity,
             "priorityClassName": scheduling.priority_class,
-            "initContainers": [container(name, each, around) for name, each in args.init_containers.items()],
-            "containers": [container(name, each, around) for name, each in {main: args, **args.containers}.items()],
+            "initContainers": [
+                container(name, each, around) for name, each in args.init_containers.items()
+            ],
+            "containers": [
+                container(name, each, around)
+                for name, each in {main: args, **args.containers}.items()
+            ],
             "volumes": list(_volumes(args, main, around)),
         }
     )
@@ -45,7 +64,12 @@ def pod_spec(args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surro
 def _toleration(toleration: Toleration) -> Manifest:
     operator = "Exists" if toleration.value is None else "Equal"
     return present(
-        {"key": toleration.key, "operator": operator, "value": toleration.value, "effect": toleration.effect}
+        {
+            "key": toleration.key,
+            "operator": operator,
+            "value": toleration.value,
+            "effect": toleration.effect,
+        }
     )
 
 
@@ -57,14 +81,22 @@ def _volumes(args: WorkloadUnit.Args, main: str, around: Surroundings) -> Iterat
         if config := inputs.config.get(name):
             is_secret = isinstance(config, SecretObject)
             yield {"name": name} | (
-                {"secret": {"secretName": config.name}} if is_secret else {"configMap": {"name": config.name}}
+                {"secret": {"secretName": config.name}}
+                if is_secret
+                else {"configMap": {"name": config.name}}
             )
         elif claim := inputs.volumes.get(name):
             yield {"name": name, "persistentVolumeClaim": {"claimName": claim.name}}
         elif (own := args.volumes[name]).host_path:
             yield {"name": name, "hostPath": {"path": own.host_path}}
         else:
-            limits = {"medium": "Memory" if own.memory else None, "sizeLimit": own.size and canonical(own.size)}
+            limits = {
+                "medium": "Memory" if own.memory else None,
+                "sizeLimit": own.size and canonical(own.size),
+            }
             yield {"name": name, "emptyDir": present(limits)}
-    if any(each.enable_tun for each in containers) and not around.place.cluster.quirks.tun_device.resource:
+    if (
+        any(each.enable_tun for each in containers)
+        and not around.place.cluster.quirks.tun_device.resource
+    ):
         yield {"name": TUN_VOLUME, "hostPath": {"path": TUN_DEVICE, "type": "CharDevice"}}

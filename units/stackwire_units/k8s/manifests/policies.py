@@ -54,22 +54,34 @@ def ranges(cidrs: Iterable[str]) -> list[Manifest]:
 
 def target_ports(service: Service, names: Iterable[str] | None = None) -> list[Manifest]:
     """Policies see a pod's ports, not a service's."""
-    return [port(service.ports[name].target, service.ports[name].protocol) for name in names or service.ports]
+    return [
+        port(service.ports[name].target, service.ports[name].protocol)
+        for name in names or service.ports
+    ]
 
 
 def policy(
-    namespace: str, name: str, selector: Mapping[str, str], *, ingress: object = None, egress: object = None
+    namespace: str,
+    name: str,
+    selector: Mapping[str, str],
+    *,
+    ingress: object = None,
+    egress: object = None,
 ) -> Manifest:
     """None leaves a direction alone, and an empty list closes it."""
     spec = {
         "podSelector": present({"matchLabels": dict(selector)}),
-        "policyTypes": [kind for kind, rules in (("Ingress", ingress), ("Egress", egress)) if rules is not None],
+        "policyTypes": [
+            kind for kind, rules in (("Ingress", ingress), ("Egress", egress)) if rules is not None
+        ],
         **present({"ingress": ingress, "egress": egress}),
     }
     return manifest("networking.k8s.io/v1", "NetworkPolicy", namespace, name, spec=spec)
 
 
-def cilium_egress(namespace: str, name: str, selector: Mapping[str, str], rules: object) -> Manifest:
+def cilium_egress(
+    namespace: str, name: str, selector: Mapping[str, str], rules: object
+) -> Manifest:
     spec = {"endpointSelector": {"matchLabels": dict(selector)}, "egress": rules}
     return manifest("cilium.io/v2", "CiliumNetworkPolicy", namespace, name, spec=spec)
 
@@ -92,7 +104,14 @@ def _dns(peers: list[Manifest], number: int) -> Manifest:
 
 # A cluster's resolver may also be on each node, or be the cloud's own, and nothing that a user may read says where.
 # It is never on the internet.
-_RESOLVERS = ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"]
+_RESOLVERS = [
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "fc00::/7",
+]
 DNS = [_dns([pods("kube-system"), *ranges(_RESOLVERS)], 53), _dns([pods("openshift-dns")], 5353)]
 
 # OpenShift's routers often run in their node's network, where only these labels select them.

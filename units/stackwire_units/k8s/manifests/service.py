@@ -2,7 +2,14 @@ from collections.abc import Sequence
 
 from stackwire import Late, StackwireError
 from stackwire._errors import suggest
-from stackwire.k8s import ContainerPort, ExposableWorkload, PortMapping, Service, ServicePort, ServiceSettings
+from stackwire.k8s import (
+    ContainerPort,
+    ExposableWorkload,
+    PortMapping,
+    Service,
+    ServicePort,
+    ServiceSettings,
+)
 from stackwire.k8s.entities.workloads import is_named
 from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 
@@ -23,8 +30,12 @@ def shared_selector(workloads: Sequence[ExposableWorkload]) -> dict[str, str]:
     raise StackwireError(cause, "Give them the same `pod_labels`, such as {tier: web}.")
 
 
-def service_ports(args: ServiceSettings, workloads: Sequence[ExposableWorkload]) -> dict[str, ServicePort]:
-    offered = {key: port for workload in reversed(workloads) for key, port in workload.ports.items()}
+def service_ports(
+    args: ServiceSettings, workloads: Sequence[ExposableWorkload]
+) -> dict[str, ServicePort]:
+    offered = {
+        key: port for workload in reversed(workloads) for key, port in workload.ports.items()
+    }
     mappings = args.port_map or {
         key if is_named(key) or len(offered) == 1 else f"{port.protocol}-{port.port}": PortMapping(
             target=key if is_named(key) else port.port, protocol=port.protocol
@@ -32,17 +43,23 @@ def service_ports(args: ServiceSettings, workloads: Sequence[ExposableWorkload])
         for key, port in offered.items()
     }
     if not mappings and not args.headless:
-        raise StackwireError(f"the workload {workloads[0].name} has no ports", "Add `ports` to it, or to the service.")
+        raise StackwireError(
+            f"the workload {workloads[0].name} has no ports",
+            "Add `ports` to it, or to the service.",
+        )
     return {name: _port(name, mapping, offered) for name, mapping in mappings.items()}
 
 
-def service_manifest(args: ServiceSettings, service: Service, external_ips: list[Late[str]]) -> Manifest:
+def service_manifest(
+    args: ServiceSettings, service: Service, external_ips: list[Late[str]]
+) -> Manifest:
     is_balanced = service.type == "LoadBalancer"
     spec = {
         "type": service.type,
         "selector": {"stackwire/paused": "true"} if args.paused else service.selector,
         "ports": [
-            _port_manifest(name, port, args.port_map.get(name, PortMapping())) for name, port in service.ports.items()
+            _port_manifest(name, port, args.port_map.get(name, PortMapping()))
+            for name, port in service.ports.items()
         ],
         "clusterIP": "None" if args.headless else None,
         "publishNotReadyAddresses": args.publish_not_ready or None,
@@ -57,7 +74,9 @@ def service_manifest(args: ServiceSettings, service: Service, external_ips: list
         _TRAEFIK_SCHEME: "h2c" if speaks_only_grpc(service) else None,
     }
     metadata = present({"annotations": present(annotations)})
-    return manifest("v1", "Service", service.namespace, service.name, metadata=metadata, spec=present(spec))
+    return manifest(
+        "v1", "Service", service.namespace, service.name, metadata=metadata, spec=present(spec)
+    )
 
 
 def speaks_only_grpc(service: Service) -> bool:
@@ -67,22 +86,36 @@ def speaks_only_grpc(service: Service) -> bool:
 def _port(name: str, mapping: PortMapping, offered: dict[str, ContainerPort]) -> ServicePort:
     def numbered(number: int | None) -> str | None:
         fitting = (
-            key for key, port in offered.items() if port.port == number and mapping.protocol in (None, port.protocol)
+            key
+            for key, port in offered.items()
+            if port.port == number and mapping.protocol in (None, port.protocol)
         )
         return next(fitting, None)
 
     target = mapping.target
     if isinstance(target, str) and target not in offered:
-        raise StackwireError(f"ports.{name}: no container has a port named '{target}'", suggest(target, offered))
+        raise StackwireError(
+            f"ports.{name}: no container has a port named '{target}'", suggest(target, offered)
+        )
     if target is None:
-        key = name if name in offered else next(iter(offered)) if len(offered) == 1 else numbered(mapping.port)
+        key = (
+            name
+            if name in offered
+            else next(iter(offered))
+            if len(offered) == 1
+            else numbered(mapping.port)
+        )
         target = mapping.port if key is None else key if is_named(key) else offered[key].port
     if target is None:
-        raise StackwireError(f"ports.{name}: it is not clear which port is meant", "Set its `target`.")
+        raise StackwireError(
+            f"ports.{name}: it is not clear which port is meant", "Set its `target`."
+        )
     behind = offered.get(target if isinstance(target, str) else numbered(target) or "")
     number = mapping.port or (behind.port if behind else int(target))
     protocol = mapping.protocol or (behind.protocol if behind else "tcp")
-    return ServicePort(port=number, protocol=protocol, target=target, grpc=bool(behind and behind.grpc))
+    return ServicePort(
+        port=number, protocol=protocol, target=target, grpc=bool(behind and behind.grpc)
+    )
 
 
 def _port_manifest(name: str, port: ServicePort, mapping: PortMapping) -> Manifest:

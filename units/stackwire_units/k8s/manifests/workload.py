@@ -1,18 +1,35 @@
-from stackwire.k8s import Autoscale, DisruptionBudget, ExposableWorkload, StatefulSet, Storage, WorkloadUnit
+from stackwire.k8s import (
+    Autoscale,
+    DisruptionBudget,
+    ExposableWorkload,
+    StatefulSet,
+    Storage,
+    WorkloadUnit,
+)
 from stackwire.k8s.quantity import canonical
 from stackwire_units.k8s.manifests.manifest import Manifest, manifest, merged, present
 
 
-def workload_manifest(args: WorkloadUnit.Args, workload: ExposableWorkload, template: Manifest) -> Manifest:
+def workload_manifest(
+    args: WorkloadUnit.Args, workload: ExposableWorkload, template: Manifest
+) -> Manifest:
     if workload.kind in ("Job", "CronJob"):
         spec = _job(args, template)
         return manifest("batch/v1", workload.kind, workload.namespace, workload.name, spec=spec)
-    spec = changeable_spec(args, workload.kind, template) | {"selector": {"matchLabels": workload.selector}}
+    spec = changeable_spec(args, workload.kind, template) | {
+        "selector": {"matchLabels": workload.selector}
+    }
     if workload.kind != "DaemonSet" and not args.autoscale:
         spec = {"replicas": 1} | spec
     if isinstance(workload, StatefulSet):
-        claims = [{"metadata": {"name": name}, "spec": claim_spec(storage)} for name, storage in args.claims.items()]
-        fixed = {"serviceName": workload.headless_service, "podManagementPolicy": args.pod_management}
+        claims = [
+            {"metadata": {"name": name}, "spec": claim_spec(storage)}
+            for name, storage in args.claims.items()
+        ]
+        fixed = {
+            "serviceName": workload.headless_service,
+            "podManagementPolicy": args.pod_management,
+        }
         spec |= present(fixed | {"volumeClaimTemplates": claims})
     return manifest("apps/v1", workload.kind, workload.namespace, workload.name, spec=spec)
 
@@ -21,9 +38,15 @@ def changeable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> M
     """What can be set on an existing workload too."""
     rollout = args.rollout
     pace = present(
-        {"maxSurge": rollout.max_surge, "maxUnavailable": rollout.max_unavailable, "partition": rollout.partition}
+        {
+            "maxSurge": rollout.max_surge,
+            "maxUnavailable": rollout.max_unavailable,
+            "partition": rollout.partition,
+        }
     )
-    strategy = present({"type": rollout.strategy or ("RollingUpdate" if pace else None), "rollingUpdate": pace})
+    strategy = present(
+        {"type": rollout.strategy or ("RollingUpdate" if pace else None), "rollingUpdate": pace}
+    )
     return present(
         {
             "replicas": args.replicas,
@@ -38,17 +61,34 @@ def changeable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> M
 
 def claim_spec(storage: Storage) -> Manifest:
     size = {"requests": {"storage": canonical(storage.size)}}
-    return present({"accessModes": storage.access_modes, "storageClassName": storage.storage_class, "resources": size})
+    return present(
+        {
+            "accessModes": storage.access_modes,
+            "storageClassName": storage.storage_class,
+            "resources": size,
+        }
+    )
 
 
 def headless_service(workload: StatefulSet, port_names: list[str]) -> Manifest:
     ports = [
-        {"name": name, "port": workload.ports[name].port, "protocol": workload.ports[name].protocol.upper()}
+        {
+            "name": name,
+            "port": workload.ports[name].port,
+            "protocol": workload.ports[name].protocol.upper(),
+        }
         for name in port_names
     ]
     # Members of a cluster must find each other before any of them is ready.
-    spec = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": workload.selector, "ports": ports}
-    return manifest("v1", "Service", workload.namespace, workload.headless_service, spec=present(spec))
+    spec = {
+        "clusterIP": "None",
+        "publishNotReadyAddresses": True,
+        "selector": workload.selector,
+        "ports": ports,
+    }
+    return manifest(
+        "v1", "Service", workload.namespace, workload.headless_service, spec=present(spec)
+    )
 
 
 def autoscaler(scale: Autoscale, workload: ExposableWorkload) -> Manifest:
@@ -60,18 +100,27 @@ def autoscaler(scale: Autoscale, workload: ExposableWorkload) -> Manifest:
         "metrics": [
             {
                 "type": "Resource",
-                "resource": {"name": name, "target": {"type": "Utilization", "averageUtilization": share}},
+                "resource": {
+                    "name": name,
+                    "target": {"type": "Utilization", "averageUtilization": share},
+                },
             }
             for name, share in targets.items()
         ],
     }
-    return manifest("autoscaling/v2", "HorizontalPodAutoscaler", workload.namespace, workload.name, spec=spec)
+    return manifest(
+        "autoscaling/v2", "HorizontalPodAutoscaler", workload.namespace, workload.name, spec=spec
+    )
 
 
 def disruption_budget(budget: DisruptionBudget, workload: ExposableWorkload) -> Manifest:
-    limits = present({"minAvailable": budget.min_available, "maxUnavailable": budget.max_unavailable})
+    limits = present(
+        {"minAvailable": budget.min_available, "maxUnavailable": budget.max_unavailable}
+    )
     spec = limits | {"selector": {"matchLabels": workload.selector}}
-    return manifest("policy/v1", "PodDisruptionBudget", workload.namespace, workload.name, spec=spec)
+    return manifest(
+        "policy/v1", "PodDisruptionBudget", workload.namespace, workload.name, spec=spec
+    )
 
 
 def _job(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
@@ -85,5 +134,9 @@ def _job(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
     }
     if args.kind == "Job":
         return present(run | {"suspend": job.suspend})
-    timing = {"schedule": job.schedule, "timeZone": job.time_zone, "concurrencyPolicy": job.concurrency}
+    timing = {
+        "schedule": job.schedule,
+        "timeZone": job.time_zone,
+        "concurrencyPolicy": job.concurrency,
+    }
     return present(timing | {"suspend": job.suspend, "jobTemplate": {"spec": present(run)}})

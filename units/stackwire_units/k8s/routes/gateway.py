@@ -11,24 +11,35 @@ def make(objects: Objects, route: Route) -> None:
     gateway, namespace = route.gateway, route.place.namespace
     assert gateway
     if gateway.cluster.id != objects.cluster.id:
-        raise StackwireError(f"the gateway {gateway.name} is in another cluster", "Wire one in the service's.")
+        raise StackwireError(
+            f"the gateway {gateway.name} is in another cluster", "Wire one in the service's."
+        )
     route.place.require(*route.middlewares)
     kind = "TLSRoute" if route.tls == "passthrough" else "HTTPRoute"
     elsewhere = {
-        (each.service.namespace, each.service.name) for each in route.backends if not route.place.holds(each.service)
+        (each.service.namespace, each.service.name)
+        for each in route.backends
+        if not route.place.holds(each.service)
     }
     first = [
-        objects.apply(reference_grant(there, f"{namespace}.{route.name}.{name}", (kind, namespace), ("Service", name)))
+        objects.apply(
+            reference_grant(
+                there, f"{namespace}.{route.name}.{name}", (kind, namespace), ("Service", name)
+            )
+        )
         for there, name in sorted(elsewhere)
     ]
-    parent = {"name": gateway.name} | ({} if route.place.holds(gateway) else {"namespace": gateway.namespace})
+    parent = {"name": gateway.name} | (
+        {} if route.place.holds(gateway) else {"namespace": gateway.namespace}
+    )
     parents = [parent]
     if route.tls != "none":
         names, patch = add_listeners(objects, route, gateway)
         first += [patch] if patch else []
         parents = [parent | {"sectionName": name} for name in names]
     rules = [
-        _rule(rule, route) if kind == "HTTPRoute" else {"backendRefs": _references(rule, route)} for rule in route.rules
+        _rule(rule, route) if kind == "HTTPRoute" else {"backendRefs": _references(rule, route)}
+        for rule in route.rules
     ]
     spec = present({"parentRefs": parents, "hostnames": route.hosts, "rules": rules})
     applied = objects.main(manifest(f"{GROUP}/v1", kind, namespace, route.name, spec=spec), *first)
@@ -38,18 +49,30 @@ def make(objects: Objects, route: Route) -> None:
 
 def _rule(rule: Rule, route: Route) -> Manifest:
     filters = [
-        {"type": "ExtensionRef", "extensionRef": {"group": "traefik.io", "kind": "Middleware", "name": each.name}}
+        {
+            "type": "ExtensionRef",
+            "extensionRef": {"group": "traefik.io", "kind": "Middleware", "name": each.name},
+        }
         for each in route.middlewares
     ]
-    match = {"path": {"type": "Exact" if rule.match == "Exact" else "PathPrefix", "value": rule.path}}
-    return present({"matches": [match], "filters": filters, "backendRefs": _references(rule, route)})
+    match = {
+        "path": {"type": "Exact" if rule.match == "Exact" else "PathPrefix", "value": rule.path}
+    }
+    return present(
+        {"matches": [match], "filters": filters, "backendRefs": _references(rule, route)}
+    )
 
 
 def _references(rule: Rule, route: Route) -> list[Manifest]:
     def reference(backend: Backend) -> Manifest:
         namespace = None if route.place.holds(backend.service) else backend.service.namespace
         return present(
-            {"name": backend.service.name, "namespace": namespace, "port": backend.port, "weight": backend.weight}
+            {
+                "name": backend.service.name,
+                "namespace": namespace,
+                "port": backend.port,
+                "weight": backend.weight,
+            }
         )
 
     return list(map(reference, rule.backends))

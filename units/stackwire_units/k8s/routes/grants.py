@@ -3,7 +3,9 @@ from stackwire_units.k8s.manifests.manifest import Manifest, manifest
 GROUP = "gateway.networking.k8s.io"
 
 
-def reference_grant(namespace: str, name: str, reader: tuple[str, str], target: tuple[str, str]) -> Manifest:
+def reference_grant(
+    namespace: str, name: str, reader: tuple[str, str], target: tuple[str, str]
+) -> Manifest:
     """Lets a kind in another namespace refer to one object in this."""
     spec = {
         "from": [{"group": GROUP, "kind": reader[0], "namespace": reader[1]}],

@@ -13,7 +13,9 @@ def make(objects: Objects, route: Route) -> None:
     route.place.require(*(backend.service for backend in route.backends))
     if route.tls == "passthrough":
         require_api(objects.cluster, "traefik", "passthrough without a gateway or OpenShift")
-        objects.main(tcp_route(route.name, route.backends[0], [], route.hosts, {"passthrough": True}))
+        objects.main(
+            tcp_route(route.name, route.backends[0], [], route.hosts, {"passthrough": True})
+        )
         return
     applied = objects.main(ingress(route))
     if objects.waits:
@@ -21,14 +23,21 @@ def make(objects: Objects, route: Route) -> None:
 
 
 def ingress(route: Route) -> Manifest:
-    paths = [{"path": rule.path, "pathType": rule.match, "backend": _backend(rule)} for rule in route.rules]
+    paths = [
+        {"path": rule.path, "pathType": rule.match, "backend": _backend(rule)}
+        for rule in route.rules
+    ]
     is_secure = route.tls == "terminate"
     spec = {
         "ingressClassName": route.ingress_class,
-        "tls": [present({"hosts": route.hosts, "secretName": route.tls_secret})] if is_secure else None,
+        "tls": [present({"hosts": route.hosts, "secretName": route.tls_secret})]
+        if is_secure
+        else None,
         "rules": [present({"host": host, "http": {"paths": paths}}) for host in route.hosts_or_any],
     }
-    known_to_traefik = (re.sub(r"[^a-z0-9]+", "-", f"{each.namespace}-{each.name}") for each in route.middlewares)
+    known_to_traefik = (
+        re.sub(r"[^a-z0-9]+", "-", f"{each.namespace}-{each.name}") for each in route.middlewares
+    )
     chain = ",".join(f"{name}@kubernetescrd" for name in known_to_traefik)
     annotations = {
         "traefik.ingress.kubernetes.io/router.middlewares": chain or None,
@@ -37,13 +46,20 @@ def ingress(route: Route) -> Manifest:
     }
     metadata = present({"annotations": present(annotations)})
     return manifest(
-        "networking.k8s.io/v1", "Ingress", route.place.namespace, route.name, metadata=metadata, spec=present(spec)
+        "networking.k8s.io/v1",
+        "Ingress",
+        route.place.namespace,
+        route.name,
+        metadata=metadata,
+        spec=present(spec),
     )
 
 
 def _backend(rule: Rule) -> Manifest:
     if len(rule.backends) > 1:
-        raise StackwireError(f"an Ingress cannot split {rule.path} between backends", "Wire a `gateway`.")
+        raise StackwireError(
+            f"an Ingress cannot split {rule.path} between backends", "Wire a `gateway`."
+        )
     [backend] = rule.backends
     if backend.service.ports[backend.port_name].grpc and not speaks_only_grpc(backend.service):
         cause = f"behind an Ingress, all ports of the service {backend.service.name} must be gRPC, or none"

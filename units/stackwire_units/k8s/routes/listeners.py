@@ -21,20 +21,30 @@ from stackwire_units.k8s.routes.route import Route
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 
 
-def add_listeners(objects: Objects, route: Route, gateway: Gateway) -> tuple[list[str], Applied | None]:
+def add_listeners(
+    objects: Objects, route: Route, gateway: Gateway
+) -> tuple[list[str], Applied | None]:
     """Returns the names of the listeners for the route's hosts, and the patch that adds those which are missing."""
     if route.tls == "terminate" and not route.tls_secret:
-        raise StackwireError("a gateway has no certificate of its own", "Wire an issuer or a certificate.")
+        raise StackwireError(
+            "a gateway has no certificate of its own", "Wire an issuer or a certificate."
+        )
     live = _live(objects, gateway)
     names, listeners = [], []
     for host in route.hosts_or_any:
         listener = _listener(route, gateway, host)
-        if found := next((each for each in live["spec"]["listeners"] if _is_for_the_same(each, listener)), None):
+        if found := next(
+            (each for each in live["spec"]["listeners"] if _is_for_the_same(each, listener)), None
+        ):
             others = managers_of_listener(live, found["name"]) - {patch_manager(objects.ctx)}
             if not all(each.startswith("stackwire-") for each in others):
                 names.append(found["name"])  # The gateway's owner has made it.
                 continue
-            listener = _shared(objects, route, listener, found) if others else listener | {"name": found["name"]}
+            listener = (
+                _shared(objects, route, listener, found)
+                if others
+                else listener | {"name": found["name"]}
+            )
         names.append(listener["name"])
         listeners.append(listener)
     return names, _patch(objects, route, gateway, listeners) if listeners else None
@@ -44,7 +54,9 @@ def _live(objects: Objects, gateway: Gateway) -> Live:
     found = None
     if not objects.ctx.is_offline:
         with suppress(Deferred):
-            found = objects.api.get(objects.api.path(f"{GROUP}/v1", "Gateway", gateway.namespace, gateway.name))
+            found = objects.api.get(
+                objects.api.path(f"{GROUP}/v1", "Gateway", gateway.namespace, gateway.name)
+            )
     return found or {"metadata": {}, "spec": {"listeners": []}}
 
 
@@ -75,7 +87,8 @@ def _shared(objects: Objects, route: Route, listener: Manifest, found: Live) -> 
     if found["allowedRoutes"]["namespaces"] != listener["allowedRoutes"]["namespaces"]:
         cause = f"a route in another namespace already serves {listener.get('hostname', 'any host')} on this gateway"
         raise StackwireError(
-            cause, "Put both in one namespace, or give the gateway a listener of its own for that host."
+            cause,
+            "Put both in one namespace, or give the gateway a listener of its own for that host.",
         )
     if not route.is_issued:
         return listener | {"name": found["name"]}
@@ -88,7 +101,9 @@ def _patch(objects: Objects, route: Route, gateway: Gateway, listeners: list[Man
     grant = None
     if route.tls_secret and not route.place.holds(gateway):
         reader, secret = ("Gateway", gateway.namespace), ("Secret", route.tls_secret)
-        grant = objects.apply(reference_grant(route.place.namespace, f"{route.name}-tls", reader, secret))
+        grant = objects.apply(
+            reference_grant(route.place.namespace, f"{route.name}-tls", reader, secret)
+        )
     patch = {"apiVersion": f"{GROUP}/v1", "kind": "Gateway", "spec": {"listeners": listeners}}
     metadata = {"namespace": gateway.namespace, "name": gateway.name}
     return patch_object(objects, patch | {"metadata": metadata}, grant, only_adds=True)

@@ -17,13 +17,23 @@ def make(objects: Objects, route: Route) -> None:
     """A Route has one host and one path, so there is one for each pair."""
     route.place.require(*(backend.service for backend in route.backends))
     if route.middlewares:
-        raise StackwireError("OpenShift routes take no Traefik middlewares", "Set `via: ingress`, or unwire them.")
+        raise StackwireError(
+            "OpenShift routes take no Traefik middlewares", "Set `via: ingress`, or unwire them."
+        )
     access = None
     if route.tls == "terminate" and route.tls_secret:
-        reading = AccessRule(verbs=["get", "list", "watch"], resources=["secrets"], names=[route.tls_secret])
-        access = grant(objects, _ROUTER, route.place.namespace, f"{route.name}-tls-reader", [reading])
+        reading = AccessRule(
+            verbs=["get", "list", "watch"], resources=["secrets"], names=[route.tls_secret]
+        )
+        access = grant(
+            objects, _ROUTER, route.place.namespace, f"{route.name}-tls-reader", [reading]
+        )
     for index, (host, rule) in enumerate(product(route.hosts_or_any, route.rules)):
-        name = f"{route.name}-{hashlib.sha256(f'{host}{rule.path}'.encode()).hexdigest()[:6]}" if index else route.name
+        name = (
+            f"{route.name}-{hashlib.sha256(f'{host}{rule.path}'.encode()).hexdigest()[:6]}"
+            if index
+            else route.name
+        )
         applied = objects.main(_route(route, name, host, rule), access)
         if objects.waits:
             applied.live(lambda watch: admitted_by_router(watch, route.patience))
@@ -31,16 +41,28 @@ def make(objects: Objects, route: Route) -> None:
 
 def _route(route: Route, name: str, host: str | None, rule: Rule) -> Manifest:
     if rule.match == "Exact":
-        raise StackwireError(f"OpenShift routes cannot match {rule.path} exactly", "Set `via: ingress`, or use Prefix.")
+        raise StackwireError(
+            f"OpenShift routes cannot match {rule.path} exactly",
+            "Set `via: ingress`, or use Prefix.",
+        )
     if len(rule.backends) > 4:
-        raise StackwireError("an OpenShift route has at most four backends", "Use fewer, or wire a `gateway`.")
-    first, *others = ({"kind": "Service", "name": each.service.name, "weight": each.weight} for each in rule.backends)
+        raise StackwireError(
+            "an OpenShift route has at most four backends", "Use fewer, or wire a `gateway`."
+        )
+    first, *others = (
+        {"kind": "Service", "name": each.service.name, "weight": each.weight}
+        for each in rule.backends
+    )
     port_name, service = rule.backends[0].port_name, rule.backends[0].service
     tls: Manifest | None = {"termination": "passthrough"} if route.tls == "passthrough" else None
     if route.tls == "terminate":
         certificate = route.tls_secret and {"name": route.tls_secret}
         tls = present(
-            {"termination": "edge", "insecureEdgeTerminationPolicy": "Redirect", "externalCertificate": certificate}
+            {
+                "termination": "edge",
+                "insecureEdgeTerminationPolicy": "Redirect",
+                "externalCertificate": certificate,
+            }
         )
     is_wildcard = bool(host and host.startswith("*."))
     spec = {
@@ -50,7 +72,11 @@ def _route(route: Route, name: str, host: str | None, rule: Rule) -> Manifest:
         "to": first,
         "alternateBackends": others,
         # The name of the service's port, but the number of the pod's.
-        "port": {"targetPort": port_name if is_named(port_name) else service.ports[port_name].target},
+        "port": {
+            "targetPort": port_name if is_named(port_name) else service.ports[port_name].target
+        },
         "tls": tls,
     }
-    return manifest("route.openshift.io/v1", "Route", route.place.namespace, name, spec=present(spec))
+    return manifest(
+        "route.openshift.io/v1", "Route", route.place.namespace, name, spec=present(spec)
+    )

@@ -30,8 +30,12 @@ class Backend:
         tcp = {name: port.port for name, port in service.ports.items() if port.protocol == "tcp"}
         fitting = [name for name, number in tcp.items() if wanted in (None, name, number)]
         if len(fitting) != 1:
-            problem = "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
-            raise StackwireError(f"the service {service.name} {problem}", f"Set `port` to one of: {', '.join(tcp)}.")
+            problem = (
+                "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
+            )
+            raise StackwireError(
+                f"the service {service.name} {problem}", f"Set `port` to one of: {', '.join(tcp)}."
+            )
         return cls(service, fitting[0], weight, isinstance(wanted, int) or not is_named(fitting[0]))
 
     @property
@@ -72,5 +76,9 @@ class Route:
 
 def require_api(cluster: Cluster, api: RoutingApi, needed_for: str) -> None:
     if api not in cluster.routing_apis:
-        remedy = "Install it first. If this graph installs it, list it in the cluster's `routing_apis`."
-        raise StackwireError(f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy)
+        remedy = (
+            "Install it first. If this graph installs it, list it in the cluster's `routing_apis`."
+        )
+        raise StackwireError(
+            f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy
+        )

@@ -2,12 +2,16 @@ from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 from stackwire_units.k8s.routes.route import Backend
 
 
-def tcp_route(name: str, backend: Backend, entry_points: list[str], hosts: list[str], tls: Manifest | None) -> Manifest:
+def tcp_route(
+    name: str, backend: Backend, entry_points: list[str], hosts: list[str], tls: Manifest | None
+) -> Manifest:
     """Host names hold no character that could end the quotes in a rule."""
     match = " || ".join(map(_matcher, hosts)) or "HostSNI(`*`)"
     routes = [{"match": match, "services": [{"name": backend.service.name, "port": backend.port}]}]
     spec = present({"entryPoints": entry_points, "routes": routes, "tls": tls})
-    return manifest("traefik.io/v1alpha1", "IngressRouteTCP", backend.service.namespace, name, spec=spec)
+    return manifest(
+        "traefik.io/v1alpha1", "IngressRouteTCP", backend.service.namespace, name, spec=spec
+    )
 
 
 def _matcher(host: str) -> str:

@@ -22,8 +22,14 @@ def load_balanced(watch: Watch, patience: int) -> Live:
         is_tended = bool(events or live["metadata"].get("finalizers"))
         if elapsed >= (patience if is_tended else min(patience, _SECONDS_FOR_A_SIGN)):
             why = "" if is_tended else ": no load-balancer controller has taken it up"
-            cause = f"the LoadBalancer {live['metadata']['name']} got no address in {elapsed:.0f}s{why}"
-            remedy = "Raise `patience` if it is only slow." if is_tended else "Use `type: NodePort`, or install one."
+            cause = (
+                f"the LoadBalancer {live['metadata']['name']} got no address in {elapsed:.0f}s{why}"
+            )
+            remedy = (
+                "Raise `patience` if it is only slow."
+                if is_tended
+                else "Use `type: NodePort`, or install one."
+            )
             raise StackwireError("\n".join([cause, *event_lines(events)]), remedy)
         watch.progress("waiting for the load balancer's address")
     raise AssertionError("the rounds never end")

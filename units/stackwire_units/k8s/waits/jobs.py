@@ -24,8 +24,12 @@ def _followed(watch: Watch, patience: int) -> Live:
             return job
         metadata, failed = job["metadata"], condition(job, "Failed").get("status") == "True"
         selector = f"batch.kubernetes.io/controller-uid={metadata['uid']}"
-        found = watch.api.items(f"/api/v1/namespaces/{metadata['namespace']}/pods", labelSelector=selector)
-        for pod in sorted(found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True):
+        found = watch.api.items(
+            f"/api/v1/namespaces/{metadata['namespace']}/pods", labelSelector=selector
+        )
+        for pod in sorted(
+            found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True
+        ):
             trouble = pods.trouble_of(pod, watch, read_events=True)
             if trouble and failed:
                 cause = trouble.cause.replace("keeps crashing", "failed the job")
@@ -34,9 +38,7 @@ def _followed(watch: Watch, patience: int) -> Live:
                 raise pods.failure(pod, trouble, watch)
         events = watch.events(job) if failed or (not found and elapsed > patience) else []
         if failed or (events and events[-1].get("reason") == "FailedCreate"):
-            cause = (
-                f"the Job {metadata['name']} failed: {condition(job, 'Failed').get('message', 'it cannot make pods')}"
-            )
+            cause = f"the Job {metadata['name']} failed: {condition(job, 'Failed').get('message', 'it cannot make pods')}"
             raise StackwireError("\n".join([cause, *event_lines(events)]), _RETRY)
         watch.progress(
             f"{job.get('status', {}).get('succeeded', 0)} of {job['spec'].get('completions') or 1} pods done"

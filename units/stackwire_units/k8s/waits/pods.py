@@ -45,9 +45,14 @@ def is_ready(pod: Live) -> bool:
 def trouble_of(pod: Live, watch: Watch, *, read_events: bool) -> Trouble | None:
     scheduled = condition(pod, "PodScheduled")
     if scheduled.get("reason") == "Unschedulable":
-        if any(event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in watch.events(pod)):
+        if any(
+            event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in watch.events(pod)
+        ):
             return None  # An autoscaler is bringing a node.
-        return Trouble(f"cannot be scheduled: {scheduled.get('message')}", "Check its requests, volumes and placement.")
+        return Trouble(
+            f"cannot be scheduled: {scheduled.get('message')}",
+            "Check its requests, volumes and placement.",
+        )
     status = pod.get("status", {})
     containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     if troubles := list(filter(None, map(_container_trouble, containers))):
@@ -55,7 +60,9 @@ def trouble_of(pod: Live, watch: Watch, *, read_events: bool) -> Trouble | None:
     if read_events and status.get("phase") == "Pending":
         for event in watch.events(pod)[-1:]:
             if event.get("reason") in _BLOCKING_EVENTS:
-                return Trouble(f"cannot start: {event.get('message')}", "Check what it mounts, and its node.")
+                return Trouble(
+                    f"cannot start: {event.get('message')}", "Check what it mounts, and its node."
+                )
     return None
 
 
@@ -73,14 +80,24 @@ def _container_trouble(container: Live) -> Trouble | None:
     if "Image" in reason:
         remedy = "Check the image's name and tag, and that the cluster may pull it."
         return Trouble(f"cannot get the image {container['image']} ({reason})", remedy)
-    if ended and not container.get("ready") and (ended["exitCode"] or container.get("restartCount")):
+    if (
+        ended
+        and not container.get("ready")
+        and (ended["exitCode"] or container.get("restartCount"))
+    ):
         how = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}"
         cause = f"keeps crashing: the container {name} ended ({how}) {ended.get('message', '')}".rstrip()
         may_recover = "running" in state or not container.get("restartCount")
-        return Trouble(cause, "Fix what its log says. If it only needs time, raise `patience`.", name, may_recover)
+        return Trouble(
+            cause,
+            "Fix what its log says. If it only needs time, raise `patience`.",
+            name,
+            may_recover,
+        )
     if reason and reason not in _ON_ITS_WAY:
         return Trouble(
-            f"cannot start: {reason}: {state['waiting'].get('message', '')}", "Check the container's settings."
+            f"cannot start: {reason}: {state['waiting'].get('message', '')}",
+            "Check the container's settings.",
         )
     return None
 
@@ -89,7 +106,9 @@ def _last_log(pod: Live, container: str, watch: Watch) -> str:
     path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}/log"
     for previous in ("false", "true"):
         with suppress(StackwireError):
-            log = watch.api.text(path, container=container, tailLines="10", limitBytes="4000", previous=previous)
+            log = watch.api.text(
+                path, container=container, tailLines="10", limitBytes="4000", previous=previous
+            )
             if log.strip() and not log.startswith("unable to retrieve"):
                 return log
     return ""

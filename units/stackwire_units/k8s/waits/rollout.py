@@ -29,7 +29,9 @@ def rolled_out(watch: Watch, patience: int) -> Live:
             if trouble:
                 note = f": a pod {trouble.cause}"
             elif elapsed > patience and not pods.is_ready(pod):
-                note = note or "".join(f": {event.get('message')}" for event in watch.events(pod)[-1:])
+                note = note or "".join(
+                    f": {event.get('message')}" for event in watch.events(pod)[-1:]
+                )
         if elapsed > patience:
             _raise_if_given_up(live, watch)
         watch.progress(f"{ready} of {wanted} pods ready{note}")
@@ -40,15 +42,29 @@ def _tally(live: Live) -> tuple[int, int, bool]:
     status, spec = live.get("status", {}), live["spec"]
     is_seen = status.get("observedGeneration", 0) >= live["metadata"]["generation"]
     if live["kind"] == "DaemonSet":
-        wanted, total = status.get("desiredNumberScheduled", 0), status.get("currentNumberScheduled", 0)
-        updated, available = status.get("updatedNumberScheduled", 0), status.get("numberAvailable", 0)
+        wanted, total = (
+            status.get("desiredNumberScheduled", 0),
+            status.get("currentNumberScheduled", 0),
+        )
+        updated, available = (
+            status.get("updatedNumberScheduled", 0),
+            status.get("numberAvailable", 0),
+        )
     else:
         wanted, total = spec["replicas"], status.get("replicas", 0)
         updated, available = status.get("updatedReplicas", 0), status.get("availableReplicas", 0)
     strategy = spec.get("updateStrategy", {})
-    held_back = wanted if strategy.get("type") == "OnDelete" else strategy.get("rollingUpdate", {}).get("partition", 0)
+    held_back = (
+        wanted
+        if strategy.get("type") == "OnDelete"
+        else strategy.get("rollingUpdate", {}).get("partition", 0)
+    )
     is_done = is_seen and total == wanted == available and updated >= wanted - held_back
-    return (max(0, min(updated + held_back, available - (total - updated - held_back))) * is_seen, wanted, is_done)
+    return (
+        max(0, min(updated + held_back, available - (total - updated - held_back))) * is_seen,
+        wanted,
+        is_done,
+    )
 
 
 def _is_probed(live: Live) -> bool:
@@ -60,7 +76,9 @@ def _new_pods(live: Live, watch: Watch) -> list[Live]:
     if live.get("status", {}).get("observedGeneration", 0) < live["metadata"]["generation"]:
         return []
     namespace = live["metadata"]["namespace"]
-    selector = ",".join(f"{key}={value}" for key, value in live["spec"]["selector"].get("matchLabels", {}).items())
+    selector = ",".join(
+        f"{key}={value}" for key, value in live["spec"]["selector"].get("matchLabels", {}).items()
+    )
     try:
         found = watch.api.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
         label, value = _revision(live, watch, selector)
@@ -78,11 +96,15 @@ def _revision(live: Live, watch: Watch, selector: str) -> tuple[str, str | None]
     if live["kind"] == "StatefulSet":
         return "controller-revision-hash", live["status"].get("updateRevision")
     if live["kind"] == "DaemonSet":
-        return "pod-template-generation", annotations.get("deprecated.daemonset.template.generation")
+        return "pod-template-generation", annotations.get(
+            "deprecated.daemonset.template.generation"
+        )
     revision = "deployment.kubernetes.io/revision"
     path = f"/apis/apps/v1/namespaces/{live['metadata']['namespace']}/replicasets"
     for replica_set in watch.api.items(path, labelSelector=selector):
-        if replica_set["metadata"].get("annotations", {}).get(revision) == annotations.get(revision):
+        if replica_set["metadata"].get("annotations", {}).get(revision) == annotations.get(
+            revision
+        ):
             return "pod-template-hash", replica_set["metadata"]["labels"]["pod-template-hash"]
     return "pod-template-hash", ""
 
@@ -92,23 +114,33 @@ def _clear_the_way(old_pods: list[Live], live: Live, watch: Watch) -> None:
     if live["spec"]["updateStrategy"].get("rollingUpdate", {}).get("partition"):
         return
     for pod in old_pods:
-        is_own = any(owner["uid"] == live["metadata"]["uid"] for owner in pod["metadata"].get("ownerReferences", ()))
+        is_own = any(
+            owner["uid"] == live["metadata"]["uid"]
+            for owner in pod["metadata"].get("ownerReferences", ())
+        )
         if is_own and not pods.is_ready(pod) and pods.trouble_of(pod, watch, read_events=True):
-            watch.api.delete(f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}")
+            watch.api.delete(
+                f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}"
+            )
 
 
 def _raise_if_given_up(live: Live, watch: Watch) -> None:
     name = f"the {live['kind']} {live['metadata']['name']}"
     if (refusal := condition(live, "ReplicaFailure")).get("status") == "True":
-        raise StackwireError(f"{name} cannot make pods: {refusal.get('message')}", "Check the namespace's rules.")
+        raise StackwireError(
+            f"{name} cannot make pods: {refusal.get('message')}", "Check the namespace's rules."
+        )
     is_seen = live.get("status", {}).get("observedGeneration", 0) >= live["metadata"]["generation"]
     if is_seen and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
         cause = f"{name} has made no progress in {live['spec']['progressDeadlineSeconds']}s (ProgressDeadlineExceeded)"
         unready = [pod for pod in _new_pods(live, watch) if not pods.is_ready(pod)]
         lines = event_lines(watch.events(unready[0])) if unready else []
-        raise StackwireError("\n".join([cause, *lines]), "Check its probes, or raise `rollout.deadline`.")
+        raise StackwireError(
+            "\n".join([cause, *lines]), "Check its probes, or raise `rollout.deadline`."
+        )
     events = watch.events(live)
     if events and events[-1].get("reason") == "FailedCreate":
         raise StackwireError(
-            "\n".join([f"{name} cannot make pods", *event_lines(events)]), "Check the namespace's rules."
+            "\n".join([f"{name} cannot make pods", *event_lines(events)]),
+            "Check the namespace's rules.",
         )

@@ -27,11 +27,16 @@ def accepted(watch: Watch, patience: int) -> Live:
                 if any(each["type"] == "Accepted" for each in faults)
                 else "is accepted, but a backend does not resolve"
             )
-            details = "; ".join(f"{each['reason']}: {each.get('message', '')}".rstrip(": ") for each in faults)
-            raise StackwireError(f"{name} {what} ({details})", "Check its backends, and the gateway's listeners.")
+            details = "; ".join(
+                f"{each['reason']}: {each.get('message', '')}".rstrip(": ") for each in faults
+            )
+            raise StackwireError(
+                f"{name} {what} ({details})", "Check its backends, and the gateway's listeners."
+            )
         if elapsed >= patience:
             raise StackwireError(
-                f"no controller has taken up {name}", "Check the gateway's class, or raise `patience`."
+                f"no controller has taken up {name}",
+                "Check the gateway's class, or raise `patience`.",
             )
         watch.progress("waiting for the gateway")
     raise AssertionError("the rounds never end")
@@ -40,12 +45,22 @@ def accepted(watch: Watch, patience: int) -> Live:
 def admitted_by_router(watch: Watch, patience: int) -> Live:
     for route, elapsed in watch.rounds():
         routers = route.get("status", {}).get("ingress") or ()
-        verdicts = [each for router in routers for each in router.get("conditions", ()) if each["type"] == "Admitted"]
+        verdicts = [
+            each
+            for router in routers
+            for each in router.get("conditions", ())
+            if each["type"] == "Admitted"
+        ]
         if any(each["status"] == "True" for each in verdicts):
             return route
         if elapsed >= (min(patience, _SECONDS_TO_RECONSIDER) if verdicts else patience):
-            why = "; ".join(f"{each.get('reason')}: {each.get('message')}" for each in verdicts) or "none has answered"
-            raise StackwireError(f"no router admits the Route {route['metadata']['name']} ({why})", "Check its host.")
+            why = (
+                "; ".join(f"{each.get('reason')}: {each.get('message')}" for each in verdicts)
+                or "none has answered"
+            )
+            raise StackwireError(
+                f"no router admits the Route {route['metadata']['name']} ({why})", "Check its host."
+            )
         watch.progress("waiting for a router")
     raise AssertionError("the rounds never end")
 
@@ -58,8 +73,13 @@ def issued(watch: Watch, patience: int) -> Live:
         if ready.get("status") == "True":
             return certificate
         if issuing.get("reason") == "Failed":
-            raise StackwireError(f"{name} was not issued: {issuing.get('message')}", "Check its issuer and its hosts.")
+            raise StackwireError(
+                f"{name} was not issued: {issuing.get('message')}",
+                "Check its issuer and its hosts.",
+            )
         if not (ready or issuing) and elapsed >= patience:
-            raise StackwireError(f"cert-manager has not taken up {name}", "Check that it runs, or raise `patience`.")
+            raise StackwireError(
+                f"cert-manager has not taken up {name}", "Check that it runs, or raise `patience`."
+            )
         watch.progress(f"waiting for {name}: {ready.get('message', 'not yet issued')}")
     raise AssertionError("the rounds never end")

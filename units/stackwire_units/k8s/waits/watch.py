@@ -40,10 +40,17 @@ class Watch:
     def last_seen(self, since: str) -> Live | None:
         """An object that is gone, as it was at its end. None if nothing has happened to it since that version."""
         collection, _, name = self.path.rpartition("/")
-        query = {"watch": "true", "resourceVersion": since, "fieldSelector": f"metadata.name={name}"}
+        query = {
+            "watch": "true",
+            "resourceVersion": since,
+            "fieldSelector": f"metadata.name={name}",
+        }
         for line in reversed(self.api.text(collection, timeoutSeconds="1", **query).splitlines()):
             if (event := json.loads(line))["type"] == "ERROR":
-                raise StackwireError(f"{self.path} is gone, and the cluster no longer knows how it ended", "Run again.")
+                raise StackwireError(
+                    f"{self.path} is gone, and the cluster no longer knows how it ended",
+                    "Run again.",
+                )
             return dict(event["object"])
         return None
 
@@ -55,13 +62,20 @@ class Watch:
             events = self.api.items(path, fieldSelector=f"involvedObject.uid={metadata['uid']}")
         except Forbidden:
             return []
-        return sorted(events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+        return sorted(
+            events, key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or ""
+        )
 
 
 def condition(live: Live, kind: str) -> Live:
-    return next((each for each in live.get("status", {}).get("conditions") or () if each["type"] == kind), {})
+    return next(
+        (each for each in live.get("status", {}).get("conditions") or () if each["type"] == kind),
+        {},
+    )
 
 
 def event_lines(events: list[Live]) -> list[str]:
-    lines = dict.fromkeys(f"  {event.get('reason')}: {event.get('message', '').strip()}" for event in events)
+    lines = dict.fromkeys(
+        f"  {event.get('reason')}: {event.get('message', '').strip()}" for event in events
+    )
     return ["events:", *list(lines)[-6:]] if lines else []
