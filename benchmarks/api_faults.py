@@ -14,7 +14,7 @@ from threading import Thread
 from typing import Any, Self
 from urllib.parse import urlsplit
 
-from stackwire_units.k8s.access.kubeconfig import Kubeconfig, load_kubeconfig
+from stackwire_units.kit.k8s.access.kubeconfig import Kubeconfig, load_kubeconfig
 
 Fault = Callable[[str, str], int | None]
 """Is given a request's method and path. Returns the status to answer with, or None to pass the request on."""

@@ -34,7 +34,8 @@ class Screen:
         self._seen = b""
 
     def until(self, wanted: bytes) -> None:
-        seen, deadline = b"", time.monotonic() + 30
+        seen = b""
+        deadline = time.monotonic() + 30
         while wanted not in seen:
             if time.monotonic() > deadline:
                 raise TimeoutError(f"the screen never showed {wanted!r}")
@@ -147,7 +148,8 @@ def main() -> None:
         print(
             f"first paint: {paints[0]:.0f} ms at 0, {paints[500]:.0f} ms at 500 ({paints[500] / paints[0]:.2f} times)"
         )
-        small, large = responses(folders[50]), responses(folders[500])
+        small = responses(folders[50])
+        large = responses(folders[500])
         for what, at_50, at_500 in zip(("key press", "drag step"), small, large, strict=True):
             print(
                 f"{what}, 95th percentile: {at_50:.0f} ms at 50, {at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)"

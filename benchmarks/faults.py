@@ -32,14 +32,16 @@ _VICTIMS: dict[str, Callable[[psutil.Process, int], bool]] = {
 
 
 def main(rounds: int = 50, seed: int = 1) -> int:
-    rng, converged = random.Random(seed), Counter[str]()
+    rng = random.Random(seed)
+    converged = Counter[str]()
     with private_sandbox() as folder:
         apps: Apps = {}
         while converged.total() < rounds:
             apps = _edited(rng, apps)
             _write(folder, apps)
             interrupted = "destroy" if rng.random() < 0.25 and _live() else "run-graph"
-            victim, delay = rng.choice(list(_VICTIMS)), rng.uniform(0.5, 5.5)
+            victim = rng.choice(list(_VICTIMS))
+            delay = rng.uniform(0.5, 5.5)
             if not _kill_during(folder, interrupted, victim, delay):
                 continue
             recovery = rng.choice(["the same graph", "another graph", "destroy"])
@@ -93,7 +95,8 @@ def _write(folder: Path, apps: Apps) -> None:
 def _kill_during(folder: Path, command: str, victim: str, delay: float) -> bool:
     """False if there was nothing to kill by then, which does not count."""
     flags = ["--yes", "--prune"] if command == "run-graph" else ["--yes"]
-    env, quiet = os.environ | {_MARK: str(folder)}, subprocess.DEVNULL
+    env = os.environ | {_MARK: str(folder)}
+    quiet = subprocess.DEVNULL
     with subprocess.Popen(
         [STACKWIRE, command, folder, *flags], env=env, stdout=quiet, stderr=quiet
     ) as process:

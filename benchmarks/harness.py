@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from stackwire._graph.writing import document_text
+from stackwire.document.writing import document_text
 from stackwire_engine.tools.catalogue import KUBECTL
 
 STACKWIRE = str(Path(sys.executable).with_name("stackwire"))
@@ -48,7 +48,8 @@ def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
     """A cluster, and that many times a workload, a service and a route."""
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
     for index in range(count):
-        name, env = f"app-{index}", {"GREETING": "hello" if index else first_greeting}
+        name = f"app-{index}"
+        env = {"GREETING": "hello" if index else first_greeting}
         args: dict[str, Any] = {
             "image": "busybox:stable",
             "command": SERVE,

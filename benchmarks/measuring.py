@@ -36,9 +36,11 @@ def middle(costs: Iterable[Cost]) -> Cost:
 def measure(*commands: Command, folder: Path | None = None) -> Cost:
     """The commands run one after the other. Start the sandbox first: it must not become a child of this process."""
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)  # So that orphans are counted too.
-    finished, peak = Event(), [0]
+    finished = Event()
+    peak = [0]
     sampler = Thread(target=_sample, args=[finished, peak], daemon=True)
-    cpu_before, began = _children_cpu(), time.perf_counter()
+    cpu_before = _children_cpu()
+    began = time.perf_counter()
     sampler.start()
     for command in commands:
         with tempfile.TemporaryFile("w+") as output:
@@ -85,7 +87,8 @@ def _sample(finished: Event, peak: list[int]) -> None:
     """Proportional set sizes, in which shared pages count once. Sampling takes at most a twentieth of a core."""
     pause = 0.1
     while not finished.wait(pause):
-        began, total = time.thread_time(), 0
+        began = time.thread_time()
+        total = 0
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error):
                 total += process.memory_full_info().pss

@@ -46,7 +46,8 @@ def beside_peers() -> None:
     with private_sandbox() as folder:
         contenders.equip(folder)
         kinds = contenders.Stackwire, contenders.OneStack, contenders.Helmfile, contenders.Kubectl
-        many_stacks, others = contenders.ManyStacks(folder), [kind(folder) for kind in kinds]
+        many_stacks = contenders.ManyStacks(folder)
+        others = [kind(folder) for kind in kinds]
         expected: dict[str, Any] = {}
         # In turns, so that a slow spell of the machine does not fall on one of them.
         for contender in [*others, many_stacks, *others * (ROUNDS - 1)]:
@@ -65,10 +66,8 @@ def beside_peers() -> None:
     def ratio(scenario: str, peer: str) -> str:
         if (scenario, peer) not in medians:
             return ""
-        times, target = (
-            medians[scenario, peer].seconds / medians[scenario, "Stackwire"].seconds,
-            TARGETS.get((scenario, peer)),
-        )
+        times = medians[scenario, peer].seconds / medians[scenario, "Stackwire"].seconds
+        target = TARGETS.get((scenario, peer))
         return f"{times:.3g}" + (
             f" (target {target}: {_verdict(times > target)})" if target else ""
         )
@@ -81,7 +80,8 @@ def beside_peers() -> None:
 
 def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str, Cost]]:
     def timed(scenario: str, commands: list[Command]) -> tuple[str, Cost]:
-        cost, found = measure(*commands, folder=contender.folder), _live()
+        cost = measure(*commands, folder=contender.folder)
+        found = _live()
         # The first contender sets what each scenario must leave in the cluster, ready or gone.
         if (wanted := expected.setdefault(scenario, found)) != found:
             name = next(name for name in {**wanted, **found} if wanted.get(name) != found.get(name))
@@ -193,7 +193,8 @@ def profile() -> None:
             return middle(measure(each, folder=folder) for each in commands).cpu_seconds
 
         (folder / "Pulumi.yaml").write_text("name: profile\nruntime: python\n")
-        pulumi, rounds = PULUMI.ensure(print).path, range(QUICK_ROUNDS)
+        pulumi = PULUMI.ensure(print).path
+        rounds = range(QUICK_ROUNDS)
         rows["`pulumi version`"] = cpu([pulumi, "version"] for _ in rounds)
         rows["`pulumi stack init`, which also derives a key"] = cpu(
             [pulumi, "stack", "init", f"s{n}"] for n in rounds

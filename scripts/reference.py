@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from stackwire._catalogue import find_unit, unit_types
-from stackwire._describe import FieldDescription, describe
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.catalogue.describe import FieldDescription, describe
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -21,11 +21,7 @@ def pages() -> dict[Path, str]:
 
 
 def _units() -> Iterator[str]:
-    built_in = [
-        find_unit(each)
-        for each in unit_types()
-        if find_unit(each).__module__.startswith("stackwire.")
-    ]
+    built_in = [each for each in Catalogue().units() if each.__module__.startswith("stackwire.")]
     units = list(map(describe, built_in))
     yield f"# Unit reference\n\n{_NOTICE}\n\n| unit | is |\n| --- | --- |"
     for unit in units:

@@ -4,28 +4,39 @@ import dataclasses
 import inspect
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from pkgutil import walk_packages
-from typing import Any
+from typing import Any, get_args, get_origin
 
 import click
 
 import stackwire_units
 from stackwire import Claim, Composite, Context, Entity, Model, Unit
-from stackwire._catalogue import loadable_units
-from stackwire._describe import FieldDescription, describe, fields_of
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.catalogue.describe import FieldDescription, describe, fields_of
+from stackwire.contract.claim import CLAIMS
+from stackwire.contract.modules import import_location
 from stackwire_designer.cli.dispatch import stackwire
 from stackwire_units.k8s.objects import Applied, Objects
 
 REPOSITORY = Path(__file__).parent.parent
 PINNED = REPOSITORY / "tests" / "release" / "surface.txt"
 MODULES = (
-    *(f"stackwire{part}" for part in ("", ".apps", ".k8s", ".net", ".ssh", ".traefik")),
+    *(f"stackwire{part}" for part in ("", ".apps", ".k8s", ".kit", ".net", ".ssh", ".traefik")),
     "stackwire_engine",
     "stackwire_engine.testing",
     "stackwire_units.components",
+    "stackwire_units.kit",
+)
+CLAIMS_OF_0_1_0 = (
+    "stackwire_units.k8s.claim:ObjectClaim",
+    "stackwire_units.k8s.helm_release:ReleaseClaim",
+    "stackwire_units.k8s.kubeadm.claims:ControlPlaneClaim",
+    "stackwire_units.k8s.kubeadm.claims:WorkerClaim",
+    "stackwire_units.k8s.patches:PatchClaim",
+    "stackwire_units.ssh.load_balancer:BalancerClaim",
 )
 
 
@@ -52,14 +63,14 @@ def _python() -> Iterator[str]:
             yield from (f"{place} is a {base.__name__}" for base in bases)
             yield from (place + member for member in _members(value))
     for method in (Objects.__init__, Objects.apply, Applied.live):
-        yield f"python {method.__module__}.{method.__qualname__}{_signature(method)}"
+        yield f"python stackwire_units.k8s.objects.{method.__qualname__}{_signature(method)}"
 
 
 def _members(owner: type) -> Iterator[str]:
     if issubclass(owner, Entity):
         yield f" is the entity {owner.entity_type}"
     if issubclass(owner, Model):
-        yield from (f".{_field(field)}" for field in fields_of(owner))
+        yield from (f".{_field(_as_released(owner, field))}" for field in fields_of(owner))
     elif dataclasses.is_dataclass(owner):
         yield from (
             f".{field.name}"
@@ -81,6 +92,16 @@ def _members(owner: type) -> Iterator[str]:
             yield f".{name}{_signature(function) if inspect.isfunction(function) else ''}"
 
 
+def _as_released(owner: type[Model], field: FieldDescription) -> FieldDescription:
+    """Return a field with an abstract container by its bare name, as 0.1.0 pinned those."""
+    annotation = owner.model_fields[field["name"]].annotation
+    for each in (annotation, *get_args(annotation)):
+        for container in (Mapping, Sequence):
+            if get_origin(each) is container:
+                return {**field, "type": container.__name__}
+    return field
+
+
 def _signature(function: Callable[..., Any]) -> str:
     def bare(parameter: inspect.Parameter) -> inspect.Parameter:
         is_plain = parameter.default is parameter.empty or isinstance(
@@ -95,7 +116,7 @@ def _signature(function: Callable[..., Any]) -> str:
 
 def _units() -> Iterator[str]:
     for unit in (
-        describe(each) for each in loadable_units() if each.__module__.startswith("stackwire.")
+        describe(each) for each in Catalogue().units() if each.__module__.startswith("stackwire.")
     ):
         for title, fields in {
             "arg": unit["args"],
@@ -132,18 +153,17 @@ def _command(path: str, command: click.Command) -> Iterator[str]:
 
 
 def _claims() -> Iterator[str]:
-    """State names these classes, and holds their fields."""
+    """Yield the claims' fields, by the type names and the paths that state may hold."""
     for found in walk_packages(stackwire_units.__path__, "stackwire_units."):
-        for name, value in vars(import_module(found.name)).items():
-            is_claim = (
-                isinstance(value, type)
-                and issubclass(value, Claim)
-                and not inspect.isabstract(value)
-            )
-            if is_claim and value.__module__ == found.name:
-                yield from (
-                    f"claim {found.name}:{name}.{_field(field)}" for field in fields_of(value)
-                )
+        for value in vars(import_module(found.name)).values():
+            if isinstance(value, type) and issubclass(value, Claim) and CLAIMS.name_of(value):
+                yield from _claim(CLAIMS.name_of(value), value)
+    for location in CLAIMS_OF_0_1_0:
+        yield from _claim(location, import_location(location))
+
+
+def _claim(name: str, claim: type[Claim]) -> Iterator[str]:
+    return (f"claim {name}.{_field(field)}" for field in fields_of(claim))
 
 
 def _status_keys() -> Iterator[str]:

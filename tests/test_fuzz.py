@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from stackwire import GraphError, Invalid
-from stackwire._files import BadText
-from stackwire._graph.load import load_text
+from stackwire.document.files import BadText
+from stackwire.graph.load import load_text
 from stackwire.k8s import ContainerPort, PortMapping
-from stackwire.k8s.documents import parse_documents
-from stackwire.k8s.quantity import Bytes, Cores, amount, canonical
+from stackwire.kit.documents import parse_manifests
+from stackwire.kit.quantity import Bytes, Cores, amount_of, canonical_quantity
 from stackwire_designer.importing.importer import import_manifests
 from tests.support.project import REPOSITORY
 
@@ -96,10 +96,8 @@ def places(tree, path=()):
 def damaged(draw, originals):
     tree = copy.deepcopy(draw(st.sampled_from(originals)))
     *path, last = draw(st.sampled_from(list(places(tree))))
-    parent, how = (
-        reduce(getitem, path, tree),
-        draw(st.sampled_from(["replace", "replace", "remove", "rename"])),
-    )
+    parent = reduce(getitem, path, tree)
+    how = draw(st.sampled_from(["replace", "replace", "remove", "rename"]))
     if how == "replace":
         parent[last] = draw(values)
     elif (item := parent.pop(last)) and how == "rename" and isinstance(parent, dict):
@@ -138,7 +136,9 @@ def test_graphs_with_stray_syntax(text, insertions):
 def test_quantities_keep_their_amount(text):
     for kind in (Bytes, Cores):
         with suppress(ValidationError):
-            assert amount(canonical(TypeAdapter(kind).validate_python(text))) == amount(text)
+            assert amount_of(
+                canonical_quantity(TypeAdapter(kind).validate_python(text))
+            ) == amount_of(text)
 
 
 @given(
@@ -156,7 +156,7 @@ def test_ports_are_in_range(text):
 @given(damaged(MANIFESTS))
 def test_what_the_importer_writes_is_a_graph(manifest):
     with suppress(Invalid):
-        imported = import_manifests(parse_documents(yaml.safe_dump(manifest), "fuzzed"), "fuzzed")
+        imported = import_manifests(parse_manifests(yaml.safe_dump(manifest), "fuzzed"), "fuzzed")
         try:
             assert load_text(imported.text, REPOSITORY / "graph.yaml").instances
         except GraphError as error:

@@ -48,7 +48,9 @@ def main() -> int:
 def _play(
     folder: Path, steps: int, first_seed: int, *, stops_early: bool
 ) -> tuple[Counter[str], list[str]]:
-    tally, violations, is_over = Counter[str](), [], Event()
+    tally = Counter[str]()
+    violations = []
+    is_over = Event()
 
     def play(seed: int, steps: int) -> Counter[str]:
         episode = Episode(

@@ -69,7 +69,8 @@ class Editor:
 
     def flags(self, departed: list[str]) -> Flags:
         """`departed` are the instances that are in the state, and not in the graph."""
-        rng, present = self._rng, list(self.things)
+        rng = self._rng
+        present = list(self.things)
         touched = [name for name in self.touched if name in present or name in departed] or present
         flags = Flags(prune=rng.random() < 0.65)
         if rng.random() < 0.2:

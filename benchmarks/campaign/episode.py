@@ -15,8 +15,8 @@ from benchmarks.api_faults import FaultyApi, at_random, no_fault
 from benchmarks.campaign.edits import Editor, Flags
 from benchmarks.campaign.model import CHART, PLANTED_VARIABLE, Object, Things, graph_of, telling
 from benchmarks.harness import STACKWIRE
-from stackwire_units.k8s.access.api import Api
-from stackwire_units.k8s.access.kubeconfig import load_kubeconfig
+from stackwire_units.kit.k8s.access.api import Api
+from stackwire_units.kit.k8s.access.kubeconfig import load_kubeconfig
 
 World = dict[Object, dict[str, Any]]
 
@@ -57,7 +57,9 @@ class Episode:
         self._api.create("/api/v1/namespaces", {"metadata": {"name": self._home}})
         with FaultyApi(self._kubeconfig) as proxy:
             (self._folder / "kubeconfig").write_text(proxy.kubeconfig())
-            edit, flags, last_good = self._editor.begin(), Flags(), dict(self._editor.things)
+            edit = self._editor.begin()
+            flags = Flags()
+            last_good = dict(self._editor.things)
             for _ in range(steps):
                 if self._step(edit, flags, proxy):
                     last_good = dict(self._editor.things)
@@ -77,7 +79,8 @@ class Episode:
         [status] = self._rng.choices([None, 429, 503], [7, 2, 1])
         share = 0.25 if status == 429 else 0.03
         proxy.fault = at_random(status, share, self._rng.randrange(10**6)) if status else no_fault
-        before, faults = self._world(), proxy.faults
+        before = self._world()
+        faults = proxy.faults
         done = self._command("run-graph", *flags.words())
         self._say(
             f"{edit}{planted} | {' '.join(flags.words())} | {status or 'no'} faults | exit {done.returncode}"

@@ -6,8 +6,8 @@ from typing import Any
 import yaml
 
 from stackwire import Graph
-from stackwire._graph.writing import reads_as_text
-from stackwire._wire import wires_in
+from stackwire.contract.wire import wires_in
+from stackwire.document.writing import reads_as_text
 
 
 class _Dumper(yaml.SafeDumper):

@@ -2,9 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from statistics import median_low
+
+from stackwire.graph.dag import cycles, dag_of, in_order
 
 Point = tuple[int, int]
 
@@ -27,11 +28,10 @@ def layout_text(positions: Mapping[str, Point]) -> str:
 
 def layered(heights: Mapping[str, int], edges: Iterable[tuple[str, str]]) -> dict[str, Point]:
     """Each card stands to the right of all that it reads, and as level with its nearest sources as there is room."""
-    sources: dict[str, list[str]] = {name: [] for name in heights}
-    for source, target in edges:
-        sources[target].append(source)
+    dag = dag_of(heights, edges)
+    sources = dag.pred
     depth: dict[str, int] = {}
-    for name in _in_order(sources):
+    for name in heights if any(cycles(dag)) else in_order(dag):
         depth[name] = 1 + max((depth.get(source, -1) for source in sources[name]), default=-1)
     positions: dict[str, Point] = {}
     for column in range(max(depth.values(), default=-1) + 1):
@@ -78,10 +78,3 @@ def free_spot(
         if top < y + height + ROW_GAP and y < top + other_height + ROW_GAP:
             y = top + other_height + ROW_GAP
     return x, y
-
-
-def _in_order(sources: dict[str, list[str]]) -> Iterable[str]:
-    try:
-        return list(TopologicalSorter(sources).static_order())
-    except CycleError:
-        return sources

@@ -83,7 +83,8 @@ def _drift_in_words(change: ObjectChange) -> str:
 def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:
     glyph, colour = (GLYPHS[step.action], COLOURS.get(step.action)) if step.ok else ("✗", "red")
     if step.left_the_file and step.action == "none":
-        glyph, colour = "!", "yellow"
+        glyph = "!"
+        colour = "yellow"
     first, _, rest = inert(step.reason).partition("\n")
     reason = first.removeprefix(f"{verdict(step)}; ")
     name = style(step.instance.ljust(width), bold=True)

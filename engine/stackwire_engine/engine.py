@@ -1,20 +1,28 @@
 """The Python API. Each command that reads or changes state is one call of it."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 
 from stackwire import Graph, Invalid, Outputs, StackwireError
-from stackwire._tree import Tree, with_entities
-from stackwire_engine import refusals
-from stackwire_engine.applier import Applier
-from stackwire_engine.cancellation import Cancellation
-from stackwire_engine.destroyer import plan_destroy, tear_down
-from stackwire_engine.drift import find_drift
-from stackwire_engine.events import (
+from stackwire.graph.model import SANDBOX_ENVIRONMENT
+from stackwire_engine.inspect.outputs import deployed_outputs
+from stackwire_engine.inspect.status import statuses
+from stackwire_engine.inspect.terminals import (
+    find_terminal,
+    launched,
+    logs_command,
+    targets_of,
+    terminal_argv,
+)
+from stackwire_engine.plan import refusals
+from stackwire_engine.plan.drift import find_drift
+from stackwire_engine.plan.planner import make_plan
+from stackwire_engine.plan.teardown import plan_teardown
+from stackwire_engine.reporting.events import (
     Confirm,
     Event,
     Interrupted,
@@ -24,24 +32,17 @@ from stackwire_engine.events import (
     Refused,
     Step,
 )
-from stackwire_engine.history import PastRun, Recorder, past_runs
-from stackwire_engine.inspection import statuses
-from stackwire_engine.opening import Access, find_place, open_backend, open_session
-from stackwire_engine.options import Options
-from stackwire_engine.place import Place
-from stackwire_engine.planner import Planner
-from stackwire_engine.results import InstanceStatus, Launch
-from stackwire_engine.session import Session
-from stackwire_engine.state import codec
-from stackwire_engine.terminals import (
-    find_terminal,
-    launched,
-    logs_command,
-    targets_of,
-    terminal_argv,
-)
-from stackwire_engine.upkeep import forget, unlock
-from stackwire_engine.values import Values
+from stackwire_engine.reporting.history import PastRun, Recorder, past_runs
+from stackwire_engine.reporting.options import Options
+from stackwire_engine.reporting.results import InstanceStatus, Launch
+from stackwire_engine.run.applier import Applier
+from stackwire_engine.run.destroyer import Destroyer
+from stackwire_engine.run.state_edits import forget, unlock
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session
+from stackwire_engine.session.startup import Access, open_backend, open_session
+from stackwire_engine.session.state_location import StateLocation
+from stackwire_engine.system.cancellation import Cancellation
 
 _DEFAULT_OPTIONS = Options()
 
@@ -72,12 +73,13 @@ class Engine:
     def preview(self, options: Options = _DEFAULT_OPTIONS) -> Outcome:
         """What a run would do, and why. Changes nothing."""
         with self._session("look", start_sandbox=True) as session:
-            planner = Planner(session, options, diffs=True)
-            plan = self._outcome(session, planner.make_plan().steps)
-            _refuse(refusals.collisions(planner), plan)
-            for obstacle in dict.fromkeys(map(str, refusals.destruction(planner))):
+            resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+            plan = make_plan(session, resolver, options, diffs=True)
+            outcome = self._outcome(session, plan.steps)
+            _refuse(refusals.collisions(session, plan), outcome)
+            for obstacle in dict.fromkeys(map(str, refusals.destruction(session, plan))):
                 session.notify(f"A run would be refused: {obstacle}")
-            return plan
+            return outcome
 
     def run(
         self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None
@@ -85,13 +87,14 @@ class Engine:
         """Bring the world to the graph. `confirm` is asked only if there is something to do."""
 
         def command(session: Session) -> dict[str, Step]:
-            planner = Planner(session, options, diffs=confirm is not None)
-            steps = planner.make_plan().steps
-            plan = self._outcome(session, steps)
-            _refuse([*refusals.collisions(planner), *refusals.destruction(planner)], plan)
-            if not self._approved(session, plan, confirm):
-                return _as_done(steps)
-            return Applier(planner).apply()
+            resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+            plan = make_plan(session, resolver, options, diffs=confirm is not None)
+            outcome = self._outcome(session, plan.steps)
+            faults = [*refusals.collisions(session, plan), *refusals.destruction(session, plan)]
+            _refuse(faults, outcome)
+            if not self._approved(session, outcome, confirm):
+                return _as_done(plan.steps)
+            return Applier(session, resolver, plan).apply()
 
         return self._change("run-graph", command, start_sandbox=True)
 
@@ -107,16 +110,14 @@ class Engine:
         """Tear down all that is deployed, instances that left the file included, readers first."""
 
         def command(session: Session) -> dict[str, Step]:
-            values = Values(session, accept_rebuilt=accept_rebuilt)
-            steps, guard, deletions = plan_destroy(
-                session, values, only, dependents, allow_data_loss
-            )
-            plan = self._outcome(session, steps)
-            objections = (each for item in deletions.items() for each in guard.objections(*item))
-            _refuse([*refusals.protected(session, guard.going), *objections], plan)
-            if not self._approved(session, plan, confirm):
-                return _as_done(steps)
-            return _as_done(steps) | tear_down(session, values, guard, deletions, "destroyed", {})
+            resolver = Resolver(session, accept_rebuilt=accept_rebuilt)
+            plan = plan_teardown(session, resolver, only, dependents, allow_data_loss)
+            outcome = self._outcome(session, plan.steps)
+            _refuse(refusals.destruction(session, plan), outcome)
+            steps = _as_done(plan.steps)
+            if self._approved(session, outcome, confirm):
+                steps |= Destroyer(session, resolver, plan, "destroyed").destroy()
+            return steps
 
         return self._change("destroy", command)
 
@@ -135,39 +136,12 @@ class Engine:
 
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
-            return {status.instance: status for status in statuses(session)}
+            return statuses(session)
 
     def outputs(self, *, show_secrets: bool = False) -> dict[str, Outputs]:
         """Of every instance that has been deployed. Secrets in them can be revealed only if asked for."""
         with self._session("read") as session:
-            typed = {}
-            for instance in session.instances.values():
-                record = session.store.records.get(instance.id)
-                if (
-                    record
-                    and record.completion
-                    and record.completion.spec.unit == instance.unit.unit_type
-                ):
-                    tree: Tree = codec.decode(
-                        record.completion.outputs, (lambda: session.key) if show_secrets else None
-                    )
-                    typed[instance.name] = instance.unit.Outputs.model_validate(with_entities(tree))
-            for name, composite in session.graph.declared.items():
-                ports = {
-                    wire.output: target
-                    for wire, target in session.graph.exports.items()
-                    if wire.instance == name
-                }
-                if ports and all(
-                    target is None or target.instance in typed for target in ports.values()
-                ):
-                    values = {
-                        port: getattr(typed[to.instance], to.output)
-                        for port, to in ports.items()
-                        if to
-                    }
-                    typed[name] = composite.unit.Outputs(**values)
-            return typed
+            return deployed_outputs(session, show_secrets=show_secrets)
 
     @contextmanager
     def terminal(
@@ -203,19 +177,19 @@ class Engine:
 
     def history(self) -> list[PastRun]:
         """The runs made from this folder, newest first."""
-        return list(past_runs(Place(self.graph).runs))
+        return list(past_runs(StateLocation(self.graph).runs))
 
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
         """Break the environment's locks. Returns who held them, which is also what `confirm` is shown."""
         with open_backend(
-            find_place(self.graph, self._emit), self._emit, runs_programs=False
+            find_location(self.graph, self._emit), self._emit, runs_programs=False
         ) as backend:
             return unlock(backend, self.graph.environment, confirm)
 
     def relocate(self) -> Path | None:
         """Of a copied folder of state, make this copy the one that counts. Returns where the other one is."""
         with self._session("read") as session:
-            home = find_place(self.graph, self._emit).state_home
+            home = find_location(self.graph, self._emit).state_home
             return home.relocate(session.store.state_id) if home and session.store.records else None
 
     def passphrase(self) -> str:
@@ -233,10 +207,10 @@ class Engine:
         if access != "read":
             self._cancellation = Cancellation()
         emit = self._emit if access == "read" else self._emit_or_stop
-        place = find_place(self.graph, emit, start_sandbox=start_sandbox)
-        if place.sandbox_id and not place.sandbox_key:
+        location = find_location(self.graph, emit, start_sandbox=start_sandbox)
+        if location.sandbox_id and not location.sandbox_key:
             access = "read"  # The sandbox is down, and so holds nothing.
-        return open_session(place, access, emit, self._cancellation, self._parallel)
+        return open_session(location, access, emit, self._cancellation, self._parallel)
 
     def _change(
         self,
@@ -246,7 +220,7 @@ class Engine:
         start_sandbox: bool = False,
     ) -> Outcome:
         with self._session("write", start_sandbox=start_sandbox) as session:
-            self._recorder = recorder = Recorder(Place(self.graph).runs, name)
+            self._recorder = recorder = Recorder(StateLocation(self.graph).runs, name)
             try:
                 outcome = self._outcome(session, command(session))
             except KeyboardInterrupt as error:
@@ -271,7 +245,7 @@ class Engine:
         session.key_copy = session.keyring.keep(session.key)
         return True
 
-    def _outcome(self, session: Session, steps: dict[str, Step]) -> Outcome:
+    def _outcome(self, session: Session, steps: Mapping[str, Step]) -> Outcome:
         if self._cancellation.stop.is_set():
             raise Interrupted(session.outcome(steps))
         return session.outcome(steps)
@@ -290,10 +264,19 @@ class Engine:
                 self._on_event(event)
 
 
+def find_location(graph: Graph, emit: Listener, *, start_sandbox: bool = False) -> StateLocation:
+    """Return where the environment's state lies. In the sandbox, its graph is pointed at that."""
+    if graph.environment != SANDBOX_ENVIRONMENT:
+        return StateLocation(graph)
+    from stackwire_engine.sandbox.environment import in_sandbox  # Slow to import.
+
+    return in_sandbox(graph, emit, start=start_sandbox)
+
+
 def _refuse(faults: Iterable[StackwireError], plan: Outcome) -> None:
     if texts := list(dict.fromkeys(map(str, faults))):
         raise Refused("\n".join(texts), plan=plan)
 
 
-def _as_done(steps: dict[str, Step]) -> dict[str, Step]:
+def _as_done(steps: Mapping[str, Step]) -> dict[str, Step]:
     return {each: replace(step, result="done") if step.ok else step for each, step in steps.items()}

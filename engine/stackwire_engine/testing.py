@@ -1,60 +1,141 @@
-"""For the authors of units: args and entities in, objects and outputs out. It needs no cluster and no Pulumi CLI."""
+"""For the authors of units and graphs: args and entities in, objects and outputs out.
+
+It needs no cluster and no Pulumi CLI.
+"""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, cast
+from typing import Any, Generic, TypeVar, cast, overload
 from unittest.mock import patch
 
-from stackwire import GraphError, Problem, Secret, Unit
-from stackwire._composite import A, Declaration, I, O
-from stackwire._tree import map_leaves, to_tree, with_entities
-from stackwire_engine.rendering import Manifest
+from stackwire import (
+    Composite,
+    Graph,
+    GraphError,
+    Outputs,
+    Parts,
+    Problem,
+    Secret,
+    StackwireError,
+    Unit,
+)
+from stackwire.contract.composite import A, Declaration, I, O
+from stackwire.contract.modules import graph_folder_of
+from stackwire.values.tree import Tree, from_tree, map_leaves, to_tree
+from stackwire_engine.inspect.offline_graph import left_out, run_offline_graph
+from stackwire_engine.inspect.outputs import typed_outputs
+from stackwire_engine.inspect.rendering import Manifest
 from stackwire_engine.tools.catalogue import path_for
 from stackwire_engine.worker.offline import run_offline
+from stackwire_engine.worker.replies import Declared
 
 __all__ = ["Simulation", "simulate"]
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True)
-class Simulation(Generic[O]):
-    outputs: O
-    """What only a deploy can tell is `UNKNOWN`. Pass them on as another unit's inputs."""
+class Simulation(Generic[T]):
+    """What programs come to offline."""
+
+    outputs: T
+    """What only a deploy can tell is `UNKNOWN`. Those of a graph are a map, by instance."""
     objects: dict[str, Manifest]
-    """The inputs of each resource, by `KIND NAME`, such as `Service default/web`. Secrets are in the clear."""
+    """Each resource's inputs, by `KIND NAME`, like `Service default/web`. Secrets are in the clear."""
     status: dict[str, Any]
+    """Of a composite or a graph, that of each instance under its name."""
     warnings: list[str]
+    """Of a composite or a graph, each begins with its instance's name."""
 
 
+@overload
+def simulate(unit: Graph) -> Simulation[dict[str, Outputs]]: ...
+@overload
 def simulate(
     unit: type[Declaration[A, I, O]],
     args: A | None = None,
     inputs: I | None = None,
     *,
     id: str = "test",
-    folder: Path = Path(),
-) -> Simulation[O]:
-    """Run a unit's program offline. What `check` would refuse is refused here too, all at once.
+    folder: Path = ...,
+) -> Simulation[O]: ...
+def simulate(
+    unit: Any, args: Any = None, inputs: Any = None, *, id: str = "test", folder: Path = Path()
+) -> Simulation[Any]:
+    """Run a unit, a composite or a whole graph offline.
+
+    What `check` would refuse is refused here too, all at once. A Helm release gives its chart's
+    objects. A graph's secrets are not read: a fixed text stands in for each.
 
     cluster = simulate(ExistingClusterUnit).outputs.cluster
-    web = simulate(WorkloadUnit, WorkloadUnit.Args(image="nginx"), WorkloadUnit.Inputs(cluster=cluster), id="web")
+    inputs = WorkloadUnit.Inputs(cluster=cluster)
+    web = simulate(WorkloadUnit, WorkloadUnit.Args(image="nginx"), inputs, id="web")
     assert web.objects["Deployment default/web"]["spec"]["replicas"] == 1
     """
+    if isinstance(unit, Graph):
+        return _simulate_graph(unit)
     declaration = cast(type[Unit], unit)
-    given_args, given_inputs = args or declaration.Args(), inputs or declaration.Inputs()
-    if faults := list(declaration.check(id, given_args, given_inputs)):
-        raise GraphError(
-            Problem(declaration.unit_type, 0, fault.cause, fault.remedy) for fault in faults
-        )
+    args = args or declaration.Args()
+    inputs = inputs or declaration.Inputs()
+    if faults := list(declaration.check(id, args, inputs)):
+        raise GraphError(Problem(unit.unit_type, 0, each.cause, each.remedy) for each in faults)
+    if issubclass(declaration, Composite):
+        children = _Children(id, "", folder=folder)
+        outputs = declaration.compose(children, args, inputs)
+        return _combined(outputs, children.simulations)
     with patch.dict(os.environ, PATH=path_for([declaration], lambda _: None)):
-        declared = run_offline(declaration, id, to_tree(given_args), to_tree(given_inputs), folder)
+        declared = run_offline(declaration, id, to_tree(args), to_tree(inputs), folder)
+    folders = list(filter(None, [graph_folder_of(declaration)]))
+    return _of_one(from_tree(declaration.Outputs, declared.findings.outputs, folders), declared)
+
+
+@dataclass
+class _Children(Parts):
+    """Simulates each child of a composite as it is added."""
+
+    folder: Path = Path()
+    simulations: dict[str, Simulation[Any]] = field(default_factory=dict)
+
+    def add(
+        self,
+        name: str,
+        unit: type[Declaration[A, I, O]],
+        args: A | None = None,
+        inputs: I | None = None,
+        *,
+        id: str | None = None,
+    ) -> O:
+        child = simulate(unit, args, inputs, id=id or f"{self.id}-{name}", folder=self.folder)
+        self.simulations[name] = child
+        return child.outputs
+
+
+def _simulate_graph(graph: Graph) -> Simulation[dict[str, Outputs]]:
+    results = run_offline_graph(graph, graph.instances, left_out)
+    if failures := [f"{name}: {each}" for name, each in results.items() if isinstance(each, str)]:
+        raise StackwireError("\n".join(failures))
+    declared = cast(dict[str, Declared], results)
+    outputs = typed_outputs(graph, {name: each.findings.outputs for name, each in declared.items()})
+    return _combined(outputs, {name: _of_one(None, each) for name, each in declared.items()})
+
+
+def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
     objects = {
-        f"{resource_type.rpartition(':')[2]} {name}": map_leaves(
-            fields, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf
-        )
+        f"{resource_type.rpartition(':')[2]} {name}": map_leaves(fields, _revealed)
         for (resource_type, name), fields in declared.resources.items()
     }
-    outputs = declaration.Outputs.model_validate(with_entities(declared.findings.outputs))
+    return Simulation(outputs, objects, declared.findings.status, declared.findings.warnings)
+
+
+def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:
     return Simulation(
-        cast(O, outputs), objects, declared.findings.status, declared.findings.warnings
+        outputs,
+        {label: fields for part in parts.values() for label, fields in part.objects.items()},
+        {name: part.status for name, part in parts.items()},
+        [f"{name}: {warning}" for name, part in parts.items() for warning in part.warnings],
     )
+
+
+def _revealed(leaf: Tree) -> Tree:
+    return leaf.reveal() if isinstance(leaf, Secret) else leaf

@@ -27,9 +27,10 @@ class BannerUnit(Unit, type="acme.banner"):
 
 def program(ctx: Context[BannerUnit]) -> BannerUnit.Outputs:
     # Imported here, so that `check` and the designer do not load Pulumi.
-    from stackwire_units.k8s.objects import Objects
+    from stackwire_units.kit.k8s.objects import Objects
 
-    cluster, title = ctx.inputs.cluster, ctx.args.title
+    cluster = ctx.inputs.cluster
+    title = ctx.args.title
     metadata = {"namespace": cluster.namespace, "name": ctx.id}
     page = {
         "apiVersion": "v1",

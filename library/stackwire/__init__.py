@@ -1,22 +1,32 @@
 """The contract that units are written against, and the graph that wires them."""
 
-from stackwire._claim import Claim, Ownership
-from stackwire._composite import Composite, Parts
-from stackwire._context import Context
-from stackwire._errors import Deferred, GraphError, Invalid, Problem, StackwireError
-from stackwire._graph.builder import GraphBuilder
-from stackwire._graph.load import load
-from stackwire._graph.model import Graph, Instance
-from stackwire._late import UNKNOWN, Late, when_known
-from stackwire._model import Duration, Entity, Model
-from stackwire._secret import Credential, Secret
-from stackwire._terminal import Logs, Terminal
-from stackwire._unit import Args, Inputs, Outputs, Unit
-from stackwire._wire import Wire
+from stackwire.contract.claim import Claim, Ownership
+from stackwire.contract.composite import Composite, Parts
+from stackwire.contract.context import Context
+from stackwire.contract.errors import (
+    Busy,
+    Deferred,
+    GraphError,
+    Invalid,
+    Problem,
+    StackwireError,
+    suggest,
+)
+from stackwire.contract.late import UNKNOWN, Late, when_known
+from stackwire.contract.model import Duration, Entity, Model
+from stackwire.contract.review import Remark
+from stackwire.contract.secret import Credential, Secret
+from stackwire.contract.terminal import Logs, Terminal
+from stackwire.contract.unit import Args, Inputs, Outputs, Unit
+from stackwire.contract.wire import Wire
+from stackwire.graph.builder import GraphBuilder
+from stackwire.graph.load import load
+from stackwire.graph.model import Graph, Instance
 
 __all__ = [
     "UNKNOWN",
     "Args",
+    "Busy",
     "Claim",
     "Composite",
     "Context",
@@ -37,11 +47,13 @@ __all__ = [
     "Ownership",
     "Parts",
     "Problem",
+    "Remark",
     "Secret",
     "StackwireError",
     "Terminal",
     "Unit",
     "Wire",
     "load",
+    "suggest",
     "when_known",
 ]

@@ -21,15 +21,14 @@ TYPED_KINDS = "deployments,statefulsets,cronjobs,services,ingresses,configmaps,s
 def as_the_server_has_them(cluster, *source, stdin=None):
     """With its defaults applied, and without what it allocates."""
     cluster.kubectl("create", "namespace", "webapp", check=False)  # Another test may have made it.
-    output, decoder, found = (
-        cluster.kubectl(
-            "apply", "--server-side", "--dry-run=server", "-ojson", *source, stdin=stdin
-        ),
-        json.JSONDecoder(),
-        {},
+    output = cluster.kubectl(
+        "apply", "--server-side", "--dry-run=server", "-ojson", *source, stdin=stdin
     )
+    decoder = json.JSONDecoder()
+    found = {}
     for each in decoder.raw_decode(output)[0]["items"]:
-        metadata, spec = each["metadata"], each.get("spec", {})
+        metadata = each["metadata"]
+        spec = each.get("spec", {})
         labels = {
             key: value for key, value in metadata.get("labels", {}).items() if value != "stackwire"
         }

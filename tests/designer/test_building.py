@@ -166,7 +166,7 @@ async def test_arrows_follow_wires_and_moving_changes_no_line_of_the_graph(hello
     assert (hello.folder / "graph.yaml").read_text() == HELLO
     async with designing(hello) as user:
         assert [
-            y for _, y in map(user.app.canvas.positions.get, ("cluster", "web", "web-service"))
+            y for _, y in map(user.app.workspace.positions.get, ("cluster", "web", "web-service"))
         ] == [0, 2, 2]
 
 
@@ -215,7 +215,7 @@ async def test_edits_from_outside_reload_and_a_clash_asks(hello):
         await user.waits_for("you have unsaved edits")
         await user.presses("k", "exclamation_mark")
         await user.answers("Problems", "")
-        assert (user.app.canvas.cursor, file.read_text()) == ("web", HELLO)
+        assert (user.app.workspace.selection.cursor, file.read_text()) == ("web", HELLO)
         await user.presses("q")
         await user.waits_for("unsaved changes")
         await user.presses("d")
@@ -240,7 +240,7 @@ async def test_read_only_changes_nothing(hello):
     async with designing(hello, read_only=True) as user:
         await user.presses("right", "d", "shift+down", "ctrl+s", "t", "X")
         await user.waits_for("The designer is read-only.")
-        assert not user.app.document.is_modified
+        assert not user.app.workspace.document.is_modified
     assert list(hello.files()) == [hello.folder / "graph.yaml"]
 
 
@@ -261,7 +261,7 @@ async def test_a_composite_opens_and_names_stay_text(project):
             "api",
         } <= user.app.canvas.scene.cards.keys()
         await user.presses("escape")
-        assert user.app.canvas.cursor == "site"
+        assert user.app.workspace.selection.cursor == "site"
         await user.presses("M")
         await user.waits_for("kind: Deployment")
 

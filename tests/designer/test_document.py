@@ -7,13 +7,14 @@ from itertools import pairwise
 import pytest
 
 from stackwire import Invalid
-from stackwire._catalogue import find_unit, unit_types
-from stackwire._graph.editing import with_value
-from stackwire._graph.rename import renamed
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.document.editing import with_value
+from stackwire.graph.rename import renamed
 from stackwire_designer.layout import layered
 from stackwire_designer.tui.canvas.router import Router
-from stackwire_designer.tui.canvas.scene import ZOOMS, Rect, Scene, cards_of
+from stackwire_designer.tui.canvas.scene import ZOOMS, Scene
 from stackwire_designer.tui.model import edits
+from stackwire_designer.tui.model.cards import Rect, cards_of
 from stackwire_designer.tui.model.document import Document
 from tests.support.project import REPOSITORY
 
@@ -23,18 +24,21 @@ EXAMPLES = [
 
 
 def random_edit(rng, document):
-    text, outline = document.now.text, document.outline
+    text = document.now.text
+    outline = document.outline
     fresh = edits.fresh_name("node", edits.names_in_use(outline))
     if not outline.nodes:
-        return edits.added(text, outline, fresh, find_unit("k8s.workload"))
+        return edits.added(text, outline, fresh, Catalogue().unit("k8s.workload"))
     node = rng.choice(list(outline.nodes.values()))
     possible = list(edits.possible_links(outline, node.name, outgoing=True))
     value = rng.choice([None, "no", "a: b\nc", ["x" * 70] * 2, {"k": {"deep": "1.10"}}])
     choices = [
-        lambda: edits.added(text, outline, fresh, find_unit(rng.choice(unit_types()))),
+        lambda: edits.added(
+            text, outline, fresh, Catalogue().unit(rng.choice(Catalogue().types()))
+        ),
         lambda: edits.deleted(text, outline, [node.name]),
         lambda: edits.pasted(text, outline, {node.name: node.body})[0],
-        lambda: renamed(text, node.name, fresh, keep_id=True),
+        lambda: renamed(text, node.name, fresh, outline.catalogue, keep_id=True),
         lambda: edits.with_body(
             text,
             node.name,
@@ -48,7 +52,8 @@ def random_edit(rng, document):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_any_edits_once_undone_restore_the_file_byte_for_byte(tmp_path, seed):
-    rng, file = random.Random(seed), tmp_path / "graph.yaml"
+    rng = random.Random(seed)
+    file = tmp_path / "graph.yaml"
     original = (
         rng.choice(EXAMPLES)
         .replace("\n", rng.choice(["\n", "\r\n"]))
@@ -80,7 +85,8 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
     for _ in range(12):
         with suppress(Invalid):
             document.change(random_edit(rng, document))
-    outline, cards = document.outline, cards_of(document.outline)
+    outline = document.outline
+    cards = cards_of(document.outline)
     positions = layered(
         {name: card.full_height for name, card in cards.items()},
         [(each.source, each.target) for each in outline.links()],

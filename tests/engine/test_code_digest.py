@@ -3,7 +3,7 @@ from importlib import import_module
 
 import pytest
 
-from stackwire_engine.code_digest import CodeDigests
+from stackwire_engine.session.code_digest import CodeDigests
 
 FILES = {
     "__init__.py": "",

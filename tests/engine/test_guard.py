@@ -46,7 +46,8 @@ def test_another_api_version_is_the_same_object(spare_app):
 
 @corner
 def test_an_object_is_found_when_its_version_is_no_longer_served(spare_app):
-    app, group = spare_app, f"{spare_app.namespace}.example.org"
+    app = spare_app
+    group = f"{spare_app.namespace}.example.org"
     app.cluster.create(crd(group, "Gadget", versions=("v2", "v1")))
     app.write(
         a=raw(manifest(f"{group}/v1", "Gadget", "a")), b=raw(manifest(f"{group}/v1", "Gadget", "b"))
@@ -137,12 +138,15 @@ def test_a_claim_passes_between_two_instances_that_stay_with_no_consent(spare_ap
 
 @pytest.mark.parametrize("placement", ["wire", pytest.param("arg", marks=corner)])
 def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement):
-    app, name = spare_app, f"{spare_app.namespace}-inner"
-    space, by_arg = placed("k8s.namespace", name=name), volume(settings=PROTECTED, namespace=name)
+    app = spare_app
+    name = f"{spare_app.namespace}-inner"
+    space = placed("k8s.namespace", name=name)
+    by_arg = volume(settings=PROTECTED, namespace=name)
     data = volume({"namespace": "space"}, PROTECTED) if placement == "wire" else by_arg
     app.write(space=space).run()
     app.write(space=space, data=data).run()
-    uid, consent = claims_in(app, name), "--allow-data-loss=*"
+    uid = claims_in(app, name)
+    consent = "--allow-data-loss=*"
 
     recreated = app.run("--recreate=space", consent, status=1)
     assert recreated.steps["space"]["changes"][1] == {
@@ -167,8 +171,10 @@ def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement)
 def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts_as_deployed(
     spare_app,
 ):
-    app, name = spare_app, f"{spare_app.namespace}-inner"
-    space, data = placed("k8s.namespace", name=name), volume(namespace=name)
+    app = spare_app
+    name = f"{spare_app.namespace}-inner"
+    space = placed("k8s.namespace", name=name)
+    data = volume(namespace=name)
     app.write(space=space).run()
     app.write(space=space, data=data).run()
     uid = claims_in(app, name)
@@ -188,7 +194,8 @@ def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts
 
 @pytest.mark.parametrize("container", ["namespace", pytest.param("crd", marks=corner)])
 def test_another_graphs_objects_go_only_with_consent(spare_app, tmp_path, container):
-    app, name = spare_app, f"{spare_app.namespace}-shared"
+    app = spare_app
+    name = f"{spare_app.namespace}-shared"
     ours, theirs, label = {
         "namespace": (
             placed("k8s.namespace", name=name),
@@ -269,7 +276,8 @@ def test_a_recreate_that_is_killed_converges(app):
 
 @corner
 def test_the_plan_warns_of_the_gap_that_another_name_leaves(spare_app):
-    app, service = spare_app, instance("k8s.service", {"workload": "web"})
+    app = spare_app
+    service = instance("k8s.service", {"workload": "web"})
     app.write(web=web(replicas=0), svc=service).run()
     app.write(web=web(replicas=0, name="front"), svc=service)
     for result in (app.preview(), app.run()):

@@ -37,7 +37,8 @@ def edited(rng, graph):
 
 def timeline(events):
     """When each instance started and finished, outside of planning."""
-    times, phase = {}, None
+    times = {}
+    phase = None
     for at, event in enumerate(events):
         phase = event.phase if isinstance(event, PhaseBegan) else phase
         if phase != "plan" and isinstance(event, Started | Finished):
@@ -53,11 +54,15 @@ def timeline(events):
 def test_order_holds_a_second_run_is_empty_and_incremental_equals_from_scratch(
     project, tmp_path, seed
 ):
-    rng, graph, old_edges = random.Random(seed), {}, []
+    rng = random.Random(seed)
+    graph = {}
+    old_edges = []
     for name in NAMES[:5]:
         graph[name] = random_note(rng, name, graph)
     for _ in range(4):
-        graph, events, foreseen = edited(rng, graph), [], []
+        graph = edited(rng, graph)
+        events = []
+        foreseen = []
         engine = Engine(load(project.write(**graph).folder), on_event=events.append)
         outcome = engine.run(
             Options(prune=True), confirm=lambda plan, seen=foreseen: seen.append(plan) or True

@@ -50,7 +50,8 @@ def write(project, wired=("cluster",), top=None, more=None, **args):
 def test_a_resource_with_no_provider_goes_to_the_wired_cluster_and_may_wait_for_a_function(
     spare_app, cluster
 ):
-    app, elsewhere = spare_app, {"KUBECONFIG": cluster.kubeconfig}
+    app = spare_app
+    elsewhere = {"KUBECONFIG": cluster.kubeconfig}
     write(app, asks=True).run(env=elsewhere)
     assert app.get("configmap", "plain")["data"] == {"text": "Answered"}
     app.destroy(env=elsewhere)
@@ -61,7 +62,8 @@ def test_a_resource_with_no_provider_goes_to_the_wired_cluster_and_may_wait_for_
 def test_with_no_cluster_wired_the_plan_names_where_it_goes_and_with_two_it_fails(
     spare_app, cluster
 ):
-    app, ambient = spare_app, {"KUBECONFIG": spare_app.cluster.kubeconfig}
+    app = spare_app
+    ambient = {"KUBECONFIG": spare_app.cluster.kubeconfig}
     [warning] = write(app, wired=()).run(env=ambient).steps["plain"]["warnings"]
     assert f"https://127.0.0.1:{app.cluster.ports['api']}" in warning
     assert app.names() == ["plain"]

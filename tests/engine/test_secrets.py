@@ -5,7 +5,7 @@ from secrets import token_hex
 
 import pytest
 
-from stackwire_engine.locations import run_folder
+from stackwire_engine.system.locations import run_folder
 from tests.support.project import instance, note, stackwire, web
 from tests.support.terminal import AtTerminal
 
@@ -142,7 +142,8 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
             patience=3,
         ),
     )
-    seen, marks = set(), set()
+    seen = set()
+    marks = set()
 
     def files():
         for path in (*app.folder.rglob("*"), *temporary.rglob("*")):

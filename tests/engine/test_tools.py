@@ -44,7 +44,8 @@ def site(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with tarfile.open(tmp_path / "tool.tar.gz", "w:gz") as archive:
         member = tarfile.TarInfo("../../nested/tool")
-        member.size, member.mode = len(SCRIPT), 0o755
+        member.size = len(SCRIPT)
+        member.mode = 0o755
         archive.addfile(member, io.BytesIO(SCRIPT))
     (tmp_path / "sums").write_text(
         f"{hashlib.sha256((tmp_path / 'tool.tar.gz').read_bytes()).hexdigest()}  tool.tar.gz\n"

@@ -202,7 +202,8 @@ def test_an_environment_overrides_args_and_leaves_the_rest(read):
             instances:
               web: {protect: true, args: {replicas: 5, env: {TOKEN: {secret: token}}}}
         """)
-    prod, default = read(content, "prod"), read(content)
+    prod = read(content, "prod")
+    default = read(content)
     web = prod.instances["web"]
     assert (web.args.replicas, web.protect, prod.backend) == (5, True, "s3://state")
     assert web.args.env == {"GREETING": "hello", "TOKEN": Secret.stored("token")}

@@ -14,7 +14,6 @@ from stackwire import (
     load,
     when_known,
 )
-from stackwire._tree import to_tree, with_entities
 from stackwire.k8s import (
     Deployment,
     ExistingClusterUnit,
@@ -23,8 +22,9 @@ from stackwire.k8s import (
     ServiceUnit,
     WorkloadUnit,
 )
-from stackwire.k8s.quantity import canonical
+from stackwire.kit.quantity import canonical_quantity
 from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint
+from stackwire.values.tree import from_tree, to_tree
 from tests.support.project import REPOSITORY, SERVE
 
 
@@ -81,7 +81,7 @@ def test_computing_from_an_unknown_gives_an_unknown():
 
 def test_an_entity_keeps_its_class_on_a_wire_to_a_base():
     url = L3Endpoint.parse("https://example.com/x")
-    assert with_entities(to_tree([url])) == [url]
+    assert from_tree(to_tree([url])) == [url]
 
 
 def test_a_secret_prints_as_a_mask():
@@ -93,7 +93,7 @@ def test_a_secret_prints_as_a_mask():
     [("0.5", "500m"), ("2000m", "2"), ("1024Mi", "1Gi"), ("1.5Gi", "1536Mi"), ("1500M", "1500M")],
 )
 def test_quantities_are_spelt_as_the_server_spells_them(written, kept):
-    assert canonical(written) == kept
+    assert canonical_quantity(written) == kept
 
 
 def test_the_builder_gives_what_the_file_gives():

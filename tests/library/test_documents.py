@@ -1,14 +1,14 @@
 import pytest
 
 from stackwire import Invalid
-from stackwire._copies import telling_annotations, without_copies
-from stackwire._files import files_under
-from stackwire.k8s.documents import parse_documents
+from stackwire.document.files import files_under
+from stackwire.kit.documents import parse_manifests
+from stackwire.values.copies import telling_annotations, without_copies
 
 
 def read(body, kind="Thing"):
     return [
-        each.content for each in parse_documents(f"apiVersion: v1\nkind: {kind}\n{body}", "file")
+        each.content for each in parse_manifests(f"apiVersion: v1\nkind: {kind}\n{body}", "file")
     ]
 
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackwire import Invalid
-from stackwire._graph.editing import updated
-from stackwire._graph.nodes import Plain, parse
-from stackwire._graph.reader import untyped
-from stackwire._graph.writing import document_text
+from stackwire.document.editing import updated
+from stackwire.document.nodes import Plain, parse
+from stackwire.document.writing import document_text
+from stackwire.graph.reader import untyped
 
 TEXT = """\
 x-base: &base {image: a, replicas: 1}

@@ -3,6 +3,7 @@
 import pytest
 
 from stackwire import load
+from stackwire.graph.model import review_of
 from tests.support.project import instance, placed, web
 
 CLUSTER = {"unit": "k8s.existing-cluster"}
@@ -40,7 +41,7 @@ def test_check_refuses(project, subject, words):
         keys=placed("k8s.secret", generated={"PASSWORD": 8}),
         subject=subject,
     )
-    [problem] = load(project.folder)._review().errors
+    [problem] = review_of(load(project.folder)).errors
     assert words in str(problem)
 
 

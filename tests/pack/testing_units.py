@@ -118,7 +118,7 @@ class ObjectUnit(Unit, type="test.object", program="objects"):
 
 
 def objects(ctx: Context[ObjectUnit]):
-    from stackwire_units.k8s.objects import Objects
+    from stackwire_units.kit.k8s.objects import Objects
 
     scope = Objects(ctx, ctx.inputs.cluster)
     applied = [scope.apply(each) for each in ctx.args.manifests]

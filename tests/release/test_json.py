@@ -19,7 +19,8 @@ def keys(tree, path=""):
 
 
 def test_the_keys_of_every_json_document_are_kept(spare_app):
-    app, found = spare_app, set()
+    app = spare_app
+    found = set()
 
     def look(command, result):
         found.update(f"{command} {key}" for key in keys(result.json))

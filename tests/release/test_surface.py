@@ -2,7 +2,8 @@ from scripts.surface import PINNED, surface
 
 
 def test_the_public_surface_is_kept_and_grows_only_on_purpose():
-    pinned, current = set(PINNED.read_text().splitlines()), surface()
+    pinned = set(PINNED.read_text().splitlines())
+    current = surface()
     assert sorted(pinned - current) == [], (
         "users rely on these. Edit a line only if all that it allowed still works"
     )

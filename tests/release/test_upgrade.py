@@ -33,7 +33,8 @@ def scaler(version):
 @pytest.mark.node
 @pytest.mark.long
 def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released):
-    name, here = f"{app.namespace}-old", {"namespace": "space"}
+    name = f"{app.namespace}-old"
+    here = {"namespace": "space"}
 
     def lasting():
         listed = app.cluster.kubectl(
@@ -64,7 +65,8 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
     app.write(**graph, scaler=scaler("v1")).run(env=released)
     eventually(lambda: {"Job", "Pod"} - {kind for kind, _ in lasting().values()} == {"Job"})
     eventually(lambda: [kind for kind, _ in lasting().values()].count("Pod") == 2)
-    before, uid = lasting(), app.uid("hpa", "scaler")
+    before = lasting()
+    uid = app.uid("hpa", "scaler")
     assert {each["edits"] for each in app("status", "--json").steps.values()} == {""}
 
     run = app.write(**graph, scaler=scaler("v2")).run()
@@ -82,7 +84,8 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
 def test_a_secret_that_it_stored_in_the_clear_is_cleaned_from_the_history_too(
     spare_app, released, backend
 ):
-    app, value = spare_app, "stored-in-the-clear"
+    app = spare_app
+    value = "stored-in-the-clear"
     app.cluster.create(
         {**app.config_map("keys"), "kind": "Secret", "data": {}, "stringData": {"password": value}}
     )

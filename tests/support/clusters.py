@@ -9,8 +9,8 @@ from pathlib import Path
 
 import yaml
 
-from stackwire_engine.file_lock import exclusively
 from stackwire_engine.sandbox.images import busybox_layer, write_image
+from stackwire_engine.system.file_lock import exclusively
 from stackwire_engine.tools.catalogue import BUSYBOX, KUBECTL
 from tests.support.project import REPOSITORY, stackwire
 

@@ -35,7 +35,8 @@ async def designing(project, size=(160, 48), **options):
 
 class User:
     def __init__(self, app, pilot):
-        self.app, self.pilot = app, pilot
+        self.app = app
+        self.pilot = pilot
 
     @property
     def screen(self):
@@ -43,7 +44,7 @@ class User:
 
     @property
     def text(self):
-        return self.app.document.now.text
+        return self.app.workspace.text
 
     async def waits_for(self, words, *, gone=False):
         for _ in range(1200):
@@ -88,7 +89,8 @@ class User:
         await self.pilot.click(offset=(x + 1, y), **options)
 
     def port(self, name, *, output):
-        card, canvas = self.app.canvas.scene.cards[name], self.app.canvas
+        card = self.app.canvas.scene.cards[name]
+        canvas = self.app.canvas
         y = card.port_row((card.outputs if output else card.inputs)[0], is_output=output)
         return (card.rect.right if output else card.rect.left) - canvas.origin[
             0

@@ -13,7 +13,8 @@ from stackwire_engine.tools.go_build import GoBuild
 from stackwire_engine.tools.source import Source, run_step
 from stackwire_engine.tools.tool import Tool
 
-VERSION, EARLIER_VERSION = "1.34.3", "1.34.0"
+VERSION = "1.34.3"
+EARLIER_VERSION = "1.34.0"
 PACKAGES = [
     "systemd",
     "openssh-server",
@@ -88,7 +89,8 @@ class HostFiles(Source):
         return folder / name
 
     def install(self, staging, final, progress):
-        root, downloads = staging / "root", staging / "downloads"
+        root = staging / "root"
+        downloads = staging / "downloads"
         for name in ("bin", "sbin", "lib", "lib64"):
             (root / "usr" / name).mkdir(parents=True)
             (root / name).symlink_to(f"usr/{name}")
@@ -219,7 +221,8 @@ def _proxy_layer(root):
             layer.add(path, path.relative_to(root))
         layer.add(kubernetes("kube-proxy"), "usr/local/bin/kube-proxy")
         on_path = tarfile.TarInfo("bin")
-        on_path.type, on_path.linkname = tarfile.SYMTYPE, "usr/sbin"
+        on_path.type = tarfile.SYMTYPE
+        on_path.linkname = "usr/sbin"
         layer.addfile(on_path)
     return buffer.getvalue()
 

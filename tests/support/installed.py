@@ -10,8 +10,10 @@ from tests.support.project import COMMAND, REPOSITORY
 
 class Installation:
     def __init__(self, folder, *others, from_git=False):
-        self.folder, self.bin = folder, folder / "venv/bin"
-        uv, requirement = COMMAND.with_name("uv"), f"git+{REPOSITORY.as_uri()}"
+        self.folder = folder
+        self.bin = folder / "venv/bin"
+        uv = COMMAND.with_name("uv")
+        requirement = f"git+{REPOSITORY.as_uri()}"
         if not from_git:
             self.run(uv, "build", "--wheel", "--out-dir", folder, REPOSITORY)
             [requirement] = folder.glob("*.whl")

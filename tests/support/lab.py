@@ -68,7 +68,9 @@ def new_key(path):
 
 class Lab:
     def __init__(self, folder):
-        self.folder, self.servers, self.id = folder, {}, f"stackwire-lab-{token_hex(4)}"
+        self.folder = folder
+        self.servers = {}
+        self.id = f"stackwire-lab-{token_hex(4)}"
         self.files = host_files.root_file_system()
         self.runc = [self.files / "usr/sbin/runc", f"--root={folder / 'runc'}"]
         self.key = folder / "key"
@@ -172,7 +174,8 @@ class Server:
         (root.parent / "config.json").write_text(json.dumps(self._spec()))
 
     def start(self):
-        lab, link = self.lab, f"to{self.number}"
+        lab = self.lab
+        link = f"to{self.number}"
         with (self.root.parent / "log").open("a") as log:
             create = [*lab.runc, "create", f"--bundle={self.root.parent}", self.container]
             done = subprocess.run(create, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

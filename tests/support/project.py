@@ -155,7 +155,10 @@ def web(greeting="hello", inputs=None, settings=None, **args):
 class Project:
     def __init__(self, folder, cluster=None, namespace=None, prefix=()):
         """`prefix` is what every command starts with."""
-        self.folder, self.cluster, self.namespace, self.prefix = folder, cluster, namespace, prefix
+        self.folder = folder
+        self.cluster = cluster
+        self.namespace = namespace
+        self.prefix = prefix
         self.kubeconfig = cluster and cluster.kubeconfig
         self._started = []
         folder.mkdir()

@@ -12,11 +12,11 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from benchmarks.api_faults import at_random
 from stackwire import Secret, StackwireError
-from stackwire_units.certificates import KeyPair, Subject, issue
-from stackwire_units.k8s.access.api import Api
-from stackwire_units.k8s.access.identity import authenticate
-from stackwire_units.k8s.access.kubeconfig import Kubeconfig
-from stackwire_units.k8s.access.proxies import ambient_proxy
+from stackwire_units.kit.certificates import KeyPair, Subject, issue
+from stackwire_units.kit.k8s.access.api import Api
+from stackwire_units.kit.k8s.access.authentication import authenticate
+from stackwire_units.kit.k8s.access.kubeconfig import Kubeconfig
+from stackwire_units.kit.k8s.access.proxies import ambient_proxy
 from tests.support.project import placed, web
 
 
@@ -99,7 +99,8 @@ def test_an_intermediate_authority_is_trusted_by_itself(tmp_path):
 def test_a_server_that_throttles_a_quarter_of_requests_is_waited_for(
     spare_app, faulty, retry_after
 ):
-    faulty.fault, faulty.retry_after = at_random(429, 0.25, seed=1), retry_after
+    faulty.fault = at_random(429, 0.25, seed=1)
+    faulty.retry_after = retry_after
     spare_app.write(
         web=web(replicas=0, service={}), keys=placed("k8s.secret", generated={"key": 8})
     ).run()

@@ -10,7 +10,8 @@ from tests.support.project import eventually, placed
 
 
 def test_manifests_bring_their_own_crd_and_namespace(app):
-    group, inner = f"{app.namespace}.example.org", f"{app.namespace}-inner"
+    group = f"{app.namespace}.example.org"
+    inner = f"{app.namespace}-inner"
     version = {
         "name": "v1",
         "served": True,

@@ -128,7 +128,8 @@ def test_a_claim_passes_out_of_a_chart_and_back_and_outlasts_a_new_name(charted)
 
 @corner
 def test_a_release_that_helm_installed_is_adopted_and_what_is_to_be_kept_stays(charted):
-    app, keep = charted, {"helm.sh/resource-policy": "keep"}
+    app = charted
+    keep = {"helm.sh/resource-policy": "keep"}
     app.put("values.json", release(annotations=keep)["args"]["values"])
     helm(app, "install", "demo", app.folder / "chart", f"--values={app.folder / 'values.json'}")
     uid = app.uid("pvc", "data")

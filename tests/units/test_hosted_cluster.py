@@ -10,7 +10,7 @@ from tests.support.project import REPOSITORY, eventually, instance, placed, stac
 
 # Certificates that are made with this on the path are 250 days old.
 LONG_AGO = """
-import datetime, stackwire_units.certificates as certificates
+import datetime, stackwire_units.kit.certificates as certificates
 class Earlier(datetime.datetime):
     now = staticmethod(lambda zone: datetime.datetime.now(zone) - datetime.timedelta(250))
 certificates.datetime = Earlier

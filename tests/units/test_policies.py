@@ -37,7 +37,8 @@ def peer(namespace, name):
 
 
 def test_in_an_isolated_namespace_the_wires_are_the_policy(app, cluster):
-    space, here = f"{app.namespace}-isolated", {"namespace": "space"}
+    space = f"{app.namespace}-isolated"
+    here = {"namespace": "space"}
     app.write(
         cluster=app.cluster_instance(
             quirks={
@@ -54,7 +55,8 @@ def test_in_an_isolated_namespace_the_wires_are_the_policy(app, cluster):
             here | {"services": ["db"], "account": "robot"}, route={"hosts": ["isolated.localhost"]}
         ),
     ).run()
-    found, http = specs(cluster, space), [{"port": "http", "protocol": "TCP"}]
+    found = specs(cluster, space)
+    http = [{"port": "http", "protocol": "TCP"}]
     assert (found["isolated"]["policyTypes"], beside_dns(found["isolated"]["egress"])) == (
         ["Ingress", "Egress"],
         [],
@@ -152,7 +154,8 @@ def test_cilium_is_detected_and_gets_host_names(own_app, public_data):
 
 @pytest.mark.heavy("policies")
 def test_a_service_in_another_graphs_isolated_namespace_lets_its_caller_in(spare_app, tmp_path):
-    app, space = spare_app, f"{spare_app.namespace}-theirs"
+    app = spare_app
+    space = f"{spare_app.namespace}-theirs"
     with Project(tmp_path / "theirs") as theirs:
         isolated = placed("k8s.namespace", name=space, isolated=True)
         theirs.write(

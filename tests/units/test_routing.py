@@ -160,7 +160,8 @@ def test_a_route_whose_backend_does_not_resolve_fails_and_says_so(app):
 
 
 def test_openshift_routes_and_cert_manager_objects_fit_their_schemas(spare_app):
-    app, issuer = spare_app, spare_app.namespace
+    app = spare_app
+    issuer = spare_app.namespace
     paths = {"/": {"to": {"service": 9, "canary": 1}}, "/api": "canary"}
     graph = {
         "web": web(service={}),
@@ -210,7 +211,8 @@ def test_openshift_routes_and_cert_manager_objects_fit_their_schemas(spare_app):
 @pytest.mark.node
 @pytest.mark.heavy("routing")
 def test_two_tls_routes_for_one_host_share_a_listener_until_the_last_goes(app, cluster):
-    host, wires = f"shared.{app.namespace}.localhost", {"certificate": "cert", "gateway": "gw"}
+    host = f"shared.{app.namespace}.localhost"
+    wires = {"certificate": "cert", "gateway": "gw"}
 
     def listeners():
         return [each["protocol"] for each in app.get("gateway", "gw")["spec"]["listeners"]]

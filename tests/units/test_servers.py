@@ -95,7 +95,8 @@ def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
 
 
 def test_a_load_balancer_passes_to_healthy_backends(site, lab):
-    front, backends = lab.server("front"), [lab.server("a"), lab.server("b")]
+    front = lab.server("front")
+    backends = [lab.server("a"), lab.server("b")]
     for server in backends:
         (server.root / "tmp/index.html").write_text(server.name)
         server.run("sh", "-c", "busybox httpd -p 8080 -h /tmp </dev/null >/dev/null 2>&1")
@@ -251,7 +252,8 @@ def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, 
 def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     names = ["control-1", "control-2", "control-3"]
     heads = [lab.server(name, *CONTROL_PLANE) for name in names]
-    front, worker = lab.server("front"), lab.server("worker-1", *WORKER)
+    front = lab.server("front")
+    worker = lab.server("worker-1", *WORKER)
     for head in heads:
         host_files.write_control_plane(head.root / "tmp/earlier.tar", host_files.EARLIER_VERSION)
         head.run("ctr", "--namespace=k8s.io", "images", "import", "/tmp/earlier.tar")

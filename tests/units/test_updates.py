@@ -105,7 +105,8 @@ def test_a_preview_fails_where_the_run_would_and_nothing_is_replaced_by_what_is_
 
 @corner
 def test_a_preview_does_not_judge_an_object_by_the_crd_that_the_run_replaces(spare_app):
-    app, group = spare_app, f"{spare_app.namespace}.example.org"
+    app = spare_app
+    group = f"{spare_app.namespace}.example.org"
 
     def graph(*fields):
         definition = crd(
@@ -152,7 +153,8 @@ def test_a_secret_that_comes_to_another_name_keeps_the_value_in_use_there_and_le
 
 @corner
 def test_an_exported_secret_is_found_nowhere(spare_app, tmp_path):
-    app, value = spare_app, "exported-value"
+    app = spare_app
+    value = "exported-value"
     app.cluster.create(
         {**app.config_map("live"), "kind": "Secret", "data": {}, "stringData": {"password": value}}
     )
@@ -185,7 +187,8 @@ def test_previews_and_drift_see_keys_that_look_like_bookkeeping_and_changes_of_o
 
 @corner
 def test_a_manifest_file_means_what_it_means_to_kubectl(spare_app):
-    app, group = spare_app, f"{spare_app.namespace}.example.org"
+    app = spare_app
+    group = f"{spare_app.namespace}.example.org"
     app.cluster.create(crd(group, "AllowList"))
     values = "[no, on, Y, tRue, 0o400, 0644, 0x1F, 1_000, 1e6, 1.5, .5, 08, 1:30, 2001-01-01, 'no', 9007199254740992]"
     text = f"apiVersion: {group}/v1\nkind: AllowList\nmetadata: {{name: NAME}}\nspec: {{values: {values}, on: 1, 010: 2}}"

@@ -2,18 +2,14 @@
 
 import pytest
 
-from stackwire_units.k8s.waits.pods import Patience, Trouble
+from stackwire_units.kit.k8s.waits.pods import Patience, Trouble
 from tests.support.project import web
 
 POD = {"metadata": {"uid": "1"}}
-UNSCHEDULED, NO_IMAGE = (
-    Trouble("cannot be scheduled", "Check its requests."),
-    Trouble("no image", "Check its name."),
-)
-CRASHED, RESTARTED = (
-    Trouble("crashes", "Fix it.", "main"),
-    Trouble("crashes", "Fix it.", "main", may_recover=True),
-)
+UNSCHEDULED = Trouble("cannot be scheduled", "Check its requests.")
+NO_IMAGE = Trouble("no image", "Check its name.")
+CRASHED = Trouble("crashes", "Fix it.", "main")
+RESTARTED = Trouble("crashes", "Fix it.", "main", may_recover=True)
 
 
 @pytest.mark.parametrize(

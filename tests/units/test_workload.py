@@ -126,10 +126,8 @@ def test_wired_config_and_services_reach_the_containers_and_an_edit_rolls_them(a
     assert inside(app, "web", 'wget -qO- "$DB"') == "from the db"
     assert inside(app, "web", "echo ${#PASSWORD} $(wc -c < /b/logo)", "--name=helper") == "20 3"
     assert [volume["name"] for volume in pod_of(app, "web")["volumes"]] == ["tmp", "settings"]
-    uids, password = (
-        [app.uid("configmap", "settings"), app.uid("deployment", "web")],
-        app.get("secret", "keys")["data"],
-    )
+    uids = [app.uid("configmap", "settings"), app.uid("deployment", "web")]
+    password = app.get("secret", "keys")["data"]
 
     assert app.write(**graph("fast")).run().changed == {"settings": "update", "web": "update"}
     eventually(

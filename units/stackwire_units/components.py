@@ -6,9 +6,9 @@ from typing import Any, Generic, cast
 import pulumi
 
 from stackwire import Composite, Context, GraphError, Parts, Problem, StackwireError, Unit
-from stackwire._composite import A, Declaration, I, O
-from stackwire._context import Report, Setting
-from stackwire._unit import program_of
+from stackwire.contract.composite import A, Declaration, I, O
+from stackwire.contract.context import Report, Setting
+from stackwire.contract.unit import program_of
 
 __all__ = ["Component"]
 
@@ -34,7 +34,8 @@ class Component(pulumi.ComponentResource, Generic[O]):
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         declaration = cast(type[Unit], unit)
-        given_args, given_inputs = args or declaration.Args(), inputs or declaration.Inputs()
+        given_args = args or declaration.Args()
+        given_inputs = inputs or declaration.Inputs()
         if faults := list(declaration.check(name, given_args, given_inputs)):
             raise GraphError(Problem(name, 0, fault.cause, fault.remedy) for fault in faults)
         self.resources = []

@@ -2,17 +2,17 @@
 
 import json
 import shlex
-from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 
 import click
 
 from stackwire import GraphError, Invalid
-from stackwire._catalogue import loadable_units
-from stackwire._files import write_atomically
-from stackwire._graph.rename import rename as rename_in_file
-from stackwire._schema import graph_schema
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.document.files import write_atomically
+from stackwire.graph.model import review_of
+from stackwire.graph.rename import rename as rename_in_file
+from stackwire.graph.schema import graph_schema
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,
@@ -20,6 +20,7 @@ from stackwire_designer.cli.command import (
     json_flag,
     load_graph,
     print_json,
+    problem_json,
 )
 from stackwire_designer.words import graph_name_for, inert
 from stackwire_engine import SecretsFile
@@ -34,7 +35,7 @@ def init(folder: Path) -> None:
     path = new_graph_file(folder)
     starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
     write_atomically(
-        folder / "graph.schema.json", json.dumps(graph_schema(loadable_units())).encode()
+        folder / "graph.schema.json", json.dumps(graph_schema(Catalogue().units())).encode()
     )
     write_atomically(path, starter.replace("NAME", graph_name_for(folder)).encode())
     click.echo(
@@ -51,16 +52,15 @@ def init(folder: Path) -> None:
 def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """Report every error in a graph and its environments, each with its line, cause and remedy. Works offline."""
     loaded = load_graph(graph, env, sandbox)
-    SecretsFile(
-        loaded.path, loaded.environment
-    ).names()  # Finds a merge gone wrong, which takes no key.
-    errors, warnings = loaded._review()
+    # Finds a merge gone wrong, which takes no key.
+    SecretsFile(loaded.path, loaded.environment).names()
+    errors, warnings = review_of(loaded)
     for warning in warnings:
         click.echo(f"{click.style('warning:', fg='yellow')} {inert(str(warning))}", err=True)
     if errors:
         raise GraphError(errors)
     if as_json:
-        print_json({"ok": True, "problems": [], "warnings": list(map(asdict, warnings))})
+        print_json({"ok": True, "problems": [], "warnings": list(map(problem_json, warnings))})
     else:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
         click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")

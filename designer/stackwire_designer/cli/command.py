@@ -9,14 +9,17 @@ from typing import Any, TypeVar
 
 import click
 
-from stackwire import Graph, GraphError, Invalid, StackwireError, load
-from stackwire._graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire import Graph, GraphError, Invalid, Problem, StackwireError, load
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
 from stackwire_designer.words import inert
 from stackwire_engine import Refused
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-FAILED, BAD_INPUT, CHANGES_PENDING, INTERRUPTED = 1, 2, 3, 130
+FAILED = 1
+BAD_INPUT = 2
+CHANGES_PENDING = 3
+INTERRUPTED = 130
 
 
 class Command(click.Command):
@@ -109,6 +112,10 @@ def print_json(document: Any) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
+def problem_json(problem: Problem) -> dict[str, Any]:
+    return {key: value for key, value in asdict(problem).items() if key != "detail"}
+
+
 def ask(question: str) -> bool:
     if not (sys.stdin and sys.stdin.isatty()):
         raise Refused(
@@ -126,5 +133,5 @@ def _as_document(error: StackwireError) -> dict[str, Any]:
         error.plan.to_json() if isinstance(error, Refused) and error.plan else {"instances": {}}
     )
     if isinstance(error, GraphError):
-        document["problems"] = list(map(asdict, error.problems))
+        document["problems"] = list(map(problem_json, error.problems))
     return document | {"ok": False, "error": str(error)}

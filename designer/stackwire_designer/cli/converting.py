@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from stackwire import Invalid, StackwireError
-from stackwire._files import BadText, decode_text, write_atomically
-from stackwire.k8s.documents import Document, parse_documents, read_documents
+from stackwire.document.files import BadText, decode_text, write_atomically
+from stackwire.kit.documents import SourcedManifest, parse_manifests, read_manifests
 from stackwire_designer import exports
 from stackwire_designer.cli.authoring import new_graph_file
 from stackwire_designer.cli.command import (
@@ -20,7 +20,7 @@ from stackwire_designer.cli.command import (
 )
 from stackwire_designer.importing.importer import import_manifests
 from stackwire_designer.layout import layered, layout_file, layout_text
-from stackwire_designer.tui.canvas.scene import cards_of
+from stackwire_designer.tui.model.cards import cards_of
 from stackwire_designer.tui.model.outline import outline_of
 from stackwire_designer.words import graph_name_for, inert
 from stackwire_engine import Notice, SecretsFile
@@ -156,11 +156,11 @@ def render(
     click.echo(inert(f"Wrote {len(files)} files to {folder}."))
 
 
-def _documents(file: str) -> Iterator[Document]:
+def _documents(file: str) -> Iterator[SourcedManifest]:
     if file != "-":
-        yield from read_documents([Path(file)])
+        yield from read_manifests([Path(file)])
         return
     try:
-        yield from parse_documents(decode_text(sys.stdin.buffer).text, "standard input")
+        yield from parse_manifests(decode_text(sys.stdin.buffer).text, "standard input")
     except BadText as error:
         raise Invalid(f"standard input:{error.line}: {error.cause}", error.remedy) from None

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from stackwire import GraphError, Invalid
-from stackwire._graph.load import locate
+from stackwire.graph.load import locate
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,

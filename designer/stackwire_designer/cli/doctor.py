@@ -5,10 +5,10 @@ import click
 from stackwire_designer.cli.command import Command, json_flag, print_json
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.reports import columns
-from stackwire_engine.locations import tools_folder
 from stackwire_engine.sandbox.control import NO_NODE, Sandbox
 from stackwire_engine.sandbox.isolation import can_isolate
 from stackwire_engine.secrets.age import key_origin, own_identities
+from stackwire_engine.system.locations import tools_folder
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, ENGINE_TOOLS, NODE_TOOLS
 from stackwire_engine.tools.source import event_for
 from stackwire_engine.tools.tool import Tool
@@ -28,7 +28,8 @@ def doctor(install: bool, as_json: bool) -> None:
             for tool in tools:
                 tool.ensure_best(lambda step: listener(event_for(step)))
     found = list(map(_describe, tools))
-    is_up, has_key = Sandbox.find() is not None, bool(own_identities())
+    is_up = Sandbox.find() is not None
+    has_key = bool(own_identities())
     if as_json:
         print_json(
             {

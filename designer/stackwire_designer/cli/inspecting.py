@@ -5,9 +5,9 @@ from dataclasses import asdict
 import click
 import yaml
 
-from stackwire._graph.model import matching
-from stackwire._secret import MASK
-from stackwire._tree import to_tree
+from stackwire.contract.secret import MASK
+from stackwire.graph.model import matching
+from stackwire.values.tree import to_tree
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,

@@ -45,7 +45,8 @@ class LiveProgress:
             self._update(event)
 
     def pause(self) -> None:
-        live, self._live = self._live, None
+        live = self._live
+        self._live = None
         if live:
             with suppress(OSError):
                 live.stop()
@@ -72,7 +73,10 @@ class LiveProgress:
                 self.pause()
 
     def _begin(self, title: str, total: int) -> None:
-        self._title, self._total, self._running, self._finished = title, total, {}, []
+        self._title = title
+        self._total = total
+        self._running = {}
+        self._finished = []
         if not self._live:
             self._live = Live(
                 console=self._console,

@@ -26,9 +26,9 @@ _SECTIONS = {
         "logs": ("shells", "Print an instance's logs."),
     },
     "Upkeep": {
-        "forget": ("upkeep", "Drop instances from the state, and leave their objects."),
-        "unlock": ("upkeep", "Break the lock of a run that is gone."),
-        "relocate": ("upkeep", "Go on with this copy of a folder of state."),
+        "forget": ("state", "Drop instances from the state, and leave their objects."),
+        "unlock": ("state", "Break the lock of a run that is gone."),
+        "relocate": ("state", "Go on with this copy of a folder of state."),
         "sandbox": ("sandbox", "Control the embedded cluster."),
         "completion": ("completion", "Print a script for shell completion."),
         "doctor": ("doctor", "Say which tools are used, and from where."),

@@ -10,7 +10,7 @@ import click
 
 from stackwire_designer.words import inert, verdict
 from stackwire_engine import Event, Finished, Notice, PhaseBegan, Preparing, Progress, Started
-from stackwire_engine.events import Listener
+from stackwire_engine.reporting.events import Listener
 
 _SECONDS_BETWEEN_LINES = 15
 _VERBS = {"create": "creating", "update": "updating", "delete": "deleting"}

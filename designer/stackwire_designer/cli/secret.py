@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from stackwire import Invalid
-from stackwire._graph.load import locate
-from stackwire._graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire.graph.load import locate
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
 from stackwire_designer.cli.command import (
     Group,
     environment_flags,

@@ -3,16 +3,20 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from textwrap import fill
 
 import click
 
-from stackwire import GraphError, Unit, load
-from stackwire._catalogue import find_unit, loadable_units
-from stackwire._describe import FieldDescription, UnitDescription, describe
-from stackwire._schema import graph_schema
+from stackwire import GraphError, Invalid
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.catalogue.describe import FieldDescription, UnitDescription, describe
+from stackwire.document.files import BadText, read_text
+from stackwire.graph.load import locate
+from stackwire.graph.schema import graph_schema
 from stackwire_designer.cli.command import Command, json_flag, print_json
 from stackwire_designer.reports import columns
+from stackwire_designer.tui.model.outline import outline_of
 from stackwire_designer.words import inert
 
 _graph_option = click.option(
@@ -29,8 +33,9 @@ _graph_option = click.option(
 @json_flag
 def units(unit_type: str | None, graph: str | None, as_json: bool) -> None:
     """List the installed units, or describe one: its args, inputs and outputs."""
-    every = _units(graph)
-    described = list(map(describe, [find_unit(unit_type)] if unit_type else every))
+    catalogue = _catalogue(graph)
+    every = list(catalogue.units(_warn))
+    described = list(map(describe, [catalogue.unit(unit_type)] if unit_type else every))
     if as_json:
         print_json({"ok": True, "units": described})
     elif unit_type:
@@ -47,18 +52,20 @@ def units(unit_type: str | None, graph: str | None, as_json: bool) -> None:
 @_graph_option
 def schema(graph: str | None) -> None:
     """Print the graph file's JSON Schema, which gives editors completion."""
-    print_json(graph_schema(_units(graph)))
+    print_json(graph_schema(_catalogue(graph).units(_warn)))
 
 
-def _units(graph: str | None) -> list[type[Unit]]:
+def _catalogue(graph: str | None) -> Catalogue:
+    """Return the graph's units. One with errors still names its modules."""
     if graph:
-        with suppress(GraphError):  # A graph with errors still names its modules.
-            load(graph)
-    return list(
-        loadable_units(
-            lambda error: click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)
-        )
-    )
+        with suppress(GraphError, BadText):
+            file = locate(Path(graph))
+            return outline_of(read_text(file).text, file.parent).catalogue
+    return Catalogue()
+
+
+def _warn(error: Invalid) -> None:
+    click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)
 
 
 def _page(unit: UnitDescription) -> Iterator[str]:

@@ -4,8 +4,8 @@ from contextlib import suppress
 from typing import Any
 
 from stackwire import Invalid
-from stackwire._copies import without_copies
-from stackwire.k8s.quantity import canonical
+from stackwire.kit.quantity import canonical_quantity
+from stackwire.values.copies import without_copies
 
 Manifest = dict[str, Any]
 
@@ -146,7 +146,8 @@ _EMPTY_IS_ABSENT = (
 
 def why_skipped(manifest: Manifest) -> str | None:
     """For what `kubectl get` lists, and nobody wrote."""
-    metadata, identity = manifest["metadata"], (manifest["kind"], manifest["metadata"]["name"])
+    metadata = manifest["metadata"]
+    identity = (manifest["kind"], manifest["metadata"]["name"])
     if any(owner.get("controller") for owner in metadata.get("ownerReferences") or ()):
         return "a controller makes it"
     built_in = [
@@ -228,7 +229,7 @@ def _stripped(value: Any, under: str) -> Any:
     if not isinstance(value, dict) or (under in _FREE_FORM and "matchLabels" not in value):
         return value
     if under in ("requests", "limits"):
-        return {name: _quantity(amount) for name, amount in value.items()}
+        return {name: _quantity(amount_of) for name, amount_of in value.items()}
     fields = {key: _stripped(item, key) for key, item in value.items()}
     defaults = _DEFAULTS.get("pod" if "containers" in fields else under, {}) | _implied(
         fields, under
@@ -251,7 +252,7 @@ def _implied(fields: Manifest, under: str) -> Manifest:
     return {"targetPort": fields.get("port"), "serviceAccount": fields.get("serviceAccountName")}
 
 
-def _quantity(amount: object) -> object:
+def _quantity(amount_of: object) -> object:
     with suppress(Invalid):
-        return canonical(str(amount))
-    return amount
+        return canonical_quantity(str(amount_of))
+    return amount_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stackwire import Secret
-from stackwire.k8s.kinds import CLUSTER_WIDE_KINDS
+from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire_designer.importing.cleaning import Manifest
 
 Args = dict[str, Any]
@@ -85,7 +85,8 @@ class Draft:
 
     def add(self, key: Key, unit: str, suffix: str, args: Args, inputs: Args | None = None) -> str:
         """Without inputs of its own, it is wired to its namespace or to the cluster."""
-        name, metadata = self.fresh_name(key.name, suffix), self.objects[key]["metadata"]
+        name = self.fresh_name(key.name, suffix)
+        metadata = self.objects[key]["metadata"]
         placed, where = self.placement(key.namespace) if inputs is None else (inputs, {})
         marks = {"labels": metadata.get("labels"), "annotations": metadata.get("annotations")}
         self.instances[name] = {
@@ -106,7 +107,8 @@ class Draft:
 
     def reads(self, reader: str, source: str) -> bool:
         """Whether the one lies downstream of the other."""
-        seen, pending = set(), [reader]
+        seen = set()
+        pending = [reader]
         while pending:
             if (name := pending.pop()) not in seen:
                 seen.add(name)

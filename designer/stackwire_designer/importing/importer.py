@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import GraphError, Invalid, Secret
-from stackwire._copies import telling_annotations
-from stackwire._graph.load import load_text
-from stackwire._graph.model import FORMAT
-from stackwire._graph.writing import document_text
-from stackwire.k8s.documents import Document
+from stackwire.document.writing import document_text
+from stackwire.graph.load import load_text
+from stackwire.graph.model import FORMAT
+from stackwire.kit.documents import SourcedManifest
+from stackwire.values.copies import telling_annotations
 from stackwire_designer.importing import settings, traffic, workloads
 from stackwire_designer.importing.cleaning import (
     Manifest,
@@ -21,8 +21,8 @@ from stackwire_designer.importing.cleaning import (
 from stackwire_designer.importing.draft import Draft, Key, present
 from stackwire_designer.importing.residue import residue
 from stackwire_designer.tui.model.outline import outline_of
-from stackwire_engine.differences import differences
-from stackwire_engine.rendering import render
+from stackwire_engine.inspect.rendering import render
+from stackwire_engine.reporting.differences import differences
 
 # In this order, so that what an object refers to is an instance by its turn.
 _CONVERTERS: dict[tuple[str, ...], Callable[[Draft, Key, Manifest], None]] = {
@@ -58,7 +58,7 @@ class Imported:
     """One for each object that is skipped, patched or kept as a plain manifest."""
 
 
-def import_manifests(documents: Iterable[Document], name: str) -> Imported:
+def import_manifests(documents: Iterable[SourcedManifest], name: str) -> Imported:
     originals, notes = _read(documents)
     objects = {key: without_defaults(each) for key, each in originals.items()}
     untyped = {
@@ -84,12 +84,14 @@ def import_manifests(documents: Iterable[Document], name: str) -> Imported:
     return Imported(_text(draft, name), draft.secrets, notes)
 
 
-def _read(documents: Iterable[Document]) -> tuple[dict[Key, Manifest], list[str]]:
+def _read(documents: Iterable[SourcedManifest]) -> tuple[dict[Key, Manifest], list[str]]:
     objects: dict[Key, Manifest] = {}
-    notes, scaled = [], set()
+    notes = []
+    scaled = set()
     for origin, content in documents:
         try:
-            key, why = Key.of(content), why_skipped(content)
+            key = Key.of(content)
+            why = why_skipped(content)
             cleaned = without_server_fields(content)
             without_defaults(cleaned)
             for annotation in telling_annotations(cleaned) if key.kind == "Secret" else ():
@@ -194,7 +196,8 @@ def _verify(draft: Draft, name: str) -> dict[Key, str]:
             if patch and (is_last_try or key in draft.parts or not made):
                 misfits[key] = "its unit cannot say all of it"
             elif patch:
-                draft.instances[instance]["args"]["patch"], is_patched = patch, True
+                draft.instances[instance]["args"]["patch"] = patch
+                is_patched = True
         if misfits or not is_patched:
             return misfits
     return {}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from stackwire.k8s.patching import REPLACE, merge_key, patched
+from stackwire.kit.patching import REPLACE, merge_key, patched
 
 _SAME = object()
 _OWN_LABELS = {"app.kubernetes.io/managed-by": "stackwire"}

@@ -179,7 +179,8 @@ def _source(
 
 
 def _port(port: Manifest, offered: Any) -> Any:
-    number, target = port["port"], port.get("targetPort", port["port"])
+    number = port["port"]
+    target = port.get("targetPort", port["port"])
     if more := renamed(port, node_port="nodePort", app_protocol="appProtocol"):
         return (
             {"port": number, "target": target}

@@ -14,10 +14,13 @@ def template_of(workload: Manifest) -> Manifest:
 
 
 def add_workload(draft: Draft, key: Key, workload: Manifest) -> None:
-    spec, template = workload["spec"], template_of(workload)
-    pod, labels = template["spec"], template.get("metadata", {}).get("labels", {})
+    spec = workload["spec"]
+    template = template_of(workload)
+    pod = template["spec"]
+    labels = template.get("metadata", {}).get("labels", {})
     selector = spec.get("selector", {}).get("matchLabels") or labels
-    (main, *others), first = pod["containers"], pod.get("initContainers", ())
+    (main, *others) = pod["containers"]
+    first = pod.get("initContainers", ())
     wires = PodWires(draft, key)
     mounted = {
         mount["name"] for each in (main, *others, *first) for mount in each.get("volumeMounts", ())

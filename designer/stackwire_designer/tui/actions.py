@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from stackwire_designer.tui.model.workspace import Workspace
+
 
 @dataclass(frozen=True)
 class Action:
@@ -57,7 +59,7 @@ _STEPS = {
 
 
 def _edit(name: str, keys: str, title: str, short: str = "", *, card: bool = True) -> Action:
-    return Action(f"editor.{name}", tuple(keys.split()), title, "Edit", short, card, changes=True)
+    return Action(name, tuple(keys.split()), title, "Edit", short, card, changes=True)
 
 
 def _run(
@@ -79,21 +81,21 @@ def _view(name: str, keys: str, title: str, short: str = "", *arguments: object)
 
 
 ACTIONS = (
-    _edit("add", "a", "Add a unit", "add", card=False),
-    _edit("add_next", "n", "Add a unit that reads this one, wired", "next"),
-    _edit("add_source", "N", "Add a unit for this one to read, wired"),
-    _edit("edit", "enter", "Edit the args", "edit"),
-    _edit("wire", "w", "Wire it to another card", "wire"),
-    _edit("unwire", "x", "Remove a wire", card=False),
-    _edit("rename", "r", "Rename"),
-    _edit("delete", "d delete", "Delete from the file", card=False),
-    _edit("duplicate", "D", "Duplicate"),
+    _edit("adder.add", "a", "Add a unit", "add", card=False),
+    _edit("adder.add_next", "n", "Add a unit that reads this one, wired", "next"),
+    _edit("adder.add_source", "N", "Add a unit for this one to read, wired"),
+    _edit("editor.edit", "enter", "Edit the args", "edit"),
+    _edit("wirer.wire", "w", "Wire it to another card", "wire"),
+    _edit("wirer.unwire", "x", "Remove a wire", card=False),
+    _edit("editor.rename", "r", "Rename"),
+    _edit("editor.delete", "d delete", "Delete from the file", card=False),
+    _edit("editor.duplicate", "D", "Duplicate"),
     Action("editor.copy", ("c",), "Copy, as YAML", "Edit", needs_card=True),
-    _edit("paste", "v", "Paste", card=False),
-    _edit("undo", "u ctrl+z", "Undo", card=False),
-    _edit("redo", "U ctrl+y", "Redo", card=False),
-    _edit("lay_out", "L", "Lay everything out in layers", card=False),
-    _edit("save", "ctrl+s", "Save", card=False),
+    _edit("editor.paste", "v", "Paste", card=False),
+    _edit("editor.undo", "u ctrl+z", "Undo", card=False),
+    _edit("editor.redo", "U ctrl+y", "Redo", card=False),
+    _edit("editor.lay_out", "L", "Lay everything out in layers", card=False),
+    _edit("editor.save", "ctrl+s", "Save", card=False),
     *(
         Action(
             "canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy)
@@ -146,6 +148,21 @@ ACTIONS = (
 )
 BY_KEY = {key: action for action in ACTIONS for key in action.keys}
 BY_METHOD = {action.name.partition(".")[2]: action for action in ACTIONS}
+
+
+def obstacle(action: Action, workspace: Workspace) -> str | None:
+    """Return why the action cannot be done just now."""
+    if action.changes and workspace.read_only:
+        return "The designer is read-only."
+    if action.changes and action.group == "Edit":
+        if not workspace.outline.is_readable and action.name != "editor.undo":
+            return "The file cannot be read. Repair it in an editor."
+        if workspace.opened:
+            return "A composite makes its children. Press esc, and edit its args."
+    if action.needs_card and not workspace.selection.cursor:
+        return "Select a card first: press an arrow, or click one."
+    return None
+
 
 MOUSE = (
     ("click, drag a card", "select it, move it; with ctrl or shift, several"),

@@ -1,60 +1,68 @@
 """The top line says where you are. The bottom line says what you can do, and can be clicked."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual import events
 from textual.message import Message
 from textual.widget import Widget
 
-from stackwire._graph.model import SANDBOX_ENVIRONMENT
-from stackwire_designer.tui.actions import BY_METHOD, Action
+from stackwire.graph.model import SANDBOX_ENVIRONMENT
+from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, Action, obstacle
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
+from stackwire_designer.tui.model.workspace import Change, Workspace
 from stackwire_designer.tui.terminal.widget import ESCAPE_CHORD
-
-if TYPE_CHECKING:
-    from stackwire_designer.tui.app import Designer
 
 # The last to give way when the line is short.
 _ESSENTIAL = ("help", "commands", "add", "next", "edit", "preview", "terminal", "sandbox")
 
 
 class Header(Widget):
-    _left = _right = Text()
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._left = Text()
+        self._right = Text()
 
-    def show(self, app: Designer) -> None:
-        palette, document = Palette(dark=app.current_theme.dark), app.document
+    def on_mount(self) -> None:
+        self._workspace.subscribe(self._follow)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._follow(Change.STATES))
+        self._follow(Change.STATES)
+
+    def _follow(self, _: Change) -> None:
+        workspace = self._workspace
+        document = workspace.document
+        palette = Palette(dark=self.app.current_theme.dark)
         name = (document.outline.name or document.path.name) + (
-            f" › {app.opened}" if app.opened else ""
+            f" › {workspace.opened}" if workspace.opened else ""
         )
         left = Text.assemble(
             " ",
             plain(name, "bold"),
             " ● unsaved" if document.is_modified else "",
-            "  read-only" * app.read_only,
+            "  read-only" * workspace.read_only,
         )
-        if app.operator.activity:
-            left.append(f"  ▶ {plain(app.operator.activity)}", palette.state("running"))
-        elif count := len(app.problems):
+        if workspace.activity:
+            left.append(f"  ▶ {plain(workspace.activity)}", palette.state("running"))
+        elif count := len(workspace.problems):
             left.append(f"  ! {count} problem{'s' * (count > 1)}", palette.error)
-        is_sandbox = app.environment == SANDBOX_ENVIRONMENT
+        is_sandbox = workspace.environment == SANDBOX_ENVIRONMENT
         badge = palette.state("deployed" if is_sandbox else "changed")
         right = Text.assemble(
-            plain("embedded cluster" if is_sandbox else _clusters(app)),
+            plain("embedded cluster" if is_sandbox else _clusters(workspace)),
             " ",
-            Text(f" {app.environment} ", badge),
+            Text(f" {workspace.environment} ", badge),
         )
-        right.stylize("reverse bold", len(right) - len(app.environment) - 2)
+        right.stylize("reverse bold", len(right) - len(workspace.environment) - 2)
         if (left, right) != (self._left, self._right):
-            self._left, self._right = left, right
+            self._left = left
+            self._right = right
             self.refresh()
 
     def render(self) -> Text:
-        right, left = self._right[-(self.size.width // 2) :], self._left.copy()
+        right = self._right[-(self.size.width // 2) :]
+        left = self._left.copy()
         left.truncate(self.size.width - len(right) - 1, overflow="ellipsis", pad=True)
         return Text.assemble(left, " ", right, no_wrap=True)
 
@@ -63,12 +71,12 @@ class Header(Widget):
         self.post_message(Footer.Chosen(BY_METHOD["environment" if is_right else "problems"]))
 
 
-def _clusters(app: Designer) -> str:
+def _clusters(workspace: Workspace) -> str:
     """By the contexts that the graph names, and else by those that were last used."""
-    instances = app.graph.instances.values() if app.graph else ()
+    instances = workspace.graph.instances.values() if workspace.graph else ()
     contexts = []
     for instance in (each for each in instances if each.unit.unit_type == "k8s.existing-cluster"):
-        status = app.knowledge.statuses.get(instance.name)
+        status = workspace.knowledge.statuses.get(instance.name)
         last = status and status.status.get("context")
         contexts.append(
             getattr(instance.args, "context", None)
@@ -82,14 +90,27 @@ class Footer(Widget):
     class Chosen(Message):
         action: Action
 
-    def __init__(self) -> None:
+    class LeftTerminal(Message):
+        """It was clicked while a terminal had the keys."""
+
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__()
+        self._workspace = workspace
         self._actions: list[Action] = []
         self._in_terminal = False
 
-    def show(self, actions: list[Action], *, in_terminal: bool) -> None:
-        if (actions, in_terminal) != (self._actions, self._in_terminal):
-            self._actions, self._in_terminal = actions, in_terminal
+    def on_mount(self) -> None:
+        self._workspace.subscribe(self._follow)
+        self._follow(Change.STATES)
+
+    def note_focus(self, *, in_terminal: bool) -> None:
+        self._in_terminal = in_terminal
+        self.refresh()
+
+    def _follow(self, _: Change) -> None:
+        actions = [each for each in ACTIONS if each.short and not obstacle(each, self._workspace)]
+        if actions != self._actions:
+            self._actions = actions
             self.refresh()
 
     def spans(self) -> dict[Action, range]:
@@ -126,7 +147,7 @@ class Footer(Widget):
 
     def on_click(self, event: events.Click) -> None:
         if self._in_terminal:
-            self.app.query_one("Canvas").focus()
+            self.post_message(self.LeftTerminal())
         elif chosen := next(
             (action for action, span in self.spans().items() if event.x in span), None
         ):

@@ -30,7 +30,8 @@ class Dialog(ModalScreen[T | None]):
 
     def frame(self, title: str, hint: str, classes: str = "") -> Vertical:
         frame = Vertical(classes=f"dialog {classes}")
-        frame.border_title, frame.border_subtitle = plain(title), plain(hint)
+        frame.border_title = plain(title)
+        frame.border_subtitle = plain(hint)
         return frame
 
     def on_click(self, event: events.Click) -> None:
@@ -58,7 +59,8 @@ class Picker(Dialog[T]):
 
     def __init__(self, title: str, choices: Sequence[Choice[T]]) -> None:
         super().__init__()
-        self._title, self._choices = title, choices
+        self._title = title
+        self._choices = choices
         self._search = FuzzySearch()
 
     def compose(self) -> ComposeResult:
@@ -104,11 +106,9 @@ class Picker(Dialog[T]):
                 key=lambda each: rank(each[1]),
                 reverse=True,
             )
-        width, category, options = (
-            min(44, max((len(choice.label) for _, choice in found), default=0)),
-            "",
-            [],
-        )
+        width = min(44, max((len(choice.label) for _, choice in found), default=0))
+        category = ""
+        options = []
         for index, choice in found[:_MOST_SHOWN]:
             if not query and choice.category != category:
                 options.append(Option(plain(category := choice.category, "bold"), disabled=True))
@@ -145,7 +145,10 @@ class Prompt(Dialog[str]):
         masked: bool = False,
     ) -> None:
         super().__init__()
-        self._title, self._value, self._check, self._masked = title, value, check, masked
+        self._title = title
+        self._value = value
+        self._check = check
+        self._masked = masked
 
     def compose(self) -> ComposeResult:
         with self.frame(self._title, "enter accept · esc cancel", "narrow"):
@@ -179,7 +182,10 @@ class Question(Dialog[str]):
         dangerous: bool = False,
     ) -> None:
         super().__init__()
-        self._title, self._body, self._answers, self._dangerous = title, body, answers, dangerous
+        self._title = title
+        self._body = body
+        self._answers = answers
+        self._dangerous = dangerous
 
     def compose(self) -> ComposeResult:
         hint = " · ".join(f"{answer[0].lower()} {answer.lower()}" for answer in self._answers)

@@ -1,9 +1,6 @@
 """Beside the canvas: the selected card's details and the graph's problems, or a terminal."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -13,14 +10,12 @@ from textual.widgets import ContentSwitcher, OptionList, Static, Tab, Tabs
 from textual.widgets.option_list import Option
 
 from stackwire import Problem
-from stackwire._graph.writing import block_lines
+from stackwire.document.writing import block_lines
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
 from stackwire_designer.tui.model.states import GLYPHS
+from stackwire_designer.tui.model.workspace import Change, Workspace
 from stackwire_designer.tui.terminal.widget import TerminalView
-
-if TYPE_CHECKING:
-    from stackwire_designer.tui.app import Designer
 
 _WIDE = 120
 _DETAILS = "details"
@@ -31,16 +26,20 @@ class Sidebar(Vertical):
     class ProblemChosen(Message):
         problem: Problem
 
-    def __init__(self) -> None:
+    class LeftTerminals(Message):
+        """No terminal is in view any more, so the keys should go elsewhere."""
+
+    def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self.is_wanted: bool | None = None
+        self._workspace = workspace
+        self._is_wanted: bool | None = None
         """None leaves it to the width of the screen."""
-        self._tabs, self._switcher = (
-            Tabs(Tab("Details", id=_DETAILS)),
-            ContentSwitcher(initial=_DETAILS),
-        )
-        self._details, self._listing = Static(), OptionList(compact=True)
-        self._shown, self._problems = Text(), list[Problem]()
+        self._tabs = Tabs(Tab("Details", id=_DETAILS))
+        self._switcher = ContentSwitcher(initial=_DETAILS)
+        self._details = Static()
+        self._listing = OptionList(compact=True)
+        self._shown = Text()
+        self._problems = list[Problem]()
         self._opened = 0
         self._is_just_left = False
         self.display = False
@@ -59,30 +58,40 @@ class Sidebar(Vertical):
 
     def adapt(self) -> None:
         """On a narrow screen a terminal takes all of it, for as long as it has the focus."""
-        is_wide, has_terminal = (
-            self.app.size.width >= _WIDE,
-            self._switcher.current not in (_DETAILS, None),
-        )
+        is_wide = self.app.size.width >= _WIDE
+        has_terminal = self._switcher.current not in (_DETAILS, None)
         is_in_terminal = isinstance(self.app.focused, TerminalView)
         is_useful = has_terminal or bool(self._problems) or self.app.size.width >= 190
         self.display = is_in_terminal or (
-            is_wide and is_useful if self.is_wanted is None else self.is_wanted
+            is_wide and is_useful if self._is_wanted is None else self._is_wanted
         )
-        self.styles.width = ("50%" if is_wide else "100%") if has_terminal else 42
+        terminal_width = "50%" if is_wide else "100%"
+        self.styles.width = terminal_width if has_terminal else 42
         self._tabs.display = bool(self.terminals)
+        self._describe()
 
-    def show(self, app: Designer) -> None:
-        if app.problems != self._problems:
-            self._problems, self._listing.display = app.problems, bool(app.problems)
-            red = Palette(dark=app.current_theme.dark).error
-            self._listing.set_options(
-                [
-                    Option(Text.assemble(("! ", red), plain(each.cause)))
-                    for each in app.problems[:100]
-                ]
-            )
-            self.adapt()
-        if self.display and (text := _details(app)) != self._shown:
+    def on_mount(self) -> None:
+        self._workspace.subscribe(self._follow)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self._describe())
+
+    def toggle(self) -> None:
+        self._is_wanted = not self.display
+        self.adapt()
+
+    def _follow(self, _: Change) -> None:
+        if self._workspace.problems == self._problems:
+            self._describe()
+            return
+        self._problems = self._workspace.problems
+        self._listing.display = bool(self._problems)
+        mark = ("! ", Palette(dark=self.app.current_theme.dark).error)
+        lines = (Text.assemble(mark, plain(each.cause)) for each in self._problems[:100])
+        self._listing.set_options(list(map(Option, lines)))
+        self.adapt()
+
+    def _describe(self) -> None:
+        palette = Palette(dark=self.app.current_theme.dark)
+        if self.display and (text := _details(self._workspace, palette)) != self._shown:
             self._shown = text
             self._details.update(text)
 
@@ -101,7 +110,8 @@ class Sidebar(Vertical):
 
     def enter_next(self) -> None:
         """The one in view; but if the focus has just come from that one, the one after it."""
-        views, current = self.terminals, self._switcher.visible_content
+        views = self.terminals
+        current = self._switcher.visible_content
         at = views.index(current) + self._is_just_left if isinstance(current, TerminalView) else 0
         self.enter(views[at % len(views)])
 
@@ -112,7 +122,7 @@ class Sidebar(Vertical):
     async def close_terminal(self, view: TerminalView | None = None) -> None:
         if isinstance(closing := view or self._switcher.visible_content, TerminalView):
             self._switcher.current = self._tabs.active = _DETAILS
-            self.app.query_one("Canvas").focus()
+            self.post_message(self.LeftTerminals())
             await self._tabs.remove_tab(closing.id)
             await closing.remove()
             self.adapt()
@@ -121,7 +131,10 @@ class Sidebar(Vertical):
         if event.tab.id == self._tabs.active != self._switcher.current:
             self._switcher.current = event.tab.id
             shown = self._switcher.visible_content
-            (shown if isinstance(shown, TerminalView) else self.app.query_one("Canvas")).focus()
+            if isinstance(shown, TerminalView):
+                shown.focus()
+            else:
+                self.post_message(self.LeftTerminals())
 
     async def on_terminal_view_finished(self, event: TerminalView.Finished) -> None:
         await self.close_terminal(event.view)
@@ -130,18 +143,19 @@ class Sidebar(Vertical):
         self.post_message(self.ProblemChosen(self._problems[event.option_index]))
 
 
-def _details(app: Designer) -> Text:
-    palette, name = Palette(dark=app.current_theme.dark), app.canvas.cursor
+def _details(workspace: Workspace, palette: Palette) -> Text:
+    name = workspace.selection.cursor
     if name is None:
         return plain("Select a card: press an arrow, or click one.", "dim")
-    node, badge = app.canvas.scene.cards[name].node, app.canvas.badges[name]
+    node = workspace.cards[name].node
+    badge = workspace.badges[name]
     lines = [Text.assemble(plain(name, "bold"), "  ", plain(node.unit_type, "dim"))]
     lines.append(Text(f"{GLYPHS[badge.state]} {badge.word}", palette.state(badge.state)))
-    problems = app.knowledge.problems.get(name, [])
+    problems = workspace.knowledge.problems.get(name, [])
     lines += [plain(f"{each.cause}\n{each.remedy}") for each in problems] or [
         plain(badge.reason)
     ] * bool(badge.reason)
-    status = app.knowledge.statuses.get(name)
+    status = workspace.knowledge.statuses.get(name)
     args = node.body.get("args")
     sections = {
         "Status": [

@@ -35,11 +35,13 @@ class TypeAhead:
                 self.waiting.task_done()
 
     async def _settle(self) -> None:
-        quiet_turns, deadline = 0, time.monotonic() + _MOST_SECONDS
+        quiet_turns = 0
+        deadline = time.monotonic() + _MOST_SECONDS
         while quiet_turns < _QUIET_TURNS:
             if self.pause.locked():
                 async with self.pause:
-                    quiet_turns, deadline = 0, time.monotonic() + _MOST_SECONDS
+                    quiet_turns = 0
+                    deadline = time.monotonic() + _MOST_SECONDS
             await asyncio.sleep(0)
             quiet_turns = (
                 0 if time.monotonic() < deadline and self._has_messages() else quiet_turns + 1

@@ -17,13 +17,13 @@ from typing import NoReturn
 import psutil
 
 from stackwire import Invalid, StackwireError
-from stackwire._files import write_atomically
-from stackwire_engine.file_lock import exclusively
-from stackwire_engine.locations import sandbox_folder
-from stackwire_engine.processes import ProcessId, kill_session
+from stackwire.document.files import write_atomically
 from stackwire_engine.sandbox import cgroups, images, isolation
 from stackwire_engine.sandbox.layout import Layout, listen
 from stackwire_engine.secrets.state_key import StateKey
+from stackwire_engine.system.file_lock import exclusively
+from stackwire_engine.system.locations import sandbox_folder
+from stackwire_engine.system.processes import ProcessId, kill_session
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL, NODE_TOOLS
 from stackwire_engine.tools.source import Progress, Unavailable, run_step
 
@@ -179,7 +179,8 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
     tools = CONTROL_PLANE_TOOLS + (NODE_TOOLS if has_node else ())
     programs = {tool.name: tool.ensure(progress) for tool in tools}
     progress("Starting the sandbox")
-    folder, sandbox_id = sandbox_folder(), token_hex(4)
+    folder = sandbox_folder()
+    sandbox_id = token_hex(4)
     if folder.exists() and any(folder.iterdir()):
         raise Invalid(
             f"{folder} holds files that are not a sandbox's", "Point STACKWIRE_SANDBOX elsewhere."

@@ -3,22 +3,23 @@
 from dataclasses import replace
 
 from stackwire import Graph, Instance, Invalid
-from stackwire._tree import to_tree
-from stackwire_engine.events import Listener, Notice
-from stackwire_engine.place import Place
+from stackwire.graph.model import is_overridden
+from stackwire.values.tree import to_tree
+from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.sandbox import control
 from stackwire_engine.sandbox.images import CONTROL_PLANE_IMAGE
 from stackwire_engine.sandbox.layout import NODE_IP, Layout
+from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.tools.source import event_for
 
 
-def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
+def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocation:
     _refuse_servers(graph)
     sandbox = (
         control.up(lambda step: on_event(event_for(step))) if start else control.Sandbox.find()
     )
     if sandbox is None:
-        return Place(graph, sandbox_id="down")
+        return StateLocation(graph, sandbox_id="down")
     layout = sandbox.layout
     if start and not layout.has_node:
         on_event(Notice(control.NO_NODE))
@@ -30,11 +31,9 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> Place:
     # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
     confined = frozenset(
-        each.id
-        for name, each in instances.items()
-        if name.partition("/")[0] not in graph._overridden
+        each.id for name, each in instances.items() if not is_overridden(graph, name)
     )
-    return Place(
+    return StateLocation(
         replace(graph, instances=instances), layout.id, layout.state_key, variables, confined
     )
 

@@ -11,22 +11,18 @@ from pathlib import Path
 from stackwire_engine.sandbox import cgroups
 from stackwire_engine.sandbox.layout import NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
 
-_MOUNTS, _CGROUP, _UTS, _IPC, _PID, _NET = (
-    0x20000,
-    0x2000000,
-    0x4000000,
-    0x8000000,
-    0x20000000,
-    0x40000000,
-)
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE, _PRIVATE, _SHARED = (
-    1,
-    0x20,
-    0x1000,
-    0x4000,
-    1 << 18,
-    1 << 20,
-)
+_MOUNTS = 0x20000
+_CGROUP = 0x2000000
+_UTS = 0x4000000
+_IPC = 0x8000000
+_PID = 0x20000000
+_NET = 0x40000000
+_READ_ONLY = 1
+_REMOUNT = 0x20
+_BIND = 0x1000
+_RECURSIVE = 0x4000
+_PRIVATE = 1 << 18
+_SHARED = 1 << 20
 _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL = 1
 _CAP_SYS_ADMIN = 21

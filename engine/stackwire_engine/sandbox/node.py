@@ -44,7 +44,8 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
     (folder / "containerd.toml").write_text("\n".join(["version = 2", *lines, ""]))
     daemons.start("containerd", "--config", folder / "containerd.toml")
     daemons.wait_for("containerd", Path(RUNTIME_SOCKET).exists)
-    layer, archive = images.busybox_layer(layout.programs["busybox"]), folder / "image.tar"
+    layer = images.busybox_layer(layout.programs["busybox"])
+    archive = folder / "image.tar"
     for name, command in (
         (images.PAUSE_IMAGE, images.PAUSE_COMMAND),
         (images.BUSYBOX_IMAGE, ("sh",)),
@@ -57,7 +58,8 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
 
 
 def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
-    folder, kubeconfig = layout.folder, f"--kubeconfig={layout.kubeconfig}"
+    folder = layout.folder
+    kubeconfig = f"--kubeconfig={layout.kubeconfig}"
     kubelet = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",

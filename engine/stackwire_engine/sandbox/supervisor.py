@@ -20,7 +20,8 @@ from stackwire_engine.sandbox.relay import proxy, relay
 
 def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
     write_pki(layout)
-    daemons, api = Daemons(layout), AdminApi(layout)
+    daemons = Daemons(layout)
+    api = AdminApi(layout)
     if layout.has_node:
         isolation.become_isolated_init(layout)
         proxy(listeners.pop("proxy"))

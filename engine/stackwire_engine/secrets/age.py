@@ -9,9 +9,9 @@ import pyrage
 from pyrage import x25519
 
 from stackwire import Invalid, StackwireError
-from stackwire._files import read_text, write_atomically
-from stackwire_engine.file_lock import exclusively
-from stackwire_engine.locations import key_file
+from stackwire.document.files import read_text, write_atomically
+from stackwire_engine.system.file_lock import exclusively
+from stackwire_engine.system.locations import key_file
 
 KEY_VARIABLE = "STACKWIRE_KEY"
 Identity: TypeAlias = Any

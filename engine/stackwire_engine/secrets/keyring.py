@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stackwire import Graph, Invalid, Secret, StackwireError
-from stackwire._files import BadText, read_text
-from stackwire._graph.model import SANDBOX_ENVIRONMENT
-from stackwire_engine.events import Listener
+from stackwire.document.files import BadText, read_text
+from stackwire.graph.model import SANDBOX_ENVIRONMENT
+from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets import age
 from stackwire_engine.secrets.secrets_file import SecretsFile
-from stackwire_engine.secrets.state_key import StateKey
-from stackwire_engine.state.record import KeyCopy
+from stackwire_engine.secrets.state_key import KeyCopy, StateKey
 
 
 class Keyring:

@@ -12,12 +12,11 @@ from typing import Any
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from stackwire import Invalid, StackwireError
-from stackwire._errors import suggest
-from stackwire._files import BadText, read_text, write_atomically
-from stackwire._graph.load import locate
-from stackwire._graph.model import DEFAULT_ENVIRONMENT
-from stackwire_engine.events import Listener, Notice
+from stackwire import Invalid, StackwireError, suggest
+from stackwire.document.files import BadText, read_text, write_atomically
+from stackwire.graph.load import locate
+from stackwire.graph.model import DEFAULT_ENVIRONMENT
+from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.secrets import age
 
 FORMAT = 1

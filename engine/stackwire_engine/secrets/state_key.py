@@ -1,8 +1,18 @@
+"""The key that an environment's state is encrypted with."""
+
 import hmac
 from dataclasses import dataclass, field
 
 from stackwire import StackwireError
 from stackwire_engine.secrets import age
+
+
+@dataclass(frozen=True)
+class KeyCopy:
+    """The state's passphrase as the secrets file holds it, kept in case that file is lost."""
+
+    public: str
+    sealed: str
 
 
 @dataclass(frozen=True)

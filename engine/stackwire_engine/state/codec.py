@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import UNKNOWN, Credential, Secret
-from stackwire._secret import MASK, SecretSource
-from stackwire._tree import Tree, map_leaves
+from stackwire.contract.secret import MASK, SecretSource
+from stackwire.values.tree import Tree, map_leaves
 from stackwire_engine.secrets.state_key import StateKey
 
 _MARK = "$stackwire"

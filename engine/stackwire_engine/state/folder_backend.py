@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from stackwire import StackwireError
-from stackwire._files import write_atomically
+from stackwire.document.files import write_atomically
 from stackwire_engine.state import leaks
 from stackwire_engine.state.backend import Backend, T
 from stackwire_engine.state.checkpoint import Checkpoint
@@ -85,7 +85,8 @@ class FolderBackend(Backend):
 
     def safeguard(self, stack: str, attempt: str = "") -> None:
         """On a full disk Pulumi puts half a file in place of a whole one. So keep a spare, or fall back on it."""
-        file, spare = self._file(stack), self._spare(stack)
+        file = self._file(stack)
+        spare = self._spare(stack)
         if not attempt and not _whole(file):
             spare.replace(file)
         content = file.read_bytes()

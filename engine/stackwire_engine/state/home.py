@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stackwire._files import write_atomically
-from stackwire_engine.events import Refused
+from stackwire.document.files import write_atomically
+from stackwire_engine.reporting.events import Refused
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from stackwire._copies import is_copy
-from stackwire._tree import Tree
+from stackwire.values.copies import is_copy
+from stackwire.values.tree import Tree
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, Checkpoint, Resource, resource_name
 
 _SECRET_TYPE = "kubernetes:core/v1:Secret"

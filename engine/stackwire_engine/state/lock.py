@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from secrets import token_hex
 
-from stackwire_engine.events import Refused
-from stackwire_engine.locations import run_folder
-from stackwire_engine.processes import ProcessId, kill_marked
+from stackwire_engine.reporting.events import Refused
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
+from stackwire_engine.system.locations import run_folder
+from stackwire_engine.system.processes import ProcessId, kill_marked
 
 _NAME = r"\._lock\.(?P<since>\d+)\.(?P<pid>\d+)\.(?P<tenths>\d+)\.(?P<scope>\w+)\.(?P<mark>\w+)\.(?P<who>.*)"
 _CONTENTION_SECONDS = 3
@@ -84,10 +84,8 @@ def _cleared_if_dead(backend: Backend, holder: Holder, notify: Callable[[str], N
 
 def _stack_name(environment: str, run_mark: str) -> str:
     me = ProcessId.of(os.getpid())
-    user, host = (
-        re.sub(r"[^A-Za-z0-9_-]", "-", me.user)[:12],
-        re.sub(r"[^A-Za-z0-9_.-]", "-", me.host),
-    )
+    user = re.sub(r"[^A-Za-z0-9_-]", "-", me.user)[:12]
+    host = re.sub(r"[^A-Za-z0-9_.-]", "-", me.host)
     parts = (
         environment,
         "_lock",

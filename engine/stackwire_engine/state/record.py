@@ -11,6 +11,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from stackwire_engine.secrets.state_key import KeyCopy
+
 FORMAT = 1
 INTENT_TYPE = "stackwire:index:Intent"
 COMPLETION_TYPE = "stackwire:index:Completion"
@@ -36,8 +38,10 @@ class Spec(_Stored):
 
 
 class StoredClaim(_Stored):
+    type: str = ""
+    """The type name of its class, if that has one."""
     location: str
-    """The class, which may since have been uninstalled."""
+    """Where its class was. It may have moved since, or have been uninstalled."""
     fields: dict[str, Any]
     serial: int
     """Of the run that made the claim. Where two instances claim one object, the later holds it."""
@@ -76,13 +80,6 @@ class Holdings(_Stored):
             credentials=sorted({*self.credentials, *newer.credentials}),
             claims=list({claim.key: claim for claim in (*self.claims, *newer.claims)}.values()),
         )
-
-
-class KeyCopy(_Stored):
-    """The state's passphrase as the secrets file holds it, in case that file is lost."""
-
-    public: str
-    sealed: str
 
 
 class Intent(_Stored):

@@ -6,7 +6,7 @@ from pathlib import Path
 from secrets import token_hex
 
 from stackwire import StackwireError
-from stackwire._files import write_atomically
+from stackwire.document.files import write_atomically
 from stackwire_engine.state import leaks
 from stackwire_engine.state.backend import SPARE_SUFFIX, Backend
 from stackwire_engine.state.checkpoint import Checkpoint
@@ -109,10 +109,8 @@ class Store:
     def _read(self, instance_id: str) -> Checkpoint:
         if not self.stamps[instance_id]:
             return self.backend.read(self.stack_of(instance_id))
-        file, stamp = (
-            self._cache / f"{instance_id}.json",
-            f"{self.backend.cli.url} {self.stamps[instance_id]}",
-        )
+        file = self._cache / f"{instance_id}.json"
+        stamp = f"{self.backend.cli.url} {self.stamps[instance_id]}"
         with suppress(OSError, ValueError, KeyError, TypeError):
             if (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
                 return Checkpoint(cached["deployment"])

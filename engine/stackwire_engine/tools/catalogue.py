@@ -269,6 +269,6 @@ TOOLS = {tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE
 
 def path_for(units: Iterable[type[Unit]], progress: Progress) -> str:
     """A value for PATH on which these units' programs find their tools."""
-    names = sorted({name for unit in units for name in unit._tools})
+    names = sorted({name for unit in units for name in unit.unit_tools})
     folders = [str(TOOLS[name].ensure(progress).path.parent) for name in names]
     return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])

@@ -22,7 +22,8 @@ class Debian(Source):
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
         if not shutil.which("apt-get"):
             raise Unavailable("this system has no apt-get")
-        lists, downloads = final.parent / "apt-index", staging / "downloads"
+        lists = final.parent / "apt-index"
+        downloads = staging / "downloads"
         (lists / "partial").mkdir(parents=True, exist_ok=True)
         downloads.mkdir()
         options = [

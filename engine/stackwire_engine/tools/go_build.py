@@ -37,7 +37,8 @@ class GoBuild(Source):
         return f"{self.name}-{self.version}-go"
 
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
-        go, module = self.find_go(progress), staging / "module"
+        go = self.find_go(progress)
+        module = staging / "module"
         env = os.environ | {
             "CGO_ENABLED": "0",
             "GOFLAGS": "-mod=mod",

@@ -38,7 +38,8 @@ class Release(Source):
         arch = "arm64" if platform.machine() in ("arm64", "aarch64") else "amd64"
         blanks = {"os": sys.platform, "arch": arch, "node_arch": arch.replace("amd", "x")}
         name = self.archive.format(**blanks)
-        listing, archive = staging / "checksums", staging / "archive"
+        listing = staging / "checksums"
+        archive = staging / "archive"
         _download(
             f"{self.base_url}/{self.checksums.format(archive=name, **blanks)}", listing, progress
         )

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from stackwire_engine.events import Notice, Preparing
+from stackwire_engine.reporting.events import Notice, Preparing
 
 Progress = Callable[[str], None]
 

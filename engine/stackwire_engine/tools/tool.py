@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackwire import StackwireError
-from stackwire_engine.file_lock import exclusively
-from stackwire_engine.locations import tools_folder
+from stackwire_engine.system.file_lock import exclusively
+from stackwire_engine.system.locations import tools_folder
 from stackwire_engine.tools.go_build import GoBuild
 from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stackwire import Claim
-from stackwire._detailed_claim import DetailedClaim
-from stackwire._tree import Tree
-from stackwire_engine.differences import counterpart, differences
-from stackwire_engine.events import ObjectChange
+from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire.values.tree import Tree
+from stackwire_engine.reporting.differences import counterpart, differences
+from stackwire_engine.reporting.events import ObjectChange
 from stackwire_engine.worker.deletions import appraised
-from stackwire_engine.worker.job import Deletion
 from stackwire_engine.worker.pulumi_events import PulumiEvents, visible
 from stackwire_engine.worker.pulumi_program import PulumiProgram
+from stackwire_engine.worker.replies import Deletion
 from stackwire_engine.worker.stored_claims import foreseen, whole_of
 
 
@@ -27,7 +27,7 @@ def changes_of(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChan
 
 def deletions_by_pulumi(program: PulumiProgram, events: PulumiEvents) -> Iterator[Deletion]:
     """What only its preview can tell: replacements, and deletions of resources that have no claim."""
-    keys = {claim.resource: claim.key for claim in program.job.intent.holdings.claims}
+    keys = {claim.resource: claim.key for claim in program.target.intent.holdings.claims}
     for resource, change in _by_pulumi(program, events):
         # An object that moves to another cluster is replaced too, but its old claim is dropped.
         if change.is_destructive and (resource not in keys or keys[resource] in program.claimed):
@@ -39,12 +39,12 @@ def _by_pulumi(program: PulumiProgram, events: PulumiEvents) -> list[tuple[str, 
     taken = {
         claim.resource: were[claim.key] for claim in program.report.claims if claim.key in were
     }
-    return events.changes([*program.job.intent.holdings.claims, *program.holdings.claims], taken)
+    return events.changes([*program.target.intent.holdings.claims, *program.holdings.claims], taken)
 
 
 def _is_dropped(resource: str, change: ObjectChange, program: PulumiProgram) -> bool:
     return change.action == "delete" and any(
-        claim.resource == resource for claim in program.job.intent.holdings.claims
+        claim.resource == resource for claim in program.target.intent.holdings.claims
     )
 
 
@@ -63,7 +63,7 @@ def _by_claims(program: PulumiProgram) -> Iterator[ObjectChange]:
 def _before(claim: Claim, declared: Tree, program: PulumiProgram) -> Tree:
     if claim.key in program.as_they_were:
         return counterpart(program.as_they_were[claim.key], declared)
-    earlier = None if program.job.recreate else program.reconciled.ours.get(claim.key)
+    earlier = None if program.job.program.recreate else program.reconciled.ours.get(claim.key)
     if isinstance(earlier, DetailedClaim) and whole_of(earlier):
         return earlier.applied
     return earlier.declared if earlier else None

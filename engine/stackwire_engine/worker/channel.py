@@ -7,9 +7,9 @@ from threading import Event, Lock
 from typing import Literal
 
 from stackwire import StackwireError
-from stackwire._tree import Tree
-from stackwire_engine.redaction import redact
-from stackwire_engine.worker.job import Reply, Say
+from stackwire.values.tree import Tree
+from stackwire_engine.reporting.redaction import redact
+from stackwire_engine.worker.replies import Reply, Say
 
 
 class Channel:

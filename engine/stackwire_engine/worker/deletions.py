@@ -6,11 +6,12 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 from stackwire import Claim, StackwireError
-from stackwire._detailed_claim import DetailedClaim
-from stackwire_engine.events import ObjectChange
+from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire_engine.reporting.events import ObjectChange
 from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.job import Deletion, Job
+from stackwire_engine.worker.job import Job, Target, UpdateJob
 from stackwire_engine.worker.ownership import Reconciled
+from stackwire_engine.worker.replies import Deletion
 from stackwire_engine.worker.stored_claims import whole_of
 
 _SECONDS_BETWEEN_LOOKS = 0.3
@@ -18,13 +19,15 @@ _SECONDS_BETWEEN_LOOKS = 0.3
 _SECONDS_FOR_OTHERS_DELETIONS = 35
 
 
-def dropped(job: Job, reconciled: Reconciled, claimed: Collection[str]) -> list[Deletion]:
+def dropped(target: Target, reconciled: Reconciled, claimed: Collection[str]) -> list[Deletion]:
     """The deletions of the instance's objects, other than those with these keys."""
     deletions = []
     for key, claim in reconciled.ours.items():
         if key in claimed or reconciled.standing(key).is_kept or _is_leftover(claim):
             continue
-        named = claim or next(stored for stored in job.intent.holdings.claims if stored.key == key)
+        named = claim or next(
+            stored for stored in target.intent.holdings.claims if stored.key == key
+        )
         deletions.append(
             appraised(key, ObjectChange(named.label, "delete", (), named.holds_data), reconciled)
         )
@@ -65,12 +68,12 @@ def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -
             time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
-def outwait(claim: Claim, job: Job, channel: Channel) -> None:
+def outwait(claim: Claim, target: Target, channel: Channel) -> None:
     """Wait a while for an object that is wanted, and that something else is deleting. What holds it may be its data."""
     deadline = time.monotonic() + _SECONDS_FOR_OTHERS_DELETIONS
     while holders := _holders(claim):
         if time.monotonic() > deadline:
-            name = job.intent.name
+            name = target.intent.name
             consent = f" --allow-data-loss {name}" if claim.holds_data else ""
             raise StackwireError(
                 f"{claim.label} is being deleted, and is held by {holders}",
@@ -92,13 +95,12 @@ def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[No
     def usher() -> None:
         while watched and not done.wait(_SECONDS_BETWEEN_LOOKS):
             for claim in watched:
-                with suppress(
-                    StackwireError
-                ):  # Whoever deletes the object reports a server that fails.
+                # Whoever deletes the object reports a server that fails.
+                with suppress(StackwireError):
                     if holders := _holders(claim):
                         channel.progress(_waiting_for(claim, holders))
-                        if job.mode == "up":
-                            claim.hasten(job.owner)
+                        if isinstance(job, UpdateJob):
+                            claim.hasten(job.target.owner)
 
     Thread(target=usher, daemon=True).start()
     try:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from stackwire._detailed_claim import DetailedClaim
-from stackwire_engine.differences import differences
-from stackwire_engine.events import FieldChange, ObjectChange
+from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire_engine.reporting.differences import differences
+from stackwire_engine.reporting.events import FieldChange, ObjectChange
 from stackwire_engine.state.checkpoint import Checkpoint, label_of
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.ownership import Reconciled

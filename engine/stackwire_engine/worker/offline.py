@@ -11,16 +11,17 @@ from typing import Any
 import pulumi
 
 from stackwire import UNKNOWN, Deferred, Secret, StackwireError, Unit
-from stackwire._context import Report
-from stackwire._tree import Tree, leaves, map_leaves
-from stackwire._unit import import_location
-from stackwire._wire import wires_in
-from stackwire_engine.failures import explain
-from stackwire_engine.programs import call_program, findings_of, wired_inputs
-from stackwire_engine.redaction import redact
+from stackwire.contract.context import Report
+from stackwire.contract.modules import graph_folder_of, import_location
+from stackwire.contract.wire import wires_in
+from stackwire.values.tree import Tree, leaves, map_leaves
+from stackwire_engine.reporting.failures import explain
+from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object
-from stackwire_engine.worker.job import Declared, OfflineCall
+from stackwire_engine.worker.job import OfflineCall
+from stackwire_engine.worker.programs import call_program, findings_of, wired_inputs
 from stackwire_engine.worker.pulumi_program import as_pulumi_input, settled
+from stackwire_engine.worker.replies import Declared
 from stackwire_engine.worker.sdk_internals import all_settled
 
 
@@ -48,7 +49,9 @@ def run_offline(
 ) -> Declared:
     if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves(inputs)):
         raise Deferred("its inputs are known only after a deploy")
-    recorder, report = _Recorder(), Report()
+    recorder = _Recorder()
+    report = Report()
+    folders = list(filter(None, [graph_folder_of(unit)]))
 
     async def run() -> Tree:
         pulumi.runtime.reset_options()  # Or what a failed program left pending would be awaited forever.
@@ -64,12 +67,13 @@ def run_offline(
             report=report,
             on_progress=lambda _: None,
             is_offline=True,
+            module_folders=folders,
         )
         await all_settled()
         return await settled(pending)
 
     findings = findings_of(
-        unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs]
+        unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs], folders
     )
     return Declared(
         findings, dict(sorted(recorder.resources.items())), generates_secrets=bool(report.generated)

@@ -13,7 +13,17 @@ from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.deletions import dropped, outwait, see_off, spare_parts, ushering
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
-from stackwire_engine.worker.job import Job, Reply
+from stackwire_engine.worker.job import (
+    AppraisalJob,
+    DestroyJob,
+    DriftJob,
+    Job,
+    PreviewJob,
+    ProgramJob,
+    SurveyJob,
+    Target,
+    UpdateJob,
+)
 from stackwire_engine.worker.ownership import Reconciled, ownership_of, reconcile
 from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.pulumi_program import (
@@ -25,89 +35,94 @@ from stackwire_engine.worker.pulumi_program import (
 )
 from stackwire_engine.worker.pulumi_run import run_pulumi
 from stackwire_engine.worker.reach import Reach
+from stackwire_engine.worker.replies import Deletion, Reply
 from stackwire_engine.worker.stored_claims import whole_of
 
 _UP = ["up", "--yes", "--skip-preview"]
+_REFRESH = ["refresh", "--yes", "--skip-preview"]
 
 
 def perform(job: Job, channel: Channel) -> Reply:
-    operations = {
-        "survey": _survey,
-        "preview": _preview,
-        "up": _up,
-        "appraise": _appraise,
-        "destroy": _destroy,
-        "drift": _drift,
-    }
-    return operations[job.mode](job, reconcile(job), channel)
+    """Do a job, after holding the instance's claims against the world."""
+    reconciled = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
+    match job:
+        case SurveyJob():
+            return _survey(job, reconciled, channel)
+        case PreviewJob():
+            return _preview(job, reconciled, channel)
+        case UpdateJob():
+            return _update(job, reconciled, channel)
+        case AppraisalJob():
+            return Reply(deletions=tuple(dropped(job.target, reconciled, ())))
+        case DestroyJob():
+            return _destroy(job, reconciled, channel)
+        case DriftJob():
+            return _drift(job.target, reconciled, channel)
+    raise TypeError(f"{type(job).__name__} is no operation")
 
 
-def _survey(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    assert job.call
-    program = PulumiProgram(job, job.call, reconciled, channel)
+def _survey(job: SurveyJob, reconciled: Reconciled, channel: Channel) -> Reply:
+    program = PulumiProgram(job, reconciled, channel)
     try:
         program.survey()
     except NeedsPulumi:
         return Reply(needs_pulumi=True)
-    deletions = dropped(job, reconciled, () if job.recreate else program.claimed)
-    return Reply(program.findings, program.holdings.claims, deletions=tuple(deletions))
+    return Reply(program.findings, program.holdings.claims, deletions=_dropped_by(program))
 
 
-def _preview(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    if job.recreate:
+def _preview(job: PreviewJob, reconciled: Reconciled, channel: Channel) -> Reply:
+    if job.program.recreate:
         reconciled.checkpoint = Checkpoint()
     program, events = _run_program(
-        job, reconciled, channel, ["preview"], lambda start: _scratch_copy(job, start).cli
+        job, reconciled, channel, ["preview"], lambda start: _scratch_copy(job.target, start).cli
     )
-    deletions = dropped(job, reconciled, () if job.recreate else program.claimed)
-    deletions += deletions_by_pulumi(program, events)
-    return Reply(
-        program.findings, program.holdings.claims, changes_of(program, events), tuple(deletions)
-    )
+    deletions = (*_dropped_by(program), *deletions_by_pulumi(program, events))
+    return Reply(program.findings, program.holdings.claims, changes_of(program, events), deletions)
 
 
-def _up(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    if job.recreate and job.checkpoint:
+def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
+    target = job.target
+    if job.program.recreate and target.checkpoint:
         _empty(job, reconciled, channel)
-        reconciled = Reconciled(job.backend.read(job.stack))
-        job = replace(job, checkpoint=reconciled.checkpoint)
+        reconciled = Reconciled(target.backend.read(target.stack))
+        target = replace(target, checkpoint=reconciled.checkpoint)
+        job = replace(job, target=target)
     _prepare(job, reconciled, channel)
-    refresh = ["--refresh"] if job.refresh and _may_refresh(reconciled) else []
-    with ushering(
-        [claim for claim in reconciled.claims if claim.key in job.permitted], job, channel
-    ):
-        program, events = _run_program(
-            job, reconciled, channel, _UP + refresh, _Storer(job, channel)
-        )
+    args = [*_UP, "--refresh"] if job.refresh and _may_refresh(reconciled) else _UP
+    leaving = [claim for claim in reconciled.claims if claim.key in job.permitted]
+    with ushering(leaving, job, channel):
+        program, events = _run_program(job, reconciled, channel, args, _Storer(target, channel))
         see_off(program.unclaimed, reconciled, channel)
-    job.backend.tidy(job.stack)
+    target.backend.tidy(target.stack)
     return Reply(program.findings, program.holdings.claims, changes_of(program, events))
 
 
-def _appraise(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
-    return Reply(deletions=tuple(dropped(job, reconciled, ())))
-
-
-def _destroy(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
+def _destroy(job: DestroyJob, reconciled: Reconciled, channel: Channel) -> Reply:
+    target = job.target
     events = _empty(job, reconciled, channel)
-    job.backend.remove(job.stack, channel.notify)
-    claimed = {claim.resource for claim in job.intent.holdings.claims}
+    target.backend.remove(target.stack, channel.notify)
+    claimed = {claim.resource for claim in target.intent.holdings.claims}
     removed = events.changes([], {}) if events else []
     return Reply(changes=tuple(change for resource, change in removed if resource not in claimed))
 
 
-def _drift(job: Job, reconciled: Reconciled, channel: Channel) -> Reply:
+def _drift(target: Target, reconciled: Reconciled, channel: Channel) -> Reply:
     async def nothing() -> None:
         pass
 
     changes = list(drift_by_claims(reconciled, channel))
     present = reconciled.checkpoint.without(reconciled.expired)
     if any(present.objects()):
-        scratch = _scratch_copy(job, present)
-        before = scratch.read_with_secrets(job.stack)
-        run_pulumi(scratch.cli, job.stack, ["refresh", "--yes", "--skip-preview"], nothing, channel)
-        changes += drift_by_refresh(before, scratch.read_with_secrets(job.stack), channel)
+        scratch = _scratch_copy(target, present)
+        before = scratch.read_with_secrets(target.stack)
+        run_pulumi(scratch.cli, target.stack, _REFRESH, nothing, channel)
+        changes += drift_by_refresh(before, scratch.read_with_secrets(target.stack), channel)
     return Reply(changes=tuple(changes))
+
+
+def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
+    kept = () if program.job.program.recreate else program.claimed
+    return tuple(dropped(program.target, program.reconciled, kept))
 
 
 def _may_refresh(reconciled: Reconciled) -> bool:
@@ -115,40 +130,38 @@ def _may_refresh(reconciled: Reconciled) -> bool:
     return not (reconciled.expired or any(map(whole_of, [*reconciled.claims, *reconciled.lost])))
 
 
-def _prepare(job: Job, reconciled: Reconciled, channel: Channel) -> None:
+def _prepare(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> None:
     """Clear what is in the way of the objects that stay. One that goes meanwhile is made anew."""
     for claim in reconciled.claims:
         claim.prepare(is_recorded=claim.key not in reconciled.unrecorded)
         standing = reconciled.standing(claim.key)
         if (standing.held_by or standing.has_failed) and claim.key not in job.permitted:
-            outwait(claim, job, channel)
-            if ownership_of(claim, job) is Ownership.ABSENT:
+            outwait(claim, job.target, channel)
+            if ownership_of(claim, job.target) is Ownership.ABSENT:
                 reconciled.forget([claim])
 
 
 def _run_program(
-    job: Job,
+    job: ProgramJob,
     reconciled: Reconciled,
     channel: Channel,
     args: list[str],
     store: Callable[[Checkpoint], PulumiCli],
 ) -> tuple[PulumiProgram, PulumiEvents]:
     """`store` puts the checkpoint to start from where the CLI that it returns finds it."""
-    assert job.call
     reach = Reach(job)
-    job.backend.cli.configure(reach.pulumi_config)
+    job.target.backend.cli.configure(reach.pulumi_config)
     if (rehomed := reach.rehomed(reconciled.checkpoint)) != reconciled.checkpoint:
         # Its objects may be in another cluster, and only a refresh finds them missing from this one.
-        reconciled.checkpoint, args = rehomed, [*args, "--refresh"]
+        reconciled.checkpoint = rehomed
+        args = [*args, "--refresh"]
     while True:
-        start = (
-            reconciled.checkpoint.distrusted(but=reconciled.expired)
-            if job.reapply
-            else reconciled.checkpoint
-        )
-        program = PulumiProgram(job, job.call, reconciled, channel)
+        start = reconciled.checkpoint
+        if job.program.reapply:
+            start = start.distrusted(but=reconciled.expired)
+        program = PulumiProgram(job, reconciled, channel)
         try:
-            return program, run_pulumi(store(start), job.stack, args, program.run, channel)
+            return program, run_pulumi(store(start), job.target.stack, args, program.run, channel)
         except Superseded as superseded:
             reconciled.forget(superseded.claims)
 
@@ -157,15 +170,15 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents |
     """Delete every object. Unlike `pulumi destroy`, this keeps the intent to the very end."""
 
     async def intent_alone() -> None:
-        await record(INTENT_TYPE, job.intent.model_dump_json()).urn.future()
+        await record(INTENT_TYPE, job.target.intent.model_dump_json()).urn.future()
         confirm_stored(job)
 
     events = None
     spare_parts(reconciled, ())
     with ushering(reconciled.claims, job, channel):
-        if job.recreate or any(reconciled.checkpoint.objects()):
-            cli = _Storer(job, channel)(reconciled.checkpoint)
-            events = run_pulumi(cli, job.stack, _UP, intent_alone, channel)
+        if isinstance(job, UpdateJob) or any(reconciled.checkpoint.objects()):
+            cli = _Storer(job.target, channel)(reconciled.checkpoint)
+            events = run_pulumi(cli, job.target.stack, _UP, intent_alone, channel)
         see_off(reconciled.claims, reconciled, channel)
     return events
 
@@ -173,13 +186,14 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents |
 class _Storer:
     """Makes a checkpoint the one that the real backend has. Each write starts the CLI, so none is made in vain."""
 
-    def __init__(self, job: Job, channel: Channel) -> None:
-        self._job = job
+    def __init__(self, target: Target, channel: Channel) -> None:
+        self._target = target
         self._channel = channel
-        self._stored = job.checkpoint
+        self._stored = target.checkpoint
 
     def __call__(self, checkpoint: Checkpoint) -> PulumiCli:
-        backend, stack = self._job.backend, self._job.stack
+        backend = self._target.backend
+        stack = self._target.stack
         if self._stored is None:
             backend.create(stack)
         backend.safeguard(stack)
@@ -189,8 +203,8 @@ class _Storer:
         return backend.cli
 
 
-def _scratch_copy(job: Job, checkpoint: Checkpoint) -> FolderBackend:
+def _scratch_copy(target: Target, checkpoint: Checkpoint) -> FolderBackend:
     """Reading commands work on a copy, and so neither lock nor write the real backend."""
-    scratch = FolderBackend(replace(job.backend.cli, url=Path("scratch").absolute().as_uri()))
-    scratch.create(job.stack, checkpoint)
+    scratch = FolderBackend(replace(target.backend.cli, url=Path("scratch").absolute().as_uri()))
+    scratch.create(target.stack, checkpoint)
     return scratch

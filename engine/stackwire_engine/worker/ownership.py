@@ -3,12 +3,11 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
-from stackwire import Claim, Deferred, Ownership, StackwireError
-from stackwire._detailed_claim import DetailedClaim, Standing
-from stackwire._errors import Busy
+from stackwire import Busy, Claim, Deferred, Ownership, StackwireError
+from stackwire.contract.detailed_claim import DetailedClaim, Standing
 from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import Job
+from stackwire_engine.worker.job import Program, Target
 from stackwire_engine.worker.pulumi_events import decoded
 from stackwire_engine.worker.stored_claims import revived
 
@@ -49,46 +48,50 @@ class Reconciled:
             self.checkpoint = self.checkpoint.without({claim.resource})
             self.unrecorded.add(claim.key)
 
-    def add(self, claim: Claim, job: Job) -> None:
+    def add(self, claim: Claim, target: Target) -> None:
         """Note an object that is ours, with its parts."""
         self.ours[claim.key] = claim
         if isinstance(claim, DetailedClaim):
             self.standings[claim.key] = claim.standing() or Standing()
-        self.add_parts(claim, job)
+        self.add_parts(claim, target)
 
-    def add_parts(self, whole: Claim, job: Job) -> None:
+    def add_parts(self, whole: Claim, target: Target) -> None:
         for part in whole.parts() if isinstance(whole, DetailedClaim) else ():
-            ownership = Ownership.FOREIGN if part.key in job.released else ownership_of(part, job)
+            ownership = (
+                Ownership.FOREIGN if part.key in target.released else ownership_of(part, target)
+            )
             if ownership is Ownership.OURS:
-                self.add(part, job)
+                self.add(part, target)
                 self.unrecorded.add(part.key)
                 continue
             if ownership is Ownership.FOREIGN:
                 self.ceded.add(part.key)
-            if part.applied and part.key not in job.released and not part.may_expire():
+            if part.applied and part.key not in target.released and not part.may_expire():
                 self.lost.append(part)
 
 
-def reconcile(job: Job) -> Reconciled:
-    checkpoint = job.checkpoint or Checkpoint()
+def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
+    """Compare an instance's stored claims with the live objects."""
+    checkpoint = target.checkpoint or Checkpoint()
     record = checkpoint.record()
     has_finished = bool(record and record.is_complete)
     inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
-    wholes = [stored for stored in job.intent.holdings.claims if not stored.part_of]
-    reconciled, kept = Reconciled(checkpoint), set()
+    wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
+    reconciled = Reconciled(checkpoint)
+    kept = set()
     for stored in wholes:
-        claim = _loaded(stored, job)
+        claim = _loaded(stored, target)
         if isinstance(claim, DetailedClaim) and stored.resource in inputs:
             claim = claim.model_copy(update={"applied": decoded(inputs[stored.resource])})
-        if stored.key in job.released:
+        if stored.key in target.released:
             continue
         ownership = (
-            ownership_of(claim, job, if_deferred=Ownership.ABSENT) if claim else Ownership.OURS
+            ownership_of(claim, target, if_deferred=Ownership.ABSENT) if claim else Ownership.OURS
         )
         if claim is None:
             reconciled.ours[stored.key] = None
         elif ownership is Ownership.OURS:
-            reconciled.add(claim, job)
+            reconciled.add(claim, target)
         elif (
             ownership is Ownership.ABSENT
             and has_finished
@@ -107,19 +110,17 @@ def reconcile(job: Job) -> Reconciled:
             reconciled.unrecorded.add(stored.key)
     named = {stored.resource for stored in wholes}
     reconciled.checkpoint = checkpoint.without(
-        (named - kept) | _other_names(inputs.keys() - named, wholes, job)
+        (named - kept) | _other_names(inputs.keys() - named, wholes, target)
     )
     for claim in reconciled.claims:
         standing = reconciled.standing(claim.key)
-        if standing.is_outdated or (
-            standing.has_failed and not has_finished and job.mode != "destroy"
-        ):
+        if standing.is_outdated or (standing.has_failed and not has_finished and not is_destroying):
             reconciled.forget([claim])
     return reconciled
 
 
 def existing_elsewhere(
-    claims: Iterable[Claim], job: Job, checked: Collection[str]
+    claims: Iterable[Claim], target: Target, program: Program, checked: Collection[str]
 ) -> dict[str, bool]:
     """The keys of the objects that exist and are not yet this instance's, each with whether it must be adopted.
 
@@ -127,43 +128,43 @@ def existing_elsewhere(
     """
     found = {}
     for claim in claims:
-        if claim.key in job.reserved:
-            cause = f"'{job.reserved[claim.key]}' makes {claim.label} too"
+        if claim.key in program.reserved:
+            cause = f"'{program.reserved[claim.key]}' makes {claim.label} too"
             raise StackwireError(cause, "Give one of them another name or namespace.")
         if (
             claim.key not in checked
-            and (ownership := ownership_of(claim, job)) is not Ownership.ABSENT
+            and (ownership := ownership_of(claim, target)) is not Ownership.ABSENT
         ):
-            found[claim.key] = ownership is Ownership.FOREIGN or claim.key not in job.known
+            found[claim.key] = ownership is Ownership.FOREIGN or claim.key not in program.known
     return found
 
 
-def ownership_of(claim: Claim, job: Job, if_deferred: Ownership | None = None) -> Ownership:
+def ownership_of(claim: Claim, target: Target, if_deferred: Ownership | None = None) -> Ownership:
     try:
-        return claim.ownership(job.owner)
+        return claim.ownership(target.owner)
     except Deferred:
         if if_deferred is None:
             raise
         return if_deferred
     except StackwireError as error:
-        if job.way_may_open and not isinstance(error, Busy):
+        if target.way_may_open and not isinstance(error, Busy):
             raise Deferred(error.cause, error.remedy) from None
         raise
 
 
-def _loaded(stored: StoredClaim, job: Job) -> Claim | None:
-    claim = revived(stored, job)
+def _loaded(stored: StoredClaim, target: Target) -> Claim | None:
+    claim = revived(stored, target)
     if not (claim or stored.resource):
-        cause = f"only {stored.location} can look after {stored.label}, and it cannot be loaded"
+        cause = f"only {stored.type or stored.location} can look after {stored.label}, and it cannot be loaded"
         raise StackwireError(
             cause, "Install its package again, or drop the instance with `stackwire forget`."
         )
     return claim
 
 
-def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim], job: Job) -> set[str]:
+def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim], target: Target) -> set[str]:
     """Resources that stand for a claimed object under an earlier name. To delete one would delete that object."""
-    claims = [revived(stored, job) for stored in wholes] if unclaimed else []
+    claims = [revived(stored, target) for stored in wholes] if unclaimed else []
     detailed = [claim for claim in claims if isinstance(claim, DetailedClaim)]
     return {
         resource for resource in unclaimed if any(claim.is_made_by(resource) for claim in detailed)

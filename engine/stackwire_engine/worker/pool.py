@@ -9,23 +9,35 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from threading import Lock
+from typing import Protocol
 
-from stackwire_engine.cancellation import Cancellation
-from stackwire_engine.processes import kill_session
 from stackwire_engine.secrets.age import KEY_VARIABLE
-from stackwire_engine.worker.job import STOP, Job, Reply, Say
+from stackwire_engine.system.cancellation import Cancellation
+from stackwire_engine.system.processes import kill_session
+from stackwire_engine.worker.job import STOP, Job
+from stackwire_engine.worker.replies import Reply, Say
 
 _SECONDS_TO_STOP = 10
+
+
+class Workers(Protocol):
+    """Whatever does a session's jobs."""
+
+    def perform(self, job: Job, timeout: int, hear: Callable[[Say], None]) -> Reply: ...
 
 
 class WorkerPool:
     """Starts its fork server at the first job, so that a run with nothing to do starts no process."""
 
     def __init__(
-        self, variables: dict[str, str], preload: Iterable[str], cancellation: Cancellation
+        self,
+        variables: dict[str, str],
+        import_path: list[str],
+        preload: Iterable[str],
+        cancellation: Cancellation,
     ) -> None:
         self._preload = sorted(set(preload))
-        self._variables = variables
+        self._variables = variables | {"STACKWIRE_IMPORT_PATH": os.pathsep.join(import_path)}
         self._cancellation = cancellation
         self._lock = Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
@@ -56,7 +68,8 @@ class WorkerPool:
 
     def _follow(self, connection: Connection, timeout: int, hear: Callable[[Say], None]) -> Reply:
         deadline = time.monotonic() + timeout
-        why_stopped, waiting_for = None, ""
+        why_stopped = None
+        waiting_for = ""
         while (
             not self._cancellation.kill.is_set() and time.monotonic() < deadline + _SECONDS_TO_STOP
         ):
@@ -64,7 +77,8 @@ class WorkerPool:
                 why_stopped = "interrupted"
                 connection.send(STOP)
             elif not why_stopped and time.monotonic() > deadline:
-                why_stopped = f"timed out after {timeout}s{waiting_for}\nRaise the instance's `timeout`, if it needs longer."
+                remedy = "Raise the instance's `timeout`, if it needs longer."
+                why_stopped = f"timed out after {timeout}s{waiting_for}\n{remedy}"
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
@@ -86,9 +100,7 @@ class WorkerPool:
     def _start(self) -> tuple["subprocess.Popen[bytes]", socket.socket]:
         ours, theirs = socket.socketpair()
         env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
-        env |= self._variables | {
-            "STACKWIRE_IMPORT_PATH": os.pathsep.join(map(os.path.abspath, sys.path))
-        }
+        env |= self._variables
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-Pm", "stackwire_engine.worker.fork_server", *self._preload],

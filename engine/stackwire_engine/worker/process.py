@@ -10,14 +10,15 @@ from pathlib import Path
 from threading import Thread
 from typing import NoReturn
 
-from stackwire import Deferred, Secret, StackwireError
-from stackwire._errors import Busy, Throttled
-from stackwire._private_files import private_files
-from stackwire_engine.failures import explain
-from stackwire_engine.processes import kill_session
+from stackwire import Busy, Deferred, Secret, StackwireError
+from stackwire.contract.errors import Throttled
+from stackwire.document.private_files import private_files
+from stackwire_engine.reporting.failures import explain
+from stackwire_engine.system.processes import kill_session
 from stackwire_engine.worker.channel import Channel, LogStream
-from stackwire_engine.worker.job import Job, Reply
+from stackwire_engine.worker.job import Job
 from stackwire_engine.worker.operations import perform
+from stackwire_engine.worker.replies import Reply
 
 
 def serve(connection: Connection, folder: Path) -> NoReturn:
@@ -37,12 +38,13 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
 
 
 def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
-    channel.secrets += map(Secret, (job.key.passphrase, *job.credentials.values()))
+    target = job.target
+    channel.secrets += map(Secret, (target.key.passphrase, *target.credentials.values()))
     try:
-        job = replace(job, backend=replace(job.backend, cli=job.backend.cli.within(folder)))
+        backend = replace(target.backend, cli=target.backend.cli.within(folder))
         os.chdir(folder)
-        with private_files(folder, job.credentials):
-            return perform(job, channel)
+        with private_files(folder, target.credentials):
+            return perform(replace(job, target=replace(target, backend=backend)), channel)
     except BaseException as error:
         kind = next(
             (each for each in (Deferred, Throttled, Busy) if isinstance(error, each)),

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
-from stackwire._secret import MASK
-from stackwire._tree import Tree, map_leaves
-from stackwire_engine.differences import counterpart, differences
-from stackwire_engine.events import FieldChange, ObjectChange
+from stackwire.contract.secret import MASK
+from stackwire.values.tree import Tree, map_leaves
+from stackwire_engine.reporting.differences import counterpart, differences
+from stackwire_engine.reporting.events import FieldChange, ObjectChange
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
@@ -60,13 +60,12 @@ class PulumiEvents:
         holding_data = {claim.resource for claim in claims if claim.holds_data}
 
         def change(step: dict[str, Any]) -> tuple[str, ObjectChange]:
-            resource, action = resource_name(step["urn"]), _ACTIONS[step["op"]]
+            resource = resource_name(step["urn"])
+            action = _ACTIONS[step["op"]]
             if action == "create" and resource in taken:
                 declared = decoded(step["new"].get("inputs"))
-                action, fields = (
-                    "update",
-                    differences(counterpart(taken[resource], declared), declared),
-                )
+                action = "update"
+                fields = differences(counterpart(taken[resource], declared), declared)
             else:
                 fields = _fields(step)
             shown = visible(fields, self._channel)

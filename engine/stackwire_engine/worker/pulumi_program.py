@@ -10,20 +10,21 @@ from typing import Any, NoReturn
 import pulumi
 
 from stackwire import UNKNOWN, Claim, Credential, Secret, StackwireError
-from stackwire._context import Report
-from stackwire._detailed_claim import DetailedClaim
-from stackwire._late import is_output
-from stackwire._tree import Tree, leaves, map_leaves, to_tree
-from stackwire._unit import import_location
-from stackwire_engine.programs import call_program, findings_of
+from stackwire.contract.context import Report
+from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire.contract.late import is_output
+from stackwire.contract.modules import import_location
+from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import resource_name
 from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Completion, Holdings
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.deletions import dropped, see_off, spare_parts
-from stackwire_engine.worker.job import Call, Findings, Job
+from stackwire_engine.worker.job import Call, Job, PreviewJob, ProgramJob, Target, UpdateJob
 from stackwire_engine.worker.ownership import Reconciled, existing_elsewhere
+from stackwire_engine.worker.programs import call_program, findings_of
 from stackwire_engine.worker.reach import Reach
+from stackwire_engine.worker.replies import Findings
 from stackwire_engine.worker.sdk_internals import all_settled, stand_in_for_the_stack
 from stackwire_engine.worker.stored_claims import stored_claim, whole_of
 
@@ -45,8 +46,9 @@ class _StillLoop(asyncio.SelectorEventLoop):
 
 @dataclass
 class PulumiProgram:
-    job: Job
-    call: Call
+    """One run of a unit's program, and what it has come to so far."""
+
+    job: ProgramJob
     reconciled: Reconciled
     channel: Channel
     report: Report = field(default_factory=Report)
@@ -56,6 +58,14 @@ class PulumiProgram:
     """The claims on objects that exist, and that someone else or another instance has made."""
     as_they_were: dict[str, Tree] = field(default_factory=dict)
     """By key, the objects that exist although no resource stands for them yet."""
+
+    @property
+    def target(self) -> Target:
+        return self.job.target
+
+    @property
+    def call(self) -> Call:
+        return self.job.program.call
 
     @property
     def claimed(self) -> set[str]:
@@ -83,11 +93,14 @@ class PulumiProgram:
         try:
             pending = self._declare()
             self._refuse_to_delete_by_mistake()
-            generated = self.job.intent.generated | codec.encode(
-                self.report.generated, self.job.key
+            generated = self.target.intent.generated | codec.encode(
+                self.report.generated, self.target.key
             )
-            update = {"holdings": self.job.intent.holdings | self.holdings, "generated": generated}
-            intent_text.set_result(self.job.intent.model_copy(update=update).model_dump_json())
+            update = {
+                "holdings": self.target.intent.holdings | self.holdings,
+                "generated": generated,
+            }
+            intent_text.set_result(self.target.intent.model_copy(update=update).model_dump_json())
         except BaseException as error:
             intent_text.set_exception(
                 error if isinstance(error, Exception) else RuntimeError(repr(error))
@@ -95,7 +108,7 @@ class PulumiProgram:
             raise
         await all_settled()
         self._conclude(await settled(pending))
-        if self.job.mode == "up":
+        if isinstance(self.job, UpdateJob):
             strays = [claim for claim in self.unclaimed if claim.key in self.reconciled.unrecorded]
             see_off(strays, self.reconciled, self.channel)
         for name, value in self.findings.outputs.items():
@@ -114,26 +127,27 @@ class PulumiProgram:
     def _begin(self) -> None:
         """What is done once the intent is stored, and before any object is applied."""
         confirm_stored(self.job)
-        if self.job.mode == "up":
+        if isinstance(self.job, UpdateJob):
             spare_parts(self.reconciled, self.report.claims)
             for claim in self.taken:
                 if isinstance(claim, DetailedClaim):
                     claim.take_over()
 
     def _declare(self) -> Tree:
-        job, call = self.job, self.call
+        target = self.target
+        call = self.call
         previous = Report(
-            generated=codec.decode(job.intent.generated, lambda: job.key),
+            generated=codec.decode(target.intent.generated, lambda: target.key),
             claims=self.reconciled.claims,
         )
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.report.generated]
         pending = call.findings or call_program(
             import_location(call.unit),
-            job.intent.id,
+            target.intent.id,
             call.args,
             map_leaves(call.inputs, as_pulumi_input),
-            folder=job.folder,
-            owner=job.owner,
+            folder=target.folder,
+            owner=target.owner,
             previous=previous,
             report=self.report,
             on_progress=self.channel.progress,
@@ -142,36 +156,39 @@ class PulumiProgram:
         self.holdings = Holdings(
             depends_on=call.depends_on,
             credentials=sorted({leaf.name for leaf in used if isinstance(leaf, Credential)}),
-            claims=[stored_claim(claim, job) for claim in self.report.claims],
+            claims=[stored_claim(claim, target) for claim in self.report.claims],
         )
-        if not job.is_only_asked:
+        if not self.job.program.is_only_asked:
             self._take_what_exists()
         return pending
 
     def _take_what_exists(self) -> None:
-        job, reconciled, claims = self.job, self.reconciled, self.report.claims
-        found = existing_elsewhere(claims, job, reconciled.ours)
+        target = self.target
+        program = self.job.program
+        reconciled = self.reconciled
+        claims = self.report.claims
+        found = existing_elsewhere(claims, target, program, reconciled.ours)
         if foreign := ", ".join(claim.label for claim in claims if found.get(claim.key)):
-            if not job.adopt:
-                flag = f"--adopt {job.intent.name}"
+            if not program.adopt:
+                flag = f"--adopt {target.intent.name}"
                 remedy = f"Give yours another name, or take it over with `{flag}`; destroy then deletes it."
                 raise StackwireError(
                     f"{foreign} already exists, and does not belong to this graph", remedy
                 )
-            if job.mode != "up":
-                self.channel.notify(f"{job.intent.name} takes over {foreign}.")
+            if not isinstance(self.job, UpdateJob):
+                self.channel.notify(f"{target.intent.name} takes over {foreign}.")
         for claim in claims:
             earlier = reconciled.ours.get(claim.key)
             is_taken = claim.key in found or bool(earlier and whole_of(earlier) != whole_of(claim))
             if is_taken:
                 self.taken.append(claim)
             is_unrecorded = (
-                claim.key in reconciled.unrecorded and claim.resource and not job.recreate
+                claim.key in reconciled.unrecorded and claim.resource and not program.recreate
             )
             if (is_taken or is_unrecorded) and (live := claim.look()):
                 self.as_they_were[claim.key] = live
         for whole in self.taken:
-            reconciled.add_parts(whole, job)
+            reconciled.add_parts(whole, target)
 
     def _refuse_to_delete_by_mistake(self) -> None:
         """The last check before Pulumi deletes every resource that the program has not declared."""
@@ -188,11 +205,9 @@ class PulumiProgram:
             superseded = Superseded("its objects have other resources now")
             superseded.claims = renamed
             raise superseded
-        for deletion in (
-            dropped(self.job, reconciled, self.claimed | self.job.permitted)
-            if self.job.mode == "up"
-            else ()
-        ):
+        if not isinstance(self.job, UpdateJob):
+            return
+        for deletion in dropped(self.target, reconciled, self.claimed | self.job.permitted):
             raise StackwireError(
                 f"it would now delete {deletion.change.object}, which its plan did not",
                 "Run again.",
@@ -206,7 +221,9 @@ class PulumiProgram:
         )
 
     def _completion(self) -> Completion:
-        intent, findings, key = self.job.intent, self.findings, self.job.key
+        intent = self.target.intent
+        findings = self.findings
+        key = self.target.key
         issued = {
             leaf.name: Secret(leaf.read())
             for leaf in leaves(findings.outputs)
@@ -239,8 +256,9 @@ def record(resource_type: str, text: pulumi.Input[str]) -> pulumi.Resource:
 
 
 def confirm_stored(job: Job) -> None:
-    if job.mode != "preview":
-        job.backend.safeguard(job.stack, job.intent.attempt)
+    """Fail unless the job's intent has reached the backend. A preview stores none."""
+    if not isinstance(job, PreviewJob):
+        job.target.backend.safeguard(job.target.stack, job.target.intent.attempt)
 
 
 def _hold_back_until(intent_stored: pulumi.Output[None]) -> None:

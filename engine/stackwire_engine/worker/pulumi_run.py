@@ -8,10 +8,10 @@ from threading import Thread
 
 import pulumi
 
-from stackwire import StackwireError
-from stackwire._errors import Busy, Throttled
-from stackwire_engine.processes import kill_session
+from stackwire import Busy, StackwireError
+from stackwire.contract.errors import Throttled
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
+from stackwire_engine.system.processes import kill_session
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.sdk_internals import served

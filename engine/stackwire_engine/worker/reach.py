@@ -10,11 +10,11 @@ import pulumi
 import yaml
 
 from stackwire import StackwireError
-from stackwire._late import is_output
-from stackwire._model import TYPE_KEY
-from stackwire._tree import Tree
+from stackwire.contract.late import is_output
+from stackwire.contract.model import TYPE_KEY
+from stackwire.values.tree import Tree
 from stackwire_engine.state.checkpoint import Checkpoint, Resource
-from stackwire_engine.worker.job import Job
+from stackwire_engine.worker.job import ProgramJob
 
 _PROVIDER = "pulumi:providers:"
 _KUBERNETES = "kubernetes"
@@ -23,7 +23,9 @@ _HARMLESS = ("random", "tls")
 
 @dataclass(frozen=True)
 class Reach:
-    job: Job
+    """Decides where one job's resources may go."""
+
+    job: ProgramJob
 
     @cached_property
     def settings(self) -> dict[str, str]:
@@ -57,11 +59,15 @@ class Reach:
         is_provider = isinstance(args.resource, pulumi.ProviderResource)
         package = args.type_.removeprefix(_PROVIDER).partition(":")[0]
         is_in_the_world = isinstance(args.resource, pulumi.CustomResource) or package == _KUBERNETES
-        if self.job.is_confined and is_in_the_world and package not in (_KUBERNETES, *_HARMLESS):
+        if (
+            self.job.program.is_confined
+            and is_in_the_world
+            and package not in (_KUBERNETES, *_HARMLESS)
+        ):
             raise _beyond_the_sandbox(f"{args.type_} is not in a cluster")
         if package != _KUBERNETES:
             return
-        if is_provider and self.job.is_confined:
+        if is_provider and self.job.program.is_confined:
             self._confine(args.props if isinstance(args.props, dict) else vars(args.props))
         elif not is_provider and not _names_a_provider(args):
             self._place(args.type_, warnings)
@@ -69,7 +75,8 @@ class Reach:
     @cached_property
     def _clusters(self) -> dict[str, str]:
         """By id, the name of each wired cluster's kubeconfig."""
-        found, pending = {}, [self.job.call.inputs if self.job.call else {}]
+        found = {}
+        pending = [self.job.program.call.inputs]
         while pending:
             tree: Tree = pending.pop()
             if isinstance(tree, dict) and tree.get(TYPE_KEY) == "k8s.cluster":
@@ -92,7 +99,7 @@ class Reach:
             warnings.append(warning)
 
     def _confine(self, settings: dict[str, Any]) -> None:
-        credentials = self.job.credentials
+        credentials = self.job.target.credentials
 
         def checked(kubeconfig: object) -> object:
             if kubeconfig not in (

@@ -1,23 +1,32 @@
 """Claims on their way into the state, and out of it."""
 
+from contextlib import suppress
 from typing import Any
 
-from stackwire import UNKNOWN, Claim, Credential
-from stackwire._detailed_claim import DetailedClaim
-from stackwire._late import is_output
-from stackwire._model import TYPE_KEY
-from stackwire._tree import Tree, map_leaves, to_tree, with_entities
-from stackwire._unit import import_location, location_of
+from stackwire import UNKNOWN, Claim, Credential, Invalid
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.contract.claim import CLAIMS
+from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire.contract.late import is_output
+from stackwire.contract.model import TYPE_KEY
+from stackwire.contract.modules import import_location, location_of
+from stackwire.contract.unit import program_of
+from stackwire.values.tree import Tree, from_tree, map_leaves, to_tree
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import Job
+from stackwire_engine.worker.job import Target
 
 
-def stored_claim(claim: Claim, job: Job) -> StoredClaim:
+def stored_claim(claim: Claim, target: Target) -> StoredClaim:
     # What a part was declared as is in the record of its whole.
     bare = claim.model_copy(update={"declared": None}) if whole_of(claim) else claim
-    fields = codec.encode(foreseen(to_tree(bare)), job.key)
-    return StoredClaim(location=location_of(type(claim)), fields=fields, serial=job.intent.serial)
+    fields = codec.encode(foreseen(to_tree(bare)), target.key)
+    return StoredClaim(
+        type=CLAIMS.name_of(type(claim)),
+        location=location_of(type(claim)),
+        fields=fields,
+        serial=target.intent.serial,
+    )
 
 
 def whole_of(claim: Claim | None) -> str:
@@ -30,45 +39,47 @@ def foreseen(fields: Tree) -> Tree:
     return map_leaves(fields, lambda leaf: UNKNOWN if is_output(leaf) else leaf)
 
 
-def revived(stored: StoredClaim, job: Job) -> Claim | None:
+def revived(stored: StoredClaim, target: Target) -> Claim | None:
     """None if its package is gone. Pulumi's own state must then do."""
 
     def filled(leaf: Any) -> Any:
         return (
-            Credential(leaf.name, job.credentials.get(leaf.name))
+            Credential(leaf.name, target.credentials.get(leaf.name))
             if isinstance(leaf, Credential)
             else leaf
         )
 
-    try:
-        claim_class: type[Claim] = import_location(stored.location)
-    except (ImportError, AttributeError):
+    claim_class = _class_of(stored, target.intent.unit)
+    if claim_class is None:
         return None
     fields = {
-        name: _current(value, job)
-        for name, value in codec.decode(stored.fields, lambda: job.key).items()
+        name: _current(value, target)
+        for name, value in codec.decode(stored.fields, lambda: target.key).items()
     }
-    return claim_class.model_validate(with_entities(map_leaves(fields, filled)))
+    return from_tree(claim_class, map_leaves(fields, filled))
 
 
-def _current(value: Tree, job: Job) -> Tree:
-    """An entity, such as a server, may have another address by now."""
+def _class_of(stored: StoredClaim, unit_type: str) -> type[Claim] | None:
+    """Find a claim's class where it was. If it has moved, its unit's program imports it."""
+    with suppress(ImportError, AttributeError):
+        claim_class: type[Claim] = import_location(stored.location)
+        return claim_class
+    with suppress(ImportError, Invalid):
+        program_of(Catalogue().unit(unit_type))
+    return CLAIMS.find(stored.type)
 
-    def identity(tree: Tree) -> object:
-        return (
-            isinstance(tree, dict)
-            and TYPE_KEY in tree
-            and "id" in tree
-            and (tree[TYPE_KEY], tree["id"])
-        )
 
-    given = (
-        each
-        for output in job.sources
-        for each in (output if isinstance(output, list) else [output])
-    )
-    return (
-        next((each for each in given if identity(each) == identity(value)), value)
-        if identity(value)
-        else value
-    )
+def _current(value: Tree, target: Target) -> Tree:
+    """Return an entity as its source gives it now. A server, for one, may have another address."""
+    identity = _identity(value)
+    for output in target.sources if identity else ():
+        for entity in output if isinstance(output, list) else [output]:
+            if _identity(entity) == identity:
+                return entity
+    return value
+
+
+def _identity(tree: Tree) -> tuple[str, object] | None:
+    if isinstance(tree, dict) and TYPE_KEY in tree and "id" in tree:
+        return tree[TYPE_KEY], tree["id"]
+    return None

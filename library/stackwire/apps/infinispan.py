@@ -20,10 +20,18 @@ from stackwire.k8s import (
     Storage,
     WorkloadUnit,
 )
-from stackwire.k8s.args.objects import Annotations, Count, Labels, PlacedInputs, placement_faults
-from stackwire.k8s.names import DnsLabel, Image, RouteHost
-from stackwire.net import EndpointUnit
-from stackwire.net.endpoints import EndpointText, L4Endpoint, PortNumber
+from stackwire.k8s.args.texts import RouteHost
+from stackwire.kit import (
+    Annotations,
+    Count,
+    DnsLabel,
+    Image,
+    Labels,
+    PlacedInputs,
+    placement_faults,
+)
+from stackwire.net import EndpointUnit, L4Endpoint, PortNumber
+from stackwire.net.endpoints import EndpointText
 
 _HEALTH = {"path": "/rest/v2/container/health/status", "port": "admin"}
 
@@ -145,7 +153,9 @@ class _Builder:
     def __init__(
         self, parts: Parts, args: InfinispanUnit.Args, inputs: InfinispanUnit.Inputs
     ) -> None:
-        self._parts, self._args, self._inputs = parts, args, inputs
+        self._parts = parts
+        self._args = args
+        self._inputs = inputs
         self._site_keys: dict[str, KeyValues] = (
             {"site-keys": inputs.site_keys} if inputs.site_keys else {}
         )
@@ -168,7 +178,9 @@ class _Builder:
         return service
 
     def servers(self, credentials: SecretObject) -> ExposableWorkload:
-        args, name, certificate = self._args, self._parts.id, self._inputs.certificate
+        args = self._args
+        name = self._parts.id
+        certificate = self._inputs.certificate
         sites = [args.sites.local, *args.sites.remote] if args.sites else []
         remote = {
             site: L4Endpoint.parse(address)

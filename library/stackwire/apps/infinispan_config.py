@@ -2,14 +2,12 @@
 
 from xml.etree import ElementTree
 
-CLIENT_PORT, ADMIN_PORT, JMX_PORT, PING_PORT, TRANSPORT_PORT, SITE_PORT = (
-    11222,
-    11223,
-    9999,
-    8888,
-    7800,
-    7900,
-)
+CLIENT_PORT = 11222
+ADMIN_PORT = 11223
+JMX_PORT = 9999
+PING_PORT = 8888
+TRANSPORT_PORT = 7800
+SITE_PORT = 7900
 CLIENT_KEYSTORE = "/keystore/server.pem"
 SITE_KEYSTORE = "/site-keys/keystore.p12"
 

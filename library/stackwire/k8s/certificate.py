@@ -3,14 +3,16 @@ from typing import Annotated
 from pydantic import Field
 
 import stackwire
-from stackwire._review import Foresight
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.args.texts import RouteHost
 from stackwire.k8s.entities.storage import Certificate
-from stackwire.k8s.names import IpAddress, RouteHost
+from stackwire.kit import IpAddress, PlacedArgs, PlacedInputs, PlacedUnit
 
 
 class CertificateUnit(
-    PlacedUnit, type="k8s.certificate", program="stackwire_units.k8s.certificate:program"
+    PlacedUnit,
+    type="k8s.certificate",
+    category="Traffic and TLS",
+    program="stackwire_units.k8s.certificate:program",
 ):
     """A self-signed certificate in a Secret. It needs no controller.
 
@@ -30,5 +32,5 @@ class CertificateUnit(
         certificate: Certificate
 
     @classmethod
-    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, list[str]]:
         return {"keys": ["tls.crt", "tls.key"]}

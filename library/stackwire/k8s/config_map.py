@@ -3,14 +3,15 @@ from pathlib import Path
 
 import stackwire
 from stackwire import Invalid, Late
-from stackwire._review import Foresight
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.storage import ConfigMap
-from stackwire.k8s.names import DataKey
+from stackwire.kit import DataKey, PlacedArgs, PlacedInputs, PlacedUnit
 
 
 class ConfigMapUnit(
-    PlacedUnit, type="k8s.config-map", program="stackwire_units.k8s.config_map:program"
+    PlacedUnit,
+    type="k8s.config-map",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.config_map:program",
 ):
     """Settings and files for containers. It is edited in place, and the workloads wired to it roll."""
 
@@ -33,5 +34,5 @@ class ConfigMapUnit(
             yield Invalid("this key is in `data` too", "Remove one of the two.", ("files", key))
 
     @classmethod
-    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, list[str]]:
         return {"keys": [*args.data, *args.files]}

@@ -1,10 +1,9 @@
 from typing import Literal
 
 import stackwire
-from stackwire.k8s.args.objects import PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.workloads import ExposableWorkload
-from stackwire.k8s.names import DnsLabel, DnsName
+from stackwire.kit import DnsLabel, DnsName, PlacedInputs, PlacedUnit
 from stackwire.net import L4Endpoint
 
 

@@ -6,13 +6,14 @@ from pydantic import field_validator
 import stackwire
 from stackwire import Invalid, Secret, Unit
 from stackwire.k8s.entities.cluster import Cluster, Quirks, RoutingApi
-from stackwire.k8s.names import DnsLabel, DnsName, IpAddress
+from stackwire.kit import DnsLabel, DnsName, IpAddress
 from stackwire.net import L3Endpoint, L4Endpoint
 
 
 class ExistingClusterUnit(
     Unit,
     type="k8s.existing-cluster",
+    category="Start here",
     program="stackwire_units.k8s.existing_cluster:program",
     lookup=True,
 ):

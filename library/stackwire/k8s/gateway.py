@@ -2,13 +2,17 @@ from collections.abc import Iterator
 
 import stackwire
 from stackwire import Invalid
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.routing import Gateway
-from stackwire.k8s.names import DnsLabel, DnsName
-from stackwire.net.endpoints import PortNumber
+from stackwire.kit import DnsLabel, DnsName, PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.net import PortNumber
 
 
-class GatewayUnit(PlacedUnit, type="k8s.gateway", program="stackwire_units.k8s.gateway:program"):
+class GatewayUnit(
+    PlacedUnit,
+    type="k8s.gateway",
+    category="Traffic and TLS",
+    program="stackwire_units.k8s.gateway:program",
+):
     """A Gateway API gateway, new or existing. Routes with TLS add their own listeners to it."""
 
     class Args(PlacedArgs):
@@ -35,7 +39,11 @@ class GatewayUnit(PlacedUnit, type="k8s.gateway", program="stackwire_units.k8s.g
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         if not args.existing and not args.gateway_class:
-            yield Invalid("'gateway_class' is required", "Name one, or set `existing: true`.")
+            yield Invalid(
+                "'gateway_class' is required",
+                "Name one, or set `existing: true`.",
+                ("gateway_class",),
+            )
         for name in ("gateway_class", "http_port", "shared", "labels", "annotations", "patch"):
             if args.existing and name in args.model_fields_set:
                 yield Invalid("an existing gateway is not changed", "Remove this.", (name,))

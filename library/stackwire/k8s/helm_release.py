@@ -6,21 +6,20 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Duration, Invalid, Secret
-from stackwire._tree import leaves
-from stackwire.k8s.args.objects import PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.cluster import Namespaced
-from stackwire.k8s.names import DnsLabel, object_name_faults
+from stackwire.kit import DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
 
 
 class HelmReleaseUnit(
-    PlacedUnit, type="k8s.helm-release", program="stackwire_units.k8s.helm_release:program"
+    PlacedUnit,
+    type="k8s.helm-release",
+    program="stackwire_units.k8s.helm_release:program",
+    tools=["helm"],
 ):
     """A real Helm release, hooks included, which `helm` can list.
 
     Plans, `protect`, `drift` and `render` work on its chart's objects one by one.
     """
-
-    _tools = ("helm",)
 
     class Args(stackwire.Args):
         chart: str | None = None
@@ -54,7 +53,7 @@ class HelmReleaseUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("release", instance_id, args.name)
-        if any(leaf is None for leaf in leaves(args.values)):
+        if _holds_null(args.values):
             remedy = "Leave it out to get the chart's default, or give a value that the chart takes for none."
             yield Invalid(
                 "a value is null, which the provider would drop on the way to Helm",
@@ -69,3 +68,9 @@ class HelmReleaseUnit(
             yield Invalid(
                 "it names no chart, or no version", "Set `chart` and `version`, or else `path`."
             )
+
+
+def _holds_null(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_holds_null, value.values()))
+    return any(map(_holds_null, value)) if isinstance(value, list) else value is None

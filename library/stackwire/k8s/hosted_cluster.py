@@ -4,7 +4,6 @@ from typing import Any
 import stackwire
 from stackwire import Composite, Invalid, Parts
 from stackwire.k8s.args.control_plane import cluster_name_faults
-from stackwire.k8s.args.objects import PlacedInputs, placement_faults
 from stackwire.k8s.entities.cluster import Cluster
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.storage import SecretObject
@@ -13,6 +12,7 @@ from stackwire.k8s.hosted.settings import HostedArgs
 from stackwire.k8s.hosted.steps import ClusterStep, KeysStep, ServiceStep
 from stackwire.k8s.volume import VolumeUnit
 from stackwire.k8s.workload import WorkloadUnit
+from stackwire.kit import PlacedInputs, placement_faults
 from stackwire.net import L4Endpoint
 
 

@@ -7,7 +7,12 @@ from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.net import L7Endpoint
 
 
-class HttpRouteUnit(Unit, type="k8s.http-route", program="stackwire_units.k8s.http_route:program"):
+class HttpRouteUnit(
+    Unit,
+    type="k8s.http-route",
+    category="Start here",
+    program="stackwire_units.k8s.http_route:program",
+):
     """Sends HTTP requests for some hosts to services: an HTTPRoute, an OpenShift Route or an Ingress.
 
     Weights need a gateway or OpenShift, and middlewares need Traefik. On a gateway, a route with TLS adds its own

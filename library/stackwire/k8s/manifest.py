@@ -4,10 +4,8 @@ from typing import Any
 
 import stackwire
 from stackwire import Entity, Invalid
-from stackwire.k8s.args.objects import MarkedArgs, PlacedInputs, PlacedUnit
-from stackwire.k8s.documents import shape_fault
 from stackwire.k8s.entities.cluster import Cluster
-from stackwire.k8s.names import DnsLabel
+from stackwire.kit import DnsLabel, MarkedArgs, PlacedInputs, PlacedUnit, manifest_fault
 
 
 class Manifests(Entity, type="k8s.manifests"):
@@ -41,7 +39,7 @@ class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         for index, document in enumerate(args.objects):
-            if fault := shape_fault(document):
+            if fault := manifest_fault(document):
                 yield Invalid(
                     f"this is not a Kubernetes object: {fault}", "Add that.", ("objects", index)
                 )

@@ -3,12 +3,16 @@ from typing import Literal
 
 import stackwire
 from stackwire import Invalid, Unit
-from stackwire.k8s.args.objects import ObjectArgs
 from stackwire.k8s.entities.cluster import Cluster, Namespace
-from stackwire.k8s.names import object_name_faults
+from stackwire.kit import ObjectArgs, object_name_faults
 
 
-class NamespaceUnit(Unit, type="k8s.namespace", program="stackwire_units.k8s.namespace:program"):
+class NamespaceUnit(
+    Unit,
+    type="k8s.namespace",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.namespace:program",
+):
     """A namespace. Destroying it destroys all that is in it."""
 
     class Args(ObjectArgs):

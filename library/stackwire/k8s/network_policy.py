@@ -7,10 +7,9 @@ from pydantic import model_validator
 import stackwire
 from stackwire import Invalid, Model
 from stackwire.k8s.args.container import Destination
-from stackwire.k8s.args.objects import Labels, PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.cluster import Namespaced
 from stackwire.k8s.entities.workloads import ContainerPort, ExposableWorkload
-from stackwire.k8s.names import DnsLabel
+from stackwire.kit import DnsLabel, Labels, PlacedArgs, PlacedInputs, PlacedUnit
 
 
 class Traffic(Model):
@@ -39,7 +38,10 @@ class Traffic(Model):
 
 
 class NetworkPolicyUnit(
-    PlacedUnit, type="k8s.network-policy", program="stackwire_units.k8s.network_policy:program"
+    PlacedUnit,
+    type="k8s.network-policy",
+    category="Traffic and TLS",
+    program="stackwire_units.k8s.network_policy:program",
 ):
     """A plain network policy, for what wires and `allowed_endpoints` do not say."""
 

@@ -1,8 +1,8 @@
 import stackwire
 from stackwire import Duration, Unit
 from stackwire.k8s.args.nodes import NodeArgs
-from stackwire.k8s.args.objects import Labels
 from stackwire.k8s.entities.cluster import Cluster
+from stackwire.kit import Labels
 from stackwire.net import L3Endpoint
 from stackwire.net.server import Server
 

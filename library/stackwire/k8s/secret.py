@@ -5,13 +5,16 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Invalid, Late, Secret
-from stackwire._review import Foresight
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.storage import SecretObject
-from stackwire.k8s.names import DataKey
+from stackwire.kit import DataKey, PlacedArgs, PlacedInputs, PlacedUnit
 
 
-class SecretUnit(PlacedUnit, type="k8s.secret", program="stackwire_units.k8s.secret:program"):
+class SecretUnit(
+    PlacedUnit,
+    type="k8s.secret",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.secret:program",
+):
     """Secret values for containers, given or generated. It is edited in place, and the workloads wired to it roll."""
 
     class Args(PlacedArgs):
@@ -39,5 +42,5 @@ class SecretUnit(PlacedUnit, type="k8s.secret", program="stackwire_units.k8s.sec
             yield Invalid(f"the key '{key}' has two values", "Remove one of them.")
 
     @classmethod
-    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, list[str]]:
         return {"keys": [*args.data, *args.base64, *args.generated]}

@@ -8,11 +8,13 @@ from stackwire import Invalid, Unit
 from stackwire.k8s.args.exposure import ServiceSettings
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.workloads import ExposableWorkload
-from stackwire.k8s.names import object_name_faults
+from stackwire.kit import object_name_faults
 from stackwire.net import L4Endpoint
 
 
-class ServiceUnit(Unit, type="k8s.service", program="stackwire_units.k8s.service:program"):
+class ServiceUnit(
+    Unit, type="k8s.service", category="Start here", program="stackwire_units.k8s.service:program"
+):
     """Gives a workload's ports a stable name and address, in the workload's namespace."""
 
     class Args(ServiceSettings):

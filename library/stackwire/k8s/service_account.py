@@ -4,8 +4,8 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Model
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.entities.workloads import ServiceAccount
+from stackwire.kit import PlacedArgs, PlacedInputs, PlacedUnit
 
 
 class Rule(Model):
@@ -20,7 +20,10 @@ class Rule(Model):
 
 
 class ServiceAccountUnit(
-    PlacedUnit, type="k8s.service-account", program="stackwire_units.k8s.service_account:program"
+    PlacedUnit,
+    type="k8s.service-account",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.service_account:program",
 ):
     """An identity for pods, with what it may do."""
 

@@ -1,13 +1,17 @@
 import stackwire
 from stackwire import Unit
-from stackwire.k8s.args.objects import ObjectArgs
 from stackwire.k8s.entities.routing import Service, TcpRoute
 from stackwire.k8s.entities.storage import SecretObject
-from stackwire.k8s.names import DnsLabel, DnsName
-from stackwire.net.endpoints import L4Endpoint, PortNumber
+from stackwire.kit import DnsLabel, DnsName, ObjectArgs
+from stackwire.net import L4Endpoint, PortNumber
 
 
-class TcpRouteUnit(Unit, type="k8s.tcp-route", program="stackwire_units.k8s.tcp_route:program"):
+class TcpRouteUnit(
+    Unit,
+    type="k8s.tcp-route",
+    category="Traffic and TLS",
+    program="stackwire_units.k8s.tcp_route:program",
+):
     """Sends TCP connections from one of Traefik's entry points to a service."""
 
     class Args(ObjectArgs):

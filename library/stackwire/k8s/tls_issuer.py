@@ -2,10 +2,9 @@ from collections.abc import Iterator
 
 import stackwire
 from stackwire import Entity, Invalid, Model, Unit
-from stackwire.k8s.args.objects import ObjectArgs
 from stackwire.k8s.entities.cluster import Cluster
 from stackwire.k8s.entities.routing import Gateway, TlsIssuer
-from stackwire.k8s.names import DnsName
+from stackwire.kit import DnsName, ObjectArgs
 
 
 class Acme(Model):
@@ -17,7 +16,12 @@ class Acme(Model):
     """Answers HTTP challenges. By default, the cluster's default class."""
 
 
-class TlsIssuerUnit(Unit, type="k8s.tls-issuer", program="stackwire_units.k8s.tls_issuer:program"):
+class TlsIssuerUnit(
+    Unit,
+    type="k8s.tls-issuer",
+    category="Traffic and TLS",
+    program="stackwire_units.k8s.tls_issuer:program",
+):
     """A cert-manager ClusterIssuer, which gets routes their certificates. cert-manager must be installed."""
 
     class Args(ObjectArgs):

@@ -1,10 +1,15 @@
 import stackwire
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
 from stackwire.k8s.args.pods import Storage
 from stackwire.k8s.entities.storage import Volume
+from stackwire.kit import PlacedArgs, PlacedInputs, PlacedUnit
 
 
-class VolumeUnit(PlacedUnit, type="k8s.volume", program="stackwire_units.k8s.volume:program"):
+class VolumeUnit(
+    PlacedUnit,
+    type="k8s.volume",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.volume:program",
+):
     """A persistent volume claim. Nothing waits for it to bind: many bind only once a pod mounts them."""
 
     class Args(Storage, PlacedArgs):

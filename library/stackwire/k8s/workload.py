@@ -2,11 +2,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 import stackwire
-from stackwire import Duration, Invalid, Late, Unit
-from stackwire._review import Foresee, Foresight, Remark
+from stackwire import Duration, Invalid, Late, Remark, Unit
 from stackwire.k8s.args.container import Container, InitContainer
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
-from stackwire.k8s.args.objects import Annotations, Count, Labels, PlacedArgs, PlacedInputs
 from stackwire.k8s.args.pods import (
     Autoscale,
     DisruptionBudget,
@@ -18,12 +16,12 @@ from stackwire.k8s.args.pods import (
     Scheduling,
     Storage,
 )
-from stackwire.k8s.args.workload_review import workload_remarks
+from stackwire.k8s.args.workload_review import Foresee, workload_remarks
 from stackwire.k8s.args.workload_rules import workload_faults
 from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.k8s.entities.storage import KeyValues, SecretObject, Volume
 from stackwire.k8s.entities.workloads import ExposableWorkload, ServiceAccount, WorkloadKind
-from stackwire.k8s.names import DnsLabel, DnsName
+from stackwire.kit import Annotations, Count, DnsLabel, DnsName, Labels, PlacedArgs, PlacedInputs
 from stackwire.net import L3Endpoint
 
 
@@ -91,7 +89,9 @@ class PodArgs(PlacedArgs, Container):
     """How long a pod may be stuck (unschedulable, without its image, crashing) before the run fails."""
 
 
-class WorkloadUnit(Unit, type="k8s.workload", program="stackwire_units.k8s.workload:program"):
+class WorkloadUnit(
+    Unit, type="k8s.workload", category="Start here", program="stackwire_units.k8s.workload:program"
+):
     """Runs containers, and waits until they are ready.
 
     A pod that cannot start fails the instance promptly, with its events and its last log lines. With `existing`
@@ -129,11 +129,11 @@ class WorkloadUnit(Unit, type="k8s.workload", program="stackwire_units.k8s.workl
         return workload_faults(instance_id, args, inputs)
 
     @classmethod
-    def _foresee(cls, output: str, args: Args, inputs: Inputs) -> Foresight:
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, str] | None:
         has_route = args.route is not None
         has_service = args.service is not None or has_route or bool(inputs.existing)
         return {} if {"service": has_service, "route": has_route}.get(output, True) else None
 
     @classmethod
-    def _review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+    def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
         return workload_remarks(args, inputs, foresee)

@@ -7,9 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from stackwire._errors import Invalid
-from stackwire._late import UNKNOWN, Late, is_output, when_known
-from stackwire._model import Entity
+from stackwire import UNKNOWN, Entity, Invalid, Late, when_known
 
 Protocol = Literal["tcp", "udp"]
 Visibility = Literal["public", "external", "internal"]
@@ -94,7 +92,7 @@ class L3Endpoint(Entity, type="net.l3-endpoint"):
         return self.host
 
     def __str__(self) -> str:
-        return str(UNKNOWN if is_output(self.text) else self.text)
+        return str(self.text if isinstance(self.text, str) else UNKNOWN)
 
 
 class L4Endpoint(L3Endpoint, type="net.l4-endpoint"):

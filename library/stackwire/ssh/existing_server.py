@@ -7,7 +7,7 @@ from pydantic import AfterValidator, field_validator
 
 import stackwire
 from stackwire import Invalid, Secret, Unit
-from stackwire.net.endpoints import L3Endpoint, L7Endpoint
+from stackwire.net import L3Endpoint, L7Endpoint
 from stackwire.net.server import Server
 
 

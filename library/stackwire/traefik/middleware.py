@@ -6,14 +6,17 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Invalid
-from stackwire.k8s.args.objects import PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.k8s.args.texts import UrlPath
 from stackwire.k8s.entities.routing import Middleware
 from stackwire.k8s.entities.storage import SecretObject
-from stackwire.k8s.names import IpRange, UrlPath
+from stackwire.kit import IpRange, PlacedArgs, PlacedInputs, PlacedUnit
 
 
 class MiddlewareUnit(
-    PlacedUnit, type="traefik.middleware", program="stackwire_units.traefik.middleware:program"
+    PlacedUnit,
+    type="traefik.middleware",
+    category="Traffic and TLS",
+    program="stackwire_units.traefik.middleware:program",
 ):
     """Changes requests on their way through Traefik. Several steps form a chain, in the order listed here."""
 

@@ -1,13 +1,19 @@
 from stackwire import UNKNOWN, Context, Late, when_known
 from stackwire.k8s import Certificate, CertificateUnit
-from stackwire_units.certificates import Subject, expiry, key_pair
-from stackwire_units.k8s.key_values import checksum, secret_manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import (
+    Objects,
+    Placement,
+    Subject,
+    checksum,
+    expiry,
+    key_pair,
+    secret_manifest,
+)
 
 
 def program(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
-    args, place = ctx.args, Place.ready(ctx)
+    args = ctx.args
+    place = Placement.ready(ctx)
     name = args.name or ctx.id
     pair = key_pair(ctx, "tls", Subject(args.hosts[0], args.hosts), args.days)
     files = {"tls.crt": pair.certificate.encode(), "tls.key": pair.key.reveal().encode()}

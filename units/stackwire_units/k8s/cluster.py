@@ -6,15 +6,13 @@ from urllib.request import getproxies_environment
 from stackwire import Context, StackwireError
 from stackwire.k8s import ClusterUnit
 from stackwire.net import L4Endpoint
-from stackwire_units.k8s.access.api import api_with
 from stackwire_units.k8s.kubeadm import configuration, membership, pod_routes
 from stackwire_units.k8s.kubeadm.claims import ControlPlaneClaim
 from stackwire_units.k8s.kubeadm.configuration import API_PORT
 from stackwire_units.k8s.kubeadm.node import ADMIN_KUBECONFIG, DISCOVERY, Node
 from stackwire_units.k8s.kubeadm.sizes import refuse_unfit
 from stackwire_units.k8s.made_cluster import await_cluster, offer_cluster
-from stackwire_units.ssh.remote import Remote, is_reachable_yet
-from stackwire_units.steps import performed, require_engine
+from stackwire_units.kit import Remote, api_for, is_reachable_yet, performed, require_engine
 
 _SHARED_KEYS = [
     *(
@@ -29,7 +27,9 @@ _SECONDS_TO_ANSWER = 120
 
 def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
     require_engine(ctx)
-    args, servers, balancer = ctx.args, ctx.inputs.servers, ctx.inputs.load_balancer
+    args = ctx.args
+    servers = ctx.inputs.servers
+    balancer = ctx.inputs.load_balancer
     for fault in ClusterUnit.check(ctx.id, args, ctx.inputs):
         raise fault  # One wire may have brought several servers.
     if balancer.backend_port != API_PORT or sorted(balancer.backends) != sorted(
@@ -83,7 +83,8 @@ class _ControlPlane:
                     self._refuse_to_shrink(node)
 
     def bring_up(self) -> dict[str, str]:
-        ctx, args = self.ctx, self.ctx.args
+        ctx = self.ctx
+        args = self.ctx.args
         versions = {
             node.name: node.saying(ctx.progress, f"looking at {node.name}").joined_at()
             for node in self.nodes
@@ -103,7 +104,7 @@ class _ControlPlane:
             _SECONDS_TO_ANSWER,
             "Check that this machine reaches the load balancer.",
         )
-        api = api_with(kubeconfig)
+        api = api_for(kubeconfig)
         if args.pod_network == "routes":
             pod_routes.announce(api, args.pod_range)
         for node in (first, *others):
@@ -133,7 +134,9 @@ class _ControlPlane:
         )
 
     def _join(self, node: Node, first: Node, kubeconfig: str) -> None:
-        ctx, server, api = self.ctx, node.remote.server, api_with(kubeconfig)
+        ctx = self.ctx
+        server = node.remote.server
+        api = api_for(kubeconfig)
         membership.clear_the_name(api, node.name, str(server.address))
         self._mark(node)
         for path in (f"/etc/kubernetes/pki/{name}" for name in _SHARED_KEYS):

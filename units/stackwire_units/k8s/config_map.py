@@ -2,17 +2,17 @@ from base64 import b64encode
 
 from stackwire import Context, Invalid
 from stackwire.k8s import ConfigMap, ConfigMapUnit
-from stackwire_units.k8s.key_values import checksum
-from stackwire_units.k8s.manifests.manifest import manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import Objects, Placement, checksum, manifest
 
 _MAX_BYTES = 1 << 20
 
 
 def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
-    args, place = ctx.args, Place.ready(ctx)
-    name, texts, binaries = args.name or ctx.id, dict(args.data), {}
+    args = ctx.args
+    place = Placement.ready(ctx)
+    name = args.name or ctx.id
+    texts = dict(args.data)
+    binaries = {}
     for key, path in args.files.items():
         content = (ctx.folder / path.expanduser()).read_bytes()
         if len(content) > _MAX_BYTES:

@@ -5,10 +5,8 @@ from ipaddress import ip_address
 
 from stackwire import StackwireError
 from stackwire.k8s.entities.cluster import RoutingApi
-from stackwire.net import L3Endpoint, L4Endpoint
-from stackwire.net.endpoints import visibility_of
-from stackwire_units.k8s.access.api import Api, Live
-from stackwire_units.k8s.access.discovery import group_of
+from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
+from stackwire_units.kit import Api, Live
 
 # A group alone says little: GKE serves `cilium.io` without its policies, and Traefik's may be installed in part.
 _ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
@@ -41,7 +39,8 @@ def has_cilium_policies(api: Api, groups: set[str]) -> bool:
 
 
 def _serves(api: Api, groups: set[str], api_version: str, kinds: tuple[str, ...]) -> bool:
-    return group_of(api_version) in groups and not api.kinds(api_version).keys().isdisjoint(kinds)
+    group = api_version.partition("/")[0]
+    return group in groups and not api.kinds(api_version).keys().isdisjoint(kinds)
 
 
 def version(api: Api) -> str:

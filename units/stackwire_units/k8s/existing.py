@@ -1,8 +1,7 @@
 from dataclasses import replace
 from typing import Any
 
-from stackwire import Context, Deferred, StackwireError
-from stackwire._context import rely_on
+from stackwire import Context
 from stackwire.k8s import (
     ContainerPort,
     Deployment,
@@ -13,19 +12,28 @@ from stackwire.k8s import (
     ServicePort,
     StatefulSet,
 )
-from stackwire_units.k8s.access.api import Api, Forbidden, Live, api_for
-from stackwire_units.k8s.identity import OWNER_ANNOTATION, annotations_of, key_of
-from stackwire_units.k8s.place import Place
-from stackwire_units.k8s.pod_access import offer_access
 from stackwire_units.k8s.service import endpoints_of
 from stackwire_units.k8s.waits.addresses import addresses_of
+from stackwire_units.kit import (
+    Api,
+    Forbidden,
+    Live,
+    Placement,
+    api_for,
+    look_up,
+    offer_access,
+    owner_of,
+)
 
 
 def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs:
-    place, kind = Place.chosen(ctx.args, ctx.inputs), ctx.args.kind
+    place = Placement.chosen(ctx)
+    kind = ctx.args.kind
     live = look_up(ctx, place, "apps/v1", kind, ctx.args.name or ctx.id)
-    spec, template = live["spec"], live["spec"]["template"]
-    labels, containers = template["metadata"].get("labels", {}), template["spec"]["containers"]
+    spec = live["spec"]
+    template = live["spec"]["template"]
+    labels = template["metadata"].get("labels", {})
+    containers = template["spec"]["containers"]
     ports = [
         port
         for container in containers
@@ -60,7 +68,7 @@ def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs
 
 
 def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
-    place = Place.chosen(ctx.args, ctx.inputs)
+    place = Placement.chosen(ctx)
     live = look_up(ctx, place, "v1", "Service", ctx.args.name or ctx.id)
     found = _service(_with_isolation(ctx, place), live)
     endpoints = list(
@@ -72,24 +80,10 @@ def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
     return ExistingServiceUnit.Outputs(service=found, endpoints=endpoints)
 
 
-def look_up(ctx: Context[Any], place: Place, api_version: str, kind: str, name: str) -> Live:
-    if ctx.is_offline:
-        raise StackwireError(
-            f"only the cluster can tell about the existing {kind} {name}",
-            "Leave it out, with --only.",
-        )
-    api = api_for(place.cluster.kubeconfig)
-    if live := api.get(api.path(api_version, kind, place.namespace, name)):
-        rely_on(ctx, key_of(place.cluster.id, live))
-        return live
-    remedy = "Check its name. If an instance makes it, wire that to `after`."
-    raise Deferred(f"there is no {kind} {place.namespace}/{name}".replace(" /", " "), remedy)
-
-
 def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | None:
     def fits(live: Live) -> bool:
         selector = live["spec"].get("selector")
-        is_own = live["metadata"].get("annotations", {}).get(OWNER_ANNOTATION) == owner
+        is_own = owner_of(live) == owner
         return bool(selector) and selector.items() <= workload.labels.items() and not is_own
 
     def rank(live: Live) -> tuple[bool, bool]:
@@ -100,21 +94,19 @@ def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | N
         key=rank,
         default=None,
     )
-    return _service(Place.of(workload), best) if best else None
+    return _service(Placement.of(workload), best) if best else None
 
 
-def _with_isolation(ctx: Context[Any], place: Place) -> Place:
+def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
     """Isolated if another graph's `k8s.namespace` is, so that callers make the policy which lets them in."""
     if place.isolated:
         return place
-    api, unless = (
-        api_for(place.cluster.kubeconfig),
-        f"so none is made to let callers in to {place.namespace}",
-    )
+    api = api_for(place.cluster.kubeconfig)
+    unless = f"so none is made to let callers in to {place.namespace}"
     path = api.path("networking.k8s.io/v1", "NetworkPolicy", place.namespace)
     try:
         closing = [each for each in api.items(path) if _closes_every_pod(each["spec"])]
-        if any(OWNER_ANNOTATION in annotations_of(each) for each in closing):
+        if any(map(owner_of, closing)):
             api.try_create(path, {"metadata": {"generateName": "try-"}, "spec": {}})
             return replace(place, isolated=True)
     except Forbidden:
@@ -131,7 +123,7 @@ def _closes_every_pod(spec: Live) -> bool:
     )
 
 
-def _service(place: Place, live: Live) -> Service:
+def _service(place: Placement, live: Live) -> Service:
     spec = live["spec"]
     return Service(
         **place.located(live["metadata"]["name"]),

@@ -7,8 +7,7 @@ from stackwire import Context, Credential, Terminal
 from stackwire.k8s import Cluster, ExistingClusterUnit
 from stackwire.net import L4Endpoint
 from stackwire_units.k8s import detection
-from stackwire_units.k8s.access.api import Api, Forbidden
-from stackwire_units.k8s.access.kubeconfig import Kubeconfig, load_kubeconfig
+from stackwire_units.kit import Api, Forbidden, Kubeconfig, load_kubeconfig
 
 T = TypeVar("T")
 

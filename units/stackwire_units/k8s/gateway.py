@@ -1,15 +1,13 @@
 from stackwire import Context
 from stackwire.k8s import Gateway, GatewayUnit
-from stackwire_units.k8s.existing import look_up
-from stackwire_units.k8s.manifests.manifest import manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.routes.grants import GROUP
 from stackwire_units.k8s.routes.route import require_api
+from stackwire_units.kit import Objects, Placement, look_up, manifest
 
 
 def program(ctx: Context[GatewayUnit]) -> GatewayUnit.Outputs:
-    args, place = ctx.args, Place.ready(ctx)
+    args = ctx.args
+    place = Placement.ready(ctx)
     name = args.name or ctx.id
     require_api(place.cluster, "gateway", "a gateway")
     if not args.existing:

@@ -4,16 +4,13 @@ from typing import Literal
 from stackwire import Context, StackwireError
 from stackwire.k8s import Gateway, HttpRoute, HttpRouteUnit, RouteSettings, Service, TlsIssuer
 from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs
-from stackwire.net import L7Endpoint
-from stackwire.net.endpoints import visibility_of
+from stackwire.net import L7Endpoint, visibility_of
 from stackwire_units.k8s.manifests import policies
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.routes import gateway, ingress, openshift
-from stackwire_units.k8s.routes.route import Backend, Route, Rule, require_api
+from stackwire_units.k8s.routes.route import PathRule, Route, Upstream, require_api
 from stackwire_units.k8s.traffic import admit_route
 from stackwire_units.k8s.waits.routes import issued
+from stackwire_units.kit import Manifest, Objects, Placement, manifest
 
 _MAKERS = {"gateway": gateway.make, "openshift": openshift.make, "ingress": ingress.make}
 
@@ -85,14 +82,14 @@ def _proxies(via: str, gateway: Gateway | None) -> list[Manifest]:
 def _resolved(
     args: RouteSettings, inputs: RouteInputs, services: Mapping[str, Service], name: str
 ) -> Route:
-    place = Place.of(services[MAIN_BACKEND])
+    place = Placement.of(services[MAIN_BACKEND])
     place.require(inputs.certificate)
     rules = [
-        Rule(
+        PathRule(
             path,
             target.type,
             [
-                Backend.at(services[each], target.port or args.port, weight)
+                Upstream.at(services[each], target.port or args.port, weight)
                 for each, weight in target.weights.items()
             ],
         )

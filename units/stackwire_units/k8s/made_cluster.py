@@ -8,7 +8,7 @@ from stackwire import Context, Late, StackwireError, Terminal
 from stackwire.k8s import Cluster
 from stackwire.k8s.args.control_plane import ControlPlaneArgs, minor_of
 from stackwire_units.k8s import detection
-from stackwire_units.k8s.access.api import api_with
+from stackwire_units.kit import api_for
 
 
 def offer_cluster(
@@ -32,7 +32,8 @@ def offer_cluster(
 
 def await_cluster(ctx: Context[Any], kubeconfig: str, patience: int, remedy: str) -> str:
     """Until its controllers are at work, as a pod is refused before that. Returns its UID."""
-    api, deadline = api_with(kubeconfig), time.monotonic() + patience
+    api = api_for(kubeconfig)
+    deadline = time.monotonic() + patience
     while True:
         try:
             if api.get("/api/v1/namespaces/default/serviceaccounts/default") and (

@@ -1,13 +1,14 @@
 from stackwire import Context
 from stackwire.k8s import Namespace, NamespaceUnit
 from stackwire_units.k8s.manifests import policies
-from stackwire_units.k8s.manifests.manifest import manifest, present
-from stackwire_units.k8s.objects import Objects
+from stackwire_units.kit import Objects, manifest, present
 
 
 def program(ctx: Context[NamespaceUnit]) -> NamespaceUnit.Outputs:
-    args, cluster = ctx.args, ctx.inputs.cluster
-    name, objects = args.name or ctx.id, Objects(ctx, cluster, args)
+    args = ctx.args
+    cluster = ctx.inputs.cluster
+    name = args.name or ctx.id
+    objects = Objects(ctx, cluster, args)
     labels = present({"pod-security.kubernetes.io/enforce": args.pod_security})
     namespace = objects.main(manifest("v1", "Namespace", None, name, metadata={"labels": labels}))
     if args.isolated:

@@ -1,14 +1,14 @@
 from stackwire import Context
 from stackwire.k8s import Namespaced, NetworkPolicyUnit, Traffic
 from stackwire_units.k8s.manifests import policies
-from stackwire_units.k8s.manifests.manifest import Manifest, present
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import Manifest, Objects, Placement, present
 
 
 def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
-    args, workload, wired = ctx.args, ctx.inputs.workload, ctx.inputs.peers
-    place = Place.of(workload) if workload else Place.ready(ctx)
+    args = ctx.args
+    workload = ctx.inputs.workload
+    wired = ctx.inputs.peers
+    place = Placement.of(workload) if workload else Placement.ready(ctx)
     name = args.name or ctx.id
 
     def rule(direction: str, traffic: Traffic) -> Manifest:

@@ -2,20 +2,19 @@ from typing import Any
 
 from stackwire import Context, when_known
 from stackwire.k8s import NodePoolUnit
-from stackwire.net import L3Endpoint
-from stackwire.net.endpoints import visibility_of
-from stackwire_units.k8s.access.api import api_for
+from stackwire.net import L3Endpoint, visibility_of
 from stackwire_units.k8s.kubeadm import configuration, membership, pod_routes
 from stackwire_units.k8s.kubeadm.claims import WorkerClaim
 from stackwire_units.k8s.kubeadm.node import DISCOVERY, Node
 from stackwire_units.k8s.kubeadm.sizes import refuse_unfit
-from stackwire_units.ssh.remote import Remote, is_reachable_yet
-from stackwire_units.steps import performed, require_engine
+from stackwire_units.kit import Remote, api_for, is_reachable_yet, performed, require_engine
 
 
 def program(ctx: Context[NodePoolUnit]) -> NodePoolUnit.Outputs:
     require_engine(ctx)
-    args, cluster, servers = ctx.args, ctx.inputs.cluster, ctx.inputs.servers
+    args = ctx.args
+    cluster = ctx.inputs.cluster
+    servers = ctx.inputs.servers
     nodes = [Node(Remote(server)) for server in servers]
     if not ctx.is_offline:
         refuse_unfit(servers, args)
@@ -48,7 +47,8 @@ def _bring_up(ctx: Context[NodePoolUnit], nodes: list[Node]) -> None:
     membership.entrance(api)
     pod_range = pod_routes.announced_range(api)
     for node in (each.saying(ctx.progress, f"joining {each.name}") for each in nodes):
-        server, has_joined = node.remote.server, node.joined_at()
+        server = node.remote.server
+        has_joined = node.joined_at()
         if not has_joined:
             membership.clear_the_name(api, node.name, str(server.address))
         node.mark(ctx.owner, _fixed(ctx, node))

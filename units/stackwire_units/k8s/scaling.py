@@ -1,8 +1,6 @@
 import pulumi
 
-from stackwire_units.k8s.identity import identity
-from stackwire_units.k8s.manifests.manifest import Manifest
-from stackwire_units.k8s.objects import Applied, Objects
+from stackwire_units.kit import Applied, Manifest, Objects
 
 _HOLDER = "stackwire-handover"
 
@@ -15,19 +13,19 @@ def hand_over_replicas(
     def hand_over(_: str) -> None:
         if pulumi.runtime.is_dry_run():
             return
-        api_version, kind, namespace, name = identity(workload)
-        path = objects.api.path(api_version, kind, namespace, name)
-        live = objects.api.get(path)
+        watch = objects.watch(workload)
+        live = objects.api.get(watch.path)
         entries = live["metadata"].get("managedFields", []) if live else []
         holders = [each for each in entries if "f:replicas" in each["fieldsV1"].get("f:spec", {})]
         if live and not any(
             "subresource" in each or each["manager"] == _HOLDER for each in holders
         ):
             held = {
-                "apiVersion": api_version,
-                "kind": kind,
+                "apiVersion": workload["apiVersion"],
+                "kind": workload["kind"],
+                "metadata": {"name": workload["metadata"]["name"]},
                 "spec": {"replicas": live["spec"]["replicas"]},
             }
-            objects.api.apply(path, held | {"metadata": {"name": name}}, _HOLDER)
+            objects.api.apply(watch.path, held, _HOLDER)
 
     return autoscaler.resource.urn.apply(hand_over)

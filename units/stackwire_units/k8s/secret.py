@@ -4,31 +4,31 @@ from base64 import b64decode
 from functools import partial
 from typing import Any
 
-from stackwire import Context, Deferred, Invalid, Late, Secret, StackwireError, when_known
-from stackwire._context import earlier_claim
-from stackwire._errors import Busy
+from stackwire import Busy, Context, Deferred, Invalid, Late, Secret, StackwireError, when_known
 from stackwire.k8s import SecretObject, SecretUnit
-from stackwire_units.k8s.access.api import api_for
-from stackwire_units.k8s.identity import key_of
-from stackwire_units.k8s.key_values import secret_checksum, secret_manifest
-from stackwire_units.k8s.manifests.manifest import manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import (
+    Objects,
+    Placement,
+    api_for,
+    manifest,
+    secret_checksum,
+    secret_manifest,
+)
 
 
 def program(ctx: Context[SecretUnit]) -> SecretUnit.Outputs:
-    args, place = ctx.args, Place.ready(ctx)
+    args = ctx.args
+    place = Placement.ready(ctx)
     name = args.name or ctx.id
+    objects = Objects(ctx, place.cluster, args)
     values: dict[str, Late[bytes]] = {
         key: when_known(_as_bytes, value) for key, value in args.data.items()
     }
     values |= {key: when_known(partial(_decoded, key), value) for key, value in args.base64.items()}
     values |= {
-        key: _generated(ctx, place, name, key, length) for key, length in args.generated.items()
+        key: _generated(objects, place, name, key, length) for key, length in args.generated.items()
     }
-    Objects(ctx, place.cluster, args).main(
-        secret_manifest(place.namespace, name, values, args.type)
-    )
+    objects.main(secret_manifest(place.namespace, name, values, args.type))
     ctx.status("keys", list(values))
     secret = SecretObject(
         **place.located(name), keys=list(values), checksum=secret_checksum(ctx, values)
@@ -36,7 +36,9 @@ def program(ctx: Context[SecretUnit]) -> SecretUnit.Outputs:
     return SecretUnit.Outputs(secret=secret)
 
 
-def _generated(ctx: Context[Any], place: Place, name: str, key: str, length: int) -> bytes:
+def _generated(objects: Objects, place: Placement, name: str, key: str, length: int) -> bytes:
+    ctx = objects.ctx
+
     def make() -> str:
         return _in_use(ctx, place, name, key) or "".join(
             secrets.choice(string.ascii_letters + string.digits) for _ in range(length)
@@ -45,14 +47,13 @@ def _generated(ctx: Context[Any], place: Place, name: str, key: str, length: int
     def is_still_the_one(value: str) -> bool:
         """A Secret that the instance comes to from another name has a value of its own, and that is the one in use."""
         secret = manifest("v1", "Secret", place.namespace, name)
-        is_own = earlier_claim(ctx, key_of(place.cluster.id, secret)) is not None
-        return is_own or _in_use(ctx, place, name, key) in ("", value)
+        return objects.has_made(secret) or _in_use(ctx, place, name, key) in ("", value)
 
     # Kept whatever its length: a database that was set up with it would lock everyone out.
     return _as_bytes(ctx.generated(f"key {key}", make, keep=is_still_the_one))
 
 
-def _in_use(ctx: Context[Any], place: Place, name: str, key: str) -> str:
+def _in_use(ctx: Context[Any], place: Placement, name: str, key: str) -> str:
     """The value in a Secret that is being taken over, which may be its last copy."""
     if ctx.is_offline:
         return ""

@@ -2,13 +2,11 @@ from collections.abc import Iterator, Sequence
 
 from stackwire import Context, Late, StackwireError, when_known
 from stackwire.k8s import ExposableWorkload, Service, ServiceSettings, ServiceUnit
-from stackwire.net import L4Endpoint
-from stackwire.net.endpoints import Visibility, visibility_of
+from stackwire.net import L4Endpoint, Visibility, visibility_of
 from stackwire_units.k8s.manifests.service import service_manifest, service_ports, shared_selector
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.traffic import admit
 from stackwire_units.k8s.waits.addresses import addresses_of, load_balanced
+from stackwire_units.kit import Objects, Placement
 
 
 def program(ctx: Context[ServiceUnit]) -> ServiceUnit.Outputs:
@@ -25,7 +23,7 @@ def make_service(
     workloads: Sequence[ExposableWorkload],
     default_name: str,
 ) -> tuple[Service, list[L4Endpoint]]:
-    place = Place.of(workloads[0])
+    place = Placement.of(workloads[0])
     place.require(*workloads)
     kind = args.type or (
         place.cluster.quirks.external_service_type if args.external else "ClusterIP"
@@ -99,7 +97,7 @@ def endpoints_of(
             yield L4Endpoint(host=host, port=number, protocol=port.protocol, visibility=visibility)
 
 
-def _external_ips(args: ServiceSettings, place: Place) -> list[Late[str]]:
+def _external_ips(args: ServiceSettings, place: Placement) -> list[Late[str]]:
     if args.external_ips != "cluster":
         return list(args.external_ips)
     if not place.cluster.endpoints:

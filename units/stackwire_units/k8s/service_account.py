@@ -1,15 +1,15 @@
 from stackwire import Context
 from stackwire.k8s import Rule, ServiceAccount, ServiceAccountUnit
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
-from stackwire_units.k8s.objects import Applied, Objects
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import Applied, Manifest, Objects, Placement, manifest, present
 
 _RBAC = "rbac.authorization.k8s.io"
 
 
 def program(ctx: Context[ServiceAccountUnit]) -> ServiceAccountUnit.Outputs:
-    args, place = ctx.args, Place.ready(ctx)
-    name, objects = args.name or ctx.id, Objects(ctx, place.cluster, args)
+    args = ctx.args
+    place = Placement.ready(ctx)
+    name = args.name or ctx.id
+    objects = Objects(ctx, place.cluster, args)
     objects.main(manifest("v1", "ServiceAccount", place.namespace, name))
     subject = {"kind": "ServiceAccount", "name": name, "namespace": place.namespace}
     # Outside a namespace, the name alone could be another account's.
@@ -50,8 +50,6 @@ def grant(
 def _binding(
     subject: Manifest, namespace: str | None, name: str, role_kind: str, role: str
 ) -> Manifest:
-    kind, reference = (
-        "RoleBinding" if namespace else "ClusterRoleBinding",
-        {"apiGroup": _RBAC, "kind": role_kind, "name": role},
-    )
+    kind = "RoleBinding" if namespace else "ClusterRoleBinding"
+    reference = {"apiGroup": _RBAC, "kind": role_kind, "name": role}
     return manifest(f"{_RBAC}/v1", kind, namespace, name, roleRef=reference, subjects=[subject])

@@ -1,17 +1,19 @@
 from stackwire import Context
 from stackwire.k8s import TcpRoute, TcpRouteUnit
 from stackwire.net import L3Endpoint, L4Endpoint
-from stackwire_units.k8s.manifests.manifest import Manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
-from stackwire_units.k8s.routes.route import Backend, require_api
+from stackwire_units.k8s.routes.route import Upstream, require_api
 from stackwire_units.k8s.routes.traefik_tcp import tcp_route
 from stackwire_units.k8s.traffic import admit_route
+from stackwire_units.kit import Manifest, Objects, Placement
 
 
 def program(ctx: Context[TcpRouteUnit]) -> TcpRouteUnit.Outputs:
-    args, service, certificate = ctx.args, ctx.inputs.service, ctx.inputs.certificate
-    place, name, backend = Place.of(service), args.name or ctx.id, Backend.at(service, args.port)
+    args = ctx.args
+    service = ctx.inputs.service
+    certificate = ctx.inputs.certificate
+    place = Placement.of(service)
+    name = args.name or ctx.id
+    backend = Upstream.at(service, args.port)
     place.require(certificate)
     require_api(place.cluster, "traefik", "a TCP route")
     tls: Manifest | None = (

@@ -1,16 +1,23 @@
 from stackwire import Context
 from stackwire.k8s import Gateway, TlsIssuer, TlsIssuerUnit
-from stackwire_units.k8s.access.api import Forbidden, api_for
-from stackwire_units.k8s.existing import look_up
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import (
+    Forbidden,
+    Manifest,
+    Objects,
+    Placement,
+    api_for,
+    look_up,
+    manifest,
+    present,
+)
 
 _KIND = ("cert-manager.io/v1", "ClusterIssuer")
 
 
 def program(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
-    args, cluster, gateway = ctx.args, ctx.inputs.cluster, ctx.inputs.gateway
+    args = ctx.args
+    cluster = ctx.inputs.cluster
+    gateway = ctx.inputs.gateway
     name = args.name or ctx.id
     if not args.existing:
         Objects(ctx, cluster, args).main(
@@ -19,7 +26,7 @@ def program(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
         if args.acme and not gateway and _has_only_gateways(ctx):
             ctx.warn("the cluster has no ingress class to answer challenges: wire its `gateway`")
     elif not ctx.is_offline:
-        look_up(ctx, Place(cluster, ""), *_KIND, name)
+        look_up(ctx, Placement(cluster, ""), *_KIND, name)
     return TlsIssuerUnit.Outputs(issuer=TlsIssuer(cluster=cluster, name=name))
 
 

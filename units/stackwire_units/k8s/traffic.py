@@ -6,16 +6,17 @@ from stackwire import Context, Late, StackwireError, when_known
 from stackwire.k8s import ExposableWorkload, Service, WorkloadUnit
 from stackwire.net import L3Endpoint
 from stackwire_units.k8s.manifests import policies
-from stackwire_units.k8s.manifests.manifest import Manifest, present
 from stackwire_units.k8s.manifests.policies import Destination
-from stackwire_units.k8s.objects import Applied, Objects
+from stackwire_units.kit import Applied, Manifest, Objects, present
 
 
 def allow_calls(
     ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload
 ) -> list[Applied]:
     """Lets the workload out to what is wired to it, and lets it in wherever that is isolated."""
-    args, inputs, cluster = ctx.args, ctx.inputs, workload.cluster
+    args = ctx.args
+    inputs = ctx.inputs
+    cluster = workload.cluster
     own_pods = policies.pods(workload.namespace, workload.selector)
     local = {
         (each.namespace, each.name): each
@@ -114,7 +115,8 @@ def admit_route(
 
 
 def _destination(endpoint: L3Endpoint) -> Late[Destination]:
-    port, protocol = getattr(endpoint, "port", None), getattr(endpoint, "protocol", "tcp")
+    port = getattr(endpoint, "port", None)
+    protocol = getattr(endpoint, "protocol", "tcp")
     return when_known(lambda host, number: Destination(host, number, protocol), endpoint.host, port)
 
 

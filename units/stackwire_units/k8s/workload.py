@@ -4,33 +4,40 @@ from typing import Any
 
 import pulumi
 
-from stackwire import Context, Late, Secret, StackwireError
-from stackwire._errors import suggest
+from stackwire import Context, Late, Secret, StackwireError, suggest
 from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, StatefulSet, WorkloadUnit
-from stackwire_units.k8s.access.api import Live
 from stackwire_units.k8s.existing import service_of
 from stackwire_units.k8s.http_route import make_route
-from stackwire_units.k8s.key_values import checksum, secret_checksum, secret_manifest
 from stackwire_units.k8s.manifests import workload as manifests
 from stackwire_units.k8s.manifests.container import Surroundings, secret_key
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 from stackwire_units.k8s.manifests.pod import containers_of, pod_spec
-from stackwire_units.k8s.objects import Applied, Objects
-from stackwire_units.k8s.patches import patch_object
-from stackwire_units.k8s.place import Place
-from stackwire_units.k8s.pod_access import offer_access
 from stackwire_units.k8s.scaling import hand_over_replicas
 from stackwire_units.k8s.service import make_service
 from stackwire_units.k8s.traffic import allow_calls
-from stackwire_units.k8s.waits.jobs import completed
-from stackwire_units.k8s.waits.rollout import rolled_out
-from stackwire_units.k8s.waits.watch import Watch
+from stackwire_units.kit import (
+    Applied,
+    Live,
+    Manifest,
+    Objects,
+    Placement,
+    Watch,
+    checksum,
+    completed,
+    manifest,
+    offer_access,
+    patch_object,
+    present,
+    rolled_out,
+    secret_checksum,
+    secret_manifest,
+)
 
 
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
-    args, inputs = ctx.args, ctx.inputs
+    args = ctx.args
+    inputs = ctx.inputs
     workload = _extended(inputs.existing, args) if inputs.existing else _new(ctx)
-    place = Place.of(workload)
+    place = Placement.of(workload)
     place.require(
         *inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account
     )
@@ -79,15 +86,16 @@ def _wait_for(
     if workload.kind != "Job":
         return partial(rolled_out, patience=args.patience)
     job = manifest("batch/v1", "Job", workload.namespace, workload.name)
-    since = "" if pulumi.runtime.is_dry_run() else objects.watcher(job)().now()
+    since = "" if pulumi.runtime.is_dry_run() else objects.watch(job).now()
     return partial(completed, patience=args.patience, since=since)
 
 
 def _new(ctx: Context[WorkloadUnit]) -> ExposableWorkload:
-    args, name = ctx.args, ctx.args.name or ctx.id
+    args = ctx.args
+    name = ctx.args.name or ctx.id
     selector = args.selector or {"stackwire/workload": name}
     workload = ExposableWorkload(
-        **Place.ready(ctx).located(name),
+        **Placement.ready(ctx).located(name),
         kind=args.kind,
         selector=selector,
         labels=({} if args.selector else {"app.kubernetes.io/name": name})
@@ -128,9 +136,13 @@ def _extended(workload: ExposableWorkload, args: WorkloadUnit.Args) -> Exposable
 
 
 def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload) -> Applied:
-    args, is_patch = ctx.args, ctx.inputs.existing is not None
+    args = ctx.args
+    is_patch = ctx.inputs.existing is not None
     around = Surroundings(
-        Place.of(workload), ctx.inputs, f"{args.name or ctx.id}-env", args.hardened and not is_patch
+        Placement.of(workload),
+        ctx.inputs,
+        f"{args.name or ctx.id}-env",
+        args.hardened and not is_patch,
     )
     first: list[Any] = allow_calls(ctx, objects, workload)
     checksums: dict[str, Late[str]] = {

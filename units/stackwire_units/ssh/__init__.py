@@ -1,1 +1,1 @@
-"""Work on servers, over SSH."""
+"""The programs of the units that work on servers."""

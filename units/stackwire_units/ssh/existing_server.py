@@ -4,7 +4,7 @@ from pathlib import Path
 from stackwire import Context, Credential, Invalid, Secret
 from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.ssh import ExistingServerUnit, Server
-from stackwire_units.ssh.remote import Remote, Unreachable, terminal_of
+from stackwire_units.kit import Remote, Unreachable, terminal_of
 
 _MEASURE = """
 echo "machine=$(cat /etc/machine-id)"
@@ -19,7 +19,8 @@ _GRAIN = 64 * 2**20
 
 
 def program(ctx: Context[ExistingServerUnit]) -> ExistingServerUnit.Outputs:
-    args, parsed = ctx.args, L3Endpoint.parse(ctx.args.endpoint)
+    args = ctx.args
+    parsed = L3Endpoint.parse(ctx.args.endpoint)
     server = Server(
         id=ctx.id,
         name=ctx.id,

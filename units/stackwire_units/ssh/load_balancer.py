@@ -1,9 +1,13 @@
 from stackwire import Context, StackwireError, when_known
-from stackwire.net import L4Endpoint, LoadBalancer, LoadBalancerUnit
-from stackwire.net.endpoints import visibility_of
-from stackwire_units.ssh.claim import Mark, ServerClaim
-from stackwire_units.ssh.remote import Remote, is_reachable_yet
-from stackwire_units.steps import performed, require_engine
+from stackwire.net import L4Endpoint, LoadBalancer, LoadBalancerUnit, visibility_of
+from stackwire_units.kit import (
+    Mark,
+    Remote,
+    ServerClaim,
+    is_reachable_yet,
+    performed,
+    require_engine,
+)
 
 _SERVICE = """\
 [Unit]
@@ -34,8 +38,8 @@ rmdir "${2%/*}" 2>/dev/null || true
 """
 
 
-class BalancerClaim(ServerClaim):
-    """Stored state names this class by its module and name: keep both."""
+class BalancerClaim(ServerClaim, type="net.load-balancer"):
+    """HAProxy on one port. State from 0.1.0 names it by this module, so it stays importable here."""
 
     port: int
 
@@ -58,7 +62,9 @@ class BalancerClaim(ServerClaim):
 
 def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
     require_engine(ctx)
-    args, server, backends = ctx.args, ctx.inputs.server, ctx.inputs.backends
+    args = ctx.args
+    server = ctx.inputs.server
+    backends = ctx.inputs.backends
     if args.port == args.backend_port and server.id in (each.id for each in backends):
         cause = f"{server.name} would pass its port {args.port} on to itself"
         raise StackwireError(cause, "Choose another `port`, or another server.")

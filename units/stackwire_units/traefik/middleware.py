@@ -2,21 +2,19 @@ from typing import Any
 
 from stackwire import Context
 from stackwire.traefik import Middleware, MiddlewareUnit
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.routes.route import require_api
+from stackwire_units.kit import Manifest, Objects, Placement, manifest, present
 
 
 def program(ctx: Context[MiddlewareUnit]) -> MiddlewareUnit.Outputs:
-    args, inputs, place = ctx.args, ctx.inputs, Place.ready(ctx)
+    args = ctx.args
+    inputs = ctx.inputs
+    place = Placement.ready(ctx)
     place.require(*inputs.first, inputs.users)
     require_api(place.cluster, "traefik", "a middleware")
-    name, objects, steps = (
-        args.name or ctx.id,
-        Objects(ctx, place.cluster, args),
-        _steps(args, inputs),
-    )
+    name = args.name or ctx.id
+    objects = Objects(ctx, place.cluster, args)
+    steps = _steps(args, inputs)
 
     def middleware(name: str, spec: Manifest) -> Manifest:
         return manifest("traefik.io/v1alpha1", "Middleware", place.namespace, name, spec=spec)

@@ -8,10 +8,13 @@ from rich.style import Style
 
 from stackwire_designer.layout import Point
 from stackwire_designer.tui.canvas.router import Path
-from stackwire_designer.tui.canvas.scene import Rect
+from stackwire_designer.tui.model.cards import Rect
 from stackwire_designer.words import inert
 
-_UP, _DOWN, _LEFT, _RIGHT = 1, 2, 4, 8
+_UP = 1
+_DOWN = 2
+_LEFT = 4
+_RIGHT = 8
 _THIN = " │││─╯╮┤─╰╭├─┴┬┼"
 _THICK = " ┃┃┃━┛┓┫━┗┏┣━┻┳╋"
 
@@ -19,7 +22,8 @@ _THICK = " ┃┃┃━┛┓┫━┗┏┣━┻┳╋"
 class Grid:
     def __init__(self, view: Rect) -> None:
         self.view = view
-        width, height = view.right - view.left + 1, view.bottom - view.top + 1
+        width = view.right - view.left + 1
+        height = view.bottom - view.top + 1
         self._characters = [[" "] * width for _ in range(height)]
         self._styles: list[list[Style | None]] = [[None] * width for _ in range(height)]
         self._wires: dict[Point, tuple[object, int]] = {}
@@ -27,7 +31,8 @@ class Grid:
     def write(self, x: int, y: int, text: str, style: Style | None) -> None:
         """The text must be one cell to a character: see `fitted`."""
         view = self.view
-        first, last = max(x, view.left), min(x + len(text) - 1, view.right)
+        first = max(x, view.left)
+        last = min(x + len(text) - 1, view.right)
         if view.top <= y <= view.bottom and first <= last:
             span = slice(first - view.left, last - view.left + 1)
             self._characters[y - view.top][span] = text[first - x : last - x + 1]
@@ -53,7 +58,8 @@ class Grid:
     def lines(self, base: Style) -> list[list[Segment]]:
         lines = []
         for characters, styles in zip(self._characters, self._styles, strict=True):
-            line, at = [], 0
+            line = []
+            at = 0
             for _, run in groupby(map(id, styles)):
                 length = len(list(run))
                 line.append(Segment("".join(characters[at : at + length]), base + styles[at]))

@@ -7,16 +7,21 @@ from dataclasses import dataclass, field
 from rich.style import Style
 
 from stackwire import Composite
-from stackwire._graph.writing import flow_text
+from stackwire.document.writing import flow_text
 from stackwire_designer.tui.canvas.grid import Grid, fitted
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.router import Net, Path, Router, net_of
-from stackwire_designer.tui.canvas.scene import DETAIL_ROWS, Card, Rect, Scene
+from stackwire_designer.tui.canvas.scene import Scene
+from stackwire_designer.tui.model.cards import DETAIL_ROWS, Card, Rect
 from stackwire_designer.tui.model.outline import Link
 from stackwire_designer.tui.model.states import GLYPHS, Badge
 
-MAP_WIDTH, MAP_HEIGHT = 22, 8
-_PLAIN, _HEAVY, _DOUBLE, _DASHED = "╭─╮│╰╯", "┏━┓┃┗┛", "╔═╗║╚╝", "╭╌╮╎╰╯"
+MAP_WIDTH = 22
+MAP_HEIGHT = 8
+_PLAIN = "╭─╮│╰╯"
+_HEAVY = "┏━┓┃┗┛"
+_DOUBLE = "╔═╗║╚╝"
+_DASHED = "╭╌╮╎╰╯"
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
@@ -39,7 +44,8 @@ class Painter:
     emphasis: Emphasis
 
     def wires(self, router: Router) -> None:
-        lit, groups = self.emphasis.lit, defaultdict[tuple[int, Net], list[tuple[Link, Path]]](list)
+        lit = self.emphasis.lit
+        groups = defaultdict[tuple[int, Net], list[tuple[Link, Path]]](list)
         for link, path in router.visible(self.grid.view):
             is_own = (
                 self.emphasis.cursor in (link.source, link.target) or link == self.emphasis.wire
@@ -60,12 +66,15 @@ class Painter:
         for name in sorted(
             self.scene.within(self.grid.view), key=lambda name: name == self.emphasis.cursor
         ):
-            card, badge = self.scene.cards[name], self.badges.get(name, Badge("new"))
+            card = self.scene.cards[name]
+            badge = self.badges.get(name, Badge("new"))
             (self._chip if card.rect.top == card.rect.bottom else self._card)(card, badge)
 
     def minimap(self) -> None:
-        view, (bounds, x_step, y_step) = self.grid.view, minimap_scale(self.scene)
-        left, top = view.right - MAP_WIDTH + 1, view.bottom - MAP_HEIGHT + 1
+        view = self.grid.view
+        (bounds, x_step, y_step) = minimap_scale(self.scene)
+        left = view.right - MAP_WIDTH + 1
+        top = view.bottom - MAP_HEIGHT + 1
         self._box(Rect(left, top, view.right, view.bottom), _PLAIN, self.palette.faint)
         cells: dict[tuple[int, int], int] = defaultdict(int)
         in_view = set()
@@ -95,7 +104,8 @@ class Painter:
         )
 
     def _chip(self, card: Card, badge: Badge) -> None:
-        name, width = card.node.name, card.rect.right - card.rect.left + 1
+        name = card.node.name
+        width = card.rect.right - card.rect.left + 1
         style = self._ink(card, self.palette.state(badge.state))
         style += Style(reverse=name == self.emphasis.cursor, underline=name in self.emphasis.marked)
         self.grid.write(
@@ -106,9 +116,13 @@ class Painter:
         )
 
     def _card(self, card: Card, badge: Badge) -> None:
-        (left, top, right, bottom), node, palette = card.rect, card.node, self.palette
-        room, colour = right - left - 3, palette.state(badge.state)
-        is_cursor, is_marked = node.name == self.emphasis.cursor, node.name in self.emphasis.marked
+        (left, top, right, bottom) = card.rect
+        node = card.node
+        palette = self.palette
+        room = right - left - 3
+        colour = palette.state(badge.state)
+        is_cursor = node.name == self.emphasis.cursor
+        is_marked = node.name in self.emphasis.marked
         frame = (
             _DOUBLE
             if is_marked
@@ -156,17 +170,13 @@ class Painter:
                 self.grid.write(left + 2, row, fitted(text, room), self._ink(card, style))
 
     def _ports(self, card: Card, room: int) -> None:
-        unit, wired, is_full = (
-            card.node.unit,
-            {link.port for link in card.node.links},
-            self.scene.zoom.card_height is None,
-        )
+        unit = card.node.unit
+        wired = {link.port for link in card.node.links}
+        is_full = self.scene.zoom.card_height is None
         for index, name in enumerate(card.outputs if is_full else card.outputs[:1]):
-            row, style = (
-                card.port_row(name, is_output=True),
-                self._ink(
-                    card, self.palette.entity(unit.output_ports[name].entity if unit else None)
-                ),
+            row = card.port_row(name, is_output=True)
+            style = self._ink(
+                card, self.palette.entity(unit.output_ports[name].entity if unit else None)
             )
             self.grid.write(card.rect.right, row, "●", style)
             if is_full:
@@ -179,10 +189,8 @@ class Painter:
                 self.grid.write(card.rect.right - 1 - len(label), row, label, style)
         for index, name in enumerate(card.inputs if is_full else card.inputs[:1]):
             port = unit.input_ports.get(name) if unit else None
-            row, style = (
-                card.port_row(name, is_output=False),
-                self._ink(card, self.palette.entity(port.entity if port else None)),
-            )
+            row = card.port_row(name, is_output=False)
+            style = self._ink(card, self.palette.entity(port.entity if port else None))
             self.grid.write(card.rect.left, row, "●" if name in wired else "○", style)
             if is_full:
                 beside = len(card.outputs[index]) + 1 if index < len(card.outputs) else 0
@@ -207,7 +215,8 @@ def minimap_scale(scene: Scene) -> tuple[Rect, float, float]:
 
 def _short(name: str, room: int) -> str:
     """Cut in the middle: related instances differ at the end of their names."""
-    own, tail = name.rpartition("/")[2], room // 3
+    own = name.rpartition("/")[2]
+    tail = room // 3
     return fitted(own if len(own) <= room else f"{own[: room - tail - 1]}…{own[-tail:]}", room)
 
 

@@ -9,19 +9,17 @@ from stackwire import Entity
 from stackwire_designer.tui.model.states import State
 
 # For a dark and for a light background.
-_BLUE, _GREEN, _AMBER, _RED = (
-    ("#6cb6ff", "#0b62c4"),
-    ("#6bd490", "#14793a"),
-    ("#f0bd5c", "#946200"),
-    ("#ff7b7b", "#c62828"),
-)
-_VIOLET, _TEAL, _ORANGE, _PINK = (
-    ("#c39bff", "#7440cc"),
-    ("#56d4d0", "#007c83"),
-    ("#ffa066", "#b84d00"),
-    ("#f58fc4", "#b3267a"),
-)
-_TEXT, _MUTED, _FAINT = ("#e6e9ef", "#1c2128"), ("#929bab", "#5b6470"), ("#4a5261", "#b9c0c9")
+_BLUE = ("#6cb6ff", "#0b62c4")
+_GREEN = ("#6bd490", "#14793a")
+_AMBER = ("#f0bd5c", "#946200")
+_RED = ("#ff7b7b", "#c62828")
+_VIOLET = ("#c39bff", "#7440cc")
+_TEAL = ("#56d4d0", "#007c83")
+_ORANGE = ("#ffa066", "#b84d00")
+_PINK = ("#f58fc4", "#b3267a")
+_TEXT = ("#e6e9ef", "#1c2128")
+_MUTED = ("#929bab", "#5b6470")
+_FAINT = ("#4a5261", "#b9c0c9")
 
 _STATES: dict[State, tuple[str, str]] = {
     "invalid": _RED,

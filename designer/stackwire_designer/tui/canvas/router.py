@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from stackwire_designer.layout import Point
-from stackwire_designer.tui.canvas.scene import Rect, Scene
+from stackwire_designer.tui.canvas.scene import Scene
+from stackwire_designer.tui.model.cards import Rect
 from stackwire_designer.tui.model.outline import Link
 
 Path = tuple[Point, ...]
@@ -71,7 +72,8 @@ class Router:
         return fallback or (start, (start[0] + 1, start[1]), (start[0] + 1, end[1]), end)
 
     def _candidates(self, start: Point, end: Point) -> Iterator[Path]:
-        (x0, y0), (x1, y1) = start, end
+        (x0, y0) = start
+        (x1, y1) = end
         if x0 <= x1 and y0 == y1:
             yield start, end
         gap = range(x0 + 1, x1)

@@ -1,29 +1,46 @@
 """A declaration and its data, as the rows of a form."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
-from pydantic import BaseModel
-
-from stackwire import Invalid, Secret
-from stackwire._describe import fields_of, type_in_words
-from stackwire._files import BadText
-from stackwire._graph.editing import written
-from stackwire._graph.nodes import Plain, parse
-from stackwire._graph.writing import flow_text
+from stackwire import Duration, Invalid, Unit
+from stackwire.catalogue.describe import in_reading_order
+from stackwire.catalogue.shapes import (
+    ANYTHING,
+    NULL,
+    SECRET,
+    SECRET_KEYS,
+    Choice,
+    ListOf,
+    MapOf,
+    Record,
+    Shape,
+    alternatives,
+    best_record,
+    in_words,
+    shape_of,
+)
+from stackwire.document.editing import written
+from stackwire.document.files import BadText
+from stackwire.document.nodes import Plain, parse
+from stackwire.document.writing import flow_text
 
 RowPath = tuple[str | int, ...]
 Kind = Literal["value", "record", "list", "map", "add"]
 
+TEXT = shape_of(str)
+_KINDS: dict[type, Kind] = {Record: "record", ListOf: "list", MapOf: "map"}
+
 
 @dataclass(frozen=True)
 class Row:
+    """One line of a form: a field, an item, or the place to add an item."""
+
     path: RowPath
     label: str
     depth: int
-    annotation: Any
+    shape: Shape
     value: Any = None
     default: Any = None
     required: bool = False
@@ -31,79 +48,60 @@ class Row:
     adds_to: Literal["list", "map"] | None = None
 
     @property
-    def choices(self) -> list[Any]:
-        return alternatives(self.annotation)
+    def choices(self) -> list[Shape]:
+        return _choices(self.shape)
 
     @property
     def takes_secret(self) -> bool:
-        return Secret in self.choices
+        return SECRET in self.choices
 
     @property
     def options(self) -> list[str]:
-        """If it takes nothing but these."""
-        if self.choices == [bool]:
+        """The words to pick from, if the field takes nothing else."""
+        if self.choices == [shape_of(bool)]:
             return ["true", "false"]
-        literals = [get_args(each) for each in self.choices if get_origin(each) is Literal]
-        return (
-            [str(word) for words in literals for word in words]
-            if len(literals) == len(self.choices)
-            else []
-        )
+        fixed = [each for each in self.choices if isinstance(each, Choice)]
+        if len(fixed) < len(self.choices):
+            return []
+        return [shown(value) for each in fixed for value in each.values]
 
     @property
     def kind(self) -> Kind:
-        """What the value is, where the field takes several things. Without one, the first that it takes."""
+        """What the value is. Without one, the first thing that the field takes."""
         if self.adds_to:
             return "add"
-        shapes = [_shape(each) for each in self.choices]
-        if isinstance(self.value, dict) and not (
-            self.takes_secret and {*self.value} & {"secret", "env", "file"}
-        ):
-            return "record" if "record" in shapes else "map"
+        kinds = list(map(_kind_of, self.choices))
+        if isinstance(self.value, dict):
+            if self.takes_secret and not self.value.keys().isdisjoint(SECRET_KEYS):
+                return "value"
+            return "record" if "record" in kinds else "map"
         if isinstance(self.value, list):
             return "list"
-        return shapes[0] if self.value is None else "value"
+        return kinds[0] if self.value is None else "value"
 
     @property
     def help(self) -> str:
-        return f"{self.doc}\n{type_in_words(self.annotation)}{', required' * self.required}".strip()
+        return f"{self.doc}\n{in_words(self.shape)}{', required' * self.required}".strip()
 
 
-def alternatives(annotation: Any) -> list[Any]:
-    origin, members = get_origin(annotation), get_args(annotation)
-    if origin is Annotated:
-        return alternatives(members[0])
-    if origin in (Union, UnionType):
-        return [
-            each for member in members if member is not NoneType for each in alternatives(member)
-        ]
-    return [annotation]
-
-
-def record_rows(model: type[BaseModel], data: Any, path: RowPath, depth: int) -> list[Row]:
+def record_rows(record: Record, data: Any, path: RowPath, depth: int) -> list[Row]:
+    """Return a row for each of a record's fields, and for each other key that the data has."""
     given = data if isinstance(data, dict) else {}
-    rows = [
-        Row(
-            (*path, each["name"]),
-            each["name"],
-            depth,
-            model.model_fields[each["name"]].annotation,
-            given.get(each["name"]),
-            each["default"],
-            each["required"],
-            each["doc"],
-        )
-        for each in fields_of(model)
-    ]
-    unknown = [
-        Row((*path, key), key, depth, Any, value)
-        for key, value in given.items()
-        if key not in model.model_fields
-    ]
-    return rows + unknown
+    rows = []
+    for field in in_reading_order(record):
+        key = field.name if field.name in given else field.key
+        row = Row((*path, key), key, depth, field.shape, given.get(key), field.default)
+        rows.append(replace(row, required=field.is_required, doc=field.doc))
+    for key, value in given.items():
+        if not record.field(key):
+            rows.append(Row((*path, key), key, depth, ANYTHING, value))
+    if record.is_open:
+        rows.append(Row((*path, len(given)), "+ add", depth, ANYTHING, adds_to="map"))
+    return rows
 
 
 def unfolded(rows: list[Row], opened: Collection[RowPath]) -> Iterator[Row]:
+    """Yield the rows, each followed by its children if it is opened."""
     for row in rows:
         yield row
         if row.path in opened and row.kind not in ("value", "add"):
@@ -114,60 +112,92 @@ def shown(value: Any) -> str:
     return value if isinstance(value, str) and "\n" not in value else flow_text(value)
 
 
-def typed(text: str, annotation: Any) -> Any:
-    """What the user means by a line: brackets start a list or a map only where the field takes one."""
-    choices = alternatives(annotation)
+def typed(text: str, shape: Shape) -> Any:
+    """Return what the user means by a line. Brackets count only where the field takes them."""
     if not text:
         return None
-    shapes = {"map" if each is Secret else _shape(each) for each in choices}
-    openers = '"' + "[" * ("list" in shapes) + "{" * bool(shapes & {"map", "record"})
-    if text[0] in ('"[{' if Any in choices else openers):
+    choices = _choices(shape)
+    if text[0] in _openers(choices):
         try:
             return written(parse(text, [])[0])
         except (BadText, IndexError) as error:
-            if choices[0] is str:
+            if choices[0] == TEXT:
                 return text
-            raise Invalid(
-                getattr(error, "cause", "this is empty"), "Check its brackets and quotes."
-            ) from None
-    return text if choices[0] is str and int not in choices else Plain(text)
+            cause = getattr(error, "cause", "this is empty")
+            raise Invalid(cause, "Check its brackets and quotes.") from None
+    return text if choices[0] == TEXT and shape_of(int) not in choices else Plain(text)
 
 
-def _shape(annotation: Any) -> Kind:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return "record"
-    return (
-        "list"
-        if get_origin(annotation) is list
-        else "map"
-        if get_origin(annotation) is dict
-        else "value"
-    )
+def _choices(shape: Shape) -> list[Shape]:
+    return [each for each in alternatives(shape) if each != NULL]
+
+
+def _kind_of(shape: Shape) -> Kind:
+    return _KINDS.get(type(shape), "value")
+
+
+def _openers(choices: list[Shape]) -> str:
+    """Return the characters with which a line is YAML, and not plain text."""
+    if ANYTHING in choices:
+        return '"[{'
+    kinds = set(map(_kind_of, choices))
+    openers = '"[' if "list" in kinds else '"'
+    return f"{openers}{{" if SECRET in choices or kinds & {"map", "record"} else openers
 
 
 def _children(row: Row) -> list[Row]:
-    own = next((each for each in row.choices if _shape(each) == row.kind), None)
-    if row.kind == "record" and own:
-        return record_rows(own, row.value, row.path, row.depth + 1)
-    element = get_args(own)[-1] if own else Any
-    entries = (
-        list(enumerate(row.value or ())) if row.kind == "list" else list((row.value or {}).items())
-    )
+    if row.kind == "record":
+        return _record_children(row)
+    adds_to: Literal["list", "map"]
+    if row.kind == "list":
+        adds_to = "list"
+        inner = next((each.item for each in row.choices if isinstance(each, ListOf)), ANYTHING)
+        entries = dict(enumerate(row.value or ()))
+    else:
+        adds_to = "map"
+        inner = next((each.value for each in row.choices if isinstance(each, MapOf)), ANYTHING)
+        entries = row.value or {}
+    depth = row.depth + 1
     children = [
         Row(
             (*row.path, key),
-            "-" if row.kind == "list" else str(key),
-            row.depth + 1,
-            element,
+            "-" if adds_to == "list" else str(key),
+            depth,
+            inner,
             value,
             doc=row.doc,
         )
-        for key, value in entries
+        for key, value in entries.items()
     ]
-    adds_to: Literal["list", "map"] = "list" if row.kind == "list" else "map"
+    adding = Row((*row.path, len(entries)), "+ add", depth, inner, doc=row.doc, adds_to=adds_to)
+    return [*children, adding]
+
+
+def _record_children(row: Row) -> list[Row]:
+    """Return the fields of the record that the value is. A union's tag offers every member."""
+    given = row.value if isinstance(row.value, dict) else {}
+    texts = {key: value if isinstance(value, str) else None for key, value in given.items()}
+    record = best_record(row.shape, texts)
+    assert record
+    members = [each for each in row.choices if isinstance(each, Record)]
+
+    def widened(child: Row) -> Row:
+        fields = [field for member in members if (field := member.field(child.label))]
+        tags = [field.shape for field in fields if isinstance(field.shape, Choice)]
+        if len(tags) < 2:
+            return child
+        values = dict.fromkeys(value for tag in tags for value in tag.values)
+        return replace(child, shape=Choice(tuple(values)))
+
+    return list(map(widened, record_rows(record, given, row.path, row.depth + 1)))
+
+
+def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
+    """Return the top rows of an instance's form: its args, then its settings."""
+    protect = Row(("protect",), "protect", 0, shape_of(bool), body.get("protect"), False)
+    timeout = Row(("timeout",), "timeout", 0, shape_of(Duration), body.get("timeout"), "15m")
     return [
-        *children,
-        Row(
-            (*row.path, len(entries)), "+ add", row.depth + 1, element, doc=row.doc, adds_to=adds_to
-        ),
+        *record_rows(Record(unit.Args), body.get("args"), ("args",), 0),
+        replace(protect, doc="Refuse to destroy it."),
+        replace(timeout, doc="For one run of it."),
     ]

@@ -13,13 +13,22 @@ from textual.containers import Horizontal
 from textual.widgets import Button, Input, OptionList, Static, TextArea
 from textual.widgets.option_list import Option
 
-from stackwire import Duration, Invalid, Problem, Secret, Unit
-from stackwire._files import BadText
-from stackwire._graph.editing import with_value, written
-from stackwire._graph.nodes import Plain, parse
-from stackwire._graph.writing import block_lines
+from stackwire import Invalid, Problem, Secret, Unit
+from stackwire.catalogue.shapes import SECRET
+from stackwire.document.editing import with_value, written
+from stackwire.document.files import BadText
+from stackwire.document.nodes import Plain, parse
+from stackwire.document.writing import block_lines
 from stackwire_designer.tui.dialogs import Choice, Dialog, Picker, Prompt, Question, plain, steer
-from stackwire_designer.tui.forms.rows import Row, RowPath, record_rows, shown, typed, unfolded
+from stackwire_designer.tui.forms.rows import (
+    TEXT,
+    Row,
+    RowPath,
+    instance_rows,
+    shown,
+    typed,
+    unfolded,
+)
 
 Body = dict[str, Any]
 _HINTS = {
@@ -50,18 +59,21 @@ class Form(Dialog[Edited]):
         self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], list[Problem]]
     ) -> None:
         super().__init__()
-        self._instance, self._unit, self._original, self._check = name, unit, body, check
-        self._body, self._problems = body, check(body)
+        self._instance = name
+        self._unit = unit
+        self._original = body
+        self._check = check
+        self._body = body
+        self._problems = check(body)
         self._secrets: dict[str, Secret] = {}
         self._opened: set[RowPath] = set()
         self._rows: list[Row] = []
         self._editing: Row | None = None
         # Fixed for as long as the form is open, so that no row jumps when it gets a value.
-        named = " ".join(problem.cause for problem in self._problems)
         self._first = {
             row.path
             for row in self._fields()
-            if row.value is not None or row.required or f"'{row.label}'" in named
+            if row.value is not None or row.required or self._faults(row)
         }
 
     def compose(self) -> ComposeResult:
@@ -83,12 +95,11 @@ class Form(Dialog[Edited]):
                 yield Button("Done", "primary", id="done", compact=True)
 
     def on_mount(self) -> None:
-        self._line, self._listing, self._yaml = (
-            self.query_one(Input),
-            self.query_one(OptionList),
-            self.query_one(TextArea),
-        )
-        self._yaml.display, self._yaml.indent_width = False, 2
+        self._line = self.query_one(Input)
+        self._listing = self.query_one(OptionList)
+        self._yaml = self.query_one(TextArea)
+        self._yaml.display = False
+        self._yaml.indent_width = 2
         for widget in (self._listing, *self.query(Button)):
             widget.can_focus = False
         self._list()
@@ -122,7 +133,7 @@ class Form(Dialog[Edited]):
         row = self._rows[event.option_index]
         if self._editing and not self._commit():
             return
-        if row.choices == [Secret] and row.kind != "add":
+        if row.choices == [SECRET] and row.kind != "add":
             self._ask_secret(row)
         elif row.kind == "value" and row.options:
             choices = [Choice(word, word) for word in row.options]
@@ -165,11 +176,9 @@ class Form(Dialog[Edited]):
             return
         self._end_edit()
         to_yaml = not self._yaml.display
-        self._yaml.display, self._listing.display, self._line.display = (
-            to_yaml,
-            not to_yaml,
-            not to_yaml,
-        )
+        self._yaml.display = to_yaml
+        self._listing.display = not to_yaml
+        self._line.display = not to_yaml
         self._yaml.text = "\n".join([*block_lines(self._body, 0), ""])
         (self._yaml if to_yaml else self._line).focus()
         self._hint("yaml" if to_yaml else "browse")
@@ -211,27 +220,7 @@ class Form(Dialog[Edited]):
         return self._rows[at] if at is not None and at < len(self._rows) else None
 
     def _fields(self) -> list[Row]:
-        return [
-            *record_rows(self._unit.Args, self._body.get("args"), ("args",), 0),
-            Row(
-                ("protect",),
-                "protect",
-                0,
-                bool,
-                self._body.get("protect"),
-                False,
-                doc="Refuse to destroy it.",
-            ),
-            Row(
-                ("timeout",),
-                "timeout",
-                0,
-                Duration,
-                self._body.get("timeout"),
-                "15m",
-                doc="For one run of it.",
-            ),
-        ]
+        return instance_rows(self._unit, self._body)
 
     def _list(self, at: RowPath | None = None, *, keep: bool = True) -> None:
         at = at or (self._row.path if keep and self._row else None)
@@ -252,33 +241,18 @@ class Form(Dialog[Edited]):
         self._explain()
 
     def _label(self, row: Row) -> Text:
-        arrow = " " if row.kind in ("value", "add") else "▾" if row.path in self._opened else "▸"
+        is_open = row.path in self._opened
+        arrow = " "
+        if row.kind not in ("value", "add"):
+            arrow = "▾" if is_open else "▸"
         name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
-        value = (
-            plain(shown(row.value), "bold")
-            if row.value is not None
-            else plain("" if row.default in (None, {}, []) else shown(row.default), "dim")
-        )
-        if arrow == "▾":
-            value = Text()
-        faults = [
-            plain(f"  ✗ {problem.cause.partition(': ')[2]}", "red")
-            for problem in self._faults(row)[:1]
-        ]
+        value = Text() if arrow == "▾" else _value_of(row)
+        faults = [plain(f"  ✗ {problem.detail}", "red") for problem in self._faults(row)[:1]]
         return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", value, *faults)
 
     def _faults(self, row: Row) -> list[Problem]:
-        where = self._instance + "".join(
-            f"[{step}]" if isinstance(step, int) else f".{step}" for step in row.path
-        )
-        own = rf"{re.escape(where)}[:.[]|{re.escape(where.rpartition('.')[0])}: '{re.escape(row.label)}' is required"
-        is_main = row.path[:-1] == ("args",)
-        return [
-            each
-            for each in self._problems
-            if re.match(own, each.cause)
-            or (is_main and each.cause == f"{self._instance}: '{row.label}' is required")
-        ]
+        """Return the problems in the row's field, or anywhere within it."""
+        return [each for each in self._problems if each.path[: len(row.path)] == row.path]
 
     def _explain(self, complaint: str = "") -> None:
         row = None if self._yaml.display else self._editing or self._row
@@ -301,26 +275,30 @@ class Form(Dialog[Edited]):
         self._hint("edit")
 
     def _end_edit(self) -> None:
-        self._editing, self._line.value, self._line.placeholder = None, "", "Type to find a field"
+        self._editing = None
+        self._line.value = ""
+        self._line.placeholder = "Type to find a field"
         self._line.remove_class("editing")
         self._hint("browse")
 
     def _commit(self) -> bool:
-        row, text = self._editing, self._line.value.strip()
+        row = self._editing
+        text = self._line.value.strip()
         assert row
         path = row.path
         if row.adds_to == "map" and text:
             key, text = [*re.split(r"\s*(?:=|:(?=\s|$))\s*", text, maxsplit=1), ""][:2]
-            path, text = (*path[:-1], key), text or ('""' if str in row.choices else "{}")
+            path = (*path[:-1], key)
+            text = text or ('""' if TEXT in row.choices else "{}")
         try:
-            value = typed(text, row.annotation)
+            value = typed(text, row.shape)
         except Invalid as error:
             self._explain(str(error))
             return False
         self._end_edit()
-        if row.choices == [Secret] and row.adds_to and value == {}:
-            self._ask_secret(Row(path, str(path[-1]), row.depth, Secret))
-        elif row.choices == [Secret] and isinstance(value, str):
+        if row.choices == [SECRET] and row.adds_to and value == {}:
+            self._ask_secret(Row(path, str(path[-1]), row.depth, SECRET))
+        elif row.choices == [SECRET] and isinstance(value, str):
             self._set(path, self._reference(path, value))
         elif value is not None or not row.adds_to:
             self._set(
@@ -361,8 +339,15 @@ class Form(Dialog[Edited]):
         except BadText as error:
             self._explain(f"line {error.line}: {error.cause} — {error.remedy}")
             return False
-        self._body, self._problems = found[0], self._check(found[0])
+        self._body = found[0]
+        self._problems = self._check(found[0])
         return True
 
     def _hint(self, mode: str) -> None:
         self.query_one(".dialog").border_subtitle = _HINTS[mode]
+
+
+def _value_of(row: Row) -> Text:
+    if row.value is not None:
+        return plain(shown(row.value), "bold")
+    return plain("" if row.default in (None, {}, []) else shown(row.default), "dim")

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from stackwire import Graph, GraphError, Invalid, Problem
-from stackwire._files import BadText, TextFile, read_text, write_atomically
-from stackwire._graph.load import load_text
-from stackwire._graph.nodes import parse
-from stackwire._graph.reader import untyped
+from stackwire.document.files import BadText, TextFile, read_text, write_atomically
+from stackwire.document.nodes import parse
+from stackwire.graph.load import load_text
+from stackwire.graph.model import review_of
+from stackwire.graph.reader import untyped
 from stackwire_designer.layout import Point, layout_file, layout_text
 from stackwire_designer.tui.model.outline import Outline, outline_of
 from stackwire_designer.words import graph_name_for
@@ -22,13 +23,16 @@ class Snapshot:
 
 
 class Document:
+    """A graph's file as it is being edited."""
+
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
         self._undo: list[Snapshot] = []
         self._redo: list[Snapshot] = []
         self._gesture: object = None
         self._unreadable: BadText | None = None
-        self._file, self._stamp = self._read(), self._stamp_on_disk()
+        self._file = self._read()
+        self._stamp = self._stamp_on_disk()
         self._saved = self.now = Snapshot(self._file.text, _read_positions(layout_file(self.path)))
         self._outlined: tuple[str, Outline] | None = None
 
@@ -57,9 +61,11 @@ class Document:
             if self._unreadable:
                 raise self._unreadable
             graph = load_text(self.now.text if text is None else text, self.path, environment)
-            return graph, graph._review().errors
+            return graph, review_of(graph).errors
         except BadText as error:
-            return None, [Problem(str(self.path), error.line, error.cause, error.remedy)]
+            return None, [
+                Problem(str(self.path), error.line, error.cause, error.remedy, detail=error.cause)
+            ]
         except GraphError as error:
             return None, error.problems
 
@@ -79,7 +85,8 @@ class Document:
         if changed != self.now:
             if gesture is None or gesture != self._gesture:
                 self._undo.append(self.now)
-            self.now, self._gesture = changed, gesture
+            self.now = changed
+            self._gesture = gesture
             self._redo.clear()
 
     def settle(self, positions: dict[str, Point]) -> None:
@@ -106,7 +113,8 @@ class Document:
             )
         if self.has_unsaved_text or not self.path.exists():
             write_atomically(self.path, self._file._replace(text=self.now.text).encoded())
-        self._saved, self._stamp = replace(self._saved, text=self.now.text), self._stamp_on_disk()
+        self._saved = replace(self._saved, text=self.now.text)
+        self._stamp = self._stamp_on_disk()
         if placed := {
             name: at for name, at in self.now.positions.items() if name in self.outline.nodes
         }:
@@ -131,14 +139,16 @@ class Document:
         self.now = self._saved = replace(self._saved, positions=self.now.positions)
 
     def keep_own_version(self) -> None:
-        self._stamp, self._file = self._stamp_on_disk(), self._read()
+        self._stamp = self._stamp_on_disk()
+        self._file = self._read()
         self._saved = replace(self._saved, text=self._file.text)
 
     def _step(self, source: list[Snapshot], sink: list[Snapshot]) -> bool:
         if not source:
             return False
         sink.append(self.now)
-        self.now, self._gesture = source.pop(), None
+        self.now = source.pop()
+        self._gesture = None
         return True
 
     def _read(self) -> TextFile:

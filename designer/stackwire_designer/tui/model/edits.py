@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from stackwire import Invalid, Unit
-from stackwire._catalogue import find_unit
-from stackwire._graph.check import check_name
-from stackwire._graph.editing import updated, with_value, written
-from stackwire._graph.nodes import parse
-from stackwire._graph.wiring import resolve
+from stackwire.document.editing import updated, with_value, written
+from stackwire.document.nodes import parse
+from stackwire.graph.dag import shortest_path
+from stackwire.graph.settings import check_name
+from stackwire.graph.wiring import resolve
 from stackwire_designer.tui.model.outline import Link, Outline, wires_of
 
 Bodies = dict[str, dict[str, Any]]
@@ -44,18 +44,19 @@ def added(text: str, outline: Outline, name: str, unit: type[Unit]) -> str:
 
 def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = None) -> str | None:
     """Why that wire cannot be. `downstream` is what lies after its target, for callers that ask about many."""
-    source, target = outline.nodes[link.source], outline.nodes[link.target]
+    source = outline.nodes[link.source]
+    target = outline.nodes[link.target]
     if not (source.unit and target.unit):
         return "its unit is not known"
-    output, port = source.unit.output_ports[link.output], target.unit.input_ports[link.port]
+    output = source.unit.output_ports[link.output]
+    port = target.unit.input_ports[link.port]
     if not port.accepts(output):
         return (
             f"{link.target}.{link.port} takes {port}, but {link.source}.{link.output} is {output}"
         )
-    if link.source == link.target or link.source in (
-        outline.reach(link.target, forward=True) if downstream is None else downstream
-    ):
-        return f"that would make a cycle: {' → '.join([link.source, *_path(outline, link.target, link.source)])}"
+    if link.source in (outline.downstream(link.target) if downstream is None else downstream):
+        cycle = [link.source, *shortest_path(outline.dag, link.target, link.source)]
+        return f"that would make a cycle: {' → '.join(cycle)}"
     if any(
         (each.source, each.output, each.port) == (link.source, link.output, link.port)
         for each in target.links
@@ -66,7 +67,7 @@ def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = N
 
 def possible_links(outline: Outline, name: str, *, outgoing: bool) -> Iterator[Link]:
     """Every wire that could start, or else end, at that node."""
-    barred = {name} | outline.reach(name, forward=not outgoing)
+    barred = outline.upstream(name) if outgoing else outline.downstream(name)
     for other in outline.nodes.values():
         source, target = (outline.nodes[name], other) if outgoing else (other, outline.nodes[name])
         if other.name not in barred and source.unit and target.unit:
@@ -98,10 +99,8 @@ def wired(text: str, outline: Outline, link: Link) -> str:
         raise Invalid(reason)
     node = outline.nodes[link.target]
     assert node.unit
-    port, units = (
-        node.unit.input_ports[link.port],
-        {name: each.unit for name, each in outline.nodes.items()},
-    )
+    port = node.unit.input_ports[link.port]
+    units = {name: each.unit for name, each in outline.nodes.items()}
     try:
         short = resolve(link.source, port, units)
     except Invalid:
@@ -160,7 +159,8 @@ def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
 
 def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, str]]:
     """Wires among the copies lead to the copies. Also returns the names that they got."""
-    taken, names = names_in_use(outline), {}
+    taken = names_in_use(outline)
+    names = {}
     for name in bodies:
         names[name] = fresh_name(name, taken)
         taken.add(names[name])
@@ -170,20 +170,17 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
         return names.get(source, source) + dot + output
 
     for name, body in bodies.items():
-        ports = find_unit(str(body["unit"])).input_ports
-        inputs = {}
+        ports = outline.catalogue.unit(str(body["unit"])).input_ports
+        inputs: dict[str, Any] = {}
         for port, given in (body.get("inputs") or {}).items():
             pairs = [
                 (label or wire.partition(".")[0], moved(wire)) for label, wire in wires_of(given)
             ]
-            is_named = port in ports and ports[port].shape == "map"
-            inputs[port] = (
-                dict(pairs)
-                if is_named
-                else [wire for _, wire in pairs]
-                if isinstance(given, list)
-                else pairs[0][1]
-            )
+            if port in ports and ports[port].shape == "map":
+                inputs[port] = dict(pairs)
+            else:
+                wires = [wire for _, wire in pairs]
+                inputs[port] = wires if isinstance(given, list) else wires[0]
         args = {key: value for key, value in (body.get("args") or {}).items() if key != "name"}
         text = with_body(text, names[name], body | {"id": None, "inputs": inputs, "args": args})
     return text, names
@@ -206,20 +203,6 @@ def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
     kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
     if not kept:
         return None
-    return (
-        dict(kept)
-        if isinstance(given, dict)
-        else [wire for _, wire in kept]
-        if isinstance(given, list)
-        else given
-    )
-
-
-def _path(outline: Outline, start: str, end: str) -> list[str]:
-    within, path = outline.reach(start, forward=True) | {start}, [end]
-    while path[0] != start:
-        earlier = [
-            link.source for link in outline.nodes[path[0]].links if link.source in within - {*path}
-        ]
-        path.insert(0, start if start in earlier or not earlier else earlier[0])
-    return path
+    if isinstance(given, dict):
+        return dict(kept)
+    return [wire for _, wire in kept] if isinstance(given, list) else given

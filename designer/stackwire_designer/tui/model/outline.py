@@ -1,24 +1,27 @@
 """What a graph's text says, read leniently: a graph with errors must still be drawn, to be repaired."""
 
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from stackwire import Entity, Invalid, Problem, Unit
-from stackwire._catalogue import find_unit
-from stackwire._files import BadText
-from stackwire._graph.check import load_modules
-from stackwire._graph.editing import written
-from stackwire._graph.nodes import Mapping, parse
-from stackwire._graph.reader import Reader
-from stackwire._graph.wiring import resolve
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.document.editing import written
+from stackwire.document.files import BadText
+from stackwire.document.nodes import YamlMap, parse
+from stackwire.graph.check import load_modules
+from stackwire.graph.dag import Dag, dag_of, with_ancestors, with_descendants
+from stackwire.graph.reader import Reader
+from stackwire.graph.wiring import resolve
 
 
 @dataclass(frozen=True)
 class Link:
+    """A wire, with both of its ends."""
+
     source: str
     output: str
     """Empty if the wire names no output that fits."""
@@ -29,7 +32,9 @@ class Link:
 
 
 @dataclass
-class Node:
+class OutlinedInstance:
+    """An instance as it is written, whether it is valid or not."""
+
     name: str
     unit_type: str
     unit: type[Unit] | None
@@ -42,38 +47,43 @@ class Node:
 @dataclass
 class Outline:
     name: str = ""
-    nodes: dict[str, Node] = field(default_factory=dict)
+    nodes: dict[str, OutlinedInstance] = field(default_factory=dict)
     environments: list[str] = field(default_factory=list)
     is_readable: bool = True
     last_line: int = 0
     """Of the instances."""
+    catalogue: Catalogue = field(default_factory=Catalogue)
 
     def links(self) -> Iterator[Link]:
         return (link for node in self.nodes.values() for link in node.links)
 
-    def reach(self, start: str, *, forward: bool) -> set[str]:
-        """All that is downstream of the node, or else upstream."""
-        onward: dict[str, list[str]] = {}
-        for link in self.links():
-            onward.setdefault(link.source if forward else link.target, []).append(
-                link.target if forward else link.source
-            )
-        found: set[str] = set()
-        pending = [start]
-        while pending:
-            fresh = set(onward.get(pending.pop(), ())) - found
-            found |= fresh
-            pending += fresh
-        return found
+    @cached_property
+    def dag(self) -> Dag:
+        """The instances and their wires. While the graph has errors, it may have cycles."""
+        return dag_of(self.nodes, ((link.source, link.target) for link in self.links()))
+
+    def downstream(self, name: str) -> set[str]:
+        """Return the instance, and all that read it, however indirectly."""
+        return with_descendants(self.dag, [name])
+
+    def upstream(self, name: str) -> set[str]:
+        """Return the instance, and all that it reads, however indirectly."""
+        return with_ancestors(self.dag, [name])
 
     def owner_of(self, problem: Problem) -> str | None:
-        """The instance that its words name, or else the one in whose lines it lies."""
-        if (named := re.split(r"[.:\s]", problem.cause)[0]) in self.nodes:
-            return named
+        """Return the instance that a problem is about, or else the one in whose lines it lies."""
+        if problem.instance in self.nodes:
+            return problem.instance
         above = [
             name for name, node in self.nodes.items() if node.line <= problem.line <= self.last_line
         ]
         return above[-1] if above else None
+
+    def unit_of(self, name: str) -> type[Unit]:
+        """Return an instance's unit. Raises if it is not in the file, or its unit is unknown."""
+        if name not in self.nodes:
+            raise Invalid(f"{name} has left the file.")
+        return self.catalogue.unit(self.nodes[name].unit_type)
 
     def entity_of(self, link: Link) -> type[Entity] | None:
         unit = self.nodes[link.source].unit
@@ -81,30 +91,34 @@ class Outline:
 
 
 def outline_of(text: str, folder: Path | None = None) -> Outline:
-    """Given the graph's folder, it loads the modules that the graph names."""
+    """Read a graph's text. Given the graph's folder, also load the modules that it names."""
     try:
         [root] = parse(text, [])
     except (BadText, ValueError):
         return Outline(is_readable=False)
     if (
-        not isinstance(root, Mapping)
+        not isinstance(root, YamlMap)
         or "apiVersion" in root.keys
         or written(root.get("format")) not in (None, "1")
     ):
         return Outline(is_readable=False)
-    instances, environments = root.get("instances") or Mapping(), root.get("environments")
-    if not isinstance(instances, Mapping):
+    instances = root.get("instances") or YamlMap()
+    environments = root.get("environments")
+    if not isinstance(instances, YamlMap):
         return Outline(is_readable=False)
-    if folder:
-        load_modules(Reader(""), root, folder)
     outline = Outline(str(written(root.get("name")) or ""), last_line=instances.end.line)
-    outline.environments = list(environments.keys) if isinstance(environments, Mapping) else []
+    if folder:
+        load_modules(Reader(""), root, folder, outline.catalogue)
+    outline.environments = list(environments.keys) if isinstance(environments, YamlMap) else []
     for name, node in instances.values.items():
-        body = written(node) if isinstance(node, Mapping) else {}
-        unit_type, unit = str(body.get("unit", "")), None
+        body = written(node) if isinstance(node, YamlMap) else {}
+        unit_type = str(body.get("unit", ""))
+        unit = None
         with suppress(Invalid):
-            unit = find_unit(unit_type)
-        outline.nodes[name] = Node(name, unit_type, unit, body, instances.keys[name].line)
+            unit = outline.catalogue.unit(unit_type)
+        outline.nodes[name] = OutlinedInstance(
+            name, unit_type, unit, body, instances.keys[name].line
+        )
     units = {name: node.unit for name, node in outline.nodes.items()}
     for each in outline.nodes.values():
         each.links = list(_links(each, units))
@@ -122,12 +136,13 @@ def wires_of(given: Any) -> list[tuple[str | None, str]]:
     ]
 
 
-def _links(node: Node, units: dict[str, type[Unit] | None]) -> Iterator[Link]:
+def _links(node: OutlinedInstance, units: dict[str, type[Unit] | None]) -> Iterator[Link]:
     inputs = node.body.get("inputs")
     for port_name, given in inputs.items() if isinstance(inputs, dict) else ():
         port = node.unit.input_ports.get(port_name) if node.unit else None
         for label, text in wires_of(given):
-            source, wire = str(text.partition(".")[0]), None
+            source = str(text.partition(".")[0])
+            wire = None
             if source in units:
                 with suppress(Invalid):
                     wire = port and resolve(text, port, units)

@@ -88,9 +88,7 @@ class Knowledge:
             else ()
         )
         if name in self.problems:
-            return Badge(
-                "invalid", self.problems[name][0].cause.removeprefix(name).lstrip(".: "), fields
-            )
+            return Badge("invalid", _in_short(self.problems[name][0]), fields)
         live: dict[State, dict[str, str]] = {
             "running": self.running,
             "failed": self.failures,
@@ -107,3 +105,10 @@ class Knowledge:
             return Badge("failed", "its last run did not finish", fields)
         reason = status.edits or self.planned.get(name, "")
         return Badge("changed" if reason else "deployed", reason, fields)
+
+
+def _in_short(problem: Problem) -> str:
+    """Return a problem for its instance's card, with its field unless the words name that."""
+    field = next((step for step in reversed(problem.path) if isinstance(step, str)), None)
+    is_named = field is None or f"'{field}'" in problem.detail
+    return problem.detail if is_named else f"{field}: {problem.detail}"

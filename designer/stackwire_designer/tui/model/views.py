@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from stackwire import Graph
-from stackwire._graph.builder import as_written
-from stackwire._wire import wires_in
-from stackwire_designer.tui.model.outline import Link, Node, Outline
+from stackwire.contract.wire import wires_in
+from stackwire.graph.builder import as_written
+from stackwire_designer.tui.model.outline import Link, Outline, OutlinedInstance
 from stackwire_engine import InstanceStatus
 
 
@@ -21,7 +21,7 @@ def composite_view(graph: Graph, composite: str) -> Outline:
     outline = Outline(graph.name)
     for name, instance in graph.instances.items():
         if name in shown:
-            outline.nodes[name] = Node(
+            outline.nodes[name] = OutlinedInstance(
                 name, instance.unit.unit_type, instance.unit, {"args": as_written(instance.args)}
             )
     for name, child in children.items():
@@ -35,7 +35,9 @@ def composite_view(graph: Graph, composite: str) -> Outline:
 
 def with_departed(outline: Outline, statuses: Mapping[str, InstanceStatus]) -> Outline:
     departed = {
-        name: Node(name, each.unit, None) for name, each in statuses.items() if each.left_the_file
+        name: OutlinedInstance(name, each.unit, None)
+        for name, each in statuses.items()
+        if each.left_the_file
     }
     return (
         replace(

@@ -10,7 +10,7 @@ import termios
 from contextlib import suppress
 
 from stackwire_engine import Launch
-from stackwire_engine.processes import kill_session
+from stackwire_engine.system.processes import kill_session
 
 # Run between fork and exec in a fresh interpreter, since that is not safe in a process with threads.
 _TAKE_TERMINAL = """

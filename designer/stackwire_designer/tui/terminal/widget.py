@@ -14,7 +14,9 @@ from stackwire_engine import Launch
 ESCAPE_CHORD = "ctrl+]"
 _ESCAPE_KEYS = (ESCAPE_CHORD, "ctrl+right_square_bracket")
 # A flood is taken in slices, with the screen's turn in between. The pty holds the program back meanwhile.
-_SLICE_SECONDS, _SLICE_BYTES, _PAUSE_SECONDS = 0.008, 512, 0.004
+_SLICE_SECONDS = 0.008
+_SLICE_BYTES = 512
+_PAUSE_SECONDS = 0.004
 
 
 class TerminalView(Widget, can_focus=True):
@@ -32,7 +34,8 @@ class TerminalView(Widget, can_focus=True):
 
     def __init__(self, launch: Launch, release: Callable[[], object]) -> None:
         super().__init__()
-        self._launch, self._release = launch, release
+        self._launch = launch
+        self._release = release
         self._emulator = Emulator(80, 24, self._send)
         self._process: PtyProcess | None = None
         self._has_ended = False
@@ -129,7 +132,9 @@ class TerminalView(Widget, can_focus=True):
                 asyncio.get_running_loop().remove_writer(self._process.descriptor)
 
     def _end(self) -> int | None:
-        process, self._process, status = self._process, None, None
+        process = self._process
+        self._process = None
+        status = None
         if process:
             asyncio.get_running_loop().remove_reader(process.descriptor)
             asyncio.get_running_loop().remove_writer(process.descriptor)

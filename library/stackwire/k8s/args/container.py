@@ -8,10 +8,10 @@ from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from stackwire import Invalid, Late, Model, Secret
 from stackwire.k8s.args.health import Probes, Resources
-from stackwire.k8s.args.objects import Count
+from stackwire.k8s.args.texts import EnvName, MountPath, PortName, check_port_name
 from stackwire.k8s.entities.workloads import ContainerPort, is_named
-from stackwire.k8s.names import DataKey, EnvName, Image, MountPath, PortName, check_port_name
-from stackwire.net.endpoints import L3Endpoint, PortNumber
+from stackwire.kit import Count, DataKey, Image
+from stackwire.net import L3Endpoint, PortNumber
 
 ADDRESS_PARTS = ("host", "port", "address", "url")
 

@@ -10,8 +10,8 @@ from pydantic import AfterValidator
 import stackwire
 from stackwire import Invalid
 from stackwire.k8s.entities.cluster import Quirks, RoutingApi
-from stackwire.k8s.names import Image
-from stackwire.net.endpoints import Host
+from stackwire.kit import Image
+from stackwire.net import Host
 
 _OLDEST_MINOR = 31  # The first with kubeadm's v1beta4.
 

@@ -8,12 +8,13 @@ from pydantic import BeforeValidator, Field, model_validator
 
 import stackwire
 from stackwire import Duration, Invalid, Late, Model
-from stackwire.k8s.args.objects import Labels, ObjectArgs
+from stackwire.k8s.args.texts import PortName, RouteHost, UrlPath
 from stackwire.k8s.entities.cluster import ServiceType
 from stackwire.k8s.entities.routing import Gateway, Middleware, TlsIssuer
 from stackwire.k8s.entities.storage import SecretObject
-from stackwire.k8s.names import DnsLabel, DnsName, IpAddress, IpRange, PortName, RouteHost, UrlPath
-from stackwire.net.endpoints import PortNumber, Protocol
+from stackwire.kit import DnsLabel, DnsName, IpAddress, IpRange, Labels, ObjectArgs
+from stackwire.net import PortNumber
+from stackwire.net.endpoints import Protocol
 
 MAIN_BACKEND = "service"
 _MOST_IN_AN_HTTP_ROUTE = 16

@@ -5,10 +5,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from stackwire import Duration, Invalid, Model
-from stackwire.k8s.args.objects import Count
-from stackwire.k8s.names import PortName, ProbePath
-from stackwire.k8s.quantity import Bytes, Cores, amount
-from stackwire.net.endpoints import PortNumber
+from stackwire.k8s.args.texts import PortName, ProbePath
+from stackwire.kit import Bytes, Cores, Count, amount_of
+from stackwire.net import PortNumber
 
 _Interval = Annotated[Duration, Field(gt=0)]
 
@@ -32,7 +31,7 @@ class Resources(Model):
     def _requests_within_limits(self) -> Self:
         for name, request in self.requests:
             limit = getattr(self.limits, name)
-            if request and limit and amount(request) > amount(limit):
+            if request and limit and amount_of(request) > amount_of(limit):
                 cause = f"the request of {request} is above the limit of {limit}"
                 raise Invalid(cause, "Lower the request or raise the limit.", ("requests", name))
         return self

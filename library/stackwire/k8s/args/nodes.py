@@ -4,7 +4,7 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Model
-from stackwire.k8s.quantity import Bytes
+from stackwire.kit import Bytes
 
 
 class NodeSize(Model):

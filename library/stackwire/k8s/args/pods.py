@@ -7,9 +7,8 @@ from pydantic import AfterValidator, Field, model_validator
 
 from stackwire import Duration, Invalid, Model
 from stackwire.k8s.args.container import RunAs
-from stackwire.k8s.args.objects import Count, Labels
-from stackwire.k8s.names import DnsLabel, DnsName, LabelKey, MountPath, PortName
-from stackwire.k8s.quantity import Bytes
+from stackwire.k8s.args.texts import MountPath, PortName
+from stackwire.kit import Bytes, Count, DnsLabel, DnsName, LabelKey, Labels
 
 AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"]
 _Positive = Annotated[Count, Field(gt=0)]

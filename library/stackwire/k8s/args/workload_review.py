@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import available_timezones
 
-from stackwire import Invalid, Wire
-from stackwire._errors import suggest
-from stackwire._review import Foresee, Remark
+from stackwire import Invalid, Remark, Wire, suggest
 from stackwire.k8s.args.container import Container, EnvSource
 
 if TYPE_CHECKING:
     from stackwire.k8s.workload import WorkloadUnit
+
+Foresee = Callable[[Wire], Mapping[str, Any] | None]
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
@@ -78,7 +78,8 @@ def _key_faults(
     wires = cast(dict[str, Wire], inputs.config)
     for variable, source in container.env.items():
         if isinstance(source, EnvSource) and source.config:
-            key, keys = source.key or variable, (foresee(wires[source.config]) or {}).get("keys")
+            key = source.key or variable
+            keys = (foresee(wires[source.config]) or {}).get("keys")
             if keys is not None and key not in keys:
                 yield Invalid(
                     f"'{source.config}' has no key {key!r}",

@@ -5,23 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from stackwire import Invalid
-from stackwire._errors import suggest
+from stackwire import Invalid, suggest
 from stackwire.k8s.args.container import Container, EnvSource
 from stackwire.k8s.args.exposure import route_faults
-from stackwire.k8s.args.objects import placement_faults
-from stackwire.k8s.names import object_name_faults
+from stackwire.kit import object_name_faults, placement_faults
 
 if TYPE_CHECKING:
     from stackwire.k8s.workload import WorkloadUnit
 
 Path = tuple[str, ...]
 
-_SCALED, _LASTING, _JOBS = (
-    ("Deployment", "StatefulSet"),
-    ("Deployment", "StatefulSet", "DaemonSet"),
-    ("Job", "CronJob"),
-)
+_SCALED = ("Deployment", "StatefulSet")
+_LASTING = ("Deployment", "StatefulSet", "DaemonSet")
+_JOBS = ("Job", "CronJob")
 _ONLY_FOR: dict[Path, tuple[str, ...]] = {
     ("replicas",): _SCALED,
     ("autoscale",): _SCALED,
@@ -150,7 +146,7 @@ def _container_faults(
             yield Invalid(f"there already is a {taken}", "Choose another name.", at)
         seen |= {f"container {name}", *(f"port {key}" for key in container.port_map)}
         if container.image is None and not inputs.existing:
-            yield Invalid("'image' is required", "Add `image:` with a value.", at)
+            yield Invalid("'image' is required", "Add `image:` with a value.", (*at, "image"))
         references: list[tuple[Path, str, list[str], str]] = [
             (("mounts", path), each.source, sources, "config` or `volumes")
             for path, each in container.mounts.items()

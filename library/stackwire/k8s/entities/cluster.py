@@ -1,8 +1,9 @@
 from typing import Literal
 
 from stackwire import Credential, Entity, Late, Model
-from stackwire.k8s.names import DnsLabel
-from stackwire.net.endpoints import EndpointText, L3Endpoint, L4Endpoint, PortNumber
+from stackwire.kit import DnsLabel
+from stackwire.net import L3Endpoint, L4Endpoint, PortNumber
+from stackwire.net.endpoints import EndpointText
 
 ServiceType = Literal["ClusterIP", "NodePort", "LoadBalancer"]
 RoutingApi = Literal["ingress", "gateway", "openshift", "traefik"]

@@ -1,6 +1,7 @@
 from stackwire import Entity, Late, Model
 from stackwire.k8s.entities.cluster import Cluster, Namespaced, ServiceType
-from stackwire.net.endpoints import L7Endpoint, PortNumber, Protocol
+from stackwire.net import L7Endpoint, PortNumber
+from stackwire.net.endpoints import Protocol
 
 
 class ServicePort(Model):

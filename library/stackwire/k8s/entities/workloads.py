@@ -5,7 +5,8 @@ from pydantic import model_validator
 
 from stackwire import Invalid, Model
 from stackwire.k8s.entities.cluster import Namespaced
-from stackwire.net.endpoints import PortNumber, Protocol
+from stackwire.net import PortNumber
+from stackwire.net.endpoints import Protocol
 
 WorkloadKind = Literal["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"]
 

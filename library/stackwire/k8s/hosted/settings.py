@@ -5,11 +5,10 @@ from pydantic import Field, model_validator
 from stackwire import Duration, Invalid, Model
 from stackwire.k8s.args.control_plane import ControlPlaneArgs
 from stackwire.k8s.args.health import Resources
-from stackwire.k8s.args.objects import Annotations, Count, Labels
 from stackwire.k8s.args.pods import Scheduling, Storage
 from stackwire.k8s.entities.cluster import ServiceType
-from stackwire.k8s.names import DnsLabel, Image, IpAddress
-from stackwire.net.endpoints import PortNumber
+from stackwire.kit import Annotations, Count, DnsLabel, Image, IpAddress, Labels
+from stackwire.net import PortNumber
 
 
 class ApiService(Model):

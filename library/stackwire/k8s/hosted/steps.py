@@ -2,11 +2,11 @@
 
 import stackwire
 from stackwire import Entity, Late, Secret, Unit
-from stackwire.k8s.args.objects import PlacedInputs
 from stackwire.k8s.entities.cluster import Cluster
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.storage import SecretObject
 from stackwire.k8s.hosted.settings import HostedArgs
+from stackwire.kit import PlacedInputs
 from stackwire.net import L4Endpoint
 
 API_PORT = 6443

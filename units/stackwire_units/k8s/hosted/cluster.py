@@ -1,7 +1,7 @@
 from stackwire import Context, Secret, when_known
 from stackwire.k8s.hosted.steps import ClusterStep
 from stackwire_units.k8s.made_cluster import await_cluster, offer_cluster
-from stackwire_units.steps import performed
+from stackwire_units.kit import performed
 
 _INSIDE = (
     "A ClusterIP is reached only from inside the host. From outside, set `service.type` to NodePort or LoadBalancer, "
@@ -11,7 +11,8 @@ _OUTSIDE = "Check that this address leads to the host cluster's Service, or rais
 
 
 def program(ctx: Context[ClusterStep]) -> ClusterStep.Outputs:
-    args, endpoint = ctx.args, ctx.inputs.endpoint
+    args = ctx.args
+    endpoint = ctx.inputs.endpoint
     kubeconfig = when_known(Secret.reveal, ctx.inputs.access.kubeconfig)
     remedy = _INSIDE if args.service.type == "ClusterIP" and not args.service.address else _OUTSIDE
     uid = performed(ctx, lambda: await_cluster(ctx, str(kubeconfig), args.patience, remedy))

@@ -7,24 +7,31 @@ import pulumi
 
 from stackwire import Context, Late, Secret
 from stackwire.k8s import SecretObject
-from stackwire.k8s.args.objects import MarkedArgs
 from stackwire.k8s.hosted.pods import etcd_name
 from stackwire.k8s.hosted.steps import API_PORT, Access, KeysStep
-from stackwire_units.certificates import KeyPair, Subject, expiry, key_pair, private_key, public_key
-from stackwire_units.k8s.access.kubeconfig import Kubeconfig
-from stackwire_units.k8s.key_values import secret_checksum, secret_manifest
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
+from stackwire.kit import MarkedArgs
+from stackwire_units.kit import (
+    KeyPair,
+    Kubeconfig,
+    Objects,
+    Placement,
+    Subject,
+    expiry,
+    key_pair,
+    private_key,
+    public_key,
+    secret_checksum,
+    secret_manifest,
+)
 
 _AUTHORITY_DAYS = 3650
 
 
 def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
-    args, service = ctx.args, ctx.inputs.service
-    objects, place = (
-        Objects(ctx, service.cluster, MarkedArgs(labels=args.labels)),
-        Place.of(service),
-    )
+    args = ctx.args
+    service = ctx.inputs.service
+    objects = Objects(ctx, service.cluster, MarkedArgs(labels=args.labels))
+    place = Placement.of(service)
 
     def authority(name: str) -> KeyPair:
         return key_pair(ctx, name, Subject(name, is_authority=True), _AUTHORITY_DAYS)
@@ -40,14 +47,14 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
         )
 
     # etcd has an authority of its own, or any user of the tenant could read it directly. Neither key leaves the state.
-    ca, etcd_ca = authority("kubernetes"), authority("etcd")
-    etcd, etcd_client = (
-        signed(etcd_ca, "etcd-server", hosts=[etcd_name(args.name)]),
-        signed(etcd_ca, "etcd-client"),
-    )
+    ca = authority("kubernetes")
+    etcd_ca = authority("etcd")
+    etcd = signed(etcd_ca, "etcd-server", hosts=[etcd_name(args.name)])
+    etcd_client = signed(etcd_ca, "etcd-client")
     admin = signed(ca, "stackwire-admin", groups=["system:masters"])
     unknown: Any = pulumi.Output.from_input(pulumi.output.UNKNOWN)
-    hosts, address = _hosts(ctx), ctx.inputs.endpoint.address
+    hosts = _hosts(ctx)
+    address = ctx.inputs.endpoint.address
     server = signed(ca, "kube-apiserver", hosts=hosts) if hosts else None
     files = {
         "ca.crt": ca.certificate,

@@ -13,17 +13,15 @@ from stackwire.k8s import (
 from stackwire.k8s.hosted.pods import etcd_name
 from stackwire.k8s.hosted.settings import ApiService
 from stackwire.k8s.hosted.steps import API_PORT, CONTROL_PLANE_LABEL, VERSION_LABEL, ServiceStep
-from stackwire.net import L4Endpoint
-from stackwire.net.endpoints import visibility_of
-from stackwire_units.k8s.access.api import Api
+from stackwire.net import L4Endpoint, visibility_of
 from stackwire_units.k8s.made_cluster import refuse_leap
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.place import Place
 from stackwire_units.k8s.service import make_service
+from stackwire_units.kit import Api, Objects, Placement
 
 
 def program(ctx: Context[ServiceStep]) -> ServiceStep.Outputs:
-    args, place = ctx.args, Place.ready(ctx)
+    args = ctx.args
+    place = Placement.ready(ctx)
     if not place.cluster.quirks.runs_pods:
         cause = "the host cluster runs no pods, and so no control plane"
         raise StackwireError(

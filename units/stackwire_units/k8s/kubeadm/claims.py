@@ -1,14 +1,11 @@
-"""Stored state names these classes by their module and name: keep both."""
+"""The claims on nodes. State from 0.1.0 names them by this module, so they stay importable here."""
 
 from contextlib import suppress
 
 from stackwire import Credential, Ownership, StackwireError
-from stackwire_units.k8s.access.api import api_for, api_with
-from stackwire_units.k8s.identity import OWNER_ANNOTATION
 from stackwire_units.k8s.kubeadm import membership, pod_routes
 from stackwire_units.k8s.kubeadm.node import ADMIN_KUBECONFIG, Node
-from stackwire_units.ssh.claim import Mark, ServerClaim
-from stackwire_units.ssh.remote import Remote, Unreachable
+from stackwire_units.kit import Mark, Remote, ServerClaim, Unreachable, api_for, owner_of
 
 
 class NodeClaim(ServerClaim):
@@ -23,16 +20,16 @@ class NodeClaim(ServerClaim):
         node.unmark()
 
 
-class ControlPlaneClaim(NodeClaim):
+class ControlPlaneClaim(NodeClaim, type="k8s.control-plane-node"):
     def take_down(self) -> None:
         kubeconfig = Remote(self.server).read(ADMIN_KUBECONFIG)
         self._reset()
         if kubeconfig:
             with suppress(StackwireError):  # With the last server, the API has gone too.
-                api_with(kubeconfig).delete(membership.node_path(self.server.name))
+                api_for(kubeconfig).delete(membership.node_path(self.server.name))
 
 
-class WorkerClaim(NodeClaim):
+class WorkerClaim(NodeClaim, type="k8s.worker-node"):
     kubeconfig: Credential
     drain_timeout: int
 
@@ -44,9 +41,7 @@ class WorkerClaim(NodeClaim):
             node = api_for(self.kubeconfig).get(membership.node_path(self.server.name))
             if membership.is_ready(node):
                 raise
-            is_ours = (
-                node and node["metadata"].get("annotations", {}).get(OWNER_ANNOTATION) == owner
-            )
+            is_ours = node and owner_of(node) == owner
             return Ownership.OURS if is_ours else Ownership.ABSENT
 
     def remove(self) -> None:
@@ -67,7 +62,8 @@ class WorkerClaim(NodeClaim):
         self._reset()
 
     def _dismiss(self) -> None:
-        api, path = api_for(self.kubeconfig), membership.node_path(self.server.name)
+        api = api_for(self.kubeconfig)
+        path = membership.node_path(self.server.name)
         if api.get(path):
             membership.drain(api, self.server.name, self.drain_timeout)
         api.delete(path)

@@ -5,7 +5,7 @@ from typing import Any
 
 from stackwire.k8s import ClusterUnit
 from stackwire.k8s.args.nodes import NodeArgs
-from stackwire.k8s.patching import patched
+from stackwire.kit import patched
 from stackwire.ssh import Server
 
 API_PORT = 6443

@@ -9,10 +9,7 @@ from datetime import UTC, datetime, timedelta
 import yaml
 
 from stackwire import StackwireError
-from stackwire_units.k8s.access.api import Api, Live
-from stackwire_units.k8s.access.kubeconfig import Kubeconfig
-from stackwire_units.k8s.identity import OWNER_ANNOTATION
-from stackwire_units.k8s.waits.watch import condition
+from stackwire_units.kit import Api, Kubeconfig, Live, condition, owner_mark
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _CORDON_MANAGER = "stackwire-drain"
@@ -40,7 +37,8 @@ def entrance(api: Api) -> Live:
 @contextmanager
 def invitation(api: Api) -> Iterator[str]:
     """A kubeconfig with which one node may join. After an interruption it is left to expire, as kubeadm may go on."""
-    token_id, token = secrets.token_hex(3), secrets.token_hex(8)
+    token_id = secrets.token_hex(3)
+    token = secrets.token_hex(8)
     fields = {
         "token-id": token_id,
         "token-secret": token,
@@ -80,7 +78,7 @@ def welcome(
         time.sleep(0.5)
     api.apply(
         node_path(name),
-        _node(name, labels=labels, annotations={OWNER_ANNOTATION: owner}),
+        _node(name, labels=labels, annotations=owner_mark(owner)),
         "stackwire",
     )
     api.apply(node_path(name), _node(name), _CORDON_MANAGER)  # Undoes a drain that was given up.
@@ -126,7 +124,8 @@ def drain(api: Api, name: str, seconds: int) -> None:
 
 
 def _evict(api: Api, pod: Live) -> str | None:
-    namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+    namespace = pod["metadata"]["namespace"]
+    name = pod["metadata"]["name"]
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",

@@ -8,13 +8,16 @@ from typing import Any
 from stackwire import StackwireError
 from stackwire.k8s.args.control_plane import minor_of
 from stackwire_units.k8s.made_cluster import refuse_leap
-from stackwire_units.ssh.remote import Remote
+from stackwire_units.kit import Remote
 
 FOLDER = "/var/lib/stackwire/node"
 ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
-CONFIG, DISCOVERY = f"{FOLDER}/kubeadm.yaml", f"{FOLDER}/discovery.conf"
+CONFIG = f"{FOLDER}/kubeadm.yaml"
+DISCOVERY = f"{FOLDER}/discovery.conf"
 _SIGNS_OF_A_CLUSTER = ("/etc/kubernetes/kubelet.conf", "/etc/kubernetes/pki/ca.key")
-_MARKER, _CHECKED, _JOINED = f"{FOLDER}/marker.json", f"{FOLDER}/checked", f"{FOLDER}/joined"
+_MARKER = f"{FOLDER}/marker.json"
+_CHECKED = f"{FOLDER}/checked"
+_JOINED = f"{FOLDER}/joined"
 
 # kubeadm writes to a file and holds a lock, so it survives a lost connection, and the next run waits for it.
 _STEP = """

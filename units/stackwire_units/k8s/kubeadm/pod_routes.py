@@ -2,13 +2,13 @@
 
 from ipaddress import ip_network
 
-from stackwire_units.k8s.access.api import Api
-from stackwire_units.ssh.remote import Remote
+from stackwire_units.kit import Api, Remote
 
 _NAME = "stackwire-pod-routes"
 _SETTINGS = f"/api/v1/namespaces/kube-system/configmaps/{_NAME}"
 _RBAC = "rbac.authorization.k8s.io"
-_PROGRAM, _UNIT = "/var/lib/stackwire/node/pod-routes", f"/etc/systemd/system/{_NAME}.service"
+_PROGRAM = "/var/lib/stackwire/node/pod-routes"
+_UNIT = f"/etc/systemd/system/{_NAME}.service"
 _SCRIPT = r"""
 # Arguments: start or stop, this node's name, and the range of all pods.
 self=$2 pods=$3 cni=/etc/cni/net.d/00-stackwire.conflist

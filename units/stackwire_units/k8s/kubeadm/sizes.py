@@ -2,7 +2,7 @@ from collections.abc import Iterator, Sequence
 
 from stackwire import StackwireError
 from stackwire.k8s.args.nodes import NodeArgs
-from stackwire.k8s.quantity import amount
+from stackwire.kit import amount_of
 from stackwire.ssh import Server
 
 # A machine that is sold with 4 GiB shows about 3.8, and so it is with disks.
@@ -31,5 +31,5 @@ def _lacks(server: Server, args: NodeArgs) -> Iterator[str]:
         ("memory", server.memory, args.node_size.memory),
         ("disk", server.disk, args.storage_size),
     ):
-        if isinstance(has, int) and has < float(amount(needs)) * _SHOWN_SHARE:
+        if isinstance(has, int) and has < float(amount_of(needs)) * _SHOWN_SHARE:
             yield f"{has / 2**30:.1f}Gi of {what}, and needs {needs}"

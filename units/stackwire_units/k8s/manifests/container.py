@@ -1,7 +1,6 @@
 from dataclasses import dataclass
 
-from stackwire import Late, Secret, StackwireError, when_known
-from stackwire._errors import suggest
+from stackwire import Late, Secret, StackwireError, suggest, when_known
 from stackwire.k8s import (
     Amounts,
     Container,
@@ -15,20 +14,20 @@ from stackwire.k8s import (
 )
 from stackwire.k8s.args.container import ADDRESS_PARTS, RunAs
 from stackwire.k8s.entities.workloads import is_named
-from stackwire.k8s.quantity import canonical
 from stackwire.k8s.workload import PodInputs
+from stackwire.kit import canonical_quantity
 from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint
-from stackwire_units.k8s.manifests.manifest import Manifest, present
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import Manifest, Placement, present
 
-TUN_VOLUME, TUN_DEVICE = "tun-device", "/dev/net/tun"
+TUN_VOLUME = "tun-device"
+TUN_DEVICE = "/dev/net/tun"
 
 
 @dataclass(frozen=True)
 class Surroundings:
     """What a container's manifest depends on, beside its own args."""
 
-    place: Place
+    place: Placement
     inputs: PodInputs
     env_secret: str
     hardened: bool
@@ -113,7 +112,8 @@ def _variable(
             "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.field}},
         }
     if value.config:
-        source, key = around.inputs.config[value.config], value.key or name
+        source = around.inputs.config[value.config]
+        key = value.key or name
         if key not in source.keys:
             raise StackwireError(
                 f"env.{name}: '{source.name}' has no key {key!r}", suggest(key, source.keys)
@@ -133,7 +133,7 @@ def _whole(source: KeyValues) -> Manifest:
     }
 
 
-def _way_to(service: Service, wanted: int | str | None, place: Place) -> L3Endpoint:
+def _way_to(service: Service, wanted: int | str | None, place: Placement) -> L3Endpoint:
     if service.cluster.id != place.cluster.id:
         raise StackwireError(
             f"the service {service.name} is in another cluster",
@@ -174,12 +174,15 @@ def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
 
 
 def _amounts(amounts: Amounts) -> Manifest:
-    return {name.replace("_", "-"): canonical(amount) for name, amount in amounts if amount}
+    return {
+        name.replace("_", "-"): canonical_quantity(amount) for name, amount in amounts if amount
+    }
 
 
 def _security(security: Security, enable_tun: bool, hardened: bool) -> Manifest:
     add = list(dict.fromkeys([*security.add_capabilities, *["NET_ADMIN"] * enable_tun]))
-    drop, escalation = security.drop_capabilities, security.allow_escalation
+    drop = security.drop_capabilities
+    escalation = security.allow_escalation
     if hardened and not security.privileged:
         drop = drop if drop is not None or "NET_RAW" in add else ["NET_RAW"]
         # Kubernetes refuses SYS_ADMIN without escalation.

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from stackwire.k8s import Container, ExposableWorkload, SecretObject, Toleration, WorkloadUnit
-from stackwire.k8s.quantity import canonical
+from stackwire.kit import canonical_quantity
 from stackwire_units.k8s.manifests.container import (
     TUN_DEVICE,
     TUN_VOLUME,
@@ -9,7 +9,7 @@ from stackwire_units.k8s.manifests.container import (
     container,
     run_as,
 )
-from stackwire_units.k8s.manifests.manifest import Manifest, present
+from stackwire_units.kit import Manifest, present
 
 
 def containers_of(args: WorkloadUnit.Args, main: str) -> dict[str, Container]:
@@ -19,7 +19,9 @@ def containers_of(args: WorkloadUnit.Args, main: str) -> dict[str, Container]:
 def pod_spec(
     args: WorkloadUnit.Args, workload: ExposableWorkload, around: Surroundings
 ) -> Manifest:
-    inputs, scheduling, main = around.inputs, args.scheduling, workload.containers[0]
+    inputs = around.inputs
+    scheduling = args.scheduling
+    main = workload.containers[0]
     token = args.mount_service_account_token
     if token is None and around.hardened:
         token = bool(inputs.account and inputs.account.uses_api)
@@ -75,7 +77,8 @@ def _toleration(toleration: Toleration) -> Manifest:
 
 def _volumes(args: WorkloadUnit.Args, main: str, around: Surroundings) -> Iterator[Manifest]:
     """A mount brings its volume, once, whichever containers mount it."""
-    containers, inputs = containers_of(args, main).values(), around.inputs
+    containers = containers_of(args, main).values()
+    inputs = around.inputs
     mounted = dict.fromkeys(mount.source for each in containers for mount in each.mounts.values())
     for name in (name for name in {**mounted, **args.volumes} if name not in args.claims):
         if config := inputs.config.get(name):
@@ -92,7 +95,7 @@ def _volumes(args: WorkloadUnit.Args, main: str, around: Surroundings) -> Iterat
         else:
             limits = {
                 "medium": "Memory" if own.memory else None,
-                "sizeLimit": own.size and canonical(own.size),
+                "sizeLimit": own.size and canonical_quantity(own.size),
             }
             yield {"name": name, "emptyDir": present(limits)}
     if (

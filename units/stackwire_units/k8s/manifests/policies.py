@@ -6,7 +6,7 @@ from ipaddress import ip_network
 
 from stackwire.k8s import Service
 from stackwire.net import L3Endpoint
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
+from stackwire_units.kit import Manifest, manifest, present
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 

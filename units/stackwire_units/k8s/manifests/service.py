@@ -1,7 +1,6 @@
 from collections.abc import Sequence
 
-from stackwire import Late, StackwireError
-from stackwire._errors import suggest
+from stackwire import Late, StackwireError, suggest
 from stackwire.k8s import (
     ContainerPort,
     ExposableWorkload,
@@ -11,7 +10,7 @@ from stackwire.k8s import (
     ServiceSettings,
 )
 from stackwire.k8s.entities.workloads import is_named
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
+from stackwire_units.kit import Manifest, manifest, present
 
 # Traefik reads this from the Service, not from the Ingress, and applies it to all of its ports.
 _TRAEFIK_SCHEME = "traefik.ingress.kubernetes.io/service.serversscheme"

@@ -6,8 +6,8 @@ from stackwire.k8s import (
     Storage,
     WorkloadUnit,
 )
-from stackwire.k8s.quantity import canonical
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, merged, present
+from stackwire.kit import canonical_quantity
+from stackwire_units.kit import Manifest, manifest, merged, present
 
 
 def workload_manifest(
@@ -23,7 +23,7 @@ def workload_manifest(
         spec = {"replicas": 1} | spec
     if isinstance(workload, StatefulSet):
         claims = [
-            {"metadata": {"name": name}, "spec": claim_spec(storage)}
+            {"metadata": {"name": name}, "spec": volume_spec(storage)}
             for name, storage in args.claims.items()
         ]
         fixed = {
@@ -59,8 +59,8 @@ def changeable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> M
     )
 
 
-def claim_spec(storage: Storage) -> Manifest:
-    size = {"requests": {"storage": canonical(storage.size)}}
+def volume_spec(storage: Storage) -> Manifest:
+    size = {"requests": {"storage": canonical_quantity(storage.size)}}
     return present(
         {
             "accessModes": storage.access_modes,

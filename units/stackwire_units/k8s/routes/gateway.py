@@ -1,14 +1,14 @@
 from stackwire import StackwireError
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
-from stackwire_units.k8s.objects import Objects
 from stackwire_units.k8s.routes.grants import GROUP, reference_grant
 from stackwire_units.k8s.routes.listeners import add_listeners
-from stackwire_units.k8s.routes.route import Backend, Route, Rule
+from stackwire_units.k8s.routes.route import PathRule, Route, Upstream
 from stackwire_units.k8s.waits.routes import accepted
+from stackwire_units.kit import Manifest, Objects, manifest, present
 
 
 def make(objects: Objects, route: Route) -> None:
-    gateway, namespace = route.gateway, route.place.namespace
+    gateway = route.gateway
+    namespace = route.place.namespace
     assert gateway
     if gateway.cluster.id != objects.cluster.id:
         raise StackwireError(
@@ -47,7 +47,7 @@ def make(objects: Objects, route: Route) -> None:
         applied.live(lambda watch: accepted(watch, route.patience))
 
 
-def _rule(rule: Rule, route: Route) -> Manifest:
+def _rule(rule: PathRule, route: Route) -> Manifest:
     filters = [
         {
             "type": "ExtensionRef",
@@ -63,8 +63,8 @@ def _rule(rule: Rule, route: Route) -> Manifest:
     )
 
 
-def _references(rule: Rule, route: Route) -> list[Manifest]:
-    def reference(backend: Backend) -> Manifest:
+def _references(rule: PathRule, route: Route) -> list[Manifest]:
+    def reference(backend: Upstream) -> Manifest:
         namespace = None if route.place.holds(backend.service) else backend.service.namespace
         return present(
             {

@@ -1,4 +1,4 @@
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest
+from stackwire_units.kit import Manifest, manifest
 
 GROUP = "gateway.networking.k8s.io"
 

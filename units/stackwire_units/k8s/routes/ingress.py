@@ -1,12 +1,11 @@
 import re
 
 from stackwire import StackwireError
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
 from stackwire_units.k8s.manifests.service import speaks_only_grpc
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.routes.route import Route, Rule, require_api
+from stackwire_units.k8s.routes.route import PathRule, Route, require_api
 from stackwire_units.k8s.routes.traefik_tcp import tcp_route
 from stackwire_units.k8s.waits.addresses import admitted
+from stackwire_units.kit import Manifest, Objects, manifest, present
 
 
 def make(objects: Objects, route: Route) -> None:
@@ -55,7 +54,7 @@ def ingress(route: Route) -> Manifest:
     )
 
 
-def _backend(rule: Rule) -> Manifest:
+def _backend(rule: PathRule) -> Manifest:
     if len(rule.backends) > 1:
         raise StackwireError(
             f"an Ingress cannot split {rule.path} between backends", "Wire a `gateway`."

@@ -5,18 +5,23 @@ under its own field manager, and the server keeps it for as long as one of them 
 """
 
 import hashlib
+import json
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 from stackwire import Deferred, StackwireError
 from stackwire.k8s import Gateway
-from stackwire_units.k8s.access.api import Live
-from stackwire_units.k8s.managed_fields import managers_of_listener
-from stackwire_units.k8s.manifests.manifest import Manifest, present
-from stackwire_units.k8s.objects import Applied, Objects
-from stackwire_units.k8s.patches import patch_manager, patch_object
 from stackwire_units.k8s.routes.grants import GROUP, reference_grant
 from stackwire_units.k8s.routes.route import Route
+from stackwire_units.kit import (
+    Applied,
+    Live,
+    Manifest,
+    Objects,
+    patch_manager,
+    patch_object,
+    present,
+)
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 
@@ -30,13 +35,14 @@ def add_listeners(
             "a gateway has no certificate of its own", "Wire an issuer or a certificate."
         )
     live = _live(objects, gateway)
-    names, listeners = [], []
+    names = []
+    listeners = []
     for host in route.hosts_or_any:
         listener = _listener(route, gateway, host)
         if found := next(
             (each for each in live["spec"]["listeners"] if _is_for_the_same(each, listener)), None
         ):
-            others = managers_of_listener(live, found["name"]) - {patch_manager(objects.ctx)}
+            others = _managers_of(live, found["name"]) - {patch_manager(objects.ctx)}
             if not all(each.startswith("stackwire-") for each in others):
                 names.append(found["name"])  # The gateway's owner has made it.
                 continue
@@ -61,7 +67,8 @@ def _live(objects: Objects, gateway: Gateway) -> Live:
 
 
 def _listener(route: Route, gateway: Gateway, host: str | None) -> Manifest:
-    namespace, protocol = route.place.namespace, "HTTPS" if route.tls == "terminate" else "TLS"
+    namespace = route.place.namespace
+    protocol = "HTTPS" if route.tls == "terminate" else "TLS"
     certificate = {"group": "", "kind": "Secret", "namespace": namespace, "name": route.tls_secret}
     terminate = {"mode": "Terminate", "certificateRefs": [certificate]}
     only_here = {"from": "Selector", "selector": {"matchLabels": {_NAMESPACE_LABEL: namespace}}}
@@ -76,6 +83,15 @@ def _listener(route: Route, gateway: Gateway, host: str | None) -> Manifest:
             "allowedRoutes": {"namespaces": only_here},
         }
     )
+
+
+def _managers_of(gateway: Live, listener: str) -> set[str]:
+    step = f"k:{json.dumps({'name': listener}, separators=(',', ':'))}"
+    return {
+        entry["manager"]
+        for entry in gateway["metadata"].get("managedFields", ())
+        if step in entry["fieldsV1"].get("f:spec", {}).get("f:listeners", {})
+    }
 
 
 def _is_for_the_same(one: Manifest, other: Manifest) -> bool:
@@ -100,7 +116,8 @@ def _shared(objects: Objects, route: Route, listener: Manifest, found: Live) -> 
 def _patch(objects: Objects, route: Route, gateway: Gateway, listeners: list[Manifest]) -> Applied:
     grant = None
     if route.tls_secret and not route.place.holds(gateway):
-        reader, secret = ("Gateway", gateway.namespace), ("Secret", route.tls_secret)
+        reader = ("Gateway", gateway.namespace)
+        secret = ("Secret", route.tls_secret)
         grant = objects.apply(
             reference_grant(route.place.namespace, f"{route.name}-tls", reader, secret)
         )

@@ -2,13 +2,12 @@ import hashlib
 from itertools import product
 
 from stackwire import StackwireError
-from stackwire.k8s import Rule as AccessRule
+from stackwire.k8s import Rule
 from stackwire.k8s.entities.workloads import is_named
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
-from stackwire_units.k8s.objects import Objects
-from stackwire_units.k8s.routes.route import Route, Rule
+from stackwire_units.k8s.routes.route import PathRule, Route
 from stackwire_units.k8s.service_account import grant
 from stackwire_units.k8s.waits.routes import admitted_by_router
+from stackwire_units.kit import Manifest, Objects, manifest, present
 
 _ROUTER = {"kind": "ServiceAccount", "name": "router", "namespace": "openshift-ingress"}
 
@@ -22,7 +21,7 @@ def make(objects: Objects, route: Route) -> None:
         )
     access = None
     if route.tls == "terminate" and route.tls_secret:
-        reading = AccessRule(
+        reading = Rule(
             verbs=["get", "list", "watch"], resources=["secrets"], names=[route.tls_secret]
         )
         access = grant(
@@ -39,7 +38,7 @@ def make(objects: Objects, route: Route) -> None:
             applied.live(lambda watch: admitted_by_router(watch, route.patience))
 
 
-def _route(route: Route, name: str, host: str | None, rule: Rule) -> Manifest:
+def _route(route: Route, name: str, host: str | None, rule: PathRule) -> Manifest:
     if rule.match == "Exact":
         raise StackwireError(
             f"OpenShift routes cannot match {rule.path} exactly",
@@ -53,7 +52,8 @@ def _route(route: Route, name: str, host: str | None, rule: Rule) -> Manifest:
         {"kind": "Service", "name": each.service.name, "weight": each.weight}
         for each in rule.backends
     )
-    port_name, service = rule.backends[0].port_name, rule.backends[0].service
+    port_name = rule.backends[0].port_name
+    service = rule.backends[0].service
     tls: Manifest | None = {"termination": "passthrough"} if route.tls == "passthrough" else None
     if route.tls == "terminate":
         certificate = route.tls_secret and {"name": route.tls_secret}

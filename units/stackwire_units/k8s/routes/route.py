@@ -8,7 +8,7 @@ from stackwire.k8s import Cluster, Gateway, Service
 from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.k8s.entities.routing import Middleware
 from stackwire.k8s.entities.workloads import is_named
-from stackwire_units.k8s.place import Place
+from stackwire_units.kit import Placement
 
 _API_NAMES = {
     "ingress": "Ingress",
@@ -19,14 +19,14 @@ _API_NAMES = {
 
 
 @dataclass(frozen=True)
-class Backend:
+class Upstream:
     service: Service
     port_name: str
     weight: int = 1
     is_by_number: bool = False
 
     @classmethod
-    def at(cls, service: Service, wanted: int | str | None, weight: int = 1) -> "Backend":
+    def at(cls, service: Service, wanted: int | str | None, weight: int = 1) -> "Upstream":
         tcp = {name: port.port for name, port in service.ports.items() if port.protocol == "tcp"}
         fitting = [name for name, number in tcp.items() if wanted in (None, name, number)]
         if len(fitting) != 1:
@@ -44,18 +44,18 @@ class Backend:
 
 
 @dataclass(frozen=True)
-class Rule:
+class PathRule:
     path: str
     match: str
-    backends: list[Backend]
+    backends: list[Upstream]
 
 
 @dataclass(frozen=True)
 class Route:
-    place: Place
+    place: Placement
     name: str
     hosts: list[str]
-    rules: list[Rule]
+    rules: list[PathRule]
     tls: Literal["terminate", "passthrough", "none"]
     tls_secret: str | None
     middlewares: list[Middleware]
@@ -70,7 +70,7 @@ class Route:
         return [*self.hosts] or [None]
 
     @property
-    def backends(self) -> list[Backend]:
+    def backends(self) -> list[Upstream]:
         return [backend for rule in self.rules for backend in rule.backends]
 
 

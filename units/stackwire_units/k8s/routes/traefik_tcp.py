@@ -1,9 +1,9 @@
-from stackwire_units.k8s.manifests.manifest import Manifest, manifest, present
-from stackwire_units.k8s.routes.route import Backend
+from stackwire_units.k8s.routes.route import Upstream
+from stackwire_units.kit import Manifest, manifest, present
 
 
 def tcp_route(
-    name: str, backend: Backend, entry_points: list[str], hosts: list[str], tls: Manifest | None
+    name: str, backend: Upstream, entry_points: list[str], hosts: list[str], tls: Manifest | None
 ) -> Manifest:
     """Host names hold no character that could end the quotes in a rule."""
     match = " || ".join(map(_matcher, hosts)) or "HostSNI(`*`)"

@@ -1,1 +1,1 @@
-"""Waits that end promptly, with the cause, where the provider would wait ten minutes in silence."""
+"""What the built-in services and routes wait for."""

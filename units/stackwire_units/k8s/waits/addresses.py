@@ -1,8 +1,7 @@
 """Waits for controllers to give a service or an ingress its address."""
 
 from stackwire import StackwireError
-from stackwire_units.k8s.access.api import Live
-from stackwire_units.k8s.waits.watch import Watch, event_lines
+from stackwire_units.kit import Live, Watch, event_lines
 
 # A controller that exists gives some sign of life well within these.
 _SECONDS_FOR_A_SIGN = 15
@@ -15,9 +14,10 @@ def addresses_of(live: Live) -> list[str]:
 
 
 def load_balanced(watch: Watch, patience: int) -> Live:
-    for live, elapsed in watch.rounds():
+
+    def is_done(live: Live, elapsed: float) -> bool:
         if addresses_of(live):
-            return live
+            return True
         events = watch.events(live)
         is_tended = bool(events or live["metadata"].get("finalizers"))
         if elapsed >= (patience if is_tended else min(patience, _SECONDS_FOR_A_SIGN)):
@@ -32,13 +32,18 @@ def load_balanced(watch: Watch, patience: int) -> Live:
             )
             raise StackwireError("\n".join([cause, *event_lines(events)]), remedy)
         watch.progress("waiting for the load balancer's address")
-    raise AssertionError("the rounds never end")
+        return False
+
+    return watch.until(is_done)
 
 
 def admitted(watch: Watch, patience: int) -> Live:
     """Many working controllers never write an address, so going without one is no failure."""
-    for live, elapsed in watch.rounds():
+
+    def is_done(live: Live, elapsed: float) -> bool:
         if addresses_of(live) or elapsed >= min(patience, _SECONDS_FOR_AN_INGRESS):
-            return live
+            return True
         watch.progress("waiting for the ingress controller")
-    raise AssertionError("the rounds never end")
+        return False
+
+    return watch.until(is_done)

@@ -1,15 +1,15 @@
 """Waits for a controller's verdict on a route."""
 
 from stackwire import StackwireError
-from stackwire_units.k8s.access.api import Live
-from stackwire_units.k8s.waits.watch import Watch, condition
+from stackwire_units.kit import Live, Watch, condition
 
 # A controller may judge a route before it has seen the listener or the service that came with it.
 _SECONDS_TO_RECONSIDER = 5
 
 
 def accepted(watch: Watch, patience: int) -> Live:
-    for route, elapsed in watch.rounds():
+
+    def is_done(route: Live, elapsed: float) -> bool:
         verdicts = [
             each
             for parent in route.get("status", {}).get("parents", ())
@@ -19,7 +19,7 @@ def accepted(watch: Watch, patience: int) -> Live:
         ]
         faults = [each for each in verdicts if each["status"] != "True"]
         if verdicts and not faults:
-            return route
+            return True
         name = f"the {route['kind']} {route['metadata']['name']}"
         if faults and elapsed >= min(patience, _SECONDS_TO_RECONSIDER):
             what = (
@@ -39,11 +39,14 @@ def accepted(watch: Watch, patience: int) -> Live:
                 "Check the gateway's class, or raise `patience`.",
             )
         watch.progress("waiting for the gateway")
-    raise AssertionError("the rounds never end")
+        return False
+
+    return watch.until(is_done)
 
 
 def admitted_by_router(watch: Watch, patience: int) -> Live:
-    for route, elapsed in watch.rounds():
+
+    def is_done(route: Live, elapsed: float) -> bool:
         routers = route.get("status", {}).get("ingress") or ()
         verdicts = [
             each
@@ -52,7 +55,7 @@ def admitted_by_router(watch: Watch, patience: int) -> Live:
             if each["type"] == "Admitted"
         ]
         if any(each["status"] == "True" for each in verdicts):
-            return route
+            return True
         if elapsed >= (min(patience, _SECONDS_TO_RECONSIDER) if verdicts else patience):
             why = (
                 "; ".join(f"{each.get('reason')}: {each.get('message')}" for each in verdicts)
@@ -62,16 +65,20 @@ def admitted_by_router(watch: Watch, patience: int) -> Live:
                 f"no router admits the Route {route['metadata']['name']} ({why})", "Check its host."
             )
         watch.progress("waiting for a router")
-    raise AssertionError("the rounds never end")
+        return False
+
+    return watch.until(is_done)
 
 
 def issued(watch: Watch, patience: int) -> Live:
     """An authority may take minutes. So once cert-manager is at work, only the instance's timeout ends the wait."""
-    for certificate, elapsed in watch.rounds():
+
+    def is_done(certificate: Live, elapsed: float) -> bool:
         name = f"the Certificate {certificate['metadata']['name']}"
-        ready, issuing = condition(certificate, "Ready"), condition(certificate, "Issuing")
+        ready = condition(certificate, "Ready")
+        issuing = condition(certificate, "Issuing")
         if ready.get("status") == "True":
-            return certificate
+            return True
         if issuing.get("reason") == "Failed":
             raise StackwireError(
                 f"{name} was not issued: {issuing.get('message')}",
@@ -82,4 +89,6 @@ def issued(watch: Watch, patience: int) -> Live:
                 f"cert-manager has not taken up {name}", "Check that it runs, or raise `patience`."
             )
         watch.progress(f"waiting for {name}: {ready.get('message', 'not yet issued')}")
-    raise AssertionError("the rounds never end")
+        return False
+
+    return watch.until(is_done)

@@ -1,0 +1,52 @@
+"""Checks a workspace's graph off the screen's thread, and compares it with the state."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from stackwire import Graph
+from stackwire_designer.tui.model.threads import in_thread
+from stackwire_designer.tui.model.workspace import Workspace
+from stackwire_engine import Listener
+
+if TYPE_CHECKING:
+    from stackwire_engine.snapshot import StateSnapshot
+
+
+class Checker:
+    """Reads the backend once for a graph's name and environment, and not again at each edit."""
+
+    def __init__(self, workspace: Workspace, emit: Listener) -> None:
+        self._workspace = workspace
+        self._emit = emit
+        self._source: tuple[str, str, str | None] | None = None
+        self._reading: asyncio.Future[StateSnapshot]
+
+    async def check(self) -> None:
+        workspace = self._workspace
+        environment = workspace.environment
+        text = workspace.text
+        graph, problems = await in_thread(lambda: workspace.document.check(environment, text))
+        workspace.note_check(graph, problems)
+        if graph:
+            snapshot = await self._snapshot(graph)
+            workspace.note_statuses(await in_thread(lambda: snapshot.statuses(graph)))
+
+    def forget_state(self) -> None:
+        """Have the next check read the backend, since a command may have changed it."""
+        self._source = None
+
+    async def _snapshot(self, graph: Graph) -> StateSnapshot:
+        source = graph.name, graph.environment, graph.backend
+        if source != self._source:
+            self._source = source
+            self._reading = asyncio.ensure_future(in_thread(lambda: self._read(graph)))
+        # A later edit cancels this check, and its own then waits for the same reading.
+        return await asyncio.shield(self._reading)
+
+    def _read(self, graph: Graph) -> StateSnapshot:
+        # Slow to import, and the first paint does without it.
+        from stackwire_engine.snapshot import StateSnapshot
+
+        return StateSnapshot(graph, self._emit)

@@ -1,0 +1,1 @@
+"""Commands that only read: status, outputs, terminals and rendering."""

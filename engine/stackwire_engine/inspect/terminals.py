@@ -1,0 +1,123 @@
+"""Turns an instance's terminal or logs into a command to start."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from stackwire import Credential, Invalid, Logs, Secret, StackwireError, Terminal, suggest
+from stackwire.contract.terminal import Command
+from stackwire.document.private_files import private_files
+from stackwire_engine.reporting.results import Launch
+from stackwire_engine.secrets.age import KEY_VARIABLE
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Completion
+from stackwire_engine.tools.catalogue import TOOLS
+from stackwire_engine.tools.source import event_for
+
+
+def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
+    terminals = _completion(session, name, "terminals").terminals
+    if not terminals:
+        raise Invalid(
+            f"'{name}' has no terminal",
+            "`stackwire status --json` lists each instance's terminals.",
+        )
+    if which is not None and which not in terminals:
+        raise Invalid(f"'{name}' has no terminal {which!r}", suggest(which, terminals))
+    return Terminal.model_validate(
+        codec.decode(terminals[which or next(iter(terminals))], lambda: session.key)
+    )
+
+
+def targets_of(session: Session, terminal: Terminal) -> list[str]:
+    if not terminal.list_targets:
+        return []
+    with launched(session, terminal, terminal.list_targets) as launch:
+        done = subprocess.run(
+            launch.argv, env=launch.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
+        )
+    if done.returncode:
+        raise StackwireError(done.stderr.strip() or "its targets cannot be listed")
+    return done.stdout.split()
+
+
+def terminal_argv(
+    session: Session, terminal: Terminal, target: str | None, command: Sequence[str], tty: bool
+) -> list[str]:
+    prefix = list(
+        map(
+            str, terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
+        )
+    )
+    if target or ("{target}" in prefix and not terminal.target):
+        known = targets_of(session, terminal)
+        fitting = [each for each in known if target in (None, each, each.rpartition("/")[2])]
+        if not fitting:
+            remedy = (
+                f"Choose from: {', '.join(known)}." if known else "Nothing of it is running now."
+            )
+            raise Invalid(f"the terminal has no target {target or ''}".rstrip(), remedy)
+        target = fitting[0]
+    words = [str(target or terminal.target) if word == "{target}" else word for word in prefix]
+    if terminal.joins_command:
+        return [*words, *filter(None, [shlex.join(command or terminal.shell)])]
+    return [*words, *(command or terminal.shell or [os.environ.get("SHELL") or "sh"])]
+
+
+def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, list[str]]:
+    stored = _completion(session, name, "logs").logs
+    if stored is None:
+        raise Invalid(
+            f"'{name}' runs nothing that has logs", "For the log of its last deploy, add --run."
+        )
+    logs = Logs.model_validate(codec.decode(stored, lambda: session.key))
+    return logs, [*map(str, logs.command), *(logs.follow if follow else ())]
+
+
+@contextmanager
+def launched(session: Session, command: Command, argv: list[str]) -> Iterator[Launch]:
+    """Its credential files last as long as the context."""
+    given = Resolver(session).with_credentials(dict(command.env))
+    env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+    for tool in command.tools:
+        if tool not in TOOLS:
+            raise StackwireError(f"Stackwire has no tool {tool!r}", suggest(tool, TOOLS))
+        folder = TOOLS[tool].ensure(lambda step: session.emit(event_for(step))).path.parent
+        env["PATH"] = f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
+    files = {value.name: value.read() for value in given.values() if isinstance(value, Credential)}
+    with (
+        tempfile.TemporaryDirectory(prefix="stackwire-") as private,
+        private_files(Path(private), files),
+    ):
+        for name, value in given.items():
+            if isinstance(value, Credential):
+                env[name] = str(Path(private, value.name))
+            else:
+                env[name] = value.reveal() if isinstance(value, Secret) else str(value)
+        yield Launch(argv, env)
+
+
+def _completion(session: Session, name: str, wanted: Literal["terminals", "logs"]) -> Completion:
+    """For a composite, that of its last child that has what is wanted."""
+    meant = session.ids([name])
+    records = [
+        session.store.records.get(each)
+        for each in (*session.instances, *session.departed())
+        if each in meant
+    ]
+    record = next(
+        (each for each in reversed(records) if each and getattr(each.completion, wanted, None)),
+        records[0],
+    )
+    if not (record and record.completion):
+        remedy = "See why with `stackwire logs --run`." if record else "Run the graph first."
+        where = f"in the environment '{session.graph.environment}'"
+        raise StackwireError(f"'{name}' has not been deployed {where}", remedy)
+    return record.completion

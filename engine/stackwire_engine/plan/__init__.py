@@ -1,0 +1,1 @@
+"""Works out what a run would do, and whether it may. Nothing here changes anything."""

@@ -1,0 +1,181 @@
+"""Decides whether an instance must run, and why. A plan asks with what it foresees, a run with what came."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from stackwire import UNKNOWN, Deferred, Instance, StackwireError
+from stackwire.contract.modules import location_of
+from stackwire.values.tree import Tree, leaves
+from stackwire_engine.reporting.events import Action, Result, Step
+from stackwire_engine.reporting.options import Options
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.roster import Roster
+from stackwire_engine.session.session import Session
+from stackwire_engine.session.spec import digest, reasons, spec_of
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Record
+from stackwire_engine.worker.job import Call, Program
+from stackwire_engine.worker.replies import Findings
+
+_FOUND = "$found"
+_LISTED_REASONS = 4
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Whether an instance runs, why, and with which values."""
+
+    action: Action
+    reason: str
+    call: Call
+    findings: Findings | None
+    """Known without running: a lookup's, or an unchanged instance's."""
+    distrusts_state: bool = False
+
+
+class Decider:
+    """Decides about the instances of one walk through the graph."""
+
+    def __init__(self, session: Session, resolver: Resolver, options: Options) -> None:
+        self._session = session
+        self._resolver = resolver
+        self._recreated = session.ids(options.recreate)
+        self._adopting = session.ids(options.adopt)
+        self._claims = session.store.claims()
+        """As they were when the walk began."""
+
+    def usual_action(self, instance_id: str) -> Action:
+        """Return what running the instance is called."""
+        return "update" if self._session.completion(instance_id) else "create"
+
+    def decide(self, instance_id: str, outputs: dict[str, Tree], insistence: str = "") -> Decision:
+        """Decide whether the instance runs. `insistence` is a reason to, even if nothing changed."""
+        session = self._session
+        instance = session.instances[instance_id]
+        if damage := session.store.damaged.get(instance_id):
+            raise damage
+        call = self._call(instance, self._resolver.inputs(instance, outputs.__getitem__))
+        record = session.store.records.get(instance_id)
+        if record is None:
+            return Decision("create", "new", call, call.findings)
+        doubts = [*filter(None, [insistence]), *self._doubts(instance_id, record)]
+        changes = list(reasons(record.completion.spec, call.spec)) if record.completion else []
+        if _FOUND in call.spec.inputs:
+            changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]
+        if not doubts and not changes:
+            findings = call.findings or self._recorded(instance_id, record)
+            return Decision("none", "unchanged", call, findings)
+        reason = _shortened(changes + doubts)
+        return Decision(self.usual_action(instance_id), reason, call, call.findings, bool(doubts))
+
+    def program(self, instance_id: str, decision: Decision) -> Program:
+        """Return what a worker is to run for this decision."""
+        return Program(
+            call=decision.call,
+            known=frozenset({*self._claims, *self._session.store.claims()}),
+            adopt=instance_id in self._adopting,
+            reapply=decision.distrusts_state,
+            recreate=instance_id in self._recreated,
+            is_confined=instance_id in self._session.confined,
+        )
+
+    def needs_guarding(self, instance_id: str) -> bool:
+        """Whether a replacement, which only Pulumi's preview shows, would need consent."""
+        record = self._session.store.records.get(instance_id)
+        if record is None:
+            return False
+        holds_data = any(each.holds_data for each in record.holdings.claims)
+        return holds_data or self._session.is_protected(instance_id)
+
+    def may_delete(self, instance_id: str) -> bool:
+        """Whether the instance holds objects, or may take over a whole with parts."""
+        record = self._session.store.records.get(instance_id)
+        has_objects = record and (record.holdings.claims or not record.intent.is_lookup)
+        return bool(has_objects) or not self._session.instances[instance_id].unit.is_lookup
+
+    def is_as_deployed(self, instance: Instance) -> bool:
+        """Whether its unit, args, files and wires are those of its last run, which finished."""
+        session = self._session
+        record = session.store.records.get(instance.id)
+        if not (record and record.completion and record.is_complete):
+            return False
+        old = record.completion.spec
+        try:
+            new = spec_of(
+                instance,
+                self._resolver.args(instance),
+                {},
+                old.code,
+                session.graph.path.parent,
+                session.key,
+            )
+        except StackwireError:
+            return False
+        return new.wires == old.wires and not any(
+            reasons(old, new.model_copy(update={"inputs": old.inputs}))
+        )
+
+    def _call(self, instance: Instance, inputs: Tree) -> Call:
+        session = self._session
+        args = self._resolver.args(instance)
+        spec = spec_of(
+            instance,
+            args,
+            inputs,
+            session.code.of(instance.unit),
+            session.graph.path.parent,
+            session.key,
+        )
+        depends_on = sorted({wire.instance for wire in instance.wires()})
+        call = Call(location_of(instance.unit), args, inputs, spec, depends_on)
+        if not instance.unit.is_lookup:
+            return call
+        if any(leaf is UNKNOWN for leaf in leaves(inputs)):
+            raise Deferred("its inputs are known only after apply")
+        findings = self._resolver.look_up(instance, inputs)
+        found = digest([findings.outputs, findings.identity.get("id")], session.key)
+        spec = spec.model_copy(update={"inputs": spec.inputs | {_FOUND: found}})
+        return replace(call, spec=spec, findings=findings)
+
+    def _doubts(self, instance_id: str, record: Record) -> list[str]:
+        if not record.is_complete:
+            return ["its last run did not finish"]
+        if (
+            record.completion
+            and record.completion.due
+            and record.completion.due <= datetime.now(UTC)
+        ):
+            return ["it is due for renewal"]
+        holders = (
+            (claim, self._claims.get(claim.key, (instance_id,))[0])
+            for claim in record.holdings.claims
+        )
+        return [
+            f"{claim.label} had passed to {self._session.name(holder)}"
+            for claim, holder in holders
+            if holder != instance_id
+        ]
+
+    def _recorded(self, instance_id: str, record: Record) -> Findings:
+        assert record.completion
+        status = codec.decode(record.completion.status)
+        return Findings(
+            self._resolver.recorded(instance_id),
+            status,
+            warnings=record.completion.warnings,
+            looked_up=record.completion.looked_up,
+        )
+
+
+def concluded(
+    roster: Roster, instance_id: str, decision: Decision, result: Result, findings: Findings
+) -> Step:
+    """Return the step of an instance whose program's findings are known."""
+    step = roster.step(instance_id, decision.action, result, decision.reason)
+    status = codec.displayable(findings.status)
+    return replace(step, status=status, warnings=tuple(findings.warnings))
+
+
+def _shortened(why: list[str]) -> str:
+    unlisted = len(why) - _LISTED_REASONS
+    return "; ".join([*why[:_LISTED_REASONS], f"and {unlisted} more"] if unlisted > 0 else why)

@@ -1,0 +1,72 @@
+"""What has changed behind Stackwire's back. Looking changes nothing."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from stackwire.graph.dag import dag_of
+from stackwire_engine.reporting.events import FieldChange, ObjectChange, Started, Step
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session
+from stackwire_engine.session.targets import target_of
+from stackwire_engine.worker.job import DriftJob
+
+
+def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
+    resolver = Resolver(session)
+
+    def look(instance_id: str) -> Step:
+        if instance_id not in session.store.records and instance_id not in session.store.damaged:
+            return session.step(instance_id, "none", "done", "not deployed")
+        if changes := drift_of(session, resolver, instance_id):
+            return session.step(
+                instance_id, "update", "planned", summary_of(changes), changes=changes
+            )
+        return session.step(instance_id, "none", "done", "no drift")
+
+    wanted = session.ids(only)
+    known = (*session.instances, *session.departed())
+    unordered = dag_of(each for each in known if not only or each in wanted)
+    return session.phase("drift", unordered, look, lambda _: "none")
+
+
+def drift_of(session: Session, resolver: Resolver, instance_id: str) -> tuple[ObjectChange, ...]:
+    """`before` is what was deployed and `after` what is there now. An object that is gone has the action `delete`."""
+    record = session.store.records.get(instance_id)
+    checkpoint = session.store.checkpoint(instance_id)
+    if not (record and checkpoint and (record.holdings.claims or any(checkpoint.objects()))):
+        return ()
+    session.emit(Started(session.name(instance_id), "none"))
+    released = session.store.held_by_others(instance_id)
+    target = target_of(session, resolver, instance_id, released=released)
+    return session.perform(DriftJob(target)).unless_failed().changes
+
+
+def summary_of(changes: tuple[ObjectChange, ...]) -> str:
+    return "; ".join(map(_in_words, changes))
+
+
+def _in_words(change: ObjectChange) -> str:
+    if change.action != "delete":
+        return f"{change.object} drifted: {', '.join(field.path for field in change.fields)}"
+    if change.fields:
+        return f"{change.object} is being deleted, and is held by {change.fields[0].after}"
+    return f"{change.object} is gone"
+
+
+def with_repairs(
+    changes: tuple[ObjectChange, ...], drifted: tuple[ObjectChange, ...]
+) -> tuple[ObjectChange, ...]:
+    """Return a preview's changes with the repairs of drift added.
+
+    A repair is the drift, read backwards. Pulumi compares with the state, and cannot show it.
+    """
+    drift = {each.object: each.fields for each in drifted}
+
+    def repaired(change: ObjectChange) -> ObjectChange:
+        fields = {field.path: field for field in change.fields}
+        for moved in drift.get(change.object, ()):
+            declared = fields[moved.path].after if moved.path in fields else moved.before
+            fields[moved.path] = FieldChange(moved.path, moved.after, declared)
+        return replace(change, fields=tuple(fields.values()))
+
+    return tuple(map(repaired, changes))

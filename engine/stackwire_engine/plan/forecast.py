@@ -1,0 +1,136 @@
+"""Foresees each instance in turn. Unknown values flow along the wires."""
+
+from dataclasses import replace
+
+from stackwire import Deferred
+from stackwire.graph.dag import Dag, in_order
+from stackwire.values.tree import Tree
+from stackwire_engine.plan.decisions import Decider, Decision, concluded
+from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
+from stackwire_engine.reporting.events import ObjectChange, Started, Step
+from stackwire_engine.reporting.options import Options
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session
+from stackwire_engine.session.targets import target_of
+from stackwire_engine.state.record import StoredClaim
+from stackwire_engine.worker.job import PreviewJob, SurveyJob
+from stackwire_engine.worker.replies import Deletion, Findings, Reply
+
+
+class Forecast:
+    """What is learnt about the instances while a plan is made. Threads add to it, one each."""
+
+    def __init__(
+        self,
+        session: Session,
+        resolver: Resolver,
+        options: Options,
+        running: Dag,
+        insistence: dict[str, str],
+        *,
+        diffs: bool,
+    ) -> None:
+        self._session = session
+        self._resolver = resolver
+        self._running = running
+        self._refresh = options.refresh
+        self._diffs = diffs
+        self._pending: set[str] = set()
+        """The instances that will change, and those that come after them."""
+        self.decider = Decider(session, resolver, options)
+        self.insistence = insistence
+        self.findings: dict[str, Findings] = {}
+        self.outputs: dict[str, Tree] = {}
+        self.claims: dict[str, tuple[StoredClaim, ...]] = {}
+        """Of the instances whose programs have been run."""
+        self.reviewed: dict[str, str] = {}
+        self.deletions: dict[str, tuple[Deletion, ...]] = {}
+
+    def foresee(self, instance_id: str) -> Step:
+        """Plan an instance whose sources have had their turn."""
+        session = self._session
+        sources = list(session.dag.predecessors(instance_id))
+        if unplanned := [each for each in sources if each not in self.outputs]:
+            reason = f"waits for {session.name(unplanned[0])}"
+            return session.step(instance_id, "deferred", "planned", reason)
+        follows_change = not self._pending.isdisjoint(sources)
+        if follows_change:
+            self._pending.add(instance_id)
+        try:
+            return self._planned(instance_id, follows_change)
+        except Deferred as error:
+            # Any instance that is still to run may bring what is missing, but only one that is
+            # wired to this one runs first.
+            if follows_change:
+                return session.step(instance_id, "deferred", "planned", error.cause)
+            raise
+
+    def recorded_outputs(self, instance_id: str) -> Tree:
+        """Return the outputs of the instance's last finished run, or None."""
+        return (
+            self._resolver.recorded(instance_id) if self._session.completion(instance_id) else None
+        )
+
+    def has_new_outputs(self, instance_id: str) -> bool:
+        return bool(self.outputs[instance_id] != self.recorded_outputs(instance_id))
+
+    def unplanned(self) -> list[str]:
+        """Return the instances that were not got to, and whose recorded claims may be outdated."""
+        session = self._session
+        if len(self.outputs) == len(session.instances):
+            return []
+        in_doubt: set[str] = set()
+        for instance_id in in_order(session.dag):
+            if instance_id in self.outputs:
+                is_in_doubt = self.has_new_outputs(instance_id)
+            elif in_doubt.isdisjoint(session.dag.predecessors(instance_id)):
+                is_in_doubt = not self.decider.is_as_deployed(session.instances[instance_id])
+            else:
+                is_in_doubt = True
+            if is_in_doubt:
+                in_doubt.add(instance_id)
+        return [each for each in session.instances if each in in_doubt and each not in self.outputs]
+
+    def _planned(self, instance_id: str, follows_change: bool) -> Step:
+        drifted = self._drift(instance_id)
+        insistence = self.insistence.get(instance_id, "")
+        decision = self.decider.decide(instance_id, self.outputs, insistence)
+        is_settled = decision.action == "none" or not self.decider.may_delete(instance_id)
+        if decision.findings and is_settled:
+            return self._concluded(instance_id, decision, decision.findings)
+        self._pending.add(instance_id)
+        reply = self._run_program(instance_id, decision, follows_change)
+        self.claims[instance_id] = tuple(reply.claims)
+        if instance_id in self._running:
+            self.reviewed[instance_id] = decision.call.spec.fingerprint
+            self.deletions[instance_id] = reply.deletions
+        self._resolver.foresee(instance_id, reply.findings.outputs)
+        step = self._concluded(instance_id, decision, reply.findings)
+        return replace(step, changes=with_repairs(reply.changes, drifted))
+
+    def _run_program(self, instance_id: str, decision: Decision, follows_change: bool) -> Reply:
+        session = self._session
+        runs = instance_id in self._running
+        if runs:
+            session.emit(Started(session.name(instance_id), decision.action))
+        inputs = decision.call.inputs
+        target = replace(
+            target_of(session, self._resolver, instance_id, inputs=inputs),
+            way_may_open=follows_change and self._resolver.has_made_credentials(inputs),
+        )
+        program = replace(self.decider.program(instance_id, decision), is_only_asked=not runs)
+        needs_pulumi = runs and (self._diffs or self.decider.needs_guarding(instance_id))
+        job = PreviewJob if needs_pulumi else SurveyJob
+        return session.perform(job(target, program)).unless_failed()
+
+    def _drift(self, instance_id: str) -> tuple[ObjectChange, ...]:
+        if not (self._refresh and instance_id in self._running):
+            return ()
+        if drifted := drift_of(self._session, self._resolver, instance_id):
+            self.insistence[instance_id] = summary_of(drifted)
+        return drifted
+
+    def _concluded(self, instance_id: str, decision: Decision, findings: Findings) -> Step:
+        self.findings[instance_id] = findings
+        self.outputs[instance_id] = findings.outputs
+        return concluded(self._session, instance_id, decision, "planned", findings)

@@ -1,0 +1,194 @@
+"""Makes the plan of a run: foresees every instance, then has the guard judge each deletion."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import MappingProxyType
+
+from stackwire.graph.dag import frozen, in_order, restricted, with_descendants
+from stackwire.values.tree import Tree
+from stackwire_engine.plan import selection
+from stackwire_engine.plan.forecast import Forecast
+from stackwire_engine.plan.guard import Guard
+from stackwire_engine.plan.plan import Plan, Wants
+from stackwire_engine.plan.teardown import foresee_deletions
+from stackwire_engine.reporting.events import Step
+from stackwire_engine.reporting.options import Options
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session
+from stackwire_engine.state.record import StoredClaim
+from stackwire_engine.worker.replies import Deletion
+
+
+def make_plan(session: Session, resolver: Resolver, options: Options, *, diffs: bool) -> Plan:
+    """Plan a run.
+
+    With `diffs`, Pulumi previews every change. Without, it previews only those that may destroy
+    something precious.
+    """
+    return _Planner(session, resolver, options, diffs).plan()
+
+
+class _Planner:
+    def __init__(self, session: Session, resolver: Resolver, options: Options, diffs: bool) -> None:
+        self._session = session
+        self._resolver = resolver
+        self._options = options
+        self._recreated = frozenset(session.ids(options.recreate))
+        self._consents = frozenset(session.ids(options.allow_data_loss))
+        only = [*options.only, *options.recreate] if options.only else []
+        self._dag = frozen(selection.to_run(session, only, options.dependents))
+        insistence = self._insistence()
+        self._forecast = Forecast(session, resolver, options, self._dag, insistence, diffs=diffs)
+        self._steps: dict[str, Step] = {}
+        self._gaps: dict[str, tuple[str, ...]] = {}
+
+    def plan(self) -> Plan:
+        session = self._session
+        forecast = self._forecast
+        self._resolver.read_secrets(session.instances[each] for each in self._dag)
+        self._steps = session.phase(
+            "plan", self._dag, forecast.foresee, forecast.decider.usual_action
+        )
+        self._hold_back_refused_changes()
+        pruned = self._list_departed()
+        deletions = {**forecast.deletions, **foresee_deletions(session, self._resolver, pruned)}
+        if any(deletions.values()):
+            # Under --only, an instance that does not run may still want what would be deleted.
+            rest = restricted(session.dag, set(session.dag) - set(self._dag))
+            session.for_each(rest, forecast.foresee)
+        claims = self._claims()
+        unplanned = forecast.unplanned()
+        wants = self._wants(claims, pruned, unplanned)
+        for instance_id, own in deletions.items():
+            self._judge(Guard(session, wants), instance_id, own)
+        return Plan(
+            options=self._options,
+            dag=self._dag,
+            steps=MappingProxyType(self._steps),
+            wants=wants,
+            deletions=MappingProxyType(deletions),
+            claims=MappingProxyType(claims),
+            surveyed=frozenset(forecast.claims),
+            reviewed=MappingProxyType(forecast.reviewed),
+            insistence=MappingProxyType(forecast.insistence),
+            gaps=MappingProxyType(self._gaps),
+            deferred=tuple(each for each in unplanned if each not in wants.idle),
+            recreated=self._recreated,
+            pruned=pruned,
+        )
+
+    def _insistence(self) -> dict[str, str]:
+        """Return why the options have instances run that may be unchanged."""
+        session = self._session
+        reasons: dict[str, str] = {}
+        if self._options.force:
+            reasons = dict.fromkeys(session.ids(self._options.only) or self._dag, "forced")
+        for instance_id in self._recreated.intersection(session.store.records, session.instances):
+            # What stood inside it may have gone with it.
+            after = with_descendants(session.dag, [instance_id])
+            reasons |= dict.fromkeys(after, f"{session.name(instance_id)} is recreated")
+        return reasons | dict.fromkeys(self._recreated, "recreated on request")
+
+    def _hold_back_refused_changes(self) -> None:
+        """Block each change whose deployed reader failed, and so goes on using the old values."""
+        steps = self._steps
+        for source, reader in self._dag.edges:
+            has_failed = steps[reader].result == "failed" and reader in self._session.store.records
+            is_changing = steps[source].action == "update" and source in self._forecast.claims
+            if has_failed and is_changing and self._forecast.has_new_outputs(source):
+                name = self._session.name(reader)
+                reason = f"{name} failed, and still uses what this would change; --only overrides"
+                steps[source] = replace(steps[source], result="blocked", reason=reason)
+
+    def _list_departed(self) -> tuple[str, ...]:
+        """Give a step to each instance that left the file. Returns those that are pruned."""
+        session = self._session
+        if not session.departed():
+            return ()
+        named = session.ids(self._options.only)
+        departed = restricted(selection.as_deployed(session), session.departed())
+        pruned = []
+        for instance_id in reversed(in_order(departed)):
+            if self._options.prune and (not named or instance_id in named):
+                pruned.append(instance_id)
+                step = session.step(instance_id, "delete", "planned", "left the file")
+            else:
+                reason = "left the file; --prune destroys it"
+                step = session.step(instance_id, "none", "planned", reason)
+            self._steps[instance_id] = step
+        return tuple(pruned)
+
+    def _claims(self) -> dict[str, tuple[StoredClaim, ...]]:
+        """Return every instance's claims. The foreseen come last, as they count for more."""
+        records = self._session.store.records
+        recorded = {
+            each: tuple(records[each].holdings.claims) if each in records else ()
+            for each in self._session.instances
+            if each not in self._forecast.claims
+        }
+        return recorded | self._forecast.claims
+
+    def _wants(
+        self,
+        claims: dict[str, tuple[StoredClaim, ...]],
+        pruned: tuple[str, ...],
+        unplanned: list[str],
+    ) -> Wants:
+        session = self._session
+        users: dict[str, str] = {}
+        for instance_id in session.instances:
+            known = self._forecast.findings.get(instance_id) or session.completion(instance_id)
+            users |= dict.fromkeys(known.looked_up if known else (), instance_id)
+        makers = {claim.key: each for each, own in claims.items() for claim in own}
+        running = {each for each in self._dag if self._steps[each].ok}
+        idle = frozenset(session.instances.keys() - running)
+        return Wants(
+            consents=self._consents,
+            going=pruned,
+            makers=MappingProxyType(makers),
+            users=MappingProxyType(users),
+            idle=idle,
+            # One that is deferred is planned when the run gets to it, before the deletions.
+            unplanned=tuple(each for each in unplanned if each in idle),
+        )
+
+    def _judge(self, guard: Guard, instance_id: str, deletions: tuple[Deletion, ...]) -> None:
+        """Put the guard's answer into the steps."""
+        steps = self._steps
+        step = steps[instance_id]
+        if not (deletions and step.ok):
+            return
+        if doubt := guard.doubt(instance_id, deletions):
+            steps[instance_id] = replace(step, result="blocked", reason=doubt)
+            return
+        deleted = guard.in_words(instance_id, deletions)
+        is_recreated = instance_id in self._recreated
+        changes = deleted + step.changes if is_recreated else step.changes + deleted
+        if deleted and instance_id in self._dag:
+            self._gaps[instance_id] = tuple(self._gaps_for_readers(instance_id))
+        warnings = step.warnings + self._gaps.get(instance_id, ())
+        steps[instance_id] = replace(step, changes=changes, warnings=warnings)
+        for holder, reason in guard.bereaved(instance_id, deletions).items():
+            if holder in self._dag and steps[holder].ok and steps[holder].action == "none":
+                steps[holder] = replace(steps[holder], action="update", reason=reason)
+
+    def _gaps_for_readers(self, instance_id: str) -> Iterator[str]:
+        """Warn of each reader that still names an object when its instance renames that."""
+        session = self._session
+        before = self._forecast.recorded_outputs(instance_id) or {}
+        after = self._forecast.outputs[instance_id]
+        for reader in session.dag.successors(instance_id):
+            wires = session.instances[reader].wires() if reader in session.store.records else ()
+            for output in (wire.output for wire in wires if wire.instance == instance_id):
+                old_name = _name_of(before.get(output))
+                if old_name and old_name != _name_of(after.get(output)):
+                    name = session.name(reader)
+                    yield (
+                        f"{name} still refers to {old_name} when that is deleted: "
+                        f"expect a gap until {name} has followed"
+                    )
+
+
+def _name_of(entity: Tree) -> str:
+    parts = (entity.get("namespace"), entity.get("name")) if isinstance(entity, dict) else ()
+    return "/".join(part for part in parts if isinstance(part, str))

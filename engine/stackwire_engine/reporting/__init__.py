@@ -1,0 +1,1 @@
+"""What commands take and tell: options, events, results, history and their wording."""

@@ -1,0 +1,42 @@
+"""The last line of defence: takes known secrets out of text that comes from programs and tools."""
+
+import json
+from base64 import b64encode
+
+from stackwire import Credential, Secret
+from stackwire.contract.secret import MASK
+from stackwire.values.tree import Tree, leaves, map_leaves
+
+# Masking anything shorter would garble every message, and hide nothing.
+_SHORTEST_VALUE = 4
+_SHORTEST_LINE = 16
+
+
+def redact(text: str, holders: Tree) -> str:
+    """Mask every secret and credential in `holders`, as it is and as it is commonly encoded."""
+    forms = set()
+    for leaf in leaves(holders):
+        value = (
+            leaf._text
+            if isinstance(leaf, Secret)
+            else leaf._content
+            if isinstance(leaf, Credential)
+            else ""
+        )
+        if value and len(value.strip()) >= _SHORTEST_VALUE:
+            forms |= {
+                value.strip(),
+                b64encode(value.encode()).decode(),
+                json.dumps(value)[1:-1],
+                repr(value)[1:-1],
+            }
+            forms |= {
+                line.strip() for line in value.splitlines() if len(line.strip()) >= _SHORTEST_LINE
+            }
+    for form in sorted(forms, key=len, reverse=True):
+        text = text.replace(form, MASK)
+    return text
+
+
+def redact_tree(tree: Tree, holders: Tree) -> Tree:
+    return map_leaves(tree, lambda leaf: redact(leaf, holders) if isinstance(leaf, str) else leaf)

@@ -1,0 +1,1 @@
+"""Changes the world and the state: applying, destroying, forgetting."""

@@ -1,0 +1,67 @@
+"""Changes to the state alone."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from stackwire import Credential, Invalid
+from stackwire_engine.reporting.events import Outcome, Refused, Step
+from stackwire_engine.session.session import Session
+from stackwire_engine.state.backend import Backend
+from stackwire_engine.state.lock import holders
+
+
+def forget(
+    session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None
+) -> dict[str, Step]:
+    store = session.store
+    forgotten = sorted(session.ids(names))
+    for instance_id in forgotten:
+        if instance_id not in store.stamps:
+            raise Invalid(
+                f"'{session.name(instance_id)}' is not in the state", "There is nothing to forget."
+            )
+    stranded = sorted(
+        session.name(each)
+        for each, record in store.records.items()
+        if each not in forgotten
+        and any(Credential(name).issuer in forgotten for name in record.holdings.credentials)
+    )
+    if stranded:
+        raise Refused(
+            f"{', '.join(stranded)} could then not be destroyed safely",
+            "Forget or destroy those as well.",
+        )
+    steps = {
+        each: session.step(each, "delete", "planned", "forgotten; its objects stay")
+        for each in forgotten
+    }
+    if confirm and not confirm(session.outcome(steps)):
+        raise Refused("not confirmed; nothing was changed")
+    for instance_id in forgotten:
+        store.backend.remove(store.stack_of(instance_id), session.notify)
+        store.drop(instance_id)
+    return {each: replace(step, result="done") for each, step in steps.items()}
+
+
+def unlock(
+    backend: Backend, environment: str, confirm: Callable[[list[str]], bool] | None
+) -> list[str]:
+    stacks = [stack for stack in backend.stacks() if stack.startswith(f"{environment}.")]
+    locks = {holder.stack: str(holder) for holder in holders(environment, stacks)}
+    if confirm and not confirm(list(locks.values())):
+        raise Refused("not confirmed; nothing was changed")
+    for stack in stacks:
+        backend.unlock(stack)
+        if stack in locks:
+            backend.remove(stack, lambda _: None)
+    return list(locks.values())
+
+
+def mark_unfinished(session: Session, instance_ids: Iterable[str]) -> None:
+    """Stop the state from saying that these are deployed, before their objects go with another's."""
+    store = session.store
+    for instance_id in instance_ids:
+        if checkpoint := store.checkpoint(instance_id):
+            stack = store.stack_of(instance_id)
+            session.backend.rewrite(stack, checkpoint.unfinished(), session.notify)
+            store.reload(instance_id)

@@ -1,0 +1,1 @@
+"""What the parts of one command share: graph, state, values, workers and scheduler."""

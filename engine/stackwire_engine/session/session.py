@@ -1,0 +1,168 @@
+"""What the parts of one command share: the graph, its state, its keys and its workers."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import count
+from typing import TypeVar
+
+from stackwire import Busy, StackwireError
+from stackwire.contract.errors import Throttled
+from stackwire.graph.dag import Dag, in_order
+from stackwire_engine.reporting.events import (
+    Action,
+    Finished,
+    Listener,
+    Logged,
+    Notice,
+    Phase,
+    PhaseBegan,
+    PhaseEnded,
+    Progress,
+    Refused,
+    Step,
+)
+from stackwire_engine.reporting.failures import explain
+from stackwire_engine.secrets.keyring import Keyring
+from stackwire_engine.secrets.state_key import KeyCopy, StateKey
+from stackwire_engine.session.code_digest import CodeDigests
+from stackwire_engine.session.roster import Roster
+from stackwire_engine.session.scheduler import work_through
+from stackwire_engine.state.backend import Backend
+from stackwire_engine.system.cancellation import Cancellation
+from stackwire_engine.worker.job import Job, PreviewJob, SurveyJob
+from stackwire_engine.worker.pool import Workers
+from stackwire_engine.worker.replies import Reply, Say
+
+T = TypeVar("T")
+
+DEPARTED_TIMEOUT = 15 * 60
+_TRIES_WHILE_BUSY = 5
+_LONGEST_PAUSE = 15
+
+
+@dataclass
+class Session(Roster):
+    """A roster, with all that it takes to work on its instances."""
+
+    keyring: Keyring
+    workers: Workers
+    cancellation: Cancellation
+    emit: Listener
+    parallel: int
+    confined: frozenset[str] = frozenset()
+    """The instances that may reach nothing but the sandbox."""
+    key_copy: KeyCopy = field(default_factory=lambda: KeyCopy(public="", sealed=""))
+    code: CodeDigests = field(default_factory=CodeDigests)
+
+    @cached_property
+    def key(self) -> StateKey:
+        records = list(self.store.records.values())
+        return self.keyring.state_key(record.intent.key for record in records)
+
+    @property
+    def backend(self) -> Backend:
+        """The backend with the state's key, which it takes to write a stack."""
+        backend = self.store.backend
+        return replace(backend, cli=replace(backend.cli, passphrase=self.key.passphrase))
+
+    def notify(self, message: str) -> None:
+        self.emit(Notice(message))
+
+    def cancel(self) -> None:
+        self.cancellation.request()
+        killing = self.cancellation.kill.is_set()
+        self.notify(
+            "Killing what still runs." if killing else "Stopping cleanly. Interrupt again to kill."
+        )
+
+    def perform(self, job: Job) -> Reply:
+        """Have a worker do the job, and pass on what it says meanwhile."""
+        intent = job.target.intent
+
+        def hear(said: Say) -> None:
+            match said.kind:
+                case "notice":
+                    self.notify(said.text)
+                case "progress":
+                    self.emit(Progress(intent.name, said.text))
+                case "log":
+                    self.emit(Logged(intent.name, said.text))
+
+        reply = self.workers.perform(job, self._timeout(intent.id), hear)
+        if reply.needs_pulumi and isinstance(job, SurveyJob):
+            return self.perform(PreviewJob(job.target, job.program))
+        return reply
+
+    def for_each(self, dag: Dag, work: Callable[[str], object]) -> None:
+        """Do the work for every instance of the DAG, and report nothing. Faults are ignored."""
+
+        def attempt(instance_id: str) -> bool:
+            with suppress(StackwireError):
+                self.patiently(instance_id, work)
+            return True
+
+        work_through(dag, attempt, self.parallel, self.cancellation, self.cancel)
+
+    def patiently(self, instance_id: str, work: Callable[[str], T]) -> T:
+        """Do the work, again and again while its faults are of the passing kind."""
+        deadline = time.monotonic() + self._timeout(instance_id)
+        for tries in count(1):
+            try:
+                return work(instance_id)
+            except Busy as error:
+                pause = min(2**tries / 4, _LONGEST_PAUSE) * random.uniform(0.5, 1)
+                is_worth_it = isinstance(error, Throttled) or tries < _TRIES_WHILE_BUSY
+                if not is_worth_it or time.monotonic() + pause > deadline:
+                    raise
+                self.emit(Logged(self.name(instance_id), error.cause))
+                self.emit(Progress(self.name(instance_id), "the server is busy; trying again"))
+                if self.cancellation.stop.wait(pause):
+                    raise
+        raise AssertionError("the tries never end")
+
+    def _timeout(self, instance_id: str) -> int:
+        instance = self.instances.get(instance_id)
+        return instance.timeout if instance else DEPARTED_TIMEOUT
+
+    def phase(
+        self, phase: Phase, dag: Dag, work: Callable[[str], Step], intended: Callable[[str], Action]
+    ) -> dict[str, Step]:
+        """Do the work for every instance in the DAG. Returns a step for each, in order."""
+        order = in_order(dag)
+        steps: dict[str, Step] = {}
+
+        def attempt(instance_id: str) -> bool:
+            began = time.monotonic()
+            try:
+                step = self.patiently(instance_id, work)
+            except Refused:
+                raise
+            except Exception as error:
+                step = self.step(instance_id, intended(instance_id), "failed", explain(error))
+            steps[instance_id] = step = replace(step, seconds=round(time.monotonic() - began, 2))
+            self.emit(Finished(step))
+            return step.ok
+
+        self.emit(PhaseBegan(phase, tuple(map(self.name, order))))
+        try:
+            work_through(dag, attempt, self.parallel, self.cancellation, self.cancel)
+            for node in order:
+                if node not in steps:
+                    steps[node] = self.step(
+                        node, intended(node), "blocked", _why_blocked(node, dag, steps)
+                    )
+                    self.emit(Finished(steps[node]))
+        finally:
+            self.emit(PhaseEnded(phase))
+        return {node: steps[node] for node in order}
+
+
+def _why_blocked(node: str, dag: Dag, steps: dict[str, Step]) -> str:
+    culprit = next((steps[each] for each in dag.predecessors(node) if not steps[each].ok), None)
+    if culprit is None or culprit.reason == "interrupted":
+        return "interrupted"
+    return f"{culprit.instance} failed" if culprit.result == "failed" else culprit.reason

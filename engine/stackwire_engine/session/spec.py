@@ -1,0 +1,128 @@
+"""What an instance is asked to be. While its spec stays the same, it need not run."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from stackwire import UNKNOWN, Credential, Instance, Invalid, Secret
+from stackwire.contract.wire import map_wires
+from stackwire.document.files import files_under
+from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
+from stackwire_engine.reporting.differences import differences, in_words
+from stackwire_engine.secrets.state_key import StateKey
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Spec
+
+_NOT_KNOWN = "unknown"
+_OTHER_FORM = "args changed in order or form"
+
+
+def spec_of(
+    instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey
+) -> Spec:
+    def stamped(leaf: Any) -> Any:
+        stored = codec.encode_reference(leaf)
+        # A lookup is judged by what it finds, so that fresh credentials rerun nothing.
+        if instance.unit.is_lookup or not isinstance(leaf, Secret | Path):
+            return stored
+        content = (
+            leaf.reveal().encode()
+            if isinstance(leaf, Secret)
+            else _content(folder / leaf.expanduser())
+        )
+        return stored | {"digest": key.digest(content)}
+
+    return Spec(
+        unit=instance.unit.unit_type,
+        code=code,
+        args=map_leaves(args, stamped),
+        wires=map_wires(instance.inputs, str),
+        inputs={port: digest(value, key) for port, value in inputs.items()},
+        protect=instance.protect,
+    )
+
+
+def digest(tree: Tree, key: StateKey) -> str:
+    def plain(leaf: Any) -> str:
+        if isinstance(leaf, Secret):
+            return key.digest(leaf.reveal().encode())
+        return leaf.name if isinstance(leaf, Credential) else str(leaf)
+
+    if any(leaf is UNKNOWN for leaf in leaves(tree)):
+        return _NOT_KNOWN
+    return hashlib.sha256(json.dumps(to_tree(tree), default=plain).encode()).hexdigest()
+
+
+def reasons(old: Spec, new: Spec) -> Iterator[str]:
+    """Every way in which the two differ. Nothing, exactly when their fingerprints are equal."""
+    if old.unit != new.unit:
+        yield f"unit {old.unit} → {new.unit}"
+        return
+    changed_args = list(differences(_comparable(old.args), _comparable(new.args), "args"))
+    yield from map(in_words, changed_args)
+    if not changed_args and json.dumps(old.args) != json.dumps(new.args):
+        yield _OTHER_FORM
+    for port in {**new.inputs, **old.inputs}:
+        if old.wires.get(port) != new.wires.get(port):
+            yield f"input {port} rewired"
+        elif new.inputs.get(port) == _NOT_KNOWN:
+            yield f"input {port} may change (known after apply)"
+        elif old.inputs.get(port) != new.inputs.get(port):
+            yield f"input {port} changed"
+    if old.protect != new.protect:
+        yield f"protect turned {'on' if new.protect else 'off'}"
+    if old.code != new.code:
+        yield "the unit's code changed"
+
+
+def edits(old: Spec, instance: Instance) -> Iterator[str]:
+    """Those of the reasons that the file alone shows."""
+    args = map_leaves(to_tree(instance.args), codec.encode_reference)
+    bare = codec.map_marked(
+        old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
+    )
+    written = {
+        "unit": instance.unit.unit_type,
+        "args": args,
+        "wires": map_wires(instance.inputs, str),
+    }
+    found = reasons(
+        old.model_copy(update={"args": bare}),
+        old.model_copy(update=written | {"protect": instance.protect}),
+    )
+    # A release that adds an optional arg changes the form of every instance's args, and nobody has edited those.
+    is_same = json.dumps(_without_blanks(bare)) == json.dumps(_without_blanks(args))
+    return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
+
+
+def _without_blanks(tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return {key: _without_blanks(item) for key, item in tree.items() if item is not None}
+    return list(map(_without_blanks, tree)) if isinstance(tree, list) else tree
+
+
+def _comparable(args: Tree) -> Tree:
+    def leaf(stored: dict[str, Any]) -> Any:
+        if "path" in stored:
+            return {"path": stored["path"], "content": Secret(stored.get("digest"))}
+        return Secret(json.dumps(stored))
+
+    return codec.map_marked(args, leaf)
+
+
+def _content(path: Path) -> bytes:
+    try:
+        if not path.is_dir():
+            return path.read_bytes()
+        files = files_under(path)
+        listing = [
+            (str(file.relative_to(path)), hashlib.sha256(file.read_bytes()).hexdigest())
+            for file in files
+        ]
+        return json.dumps(listing).encode()
+    except OSError as error:
+        raise Invalid(
+            f"{path} cannot be read: {error.strerror}", "Paths start from the graph's folder."
+        ) from None

@@ -1,0 +1,66 @@
+"""Where an environment's state lies, and what else is kept beside the graph."""
+
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from stackwire import Graph
+from stackwire.document.files import write_atomically
+from stackwire_engine.state.home import Home
+
+
+@dataclass(frozen=True)
+class StateLocation:
+    graph: Graph
+    sandbox_id: str | None = None
+    sandbox_key: Path | None = None
+    variables: dict[str, str] = field(default_factory=dict)
+    """For the environment that programs run in."""
+    confined: frozenset[str] = frozenset()
+    """The ids of the instances that may reach nothing but the sandbox."""
+
+    @property
+    def home(self) -> Path:
+        return self.graph.path.parent / ".stackwire"
+
+    @property
+    def cache(self) -> Path:
+        return self.home / "cache" / f"{self.graph.name}.{self.graph.environment}"
+
+    @property
+    def runs(self) -> Path:
+        return self.home / "runs" / f"{self.graph.name}.{self.graph.environment}"
+
+    @property
+    def state_folder(self) -> Path | None:
+        """None for a remote backend."""
+        if self.sandbox_id:
+            return self.home / "sandbox" / self.sandbox_id
+        if self.graph.backend is None:
+            return self.home / "state"
+        if self.graph.backend.startswith("file://"):
+            written = Path(unquote(self.graph.backend.removeprefix("file://").partition("?")[0]))
+            return (self.graph.path.parent / written.expanduser()).resolve()
+        return None
+
+    @property
+    def url(self) -> str:
+        return (
+            f"file://{quote(str(self.state_folder))}"
+            if self.state_folder
+            else str(self.graph.backend)
+        )
+
+    @property
+    def state_home(self) -> Home | None:
+        folder = self.state_folder
+        return Home(folder, self.graph.name, self.graph.environment) if folder else None
+
+    def prepare(self) -> None:
+        if not (ignore := self.home / ".gitignore").exists():
+            write_atomically(ignore, b"*\n")
+        # The state of an earlier sandbox describes a cluster that is gone.
+        for folder in (self.home / "sandbox").glob("*") if self.sandbox_id else ():
+            if folder != self.state_folder:
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The machine that Stackwire runs on: processes, folders, locks and signals."""

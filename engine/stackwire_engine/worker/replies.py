@@ -1,0 +1,68 @@
+"""What a worker tells the engine."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal
+
+from stackwire import StackwireError
+from stackwire.contract.detailed_claim import Casualty
+from stackwire.values.tree import Tree
+from stackwire_engine.reporting.events import ObjectChange
+from stackwire_engine.state.record import StoredClaim
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a program came to, with its late values settled."""
+
+    outputs: Tree = field(default_factory=dict)
+    status: Tree = field(default_factory=dict)
+    terminals: Tree = field(default_factory=dict)
+    logs: Tree = None
+    warnings: list[str] = field(default_factory=list)
+    identity: dict[str, str] = field(default_factory=dict)
+    due: datetime | None = None
+    looked_up: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """An object that a job would delete or replace."""
+
+    key: str
+    """Of its claim. Empty for a resource that has none."""
+    change: ObjectChange
+    casualties: tuple[Casualty, ...] = ()
+
+
+@dataclass(frozen=True)
+class Say:
+    kind: Literal["progress", "log", "notice"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Reply:
+    findings: Findings = field(default_factory=Findings)
+    claims: list[StoredClaim] = field(default_factory=list)
+    changes: tuple[ObjectChange, ...] = ()
+    deletions: tuple[Deletion, ...] = ()
+    needs_pulumi: bool = False
+    """The program waits for a provider's answer, which a survey cannot give."""
+    failure: str | None = None
+    failure_type: type[StackwireError] = StackwireError
+
+    def unless_failed(self) -> "Reply":
+        if self.failure is not None:
+            raise self.failure_type(self.failure)
+        return self
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a program comes to offline."""
+
+    findings: Findings
+    resources: dict[tuple[str, str], Tree]
+    """By type and name, their inputs."""
+    generates_secrets: bool

@@ -1,0 +1,1 @@
+"""The units that a graph can use, and descriptions of their fields."""

@@ -1,0 +1,116 @@
+"""The units that one graph can use: the installed ones, and those in its own modules.
+
+Installed units are listed by the entry points of `stackwire.units`, and imported when asked for.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from traceback import walk_tb
+from types import ModuleType
+
+from stackwire.contract.errors import Invalid, suggest
+from stackwire.contract.modules import graph_folder_of, import_beside_graph
+from stackwire.contract.unit import Unit
+
+
+class Catalogue:
+    """Finds units by type. A new one has the installed units alone."""
+
+    def __init__(self) -> None:
+        self._own: dict[str, type[Unit]] = {}
+        self.folders: list[Path] = []
+        """Those that hold the graph's own modules."""
+
+    def types(self) -> list[str]:
+        return sorted({*_entry_points(), *self._own})
+
+    def unit(self, unit_type: str) -> type[Unit]:
+        """Return the unit of that type. Raises `Invalid` if there is none, or it is broken."""
+        if unit_type in self._own:
+            return self._own[unit_type]
+        if unit_type not in _entry_points():
+            raise Invalid(f"there is no unit {unit_type!r}", suggest(unit_type, self.types()))
+        return _installed_unit(unit_type)
+
+    def units(self, on_fault: Callable[[Invalid], None] = lambda _: None) -> Iterator[type[Unit]]:
+        """Yield every unit that can be loaded, so that one broken package hides no other."""
+        for unit_type in self.types():
+            try:
+                yield self.unit(unit_type)
+            except Invalid as error:
+                on_fault(error)
+
+    def add(self, unit: type[Unit]) -> None:
+        """Add a unit that no package lists."""
+        if self._own.get(unit.unit_type) is unit:
+            return
+        if unit.unit_type in self.types():
+            raise Invalid(f"'{unit.unit_type}' is defined already", "Give it another type.")
+        self._own[unit.unit_type] = unit
+        self._add_folder(graph_folder_of(unit))
+
+    def add_module(self, file: Path) -> None:
+        """Add the units that a Python file defines."""
+        module = _imported(file)
+        self._add_folder(file.parent)
+        for unit in vars(module).values():
+            if _is_unit(unit) and unit.__module__ == module.__name__:
+                try:
+                    self.add(unit)
+                except Invalid as clash:
+                    cause = f"{file.name} defines '{unit.unit_type}', which is defined already"
+                    raise Invalid(cause, clash.remedy) from None
+
+    def _add_folder(self, folder: Path | None) -> None:
+        if folder and folder not in self.folders:
+            self.folders.append(folder)
+
+
+def _is_unit(value: object) -> bool:
+    return isinstance(value, type) and issubclass(value, Unit)
+
+
+def _imported(file: Path) -> ModuleType:
+    if file.suffix != ".py" or not file.stem.isidentifier() or not file.is_file():
+        remedy = "Name a file like units.py, from the graph's folder."
+        raise Invalid(f"there is no Python module {file}", remedy)
+    try:
+        module = import_beside_graph(file)
+    except (Exception, SystemExit) as error:
+        frames = walk_tb(error.__traceback__)
+        lines = [line for frame, line in frames if frame.f_code.co_filename == str(file)]
+        cause = f"{file.name} cannot be loaded: {type(error).__name__}: {error}"
+        raise Invalid(cause, f"Repair its line {lines[-1]}." if lines else "Repair it.") from error
+    if module is None or module.__file__ != str(file):
+        raise Invalid(f"another module is already named {file.stem!r}", f"Rename {file.name}.")
+    return module
+
+
+@cache
+def _entry_points() -> dict[str, list[EntryPoint]]:
+    by_type = defaultdict(list)
+    for entry in entry_points(group="stackwire.units"):
+        by_type[entry.name].append(entry)
+    return dict(by_type)
+
+
+@cache
+def _installed_unit(unit_type: str) -> type[Unit]:
+    entries = _entry_points()[unit_type]
+    packages = " and ".join(entry.dist.name if entry.dist else entry.value for entry in entries)
+    if len({entry.value for entry in entries}) > 1:
+        raise Invalid(
+            f"the unit '{unit_type}' is defined by both {packages}", "Uninstall one of them."
+        )
+    remedy = f"Repair or uninstall the package {packages}."
+    try:
+        unit: type[Unit] = entries[0].load()
+    except (Exception, SystemExit) as error:
+        cause = f"the unit '{unit_type}' cannot be loaded: {type(error).__name__}: {error}"
+        raise Invalid(cause, remedy) from error
+    if not (_is_unit(unit) and unit.unit_type == unit_type):
+        raise Invalid(f"{entries[0].value} is not a unit of the type '{unit_type}'", remedy)
+    return unit

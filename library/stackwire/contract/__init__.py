@@ -1,0 +1,1 @@
+"""The contract that units are written against. `stackwire` exports its public names."""

@@ -1,0 +1,175 @@
+"""What a program is given, and how it reports more than its outputs."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from secrets import token_urlsafe
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+from stackwire.contract.claim import Claim
+from stackwire.contract.late import Late
+from stackwire.contract.secret import Credential, Secret
+from stackwire.contract.terminal import Logs, Terminal
+from stackwire.contract.unit import Args, Inputs
+
+T_co = TypeVar("T_co", covariant=True)
+T = TypeVar("T")
+
+
+class _DeclaresArgs(Protocol[T_co]):
+    @property
+    def Args(self) -> type[T_co]: ...  # noqa: N802
+
+
+class _DeclaresInputs(Protocol[T_co]):
+    @property
+    def Inputs(self) -> type[T_co]: ...  # noqa: N802
+
+
+@dataclass
+class Report:
+    """Everything that a program tells its context."""
+
+    status: dict[str, Any] = field(default_factory=dict)
+    terminals: dict[str, Terminal] = field(default_factory=dict)
+    logs: Logs | None = None
+    warnings: list[str] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    looked_up: list[str] = field(default_factory=list)
+    """The keys of objects that the program needs, and does not make."""
+    generated: dict[str, Secret] = field(default_factory=dict)
+    credentials: dict[str, Late[str]] = field(default_factory=dict)
+    identity: dict[str, str] = field(default_factory=dict)
+    due: datetime | None = None
+
+
+@dataclass
+class Setting:
+    """Everything that the caller of a program provides."""
+
+    id: str
+    args: Args
+    inputs: Inputs
+    folder: Path = Path()
+    owner: str = ""
+    previous: Report = field(default_factory=Report)
+    on_progress: Callable[[str], None] = lambda _: None
+    is_offline: bool = False
+    parent: Any = None
+
+
+class Context(Generic[T_co]):
+    """The one parameter of a program. `Context[MyUnit]` types `args` and `inputs` from the declaration."""
+
+    def __init__(self, setting: Setting, report: Report) -> None:
+        self._setting = setting
+        self._report = report
+
+    @property
+    def id(self) -> str:
+        """The instance's identity. Name objects after it: it survives a rename."""
+        return self._setting.id
+
+    @property
+    def args(self: "Context[_DeclaresArgs[T]]") -> T:
+        return cast(T, self._setting.args)
+
+    @property
+    def inputs(self: "Context[_DeclaresInputs[T]]") -> T:
+        return cast(T, self._setting.inputs)
+
+    @property
+    def folder(self) -> Path:
+        """The graph's folder, which relative paths in args start from."""
+        return self._setting.folder
+
+    @property
+    def owner(self) -> str:
+        """A mark to put on claimed objects. It differs for every graph and environment, and is empty outside one."""
+        return self._setting.owner
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the program is only being rendered or tested. It must then reach out to nothing."""
+        return self._setting.is_offline
+
+    @property
+    def parent(self) -> Any:
+        """The Pulumi resource to make resources under. None in a graph, where the stack is the instance's own."""
+        return self._setting.parent
+
+    @property
+    def last_found(self) -> Mapping[str, str]:
+        """The facts that a lookup gave `identify` in its last recorded run."""
+        return {
+            name: fact for name, fact in self._setting.previous.identity.items() if name != "id"
+        }
+
+    def status(self, name: str, value: Late[object]) -> None:
+        """Add a field to what `stackwire status` shows. A list is shown as its items."""
+        self._report.status[name] = value
+
+    def terminal(self, name: str, terminal: Terminal) -> None:
+        """Offer a terminal. The first is the default."""
+        self._report.terminals[name] = terminal
+
+    def logs(self, logs: Logs) -> None:
+        self._report.logs = logs
+
+    def progress(self, message: str) -> None:
+        """Say what the instance is waiting for. Call it in every round: it raises once the run must stop."""
+        self._setting.on_progress(message)
+
+    def warn(self, message: str) -> None:
+        self._report.warnings.append(message)
+
+    def claim(self, claim: Claim) -> None:
+        self._report.claims.append(claim)
+
+    def credential(self, label: str, content: Late[str]) -> Credential:
+        """A credential to put in the outputs, for the instances downstream."""
+        name = f"{self.id}.{label}"
+        self._report.credentials[name] = content
+        return Credential(name, content if isinstance(content, str) else None)
+
+    def generated(
+        self,
+        name: str,
+        make: Callable[[], str] = token_urlsafe,
+        *,
+        keep: Callable[[str], bool] = lambda _: True,
+    ) -> Secret:
+        """A secret that is made on the first run, and is the same on every later one for which `keep` holds."""
+        if name not in self._report.generated:
+            earlier = self._setting.previous.generated.get(name)
+            self._report.generated[name] = (
+                earlier if earlier and keep(earlier.reveal()) else Secret(make())
+            )
+        return self._report.generated[name]
+
+    def rerun_after(self, moment: datetime) -> None:
+        """From this moment on, a run does not skip the instance. For things that expire."""
+        self._report.due = min(moment, self._report.due or moment)
+
+    def identify(self, facts: Mapping[str, str], new_id: str) -> str:
+        """Say what a lookup has found, so that the engine can refuse a run if it has become something else.
+
+        `facts` go from most to least telling; the first that both runs know decides. Returns the id that the
+        thing was given when it was first seen, or `new_id` if it is new.
+        """
+        known = self._setting.previous.identity
+        shared = next((name for name in facts if name in known), None)
+        same = shared is not None and facts[shared] == known[shared]
+        self._report.identity = {**known, **facts} if same else {"id": new_id, **facts}
+        return self._report.identity["id"]
+
+
+def earlier_claim(ctx: Context[Any], key: str) -> Claim | None:
+    """The instance's claim on that object from its last run, if the object is still its own."""
+    return next((claim for claim in ctx._setting.previous.claims if claim.key == key), None)
+
+
+def rely_on(ctx: Context[Any], key: str) -> None:
+    """Say that the program needs an object that it does not make, so that no other instance deletes it."""
+    ctx._report.looked_up.append(key)

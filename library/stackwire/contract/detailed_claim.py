@@ -1,0 +1,76 @@
+"""What a claim can tell the engine beyond whose its object is. Not public: only the built-in units answer this."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from stackwire.contract.claim import Claim
+
+
+@dataclass(frozen=True)
+class Casualty:
+    """An object that is deleted along with another, such as a volume in a namespace."""
+
+    key: str
+    """Of the claim that would hold it."""
+    label: str
+    mark: str
+    """Of the graph that owns it. Empty if none does."""
+    holds_data: bool
+    is_precious: bool
+    """Whether it is a workload, or has content that its owner would miss."""
+
+
+@dataclass(frozen=True)
+class Standing:
+    """The condition of an object that exists."""
+
+    held_by: str | None = None
+    """Of an object that is being deleted: what keeps it from going."""
+    has_failed: bool = False
+    """Its work has failed, and only a fresh start tries that again."""
+    is_outdated: bool = False
+    """Its resource names it in a way that no longer reaches it."""
+    is_kept: bool = False
+    """Of a part: it stays when its whole drops it."""
+
+
+class DetailedClaim(Claim):
+    """A claim that knows its object's condition, its parts, and what would die with it."""
+
+    part_of: str = ""
+    """The key of the claim whose resource makes this object too, as a Helm release makes its chart's."""
+    applied: dict[str, Any] | None = None
+    """The fields with which the object was last applied. They are looked up for each job, and never stored."""
+
+    def standing(self) -> Standing | None:
+        """None if the object is gone."""
+        raise NotImplementedError
+
+    def is_made_by(self, resource: str) -> bool:
+        """Whether that resource stands for this object, under whatever name."""
+        return resource == self.resource
+
+    def may_expire(self) -> bool:
+        """Whether the object is meant to vanish once its work is done."""
+        return False
+
+    def casualties(self) -> Iterable[Casualty]:
+        return ()
+
+    def hasten(self, owner: str) -> None:
+        """Called again and again while the object is being deleted, to stop whatever of that owner's holds it."""
+
+    def take_over(self) -> None:
+        """Called before the object is first applied, if it exists and someone else has made it."""
+
+    def parts(self) -> Iterable["DetailedClaim"]:
+        """The claims on its parts, as they were last applied."""
+        return ()
+
+    def spare(self, keys: Collection[str]) -> None:
+        """Let go of these parts, so that they outlast the next change or the deletion of the whole."""
+
+    def drift(self) -> tuple[Any, Any]:
+        """Of a part: the object as it should be, and as it is."""
+        return None, None

@@ -1,0 +1,153 @@
+"""Imports units' code by name, including the modules that lie beside a graph.
+
+A graph's folder normally joins the import path, so its `units.py` is the module `units`. If an
+earlier graph in this process has a module of the same name, the folder becomes a package of its
+own instead. Workers serve one graph each, so they and the state always use the plain names.
+"""
+
+import builtins
+import hashlib
+import re
+import sys
+from collections.abc import Collection, Sequence
+from functools import partial
+from importlib import import_module, invalidate_caches
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, module_from_spec
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+_PACKAGE = re.compile(r"_stackwire_graph_[0-9a-f]+(?=\.)")
+
+_shared_folders: list[Path] = []
+"""The graphs' folders that are on the import path."""
+_own_packages: dict[str, Path] = {}
+"""The other graphs' folders, by the package that stands for each."""
+
+
+def import_beside_graph(file: Path) -> ModuleType | None:
+    """Import a graph's module. Returns None if an installed module has its name."""
+    package = _register(file.parent)
+    if not _is_local(file.stem, file.parent):
+        return None
+    return import_module(f"{package}.{file.stem}" if package else file.stem)
+
+
+def graph_folder_of(declared: type) -> Path | None:
+    """Return the folder of the graph that a class was loaded for. None for an installed one."""
+    top = declared.__module__.partition(".")[0]
+    if top in _own_packages:
+        return _own_packages[top]
+    return next((folder for folder in _shared_folders if _is_local(top, folder)), None)
+
+
+def import_path(folders: Collection[Path]) -> list[str]:
+    """Return the import path on which a worker finds these folders' modules by plain name."""
+    rivals = [
+        other
+        for other in _shared_folders
+        if other not in folders and any(_share_a_name(other, folder) for folder in folders)
+    ]
+    path = [each for each in map(Path, sys.path) if each.resolve() not in rivals]
+    return list(dict.fromkeys(str(each.absolute()) for each in (*path, *folders)))
+
+
+def plain_name(module: str) -> str:
+    """Return a module's name as workers and the state know it."""
+    package = _PACKAGE.match(module)
+    return module[package.end() + 1 :] if package else module
+
+
+def name_as_seen_from(importer: str, module: str) -> str:
+    """Return the name in this process of what `import module` means in the module `importer`."""
+    package = importer.partition(".")[0]
+    if package in _own_packages and _is_local(module.partition(".")[0], _own_packages[package]):
+        return f"{package}.{module}"
+    return module
+
+
+def location_of(declared: type) -> str:
+    """Return `MODULE:NAME`, by which a worker imports a class."""
+    return f"{plain_name(declared.__module__)}:{declared.__qualname__}"
+
+
+def import_location(location: str) -> Any:
+    """Import what `MODULE:NAME` names."""
+    module, _, path = location.partition(":")
+    found = import_module(module)
+    for name in path.split("."):
+        found = getattr(found, name)
+    return found
+
+
+def _register(folder: Path) -> str | None:
+    """Make the folder's modules importable. Returns their package, if they need one."""
+    invalidate_caches()
+    if folder in _shared_folders:
+        return None
+    if not any(_share_a_name(folder, other) for other in _shared_folders):
+        _shared_folders.append(folder)
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+        return None
+    package = f"_stackwire_graph_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
+    if package not in _own_packages:
+        spec = ModuleSpec(package, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[package] = module_from_spec(spec)
+        _own_packages[package] = folder
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    return package
+
+
+def _module_names(folder: Path) -> set[str]:
+    modules = {file.stem for file in folder.glob("*.py")}
+    packages = {file.parent.name for file in folder.glob("*/*.py")}
+    return modules | packages
+
+
+def _share_a_name(one: Path, other: Path) -> bool:
+    return not _module_names(one).isdisjoint(_module_names(other))
+
+
+def _is_local(name: str, folder: Path) -> bool:
+    """Whether the folder has a top-level module of that name, and no installed one comes first."""
+    if name == "__main__" or not PathFinder.find_spec(name, [str(folder)]):
+        return False
+    spec = find_spec(name)
+    if spec is None:
+        return True
+    found_at = spec.submodule_search_locations or [str(spec.origin)]
+    return any(Path(each).resolve().parent in (folder, *_shared_folders) for each in found_at)
+
+
+def _import_from(importer: str, name: str, *args: Any, **keywords: Any) -> ModuleType:
+    """Stand in for `__import__`, so that `import helpers` finds the graph's own module."""
+    given = dict(zip(("globals", "locals", "fromlist", "level"), args, strict=False)) | keywords
+    own_name = name if given.get("level") else name_as_seen_from(importer, name)
+    module = __import__(own_name, **given)
+    if own_name != name and not given.get("fromlist"):
+        return sys.modules[name_as_seen_from(importer, name.partition(".")[0])]
+    return module
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        own_import = partial(_import_from, module.__name__)
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": own_import}
+        super().exec_module(module)
+
+
+class _Finder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if _PACKAGE.match(name) else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+_FINDER = _Finder()

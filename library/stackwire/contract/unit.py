@@ -1,0 +1,174 @@
+"""Unit declarations: the one source of validation, forms and docs."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from types import NoneType, UnionType
+from typing import Any, ClassVar, Literal, Union, get_args, get_origin
+
+from pydantic import ValidatorFunctionWrapHandler, field_validator
+from pydantic.fields import FieldInfo
+
+from stackwire.contract.errors import Invalid
+from stackwire.contract.model import Entity, Model
+from stackwire.contract.modules import import_location, name_as_seen_from, plain_name
+from stackwire.contract.registry import require_dotted
+from stackwire.contract.review import Remark
+from stackwire.contract.wire import Wire, wires_in
+
+Cardinality = Literal["one", "optional", "list", "map"]
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    entity: type[Entity]
+    shape: Cardinality
+    required: bool
+
+    @classmethod
+    def declared(cls, name: str, field: FieldInfo) -> "Port":
+        annotation: Any = field.annotation
+        origin = get_origin(annotation)
+        members = get_args(annotation)
+        shape: Cardinality = "one"
+        if origin is list:
+            shape = "list"
+            annotation = members[0]
+        elif origin is dict and members[0] is str:
+            shape = "map"
+            annotation = members[1]
+        elif origin in (Union, UnionType) and len(members) == 2 and NoneType in members:
+            shape = "optional"
+            annotation = next(member for member in members if member is not NoneType)
+        if not (isinstance(annotation, type) and issubclass(annotation, Entity)):
+            raise TypeError(
+                f"the port '{name}' must be T, T | None, list[T] or dict[str, T], for an entity T"
+            )
+        is_never_empty = any(getattr(rule, "min_length", 0) for rule in field.metadata)
+        return cls(name, annotation, shape, shape == "one" or is_never_empty)
+
+    def accepts(self, output: "Port") -> bool:
+        """Whether a wire from that output may end here. Several entities fit only into a list."""
+        several = output.shape in ("list", "map")
+        return issubclass(output.entity, self.entity) and (self.shape == "list" or not several)
+
+    def __str__(self) -> str:
+        form = {"one": "{}", "optional": "{} (optional)", "list": "list of {}", "map": "map of {}"}
+        return form[self.shape].format(self.entity.entity_type)
+
+
+class Args(Model):
+    """What the graph file sets. A field of type `Secret` takes a reference to a secret."""
+
+
+class _Ports(Model):
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _admit_wires(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        return value if any(wires_in(value)) else validate(value)
+
+
+class Inputs(_Ports):
+    """Where wires end: `T` takes one, `T | None` at most one, `list[T]` many, `dict[str, T]` named ones."""
+
+
+class Outputs(_Ports):
+    """Where wires start."""
+
+
+class Unit:
+    """Declares a unit, by three nested classes. Its program is an ordinary function.
+
+    class Greeting(Unit, type="acme.greeting"):
+        class Args(stackwire.Args):
+            text: str = "hello"
+
+    def program(ctx: Context[Greeting]) -> Greeting.Outputs: ...
+
+    `program` names that function: `name` in the declaring module, or `module:name`. A `lookup` only reads the
+    world. Its program makes no resources and runs, without Pulumi, at the start of every command.
+    `category` is the heading under which the designer offers the unit. `tools` names programs from
+    Stackwire's tool list, such as `helm`, that the program then finds on PATH.
+    """
+
+    unit_type: ClassVar[str]
+    is_lookup: ClassVar[bool]
+    program_location: ClassVar[str]
+    input_ports: ClassVar[dict[str, Port]]
+    output_ports: ClassVar[dict[str, Port]]
+    unit_category: ClassVar[str]
+    unit_tools: ClassVar[tuple[str, ...]]
+
+    Args: ClassVar[type[Args]] = Args
+    Inputs: ClassVar[type[Inputs]] = Inputs
+    Outputs: ClassVar[type[Outputs]] = Outputs
+
+    def __init_subclass__(
+        cls,
+        *,
+        type: str,
+        program: str = "program",
+        lookup: bool = False,
+        category: str | None = None,
+        tools: Iterable[str] = (),
+    ) -> None:
+        for base in (Args, Inputs, Outputs):
+            if not issubclass(getattr(cls, base.__name__), base):
+                raise TypeError(
+                    f"{cls.__name__}.{base.__name__} must derive from stackwire.{base.__name__}"
+                )
+        cls.unit_type = require_dotted(type)
+        cls.is_lookup = lookup
+        cls.unit_category = category or f"More from {type.partition('.')[0]}"
+        cls.unit_tools = (*getattr(cls, "unit_tools", ()), *tools)
+        own_module = plain_name(cls.__module__)
+        cls.program_location = program if ":" in program else f"{own_module}:{program}"
+        cls.input_ports = _ports(cls.Inputs)
+        cls.output_ports = _ports(cls.Outputs)
+
+    @classmethod
+    def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterable[Invalid]:
+        """Offline rules that involve the id, or which inputs are wired. `inputs` holds wires, not entities."""
+        return ()
+
+    @classmethod
+    def foresee(cls, output: str, args: Any, inputs: Any) -> Mapping[str, Any] | None:
+        """Return the fields of an output that the file alone tells. None if it will be missing."""
+        return {}
+
+    @classmethod
+    def review(
+        cls, args: Any, inputs: Any, foresee: Callable[[Wire], Mapping[str, Any] | None]
+    ) -> Iterable[Remark]:
+        """Yield what `check` reports although the graph can be read.
+
+        `foresee` tells what is known beforehand of the entity on one of the wires in `inputs`.
+        """
+        return ()
+
+
+def _ports(model: type[Model]) -> dict[str, Port]:
+    return {name: Port.declared(name, field) for name, field in model.model_fields.items()}
+
+
+def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
+    """The unit's inputs, with wires in place of entities."""
+    blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
+    ports = unit.input_ports.values()
+    return unit.Inputs.model_construct(
+        None, **{port.name: wiring.get(port.name, blank[port.shape]) for port in ports}
+    )
+
+
+def program_of(unit: type[Unit]) -> Callable[[Any], object]:
+    """Import a unit's program."""
+    plain, _, name = unit.program_location.partition(":")
+    module = name_as_seen_from(unit.__module__, plain)
+    if not hasattr(import_module(module), name.partition(".")[0]):
+        cause = (
+            f"the module {plain} has no function `{name}`, which is the program of {unit.unit_type}"
+        )
+        raise Invalid(cause, 'Define it, or name another beside the type: `program="NAME"`.')
+    program: Callable[[Any], object] = import_location(f"{module}:{name}")
+    return program

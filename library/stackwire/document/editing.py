@@ -1,0 +1,240 @@
+"""Changes one value in a YAML text, and leaves every other line as it is."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from stackwire.contract.errors import Invalid
+from stackwire.document.files import BadText
+from stackwire.document.nodes import Plain, Position, Scalar, YamlList, YamlMap, YamlNode, parse
+from stackwire.document.writing import entry_lines, flow_text
+
+KeyPath = tuple[str, ...]
+
+
+def written(node: YamlNode | None) -> Any:
+    """A node as data that is written back as it was: unquoted scalars stay `Plain`, and blanks are left out."""
+    if isinstance(node, YamlMap):
+        return {key: written(value) for key, value in node.values.items() if not value.is_null}
+    if isinstance(node, YamlList):
+        return [written(item) for item in node.items]
+    if isinstance(node, Scalar) and not node.is_null:
+        return Plain(node.text) if node.plain else node.text
+    return None
+
+
+def with_value(data: Any, path: tuple[str | int, ...], value: Any) -> Any:
+    """A copy of the data with the value at that path. None removes it."""
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(key, int):
+        items = list(data) if isinstance(data, list) else []
+        changed = with_value(items[key] if key < len(items) else None, tuple(rest), value)
+        return [*items[:key], *([] if changed is None else [changed]), *items[key + 1 :]]
+    entries = dict(data) if isinstance(data, dict) else {}
+    entries[key] = with_value(entries.get(key), tuple(rest), value)
+    return {name: item for name, item in entries.items() if item is not None}
+
+
+def updated(text: str, path: KeyPath, value: Any) -> str:
+    """The text with the value at that path. None removes the entry, and the comment above it."""
+    for changed_path, changed in list(_differences(path, _at(_root(text), path), value)):
+        text = _verified(_set(text, changed_path, changed), changed_path, changed)
+    return text
+
+
+def source_lines(text: str) -> list[str]:
+    """With their ends. YAML also breaks lines at three Unicode separators."""
+    return [
+        line
+        for line in re.findall(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029]|\Z)", text)
+        if line
+    ]
+
+
+def _root(text: str) -> YamlMap:
+    [root] = parse(text, [])
+    assert isinstance(root, YamlMap)
+    return root
+
+
+def _at(node: YamlNode | None, path: KeyPath) -> Any:
+    for key in path:
+        node = node.get(key) if isinstance(node, YamlMap) else None
+    return written(node)
+
+
+def _differences(path: KeyPath, old: Any, new: Any) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(old, dict) and isinstance(new, dict) and old and new:
+        # Additions first, so that a map is never empty in between.
+        for key in {**new, **old}:
+            yield from _differences((*path, key), old.get(key), new.get(key))
+    elif flow_text(old) != flow_text(new):
+        yield path, new
+
+
+def _verified(text: str, path: KeyPath, value: Any) -> str:
+    try:
+        faults: list[BadText] = []
+        [root] = parse(text, faults)
+        if not faults and _as_text(_at(root, path)) == _as_text(value):
+            return text
+    except (BadText, ValueError):
+        pass
+    raise Invalid(
+        f"{'.'.join(path)} shares its text with other parts, through an anchor",
+        "Edit it in the file.",
+    )
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _as_text(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return list(map(_as_text, value))
+    return None if value is None else value if isinstance(value, str) else flow_text(value)
+
+
+def _set(text: str, path: KeyPath, value: Any) -> str:
+    lines = _Lines(text)
+    chain = [_root(text)]
+    for key in path[:-1]:
+        if not isinstance(child := _own_value(chain[-1], key), YamlMap):
+            break
+        chain.append(child)
+    mapping = chain[-1]
+    key = path[len(chain) - 1]
+    rest = path[len(chain) :]
+    old = _own_value(mapping, key)
+    if (
+        not rest
+        and value is not None
+        and _is_one_word(old, lines)
+        and not isinstance(value, dict | list)
+        and "\n" not in str(value)
+    ):
+        assert old
+        return lines.spliced(old.start, old.end, flow_text(value))
+    value = with_value(written(mapping.values.get(key)), rest, value)
+    # A map on one line is written anew as a whole, and may so become a block.
+    while mapping.flow and len(chain) > 1 and mapping.start.line == mapping.end.line:
+        value = with_value(written(chain.pop()), (key,), value)
+        mapping = chain[-1]
+        key = path[len(chain) - 1]
+    if mapping.flow:
+        return lines.spliced(
+            mapping.start, mapping.end, flow_text(with_value(written(mapping), (key,), value))
+        )
+    return _set_in_block(lines, mapping, key, value, depth=len(chain))
+
+
+def _set_in_block(lines: "_Lines", mapping: YamlMap, key: str, value: Any, depth: int) -> str:
+    own_keys = [each for each in mapping.keys.values() if each.start >= mapping.start]
+    column = mapping.indent
+    is_inherited = key in mapping.keys and mapping.keys[key] not in own_keys
+    new: list[str] = []
+    if depth == 1 and key == "instances" and value:
+        new = [
+            "instances:",
+            *(
+                line
+                for name, body in value.items()
+                for line in entry_lines(name, body, 2, as_block=True)
+            ),
+        ]
+    elif value is not None or is_inherited:
+        old = mapping.values.get(key)
+        keeps_block = isinstance(old, YamlMap | YamlList) and not old.flow
+        new = list(
+            entry_lines(key, value, column, as_block=keeps_block or (depth == 2 and old is None))
+        )
+    if key not in mapping.keys or is_inherited:
+        last_line = max((each.line for each in own_keys), default=mapping.line)
+        after = lines.end_of_entry(last_line, column)
+        is_spaced = (
+            depth == 2
+            and len(own_keys) > 1
+            and lines.is_blank(lines.start_of_comment(last_line, column) - 1)
+        )
+        return lines.replaced(after + 1, after, [""] * is_spaced + new)
+    first = mapping.keys[key].line
+    last = lines.end_of_entry(mapping.keys[key].line, column)
+    if new:
+        node = mapping.values[key]
+        remark = lines.after(node.end) if node.end.line == first == last else ""
+        return lines.replaced(
+            first, last, [new[0] + remark * remark.strip().startswith("#"), *new[1:]]
+        )
+    first = lines.start_of_comment(first, column)
+    is_last = (
+        first > max(each.line for each in own_keys if each is not mapping.keys[key])
+        if len(own_keys) > 1
+        else True
+    )
+    if lines.is_blank(first - 1) and (is_last or lines.is_blank(last + 1)):
+        first -= 1
+    return lines.replaced(first, last, [])
+
+
+def _own_value(mapping: YamlMap, key: str) -> YamlNode | None:
+    """Unless it comes from elsewhere in the file, through an alias or a merge."""
+    if key in mapping.keys and mapping.start <= mapping.keys[key].start < mapping.values[key].start:
+        return mapping.values[key]
+    return None
+
+
+def _is_one_word(node: YamlNode | None, lines: "_Lines") -> bool:
+    if not isinstance(node, Scalar) or node.is_null or node.start.line != node.end.line:
+        return False
+    return not lines.after(node.start).startswith(("&", "!"))
+
+
+class _Lines:
+    """Numbered from 1."""
+
+    def __init__(self, text: str) -> None:
+        self._lines = source_lines(text)
+        self._newline = "\r\n" if "\r\n" in text else "\n"
+
+    def after(self, position: Position) -> str:
+        return self._lines[position.line - 1][position.column :].rstrip("\r\n")
+
+    def is_blank(self, number: int) -> bool:
+        return 0 < number <= len(self._lines) and not self._lines[number - 1].strip()
+
+    def start_of_comment(self, number: int, column: int) -> int:
+        while number > 1 and self._lines[number - 2].startswith(" " * column + "#"):
+            number -= 1
+        return number
+
+    def end_of_entry(self, number: int, column: int) -> int:
+        """The last line of the entry that starts there. A comment that is not indented below it is the next one's."""
+        last = number
+        for at, line in enumerate(self._lines[number:], start=number + 1):
+            content = line.strip()
+            indent = len(line) - len(line.lstrip(" "))
+            if content and (
+                indent > column or (indent == column and re.match(r"- |-$|[]}]", content))
+            ):
+                last = at
+            elif content and not content.startswith("#"):
+                break
+        return last
+
+    def replaced(self, first: int, last: int, new: list[str]) -> str:
+        before = "".join(self._lines[: first - 1])
+        if new and before and not before.endswith(("\n", "\r")):
+            before += self._newline
+        return before + "".join(line + self._newline for line in new) + "".join(self._lines[last:])
+
+    def spliced(self, start: Position, end: Position, new: str) -> str:
+        before = (
+            "".join(self._lines[: start.line - 1]) + self._lines[start.line - 1][: start.column]
+        )
+        return (
+            before
+            + new
+            + self._lines[end.line - 1][end.column :]
+            + "".join(self._lines[end.line :])
+        )

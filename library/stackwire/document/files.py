@@ -1,0 +1,79 @@
+"""Reads text as people really save it, and writes files whole or not at all."""
+
+import json
+import os
+import stat
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from stackwire.contract.errors import Invalid
+
+MAX_BYTES = 16 * 1024 * 1024
+
+
+class BadText(Invalid):
+    def __init__(self, line: int, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.line = line
+
+
+class TextFile(NamedTuple):
+    text: str
+    encoding: str = "utf-8"
+
+    def encoded(self) -> bytes:
+        return self.text.encode(self.encoding)
+
+
+def read_text(path: Path) -> TextFile:
+    try:
+        with path.open("rb") as file:
+            return decode_text(file)
+    except OSError as error:
+        raise BadText(
+            0, f"cannot be read: {error.strerror}", "Check the path and its permissions."
+        ) from None
+
+
+def decode_text(file: BinaryIO) -> TextFile:
+    data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise BadText(
+            0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files."
+        )
+    encoding = json.detect_encoding(data)  # YAML and JSON share these rules.
+    try:
+        return TextFile(data.decode(encoding), encoding)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"the byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}"
+        raise BadText(line, cause, "Save the file as UTF-8.") from None
+
+
+def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file that a program reading the folder would find, symbolic links included. Stackwire's own are not."""
+    if (real := folder.resolve()) in _above:
+        return
+    for entry in sorted(folder.iterdir()):
+        if entry.is_file():
+            yield entry
+        elif entry.is_dir() and entry.name != ".stackwire":
+            yield from files_under(entry, _above | {real})
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
+    """Replace the file in one step. An existing one keeps its permissions, and a link stays a link."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            os.fchmod(descriptor, stat.S_IMODE(target.stat().st_mode) if target.exists() else mode)
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        Path(temporary).replace(target)
+    finally:
+        Path(temporary).unlink(missing_ok=True)

@@ -1,0 +1,236 @@
+"""YAML as nodes that keep their source text and position. What a scalar means is decided later, by type."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import yaml
+
+from stackwire.document.files import BadText
+from stackwire.document.slips import find_slip
+
+MAX_DEPTH = 100
+MAX_NODES = 1_000_000
+
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
+_SURROGATE_PAIR = re.compile(r"(?<!\\)\\u(d[89ab]..)\\u(d[c-f]..)", re.IGNORECASE)
+
+
+class Position(NamedTuple):
+    line: int = 0
+    column: int = 0
+
+
+class Plain(str):
+    """A scalar's source text, without quotes. What it means depends on the field that it is read as."""
+
+
+@dataclass(eq=False)
+class YamlNode:
+    start: Position = field(default=Position(), kw_only=True)
+    end: Position = field(default=Position(), kw_only=True)
+    size: int = field(default=1, kw_only=True)
+    """The number of nodes here once aliases are expanded."""
+    height: int = field(default=1, kw_only=True)
+
+    @property
+    def line(self) -> int:
+        return self.start.line
+
+    @property
+    def is_null(self) -> bool:
+        return False
+
+
+@dataclass(eq=False)
+class Scalar(YamlNode):
+    text: str
+    plain: bool = True
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(eq=False)
+class YamlList(YamlNode):
+    items: list[YamlNode] = field(default_factory=list)
+    flow: bool = False
+
+
+@dataclass(eq=False)
+class YamlMap(YamlNode):
+    values: dict[str, YamlNode] = field(default_factory=dict)
+    keys: dict[str, Scalar] = field(default_factory=dict)
+    flow: bool = False
+    indent: int = 0
+
+    def get(self, key: str) -> YamlNode | None:
+        """The value, unless it is missing or blank."""
+        value = self.values.get(key)
+        return None if value is None or value.is_null else value
+
+
+def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> list[YamlNode]:
+    """The text's non-empty documents. Faults that leave it readable go to `errors`; the rest are raised."""
+    if text.lstrip().startswith("{"):
+        text = _SURROGATE_PAIR.sub(_join_surrogates, text)
+    try:
+        documents = list(_Composer(yaml.parse(text, _Loader), errors, last_key_wins).documents())
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text) from None
+    except yaml.reader.ReaderError as error:
+        character = error.character if isinstance(error.character, int) else ord(error.character)
+        line = text.count("\n", 0, max(text.find(chr(character)), 0)) + 1
+        raise BadText(
+            line, f"the control character U+{character:04X} is not allowed", "Remove it."
+        ) from None
+    return [document for document in documents if not document.is_null]
+
+
+def from_data(data: Any) -> YamlNode:
+    """Nodes for Python data, so that a graph built in code is checked as a file is."""
+    if isinstance(data, dict):
+        values = {str(key): from_data(value) for key, value in data.items()}
+        return YamlMap(values, {key: Scalar(key) for key in values})
+    if isinstance(data, list | tuple):
+        return YamlList([from_data(item) for item in data])
+    if data is None or isinstance(data, int | float):
+        return Scalar("" if data is None else str(data).lower())
+    return Scalar(str(data), plain=isinstance(data, Plain))
+
+
+def overlaid(base: YamlNode | None, override: YamlNode | None) -> YamlNode | None:
+    """Maps merge key by key; anything else is replaced."""
+    if not (isinstance(base, YamlMap) and isinstance(override, YamlMap)):
+        return override or base
+    merged = {
+        key: overlaid(base.values.get(key), value) or value
+        for key, value in override.values.items()
+    }
+    return YamlMap(base.values | merged, base.keys | override.keys, start=base.start)
+
+
+class _Composer:
+    """PyYAML's own composer has no limits, and its C version overflows the stack on deep input."""
+
+    def __init__(self, events: Iterator[Any], errors: list[BadText], last_key_wins: bool) -> None:
+        self._events = events
+        self._last_key_wins = last_key_wins
+        self._errors = errors
+        self._anchors: dict[str, YamlNode] = {}
+        self._count = 0
+
+    def documents(self) -> Iterator[YamlNode]:
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                yield self._node(event, depth=1)
+
+    def _node(self, event: Any, depth: int) -> YamlNode:
+        line = event.start_mark.line + 1
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                cause = f"the alias *{event.anchor} has no finished anchor above it"
+                raise BadText(
+                    line, cause, "Define the anchor first. If this is text, put it in quotes."
+                )
+            node = self._anchors[event.anchor]
+            self._spend(node.size, depth + node.height - 1, line)
+            return node
+        self._spend(1, depth, line)
+        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
+            remedy = "Remove it. If this is text, put it in quotes."
+            self._errors.append(BadText(line, f"the tag {event.tag!r} is not supported", remedy))
+        if isinstance(event, yaml.ScalarEvent):
+            node = Scalar(
+                event.value, plain=not event.style and not str(event.tag).endswith(":str")
+            )
+            assert event.end_mark
+            node.end = Position(event.end_mark.line + 1, event.end_mark.column)
+        else:
+            node = self._collection(event, depth)
+        node.start = Position(line, event.start_mark.column)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _collection(self, opening: Any, depth: int) -> YamlNode:
+        children = []
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            children.append(self._node(event, depth + 1))
+        is_list = isinstance(opening, yaml.SequenceStartEvent)
+        flow = bool(opening.flow_style)
+        node = YamlList(children, flow) if is_list else self._mapping(children, flow)
+        node.end = (
+            Position(event.end_mark.line + 1, event.end_mark.column)
+            if event.end_mark
+            else Position()
+        )
+        node.size += sum(child.size for child in children)
+        node.height += max((child.height for child in children), default=0)
+        return node
+
+    def _mapping(self, children: list[YamlNode], flow: bool) -> YamlMap:
+        mapping = YamlMap(flow=flow, indent=children[0].start.column if children else 0)
+        merged: list[YamlNode] = []
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if not isinstance(key, Scalar):
+                remedy = "If this is a template such as {{ name }}, fill it in or put it in quotes."
+                self._errors.append(BadText(key.line, "a key must be plain text", remedy))
+            elif key.plain and key.text == "<<":
+                merged += value.items if isinstance(value, YamlList) else [value]
+            elif not self._last_key_wins and (first := mapping.keys.get(key.text)):
+                cause = f"the key {key.text!r} is given twice, first on line {first.line}"
+                self._errors.append(BadText(key.line, cause, "Remove or rename one of them."))
+            else:
+                mapping.keys[key.text] = key
+                mapping.values[key.text] = value
+        for source in merged:
+            if isinstance(source, YamlMap):
+                for name in source.values:
+                    mapping.keys.setdefault(name, source.keys[name])
+                    mapping.values.setdefault(name, source.values[name])
+            else:
+                self._errors.append(
+                    BadText(source.line, "only a map can be merged", "Point << at a map.")
+                )
+        return mapping
+
+    def _spend(self, nodes: int, depth: int, line: int) -> None:
+        self._count += nodes
+        if depth > MAX_DEPTH:
+            raise _too_deep(line)
+        if self._count > MAX_NODES:
+            cause = (
+                f"with aliases expanded, the file has more than the limit of {MAX_NODES:,} values"
+            )
+            raise BadText(line, cause, "Use fewer aliases of aliases, or split the file.")
+
+
+def _join_surrogates(pair: re.Match[str]) -> str:
+    # JSON writes an emoji as two escapes, which YAML refuses.
+    try:
+        return bytes.fromhex(pair[1] + pair[2]).decode("utf-16-be")
+    except ValueError:
+        return pair[0]
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
+    line = min(error.problem_mark.line + 1, len(text.splitlines())) if error.problem_mark else 0
+    if slip := find_slip(text, near=line):
+        return slip
+    if "nesting depth" in str(
+        error.problem
+    ):  # The scanner reads ahead, and may reach its own limit first.
+        return _too_deep(line)
+    within = (
+        f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
+    )
+    remedy = "Check the indentation, brackets and quotes here. Text that holds ': ' or ' #' needs quotes."
+    return BadText(line, f"this is not valid YAML: {error.problem}{within}", remedy)
+
+
+def _too_deep(line: int) -> BadText:
+    return BadText(line, f"nesting goes beyond the limit of {MAX_DEPTH} levels", "Flatten it.")

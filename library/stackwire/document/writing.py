@@ -1,0 +1,104 @@
+"""Writes data as a person would: short things on one line, the rest as blocks, quotes only where needed."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from stackwire.document.nodes import Plain
+
+WIDTH = 120
+_PLAIN = re.compile(r"[A-Za-z0-9_/.$(+-][A-Za-z0-9_/.$()+=@*:; -]*(?<![: ])")
+# YAML 1.1 readers take these for something other than text, and so do free-form fields.
+_NOT_TEXT = re.compile(
+    r"(?i)y|n|yes|no|on|off|true|false|null|[-+]?\.?(inf|nan)|[-+]?[0-9_.:]+(e[-+]?[0-9]+)?|0[xob][0-9a-f_]+"
+    r"|[0-9]{4}-[0-9]+-[0-9]+.*|---.*|\.\.\..*"
+)
+_UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]")
+
+
+def document_text(document: dict[str, Any]) -> str:
+    """A graph, with each instance as a block."""
+    lines = []
+    for key, value in document.items():
+        if key == "instances" and value:
+            lines.append("instances:")
+            lines += (
+                line
+                for name, body in value.items()
+                for line in entry_lines(name, body, 2, as_block=True)
+            )
+        else:
+            lines += entry_lines(key, value, 0)
+    return "\n".join([*lines, ""])
+
+
+def entry_lines(key: str, value: Any, indent: int, *, as_block: bool = False) -> Iterator[str]:
+    head = f"{' ' * indent}{flow_text(str(key))}:"
+    flow = flow_text(value)
+    if _is_literal_block(value):
+        yield f"{head} |{'' if value.endswith(chr(10)) else '-'}"
+        yield from (
+            f"{' ' * (indent + 2)}{line}" if line else ""
+            for line in value.removesuffix("\n").split("\n")
+        )
+    elif (
+        not isinstance(value, dict | list)
+        or not value
+        or (not as_block and _fits(f"{head} {flow}"))
+    ):
+        yield f"{head} {flow}"
+    else:
+        yield head
+        yield from block_lines(value, indent + 2)
+
+
+def block_lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from entry_lines(key, item, indent)
+        return
+    for item in value:
+        line = f"{' ' * indent}- {flow_text(item)}"
+        if isinstance(item, dict | list) and item and not _fits(line):
+            first, *rest = block_lines(item, indent + 2)
+            yield from (f"{' ' * indent}- {first.lstrip()}", *rest)
+        else:
+            yield line
+
+
+def flow_text(value: Any) -> str:
+    if isinstance(value, dict):
+        return (
+            "{"
+            + ", ".join(f"{flow_text(str(key))}: {flow_text(item)}" for key, item in value.items())
+            + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(flow_text, value)) + "]"
+    is_safe = (
+        isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
+    )
+    if is_safe and (isinstance(value, Plain) or reads_as_text(value)):
+        return str(value)
+    text = json.dumps(value, ensure_ascii=False)
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def reads_as_text(bare: str) -> bool:
+    return not _NOT_TEXT.fullmatch(bare)
+
+
+def _fits(line: str) -> bool:
+    return len(line) <= WIDTH and "\\n" not in line
+
+
+def _is_literal_block(value: Any) -> bool:
+    if (
+        not isinstance(value, str)
+        or "\n" not in value.strip()
+        or value[0].isspace()
+        or value.endswith("\n\n")
+    ):
+        return False
+    return all(line.isprintable() and line == line.rstrip() for line in value.split("\n"))

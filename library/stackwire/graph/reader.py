@@ -1,0 +1,180 @@
+"""Reads YAML nodes as models, and collects what is wrong with them as problems."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from stackwire.catalogue.shapes import (
+    ANYTHING,
+    NULL,
+    SECRET,
+    SECRET_KEYS,
+    Choice,
+    ListOf,
+    MapOf,
+    Record,
+    Shape,
+    Single,
+    alternatives,
+    best_record,
+    shape_of,
+)
+from stackwire.contract.errors import Invalid, Problem, suggest
+from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode
+from stackwire.graph.explaining import explained, most_telling
+from stackwire.graph.spot import Location, Spot, descend
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Reader:
+    """Collects the problems of one file."""
+
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.problems: list[Problem] = []
+
+    def report(self, spot: Spot, cause: str, remedy: str, detail: str = "") -> None:
+        """Add a problem whose cause is whole as it is."""
+        where = spot.instance, spot.path
+        self.problems.append(Problem(self.file, spot.line, cause, remedy, *where, detail or cause))
+
+    def reject(self, error: Invalid, spot: Spot, node: YamlNode | None = None) -> None:
+        """Add a problem that begins with its place. `error.at` leads into the node at that spot."""
+        _, found = descend(node or YamlMap(), error.at, spot)
+        cause = f"{found.label}: {error.cause}" if found.label else error.cause
+        if error.at and found.path[-1:] != error.at[-1:]:
+            # The key is not written, so the words name what lacks it.
+            found = replace(found, path=(*found.path, error.at[-1]))
+        self.report(found, cause, error.remedy, error.cause)
+
+    def mapping(
+        self, node: YamlNode | None, spot: Spot, allowed: Iterable[str] | None = None
+    ) -> YamlMap:
+        """Return the node as a map, which is empty if the node is blank or wrong."""
+        if node is None or node.is_null:
+            return YamlMap()
+        if not isinstance(node, YamlMap):
+            remedy = "Write `name: value` pairs, indented below it."
+            self.report(spot.on(node.line), f"{spot.label} must be a map", remedy, "must be a map")
+            return YamlMap(start=node.start)
+        for name in node.keys.keys() - allowed if allowed is not None else ():
+            self._report_unknown(node.keys[name], spot, allowed or ())
+        return node
+
+    def model(self, model: type[M], node: YamlNode | None, spot: Spot) -> M | None:
+        """Return the node as that model, or None if it has problems."""
+        node = YamlMap() if node is None or node.is_null else node
+        unions = _Unions(spot.path)
+        try:
+            return model.model_validate(self._data(node, Record(model), spot, unions), by_name=True)
+        except ValidationError as failure:
+            for error in most_telling(unions.meant(failure.errors()), node):
+                self.reject(explained(error, node), spot, node)
+            return None
+
+    def _data(self, node: YamlNode, shape: Shape, spot: Spot, unions: "_Unions") -> Any:
+        choices = alternatives(shape)
+        if isinstance(node, Scalar):
+            return _scalar(node, choices)
+        if isinstance(node, YamlList):
+            item = next((each.item for each in choices if isinstance(each, ListOf)), ANYTHING)
+            items = enumerate(node.items)
+            return [self._data(each, item, spot / index, unions) for index, each in items]
+        assert isinstance(node, YamlMap)
+        is_secret = SECRET in choices and len(node.values) == 1 and {*node.values} <= {*SECRET_KEYS}
+        if not is_secret and (record := best_record(shape, _texts_in(node))):
+            unions.note(spot, record, choices)
+            return self._record(node, record, spot, unions)
+        other = shape_of(str) if SECRET in choices else ANYTHING
+        value = next((each.value for each in choices if isinstance(each, MapOf)), other)
+        entries = node.values.items()
+        return {key: self._data(each, value, spot / key, unions) for key, each in entries}
+
+    def _record(self, node: YamlMap, record: Record, spot: Spot, unions: "_Unions") -> Any:
+        data = {}
+        for key, value in node.values.items():
+            field = record.field(key)
+            if not (field or record.is_open):
+                self._report_unknown(node.keys[key], spot, record.fields)
+            elif not value.is_null:
+                shape = field.shape if field else ANYTHING
+                data[key] = self._data(value, shape, spot / key, unions)
+        return data
+
+    def _report_unknown(self, key: Scalar, spot: Spot, allowed: Iterable[str]) -> None:
+        detail = f"has no key {key.text!r}"
+        at = (spot / key.text).on(key.line)
+        self.report(at, f"{spot.label} {detail}", suggest(key.text, allowed), detail)
+
+
+class _Unions:
+    """Remembers which record each map was read as, wherever a field takes several."""
+
+    def __init__(self, root: Location) -> None:
+        self._root = root
+        self._passed_over: dict[Location, list[str]] = {}
+
+    def note(self, spot: Spot, chosen: Record, choices: list[Shape]) -> None:
+        others = [each for each in choices if isinstance(each, Record) and each != chosen]
+        if others:
+            location = spot.path[len(self._root) :]
+            self._passed_over[location] = [each.model.__name__ for each in others]
+
+    def meant(self, errors: Iterable[ErrorDetails]) -> Iterator[ErrorDetails]:
+        """Yield the errors of the chosen records, without the step that names the member."""
+        for error in errors:
+            location: Location = ()
+            steps = iter(error["loc"])
+            for step in steps:
+                location = (*location, step)
+                if others := self._passed_over.get(location):
+                    member = str(next(steps, ""))
+                    if not set(others).isdisjoint(re.findall(r"\w+", member)):
+                        break
+            else:
+                yield {**error, "loc": location}
+
+
+def untyped(node: YamlNode) -> Any:
+    """Return plain data for a node that no declaration describes."""
+    return Reader("")._data(node, ANYTHING, Spot(), _Unions(()))
+
+
+def _texts_in(node: YamlMap) -> dict[str, str | None]:
+    return {
+        key: each.text if isinstance(each, Scalar) else None for key, each in node.values.items()
+    }
+
+
+def _scalar(node: Scalar, choices: list[Shape]) -> Any:
+    """Return the source text, unless the field takes the type that YAML would give it."""
+    if not node.plain:
+        return node.text
+    is_free = ANYTHING in choices
+    if node.is_null and (is_free or NULL in choices):
+        return None
+    if is_free and re.fullmatch(r"0[0-7]{1,20}", node.text):
+        return int(node.text, 8)  # Free-form data is read as kubectl reads it: 0644 is a file mode.
+    value = _core_value(node.text)
+    return value if is_free or any(_takes_type(each, value) for each in choices) else node.text
+
+
+def _takes_type(shape: Shape, value: object) -> bool:
+    if isinstance(shape, Choice):
+        return any(type(each) is type(value) for each in shape.values)
+    return isinstance(shape, Single) and shape.type is type(value)
+
+
+def _core_value(text: str) -> object:
+    if text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if re.fullmatch(r"[-+]?[0-9]{1,30}", text):
+        return int(text)
+    if re.fullmatch(r"[-+]?([0-9]{1,30}\.[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?", text):
+        return float(text)
+    return text

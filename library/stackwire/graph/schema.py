@@ -1,0 +1,142 @@
+"""The graph file's JSON Schema, for editors. It admits every shorthand, and leaves the finer rules to `check`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from types import NoneType
+from typing import Any
+
+from stackwire.catalogue.describe import describe, in_reading_order
+from stackwire.catalogue.shapes import (
+    SECRET,
+    SECRET_KEYS,
+    Choice,
+    ListOf,
+    MapOf,
+    Named,
+    OneOf,
+    Record,
+    Shape,
+    Single,
+)
+from stackwire.contract.modules import plain_name
+from stackwire.contract.unit import Unit
+from stackwire.graph.model import FORMAT
+
+Schema = dict[str, Any]
+
+_SCALAR = ["string", "number", "boolean"]
+# Numbers may be quoted, and durations have units.
+_TYPES: dict[Any, Any] = {
+    str: _SCALAR,
+    Path: _SCALAR,
+    int: ["integer", "string"],
+    float: ["number", "string"],
+    bool: ["boolean", "string"],
+    NoneType: "null",
+}
+_TEXT = {"type": "string"}
+
+
+def graph_schema(units: Iterable[type[Unit]]) -> Schema:
+    definitions: dict[str, Schema] = {}
+    by_type = {unit.unit_type: unit for unit in units}
+    settings = {
+        "args": {},
+        "protect": {"type": "boolean"},
+        "timeout": {"type": ["integer", "string"]},
+    }
+    choices = [
+        {"const": name, "description": describe(unit)["doc"]} for name, unit in by_type.items()
+    ]
+    instance = _record({"unit": {"anyOf": choices}, "id": _TEXT, "inputs": {}, **settings}) | {
+        "required": ["unit"]
+    }
+    instance["allOf"] = [
+        {
+            "if": {"properties": {"unit": {"const": name}}, "required": ["unit"]},
+            "then": {
+                "properties": {"args": _of(Record(unit.Args), definitions), "inputs": _inputs(unit)}
+            },
+        }
+        for name, unit in by_type.items()
+    ]
+    environment = _record({"backend": _TEXT, "instances": _map(_record(settings))})
+    keys = {
+        "format": {"const": FORMAT},
+        "name": _TEXT,
+        "backend": _TEXT,
+        "modules": {"type": "array", "items": _TEXT},
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Stackwire graph",
+        **_record(keys | {"instances": _map(instance), "environments": _map(environment)}),
+        "required": ["format", "name"],
+        "patternProperties": {"^x-": {}},
+        "definitions": definitions,
+    }
+
+
+def _record(properties: Schema) -> Schema:
+    return {"type": ["object", "null"], "properties": properties, "additionalProperties": False}
+
+
+def _map(values: Schema) -> Schema:
+    return {"type": ["object", "null"], "additionalProperties": values}
+
+
+def _inputs(unit: type[Unit]) -> Schema:
+    wires = {"type": ["string", "array", "object", "null"]}
+    return _record(
+        {
+            port["name"]: wires | {"description": f"{port['type']}. {port['doc']}"}
+            for port in describe(unit)["inputs"]
+        }
+    )
+
+
+def _of(shape: Shape, definitions: dict[str, Schema]) -> Schema:
+    match shape:
+        case Single() if shape == SECRET:
+            return _record(dict.fromkeys(SECRET_KEYS, _TEXT))
+        case Single():
+            return {"type": _TYPES[shape.type]} if shape.type in _TYPES else {}
+        case Choice(values):
+            return {"enum": list(values)}
+        case ListOf(item):
+            return {"type": "array", "items": _of(item, definitions)}
+        case MapOf(value):
+            return _map(_of(value, definitions))
+        case OneOf(members):
+            return {"anyOf": [_of(member, definitions) for member in members]}
+        case Named() | Record():
+            return _reference(shape, definitions)
+
+
+def _reference(shape: Named | Record, definitions: dict[str, Schema]) -> Schema:
+    """Define the shape once and refer to it, since it may contain itself."""
+    if isinstance(shape, Named):
+        name = f"{plain_name(shape.alias.__module__)}.{shape.name}"
+    else:
+        name = f"{plain_name(shape.model.__module__)}.{shape.model.__qualname__}"
+    if name not in definitions:
+        definitions[name] = {}
+        if isinstance(shape, Named):
+            definitions[name] = _of(shape.target, definitions)
+        else:
+            definitions[name] = _declared(shape, definitions)
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _declared(record: Record, definitions: dict[str, Schema]) -> Schema:
+    properties = {
+        field.key: {
+            "anyOf": [_of(field.shape, definitions), {"type": "null"}],
+            "description": field.doc,
+        }
+        for field in in_reading_order(record)
+    }
+    schema = _record(properties) | {"additionalProperties": record.is_open}
+    if record.has_shorthand:
+        schema["type"] = ["object", "null", *_SCALAR]
+    return schema

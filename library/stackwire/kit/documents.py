@@ -1,0 +1,81 @@
+"""Reads Kubernetes manifests from text, as kubectl does."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stackwire import Invalid
+from stackwire.document.files import BadText, read_text
+from stackwire.document.nodes import parse
+from stackwire.kit.kubectl_yaml import as_kubectl_reads
+
+
+class SourcedManifest(NamedTuple):
+    origin: str
+    content: dict[str, Any]
+
+
+def manifest_fault(document: object) -> str | None:
+    if not isinstance(document, dict):
+        return "it is not a map"
+    metadata = document.get("metadata")
+    fields = {"apiVersion": document.get("apiVersion"), "kind": document.get("kind")}
+    fields["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
+    return next(
+        (
+            f"it has no {name}"
+            for name, value in fields.items()
+            if not (value and isinstance(value, str))
+        ),
+        None,
+    )
+
+
+def read_manifests(paths: Iterable[Path]) -> Iterator[SourcedManifest]:
+    for path in paths:
+        in_folder = sorted(
+            file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json")
+        )
+        for file in in_folder if path.is_dir() else [path]:
+            try:
+                yield from parse_manifests(read_text(file).text, str(file))
+            except BadText as error:
+                raise Invalid(
+                    f"{file}{f':{error.line}' if error.line else ''}: {error.cause}", error.remedy
+                ) from None
+
+
+def parse_manifests(
+    text: str, origin: str, *, is_rendered: bool = False
+) -> Iterator[SourcedManifest]:
+    """Empty documents are skipped, and lists unpacked.
+
+    What Helm has rendered is read as leniently as Helm reads it: of a key that is given twice the last counts, and
+    an object with no name of its own is left out.
+    """
+    faults: list[BadText] = []
+    nodes = parse(text, faults, last_key_wins=is_rendered)
+    if faults and not is_rendered:
+        raise faults[0]
+    for node in nodes:
+        pending = [as_kubectl_reads(node)]
+        while pending:
+            content = pending.pop(0)
+            if _is_list(content):
+                pending = [*content.get("items", ()), *pending]
+            elif not (problem := manifest_fault(content)):
+                yield SourcedManifest(f"{origin}:{node.line}", content)
+            elif not is_rendered:
+                raise BadText(
+                    node.line, f"this is not a Kubernetes object: {problem}", "Repair or remove it."
+                )
+
+
+def _is_list(content: object) -> bool:
+    """A list has no name. With one, a kind such as `AllowList` is an object like any other."""
+    if not (isinstance(content, dict) and isinstance(content.get("items", []), list)):
+        return False
+    kind = str(content.get("kind"))
+    return kind == "List" or (
+        kind.endswith("List") and "items" in content and manifest_fault(content) is not None
+    )

@@ -1,0 +1,62 @@
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+from pydantic import Field
+
+import stackwire
+from stackwire import Entity, Invalid, Late
+from stackwire.k8s.entities.cluster import Cluster, Namespace
+from stackwire.kit.names import DnsLabel, DnsName, LabelKey, LabelValue
+
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Labels = dict[LabelKey, LabelValue]
+Annotations = dict[LabelKey, Late[str]]
+
+
+class MarkedArgs(stackwire.Args):
+    labels: Labels = {}
+    """For all its objects. Those that others put there stay."""
+    annotations: Annotations = {}
+    """For its main object. Those that others put there stay."""
+    patch: dict[str, Any] = {}
+    """The last resort: merged into its main object. `null` removes a field. List items merge by `name`, unless one
+    of them is `{$patch: replace}`."""
+
+
+class ObjectArgs(MarkedArgs):
+    name: DnsName | None = None
+    """The object's name. By default, the instance's id."""
+
+
+class PlacedArgs(ObjectArgs):
+    namespace: DnsLabel | None = None
+    """An existing namespace, if none is wired. By default, the cluster's."""
+
+
+class PlacedInputs(stackwire.Inputs):
+    cluster: Cluster | None = None
+    """Wire this or a namespace."""
+    namespace: Namespace | None = None
+    """Where its objects go."""
+    after: list[Entity] = []
+    """Anything that must be deployed first."""
+
+
+def placement_faults(args: Any, inputs: PlacedInputs) -> Iterator[Invalid]:
+    if not (inputs.cluster or inputs.namespace):
+        yield Invalid(
+            "the input 'cluster' (k8s.cluster) is not wired",
+            "Wire a cluster, or else a `namespace`.",
+        )
+    if inputs.namespace and args.namespace:
+        yield Invalid(
+            "a namespace is both wired and named", "Remove one of the two.", ("namespace",)
+        )
+
+
+class PlacedUnit(stackwire.Unit, type="k8s.placed"):
+    """The base of units whose objects need a cluster or a namespace."""
+
+    @classmethod
+    def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
+        return placement_faults(args, inputs)

@@ -1,0 +1,72 @@
+"""Finds the copies of an object's content that deployment tools leave in its annotations."""
+
+import json
+import re
+from base64 import b64decode
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any
+
+from stackwire.values.tree import Tree
+
+# kubectl, kapp, Rancher, Banzai Cloud and kopf. Some of them compress the copy.
+_COPY_NAME = re.compile(
+    r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$"
+)
+_BASE64_WORD = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
+# A shorter value, such as the user name `admin`, turns up in other text by chance.
+_SHORTEST_TELLING = 8
+
+
+def is_copy(annotation: str, text: object) -> bool:
+    """Whether an annotation holds a copy of its object."""
+    if _COPY_NAME.search(annotation):
+        return True
+    with suppress(ValueError, TypeError, AttributeError):
+        return bool(json.loads(str(text)).keys() & {"data", "stringData"})
+    return False
+
+
+def without_copies(manifest: dict[str, Any]) -> dict[str, Any]:
+    metadata = dict(manifest["metadata"])
+    annotations = metadata.pop("annotations", None)
+    if not isinstance(annotations, dict):
+        return manifest
+    if kept := {name: text for name, text in annotations.items() if not is_copy(name, text)}:
+        metadata["annotations"] = kept
+    return manifest | {"metadata": metadata}
+
+
+def telling_annotations(secret: dict[str, Any]) -> list[str]:
+    """The names of a Secret's annotations that give one of its values away."""
+    values = [
+        *map(_decoded, (secret.get("data") or {}).values()),
+        *(secret.get("stringData") or {}).values(),
+    ]
+    telling = [
+        str(value).strip() for value in values if len(str(value).strip()) >= _SHORTEST_TELLING
+    ]
+    return [
+        name
+        for name, text in (secret["metadata"].get("annotations") or {}).items()
+        if holds_any(text, telling)
+    ]
+
+
+def holds_any(text: Tree, values: Collection[str]) -> bool:
+    """Whether one of the values is in the text, as it is or within base64."""
+    if not (values and isinstance(text, str)):
+        return False
+    return any(value in form for form in _readings(text) for value in values)
+
+
+def _readings(text: str) -> Iterator[str]:
+    yield text
+    yield from map(_decoded, _BASE64_WORD.findall(text))
+
+
+def _decoded(word: object) -> str:
+    try:
+        return b64decode(f"{word}==").decode(errors="replace")
+    except ValueError:
+        return ""

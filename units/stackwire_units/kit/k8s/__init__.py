@@ -1,0 +1,1 @@
+"""The kit's Kubernetes part: objects, their claims, the API, waits and Helm."""

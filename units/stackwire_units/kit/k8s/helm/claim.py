@@ -1,0 +1,108 @@
+"""The claim on a Helm release."""
+
+import json
+from collections.abc import Collection, Iterator
+from functools import reduce
+from typing import Any
+
+from stackwire import Credential, Ownership
+from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire.values.tree import leaves
+from stackwire_units.kit.k8s.access.api import api_for
+from stackwire_units.kit.k8s.helm import records
+from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
+from stackwire_units.kit.k8s.helm.parts import PartClaim, hooks_of
+from stackwire_units.kit.k8s.identity import claim_fields, cluster_in, key_of
+from stackwire_units.kit.k8s.manifests import Manifest
+
+
+class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
+    """A Helm release, whose parts are its chart's objects."""
+
+    kubeconfig: Credential
+    namespace: str
+    name: str
+    secret_paths: list[str] | None = None
+    """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret."""
+
+    def ownership(self, owner: str) -> Ownership:
+        if not (revisions := self._revisions()):
+            return Ownership.ABSENT
+        mark = records.mark_in(revisions)
+        # A release that has only ever failed bears no mark. The engine takes it for ours only if the state claims it.
+        is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
+        return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
+
+    def standing(self) -> Standing | None:
+        if not (revisions := self._revisions()):
+            return None
+        # An upgrade would skip the hooks of the install that never was.
+        is_installed = any(each.has_succeeded for each in revisions) and not revisions[
+            -1
+        ].status.startswith("uninstall")
+        return Standing(has_failed=not is_installed)
+
+    def parts(self) -> list[PartClaim]:
+        parts: dict[str, PartClaim] = {}
+        for revision in records.in_force(self._revisions()):
+            secrets = list(self._secrets_in(revision.release.get("config") or {}))
+            for hook in hooks_of(revision):
+                parts |= {
+                    part.key: part for part in map(self.part, self._objects(hook["manifest"]))
+                }
+            for manifest in self._objects(revision.release.get("manifest", "")):
+                part = self.part(manifest, applied=with_secrets_marked(manifest, secrets))
+                parts[part.key] = part
+        return list(parts.values())
+
+    def part(self, manifest: Manifest, **fields: Any) -> PartClaim:
+        named = claim_fields(cluster_in(self.key), manifest)
+        return PartClaim(**named, part_of=self.key, kubeconfig=self.kubeconfig, **fields)
+
+    def spare(self, keys: Collection[str]) -> None:
+        """Helm deletes only what its record lists."""
+        for revision in records.in_force(self._revisions()):
+            listed = list(self._objects(revision.release.get("manifest", "")))
+            kept = [each for each in listed if key_of(cluster_in(self.key), each) not in keys]
+            if kept != listed:
+                revision.rewrite(
+                    manifest="".join(
+                        f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in kept
+                    )
+                )
+
+    def remove(self) -> None:
+        for part in self.parts():
+            part.delete()
+        for revision in self._revisions():
+            revision.drop()
+
+    def prepare(self, *, is_recorded: bool) -> None:
+        """Helm refuses to go on from a pending revision."""
+        for revision in self._revisions():
+            if revision.status.startswith("pending"):
+                revision.drop()
+        if not is_recorded:
+            self.take_over()
+
+    def take_over(self) -> None:
+        """The provider can only install a release that it has no record of, and Helm allows that after a failure."""
+        for latest in self._revisions()[-1:]:
+            if latest.status != "failed":
+                latest.rewrite(info=latest.release["info"] | {"status": "failed"})
+
+    def _revisions(self) -> list[records.Revision]:
+        return records.revisions_of(api_for(self.kubeconfig), self.namespace, self.name)
+
+    def _objects(self, text: str) -> Iterator[Manifest]:
+        return objects_in(text, self.namespace, api_for(self.kubeconfig))
+
+    def _secrets_in(self, values: dict[str, Any]) -> Iterator[str]:
+        def step(tree: Any, key: str) -> Any:
+            return tree.get(key) if isinstance(tree, dict) else None
+
+        paths = self.secret_paths
+        secret = (
+            values if paths is None else [reduce(step, path.split("."), values) for path in paths]
+        )
+        return (leaf for leaf in leaves(secret) if isinstance(leaf, str))

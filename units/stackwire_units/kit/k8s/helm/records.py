@@ -1,0 +1,99 @@
+"""Helm's own record of a release: a Secret for each revision."""
+
+import gzip
+import json
+import re
+from base64 import b64decode, b64encode
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.identity import OWNER_ANNOTATION, annotations_of, owner_of
+
+RECORD_TYPE = "helm.sh/release.v1"
+RELEASE_NAME = "meta.helm.sh/release-name"
+RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
+HELM_MANAGER = "pulumi-resource-kubernetes"
+"""The field manager under which the provider's Helm writes."""
+
+_MARK = re.compile(r"[\w-]+/[\w-]+/\w+(?= |$)")
+
+
+@dataclass(frozen=True)
+class Revision:
+    api: Api
+    secret: Live
+
+    @property
+    def status(self) -> str:
+        return str(self.secret["metadata"]["labels"]["status"])
+
+    @property
+    def has_succeeded(self) -> bool:
+        return self.status in ("deployed", "superseded")
+
+    @cached_property
+    def release(self) -> Live:
+        return dict(
+            json.loads(gzip.decompress(b64decode(b64decode(self.secret["data"]["release"]))))
+        )
+
+    def rewrite(self, **fields: Any) -> None:
+        release = self.release | fields
+        packed = b64encode(b64encode(gzip.compress(json.dumps(release).encode()))).decode()
+        metadata = {"labels": {"status": release["info"]["status"]}}
+        self.api.merge(
+            self._path, {"metadata": metadata, "data": {"release": packed}}, HELM_MANAGER
+        )
+
+    def drop(self) -> None:
+        self.api.delete(self._path)
+
+    @property
+    def _path(self) -> str:
+        return self.api.path(
+            "v1", "Secret", self.secret["metadata"]["namespace"], self.secret["metadata"]["name"]
+        )
+
+
+def revisions_of(api: Api, namespace: str, name: str) -> list[Revision]:
+    """Oldest first."""
+    secrets = api.items(
+        f"/api/v1/namespaces/{namespace}/secrets", labelSelector=f"owner=helm,name={name}"
+    )
+    secrets.sort(key=lambda secret: int(secret["metadata"]["labels"]["version"]))
+    return [Revision(api, secret) for secret in secrets]
+
+
+def in_force(revisions: list[Revision]) -> list[Revision]:
+    """Those whose objects may exist: the last that succeeded, and every attempt since."""
+    last_good = max((at for at, each in enumerate(revisions) if each.has_succeeded), default=0)
+    return revisions[last_good:]
+
+
+def mark_in(revisions: list[Revision]) -> str:
+    """A release bears its graph's mark as its description. Helm overwrites that of a revision which fails."""
+    descriptions = (each.release["info"].get("description", "") for each in reversed(revisions))
+    return next((match[0] for text in descriptions if (match := _MARK.match(text))), "")
+
+
+def release_of(live: Live) -> tuple[str, str] | None:
+    """The namespace and the name of the release that made an object, unless an instance has taken it over."""
+    annotations = annotations_of(live)
+    if OWNER_ANNOTATION in annotations or not annotations.keys() >= {
+        RELEASE_NAMESPACE,
+        RELEASE_NAME,
+    }:
+        return None
+    return annotations[RELEASE_NAMESPACE], annotations[RELEASE_NAME]
+
+
+def mark_of(api: Api, live: Live) -> str:
+    """The mark of the graph that owns an object, by itself or through a release. Empty if none does."""
+    if not (release := release_of(live)):
+        return owner_of(live)
+    try:
+        return mark_in(revisions_of(api, *release))
+    except Forbidden:
+        return ""

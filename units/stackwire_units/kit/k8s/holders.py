@@ -1,0 +1,66 @@
+"""What keeps an object that is being deleted from going."""
+
+from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.helm.records import mark_of
+
+
+def held_by(api: Api, live: Live) -> str | None:
+    """None unless the object is being deleted."""
+    if "deletionTimestamp" not in live["metadata"]:
+        return None
+    holders = [f"the pod {pod['metadata']['name']}" for pod in _mounting(api, live)]
+    if live["kind"] == "Namespace":
+        conditions = live.get("status", {}).get("conditions", ())
+        holders = [
+            f"its content ({each['message']})" for each in conditions if each["status"] == "True"
+        ]
+    holders = holders or [
+        f"the finalizer {name}" for name in live["metadata"].get("finalizers", ())
+    ]
+    return ", ".join(holders) or "the cluster, which is at work on it"
+
+
+def stop_readers(api: Api, live: Live, owner: str) -> None:
+    """Stop that owner's pods which mount a claim that is being deleted.
+
+    Their controllers make new pods at once. Those cannot be scheduled, and so hold nothing, until the claim is back.
+    """
+    if "deletionTimestamp" not in live["metadata"]:
+        return
+    for pod in _mounting(api, live):
+        metadata = pod["metadata"]
+        if "deletionTimestamp" not in metadata and _is_controlled_for(api, pod, owner):
+            api.delete(api.path("v1", "Pod", metadata["namespace"], metadata["name"]))
+
+
+def _mounting(api: Api, live: Live) -> list[Live]:
+    if live["kind"] != "PersistentVolumeClaim":
+        return []
+
+    def mounts_it(pod: Live) -> bool:
+        claims = (
+            volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ())
+        )
+        return "nodeName" in pod["spec"] and any(
+            each.get("claimName") == live["metadata"]["name"] for each in claims
+        )
+
+    try:
+        return list(
+            filter(mounts_it, api.items(api.path("v1", "Pod", live["metadata"]["namespace"])))
+        )
+    except Forbidden:
+        return []
+
+
+def _is_controlled_for(api: Api, live: Live, owner: str) -> bool:
+    for reference in live["metadata"].get("ownerReferences", ()):
+        path = api.path(
+            reference["apiVersion"],
+            reference["kind"],
+            live["metadata"].get("namespace"),
+            reference["name"],
+        )
+        if reference.get("controller") and (controller := api.get(path)):
+            return mark_of(api, controller) == owner or _is_controlled_for(api, controller, owner)
+    return False

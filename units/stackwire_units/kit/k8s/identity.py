@@ -1,0 +1,80 @@
+"""What makes two manifests the same object, whatever their API version, and whose object it is."""
+
+from typing import Any
+
+from stackwire_units.kit.k8s.access.discovery import group_of
+from stackwire_units.kit.k8s.manifests import Manifest
+
+OWNER_ANNOTATION = "stackwire/owner"
+FIELD_MANAGER = "stackwire"
+HOLDS_DATA = {
+    "Namespace",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "StatefulSet",
+    "CustomResourceDefinition",
+}
+
+
+def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
+    return (
+        manifest["apiVersion"],
+        manifest["kind"],
+        manifest["metadata"].get("namespace"),
+        manifest["metadata"]["name"],
+    )
+
+
+def resource_of(manifest: Manifest) -> tuple[str, str]:
+    """The type and the name of its Pulumi resource."""
+    group, _, version = manifest["apiVersion"].rpartition("/")
+    return f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}", _full_name(manifest)
+
+
+def key_of(cluster_id: str, manifest: Manifest) -> str:
+    return f"k8s/{cluster_id}/{group_of(manifest['apiVersion'])}/{manifest['kind']}/{_full_name(manifest)}"
+
+
+def release_key(cluster_id: str, namespace: str, name: str) -> str:
+    return f"helm/{cluster_id}/{namespace}/{name}"
+
+
+def cluster_in(key: str) -> str:
+    return key.split("/")[1]
+
+
+def label_of(manifest: Manifest) -> str:
+    return f"{manifest['kind']} {_full_name(manifest)}"
+
+
+def annotations_of(manifest: Manifest) -> dict[str, Any]:
+    return manifest["metadata"].get("annotations") or {}
+
+
+def owner_of(live: Manifest) -> str:
+    """Return the `Context.owner` of the graph that applied an object. Empty if none did."""
+    return str(annotations_of(live).get(OWNER_ANNOTATION, ""))
+
+
+def owner_mark(owner: str) -> dict[str, str]:
+    """Return the annotations that mark an object as that graph's, where `Objects` does not."""
+    return {OWNER_ANNOTATION: owner}
+
+
+def claim_fields(cluster_id: str, manifest: Manifest) -> dict[str, Any]:
+    """The fields with which a claim names the object."""
+    api_version, kind, namespace, name = identity(manifest)
+    return {
+        "key": key_of(cluster_id, manifest),
+        "label": label_of(manifest),
+        "holds_data": kind in HOLDS_DATA,
+        "api_version": api_version,
+        "kind": kind,
+        "namespace": namespace,
+        "name": name,
+    }
+
+
+def _full_name(manifest: Manifest) -> str:
+    _, _, namespace, name = identity(manifest)
+    return f"{namespace}/{name}" if namespace else name

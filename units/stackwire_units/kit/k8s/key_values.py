@@ -1,0 +1,49 @@
+"""What config maps and secrets share."""
+
+import hashlib
+import hmac
+import json
+from base64 import b64encode
+from collections.abc import Mapping
+from typing import Any
+
+import pulumi
+
+from stackwire import Context, Late, when_known
+from stackwire_units.kit.k8s.manifests import Manifest, manifest
+
+
+def secret_manifest(
+    namespace: str, name: str, values: Mapping[str, Late[bytes]], kind: str | None = None
+) -> Manifest:
+    data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
+    return manifest("v1", "Secret", namespace, name, type=kind, data=data)
+
+
+def checksum(content: Any) -> Late[str]:
+    return when_known(
+        lambda *parts: hashlib.sha256(_spelt_out(parts)).hexdigest()[:16], *_flat(content)
+    )
+
+
+def secret_checksum(ctx: Context[Any], content: Mapping[str, Late[bytes]]) -> Late[str]:
+    """Keyed, so that a weak secret cannot be guessed from it. With no state to keep a key in, there is none."""
+    if not ctx.owner:
+        return ""
+    key = ctx.generated("checksum-key").reveal().encode()
+    digest = when_known(
+        lambda *parts: hmac.new(key, _spelt_out(parts), "sha256").hexdigest()[:16], *_flat(content)
+    )
+    return pulumi.Output.unsecret(digest) if isinstance(digest, pulumi.Output) else digest
+
+
+def _flat(content: Any) -> list[Any]:
+    return [part for pair in sorted(content.items()) for part in pair]
+
+
+def _spelt_out(parts: tuple[Any, ...]) -> bytes:
+    return json.dumps(parts, default=_base64).encode()
+
+
+def _base64(value: bytes) -> str:
+    return b64encode(value).decode()

@@ -1,0 +1,151 @@
+"""Reads and edits `managedFields`, the server's record of who has set each field of an object.
+
+An apply removes a field that it no longer sets only if no other manager holds that field too. So to remove one for
+certain, Stackwire first becomes its only manager. That changes nothing else of the object, and rolls no pod.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.manifests import merged
+
+FieldSet = dict[str, Any]
+"""A tree in the notation of `fieldsV1`: `f:NAME` leads to a field, and `k:KEY` to an item of a list."""
+FieldPath = tuple[str, ...]
+
+# Anyone may add keys to these. Dropping the last of ours does not drop theirs.
+_SHARED_MAPS = ("metadata", "labels", "annotations", "data", "binaryData")
+
+
+def entries_of(live: Live) -> list[Live]:
+    return list(live["metadata"].get("managedFields", ()))
+
+
+def surplus(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
+    """The paths of the topmost things that `have` has and `keep` lacks. The live object says how lists are keyed."""
+    everyones: FieldSet = {}
+    for entry in entries_of(live):
+        everyones = merged(everyones, entry["fieldsV1"])
+    return _surplus(have, keep, everyones, ())
+
+
+def is_held_by_others(path: FieldPath, live: Live, manager: str) -> bool:
+    return any(
+        _at(entry["fieldsV1"], path) is not None
+        for entry in entries_of(live)
+        if _yields_to(entry, manager)
+    )
+
+
+def taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Live]:
+    """The object's entries, with those fields passed to the manager."""
+    entries = entries_of(live)
+    own = next((each for each in entries if _is_own(each, manager)), None)
+    own = own or {
+        "manager": manager,
+        "operation": "Apply",
+        "apiVersion": live["apiVersion"],
+        "fieldsType": "FieldsV1",
+    }
+    fields = own.get("fieldsV1", {})
+    others = [each for each in entries if each is not own]
+    for path in paths:
+        fields = merged(fields, _leading_to(path))
+        others = [
+            each | {"fieldsV1": _without(each["fieldsV1"], path)}
+            if _yields_to(each, manager)
+            else each
+            for each in others
+        ]
+    return [own | {"fieldsV1": fields}, *(each for each in others if each["fieldsV1"])]
+
+
+def with_shared_listeners_left(live: Live, manager: str) -> list[Live]:
+    """The object's entries, with the manager's part of each listener that another patch holds too given to that."""
+    entries = entries_of(live)
+    own = next((_listeners(each) for each in entries if each["manager"] == manager), {})
+
+    def inherited(entry: Live) -> Live:
+        shared = {step: own[step] for step in own if step in _listeners(entry)}
+        if not (shared and entry["manager"].startswith("stackwire-")):
+            return entry
+        return merged(entry, {"fieldsV1": {"f:spec": {"f:listeners": shared}}})
+
+    return list(map(inherited, entries))
+
+
+def _listeners(entry: Live) -> FieldSet:
+    return _at(entry["fieldsV1"], ("f:spec", "f:listeners")) or {}
+
+
+def names_in(path: FieldPath) -> tuple[str, ...]:
+    """The path's field names, without the list items between them."""
+    return tuple(step.removeprefix("f:") for step in path if step.startswith("f:"))
+
+
+def _surplus(have: Any, keep: Any, guide: FieldSet, path: FieldPath) -> Iterator[FieldPath]:
+    if isinstance(have, dict) and isinstance(keep, dict):
+        for name, value in have.items():
+            step = f"f:{name}"
+            if name in keep or (name in _SHARED_MAPS and isinstance(value, dict)):
+                yield from _surplus(value, keep.get(name, {}), guide.get(step, {}), (*path, step))
+            else:
+                yield (*path, step)
+    elif isinstance(have, list) and isinstance(keep, list):
+        for step in (step for step in guide if step.startswith("k:")):
+            had = _item(have, step)
+            kept = _item(keep, step)
+            if had is not None and kept is None:
+                yield (*path, step)
+            else:
+                yield from _surplus(had, kept, guide[step], (*path, step))
+
+
+def _item(items: list[Any], step: str) -> Any:
+    """A manifest may leave a part of the key, such as a port's protocol, to the server."""
+    key = json.loads(step.removeprefix("k:"))
+    records = (item for item in items if isinstance(item, dict) and item.keys() & key.keys())
+    return next(
+        (
+            item
+            for item in records
+            if all(item.get(name, value) == value for name, value in key.items())
+        ),
+        None,
+    )
+
+
+def _is_own(entry: Live, manager: str) -> bool:
+    return (
+        entry["manager"] == manager and entry["operation"] == "Apply" and "subresource" not in entry
+    )
+
+
+def _yields_to(entry: Live, manager: str) -> bool:
+    """An autoscaler keeps its replicas, and another instance's patch its fields."""
+    return not (
+        _is_own(entry, manager)
+        or "subresource" in entry
+        or entry["manager"].startswith("stackwire-")
+    )
+
+
+def _at(fields: FieldSet, path: FieldPath) -> FieldSet | None:
+    if not path:
+        return fields
+    return _at(fields[path[0]], path[1:]) if path[0] in fields else None
+
+
+def _leading_to(path: FieldPath) -> FieldSet:
+    return {path[0]: _leading_to(path[1:])} if path else {".": {}}
+
+
+def _without(fields: FieldSet, path: FieldPath) -> FieldSet:
+    step, *deeper = path
+    if not fields.get(step) and (deeper or step not in fields):
+        return fields
+    rest = {name: tree for name, tree in fields.items() if name != step}
+    remaining = _without(fields[step], tuple(deeper)) if deeper else {}
+    return rest | ({step: remaining} if remaining else {})

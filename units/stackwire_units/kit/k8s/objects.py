@@ -1,0 +1,293 @@
+"""The thin Pulumi layer: a manifest becomes a resource, claimed and marked as the instance's own."""
+
+import asyncio
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import pulumi
+
+from stackwire import Context, Credential, Deferred, StackwireError
+from stackwire.contract.context import earlier_claim
+from stackwire.k8s import Cluster
+from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
+from stackwire.kit.patching import patched
+from stackwire.kit.placement import MarkedArgs
+from stackwire.values.tree import leaves, map_leaves
+from stackwire_units.kit.k8s.access.api import Api, Conflict, Live, Rejected, api_for
+from stackwire_units.kit.k8s.access.discovery import is_custom
+from stackwire_units.kit.k8s.claim import ObjectClaim
+from stackwire_units.kit.k8s.identity import (
+    FIELD_MANAGER,
+    OWNER_ANNOTATION,
+    claim_fields,
+    identity,
+    key_of,
+    label_of,
+    resource_of,
+)
+from stackwire_units.kit.k8s.manifests import (
+    Manifest,
+    is_within,
+    merged,
+    present,
+    refuse_inexact_numbers,
+    with_encoded_data,
+)
+from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
+from stackwire_units.kit.k8s.waits.watch import Watch
+
+# For these kinds the provider skips the wait for deletion along with the wait for readiness. A condition that is
+# always true skips only the second.
+_SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
+
+
+@dataclass(frozen=True)
+class Applied:
+    """An object that `Objects` makes. Pass it to a later call to make that one wait for it."""
+
+    resource: pulumi.CustomResource
+    manifest: Manifest
+    _watch: Callable[[], Watch]
+
+    def live(self, wait: Callable[[Watch], Live] = Watch.read) -> pulumi.Output[Live]:
+        """The object as the cluster has it once the wait is over. In a preview, known only if it will not change."""
+
+        async def observe(manifest: Manifest) -> Any:
+            if not pulumi.runtime.is_dry_run():
+                return await asyncio.to_thread(wait, self._watch())
+            # A dry run invents addresses, so its answer is never used.
+            watch = self._watch()
+            current = await asyncio.to_thread(watch.api.get, watch.path)
+            return current if is_within(manifest, current) else pulumi.output.UNKNOWN
+
+        return pulumi.Output.all(known(self.manifest), self.resource.id).apply(
+            lambda values: observe(values[0])
+        )
+
+
+class Objects:
+    """Makes an instance's objects in one cluster. A program needs just one."""
+
+    def __init__(
+        self, ctx: Context[Any], cluster: Cluster, marks: MarkedArgs | None = None
+    ) -> None:
+        self.ctx = ctx
+        self.cluster = cluster
+        self._marks = marks or MarkedArgs()
+        self._labels = self._marks.labels
+        self._first: tuple[pulumi.Output[Any], ...] = ()
+        settings = {
+            "kubeconfig": _kubeconfig_setting(ctx, cluster.kubeconfig),
+            "clusterIdentifier": cluster.id,
+            "enableServerSideApply": "true",
+            "enableConfigMapMutable": "true",
+            "enableSecretMutable": "true",
+            "deleteUnreachable": "false",
+            # In a graph, claims decide what may be taken over, alike for every version of the provider.
+            "upsertExistingObjects": "true" if ctx.owner else "false",
+        }
+        self._provider = pulumi.ProviderResource(
+            "kubernetes", ctx.id, settings, pulumi.ResourceOptions(parent=ctx.parent)
+        )
+
+    @property
+    def api(self) -> Api:
+        """The cluster's API."""
+        return api_for(self.cluster.kubeconfig)
+
+    @property
+    def waits(self) -> bool:
+        """Whether there are pods and controllers to wait for."""
+        return self.cluster.quirks.runs_pods
+
+    def marked_by(self, marks: MarkedArgs) -> Self:
+        """For a part of the instance that has labels, annotations and a patch of its own."""
+        part = copy(self)
+        part._marks = marks
+        part._labels = self._labels | marks.labels
+        return part
+
+    def after(self, step: pulumi.Output[Any]) -> Self:
+        """For the objects that must all wait for that."""
+        later = copy(self)
+        later._first = (*self._first, step)
+        return later
+
+    def customised(self, manifest: Manifest) -> Manifest:
+        """Return the manifest with the user's labels, annotations and patch."""
+        metadata = present({"labels": self._labels, "annotations": self._marks.annotations})
+        return dict(patched(merged(manifest, {"metadata": metadata}), self._marks.patch))
+
+    def main(
+        self,
+        manifest: Manifest,
+        *after: Applied | pulumi.Output[Any] | None,
+        brings_its_kind: bool = False,
+    ) -> Applied:
+        """Make the object that the user's annotations and patch are for.
+
+        `brings_its_kind` says that the same instance installs the object's CRD.
+        """
+        return self._make(self.customised(manifest), after, brings_its_kind)
+
+    def apply(self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None) -> Applied:
+        """Make an object, by default in the cluster's namespace."""
+        metadata = present({"labels": self._labels})
+        if not manifest["metadata"].get("namespace") and self.is_namespaced(manifest):
+            metadata["namespace"] = self.cluster.namespace
+        return self._make(merged(manifest, {"metadata": metadata}), after)
+
+    def has_made(self, manifest: Manifest) -> bool:
+        """Whether the instance made this object in an earlier run, and it is still its own."""
+        return earlier_claim(self.ctx, key_of(self.cluster.id, manifest)) is not None
+
+    def is_namespaced(self, manifest: Manifest) -> bool:
+        """Whether objects of the manifest's kind lie in a namespace."""
+        if self.ctx.is_offline:
+            return manifest["kind"] not in CLUSTER_WIDE_KINDS
+        return bool(self.api.resource(manifest["apiVersion"], manifest["kind"])["namespaced"])
+
+    def options(self, *after: Applied | pulumi.Output[Any] | None) -> pulumi.ResourceOptions:
+        """Return the options that put a raw Pulumi resource in this cluster. It gets no claim."""
+        resources = [each.resource for each in after if isinstance(each, Applied)]
+        steps = [each for each in (*self._first, *after) if isinstance(each, pulumi.Output)]
+        depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
+        return pulumi.ResourceOptions(
+            provider=self._provider, parent=self.ctx.parent, depends_on=depends_on
+        )
+
+    def watch(self, manifest: Manifest) -> Watch:
+        """Return a watch on the object that the manifest names. It needs the cluster."""
+        return Watch(self.api, self.api.path(*identity(manifest)), self.ctx.progress)
+
+    def _make(
+        self, manifest: Manifest, after: tuple[Any, ...], brings_its_kind: bool = False
+    ) -> Applied:
+        refuse_inexact_numbers(manifest, label_of(manifest))
+        resource_type, resource_name = resource_of(manifest)
+        claim = ObjectClaim(
+            **claim_fields(self.cluster.id, manifest),
+            resource=f"{resource_type}::{resource_name}",
+            kubeconfig=self.cluster.kubeconfig,
+            brings_its_kind=brings_its_kind,
+        )
+        self.ctx.claim(claim)
+        annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))
+        marked = merged({"metadata": {"annotations": annotations}}, manifest)
+        options = self.options(*after)
+        verdict = None
+        if self.ctx.owner:
+            verdict = self._rehearsed(claim, manifest, after)
+            marked = merged(
+                marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}}
+            )
+            options = options.merge(self._options_in_a_graph(claim))
+        resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
+        if verdict is not None and pulumi.runtime.is_dry_run():
+            # In a preview, only an object that is to be updated in place has an id.
+            pulumi.Output.all(verdict, resource.id).apply(
+                lambda both: self._refuse_if_only_anew(claim, both[0])
+            )
+        return Applied(resource, manifest, lambda: self.watch(manifest))
+
+    def _earlier(self, claim: ObjectClaim) -> ObjectClaim:
+        earlier = earlier_claim(self.ctx, claim.key)
+        return earlier if isinstance(earlier, ObjectClaim) else claim
+
+    def _options_in_a_graph(self, claim: ObjectClaim) -> pulumi.ResourceOptions:
+        if claim.kind == "Secret":
+            # The provider stores all of the live metadata, where any tool may have left a copy of the values.
+            return pulumi.ResourceOptions(additional_secret_outputs=["metadata"])
+        if self._earlier(claim).may_expire() and claim.look() is None:
+            return pulumi.ResourceOptions(replace_on_changes=["*"], delete_before_replace=True)
+        return pulumi.ResourceOptions()
+
+    def _rehearsed(
+        self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...]
+    ) -> pulumi.Output[Verdict]:
+        """In a run, this also clears the way, once all that comes before the object is there."""
+        is_preview = pulumi.runtime.is_dry_run()
+
+        def rehearse(declared: Manifest) -> Verdict:
+            rehearsal = Rehearsal(
+                self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied
+            )
+            if is_preview:
+                return self._foreseen(claim, rehearsal)
+            rehearsal.clear_the_way()
+            return Verdict(Way.AS_IT_IS)
+
+        first = (
+            []
+            if is_preview
+            else [
+                each.resource.id if isinstance(each, Applied) else each
+                for each in (*self._first, *after)
+            ]
+        )
+        ready = pulumi.Output.unsecret(pulumi.Output.all(known(manifest), *first))
+        return ready.apply(lambda values: asyncio.to_thread(rehearse, values[0]))
+
+    def _foreseen(self, claim: ObjectClaim, rehearsal: Rehearsal) -> Verdict:
+        try:
+            return rehearsal.judge() if self.cluster.kubeconfig.is_issued else Verdict(Way.AS_IT_IS)
+        except Deferred:
+            return Verdict(Way.AS_IT_IS)  # Its CRD is yet to come.
+        except Conflict:
+            return Verdict(
+                Way.ONCE_CLEARED
+            )  # It has changed between two dry runs, and only the run can tell.
+        except Rejected as refusal:
+            if claim.brings_its_kind and claim.look():
+                return Verdict(Way.ONCE_CLEARED)  # By the CRD as it is now, which is applied first.
+            if is_custom(claim.api_version) and getattr(self.ctx.inputs, "after", None):
+                raise Deferred(
+                    refusal.cause, refusal.remedy
+                ) from None  # An earlier instance may change its CRD.
+            raise
+
+    def _mark(self, verdict: Verdict) -> Any:
+        """The provider skips its own dry run, which would fail, of an object that holds an unknown value."""
+        return self.ctx.owner if verdict.way is Way.AS_IT_IS else pulumi.output.UNKNOWN
+
+    def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: Verdict) -> None:
+        if verdict.way is Way.ANEW:
+            remedy = "Undo the change, or have the instance made anew with --recreate."
+            raise StackwireError(
+                f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy
+            )
+
+
+def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
+    if not credential.is_issued:
+        return pulumi.Output.from_input(
+            pulumi.output.UNKNOWN
+        )  # The provider then contacts no cluster.
+    # In a graph the credential is a file, and stays out of the state.
+    return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
+
+
+def known(manifest: Manifest) -> pulumi.Output[Manifest]:
+    """The manifest once its late values have come. What is derived from it must not hold its secrets."""
+
+    def filled(values: list[Any]) -> Any:
+        remaining = iter(values)
+        return map_leaves(
+            manifest, lambda leaf: next(remaining) if isinstance(leaf, pulumi.Output) else leaf
+        )
+
+    late = [leaf for leaf in leaves(manifest) if isinstance(leaf, pulumi.Output)]
+    return pulumi.Output.unsecret(pulumi.Output.all(None, *late)).apply(
+        lambda values: filled(values[1:])
+    )
+
+
+def provider_settings(kind: str, *, forced: bool) -> dict[str, str]:
+    settings = {"pulumi.com/skipAwait": "true"}
+    if kind in _SLOW_TO_DELETE:
+        settings = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
+    if forced:
+        settings |= {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": FIELD_MANAGER}
+    return settings

@@ -1,0 +1,169 @@
+"""Changes to objects that are someone else's. They are taken back when the instance lets go."""
+
+import hashlib
+import json
+from typing import Any
+
+import pulumi
+
+from stackwire import Claim, Context, Credential, Deferred, Ownership, StackwireError
+from stackwire.kit.patching import patched
+from stackwire_units.kit.k8s.access.api import Live, api_for
+from stackwire_units.kit.k8s.identity import identity, resource_of
+from stackwire_units.kit.k8s.managed_fields import with_shared_listeners_left
+from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged, projected
+from stackwire_units.kit.k8s.objects import Applied, Objects, known
+
+
+class PatchClaim(Claim, type="k8s.patch"):
+    """It names no resource, so the engine leaves it to `remove` to undo the patch.
+
+    Pulumi would only let go of the patched fields, and the server would then delete them: an image, for one.
+    """
+
+    kubeconfig: Credential
+    target: list[str]
+    """API version, kind, namespace and name."""
+    manager: str
+
+    def ownership(self, owner: str) -> Ownership:
+        return Ownership.OURS if self._entries(self._live()) else Ownership.ABSENT
+
+    def remove(self) -> None:
+        if not (live := self._live()):
+            return
+        api_version, kind, namespace, name = self.target
+        api = api_for(self.kubeconfig)
+        bare = {"metadata": {"namespace": namespace, "name": name}}
+        fields = merged(_originals(live, self.manager), bare) | {
+            "apiVersion": api_version,
+            "kind": kind,
+        }
+        if (entries := with_shared_listeners_left(live, self.manager)) != live["metadata"][
+            "managedFields"
+        ]:
+            change = {
+                "managedFields": entries,
+                "resourceVersion": live["metadata"]["resourceVersion"],
+            }
+            api.merge(self._path(), {"metadata": change}, self.manager)
+        api.apply(self._path(), fields, self.manager)
+        # What is back as it was is now managed by nobody, so its real owner meets no conflict.
+        for index in self._entries(self._live()):
+            at = f"/metadata/managedFields/{index}"
+            api.edit(
+                self._path(),
+                [
+                    {"op": "test", "path": f"{at}/manager", "value": self.manager},
+                    {"op": "remove", "path": at},
+                ],
+            )
+
+    def _path(self) -> str:
+        return api_for(self.kubeconfig).path(*self.target)
+
+    def _live(self) -> Live | None:
+        return api_for(self.kubeconfig).get(self._path())
+
+    def _entries(self, live: Live | None) -> list[int]:
+        entries = live["metadata"].get("managedFields", []) if live else []
+        return [index for index, entry in enumerate(entries) if entry["manager"] == self.manager]
+
+
+def patch_manager(ctx: Context[Any]) -> str:
+    """Return the field manager under which this instance's patches are applied."""
+    return f"stackwire-{hashlib.sha256(f'{ctx.owner} {ctx.id}'.encode()).hexdigest()[:10]}"
+
+
+def patch_object(
+    objects: Objects, patch: Manifest, *after: Applied | None, only_adds: bool = False
+) -> Applied:
+    """The values that it replaces are kept in an annotation on the object. One that only adds has none to put back."""
+    ctx = objects.ctx
+    (api_version, kind, namespace, name) = identity(patch)
+    resource_type, resource_name = resource_of(patch)
+    if ctx.is_offline:
+        cause = f"it changes the existing {kind} {resource_name}, and a manifest cannot say that"
+        raise StackwireError(cause, "Leave this instance out, with --only.")
+    manager = patch_manager(ctx)
+    ctx.claim(
+        PatchClaim(
+            key=f"k8s/{objects.cluster.id}/{kind}/{resource_name}/{manager}",
+            label=f"the patch of {kind} {resource_name}",
+            kubeconfig=objects.cluster.kubeconfig,
+            target=[api_version, kind, str(namespace), name],
+            manager=manager,
+        )
+    )
+
+    def with_originals(wanted: Manifest) -> Any:
+        if not (live := objects.api.get(objects.api.path(*identity(patch)))):
+            if pulumi.runtime.is_dry_run():
+                return pulumi.output.UNKNOWN
+            raise Deferred(f"there is no {kind} {resource_name}", "Check its name.")
+        # Fields that this manager holds already are not original. Any that were are in the annotation.
+        unpatched = _without(projected(live, wanted), _managed(live, manager))
+        originals = {} if only_adds else patched(unpatched, _originals(live, manager))
+        note = {
+            "metadata": {
+                "annotations": {_annotation(manager): json.dumps(originals, sort_keys=True)}
+            }
+        }
+        # A field that is no longer patched goes back to its original value, instead of being deleted.
+        return merged(patched(originals, wanted), note)
+
+    whole = known(patch).apply(with_originals)
+    settings = {
+        "pulumi.com/patchForce": "true",
+        "pulumi.com/patchFieldManager": manager,
+        "pulumi.com/skipAwait": "true",
+    }
+    metadata = whole.apply(lambda fields: merged(fields["metadata"], {"annotations": settings}))
+    props = {"apiVersion": api_version, "kind": kind, "spec": whole["spec"]}
+    props["metadata"] = {
+        "name": name,
+        "namespace": namespace,
+        "annotations": metadata["annotations"],
+        "labels": metadata.apply(lambda fields: fields.get("labels", {})),
+    }
+    options = objects.options(*after).merge(
+        pulumi.ResourceOptions(retain_on_delete=bool(ctx.owner))
+    )
+    resource = pulumi.CustomResource(
+        f"{resource_type}Patch", f"{resource_name}/{ctx.id}", props, options
+    )
+    return Applied(resource, patch, lambda: objects.watch(patch))
+
+
+def _annotation(manager: str) -> str:
+    return f"stackwire/before-{manager}"
+
+
+def _originals(live: Live, manager: str) -> Manifest:
+    return dict(json.loads(live["metadata"].get("annotations", {}).get(_annotation(manager), "{}")))
+
+
+def _managed(live: Live, manager: str) -> dict[str, Any]:
+    entries = live["metadata"].get("managedFields", [])
+    return next((entry["fieldsV1"] for entry in entries if entry["manager"] == manager), {})
+
+
+def _without(value: Any, managed: dict[str, Any]) -> Any:
+    """The value, less the fields in a `managedFields` tree. List items keep the keys that identify them."""
+    if isinstance(value, dict):
+        unmanaged = {key: item for key, item in value.items() if managed.get(f"f:{key}") != {}}
+        rest = {key: _without(item, managed.get(f"f:{key}", {})) for key, item in unmanaged.items()}
+        return {key: item for key, item in rest.items() if item or item == value[key]}
+    if not isinstance(value, list):
+        return value
+    entries = [
+        (json.loads(name[2:]), tree) for name, tree in managed.items() if name.startswith("k:")
+    ]
+    items = []
+    for item in value:
+        key, tree = next((entry for entry in entries if is_within(entry[0], item)), (None, {}))
+        if key is None:
+            items.append(item)
+        elif rest := _without(item, tree):
+            items.append(key | rest)
+    return items

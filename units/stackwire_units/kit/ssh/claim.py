@@ -1,0 +1,44 @@
+from abc import abstractmethod
+from typing import NamedTuple
+
+from stackwire import Claim, Ownership
+from stackwire.ssh import Server
+from stackwire_units.kit.ssh.remote import AnotherHost, Remote, is_reachable_yet
+
+
+class Mark(NamedTuple):
+    owner: str
+    server_id: str
+
+
+class ServerClaim(Claim):
+    """Something on a server."""
+
+    server: Server
+
+    def ownership(self, owner: str) -> Ownership:
+        try:
+            mark = self.mark(Remote(self.server)) if is_reachable_yet(self.server) else None
+        except AnotherHost:
+            # The server's own instance has vouched for whatever is there now: the old machine is gone.
+            mark = None
+        return (
+            Ownership.ABSENT
+            if mark is None
+            else Ownership.OURS
+            if mark.owner == owner
+            else Ownership.FOREIGN
+        )
+
+    def remove(self) -> None:
+        # A machine that was accepted as rebuilt has a new id, under which this very thing may have been adopted.
+        mark = self.mark(Remote(self.server))
+        if mark is None or mark.server_id == self.server.id:
+            self.take_down()
+
+    @abstractmethod
+    def mark(self, remote: Remote) -> Mark | None:
+        """None if the thing is not there."""
+
+    @abstractmethod
+    def take_down(self) -> None: ...

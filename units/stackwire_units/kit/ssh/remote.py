@@ -1,0 +1,177 @@
+"""Runs programs on a server with the system's `ssh`. Values travel as quoted arguments or on standard input."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stackwire import Late, StackwireError, Terminal
+from stackwire.document.private_files import private_files
+from stackwire.ssh import Server
+
+_SSH_FAILED = 255
+_OPTIONS = {
+    "IdentityFile": "${STACKWIRE_SSH_KEY}",
+    "IdentitiesOnly": "yes",
+    "IdentityAgent": "none",
+    "BatchMode": "yes",
+    "HostKeyAlias": "server",
+    "KnownHostsCommand": "/usr/bin/env printenv STACKWIRE_SSH_HOST",
+    "UserKnownHostsFile": "none",
+    "GlobalKnownHostsFile": "none",
+    "StrictHostKeyChecking": "yes",
+    "ConnectTimeout": "10",
+    "ServerAliveInterval": "10",
+    "LogLevel": "ERROR",
+}
+_WRITE = (
+    'umask 077 && mkdir -p "${1%/*}" && cat > "$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"'
+)
+
+
+class Unreachable(StackwireError):
+    """The server does not answer."""
+
+
+class AnotherHost(StackwireError):
+    """What answers has another host key."""
+
+
+def terminal_of(server: Server) -> Terminal:
+    env: dict[str, Any] = {
+        "STACKWIRE_SSH_KEY": server.key,
+        "STACKWIRE_SSH_HOST": f"server {server.host_key}",
+    }
+    return Terminal(
+        env=env, prefix=_ssh(server, "-T"), tty_prefix=_ssh(server, "-t"), joins_command=True
+    )
+
+
+def is_reachable_yet(server: Server) -> bool:
+    """Not offline, nor in a preview of a server that is still to be made."""
+    late: list[Late[Any]] = [
+        server.endpoint.host,
+        server.endpoint.port,
+        server.host_key,
+        server.address,
+    ]
+    return server.key.is_issued and all(isinstance(each, str | int) for each in late)
+
+
+@dataclass(frozen=True)
+class Remote:
+    server: Server
+    on_wait: Callable[[], None] = lambda: None
+    """Called twice a second while a program runs. It may raise, to stop waiting."""
+
+    def run(self, *command: str, stdin: str = "") -> str:
+        """As root."""
+        return self.run_as_user(
+            *(() if self.server.user == "root" else ("sudo", "-n", "--")), *command, stdin=stdin
+        )
+
+    def script(self, text: str, *arguments: str, stdin: str = "") -> str:
+        """`text` is always a constant. What varies comes as `$1` and so on."""
+        return self.run("sh", "-euc", text, "sh", *arguments, stdin=stdin)
+
+    def read(self, path: str) -> str | None:
+        return self.script('[ ! -e "$1" ] || cat "$1"', path) or None
+
+    def write(self, path: str, content: str, mode: str = "600") -> None:
+        self.script(_WRITE, path, mode, stdin=content)
+
+    def require(self, *programs: str) -> None:
+        listing = self.script(
+            'for each; do command -v "$each" >/dev/null || echo "$each"; done', *programs
+        )
+        if missing := listing.split():
+            raise StackwireError(
+                f"{self.server.name} lacks {', '.join(missing)}",
+                "Install that there, and run again.",
+            )
+
+    def run_as_user(self, *command: str, stdin: str = "") -> str:
+        server = self.server
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            private_files(Path(folder), {"key": server.key.read()}),
+        ):
+            env = os.environ | {
+                "STACKWIRE_SSH_KEY": f"{folder}/key",
+                "STACKWIRE_SSH_HOST": f"server {server.host_key}",
+            }
+            status, output, errors = self._complete(
+                [*map(str, _ssh(server, "-T")), shlex.join(command)], env, stdin
+            )
+        if status == _SSH_FAILED:
+            raise _ssh_failure(server, errors)
+        if status and errors.startswith("sudo:"):
+            raise StackwireError(
+                f"on {server.name}: {errors.strip()}",
+                f"Let {server.user} use sudo with no password.",
+            )
+        if status:
+            raise StackwireError(
+                "\n  ".join([f"on {server.name}:", *(errors or output).strip().splitlines()[-15:]])
+            )
+        return output
+
+    def _complete(self, argv: list[str], env: dict[str, str], stdin: str) -> tuple[int, str, str]:
+        pipe = subprocess.PIPE
+        try:
+            process = subprocess.Popen(
+                argv, env=env, stdin=pipe, stdout=pipe, stderr=pipe, text=True, errors="replace"
+            )
+        except FileNotFoundError:
+            raise StackwireError(
+                "there is no `ssh` on PATH", "Install OpenSSH's client, 8.5 or later."
+            ) from None
+        unsent: str | None = stdin
+        with process:
+            try:
+                while True:
+                    with suppress(subprocess.TimeoutExpired):
+                        output, errors = process.communicate(unsent, timeout=0.5)
+                        return process.returncode, output, errors
+                    unsent = None
+                    self.on_wait()
+            finally:
+                process.kill()
+
+
+def _ssh(server: Server, tty_flag: str) -> list[Late[str]]:
+    options = [f"-o{name}={value}" for name, value in _OPTIONS.items()]
+    endpoint = server.endpoint
+    return [
+        "ssh",
+        "-Fnone",
+        tty_flag,
+        *options,
+        "-l",
+        server.user,
+        "-p",
+        str(endpoint.port),
+        "--",
+        endpoint.host,
+    ]
+
+
+def _ssh_failure(server: Server, errors: str) -> StackwireError:
+    where = f"{server.name} ({server.user}@{server.endpoint})"
+    if "Host key verification failed" in errors:
+        remedy = "If it was reinstalled, set `host_key` anew. If not, something else answers at its address."
+        return AnotherHost(f"{where} does not have the pinned host key", remedy)
+    if "Permission denied" in errors:
+        return StackwireError(
+            f"{where} does not accept the key", "Check `user`, and that `key` has no passphrase."
+        )
+    detail = errors.strip().splitlines()[-1:] or ["the connection was lost"]
+    return Unreachable(
+        f"{where} cannot be reached: {detail[0]}",
+        "Check the server and the network, then run again.",
+    )
