@@ -85,7 +85,11 @@ def test_rename_changes_only_the_lines_concerned(project):
 
 @pytest.mark.parametrize(
     ("args", "absent"),
-    [(["--help"], {"click", "pydantic"}), (["status"], {"pulumi", "grpc", "textual", "networkx"})],
+    [
+        (["--help"], {"click", "pydantic", "networkx"}),
+        (["run-graph", "--help"], {"pulumi", "networkx"}),
+        (["status"], {"pulumi", "grpc", "textual"}),
+    ],
 )
 def test_commands_import_only_what_they_need(project, args, absent):
     script = "import atexit, sys; atexit.register(lambda: print(*sys.modules))\n"

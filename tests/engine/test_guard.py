@@ -285,3 +285,84 @@ def test_the_plan_warns_of_the_gap_that_another_name_leaves(spare_app):
         assert warning.startswith(
             f"svc still refers to {app.namespace}/web when that is deleted: expect a gap"
         )
+
+
+def test_a_deletion_waits_for_a_reader_that_can_be_planned_only_in_the_run(spare_app):
+    app = spare_app
+    group = f"{app.namespace}.example.org"
+    app.write(base=raw(app.config_map("moves"), app.config_map("goes"))).run()
+    uid = app.uid("configmap", "moves")
+    heir = raw(app.config_map("moves"), manifest(f"{group}/v1", "Gizmo", "one"))
+    heir["inputs"]["after"] = ["base"]
+    run = app.write(base=raw(crd(group, "Gizmo")), heir=heir).run()
+    assert run.changes("base")["ConfigMap goes"] == "delete"
+    assert (app.names("configmaps"), app.uid("configmap", "moves")) == (["moves"], uid)
+    assert app.run().changed == {}
+
+
+@corner
+def test_and_is_put_off_for_as_long_as_that_reader_fails(spare_app):
+    app = spare_app
+    app.write(base=raw(app.config_map("stays"), app.config_map("moves"))).run()
+    uid = app.uid("configmap", "moves")
+    heir = raw(app.config_map("moves"), manifest("v1", "ConfigMapp", "typo"))
+    heir["inputs"]["after"] = ["base"]
+    app.write(base=raw(app.config_map("stays")), heir=heir)
+    for _ in range(2):
+        assert "might want it" in app.run(status=1).steps["base"]["reason"]
+        assert app.uid("configmap", "moves") == uid
+    app.write(base=raw(app.config_map("stays"))).run()
+    assert app.names("configmaps") == ["stays"]
+
+
+@corner
+def test_a_volume_whose_state_is_damaged_does_not_go_with_its_namespace(spare_app):
+    app = spare_app
+    inner = f"{app.namespace}-inner"
+    data = volume({"cluster": "cluster", "after": ["space"]}, PROTECTED, namespace=inner)
+    app.write(space=placed("k8s.namespace", name=inner), data=data).run()
+    uid = claims_in(app, inner)
+    next(app.folder.rglob("default.data.json")).write_text("{")
+    flags = ("--only=space", "--recreate=space", "--allow-data-loss=space")
+    assert "whose state is damaged" in app.run(*flags, status=1).steps["space"]["reason"]
+    assert claims_in(app, inner) == uid
+
+
+@corner
+def test_a_partial_destroy_keeps_what_the_rest_of_the_graph_wants(spare_app):
+    app = spare_app
+    service = manifest("v1", "Service", "db", spec={"ports": [{"port": 80}]})
+    app.write(old=volume(name="data"), maker=raw(service)).run()
+    uid = app.uid("pvc", "data")
+    app.write(new=volume(name="data"), maker=raw(service), db=placed("k8s.existing-service"))
+    steps = app.destroy("--only=old,maker", status=1).steps
+    assert "new takes over" in steps["old"]["reason"]
+    assert "which db looks up" in steps["maker"]["reason"]
+    assert (app.uid("pvc", "data"), app.names("services")) == (uid, ["db"])
+
+
+@corner
+def test_an_object_that_is_looked_up_does_not_go_with_its_namespace(spare_app):
+    app = spare_app
+    inner = f"{app.namespace}-inner"
+    app.write(space=placed("k8s.namespace", name=inner)).run()
+    app.cluster.kubectl("create", "service", "clusterip", "theirs", "--tcp=80", "-n", inner)
+    app.write(theirs=placed("k8s.existing-service", namespace=inner))
+    assert "theirs looks it up" in app.run("--prune", status=1).steps["space"]["reason"]
+    app.cluster.kubectl("get", "service", "theirs", "-n", inner)
+
+
+@corner
+@pytest.mark.node
+def test_recreating_a_volume_restarts_a_bare_pod_that_mounts_it(app):
+    container = {"name": "main", "image": "busybox:stable", "command": ["sleep", "1000"]}
+    spec = {
+        "containers": [container | {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
+        "volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}],
+        "terminationGracePeriodSeconds": 0,
+    }
+    app.write(data=volume(), bare=raw(manifest("v1", "Pod", "bare", spec=spec))).run()
+    eventually(lambda: app.get("pod", "bare")["status"]["phase"] == "Running")
+    before = app.uid("pod", "bare")
+    app.run("--recreate=data", "--allow-data-loss=data")
+    assert app.uid("pod", "bare") != before

@@ -204,3 +204,47 @@ def test_an_edit_behind_a_symbolic_link_reruns_it(charted):
     app.put("elsewhere/templates/a.yaml", app.config_map("linked", key="two"))
     assert app.run().changed == {"demo": "update"}
     assert app.get("configmap", "linked")["data"] == {"key": "two"}
+
+
+HOOKED_CLAIM = """
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: hooked, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
+"""
+
+
+@corner
+def test_a_volume_that_a_hook_would_make_anew_takes_consent(spare_app):
+    app = with_chart(spare_app, hooked=HOOKED_CLAIM)
+    app.write(chart=release()).run()
+    uid = app.uid("pvc", "hooked")
+    refusal = app.write(chart=release(word="two")).run(status=1)
+    assert refusal.changes("chart")["PersistentVolumeClaim hooked"] == "replace"
+    assert "--allow-data-loss chart" in refusal.err
+    assert app.uid("pvc", "hooked") == uid
+    app.run("--allow-data-loss=chart")
+    assert app.uid("pvc", "hooked") != uid
+
+
+@corner
+def test_a_file_that_only_moves_within_a_chart_upgrades_it(charted):
+    app = charted
+    app.put("chart/unused/x.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: x}}")
+    app.write(chart=release()).run()
+    (app.folder / "chart/unused/x.yaml").rename(app.folder / "chart/templates/x.yaml")
+    app.run()
+    assert app.names("configmaps") == ["settings", "x"]
+
+
+@corner
+def test_a_chart_keeps_what_it_drops_until_a_deferred_reader_has_run(charted):
+    app = charted
+    app.write(chart=release()).run()
+    uid = app.uid("pvc", "data")
+    typo = placed("k8s.manifest", {"after": ["chart"]}, objects=[manifest("v1", "Tpyo", "typo")])
+    app.write(chart=release(persistence=False), typo=typo).run("--allow-data-loss=chart", status=1)
+    assert app.uid("pvc", "data") == uid
+    assert "holds data" in app.write(chart=release(persistence=False)).run(status=1).err
+    app.run("--allow-data-loss=chart")
+    assert app.names("pvc") == []

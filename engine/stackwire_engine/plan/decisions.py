@@ -146,6 +146,9 @@ class Decider:
             and record.completion.due <= datetime.now(UTC)
         ):
             return ["it is due for renewal"]
+        postponed = record.completion.postponed if record.completion else []
+        if labels := [claim.label for claim in record.holdings.claims if claim.key in postponed]:
+            return [f"it has yet to let go of {', '.join(labels)}"]
         holders = (
             (claim, self._claims.get(claim.key, (instance_id,))[0])
             for claim in record.holdings.claims

@@ -1,12 +1,15 @@
 """Foresees each instance in turn. Unknown values flow along the wires."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from types import MappingProxyType
 
 from stackwire import Deferred
 from stackwire.graph.dag import Dag, in_order
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
+from stackwire_engine.plan.plan import Wants
 from stackwire_engine.reporting.events import ObjectChange, Started, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
@@ -90,6 +93,38 @@ class Forecast:
             if is_in_doubt:
                 in_doubt.add(instance_id)
         return [each for each in session.instances if each in in_doubt and each not in self.outputs]
+
+    def all_claims(self) -> dict[str, tuple[StoredClaim, ...]]:
+        """Return every instance's claims. The foreseen come last, as they count for more."""
+        records = self._session.store.records
+        recorded = {
+            each: tuple(records[each].holdings.claims) if each in records else ()
+            for each in self._session.instances
+            if each not in self.claims
+        }
+        return recorded | self.claims
+
+    def wants(
+        self, consents: Collection[str], going: Collection[str], running: Collection[str]
+    ) -> Wants:
+        """Return what the instances that stay want. Only the `running` ones can take objects over."""
+        session = self._session
+        staying = [each for each in session.instances if each not in going]
+        users: dict[str, str] = {}
+        for instance_id in staying:
+            known = self.findings.get(instance_id) or session.completion(instance_id)
+            users |= dict.fromkeys(known.looked_up if known else (), instance_id)
+        claims = self.all_claims().items()
+        makers = {claim.key: each for each, own in claims if each not in going for claim in own}
+        idle = frozenset(staying).difference(running)
+        return Wants(
+            consents=consents,
+            going=going,
+            makers=MappingProxyType(makers),
+            users=MappingProxyType(users),
+            idle=idle,
+            unplanned=tuple(each for each in self.unplanned() if each in idle),
+        )
 
     def _planned(self, instance_id: str, follows_change: bool) -> Step:
         drifted = self._drift(instance_id)

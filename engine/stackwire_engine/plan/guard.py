@@ -25,6 +25,8 @@ class Guard:
         """Why the instance must wait for another run, if the graph still wants what it would delete, or might."""
         name = self.roster.name
         for deletion in deletions:
+            if doubt := self._doubt_about_casualties(instance_id, deletion):
+                return doubt
             label = deletion.change.object
             maker = self.wants.makers.get(deletion.key)
             if maker == instance_id or deletion.change.action == "replace":
@@ -98,6 +100,23 @@ class Guard:
                     ObjectChange(casualty.label, "delete", cause, casualty.holds_data),
                 )
         return tuple(changes.values())
+
+    def _doubt_about_casualties(self, instance_id: str, deletion: Deletion) -> str | None:
+        roster = self.roster
+        wants = self.wants
+        damaged = [each for each in roster.store.damaged if each not in wants.going]
+        for casualty in deletion.casualties if wants.remaining(instance_id, [deletion]) else ():
+            holder = self._holder(casualty)
+            loss = f"{casualty.label} would go with {deletion.change.object}"
+            is_made_again = holder and holder not in wants.going
+            if (user := wants.users.get(casualty.key)) and not is_made_again:
+                return f"{loss}, and {roster.name(user)} looks it up\nKeep both, or remove that lookup."
+            if damaged and holder is None and casualty.mark == roster.owner:
+                suspect = roster.name(damaged[0])
+                return (
+                    f"{loss}, and may belong to {suspect}, whose state is damaged\nMend that first."
+                )
+        return None
 
     def _holder(self, casualty: Casualty) -> str | None:
         """The instance of this graph that the object belongs to."""

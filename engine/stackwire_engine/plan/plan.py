@@ -61,7 +61,7 @@ class Plan:
     gaps: Mapping[str, tuple[str, ...]]
     """Warnings of readers that are without an object for a while."""
     deferred: tuple[str, ...]
-    """The instances that can be planned only once the run gets to them."""
+    """The instances that can be planned only once the run gets to them. Deletions wait for them."""
     recreated: frozenset[str]
     pruned: tuple[str, ...]
 

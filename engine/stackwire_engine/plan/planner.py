@@ -9,13 +9,12 @@ from stackwire.values.tree import Tree
 from stackwire_engine.plan import selection
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
-from stackwire_engine.plan.plan import Plan, Wants
+from stackwire_engine.plan.plan import Plan
 from stackwire_engine.plan.teardown import foresee_deletions
 from stackwire_engine.reporting.events import Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
-from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.replies import Deletion
 
 
@@ -56,9 +55,8 @@ class _Planner:
             # Under --only, an instance that does not run may still want what would be deleted.
             rest = restricted(session.dag, set(session.dag) - set(self._dag))
             session.for_each(rest, forecast.foresee)
-        claims = self._claims()
-        unplanned = forecast.unplanned()
-        wants = self._wants(claims, pruned, unplanned)
+        running = {each for each in self._dag if self._steps[each].ok}
+        wants = forecast.wants(self._consents, pruned, running)
         for instance_id, own in deletions.items():
             self._judge(Guard(session, wants), instance_id, own)
         return Plan(
@@ -67,12 +65,12 @@ class _Planner:
             steps=MappingProxyType(self._steps),
             wants=wants,
             deletions=MappingProxyType(deletions),
-            claims=MappingProxyType(claims),
+            claims=MappingProxyType(forecast.all_claims()),
             surveyed=frozenset(forecast.claims),
             reviewed=MappingProxyType(forecast.reviewed),
             insistence=MappingProxyType(forecast.insistence),
             gaps=MappingProxyType(self._gaps),
-            deferred=tuple(each for each in unplanned if each not in wants.idle),
+            deferred=tuple(each for each in forecast.unplanned() if each in running),
             recreated=self._recreated,
             pruned=pruned,
         )
@@ -117,40 +115,6 @@ class _Planner:
                 step = session.step(instance_id, "none", "planned", reason)
             self._steps[instance_id] = step
         return tuple(pruned)
-
-    def _claims(self) -> dict[str, tuple[StoredClaim, ...]]:
-        """Return every instance's claims. The foreseen come last, as they count for more."""
-        records = self._session.store.records
-        recorded = {
-            each: tuple(records[each].holdings.claims) if each in records else ()
-            for each in self._session.instances
-            if each not in self._forecast.claims
-        }
-        return recorded | self._forecast.claims
-
-    def _wants(
-        self,
-        claims: dict[str, tuple[StoredClaim, ...]],
-        pruned: tuple[str, ...],
-        unplanned: list[str],
-    ) -> Wants:
-        session = self._session
-        users: dict[str, str] = {}
-        for instance_id in session.instances:
-            known = self._forecast.findings.get(instance_id) or session.completion(instance_id)
-            users |= dict.fromkeys(known.looked_up if known else (), instance_id)
-        makers = {claim.key: each for each, own in claims.items() for claim in own}
-        running = {each for each in self._dag if self._steps[each].ok}
-        idle = frozenset(session.instances.keys() - running)
-        return Wants(
-            consents=self._consents,
-            going=pruned,
-            makers=MappingProxyType(makers),
-            users=MappingProxyType(users),
-            idle=idle,
-            # One that is deferred is planned when the run gets to it, before the deletions.
-            unplanned=tuple(each for each in unplanned if each in idle),
-        )
 
     def _judge(self, guard: Guard, instance_id: str, deletions: tuple[Deletion, ...]) -> None:
         """Put the guard's answer into the steps."""

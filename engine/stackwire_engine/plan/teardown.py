@@ -1,14 +1,17 @@
 """Plans a destroy. It goes by the state alone, and needs neither the units nor their args."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from types import MappingProxyType
 
 from stackwire import StackwireError
 from stackwire.graph.dag import dag_of, in_order, restricted, with_descendants
 from stackwire_engine.plan import selection
+from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Deletions, TeardownPlan, Wants
 from stackwire_engine.reporting.events import ObjectChange, Refused
+from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
@@ -37,13 +40,17 @@ def plan_teardown(
     order = tuple(reversed(in_order(restricted(deployed, doomed))))
     for instance_id in order:
         _check_the_way_in(resolver, instance_id)
-    wants = Wants(consents=frozenset(session.ids(consents)), going=order)
+    wants = _wants(session, resolver, frozenset(session.ids(consents)), order, named)
+    guard = Guard(session, wants)
     deletions = foresee_deletions(session, resolver, order)
     steps = {}
     for instance_id in order:
         reason = "asked for" if instance_id in named else "depends on what is destroyed"
-        changes = Guard(session, wants).in_words(instance_id, deletions[instance_id])
-        steps[instance_id] = session.step(instance_id, "delete", "planned", reason, changes)
+        if doubt := guard.doubt(instance_id, deletions[instance_id]):
+            steps[instance_id] = session.step(instance_id, "delete", "blocked", doubt)
+        else:
+            changes = guard.in_words(instance_id, deletions[instance_id])
+            steps[instance_id] = session.step(instance_id, "delete", "planned", reason, changes)
     for instance_id in session.instances:
         if instance_id in named and instance_id not in steps:
             steps[instance_id] = session.step(instance_id, "none", "planned", "not deployed")
@@ -74,6 +81,23 @@ def deletions_now(session: Session, resolver: Resolver, instance_id: str) -> tup
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
     return session.perform(AppraisalJob(target)).unless_failed().deletions
+
+
+def _wants(
+    session: Session,
+    resolver: Resolver,
+    consents: frozenset[str],
+    going: tuple[str, ...],
+    named: set[str],
+) -> Wants:
+    """Return what the instances that stay in the file want of the objects that would go."""
+    if not going or session.instances.keys() <= {*going, *named}:
+        return Wants(consents=consents, going=going)
+    forecast = Forecast(session, resolver, Options(), dag_of(()), {}, diffs=False)
+    session.for_each(session.dag, forecast.foresee)
+    wants = forecast.wants(consents, going, running=())
+    # While an instance is in the file, its objects are its own, whatever the others would make.
+    return wants if set(going) - session.instances.keys() else replace(wants, unplanned=())
 
 
 def _as_recorded(session: Session, instance_id: str) -> tuple[Deletion, ...]:

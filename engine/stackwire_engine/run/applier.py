@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stackwire import StackwireError
-from stackwire.graph.dag import Dag, with_edges
+from stackwire.graph.dag import Dag, restricted, with_edges
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.guard import Guard
-from stackwire_engine.plan.plan import Plan, TeardownPlan
+from stackwire_engine.plan.plan import Plan, TeardownPlan, Wants
 from stackwire_engine.reporting.events import Action, Started, Step
 from stackwire_engine.run.destroyer import Destroyer
 from stackwire_engine.run.state_edits import mark_unfinished
@@ -30,6 +30,10 @@ class Applier:
         self._plan = plan
         self._decider = Decider(session, resolver, plan.options)
         self._outputs: dict[str, Tree] = {}
+        self._awaited = set(plan.deferred)
+        """The instances that are still to run, and may turn out to want any object."""
+        self._postponed: set[str] = set()
+        """The instances that hold on to objects until those have run."""
         self._users = dict(plan.wants.users)
         """Grows as instances that the plan had to defer say what they look up."""
         self._guard = Guard(session, replace(plan.wants, users=self._users))
@@ -39,6 +43,8 @@ class Applier:
         planned = self._plan.steps
         self._resolver.forget_failed_lookups()
         steps = self._session.phase("apply", self._order(), self._bring_up, self._intended)
+        if postponing := [each for each in self._postponed if steps[each].ok]:
+            steps |= self._finish_deleting(postponing, steps)
         if self._plan.pruned:
             steps |= self._prune(steps)
         steps |= {each: step for each, step in planned.items() if step.result == "failed"}
@@ -52,7 +58,7 @@ class Applier:
     def _order(self) -> Dag:
         """Return the plan's order, with the edges that deletions add to it.
 
-        Whoever takes an object over, or might, runs before the instance that lets go of it. Whoever
+        Whoever takes an object over runs before the instance that lets go of it. Whoever
         loses objects to another's deletion runs after that, and makes them again.
         """
         plan = self._plan
@@ -60,25 +66,45 @@ class Applier:
         for giver, deletions in plan.deletions.items():
             edges += [(giver, holder) for holder in self._guard.bereaved(giver, deletions)]
             edges += [(plan.wants.makers.get(each.key, giver), giver) for each in deletions]
-            edges += [(each, giver) for each in plan.deferred if deletions]
         return with_edges(plan.dag, edges)
 
+    def _finish_deleting(self, postponing: list[str], steps: dict[str, Step]) -> dict[str, Step]:
+        """Run these again, now that it is known which of their old objects nobody wants."""
+        session = self._session
+        self._guard = Guard(session, self._wants_after(steps))
+        self._decider = Decider(session, self._resolver, replace(self._plan.options, recreate=()))
+        self._awaited = set()
+        again = session.phase(
+            "apply", restricted(self._plan.dag, postponing), self._bring_up, self._intended
+        )
+        return {
+            each: replace(steps[each], changes=steps[each].changes + step.changes)
+            if step.ok
+            else step
+            for each, step in again.items()
+        }
+
     def _prune(self, steps: dict[str, Step]) -> dict[str, Step]:
+        teardown = TeardownPlan(self._plan.steps, self._wants_after(steps), self._plan.deletions)
+        return Destroyer(self._session, self._resolver, teardown, "left the file").destroy()
+
+    def _wants_after(self, steps: dict[str, Step]) -> Wants:
+        """Return the plan's wants, corrected by what the instances have really come to."""
         plan = self._plan
         succeeded = {each for each, step in steps.items() if step.ok}
         failed = steps.keys() - succeeded
-        # What has run holds its objects by now, and they may be others than the plan foresaw.
-        held = self._session.store.claims().items()
-        made = {key: each for key, (each, _) in held if each in succeeded}
-        awaited = {key: each for key, each in plan.wants.makers.items() if each not in succeeded}
-        wants = replace(
-            self._guard.wants,
-            makers=awaited | made,
+        makers = {key: each for key, each in plan.wants.makers.items() if each not in succeeded}
+        for key, (holder, _) in self._session.store.claims().items():
+            completion = self._session.completion(holder)
+            if holder in succeeded and completion and key not in completion.postponed:
+                makers[key] = holder
+        return replace(
+            plan.wants,
+            makers=makers,
+            users=self._users,
             idle={*plan.wants.idle, *failed},
             unplanned=[*plan.wants.unplanned, *(each for each in plan.deferred if each in failed)],
         )
-        teardown = TeardownPlan(plan.steps, wants, plan.deletions)
-        return Destroyer(self._session, self._resolver, teardown, "left the file").destroy()
 
     def _left_wanting(self, steps: dict[str, Step]) -> Iterator[tuple[str, Step]]:
         """Yield the instances that had their turn before their objects went with another's."""
@@ -102,20 +128,31 @@ class Applier:
     def _update(self, instance_id: str, decision: Decision) -> Step:
         session = self._session
         guard = self._guard
+        must_wait = bool(self._awaited - {instance_id})
         target = self._target(instance_id, decision)
         program = self._program(instance_id, decision)
         deletions = guard.wants.remaining(instance_id, self._deletions(target, program))
         if doubt := guard.doubt(instance_id, deletions):
             raise StackwireError(doubt)
         guard.insist(instance_id, deletions)
+        postponed: frozenset[str] = frozenset()
+        if must_wait and not program.recreate:
+            postponed = frozenset(
+                each.key for each in deletions if each.change.action == "delete"
+            ) - {""}
+            deletions = tuple(each for each in deletions if each.key not in postponed)
         deleted = guard.in_words(instance_id, deletions)
         mark_unfinished(session, guard.survivors_bereaved(instance_id, deletions))
         permitted = frozenset(each.key for each in deletions)
-        reply = session.perform(UpdateJob(target, program, permitted, self._plan.options.refresh))
+        reply = session.perform(
+            UpdateJob(target, program, permitted, postponed, self._plan.options.refresh)
+        )
         if reply.failure is not None:
             session.store.reload_if_possible(instance_id)
         reply.unless_failed()
         session.store.reload(instance_id)
+        if postponed:
+            self._postponed.add(instance_id)
         self._resolver.harvest(instance_id, reply.findings.outputs)
         changes = deleted + reply.changes if program.recreate else reply.changes + deleted
         return replace(self._done(instance_id, decision, reply.findings), changes=changes)
@@ -126,7 +163,7 @@ class Applier:
         # One that was not surveyed has only its recorded claims, which may have passed on since.
         if instance_id in plan.reviewed:
             released -= {claim.key for claim in plan.claims[instance_id]}
-        released = released.union(plan.wants.made_by_others(instance_id))
+        released = released.union(self._guard.wants.made_by_others(instance_id))
         inputs = decision.call.inputs
         return target_of(
             self._session, self._resolver, instance_id, inputs=inputs, released=released
@@ -135,7 +172,7 @@ class Applier:
     def _program(self, instance_id: str, decision: Decision) -> Program:
         reserved = {
             key: self._session.name(maker)
-            for key, maker in self._plan.wants.made_by_others(instance_id).items()
+            for key, maker in self._guard.wants.made_by_others(instance_id).items()
             if maker not in self._plan.deferred
         }
         return replace(self._decider.program(instance_id, decision), reserved=reserved)
@@ -151,13 +188,16 @@ class Applier:
         is_new = instance_id not in self._session.store.records
         is_foreseen = reviewed == program.call.spec.fingerprint or (reviewed and is_new)
         is_harmless = is_foreseen or not self._decider.may_delete(instance_id)
-        if is_harmless and not self._plan.deletions.get(instance_id):
+        if is_harmless and not (
+            self._plan.deletions.get(instance_id) or instance_id in self._postponed
+        ):
             return ()
         job = PreviewJob if self._decider.needs_guarding(instance_id) else SurveyJob
         return self._session.perform(job(target, program)).unless_failed().deletions
 
     def _done(self, instance_id: str, decision: Decision, findings: Findings) -> Step:
         self._outputs[instance_id] = findings.outputs
+        self._awaited.discard(instance_id)
         self._users.update(dict.fromkeys(findings.looked_up, instance_id))
         step = concluded(self._session, instance_id, decision, "done", findings)
         return replace(step, warnings=step.warnings + self._plan.gaps.get(instance_id, ()))

@@ -115,6 +115,8 @@ class Completion(_Stored):
     due: datetime | None = None
     looked_up: list[str] = []
     """The keys of objects that it needs, and does not make."""
+    postponed: list[str] = []
+    """The keys of objects that it still claims, and has yet to delete."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.differences import counterpart, differences
 from stackwire_engine.reporting.events import ObjectChange
-from stackwire_engine.worker.deletions import appraised
+from stackwire_engine.worker.deletions import appraised, remade
 from stackwire_engine.worker.pulumi_events import PulumiEvents, visible
 from stackwire_engine.worker.pulumi_program import PulumiProgram
 from stackwire_engine.worker.replies import Deletion
@@ -22,7 +22,8 @@ def changes_of(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChan
         for resource, change in _by_pulumi(program, events)
         if not _is_dropped(resource, change, program)
     )
-    return (*by_pulumi, *_by_claims(program))
+    on_the_side = (each.change for each in _remade(program, events))
+    return (*by_pulumi, *_by_claims(program), *on_the_side)
 
 
 def deletions_by_pulumi(program: PulumiProgram, events: PulumiEvents) -> Iterator[Deletion]:
@@ -32,6 +33,12 @@ def deletions_by_pulumi(program: PulumiProgram, events: PulumiEvents) -> Iterato
         # An object that moves to another cluster is replaced too, but its old claim is dropped.
         if change.is_destructive and (resource not in keys or keys[resource] in program.claimed):
             yield appraised(keys.get(resource, ""), change, program.reconciled)
+    yield from _remade(program, events)
+
+
+def _remade(program: PulumiProgram, events: PulumiEvents) -> list[Deletion]:
+    changing = {resource for resource, _ in _by_pulumi(program, events)}
+    return remade(claim for claim in program.report.claims if claim.resource in changing)
 
 
 def _by_pulumi(program: PulumiProgram, events: PulumiEvents) -> list[tuple[str, ObjectChange]]:

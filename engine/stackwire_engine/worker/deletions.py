@@ -34,6 +34,14 @@ def dropped(target: Target, reconciled: Reconciled, claimed: Collection[str]) ->
     return deletions
 
 
+def remade(claims: Iterable[Claim]) -> list[Deletion]:
+    """Return the replacements that applying these claims' objects brings about on the side."""
+    labels = [
+        each for claim in claims if isinstance(claim, DetailedClaim) for each in claim.remakes()
+    ]
+    return [Deletion("", ObjectChange(label, "replace", (), holds_data=True)) for label in labels]
+
+
 def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletion:
     claim = reconciled.ours.get(key)
     return Deletion(
@@ -41,14 +49,18 @@ def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletio
     )
 
 
-def spare_parts(reconciled: Reconciled, claims: Iterable[Claim]) -> None:
+def spare_parts(
+    reconciled: Reconciled, claims: Iterable[Claim], postponed: Collection[str] = ()
+) -> None:
     """Keep each whole from deleting the parts that have passed to something else, or are to be kept."""
     makers = {claim.key: whole_of(claim) for claim in claims}
     for whole in reconciled.claims:
         parts = [part.key for part in reconciled.claims if whole_of(part) == whole.key]
         leaving = [key for key in parts if makers.get(key) != whole.key]
         spared = reconciled.ceded | {
-            key for key in leaving if key in makers or reconciled.standing(key).is_kept
+            key
+            for key in leaving
+            if key in makers or key in postponed or reconciled.standing(key).is_kept
         }
         if isinstance(whole, DetailedClaim) and spared:
             whole.spare(spared)

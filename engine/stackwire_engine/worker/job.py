@@ -98,6 +98,8 @@ class UpdateJob(ProgramJob):
 
     permitted: frozenset[str]
     """The keys of the objects that the guard lets it delete."""
+    postponed: frozenset[str]
+    """The keys of objects that it no longer declares, and must hold on to for now."""
     refresh: bool
 
 

@@ -11,7 +11,14 @@ from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
 from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
 from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.deletions import dropped, outwait, see_off, spare_parts, ushering
+from stackwire_engine.worker.deletions import (
+    dropped,
+    outwait,
+    remade,
+    see_off,
+    spare_parts,
+    ushering,
+)
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
 from stackwire_engine.worker.job import (
     AppraisalJob,
@@ -67,7 +74,8 @@ def _survey(job: SurveyJob, reconciled: Reconciled, channel: Channel) -> Reply:
         program.survey()
     except NeedsPulumi:
         return Reply(needs_pulumi=True)
-    return Reply(program.findings, program.holdings.claims, deletions=_dropped_by(program))
+    deletions = (*_dropped_by(program), *remade(program.report.claims))
+    return Reply(program.findings, program.holdings.claims, deletions=deletions)
 
 
 def _preview(job: PreviewJob, reconciled: Reconciled, channel: Channel) -> Reply:
@@ -88,6 +96,7 @@ def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
         target = replace(target, checkpoint=reconciled.checkpoint)
         job = replace(job, target=target)
     _prepare(job, reconciled, channel)
+    reconciled.forget(claim for claim in reconciled.claims if claim.key in job.postponed)
     args = [*_UP, "--refresh"] if job.refresh and _may_refresh(reconciled) else _UP
     leaving = [claim for claim in reconciled.claims if claim.key in job.permitted]
     with ushering(leaving, job, channel):
@@ -135,7 +144,9 @@ def _prepare(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> None:
     for claim in reconciled.claims:
         claim.prepare(is_recorded=claim.key not in reconciled.unrecorded)
         standing = reconciled.standing(claim.key)
-        if (standing.held_by or standing.has_failed) and claim.key not in job.permitted:
+        if (
+            standing.held_by or standing.has_failed
+        ) and claim.key not in job.permitted | job.postponed:
             outwait(claim, job.target, channel)
             if ownership_of(claim, job.target) is Ownership.ABSENT:
                 reconciled.forget([claim])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from stackwire import Busy, Claim, Deferred, Ownership, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim, Standing
 from stackwire_engine.state.checkpoint import Checkpoint, resource_name
-from stackwire_engine.state.record import StoredClaim
+from stackwire_engine.state.record import Record, StoredClaim
 from stackwire_engine.worker.job import Program, Target
 from stackwire_engine.worker.pulumi_events import decoded
 from stackwire_engine.worker.stored_claims import revived
@@ -108,6 +108,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
         is_shared = sum(other.resource == stored.resource for other in wholes) > 1
         if is_shared or stored.resource not in inputs:
             reconciled.unrecorded.add(stored.key)
+    _add_postponed_parts(reconciled, record, target)
     named = {stored.resource for stored in wholes}
     reconciled.checkpoint = checkpoint.without(
         (named - kept) | _other_names(inputs.keys() - named, wholes, target)
@@ -117,6 +118,19 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
         if standing.is_outdated or (standing.has_failed and not has_finished and not is_destroying):
             reconciled.forget([claim])
     return reconciled
+
+
+def _add_postponed_parts(reconciled: Reconciled, record: Record | None, target: Target) -> None:
+    """Note the parts that their whole no longer lists, and that are yet to be deleted."""
+    postponed = record.completion.postponed if record and record.completion else []
+    for stored in target.intent.holdings.claims:
+        is_settled = stored.key in reconciled.ours or stored.key in target.released
+        if stored.part_of and stored.key in postponed and not is_settled:
+            part = revived(stored, target)
+            if part and ownership_of(part, target) is Ownership.OURS:
+                # Having been applied, it is no leftover, and so goes only past the guard.
+                reconciled.add(part.model_copy(update={"applied": {}}), target)
+                reconciled.unrecorded.add(stored.key)
 
 
 def existing_elsewhere(

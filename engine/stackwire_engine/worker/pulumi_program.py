@@ -72,9 +72,13 @@ class PulumiProgram:
         return {claim.key for claim in self.report.claims}
 
     @property
+    def postponed(self) -> frozenset[str]:
+        return self.job.postponed if isinstance(self.job, UpdateJob) else frozenset()
+
+    @property
     def unclaimed(self) -> list[Claim]:
-        """The objects that the instance held, and no longer declares."""
-        claimed = self.claimed
+        """The objects that the instance held, and is to delete now."""
+        claimed = self.claimed | self.postponed
         return [claim for claim in self.reconciled.claims if claim.key not in claimed]
 
     def survey(self) -> None:
@@ -97,7 +101,7 @@ class PulumiProgram:
                 self.report.generated, self.target.key
             )
             update = {
-                "holdings": self.target.intent.holdings | self.holdings,
+                "holdings": self.target.intent.holdings | self._with_postponed(self.holdings),
                 "generated": generated,
             }
             intent_text.set_result(self.target.intent.model_copy(update=update).model_dump_json())
@@ -128,7 +132,7 @@ class PulumiProgram:
         """What is done once the intent is stored, and before any object is applied."""
         confirm_stored(self.job)
         if isinstance(self.job, UpdateJob):
-            spare_parts(self.reconciled, self.report.claims)
+            spare_parts(self.reconciled, self.report.claims, self.postponed)
             for claim in self.taken:
                 if isinstance(claim, DetailedClaim):
                     claim.take_over()
@@ -207,7 +211,9 @@ class PulumiProgram:
             raise superseded
         if not isinstance(self.job, UpdateJob):
             return
-        for deletion in dropped(self.target, reconciled, self.claimed | self.job.permitted):
+        for deletion in dropped(
+            self.target, reconciled, self.claimed | self.job.permitted | self.postponed
+        ):
             raise StackwireError(
                 f"it would now delete {deletion.change.object}, which its plan did not",
                 "Run again.",
@@ -219,6 +225,17 @@ class PulumiProgram:
         self.findings = self.call.findings or findings_of(
             unit, concluded, self.report, self.channel.secrets
         )
+
+    def _with_postponed(self, holdings: Holdings) -> Holdings:
+        """Add the claims that it holds on to. Any other instance's claim counts as later."""
+        if not self.postponed:
+            return holdings
+        kept = [
+            stored_claim(claim, self.target).model_copy(update={"serial": 0})
+            for claim in self.reconciled.claims
+            if claim.key in self.postponed
+        ]
+        return self.target.intent.holdings.model_copy(update={"claims": kept}) | holdings
 
     def _completion(self) -> Completion:
         intent = self.target.intent
@@ -237,7 +254,8 @@ class PulumiProgram:
             finished=datetime.now(UTC),
             fingerprint=self.call.spec.fingerprint,
             spec=self.call.spec,
-            holdings=self.holdings,
+            holdings=self._with_postponed(self.holdings),
+            postponed=sorted(self.postponed),
             outputs=codec.encode(findings.outputs, key),
             issued=codec.encode(issued, key),
             identity=findings.identity,

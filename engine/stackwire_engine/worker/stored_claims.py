@@ -20,6 +20,8 @@ from stackwire_engine.worker.job import Target
 def stored_claim(claim: Claim, target: Target) -> StoredClaim:
     # What a part was declared as is in the record of its whole.
     bare = claim.model_copy(update={"declared": None}) if whole_of(claim) else claim
+    if isinstance(bare, DetailedClaim):
+        bare = bare.model_copy(update={"applied": None})
     fields = codec.encode(foreseen(to_tree(bare)), target.key)
     return StoredClaim(
         type=CLAIMS.name_of(type(claim)),

@@ -58,6 +58,10 @@ class DetailedClaim(Claim):
     def casualties(self) -> Iterable[Casualty]:
         return ()
 
+    def remakes(self) -> Iterable[str]:
+        """Return the labels of other objects with data, which each change of this one replaces."""
+        return ()
+
     def hasten(self, owner: str) -> None:
         """Called again and again while the object is being deleted, to stop whatever of that owner's holds it."""
 

@@ -1,11 +1,13 @@
 """Finds the copies of an object's content that deployment tools leave in its annotations."""
 
+import html
 import json
 import re
 from base64 import b64decode
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, unquote_plus
 
 from stackwire.values.tree import Tree
 
@@ -14,6 +16,7 @@ _COPY_NAME = re.compile(
     r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$"
 )
 _BASE64_WORD = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
+_JSON_ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
 # A shorter value, such as the user name `admin`, turns up in other text by chance.
 _SHORTEST_TELLING = 8
 
@@ -54,15 +57,28 @@ def telling_annotations(secret: dict[str, Any]) -> list[str]:
 
 
 def holds_any(text: Tree, values: Collection[str]) -> bool:
-    """Whether one of the values is in the text, as it is or within base64."""
+    """Whether the text holds one of the values, or a line of one, plain or encoded."""
     if not (values and isinstance(text, str)):
         return False
-    return any(value in form for form in _readings(text) for value in values)
+    lines = (line.strip() for value in values for line in value.splitlines())
+    telling = {*values, *(line for line in lines if len(line) >= _SHORTEST_TELLING)}
+    readings = {_one_line(each) for each in _readings(text)}
+    return any(_one_line(value) in reading for value in telling for reading in readings)
 
 
 def _readings(text: str) -> Iterator[str]:
-    yield text
-    yield from map(_decoded, _BASE64_WORD.findall(text))
+    """Yield the text as it is, and with each of the usual encodings undone."""
+    for layer in (text, *map(_decoded, _BASE64_WORD.findall(text))):
+        yield layer
+        yield unquote(layer)
+        yield unquote_plus(layer)
+        yield html.unescape(layer)
+        yield layer.replace("''", "'")
+        yield _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), layer)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _decoded(word: object) -> str:

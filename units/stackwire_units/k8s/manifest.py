@@ -1,4 +1,4 @@
-from stackwire import Context, StackwireError
+from stackwire import Context, Invalid, StackwireError
 from stackwire.k8s import Manifests, ManifestUnit
 from stackwire.kit import read_manifests
 from stackwire_units.kit import (
@@ -22,11 +22,7 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     objects = Objects(ctx, place.cluster, args)
     from_files = read_manifests(ctx.folder / path.expanduser() for path in args.files)
     manifests = list(map(as_declared, [*args.objects, *(each.content for each in from_files)]))
-    scopes = {
-        (crd["spec"]["group"], crd["spec"]["names"]["kind"]): crd["spec"]["scope"]
-        for crd in manifests
-        if crd["kind"] == _CRD
-    }
+    scopes = dict(_kind_and_scope(each) for each in manifests if each["kind"] == _CRD)
 
     def make(manifest: Manifest, *after: Applied) -> Applied:
         scope = scopes.get((manifest["apiVersion"].rpartition("/")[0], manifest["kind"]))
@@ -44,6 +40,15 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     ctx.status("objects", len(made))
     names = [f"{each.manifest['kind']} {each.manifest['metadata']['name']}" for each in made]
     return ManifestUnit.Outputs(manifests=Manifests(cluster=place.cluster, objects=names))
+
+
+def _kind_and_scope(crd: Manifest) -> tuple[tuple[str, str], str]:
+    try:
+        spec = crd["spec"]
+        return (spec["group"], spec["names"]["kind"]), spec["scope"]
+    except (KeyError, TypeError):
+        cause = f"the CRD {crd['metadata']['name']} is not whole"
+        raise Invalid(cause, "Its spec needs `group`, `names.kind` and `scope`.") from None
 
 
 def _established(watch: Watch) -> Live:

@@ -13,6 +13,7 @@ from stackwire_units.kit.k8s.helm.records import (
     release_of,
     revisions_of,
 )
+from stackwire_units.kit.k8s.holders import own_bare_pods
 from stackwire_units.kit.k8s.identity import HOLDS_DATA, key_of, label_of, release_key
 
 _STORES = (("v1", "PersistentVolumeClaim"), ("apps/v1", "StatefulSet"))
@@ -43,6 +44,8 @@ def _dependents(api: Api, doomed: Live) -> Iterator[Live]:
         for version in [each["name"] for each in spec["versions"] if each["served"]][:1]:
             api_version = f"{spec['group']}/{version}"
             yield from api.items(f"/apis/{api_version}/{spec['names']['plural']}")
+    elif doomed["kind"] == "PersistentVolumeClaim":
+        yield from own_bare_pods(api, doomed)
     elif doomed["kind"] == "StatefulSet" or is_custom(doomed["apiVersion"]):
         with suppress(Forbidden):
             for api_version, kind in _STORES:

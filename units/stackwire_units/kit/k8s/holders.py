@@ -2,6 +2,7 @@
 
 from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
 from stackwire_units.kit.k8s.helm.records import mark_of
+from stackwire_units.kit.k8s.identity import owner_of
 
 
 def held_by(api: Api, live: Live) -> str | None:
@@ -29,8 +30,16 @@ def stop_readers(api: Api, live: Live, owner: str) -> None:
         return
     for pod in _mounting(api, live):
         metadata = pod["metadata"]
-        if "deletionTimestamp" not in metadata and _is_controlled_for(api, pod, owner):
+        is_own = owner_of(pod) == owner or _is_controlled_for(api, pod, owner)
+        if is_own and "deletionTimestamp" not in metadata:
             api.delete(api.path("v1", "Pod", metadata["namespace"], metadata["name"]))
+
+
+def own_bare_pods(api: Api, live: Live) -> list[Live]:
+    """Return the pods that mount a volume, and that its graph has made with no controller."""
+    owner = mark_of(api, live)
+    pods = (pod for pod in _mounting(api, live) if owner and owner_of(pod) == owner)
+    return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
 
 
 def _mounting(api: Api, live: Live) -> list[Live]:

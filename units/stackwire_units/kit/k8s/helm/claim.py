@@ -25,6 +25,12 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
     secret_paths: list[str] | None = None
     """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret."""
 
+    remade_by_hooks: list[str] = []
+    """The labels of hooks' objects that exist and hold data, and that Helm deletes to make anew."""
+
+    def remakes(self) -> list[str]:
+        return self.remade_by_hooks
+
     def ownership(self, owner: str) -> Ownership:
         if not (revisions := self._revisions()):
             return Ownership.ABSENT
@@ -58,6 +64,14 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
     def part(self, manifest: Manifest, **fields: Any) -> PartClaim:
         named = claim_fields(cluster_in(self.key), manifest)
         return PartClaim(**named, part_of=self.key, kubeconfig=self.kubeconfig, **fields)
+
+    def is_as_installed(self, description: str, parts: Collection[PartClaim]) -> bool:
+        """Whether the latest revision has that description, and exactly those objects."""
+        for latest in self._revisions()[-1:]:
+            if latest.release["info"].get("description") == description:
+                listed = map(self.part, self._objects(latest.release.get("manifest", "")))
+                return {each.key for each in listed} == {each.key for each in parts}
+        return False
 
     def spare(self, keys: Collection[str]) -> None:
         """Helm deletes only what its record lists."""

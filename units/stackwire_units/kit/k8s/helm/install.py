@@ -1,21 +1,25 @@
 """Installs a chart as a real Helm release, and claims its objects one by one."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import pulumi
 
 from stackwire import Context, Secret
+from stackwire.contract.context import earlier_claim
 from stackwire.document.files import files_under
 from stackwire.values.tree import map_leaves
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.helm.claim import ReleaseClaim
+from stackwire_units.kit.k8s.helm.hooks import is_hook, loses_data
+from stackwire_units.kit.k8s.helm.parts import PartClaim
 from stackwire_units.kit.k8s.helm.settings import HelmRelease, values_of
 from stackwire_units.kit.k8s.helm.template import rendered
-from stackwire_units.kit.k8s.identity import release_key, resource_of
+from stackwire_units.kit.k8s.identity import label_of, release_key, resource_of
 from stackwire_units.kit.k8s.manifests import Manifest, present, refuse_inexact_numbers
 from stackwire_units.kit.k8s.objects import Objects
 from stackwire_units.kit.k8s.placement import Placement
@@ -28,8 +32,9 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     refuse_inexact_numbers(dict(release.values), "`values`")
     if ctx.is_offline:
         # For `render` and `simulate`, the chart's objects stand for the release.
-        for manifest in _chart_objects(ctx, place, release):
-            pulumi.CustomResource(*resource_of(manifest), map_leaves(manifest, _as_input))
+        for manifest in filterfalse(is_hook, _chart_objects(ctx, place, release)):
+            fields = map_leaves(_marked(manifest, release), _as_input)
+            pulumi.CustomResource(*resource_of(manifest), fields)
         return
     objects = Objects(ctx, place.cluster)
     resource_name = f"{place.namespace}/{release.name}"
@@ -43,11 +48,21 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         name=release.name,
         secret_paths=list(release.secret_values),
     )
-    ctx.claim(claim)
-    for manifest in _chart_objects(ctx, place, release) if ctx.owner else ():
-        ctx.claim(claim.part(manifest, declared=manifest))
-    # The provider goes by a chart's version alone, and would miss an edit to a local one.
-    content = _digest(release.chart) if isinstance(release.chart, Path) else ""
+    manifests = list(_chart_objects(ctx, place, release)) if ctx.owner else []
+    parts = [
+        claim.part(each, declared=_marked(each, release))
+        for each in filterfalse(is_hook, manifests)
+    ]
+    # Only a release that is this instance's own is upgraded. Any other is installed over.
+    standing = claim.standing() if earlier_claim(ctx, claim.key) else None
+    is_upgrade = bool(standing and not standing.has_failed)
+    remade = [
+        label_of(hook)
+        for hook in filter(is_hook, manifests)
+        if loses_data(objects.api, hook, is_upgrade=is_upgrade)
+    ]
+    for each in (claim.model_copy(update={"remade_by_hooks": remade}), *parts):
+        ctx.claim(each)
     settings = {
         "name": release.name,
         "namespace": place.namespace,
@@ -62,7 +77,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         # Installs over a failed release. It is no reason for an upgrade.
         "replace": bool(ctx.owner) or None,
         "timeout": release.patience,
-        "description": f"{ctx.owner} {content}".strip() or None,
+        "description": _description(ctx.owner, release.chart, claim, parts) or None,
         "skipAwait": not (release.wait and objects.waits),
         "maxHistory": 10,
     }
@@ -71,18 +86,32 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
 
 
 def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) -> Iterator[Manifest]:
-    """Yield the objects that the chart would make, with their secrets marked."""
     api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
-    secrets = [secret.reveal() for secret in release.secret_values.values()]
-    for manifest in objects_in(rendered(ctx, place, release), place.namespace, api):
-        yield with_secrets_marked(manifest, secrets)
+    return objects_in(rendered(ctx, place, release), place.namespace, api)
+
+
+def _marked(manifest: Manifest, release: HelmRelease) -> Manifest:
+    return with_secrets_marked(manifest, [each.reveal() for each in release.secret_values.values()])
 
 
 def _as_input(leaf: Any) -> Any:
     return pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf
 
 
-def _digest(chart: Path) -> str:
-    files = files_under(chart) if chart.is_dir() else [chart]
-    content = b"\0".join(file.name.encode() + file.read_bytes() for file in files)
-    return hashlib.sha256(content).hexdigest()[:16]
+def _description(owner: str, chart: Path | str, claim: ReleaseClaim, parts: list[PartClaim]) -> str:
+    """Return the graph's mark, with digests of a local chart.
+
+    The provider goes by a chart's version alone, and would miss an edit to a local one.
+    """
+    if not isinstance(chart, Path):
+        return owner
+    files = list(files_under(chart)) if chart.is_dir() else [chart]
+    by_content = f"{owner} {_digest(file.name.encode() + file.read_bytes() for file in files)}"
+    # Release 0.1.0 left the paths out. To add them would upgrade a release that has not changed.
+    if not owner or claim.is_as_installed(by_content, parts):
+        return by_content.strip()
+    return f"{by_content} {_digest(bytes(file.relative_to(chart)) for file in files)}"
+
+
+def _digest(pieces: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(pieces)).hexdigest()[:16]

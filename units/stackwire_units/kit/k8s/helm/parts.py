@@ -132,7 +132,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
 
 
 def hooks_of(revision: records.Revision) -> list[Live]:
-    """Those that run something. Other hooks may hold data, and Helm leaves them alone."""
+    """Those that run something. Other hooks may hold data, and outlast the release."""
     return [each for each in revision.release.get("hooks") or () if each["kind"] in ("Job", "Pod")]
 
 

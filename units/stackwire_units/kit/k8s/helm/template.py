@@ -13,7 +13,7 @@ from stackwire_units.kit.k8s.placement import Placement
 
 
 def rendered(ctx: Context[Any], place: Placement, release: HelmRelease) -> str:
-    """The chart's manifests, without its hooks. Offline they include its CRDs, which Helm itself only installs."""
+    """The chart's manifests, with its hooks. Offline they include its CRDs, which Helm itself only installs."""
     can_ask = place.cluster.kubeconfig.is_issued and not ctx.is_offline
     settings = {
         "namespace": place.namespace,
@@ -25,7 +25,7 @@ def rendered(ctx: Context[Any], place: Placement, release: HelmRelease) -> str:
     flags = [f"--{flag}={value}" for flag, value in settings.items() if value]
     flags += _from_the_cluster(place, release.name) if can_ask else []
     flags += ["--include-crds"] if ctx.is_offline else []
-    command = ["helm", "template", "--no-hooks", *flags, "--", release.name, str(release.chart)]
+    command = ["helm", "template", *flags, "--", release.name, str(release.chart)]
     values = values_of(release, Secret.reveal)
     done = subprocess.run(
         command, input=json.dumps(values), capture_output=True, encoding="utf-8", errors="replace"
