@@ -1,4 +1,6 @@
-"""A loopback proxy to a test cluster's API server, which answers a share of the requests with an error instead."""
+"""A loopback proxy to a test cluster's API server, which answers a share of the requests with an
+error instead.
+"""
 
 import json
 import random
@@ -17,7 +19,9 @@ from urllib.parse import urlsplit
 from stackwire_units.kit.k8s.access.kubeconfig import Kubeconfig, load_kubeconfig
 
 Fault = Callable[[str, str], int | None]
-"""Is given a request's method and path. Returns the status to answer with, or None to pass the request on."""
+"""Is given a request's method and path. Returns the status to answer with, or None to pass the
+request on.
+"""
 
 # In the API server's own words.
 _STATUSES = {
@@ -59,7 +63,10 @@ class FaultyApi(ThreadingHTTPServer):
         self.socket.close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """Clients hang up as they please."""
+        """Ignore a connection that breaks.
+
+        Clients hang up as they please.
+        """
 
     def kubeconfig(self) -> str:
         return Kubeconfig(

@@ -25,7 +25,11 @@ _PEERS_TOOLS = (
 
 
 def equip(folder: Path) -> None:
-    """The peers get the same Pulumi, provider and kubectl as Stackwire, and none of the user's settings."""
+    """Set up the environment that the peers run in.
+
+    The peers get the same Pulumi, provider and kubectl as Stackwire, and none of the user's
+    settings.
+    """
     tools = [tool.ensure(print).path.parent for tool in (PULUMI, PROVIDER, KUBECTL, *_PEERS_TOOLS)]
     (folder / "backend").mkdir()
     os.environ |= {
@@ -63,7 +67,8 @@ class Contender(ABC):
 
 
 def _peer(*command: str) -> Command:
-    # Stackwire is timed with the user's PATH, on which it would otherwise find these and check their versions.
+    # Stackwire is timed with the user's PATH, on which it would otherwise find these and check
+    # their versions.
     return ["env", f"PATH={os.environ['PEERS_PATH']}", *command]
 
 

@@ -1,4 +1,5 @@
-"""How quickly the real designer paints, on a pseudo-terminal of 160 by 48, from input to the bytes of the repaint.
+"""How quickly the real designer paints, on a pseudo-terminal of 160 by 48, from input to the bytes
+of the repaint.
 
 Usage: python -m benchmarks.designer
 """
@@ -46,7 +47,7 @@ class Screen:
             pass
 
     def response_to(self, keys: bytes) -> float:
-        """Milliseconds until the last byte of the repaint."""
+        """Return the milliseconds until the last byte of the repaint."""
         began = time.perf_counter()
         self._process.write(keys)
         self._read(5)
@@ -104,7 +105,7 @@ def first_paint(folder: Path, sign: bytes) -> float:
 
 
 def responses(folder: Path) -> tuple[float, float]:
-    """The 95th percentiles of a key press and of a step of a drag, at full zoom."""
+    """Return the 95th percentiles of a key press and of a step of a drag, at full zoom."""
     with designer(folder) as screen:
         screen.until(b"workload")
         screen.settle(2)
@@ -120,7 +121,9 @@ def responses(folder: Path) -> tuple[float, float]:
 
 
 def under_a_flood(folder: Path) -> float:
-    """The longest that the escape chord takes to be obeyed, while a terminal prints as fast as it can."""
+    """Return the longest that the escape chord takes to be obeyed, while a terminal prints as fast
+    as it can.
+    """
     with designer(folder) as screen:
         screen.until(b"deployed")
         screen.send(b"\x1b[Ct")
@@ -146,13 +149,15 @@ def main() -> None:
             for count in (0, 500)
         }
         print(
-            f"first paint: {paints[0]:.0f} ms at 0, {paints[500]:.0f} ms at 500 ({paints[500] / paints[0]:.2f} times)"
+            f"first paint: {paints[0]:.0f} ms at 0, "
+            f"{paints[500]:.0f} ms at 500 ({paints[500] / paints[0]:.2f} times)"
         )
         small = responses(folders[50])
         large = responses(folders[500])
         for what, at_50, at_500 in zip(("key press", "drag step"), small, large, strict=True):
             print(
-                f"{what}, 95th percentile: {at_50:.0f} ms at 50, {at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)"
+                f"{what}, 95th percentile: {at_50:.0f} ms at 50, "
+                f"{at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)"
             )
         run(STACKWIRE, "run-graph", folders[1], "--yes")
         print(

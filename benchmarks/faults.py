@@ -47,7 +47,8 @@ def main(rounds: int = 50, seed: int = 1) -> int:
             recovery = rng.choice(["the same graph", "another graph", "destroy"])
             apps = _edited(rng, apps) if recovery == "another graph" else apps
             print(
-                f"{converged.total() + 1:3}. killed {victim} {delay:.1f}s into {interrupted}; then {recovery}",
+                f"{converged.total() + 1:3}. killed {victim} {delay:.1f}s into {interrupted}; "
+                f"then {recovery}",
                 flush=True,
             )
             _recover(folder, {} if recovery == "destroy" else apps)
@@ -93,7 +94,7 @@ def _write(folder: Path, apps: Apps) -> None:
 
 
 def _kill_during(folder: Path, command: str, victim: str, delay: float) -> bool:
-    """False if there was nothing to kill by then, which does not count."""
+    """Kill a command midway. Return False if it had ended by then, which does not count."""
     flags = ["--yes", "--prune"] if command == "run-graph" else ["--yes"]
     env = os.environ | {_MARK: str(folder)}
     quiet = subprocess.DEVNULL

@@ -19,7 +19,9 @@ SERVE = ["sh", "-c", 'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 808
 
 @contextmanager
 def private_sandbox(*flags: str) -> Iterator[Path]:
-    """Yields a folder to work in. Meanwhile this process and its children see no other cluster and no other key."""
+    """Yield a folder to work in, with a sandbox and a key of its own for this process and its
+    children.
+    """
     with tempfile.TemporaryDirectory(prefix="sw-bench-") as name:
         folder = Path(name)
         os.environ.pop("STACKWIRE_KEY", None)
@@ -39,13 +41,14 @@ def run(*command: str | Path) -> str:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
         raise RuntimeError(
-            f"{' '.join(map(str, command))} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
+            f"{' '.join(map(str, command))} exited with "
+            f"{done.returncode}:\n{done.stdout}{done.stderr}"
         )
     return done.stdout
 
 
 def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
-    """A cluster, and that many times a workload, a service and a route."""
+    """Return a cluster, and that many times a workload, a service and a route."""
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
     for index in range(count):
         name = f"app-{index}"

@@ -34,7 +34,11 @@ def middle(costs: Iterable[Cost]) -> Cost:
 
 
 def measure(*commands: Command, folder: Path | None = None) -> Cost:
-    """The commands run one after the other. Start the sandbox first: it must not become a child of this process."""
+    """Measure the time and the memory of some commands.
+
+    The commands run one after the other. Start the sandbox first: it must not become a child of
+    this process.
+    """
     ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1)  # So that orphans are counted too.
     finished = Event()
     peak = [0]
@@ -62,7 +66,10 @@ def measure(*commands: Command, folder: Path | None = None) -> Cost:
 
 
 def cpu_by_program(command: Command) -> dict[str, float]:
-    """Each process counts with what it had used when last seen, at most 10 ms before its end."""
+    """Return the CPU seconds of each program.
+
+    Each process counts with what it had used when last seen, at most 10 ms before its end.
+    """
     seen: dict[int, tuple[str, float]] = {}
     with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as root:
         while root.poll() is None:
@@ -84,7 +91,11 @@ def _children_cpu() -> float:
 
 
 def _sample(finished: Event, peak: list[int]) -> None:
-    """Proportional set sizes, in which shared pages count once. Sampling takes at most a twentieth of a core."""
+    """Sample the memory of a tree of processes.
+
+    Proportional set sizes, in which shared pages count once. Sampling takes at most a twentieth of
+    a core.
+    """
     pause = 0.1
     while not finished.wait(pause):
         began = time.thread_time()

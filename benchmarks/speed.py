@@ -86,7 +86,8 @@ def _round(contender: Contender, expected: dict[str, Any]) -> Iterator[tuple[str
         if (wanted := expected.setdefault(scenario, found)) != found:
             name = next(name for name in {**wanted, **found} if wanted.get(name) != found.get(name))
             raise RuntimeError(
-                f"{contender.name}, {scenario}: {name} is\n{found.get(name)}, not\n{wanted.get(name)}"
+                f"{contender.name}, {scenario}: {name} is\n{found.get(name)}, "
+                f"not\n{wanted.get(name)}"
             )
         time.sleep(1)
         return scenario, cost
@@ -118,7 +119,10 @@ def _live() -> dict[str, Any]:
 
 
 def as_graphs_grow() -> None:
-    """One graph grows, on a control plane alone: no node holds that many pods."""
+    """Measure how time grows with the number of instances.
+
+    One graph grows, on a control plane alone: no node holds that many pods.
+    """
     costs: dict[tuple[str, int], Cost] = {}
     with private_sandbox("--no-node") as folder:
 
@@ -177,7 +181,7 @@ def as_graphs_grow() -> None:
 
 
 def profile() -> None:
-    """Where the CPU time of a first deploy goes, and of a run with nothing changed."""
+    """Measure where the CPU time goes, in a first deploy and in a run with nothing changed."""
     with private_sandbox("--no-node") as folder:
         contenders.equip(folder)
         instances = applications(5)

@@ -25,7 +25,10 @@ def _units() -> Iterator[str]:
     units = list(map(describe, built_in))
     yield f"# Unit reference\n\n{_NOTICE}\n\n| unit | is |\n| --- | --- |"
     for unit in units:
-        yield f"| [`{unit['type']}`](#{unit['type'].replace('.', '')}) | {unit['doc'].splitlines()[0]} |"
+        yield (
+            f"| [`{unit['type']}`](#{unit['type'].replace('.', '')}) | "
+            f"{unit['doc'].splitlines()[0]} |"
+        )
     for unit in units:
         yield f"\n## {unit['type']}\n\n{unit['doc']}"
         for heading, fields in (
@@ -56,7 +59,10 @@ def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:
 
 
 def _keys() -> Iterator[str]:
-    yield f"# The designer's keys\n\n{_NOTICE}\n\n`^` is ctrl, and `⇧` shift. `:` finds any of them by name."
+    yield (
+        f"# The designer's keys\n\n{_NOTICE}\n\n`^` is ctrl, and `⇧` shift. "
+        "`:` finds any of them by name."
+    )
     for group, actions in groupby(ACTIONS, lambda action: action.group):
         yield f"\n## {group}\n\n| key | |\n| --- | --- |"
         yield from (

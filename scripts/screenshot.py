@@ -1,4 +1,7 @@
-"""Takes the README's picture: the real designer, on an example that is really deployed. Needs the sandbox's node."""
+"""Takes the README's picture: the real designer, on an example that is really deployed.
+
+Needs the sandbox's node.
+"""
 
 import asyncio
 import re

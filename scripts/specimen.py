@@ -1,6 +1,8 @@
-"""Deploys tests/release/VERSION/graph.yaml, and leaves beside it what later releases must open and carry on from.
+"""Deploys tests/release/VERSION/graph.yaml, and leaves beside it what later releases must open and
+carry on from.
 
-For a release that changes a format: copy the last folder's graph.yaml, add what is new, and run this once.
+For a release that changes a format: copy the last folder's graph.yaml, add what is new, and run
+this once.
 """
 
 import json
@@ -14,7 +16,10 @@ from typing import Any
 from benchmarks.harness import STACKWIRE, kubectl, private_sandbox, run
 
 SPECIMEN = Path(__file__).parent.parent / "tests" / "release" / version("stackwire")
-_KINDS = "configmaps,secrets,serviceaccounts,deployments,statefulsets,services,ingresses,persistentvolumeclaims"
+_KINDS = (
+    "configmaps,secrets,serviceaccounts,deployments,statefulsets,"
+    "services,ingresses,persistentvolumeclaims"
+)
 
 
 def main() -> None:

@@ -1,4 +1,7 @@
-"""Adds what has become public to tests/release/surface.txt. It removes nothing: a release's surface is kept."""
+"""Adds what has become public to tests/release/surface.txt.
+
+It removes nothing: a release's surface is kept.
+"""
 
 import dataclasses
 import inspect
@@ -41,7 +44,7 @@ CLAIMS_OF_0_1_0 = (
 
 
 def surface() -> set[str]:
-    """One line for each thing that a user's program, script, graph or state may rely on."""
+    """Return one line for each thing that a user's program, script, graph or state may rely on."""
     return {*_python(), *_units(), *_command("stackwire", stackwire), *_claims(), *_status_keys()}
 
 

@@ -109,7 +109,7 @@ def project(tmp_path):
 
 @pytest.fixture
 def app(tmp_path, cluster):
-    """A folder for a graph whose instance `cluster` leads to a namespace of its own in the sandbox."""
+    """A folder for a graph whose `cluster` leads to a namespace of its own in the sandbox."""
     with Project(tmp_path / "app", cluster, f"t-{token_hex(4)}") as made:
         yield made
 
@@ -135,7 +135,10 @@ def spare_app(tmp_path, spare):
 
 @pytest.fixture
 def own_app(tmp_path):
-    """On a control plane of its own. To change what a shared cluster looks like would rerun other tests' graphs."""
+    """On a control plane of its own.
+
+    To change what a shared cluster looks like would rerun other tests' graphs.
+    """
     own = TestCluster.started(Path(os.environ[CLUSTERS], token_hex(4)), "--no-node", crds=[])
     with Project(tmp_path / "own-app", own, "own") as made:
         yield made
@@ -153,7 +156,9 @@ def faulty(spare_app):
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """The environment in which the command is that of release 0.1.0, taken from this repository's history."""
+    """The environment in which the command is that of release 0.1.0, taken from this repository's
+    history.
+    """
     folder = tmp_path_factory.mktemp("0.1.0")
     packages = ["library", "units", "engine", "designer"]
     archive = subprocess.run(

@@ -83,7 +83,9 @@ def test_the_tutorial(shell):
 
 @pytest.mark.cluster
 def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
-    """The README's `make` is what runs this, and `design` and the hosted cluster's example have tests of their own."""
+    """The README's `make` is what runs this, and `design` and the hosted cluster's example have
+    tests of their own.
+    """
     stackwire("sandbox", "up", "--no-node")
     first_steps = without("stackwire design", blocks("README.md")[1]).replace(
         "run-graph", "run-graph --yes"

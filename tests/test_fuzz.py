@@ -1,4 +1,6 @@
-"""Whatever the project's own parsers are given, they answer with a result or with an error for the user."""
+"""Whatever the project's own parsers are given, they answer with a result or with an error for the
+user.
+"""
 
 import copy
 from contextlib import suppress
@@ -80,13 +82,8 @@ values = st.recursive(
 
 
 def places(tree, path=()):
-    items = (
-        tree.items()
-        if isinstance(tree, dict)
-        else enumerate(tree)
-        if isinstance(tree, list)
-        else ()
-    )
+    listed = enumerate(tree) if isinstance(tree, list) else ()
+    items = tree.items() if isinstance(tree, dict) else listed
     for key, item in items:
         yield (*path, key)
         yield from places(item, (*path, key))

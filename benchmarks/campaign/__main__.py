@@ -1,4 +1,7 @@
-"""Runs the campaign on a control plane of its own. With --without, it must find the fault that is put back."""
+"""Runs the campaign on a control plane of its own.
+
+With --without, it must find the fault that is put back.
+"""
 
 import argparse
 import os
@@ -18,7 +21,7 @@ _ENGINE = Path(__file__).parents[2] / "engine" / "stackwire_engine"
 # For each fix, the file of the engine that has it, and what takes it out.
 _FIXES = {
     "identity": ("worker/pulumi_program.py", "raise superseded", "pass"),
-    "doubt": ("guard.py", "for each in self.unplanned if", "for each in () if"),
+    "doubt": ("plan/guard.py", "for each in self.wants.unplanned if", "for each in () if"),
 }
 
 

@@ -68,7 +68,10 @@ class Editor:
         return "; ".join(done)
 
     def flags(self, departed: list[str]) -> Flags:
-        """`departed` are the instances that are in the state, and not in the graph."""
+        """Return random flags for one run.
+
+        `departed` are the instances that are in the state, and not in the graph.
+        """
         rng = self._rng
         present = list(self.things)
         touched = [name for name in self.touched if name in present or name in departed] or present

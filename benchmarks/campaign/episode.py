@@ -71,7 +71,7 @@ class Episode:
             self._wind_up()
 
     def _step(self, edit: str, flags: Flags, proxy: FaultyApi) -> bool:
-        """Returns whether the run succeeded."""
+        """Make one edit and run it. Return whether the run succeeded."""
         things = self._editor.things
         self.steps += 1
         self._write(things)
@@ -83,7 +83,8 @@ class Episode:
         faults = proxy.faults
         done = self._command("run-graph", *flags.words())
         self._say(
-            f"{edit}{planted} | {' '.join(flags.words())} | {status or 'no'} faults | exit {done.returncode}"
+            f"{edit}{planted} | {' '.join(flags.words())} | {status or 'no'} faults | "
+            f"exit {done.returncode}"
         )
         after = self._world()
         broken = [*self._losses(things, flags, before, after), *self._leaks(done)]
@@ -98,7 +99,11 @@ class Episode:
         return done.returncode == 0
 
     def _wind_up(self) -> None:
-        """Whatever the steps have left, a sound graph with every consent must converge, and then be destroyed."""
+        """End the episode.
+
+        Whatever the steps have left, a sound graph with every consent must converge, and then be
+        destroyed.
+        """
         things = self._editor.things
         made = {thing.name for thing in things.values() if thing.kind == "namespace"}
         sound = {
@@ -169,7 +174,10 @@ class Episode:
                 yield f"the planted secret is in {place}"
 
     def _plant_a_secret(self, things: Things) -> str:
-        """Now and then, a Secret that is about to be made has been made by `kubectl apply` already."""
+        """Sometimes make a Secret by hand first.
+
+        Now and then, a Secret that is about to be made has been made by `kubectl apply` already.
+        """
         world = self._world()
         for thing in (thing for thing in things.values() if thing.kind == "secret"):
             has_its_place = Object("Namespace", "", thing.namespace) in world
@@ -241,7 +249,7 @@ class Episode:
 
 
 def _essence(live: dict[str, Any] | None) -> object:
-    """What makes it the same object: its UID, and for a Secret its generated value."""
+    """Return what makes it the same object: its UID, and for a Secret its generated value."""
     return (
         live
         and not _is_going(live)

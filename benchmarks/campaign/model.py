@@ -51,13 +51,15 @@ class Thing:
     """To its namespace's instance, if there is one. Otherwise it names the namespace in an arg."""
     value: int = 1
     is_other_form: bool = False
-    """A scaler in its second API version, a chart without its claim, a workload with one variable less."""
+    """A scaler in its second API version, a chart without its claim, a workload with one variable
+    less.
+    """
     is_protected: bool = False
     follows_a_typo: bool = False
     """It comes after an instance that cannot be planned."""
 
     def objects(self) -> dict[Object, str]:
-        """Each with what `telling` must find in it."""
+        """Return the model's objects, each with what `telling` must find in it."""
         match self.kind:
             case "namespace":
                 return {Object("Namespace", "", self.name): ""}
@@ -135,7 +137,7 @@ Things = dict[str, Thing]
 
 
 def telling(live: dict[str, Any]) -> str:
-    """The part of a live object that edits change."""
+    """Return the part of a live object that edits change."""
     match live["kind"]:
         case "Deployment":
             variables = live["spec"]["template"]["spec"]["containers"][0]["env"]
@@ -150,7 +152,10 @@ def telling(live: dict[str, Any]) -> str:
 
 
 def graph_of(things: Things, home: str) -> dict[str, Any]:
-    """`home` is a namespace that exists, and that the graph does not make."""
+    """Return the graph that the model stands for.
+
+    `home` is a namespace that exists, and that the graph does not make.
+    """
     cluster = {"kubeconfig": "kubeconfig", "namespace": home, "quirks": {"runs_pods": False}}
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster", "args": cluster}}
     namespaces = {thing.name: name for name, thing in things.items() if thing.kind == "namespace"}

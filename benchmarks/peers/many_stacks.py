@@ -1,4 +1,6 @@
-"""A: a stack per instance, through the stock Automation API. Arguments: the verb, and how many at once."""
+"""A: a stack per instance, through the stock Automation API. Arguments: the verb, and how many at
+once.
+"""
 
 import json
 import sys

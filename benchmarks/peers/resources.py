@@ -11,7 +11,7 @@ _NO_WAIT = {"pulumi.com/skipAwait": "true"}
 
 
 def workload(name: str, greeting: str) -> Any:
-    """Returns its selector."""
+    """Make a workload, and return its selector."""
     selector = {"stackwire/workload": name}
     container = {
         "name": name,
@@ -41,7 +41,7 @@ def workload(name: str, greeting: str) -> Any:
 
 
 def service(name: str, selector: Any) -> Any:
-    """Returns its name."""
+    """Make a service, and return its name."""
     spec = {"selector": selector, "ports": [{"name": "http", "port": 8080, "targetPort": "http"}]}
     return Service(
         name, metadata={"name": f"{name}-service", "annotations": _NO_WAIT}, spec=spec

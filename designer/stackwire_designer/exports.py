@@ -13,7 +13,8 @@ from stackwire.document.writing import reads_as_text
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
         # PyYAML leaves `y` and `1e3` bare, and kubectl would not read them as text.
-        style = "|" if "\n" in data else None if reads_as_text(data) else '"'
+        quoting = None if reads_as_text(data) else '"'
+        style = "|" if "\n" in data else quoting
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
     def ignore_aliases(self, data: Any) -> bool:

@@ -19,7 +19,7 @@ def layout_file(graph_path: Path) -> Path:
 
 
 def layout_text(positions: Mapping[str, Point]) -> str:
-    """A line for each card, so that a move is a change of one line."""
+    """Return the layout file's text, with a line for each card, so that a move changes one line."""
     lines = ",\n".join(
         f"  {json.dumps(name)}: [{x}, {y}]" for name, (x, y) in sorted(positions.items())
     )
@@ -27,7 +27,11 @@ def layout_text(positions: Mapping[str, Point]) -> str:
 
 
 def layered(heights: Mapping[str, int], edges: Iterable[tuple[str, str]]) -> dict[str, Point]:
-    """Each card stands to the right of all that it reads, and as level with its nearest sources as there is room."""
+    """Return a position for every card, in layers.
+
+    Each card stands to the right of all that it reads, and as level with its nearest sources as
+    there is room.
+    """
     dag = dag_of(heights, edges)
     sources = dag.pred
     depth: dict[str, int] = {}
@@ -52,7 +56,10 @@ def layered(heights: Mapping[str, int], edges: Iterable[tuple[str, str]]) -> dic
 def completed(
     known: Mapping[str, Point], heights: Mapping[str, int], edges: list[tuple[str, str]]
 ) -> dict[str, Point]:
-    """Cards stay where they were put. A new one goes beside its sources, where there is room."""
+    """Return a position for every card, the new ones included.
+
+    Cards stay where they were put. A new one goes beside its sources, where there is room.
+    """
     positions = {name: known[name] for name in heights if name in known}
     if not positions:
         return layered(heights, edges)

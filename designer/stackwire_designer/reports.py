@@ -35,7 +35,8 @@ def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
     for step in steps:
         if step.result == "done" and step.status.get("urls"):
             lines.append(
-                f"{step.instance}: {style(inert(status_value(step.status['urls'])), underline=True)}"
+                f"{step.instance}: "
+                f"{style(inert(status_value(step.status['urls'])), underline=True)}"
             )
     return "\n".join(lines)
 
@@ -51,13 +52,9 @@ def drift_report(outcome: Outcome) -> str:
                 lines.append(f"    {inert(change.object)} {_drift_in_words(change)}")
                 lines += (f"        {inert(field_change(field))}" for field in change.fields)
     count = sum(bool(step.changes) for step in outcome.instances.values())
-    headline = (
-        f"{count} drifted; `run-graph --refresh` repairs that"
-        if count
-        else "no drift"
-        if outcome.ok
-        else "failed"
-    )
+    headline = "no drift" if outcome.ok else "failed"
+    if count:
+        headline = f"{count} drifted; `run-graph --refresh` repairs that"
     return "\n".join(
         [*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)]
     )
@@ -100,6 +97,9 @@ def _change_lines(change: ObjectChange) -> Iterator[str]:
         change.holds_data and change.is_destructive
     )
     note = style(f"  ({'; '.join(notes)})", fg="red", bold=True) if notes else ""
-    yield f"    {style(GLYPHS[change.action], fg=COLOURS[change.action])} {inert(change.object)}{note}"
+    yield (
+        f"    {style(GLYPHS[change.action], fg=COLOURS[change.action])} "
+        f"{inert(change.object)}{note}"
+    )
     for field in telling_fields(change):
         yield style(f"        {inert(field_change(field))}", dim=change.action == "create")

@@ -31,7 +31,9 @@ _LONGEST_VALUE = 200
 
 
 def inert(text: str) -> str:
-    """Text from files, programs and clusters, with nothing left in it that a terminal would obey."""
+    """Return text from files, programs and clusters, with nothing left in it that a terminal would
+    obey.
+    """
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -53,7 +55,7 @@ def tally(outcome: Outcome) -> str:
 
 
 def telling_fields(change: ObjectChange) -> list[FieldChange]:
-    """Without those of a new object or list item that only repeat its name."""
+    """Return an object's changed fields, except those that only repeat a new thing's name."""
     return [
         field
         for field in change.fields
@@ -71,9 +73,7 @@ def field_change(change: FieldChange) -> str:
 def status_value(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(map(status_value, value)) or "none"
-    return (
-        "none" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
-    )
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
 def _shortened(text: str) -> str:

@@ -54,8 +54,9 @@ class Engine:
     if engine.run().ok:
         print(engine.outputs()["site"].urls)
 
-    An instance that fails shows in the outcome. A command that cannot begin raises `Invalid` or `Refused`, and
-    one that is cancelled raises `Interrupted`. `on_event` is called from several threads, but never twice at once.
+    An instance that fails shows in the outcome. A command that cannot begin raises `Invalid` or
+    `Refused`, and one that is cancelled raises `Interrupted`. `on_event` is called from several
+    threads, but never twice at once.
     """
 
     def __init__(
@@ -71,7 +72,7 @@ class Engine:
         self._cancellation = Cancellation()
 
     def preview(self, options: Options = _DEFAULT_OPTIONS) -> Outcome:
-        """What a run would do, and why. Changes nothing."""
+        """Return what a run would do, and why. Changes nothing."""
         with self._session("look", start_sandbox=True) as session:
             resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
             plan = make_plan(session, resolver, options, diffs=True)
@@ -126,7 +127,10 @@ class Engine:
         return self._change("forget", lambda session: forget(session, instances, confirm))
 
     def drift(self, only: Collection[str] = ()) -> Outcome:
-        """What changed behind Stackwire's back. An instance that has drifted has the action `update`."""
+        """Return what changed behind Stackwire's back.
+
+        An instance that has drifted has the action `update`.
+        """
         with self._session("look") as session:
             return self._outcome(session, find_drift(session, only))
 
@@ -139,7 +143,10 @@ class Engine:
             return statuses(session)
 
     def outputs(self, *, show_secrets: bool = False) -> dict[str, Outputs]:
-        """Of every instance that has been deployed. Secrets in them can be revealed only if asked for."""
+        """Return the outputs of every deployed instance.
+
+        Their secrets can be revealed only if asked for.
+        """
         with self._session("read") as session:
             return deployed_outputs(session, show_secrets=show_secrets)
 
@@ -153,7 +160,10 @@ class Engine:
         target: str | None = None,
         tty: bool = False,
     ) -> Iterator[Launch]:
-        """What to start for a command, or a shell, in an instance's terminal. It works within the context."""
+        """Return what to start for a command, or a shell, in an instance's terminal.
+
+        It works within the context.
+        """
         with self._session("read") as session:
             terminal = find_terminal(session, instance, name)
             with launched(
@@ -162,13 +172,13 @@ class Engine:
                 yield launch
 
     def terminal_targets(self, instance: str, *, name: str | None = None) -> list[str]:
-        """Where the terminal can be opened: for a workload, its running pods."""
+        """Return where the terminal can be opened: for a workload, its running pods."""
         with self._session("read") as session:
             return targets_of(session, find_terminal(session, instance, name))
 
     @contextmanager
     def logs(self, instance: str, *, follow: bool = False) -> Iterator[Launch]:
-        """What to start for the logs of what an instance deployed."""
+        """Return what to start for the logs of what an instance deployed."""
         with (
             self._session("read") as session,
             launched(session, *logs_command(session, instance, follow)) as launch,
@@ -176,24 +186,30 @@ class Engine:
             yield launch
 
     def history(self) -> list[PastRun]:
-        """The runs made from this folder, newest first."""
+        """Return the runs made from this folder, newest first."""
         return list(past_runs(StateLocation(self.graph).runs))
 
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
-        """Break the environment's locks. Returns who held them, which is also what `confirm` is shown."""
+        """Break the environment's locks.
+
+        Returns who held them, which is also what `confirm` is shown.
+        """
         with open_backend(
             find_location(self.graph, self._emit), self._emit, runs_programs=False
         ) as backend:
             return unlock(backend, self.graph.environment, confirm)
 
     def relocate(self) -> Path | None:
-        """Of a copied folder of state, make this copy the one that counts. Returns where the other one is."""
+        """Make this copy of a folder of state the one that counts.
+
+        Return where the other one is.
+        """
         with self._session("read") as session:
             home = find_location(self.graph, self._emit).state_home
             return home.relocate(session.store.state_id) if home and session.store.records else None
 
     def passphrase(self) -> str:
-        """With this, stock `pulumi` opens the environment's stacks."""
+        """Return the passphrase with which stock `pulumi` opens the environment's stacks."""
         with self._session("read") as session:
             if not session.store.records:
                 raise StackwireError(
@@ -237,7 +253,10 @@ class Engine:
             return outcome
 
     def _approved(self, session: Session, plan: Outcome, confirm: Confirm | None) -> bool:
-        """False if there is nothing to do."""
+        """Ask whether to go on, and keep the state's key if so.
+
+        Return False if there is nothing to do.
+        """
         if not any(step.ok and step.action != "none" for step in plan.instances.values()):
             return False
         if confirm and not confirm(plan):
@@ -251,7 +270,11 @@ class Engine:
         return session.outcome(steps)
 
     def _emit_or_stop(self, event: Event) -> None:
-        """While a command waits for the sandbox or a tool, no scheduler runs that would notice a cancellation."""
+        """Pass an event on, or stop if the command is cancelled.
+
+        While a command waits for the sandbox or a tool, no scheduler runs that would notice a
+        cancellation.
+        """
         if isinstance(event, Preparing) and self._cancellation.stop.is_set():
             raise Interrupted(Outcome(self.graph.name, self.graph.environment, {}))
         self._emit(event)

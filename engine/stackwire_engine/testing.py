@@ -42,7 +42,8 @@ class Simulation(Generic[T]):
     outputs: T
     """What only a deploy can tell is `UNKNOWN`. Those of a graph are a map, by instance."""
     objects: dict[str, Manifest]
-    """Each resource's inputs, by `KIND NAME`, like `Service default/web`. Secrets are in the clear."""
+    """Each resource's inputs, by `KIND NAME`, like `Service default/web`. Secrets are in the clear.
+    """
     status: dict[str, Any]
     """Of a composite or a graph, that of each instance under its name."""
     warnings: list[str]

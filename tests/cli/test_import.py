@@ -140,7 +140,8 @@ def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, proj
             "data.a is not base64",
         ),
         (
-            "{apiVersion: v1, kind: A, metadata: {name: a}}\n---\n{apiVersion: v2, kind: A, metadata: {name: a}}",
+            "{apiVersion: v1, kind: A, metadata: {name: a}}\n---\n{apiVersion: v2, kind: A, "
+            "metadata: {name: a}}",
             "given twice",
         ),
     ],

@@ -123,7 +123,10 @@ def test_init_links_a_schema_that_takes_the_examples_and_catches_a_misspelling(t
     [("stackwire pre", "preview"), ("stackwire preview --only web-", "web-service")],
 )
 def test_bash_completes_commands_and_instances(words, offered):
-    script = 'eval "$(stackwire completion bash)"; COMP_WORDS=($1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1))\n'
+    script = (
+        'eval "$(stackwire completion bash)"; COMP_WORDS=($1); '
+        "COMP_CWORD=$((${#COMP_WORDS[@]} - 1))\n"
+    )
     script += '_stackwire_completion stackwire; echo "${COMPREPLY[@]}"'
     env = {"PATH": f"{COMMAND.parent}:/usr/bin:/bin"}
     done = subprocess.run(

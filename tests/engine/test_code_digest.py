@@ -7,7 +7,10 @@ from stackwire_engine.session.code_digest import CodeDigests
 
 FILES = {
     "__init__.py": "",
-    "declared.py": "import stackwire\nclass A(stackwire.Unit, type='acme.a', program='acme.program:run'): ...\n",
+    "declared.py": (
+        "import stackwire\nclass A(stackwire.Unit, type='acme.a', program='acme.program:run'): "
+        "...\n"
+    ),
     "program.py": "def run(ctx):\n    from . import (\n        helper,\n    )\n",
     "helper.py": "import acme.deep as deep\n",
     "deep.py": "",

@@ -1,4 +1,6 @@
-"""Nothing that the graph declares is deleted, whoever would delete it, and a plan lists all that goes."""
+"""Nothing that the graph declares is deleted, whoever would delete it, and a plan lists all that
+goes.
+"""
 
 import pytest
 

@@ -29,7 +29,8 @@ def program(ctx: Context[Plain]):
     if args.kubeconfig:
         provider = pulumi.ProviderResource("kubernetes", "own", {"kubeconfig": args.kubeconfig})
     if args.asks:
-        answer = pulumi.runtime.invoke("kubernetes:yaml:decode", {"text": "{apiVersion: v1, kind: Answered}"})
+        question = {"text": "{apiVersion: v1, kind: Answered}"}
+        answer = pulumi.runtime.invoke("kubernetes:yaml:decode", question)
         text = answer.value["result"][0]["kind"]
     fields = {"apiVersion": "v1", "kind": "ConfigMap", "data": {"text": text}}
     fields["metadata"] = {"name": "plain", "namespace": args.namespace}

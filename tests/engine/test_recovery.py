@@ -125,7 +125,8 @@ def test_a_lock_from_another_host_is_broken_only_when_asked(project):
 
 @pytest.mark.parametrize("then", ["run", "destroy", "run without it"])
 def test_an_object_whose_create_was_killed_is_not_orphaned(app, then):
-    # The provider waits for a field that never comes: the object exists, and Pulumi holds only a pending operation.
+    # The provider waits for a field that never comes: the object exists, and Pulumi holds only a
+    # pending operation.
     stuck = {
         "annotations": {
             "pulumi.com/waitFor": "jsonpath={.data.never}",

@@ -42,7 +42,10 @@ def problems(read):
 
 def workload(args, name="web"):
     """Its args are on line 8."""
-    return f"{HEAD}  {name}:\n    unit: k8s.workload\n    inputs: {{cluster: cluster}}\n    args: {{image: x, {args}}}\n"
+    return (
+        f"{HEAD}  {name}:\n    unit: k8s.workload\n    inputs: {{cluster: cluster}}\n    args: "
+        f"{{image: x, {args}}}\n"
+    )
 
 
 def test_hello_becomes_a_dag(read):
@@ -150,7 +153,10 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         ("apiVersion: v1\nkind: Pod\n", 1, "Kubernetes manifest"),
         (
             HEAD
-            + "  a: {unit: test.note, inputs: {notes: b.note}}\n  b: {unit: test.note, inputs: {notes: a.note}}",
+            + (
+                "  a: {unit: test.note, inputs: {notes: b.note}}\n  b: {unit: test.note, inputs: "
+                "{notes: a.note}}"
+            ),
             5,
             "a → b → a",
         ),

@@ -1,4 +1,7 @@
-"""Units for testing the engine. They are installed as anyone else's would be, through entry points."""
+"""Units for testing the engine.
+
+They are installed as anyone else's would be, through entry points.
+"""
 
 import os
 import time

@@ -8,7 +8,10 @@ HERE = Path(__file__).parent
 
 
 def keys(tree, path=""):
-    """As paths, with `*` for the user's names. A unit's status and entities are pinned with the unit."""
+    """As paths, with `*` for the user's names.
+
+    A unit's status and entities are pinned with the unit.
+    """
     if isinstance(tree, list):
         for item in tree:
             yield from keys(item, f"{path}[]")

@@ -1,4 +1,7 @@
-"""What each release wrote must open, whole, and carry on. `scripts/specimen.py` writes these folders."""
+"""What each release wrote must open, whole, and carry on.
+
+`scripts/specimen.py` writes these folders.
+"""
 
 import json
 import shutil

@@ -92,7 +92,10 @@ def postgres():
 
 
 def port_pair():
-    """Seaweedfs also listens 10,000 above each port. Both lie below the range that the system hands out."""
+    """Seaweedfs also listens 10,000 above each port.
+
+    Both lie below the range that the system hands out.
+    """
     return next(
         port
         for port in random.sample(range(10_000, 16_000), 99)
@@ -131,4 +134,6 @@ def s3():
                 )
             )
             endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-            yield f"s3://state?endpoint={endpoint}&use_path_style=true&disable_https=true&region=us-east-1"
+            yield (
+                f"s3://state?endpoint={endpoint}&use_path_style=true&disable_https=true&region=us-east-1"
+            )

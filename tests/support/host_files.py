@@ -1,4 +1,6 @@
-"""What test servers are made of: Debian's packages, Kubernetes from conda-forge, and images assembled from both."""
+"""What test servers are made of: Debian's packages, Kubernetes from conda-forge, and images
+assembled from both.
+"""
 
 import io
 import shutil
@@ -80,7 +82,10 @@ def write_etcd(archive, repository="registry.k8s.io"):
 
 @dataclass(frozen=True)
 class HostFiles(Source):
-    """A root file system. No package's scripts are run, so `_configure` does the little of that which is needed."""
+    """A root file system.
+
+    No package's scripts are run, so `_configure` does the little of that which is needed.
+    """
 
     origin = "Debian's packages"
     folder_name = "test-server-1"
@@ -126,7 +131,8 @@ def _configure(root):
     for family in ("iptables", "ip6tables"):
         for suffix in ("", "-save", "-restore"):
             (root / f"usr/sbin/{family}{suffix}").symlink_to("xtables-nft-multi")
-    # None of the distribution's units runs: some would change the kernel, which is the test machine's.
+    # None of the distribution's units runs: some would change the kernel, which is the test
+    # machine's.
     for name in (
         "usr/lib/systemd/system",
         "usr/lib/systemd/system-generators",
@@ -146,22 +152,31 @@ def _configure(root):
         f"{units}/default.target": "[Unit]\nWants=multi-user.target\n",
         f"{units}/multi-user.target": "[Unit]\nWants=sshd.service containerd.service\n",
         **{f"{units}/{name}.target": "[Unit]\n" for name in ("sysinit", "basic", "shutdown")},
-        f"{units}/sshd.service": f"{daemon}RuntimeDirectory=sshd\nExecStart=/usr/sbin/sshd -D\nKillMode=process\n",
-        f"{units}/containerd.service": f"{daemon}ExecStart=containerd\nDelegate=yes\nKillMode=process\n",
+        f"{units}/sshd.service": (
+            f"{daemon}RuntimeDirectory=sshd\nExecStart=/usr/sbin/sshd -D\nKillMode=process\n"
+        ),
+        f"{units}/containerd.service": (
+            f"{daemon}ExecStart=containerd\nDelegate=yes\nKillMode=process\n"
+        ),
         f"{units}/kubelet.service": (
             f"[Unit]\nStartLimitIntervalSec=0\n{daemon}EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env\n"
             "ExecStart=kubelet --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf "
-            "--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml $KUBELET_KUBEADM_ARGS\n"
+            "--kubeconfig=/etc/kubernetes/kubelet.conf --config=/var/lib/kubelet/config.yaml "
+            "$KUBELET_KUBEADM_ARGS\n"
             "StandardOutput=append:/var/log/kubelet.log\n[Install]\nWantedBy=multi-user.target\n"
         ),
-        "etc/systemd/system.conf": "[Manager]\nDefaultStandardOutput=append:/var/log/services.log\n",
+        "etc/systemd/system.conf": (
+            "[Manager]\nDefaultStandardOutput=append:/var/log/services.log\n"
+        ),
         "etc/containerd/config.toml": (
             f'version = 2\n{cri}.sandbox_image = "registry.k8s.io/pause:3.10.1"\n'
             f'{cri}.restrict_oom_score_adj = true\n{cri}.cni.bin_dir = "/usr/lib/cni"\n'
             f'{cri}.containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"\n'
             f"{cri}.containerd.runtimes.runc.options.SystemdCgroup = true\n"
         ),
-        "etc/passwd": "root:x:0:0::/root:/bin/bash\nops:x:1000:1000::/tmp:/bin/bash\nsshd:x:99:99::/:/bin/false\n",
+        "etc/passwd": (
+            "root:x:0:0::/root:/bin/bash\nops:x:1000:1000::/tmp:/bin/bash\nsshd:x:99:99::/:/bin/false\n"
+        ),
         "etc/shadow": "root:*:1::::::\nops:*:1::::::\n",
         "etc/group": "root:x:0:\nops:x:1000:\n",
         "etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
@@ -171,7 +186,9 @@ def _configure(root):
             f"{kind} required pam_permit.so\n" for kind in ("auth", "account", "session")
         ),
         "etc/pam.d/other": "",
-        "etc/ssh/sshd_config": "AuthorizedKeysFile /etc/ssh/keys\nHostKey /etc/ssh/host\nStrictModes no\n",
+        "etc/ssh/sshd_config": (
+            "AuthorizedKeysFile /etc/ssh/keys\nHostKey /etc/ssh/host\nStrictModes no\n"
+        ),
     }
     for name, text in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -207,7 +224,10 @@ def _write_images(root):
 
 
 def _proxy_layer(root):
-    libraries = "ld-* libc.* libm.* libdl.* libpthread.* libresolv.* libxtables* libmnl* libnf* libnetfilter* xtables"
+    libraries = (
+        "ld-* libc.* libm.* libdl.* libpthread.* libresolv.* libxtables* libmnl* libnf* "
+        "libnetfilter* xtables"
+    )
     wanted = [
         "lib",
         "lib64",

@@ -1,4 +1,6 @@
-"""An image of the real Infinispan server, from Maven Central, with the official image's paths and variables."""
+"""An image of the real Infinispan server, from Maven Central, with the official image's paths and
+variables.
+"""
 
 import io
 import shutil

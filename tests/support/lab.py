@@ -1,4 +1,6 @@
-"""Servers for tests: containers with systemd and sshd, on a bridge in a network namespace that has no route out."""
+"""Servers for tests: containers with systemd and sshd, on a bridge in a network namespace that has
+no route out.
+"""
 
 import json
 import shutil
@@ -39,7 +41,8 @@ CAPABILITIES = [
         "BPF",
     ]
 ]
-# What differs from a real server: the kernel and the disk are shared, and no image can be pulled again.
+# What differs from a real server: the kernel and the disk are shared, and no image can be pulled
+# again.
 KUBEADM = {
     "KubeletConfiguration": {
         "failSwapOn": False,

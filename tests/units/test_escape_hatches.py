@@ -131,7 +131,8 @@ def test_helm_values_can_be_emptied_and_removed(app, chart):
     chart("secret", "")
     chart(
         "seen",
-        "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {all: '{{ toJson .Values }}'}}",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: seen}, data: {all: "
+        "'{{ toJson .Values }}'}}",
     )
 
     def seen(**args):
@@ -150,7 +151,8 @@ def test_a_killed_helm_install_converges(app, chart, monkeypatch, then):
     monkeypatch.setenv("PASSWORD", "hunter22")
     chart(
         "never-ready",
-        "apiVersion: v1\nkind: Service\nmetadata: {name: lb}\nspec: {type: LoadBalancer, ports: [{port: 80}]}",
+        "apiVersion: v1\nkind: Service\nmetadata: {name: lb}\nspec: {type: LoadBalancer, ports: "
+        "[{port: 80}]}",
     )
     run = app.write(cluster=app.cluster_instance(quirks={"runs_pods": True}), demo=release()).start(
         "run-graph"

@@ -11,7 +11,10 @@ from tests.support.project import crd, manifest, placed, volume
 
 corner = pytest.mark.heavy("helm")
 
-SETTINGS = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {word: '{{ .Values.word }}'}}"
+SETTINGS = (
+    "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}, data: {word: "
+    "'{{ .Values.word }}'}}"
+)
 CLAIM = """
 {{- if .Values.persistence }}
 apiVersion: v1
@@ -27,7 +30,9 @@ metadata: {name: hook, annotations: {helm.sh/hook: "pre-install,pre-upgrade"}}
 spec:
   backoffLimit: 0
   template:
-    spec: {restartPolicy: Never, containers: [{name: hook, image: "busybox:stable", command: ["{{ .Values.word }}"]}]}
+    spec:
+      restartPolicy: Never
+      containers: [{name: hook, image: "busybox:stable", command: ["{{ .Values.word }}"]}]
 """
 
 

@@ -53,7 +53,8 @@ def nodes(site):
 def traces(server):
     """What a cluster or a load balancer would have left on it."""
     look = """
-    find /etc/kubernetes /etc/stackwire /etc/cni /etc/systemd/system /var/lib/stackwire /var/lib/etcd ! -type d
+    find /etc/kubernetes /etc/stackwire /etc/cni /etc/systemd/system \\
+      /var/lib/stackwire /var/lib/etcd ! -type d
     pgrep -l 'kube|haproxy|etcd'; iptables-save | grep -e KUBE -e 10.244.0.0/16
     ip route | grep 10.244
     """
@@ -184,7 +185,8 @@ def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, 
     assert site.run().changed == {}
     assert not any(b"client-key-data" in text for text in site.files().values())
 
-    # conda-forge's CoreDNS is too old for one block of kubeadm's settings. A lookup then crosses from node to node.
+    # conda-forge's CoreDNS is too old for one block of kubeadm's settings. A lookup then crosses
+    # from node to node.
     corefile = {"data": {"Corefile": ".:53 {\n health\n ready\n kubernetes cluster.local\n}\n"}}
     kubectl(
         site,

@@ -1,4 +1,6 @@
-"""A change is done when the cluster agrees, whatever the server or an earlier manager has put into the object."""
+"""A change is done when the cluster agrees, whatever the server or an earlier manager has put into
+the object.
+"""
 
 import json
 from base64 import b64decode
@@ -190,8 +192,14 @@ def test_a_manifest_file_means_what_it_means_to_kubectl(spare_app):
     app = spare_app
     group = f"{spare_app.namespace}.example.org"
     app.cluster.create(crd(group, "AllowList"))
-    values = "[no, on, Y, tRue, 0o400, 0644, 0x1F, 1_000, 1e6, 1.5, .5, 08, 1:30, 2001-01-01, 'no', 9007199254740992]"
-    text = f"apiVersion: {group}/v1\nkind: AllowList\nmetadata: {{name: NAME}}\nspec: {{values: {values}, on: 1, 010: 2}}"
+    values = (
+        "[no, on, Y, tRue, 0o400, 0644, 0x1F, 1_000, 1e6, 1.5, .5, 08, 1:30, 2001-01-01, 'no', "
+        "9007199254740992]"
+    )
+    text = (
+        f"apiVersion: {group}/v1\nkind: AllowList\nmetadata: {{name: NAME}}\nspec: "
+        f"{{values: {values}, on: 1, 010: 2}}"
+    )
     eventually(
         lambda: app.kubectl("apply", "-f-", stdin=text.replace("NAME", "theirs"), check=False)
     )

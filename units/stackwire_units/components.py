@@ -14,10 +14,13 @@ __all__ = ["Component"]
 
 
 class Component(pulumi.ComponentResource, Generic[O]):
-    """Any unit or composite, built in or not. Args that are `Late` take Pulumi outputs as well as literals.
+    """Any unit or composite, built in or not.
+
+    Args that are `Late` take Pulumi outputs as well as literals.
 
     cluster = Component(ExistingClusterUnit, "cluster").outputs.cluster
-    web = Component(WorkloadUnit, "web", WorkloadUnit.Args(image=image.ref), WorkloadUnit.Inputs(cluster=cluster))
+    inputs = WorkloadUnit.Inputs(cluster=cluster)
+    web = Component(WorkloadUnit, "web", WorkloadUnit.Args(image=image.ref), inputs)
     pulumi.export("uid", web.resource("Deployment").metadata["uid"])
     """
 
@@ -63,7 +66,10 @@ class Component(pulumi.ComponentResource, Generic[O]):
         self.register_outputs({})
 
     def resource(self, kind: str) -> Any:
-        """The first raw resource of a kind, such as `Deployment`. Its `metadata` and `spec` are outputs."""
+        """Return the first raw resource of a kind, such as `Deployment`.
+
+        Its `metadata` and `spec` are outputs.
+        """
         for resource_type, resource in self.resources:
             if resource_type.endswith(f":{kind}"):
                 return resource

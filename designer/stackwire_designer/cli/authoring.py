@@ -40,7 +40,8 @@ def init(folder: Path) -> None:
     write_atomically(path, starter.replace("NAME", graph_name_for(folder)).encode())
     click.echo(
         inert(
-            f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph {shlex.quote(str(folder))} --sandbox"
+            f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph "
+            f"{shlex.quote(str(folder))} --sandbox"
         )
     )
 
@@ -50,7 +51,9 @@ def init(folder: Path) -> None:
 @environment_flags
 @json_flag
 def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
-    """Report every error in a graph and its environments, each with its line, cause and remedy. Works offline."""
+    """Report every error in a graph and its environments, each with its line, cause and remedy.
+    Works offline.
+    """
     loaded = load_graph(graph, env, sandbox)
     # Finds a merge gone wrong, which takes no key.
     SecretsFile(loaded.path, loaded.environment).names()

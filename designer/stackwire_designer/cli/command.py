@@ -1,4 +1,4 @@
-"""What every command has in common: its flags, and how its errors become words and exit statuses."""
+"""What all commands share: flags, and how errors become words and exit statuses."""
 
 import json
 import sys
@@ -94,8 +94,10 @@ parallel_flag = click.option(
 def environment_of(env: str | None, sandbox: bool) -> str:
     if sandbox and env not in (None, SANDBOX_ENVIRONMENT):
         raise Invalid("--sandbox is an environment of its own", "Give either it or --env.")
+    if sandbox:
+        return SANDBOX_ENVIRONMENT
     # An empty name, as from an unset shell variable, must not mean the default.
-    return SANDBOX_ENVIRONMENT if sandbox else DEFAULT_ENVIRONMENT if env is None else env
+    return DEFAULT_ENVIRONMENT if env is None else env
 
 
 def load_graph(graph: str, env: str | None, sandbox: bool) -> Graph:

@@ -48,7 +48,8 @@ def doctor(install: bool, as_json: bool) -> None:
     click.echo(f"\nTools are kept in {tools_folder()}.")
     click.echo(f"Your key {'is' if has_key else 'will be made on first need, as'} {key_origin()}.")
     click.echo(
-        f"The sandbox is {'up' if is_up else 'down'}. {'It can run pods here.' if has_node else NO_NODE}"
+        f"The sandbox is {'up' if is_up else 'down'}. "
+        f"{'It can run pods here.' if has_node else NO_NODE}"
     )
 
 

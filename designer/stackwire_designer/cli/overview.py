@@ -1,4 +1,7 @@
-"""Each command's module and summary. This imports nothing, so that `--help` costs little more than Python's start."""
+"""Each command's module and summary.
+
+This imports nothing, so that `--help` costs little more than Python's start.
+"""
 
 _SECTIONS = {
     "Write": {

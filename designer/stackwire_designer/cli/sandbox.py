@@ -71,7 +71,9 @@ def exec_command(command: tuple[str, ...]) -> None:
     type=click.Path(exists=True, path_type=Path),
 )
 def load(files: tuple[Path, ...]) -> None:
-    """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them, such as CRDs."""
+    """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them,
+    such as CRDs.
+    """
     with shown_progress() as listener:
         control.Sandbox.require().load(files, lambda step: listener(event_for(step)))
     click.echo(f"Loaded {len(files)} into the sandbox.")

@@ -30,7 +30,9 @@ _graph_and_key = click.argument("words", metavar="[GRAPH] PUBLIC_KEY", nargs=-1)
 
 @click.group(cls=Group)
 def secret() -> None:
-    """Keep secrets beside a graph, encrypted with age. The graph refers to one as {secret: NAME}."""
+    """Keep secrets beside a graph, encrypted with age. The graph refers to one as
+    {secret: NAME}.
+    """
 
 
 @secret.command("set")
@@ -111,7 +113,8 @@ def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
     _file(graph, env, sandbox).remove_recipient(public_key)
     click.echo(
-        "That key still opens earlier versions: change the secrets, and revoke its access to the backend.",
+        "That key still opens earlier versions: change the secrets, "
+        "and revoke its access to the backend.",
         err=True,
     )
 

@@ -82,7 +82,10 @@ def _last_run_log(engine: Engine, instance: str) -> str:
 
 
 def _run(launch: Launch) -> int:
-    """Stays as its parent, since the credential files end with this process."""
+    """Run the program, and return its exit status.
+
+    This process stays, since it holds the credential files.
+    """
     try:
         process = subprocess.Popen(launch.argv, env=launch.env)
     except OSError as error:

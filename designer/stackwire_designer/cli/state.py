@@ -26,7 +26,9 @@ from stackwire_engine import Engine
 def forget(
     graph: str, instances: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool
 ) -> int:
-    """Drop instances from the state. Their objects stay, and from then on count as someone else's."""
+    """Drop instances from the state. Their objects stay, and from then on count as someone
+    else's.
+    """
     confirm = None if yes else confirmation("Forget this?")
     outcome = perform(
         graph, env, sandbox, as_json, None, lambda engine: engine.forget(instances, confirm=confirm)
@@ -41,7 +43,9 @@ def forget(
 @environment_flags
 @yes_flag
 def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
-    """Break an environment's lock, and Pulumi's locks on its stacks. Be sure that the run is gone."""
+    """Break an environment's lock, and Pulumi's locks on its stacks. Be sure that the run is
+    gone.
+    """
 
     def confirm(holders: list[str]) -> bool:
         return ask(f"Locked by {', '.join(holders) or 'no Stackwire run'}. Break every lock?")
@@ -57,7 +61,9 @@ def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
 @graph_argument
 @environment_flags
 def relocate(graph: str, env: str | None, sandbox: bool) -> None:
-    """Go on with this copy of a graph's folder of state. From then on the original is refused instead."""
+    """Go on with this copy of a graph's folder of state. From then on the original is refused
+    instead.
+    """
     original = Engine(load_graph(graph, env, sandbox)).relocate()
     click.echo(
         inert(

@@ -10,7 +10,7 @@ import click
 
 from stackwire import GraphError, Invalid
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.describe import FieldDescription, UnitDescription, describe
+from stackwire.catalogue.describe import FieldDescription, UnitDescription, describe, summary_of
 from stackwire.document.files import BadText, read_text
 from stackwire.graph.load import locate
 from stackwire.graph.schema import graph_schema
@@ -42,9 +42,7 @@ def units(unit_type: str | None, graph: str | None, as_json: bool) -> None:
         click.echo("\n".join(_page(described[0])))
     else:
         click.echo(
-            "\n".join(
-                columns([[each["type"], each["doc"].partition("\n")[0]] for each in described])
-            )
+            "\n".join(columns([[each["type"], summary_of(each["doc"])] for each in described]))
         )
 
 
@@ -88,6 +86,9 @@ def _field_lines(field: FieldDescription, is_output: bool) -> Iterator[str]:
     note = ", required" if field["required"] and not is_output else ""
     if field["default"] not in (None, {}, []):
         note = f", default {json.dumps(field['default'])}"
-    yield f"  {click.style(field['name'], fg='cyan')}  {click.style(inert(field['type'] + note), dim=True)}"
+    yield (
+        f"  {click.style(field['name'], fg='cyan')}  "
+        f"{click.style(inert(field['type'] + note), dim=True)}"
+    )
     if field["doc"]:
         yield fill(inert(field["doc"]), 100, initial_indent="      ", subsequent_indent="      ")

@@ -1,4 +1,4 @@
-"""Takes out of a manifest what the server fills in, so that two that mean the same look the same."""
+"""Takes out of a manifest what the server fills in, so that equal manifests look alike."""
 
 from contextlib import suppress
 from typing import Any
@@ -145,7 +145,7 @@ _EMPTY_IS_ABSENT = (
 
 
 def why_skipped(manifest: Manifest) -> str | None:
-    """For what `kubectl get` lists, and nobody wrote."""
+    """Return why an object is skipped, if `kubectl get` lists it and nobody wrote it."""
     metadata = manifest["metadata"]
     identity = (manifest["kind"], manifest["metadata"]["name"])
     if any(owner.get("controller") for owner in metadata.get("ownerReferences") or ()):
@@ -243,7 +243,7 @@ def _stripped(value: Any, under: str) -> Any:
 
 
 def _implied(fields: Manifest, under: str) -> Manifest:
-    """Defaults that depend on other fields."""
+    """Return the defaults that depend on other fields."""
     if "image" in fields:
         tag = str(fields["image"]).rpartition("/")[2].partition(":")[2]
         return {"imagePullPolicy": "Always" if tag in ("", "latest") else "IfNotPresent"}

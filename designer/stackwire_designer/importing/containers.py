@@ -1,4 +1,7 @@
-"""A pod's containers as args. What has no typed home gets a blank in its place, for the patch to fill."""
+"""A pod's containers as args.
+
+What has no typed home gets a blank in its place, for the patch to fill.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,7 +50,9 @@ class PodWires:
         )
 
     def label(self, reference: Manifest) -> tuple[str, Manifest] | None:
-        """The name under which the config map or secret in a reference is wired, and the reference's fields."""
+        """Return the name under which the config map or secret in a reference is wired, and the
+        reference's fields.
+        """
         for part, kind in _REFERENCES.items():
             if part in reference and (
                 instance := self.draft.names.get(

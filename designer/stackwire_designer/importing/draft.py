@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from stackwire import Secret
+from stackwire.graph.dag import dag_of, with_descendants
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire_designer.importing.cleaning import Manifest
+from stackwire_designer.tui.model.outline import wires_of
 
 Args = dict[str, Any]
 
@@ -65,7 +67,10 @@ class Draft:
         return None
 
     def fresh_name(self, wanted: str, suffix: str) -> str:
-        """Workloads come first for their plain names."""
+        """Return a name that no instance has yet.
+
+        Workloads come first for their plain names.
+        """
         stem = re.sub(r"[^a-z0-9]+", "-", wanted.lower()).strip("-")[:44].rstrip("-") or "object"
         reserved = (
             {
@@ -84,7 +89,10 @@ class Draft:
         return next(name for name in choices if name not in self.instances and name not in reserved)
 
     def add(self, key: Key, unit: str, suffix: str, args: Args, inputs: Args | None = None) -> str:
-        """Without inputs of its own, it is wired to its namespace or to the cluster."""
+        """Add an instance.
+
+        Without inputs of its own, it is wired to its namespace or to the cluster.
+        """
         name = self.fresh_name(key.name, suffix)
         metadata = self.objects[key]["metadata"]
         placed, where = self.placement(key.namespace) if inputs is None else (inputs, {})
@@ -100,37 +108,26 @@ class Draft:
         return name
 
     def placement(self, namespace: str) -> tuple[Args, Args]:
-        """The inputs, and the args, that put an object there."""
+        """Return the inputs, and the args, that put an object there."""
         if instance := self.names.get(Key("Namespace", "", namespace)):
             return {"namespace": instance}, {}
         return {"cluster": "cluster"}, present({"namespace": namespace or None})
 
     def reads(self, reader: str, source: str) -> bool:
         """Whether the one lies downstream of the other."""
-        seen = set()
-        pending = [reader]
-        while pending:
-            if (name := pending.pop()) not in seen:
-                seen.add(name)
-                for given in self.instances[name].get("inputs", {}).values():
-                    pending += (
-                        given.values()
-                        if isinstance(given, dict)
-                        else given
-                        if isinstance(given, list)
-                        else [given]
-                    )
-        return source in seen
+        edges = (
+            (wire, name)
+            for name, body in self.instances.items()
+            for given in body.get("inputs", {}).values()
+            for _, wire in wires_of(given)
+        )
+        return reader in with_descendants(dag_of(self.instances, edges), [source])
 
 
 def present(fields: Args) -> Args:
-    return {
-        key: value
-        for key, value in fields.items()
-        if value is not None and value != {} and value != []
-    }
+    return {key: value for key, value in fields.items() if value not in (None, {}, [])}
 
 
 def renamed(source: Manifest | None, **names: str) -> Args:
-    """Fields of the source under new names: `renamed(probe, period="periodSeconds")`."""
+    """Return fields of the source under new names: `renamed(probe, period="periodSeconds")`."""
     return present({new: (source or {}).get(old) for new, old in names.items()})

@@ -78,7 +78,8 @@ def import_manifests(documents: Iterable[SourcedManifest], name: str) -> Importe
                 "removals"
             ]
             notes.append(
-                f"{key}: `patch` of {instance} holds {', '.join(paths[:6])}{', …' * (len(paths) > 6)}"
+                f"{key}: `patch` of {instance} holds "
+                f"{', '.join(paths[:6])}{', …' * (len(paths) > 6)}"
             )
     notes += _add_the_rest(draft, originals)
     return Imported(_text(draft, name), draft.secrets, notes)
@@ -153,7 +154,10 @@ def _drafted(objects: dict[Key, Manifest], untyped: set[Key]) -> Draft:
 
 
 def _verify(draft: Draft, name: str) -> dict[Key, str]:
-    """Adds the patches that are needed. Returns the objects for which no patch will do, each with the cause."""
+    """Add the patches that are needed.
+
+    Return the objects for which no patch will do, each with the cause.
+    """
     main = {instance: key for key, instance in draft.names.items() if key in draft.objects}
 
     def blamed(instance: str | None, why: str) -> dict[Key, str]:
@@ -204,7 +208,10 @@ def _verify(draft: Draft, name: str) -> dict[Key, str]:
 
 
 def _placed(manifest: Manifest, key: Key) -> Manifest:
-    """Rendering names every namespace, and takes `default` for one that is not given."""
+    """Return a manifest in its namespace.
+
+    Rendering names every namespace, and takes `default` for one that is not given.
+    """
     if key.kind != "RoleBinding":
         return manifest
     return manifest | {

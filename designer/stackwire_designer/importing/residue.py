@@ -9,7 +9,10 @@ _OWN_LABELS = {"app.kubernetes.io/managed-by": "stackwire"}
 
 
 def residue(original: dict[str, Any], rendered: dict[str, Any]) -> dict[str, Any]:
-    """The patch that turns the second into the first. Stackwire's own label, and a Secret's data, do not count."""
+    """Return the patch that turns the second into the first.
+
+    Stackwire's own label, and a Secret's data, do not count.
+    """
     ignored = ("data", "stringData") if original["kind"] == "Secret" else ()
     sides = []
     for manifest in (original, rendered):

@@ -121,7 +121,7 @@ def add_http_route(draft: Draft, key: Key, route: Manifest) -> None:
 
 
 def wire_calls(draft: Draft) -> None:
-    """A variable that names a service becomes a wire, unless that would make a cycle."""
+    """Turn each variable that names a service into a wire, unless that would make a cycle."""
     services = {key: name for key, name in draft.names.items() if key.kind == "Service"}
     for key, name in draft.names.items():
         body = draft.instances[name]
@@ -152,9 +152,14 @@ def wire_calls(draft: Draft) -> None:
 def _source(
     variable: str, value: str, caller: Key, service: Key, manifest: Manifest
 ) -> Args | str | None:
-    """The value itself, where it spells the host in another way than the wire would."""
+    """Return a variable's source, or the value itself if it spells the host in another way than the
+    wire would.
+    """
     domain = rf"\.{re.escape(service.namespace or 'default')}(\.svc(\.[a-z.]+)?)?"
-    pattern = rf"(?:^|(?<=//)|(?<=@)){re.escape(service.name)}(?P<domain>{domain})?(?::(?P<port>[0-9]+))?(?=$|/)"
+    pattern = (
+        rf"(?:^|(?<=//)|(?<=@)){re.escape(service.name)}"
+        rf"(?P<domain>{domain})?(?::(?P<port>[0-9]+))?(?=$|/)"
+    )
     match = re.search(pattern, value)
     if not match or not (match["domain"] or caller.namespace == service.namespace):
         return None
@@ -225,11 +230,10 @@ def _add_route(
     }
     [(path, first), *_] = targets.items()
     is_simple = len(targets) == 1 and first == {"to": {"service": 1}, "port": first["port"]}
-    args |= (
-        {"path": None if path == "/" else path, "port": first["port"]}
-        if is_simple
-        else {"paths": targets}
-    )
+    if is_simple:
+        args |= {"path": None if path == "/" else path, "port": first["port"]}
+    else:
+        args["paths"] = targets
     draft.add(
         key,
         "k8s.http-route",

@@ -146,7 +146,10 @@ def _placement(pod: Manifest) -> Args:
 
 
 def _add_parts(draft: Draft, key: Key, name: str) -> None:
-    """Those of the workload's own name. If one turns out to say more, it is tried again as a plain manifest."""
+    """Take in the objects that have the workload's own name.
+
+    One that turns out to say more is tried again as a plain manifest.
+    """
     args = draft.instances[name]["args"]
     if key.kind not in ("Deployment", "StatefulSet"):
         return

@@ -1,4 +1,7 @@
-"""The one list of what the designer can do. The keys, the footer, the command palette and the help all come from it."""
+"""The one list of what the designer can do.
+
+The keys, the footer, the command palette and the help all come from it.
+"""
 
 from dataclasses import dataclass
 

@@ -72,7 +72,7 @@ class Header(Widget):
 
 
 def _clusters(workspace: Workspace) -> str:
-    """By the contexts that the graph names, and else by those that were last used."""
+    """Name the graph's clusters by their contexts, or else by those that were last used."""
     instances = workspace.graph.instances.values() if workspace.graph else ()
     contexts = []
     for instance in (each for each in instances if each.unit.unit_type == "k8s.existing-cluster"):

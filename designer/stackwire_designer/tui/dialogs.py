@@ -39,7 +39,7 @@ class Dialog(ModalScreen[T | None]):
             self.dismiss(None)
 
     def dismiss(self, result: T | None = None) -> AwaitComplete:
-        """A double click answers twice."""
+        """Close the dialog, unless it has gone already. A double click answers twice."""
         return super().dismiss(result) if self.app.screen is self else AwaitComplete()
 
 
@@ -195,9 +195,8 @@ class Question(Dialog[str]):
             with Horizontal(classes="buttons"):
                 for index, answer in enumerate(self._answers):
                     is_main = not index and len(self._answers) > 1
-                    variant: Any = (
-                        "default" if not is_main else "error" if self._dangerous else "primary"
-                    )
+                    emphasis = "error" if self._dangerous else "primary"
+                    variant: Any = emphasis if is_main else "default"
                     yield Button(
                         answer, variant, id=answer.split()[0].lower(), name=answer, compact=True
                     )

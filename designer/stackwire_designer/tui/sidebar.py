@@ -57,7 +57,10 @@ class Sidebar(Vertical):
         return list(self._switcher.query(TerminalView))
 
     def adapt(self) -> None:
-        """On a narrow screen a terminal takes all of it, for as long as it has the focus."""
+        """Fit the sidebar to the screen.
+
+        On a narrow screen a terminal takes all of it, for as long as it has the focus.
+        """
         is_wide = self.app.size.width >= _WIDE
         has_terminal = self._switcher.current not in (_DETAILS, None)
         is_in_terminal = isinstance(self.app.focused, TerminalView)
@@ -109,7 +112,7 @@ class Sidebar(Vertical):
         self.adapt()
 
     def enter_next(self) -> None:
-        """The one in view; but if the focus has just come from that one, the one after it."""
+        """Go to the terminal in view, or to the next one if the focus has just come from it."""
         views = self.terminals
         current = self._switcher.visible_content
         at = views.index(current) + self._is_just_left if isinstance(current, TerminalView) else 0

@@ -1,6 +1,7 @@
 """Keys that arrive together, as over a slow link, go where they would have gone one by one.
 
-Textual sends a whole burst to what has the focus at its start. `/db` would then find nothing, and delete a card.
+Textual sends a whole burst to what has the focus at its start. `/db` would then find nothing, and
+delete a card.
 """
 
 import asyncio

@@ -31,11 +31,16 @@ class Rendering:
     manifests: dict[str, list[Manifest]] = field(default_factory=dict)
     """By instance, in an order in which they can be applied."""
     failures: dict[str, str] = field(default_factory=dict)
-    """Instances that cannot be rendered, with the cause. Those that read them are in neither map."""
+    """Instances that cannot be rendered, with the cause. Those that read them are in neither map.
+    """
 
 
 def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = False) -> Rendering:
-    """Needs no cluster, kubeconfig or Pulumi CLI. Without `show_secrets` it needs no key, and Secrets have no data."""
+    """Return a graph's Kubernetes manifests.
+
+    Needs no cluster, kubeconfig or Pulumi CLI. Without `show_secrets` it needs no key, and Secrets
+    have no data.
+    """
     wanted = matching(only, graph.instances) if only else list(graph.instances)
     keyring = Keyring(graph, lambda _: None, None)
     results = run_offline_graph(graph, wanted, keyring.resolve if show_secrets else left_out)
@@ -108,7 +113,7 @@ def _tidied(manifest: Manifest) -> Manifest:
 
 
 def _in_order(value: Tree) -> Tree:
-    """Pulumi does not keep the order of keys. Names come first, and the rest by the alphabet."""
+    """Sort keys, which Pulumi does not keep in order: names first, and the rest by the alphabet."""
     if isinstance(value, dict):
         return {
             key: _in_order(value[key])

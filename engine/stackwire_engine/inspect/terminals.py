@@ -83,7 +83,10 @@ def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, li
 
 @contextmanager
 def launched(session: Session, command: Command, argv: list[str]) -> Iterator[Launch]:
-    """Its credential files last as long as the context."""
+    """Prepare a command's environment and files.
+
+    Its credential files last as long as the context.
+    """
     given = Resolver(session).with_credentials(dict(command.env))
     env = {name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
     for tool in command.tools:
@@ -105,7 +108,9 @@ def launched(session: Session, command: Command, argv: list[str]) -> Iterator[La
 
 
 def _completion(session: Session, name: str, wanted: Literal["terminals", "logs"]) -> Completion:
-    """For a composite, that of its last child that has what is wanted."""
+    """Return an instance's completion, or for a composite that of its last child that has what is
+    wanted.
+    """
     meant = session.ids([name])
     records = [
         session.store.records.get(each)

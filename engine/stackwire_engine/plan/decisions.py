@@ -1,4 +1,7 @@
-"""Decides whether an instance must run, and why. A plan asks with what it foresees, a run with what came."""
+"""Decides whether an instance must run, and why.
+
+A plan asks with what it foresees, a run with what came.
+"""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -49,7 +52,10 @@ class Decider:
         return "update" if self._session.completion(instance_id) else "create"
 
     def decide(self, instance_id: str, outputs: dict[str, Tree], insistence: str = "") -> Decision:
-        """Decide whether the instance runs. `insistence` is a reason to, even if nothing changed."""
+        """Decide whether the instance runs.
+
+        `insistence` is a reason to, even if nothing changed.
+        """
         session = self._session
         instance = session.instances[instance_id]
         if damage := session.store.damaged.get(instance_id):

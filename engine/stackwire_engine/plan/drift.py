@@ -30,7 +30,11 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
 
 
 def drift_of(session: Session, resolver: Resolver, instance_id: str) -> tuple[ObjectChange, ...]:
-    """`before` is what was deployed and `after` what is there now. An object that is gone has the action `delete`."""
+    """Return how an instance's objects have drifted.
+
+    `before` is what was deployed and `after` what is there now. An object that is gone has the
+    action `delete`.
+    """
     record = session.store.records.get(instance_id)
     checkpoint = session.store.checkpoint(instance_id)
     if not (record and checkpoint and (record.holdings.claims or any(checkpoint.objects()))):

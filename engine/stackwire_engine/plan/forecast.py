@@ -107,7 +107,10 @@ class Forecast:
     def wants(
         self, consents: Collection[str], going: Collection[str], running: Collection[str]
     ) -> Wants:
-        """Return what the instances that stay want. Only the `running` ones can take objects over."""
+        """Return what the instances that stay want.
+
+        Only the `running` ones can take objects over.
+        """
         session = self._session
         staying = [each for each in session.instances if each not in going]
         users: dict[str, str] = {}

@@ -1,4 +1,5 @@
-"""The one guard before every deletion: does the graph still want the object, is it protected, what dies with it?
+"""The one guard before every deletion: does the graph still want the object, is it protected, what
+dies with it?
 
 A plan asks it with what it foresees. The run asks it again, with what is there by then.
 """
@@ -22,7 +23,9 @@ class Guard:
     wants: Wants
 
     def doubt(self, instance_id: str, deletions: Iterable[Deletion]) -> str | None:
-        """Why the instance must wait for another run, if the graph still wants what it would delete, or might."""
+        """Return why the instance must wait for another run, if the graph still wants what it would
+        delete, or might.
+        """
         name = self.roster.name
         for deletion in deletions:
             if doubt := self._doubt_about_casualties(instance_id, deletion):
@@ -41,14 +44,17 @@ class Guard:
                 )
                 return f"this would delete {label}, which {name(user)} looks up\n{remedy}"
             if other := next((each for each in self.wants.unplanned if each != instance_id), None):
-                cause = f"this would delete {label}, and {name(other)}, which could not be planned, might want it"
+                cause = (
+                    f"this would delete {label}, and {name(other)}, which could not be planned, "
+                    "might want it"
+                )
                 return f"{cause}\nMend that first."
         return None
 
     def objections(
         self, instance_id: str, deletions: Iterable[Deletion]
     ) -> Iterator[StackwireError]:
-        """What the user must settle before these objects go."""
+        """Yield what the user must settle before these objects go."""
         name = self.roster.name(instance_id)
         for deletion in self.wants.remaining(instance_id, deletions):
             change = deletion.change
@@ -66,12 +72,12 @@ class Guard:
                 yield from self._objections_for(casualty, change.object, instance_id)
 
     def insist(self, instance_id: str, deletions: Iterable[Deletion]) -> None:
-        """At the moment of deleting: fail the instance if there is any objection."""
+        """Fail the instance if there is any objection. This is asked at the moment of deleting."""
         if objections := list(dict.fromkeys(map(str, self.objections(instance_id, deletions)))):
             raise StackwireError("\n".join(objections))
 
     def bereaved(self, instance_id: str, deletions: Iterable[Deletion]) -> dict[str, str]:
-        """The other instances whose objects die with these, each with the reason in words."""
+        """Return the other instances whose objects die with these, each with the reason."""
         return {
             holder: f"{casualty.label} goes with {deletion.change.object}"
             for deletion in self.wants.remaining(instance_id, deletions)
@@ -85,7 +91,9 @@ class Guard:
         return [each for each in holders if each not in self.wants.going]
 
     def in_words(self, instance_id: str, deletions: Iterable[Deletion]) -> tuple[ObjectChange, ...]:
-        """For the plan: each claimed object that is deleted, and all that dies with it or with a replaced one."""
+        """List for the plan each claimed object that is deleted, and all that dies with it or with
+        a replaced one.
+        """
         remaining = self.wants.remaining(instance_id, deletions)
         changes = {
             each.change.object: each.change
@@ -110,7 +118,10 @@ class Guard:
             loss = f"{casualty.label} would go with {deletion.change.object}"
             is_made_again = holder and holder not in wants.going
             if (user := wants.users.get(casualty.key)) and not is_made_again:
-                return f"{loss}, and {roster.name(user)} looks it up\nKeep both, or remove that lookup."
+                return (
+                    f"{loss}, and {roster.name(user)} looks it up\nKeep both, "
+                    "or remove that lookup."
+                )
             if damaged and holder is None and casualty.mark == roster.owner:
                 suspect = roster.name(damaged[0])
                 return (
@@ -119,7 +130,7 @@ class Guard:
         return None
 
     def _holder(self, casualty: Casualty) -> str | None:
-        """The instance of this graph that the object belongs to."""
+        """Return the instance of this graph that the object belongs to."""
         if casualty.key in self.wants.makers:
             return self.wants.makers[casualty.key]
         claim = self.roster.store.claims().get(casualty.key)

@@ -15,7 +15,10 @@ Deletions = Mapping[str, tuple[Deletion, ...]]
 
 @dataclass(frozen=True, kw_only=True)
 class Wants:
-    """What the graph and the user want, as far as deletions go. Objects go by their claims' keys."""
+    """What the graph and the user want, as far as deletions go.
+
+    Objects go by their claims' keys.
+    """
 
     consents: Collection[str]
     """The instances that may lose data."""

@@ -36,5 +36,8 @@ def _protected(roster: Roster, instance_ids: Iterable[str]) -> Iterator[Stackwir
         if roster.is_protected(instance_id) and instance_id in roster.store.records:
             remedy = "Remove its `protect: true` first."
             if instance_id not in roster.instances:
-                remedy = "Put it back without `protect: true` and run once, or drop it with `stackwire forget`."
+                remedy = (
+                    "Put it back without `protect: true` and run once, "
+                    "or drop it with `stackwire forget`."
+                )
             yield StackwireError(f"'{roster.name(instance_id)}' is protected", remedy)

@@ -11,7 +11,11 @@ from stackwire_engine.reporting.events import FieldChange
 
 
 def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChange]:
-    """None counts as absent. A value is masked if the one that it replaces, or that replaces it, is secret."""
+    """Yield each field in which two trees differ.
+
+    None counts as absent. A value is masked if the one that it replaces, or that replaces it, is
+    secret.
+    """
     if _both(dict, before, after):
         old = before or {}
         new = after or {}
@@ -37,7 +41,10 @@ def differences(before: Tree, after: Tree, path: str = "") -> Iterator[FieldChan
 
 
 def counterpart(live: Tree, declared: Tree) -> Tree:
-    """Of a live object, the fields that are declared, and every item of a declared list. Secrets stay secret."""
+    """Return a live object's declared fields, and every item of a declared list.
+
+    Secrets stay secret.
+    """
     if live is not None and isinstance(declared, Secret):
         return Secret(json.dumps(live))
     if isinstance(live, dict) and isinstance(declared, dict):
@@ -89,7 +96,9 @@ def _joined(path: str, key: str) -> str:
 
 
 def _by_label(items: list[Tree]) -> dict[str, Tree]:
-    """By name where every item has its own, so that one insertion does not show as a change to all after it."""
+    """Label a list's items by name if each has its own, so that an insertion does not show as a
+    change to all after it.
+    """
     names = [item.get("name") if isinstance(item, dict) else None for item in items]
     if all(isinstance(name, str) for name in names) and len(set(names)) == len(names):
         return dict(zip(map(str, names), items, strict=True))

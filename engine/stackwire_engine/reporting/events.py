@@ -13,7 +13,10 @@ Phase = Literal["plan", "apply", "destroy", "drift"]
 
 @dataclass(frozen=True)
 class FieldChange:
-    """Values are as users see them, with secrets masked. None stands for a field that is not there."""
+    """Values are as users see them, with secrets masked.
+
+    None stands for a field that is not there.
+    """
 
     path: str
     before: str | None
@@ -129,7 +132,10 @@ Confirm = Callable[[Outcome], bool]
 
 
 class Refused(StackwireError):
-    """The command did not begin, and nothing was changed. `plan` is what it had in mind, if it got that far."""
+    """The command did not begin, and nothing was changed.
+
+    `plan` is what it had in mind, if it got that far.
+    """
 
     def __init__(self, cause: str, remedy: str = "", plan: Outcome | None = None) -> None:
         super().__init__(cause, remedy)

@@ -7,7 +7,10 @@ from stackwire.contract.late import is_output
 
 
 def explain(error: BaseException) -> str:
-    """Why an instance failed. Only a fault in a unit's own code comes with a traceback, for its author."""
+    """Return why an instance failed.
+
+    Only a fault in a unit's own code comes with a traceback, for its author.
+    """
     if isinstance(error, StackwireError):
         return str(error)
     if isinstance(error, ValidationError):

@@ -22,7 +22,8 @@ class PastRun:
     command: str
     started: str
     result: str
-    """`ok`, `failed`, `refused` or `interrupted`; `unfinished` while it runs, and if it was killed."""
+    """`ok`, `failed`, `refused` or `interrupted`; `unfinished` while it runs, and if it was killed.
+    """
     instances: dict[str, Any]
     folder: Path
 
@@ -32,7 +33,7 @@ class PastRun:
 
 
 def past_runs(folder: Path) -> Iterator[PastRun]:
-    """Newest first."""
+    """Yield the recorded runs, newest first."""
     for file in sorted(folder.glob("*/run.json"), reverse=True):
         with suppress(OSError, ValueError, TypeError):
             yield PastRun(id=file.parent.name, folder=file.parent, **json.loads(file.read_bytes()))

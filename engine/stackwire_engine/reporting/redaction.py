@@ -3,8 +3,7 @@
 import json
 from base64 import b64encode
 
-from stackwire import Credential, Secret
-from stackwire.contract.secret import MASK
+from stackwire.contract.secret import MASK, hidden_text
 from stackwire.values.tree import Tree, leaves, map_leaves
 
 # Masking anything shorter would garble every message, and hide nothing.
@@ -16,13 +15,7 @@ def redact(text: str, holders: Tree) -> str:
     """Mask every secret and credential in `holders`, as it is and as it is commonly encoded."""
     forms = set()
     for leaf in leaves(holders):
-        value = (
-            leaf._text
-            if isinstance(leaf, Secret)
-            else leaf._content
-            if isinstance(leaf, Credential)
-            else ""
-        )
+        value = hidden_text(leaf)
         if value and len(value.strip()) >= _SHORTEST_VALUE:
             forms |= {
                 value.strip(),

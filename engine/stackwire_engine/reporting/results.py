@@ -17,7 +17,9 @@ class InstanceStatus:
     terminals: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     edits: str = ""
-    """How the file differs from what was deployed. Only a preview sees changes to secrets, files and inputs."""
+    """How the file differs from what was deployed. Only a preview sees changes to secrets, files
+    and inputs.
+    """
 
 
 @dataclass(frozen=True)

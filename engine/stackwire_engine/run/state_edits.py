@@ -58,7 +58,7 @@ def unlock(
 
 
 def mark_unfinished(session: Session, instance_ids: Iterable[str]) -> None:
-    """Stop the state from saying that these are deployed, before their objects go with another's."""
+    """Mark these instances as unfinished, before their objects go with another's."""
     store = session.store
     for instance_id in instance_ids:
         if checkpoint := store.checkpoint(instance_id):

@@ -15,7 +15,7 @@ class AdminApi:
         self._tls.load_cert_chain(layout.pki / "admin.crt", layout.pki / "admin.key")
 
     def get(self, path: str) -> Any:
-        """The answer, or None while the server cannot give one."""
+        """Return the answer, or None while the server cannot give one."""
         try:
             return self.call("GET", path)
         except (OSError, HTTPException):

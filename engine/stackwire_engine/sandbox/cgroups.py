@@ -16,7 +16,7 @@ def is_unified(root: Path = ROOT) -> bool:
 
 
 def hierarchies(membership: str) -> dict[str, str]:
-    """From /proc/self/cgroup: each hierarchy's controllers, and this process's group in it."""
+    """Read each cgroup hierarchy's controllers, and this process's group in it."""
     rows = (line.split(":", 2) for line in membership.splitlines())
     return {controllers: group.lstrip("/") for _, controllers, group in rows}
 
@@ -26,7 +26,9 @@ def mount_name(controllers: str) -> str:
 
 
 def choose_groups(name: str, membership: str, root: Path = ROOT) -> list[Path]:
-    """Where to put the sandbox: as near to the caller as can be, so that the caller's limits still hold."""
+    """Return where to put the sandbox: as near to the caller as can be, so that the caller's limits
+    still hold.
+    """
     own = hierarchies(membership)
     if not is_unified(root):
         parents = (root / mount_name(controllers) / group for controllers, group in own.items())
@@ -54,7 +56,9 @@ def join(groups: list[Path]) -> None:
 
 
 def make_room(group: Path) -> None:
-    """In version 2, step aside into a leaf, so that the kubelet can make groups beside it."""
+    """Step aside into a leaf of a version 2 hierarchy, so that the kubelet can make groups beside
+    it.
+    """
     leaf = group / "supervisor"
     leaf.mkdir()
     (leaf / "cgroup.procs").write_text(str(os.getpid()))

@@ -84,7 +84,10 @@ class Sandbox:
                 self._await_ready()
 
     def load_control_plane_image(self, progress: Progress) -> None:
-        """For hosted clusters. It is large, and so is assembled only when one is wanted."""
+        """Load the image that hosted clusters run.
+
+        It is large, and so is assembled only when one is wanted.
+        """
         folder = self.layout.folder
         with exclusively(folder / "image.lock"):
             if not (marker := folder / "control-plane.loaded").exists():
@@ -102,8 +105,9 @@ class Sandbox:
                 marker.touch()
 
     def exec(self, command: Sequence[str], progress: Progress) -> NoReturn:
-        """Become the command, in the cluster's network and with its kubeconfig."""
-        path = f"{KUBECTL.ensure(progress).path.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        """Replace this process by the command, in the cluster's network and with its kubeconfig."""
+        folder = KUBECTL.ensure(progress).path.parent
+        path = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         if self.layout.has_node:
             isolation.enter_network(self._init().pid, self.layout.folder / "resolv.conf")
         env = os.environ | {"KUBECONFIG": str(self.layout.kubeconfig), "PATH": path}
@@ -138,7 +142,7 @@ class Sandbox:
 
 
 def up(progress: Progress, *, node: bool = True) -> Sandbox:
-    """The sandbox, started if need be, and ready."""
+    """Return the sandbox, started if need be, and ready."""
     with exclusively(_lock_file(), lambda: progress("Waiting for the sandbox")):
         if sandbox := Sandbox.find():
             sandbox._await_ready(progress)
@@ -195,7 +199,8 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
     for program in programs.values():
         env |= program.env
     with ExitStack() as closing:
-        # Without a node the port is let go until the API server takes it, so it is not one that others prefer too.
+        # Without a node the port is let go until the API server takes it, so it is not one that
+        # others prefer too.
         wanted = _PREFERRED_PORTS if has_node else {"api": 0}
         listeners = {name: closing.enter_context(listen(port)) for name, port in wanted.items()}
         membership = Path("/proc/self/cgroup").read_text() if has_node else ""

@@ -1,4 +1,6 @@
-"""The built-in `sandbox` environment: the graph, with every existing cluster pointed at the sandbox."""
+"""The built-in `sandbox` environment: the graph, with every existing cluster pointed at the
+sandbox.
+"""
 
 from dataclasses import replace
 
@@ -46,7 +48,10 @@ def _refuse_servers(graph: Graph) -> None:
             for port in ports
             for base in port.entity.__mro__
         ):
-            cause = f"'{instance.name}' works on real servers, and the sandbox has none to stand in for them"
+            cause = (
+                f"'{instance.name}' works on real servers, "
+                "and the sandbox has none to stand in for them"
+            )
             raise Invalid(
                 cause,
                 "Use `stackwire preview` without --sandbox, or an environment with test servers.",

@@ -18,7 +18,9 @@ PAUSE_COMMAND = ("sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 86400 & 
 
 
 def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
-    """A root file system of busybox and any further programs, with the libraries that they need."""
+    """Return a root file system of busybox and any further programs, with the libraries that they
+    need.
+    """
     applets = subprocess.run(
         [busybox, "--list"], capture_output=True, text=True, check=True
     ).stdout.split()
@@ -81,7 +83,8 @@ def write_image(
 
 
 def _libraries(programs: Sequence[Path]) -> dict[str, Path]:
-    # ldd does not list the loader for a program that needs nothing else, so the shell's is taken too.
+    # ldd does not list the loader for a program that needs nothing else, so the shell's is taken
+    # too.
     listing = subprocess.run(["ldd", *programs, "/bin/sh"], capture_output=True, text=True).stdout
     return {
         os.path.normpath(path).lstrip("/"): Path(path)

@@ -51,7 +51,10 @@ def filters_bridged_traffic() -> bool:
 
 
 def become_isolated_init(layout: Layout) -> None:
-    """Returns in a child that is process 1 of new namespaces. Its end is the end of everything in them."""
+    """Fork, and return in a child that is process 1 of new namespaces.
+
+    Everything in them ends with it.
+    """
     cgroups.join(layout.cgroups)
     _libc("unshare", _MOUNTS | _CGROUP | _UTS | _IPC | _PID | _NET)
     unified = cgroups.is_unified()
@@ -129,7 +132,8 @@ def _shield_sysctls(folder: Path) -> None:
 
 
 def _set_up_network(busybox: Path) -> None:
-    # An empty bridge holds the node's address, as not every kernel has dummy links. No default route is set.
+    # An empty bridge holds the node's address, as not every kernel has dummy links. No default
+    # route is set.
     for step in (
         ["link", "set", "lo", "up"],
         ["link", "add", "node0", "type", "bridge"],

@@ -18,7 +18,8 @@ class Layout(BaseModel):
     folder: Path
     has_node: bool
     ports: dict[str, int]
-    """Ports on the host's loopback: `api`, and with a node `proxy` and one for each of Traefik's."""
+    """Ports on the host's loopback: `api`, and with a node `proxy` and one for each of Traefik's.
+    """
     programs: dict[str, Path]
     cgroups: list[Path] = []
 
@@ -28,7 +29,9 @@ class Layout(BaseModel):
 
     @property
     def state_key(self) -> Path:
-        """Encrypts the state of graphs in the sandbox, so that trying one needs no key of the user's."""
+        """Encrypts the state of graphs in the sandbox, so that trying one needs no key of the
+        user's.
+        """
         return self.folder / "state.key"
 
     @property

@@ -13,7 +13,7 @@ RUNTIME_SOCKET = "/run/containerd/containerd.sock"
 
 
 def import_command(layout: Layout, socket: str) -> list[str | Path]:
-    """Imports the image archive on its standard input."""
+    """Return a command that imports the image archive on its standard input."""
     ctr = layout.programs["containerd"].with_name("ctr")
     return [ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", "-"]
 
@@ -86,7 +86,8 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
     )
     daemons.start("coredns", "-conf", "Corefile")
     daemons.wait_for("the node", lambda: _is_schedulable(api))
-    # Without br_netfilter, an answer that crosses the bridge from pod to pod is not translated back.
+    # Without br_netfilter, an answer that crosses the bridge from pod to pod is not translated
+    # back.
     masquerade = [] if isolation.filters_bridged_traffic() else ["--masquerade-all"]
     daemons.start(
         "kube-proxy",

@@ -1,7 +1,7 @@
 """Carries connections from a listening socket into this process's network.
 
-A socket stays in the network namespace where it was made, so one that was inherited from outside is the
-sandbox's only door, and it opens inwards.
+A socket stays in the network namespace where it was made, so one that was inherited from outside is
+the sandbox's only door, and it opens inwards.
 """
 
 import re
@@ -21,7 +21,7 @@ def relay(listener: socket.socket, port: int) -> None:
 
 
 def proxy(listener: socket.socket) -> None:
-    """An HTTP proxy that knows only CONNECT, and only to the node and to services."""
+    """Serve as an HTTP proxy that knows only CONNECT, and only to the node and to services."""
     _accept(listener, _connect_as_asked)
 
 

@@ -1,4 +1,7 @@
-"""The process that is the sandbox. Arguments: its layout file, then its listening sockets as NAME=FD."""
+"""The process that is the sandbox.
+
+Arguments: its layout file, then its listening sockets as NAME=FD.
+"""
 
 import os
 import signal

@@ -23,7 +23,10 @@ def create_ingress_class(api: AdminApi) -> None:
 
 
 def start_traefik(daemons: Daemons, api: AdminApi) -> None:
-    """Start or restart it. A provider whose CRDs are missing would never become ready, so it stays off."""
+    """Start or restart it.
+
+    A provider whose CRDs are missing would never become ready, so it stays off.
+    """
     served = [path for path in _PROVIDERS_BY_API if api.get(path)]
     if _GATEWAY_API in served and not api.get(f"{_GATEWAY_API}/gatewayclasses/traefik"):
         gateway_class = {

@@ -22,7 +22,7 @@ def encrypt(text: str, recipients: Iterable[str]) -> str:
 
 
 def decrypt(sealed: str, identities: Sequence[Identity]) -> str | None:
-    """None if it was encrypted for someone else, or is damaged."""
+    """Return the text, or None if it was encrypted for someone else or is damaged."""
     try:
         return bytes(pyrage.decrypt(b64decode(sealed), list(identities))).decode()
     except (pyrage.DecryptError, ValueError, OSError):
@@ -52,7 +52,10 @@ def key_origin() -> str:
 
 
 def own_identities() -> list[Identity]:
-    """The user's private keys, from the environment or else the key file. There may be none."""
+    """Return the user's private keys, from the environment or else the key file.
+
+    There may be none.
+    """
     try:
         text = os.environ.get(KEY_VARIABLE) or (
             read_text(key_file()).text if key_file().exists() else ""
@@ -68,7 +71,7 @@ def own_identities() -> list[Identity]:
 
 
 def own_recipient() -> tuple[str, bool]:
-    """The user's public key, and whether it had to be made just now."""
+    """Return the user's public key, and whether it had to be made just now."""
     if identities := own_identities():
         return str(identities[0].to_public()), False
     with exclusively(key_file().with_name(".key.lock")):

@@ -20,7 +20,10 @@ class Keyring:
         self._sandbox_key = sandbox_key
 
     def state_key(self, copies: Iterable[KeyCopy]) -> StateKey:
-        """The key of the existing state. Where there is no state and no key yet, a new one, not yet kept."""
+        """Return the key of the existing state.
+
+        Where there is no state and no key yet, a new one, not yet kept.
+        """
         copies = list(copies)
         if self._sandbox_key:
             return StateKey(self._sandbox_key.read_text())
@@ -65,7 +68,11 @@ class Keyring:
 
 
 def without_final_newline(text: str) -> str:
-    """Editors and `echo` end a password with a newline. A text of several lines, such as a key, needs its own."""
+    """Return a one-line secret without its line break.
+
+    Editors and `echo` end a password with a newline. A text of several lines, such as a key, needs
+    its own.
+    """
     line = text.removesuffix("\n").removesuffix("\r")
     return text if "\n" in line else line
 

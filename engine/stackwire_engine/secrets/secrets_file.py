@@ -56,7 +56,7 @@ class SecretsFile:
         *,
         on_event: Listener | None = None,
     ) -> None:
-        """`graph` is the graph's file or its folder."""
+        """Open the secrets of a graph, which is given as its file or its folder."""
         graph_path = locate(Path(graph)) if Path(graph).is_dir() else Path(graph)
         infix = "" if environment == DEFAULT_ENVIRONMENT else f".{environment}"
         self.path = graph_path.with_name(f"{graph_path.stem}{infix}.secrets.yaml")
@@ -142,7 +142,8 @@ class SecretsFile:
         problem = "does not open" if identities else "is missing, and is needed to open"
         raise StackwireError(
             f"the key {age.key_origin()} {problem} {self.path}",
-            f"Restore your key there, or set ${age.KEY_VARIABLE}. Or send the output of `stackwire secret key` "
+            f"Restore your key there, or set ${age.KEY_VARIABLE}. "
+            "Or send the output of `stackwire secret key` "
             "to a recipient, who runs `stackwire secret add-recipient`. Nothing was changed.",
         )
 

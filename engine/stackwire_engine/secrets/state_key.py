@@ -19,8 +19,8 @@ class KeyCopy:
 class StateKey:
     """The generated passphrase of an environment's stacks.
 
-    It is an age key too, which seals the secrets in Stackwire's own records. So those can be opened without
-    starting Pulumi.
+    It is an age key too, which seals the secrets in Stackwire's own records. So those can be opened
+    without starting Pulumi.
     """
 
     passphrase: str = field(default_factory=lambda: str(age.new_identity()), repr=False)
@@ -41,5 +41,5 @@ class StateKey:
         return text
 
     def digest(self, content: bytes) -> str:
-        """Keyed, so that a weak secret cannot be guessed from the state."""
+        """Return a keyed digest, from which a weak secret cannot be guessed."""
         return hmac.new(self.passphrase.encode(), content, "sha256").hexdigest()

@@ -16,7 +16,8 @@ def clean_state(session: Session) -> bool:
             exposed |= names
     for name in sorted(exposed):
         session.notify(
-            f"The state held the values of the Secret {name} in the clear, in an annotation. It is clean now, but "
+            f"The state held the values of the Secret {name} in the clear, in an annotation. "
+            "It is clean now, but "
             "its backups and other checkouts' caches are not: rotate those values."
         )
     return bool(exposed or store.half_cleaned)

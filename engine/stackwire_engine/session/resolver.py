@@ -73,14 +73,18 @@ class Resolver:
         return map_leaves(tree, filled)
 
     def credentials(self, instance_id: str, inputs: Tree) -> dict[str, str]:
-        """Return the credentials in the inputs, and those that the instance's existing objects are reached with."""
+        """Return the credentials in the inputs, and those that the instance's existing objects are
+        reached with.
+        """
         record = self._session.store.records.get(instance_id)
         names = {leaf.name for leaf in leaves(inputs) if isinstance(leaf, Credential)}
         names |= set(record.holdings.credentials if record else ())
         return {name: content for name in names if (content := self._credential(name)) is not None}
 
     def sources(self, instance_id: str) -> list[Tree]:
-        """The present outputs of what an instance was deployed from, if it has claims that may hold older ones."""
+        """Return the present outputs of what an instance was deployed from, if it has claims that
+        may hold older ones.
+        """
         record = self._session.store.records.get(instance_id)
         if not record or all(claim.resource or claim.part_of for claim in record.holdings.claims):
             return []
@@ -91,7 +95,11 @@ class Resolver:
         return outputs
 
     def foresee(self, instance_id: str, outputs: Tree) -> None:
-        """What a plan issues opens nothing yet. Until the run, the credential is the recorded one, or else none."""
+        """Note the credentials that a plan has issued.
+
+        What a plan issues opens nothing yet. Until the run, the credential is the recorded one, or
+        else none.
+        """
         self._foreseen |= {each.name for each in _issued_by(instance_id, outputs)}
 
     def harvest(self, instance_id: str, outputs: Tree) -> None:
@@ -107,7 +115,10 @@ class Resolver:
         )
 
     def look_up(self, instance: Instance, inputs: Tree) -> Findings:
-        """A lookup runs once in a command, unless its inputs change meanwhile."""
+        """Run a lookup, and return its findings.
+
+        A lookup runs once in a command, unless its inputs change meanwhile.
+        """
         with self._locks[instance.id]:
             if instance.id not in self._lookups or self._lookups[instance.id][0] != inputs:
                 try:
@@ -181,7 +192,10 @@ class Resolver:
             elif name in self._foreseen:
                 return None
         if name not in self._credentials:
-            remedy = "Put that instance back as it was, or drop what depends on it with `stackwire forget`."
+            remedy = (
+                "Put that instance back as it was, "
+                "or drop what depends on it with `stackwire forget`."
+            )
             raise StackwireError(f"'{issuer}' no longer provides the credential {name}", remedy)
         return self._credentials[name]
 
@@ -191,7 +205,7 @@ class Resolver:
         return self.recorded(instance_id)
 
     def _as_lookup(self, instance_id: str) -> Instance | None:
-        """The lookup as the file has it, or else as it was recorded."""
+        """Return the lookup as the file has it, or else as it was recorded."""
         if instance := self._session.instances.get(instance_id):
             return instance if instance.unit.is_lookup else None
         spec = self._completion(instance_id).spec

@@ -19,7 +19,10 @@ def work_through(
     cancellation: Cancellation,
     on_interrupt: Callable[[], None],
 ) -> None:
-    """Call `work` for each node, in threads. Nodes after one for which it returns False are left out."""
+    """Call `work` for each node, in threads.
+
+    Nodes after one for which it returns False are left out.
+    """
     finished = Event()
     errors: list[BaseException] = []
 

@@ -56,7 +56,10 @@ def digest(tree: Tree, key: StateKey) -> str:
 
 
 def reasons(old: Spec, new: Spec) -> Iterator[str]:
-    """Every way in which the two differ. Nothing, exactly when their fingerprints are equal."""
+    """Yield every way in which the two differ.
+
+    Nothing, exactly when their fingerprints are equal.
+    """
     if old.unit != new.unit:
         yield f"unit {old.unit} → {new.unit}"
         return
@@ -78,7 +81,7 @@ def reasons(old: Spec, new: Spec) -> Iterator[str]:
 
 
 def edits(old: Spec, instance: Instance) -> Iterator[str]:
-    """Those of the reasons that the file alone shows."""
+    """Yield those of the reasons that the file alone shows."""
     args = map_leaves(to_tree(instance.args), codec.encode_reference)
     bare = codec.map_marked(
         old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
@@ -92,7 +95,8 @@ def edits(old: Spec, instance: Instance) -> Iterator[str]:
         old.model_copy(update={"args": bare}),
         old.model_copy(update=written | {"protect": instance.protect}),
     )
-    # A release that adds an optional arg changes the form of every instance's args, and nobody has edited those.
+    # A release that adds an optional arg changes the form of every instance's args, and nobody has
+    # edited those.
     is_same = json.dumps(_without_blanks(bare)) == json.dumps(_without_blanks(args))
     return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
 

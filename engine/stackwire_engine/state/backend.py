@@ -22,14 +22,18 @@ class Backend:
     cli: PulumiCli
 
     def stacks(self) -> dict[str, str]:
-        """Every stack of the project, with a stamp that changes whenever it does. Empty where there is none."""
+        """Return every stack of the project, with a stamp that changes whenever it does.
+
+        Empty where there is none.
+        """
         listing = json.loads(self.cli.run("stack", "ls", "--json"))
         return {
             each["name"].rpartition("/")[2]: f"{each['lastUpdate']} {each.get('resourceCount')}"
             if "lastUpdate" in each
             else ""
             for each in listing
-            # Pulumi Cloud lists other organisations' stacks too, and only those with the organisation's name.
+            # Pulumi Cloud lists other organisations' stacks too, and only those with the
+            # organisation's name.
             if not (self.cli.is_cloud and "/" in each["name"])
         }
 
@@ -37,7 +41,7 @@ class Backend:
         return self._export(stack)
 
     def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
-        """Several at once, as each may start the CLI."""
+        """Read several stacks at once, as each may start the CLI."""
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(4) as pool:
@@ -63,7 +67,10 @@ class Backend:
         self.write(stack, checkpoint, notify)
 
     def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
-        """Take copies of Secrets out of a stack and its history. Returns the names of those Secrets."""
+        """Take copies of Secrets out of a stack and its history.
+
+        Returns the names of those Secrets.
+        """
         checkpoint = self.read(stack)
         if found := leaks.leaked(checkpoint):
             # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
@@ -80,7 +87,9 @@ class Backend:
         return found
 
     def restore(self, stack: str, notify: Callable[[str], None]) -> None:
-        """Put a stack's spare in its place, also after a run that was killed while it cleaned that stack."""
+        """Put a stack's spare in its place, also after a run that was killed while it cleaned that
+        stack.
+        """
         spare = f"{stack}{SPARE_SUFFIX}"
         if (checkpoint := self.read(spare)).resources:
             if stack in self.stacks():
@@ -103,13 +112,18 @@ class Backend:
                 raise
 
     def safeguard(self, stack: str, attempt: str = "") -> None:
-        """Called before Pulumi starts, and again with the attempt once its intent is stored.
+        """Protect a stack's state from a failed write.
+
+        Called before Pulumi starts, and again with the attempt once its intent is stored.
 
         A remote backend stores a checkpoint whole or not at all.
         """
 
     def tidy(self, stack: str) -> None:
-        """Called after a successful update. A remote backend's own retention rules must bound its history."""
+        """Trim a stack's history after a successful update.
+
+        A remote backend's own retention rules must do that.
+        """
 
     def _export(self, stack: str, *flags: str) -> Checkpoint:
         return Checkpoint(

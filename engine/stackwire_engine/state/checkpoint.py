@@ -21,7 +21,7 @@ SECRET_SIGNATURE = "4dabf18193072939515e22adb298388d"
 
 
 def resource_name(urn: str) -> str:
-    """`TYPE::NAME`, as a claim gives it."""
+    """Return `TYPE::NAME`, as a claim gives it."""
     _, _, types, name = urn.split("::", 3)
     return f"{types.rpartition('$')[2]}::{name}"
 
@@ -97,7 +97,11 @@ class Checkpoint:
         )
 
     def unfinished(self) -> "Checkpoint":
-        """As if a run had begun since the last completion, so that the next one does not skip the instance."""
+        """Return the state with its instance marked unfinished.
+
+        As if a run had begun since the last completion, so that the next one does not skip the
+        instance.
+        """
 
         def begun(resource: Resource) -> Resource:
             if resource["type"] != INTENT_TYPE:

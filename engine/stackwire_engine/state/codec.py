@@ -13,7 +13,7 @@ _MARK = "$stackwire"
 
 
 def encode_reference(leaf: Any) -> Any:
-    """The leaf, with a secret as the place that it came from."""
+    """Return the leaf, with a secret as the place that it came from."""
     if isinstance(leaf, Secret):
         return {_MARK: "secret", "source": leaf.source and list(leaf.source)}
     if isinstance(leaf, Credential):
@@ -33,7 +33,10 @@ def encode(tree: Tree, key: StateKey) -> Tree:
 
 
 def decode(tree: Tree, key: Callable[[], StateKey] | None = None) -> Tree:
-    """Without a key, secrets come back unread. The key is asked for only if there is one to open."""
+    """Return the tree that was stored.
+
+    Without a key, secrets come back unread. The key is asked for only if there is one to open.
+    """
 
     def leaf(stored: dict[str, Any]) -> Any:
         if stored[_MARK] == "credential":
@@ -61,7 +64,7 @@ def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
 
 
 def displayable(tree: Tree, secret: Callable[[Secret], Any] = lambda _: MASK) -> Tree:
-    """Plain JSON, for people and scripts."""
+    """Return plain JSON, for people and scripts."""
 
     def leaf(value: Any) -> Any:
         if isinstance(value, Secret):

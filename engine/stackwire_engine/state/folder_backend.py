@@ -38,7 +38,10 @@ class FolderBackend(Backend):
         document = _whole(file) or _whole(self._spare(stack))
         if not isinstance(document.get("checkpoint"), dict):
             history = self._area("history") / stack
-            remedy = f"Restore it from the earlier versions in {history}, or drop it with `stackwire forget`."
+            remedy = (
+                f"Restore it from the earlier versions in {history}, "
+                "or drop it with `stackwire forget`."
+            )
             raise StackwireError(f"the state file {file} is damaged", remedy)
         return Checkpoint(document["checkpoint"].get("latest") or {})
 
@@ -84,7 +87,10 @@ class FolderBackend(Backend):
         shutil.rmtree(self._locks(stack), ignore_errors=True)
 
     def safeguard(self, stack: str, attempt: str = "") -> None:
-        """On a full disk Pulumi puts half a file in place of a whole one. So keep a spare, or fall back on it."""
+        """Keep a spare of the stack's file, or fall back on it.
+
+        On a full disk Pulumi puts half a file in place of a whole one.
+        """
         file = self._file(stack)
         spare = self._spare(stack)
         if not attempt and not _whole(file):
@@ -122,7 +128,7 @@ class FolderBackend(Backend):
 
 
 def _whole(file: Path) -> dict[str, Any]:
-    """Empty if the file is missing, or is not a JSON object."""
+    """Read a JSON object. It is empty if the file is missing or holds something else."""
     try:
         return dict(json.loads(file.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):

@@ -1,4 +1,7 @@
-"""Tells a folder of state that was moved from one that was copied. Two copies would delete each other's objects."""
+"""Tells a folder of state that was moved from one that was copied.
+
+Two copies would delete each other's objects.
+"""
 
 import json
 from contextlib import suppress
@@ -21,7 +24,8 @@ class Home:
         if original := self._original(state_id):
             remedy = (
                 "To go on here instead, run `stackwire relocate`. "
-                f"For a deployment of its own, delete {self.folder} and give its objects other names."
+                f"For a deployment of its own, delete {self.folder} and give its "
+                "objects other names."
             )
             raise Refused(
                 f"this state is a copy of the one in {original.folder}, which is still there",
@@ -33,7 +37,10 @@ class Home:
         self._write(self.folder, state_id)
 
     def relocate(self, state_id: str) -> Path | None:
-        """Make this the state that counts, and the original a copy. Returns the original's folder, if there is one."""
+        """Make this the state that counts, and the original a copy.
+
+        Returns the original's folder, if there is one.
+        """
         if original := self._original(state_id):
             original._write(self.folder, state_id)
         self.settle(state_id)

@@ -1,4 +1,6 @@
-"""Cleans what release 0.1.0 could store in the clear: the copy of a Secret that kubectl leaves in its annotations."""
+"""Cleans what release 0.1.0 could store in the clear: the copy of a Secret that kubectl leaves in
+its annotations.
+"""
 
 from collections.abc import Iterator
 
@@ -16,7 +18,7 @@ def may_have_leaked(checkpoint: Checkpoint) -> bool:
 
 
 def leaked(checkpoint: Checkpoint) -> set[str]:
-    """The names of the Secrets that it holds a copy of."""
+    """Return the names of the Secrets that it holds a copy of."""
     return {
         resource_name(each["urn"]).partition("::")[2]
         for each in _secrets(checkpoint)

@@ -1,7 +1,7 @@
 """One run at a time on an environment, in any backend.
 
-The lock is an empty stack whose name says who holds it. So it is taken in one step, and needs nothing of a
-backend that Pulumi does not offer. Whoever makes one and then sees another steps back.
+The lock is an empty stack whose name says who holds it. So it is taken in one step, and needs
+nothing of a backend that Pulumi does not offer. Whoever makes one and then sees another steps back.
 """
 
 import os
@@ -20,7 +20,10 @@ from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 from stackwire_engine.system.locations import run_folder
 from stackwire_engine.system.processes import ProcessId, kill_marked
 
-_NAME = r"\._lock\.(?P<since>\d+)\.(?P<pid>\d+)\.(?P<tenths>\d+)\.(?P<scope>\w+)\.(?P<mark>\w+)\.(?P<who>.*)"
+_NAME = (
+    r"\._lock\.(?P<since>\d+)\.(?P<pid>\d+)\.(?P<tenths>\d+)"
+    r"\.(?P<scope>\w+)\.(?P<mark>\w+)\.(?P<who>.*)"
+)
 _CONTENTION_SECONDS = 3
 
 

@@ -59,7 +59,8 @@ class PulumiCli:
         if self.is_cloud and (
             organization := parse_qs(urlsplit(self.url).query).get("organization")
         ):
-            # Each user has a default of their own, and with it would have their own state and their own lock.
+            # Each user has a default of their own, and with it would have their own state and their
+            # own lock.
             settings = {"backends": {self._backend_url: {"defaultOrg": organization[0]}}}
             (folder / "home" / "config.json").write_text(json.dumps(settings))
         plugins = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi", "plugins")
@@ -109,7 +110,7 @@ class PulumiCli:
     def past_dead_locks(
         self, stack: str, operation: Callable[[], T], notify: Callable[[str], None]
     ) -> T:
-        """Do something that takes Pulumi's own lock on the stack, which a killed CLI leaves behind."""
+        """Do something that takes Pulumi's own lock on the stack, which a killed CLI leaves."""
         try:
             return operation()
         except PulumiFailed as error:
@@ -130,7 +131,8 @@ class PulumiCli:
     @property
     def _backend_url(self) -> str:
         if self.url.startswith("file:"):
-            # Pulumi's side files are not written in one step, and an empty one makes the stack unreadable.
+            # Pulumi's side files are not written in one step, and an empty one makes the stack
+            # unreadable.
             return f"{self.url}?metadata=skip"
         return re.sub(r"/?\?organization=[^&]*$", "", self.url) if self.is_cloud else self.url
 
@@ -158,7 +160,8 @@ class PulumiCli:
                 "PULUMI_CONFIG_PASSPHRASE": self.passphrase,
                 "PULUMI_HOME": str(self.folder / "home"),
                 "PATH": os.pathsep.join(path),
-                "GOGC": "400",  # These processes are short-lived: collecting less saves a fifth of their time.
+                # These processes are short-lived: collecting less saves a fifth of their time.
+                "GOGC": "400",
             }
         )
 

@@ -15,7 +15,8 @@ from stackwire_engine.state.record import Record, StoredClaim
 
 
 class Store:
-    """Threads may read it while others reload: `records` is replaced item by item, so iterate over a copy.
+    """Threads may read it while others reload: `records` is replaced item by item, so iterate over
+    a copy.
 
     Checkpoints are large, and so are read again when a job needs one.
     """
@@ -61,7 +62,7 @@ class Store:
         return self._prefix + instance_id
 
     def checkpoint(self, instance_id: str) -> Checkpoint | None:
-        """None if the instance has no stack."""
+        """Return an instance's checkpoint, or None if it has no stack."""
         if instance_id in self.damaged:
             raise self.damaged[instance_id]
         return leaks.cleaned(self._read(instance_id)) if instance_id in self.stamps else None
@@ -71,7 +72,10 @@ class Store:
         self.stamps[instance_id] = ""
 
     def reload_if_possible(self, instance_id: str) -> None:
-        """After a failure, which may have been the backend's own, and is the one to report."""
+        """Reload after a failure, and ignore a second one.
+
+        The first may have been the backend's own, and is the one to report.
+        """
         with suppress(StackwireError, OSError):
             self.reload(instance_id)
 
@@ -85,7 +89,9 @@ class Store:
         (self._cache / f"{instance_id}.json").unlink(missing_ok=True)
 
     def claims(self) -> dict[str, tuple[str, StoredClaim]]:
-        """By key, the latest claim on each object, after the id of the instance that made it."""
+        """Return the latest claim on each object by its key, after the id of the instance that made
+        it.
+        """
         made = [
             (each, claim)
             for each, record in list(self.records.items())
@@ -134,11 +140,17 @@ class Store:
                 self.suspects.add(instance_id)
         except (ValueError, KeyError, TypeError, AttributeError):
             cause = f"the record in the stack {self.stack_of(instance_id)} is damaged"
-            remedy = "Restore an earlier version with `pulumi stack import`, or drop it with `stackwire forget`."
+            remedy = (
+                "Restore an earlier version with `pulumi stack import`, "
+                "or drop it with `stackwire forget`."
+            )
             self.damaged[instance_id] = StackwireError(cause, remedy)
             return
         if record is None and any(checkpoint.objects()):
-            cause = f"the stack {self.stack_of(instance_id)} holds resources, and was not made by Stackwire"
+            cause = (
+                f"the stack {self.stack_of(instance_id)} holds resources, "
+                "and was not made by Stackwire"
+            )
             raise StackwireError(cause, "Give the graph another name, or another backend.")
         if record:
             self.records[instance_id] = record

@@ -2,7 +2,10 @@ from threading import Event
 
 
 class Cancellation:
-    """The first request starts nothing new and asks running instances to stop. The second kills them."""
+    """The first request starts nothing new and asks running instances to stop.
+
+    The second kills them.
+    """
 
     def __init__(self) -> None:
         self.stop = Event()

@@ -24,7 +24,10 @@ def key_file() -> Path:
 
 
 def run_folder(run_mark: str) -> Path:
-    """The private folder of a run's workers. In memory where possible: the provider copies kubeconfigs into it."""
+    """Return the private folder of a run's workers.
+
+    In memory where possible: the provider copies kubeconfigs into it.
+    """
     memory = Path("/dev/shm")
     return (
         memory if os.access(memory, os.W_OK) else Path(tempfile.gettempdir())

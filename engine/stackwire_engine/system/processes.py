@@ -46,7 +46,10 @@ class ProcessId(BaseModel):
         return self.scope == _scope() and self.find() is None
 
     def may_lead_session(self) -> bool:
-        """Whether a session with this number is this process's. A number is not reused while one lasts."""
+        """Whether a session with this number is this process's.
+
+        A number is not reused while one lasts.
+        """
         with suppress(psutil.NoSuchProcess):
             if abs(_started(psutil.Process(self.pid)) - self.started) >= 0.5:
                 return False
@@ -54,7 +57,10 @@ class ProcessId(BaseModel):
 
 
 def kill_session(leader: int) -> None:
-    """Kill every other process in a session. Providers leave their process group, but not their session."""
+    """Kill every other process in a session.
+
+    Providers leave their process group, but not their session.
+    """
     _kill_until_gone(lambda pid: os.getsid(pid) == leader)
 
 
@@ -69,7 +75,8 @@ def _kill_until_gone(matches: Callable[[int], bool]) -> None:
         found = False
         for pid in psutil.pids():
             with suppress(OSError, psutil.Error):
-                # Asked twice: the handle, which is slow to get, guards against a number that has been reused.
+                # Asked twice: the handle, which is slow to get, guards against a number that has
+                # been reused.
                 if (
                     pid != os.getpid()
                     and matches(pid)

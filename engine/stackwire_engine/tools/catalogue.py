@@ -1,4 +1,4 @@
-"""Every program that Stackwire runs: which versions it accepts on PATH, and where else to get it."""
+"""Every program that Stackwire runs: the versions it accepts on PATH, and other sources."""
 
 import os
 import sys
@@ -225,7 +225,8 @@ IPTABLES = Tool(
     ("iptables", "--version"),
     ("1.8", "2"),
     (Debian(("iptables", *_IPTABLES_LIBRARIES)),),
-    f"Install your distribution's package of iptables for nftables, often `iptables-nft`. {_WITHOUT_A_NODE}",
+    "Install your distribution's package of iptables for nftables, often `iptables-nft`. "
+    f"{_WITHOUT_A_NODE}",
 )
 # It is never taken from PATH, where `bridge` is iproute2's.
 CNI_BRIDGE = Tool(
@@ -268,7 +269,7 @@ TOOLS = {tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE
 
 
 def path_for(units: Iterable[type[Unit]], progress: Progress) -> str:
-    """A value for PATH on which these units' programs find their tools."""
+    """Return a value for PATH on which these units' programs find their tools."""
     names = sorted({name for unit in units for name in unit.unit_tools})
     folders = [str(TOOLS[name].ensure(progress).path.parent) for name in names]
     return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])

@@ -14,7 +14,9 @@ from stackwire_engine.tools.source import Progress, Source, Unavailable, run_ste
 
 @dataclass(frozen=True)
 class GoBuild(Source):
-    """`go install` refuses modules with `replace` lines, so this builds from a small module of its own."""
+    """`go install` refuses modules with `replace` lines, so this builds from a small module of its
+    own.
+    """
 
     name: str
     version: str

@@ -1,4 +1,6 @@
-"""The system's own copy of a program, as the last resort for one that is not taken from PATH by choice."""
+"""The system's own copy of a program, as the last resort for one that is not taken from PATH by
+choice.
+"""
 
 import shutil
 from dataclasses import dataclass

@@ -13,7 +13,8 @@ from zipfile import ZipFile
 from stackwire import StackwireError
 from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
 
-# For each try, the longest silence. The first is short, since a server that is out of reach must be noticed soon.
+# For each try, the longest silence. The first is short, since a server that is out of reach must be
+# noticed soon.
 _SILENCE_SECONDS = (5, 15, 45)
 _TRIES_TO_CONNECT = 2
 
@@ -24,7 +25,9 @@ class Release(Source):
     version: str
     base_url: str
     archive: str
-    """An archive, or the bare program. Like the next, it may hold `{os}`, `{arch}` (amd64) and `{node_arch}` (x64)."""
+    """An archive, or the bare program. Like the next, it may hold `{os}`, `{arch}` (amd64) and
+    `{node_arch}` (x64).
+    """
     checksums: str
     """A list of sums with their files' names, or the one sum alone. It may hold `{archive}` too."""
 
@@ -57,7 +60,11 @@ class Release(Source):
 
 
 def _download(url: str, target: Path, progress: Progress) -> None:
-    """A server that lacks the file, or is not there, leaves it to the next source. One that falters does not."""
+    """Download a file.
+
+    A server that lacks the file, or is not there, leaves it to the next source. One that falters
+    does not.
+    """
     from http.client import HTTPException
     from ssl import SSLError
     from urllib.error import HTTPError, URLError
@@ -103,7 +110,10 @@ def _verify(archive: Path, name: str, listing: str) -> None:
     algorithm = "sha1" if len(expected) == 40 else "sha256"
     with archive.open("rb") as file:
         if hashlib.file_digest(file, algorithm).hexdigest() != expected:
-            remedy = "Something on the way has changed it, and nothing was installed. Check your proxy, and run again."
+            remedy = (
+                "Something on the way has changed it, and nothing was installed. "
+                "Check your proxy, and run again."
+            )
             raise StackwireError(f"{name} does not match its published checksum", remedy)
 
 
@@ -122,7 +132,7 @@ def _unzip_programs(archive: Path, folder: Path) -> None:
 
 
 def _write_program(content: IO[bytes], name: str, folder: Path) -> None:
-    """By its base name, so that no member of an archive can land outside the folder."""
+    """Write a member of an archive under its base name, so that none lands outside the folder."""
     target = folder / PurePosixPath(name).name
     with target.open("wb") as file:
         shutil.copyfileobj(content, file)

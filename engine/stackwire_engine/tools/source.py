@@ -39,7 +39,7 @@ class Source(ABC):
         return folder / "bin" / name
 
     def environment(self, folder: Path) -> dict[str, str]:
-        """Variables that its programs need."""
+        """Return variables that its programs need."""
         return {}
 
 

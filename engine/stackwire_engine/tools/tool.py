@@ -27,7 +27,9 @@ class Tool:
     name: str
     version_args: tuple[str, ...]
     accepted: tuple[str, str] | None
-    """A program on PATH is used if its version is at least the first of these, and below the second."""
+    """A program on PATH is used if its version is at least the first of these, and below the
+    second.
+    """
     sources: tuple[Source, ...]
     remedy: str = ""
     """What to do where no source has it, if not to put it on PATH."""
@@ -44,7 +46,9 @@ class Tool:
         return self.find() or self._get(progress, self.find)
 
     def ensure_best(self, progress: Progress) -> Program:
-        """Like `ensure`, but a program that was built for want of its release is given another chance of that."""
+        """Like `ensure`, but a program that was built for want of its release is given another
+        chance of that.
+        """
         found = self.find()
         if found and found.origin != GoBuild.origin:
             return found
@@ -74,7 +78,10 @@ class Tool:
         if not self.accepted:
             return "If a source is only out of reach, run again."
         lowest, beyond = self.accepted
-        return f"Put it on PATH (version {lowest} or later, below {beyond}). If a source is only out of reach, run again."
+        return (
+            f"Put it on PATH (version {lowest} or later, below {beyond}). "
+            "If a source is only out of reach, run again."
+        )
 
     def version_of(self, program: Program) -> str:
         try:

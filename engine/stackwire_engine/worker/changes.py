@@ -1,4 +1,6 @@
-"""What a job does to each object, or would do, whether Pulumi, a claim or a whole that it is part of does it."""
+"""What a job does to each object, or would do, whether Pulumi, a claim or a whole that it is part
+of does it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,7 +18,7 @@ from stackwire_engine.worker.stored_claims import foreseen, whole_of
 
 
 def changes_of(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChange, ...]:
-    """All but the deletions of claimed objects, which the guard reports."""
+    """Return all but the deletions of claimed objects, which the guard reports."""
     by_pulumi = (
         change
         for resource, change in _by_pulumi(program, events)
@@ -27,7 +29,9 @@ def changes_of(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChan
 
 
 def deletions_by_pulumi(program: PulumiProgram, events: PulumiEvents) -> Iterator[Deletion]:
-    """What only its preview can tell: replacements, and deletions of resources that have no claim."""
+    """Yield what only Pulumi's preview can tell: replacements, and deletions of resources that have
+    no claim.
+    """
     keys = {claim.resource: claim.key for claim in program.target.intent.holdings.claims}
     for resource, change in _by_pulumi(program, events):
         # An object that moves to another cluster is replaced too, but its old claim is dropped.

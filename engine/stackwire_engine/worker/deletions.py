@@ -20,7 +20,7 @@ _SECONDS_FOR_OTHERS_DELETIONS = 35
 
 
 def dropped(target: Target, reconciled: Reconciled, claimed: Collection[str]) -> list[Deletion]:
-    """The deletions of the instance's objects, other than those with these keys."""
+    """Return the deletions of the instance's objects, other than those with these keys."""
     deletions = []
     for key, claim in reconciled.ours.items():
         if key in claimed or reconciled.standing(key).is_kept or _is_leftover(claim):
@@ -52,7 +52,9 @@ def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletio
 def spare_parts(
     reconciled: Reconciled, claims: Iterable[Claim], postponed: Collection[str] = ()
 ) -> None:
-    """Keep each whole from deleting the parts that have passed to something else, or are to be kept."""
+    """Keep each whole from deleting the parts that have passed to something else, or are to be
+    kept.
+    """
     makers = {claim.key: whole_of(claim) for claim in claims}
     for whole in reconciled.claims:
         parts = [part.key for part in reconciled.claims if whole_of(part) == whole.key]
@@ -67,7 +69,9 @@ def spare_parts(
 
 
 def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -> None:
-    """Remove those that no resource stands for, and wait until none of the objects is still on its way out."""
+    """Remove those that no resource stands for, and wait until none of the objects is still on its
+    way out.
+    """
     leaving = list(claims)
     for claim in reversed(leaving):
         if claim.key in reconciled.unrecorded:
@@ -81,7 +85,10 @@ def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -
 
 
 def outwait(claim: Claim, target: Target, channel: Channel) -> None:
-    """Wait a while for an object that is wanted, and that something else is deleting. What holds it may be its data."""
+    """Wait a while for an object that is wanted, and that something else is deleting.
+
+    What holds it may be its data.
+    """
     deadline = time.monotonic() + _SECONDS_FOR_OTHERS_DELETIONS
     while holders := _holders(claim):
         if time.monotonic() > deadline:
@@ -89,7 +96,8 @@ def outwait(claim: Claim, target: Target, channel: Channel) -> None:
             consent = f" --allow-data-loss {name}" if claim.holds_data else ""
             raise StackwireError(
                 f"{claim.label} is being deleted, and is held by {holders}",
-                f"That cannot be undone. Save what you need of it, then finish with `--recreate {name}{consent}`.",
+                "That cannot be undone. Save what you need of it, "
+                f"then finish with `--recreate {name}{consent}`.",
             )
         channel.progress(_waiting_for(claim, holders))
         time.sleep(_SECONDS_BETWEEN_LOOKS)
@@ -97,7 +105,8 @@ def outwait(claim: Claim, target: Target, channel: Channel) -> None:
 
 @contextmanager
 def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[None]:
-    """Meanwhile, say what holds these objects once their deletion has begun, and stop their readers.
+    """Say what holds these objects once their deletion has begun, and stop their readers, while the
+    context lasts.
 
     A destroy stops none: its readers have gone before it, and any other would never start again.
     """
@@ -122,7 +131,7 @@ def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[No
 
 
 def _is_leftover(claim: Claim | None) -> bool:
-    """A part that nothing has declared, such as the Job of a chart's hook."""
+    """Whether it is a part that nothing has declared, such as the Job of a chart's hook."""
     return isinstance(claim, DetailedClaim) and bool(claim.part_of) and claim.applied is None
 
 

@@ -1,4 +1,7 @@
-"""Compares an instance's objects with what was applied. `before` is that, and `after` is what is there now."""
+"""Compares an instance's objects with what was applied.
+
+`before` is that, and `after` is what is there now.
+"""
 
 from collections.abc import Iterator
 
@@ -12,7 +15,7 @@ from stackwire_engine.worker.pulumi_events import decoded, visible
 
 
 def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[ObjectChange]:
-    """Objects that are gone or going, and parts that have changed."""
+    """Yield objects that are gone or going, and parts that have changed."""
     yield from (
         ObjectChange(claim.label, "delete", (), claim.holds_data) for claim in reconciled.lost
     )
@@ -39,7 +42,8 @@ def drift_by_refresh(
             list(differences(decoded(old.get(part)), decoded(new.get(part))))
             for part in ("inputs", "outputs")
         )
-        # An input alone differs where the server only spells it differently; an output alone is its own.
+        # An input alone differs where the server only spells it differently; an output alone is its
+        # own.
         moved = {change.path for change in outputs}
         if fields := visible((change for change in inputs if change.path in moved), channel):
             yield ObjectChange(label_of(old["urn"]), "update", fields)

@@ -1,7 +1,7 @@
 """Imports Pulumi once, and forks a worker for each connection that the engine sends.
 
-It has one thread and never starts gRPC, which makes forking safe. When the engine is gone, however it went,
-this waits for the workers to end themselves, and removes the run's private folder.
+It has one thread and never starts gRPC, which makes forking safe. When the engine is gone, however
+it went, this waits for the workers to end themselves, and removes the run's private folder.
 """
 
 import gc
@@ -54,7 +54,7 @@ def main(preload: list[str]) -> None:
 
 
 def _build_validators(model: type[BaseModel]) -> None:
-    """Models build theirs on first use, which would be in every worker."""
+    """Build every model's validator now, and not on first use in every worker."""
     for subclass in model.__subclasses__():
         with suppress(Exception):
             subclass.model_rebuild()

@@ -1,4 +1,7 @@
-"""Runs programs against Pulumi's mocks: no CLI, no provider, no cluster. As a module, it does so for a whole graph."""
+"""Runs programs against Pulumi's mocks: no CLI, no provider, no cluster.
+
+As a module, it does so for a whole graph.
+"""
 
 import asyncio
 import contextvars
@@ -54,7 +57,8 @@ def run_offline(
     folders = list(filter(None, [graph_folder_of(unit)]))
 
     async def run() -> Tree:
-        pulumi.runtime.reset_options()  # Or what a failed program left pending would be awaited forever.
+        # Or what a failed program left pending would be awaited forever.
+        pulumi.runtime.reset_options()
         pulumi.runtime.set_mocks(recorder, preview=True)
         pending = call_program(
             unit,
@@ -95,7 +99,10 @@ def _as_tree(value: Any, is_secret: bool = False) -> Tree:
 
 
 def _run_all(calls: list[OfflineCall], folder: Path) -> dict[str, Declared | str]:
-    """An instance that fails has its cause instead. Those that read it are left out."""
+    """Run every call, in order.
+
+    An instance that fails has its cause instead. Those that read it are left out.
+    """
     results: dict[str, Declared | str] = {}
     outputs: dict[str, Tree] = {}
     for call in calls:

@@ -135,7 +135,11 @@ def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
 
 
 def _may_refresh(reconciled: Reconciled) -> bool:
-    """Pulumi's refresh would have an expired object made again. It sees no parts, and would take a whole for sound."""
+    """Whether Pulumi's refresh is safe for these objects.
+
+    Pulumi's refresh would have an expired object made again. It sees no parts, and would take a
+    whole for sound.
+    """
     return not (reconciled.expired or any(map(whole_of, [*reconciled.claims, *reconciled.lost])))
 
 
@@ -159,11 +163,15 @@ def _run_program(
     args: list[str],
     store: Callable[[Checkpoint], PulumiCli],
 ) -> tuple[PulumiProgram, PulumiEvents]:
-    """`store` puts the checkpoint to start from where the CLI that it returns finds it."""
+    """Run the program under Pulumi.
+
+    `store` puts the checkpoint to start from where the CLI that it returns finds it.
+    """
     reach = Reach(job)
     job.target.backend.cli.configure(reach.pulumi_config)
     if (rehomed := reach.rehomed(reconciled.checkpoint)) != reconciled.checkpoint:
-        # Its objects may be in another cluster, and only a refresh finds them missing from this one.
+        # Its objects may be in another cluster, and only a refresh finds them missing from this
+        # one.
         reconciled.checkpoint = rehomed
         args = [*args, "--refresh"]
     while True:
@@ -195,7 +203,10 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents |
 
 
 class _Storer:
-    """Makes a checkpoint the one that the real backend has. Each write starts the CLI, so none is made in vain."""
+    """Makes a checkpoint the one that the real backend has.
+
+    Each write starts the CLI, so none is made in vain.
+    """
 
     def __init__(self, target: Target, channel: Channel) -> None:
         self._target = target
@@ -215,7 +226,9 @@ class _Storer:
 
 
 def _scratch_copy(target: Target, checkpoint: Checkpoint) -> FolderBackend:
-    """Reading commands work on a copy, and so neither lock nor write the real backend."""
+    """Copy a stack to a scratch folder, so that reading commands neither lock nor write the real
+    backend.
+    """
     scratch = FolderBackend(replace(target.backend.cli, url=Path("scratch").absolute().as_uri()))
     scratch.create(target.stack, checkpoint)
     return scratch

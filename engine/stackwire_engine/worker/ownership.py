@@ -19,14 +19,18 @@ class Reconciled:
     checkpoint: Checkpoint
     """Without the objects that are gone, or are no longer this instance's."""
     ours: dict[str, Claim | None] = field(default_factory=dict)
-    """By key, parts included. None where the claim's package is gone, and Pulumi's own state must do."""
+    """By key, parts included. None where the claim's package is gone, and Pulumi's own state must
+    do.
+    """
     standings: dict[str, Standing] = field(default_factory=dict)
     lost: list[Claim] = field(default_factory=list)
     """Objects that are gone, or that someone else has taken."""
     ceded: set[str] = field(default_factory=set)
     """The keys of parts that are another's now, although their whole still lists them."""
     expired: set[str] = field(default_factory=set)
-    """The resources whose objects have done their work and vanished. They stay recorded, or they would run again."""
+    """The resources whose objects have done their work and vanished. They stay recorded, or they
+    would run again.
+    """
     unrecorded: set[str] = field(default_factory=set)
     """The keys of objects that are ours, and that no resource of Pulumi's stands for."""
 
@@ -104,7 +108,8 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
             reconciled.lost.append(claim)
             continue
         kept.add(stored.resource)
-        # Two claims name one resource while it moves between clusters. Either may be the unrecorded one.
+        # Two claims name one resource while it moves between clusters. Either may be the unrecorded
+        # one.
         is_shared = sum(other.resource == stored.resource for other in wholes) > 1
         if is_shared or stored.resource not in inputs:
             reconciled.unrecorded.add(stored.key)
@@ -136,9 +141,11 @@ def _add_postponed_parts(reconciled: Reconciled, record: Record | None, target: 
 def existing_elsewhere(
     claims: Iterable[Claim], target: Target, program: Program, checked: Collection[str]
 ) -> dict[str, bool]:
-    """The keys of the objects that exist and are not yet this instance's, each with whether it must be adopted.
+    """Return the keys of the objects that exist and are not yet this instance's, each with whether
+    it must be adopted.
 
-    An object is the graph's if it bears its mark and the state claims it, so not once it has been forgotten.
+    An object is the graph's if it bears its mark and the state claims it, so not once it has been
+    forgotten.
     """
     found = {}
     for claim in claims:
@@ -169,7 +176,10 @@ def ownership_of(claim: Claim, target: Target, if_deferred: Ownership | None = N
 def _loaded(stored: StoredClaim, target: Target) -> Claim | None:
     claim = revived(stored, target)
     if not (claim or stored.resource):
-        cause = f"only {stored.type or stored.location} can look after {stored.label}, and it cannot be loaded"
+        cause = (
+            f"only {stored.type or stored.location} can look after {stored.label}, "
+            "and it cannot be loaded"
+        )
         raise StackwireError(
             cause, "Install its package again, or drop the instance with `stackwire forget`."
         )
@@ -177,7 +187,10 @@ def _loaded(stored: StoredClaim, target: Target) -> Claim | None:
 
 
 def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim], target: Target) -> set[str]:
-    """Resources that stand for a claimed object under an earlier name. To delete one would delete that object."""
+    """Return resources that stand for a claimed object under an earlier name.
+
+    To delete one would delete that object.
+    """
     claims = [revived(stored, target) for stored in wholes] if unclaimed else []
     detailed = [claim for claim in claims if isinstance(claim, DetailedClaim)]
     return {

@@ -27,7 +27,7 @@ class Workers(Protocol):
 
 
 class WorkerPool:
-    """Starts its fork server at the first job, so that a run with nothing to do starts no process."""
+    """Worker processes. The first job starts their server, so an idle run starts no process."""
 
     def __init__(
         self,

@@ -28,7 +28,10 @@ def call_program(
     is_offline: bool = False,
     module_folders: Collection[Path] = (),
 ) -> Tree:
-    """Returns its outputs and its report as one tree, in which values may still be late."""
+    """Call a unit's program.
+
+    Return its outputs and its report as one tree, in which values may still be late.
+    """
     valid_args = from_tree(unit.Args, args, module_folders)
     valid_inputs = from_tree(unit.Inputs, inputs, module_folders)
     setting = Setting(
@@ -80,7 +83,7 @@ def wired_inputs(
     outputs_of: Callable[[str], Tree],
     name_of: Callable[[str], str],
 ) -> Tree:
-    """What arrives at each port."""
+    """Return what arrives at each port."""
 
     def value(wire: Wire) -> Tree:
         return outputs_of(wire.instance).get(wire.output)
@@ -109,7 +112,7 @@ def wired_inputs(
 
 
 def _entities(value: Tree) -> list[Tree]:
-    """What one wire brings to a list: an entity, nothing, or a list or map of entities."""
+    """Return what one wire brings to a list: an entity, nothing, or a list or map of entities."""
     if isinstance(value, dict):
         return [value] if "$type" in value else list(value.values())
     return value or []

@@ -56,7 +56,10 @@ class PulumiEvents:
     def changes(
         self, claims: Iterable[StoredClaim], taken: Mapping[str, Tree]
     ) -> list[tuple[str, ObjectChange]]:
-        """Each after its resource. `taken` has the objects that exist although Pulumi creates them, as they were."""
+        """Return each change after its resource.
+
+        `taken` has the objects that exist although Pulumi creates them, as they were.
+        """
         holding_data = {claim.resource for claim in claims if claim.holds_data}
 
         def change(step: dict[str, Any]) -> tuple[str, ObjectChange]:
@@ -84,14 +87,14 @@ class PulumiEvents:
 
 
 def decoded(properties: Tree) -> Tree:
-    """A resource's inputs or outputs as a tree, without the provider's own notes at its top."""
+    """Return a resource's inputs or outputs as a tree, without the provider's own notes."""
     return _read(
         {key: item for key, item in (properties or {}).items() if not key.startswith("__")}
     )
 
 
 def _read(value: Tree) -> Tree:
-    """With Pulumi's marks for secret and unknown values read."""
+    """Return a value with Pulumi's marks for secret and unknown values read."""
     if isinstance(value, list):
         return list(map(_read, value))
     if not isinstance(value, dict):

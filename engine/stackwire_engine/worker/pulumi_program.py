@@ -30,11 +30,17 @@ from stackwire_engine.worker.stored_claims import stored_claim, whole_of
 
 
 class NeedsPulumi(BaseException):
-    """A surveyed program waits for something. It is no `Exception`, so that the program does not catch it."""
+    """A surveyed program waits for something.
+
+    It is no `Exception`, so that the program does not catch it.
+    """
 
 
 class Superseded(StackwireError):
-    """Objects have other resources now. Pulumi must forget the old ones first, or it would delete the objects."""
+    """Objects have other resources now.
+
+    Pulumi must forget the old ones first, or it would delete the objects.
+    """
 
     claims: Sequence[Claim] = ()
 
@@ -82,7 +88,10 @@ class PulumiProgram:
         return [claim for claim in self.reconciled.claims if claim.key not in claimed]
 
     def survey(self) -> None:
-        """Resources are declared to an event loop that never runs, so none is registered."""
+        """Run the program without Pulumi.
+
+        Resources are declared to an event loop that never runs, so none is registered.
+        """
         asyncio.set_event_loop(_StillLoop())
         stand_in_for_the_stack()
         pulumi.runtime.register_stack_transformation(self._admit)
@@ -129,7 +138,7 @@ class PulumiProgram:
         self._reach.admit(args, self.report.warnings)
 
     def _begin(self) -> None:
-        """What is done once the intent is stored, and before any object is applied."""
+        """Prepare the objects, once the intent is stored and before any is applied."""
         confirm_stored(self.job)
         if isinstance(self.job, UpdateJob):
             spare_parts(self.reconciled, self.report.claims, self.postponed)
@@ -175,7 +184,10 @@ class PulumiProgram:
         if foreign := ", ".join(claim.label for claim in claims if found.get(claim.key)):
             if not program.adopt:
                 flag = f"--adopt {target.intent.name}"
-                remedy = f"Give yours another name, or take it over with `{flag}`; destroy then deletes it."
+                remedy = (
+                    f"Give yours another name, or take it over with `{flag}`; "
+                    "destroy then deletes it."
+                )
                 raise StackwireError(
                     f"{foreign} already exists, and does not belong to this graph", remedy
                 )
@@ -195,7 +207,9 @@ class PulumiProgram:
             reconciled.add_parts(whole, target)
 
     def _refuse_to_delete_by_mistake(self) -> None:
-        """The last check before Pulumi deletes every resource that the program has not declared."""
+        """Check for the last time, before Pulumi deletes every resource that the program has not
+        declared.
+        """
         reconciled = self.reconciled
         resources = {claim.key: claim.resource for claim in self.report.claims}
         recorded = {resource_name(each["urn"]) for each in reconciled.checkpoint.objects()} - {
@@ -269,7 +283,7 @@ class PulumiProgram:
 
 
 def record(resource_type: str, text: pulumi.Input[str]) -> pulumi.Resource:
-    """A record is the input of a component, which Pulumi stores as soon as it is registered."""
+    """Store a record as the input of a component, which Pulumi writes at once."""
     return pulumi.ComponentResource(resource_type, "record", {"record": text})
 
 
@@ -280,7 +294,10 @@ def confirm_stored(job: Job) -> None:
 
 
 def _hold_back_until(intent_stored: pulumi.Output[None]) -> None:
-    """No object is touched before the intent is stored. Providers touch none, and a program may need them early."""
+    """Keep every resource waiting until the intent is stored.
+
+    Providers touch no object, and a program may need them early.
+    """
     stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
 
     def hold_back(

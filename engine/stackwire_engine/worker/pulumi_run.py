@@ -17,7 +17,8 @@ from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.sdk_internals import served
 
 _PROGRAM_FAILED = "the program failed"
-# Providers give only text. These are the words of the Kubernetes API and its client for 429, and for 502 to 504.
+# Providers give only text. These are the words of the Kubernetes API and its client for 429, and
+# for 502 to 504.
 _PASSING_FAULTS = {
     Throttled: re.compile(r"too ?many ?requests", re.IGNORECASE),
     Busy: re.compile(
@@ -85,5 +86,8 @@ def _run(
 
 
 def _is_echo(error: BaseException, from_pulumi: list[str]) -> bool:
-    """The SDK raises these when the engine fails under it. The engine's own words are better."""
+    """Whether the SDK has raised this only because the engine failed under it.
+
+    The engine's own words are better.
+    """
     return type(error) in (Exception, pulumi.RunError) and bool(from_pulumi)

@@ -1,4 +1,6 @@
-"""Where a program's resources may go: to the cluster that is wired to it, and in the sandbox nowhere else."""
+"""Where a program's resources may go: to the cluster that is wired to it, and in the sandbox
+nowhere else.
+"""
 
 import os
 from dataclasses import dataclass
@@ -40,7 +42,9 @@ class Reach:
         return {f"{_KUBERNETES}:{name}": value for name, value in self.settings.items()}
 
     def rehomed(self, checkpoint: Checkpoint) -> Checkpoint:
-        """With a default provider that went by KUBECONFIG, as in 0.1.0, pointed at the wired cluster."""
+        """Return the state with a default provider that went by KUBECONFIG, as in 0.1.0, pointed at
+        the wired cluster.
+        """
 
         def pointed(resource: Resource) -> Resource:
             is_default = (
@@ -128,12 +132,15 @@ def _names_a_provider(args: pulumi.ResourceTransformationArgs) -> bool:
 
 
 def _beyond_the_sandbox(why: str) -> StackwireError:
-    remedy = "Give the instance args under `environments: {sandbox: …}` that say where it may go, or leave it out."
+    remedy = (
+        "Give the instance args under `environments: {sandbox: …}` that say where it may go, "
+        "or leave it out."
+    )
     return StackwireError(f"the sandbox touches nothing real, and {why}", remedy)
 
 
 def _ambient() -> str:
-    """The cluster that the provider finds by itself."""
+    """Return the cluster that the provider finds by itself."""
     files = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
     for file in files or [Path.home() / ".kube" / "config"]:
         try:

@@ -1,6 +1,7 @@
 """Every use of the Pulumi SDK's private parts.
 
-The stock Automation API starts the CLI six times for one update. Serving the program ourselves takes one.
+The stock Automation API starts the CLI six times for one update. Serving the program ourselves
+takes one.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -19,7 +20,9 @@ _MESSAGE_LIMIT = 400 * 1024 * 1024
 
 @contextmanager
 def served(program: Callable[[], Awaitable[None]]) -> Iterator[str]:
-    """Yields the address for the CLI's `--client`: a socket in the working folder, which is private."""
+    """Serve a program, and yield the address for the CLI's `--client`: a socket in the private
+    working folder.
+    """
     server = grpc.server(
         ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", _MESSAGE_LIMIT)]
     )
@@ -39,6 +42,8 @@ async def all_settled() -> None:
 
 
 def stand_in_for_the_stack() -> None:
-    """Give a program that runs without Pulumi a root resource, which is where transformations are kept."""
+    """Give a program that runs without Pulumi a root resource, which is where transformations are
+    kept.
+    """
     configure(Settings(project="survey", stack="survey", dry_run=True))
     set_root_resource(ComponentResource("pulumi:pulumi:Stack", "survey"))

@@ -32,17 +32,20 @@ def stored_claim(claim: Claim, target: Target) -> StoredClaim:
 
 
 def whole_of(claim: Claim | None) -> str:
-    """The key of the claim that this one is a part of. Empty for most."""
+    """Return the key of the claim that this one is a part of. Empty for most."""
     return claim.part_of if isinstance(claim, DetailedClaim) else ""
 
 
 def foreseen(fields: Tree) -> Tree:
-    """A claim's values are late only in a preview."""
+    """Return a claim's fields with late values as unknown. They are late only in a preview."""
     return map_leaves(fields, lambda leaf: UNKNOWN if is_output(leaf) else leaf)
 
 
 def revived(stored: StoredClaim, target: Target) -> Claim | None:
-    """None if its package is gone. Pulumi's own state must then do."""
+    """Return a stored claim as its class, or None if its package is gone.
+
+    Pulumi's own state must then do.
+    """
 
     def filled(leaf: Any) -> Any:
         return (

@@ -107,7 +107,9 @@ class InfinispanUnit(Composite, type="apps.infinispan"):
         certificate: SecretObject | None = None
         """Encrypts the clients' connections."""
         site_keys: SecretObject | None = None
-        """Encrypts traffic between servers and sites: `keystore.p12` and `password`, the same at every site."""
+        """Encrypts traffic between servers and sites: `keystore.p12` and `password`, the same at
+        every site.
+        """
         gateway: Gateway | None = None
         """For its routes."""
 

@@ -15,7 +15,10 @@ SITE_KEYSTORE = "/site-keys/keystore.p12"
 def server_config(
     cluster: str, *, encrypted: bool, sites: list[str], routers: list[str], site_tls: bool
 ) -> str:
-    """`sites` begins with the local one. `routers` are gossip routers, as `host[port]`."""
+    """Return the server's configuration as XML.
+
+    `sites` begins with the local one. `routers` are gossip routers, as `host[port]`.
+    """
     root = ElementTree.Element("infinispan", {"xmlns": "urn:infinispan:config:15.2"})
     root.set("xmlns:server", "urn:infinispan:server:15.2")
     stacks = _add(root, "jgroups")

@@ -54,6 +54,11 @@ def describe(unit: type[Unit]) -> UnitDescription:
     }
 
 
+def summary_of(doc: str) -> str:
+    """Return the first paragraph of a docstring, on one line."""
+    return " ".join(inspect.cleandoc(doc).partition("\n\n")[0].split())
+
+
 def in_reading_order(record: Record) -> list[RecordField]:
     """Return a record's fields as declared, but with those that few people need at the end."""
     return sorted(record.fields.values(), key=lambda field: field.key in _RARELY_NEEDED)

@@ -61,8 +61,8 @@ class Parts:
 class Composite(Unit, type="stackwire.composite"):
     """A unit made of others. Its children are planned, skipped and pruned as any instance is.
 
-    `compose` runs when the graph is read, so `inputs` holds references: it can pass them on, and see
-    which are wired.
+    `compose` runs when the graph is read, so `inputs` holds references: it can pass them on, and
+    see which are wired.
     """
 
     @classmethod
@@ -89,13 +89,8 @@ def add_part(
             )
     wiring = {port: value for port, value in inputs or () if value}
     for port, value in wiring.items():
-        items = (
-            value.values()
-            if isinstance(value, dict)
-            else value
-            if isinstance(value, list)
-            else [value]
-        )
+        listed = value if isinstance(value, list) else [value]
+        items = value.values() if isinstance(value, dict) else listed
         if not all(isinstance(item, Wire) for item in items):
             raise Invalid(
                 f"{name}: the input '{port}' is given a value",

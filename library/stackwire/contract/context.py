@@ -60,7 +60,10 @@ class Setting:
 
 
 class Context(Generic[T_co]):
-    """The one parameter of a program. `Context[MyUnit]` types `args` and `inputs` from the declaration."""
+    """The one parameter of a program.
+
+    `Context[MyUnit]` types `args` and `inputs` from the declaration.
+    """
 
     def __init__(self, setting: Setting, report: Report) -> None:
         self._setting = setting
@@ -86,17 +89,26 @@ class Context(Generic[T_co]):
 
     @property
     def owner(self) -> str:
-        """A mark to put on claimed objects. It differs for every graph and environment, and is empty outside one."""
+        """A mark to put on claimed objects.
+
+        It differs for every graph and environment, and is empty outside one.
+        """
         return self._setting.owner
 
     @property
     def is_offline(self) -> bool:
-        """Whether the program is only being rendered or tested. It must then reach out to nothing."""
+        """Whether the program is only being rendered or tested.
+
+        It must then reach out to nothing.
+        """
         return self._setting.is_offline
 
     @property
     def parent(self) -> Any:
-        """The Pulumi resource to make resources under. None in a graph, where the stack is the instance's own."""
+        """The Pulumi resource to make resources under.
+
+        None in a graph, where the stack is the instance's own.
+        """
         return self._setting.parent
 
     @property
@@ -118,7 +130,10 @@ class Context(Generic[T_co]):
         self._report.logs = logs
 
     def progress(self, message: str) -> None:
-        """Say what the instance is waiting for. Call it in every round: it raises once the run must stop."""
+        """Say what the instance is waiting for.
+
+        Call it in every round: it raises once the run must stop.
+        """
         self._setting.on_progress(message)
 
     def warn(self, message: str) -> None:
@@ -128,7 +143,7 @@ class Context(Generic[T_co]):
         self._report.claims.append(claim)
 
     def credential(self, label: str, content: Late[str]) -> Credential:
-        """A credential to put in the outputs, for the instances downstream."""
+        """Return a credential to put in the outputs, for the instances downstream."""
         name = f"{self.id}.{label}"
         self._report.credentials[name] = content
         return Credential(name, content if isinstance(content, str) else None)
@@ -140,7 +155,9 @@ class Context(Generic[T_co]):
         *,
         keep: Callable[[str], bool] = lambda _: True,
     ) -> Secret:
-        """A secret that is made on the first run, and is the same on every later one for which `keep` holds."""
+        """Return a secret that is made on the first run, and is the same on every later one for
+        which `keep` holds.
+        """
         if name not in self._report.generated:
             earlier = self._setting.previous.generated.get(name)
             self._report.generated[name] = (
@@ -149,14 +166,18 @@ class Context(Generic[T_co]):
         return self._report.generated[name]
 
     def rerun_after(self, moment: datetime) -> None:
-        """From this moment on, a run does not skip the instance. For things that expire."""
+        """Have every run from this moment on run the instance, even if unchanged.
+
+        It is for things that expire.
+        """
         self._report.due = min(moment, self._report.due or moment)
 
     def identify(self, facts: Mapping[str, str], new_id: str) -> str:
-        """Say what a lookup has found, so that the engine can refuse a run if it has become something else.
+        """Say what a lookup has found, so that the engine can refuse a run if it has become
+        something else.
 
-        `facts` go from most to least telling; the first that both runs know decides. Returns the id that the
-        thing was given when it was first seen, or `new_id` if it is new.
+        `facts` go from most to least telling; the first that both runs know decides. Returns the id
+        that the thing was given when it was first seen, or `new_id` if it is new.
         """
         known = self._setting.previous.identity
         shared = next((name for name in facts if name in known), None)
@@ -166,10 +187,12 @@ class Context(Generic[T_co]):
 
 
 def earlier_claim(ctx: Context[Any], key: str) -> Claim | None:
-    """The instance's claim on that object from its last run, if the object is still its own."""
+    """Return the instance's last claim on that object, if the object is still its own."""
     return next((claim for claim in ctx._setting.previous.claims if claim.key == key), None)
 
 
 def rely_on(ctx: Context[Any], key: str) -> None:
-    """Say that the program needs an object that it does not make, so that no other instance deletes it."""
+    """Say that the program needs an object that it does not make, so that no other instance deletes
+    it.
+    """
     ctx._report.looked_up.append(key)

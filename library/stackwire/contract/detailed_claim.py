@@ -1,4 +1,7 @@
-"""What a claim can tell the engine beyond whose its object is. Not public: only the built-in units answer this."""
+"""What a claim can tell the engine beyond whose its object is.
+
+Not public: only the built-in units answer this.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -39,12 +42,16 @@ class DetailedClaim(Claim):
     """A claim that knows its object's condition, its parts, and what would die with it."""
 
     part_of: str = ""
-    """The key of the claim whose resource makes this object too, as a Helm release makes its chart's."""
+    """The key of the claim whose resource makes this object too, as a Helm release makes its
+    chart's.
+    """
     applied: dict[str, Any] | None = None
-    """The fields with which the object was last applied. They are looked up for each job, and never stored."""
+    """The fields with which the object was last applied. They are looked up for each job, and never
+    stored.
+    """
 
     def standing(self) -> Standing | None:
-        """None if the object is gone."""
+        """Return the object's condition, or None if it is gone."""
         raise NotImplementedError
 
     def is_made_by(self, resource: str) -> bool:
@@ -63,18 +70,21 @@ class DetailedClaim(Claim):
         return ()
 
     def hasten(self, owner: str) -> None:
-        """Called again and again while the object is being deleted, to stop whatever of that owner's holds it."""
+        """Stop whatever of that owner's holds the object.
+
+        Called again and again while it is being deleted.
+        """
 
     def take_over(self) -> None:
-        """Called before the object is first applied, if it exists and someone else has made it."""
+        """Prepare an object that someone else has made, before it is first applied."""
 
     def parts(self) -> Iterable["DetailedClaim"]:
-        """The claims on its parts, as they were last applied."""
+        """Return the claims on its parts, as they were last applied."""
         return ()
 
     def spare(self, keys: Collection[str]) -> None:
-        """Let go of these parts, so that they outlast the next change or the deletion of the whole."""
+        """Let go of these parts, so that they outlast the whole's next change or deletion."""
 
     def drift(self) -> tuple[Any, Any]:
-        """Of a part: the object as it should be, and as it is."""
+        """Return a part's object as it should be, and as it is."""
         return None, None

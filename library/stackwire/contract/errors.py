@@ -18,7 +18,10 @@ class StackwireError(Exception):
 
 
 class Invalid(StackwireError, ValueError):
-    """Bad input. Raise it from a validator; `at` is the path to the field at fault, if that is deeper."""
+    """Bad input.
+
+    Raise it from a validator; `at` is the path to the field at fault, if that is deeper.
+    """
 
     def __init__(self, cause: str, remedy: str = "", at: tuple[str | int, ...] = ()) -> None:
         super().__init__(cause, remedy)
@@ -26,7 +29,10 @@ class Invalid(StackwireError, ValueError):
 
 
 class Deferred(StackwireError):
-    """Something is missing that an earlier instance may yet make. It defers a preview, and fails a run."""
+    """Something is missing that an earlier instance may yet make.
+
+    It defers a preview, and fails a run.
+    """
 
 
 class Busy(StackwireError):
@@ -66,7 +72,7 @@ class GraphError(Invalid):
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A remedy for a misspelt name: the nearest choice, or else the choices."""
+    """Return a remedy for a misspelt name: the nearest choice, or else the choices."""
     names = sorted(choices)
     if nearest := get_close_matches(word[:100].lower(), names, n=1):
         return f"Did you mean '{nearest[0]}'?"

@@ -42,7 +42,8 @@ class Entity(Model):
     @model_validator(mode="before")
     @classmethod
     def _read_as_base(cls, data: Any) -> Any:
-        # A type tag survives decoding only where its class is not loaded: keep what this base knows.
+        # A type tag survives decoding only where its class is not loaded: keep what this base
+        # knows.
         if isinstance(data, dict) and TYPE_KEY in data:
             return {name: value for name, value in data.items() if name in cls.model_fields}
         return data

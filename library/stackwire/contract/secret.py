@@ -17,7 +17,9 @@ class SecretSource(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Secret:
-    """Text that prints as a mask. A graph file refers to it: `{secret: NAME}`, `{env: NAME}`, `{file: PATH}`.
+    """Text that prints as a mask.
+
+    A graph file refers to it: `{secret: NAME}`, `{env: NAME}`, `{file: PATH}`.
 
     Hand it to Pulumi as `pulumi.Output.secret(secret.reveal())`.
     """
@@ -61,22 +63,27 @@ class Secret:
             if kind in ("secret", "env", "file") and isinstance(name, str) and name:
                 return cls(None, source=SecretSource(kind, name))
         if isinstance(value, dict) and not value.keys() & {"secret", "env", "file"}:
-            # Where a field also takes a record, this lets the record's complaint be the one that is heard.
+            # Where a field also takes a record, this lets the record's complaint be the one that is
+            # heard.
             raise PydanticCustomError(
                 "secret_type", "Write a map with one of the keys secret, env and file"
             )
         raise Invalid(
             "a secret is given by reference, never by value",
-            "Write {secret: NAME} for an entry made by `stackwire secret set`, {env: NAME} or {file: PATH}.",
+            "Write {secret: NAME} for an entry made by `stackwire secret set`, {env: "
+            "NAME} or {file: PATH}.",
         )
 
 
 @dataclass(frozen=True)
 class Credential:
-    """A secret file that gives access to something, such as a kubeconfig. Made by `Context.credential`.
+    """A secret file that gives access to something, such as a kubeconfig.
 
-    Only its name travels on wires and enters state, so new content reruns and replaces nothing. While a
-    program, a destroy or a terminal runs, the current content lies in its working folder under that name.
+    Made by `Context.credential`.
+
+    Only its name travels on wires and enters state, so new content reruns and replaces nothing.
+    While a program, a destroy or a terminal runs, the current content lies in its working folder
+    under that name.
     """
 
     name: str
@@ -89,7 +96,10 @@ class Credential:
 
     @property
     def is_issued(self) -> bool:
-        """False offline, and in a preview of a thing that is yet to be made. Nothing can then be reached with it."""
+        """False offline, and in a preview of a thing that is yet to be made.
+
+        Nothing can then be reached with it.
+        """
         return self._content is not None
 
     def read(self) -> str:
@@ -102,3 +112,10 @@ class Credential:
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
         return core_schema.is_instance_schema(cls)
+
+
+def hidden_text(value: object) -> str | None:
+    """Return what a secret or a credential holds, if it has been read. None for any other value."""
+    if isinstance(value, Secret):
+        return value._text
+    return value._content if isinstance(value, Credential) else None

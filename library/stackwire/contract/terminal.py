@@ -1,4 +1,7 @@
-"""Commands that an instance offers to its users. They run from an argument list, never through a shell."""
+"""Commands that an instance offers to its users.
+
+They run from an argument list, never through a shell.
+"""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +26,9 @@ class Terminal(Command):
     shell: list[str] = []
     """By default, the user's own shell."""
     joins_command: bool = False
-    """The prefix hands the command to a shell, as `ssh` does. It is then quoted, and by default there is none."""
+    """The prefix hands the command to a shell, as `ssh` does. It is then quoted, and by default
+    there is none.
+    """
     target: str | None = None
     """Takes the place of the word `{target}` in the prefix, unless the user picks another."""
     list_targets: list[str] = []

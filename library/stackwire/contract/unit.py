@@ -70,7 +70,9 @@ class _Ports(Model):
 
 
 class Inputs(_Ports):
-    """Where wires end: `T` takes one, `T | None` at most one, `list[T]` many, `dict[str, T]` named ones."""
+    """Where wires end: `T` takes one, `T | None` at most one, `list[T]` many, `dict[str, T]` named
+    ones.
+    """
 
 
 class Outputs(_Ports):
@@ -86,10 +88,10 @@ class Unit:
 
     def program(ctx: Context[Greeting]) -> Greeting.Outputs: ...
 
-    `program` names that function: `name` in the declaring module, or `module:name`. A `lookup` only reads the
-    world. Its program makes no resources and runs, without Pulumi, at the start of every command.
-    `category` is the heading under which the designer offers the unit. `tools` names programs from
-    Stackwire's tool list, such as `helm`, that the program then finds on PATH.
+    `program` names that function: `name` in the declaring module, or `module:name`. A `lookup` only
+    reads the world. Its program makes no resources and runs, without Pulumi, at the start of every
+    command. `category` is the heading under which the designer offers the unit. `tools` names
+    programs from Stackwire's tool list, such as `helm`, that the program then finds on PATH.
     """
 
     unit_type: ClassVar[str]
@@ -129,7 +131,10 @@ class Unit:
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterable[Invalid]:
-        """Offline rules that involve the id, or which inputs are wired. `inputs` holds wires, not entities."""
+        """Yield the faults that involve the id, or which inputs are wired.
+
+        It runs offline, and `inputs` holds wires, not entities.
+        """
         return ()
 
     @classmethod
@@ -153,7 +158,7 @@ def _ports(model: type[Model]) -> dict[str, Port]:
 
 
 def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
-    """The unit's inputs, with wires in place of entities."""
+    """Return the unit's inputs, with wires in place of entities."""
     blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
     ports = unit.input_ports.values()
     return unit.Inputs.model_construct(

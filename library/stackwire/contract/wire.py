@@ -18,7 +18,7 @@ Wiring = Wire | list[Wire] | dict[str, Wire]
 
 
 def wires_in(wiring: object) -> Iterator[Wire]:
-    """The wires in what one port, or a map of ports, is given."""
+    """Yield the wires in what one port, or a map of ports, is given."""
     if isinstance(wiring, Wire):
         yield wiring
     elif isinstance(wiring, list | dict):

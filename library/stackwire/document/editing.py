@@ -13,7 +13,9 @@ KeyPath = tuple[str, ...]
 
 
 def written(node: YamlNode | None) -> Any:
-    """A node as data that is written back as it was: unquoted scalars stay `Plain`, and blanks are left out."""
+    """Return a node as data that is written back as it was: unquoted scalars stay `Plain`, and
+    blanks are left out.
+    """
     if isinstance(node, YamlMap):
         return {key: written(value) for key, value in node.values.items() if not value.is_null}
     if isinstance(node, YamlList):
@@ -24,7 +26,7 @@ def written(node: YamlNode | None) -> Any:
 
 
 def with_value(data: Any, path: tuple[str | int, ...], value: Any) -> Any:
-    """A copy of the data with the value at that path. None removes it."""
+    """Return a copy of the data with the value at that path. None removes it."""
     if not path:
         return value
     key, *rest = path
@@ -38,14 +40,20 @@ def with_value(data: Any, path: tuple[str | int, ...], value: Any) -> Any:
 
 
 def updated(text: str, path: KeyPath, value: Any) -> str:
-    """The text with the value at that path. None removes the entry, and the comment above it."""
+    """Return the text with the value at that path.
+
+    None removes the entry, and the comment above it.
+    """
     for changed_path, changed in list(_differences(path, _at(_root(text), path), value)):
         text = _verified(_set(text, changed_path, changed), changed_path, changed)
     return text
 
 
 def source_lines(text: str) -> list[str]:
-    """With their ends. YAML also breaks lines at three Unicode separators."""
+    """Split a text into lines, with their ends.
+
+    YAML also breaks lines at three Unicode separators.
+    """
     return [
         line
         for line in re.findall(r"[^\r\n\x85\u2028\u2029]*(?:\r\n|[\r\n\x85\u2028\u2029]|\Z)", text)
@@ -93,7 +101,7 @@ def _as_text(value: Any) -> Any:
         return {key: _as_text(item) for key, item in value.items() if item is not None}
     if isinstance(value, list):
         return list(map(_as_text, value))
-    return None if value is None else value if isinstance(value, str) else flow_text(value)
+    return value if value is None or isinstance(value, str) else flow_text(value)
 
 
 def _set(text: str, path: KeyPath, value: Any) -> str:
@@ -178,7 +186,7 @@ def _set_in_block(lines: "_Lines", mapping: YamlMap, key: str, value: Any, depth
 
 
 def _own_value(mapping: YamlMap, key: str) -> YamlNode | None:
-    """Unless it comes from elsewhere in the file, through an alias or a merge."""
+    """Return a key's value, unless it comes from elsewhere through an alias or a merge."""
     if key in mapping.keys and mapping.start <= mapping.keys[key].start < mapping.values[key].start:
         return mapping.values[key]
     return None
@@ -209,7 +217,10 @@ class _Lines:
         return number
 
     def end_of_entry(self, number: int, column: int) -> int:
-        """The last line of the entry that starts there. A comment that is not indented below it is the next one's."""
+        """Return the last line of the entry that starts there.
+
+        A comment that is not indented below it is the next one's.
+        """
         last = number
         for at, line in enumerate(self._lines[number:], start=number + 1):
             content = line.strip()

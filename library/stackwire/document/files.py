@@ -53,7 +53,10 @@ def decode_text(file: BinaryIO) -> TextFile:
 
 
 def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every file that a program reading the folder would find, symbolic links included. Stackwire's own are not."""
+    """Yield every file that a program reading the folder would find, symbolic links included.
+
+    Stackwire's own are not.
+    """
     if (real := folder.resolve()) in _above:
         return
     for entry in sorted(folder.iterdir()):
@@ -64,7 +67,10 @@ def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
-    """Replace the file in one step. An existing one keeps its permissions, and a link stays a link."""
+    """Replace the file in one step.
+
+    An existing one keeps its permissions, and a link stays a link.
+    """
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     descriptor, temporary = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")

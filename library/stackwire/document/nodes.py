@@ -1,4 +1,7 @@
-"""YAML as nodes that keep their source text and position. What a scalar means is decided later, by type."""
+"""YAML as nodes that keep their source text and position.
+
+What a scalar means is decided later, by type.
+"""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +27,10 @@ class Position(NamedTuple):
 
 
 class Plain(str):
-    """A scalar's source text, without quotes. What it means depends on the field that it is read as."""
+    """A scalar's source text, without quotes.
+
+    What it means depends on the field that it is read as.
+    """
 
 
 @dataclass(eq=False)
@@ -68,13 +74,16 @@ class YamlMap(YamlNode):
     indent: int = 0
 
     def get(self, key: str) -> YamlNode | None:
-        """The value, unless it is missing or blank."""
+        """Return the value, unless it is missing or blank."""
         value = self.values.get(key)
         return None if value is None or value.is_null else value
 
 
 def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> list[YamlNode]:
-    """The text's non-empty documents. Faults that leave it readable go to `errors`; the rest are raised."""
+    """Return the text's non-empty documents.
+
+    Faults that leave it readable go to `errors`; the rest are raised.
+    """
     if text.lstrip().startswith("{"):
         text = _SURROGATE_PAIR.sub(_join_surrogates, text)
     try:
@@ -91,7 +100,7 @@ def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> l
 
 
 def from_data(data: Any) -> YamlNode:
-    """Nodes for Python data, so that a graph built in code is checked as a file is."""
+    """Return nodes for Python data, so that a graph built in code is checked as a file is."""
     if isinstance(data, dict):
         values = {str(key): from_data(value) for key, value in data.items()}
         return YamlMap(values, {key: Scalar(key) for key in values})
@@ -103,7 +112,7 @@ def from_data(data: Any) -> YamlNode:
 
 
 def overlaid(base: YamlNode | None, override: YamlNode | None) -> YamlNode | None:
-    """Maps merge key by key; anything else is replaced."""
+    """Return one node laid over another. Maps merge key by key; anything else is replaced."""
     if not (isinstance(base, YamlMap) and isinstance(override, YamlMap)):
         return override or base
     merged = {
@@ -228,7 +237,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
     within = (
         f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     )
-    remedy = "Check the indentation, brackets and quotes here. Text that holds ': ' or ' #' needs quotes."
+    remedy = (
+        "Check the indentation, brackets and quotes here. Text that holds ': "
+        "' or ' #' needs quotes."
+    )
     return BadText(line, f"this is not valid YAML: {error.problem}{within}", remedy)
 
 

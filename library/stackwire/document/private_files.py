@@ -6,7 +6,10 @@ from pathlib import Path
 
 @contextmanager
 def private_files(folder: Path, contents: Mapping[str, str]) -> Iterator[None]:
-    """Files that only this user can read. On Linux they are links to memory, which not even a kill leaves behind."""
+    """Make files that only this user can read.
+
+    On Linux they are links to memory, which not even a kill leaves behind.
+    """
     with ExitStack() as cleanup:
         for name, content in contents.items():
             path = folder / name

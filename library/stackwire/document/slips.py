@@ -6,7 +6,10 @@ from stackwire.document.files import BadText
 
 
 def find_slip(text: str, near: int | None = None) -> BadText | None:
-    """For text that cannot be read. With `near`, only that line's indentation is judged: a script may hold tabs."""
+    """Find a common slip in text that cannot be read.
+
+    With `near`, only that line's indentation is judged: a script may hold tabs.
+    """
     for number, line in enumerate(text.splitlines(), start=1):
         if line.startswith(("<<<<<<< ", ">>>>>>> ")):
             return BadText(

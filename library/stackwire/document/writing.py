@@ -1,4 +1,6 @@
-"""Writes data as a person would: short things on one line, the rest as blocks, quotes only where needed."""
+"""Writes data as a person would: short things on one line, the rest as blocks, quotes only where
+needed.
+"""
 
 import json
 import re
@@ -18,7 +20,7 @@ _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udff
 
 
 def document_text(document: dict[str, Any]) -> str:
-    """A graph, with each instance as a block."""
+    """Return a graph, with each instance as a block."""
     lines = []
     for key, value in document.items():
         if key == "instances" and value:

@@ -26,7 +26,8 @@ class GraphBuilder:
 
     builder = GraphBuilder("hello", folder="deploy")
     found = builder.add("cluster", ExistingClusterUnit)
-    builder.add("web", WorkloadUnit, WorkloadUnit.Args(image="nginx"), WorkloadUnit.Inputs(cluster=found.cluster))
+    inputs = WorkloadUnit.Inputs(cluster=found.cluster)
+    builder.add("web", WorkloadUnit, WorkloadUnit.Args(image="nginx"), inputs)
     graph = builder.build()
     """
 
@@ -50,7 +51,10 @@ class GraphBuilder:
         protect: bool = False,
         timeout: int | None = None,
     ) -> O:
-        """Add an instance. Its outputs are references, which a type checker holds to their entities' types."""
+        """Add an instance.
+
+        Its outputs are references, which a type checker holds to their entities' types.
+        """
         written_args = as_written(args)
         outputs = add_part(self._parts, name, unit, args, inputs, id)
         part = self._parts[name]
@@ -76,7 +80,9 @@ class GraphBuilder:
         )
 
     def save(self) -> Path:
-        """Check the graph, and write it to `graph.yaml` in the folder, in place of any that is there."""
+        """Check the graph, and write it to `graph.yaml` in the folder, in place of any that is
+        there.
+        """
         self.build()
         write_atomically(
             self._path, document_text(self._header | {"instances": self._instances}).encode()
@@ -85,7 +91,7 @@ class GraphBuilder:
 
 
 def as_written(value: object) -> Any:
-    """What a graph file would hold for this value."""
+    """Return what a graph file would hold for this value."""
     if isinstance(value, BaseModel):
         return _fields_as_written(value)
     if isinstance(value, dict):

@@ -18,7 +18,11 @@ _MAX_DEPTH = 10
 def expand(
     declared: Mapping[str, Instance], report: Callable[[str, Invalid], None]
 ) -> tuple[dict[str, Instance], Exports]:
-    """`report` is given the name of the declared instance that a fault belongs to."""
+    """Return the instances with composites replaced by their children, and where composites'
+    outputs lead.
+
+    `report` is given the name of the declared instance that a fault belongs to.
+    """
     exports: Exports = {}
     flat: dict[str, Instance] = {}
     for name, instance in declared.items():
@@ -59,7 +63,10 @@ def _flattened(instance: Instance, exports: Exports) -> Iterator[Instance]:
         raise
     except ValidationError as error:
         fault = error.errors()[0]
-        cause = f"it gives a child a bad {'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+        cause = (
+            f"it gives a child a bad {'.'.join(map(str, fault['loc']))}: "
+            f"{fault['msg'].removeprefix('Value error, ')}"
+        )
         raise Invalid(cause.partition("\n")[0], "Check its args and its name.") from None
     except Exception as error:
         cause = f"the composite {instance.unit.unit_type} failed: {type(error).__name__}: {error}"
@@ -81,7 +88,7 @@ def _flattened(instance: Instance, exports: Exports) -> Iterator[Instance]:
 
 
 def _followed(wire: Wire, exports: Exports) -> Wire | None:
-    """Bounded, since wires that form a cycle are reported elsewhere."""
+    """Follow a wire past composites. The steps are bounded, since cycles are reported elsewhere."""
     target: Wire | None = wire
     for _ in exports:
         if target is None or target not in exports:

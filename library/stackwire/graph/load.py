@@ -16,7 +16,10 @@ _FILE_NAMES = ("graph.yaml", "graph.yml", "graph.json")
 
 
 def load(path: str | PathLike[str] = ".", environment: str = DEFAULT_ENVIRONMENT) -> Graph:
-    """Read and check a graph file, or the `graph.yaml` in a folder. Raises `GraphError` with every problem."""
+    """Read and check a graph file, or the `graph.yaml` in a folder.
+
+    Raises `GraphError` with every problem.
+    """
     file = locate(Path(path))
     try:
         return load_text(read_text(file).text, file, environment)

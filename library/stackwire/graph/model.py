@@ -94,7 +94,10 @@ def is_overridden(graph: Graph, name: str) -> bool:
 
 
 def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
-    """The name of a composite stands for all its children, and `*` for any text."""
+    """Return the names that these patterns mean.
+
+    The name of a composite stands for all its children, and `*` for any text.
+    """
     found: set[str] = set()
     for pattern in patterns:
         meant = [

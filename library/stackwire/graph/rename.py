@@ -24,7 +24,10 @@ class _Edit(NamedTuple):
 
 
 def rename(path: str | PathLike[str], old: str, new: str) -> None:
-    """The instance keeps its id, so its stack and its objects stay as they are."""
+    """Rename an instance in its file.
+
+    The instance keeps its id, so its stack and its objects stay as they are.
+    """
     graph = load(path)
     if graph.instance(old).name not in graph.declared:
         raise Invalid(f"'{old}' is part of a composite", "Rename the composite.")
@@ -54,7 +57,9 @@ def renamed(text: str, old: str, new: str, catalogue: Catalogue, *, keep_id: boo
 
 
 def _with_labels_spelt_out(text: str, source: str, catalogue: Catalogue) -> str:
-    """In `services: [db]` the wire lends its name to args. They must still find it."""
+    """Give a name to each wire that goes by its source's, as in `services: [db]`, so that args
+    still find it.
+    """
     for name, body in written(_child(parse(text, [])[0], "instances")).items():
         with suppress(Invalid, KeyError, TypeError, AttributeError):
             ports = catalogue.unit(body["unit"]).input_ports

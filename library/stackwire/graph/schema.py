@@ -1,4 +1,7 @@
-"""The graph file's JSON Schema, for editors. It admits every shorthand, and leaves the finer rules to `check`."""
+"""The graph file's JSON Schema, for editors.
+
+It admits every shorthand, and leaves the finer rules to `check`.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -15,10 +15,16 @@ OVERRIDE_KEYS = ("args", "protect", "timeout")
 
 
 def check_name(name: str, limit: int = 63) -> str:
-    """Names become those of stacks, files and objects, so they keep to what all of these allow."""
+    """Return a name, or raise if it is not valid.
+
+    Names become those of stacks, files and objects, so they keep to what all of these allow.
+    """
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?", name):
         tidy = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:limit] or "my-name"
-        cause = f"{name!r} is not a valid name: use at most {limit} lower-case letters, digits and inner '-'"
+        cause = (
+            f"{name!r} is not a valid name: use at most {limit} lower-case letters, "
+            "digits and inner '-'"
+        )
         raise Invalid(cause, f"Try '{tidy}'.")
     if len(name) > limit:
         raise Invalid(

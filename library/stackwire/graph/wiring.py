@@ -99,7 +99,7 @@ def _named_after_sources(reader: Reader, spot: Spot, node: YamlNode) -> dict[str
 
 
 def resolve(text: str, port: Port, units: Units) -> Wire | None:
-    """The wire that the text means, or None if its source is too broken to tell."""
+    """Return the wire that the text means, or None if its source is too broken to tell."""
     source, dot, output = text.partition(".")
     if source not in units:
         raise Invalid(f"there is no instance {source!r}", suggest(source, units))

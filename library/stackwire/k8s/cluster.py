@@ -19,7 +19,8 @@ ConfigurationKind = Literal[
 
 
 class ClusterUnit(Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:program"):
-    """A control plane on your servers, made with kubeadm. Wire workloads to a `k8s.node-pool` of it.
+    """A control plane on your servers, made with kubeadm. Wire workloads to a `k8s.node-pool` of
+    it.
 
     The instance's `timeout` is the deadline for all its servers together.
     """
@@ -28,14 +29,19 @@ class ClusterUnit(Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster
         pod_range: AddressRange = "10.244.0.0/16"
         """The addresses of its pods. Each node gets a /24 of it. It cannot change later."""
         pod_network: Literal["routes", "none"] = "routes"
-        """`routes` needs the servers on one link. With `none`, install a network plug-in from the graph."""
+        """`routes` needs the servers on one link. With `none`, install a network plug-in from the
+        graph.
+        """
         kubeadm: dict[ConfigurationKind, dict[str, Any]] = {}
         """The last resort: merged into kubeadm's configuration, by kind. It cannot change later."""
 
         @model_validator(mode="after")
         def _ranges_apart(self) -> Self:
             if ip_network(self.pod_range).overlaps(ip_network(self.service_range)):
-                cause = f"the pods' range {self.pod_range} overlaps the services' range {self.service_range}"
+                cause = (
+                    f"the pods' range {self.pod_range} overlaps the services' range "
+                    f"{self.service_range}"
+                )
                 raise Invalid(cause, "Move one of them.")
             return self
 

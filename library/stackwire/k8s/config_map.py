@@ -13,7 +13,9 @@ class ConfigMapUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.config_map:program",
 ):
-    """Settings and files for containers. It is edited in place, and the workloads wired to it roll."""
+    """Settings and files for containers. It is edited in place, and the workloads wired to it
+    roll.
+    """
 
     class Args(PlacedArgs):
         data: dict[DataKey, Late[str]] = {}

@@ -32,7 +32,9 @@ class ExistingWorkloadUnit(
     class Outputs(stackwire.Outputs):
         workload: ExposableWorkload
         service: Service | None = None
-        """A service that selects its pods, and that this graph did not make. By preference, the one of its name."""
+        """A service that selects its pods, and that this graph did not make. By preference, the one
+        of its name.
+        """
 
 
 class ExistingServiceUnit(

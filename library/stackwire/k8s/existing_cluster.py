@@ -19,20 +19,26 @@ class ExistingClusterUnit(
 ):
     """A cluster that already exists, reached through a kubeconfig.
 
-    Credentials are read afresh by every command and never stored. Nothing is created in the cluster.
+    Credentials are read afresh by every command and never stored. Nothing is created in the
+    cluster.
     """
 
     class Args(stackwire.Args):
         kubeconfig: Path | Secret | None = None
-        """A file, or a secret that holds one. By default kubectl's: `$KUBECONFIG`, else `~/.kube/config`."""
+        """A file, or a secret that holds one. By default kubectl's: `$KUBECONFIG`, else
+        `~/.kube/config`.
+        """
         context: str | None = None
         """By default, the kubeconfig's current context."""
         namespace: DnsLabel | None = None
         """Where objects land unless they name a namespace. By default, the context's."""
         external_ips: list[IpAddress] | None = None
-        """The addresses at which nodes are reached from outside. By default, read from the nodes."""
+        """The addresses at which nodes are reached from outside. By default, read from the nodes.
+        """
         internal_ips_policy: Literal["always", "public", "never"] = "public"
-        """When a node's internal address counts as external: always, only if it is public, or never."""
+        """When a node's internal address counts as external: always, only if it is public, or
+        never.
+        """
         dns_domain: DnsName | None = None
         """By default read from CoreDNS's configuration, else `cluster.local`."""
         cni: Literal["cilium", "other"] | None = None
@@ -46,7 +52,10 @@ class ExistingClusterUnit(
         @classmethod
         def _refuse_inline(cls, value: object) -> object:
             if isinstance(value, str) and ("\n" in value or value.startswith("{")):
-                remedy = "Give its path, or store it with `stackwire secret set` and write {secret: NAME}."
+                remedy = (
+                    "Give its path, or store it with `stackwire secret set` and write {secret: "
+                    "NAME}."
+                )
                 raise Invalid(
                     "a kubeconfig is a secret, and secrets are never in this file", remedy
                 )

@@ -21,13 +21,17 @@ class GatewayUnit(
         gateway_class: DnsName | None = None
         """Which controller serves a new one."""
         http_port: PortNumber = 80
-        """Of a new one's HTTP listener. Traefik wants its entry point's port, which in its Helm chart is 8000."""
+        """Of a new one's HTTP listener. Traefik wants its entry point's port, which in its Helm
+        chart is 8000.
+        """
         https_port: PortNumber = 443
         """Of the listeners that routes add. In Traefik's Helm chart, 8443."""
         shared: bool = False
         """Let routes from every namespace use a new one's HTTP listener."""
         proxy_namespace: DnsLabel | None = None
-        """Where its proxy's pods run, for network policies. By default, the cluster's `ingress_namespace`."""
+        """Where its proxy's pods run, for network policies. By default, the cluster's
+        `ingress_namespace`.
+        """
 
     class Inputs(PlacedInputs):
         pass

@@ -54,7 +54,10 @@ class HelmReleaseUnit(
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("release", instance_id, args.name)
         if _holds_null(args.values):
-            remedy = "Leave it out to get the chart's default, or give a value that the chart takes for none."
+            remedy = (
+                "Leave it out to get the chart's default, "
+                "or give a value that the chart takes for none."
+            )
             yield Invalid(
                 "a value is null, which the provider would drop on the way to Helm",
                 remedy,

@@ -17,7 +17,9 @@ from stackwire.net import L4Endpoint
 
 
 class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
-    """A cluster whose control plane runs as pods in another. It has no nodes, so its own pods stay Pending."""
+    """A cluster whose control plane runs as pods in another. It has no nodes, so its own pods stay
+    Pending.
+    """
 
     class Args(HostedArgs):
         pass

@@ -13,10 +13,11 @@ class HttpRouteUnit(
     category="Start here",
     program="stackwire_units.k8s.http_route:program",
 ):
-    """Sends HTTP requests for some hosts to services: an HTTPRoute, an OpenShift Route or an Ingress.
+    """Sends HTTP requests for some hosts to services: an HTTPRoute, an OpenShift Route or an
+    Ingress.
 
-    Weights need a gateway or OpenShift, and middlewares need Traefik. On a gateway, a route with TLS adds its own
-    listeners. On an Ingress, passthrough is a Traefik IngressRouteTCP.
+    Weights need a gateway or OpenShift, and middlewares need Traefik. On a gateway, a route with
+    TLS adds its own listeners. On an Ingress, passthrough is a Traefik IngressRouteTCP.
     """
 
     class Args(RouteSettings):

@@ -17,7 +17,9 @@ class NamespaceUnit(
 
     class Args(ObjectArgs):
         isolated: bool = False
-        """Make the wires its network policy: pods reach DNS and what is wired to them, and nothing else."""
+        """Make the wires its network policy: pods reach DNS and what is wired to them, and nothing
+        else.
+        """
         pod_security: Literal["privileged", "baseline", "restricted"] | None = None
         """The Pod Security Standard to enforce."""
 

@@ -14,7 +14,9 @@ class NodePoolUnit(Unit, type="k8s.node-pool", program="stackwire_units.k8s.node
         labels: Labels = {}
         """For its nodes."""
         drain_timeout: Duration = 300
-        """How long pods may take to leave a node. After that the run fails. Set it before you unwire one."""
+        """How long pods may take to leave a node. After that the run fails. Set it before you
+        unwire one.
+        """
 
     class Inputs(stackwire.Inputs):
         cluster: Cluster

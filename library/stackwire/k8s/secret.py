@@ -15,7 +15,9 @@ class SecretUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.secret:program",
 ):
-    """Secret values for containers, given or generated. It is edited in place, and the workloads wired to it roll."""
+    """Secret values for containers, given or generated. It is edited in place, and the workloads
+    wired to it roll.
+    """
 
     class Args(PlacedArgs):
         data: dict[DataKey, Late[Secret]] = {}
@@ -23,8 +25,9 @@ class SecretUnit(
         base64: dict[DataKey, Late[Secret]] = {}
         """The same for binary values, which are stored in base64."""
         generated: dict[DataKey, Annotated[int, Field(ge=8, le=1024)]] = {}
-        """Letters and digits that are made once, with their length: `{password: 32}`. A value that the Secret has
-        already, as when it is adopted, is kept."""
+        """Letters and digits that are made once, with their length: `{password: 32}`. A value that
+        the Secret has already, as when it is adopted, is kept.
+        """
         type: str | None = None
         """Such as `kubernetes.io/dockerconfigjson`. By default Opaque."""
 

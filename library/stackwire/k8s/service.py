@@ -27,7 +27,9 @@ class ServiceUnit(
     class Outputs(stackwire.Outputs):
         service: Service
         endpoints: list[L4Endpoint]
-        """Every way to every port: the load balancer, external IPs, node ports, the DNS name and the cluster IP."""
+        """Every way to every port: the load balancer, external IPs, node ports, the DNS name and
+        the cluster IP.
+        """
 
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:

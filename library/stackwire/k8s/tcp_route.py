@@ -18,11 +18,14 @@ class TcpRouteUnit(
         entry_point: str
         """As Traefik's configuration names it. The sandbox has `tcp`."""
         entry_port: PortNumber | None = None
-        """The port at which clients reach that entry point. Without it, there are no `endpoints`."""
+        """The port at which clients reach that entry point. Without it, there are no `endpoints`.
+        """
         port: PortNumber | DnsLabel | None = None
         """The service's port. Needed only if it has several TCP ports."""
         hosts: list[DnsName] = []
-        """Only TLS connections for these names. They are passed through, unless a certificate is wired."""
+        """Only TLS connections for these names. They are passed through, unless a certificate is
+        wired.
+        """
 
     class Inputs(stackwire.Inputs):
         service: Service

@@ -22,7 +22,9 @@ class TlsIssuerUnit(
     category="Traffic and TLS",
     program="stackwire_units.k8s.tls_issuer:program",
 ):
-    """A cert-manager ClusterIssuer, which gets routes their certificates. cert-manager must be installed."""
+    """A cert-manager ClusterIssuer, which gets routes their certificates. cert-manager must be
+    installed.
+    """
 
     class Args(ObjectArgs):
         acme: Acme | None = None

@@ -10,7 +10,9 @@ class VolumeUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.volume:program",
 ):
-    """A persistent volume claim. Nothing waits for it to bind: many bind only once a pod mounts them."""
+    """A persistent volume claim. Nothing waits for it to bind: many bind only once a pod mounts
+    them.
+    """
 
     class Args(Storage, PlacedArgs):
         pass

@@ -58,7 +58,9 @@ class PodArgs(PlacedArgs, Container):
     volumes: dict[DnsLabel, PodVolume] = {}
     """Scratch folders and paths on the node, for `mounts`: `{tmp: {}}`."""
     hardened: bool = True
-    """Unless told otherwise: no API token, no privilege escalation, no raw sockets, and a seccomp filter."""
+    """Unless told otherwise: no API token, no privilege escalation, no raw sockets, and a seccomp
+    filter.
+    """
     pod_security: PodSecurity = PodSecurity()
     """For all its containers."""
     mount_service_account_token: bool | None = None
@@ -80,13 +82,17 @@ class PodArgs(PlacedArgs, Container):
     allow_peers: bool = False
     """Where its traffic is restricted, let its pods reach each other."""
     allow_any_host: bool = False
-    """Without Cilium, policies know no host names. This opens their ports to every address instead of failing."""
+    """Without Cilium, policies know no host names. This opens their ports to every address instead
+    of failing.
+    """
     termination_grace: Duration | None = None
     """The time between SIGTERM and SIGKILL. Kubernetes' default is 30s."""
     wait: bool = True
     """Whether to wait until the pods are ready, or the job is done."""
     patience: Duration = 20
-    """How long a pod may be stuck (unschedulable, without its image, crashing) before the run fails."""
+    """How long a pod may be stuck (unschedulable, without its image, crashing) before the run
+    fails.
+    """
 
 
 class WorkloadUnit(
@@ -94,15 +100,18 @@ class WorkloadUnit(
 ):
     """Runs containers, and waits until they are ready.
 
-    A pod that cannot start fails the instance promptly, with its events and its last log lines. With `existing`
-    wired, the args that are set are patched onto that workload, and are taken back when the instance is destroyed.
+    A pod that cannot start fails the instance promptly, with its events and its last log lines.
+    With `existing` wired, the args that are set are patched onto that workload, and are taken back
+    when the instance is destroyed.
     """
 
     class Args(PodArgs):
         kind: WorkloadKind = "Deployment"
         """A StatefulSet also gets a headless Service. A Job runs again whenever it changes."""
         claims: dict[DnsLabel, Storage] = {}
-        """Of a StatefulSet: a volume for each pod, for `mounts`. Kubernetes keeps them when it is destroyed."""
+        """Of a StatefulSet: a volume for each pod, for `mounts`. Kubernetes keeps them when it is
+        destroyed.
+        """
         pod_management: Literal["OrderedReady", "Parallel"] | None = None
         """Whether a StatefulSet starts its pods one by one."""
         headless_service: HeadlessService = HeadlessService()

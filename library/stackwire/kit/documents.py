@@ -48,10 +48,10 @@ def read_manifests(paths: Iterable[Path]) -> Iterator[SourcedManifest]:
 def parse_manifests(
     text: str, origin: str, *, is_rendered: bool = False
 ) -> Iterator[SourcedManifest]:
-    """Empty documents are skipped, and lists unpacked.
+    """Yield the manifests in a text. Empty documents are skipped, and lists unpacked.
 
-    What Helm has rendered is read as leniently as Helm reads it: of a key that is given twice the last counts, and
-    an object with no name of its own is left out.
+    What Helm has rendered is read as leniently as Helm reads it: of a key that is given twice the
+    last counts, and an object with no name of its own is left out.
     """
     faults: list[BadText] = []
     nodes = parse(text, faults, last_key_wins=is_rendered)
@@ -72,7 +72,10 @@ def parse_manifests(
 
 
 def _is_list(content: object) -> bool:
-    """A list has no name. With one, a kind such as `AllowList` is an object like any other."""
+    """Whether a document is a list of objects.
+
+    One with a name, of a kind such as `AllowList`, is not.
+    """
     if not (isinstance(content, dict) and isinstance(content.get("items", []), list)):
         return False
     kind = str(content.get("kind"))

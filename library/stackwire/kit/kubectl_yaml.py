@@ -20,7 +20,10 @@ _NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 
 
 def as_kubectl_reads(node: YamlNode) -> Any:
-    """Plain data. A field that is null is left out."""
+    """Return a node as the plain data that kubectl makes of it.
+
+    A field that is null is left out.
+    """
     if isinstance(node, YamlList):
         return list(map(as_kubectl_reads, node.items))
     if isinstance(node, YamlMap):

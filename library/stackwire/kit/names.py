@@ -77,7 +77,9 @@ _STARTS_WITH_LETTER = ("Service", "StatefulSet")
 
 
 def object_name_faults(kind: str, instance_id: str, name: str | None) -> Iterator[Invalid]:
-    """For kinds with stricter rules than most: what is wrong with the `name` arg, or else the id, as a name."""
+    """Yield what is wrong with the `name` arg, or else the id, as the name of a kind with stricter
+    rules than most.
+    """
     at, chosen = (("name",), name) if name else ((), instance_id)
     remedy = "Choose another name." if name else "Rename the instance, or set `name` in its args."
     if len(chosen) > (limit := _LIMITS.get(kind, _OTHER_LIMIT)):

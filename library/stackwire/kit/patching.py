@@ -7,7 +7,9 @@ REPLACE = {"$patch": "replace"}
 
 
 def patched(base: Any, patch: Any) -> Any:
-    """As kubectl's strategic merge: maps merge, `None` removes, and list items merge by what identifies them."""
+    """Merge as kubectl's strategic merge does: maps merge, `None` removes, and list items merge by
+    what identifies them.
+    """
     if isinstance(base, dict) and isinstance(patch, dict):
         both = base | {key: patched(base.get(key), value) for key, value in patch.items()}
         return {key: value for key, value in both.items() if value is not None}

@@ -19,8 +19,9 @@ class MarkedArgs(stackwire.Args):
     annotations: Annotations = {}
     """For its main object. Those that others put there stay."""
     patch: dict[str, Any] = {}
-    """The last resort: merged into its main object. `null` removes a field. List items merge by `name`, unless one
-    of them is `{$patch: replace}`."""
+    """The last resort: merged into its main object. `null` removes a field. List items merge by
+    `name`, unless one of them is `{$patch: replace}`.
+    """
 
 
 class ObjectArgs(MarkedArgs):

@@ -20,7 +20,7 @@ _FACTORS = {
 
 
 def amount_of(quantity: str) -> Decimal:
-    """The quantity as a plain number of cores or bytes."""
+    """Return the quantity as a plain number of cores or bytes."""
     match = _QUANTITY.fullmatch(quantity)
     if not match:
         raise Invalid(
@@ -44,7 +44,9 @@ def amount_of(quantity: str) -> Decimal:
 
 
 def canonical_quantity(quantity: str) -> str:
-    """As the API server writes it back, so that `0.5` and `500m` are never a difference."""
+    """Return a quantity as the API server writes it back, so that `0.5` and `500m` are never a
+    difference.
+    """
     size = amount_of(quantity)
     binary = ("Ei", "Pi", "Ti", "Gi", "Mi", "Ki", "") if quantity.endswith("i") else ()
     for suffix in (*binary, *"EPTGMk", "", "m"):

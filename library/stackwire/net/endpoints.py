@@ -51,7 +51,10 @@ PortNumber = Annotated[int, AfterValidator(_check_port)]
 
 
 def visibility_of(host: str) -> Visibility:
-    """How far an address outside a cluster reaches. A name is public unless its suffix is a private one."""
+    """Return how far an address outside a cluster reaches.
+
+    A name is public unless its suffix is a private one.
+    """
     if address := _ip(host):
         return "public" if address.is_global else "external"
     private = "." not in host or host.endswith(
@@ -68,7 +71,9 @@ class L3Endpoint(Entity, type="net.l3-endpoint"):
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read `host`, `host:port`, `udp://host:port` or a URL, as the most specific class that it describes."""
+        """Read `host`, `host:port`, `udp://host:port` or a URL, as the most specific class that it
+        describes.
+        """
         fields = _fields(text.strip())
         found = L7Endpoint if "scheme" in fields else L4Endpoint if "port" in fields else L3Endpoint
         endpoint = found(**fields)
@@ -130,7 +135,9 @@ class L7Endpoint(L4Endpoint, type="net.l7-endpoint"):
 
 def _kind(host: str) -> Literal["ipv4", "ipv6", "hostname"]:
     address = _ip(host)
-    return "hostname" if address is None else "ipv4" if address.version == 4 else "ipv6"
+    if address is None:
+        return "hostname"
+    return "ipv4" if address.version == 4 else "ipv6"
 
 
 def _bracketed(host: str) -> str:

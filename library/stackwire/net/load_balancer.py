@@ -27,7 +27,9 @@ class LoadBalancer(Entity, type="net.load-balancer"):
 class LoadBalancerUnit(
     Unit, type="net.load-balancer", program="stackwire_units.ssh.load_balancer:program"
 ):
-    """HAProxy on a server, passing TCP to those of its backends that are healthy. The defaults suit `k8s.cluster`."""
+    """HAProxy on a server, passing TCP to those of its backends that are healthy. The defaults suit
+    `k8s.cluster`.
+    """
 
     class Args(stackwire.Args):
         port: PortNumber = 443
@@ -41,7 +43,9 @@ class LoadBalancerUnit(
         health_path: Annotated[str, AfterValidator(_check_path)] = "/readyz"
         """It must answer with 2xx or 3xx."""
         host: Host | None = None
-        """The name or address that clients use, the backends included. By default, the server's address."""
+        """The name or address that clients use, the backends included. By default, the server's
+        address.
+        """
 
     class Inputs(stackwire.Inputs):
         server: Server

@@ -1,11 +1,17 @@
-"""Servers. They are defined here because load balancers need them, and exported by `stackwire.ssh`."""
+"""Servers.
+
+They are defined here because load balancers need them, and exported by `stackwire.ssh`.
+"""
 
 from stackwire import Credential, Entity, Late
 from stackwire.net.endpoints import L4Endpoint
 
 
 class Server(Entity, type="ssh.server"):
-    """A Linux machine with systemd, and the way into it. A cloud's unit can output one that it has made."""
+    """A Linux machine with systemd, and the way into it.
+
+    A cloud's unit can output one that it has made.
+    """
 
     id: str
     """Tells it from other servers, also before it is made."""

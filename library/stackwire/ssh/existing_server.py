@@ -48,9 +48,11 @@ class ExistingServerUnit(
     program="stackwire_units.ssh.existing_server:program",
     lookup=True,
 ):
-    """A Linux server that already exists. Its CPUs, memory and disk are measured, and nothing on it is changed.
+    """A Linux server that already exists. Its CPUs, memory and disk are measured, and nothing on it
+    is changed.
 
-    The key is read afresh by every command and never stored. Your own SSH settings and agent are not used.
+    The key is read afresh by every command and never stored. Your own SSH settings and agent are
+    not used.
     """
 
     class Args(stackwire.Args):
@@ -63,13 +65,18 @@ class ExistingServerUnit(
         host_key: Annotated[str, AfterValidator(_check_host_key)]
         """The server's public key, like `ssh-ed25519 AAAA…`. No other is accepted."""
         address: Annotated[str, AfterValidator(_check_address)] | None = None
-        """The IP address at which the other servers reach it. By default, the one at which it takes this connection."""
+        """The IP address at which the other servers reach it. By default, the one at which it takes
+        this connection.
+        """
 
         @field_validator("key", mode="before")
         @classmethod
         def _refuse_inline(cls, value: object) -> object:
             if isinstance(value, str) and ("\n" in value or "PRIVATE KEY" in value):
-                remedy = "Give its path, or store it with `stackwire secret set` and write {secret: NAME}."
+                remedy = (
+                    "Give its path, or store it with `stackwire secret set` and write {secret: "
+                    "NAME}."
+                )
                 raise Invalid(
                     "a private key is a secret, and secrets are never in this file", remedy
                 )

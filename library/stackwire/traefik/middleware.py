@@ -18,7 +18,9 @@ class MiddlewareUnit(
     category="Traffic and TLS",
     program="stackwire_units.traefik.middleware:program",
 ):
-    """Changes requests on their way through Traefik. Several steps form a chain, in the order listed here."""
+    """Changes requests on their way through Traefik. Several steps form a chain, in the order
+    listed here.
+    """
 
     class Args(PlacedArgs):
         redirect_to_https: bool = False

@@ -41,7 +41,7 @@ def without_copies(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def telling_annotations(secret: dict[str, Any]) -> list[str]:
-    """The names of a Secret's annotations that give one of its values away."""
+    """Return the names of a Secret's annotations that give one of its values away."""
     values = [
         *map(_decoded, (secret.get("data") or {}).values()),
         *(secret.get("stringData") or {}).values(),

@@ -147,7 +147,10 @@ class _ControlPlane:
             node.bootstrap("join", config, ctx.args.version)
 
     def _refuse_to_shrink(self, node: Node) -> None:
-        """kubeadm only warns when a server fails to leave etcd, and two such failures end the cluster."""
+        """Refuse to go from three servers to one.
+
+        kubeadm only warns when a server fails to leave etcd, and two such failures end the cluster.
+        """
         if (
             len(self.nodes) == 1
             and (marker := node.marker())
@@ -179,7 +182,11 @@ class _ControlPlane:
 
 
 def _require_reachable(endpoint: L4Endpoint) -> None:
-    """Afterwards it is in the certificates, and cannot change. What a proxy reaches cannot be told from here."""
+    """Fail unless this machine reaches the load balancer.
+
+    Afterwards it is in the certificates, and cannot change. What a proxy reaches cannot be told
+    from here.
+    """
     try:
         if "https" not in getproxies_environment():
             socket.create_connection(

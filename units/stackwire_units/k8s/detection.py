@@ -8,7 +8,8 @@ from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
 from stackwire_units.kit import Api, Live
 
-# A group alone says little: GKE serves `cilium.io` without its policies, and Traefik's may be installed in part.
+# A group alone says little: GKE serves `cilium.io` without its policies, and Traefik's may be
+# installed in part.
 _ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
     "ingress": ("networking.k8s.io/v1", ("Ingress",)),
     "gateway": ("gateway.networking.k8s.io/v1", ("HTTPRoute",)),
@@ -67,7 +68,7 @@ def dns_domain(api: Api) -> str | None:
 
 
 def api_for_pods(api: Api) -> list[L4Endpoint]:
-    """The addresses behind the `kubernetes` Service, which are what a network policy sees."""
+    """Return the addresses behind the `kubernetes` Service, as a network policy sees them."""
     found = api.get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes") or {}
     return [
         L4Endpoint(host=address, port=port["port"], visibility="internal")

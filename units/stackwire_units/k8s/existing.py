@@ -98,7 +98,9 @@ def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | N
 
 
 def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
-    """Isolated if another graph's `k8s.namespace` is, so that callers make the policy which lets them in."""
+    """Return the place as isolated if another graph's namespace is, so that callers make the policy
+    which lets them in.
+    """
     if place.isolated:
         return place
     api = api_for(place.cluster.kubeconfig)

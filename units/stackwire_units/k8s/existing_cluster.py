@@ -72,7 +72,7 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
 
 
 def _unseen(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
-    """With no cluster to ask, it is what its args say."""
+    """Return the cluster as its args describe it, where there is none to ask."""
     args = ctx.args
     cluster = Cluster(
         id=ctx.id,

@@ -45,7 +45,8 @@ def make_route(
         )
     if inputs.issuer and route.tls == "terminate":
         certificate = objects.apply(_certificate(route, inputs.issuer))
-        # An Ingress does without its Secret meanwhile. A Route is refused, and a listener stays invalid.
+        # An Ingress does without its Secret meanwhile. A Route is refused, and a listener stays
+        # invalid.
         if objects.waits and via != "ingress":
             objects = objects.after(certificate.live(lambda watch: issued(watch, args.patience)))
     _MAKERS[via](objects, route)
@@ -95,11 +96,8 @@ def _resolved(
         )
         for path, target in args.targets.items()
     ]
-    secret = (
-        inputs.certificate.name
-        if inputs.certificate
-        else args.tls_secret or (f"{name}-tls" if inputs.issuer else None)
-    )
+    issued_secret = f"{name}-tls" if inputs.issuer else None
+    secret = inputs.certificate.name if inputs.certificate else args.tls_secret or issued_secret
     tls = args.tls or ("terminate" if secret else "none")
     return Route(
         place,

@@ -31,7 +31,10 @@ def offer_cluster(
 
 
 def await_cluster(ctx: Context[Any], kubeconfig: str, patience: int, remedy: str) -> str:
-    """Until its controllers are at work, as a pod is refused before that. Returns its UID."""
+    """Wait until a cluster's controllers are at work, as a pod is refused before that.
+
+    Return its UID.
+    """
     api = api_for(kubeconfig)
     deadline = time.monotonic() + patience
     while True:

@@ -8,7 +8,11 @@ _HOLDER = "stackwire-handover"
 def hand_over_replicas(
     objects: Objects, workload: Manifest, autoscaler: Applied
 ) -> pulumi.Output[None]:
-    """Leaving `replicas` out of a running workload would reset it to 1, unless the autoscaler holds the field."""
+    """Have another manager hold a workload's `replicas`.
+
+    Leaving `replicas` out of a running workload would reset it to 1, unless the autoscaler holds
+    the field.
+    """
 
     def hand_over(_: str) -> None:
         if pulumi.runtime.is_dry_run():

@@ -45,7 +45,11 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
         )
 
     def is_still_the_one(value: str) -> bool:
-        """A Secret that the instance comes to from another name has a value of its own, and that is the one in use."""
+        """Whether to keep a generated value.
+
+        A Secret that the instance comes to from another name has a value of its own, and that is
+        the one in use.
+        """
         secret = manifest("v1", "Secret", place.namespace, name)
         return objects.has_made(secret) or _in_use(ctx, place, name, key) in ("", value)
 
@@ -54,7 +58,7 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
 
 
 def _in_use(ctx: Context[Any], place: Placement, name: str, key: str) -> str:
-    """The value in a Secret that is being taken over, which may be its last copy."""
+    """Return the value in a Secret that is being taken over, which may be its last copy."""
     if ctx.is_offline:
         return ""
     try:

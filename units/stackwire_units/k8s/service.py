@@ -66,7 +66,8 @@ def make_service(
     }
     service = planned.model_copy(update=late)
     endpoints = list(endpoints_of(service, external_ips, is_balanced=is_balanced))
-    objects.ctx.status("type", "paused" if args.paused else "headless" if args.headless else kind)
+    shown_type = "headless" if args.headless else kind
+    objects.ctx.status("type", "paused" if args.paused else shown_type)
     objects.ctx.status("endpoints", [each.text for each in endpoints])
     return service, endpoints
 
@@ -74,7 +75,7 @@ def make_service(
 def endpoints_of(
     service: Service, external_ips: Sequence[Late[str]], *, is_balanced: bool
 ) -> Iterator[L4Endpoint]:
-    """From the outside in."""
+    """Yield every way to every port, from the outside in."""
     outside = (
         [when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)]
         if is_balanced

@@ -16,13 +16,9 @@ def program(ctx: Context[TcpRouteUnit]) -> TcpRouteUnit.Outputs:
     backend = Upstream.at(service, args.port)
     place.require(certificate)
     require_api(place.cluster, "traefik", "a TCP route")
-    tls: Manifest | None = (
-        {"secretName": certificate.name}
-        if certificate
-        else {"passthrough": True}
-        if args.hosts
-        else None
-    )
+    tls: Manifest | None = {"passthrough": True} if args.hosts else None
+    if certificate:
+        tls = {"secretName": certificate.name}
     objects = Objects(ctx, place.cluster, args)
     objects.main(tcp_route(name, backend, [args.entry_point], args.hosts, tls))
     admit_route(objects, name, [(service, backend.port_name)], [])

@@ -13,7 +13,7 @@ from stackwire_units.kit import Applied, Manifest, Objects, present
 def allow_calls(
     ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload
 ) -> list[Applied]:
-    """Lets the workload out to what is wired to it, and lets it in wherever that is isolated."""
+    """Let the workload out to what is wired to it, and let it in wherever that is isolated."""
     args = ctx.args
     inputs = ctx.inputs
     cluster = workload.cluster
@@ -43,7 +43,8 @@ def allow_calls(
     for service in local.values():
         if not service.selector:
             ctx.warn(
-                f"the service {service.name} selects no pods: allow what is behind it with `allowed_endpoints`"
+                f"the service {service.name} selects no pods: "
+                "allow what is behind it with `allowed_endpoints`"
             )
     egress = [
         {"to": [policies.pods(each.namespace, each.selector)], "ports": policies.target_ports(each)}
@@ -87,7 +88,7 @@ def admit(
     peers: list[Manifest],
     ports: Iterable[str] | None = None,
 ) -> Applied:
-    """Lets the peers, or with none anyone, in to the service's pods."""
+    """Let the peers in to the service's pods. With no peers, anyone may come."""
     rule = present({"from": peers, "ports": policies.target_ports(service, ports)})
     return objects.apply(
         policies.policy(
@@ -99,7 +100,10 @@ def admit(
 def admit_route(
     objects: Objects, route: str, backends: Iterable[tuple[Service, str]], proxies: list[Manifest]
 ) -> None:
-    """Lets the proxies in to the routed ports. With none given, they are the cluster's ingress controller."""
+    """Let the proxies in to the routed ports.
+
+    With none given, they are the cluster's ingress controller.
+    """
     ports: dict[tuple[str, str], tuple[Service, list[str]]] = {}
     for service, port in backends:
         if service.isolated and service.selector:
@@ -110,7 +114,8 @@ def admit_route(
         admit(objects, service, f"route-{route}", proxies, dict.fromkeys(names))
     if ports and not proxies:
         objects.ctx.warn(
-            "any pod may reach the routed port: set the cluster's quirk `ingress_namespace` to narrow that"
+            "any pod may reach the routed port: "
+            "set the cluster's quirk `ingress_namespace` to narrow that"
         )
 
 
@@ -139,7 +144,8 @@ def _by_address(destinations: Iterable[Destination], allow_any_host: bool) -> li
         if not each.cidr and not allow_any_host:
             raise StackwireError(
                 f"without Cilium, a network policy cannot name the host {each.host}",
-                "Give its addresses, or set `allow_any_host: true` to open its port to every address.",
+                "Give its addresses, or set `allow_any_host: "
+                "true` to open its port to every address.",
             )
         peers = policies.ranges([each.cidr] if each.cidr else ["0.0.0.0/0", "::/0"])
         rules.append(present({"to": peers, "ports": each.ports}))

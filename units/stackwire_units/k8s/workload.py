@@ -110,7 +110,10 @@ def _new(ctx: Context[WorkloadUnit]) -> ExposableWorkload:
 
 
 def _extended(workload: ExposableWorkload, args: WorkloadUnit.Args) -> ExposableWorkload:
-    """With the containers, ports and labels that the args add. The main container comes first."""
+    """Return the workload with the containers, ports and labels that the args add.
+
+    The main container comes first.
+    """
     main = args.container_name or workload.containers[0]
     if main not in workload.containers:
         raise StackwireError(

@@ -68,7 +68,11 @@ def public_key(key: Secret) -> str:
 def key_pair(
     ctx: Context[Any], name: str, subject: Subject, days: int, signer: KeyPair | None = None
 ) -> KeyPair:
-    """The key lasts. The certificate is made anew if its subject or term changes, and in the last third of its life."""
+    """Return a generated key and its certificate, signed by `signer` or by itself.
+
+    The key lasts. The certificate is made anew if its subject or term changes, and in the last
+    third of its life.
+    """
     key = private_key(ctx, name)
 
     def is_good(pem: str) -> bool:

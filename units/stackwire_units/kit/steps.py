@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 def performed(ctx: Context[Any], work: Callable[[], T]) -> pulumi.Output[T]:
-    """Runs once the program's claims are stored, and never in a preview, where the result is unknown."""
+    """Do some work in the run, once the program's claims are stored.
+
+    A preview skips it, and has an unknown result.
+    """
 
     async def run(_: str) -> Any:
         return (
@@ -26,7 +29,7 @@ def performed(ctx: Context[Any], work: Callable[[], T]) -> pulumi.Output[T]:
 
 
 def require_engine(ctx: Context[Any]) -> None:
-    """For programs whose work only their claims can undo."""
+    """Refuse to run outside a graph. It is for programs whose work only their claims can undo."""
     if not (ctx.owner or ctx.is_offline):
         raise StackwireError(
             f"{ctx.id}: plain Pulumi could not destroy what this unit makes", "Run it in a graph."

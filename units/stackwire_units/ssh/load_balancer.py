@@ -28,7 +28,8 @@ WantedBy=multi-user.target
 _START = """
 systemctl daemon-reload
 systemctl enable --quiet "$1"
-systemctl reload-or-restart "$1" || { echo "Is HAProxy's port taken? See: journalctl -u $1" >&2; exit 1; }
+systemctl reload-or-restart "$1" ||
+  { echo "Is HAProxy's port taken? See: journalctl -u $1" >&2; exit 1; }
 """
 _REMOVE = """
 [ ! -e "/etc/systemd/system/$1" ] || systemctl disable --quiet --now "$1"
@@ -39,7 +40,10 @@ rmdir "${2%/*}" 2>/dev/null || true
 
 
 class BalancerClaim(ServerClaim, type="net.load-balancer"):
-    """HAProxy on one port. State from 0.1.0 names it by this module, so it stays importable here."""
+    """HAProxy on one port.
+
+    State from 0.1.0 names it by this module, so it stays importable here.
+    """
 
     port: int
 

@@ -29,7 +29,10 @@ class Grid:
         self._wires: dict[Point, tuple[object, int]] = {}
 
     def write(self, x: int, y: int, text: str, style: Style | None) -> None:
-        """The text must be one cell to a character: see `fitted`."""
+        """Write text at a cell.
+
+        The text must be one cell to a character: see `fitted`.
+        """
         view = self.view
         first = max(x, view.left)
         last = min(x + len(text) - 1, view.right)
@@ -39,7 +42,10 @@ class Grid:
             self._styles[y - view.top][span] = [style] * (last - first + 1)
 
     def wires(self, paths: list[Path], net: object, style: Style, *, thick: bool) -> None:
-        """Draw one net. Its own wires join where they meet. Another's pass under its uprights, with no junction."""
+        """Draw one net.
+
+        Its own wires join where they meet. Another's pass under its uprights, with no junction.
+        """
         arms: dict[Point, int] = {}
         for leg in {leg for path in paths for leg in self._clipped(path)}:
             _trace(leg, arms)
@@ -82,7 +88,7 @@ class Grid:
 
 
 def fitted(text: str, width: int) -> str:
-    """One line, cut to the width, of characters that each take one cell."""
+    """Return one line, cut to the width, of characters that each take one cell."""
     line = inert(text).replace("\t", " ").replace("\n", " ")[: width + 1]
     if not line.isascii():
         line = "".join(each if cell_len(each) == 1 else "·" for each in line)

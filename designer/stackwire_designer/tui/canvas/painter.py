@@ -123,20 +123,15 @@ class Painter:
         colour = palette.state(badge.state)
         is_cursor = node.name == self.emphasis.cursor
         is_marked = node.name in self.emphasis.marked
-        frame = (
-            _DOUBLE
-            if is_marked
-            else _HEAVY
-            if is_cursor
-            else _DASHED
-            if badge.state == "left"
-            else _PLAIN
-        )
+        frame = _DASHED if badge.state == "left" else _PLAIN
+        if is_marked or is_cursor:
+            frame = _DOUBLE if is_marked else _HEAVY
         is_calm = badge.state in ("deployed", "new")
+        edge = palette.muted if is_calm else colour
         self._box(
             card.rect,
             frame,
-            palette.accent if is_cursor else self._ink(card, palette.muted if is_calm else colour),
+            palette.accent if is_cursor else self._ink(card, edge),
         )
         self.grid.write(
             left + 1, top, f" {_short(node.name, room)} ", self._ink(card, palette.title)
@@ -207,21 +202,23 @@ class Painter:
 
 
 def minimap_scale(scene: Scene) -> tuple[Rect, float, float]:
-    """The area that the minimap shows, and how many cells each of its dots stands for."""
+    """Return the area that the minimap shows, and how many cells each of its dots stands for."""
     bounds = scene.bounds()
     x_step = (bounds.right - bounds.left + 1) / ((MAP_WIDTH - 2) * 2)
     return bounds, x_step, (bounds.bottom - bounds.top + 1) / ((MAP_HEIGHT - 2) * 4)
 
 
 def _short(name: str, room: int) -> str:
-    """Cut in the middle: related instances differ at the end of their names."""
+    """Shorten a name in the middle, since related instances differ at the end."""
     own = name.rpartition("/")[2]
     tail = room // 3
     return fitted(own if len(own) <= room else f"{own[: room - tail - 1]}…{own[-tail:]}", room)
 
 
 def _details(card: Card, badge: Badge) -> list[str]:
-    """What the unit reports, once it is deployed as written. Until then, the first args that are set."""
+    """Return a card's lines: what the unit reports once it is deployed as written, and until then
+    its first args.
+    """
     args = card.node.body.get("args")
     texts = (
         [f"{key}: {_brief(value)}" for key, value in args.items()] if isinstance(args, dict) else []

@@ -58,7 +58,10 @@ class Palette:
         return _style(_STATES[state][self._side])
 
     def entity(self, entity: type[Entity] | None) -> Style:
-        """Subclasses share their base's colour, so what has one colour mostly fits together."""
+        """Return the colour of an entity.
+
+        Subclasses share their base's colour, so what has one colour mostly fits together.
+        """
         return _style(_colours_of(entity)[self._side]) if entity else self.error
 
 

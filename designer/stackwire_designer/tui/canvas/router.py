@@ -1,6 +1,7 @@
 """Finds orthogonal paths for wires, round the cards, and only for those that may be in view.
 
-Wires from one output share their lanes, and so read as one that branches. Others keep off those lanes.
+Wires from one output share their lanes, and so read as one that branches. Others keep off those
+lanes.
 """
 
 from collections import defaultdict
@@ -93,7 +94,9 @@ class Router:
                     yield start, (x0 + out, y0), (x0 + out, y), (x1 - back, y), (x1 - back, y1), end
 
     def _points_at_a_card(self, path: Path) -> bool:
-        """A level stretch that ends just short of a card is in the way of that card's own wires."""
+        """Whether a level stretch ends just short of a card, and so is in the way of that card's
+        own wires.
+        """
         reach = round(_APPROACH * self._scene.zoom.x_scale)
         turns = (
             end
@@ -103,7 +106,7 @@ class Router:
         return not all(self._scene.is_clear(Rect(x, y, x + reach, y)) for x, y in turns)
 
     def _is_alone(self, link: Link, path: Path) -> bool:
-        """Only wires into the same port may join another net's."""
+        """Whether a path keeps clear of other nets. Only wires into the same port may join one."""
         return not any(
             low <= other_high
             and other_low <= high

@@ -64,7 +64,7 @@ class Scene:
         )
 
     def ends(self, link: Link) -> tuple[Point, Point]:
-        """The cells just outside the two ports."""
+        """Return the cells just outside the two ports."""
         source = self.cards[link.source]
         target = self.cards[link.target]
         start = source.rect.right + 1, source.port_row(link.output, is_output=True)

@@ -55,7 +55,7 @@ class CanvasView(Widget, can_focus=True):
         self.refresh()
 
     def step(self, dx: int, dy: int) -> None:
-        """Move the cursor: left and right along wires if there are any, else to the nearest card."""
+        """Move the cursor sideways along a wire if there is one, or else to the nearest card."""
         cards = self.scene.cards
         cursor = self.workspace.selection.cursor
         if cursor is None:

@@ -3,6 +3,7 @@
 from rich.text import Text
 
 from stackwire import Unit
+from stackwire.catalogue.describe import summary_of
 from stackwire_designer.layout import COLUMN_PITCH, Point
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.editor import Editor
@@ -122,6 +123,6 @@ def _unit_choice(unit: type[Unit]) -> Choice[type[Unit]]:
         ports = plain(f"in: {inputs}\nout: {outputs}", "dim")
         return Text("\n").join([plain(" ".join(doc.split())), ports])
 
-    summary = doc.partition("\n")[0]
+    summary = summary_of(doc)
     is_first = unit.unit_category == _FIRST_CATEGORY
     return Choice(unit, unit.unit_type, summary, unit.unit_category, details, priority=is_first)

@@ -164,7 +164,10 @@ class Inspector:
     async def _open(
         self, title: str, launching: Callable[[], AbstractContextManager[Launch]]
     ) -> None:
-        """Its credential files last until the tab is closed."""
+        """Open a terminal in a new tab.
+
+        Its credential files last until the tab is closed.
+        """
         held = ExitStack()
         launch = await in_thread(lambda: held.enter_context(launching()))
         await self._sidebar.open_terminal(title, TerminalView(launch, held.close))

@@ -1,4 +1,7 @@
-"""The actions that plan and change the world. The engine runs in a thread, and its events paint the cards."""
+"""The actions that plan and change the world.
+
+The engine runs in a thread, and its events paint the cards.
+"""
 
 from __future__ import annotations
 
@@ -126,7 +129,10 @@ class Operator:
             self._workspace.switch(name)
 
     def engine(self, graph: Graph | None = None) -> Engine:
-        """For the graph given, or else for the last that was valid. Call it from any thread."""
+        """Return an engine for the graph given, or else for the last that was valid.
+
+        Any thread may call this.
+        """
         from stackwire_engine import Engine  # Slow to import, and the first paint does without it.
 
         if not (graph := graph or self._workspace.graph):
@@ -165,7 +171,10 @@ class Operator:
             )
 
     def _confirmation(self, verb: str, *, dangerous: bool = False) -> Callable[[Outcome], bool]:
-        """What the engine's thread calls with the plan. The lock is held meanwhile, so it is what gets applied."""
+        """Return what the engine's thread calls with the plan.
+
+        The lock is held meanwhile, so that plan is what gets applied.
+        """
         workspace = self._workspace
         planned_text = workspace.text
 

@@ -24,7 +24,10 @@ class Shell(Protocol):
     def say(self, message: str, *, is_error: bool = False) -> None: ...
 
     def attempt(self, task: Coroutine[Any, Any, object], group: str = "") -> None:
-        """Run a task beside the screen, and show its errors. Of a group, only the latest goes on."""
+        """Run a task beside the screen, and show its errors.
+
+        Of a group, only the latest goes on.
+        """
 
     def perform(self, action: Action, *arguments: object) -> None: ...
 

@@ -1,4 +1,6 @@
-"""The form for one instance: a tree of its fields, one line to search or edit in, and a YAML view."""
+"""The form for one instance: a tree of its fields, a line to search or edit in,
+and a YAML view.
+"""
 
 import re
 from collections.abc import Callable

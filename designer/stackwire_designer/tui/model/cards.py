@@ -69,7 +69,10 @@ class Card:
 
 
 def cards_of(outline: Outline) -> dict[str, Card]:
-    """A card shows the ports that are wired or required, and at least one on each side that has any."""
+    """Return a card for each instance.
+
+    A card shows the ports that are wired or required, and at least one on each side that has any.
+    """
     used = {(link.source, link.output) for link in outline.links()}
     cards = {}
     for name, node in outline.nodes.items():

@@ -75,7 +75,10 @@ class Document:
         positions: dict[str, Point] | None = None,
         gesture: object = None,
     ) -> None:
-        """Changes that are part of one gesture, such as a drag, are undone together."""
+        """Change the text or the positions.
+
+        Changes that are part of one gesture, such as a drag, are undone together.
+        """
         if text is not None and text != self.now.text and self.path.suffix == ".json":
             text = json.dumps(untyped(parse(text, [])[0]), indent=2, ensure_ascii=False) + "\n"
         changed = Snapshot(
@@ -122,7 +125,10 @@ class Document:
         self._saved = self.now
 
     def changed_on_disk(self) -> bool:
-        """A file that is missing is no change: editors remove it for a moment as they save."""
+        """Whether the file has other content than when it was read or saved.
+
+        A file that is missing is no change: editors remove it for a moment as they save.
+        """
         stamp = self._stamp_on_disk()
         if stamp is None or stamp == self._stamp:
             return False
@@ -132,7 +138,7 @@ class Document:
         return stamp != self._stamp
 
     def reload(self) -> None:
-        """Undo brings back what it replaces."""
+        """Take the file's content. Undo brings back what it replaces."""
         self.keep_own_version()
         self._undo.append(self.now)
         self._redo.clear()
@@ -169,7 +175,7 @@ class Document:
 
 
 def _read_positions(file: Path) -> dict[str, Point]:
-    """Positions are a convenience. If they cannot be read, the cards are laid out anew."""
+    """Read the cards' positions. If they cannot be read, the cards are laid out anew."""
     try:
         return {
             str(name): (int(x), int(y))

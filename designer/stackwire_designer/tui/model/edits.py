@@ -1,4 +1,7 @@
-"""What can be done to a graph. Each function takes a text, and returns the new one or raises `Invalid`."""
+"""What can be done to a graph.
+
+Each function takes a text, and returns the new one or raises `Invalid`.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
@@ -43,7 +46,10 @@ def added(text: str, outline: Outline, name: str, unit: type[Unit]) -> str:
 
 
 def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = None) -> str | None:
-    """Why that wire cannot be. `downstream` is what lies after its target, for callers that ask about many."""
+    """Return why that wire cannot be.
+
+    `downstream` is what lies after its target, for callers that ask about many.
+    """
     source = outline.nodes[link.source]
     target = outline.nodes[link.target]
     if not (source.unit and target.unit):
@@ -66,7 +72,7 @@ def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = N
 
 
 def possible_links(outline: Outline, name: str, *, outgoing: bool) -> Iterator[Link]:
-    """Every wire that could start, or else end, at that node."""
+    """Yield every wire that could start, or else end, at that node."""
     barred = outline.upstream(name) if outgoing else outline.downstream(name)
     for other in outline.nodes.values():
         source, target = (outline.nodes[name], other) if outgoing else (other, outline.nodes[name])
@@ -77,7 +83,10 @@ def possible_links(outline: Outline, name: str, *, outgoing: bool) -> Iterator[L
 
 
 def fitting_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str]]:
-    """The most likely first: required ports, and last those that only order instances."""
+    """Return the pairs of an output and an input that fit.
+
+    Required ports are first, and those that only order are last.
+    """
     pairs = [
         (output, port)
         for port in target.input_ports.values()
@@ -137,7 +146,10 @@ def unwired(text: str, outline: Outline, link: Link) -> str:
 
 
 def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
-    """Wires from them go too, and so do their overrides in environments."""
+    """Return the text without these instances.
+
+    Wires from them go too, and so do their overrides in environments.
+    """
     for node in outline.nodes.values():
         if node.name not in names and any(link.source in names for link in node.links):
             inputs = {
@@ -158,7 +170,10 @@ def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
 
 
 def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, str]]:
-    """Wires among the copies lead to the copies. Also returns the names that they got."""
+    """Return the text with copies of these instances, and the names that they got.
+
+    Wires among the copies lead to the copies.
+    """
     taken = names_in_use(outline)
     names = {}
     for name in bodies:
@@ -187,7 +202,7 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
 
 
 def bodies_in(clipboard: str) -> Bodies:
-    """Instances in YAML, with or without the rest of a graph round them."""
+    """Return instances in YAML, with or without the rest of a graph round them."""
     data = [written(node) for node in parse(clipboard, [])][:1]
     found = data[0].get("instances", data[0]) if data and isinstance(data[0], dict) else None
     if not (

@@ -1,4 +1,6 @@
-"""What a graph's text says, read leniently: a graph with errors must still be drawn, to be repaired."""
+"""What a graph's text says, read leniently: a graph with errors must still be drawn, to be
+repaired.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -126,7 +128,7 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
 
 
 def wires_of(given: Any) -> list[tuple[str | None, str]]:
-    """What a port is given, as pairs of a label and a wire."""
+    """Return what a port is given, as pairs of a label and a wire."""
     if isinstance(given, dict):
         return [(label, wire) for label, wire in given.items() if isinstance(wire, str)]
     return [

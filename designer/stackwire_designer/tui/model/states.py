@@ -46,7 +46,7 @@ class Knowledge:
     planned: dict[str, str] = field(default_factory=dict)
 
     def note_done(self, step: Step) -> None:
-        """Until the state is read again, at the end of the run."""
+        """Note a finished step, until the state is read again at the end of the run."""
         self.planned.pop(step.instance, None)
         if (status := self.statuses.get(step.instance)) and step.action != "none":
             self.drift.pop(step.instance, None)
@@ -59,7 +59,10 @@ class Knowledge:
             self.statuses = {**self.statuses, step.instance: done}
 
     def badges(self, names: Iterable[str]) -> dict[str, Badge]:
-        """A composite has the most pressing state among its children."""
+        """Return a badge for each card.
+
+        A composite has the most pressing state among its children.
+        """
         children: dict[str, list[str]] = {}
         for name in self.statuses:
             children.setdefault(name.partition("/")[0], []).append(name)

@@ -8,7 +8,10 @@ T = TypeVar("T")
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Unlike `asyncio.to_thread`, this never holds up quitting, as a slow backend or a download would."""
+    """Run blocking work in a thread.
+
+    Unlike `asyncio.to_thread`, this never holds up quitting, as a slow backend or a download would.
+    """
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()
 

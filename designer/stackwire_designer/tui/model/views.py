@@ -1,4 +1,6 @@
-"""Outlines of things that are not in the file: a composite's children, and instances that have left."""
+"""Outlines of things that are not in the file: a composite's children, and instances that have
+left.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +13,7 @@ from stackwire_engine import InstanceStatus
 
 
 def composite_view(graph: Graph, composite: str) -> Outline:
-    """Its children, and what they read from outside."""
+    """Return an outline of a composite's children, and of what they read from outside."""
     children = {
         name: each for name, each in graph.instances.items() if name.startswith(f"{composite}/")
     }

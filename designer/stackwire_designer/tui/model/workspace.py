@@ -116,11 +116,11 @@ class Workspace:
         self._emit(Change.POSITIONS)
 
     def undo(self) -> bool:
-        """Returns whether there was anything to undo."""
+        """Undo the last change. Return whether there was one."""
         return self._edited_if(self.document.undo())
 
     def redo(self) -> bool:
-        """Returns whether there was anything to redo."""
+        """Redo the last undone change. Return whether there was one."""
         return self._edited_if(self.document.redo())
 
     def save(self) -> None:

@@ -62,7 +62,10 @@ class Emulator:
         self._board.input_paste(text)
 
     def press(self, key: str, character: str | None) -> None:
-        """`key` is Textual's name for it, such as `ctrl+left`."""
+        """Send a key to the program.
+
+        `key` is Textual's name for it, such as `ctrl+left`.
+        """
         *modifiers, name = key.split("+")
         code = 1 + sum(_MODIFIER_BITS.get(each, 0) for each in modifiers)
         if name in _NAMED_KEYS or name in _CONTROL_KEYS:
@@ -75,7 +78,10 @@ class Emulator:
             self._board.input_key(name, code)
 
     def line(self, y: int, base: Style, *, with_cursor: bool) -> list[Segment]:
-        """Rows above the screen have negative numbers."""
+        """Return one row of the screen.
+
+        Rows above the screen have negative numbers.
+        """
         board = self._board
         if y >= board.height:
             return []

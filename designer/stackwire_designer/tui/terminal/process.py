@@ -12,7 +12,8 @@ from contextlib import suppress
 from stackwire_engine import Launch
 from stackwire_engine.system.processes import kill_session
 
-# Run between fork and exec in a fresh interpreter, since that is not safe in a process with threads.
+# Run between fork and exec in a fresh interpreter, since that is not safe in a process with
+# threads.
 _TAKE_TERMINAL = """
 import fcntl, os, signal, sys, termios
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -48,7 +49,9 @@ class PtyProcess:
             os.close(slave)
 
     def read(self, size: int) -> bytes | None:
-        """Empty if there is nothing now, and None once there never will be."""
+        """Return the program's output: empty if there is none now, and None once there never will
+        be.
+        """
         try:
             return os.read(self.descriptor, size) or None
         except BlockingIOError:
@@ -71,7 +74,7 @@ class PtyProcess:
             )
 
     def close(self) -> int:
-        """Hang up, and end all that it started. Returns its exit status."""
+        """Hang up, end all that the program started, and return its exit status."""
         os.close(self.descriptor)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(0.2)

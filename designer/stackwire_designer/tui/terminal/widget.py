@@ -13,7 +13,8 @@ from stackwire_engine import Launch
 
 ESCAPE_CHORD = "ctrl+]"
 _ESCAPE_KEYS = (ESCAPE_CHORD, "ctrl+right_square_bracket")
-# A flood is taken in slices, with the screen's turn in between. The pty holds the program back meanwhile.
+# A flood is taken in slices, with the screen's turn in between. The pty holds the program back
+# meanwhile.
 _SLICE_SECONDS = 0.008
 _SLICE_BYTES = 512
 _PAUSE_SECONDS = 0.004

@@ -54,7 +54,9 @@ class EnvSource(Model):
     endpoint: str | None = None
     """A wired endpoint."""
     value: str = "address"
-    """Of a service or an endpoint: `host`, `port`, `address`, `url`, or a text like `redis://{address}/0`."""
+    """Of a service or an endpoint: `host`, `port`, `address`, `url`, or a text like
+    `redis://{address}/0`.
+    """
     field: str | None = None
     """A field of the pod, like `status.podIP`."""
 
@@ -146,9 +148,12 @@ class Container(Model):
     security: Security = Security()
     """Its user and privileges."""
     enable_tun: bool = False
-    """Give it /dev/net/tun and NET_ADMIN, in the way that the cluster's `tun_device` quirk names."""
+    """Give it /dev/net/tun and NET_ADMIN, in the way that the cluster's `tun_device` quirk names.
+    """
     allowed_endpoints: list[Destination] = []
-    """Hosts, `host:port`, URLs or ranges. If set, the pod reaches only these, what is wired to it, and DNS."""
+    """Hosts, `host:port`, URLs or ranges. If set, the pod reaches only these, what is wired to it,
+    and DNS.
+    """
     terminal_shell: str | None = None
     """The shell of its terminal. By default bash, or sh where there is no bash."""
 

@@ -63,5 +63,8 @@ class ControlPlaneArgs(stackwire.Args):
 
 def cluster_name_faults(name: str, limit: int) -> Iterator[Invalid]:
     if not re.fullmatch(rf"[a-z]([-a-z0-9]{{0,{limit - 2}}}[a-z0-9])?", name):
-        remedy = f"Rename the instance: at most {limit} lower-case letters, digits and inner '-', a letter first."
+        remedy = (
+            f"Rename the instance: at most {limit} lower-case letters, digits and inner '-', "
+            "a letter first."
+        )
         yield Invalid(f"{name!r} is not valid as the name of a cluster", remedy)

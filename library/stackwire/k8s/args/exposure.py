@@ -26,7 +26,9 @@ class PortMapping(Model):
     port: PortNumber | None = None
     """The service's port. By default, the target's number."""
     target: PortNumber | PortName | None = None
-    """A container port. By default the one with this entry's name, else the only one, else the same number."""
+    """A container port. By default the one with this entry's name, else the only one, else the same
+    number.
+    """
     protocol: Protocol | None = None
     """By default, the target's."""
     node_port: PortNumber | None = None
@@ -69,7 +71,9 @@ class ServiceSettings(ObjectArgs):
     type: ServiceType | None = None
     """By default ClusterIP."""
     external: bool = False
-    """Expose it outside the cluster, with the type that the cluster's `external_service_type` names."""
+    """Expose it outside the cluster, with the type that the cluster's `external_service_type`
+    names.
+    """
     ports: Annotated[
         dict[DnsLabel, PortMapping] | list[PortMapping], BeforeValidator(_unnamed)
     ] = {}
@@ -146,7 +150,8 @@ class PathTarget(Model):
     to: Annotated[
         dict[str, Annotated[int, Field(ge=0, le=256)]] | str, BeforeValidator(_weighted)
     ] = {MAIN_BACKEND: 1}
-    """`service`, one of the wired `backends`, or several with weights: `{service: 9, canary: 1}`."""
+    """`service`, one of the wired `backends`, or several with weights: `{service: 9, canary: 1}`.
+    """
     port: PortNumber | DnsLabel | None = None
     """By default, the route's."""
     type: Literal["Prefix", "Exact", "ImplementationSpecific"] = "Prefix"
@@ -173,7 +178,9 @@ class RouteSettings(ObjectArgs):
     port: PortNumber | DnsLabel | None = None
     """The service's port, by name or number. Needed only if it has several TCP ports."""
     via: Literal["gateway", "openshift", "ingress"] | None = None
-    """By default a wired gateway, else an OpenShift Route where the cluster serves those, else an Ingress."""
+    """By default a wired gateway, else an OpenShift Route where the cluster serves those, else an
+    Ingress.
+    """
     ingress_class: DnsName | None = None
     """Of an Ingress. By default, the cluster's default class."""
     tls: Literal["terminate", "passthrough", "none"] | None = None
@@ -181,7 +188,9 @@ class RouteSettings(ObjectArgs):
     tls_secret: DnsName | None = None
     """The Secret that the issuer fills (by default `NAME-tls`), or one that exists."""
     patience: Duration = 30
-    """How long a gateway may take to accept the route. An Ingress's address is awaited for at most 10s of it."""
+    """How long a gateway may take to accept the route. An Ingress's address is awaited for at most
+    10s of it.
+    """
 
     @property
     def targets(self) -> dict[str, PathTarget]:

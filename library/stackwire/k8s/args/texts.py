@@ -21,7 +21,8 @@ _check_host = text_rule(
     "a route's host",
     rf"(?![0-9.]+$)(\*\.)?{_LABEL}(\.{_LABEL})*",
     253,
-    "Write a lower-case name like example.com or *.example.com: no scheme, port, path or IP address.",
+    "Write a lower-case name like example.com or *.example.com: no scheme, port, "
+    "path or IP address.",
 )
 _check_mount_path = text_rule("the mount path", r"/[^:]*", 4096, "Write an absolute path.")
 _check_url_path = text_rule(

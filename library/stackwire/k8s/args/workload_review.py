@@ -1,4 +1,6 @@
-"""What `check` finds in a workload by looking at its wires, and at what the cluster would make of its args."""
+"""What `check` finds in a workload by looking at its wires, and at what the cluster would make of
+its args.
+"""
 
 from __future__ import annotations
 
@@ -47,7 +49,10 @@ def _schedule_faults(schedule: str) -> Iterator[Invalid]:
         numbers = {str(each): each for each in range(lowest, highest + 1)}
         numbers |= {name: lowest + index for index, name in enumerate(names)}
         if not all(_is_cron_range(each, numbers) for each in text.lower().split(",") if each):
-            remedy = f"Write a number from {lowest} to {highest}, a range, a list or *, each with an optional /step."
+            remedy = (
+                f"Write a number from {lowest} to {highest}, a range, a list or *, "
+                "each with an optional /step."
+            )
             yield Invalid(f"{text!r} is no {field}", remedy, ("job", "schedule"))
 
 
@@ -89,7 +94,11 @@ def _key_faults(
 
 
 def _early_references(container: Container, at: tuple[str, ...]) -> Iterator[Invalid]:
-    """Kubernetes fills in only the variables that come before, and leaves the others as they are written."""
+    """Yield a fault for each reference to a later variable.
+
+    Kubernetes fills in only the variables that come before, and leaves the others as they are
+    written.
+    """
     names = list(container.env)
     for position, (variable, value) in enumerate(container.env.items()):
         for name in _REFERENCE.findall(value) if isinstance(value, str) else ():

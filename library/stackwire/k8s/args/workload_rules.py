@@ -156,8 +156,13 @@ def _container_faults(
         ]
         for variable, value in container.env.items():
             if isinstance(value, EnvSource) and not value.field:
-                port = "config" if value.config else "services" if value.service else "endpoints"
-                wanted = value.config or value.service or value.endpoint or ""
+                named = {
+                    "config": value.config,
+                    "services": value.service,
+                    "endpoints": value.endpoint,
+                }
+                port = next((each for each in named if named[each]), "endpoints")
+                wanted = named[port] or ""
                 references.append((("env", variable), wanted, list(getattr(inputs, port)), port))
         for path, wanted, known, port in references:
             if wanted not in known:

@@ -13,7 +13,8 @@ class TunDevice(Model):
     """How a pod gets /dev/net/tun."""
 
     resource: str | None = None
-    """The resource of a device plug-in that provides it. Without one, it is mounted from the host."""
+    """The resource of a device plug-in that provides it. Without one, it is mounted from the host.
+    """
 
 
 class Quirks(Model):
@@ -30,9 +31,13 @@ class Quirks(Model):
     https_port: PortNumber = 443
     """The port at which clients reach HTTPS routes."""
     ingress_namespace: DnsLabel | None = None
-    """Where the ingress controller's pods run. An isolated namespace admits route traffic only from there."""
+    """Where the ingress controller's pods run. An isolated namespace admits route traffic only from
+    there.
+    """
     inside_proxy: EndpointText | None = None
-    """An `http://` or `socks5://` proxy to addresses inside the cluster. Hosted clusters are reached through it."""
+    """An `http://` or `socks5://` proxy to addresses inside the cluster. Hosted clusters are
+    reached through it.
+    """
     runs_pods: bool = True
     """False for a control plane without nodes. Nothing then waits for pods or addresses."""
 
@@ -43,7 +48,9 @@ class Cluster(Entity, type="k8s.cluster"):
     id: str
     """Tells it from other clusters, also before it is made."""
     uid: Late[str] = ""
-    """Of its kube-system namespace. It changes when the cluster is rebuilt, so that what was in it is made again."""
+    """Of its kube-system namespace. It changes when the cluster is rebuilt, so that what was in it
+    is made again.
+    """
     kubeconfig: Credential
     namespace: str = "default"
     """Where objects land unless they name a namespace."""

@@ -38,7 +38,7 @@ class ContainerPort(Model):
 
 
 def is_named(port_key: str) -> bool:
-    """In a map of ports, one without a name stands under its number."""
+    """Whether a key in a map of ports is a name. A port without one stands under its number."""
     return not re.fullmatch(r"[0-9]+(/\w+)?", port_key)
 
 
@@ -69,4 +69,6 @@ class StatefulSet(ExposableWorkload, type="k8s.stateful-set"):
 
 class ServiceAccount(Namespaced, type="k8s.service-account"):
     uses_api: bool = False
-    """Whether it has been granted anything, so that its pods need a token and a way to the API server."""
+    """Whether it has been granted anything, so that its pods need a token and a way to the API
+    server.
+    """

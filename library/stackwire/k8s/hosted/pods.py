@@ -48,7 +48,8 @@ def control_plane(name: str, args: HostedArgs) -> WorkloadUnit.Args:
         "kube-apiserver",
         f"--secure-port={API_PORT}",
         "--advertise-address=$(POD_IP)",
-        "--endpoint-reconciler-type=none",  # A pod's address in the host means nothing in the tenant.
+        # A pod's address in the host means nothing in the tenant.
+        "--endpoint-reconciler-type=none",
         "--authorization-mode=Node,RBAC",
         f"--client-ca-file={_KEYS}/ca.crt",
         f"--tls-cert-file={_KEYS}/server.crt",
@@ -69,7 +70,8 @@ def control_plane(name: str, args: HostedArgs) -> WorkloadUnit.Args:
         "--use-service-account-credentials",
         f"--root-ca-file={_KEYS}/ca.crt",
         f"--service-account-private-key-file={_KEYS}/service-account.key",
-        f"--flex-volume-plugin-dir={_KEYS}",  # It would create the default folder, on a read-only file system.
+        # It would create the default folder, on a read-only file system.
+        f"--flex-volume-plugin-dir={_KEYS}",
     )
     scheduler = program("kube-scheduler", f"--kubeconfig={_KEYS}/scheduler.conf", "--secure-port=0")
     return _workload(

@@ -15,9 +15,13 @@ class ApiService(Model):
     type: ServiceType = "ClusterIP"
     """How the API is exposed."""
     port: PortNumber | None = None
-    """The API's port. By default 6443. Of a NodePort it is the node port too, and by default the cluster picks one."""
+    """The API's port. By default 6443. Of a NodePort it is the node port too, and by default the
+    cluster picks one.
+    """
     address: IpAddress | None = None
-    """Where clients reach it: a LoadBalancer's fixed address, or a node's. By default, what the host cluster gives."""
+    """Where clients reach it: a LoadBalancer's fixed address, or a node's. By default, what the
+    host cluster gives.
+    """
     address_as_external_ip: bool = False
     """Make the address an external IP of the Service. The host cluster must allow that."""
     labels: Labels = {}

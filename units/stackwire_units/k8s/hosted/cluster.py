@@ -4,7 +4,8 @@ from stackwire_units.k8s.made_cluster import await_cluster, offer_cluster
 from stackwire_units.kit import performed
 
 _INSIDE = (
-    "A ClusterIP is reached only from inside the host. From outside, set `service.type` to NodePort or LoadBalancer, "
+    "A ClusterIP is reached only from inside the host. From outside, "
+    "set `service.type` to NodePort or LoadBalancer, "
     "or the host's quirk `inside_proxy`."
 )
 _OUTSIDE = "Check that this address leads to the host cluster's Service, or raise `patience`."

@@ -46,7 +46,8 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
             **place.located(name), keys=list(files), checksum=secret_checksum(ctx, content)
         )
 
-    # etcd has an authority of its own, or any user of the tenant could read it directly. Neither key leaves the state.
+    # etcd has an authority of its own, or any user of the tenant could read it directly. Neither
+    # key leaves the state.
     ca = authority("kubernetes")
     etcd_ca = authority("etcd")
     etcd = signed(etcd_ca, "etcd-server", hosts=[etcd_name(args.name)])
@@ -86,7 +87,10 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
 
 
 def _hosts(ctx: Context[KeysStep]) -> list[str] | None:
-    """None in a preview, while the Service has no address."""
+    """Return the names in the API server's certificate.
+
+    None in a preview, while the Service has no address.
+    """
     service = ctx.inputs.service
     in_host = [
         service.cluster_ip,

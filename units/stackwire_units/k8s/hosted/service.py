@@ -48,7 +48,10 @@ def program(ctx: Context[ServiceStep]) -> ServiceStep.Outputs:
 def _refuse_what_the_data_would_not_outlast(
     api: Api, namespace: str, args: ServiceStep.Args
 ) -> None:
-    """This child runs first, so nothing has changed when it refuses."""
+    """Refuse changes that the tenant's data would not survive.
+
+    This child runs first, so nothing has changed when it refuses.
+    """
     if running := api.get(api.path("apps/v1", "Deployment", namespace, args.name)):
         refuse_leap(running["metadata"].get("labels", {}).get(VERSION_LABEL), args.version)
         found = re.search(r"--service-cluster-ip-range=([\d./]+)", json.dumps(running["spec"]))

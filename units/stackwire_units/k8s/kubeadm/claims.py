@@ -37,7 +37,8 @@ class WorkerClaim(NodeClaim, type="k8s.worker-node"):
         try:
             return super().ownership(owner)
         except Unreachable:
-            # A dead server must be removable. That it is dead, and not just out of our reach, only the cluster can say.
+            # A dead server must be removable. That it is dead, and not just out of our reach, only
+            # the cluster can say.
             node = api_for(self.kubeconfig).get(membership.node_path(self.server.name))
             if membership.is_ready(node):
                 raise
@@ -54,7 +55,8 @@ class WorkerClaim(NodeClaim, type="k8s.worker-node"):
                 raise
             self._dismiss()
             print(
-                f"{self.server.name} is down and was not reset: run `kubeadm reset` on it if it comes back"
+                f"{self.server.name} is down and was not reset: "
+                "run `kubeadm reset` on it if it comes back"
             )
 
     def take_down(self) -> None:

@@ -9,7 +9,8 @@ from stackwire.kit import patched
 from stackwire.ssh import Server
 
 API_PORT = 6443
-# As long as the authorities live. kubeadm's default of one year would end a cluster that nobody upgrades.
+# As long as the authorities live. kubeadm's default of one year would end a cluster that nobody
+# upgrades.
 _TEN_YEARS = "87600h"
 _KUBEADM = "kubeadm.k8s.io/v1beta4"
 _API_VERSIONS = {
@@ -63,7 +64,8 @@ def _api_of(server: Server) -> dict[str, Any]:
 
 
 def _text(documents: dict[str, Any]) -> str:
-    return "".join(
-        f"---\n{json.dumps({'apiVersion': _API_VERSIONS.get(kind, _KUBEADM), 'kind': kind, **fields})}\n"
+    typed = (
+        {"apiVersion": _API_VERSIONS.get(kind, _KUBEADM), "kind": kind, **fields}
         for kind, fields in documents.items()
     )
+    return "".join(f"---\n{json.dumps(document)}\n" for document in typed)

@@ -25,7 +25,7 @@ def is_ready(node: Live | None) -> bool:
 
 
 def entrance(api: Api) -> Live:
-    """The server and the authority that kubeadm publishes for joining nodes."""
+    """Return the server and the authority that kubeadm publishes for joining nodes."""
     info = api.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")
     if not (info and api.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")):
         raise StackwireError(
@@ -36,7 +36,10 @@ def entrance(api: Api) -> Live:
 
 @contextmanager
 def invitation(api: Api) -> Iterator[str]:
-    """A kubeconfig with which one node may join. After an interruption it is left to expire, as kubeadm may go on."""
+    """Yield a kubeconfig with which one node may join.
+
+    After an interruption it is left to expire, as kubeadm may go on.
+    """
     token_id = secrets.token_hex(3)
     token = secrets.token_hex(8)
     fields = {
@@ -56,7 +59,11 @@ def invitation(api: Api) -> Iterator[str]:
 
 
 def clear_the_name(api: Api, name: str, address: str) -> None:
-    """kubeadm refuses a name that a ready node has, even if that is this server, halfway through joining."""
+    """Delete a node that has this server's name and address.
+
+    kubeadm refuses a name that a ready node has, even if that is this server, halfway through
+    joining.
+    """
     if node := api.get(node_path(name)):
         if address not in (each["address"] for each in node.get("status", {}).get("addresses", ())):
             raise StackwireError(
@@ -68,11 +75,15 @@ def clear_the_name(api: Api, name: str, address: str) -> None:
 def welcome(
     api: Api, name: str, owner: str, labels: dict[str, str], progress: Callable[[str], None]
 ) -> None:
-    # kubeadm is done once the kubelet has its certificate, which may be before the kubelet registers.
+    # kubeadm is done once the kubelet has its certificate, which may be before the kubelet
+    # registers.
     deadline = time.monotonic() + _SECONDS_TO_REGISTER
     while api.get(node_path(name)) is None:
         if time.monotonic() > deadline:
-            cause = f"{name} has joined, and is not a node of the cluster: it was deleted, or its kubelet has stopped"
+            cause = (
+                f"{name} has joined, and is not a node of the cluster: it was deleted, "
+                "or its kubelet has stopped"
+            )
             raise StackwireError(cause, "Restart its kubelet, and run again.")
         progress(f"waiting for {name} to register")
         time.sleep(0.5)
@@ -85,7 +96,7 @@ def welcome(
 
 
 def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
-    """The instance's timeout ends the wait."""
+    """Wait until the node is ready. The instance's timeout ends the wait."""
     while not is_ready(node := api.get(node_path(name))) or _is_held_back(node or {}):
         progress(
             f"waiting for {name}: {condition(node or {}, 'Ready').get('message', 'not registered')}"
@@ -94,7 +105,10 @@ def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
 
 
 def drain(api: Api, name: str, seconds: int) -> None:
-    """Evicts pods as their disruption budgets allow. Those on a node that is down can only be asked to go."""
+    """Evict a node's pods as their disruption budgets allow.
+
+    Those on a node that is down can only be asked to go.
+    """
     api.apply(node_path(name), _node(name) | {"spec": {"unschedulable": True}}, _CORDON_MANAGER)
     deadline = time.monotonic() + seconds
 

@@ -1,4 +1,7 @@
-"""One server as a node. Files on it say how far it has come, so that any run can take up where another stopped."""
+"""One server as a node.
+
+Files on it say how far it has come, so that any run can take up where another stopped.
+"""
 
 import json
 from collections.abc import Callable
@@ -19,7 +22,8 @@ _MARKER = f"{FOLDER}/marker.json"
 _CHECKED = f"{FOLDER}/checked"
 _JOINED = f"{FOLDER}/joined"
 
-# kubeadm writes to a file and holds a lock, so it survives a lost connection, and the next run waits for it.
+# kubeadm writes to a file and holds a lock, so it survives a lost connection, and the next run
+# waits for it.
 _STEP = """
 done=$1 text=$2 log=${1%/*}/kubeadm.log
 shift 2
@@ -28,7 +32,10 @@ flock 9
 [ "$(cat "$done" 2>/dev/null)" != "$text" ] || exit 0
 if "$@" >"$log.last" 2>&1 9>&-; then echo "$text" >"$done"; status=0; else status=1; fi
 cat "$log.last" >&9
-[ $status = 0 ] || { grep -v -e '--token' "$log.last" | tail -n 14; echo "The whole log is in $log."; } >&2
+if [ $status != 0 ]; then
+  grep -v -e '--token' "$log.last" | tail -n 14
+  echo "The whole log is in $log."
+fi >&2
 rm "$log.last"
 exit $status
 """
@@ -36,7 +43,8 @@ exit $status
 _JOINED_AT = """
 [ ! -e "$1/kubeadm.log" ] || flock "$1/kubeadm.log" true
 [ -e "$1/joined" ] || exit 0
-if [ -e /etc/kubernetes/kubelet.conf ]; then cat "$1/joined"; else rm -f "$1/checked" "$1/joined"; fi
+if [ -e /etc/kubernetes/kubelet.conf ]; then cat "$1/joined"
+else rm -f "$1/checked" "$1/joined"; fi
 """
 _RESET = """
 exec 9>>"$1/kubeadm.log"
@@ -70,11 +78,13 @@ class Node:
         return json.loads(text) if text else None
 
     def joined_at(self) -> str | None:
-        """The version that it joined with or was last upgraded to, once any kubeadm that still runs there has ended."""
+        """Return the version that it joined with or was last upgraded to, once any kubeadm that
+        still runs there has ended.
+        """
         return self.remote.script(_JOINED_AT, FOLDER).strip() or None
 
     def examine(self, fixed: dict[str, Any], version: str) -> None:
-        """Refuses a server that cannot become this node. Nothing is changed."""
+        """Refuse a server that cannot become this node. Nothing is changed."""
         self.remote.require("kubeadm", "kubelet", "kubectl", "systemctl", "flock", "iptables", "ip")
         marker = self.marker()
         if marker is None and any(map(self.remote.read, _SIGNS_OF_A_CLUSTER)):
@@ -106,7 +116,10 @@ class Node:
         self.remote.write(_MARKER, json.dumps(marker))
 
     def bootstrap(self, verb: str, config: str, version: str) -> None:
-        """`kubeadm init` or `join`. Its phases can be repeated, but its checks pass only on an untouched server."""
+        """Run `kubeadm init` or `join`.
+
+        Its phases can be repeated, but its checks pass only on an untouched server.
+        """
         self.remote.write(CONFIG, config)
         self._step(_CHECKED, "yes", "kubeadm", verb, "phase", "preflight", f"--config={CONFIG}")
         self.remote.run("systemctl", "enable", "--quiet", "kubelet")

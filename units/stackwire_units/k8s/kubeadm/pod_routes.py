@@ -1,4 +1,7 @@
-"""The simplest pod network: a bridge on each node, and a route to each other node's range. It needs no image."""
+"""The simplest pod network: a bridge on each node, and a route to each other node's range.
+
+It needs no image.
+"""
 
 from ipaddress import ip_network
 
@@ -23,7 +26,9 @@ if [ "$1" = stop ]; then
   echo "$rules" | while read -r rule; do iptables -w -D $rule; done
   exit 0
 fi
-echo "$rules" | while read -r rule; do iptables -w -C $rule 2>/dev/null || iptables -w -A $rule; done
+echo "$rules" | while read -r rule; do
+  iptables -w -C $rule 2>/dev/null || iptables -w -A $rule
+done
 address='{.status.addresses[?(@.type=="InternalIP")].address}'
 rows="{range .items[*]}{.metadata.name} $address {.spec.podCIDR}"'{"\n"}{end}'
 export KUBECONFIG=/etc/kubernetes/kubelet.conf
@@ -34,11 +39,13 @@ while :; do
       elif [ "$name" != "$self" ]; then ip route replace "$range" via "$address" $mine
       elif ! grep -qsF "\"$range\"" $cni; then
         mkdir -p "${cni%/*}"
-        # A node that registers anew gets another range, which only forceAddress lets the bridge follow.
+        # A node that registers anew gets another range. forceAddress lets the bridge follow.
         printf '{"cniVersion": "0.4.0", "name": "stackwire", "plugins": [
           {"type": "bridge", "bridge": "stackwire0", "isDefaultGateway": true, "hairpinMode": true,
-           "forceAddress": true, "ipam": {"type": "host-local", "subnet": "%s", "dataDir": "/run/stackwire-ipam"}},
-          {"type": "portmap", "capabilities": {"portMappings": true}}]}\n' "$range" >$cni.new && mv $cni.new $cni
+           "forceAddress": true,
+           "ipam": {"type": "host-local", "subnet": "%s", "dataDir": "/run/stackwire-ipam"}},
+          {"type": "portmap", "capabilities": {"portMappings": true}}]}\n' "$range" \
+          >$cni.new && mv $cni.new $cni
       fi
     done
     ip route show $mine | while read -r range _; do
@@ -70,7 +77,7 @@ systemctl daemon-reload
 
 
 def announce(api: Api, pod_range: str) -> None:
-    """Lets nodes list each other, and tells node pools that this is the cluster's network."""
+    """Let nodes list each other, and tell node pools that this is the cluster's network."""
 
     def apply(path: str, api_version: str, kind: str, **body: object) -> None:
         api.apply(

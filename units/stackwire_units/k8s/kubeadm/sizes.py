@@ -10,7 +10,10 @@ _SHOWN_SHARE = 0.9
 
 
 def refuse_unfit(servers: Sequence[Server], args: NodeArgs) -> None:
-    """Names every server that is too small. A size that is not known yet is judged when the run gets here."""
+    """Fail, naming every server that is too small.
+
+    A size that is not known yet is judged when the run gets here.
+    """
     if faults := [
         f"{server.name} has {lack}" for server in servers for lack in _lacks(server, args)
     ]:

@@ -84,7 +84,10 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
 
 
 def secret_key(container_name: str, variable: str) -> str:
-    """A variable's name may hold more characters than a Secret's key."""
+    """Return the key under which a secret variable is stored.
+
+    A variable's name may hold more characters than a Secret's key.
+    """
     return f"{container_name}." + "".join(
         each if each.isalnum() or each == "_" else f"-{ord(each):x}" for each in variable
     )

@@ -76,7 +76,7 @@ def _toleration(toleration: Toleration) -> Manifest:
 
 
 def _volumes(args: WorkloadUnit.Args, main: str, around: Surroundings) -> Iterator[Manifest]:
-    """A mount brings its volume, once, whichever containers mount it."""
+    """Yield the pod's volumes: one for each source, whichever containers mount it."""
     containers = containers_of(args, main).values()
     inputs = around.inputs
     mounted = dict.fromkeys(mount.source for each in containers for mount in each.mounts.values())

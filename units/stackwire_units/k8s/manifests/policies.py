@@ -53,7 +53,7 @@ def ranges(cidrs: Iterable[str]) -> list[Manifest]:
 
 
 def target_ports(service: Service, names: Iterable[str] | None = None) -> list[Manifest]:
-    """Policies see a pod's ports, not a service's."""
+    """Return a service's ports as its pods have them, which is what policies see."""
     return [
         port(service.ports[name].target, service.ports[name].protocol)
         for name in names or service.ports
@@ -68,7 +68,10 @@ def policy(
     ingress: object = None,
     egress: object = None,
 ) -> Manifest:
-    """None leaves a direction alone, and an empty list closes it."""
+    """Return a network policy.
+
+    None leaves a direction alone, and an empty list closes it.
+    """
     spec = {
         "podSelector": present({"matchLabels": dict(selector)}),
         "policyTypes": [
@@ -87,7 +90,10 @@ def cilium_egress(
 
 
 def cilium_rules(destinations: Iterable[Destination], *, api_server: bool) -> list[Manifest]:
-    """Cilium learns what a name stands for by watching DNS, so the first rule has it look."""
+    """Return Cilium's egress rules for these destinations.
+
+    Cilium learns what a name stands for by watching DNS, so the first rule has it look.
+    """
     dns: Manifest = {"ports": [{"port": "53", "protocol": each} for each in ("UDP", "TCP")]}
     dns["rules"] = {"dns": [{"matchPattern": "*"}]}
     rules: list[Manifest] = [{"toEntities": ["cluster", "host"], "toPorts": [dns]}]
@@ -102,8 +108,8 @@ def _dns(peers: list[Manifest], number: int) -> Manifest:
     return {"to": peers, "ports": [port(number, "udp"), port(number, "tcp")]}
 
 
-# A cluster's resolver may also be on each node, or be the cloud's own, and nothing that a user may read says where.
-# It is never on the internet.
+# A cluster's resolver may also be on each node, or be the cloud's own, and nothing that a user may
+# read says where. It is never on the internet.
 _RESOLVERS = [
     "10.0.0.0/8",
     "100.64.0.0/10",

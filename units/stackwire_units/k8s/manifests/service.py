@@ -97,14 +97,10 @@ def _port(name: str, mapping: PortMapping, offered: dict[str, ContainerPort]) ->
             f"ports.{name}: no container has a port named '{target}'", suggest(target, offered)
         )
     if target is None:
-        key = (
-            name
-            if name in offered
-            else next(iter(offered))
-            if len(offered) == 1
-            else numbered(mapping.port)
-        )
-        target = mapping.port if key is None else key if is_named(key) else offered[key].port
+        target = mapping.port
+        likeliest = next(iter(offered)) if len(offered) == 1 else numbered(mapping.port)
+        if key := name if name in offered else likeliest:
+            target = key if is_named(key) else offered[key].port
     if target is None:
         raise StackwireError(
             f"ports.{name}: it is not clear which port is meant", "Set its `target`."

@@ -35,7 +35,7 @@ def workload_manifest(
 
 
 def changeable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> Manifest:
-    """What can be set on an existing workload too."""
+    """Return what can be set on an existing workload too."""
     rollout = args.rollout
     pace = present(
         {

@@ -6,7 +6,7 @@ GROUP = "gateway.networking.k8s.io"
 def reference_grant(
     namespace: str, name: str, reader: tuple[str, str], target: tuple[str, str]
 ) -> Manifest:
-    """Lets a kind in another namespace refer to one object in this."""
+    """Return a grant that lets a kind in another namespace refer to one object in this."""
     spec = {
         "from": [{"group": GROUP, "kind": reader[0], "namespace": reader[1]}],
         "to": [{"group": "", "kind": target[0], "name": target[1]}],

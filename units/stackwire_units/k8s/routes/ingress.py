@@ -40,7 +40,8 @@ def ingress(route: Route) -> Manifest:
     chain = ",".join(f"{name}@kubernetescrd" for name in known_to_traefik)
     annotations = {
         "traefik.ingress.kubernetes.io/router.middlewares": chain or None,
-        # Traefik serves an Ingress over TLS only when told, unless its entry point is set up to do so for all.
+        # Traefik serves an Ingress over TLS only when told, unless its entry point is set up to do
+        # so for all.
         "traefik.ingress.kubernetes.io/router.tls": "true" if is_secure else None,
     }
     metadata = present({"annotations": present(annotations)})
@@ -61,7 +62,10 @@ def _backend(rule: PathRule) -> Manifest:
         )
     [backend] = rule.backends
     if backend.service.ports[backend.port_name].grpc and not speaks_only_grpc(backend.service):
-        cause = f"behind an Ingress, all ports of the service {backend.service.name} must be gRPC, or none"
+        cause = (
+            f"behind an Ingress, all ports of the service {backend.service.name} must be gRPC, "
+            "or none"
+        )
         raise StackwireError(cause, "Give the gRPC port a service of its own, or wire a `gateway`.")
     port = {"number": backend.port} if backend.is_by_number else {"name": backend.port_name}
     return {"service": {"name": backend.service.name, "port": port}}

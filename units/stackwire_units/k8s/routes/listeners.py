@@ -1,7 +1,8 @@
 """The listeners that routes with TLS add to their gateway.
 
-A gateway takes one listener for each host and port. So routes for one host share it: each applies the same listener
-under its own field manager, and the server keeps it for as long as one of them does.
+A gateway takes one listener for each host and port. So routes for one host share it: each applies
+the same listener under its own field manager, and the server keeps it for as long as one of them
+does.
 """
 
 import hashlib
@@ -29,7 +30,10 @@ _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
 def add_listeners(
     objects: Objects, route: Route, gateway: Gateway
 ) -> tuple[list[str], Applied | None]:
-    """Returns the names of the listeners for the route's hosts, and the patch that adds those which are missing."""
+    """Add the listeners for a route's hosts.
+
+    Return their names, and the patch that adds the missing ones.
+    """
     if route.tls == "terminate" and not route.tls_secret:
         raise StackwireError(
             "a gateway has no certificate of its own", "Wire an issuer or a certificate."
@@ -99,9 +103,15 @@ def _is_for_the_same(one: Manifest, other: Manifest) -> bool:
 
 
 def _shared(objects: Objects, route: Route, listener: Manifest, found: Live) -> Manifest:
-    """Another route has made the listener. Of two issued certificates, the one that it has stays."""
+    """Return a listener that another route has made, as this one applies it.
+
+    Of two issued certificates, the one that it has stays.
+    """
     if found["allowedRoutes"]["namespaces"] != listener["allowedRoutes"]["namespaces"]:
-        cause = f"a route in another namespace already serves {listener.get('hostname', 'any host')} on this gateway"
+        cause = (
+            "a route in another namespace already serves "
+            f"{listener.get('hostname', 'any host')} on this gateway"
+        )
         raise StackwireError(
             cause,
             "Put both in one namespace, or give the gateway a listener of its own for that host.",

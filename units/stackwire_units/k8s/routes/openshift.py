@@ -13,7 +13,7 @@ _ROUTER = {"kind": "ServiceAccount", "name": "router", "namespace": "openshift-i
 
 
 def make(objects: Objects, route: Route) -> None:
-    """A Route has one host and one path, so there is one for each pair."""
+    """Make a Route for each pair of a host and a path, since it has one of each."""
     route.place.require(*(backend.service for backend in route.backends))
     if route.middlewares:
         raise StackwireError(

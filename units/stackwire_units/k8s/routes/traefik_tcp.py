@@ -5,7 +5,10 @@ from stackwire_units.kit import Manifest, manifest, present
 def tcp_route(
     name: str, backend: Upstream, entry_points: list[str], hosts: list[str], tls: Manifest | None
 ) -> Manifest:
-    """Host names hold no character that could end the quotes in a rule."""
+    """Return an IngressRouteTCP.
+
+    Host names hold no character that could end the quotes in a rule.
+    """
     match = " || ".join(map(_matcher, hosts)) or "HostSNI(`*`)"
     routes = [{"match": match, "services": [{"name": backend.service.name, "port": backend.port}]}]
     spec = present({"entryPoints": entry_points, "routes": routes, "tls": tls})

@@ -38,7 +38,10 @@ def load_balanced(watch: Watch, patience: int) -> Live:
 
 
 def admitted(watch: Watch, patience: int) -> Live:
-    """Many working controllers never write an address, so going without one is no failure."""
+    """Wait a little for an Ingress's address.
+
+    Many working controllers never write an address, so going without one is no failure.
+    """
 
     def is_done(live: Live, elapsed: float) -> bool:
         if addresses_of(live) or elapsed >= min(patience, _SECONDS_FOR_AN_INGRESS):

@@ -71,7 +71,11 @@ def admitted_by_router(watch: Watch, patience: int) -> Live:
 
 
 def issued(watch: Watch, patience: int) -> Live:
-    """An authority may take minutes. So once cert-manager is at work, only the instance's timeout ends the wait."""
+    """Wait until cert-manager has issued a certificate.
+
+    An authority may take minutes. So once cert-manager is at work, only the instance's timeout ends
+    the wait.
+    """
 
     def is_done(certificate: Live, elapsed: float) -> bool:
         name = f"the Certificate {certificate['metadata']['name']}"

@@ -1,4 +1,6 @@
-"""What the cluster deletes along with an object: a namespace's content, a CRD's objects, an operator's volumes."""
+"""What the cluster deletes along with an object: a namespace's content, a CRD's objects, an
+operator's volumes.
+"""
 
 from collections.abc import Iterator
 from contextlib import suppress

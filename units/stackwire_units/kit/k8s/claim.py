@@ -50,7 +50,10 @@ class LiveObjectClaim(DetailedClaim):
         return api_for(self.kubeconfig)
 
     def _path(self) -> str | None:
-        """In any version that the cluster still serves. None if it does not know the kind."""
+        """Return the object's path in any version that the cluster still serves.
+
+        None if it does not know the kind.
+        """
         api_version = served_version(self._api, self.api_version, self.kind)
         return api_version and self._api.path(api_version, self.kind, self.namespace, self.name)
 
@@ -98,7 +101,10 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
         )
 
     def _shield_hand_edits(self, live: Live) -> None:
-        """The provider deletes what any manager named `kubectl…` has added, a `kubectl label` included. Rename them."""
+        """Rename the managers called `kubectl…`.
+
+        The provider would delete what they have added, a `kubectl label` included.
+        """
         operations = []
         for index, entry in enumerate(live["metadata"].get("managedFields", [])):
             name = entry["manager"]

@@ -11,11 +11,12 @@ _SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "generation", "ma
 
 
 def as_declared(saved: Manifest) -> Manifest:
-    """Return a manifest without what `kubectl get` adds, and with a Secret's values marked secret."""
+    """Return a manifest without what `kubectl get` adds, and with a Secret's values marked."""
     manifest = _with_secrets_marked(without_copies(saved)) if saved["kind"] == "Secret" else saved
     metadata = {key: each for key, each in manifest["metadata"].items() if key not in _SERVERS_OWN}
     if "uid" in saved["metadata"]:
-        # They name the owners that it had then. With those gone, the cluster would delete it at once.
+        # They name the owners that it had then. With those gone, the cluster would delete it at
+        # once.
         metadata.pop("ownerReferences", None)
     return manifest | {"metadata": metadata}
 

@@ -6,7 +6,7 @@ from stackwire_units.kit.k8s.identity import owner_of
 
 
 def held_by(api: Api, live: Live) -> str | None:
-    """None unless the object is being deleted."""
+    """Say what holds an object that is being deleted. None for any other."""
     if "deletionTimestamp" not in live["metadata"]:
         return None
     holders = [f"the pod {pod['metadata']['name']}" for pod in _mounting(api, live)]
@@ -24,7 +24,8 @@ def held_by(api: Api, live: Live) -> str | None:
 def stop_readers(api: Api, live: Live, owner: str) -> None:
     """Stop that owner's pods which mount a claim that is being deleted.
 
-    Their controllers make new pods at once. Those cannot be scheduled, and so hold nothing, until the claim is back.
+    Their controllers make new pods at once. Those cannot be scheduled, and so hold nothing, until
+    the claim is back.
     """
     if "deletionTimestamp" not in live["metadata"]:
         return

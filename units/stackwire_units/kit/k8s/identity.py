@@ -26,13 +26,15 @@ def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
 
 
 def resource_of(manifest: Manifest) -> tuple[str, str]:
-    """The type and the name of its Pulumi resource."""
+    """Return the type and the name of its Pulumi resource."""
     group, _, version = manifest["apiVersion"].rpartition("/")
     return f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}", _full_name(manifest)
 
 
 def key_of(cluster_id: str, manifest: Manifest) -> str:
-    return f"k8s/{cluster_id}/{group_of(manifest['apiVersion'])}/{manifest['kind']}/{_full_name(manifest)}"
+    """Return what identifies an object, whatever its API version."""
+    group = group_of(manifest["apiVersion"])
+    return f"k8s/{cluster_id}/{group}/{manifest['kind']}/{_full_name(manifest)}"
 
 
 def release_key(cluster_id: str, namespace: str, name: str) -> str:
@@ -62,7 +64,7 @@ def owner_mark(owner: str) -> dict[str, str]:
 
 
 def claim_fields(cluster_id: str, manifest: Manifest) -> dict[str, Any]:
-    """The fields with which a claim names the object."""
+    """Return the fields with which a claim names the object."""
     api_version, kind, namespace, name = identity(manifest)
     return {
         "key": key_of(cluster_id, manifest),

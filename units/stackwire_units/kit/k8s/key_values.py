@@ -27,7 +27,10 @@ def checksum(content: Any) -> Late[str]:
 
 
 def secret_checksum(ctx: Context[Any], content: Mapping[str, Late[bytes]]) -> Late[str]:
-    """Keyed, so that a weak secret cannot be guessed from it. With no state to keep a key in, there is none."""
+    """Return a keyed checksum, from which a weak secret cannot be guessed.
+
+    Outside a graph there is no key, and it is empty.
+    """
     if not ctx.owner:
         return ""
     key = ctx.generated("checksum-key").reveal().encode()

@@ -1,7 +1,8 @@
 """Reads and edits `managedFields`, the server's record of who has set each field of an object.
 
-An apply removes a field that it no longer sets only if no other manager holds that field too. So to remove one for
-certain, Stackwire first becomes its only manager. That changes nothing else of the object, and rolls no pod.
+An apply removes a field that it no longer sets only if no other manager holds that field too. So to
+remove one for certain, Stackwire first becomes its only manager. That changes nothing else of the
+object, and rolls no pod.
 """
 
 import json
@@ -12,7 +13,9 @@ from stackwire_units.kit.k8s.access.api import Live
 from stackwire_units.kit.k8s.manifests import merged
 
 FieldSet = dict[str, Any]
-"""A tree in the notation of `fieldsV1`: `f:NAME` leads to a field, and `k:KEY` to an item of a list."""
+"""A tree in the notation of `fieldsV1`: `f:NAME` leads to a field, and `k:KEY` to an item of a
+list.
+"""
 FieldPath = tuple[str, ...]
 
 # Anyone may add keys to these. Dropping the last of ours does not drop theirs.
@@ -24,7 +27,10 @@ def entries_of(live: Live) -> list[Live]:
 
 
 def surplus(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
-    """The paths of the topmost things that `have` has and `keep` lacks. The live object says how lists are keyed."""
+    """Yield the paths of the topmost things that `have` has and `keep` lacks.
+
+    The live object says how lists are keyed.
+    """
     everyones: FieldSet = {}
     for entry in entries_of(live):
         everyones = merged(everyones, entry["fieldsV1"])
@@ -40,7 +46,7 @@ def is_held_by_others(path: FieldPath, live: Live, manager: str) -> bool:
 
 
 def taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Live]:
-    """The object's entries, with those fields passed to the manager."""
+    """Return the object's entries, with those fields passed to the manager."""
     entries = entries_of(live)
     own = next((each for each in entries if _is_own(each, manager)), None)
     own = own or {
@@ -63,7 +69,9 @@ def taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Liv
 
 
 def with_shared_listeners_left(live: Live, manager: str) -> list[Live]:
-    """The object's entries, with the manager's part of each listener that another patch holds too given to that."""
+    """Return the object's entries, with the manager's part of each listener that another patch
+    holds too given to that.
+    """
     entries = entries_of(live)
     own = next((_listeners(each) for each in entries if each["manager"] == manager), {})
 
@@ -81,7 +89,7 @@ def _listeners(entry: Live) -> FieldSet:
 
 
 def names_in(path: FieldPath) -> tuple[str, ...]:
-    """The path's field names, without the list items between them."""
+    """Return the path's field names, without the list items between them."""
     return tuple(step.removeprefix("f:") for step in path if step.startswith("f:"))
 
 
@@ -104,7 +112,10 @@ def _surplus(have: Any, keep: Any, guide: FieldSet, path: FieldPath) -> Iterator
 
 
 def _item(items: list[Any], step: str) -> Any:
-    """A manifest may leave a part of the key, such as a port's protocol, to the server."""
+    """Find the list item with that key.
+
+    A manifest may leave a part of the key, such as a port's protocol, to the server.
+    """
     key = json.loads(step.removeprefix("k:"))
     records = (item for item in items if isinstance(item, dict) and item.keys() & key.keys())
     return next(
@@ -124,7 +135,10 @@ def _is_own(entry: Live, manager: str) -> bool:
 
 
 def _yields_to(entry: Live, manager: str) -> bool:
-    """An autoscaler keeps its replicas, and another instance's patch its fields."""
+    """Whether a manager's fields may be taken from it.
+
+    An autoscaler keeps its replicas, and another instance's patch its fields.
+    """
     return not (
         _is_own(entry, manager)
         or "subresource" in entry

@@ -23,7 +23,7 @@ def manifest(
 
 
 def present(fields: Manifest) -> Manifest:
-    """Without the fields that are unset or empty. Zero and false are values, and stay."""
+    """Return the fields that are set and not empty. Zero and false are values, and stay."""
     return {
         key: value
         for key, value in fields.items()
@@ -41,7 +41,7 @@ def merged(base: Manifest, overlay: Manifest) -> Manifest:
 
 
 def projected(live: Any, shape: Any) -> Any:
-    """What the live object has in the fields that `shape` sets."""
+    """Return what the live object has in the fields that `shape` sets."""
     if isinstance(live, dict) and isinstance(shape, dict):
         return {key: projected(live[key], value) for key, value in shape.items() if key in live}
     if isinstance(live, list) and isinstance(shape, list) and (key := merge_key([*live, *shape])):
@@ -65,7 +65,7 @@ def is_within(declared: Any, live: Any) -> bool:
 
 
 def refuse_inexact_numbers(fields: Any, label: str) -> None:
-    """Pulumi carries every number as a float, and would send the nearest one instead."""
+    """Refuse a whole number that a float cannot hold. Pulumi would send the nearest one instead."""
     for leaf in leaves(fields):
         if isinstance(leaf, int) and abs(leaf) > 2**53:
             cause = f"{label} holds the number {leaf}, which Pulumi cannot carry exactly"
@@ -75,7 +75,7 @@ def refuse_inexact_numbers(fields: Any, label: str) -> None:
 
 
 def with_encoded_data(manifest: Manifest) -> Manifest:
-    """A Secret as the server stores it, with its `stringData` in its `data`."""
+    """Return a Secret as the server stores it, with its `stringData` in its `data`."""
     texts = manifest.get("stringData")
     if manifest["kind"] != "Secret" or not isinstance(texts, dict):
         return manifest

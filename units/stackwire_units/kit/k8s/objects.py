@@ -1,4 +1,4 @@
-"""The thin Pulumi layer: a manifest becomes a resource, claimed and marked as the instance's own."""
+"""The thin Pulumi layer: a manifest becomes a resource, claimed as the instance's own."""
 
 import asyncio
 from collections.abc import Callable
@@ -38,8 +38,8 @@ from stackwire_units.kit.k8s.manifests import (
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
 from stackwire_units.kit.k8s.waits.watch import Watch
 
-# For these kinds the provider skips the wait for deletion along with the wait for readiness. A condition that is
-# always true skips only the second.
+# For these kinds the provider skips the wait for deletion along with the wait for readiness. A
+# condition that is always true skips only the second.
 _SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
 
 
@@ -52,7 +52,10 @@ class Applied:
     _watch: Callable[[], Watch]
 
     def live(self, wait: Callable[[Watch], Live] = Watch.read) -> pulumi.Output[Live]:
-        """The object as the cluster has it once the wait is over. In a preview, known only if it will not change."""
+        """Return the object as the cluster has it once the wait is over.
+
+        In a preview, known only if it will not change.
+        """
 
         async def observe(manifest: Manifest) -> Any:
             if not pulumi.runtime.is_dry_run():
@@ -85,7 +88,8 @@ class Objects:
             "enableConfigMapMutable": "true",
             "enableSecretMutable": "true",
             "deleteUnreachable": "false",
-            # In a graph, claims decide what may be taken over, alike for every version of the provider.
+            # In a graph, claims decide what may be taken over, alike for every version of the
+            # provider.
             "upsertExistingObjects": "true" if ctx.owner else "false",
         }
         self._provider = pulumi.ProviderResource(
@@ -103,14 +107,16 @@ class Objects:
         return self.cluster.quirks.runs_pods
 
     def marked_by(self, marks: MarkedArgs) -> Self:
-        """For a part of the instance that has labels, annotations and a patch of its own."""
+        """Return these objects for a part of the instance that has labels, annotations and a patch
+        of its own.
+        """
         part = copy(self)
         part._marks = marks
         part._labels = self._labels | marks.labels
         return part
 
     def after(self, step: pulumi.Output[Any]) -> Self:
-        """For the objects that must all wait for that."""
+        """Return these objects for those that must all wait for that step."""
         later = copy(self)
         later._first = (*self._first, step)
         return later
@@ -198,7 +204,8 @@ class Objects:
 
     def _options_in_a_graph(self, claim: ObjectClaim) -> pulumi.ResourceOptions:
         if claim.kind == "Secret":
-            # The provider stores all of the live metadata, where any tool may have left a copy of the values.
+            # The provider stores all of the live metadata, where any tool may have left a copy of
+            # the values.
             return pulumi.ResourceOptions(additional_secret_outputs=["metadata"])
         if self._earlier(claim).may_expire() and claim.look() is None:
             return pulumi.ResourceOptions(replace_on_changes=["*"], delete_before_replace=True)
@@ -207,7 +214,10 @@ class Objects:
     def _rehearsed(
         self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...]
     ) -> pulumi.Output[Verdict]:
-        """In a run, this also clears the way, once all that comes before the object is there."""
+        """Rehearse an object's change.
+
+        In a run, also clear the way, once all that comes before the object is there.
+        """
         is_preview = pulumi.runtime.is_dry_run()
 
         def rehearse(declared: Manifest) -> Verdict:
@@ -219,14 +229,8 @@ class Objects:
             rehearsal.clear_the_way()
             return Verdict(Way.AS_IT_IS)
 
-        first = (
-            []
-            if is_preview
-            else [
-                each.resource.id if isinstance(each, Applied) else each
-                for each in (*self._first, *after)
-            ]
-        )
+        awaited = () if is_preview else (*self._first, *after)
+        first = [each.resource.id if isinstance(each, Applied) else each for each in awaited]
         ready = pulumi.Output.unsecret(pulumi.Output.all(known(manifest), *first))
         return ready.apply(lambda values: asyncio.to_thread(rehearse, values[0]))
 
@@ -249,7 +253,10 @@ class Objects:
             raise
 
     def _mark(self, verdict: Verdict) -> Any:
-        """The provider skips its own dry run, which would fail, of an object that holds an unknown value."""
+        """Return the owner's mark, or an unknown value.
+
+        That has the provider skip its own dry run, which would fail.
+        """
         return self.ctx.owner if verdict.way is Way.AS_IT_IS else pulumi.output.UNKNOWN
 
     def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: Verdict) -> None:
@@ -270,7 +277,10 @@ def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
 
 
 def known(manifest: Manifest) -> pulumi.Output[Manifest]:
-    """The manifest once its late values have come. What is derived from it must not hold its secrets."""
+    """Return the manifest once its late values have come.
+
+    What is derived from it must not hold its secrets.
+    """
 
     def filled(values: list[Any]) -> Any:
         remaining = iter(values)

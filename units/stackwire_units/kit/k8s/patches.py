@@ -18,7 +18,8 @@ from stackwire_units.kit.k8s.objects import Applied, Objects, known
 class PatchClaim(Claim, type="k8s.patch"):
     """It names no resource, so the engine leaves it to `remove` to undo the patch.
 
-    Pulumi would only let go of the patched fields, and the server would then delete them: an image, for one.
+    Pulumi would only let go of the patched fields, and the server would then delete them: an image,
+    for one.
     """
 
     kubeconfig: Credential
@@ -78,7 +79,11 @@ def patch_manager(ctx: Context[Any]) -> str:
 def patch_object(
     objects: Objects, patch: Manifest, *after: Applied | None, only_adds: bool = False
 ) -> Applied:
-    """The values that it replaces are kept in an annotation on the object. One that only adds has none to put back."""
+    """Change some fields of someone else's object, until the instance lets go.
+
+    The values that it replaces are kept in an annotation on the object. One that only adds has none
+    to put back.
+    """
     ctx = objects.ctx
     (api_version, kind, namespace, name) = identity(patch)
     resource_type, resource_name = resource_of(patch)
@@ -101,7 +106,8 @@ def patch_object(
             if pulumi.runtime.is_dry_run():
                 return pulumi.output.UNKNOWN
             raise Deferred(f"there is no {kind} {resource_name}", "Check its name.")
-        # Fields that this manager holds already are not original. Any that were are in the annotation.
+        # Fields that this manager holds already are not original. Any that were are in the
+        # annotation.
         unpatched = _without(projected(live, wanted), _managed(live, manager))
         originals = {} if only_adds else patched(unpatched, _originals(live, manager))
         note = {
@@ -109,7 +115,8 @@ def patch_object(
                 "annotations": {_annotation(manager): json.dumps(originals, sort_keys=True)}
             }
         }
-        # A field that is no longer patched goes back to its original value, instead of being deleted.
+        # A field that is no longer patched goes back to its original value, instead of being
+        # deleted.
         return merged(patched(originals, wanted), note)
 
     whole = known(patch).apply(with_originals)
@@ -149,7 +156,10 @@ def _managed(live: Live, manager: str) -> dict[str, Any]:
 
 
 def _without(value: Any, managed: dict[str, Any]) -> Any:
-    """The value, less the fields in a `managedFields` tree. List items keep the keys that identify them."""
+    """Return the value, less the fields in a `managedFields` tree.
+
+    List items keep the keys that identify them.
+    """
     if isinstance(value, dict):
         unmanaged = {key: item for key, item in value.items() if managed.get(f"f:{key}") != {}}
         rest = {key: _without(item, managed.get(f"f:{key}", {})) for key, item in unmanaged.items()}

@@ -27,7 +27,7 @@ class Placement:
 
     @classmethod
     def chosen(cls, ctx: Context[Any]) -> "Placement":
-        """Return where a unit with `PlacedInputs` is wired to, or where its `namespace` arg says."""
+        """Return where a unit with `PlacedInputs` is wired to, or else its `namespace` arg."""
         inputs: PlacedInputs = ctx.inputs
         if inputs.namespace:
             return cls(inputs.namespace.cluster, inputs.namespace.name, inputs.namespace.isolated)
@@ -62,7 +62,7 @@ class Placement:
         return cls(entity.cluster, entity.namespace, entity.isolated)
 
     def located(self, name: str) -> Located:
-        """The fields that every entity of an object here begins with."""
+        """Return the fields that every entity of an object here begins with."""
         return Located(
             cluster=self.cluster, namespace=self.namespace, name=name, isolated=self.isolated
         )
@@ -80,5 +80,8 @@ class Placement:
                     if entity.cluster.id == self.cluster.id
                     else "another cluster"
                 )
-                cause = f"the {entity.entity_type} '{entity.name}' is in {where}, and is needed in {self.namespace}"
+                cause = (
+                    f"the {entity.entity_type} '{entity.name}' is in {where}, "
+                    f"and is needed in {self.namespace}"
+                )
                 raise StackwireError(cause, "Put both in one namespace.")

@@ -12,7 +12,7 @@ _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 def offer_access(
     ctx: Context[Any], workload: ExposableWorkload, shells: Mapping[str, str | None]
 ) -> None:
-    """One terminal for each container."""
+    """Offer a workload's logs, and a terminal for each of its containers."""
     env = {"KUBECONFIG": workload.cluster.kubeconfig}
     kubectl = ["kubectl", f"--namespace={workload.namespace}"]
     selector = "--selector=" + ",".join(

@@ -1,7 +1,9 @@
-"""Asks the API server how an object can become what is declared, and clears the way before the provider applies it.
+"""Asks the API server how an object can become what is declared, and clears the way before the
+provider applies it.
 
-No list of kinds says what may change in place. The server is given three dry runs, and the first that it accepts
-tells: the change as it is; the change without the fields that nobody has declared; the object made anew.
+No list of kinds says what may change in place. The server is given three dry runs, and the first
+that it accepts tells: the change as it is; the change without the fields that nobody has declared;
+the object made anew.
 """
 
 import re
@@ -49,14 +51,20 @@ class Rehearsal:
     applied_before: Manifest | None
 
     def judge(self) -> Verdict:
-        """Raises `Rejected` if the manifest is valid in no way. Nothing is changed."""
+        """Say how the object can change, and change nothing.
+
+        Raises `Rejected` if the manifest is valid in no way.
+        """
         live = self.api.get(self._path)
         if live and self._in_served_versions(live) != managed_fields.entries_of(live):
             return Verdict(Way.ONCE_CLEARED)
         return self._verdict(live)
 
     def clear_the_way(self) -> None:
-        """Take over the fields that the apply must remove. An invalid manifest fails before anything is replaced."""
+        """Take over the fields that the apply must remove.
+
+        An invalid manifest fails before anything is replaced.
+        """
         for _ in range(_TRIES_AGAINST_OTHER_WRITERS):
             with suppress(Conflict):
                 if live := self.api.get(self._path):
@@ -89,12 +97,15 @@ class Rehearsal:
             self._with_metadata(live, changes)
 
     def _with_metadata(self, live: Live, changes: Manifest) -> Live:
-        """Raises `Conflict` if the object has changed since it was read."""
+        """Patch the object's metadata. Raises `Conflict` if it has changed since it was read."""
         metadata = changes | {"resourceVersion": live["metadata"]["resourceVersion"]}
         return self.api.merge(self._path, {"metadata": metadata}, FIELD_MANAGER) or live
 
     def _in_served_versions(self, live: Live) -> list[Live]:
-        """Its managers' entries. The server refuses every apply while one names a version that the CRD has dropped."""
+        """Return its managers' entries in served versions.
+
+        The server refuses every apply while one names a version that the CRD has dropped.
+        """
 
         def served(api_version: str) -> str:
             is_served = api_version == live["apiVersion"] or live["kind"] in self.api.kinds(
@@ -111,7 +122,7 @@ class Rehearsal:
         return annotations_of(live).get(OWNER_ANNOTATION) != self.owner
 
     def _dropped(self, live: Live) -> Iterator[FieldPath]:
-        """What is no longer declared, and would stay because someone else manages it."""
+        """Yield what is no longer declared, and would stay because someone else manages it."""
         if self._is_adoption(live):
             # As the plan has shown it: a declared list loses its other items.
             found = managed_fields.surplus(live, self.manifest, live)
@@ -151,7 +162,7 @@ class Rehearsal:
         return Verdict(Way.AS_IT_IS)
 
     def _replaced(self, live: Live) -> Live | None:
-        """The object with nothing but what is declared, if it may become that in place."""
+        """Return the object with nothing but what is declared, if it may become that in place."""
         current = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
         try:
             return self.api.try_replace(self._path, merged(self.manifest, current))
@@ -173,7 +184,10 @@ class Rehearsal:
 
 
 def _in_the_way(live: Live, cleared: Live, refusal: Rejected) -> Iterator[FieldPath]:
-    """Each undeclared field that the server objects to. Where it objects to a declared one, those beside that."""
+    """Yield each undeclared field that the server objects to.
+
+    Where it objects to a declared one, those beside that.
+    """
     undeclared = [
         path
         for path in managed_fields.surplus(live, cleared, live)

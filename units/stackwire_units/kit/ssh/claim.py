@@ -20,25 +20,23 @@ class ServerClaim(Claim):
         try:
             mark = self.mark(Remote(self.server)) if is_reachable_yet(self.server) else None
         except AnotherHost:
-            # The server's own instance has vouched for whatever is there now: the old machine is gone.
+            # The server's own instance has vouched for whatever is there now: the old machine is
+            # gone.
             mark = None
-        return (
-            Ownership.ABSENT
-            if mark is None
-            else Ownership.OURS
-            if mark.owner == owner
-            else Ownership.FOREIGN
-        )
+        if mark is None:
+            return Ownership.ABSENT
+        return Ownership.OURS if mark.owner == owner else Ownership.FOREIGN
 
     def remove(self) -> None:
-        # A machine that was accepted as rebuilt has a new id, under which this very thing may have been adopted.
+        # A machine that was accepted as rebuilt has a new id, under which this very thing may have
+        # been adopted.
         mark = self.mark(Remote(self.server))
         if mark is None or mark.server_id == self.server.id:
             self.take_down()
 
     @abstractmethod
     def mark(self, remote: Remote) -> Mark | None:
-        """None if the thing is not there."""
+        """Return the mark on the thing, or None if it is not there."""
 
     @abstractmethod
     def take_down(self) -> None: ...

@@ -1,4 +1,7 @@
-"""Runs programs on a server with the system's `ssh`. Values travel as quoted arguments or on standard input."""
+"""Runs programs on a server with the system's `ssh`.
+
+Values travel as quoted arguments or on standard input.
+"""
 
 import os
 import shlex
@@ -53,7 +56,9 @@ def terminal_of(server: Server) -> Terminal:
 
 
 def is_reachable_yet(server: Server) -> bool:
-    """Not offline, nor in a preview of a server that is still to be made."""
+    """Whether the server can be reached now: not offline, nor in a preview of one that is still to
+    be made.
+    """
     late: list[Late[Any]] = [
         server.endpoint.host,
         server.endpoint.port,
@@ -70,13 +75,16 @@ class Remote:
     """Called twice a second while a program runs. It may raise, to stop waiting."""
 
     def run(self, *command: str, stdin: str = "") -> str:
-        """As root."""
+        """Run a program as root, and return its output."""
         return self.run_as_user(
             *(() if self.server.user == "root" else ("sudo", "-n", "--")), *command, stdin=stdin
         )
 
     def script(self, text: str, *arguments: str, stdin: str = "") -> str:
-        """`text` is always a constant. What varies comes as `$1` and so on."""
+        """Run a shell script as root.
+
+        `text` is always a constant. What varies comes as `$1` and so on.
+        """
         return self.run("sh", "-euc", text, "sh", *arguments, stdin=stdin)
 
     def read(self, path: str) -> str | None:
@@ -164,7 +172,10 @@ def _ssh(server: Server, tty_flag: str) -> list[Late[str]]:
 def _ssh_failure(server: Server, errors: str) -> StackwireError:
     where = f"{server.name} ({server.user}@{server.endpoint})"
     if "Host key verification failed" in errors:
-        remedy = "If it was reinstalled, set `host_key` anew. If not, something else answers at its address."
+        remedy = (
+            "If it was reinstalled, set `host_key` anew. If not, "
+            "something else answers at its address."
+        )
         return AnotherHost(f"{where} does not have the pinned host key", remedy)
     if "Permission denied" in errors:
         return StackwireError(

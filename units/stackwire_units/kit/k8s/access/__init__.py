@@ -1,1 +1,4 @@
-"""Reads a cluster: kubeconfigs, credentials and a small API client. Objects are made through Pulumi."""
+"""Reads a cluster: kubeconfigs, credentials and a small API client.
+
+Objects are made through Pulumi.
+"""

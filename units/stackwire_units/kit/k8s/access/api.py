@@ -67,7 +67,7 @@ class Api:
         self._connect()
 
     def get(self, path: str, **query: str) -> Live | None:
-        """None if there is no such thing."""
+        """Return an object or a listing, or None if there is no such thing."""
         return self._parsed(self._request("GET", path, query))
 
     def items(self, path: str, **query: str) -> list[Live]:
@@ -144,12 +144,13 @@ class Api:
         if kind not in self._kinds.get(api_version, {}) and kind not in self.kinds(api_version):
             raise Deferred(
                 f"the cluster does not serve {kind} in {api_version}",
-                "Install its CRD, with this version. If an instance does that, wire this one to run after it.",
+                "Install its CRD, with this version. If an instance does that, "
+                "wire this one to run after it.",
             )
         return self._kinds[api_version][kind]
 
     def kinds(self, api_version: str) -> dict[str, Live]:
-        """The resources that the cluster serves now in that version, by kind."""
+        """Return the resources that the cluster serves now in that version, by kind."""
         listed = (self.get(_root(api_version)) or {}).get("resources", [])
         self._kinds[api_version] = {
             each["kind"]: each for each in listed if "/" not in each["name"]
@@ -231,7 +232,10 @@ class Api:
                 may_log_in_again=False,
             )
         if response.status == 401:
-            cause = f"the cluster at {server} does not accept the credentials of the context '{self._config.context}'"
+            cause = (
+                f"the cluster at {server} does not accept the credentials of the context "
+                f"'{self._config.context}'"
+            )
             raise StackwireError(cause, "They may have expired: log in again.")
         if response.status == 403:
             raise Forbidden(
@@ -280,7 +284,11 @@ def _root(api_version: str) -> str:
 
 
 def _is_from_api_server(response: urllib3.BaseHTTPResponse) -> bool:
-    """A 404 from a proxy in front of a cluster that is down must not be taken for 'the object is gone'."""
+    """Whether Kubernetes itself has answered.
+
+    A 404 from a proxy in front of a cluster that is down must not be taken for 'the object is
+    gone'.
+    """
     return "Audit-Id" in response.headers or b'"kind":"Status"' in response.data.replace(b" ", b"")
 
 

@@ -1,4 +1,6 @@
-"""Who a kubeconfig's user is to the server: headers and a client certificate, perhaps from a plug-in."""
+"""Who a kubeconfig's user is to the server: headers and a client certificate, perhaps from a
+plug-in.
+"""
 
 import json
 import os

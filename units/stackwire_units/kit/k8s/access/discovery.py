@@ -12,13 +12,18 @@ def group_of(api_version: str) -> str:
 
 
 def is_custom(api_version: str) -> bool:
-    """Whether its kinds come from CRDs. The Gateway API is the one common exception to the rule of names."""
+    """Whether its kinds come from CRDs.
+
+    The Gateway API is the one common exception to the rule of names.
+    """
     group = group_of(api_version)
     return group == "gateway.networking.k8s.io" or ("." in group and not group.endswith(".k8s.io"))
 
 
 def served_version(api: Api, api_version: str, kind: str) -> str | None:
-    """That version if the cluster serves the kind in it, or else another of its group that does."""
+    """Return that version if the cluster serves the kind in it, or else another of its group that
+    does.
+    """
 
     def candidates() -> Iterator[str]:
         yield api_version
@@ -36,7 +41,7 @@ def served_version(api: Api, api_version: str, kind: str) -> str | None:
 
 
 def served_kinds(api: Api) -> Iterator[tuple[str, Live]]:
-    """Each resource after its API version, with a group's preferred version first."""
+    """Yield each resource after its API version, with a group's preferred version first."""
     groups = (api.get("/apis") or {}).get("groups", ())
     for api_version in (
         "v1",
@@ -50,7 +55,10 @@ def served_kinds(api: Api) -> Iterator[tuple[str, Live]]:
 
 
 def _is_aggregated(api: Api, api_version: str) -> bool:
-    """Whether a server of its own answers for it, as for metrics. Those are often down, and store nothing here."""
+    """Whether a server of its own answers for it, as for metrics.
+
+    Those are often down, and store nothing here.
+    """
     group, _, version = api_version.rpartition("/")
     registration = api.get(f"/apis/apiregistration.k8s.io/v1/apiservices/{version}.{group}") or {}
     return bool(registration.get("spec", {}).get("service"))

@@ -45,7 +45,11 @@ class Kubeconfig:
 
 
 def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: Path) -> Kubeconfig:
-    """Of several files, the first to name a thing wins. Paths are relative to the file that holds them."""
+    """Read one context of a kubeconfig: a file, a secret, or by default kubectl's.
+
+    Of several files, the first to name a thing wins. Paths are relative to the file that holds
+    them.
+    """
     if isinstance(source, Secret):
         documents = [(_parse(source.reveal(), "the kubeconfig secret"), folder)]
     else:

@@ -1,4 +1,7 @@
-"""Chooses and uses a proxy by Go's rules, which kubectl and the provider follow. Python's own differ."""
+"""Chooses and uses a proxy by Go's rules, which kubectl and the provider follow.
+
+Python's own differ.
+"""
 
 import os
 from contextlib import suppress
@@ -14,7 +17,7 @@ _LOOPBACK = ("127.0.0.0/8", "::1")
 
 
 def ambient_proxy(server: str) -> str | None:
-    """The proxy that the environment names for that URL."""
+    """Return the proxy that the environment names for that URL."""
     url = urlsplit(server)
     host = url.hostname or ""
     port = url.port or (443 if url.scheme == "https" else 80)
@@ -55,7 +58,10 @@ def _variable(name: str) -> str:
 
 
 def _exempts(entry: str, host: str, port: int) -> bool:
-    """`corp` stands for that host and all below it; `.corp` and `*.corp` only for those below."""
+    """Whether an entry of NO_PROXY covers the host.
+
+    `corp` stands for that host and all below it; `.corp` and `*.corp` only for those below.
+    """
     if entry == "*":
         return True
     with suppress(ValueError):

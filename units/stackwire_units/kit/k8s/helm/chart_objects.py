@@ -1,4 +1,6 @@
-"""The objects in a chart's rendered text, as the cluster will have them and with their secrets marked."""
+"""The objects in a chart's rendered text, as the cluster will have them and with their secrets
+marked.
+"""
 
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -16,7 +18,10 @@ _SHORTEST_SECRET = 4
 
 
 def objects_in(text: str, namespace: str, api: Api | None) -> Iterator[Manifest]:
-    """Each in its namespace, which is by default the release's. Offline there is no API to ask which kinds have one."""
+    """Yield the objects in a rendered chart, by default in the release's namespace.
+
+    Offline there is no API to ask which kinds have one.
+    """
     for _, document in parse_manifests(text, "the chart", is_rendered=True):
         metadata = {key: value for key, value in document["metadata"].items() if key != "namespace"}
         if _is_namespaced(document, api):
@@ -25,7 +30,9 @@ def objects_in(text: str, namespace: str, api: Api | None) -> Iterator[Manifest]
 
 
 def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifest:
-    """A Secret's values, and every text that holds one of the release's secret values."""
+    """Mark as secret a Secret's values, and every text that holds one of the release's secret
+    values.
+    """
     telling = [each.strip() for each in secrets if len(each.strip()) >= _SHORTEST_SECRET]
 
     def marked(leaf: Any) -> Any:

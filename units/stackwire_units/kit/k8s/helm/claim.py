@@ -23,7 +23,8 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
     namespace: str
     name: str
     secret_paths: list[str] | None = None
-    """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret."""
+    """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret.
+    """
 
     remade_by_hooks: list[str] = []
     """The labels of hooks' objects that exist and hold data, and that Helm deletes to make anew."""
@@ -35,7 +36,8 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
         if not (revisions := self._revisions()):
             return Ownership.ABSENT
         mark = records.mark_in(revisions)
-        # A release that has only ever failed bears no mark. The engine takes it for ours only if the state claims it.
+        # A release that has only ever failed bears no mark. The engine takes it for ours only if
+        # the state claims it.
         is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
         return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
 
@@ -74,7 +76,7 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
         return False
 
     def spare(self, keys: Collection[str]) -> None:
-        """Helm deletes only what its record lists."""
+        """Take these objects out of Helm's record. It deletes only what that lists."""
         for revision in records.in_force(self._revisions()):
             listed = list(self._objects(revision.release.get("manifest", "")))
             kept = [each for each in listed if key_of(cluster_in(self.key), each) not in keys]
@@ -92,7 +94,7 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
             revision.drop()
 
     def prepare(self, *, is_recorded: bool) -> None:
-        """Helm refuses to go on from a pending revision."""
+        """Drop pending revisions, from which Helm refuses to go on."""
         for revision in self._revisions():
             if revision.status.startswith("pending"):
                 revision.drop()
@@ -100,7 +102,11 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
             self.take_over()
 
     def take_over(self) -> None:
-        """The provider can only install a release that it has no record of, and Helm allows that after a failure."""
+        """Mark the latest revision as failed.
+
+        The provider can only install a release that it has no record of, and Helm allows that after
+        a failure.
+        """
         for latest in self._revisions()[-1:]:
             if latest.status != "failed":
                 latest.rewrite(info=latest.release["info"] | {"status": "failed"})

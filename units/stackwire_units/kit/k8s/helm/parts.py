@@ -28,19 +28,24 @@ _SERVERS_OWN = ("managedFields", "generation", "resourceVersion")
 
 
 class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
-    """One of the objects of a Helm release, or a Job or a pod that one of its hooks has left behind."""
+    """One of the objects of a Helm release, or a Job or a pod that one of its hooks has left
+    behind.
+    """
 
     def ownership(self, owner: str) -> Ownership:
         if not (live := self.look()):
             return Ownership.ABSENT
         if self._is_the_releases(live):
-            # Helm takes back what an earlier release of this name has kept, so that is in nobody's way.
+            # Helm takes back what an earlier release of this name has kept, so that is in nobody's
+            # way.
             return Ownership.ABSENT if self.declared is not None else Ownership.OURS
         is_passed_on = self.declared is not None and records.mark_of(self._api, live) == owner
         return Ownership.OURS if is_passed_on else Ownership.FOREIGN
 
     def remove(self) -> None:
-        """Helm deletes what a chart drops, but not what a failed revision or a hook has made."""
+        """Delete an object that Helm will not: it deletes what a chart drops, but not what a failed
+        revision or a hook has made.
+        """
         if not self._is_in_latest_revision():
             self.delete()
 
@@ -49,7 +54,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             super().remove()
 
     def take_over(self) -> None:
-        """Helm installs over an object only if that bears its marks."""
+        """Give the object Helm's marks, without which Helm does not install over it."""
         if live := self.look():
             namespace, name = self._release
             marks = {
@@ -65,7 +70,11 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             self._api.merge(str(self._path()), {"metadata": metadata}, records.HELM_MANAGER)
 
     def prepare(self, *, is_recorded: bool) -> None:
-        """An upgrade puts drifted fields back, except in custom objects: there Helm sends only the chart's changes."""
+        """Repair a custom object that has drifted.
+
+        An upgrade puts drifted fields back, except in custom objects: there Helm sends only the
+        chart's changes.
+        """
         if (
             self.applied
             and is_custom(self.api_version)
@@ -123,7 +132,9 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         return False
 
     def _wanted(self) -> Manifest:
-        """Without the blanks that charts leave for a controller to fill, such as a webhook's `caBundle`."""
+        """Return the applied fields, without the blanks that charts leave for a controller to fill,
+        such as a webhook's `caBundle`.
+        """
         fields = _without_blanks(revealed(self.applied or {}))
         return merged(
             {key: value for key, value in fields.items() if key != "status"},
@@ -132,7 +143,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
 
 
 def hooks_of(revision: records.Revision) -> list[Live]:
-    """Those that run something. Other hooks may hold data, and outlast the release."""
+    """Return the hooks that run something. Others may hold data, and outlast the release."""
     return [each for each in revision.release.get("hooks") or () if each["kind"] in ("Job", "Pod")]
 
 

@@ -58,7 +58,7 @@ class Revision:
 
 
 def revisions_of(api: Api, namespace: str, name: str) -> list[Revision]:
-    """Oldest first."""
+    """Return a release's revisions, oldest first."""
     secrets = api.items(
         f"/api/v1/namespaces/{namespace}/secrets", labelSelector=f"owner=helm,name={name}"
     )
@@ -67,19 +67,24 @@ def revisions_of(api: Api, namespace: str, name: str) -> list[Revision]:
 
 
 def in_force(revisions: list[Revision]) -> list[Revision]:
-    """Those whose objects may exist: the last that succeeded, and every attempt since."""
+    """Return those whose objects may exist: the last that succeeded, and every attempt since."""
     last_good = max((at for at, each in enumerate(revisions) if each.has_succeeded), default=0)
     return revisions[last_good:]
 
 
 def mark_in(revisions: list[Revision]) -> str:
-    """A release bears its graph's mark as its description. Helm overwrites that of a revision which fails."""
+    """Return the graph's mark, which a release bears as its description.
+
+    Helm overwrites that of a revision which fails.
+    """
     descriptions = (each.release["info"].get("description", "") for each in reversed(revisions))
     return next((match[0] for text in descriptions if (match := _MARK.match(text))), "")
 
 
 def release_of(live: Live) -> tuple[str, str] | None:
-    """The namespace and the name of the release that made an object, unless an instance has taken it over."""
+    """Return the namespace and the name of the release that made an object, unless an instance has
+    taken it over.
+    """
     annotations = annotations_of(live)
     if OWNER_ANNOTATION in annotations or not annotations.keys() >= {
         RELEASE_NAMESPACE,
@@ -90,7 +95,10 @@ def release_of(live: Live) -> tuple[str, str] | None:
 
 
 def mark_of(api: Api, live: Live) -> str:
-    """The mark of the graph that owns an object, by itself or through a release. Empty if none does."""
+    """Return the mark of the graph that owns an object, by itself or through a release.
+
+    Empty if none does.
+    """
     if not (release := release_of(live)):
         return owner_of(live)
     try:

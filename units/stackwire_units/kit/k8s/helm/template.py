@@ -13,7 +13,10 @@ from stackwire_units.kit.k8s.placement import Placement
 
 
 def rendered(ctx: Context[Any], place: Placement, release: HelmRelease) -> str:
-    """The chart's manifests, with its hooks. Offline they include its CRDs, which Helm itself only installs."""
+    """Return the chart's manifests, with its hooks.
+
+    Offline they include its CRDs, which Helm itself only installs.
+    """
     can_ask = place.cluster.kubeconfig.is_issued and not ctx.is_offline
     settings = {
         "namespace": place.namespace,
@@ -39,7 +42,9 @@ def rendered(ctx: Context[Any], place: Placement, release: HelmRelease) -> str:
 
 
 def _from_the_cluster(place: Placement, name: str) -> list[str]:
-    """What templates may ask: which kinds there are, what exists, and whether this is an upgrade."""
+    """Return what templates may ask: which kinds there are, what exists, and whether this is an
+    upgrade.
+    """
     api = api_for(place.cluster.kubeconfig)
     served = {
         form

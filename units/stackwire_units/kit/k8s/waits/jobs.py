@@ -24,7 +24,10 @@ def completed(watch: Watch, patience: int = 20, since: str = "") -> Live:
 
 
 def _followed(watch: Watch, patience: int) -> Live:
-    """A pod that fails is the Job's to retry. One that cannot start never counts as a try."""
+    """Wait until the Job ends.
+
+    A pod that fails is the Job's to retry. One that cannot start never counts as a try.
+    """
     clock = pods.Patience(patience)
 
     def is_done(job: Live, elapsed: float) -> bool:
@@ -47,10 +50,14 @@ def _followed(watch: Watch, patience: int) -> Live:
                 raise pods.failure(pod, trouble, watch)
         events = watch.events(job) if failed or (not found and elapsed > patience) else []
         if failed or (events and events[-1].get("reason") == "FailedCreate"):
-            cause = f"the Job {metadata['name']} failed: {condition(job, 'Failed').get('message', 'it cannot make pods')}"
+            cause = (
+                f"the Job {metadata['name']} failed: "
+                f"{condition(job, 'Failed').get('message', 'it cannot make pods')}"
+            )
             raise StackwireError("\n".join([cause, *event_lines(events)]), _RETRY)
         watch.progress(
-            f"{job.get('status', {}).get('succeeded', 0)} of {job['spec'].get('completions') or 1} pods done"
+            f"{job.get('status', {}).get('succeeded', 0)} of "
+            f"{job['spec'].get('completions') or 1} pods done"
         )
         return False
 

@@ -21,7 +21,10 @@ class Trouble(NamedTuple):
 
 
 class Patience:
-    """Says when a pod has had the same trouble for too long. One that gets further starts afresh."""
+    """Says when a pod has had the same trouble for too long.
+
+    One that gets further starts afresh.
+    """
 
     def __init__(self, seconds: int) -> None:
         self._seconds = seconds
@@ -87,7 +90,9 @@ def _container_trouble(container: Live) -> Trouble | None:
         and (ended["exitCode"] or container.get("restartCount"))
     ):
         how = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}"
-        cause = f"keeps crashing: the container {name} ended ({how}) {ended.get('message', '')}".rstrip()
+        cause = (
+            f"keeps crashing: the container {name} ended ({how}) {ended.get('message', '')}"
+        ).rstrip()
         may_recover = "running" in state or not container.get("restartCount")
         return Trouble(
             cause,

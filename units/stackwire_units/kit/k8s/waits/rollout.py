@@ -77,7 +77,10 @@ def _is_probed(live: Live) -> bool:
 
 
 def _new_pods(live: Live, watch: Watch) -> list[Live]:
-    """Those of the latest template. An old pod's trouble is what this rollout may be about to cure."""
+    """Return the pods of the latest template.
+
+    An old pod's trouble is what this rollout may be about to cure.
+    """
     if live.get("status", {}).get("observedGeneration", 0) < live["metadata"]["generation"]:
         return []
     namespace = live["metadata"]["namespace"]
@@ -115,7 +118,11 @@ def _revision(live: Live, watch: Watch, selector: str) -> tuple[str, str | None]
 
 
 def _clear_the_way(old_pods: list[Live], live: Live, watch: Watch) -> None:
-    """A StatefulSet never replaces a pod that a bad template left stuck, even once the template is fixed."""
+    """Delete a StatefulSet's old pods that are stuck.
+
+    A StatefulSet never replaces a pod that a bad template left stuck, even once the template is
+    fixed.
+    """
     if live["spec"]["updateStrategy"].get("rollingUpdate", {}).get("partition"):
         return
     for pod in old_pods:
@@ -137,7 +144,10 @@ def _raise_if_given_up(live: Live, watch: Watch) -> None:
         )
     is_seen = live.get("status", {}).get("observedGeneration", 0) >= live["metadata"]["generation"]
     if is_seen and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
-        cause = f"{name} has made no progress in {live['spec']['progressDeadlineSeconds']}s (ProgressDeadlineExceeded)"
+        cause = (
+            f"{name} has made no progress in {live['spec']['progressDeadlineSeconds']}s "
+            "(ProgressDeadlineExceeded)"
+        )
         unready = [pod for pod in _new_pods(live, watch) if not pods.is_ready(pod)]
         lines = event_lines(watch.events(unready[0])) if unready else []
         raise StackwireError(

@@ -41,12 +41,15 @@ class Watch:
             time.sleep(min(0.15 + elapsed / 30, 1))
 
     def now(self) -> str:
-        """The cluster's resource version, for `last_seen`."""
+        """Return the cluster's resource version, for `last_seen`."""
         listing = self.api.get(self.path.rpartition("/")[0], limit="1") or {}
         return str(listing.get("metadata", {}).get("resourceVersion", ""))
 
     def last_seen(self, since: str) -> Live | None:
-        """An object that is gone, as it was at its end. None if nothing has happened to it since that version."""
+        """Return an object that is gone, as it was at its end.
+
+        None if nothing has happened to it since that version.
+        """
         collection, _, name = self.path.rpartition("/")
         query = {"resourceVersion": since, "fieldSelector": f"metadata.name={name}"}
         changes = list(self.api.changes(collection, 1, **query))
@@ -59,7 +62,10 @@ class Watch:
         return live
 
     def events(self, about: Live) -> list[Live]:
-        """Oldest first. None, for a user who may not read them."""
+        """Return the events about an object, oldest first.
+
+        A user who may not read them gets none.
+        """
         metadata = about["metadata"]
         try:
             path = f"/api/v1/namespaces/{metadata.get('namespace', 'default')}/events"
