@@ -22,7 +22,7 @@ test: check  ## Also every feature's main path, on the real engine and a real cl
 	$(ON_CLUSTERS) -m "cluster and not heavy"
 
 test-all: $(if $(AREA),$(BIN)/stackwire,test)  ## Also the heavy tests. With AREA=NAME, that area's alone
-	$(ON_CLUSTERS) -m heavy $(if $(AREA),--area=$(AREA))
+	$(ON_CLUSTERS) -m heavy --dist=loadgroup $(if $(AREA),--area=$(AREA))
 
 faults: $(BIN)/stackwire  ## Runs that are killed, and 500 random edits under API faults
 	$(BIN)/python -m benchmarks.faults

@@ -10,6 +10,7 @@ from hypothesis import settings
 
 from benchmarks.api_faults import FaultyApi
 from stackwire_engine.sandbox.isolation import can_isolate
+from tests.support.bench import Bench
 from tests.support.clusters import PUBLIC_DATA, TestCluster
 from tests.support.lab import Lab
 from tests.support.project import REPOSITORY, Project, stackwire
@@ -105,6 +106,12 @@ def project(tmp_path):
     """A folder for a graph that needs no cluster."""
     with Project(tmp_path / "project") as made:
         yield made
+
+
+@pytest.fixture
+def bench(project):
+    """Plans and applies the project's graph, with no Pulumi."""
+    return Bench(project)
 
 
 @pytest.fixture

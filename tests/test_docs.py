@@ -82,6 +82,7 @@ def test_the_tutorial(shell):
 
 
 @pytest.mark.cluster
+@pytest.mark.heavy("docs")
 def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
     """The README's `make` is what runs this, and `design` and the hosted cluster's example have
     tests of their own.

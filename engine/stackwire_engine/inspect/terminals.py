@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from stackwire import Credential, Invalid, Logs, Secret, StackwireError, Terminal, suggest
-from stackwire.contract.terminal import Command
+from stackwire.contract.terminal import TerminalCommand
 from stackwire.document.private_files import private_files
 from stackwire_engine.reporting.results import Launch
 from stackwire_engine.secrets.age import KEY_VARIABLE
@@ -71,7 +71,7 @@ def terminal_argv(
     return [*words, *(command or terminal.shell or [os.environ.get("SHELL") or "sh"])]
 
 
-def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, list[str]]:
+def logs_command(session: Session, name: str, follow: bool) -> tuple[TerminalCommand, list[str]]:
     stored = _completion(session, name, "logs").logs
     if stored is None:
         raise Invalid(
@@ -82,7 +82,7 @@ def logs_command(session: Session, name: str, follow: bool) -> tuple[Command, li
 
 
 @contextmanager
-def launched(session: Session, command: Command, argv: list[str]) -> Iterator[Launch]:
+def launched(session: Session, command: TerminalCommand, argv: list[str]) -> Iterator[Launch]:
     """Prepare a command's environment and files.
 
     Its credential files last as long as the context.

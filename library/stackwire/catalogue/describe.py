@@ -12,8 +12,8 @@ from stackwire.catalogue.shapes import (
     MapOf,
     Named,
     OneOf,
-    Record,
     RecordField,
+    RecordOf,
     Shape,
     in_words,
 )
@@ -42,7 +42,7 @@ class UnitDescription(TypedDict):
 
 
 def describe(unit: type[Unit]) -> UnitDescription:
-    records = _records_within(Record(unit.Args))
+    records = _records_within(RecordOf(unit.Args))
     return {
         "type": unit.unit_type,
         "category": unit.unit_category,
@@ -59,7 +59,7 @@ def summary_of(doc: str) -> str:
     return " ".join(inspect.cleandoc(doc).partition("\n\n")[0].split())
 
 
-def in_reading_order(record: Record) -> list[RecordField]:
+def in_reading_order(record: RecordOf) -> list[RecordField]:
     """Return a record's fields as declared, but with those that few people need at the end."""
     return sorted(record.fields.values(), key=lambda field: field.key in _RARELY_NEEDED)
 
@@ -73,7 +73,7 @@ def fields_of(model: type[BaseModel]) -> list[FieldDescription]:
             "default": field.default,
             "doc": field.doc,
         }
-        for field in in_reading_order(Record(model))
+        for field in in_reading_order(RecordOf(model))
     ]
 
 
@@ -91,23 +91,23 @@ def _ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescript
     ]
 
 
-def _records_within(outermost: Record) -> Iterator[Record]:
+def _records_within(outermost: RecordOf) -> Iterator[RecordOf]:
     """Yield the records that are nested in this one at any depth, the nearest first."""
     seen: list[Shape] = [outermost]
     pending = _inner_shapes(outermost)
     while pending:
         shape = pending.pop(0)
-        if shape in seen or (isinstance(shape, Record) and issubclass(shape.model, Entity)):
+        if shape in seen or (isinstance(shape, RecordOf) and issubclass(shape.model, Entity)):
             continue
         seen.append(shape)
         pending += _inner_shapes(shape)
-        if isinstance(shape, Record):
+        if isinstance(shape, RecordOf):
             yield shape
 
 
 def _inner_shapes(shape: Shape) -> list[Shape]:
     match shape:
-        case Record():
+        case RecordOf():
             return [field.shape for field in shape.fields.values()]
         case OneOf(members):
             return list(members)

@@ -36,7 +36,7 @@ class Single:
 
 
 @dataclass(frozen=True)
-class Choice:
+class FixedValues:
     """One of a fixed set of values."""
 
     values: tuple[Any, ...]
@@ -78,7 +78,7 @@ class Named:
 
 
 @dataclass(frozen=True)
-class Record:
+class RecordOf:
     """A map with declared fields. They are worked out on demand, so it may contain itself."""
 
     model: type[BaseModel]
@@ -105,7 +105,7 @@ class Record:
         return self.fields.get(key) or next(by_name, None)
 
 
-Shape = Single | Choice | ListOf | MapOf | OneOf | Named | Record
+Shape = Single | FixedValues | ListOf | MapOf | OneOf | Named | RecordOf
 
 ANYTHING = Single(Any, "anything")
 NULL = Single(NoneType, "null")
@@ -160,7 +160,7 @@ def shape_of(annotation: Any) -> Shape:
     if origin in (Union, UnionType):
         return OneOf(tuple(map(shape_of, members)))
     if origin is Literal:
-        return Choice(tuple(map(to_tree, members)))
+        return FixedValues(tuple(map(to_tree, members)))
     if (origin or annotation) in _LISTS:
         items = tuple(shape_of(each) for each in members if each is not ...) or (ANYTHING,)
         return ListOf(items[0] if len(items) == 1 else OneOf(items))
@@ -182,21 +182,21 @@ def alternatives(shape: Shape) -> list[Shape]:
     return [shape]
 
 
-def best_record(shape: Shape, given: abc.Mapping[str, str | None]) -> Record | None:
+def best_record(shape: Shape, given: abc.Mapping[str, str | None]) -> RecordOf | None:
     """Return the record that a map is meant as, among those that the shape takes.
 
     `given` has the map's keys, each with its text if its value is a single one. A field with fixed
     values, such as a union's discriminator, counts for more than the keys that fit.
     """
 
-    def fit(record: Record) -> tuple[int, int, int]:
+    def fit(record: RecordOf) -> tuple[int, int, int]:
         fields = {key: field for key in given if (field := record.field(key))}
         tags = [_is_its_tag(field, given[key]) for key, field in fields.items()]
         required = [each for each in record.fields.values() if each.is_required]
         missing = [each for each in required if each not in fields.values()]
         return tags.count(True) - tags.count(False), len(fields), -len(missing)
 
-    records = [each for each in alternatives(shape) if isinstance(each, Record)]
+    records = [each for each in alternatives(shape) if isinstance(each, RecordOf)]
     return max(records, key=fit) if len(records) > 1 else next(iter(records), None)
 
 
@@ -205,7 +205,7 @@ def in_words(shape: Shape, _within: tuple[Named, ...] = ()) -> str:
     match shape:
         case Single():
             return shape.words
-        case Choice(values):
+        case FixedValues(values):
             return " or ".join(map(str, values))
         case ListOf(item):
             return f"list of {in_words(item, _within)}"
@@ -216,13 +216,13 @@ def in_words(shape: Shape, _within: tuple[Named, ...] = ()) -> str:
             return " or ".join(dict.fromkeys(words))
         case Named():
             return shape.name if shape in _within else in_words(shape.target, (*_within, shape))
-        case Record(model):
+        case RecordOf(model):
             return model.entity_type if issubclass(model, Entity) else model.__name__
 
 
 def _is_its_tag(field: RecordField, text: str | None) -> bool | None:
     """Whether the text is one of the field's fixed values. None if it takes others too."""
-    if not isinstance(field.shape, Choice):
+    if not isinstance(field.shape, FixedValues):
         return None
     return any(str(value).lower() == str(text).lower() for value in field.shape.values)
 
@@ -232,9 +232,9 @@ def _shape_of_class(annotation: Any) -> Shape:
         if annotation is known.type:
             return known
     if isinstance(annotation, type) and issubclass(annotation, Enum):
-        return Choice(tuple(member.value for member in annotation))
+        return FixedValues(tuple(member.value for member in annotation))
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        record = Record(annotation)
+        record = RecordOf(annotation)
         return record.fields["root"].shape if annotation.__pydantic_root_model__ else record
     name = getattr(annotation, "__name__", str(annotation))
     return Single(annotation, _WORDS.get(annotation, name))

@@ -10,14 +10,14 @@ from stackwire.contract.model import Model
 from stackwire.contract.secret import Credential, Secret
 
 
-class Command(Model):
+class TerminalCommand(Model):
     env: Mapping[str, Credential | Secret | Late[str]] = {}
     """Extra variables. A credential becomes the path of a private file."""
     tools: list[str] = []
     """Programs from Stackwire's tool list to put on PATH, such as `kubectl`."""
 
 
-class Terminal(Command):
+class Terminal(TerminalCommand):
     """A place to run commands. What runs is `prefix`, then the user's command or else `shell`."""
 
     prefix: Sequence[Late[str]] = []
@@ -35,7 +35,7 @@ class Terminal(Command):
     """A command that prints the targets to pick from, such as pods, one to a line."""
 
 
-class Logs(Command):
+class Logs(TerminalCommand):
     """A command that prints the logs of what an instance deployed."""
 
     command: Sequence[Late[str]]

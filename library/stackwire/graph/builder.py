@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.shapes import Choice, Record, RecordField
+from stackwire.catalogue.shapes import FixedValues, RecordField, RecordOf
 from stackwire.contract.composite import A, Declaration, I, O, Part, add_part
 from stackwire.contract.errors import Invalid
 from stackwire.contract.secret import Secret
@@ -109,7 +109,7 @@ def as_written(value: object) -> Any:
 def _fields_as_written(model: BaseModel) -> Any:
     if model.__pydantic_root_model__:
         return as_written(dict(model)["root"])
-    fields = {field.name: field for field in Record(type(model)).fields.values()}
+    fields = {field.name: field for field in RecordOf(type(model)).fields.values()}
     return {
         fields[name].key if name in fields else name: as_written(value)
         for name, value in model
@@ -119,4 +119,4 @@ def _fields_as_written(model: BaseModel) -> Any:
 
 def _is_tag(field: RecordField) -> bool:
     """Whether it has one possible value, which tells its record from others in a union."""
-    return isinstance(field.shape, Choice) and len(field.shape.values) == 1
+    return isinstance(field.shape, FixedValues) and len(field.shape.values) == 1

@@ -13,10 +13,10 @@ from stackwire.catalogue.shapes import (
     NULL,
     SECRET,
     SECRET_KEYS,
-    Choice,
+    FixedValues,
     ListOf,
     MapOf,
-    Record,
+    RecordOf,
     Shape,
     Single,
     alternatives,
@@ -71,7 +71,9 @@ class Reader:
         node = YamlMap() if node is None or node.is_null else node
         unions = _Unions(spot.path)
         try:
-            return model.model_validate(self._data(node, Record(model), spot, unions), by_name=True)
+            return model.model_validate(
+                self._data(node, RecordOf(model), spot, unions), by_name=True
+            )
         except ValidationError as failure:
             for error in most_telling(unions.meant(failure.errors()), node):
                 self.reject(explained(error, node), spot, node)
@@ -95,7 +97,7 @@ class Reader:
         entries = node.values.items()
         return {key: self._data(each, value, spot / key, unions) for key, each in entries}
 
-    def _record(self, node: YamlMap, record: Record, spot: Spot, unions: "_Unions") -> Any:
+    def _record(self, node: YamlMap, record: RecordOf, spot: Spot, unions: "_Unions") -> Any:
         data = {}
         for key, value in node.values.items():
             field = record.field(key)
@@ -119,8 +121,8 @@ class _Unions:
         self._root = root
         self._passed_over: dict[Location, list[str]] = {}
 
-    def note(self, spot: Spot, chosen: Record, choices: list[Shape]) -> None:
-        others = [each for each in choices if isinstance(each, Record) and each != chosen]
+    def note(self, spot: Spot, chosen: RecordOf, choices: list[Shape]) -> None:
+        others = [each for each in choices if isinstance(each, RecordOf) and each != chosen]
         if others:
             location = spot.path[len(self._root) :]
             self._passed_over[location] = [each.model.__name__ for each in others]
@@ -165,7 +167,7 @@ def _scalar(node: Scalar, choices: list[Shape]) -> Any:
 
 
 def _takes_type(shape: Shape, value: object) -> bool:
-    if isinstance(shape, Choice):
+    if isinstance(shape, FixedValues):
         return any(type(each) is type(value) for each in shape.values)
     return isinstance(shape, Single) and shape.type is type(value)
 

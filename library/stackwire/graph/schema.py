@@ -12,12 +12,12 @@ from stackwire.catalogue.describe import describe, in_reading_order
 from stackwire.catalogue.shapes import (
     SECRET,
     SECRET_KEYS,
-    Choice,
+    FixedValues,
     ListOf,
     MapOf,
     Named,
     OneOf,
-    Record,
+    RecordOf,
     Shape,
     Single,
 )
@@ -58,7 +58,10 @@ def graph_schema(units: Iterable[type[Unit]]) -> Schema:
         {
             "if": {"properties": {"unit": {"const": name}}, "required": ["unit"]},
             "then": {
-                "properties": {"args": _of(Record(unit.Args), definitions), "inputs": _inputs(unit)}
+                "properties": {
+                    "args": _of(RecordOf(unit.Args), definitions),
+                    "inputs": _inputs(unit),
+                }
             },
         }
         for name, unit in by_type.items()
@@ -104,7 +107,7 @@ def _of(shape: Shape, definitions: dict[str, Schema]) -> Schema:
             return _record(dict.fromkeys(SECRET_KEYS, _TEXT))
         case Single():
             return {"type": _TYPES[shape.type]} if shape.type in _TYPES else {}
-        case Choice(values):
+        case FixedValues(values):
             return {"enum": list(values)}
         case ListOf(item):
             return {"type": "array", "items": _of(item, definitions)}
@@ -112,11 +115,11 @@ def _of(shape: Shape, definitions: dict[str, Schema]) -> Schema:
             return _map(_of(value, definitions))
         case OneOf(members):
             return {"anyOf": [_of(member, definitions) for member in members]}
-        case Named() | Record():
+        case Named() | RecordOf():
             return _reference(shape, definitions)
 
 
-def _reference(shape: Named | Record, definitions: dict[str, Schema]) -> Schema:
+def _reference(shape: Named | RecordOf, definitions: dict[str, Schema]) -> Schema:
     """Define the shape once and refer to it, since it may contain itself."""
     if isinstance(shape, Named):
         name = f"{plain_name(shape.alias.__module__)}.{shape.name}"
@@ -131,7 +134,7 @@ def _reference(shape: Named | Record, definitions: dict[str, Schema]) -> Schema:
     return {"$ref": f"#/definitions/{name}"}
 
 
-def _declared(record: Record, definitions: dict[str, Schema]) -> Schema:
+def _declared(record: RecordOf, definitions: dict[str, Schema]) -> Schema:
     properties = {
         field.key: {
             "anyOf": [_of(field.shape, definitions), {"type": "null"}],

@@ -9,7 +9,8 @@ from stackwire_designer.tui.controllers.operator import Operator
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.controllers.wirer import Wirer
 from stackwire_designer.tui.dialogs import Prompt, Question, plain
-from stackwire_designer.tui.forms.screen import Body, Form
+from stackwire_designer.tui.forms.edited import Body
+from stackwire_designer.tui.forms.screen import Form
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.cards import room_for_card
 from stackwire_designer.tui.model.outline import outline_of

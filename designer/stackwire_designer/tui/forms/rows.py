@@ -11,10 +11,10 @@ from stackwire.catalogue.shapes import (
     NULL,
     SECRET,
     SECRET_KEYS,
-    Choice,
+    FixedValues,
     ListOf,
     MapOf,
-    Record,
+    RecordOf,
     Shape,
     alternatives,
     best_record,
@@ -30,7 +30,7 @@ RowPath = tuple[str | int, ...]
 Kind = Literal["value", "record", "list", "map", "add"]
 
 TEXT = shape_of(str)
-_KINDS: dict[type, Kind] = {Record: "record", ListOf: "list", MapOf: "map"}
+_KINDS: dict[type, Kind] = {RecordOf: "record", ListOf: "list", MapOf: "map"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Row:
         """The words to pick from, if the field takes nothing else."""
         if self.choices == [shape_of(bool)]:
             return ["true", "false"]
-        fixed = [each for each in self.choices if isinstance(each, Choice)]
+        fixed = [each for each in self.choices if isinstance(each, FixedValues)]
         if len(fixed) < len(self.choices):
             return []
         return [shown(value) for each in fixed for value in each.values]
@@ -84,7 +84,7 @@ class Row:
         return f"{self.doc}\n{in_words(self.shape)}{', required' * self.required}".strip()
 
 
-def record_rows(record: Record, data: Any, path: RowPath, depth: int) -> list[Row]:
+def record_rows(record: RecordOf, data: Any, path: RowPath, depth: int) -> list[Row]:
     """Return a row for each of a record's fields, and for each other key that the data has."""
     given = data if isinstance(data, dict) else {}
     rows = []
@@ -179,15 +179,15 @@ def _record_children(row: Row) -> list[Row]:
     texts = {key: value if isinstance(value, str) else None for key, value in given.items()}
     record = best_record(row.shape, texts)
     assert record
-    members = [each for each in row.choices if isinstance(each, Record)]
+    members = [each for each in row.choices if isinstance(each, RecordOf)]
 
     def widened(child: Row) -> Row:
         fields = [field for member in members if (field := member.field(child.label))]
-        tags = [field.shape for field in fields if isinstance(field.shape, Choice)]
+        tags = [field.shape for field in fields if isinstance(field.shape, FixedValues)]
         if len(tags) < 2:
             return child
         values = dict.fromkeys(value for tag in tags for value in tag.values)
-        return replace(child, shape=Choice(tuple(values)))
+        return replace(child, shape=FixedValues(tuple(values)))
 
     return list(map(widened, record_rows(record, given, row.path, row.depth + 1)))
 
@@ -197,7 +197,7 @@ def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
     protect = Row(("protect",), "protect", 0, shape_of(bool), body.get("protect"), False)
     timeout = Row(("timeout",), "timeout", 0, shape_of(Duration), body.get("timeout"), "15m")
     return [
-        *record_rows(Record(unit.Args), body.get("args"), ("args",), 0),
+        *record_rows(RecordOf(unit.Args), body.get("args"), ("args",), 0),
         replace(protect, doc="Refuse to destroy it."),
         replace(timeout, doc="For one run of it."),
     ]

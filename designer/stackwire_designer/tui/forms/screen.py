@@ -4,7 +4,6 @@ and a YAML view.
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from rich.text import Text
@@ -15,13 +14,14 @@ from textual.containers import Horizontal
 from textual.widgets import Button, Input, OptionList, Static, TextArea
 from textual.widgets.option_list import Option
 
-from stackwire import Invalid, Problem, Secret, Unit
+from stackwire import Invalid, Problem, Unit
 from stackwire.catalogue.shapes import SECRET
 from stackwire.document.editing import with_value, written
 from stackwire.document.files import BadText
 from stackwire.document.nodes import Plain, parse
 from stackwire.document.writing import block_lines
 from stackwire_designer.tui.dialogs import Choice, Dialog, Picker, Prompt, Question, plain, steer
+from stackwire_designer.tui.forms.edited import Body, Edited, NewSecrets
 from stackwire_designer.tui.forms.rows import (
     TEXT,
     Row,
@@ -32,19 +32,11 @@ from stackwire_designer.tui.forms.rows import (
     unfolded,
 )
 
-Body = dict[str, Any]
 _HINTS = {
     "browse": "enter edit · del reset · ^e as text · ^k secret · ^y YAML · ^s done",
     "edit": "enter set · esc back",
     "yaml": "^y form · ^s done · esc cancel",
 }
-
-
-@dataclass(frozen=True)
-class Edited:
-    body: Body
-    secrets: dict[str, Secret]
-    """To store, under the names that the body refers to."""
 
 
 class Form(Dialog[Edited]):
@@ -67,7 +59,7 @@ class Form(Dialog[Edited]):
         self._check = check
         self._body = body
         self._problems = check(body)
-        self._secrets: dict[str, Secret] = {}
+        self._secrets = NewSecrets(name)
         self._opened: set[RowPath] = set()
         self._rows: list[Row] = []
         self._editing: Row | None = None
@@ -188,16 +180,7 @@ class Form(Dialog[Edited]):
 
     def action_done(self) -> None:
         if self._read_yaml() if self._yaml.display else not self._editing or self._commit():
-            self.dismiss(
-                Edited(
-                    self._body,
-                    {
-                        name: value
-                        for name, value in self._secrets.items()
-                        if name in repr(self._body)
-                    },
-                )
-            )
+            self.dismiss(Edited(self._body, self._secrets.used_by(self._body)))
 
     def action_back(self) -> None:
         if self._editing or self._line.value:
@@ -301,7 +284,7 @@ class Form(Dialog[Edited]):
         if row.choices == [SECRET] and row.adds_to and value == {}:
             self._ask_secret(Row(path, str(path[-1]), row.depth, SECRET))
         elif row.choices == [SECRET] and isinstance(value, str):
-            self._set(path, self._reference(path, value))
+            self._set(path, self._secrets.add(path, value))
         elif value is not None or not row.adds_to:
             self._set(
                 path, value, then=(*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path
@@ -318,15 +301,10 @@ class Form(Dialog[Edited]):
         prompt = Prompt(f"{row.label}: kept encrypted, beside the graph", masked=True)
         self.app.push_screen(
             prompt,
-            lambda value: self._set(row.path, self._reference(row.path, value)) if value else None,
+            lambda value: (
+                self._set(row.path, self._secrets.add(row.path, value)) if value else None
+            ),
         )
-
-    def _reference(self, path: RowPath, value: str) -> dict[str, str]:
-        name = re.sub(
-            r"[^\w./-]", "-", ".".join(map(str, (self._instance, *path[1:]))), flags=re.ASCII
-        )[:128]
-        self._secrets[name] = Secret(value)
-        return {"secret": name}
 
     def _read_yaml(self) -> bool:
         try:

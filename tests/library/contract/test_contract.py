@@ -11,6 +11,7 @@ from stackwire import (
     Late,
     Secret,
     Unit,
+    Wire,
     load,
     when_known,
 )
@@ -81,7 +82,10 @@ def test_computing_from_an_unknown_gives_an_unknown():
 
 def test_an_entity_keeps_its_class_on_a_wire_to_a_base():
     url = L3Endpoint.parse("https://example.com/x")
-    assert from_tree(to_tree([url])) == [url]
+    received = from_tree(
+        Shapes.Inputs, {"one": Wire("a", "b"), "maybe": None, "many": to_tree([url]), "named": {}}
+    )
+    assert received.many == [url]
 
 
 def test_a_secret_prints_as_a_mask():

@@ -97,6 +97,7 @@ def test_a_user_confined_to_a_namespace_can_deploy_and_is_told_what_was_not_seen
     assert app.run().changed == {}
 
 
+@pytest.mark.heavy("clusters")
 def test_credentials_are_read_afresh_and_new_ones_rerun_nothing(app, cluster):
     (app.folder / "plugin.py").write_text(
         "import json, pathlib, sys\n"
@@ -152,6 +153,7 @@ def test_another_cluster_is_refused_until_it_is_accepted_as_rebuilt(app, spare_a
     assert app.names() == ["a"]
 
 
+@pytest.mark.heavy("clusters")
 def test_rewiring_to_another_cluster_moves_the_objects(app, spare):
     spare.kubectl("create", "namespace", app.namespace)
     settings = app.objects(app.config_map("a"))

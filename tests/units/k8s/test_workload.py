@@ -207,6 +207,7 @@ def test_the_other_kinds(app):
     assert "again" in app("logs", "migrate").out
 
 
+@pytest.mark.heavy("objects")
 def test_placement_identity_and_the_last_resort_patch(app):
     cluster = app.cluster_instance(quirks={"tun_device": {"resource": "example.com/tun"}})
     account = placed(

@@ -237,6 +237,7 @@ def times_run(app):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("objects")
 def test_a_job_that_its_ttl_has_removed_counts_as_done(app):
     app.write(once=job("true", ttl=0)).run()
     eventually(lambda: app.get("job", "once") is None)

@@ -120,6 +120,7 @@ def test_an_object_that_the_graph_looks_up_is_not_deleted(spare_app):
     assert app.names() == ["web"]
 
 
+@pytest.mark.heavy("loss")
 def test_a_claim_passes_between_two_instances_that_stay_with_no_consent(spare_app):
     app = spare_app
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}

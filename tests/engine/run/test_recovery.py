@@ -98,6 +98,7 @@ def test_runs_that_start_together_never_interleave(project):
     assert project.journal() == ["start a", "end a", "start b", "end b"]
 
 
+@pytest.mark.heavy("recovery")
 def test_a_lock_from_another_host_is_broken_only_when_asked(project):
     project.write(a=note()).run()
     state = project.folder / ".stackwire/state/.pulumi"
@@ -151,6 +152,7 @@ def test_an_object_whose_create_was_killed_is_not_orphaned(app, then):
     assert (app.names(), app.processes()) == ([], [])
 
 
+@pytest.mark.heavy("recovery")
 def test_an_update_that_was_killed_is_undone_by_reverting_the_file(app):
     app.write(a=app.objects(app.config_map("a", key="old"))).run()
     stuck = {
@@ -183,6 +185,7 @@ def test_a_destroy_that_was_cut_off_finishes_from_the_state_alone(app):
     assert app.names() == []
 
 
+@pytest.mark.heavy("recovery")
 def test_a_server_lost_during_a_delete_loses_no_state(app, cluster):
     with Relay(cluster.ports["api"]) as relay:
         (app.folder / "config").write_text(json.dumps(cluster.config(server=relay.server)))
@@ -209,6 +212,7 @@ def test_a_server_lost_during_a_delete_loses_no_state(app, cluster):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("recovery")
 def test_a_full_disk_fails_with_its_cause_and_the_next_run_converges(app):
     disk = app.folder / ".stackwire"
     disk.mkdir()

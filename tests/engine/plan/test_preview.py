@@ -1,5 +1,7 @@
 import re
 
+import pytest
+
 from tests.support.project import instance, note, web
 
 
@@ -125,6 +127,7 @@ def test_drift_names_the_fields_and_refresh_puts_them_back(app):
     app("drift")
 
 
+@pytest.mark.heavy("objects")
 def test_drift_in_a_secret_is_found_and_not_shown(app):
     env = {"TOKEN": "declared-value"}
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env=env)

@@ -8,6 +8,7 @@ from stackwire_engine.sandbox.layout import NODE_IP
 from tests.support import host_files
 from tests.support.project import REPOSITORY, eventually, instance, placed, stackwire, web
 
+MIRROR = "localhost/mirror"
 # Certificates that are made with this on the path are 250 days old.
 LONG_AGO = """
 import datetime, stackwire_units.kit.certificates as certificates
@@ -72,37 +73,48 @@ def test_one_run_makes_a_tenant_and_fills_it(cluster, tmp_path):
     )
 
 
+class Tenant:
+    """A hosted cluster with a workload in it, from images in a mirror."""
+
+    def __init__(self, app):
+        self.app = app
+
+    def write(self, version=host_files.VERSION, **args):
+        tenant = placed("k8s.hosted-cluster", version=version, image_repository=MIRROR, **args)
+        return self.app.write(tenant=tenant, web=web(inputs={"cluster": "tenant"}, service={}))
+
+    def kubectl(self, *command):
+        return in_tenant(self.app.folder, *command)
+
+    @property
+    def server(self):
+        return self.kubectl("config", "view", "-ojsonpath={.clusters[0].cluster.server}")
+
+    @property
+    def data(self):
+        return self.kubectl("get", "deployment/web", "-ojsonpath={.metadata.uid}")
+
+
+@pytest.fixture
+def tenant(app, tmp_path):
+    def archives():
+        for version in (host_files.EARLIER_VERSION, host_files.VERSION):
+            yield host_files.write_control_plane(tmp_path / f"{version}.tar", version, MIRROR)
+        yield host_files.write_etcd(tmp_path / "etcd.tar", MIRROR)
+
+    app.cluster.load_once("mirror", archives)
+    restricted = "pod-security.kubernetes.io/enforce=restricted"
+    app.cluster.kubectl("label", "namespace", app.namespace, restricted)
+    return Tenant(app)
+
+
 @pytest.mark.node
-@pytest.mark.long
-def test_data_outlasts_renewal_and_changes_of_exposure_and_version(app, tmp_path):
-    versions = (host_files.EARLIER_VERSION, host_files.VERSION)
-    archives = [
-        host_files.write_control_plane(tmp_path / f"{each}.tar", each, "localhost/mirror")
-        for each in versions
-    ]
-    app.cluster.sandbox(
-        "load", *archives, host_files.write_etcd(tmp_path / "etcd.tar", "localhost/mirror")
-    )
-    app.cluster.kubectl(
-        "label", "namespace", app.namespace, "pod-security.kubernetes.io/enforce=restricted"
-    )
-
-    def write(version, **args):
-        tenant = placed(
-            "k8s.hosted-cluster", version=version, image_repository="localhost/mirror", **args
-        )
-        app.write(tenant=tenant, web=web(inputs={"cluster": "tenant"}, service={}))
-
-    def seen():
-        server = in_tenant(app.folder, "config", "view", "-ojsonpath={.clusters[0].cluster.server}")
-        return server, in_tenant(app.folder, "get", "deployment/web", "-ojsonpath={.metadata.uid}")
-
-    write(versions[0])
+@pytest.mark.heavy("hosted")
+def test_certificates_are_renewed_when_due_and_nothing_else_changes(app, tenant, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(LONG_AGO)
-    app.run(env={"PYTHONPATH": str(tmp_path)})
-    server, uid = seen()
-    assert server == f"https://{app.get('service', 'tenant')['spec']['clusterIP']}:6443"
-
+    tenant.write().run(env={"PYTHONPATH": str(tmp_path)})
+    assert tenant.server == f"https://{app.get('service', 'tenant')['spec']['clusterIP']}:6443"
+    data = tenant.data
     before = app.get("secret", "tenant-keys")["data"]
     renewal = app.run()
     after = app.get("secret", "tenant-keys")["data"]
@@ -110,56 +122,54 @@ def test_data_outlasts_renewal_and_changes_of_exposure_and_version(app, tmp_path
     assert "web" not in renewal.changed
     renewed = {"server.crt", "etcd-client.crt", "controller-manager.conf", "scheduler.conf"}
     assert {name for name in before if before[name] != after[name]} == renewed
+    assert tenant.data == data
 
-    # The port is in the low band, which the cluster never gives to other tests' services.
-    marks = {"labels": {"tier": "api"}, "annotations": {"owner": "me"}}
-    write(
-        versions[1],
-        replicas=2,
-        service={"type": "NodePort", "port": 30043, "address": NODE_IP, **marks},
-    )
-    app.run()
-    assert seen() == (f"https://{NODE_IP}:30043", uid)
-    eventually(lambda: f'"v{versions[1]}' in in_tenant(app.folder, "get", "--raw=/version"))
+
+@pytest.mark.node
+@pytest.mark.heavy("hosted")
+def test_data_outlasts_an_upgrade_and_a_change_that_it_would_not_is_refused(app, tenant):
+    tenant.write(host_files.EARLIER_VERSION).run()
+    data = tenant.data
+    tenant.write(replicas=2).run()
+    eventually(lambda: f'"v{host_files.VERSION}' in tenant.kubectl("get", "--raw=/version"))
     assert app.get("deployment", "tenant")["status"]["readyReplicas"] == 2
-    service = app.get("service", "tenant")
-    assert (service["metadata"]["labels"]["tier"], service["metadata"]["annotations"]["owner"]) == (
-        "api",
-        "me",
-    )
-    assert [(port["port"], port["nodePort"]) for port in service["spec"]["ports"]] == [
-        (30043, 30043)
-    ]
-
-    # No controller gives addresses here, so the test does, once the run waits for one.
-    write(versions[1], service={"type": "LoadBalancer", "port": 7443})
-    waiting = app.start("run-graph")
-    eventually(lambda: app.get("service", "tenant")["spec"]["type"] == "LoadBalancer")
-    status = {"status": {"loadBalancer": {"ingress": [{"ip": NODE_IP}]}}}
-    app.kubectl("patch", "service/tenant", "--subresource=status", f"--patch={json.dumps(status)}")
-    output = waiting.communicate()
-    assert waiting.returncode == 0, output
-    assert seen() == (f"https://{NODE_IP}:7443", uid)
-
-    fixed = {
-        "type": "LoadBalancer",
-        "port": 7443,
-        "address": NODE_IP,
-        "address_as_external_ip": True,
-    }
-    write(versions[1], service=fixed)
-    app.run()
-    spec = app.get("service", "tenant")["spec"]
-    assert (spec["loadBalancerIP"], spec["externalIPs"]) == (NODE_IP, [NODE_IP])
-
     for change, cause in (
         ({"version": "1.36.0"}, "cannot go from v1.34.3 to v1.36.0 in one step"),
         ({"service_range": "10.97.0.0/16"}, "cannot change from 10.96.0.0/16"),
         ({"etcd_version": "3.5.21-0"}, "etcd cannot go from 3.6.5-0 to 3.5.21-0"),
     ):
-        write(**{"version": versions[1], "service": fixed} | change)
-        assert cause in app.run(status=1).steps["tenant/service"]["reason"]
-    assert seen() == (f"https://{NODE_IP}:7443", uid)
+        assert cause in tenant.write(**change).run(status=1).steps["tenant/service"]["reason"]
+    assert tenant.data == data
+
+
+@pytest.mark.node
+@pytest.mark.heavy("hosted")
+def test_data_outlasts_every_change_of_exposure(app, tenant):
+    tenant.write().run()
+    data = tenant.data
+    # The port is in the low band, which the cluster never gives to other tests' services.
+    marks = {"labels": {"tier": "api"}, "annotations": {"owner": "me"}}
+    tenant.write(service={"type": "NodePort", "port": 30043, "address": NODE_IP, **marks}).run()
+    assert (tenant.server, tenant.data) == (f"https://{NODE_IP}:30043", data)
+    service = app.get("service", "tenant")
+    assert all(marks[part].items() <= service["metadata"][part].items() for part in marks)
+    [port] = service["spec"]["ports"]
+    assert (port["port"], port["nodePort"]) == (30043, 30043)
+
+    # No controller gives addresses here, so the test does, once the run waits for one.
+    balanced = {"type": "LoadBalancer", "port": 7443}
+    waiting = tenant.write(service=balanced).start("run-graph")
+    eventually(lambda: app.get("service", "tenant")["spec"]["type"] == "LoadBalancer")
+    status = {"status": {"loadBalancer": {"ingress": [{"ip": NODE_IP}]}}}
+    app.kubectl("patch", "service/tenant", "--subresource=status", f"--patch={json.dumps(status)}")
+    output = waiting.communicate()
+    assert waiting.returncode == 0, output
+    assert (tenant.server, tenant.data) == (f"https://{NODE_IP}:7443", data)
+
+    tenant.write(service=balanced | {"address": NODE_IP, "address_as_external_ip": True}).run()
+    spec = app.get("service", "tenant")["spec"]
+    assert (spec["loadBalancerIP"], spec["externalIPs"]) == (NODE_IP, [NODE_IP])
+    assert (tenant.server, tenant.data) == (f"https://{NODE_IP}:7443", data)
 
 
 def test_a_host_without_nodes_is_refused(spare_app):

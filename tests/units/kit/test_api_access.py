@@ -4,6 +4,7 @@ import socket
 import ssl
 from base64 import b64decode, b64encode
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from threading import Thread
 
 import pytest
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from benchmarks.api_faults import at_random
 from stackwire import Secret, StackwireError
 from stackwire_units.kit.certificates import KeyPair, Subject, issue
-from stackwire_units.kit.k8s.access.api import Api
+from stackwire_units.kit.k8s.access.api import Api, api_for
 from stackwire_units.kit.k8s.access.authentication import authenticate
 from stackwire_units.kit.k8s.access.kubeconfig import Kubeconfig
 from stackwire_units.kit.k8s.access.proxies import ambient_proxy
@@ -107,3 +108,14 @@ def test_a_server_that_throttles_a_quarter_of_requests_is_waited_for(
     assert spare_app.names() == ["keys", "web", "web"]
     spare_app.destroy()
     assert (spare_app.names(), faulty.faults > 10) == ([], True)
+
+
+def test_a_watch_yields_each_change_as_it_comes(spare_app):
+    api = api_for(Path(spare_app.cluster.kubeconfig).read_text())
+    path = api.path("v1", "ConfigMap", spare_app.namespace)
+    api.create(path, {"metadata": {"name": "watched"}})
+    changes = api.changes(path, 600, fieldSelector="metadata.name=watched")
+    assert next(changes)[0] == "ADDED"
+    api.delete(f"{path}/watched")
+    change, live = next(changes)
+    assert (change, live["metadata"]["name"]) == ("DELETED", "watched")

@@ -1,9 +1,11 @@
+from base64 import b64encode
+
 import pytest
 
 from stackwire import Invalid
 from stackwire.document.files import files_under
 from stackwire.kit.documents import parse_manifests
-from stackwire.values.copies import telling_annotations, without_copies
+from stackwire.values.copies import holds_any, telling_annotations, without_copies
 
 
 def read(body, kind="Thing"):
@@ -72,3 +74,18 @@ def test_a_folders_files_include_those_behind_links_and_a_loop_ends(tmp_path):
     (tmp_path / "chart/linked").symlink_to("../sub")
     (tmp_path / "sub/back").symlink_to("../chart")
     assert list(files_under(tmp_path / "chart")) == [tmp_path / "chart/linked/file"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "key: |\n    first line of it\n    second&line x",
+        '{"key":"first line of it\\nsecond\\u0026line x"}',
+        "?key=second%26line+x",
+        "<key>second&amp;line x</key>",
+        b64encode(b'{"key":"second\\u0026line x"}').decode(),
+    ],
+)
+def test_a_secret_is_found_however_a_template_has_spelt_it(text):
+    assert holds_any(text, ["first line of it\nsecond&line x"])
+    assert not holds_any(text, ["first line of another\nthird&line x"])

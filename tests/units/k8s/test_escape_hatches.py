@@ -126,6 +126,7 @@ def test_a_helm_release_is_installed_upgraded_and_removed(app, chart, monkeypatc
     assert app.names() == []
 
 
+@pytest.mark.heavy("helm")
 def test_helm_values_can_be_emptied_and_removed(app, chart):
     (app.folder / "chart/values.yaml").write_text("{text: default, password: default, list: [1]}")
     chart("secret", "")
@@ -147,6 +148,7 @@ def test_helm_values_can_be_emptied_and_removed(app, chart):
 
 
 @pytest.mark.parametrize("then", ["run", "destroy"])
+@pytest.mark.heavy("helm")
 def test_a_killed_helm_install_converges(app, chart, monkeypatch, then):
     monkeypatch.setenv("PASSWORD", "hunter22")
     chart(

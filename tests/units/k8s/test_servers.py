@@ -1,64 +1,21 @@
-import json
 from itertools import pairwise
 
 import pytest
-import yaml
 
 from tests.support import host_files
-from tests.support.lab import KUBEADM, NODE_ARGS, new_key
-from tests.support.project import REPOSITORY, eventually, instance, web
-
-CONTROL_PLANE = ("pause", "proxy", "dns", "etcd", "control-plane")
-WORKER = ("pause", "proxy", "dns", "busybox", "traefik")
-SOME_SERVER = instance(
-    "ssh.existing-server", endpoint="192.0.2.1", key="key", host_key="ssh-ed25519 AAAAC3"
+from tests.support.lab import new_key
+from tests.support.project import eventually, web
+from tests.support.servers import (
+    CONTROL_PLANE,
+    SOME_SERVER,
+    WORKER,
+    balancer,
+    control_plane,
+    kubectl,
+    nodes,
+    pool,
+    traces,
 )
-
-
-def balancer(server, *backends, **args):
-    return instance("net.load-balancer", {"server": server, "backends": list(backends)}, **args)
-
-
-def control_plane(*servers, settings=None, **args):
-    basics = NODE_ARGS | {"version": host_files.VERSION, "kubeadm": KUBEADM}
-    return instance(
-        "k8s.cluster", {"load_balancer": "api", "servers": list(servers)}, settings, **basics | args
-    )
-
-
-def pool(*servers, **args):
-    return instance(
-        "k8s.node-pool", {"cluster": "control-plane", "servers": list(servers)}, **NODE_ARGS | args
-    )
-
-
-def kubectl(site, *command, status=0):
-    return site(
-        "terminal",
-        "control-plane",
-        "--",
-        "kubectl",
-        "--request-timeout=10s",
-        *command,
-        status=status,
-    ).out
-
-
-def nodes(site):
-    return kubectl(
-        site, "get", "nodes", "-ojsonpath={.items[*].metadata.name}", status=None
-    ).split()
-
-
-def traces(server):
-    """What a cluster or a load balancer would have left on it."""
-    look = """
-    find /etc/kubernetes /etc/stackwire /etc/cni /etc/systemd/system \\
-      /var/lib/stackwire /var/lib/etcd ! -type d
-    pgrep -l 'kube|haproxy|etcd'; iptables-save | grep -e KUBE -e 10.244.0.0/16
-    ip route | grep 10.244
-    """
-    return server.run("sh", "-c", look, check=False).splitlines()
 
 
 def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
@@ -138,116 +95,6 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     )
     site.destroy()
     assert traces(front) == []
-
-
-@pytest.mark.long
-@pytest.mark.heavy("servers")
-def test_servers_become_a_cluster_that_serves_hello_and_are_left_reusable(site, lab):
-    head, first, second = (
-        lab.server("control-1", *CONTROL_PLANE),
-        *(lab.server(f"worker-{n}", *WORKER) for n in "12"),
-    )
-    example = yaml.safe_load((REPOSITORY / "examples/servers/graph.yaml").read_text())["instances"]
-    example |= {
-        head.name: head.instance(),
-        first.name: first.instance(user="ops"),
-        second.name: second.instance(),
-    }
-    example["web"]["args"]["termination_grace"] = 0
-
-    def write(**changed):
-        usual = {
-            "control-plane": control_plane("control-1"),
-            "cluster": pool("worker-1", labels={"pool": "web"}, drain_timeout=10),
-        }
-        return site.write(
-            **example | usual | {name.replace("_", "-"): body for name, body in changed.items()}
-        )
-
-    too_small = write(control_plane=control_plane("control-1", node_size={"cpus": 999})).preview(
-        status=1
-    )
-    assert "CPUs, and needs 999" in too_small.steps["control-plane"]["reason"]
-    plan = write().preview()
-    assert set(plan.changed.values()) == {"create"}
-    assert [change["object"] for change in plan.steps["site"]["changes"]] == [
-        "Ingress default/site"
-    ]
-    assert traces(head) == []
-
-    # On a busy machine, a first try may not get as far as the server.
-    write(control_plane=control_plane("control-1", settings={"timeout": 8}))
-    eventually(lambda: "control-1" in site.run(status=1).steps["control-plane"]["reason"], 120)
-    write().run()
-    eventually(lambda: lab.page(first.address, "hello.localhost") == "hello")
-    assert kubectl(site, "get", "nodes", "--selector=pool=web", "-oname") == "node/worker-1\n"
-    assert "bootstrap-token" not in kubectl(site, "get", "secrets", "--all-namespaces")
-    assert site.run().changed == {}
-    assert not any(b"client-key-data" in text for text in site.files().values())
-
-    # conda-forge's CoreDNS is too old for one block of kubeadm's settings. A lookup then crosses
-    # from node to node.
-    corefile = {"data": {"Corefile": ".:53 {\n health\n ready\n kubernetes cluster.local\n}\n"}}
-    kubectl(
-        site,
-        "patch",
-        "configmap/coredns",
-        "--namespace=kube-system",
-        f"--patch={json.dumps(corefile)}",
-    )
-    on_head = {"spec": {"template": {"spec": {"nodeName": "control-1"}}}}
-    kubectl(
-        site,
-        "patch",
-        "deployment/coredns",
-        "--namespace=kube-system",
-        f"--patch={json.dumps(on_head)}",
-    )
-    by_name = ["timeout", "3", "wget", "-qO-", "http://web-service.default.svc.cluster.local:8080"]
-    eventually(lambda: site("terminal", "web", "--", *by_name, status=None).out == "hello\n")
-
-    refused = write(cluster=pool("worker-1", "worker-2", storage_size="999Ti")).run(status=1)
-    assert "worker-2 has" in refused.steps["cluster"]["reason"]
-    assert traces(second) == []
-    moved = write(api=balancer("control-1", "control-1", port=8443)).run(status=1)
-    assert (
-        f"endpoint: {head.address}:443 → {head.address}:8443"
-        in moved.steps["control-plane"]["reason"]
-    )
-    assert moved.results["api"] == "blocked"
-
-    kubectl(site, "create", "pdb", "hold", "--selector=stackwire/workload=web", "--min-available=2")
-    spare = pool("worker-2", labels={"pool": "spare"})
-    held = write(cluster=spare).run(status=1)
-    assert "disruption budget" in held.steps["cluster"]["reason"]
-    assert nodes(site) == ["control-1", "worker-1", "worker-2"]
-    kubectl(site, "delete", "pdb", "hold")
-    site.run()
-    assert nodes(site) == ["control-1", "worker-2"]
-    assert traces(first) == []
-    eventually(lambda: lab.page(second.address, "hello.localhost") == "hello")
-
-    # As on a slow server, where kubeadm is done before the kubelet has registered.
-    old_range = kubectl(site, "get", "node/worker-2", "-ojsonpath={.spec.podCIDR}")
-    second.run("systemctl", "stop", "kubelet")
-    kubectl(site, "delete", "node/worker-2")
-    waiting = site.start("run-graph", "--force", "--only=cluster")
-    assert any("waiting for worker-2 to register" in line for line in waiting.stderr)
-    second.run("systemctl", "start", "kubelet")
-    output = waiting.communicate()
-    assert waiting.returncode == 0, output
-    assert kubectl(site, "get", "nodes", "--selector=pool=spare", "-oname") == "node/worker-2\n"
-    assert kubectl(site, "get", "node/worker-2", "-ojsonpath={.spec.podCIDR}") != old_range
-    example["web"]["args"]["env"]["GREETING"] = "again"
-    write(cluster=spare).run()
-    eventually(lambda: site("terminal", "web", "--", *by_name, status=None).out == "again\n")
-
-    gone = site.destroy().err
-    order = [gone.index(f"{name}: deleted") for name in ("web", "cluster", "control-plane", "api")]
-    assert order == sorted(order)
-    assert traces(head) + traces(second) == []
-    write().run("--only=cluster")
-    assert nodes(site) == ["control-1", "worker-1"]
 
 
 @pytest.mark.heavy("ha")
