@@ -1,12 +1,16 @@
-"""Writes the unit reference and the designer's key map from their declarations."""
+"""Writes the references of units, of the kit and of the designer's keys from their declarations."""
 
+import inspect
 import json
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
+from scripts import api_reference
+from stackwire import Entity, apps, k8s, net, ssh, traefik
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.describe import FieldDescription, describe
+from stackwire.catalogue.describe import FieldDescription, describe, fields_of
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -15,7 +19,10 @@ _NOTICE = "<!-- Written by `make docs`. Edit the declarations instead. -->"
 
 def pages() -> dict[Path, str]:
     return {
-        DOCS / "unit-reference.md": "\n".join([*_units(), ""]),
+        DOCS / "unit-reference.md": "\n".join([*_units(), *_entities(), ""]),
+        DOCS / "kit-reference.md": "\n".join(
+            [f"# Kit reference\n\n{_NOTICE}", *api_reference.lines(), ""]
+        ),
         DOCS / "keys.md": "\n".join([*_keys(), ""]),
     }
 
@@ -43,6 +50,24 @@ def _units() -> Iterator[str]:
     ):
         yield f"\n### {name}"
         yield from _table("field", fields)
+
+
+def _entities() -> Iterator[str]:
+    yield "\n## Entities\n\nWhat travels on wires. One fits every input that takes a base of it."
+    entities = {
+        value: f"{package.__name__}.{name}"
+        for package in (k8s, net, ssh, traefik, apps)
+        for name in package.__all__
+        if isinstance(value := getattr(package, name), type) and issubclass(value, Entity)
+    }
+    for entity, class_name in sorted(entities.items(), key=lambda item: item[0].entity_type):
+        base: Any = entity.__base__
+        kinship = f", a `{base.entity_type}`" if base in entities else ""
+        doc = inspect.cleandoc(entity.__doc__ or "")
+        yield f"\n### Entity {entity.entity_type}\n\n`{class_name}`{kinship}. {doc}".rstrip()
+        inherited = base.model_fields if base in entities else {}
+        own = [field for field in fields_of(entity) if field["name"] not in inherited]
+        yield from _table("field", own)
 
 
 def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:

@@ -15,9 +15,18 @@ from tests.support.project import COMMAND, REPOSITORY, stackwire
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
-def test_the_manuals_unit_test_passes():
-    _, snippet = blocks("docs/python.md", "python")
-    exec(snippet)
+@pytest.fixture
+def guide(tmp_path):
+    """A folder with the files of the guide to writing units, as their first lines name them."""
+    for block in blocks("docs/writing-units.md", "(?:python|yaml)"):
+        if block.startswith("# "):
+            (tmp_path / block.split()[1]).write_text(block)
+    return tmp_path
+
+
+def test_the_guides_own_tests_pass(guide):
+    done = subprocess.run([COMMAND.with_name("pytest")], cwd=guide, capture_output=True, text=True)
+    assert "2 passed" in done.stdout, done.stdout
 
 
 def test_generated_pages_are_current():
@@ -79,6 +88,13 @@ def test_the_tutorial(shell):
     ]
     assert re.search(".*".join(map(re.escape, marks)), said, re.DOTALL), said
     assert "not-so-secret" not in said
+
+
+@pytest.mark.node
+@pytest.mark.heavy("docs")
+def test_the_guides_unit_serves_its_page(guide, shell):
+    said = shell(*blocks("docs/writing-units.md"))
+    assert re.search("What the page says.*All about us\n.*deleted", said, re.DOTALL), said
 
 
 @pytest.mark.cluster

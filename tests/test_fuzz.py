@@ -27,7 +27,9 @@ GRAPHS = {
     if "local" not in str(path)
 }
 MANIFESTS = list(
-    filter(None, yaml.safe_load_all((REPOSITORY / "tests/cli/awkward.yaml").read_text()))
+    filter(
+        None, yaml.safe_load_all((REPOSITORY / "tests/designer/importing/awkward.yaml").read_text())
+    )
 )
 WORDS = [
     "",

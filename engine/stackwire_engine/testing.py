@@ -18,6 +18,7 @@ from stackwire import (
     Problem,
     Secret,
     StackwireError,
+    Terminal,
     Unit,
 )
 from stackwire.contract.composite import A, Declaration, I, O
@@ -48,6 +49,8 @@ class Simulation(Generic[T]):
     """Of a composite or a graph, that of each instance under its name."""
     warnings: list[str]
     """Of a composite or a graph, each begins with its instance's name."""
+    terminals: dict[str, Terminal] = field(default_factory=dict)
+    """By name. Of a composite or a graph, by `INSTANCE/NAME`."""
 
 
 @overload
@@ -69,10 +72,12 @@ def simulate(
     What `check` would refuse is refused here too, all at once. A Helm release gives its chart's
     objects. A graph's secrets are not read: a fixed text stands in for each.
 
-    cluster = simulate(ExistingClusterUnit).outputs.cluster
-    inputs = WorkloadUnit.Inputs(cluster=cluster)
-    web = simulate(WorkloadUnit, WorkloadUnit.Args(image="nginx"), inputs, id="web")
-    assert web.objects["Deployment default/web"]["spec"]["replicas"] == 1
+    For example:
+
+        cluster = simulate(ExistingClusterUnit).outputs.cluster
+        inputs = WorkloadUnit.Inputs(cluster=cluster)
+        web = simulate(WorkloadUnit, WorkloadUnit.Args(image="nginx"), inputs, id="web")
+        assert web.objects["Deployment default/web"]["spec"]["replicas"] == 1
     """
     if isinstance(unit, Graph):
         return _simulate_graph(unit)
@@ -126,7 +131,9 @@ def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
         f"{resource_type.rpartition(':')[2]} {name}": map_leaves(fields, _revealed)
         for (resource_type, name), fields in declared.resources.items()
     }
-    return Simulation(outputs, objects, declared.findings.status, declared.findings.warnings)
+    findings = declared.findings
+    terminals = {name: Terminal.model_validate(each) for name, each in findings.terminals.items()}
+    return Simulation(outputs, objects, findings.status, findings.warnings, terminals)
 
 
 def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:
@@ -135,6 +142,11 @@ def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:
         {label: fields for part in parts.values() for label, fields in part.objects.items()},
         {name: part.status for name, part in parts.items()},
         [f"{name}: {warning}" for name, part in parts.items() for warning in part.warnings],
+        {
+            f"{instance}/{name}": terminal
+            for instance, part in parts.items()
+            for name, terminal in part.terminals.items()
+        },
     )
 
 

@@ -3,6 +3,7 @@
 import stackwire
 from stackwire import Composite, Context, Parts, Unit
 from stackwire.k8s import Cluster, ConfigMap, Service, WorkloadUnit
+from stackwire_units import kit
 
 
 class Banner(ConfigMap, type="acme.banner"):
@@ -11,7 +12,7 @@ class Banner(ConfigMap, type="acme.banner"):
     title: str
 
 
-class BannerUnit(Unit, type="acme.banner"):
+class BannerUnit(Unit, type="acme.banner", category="Acme"):
     """A page with a title."""
 
     class Args(stackwire.Args):
@@ -26,31 +27,19 @@ class BannerUnit(Unit, type="acme.banner"):
 
 
 def program(ctx: Context[BannerUnit]) -> BannerUnit.Outputs:
-    # Imported here, so that `check` and the designer do not load Pulumi.
-    from stackwire_units.kit.k8s.objects import Objects
-
     cluster = ctx.inputs.cluster
     title = ctx.args.title
-    metadata = {"namespace": cluster.namespace, "name": ctx.id}
-    page = {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": metadata,
-        "data": {"index.html": title},
-    }
-    Objects(ctx, cluster).apply(page)
+    place = kit.Placement(cluster, cluster.namespace)
+    data = {"index.html": title}
+    page = kit.manifest("v1", "ConfigMap", place.namespace, ctx.id, data=data)
+    kit.Objects(ctx, cluster).apply(page)
     banner = Banner(
-        cluster=cluster,
-        namespace=cluster.namespace,
-        name=ctx.id,
-        keys=["index.html"],
-        checksum=title,
-        title=title,
+        **place.located(ctx.id), keys=list(data), checksum=kit.checksum(data), title=title
     )
     return BannerUnit.Outputs(banner=banner)
 
 
-class NoticeBoardUnit(Composite, type="acme.notice-board"):
+class NoticeBoardUnit(Composite, type="acme.notice-board", category="Acme"):
     """A banner, and a server for it."""
 
     class Args(BannerUnit.Args):
@@ -74,8 +63,7 @@ class NoticeBoardUnit(Composite, type="acme.notice-board"):
             "service": {},
         }
         wires = WorkloadUnit.Inputs(cluster=inputs.cluster, config={"page": banner})
-        return cls.Outputs(
-            service=parts.add(
-                "server", WorkloadUnit, WorkloadUnit.Args.model_validate(settings), wires
-            ).service
+        server = parts.add(
+            "server", WorkloadUnit, WorkloadUnit.Args.model_validate(settings), wires
         )
+        return cls.Outputs(service=server.service)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from stackwire import StackwireError
 from stackwire.graph.dag import Dag, restricted, with_edges
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
@@ -133,7 +132,7 @@ class Applier:
         program = self._program(instance_id, decision)
         deletions = guard.wants.remaining(instance_id, self._deletions(target, program))
         if doubt := guard.doubt(instance_id, deletions):
-            raise StackwireError(doubt)
+            return session.step(instance_id, decision.action, "blocked", doubt)
         guard.insist(instance_id, deletions)
         postponed: frozenset[str] = frozenset()
         if must_wait and not program.recreate:

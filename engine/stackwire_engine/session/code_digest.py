@@ -51,9 +51,11 @@ class CodeDigests:
         folder = graph_folder_of(unit)
 
         def is_own(module: str) -> bool:
+            if module == "stackwire" or f"{module}.".startswith(_SHARED):
+                return False
             top = plain_name(module).partition(".")[0]
             is_local = folder and ((folder / f"{top}.py").is_file() or (folder / top).is_dir())
-            return (top in packages or bool(is_local)) and not f"{module}.".startswith(_SHARED)
+            return top in packages or bool(is_local)
 
         found: dict[str, SourceFile] = {}
         seen: set[Import] = set()

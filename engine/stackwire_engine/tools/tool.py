@@ -16,7 +16,9 @@ from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
 
 
 @dataclass(frozen=True)
-class Program:
+class Executable:
+    """A tool as it was found on this machine."""
+
     path: Path
     origin: str
     env: dict[str, str] = field(default_factory=dict)
@@ -34,18 +36,18 @@ class Tool:
     remedy: str = ""
     """What to do where no source has it, if not to put it on PATH."""
 
-    def find(self) -> Program | None:
+    def find(self) -> Executable | None:
         if self.accepted and (on_path := shutil.which(self.name)):
-            program = Program(Path(on_path).absolute(), "PATH")
+            program = Executable(Path(on_path).absolute(), "PATH")
             lowest, beyond = map(_numbers, self.accepted)
             if lowest <= _numbers(self.version_of(program)) < beyond:
                 return program
         return next(filter(None, map(self._cached, self.sources)), None)
 
-    def ensure(self, progress: Progress) -> Program:
+    def ensure(self, progress: Progress) -> Executable:
         return self.find() or self._get(progress, self.find)
 
-    def ensure_best(self, progress: Progress) -> Program:
+    def ensure_best(self, progress: Progress) -> Executable:
         """Like `ensure`, but a program that was built for want of its release is given another
         chance of that.
         """
@@ -54,7 +56,7 @@ class Tool:
             return found
         return self._get(progress, lambda: None)
 
-    def _get(self, progress: Progress, find_again: Callable[[], Program | None]) -> Program:
+    def _get(self, progress: Progress, find_again: Callable[[], Executable | None]) -> Executable:
         failures = []
         waiting = f"Waiting for another Stackwire, to install {self.name}"
         # Tools from one kind of source share its package index, and so they share a lock.
@@ -83,7 +85,7 @@ class Tool:
             "If a source is only out of reach, run again."
         )
 
-    def version_of(self, program: Program) -> str:
+    def version_of(self, program: Executable) -> str:
         try:
             done = subprocess.run(
                 [program.path, *self.version_args],
@@ -97,12 +99,14 @@ class Tool:
         match = re.search(rb"\d+\.\d+\.\d+", done.stdout + done.stderr)
         return match[0].decode() if match else ""
 
-    def _cached(self, source: Source) -> Program | None:
+    def _cached(self, source: Source) -> Executable | None:
         folder = tools_folder() / source.folder_name
         path = source.program(folder, self.name)
-        return Program(path, source.origin, source.environment(folder)) if path.exists() else None
+        return (
+            Executable(path, source.origin, source.environment(folder)) if path.exists() else None
+        )
 
-    def _install(self, source: Source, progress: Progress) -> Program:
+    def _install(self, source: Source, progress: Progress) -> Executable:
         def report(step: str) -> None:
             progress(
                 step
@@ -122,7 +126,9 @@ class Tool:
             staging.rename(final)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-        return Program(source.program(final, self.name), source.origin, source.environment(final))
+        return Executable(
+            source.program(final, self.name), source.origin, source.environment(final)
+        )
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -15,22 +15,29 @@ def field_docs(model: type[BaseModel]) -> dict[str, str]:
 
     Pydantic can do this too, but it would parse the source at every import.
     """
-    docs = {}
+    docs: dict[str, str] = {}
     for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
         try:
             [definition] = ast.parse(dedent(inspect.getsource(base))).body
         except (OSError, TypeError):
             continue
-        for statement, following in pairwise(getattr(definition, "body", [])):
-            if name := _field_name(statement):
-                match following:
-                    case ast.Expr(value=ast.Constant(value=str(doc))):
-                        docs[name] = " ".join(doc.split())
+        docs |= docs_in(getattr(definition, "body", []))
     return docs
 
 
-def _field_name(statement: ast.stmt) -> str | None:
+def docs_in(body: list[ast.stmt]) -> dict[str, str]:
+    """Return the string below each assignment in the body of a class or a module."""
+    docs = {}
+    for statement, following in pairwise(body):
+        if name := _assigned_name(statement):
+            match following:
+                case ast.Expr(value=ast.Constant(value=str(doc))):
+                    docs[name] = " ".join(doc.split())
+    return docs
+
+
+def _assigned_name(statement: ast.stmt) -> str | None:
     match statement:
-        case ast.AnnAssign(target=ast.Name(id=name)):
+        case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
             return name
     return None

@@ -11,6 +11,8 @@ CLAIMS: "Registry[Claim]" = Registry("claim")
 
 
 class Ownership(Enum):
+    """Whose an object is, as `Claim.ownership` finds it."""
+
     ABSENT = auto()
     OURS = auto()
     FOREIGN = auto()

@@ -67,6 +67,7 @@ class Composite(Unit, type="stackwire.composite"):
 
     @classmethod
     def compose(cls, parts: Parts, args: Any, inputs: Any) -> Outputs:
+        """Add the children to `parts`, and return those of their outputs that are passed on."""
         raise Invalid(f"the composite {cls.unit_type} has no `compose` method", "Give it one.")
 
 

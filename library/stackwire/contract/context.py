@@ -76,10 +76,12 @@ class Context(Generic[T_co]):
 
     @property
     def args(self: "Context[_DeclaresArgs[T]]") -> T:
+        """The instance's args, checked, and with their secrets read."""
         return cast(T, self._setting.args)
 
     @property
     def inputs(self: "Context[_DeclaresInputs[T]]") -> T:
+        """The entities on the instance's wires."""
         return cast(T, self._setting.inputs)
 
     @property
@@ -127,6 +129,7 @@ class Context(Generic[T_co]):
         self._report.terminals[name] = terminal
 
     def logs(self, logs: Logs) -> None:
+        """Offer the command behind `stackwire logs`."""
         self._report.logs = logs
 
     def progress(self, message: str) -> None:
@@ -137,9 +140,11 @@ class Context(Generic[T_co]):
         self._setting.on_progress(message)
 
     def warn(self, message: str) -> None:
+        """Add a warning to the instance's step, in plans and in runs."""
         self._report.warnings.append(message)
 
     def claim(self, claim: Claim) -> None:
+        """Say that the program makes an object. `Objects` does this for Kubernetes."""
         self._report.claims.append(claim)
 
     def credential(self, label: str, content: Late[str]) -> Credential:
@@ -155,8 +160,9 @@ class Context(Generic[T_co]):
         *,
         keep: Callable[[str], bool] = lambda _: True,
     ) -> Secret:
-        """Return a secret that is made on the first run, and is the same on every later one for
-        which `keep` holds.
+        """Return a secret that is made on the first run, and is the same on every later one.
+
+        It is made anew once `keep` is false of it.
         """
         if name not in self._report.generated:
             earlier = self._setting.previous.generated.get(name)
@@ -173,8 +179,7 @@ class Context(Generic[T_co]):
         self._report.due = min(moment, self._report.due or moment)
 
     def identify(self, facts: Mapping[str, str], new_id: str) -> str:
-        """Say what a lookup has found, so that the engine can refuse a run if it has become
-        something else.
+        """Say what a lookup has found. The engine refuses a run if that has become another thing.
 
         `facts` go from most to least telling; the first that both runs know decides. Returns the id
         that the thing was given when it was first seen, or `new_id` if it is new.
@@ -192,7 +197,5 @@ def earlier_claim(ctx: Context[Any], key: str) -> Claim | None:
 
 
 def rely_on(ctx: Context[Any], key: str) -> None:
-    """Say that the program needs an object that it does not make, so that no other instance deletes
-    it.
-    """
+    """Say that the program needs another's object, so that no instance deletes it."""
     ctx._report.looked_up.append(key)

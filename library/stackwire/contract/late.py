@@ -36,12 +36,15 @@ if TYPE_CHECKING:
     Late: TypeAlias = T | Output[T]
 else:
     Late = Annotated[T, WrapValidator(_admit_pending)]
+    """A field that only a deploy can tell. It takes a literal, or a Pulumi output."""
 
 
 def when_known(compute: Callable[..., T], *values: Any) -> "Late[T]":
     """Compute from late values: at once if all are literals, else as soon as they are known.
 
-    url = when_known("http://{}:{}".format, endpoint.host, endpoint.port)
+    For example:
+
+        url = when_known("http://{}:{}".format, endpoint.host, endpoint.port)
     """
     if any(value is UNKNOWN for value in values):
         return cast("Late[T]", UNKNOWN)

@@ -27,9 +27,11 @@ class Model(BaseModel):
 class Entity(Model):
     """A value that travels on a wire. It fits every input that takes its class or a base of it.
 
-    class Database(Entity, type="acme.database"):
-        name: str
-        address: Late[str]
+    For example:
+
+        class Database(Entity, type="acme.database"):
+            name: str
+            address: Late[str]
     """
 
     entity_type: ClassVar[str] = "entity"
@@ -42,8 +44,7 @@ class Entity(Model):
     @model_validator(mode="before")
     @classmethod
     def _read_as_base(cls, data: Any) -> Any:
-        # A type tag survives decoding only where its class is not loaded: keep what this base
-        # knows.
+        # A type tag is left only where its class is not loaded. Keep what this base knows.
         if isinstance(data, dict) and TYPE_KEY in data:
             return {name: value for name, value in data.items() if name in cls.model_fields}
         return data

@@ -34,13 +34,16 @@ class Secret:
 
     @classmethod
     def from_env(cls, name: str) -> Self:
+        """Refer to an environment variable."""
         return cls(None, source=SecretSource("env", name))
 
     @classmethod
     def from_file(cls, path: str) -> Self:
+        """Refer to a file, by its path from the graph's folder."""
         return cls(None, source=SecretSource("file", path))
 
     def reveal(self) -> str:
+        """Return the text. Only a program can."""
         if self._text is None:
             raise StackwireError(
                 "this secret has not been read", "Secrets are read when the graph runs."

@@ -70,8 +70,9 @@ class _Ports(Model):
 
 
 class Inputs(_Ports):
-    """Where wires end: `T` takes one, `T | None` at most one, `list[T]` many, `dict[str, T]` named
-    ones.
+    """Where wires end.
+
+    `T` takes one, `T | None` at most one, `list[T]` many, and `dict[str, T]` named ones.
     """
 
 
@@ -82,11 +83,13 @@ class Outputs(_Ports):
 class Unit:
     """Declares a unit, by three nested classes. Its program is an ordinary function.
 
-    class Greeting(Unit, type="acme.greeting"):
-        class Args(stackwire.Args):
-            text: str = "hello"
+    For example:
 
-    def program(ctx: Context[Greeting]) -> Greeting.Outputs: ...
+        class Greeting(Unit, type="acme.greeting"):
+            class Args(stackwire.Args):
+                text: str = "hello"
+
+        def program(ctx: Context[Greeting]) -> Greeting.Outputs: ...
 
     `program` names that function: `name` in the declaring module, or `module:name`. A `lookup` only
     reads the world. Its program makes no resources and runs, without Pulumi, at the start of every

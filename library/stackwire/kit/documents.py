@@ -16,6 +16,7 @@ class SourcedManifest(NamedTuple):
 
 
 def manifest_fault(document: object) -> str | None:
+    """Return why a document is not a Kubernetes object, or None if it is one."""
     if not isinstance(document, dict):
         return "it is not a map"
     metadata = document.get("metadata")
@@ -32,6 +33,7 @@ def manifest_fault(document: object) -> str | None:
 
 
 def read_manifests(paths: Iterable[Path]) -> Iterator[SourcedManifest]:
+    """Yield each manifest in these files and folders, as `(origin, content)`."""
     for path in paths:
         in_folder = sorted(
             file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json")

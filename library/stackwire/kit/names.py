@@ -44,9 +44,11 @@ def _check_ip(text: str) -> str:
 _LOWER = "lower-case letters, digits and inner '-'"
 
 DnsLabel = Annotated[str, _rule("the name", _LABEL, 63, f"Use at most 63 {_LOWER}.")]
+"""A name with no dots, such as a namespace's."""
 DnsName = Annotated[
     str, _rule("the name", _SUBDOMAIN, 253, f"Use {_LOWER}, with dots between the parts.")
 ]
+"""A name that may have dots, such as most objects'."""
 _WORD = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 LabelKey = Annotated[
     str,
@@ -57,6 +59,7 @@ LabelKey = Annotated[
         "Write it like app or example.com/tier, with 63 after the '/'.",
     ),
 ]
+"""The key of a label or an annotation."""
 LabelValue = Annotated[
     str, _rule("the label", rf"({_WORD})?", 63, "Use letters, digits and inner '-', '_' and '.'.")
 ]
@@ -64,10 +67,13 @@ DataKey = Annotated[
     str,
     _rule("the key", r"(?!\.\.|\.$)[-._A-Za-z0-9]+", 253, "Use letters, digits, '-', '_' and '.'."),
 ]
+"""A key in a config map or a secret."""
 Image = Annotated[
     str, _rule("the image", r"[!-~]+", 4096, "Write it like nginx:1.27, without spaces.")
 ]
+"""A container image's reference."""
 IpAddress = Annotated[str, AfterValidator(_check_ip)]
+"""An IPv4 or IPv6 address."""
 
 # Controllers append to these names, and the result must fit a label of 63 characters.
 _LIMITS = {"StatefulSet": 52, "CronJob": 52, "release": 53}
@@ -77,10 +83,12 @@ _STARTS_WITH_LETTER = ("Service", "StatefulSet")
 
 
 def object_name_faults(kind: str, instance_id: str, name: str | None) -> Iterator[Invalid]:
-    """Yield what is wrong with the `name` arg, or else the id, as the name of a kind with stricter
-    rules than most.
+    """Yield what is wrong with the name of a workload, a Service or a Helm `release`.
+
+    These kinds have stricter rules than most. The name is the `name` arg, or else the id.
     """
-    at, chosen = (("name",), name) if name else ((), instance_id)
+    at = ("name",) if name else ()
+    chosen = name or instance_id
     remedy = "Choose another name." if name else "Rename the instance, or set `name` in its args."
     if len(chosen) > (limit := _LIMITS.get(kind, _OTHER_LIMIT)):
         yield Invalid(
@@ -102,3 +110,4 @@ def _check_range(text: str) -> str:
 
 
 IpRange = Annotated[str, AfterValidator(_check_range)]
+"""A range of addresses, like `192.0.2.0/24`."""

@@ -9,11 +9,16 @@ from stackwire.k8s.entities.cluster import Cluster, Namespace
 from stackwire.kit.names import DnsLabel, DnsName, LabelKey, LabelValue
 
 Count = Annotated[int, Field(ge=0, lt=2**31)]
+"""A whole number from 0 up, of a size that Kubernetes takes."""
 Labels = dict[LabelKey, LabelValue]
+"""An object's labels."""
 Annotations = dict[LabelKey, Late[str]]
+"""An object's annotations."""
 
 
 class MarkedArgs(stackwire.Args):
+    """The args that `Objects` merges into what a unit makes."""
+
     labels: Labels = {}
     """For all its objects. Those that others put there stay."""
     annotations: Annotations = {}
@@ -25,16 +30,22 @@ class MarkedArgs(stackwire.Args):
 
 
 class ObjectArgs(MarkedArgs):
+    """The args of a unit whose main object has a name of its own."""
+
     name: DnsName | None = None
     """The object's name. By default, the instance's id."""
 
 
 class PlacedArgs(ObjectArgs):
+    """The args of a unit whose objects lie in a namespace."""
+
     namespace: DnsLabel | None = None
     """An existing namespace, if none is wired. By default, the cluster's."""
 
 
 class PlacedInputs(stackwire.Inputs):
+    """The inputs of a unit whose objects lie in a namespace."""
+
     cluster: Cluster | None = None
     """Wire this or a namespace."""
     namespace: Namespace | None = None
@@ -44,6 +55,7 @@ class PlacedInputs(stackwire.Inputs):
 
 
 def placement_faults(args: Any, inputs: PlacedInputs) -> Iterator[Invalid]:
+    """Yield what `PlacedUnit` checks. It is for composites, which cannot derive from that."""
     if not (inputs.cluster or inputs.namespace):
         yield Invalid(
             "the input 'cluster' (k8s.cluster) is not wired",

@@ -44,9 +44,7 @@ def amount_of(quantity: str) -> Decimal:
 
 
 def canonical_quantity(quantity: str) -> str:
-    """Return a quantity as the API server writes it back, so that `0.5` and `500m` are never a
-    difference.
-    """
+    """Return a quantity as the API server writes it back: `0.5` becomes `500m`."""
     size = amount_of(quantity)
     binary = ("Ei", "Pi", "Ti", "Gi", "Mi", "Ki", "") if quantity.endswith("i") else ()
     for suffix in (*binary, *"EPTGMk", "", "m"):
@@ -82,4 +80,6 @@ def _check_cores(quantity: str) -> str:
 _AS_TEXT = BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)
 
 Bytes = Annotated[str, _AS_TEXT, AfterValidator(_check_bytes)]
+"""An amount of memory or storage, like `512Mi`. Slips such as `512m` are refused."""
 Cores = Annotated[str, _AS_TEXT, AfterValidator(_check_cores)]
+"""An amount of CPU, like `250m` or `2`."""

@@ -75,7 +75,11 @@ class L3Endpoint(Entity, type="net.l3-endpoint"):
         describes.
         """
         fields = _fields(text.strip())
-        found = L7Endpoint if "scheme" in fields else L4Endpoint if "port" in fields else L3Endpoint
+        found: type[L3Endpoint] = L3Endpoint
+        if "scheme" in fields:
+            found = L7Endpoint
+        elif "port" in fields:
+            found = L4Endpoint
         endpoint = found(**fields)
         if not isinstance(endpoint, cls):
             example = "https://example.com" if issubclass(cls, L7Endpoint) else "example.com:5432"

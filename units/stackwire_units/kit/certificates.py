@@ -30,24 +30,25 @@ _SIGNING = x509.KeyUsage(
 
 @dataclass(frozen=True)
 class KeyPair:
+    """A private key and its certificate, both in PEM."""
+
     key: Secret
     certificate: str
 
 
 @dataclass(frozen=True)
 class Subject:
+    """Whom a certificate is for."""
+
     common_name: str
     hosts: Sequence[str] = ()
     groups: Sequence[str] = ()
     is_authority: bool = False
 
-    @property
-    def name(self) -> x509.Name:
-        groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in self.groups]
-        return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, self.common_name[:64])])
-
 
 def private_key(ctx: Context[Any], name: str) -> Secret:
+    """Return a P-256 key in PEM, which is made on the instance's first run."""
+
     def make() -> str:
         key = ec.generate_private_key(ec.SECP256R1())
         form = (
@@ -61,6 +62,7 @@ def private_key(ctx: Context[Any], name: str) -> Secret:
 
 
 def public_key(key: Secret) -> str:
+    """Return the public half of such a key, in PEM."""
     form = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     return _loaded(key).public_key().public_bytes(*form).decode()
 
@@ -83,9 +85,8 @@ def key_pair(
             if isinstance(each.value, x509.SubjectAlternativeName)
         ]
         term = certificate.not_valid_after_utc - certificate.not_valid_before_utc
-        is_same = certificate.subject == subject.name and [*(names[0] if names else ())] == _names(
-            subject.hosts
-        )
+        hosts = list(names[0]) if names else []
+        is_same = certificate.subject == _name_of(subject) and hosts == _names(subject.hosts)
         return is_same and term.days == days and datetime.now(UTC) < _renewal(pem)
 
     pem = ctx.generated(
@@ -96,6 +97,7 @@ def key_pair(
 
 
 def expiry(pem: str) -> datetime:
+    """Return when a certificate ends."""
     return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
 
 
@@ -105,12 +107,12 @@ def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> s
     issuer = (
         x509.load_pem_x509_certificate(signer.certificate.encode()).subject
         if signer
-        else subject.name
+        else _name_of(subject)
     )
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
         issuer,
-        subject.name,
+        _name_of(subject),
         own.public_key(),
         x509.random_serial_number(),
         now - _BACKDATING,
@@ -137,6 +139,11 @@ def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> s
             x509.SubjectAlternativeName(_names(subject.hosts)), critical=False
         )
     return builder.sign(signing, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
+
+
+def _name_of(subject: Subject) -> x509.Name:
+    groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in subject.groups]
+    return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name[:64])])
 
 
 def _renewal(pem: str) -> datetime:

@@ -50,7 +50,8 @@ class Painter:
             is_own = (
                 self.emphasis.cursor in (link.source, link.target) or link == self.emphasis.wire
             )
-            level = 2 if is_own else 1 if lit is None or {link.source, link.target} <= lit else 0
+            is_lit = lit is None or {link.source, link.target} <= lit
+            level = 2 if is_own else int(is_lit)
             groups[level, net_of(link)].append((link, path))
         for (level, net), wires in sorted(groups.items(), key=lambda item: item[0][0]):
             style = (

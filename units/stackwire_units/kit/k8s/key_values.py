@@ -16,11 +16,13 @@ from stackwire_units.kit.k8s.manifests import Manifest, manifest
 def secret_manifest(
     namespace: str, name: str, values: Mapping[str, Late[bytes]], kind: str | None = None
 ) -> Manifest:
+    """Return a Secret with these values, which are marked as secret for Pulumi."""
     data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
     return manifest("v1", "Secret", namespace, name, type=kind, data=data)
 
 
 def checksum(content: Any) -> Late[str]:
+    """Return a short checksum of a map. In a pod's annotation, it rolls the pods on a change."""
     return when_known(
         lambda *parts: hashlib.sha256(_spelt_out(parts)).hexdigest()[:16], *_flat(content)
     )

@@ -6,12 +6,13 @@ from stackwire.kit.patching import merge_key
 from stackwire.values.tree import leaves
 
 Manifest = dict[str, Any]
-"""Any value in it may be a Pulumi output, except for its kind, name and namespace."""
+"""An object as it is declared. Any value but its kind, name and namespace may be late."""
 
 
 def manifest(
     api_version: str, kind: str, namespace: str | None, name: str, /, **body: Any
 ) -> Manifest:
+    """Return a manifest with these top-level fields, such as `spec`. Empty ones are left out."""
     metadata = {
         "name": name,
         "namespace": namespace,
@@ -32,6 +33,7 @@ def present(fields: Manifest) -> Manifest:
 
 
 def merged(base: Manifest, overlay: Manifest) -> Manifest:
+    """Return `base` with `overlay` on top. Maps are merged, and anything else is replaced."""
     both = {
         key
         for key, value in overlay.items()

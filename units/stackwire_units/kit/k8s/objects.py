@@ -54,7 +54,8 @@ class Applied:
     def live(self, wait: Callable[[Watch], Live] = Watch.read) -> pulumi.Output[Live]:
         """Return the object as the cluster has it once the wait is over.
 
-        In a preview, known only if it will not change.
+        The instance is not done until then. A preview does not wait: there the result is known
+        only if the object will not change.
         """
 
         async def observe(manifest: Manifest) -> Any:
@@ -71,7 +72,11 @@ class Applied:
 
 
 class Objects:
-    """Makes an instance's objects in one cluster. A program needs just one."""
+    """Makes an instance's objects in one cluster. A program needs just one.
+
+    Each object is claimed, and so is planned, guarded, adopted and recovered as the built-in units'
+    are. `marks` are the unit's args, for their labels, annotations and patch.
+    """
 
     def __init__(
         self, ctx: Context[Any], cluster: Cluster, marks: MarkedArgs | None = None
@@ -103,20 +108,18 @@ class Objects:
 
     @property
     def waits(self) -> bool:
-        """Whether there are pods and controllers to wait for."""
+        """Whether the cluster runs pods and controllers. If not, a wait would never end."""
         return self.cluster.quirks.runs_pods
 
     def marked_by(self, marks: MarkedArgs) -> Self:
-        """Return these objects for a part of the instance that has labels, annotations and a patch
-        of its own.
-        """
+        """Return a copy that takes its labels, annotations and patch from these args."""
         part = copy(self)
         part._marks = marks
         part._labels = self._labels | marks.labels
         return part
 
     def after(self, step: pulumi.Output[Any]) -> Self:
-        """Return these objects for those that must all wait for that step."""
+        """Return a copy whose objects all wait for that step."""
         later = copy(self)
         later._first = (*self._first, step)
         return later

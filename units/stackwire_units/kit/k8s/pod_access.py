@@ -10,9 +10,13 @@ _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
 
 def offer_access(
-    ctx: Context[Any], workload: ExposableWorkload, shells: Mapping[str, str | None]
+    ctx: Context[Any], workload: ExposableWorkload, shells: Mapping[str, str | None] | None = None
 ) -> None:
-    """Offer a workload's logs, and a terminal for each of its containers."""
+    """Offer a workload's logs, and a terminal for each of its `containers`.
+
+    `shells` names a container's shell. By default it is bash, or else sh.
+    """
+    shells = shells or {}
     env = {"KUBECONFIG": workload.cluster.kubeconfig}
     kubectl = ["kubectl", f"--namespace={workload.namespace}"]
     selector = "--selector=" + ",".join(

@@ -7,12 +7,14 @@ from stackwire_units.kit.ssh.remote import AnotherHost, Remote, is_reachable_yet
 
 
 class Mark(NamedTuple):
+    """What a thing on a server bears, to tell whose it is."""
+
     owner: str
     server_id: str
 
 
 class ServerClaim(Claim):
-    """Something on a server."""
+    """The base of claims on things that a program makes on a server."""
 
     server: Server
 
@@ -39,4 +41,5 @@ class ServerClaim(Claim):
         """Return the mark on the thing, or None if it is not there."""
 
     @abstractmethod
-    def take_down(self) -> None: ...
+    def take_down(self) -> None:
+        """Remove the thing from the server."""

@@ -46,6 +46,7 @@ class AnotherHost(StackwireError):
 
 
 def terminal_of(server: Server) -> Terminal:
+    """Return a terminal on the server, for `Context.terminal`."""
     env: dict[str, Any] = {
         "STACKWIRE_SSH_KEY": server.key,
         "STACKWIRE_SSH_HOST": f"server {server.host_key}",
@@ -56,8 +57,9 @@ def terminal_of(server: Server) -> Terminal:
 
 
 def is_reachable_yet(server: Server) -> bool:
-    """Whether the server can be reached now: not offline, nor in a preview of one that is still to
-    be made.
+    """Whether the server can be reached now.
+
+    It cannot offline, nor in a preview of a server that is still to be made.
     """
     late: list[Late[Any]] = [
         server.endpoint.host,
@@ -70,6 +72,8 @@ def is_reachable_yet(server: Server) -> bool:
 
 @dataclass(frozen=True)
 class Remote:
+    """Runs programs on a server, over SSH. Arguments are quoted, and never read by a shell."""
+
     server: Server
     on_wait: Callable[[], None] = lambda: None
     """Called twice a second while a program runs. It may raise, to stop waiting."""
@@ -88,12 +92,15 @@ class Remote:
         return self.run("sh", "-euc", text, "sh", *arguments, stdin=stdin)
 
     def read(self, path: str) -> str | None:
+        """Return a file's text, or None if it is missing or empty."""
         return self.script('[ ! -e "$1" ] || cat "$1"', path) or None
 
     def write(self, path: str, content: str, mode: str = "600") -> None:
+        """Replace a file in one step, and make its folder if need be."""
         self.script(_WRITE, path, mode, stdin=content)
 
     def require(self, *programs: str) -> None:
+        """Raise unless the server has all these programs."""
         listing = self.script(
             'for each; do command -v "$each" >/dev/null || echo "$each"; done', *programs
         )
@@ -104,6 +111,7 @@ class Remote:
             )
 
     def run_as_user(self, *command: str, stdin: str = "") -> str:
+        """Run a program as the user who logs in, and return its output."""
         server = self.server
         with (
             tempfile.TemporaryDirectory() as folder,

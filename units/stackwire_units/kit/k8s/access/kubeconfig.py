@@ -20,6 +20,8 @@ _IN_BASE64 = "YXBpVmVyc2lvb"  # "apiVersion"
 
 @dataclass(frozen=True, repr=False)
 class Kubeconfig:
+    """One context of a kubeconfig, with all that it names."""
+
     context: str
     namespace: str
     cluster: Entry
@@ -27,10 +29,12 @@ class Kubeconfig:
 
     @property
     def server(self) -> str:
+        """The API server's URL."""
         server = str(self.cluster["server"]).rstrip("/")
         return server if "://" in server else f"https://{server}"
 
     def text(self) -> str:
+        """Return a kubeconfig file that holds this context alone."""
         context = {"cluster": "cluster", "user": "user", "namespace": self.namespace}
         return json.dumps(
             {
