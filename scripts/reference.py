@@ -5,10 +5,10 @@ import json
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from scripts import api_reference
-from stackwire import Entity, apps, k8s, net, ssh, traefik
+from stackwire import Entity, Late, Model, apps, k8s, net, ssh, traefik
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.catalogue.describe import FieldDescription, describe, fields_of
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
@@ -36,8 +36,10 @@ def _units() -> Iterator[str]:
             f"| [`{unit['type']}`](#{unit['type'].replace('.', '')}) | "
             f"{unit['doc'].splitlines()[0]} |"
         )
-    for unit in units:
-        yield f"\n## {unit['type']}\n\n{unit['doc']}"
+    names = _public_names()
+    for declared, unit in zip(built_in, units, strict=True):
+        in_python = f"\n\nIn Python: `{names[declared]}`." if declared in names else ""
+        yield f"\n## {unit['type']}\n\n{unit['doc']}{in_python}"
         for heading, fields in (
             ("input", unit["inputs"]),
             ("arg", unit["args"]),
@@ -54,20 +56,33 @@ def _units() -> Iterator[str]:
 
 def _entities() -> Iterator[str]:
     yield "\n## Entities\n\nWhat travels on wires. One fits every input that takes a base of it."
-    entities = {
-        value: f"{package.__name__}.{name}"
-        for package in (k8s, net, ssh, traefik, apps)
-        for name in package.__all__
-        if isinstance(value := getattr(package, name), type) and issubclass(value, Entity)
-    }
+    entities = {each: name for each, name in _public_names().items() if issubclass(each, Entity)}
     for entity, class_name in sorted(entities.items(), key=lambda item: item[0].entity_type):
         base: Any = entity.__base__
         kinship = f", a `{base.entity_type}`" if base in entities else ""
         doc = inspect.cleandoc(entity.__doc__ or "")
         yield f"\n### Entity {entity.entity_type}\n\n`{class_name}`{kinship}. {doc}".rstrip()
         inherited = base.model_fields if base in entities else {}
-        own = [field for field in fields_of(entity) if field["name"] not in inherited]
+        own = [field for field in _marking_late(entity) if field["name"] not in inherited]
         yield from _table("field", own)
+    yield "\n### ServicePort"
+    yield from _table("field", list(_marking_late(k8s.ServicePort)))
+
+
+def _public_names() -> dict[Any, str]:
+    return {
+        value: f"{package.__name__}.{name}"
+        for package in (k8s, net, ssh, traefik, apps)
+        for name in package.__all__
+        if isinstance(value := getattr(package, name), type)
+    }
+
+
+def _marking_late(model: type[Model]) -> Iterator[FieldDescription]:
+    late_rule = get_args(Late)[-1]
+    for field in fields_of(model):
+        is_late = late_rule in model.model_fields[field["name"]].metadata
+        yield {**field, "type": f"{field['type']}, late"} if is_late else field
 
 
 def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:

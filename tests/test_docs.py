@@ -46,6 +46,11 @@ def test_graphs_in_the_manual_are_valid_and_links_lead_somewhere(page, tmp_path)
         for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)
         if not (page.parent / link).exists()
     ] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", text):
+        headings = re.findall(r"^#+ (.*)", (page.parent / (file or page)).read_text(), re.MULTILINE)
+        assert anchor in [
+            re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+        ]
 
 
 def blocks(page, language="sh"):

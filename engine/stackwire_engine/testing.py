@@ -23,6 +23,7 @@ from stackwire import (
 )
 from stackwire.contract.composite import A, Declaration, I, O
 from stackwire.contract.modules import graph_folder_of
+from stackwire.graph.model import review_of
 from stackwire.values.tree import Tree, from_tree, map_leaves, to_tree
 from stackwire_engine.inspect.offline_graph import left_out, run_offline_graph
 from stackwire_engine.inspect.outputs import typed_outputs
@@ -44,6 +45,8 @@ class Simulation(Generic[T]):
     """What only a deploy can tell is `UNKNOWN`. Those of a graph are a map, by instance."""
     objects: dict[str, Manifest]
     """Each resource's inputs, by `KIND NAME`, like `Service default/web`. Secrets are in the clear.
+
+    A later instance's object of the same name, as in another cluster, is `KIND NAME of INSTANCE`.
     """
     status: dict[str, Any]
     """Of a composite or a graph, that of each instance under its name."""
@@ -69,8 +72,8 @@ def simulate(
 ) -> Simulation[Any]:
     """Run a unit, a composite or a whole graph offline.
 
-    What `check` would refuse is refused here too, all at once. A Helm release gives its chart's
-    objects. A graph's secrets are not read: a fixed text stands in for each.
+    Args that `check` would refuse are refused here too, all at once. A Helm release gives its
+    chart's objects. A graph's secrets are not read: a fixed text stands in for each.
 
     For example:
 
@@ -84,7 +87,9 @@ def simulate(
     declaration = cast(type[Unit], unit)
     args = args or declaration.Args()
     inputs = inputs or declaration.Inputs()
-    if faults := list(declaration.check(id, args, inputs)):
+    faults = list(declaration.check(id, args, inputs))
+    remarks = () if faults else declaration.review(args, inputs, lambda _: {})
+    if faults := faults or [each.fault for each in remarks if not each.is_warning]:
         raise GraphError(Problem(unit.unit_type, 0, each.cause, each.remedy) for each in faults)
     if issubclass(declaration, Composite):
         children = _Children(id, "", folder=folder)
@@ -118,6 +123,8 @@ class _Children(Parts):
 
 
 def _simulate_graph(graph: Graph) -> Simulation[dict[str, Outputs]]:
+    if errors := review_of(graph).errors:
+        raise GraphError(errors)
     results = run_offline_graph(graph, graph.instances, left_out)
     if failures := [f"{name}: {each}" for name, each in results.items() if isinstance(each, str)]:
         raise StackwireError("\n".join(failures))
@@ -137,9 +144,13 @@ def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
 
 
 def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:
+    objects: dict[str, Manifest] = {}
+    for instance, part in parts.items():
+        for label, fields in part.objects.items():
+            objects[f"{label} of {instance}" if label in objects else label] = fields
     return Simulation(
         outputs,
-        {label: fields for part in parts.values() for label, fields in part.objects.items()},
+        objects,
         {name: part.status for name, part in parts.items()},
         [f"{name}: {warning}" for name, part in parts.items() for warning in part.warnings],
         {

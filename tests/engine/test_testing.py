@@ -1,10 +1,12 @@
 """`simulate` takes composites, releases and whole graphs."""
 
+from secrets import token_hex
+
 import pytest
 
-from stackwire import UNKNOWN, StackwireError, load
+from stackwire import UNKNOWN, GraphError, StackwireError, load
 from stackwire.apps import WebAppUnit
-from stackwire.k8s import ExistingClusterUnit, HelmReleaseUnit
+from stackwire.k8s import ExistingClusterUnit, HelmReleaseUnit, WorkloadUnit
 from stackwire_engine.testing import simulate
 from tests.support.project import REPOSITORY, instance, placed
 
@@ -54,4 +56,42 @@ def test_a_graph_needs_no_secret_and_names_the_instance_that_fails(project):
     assert list(made.objects["Secret default/keys"]["data"]) == ["token"]
     project.write(cluster=CLUSTER, db=placed("k8s.existing-service"))
     with pytest.raises(StackwireError, match="db: only the cluster can tell"):
+        simulate(load(project.folder))
+
+
+def test_what_only_check_finds_is_refused_too(offline, project):
+    args = {"image": "x", "kind": "CronJob", "job": {"schedule": "99 * * * *"}}
+    with pytest.raises(GraphError, match="99"):
+        simulate(WorkloadUnit, WorkloadUnit.Args(**args), WorkloadUnit.Inputs(cluster=offline))
+    with pytest.raises(GraphError, match="99"):
+        simulate(load(project.write(cluster=CLUSTER, job=placed("k8s.workload", **args)).folder))
+
+
+def test_objects_of_one_name_are_all_there(project):
+    same = placed("k8s.config-map", name="same")
+    made = simulate(load(project.write(cluster=CLUSTER, a=same, b=same).folder))
+    assert list(made.objects) == ["ConfigMap default/same", "ConfigMap default/same of b"]
+
+
+CARELESS = """
+import pulumi, stackwire
+from stackwire_units import kit
+class U(stackwire.Unit, type="own.careless"): ...
+def program(ctx):
+    BODY
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("ctx.status('url', f'http://{pulumi.Output.from_input(1)}')", "when_known"),
+        ("kit.check_sum", r'careless_\w+.py", line 6'),
+    ],
+)
+def test_an_authors_slip_is_named(project, body, said):
+    module = f"careless_{token_hex(4)}.py"
+    project.put(module, CARELESS.replace("BODY", body))
+    project.write({"modules": [module]}, it=instance("own.careless"))
+    with pytest.raises(StackwireError, match=said):
         simulate(load(project.folder))

@@ -51,10 +51,10 @@ class Decider:
         """Return what running the instance is called."""
         return "update" if self._session.completion(instance_id) else "create"
 
-    def decide(self, instance_id: str, outputs: dict[str, Tree], insistence: str = "") -> Decision:
+    def decide(self, instance_id: str, outputs: dict[str, Tree], forcing: str = "") -> Decision:
         """Decide whether the instance runs.
 
-        `insistence` is a reason to, even if nothing changed.
+        `forcing` is a reason to, even if nothing changed.
         """
         session = self._session
         instance = session.instances[instance_id]
@@ -64,7 +64,7 @@ class Decider:
         record = session.store.records.get(instance_id)
         if record is None:
             return Decision("create", "new", call, call.findings)
-        doubts = [*filter(None, [insistence]), *self._doubts(instance_id, record)]
+        doubts = [*filter(None, [forcing]), *self._doubts(instance_id, record)]
         changes = list(reasons(record.completion.spec, call.spec)) if record.completion else []
         if _FOUND in call.spec.inputs:
             changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]

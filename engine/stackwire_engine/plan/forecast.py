@@ -29,7 +29,7 @@ class Forecast:
         resolver: Resolver,
         options: Options,
         running: Dag,
-        insistence: dict[str, str],
+        forcing: dict[str, str],
         *,
         diffs: bool,
     ) -> None:
@@ -41,7 +41,7 @@ class Forecast:
         self._pending: set[str] = set()
         """The instances that will change, and those that come after them."""
         self.decider = Decider(session, resolver, options)
-        self.insistence = insistence
+        self.forcing = forcing
         self.findings: dict[str, Findings] = {}
         self.outputs: dict[str, Tree] = {}
         self.claims: dict[str, tuple[StoredClaim, ...]] = {}
@@ -131,8 +131,8 @@ class Forecast:
 
     def _planned(self, instance_id: str, follows_change: bool) -> Step:
         drifted = self._drift(instance_id)
-        insistence = self.insistence.get(instance_id, "")
-        decision = self.decider.decide(instance_id, self.outputs, insistence)
+        forcing = self.forcing.get(instance_id, "")
+        decision = self.decider.decide(instance_id, self.outputs, forcing)
         is_settled = decision.action == "none" or not self.decider.may_delete(instance_id)
         if decision.findings and is_settled:
             return self._concluded(instance_id, decision, decision.findings)
@@ -165,7 +165,7 @@ class Forecast:
         if not (self._refresh and instance_id in self._running):
             return ()
         if drifted := drift_of(self._session, self._resolver, instance_id):
-            self.insistence[instance_id] = summary_of(drifted)
+            self.forcing[instance_id] = summary_of(drifted)
         return drifted
 
     def _concluded(self, instance_id: str, decision: Decision, findings: Findings) -> Step:

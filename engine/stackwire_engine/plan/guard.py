@@ -71,12 +71,12 @@ class Guard:
             for casualty in deletion.casualties:
                 yield from self._objections_for(casualty, change.object, instance_id)
 
-    def insist(self, instance_id: str, deletions: Iterable[Deletion]) -> None:
+    def enforce(self, instance_id: str, deletions: Iterable[Deletion]) -> None:
         """Fail the instance if there is any objection. This is asked at the moment of deleting."""
         if objections := list(dict.fromkeys(map(str, self.objections(instance_id, deletions)))):
             raise StackwireError("\n".join(objections))
 
-    def bereaved(self, instance_id: str, deletions: Iterable[Deletion]) -> dict[str, str]:
+    def losers(self, instance_id: str, deletions: Iterable[Deletion]) -> dict[str, str]:
         """Return the other instances whose objects die with these, each with the reason."""
         return {
             holder: f"{casualty.label} goes with {deletion.change.object}"
@@ -85,9 +85,9 @@ class Guard:
             if (holder := self._holder(casualty)) and holder != instance_id
         }
 
-    def survivors_bereaved(self, instance_id: str, deletions: Iterable[Deletion]) -> list[str]:
+    def losers_that_stay(self, instance_id: str, deletions: Iterable[Deletion]) -> list[str]:
         """Return the instances that stay, and whose objects die with these."""
-        holders = self.bereaved(instance_id, deletions)
+        holders = self.losers(instance_id, deletions)
         return [each for each in holders if each not in self.wants.going]
 
     def in_words(self, instance_id: str, deletions: Iterable[Deletion]) -> tuple[ObjectChange, ...]:
@@ -113,7 +113,9 @@ class Guard:
         roster = self.roster
         wants = self.wants
         damaged = [each for each in roster.store.damaged if each not in wants.going]
-        for casualty in deletion.casualties if wants.remaining(instance_id, [deletion]) else ():
+        if not wants.remaining(instance_id, [deletion]):
+            return None
+        for casualty in deletion.casualties:
             holder = self._holder(casualty)
             loss = f"{casualty.label} would go with {deletion.change.object}"
             is_made_again = holder and holder not in wants.going

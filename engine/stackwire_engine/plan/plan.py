@@ -59,10 +59,10 @@ class Plan:
     """The instances whose claims come from their programs, and not from the state."""
     reviewed: Mapping[str, str]
     """Of those that run, the fingerprint with which each was surveyed or previewed."""
-    insistence: Mapping[str, str]
+    forcing: Mapping[str, str]
     """Why an instance runs even if it is unchanged."""
     gaps: Mapping[str, tuple[str, ...]]
-    """Warnings of readers that are without an object for a while."""
+    """By instance, warnings that it renames an object which its readers still use."""
     deferred: tuple[str, ...]
     """The instances that can be planned only once the run gets to them. Deletions wait for them."""
     recreated: frozenset[str]

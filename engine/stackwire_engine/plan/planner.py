@@ -36,8 +36,8 @@ class _Planner:
         self._consents = frozenset(session.ids(options.allow_data_loss))
         only = [*options.only, *options.recreate] if options.only else []
         self._dag = frozen(selection.to_run(session, only, options.dependents))
-        insistence = self._insistence()
-        self._forecast = Forecast(session, resolver, options, self._dag, insistence, diffs=diffs)
+        forcing = self._forcing()
+        self._forecast = Forecast(session, resolver, options, self._dag, forcing, diffs=diffs)
         self._steps: dict[str, Step] = {}
         self._gaps: dict[str, tuple[str, ...]] = {}
 
@@ -68,15 +68,15 @@ class _Planner:
             claims=MappingProxyType(forecast.all_claims()),
             surveyed=frozenset(forecast.claims),
             reviewed=MappingProxyType(forecast.reviewed),
-            insistence=MappingProxyType(forecast.insistence),
+            forcing=MappingProxyType(forecast.forcing),
             gaps=MappingProxyType(self._gaps),
             deferred=tuple(each for each in forecast.unplanned() if each in running),
             recreated=self._recreated,
             pruned=pruned,
         )
 
-    def _insistence(self) -> dict[str, str]:
-        """Return why the options have instances run that may be unchanged."""
+    def _forcing(self) -> dict[str, str]:
+        """Return the instances that the options force to run, each with the reason."""
         session = self._session
         reasons: dict[str, str] = {}
         if self._options.force:
@@ -132,7 +132,7 @@ class _Planner:
             self._gaps[instance_id] = tuple(self._gaps_for_readers(instance_id))
         warnings = step.warnings + self._gaps.get(instance_id, ())
         steps[instance_id] = replace(step, changes=changes, warnings=warnings)
-        for holder, reason in guard.bereaved(instance_id, deletions).items():
+        for holder, reason in guard.losers(instance_id, deletions).items():
             if holder in self._dag and steps[holder].ok and steps[holder].action == "none":
                 steps[holder] = replace(steps[holder], action="update", reason=reason)
 

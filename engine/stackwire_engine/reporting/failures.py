@@ -1,9 +1,27 @@
+"""Says why an instance failed."""
+
+import sys
 import traceback
+from types import FrameType
 
 from pydantic import ValidationError
 
 from stackwire import StackwireError
 from stackwire.contract.late import is_output
+
+# The code around a unit's own, whose frames tell its author nothing.
+_SCAFFOLDING = frozenset(
+    {
+        "stackwire",
+        "stackwire_engine",
+        "stackwire_units",
+        "pulumi",
+        "pydantic",
+        "grpc",
+        "lazy_loader",
+    }
+    | sys.stdlib_module_names
+)
 
 
 def explain(error: BaseException) -> str:
@@ -17,8 +35,20 @@ def explain(error: BaseException) -> str:
         faults = (f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors())
         is_late = any(is_output(each["input"]) for each in error.errors())
         remedy = "\nA field that takes a Pulumi output must be declared `Late[T]`." * is_late
-        return f"not a valid {error.title}: {'; '.join(faults)}{remedy}"
+        return _with_frames(f"not a valid {error.title}: {'; '.join(faults)}{remedy}", error, 0)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    return f"{type(error).__name__}: {error}\n{''.join(traceback.format_list(frames)).rstrip()}"
+    return _with_frames(f"{type(error).__name__}: {error}", error, 4)
+
+
+def _with_frames(text: str, error: BaseException, otherwise: int) -> str:
+    """Add the last frames of the author's own code, or else that many of any."""
+    frames = list(traceback.walk_tb(error.__traceback__))
+    own = [each for each in frames if _package_of(each[0]) not in _SCAFFOLDING]
+    shown = own[-4:] or frames[len(frames) - min(otherwise, len(frames)) :]
+    return f"{text}\n{''.join(traceback.StackSummary.extract(iter(shown)).format())}".rstrip()
+
+
+def _package_of(frame: FrameType) -> str:
+    package = str(frame.f_globals.get("__package__") or frame.f_globals.get("__name__"))
+    return package.partition(".")[0]

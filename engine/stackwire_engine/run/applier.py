@@ -17,7 +17,7 @@ from stackwire_engine.session.targets import target_of
 from stackwire_engine.worker.job import PreviewJob, Program, SurveyJob, Target, UpdateJob
 from stackwire_engine.worker.replies import Deletion, Findings
 
-_BEREAVED = "its objects went with another instance's\nRun again, or give it another place."
+_LOST_OBJECTS = "its objects went with another instance's\nRun again, or give it another place."
 
 
 class Applier:
@@ -63,7 +63,7 @@ class Applier:
         plan = self._plan
         edges = []
         for giver, deletions in plan.deletions.items():
-            edges += [(giver, holder) for holder in self._guard.bereaved(giver, deletions)]
+            edges += [(giver, holder) for holder in self._guard.losers(giver, deletions)]
             edges += [(plan.wants.makers.get(each.key, giver), giver) for each in deletions]
         return with_edges(plan.dag, edges)
 
@@ -76,12 +76,12 @@ class Applier:
         again = session.phase(
             "apply", restricted(self._plan.dag, postponing), self._bring_up, self._intended
         )
-        return {
+        merged = {
             each: replace(steps[each], changes=steps[each].changes + step.changes)
-            if step.ok
-            else step
             for each, step in again.items()
+            if step.ok
         }
+        return again | merged
 
     def _prune(self, steps: dict[str, Step]) -> dict[str, Step]:
         teardown = TeardownPlan(self._plan.steps, self._wants_after(steps), self._plan.deletions)
@@ -110,14 +110,17 @@ class Applier:
         for instance_id, step in steps.items():
             record = self._session.store.records.get(instance_id)
             if step.ok and instance_id in self._plan.dag and record and not record.is_complete:
-                yield instance_id, replace(step, action="update", result="failed", reason=_BEREAVED)
+                yield (
+                    instance_id,
+                    replace(step, action="update", result="failed", reason=_LOST_OBJECTS),
+                )
 
     def _bring_up(self, instance_id: str) -> Step:
         planned = self._plan.steps[instance_id]
         if not planned.ok:
             return planned
-        insistence = self._plan.insistence.get(instance_id, "")
-        decision = self._decider.decide(instance_id, self._outputs, insistence)
+        forcing = self._plan.forcing.get(instance_id, "")
+        decision = self._decider.decide(instance_id, self._outputs, forcing)
         if decision.action == "none":
             assert decision.findings
             return self._done(instance_id, decision, decision.findings)
@@ -133,15 +136,14 @@ class Applier:
         deletions = guard.wants.remaining(instance_id, self._deletions(target, program))
         if doubt := guard.doubt(instance_id, deletions):
             return session.step(instance_id, decision.action, "blocked", doubt)
-        guard.insist(instance_id, deletions)
+        guard.enforce(instance_id, deletions)
         postponed: frozenset[str] = frozenset()
         if must_wait and not program.recreate:
-            postponed = frozenset(
-                each.key for each in deletions if each.change.action == "delete"
-            ) - {""}
+            claimed = (each for each in deletions if each.key)
+            postponed = frozenset(each.key for each in claimed if each.change.action == "delete")
             deletions = tuple(each for each in deletions if each.key not in postponed)
         deleted = guard.in_words(instance_id, deletions)
-        mark_unfinished(session, guard.survivors_bereaved(instance_id, deletions))
+        mark_unfinished(session, guard.losers_that_stay(instance_id, deletions))
         permitted = frozenset(each.key for each in deletions)
         reply = session.perform(
             UpdateJob(target, program, permitted, postponed, self._plan.options.refresh)

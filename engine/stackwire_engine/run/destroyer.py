@@ -38,7 +38,7 @@ class Destroyer:
         contained = [
             (each, holder)
             for each in doomed
-            for holder in self._guard.bereaved(each, self._plan.deletions.get(each, ()))
+            for holder in self._guard.losers(each, self._plan.deletions.get(each, ()))
         ]
         return with_edges(restricted(self._deployed, doomed), contained).reverse()
 
@@ -59,10 +59,10 @@ class Destroyer:
         deletions = deletions_now(session, self._resolver, instance_id)
         if doubt := guard.doubt(instance_id, deletions):
             return session.step(instance_id, "delete", "blocked", doubt)
-        guard.insist(instance_id, deletions)
+        guard.enforce(instance_id, deletions)
         session.emit(Started(session.name(instance_id), "delete"))
         changes = guard.in_words(instance_id, deletions)
-        mark_unfinished(session, guard.survivors_bereaved(instance_id, deletions))
+        mark_unfinished(session, guard.losers_that_stay(instance_id, deletions))
         passed_on = guard.wants.made_by_others(instance_id)
         released = session.store.held_by_others(instance_id).union(passed_on)
         target = target_of(session, self._resolver, instance_id, released=released)

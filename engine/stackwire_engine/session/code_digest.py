@@ -39,7 +39,8 @@ class CodeDigests:
         """Return the content of a unit's modules and data files, by name."""
         sources = self._modules_of(unit)
         files = {plain_name(each.module): each.content for each in sources}
-        parts = {part for each in sources if each.finds_files for part in each.path_parts}
+        # One module may find the folder, and another name the file.
+        parts = {part for each in sources for part in each.path_parts}
         for source in sources:
             if source.finds_files:
                 files |= _data_files(source, parts)
@@ -66,12 +67,21 @@ class CodeDigests:
                 continue
             seen.add(wanted)
             module = name_as_seen_from(unit.__module__, wanted[0])
+            package = wanted[0].rpartition(".")[0]
+            pending += [
+                (each, None) for each in (wanted[0], package) if self._does_work(unit, each)
+            ]
             if further := self._leads_to(module, wanted[1]):
                 pending.append(further)
             elif module not in found and (source := self._source(module)):
                 found[module] = source
                 pending += source.imports()
         return list(found.values())
+
+    def _does_work(self, unit: type[Unit], module: str) -> bool:
+        """Whether it is a package whose own file does more than pass names on."""
+        source = module and self._source(name_as_seen_from(unit.__module__, module))
+        return bool(source and source.is_package and not source.only_passes_on)
 
     def _leads_to(self, module: str, name: str | None) -> Import | None:
         """Return where a name that is taken from a package really is, if not in its own file."""
@@ -84,7 +94,7 @@ class CodeDigests:
 
 
 def _data_files(source: SourceFile, parts: set[str]) -> dict[str, bytes]:
-    """Return the data files of a module whose unit has these parts of paths in its strings."""
+    """Return the data files beside a module. `parts` are the names that its unit's code has."""
     depth = plain_name(source.module).count(".") + source.is_package
     root = source.file.parents[max(depth - 1, 0)]
     files = _in_package(root, parts) if depth else _named_beside(root, parts)
@@ -100,11 +110,9 @@ def _in_package(package: Path, parts: set[str]) -> Iterator[Path]:
     named_by_any = {part for each in modules if each.finds_files for part in each.path_parts}
     for file in files:
         steps = file.relative_to(package).parts
-        if file.suffix in _CODE_SUFFIXES:
-            continue
         if _is_named(file.name, parts):
             yield file
-        elif file.name not in named_by_any:
+        elif file.suffix not in _CODE_SUFFIXES and file.name not in named_by_any:
             folders = [step for step in steps[:-1] if step in named_by_any]
             if not folders or folders[-1] in parts:
                 yield file
@@ -113,10 +121,16 @@ def _in_package(package: Path, parts: set[str]) -> Iterator[Path]:
 def _named_beside(folder: Path, parts: set[str]) -> Iterator[Path]:
     """Yield the files that a lone module names. Its folder holds much that is not its own."""
     for entry in sorted(folder.iterdir()):
-        if entry.name not in (".stackwire", "__pycache__") and _is_named(entry.name, parts):
+        is_stackwires = entry.name == ".stackwire" or entry.name.startswith("graph.")
+        if not is_stackwires and _is_named(entry.name, parts):
             files = files_under(entry) if entry.is_dir() else [entry]
-            yield from (file for file in files if file.suffix not in _CODE_SUFFIXES)
+            yield from (file for file in files if "__pycache__" not in file.parts)
 
 
 def _is_named(name: str, parts: set[str]) -> bool:
-    return name in parts or any("*" in part and fnmatchcase(name, part) for part in parts)
+    """Whether one of the parts is the name, a pattern for it, or its suffix, like `.sql`."""
+    if name in parts:
+        return True
+    suffix = Path(name).suffix
+    is_matched = suffix in parts or any("*" in each and fnmatchcase(name, each) for each in parts)
+    return is_matched and suffix not in _CODE_SUFFIXES

@@ -47,6 +47,11 @@ class SourceFile:
         """Whether it has a way to find the files that lie beside it."""
         return any(word in self.content for word in _FINDS_FILES)
 
+    @cached_property
+    def only_passes_on(self) -> bool:
+        """Whether it holds nothing but imports, a docstring, and names such as `__all__`."""
+        return all(map(_is_bookkeeping, self._syntax.body))
+
     def imports(self) -> Iterator[Import]:
         for statement in _statements(self._syntax):
             if isinstance(statement, ast.Import):
@@ -91,6 +96,16 @@ def _parsed(content: bytes) -> ast.Module:
         return ast.parse(content)
     except (SyntaxError, ValueError):
         return ast.Module([], [])
+
+
+def _is_bookkeeping(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Import() | ast.ImportFrom() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.Assign(targets=[target]):
+            names = (each.id for each in ast.walk(target) if isinstance(each, ast.Name))
+            return all(name.startswith("__") for name in names)
+    return False
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:

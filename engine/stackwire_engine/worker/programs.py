@@ -7,9 +7,10 @@ from typing import Any
 
 from stackwire import Context, Credential, Secret, StackwireError, Unit, Wire
 from stackwire.contract.context import Report, Setting
+from stackwire.contract.late import refuse_printed_outputs
 from stackwire.contract.unit import program_of
 from stackwire.contract.wire import Wiring
-from stackwire.values.tree import Tree, from_tree, map_leaves, to_tree
+from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
 from stackwire_engine.reporting.redaction import redact_tree
 from stackwire_engine.worker.replies import Findings
 
@@ -46,7 +47,9 @@ def call_program(
     reported = {
         part: getattr(report, part) for part in ("status", "terminals", "logs", "credentials")
     }
-    return to_tree({"outputs": outputs, **reported})
+    tree = to_tree({"outputs": outputs, **reported})
+    refuse_printed_outputs(leaves(tree))
+    return tree
 
 
 def findings_of(

@@ -5,14 +5,17 @@ Installed units are listed by the entry points of `stackwire.units`, and importe
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from itertools import takewhile
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
 
 from stackwire.contract.errors import Invalid, suggest
-from stackwire.contract.modules import graph_folder_of, import_beside_graph
+from stackwire.contract.model import ENTITIES
+from stackwire.contract.modules import graph_folder_of, has_module, import_beside_graph
 from stackwire.contract.unit import Unit
 
 
@@ -54,8 +57,12 @@ class Catalogue:
 
     def add_module(self, file: Path) -> None:
         """Add the units that a Python file defines."""
+        # A worker finds a graph's modules by their plain names, in the first folder that has one.
+        if any(has_module(each, file.stem) for each in self._folders_before(file.parent)):
+            raise Invalid(f"another module is already named {file.stem!r}", f"Rename {file.name}.")
         module = _imported(file)
         self._add_folder(file.parent)
+        self._refuse_entities_defined_twice()
         for unit in vars(module).values():
             if _is_unit(unit) and unit.__module__ == module.__name__:
                 try:
@@ -63,6 +70,19 @@ class Catalogue:
                 except Invalid as clash:
                     cause = f"{file.name} defines '{unit.unit_type}', which is defined already"
                     raise Invalid(cause, clash.remedy) from None
+
+    def _folders_before(self, folder: Path) -> Iterator[Path]:
+        return takewhile(lambda each: each != folder, self.folders)
+
+    def _refuse_entities_defined_twice(self) -> None:
+        # An installed entity is only known once a unit of its family is loaded.
+        families = {name.partition(".")[0] for name in ENTITIES.defined_in(self.folders)}
+        for unit_type in _entry_points():
+            if unit_type.partition(".")[0] in families:
+                with suppress(Invalid):
+                    _installed_unit(unit_type)
+        if clash := ENTITIES.clash_for(self.folders):
+            raise Invalid(clash, "Give yours another type.")
 
     def _add_folder(self, folder: Path | None) -> None:
         if folder and folder not in self.folders:

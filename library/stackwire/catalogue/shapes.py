@@ -13,7 +13,7 @@ from pathlib import Path
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
 from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
@@ -45,6 +45,11 @@ class FixedValues:
 @dataclass(frozen=True)
 class ListOf:
     item: "Shape"
+    leading: tuple["Shape", ...] = ()
+    """Of a tuple: the shape at each place."""
+
+    def at(self, index: int) -> "Shape":
+        return self.leading[index] if index < len(self.leading) else self.item
 
 
 @dataclass(frozen=True)
@@ -100,8 +105,8 @@ class RecordOf:
         return any(each.info.mode != "after" for each in validators)
 
     def field(self, key: str) -> "RecordField | None":
-        """Return the field with that key, or else with that Python name."""
-        by_name = (each for each in self.fields.values() if each.name == key)
+        """Return the field with that key, or else with that Python name or further alias."""
+        by_name = (each for each in self.fields.values() if key in (each.name, *each.aliases))
         return self.fields.get(key) or next(by_name, None)
 
 
@@ -124,8 +129,13 @@ class RecordField:
     @property
     def key(self) -> str:
         """In a graph file: its alias, if it has one."""
+        return next(iter(self.aliases), self.name)
+
+    @property
+    def aliases(self) -> list[str]:
         alias = self.info.validation_alias
-        return alias if isinstance(alias, str) else self.name
+        choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+        return [each for each in choices if isinstance(each, str)]
 
     @cached_property
     def shape(self) -> Shape:
@@ -163,7 +173,7 @@ def shape_of(annotation: Any) -> Shape:
         return FixedValues(tuple(map(to_tree, members)))
     if (origin or annotation) in _LISTS:
         items = tuple(shape_of(each) for each in members if each is not ...) or (ANYTHING,)
-        return ListOf(items[0] if len(items) == 1 else OneOf(items))
+        return ListOf(items[0]) if len(items) == 1 else ListOf(OneOf(items), items)
     if (origin or annotation) in _MAPS:
         return MapOf(shape_of(members[1]) if members else ANYTHING)
     if is_typealiastype(annotation):
@@ -196,7 +206,10 @@ def best_record(shape: Shape, given: abc.Mapping[str, str | None]) -> RecordOf |
         missing = [each for each in required if each not in fields.values()]
         return tags.count(True) - tags.count(False), len(fields), -len(missing)
 
-    records = [each for each in alternatives(shape) if isinstance(each, RecordOf)]
+    choices = alternatives(shape)
+    records = [each for each in choices if isinstance(each, RecordOf)]
+    if any(isinstance(each, MapOf) for each in choices):
+        records = [each for each in records if each.is_open or all(map(each.field, given))]
     return max(records, key=fit) if len(records) > 1 else next(iter(records), None)
 
 

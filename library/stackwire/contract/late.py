@@ -1,11 +1,15 @@
 """Late values: fields that only a deploy can tell."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Final, TypeAlias, TypeVar, cast
 
 from pydantic import ValidatorFunctionWrapHandler, WrapValidator
 
+from stackwire.contract.errors import StackwireError
+
 T = TypeVar("T")
+
+_PRINTED_OUTPUT = "Calling __str__ on an Output[T] is not supported"
 
 
 class Unknown:
@@ -24,6 +28,13 @@ UNKNOWN: Final = Unknown()
 def is_output(value: object) -> bool:
     """Whether this is a Pulumi output, told without importing Pulumi."""
     return hasattr(type(value), "apply") and hasattr(type(value), "is_known")
+
+
+def refuse_printed_outputs(values: Iterable[object]) -> None:
+    """Raise if a text holds what Pulumi prints in place of an output's value."""
+    if any(isinstance(each, str) and _PRINTED_OUTPUT in each for each in values):
+        remedy = 'Compute the text with `when_known("http://{}".format, value)`.'
+        raise StackwireError("the unit puts a late value into a text, as an f-string does", remedy)
 
 
 def _admit_pending(value: object, validate: ValidatorFunctionWrapHandler) -> object:

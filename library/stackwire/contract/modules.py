@@ -34,6 +34,10 @@ def import_beside_graph(file: Path) -> ModuleType | None:
     return import_module(f"{package}.{file.stem}" if package else file.stem)
 
 
+def has_module(folder: Path, name: str) -> bool:
+    return name in _module_names(folder)
+
+
 def graph_folder_of(declared: type) -> Path | None:
     """Return the folder of the graph that a class was loaded for. None for an installed one."""
     top = declared.__module__.partition(".")[0]
@@ -84,6 +88,11 @@ def import_location(location: str) -> Any:
 def _register(folder: Path) -> str | None:
     """Make the folder's modules importable. Returns their package, if they need one."""
     invalidate_caches()
+    # A test may have imported another graph's module before that graph was read, or instead.
+    on_path = (Path(each).resolve() for each in sys.path)
+    _shared_folders.extend(
+        each for each in dict.fromkeys(on_path) if each not in _shared_folders and _has_graph(each)
+    )
     if folder in _shared_folders:
         return None
     if not any(_share_a_name(folder, other) for other in _shared_folders):
@@ -100,6 +109,10 @@ def _register(folder: Path) -> str | None:
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)
     return package
+
+
+def _has_graph(folder: Path) -> bool:
+    return any((folder / f"graph.{suffix}").is_file() for suffix in ("yaml", "yml", "json"))
 
 
 def _module_names(folder: Path) -> set[str]:

@@ -20,24 +20,40 @@ class Registry(Generic[T]):
         self._classes: dict[str, list[type[T]]] = {}
 
     def register(self, name: str, declared: type[T]) -> None:
-        """Add a class. One that is defined again, as when its module is reloaded, is replaced."""
+        """Add a class. One that is defined again, as when its module is reloaded, is replaced.
+
+        If an installed class comes after a graph's own, the clash is that graph's: see `clash_for`.
+        """
         earlier = self._classes.get(require_dotted(name), [])
         others = [each for each in earlier if not _is_same_definition(each, declared)]
         for other in others:
-            folders = {graph_folder_of(other), graph_folder_of(declared)}
-            if len(folders) == 1 or None in folders:
-                raise TypeError(
-                    f"the {self._noun} type '{name}' is defined by both "
-                    f"{location_of(other)} and {location_of(declared)}"
-                )
+            if graph_folder_of(other) in (None, graph_folder_of(declared)):
+                raise TypeError(self._clash(name, other, declared))
         self._classes[name] = [*others, declared]
 
     def find(self, name: str, folders: Collection[Path] = ()) -> type[T] | None:
         """Return the class of that type, as the graph with modules in these folders means it."""
         classes = self._classes.get(name, [])
-        if len(classes) > 1:
-            classes = [each for each in classes if graph_folder_of(each) in folders]
-        return classes[0] if classes else None
+        return next(iter(_visible(classes, folders) if len(classes) > 1 else classes), None)
+
+    def defined_in(self, folders: Collection[Path]) -> list[str]:
+        """Return the type names that the modules in these folders define."""
+        return [
+            name
+            for name, classes in self._classes.items()
+            if any(graph_folder_of(each) in folders for each in classes)
+        ]
+
+    def clash_for(self, folders: Collection[Path]) -> str | None:
+        """Say which type has two classes for the graph with modules in these folders, if any."""
+        for name, classes in self._classes.items():
+            if len(classes) > 1 and len(visible := _visible(classes, folders)) > 1:
+                return self._clash(name, *visible[:2])
+        return None
+
+    def _clash(self, name: str, one: type, other: type) -> str:
+        both = f"{location_of(one)} and {location_of(other)}"
+        return f"the {self._noun} type '{name}' is defined by both {both}"
 
     def name_of(self, declared: type[T]) -> str:
         """Return the type name of exactly this class. Empty if it has none."""
@@ -51,6 +67,10 @@ def require_dotted(name: str) -> str:
             f"the type name {name!r} must be dotted and in lower case, like 'acme.database'"
         )
     return name
+
+
+def _visible(classes: list[type[T]], folders: Collection[Path]) -> list[type[T]]:
+    return [each for each in classes if graph_folder_of(each) in (None, *folders)]
 
 
 def _is_same_definition(one: type, other: type) -> bool:

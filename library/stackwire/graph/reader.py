@@ -16,6 +16,7 @@ from stackwire.catalogue.shapes import (
     FixedValues,
     ListOf,
     MapOf,
+    OneOf,
     RecordOf,
     Shape,
     Single,
@@ -84,9 +85,13 @@ class Reader:
         if isinstance(node, Scalar):
             return _scalar(node, choices)
         if isinstance(node, YamlList):
-            item = next((each.item for each in choices if isinstance(each, ListOf)), ANYTHING)
-            items = enumerate(node.items)
-            return [self._data(each, item, spot / index, unions) for index, each in items]
+            lists = [each for each in choices if isinstance(each, ListOf)] or [ListOf(ANYTHING)]
+            return [
+                self._data(
+                    item, OneOf(tuple(each.at(index) for each in lists)), spot / index, unions
+                )
+                for index, item in enumerate(node.items)
+            ]
         assert isinstance(node, YamlMap)
         is_secret = SECRET in choices and len(node.values) == 1 and {*node.values} <= {*SECRET_KEYS}
         if not is_secret and (record := best_record(shape, _texts_in(node))):
@@ -130,16 +135,23 @@ class _Unions:
     def meant(self, errors: Iterable[ErrorDetails]) -> Iterator[ErrorDetails]:
         """Yield the errors of the chosen records, without the step that names the member."""
         for error in errors:
-            location: Location = ()
-            steps = iter(error["loc"])
-            for step in steps:
-                location = (*location, step)
-                if others := self._passed_over.get(location):
-                    member = str(next(steps, ""))
-                    if not set(others).isdisjoint(re.findall(r"\w+", member)):
-                        break
-            else:
+            if (location := self._in_the_file(error["loc"])) is not None:
                 yield {**error, "loc": location}
+
+    def _in_the_file(self, reported: Location) -> Location | None:
+        """Return an error's location, or None if it is within a record that was passed over.
+
+        After the step to a union, pydantic puts one that names the member, like `list[Disk]`.
+        """
+        location: Location = ()
+        steps = iter(reported)
+        for step in steps:
+            location = (*location, step)
+            if others := self._passed_over.get(location):
+                member = re.findall(r"\w+", str(next(steps, "")))
+                if not set(others).isdisjoint(member):
+                    return None
+        return location
 
 
 def untyped(node: YamlNode) -> Any:

@@ -16,7 +16,7 @@ def test_a_plan_cannot_be_changed(project, bench):
     plan, _ = bench.plan()
     with pytest.raises(FrozenInstanceError):
         plan.pruned = ("a",)
-    for mapping in (plan.steps, plan.deletions, plan.claims, plan.wants.makers, plan.insistence):
+    for mapping in (plan.steps, plan.deletions, plan.claims, plan.wants.makers, plan.forcing):
         with pytest.raises(TypeError):
             mapping["a"] = None
     with pytest.raises(nx.NetworkXError):

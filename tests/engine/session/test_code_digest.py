@@ -39,7 +39,10 @@ LOCAL = {
         "class A(stackwire.Unit, type='local.a'): ...\n"
         "def program(ctx): return Path(__file__).with_name('page.html'), '*.sql'\n"
     ),
-    "PACK_words.py": "",
+    "PACK_words.py": "def more(here, n): return here / 'motd.txt', f'{n}.cfg', 'tpl/job.py'\n",
+    "motd.txt": "",
+    "any.cfg": "",
+    "tpl/job.py": "",
     "page.html": "",
     "schema.sql": "",
     "notes.txt": "",
@@ -74,6 +77,19 @@ def test_beside_a_graph(tmp_path, edited):
     unit = load(tmp_path).instances["a"].unit
     is_its_own = edited not in ("graph.yaml", "notes.txt")
     assert reruns(unit, tmp_path / edited.replace("PACK", name)) == is_its_own
+
+
+@pytest.mark.parametrize("taken", ["from PACK import LIMIT", "from PACK.limits import LIMIT"])
+def test_a_package_that_computes_is_code_too(tmp_path, monkeypatch, taken):
+    name = f"acme_{token_hex(4)}"
+    files = {
+        "__init__.py": "from PACK.limits import LIMIT\nLIMIT *= 2\n",
+        "limits.py": "LIMIT = 1\n",
+        "unit.py": f"import stackwire\n{taken}\nclass A(stackwire.Unit, type='acme.a'): ...\n",
+    }
+    write(tmp_path / name, files, name)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert reruns(import_module(f"{name}.unit").A, tmp_path / name / "__init__.py")
 
 
 def test_a_built_in_unit_depends_on_no_other_and_not_on_the_kit():

@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Annotated, Literal, Union
 
-from pydantic import ConfigDict, Field
+from pydantic import AliasChoices, ConfigDict, Field
 from typing_extensions import TypeAliasType
 
 import stackwire
@@ -59,6 +59,10 @@ class GeneratedUnit(Unit, type="test.generated", category="Generated"):
         extras: Open = Open()
         nested: Nested = ""
         tier: Tier = Tier.HOT
+        loose: Pinned | dict[str, str] | None = None
+        releases: list[Pinned] | list[Ranged] = []
+        zone: str = Field("", validation_alias=AliasChoices("zoneName", "az"))
+        pair: tuple[str, int] | None = None
 
 
 def program(ctx: Context[GeneratedUnit]):

@@ -1,5 +1,8 @@
 """A catalogue belongs to a graph, and a type name to one class."""
 
+import subprocess
+import sys
+from importlib import import_module
 from secrets import token_hex
 
 import pytest
@@ -9,6 +12,7 @@ from stackwire.catalogue.catalogue import Catalogue
 from stackwire_engine import Engine
 from stackwire_engine.session.code_digest import CodeDigests
 from stackwire_engine.testing import simulate
+from tests.support.project import REPOSITORY
 
 UNITS = """
 import stackwire
@@ -73,3 +77,50 @@ def test_a_type_name_is_taken_once(base):
     type("First", (base,), {}, type=name)
     with pytest.raises(TypeError, match=f"'{name}' is defined by both"):
         type("Second", (base,), {}, type=name)
+
+
+def graph_of_modules(folder, **modules):
+    for path, text in modules.items():
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / f"{path}.py").write_text(f"import stackwire\n{text}\n")
+    listed = ", ".join(f"{path}.py" for path in modules)
+    (folder / "graph.yaml").write_text(f"{{format: 1, name: g, modules: [{listed}]}}")
+    return load(folder)
+
+
+def test_one_graph_cannot_have_two_modules_of_one_name(tmp_path):
+    with pytest.raises(GraphError, match="another module is already named 'twin'"):
+        graph_of_modules(tmp_path, **{"a/twin": "", "b/twin": ""})
+
+
+def test_nor_one_entity_type_in_two_folders(tmp_path):
+    entity = "class E(stackwire.Entity, type='own.twice'): ..."
+    with pytest.raises(GraphError, match="defined by both first:E and second:E"):
+        graph_of_modules(tmp_path, **{"a/first": entity, "b/second": entity})
+
+
+def test_a_graph_that_takes_a_built_in_type_is_blamed_and_harms_no_other(tmp_path):
+    (tmp_path / "taker.py").write_text(
+        "import stackwire\nclass E(stackwire.Entity, type='k8s.cluster'): ..."
+    )
+    (tmp_path / "graph.yaml").write_text("{format: 1, name: g, modules: [taker.py]}")
+    script = f"""
+import stackwire
+try:
+    stackwire.load({str(tmp_path)!r})
+except stackwire.GraphError as error:
+    print(error)
+print(stackwire.load({str(REPOSITORY / "examples/hello")!r}).name)
+"""
+    said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert said.endswith("Give yours another type.\nhello\n")
+
+
+def test_a_module_that_a_test_has_imported_keeps_no_other_graph_out(tmp_path, monkeypatch):
+    for name in ("one", "two"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "one/graph.yaml").write_text("{format: 1, name: one}")
+    (tmp_path / "one/imported_first.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path / "one")
+    import_module("imported_first")
+    assert graph_of_modules(tmp_path / "two", imported_first="").name == "g"

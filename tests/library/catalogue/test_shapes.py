@@ -56,6 +56,10 @@ def schema_errors(unit, args):
         ("extras: {known: 1, other: {n: 1}}", {"extras": {"known": "1", "other": {"n": 1}}}),
         ("nested: [1, [2, [3]]]", {"nested": ["1", ["2", ["3"]]]}),
         ("tier: cold", {"tier": "cold"}),
+        ("loose: {any: 1}", {"loose": {"any": "1"}}),
+        ("releases: [{oldest: 1, newest: 2}]", {"releases": [{"oldest": 1, "newest": 2}]}),
+        ("zoneName: a", {"zone": "a"}),
+        ("pair: [1, 2]", {"pair": ["1", 2]}),
     ],
 )
 def test_what_is_read_reaches_the_program_and_fits_the_schema(read, unit, args, seen):
@@ -103,6 +107,10 @@ def test_it_is_described_by_the_keys_of_the_file(unit):
         "extras": "Open",
         "nested": "text or list of Nested",
         "tier": "hot or cold",
+        "loose": "Pinned or map of text",
+        "releases": "list of Pinned or list of Ranged",
+        "zoneName": "text",
+        "pair": "list of text or integer",
     }
     assert described["records"]["Matcher"][1]["doc"] == "Alternatives."
     assert described["category"] == "Generated"

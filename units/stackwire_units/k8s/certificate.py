@@ -4,8 +4,8 @@ from stackwire_units.kit import (
     Objects,
     Placement,
     Subject,
+    certificate_expiry,
     checksum,
-    expiry,
     key_pair,
     secret_manifest,
 )
@@ -20,7 +20,7 @@ def program(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
     Objects(ctx, place.cluster, args).main(
         secret_manifest(place.namespace, name, files, "kubernetes.io/tls")
     )
-    ctx.status("expires", f"{expiry(pair.certificate):%Y-%m-%d}")
+    ctx.status("expires", f"{certificate_expiry(pair.certificate):%Y-%m-%d}")
     # Offline, this certificate is not the one that a deploy would make.
     pem: Late[str] = when_known(str, UNKNOWN) if ctx.is_offline else pair.certificate
     certificate = Certificate(

@@ -1,6 +1,6 @@
 from .certificates import KeyPair as KeyPair
 from .certificates import Subject as Subject
-from .certificates import expiry as expiry
+from .certificates import certificate_expiry as certificate_expiry
 from .certificates import key_pair as key_pair
 from .certificates import private_key as private_key
 from .certificates import public_key as public_key
@@ -34,11 +34,11 @@ from .k8s.waits.rollout import rolled_out as rolled_out
 from .k8s.waits.watch import Watch as Watch
 from .k8s.waits.watch import condition as condition
 from .k8s.waits.watch import event_lines as event_lines
-from .ssh.claim import Mark as Mark
 from .ssh.claim import ServerClaim as ServerClaim
+from .ssh.claim import ServerMark as ServerMark
 from .ssh.remote import Remote as Remote
 from .ssh.remote import Unreachable as Unreachable
 from .ssh.remote import is_reachable_yet as is_reachable_yet
-from .ssh.remote import terminal_of as terminal_of
+from .ssh.remote import server_terminal as server_terminal
 from .steps import performed as performed
 from .steps import require_engine as require_engine

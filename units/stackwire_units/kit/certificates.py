@@ -96,7 +96,7 @@ def key_pair(
     return KeyPair(key, pem)
 
 
-def expiry(pem: str) -> datetime:
+def certificate_expiry(pem: str) -> datetime:
     """Return when a certificate ends."""
     return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from stackwire import Context, Credential, Invalid, Secret
 from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.ssh import ExistingServerUnit, Server
-from stackwire_units.kit import Remote, Unreachable, terminal_of
+from stackwire_units.kit import Remote, Unreachable, server_terminal
 
 _MEASURE = """
 echo "machine=$(cat /etc/machine-id)"
@@ -53,7 +53,7 @@ def program(ctx: Context[ExistingServerUnit]) -> ExistingServerUnit.Outputs:
     ctx.status("cpus", server.cpus)
     ctx.status("memory", f"{sizes['memory'] / 2**30:.1f}Gi")
     ctx.status("disk", f"{sizes['disk'] / 2**30:.0f}Gi")
-    ctx.terminal("ssh", terminal_of(server))
+    ctx.terminal("ssh", server_terminal(server))
     return ExistingServerUnit.Outputs(server=server)
 
 

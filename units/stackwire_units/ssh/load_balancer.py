@@ -1,9 +1,9 @@
 from stackwire import Context, StackwireError, when_known
 from stackwire.net import L4Endpoint, LoadBalancer, LoadBalancerUnit, visibility_of
 from stackwire_units.kit import (
-    Mark,
     Remote,
     ServerClaim,
+    ServerMark,
     is_reachable_yet,
     performed,
     require_engine,
@@ -55,10 +55,10 @@ class BalancerClaim(ServerClaim, type="net.load-balancer"):
     def config(self) -> str:
         return f"/etc/stackwire/balancer-{self.port}.cfg"
 
-    def mark(self, remote: Remote) -> Mark | None:
+    def mark(self, remote: Remote) -> ServerMark | None:
         text = remote.read(self.config)
         owner, _, server_id = (text or "").partition("\n")[0].removeprefix("# ").partition(" ")
-        return Mark(owner, server_id) if text else None
+        return ServerMark(owner, server_id) if text else None
 
     def take_down(self) -> None:
         Remote(self.server).script(_REMOVE, self.service, self.config)

@@ -74,7 +74,7 @@ class Row:
         if isinstance(self.value, dict):
             if self.takes_secret and not self.value.keys().isdisjoint(SECRET_KEYS):
                 return "value"
-            return "record" if "record" in kinds else "map"
+            return "record" if best_record(self.shape, dict.fromkeys(self.value)) else "map"
         if isinstance(self.value, list):
             return "list"
         return kinds[0] if self.value is None else "value"

@@ -139,16 +139,13 @@ class Form(Dialog[Edited]):
             self._begin(row)
         else:
             self._opened ^= {row.path}
-            self._list(
-                at=(*row.path, len(row.value or ()))
-                if row.path in self._opened and row.kind != "record"
-                else row.path
-            )
+            is_for_adding = row.path in self._opened and row.kind != "record"
+            self._list(at=(*row.path, len(row.value or ())) if is_for_adding else row.path)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
-        return action not in ("reset", "as_text", "secret") or not (
-            self._yaml.display or (self._editing and action != "secret")
-        )
+        if action not in ("reset", "as_text", "secret"):
+            return True
+        return not self._yaml.display and (action == "secret" or not self._editing)
 
     def action_reset(self) -> None:
         if (row := self._row) and row.kind != "add":
@@ -179,7 +176,11 @@ class Form(Dialog[Edited]):
         self._list()
 
     def action_done(self) -> None:
-        if self._read_yaml() if self._yaml.display else not self._editing or self._commit():
+        if self._yaml.display:
+            is_taken = self._read_yaml()
+        else:
+            is_taken = not self._editing or self._commit()
+        if is_taken:
             self.dismiss(Edited(self._body, self._secrets.used_by(self._body)))
 
     def action_back(self) -> None:
@@ -210,11 +211,11 @@ class Form(Dialog[Edited]):
     def _list(self, at: RowPath | None = None, *, keep: bool = True) -> None:
         at = at or (self._row.path if keep and self._row else None)
         query = "" if self._editing else self._line.value.strip().lower()
-        fields = [row for row in self._fields() if query in row.label]
+        fields = [row for row in self._fields() if query in row.label.lower()]
         fields.sort(
             key=lambda row: (
-                row.label != query,
-                not row.label.startswith(query),
+                row.label.lower() != query,
+                not row.label.lower().startswith(query),
                 row.path not in self._first,
             )
         )
@@ -286,9 +287,8 @@ class Form(Dialog[Edited]):
         elif row.choices == [SECRET] and isinstance(value, str):
             self._set(path, self._secrets.add(path, value))
         elif value is not None or not row.adds_to:
-            self._set(
-                path, value, then=(*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path
-            )
+            next_row = (*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path
+            self._set(path, value, then=next_row)
         return True
 
     def _set(self, path: RowPath, value: Any, then: RowPath | None = None) -> None:
@@ -310,12 +310,10 @@ class Form(Dialog[Edited]):
         try:
             faults: list[BadText] = []
             found = [written(node) for node in parse(self._yaml.text, faults)]
-            if faults or len(found) != 1 or not isinstance(found[0], dict):
-                raise (
-                    faults[0]
-                    if faults
-                    else BadText(1, "this is not one map", "Begin with `unit:`.")
-                )
+            if faults:
+                raise faults[0]
+            if len(found) != 1 or not isinstance(found[0], dict):
+                raise BadText(1, "this is not one map", "Begin with `unit:`.")
         except BadText as error:
             self._explain(f"line {error.line}: {error.cause} — {error.remedy}")
             return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
-from stackwire import Graph
+from stackwire import Graph, StackwireError
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 from stackwire_engine import Listener
@@ -42,8 +42,12 @@ class Checker:
         if source != self._source:
             self._source = source
             self._reading = asyncio.ensure_future(in_thread(lambda: self._read(graph)))
-        # A later edit cancels this check, and its own then waits for the same reading.
-        return await asyncio.shield(self._reading)
+        try:
+            # A later edit cancels this check, and its own then waits for the same reading.
+            return await asyncio.shield(self._reading)
+        except StackwireError:
+            self.forget_state()
+            raise
 
     def _read(self, graph: Graph) -> StateSnapshot:
         # Slow to import, and the first paint does without it.

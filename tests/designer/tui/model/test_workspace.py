@@ -2,6 +2,7 @@
 
 import pytest
 
+from stackwire import StackwireError
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.checker import Checker
 from stackwire_designer.tui.model.workspace import Change, Workspace
@@ -63,3 +64,18 @@ async def test_an_edit_shows_against_the_state_without_reading_it(workspace, ben
     checker.forget_state()
     await checker.check()
     assert len(listings) == 2
+
+
+@synchronous
+async def test_a_backend_that_could_not_be_read_is_tried_again(workspace, bench, monkeypatch):
+    def fail(_):
+        raise StackwireError("it is down")
+
+    bench.run()
+    checker = Checker(workspace, print)
+    with monkeypatch.context() as patch:
+        patch.setattr(FolderBackend, "stacks", fail)
+        with pytest.raises(StackwireError, match="it is down"):
+            await checker.check()
+    await checker.check()
+    assert workspace.badges["a"].state == "deployed"

@@ -16,7 +16,7 @@ from stackwire_units.kit import (
     Objects,
     Placement,
     Subject,
-    expiry,
+    certificate_expiry,
     key_pair,
     private_key,
     public_key,
@@ -70,7 +70,7 @@ def program(ctx: Context[KeysStep]) -> KeysStep.Outputs:
     for client in ("controller-manager", "scheduler"):
         user = signed(ca, f"system:kube-{client}")
         files[f"{client}.conf"] = _kubeconfig(args.name, f"127.0.0.1:{API_PORT}", ca, user)
-    ctx.status("expires", f"{expiry(admin.certificate):%Y-%m-%d}")
+    ctx.status("expires", f"{certificate_expiry(admin.certificate):%Y-%m-%d}")
     proxy = place.cluster.quirks.inside_proxy
     return KeysStep.Outputs(
         control_plane=stored(f"{args.name}-keys", files),

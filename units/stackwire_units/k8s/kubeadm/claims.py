@@ -5,13 +5,13 @@ from contextlib import suppress
 from stackwire import Credential, Ownership, StackwireError
 from stackwire_units.k8s.kubeadm import membership, pod_routes
 from stackwire_units.k8s.kubeadm.node import ADMIN_KUBECONFIG, Node
-from stackwire_units.kit import Mark, Remote, ServerClaim, Unreachable, api_for, owner_of
+from stackwire_units.kit import Remote, ServerClaim, ServerMark, Unreachable, api_for, owner_of
 
 
 class NodeClaim(ServerClaim):
-    def mark(self, remote: Remote) -> Mark | None:
+    def mark(self, remote: Remote) -> ServerMark | None:
         marker = Node(remote).marker()
-        return Mark(marker["owner"], marker["server"]) if marker else None
+        return ServerMark(marker["owner"], marker["server"]) if marker else None
 
     def _reset(self) -> None:
         node = Node(Remote(self.server))

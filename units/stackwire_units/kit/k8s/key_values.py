@@ -5,18 +5,20 @@ import hmac
 import json
 from base64 import b64encode
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import pulumi
 
-from stackwire import Context, Late, when_known
+from stackwire import Context, Late, Secret, when_known
 from stackwire_units.kit.k8s.manifests import Manifest, manifest
+
+SecretValue: TypeAlias = "Secret | Late[str] | Late[bytes]"
 
 
 def secret_manifest(
-    namespace: str, name: str, values: Mapping[str, Late[bytes]], kind: str | None = None
+    namespace: str, name: str, values: Mapping[str, SecretValue], kind: str | None = None
 ) -> Manifest:
-    """Return a Secret with these values, which are marked as secret for Pulumi."""
+    """Return a Secret with these secrets, texts or bytes, all marked as secret for Pulumi."""
     data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
     return manifest("v1", "Secret", namespace, name, type=kind, data=data)
 
@@ -28,7 +30,7 @@ def checksum(content: Any) -> Late[str]:
     )
 
 
-def secret_checksum(ctx: Context[Any], content: Mapping[str, Late[bytes]]) -> Late[str]:
+def secret_checksum(ctx: Context[Any], content: Mapping[str, SecretValue]) -> Late[str]:
     """Return a keyed checksum, from which a weak secret cannot be guessed.
 
     Outside a graph there is no key, and it is empty.
@@ -50,5 +52,6 @@ def _spelt_out(parts: tuple[Any, ...]) -> bytes:
     return json.dumps(parts, default=_base64).encode()
 
 
-def _base64(value: bytes) -> str:
-    return b64encode(value).decode()
+def _base64(value: Secret | str | bytes) -> str:
+    content = value.reveal() if isinstance(value, Secret) else value
+    return b64encode(content.encode() if isinstance(content, str) else content).decode()

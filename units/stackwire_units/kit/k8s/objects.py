@@ -8,8 +8,9 @@ from typing import Any, Self
 
 import pulumi
 
-from stackwire import Context, Credential, Deferred, StackwireError
+from stackwire import Context, Credential, Deferred, Secret, StackwireError
 from stackwire.contract.context import earlier_claim
+from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire.kit.patching import patched
@@ -175,6 +176,10 @@ class Objects:
         self, manifest: Manifest, after: tuple[Any, ...], brings_its_kind: bool = False
     ) -> Applied:
         refuse_inexact_numbers(manifest, label_of(manifest))
+        refuse_printed_outputs(leaves(manifest))
+        if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
+            remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
+            raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
         resource_type, resource_name = resource_of(manifest)
         claim = ObjectClaim(
             **claim_fields(self.cluster.id, manifest),
@@ -235,7 +240,7 @@ class Objects:
         awaited = () if is_preview else (*self._first, *after)
         first = [each.resource.id if isinstance(each, Applied) else each for each in awaited]
         ready = pulumi.Output.unsecret(pulumi.Output.all(known(manifest), *first))
-        return ready.apply(lambda values: asyncio.to_thread(rehearse, values[0]))
+        return _without_sources(ready).apply(lambda values: asyncio.to_thread(rehearse, values[0]))
 
     def _foreseen(self, claim: ObjectClaim, rehearsal: Rehearsal) -> Verdict:
         try:
@@ -243,16 +248,14 @@ class Objects:
         except Deferred:
             return Verdict(Way.AS_IT_IS)  # Its CRD is yet to come.
         except Conflict:
-            return Verdict(
-                Way.ONCE_CLEARED
-            )  # It has changed between two dry runs, and only the run can tell.
+            # It has changed between two dry runs, and only the run can tell.
+            return Verdict(Way.ONCE_CLEARED)
         except Rejected as refusal:
             if claim.brings_its_kind and claim.look():
                 return Verdict(Way.ONCE_CLEARED)  # By the CRD as it is now, which is applied first.
             if is_custom(claim.api_version) and getattr(self.ctx.inputs, "after", None):
-                raise Deferred(
-                    refusal.cause, refusal.remedy
-                ) from None  # An earlier instance may change its CRD.
+                # An earlier instance may change its CRD.
+                raise Deferred(refusal.cause, refusal.remedy) from None
             raise
 
     def _mark(self, verdict: Verdict) -> Any:
@@ -270,11 +273,18 @@ class Objects:
             )
 
 
+def _without_sources(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
+    """Return an output that Pulumi takes to come from no resource.
+
+    It replaces an object along with any that one of its fields was computed from.
+    """
+    return pulumi.Output(set(), output.future(), output.is_known(), output.is_secret())
+
+
 def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
     if not credential.is_issued:
-        return pulumi.Output.from_input(
-            pulumi.output.UNKNOWN
-        )  # The provider then contacts no cluster.
+        # The provider then contacts no cluster.
+        return pulumi.Output.from_input(pulumi.output.UNKNOWN)
     # In a graph the credential is a file, and stays out of the state.
     return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
 

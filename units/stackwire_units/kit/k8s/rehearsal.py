@@ -16,6 +16,7 @@ from stackwire import Busy, StackwireError
 from stackwire.values.copies import is_copy
 from stackwire_units.kit.k8s import managed_fields
 from stackwire_units.kit.k8s.access.api import Api, Conflict, Forbidden, Live, Rejected
+from stackwire_units.kit.k8s.access.discovery import is_custom
 from stackwire_units.kit.k8s.identity import (
     FIELD_MANAGER,
     OWNER_ANNOTATION,
@@ -69,12 +70,30 @@ class Rehearsal:
             with suppress(Conflict):
                 if live := self.api.get(self._path):
                     self._clear(live)
+                elif not is_custom(self.manifest["apiVersion"]):
+                    self._check_fields()
                 return
         raise Busy(f"{label_of(self.manifest)} keeps being changed by something else", "Run again.")
 
     @property
     def _path(self) -> str:
         return self.api.path(*identity(self.manifest))
+
+    def _check_fields(self) -> None:
+        """Raise if a new object has a field that its kind lacks. The provider reports the rest."""
+        try:
+            self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
+        except Rejected as refusal:
+            self._refuse_unknown_fields(refusal)
+        except StackwireError:
+            pass
+
+    def _refuse_unknown_fields(self, refusal: Rejected) -> None:
+        # From an object of a built-in kind, the provider would drop them without a word.
+        fields = re.findall(r"\.(\S+): field not declared in schema", refusal.cause)
+        if fields and not is_custom(self.manifest["apiVersion"]):
+            cause = f"{label_of(self.manifest)} has no field {', '.join(fields)}"
+            raise Rejected(cause, "Check its spelling and its place, or remove it.")
 
     def _clear(self, live: Live) -> None:
         if "deletionTimestamp" in live["metadata"]:
@@ -152,6 +171,7 @@ class Rehearsal:
         except Forbidden:
             pass  # The provider meets the same refusal, if it is still there by then.
         except Rejected as refusal:
+            self._refuse_unknown_fields(refusal)
             if live and (cleared := self._replaced(live)):
                 return Verdict(
                     Way.ONCE_CLEARED, refusal.cause, tuple(_in_the_way(live, cleared, refusal))

@@ -6,7 +6,7 @@ from stackwire.ssh import Server
 from stackwire_units.kit.ssh.remote import AnotherHost, Remote, is_reachable_yet
 
 
-class Mark(NamedTuple):
+class ServerMark(NamedTuple):
     """What a thing on a server bears, to tell whose it is."""
 
     owner: str
@@ -37,7 +37,7 @@ class ServerClaim(Claim):
             self.take_down()
 
     @abstractmethod
-    def mark(self, remote: Remote) -> Mark | None:
+    def mark(self, remote: Remote) -> ServerMark | None:
         """Return the mark on the thing, or None if it is not there."""
 
     @abstractmethod

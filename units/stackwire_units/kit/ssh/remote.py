@@ -45,7 +45,7 @@ class AnotherHost(StackwireError):
     """What answers has another host key."""
 
 
-def terminal_of(server: Server) -> Terminal:
+def server_terminal(server: Server) -> Terminal:
     """Return a terminal on the server, for `Context.terminal`."""
     env: dict[str, Any] = {
         "STACKWIRE_SSH_KEY": server.key,
