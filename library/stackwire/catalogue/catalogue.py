@@ -27,6 +27,12 @@ class Catalogue:
         self.folders: list[Path] = []
         """Those that hold the graph's own modules."""
 
+    def copy(self) -> "Catalogue":
+        other = Catalogue()
+        other._own = dict(self._own)
+        other.folders = list(self.folders)
+        return other
+
     def types(self) -> list[str]:
         return sorted({*_entry_points(), *self._own})
 

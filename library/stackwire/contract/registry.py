@@ -55,6 +55,9 @@ class Registry(Generic[T]):
         both = f"{location_of(one)} and {location_of(other)}"
         return f"the {self._noun} type '{name}' is defined by both {both}"
 
+    def names(self) -> list[str]:
+        return sorted(self._classes)
+
     def name_of(self, declared: type[T]) -> str:
         """Return the type name of exactly this class. Empty if it has none."""
         return next((name for name, classes in self._classes.items() if declared in classes), "")

@@ -16,6 +16,11 @@ class Wire:
 
 Wiring = Wire | list[Wire] | dict[str, Wire]
 
+ORDER_PORT = "$after"
+"""Among an instance's inputs, the wires that only say what runs first. They name no output."""
+VALUE_PORT = "$from"
+"""Among an instance's inputs, the wires that its args read. Its program does not get them."""
+
 
 def wires_in(wiring: object) -> Iterator[Wire]:
     """Yield the wires in what one port, or a map of ports, is given."""

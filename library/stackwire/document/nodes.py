@@ -6,6 +6,7 @@ What a scalar means is decided later, by type.
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import yaml
@@ -54,10 +55,18 @@ class YamlNode:
 class Scalar(YamlNode):
     text: str
     plain: bool = True
+    is_tagged: bool = field(default=False, kw_only=True)
 
     @property
     def is_null(self) -> bool:
         return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(eq=False)
+class Opaque(Scalar):
+    """A value that YAML has no text for, such as a secret. It is read as itself."""
+
+    value: object = field(kw_only=True)
 
 
 @dataclass(eq=False)
@@ -108,18 +117,25 @@ def from_data(data: Any) -> YamlNode:
         return YamlList([from_data(item) for item in data])
     if data is None or isinstance(data, int | float):
         return Scalar("" if data is None else str(data).lower())
-    return Scalar(str(data), plain=isinstance(data, Plain))
+    if isinstance(data, str | PurePath):
+        return Scalar(str(data), plain=isinstance(data, Plain))
+    return Opaque(repr(data), plain=False, value=data)
 
 
-def overlaid(base: YamlNode | None, override: YamlNode | None) -> YamlNode | None:
-    """Return one node laid over another. Maps merge key by key; anything else is replaced."""
-    if not (isinstance(base, YamlMap) and isinstance(override, YamlMap)):
-        return override or base
-    merged = {
-        key: overlaid(base.values.get(key), value) or value
-        for key, value in override.values.items()
-    }
-    return YamlMap(base.values | merged, base.keys | override.keys, start=base.start)
+def walk(root: YamlNode | None) -> Iterator[YamlNode]:
+    """Yield a node and all within it, keys too. What aliases share comes once."""
+    seen: set[YamlNode] = set()
+    pending = [root] if root else []
+    while pending:
+        node = pending.pop()
+        if node in seen:
+            continue
+        seen.add(node)
+        yield node
+        if isinstance(node, YamlList):
+            pending += reversed(node.items)
+        elif isinstance(node, YamlMap):
+            pending += reversed([*node.keys.values(), *node.values.values()])
 
 
 class _Composer:
@@ -153,9 +169,8 @@ class _Composer:
             remedy = "Remove it. If this is text, put it in quotes."
             self._errors.append(BadText(line, f"the tag {event.tag!r} is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
-            node = Scalar(
-                event.value, plain=not event.style and not str(event.tag).endswith(":str")
-            )
+            is_plain = not event.style and not str(event.tag).endswith(":str")
+            node = Scalar(event.value, is_plain, is_tagged=bool(event.tag))
             assert event.end_mark
             node.end = Position(event.end_mark.line + 1, event.end_mark.column)
         else:
@@ -230,9 +245,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
     line = min(error.problem_mark.line + 1, len(text.splitlines())) if error.problem_mark else 0
     if slip := find_slip(text, near=line):
         return slip
-    if "nesting depth" in str(
-        error.problem
-    ):  # The scanner reads ahead, and may reach its own limit first.
+    column = error.problem_mark.column if error.problem_mark else 0
+    if line and text.splitlines()[line - 1].startswith("${{", max(column - 1, 0)):
+        remedy = 'Put the whole value in quotes: "${{ … }}".'
+        return BadText(line, "inside braces or brackets, `${{` needs quotes", remedy)
+    # The scanner reads ahead, and may reach its own limit first.
+    if "nesting depth" in str(error.problem):
         return _too_deep(line)
     within = (
         f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""

@@ -1,128 +1,167 @@
 """Turns a document into a graph, or into the list of everything that is wrong with it."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.contract.errors import GraphError, Invalid, suggest
-from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode, overlaid
-from stackwire.graph.dag import cycles, dag_of
-from stackwire.graph.expansion import expand
-from stackwire.graph.instances import InstanceReader, settings_in
-from stackwire.graph.model import (
-    DEFAULT_ENVIRONMENT,
-    FORMAT,
-    SANDBOX_ENVIRONMENT,
-    Graph,
-    Instance,
-    Review,
-)
+from stackwire.contract.errors import GraphError, Invalid, Problem, suggest
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode
+from stackwire.graph.environment_graph import EnvironmentGraph, Outside
+from stackwire.graph.environments import Environment, Environments
+from stackwire.graph.expressions.variables import declared_vars
+from stackwire.graph.limits import TooLarge
+from stackwire.graph.linking import Origin
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, FORMAT, Graph, particulars_of
 from stackwire.graph.reader import Reader
-from stackwire.graph.review import remarks_on
-from stackwire.graph.settings import (
-    ENVIRONMENT_KEYS,
-    GRAPH_KEYS,
-    OVERRIDE_KEYS,
-    GraphSettings,
-    check_name,
-)
+from stackwire.graph.review import review
+from stackwire.graph.settings import GRAPH_KEYS, INSTANCE_KEYS, checked_keys
+from stackwire.graph.sharing import OpenGraph
+from stackwire.graph.source import GraphSource, load_modules
 from stackwire.graph.spot import Spot
-from stackwire.graph.wiring import wire_nodes
+from stackwire.graph.yaml_units import load_units
 
 _TOP = Spot("the graph")
 
 
-def check_graph(
-    reader: Reader, document: YamlNode, path: Path, environment: str, catalogue: Catalogue
-) -> Graph:
-    """Check every environment, and return the one that is asked for."""
-    root = reader.mapping(document, _TOP)
-    _check_format(reader, root)
-    # Keys that start with x- are a place for anchors, as in Compose files.
-    reader.mapping(root, _TOP, [*GRAPH_KEYS, *(key for key in root.keys if key.startswith("x-"))])
-    has_all_units = load_modules(reader, root, path.parent, catalogue)
-    instances = InstanceReader(reader, root, catalogue, has_all_units=has_all_units)
-    environments = _read_environments(reader, root, instances)
-    _check_environment_exists(reader, root, environment, environments)
+class GraphFile:
+    """A graph's document. What all its environments share is read and checked once."""
 
-    base = {name: instances.read(name) for name in instances.bodies}
-    graphs = {}
-    for name in {*environments, DEFAULT_ENVIRONMENT, environment}:
-        overrides = environments.get(name, YamlMap())
-        empty = Graph("", path, name, None, {}, _catalogue=catalogue)
-        named = _with_settings(reader, empty, overlaid(root, overrides))
-        graphs[name] = _with_instances(named, instances, base, overrides.get("instances"))
+    def __init__(
+        self,
+        reader: Reader,
+        document: YamlNode,
+        path: Path,
+        catalogue: Catalogue,
+        open_graph: OpenGraph,
+    ) -> None:
+        root = reader.mapping(document, _TOP)
+        number = _format_of(reader, root)
+        checked_keys(reader, root, _TOP, GRAPH_KEYS, number)
+        self._reader = reader
+        self._open_graph = open_graph
+        has_all_units = add_own_units(reader, root, path.parent, catalogue)
+        self._source = GraphSource(root, path, number, catalogue, has_all_units)
+        self._vars = declared_vars(reader, root)
+        entries = reader.mapping(root.get("instances"), Spot() / "instances")
+        spots = {name: Spot.of_instance(name, key.line) for name, key in entries.keys.items()}
+        self._instances = {
+            name: (spot, checked_keys(reader, entries.values[name], spot, INSTANCE_KEYS, number))
+            for name, spot in spots.items()
+        }
+        self._environments = Environments(reader, root, number, self._instances)
 
-    _check_ids(reader, graphs[environment], instances)
-    _check_cycles(reader, instances)
-    if reader.problems:
-        raise GraphError(reader.problems)
-    review = partial(_review, reader.file, list(graphs.values()), instances)
-    return replace(graphs[environment], _review=review)
+    def graph(self, name: str, given: Mapping[str, str], *, checks_all: bool = True) -> Graph:
+        """Return one environment's graph. Raises with its problems, and those of the others."""
+        self._check_given(given)
+        wanted = self._environments.find(name)
+        known = [self._environments.find(DEFAULT_ENVIRONMENT), *self._environments.declared]
+        others = [each for each in known if checks_all and each.key != wanted.key]
+        problems = list(self._reader.problems)
+        read: dict[str, tuple[Graph, Mapping[str, Origin]]] = {}
+        # The default one is first, so that what all share is not said to be any one's.
+        for environment in sorted(
+            [wanted, *others], key=lambda each: each.key != DEFAULT_ENVIRONMENT
+        ):
+            if environment.key not in read:
+                outside = Outside(given, {}) if environment is wanted else None
+                graph, origins, found = self._read(environment, outside, problems)
+                read[environment.key] = graph, origins
+                problems += found
+        if problems:
+            raise GraphError(problems)
+        graph = read[wanted.key][0]
+        if DEFAULT_ENVIRONMENT in read:
+            graph = _with_real_overrides(graph, read[DEFAULT_ENVIRONMENT][0])
+        particulars = replace(
+            particulars_of(graph),
+            backends={key: each.backend for key, (each, _) in read.items()},
+            with_deployed_vars=partial(self._with_deployed_vars, graph, wanted, given),
+        )
+        reviewed = partial(review, self._reader, list(read.values()))
+        return replace(graph, _particulars=particulars, _review=reviewed)
 
+    def _with_deployed_vars(
+        self,
+        earlier: Graph,
+        environment: Environment,
+        given: Mapping[str, str],
+        deployed: Mapping[str, str],
+    ) -> Graph:
+        graph, _, problems = self._read(environment, Outside(given, deployed), ())
+        if problems:
+            raise GraphError(problems)
+        overridden = particulars_of(earlier).overridden
+        return replace(graph, _particulars=replace(particulars_of(graph), overridden=overridden))
 
-def load_modules(reader: Reader, root: YamlMap, folder: Path, catalogue: Catalogue) -> bool:
-    """Add the units of the graph's `modules` to the catalogue. Returns whether all loaded."""
-    given = root.get("modules")
-    has_all = True
-    for node in given.items if isinstance(given, YamlList) else filter(None, [given]):
-        name = node.text if isinstance(node, Scalar) else ""
+    def _read(
+        self, environment: Environment, outside: Outside | None, known: Iterable[Problem]
+    ) -> tuple[Graph, Mapping[str, Origin], list[Problem]]:
+        """Return an environment's graph, where its instances are written, and its new problems."""
+        reader = self._reader.fork()
         try:
-            catalogue.add_module((folder / name).resolve())
-        except Invalid as error:
-            reader.reject(error, (Spot() / "modules").on(node.line))
-            has_all = False
-    return has_all
+            maker = EnvironmentGraph(self._source, reader, environment, outside)
+            graph = maker.read(self._instances, self._open_graph)
+        except TooLarge as limit:
+            raise _refusal(self._reader, limit) from None
+        problems = _new_among(reader.problems, known)
+        if self._source.format > 1 and environment.key != DEFAULT_ENVIRONMENT:
+            problems = [
+                replace(each, cause=f"{each.cause} (in {environment.key})") for each in problems
+            ]
+        return graph, maker.origins, problems
+
+    def _check_given(self, given: Mapping[str, str]) -> None:
+        for name in given.keys() - self._vars.keys.keys():
+            remedy = (
+                suggest(name, self._vars.keys) if self._vars.keys else "Declare it under `vars:`."
+            )
+            self._reader.reject(
+                Invalid(f"there is no var {name!r}", remedy), Spot(line=self._vars.line)
+            )
 
 
-def _with_settings(reader: Reader, graph: Graph, root: YamlNode | None) -> Graph:
-    spot = Spot(line=root.line if root else 0)
-    settings = reader.model(GraphSettings, settings_in(root, GraphSettings), spot)
-    return replace(graph, name=settings.name, backend=settings.backend) if settings else graph
+def add_own_units(reader: Reader, root: YamlMap, folder: Path, catalogue: Catalogue) -> bool:
+    """Add the graph's `modules` and `units` to the catalogue. Returns whether all loaded."""
+    has_modules = load_modules(reader, root, folder, catalogue)
+    try:
+        return load_units(reader, root, folder, catalogue) and has_modules
+    except TooLarge as limit:
+        raise _refusal(reader, limit) from None
 
 
-def _with_instances(
-    graph: Graph,
-    instances: InstanceReader,
-    base: dict[str, Instance | None],
-    overrides: YamlNode | None,
-) -> Graph:
-    """Return the graph with its valid instances, as its environment overrides them."""
-    overridden = {
-        name: instances.read(name, override)
-        for name, override in (overrides.values if isinstance(overrides, YamlMap) else {}).items()
-        if name in base and isinstance(override, YamlMap)
-    }
-    declared = {name: instance for name, instance in (base | overridden).items() if instance}
-    flat, exports = expand(declared, instances.reject_composite)
-    with_other_args = frozenset(
-        name for name, each in overridden.items() if _args_of(each) != _args_of(base[name])
-    )
-    return replace(
-        graph, instances=flat, declared=declared, exports=exports, _overridden=with_other_args
-    )
+def _refusal(reader: Reader, limit: TooLarge) -> GraphError:
+    reader.report(Spot(line=limit.line), limit.cause, limit.remedy)
+    return GraphError(reader.problems)
 
 
-def _args_of(instance: Instance | None) -> object:
-    return instance and instance.args
+def _new_among(problems: Iterable[Problem], known: Iterable[Problem]) -> list[Problem]:
+    """Return each mistake once, however many environments and members of a loop it shows in."""
+
+    def mistake(problem: Problem) -> object:
+        return problem.file, problem.line, problem.instance, problem.path, problem.detail
+
+    seen = set(map(mistake, known))
+    firsts = {mistake(each): each for each in reversed(list(problems))}
+    return [problem for key, problem in firsts.items() if key not in seen]
 
 
-def _review(file: str, graphs: list[Graph], instances: InstanceReader) -> Review:
-    errors = Reader(file)
-    warnings = Reader(file)
-    for graph in graphs:
-        for name, remark in remarks_on(graph.instances):
-            declared = name.partition("/")[0]
-            spot = instances.spot(declared)
-            spot = spot / "args" if remark.fault.at else replace(spot, label=name)
-            reader = warnings if remark.is_warning else errors
-            reader.reject(remark.fault, spot, instances.bodies[declared].get("args"))
-    return Review(sorted(set(errors.problems)), sorted(set(warnings.problems)))
+def _with_real_overrides(graph: Graph, default: Graph) -> Graph:
+    """Count no instance as overridden whose args are those that it has anyway."""
+    particulars = particulars_of(graph)
+
+    def is_as_usual(name: str) -> bool:
+        own = graph.declared.get(name) or graph.instances.get(name)
+        usual = default.declared.get(name) or default.instances.get(name)
+        return bool(own and usual and own.args == usual.args)
+
+    overridden = frozenset(name for name in particulars.overridden if not is_as_usual(name))
+    return replace(graph, _particulars=replace(particulars, overridden=overridden))
 
 
-def _check_format(reader: Reader, root: YamlMap) -> None:
+def _format_of(reader: Reader, root: YamlMap) -> int:
     node = root.get("format")
     text = node.text if isinstance(node, Scalar) else ""
     spot = (Spot() / "format").on((node or root).line)
@@ -135,61 +174,8 @@ def _check_format(reader: Reader, root: YamlMap) -> None:
         cause = "this is a Kubernetes manifest, not a graph"
         reader.report(_TOP.on(root.line), cause, "See `stackwire init`.")
         raise GraphError(reader.problems)
-    if text != str(FORMAT):
-        cause = "the format is not known" if node else "the format is not stated"
-        reader.report(spot, cause, f"Begin the file with `format: {FORMAT}`.")
-
-
-def _read_environments(
-    reader: Reader, root: YamlMap, instances: InstanceReader
-) -> dict[str, YamlMap]:
-    spot = Spot() / "environments"
-    declared = reader.mapping(root.get("environments"), spot)
-    environments = {}
-    for name, node in declared.values.items():
-        try:
-            check_name(name, limit=32)
-        except Invalid as error:
-            reader.reject(error, spot.on(declared.keys[name].line))
-        environments[name] = reader.mapping(node, spot / name, ENVIRONMENT_KEYS)
-        within = spot / name / "instances"
-        overrides = reader.mapping(
-            environments[name].get("instances"),
-            replace(within, label=f"{name}.instances"),
-            instances.bodies,
-        )
-        for instance, override in overrides.values.items():
-            reader.mapping(override, within / instance, OVERRIDE_KEYS)
-    return environments
-
-
-def _check_environment_exists(
-    reader: Reader, root: YamlMap, environment: str, declared: dict[str, YamlMap]
-) -> None:
-    if environment not in (*declared, DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT):
-        spot = (Spot() / "environments").on(root.keys.get("environments", root).line)
-        remedy = suggest(environment, declared) if declared else "Add it under `environments:`."
-        reader.report(spot, f"there is no environment {environment!r}", remedy)
-
-
-def _check_ids(reader: Reader, graph: Graph, instances: InstanceReader) -> None:
-    holders: dict[str, str] = {}
-    for name, instance in graph.instances.items():
-        first = holders.setdefault(instance.id, name)
-        if first != name:
-            cause = f"'{name}' and '{first}' both have the id '{instance.id}'"
-            spot = instances.spot(name.partition("/")[0])
-            reader.report(spot, cause, "Give the newer one an `id` of its own.")
-
-
-def _check_cycles(reader: Reader, instances: InstanceReader) -> None:
-    # From the text, not from checked wires, so that other errors do not hide a cycle.
-    edges = [
-        (source, name)
-        for name, body in instances.bodies.items()
-        for wire in wire_nodes(body.get("inputs"))
-        if (source := wire.text.partition(".")[0]) in instances.bodies
-    ]
-    for cycle in cycles(dag_of(instances.bodies, edges)):
-        cause = f"the wires form a cycle: {' → '.join([*cycle, cycle[0]])}"
-        reader.report(instances.spot(cycle[0]), cause, "Remove one of these wires.")
+    if text in ("1", "2"):
+        return int(text)
+    cause = "the format is not known" if node else "the format is not stated"
+    reader.report(spot, cause, f"Begin the file with `format: {FORMAT}`.")
+    return FORMAT

@@ -1,56 +1,74 @@
-"""Replaces each composite by its children, and leads wires past it to them."""
+"""Runs a Python composite's `compose`, for its children."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
 from stackwire.contract.composite import Composite, Parts
 from stackwire.contract.errors import Invalid
-from stackwire.contract.unit import wired
-from stackwire.contract.wire import Wire, map_wires, wires_in
-from stackwire.graph.model import Instance
+from stackwire.contract.unit import Args, wired
+from stackwire.contract.wire import VALUE_PORT, Wire
+from stackwire.graph.model import Instance, OpenArgs, open_args_of
 
-Exports = dict[Wire, Wire | None]
-_MAX_DEPTH = 10
+_FIXED_CHILDREN = "A composite's children must follow from the file. Give that value there."
 
 
-def expand(
-    declared: Mapping[str, Instance], report: Callable[[str, Invalid], None]
-) -> tuple[dict[str, Instance], Exports]:
-    """Return the instances with composites replaced by their children, and where composites'
-    outputs lead.
+class Family(NamedTuple):
+    children: list[Instance]
+    outputs: dict[Wire, Wire | None]
+    """For each of the composite's outputs, the child's that it stands for, if any."""
 
-    `report` is given the name of the declared instance that a fault belongs to.
+
+def family_of(composite: Instance) -> Family:
+    """Return a composite's children.
+
+    Where its args wait for values, so do theirs: it is composed again once those have come.
     """
-    exports: Exports = {}
-    flat: dict[str, Instance] = {}
-    for name, instance in declared.items():
-        try:
-            flat |= {each.name: each for each in _flattened(instance, exports)}
-        except Invalid as fault:
-            report(name, fault)
-    if exports:
-        for name, instance in flat.items():
-            try:
-                flat[name] = _rewired(instance, exports, flat)
-            except Invalid as fault:
-                report(name.partition("/")[0], fault)
-    return flat, {wire: _followed(wire, exports) for wire in exports}
+    pending = open_args_of(composite)
+    if pending and not pending.has_samples:
+        raise Invalid("its args cannot be checked without a value that is missing", _FIXED_CHILDREN)
+    family = _composed(composite)
+    if pending is None:
+        return family
+    values = {VALUE_PORT: wires} if (wires := composite.inputs.get(VALUE_PORT)) else {}
+    children = [
+        replace(
+            child,
+            inputs={**child.inputs, **values},
+            _open=replace(pending, settled=partial(_settled, composite, pending, family, index)),
+        )
+        for index, child in enumerate(family.children)
+    ]
+    return family._replace(children=children)
 
 
-def _flattened(instance: Instance, exports: Exports) -> Iterator[Instance]:
-    if not issubclass(instance.unit, Composite):
-        yield instance
-        return
-    if instance.name.count("/") > _MAX_DEPTH:
-        raise Invalid(f"the composite {instance.unit.unit_type} contains itself", "Repair it.")
-    parts = Parts(instance.id, f"{instance.name}/")
+def _settled(
+    composite: Instance, pending: OpenArgs, foreseen: Family, index: int, values: Mapping[str, Any]
+) -> Args:
+    family = _composed(replace(composite, args=pending.settled(values)))
+    if _outline(family) != _outline(foreseen):
+        raise Invalid(
+            f"{composite.name} has other children with the values that came", _FIXED_CHILDREN
+        )
+    return family.children[index].args
+
+
+def _outline(family: Family) -> list[object]:
+    return [(each.name, each.id, each.unit, each.inputs) for each in family.children]
+
+
+def _composed(composite: Instance) -> Family:
+    unit = composite.unit
+    assert issubclass(unit, Composite)
+    parts = Parts(composite.id, f"{composite.name}/")
     try:
-        outputs = instance.unit.compose(parts, instance.args, wired(instance.unit, instance.inputs))
+        outputs = unit.compose(parts, composite.args, wired(unit, composite.inputs))
         children = [
             replace(
-                instance,
+                composite,
                 name=name,
                 id=str(part.id),
                 unit=part.unit,
@@ -63,58 +81,28 @@ def _flattened(instance: Instance, exports: Exports) -> Iterator[Instance]:
         raise
     except ValidationError as error:
         fault = error.errors()[0]
-        cause = (
-            f"it gives a child a bad {'.'.join(map(str, fault['loc']))}: "
-            f"{fault['msg'].removeprefix('Value error, ')}"
-        )
+        field = ".".join(map(str, fault["loc"]))
+        cause = f"it gives a child a bad {field}: {fault['msg'].removeprefix('Value error, ')}"
         raise Invalid(cause.partition("\n")[0], "Check its args and its name.") from None
     except Exception as error:
-        cause = f"the composite {instance.unit.unit_type} failed: {type(error).__name__}: {error}"
+        cause = f"the composite {unit.unit_type} failed: {type(error).__name__}: {error}"
         raise Invalid(cause, "Repair it, or tell its author.") from error
-    for port in instance.unit.output_ports:
-        target = getattr(outputs, port, None)
-        exports[Wire(instance.name, port)] = target if isinstance(target, Wire) else None
     for child in children:
-        if len(child.id) > 63:
-            raise Invalid(
-                f"its child's id {child.id!r} has {len(child.id)} characters; the limit is 63",
-                "Shorten the name.",
-            )
-        for fault_of_child in child.unit.check(
-            child.id, child.args, wired(child.unit, child.inputs)
-        ):
-            raise Invalid(f"in {child.name}: {fault_of_child.cause}", fault_of_child.remedy)
-        yield from _flattened(child, exports)
+        check_id(child.id, "its child's id")
+        for broken in child.unit.check(child.id, child.args, wired(child.unit, child.inputs)):
+            raise Invalid(f"in {child.name}: {broken.cause}", broken.remedy)
+    targets = {port: getattr(outputs, port, None) for port in unit.output_ports}
+    return Family(
+        children,
+        {
+            Wire(composite.name, port): target if isinstance(target, Wire) else None
+            for port, target in targets.items()
+        },
+    )
 
 
-def _followed(wire: Wire, exports: Exports) -> Wire | None:
-    """Follow a wire past composites. The steps are bounded, since cycles are reported elsewhere."""
-    target: Wire | None = wire
-    for _ in exports:
-        if target is None or target not in exports:
-            break
-        target = exports[target]
-    return target
-
-
-def _rewired(instance: Instance, exports: Exports, flat: Mapping[str, Instance]) -> Instance:
-    def follow(wire: Wire) -> Wire:
-        if target := _followed(wire, exports):
-            return target
-        raise Invalid(
-            f"'{wire.instance}' has no '{wire.output}' with its present args",
-            "Change them, or the wire.",
-        )
-
-    inputs = map_wires(dict(instance.inputs), follow)
-    for name, wiring in inputs.items():
-        port = instance.unit.input_ports[name]
-        for wire in wires_in(wiring):
-            if (source := flat.get(wire.instance)) and not port.accepts(
-                source.unit.output_ports[wire.output]
-            ):
-                raise Invalid(
-                    f"{wire} does not fit the input '{name}' of {instance.name}",
-                    f"It takes {port}.",
-                )
-    return replace(instance, inputs=inputs)
+def check_id(instance_id: str, what: str) -> str:
+    if len(instance_id) > 63:
+        cause = f"{what} {instance_id!r} has {len(instance_id)} characters; the limit is 63"
+        raise Invalid(cause, "Shorten the name.")
+    return instance_id

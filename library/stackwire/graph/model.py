@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.errors import Invalid, Problem, suggest
@@ -15,13 +16,27 @@ from stackwire.contract.unit import Args, Unit
 from stackwire.contract.wire import Wire, Wiring, wires_in
 from stackwire.graph.dag import Dag, dag_of
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT_ENVIRONMENT = "default"
 SANDBOX_ENVIRONMENT = "sandbox"
 
 
 @dataclass(frozen=True)
+class OpenArgs:
+    """What is known of args that wait for `from` wires, or for vars that have no value yet."""
+
+    settled: Callable[[Mapping[str, Any]], Args]
+    """Returns the real args, given the value on each of the instance's `VALUE_PORT` wires."""
+    holes: tuple[tuple[str | int, ...], ...]
+    """Where the missing values go."""
+    has_samples: bool
+    """Whether the instance's `args` are the written ones with samples, and not just defaults."""
+
+
+@dataclass(frozen=True)
 class Instance:
+    """One use of a unit. In its `args`, samples stand for values that only a run can tell."""
+
     name: str
     id: str
     unit: type[Unit]
@@ -29,9 +44,59 @@ class Instance:
     inputs: Mapping[str, Wiring]
     protect: bool
     timeout: int
+    _open: OpenArgs | None = field(default=None, repr=False, compare=False)
 
     def wires(self) -> Iterator[Wire]:
         return wires_in(dict(self.inputs))
+
+
+def open_args_of(instance: Instance) -> OpenArgs | None:
+    """Return the way to an instance's real args, unless its `args` are those already."""
+    return instance._open
+
+
+def with_args(instance: Instance, change: Callable[[Args], Args]) -> Instance:
+    """Return the instance with its args changed, also those that are yet to be settled."""
+    pending = instance._open
+    if pending:
+        settled = pending.settled
+        pending = replace(pending, settled=lambda values: change(settled(values)))
+    return replace(instance, args=change(instance.args), _open=pending)
+
+
+def open_vars_fault(names: Iterable[str]) -> Invalid:
+    first, *others = sorted(set(names))
+    subject = f"the vars {', '.join([first, *others])} have" if others else f"the var {first} has"
+    remedy = f"Pass `--var {first}=VALUE`. Later runs then take the value that was deployed."
+    return Invalid(f"{subject} no value", remedy)
+
+
+class VarUse(NamedTuple):
+    """The value of a var that has no default, for the state to remember."""
+
+    yaml: str
+    users: frozenset[str]
+    """The names of the instances that read it."""
+
+
+@dataclass(frozen=True)
+class Particulars:
+    """What the engine and the front ends know of a graph beyond its public fields."""
+
+    pattern: str | None = None
+    """The name pattern that its environment is declared by."""
+    backends: Mapping[str, str | None] = field(default_factory=dict)
+    """Of all the file's environments, by name or pattern."""
+    open_vars: frozenset[str] = frozenset()
+    """Those that it needs, and that have no value. It cannot run like this."""
+    vars: Mapping[str, VarUse] = field(default_factory=dict)
+    with_deployed_vars: Callable[[Mapping[str, str]], Graph] | None = None
+    """Reads the graph again, with the values that were last deployed, each as YAML."""
+    loops: Collection[str] = ()
+    exports: Mapping[str, Wire] = field(default_factory=dict)
+    export_to: tuple[str, ...] = ()
+    overridden: frozenset[str] = frozenset()
+    """The instances to which the environment itself gives other args."""
 
 
 class Review(NamedTuple):
@@ -51,11 +116,11 @@ class Graph:
     instances: Mapping[str, Instance]
     """All that runs. A composite is replaced by its children, which are named `COMPOSITE/CHILD`."""
     declared: Mapping[str, Instance] = field(default_factory=dict)
-    """As the file has them."""
+    """As the file has them. A loop is replaced by its members, which are named `LOOP/KEY`."""
     exports: Mapping[Wire, Wire | None] = field(default_factory=dict)
     """For each output of a composite, the output of a child that it stands for, if any."""
 
-    _overridden: frozenset[str] = field(default=frozenset(), repr=False)
+    _particulars: Particulars = field(default=Particulars(), repr=False, compare=False)
     _review: Callable[[], Review] = field(default=lambda: Review([], []), repr=False, compare=False)
     _catalogue: Catalogue = field(default_factory=Catalogue, repr=False, compare=False)
 
@@ -83,6 +148,10 @@ def catalogue_of(graph: Graph) -> Catalogue:
     return graph._catalogue
 
 
+def particulars_of(graph: Graph) -> Particulars:
+    return graph._particulars
+
+
 def review_of(graph: Graph) -> Review:
     """Return what only `check` reports, for all of the file's environments."""
     return graph._review()
@@ -90,13 +159,18 @@ def review_of(graph: Graph) -> Review:
 
 def is_overridden(graph: Graph, name: str) -> bool:
     """Whether the environment gives other args to this instance, or to its composite."""
-    return name.partition("/")[0] in graph._overridden
+    return not graph._particulars.overridden.isdisjoint(with_wholes(name))
+
+
+def with_wholes(name: str) -> list[str]:
+    """Return the names of the loops and composites that an instance is in, and then its own."""
+    return list(accumulate(name.split("/"), lambda whole, part: f"{whole}/{part}"))
 
 
 def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
     """Return the names that these patterns mean.
 
-    The name of a composite stands for all its children, and `*` for any text.
+    The name of a composite or a loop stands for all that is in it, and `*` for any text.
     """
     found: set[str] = set()
     for pattern in patterns:

@@ -1,7 +1,7 @@
 """Reads YAML nodes as models, and collects what is wrong with them as problems."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -25,24 +25,48 @@ from stackwire.catalogue.shapes import (
     shape_of,
 )
 from stackwire.contract.errors import Invalid, Problem, suggest
-from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode
+from stackwire.document.nodes import Opaque, Scalar, YamlList, YamlMap, YamlNode
 from stackwire.graph.explaining import explained, most_telling
 from stackwire.graph.spot import Location, Spot, descend
 
 M = TypeVar("M", bound=BaseModel)
 
 
+Settle = Callable[[Scalar, Shape, Spot], YamlNode]
+"""Is given each scalar with the shape of its field, and returns the node to read in its place."""
+
+_LINES_PER_FILE = 10**8
+
+
 class Reader:
-    """Collects the problems of one file."""
+    """Collects the problems of a graph's file, and of the files that it includes.
+
+    Lines are numbered on through all of them, so a node tells its file wherever it is put.
+    """
 
     def __init__(self, file: str) -> None:
-        self.file = file
+        self.files = [file]
         self.problems: list[Problem] = []
+        self._settle: Settle | None = None
+
+    def include(self, file: str) -> int:
+        """Add a file. Returns what to add to the numbers of its lines."""
+        self.files.append(file)
+        return (len(self.files) - 1) * _LINES_PER_FILE
+
+    def fork(self, settle: Settle | None = None) -> "Reader":
+        """Return a reader of the same files, whose problems are its own."""
+        other = Reader("")
+        other.files = self.files
+        other._settle = settle
+        return other
 
     def report(self, spot: Spot, cause: str, remedy: str, detail: str = "") -> None:
         """Add a problem whose cause is whole as it is."""
+        index, line = divmod(spot.line, _LINES_PER_FILE)
+        file = self.files[index]
         where = spot.instance, spot.path
-        self.problems.append(Problem(self.file, spot.line, cause, remedy, *where, detail or cause))
+        self.problems.append(Problem(file, line, cause, remedy, *where, detail or cause))
 
     def reject(self, error: Invalid, spot: Spot, node: YamlNode | None = None) -> None:
         """Add a problem that begins with its place. `error.at` leads into the node at that spot."""
@@ -82,6 +106,10 @@ class Reader:
 
     def _data(self, node: YamlNode, shape: Shape, spot: Spot, unions: "_Unions") -> Any:
         choices = alternatives(shape)
+        if self._settle and isinstance(node, Scalar):
+            node = self._settle(node, shape, spot)
+        if isinstance(node, Opaque):
+            return node.value
         if isinstance(node, Scalar):
             return _scalar(node, choices)
         if isinstance(node, YamlList):
@@ -174,7 +202,7 @@ def _scalar(node: Scalar, choices: list[Shape]) -> Any:
         return None
     if is_free and re.fullmatch(r"0[0-7]{1,20}", node.text):
         return int(node.text, 8)  # Free-form data is read as kubectl reads it: 0644 is a file mode.
-    value = _core_value(node.text)
+    value = core_value(node.text)
     return value if is_free or any(_takes_type(each, value) for each in choices) else node.text
 
 
@@ -184,7 +212,8 @@ def _takes_type(shape: Shape, value: object) -> bool:
     return isinstance(shape, Single) and shape.type is type(value)
 
 
-def _core_value(text: str) -> object:
+def core_value(text: str) -> object:
+    """Return what YAML makes of an unquoted text: a boolean, a number, or the text."""
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
     if re.fullmatch(r"[-+]?[0-9]{1,30}", text):

@@ -1,17 +1,38 @@
 """The keys of a graph file that belong to no unit, and the rules for their values."""
 
 import re
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Duration, Model
+from stackwire.document.nodes import YamlMap, YamlNode
+from stackwire.graph.reader import Reader
+from stackwire.graph.spot import Spot
 
-GRAPH_KEYS = ("format", "name", "backend", "modules", "instances", "environments")
-INSTANCE_KEYS = ("unit", "id", "args", "inputs", "protect", "timeout")
-ENVIRONMENT_KEYS = ("backend", "instances")
-OVERRIDE_KEYS = ("args", "protect", "timeout")
+
+class Keys(NamedTuple):
+    """The keys that a map of the file may have."""
+
+    since_1: tuple[str, ...]
+    since_2: tuple[str, ...]
+
+    def of_format(self, number: int) -> tuple[str, ...]:
+        return self.since_1 if number == 1 else self.since_1 + self.since_2
+
+
+_SECTIONS = ("vars", "defaults", "imports", "exports", "export_to")
+COMPOSITE_KEYS = ("format", "doc", "units", "vars", "inputs", "defaults", "instances", "outputs")
+DEFAULTS_KEYS = ("inputs", "protect", "timeout")
+GRAPH_KEYS = Keys(
+    ("format", "name", "backend", "modules", "instances", "environments"), ("units", *_SECTIONS)
+)
+INSTANCE_KEYS = Keys(
+    ("unit", "id", "args", "inputs", "protect", "timeout"), ("enabled", "for_each")
+)
+ENVIRONMENT_KEYS = Keys(("backend", "instances"), ("extends", *_SECTIONS))
+OVERRIDE_KEYS = Keys(("args", "protect", "timeout"), ("unit", "inputs", "enabled", "for_each"))
 
 
 def check_name(name: str, limit: int = 63) -> str:
@@ -45,15 +66,65 @@ def _check_backend(url: str) -> str:
     return url
 
 
+def _check_public_key(key: str) -> str:
+    if not re.fullmatch(r"age1[a-z0-9]{58}", key):
+        # Not quoted: a private key is easily pasted by mistake.
+        raise Invalid("this is not an age public key", "`stackwire secret key` prints one: age1…")
+    return key
+
+
 _Name = Annotated[str, AfterValidator(check_name)]
+_BackendUrl = Annotated[str, AfterValidator(_check_backend)]
 
 
 class GraphSettings(Model):
     name: _Name
-    backend: Annotated[str, AfterValidator(_check_backend)] | None = None
+    backend: _BackendUrl | None = None
+    export_to: list[Annotated[str, AfterValidator(_check_public_key)]] = []
 
 
 class InstanceSettings(Model):
     id: _Name | None = None
     protect: bool = False
     timeout: Annotated[Duration, Field(gt=0)] = 15 * 60
+
+
+class Switch(Model):
+    enabled: bool = True
+
+
+class ImportSettings(Model):
+    graph: str | None = None
+    backend: _BackendUrl | None = None
+    name: _Name | None = None
+    environment: _Name | None = None
+
+    @model_validator(mode="after")
+    def _has_one_way(self) -> Self:
+        given = [bool(self.graph), bool(self.backend), bool(self.name)]
+        if given not in ([True, False, False], [False, True, True]):
+            remedy = "Give `graph`, or else both `backend` and `name`."
+            raise Invalid("this does not say which graph it is", remedy)
+        return self
+
+
+def settings_in(node: YamlMap, model: type[Model]) -> YamlMap:
+    """Return the entries of a map that are fields of the model."""
+    names = [name for name in node.values if name in model.model_fields]
+    values = {name: node.values[name] for name in names}
+    return YamlMap(values, {name: node.keys[name] for name in names}, start=node.start)
+
+
+def checked_keys(
+    reader: Reader, node: YamlNode | None, spot: Spot, keys: Keys, number: int
+) -> YamlMap:
+    """Return a node as a map. Keys of a later format than `number` are reported as that."""
+    mapping = reader.mapping(node, spot)
+    # Keys that start with x- are a place for anchors, as in Compose files.
+    anchors = [key for key in mapping.keys if keys is GRAPH_KEYS and key.startswith("x-")]
+    later = [key for key in mapping.keys if number == 1 and key in keys.since_2]
+    for key in later:
+        detail = f"has no key {key!r} in format 1"
+        at = (spot / key).on(mapping.keys[key].line)
+        reader.report(at, f"{spot.label} {detail}", "First run `stackwire upgrade`.", detail)
+    return reader.mapping(mapping, spot, [*keys.of_format(number), *anchors, *later])

@@ -9,9 +9,9 @@ import yaml
 
 from stackwire import GraphError, load
 from stackwire.catalogue.describe import describe
-from stackwire.graph.builder import as_written
 from stackwire.graph.model import catalogue_of
 from stackwire.graph.schema import graph_schema
+from stackwire.graph.written import as_written
 from stackwire_designer.tui.forms.rows import instance_rows, unfolded
 from stackwire_engine.testing import simulate
 

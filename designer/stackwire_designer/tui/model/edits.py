@@ -10,8 +10,8 @@ from stackwire import Invalid, Unit
 from stackwire.document.editing import updated, with_value, written
 from stackwire.document.nodes import parse
 from stackwire.graph.dag import shortest_path
+from stackwire.graph.neighbours import resolve
 from stackwire.graph.settings import check_name
-from stackwire.graph.wiring import resolve
 from stackwire_designer.tui.model.outline import Link, Outline, wires_of
 
 Bodies = dict[str, dict[str, Any]]

@@ -14,10 +14,10 @@ from stackwire.catalogue.catalogue import Catalogue
 from stackwire.document.editing import written
 from stackwire.document.files import BadText
 from stackwire.document.nodes import YamlMap, parse
-from stackwire.graph.check import load_modules
+from stackwire.graph.check import add_own_units
 from stackwire.graph.dag import Dag, dag_of, with_ancestors, with_descendants
+from stackwire.graph.neighbours import resolve
 from stackwire.graph.reader import Reader
-from stackwire.graph.wiring import resolve
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
     if (
         not isinstance(root, YamlMap)
         or "apiVersion" in root.keys
-        or written(root.get("format")) not in (None, "1")
+        or written(root.get("format")) not in (None, "1", "2")
     ):
         return Outline(is_readable=False)
     instances = root.get("instances") or YamlMap()
@@ -110,7 +110,8 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
         return Outline(is_readable=False)
     outline = Outline(str(written(root.get("name")) or ""), last_line=instances.end.line)
     if folder:
-        load_modules(Reader(""), root, folder, outline.catalogue)
+        with suppress(Invalid):
+            add_own_units(Reader(""), root, folder, outline.catalogue)
     outline.environments = list(environments.keys) if isinstance(environments, YamlMap) else []
     for name, node in instances.values.items():
         body = written(node) if isinstance(node, YamlMap) else {}

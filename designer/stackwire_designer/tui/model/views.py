@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from stackwire import Graph
 from stackwire.contract.wire import wires_in
-from stackwire.graph.builder import as_written
+from stackwire.graph.written import as_written
 from stackwire_designer.tui.model.outline import Link, Outline, OutlinedInstance
 from stackwire_engine import InstanceStatus
 

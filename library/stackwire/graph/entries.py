@@ -1,0 +1,198 @@
+"""Turns what is written under `instances` into one entry for each instance that there is.
+
+Loops are unrolled, overrides laid on and disabled instances left out. Nothing is wired yet.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from stackwire.catalogue.shapes import ANYTHING, RecordOf
+from stackwire.contract.errors import Invalid
+from stackwire.contract.unit import Unit
+from stackwire.contract.wire import ORDER_PORT, Wiring
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode
+from stackwire.graph.expressions.scope import Scope, open_value
+from stackwire.graph.expressions.statics import Statics
+from stackwire.graph.loops import item_of, items_of
+from stackwire.graph.overlay import merged, overlaid
+from stackwire.graph.overrides import Overrides
+from stackwire.graph.settings import InstanceSettings, Switch, check_name, settings_in
+from stackwire.graph.source import GraphSource
+from stackwire.graph.spot import Spot
+from stackwire.graph.wiring import Given, ports_of
+
+
+class Layer(NamedTuple):
+    """One text about an instance: the file's own, or an override."""
+
+    body: YamlMap
+    scope: Scope
+    is_own: bool = False
+    """Whether it is an override of the environment's own."""
+
+
+@dataclass
+class Entry:
+    """An instance as its layers add up. Its expressions are filled, and nothing is checked."""
+
+    name: str
+    spot: Spot
+    unit: type[Unit] | None = None
+    args: YamlNode | None = None
+    args_line: int = 0
+    inputs: dict[str, Given | Wiring] = field(default_factory=dict)
+    input_keys: dict[str, Scalar] = field(default_factory=dict)
+    settings: YamlMap = field(default_factory=YamlMap)
+    key: str | None = None
+    """In a loop, what its id ends with."""
+    has_own_args: bool = False
+    """Whether the environment itself gives it args or a unit."""
+    vars: set[str] = field(default_factory=set)
+    """The graph's vars that it reads."""
+
+
+class Entries:
+    """Makes the entries of one environment."""
+
+    def __init__(self, source: GraphSource, statics: Statics, overrides: Overrides, top: Scope):
+        self._source = source
+        self._statics = statics
+        self._reader = statics.reader
+        self._overrides = overrides
+        self._top = top
+
+    def of(self, name: str, spot: Spot, body: YamlMap, scope: Scope) -> Iterator[Entry]:
+        """Yield the entries for one key of `instances`, and tell the scope's neighbours of them.
+
+        An entry with no name is a loop's body that has no item. It is only there to be checked.
+        """
+        neighbours = scope.neighbours
+        try:
+            check_name(name)
+        except Invalid as error:
+            self._reader.report(spot, error.cause, error.remedy)
+        used: set[str] = set()
+        layers = self.layers(body, scope, used, neighbours.prefix + name)
+        loop = _last(layers, "for_each")
+        if loop is None:
+            yield from self._if_enabled(Entry(name, spot, vars=used), layers, scope)
+            return
+        items = self._items(loop, spot / "for_each")
+        members: list[Entry] = []
+        for key, item in (items or {}).items():
+            scope.budget.spend(spot.line, instances=1, values=body.size)
+            member = f"{name}/{key}"
+            at = replace(spot, label=f"{spot.label}/{key}")
+            entry = Entry(member, at, key=key, vars=set(used))
+            names = neighbours.prefix + name, neighbours.prefix + member
+            own = self.layers(body, scope, entry.vars, *names, each=item_of(key, item))
+            members += self._if_enabled(entry, own, scope)
+        neighbours.loops[name] = None if items is None else [each.name for each in members]
+        if items and not members:
+            neighbours.disabled.add(name)
+        yield from members
+        if not items:
+            unknown = item_of(open_value(""), open_value(""))
+            layers = self.layers(body, scope, set(), neighbours.prefix + name, each=unknown)
+            yield self.laid(Entry("", spot), layers)
+
+    def layers(
+        self, body: YamlMap, scope: Scope, used: set[str], *names: str, each: YamlMap | None = None
+    ) -> list[Layer]:
+        """Return a body with the overrides of these names, which are written among the graph's."""
+        own = replace(scope, each=each, used=used)
+        top = own if scope is self._top else replace(self._top, each=each, used=used)
+        overrides = self._overrides.of(*names)
+        return [Layer(body, own), *(Layer(each.body, top, each.is_own) for each in overrides)]
+
+    def is_enabled(self, layers: Sequence[Layer], spot: Spot) -> bool:
+        """Whether the instance is there. It counts as being there if that cannot be told."""
+        layer = _last(layers, "enabled")
+        if layer is None:
+            return True
+        node = self._statics.value(settings_in(layer.body, Switch), layer.scope, spot / "enabled")
+        switch = node and self._reader.model(Switch, node, spot)
+        return switch.enabled if switch else True
+
+    def laid(self, entry: Entry, layers: Sequence[Layer]) -> Entry:
+        """Lay these on the entry, and return it."""
+        if not (entry.unit or any(each.body.get("unit") for each in layers)):
+            self._lay_unit(entry, layers[0])
+        for layer in layers:
+            is_new = bool(layer.body.get("unit")) and self._lay_unit(entry, layer)
+            self._lay_args(entry, layer, is_first=is_new)
+            self._lay_inputs(entry, layer)
+            self._lay_settings(entry, layer)
+            entry.has_own_args |= layer.is_own and any(map(layer.body.get, ("args", "unit")))
+        return entry
+
+    def _if_enabled(self, entry: Entry, layers: Sequence[Layer], scope: Scope) -> Iterator[Entry]:
+        if self.is_enabled(layers, entry.spot):
+            self.laid(entry, layers)
+            scope.neighbours.sources[entry.name] = entry.unit
+            yield entry
+        else:
+            scope.neighbours.disabled.add(entry.name)
+
+    def _items(self, layer: Layer, spot: Spot) -> Mapping[str, YamlNode] | None:
+        written = layer.body.values["for_each"]
+        return items_of(layer.scope.filled(written), self._statics, spot.on(written.line))
+
+    def _lay_unit(self, entry: Entry, layer: Layer) -> bool:
+        """Set the unit, and return whether it is another. That starts from empty args."""
+        node = layer.body.get("unit")
+        earlier = entry.unit
+        try:
+            entry.unit = self._source.unit(node)
+        except Invalid as error:
+            spot = replace(entry.spot, path=("unit",))
+            self._reader.reject(error, spot.on(node.line) if node else spot)
+            entry.unit = None
+        if earlier and entry.unit and entry.unit is not earlier:
+            entry.args = None
+            for port in entry.inputs.keys() - {*ports_of(entry.unit), ORDER_PORT}:
+                del entry.inputs[port]
+                entry.input_keys.pop(port, None)
+        return entry.unit is not earlier
+
+    def _lay_args(self, entry: Entry, layer: Layer, *, is_first: bool) -> None:
+        if "args" not in layer.body.values:
+            return
+        args = layer.scope.filled(layer.body.values["args"])
+        entry.args_line = layer.body.keys["args"].line
+        shape = RecordOf(entry.unit.Args) if entry.unit else ANYTHING
+        lay = merged if self._source.format == 1 else overlaid
+        entry.args = args if is_first else lay(entry.args, args, shape)
+
+    def _lay_inputs(self, entry: Entry, layer: Layer) -> None:
+        if "inputs" not in layer.body.values:
+            return
+        written = layer.scope.filled(layer.body.values["inputs"])
+        if written.is_null:
+            entry.inputs = {}
+            entry.input_keys = {}
+        elif isinstance(written, Scalar) and not self._statics.is_known(written, entry.spot):
+            entry.unit = None
+            return
+        given = self._reader.mapping(written, entry.spot / "inputs")
+        neighbours = layer.scope.neighbours
+        for port, node in given.values.items():
+            earlier = entry.inputs.get(port)
+            is_alike = isinstance(earlier, Given) and earlier.neighbours is neighbours
+            laid = overlaid(earlier.node, node) if isinstance(earlier, Given) and is_alike else node
+            entry.inputs[port] = Given(laid, neighbours)
+        entry.input_keys |= given.keys
+
+    def _lay_settings(self, entry: Entry, layer: Layer) -> None:
+        written = settings_in(layer.body, InstanceSettings)
+        if isinstance(own_id := written.get("id"), Scalar) and "each." in own_id.text:
+            entry.key = None  # It is whole as it is written.
+        values = {key: layer.scope.filled(node) for key, node in written.values.items()}
+        entry.settings = YamlMap(entry.settings.values | values, entry.settings.keys | written.keys)
+
+
+def _last(layers: Sequence[Layer], key: str) -> Layer | None:
+    """Return the last layer that has the key, unless it removes it."""
+    layer = next((each for each in reversed(layers) if key in each.body.values), None)
+    return layer if layer and layer.body.get(key) else None

@@ -1,0 +1,1 @@
+"""Expressions, `${{ … }}`: references to vars, to a loop's item and to other instances' outputs."""

@@ -1,0 +1,113 @@
+"""The values of a graph's vars, and of a YAML composite's."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from stackwire.contract.errors import Invalid
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode
+from stackwire.graph.expressions.pending import Flow, Pending, pending_in
+from stackwire.graph.expressions.scope import Scope, Var, open_value
+from stackwire.graph.expressions.statics import ONLY_IN_ARGS
+from stackwire.graph.limits import TooLarge
+from stackwire.graph.reader import Reader, core_value
+from stackwire.graph.spot import Spot
+
+_MAX_CHAIN = 20
+
+
+class Vars(Mapping[str, Var]):
+    """Works each var out when it is first read, since one may be made of others."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        written: Mapping[str, YamlNode],
+        given: Mapping[str, Var],
+        scope: Scope,
+    ) -> None:
+        """`written` may hold expressions. `given` comes first, and is never scanned."""
+        self._reader = reader
+        self._written = written
+        self._known = dict(given)
+        self._names = dict.fromkeys([*written, *given])
+        self._scope = replace(scope, vars=self)
+        self._chain: list[str] = []
+        for name in written:
+            self[name]  # A mistake counts even in a var that nothing reads.
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __getitem__(self, name: str) -> Var:
+        if name in self._known:
+            return self._known[name]
+        node = self._written[name]
+        if name in self._chain:
+            cycle = " → ".join([*self._chain[self._chain.index(name) :], name])
+            fault = Invalid(f"the vars form a cycle: {cycle}", "Give one of them a value.")
+            return Var(Pending(name, plain=False, parts=(fault,), start=node.start))
+        if len(self._chain) >= _MAX_CHAIN:
+            raise TooLarge(node.line, f"more than {_MAX_CHAIN} vars are made of one another")
+        scope = replace(self._scope, used=set())
+        self._chain.append(name)
+        value = scope.filled(node)
+        self._chain.pop()
+        if not self._is_sound(name, value):
+            value = open_value("")  # Its readers need not say so again.
+        self._known[name] = Var(value, frozenset([name, *scope.used]))
+        return self._known[name]
+
+    def _is_sound(self, name: str, value: YamlNode) -> bool:
+        # A composite's vars are its args, and so may be made of what `from` reads.
+        refused = (Invalid,) if self._scope.neighbours.prefix else (Invalid, Flow)
+        faults = [
+            (part if isinstance(part, Invalid) else ONLY_IN_ARGS, pending.line)
+            for pending in pending_in(value)
+            for part in pending.parts
+            if isinstance(part, refused)
+        ]
+        for fault, line in faults:
+            self._reader.reject(fault, (Spot() / "vars" / name).on(line))
+        return not faults
+
+
+def declared_vars(reader: Reader, root: YamlMap) -> YamlMap:
+    """Return what a file has under `vars`."""
+    spot = Spot() / "vars"
+    declared = reader.mapping(root.get("vars"), spot)
+    for name, key in declared.keys.items():
+        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]*", name):
+            fault = Invalid(f"{name!r} is not a valid name", "Use letters, digits, '_' and '-'.")
+            reader.reject(fault, spot.on(key.line))
+    return declared
+
+
+def variable_for(name: str) -> str:
+    """Return the name of the process variable that sets a var."""
+    return f"STACKWIRE_VAR_{name.upper().replace('-', '_')}"
+
+
+def from_outside(name: str, given: Mapping[str, str]) -> str | None:
+    """Return a var's value from the caller or the process. An empty variable counts as unset."""
+    if name in given:
+        return given[name]
+    return os.environ.get(variable_for(name)) or os.environ.get(f"STACKWIRE_VAR_{name}") or None
+
+
+def as_given(text: str, in_file: YamlNode | None) -> Scalar:
+    """Return a value from outside the file.
+
+    It is text, unless it replaces an integer or a boolean of the file by another.
+    """
+    usual = core_value(in_file.text) if isinstance(in_file, Scalar) and in_file.plain else ""
+    value = core_value(text)
+    is_alike = isinstance(usual, int) and type(value) is type(usual) and str(value).lower() == text
+    return Scalar(text, plain=is_alike)

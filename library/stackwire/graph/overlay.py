@@ -1,0 +1,66 @@
+"""Lays what an environment says over what it inherits."""
+
+from dataclasses import replace
+
+from stackwire.catalogue.shapes import (
+    ANYTHING,
+    SECRET,
+    MapOf,
+    RecordOf,
+    Shape,
+    alternatives,
+)
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode
+
+
+def overlaid(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING) -> YamlNode:
+    """Return one node laid over another, for a field of that shape.
+
+    Maps merge key by key, unless the field takes several kinds of map. Anything else is replaced.
+    """
+    if not isinstance(override, YamlMap):
+        return override
+    if not isinstance(base, YamlMap) or is_replaced_whole(shape):
+        base = YamlMap(start=override.start)
+    values = dict(base.values)
+    for key, value in override.values.items():
+        inner = shape_within(shape, key)
+        if removes(value, inner, is_inherited=key in values):
+            values.pop(key, None)
+        else:
+            values[key] = overlaid(values.get(key), value, inner)
+    keys = base.keys | override.keys
+    return replace(base, values=values, keys={key: keys[key] for key in values})
+
+
+def merged(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING) -> YamlNode:
+    """Like `overlaid`, by the rules of format 1: all maps merge, and null is a value."""
+    if not (isinstance(base, YamlMap) and isinstance(override, YamlMap)):
+        return override
+    values = {key: merged(base.values.get(key), each) for key, each in override.values.items()}
+    return replace(base, values=base.values | values, keys=base.keys | override.keys)
+
+
+def removes(value: YamlNode, shape: Shape, *, is_inherited: bool) -> bool:
+    """Whether an override's value removes its key.
+
+    A null does. Free-form data keeps one that has nothing to remove, or is written `!!null`.
+    """
+    if not (isinstance(value, Scalar) and value.is_null):
+        return False
+    return ANYTHING not in alternatives(shape) or (is_inherited and not value.is_tagged)
+
+
+def is_replaced_whole(shape: Shape) -> bool:
+    """Whether a map in such a field is one of several kinds, which must not be mixed."""
+    choices = alternatives(shape)
+    return SECRET in choices or sum(isinstance(each, MapOf | RecordOf) for each in choices) > 1
+
+
+def shape_within(shape: Shape, key: str) -> Shape:
+    for choice in alternatives(shape):
+        if isinstance(choice, MapOf):
+            return choice.value
+        if isinstance(choice, RecordOf) and (field := choice.field(key)):
+            return field.shape
+    return ANYTHING
