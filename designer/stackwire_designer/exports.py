@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from stackwire import Graph
-from stackwire.contract.wire import wires_in
+from stackwire.contract.wire import port_label, wires_in
 from stackwire.document.writing import reads_as_text
 
 
@@ -31,24 +31,19 @@ def manifests_text(manifests: Iterable[dict[str, Any]]) -> str:
 
 
 def mermaid(graph: Graph) -> str:
+    nodes = _nodes(graph)
     # A name such as `end` would be a keyword.
-    ids = {name: f"n{index}" for index, name in enumerate(graph.declared)}
-    nodes = (
-        f'  {ids[name]}["{name}<br/>{each.unit.unit_type}"]'
-        for name, each in graph.declared.items()
-    )
-    edges = (
+    ids = {name: f"n{index}" for index, name in enumerate(nodes)}
+    boxes = (f'  {ids[name]}["{name}<br/>{kind}"]' for name, kind in nodes.items())
+    arrows = (
         f'  {ids[source]} -->|"{port}"| {ids[target]}' for source, target, port in _edges(graph)
     )
-    return "\n".join(["flowchart LR", *nodes, *edges, ""])
+    return "\n".join(["flowchart LR", *boxes, *arrows, ""])
 
 
 def dot(graph: Graph) -> str:
-    nodes = (
-        f'  "{name}" [label="{name}\\n{each.unit.unit_type}"];'
-        for name, each in graph.declared.items()
-    )
-    edges = (
+    boxes = (f'  "{name}" [label="{name}\\n{kind}"];' for name, kind in _nodes(graph).items())
+    arrows = (
         f'  "{source}" -> "{target}" [label="{port}"];' for source, target, port in _edges(graph)
     )
     return "\n".join(
@@ -56,15 +51,21 @@ def dot(graph: Graph) -> str:
             f'digraph "{graph.name}" {{',
             "  rankdir=LR;",
             "  node [shape=box, style=rounded];",
-            *nodes,
-            *edges,
+            *boxes,
+            *arrows,
             "}",
             "",
         ]
     )
 
 
+def _nodes(graph: Graph) -> dict[str, str]:
+    """Return what each name stands for. A source that the graph does not declare is an import."""
+    declared = {name: each.unit.unit_type for name, each in graph.declared.items()}
+    return {source: "import" for source, _, _ in _edges(graph) if source not in declared} | declared
+
+
 def _edges(graph: Graph) -> Iterator[tuple[str, str, str]]:
     for name, instance in graph.declared.items():
         for port, wiring in instance.inputs.items():
-            yield from ((wire.instance, name, port) for wire in wires_in(wiring))
+            yield from ((wire.instance, name, port_label(port)) for wire in wires_in(wiring))

@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=graph.schema.json
-format: 1
+format: 2
 name: NAME
 instances:
   cluster:

@@ -8,7 +8,7 @@ from pathlib import Path
 from threading import RLock
 
 from stackwire import Graph, Invalid, Outputs, StackwireError
-from stackwire.graph.model import SANDBOX_ENVIRONMENT
+from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_engine.inspect.outputs import deployed_outputs
 from stackwire_engine.inspect.status import statuses
 from stackwire_engine.inspect.terminals import (
@@ -20,6 +20,7 @@ from stackwire_engine.inspect.terminals import (
 )
 from stackwire_engine.plan import refusals
 from stackwire_engine.plan.drift import find_drift
+from stackwire_engine.plan.exports import announced
 from stackwire_engine.plan.planner import make_plan
 from stackwire_engine.plan.teardown import plan_teardown
 from stackwire_engine.reporting.events import (
@@ -37,10 +38,12 @@ from stackwire_engine.reporting.options import Options
 from stackwire_engine.reporting.results import InstanceStatus, Launch
 from stackwire_engine.run.applier import Applier
 from stackwire_engine.run.destroyer import Destroyer
+from stackwire_engine.run.notekeeper import Notekeeper
 from stackwire_engine.run.state_edits import forget, unlock
+from stackwire_engine.session.backends import open_backend
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.startup import Access, open_backend, open_session
+from stackwire_engine.session.startup import Access, open_session
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.system.cancellation import Cancellation
 
@@ -93,9 +96,13 @@ class Engine:
             outcome = self._outcome(session, plan.steps)
             faults = [*refusals.collisions(session, plan), *refusals.destruction(session, plan)]
             _refuse(faults, outcome)
-            if not self._approved(session, outcome, confirm):
-                return _as_done(plan.steps)
-            return Applier(session, resolver, plan).apply()
+            notekeeper = Notekeeper(session)
+            steps = _as_done(plan.steps)
+            if self._approved(session, outcome, confirm):
+                notekeeper.before_run()
+                steps = announced(Applier(session, resolver, plan).apply(), plan.exports)
+            notekeeper.after_run(steps)
+            return steps
 
         return self._change("run-graph", command, start_sandbox=True)
 
@@ -116,15 +123,24 @@ class Engine:
             outcome = self._outcome(session, plan.steps)
             _refuse(refusals.destruction(session, plan), outcome)
             steps = _as_done(plan.steps)
+            notekeeper = Notekeeper(session)
             if self._approved(session, outcome, confirm):
                 steps |= Destroyer(session, resolver, plan, "destroyed").destroy()
+            notekeeper.after_removal()
             return steps
 
         return self._change("destroy", command)
 
     def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
         """Drop these from the state, and leave their objects where they are."""
-        return self._change("forget", lambda session: forget(session, instances, confirm))
+
+        def command(session: Session) -> dict[str, Step]:
+            notekeeper = Notekeeper(session)
+            steps = forget(session, instances, confirm)
+            notekeeper.after_removal()
+            return steps
+
+        return self._change("forget", command)
 
     def drift(self, only: Collection[str] = ()) -> Outcome:
         """Return what changed behind Stackwire's back.
@@ -250,6 +266,9 @@ class Engine:
             finally:
                 self._recorder = None
             recorder.finish("ok" if outcome.ok else "failed", outcome)
+            # A pattern's environments come and go by the hundred.
+            if particulars_of(self.graph).pattern and outcome.ok and not session.store.stamps:
+                StateLocation(self.graph).remove_traces()
             return outcome
 
     def _approved(self, session: Session, plan: Outcome, confirm: Confirm | None) -> bool:

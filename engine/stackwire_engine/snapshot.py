@@ -1,8 +1,9 @@
 """The state as it was read once, for a front end whose graph changes more often than its state."""
 
-from stackwire import Graph
+from stackwire import Args, Graph
+from stackwire.graph.model import open_args_of
 from stackwire_engine.engine import find_location
-from stackwire_engine.inspect.status import statuses
+from stackwire_engine.inspect.status import recorded_args, statuses
 from stackwire_engine.reporting.events import Listener
 from stackwire_engine.reporting.results import InstanceStatus
 from stackwire_engine.session.roster import Roster
@@ -20,4 +21,16 @@ class StateSnapshot:
 
     def statuses(self, graph: Graph) -> dict[str, InstanceStatus]:
         """Return what `Engine.status` would have, for this version of the graph."""
-        return statuses(Roster(find_location(graph, self._emit).graph, self._store))
+        return statuses(self._roster(graph))
+
+    def args(self, graph: Graph, name: str) -> Args | None:
+        """Return an instance's args with the deployed vars and outputs. None if one is missing."""
+        roster = self._roster(graph)
+        instance = roster.graph.instances.get(name)
+        if instance:
+            return recorded_args(roster, roster.instances[instance.id])
+        composite = roster.graph.declared.get(name)
+        return composite.args if composite and not open_args_of(composite) else None
+
+    def _roster(self, graph: Graph) -> Roster:
+        return Roster(find_location(graph, self._emit).graph_to_run(self._store), self._store)

@@ -10,9 +10,10 @@ import click
 from stackwire import GraphError, Invalid
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.document.files import write_atomically
-from stackwire.graph.model import review_of
+from stackwire.graph.model import FORMAT, particulars_of, review_of
 from stackwire.graph.rename import rename as rename_in_file
 from stackwire.graph.schema import graph_schema
+from stackwire.graph.upgrade import upgrade as upgrade_file
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,
@@ -62,11 +63,15 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
         click.echo(f"{click.style('warning:', fg='yellow')} {inert(str(warning))}", err=True)
     if errors:
         raise GraphError(errors)
+    open_vars = sorted(particulars_of(loaded).open_vars)
     if as_json:
-        print_json({"ok": True, "problems": [], "warnings": list(map(problem_json, warnings))})
+        document = {"ok": True, "problems": [], "warnings": list(map(problem_json, warnings))}
+        print_json(document | ({"open_vars": open_vars} if open_vars else {}))
     else:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
         click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")
+        for name in open_vars:
+            click.echo(f"The var {name} is open: a run takes --var, or what was last deployed.")
 
 
 @click.command(cls=Command)
@@ -77,6 +82,14 @@ def rename(graph: str, old: str, new: str) -> None:
     """Rename an instance and its wires in the file. It keeps its id, so nothing is recreated."""
     rename_in_file(graph, old, new)
     click.echo(f"Renamed {old} to {new}. Its stack and its objects keep their names.")
+
+
+@click.command(cls=Command)
+@graph_argument
+def upgrade(graph: str) -> None:
+    """Rewrite a graph in the newest format. Its comments stay, and no plan changes."""
+    has_changed = upgrade_file(graph)
+    click.echo(f"The graph is {'now' if has_changed else 'already'} in format {FORMAT}.")
 
 
 def new_graph_file(folder: Path) -> Path:

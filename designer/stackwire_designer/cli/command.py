@@ -21,6 +21,8 @@ BAD_INPUT = 2
 CHANGES_PENDING = 3
 INTERRUPTED = 130
 
+_VARS = "stackwire.vars"
+
 
 class Command(click.Command):
     def invoke(self, ctx: click.Context) -> Any:
@@ -71,7 +73,7 @@ def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
 
 
 graph_argument = click.argument("graph", default=".", type=click.Path())
-environment_flags = flags(
+environment_only_flags = flags(
     click.option(
         "--env", metavar="NAME", help="An environment of the graph. Each has its own state."
     ),
@@ -81,6 +83,26 @@ environment_flags = flags(
         help="The built-in environment: the embedded cluster, never a real one.",
     ),
 )
+
+
+def _note_vars(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> None:
+    """Keep them for `load_graph`, so that no command has to pass them on."""
+    pairs = [each.partition("=") for each in given]
+    for name, equals, value in pairs:
+        if not (equals and value):
+            raise click.BadParameter(f"{name!r} is given no value. Write NAME=VALUE.")
+    ctx.meta[_VARS] = {name: value for name, _, value in pairs}
+
+
+var_flag = click.option(
+    "--var",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_note_vars,
+    expose_value=False,
+    help="A value for one of the graph's vars. May be repeated.",
+)
+environment_flags = flags(environment_only_flags, var_flag)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
 parallel_flag = click.option(
@@ -100,8 +122,13 @@ def environment_of(env: str | None, sandbox: bool) -> str:
     return DEFAULT_ENVIRONMENT if env is None else env
 
 
+def given_vars() -> dict[str, str]:
+    """Return what `--var` has given."""
+    return dict(click.get_current_context().meta.get(_VARS, {}))
+
+
 def load_graph(graph: str, env: str | None, sandbox: bool) -> Graph:
-    return load(graph, environment_of(env, sandbox))
+    return load(graph, environment_of(env, sandbox), vars=given_vars())
 
 
 def graph_and_name(words: tuple[str, ...], what: str) -> tuple[str, str]:

@@ -12,6 +12,7 @@ from stackwire_designer.cli.command import (
     Command,
     environment_flags,
     environment_of,
+    given_vars,
     graph_argument,
 )
 from stackwire_designer.tui.app import Designer
@@ -31,7 +32,9 @@ def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
         path = locate(Path(graph))
     except GraphError:
         path = Path(graph) if Path(graph).suffix in (".yaml", ".yml") else Path(graph, "graph.yaml")
-    designer = Designer(path, environment_of(env, sandbox), read_only=read_only)
+    designer = Designer(
+        path, environment_of(env, sandbox), read_only=read_only, given_vars=given_vars()
+    )
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: designer.exit(return_code=130))
     designer.run()

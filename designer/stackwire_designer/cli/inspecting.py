@@ -11,6 +11,7 @@ from stackwire.values.tree import to_tree
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,
+    environment_only_flags,
     flags,
     graph_argument,
     instances_option,
@@ -22,6 +23,7 @@ from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.reports import columns, warning_lines
 from stackwire_designer.words import inert, status_value
 from stackwire_engine import Engine
+from stackwire_engine.inspect.environments import deployed_environments
 from stackwire_engine.state.codec import displayable
 
 _common = flags(graph_argument, environment_flags, json_flag)
@@ -71,10 +73,10 @@ def outputs(
 ) -> None:
     """Print the entities that deployed instances yield, by instance and output."""
     loaded = load_graph(graph, env, sandbox)
-    known = {**loaded.declared, **loaded.instances}
-    wanted = matching(only, known) if only else known
     with shown_progress() as listener:
         found = Engine(loaded, on_event=listener).outputs(show_secrets=show_secrets)
+    known = {**loaded.declared, **loaded.instances, **found}
+    wanted = matching(only, known) if only else known
     tree = to_tree({name: found[name] for name in known if name in wanted and name in found})
     document = displayable(tree, lambda secret: secret.reveal() if show_secrets else MASK)
     if as_json:
@@ -86,7 +88,9 @@ def outputs(
 
 
 @click.command(cls=Command)
-@_common
+@graph_argument
+@environment_only_flags
+@json_flag
 def history(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """List the runs made from this folder, newest first. `logs --run` prints their logs."""
     runs = Engine(load_graph(graph, env, sandbox)).history()
@@ -102,3 +106,24 @@ def history(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
             [run.id, run.command, run.result, ", ".join(changed[:6]) + ", …" * (len(changed) > 6)]
         )
     click.echo("\n".join(columns(rows)))
+
+
+@click.command(cls=Command)
+@graph_argument
+@json_flag
+def environments(graph: str, as_json: bool) -> None:
+    """List the environments that have state, such as those that pull requests have left."""
+    with shown_progress() as listener:
+        found = deployed_environments(load_graph(graph, None, sandbox=False), listener)
+    if as_json:
+        print_json({"ok": True, "environments": list(map(asdict, found))})
+    elif found:
+        rows = [
+            [each.name, str(each.instances), each.declared_as or "(left the file)", each.backend]
+            for each in found
+        ]
+        click.echo(
+            "\n".join(columns([["ENVIRONMENT", "INSTANCES", "DECLARED AS", "STATE"], *rows]))
+        )
+    else:
+        click.echo("No environment has state.", err=True)

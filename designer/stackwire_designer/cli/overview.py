@@ -9,6 +9,7 @@ _SECTIONS = {
         "design": ("design", "Edit and deploy a graph on a canvas."),
         "check": ("authoring", "Report every error in a graph, offline."),
         "rename": ("authoring", "Rename an instance without recreating it."),
+        "upgrade": ("authoring", "Rewrite a graph in the newest format. No plan changes."),
         "secret": ("secret", "Keep secrets, encrypted, beside a graph."),
         "units": ("units", "List the units, or describe one."),
         "schema": ("units", "Print the graph file's JSON Schema."),
@@ -25,6 +26,7 @@ _SECTIONS = {
         "status": ("inspecting", "Show what is deployed."),
         "outputs": ("inspecting", "Print the entities that instances yield."),
         "history": ("inspecting", "List past runs."),
+        "environments": ("inspecting", "List the environments that have state."),
         "terminal": ("shells", "Open an instance's terminal, or run a command in it."),
         "logs": ("shells", "Print an instance's logs."),
     },
@@ -58,6 +60,6 @@ def help_text() -> str:
         lines += [
             "",
             f"{title}:",
-            *(f"  {name:10}  {summary}" for name, (_, summary) in section.items()),
+            *(f"  {name:12}  {summary}" for name, (_, summary) in section.items()),
         ]
     return "\n".join(lines)

@@ -6,12 +6,13 @@ from pathlib import Path
 import click
 
 from stackwire import Invalid
+from stackwire.graph.environments import sample_of
 from stackwire.graph.load import locate
-from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_designer.cli.command import (
     Group,
-    environment_flags,
     environment_of,
+    environment_only_flags,
     graph_and_name,
     graph_argument,
     json_flag,
@@ -37,7 +38,7 @@ def secret() -> None:
 
 @secret.command("set")
 @_graph_and_name
-@environment_flags
+@environment_only_flags
 def set_secret(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Store a secret, from a prompt or from standard input."""
     if len(words) > 2 or (len(words) == 2 and not Path(words[0]).exists()):
@@ -53,7 +54,7 @@ def set_secret(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
 
 @secret.command()
 @_graph_and_name
-@environment_flags
+@environment_only_flags
 def get(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Print a secret in the clear."""
     graph, name = graph_and_name(words, "NAME")
@@ -62,7 +63,7 @@ def get(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
 
 @secret.command("list")
 @graph_argument
-@environment_flags
+@environment_only_flags
 @json_flag
 def list_secrets(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """List the secrets' names."""
@@ -71,7 +72,7 @@ def list_secrets(graph: str, env: str | None, sandbox: bool, as_json: bool) -> N
 
 @secret.command()
 @_graph_and_name
-@environment_flags
+@environment_only_flags
 def rm(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Remove a secret."""
     graph, name = graph_and_name(words, "NAME")
@@ -89,7 +90,7 @@ def key() -> None:
 
 @secret.command()
 @graph_argument
-@environment_flags
+@environment_only_flags
 @json_flag
 def recipients(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     """List the public keys that open the file, and with it the state."""
@@ -98,7 +99,7 @@ def recipients(graph: str, env: str | None, sandbox: bool, as_json: bool) -> Non
 
 @secret.command("add-recipient")
 @_graph_and_key
-@environment_flags
+@environment_only_flags
 def add_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Let another key open the file."""
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
@@ -107,7 +108,7 @@ def add_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> Non
 
 @secret.command("rm-recipient")
 @_graph_and_key
-@environment_flags
+@environment_only_flags
 def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
     """Encrypt the file anew without this key."""
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
@@ -121,7 +122,7 @@ def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None
 
 @secret.command()
 @graph_argument
-@environment_flags
+@environment_only_flags
 def passphrase(graph: str, env: str | None, sandbox: bool) -> None:
     """Print the stacks' passphrase, for stock `pulumi`."""
     with shown_progress() as listener:
@@ -139,7 +140,9 @@ def _file(graph: str, env: str | None, sandbox: bool) -> SecretsFile:
         DEFAULT_ENVIRONMENT,
         SANDBOX_ENVIRONMENT,
     ):
-        load_graph(graph, env, sandbox)
+        loaded = load_graph(graph, sample_of(environment), sandbox)
+        if "*" in environment and environment != particulars_of(loaded).pattern:
+            raise Invalid(f"there is no pattern {environment!r}", "Write it as the graph does.")
     return SecretsFile(locate(Path(graph)), environment, on_event=tell)
 
 

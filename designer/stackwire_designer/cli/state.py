@@ -5,7 +5,7 @@ import click
 from stackwire_designer.cli.command import (
     Command,
     ask,
-    environment_flags,
+    environment_only_flags,
     graph_argument,
     json_flag,
     load_graph,
@@ -20,7 +20,7 @@ from stackwire_engine import Engine
 @click.command(cls=Command)
 @click.argument("graph")
 @click.argument("instances", metavar="INSTANCE...", nargs=-1, required=True)
-@environment_flags
+@environment_only_flags
 @json_flag
 @yes_flag
 def forget(
@@ -40,7 +40,7 @@ def forget(
 
 @click.command(cls=Command)
 @graph_argument
-@environment_flags
+@environment_only_flags
 @yes_flag
 def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
     """Break an environment's lock, and Pulumi's locks on its stacks. Be sure that the run is
@@ -59,7 +59,7 @@ def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
 
 @click.command(cls=Command)
 @graph_argument
-@environment_flags
+@environment_only_flags
 def relocate(graph: str, env: str | None, sandbox: bool) -> None:
     """Go on with this copy of a graph's folder of state. From then on the original is refused
     instead.

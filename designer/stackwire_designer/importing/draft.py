@@ -9,7 +9,7 @@ from stackwire import Secret
 from stackwire.graph.dag import dag_of, with_descendants
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire_designer.importing.cleaning import Manifest
-from stackwire_designer.tui.model.outline import wires_of
+from stackwire_designer.tui.model.links import wires_of
 
 Args = dict[str, Any]
 

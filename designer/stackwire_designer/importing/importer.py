@@ -7,6 +7,7 @@ from typing import Any
 
 from stackwire import GraphError, Invalid, Secret
 from stackwire.document.writing import document_text
+from stackwire.graph.expressions.syntax import OPENING, escaped
 from stackwire.graph.load import load_text
 from stackwire.graph.model import FORMAT
 from stackwire.kit.documents import SourcedManifest
@@ -248,6 +249,15 @@ def _add_the_rest(draft: Draft, originals: dict[Key, Manifest]) -> list[str]:
     return notes
 
 
+def _as_text(data: Any) -> Any:
+    """Return the data with no expression in it: a manifest's `${{` is its own."""
+    if isinstance(data, dict):
+        return {_as_text(key): _as_text(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return list(map(_as_text, data))
+    return escaped(data) if isinstance(data, str) and OPENING in data else data
+
+
 def _text(draft: Draft, name: str) -> str:
     def waits(body: dict[str, Any]) -> bool:
         return bool(
@@ -257,7 +267,7 @@ def _text(draft: Draft, name: str) -> str:
     document = {
         "format": FORMAT,
         "name": name,
-        "instances": {each: present(body) for each, body in draft.instances.items()},
+        "instances": {each: _as_text(present(body)) for each, body in draft.instances.items()},
     }
     # The sandbox pulls no images and gives no load balancers.
     if impatient := {

@@ -138,7 +138,7 @@ ACTIONS = (
     _view("navigator.back", "escape", "Select nothing; leave a composite"),
     _view("navigator.find", "slash", "Find an instance", "find"),
     _view("navigator.problems", "exclamation_mark", "Go to a problem"),
-    _view("navigator.open", "o", "Open a composite"),
+    _view("navigator.open", "o", "Open a composite or a loop"),
     _view("canvas.zoom", "plus equals_sign", "Zoom in", "", 1),
     _view("canvas.zoom", "minus", "Zoom out", "", -1),
     _view("canvas.fit", "f", "Fit everything"),

@@ -1,7 +1,7 @@
 """Puts the parts together, and leads keys and the widgets' messages to the actions."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from inspect import iscoroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -40,11 +40,18 @@ class Designer(App[None], inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False
 
     def __init__(
-        self, path: Path, environment: str = DEFAULT_ENVIRONMENT, *, read_only: bool = False
+        self,
+        path: Path,
+        environment: str = DEFAULT_ENVIRONMENT,
+        *,
+        read_only: bool = False,
+        given_vars: Mapping[str, str] | None = None,
     ) -> None:
         super().__init__()
         self.animation_level = "none"
-        self.workspace = workspace = Workspace(path, environment, read_only=read_only)
+        self.workspace = workspace = Workspace(
+            path, environment, read_only=read_only, given_vars=given_vars
+        )
         self.canvas = Canvas(workspace)
         self.sidebar = Sidebar(workspace)
         self.footer = Footer(workspace)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from stackwire import Graph, Outputs
+from stackwire.contract.imported import ImportUnit
 from stackwire.graph.model import catalogue_of
 from stackwire.values.tree import Tree, from_tree
 from stackwire_engine.session.session import Session
@@ -26,6 +27,7 @@ def typed_outputs(graph: Graph, trees: Mapping[str, Tree]) -> dict[str, Outputs]
     typed = {
         name: from_tree(graph.instances[name].unit.Outputs, tree, folders)
         for name, tree in trees.items()
+        if graph.instances[name].unit is not ImportUnit
     }
     for name, composite in graph.declared.items():
         ports = {wire.output: to for wire, to in graph.exports.items() if wire.instance == name}

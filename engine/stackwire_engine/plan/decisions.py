@@ -60,7 +60,7 @@ class Decider:
         instance = session.instances[instance_id]
         if damage := session.store.damaged.get(instance_id):
             raise damage
-        call = self._call(instance, self._resolver.inputs(instance, outputs.__getitem__))
+        call = self._call(instance, outputs)
         record = session.store.records.get(instance_id)
         if record is None:
             return Decision("create", "new", call, call.findings)
@@ -109,7 +109,7 @@ class Decider:
         try:
             new = spec_of(
                 instance,
-                self._resolver.args(instance),
+                self._resolver.args(instance, self._resolver.recorded),
                 {},
                 old.code,
                 session.graph.path.parent,
@@ -121,9 +121,10 @@ class Decider:
             reasons(old, new.model_copy(update={"inputs": old.inputs}))
         )
 
-    def _call(self, instance: Instance, inputs: Tree) -> Call:
+    def _call(self, instance: Instance, outputs: dict[str, Tree]) -> Call:
         session = self._session
-        args = self._resolver.args(instance)
+        inputs = self._resolver.inputs(instance, outputs.__getitem__)
+        args = self._resolver.args(instance, outputs.__getitem__)
         spec = spec_of(
             instance,
             args,
@@ -136,9 +137,9 @@ class Decider:
         call = Call(location_of(instance.unit), args, inputs, spec, depends_on)
         if not instance.unit.is_lookup:
             return call
-        if any(leaf is UNKNOWN for leaf in leaves(inputs)):
+        if any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
             raise Deferred("its inputs are known only after apply")
-        findings = self._resolver.look_up(instance, inputs)
+        findings = self._resolver.look_up(instance, args, inputs)
         found = digest([findings.outputs, findings.identity.get("id")], session.key)
         spec = spec.model_copy(update={"inputs": spec.inputs | {_FOUND: found}})
         return replace(call, spec=spec, findings=findings)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from stackwire import Deferred
+from stackwire.contract.imported import ImportUnit
 from stackwire.graph.dag import Dag, in_order
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
@@ -64,7 +65,8 @@ class Forecast:
         except Deferred as error:
             # Any instance that is still to run may bring what is missing, but only one that is
             # wired to this one runs first.
-            if follows_change:
+            # What an import waits for is another graph's run.
+            if follows_change or session.instances[instance_id].unit is ImportUnit:
                 return session.step(instance_id, "deferred", "planned", error.cause)
             raise
 

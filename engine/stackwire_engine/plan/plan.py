@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from stackwire.graph.dag import Dag
+from stackwire_engine.plan.exports import ExportChange
 from stackwire_engine.reporting.events import Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.state.record import StoredClaim
@@ -67,6 +68,7 @@ class Plan:
     """The instances that can be planned only once the run gets to them. Deletions wait for them."""
     recreated: frozenset[str]
     pruned: tuple[str, ...]
+    exports: tuple[ExportChange, ...]
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,10 @@ from dataclasses import replace
 from types import MappingProxyType
 
 from stackwire.graph.dag import frozen, in_order, restricted, with_descendants
+from stackwire.graph.model import refuse_open_vars
 from stackwire.values.tree import Tree
 from stackwire_engine.plan import selection
+from stackwire_engine.plan.exports import announced, export_changes
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Plan
@@ -24,6 +26,7 @@ def make_plan(session: Session, resolver: Resolver, options: Options, *, diffs: 
     With `diffs`, Pulumi previews every change. Without, it previews only those that may destroy
     something precious.
     """
+    refuse_open_vars(session.graph)
     return _Planner(session, resolver, options, diffs).plan()
 
 
@@ -59,10 +62,11 @@ class _Planner:
         wants = forecast.wants(self._consents, pruned, running)
         for instance_id, own in deletions.items():
             self._judge(Guard(session, wants), instance_id, own)
+        exports = tuple(export_changes(session, forecast.outputs))
         return Plan(
             options=self._options,
             dag=self._dag,
-            steps=MappingProxyType(self._steps),
+            steps=MappingProxyType(announced(self._steps, exports)),
             wants=wants,
             deletions=MappingProxyType(deletions),
             claims=MappingProxyType(forecast.all_claims()),
@@ -73,6 +77,7 @@ class _Planner:
             deferred=tuple(each for each in forecast.unplanned() if each in running),
             recreated=self._recreated,
             pruned=pruned,
+            exports=exports,
         )
 
     def _forcing(self) -> dict[str, str]:

@@ -7,6 +7,7 @@ from types import MappingProxyType
 from stackwire import StackwireError
 from stackwire.graph.dag import dag_of, in_order, restricted, with_descendants
 from stackwire_engine.plan import selection
+from stackwire_engine.plan.exports import announced, exports_lost
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Deletions, TeardownPlan, Wants
@@ -54,6 +55,7 @@ def plan_teardown(
     for instance_id in session.instances:
         if instance_id in named and instance_id not in steps:
             steps[instance_id] = session.step(instance_id, "none", "planned", "not deployed")
+    steps = announced(steps, exports_lost(session, order))
     return TeardownPlan(MappingProxyType(steps), wants, MappingProxyType(deletions))
 
 

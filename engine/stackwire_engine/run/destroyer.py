@@ -71,5 +71,6 @@ class Destroyer:
             session.store.reload_if_possible(instance_id)
         changes += reply.unless_failed().changes
         step = session.step(instance_id, "delete", "done", self._reason, changes)
+        step = replace(step, warnings=self._plan.steps[instance_id].warnings)
         session.store.drop(instance_id)
         return step

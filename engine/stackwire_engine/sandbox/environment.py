@@ -3,9 +3,10 @@ sandbox.
 """
 
 from dataclasses import replace
+from functools import partial
 
-from stackwire import Graph, Instance, Invalid
-from stackwire.graph.model import is_overridden
+from stackwire import Args, Graph, Invalid
+from stackwire.graph.model import with_args
 from stackwire.values.tree import to_tree
 from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.sandbox import control
@@ -25,19 +26,22 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocatio
     layout = sandbox.layout
     if start and not layout.has_node:
         on_event(Notice(control.NO_NODE))
-    instances = {name: _redirected(instance, layout) for name, instance in graph.instances.items()}
-    for name in _hosted_pods(graph):
-        instances[name] = _with_local_image(instances[name])
-        if start and layout.has_node:
-            sandbox.load_control_plane_image(lambda step: on_event(event_for(step)))
+
+    def redirected(plain: Graph) -> Graph:
+        _refuse_servers(plain)
+        instances = dict(plain.instances)
+        for name, instance in plain.instances.items():
+            if instance.unit.unit_type == "k8s.existing-cluster":
+                instances[name] = with_args(instance, partial(_in_place_of_its_cluster, layout))
+        for name in _hosted_pods(plain):
+            instances[name] = with_args(instances[name], _with_local_image)
+            if start and layout.has_node:
+                sandbox.load_control_plane_image(lambda step: on_event(event_for(step)))
+        return replace(plain, instances=instances)
+
     # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
-    confined = frozenset(
-        each.id for name, each in instances.items() if not is_overridden(graph, name)
-    )
-    return StateLocation(
-        replace(graph, instances=instances), layout.id, layout.state_key, variables, confined
-    )
+    return StateLocation(graph, layout.id, layout.state_key, variables, redirected)
 
 
 def _refuse_servers(graph: Graph) -> None:
@@ -64,22 +68,21 @@ def _hosted_pods(graph: Graph) -> list[str]:
         for name, each in graph.instances.items()
         if each.unit.unit_type == "k8s.hosted-cluster.keys"
     )
-    return [
-        f"{name.rpartition('/')[0]}/{child}" for name in keys for child in ("etcd", "control-plane")
-    ]
+    pods = (
+        f"{name.rpartition('/')[0]}/{pod}" for name in keys for pod in ("etcd", "control-plane")
+    )
+    return [name for name in pods if name in graph.instances]
 
 
-def _with_local_image(instance: Instance) -> Instance:
-    args = to_tree(instance.args)
+def _with_local_image(given: Args) -> Args:
+    args = to_tree(given)
     for container in (args, *args["containers"].values()):
         container["image"] = CONTROL_PLANE_IMAGE
-    return replace(instance, args=instance.unit.Args.model_validate(args))
+    return type(given).model_validate(args)
 
 
-def _redirected(instance: Instance, layout: Layout) -> Instance:
-    if instance.unit.unit_type != "k8s.existing-cluster":
-        return instance
-    args = to_tree(instance.args)
+def _in_place_of_its_cluster(layout: Layout, given: Args) -> Args:
+    args = to_tree(given)
     quirks = {
         "runs_pods": layout.has_node,
         "external_service_type": "NodePort",
@@ -99,4 +102,4 @@ def _redirected(instance: Instance, layout: Layout) -> Instance:
         "external_ips": [NODE_IP] if layout.has_node else [],
         "quirks": args["quirks"] | quirks | {"tun_device": {}, "ingress_namespace": None},
     }
-    return replace(instance, args=instance.unit.Args.model_validate(args))
+    return type(given).model_validate(args)

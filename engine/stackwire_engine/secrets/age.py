@@ -10,6 +10,7 @@ from pyrage import x25519
 
 from stackwire import Invalid, StackwireError
 from stackwire.document.files import read_text, write_atomically
+from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.system.file_lock import exclusively
 from stackwire_engine.system.locations import key_file
 
@@ -78,3 +79,11 @@ def own_recipient() -> tuple[str, bool]:
         if is_new := not own_identities():
             write_atomically(key_file(), f"{new_identity()}\n".encode(), mode=0o600)
     return str(own_identities()[0].to_public()), is_new
+
+
+def own_recipient_announced(on_event: Listener) -> str:
+    """Return the user's public key, and say so if it had to be made."""
+    recipient, is_new = own_recipient()
+    if is_new:
+        on_event(Notice(f"Made your key, {key_origin()}. Back it up: state needs it."))
+    return recipient

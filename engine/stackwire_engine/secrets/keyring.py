@@ -6,7 +6,7 @@ from pathlib import Path
 
 from stackwire import Graph, Invalid, Secret, StackwireError
 from stackwire.document.files import BadText, read_text
-from stackwire.graph.model import SANDBOX_ENVIRONMENT
+from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets import age
 from stackwire_engine.secrets.secrets_file import SecretsFile
@@ -14,10 +14,15 @@ from stackwire_engine.secrets.state_key import KeyCopy, StateKey
 
 
 class Keyring:
+    """An environment's own secrets, and then those of its pattern, which all of its like share."""
+
     def __init__(self, graph: Graph, on_event: Listener, sandbox_key: Path | None) -> None:
         self._graph = graph
         self._file = SecretsFile(graph.path, graph.environment, on_event=on_event)
         self._sandbox_key = sandbox_key
+        self._on_event = on_event
+        pattern = particulars_of(graph).pattern
+        self._shared = SecretsFile(graph.path, pattern) if pattern else None
 
     def state_key(self, copies: Iterable[KeyCopy]) -> StateKey:
         """Return the key of the existing state.
@@ -34,6 +39,12 @@ class Keyring:
         for copy in copies:
             if recovered := age.decrypt(copy.sealed, identities):
                 return StateKey(recovered)
+        if self._shared:
+            raise StackwireError(
+                f"the key {age.key_origin()} does not open this environment's state",
+                f"Use the key that deployed it, or have yours added to {self._shared.path.name} "
+                "before its next change. Nothing was changed.",
+            )
         raise StackwireError(
             f"the state is encrypted under a passphrase that is not in {self._file.path}",
             f"Restore that file, or the key that first deployed this graph, as {age.key_origin()}. "
@@ -44,7 +55,15 @@ class Keyring:
         """Store the key before any state is written under it."""
         if self._sandbox_key:
             return KeyCopy(public=key.public, sealed="")
+        if self._shared:
+            # A pull request's job cannot commit a file, so only the stacks hold this key.
+            recipients = {age.own_recipient_announced(self._on_event), *self.recipients()}
+            return KeyCopy(public=key.public, sealed=age.encrypt(key.passphrase, recipients))
         return KeyCopy(public=key.public, sealed=self._file._keep_passphrase(key.passphrase))
+
+    def recipients(self) -> set[str]:
+        """Return the public keys that open the environment's secrets."""
+        return {key for file in (self._file, self._shared) if file for key in file.recipients()}
 
     def resolve(self, secret: Secret) -> Secret:
         if secret.source is None:
@@ -57,6 +76,8 @@ class Keyring:
     def _stored(self, name: str) -> str:
         if self._graph.environment == SANDBOX_ENVIRONMENT and name not in self._file.names():
             return SecretsFile(self._graph.path).get(name)
+        if self._shared and name not in self._file.names():
+            return self._shared.get(name)
         return self._file.get(name)
 
     def _file_content(self, name: str) -> str:

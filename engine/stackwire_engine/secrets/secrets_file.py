@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ from stackwire import Invalid, StackwireError, suggest
 from stackwire.document.files import BadText, read_text, write_atomically
 from stackwire.graph.load import locate
 from stackwire.graph.model import DEFAULT_ENVIRONMENT
-from stackwire_engine.reporting.events import Listener, Notice
+from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets import age
 
 FORMAT = 1
@@ -59,8 +60,8 @@ class SecretsFile:
         """Open the secrets of a graph, which is given as its file or its folder."""
         graph_path = locate(Path(graph)) if Path(graph).is_dir() else Path(graph)
         infix = "" if environment == DEFAULT_ENVIRONMENT else f".{environment}"
-        self.path = graph_path.with_name(f"{graph_path.stem}{infix}.secrets.yaml")
-        self._flag = infix and f" --env {environment}"
+        self.path = graph_path.with_name(f"{graph_path.stem}{infix.replace('*', '_')}.secrets.yaml")
+        self._flag = infix and f" --env {shlex.quote(environment)}"
         self._on_event = on_event or (lambda _: None)
 
     def names(self) -> list[str]:
@@ -182,12 +183,7 @@ class SecretsFile:
             flock(folder, LOCK_EX)
             content = self._read()
             if not content.recipients:
-                recipient, is_new = age.own_recipient()
-                content.recipients = [recipient]
-                if is_new:
-                    self._on_event(
-                        Notice(f"Made your key, {age.key_origin()}. Back it up: state needs it.")
-                    )
+                content.recipients = [age.own_recipient_announced(self._on_event)]
             yield content
             text = yaml.safe_dump(
                 content.model_dump(exclude_none=True), sort_keys=False, width=1 << 30

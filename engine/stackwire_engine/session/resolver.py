@@ -6,18 +6,19 @@ from contextlib import suppress
 from threading import RLock
 from typing import Any
 
-from stackwire import Busy, Credential, Instance, Invalid, Secret, StackwireError, Wire
-from stackwire.contract.context import Report
-from stackwire.contract.wire import map_wires
-from stackwire.graph.model import catalogue_of
+from stackwire import Args, Busy, Credential, Instance, Invalid, Secret, StackwireError, Wire
+from stackwire.contract.imported import IMPORTED, ImportUnit
+from stackwire.contract.secret import SecretSource
+from stackwire.contract.wire import map_wires, wires_in
+from stackwire.graph.model import catalogue_of, settled_args
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
-from stackwire_engine.reporting.events import Progress, Refused
-from stackwire_engine.reporting.failures import explain
-from stackwire_engine.reporting.redaction import redact
+from stackwire_engine.reporting.events import Refused
+from stackwire_engine.session.imports import Imports, require_fit
+from stackwire_engine.session.lookups import in_words, run_lookup
 from stackwire_engine.session.session import DEPARTED_TIMEOUT, Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
-from stackwire_engine.worker.programs import call_program, findings_of, wired_inputs
+from stackwire_engine.worker.programs import wired_inputs
 from stackwire_engine.worker.replies import Findings
 
 
@@ -28,7 +29,8 @@ class Resolver:
         self._session = session
         self._catalogue = catalogue_of(session.graph)
         self._accept_rebuilt = accept_rebuilt
-        self._args: dict[str, Tree] = {}
+        self._imports = Imports(session, self._findings_now)
+        self._secrets: dict[SecretSource, Secret] = {}
         self._credentials: dict[str, str] = {}
         self._foreseen: set[str] = set()
         self._lookups: dict[str, tuple[Tree, Findings | StackwireError]] = {}
@@ -39,24 +41,23 @@ class Resolver:
         faults = []
         for instance in instances:
             try:
-                self.args(instance)
+                self._with_secrets(instance.args)
             except Invalid as error:
                 faults.append(f"{instance.name}: {error}")
         if faults:
             raise Invalid("\n".join(faults))
 
-    def args(self, instance: Instance) -> Tree:
-        if instance.id not in self._args:
-            resolve = self._session.keyring.resolve
-            tree = to_tree(instance.args)
-            self._args[instance.id] = map_leaves(
-                tree, lambda leaf: resolve(leaf) if isinstance(leaf, Secret) else leaf
-            )
-        return self._args[instance.id]
+    def args(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
+        return self._with_secrets(settled_args(instance, outputs_of))
 
     def inputs(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
+        session = self._session
+        for port in instance.unit.input_ports.values():
+            for wire in wires_in(instance.inputs.get(port.name)):
+                if session.unit_type(wire.instance) == ImportUnit.unit_type:
+                    require_fit(session, port, wire.instance, outputs_of(wire.instance)[IMPORTED])
         return self.with_credentials(
-            wired_inputs(instance.unit, instance.inputs, outputs_of, self._session.name)
+            wired_inputs(instance.unit, instance.inputs, outputs_of, session.name)
         )
 
     def recorded(self, instance_id: str) -> Tree:
@@ -114,19 +115,20 @@ class Resolver:
             for leaf in leaves(inputs)
         )
 
-    def look_up(self, instance: Instance, inputs: Tree) -> Findings:
+    def look_up(self, instance: Instance, args: Tree, inputs: Tree) -> Findings:
         """Run a lookup, and return its findings.
 
-        A lookup runs once in a command, unless its inputs change meanwhile.
+        A lookup runs once in a command, unless what it is given changes meanwhile.
         """
+        given = args, inputs
         with self._locks[instance.id]:
-            if instance.id not in self._lookups or self._lookups[instance.id][0] != inputs:
+            if instance.id not in self._lookups or self._lookups[instance.id][0] != given:
                 try:
-                    self._lookups[instance.id] = inputs, self._run_lookup(instance, inputs)
+                    self._lookups[instance.id] = given, self._run_lookup(instance, args, inputs)
                 except (Refused, Busy):
                     raise
                 except StackwireError as error:
-                    self._lookups[instance.id] = inputs, error
+                    self._lookups[instance.id] = given, error
             result = self._lookups[instance.id][1]
         if isinstance(result, StackwireError):
             raise result
@@ -137,33 +139,25 @@ class Resolver:
             each: seen for each, seen in self._lookups.items() if isinstance(seen[1], Findings)
         }
 
-    def _run_lookup(self, instance: Instance, inputs: Tree) -> Findings:
+    def _with_secrets(self, args: Args) -> Tree:
+        def read(leaf: Any) -> Any:
+            if not (isinstance(leaf, Secret) and leaf.source):
+                return leaf
+            if leaf.source not in self._secrets:
+                self._secrets[leaf.source] = self._session.keyring.resolve(leaf)
+            return self._secrets[leaf.source]
+
+        return map_leaves(to_tree(args), read)
+
+    def _run_lookup(self, instance: Instance, args: Tree, inputs: Tree) -> Findings:
         session = self._session
-        args = self.args(instance)
-        report = Report()
-        record = session.store.records.get(instance.id)
-        known = record.completion.identity if record and record.completion else {}
-        try:
-            tree = call_program(
-                instance.unit,
-                instance.id,
-                args,
-                inputs,
-                folder=session.graph.path.parent,
-                owner=session.owner,
-                previous=Report(identity=known),
-                report=report,
-                module_folders=self._catalogue.folders,
-                on_progress=lambda message: session.emit(
-                    Progress(instance.name, redact(message, [args, inputs]))
-                ),
-            )
-            findings = findings_of(
-                instance.unit, tree, report, [args, inputs], self._catalogue.folders
-            )
-        except Exception as error:
-            kind = type(error) if isinstance(error, StackwireError) else StackwireError
-            raise kind(redact(explain(error), [args, inputs])) from None
+        completion = session.completion(instance.id)
+        known = completion.identity if completion else {}
+        if instance.unit is ImportUnit:
+            findings = self._imports.read(instance)
+        else:
+            folder = session.graph.path.parent
+            findings = run_lookup(session, instance, args, inputs, folder=folder, known=known)
         self._refuse_if_another(instance, known, findings.identity)
         self.harvest(instance.id, findings.outputs)
         return findings
@@ -176,7 +170,7 @@ class Resolver:
         if known and found and known["id"] != found["id"] and is_used and not self._accept_rebuilt:
             raise Refused(
                 f"'{instance.name}' is no longer what this graph was deployed to\n"
-                f"  deployed to: {_facts(known)}\n  found now:   {_facts(found)}",
+                f"  deployed to: {in_words(known)}\n  found now:   {in_words(found)}",
                 "Point it back. If it was rebuilt, pass --accept-rebuilt to deploy afresh: "
                 "whatever is left in the old one is forgotten.",
             )
@@ -186,7 +180,7 @@ class Resolver:
         if name not in self._credentials:
             record = self._session.store.records.get(issuer)
             if lookup := self._as_lookup(issuer):
-                self._current_outputs(lookup.id)
+                self._issue(lookup, name)
             elif record and record.completion and (sealed := record.completion.issued.get(name)):
                 self._credentials[name] = codec.decode(sealed, lambda: self._session.key).reveal()
             elif name in self._foreseen:
@@ -199,9 +193,29 @@ class Resolver:
             raise StackwireError(f"'{issuer}' no longer provides the credential {name}", remedy)
         return self._credentials[name]
 
+    def _issue(self, lookup: Instance, name: str) -> None:
+        """Have a lookup issue its credentials."""
+        if lookup.unit is not ImportUnit:
+            self._findings_now(lookup)
+            return
+        try:
+            self._findings_now(lookup)
+        except (Refused, Busy):
+            raise
+        except StackwireError:
+            pass  # What was deployed from an export must be reachable when that is gone.
+        if name not in self._credentials:
+            self.harvest(
+                lookup.id, self._imports.with_credentials(lookup, self.recorded(lookup.id))
+            )
+
+    def _findings_now(self, lookup: Instance) -> Findings:
+        outputs_of = self._current_outputs
+        return self.look_up(lookup, self.args(lookup, outputs_of), self.inputs(lookup, outputs_of))
+
     def _current_outputs(self, instance_id: str) -> Tree:
         if lookup := self._as_lookup(instance_id):
-            return self.look_up(lookup, self.inputs(lookup, self._current_outputs)).outputs
+            return self._findings_now(lookup).outputs
         return self.recorded(instance_id)
 
     def _as_lookup(self, instance_id: str) -> Instance | None:
@@ -211,7 +225,7 @@ class Resolver:
         spec = self._completion(instance_id).spec
         if not self._session.store.records[instance_id].intent.is_lookup:
             return None
-        unit = self._catalogue.unit(spec.unit)
+        unit = ImportUnit if spec.unit == ImportUnit.unit_type else self._catalogue.unit(spec.unit)
         args = from_tree(unit.Args, codec.decode(spec.args), self._catalogue.folders)
         wires = map_wires(spec.wires, lambda name: Wire(*name.split(".")))
         return Instance(instance_id, instance_id, unit, args, wires, spec.protect, DEPARTED_TIMEOUT)
@@ -231,7 +245,3 @@ def _issued_by(instance_id: str, outputs: Tree) -> list[Credential]:
         for leaf in leaves(outputs)
         if isinstance(leaf, Credential) and leaf.issuer == instance_id
     ]
-
-
-def _facts(identity: dict[str, str]) -> str:
-    return ", ".join(f"{name} {value}" for name, value in identity.items() if name != "id")

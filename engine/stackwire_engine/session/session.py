@@ -28,6 +28,7 @@ from stackwire_engine.reporting.events import (
 from stackwire_engine.reporting.failures import explain
 from stackwire_engine.secrets.keyring import Keyring
 from stackwire_engine.secrets.state_key import KeyCopy, StateKey
+from stackwire_engine.session.backends import Exporters
 from stackwire_engine.session.code_digest import CodeDigests
 from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.scheduler import work_through
@@ -49,6 +50,7 @@ class Session(Roster):
     """A roster, with all that it takes to work on its instances."""
 
     keyring: Keyring
+    exporters: Exporters
     workers: Workers
     cancellation: Cancellation
     emit: Listener

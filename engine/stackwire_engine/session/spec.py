@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from stackwire import UNKNOWN, Credential, Instance, Invalid, Secret
-from stackwire.contract.wire import map_wires
+from stackwire import UNKNOWN, Args, Credential, Instance, Invalid, Secret
+from stackwire.contract.wire import ORDER_PORT, VALUE_PORT, map_wires, wires_in
 from stackwire.document.files import files_under
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.reporting.differences import differences, in_words
@@ -17,12 +17,15 @@ from stackwire_engine.state.record import Spec
 
 _NOT_KNOWN = "unknown"
 _OTHER_FORM = "args changed in order or form"
+_UNDECLARED_PORTS = {ORDER_PORT: "input after", VALUE_PORT: "`from`"}
 
 
 def spec_of(
     instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey
 ) -> Spec:
     def stamped(leaf: Any) -> Any:
+        if leaf is UNKNOWN:
+            return str(UNKNOWN)
         stored = codec.encode_reference(leaf)
         # A lookup is judged by what it finds, so that fresh credentials rerun nothing.
         if instance.unit.is_lookup or not isinstance(leaf, Secret | Path):
@@ -38,7 +41,7 @@ def spec_of(
         unit=instance.unit.unit_type,
         code=code,
         args=map_leaves(args, stamped),
-        wires=map_wires(instance.inputs, str),
+        wires=_wires_of(instance),
         inputs={port: digest(value, key) for port, value in inputs.items()},
         protect=instance.protect,
     )
@@ -74,22 +77,30 @@ def reasons(old: Spec, new: Spec) -> Iterator[str]:
             yield f"input {port} may change (known after apply)"
         elif old.inputs.get(port) != new.inputs.get(port):
             yield f"input {port} changed"
+    for port, words in _UNDECLARED_PORTS.items():
+        if old.wires.get(port) != new.wires.get(port):
+            yield f"{words} rewired"
     if old.protect != new.protect:
         yield f"protect turned {'on' if new.protect else 'off'}"
     if old.code != new.code:
         yield "the unit's code changed"
 
 
-def edits(old: Spec, instance: Instance) -> Iterator[str]:
-    """Yield those of the reasons that the file alone shows."""
-    args = map_leaves(to_tree(instance.args), codec.encode_reference)
+def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
+    """Yield those of the reasons that show without a key or a cluster.
+
+    Args that could not be settled are taken to be as they were.
+    """
+    args = map_leaves(to_tree(settled), codec.encode_reference)
     bare = codec.map_marked(
         old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
     )
+    if settled is None:
+        args = bare
     written = {
         "unit": instance.unit.unit_type,
         "args": args,
-        "wires": map_wires(instance.inputs, str),
+        "wires": _wires_of(instance),
     }
     found = reasons(
         old.model_copy(update={"args": bare}),
@@ -99,6 +110,14 @@ def edits(old: Spec, instance: Instance) -> Iterator[str]:
     # edited those.
     is_same = json.dumps(_without_blanks(bare)) == json.dumps(_without_blanks(args))
     return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
+
+
+def _wires_of(instance: Instance) -> dict[str, Any]:
+    wires: dict[str, Any] = map_wires(instance.inputs, str)
+    if VALUE_PORT in wires:
+        # Their keys are made of names, and a new name must rerun nothing.
+        wires[VALUE_PORT] = sorted(set(map(str, wires_in(instance.inputs[VALUE_PORT]))))
+    return wires
 
 
 def _without_blanks(tree: Tree) -> Tree:

@@ -1,13 +1,16 @@
 """Where an environment's state lies, and what else is kept beside the graph."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from stackwire import Graph
 from stackwire.document.files import write_atomically
+from stackwire.graph.model import is_overridden, particulars_of
 from stackwire_engine.state.home import Home
+from stackwire_engine.state.store import Store
 
 
 @dataclass(frozen=True)
@@ -17,8 +20,21 @@ class StateLocation:
     sandbox_key: Path | None = None
     variables: dict[str, str] = field(default_factory=dict)
     """For the environment that programs run in."""
-    confined: frozenset[str] = frozenset()
-    """The ids of the instances that may reach nothing but the sandbox."""
+    redirected: Callable[[Graph], Graph] = lambda graph: graph
+    """Points a graph at the sandbox."""
+
+    def graph_to_run(self, store: Store) -> Graph:
+        """Return the graph with the vars that only the state knows, pointed at where it runs."""
+        graph = self.graph
+        particulars = particulars_of(graph)
+        if particulars.open_vars and particulars.with_deployed_vars:
+            graph = particulars.with_deployed_vars(store.notebook.deployed_vars(store.records))
+        return self.redirected(graph)
+
+    def confined(self, graph: Graph) -> frozenset[str]:
+        """Return the ids of the instances that may reach nothing but the sandbox."""
+        instances = graph.instances.values() if self.sandbox_key else ()
+        return frozenset(each.id for each in instances if not is_overridden(graph, each.name))
 
     @property
     def home(self) -> Path:
@@ -64,3 +80,10 @@ class StateLocation:
         for folder in (self.home / "sandbox").glob("*") if self.sandbox_id else ():
             if folder != self.state_folder:
                 shutil.rmtree(folder, ignore_errors=True)
+
+    def remove_traces(self) -> None:
+        """Remove what is kept beside the state of an environment that has none left."""
+        for folder in (self.cache, self.runs):
+            shutil.rmtree(folder, ignore_errors=True)
+        if self.state_home:
+            self.state_home.leave()

@@ -2,14 +2,21 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from stackwire import UNKNOWN, Credential, Secret
 from stackwire.contract.secret import MASK, SecretSource
-from stackwire.values.tree import Tree, map_leaves
-from stackwire_engine.secrets.state_key import StateKey
+from stackwire.values.tree import Tree, leaves, map_leaves
 
 _MARK = "$stackwire"
+
+
+class Key(Protocol):
+    """What secrets are stored under."""
+
+    def seal(self, text: str) -> str: ...
+
+    def open(self, sealed: str) -> str: ...
 
 
 def encode_reference(leaf: Any) -> Any:
@@ -23,7 +30,7 @@ def encode_reference(leaf: Any) -> Any:
     return leaf
 
 
-def encode(tree: Tree, key: StateKey) -> Tree:
+def encode(tree: Tree, key: Key) -> Tree:
     def leaf(value: Any) -> Any:
         if isinstance(value, Secret):
             return {_MARK: "secret", "sealed": key.seal(value.reveal())}
@@ -32,7 +39,7 @@ def encode(tree: Tree, key: StateKey) -> Tree:
     return map_leaves(tree, leaf)
 
 
-def decode(tree: Tree, key: Callable[[], StateKey] | None = None) -> Tree:
+def decode(tree: Tree, key: Callable[[], Key] | None = None) -> Tree:
     """Return the tree that was stored.
 
     Without a key, secrets come back unread. The key is asked for only if there is one to open.
@@ -49,6 +56,11 @@ def decode(tree: Tree, key: Callable[[], StateKey] | None = None) -> Tree:
         )
 
     return map_marked(tree, leaf)
+
+
+def holds_sealed(stored: Tree) -> bool:
+    """Whether a stored tree has a secret in it."""
+    return any(isinstance(leaf, Secret) for leaf in leaves(decode(stored)))
 
 
 def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:

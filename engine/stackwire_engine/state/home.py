@@ -36,6 +36,10 @@ class Home:
         """Note that the state is here."""
         self._write(self.folder, state_id)
 
+    def leave(self) -> None:
+        """Drop the note, once there is no state left."""
+        self._file.unlink(missing_ok=True)
+
     def relocate(self, state_id: str) -> Path | None:
         """Make this the state that counts, and the original a copy.
 

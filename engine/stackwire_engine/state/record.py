@@ -20,11 +20,13 @@ INTENT_TYPE = "stackwire:index:Intent"
 COMPLETION_TYPE = "stackwire:index:Completion"
 
 
-class _Stored(BaseModel):
+class Stored(BaseModel):
+    """A part of the state's format."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Spec(_Stored):
+class Spec(Stored):
     unit: str
     code: str
     args: dict[str, Any]
@@ -39,7 +41,7 @@ class Spec(_Stored):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
-class StoredClaim(_Stored):
+class StoredClaim(Stored):
     type: str = ""
     """The type name of its class, if that has one."""
     location: str
@@ -69,7 +71,7 @@ class StoredClaim(_Stored):
         return bool(self.fields["holds_data"])
 
 
-class Holdings(_Stored):
+class Holdings(Stored):
     """All that it takes to destroy an instance, without its unit or its graph."""
 
     depends_on: list[str] = []
@@ -84,7 +86,7 @@ class Holdings(_Stored):
         )
 
 
-class Intent(_Stored):
+class Intent(Stored):
     format: int = FORMAT
     id: str
     name: str
@@ -100,7 +102,7 @@ class Intent(_Stored):
     generated: dict[str, Any] = {}
 
 
-class Completion(_Stored):
+class Completion(Stored):
     attempt: str
     finished: datetime
     fingerprint: str

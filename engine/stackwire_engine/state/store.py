@@ -10,6 +10,7 @@ from stackwire.document.files import write_atomically
 from stackwire_engine.state import leaks
 from stackwire_engine.state.backend import SPARE_SUFFIX, Backend
 from stackwire_engine.state.checkpoint import Checkpoint
+from stackwire_engine.state.notes import Notebook
 from stackwire_engine.state.pulumi_cli import PulumiFailed
 from stackwire_engine.state.record import Record, StoredClaim
 
@@ -29,6 +30,7 @@ class Store:
         stacks = {
             name: stamp for name, stamp in backend.stacks().items() if name.startswith(self._prefix)
         }
+        self.notebook = Notebook(backend, environment, stacks)
         self.half_cleaned = [
             name.removesuffix(SPARE_SUFFIX) for name in stacks if name.endswith(SPARE_SUFFIX)
         ]

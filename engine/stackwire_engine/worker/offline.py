@@ -50,7 +50,7 @@ class _Recorder(pulumi.runtime.Mocks):
 def run_offline(
     unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, folder: Path
 ) -> Declared:
-    if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves(inputs)):
+    if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
         raise Deferred("its inputs are known only after a deploy")
     recorder = _Recorder()
     report = Report()
@@ -63,7 +63,7 @@ def run_offline(
         pending = call_program(
             unit,
             instance_id,
-            args,
+            map_leaves(args, as_pulumi_input),
             map_leaves(inputs, as_pulumi_input),
             folder=folder,
             owner="",
@@ -98,13 +98,14 @@ def _as_tree(value: Any, is_secret: bool = False) -> Tree:
     return Secret(value) if is_secret and isinstance(value, str) else value
 
 
-def _run_all(calls: list[OfflineCall], folder: Path) -> dict[str, Declared | str]:
-    """Run every call, in order.
+def _run_all(
+    calls: list[OfflineCall], outputs: dict[str, Tree], folder: Path
+) -> dict[str, Declared | str]:
+    """Run every call, in order, given the outputs of the instances that have run before.
 
     An instance that fails has its cause instead. Those that read it are left out.
     """
     results: dict[str, Declared | str] = {}
-    outputs: dict[str, Tree] = {}
     for call in calls:
         if all(wire.instance in outputs for wire in wires_in(call.wiring)):
             try:
@@ -120,7 +121,7 @@ def _run_all(calls: list[OfflineCall], folder: Path) -> dict[str, Declared | str
 
 
 if __name__ == "__main__":
-    sys.path[:], calls, folder = pickle.load(sys.stdin.buffer)
+    sys.path[:], calls, outputs, folder = pickle.load(sys.stdin.buffer)
     with redirect_stdout(None):
-        results = _run_all(calls, folder)
+        results = _run_all(calls, outputs, folder)
     pickle.dump(results, sys.stdout.buffer)

@@ -157,7 +157,7 @@ class PulumiProgram:
         pending = call.findings or call_program(
             import_location(call.unit),
             target.intent.id,
-            call.args,
+            map_leaves(call.args, as_pulumi_input),
             map_leaves(call.inputs, as_pulumi_input),
             folder=target.folder,
             owner=target.owner,

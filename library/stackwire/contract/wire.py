@@ -22,6 +22,11 @@ VALUE_PORT = "$from"
 """Among an instance's inputs, the wires that its args read. Its program does not get them."""
 
 
+def port_label(port: str) -> str:
+    """Return a port's name as users know it."""
+    return port.removeprefix("$")
+
+
 def wires_in(wiring: object) -> Iterator[Wire]:
     """Yield the wires in what one port, or a map of ports, is given."""
     if isinstance(wiring, Wire):

@@ -25,6 +25,17 @@ def written(node: YamlNode | None) -> Any:
     return None
 
 
+def _to_write_again(node: YamlNode | None) -> Any:
+    """Like `written`, with the nulls that are spelt out. In an override they mean something."""
+    if not isinstance(node, YamlMap):
+        return written(node)
+    values = {key: _to_write_again(value) for key, value in node.values.items()}
+    for key, value in node.values.items():
+        if isinstance(value, Scalar) and value.is_null and value.text:
+            values[key] = Plain("null")
+    return {key: value for key, value in values.items() if value is not None}
+
+
 def with_value(data: Any, path: tuple[str | int, ...], value: Any) -> Any:
     """Return a copy of the data with the value at that path. None removes it."""
     if not path:
@@ -124,15 +135,17 @@ def _set(text: str, path: KeyPath, value: Any) -> str:
     ):
         assert old
         return lines.spliced(old.start, old.end, flow_text(value))
-    value = with_value(written(mapping.values.get(key)), rest, value)
+    value = with_value(_to_write_again(mapping.values.get(key)), rest, value)
     # A map on one line is written anew as a whole, and may so become a block.
     while mapping.flow and len(chain) > 1 and mapping.start.line == mapping.end.line:
-        value = with_value(written(chain.pop()), (key,), value)
+        value = with_value(_to_write_again(chain.pop()), (key,), value)
         mapping = chain[-1]
         key = path[len(chain) - 1]
     if mapping.flow:
         return lines.spliced(
-            mapping.start, mapping.end, flow_text(with_value(written(mapping), (key,), value))
+            mapping.start,
+            mapping.end,
+            flow_text(with_value(_to_write_again(mapping), (key,), value)),
         )
     return _set_in_block(lines, mapping, key, value, depth=len(chain))
 

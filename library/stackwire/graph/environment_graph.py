@@ -73,6 +73,7 @@ class EnvironmentGraph:
             pattern=environment.key if "*" in environment.key else None,
             exports=read_exports(self._reader, self._known_section("exports"), neighbours, linker),
             export_to=tuple(settings.export_to),
+            open_exporter=open_graph,
             open_vars=frozenset(self._statics.open_vars),
             vars=self._to_remember(placed),
             loops=tuple(neighbours.loops),

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.errors import Invalid, Problem, suggest
 from stackwire.contract.unit import Args, Unit
-from stackwire.contract.wire import Wire, Wiring, wires_in
+from stackwire.contract.wire import VALUE_PORT, Wire, Wiring, wires_in
 from stackwire.graph.dag import Dag, dag_of
 
 FORMAT = 2
@@ -55,6 +55,17 @@ def open_args_of(instance: Instance) -> OpenArgs | None:
     return instance._open
 
 
+def settled_args(instance: Instance, outputs_of: Callable[[str], Mapping[str, Any]]) -> Args:
+    """Return an instance's real args, given the outputs of the instances that it is wired to."""
+    if instance._open is None:
+        return instance.args
+    wires = instance.inputs.get(VALUE_PORT, {})
+    assert isinstance(wires, dict)
+    return instance._open.settled(
+        {text: outputs_of(wire.instance).get(wire.output) for text, wire in wires.items()}
+    )
+
+
 def with_args(instance: Instance, change: Callable[[Args], Args]) -> Instance:
     """Return the instance with its args changed, also those that are yet to be settled."""
     pending = instance._open
@@ -62,6 +73,11 @@ def with_args(instance: Instance, change: Callable[[Args], Args]) -> Instance:
         settled = pending.settled
         pending = replace(pending, settled=lambda values: change(settled(values)))
     return replace(instance, args=change(instance.args), _open=pending)
+
+
+def refuse_open_vars(graph: Graph) -> None:
+    if names := graph._particulars.open_vars:
+        raise open_vars_fault(names)
 
 
 def open_vars_fault(names: Iterable[str]) -> Invalid:
@@ -95,6 +111,8 @@ class Particulars:
     loops: Collection[str] = ()
     exports: Mapping[str, Wire] = field(default_factory=dict)
     export_to: tuple[str, ...] = ()
+    open_exporter: Callable[[str, str], Graph] | None = None
+    """Reads a graph that this one imports from, given its path as written and an environment."""
     overridden: frozenset[str] = frozenset()
     """The instances to which the environment itself gives other args."""
 

@@ -44,11 +44,11 @@ def merged(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING) -
 def removes(value: YamlNode, shape: Shape, *, is_inherited: bool) -> bool:
     """Whether an override's value removes its key.
 
-    A null does. Free-form data keeps one that has nothing to remove, or is written `!!null`.
+    A null does, unless it is written `!!null`. Free-form data keeps one with nothing to remove.
     """
-    if not (isinstance(value, Scalar) and value.is_null):
+    if not (isinstance(value, Scalar) and value.is_null) or value.is_tagged:
         return False
-    return ANYTHING not in alternatives(shape) or (is_inherited and not value.is_tagged)
+    return is_inherited or ANYTHING not in alternatives(shape)
 
 
 def is_replaced_whole(shape: Shape) -> bool:

@@ -1,26 +1,25 @@
 """Renames an instance in the graph's file, and touches nothing else in it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
 
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.contract.errors import GraphError, Invalid
+from stackwire.contract.errors import Invalid, suggest
 from stackwire.document.editing import source_lines, updated, written
 from stackwire.document.files import read_text, write_atomically
-from stackwire.document.nodes import Position, Scalar, YamlMap, YamlNode, parse
-from stackwire.graph.load import load, load_text
+from stackwire.document.nodes import Scalar, YamlMap, parse, walk
+from stackwire.document.splices import SourceText, Splice
+from stackwire.graph.environments import section
+from stackwire.graph.essence import essence_of
+from stackwire.graph.expressions.syntax import with_source_renamed
+from stackwire.graph.load import load
 from stackwire.graph.model import catalogue_of
 from stackwire.graph.settings import check_name
 from stackwire.graph.wiring import wire_nodes
-
-
-class _Edit(NamedTuple):
-    start: Position
-    end: Position
-    text: str
 
 
 def rename(path: str | PathLike[str], old: str, new: str) -> None:
@@ -29,92 +28,119 @@ def rename(path: str | PathLike[str], old: str, new: str) -> None:
     The instance keeps its id, so its stack and its objects stay as they are.
     """
     graph = load(path)
-    if graph.instance(old).name not in graph.declared:
-        raise Invalid(f"'{old}' is part of a composite", "Rename the composite.")
     file = read_text(graph.path)
+    names = _names_in(_root(file.text))
+    if old not in names:
+        if old in graph.instances or old in graph.declared:
+            raise Invalid(f"'{old}' is part of a composite or a loop", "Rename the whole.")
+        raise Invalid(f"there is no instance {old!r}", suggest(old, names))
     text = renamed(file.text, old, new, catalogue_of(graph), keep_id=True)
-    _verify(
-        text, graph.path, {each.id for each in graph.declared.values()}, new, graph.declared[old].id
-    )
+    _verify(file.text, text, graph.path, old)
     write_atomically(graph.path, file._replace(text=text).encoded())
 
 
 def renamed(text: str, old: str, new: str, catalogue: Catalogue, *, keep_id: bool) -> str:
     """Return the text with an instance renamed wherever it is mentioned."""
-    if check_name(new) in _child(parse(text, [])[0], "instances").keys:
+    if check_name(new) in _names_in(_root(text)):
         raise Invalid(f"the graph already has an instance '{new}'", "Choose another name.")
     text = _with_labels_spelt_out(text, old, catalogue)
-    [root] = parse(text, [])
-    lines = source_lines(text)
-    edits = {_reworded(lines, mention, old, new) for mention in _mentions(root, old)}
-    body = _child(_child(root, "instances"), old)
-    if keep_id and not body.get("id"):
-        edits.add(_id_added(lines, body, old))
-    for edit in sorted(edits, reverse=True):
-        line = lines[edit.start.line - 1]
-        lines[edit.start.line - 1] = line[: edit.start.column] + edit.text + line[edit.end.column :]
-    return "".join(lines)
+    root = _root(text)
+    source = SourceText(text)
+    splices = {
+        source.reworded(mention, lambda words: words.replace(old, new, 1))
+        for mention in _mentions(root)
+        if _head(mention.text) == old
+    }
+    if written(root.get("format")) != "1":
+        reword = partial(with_source_renamed, old=old, new=new)
+        scalars = (each for each in walk(root) if isinstance(each, Scalar))
+        splices |= {
+            source.reworded(each, reword) for each in scalars if reword(each.text) != each.text
+        }
+    if keep_id:
+        bodies = (each for each in _declarations(root, old) if not each.get("id"))
+        splices |= {_id_added(source_lines(text), body, old) for body in bodies}
+    return source.with_splices(splices)
+
+
+def _root(text: str) -> YamlMap:
+    root = parse(text, [])[0]
+    return root if isinstance(root, YamlMap) else YamlMap()
+
+
+def _layers(root: YamlMap) -> dict[tuple[str, ...], YamlMap]:
+    """Return the graph's own map and each environment's, by their paths."""
+    environments = section(root, "environments")
+    return {
+        (): root,
+        **{("environments", key): section(environments, key) for key in environments.keys},
+    }
+
+
+def _names_in(root: YamlMap) -> set[str]:
+    keys = (name for layer in _layers(root).values() for name in section(layer, "instances").keys)
+    return {name for name in keys if "/" not in name}
+
+
+def _head(mention: str) -> str:
+    """Return the instance that a wire, or the name of a member or a child, starts with."""
+    return re.split(r"[./]", mention)[0]
+
+
+def _mentions(root: YamlMap) -> Iterator[Scalar]:
+    """Yield each scalar that starts with an instance's name."""
+    for layer in _layers(root).values():
+        instances = section(layer, "instances")
+        yield from instances.keys.values()
+        yield from wire_nodes(layer.get("exports"))
+        for body in (section(layer, "defaults"), *map(partial(section, instances), instances.keys)):
+            yield from wire_nodes(body.get("inputs"))
+
+
+def _declarations(root: YamlMap, name: str) -> list[YamlMap]:
+    """Return an instance's body, or else those of the environments that add it."""
+    own, *overrides = (section(section(each, "instances"), name) for each in _layers(root).values())
+    return [own] if own.keys else [each for each in overrides if each.get("unit")]
 
 
 def _with_labels_spelt_out(text: str, source: str, catalogue: Catalogue) -> str:
-    """Give a name to each wire that goes by its source's, as in `services: [db]`, so that args
-    still find it.
+    """Give a name to each wire that goes by its source's, as in `services: [db]`.
+
+    Args refer to it by that name.
     """
-    for name, body in written(_child(parse(text, [])[0], "instances")).items():
-        with suppress(Invalid, KeyError, TypeError, AttributeError):
-            ports = catalogue.unit(body["unit"]).input_ports
-            for port, given in body["inputs"].items():
-                wires = given if isinstance(given, list) else [given]
-                if ports[port].shape == "map" and not isinstance(given, dict):
-                    labelled = {wire.partition(".")[0]: wire for wire in wires}
-                    if source in labelled:
-                        text = updated(text, ("instances", name, "inputs", port), labelled)
+    root = _root(text)
+    own = written(section(root, "instances"))
+    for path, layer in _layers(root).items():
+        for name, body in written(section(layer, "instances")).items():
+            with suppress(Invalid, KeyError, TypeError, AttributeError):
+                ports = catalogue.unit(body.get("unit") or own[name]["unit"]).input_ports
+                for port, given in body["inputs"].items():
+                    is_map = port in ports and ports[port].shape == "map"
+                    if is_map and not isinstance(given, dict):
+                        wires = given if isinstance(given, list) else [given]
+                        labelled = {_head(wire): wire for wire in wires}
+                        if source in labelled:
+                            at = (*path, "instances", name, "inputs", port)
+                            text = updated(text, at, labelled)
     return text
 
 
-def _child(node: YamlNode, key: str) -> YamlMap:
-    child = node.get(key) if isinstance(node, YamlMap) else None
-    return child if isinstance(child, YamlMap) else YamlMap()
-
-
-def _mentions(root: YamlNode, name: str) -> Iterator[Scalar]:
-    instances = _child(root, "instances")
-    for holder in (root, *_child(root, "environments").values.values()):
-        if key := _child(holder, "instances").keys.get(name):
-            yield key
-    for body in instances.values.values():
-        yield from (
-            wire
-            for wire in wire_nodes(_child(body, "inputs"))
-            if wire.text.partition(".")[0] == name
-        )
-
-
-def _reworded(lines: list[str], node: Scalar, old: str, new: str) -> _Edit:
-    # Search from the end: the node starts at its anchor, if it has one.
-    column = lines[node.end.line - 1].rfind(node.text, 0, node.end.column)
-    return _Edit(Position(node.end.line, column), Position(node.end.line, column + len(old)), new)
-
-
-def _id_added(lines: list[str], body: YamlMap, instance_id: str) -> _Edit:
+def _id_added(lines: list[str], body: YamlMap, instance_id: str) -> Splice:
     own_keys = [key for key in body.keys.values() if key.start >= body.start]
     at = min((key.start for key in own_keys), default=body.start)
     line = lines[at.line - 1]
     if body.flow:
         quote = '"' if line[at.column] == '"' else ""
-        return _Edit(at, at, f"{quote}id{quote}: {quote}{instance_id}{quote}, ")
+        return Splice(at, at, f"{quote}id{quote}: {quote}{instance_id}{quote}, ")
     newline = line[len(line.rstrip("\r\n")) :] or "\n"
-    return _Edit(at, at, f"id: {instance_id}{newline}{' ' * at.column}")
+    return Splice(at, at, f"id: {instance_id}{newline}{' ' * at.column}")
 
 
-def _verify(text: str, path: Path, ids: set[str], name: str, instance_id: str) -> None:
-    try:
-        instances = load_text(text, path).declared
-        intact = {each.id for each in instances.values()} == ids and instances[
-            name
-        ].id == instance_id
-    except (GraphError, Invalid, KeyError):
-        intact = False
-    if not intact:
-        remedy = f"Rename it by hand, and give it `id: {instance_id}`. The file is unchanged."
-        raise Invalid("this instance shares its text with others, through an anchor", remedy)
+def _verify(before: str, after: str, path: Path, old: str) -> None:
+    with suppress(Invalid):
+        if essence_of(after, path) == essence_of(before, path):
+            return
+    raise Invalid(
+        "this instance shares its text with others, through an anchor, a var or a default",
+        f"Rename it by hand, and give it `id: {old}`. The file is unchanged.",
+    )

@@ -24,6 +24,7 @@ from stackwire.catalogue.shapes import (
 from stackwire.contract.modules import plain_name
 from stackwire.contract.unit import Unit
 from stackwire.graph.model import FORMAT
+from stackwire.graph.settings import DEFAULTS_KEYS, ImportSettings
 
 Schema = dict[str, Any]
 
@@ -38,23 +39,59 @@ _TYPES: dict[Any, Any] = {
     NoneType: "null",
 }
 _TEXT = {"type": "string"}
+_ANY: Schema = {}
+_EXPRESSION = {"type": "string", "pattern": r"\$\{\{"}
 
 
 def graph_schema(units: Iterable[type[Unit]]) -> Schema:
-    definitions: dict[str, Schema] = {}
-    by_type = {unit.unit_type: unit for unit in units}
-    settings = {
-        "args": {},
-        "protect": {"type": "boolean"},
-        "timeout": {"type": ["integer", "string"]},
+    definitions: dict[str, Schema] = {"expression": _EXPRESSION}
+    instance = _instance({unit.unit_type: unit for unit in units}, definitions)
+    source = _record(dict.fromkeys(ImportSettings.model_fields, _TEXT))
+    sections = {
+        "backend": _TEXT,
+        "vars": _map({}),
+        "defaults": _record({key: instance["properties"][key] for key in DEFAULTS_KEYS}),
+        "imports": _map(source),
+        "exports": _map({"type": ["string", "null"]}),
+        "export_to": _or_expression({"type": "array", "items": _TEXT}),
     }
+    # An override may be partial and may hold nulls, so only its keys are known.
+    override = _record(dict.fromkeys(instance["properties"], _ANY))
+    environment = _record(sections | {"extends": _TEXT, "instances": _map(override)})
+    keys = {
+        "format": {"enum": list(range(1, FORMAT + 1))},
+        "name": _TEXT,
+        "modules": {"type": "array", "items": _TEXT},
+        "units": _map(_TEXT),
+        "instances": _map(instance),
+        "environments": _map(environment),
+    }
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "Stackwire graph",
+        **_record(keys | sections),
+        "required": ["format", "name"],
+        "patternProperties": {"^x-": {}},
+        "definitions": definitions,
+    }
+
+
+def _instance(units: dict[str, type[Unit]], definitions: dict[str, Schema]) -> Schema:
     choices = [
-        {"const": name, "description": describe(unit)["doc"]} for name, unit in by_type.items()
+        {"const": name, "description": describe(unit)["doc"]} for name, unit in units.items()
     ]
-    instance = _record({"unit": {"anyOf": choices}, "id": _TEXT, "inputs": {}, **settings}) | {
-        "required": ["unit"]
+    switch = _or_expression({"type": "boolean"})
+    keys = {
+        "unit": {"anyOf": choices},
+        "id": _TEXT,
+        "inputs": _ANY,
+        "args": _ANY,
+        "protect": switch,
+        "timeout": {"type": ["integer", "string"]},
+        "enabled": switch,
+        "for_each": _or_expression({"type": ["object", "array"]}),
     }
-    instance["allOf"] = [
+    by_unit = [
         {
             "if": {"properties": {"unit": {"const": name}}, "required": ["unit"]},
             "then": {
@@ -64,23 +101,13 @@ def graph_schema(units: Iterable[type[Unit]]) -> Schema:
                 }
             },
         }
-        for name, unit in by_type.items()
+        for name, unit in units.items()
     ]
-    environment = _record({"backend": _TEXT, "instances": _map(_record(settings))})
-    keys = {
-        "format": {"const": FORMAT},
-        "name": _TEXT,
-        "backend": _TEXT,
-        "modules": {"type": "array", "items": _TEXT},
-    }
-    return {
-        "$schema": "http://json-schema.org/draft-07/schema#",
-        "title": "Stackwire graph",
-        **_record(keys | {"instances": _map(instance), "environments": _map(environment)}),
-        "required": ["format", "name"],
-        "patternProperties": {"^x-": {}},
-        "definitions": definitions,
-    }
+    return _record(keys) | {"required": ["unit"], "allOf": by_unit}
+
+
+def _or_expression(schema: Schema) -> Schema:
+    return {"anyOf": [schema, {"$ref": "#/definitions/expression"}]}
 
 
 def _record(properties: Schema) -> Schema:
@@ -93,15 +120,20 @@ def _map(values: Schema) -> Schema:
 
 def _inputs(unit: type[Unit]) -> Schema:
     wires = {"type": ["string", "array", "object", "null"]}
-    return _record(
-        {
-            port["name"]: wires | {"description": f"{port['type']}. {port['doc']}"}
-            for port in describe(unit)["inputs"]
-        }
-    )
+    ports = {
+        port["name"]: wires | {"description": f"{port['type']}. {port['doc']}"}
+        for port in describe(unit)["inputs"]
+    }
+    return _record({"after": wires | {"description": "What must run first."}} | ports)
 
 
 def _of(shape: Shape, definitions: dict[str, Schema]) -> Schema:
+    schema = _written_out(shape, definitions)
+    takes_any_text = isinstance(shape, OneOf) or "string" in schema.get("type", ())
+    return schema if takes_any_text or not schema else _or_expression(schema)
+
+
+def _written_out(shape: Shape, definitions: dict[str, Schema]) -> Schema:
     match shape:
         case Single() if shape == SECRET:
             return _record(dict.fromkeys(SECRET_KEYS, _TEXT))

@@ -74,10 +74,11 @@ class Imports:
         except GraphError as error:
             first = error.problems[0]
             place = f"{first.file}:{first.line}" if first.line else first.file
+            cause = first.cause.removesuffix(f" (in {self._environment})")
             remedy = first.remedy
             if first.path == ("environments",):
                 remedy += " Or give the import an `environment` of its own."
-            raise Invalid(f"{place}: {first.cause}", remedy) from None
+            raise Invalid(f"{place}: {cause}", remedy) from None
         return {
             name: replace(
                 exporter.instances[wire.instance].unit.output_ports[wire.output], name=name

@@ -36,6 +36,8 @@ class HelmReleaseUnit(
         """An existing namespace, if none is wired. By default, the cluster's."""
         values: dict[str, Any] = {}
         """The chart's values. Labels and annotations go here too, where the chart takes them."""
+        values_files: list[Path] | None = None
+        """As for `helm --values`: each is laid over the one before, and `values` over all."""
         secret_values: dict[str, Secret] = {}
         """By dotted path: `{auth.password: {secret: db}}`."""
         wait: bool = True
@@ -56,7 +58,7 @@ class HelmReleaseUnit(
         if _holds_null(args.values):
             remedy = (
                 "Leave it out to get the chart's default, "
-                "or give a value that the chart takes for none."
+                "or remove that default with a null in one of `values_files`."
             )
             yield Invalid(
                 "a value is null, which the provider would drop on the way to Helm",

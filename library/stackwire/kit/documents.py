@@ -1,6 +1,7 @@
-"""Reads Kubernetes manifests from text, as kubectl does."""
+"""Reads Kubernetes manifests as kubectl does, and a chart's values as Helm does."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,12 +40,32 @@ def read_manifests(paths: Iterable[Path]) -> Iterator[SourcedManifest]:
             file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json")
         )
         for file in in_folder if path.is_dir() else [path]:
-            try:
+            with _faults_of(file):
                 yield from parse_manifests(read_text(file).text, str(file))
-            except BadText as error:
-                raise Invalid(
-                    f"{file}{f':{error.line}' if error.line else ''}: {error.cause}", error.remedy
-                ) from None
+
+
+def read_values(file: Path) -> dict[str, Any]:
+    """Return the values in a file. A null among them removes the chart's default."""
+    with _faults_of(file):
+        faults: list[BadText] = []
+        nodes = parse(read_text(file).text, faults)
+        if faults:
+            raise faults[0]
+        if len(nodes) > 1:
+            raise BadText(nodes[1].line, "a second document starts here", "Give it a file too.")
+        values = as_kubectl_reads(nodes[0], keeps_nulls=True) if nodes else {}
+        if not isinstance(values, dict):
+            raise BadText(nodes[0].line, "the values are not a map", "Write `name: value` pairs.")
+        return values
+
+
+@contextmanager
+def _faults_of(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadText as error:
+        place = f"{file}:{error.line}" if error.line else file
+        raise Invalid(f"{place}: {error.cause}", error.remedy) from None
 
 
 def parse_manifests(

@@ -19,18 +19,18 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 
 
-def as_kubectl_reads(node: YamlNode) -> Any:
+def as_kubectl_reads(node: YamlNode, *, keeps_nulls: bool = False) -> Any:
     """Return a node as the plain data that kubectl makes of it.
 
-    A field that is null is left out.
+    A field that is null is left out, unless nulls are kept, as Helm keeps them in its values.
     """
     if isinstance(node, YamlList):
-        return list(map(as_kubectl_reads, node.items))
+        return [as_kubectl_reads(item, keeps_nulls=keeps_nulls) for item in node.items]
     if isinstance(node, YamlMap):
         return {
-            _key(node.keys[key]): as_kubectl_reads(value)
+            _key(node.keys[key]): as_kubectl_reads(value, keeps_nulls=keeps_nulls)
             for key, value in node.values.items()
-            if not value.is_null
+            if keeps_nulls or not value.is_null
         }
     assert isinstance(node, Scalar)
     return None if node.is_null else _scalar(node)

@@ -16,6 +16,7 @@ def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
         repository=args.repository,
         version=args.version,
         values=args.values,
+        values_files=[ctx.folder / each.expanduser() for each in args.values_files or ()],
         secret_values=args.secret_values,
         wait=args.wait,
         patience=args.patience,

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 
 from rich.style import Style
 
-from stackwire import Composite
+from stackwire import Entity
 from stackwire.document.writing import flow_text
+from stackwire.graph.neighbours import AFTER
 from stackwire_designer.tui.canvas.grid import Grid, fitted
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.router import Net, Path, Router, net_of
 from stackwire_designer.tui.canvas.scene import Scene
 from stackwire_designer.tui.model.cards import DETAIL_ROWS, Card, Rect
-from stackwire_designer.tui.model.outline import Link
+from stackwire_designer.tui.model.links import FROM, Link
 from stackwire_designer.tui.model.states import GLYPHS, Badge
 
 MAP_WIDTH = 22
@@ -22,6 +23,8 @@ _PLAIN = "╭─╮│╰╯"
 _HEAVY = "┏━┓┃┗┛"
 _DOUBLE = "╔═╗║╚╝"
 _DASHED = "╭╌╮╎╰╯"
+_UNDECLARED = dict.fromkeys((FROM, AFTER.name), Entity)
+"""The inputs that every card can have."""
 _DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
 
 
@@ -124,10 +127,10 @@ class Painter:
         colour = palette.state(badge.state)
         is_cursor = node.name == self.emphasis.cursor
         is_marked = node.name in self.emphasis.marked
-        frame = _DASHED if badge.state == "left" else _PLAIN
+        frame = _DASHED if badge.state in ("left", "disabled", "imported") else _PLAIN
         if is_marked or is_cursor:
             frame = _DOUBLE if is_marked else _HEAVY
-        is_calm = badge.state in ("deployed", "new")
+        is_calm = badge.state in ("deployed", "new", "disabled", "imported")
         edge = palette.muted if is_calm else colour
         self._box(
             card.rect,
@@ -142,7 +145,7 @@ class Painter:
             if self.scene.zoom.card_height is None
             else node.unit_type.partition(".")[2]
         )
-        opens = " ▣" if node.unit and issubclass(node.unit, Composite) else ""
+        opens = " ▣" if node.opens else ""
         self.grid.write(
             left + 2,
             top + 1,
@@ -172,7 +175,7 @@ class Painter:
         for index, name in enumerate(card.outputs if is_full else card.outputs[:1]):
             row = card.port_row(name, is_output=True)
             style = self._ink(
-                card, self.palette.entity(unit.output_ports[name].entity if unit else None)
+                card, self.palette.entity(unit.output_ports[name].entity if unit else Entity)
             )
             self.grid.write(card.rect.right, row, "●", style)
             if is_full:
@@ -186,7 +189,9 @@ class Painter:
         for index, name in enumerate(card.inputs if is_full else card.inputs[:1]):
             port = unit.input_ports.get(name) if unit else None
             row = card.port_row(name, is_output=False)
-            style = self._ink(card, self.palette.entity(port.entity if port else None))
+            style = self._ink(
+                card, self.palette.entity(port.entity if port else _UNDECLARED.get(name))
+            )
             self.grid.write(card.rect.left, row, "●" if name in wired else "○", style)
             if is_full:
                 beside = len(card.outputs[index]) + 1 if index < len(card.outputs) else 0

@@ -30,6 +30,8 @@ _STATES: dict[State, tuple[str, str]] = {
     "new": _TEAL,
     "left": _ORANGE,
     "deployed": _GREEN,
+    "disabled": _MUTED,
+    "imported": _MUTED,
 }
 _ENTITIES = {
     "k8s.cluster": _BLUE,

@@ -11,7 +11,7 @@ from itertools import pairwise
 from stackwire_designer.layout import Point
 from stackwire_designer.tui.canvas.scene import Scene
 from stackwire_designer.tui.model.cards import Rect
-from stackwire_designer.tui.model.outline import Link
+from stackwire_designer.tui.model.links import Link
 
 Path = tuple[Point, ...]
 Net = tuple[str, str]

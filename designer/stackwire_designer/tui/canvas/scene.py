@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from stackwire_designer.layout import CARD_WIDTH, Point
 from stackwire_designer.tui.model.cards import Card, Rect
-from stackwire_designer.tui.model.outline import Link, Outline
+from stackwire_designer.tui.model.links import Link
+from stackwire_designer.tui.model.outline import Outline
 
 _BUCKET_WIDTH = 12
 _BUCKET_HEIGHT = 16

@@ -14,7 +14,7 @@ from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.view import CanvasView
 from stackwire_designer.tui.model.cards import PortAt, Rect
 from stackwire_designer.tui.model.edits import possible_links
-from stackwire_designer.tui.model.outline import Link
+from stackwire_designer.tui.model.links import Link
 
 
 @dataclass

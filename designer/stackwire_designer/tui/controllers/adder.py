@@ -11,7 +11,8 @@ from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.dialogs import Choice, Picker, Prompt, plain
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.cards import PortAt, room_for_card
-from stackwire_designer.tui.model.outline import Link, outline_of
+from stackwire_designer.tui.model.links import Link
+from stackwire_designer.tui.model.outline import outline_of
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 

@@ -2,6 +2,7 @@
 
 from stackwire import Invalid, Problem
 from stackwire.document.writing import entry_lines
+from stackwire.graph.expressions.syntax import OPENING
 from stackwire.graph.rename import renamed
 from stackwire_designer.layout import Point, layered
 from stackwire_designer.tui.canvas.widget import Canvas
@@ -11,6 +12,7 @@ from stackwire_designer.tui.controllers.wirer import Wirer
 from stackwire_designer.tui.dialogs import Prompt, Question, plain
 from stackwire_designer.tui.forms.edited import Body
 from stackwire_designer.tui.forms.screen import Form
+from stackwire_designer.tui.forms.verdict import Values, Verdict
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.cards import room_for_card
 from stackwire_designer.tui.model.outline import outline_of
@@ -37,7 +39,7 @@ class Editor:
         name = workspace.current()
         node = workspace.outline.nodes[name]
         unit = workspace.outline.catalogue.unit(node.unit_type)
-        form = Form(name, unit, node.body, lambda body: self._problems_with(name, body))
+        form = Form(name, unit, node.body, lambda body: self._verdict_on(name, body))
         if edited := await self._shell.ask(form):
             text = edits.with_body(workspace.text, name, edited.body)
             for key, secret in edited.secrets.items():
@@ -119,16 +121,21 @@ class Editor:
         finally:
             self._is_asking = False
 
-    def _problems_with(self, name: str, body: Body) -> list[Problem]:
-        """Return the problems that the instance would have with that body."""
+    def _verdict_on(self, name: str, body: Body) -> Verdict:
+        """Return the problems and the values that the instance would have with that body."""
         workspace = self._workspace
         try:
             text = edits.with_body(workspace.text, name, body)
         except Invalid as error:
-            return [Problem("", 0, error.cause, error.remedy)]
-        _, problems = workspace.document.check(workspace.environment, text)
+            return Verdict([Problem("", 0, error.cause, error.remedy)])
+        graph, problems = workspace.document.check(workspace.environment, text)
         outline = outline_of(text)
-        return [each for each in problems if outline.owner_of(each) == name]
+        own = [each for each in problems if outline.owner_of(each) == name]
+        members = graph.declared if graph and outline.has_expressions and OPENING in text else ()
+        first = next((each for each in members if each.partition("/")[0] == name), None)
+        if not (graph and first):
+            return Verdict(own)
+        return Verdict(own, Values.of(graph, first, workspace.knowledge.args_of(graph, first)))
 
     def _selected_in_file(self) -> list[str]:
         return [name for name in self._workspace.selected if name in self._workspace.outline.nodes]

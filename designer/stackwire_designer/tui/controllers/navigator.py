@@ -5,7 +5,7 @@ from itertools import groupby
 
 from rich.text import Text
 
-from stackwire import Composite, Problem, StackwireError
+from stackwire import Problem, StackwireError
 from stackwire_designer.tui.actions import ACTIONS, MOUSE, obstacle
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.operator import Operator
@@ -45,10 +45,8 @@ class Navigator:
 
     def open(self) -> None:
         name = self._workspace.selection.cursor
-        graph = self._workspace.graph
-        instance = graph.declared.get(name) if graph and name else None
-        if not (instance and issubclass(instance.unit, Composite)):
-            raise StackwireError("Only a valid composite opens.", "They are marked ▣.")
+        if not (name and self._workspace.can_open(name)):
+            raise StackwireError("Only a valid composite or loop opens.", "They are marked ▣.")
         self._enter(name)
 
     async def find(self) -> None:

@@ -16,7 +16,7 @@ from stackwire import Graph, Invalid, StackwireError
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
 from stackwire_designer.reports import drift_report, outcome_report
 from stackwire_designer.tui.controllers.shell import Shell
-from stackwire_designer.tui.dialogs import Choice, Picker, Question, plain
+from stackwire_designer.tui.dialogs import Choice, Picker, Prompt, Question, plain
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 from stackwire_engine import (
@@ -122,9 +122,10 @@ class Operator:
         names = dict.fromkeys(
             [DEFAULT_ENVIRONMENT, *self._workspace.outline.environments, SANDBOX_ENVIRONMENT]
         )
-        if name := await self._shell.ask(
-            Picker("Environment", [Choice(each, each) for each in names])
-        ):
+        name = await self._shell.ask(Picker("Environment", [Choice(each, each) for each in names]))
+        if name and "*" in name:
+            name = await self._shell.ask(Prompt(f"Which {name}?", name.partition("*")[0]))
+        if name:
             self._require_idle()
             self._workspace.switch(name)
 

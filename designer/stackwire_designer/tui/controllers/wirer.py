@@ -1,11 +1,12 @@
 """The actions that add and remove wires."""
 
 from stackwire import Invalid
+from stackwire.graph.wiring import ports_of
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.dialogs import Choice, Picker
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.cards import PortAt
-from stackwire_designer.tui.model.outline import Link
+from stackwire_designer.tui.model.links import Link
 from stackwire_designer.tui.model.workspace import Workspace
 
 
@@ -40,7 +41,7 @@ class Wirer:
         if not valid:
             tried = links[0] if links else self._likeliest(source, target)
             raise Invalid(f"Not wired: {edits.refusal(outline, tried)}")
-        is_clear = len(valid) == 1 or unit.input_ports[valid[0].port].required
+        is_clear = len(valid) == 1 or ports_of(unit)[valid[0].port].required
         self._add(valid[0] if is_clear else await self._pick("Which ports?", valid))
 
     async def unwire(self) -> None:

@@ -20,6 +20,7 @@ from stackwire.document.editing import with_value, written
 from stackwire.document.files import BadText
 from stackwire.document.nodes import Plain, parse
 from stackwire.document.writing import block_lines
+from stackwire.graph.expressions.syntax import OPENING
 from stackwire_designer.tui.dialogs import Choice, Dialog, Picker, Prompt, Question, plain, steer
 from stackwire_designer.tui.forms.edited import Body, Edited, NewSecrets
 from stackwire_designer.tui.forms.rows import (
@@ -31,6 +32,7 @@ from stackwire_designer.tui.forms.rows import (
     typed,
     unfolded,
 )
+from stackwire_designer.tui.forms.verdict import Verdict
 
 _HINTS = {
     "browse": "enter edit · del reset · ^e as text · ^k secret · ^y YAML · ^s done",
@@ -50,7 +52,7 @@ class Form(Dialog[Edited]):
     ]
 
     def __init__(
-        self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], list[Problem]]
+        self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], Verdict]
     ) -> None:
         super().__init__()
         self._instance = name
@@ -58,7 +60,7 @@ class Form(Dialog[Edited]):
         self._original = body
         self._check = check
         self._body = body
-        self._problems = check(body)
+        self._verdict = check(body)
         self._secrets = NewSecrets(name)
         self._opened: set[RowPath] = set()
         self._rows: list[Row] = []
@@ -127,9 +129,9 @@ class Form(Dialog[Edited]):
         row = self._rows[event.option_index]
         if self._editing and not self._commit():
             return
-        if row.choices == [SECRET] and row.kind != "add":
+        if row.choices == [SECRET] and row.kind != "add" and not _reads_a_wire(row.value):
             self._ask_secret(row)
-        elif row.kind == "value" and row.options:
+        elif row.kind == "value" and row.options and OPENING not in str(row.value):
             choices = [Choice(word, word) for word in row.options]
             self.app.push_screen(
                 Picker(row.label, choices),
@@ -233,16 +235,18 @@ class Form(Dialog[Edited]):
             arrow = "▾" if is_open else "▸"
         name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
         value = Text() if arrow == "▾" else _value_of(row)
+        if meaning := self._verdict.values and self._verdict.values.beside(row):
+            value += plain(f"  = {meaning}", "italic")
         faults = [plain(f"  ✗ {problem.detail}", "red") for problem in self._faults(row)[:1]]
         return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", value, *faults)
 
     def _faults(self, row: Row) -> list[Problem]:
         """Return the problems in the row's field, or anywhere within it."""
-        return [each for each in self._problems if each.path[: len(row.path)] == row.path]
+        return [each for each in self._verdict.problems if each.path[: len(row.path)] == row.path]
 
     def _explain(self, complaint: str = "") -> None:
         row = None if self._yaml.display else self._editing or self._row
-        faults = (row and self._faults(row)) or self._problems
+        faults = (row and self._faults(row)) or self._verdict.problems
         complaint = complaint or (f"{faults[0].cause} — {faults[0].remedy}" if faults else "")
         self.query_one(".details", Static).update(
             Text("\n").join([plain(row.help if row else "", "dim"), plain(complaint, "red")])
@@ -284,7 +288,7 @@ class Form(Dialog[Edited]):
         self._end_edit()
         if row.choices == [SECRET] and row.adds_to and value == {}:
             self._ask_secret(Row(path, str(path[-1]), row.depth, SECRET))
-        elif row.choices == [SECRET] and isinstance(value, str):
+        elif row.choices == [SECRET] and isinstance(value, str) and not _reads_a_wire(value):
             self._set(path, self._secrets.add(path, value))
         elif value is not None or not row.adds_to:
             next_row = (*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else path
@@ -293,7 +297,7 @@ class Form(Dialog[Edited]):
 
     def _set(self, path: RowPath, value: Any, then: RowPath | None = None) -> None:
         self._body = with_value(self._body, path, value)
-        self._problems = self._check(self._body)
+        self._verdict = self._check(self._body)
         self._line.value = ""
         self._list(then or path)
 
@@ -318,11 +322,15 @@ class Form(Dialog[Edited]):
             self._explain(f"line {error.line}: {error.cause} — {error.remedy}")
             return False
         self._body = found[0]
-        self._problems = self._check(found[0])
+        self._verdict = self._check(found[0])
         return True
 
     def _hint(self, mode: str) -> None:
         self.query_one(".dialog").border_subtitle = _HINTS[mode]
+
+
+def _reads_a_wire(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.search(r"\$\{\{\s*from\W", value))
 
 
 def _value_of(row: Row) -> Text:

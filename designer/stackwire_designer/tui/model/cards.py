@@ -82,6 +82,8 @@ def cards_of(outline: Outline) -> dict[str, Card]:
             [] if wired else sorted(inputs, key=lambda port: port != "cluster")[:1]
         )
         shown = [port for index, port in enumerate(outputs) if not index or (name, port) in used]
+        if not node.unit:
+            shown = sorted(output for source, output in used if source == name and output)
         cards[name] = Card(node, list(dict.fromkeys([*first_inputs, *wired])), shown)
     return cards
 

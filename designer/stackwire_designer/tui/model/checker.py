@@ -31,6 +31,7 @@ class Checker:
         workspace.note_check(graph, problems)
         if graph:
             snapshot = await self._snapshot(graph)
+            workspace.knowledge.args_of = snapshot.args
             workspace.note_statuses(await in_thread(lambda: snapshot.statuses(graph)))
 
     def forget_state(self) -> None:

@@ -1,6 +1,7 @@
 """The graph's text and its cards' positions, with unlimited undo."""
 
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from stackwire import Graph, GraphError, Invalid, Problem
 from stackwire.document.files import BadText, TextFile, read_text, write_atomically
 from stackwire.document.nodes import parse
 from stackwire.graph.load import load_text
-from stackwire.graph.model import review_of
+from stackwire.graph.model import FORMAT, review_of
 from stackwire.graph.reader import untyped
 from stackwire_designer.layout import Point, layout_file, layout_text
 from stackwire_designer.tui.model.outline import Outline, outline_of
@@ -25,8 +26,9 @@ class Snapshot:
 class Document:
     """A graph's file as it is being edited."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, given_vars: Mapping[str, str] | None = None) -> None:
         self.path = path.absolute()
+        self._given_vars = given_vars
         self._undo: list[Snapshot] = []
         self._redo: list[Snapshot] = []
         self._gesture: object = None
@@ -60,7 +62,8 @@ class Document:
         try:
             if self._unreadable:
                 raise self._unreadable
-            graph = load_text(self.now.text if text is None else text, self.path, environment)
+            text = self.now.text if text is None else text
+            graph = load_text(text, self.path, environment, self._given_vars)
             return graph, review_of(graph).errors
         except BadText as error:
             return None, [
@@ -160,7 +163,8 @@ class Document:
     def _read(self) -> TextFile:
         self._unreadable = None
         if not self.path.exists():
-            return TextFile(f"format: 1\nname: {graph_name_for(self.path.parent)}\ninstances:\n")
+            name = graph_name_for(self.path.parent)
+            return TextFile(f"format: {FORMAT}\nname: {name}\ninstances:\n")
         try:
             return read_text(self.path)
         except BadText as error:

@@ -10,12 +10,16 @@ from stackwire import Invalid, Unit
 from stackwire.document.editing import updated, with_value, written
 from stackwire.document.nodes import parse
 from stackwire.graph.dag import shortest_path
+from stackwire.graph.expressions.syntax import OPENING, with_source_renamed
 from stackwire.graph.neighbours import resolve
 from stackwire.graph.settings import check_name
-from stackwire_designer.tui.model.outline import Link, Outline, wires_of
+from stackwire.graph.wiring import ports_of
+from stackwire.values.tree import map_leaves
+from stackwire_designer.tui.model.links import FROM, Link, source_of, wires_of
+from stackwire_designer.tui.model.outline import Outline
 
 Bodies = dict[str, dict[str, Any]]
-_KEY_ORDER = ("unit", "id", "protect", "timeout", "inputs", "args")
+_KEY_ORDER = ("unit", "id", "for_each", "enabled", "protect", "timeout", "inputs", "args")
 
 
 def fresh_name(wanted: str, taken: Collection[str]) -> str:
@@ -30,6 +34,7 @@ def fresh_name(wanted: str, taken: Collection[str]) -> str:
 def names_in_use(outline: Outline) -> set[str]:
     return {
         *outline.nodes,
+        *outline.imports,
         *(str(node.body["id"]) for node in outline.nodes.values() if "id" in node.body),
     }
 
@@ -55,7 +60,9 @@ def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = N
     if not (source.unit and target.unit):
         return "its unit is not known"
     output = source.unit.output_ports[link.output]
-    port = target.unit.input_ports[link.port]
+    port = ports_of(target.unit).get(link.port)
+    if port is None:
+        return f"{link.target} has no input {link.port}"
     if not port.accepts(output):
         return (
             f"{link.target}.{link.port} takes {port}, but {link.source}.{link.output} is {output}"
@@ -64,7 +71,8 @@ def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = N
         cycle = [link.source, *shortest_path(outline.dag, link.target, link.source)]
         return f"that would make a cycle: {' → '.join(cycle)}"
     if any(
-        (each.source, each.output, each.port) == (link.source, link.output, link.port)
+        not each.is_default
+        and (each.source, each.output, each.port) == (link.source, link.output, link.port)
         for each in target.links
     ):
         return "these two are wired already"
@@ -89,7 +97,7 @@ def fitting_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str
     """
     pairs = [
         (output, port)
-        for port in target.input_ports.values()
+        for port in ports_of(target).values()
         for output in source.output_ports.values()
         if port.accepts(output)
     ]
@@ -108,7 +116,7 @@ def wired(text: str, outline: Outline, link: Link) -> str:
         raise Invalid(reason)
     node = outline.nodes[link.target]
     assert node.unit
-    port = node.unit.input_ports[link.port]
+    port = ports_of(node.unit)[link.port]
     units = {name: each.unit for name, each in outline.nodes.items()}
     try:
         short = resolve(link.source, port, units)
@@ -132,11 +140,15 @@ def wired(text: str, outline: Outline, link: Link) -> str:
 
 def unwired(text: str, outline: Outline, link: Link) -> str:
     def is_it(label: str | None, wire: str) -> bool:
-        source, _, output = wire.partition(".")
-        return (label, source) == (link.label, link.source) and (
+        output = wire.partition(".")[2]
+        return (label, source_of(wire)) == (link.label, link.source) and (
             not link.output or output in ("", link.output)
         )
 
+    if link.port == FROM:
+        raise Invalid("An expression makes this wire.", f"Edit the args of {link.target}.")
+    if link.is_default or link.target not in outline.nodes:
+        raise Invalid("A default or an environment makes this wire.", "Edit it in the file.")
     body = outline.nodes[link.target].body
     return with_body(
         text,
@@ -148,12 +160,14 @@ def unwired(text: str, outline: Outline, link: Link) -> str:
 def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
     """Return the text without these instances.
 
-    Wires from them go too, and so do their overrides in environments.
+    Wires from them go too, and so do their overrides in environments. An expression, a default or
+    an export that names one is left for the user to mend.
     """
     for node in outline.nodes.values():
-        if node.name not in names and any(link.source in names for link in node.links):
+        own = [link for link in node.links if link.port != FROM and not link.is_default]
+        if node.name not in names and any(link.source in names for link in own):
             inputs = {
-                port: _without(given, lambda _, wire: wire.partition(".")[0] in names)
+                port: _without(given, lambda _, wire: source_of(wire) in names)
                 for port, given in node.body["inputs"].items()
             }
             text = with_body(
@@ -181,23 +195,28 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
         taken.add(names[name])
 
     def moved(wire: str) -> str:
-        source, dot, output = wire.partition(".")
-        return names.get(source, source) + dot + output
+        source = source_of(wire)
+        return names.get(source, source) + wire.removeprefix(source)
+
+    def reworded(leaf: Any) -> Any:
+        for old, new in names.items() if outline.has_expressions else ():
+            if isinstance(leaf, str) and OPENING in leaf:
+                leaf = with_source_renamed(leaf, old, new)
+        return leaf
 
     for name, body in bodies.items():
         ports = outline.catalogue.unit(str(body["unit"])).input_ports
         inputs: dict[str, Any] = {}
         for port, given in (body.get("inputs") or {}).items():
-            pairs = [
-                (label or wire.partition(".")[0], moved(wire)) for label, wire in wires_of(given)
-            ]
+            pairs = [(label or source_of(wire), moved(wire)) for label, wire in wires_of(given)]
             if port in ports and ports[port].shape == "map":
                 inputs[port] = dict(pairs)
             else:
                 wires = [wire for _, wire in pairs]
                 inputs[port] = wires if isinstance(given, list) else wires[0]
         args = {key: value for key, value in (body.get("args") or {}).items() if key != "name"}
-        text = with_body(text, names[name], body | {"id": None, "inputs": inputs, "args": args})
+        copy = body | {"id": None, "inputs": inputs, "args": map_leaves(args, reworded)}
+        text = with_body(text, names[name], copy)
     return text, names
 
 

@@ -9,28 +9,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stackwire import Entity, Invalid, Problem, Unit
+from stackwire import Composite, Entity, Invalid, Problem, Unit
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.document.editing import written
 from stackwire.document.files import BadText
 from stackwire.document.nodes import YamlMap, parse
 from stackwire.graph.check import add_own_units
 from stackwire.graph.dag import Dag, dag_of, with_ancestors, with_descendants
-from stackwire.graph.neighbours import resolve
+from stackwire.graph.environments import section
+from stackwire.graph.neighbours import AFTER
 from stackwire.graph.reader import Reader
-
-
-@dataclass(frozen=True)
-class Link:
-    """A wire, with both of its ends."""
-
-    source: str
-    output: str
-    """Empty if the wire names no output that fits."""
-    target: str
-    port: str
-    label: str | None = None
-    """Its name, in a port that takes named wires."""
+from stackwire_designer.tui.model.links import Link, links_in
 
 
 @dataclass
@@ -45,12 +34,20 @@ class OutlinedInstance:
     links: list[Link] = field(default_factory=list)
     """Those that end here."""
 
+    @property
+    def opens(self) -> bool:
+        """Whether it stands for several instances."""
+        return "for_each" in self.body or bool(self.unit and issubclass(self.unit, Composite))
+
 
 @dataclass
 class Outline:
     name: str = ""
     nodes: dict[str, OutlinedInstance] = field(default_factory=dict)
+    imports: dict[str, OutlinedInstance] = field(default_factory=dict)
+    """The graphs that it imports from."""
     environments: list[str] = field(default_factory=list)
+    has_expressions: bool = True
     is_readable: bool = True
     last_line: int = 0
     """Of the instances."""
@@ -88,8 +85,13 @@ class Outline:
         return self.catalogue.unit(self.nodes[name].unit_type)
 
     def entity_of(self, link: Link) -> type[Entity] | None:
-        unit = self.nodes[link.source].unit
-        return unit.output_ports[link.output].entity if unit and link.output else None
+        """Return what a wire carries, or None if it is at fault."""
+        node = self.nodes.get(link.source)
+        port = node.unit.output_ports.get(link.output) if node and node.unit else None
+        if port:
+            return port.entity
+        is_untyped = link.port == AFTER.name or link.source.partition("/")[0] in self.imports
+        return Entity if is_untyped else None
 
 
 def outline_of(text: str, folder: Path | None = None) -> Outline:
@@ -112,6 +114,7 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
     if folder:
         with suppress(Invalid):
             add_own_units(Reader(""), root, folder, outline.catalogue)
+    outline.has_expressions = written(root.get("format")) != "1"
     outline.environments = list(environments.keys) if isinstance(environments, YamlMap) else []
     for name, node in instances.values.items():
         body = written(node) if isinstance(node, YamlMap) else {}
@@ -122,31 +125,11 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
         outline.nodes[name] = OutlinedInstance(
             name, unit_type, unit, body, instances.keys[name].line
         )
-    units = {name: node.unit for name, node in outline.nodes.items()}
-    for each in outline.nodes.values():
-        each.links = list(_links(each, units))
+    outline.imports = {
+        name: OutlinedInstance(name, "import", None, {"args": written(node)})
+        for name, node in section(root, "imports").values.items()
+    }
+    units = {name: node.unit for name, node in (outline.imports | outline.nodes).items()}
+    for link in links_in(root, units):
+        outline.nodes[link.target].links.append(link)
     return outline
-
-
-def wires_of(given: Any) -> list[tuple[str | None, str]]:
-    """Return what a port is given, as pairs of a label and a wire."""
-    if isinstance(given, dict):
-        return [(label, wire) for label, wire in given.items() if isinstance(wire, str)]
-    return [
-        (None, wire)
-        for wire in (given if isinstance(given, list) else [given])
-        if isinstance(wire, str)
-    ]
-
-
-def _links(node: OutlinedInstance, units: dict[str, type[Unit] | None]) -> Iterator[Link]:
-    inputs = node.body.get("inputs")
-    for port_name, given in inputs.items() if isinstance(inputs, dict) else ():
-        port = node.unit.input_ports.get(port_name) if node.unit else None
-        for label, text in wires_of(given):
-            source = str(text.partition(".")[0])
-            wire = None
-            if source in units:
-                with suppress(Invalid):
-                    wire = port and resolve(text, port, units)
-                yield Link(source, wire.output if wire else "", node.name, port_name, label)

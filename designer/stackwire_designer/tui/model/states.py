@@ -1,14 +1,25 @@
 """What each card says about its instance."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from stackwire import Problem
+from stackwire import Args, Graph, Problem
 from stackwire_designer.words import status_value
 from stackwire_engine import InstanceStatus, Step
 
-State = Literal["invalid", "failed", "running", "drifted", "changed", "new", "left", "deployed"]
+State = Literal[
+    "invalid",
+    "failed",
+    "running",
+    "drifted",
+    "changed",
+    "new",
+    "left",
+    "deployed",
+    "disabled",
+    "imported",
+]
 """From the most to the least pressing."""
 
 GLYPHS: dict[State, str] = {
@@ -20,6 +31,8 @@ GLYPHS: dict[State, str] = {
     "new": "+",
     "left": "-",
     "deployed": "✓",
+    "disabled": "○",
+    "imported": "↳",
 }
 
 
@@ -44,6 +57,10 @@ class Knowledge:
     failures: dict[str, str] = field(default_factory=dict)
     drift: dict[str, str] = field(default_factory=dict)
     planned: dict[str, str] = field(default_factory=dict)
+    disabled: Collection[str] = ()
+    """Those of the file that the environment does not have."""
+    args_of: Callable[[Graph, str], Args | None] = lambda _graph, _name: None
+    """Returns an instance's args with the values that only the state has, if it has them."""
 
     def note_done(self, step: Step) -> None:
         """Note a finished step, until the state is read again at the end of the run."""
@@ -100,6 +117,8 @@ class Knowledge:
         for state, reasons in live.items():
             if name in reasons:
                 return Badge(state, reasons[name], fields)
+        if status is None and name in self.disabled:
+            return Badge("disabled")
         if status is None or status.state == "not deployed":
             return Badge("new")
         if status.left_the_file:

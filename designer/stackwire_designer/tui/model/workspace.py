@@ -10,9 +10,10 @@ from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
 from stackwire_designer.layout import Point, completed
 from stackwire_designer.tui.model.cards import Card, cards_of
 from stackwire_designer.tui.model.document import Document
-from stackwire_designer.tui.model.outline import Link, Outline
+from stackwire_designer.tui.model.links import Link
+from stackwire_designer.tui.model.outline import Outline
 from stackwire_designer.tui.model.states import Badge, Knowledge
-from stackwire_designer.tui.model.views import composite_view, with_departed
+from stackwire_designer.tui.model.views import inside_view, names_in, with_added, with_departed
 from stackwire_engine import InstanceStatus
 
 
@@ -42,9 +43,14 @@ class Workspace:
     """A document, what is selected in it, its environment, and what is known of its instances."""
 
     def __init__(
-        self, path: Path, environment: str = DEFAULT_ENVIRONMENT, *, read_only: bool = False
+        self,
+        path: Path,
+        environment: str = DEFAULT_ENVIRONMENT,
+        *,
+        read_only: bool = False,
+        given_vars: Mapping[str, str] | None = None,
     ) -> None:
-        self.document = Document(path)
+        self.document = Document(path, given_vars)
         self.environment = environment
         self.read_only = read_only
         self.selection = Selection()
@@ -53,7 +59,7 @@ class Workspace:
         self.graph: Graph | None = None
         """The last one that was valid."""
         self.opened: str | None = None
-        """The composite whose children are in view."""
+        """The composite or the loop whose parts are in view."""
         self.activity = ""
         """What the running command is doing. Empty if none runs."""
         self.shown = Outline()
@@ -61,6 +67,7 @@ class Workspace:
         self.cards: dict[str, Card] = {}
         self.positions: dict[str, Point] = {}
         self.badges: dict[str, Badge] = {}
+        self._added: list[str] = []
         self._before_sandbox = DEFAULT_ENVIRONMENT
         self._listeners: list[Callable[[Change], None]] = []
         self._emit(Change.CARDS)
@@ -90,6 +97,10 @@ class Workspace:
     def current(self) -> str:
         """Return the instance under the cursor. Raises unless it is in the file."""
         cursor = self.selection.cursor
+        if cursor in self.shown.imports:
+            raise Invalid("This is another graph. Edit `imports` in the file.")
+        if cursor in self._added:
+            raise Invalid(f"Only {self.environment} has it. Edit that environment in the file.")
         if cursor is None or cursor not in self.outline.nodes:
             raise Invalid("It has left the file." if cursor else "Select a card first.")
         return cursor
@@ -135,9 +146,14 @@ class Workspace:
             self.document.reload()
         self._edited()
 
-    def open(self, composite: str | None) -> None:
-        """Show a composite's children, or with None the file's instances."""
-        self.opened = composite
+    def can_open(self, name: str) -> bool:
+        """Whether it is a composite or a loop, and its parts are known."""
+        parts = self.graph.instances if self.graph and name not in self.outline.imports else ()
+        return any(each.startswith(f"{name}/") for each in parts)
+
+    def open(self, whole: str | None) -> None:
+        """Show the parts of a composite or a loop, or with None the file's instances."""
+        self.opened = whole
         self._emit(Change.CARDS)
 
     def switch(self, environment: str) -> None:
@@ -146,6 +162,7 @@ class Workspace:
         self.environment = environment
         self.knowledge = Knowledge()
         self.graph = None
+        self._added = []
         self._edited()
 
     def toggle_sandbox(self) -> None:
@@ -155,12 +172,17 @@ class Workspace:
     def note_check(self, graph: Graph | None, problems: list[Problem]) -> None:
         """Take what checking the text has found."""
         self.graph = graph or self.graph
+        if graph:
+            self.knowledge.disabled = self.outline.nodes.keys() - names_in(graph)
         self.problems = problems
         self.knowledge.problems = {}
         for problem in problems:
             if name := self.outline.owner_of(problem):
                 self.knowledge.problems.setdefault(name, []).append(problem)
-        self._emit(Change.STATES)
+        added = sorted(names_in(graph) - self.outline.nodes.keys()) if graph else self._added
+        is_same = added == self._added
+        self._added = added
+        self._emit(Change.STATES if is_same else Change.CARDS)
 
     def note_statuses(self, statuses: Mapping[str, InstanceStatus]) -> None:
         """Take what the state says."""
@@ -188,16 +210,21 @@ class Workspace:
             change |= Change.SELECTION | Change.STATES
         if Change.STATES in change:
             self.badges = self.knowledge.badges(self.cards)
+            for name in self.shown.imports:
+                if self.badges[name].state == "new":
+                    self.badges[name] = Badge("imported")
         for listener in self._listeners:
             listener(change)
 
     def _lay_out(self) -> None:
         known: dict[str, Point] = {}
-        if self.opened and self.graph and self.opened in self.graph.declared:
-            self.shown = composite_view(self.graph, self.opened)
+        if self.opened and self.graph and self.can_open(self.opened):
+            self.shown = inside_view(self.graph, self.opened)
         else:
             self.opened = None
-            self.shown = with_departed(self.outline, self.knowledge.statuses)
+            self.shown = with_departed(
+                with_added(self.outline, self.graph, self._added), self.knowledge.statuses
+            )
             known = self.document.now.positions
         self.cards = cards_of(self.shown)
         heights = {name: card.full_height for name, card in self.cards.items()}

@@ -1,0 +1,162 @@
+"""Reads other graphs' exports, and finds the credentials that these name.
+
+An export says how to come by each. One that the exporter has made is sealed in it. One that the
+exporter looks up, such as a kubeconfig, is never stored, so the reader must have its own.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stackwire import Credential, Deferred, Instance, StackwireError
+from stackwire.contract.imported import IMPORTED, ImportUnit
+from stackwire.contract.model import ENTITIES, TYPE_KEY
+from stackwire.contract.unit import Port
+from stackwire.graph.model import catalogue_of
+from stackwire.values.tree import Tree, leaves, map_leaves
+from stackwire_engine.reporting.events import Refused
+from stackwire_engine.secrets.envelope import Envelope
+from stackwire_engine.session.lookups import in_words, run_lookup
+from stackwire_engine.session.session import Session
+from stackwire_engine.state import codec
+from stackwire_engine.worker.replies import Findings
+
+ACCESS = "access"
+
+
+class Imports:
+    """Stands in for the program of each import."""
+
+    def __init__(self, session: Session, look_up: Callable[[Instance], Findings]) -> None:
+        self._session = session
+        self._look_up = look_up
+        self._found: dict[str, Findings] = {}
+        """What the exporters' lookups have found, by its identity."""
+
+    def read(self, instance: Instance) -> Findings:
+        """Return an export as the import's outputs. Raises `Deferred` if it is not deployed."""
+        source = instance.args
+        assert isinstance(source, ImportUnit.Args)
+        exports = self._session.exporters.notebook(source).notes.exports
+        exporter = f"{source.graph or source.name} ({source.environment})"
+        if source.export not in exports:
+            deployed = f" It has {', '.join(exports)}." if exports else ""
+            raise Deferred(
+                f"{exporter} has not deployed the export '{source.export}'",
+                f"Run that graph first.{deployed}",
+            )
+        try:
+            content = codec.decode(
+                exports[source.export].content, lambda: Envelope(self._session.key)
+            )
+        except StackwireError as error:
+            cause = f"the export '{source.export}' of {exporter}: {error.cause}"
+            raise StackwireError(cause, error.remedy) from None
+        outputs = _as_issued_by(instance.id, content)
+        return Findings(self.with_credentials(instance, outputs), identity=_identity(outputs))
+
+    def with_credentials(self, instance: Instance, outputs: Tree) -> Tree:
+        """Return an import's outputs, with the content of each credential."""
+
+        def filled(leaf: Any) -> Any:
+            if not isinstance(leaf, Credential):
+                return leaf
+            return Credential(leaf.name, self._content(instance, outputs[ACCESS][leaf.name]))
+
+        return map_leaves(outputs, filled)
+
+    def _content(self, instance: Instance, access: Tree) -> str:
+        if "content" in access:
+            return str(access["content"].reveal())
+        wanted = access["identity"].get("id", "")
+        if wanted not in self._found:
+            self._found[wanted] = self._own_way(access) or self._exporters_way(instance, access)
+        issued = _issued_in(self._found[wanted].outputs)
+        return next(each.read() for each in issued if each.name.endswith(f".{access['name']}"))
+
+    def _own_way(self, access: Tree) -> Findings | None:
+        """Return the findings of a lookup of this graph that leads to the same thing."""
+        for each in self._session.instances.values():
+            if each.unit.unit_type == access["unit"] and not each.inputs:
+                with suppress(StackwireError):
+                    if _is_the_same(found := self._look_up(each), access):
+                        return found
+        return None
+
+    def _exporters_way(self, instance: Instance, access: Tree) -> Findings:
+        """Run the exporter's lookup here, with this user's own credentials."""
+        thing = in_words(access["identity"]) or access["unit"]
+        remedy = f"Add a {access['unit']} that reaches it to this graph. It needs no wire."
+        if access["args"] is None:
+            raise StackwireError(f"the exporter reaches {thing} with secrets of its own", remedy)
+        unit = catalogue_of(self._session.graph).unit(access["unit"])
+        lookup = Instance(instance.name, instance.id, unit, instance.args, {}, False, 0)
+        folder = self._folder_of(instance)
+        try:
+            found = run_lookup(
+                self._session, lookup, access["args"], {}, folder=folder, known=access["identity"]
+            )
+        except StackwireError as error:
+            cause = f"the exporter's way to {thing} fails here: {error.cause}"
+            raise type(error)(cause, remedy) from None
+        if not _is_the_same(found, access):
+            raise Refused(
+                f"'{instance.name}' lies in {thing}, "
+                f"but here the exporter's args lead to {in_words(found.identity)}",
+                remedy,
+            )
+        return found
+
+    def _folder_of(self, instance: Instance) -> Path:
+        assert isinstance(instance.args, ImportUnit.Args)
+        path = self._session.graph.path.parent / Path(instance.args.graph or ".").expanduser()
+        return path.parent if path.is_file() else path
+
+
+def require_fit(session: Session, port: Port, source: str, value: Tree) -> None:
+    """Raise unless an input takes an import's value. Only the state tells its type for sure."""
+    is_one = not isinstance(value, list) and TYPE_KEY in value
+    entities = [value] if is_one else list(value.values() if isinstance(value, dict) else value)
+    for entity in entities:
+        found = ENTITIES.find(entity[TYPE_KEY], catalogue_of(session.graph).folders)
+        if not (found and issubclass(found, port.entity) and (is_one or port.shape == "list")):
+            kind = entity[TYPE_KEY] if is_one else f"several of {entity[TYPE_KEY]}"
+            cause = f"the input '{port.name}' takes {port}, but {session.name(source)} is {kind}"
+            raise StackwireError(cause, "Wire another export.")
+
+
+def imports_in_state(session: Session) -> Iterator[ImportUnit.Args]:
+    """Yield the imports that have been deployed."""
+    for record in list(session.store.records.values()):
+        if record.completion and record.completion.spec.unit == ImportUnit.unit_type:
+            yield ImportUnit.Args.model_validate(record.completion.spec.args)
+
+
+def _as_issued_by(instance_id: str, content: Tree) -> Tree:
+    """Name the credentials after the import, since the exporter's ids mean nothing here."""
+
+    def own(name: str) -> str:
+        return f"{instance_id}.{name.replace('.', '-')}"
+
+    def renamed(leaf: Any) -> Any:
+        return Credential(own(leaf.name)) if isinstance(leaf, Credential) else leaf
+
+    return {
+        IMPORTED: map_leaves(content[IMPORTED], renamed),
+        ACCESS: {own(name): access for name, access in content[ACCESS].items()},
+    }
+
+
+def _identity(outputs: Tree) -> dict[str, str]:
+    """Return the identity of what an import lies in, if the exporter has looked that up."""
+    identities = (each["identity"] for each in outputs[ACCESS].values() if "identity" in each)
+    return dict(next(identities, {}))
+
+
+def _issued_in(outputs: Tree) -> list[Credential]:
+    return [leaf for leaf in leaves(outputs) if isinstance(leaf, Credential) and leaf.is_issued]
+
+
+def _is_the_same(found: Findings, access: Tree) -> bool:
+    return bool(found.identity.get("id") == access["identity"].get("id"))
