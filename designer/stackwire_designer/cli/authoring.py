@@ -65,8 +65,8 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
         raise GraphError(errors)
     open_vars = sorted(particulars_of(loaded).open_vars)
     if as_json:
-        document = {"ok": True, "problems": [], "warnings": list(map(problem_json, warnings))}
-        print_json(document | ({"open_vars": open_vars} if open_vars else {}))
+        found = {"warnings": list(map(problem_json, warnings)), "open_vars": open_vars}
+        print_json({"ok": True, "problems": [], **found})
     else:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
         click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")

@@ -58,7 +58,7 @@ class HelmReleaseUnit(
         if _holds_null(args.values):
             remedy = (
                 "Leave it out to get the chart's default, "
-                "or remove that default with a null in one of `values_files`."
+                "or give a value that the chart takes for none."
             )
             yield Invalid(
                 "a value is null, which the provider would drop on the way to Helm",

@@ -45,7 +45,7 @@ def read_manifests(paths: Iterable[Path]) -> Iterator[SourcedManifest]:
 
 
 def read_values(file: Path) -> dict[str, Any]:
-    """Return the values in a file. A null among them removes the chart's default."""
+    """Return the values in a file, nulls included."""
     with _faults_of(file):
         faults: list[BadText] = []
         nodes = parse(read_text(file).text, faults)

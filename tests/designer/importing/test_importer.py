@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from stackwire import load
-from tests.support.project import eventually, stackwire
+from tests.support.project import eventually, manifest, stackwire
 
 AWKWARD = Path(__file__).with_name("awkward.yaml")
 APPLICATIONS = {
@@ -153,3 +153,11 @@ def test_bad_input_writes_nothing(tmp_path, text, words):
         False,
         False,
     )
+
+
+def test_what_looks_like_an_expression_stays_text(tmp_path):
+    data = {"job.yaml": "run: echo ${{ github.sha }} $${{"}
+    source = tmp_path / "map.yaml"
+    source.write_text(yaml.safe_dump(manifest("v1", "ConfigMap", "ci", data=data)))
+    stackwire("import", source, "-o", tmp_path / "graph")
+    assert yaml.safe_load(stackwire("render", tmp_path / "graph").out)["data"] == data

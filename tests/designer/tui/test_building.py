@@ -223,7 +223,7 @@ async def test_edits_from_outside_reload_and_a_clash_asks(hello):
 
 
 @pytest.mark.parametrize(
-    "content", [b"instances: [a\n", b"\xff\xfe\xfd", b"format: 2\ninstances: {}\n"]
+    "content", [b"instances: [a\n", b"\xff\xfe\xfd", b"format: 3\ninstances: {}\n"]
 )
 @synchronous
 async def test_a_broken_file_opens_with_its_errors_and_is_never_overwritten(project, content):

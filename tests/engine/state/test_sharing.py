@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import subprocess
-from contextlib import nullcontext
 from pathlib import Path
 from threading import Thread
 
@@ -15,25 +14,9 @@ from testing_units import NoteUnit, PasswordUnit
 from stackwire import GraphBuilder
 from stackwire_engine import Engine, Finished, Interrupted, Options, Refused, Started
 from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
-from tests.support import backends
 from tests.support.project import COMMAND, REPOSITORY, Project, eventually, instance, note, web
 
 pytestmark = pytest.mark.cluster
-
-
-@pytest.fixture(params=["folder", "postgres", "s3"])
-def backend(request, tmp_path, monkeypatch):
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
-    with (
-        nullcontext("file://../shared state")
-        if request.param == "folder"
-        else getattr(backends, request.param)() as url
-    ):
-        yield url
 
 
 def test_two_checkouts_share_one_state(app, backend, tmp_path):

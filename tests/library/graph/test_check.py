@@ -136,8 +136,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, saved):
         ),
         (HELLO.replace("    inputs: {workload: web}\n", ""), 17, "workload: web"),
         (HELLO.replace("  site:", "  site:\n    id: web"), 20, "both have the id 'web'"),
-        (HELLO.replace("format: 1", "format: 2"), 1, "Upgrade Stackwire."),
-        (HELLO.replace("format: 1\n", ""), 1, "format: 1"),
+        (HELLO.replace("format: 1", "format: 3"), 1, "Upgrade Stackwire."),
+        (HELLO.replace("format: 1\n", ""), 1, "format: 2"),
         (HELLO.replace("      replicas", "\treplicas"), 14, "tab"),
         (HELLO + "backend: postgres://me:hunter2@db/state\n", 24, "holds a password"),
         (

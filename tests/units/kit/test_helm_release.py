@@ -253,3 +253,31 @@ def test_a_chart_keeps_what_it_drops_until_a_deferred_reader_has_run(charted):
     assert "holds data" in app.write(chart=release(persistence=False)).run(status=1).err
     app.run("--allow-data-loss=chart")
     assert app.names("pvc") == []
+
+
+@corner
+def test_values_come_from_files_and_from_wires(charted):
+    settings = SETTINGS.replace("{word: '{{ .Values.word }}'}", "{{ toJson .Values.d }} ")
+    app = with_chart(charted, settings=settings)
+    app.put("chart/values.yaml", "d: {a: chart, b: chart, c: chart, d: chart}\nblank:")
+    app.put("one.yaml", "d: {b: one, c: one, d: one}\nblank:")
+    app.put("two.yaml", "\ufeffd:\r\n  c: two\r\n  d: two\r\n")
+    demo = release(d={"d": "${{ from.first.uid.text }}"})
+    demo["args"]["values_files"] = ["one.yaml", "two.yaml"]
+    app.write({"format": 2}, first=app.objects(app.config_map("first")), demo=demo).run()
+    uid = app.uid("configmap", "first")
+    assert app.get("configmap", "settings")["data"] == {
+        "a": "chart",
+        "b": "one",
+        "c": "two",
+        "d": uid,
+    }
+
+    assert app.run().changed == {}
+    app.put("two.yaml", "d: {c: three}")
+    assert app.run().changed == {"demo": "update"}
+    assert app.get("configmap", "settings")["data"]["c"] == "three"
+    app.put("two.yaml", "d: {a: null}")
+    assert "set d.a to null" in app.run(status=1).steps["demo"]["reason"]
+    app.put("two.yaml", "d: [")
+    assert "two.yaml:1: this is not valid YAML" in app.run(status=1).steps["demo"]["reason"]

@@ -216,7 +216,7 @@ def minimap_scale(scene: Scene) -> tuple[Rect, float, float]:
 
 def _short(name: str, room: int) -> str:
     """Shorten a name in the middle, since related instances differ at the end."""
-    own = name.rpartition("/")[2]
+    own = name.partition("/")[2] or name
     tail = room // 3
     return fitted(own if len(own) <= room else f"{own[: room - tail - 1]}…{own[-tail:]}", room)
 

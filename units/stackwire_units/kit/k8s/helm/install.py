@@ -1,7 +1,6 @@
 """Installs a chart as a real Helm release, and claims its objects one by one."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
@@ -17,6 +16,7 @@ from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.helm.claim import ReleaseClaim
 from stackwire_units.kit.k8s.helm.hooks import is_hook, loses_data
+from stackwire_units.kit.k8s.helm.nulls import refuse_nulls_that_matter
 from stackwire_units.kit.k8s.helm.parts import PartClaim
 from stackwire_units.kit.k8s.helm.settings import HelmRelease, values_of
 from stackwire_units.kit.k8s.helm.template import rendered
@@ -32,6 +32,8 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
     values = values_of(release, _as_input)
     refuse_inexact_numbers(values, "`values`")
+    if release.values_files:
+        refuse_nulls_that_matter(release, values)
     if ctx.is_offline:
         # For `render` and `simulate`, the chart's objects stand for the release.
         for manifest in filterfalse(is_hook, _chart_objects(ctx, place, release)):
@@ -65,7 +67,6 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     ]
     for each in (claim.model_copy(update={"remade_by_hooks": remade}), *parts):
         ctx.claim(each)
-    nulls = _nulls_in(values)
     settings = {
         "name": release.name,
         "namespace": place.namespace,
@@ -73,8 +74,6 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "version": release.version,
         "repositoryOpts": release.repository and {"repo": release.repository},
         "values": values,
-        # Pulumi drops a null from a map on its way to the provider, but not from a file.
-        "valueYamlFiles": [pulumi.StringAsset(json.dumps(nulls))] if nulls else None,
         # Else the provider drops empty lists, which override a chart's defaults.
         "allowNullValues": True,
         # Given no values, Helm would keep the last ones.
@@ -97,13 +96,6 @@ def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) ->
 
 def _marked(manifest: Manifest, release: HelmRelease) -> Manifest:
     return with_secrets_marked(manifest, [each.reveal() for each in release.secret_values.values()])
-
-
-def _nulls_in(values: dict[str, Any]) -> dict[str, Any]:
-    """Return the values that are null, and the maps that lead to them."""
-    maps = {key: _nulls_in(value) for key, value in values.items() if isinstance(value, dict)}
-    own = {key: None for key, value in values.items() if value is None}
-    return own | {key: nulls for key, nulls in maps.items() if nulls}
 
 
 def _as_input(leaf: Any) -> Any:

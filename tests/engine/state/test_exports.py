@@ -1,0 +1,104 @@
+"""One graph's exports, read by another."""
+
+import pytest
+
+from tests.support.project import Project, instance, note, placed, stackwire
+
+pytestmark = pytest.mark.cluster
+corner = pytest.mark.heavy("exports")
+
+
+@pytest.fixture
+def reader(tmp_path):
+    with Project(tmp_path / "reader") as made:
+        yield made
+
+
+def importing(reader, source, **instances):
+    return reader.write({"format": 2, "name": "reader", "imports": {"team": source}}, **instances)
+
+
+@pytest.mark.parametrize(
+    "backend",
+    ["folder", pytest.param("postgres", marks=corner), pytest.param("s3", marks=corner)],
+    indirect=True,
+)
+def test_a_reader_follows_an_export_and_the_exporter_knows_of_it(project, reader, backend):
+    def exporting(text, exports):
+        return project.write(
+            {"format": 2, "backend": backend, "exports": exports}, a=note(text=text)
+        )
+
+    exporting("one", {"word": "a.note"})
+    importing(reader, {"backend": backend, "name": "test"}, b=note("team.word"))
+    assert reader.preview().changed == {"team/word": "deferred", "b": "deferred"}
+    assert "has not deployed the export 'word'" in reader.run(status=1).steps["team/word"]["reason"]
+
+    project.run()
+    assert reader.run().steps["b"]["status"]["text"] == "( one)"
+    changed = exporting("two", {"word": "a.note"}).run()
+    assert changed.steps["a"]["warnings"] == [
+        "export word changes, so run its readers next: reader (default)"
+    ]
+    assert reader.run().steps["b"]["status"]["text"] == "( two)"
+
+    broken = ["export word is removed, which breaks reader (default)"]
+    assert project("destroy", "--json", status=1).steps["a"]["warnings"] == broken
+    assert exporting("two", {}).preview().steps["a"]["warnings"] == broken
+    reader.destroy()
+    removed = project.run()
+    assert (removed.changed, removed.steps["a"]["warnings"]) == ({"a": "update"}, [])
+
+
+@corner
+def test_a_reader_opens_the_exports_and_no_other_secret(project, reader, tmp_path):
+    other_key = {"STACKWIRE_KEY_FILE": str(tmp_path / "other.txt")}
+    passwords = {"shared": instance("test.password"), "private": instance("test.password")}
+    top = {"format": 2, "exports": {"password": "shared"}}
+    project.write(top, **passwords).run()
+    importing(
+        reader, {"graph": "../project"}, p=instance("test.password", {"source": "team.password"})
+    )
+    assert "export_to" in reader.run(status=1, env=other_key).steps["team/password"]["reason"]
+
+    public = stackwire("secret", "key", env=other_key).out.strip()
+    resealed = project.write(top | {"export_to": [public]}, **passwords).run()
+    assert resealed.steps["shared"]["reason"] == "export password gets other recipients"
+    reader.run(env=other_key)
+    value = project.outputs("--show-secrets")["shared"]["password"]["value"]
+    assert value in reader("outputs", "--show-secrets", env=other_key).out
+    assert project.holding(value) == reader.holding(value) == []
+    project("outputs", "--show-secrets", env=other_key, status=1)
+
+
+@corner
+def test_an_export_of_another_type_is_refused(project, reader):
+    backend = "file://../state"
+    project.write({"format": 2, "backend": backend, "exports": {"x": "a.note"}}, a=note()).run()
+    importing(
+        reader,
+        {"backend": backend, "name": "test"},
+        p=instance("test.password", {"source": "team.x"}),
+    )
+    reason = reader.run(status=1).steps["p"]["reason"]
+    assert "the input 'source' takes test.password (optional), but team/x is test.note" in reason
+
+
+@corner
+def test_a_reader_reaches_the_exporters_cluster_with_its_own_credentials(spare_app, reader):
+    app = spare_app
+    cluster = app.cluster_instance(kubeconfig={"file": app.cluster.kubeconfig})
+    app.write({"format": 2, "exports": {"cluster": "cluster.cluster"}}, cluster=cluster).run()
+    settings = placed("k8s.config-map", {"cluster": "team.cluster"})
+    importing(reader, {"graph": "../spare-app"}, settings=settings)
+    assert "Add a k8s.existing-cluster" in reader.run(status=1).steps["team/cluster"]["reason"]
+
+    importing(
+        reader, {"graph": "../spare-app"}, settings=settings, own=app.cluster_instance()
+    ).run()
+    assert app.names("configmaps") == ["settings"]
+    assert reader.holding("client-key-data") == []
+
+    app.destroy()
+    reader.destroy()
+    assert app.names("configmaps") == []
