@@ -79,6 +79,7 @@ def shell(tmp_path, monkeypatch):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("docs")
 def test_the_tutorial(shell):
     said = shell(*blocks("docs/tutorial.md"))
     marks = [

@@ -25,7 +25,7 @@ from stackwire_engine.worker.replies import Findings
 ACCESS = "access"
 
 
-class Imports:
+class ImportRunner:
     """Stands in for the program of each import."""
 
     def __init__(self, session: Session, look_up: Callable[[Instance], Findings]) -> None:
@@ -117,8 +117,8 @@ class Imports:
 def require_fit(session: Session, port: Port, source: str, value: Tree) -> None:
     """Raise unless an input takes an import's value. Only the state tells its type for sure."""
     is_one = not isinstance(value, list) and TYPE_KEY in value
-    entities = [value] if is_one else list(value.values() if isinstance(value, dict) else value)
-    for entity in entities:
+    several = value.values() if isinstance(value, dict) else value
+    for entity in [value] if is_one else several:
         found = ENTITIES.find(entity[TYPE_KEY], catalogue_of(session.graph).folders)
         if not (found and issubclass(found, port.entity) and (is_one or port.shape == "list")):
             kind = entity[TYPE_KEY] if is_one else f"several of {entity[TYPE_KEY]}"

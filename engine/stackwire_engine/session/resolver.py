@@ -13,7 +13,7 @@ from stackwire.contract.wire import map_wires, wires_in
 from stackwire.graph.model import catalogue_of, settled_args
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
 from stackwire_engine.reporting.events import Refused
-from stackwire_engine.session.imports import Imports, require_fit
+from stackwire_engine.session.imports import ImportRunner, require_fit
 from stackwire_engine.session.lookups import in_words, run_lookup
 from stackwire_engine.session.session import DEPARTED_TIMEOUT, Session
 from stackwire_engine.state import codec
@@ -29,7 +29,7 @@ class Resolver:
         self._session = session
         self._catalogue = catalogue_of(session.graph)
         self._accept_rebuilt = accept_rebuilt
-        self._imports = Imports(session, self._findings_now)
+        self._imports = ImportRunner(session, self._findings_now)
         self._secrets: dict[SecretSource, Secret] = {}
         self._credentials: dict[str, str] = {}
         self._foreseen: set[str] = set()

@@ -11,7 +11,7 @@ from stackwire.values.tree import Tree, leaves, map_leaves
 _MARK = "$stackwire"
 
 
-class Key(Protocol):
+class Sealer(Protocol):
     """What secrets are stored under."""
 
     def seal(self, text: str) -> str: ...
@@ -30,7 +30,7 @@ def encode_reference(leaf: Any) -> Any:
     return leaf
 
 
-def encode(tree: Tree, key: Key) -> Tree:
+def encode(tree: Tree, key: Sealer) -> Tree:
     def leaf(value: Any) -> Any:
         if isinstance(value, Secret):
             return {_MARK: "secret", "sealed": key.seal(value.reveal())}
@@ -39,7 +39,7 @@ def encode(tree: Tree, key: Key) -> Tree:
     return map_leaves(tree, leaf)
 
 
-def decode(tree: Tree, key: Callable[[], Key] | None = None) -> Tree:
+def decode(tree: Tree, key: Callable[[], Sealer] | None = None) -> Tree:
     """Return the tree that was stored.
 
     Without a key, secrets come back unread. The key is asked for only if there is one to open.

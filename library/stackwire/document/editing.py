@@ -7,33 +7,25 @@ from typing import Any
 from stackwire.contract.errors import Invalid
 from stackwire.document.files import BadText
 from stackwire.document.nodes import Plain, Position, Scalar, YamlList, YamlMap, YamlNode, parse
-from stackwire.document.writing import entry_lines, flow_text
+from stackwire.document.writing import SPELT_NULL, TAGGED_NULL, entry_lines, flow_text
 
 KeyPath = tuple[str, ...]
 
 
 def written(node: YamlNode | None) -> Any:
-    """Return a node as data that is written back as it was: unquoted scalars stay `Plain`, and
-    blanks are left out.
+    """Return a node as data that is written back as it was.
+
+    Unquoted scalars stay `Plain`. A map's blanks are left out, but not a null that is spelt out:
+    in a patch or an override, that means something.
     """
     if isinstance(node, YamlMap):
-        return {key: written(value) for key, value in node.values.items() if not value.is_null}
+        values = {key: _entry(value) for key, value in node.values.items()}
+        return {key: value for key, value in values.items() if value is not None}
     if isinstance(node, YamlList):
         return [written(item) for item in node.items]
     if isinstance(node, Scalar) and not node.is_null:
         return Plain(node.text) if node.plain else node.text
     return None
-
-
-def _to_write_again(node: YamlNode | None) -> Any:
-    """Like `written`, with the nulls that are spelt out. In an override they mean something."""
-    if not isinstance(node, YamlMap):
-        return written(node)
-    values = {key: _to_write_again(value) for key, value in node.values.items()}
-    for key, value in node.values.items():
-        if isinstance(value, Scalar) and value.is_null and value.text:
-            values[key] = Plain("null")
-    return {key: value for key, value in values.items() if value is not None}
 
 
 def with_value(data: Any, path: tuple[str | int, ...], value: Any) -> Any:
@@ -72,6 +64,12 @@ def source_lines(text: str) -> list[str]:
     ]
 
 
+def _entry(node: YamlNode | None) -> Any:
+    if isinstance(node, Scalar) and node.is_null and node.text:
+        return TAGGED_NULL if node.is_tagged else SPELT_NULL
+    return written(node)
+
+
 def _root(text: str) -> YamlMap:
     [root] = parse(text, [])
     assert isinstance(root, YamlMap)
@@ -80,8 +78,8 @@ def _root(text: str) -> YamlMap:
 
 def _at(node: YamlNode | None, path: KeyPath) -> Any:
     for key in path:
-        node = node.get(key) if isinstance(node, YamlMap) else None
-    return written(node)
+        node = node.values.get(key) if isinstance(node, YamlMap) else None
+    return _entry(node)
 
 
 def _differences(path: KeyPath, old: Any, new: Any) -> Iterator[tuple[KeyPath, Any]]:
@@ -135,17 +133,15 @@ def _set(text: str, path: KeyPath, value: Any) -> str:
     ):
         assert old
         return lines.spliced(old.start, old.end, flow_text(value))
-    value = with_value(_to_write_again(mapping.values.get(key)), rest, value)
+    value = with_value(written(mapping.values.get(key)), rest, value)
     # A map on one line is written anew as a whole, and may so become a block.
     while mapping.flow and len(chain) > 1 and mapping.start.line == mapping.end.line:
-        value = with_value(_to_write_again(chain.pop()), (key,), value)
+        value = with_value(written(chain.pop()), (key,), value)
         mapping = chain[-1]
         key = path[len(chain) - 1]
     if mapping.flow:
         return lines.spliced(
-            mapping.start,
-            mapping.end,
-            flow_text(with_value(_to_write_again(mapping), (key,), value)),
+            mapping.start, mapping.end, flow_text(with_value(written(mapping), (key,), value))
         )
     return _set_in_block(lines, mapping, key, value, depth=len(chain))
 

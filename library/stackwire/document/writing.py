@@ -10,6 +10,8 @@ from typing import Any
 from stackwire.document.nodes import Plain
 
 WIDTH = 120
+SPELT_NULL = Plain("null")
+TAGGED_NULL = Plain("!!null null")
 _PLAIN = re.compile(r"[A-Za-z0-9_/.$(+-][A-Za-z0-9_/.$()+=@*:; -]*(?<![: ])")
 # YAML 1.1 readers take these for something other than text, and so do free-form fields.
 _NOT_TEXT = re.compile(
@@ -78,6 +80,8 @@ def flow_text(value: Any) -> str:
         )
     if isinstance(value, list):
         return "[" + ", ".join(map(flow_text, value)) + "]"
+    if value is TAGGED_NULL:
+        return str(value)
     is_safe = (
         isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
     )

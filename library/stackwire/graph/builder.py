@@ -15,7 +15,7 @@ from stackwire.document.files import write_atomically
 from stackwire.document.nodes import from_data
 from stackwire.document.writing import document_text
 from stackwire.graph.check import GraphFile
-from stackwire.graph.load import Exporters
+from stackwire.graph.load import ExporterGraphs
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, Graph
 from stackwire.graph.reader import Reader
 from stackwire.graph.written import as_written
@@ -100,7 +100,7 @@ class GraphBuilder:
         document = from_data({"environments": {environment: None}} | self._document)
         reader = Reader(f"<graph {self._document['name']}>")
         catalogue = self._catalogue.copy()
-        file = GraphFile(reader, document, self._path, catalogue, Exporters((self._path,)))
+        file = GraphFile(reader, document, self._path, catalogue, ExporterGraphs((self._path,)))
         return file.graph(environment, vars or {})
 
     def save(self) -> Path:

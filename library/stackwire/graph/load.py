@@ -29,7 +29,7 @@ def load(
     `vars` are as `--var` gives them. Raises `GraphError` with every problem.
     """
     file = locate(Path(path))
-    return _opened(file, Exporters((file,))).graph(environment, vars or {})
+    return _opened(file, ExporterGraphs((file,))).graph(environment, vars or {})
 
 
 def locate(path: Path) -> Path:
@@ -47,11 +47,11 @@ def load_text(
     environment: str = DEFAULT_ENVIRONMENT,
     vars: Mapping[str, str] | None = None,
 ) -> Graph:
-    return _parsed(text, file, Exporters((file,))).graph(environment, vars or {})
+    return _parsed(text, file, ExporterGraphs((file,))).graph(environment, vars or {})
 
 
 @dataclass(frozen=True)
-class Exporters:
+class ExporterGraphs:
     """Reads the graphs that one imports from, each once for an environment."""
 
     readers: tuple[Path, ...]
@@ -72,7 +72,7 @@ class Exporters:
         return self._graphs[file, environment]
 
 
-def _opened(file: Path, exporters: Exporters) -> GraphFile:
+def _opened(file: Path, exporters: ExporterGraphs) -> GraphFile:
     try:
         return _parsed(read_text(file).text, file, exporters)
     except BadText as error:
@@ -80,7 +80,7 @@ def _opened(file: Path, exporters: Exporters) -> GraphFile:
         raise GraphError([problem]) from None
 
 
-def _parsed(text: str, file: Path, exporters: Exporters) -> GraphFile:
+def _parsed(text: str, file: Path, exporters: ExporterGraphs) -> GraphFile:
     faults: list[BadText] = []
     documents = parse(text, faults)
     if not documents:

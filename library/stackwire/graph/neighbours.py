@@ -17,14 +17,14 @@ class Undecided(Exception):
     """A source has problems of its own or depends on an open var, so nothing can be said of it."""
 
 
-class Source(Protocol):
+class WireSource(Protocol):
     """A unit, or an imported graph."""
 
     @property
     def output_ports(self) -> Mapping[str, Port]: ...
 
 
-Sources = Mapping[str, Source | None]
+Sources = Mapping[str, WireSource | None]
 """By name. None where that is itself in error."""
 
 
@@ -34,7 +34,7 @@ class Neighbours:
 
     prefix: str = ""
     """What their full names start with."""
-    sources: dict[str, Source | None] = field(default_factory=dict)
+    sources: dict[str, WireSource | None] = field(default_factory=dict)
     """A loop's members are here as `LOOP/KEY`."""
     loops: dict[str, list[str] | None] = field(default_factory=dict)
     """The members of each. None if they cannot be told."""

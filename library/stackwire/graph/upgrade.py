@@ -18,6 +18,7 @@ from stackwire.document.editing import KeyPath, updated, written
 from stackwire.document.files import read_text, write_atomically
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, parse, walk
 from stackwire.document.splices import SourceText, Splice
+from stackwire.document.writing import TAGGED_NULL
 from stackwire.graph.environments import section
 from stackwire.graph.essence import essence_of
 from stackwire.graph.expressions.syntax import OPENING, escaped
@@ -96,7 +97,7 @@ def _kept_nulls(source: SourceText, overlay: _Overlay) -> Iterator[Splice]:
         if _is_entry(overlay.shape) and removes(value, shape, is_inherited=is_inherited):
             assert isinstance(value, Scalar)
             was_text = {NULL, ANYTHING}.isdisjoint(alternatives(shape))
-            yield source.respelt(value, json.dumps(value.text) if was_text else "!!null null")
+            yield source.respelt(value, json.dumps(value.text) if was_text else TAGGED_NULL)
 
 
 def _is_entry(holder: Shape) -> bool:

@@ -6,7 +6,9 @@ import pytest
 from tests.support import backends
 
 
-@pytest.fixture(params=["folder", "postgres", "s3"])
+@pytest.fixture(
+    params=["folder", "postgres", pytest.param("s3", marks=pytest.mark.heavy("backends"))]
+)
 def backend(request, tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)

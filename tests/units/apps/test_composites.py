@@ -38,6 +38,7 @@ def test_a_web_app_is_three_instances_that_are_skipped_as_any_is(app, cluster):
     assert app.run("--prune").changed == {}
 
 
+@pytest.mark.heavy("infinispan")
 def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_off(
     app, public_data
 ):

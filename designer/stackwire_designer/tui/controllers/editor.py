@@ -10,9 +10,9 @@ from stackwire_designer.tui.controllers.operator import Operator
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.controllers.wirer import Wirer
 from stackwire_designer.tui.dialogs import Prompt, Question, plain
+from stackwire_designer.tui.forms.body_check import BodyCheck, Values
 from stackwire_designer.tui.forms.edited import Body
 from stackwire_designer.tui.forms.screen import Form
-from stackwire_designer.tui.forms.verdict import Values, Verdict
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.cards import room_for_card
 from stackwire_designer.tui.model.outline import outline_of
@@ -39,7 +39,7 @@ class Editor:
         name = workspace.current()
         node = workspace.outline.nodes[name]
         unit = workspace.outline.catalogue.unit(node.unit_type)
-        form = Form(name, unit, node.body, lambda body: self._verdict_on(name, body))
+        form = Form(name, unit, node.body, lambda body: self._check(name, body))
         if edited := await self._shell.ask(form):
             text = edits.with_body(workspace.text, name, edited.body)
             for key, secret in edited.secrets.items():
@@ -121,21 +121,21 @@ class Editor:
         finally:
             self._is_asking = False
 
-    def _verdict_on(self, name: str, body: Body) -> Verdict:
+    def _check(self, name: str, body: Body) -> BodyCheck:
         """Return the problems and the values that the instance would have with that body."""
         workspace = self._workspace
         try:
             text = edits.with_body(workspace.text, name, body)
         except Invalid as error:
-            return Verdict([Problem("", 0, error.cause, error.remedy)])
+            return BodyCheck([Problem("", 0, error.cause, error.remedy)])
         graph, problems = workspace.document.check(workspace.environment, text)
         outline = outline_of(text)
         own = [each for each in problems if outline.owner_of(each) == name]
         members = graph.declared if graph and outline.has_expressions and OPENING in text else ()
         first = next((each for each in members if each.partition("/")[0] == name), None)
         if not (graph and first):
-            return Verdict(own)
-        return Verdict(own, Values.of(graph, first, workspace.knowledge.args_of(graph, first)))
+            return BodyCheck(own)
+        return BodyCheck(own, Values.of(graph, first, workspace.knowledge.args_of(graph, first)))
 
     def _selected_in_file(self) -> list[str]:
         return [name for name in self._workspace.selected if name in self._workspace.outline.nodes]

@@ -22,6 +22,7 @@ from stackwire.document.nodes import Plain, parse
 from stackwire.document.writing import block_lines
 from stackwire.graph.expressions.syntax import OPENING
 from stackwire_designer.tui.dialogs import Choice, Dialog, Picker, Prompt, Question, plain, steer
+from stackwire_designer.tui.forms.body_check import BodyCheck
 from stackwire_designer.tui.forms.edited import Body, Edited, NewSecrets
 from stackwire_designer.tui.forms.rows import (
     TEXT,
@@ -32,7 +33,7 @@ from stackwire_designer.tui.forms.rows import (
     typed,
     unfolded,
 )
-from stackwire_designer.tui.forms.verdict import Verdict
+from stackwire_designer.tui.model.outline import body_of
 
 _HINTS = {
     "browse": "enter edit · del reset · ^e as text · ^k secret · ^y YAML · ^s done",
@@ -52,7 +53,7 @@ class Form(Dialog[Edited]):
     ]
 
     def __init__(
-        self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], Verdict]
+        self, name: str, unit: type[Unit], body: Body, check: Callable[[Body], BodyCheck]
     ) -> None:
         super().__init__()
         self._instance = name
@@ -60,7 +61,7 @@ class Form(Dialog[Edited]):
         self._original = body
         self._check = check
         self._body = body
-        self._verdict = check(body)
+        self._checked = check(body)
         self._secrets = NewSecrets(name)
         self._opened: set[RowPath] = set()
         self._rows: list[Row] = []
@@ -235,18 +236,18 @@ class Form(Dialog[Edited]):
             arrow = "▾" if is_open else "▸"
         name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
         value = Text() if arrow == "▾" else _value_of(row)
-        if meaning := self._verdict.values and self._verdict.values.beside(row):
+        if meaning := self._checked.values and self._checked.values.beside(row):
             value += plain(f"  = {meaning}", "italic")
         faults = [plain(f"  ✗ {problem.detail}", "red") for problem in self._faults(row)[:1]]
         return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", value, *faults)
 
     def _faults(self, row: Row) -> list[Problem]:
         """Return the problems in the row's field, or anywhere within it."""
-        return [each for each in self._verdict.problems if each.path[: len(row.path)] == row.path]
+        return [each for each in self._checked.problems if each.path[: len(row.path)] == row.path]
 
     def _explain(self, complaint: str = "") -> None:
         row = None if self._yaml.display else self._editing or self._row
-        faults = (row and self._faults(row)) or self._verdict.problems
+        faults = (row and self._faults(row)) or self._checked.problems
         complaint = complaint or (f"{faults[0].cause} — {faults[0].remedy}" if faults else "")
         self.query_one(".details", Static).update(
             Text("\n").join([plain(row.help if row else "", "dim"), plain(complaint, "red")])
@@ -297,7 +298,7 @@ class Form(Dialog[Edited]):
 
     def _set(self, path: RowPath, value: Any, then: RowPath | None = None) -> None:
         self._body = with_value(self._body, path, value)
-        self._verdict = self._check(self._body)
+        self._checked = self._check(self._body)
         self._line.value = ""
         self._list(then or path)
 
@@ -321,8 +322,8 @@ class Form(Dialog[Edited]):
         except BadText as error:
             self._explain(f"line {error.line}: {error.cause} — {error.remedy}")
             return False
-        self._body = found[0]
-        self._verdict = self._check(found[0])
+        self._body = body_of(found[0])
+        self._checked = self._check(self._body)
         return True
 
     def _hint(self, mode: str) -> None:

@@ -16,7 +16,7 @@ from stackwire.graph.settings import check_name
 from stackwire.graph.wiring import ports_of
 from stackwire.values.tree import map_leaves
 from stackwire_designer.tui.model.links import FROM, Link, source_of, wires_of
-from stackwire_designer.tui.model.outline import Outline
+from stackwire_designer.tui.model.outline import Outline, body_of
 
 Bodies = dict[str, dict[str, Any]]
 _KEY_ORDER = ("unit", "id", "for_each", "enabled", "protect", "timeout", "inputs", "args")
@@ -209,7 +209,9 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
         inputs: dict[str, Any] = {}
         for port, given in (body.get("inputs") or {}).items():
             pairs = [(label or source_of(wire), moved(wire)) for label, wire in wires_of(given)]
-            if port in ports and ports[port].shape == "map":
+            if not pairs:
+                inputs[port] = given
+            elif port in ports and ports[port].shape == "map":
                 inputs[port] = dict(pairs)
             else:
                 wires = [wire for _, wire in pairs]
@@ -230,11 +232,13 @@ def bodies_in(clipboard: str) -> Bodies:
         and all(isinstance(body, dict) and "unit" in body for body in found.values())
     ):
         raise Invalid("there are no instances to paste", "Copy some first.")
-    return dict(found)
+    return {name: body_of(body) for name, body in found.items()}
 
 
 def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
     kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
+    if len(kept) == len(wires_of(given)):
+        return given
     if not kept:
         return None
     if isinstance(given, dict):

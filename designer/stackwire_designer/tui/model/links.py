@@ -10,6 +10,7 @@ from stackwire import Invalid, Unit
 from stackwire.contract.wire import VALUE_PORT, port_label
 from stackwire.document.editing import written
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, walk
+from stackwire.document.writing import SPELT_NULL
 from stackwire.graph.dag import dag_of
 from stackwire.graph.defaults import apply_defaults
 from stackwire.graph.entries import Entry
@@ -58,10 +59,11 @@ def links_in(root: YamlMap, units: Units) -> list[Link]:
 
 def wires_of(given: Any) -> list[tuple[str | None, str]]:
     """Return what a port is given, as pairs of a label and a wire."""
-    if isinstance(given, dict):
-        return [(label, wire) for label, wire in given.items() if isinstance(wire, str)]
     wires = given if isinstance(given, list) else [given]
-    return [(None, wire) for wire in wires if isinstance(wire, str)]
+    pairs = given.items() if isinstance(given, dict) else [(None, wire) for wire in wires]
+    return [
+        (label, wire) for label, wire in pairs if isinstance(wire, str) and wire is not SPELT_NULL
+    ]
 
 
 def source_of(wire: str) -> str:

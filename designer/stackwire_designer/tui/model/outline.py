@@ -14,6 +14,7 @@ from stackwire.catalogue.catalogue import Catalogue
 from stackwire.document.editing import written
 from stackwire.document.files import BadText
 from stackwire.document.nodes import YamlMap, parse
+from stackwire.document.writing import SPELT_NULL
 from stackwire.graph.check import add_own_units
 from stackwire.graph.dag import Dag, dag_of, with_ancestors, with_descendants
 from stackwire.graph.environments import section
@@ -117,7 +118,7 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
     outline.has_expressions = written(root.get("format")) != "1"
     outline.environments = list(environments.keys) if isinstance(environments, YamlMap) else []
     for name, node in instances.values.items():
-        body = written(node) if isinstance(node, YamlMap) else {}
+        body = body_of(written(node))
         unit_type = str(body.get("unit", ""))
         unit = None
         with suppress(Invalid):
@@ -133,3 +134,9 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
     for link in links_in(root, units):
         outline.nodes[link.target].links.append(link)
     return outline
+
+
+def body_of(data: Any) -> dict[str, Any]:
+    """Return an instance's keys. Among these, a null is the same as none."""
+    entries = data.items() if isinstance(data, dict) else ()
+    return {key: value for key, value in entries if value is not SPELT_NULL}

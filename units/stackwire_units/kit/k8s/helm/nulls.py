@@ -17,7 +17,7 @@ def refuse_nulls_that_matter(release: HelmRelease, values: dict[str, Any]) -> No
         raise StackwireError(
             f"`values_files` set {', '.join(sorted(lost))} to null, "
             "which the provider would drop on the way to Helm",
-            "Leave it out to get the chart's default, or give a value that the chart takes for none.",
+            "Leave it out to get the chart's default, or give what the chart takes for none.",
         )
 
 

@@ -54,7 +54,7 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class BodyCheck:
     problems: list[Problem]
     values: Values | None = None
 
