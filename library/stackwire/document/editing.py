@@ -95,7 +95,10 @@ def _verified(text: str, path: KeyPath, value: Any) -> str:
     try:
         faults: list[BadText] = []
         [root] = parse(text, faults)
-        if not faults and _as_text(_at(root, path)) == _as_text(value):
+        found = _at(root, path)
+        # Only a null takes away what a merge key brings.
+        is_removed = value is None and found is SPELT_NULL
+        if not faults and (is_removed or _as_text(found) == _as_text(value)):
             return text
     except (BadText, ValueError):
         pass
