@@ -43,7 +43,8 @@ class Notekeeper:
         done = {each for each, step in steps.items() if step.ok}
         values = self._notebook.deployed_vars(session.store.records)
         for name, (value, users) in self._vars().items():
-            if not users or done.intersection(users):
+            # An instance that had nothing to change writes no record, but it has the value too.
+            if done.issuperset(users):
                 values[name] = value
         self._keep(_as_settled(values), self._exports(done))
         self._register()

@@ -63,7 +63,10 @@ class Keyring:
 
     def recipients(self) -> set[str]:
         """Return the public keys that open the environment's secrets."""
-        return {key for file in (self._file, self._shared) if file for key in file.recipients()}
+        found = {key for file in (self._file, self._shared) if file for key in file.recipients()}
+        if self._shared and not found:
+            return {str(identity.to_public()) for identity in age.own_identities()[:1]}
+        return found
 
     def resolve(self, secret: Secret) -> Secret:
         if secret.source is None:

@@ -41,6 +41,8 @@ class YamlNode:
     size: int = field(default=1, kw_only=True)
     """The number of nodes here once aliases are expanded."""
     height: int = field(default=1, kw_only=True)
+    is_passed_in: bool = field(default=False, kw_only=True)
+    """Whether it was written elsewhere than beside its key, and is to be mended there."""
 
     @property
     def line(self) -> int:
@@ -48,6 +50,11 @@ class YamlNode:
 
     @property
     def is_null(self) -> bool:
+        return False
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it is null because nothing is written there."""
         return False
 
 
@@ -60,6 +67,10 @@ class Scalar(YamlNode):
     @property
     def is_null(self) -> bool:
         return self.plain and self.text in ("", "~", "null", "Null", "NULL")
+
+    @property
+    def is_blank(self) -> bool:
+        return self.plain and not self.text and not self.is_tagged
 
 
 @dataclass(eq=False)
@@ -116,7 +127,7 @@ def from_data(data: Any) -> YamlNode:
     if isinstance(data, list | tuple):
         return YamlList([from_data(item) for item in data])
     if data is None or isinstance(data, int | float):
-        return Scalar("" if data is None else str(data).lower())
+        return Scalar("null" if data is None else str(data).lower())
     if isinstance(data, str | PurePath):
         return Scalar(str(data), plain=isinstance(data, Plain))
     return Opaque(repr(data), plain=False, value=data)

@@ -180,7 +180,8 @@ class Assembly:
         scope = Scope(outer.environment, outer.budget, neighbours)
         args = entry.args.values if isinstance(entry.args, YamlMap) else {}
         given = {name: Var(node) for name, node in args.items() if not node.is_null}
-        own_vars = Vars(self._reader, section(definition, "vars").values, given, scope)
+        defaults = {name: [node] for name, node in section(definition, "vars").values.items()}
+        own_vars = Vars(self._reader, defaults, given, scope)
         written = {
             name: (
                 Spot(neighbours.prefix + name, key.line, entry.spot.instance),

@@ -3,6 +3,7 @@
 Loops are unrolled, overrides laid on and disabled instances left out. Nothing is wired yet.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -15,12 +16,14 @@ from stackwire.document.nodes import Scalar, YamlMap, YamlNode
 from stackwire.graph.expressions.scope import Scope, open_value
 from stackwire.graph.expressions.statics import Statics
 from stackwire.graph.loops import item_of, items_of
-from stackwire.graph.overlay import merged, overlaid
+from stackwire.graph.overlay import SECTION, merged, overlaid, removes, without_blanks
 from stackwire.graph.overrides import Overrides
 from stackwire.graph.settings import InstanceSettings, Switch, check_name, settings_in
 from stackwire.graph.source import GraphSource
 from stackwire.graph.spot import Spot
 from stackwire.graph.wiring import Given, ports_of
+
+_READS_EACH = re.compile(r"(\$\{\{|\[)\s*each\b")
 
 
 class Layer(NamedTuple):
@@ -104,7 +107,8 @@ class Entries:
         own = replace(scope, each=each, used=used)
         top = own if scope is self._top else replace(self._top, each=each, used=used)
         overrides = self._overrides.of(*names)
-        return [Layer(body, own), *(Layer(each.body, top, each.is_own) for each in overrides)]
+        said = without_blanks if self._source.format > 1 else lambda written: written
+        return [Layer(body, own), *(Layer(said(each.body), top, each.is_own) for each in overrides)]
 
     def is_enabled(self, layers: Sequence[Layer], spot: Spot) -> bool:
         """Whether the instance is there. It counts as being there if that cannot be told."""
@@ -177,7 +181,7 @@ class Entries:
             return
         given = self._reader.mapping(written, entry.spot / "inputs")
         neighbours = layer.scope.neighbours
-        for port, node in given.values.items():
+        for port, node in without_blanks(given).values.items():
             earlier = entry.inputs.get(port)
             is_alike = isinstance(earlier, Given) and earlier.neighbours is neighbours
             laid = overlaid(earlier.node, node) if isinstance(earlier, Given) and is_alike else node
@@ -186,7 +190,9 @@ class Entries:
 
     def _lay_settings(self, entry: Entry, layer: Layer) -> None:
         written = settings_in(layer.body, InstanceSettings)
-        if isinstance(own_id := written.get("id"), Scalar) and "each." in own_id.text:
+        if self._source.format > 1:
+            written = without_blanks(written)
+        if isinstance(own_id := written.get("id"), Scalar) and _READS_EACH.search(own_id.text):
             entry.key = None  # It is whole as it is written.
         values = {key: layer.scope.filled(node) for key, node in written.values.items()}
         entry.settings = YamlMap(entry.settings.values | values, entry.settings.keys | written.keys)
@@ -195,4 +201,5 @@ class Entries:
 def _last(layers: Sequence[Layer], key: str) -> Layer | None:
     """Return the last layer that has the key, unless it removes it."""
     layer = next((each for each in reversed(layers) if key in each.body.values), None)
-    return layer if layer and layer.body.get(key) else None
+    is_removed = layer and removes(layer.body.values[key], SECTION, is_inherited=True)
+    return None if is_removed else layer

@@ -1,7 +1,7 @@
 """Makes the graph of one environment."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from stackwire.contract.errors import Invalid, suggest
@@ -14,16 +14,16 @@ from stackwire.graph.environments import Environment, added_by, section
 from stackwire.graph.expressions.pending import pending_in
 from stackwire.graph.expressions.scope import Scope, Var, open_value
 from stackwire.graph.expressions.statics import Statics
-from stackwire.graph.expressions.variables import Vars, as_given, from_outside
+from stackwire.graph.expressions.variables import Vars, as_given, from_outside, layers_of
 from stackwire.graph.limits import Budget
 from stackwire.graph.linking import Linker, Origin, Placed
 from stackwire.graph.model import Graph, Instance, Particulars, VarUse, dag_among, with_wholes
 from stackwire.graph.neighbours import Neighbours
-from stackwire.graph.overlay import overlaid
+from stackwire.graph.overlay import merged, overlaid
 from stackwire.graph.overrides import Overrides
 from stackwire.graph.reader import Reader
 from stackwire.graph.settings import GraphSettings, settings_in
-from stackwire.graph.sharing import Imports, OpenGraph, read_exports
+from stackwire.graph.sharing import Imports, OpenGraph, imports_overlaid, read_exports
 from stackwire.graph.source import GraphSource
 from stackwire.graph.spot import Spot
 
@@ -48,6 +48,7 @@ class EnvironmentGraph:
         self._environment = environment
         self._statics = Statics(reader)
         self._overrides = Overrides(environment)
+        self._without_default: list[str] = []
         scope = Scope(environment.name, Budget(), Neighbours(), has_expressions=source.format > 1)
         self._scope = replace(scope, vars=self._vars(scope, outside))
         self.origins: Mapping[str, Origin] = {}
@@ -93,10 +94,13 @@ class EnvironmentGraph:
 
     def _section(self, key: str) -> YamlNode | None:
         """Return a part of the file, with what the environment lays over it."""
+        lay: Callable[[YamlNode | None, YamlNode], YamlNode] = merged
+        if self._source.format > 1:
+            lay = imports_overlaid if key == "imports" else overlaid
         node = self._source.root.get(key)
         for layer in self._environment.layers:
             if key in layer.values:
-                node = overlaid(node, layer.values[key])
+                node = lay(node, layer.values[key])
         return None if node is None or node.is_null else node
 
     def _known_section(self, key: str) -> YamlMap:
@@ -130,29 +134,27 @@ class EnvironmentGraph:
         own = self._reader.mapping(self._environment.own.get("vars"), Spot() / "vars")
         at = Spot() / "environments" / self._environment.key / "vars"
         self._reader.mapping(own, at, declared.keys)
-        laid = self._section("vars")
-        in_file = {
-            name: laid.get(name) if isinstance(laid, YamlMap) else None for name in declared.keys
-        }
+        sections = [declared, *(section(layer, "vars") for layer in self._environment.layers)]
+        in_file = {name: layers for name in declared.keys if (layers := layers_of(name, sections))}
+        self._without_default = [
+            name for name in declared.keys if not (name in in_file and declared.get(name))
+        ]
         given: dict[str, YamlNode] = {}
-        for name, node in in_file.items():
+        for name in declared.keys:
             text = from_outside(name, outside.given) if outside else None
             if text is not None:
-                given[name] = as_given(text, node)
-            elif node is None and outside and name in outside.deployed:
+                given[name] = as_given(text, in_file[name][-1] if name in in_file else None)
+            elif name in in_file:
+                continue
+            elif outside and name in outside.deployed:
                 [given[name]] = parse(outside.deployed[name], [])
-            elif node is None:
+            else:
                 given[name] = open_value(name)
         fixed = {name: Var(node, frozenset([name])) for name, node in given.items()}
-        return Vars(
-            self._reader, {name: node for name, node in in_file.items() if node}, fixed, scope
-        )
+        return Vars(self._reader, in_file, fixed, scope)
 
     def _to_remember(self, placed: Placed) -> dict[str, VarUse]:
-        declared = section(self._source.root, "vars")
-        values = {
-            name: self._scope.vars[name].value for name in declared.keys if not declared.get(name)
-        }
+        values = {name: self._scope.vars[name].value for name in self._without_default}
         users = defaultdict(set)
         for name in placed.instances if values else ():
             # A composite's children read the graph's vars through its args.
@@ -175,10 +177,12 @@ class EnvironmentGraph:
                 self._reader.report(
                     self.origins[name].spot, cause, "Give the newer one an `id` of its own."
                 )
-        if self._reader.problems or self._statics.open_vars:
+        if self._reader.problems or self._statics.is_undecided:
             return
+        neighbours = self._scope.neighbours
         for key in self._overrides.unused():
-            if not self._scope.neighbours.is_disabled(key.text.partition("/")[0]):
+            whole = key.text.partition("/")[0]
+            if not (neighbours.is_disabled(whole) or neighbours.loops.get(whole) == []):
                 fault = Invalid(
                     f"there is no instance {key.text!r}", suggest(key.text, self.origins)
                 )

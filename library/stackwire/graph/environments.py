@@ -85,7 +85,9 @@ class Environments:
             if parent in self._bodies and parent not in chain:
                 chain.append(parent)
                 continue
-            if parent == key == min(chain, key=list(self._bodies).index):
+            # Every environment in a cycle meets it, and only the first of them tells.
+            is_first = key == min(chain, key=list(self._bodies).index)
+            if parent == key and is_first:
                 cause = f"the environments form a cycle: {' → '.join([*chain, key])}"
                 self._reader.reject(Invalid(cause, "Remove one `extends`."), spot)
             elif parent not in (*self._bodies, DEFAULT_ENVIRONMENT):

@@ -24,6 +24,7 @@ def _of_graph(graph: Graph) -> Any:
     for each in graph.instances.values():
         inputs = map_wires(dict(each.inputs), by_id)
         inputs[VALUE_PORT] = set(wires_in(inputs.get(VALUE_PORT)))
-        instances[each.id] = each.unit.unit_type, to_tree(each.args), inputs, each.protect
+        settings = each.protect, each.timeout
+        instances[each.id] = each.unit.unit_type, to_tree(each.args), inputs, settings
     exports = map_wires(dict(particulars_of(graph).exports), by_id)
     return graph.name, graph.backend, instances, exports

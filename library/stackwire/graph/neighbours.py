@@ -85,6 +85,11 @@ class Neighbours:
         name, *rest = self.with_member(steps)
         if name in self.inputs:
             return self._input(name, rest)
+        members = self.loops.get(steps[0])
+        if members and name != steps[0] and name not in members and not self.is_disabled(name):
+            keys = [each.partition("/")[2] for each in members]
+            remedy = f"Write from.{steps[0]}.KEY.OUTPUT. {suggest(steps[1], keys)}"
+            raise Invalid(f"the loop '{steps[0]}' has no member {steps[1]!r}", remedy)
         self._require(name)
         if name in self.loops:
             raise self._is_a_loop(name)

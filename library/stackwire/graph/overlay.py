@@ -6,20 +6,25 @@ from stackwire.catalogue.shapes import (
     ANYTHING,
     SECRET,
     MapOf,
+    OneOf,
     RecordOf,
     Shape,
     alternatives,
 )
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode
 
+SECTION = OneOf(())
+"""The shape of what is no unit's arg, such as `vars`. A null in it is never a value."""
 
-def overlaid(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING) -> YamlNode:
+
+def overlaid(base: YamlNode | None, override: YamlNode, shape: Shape = SECTION) -> YamlNode:
     """Return one node laid over another, for a field of that shape.
 
-    Maps merge key by key, unless the field takes several kinds of map. Anything else is replaced.
+    Maps merge key by key, unless the field takes several kinds of map. A blank changes nothing,
+    as it is what remains when the lines below a key are commented out. Anything else replaces.
     """
     if not isinstance(override, YamlMap):
-        return override
+        return base if base and override.is_blank else override
     if not isinstance(base, YamlMap) or is_replaced_whole(shape):
         base = YamlMap(start=override.start)
     values = dict(base.values)
@@ -31,6 +36,11 @@ def overlaid(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING)
             values[key] = overlaid(values.get(key), value, inner)
     keys = base.keys | override.keys
     return replace(base, values=values, keys={key: keys[key] for key in values})
+
+
+def without_blanks(mapping: YamlMap) -> YamlMap:
+    values = {key: node for key, node in mapping.values.items() if not node.is_blank}
+    return replace(mapping, values=values, keys={key: mapping.keys[key] for key in values})
 
 
 def merged(base: YamlNode | None, override: YamlNode, shape: Shape = ANYTHING) -> YamlNode:
@@ -46,7 +56,7 @@ def removes(value: YamlNode, shape: Shape, *, is_inherited: bool) -> bool:
 
     A null does, unless it is written `!!null`. Free-form data keeps one with nothing to remove.
     """
-    if not (isinstance(value, Scalar) and value.is_null) or value.is_tagged:
+    if not (isinstance(value, Scalar) and value.is_null) or value.is_tagged or value.is_blank:
         return False
     return is_inherited or ANYTHING not in alternatives(shape)
 
@@ -63,4 +73,4 @@ def shape_within(shape: Shape, key: str) -> Shape:
             return choice.value
         if isinstance(choice, RecordOf) and (field := choice.field(key)):
             return field.shape
-    return ANYTHING
+    return shape if shape == SECTION else ANYTHING

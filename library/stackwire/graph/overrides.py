@@ -29,7 +29,7 @@ class Overrides:
             (key, section(overrides, name), layer is environment.own)
             for layer in environment.layers
             for overrides in [section(layer, "instances")]
-            for name, key in overrides.keys.items()
+            for name, key in sorted(overrides.keys.items(), key=lambda item: _exactness(item[0]))
         ]
         self.reach_children = any("/" in key.text for key, _, _ in written)
         for rank, (key, body, is_own) in enumerate(written):
@@ -49,6 +49,11 @@ class Overrides:
     def unused(self) -> Iterator[Scalar]:
         """Yield the environment's own keys that name a member or a child, and have met none."""
         return (each.key for each in self._unused.values())
+
+
+def _exactness(name: str) -> tuple[int, int]:
+    """Within an environment, a part's override beats its whole's, and a name beats a pattern."""
+    return name.count("/"), -name.count("*")
 
 
 def _fits(name: str, pattern: str) -> bool:

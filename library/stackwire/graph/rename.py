@@ -41,6 +41,9 @@ def rename(path: str | PathLike[str], old: str, new: str) -> None:
 
 def renamed(text: str, old: str, new: str, catalogue: Catalogue, *, keep_id: bool) -> str:
     """Return the text with an instance renamed wherever it is mentioned."""
+    imports = (section(layer, "imports").keys for layer in _layers(_root(text)).values())
+    if any(new in names for names in imports):
+        raise Invalid(f"the graph has an import '{new}'", "Choose another name.")
     if check_name(new) in _names_in(_root(text)):
         raise Invalid(f"the graph already has an instance '{new}'", "Choose another name.")
     text = _with_labels_spelt_out(text, old, catalogue)
@@ -141,6 +144,6 @@ def _verify(before: str, after: str, path: Path, old: str) -> None:
         if essence_of(after, path) == essence_of(before, path):
             return
     raise Invalid(
-        "this instance shares its text with others, through an anchor, a var or a default",
+        "this instance shares its text with others, through an anchor, a var, a default or a `*`",
         f"Rename it by hand, and give it `id: {old}`. The file is unchanged.",
     )

@@ -7,17 +7,21 @@ from stackwire.contract.errors import GraphError, Invalid
 from stackwire.contract.imported import ImportUnit
 from stackwire.contract.unit import Port
 from stackwire.contract.wire import Wire
-from stackwire.document.nodes import Scalar, YamlMap
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode, from_data
+from stackwire.graph.environments import section
 from stackwire.graph.expansion import check_id
 from stackwire.graph.linking import Linker, Origin
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, Graph, Instance, particulars_of
 from stackwire.graph.neighbours import Neighbours, Undecided
+from stackwire.graph.overlay import overlaid
 from stackwire.graph.reader import Reader
 from stackwire.graph.settings import ImportSettings, InstanceSettings, check_name
 from stackwire.graph.spot import Spot
 
 OpenGraph = Callable[[str, str], Graph]
 """Reads another graph, given its path as written and an environment."""
+
+_OTHER_WAY = {"graph": ("backend", "name"), "backend": ("graph",)}
 
 
 @dataclass(frozen=True)
@@ -86,6 +90,16 @@ class Imports:
             for name, wire in particulars_of(exporter).exports.items()
             if wire.instance in exporter.instances
         }
+
+
+def imports_overlaid(base: YamlNode | None, override: YamlNode) -> YamlNode:
+    """Like `overlaid`, but an import that is given the other way to its graph loses the first."""
+    if isinstance(base, YamlMap) and isinstance(override, YamlMap):
+        for name in override.keys:
+            said = section(override, name)
+            gone = [key for way, keys in _OTHER_WAY.items() if said.get(way) for key in keys]
+            base = overlaid(base, from_data({name: dict.fromkeys(gone)}))
+    return overlaid(base, override)
 
 
 def read_exports(

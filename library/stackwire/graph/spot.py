@@ -38,8 +38,9 @@ def descend(node: YamlNode, location: Location, spot: Spot) -> tuple[YamlNode, S
     """Follow a location into a node, and skip the steps that the text does not have."""
     for step in location:
         if isinstance(node, YamlMap) and isinstance(step, str) and step in node.values:
-            spot = (spot / step).on(node.keys[step].line)
+            key = node.keys[step]
             node = node.values[step]
+            spot = (spot / step).on(node.line if node.is_passed_in else key.line)
         elif isinstance(node, YamlList) and isinstance(step, int) and step < len(node.items):
             node = node.items[step]
             spot = (spot / step).on(node.line)

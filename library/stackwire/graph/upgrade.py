@@ -1,7 +1,7 @@
 """Rewrites a file of format 1 in format 2, with the same meaning.
 
-Three things are read differently there: `${{` starts an expression; in an override, null removes;
-and an override's map replaces one of another kind, where it was merged into it.
+These are read differently there: `${{` starts an expression; in an override, null removes and a
+blank does nothing; and an override's map replaces one of another kind, where it was merged into it.
 """
 
 import json
@@ -18,14 +18,15 @@ from stackwire.document.editing import KeyPath, updated, written
 from stackwire.document.files import read_text, write_atomically
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, parse, walk
 from stackwire.document.splices import SourceText, Splice
-from stackwire.document.writing import TAGGED_NULL
+from stackwire.document.writing import SPELT_NULL, TAGGED_NULL
 from stackwire.graph.environments import section
 from stackwire.graph.essence import essence_of
 from stackwire.graph.expressions.syntax import OPENING, escaped
 from stackwire.graph.load import load
 from stackwire.graph.model import FORMAT, catalogue_of
-from stackwire.graph.overlay import is_replaced_whole, merged, removes, shape_within
+from stackwire.graph.overlay import SECTION, is_replaced_whole, merged, removes, shape_within
 from stackwire.graph.reader import untyped
+from stackwire.graph.settings import GraphSettings, settings_in
 
 
 class _Overlay(NamedTuple):
@@ -93,9 +94,14 @@ def _kept_nulls(source: SourceText, overlay: _Overlay) -> Iterator[Splice]:
     for key, value in overlay.override.values.items():
         shape = shape_within(overlay.shape, key)
         is_inherited = key in overlay.base.values
-        # To a record, a field that is null is one that is not there.
-        if _is_entry(overlay.shape) and removes(value, shape, is_inherited=is_inherited):
-            assert isinstance(value, Scalar)
+        is_ignored = value.is_blank and is_inherited
+        if not isinstance(value, Scalar):
+            continue
+        if not _is_entry(overlay.shape):
+            # To a record, a field that is null is one that is not there.
+            if is_ignored:
+                yield source.respelt(value, SPELT_NULL)
+        elif is_ignored or removes(value, shape, is_inherited=is_inherited):
             was_text = {NULL, ANYTHING}.isdisjoint(alternatives(shape))
             yield source.respelt(value, json.dumps(value.text) if was_text else TAGGED_NULL)
 
@@ -114,12 +120,18 @@ def _with_merges_spelt_out(text: str, catalogue: Catalogue) -> str:
 def _overlays(root: YamlMap, catalogue: Catalogue) -> Iterator[_Overlay]:
     environments = section(root, "environments")
     for environment in environments.keys:
-        overrides = section(section(environments, environment), "instances")
+        own = section(environments, environment)
+        yield _Overlay(
+            ("environments", environment), root, settings_in(own, GraphSettings), SECTION
+        )
+        overrides = section(own, "instances")
         for name in overrides.keys:
             body = section(section(root, "instances"), name)
             shape = RecordOf(catalogue.unit(written(body.get("unit"))).Args)
-            path = ("environments", environment, "instances", name, "args")
-            yield from _within(path, body.get("args"), section(overrides, name).get("args"), shape)
+            path = ("environments", environment, "instances", name)
+            override = section(overrides, name)
+            yield from _within((*path, "args"), body.get("args"), override.get("args"), shape)
+            yield _Overlay(path, body, override, SECTION)
 
 
 def _within(

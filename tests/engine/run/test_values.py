@@ -102,6 +102,19 @@ def test_a_tag_counts_once_it_is_deployed_even_if_the_run_is_killed(project):
 
 
 @corner
+def test_a_tag_that_failed_to_roll_out_is_not_the_deployed_one(project):
+    project.put(
+        "app.yaml",
+        "vars: {fault: }\ninstances:\n  calm: {unit: test.note}\n"
+        "  web: {unit: test.password, args: {fail: '${{ vars.fault }}'}}",
+    )
+    write(project, {"units": {"my.app": "app.yaml"}}, app=instance("my.app", fault=TAG))
+    project.run("--var=tag=false")
+    project.run("--var=tag=true", status=1)
+    assert project.run().json["ok"]
+
+
+@corner
 def test_a_patterns_environments_share_its_secrets(project):
     password = instance("test.password", given={"secret": "shared"})
     write(project, {"environments": {"pr-*": {}}}, p=password)

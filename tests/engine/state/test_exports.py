@@ -72,6 +72,16 @@ def test_a_reader_opens_the_exports_and_no_other_secret(project, reader, tmp_pat
 
 
 @corner
+def test_two_graphs_of_one_pull_request_share_a_secret(project, reader):
+    pulls = {"format": 2, "environments": {"pr-*": {}}}
+    project.write(pulls | {"exports": {"x": "p"}}, p=instance("test.password")).run("--env=pr-2")
+    importing = {"name": "reader", "imports": {"team": {"graph": "../project"}}}
+    reader.write(pulls | importing, p=instance("test.password", {"source": "team.x"}))
+    assert reader.run("--env=pr-2").changed == {"team/x": "create", "p": "create"}
+    assert project.run("--env=pr-2").changed == {}
+
+
+@corner
 def test_an_export_of_another_type_is_refused(project, reader):
     backend = "file://../state"
     project.write({"format": 2, "backend": backend, "exports": {"x": "a.note"}}, a=note()).run()

@@ -3,6 +3,7 @@
 import pytest
 
 from stackwire import Wire, load
+from stackwire.graph.model import particulars_of
 from stackwire_engine.testing import simulate
 from tests.support.project import REPOSITORY
 
@@ -104,3 +105,52 @@ def test_the_platform_example(environment, tenants):
     assert ("DEBUG" in graph.instances["api"].args.env) == (environment != "prod")
     assert graph.dag.has_edge("migrate", "api")
     assert graph.instances["migrate"].args.image == "busybox:1.10"
+
+
+LOOP = """
+vars: {base: {a: , b: , demo: }, items: "${{ vars.base }}"}
+defaults: {protect: true}
+instances:
+  t:
+    unit: test.note
+    for_each: ${{ vars.items }}
+    protect:
+    args: {text: usual}
+environments:
+  staging: {vars: {items: {demo: null}}}
+  prod:
+    extends: staging
+"""
+
+
+@pytest.mark.parametrize(
+    ("said", "texts"),
+    [
+        ("vars: {items: {demo: null, a: , c: }}", {"a": "usual", "b": "usual", "c": "usual"}),
+        (
+            "vars:\n    defaults:\n    instances: {t: {args: , for_each: }}",
+            dict.fromkeys("ab", "usual"),
+        ),
+        ("instances: {t/a: {args: {text: own}}, t: {args: {text: all}}}", {"a": "own", "b": "all"}),
+        ("instances: {t/a: {enabled: false}, 't/*': {enabled: true}}", {"b": "usual"}),
+        ("instances: {t: {for_each: []}, 't/*': {args: {text: all}}}", {}),
+    ],
+)
+def test_nulls_blanks_and_the_order_of_overrides(graph_of, said, texts):
+    instances = graph_of(f"{LOOP}    {said}", "prod").instances.values()
+    assert {each.id[2:]: each.args.text for each in instances} == texts
+    assert all(each.protect for each in instances)
+
+
+def test_an_environment_takes_a_default_away_or_imports_another_way(graph_of):
+    text = """
+    vars: {tag: dev}
+    imports: {team: {backend: "s3://x", name: team, environment: prod}}
+    instances: {a: {unit: test.note, inputs: {notes: team.note}, args: {text: "${{ vars.tag }}"}}}
+    environments: {ci: {vars: {tag: null}, imports: {team: {graph: other.yaml}}}}
+    """
+    other = "format: 2\nname: o\ninstances: {a: {unit: test.note}}\nexports: {note: a.note}"
+    graph = graph_of(text, "ci", {"tag": "7"}, other=f"{other}\nenvironments: {{prod: }}")
+    assert list(particulars_of(graph).vars) == ["tag"]
+    source = graph.instances["team/note"].args
+    assert (source.graph, source.backend, source.environment) == ("other.yaml", None, "prod")

@@ -66,6 +66,17 @@ def test_alone_an_expression_keeps_its_type_and_in_a_text_it_is_text(graph_of):
     assert args.patch == {"n": 3, "text": "v1.10 in default"}
 
 
+def test_a_version_keeps_its_digits_and_a_switch_its_type(graph_of):
+    text = PLACED + (
+        "  a: {unit: k8s.config-map, args: {patch: {a: '${{ vars.tag }}', b: '${{ vars.on }}'}}}\n"
+        "vars: {tag: 1.10, on: true}"
+    )
+    assert graph_of(text, vars={"on": "False"}).instances["a"].args.patch == {
+        "a": "1.10",
+        "b": False,
+    }
+
+
 def test_a_var_with_no_value_is_open(graph_of):
     graph = graph_of(TAGGED.replace("tag: one", "tag: "))
     assert particulars_of(graph).open_vars == {"tag"}

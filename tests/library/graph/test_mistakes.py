@@ -5,13 +5,14 @@ import pytest
 from stackwire import GraphError
 
 HEAD = """\
-vars: {tag: one, tenants: {a: {size: 1}}}
+vars: {tag: one, open: , tenants: {a: {size: 1}}}
 instances:
   cluster: {unit: k8s.existing-cluster}
   web: {unit: k8s.workload, inputs: {cluster: cluster}, args: {image: x, ports: [80], service: {}}}
-  p: {unit: test.password}
+  p: {unit: test.password, args: {note: "${{ vars.open }}"}}
 """
 """What follows it starts on line 8."""
+LOOP = "  t: {unit: test.note, for_each: [a]}"
 
 
 def note(text, more=""):
@@ -50,6 +51,8 @@ def environment(body):
         (workload("image: '${{ from.web.service.name }}', replicas: -1"), 10, "a.args.replicas"),
         (workload("image: ${{ vars.tag }}"), 10, "`${{` needs quotes"),
         (note("", "    for_each: ${{ vars.tag }}"), 11, "a map or a list"),
+        (note("", "    for_each:"), 11, "a map or a list"),
+        (note("${{ from.t.note.text }}", LOOP), 10, "the loop 't' has no member 'note'"),
         (note("", "    for_each: [a, a]"), 11, "in this loop twice"),
         (note("", "    for_each: [Big]"), 11, "Try 'big'"),
         (note("", "    enabled: ${{ from.web.service.isolated }}"), 11, "only in args"),
@@ -89,6 +92,13 @@ def test_a_mistake_in_a_composite_is_at_its_line_in_that_file(graph_of):
     [problem] = caught.value.problems
     assert (problem.file.endswith("part.yaml"), problem.line) == (True, 3)
     assert problem.remedy == "Did you mean 'word'?"
+
+
+def test_a_bad_arg_of_a_composite_is_at_the_line_that_gives_it(graph_of):
+    part = "vars: {n: 1}\ninstances: {a: {unit: test.note, args: {seconds: '${{ vars.n }}'}}}"
+    text = "units: {my.part: part.yaml}\ninstances: {p: {unit: my.part, args: {n: many}}}"
+    with pytest.raises(GraphError, match=r"graph\.yaml:4: p/a\.args\.seconds"):
+        graph_of(text, part=part)
 
 
 def test_a_cycle_of_includes(graph_of):

@@ -50,8 +50,14 @@ def fingerprints(folder, environment):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=60)
-@given(args, args, st.sampled_from([True, False, None]), st.sampled_from([None, '"', "|"]))
-def test_an_upgrade_changes_no_plan(project, base, override, flow, style):
+@given(
+    args,
+    args,
+    st.sampled_from([True, False, None]),
+    st.sampled_from([None, '"', "|"]),
+    st.sampled_from(["null", "~", ""]),
+)
+def test_an_upgrade_changes_no_plan(project, base, override, flow, style, null):
     placed = {"cluster": "cluster"}
     document = {
         "format": 1,
@@ -70,7 +76,14 @@ def test_an_upgrade_changes_no_plan(project, base, override, flow, style):
                 "tag:yaml.org,2002:str", text, style if "$" in text else None
             )
 
+        def represent_none(self, _):
+            # Within braces, PyYAML would tag a blank.
+            return self.represent_scalar(
+                "tag:yaml.org,2002:null", null if flow is False else "null"
+            )
+
     Dumper.add_representer(str, Dumper.represent_str)
+    Dumper.add_representer(type(None), Dumper.represent_none)
     project.put(
         "graph.yaml", yaml.dump(document, Dumper=Dumper, default_flow_style=flow, sort_keys=False)
     )
@@ -174,3 +187,18 @@ def test_the_schema_takes_format_2(example):
     text = graph.path.read_text()
     assert [each.message for each in validator.iter_errors(yaml.safe_load(text))] == []
     assert not validator.is_valid(yaml.safe_load(text.replace("    args:\n", "    agrs:\n")))
+
+
+def test_blanks_that_reset_a_setting_still_do(project):
+    project.put(
+        "graph.yaml",
+        "format: 1\nname: g\nbackend: file://x\n"
+        "instances: {a: {unit: test.note, protect: true, args: {text: a}}}\n"
+        "environments:\n  prod:\n    backend:\n    instances:\n      a:\n"
+        "        protect:\n        args:\n",
+    )
+    for _ in ("before", "after"):
+        graph = load(project.folder, "prod")
+        instance = graph.instances["a"]
+        assert (graph.backend, instance.protect, instance.args.text) == (None, False, "")
+        upgrade(project.folder)

@@ -71,6 +71,9 @@ class Scope:
             if len(written) == 1 and isinstance(written[0], Reference):
                 value = self._value(written[0])
                 self.budget.spend(node.line, values=value.size)
+                is_an_arg = self.neighbours.prefix and written[0].root == "vars" and value.line
+                if is_an_arg:
+                    return replace(value, is_passed_in=True)
                 return replace(value, start=node.start)
             parts = [part for each in written for part in self._as_text(each)]
         except TooLarge:

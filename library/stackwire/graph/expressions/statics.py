@@ -18,6 +18,8 @@ class Statics:
 
     reader: Reader
     open_vars: set[str] = field(default_factory=set)
+    is_undecided: bool = False
+    """Whether something that decides what there is could not be told."""
 
     def value(self, node: YamlNode, scope: Scope, spot: Spot) -> YamlNode | None:
         """Return the node with its expressions' values, or None if one cannot be told."""
@@ -32,6 +34,7 @@ class Statics:
                     fault = ONLY_IN_ARGS if isinstance(part, Flow) else part
                     self.reader.reject(fault, spot.on(each.line))
         self.note_open_vars(node)
+        self.is_undecided |= bool(pending)
         return not pending
 
     def note_open_vars(self, node: YamlNode | None) -> None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stackwire.contract.errors import Invalid
@@ -11,6 +11,7 @@ from stackwire.graph.expressions.pending import Flow, Pending, pending_in
 from stackwire.graph.expressions.scope import Scope, Var, open_value
 from stackwire.graph.expressions.statics import ONLY_IN_ARGS
 from stackwire.graph.limits import TooLarge
+from stackwire.graph.overlay import overlaid
 from stackwire.graph.reader import Reader, core_value
 from stackwire.graph.spot import Spot
 
@@ -23,11 +24,14 @@ class Vars(Mapping[str, Var]):
     def __init__(
         self,
         reader: Reader,
-        written: Mapping[str, YamlNode],
+        written: Mapping[str, Sequence[YamlNode]],
         given: Mapping[str, Var],
         scope: Scope,
     ) -> None:
-        """`written` may hold expressions. `given` comes first, and is never scanned."""
+        """`written` has each var's value, and then the maps that environments lay over it.
+
+        These may hold expressions. `given` comes first, and is never scanned.
+        """
         self._reader = reader
         self._written = written
         self._known = dict(given)
@@ -49,7 +53,7 @@ class Vars(Mapping[str, Var]):
     def __getitem__(self, name: str) -> Var:
         if name in self._known:
             return self._known[name]
-        node = self._written[name]
+        node, *overrides = self._written[name]
         if name in self._chain:
             cycle = " → ".join([*self._chain[self._chain.index(name) :], name])
             fault = Invalid(f"the vars form a cycle: {cycle}", "Give one of them a value.")
@@ -58,7 +62,10 @@ class Vars(Mapping[str, Var]):
             raise TooLarge(node.line, f"more than {_MAX_CHAIN} vars are made of one another")
         scope = replace(self._scope, used=set())
         self._chain.append(name)
-        value = scope.filled(node)
+        value = scope.filled(_with_its_digits(node))
+        for override in overrides:
+            if not isinstance(value, Pending):
+                value = overlaid(value, scope.filled(override))
         self._chain.pop()
         if not self._is_sound(name, value):
             value = open_value("")  # Its readers need not say so again.
@@ -90,6 +97,25 @@ def declared_vars(reader: Reader, root: YamlMap) -> YamlMap:
     return declared
 
 
+def layers_of(name: str, sections: Sequence[YamlMap]) -> list[YamlNode]:
+    """Return what a var is made of in an environment, given each `vars` that this inherits."""
+    declared, *overrides = sections
+    layers = list(filter(None, [declared.get(name)]))
+    for node in (each.values[name] for each in overrides if name in each.values):
+        if isinstance(node, YamlMap):
+            layers = [*(layers or [YamlMap(start=node.start)]), node]
+        elif not node.is_blank:
+            layers = [] if node.is_null else [node]
+    return layers
+
+
+def _with_its_digits(node: YamlNode) -> YamlNode:
+    """Return a version such as 1.10 as text, since a number would lose its last digit."""
+    if isinstance(node, Scalar) and node.plain and re.fullmatch(r"[0-9]+\.[0-9]+0", node.text):
+        return replace(node, plain=False)
+    return node
+
+
 def variable_for(name: str) -> str:
     """Return the name of the process variable that sets a var."""
     return f"STACKWIRE_VAR_{name.upper().replace('-', '_')}"
@@ -109,5 +135,7 @@ def as_given(text: str, in_file: YamlNode | None) -> Scalar:
     """
     usual = core_value(in_file.text) if isinstance(in_file, Scalar) and in_file.plain else ""
     value = core_value(text)
-    is_alike = isinstance(usual, int) and type(value) is type(usual) and str(value).lower() == text
+    is_alike = (
+        isinstance(usual, int) and type(value) is type(usual) and str(value).lower() == text.lower()
+    )
     return Scalar(text, plain=is_alike)
