@@ -112,3 +112,39 @@ def test_a_reader_reaches_the_exporters_cluster_with_its_own_credentials(spare_a
     app.destroy()
     reader.destroy()
     assert app.names("configmaps") == []
+
+
+ISSUER = """
+import stackwire
+from stackwire.k8s import Cluster
+
+class IssuerUnit(stackwire.Unit, type="my.issuer", program="program"):
+    class Args(stackwire.Args):
+        kubeconfig: stackwire.Secret
+        namespace: str
+
+    class Outputs(stackwire.Outputs):
+        cluster: Cluster
+
+def program(ctx):
+    kubeconfig = ctx.credential("kubeconfig", ctx.args.kubeconfig.reveal())
+    cluster = Cluster(id="made", kubeconfig=kubeconfig, namespace=ctx.args.namespace)
+    return IssuerUnit.Outputs(cluster=cluster)
+"""
+
+
+@corner
+def test_a_credential_that_the_exporter_issues_is_sealed_in_the_export(spare_app, reader):
+    app = spare_app
+    app.put("units.py", ISSUER)
+    made = instance("my.issuer", kubeconfig={"file": app.kubeconfig}, namespace=app.namespace)
+    top = {"format": 2, "modules": ["units.py"], "exports": {"made": "made"}}
+    app.write(top, cluster=None, made=made).run()
+    settings = placed("k8s.config-map", {"cluster": "team.made"})
+    importing(reader, {"graph": "../spare-app"}, settings=settings).run()
+    assert app.names("configmaps") == ["settings"]
+    assert app.holding("client-key-data") == reader.holding("client-key-data") == []
+
+    app.destroy()
+    reader.destroy()
+    assert app.names("configmaps") == []
