@@ -78,6 +78,7 @@ def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -
             if not whole_of(claim):
                 channel.progress(f"deleting {claim.label}")
             claim.remove()
+            reconciled.unrecorded.remove(claim.key)  # Or it would be removed again.
     for claim in leaving:
         while holders := _holders(claim):
             channel.progress(_waiting_for(claim, holders))

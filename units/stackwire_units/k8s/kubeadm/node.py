@@ -47,6 +47,7 @@ if [ -e /etc/kubernetes/kubelet.conf ]; then cat "$1/joined"
 else rm -f "$1/checked" "$1/joined"; fi
 """
 _RESET = """
+[ -d "$1" ] || exit 0
 exec 9>>"$1/kubeadm.log"
 flock 9
 if [ -e "$1/checked" ]; then
