@@ -234,6 +234,8 @@ class Objects:
             )
             if is_preview:
                 return self._foreseen(claim, rehearsal)
+            if claim.brings_its_kind:
+                rehearsal.await_its_kind()
             rehearsal.clear_the_way()
             return Verdict(Way.AS_IT_IS)
 

@@ -7,6 +7,7 @@ the object made anew.
 """
 
 import re
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from stackwire_units.kit.k8s.managed_fields import FieldPath, names_in
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged
 
 _TRIES_AGAINST_OTHER_WRITERS = 8
+_SECONDS_FOR_A_NEW_KIND = 20
 
 
 class Way(Enum):
@@ -59,7 +61,17 @@ class Rehearsal:
         live = self.api.get(self._path)
         if live and self._in_served_versions(live) != managed_fields.entries_of(live):
             return Verdict(Way.ONCE_CLEARED)
-        return self._verdict(live)
+        verdict = self._verdict(live)
+        # A replacement passes its dry run by dropping them, and the real apply would not.
+        self._refuse_unknown_fields(verdict.refusal)
+        return verdict
+
+    def await_its_kind(self) -> None:
+        """Wait for the server to serve the kind, which it does a moment after the CRD is made."""
+        deadline = time.monotonic() + _SECONDS_FOR_A_NEW_KIND
+        api_version, kind, _, _ = identity(self.manifest)
+        while kind not in self.api.kinds(api_version) and time.monotonic() < deadline:
+            time.sleep(0.2)
 
     def clear_the_way(self) -> None:
         """Take over the fields that the apply must remove.
@@ -84,14 +96,12 @@ class Rehearsal:
         try:
             self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
         except Rejected as refusal:
-            self._refuse_unknown_fields(refusal)
+            self._refuse_unknown_fields(refusal.cause)
         except StackwireError:
             pass
 
-    def _refuse_unknown_fields(self, refusal: Rejected) -> None:
-        # From an object of a built-in kind, the provider would drop them without a word.
-        fields = re.findall(r"\.(\S+): field not declared in schema", refusal.cause)
-        if fields and not is_custom(self.manifest["apiVersion"]):
+    def _refuse_unknown_fields(self, refusal: str) -> None:
+        if fields := re.findall(r"\.(\S+): field not declared in schema", refusal):
             cause = f"{label_of(self.manifest)} has no field {', '.join(fields)}"
             raise Rejected(cause, "Check its spelling and its place, or remove it.")
 
@@ -171,7 +181,9 @@ class Rehearsal:
         except Forbidden:
             pass  # The provider meets the same refusal, if it is still there by then.
         except Rejected as refusal:
-            self._refuse_unknown_fields(refusal)
+            # From an object of a built-in kind, the provider would drop them without a word.
+            if not is_custom(self.manifest["apiVersion"]):
+                self._refuse_unknown_fields(refusal.cause)
             if live and (cleared := self._replaced(live)):
                 return Verdict(
                     Way.ONCE_CLEARED, refusal.cause, tuple(_in_the_way(live, cleared, refusal))
