@@ -82,7 +82,8 @@ class PulumiEvents:
         if severity == "debug" or not message or _NOISE.search(message):
             return
         self._channel.say("log", f"{severity}: {message}")
-        if severity == "error":
+        # The provider's error says only that a cluster is out of reach. Why is in a warning.
+        if severity == "error" or "cluster is unreachable: " in message:
             self.errors.append(re.sub(r"^\d+ errors? occurred:\s*\* ", "", message))
 
 
