@@ -65,7 +65,9 @@ async def test_cards_show_every_state_of_a_run(project):
         await user.presses("a")
         await user.waits_for("working")
         await user.presses("ctrl+c")
-        await user.waits_for("interrupted")
+        # A card says so before the run has ended.
+        await user.waits_for("─ Result ─")
+        assert "interrupted" in user.screen
         (project.folder / "hold-a").unlink()
         await user.presses("c", "right", "P")
         await user.waits_for("Apply in default?")
