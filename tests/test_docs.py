@@ -38,7 +38,7 @@ def test_generated_pages_are_current():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_graphs_in_the_manual_are_valid_and_links_lead_somewhere(page, tmp_path):
     text = page.read_text()
-    for graph in re.findall(r"```yaml\n(format: [12]\nname.*?)```", text, re.DOTALL):
+    for graph in re.findall(r"```yaml\n(format: [12]\n.*?)```", text, re.DOTALL):
         (tmp_path / "graph.yaml").write_text(graph)
         assert load(tmp_path).instances
     assert [
