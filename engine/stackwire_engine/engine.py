@@ -113,13 +113,16 @@ class Engine:
         dependents: bool = False,
         accept_rebuilt: bool = False,
         allow_data_loss: Collection[str] = (),
+        assume_absent: Collection[str] = (),
         confirm: Confirm | None = None,
     ) -> Outcome:
         """Tear down all that is deployed, instances that left the file included, readers first."""
 
         def command(session: Session) -> dict[str, Step]:
             resolver = Resolver(session, accept_rebuilt=accept_rebuilt)
-            plan = plan_teardown(session, resolver, only, dependents, allow_data_loss)
+            plan = plan_teardown(
+                session, resolver, only, dependents, allow_data_loss, assume_absent
+            )
             outcome = self._outcome(session, plan.steps)
             _refuse(refusals.destruction(session, plan), outcome)
             steps = _as_done(plan.steps)

@@ -101,6 +101,16 @@ def simulate(
     return _of_one(from_tree(declaration.Outputs, declared.findings.outputs, folders), declared)
 
 
+class _Objects(dict[str, Manifest]):
+    """Objects by their labels. Each also answers to the name of its Pulumi resource."""
+
+    def __init__(self) -> None:
+        self.aliases: dict[str, Manifest] = {}
+
+    def __missing__(self, label: str) -> Manifest:
+        return self.aliases[label]
+
+
 @dataclass
 class _Children(Parts):
     """Simulates each child of a composite as it is added."""
@@ -134,18 +144,20 @@ def _simulate_graph(graph: Graph) -> Simulation[dict[str, Outputs]]:
 
 
 def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
-    objects = {
-        f"{resource_type.rpartition(':')[2]} {name}": map_leaves(fields, _revealed)
-        for (resource_type, name), fields in declared.resources.items()
-    }
+    objects = _Objects()
+    for (resource_type, name), fields in declared.resources.items():
+        plain = f"{resource_type.rpartition(':')[2]} {name}"
+        label = declared.labels.get(f"{resource_type}::{name}", plain)
+        objects[label] = objects.aliases[plain] = map_leaves(fields, _revealed)
     findings = declared.findings
     terminals = {name: Terminal.model_validate(each) for name, each in findings.terminals.items()}
     return Simulation(outputs, objects, findings.status, findings.warnings, terminals)
 
 
 def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:
-    objects: dict[str, Manifest] = {}
+    objects = _Objects()
     for instance, part in parts.items():
+        objects.aliases = getattr(part.objects, "aliases", {}) | objects.aliases
         for label, fields in part.objects.items():
             objects[f"{label} of {instance}" if label in objects else label] = fields
     return Simulation(

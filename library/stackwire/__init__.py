@@ -14,6 +14,7 @@ from stackwire.contract.errors import (
 )
 from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
+from stackwire.contract.provider import Provider, ProviderSettings
 from stackwire.contract.review import Remark
 from stackwire.contract.secret import Credential, Secret
 from stackwire.contract.terminal import Logs, Terminal
@@ -47,6 +48,8 @@ __all__ = [
     "Ownership",
     "Parts",
     "Problem",
+    "Provider",
+    "ProviderSettings",
     "Remark",
     "Secret",
     "StackwireError",

@@ -42,7 +42,7 @@ def is_listening(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def _postgres_program():
+def postgres_program():
     """Debian's server where it is installed, and otherwise conda-forge's."""
     return (
         next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None)
@@ -53,7 +53,7 @@ def _postgres_program():
 def rows_holding(url, text):
     """The keys of the files in a PostgreSQL backend that have the text in them."""
     command = [
-        _postgres_program().with_name("psql"),
+        postgres_program().with_name("psql"),
         url,
         "-Atc",
         "select key, data->>'data' from pulumi_state",
@@ -64,18 +64,31 @@ def rows_holding(url, text):
 
 @contextmanager
 def postgres():
-    programs = _postgres_program()
+    with postgres_server("state") as port:
+        yield f"postgres://state@127.0.0.1:{port}/postgres?sslmode=disable"
+
+
+@contextmanager
+def postgres_server(user, password=None):
+    """Yield its port. Without a password, it trusts everyone."""
+    programs = postgres_program()
     account = {"user": "nobody"} if os.geteuid() == 0 else {}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as secret:
+        Path(secret.name).write_text(password or "")
         if account:
             shutil.chown(folder, "nobody")
+            shutil.chown(secret.name, "nobody")
         initdb = [
             programs.with_name("initdb"),
             "-D",
             folder,
             "-U",
-            "state",
-            "--auth=trust",
+            user,
+            *(
+                ["--auth=scram-sha-256", f"--pwfile={secret.name}"]
+                if password
+                else ["--auth=trust"]
+            ),
             "--no-sync",
         ]
         subprocess.run(initdb, check=True, capture_output=True, cwd=folder, **account)
@@ -88,7 +101,7 @@ def postgres():
         ):
             ready = [programs.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
             eventually(lambda: subprocess.run(ready).returncode == 0)
-            yield f"postgres://state@127.0.0.1:{port}/postgres?sslmode=disable"
+            yield port
 
 
 def port_pair():

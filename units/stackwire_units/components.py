@@ -8,7 +8,10 @@ import pulumi
 from stackwire import Composite, Context, GraphError, Parts, Problem, StackwireError, Unit
 from stackwire.contract.composite import A, Declaration, I, O
 from stackwire.contract.context import Report, Setting
+from stackwire.contract.steward import has_steward
 from stackwire.contract.unit import program_of
+from stackwire.values.tree import to_tree
+from stackwire_units.kit.k8s.steward import KubernetesSteward
 
 __all__ = ["Component"]
 
@@ -45,16 +48,17 @@ class Component(pulumi.ComponentResource, Generic[O]):
         opts = pulumi.ResourceOptions.merge(
             opts, pulumi.ResourceOptions(transformations=[self._collect])
         )
-        super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
         report = Report()
+        ctx: Context[Any] = Context(Setting(name, given_args, given_inputs, parent=self), report)
+        placer = _Placer(ctx)
+        pulumi.runtime.register_stack_transformation(placer.admit)
+        super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
         if issubclass(declaration, Composite):
             outputs: object = declaration.compose(
                 _Children(name, "", parent=self), given_args, given_inputs
             )
         else:
-            outputs = program_of(declaration)(
-                Context(Setting(name, given_args, given_inputs, parent=self), report)
-            )
+            outputs = placer.run(declaration)
         if report.generated:
             remedy = "Give it the values, from Pulumi's config or its random provider."
             raise StackwireError(
@@ -80,6 +84,26 @@ class Component(pulumi.ComponentResource, Generic[O]):
             args.resource, pulumi.ProviderResource
         ):
             self.resources.append((args.type_, args.resource))
+
+
+@dataclass
+class _Placer:
+    """Sends a program's Kubernetes resources to its cluster, and none of the stack's others."""
+
+    ctx: Context[Any]
+    steward: KubernetesSteward | None = None
+
+    def run(self, unit: type[Unit]) -> object:
+        self.steward = KubernetesSteward(to_tree(self.ctx.inputs))
+        try:
+            return program_of(unit)(self.ctx)
+        finally:
+            self.steward = None
+
+    def admit(self, args: pulumi.ResourceTransformationArgs) -> Any:
+        if self.steward and has_steward(args.type_):
+            return self.steward.admit(self.ctx, args)
+        return None
 
 
 @dataclass

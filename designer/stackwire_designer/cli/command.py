@@ -51,7 +51,9 @@ def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
     def split(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(name.strip() for value in values for name in value.split(","))
+        # An id, as in `--adopt NAME=ID`, may have commas of its own.
+        lists = ([value] if "=" in value else value.split(",") for value in values)
+        return tuple(name.strip() for names in lists for name in names)
 
     def complete(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
         with suppress(StackwireError):

@@ -29,7 +29,10 @@ _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)
 _accept_rebuilt = click.option(
     "--accept-rebuilt",
     is_flag=True,
-    help="Go on although a cluster is no longer the one that was deployed to.",
+    help="Go on although a cluster, or a provider's place, is no longer the one deployed to.",
+)
+_assume_absent = instances_option(
+    "--assume-absent", "What this instance was creating, when a run was cut off, does not exist."
 )
 _run_options = flags(
     instances_option(
@@ -44,7 +47,12 @@ _run_options = flags(
     instances_option("--recreate", "Destroy this instance and make it anew."),
     click.option("--prune", is_flag=True, help="Destroy the instances that left the file."),
     click.option("--refresh", is_flag=True, help="Look for drift, and repair it."),
-    instances_option("--adopt", "Let this instance take over objects that are someone else's."),
+    instances_option(
+        "--adopt",
+        "Let this instance take over objects that are someone else's. "
+        "For a provider's resource, write INSTANCE=ID.",
+    ),
+    _assume_absent,
     instances_option(
         "--allow-data-loss", "Let this instance replace or drop objects that hold data."
     ),
@@ -106,6 +114,7 @@ def run_graph(
 @instances_option(
     "--allow-data-loss", "Let others' workloads and data go with this instance's namespace or CRD."
 )
+@_assume_absent
 @_accept_rebuilt
 def destroy(
     graph: str,

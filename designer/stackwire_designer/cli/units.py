@@ -1,6 +1,7 @@
 """The catalogue."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,10 +11,14 @@ import click
 
 from stackwire import GraphError, Invalid
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.describe import FieldDescription, UnitDescription, describe, summary_of
+from stackwire.catalogue.describe import FieldDescription, UnitDescription, describe
 from stackwire.document.files import BadText, read_text
+from stackwire.document.nodes import parse
 from stackwire.graph.load import locate
+from stackwire.graph.reader import Reader
 from stackwire.graph.schema import graph_schema
+from stackwire.graph.spot import Spot
+from stackwire.graph.unit_sources import load_sources
 from stackwire_designer.cli.command import Command, json_flag, print_json
 from stackwire_designer.reports import columns
 from stackwire_designer.tui.model.outline import outline_of
@@ -23,27 +28,35 @@ _graph_option = click.option(
     "--graph",
     metavar="GRAPH",
     type=click.Path(exists=True),
-    help="Include the units in this graph's `modules`.",
+    help="Include this graph's own units. By default, those generated for the current folder's.",
 )
 
 
 @click.command(cls=Command)
 @click.argument("unit_type", metavar="[TYPE]", required=False)
+@click.option("--search", "-s", metavar="WORDS", help="Just those whose type or summary has these.")
 @_graph_option
 @json_flag
-def units(unit_type: str | None, graph: str | None, as_json: bool) -> None:
-    """List the installed units, or describe one: its args, inputs and outputs."""
+def units(unit_type: str | None, search: str | None, graph: str | None, as_json: bool) -> None:
+    """List the units, or describe one: its args, inputs and outputs."""
+    if unit_type and search:
+        raise click.UsageError("Give a TYPE or --search, not both.")
     catalogue = _catalogue(graph)
-    every = list(catalogue.units(_warn))
-    described = list(map(describe, [catalogue.unit(unit_type)] if unit_type else every))
+    words = re.split(r"[\s_]+", (search or "").lower())
+    listed = [
+        each
+        for each in catalogue.listings(_warn)
+        if all(word in f"{each.type} {each.summary}".lower() for word in words)
+    ]
     if as_json:
-        print_json({"ok": True, "units": described})
+        types = [unit_type] if unit_type else [each.type for each in listed]
+        print_json({"ok": True, "units": [describe(catalogue.unit(each)) for each in types]})
     elif unit_type:
-        click.echo("\n".join(_page(described[0])))
+        click.echo("\n".join(_page(describe(catalogue.unit(unit_type)))))
+    elif listed:
+        click.echo("\n".join(columns([[each.type, inert(each.summary)] for each in listed])))
     else:
-        click.echo(
-            "\n".join(columns([[each["type"], summary_of(each["doc"])] for each in described]))
-        )
+        click.echo("No unit fits. `stackwire add` makes more.", err=True)
 
 
 @click.command(cls=Command)
@@ -55,11 +68,16 @@ def schema(graph: str | None) -> None:
 
 def _catalogue(graph: str | None) -> Catalogue:
     """Return the graph's units. One with errors still names its modules."""
-    if graph:
-        with suppress(GraphError, BadText):
-            file = locate(Path(graph))
-            return outline_of(read_text(file).text, file.parent).catalogue
-    return Catalogue()
+    catalogue = Catalogue()
+    with suppress(GraphError, BadText):
+        file = locate(Path(graph or "."))
+        text = read_text(file).text
+        if graph:
+            return outline_of(text, file.parent).catalogue
+        # Unasked, none of a graph's code is run.
+        for root in parse(text, []):
+            load_sources(Reader(""), Reader("").mapping(root, Spot()), file.parent, catalogue)
+    return catalogue
 
 
 def _warn(error: Invalid) -> None:
@@ -87,7 +105,7 @@ def _field_lines(field: FieldDescription, is_output: bool) -> Iterator[str]:
     if field["default"] not in (None, {}, []):
         note = f", default {json.dumps(field['default'])}"
     yield (
-        f"  {click.style(field['name'], fg='cyan')}  "
+        f"  {click.style(inert(field['name']), fg='cyan')}  "
         f"{click.style(inert(field['type'] + note), dim=True)}"
     )
     if field["doc"]:

@@ -1,5 +1,6 @@
 """Small modal screens. Whatever they are given is shown as text, never read as markup."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -9,7 +10,6 @@ from textual import events
 from textual.app import ComposeResult
 from textual.await_complete import AwaitComplete
 from textual.containers import Horizontal, Vertical, VerticalScroll
-from textual.fuzzy import FuzzySearch
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static
 from textual.widgets.option_list import Option
@@ -19,6 +19,7 @@ from stackwire_designer.words import inert
 
 T = TypeVar("T")
 _MOST_SHOWN = 200
+_MOST_FOUND = 50
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -51,7 +52,7 @@ class Choice(Generic[T]):
     category: str = ""
     details: Callable[[], Text] | None = None
     priority: int = 0
-    """Among matches, this counts before how well the letters fit."""
+    """Among matches that fit equally well, the higher comes first."""
 
 
 class Picker(Dialog[T]):
@@ -61,7 +62,6 @@ class Picker(Dialog[T]):
         super().__init__()
         self._title = title
         self._choices = choices
-        self._search = FuzzySearch()
 
     def compose(self) -> ComposeResult:
         has_details = any(choice.details for choice in self._choices)
@@ -92,34 +92,44 @@ class Picker(Dialog[T]):
         self.dismiss(self._choices[int(event.option_id or 0)].value)
 
     def _list(self, query: str) -> None:
-        def rank(choice: Choice[T]) -> tuple[bool, bool, int, float, int]:
-            score = self._search.match(query, choice.label)[0] or 0.1 * (
-                query.lower() in choice.note.lower()
-            )
-            is_ending = choice.label.lower().endswith(query.lower())
-            return bool(score), is_ending, choice.priority, score, -len(choice.label)
-
         found = list(enumerate(self._choices))
         if query:
-            found = sorted(
-                (each for each in found if rank(each[1])[0]),
-                key=lambda each: rank(each[1]),
-                reverse=True,
-            )
-        width = min(44, max((len(choice.label) for _, choice in found), default=0))
+            found = _best_first(query.lower(), found)
+        shown = found[: _MOST_FOUND if query else _MOST_SHOWN]
+        width = min(44, max((len(choice.label) for _, choice in shown), default=0))
         category = ""
         options = []
-        for index, choice in found[:_MOST_SHOWN]:
+        for index, choice in shown:
             if not query and choice.category != category:
                 options.append(Option(plain(category := choice.category, "bold"), disabled=True))
             label = Text.assemble(
                 " ", plain(choice.label.ljust(width)), "  ", plain(choice.note, "dim")
             )
             options.append(Option(label, id=str(index)))
+        if unshown := len(found) - len(shown):
+            options.append(Option(plain(f" Type to find {unshown:,} more.", "dim"), disabled=True))
         listing = self.query_one(OptionList).set_options(
             options or [Option(plain(" Nothing fits."), disabled=True)]
         )
         listing.action_first()
+
+
+def _best_first(query: str, choices: list[tuple[int, Choice[T]]]) -> list[tuple[int, Choice[T]]]:
+    """Return the choices that fit. It is asked at every key, of thousands."""
+    letters = re.sub(r"[\s_]", "", query)
+    scattered = re.compile("".join(f"[^{each}]*+{each}" for each in map(re.escape, letters)))
+    joined = re.sub(r"[\s_]+", "-", query)
+    at_a_word = re.compile(rf"(?<![a-z0-9])(?:{re.escape(joined)}|{re.escape(query)})")
+
+    def rank(choice: Choice[T]) -> tuple[bool, int, int, int] | None:
+        label = choice.label.lower()
+        if not scattered.match(label):
+            return (False, -1, choice.priority, 0) if query in choice.note.lower() else None
+        fit = bool(at_a_word.search(label)) + (query in label or joined in label)
+        return label.endswith((query, joined)), fit, choice.priority, -len(label)
+
+    ranked = [(score, each) for each in choices if (score := rank(each[1]))]
+    return [each for _, each in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
 def steer(listing: OptionList, event: events.Key) -> None:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from stackwire import Args, Graph, Instance, Secret, StackwireError
+from stackwire.catalogue.references import reference_to
 from stackwire.contract.imported import IMPORTED, ImportUnit
-from stackwire.contract.modules import import_path, location_of
+from stackwire.contract.modules import import_path
 from stackwire.contract.wire import VALUE_PORT, wires_in
 from stackwire.graph.dag import in_order, restricted, with_ancestors
 from stackwire.graph.expressions.variables import variable_for
@@ -107,7 +108,7 @@ class _OfflineRun:
             return resolve(leaf) if isinstance(leaf, Secret) else leaf
 
         tree = map_leaves(to_tree(args), filled)
-        unit = location_of(instance.unit)
+        unit = reference_to(instance.unit)
         return OfflineCall(instance.name, instance.id, unit, tree, dict(instance.inputs))
 
     def _in_another_process(

@@ -23,7 +23,12 @@ from stackwire_engine.tools.source import event_for
 
 
 def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
-    terminals = _completion(session, name, "terminals").terminals
+    lookup = session.graph.instances.get(name)
+    if lookup and lookup.unit.is_lookup and not session.completion(lookup.id):
+        # It makes nothing, so it needs no deploy.
+        terminals = Resolver(session).findings_now(lookup).terminals
+    else:
+        terminals = _completion(session, name, "terminals").terminals
     if not terminals:
         raise Invalid(
             f"'{name}' has no terminal",

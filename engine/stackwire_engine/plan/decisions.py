@@ -7,8 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from stackwire import UNKNOWN, Deferred, Instance, StackwireError
-from stackwire.contract.modules import location_of
+from stackwire.catalogue.references import reference_to
+from stackwire.contract.steward import has_steward
 from stackwire.values.tree import Tree, leaves
+from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import Action, Result, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
@@ -16,6 +18,7 @@ from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.spec import digest, reasons, spec_of
 from stackwire_engine.state import codec
+from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Record
 from stackwire_engine.worker.job import Call, Program
 from stackwire_engine.worker.replies import Findings
@@ -43,7 +46,8 @@ class Decider:
         self._session = session
         self._resolver = resolver
         self._recreated = session.ids(options.recreate)
-        self._adopting = session.ids(options.adopt)
+        self._accept_rebuilt = options.accept_rebuilt
+        self.settlements = Settlements(session, options.adopt, options.assume_absent)
         self._claims = session.store.claims()
         """As they were when the walk began."""
 
@@ -58,13 +62,15 @@ class Decider:
         """
         session = self._session
         instance = session.instances[instance_id]
-        if damage := session.store.damaged.get(instance_id):
-            raise damage
+        if fault := session.store.damaged.get(instance_id) or self.settlements.doubt(instance_id):
+            raise fault
         call = self._call(instance, outputs)
         record = session.store.records.get(instance_id)
         if record is None:
             return Decision("create", "new", call, call.findings)
         doubts = [*filter(None, [forcing]), *self._doubts(instance_id, record)]
+        if instance_id in self.settlements.ids:
+            doubts.append("adopts by id")
         changes = list(reasons(record.completion.spec, call.spec)) if record.completion else []
         if _FOUND in call.spec.inputs:
             changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]
@@ -79,7 +85,9 @@ class Decider:
         return Program(
             call=decision.call,
             known=frozenset({*self._claims, *self._session.store.claims()}),
-            adopt=instance_id in self._adopting,
+            adopt=instance_id in self.settlements.adopting,
+            adopted=self.settlements.ids.get(instance_id, {}),
+            accept_rebuilt=self._accept_rebuilt,
             reapply=decision.distrusts_state,
             recreate=instance_id in self._recreated,
             is_confined=instance_id in self._session.confined,
@@ -87,11 +95,17 @@ class Decider:
 
     def needs_guarding(self, instance_id: str) -> bool:
         """Whether a replacement, which only Pulumi's preview shows, would need consent."""
-        record = self._session.store.records.get(instance_id)
-        if record is None:
-            return False
-        holds_data = any(each.holds_data for each in record.holdings.claims)
-        return holds_data or self._session.is_protected(instance_id)
+        store = self._session.store
+        record = store.records.get(instance_id)
+        if record is None or instance_id in self.settlements.ids:
+            return instance_id in self.settlements.ids
+        claims = record.holdings.claims
+        if any(each.holds_data or each.goes_by_id for each in claims):
+            return True
+        resources = (store.checkpoint(instance_id) or Checkpoint()).ids()
+        unclaimed = resources.keys() - {each.resource for each in claims}
+        is_unvouched = any(not (claims and has_steward(each)) for each in unclaimed)
+        return is_unvouched or self._session.is_protected(instance_id)
 
     def may_delete(self, instance_id: str) -> bool:
         """Whether the instance holds objects, or may take over a whole with parts."""
@@ -134,7 +148,7 @@ class Decider:
             session.key,
         )
         depends_on = sorted({wire.instance for wire in instance.wires()})
-        call = Call(location_of(instance.unit), args, inputs, spec, depends_on)
+        call = Call(reference_to(instance.unit), args, inputs, spec, depends_on)
         if not instance.unit.is_lookup:
             return call
         if any(leaf is UNKNOWN for leaf in leaves([args, inputs])):

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from stackwire.graph.dag import dag_of
+from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import FieldChange, ObjectChange, Started, Step
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
@@ -17,6 +18,8 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
     def look(instance_id: str) -> Step:
         if instance_id not in session.store.records and instance_id not in session.store.damaged:
             return session.step(instance_id, "none", "done", "not deployed")
+        if doubt := Settlements(session).doubt(instance_id):
+            raise doubt
         if changes := drift_of(session, resolver, instance_id):
             return session.step(
                 instance_id, "update", "planned", summary_of(changes), changes=changes

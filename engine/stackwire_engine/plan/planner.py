@@ -115,6 +115,8 @@ class _Planner:
             if self._options.prune and (not named or instance_id in named):
                 pruned.append(instance_id)
                 step = session.step(instance_id, "delete", "planned", "left the file")
+                if doubt := self._forecast.decider.settlements.doubt(instance_id):
+                    step = replace(step, result="blocked", reason=str(doubt))
             else:
                 reason = "left the file; --prune destroys it"
                 step = session.step(instance_id, "none", "planned", reason)

@@ -11,6 +11,7 @@ from stackwire_engine.plan.exports import announced, exports_lost
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Deletions, TeardownPlan, Wants
+from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import ObjectChange, Refused
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
@@ -27,6 +28,7 @@ def plan_teardown(
     only: Collection[str],
     dependents: bool,
     consents: Collection[str],
+    assume_absent: Collection[str] = (),
 ) -> TeardownPlan:
     """Plan to destroy the named instances, or else all."""
     deployed = selection.as_deployed(session)
@@ -44,11 +46,13 @@ def plan_teardown(
     wants = _wants(session, resolver, frozenset(session.ids(consents)), order, named)
     guard = Guard(session, wants)
     deletions = foresee_deletions(session, resolver, order)
+    settlements = Settlements(session, assume_absent=assume_absent)
     steps = {}
     for instance_id in order:
         reason = "asked for" if instance_id in named else "depends on what is destroyed"
-        if doubt := guard.doubt(instance_id, deletions[instance_id]):
-            steps[instance_id] = session.step(instance_id, "delete", "blocked", doubt)
+        doubt = settlements.doubt(instance_id) or guard.doubt(instance_id, deletions[instance_id])
+        if doubt:
+            steps[instance_id] = session.step(instance_id, "delete", "blocked", str(doubt))
         else:
             changes = guard.in_words(instance_id, deletions[instance_id])
             steps[instance_id] = session.step(instance_id, "delete", "planned", reason, changes)
@@ -77,8 +81,9 @@ def foresee_deletions(session: Session, resolver: Resolver, doomed: Collection[s
 def deletions_now(session: Session, resolver: Resolver, instance_id: str) -> tuple[Deletion, ...]:
     """Return what destroying the instance would delete at this moment."""
     recorded = _as_recorded(session, instance_id)
-    # Only an object that holds data takes others with it.
-    if not any(each.change.holds_data for each in recorded):
+    record = session.store.records.get(instance_id)
+    # Only an object that holds data takes others with it, and one that goes by id may be another's.
+    if not (record and any(each.holds_data or each.goes_by_id for each in record.holdings.claims)):
         return recorded
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)

@@ -19,8 +19,13 @@ class Options:
     refresh: bool = False
     """Look for drift, and repair it."""
     adopt: Collection[str] = ()
-    """These may take over objects that exist and are someone else's."""
+    """These may take over objects that exist and are someone else's.
+
+    A provider's resource is named by its id: `NAME=ID`, or `NAME:RESOURCE=ID` among several.
+    """
+    assume_absent: Collection[str] = ()
+    """What a run of these began to create, before it was cut off, is known not to exist."""
     allow_data_loss: Collection[str] = ()
     """These may replace objects that hold data."""
     accept_rebuilt: bool = False
-    """Go on although a cluster is no longer the one that was deployed to."""
+    """Go on although a cluster, or a provider's place, is no longer the one deployed to."""

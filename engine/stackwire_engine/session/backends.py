@@ -17,7 +17,7 @@ from stackwire_engine.state.folder_backend import FolderBackend
 from stackwire_engine.state.lock import new_run_mark
 from stackwire_engine.state.notes import Notebook
 from stackwire_engine.state.pulumi_cli import PulumiCli
-from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
+from stackwire_engine.tools.catalogue import PULUMI
 from stackwire_engine.tools.source import event_for
 
 
@@ -25,10 +25,8 @@ from stackwire_engine.tools.source import event_for
 def open_backend(
     location: StateLocation, emit: Listener, *, runs_programs: bool
 ) -> Iterator[Backend]:
-    """Open the state's backend, and fetch the tools that it takes."""
+    """Open the state's backend, and fetch Pulumi if it takes that."""
     wanted = [PULUMI] if runs_programs or not location.state_folder else []
-    if runs_programs:
-        wanted.append(PROVIDER)
     tools = tuple(tool.ensure(lambda step: emit(event_for(step))).path for tool in wanted)
     cli = PulumiCli(location.graph.name, location.url, Path(), new_run_mark(), tools)
     try:

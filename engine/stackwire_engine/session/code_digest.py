@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from stackwire import Unit
+from stackwire.catalogue.references import Definition, reference_to
 from stackwire.contract.modules import graph_folder_of, name_as_seen_from, plain_name
 from stackwire.document.files import files_under
 from stackwire_engine.session.source_files import Import, SourceFile
@@ -39,6 +40,8 @@ class CodeDigests:
         """Return the content of a unit's modules and data files, by name."""
         sources = self._modules_of(unit)
         files = {plain_name(each.module): each.content for each in sources}
+        if isinstance(definition := reference_to(unit), Definition):
+            files[definition.type] = definition.body
         # One module may find the folder, and another name the file.
         parts = {part for each in sources for part in each.path_parts}
         for source in sources:

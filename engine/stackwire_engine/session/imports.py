@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stackwire import Credential, Deferred, Instance, StackwireError
+from stackwire import Credential, Deferred, Entity, Instance, StackwireError
 from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.model import ENTITIES, TYPE_KEY
 from stackwire.contract.unit import Port
@@ -120,7 +120,10 @@ def require_fit(session: Session, port: Port, source: str, value: Tree) -> None:
     several = value.values() if isinstance(value, dict) else value
     for entity in [value] if is_one else several:
         found = ENTITIES.find(entity[TYPE_KEY], catalogue_of(session.graph).folders)
-        if not (found and issubclass(found, port.entity) and (is_one or port.shape == "list")):
+        # A generated entity's class is known only by the ports that have it.
+        is_its_own = port.entity.entity_type in (entity[TYPE_KEY], Entity.entity_type)
+        fits = issubclass(found, port.entity) if found else is_its_own
+        if not (fits and (is_one or port.shape == "list")):
             kind = entity[TYPE_KEY] if is_one else f"several of {entity[TYPE_KEY]}"
             cause = f"the input '{port.name}' takes {port}, but {session.name(source)} is {kind}"
             raise StackwireError(cause, "Wire another export.")

@@ -1,15 +1,22 @@
-"""Runs a lookup's program. That takes no Pulumi, so it happens in the engine's own process."""
+"""Runs a lookup's program: in the engine's own process, unless it asks providers."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from stackwire import Instance, StackwireError
+from stackwire import Credential, Deferred, Instance, StackwireError
+from stackwire.catalogue.references import reference_to
 from stackwire.contract.context import Report
+from stackwire.contract.errors import beyond_the_sandbox
+from stackwire.contract.provider import HARMLESS_PROVIDERS
+from stackwire.contract.unit import asked_providers
 from stackwire.graph.model import catalogue_of
-from stackwire.values.tree import Tree
+from stackwire.values.tree import Tree, leaves
 from stackwire_engine.reporting.events import Progress
 from stackwire_engine.reporting.failures import explain
 from stackwire_engine.reporting.redaction import redact
+from stackwire_engine.session.bare_target import bare_target
 from stackwire_engine.session.session import Session
+from stackwire_engine.worker.job import LookupJob
 from stackwire_engine.worker.programs import call_program, findings_of
 from stackwire_engine.worker.replies import Findings
 
@@ -24,6 +31,8 @@ def run_lookup(
     known: dict[str, str],
 ) -> Findings:
     """Return what it finds. `known` is the identity of what it has found before."""
+    if asked_providers(instance.unit):
+        return _ask_providers(session, instance, args, inputs, known)
     module_folders = catalogue_of(session.graph).folders
     secrets = [args, inputs]
     report = Report()
@@ -44,6 +53,25 @@ def run_lookup(
     except Exception as error:
         kind = type(error) if isinstance(error, StackwireError) else StackwireError
         raise kind(redact(explain(error), secrets)) from None
+
+
+def _ask_providers(
+    session: Session, instance: Instance, args: Tree, inputs: Tree, known: dict[str, str]
+) -> Findings:
+    providers = tuple(asked_providers(instance.unit))
+    for provider in providers if instance.id in session.confined else ():
+        if provider.name not in HARMLESS_PROVIDERS:
+            raise beyond_the_sandbox(f"the provider {provider.name} is not in a cluster")
+    wired = [leaf for leaf in leaves(inputs) if isinstance(leaf, Credential) and leaf.is_issued]
+    target = bare_target(session, instance.id, {each.name: each.read() for each in wired})
+    unit = reference_to(instance.unit)
+    reply = session.perform(
+        LookupJob(replace(target, providers=providers), unit, args, inputs, known)
+    )
+    if reply.failure is not None and reply.failure_type is StackwireError:
+        # Providers do not say whether what is missing is something that an earlier instance makes.
+        raise Deferred(reply.failure)
+    return reply.unless_failed().findings
 
 
 def in_words(identity: dict[str, str]) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from stackwire import Args, Busy, Credential, Instance, Invalid, Secret, StackwireError, Wire
 from stackwire.contract.imported import IMPORTED, ImportUnit
+from stackwire.contract.provider import LOGIN
 from stackwire.contract.secret import SecretSource
 from stackwire.contract.wire import map_wires, wires_in
 from stackwire.graph.model import catalogue_of, settled_args
@@ -29,7 +30,7 @@ class Resolver:
         self._session = session
         self._catalogue = catalogue_of(session.graph)
         self._accept_rebuilt = accept_rebuilt
-        self._imports = ImportRunner(session, self._findings_now)
+        self._imports = ImportRunner(session, self.findings_now)
         self._secrets: dict[SecretSource, Secret] = {}
         self._credentials: dict[str, str] = {}
         self._foreseen: set[str] = set()
@@ -179,6 +180,8 @@ class Resolver:
         issuer = Credential(name).issuer
         if name not in self._credentials:
             record = self._session.store.records.get(issuer)
+            if name.endswith(f".{LOGIN}") and self._is_former_lookup(issuer):
+                return self._former_login(name)
             if lookup := self._as_lookup(issuer):
                 self._issue(lookup, name)
             elif record and record.completion and (sealed := record.completion.issued.get(name)):
@@ -193,13 +196,28 @@ class Resolver:
             raise StackwireError(f"'{issuer}' no longer provides the credential {name}", remedy)
         return self._credentials[name]
 
+    def _is_former_lookup(self, instance_id: str) -> bool:
+        record = self._session.store.records.get(instance_id)
+        return (
+            bool(record and record.intent.is_lookup) and instance_id not in self._session.instances
+        )
+
+    def _former_login(self, name: str) -> str | None:
+        """Return the login of an instance that has left the file, if it can still be read.
+
+        If not, each stack has the one that it was last deployed with.
+        """
+        with suppress(StackwireError):
+            self._current_outputs(Credential(name).issuer)
+        return self._credentials.get(name)
+
     def _issue(self, lookup: Instance, name: str) -> None:
         """Have a lookup issue its credentials."""
         if lookup.unit is not ImportUnit:
-            self._findings_now(lookup)
+            self.findings_now(lookup)
             return
         try:
-            self._findings_now(lookup)
+            self.findings_now(lookup)
         except (Refused, Busy):
             raise
         except StackwireError:
@@ -209,13 +227,13 @@ class Resolver:
                 lookup.id, self._imports.with_credentials(lookup, self.recorded(lookup.id))
             )
 
-    def _findings_now(self, lookup: Instance) -> Findings:
+    def findings_now(self, lookup: Instance) -> Findings:
         outputs_of = self._current_outputs
         return self.look_up(lookup, self.args(lookup, outputs_of), self.inputs(lookup, outputs_of))
 
     def _current_outputs(self, instance_id: str) -> Tree:
         if lookup := self._as_lookup(instance_id):
-            return self._findings_now(lookup).outputs
+            return self.findings_now(lookup).outputs
         return self.recorded(instance_id)
 
     def _as_lookup(self, instance_id: str) -> Instance | None:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from stackwire import Graph, Unit
 from stackwire.contract.modules import import_path, plain_name
+from stackwire.contract.steward import STEWARD_MODULES
 from stackwire.graph.model import catalogue_of
 from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.secrets.keyring import Keyring
@@ -19,6 +20,7 @@ from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 from stackwire_engine.state.store import Store
 from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.tools.catalogue import path_for
+from stackwire_engine.tools.providers import ProviderShelf
 from stackwire_engine.tools.source import event_for
 from stackwire_engine.worker.pool import WorkerPool, Workers
 
@@ -85,4 +87,5 @@ def _pool_for(graph: Graph, variables: dict[str, str], cancellation: Cancellatio
     declarations = [plain_name(unit.__module__) for unit in _units_of(graph)]
     programs = [unit.program_location.partition(":")[0] for unit in _units_of(graph)]
     path = import_path(catalogue_of(graph).folders)
-    return WorkerPool(variables, path, [*declarations, *programs], cancellation)
+    preload = [*declarations, *programs, *STEWARD_MODULES]
+    return WorkerPool(variables, path, preload, ProviderShelf(graph.path.parent), cancellation)

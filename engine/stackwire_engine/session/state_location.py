@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from stackwire import Graph
+from stackwire import Graph, Instance, ProviderSettings
+from stackwire.contract.wire import wires_in
 from stackwire.document.files import write_atomically
 from stackwire.graph.model import is_overridden, particulars_of
 from stackwire_engine.state.home import Home
@@ -34,7 +35,7 @@ class StateLocation:
     def confined(self, graph: Graph) -> frozenset[str]:
         """Return the ids of the instances that may reach nothing but the sandbox."""
         instances = graph.instances.values() if self.sandbox_key else ()
-        return frozenset(each.id for each in instances if not is_overridden(graph, each.name))
+        return frozenset(each.id for each in instances if not _is_directed(graph, each))
 
     @property
     def home(self) -> Path:
@@ -87,3 +88,20 @@ class StateLocation:
             shutil.rmtree(folder, ignore_errors=True)
         if self.state_home:
             self.state_home.leave()
+
+
+def _is_directed(graph: Graph, instance: Instance) -> bool:
+    """Whether the environment says where the instance may go.
+
+    Of one that takes a provider's settings, only those say it.
+    """
+    ports = instance.unit.input_ports.values()
+    wirings = [
+        list(wires_in(instance.inputs.get(port.name)))
+        for port in ports
+        if issubclass(port.entity, ProviderSettings)
+    ]
+    if not wirings:
+        return is_overridden(graph, instance.name)
+    sources = (wire.instance for wires in wirings for wire in wires)
+    return all(wirings) and all(is_overridden(graph, each) for each in sources)

@@ -31,6 +31,11 @@ def label_of(urn: str) -> str:
     return f"{resource_type.rpartition(':')[2]} {name}"
 
 
+def is_default_provider(urn: str) -> bool:
+    resource_type, _, name = resource_name(urn).partition("::")
+    return resource_type.startswith("pulumi:providers:") and name.partition("_")[0] == "default"
+
+
 def is_object(resource_type: str) -> bool:
     """Whether resources of this type stand for something in the world."""
     return not resource_type.startswith(("pulumi:", "stackwire:"))
@@ -48,13 +53,22 @@ class Checkpoint:
     def has_secrets(self) -> bool:
         return SECRET_SIGNATURE in json.dumps(self.deployment)
 
+    @property
+    def has_plaintext(self) -> bool:
+        """Whether it has secrets that are yet to be encrypted, which only the CLI may store."""
+        return '"plaintext":' in json.dumps(self.deployment)
+
     def objects(self) -> Iterator[Resource]:
         return (each for each in self.resources if each.get("custom") and is_object(each["type"]))
 
+    def ids(self) -> dict[str, str]:
+        """Return the provider's id of each object, by its resource."""
+        current = (each for each in self.objects() if not each.get("delete"))
+        return {resource_name(each["urn"]): each.get("id", "") for each in current}
+
     def record(self) -> Record | None:
-        texts = {
-            each["type"]: each.get("inputs", {}).get("record") for each in reversed(self.resources)
-        }
+        resources = self._with_pending_noted().resources
+        texts = {each["type"]: each.get("inputs", {}).get("record") for each in reversed(resources)}
         if not texts.get(INTENT_TYPE):
             return None
         if json.loads(texts[INTENT_TYPE])["format"] > FORMAT:
@@ -77,11 +91,11 @@ class Checkpoint:
         return Record(intent, completion, is_complete)
 
     def without(self, names: Collection[str]) -> "Checkpoint":
-        """Forget these resources, and every operation that was under way."""
+        """Forget these resources. Of the operations that were under way, creations are noted."""
         gone = {each["urn"] for each in self.objects() if resource_name(each["urn"]) in names}
         kept = [
             _detached(each, gone, self.resources[0]["urn"])
-            for each in self.resources
+            for each in self._with_pending_noted().resources
             if each["urn"] not in gone
         ]
         rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
@@ -102,14 +116,15 @@ class Checkpoint:
         As if a run had begun since the last completion, so that the next one does not skip the
         instance.
         """
+        return self._with_pending_noted()._with_intent(lambda _: {"attempt": token_hex(8)})
 
-        def begun(resource: Resource) -> Resource:
-            if resource["type"] != INTENT_TYPE:
-                return resource
-            intent = json.loads(resource["inputs"]["record"]) | {"attempt": token_hex(8)}
-            return resource | {"inputs": {"record": json.dumps(intent)}}
+    def with_cut_off(self, resources: Collection[str]) -> "Checkpoint":
+        """Note that these resources may have been made."""
 
-        return self.edited(begun)
+        def noted(intent: dict[str, Any]) -> dict[str, Any]:
+            return {"cut_off": sorted({*intent.get("cut_off", ()), *resources})}
+
+        return self._with_intent(noted) if resources else self
 
     def edited(self, edit: Callable[[Resource], Resource]) -> "Checkpoint":
         return (
@@ -117,6 +132,22 @@ class Checkpoint:
             if self.resources
             else self
         )
+
+    def _with_pending_noted(self) -> "Checkpoint":
+        """Copy the creations that were under way to the intent. Pulumi's import drops its own."""
+        operations = self.deployment.get("pending_operations") or ()
+        begun = (each["resource"] for each in operations if each["type"] == "creating")
+        objects = Checkpoint({"resources": list(begun)}).objects()
+        return self.with_cut_off([resource_name(each["urn"]) for each in objects])
+
+    def _with_intent(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> "Checkpoint":
+        def changed(resource: Resource) -> Resource:
+            if resource["type"] != INTENT_TYPE:
+                return resource
+            intent = json.loads(resource["inputs"]["record"])
+            return resource | {"inputs": {"record": json.dumps(intent | change(intent))}}
+
+        return self.edited(changed)
 
 
 def _detached(resource: Resource, gone: set[str], root: str) -> Resource:

@@ -16,6 +16,7 @@ import psutil
 
 from stackwire import StackwireError
 from stackwire_engine.secrets.age import KEY_VARIABLE
+from stackwire_engine.tools.providers import Equipment
 
 T = TypeVar("T")
 RUN_VARIABLE = "STACKWIRE_RUN"
@@ -48,10 +49,15 @@ class PulumiCli:
     tools: tuple[Path, ...] = ()
     """The CLI itself, then its plug-ins."""
     passphrase: str = field(default_factory=token_hex, repr=False)
+    bridged: Mapping[str, Path] = field(default_factory=dict)
+    """The folder of each provider that the bridge runs, by its place in the bridge's cache."""
 
     @property
     def is_cloud(self) -> bool:
         return self.url.startswith("http")
+
+    def equipped(self, equipment: Equipment) -> "PulumiCli":
+        return replace(self, tools=equipment.tools, bridged=equipment.bridged)
 
     def within(self, folder: Path) -> "PulumiCli":
         """Make the folder a Pulumi project, and run there."""
@@ -66,6 +72,10 @@ class PulumiCli:
         plugins = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi", "plugins")
         if os.path.isdir(plugins):  # noqa: PTH112 - unlike Path, it does not raise where access is denied.
             (folder / "home" / "plugins").symlink_to(plugins)
+        # With each in its cache, the bridge downloads nothing that has not been checked.
+        for place, provider in self.bridged.items():
+            (folder / "bridged" / place).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "bridged" / place).symlink_to(provider)
         inside = replace(self, folder=folder)
         inside.configure({})
         return inside
@@ -79,7 +89,7 @@ class PulumiCli:
 
     def start(self, *args: str, own_group: bool = False) -> "subprocess.Popen[str]":
         return subprocess.Popen(
-            [self.tools[0], *args, "--non-interactive", "--color=never"],
+            [self.tools[0], "--non-interactive", "--color=never", *args],
             cwd=self.folder,
             env=self._environment(),
             stdin=subprocess.PIPE,
@@ -90,11 +100,11 @@ class PulumiCli:
             process_group=0 if own_group else None,
         )
 
-    def run(self, *args: str, stdin: str = "") -> str:
+    def run(self, *args: str, stdin: str = "", seconds: int = 300) -> str:
         # In a group of its own, so that Ctrl-C at the terminal does not cut a write short.
         with self.start(*args, own_group=True) as process:
             try:
-                output, errors = process.communicate(stdin, timeout=300)
+                output, errors = process.communicate(stdin, timeout=seconds)
             except subprocess.TimeoutExpired:
                 raise PulumiFailed(
                     f"the backend {self.url} did not answer", "Check that it is up."
@@ -159,6 +169,7 @@ class PulumiCli:
                 "TMPDIR": str(self.folder),
                 "PULUMI_CONFIG_PASSPHRASE": self.passphrase,
                 "PULUMI_HOME": str(self.folder / "home"),
+                "PULUMI_DYNAMIC_TF_PLUGIN_CACHE_DIR": str(self.folder / "bridged"),
                 "PATH": os.pathsep.join(path),
                 # These processes are short-lived: collecting less saves a fifth of their time.
                 "GOGC": "400",

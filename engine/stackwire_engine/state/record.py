@@ -13,6 +13,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+from stackwire import Provider
+from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_in
+from stackwire.contract.resource_claim import RESOURCE_CLAIM
+from stackwire.contract.steward import has_steward
 from stackwire_engine.secrets.state_key import KeyCopy
 
 FORMAT = 1
@@ -70,6 +74,11 @@ class StoredClaim(Stored):
     def holds_data(self) -> bool:
         return bool(self.fields["holds_data"])
 
+    @property
+    def goes_by_id(self) -> bool:
+        """Whether only its provider's id tells its object, which so cannot be looked for."""
+        return self.type == RESOURCE_CLAIM
+
 
 class Holdings(Stored):
     """All that it takes to destroy an instance, without its unit or its graph."""
@@ -77,12 +86,15 @@ class Holdings(Stored):
     depends_on: list[str] = []
     credentials: list[str] = []
     claims: list[StoredClaim] = []
+    providers: list[Provider] = [KUBERNETES]
+    """Release 0.1.0 recorded none, and knew only that one."""
 
     def __or__(self, newer: "Holdings") -> "Holdings":
         return Holdings(
             depends_on=sorted({*self.depends_on, *newer.depends_on}),
             credentials=sorted({*self.credentials, *newer.credentials}),
             claims=list({claim.key: claim for claim in (*self.claims, *newer.claims)}.values()),
+            providers=list(dict.fromkeys([*self.providers, *newer.providers])),
         )
 
 
@@ -100,6 +112,8 @@ class Intent(Stored):
     holdings: Holdings
     """Those of the last completion, and of every attempt since."""
     generated: dict[str, Any] = {}
+    cut_off: list[str] = []
+    """The resources whose creation an earlier attempt began, and never learnt the end of."""
 
 
 class Completion(Stored):
@@ -137,3 +151,14 @@ class Record:
             if self.completion and self.is_complete
             else self.intent.holdings
         )
+
+    @property
+    def cut_off(self) -> list[str]:
+        """The resources that may exist, although neither the state nor a claim can find them."""
+        go_by_id = {claim.resource: claim.goes_by_id for claim in self.holdings.claims}
+        return [
+            resource
+            for resource in (() if self.is_complete else self.intent.cut_off)
+            if go_by_id.get(resource, not has_steward(resource))
+            and provider_in(resource) not in HARMLESS_PROVIDERS
+        ]

@@ -5,18 +5,18 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from stackwire import Unit
+from stackwire import Provider, Unit
+from stackwire.contract.provider import BRIDGE, KUBERNETES
 from stackwire_engine.tools.conda import Conda
 from stackwire_engine.tools.debian import Debian
 from stackwire_engine.tools.go_build import GoBuild
 from stackwire_engine.tools.installed import Installed
 from stackwire_engine.tools.release import Release
-from stackwire_engine.tools.source import Progress
+from stackwire_engine.tools.source import Progress, short_digest
 from stackwire_engine.tools.tool import Tool
 
 _PULUMI_VERSION = "3.277.0"
 _PULUMI_MODULE = "github.com/pulumi/pulumi"
-_PROVIDER_VERSION = "4.34.2"
 _PROVIDER_MODULE = "github.com/pulumi/pulumi-kubernetes/provider/v4"
 _PROVIDER_MAIN = f"""package main
 
@@ -36,8 +36,21 @@ func main() {{ provider.Serve("kubernetes", version.Version, schema, nil) }}
 GO = Tool("go", ("version",), ("1.26.6", "2"), (Conda("go-nocgo", "1.26"),))
 
 
-def _find_go(progress: Progress) -> Path:
+def find_go(progress: Progress) -> Path:
     return GO.ensure(progress).path
+
+
+def plugin_release(plugin: Provider) -> Release:
+    """Return a native provider's release, laid out as Pulumi lays out its own."""
+    program = f"pulumi-resource-{plugin.name}"
+    usual = f"https://github.com/pulumi/pulumi-{plugin.name}/releases/download/v{plugin.version}"
+    return Release(
+        f"{program}-{short_digest(plugin.releases)}" if plugin.releases else program,
+        plugin.version,
+        plugin.releases or usual,
+        f"{program}-v{plugin.version}-{{os}}-{{arch}}.tar.gz",
+        f"pulumi-{plugin.name}_{plugin.version}_checksums.txt",
+    )
 
 
 PULUMI = Tool(
@@ -60,7 +73,7 @@ PULUMI = Tool(
                 f"{_PULUMI_MODULE}/sdk/v3@v{_PULUMI_VERSION}",
             ),
             f"{_PULUMI_MODULE}/sdk/v3/go/common/version.Version",
-            _find_go,
+            find_go,
             package=f"{_PULUMI_MODULE}/pkg/v3/cmd/pulumi",
         ),
     ),
@@ -71,22 +84,38 @@ PROVIDER = Tool(
     ("--version",),
     ("4.25", "5"),
     (
-        Release(
-            "pulumi-resource-kubernetes",
-            _PROVIDER_VERSION,
-            f"https://github.com/pulumi/pulumi-kubernetes/releases/download/v{_PROVIDER_VERSION}",
-            f"pulumi-resource-kubernetes-v{_PROVIDER_VERSION}-{{os}}-{{arch}}.tar.gz",
-            f"pulumi-kubernetes_{_PROVIDER_VERSION}_checksums.txt",
-        ),
+        plugin_release(KUBERNETES),
         GoBuild(
             "pulumi-resource-kubernetes",
             "4.25.0",
             (f"{_PROVIDER_MODULE}@v4.0.0-20260115033456-f47bc2d6f199",),
             f"{_PROVIDER_MODULE}/pkg/version.Version",
-            _find_go,
+            find_go,
             main=_PROVIDER_MAIN,
             embedded="cmd/pulumi-resource-kubernetes/schema.json",
             unoptimised="github.com/pulumi/pulumi-kubernetes/sdk/...",
+        ),
+    ),
+)
+
+_BRIDGE_MODULE = "github.com/pulumi/pulumi-terraform-bridge/v3"
+BRIDGE_PLUGIN = Tool(
+    "pulumi-resource-terraform-provider",
+    (),
+    None,
+    (
+        plugin_release(BRIDGE),
+        GoBuild(
+            "pulumi-resource-terraform-provider",
+            BRIDGE.version,
+            (f"{_BRIDGE_MODULE}@v3.133.0",),
+            f"{_BRIDGE_MODULE}/dynamic/version.version",
+            find_go,
+            package=f"{_BRIDGE_MODULE}/dynamic",
+            replacements=(
+                "github.com/hashicorp/terraform-plugin-sdk/v2 => "
+                "github.com/pulumi/terraform-plugin-sdk/v2 v2.0.0-20260318212141-5525259d096b",
+            ),
         ),
     ),
 )

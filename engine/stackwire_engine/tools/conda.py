@@ -1,5 +1,6 @@
 """Programs from conda-forge. No conda is needed."""
 
+import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,3 +27,8 @@ class Conda(Source):
             [sys.executable, "-P", script, f"{self.package}={self.version}", staging, final],
             staging,
         )
+
+    def checksums(self, folder: Path) -> dict[str, str]:
+        files = (folder / "conda-meta").glob(f"{self.package}-[0-9]*.json")
+        packages = [json.loads(file.read_bytes()) for file in files]
+        return {f"{each['subdir']}/{each['fn']}": each["sha256"] for each in packages}

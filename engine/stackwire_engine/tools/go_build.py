@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from stackwire_engine.tools.source import Progress, Source, Unavailable, run_step
+from stackwire_engine.tools.source import Progress, Source, Unavailable, run_step, short_digest
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class GoBuild(Source):
     name: str
     version: str
     modules: tuple[str, ...]
-    """Each as `path@version`."""
+    """Each as `path@version`. With none, `package` has a version, and Go finds its module."""
     version_variable: str
     find_go: Callable[[Progress], Path]
     package: str = "."
@@ -31,12 +31,15 @@ class GoBuild(Source):
     """A file of the first module that main.go embeds."""
     unoptimised: str = ""
     """Huge generated packages that barely run, and take minutes to optimise."""
+    replacements: tuple[str, ...] = ()
+    """Those `replace` lines of the first module that it cannot be built without."""
 
     origin = "a build of its Go module"
 
     @property
     def folder_name(self) -> str:
-        return f"{self.name}-{self.version}-go"
+        origin = "" if self.modules else f"-{short_digest(self.package)}"
+        return f"{self.name}-{self.version}{origin}-go"
 
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
         go = self.find_go(progress)
@@ -49,8 +52,11 @@ class GoBuild(Source):
         }
         module.mkdir()
         requirements = "".join(f"require {each.replace('@', ' ')}\n" for each in self.modules)
-        (module / "go.mod").write_text(f"module build\ngo 1.26\n{requirements}")
+        replacements = "".join(f"replace {each}\n" for each in self.replacements)
+        (module / "go.mod").write_text(f"module build\ngo 1.26\n{requirements}{replacements}")
         progress("downloading modules")
+        if not self.modules:
+            run_step([go, "get", "--", self.package], module, env)
         if self.main:
             (module / "main.go").write_text(self.main)
             downloaded = json.loads(
@@ -63,7 +69,7 @@ class GoBuild(Source):
             *(str(go), "build", "-v", "-trimpath", "-buildvcs=false", "-gcflags=all=-dwarf=false"),
             *([f"-gcflags={self.unoptimised}=-N -l -dwarf=false"] if self.unoptimised else []),
             f"-ldflags=-s -w -X {self.version_variable}=v{self.version}",
-            *("-o", str(self.program(staging, self.name)), self.package),
+            *("-o", str(self.program(staging, self.name)), self.package.partition("@")[0]),
         ]
         last_lines: deque[str] = deque(maxlen=3)
         with subprocess.Popen(

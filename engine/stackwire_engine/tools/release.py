@@ -1,6 +1,7 @@
 """Programs from their makers' releases."""
 
 import hashlib
+import json
 import platform
 import shutil
 import sys
@@ -17,6 +18,7 @@ from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
 # noticed soon.
 _SILENCE_SECONDS = (5, 15, 45)
 _TRIES_TO_CONNECT = 2
+_SUMS = "checksums.json"
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Release(Source):
     """An archive, or the bare program. Like the next, it may hold `{os}`, `{arch}` (amd64) and
     `{node_arch}` (x64).
     """
-    checksums: str
+    checksums_file: str
     """A list of sums with their files' names, or the one sum alone. It may hold `{archive}` too."""
 
     origin = "the makers' release"
@@ -38,28 +40,48 @@ class Release(Source):
         return f"{self.name}-{self.version}-release"
 
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
-        arch = "arm64" if platform.machine() in ("arm64", "aarch64") else "amd64"
+        arch = architecture()
         blanks = {"os": sys.platform, "arch": arch, "node_arch": arch.replace("amd", "x")}
         name = self.archive.format(**blanks)
-        listing = staging / "checksums"
-        archive = staging / "archive"
-        _download(
-            f"{self.base_url}/{self.checksums.format(archive=name, **blanks)}", listing, progress
-        )
-        _download(f"{self.base_url}/{name}", archive, progress)
-        _verify(archive, name, listing.read_text(errors="replace"))
-        (staging / "bin").mkdir()
-        if name.endswith((".tar.gz", ".tgz")):
-            _unpack_programs(archive, staging / "bin")
-        elif name.endswith(".zip"):
-            _unzip_programs(archive, staging / "bin")
-        else:
-            archive.rename(self.program(staging, self.name)).chmod(0o755)
-        archive.unlink(missing_ok=True)
-        listing.unlink()
+        sums = f"{self.base_url}/{self.checksums_file.format(archive=name, **blanks)}"
+        unpack_release(f"{self.base_url}/{name}", name, sums, staging, self.name, progress)
+
+    def checksums(self, folder: Path) -> dict[str, str]:
+        return published_sums(folder)
 
 
-def _download(url: str, target: Path, progress: Progress) -> None:
+def architecture() -> str:
+    return "arm64" if platform.machine() in ("arm64", "aarch64") else "amd64"
+
+
+def unpack_release(
+    url: str, name: str, sums_url: str, staging: Path, program: str, progress: Progress
+) -> None:
+    """Download the archive of that name, check it, and put its programs in `staging/bin`."""
+    listing = staging / _SUMS
+    archive = staging / "archive"
+    download(sums_url, listing, progress)
+    download(url, archive, progress)
+    sums = _sums_in(listing.read_text(errors="replace"), name)
+    _verify(archive, name, sums[name])
+    listing.write_text(json.dumps(sums))
+    (staging / "bin").mkdir()
+    if name.endswith((".tar.gz", ".tgz")):
+        _unpack_programs(archive, staging / "bin")
+    elif name.endswith(".zip"):
+        _unzip_programs(archive, staging / "bin", program)
+    else:
+        archive.rename(staging / "bin" / program).chmod(0o755)
+    archive.unlink(missing_ok=True)
+
+
+def published_sums(folder: Path) -> dict[str, str]:
+    """Return the sums of all the archives of an installed release, by their names."""
+    file = folder / _SUMS
+    return dict(json.loads(file.read_bytes())) if file.exists() else {}
+
+
+def download(url: str, target: Path, progress: Progress) -> None:
     """Download a file.
 
     A server that lacks the file, or is not there, leaves it to the next source. One that falters
@@ -100,12 +122,14 @@ def _fetch(url: str, target: Path, silence: int, progress: Progress) -> None:
             raise ConnectionError("the connection was closed early")
 
 
-def _verify(archive: Path, name: str, listing: str) -> None:
+def _sums_in(listing: str, name: str) -> dict[str, str]:
+    """Return a listing's sums by their files' names. One that names no file is that archive's."""
     rows = [line.split() for line in listing.splitlines()]
-    fitting = (
-        row[0] for row in rows if len(row) == 2 and PurePosixPath(row[1].lstrip("*")).name == name
-    )
-    expected = next(fitting, listing.strip())
+    named = {PurePosixPath(row[1].lstrip("*")).name: row[0] for row in rows if len(row) == 2}
+    return {name: listing.strip()} | named
+
+
+def _verify(archive: Path, name: str, expected: str) -> None:
     # Pulumi lists SHA-256 sums for the CLI, and has listed SHA-1 sums for providers.
     algorithm = "sha1" if len(expected) == 40 else "sha256"
     with archive.open("rb") as file:
@@ -124,10 +148,12 @@ def _unpack_programs(archive: Path, folder: Path) -> None:
                 _write_program(content, member.name, folder)
 
 
-def _unzip_programs(archive: Path, folder: Path) -> None:
+def _unzip_programs(archive: Path, folder: Path, program: str) -> None:
     with ZipFile(archive) as members:
         for member in members.infolist():
-            if not member.is_dir() and member.external_attr >> 16 & 0o100:
+            # An archive that was packed on Windows says nothing of what is a program.
+            is_program = member.external_attr >> 16 & 0o100 or member.filename.startswith(program)
+            if is_program and not member.is_dir():
                 _write_program(members.open(member), member.filename, folder)
 
 

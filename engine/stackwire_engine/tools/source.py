@@ -1,5 +1,6 @@
 """What every place that programs come from has in common."""
 
+import hashlib
 import subprocess
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -38,6 +39,10 @@ class Source(ABC):
     def program(self, folder: Path, name: str) -> Path:
         return folder / "bin" / name
 
+    def checksums(self, folder: Path) -> dict[str, str]:
+        """Return the sums that vouch for an installation, each by what it is of."""
+        return {}
+
     def environment(self, folder: Path) -> dict[str, str]:
         """Return variables that its programs need."""
         return {}
@@ -56,3 +61,8 @@ def run_step(
     if done.returncode:
         raise Unavailable(" ".join((done.stderr or done.stdout).strip().splitlines()[-3:]))
     return done.stdout
+
+
+def short_digest(origin: str) -> str:
+    """Return a word for a folder's name, so that programs of one name and two makers stay apart."""
+    return hashlib.sha256(origin.encode()).hexdigest()[:10]

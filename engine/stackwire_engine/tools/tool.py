@@ -76,6 +76,13 @@ class Tool:
             self.remedy or self._by_hand(),
         )
 
+    def checksums(self, program: Executable) -> dict[str, str]:
+        """Return the sums that vouch for a program in the cache. Any other has none."""
+        for source in self.sources:
+            if source.origin == program.origin:
+                return source.checksums(tools_folder() / source.folder_name)
+        return {}
+
     def _by_hand(self) -> str:
         if not self.accepted:
             return "If a source is only out of reach, run again."

@@ -7,10 +7,13 @@ from threading import Event, Thread
 
 from stackwire import Claim, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim
-from stackwire_engine.reporting.events import ObjectChange
+from stackwire.contract.resource_claim import ResourceClaim
+from stackwire_engine.reporting.differences import differences
+from stackwire_engine.reporting.events import FieldChange, ObjectChange
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.job import Job, Target, UpdateJob
 from stackwire_engine.worker.ownership import Reconciled
+from stackwire_engine.worker.pulumi_events import respelt
 from stackwire_engine.worker.replies import Deletion
 from stackwire_engine.worker.stored_claims import whole_of
 
@@ -28,9 +31,8 @@ def dropped(target: Target, reconciled: Reconciled, claimed: Collection[str]) ->
         named = claim or next(
             stored for stored in target.intent.holdings.claims if stored.key == key
         )
-        deletions.append(
-            appraised(key, ObjectChange(named.label, "delete", (), named.holds_data), reconciled)
-        )
+        change = ObjectChange(named.label, "delete", _fields_lost(claim), named.holds_data)
+        deletions.append(appraised(key, change, reconciled))
     return deletions
 
 
@@ -44,6 +46,8 @@ def remade(claims: Iterable[Claim]) -> list[Deletion]:
 
 def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletion:
     claim = reconciled.ours.get(key)
+    if isinstance(claim, ResourceClaim) and claim.identity in reconciled.others:
+        return Deletion(key, change, (reconciled.others[claim.identity],))
     return Deletion(
         key, change, tuple(claim.casualties()) if isinstance(claim, DetailedClaim) else ()
     )
@@ -129,6 +133,14 @@ def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[No
         yield
     finally:
         done.set()
+
+
+def _fields_lost(claim: Claim | None) -> tuple[FieldChange, ...]:
+    """Return the fields of an object whose label does not tell which it is."""
+    if not isinstance(claim, ResourceClaim):
+        return ()
+    fields = {"id": claim.id or None} | (claim.applied or {})
+    return tuple(respelt(differences(fields, None), claim.spelling))
 
 
 def _is_leftover(claim: Claim | None) -> bool:

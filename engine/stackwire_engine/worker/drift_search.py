@@ -3,15 +3,23 @@
 `before` is that, and `after` is what is there now.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
-from stackwire_engine.state.checkpoint import Checkpoint, label_of
+from stackwire_engine.state.checkpoint import Checkpoint, Resource, label_of, resource_name
+from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.ownership import Reconciled
-from stackwire_engine.worker.pulumi_events import decoded, visible
+from stackwire_engine.worker.pulumi_events import (
+    PulumiEvents,
+    decoded,
+    respelt,
+    spelling_of,
+    visible,
+)
 
 
 def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[ObjectChange]:
@@ -31,19 +39,39 @@ def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[Object
 
 
 def drift_by_refresh(
-    before: Checkpoint, after: Checkpoint, channel: Channel
+    before: Checkpoint,
+    after: Checkpoint,
+    events: PulumiEvents,
+    claims: Iterable[StoredClaim],
+    channel: Channel,
 ) -> Iterator[ObjectChange]:
     refreshed = {each["urn"]: each for each in after.objects()}
+    by_resource = {claim.resource: claim for claim in claims}
     for old in before.objects():
+        resource = resource_name(old["urn"])
+        claim = by_resource.get(resource)
+        label = claim.label if claim else label_of(old["urn"])
         if (new := refreshed.get(old["urn"])) is None:
-            yield ObjectChange(label_of(old["urn"]), "delete")
+            yield ObjectChange(label, "delete", (), bool(claim and claim.holds_data))
             continue
-        inputs, outputs = (
-            list(differences(decoded(old.get(part)), decoded(new.get(part))))
-            for part in ("inputs", "outputs")
-        )
-        # An input alone differs where the server only spells it differently; an output alone is its
-        # own.
-        moved = {change.path for change in outputs}
-        if fields := visible((change for change in inputs if change.path in moved), channel):
-            yield ObjectChange(label_of(old["urn"]), "update", fields)
+        # Beyond the declared fields, such a provider also holds the others to their defaults.
+        reported = events.drifted.get(resource, []) if claim and claim.goes_by_id else []
+        changes = respelt(_changes(old, new, reported), spelling_of(claim))
+        if fields := visible(changes, channel):
+            yield ObjectChange(label, "update", fields)
+
+
+def _changes(old: Resource, new: Resource, reported: list[str]) -> Iterable[FieldChange]:
+    """Return how a resource has changed. Its provider has `reported` some of its properties."""
+    inputs, outputs = (
+        list(differences(decoded(old.get(part)), decoded(new.get(part))))
+        for part in ("inputs", "outputs")
+    )
+    # An input alone differs where the server only spells it differently; an output alone is its
+    # own.
+    moved = {change.path for change in outputs}
+    changes = {change.path: change for change in inputs if change.path in moved}
+    for change in outputs:
+        if re.split(r"[.\[]", change.path)[0] in reported:
+            changes.setdefault(change.path, change)
+    return changes.values()

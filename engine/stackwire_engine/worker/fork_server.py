@@ -22,7 +22,7 @@ from stackwire_engine.system.locations import run_folder
 
 def main(preload: list[str]) -> None:
     gc.disable()
-    sys.path[:] = os.environ.pop("STACKWIRE_IMPORT_PATH").split(os.pathsep)
+    sys.path[:] = os.environ["STACKWIRE_PYTHON_PATH"].split(os.pathsep)
     os.environ |= {"GRPC_ENABLE_FORK_SUPPORT": "false", "GRPC_VERBOSITY": "NONE"}
     # Unlike Go, gRPC would send even the calls to Pulumi on this machine through `https_proxy`.
     exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112

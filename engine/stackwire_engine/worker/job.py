@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from stackwire import Provider
+from stackwire.catalogue.references import UnitReference
+from stackwire.contract.detailed_claim import Casualty
 from stackwire.contract.wire import Wiring
 from stackwire.values.tree import Tree
 from stackwire_engine.secrets.state_key import StateKey
@@ -34,6 +37,10 @@ class Target:
     """The present outputs of the instances that it was deployed from."""
     released: frozenset[str]
     """The keys of objects that have passed to another instance."""
+    providers: tuple[Provider, ...] = ()
+    """Those that the state names, and then those that the unit declares now."""
+    others: Mapping[str, Casualty] = field(default_factory=dict)
+    """The other instances' objects that go by id, by their identities."""
     way_may_open: bool = False
     """An instance that is still to run may repair the way to this one's objects."""
 
@@ -42,7 +49,7 @@ class Target:
 class Call:
     """A unit, with the values that its program is given."""
 
-    unit: str
+    unit: UnitReference
     args: Tree
     inputs: Tree
     spec: Spec
@@ -66,6 +73,9 @@ class Program:
     """It may reach nothing but the sandbox."""
     reserved: Mapping[str, str] = field(default_factory=dict)
     """The keys of objects that other instances of the graph make, with those instances' names."""
+    adopted: Mapping[str, str] = field(default_factory=dict)
+    """The ids of the resources to take over, by name. An instance's only one needs no name."""
+    accept_rebuilt: bool = False
     is_only_asked: bool = False
     """The instance does not run. Only its claims matter, whoever holds those objects now."""
 
@@ -116,11 +126,22 @@ class DriftJob(Job):
 
 
 @dataclass(frozen=True)
+class LookupJob(Job):
+    """Run a lookup that asks providers."""
+
+    unit: UnitReference
+    args: Tree
+    inputs: Tree
+    known: dict[str, str]
+    """The identity of what it has found before."""
+
+
+@dataclass(frozen=True)
 class OfflineCall:
     """An instance whose program is to run with no cluster, as for `render`."""
 
     name: str
     id: str
-    unit: str
+    unit: UnitReference
     args: Tree
     wiring: dict[str, Wiring]

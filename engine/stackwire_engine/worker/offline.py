@@ -14,16 +14,19 @@ from typing import Any
 import pulumi
 
 from stackwire import UNKNOWN, Deferred, Secret, StackwireError, Unit
+from stackwire.catalogue.references import unit_at
 from stackwire.contract.context import Report
-from stackwire.contract.modules import graph_folder_of, import_location
+from stackwire.contract.modules import graph_folder_of
+from stackwire.contract.steward import stewards_for
 from stackwire.contract.wire import wires_in
 from stackwire.values.tree import Tree, leaves, map_leaves
 from stackwire_engine.reporting.failures import explain
 from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object
+from stackwire_engine.worker.admission import Admission
 from stackwire_engine.worker.job import OfflineCall
+from stackwire_engine.worker.late_values import as_pulumi_input, settled
 from stackwire_engine.worker.programs import call_program, findings_of, wired_inputs
-from stackwire_engine.worker.pulumi_program import as_pulumi_input, settled
 from stackwire_engine.worker.replies import Declared
 from stackwire_engine.worker.sdk_internals import all_settled
 
@@ -72,6 +75,7 @@ def run_offline(
             on_progress=lambda _: None,
             is_offline=True,
             module_folders=folders,
+            prepare=Admission(stewards_for(inputs), report).begin,
         )
         await all_settled()
         return await settled(pending)
@@ -79,9 +83,9 @@ def run_offline(
     findings = findings_of(
         unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs], folders
     )
-    return Declared(
-        findings, dict(sorted(recorder.resources.items())), generates_secrets=bool(report.generated)
-    )
+    resources = dict(sorted(recorder.resources.items()))
+    labels = {claim.resource: claim.label for claim in report.claims}
+    return Declared(findings, resources, bool(report.generated), labels)
 
 
 def _as_tree(value: Any, is_secret: bool = False) -> Tree:
@@ -109,7 +113,7 @@ def _run_all(
     for call in calls:
         if all(wire.instance in outputs for wire in wires_in(call.wiring)):
             try:
-                unit = import_location(call.unit)
+                unit = unit_at(call.unit)
                 inputs = wired_inputs(unit, call.wiring, outputs.__getitem__, str)
                 results[call.name] = declared = run_offline(
                     unit, call.id, call.args, inputs, folder

@@ -2,11 +2,9 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
-from stackwire import Ownership
+from stackwire import Ownership, StackwireError
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.folder_backend import FolderBackend
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
 from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
@@ -25,33 +23,34 @@ from stackwire_engine.worker.job import (
     DestroyJob,
     DriftJob,
     Job,
+    LookupJob,
     PreviewJob,
     ProgramJob,
     SurveyJob,
     Target,
     UpdateJob,
 )
+from stackwire_engine.worker.logins import moved, with_settings
+from stackwire_engine.worker.lookups import look_up
 from stackwire_engine.worker.ownership import Reconciled, ownership_of, reconcile
 from stackwire_engine.worker.pulumi_events import PulumiEvents
-from stackwire_engine.worker.pulumi_program import (
-    NeedsPulumi,
-    PulumiProgram,
-    Superseded,
-    confirm_stored,
-    record,
-)
-from stackwire_engine.worker.pulumi_run import run_pulumi
+from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded
+from stackwire_engine.worker.pulumi_run import CutOff, run_pulumi
 from stackwire_engine.worker.reach import Reach
+from stackwire_engine.worker.recording import confirm_stored, record
 from stackwire_engine.worker.replies import Deletion, Reply
+from stackwire_engine.worker.stacks import Storer, refresh, scratch_copy, urns_of
 from stackwire_engine.worker.stored_claims import whole_of
 
 _UP = ["up", "--yes", "--skip-preview"]
-_REFRESH = ["refresh", "--yes", "--skip-preview"]
 
 
 def perform(job: Job, channel: Channel) -> Reply:
     """Do a job, after holding the instance's claims against the world."""
+    if isinstance(job, LookupJob):
+        return look_up(job, channel)
     reconciled = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
+    reconciled.checkpoint = with_settings(reconciled.checkpoint, reconciled.by_id)
     match job:
         case SurveyJob():
             return _survey(job, reconciled, channel)
@@ -82,7 +81,7 @@ def _preview(job: PreviewJob, reconciled: Reconciled, channel: Channel) -> Reply
     if job.program.recreate:
         reconciled.checkpoint = Checkpoint()
     program, events = _run_program(
-        job, reconciled, channel, ["preview"], lambda start: _scratch_copy(job.target, start).cli
+        job, reconciled, channel, ["preview"], lambda start: scratch_copy(job.target, start).cli
     )
     deletions = (*_dropped_by(program), *deletions_by_pulumi(program, events))
     return Reply(program.findings, program.holdings.claims, changes_of(program, events), deletions)
@@ -100,7 +99,12 @@ def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
     args = [*_UP, "--refresh"] if job.refresh and _may_refresh(reconciled) else _UP
     leaving = [claim for claim in reconciled.claims if claim.key in job.permitted]
     with ushering(leaving, job, channel):
-        program, events = _run_program(job, reconciled, channel, args, _Storer(target, channel))
+        try:
+            program, events = _run_program(job, reconciled, channel, args, Storer(target, channel))
+        except CutOff as failure:
+            noted = target.backend.read(target.stack).without(()).with_cut_off(failure.resources)
+            target.backend.write(target.stack, noted, channel.notify)
+            raise
         see_off(program.unclaimed, reconciled, channel)
     target.backend.tidy(target.stack)
     return Reply(program.findings, program.holdings.claims, changes_of(program, events))
@@ -116,16 +120,14 @@ def _destroy(job: DestroyJob, reconciled: Reconciled, channel: Channel) -> Reply
 
 
 def _drift(target: Target, reconciled: Reconciled, channel: Channel) -> Reply:
-    async def nothing() -> None:
-        pass
-
     changes = list(drift_by_claims(reconciled, channel))
     present = reconciled.checkpoint.without(reconciled.expired)
     if any(present.objects()):
-        scratch = _scratch_copy(target, present)
+        scratch = scratch_copy(target, present)
         before = scratch.read_with_secrets(target.stack)
-        run_pulumi(scratch.cli, target.stack, _REFRESH, nothing, channel)
-        changes += drift_by_refresh(before, scratch.read_with_secrets(target.stack), channel)
+        events = refresh(scratch.cli, target.stack, (), channel)
+        after = scratch.read_with_secrets(target.stack)
+        changes += drift_by_refresh(before, after, events, target.intent.holdings.claims, channel)
     return Reply(changes=tuple(changes))
 
 
@@ -167,22 +169,53 @@ def _run_program(
 
     `store` puts the checkpoint to start from where the CLI that it returns finds it.
     """
-    reach = Reach(job)
+    reach = Reach(job.program.call.inputs)
     job.target.backend.cli.configure(reach.pulumi_config)
     if (rehomed := reach.rehomed(reconciled.checkpoint)) != reconciled.checkpoint:
         # Its objects may be in another cluster, and only a refresh finds them missing from this
         # one.
         reconciled.checkpoint = rehomed
         args = [*args, "--refresh"]
+    by_id = {claim.resource for claim in reconciled.by_id}
+    in_doubt = _follow_providers(job, reconciled, channel)
+    if job.program.reapply:
+        in_doubt = by_id
     while True:
         start = reconciled.checkpoint
         if job.program.reapply:
-            start = start.distrusted(but=reconciled.expired)
+            start = start.distrusted(but=reconciled.expired | by_id)
+        # Such a provider applies only what differs from the state, so the state must be right.
+        unread = urns_of(in_doubt, start)
+        cli = store(start.unfinished() if unread else start)
+        if unread:
+            refresh(cli, job.target.stack, unread, channel)
         program = PulumiProgram(job, reconciled, channel)
         try:
-            return program, run_pulumi(store(start), job.target.stack, args, program.run, channel)
+            return program, run_pulumi(cli, job.target.stack, args, program.run, channel)
         except Superseded as superseded:
             reconciled.forget(superseded.claims)
+
+
+def _follow_providers(job: ProgramJob, reconciled: Reconciled, channel: Channel) -> set[str]:
+    """Point the state at where its providers are wired to now, and return the resources affected.
+
+    Pulumi would take them to be there, and leave them behind in the old place.
+    """
+    target = job.target
+    claims = moved(reconciled.by_id, job.program.call.inputs)
+    resources = {claim.resource for claim in claims}
+    reconciled.checkpoint = with_settings(reconciled.checkpoint, claims)
+    if (urns := urns_of(resources, reconciled.checkpoint)) and not job.program.accept_rebuilt:
+        scratch = scratch_copy(target, reconciled.checkpoint)
+        refresh(scratch.cli, target.stack, urns, channel)
+        found = scratch.read(target.stack).ids()
+        if missing := ", ".join(each.label for each in claims if each.resource not in found):
+            raise StackwireError(
+                f"its provider has other settings now, and with those it finds no {missing}",
+                "Point it back. To deploy afresh, pass --accept-rebuilt: "
+                "whatever is left in the old place is forgotten.",
+            )
+    return resources
 
 
 def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents | None:
@@ -196,39 +229,12 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents |
     spare_parts(reconciled, ())
     with ushering(reconciled.claims, job, channel):
         if isinstance(job, UpdateJob) or any(reconciled.checkpoint.objects()):
-            cli = _Storer(job.target, channel)(reconciled.checkpoint)
-            events = run_pulumi(cli, job.target.stack, _UP, intent_alone, channel)
+            cli = Storer(job.target, channel)(reconciled.checkpoint)
+            # Many providers fail to delete what is gone already.
+            args = [*_UP, "--refresh"] if reconciled.by_id else _UP
+            events = run_pulumi(cli, job.target.stack, args, intent_alone, channel)
+            for claim in reconciled.by_id:
+                if claim.resource in events.vanished:
+                    channel.notify(f"{claim.label} was not there to be deleted.")
         see_off(reconciled.claims, reconciled, channel)
     return events
-
-
-class _Storer:
-    """Makes a checkpoint the one that the real backend has.
-
-    Each write starts the CLI, so none is made in vain.
-    """
-
-    def __init__(self, target: Target, channel: Channel) -> None:
-        self._target = target
-        self._channel = channel
-        self._stored = target.checkpoint
-
-    def __call__(self, checkpoint: Checkpoint) -> PulumiCli:
-        backend = self._target.backend
-        stack = self._target.stack
-        if self._stored is None:
-            backend.create(stack)
-        backend.safeguard(stack)
-        if self._stored is not None and checkpoint != self._stored:
-            backend.write(stack, checkpoint, self._channel.notify)
-        self._stored = checkpoint
-        return backend.cli
-
-
-def _scratch_copy(target: Target, checkpoint: Checkpoint) -> FolderBackend:
-    """Copy a stack to a scratch folder, so that reading commands neither lock nor write the real
-    backend.
-    """
-    scratch = FolderBackend(replace(target.backend.cli, url=Path("scratch").absolute().as_uri()))
-    scratch.create(target.stack, checkpoint)
-    return scratch

@@ -1,10 +1,11 @@
 """Holds claims against the world: what is ours, what is gone, and what a killed run left behind."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from stackwire import Busy, Claim, Deferred, Ownership, StackwireError
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire.contract.detailed_claim import Casualty, DetailedClaim, Standing
+from stackwire.contract.resource_claim import ResourceClaim
 from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.state.record import Record, StoredClaim
 from stackwire_engine.worker.job import Program, Target
@@ -33,10 +34,17 @@ class Reconciled:
     """
     unrecorded: set[str] = field(default_factory=set)
     """The keys of objects that are ours, and that no resource of Pulumi's stands for."""
+    others: Mapping[str, Casualty] = field(default_factory=dict)
+    """The other instances' objects that go by id, by their identities."""
 
     @property
     def claims(self) -> list[Claim]:
         return [claim for claim in self.ours.values() if claim]
+
+    @property
+    def by_id(self) -> list[ResourceClaim]:
+        """The objects that only their providers can find."""
+        return [claim for claim in self.claims if isinstance(claim, ResourceClaim)]
 
     @property
     def strays(self) -> list[Claim]:
@@ -81,7 +89,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
     has_finished = bool(record and record.is_complete)
     inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
     wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
-    reconciled = Reconciled(checkpoint)
+    reconciled = Reconciled(checkpoint, others=target.others)
     kept = set()
     for stored in wholes:
         claim = _loaded(stored, target)
@@ -145,8 +153,11 @@ def existing_elsewhere(
     it must be adopted.
 
     An object is the graph's if it bears its mark and the state claims it, so not once it has been
-    forgotten.
+    forgotten. One that was deployed before its unit claimed it has no mark, and is in the state.
     """
+    claimed = {stored.resource for stored in target.intent.holdings.claims}
+    ids = (target.checkpoint or Checkpoint()).ids()
+    unclaimed = {resource: each for resource, each in ids.items() if resource not in claimed}
     found = {}
     for claim in claims:
         if claim.key in program.reserved:
@@ -156,7 +167,9 @@ def existing_elsewhere(
             claim.key not in checked
             and (ownership := ownership_of(claim, target)) is not Ownership.ABSENT
         ):
-            found[claim.key] = ownership is Ownership.FOREIGN or claim.key not in program.known
+            is_strange = ownership is Ownership.FOREIGN or claim.key not in program.known
+            is_recorded = claim.key.endswith(f"/{unclaimed.get(claim.resource)}")
+            found[claim.key] = is_strange and not is_recorded
     return found
 
 

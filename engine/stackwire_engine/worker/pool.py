@@ -7,17 +7,24 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from threading import Lock
 from typing import Protocol
 
+from stackwire import StackwireError
 from stackwire_engine.secrets.age import KEY_VARIABLE
 from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.system.processes import kill_session
-from stackwire_engine.worker.job import STOP, Job
+from stackwire_engine.tools.providers import ProviderShelf
+from stackwire_engine.tools.source import Setback
+from stackwire_engine.worker.job import STOP, AppraisalJob, Job, SurveyJob
 from stackwire_engine.worker.replies import Reply, Say
 
 _SECONDS_TO_STOP = 10
+_SECONDS_BETWEEN_STEPS = 15
+_DYNAMIC_PROVIDER = Path(__file__).with_name("plugins") / "pulumi-resource-pulumi-python"
 
 
 class Workers(Protocol):
@@ -34,15 +41,21 @@ class WorkerPool:
         variables: dict[str, str],
         import_path: list[str],
         preload: Iterable[str],
+        shelf: ProviderShelf,
         cancellation: Cancellation,
     ) -> None:
         self._preload = sorted(set(preload))
-        self._variables = variables | {"STACKWIRE_IMPORT_PATH": os.pathsep.join(import_path)}
+        self._variables = variables | {
+            "STACKWIRE_PYTHON": sys.executable,
+            "STACKWIRE_PYTHON_PATH": os.pathsep.join(import_path),
+        }
+        self._shelf = shelf
         self._cancellation = cancellation
         self._lock = Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def perform(self, job: Job, timeout: int, hear: Callable[[Say], None]) -> Reply:
+        job = self._equipped(job, hear)
         worker = None
         try:
             with self._connect() as connection:
@@ -65,6 +78,29 @@ class WorkerPool:
                 process.wait(_SECONDS_TO_STOP)
             process.kill()
             process.wait()
+
+    def _equipped(self, job: Job, hear: Callable[[Say], None]) -> Job:
+        """Return the job with its providers, which are installed now if they are not yet."""
+
+        said_at: dict[str, float] = {}
+
+        def progress(step: str) -> None:
+            if self._cancellation.stop.is_set():
+                raise StackwireError("interrupted")
+            topic = step.partition(":")[0]
+            if isinstance(step, Setback):
+                hear(Say("notice", step))
+            elif topic not in said_at or time.monotonic() - said_at[topic] > _SECONDS_BETWEEN_STEPS:
+                said_at[topic] = time.monotonic()
+                hear(Say("progress", step))
+
+        if isinstance(job, SurveyJob | AppraisalJob):
+            return job  # These start no Pulumi.
+        target = job.target
+        equipment = self._shelf.equipment(target.providers, progress)
+        equipment = replace(equipment, tools=(*equipment.tools, _DYNAMIC_PROVIDER))
+        backend = replace(target.backend, cli=target.backend.cli.equipped(equipment))
+        return replace(job, target=replace(target, backend=backend))
 
     def _follow(self, connection: Connection, timeout: int, hear: Callable[[Say], None]) -> Reply:
         deadline = time.monotonic() + timeout

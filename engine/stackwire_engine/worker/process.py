@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from stackwire import Busy, Deferred, Secret, StackwireError
 from stackwire.contract.errors import Throttled
+from stackwire.contract.provider import secrets_in_login
 from stackwire.document.private_files import private_files
 from stackwire_engine.reporting.failures import explain
 from stackwire_engine.system.processes import kill_session
@@ -40,6 +41,7 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
 def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
     target = job.target
     channel.secrets += map(Secret, (target.key.passphrase, *target.credentials.values()))
+    channel.secrets += [secrets_in_login(*each) for each in target.credentials.items()]
     try:
         backend = replace(target.backend, cli=target.backend.cli.within(folder))
         os.chdir(folder)

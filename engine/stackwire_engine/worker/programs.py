@@ -28,6 +28,7 @@ def call_program(
     on_progress: Callable[[str], None],
     is_offline: bool = False,
     module_folders: Collection[Path] = (),
+    prepare: Callable[[Context[Any]], None] = lambda _: None,
 ) -> Tree:
     """Call a unit's program.
 
@@ -38,7 +39,9 @@ def call_program(
     setting = Setting(
         instance_id, valid_args, valid_inputs, folder, owner, previous, on_progress, is_offline
     )
-    outputs = program_of(unit)(Context(setting, report))
+    ctx: Context[Any] = Context(setting, report)
+    prepare(ctx)
+    outputs = program_of(unit)(ctx)
     if outputs is None and not unit.output_ports:
         outputs = unit.Outputs()
     if not isinstance(outputs, unit.Outputs):

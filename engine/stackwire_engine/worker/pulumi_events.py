@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
 from stackwire.contract.secret import MASK
+from stackwire.contract.steward import has_steward
 from stackwire.values.tree import Tree, map_leaves
 from stackwire_engine.reporting.differences import counterpart, differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
@@ -24,6 +26,7 @@ _ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
 }
 # Stackwire chose the plug-in, so its place and its version are no news to the user.
 _NOISE = re.compile(r"from \$PATH at|is expected to have version|^(update|preview|refresh) failed$")
+_NOT_AS_IMPORTED = "previously-imported resources that still specify an ID may not be replaced"
 _BOOKKEEPING = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
 
 
@@ -32,7 +35,16 @@ class PulumiEvents:
         self._channel = channel
         self._is_preview = is_preview
         self._steps: list[dict[str, Any]] = []
+        self._refreshing: set[str] = set()
         self.errors: list[str] = []
+        self.creating: set[str] = set()
+        """The resources whose creation has begun, and has not succeeded."""
+        self.vanished: set[str] = set()
+        """The resources that a refresh did not find."""
+        self.drifted: dict[str, list[str]] = {}
+        """For each resource, the properties that its provider has found to differ in a refresh."""
+        self.misfits: set[str] = set()
+        """The resources that were imported, and would have to be replaced at once."""
 
     def read(self, line: str) -> None:
         try:
@@ -40,27 +52,38 @@ class PulumiEvents:
         except ValueError:
             self._channel.say("log", line.rstrip())
             return
-        if diagnostic := event.get("diagnosticEvent"):
+        diagnostic = event.get("diagnosticEvent")
+        if diagnostic and _NOT_AS_IMPORTED in diagnostic["message"]:
+            self.misfits.add(resource_name(diagnostic["urn"]))
+        elif diagnostic:
             self._diagnose(
                 diagnostic["severity"], re.sub(r"<\{%.*?%\}>", "", diagnostic["message"]).strip()
             )
         elif step := event.get("resourcePreEvent", {}).get("metadata"):
             state = step.get("new") or step.get("old") or {}
+            is_made = step["op"] in ("create", "create-replacement") and not self._is_preview
+            if is_made and is_object(step["type"]) and state.get("custom"):
+                self.creating.add(resource_name(step["urn"]))
+            elif step["op"] == "refresh":
+                self._refreshing.add(step["urn"])
             if step["op"] in _ACTIONS and is_object(step["type"]) and state.get("custom"):
                 self._steps.append(step)
                 if not self._is_preview:
                     self._channel.say(
                         "progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}"
                     )
+        elif step := event.get("resOutputsEvent", {}).get("metadata"):
+            self._note_the_end(step)
 
     def changes(
-        self, claims: Iterable[StoredClaim], taken: Mapping[str, Tree]
+        self, claims: Sequence[StoredClaim], taken: Mapping[str, Tree]
     ) -> list[tuple[str, ObjectChange]]:
         """Return each change after its resource.
 
         `taken` has the objects that exist although Pulumi creates them, as they were.
         """
         holding_data = {claim.resource for claim in claims if claim.holds_data}
+        latest = {claim.resource: claim for claim in claims}
 
         def change(step: dict[str, Any]) -> tuple[str, ObjectChange]:
             resource = resource_name(step["urn"])
@@ -71,12 +94,23 @@ class PulumiEvents:
                 fields = differences(counterpart(taken[resource], declared), declared)
             else:
                 fields = _fields(step)
-            shown = visible(fields, self._channel)
-            return resource, ObjectChange(
-                label_of(step["urn"]), action, shown, resource in holding_data
-            )
+            claim = latest.get(resource)
+            holds_data = resource in holding_data or not (claim or has_steward(resource))
+            shown = visible(respelt(fields, spelling_of(claim)), self._channel)
+            label = claim.label if claim else label_of(step["urn"])
+            return resource, ObjectChange(label, action, shown, holds_data)
 
         return list(map(change, self._steps))
+
+    def _note_the_end(self, step: dict[str, Any]) -> None:
+        resource = resource_name(step["urn"])
+        if step["op"] in ("create", "create-replacement"):
+            self.creating.discard(resource)
+        if step["urn"] in self._refreshing:
+            self._refreshing.remove(step["urn"])
+            self.drifted[resource] = step.get("diffs") or []
+            if not step.get("new"):
+                self.vanished.add(resource)
 
     def _diagnose(self, severity: str, message: str) -> None:
         if severity == "debug" or not message or _NOISE.search(message):
@@ -101,13 +135,24 @@ def _read(value: Tree) -> Tree:
     if not isinstance(value, dict):
         return UNKNOWN if value == _UNKNOWN_MARK else value
     if SECRET_SIGNATURE not in value:
-        return {key: _read(item) for key, item in value.items()}
+        return {key: _read(item) for key, item in value.items() if key != "__defaults"}
     if "plaintext" not in value:
         return Secret(json.dumps(value, sort_keys=True))
     opened = _read(json.loads(value["plaintext"]))
     return map_leaves(
         opened, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf))
     )
+
+
+def spelling_of(claim: StoredClaim | None) -> Mapping[str, str]:
+    return claim.fields.get("spelling", {}) if claim and claim.goes_by_id else {}
+
+
+def respelt(changes: Iterable[FieldChange], spelling: Mapping[str, str]) -> Iterator[FieldChange]:
+    """Yield the changes with their fields named as the provider's own docs name them."""
+    for change in changes:
+        path = re.sub(r"(?<![^.])\w+", lambda word: spelling.get(word[0], word[0]), change.path)
+        yield replace(change, path=path)
 
 
 def visible(changes: Iterable[FieldChange], channel: Channel) -> tuple[FieldChange, ...]:

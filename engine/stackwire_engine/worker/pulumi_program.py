@@ -4,26 +4,31 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import pulumi
 
 from stackwire import UNKNOWN, Claim, Credential, Secret, StackwireError
+from stackwire.catalogue.references import unit_at
 from stackwire.contract.context import Report
 from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.contract.late import is_output
-from stackwire.contract.modules import import_location
+from stackwire.contract.resource_claim import ResourceClaim
+from stackwire.contract.unit import providers_of
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import resource_name
 from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Completion, Holdings
+from stackwire_engine.worker.admission import Admission, Adoption
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.deletions import dropped, see_off, spare_parts
-from stackwire_engine.worker.job import Call, Job, PreviewJob, ProgramJob, Target, UpdateJob
+from stackwire_engine.worker.job import Call, ProgramJob, Target, UpdateJob
+from stackwire_engine.worker.late_values import as_pulumi_input, settled
 from stackwire_engine.worker.ownership import Reconciled, existing_elsewhere
 from stackwire_engine.worker.programs import call_program, findings_of
 from stackwire_engine.worker.reach import Reach
+from stackwire_engine.worker.recording import confirm_stored, hold_back_until, record
 from stackwire_engine.worker.replies import Findings
 from stackwire_engine.worker.sdk_internals import all_settled, stand_in_for_the_stack
 from stackwire_engine.worker.stored_claims import stored_claim, whole_of
@@ -75,7 +80,10 @@ class PulumiProgram:
 
     @property
     def claimed(self) -> set[str]:
-        return {claim.key for claim in self.report.claims}
+        """The keys of the objects that stay. One that went by id may have a better claim now."""
+        resources = {claim.resource for claim in self.report.claims}
+        staying = [claim for claim in self.reconciled.by_id if claim.resource in resources]
+        return {claim.key for claim in (*self.report.claims, *staying)}
 
     @property
     def postponed(self) -> frozenset[str]:
@@ -94,15 +102,13 @@ class PulumiProgram:
         """
         asyncio.set_event_loop(_StillLoop())
         stand_in_for_the_stack()
-        pulumi.runtime.register_stack_transformation(self._admit)
         pending = self._declare()
         self._conclude(map_leaves(pending, lambda leaf: UNKNOWN if is_output(leaf) else leaf))
 
     async def run(self) -> None:
         intent_text: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         intent = record(INTENT_TYPE, intent_text)
-        _hold_back_until(intent.urn.apply(lambda _: self._begin()))
-        pulumi.runtime.register_stack_transformation(self._admit)
+        hold_back_until(intent.urn.apply(lambda _: self._begin()))
         try:
             pending = self._declare()
             self._refuse_to_delete_by_mistake()
@@ -112,6 +118,8 @@ class PulumiProgram:
             update = {
                 "holdings": self.target.intent.holdings | self._with_postponed(self.holdings),
                 "generated": generated,
+                # Until these are adopted, they are as much in doubt as before.
+                "cut_off": self.target.intent.cut_off if self.job.program.adopted else [],
             }
             intent_text.set_result(self.target.intent.model_copy(update=update).model_dump_json())
         except BaseException as error:
@@ -120,6 +128,8 @@ class PulumiProgram:
             )
             raise
         await all_settled()
+        self._admission.identify(await self._admission.ids())
+        self.holdings = self._holdings()
         self._conclude(await settled(pending))
         if isinstance(self.job, UpdateJob):
             strays = [claim for claim in self.unclaimed if claim.key in self.reconciled.unrecorded]
@@ -132,10 +142,14 @@ class PulumiProgram:
 
     @cached_property
     def _reach(self) -> Reach:
-        return Reach(self.job)
+        return Reach(self.call.inputs)
 
-    def _admit(self, args: pulumi.ResourceTransformationArgs) -> None:
-        self._reach.admit(args, self.report.warnings)
+    @cached_property
+    def _admission(self) -> Admission:
+        intent = self.target.intent
+        recorded = self.reconciled.checkpoint.ids()
+        adoption = Adoption(intent.name, self.job.program.adopted, recorded, tuple(intent.cut_off))
+        return Admission(self._reach.stewards, self.report, adoption)
 
     def _begin(self) -> None:
         """Prepare the objects, once the intent is stored and before any is applied."""
@@ -154,8 +168,11 @@ class PulumiProgram:
             claims=self.reconciled.claims,
         )
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.report.generated]
+        if self.job.program.is_confined:
+            confine = partial(self._reach.confine, target.credentials)
+            pulumi.runtime.register_stack_transformation(confine)
         pending = call.findings or call_program(
-            import_location(call.unit),
+            unit_at(call.unit),
             target.intent.id,
             map_leaves(call.args, as_pulumi_input),
             map_leaves(call.inputs, as_pulumi_input),
@@ -164,16 +181,37 @@ class PulumiProgram:
             previous=previous,
             report=self.report,
             on_progress=self.channel.progress,
+            prepare=self._admission.begin,
         )
-        used = leaves([call.inputs, to_tree(self.report.claims)])
-        self.holdings = Holdings(
-            depends_on=call.depends_on,
-            credentials=sorted({leaf.name for leaf in used if isinstance(leaf, Credential)}),
-            claims=[stored_claim(claim, target) for claim in self.report.claims],
-        )
+        self._admission.claim_the_rest(target.intent.id)
+        self.holdings = self._holdings()
         if not self.job.program.is_only_asked:
             self._take_what_exists()
+            self._announce_adoptions()
         return pending
+
+    def _holdings(self) -> Holdings:
+        used = leaves([self.call.inputs, to_tree(self.report.claims)])
+        unit = unit_at(self.call.unit)
+        return Holdings(
+            depends_on=self.call.depends_on,
+            credentials=sorted({leaf.name for leaf in used if isinstance(leaf, Credential)}),
+            claims=[stored_claim(claim, self.target) for claim in self.report.claims],
+            providers=[] if unit.is_lookup else list(providers_of(unit)),
+        )
+
+    def _announce_adoptions(self) -> None:
+        """Say what is taken over by its id, or raise if another instance holds that."""
+        adoption = self._admission.adoption
+        new = adoption.given.keys() - adoption.recorded.keys()
+        for claim in self.report.claims:
+            if not (isinstance(claim, ResourceClaim) and claim.resource in new):
+                continue
+            if other := self.target.others.get(claim.identity):
+                remedy = "First drop that one's instance with `stackwire forget`."
+                raise StackwireError(f"'{claim.id}' is this graph's {other.label} already", remedy)
+            if not isinstance(self.job, UpdateJob):
+                self.channel.notify(f"{adoption.instance} takes over {claim.label}: '{claim.id}'.")
 
     def _take_what_exists(self) -> None:
         target = self.target
@@ -235,7 +273,7 @@ class PulumiProgram:
 
     def _conclude(self, concluded: Tree) -> None:
         self.channel.secrets.append(concluded)
-        unit = import_location(self.call.unit)
+        unit = unit_at(self.call.unit)
         self.findings = self.call.findings or findings_of(
             unit, concluded, self.report, self.channel.secrets
         )
@@ -280,51 +318,3 @@ class PulumiProgram:
             due=findings.due,
             looked_up=findings.looked_up,
         )
-
-
-def record(resource_type: str, text: pulumi.Input[str]) -> pulumi.Resource:
-    """Store a record as the input of a component, which Pulumi writes at once."""
-    return pulumi.ComponentResource(resource_type, "record", {"record": text})
-
-
-def confirm_stored(job: Job) -> None:
-    """Fail unless the job's intent has reached the backend. A preview stores none."""
-    if not isinstance(job, PreviewJob):
-        job.target.backend.safeguard(job.target.stack, job.target.intent.attempt)
-
-
-def _hold_back_until(intent_stored: pulumi.Output[None]) -> None:
-    """Keep every resource waiting until the intent is stored.
-
-    Providers touch no object, and a program may need them early.
-    """
-    stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
-
-    def hold_back(
-        args: pulumi.ResourceTransformationArgs,
-    ) -> pulumi.ResourceTransformationResult | None:
-        if isinstance(args.resource, pulumi.ProviderResource):
-            return None
-        options = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(depends_on=stored))
-        return pulumi.ResourceTransformationResult(args.props, options)
-
-    pulumi.runtime.register_stack_transformation(hold_back)
-
-
-def as_pulumi_input(leaf: Any) -> Any:
-    return pulumi.Output.from_input(pulumi.output.UNKNOWN) if leaf is UNKNOWN else leaf
-
-
-async def settled(tree: Tree) -> Tree:
-    if isinstance(tree, dict):
-        return {key: await settled(item) for key, item in tree.items()}
-    if isinstance(tree, list):
-        return [await settled(item) for item in tree]
-    if not isinstance(tree, pulumi.Output):
-        return tree
-    if not await tree.is_known():
-        return UNKNOWN
-    value = await settled(to_tree(await tree.future()))
-    if await tree.is_secret():
-        return map_leaves(value, lambda leaf: Secret(leaf) if isinstance(leaf, str) else leaf)
-    return value

@@ -3,13 +3,14 @@
 import os
 import re
 import signal
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 from threading import Thread
 
 import pulumi
 
 from stackwire import Busy, StackwireError
 from stackwire.contract.errors import Throttled
+from stackwire.contract.steward import has_steward
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
 from stackwire_engine.system.processes import kill_session
 from stackwire_engine.worker.channel import Channel
@@ -26,6 +27,17 @@ _PASSING_FAULTS = {
         re.IGNORECASE,
     ),
 }
+_PROVIDER_LOST = re.compile(
+    r"error reading from server|code = Unavailable|exited prematurely|transport is closing"
+    r"|Plugin did not respond"
+)
+_NO_PLUGIN = re.compile(r"no resource plugin '?pulumi-resource-([\w-]+)")
+
+
+class CutOff(PulumiFailed):
+    """Pulumi has given up on creations without learning how they ended."""
+
+    resources: Collection[str] = ()
 
 
 def run_pulumi(
@@ -73,12 +85,27 @@ def _run(
         if process.wait():
             kill_session(os.getpid())
         reader.join(1)
+    if events.misfits:
+        raise StackwireError(
+            "what is to be adopted differs from its args in a way that only a replacement mends",
+            "Check the id, and give it the args that it has.",
+        )
     if not process.returncode:
         return events
     from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
+    cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
+    in_doubt = [each for each in events.creating if not has_steward(each)]
+    if in_doubt and (channel.stopping.is_set() or _PROVIDER_LOST.search(cause)):
+        cut_off = CutOff(cause or "stopped", "Run again.")
+        cut_off.resources = in_doubt
+        raise cut_off
+    if missing := _NO_PLUGIN.search(f"{cause} {raised[0] if raised else ''}"):
+        raise StackwireError(
+            f"its unit uses the provider {missing[1]}, and does not declare it",
+            f'Give the unit `providers=[Provider.plugin("{missing[1]}@VERSION")]`.',
+        )
     if raised and (isinstance(raised[0], StackwireError) or not _is_echo(raised[0], from_pulumi)):
         raise raised[0]
-    cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
     for kind, words in _PASSING_FAULTS.items():
         if words.search(cause):
             raise kind(cause, "Run again.")

@@ -66,3 +66,5 @@ class Declared:
     resources: dict[tuple[str, str], Tree]
     """By type and name, their inputs."""
     generates_secrets: bool
+    labels: dict[str, str] = field(default_factory=dict)
+    """What users call the objects that are claimed, by resource."""

@@ -1,10 +1,11 @@
-"""The units that one graph can use: the installed ones, and those in its own modules.
+"""The units that one graph can use: the installed ones, its modules' and the generated ones.
 
 Installed units are listed by the entry points of `stackwire.units`, and imported when asked for.
 """
 
+import builtins
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -12,11 +13,23 @@ from itertools import takewhile
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
+from typing import NamedTuple
 
+from stackwire.catalogue.describe import summary_of
+from stackwire.catalogue.references import Definition, unit_at
 from stackwire.contract.errors import Invalid, suggest
 from stackwire.contract.model import ENTITIES
 from stackwire.contract.modules import graph_folder_of, has_module, import_beside_graph
 from stackwire.contract.unit import Unit
+
+
+class Listing(NamedTuple):
+    """A unit as a list shows it."""
+
+    type: str
+    summary: str
+    like: "builtins.type[Unit]"
+    """The unit itself, or a generated one with the same category and ports."""
 
 
 class Catalogue:
@@ -24,22 +37,27 @@ class Catalogue:
 
     def __init__(self) -> None:
         self._own: dict[str, type[Unit]] = {}
+        self._generated: dict[str, Definition] = {}
         self.folders: list[Path] = []
         """Those that hold the graph's own modules."""
 
     def copy(self) -> "Catalogue":
         other = Catalogue()
         other._own = dict(self._own)
+        other._generated = dict(self._generated)
         other.folders = list(self.folders)
         return other
 
     def types(self) -> list[str]:
-        return sorted({*_entry_points(), *self._own})
+        return sorted({*_entry_points(), *self._own, *self._generated})
 
     def unit(self, unit_type: str) -> type[Unit]:
         """Return the unit of that type. Raises `Invalid` if there is none, or it is broken."""
         if unit_type in self._own:
             return self._own[unit_type]
+        # Before the installed ones, so that a release which adds a unit breaks no graph.
+        if unit_type in self._generated:
+            return unit_at(self._generated[unit_type])
         if unit_type not in _entry_points():
             raise Invalid(f"there is no unit {unit_type!r}", suggest(unit_type, self.types()))
         return _installed_unit(unit_type)
@@ -51,6 +69,30 @@ class Catalogue:
                 yield self.unit(unit_type)
             except Invalid as error:
                 on_fault(error)
+
+    def listings(self, on_fault: Callable[[Invalid], None] = lambda _: None) -> Iterator[Listing]:
+        """Like `units`, but of the generated ones it builds just one of each sort."""
+        samples: dict[tuple[str, str], type[Unit]] = {}
+        for unit_type in self.types():
+            definition = self._generated.get(unit_type)
+            try:
+                if definition is None or definition.kind == "chart":
+                    unit = self.unit(unit_type)
+                    yield Listing(unit_type, summary_of(unit.__doc__ or ""), unit)
+                    continue
+                sort = unit_type.partition(".")[0], definition.kind
+                samples[sort] = samples.get(sort) or self.unit(unit_type)
+                yield Listing(unit_type, definition.summary, samples[sort])
+            except Invalid as error:
+                on_fault(error)
+
+    def is_generated(self, unit_type: str) -> bool:
+        return unit_type in self._generated
+
+    def add_generated(self, definitions: Mapping[str, Definition]) -> None:
+        if twice := definitions.keys() & {*self._own, *self._generated}:
+            raise Invalid(f"'{min(twice)}' is defined already", "Choose another prefix.")
+        self._generated |= definitions
 
     def add(self, unit: type[Unit]) -> None:
         """Add a unit that no package lists."""

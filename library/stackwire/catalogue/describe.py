@@ -6,7 +6,6 @@ from typing import Any, TypedDict
 
 from pydantic import BaseModel
 
-from stackwire.catalogue.docstrings import field_docs
 from stackwire.catalogue.shapes import (
     ListOf,
     MapOf,
@@ -78,7 +77,8 @@ def fields_of(model: type[BaseModel]) -> list[FieldDescription]:
 
 
 def _ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescription]:
-    docs = field_docs(model)
+    fields = RecordOf(model).fields.values()
+    docs = {field.name: field.doc for field in fields}
     return [
         {
             "name": name,

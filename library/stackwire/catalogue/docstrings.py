@@ -17,6 +17,8 @@ def field_docs(model: type[BaseModel]) -> dict[str, str]:
     """
     docs: dict[str, str] = {}
     for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        if vars(base).get("__is_generated__"):
+            continue  # It has no source, and to look for one is slow.
         try:
             [definition] = ast.parse(dedent(inspect.getsource(base))).body
         except (OSError, TypeError):

@@ -18,6 +18,7 @@ from pydantic.fields import FieldInfo
 from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
 from stackwire.catalogue.docstrings import field_docs
+from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Duration, Entity
 from stackwire.contract.secret import Secret
 from stackwire.values.tree import to_tree
@@ -157,7 +158,14 @@ class RecordField:
 
     @property
     def doc(self) -> str:
-        return self.info.description or field_docs(self.model).get(self.name, "")
+        if self.info.description is not None:
+            return self.info.description
+        return field_docs(self.model).get(self.name, "")
+
+    @property
+    def null_fault(self) -> Invalid | None:
+        """What is wrong with a null here. For most fields it is the same as leaving them out."""
+        return next((each for each in self.info.metadata if isinstance(each, Invalid)), None)
 
 
 def shape_of(annotation: Any) -> Shape:

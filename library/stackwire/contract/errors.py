@@ -79,3 +79,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if not names:
         return "There is none to choose from; remove it."
     return f"Choose from: {', '.join(names[:12])}{', …' if len(names) > 12 else ''}."
+
+
+def beyond_the_sandbox(why: str) -> StackwireError:
+    remedy = (
+        "Under `environments: {sandbox: …}`, give args that say where it may go to its provider's "
+        "instance, or else to itself. Or leave it out."
+    )
+    return StackwireError(f"the sandbox touches nothing real, and {why}", remedy)

@@ -39,7 +39,9 @@ class Entity(Model):
     def __init_subclass__(cls, *, type: str) -> None:
         super().__init_subclass__()
         cls.entity_type = type
-        ENTITIES.register(type, cls)
+        # Two versions of one schema may be loaded at once. Each is found through its unit's ports.
+        if not vars(cls).get("__is_generated__"):
+            ENTITIES.register(type, cls)
 
     @model_validator(mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from types import NoneType, UnionType
 from typing import Any, ClassVar, Literal, Union, get_args, get_origin
@@ -12,6 +13,7 @@ from pydantic.fields import FieldInfo
 from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Entity, Model
 from stackwire.contract.modules import import_location, name_as_seen_from, plain_name
+from stackwire.contract.provider import KUBERNETES, Provider
 from stackwire.contract.registry import require_dotted
 from stackwire.contract.review import Remark
 from stackwire.contract.wire import Wire, wires_in
@@ -95,6 +97,7 @@ class Unit:
     reads the world. Its program makes no resources and runs, without Pulumi, at the start of every
     command. `category` is the heading under which the designer offers the unit. `tools` names
     programs from Stackwire's tool list, such as `helm`, that the program then finds on PATH.
+    `providers` are those of its resources, by default Kubernetes alone. A lookup may ask them.
     """
 
     unit_type: ClassVar[str]
@@ -104,6 +107,7 @@ class Unit:
     output_ports: ClassVar[dict[str, Port]]
     unit_category: ClassVar[str]
     unit_tools: ClassVar[tuple[str, ...]]
+    unit_providers: ClassVar[tuple[Provider, ...] | None] = None
 
     Args: ClassVar[type[Args]] = Args
     Inputs: ClassVar[type[Inputs]] = Inputs
@@ -117,6 +121,7 @@ class Unit:
         lookup: bool = False,
         category: str | None = None,
         tools: Iterable[str] = (),
+        providers: Iterable[Provider] | None = None,
     ) -> None:
         for base in (Args, Inputs, Outputs):
             if not issubclass(getattr(cls, base.__name__), base):
@@ -127,6 +132,8 @@ class Unit:
         cls.is_lookup = lookup
         cls.unit_category = category or f"More from {type.partition('.')[0]}"
         cls.unit_tools = (*getattr(cls, "unit_tools", ()), *tools)
+        if providers is not None:
+            cls.unit_providers = (*(cls.unit_providers or ()), *providers)
         own_module = plain_name(cls.__module__)
         cls.program_location = program if ":" in program else f"{own_module}:{program}"
         cls.input_ports = _ports(cls.Inputs)
@@ -160,6 +167,15 @@ def _ports(model: type[Model]) -> dict[str, Port]:
     return {name: Port.declared(name, field) for name, field in model.model_fields.items()}
 
 
+def providers_of(unit: type[Unit]) -> tuple[Provider, ...]:
+    return (KUBERNETES,) if unit.unit_providers is None else unit.unit_providers
+
+
+def asked_providers(lookup: type[Unit]) -> list[Provider]:
+    """Return the providers that a lookup may ask. Kubernetes' API is asked without its provider."""
+    return [each for each in providers_of(lookup) if each != KUBERNETES]
+
+
 def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
     """Return the unit's inputs, with wires in place of entities."""
     blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
@@ -178,5 +194,6 @@ def program_of(unit: type[Unit]) -> Callable[[Any], object]:
             f"the module {plain} has no function `{name}`, which is the program of {unit.unit_type}"
         )
         raise Invalid(cause, 'Define it, or name another beside the type: `program="NAME"`.')
-    program: Callable[[Any], object] = import_location(f"{module}:{name}")
-    return program
+    program: Callable[..., object] = import_location(f"{module}:{name}")
+    # One program serves all the generated units of a kind, and is told which it runs for.
+    return partial(program, unit) if vars(unit).get("__is_generated__") else program

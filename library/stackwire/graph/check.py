@@ -21,6 +21,7 @@ from stackwire.graph.settings import GRAPH_KEYS, INSTANCE_KEYS, checked_keys
 from stackwire.graph.sharing import OpenGraph
 from stackwire.graph.source import GraphSource, load_modules
 from stackwire.graph.spot import Spot
+from stackwire.graph.unit_sources import load_sources
 from stackwire.graph.yaml_units import load_units
 
 _TOP = Spot("the graph")
@@ -124,10 +125,11 @@ class GraphFile:
 
 
 def add_own_units(reader: Reader, root: YamlMap, folder: Path, catalogue: Catalogue) -> bool:
-    """Add the graph's `modules` and `units` to the catalogue. Returns whether all loaded."""
+    """Add the graph's `modules`, `sources` and `units`. Returns whether all loaded."""
     has_modules = load_modules(reader, root, folder, catalogue)
+    has_sources = load_sources(reader, root, folder, catalogue)
     try:
-        return load_units(reader, root, folder, catalogue) and has_modules
+        return load_units(reader, root, folder, catalogue) and has_modules and has_sources
     except TooLarge as limit:
         raise _refusal(reader, limit) from None
 

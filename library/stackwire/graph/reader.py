@@ -36,6 +36,7 @@ Settle = Callable[[Scalar, Shape, Spot], YamlNode]
 """Is given each scalar with the shape of its field, and returns the node to read in its place."""
 
 _LINES_PER_FILE = 10**8
+_TEXT = shape_of(str)
 
 
 class Reader:
@@ -139,6 +140,8 @@ class Reader:
             elif not value.is_null:
                 shape = field.shape if field else ANYTHING
                 data[key] = self._data(value, shape, spot / key, unions)
+            elif field and field.null_fault and not value.is_blank:
+                self.reject(field.null_fault, (spot / key).on(value.line))
         return data
 
     def _report_unknown(self, key: Scalar, spot: Spot, allowed: Iterable[str]) -> None:
@@ -200,9 +203,11 @@ def _scalar(node: Scalar, choices: list[Shape]) -> Any:
     is_free = ANYTHING in choices
     if node.is_null and (is_free or NULL in choices):
         return None
+    value = core_value(node.text)
+    if is_free and _TEXT in choices and type(value) in (int, float) and str(value) != node.text:
+        return node.text  # It is usually a text, and the version 1.10 is not 1.1.
     if is_free and re.fullmatch(r"0[0-7]{1,20}", node.text):
         return int(node.text, 8)  # Free-form data is read as kubectl reads it: 0644 is a file mode.
-    value = core_value(node.text)
     return value if is_free or any(_takes_type(each, value) for each in choices) else node.text
 
 

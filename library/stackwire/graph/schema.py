@@ -4,11 +4,12 @@ It admits every shorthand, and leaves the finer rules to `check`.
 """
 
 from collections.abc import Iterable
+from inspect import cleandoc
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from stackwire.catalogue.describe import describe, in_reading_order
+from stackwire.catalogue.describe import in_reading_order
 from stackwire.catalogue.shapes import (
     SECRET,
     SECRET_KEYS,
@@ -25,6 +26,7 @@ from stackwire.contract.modules import plain_name
 from stackwire.contract.unit import Unit
 from stackwire.graph.model import FORMAT
 from stackwire.graph.settings import DEFAULTS_KEYS, ImportSettings
+from stackwire.graph.unit_sources import UnitSource
 
 Schema = dict[str, Any]
 
@@ -43,9 +45,11 @@ _ANY: Schema = {}
 _EXPRESSION = {"type": "string", "pattern": r"\$\{\{"}
 
 
-def graph_schema(units: Iterable[type[Unit]]) -> Schema:
+def graph_schema(units: Iterable[type[Unit]], only_named: Iterable[str] = ()) -> Schema:
+    """Return the schema. Of the units that are `only_named`, it takes any args."""
     definitions: dict[str, Schema] = {"expression": _EXPRESSION}
     instance = _instance({unit.unit_type: unit for unit in units}, definitions)
+    instance["properties"]["unit"]["anyOf"] += [{"const": name} for name in only_named]
     source = _record(dict.fromkeys(ImportSettings.model_fields, _TEXT))
     sections = {
         "backend": _TEXT,
@@ -63,6 +67,7 @@ def graph_schema(units: Iterable[type[Unit]]) -> Schema:
         "name": _TEXT,
         "modules": {"type": "array", "items": _TEXT},
         "units": _map(_TEXT),
+        "sources": _map(_record(dict.fromkeys(UnitSource.model_fields, _ANY))),
         "instances": _map(instance),
         "environments": _map(environment),
     }
@@ -78,7 +83,7 @@ def graph_schema(units: Iterable[type[Unit]]) -> Schema:
 
 def _instance(units: dict[str, type[Unit]], definitions: dict[str, Schema]) -> Schema:
     choices = [
-        {"const": name, "description": describe(unit)["doc"]} for name, unit in units.items()
+        {"const": name, "description": cleandoc(unit.__doc__ or "")} for name, unit in units.items()
     ]
     switch = _or_expression({"type": "boolean"})
     keys = {
@@ -120,9 +125,10 @@ def _map(values: Schema) -> Schema:
 
 def _inputs(unit: type[Unit]) -> Schema:
     wires = {"type": ["string", "array", "object", "null"]}
+    docs = {field.name: field.doc for field in RecordOf(unit.Inputs).fields.values()}
     ports = {
-        port["name"]: wires | {"description": f"{port['type']}. {port['doc']}"}
-        for port in describe(unit)["inputs"]
+        name: wires | {"description": f"{port}. {docs[name]}"}
+        for name, port in unit.input_ports.items()
     }
     return _record({"after": wires | {"description": "What must run first."}} | ports)
 

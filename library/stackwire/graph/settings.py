@@ -26,7 +26,8 @@ _SECTIONS = ("vars", "defaults", "imports", "exports", "export_to")
 COMPOSITE_KEYS = ("format", "doc", "units", "vars", "inputs", "defaults", "instances", "outputs")
 DEFAULTS_KEYS = ("inputs", "protect", "timeout")
 GRAPH_KEYS = Keys(
-    ("format", "name", "backend", "modules", "instances", "environments"), ("units", *_SECTIONS)
+    ("format", "name", "backend", "modules", "instances", "environments"),
+    ("sources", "units", *_SECTIONS),
 )
 INSTANCE_KEYS = Keys(
     ("unit", "id", "args", "inputs", "protect", "timeout"), ("enabled", "for_each")

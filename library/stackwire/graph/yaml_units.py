@@ -229,9 +229,14 @@ class _Loader:
     def _entity(self, entity_type: str) -> type[Entity]:
         if entity_type == Entity.entity_type:
             return Entity
+        if self._catalogue.is_generated(entity_type):
+            # Such a unit's entity has its type.
+            for port in self._catalogue.unit(entity_type).output_ports.values():
+                if port.entity.entity_type == entity_type:
+                    return port.entity
         folders = self._catalogue.folders
         if not ENTITIES.find(entity_type, folders):
-            list(self._catalogue.units())  # An entity is known once a unit that has it is loaded.
+            list(self._catalogue.listings())  # An entity is known once a unit with it is loaded.
         if entity := ENTITIES.find(entity_type, folders):
             return entity
         raise Invalid(f"there is no entity {entity_type!r}", suggest(entity_type, ENTITIES.names()))

@@ -10,6 +10,7 @@ from .names import LabelKey as LabelKey
 from .names import object_name_faults as object_name_faults
 from .names import text_rule as text_rule
 from .patching import patched as patched
+from .placement import KUBERNETES as KUBERNETES
 from .placement import Annotations as Annotations
 from .placement import Count as Count
 from .placement import Labels as Labels

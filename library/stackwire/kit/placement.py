@@ -5,6 +5,7 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Entity, Invalid, Late
+from stackwire.contract.provider import KUBERNETES as KUBERNETES
 from stackwire.k8s.entities.cluster import Cluster, Namespace
 from stackwire.kit.names import DnsLabel, DnsName, LabelKey, LabelValue
 
@@ -61,13 +62,13 @@ def placement_faults(args: Any, inputs: PlacedInputs) -> Iterator[Invalid]:
             "the input 'cluster' (k8s.cluster) is not wired",
             "Wire a cluster, or else a `namespace`.",
         )
-    if inputs.namespace and args.namespace:
+    if inputs.namespace and getattr(args, "namespace", None):
         yield Invalid(
             "a namespace is both wired and named", "Remove one of the two.", ("namespace",)
         )
 
 
-class PlacedUnit(stackwire.Unit, type="k8s.placed"):
+class PlacedUnit(stackwire.Unit, type="k8s.placed", providers=[KUBERNETES]):
     """The base of units whose objects need a cluster or a namespace."""
 
     @classmethod

@@ -3,15 +3,12 @@ from typing import Any
 
 from stackwire import Context
 from stackwire.k8s import (
-    ContainerPort,
-    Deployment,
     ExistingServiceUnit,
     ExistingWorkloadUnit,
     ExposableWorkload,
     Service,
-    ServicePort,
-    StatefulSet,
 )
+from stackwire_units.k8s.found import service_in, workload_in
 from stackwire_units.k8s.service import endpoints_of
 from stackwire_units.k8s.waits.addresses import addresses_of
 from stackwire_units.kit import (
@@ -28,37 +25,9 @@ from stackwire_units.kit import (
 
 def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs:
     place = Placement.chosen(ctx)
-    kind = ctx.args.kind
-    live = look_up(ctx, place, "apps/v1", kind, ctx.args.name or ctx.id)
-    spec = live["spec"]
-    template = live["spec"]["template"]
-    labels = template["metadata"].get("labels", {})
-    containers = template["spec"]["containers"]
-    ports = [
-        port
-        for container in containers
-        for port in container.get("ports", ())
-        if port["protocol"] != "SCTP"
-    ]
-    fields = dict(
-        ExposableWorkload(
-            **place.located(live["metadata"]["name"]),
-            kind=kind,
-            selector=spec["selector"].get("matchLabels") or labels,
-            labels=labels,
-            containers=[container["name"] for container in containers],
-            ports={
-                port.get("name")
-                or f"{port['containerPort']}/{port['protocol'].lower()}": ContainerPort(
-                    port=port["containerPort"], protocol=port["protocol"].lower()
-                )
-                for port in ports
-            },
-        )
+    found = workload_in(
+        place, look_up(ctx, place, "apps/v1", ctx.args.kind, ctx.args.name or ctx.id)
     )
-    found = Deployment(**fields) if kind == "Deployment" else ExposableWorkload(**fields)
-    if kind == "StatefulSet":
-        found = StatefulSet(**fields, headless_service=spec.get("serviceName", ""))
     offer_access(ctx, found, {})
     ctx.status("containers", found.containers)
     service = service_of(api_for(place.cluster.kubeconfig), found, ctx.owner)
@@ -70,7 +39,7 @@ def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs
 def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
     place = Placement.chosen(ctx)
     live = look_up(ctx, place, "v1", "Service", ctx.args.name or ctx.id)
-    found = _service(_with_isolation(ctx, place), live)
+    found = service_in(_with_isolation(ctx, place), live)
     endpoints = list(
         endpoints_of(
             found, live["spec"].get("externalIPs", ()), is_balanced=bool(addresses_of(live))
@@ -94,7 +63,7 @@ def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | N
         key=rank,
         default=None,
     )
-    return _service(Placement.of(workload), best) if best else None
+    return service_in(Placement.of(workload), best) if best else None
 
 
 def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
@@ -122,26 +91,4 @@ def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
 def _closes_every_pod(spec: Live) -> bool:
     return (
         not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
-    )
-
-
-def _service(place: Placement, live: Live) -> Service:
-    spec = live["spec"]
-    return Service(
-        **place.located(live["metadata"]["name"]),
-        type="ClusterIP" if spec["type"] == "ExternalName" else spec["type"],
-        selector=spec.get("selector", {}),
-        ports={
-            port.get("name") or str(port["port"]): ServicePort(
-                port=port["port"],
-                protocol=port["protocol"].lower(),
-                target=port["targetPort"],
-                grpc=port.get("appProtocol") == "kubernetes.io/h2c",
-                node_port=port.get("nodePort"),
-            )
-            for port in spec.get("ports", ())
-            if port["protocol"] != "SCTP"
-        },
-        cluster_ip=None if spec.get("clusterIP") in (None, "", "None") else spec["clusterIP"],
-        load_balancer_addresses=addresses_of(live),
     )

@@ -11,6 +11,7 @@ from .k8s.access.api import api_for as api_for
 from .k8s.access.kubeconfig import Kubeconfig as Kubeconfig
 from .k8s.access.kubeconfig import load_kubeconfig as load_kubeconfig
 from .k8s.exports import as_declared as as_declared
+from .k8s.helm.install import InstalledRelease as InstalledRelease
 from .k8s.helm.install import install_release as install_release
 from .k8s.helm.settings import HelmRelease as HelmRelease
 from .k8s.identity import owner_mark as owner_mark
@@ -34,6 +35,8 @@ from .k8s.waits.rollout import rolled_out as rolled_out
 from .k8s.waits.watch import Watch as Watch
 from .k8s.waits.watch import condition as condition
 from .k8s.waits.watch import event_lines as event_lines
+from .logins import provider_settings as provider_settings
+from .providers import ProviderResources as ProviderResources
 from .ssh.claim import ServerClaim as ServerClaim
 from .ssh.claim import ServerMark as ServerMark
 from .ssh.remote import Remote as Remote

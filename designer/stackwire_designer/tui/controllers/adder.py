@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from stackwire import Unit
-from stackwire.catalogue.describe import summary_of
+from stackwire.catalogue.catalogue import Listing
 from stackwire_designer.layout import COLUMN_PITCH, Point
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.editor import Editor
@@ -57,18 +57,23 @@ class Adder:
     async def _choose_unit(self, beside: PortAt | None) -> type[Unit] | None:
         catalogue = self._workspace.outline.catalogue
         async with self._shell.keys_held:
-            units = await in_thread(lambda: sorted(catalogue.units(), key=_rank))
+            listed = await in_thread(lambda: sorted(catalogue.listings(), key=_rank))
         title = "Add a unit"
         if beside:
-            units = [unit for unit in units if self._links(beside, unit, "")]
+            sorts = {each.like for each in listed}
+            fitting = {unit for unit in sorts if self._links(beside, unit, "")}
+            listed = [each for each in listed if each.like in fitting]
             title += (
                 f" that reads {beside.name}" if beside.is_output else f" for {beside.name} to read"
             )
-        return await self._shell.ask(Picker(title, list(map(_unit_choice, units))))
+        chosen = await self._shell.ask(Picker(title, list(map(_unit_choice, listed))))
+        return catalogue.unit(chosen) if chosen else None
 
     async def _choose_name(self, unit: type[Unit], beside: PortAt | None) -> str | None:
         workspace = self._workspace
         usual = _USUAL_NAMES.get(unit.unit_type, unit.unit_type.rpartition(".")[2])
+        if usual == "provider":
+            usual = unit.unit_type.partition(".")[0]
         if beside and beside.is_output and usual == "service":
             usual = f"{beside.name}-service"
         fresh = edits.fresh_name(usual, edits.names_in_use(workspace.outline))
@@ -106,8 +111,9 @@ class Adder:
         return any(each.instance == name and each.path[:1] == ("args",) for each in problems)
 
 
-def _rank(unit: type[Unit]) -> tuple[bool, bool, str, bool, bool]:
+def _rank(listing: Listing) -> tuple[bool, bool, str, bool, bool]:
     """Sort by category, with those that units name first. Within one, what needs least is first."""
+    unit = listing.like
     category = unit.unit_category
     ports = unit.input_ports.values()
     needs_a_wire = any(port.required for port in ports)
@@ -115,8 +121,9 @@ def _rank(unit: type[Unit]) -> tuple[bool, bool, str, bool, bool]:
     return category != _FIRST_CATEGORY, is_unnamed, category, bool(ports), needs_a_wire
 
 
-def _unit_choice(unit: type[Unit]) -> Choice[type[Unit]]:
-    doc = unit.__doc__ or ""
+def _unit_choice(listing: Listing) -> Choice[str]:
+    unit = listing.like
+    doc = (unit.__doc__ or "") if unit.unit_type == listing.type else listing.summary
 
     def details() -> Text:
         inputs = ", ".join(unit.input_ports) or "nothing"
@@ -124,6 +131,7 @@ def _unit_choice(unit: type[Unit]) -> Choice[type[Unit]]:
         ports = plain(f"in: {inputs}\nout: {outputs}", "dim")
         return Text("\n").join([plain(" ".join(doc.split())), ports])
 
-    summary = summary_of(doc)
     is_first = unit.unit_category == _FIRST_CATEGORY
-    return Choice(unit, unit.unit_type, summary, unit.unit_category, details, priority=is_first)
+    return Choice(
+        listing.type, listing.type, listing.summary, unit.unit_category, details, priority=is_first
+    )

@@ -63,13 +63,15 @@ def owner_mark(owner: str) -> dict[str, str]:
     return {OWNER_ANNOTATION: owner}
 
 
-def claim_fields(cluster_id: str, manifest: Manifest) -> dict[str, Any]:
+def claim_fields(
+    cluster_id: str, manifest: Manifest, *, holds_data: bool = False
+) -> dict[str, Any]:
     """Return the fields with which a claim names the object."""
     api_version, kind, namespace, name = identity(manifest)
     return {
         "key": key_of(cluster_id, manifest),
         "label": label_of(manifest),
-        "holds_data": kind in HOLDS_DATA,
+        "holds_data": holds_data or kind in HOLDS_DATA,
         "api_version": api_version,
         "kind": kind,
         "namespace": namespace,

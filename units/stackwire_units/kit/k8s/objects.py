@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pulumi
 
-from stackwire import Context, Credential, Deferred, Secret, StackwireError
+from stackwire import Context, Deferred, Secret, StackwireError
 from stackwire.contract.context import earlier_claim
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
@@ -20,7 +20,6 @@ from stackwire_units.kit.k8s.access.api import Api, Conflict, Live, Rejected, ap
 from stackwire_units.kit.k8s.access.discovery import is_custom
 from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.identity import (
-    FIELD_MANAGER,
     OWNER_ANNOTATION,
     claim_fields,
     identity,
@@ -36,6 +35,7 @@ from stackwire_units.kit.k8s.manifests import (
     refuse_inexact_numbers,
     with_encoded_data,
 )
+from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
 from stackwire_units.kit.k8s.waits.watch import Watch
 
@@ -87,20 +87,7 @@ class Objects:
         self._marks = marks or MarkedArgs()
         self._labels = self._marks.labels
         self._first: tuple[pulumi.Output[Any], ...] = ()
-        settings = {
-            "kubeconfig": _kubeconfig_setting(ctx, cluster.kubeconfig),
-            "clusterIdentifier": cluster.id,
-            "enableServerSideApply": "true",
-            "enableConfigMapMutable": "true",
-            "enableSecretMutable": "true",
-            "deleteUnreachable": "false",
-            # In a graph, claims decide what may be taken over, alike for every version of the
-            # provider.
-            "upsertExistingObjects": "true" if ctx.owner else "false",
-        }
-        self._provider = pulumi.ProviderResource(
-            "kubernetes", ctx.id, settings, pulumi.ResourceOptions(parent=ctx.parent)
-        )
+        self._provider = cluster_provider(ctx, cluster, ctx.id)
 
     @property
     def api(self) -> Api:
@@ -135,12 +122,14 @@ class Objects:
         manifest: Manifest,
         *after: Applied | pulumi.Output[Any] | None,
         brings_its_kind: bool = False,
+        holds_data: bool = False,
     ) -> Applied:
         """Make the object that the user's annotations and patch are for.
 
-        `brings_its_kind` says that the same instance installs the object's CRD.
+        `brings_its_kind` says that the same instance installs the object's CRD. `holds_data` says
+        so of a kind that is not known to, such as an operator's database.
         """
-        return self._make(self.customised(manifest), after, brings_its_kind)
+        return self._make(self.customised(manifest), after, brings_its_kind, holds_data)
 
     def apply(self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None) -> Applied:
         """Make an object, by default in the cluster's namespace."""
@@ -173,7 +162,11 @@ class Objects:
         return Watch(self.api, self.api.path(*identity(manifest)), self.ctx.progress)
 
     def _make(
-        self, manifest: Manifest, after: tuple[Any, ...], brings_its_kind: bool = False
+        self,
+        manifest: Manifest,
+        after: tuple[Any, ...],
+        brings_its_kind: bool = False,
+        holds_data: bool = False,
     ) -> Applied:
         refuse_inexact_numbers(manifest, label_of(manifest))
         refuse_printed_outputs(leaves(manifest))
@@ -182,7 +175,7 @@ class Objects:
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
         resource_type, resource_name = resource_of(manifest)
         claim = ObjectClaim(
-            **claim_fields(self.cluster.id, manifest),
+            **claim_fields(self.cluster.id, manifest, holds_data=holds_data),
             resource=f"{resource_type}::{resource_name}",
             kubeconfig=self.cluster.kubeconfig,
             brings_its_kind=brings_its_kind,
@@ -283,14 +276,6 @@ def _without_sources(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
     return pulumi.Output(set(), output.future(), output.is_known(), output.is_secret())
 
 
-def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
-    if not credential.is_issued:
-        # The provider then contacts no cluster.
-        return pulumi.Output.from_input(pulumi.output.UNKNOWN)
-    # In a graph the credential is a file, and stays out of the state.
-    return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
-
-
 def known(manifest: Manifest) -> pulumi.Output[Manifest]:
     """Return the manifest once its late values have come.
 
@@ -314,5 +299,5 @@ def provider_settings(kind: str, *, forced: bool) -> dict[str, str]:
     if kind in _SLOW_TO_DELETE:
         settings = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
     if forced:
-        settings |= {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": FIELD_MANAGER}
+        settings |= OWN_FIELDS
     return settings

@@ -1,18 +1,21 @@
 """Installs a chart as a real Helm release, and claims its objects one by one."""
 
+import asyncio
 import hashlib
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pulumi
 
 from stackwire import Context, Secret
 from stackwire.contract.context import earlier_claim
 from stackwire.document.files import files_under
+from stackwire.k8s import Cluster
 from stackwire.values.tree import map_leaves
-from stackwire_units.kit.k8s.access.api import api_for
+from stackwire_units.kit.k8s.access.api import Live, api_for
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.helm.claim import ReleaseClaim
 from stackwire_units.kit.k8s.helm.hooks import is_hook, loses_data
@@ -20,15 +23,39 @@ from stackwire_units.kit.k8s.helm.nulls import refuse_nulls_that_matter
 from stackwire_units.kit.k8s.helm.parts import PartClaim
 from stackwire_units.kit.k8s.helm.settings import HelmRelease, values_of
 from stackwire_units.kit.k8s.helm.template import rendered
-from stackwire_units.kit.k8s.identity import label_of, release_key, resource_of
-from stackwire_units.kit.k8s.manifests import Manifest, present, refuse_inexact_numbers
+from stackwire_units.kit.k8s.identity import identity, label_of, release_key, resource_of
+from stackwire_units.kit.k8s.manifests import Manifest, is_within, present, refuse_inexact_numbers
 from stackwire_units.kit.k8s.objects import Objects
 from stackwire_units.kit.k8s.placement import Placement
 
 _TYPE = "kubernetes:helm.sh/v3:Release"
 
 
-def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> None:
+@dataclass(frozen=True)
+class InstalledRelease:
+    """A release that `install_release` makes."""
+
+    objects: list[Manifest]
+    """Its chart's, without the hooks. Empty outside a graph, where the chart is not rendered."""
+    _cluster: Cluster
+    _resource: pulumi.CustomResource | None = None
+
+    def live(self, manifest: Manifest) -> pulumi.Output[Live]:
+        """Return one of the objects as the cluster has it, once the release is installed."""
+
+        def read() -> Any:
+            api = api_for(self._cluster.kubeconfig)
+            current = api.get(api.path(*identity(manifest)))
+            if pulumi.runtime.is_dry_run() and not is_within(manifest, current):
+                return pulumi.output.UNKNOWN
+            return current or manifest
+
+        if self._resource is None:
+            return pulumi.Output.from_input(cast(Any, pulumi.output.UNKNOWN))
+        return self._resource.id.apply(lambda _: asyncio.to_thread(read))
+
+
+def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> InstalledRelease:
     """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
     values = values_of(release, _as_input)
     refuse_inexact_numbers(values, "`values`")
@@ -36,10 +63,11 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         refuse_nulls_that_matter(release, values)
     if ctx.is_offline:
         # For `render` and `simulate`, the chart's objects stand for the release.
-        for manifest in filterfalse(is_hook, _chart_objects(ctx, place, release)):
+        standing_in = list(filterfalse(is_hook, _chart_objects(ctx, place, release)))
+        for manifest in standing_in:
             fields = map_leaves(_marked(manifest, release), _as_input)
             pulumi.CustomResource(*resource_of(manifest), fields)
-        return
+        return InstalledRelease(standing_in, place.cluster)
     objects = Objects(ctx, place.cluster)
     resource_name = f"{place.namespace}/{release.name}"
     claim = ReleaseClaim(
@@ -86,7 +114,8 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "maxHistory": 10,
     }
     options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
-    pulumi.CustomResource(_TYPE, resource_name, present(settings), options)
+    resource = pulumi.CustomResource(_TYPE, resource_name, present(settings), options)
+    return InstalledRelease(list(filterfalse(is_hook, manifests)), place.cluster, resource)
 
 
 def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) -> Iterator[Manifest]:

@@ -1,0 +1,1 @@
+"""`stackwire add`: makes the definitions of units from providers, CRDs and charts."""

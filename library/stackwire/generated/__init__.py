@@ -1,0 +1,1 @@
+"""Builds units from the definitions that `stackwire add` has written."""

@@ -1,0 +1,50 @@
+"""The unit of a CRD."""
+
+from stackwire import Entity, Unit
+from stackwire.catalogue.references import Definition
+from stackwire.generated.bases import DataArgs, GeneratedUnit, declared, outputs_of
+from stackwire.generated.models import Models
+from stackwire.k8s import Cluster
+from stackwire.kit import ObjectArgs, PlacedArgs, PlacedInputs, PlacedUnit
+
+
+class CrdUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.crd"):
+    class Inputs(PlacedInputs):
+        pass
+
+
+class CustomObject(Entity, type="k8s.custom-object"):
+    """An object of a CRD's kind."""
+
+    cluster: Cluster
+    api_version: str
+    kind: str
+    name: str
+    namespace: str | None
+    """None if its kind has none."""
+
+
+class _ClusterWideArgs(DataArgs, ObjectArgs):
+    wait: bool | None = None
+    """Whether to wait until it is Ready. By default it does if its kind reports that."""
+
+
+class _NamespacedArgs(_ClusterWideArgs, PlacedArgs):
+    pass
+
+
+def crd_unit(definition: Definition) -> type[Unit]:
+    details = definition.parsed()
+    records = details["records"]
+    root = records[details["args"]]
+    base = _NamespacedArgs if details["is_namespaced"] else _ClusterWideArgs
+    results = Models(definition.type, records, is_result=True)
+    entity = results.model(
+        "Resource", CustomObject, {"fields": root["fields"]}, type=definition.type
+    )
+    parts = {
+        "Args": Models(definition.type, records, is_late=True).model("Args", base, root),
+        "Outputs": outputs_of(resource=entity),
+    }
+    program = "stackwire_units.generated.crds:program"
+    return declared(CrdUnit, definition, details, parts, program=program)

@@ -1,0 +1,100 @@
+"""The units of a provider: its settings, its resources and its data sources."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, ClassVar
+
+from pydantic import Field
+
+import stackwire
+from stackwire import Entity, Invalid, Provider, ProviderSettings, Remark, Unit
+from stackwire.catalogue.references import Definition
+from stackwire.generated.bases import DataArgs, GeneratedUnit, declared, outputs_of, subclass
+from stackwire.generated.models import Models
+from stackwire.generated.values import fields_sent
+
+_LOOKS_SECRET = re.compile(r"(password|secret|token|(secret|private|api)_?key)$", re.IGNORECASE)
+
+
+class SettingsUnit(GeneratedUnit, type="stackwire.generated.settings"):
+    provider: ClassVar[Provider]
+
+    @classmethod
+    def review(cls, args: Any, inputs: Any, foresee: Any) -> Iterator[Remark]:
+        # Providers often fail to mark their own credentials as sensitive.
+        for key in filter(_LOOKS_SECRET.search, fields_sent(args)):
+            if isinstance(getattr(args, key, None), str):
+                cause = "this looks like a secret, and is in the clear, here and in the state"
+                remedy = "Write {secret: NAME}, {env: NAME} or {file: PATH}."
+                yield Remark(Invalid(cause, remedy, (key,)), is_warning=True)
+
+
+class ResourceUnit(GeneratedUnit, type="stackwire.generated.resource"):
+    provider: ClassVar[Provider]
+
+
+class _Ordered(stackwire.Inputs):
+    after: list[Entity] = []
+    """Anything that must be deployed first."""
+
+
+def settings_unit(definition: Definition) -> type[Unit]:
+    details = definition.parsed()
+    prefix = definition.type.partition(".")[0]
+    records = details["records"]
+    models = Models(definition.type, records, takes_secrets="anywhere")
+    parts: dict[str, Any] = {
+        "Args": models.model("Args", stackwire.Args, records[details["args"]]),
+        "Outputs": outputs_of(provider=_settings_entity(prefix)),
+        "provider": Provider(**details["provider"]),
+    }
+    return declared(
+        SettingsUnit,
+        definition,
+        details,
+        parts,
+        program="stackwire_units.generated.settings:program",
+        lookup=True,
+    )
+
+
+def resource_unit(definition: Definition) -> type[Unit]:
+    details = definition.parsed()
+    records = details["records"]
+    provider = Provider(**details["provider"])
+    is_lookup = definition.kind == "data"
+    given = records[details["args"]]
+    base = stackwire.Args if is_lookup or "holds_data" in given["fields"] else DataArgs
+    results = Models(definition.type, records, is_result=True)
+    entity = results.model("Resource", Entity, records[details["result"]], type=definition.type)
+    parts: dict[str, Any] = {
+        "Args": Models(definition.type, records, is_late=not is_lookup).model("Args", base, given),
+        "Inputs": _inputs(definition.type.partition(".")[0]),
+        "Outputs": outputs_of(resource=entity),
+        "provider": provider,
+    }
+    return declared(
+        ResourceUnit,
+        definition,
+        details,
+        parts,
+        program=f"stackwire_units.generated.resources:{'look_up' if is_lookup else 'make'}",
+        lookup=is_lookup,
+        providers=[provider],
+    )
+
+
+@cache
+def _settings_entity(prefix: str) -> type[ProviderSettings]:
+    return subclass(ProviderSettings, "Settings", {}, type=f"{prefix}.provider")
+
+
+@cache
+def _inputs(prefix: str) -> type[stackwire.Inputs]:
+    doc = "Its settings. Without them, the provider goes by the environment."
+    namespace = {
+        "__annotations__": {"provider": _settings_entity(prefix) | None},
+        "provider": Field(None, description=doc),
+    }
+    return subclass(_Ordered, "Inputs", namespace)

@@ -1,0 +1,104 @@
+"""The program of a chart's unit."""
+
+from typing import Any
+
+from stackwire import Context, Secret, when_known
+from stackwire.generated.charts import ChartUnit, leaves_by_path, role_of
+from stackwire.generated.values import sent
+from stackwire.k8s import ExposableWorkload, Namespaced, Service
+from stackwire.values.tree import map_leaves
+from stackwire_units.k8s.found import service_in, workload_in
+from stackwire_units.k8s.waits.addresses import addresses_of
+from stackwire_units.kit import (
+    HelmRelease,
+    InstalledRelease,
+    Manifest,
+    Placement,
+    install_release,
+    offer_access,
+)
+
+_WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
+
+
+def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
+    details = unit.details
+    place = Placement.chosen(ctx)
+    release = _release(details, ctx)
+    installed = install_release(ctx, place, release)
+    own = [
+        each for each in installed.objects if each["metadata"].get("namespace") == place.namespace
+    ]
+    own.sort(key=lambda each: (len(each["metadata"]["name"]), each["metadata"]["name"]))
+    services = [_service(place, each, installed) for each in own if _is(each, "v1", "Service")]
+    workloads = [workload_in(place, each) for each in own if _is(each, "apps/v1", *_WORKLOADS)]
+    service = min(services, key=lambda each: each.cluster_ip is None, default=None)
+    workload = max(workloads, key=lambda each: _is_behind(each, service), default=None)
+    if workload:
+        offer_access(ctx, workload, {})
+    ctx.status("chart", f"{details['name']} {details['version']}")
+    ctx.status("services", [each.name for each in services])
+    by_role = {role_of(each.name, release.name, details["name"]): each for each in services}
+    outputs = {
+        "release": Namespaced(**place.located(release.name)),
+        "service": service,
+        "workload": workload,
+        "services": {each.name: each for each in services},
+        "workloads": {each.name: each for each in workloads},
+        **{f"{role}_service": by_role.get(role) for role in details["services"]},
+    }
+    return unit.Outputs.model_validate(outputs)
+
+
+def _release(details: dict[str, Any], ctx: Context[Any]) -> HelmRelease:
+    args = ctx.args
+    values = sent(args.values) or {}
+    secrets = {
+        ".".join(map(str, path)): leaf
+        for path, leaf in leaves_by_path(values)
+        if isinstance(leaf, Secret)
+    }
+    is_local = "path" in details
+    return HelmRelease(
+        name=args.name or ctx.id,
+        chart=ctx.folder / args.path.expanduser() if is_local else details["chart"],
+        repository=details.get("repository"),
+        version=None if is_local else details["version"],
+        values=map_leaves(values, lambda leaf: "" if isinstance(leaf, Secret) else leaf),
+        secret_values=secrets | args.secret_values,
+        wait=args.wait,
+        patience=args.patience,
+    )
+
+
+def _is(manifest: Manifest, api_version: str, *kinds: str) -> bool:
+    return manifest["apiVersion"] == api_version and manifest["kind"] in kinds
+
+
+def _is_behind(workload: ExposableWorkload, service: Service | None) -> bool:
+    return bool(
+        service and service.selector and service.selector.items() <= workload.labels.items()
+    )
+
+
+def _service(place: Placement, manifest: Manifest, installed: InstalledRelease) -> Service:
+    """Return a service as the chart declares it, with what the cluster gives it as late values."""
+    declared = service_in(place, manifest)
+    spec = manifest["spec"]
+    live = installed.live(manifest)
+    given = when_known(lambda now: service_in(place, now), live)
+    late: dict[str, Any] = {}
+    if spec.get("clusterIP") != "None" and spec.get("type") != "ExternalName":
+        late["cluster_ip"] = when_known(lambda now: now.cluster_ip, given)
+    if declared.type == "LoadBalancer":
+        late["load_balancer_addresses"] = when_known(addresses_of, live)
+    if declared.type != "ClusterIP":
+        late["ports"] = {
+            name: port.model_copy(update={"node_port": when_known(_node_port, given, name)})
+            for name, port in declared.ports.items()
+        }
+    return declared.model_copy(update=late)
+
+
+def _node_port(service: Service, name: str) -> Any:
+    return service.ports[name].node_port if name in service.ports else None

@@ -1,0 +1,185 @@
+"""Looks after Kubernetes resources that name no provider, as the typed SDK's usually do.
+
+They go to the wired cluster, and are claimed and marked as those that `Objects` makes are.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import pulumi
+import yaml
+
+from stackwire import Context, StackwireError
+from stackwire.contract.errors import beyond_the_sandbox
+from stackwire.contract.late import when_known
+from stackwire.contract.model import TYPE_KEY
+from stackwire.contract.resource_claim import resource_claim
+from stackwire.k8s import Cluster
+from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
+from stackwire.values.copies import is_copy
+from stackwire.values.tree import Tree, from_tree
+from stackwire_units.kit.k8s.access.api import api_for
+from stackwire_units.kit.k8s.access.discovery import is_custom
+from stackwire_units.kit.k8s.claim import ObjectClaim
+from stackwire_units.kit.k8s.identity import HOLDS_DATA, annotations_of, claim_fields, owner_mark
+from stackwire_units.kit.k8s.manifests import Manifest
+from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
+
+_Args = pulumi.ResourceTransformationArgs
+_MAY_BRING_KINDS = ("CustomResourceDefinition", "Release", "Chart", "ConfigFile", "ConfigGroup")
+
+
+class KubernetesSteward:
+    """For one run of a program, whose inputs are given as a tree."""
+
+    def __init__(self, inputs: Tree) -> None:
+        self._clusters = {each["id"]: each for each in _clusters_in(inputs)}
+        self._provider: pulumi.ProviderResource | None = None
+        self._may_bring_kinds = False
+        self._has_warned = False
+
+    def default_settings(self) -> dict[str, str]:
+        if len(self._clusters) != 1:
+            return {}
+        [cluster] = self._clusters.values()
+        return {"kubeconfig": cluster["kubeconfig"].name, "clusterIdentifier": cluster["id"]}
+
+    def admit(self, ctx: Context[Any], resource: _Args) -> Any:
+        if isinstance(resource.resource, pulumi.ProviderResource) or self._has_own(resource):
+            return None
+        if len(self._clusters) > 1:
+            cause = f"several clusters are wired to it, and its {resource.type_} names no provider"
+            remedy = "Give the resource a provider, or make it through `Objects`."
+            raise StackwireError(cause, remedy)
+        if not self._clusters:
+            # Once is enough, and outside a graph that provider is what people expect.
+            if ctx.owner and not self._has_warned:
+                ctx.warn(f"no cluster is wired to it, so it goes to {_ambient()}")
+                self._has_warned = True
+            return None
+        cluster = from_tree(Cluster, *self._clusters.values())
+        self._provider = self._provider or cluster_provider(ctx, cluster, f"{ctx.id}-wired")
+        options = resource.opts.merge(pulumi.ResourceOptions(provider=self._provider))
+        props = self._claimed(ctx, cluster, resource, options)
+        self._may_bring_kinds |= resource.type_.endswith(_MAY_BRING_KINDS)
+        return pulumi.ResourceTransformationResult(props, options)
+
+    def confine(self, resource: _Args, credentials: Mapping[str, str]) -> None:
+        def checked(kubeconfig: object) -> object:
+            allowed = (None, os.environ["KUBECONFIG"], *credentials, *credentials.values())
+            if kubeconfig not in allowed:
+                raise beyond_the_sandbox("its Kubernetes provider has a kubeconfig of its own")
+            return kubeconfig
+
+        if isinstance(resource.resource, pulumi.ProviderResource):
+            settings = _fields_of(resource.props)
+            settings["kubeconfig"] = when_known(checked, settings.get("kubeconfig"))
+
+    def _has_own(self, resource: _Args) -> bool:
+        """Whether a resource has a provider, other than the one that its parent got here."""
+        options = resource.opts
+        inherited = options.parent and options.parent.get_provider(resource.type_)
+        named = options.provider or inherited or self._provider
+        return bool(options.providers) or named is not self._provider
+
+    def _claimed(
+        self, ctx: Context[Any], cluster: Cluster, resource: _Args, options: pulumi.ResourceOptions
+    ) -> Any:
+        """Claim a resource's object, and return its properties with its place and its marks."""
+        _, group_version, kind = resource.type_.split(":")
+        api_version = group_version.removeprefix("core/")
+        is_only_used = options.id or options.urn or options.retain_on_delete
+        if is_only_used or not isinstance(resource.resource, pulumi.CustomResource):
+            return resource.props
+        props = copy(resource.props or {})
+        fields = _fields_of(props)
+        is_one_object = not (kind.endswith(("Patch", "List")) or api_version.startswith("helm.sh/"))
+        manifest = None
+        if is_one_object and not isinstance(fields.get("metadata"), pulumi.Output):
+            metadata = dict(_fields_of(fields.get("metadata")))
+            fields["metadata"] = metadata
+            manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+            self._place(ctx, cluster, manifest)
+        if not (manifest and self._can_be_found(manifest)):
+            holds_data = kind in (*HOLDS_DATA, "Release")
+            ctx.claim(resource_claim(ctx.id, resource.type_, resource.name, holds_data=holds_data))
+            return props
+        claim = ObjectClaim(
+            **claim_fields(cluster.id, manifest, holds_data=is_custom(api_version)),
+            resource=f"{resource.type_}::{resource.name}",
+            kubeconfig=cluster.kubeconfig,
+        )
+        ctx.claim(claim)
+        if ctx.owner:
+            _annotate(manifest, OWN_FIELDS | owner_mark(ctx.owner))
+            if kind == "Secret" and cluster.kubeconfig.is_issued and _has_a_copy(claim):
+                hidden = options.additional_secret_outputs or ()
+                options.additional_secret_outputs = [*hidden, "metadata"]
+        return props
+
+    def _place(self, ctx: Context[Any], cluster: Cluster, manifest: Manifest) -> None:
+        """Put an object in the cluster's namespace, unless it names one or its kind has none."""
+        metadata = manifest["metadata"]
+        is_namespaced = manifest["kind"] not in CLUSTER_WIDE_KINDS
+        if ctx.owner and cluster.kubeconfig.is_issued and not self._is_kind_in_doubt(manifest):
+            api = api_for(cluster.kubeconfig)
+            is_namespaced = api.resource(manifest["apiVersion"], manifest["kind"])["namespaced"]
+        if not is_namespaced:
+            metadata.pop("namespace", None)
+        elif metadata.get("namespace") is None:
+            metadata["namespace"] = cluster.namespace
+        if not (cluster.quirks.runs_pods or ctx.is_offline):
+            _annotate(manifest, {"pulumi.com/skipAwait": "true"})
+
+    def _can_be_found(self, manifest: Manifest) -> bool:
+        """Whether the object's place is certain before anything is made."""
+        metadata = manifest["metadata"]
+        names = metadata.get("name"), metadata.get("namespace", "")
+        return all(isinstance(each, str) for each in names) and not self._is_kind_in_doubt(manifest)
+
+    def _is_kind_in_doubt(self, manifest: Manifest) -> bool:
+        return self._may_bring_kinds and is_custom(manifest["apiVersion"])
+
+
+def _clusters_in(tree: Tree) -> Iterator[Tree]:
+    if isinstance(tree, dict) and tree.get(TYPE_KEY) == Cluster.entity_type:
+        yield tree
+    elif isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from _clusters_in(item)
+
+
+def _fields_of(props: Any) -> dict[str, Any]:
+    """Return the very fields of a map, or of one of the SDK's argument classes."""
+    if props is None:
+        return {}
+    return props if isinstance(props, dict) else vars(props)
+
+
+def _annotate(manifest: Manifest, annotations: dict[str, str]) -> None:
+    metadata = manifest["metadata"]
+    own = metadata.get("annotations") or {}
+    metadata["annotations"] = when_known(lambda known: {**(known or {}), **annotations}, own)
+
+
+def _has_a_copy(claim: ObjectClaim) -> bool:
+    """Whether a tool has left a Secret's values in its metadata, which the provider stores."""
+    live = claim.look()
+    return bool(live and any(is_copy(*each) for each in annotations_of(live).items()))
+
+
+def _ambient() -> str:
+    """Return the cluster that the provider finds by itself."""
+    files = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
+    for file in files or [Path.home() / ".kube" / "config"]:
+        with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
+            config = yaml.safe_load(file.read_bytes())
+            name = config["current-context"]
+            context = {each["name"]: each["context"] for each in config["contexts"]}[name]
+            clusters = {each["name"]: each["cluster"] for each in config["clusters"]}
+            return f"{clusters[context['cluster']]['server']}, the context '{name}' of {file}"
+    return "whichever cluster kubectl would use"
