@@ -5,7 +5,7 @@ ON_CLUSTERS := $(BIN)/pytest -q -n 3 --maxschedchunk=1 --durations=10
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-all faults bench bench-designer docs surface screenshot lock
+.PHONY: demo check test test-all faults bench bench-designer bench-generated docs surface screenshot lock
 
 demo: $(BIN)/stackwire  ## Deploy examples/hello to the sandbox
 	$(BIN)/stackwire run-graph examples/hello --sandbox --yes
@@ -33,6 +33,9 @@ bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 
 bench-designer: $(BIN)/stackwire  ## How quickly the designer paints
 	$(BIN)/python -m benchmarks.designer
+
+bench-generated: $(BIN)/stackwire  ## What all of AWS's units cost `check` and the palette
+	$(BIN)/python -m benchmarks.generated
 
 docs: $(BIN)/stackwire  ## Write the pages that come from declarations
 	$(BIN)/python -m scripts.reference

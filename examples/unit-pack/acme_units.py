@@ -27,12 +27,14 @@ class BannerUnit(Unit, type="acme.banner", category="Acme"):
 
 
 def program(ctx: Context[BannerUnit]) -> BannerUnit.Outputs:
+    # Here, and not at the top: `check` and the designer load this module too.
+    from pulumi_kubernetes.core import v1
+
     cluster = ctx.inputs.cluster
     title = ctx.args.title
     place = kit.Placement(cluster, cluster.namespace)
     data = {"index.html": title}
-    page = kit.manifest("v1", "ConfigMap", place.namespace, ctx.id, data=data)
-    kit.Objects(ctx, cluster).apply(page)
+    v1.ConfigMap("page", metadata={"name": ctx.id}, data=data)
     banner = Banner(
         **place.located(ctx.id), keys=list(data), checksum=kit.checksum(data), title=title
     )

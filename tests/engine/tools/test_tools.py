@@ -1,5 +1,6 @@
 import hashlib
 import io
+import json
 import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,12 +10,14 @@ from zipfile import ZipFile, ZipInfo
 
 import pytest
 
-from stackwire import StackwireError
+from stackwire import Provider, StackwireError
 from stackwire_engine import Notice
 from stackwire_engine.sandbox.layout import free_port
 from stackwire_engine.tools.catalogue import IPTABLES, TOOLS
+from stackwire_engine.tools.pins import Pins
 from stackwire_engine.tools.release import Release
 from stackwire_engine.tools.source import event_for
+from stackwire_engine.tools.terraform import ProviderRegistry, platform_name
 from stackwire_engine.tools.tool import Tool
 
 SCRIPT = b"#!/bin/sh\necho 1.5.0\n"
@@ -25,7 +28,8 @@ class Faltering(SimpleHTTPRequestHandler):
 
     def do_GET(self):
         *fault, name = self.path.strip("/").split("/")
-        if not fault or name == "sums" or self.path in self.server.faltered:
+        is_sound = fault[:1] not in (["stall"], ["cut"], ["busy"])
+        if is_sound or name == "sums" or self.path in self.server.faltered:
             self.path = f"/{name}"
             super().do_GET()
             return
@@ -147,3 +151,25 @@ def test_a_program_on_path_is_used_only_if_its_version_fits(
     (tmp_path / "tool").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     assert tool(site).ensure(print).origin == origin
+
+
+def test_a_provider_comes_from_its_registry_and_is_pinned_for_every_platform(site, tmp_path):
+    name = f"terraform-provider-acme_1.0.0_{platform_name()}.zip"
+    with ZipFile(tmp_path / name, "w") as archive:
+        archive.writestr("terraform-provider-acme_v1.0.0", SCRIPT)
+    digest = hashlib.sha256((tmp_path / name).read_bytes()).hexdigest()
+    other = f"{'1' * 64}  terraform-provider-acme_1.0.0_plan9_mips.zip"
+    (tmp_path / "sums").write_text(f"{digest}  {name}\n{other}\n")
+    (tmp_path / "terraform.json").write_text(json.dumps({"providers.v1": "/v1/"}))
+    package = {"filename": name, "download_url": f"/{name}", "shasums_url": "/sums"}
+    (tmp_path / platform_name().partition("_")[2]).write_text(json.dumps(package))
+    source = ProviderRegistry(site, "acme", "acme", "1.0.0")
+    wanted = Tool("terraform-provider-acme", (), None, (source,))
+    program = wanted.ensure(print)
+    assert wanted.version_of(program) == "1.5.0"
+    sums = wanted.checksums(program)
+    assert sums == {platform_name(): digest, "plan9_mips": "1" * 64}
+    provider = Provider.terraform("acme/acme@1.0.0")
+    Pins(tmp_path).hold(provider, sums, program.path)
+    with pytest.raises(StackwireError, match="does not match the checksum for plan9_mips"):
+        Pins(tmp_path).hold(provider, {"plan9_mips": "2" * 64}, program.path)

@@ -38,7 +38,7 @@ def test_a_pod_gets_a_role_and_a_database_whose_drift_is_repaired(app, monkeypat
     with postgres_server("admin", "first-password") as port:
         plan = graph(port, ["pg_monitor", "pg_checkpoint"]).preview()
         assert plan.fields("role")["connection_limit"] == (None, "5")
-        assert plan.fields("role")["password"] == (None, "(known after apply)")
+        assert plan.fields("role")["password"] == (None, "[secret]")
         app.run()
         seen = app("terminal", "api", "--", "sh", "-c", "echo $URL $DATABASE").out.split()
         password = seen[0].removeprefix("postgres://shop:").removesuffix("@db")
