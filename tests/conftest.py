@@ -31,6 +31,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    os.environ["STACKWIRE_REGISTRIES"] = "127.0.0.1"  # No sandbox asks a real registry.
     if not hasattr(config, "workerinput"):
         os.environ[CLUSTERS] = tempfile.mkdtemp(prefix="sw-test-")
 
@@ -82,7 +83,9 @@ def isolated(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def cluster():
     """The sandbox, with a node wherever it can have one."""
-    return TestCluster.started(Path(os.environ[CLUSTERS], "main"), crds=["gateway-api", "traefik"])
+    return TestCluster.started(
+        Path(os.environ[CLUSTERS], "main"), "--no-policies", crds=["gateway-api", "traefik"]
+    )
 
 
 @pytest.fixture(scope="session")

@@ -8,9 +8,10 @@ from pathlib import Path
 from threading import RLock
 
 from stackwire import Graph, Invalid, Outputs, StackwireError
+from stackwire.contract.backups import Backup
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_engine.inspect.outputs import deployed_outputs
-from stackwire_engine.inspect.status import statuses
+from stackwire_engine.inspect.status import statuses, with_live_fields
 from stackwire_engine.inspect.terminals import (
     find_terminal,
     launched,
@@ -39,6 +40,7 @@ from stackwire_engine.reporting.results import InstanceStatus, Launch
 from stackwire_engine.run.applier import Applier
 from stackwire_engine.run.destroyer import Destroyer
 from stackwire_engine.run.notekeeper import Notekeeper
+from stackwire_engine.run.restorer import backups_of, restore
 from stackwire_engine.run.state_edits import forget, unlock
 from stackwire_engine.session.backends import open_backend
 from stackwire_engine.session.resolver import Resolver
@@ -104,7 +106,9 @@ class Engine:
             notekeeper.after_run(steps)
             return steps
 
-        return self._change("run-graph", command, start_sandbox=True)
+        return self._change(
+            "rotate" if options.rotate else "run-graph", command, start_sandbox=True
+        )
 
     def destroy(
         self,
@@ -134,6 +138,17 @@ class Engine:
 
         return self._change("destroy", command)
 
+    def backups(self, instance: str) -> list[Backup]:
+        """Return the backups that an instance has taken, or that are of it, newest first."""
+        with self._session("look") as session:
+            return backups_of(session, instance)
+
+    def restore(
+        self, instance: str, backup: str | None = None, *, confirm: Confirm | None = None
+    ) -> Outcome:
+        """Replace a database's data by that of a backup, by default the newest."""
+        return self._change("restore", lambda session: restore(session, instance, backup, confirm))
+
     def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
         """Drop these from the state, and leave their objects where they are."""
 
@@ -159,7 +174,7 @@ class Engine:
 
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
-            return statuses(session)
+            return with_live_fields(session, statuses(session))
 
     def outputs(self, *, show_secrets: bool = False) -> dict[str, Outputs]:
         """Return the outputs of every deployed instance.

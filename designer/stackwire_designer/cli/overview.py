@@ -22,6 +22,8 @@ _SECTIONS = {
         "run-graph": ("deploying", "Bring the world to the graph."),
         "destroy": ("deploying", "Tear down, in reverse order."),
         "drift": ("deploying", "Show what changed behind Stackwire's back."),
+        "rotate": ("data", "Make an instance's generated secrets anew."),
+        "restore": ("data", "List a database's backups, and restore one."),
     },
     "Look": {
         "status": ("inspecting", "Show what is deployed."),

@@ -20,11 +20,16 @@ def sandbox() -> None:
 @click.option(
     "--no-node", is_flag=True, help="Start only the control plane, as for a user who is not root."
 )
+@click.option(
+    "--no-policies", is_flag=True, help="Store network policies, and do not enforce them."
+)
 @json_flag
-def up(no_node: bool, as_json: bool) -> None:
+def up(no_node: bool, no_policies: bool, as_json: bool) -> None:
     """Start it, unless it is up."""
     with shown_progress() as listener:
-        layout = control.up(lambda step: listener(event_for(step)), node=not no_node).layout
+        layout = control.up(
+            lambda step: listener(event_for(step)), node=not no_node, policies=not no_policies
+        ).layout
     if as_json:
         print_json(
             {

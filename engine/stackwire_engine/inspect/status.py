@@ -1,20 +1,57 @@
-"""What the state says is deployed. Reading it needs no cluster, and no key."""
+"""What the state says is deployed. That needs no cluster and no key, but for live fields."""
 
+import subprocess
+from contextlib import suppress
 from dataclasses import replace
 
 from stackwire import Args, Instance, StackwireError
+from stackwire.contract.terminal import LiveField
 from stackwire.graph.model import settled_args
 from stackwire.values.tree import Tree
+from stackwire_engine.inspect.terminals import launched
 from stackwire_engine.reporting.results import InstanceStatus
 from stackwire_engine.session.roster import Roster
+from stackwire_engine.session.session import Session
 from stackwire_engine.session.spec import edits
 from stackwire_engine.state import codec
+
+_SECONDS_FOR_A_FIELD = 5
 
 
 def statuses(roster: Roster) -> dict[str, InstanceStatus]:
     """Return the status of every instance in the file or in the state, by name."""
     found = (_status(roster, each) for each in (*roster.instances, *roster.departed()))
     return {status.instance: status for status in found}
+
+
+def with_live_fields(
+    session: Session, found: dict[str, InstanceStatus]
+) -> dict[str, InstanceStatus]:
+    """Add the fields that only the world can tell, such as when a backup last succeeded."""
+
+    def completed(status: InstanceStatus) -> InstanceStatus:
+        completion = session.completion(status.id)
+        stored = completion.live if completion else {}
+        live = {name: _asked(session, command) for name, command in stored.items()}
+        return replace(status, status={**status.status, **live})
+
+    return {name: completed(status) for name, status in found.items()}
+
+
+def _asked(session: Session, stored: Tree) -> str:
+    with suppress(StackwireError, subprocess.SubprocessError):
+        field = LiveField.model_validate(codec.decode(stored, lambda: session.key))
+        with launched(session, field, list(field.command)) as launch:
+            printed = subprocess.check_output(
+                launch.argv,
+                env=launch.env,
+                stdin=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                text=True,
+                timeout=_SECONDS_FOR_A_FIELD,
+            )
+        return printed.strip() or field.otherwise
+    return "unknown: it could not be looked up"
 
 
 def recorded_args(roster: Roster, instance: Instance) -> Args | None:

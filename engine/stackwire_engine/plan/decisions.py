@@ -46,6 +46,7 @@ class Decider:
         self._session = session
         self._resolver = resolver
         self._recreated = session.ids(options.recreate)
+        self._rotated = session.ids(options.rotate)
         self._accept_rebuilt = options.accept_rebuilt
         self.settlements = Settlements(session, options.adopt, options.assume_absent)
         self._claims = session.store.claims()
@@ -90,8 +91,17 @@ class Decider:
             accept_rebuilt=self._accept_rebuilt,
             reapply=decision.distrusts_state,
             recreate=instance_id in self._recreated,
+            rotate=instance_id in self._rotated,
             is_confined=instance_id in self._session.confined,
         )
+
+    def kept_secrets(self, instance_id: str, findings: Findings) -> tuple[str, ...]:
+        """Return a warning if the instance is recreated, and its generated secrets are not."""
+        if instance_id not in self._recreated - self._rotated or not findings.rotatable:
+            return ()
+        command = f"stackwire rotate GRAPH {self._session.name(instance_id)}"
+        names = ", ".join(findings.rotatable)
+        return (f"its generated secrets are kept ({names}): `{command}` makes them anew",)
 
     def needs_guarding(self, instance_id: str) -> bool:
         """Whether a replacement, which only Pulumi's preview shows, would need consent."""

@@ -173,4 +173,6 @@ class Forecast:
     def _concluded(self, instance_id: str, decision: Decision, findings: Findings) -> Step:
         self.findings[instance_id] = findings
         self.outputs[instance_id] = findings.outputs
-        return concluded(self._session, instance_id, decision, "planned", findings)
+        step = concluded(self._session, instance_id, decision, "planned", findings)
+        kept = self.decider.kept_secrets(instance_id, findings)
+        return replace(step, warnings=step.warnings + kept)

@@ -13,7 +13,7 @@ from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Plan
 from stackwire_engine.plan.teardown import foresee_deletions
-from stackwire_engine.reporting.events import Step
+from stackwire_engine.reporting.events import Refused, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
@@ -37,7 +37,7 @@ class _Planner:
         self._options = options
         self._recreated = frozenset(session.ids(options.recreate))
         self._consents = frozenset(session.ids(options.allow_data_loss))
-        only = [*options.only, *options.recreate] if options.only else []
+        only = [*options.only, *options.recreate, *options.rotate] if options.only else []
         self._dag = frozen(selection.to_run(session, only, options.dependents))
         forcing = self._forcing()
         self._forecast = Forecast(session, resolver, options, self._dag, forcing, diffs=diffs)
@@ -51,6 +51,7 @@ class _Planner:
         self._steps = session.phase(
             "plan", self._dag, forecast.foresee, forecast.decider.usual_action
         )
+        self._refuse_idle_rotations()
         self._hold_back_refused_changes()
         pruned = self._list_departed()
         deletions = {**forecast.deletions, **foresee_deletions(session, self._resolver, pruned)}
@@ -90,7 +91,18 @@ class _Planner:
             # What stood inside it may have gone with it.
             after = with_descendants(session.dag, [instance_id])
             reasons |= dict.fromkeys(after, f"{session.name(instance_id)} is recreated")
+        reasons |= dict.fromkeys(session.ids(self._options.rotate), "its secrets are made anew")
         return reasons | dict.fromkeys(self._recreated, "recreated on request")
+
+    def _refuse_idle_rotations(self) -> None:
+        for name in self._options.rotate:
+            found = [self._forecast.findings.get(each) for each in self._session.ids([name])]
+            if all(each and not each.rotatable for each in found):
+                raise Refused(
+                    f"'{name}' has no generated secret to make anew",
+                    "Run the graph first, if it is not deployed. "
+                    "To change a secret that it is given, change that and run the graph.",
+                )
 
     def _hold_back_refused_changes(self) -> None:
         """Block each change whose deployed reader failed, and so goes on using the old values."""

@@ -29,3 +29,5 @@ class Options:
     """These may replace objects that hold data."""
     accept_rebuilt: bool = False
     """Go on although a cluster, or a provider's place, is no longer the one deployed to."""
+    rotate: Collection[str] = ()
+    """Make these instances' generated secrets anew."""

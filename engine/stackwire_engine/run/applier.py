@@ -71,7 +71,9 @@ class Applier:
         """Run these again, now that it is known which of their old objects nobody wants."""
         session = self._session
         self._guard = Guard(session, self._wants_after(steps))
-        self._decider = Decider(session, self._resolver, replace(self._plan.options, recreate=()))
+        self._decider = Decider(
+            session, self._resolver, replace(self._plan.options, recreate=(), rotate=())
+        )
         self._awaited = set()
         again = session.phase(
             "apply", restricted(self._plan.dag, postponing), self._bring_up, self._intended
@@ -201,4 +203,5 @@ class Applier:
         self._awaited.discard(instance_id)
         self._users.update(dict.fromkeys(findings.looked_up, instance_id))
         step = concluded(self._session, instance_id, decision, "done", findings)
-        return replace(step, warnings=step.warnings + self._plan.gaps.get(instance_id, ()))
+        kept = self._decider.kept_secrets(instance_id, findings)
+        return replace(step, warnings=step.warnings + kept + self._plan.gaps.get(instance_id, ()))

@@ -1,8 +1,12 @@
-"""The few API calls with which the sandbox sets itself up."""
+"""The few API calls with which the sandbox sets itself up, and serves the cluster."""
 
 import json
 import ssl
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
 from http.client import HTTPException, HTTPSConnection
+from threading import Thread
 from typing import Any
 
 from stackwire_engine.sandbox.layout import Layout
@@ -20,6 +24,25 @@ class AdminApi:
             return self.call("GET", path)
         except (OSError, HTTPException):
             return None
+
+    def follow(self, collection: str, handle: Callable[[Any], None]) -> None:
+        """From now on, have each object handled as it is, and again whenever it changes."""
+
+        def watch() -> None:
+            with closing(HTTPSConnection("127.0.0.1", self._port, context=self._tls)) as connection:
+                connection.request("GET", f"{collection}?watch=true")
+                for change in map(json.loads, connection.getresponse()):
+                    if change.get("type") in ("ADDED", "MODIFIED"):
+                        handle(change["object"])
+
+        def watch_forever() -> None:
+            while True:
+                # A new watch begins with every object, and so tries again what has failed.
+                with suppress(OSError, HTTPException, ValueError):
+                    watch()
+                time.sleep(0.2)
+
+        Thread(target=watch_forever, daemon=True).start()
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         connection = HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=10)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
@@ -20,9 +21,10 @@ from stackwire import Invalid, StackwireError
 from stackwire.document.files import write_atomically
 from stackwire_engine.sandbox import cgroups, images, isolation
 from stackwire_engine.sandbox.layout import Layout, listen
+from stackwire_engine.secrets.age import KEY_VARIABLE
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.system.file_lock import exclusively
-from stackwire_engine.system.locations import sandbox_folder
+from stackwire_engine.system.locations import sandbox_folder, tools_folder
 from stackwire_engine.system.processes import ProcessId, kill_session
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL, NODE_TOOLS
 from stackwire_engine.tools.source import Progress, Unavailable, run_step
@@ -141,7 +143,7 @@ class Sandbox:
             time.sleep(0.1)
 
 
-def up(progress: Progress, *, node: bool = True) -> Sandbox:
+def up(progress: Progress, *, node: bool = True, policies: bool = True) -> Sandbox:
     """Return the sandbox, started if need be, and ready."""
     with exclusively(_lock_file(), lambda: progress("Waiting for the sandbox")):
         if sandbox := Sandbox.find():
@@ -149,7 +151,7 @@ def up(progress: Progress, *, node: bool = True) -> Sandbox:
             return sandbox
         _clear()
         try:
-            sandbox = _start(node and isolation.can_isolate(), progress)
+            sandbox = _start(node and isolation.can_isolate(), policies, progress)
             sandbox._await_ready(progress)
         except BaseException:
             _clear()
@@ -179,7 +181,7 @@ def _recorded() -> tuple[Layout | None, ProcessId | None]:
     return layout, supervisor
 
 
-def _start(has_node: bool, progress: Progress) -> Sandbox:
+def _start(has_node: bool, policies: bool, progress: Progress) -> Sandbox:
     tools = CONTROL_PLANE_TOOLS + (NODE_TOOLS if has_node else ())
     programs = {tool.name: tool.ensure(progress) for tool in tools}
     progress("Starting the sandbox")
@@ -213,6 +215,7 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
             cgroups=cgroups.choose_groups(f"stackwire-{sandbox_id}", membership)
             if has_node
             else [],
+            enforces_policies=has_node and policies,
         )
         write_atomically(folder / "layout.json", layout.model_dump_json().encode())
         folder.chmod(0o700)
@@ -220,6 +223,8 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
         write_atomically(layout.state_key, StateKey().passphrase.encode(), mode=0o600)
         # Without a node there is nothing to relay: the API server takes the port itself.
         inherited = {name: listener.fileno() for name, listener in listeners.items() if has_node}
+        if has_node:
+            inherited["fetcher"] = closing.enter_context(_start_fetcher(folder)).fileno()
         log = closing.enter_context((folder / "supervisor.log").open("w"))
         command = [
             sys.executable,
@@ -242,6 +247,23 @@ def _start(has_node: bool, progress: Progress) -> Sandbox:
         folder / "supervisor.json", ProcessId.of(process.pid).model_dump_json().encode()
     )
     return Sandbox(layout, psutil.Process(process.pid))
+
+
+def _start_fetcher(folder: Path) -> socket.socket:
+    """Start it, with the user's own environment. It lives as long as the line that is returned."""
+    ours, theirs = socket.socketpair()
+    with theirs, (folder / "fetcher.log").open("w") as log:
+        subprocess.Popen(
+            [sys.executable, "-Pm", "stackwire_engine.sandbox.fetcher", folder / "layout.json"],
+            cwd="/",
+            env={name: value for name, value in os.environ.items() if name != KEY_VARIABLE}
+            | {"STACKWIRE_TOOLS": str(tools_folder())},
+            stdin=theirs.fileno(),
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+    return ours
 
 
 def _clear() -> None:

@@ -1,5 +1,6 @@
 """Starts the sandbox's programs, each with a log of its own."""
 
+import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -15,14 +16,16 @@ class Daemons:
         self._layout = layout
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
-    def start(self, name: str, *args: str | Path) -> None:
+    def start(self, name: str, *args: str | Path, env: dict[str, str] | None = None) -> None:
         """Start a program, in place of any that runs under this name."""
         if earlier := self._running.get(name):
             earlier.kill()
             earlier.wait()
         with (self._layout.folder / f"{name}.log").open("ab") as log:
             command = [self._layout.programs[name], *args]
-            self._running[name] = subprocess.Popen(command, stdout=log, stderr=log)
+            self._running[name] = subprocess.Popen(
+                command, env=os.environ | (env or {}), stdout=log, stderr=log
+            )
 
     def wait_for(self, what: str, condition: Callable[[], object]) -> None:
         deadline = time.monotonic() + _START_SECONDS

@@ -12,6 +12,7 @@ from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.sandbox import control
 from stackwire_engine.sandbox.images import CONTROL_PLANE_IMAGE
 from stackwire_engine.sandbox.layout import NODE_IP, Layout
+from stackwire_engine.sandbox.news import relayed
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.tools.source import event_for
 
@@ -41,7 +42,9 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocatio
 
     # Someone else's unit may use the provider's default cluster. That must be the sandbox too.
     variables = {"KUBECONFIG": str(layout.kubeconfig)}
-    return StateLocation(graph, layout.id, layout.state_key, variables, redirected)
+    return StateLocation(
+        graph, layout.id, layout.state_key, variables, redirected, partial(relayed, layout)
+    )
 
 
 def _refuse_servers(graph: Graph) -> None:

@@ -1,4 +1,4 @@
-"""Container images assembled on this machine, since the sandbox reaches no registry."""
+"""Container images assembled on this machine."""
 
 import hashlib
 import io
@@ -8,7 +8,7 @@ import platform
 import re
 import subprocess
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 BUSYBOX_IMAGE = "docker.io/library/busybox:stable"
@@ -24,23 +24,23 @@ def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
     applets = subprocess.run(
         [busybox, "--list"], capture_output=True, text=True, check=True
     ).stdout.split()
-    files = {f"bin/{program.name}": program for program in programs} | _libraries(
+    files = {f"bin/{program.name}": program for program in programs} | libraries_of(
         [busybox, *programs]
     )
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("etc", 0o755), ("root", 0o700), ("tmp", 0o1777)):
-            _add(layer, name, type=tarfile.DIRTYPE, mode=mode)
-        _add(
+            add_file(layer, name, type=tarfile.DIRTYPE, mode=mode)
+        add_file(
             layer,
             "etc/passwd",
             b"root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
             mode=0o644,
         )
         for name, file in {"bin/busybox": busybox, **files}.items():
-            _add(layer, name, file.read_bytes())
+            add_file(layer, name, file.read_bytes())
         for applet in sorted(set(applets) - {"busybox", *(program.name for program in programs)}):
-            _add(layer, f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
+            add_file(layer, f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox")
     return buffer.getvalue()
 
 
@@ -54,35 +54,45 @@ def write_image(
     """Write an OCI archive of one layer."""
     with tarfile.open(path, "w") as archive:
 
-        def store(kind: str, content: bytes) -> dict[str, object]:
+        def store(content: bytes) -> str:
             digest = hashlib.sha256(content).hexdigest()
-            _add(archive, f"blobs/sha256/{digest}", content)
-            return {
-                "mediaType": _media_type(kind),
-                "digest": f"sha256:{digest}",
-                "size": len(content),
-            }
+            add_file(archive, f"blobs/sha256/{digest}", content)
+            return f"sha256:{digest}"
 
-        stored_layer = store("layer.v1.tar", layer)
-        config = {
-            "os": "linux",
-            "architecture": "arm64" if platform.machine() == "aarch64" else "amd64",
-            "config": {"Env": ["PATH=/bin"], "Entrypoint": list(entry_point), "Cmd": list(command)},
-            "rootfs": {"type": "layers", "diff_ids": [stored_layer["digest"]]},
-        }
-        manifest = {
-            "schemaVersion": 2,
-            "mediaType": _media_type("manifest.v1+json"),
-            "config": store("config.v1+json", json.dumps(config).encode()),
-            "layers": [stored_layer],
-        }
-        entry = store("manifest.v1+json", json.dumps(manifest).encode())
+        settings = {"Env": ["PATH=/bin"], "Entrypoint": list(entry_point), "Cmd": list(command)}
+        manifest = json.dumps(manifest_of({store(layer): len(layer)}, settings, store)).encode()
+        entry = _descriptor("manifest.v1+json", store(manifest), len(manifest))
         entries = [entry | {"annotations": {"io.containerd.image.name": name}} for name in names]
-        _add(archive, "index.json", json.dumps({"schemaVersion": 2, "manifests": entries}).encode())
-        _add(archive, "oci-layout", json.dumps({"imageLayoutVersion": "1.0.0"}).encode())
+        add_file(
+            archive, "index.json", json.dumps({"schemaVersion": 2, "manifests": entries}).encode()
+        )
+        add_file(archive, "oci-layout", json.dumps({"imageLayoutVersion": "1.0.0"}).encode())
 
 
-def _libraries(programs: Sequence[Path]) -> dict[str, Path]:
+def manifest_of(
+    layers: Mapping[str, int], settings: Mapping[str, object], store: Callable[[bytes], str]
+) -> dict[str, object]:
+    """Return the manifest of an image with uncompressed layers of these digests and sizes.
+
+    `store` keeps its configuration, and returns the digest.
+    """
+    config = {
+        "os": "linux",
+        "architecture": "arm64" if platform.machine() == "aarch64" else "amd64",
+        "config": settings,
+        "rootfs": {"type": "layers", "diff_ids": list(layers)},
+    }
+    content = json.dumps(config).encode()
+    return {
+        "schemaVersion": 2,
+        "mediaType": _media_type("manifest.v1+json"),
+        "config": _descriptor("config.v1+json", store(content), len(content)),
+        "layers": [_descriptor("layer.v1.tar", *each) for each in layers.items()],
+    }
+
+
+def libraries_of(programs: Sequence[Path]) -> dict[str, Path]:
+    """Return the libraries that the programs need, by their paths in an image."""
     # ldd does not list the loader for a program that needs nothing else, so the shell's is taken
     # too.
     listing = subprocess.run(["ldd", *programs, "/bin/sh"], capture_output=True, text=True).stdout
@@ -92,11 +102,17 @@ def _libraries(programs: Sequence[Path]) -> dict[str, Path]:
     }
 
 
+def _descriptor(kind: str, digest: str, size: int) -> dict[str, object]:
+    return {"mediaType": _media_type(kind), "digest": digest, "size": size}
+
+
 def _media_type(kind: str) -> str:
     return f"application/vnd.oci.image.{kind}"
 
 
-def _add(archive: tarfile.TarFile, name: str, content: bytes = b"", **attributes: object) -> None:
+def add_file(
+    archive: tarfile.TarFile, name: str, content: bytes = b"", **attributes: object
+) -> None:
     member = tarfile.TarInfo(name)
     for attribute, value in {"size": len(content), "mode": 0o755, **attributes}.items():
         setattr(member, attribute, value)

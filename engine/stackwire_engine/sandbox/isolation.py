@@ -9,7 +9,13 @@ import sys
 from pathlib import Path
 
 from stackwire_engine.sandbox import cgroups
-from stackwire_engine.sandbox.layout import NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
+from stackwire_engine.sandbox.layout import (
+    BALANCER_RANGE,
+    NODE_IP,
+    NODE_NAME,
+    SERVICE_RANGE,
+    Layout,
+)
 
 _MOUNTS = 0x20000
 _CGROUP = 0x2000000
@@ -140,6 +146,7 @@ def _set_up_network(busybox: Path) -> None:
         ["addr", "add", f"{NODE_IP}/32", "dev", "node0"],
         ["link", "set", "node0", "up"],
         ["route", "add", SERVICE_RANGE, "dev", "node0", "src", NODE_IP],
+        ["route", "add", BALANCER_RANGE, "dev", "node0", "src", NODE_IP],
     ):
         subprocess.run([busybox, "ip", *step], check=True)
     for name in ("ipv4/ip_forward", "bridge/bridge-nf-call-iptables"):

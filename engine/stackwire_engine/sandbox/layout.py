@@ -10,6 +10,9 @@ NODE_IP = "10.200.0.1"
 SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_IP = "10.96.0.1"
 POD_RANGE = "10.244.0.0/24"
+BALANCER_RANGE = "10.200.1.0/24"
+FETCHER_PORT = 15000
+"""Where the node reaches the fetcher, on its own loopback."""
 TRAEFIK_PORTS = {"http": 80, "https": 443, "tcp": 9000}
 
 
@@ -22,6 +25,7 @@ class Layout(BaseModel):
     """
     programs: dict[str, Path]
     cgroups: list[Path] = []
+    enforces_policies: bool = False
 
     @property
     def kubeconfig(self) -> Path:
@@ -41,6 +45,16 @@ class Layout(BaseModel):
     @property
     def ready_marker(self) -> Path:
         return self.folder / "ready"
+
+    @property
+    def enforcer_marker(self) -> Path:
+        """Exists from when the first network policy is seen until it is in force."""
+        return self.folder / "enforcer.starting"
+
+    @property
+    def news(self) -> Path:
+        """What the sandbox has to tell its users, a line each."""
+        return self.folder / "news.log"
 
 
 def listen(preferred_port: int = 0) -> socket.socket:

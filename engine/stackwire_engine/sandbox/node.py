@@ -7,7 +7,7 @@ from pathlib import Path
 from stackwire_engine.sandbox import images, isolation
 from stackwire_engine.sandbox.admin_api import AdminApi
 from stackwire_engine.sandbox.daemons import Daemons
-from stackwire_engine.sandbox.layout import NODE_IP, NODE_NAME, POD_RANGE, Layout
+from stackwire_engine.sandbox.layout import FETCHER_PORT, NODE_IP, NODE_NAME, POD_RANGE, Layout
 
 RUNTIME_SOCKET = "/run/containerd/containerd.sock"
 
@@ -39,6 +39,9 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
         'plugins."io.containerd.grpc.v1.cri".restrict_oom_score_adj': True,
         'plugins."io.containerd.grpc.v1.cri".cni.bin_dir': str(layout.programs["bridge"].parent),
         'plugins."io.containerd.grpc.v1.cri".cni.conf_dir': str(folder / "cni"),
+        'plugins."io.containerd.grpc.v1.cri".registry.mirrors."*".endpoint': [
+            f"http://127.0.0.1:{FETCHER_PORT}"
+        ],
     }
     lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
     (folder / "containerd.toml").write_text("\n".join(["version = 2", *lines, ""]))
@@ -75,7 +78,8 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
         "clusterDNS": [NODE_IP],
         "clusterDomain": "cluster.local",
         "volumePluginDir": str(folder / "flex"),
-        "imageGCHighThresholdPercent": 100,  # A collected image could not be pulled again.
+        "imageGCHighThresholdPercent": 100,  # An image that was loaded cannot be pulled again.
+        "serializeImagePulls": False,
         "evictionHard": {"memory.available": "100Mi", "nodefs.available": "200Mi"},
     }
     (folder / "kubelet.json").write_text(json.dumps(kubelet))

@@ -11,9 +11,10 @@ from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from threading import Thread
 
-from stackwire_engine.sandbox.layout import NODE_IP, SERVICE_RANGE
+from stackwire_engine.sandbox.layout import BALANCER_RANGE, NODE_IP, SERVICE_RANGE
 
 Connect = Callable[[socket.socket], socket.socket]
+_PROXIED = [ip_network(each) for each in (NODE_IP, SERVICE_RANGE, BALANCER_RANGE)]
 
 
 def relay(listener: socket.socket, port: int) -> None:
@@ -42,10 +43,7 @@ def _connect_as_asked(client: socket.socket) -> socket.socket:
         while request.readline(1000).strip():
             pass
     try:
-        if not asked or not (
-            asked[1].decode() == NODE_IP
-            or ip_address(asked[1].decode()) in ip_network(SERVICE_RANGE)
-        ):
+        if not asked or not any(ip_address(asked[1].decode()) in each for each in _PROXIED):
             raise ValueError("not in the sandbox")
         server = socket.create_connection((asked[1].decode(), int(asked[2])), timeout=3)
     except (OSError, ValueError, OverflowError) as error:

@@ -1,6 +1,6 @@
 """The process that is the sandbox.
 
-Arguments: its layout file, then its listening sockets as NAME=FD.
+Arguments: its layout file, then its listening sockets and its line to the fetcher, as NAME=FD.
 """
 
 import os
@@ -14,9 +14,11 @@ from threading import Event
 
 from stackwire_engine.sandbox import isolation, node, traefik, volumes
 from stackwire_engine.sandbox.admin_api import AdminApi
+from stackwire_engine.sandbox.balancers import serve_balancers
 from stackwire_engine.sandbox.control_plane import start_control_plane
 from stackwire_engine.sandbox.daemons import Daemons
-from stackwire_engine.sandbox.layout import TRAEFIK_PORTS, Layout, listen
+from stackwire_engine.sandbox.enforcer import enforce_on_first_policy
+from stackwire_engine.sandbox.layout import FETCHER_PORT, TRAEFIK_PORTS, Layout, listen
 from stackwire_engine.sandbox.pki import write_pki
 from stackwire_engine.sandbox.relay import proxy, relay
 
@@ -27,6 +29,9 @@ def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
     api = AdminApi(layout)
     if layout.has_node:
         isolation.become_isolated_init(layout)
+        fetcher = listeners.pop("fetcher")
+        with listen(FETCHER_PORT) as inside:
+            socket.send_fds(fetcher, [b"."], [inside.fileno()])
         proxy(listeners.pop("proxy"))
         proxy(listen(layout.ports["proxy"]))
         for name, listener in listeners.items():
@@ -36,10 +41,13 @@ def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
         node.start_runtime(layout, daemons)
     start_control_plane(layout, daemons, api)
     if layout.has_node:
-        volumes.create_pool(layout, api)
+        volumes.serve_volumes(layout, api)
+        serve_balancers(api)
         traefik.create_ingress_class(api)
         traefik.start_traefik(daemons, api)
         node.start_node(layout, daemons, api)
+    if layout.enforces_policies:
+        enforce_on_first_policy(layout, api)
     daemons.wait_for(
         "the controllers", lambda: api.get("/api/v1/namespaces/default/serviceaccounts/default")
     )
@@ -53,8 +61,6 @@ def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
                 crds_loaded.clear()
                 traefik.start_traefik(daemons, api)
                 layout.ready_marker.touch()
-            if layout.has_node:
-                volumes.recycle(layout, api)
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass  # Process 1 inherits every orphan.
 

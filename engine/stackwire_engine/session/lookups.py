@@ -5,7 +5,7 @@ from pathlib import Path
 
 from stackwire import Credential, Deferred, Instance, StackwireError
 from stackwire.catalogue.references import reference_to
-from stackwire.contract.context import Report
+from stackwire.contract.context import Occasion, Report
 from stackwire.contract.errors import beyond_the_sandbox
 from stackwire.contract.provider import HARMLESS_PROVIDERS
 from stackwire.contract.unit import asked_providers
@@ -47,6 +47,7 @@ def run_lookup(
             previous=Report(identity=known),
             report=report,
             module_folders=module_folders,
+            occasion=Occasion(is_confined=instance.id in session.confined),
             on_progress=lambda text: session.emit(Progress(instance.name, redact(text, secrets))),
         )
         return findings_of(instance.unit, tree, report, secrets, module_folders)

@@ -110,9 +110,10 @@ class Resolver:
         }
 
     def has_made_credentials(self, inputs: Tree) -> bool:
-        """Whether any of them opens a thing that this graph makes, and not one that it looks up."""
+        """Whether they have a password, or a credential of a thing that this graph makes."""
         return any(
-            isinstance(leaf, Credential) and not self._as_lookup(leaf.issuer)
+            isinstance(leaf, Secret)
+            or (isinstance(leaf, Credential) and not self._as_lookup(leaf.issuer))
             for leaf in leaves(inputs)
         )
 

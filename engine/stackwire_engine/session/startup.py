@@ -1,10 +1,10 @@
 """Opens a session: finds the state, fetches the tools, and takes the lock."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Literal
 
-from stackwire import Graph, Unit
+from stackwire import Graph, StackwireError, Unit
 from stackwire.contract.modules import import_path, plain_name
 from stackwire.contract.steward import STEWARD_MODULES
 from stackwire.graph.model import catalogue_of
@@ -49,13 +49,15 @@ def open_session(
         if access == "write" or not location.state_folder:
             location.prepare()
         if access == "write":
+            held.enter_context(location.accompanied(emit))
             held.enter_context(locked(backend, environment, lambda text: emit(Notice(text))))
         store = Store(backend, environment, location.cache)
         graph = location.graph_to_run(store)
         if workers is None:
             variables = location.variables | {RUN_VARIABLE: backend.cli.run_mark}
             if access != "read":
-                variables["PATH"] = path_for(_units_of(graph), lambda step: emit(event_for(step)))
+                units = _units_of(graph) | _recorded_units(graph, store)
+                variables["PATH"] = path_for(units, lambda step: emit(event_for(step)))
             workers = held.enter_context(closing(_pool_for(graph, variables, cancellation)))
         session = Session(
             graph,
@@ -81,6 +83,16 @@ def open_session(
 
 def _units_of(graph: Graph) -> set[type[Unit]]:
     return {instance.unit for instance in graph.instances.values()}
+
+
+def _recorded_units(graph: Graph, store: Store) -> set[type[Unit]]:
+    """Return the units that are deployed and no longer used. Their claims may need their tools."""
+    types = {record.intent.unit for record in store.records.values()}
+    units = set()
+    for unit_type in types - {unit.unit_type for unit in _units_of(graph)}:
+        with suppress(StackwireError):
+            units.add(catalogue_of(graph).unit(unit_type))
+    return units
 
 
 def _pool_for(graph: Graph, variables: dict[str, str], cancellation: Cancellation) -> WorkerPool:

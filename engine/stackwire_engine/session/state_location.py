@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -10,6 +11,7 @@ from stackwire import Graph, Instance, ProviderSettings
 from stackwire.contract.wire import wires_in
 from stackwire.document.files import write_atomically
 from stackwire.graph.model import is_overridden, particulars_of
+from stackwire_engine.reporting.events import Listener
 from stackwire_engine.state.home import Home
 from stackwire_engine.state.store import Store
 
@@ -23,6 +25,8 @@ class StateLocation:
     """For the environment that programs run in."""
     redirected: Callable[[Graph], Graph] = lambda graph: graph
     """Points a graph at the sandbox."""
+    accompanied: Callable[[Listener], AbstractContextManager[None]] = lambda _: nullcontext()
+    """Reports what the sandbox does for a command that changes things, and waits for that."""
 
     def graph_to_run(self, store: Store) -> Graph:
         """Return the graph with the vars that only the state knows, pointed at where it runs."""

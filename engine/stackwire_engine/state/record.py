@@ -71,6 +71,14 @@ class StoredClaim(Stored):
         return str(self.fields.get("part_of", ""))
 
     @property
+    def lies_in(self) -> str:
+        return str(self.fields.get("lies_in", ""))
+
+    @property
+    def restores(self) -> str:
+        return str(self.fields.get("restores", ""))
+
+    @property
     def holds_data(self) -> bool:
         return bool(self.fields["holds_data"])
 
@@ -129,6 +137,8 @@ class Completion(Stored):
     status: dict[str, Any] = {}
     terminals: dict[str, Any] = {}
     logs: dict[str, Any] | None = None
+    live: dict[str, Any] = {}
+    """The commands that print further fields of its status."""
     warnings: list[str] = []
     due: datetime | None = None
     looked_up: list[str] = []

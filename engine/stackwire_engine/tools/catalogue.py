@@ -129,7 +129,7 @@ _NO_SERVERS_ON_A_MAC = (
 )
 
 
-def _github(repository: str, version: str, archive: str, checksums: str) -> Release:
+def github_release(repository: str, version: str, archive: str, checksums: str) -> Release:
     base_url = f"https://github.com/{repository}/releases/download/v{version}"
     return Release(
         repository.partition("/")[2],
@@ -185,7 +185,7 @@ ETCD = Tool(
     ("3.4", "4"),
     (
         Conda("etcd", "3.4.16"),
-        _github("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"),
+        github_release("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"),
         Conda("etcd", "3"),
     ),
 )
@@ -200,7 +200,7 @@ TRAEFIK = Tool(
     ("3.7", "4"),
     (
         Conda("traefik", "3.7.1"),
-        _github(
+        github_release(
             "traefik/traefik",
             "3.7.1",
             "traefik_vVERSION_{os}_{arch}.tar.gz",
@@ -214,7 +214,9 @@ COREDNS = Tool(
     ("1.8", "2"),
     (
         Conda("coredns", "1.8.4"),
-        _github("coredns/coredns", "1.12.1", "coredns_VERSION_{os}_{arch}.tgz", "{archive}.sha256"),
+        github_release(
+            "coredns/coredns", "1.12.1", "coredns_VERSION_{os}_{arch}.tgz", "{archive}.sha256"
+        ),
         Conda("coredns", "1"),
     ),
 )
@@ -224,7 +226,7 @@ CONTAINERD = Tool(
     ("1.6", "3"),
     (
         Debian(("containerd",)),
-        _github(
+        github_release(
             "containerd/containerd",
             "1.7.28",
             "containerd-VERSION-{os}-{arch}.tar.gz",
@@ -239,7 +241,7 @@ RUNC = Tool(
     (
         Debian(("runc",)),
         Conda("runc", "1.4.1"),
-        _github("opencontainers/runc", "1.3.3", "runc.{arch}", "runc.sha256sum"),
+        github_release("opencontainers/runc", "1.3.3", "runc.{arch}", "runc.sha256sum"),
     ),
 )
 _IPTABLES_LIBRARIES = (
@@ -265,7 +267,7 @@ CNI_BRIDGE = Tool(
     (
         Debian(("containernetworking-plugins",)),
         Conda("cni-plugins", "1.3.0"),
-        _github(
+        github_release(
             "containernetworking/plugins",
             "1.8.0",
             "cni-plugins-{os}-{arch}-vVERSION.tgz",

@@ -1,4 +1,4 @@
-"""A script: installs SPEC into STAGING, for use once that has been renamed to FINAL."""
+"""A script that installs packages. Its arguments: the index's cache, STAGING, FINAL, SPEC..."""
 
 import asyncio
 import os
@@ -12,13 +12,13 @@ import rattler
 _SOLVE_SECONDS = 180
 
 
-async def install(spec: str, staging: Path, final: Path) -> None:
+async def install(index: Path, staging: Path, final: Path, specs: list[str]) -> None:
     with tempfile.TemporaryDirectory(dir=staging) as scratch:
         client = rattler.Client.default_client(max_retries=1)
-        gateway = rattler.Gateway(cache_dir=final.parent / "conda-index", client=client)
+        gateway = rattler.Gateway(cache_dir=index, client=client)
         solving = rattler.solve(
             ["conda-forge"],
-            [spec],
+            specs,
             gateway=gateway,
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -35,7 +35,8 @@ async def install(spec: str, staging: Path, final: Path) -> None:
 if __name__ == "__main__":
     status = 0
     try:
-        asyncio.run(install(sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])))
+        index, staging, final = map(Path, sys.argv[1:4])
+        asyncio.run(install(index, staging, final, sys.argv[4:]))
     except Exception as error:
         print(str(error) or type(error).__name__, file=sys.stderr, flush=True)
         status = 1

@@ -1,5 +1,6 @@
 """The distribution's packages, unpacked into the cache. Nothing is installed on the system."""
 
+import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,11 +45,9 @@ class Debian(Source):
         return next((path for path in candidates if path.exists()), candidates[0])
 
     def environment(self, folder: Path) -> dict[str, str]:
-        return {
-            variable: str(path)
-            for extensions in folder.glob("usr/lib/*/xtables")
-            for variable, path in (
-                ("XTABLES_LIBDIR", extensions),
-                ("LD_LIBRARY_PATH", extensions.parent),
-            )
+        libraries = sorted({each.parent for each in folder.glob("**/lib*.so.*")})
+        folders = {
+            "LD_LIBRARY_PATH": libraries,
+            "XTABLES_LIBDIR": list(folder.glob("usr/lib/*/xtables")),
         }
+        return {name: os.pathsep.join(map(str, found)) for name, found in folders.items() if found}

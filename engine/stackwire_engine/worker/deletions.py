@@ -48,9 +48,21 @@ def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletio
     claim = reconciled.ours.get(key)
     if isinstance(claim, ResourceClaim) and claim.identity in reconciled.others:
         return Deletion(key, change, (reconciled.others[claim.identity],))
-    return Deletion(
-        key, change, tuple(claim.casualties()) if isinstance(claim, DetailedClaim) else ()
-    )
+    casualties = list(claim.casualties()) if isinstance(claim, DetailedClaim) else []
+    for lost in [key, *(each.key for each in casualties)]:
+        casualties += reconciled.lodgers.get(lost, ())
+    return Deletion(key, change, tuple(casualties))
+
+
+def wind_up(reconciled: Reconciled, channel: Channel) -> None:
+    """Let each object do its last work before the instance is emptied, and name those that stay."""
+    for claim in reconciled.claims:
+        if isinstance(claim, DetailedClaim) and not claim.part_of:
+            claim.wind_up(channel.progress)
+            if reconciled.standing(claim.key).is_kept:
+                channel.notify(
+                    f"{claim.label} is left in place. This graph's next run takes it back."
+                )
 
 
 def spare_parts(

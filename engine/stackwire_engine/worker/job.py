@@ -41,6 +41,8 @@ class Target:
     """Those that the state names, and then those that the unit declares now."""
     others: Mapping[str, Casualty] = field(default_factory=dict)
     """The other instances' objects that go by id, by their identities."""
+    lodgers: Mapping[str, list[Casualty]] = field(default_factory=dict)
+    """The graph's objects that lie in another, by the key of that."""
     way_may_open: bool = False
     """An instance that is still to run may repair the way to this one's objects."""
 
@@ -76,6 +78,7 @@ class Program:
     adopted: Mapping[str, str] = field(default_factory=dict)
     """The ids of the resources to take over, by name. An instance's only one needs no name."""
     accept_rebuilt: bool = False
+    rotate: bool = False
     is_only_asked: bool = False
     """The instance does not run. Only its claims matter, whoever holds those objects now."""
 
@@ -123,6 +126,13 @@ class DestroyJob(Job):
 
 class DriftJob(Job):
     """Compare the instance's objects with what was applied."""
+
+
+@dataclass(frozen=True)
+class BackupJob(Job):
+    """List the backups that the instance has taken, or restore one."""
+
+    restore: str | None = None
 
 
 @dataclass(frozen=True)

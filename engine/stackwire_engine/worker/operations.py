@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from stackwire import Ownership, StackwireError
+from stackwire.contract.backups import BackupClaim
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
@@ -16,10 +17,12 @@ from stackwire_engine.worker.deletions import (
     see_off,
     spare_parts,
     ushering,
+    wind_up,
 )
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
 from stackwire_engine.worker.job import (
     AppraisalJob,
+    BackupJob,
     DestroyJob,
     DriftJob,
     Job,
@@ -62,6 +65,8 @@ def perform(job: Job, channel: Channel) -> Reply:
             return Reply(deletions=tuple(dropped(job.target, reconciled, ())))
         case DestroyJob():
             return _destroy(job, reconciled, channel)
+        case BackupJob():
+            return _backups(job, reconciled, channel)
         case DriftJob():
             return _drift(job.target, reconciled, channel)
     raise TypeError(f"{type(job).__name__} is no operation")
@@ -129,6 +134,18 @@ def _drift(target: Target, reconciled: Reconciled, channel: Channel) -> Reply:
         after = scratch.read_with_secrets(target.stack)
         changes += drift_by_refresh(before, after, events, target.intent.holdings.claims, channel)
     return Reply(changes=tuple(changes))
+
+
+def _backups(job: BackupJob, reconciled: Reconciled, channel: Channel) -> Reply:
+    claim = next((each for each in reconciled.claims if isinstance(each, BackupClaim)), None)
+    if claim is None:
+        raise StackwireError(
+            f"the objects of '{job.target.intent.name}' are gone", "Run the graph with --refresh."
+        )
+    if job.restore:
+        claim.restore(job.restore, channel.progress)
+        return Reply()
+    return Reply(backups=tuple(claim.backups()))
 
 
 def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
@@ -226,6 +243,7 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents |
         confirm_stored(job)
 
     events = None
+    wind_up(reconciled, channel)
     spare_parts(reconciled, ())
     with ushering(reconciled.claims, job, channel):
         if isinstance(job, UpdateJob) or any(reconciled.checkpoint.objects()):

@@ -36,6 +36,7 @@ class Reconciled:
     """The keys of objects that are ours, and that no resource of Pulumi's stands for."""
     others: Mapping[str, Casualty] = field(default_factory=dict)
     """The other instances' objects that go by id, by their identities."""
+    lodgers: Mapping[str, list[Casualty]] = field(default_factory=dict)
 
     @property
     def claims(self) -> list[Claim]:
@@ -89,7 +90,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
     has_finished = bool(record and record.is_complete)
     inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
     wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
-    reconciled = Reconciled(checkpoint, others=target.others)
+    reconciled = Reconciled(checkpoint, others=target.others, lodgers=target.lodgers)
     kept = set()
     for stored in wholes:
         claim = _loaded(stored, target)
@@ -169,7 +170,8 @@ def existing_elsewhere(
         ):
             is_strange = ownership is Ownership.FOREIGN or claim.key not in program.known
             is_recorded = claim.key.endswith(f"/{unclaimed.get(claim.resource)}")
-            found[claim.key] = is_strange and not is_recorded
+            was_kept = isinstance(claim, DetailedClaim) and claim.is_left_for(target.owner)
+            found[claim.key] = is_strange and not (is_recorded or was_kept)
     return found
 
 

@@ -19,7 +19,7 @@ from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.system.processes import kill_session
 from stackwire_engine.tools.providers import ProviderShelf
 from stackwire_engine.tools.source import Setback
-from stackwire_engine.worker.job import STOP, AppraisalJob, Job, SurveyJob
+from stackwire_engine.worker.job import STOP, AppraisalJob, BackupJob, Job, SurveyJob
 from stackwire_engine.worker.replies import Reply, Say
 
 _SECONDS_TO_STOP = 10
@@ -94,7 +94,7 @@ class WorkerPool:
                 said_at[topic] = time.monotonic()
                 hear(Say("progress", step))
 
-        if isinstance(job, SurveyJob | AppraisalJob):
+        if isinstance(job, SurveyJob | AppraisalJob | BackupJob):
             return job  # These start no Pulumi.
         target = job.target
         equipment = self._shelf.equipment(target.providers, progress)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import Context, Credential, Secret, StackwireError, Unit, Wire
-from stackwire.contract.context import Report, Setting
+from stackwire.contract.context import Occasion, Report, Setting
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.contract.unit import program_of
 from stackwire.contract.wire import Wiring
@@ -27,6 +27,7 @@ def call_program(
     report: Report,
     on_progress: Callable[[str], None],
     is_offline: bool = False,
+    occasion: Occasion | None = None,
     module_folders: Collection[Path] = (),
     prepare: Callable[[Context[Any]], None] = lambda _: None,
 ) -> Tree:
@@ -37,7 +38,15 @@ def call_program(
     valid_args = from_tree(unit.Args, args, module_folders)
     valid_inputs = from_tree(unit.Inputs, inputs, module_folders)
     setting = Setting(
-        instance_id, valid_args, valid_inputs, folder, owner, previous, on_progress, is_offline
+        instance_id,
+        valid_args,
+        valid_inputs,
+        folder,
+        owner,
+        previous,
+        on_progress,
+        is_offline,
+        occasion=occasion or Occasion(),
     )
     ctx: Context[Any] = Context(setting, report)
     prepare(ctx)
@@ -48,7 +57,8 @@ def call_program(
         cause = f"the program of {unit.unit_type} returned {type(outputs).__name__}"
         raise StackwireError(cause, f"It must return {unit.__name__}.Outputs.")
     reported = {
-        part: getattr(report, part) for part in ("status", "terminals", "logs", "credentials")
+        part: getattr(report, part)
+        for part in ("status", "terminals", "logs", "live", "credentials")
     }
     tree = to_tree({"outputs": outputs, **reported})
     refuse_printed_outputs(leaves(tree))
@@ -76,6 +86,8 @@ def findings_of(
         status=redact_tree(settled["status"], secrets),
         terminals=settled["terminals"],
         logs=settled["logs"],
+        live=settled["live"],
+        rotatable=report.rotatable,
         warnings=redact_tree(report.warnings, secrets),
         identity=report.identity,
         due=report.due,

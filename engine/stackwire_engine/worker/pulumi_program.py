@@ -11,7 +11,7 @@ import pulumi
 
 from stackwire import UNKNOWN, Claim, Credential, Secret, StackwireError
 from stackwire.catalogue.references import unit_at
-from stackwire.contract.context import Report
+from stackwire.contract.context import Occasion, Report
 from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.contract.late import is_output
 from stackwire.contract.resource_claim import ResourceClaim
@@ -163,12 +163,13 @@ class PulumiProgram:
     def _declare(self) -> Tree:
         target = self.target
         call = self.call
+        program = self.job.program
         previous = Report(
             generated=codec.decode(target.intent.generated, lambda: target.key),
             claims=self.reconciled.claims,
         )
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.report.generated]
-        if self.job.program.is_confined:
+        if program.is_confined:
             confine = partial(self._reach.confine, target.credentials)
             pulumi.runtime.register_stack_transformation(confine)
         pending = call.findings or call_program(
@@ -181,11 +182,12 @@ class PulumiProgram:
             previous=previous,
             report=self.report,
             on_progress=self.channel.progress,
+            occasion=Occasion(program.rotate, program.recreate, program.is_confined),
             prepare=self._admission.begin,
         )
         self._admission.claim_the_rest(target.intent.id)
         self.holdings = self._holdings()
-        if not self.job.program.is_only_asked:
+        if not program.is_only_asked:
             self._take_what_exists()
             self._announce_adoptions()
         return pending
@@ -314,6 +316,7 @@ class PulumiProgram:
             status=codec.encode(findings.status, key),
             terminals=codec.encode(findings.terminals, key),
             logs=codec.encode(findings.logs, key),
+            live=codec.encode(findings.live, key),
             warnings=findings.warnings,
             due=findings.due,
             looked_up=findings.looked_up,

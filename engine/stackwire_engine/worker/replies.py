@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 from stackwire import StackwireError
+from stackwire.contract.backups import Backup
 from stackwire.contract.detailed_claim import Casualty
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.events import ObjectChange
@@ -19,6 +20,8 @@ class Findings:
     status: Tree = field(default_factory=dict)
     terminals: Tree = field(default_factory=dict)
     logs: Tree = None
+    live: Tree = field(default_factory=dict)
+    rotatable: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
@@ -47,6 +50,7 @@ class Reply:
     claims: list[StoredClaim] = field(default_factory=list)
     changes: tuple[ObjectChange, ...] = ()
     deletions: tuple[Deletion, ...] = ()
+    backups: tuple[Backup, ...] = ()
     needs_pulumi: bool = False
     """The program waits for a provider's answer, which a survey cannot give."""
     failure: str | None = None

@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar, cast
 from stackwire.contract.claim import Claim
 from stackwire.contract.late import Late
 from stackwire.contract.secret import Credential, Secret
-from stackwire.contract.terminal import Logs, Terminal
+from stackwire.contract.terminal import LiveField, Logs, Terminal
 from stackwire.contract.unit import Args, Inputs
 
 T_co = TypeVar("T_co", covariant=True)
@@ -34,14 +34,27 @@ class Report:
     status: dict[str, Any] = field(default_factory=dict)
     terminals: dict[str, Terminal] = field(default_factory=dict)
     logs: Logs | None = None
+    live: dict[str, LiveField] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
     looked_up: list[str] = field(default_factory=list)
     """The keys of objects that the program needs, and does not make."""
     generated: dict[str, Secret] = field(default_factory=dict)
+    rotatable: list[str] = field(default_factory=list)
+    """The names of the generated secrets from an earlier run that a rotation makes anew."""
     credentials: dict[str, Late[str]] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Occasion:
+    """What is special about one call of a program."""
+
+    is_rotating: bool = False
+    is_recreated: bool = False
+    is_confined: bool = False
+    """It may reach nothing but the sandbox."""
 
 
 @dataclass
@@ -57,6 +70,7 @@ class Setting:
     on_progress: Callable[[str], None] = lambda _: None
     is_offline: bool = False
     parent: Any = None
+    occasion: Occasion = Occasion()
 
 
 class Context(Generic[T_co]):
@@ -104,6 +118,11 @@ class Context(Generic[T_co]):
         It must then reach out to nothing.
         """
         return self._setting.is_offline
+
+    @property
+    def is_rotating(self) -> bool:
+        """Whether `stackwire rotate` has asked for the instance's secrets to be made anew."""
+        return self._setting.occasion.is_rotating
 
     @property
     def parent(self) -> Any:
@@ -159,16 +178,20 @@ class Context(Generic[T_co]):
         make: Callable[[], str] = token_urlsafe,
         *,
         keep: Callable[[str], bool] = lambda _: True,
+        lasting: bool = False,
     ) -> Secret:
         """Return a secret that is made on the first run, and is the same on every later one.
 
-        It is made anew once `keep` is false of it.
+        It is made anew once `keep` is false of it, and by `stackwire rotate`. One that nothing
+        could follow, such as a key that data is encrypted with, is `lasting`: no rotation takes it.
         """
         if name not in self._report.generated:
             earlier = self._setting.previous.generated.get(name)
-            self._report.generated[name] = (
-                earlier if earlier and keep(earlier.reveal()) else Secret(make())
-            )
+            if earlier and not lasting:
+                self._report.rotatable.append(name)
+            if not earlier or (self.is_rotating and not lasting) or not keep(earlier.reveal()):
+                earlier = Secret(make())
+            self._report.generated[name] = earlier
         return self._report.generated[name]
 
     def rerun_after(self, moment: datetime) -> None:
@@ -199,3 +222,18 @@ def earlier_claim(ctx: Context[Any], key: str) -> Claim | None:
 def rely_on(ctx: Context[Any], key: str) -> None:
     """Say that the program needs another's object, so that no instance deletes it."""
     ctx._report.looked_up.append(key)
+
+
+def occasion_of(ctx: Context[Any]) -> Occasion:
+    return ctx._setting.occasion
+
+
+def amend_claim(ctx: Context[Any], key: str, amend: Callable[[Any], Claim]) -> None:
+    """Put a claim that knows more in the place of the one that the program has made."""
+    claims = ctx._report.claims
+    claims[:] = [amend(claim) if claim.key == key else claim for claim in claims]
+
+
+def ask_in_status(ctx: Context[Any], name: str, live: LiveField) -> None:
+    """Add a field to what `stackwire status` shows, which it finds out each time."""
+    ctx._report.live[name] = live

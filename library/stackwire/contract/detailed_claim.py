@@ -3,7 +3,7 @@
 Not public: only the built-in units answer this.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +35,7 @@ class Standing:
     is_outdated: bool = False
     """Its resource names it in a way that no longer reaches it."""
     is_kept: bool = False
-    """Of a part: it stays when its whole drops it."""
+    """It stays when its instance, or its whole, drops it."""
 
 
 class DetailedClaim(Claim):
@@ -45,6 +45,8 @@ class DetailedClaim(Claim):
     """The key of the claim whose resource makes this object too, as a Helm release makes its
     chart's.
     """
+    lies_in: str = ""
+    """The key of another instance's claim whose object holds this one, as a volume a database."""
     applied: dict[str, Any] | None = None
     """The fields with which the object was last applied. They are looked up for each job, and never
     stored.
@@ -75,6 +77,13 @@ class DetailedClaim(Claim):
         Called again and again while it is being deleted.
         """
 
+    def is_left_for(self, owner: str) -> bool:
+        """Whether a destroy of that owner's graph has kept the object, for it to take back."""
+        return False
+
+    def wind_up(self, progress: Callable[[str], None]) -> None:
+        """Do what must be done before any of its instance's objects is destroyed."""
+
     def take_over(self) -> None:
         """Prepare an object that someone else has made, before it is first applied."""
 
@@ -88,3 +97,8 @@ class DetailedClaim(Claim):
     def drift(self) -> tuple[Any, Any]:
         """Return a part's object as it should be, and as it is."""
         return None, None
+
+
+def deployment_of(owner: str) -> str:
+    """Return the part of an owner's mark that outlasts its state: the graph and the environment."""
+    return owner.rpartition("/")[0]

@@ -41,3 +41,11 @@ class Logs(TerminalCommand):
     command: Sequence[Late[str]]
     follow: list[str] = []
     """Arguments that make it keep printing."""
+
+
+class LiveField(TerminalCommand):
+    """A command that prints a field of an instance's status."""
+
+    command: Sequence[str]
+    otherwise: str
+    """What to show if it prints nothing."""

@@ -31,6 +31,7 @@ from .entities.cluster import Namespace as Namespace
 from .entities.cluster import Namespaced as Namespaced
 from .entities.cluster import Quirks as Quirks
 from .entities.cluster import TunDevice as TunDevice
+from .entities.connections import Connection as Connection
 from .entities.routing import Gateway as Gateway
 from .entities.routing import HttpRoute as HttpRoute
 from .entities.routing import Service as Service

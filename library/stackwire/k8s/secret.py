@@ -26,7 +26,7 @@ class SecretUnit(
         """The same for binary values, which are stored in base64."""
         generated: dict[DataKey, Annotated[int, Field(ge=8, le=1024)]] = {}
         """Letters and digits that are made once, with their length: `{password: 32}`. A value that
-        the Secret has already, as when it is adopted, is kept.
+        the Secret has already, as when it is adopted, is kept until `stackwire rotate`.
         """
         type: str | None = None
         """Such as `kubernetes.io/dockerconfigjson`. By default Opaque."""

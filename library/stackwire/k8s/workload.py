@@ -18,6 +18,7 @@ from stackwire.k8s.args.pods import (
 )
 from stackwire.k8s.args.workload_review import Foresee, workload_remarks
 from stackwire.k8s.args.workload_rules import workload_faults
+from stackwire.k8s.entities.connections import Connection
 from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.k8s.entities.storage import KeyValues, SecretObject, Volume
 from stackwire.k8s.entities.workloads import ExposableWorkload, ServiceAccount, WorkloadKind
@@ -30,6 +31,10 @@ class PodInputs(PlacedInputs):
     """Config maps and secrets, for `env`, `env_from` and `mounts`."""
     volumes: dict[str, Volume] = {}
     """For `mounts`."""
+    connections: dict[str, Connection] = {}
+    """Databases, caches, buckets and queues: for `env`, and allowed by its network policy. One that
+    no variable reads gives `NAME_URL`, `NAME_HOST` and so on.
+    """
     services: dict[str, Service] = {}
     """What it calls: for `env`, and allowed by its network policy."""
     endpoints: dict[str, L3Endpoint] = {}

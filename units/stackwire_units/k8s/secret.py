@@ -1,5 +1,3 @@
-import secrets
-import string
 from base64 import b64decode
 from functools import partial
 from typing import Any
@@ -11,6 +9,7 @@ from stackwire_units.kit import (
     Placement,
     api_for,
     manifest,
+    random_text,
     secret_checksum,
     secret_manifest,
 )
@@ -40,9 +39,8 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
     ctx = objects.ctx
 
     def make() -> str:
-        return _in_use(ctx, place, name, key) or "".join(
-            secrets.choice(string.ascii_letters + string.digits) for _ in range(length)
-        )
+        adopted = "" if ctx.is_rotating else _in_use(ctx, place, name, key)
+        return adopted or random_text(length)
 
     def is_still_the_one(value: str) -> bool:
         """Whether to keep a generated value.
@@ -53,8 +51,14 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
         secret = manifest("v1", "Secret", place.namespace, name)
         return objects.has_made(secret) or _in_use(ctx, place, name, key) in ("", value)
 
+    value = ctx.generated(f"key {key}", make, keep=is_still_the_one)
     # Kept whatever its length: a database that was set up with it would lock everyone out.
-    return _as_bytes(ctx.generated(f"key {key}", make, keep=is_still_the_one))
+    if (kept := len(value.reveal())) != length:
+        ctx.warn(
+            f"{key} is kept as it is, with {kept} characters and not {length}: "
+            "`stackwire rotate` makes it anew"
+        )
+    return _as_bytes(value)
 
 
 def _in_use(ctx: Context[Any], place: Placement, name: str, key: str) -> str:

@@ -1,27 +1,32 @@
 """Network policy from the wires: what a workload may call, and who may call a service."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from stackwire import Context, Late, StackwireError, when_known
-from stackwire.k8s import ExposableWorkload, Service, WorkloadUnit
+from stackwire.k8s import Connection, ExposableWorkload, Service, WorkloadUnit
 from stackwire.net import L3Endpoint
 from stackwire_units.k8s.manifests import policies
 from stackwire_units.k8s.manifests.policies import Destination
 from stackwire_units.kit import Applied, Manifest, Objects, present
 
+_ANYWHERE = ["0.0.0.0/0", "::/0"]
+
 
 def allow_calls(
-    ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload
+    objects: Objects,
+    workload: ExposableWorkload,
+    args: WorkloadUnit.Args,
+    inputs: WorkloadUnit.Inputs,
 ) -> list[Applied]:
     """Let the workload out to what is wired to it, and let it in wherever that is isolated."""
-    args = ctx.args
-    inputs = ctx.inputs
+    ctx = objects.ctx
+    connections = inputs.connections.values()
+    services = [*inputs.services.values(), *(each.service for each in connections if each.service)]
     cluster = workload.cluster
     own_pods = policies.pods(workload.namespace, workload.selector)
     local = {
-        (each.namespace, each.name): each
-        for each in inputs.services.values()
-        if each.cluster.id == cluster.id
+        (each.namespace, each.name): each for each in services if each.cluster.id == cluster.id
     }
     made = [
         admit(objects, service, f"from-{workload.namespace}.{workload.name}", [own_pods])
@@ -34,9 +39,7 @@ def allow_calls(
     ]
     if not (allowed or workload.isolated):
         return made
-    if len(local) < len(
-        {(each.cluster.id, each.namespace, each.name) for each in inputs.services.values()}
-    ):
+    if any(each.cluster.id != cluster.id for each in services):
         raise StackwireError(
             "a wired service is in another cluster", "Wire one of its `endpoints` instead."
         )
@@ -53,6 +56,8 @@ def allow_calls(
     ]
     egress = [*policies.DNS, *egress, *([{"to": [own_pods]}] if args.allow_peers else [])]
     ingress = [{"from": [own_pods]}] if args.allow_peers and workload.isolated else None
+    for name, connection in inputs.connections.items():
+        allowed += _outside(ctx, name, connection, knows_names=cluster.cni == "cilium")
     uses_api = bool(inputs.account and inputs.account.uses_api)
     endpoints: list[L3Endpoint] = list(inputs.endpoints.values())
     rules: Late[list[Manifest]] = egress
@@ -119,6 +124,22 @@ def admit_route(
         )
 
 
+def _outside(
+    ctx: Context[Any], name: str, connection: Connection, *, knows_names: bool
+) -> list[Destination]:
+    """Return where a connection leads to outside the cluster, as exactly as a policy can say it."""
+    if connection.service:
+        return []
+    places = connection.ranges or [connection.host]
+    if not (knows_names or Destination(places[0]).cidr):
+        ctx.warn(
+            f"without Cilium, a policy cannot name the host of '{name}': "
+            f"the port {connection.port} is open to every address until its server has `ranges`"
+        )
+        places = _ANYWHERE
+    return [Destination(place, connection.port) for place in places]
+
+
 def _destination(endpoint: L3Endpoint) -> Late[Destination]:
     port = getattr(endpoint, "port", None)
     protocol = getattr(endpoint, "protocol", "tcp")
@@ -147,6 +168,6 @@ def _by_address(destinations: Iterable[Destination], allow_any_host: bool) -> li
                 "Give its addresses, or set `allow_any_host: "
                 "true` to open its port to every address.",
             )
-        peers = policies.ranges([each.cidr] if each.cidr else ["0.0.0.0/0", "::/0"])
+        peers = policies.ranges([each.cidr] if each.cidr else _ANYWHERE)
         rules.append(present({"to": peers, "ports": each.ports}))
     return rules

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -6,6 +6,12 @@ import pulumi
 
 from stackwire import Context, Late, Secret, StackwireError, suggest
 from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, StatefulSet, WorkloadUnit
+from stackwire_units.k8s.connections import (
+    connection_variables,
+    require_within_reach,
+    with_usual_variables,
+    without_credentials,
+)
 from stackwire_units.k8s.existing import service_of
 from stackwire_units.k8s.http_route import make_route
 from stackwire_units.k8s.manifests import workload as manifests
@@ -36,7 +42,11 @@ from stackwire_units.kit import (
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     args = ctx.args
     inputs = ctx.inputs
-    workload = _extended(inputs.existing, args) if inputs.existing else _new(ctx)
+    workload = (
+        _extended(inputs.existing, args)
+        if inputs.existing
+        else new_workload(Placement.ready(ctx), args.name or ctx.id, args)
+    )
     place = Placement.of(workload)
     place.require(
         *inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account
@@ -44,7 +54,7 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     objects = Objects(ctx, place.cluster, args)
 
     wait = _wait_for(objects, workload, args)
-    applied = _deploy(ctx, objects, workload)
+    applied = deploy_workload(objects, workload, args, inputs)
     if wait:
         applied.live(wait)
     if args.disruption_budget:
@@ -90,12 +100,11 @@ def _wait_for(
     return partial(completed, patience=args.patience, since=since)
 
 
-def _new(ctx: Context[WorkloadUnit]) -> ExposableWorkload:
-    args = ctx.args
-    name = ctx.args.name or ctx.id
+def new_workload(place: Placement, name: str, args: WorkloadUnit.Args) -> ExposableWorkload:
+    """Return the entity of the workload that the args describe."""
     selector = args.selector or {"stackwire/workload": name}
     workload = ExposableWorkload(
-        **Placement.ready(ctx).located(name),
+        **place.located(name),
         kind=args.kind,
         selector=selector,
         labels=({} if args.selector else {"app.kubernetes.io/name": name})
@@ -138,22 +147,33 @@ def _extended(workload: ExposableWorkload, args: WorkloadUnit.Args) -> Exposable
     )
 
 
-def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWorkload) -> Applied:
-    args = ctx.args
-    is_patch = ctx.inputs.existing is not None
+def deploy_workload(
+    objects: Objects,
+    workload: ExposableWorkload,
+    args: WorkloadUnit.Args,
+    inputs: WorkloadUnit.Inputs,
+    *after: Applied,
+) -> Applied:
+    """Make the workload, with its network policies and the Secret of its variables."""
+    ctx = objects.ctx
+    require_within_reach(inputs.connections, workload.cluster)
+    args = with_usual_variables(args, inputs.connections)
+    is_patch = inputs.existing is not None
     around = Surroundings(
         Placement.of(workload),
-        ctx.inputs,
+        inputs,
         f"{args.name or ctx.id}-env",
         args.hardened and not is_patch,
     )
-    first: list[Any] = allow_calls(ctx, objects, workload)
-    checksums: dict[str, Late[str]] = {
-        name: each.checksum for name, each in ctx.inputs.config.items()
+    first: list[Any] = [*after, *allow_calls(objects, workload, args, inputs)]
+    main = workload.containers[0]
+    secrets: Mapping[str, bytes | Late[Secret]] = {
+        **_secret_variables(args, main),
+        **connection_variables(args, main, inputs.connections),
     }
-    if secrets := _secret_variables(args, workload.containers[0]):
+    if secrets:
         first.append(objects.apply(secret_manifest(workload.namespace, around.env_secret, secrets)))
-        checksums["env secrets"] = secret_checksum(ctx, secrets)
+    checksums = _checksums(ctx, args, inputs, workload)
     annotations = (
         {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
     )
@@ -179,6 +199,25 @@ def _deploy(ctx: Context[WorkloadUnit], objects: Objects, workload: ExposableWor
         )
     body = manifests.workload_manifest(args, workload, template)
     return objects.main(body, *first, autoscaler and hand_over_replicas(objects, body, autoscaler))
+
+
+def _checksums(
+    ctx: Context[Any],
+    args: WorkloadUnit.Args,
+    inputs: WorkloadUnit.Inputs,
+    workload: ExposableWorkload,
+) -> dict[str, Late[str]]:
+    """Return a checksum of each thing that the pods read only when they start."""
+    main = workload.containers[0]
+    checksums = {name: each.checksum for name, each in inputs.config.items()}
+    if secrets := _secret_variables(args, main):
+        checksums["env secrets"] = secret_checksum(ctx, secrets)
+    connections = inputs.connections
+    if workload.kind == "Job":
+        connections = without_credentials(connections)
+    if variables := connection_variables(args, main, connections):
+        checksums["env connections"] = secret_checksum(ctx, variables)
+    return checksums
 
 
 def _secret_variables(args: WorkloadUnit.Args, main: str) -> dict[str, bytes]:

@@ -17,6 +17,7 @@ from .k8s.helm.settings import HelmRelease as HelmRelease
 from .k8s.identity import owner_mark as owner_mark
 from .k8s.identity import owner_of as owner_of
 from .k8s.key_values import checksum as checksum
+from .k8s.key_values import random_text as random_text
 from .k8s.key_values import secret_checksum as secret_checksum
 from .k8s.key_values import secret_manifest as secret_manifest
 from .k8s.lookups import look_up as look_up

@@ -46,8 +46,11 @@ class Subject:
     is_authority: bool = False
 
 
-def private_key(ctx: Context[Any], name: str) -> Secret:
-    """Return a P-256 key in PEM, which is made on the instance's first run."""
+def private_key(ctx: Context[Any], name: str, *, lasting: bool = True) -> Secret:
+    """Return a P-256 key in PEM, which is made on the instance's first run.
+
+    Unless it is `lasting`, a rotation makes it anew.
+    """
 
     def make() -> str:
         key = ec.generate_private_key(ec.SECP256R1())
@@ -58,7 +61,7 @@ def private_key(ctx: Context[Any], name: str) -> Secret:
         )
         return key.private_bytes(*form).decode()
 
-    return ctx.generated(f"{name} key", make)
+    return ctx.generated(f"{name} key", make, lasting=lasting)
 
 
 def public_key(key: Secret) -> str:
@@ -72,10 +75,10 @@ def key_pair(
 ) -> KeyPair:
     """Return a generated key and its certificate, signed by `signer` or by itself.
 
-    The key lasts. The certificate is made anew if its subject or term changes, and in the last
-    third of its life.
+    The certificate is made anew if its subject or term changes, and in the last third of its life.
+    A rotation makes both anew, except an authority's.
     """
-    key = private_key(ctx, name)
+    key = private_key(ctx, name, lasting=subject.is_authority)
 
     def is_good(pem: str) -> bool:
         certificate = x509.load_pem_x509_certificate(pem.encode())
@@ -90,7 +93,10 @@ def key_pair(
         return is_same and term.days == days and datetime.now(UTC) < _renewal(pem)
 
     pem = ctx.generated(
-        f"{name} certificate", lambda: issue(key, subject, days, signer), keep=is_good
+        f"{name} certificate",
+        lambda: issue(key, subject, days, signer),
+        keep=is_good,
+        lasting=subject.is_authority,
     ).reveal()
     ctx.rerun_after(_renewal(pem))
     return KeyPair(key, pem)

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from stackwire import Invalid, Late, Model, Secret
+from stackwire import Invalid, Late, Model, Secret, suggest
 from stackwire.k8s.args.health import Probes, Resources
 from stackwire.k8s.args.texts import EnvName, MountPath, PortName, check_port_name
+from stackwire.k8s.entities.connections import CONNECTION_PARTS, PLACEHOLDER
 from stackwire.k8s.entities.workloads import ContainerPort, is_named
 from stackwire.kit import Count, DataKey, Image
 from stackwire.net import L3Endpoint, PortNumber
@@ -41,8 +42,10 @@ Destination = Annotated[str, AfterValidator(_check_destination)]
 
 
 class EnvSource(Model):
-    """Where a variable's value comes from: one of `config`, `service`, `endpoint` and `field`."""
+    """Where a variable's value comes from: a wired thing, or a `field` of the pod."""
 
+    connection: str | None = None
+    """A wired connection."""
     config: str | None = None
     """A wired config map or secret."""
     key: DataKey | None = None
@@ -55,29 +58,44 @@ class EnvSource(Model):
     """A wired endpoint."""
     value: str = "address"
     """Of a service or an endpoint: `host`, `port`, `address`, `url`, or a text like
-    `redis://{address}/0`.
+    `redis://{address}/0`. Of a connection: `url`, which is then the default, `host`, `port`,
+    `user`, `password`, `database`, or a text with those in braces.
     """
     field: str | None = None
     """A field of the pod, like `status.podIP`."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _url_by_default(cls, given: Any) -> Any:
+        is_connection = isinstance(given, dict) and given.get("connection")
+        return {"value": "url"} | given if is_connection else given
+
     @model_validator(mode="after")
     def _one_source(self) -> Self:
-        if (
-            sum(each is not None for each in (self.config, self.service, self.endpoint, self.field))
-            != 1
-        ):
-            remedy = (
-                "Give one of `config`, `service`, `endpoint`, `field`, `secret`, `env` and `file`."
+        sources = (self.connection, self.config, self.service, self.endpoint, self.field)
+        if sum(each is not None for each in sources) != 1:
+            raise Invalid(
+                "a variable has exactly one source",
+                "Give one of `connection`, `config`, `service`, `endpoint`, `field`, `secret`, "
+                "`env` and `file`.",
             )
-            raise Invalid("a variable has exactly one source", remedy)
         if (self.key and not self.config) or (self.port and not self.service):
             raise Invalid("`key` goes with `config`, and `port` with `service`", "Remove it.")
-        if self.value not in ADDRESS_PARTS and not any(
+        if self.connection:
+            _check_connection_form(self.value)
+        elif self.value not in ADDRESS_PARTS and not any(
             f"{{{part}}}" in self.value for part in ADDRESS_PARTS
         ):
             remedy = "Write host, port, address or url, or a text with some of them in braces."
             raise Invalid(f"{self.value!r} is not a part of an address", remedy, ("value",))
         return self
+
+
+def _check_connection_form(form: str) -> None:
+    for part in PLACEHOLDER.findall(form) or [form]:
+        if part not in CONNECTION_PARTS:
+            cause = f"{part!r} is not a part of a connection"
+            raise Invalid(cause, suggest(part, CONNECTION_PARTS), ("value",))
 
 
 class Mount(Model):

@@ -33,6 +33,7 @@ def _check_schedule(text: str) -> str:
     return text
 
 
+Schedule = Annotated[str, AfterValidator(_check_schedule)]
 Share = Count | Annotated[str, AfterValidator(_check_percentage)]
 
 
@@ -152,7 +153,7 @@ class HeadlessService(Model):
 
 
 class JobSettings(Model):
-    schedule: Annotated[str, AfterValidator(_check_schedule)] | None = None
+    schedule: Schedule | None = None
     """When a CronJob runs, like `0 3 * * *`."""
     time_zone: str | None = None
     """Of the schedule, like `Europe/Paris`."""

@@ -33,8 +33,8 @@ _REFERENCE = re.compile(r"\$\$|\$\(([^)]+)\)")
 def workload_remarks(
     args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, foresee: Foresee
 ) -> Iterator[Remark]:
-    yield from map(Remark, _schedule_faults(args.job.schedule or "@daily"))
-    yield from map(Remark, _zone_faults(args.job.time_zone))
+    yield from map(Remark, schedule_faults(args.job.schedule or "@daily", ("job", "schedule")))
+    yield from map(Remark, zone_faults(args.job.time_zone, ("job", "time_zone")))
     containers: dict[tuple[str, ...], Container] = {(): args}
     containers |= {("containers", name): each for name, each in args.containers.items()}
     containers |= {("init_containers", name): each for name, each in args.init_containers.items()}
@@ -43,7 +43,7 @@ def workload_remarks(
         yield from (Remark(fault, is_warning=True) for fault in _early_references(container, at))
 
 
-def _schedule_faults(schedule: str) -> Iterator[Invalid]:
+def schedule_faults(schedule: str, at: tuple[str, ...]) -> Iterator[Invalid]:
     parts = [] if schedule.startswith("@") else schedule.split()
     for text, (field, (lowest, highest, names)) in zip(parts, _CRON_FIELDS.items(), strict=False):
         numbers = {str(each): each for each in range(lowest, highest + 1)}
@@ -53,7 +53,7 @@ def _schedule_faults(schedule: str) -> Iterator[Invalid]:
                 f"Write a number from {lowest} to {highest}, a range, a list or *, "
                 "each with an optional /step."
             )
-            yield Invalid(f"{text!r} is no {field}", remedy, ("job", "schedule"))
+            yield Invalid(f"{text!r} is no {field}", remedy, at)
 
 
 def _is_cron_range(text: str, numbers: dict[str, int]) -> bool:
@@ -64,7 +64,7 @@ def _is_cron_range(text: str, numbers: dict[str, int]) -> bool:
     return span in ("*", "?") or (len(ends) <= 2 and 0 <= ends[0] <= ends[-1])
 
 
-def _zone_faults(zone: str | None) -> Iterator[Invalid]:
+def zone_faults(zone: str | None, at: tuple[str, ...]) -> Iterator[Invalid]:
     # A machine with no time zones of its own leaves the question to the cluster.
     if zone and (zones := available_timezones()) and zone not in zones:
         by_lower_case = {each.lower(): each for each in zones}
@@ -74,7 +74,7 @@ def _zone_faults(zone: str | None) -> Iterator[Invalid]:
             if nearest
             else "Write one like Europe/Paris."
         )
-        yield Invalid(f"there is no time zone {zone!r}", remedy, ("job", "time_zone"))
+        yield Invalid(f"there is no time zone {zone!r}", remedy, at)
 
 
 def _key_faults(

@@ -157,6 +157,7 @@ def _container_faults(
         for variable, value in container.env.items():
             if isinstance(value, EnvSource) and not value.field:
                 named = {
+                    "connections": value.connection,
                     "config": value.config,
                     "services": value.service,
                     "endpoints": value.endpoint,

@@ -100,7 +100,7 @@ def run_as(who: RunAs) -> Manifest:
 def _variable(
     container_name: str, name: str, value: Late[str] | Secret | EnvSource, around: Surroundings
 ) -> Manifest:
-    if isinstance(value, Secret):
+    if isinstance(value, Secret) or (isinstance(value, EnvSource) and value.connection):
         reference = {"name": around.env_secret, "key": secret_key(container_name, name)}
         return {"name": name, "valueFrom": {"secretKeyRef": reference}}
     if not isinstance(value, EnvSource):

@@ -1,7 +1,7 @@
 from collections.abc import Iterable
 
 from stackwire import Credential, Deferred, Ownership
-from stackwire.contract.detailed_claim import Casualty, DetailedClaim, Standing
+from stackwire.contract.detailed_claim import Casualty, DetailedClaim, Standing, deployment_of
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
 from stackwire_units.kit.k8s.access.discovery import group_of, served_version
 from stackwire_units.kit.k8s.casualties import casualties_of
@@ -66,6 +66,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     brings_its_kind: bool = False
     """The same instance installs its CRD."""
+    is_kept: bool = False
+    """It stays when its instance drops it."""
 
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():
@@ -76,6 +78,14 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             if not self.brings_its_kind:
                 raise
         return Ownership.ABSENT
+
+    def is_left_for(self, owner: str) -> bool:
+        live = self.is_kept and self.look()
+        return bool(live and deployment_of(mark_of(self._api, live)) == deployment_of(owner))
+
+    def remove(self) -> None:
+        if not self.is_kept:
+            super().remove()
 
     def is_made_by(self, resource: str) -> bool:
         group = group_of(self.api_version) or "core"
@@ -98,6 +108,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             held_by=held_by(self._api, live),
             has_failed=_is_failed_job(live),
             is_outdated=live["apiVersion"] != self.api_version,
+            is_kept=self.is_kept,
         )
 
     def _shield_hand_edits(self, live: Live) -> None:

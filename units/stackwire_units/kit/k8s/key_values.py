@@ -3,6 +3,8 @@
 import hashlib
 import hmac
 import json
+import secrets
+import string
 from base64 import b64encode
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -12,7 +14,7 @@ import pulumi
 from stackwire import Context, Late, Secret, when_known
 from stackwire_units.kit.k8s.manifests import Manifest, manifest
 
-SecretValue: TypeAlias = "Secret | Late[str] | Late[bytes]"
+SecretValue: TypeAlias = "Late[Secret] | Late[str] | Late[bytes]"
 
 
 def secret_manifest(
@@ -21,6 +23,11 @@ def secret_manifest(
     """Return a Secret with these secrets, texts or bytes, all marked as secret for Pulumi."""
     data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
     return manifest("v1", "Secret", namespace, name, type=kind, data=data)
+
+
+def random_text(length: int = 32) -> str:
+    """Return letters and digits for a password. They need no escaping anywhere."""
+    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
 
 
 def checksum(content: Any) -> Late[str]:
@@ -37,7 +44,7 @@ def secret_checksum(ctx: Context[Any], content: Mapping[str, SecretValue]) -> La
     """
     if not ctx.owner:
         return ""
-    key = ctx.generated("checksum-key").reveal().encode()
+    key = ctx.generated("checksum-key", lasting=True).reveal().encode()
     digest = when_known(
         lambda *parts: hmac.new(key, _spelt_out(parts), "sha256").hexdigest()[:16], *_flat(content)
     )

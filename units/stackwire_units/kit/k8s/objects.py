@@ -87,6 +87,7 @@ class Objects:
         self._marks = marks or MarkedArgs()
         self._labels = self._marks.labels
         self._first: tuple[pulumi.Output[Any], ...] = ()
+        self._keeps = False
         self._provider = cluster_provider(ctx, cluster, ctx.id)
 
     @property
@@ -111,6 +112,12 @@ class Objects:
         later = copy(self)
         later._first = (*self._first, step)
         return later
+
+    def keeping(self, keeps: bool = True) -> Self:
+        """Return a copy whose objects outlast the instance. A later run takes them back."""
+        keeper = copy(self)
+        keeper._keeps = keeps
+        return keeper
 
     def customised(self, manifest: Manifest) -> Manifest:
         """Return the manifest with the user's labels, annotations and patch."""
@@ -154,7 +161,10 @@ class Objects:
         steps = [each for each in (*self._first, *after) if isinstance(each, pulumi.Output)]
         depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
         return pulumi.ResourceOptions(
-            provider=self._provider, parent=self.ctx.parent, depends_on=depends_on
+            provider=self._provider,
+            parent=self.ctx.parent,
+            depends_on=depends_on,
+            retain_on_delete=self._keeps or None,
         )
 
     def watch(self, manifest: Manifest) -> Watch:
@@ -179,6 +189,7 @@ class Objects:
             resource=f"{resource_type}::{resource_name}",
             kubeconfig=self.cluster.kubeconfig,
             brings_its_kind=brings_its_kind,
+            is_kept=self._keeps,
         )
         self.ctx.claim(claim)
         annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))

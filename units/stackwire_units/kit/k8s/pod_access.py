@@ -1,6 +1,6 @@
 """Terminals and logs for a workload's pods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stackwire import Context, Logs, Terminal
@@ -10,11 +10,17 @@ _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 
 
 def offer_access(
-    ctx: Context[Any], workload: ExposableWorkload, shells: Mapping[str, str | None] | None = None
+    ctx: Context[Any],
+    workload: ExposableWorkload,
+    shells: Mapping[str, str | None] | None = None,
+    *,
+    client: Sequence[str] = (),
+    variables: Mapping[str, str] | None = None,
 ) -> None:
     """Offer a workload's logs, and a terminal for each of its `containers`.
 
-    `shells` names a container's shell. By default it is bash, or else sh.
+    `shells` names a container's shell. By default it is `client`, else bash, else sh. What runs in
+    a terminal gets the `variables`, which must not be secret.
     """
     shells = shells or {}
     env = {"KUBECONFIG": workload.cluster.kubeconfig}
@@ -32,12 +38,14 @@ def offer_access(
     ]
     for container in workload.containers:
         target = [f"--container={container}", "{target}", "--"]
+        if variables:
+            target += ["env", *(f"{name}={value}" for name, value in variables.items())]
         terminal = Terminal(
             env=env,
             tools=["kubectl"],
             prefix=[*kubectl, "exec", "-i", *target],
             tty_prefix=[*kubectl, "exec", "-it", *target],
-            shell=[shell] if (shell := shells.get(container)) else _BEST_SHELL,
+            shell=[shell] if (shell := shells.get(container)) else list(client or _BEST_SHELL),
             # kubectl picks a ready pod of a workload, but knows no pods of a CronJob.
             target=None
             if workload.kind == "CronJob"

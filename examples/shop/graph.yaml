@@ -1,0 +1,49 @@
+# A small real application. Try it: stackwire run-graph examples/shop --sandbox
+format: 2
+name: shop
+defaults:
+  inputs: {namespace: shop}
+instances:
+  cluster: {unit: k8s.existing-cluster}
+  shop:
+    unit: k8s.namespace
+    inputs: {cluster: cluster}
+    args: {isolated: true, pod_security: restricted}
+
+  db: {unit: postgres.server}
+  orders: {unit: postgres.database, inputs: {server: db}}
+  cache: {unit: valkey.server}
+  # Outside the namespace, and kept, so that the backups outlast a destroy.
+  storage: {unit: s3.server, inputs: {cluster: cluster}, args: {keep: true}}
+  receipts: {unit: s3.bucket, inputs: {server: storage}}
+  backups: {unit: s3.bucket, inputs: {server: storage}}
+  orders-backup: {unit: postgres.backup, inputs: {database: orders, bucket: backups}}
+
+  code:
+    unit: k8s.config-map
+    args: {files: {shop.py: app/shop.py, clients.py: app/clients.py}}
+  migration:
+    unit: k8s.workload
+    inputs: {config: [code], connections: [orders]}
+    args:
+      <<: &python
+        image: python:3.13-slim
+        command: [python3, /app/shop.py]
+        mounts: {/app: code}
+        pod_security: {user: 1000, non_root: true}
+        security: {drop_capabilities: [ALL]}
+      kind: Job
+      args: [migrate]
+  worker:
+    unit: k8s.workload
+    inputs: {config: [code], connections: [orders, cache, receipts], after: [migration]}
+    args: {<<: *python, args: [work]}
+  web:
+    unit: k8s.workload
+    inputs: {config: [code], connections: [orders, cache], after: [migration]}
+    args:
+      <<: *python
+      args: [serve]
+      ports: {http: 8080}
+      probes: {readiness: {path: /, period: 2}}
+      route: {hosts: [shop.localhost]}

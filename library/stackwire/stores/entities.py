@@ -1,0 +1,35 @@
+from stackwire import Model
+from stackwire.k8s import Connection, ExposableWorkload, Namespace
+
+
+class ServerAccess(Model):
+    """How Stackwire itself gets at a server, and what it knows of one that it runs."""
+
+    tls: bool | None = None
+    """Whether connections are encrypted. None leaves it to the server."""
+    region: str = ""
+    """Of S3."""
+    place: Namespace | None = None
+    """Where it runs, or where it is reached from."""
+    relay_image: str | None = None
+    """If only the cluster can reach it: the image of a pod to go through."""
+    pods: ExposableWorkload | None = None
+    """If the graph runs it. Its volume claim has the same name."""
+    image: str | None = None
+    is_kept: bool = False
+    """Whether its volume outlasts a destroy."""
+
+
+class StoreServer(Connection, type="stores.server"):
+    """A server, as its administrator connects to it."""
+
+    id: str
+    access: ServerAccess = ServerAccess()
+
+
+class StoreTenant(Connection, type="stores.tenant"):
+    """A database or a bucket, as its own user connects to it."""
+
+    key: str
+    """Of its claim."""
+    access: ServerAccess = ServerAccess()

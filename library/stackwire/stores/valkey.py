@@ -1,0 +1,63 @@
+import stackwire
+from stackwire.k8s import Resources
+from stackwire.stores.entities import StoreServer
+from stackwire.stores.servers import (
+    STORES,
+    ExistingServerArgs,
+    ExistingServerInputs,
+    ExistingStoreUnit,
+    ServerArgs,
+    ServerInputs,
+    ServerUnit,
+    Version,
+    sized,
+)
+
+
+class ValkeyServer(StoreServer, type="valkey.server"):
+    """A Valkey server, as its administrator connects to it."""
+
+
+class ValkeyServerUnit(
+    ServerUnit,
+    type="valkey.server",
+    category=STORES,
+    program="stackwire_units.stores.valkey:program",
+):
+    """One Valkey server, with a volume and a generated password. It is not highly available."""
+
+    fixed_settings = ("port", "bind", "dir", "requirepass")
+
+    class Args(ServerArgs):
+        version: Version = "9.1.0"
+        """The tag of the official image. A change that the data cannot follow is refused."""
+        resources: Resources = sized("64Mi", "1Gi")
+        """Requests and limits."""
+
+    class Inputs(ServerInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        connection: ValkeyServer
+
+
+class ExistingValkeyServerUnit(
+    ExistingStoreUnit,
+    type="valkey.existing-server",
+    lookup=True,
+    category=STORES,
+    program="stackwire_units.stores.valkey:existing",
+):
+    """A Valkey or Redis server that something else runs."""
+
+    class Args(ExistingServerArgs):
+        user: str = "default"
+        """Whom to connect as."""
+        database: str = "0"
+        """Its number."""
+
+    class Inputs(ExistingServerInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        connection: ValkeyServer

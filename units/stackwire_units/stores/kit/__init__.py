@@ -1,0 +1,1 @@
+"""What the programs of all servers, databases and backups share."""

@@ -1,0 +1,14 @@
+"""The args that let a pod meet the `restricted` Pod Security Standard."""
+
+from typing import Any
+
+from stackwire.k8s import Cluster, PodSecurity, Security
+
+LOCKED_DOWN = Security(read_only_root=True, drop_capabilities=["ALL"])
+
+
+def restricted(cluster: Cluster, uid: int) -> dict[str, Any]:
+    """Return a workload's args for running as that user. OpenShift chooses one itself."""
+    own = None if "openshift" in cluster.routing_apis else uid
+    pod_security = PodSecurity(user=own, group=own, fs_group=own, non_root=True)
+    return {"pod_security": pod_security, "security": LOCKED_DOWN}

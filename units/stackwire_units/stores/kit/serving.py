@@ -1,0 +1,189 @@
+"""Runs one server in the cluster, by a recipe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from stackwire import Context, Secret
+from stackwire.contract.context import occasion_of
+from stackwire.k8s import (
+    ExposableWorkload,
+    Namespace,
+    Probe,
+    SecretObject,
+    ServiceSettings,
+    Storage,
+    Volume,
+    WorkloadUnit,
+)
+from stackwire.stores import ServerAccess, ServerArgs, StoreServer
+from stackwire_units.k8s.manifests import policies
+from stackwire_units.k8s.manifests.workload import volume_spec
+from stackwire_units.k8s.service import make_service
+from stackwire_units.k8s.workload import deploy_workload, new_workload
+from stackwire_units.kit import (
+    Applied,
+    Live,
+    Objects,
+    Placement,
+    Watch,
+    manifest,
+    offer_access,
+    rolled_out,
+    secret_checksum,
+    secret_manifest,
+)
+from stackwire_units.stores.kit.logins import Dialect
+from stackwire_units.stores.kit.pods import restricted
+from stackwire_units.stores.kit.versions import (
+    CanFollow,
+    never_back,
+    note_version,
+    require_to_follow,
+    version_of,
+)
+
+S = TypeVar("S", bound=StoreServer)
+
+_START_AFRESH = "To start empty instead, pass `--recreate INSTANCE --allow-data-loss INSTANCE`."
+# Replaying a log after a crash may take this long.
+_SECONDS_TO_START = 3600
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """All that is particular to one kind of server.
+
+    Its volume is at `/data`, its files are in `/etc/server`, and it may also write to `/tmp`.
+    """
+
+    dialect: Dialect
+    image: str
+    """The official one, without a tag."""
+    uid: int
+    """Of that image's own user."""
+    user: str
+    """The administrator's name."""
+    password: Secret
+    database: str = ""
+    start: str
+    """A shell script. It must set the password at every start, which is how that is rotated."""
+    arguments: list[str] = field(default_factory=list)
+    """The script's."""
+    files: Mapping[str, str]
+    """By name. They are secret, and a change restarts the server."""
+    env: Mapping[str, str | Secret] = field(default_factory=dict)
+    probe: Probe = field(default_factory=Probe)
+    """Whether it serves. By default, a connection to its port."""
+    client: list[str]
+    """What its terminal runs."""
+    has_private_ports: bool = False
+    """It listens on further ports, which no other pod may reach."""
+    can_follow: CanFollow = never_back
+    """Whether data can go from one version to another. Each is given as its first two numbers."""
+    way_to_upgrade: str = _START_AFRESH
+
+
+def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
+    """Make the server's objects, wait until it serves, and return its connection."""
+    args: ServerArgs = ctx.args
+    place = Placement.ready(ctx)
+    place.require(*ctx.inputs.pull_secrets)
+    objects = Objects(ctx, place.cluster, args)
+    version = version_of(args, recipe.image)
+    pod_args = _pod_args(args, args.name or ctx.id, recipe, place)
+    pods = new_workload(place, str(pod_args.name), pod_args)
+
+    volume = f"/api/v1/namespaces/{place.namespace}/persistentvolumeclaims/{pods.name}"
+    if not ctx.is_offline and (args.keep or not occasion_of(ctx).is_recreated):
+        require_to_follow(objects.api, volume, version, recipe.can_follow, recipe.way_to_upgrade)
+
+    def serving(watch: Watch) -> Live:
+        live = rolled_out(watch, args.patience)
+        note_version(watch.api, volume, version)
+        return live
+
+    applied = _deploy(objects, pods, pod_args, recipe)
+    if objects.waits:
+        applied.live(serving)
+    ctx.status("image", pod_args.image)
+    ctx.status("size", args.size)
+    offer_access(ctx, pods, client=recipe.client)
+
+    settings = ServiceSettings()
+    service, _ = make_service(objects.marked_by(settings), settings, [pods], pods.name)
+    namespace = Namespace(cluster=place.cluster, name=place.namespace, isolated=place.isolated)
+    access = ServerAccess(
+        tls=False, place=namespace, pods=pods, image=str(pod_args.image), is_kept=args.keep
+    )
+    fields = recipe.dialect.fields(
+        access.tls,
+        host=service.dns_name,
+        port=recipe.dialect.port,
+        user=recipe.user,
+        password=recipe.password,
+        database=recipe.database,
+    )
+    server_id = f"{place.cluster.id}/{place.namespace}/{pods.name}"
+    return entity(id=server_id, service=service, access=access, **fields)
+
+
+def _pod_args(args: ServerArgs, name: str, recipe: Recipe, place: Placement) -> WorkloadUnit.Args:
+    def probe(period: int, seconds: int) -> Probe:
+        timing = {"period": period, "timeout": 5, "failure_threshold": seconds // period}
+        return recipe.probe.model_copy(update=timing)
+
+    kind = recipe.dialect.kind
+    return WorkloadUnit.Args.model_validate(
+        {
+            "kind": "StatefulSet",
+            "name": name,
+            "headless_service": {"name": name, "existing": True},
+            "container_name": kind,
+            "image": args.image or f"{recipe.image}:{args.version}",
+            "command": ["sh", "-ec", recipe.start, kind],
+            "args": recipe.arguments,
+            "env": recipe.env,
+            "ports": {kind: recipe.dialect.port},
+            "mounts": {"/data": "data", "/etc/server": "files", "/tmp": "tmp", "/dev/shm": "shm"},
+            "volumes": {"tmp": {}, "shm": {"memory": True}},
+            "probes": {
+                "startup": probe(1, _SECONDS_TO_START),
+                "readiness": probe(5, 15),
+                "liveness": probe(20, 120),
+            },
+            "resources": args.resources,
+            "scheduling": args.scheduling,
+            "termination_grace": 120,
+            **restricted(place.cluster, recipe.uid),
+        }
+    )
+
+
+def _deploy(
+    objects: Objects, pods: ExposableWorkload, pod_args: WorkloadUnit.Args, recipe: Recipe
+) -> Applied:
+    ctx = objects.ctx
+    place = Placement.of(pods)
+    storage = volume_spec(Storage(size=ctx.args.size, storage_class=ctx.args.storage_class))
+    claim = manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name, spec=storage)
+    files = SecretObject(
+        **place.located(f"{pods.name}-files"),
+        keys=list(recipe.files),
+        checksum=secret_checksum(ctx, recipe.files),
+    )
+    first = [
+        objects.keeping(ctx.args.keep).apply(claim),
+        objects.apply(secret_manifest(pods.namespace, files.name, recipe.files)),
+    ]
+    if recipe.has_private_ports and not place.isolated:
+        rules = [{"ports": [policies.port(recipe.dialect.port, "tcp")]}]
+        policy = policies.policy(pods.namespace, pods.name, pods.selector, ingress=rules)
+        first.append(objects.apply(policy))
+
+    inputs = WorkloadUnit.Inputs(
+        config={"files": files},
+        volumes={"data": Volume(**place.located(pods.name))},
+        pull_secrets=ctx.inputs.pull_secrets,
+    )
+    return deploy_workload(objects, pods, pod_args, inputs, *first)

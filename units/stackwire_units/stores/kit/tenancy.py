@@ -1,0 +1,121 @@
+"""Claims on what lies in a server: a database or a bucket, with its user."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, Self
+
+from stackwire import Context, Ownership
+from stackwire.contract.detailed_claim import DetailedClaim, Standing, deployment_of
+from stackwire.stores import StoreServer
+from stackwire_units.kit import api_for, manifest, require_engine
+from stackwire_units.kit.k8s.identity import key_of
+
+
+class Admin(Protocol):
+    """An administrator's session, about one database or bucket."""
+
+    def mark(self) -> str | None:
+        """Return the mark that it bears. Empty if it has none, and None if it is not there."""
+
+    def leave(self, mark: str) -> None:
+        """Give it another mark, as the graph lets go of it."""
+
+    def drop(self) -> None:
+        """Delete it, and its user."""
+
+    def faults(self) -> Mapping[str, str]:
+        """Return what is not as it was made, by aspect."""
+
+
+class TenantClaim(DetailedClaim):
+    """A database or a bucket."""
+
+    server: StoreServer
+    name: str
+    owner: str
+    is_kept: bool
+
+    @classmethod
+    def of(cls, ctx: Context[Any], noun: str, **fields: Any) -> Self:
+        """Return the claim of an instance with `TenantArgs`."""
+        require_engine(ctx)
+        server: StoreServer = ctx.inputs.server
+        name = ctx.args.name or ctx.id
+        pods = server.access.pods
+        volume = pods and manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name)
+        return cls(
+            key=f"{server.kind}/{server.id}/{name}",
+            label=f"{noun} {name}",
+            holds_data=True,
+            lies_in=key_of(pods.cluster.id, volume) if pods and volume else "",
+            server=server,
+            name=name,
+            owner=ctx.owner,
+            is_kept=ctx.args.keep,
+            **fields,
+        )
+
+    @abstractmethod
+    def admin(self) -> AbstractContextManager[Admin]:
+        """Connect to the server."""
+
+    @property
+    def mark(self) -> str:
+        """It names the server too, as two instances may describe the same one."""
+        return f"stackwire {self.owner} {self.server.id}"
+
+    @property
+    def has_running_server(self) -> bool:
+        """False in a cluster that only stores objects."""
+        place = self.server.access.place
+        goes_through_it = self.server.service or self.server.access.relay_image
+        return not (place and goes_through_it) or bool(place and place.cluster.quirks.runs_pods)
+
+    def ownership(self, owner: str) -> Ownership:
+        mark = self._live_mark()
+        if mark is None:
+            return Ownership.ABSENT
+        return Ownership.OURS if mark == self.mark and owner == self.owner else Ownership.FOREIGN
+
+    def is_left_for(self, owner: str) -> bool:
+        return self._live_mark() == _left_by(owner)
+
+    def standing(self) -> Standing:
+        return Standing(is_kept=self.is_kept)
+
+    def drift(self) -> tuple[Any, Any]:
+        with self.admin() as admin:
+            faults = admin.faults()
+        return dict.fromkeys(faults, "as deployed"), faults
+
+    def remove(self) -> None:
+        stays = self.standing().is_kept
+        with self.admin() as admin:
+            if admin.mark() != self.mark:
+                return  # It has just been taken over, by way of another description of its server.
+            if stays:
+                admin.leave(_left_by(self.owner))
+            else:
+                admin.drop()
+
+    def _live_mark(self) -> str | None:
+        if not (self.has_running_server and _has_been_made(self.server)):
+            return None
+        with self.admin() as admin:
+            return admin.mark()
+
+
+def _left_by(owner: str) -> str:
+    return f"stackwire left by {deployment_of(owner)}"
+
+
+def _has_been_made(server: StoreServer) -> bool:
+    """Whether it can hold anything yet. One that only does not answer may hold everything."""
+    place = server.access.place
+    if place and not place.cluster.kubeconfig.is_issued:
+        return False
+    if not (pods := server.access.pods):
+        return True
+    volume = f"/api/v1/namespaces/{pods.namespace}/persistentvolumeclaims/{pods.name}"
+    return api_for(pods.cluster.kubeconfig).get(volume) is not None

@@ -1,0 +1,80 @@
+from stackwire import Context
+from stackwire.k8s import Probe
+from stackwire.stores import ExistingPostgresServerUnit, PostgresServer, PostgresServerUnit
+from stackwire_units.stores import Dialect, Recipe, password_for, serve
+from stackwire_units.stores.kit.existing import described
+
+SSL_MODES = {None: "prefer", True: "require", False: "disable"}
+
+
+def _url(tls: bool | None) -> str:
+    query = "" if tls is None else f"?sslmode={SSL_MODES[tls]}"
+    return "postgresql://{user}:{password}@{host}:{port}/{database}" + query
+
+
+POSTGRES = Dialect("postgres", 5432, _url)
+
+# A first start that is cut off must not leave a folder that passes for a finished one.
+_START = """if [ ! -d "$PGDATA" ]; then
+  rm -rf /data/new
+  initdb --pgdata=/data/new --username=postgres --auth=reject --encoding=UTF8 \\
+    --locale=C.UTF-8 --locale-provider=icu --icu-locale=en-US
+  mv /data/new "$PGDATA"
+fi
+chmod 0700 "$PGDATA"
+postgres --single -c exit_on_error=on -c config_file=/etc/server/postgresql.conf postgres \\
+  < /etc/server/start.sql > /dev/null
+exec postgres -c config_file=/etc/server/postgresql.conf
+"""
+# The password is read from a file, so that no log of statements has it.
+_START_SQL = (
+    "DO $$ BEGIN EXECUTE format('ALTER ROLE postgres PASSWORD %L', "
+    "pg_read_file('/etc/server/password')); END $$;\n"
+    "REVOKE ALL ON DATABASE postgres, template1 FROM PUBLIC;\n"
+)
+_WAY_TO_UPGRADE = (
+    "To change the major version: wire a `postgres.backup` to each database, and take a backup "
+    "with `--recreate BACKUP`. Then set the new version, run with `--recreate SERVER "
+    "--allow-data-loss SERVER`, and `stackwire restore` each database."
+)
+
+
+def program(ctx: Context[PostgresServerUnit]) -> PostgresServerUnit.Outputs:
+    password = password_for(ctx)
+    settings = {
+        "listen_addresses": "*",
+        "unix_socket_directories": "/tmp",
+        "hba_file": "/etc/server/pg_hba.conf",
+        **ctx.args.settings,
+    }
+    lines = [f"{name} = {_quoted(value)}" for name, value in settings.items()]
+    recipe = Recipe(
+        dialect=POSTGRES,
+        image="postgres",
+        uid=999,
+        user="postgres",
+        password=password,
+        database="postgres",
+        start=_START,
+        files={
+            "password": password.reveal(),
+            "start.sql": _START_SQL,
+            "postgresql.conf": "\n".join(["include '/data/postgres/postgresql.conf'", *lines, ""]),
+            "pg_hba.conf": "local all all trust\nhost all all all scram-sha-256\n",
+        },
+        env={"PGDATA": "/data/postgres", "PGHOST": "/tmp", "PGUSER": "postgres", "HOME": "/tmp"},
+        probe=Probe(command=["pg_isready", "--host=127.0.0.1"]),
+        client=["psql"],
+        can_follow=lambda old, new: old[0] == new[0],
+        way_to_upgrade=_WAY_TO_UPGRADE,
+    )
+    return PostgresServerUnit.Outputs(connection=serve(ctx, PostgresServer, recipe))
+
+
+def existing(ctx: Context[ExistingPostgresServerUnit]) -> ExistingPostgresServerUnit.Outputs:
+    return ExistingPostgresServerUnit.Outputs(connection=described(ctx, PostgresServer, POSTGRES))
+
+
+def _quoted(value: str) -> str:
+    escaped = value.replace("\\", "\\\\").replace("'", "''")
+    return f"'{escaped}'"

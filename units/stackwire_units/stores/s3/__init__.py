@@ -1,0 +1,1 @@
+"""S3: SeaweedFS in the cluster, and any server with AWS's API."""

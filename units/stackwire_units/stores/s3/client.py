@@ -1,0 +1,106 @@
+"""Clients for a server's S3 and IAM APIs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from stackwire import Secret, StackwireError
+from stackwire.contract.backups import Backup
+from stackwire.net import L7Endpoint
+from stackwire.stores import S3Bucket, StoreServer, StoreTenant
+from stackwire_units.stores.kit.existing import is_this_machine
+from stackwire_units.stores.kit.tunnels import Address, reached
+
+BACKUPS_FOLDER = "stackwire-backups/"
+USUAL_REGION = "us-east-1"
+
+
+@dataclass
+class Clients:
+    """They sign as the connection's user, and never with this machine's own credentials."""
+
+    connection: StoreServer | StoreTenant
+    address: Address
+
+    @cached_property
+    def s3(self) -> Any:
+        return self._client("s3", self._endpoint, region_of(self.connection))
+
+    @cached_property
+    def iam(self) -> Any:
+        if self.connection.host.endswith(".amazonaws.com"):
+            return self._client("iam", "https://iam.amazonaws.com", USUAL_REGION)
+        return self._client("iam", self._endpoint, region_of(self.connection))
+
+    @property
+    def _endpoint(self) -> str:
+        host, port = self.address
+        scheme = "https" if self.connection.access.tls else "http"
+        return str(L7Endpoint(scheme=scheme, host=host, port=port))
+
+    def _client(self, service: str, endpoint: str, region: str) -> Any:
+        password = self.connection.password
+        assert isinstance(password, Secret)
+        config = Config(
+            s3={"addressing_style": "path"},
+            proxies={} if is_this_machine(self.address[0]) else None,
+            connect_timeout=15,
+            retries={"mode": "standard"},
+            defaults_mode="standard",
+            request_checksum_calculation="when_required",
+        )
+        without_a_profile = {"profile": (None, None, None, None)}
+        return botocore.session.Session(without_a_profile).create_client(
+            service,
+            region,
+            endpoint_url=endpoint,
+            aws_access_key_id=self.connection.user,
+            aws_secret_access_key=password.reveal(),
+            config=config,
+        )
+
+
+@contextmanager
+def clients_for(connection: StoreServer | StoreTenant, subject: str) -> Iterator[Clients]:
+    try:
+        with reached(connection) as address:
+            yield Clients(connection, address)
+    except (BotoCoreError, ClientError) as error:
+        raise StackwireError(
+            f"{subject} on {connection.host}:{connection.port}: {error}",
+            "Check that the server runs and has AWS's IAM API, and its key and that key's rights.",
+        ) from None
+
+
+@contextmanager
+def unless(*codes: str) -> Iterator[None]:
+    """Leave the block quietly if the server answers with one of these errors."""
+    try:
+        yield
+    except ClientError as error:
+        if error.response["Error"]["Code"] not in codes:
+            raise
+
+
+def region_of(connection: StoreServer | StoreTenant) -> str:
+    return connection.access.region or USUAL_REGION
+
+
+def stored_backups(bucket: S3Bucket, folder: str, suffix: str) -> list[Backup]:
+    """Return the backups in a folder, newest first."""
+    with clients_for(bucket, f"Bucket {bucket.database}") as clients:
+        listing = clients.s3.get_paginator("list_objects_v2")
+        pages = listing.paginate(Bucket=bucket.database, Prefix=f"{folder}/", Delimiter="/")
+        found = [
+            Backup(each["Key"].rpartition("/")[2], each["LastModified"], each["Size"])
+            for page in pages
+            for each in page.get("Contents", ())
+            if each["Key"].endswith(f"Z.{suffix}")
+        ]
+    return sorted(found, key=lambda backup: backup.name, reverse=True)

@@ -1,0 +1,67 @@
+import json
+
+from stackwire import Context, StackwireError
+from stackwire.k8s import Probe
+from stackwire.stores import ExistingS3ServerUnit, S3Server, S3ServerUnit
+from stackwire_units.stores import Dialect, Recipe, password_for, serve
+from stackwire_units.stores.kit.existing import described, port_of
+
+_PORT = 8333
+_HTTPS_PORT = 443
+S3 = Dialect("s3", _HTTPS_PORT, lambda tls: ("https" if tls else "http") + "://{host}:{port}")
+
+_SETTINGS = {
+    "dir": "/data",
+    # Only S3 asks who is calling, so the other parts listen on loopback.
+    "ip": "127.0.0.1",
+    "ip.bind": "127.0.0.1",
+    "s3": "true",
+    "s3.ip.bind": "0.0.0.0",
+    "s3.port": str(_PORT),
+    "s3.port.iceberg": "0",
+    "s3.config": "/etc/server/s3.json",
+    "s3.iam.readOnly": "false",
+    "master.peers": "none",
+    "master.telemetry": "false",
+    # Each bucket has files of its own, and the volume has room for its size divided by theirs.
+    "master.volumeSizeLimitMB": "256",
+    "volume.max": "0",
+    "volume.preStopSeconds": "0",
+}
+
+
+def program(ctx: Context[S3ServerUnit]) -> S3ServerUnit.Outputs:
+    password = password_for(ctx)
+    admin = {
+        "name": "admin",
+        "credentials": [{"accessKey": "admin", "secretKey": password.reveal()}],
+        "actions": ["Admin", "Read", "Write", "List", "Tagging"],
+    }
+    recipe = Recipe(
+        dialect=Dialect(S3.kind, _PORT, S3.url),
+        image="chrislusf/seaweedfs",
+        uid=1000,
+        user="admin",
+        password=password,
+        start='cd /data; exec weed -logtostderr=true server "$@"',
+        arguments=[f"-{name}={value}" for name, value in (_SETTINGS | ctx.args.settings).items()],
+        files={"s3.json": json.dumps({"identities": [admin]})},
+        env={"HOME": "/tmp", "WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
+        probe=Probe(path="/healthz"),
+        client=["weed", "shell", "-master=127.0.0.1:9333"],
+        has_private_ports=True,
+    )
+    return S3ServerUnit.Outputs(connection=serve(ctx, S3Server, recipe))
+
+
+def existing(ctx: Context[ExistingS3ServerUnit]) -> ExistingS3ServerUnit.Outputs:
+    args = ctx.args
+    tls = port_of(ctx, S3) == _HTTPS_PORT if args.tls is None else args.tls
+    if tls and (args.through_cluster or ctx.inputs.service):
+        raise StackwireError(
+            "through the cluster, Stackwire cannot check the server's certificate",
+            "Give a `host` that this machine reaches, or a port without TLS.",
+        )
+    through_cluster = False if tls else args.through_cluster
+    connection = described(ctx, S3Server, S3, tls=tls, through_cluster=through_cluster)
+    return ExistingS3ServerUnit.Outputs(connection=connection)
