@@ -10,7 +10,13 @@ from typing import Any
 
 from stackwire.catalogue.docstrings import docs_in
 
-PACKAGES = ("stackwire", "stackwire.kit", "stackwire_units.kit", "stackwire_engine.testing")
+PACKAGES = (
+    "stackwire",
+    "stackwire.kit",
+    "stackwire_units.kit",
+    "stackwire_units.stores",
+    "stackwire_engine.testing",
+)
 _NOT_FOR_UNITS = ("stackwire.graph.", "stackwire.contract.wire")
 
 

@@ -27,11 +27,15 @@ from stackwire_units.k8s.objects import Applied, Objects
 REPOSITORY = Path(__file__).parent.parent
 PINNED = REPOSITORY / "tests" / "release" / "surface.txt"
 MODULES = (
-    *(f"stackwire{part}" for part in ("", ".apps", ".k8s", ".kit", ".net", ".ssh", ".traefik")),
+    *(
+        f"stackwire{part}"
+        for part in ("", ".apps", ".k8s", ".kit", ".net", ".ssh", ".stores", ".traefik")
+    ),
     "stackwire_engine",
     "stackwire_engine.testing",
     "stackwire_units.components",
     "stackwire_units.kit",
+    "stackwire_units.stores",
 )
 CLAIMS_OF_0_1_0 = (
     "stackwire_units.k8s.claim:ObjectClaim",

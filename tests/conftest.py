@@ -10,8 +10,9 @@ from hypothesis import settings
 
 from benchmarks.api_faults import FaultyApi
 from stackwire_engine.sandbox.isolation import can_isolate
+from stackwire_engine.tools.sandbox_extras import KUBE_ROUTER
 from tests.support.bench import Bench
-from tests.support.clusters import PUBLIC_DATA, TestCluster
+from tests.support.clusters import PUBLIC_DATA, TestCluster, without_its_release
 from tests.support.lab import Lab
 from tests.support.project import REPOSITORY, Project, stackwire
 
@@ -50,7 +51,7 @@ def pytest_collection_modifyitems(config, items):
             item for item in items if any(area in mark.args for mark in item.iter_markers("heavy"))
         ]
     for item in items:
-        if "lab" in item.fixturenames:
+        if {"lab", "enforced"} & set(item.fixturenames):
             item.add_marker("node")
         if item.get_closest_marker("node") or {"cluster", "spare", "own_app"} & set(
             item.fixturenames
@@ -89,6 +90,13 @@ def cluster():
 
 
 @pytest.fixture(scope="session")
+def enforced():
+    """A sandbox as users get it, which enforces network policies."""
+    without_its_release(KUBE_ROUTER)
+    return TestCluster.started(Path(os.environ[CLUSTERS], "enforced"), crds=[])
+
+
+@pytest.fixture(scope="session")
 def spare():
     """A second cluster: a control plane alone, with other CRDs."""
     return TestCluster.started(
@@ -121,6 +129,12 @@ def bench(project):
 def app(tmp_path, cluster):
     """A folder for a graph whose `cluster` leads to a namespace of its own in the sandbox."""
     with Project(tmp_path / "app", cluster, f"t-{token_hex(4)}") as made:
+        yield made
+
+
+@pytest.fixture
+def policed_app(tmp_path, enforced):
+    with Project(tmp_path / "app", enforced, f"t-{token_hex(4)}") as made:
         yield made
 
 

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import stackwire
+from tests.support.project import crd, stackwire
 
 HERE = Path(__file__).parent
 
@@ -46,6 +46,9 @@ def test_the_keys_of_every_json_document_are_kept(spare_app):
     look("outputs", app("outputs", "--json", "--only=a"))
     look("forget", app("forget", "b", "--yes", "--json"))
     look("destroy", app.destroy())
+    app.put("crd.json", crd("example.com", "Widget"))
+    app.write({"format": 2})
+    look("add", stackwire("add", "crds", "crd.json", "--json", cwd=app.folder))
     look("units", stackwire("units", "k8s.service", "--json"))
     look("doctor", stackwire("doctor", "--json"))
     look("sandbox up", app.cluster.sandbox("up", "--no-node", "--json"))

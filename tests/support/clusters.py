@@ -3,7 +3,7 @@ import os
 import socket
 import ssl
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.client import HTTPConnection
 from pathlib import Path
 
@@ -15,6 +15,12 @@ from stackwire_engine.tools.catalogue import BUSYBOX, KUBECTL
 from tests.support.project import REPOSITORY, stackwire
 
 PUBLIC_DATA = Path(os.environ.get("STACKWIRE_TEST_DATA") or REPOSITORY.parent / "shared")
+
+
+def without_its_release(tool):
+    """Install a tool from the package registries alone, so that nothing asks its makers' host."""
+    if not tool.find():
+        replace(tool, sources=tool.sources[1:]).ensure(lambda _: None)
 
 
 @dataclass(frozen=True)
@@ -97,7 +103,7 @@ class TestCluster:
             document["users"][0]["user"] = user
         return document
 
-    def page(self, host, path="/", *, trusting=None, port=None, header=None):
+    def page(self, host, path="/", *, trusting=None, port=None, header=None, method="GET"):
         """The body or one header of the answer, or else the error. With `trusting`, over TLS."""
         connection = HTTPConnection(
             "127.0.0.1", self.ports[port or ("https" if trusting else "http")], timeout=5
@@ -108,7 +114,7 @@ class TestCluster:
                 connection.sock = ssl.create_default_context(cadata=trusting).wrap_socket(
                     plain, server_hostname=host
                 )
-            connection.request("GET", path, headers={"Host": host})
+            connection.request(method, path, headers={"Host": host})
             response = connection.getresponse()
             return response.getheader(header) if header else response.read().decode().strip()
         except OSError as error:

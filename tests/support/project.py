@@ -231,6 +231,16 @@ class Project:
     def destroy(self, *args, **options):
         return self("destroy", "--yes", "--json", *args, **options)
 
+    def rotate(self, name, **options):
+        return self("rotate", name, "--yes", "--json", **options)
+
+    def inside(self, name, *command, **options):
+        """Run a command in the instance's terminal."""
+        return self("terminal", name, "--", *command, **options)
+
+    def connection(self, name):
+        return self.outputs("--show-secrets", "--only", name)[name]["connection"]
+
     def outputs(self, *args):
         return self("outputs", "--json", *args).steps
 

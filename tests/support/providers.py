@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from stackwire_engine.sandbox.layout import free_port
 from stackwire_engine.tools.catalogue import BRIDGE_PLUGIN
 from stackwire_engine.tools.providers import tool_for
 from tests.support.backends import postgres_program, running
+from tests.support.clusters import without_its_release
 from tests.support.project import stackwire
 
 RANDOM = "hashicorp/random@3.9.0"
@@ -27,8 +27,7 @@ FORMAT_2 = {"format": 2}
 def installed(address):
     """Install from the package registries alone, so that no command asks the makers' hosts."""
     for tool in (BRIDGE_PLUGIN, tool_for(Provider.terraform(address))):
-        if not tool.find():
-            replace(tool, sources=tool.sources[1:]).ensure(lambda _: None)
+        without_its_release(tool)
     return address
 
 

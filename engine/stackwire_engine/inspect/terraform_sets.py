@@ -52,7 +52,8 @@ def _schema_from(program: Path, scratch: Path) -> bytes:
             _, protocol, _, socket, *_ = process.stdout.readline().decode().split("|")
             unlimited = [("grpc.max_receive_message_length", -1)]
             with grpc.insecure_channel(f"unix:{socket}", unlimited) as channel:
-                return bytes(channel.unary_unary(_METHODS[protocol])(b"", _LONGEST_WAIT))
+                ask: Any = channel.unary_unary(_METHODS[protocol])
+                return bytes(ask(b"", _LONGEST_WAIT))
         except (ValueError, KeyError, grpc.RpcError):
             raise StackwireError(f"{program} does not answer as a provider") from None
         finally:

@@ -1,89 +1,139 @@
-"""Network policies under a real enforcer, kube-router, in a sandbox of their own."""
+"""Every row of the manual's table of policies, under the sandbox's enforcer and with real traffic.
 
-import os
-import subprocess
+The row of `connections` is in the shop's test.
+"""
 
 import pytest
 
-from stackwire_engine.sandbox.layout import NODE_NAME, SERVICE_RANGE
-from stackwire_engine.tools.catalogue import GO, IPTABLES
-from stackwire_engine.tools.debian import Debian
-from stackwire_engine.tools.go_build import GoBuild
-from stackwire_engine.tools.tool import Tool
-from tests.support.clusters import TestCluster
-from tests.support.project import COMMAND, Project, eventually, placed, web
+from stackwire_engine.sandbox.layout import API_SERVICE_IP, NODE_IP
+from tests.support.project import eventually, instance, placed, web
 
-pytestmark = [pytest.mark.node, pytest.mark.heavy("policies")]
+pytestmark = pytest.mark.heavy("policies")
 
-MODULE = "github.com/cloudnativelabs/kube-router/v2"
-BUILD = GoBuild(
-    "kube-router",
-    "2.1.0",
-    (f"{MODULE}@v2.1.0",),
-    f"{MODULE}/pkg/version.Version",
-    lambda progress: GO.ensure(progress).path,
-    package=f"{MODULE}/cmd/kube-router",
-)
-KUBE_ROUTER = Tool("kube-router", (), None, (BUILD,))
-IPSET = Tool("ipset", (), None, (Debian(("ipset", "libipset13")),))
+HERE = {"namespace": "space"}
+TWO_PORTS = {
+    "ports": {"http": 8080, "admin": 8081},
+    "command": ["sh", "-c", "httpd -p 8081 -h /tmp && exec httpd -f -p 8080 -h /tmp"],
+}
+
+
+class Traffic:
+    def __init__(self, app):
+        self.app = app
+        self.space = f"{app.namespace}-isolated"
+
+    def deploy(self, **instances):
+        space = placed("k8s.namespace", name=self.space, isolated=True)
+        return self.app.write(space=space, outsider=web(), **instances).run()
+
+    def pods(self, name):
+        found = self.app.cluster.kubectl(
+            "get",
+            "pods",
+            "--all-namespaces",
+            f"--selector=stackwire/workload={name}",
+            "--output=custom-columns=A:metadata.namespace,B:metadata.name,C:status.podIP",
+        )
+        return [row.split() for row in found.splitlines() if row.startswith(self.app.namespace)]
+
+    def address(self, name):
+        return self.pods(name)[-1][2]
+
+    def passes(self, caller, host, port):
+        namespace, pod, _ = self.pods(caller)[0]
+        probe = ["nc", "-w", "2", host, str(port), "-e", "true"]
+        said = self.app.cluster.kubectl(
+            "exec", "-n", namespace, pod, "--", "sh", "-c", '"$@"; echo $?', "-", *probe
+        )
+        return said.strip() == "0"
+
+    def expect(self, *, allowed, refused):
+        wanted = dict.fromkeys(allowed, True) | dict.fromkeys(refused, False)
+
+        def faults():
+            return [each for each, passes in wanted.items() if self.passes(*each) != passes]
+
+        try:
+            eventually(lambda: not faults(), 90)
+        except AssertionError:
+            pytest.fail(f"not as the table says: {faults()}")
 
 
 @pytest.fixture
-def enforced(tmp_path_factory):
-    router, ipset, iptables = (tool.ensure(print) for tool in (KUBE_ROUTER, IPSET, IPTABLES))
-    cluster = TestCluster.started(tmp_path_factory.mktemp("enforced"), crds=[])
-    [libraries] = ipset.path.parents[1].glob("**/libipset.so.13")
-    env = os.environ | iptables.env | {"STACKWIRE_SANDBOX": str(cluster.folder)}
-    settings = [
-        f"PATH={cluster.folder / 'bin'}:{ipset.path.parent}:{os.defpath}",
-        f"LD_LIBRARY_PATH={libraries.parent}:{iptables.env.get('LD_LIBRARY_PATH', '')}",
-    ]
-    flags = [
-        "--run-router=false",
-        "--run-service-proxy=false",
-        "--enable-cni=false",
-        "--health-port=0",
-    ]
-    flags += [f"--hostname-override={NODE_NAME}", f"--service-cluster-ip-range={SERVICE_RANGE}"]
-    command = [
-        COMMAND,
-        "sandbox",
-        "exec",
-        "--",
-        "env",
-        *settings,
-        router.path,
-        f"--kubeconfig={cluster.kubeconfig}",
-    ]
-    with subprocess.Popen([*command, *flags], env=env) as enforcer:
-        yield cluster
-        enforcer.kill()
-    cluster.sandbox("down")
+def traffic(policed_app):
+    yield Traffic(policed_app)
+    policed_app.destroy()
 
 
-def test_in_an_isolated_namespace_names_resolve_and_only_wires_connect(enforced, tmp_path):
-    here = {"namespace": "space"}
-    with Project(tmp_path / "app", enforced, "outside") as app:
-        app.write(
-            space=placed("k8s.namespace", name="isolated", isolated=True),
-            store=web("stored", here, service={}),
-            wired=web(inputs=here | {"services": ["store"]}),
-            stranger=web(inputs=here),
-        ).run()
+def test_what_a_workload_may_call(traffic):
+    app = traffic.app
+    api = f"{NODE_IP}:{app.cluster.ports['api']}"
+    traffic.deploy(
+        cluster=app.cluster_instance(quirks={"fallback_api_access": api}),
+        store=web(inputs=HERE, service={"ports": {"http": "http"}}, **TWO_PORTS),
+        edge=instance("net.endpoint", endpoint=f"{NODE_IP}:80"),
+        robot=instance(
+            "k8s.service-account", HERE, rules=[{"verbs": ["get"], "resources": ["pods"]}]
+        ),
+        wired=web(
+            inputs=HERE | {"services": ["store"], "endpoints": ["edge"], "account": "robot"},
+            allowed_endpoints=[f"{NODE_IP}:9000"],
+            replicas=2,
+            allow_peers=True,
+        ),
+        stranger=web(inputs=HERE, replicas=2),
+        narrowed=web(allowed_endpoints=[f"{NODE_IP}:9000"]),
+    )
+    store = f"store.{traffic.space}.svc.cluster.local"
+    by_wires = [(store, 8080), (NODE_IP, 80), (NODE_IP, 9000), (API_SERVICE_IP, 443)]
+    traffic.expect(
+        allowed=[
+            *(("wired", *each) for each in by_wires),
+            ("wired", traffic.address("wired"), 8080),
+            ("stranger", NODE_IP, 53),
+            ("narrowed", NODE_IP, 9000),
+            ("outsider", NODE_IP, 80),
+            ("outsider", NODE_IP, 443),
+        ],
+        refused=[
+            *(("stranger", *each) for each in by_wires),
+            ("stranger", traffic.address("stranger"), 8080),
+            ("wired", traffic.address("store"), 8081),
+            ("wired", NODE_IP, 443),
+            ("outsider", store, 8080),
+            ("narrowed", NODE_IP, 80),
+        ],
+    )
+    app.inside("stranger", "nslookup", store)
 
-        def fetched_by(caller):
-            return app(
-                "terminal",
-                caller,
-                "--",
-                "timeout",
-                "5",
-                "wget",
-                "-qO-",
-                "http://store:8080",
-                status=None,
-            )
 
-        eventually(lambda: fetched_by("stranger").status != 0)
-        app("terminal", "stranger", "--", "nslookup", "store.isolated.svc.cluster.local")
-        assert fetched_by("wired").out == "stored\n"
+def test_who_may_call_a_service(traffic):
+    app = traffic.app
+    host = f"{app.namespace}.localhost"
+    only_http = {"ports": {"http": "http"}}
+    instances = {
+        "edge": placed("k8s.namespace", name=f"{app.namespace}-edge"),
+        "proxy": web(inputs={"namespace": "edge"}),
+        "routed": web(inputs=HERE, route={"hosts": [host], "port": "http"}, **TWO_PORTS),
+        "on_nodes": web(inputs=HERE, service={"type": "NodePort"} | only_http, **TWO_PORTS),
+        "balanced": web(inputs=HERE, service={"type": "LoadBalancer"}),
+        "external": web(inputs=HERE, service={"external_ips": [NODE_IP], "ports": [7070]}),
+    }
+    assert "any pod may reach" in traffic.deploy(**instances).steps["routed"]["warnings"][0]
+    outputs = app.outputs()
+    [balancer] = outputs["balanced"]["service"]["load_balancer_addresses"]
+    node_port = outputs["on-nodes"]["service"]["ports"]["http"]["node_port"]
+    routed = traffic.address("routed")
+    traffic.expect(
+        allowed=[
+            ("outsider", routed, 8080),
+            ("outsider", NODE_IP, node_port),
+            ("outsider", balancer, 8080),
+            ("outsider", NODE_IP, 7070),
+        ],
+        refused=[("outsider", routed, 8081), ("outsider", traffic.address("on-nodes"), 8081)],
+    )
+
+    cluster = app.cluster_instance(quirks={"ingress_namespace": f"{app.namespace}-edge"})
+    traffic.deploy(cluster=cluster, **instances)
+    traffic.expect(allowed=[("proxy", routed, 8080)], refused=[("outsider", routed, 8080)])

@@ -154,7 +154,7 @@ def test_a_killed_helm_install_converges(app, chart, monkeypatch, then):
     chart(
         "never-ready",
         "apiVersion: v1\nkind: Service\nmetadata: {name: lb}\nspec: {type: LoadBalancer, ports: "
-        "[{port: 80}]}",
+        "[{port: 80}], loadBalancerClass: example.com/nobody}",
     )
     run = app.write(cluster=app.cluster_instance(quirks={"runs_pods": True}), demo=release()).start(
         "run-graph"

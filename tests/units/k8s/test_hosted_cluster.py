@@ -156,15 +156,10 @@ def test_data_outlasts_every_change_of_exposure(app, tenant):
     [port] = service["spec"]["ports"]
     assert (port["port"], port["nodePort"]) == (30043, 30043)
 
-    # No controller gives addresses here, so the test does, once the run waits for one.
     balanced = {"type": "LoadBalancer", "port": 7443}
-    waiting = tenant.write(service=balanced).start("run-graph")
-    eventually(lambda: app.get("service", "tenant")["spec"]["type"] == "LoadBalancer")
-    status = {"status": {"loadBalancer": {"ingress": [{"ip": NODE_IP}]}}}
-    app.kubectl("patch", "service/tenant", "--subresource=status", f"--patch={json.dumps(status)}")
-    output = waiting.communicate()
-    assert waiting.returncode == 0, output
-    assert (tenant.server, tenant.data) == (f"https://{NODE_IP}:7443", data)
+    tenant.write(service=balanced).run()
+    [given] = app.get("service", "tenant")["status"]["loadBalancer"]["ingress"]
+    assert (tenant.server, tenant.data) == (f"https://{given['ip']}:7443", data)
 
     tenant.write(service=balanced | {"address": NODE_IP, "address_as_external_ip": True}).run()
     spec = app.get("service", "tenant")["spec"]

@@ -4,6 +4,11 @@ import pytest
 
 from tests.support.project import eventually, instance, web
 
+# The sandbox leaves these alone.
+OF_ANOTHER_CONTROLLER = {
+    "type": "LoadBalancer",
+    "patch": {"spec": {"loadBalancerClass": "example.com/other"}},
+}
 PORTS = {"dns": "53/udp", "dns-tcp": 53, "http": 8080}
 
 
@@ -34,7 +39,7 @@ def test_every_port_keeps_its_protocol_and_target(app):
 def test_a_load_balancer_is_advertised_at_its_service_port(app):
     cluster = app.cluster_instance(quirks={"runs_pods": True})
     run = app.write(
-        cluster=cluster, web=web(wait=False, replicas=0), svc=service(type="LoadBalancer")
+        cluster=cluster, web=web(wait=False, replicas=0), svc=service(**OF_ANOTHER_CONTROLLER)
     ).start("run-graph")
     eventually(lambda: app.get("service", "svc"))
     status = json.dumps({"status": {"loadBalancer": {"ingress": [{"hostname": "lb.example.com"}]}}})
@@ -49,7 +54,7 @@ def test_a_load_balancer_that_gets_no_address_fails_with_the_cause(app):
     app.write(
         cluster=cluster,
         web=web(wait=False, replicas=0),
-        svc=service(type="LoadBalancer", patience=1),
+        svc=service(patience=1, **OF_ANOTHER_CONTROLLER),
     )
     assert "no load-balancer controller" in app.run(status=1).steps["svc"]["reason"]
 

@@ -59,7 +59,10 @@ def program(ctx: Context[Touch]):
         def delete(self, id, props):
             Path(id).unlink()
 
-    dynamic.Resource(Files(), "file", {"path": str(ctx.folder / ctx.args.name)})
+    class File(dynamic.Resource):
+        pass
+
+    File(Files(), "file", {"path": str(ctx.folder / ctx.args.name)})
 """
 
 
@@ -75,7 +78,7 @@ def test_it_renders_and_simulates_and_check_does_not_import_the_sdk(project):
     assert rendered[1]["spec"]["accessModes"] == ["ReadWriteOnce"]
     objects = simulate(load(project.folder)).objects
     assert list(objects) == ["ConfigMap default/typed", "PersistentVolumeClaim default/typed"]
-    assert objects["ConfigMap settings"]["data"] == {"text": "one"}
+    assert objects["ConfigMap default/typed"]["data"] == {"text": "one"}
     assert "pulumi" not in project("check", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
 
 

@@ -1,0 +1,119 @@
+"""What the sandbox gives a real application: images, volumes and addresses."""
+
+import json
+import re
+import subprocess
+from base64 import b64encode
+from contextlib import contextmanager
+
+import pytest
+
+from stackwire_engine.sandbox.images import busybox_layer, write_image
+from stackwire_engine.sandbox.layout import free_port
+from stackwire_engine.tools.catalogue import BUSYBOX
+from stackwire_engine.tools.debian import Debian
+from stackwire_engine.tools.sandbox_extras import CRANE
+from stackwire_engine.tools.tool import Tool
+from tests.support.backends import running
+from tests.support.clusters import TestCluster
+from tests.support.project import REPOSITORY, Project, eventually, web
+
+pytestmark = pytest.mark.node
+
+REGISTRY = Tool("docker-registry", (), None, (Debian(("docker-registry",)),))
+# The user `me`, with the password `hunter22`.
+USERS = "me:$2b$04$DXjjzKc/l2VRXoIC//okYOJ2KiXX6YM2u8Tu5itpZyL88X7WwxpUe\n"
+
+
+@contextmanager
+def registry(folder, port):
+    (folder / "users").write_text(USERS)
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+        "auth": {"htpasswd": {"realm": "test", "path": str(folder / "users")}},
+    }
+    (folder / "registry.json").write_text(json.dumps(settings))
+    with running([REGISTRY.ensure(print).path, "serve", folder / "registry.json"], port):
+        yield
+
+
+def push(folder, image):
+    write_image(folder / "image.tar", [image], busybox_layer(BUSYBOX.ensure(print).path), ["sh"])
+    (folder / "layout").mkdir()
+    subprocess.run(["tar", "-xf", folder / "image.tar", "-C", folder / "layout"], check=True)
+    subprocess.run([CRANE.ensure(print).path, "push", folder / "layout", image], check=True)
+
+
+@pytest.mark.heavy("sandbox")
+def test_it_pulls_with_the_users_credentials_and_then_from_its_cache(tmp_path, monkeypatch):
+    port = free_port()
+    host = f"127.0.0.1:{port}"
+    image = f"{host}/team/app:1"
+    logins = tmp_path / "docker/config.json"
+    logins.parent.mkdir()
+    logged_in = json.dumps({"auths": {host: {"auth": b64encode(b"me:hunter22").decode()}}})
+    logins.write_text(logged_in)
+    monkeypatch.setenv("DOCKER_CONFIG", str(logins.parent))
+    monkeypatch.setenv("STACKWIRE_SANDBOX", str(tmp_path / "sandbox"))
+    cluster = TestCluster.started(tmp_path / "sandbox", crds=[])
+
+    def deploy(name, image, **options):
+        app.write(**{name: web(image=image, pull_policy="Always", patience=1)})
+        return app.run("--sandbox", **options)
+
+    try:
+        with Project(tmp_path / "app", cluster, "pulls") as app:
+            with registry(tmp_path, port):
+                push(tmp_path, image)
+                logins.write_text("{}")
+                assert "docker login" in deploy("a", image, status=1).steps["a"]["reason"]
+                logins.write_text(logged_in)
+                assert "MANIFEST_UNKNOWN" in deploy("b", image + "0", status=1).steps["b"]["reason"]
+                deploy("c", image)
+                connect = ["nc", "-w", "2", "127.0.0.1", port, "-e", "true"]
+                app("terminal", "--sandbox", "c", "--", *connect, status=1)
+            assert "is as it was last pulled" in deploy("d", image).err
+    finally:
+        cluster.sandbox("down")
+
+
+@pytest.mark.heavy("sandbox")
+def test_the_readmes_graph_serves_a_page(cluster, project):
+    graph = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
+    project.put("graph.yaml", graph)
+    assert "nginx:1.27 is a stand-in" in project.run("--sandbox").err
+    eventually(lambda: "Welcome to nginx" in cluster.page("hello.example.com"))
+    project.destroy("--sandbox")
+
+
+@pytest.mark.heavy("sandbox")
+def test_volumes_are_made_as_they_are_needed_and_go_with_their_claims(app):
+    def folders():
+        return {each.name for each in (app.cluster.folder / "volumes").glob("*")}
+
+    claims = {f"v{number}": {"size": "1Mi"} for number in range(26)}
+    mounts = {f"/{name}": name for name in claims}
+    app.write(store=web(kind="StatefulSet", claims=claims, mounts=mounts)).run()
+    bound = set(app.kubectl("get", "pvc", "-ojsonpath={..volumeName}").split())
+    assert len(bound & folders()) == 26
+
+    app.destroy()
+    app.kubectl("delete", "pvc", "--all")
+    eventually(lambda: not bound & folders())
+
+
+def test_a_load_balancer_answers_at_its_address(app):
+    app.write(web=web("balanced", service={"type": "LoadBalancer"})).run()
+    [address] = app.outputs()["web"]["service"]["load_balancer_addresses"]
+    fetch = [
+        "exec",
+        "--",
+        BUSYBOX.ensure(print).path,
+        "wget",
+        "-Yoff",
+        "-qO-",
+        f"http://{address}:8080",
+    ]
+    eventually(lambda: app.cluster.sandbox(*fetch, status=None).out == "balanced\n")

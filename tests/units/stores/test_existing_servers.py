@@ -1,0 +1,115 @@
+"""Databases and buckets on servers that the graph does not run."""
+
+import pytest
+
+from tests.support.backends import postgres_server
+from tests.support.project import Project, instance, placed
+from tests.support.providers import RANDOM, add, installed, moto, sql, write
+from tests.support.stores import FORMAT_2, client, on, served
+
+pytestmark = pytest.mark.heavy("stores")
+
+
+@pytest.mark.cluster
+def test_an_administrator_who_is_no_superuser_and_whose_password_changes(project, monkeypatch):
+    with postgres_server("admin", "first-password") as port:
+        sql(port, "create role keeper login createdb createrole password 'one-password'")
+        login = {"user": "keeper", "password": {"env": "KEEPER"}}
+        server = instance("postgres.existing-server", host="127.0.0.1", port=port, **login)
+        project.write(FORMAT_2, db=server, orders=on("db", "postgres.database"))
+        monkeypatch.setenv("KEEPER", "not-the-password")
+        assert "authentication failed" in project.run(status=1).steps["orders"]["reason"]
+
+        monkeypatch.setenv("KEEPER", "one-password")
+        project.run()
+        password = project.connection("orders")["password"]
+        assert sql(port, "create table t ()", "orders", password, "orders") == "CREATE TABLE"
+        assert "one-password" not in str(project.outputs("--show-secrets")["orders"])
+
+        sql(port, "alter role keeper password 'another-password'")
+        monkeypatch.setenv("KEEPER", "another-password")
+        project.destroy()
+        assert sql(port, "select count(*) from pg_database where datname = 'orders'") == "0"
+
+
+@pytest.mark.cluster
+def test_a_generated_unit_feeds_an_existing_server(project):
+    add(project, "provider", installed(RANDOM), "--only", "random_password")
+    password = instance("random.password", length=20)
+    write(project, password=password).run()
+    chosen = project.outputs("--show-secrets")["password"]["resource"]["result"]
+    with postgres_server("admin", chosen) as port:
+        login = {"user": "admin", "password": "${{ from.password.resource.result }}"}
+        server = instance("postgres.existing-server", host="127.0.0.1", port=port, **login)
+        write(project, password=password, db=server, orders=on("db", "postgres.database")).run()
+        assert sql(port, "select current_database()", "admin", chosen, "orders") == "orders"
+        project.destroy()
+
+
+@pytest.mark.cluster
+def test_a_bucket_on_the_api_of_aws(project, monkeypatch):
+    monkeypatch.setenv("KEY", "a-key-for-moto")
+    monkeypatch.setenv("AWS_PROFILE", "never-read")
+    with moto() as aws:
+        port = int(aws.url.rpartition(":")[2])
+        login = {"user": "moto", "password": {"env": "KEY"}, "region": "eu-west-1"}
+        server = instance("s3.existing-server", host="127.0.0.1", port=port, **login)
+        project.write(FORMAT_2, s3=server, photos=on("s3", "s3.bucket")).run()
+        user = project.connection("photos")["user"]
+        monkeypatch.delenv("AWS_PROFILE")
+        s3 = aws.client("s3")
+        [made] = aws.client("iam").list_users()["Users"]
+        [key] = aws.client("iam").list_access_keys(UserName=made["UserName"])["AccessKeyMetadata"]
+        assert key["AccessKeyId"] == user
+
+        s3.put_bucket_versioning(Bucket="photos", VersioningConfiguration={"Status": "Enabled"})
+        s3.put_object(Bucket="photos", Key="cat", Body=b"miaow")
+        project.destroy()
+        assert (aws.buckets(), aws.client("iam").list_users()["Users"]) == ([], [])
+
+
+def test_an_environment_swaps_in_a_server_that_only_the_cluster_reaches(
+    policed_app, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("ADMIN", "the-admins-password")
+    password = {"env": "ADMIN"}
+    app = policed_app
+    with Project(tmp_path / "platform", app.cluster, f"{app.namespace}-platform") as platform:
+        platform.write(FORMAT_2, pg=served("postgres", password=password)).run()
+        host = platform.connection("pg")["host"]
+        existing = {"unit": "postgres.existing-server"}
+        environments = {
+            "by-name": {
+                "instances": {"db": existing | {"args": {"host": host, "password": password}}}
+            },
+            "by-service": {
+                "instances": {
+                    "pg": placed("k8s.existing-service", name="pg", namespace=platform.namespace),
+                    "db": existing | {"inputs": {"service": "pg"}, "args": {"password": password}},
+                }
+            },
+        }
+        here = {"namespace": "space"}
+        app.write(
+            FORMAT_2 | {"environments": environments},
+            space=placed("k8s.namespace", name=f"{app.namespace}-isolated", isolated=True),
+            db=instance("postgres.server", here),
+            orders=on("db", "postgres.database"),
+            api=client("postgres:18.6") | {"inputs": here | {"connections": ["orders"]}},
+        )
+        for name in environments:
+            warnings = app.run("--env", name).steps["api"]["warnings"]
+            assert bool(warnings) == (name == "by-name")
+            script = 'until psql "$ORDERS_URL" -Atc "select current_user"; do sleep 1; done'
+            command = ["--env", name, "api", "--", "timeout", "30", "sh", "-c", script]
+            assert app("terminal", *command).out == "orders\n"
+            app.destroy("--env", name)
+
+
+@pytest.mark.node
+def test_the_sandbox_refuses_a_server_outside_it(project, cluster, monkeypatch):
+    monkeypatch.setenv("ADMIN", "the-admins-password")
+    login = {"host": "127.0.0.1", "port": 1, "password": {"env": "ADMIN"}}
+    server = instance("postgres.existing-server", **login)
+    project.write(FORMAT_2, db=server, orders=on("db", "postgres.database"))
+    assert "touches nothing real" in project.run("--sandbox", status=1).steps["db"]["reason"]

@@ -1,0 +1,176 @@
+"""PostgreSQL in the sandbox, with `psql` as the judge."""
+
+import json
+
+import pytest
+
+from tests.support.project import eventually
+from tests.support.stores import (
+    AWKWARD_PASSWORD,
+    FORMAT_2,
+    backup,
+    client,
+    on,
+    restart,
+    restricted,
+    served,
+    storage,
+)
+
+pytestmark = pytest.mark.node
+heavy = pytest.mark.heavy("stores")
+
+IMAGE = "postgres:18.6"
+AWKWARD_NAME = """Bob's "db"; --%s $(HOME)=é"""
+
+
+def psql(app, statement, url="$URL", **options):
+    """Run a statement from the wired pod."""
+    return app.inside("api", "sh", "-c", f'psql "{url}" -Atc "$1"', "-", statement, **options)
+
+
+def own(app, name, statement, **options):
+    return app.inside(name, "psql", "-Atc", statement, **options).out.strip()
+
+
+def api(connection="orders"):
+    return client(IMAGE, connection, env={"URL": {"connection": connection}})
+
+
+@pytest.mark.long
+def test_one_wire_leads_to_a_database_of_its_own_through_a_rotation(app):
+    app.write(
+        FORMAT_2,
+        db=served("postgres", settings={"max_connections": 37}),
+        orders=on("db", "postgres.database"),
+        other=on("db", "postgres.database", name=AWKWARD_NAME),
+        api=api(),
+    ).run()
+    psql(app, "create table t as select 'a row' as c")
+    assert psql(app, "show max_connections").out == "37\n"
+    assert own(app, "other", "select current_database()") == AWKWARD_NAME
+
+    old = app.connection("orders")
+    trespass = app.connection("other")["url"].rpartition("/")[0] + "/orders"
+    assert "permission denied" in psql(app, "table t", trespass, status=2).err
+    assert old["password"] not in json.dumps(app.get("deployment", "api"))
+    assert app.holding(old["password"]) == []
+
+    assert app.rotate("orders").changed == {"orders": "update", "api": "update"}
+    assert "password authentication failed" in psql(app, "table t", old["url"], status=2).err
+    assert psql(app, "table t").out == "a row\n"
+
+    refusal = app.write(FORMAT_2, db=served("postgres", version="19.0")).run(status=1)
+    assert "cannot follow to 19.0" in refusal.steps["db"]["reason"]
+
+
+@heavy
+def test_a_database_is_guarded_repaired_kept_and_never_taken_silently(app, monkeypatch):
+    monkeypatch.setenv("GIVEN", AWKWARD_PASSWORD)
+
+    def write(settings=None, **args):
+        orders = on("db", "postgres.database", settings, **args)
+        server = served("postgres", password={"env": "GIVEN"})
+        return restricted(app).write(FORMAT_2, db=server, orders=orders)
+
+    assert write().preview().changes("orders") == {"Database orders": "create"}
+    app.run()
+    assert own(app, "db", "select 1") == "1"
+    app.inside("db", "psql", app.connection("db")["url"], "-c", "create database taken")
+    own(app, "orders", "create table t as select 7 as c")
+
+    assert "--allow-data-loss orders" in write(name="renamed").run(status=1).json["error"]
+    refusal = write(name="taken").run("--allow-data-loss", "orders", status=1)
+    assert "does not belong to this graph" in refusal.steps["orders"]["reason"]
+    recreating = ("--recreate", "db", "--allow-data-loss", "db")
+    assert "'orders' is protected" in write({"protect": True}).run(*recreating, status=1).err
+
+    own(app, "db", "alter role orders password 'by hand'")
+    assert write()("drift", "--json", status=3).fields("orders")["login"][1] == '"refused"'
+    app.run("--refresh")
+    app("drift")
+
+    write(keep=True).run()
+    assert "is left in place" in app.destroy("--only", "orders").err
+    write().run()
+    restart(app, "db")
+    assert own(app, "orders", "table t") == "7"
+
+    app.destroy("--only", "orders")
+    assert own(app, "db", "select count(*) from pg_roles where rolname = 'orders'") == "0"
+    app.destroy()
+    assert app.names("persistentvolumeclaims,statefulsets,services,secrets") == []
+
+
+@heavy
+@pytest.mark.parametrize("rotated", ["db", "orders"])
+def test_a_rotation_that_is_killed_is_finished_by_the_next_run(app, rotated):
+    server = served("postgres")
+    app.write(FORMAT_2, db=server, orders=on("db", "postgres.database"), api=api()).run()
+    old = app.connection(rotated)["url"]
+
+    def is_refused():
+        return "authentication failed" in app.inside("db", "psql", old, "-c", "", status=None).err
+
+    rotation = app.start("rotate", rotated)
+    if rotated == "db":
+        eventually(lambda: app.get("statefulset", "db")["metadata"]["generation"] > 1)
+    else:
+        next(line for line in rotation.stderr if line.startswith("orders: updated"))
+    rotation.kill()
+    rotation.wait()
+    eventually(is_refused)
+
+    app.run()
+    assert is_refused()
+    assert psql(app, "select 1").out == "1\n"
+    app.inside("db", "psql", app.connection(rotated)["url"], "-c", "")
+
+
+@heavy
+def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
+    def write(settings=None, **args):
+        return restricted(app).write(
+            FORMAT_2,
+            db=served("postgres"),
+            orders=on(
+                "db", "postgres.database", settings, name=AWKWARD_NAME, extensions=["pg_trgm"]
+            ),
+            nightly=backup("postgres.backup", "orders", retention=2, **args),
+            **storage(),
+        )
+
+    def listed():
+        return [
+            each["name"] for each in app("restore", "orders", "--list", "--json").json["backups"]
+        ]
+
+    def last_success():
+        return app("status", "--json").steps["nightly"]["status"]["last success"]
+
+    assert "takes the backups with it" in write().run().steps["nightly"]["warnings"][0]
+    assert (listed(), last_success()) == ([], "none since it was deployed")
+    own(app, "orders", "create table t as select 1 as c")
+    write(schedule="* * * * *").run()
+    eventually(lambda: last_success().startswith("20"), 150)
+    write().run()
+    first = listed()[-1]
+
+    for value in (2, 3):
+        own(app, "orders", f"update t set c = {value}")
+        app.run("--recreate", "nightly")
+    newest, older = listed()
+    assert first not in (newest, older)
+
+    own(app, "orders", "create table later ()")
+    assert "no terminal to confirm" in app("restore", "orders", status=1).err
+    assert "has no backup" in app("restore", "orders", "--yes", "--backup", "x", status=2).err
+    assert "is protected" in write({"protect": True})("restore", "orders", "--yes", status=1).err
+    write()("restore", "nightly", "--yes", "--backup", older)
+    assert (
+        own(app, "orders", "select c, to_regclass('later'), similarity('a', 'a') from t") == "2||1"
+    )
+
+    own(app, "orders", "revoke create on schema public from pg_database_owner")
+    assert "permission denied" in app("restore", "orders", "--yes", status=1).out
+    assert own(app, "orders", "table t") == "2"
