@@ -63,7 +63,7 @@ def palette_keys(folder: Path) -> list[float]:
         screen.settle(2)
         screen.send(b"a")
         screen.until(b"Add a unit")
-        screen.settle(1)
+        screen.settle(0.4)  # Its cursor blinks twice a second.
         keys = b"".join(query.encode() + b"\x7f" * len(query) for query in _QUERIES)
         return [screen.response_to(bytes([key])) for key in keys]
 

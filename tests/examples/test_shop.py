@@ -59,6 +59,7 @@ def test_it_serves_its_data_through_a_restart_a_rotation_and_a_destroy(
     rotation = shop("rotate", "orders", "--sandbox", "--yes", "--json")
     assert "Job migration" not in rotation.changes("migration")
     eventually(shows_the_order)
+    old = old.replace("db.shop.svc.cluster.local", "127.0.0.1")
     assert "authentication failed" in inside("db", "psql", old, "-c", "", status=2).err
 
     shop.destroy("--sandbox")

@@ -71,7 +71,7 @@ def test_what_a_workload_may_call(traffic):
     traffic.deploy(
         cluster=app.cluster_instance(quirks={"fallback_api_access": api}),
         store=web(inputs=HERE, service={"ports": {"http": "http"}}, **TWO_PORTS),
-        edge=instance("net.endpoint", endpoint=f"{NODE_IP}:80"),
+        edge=instance("net.endpoint", address=f"{NODE_IP}:80"),
         robot=instance(
             "k8s.service-account", HERE, rules=[{"verbs": ["get"], "resources": ["pods"]}]
         ),

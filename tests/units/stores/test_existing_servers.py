@@ -49,14 +49,13 @@ def test_a_generated_unit_feeds_an_existing_server(project):
 @pytest.mark.cluster
 def test_a_bucket_on_the_api_of_aws(project, monkeypatch):
     monkeypatch.setenv("KEY", "a-key-for-moto")
-    monkeypatch.setenv("AWS_PROFILE", "never-read")
     with moto() as aws:
         port = int(aws.url.rpartition(":")[2])
         login = {"user": "moto", "password": {"env": "KEY"}, "region": "eu-west-1"}
         server = instance("s3.existing-server", host="127.0.0.1", port=port, **login)
-        project.write(FORMAT_2, s3=server, photos=on("s3", "s3.bucket")).run()
+        project.write(FORMAT_2, s3=server, photos=on("s3", "s3.bucket"))
+        project.run(env={"AWS_PROFILE": "never-read"})
         user = project.connection("photos")["user"]
-        monkeypatch.delenv("AWS_PROFILE")
         s3 = aws.client("s3")
         [made] = aws.client("iam").list_users()["Users"]
         [key] = aws.client("iam").list_access_keys(UserName=made["UserName"])["AccessKeyMetadata"]

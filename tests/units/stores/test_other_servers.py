@@ -10,7 +10,11 @@ import pytest
 from stackwire_engine.tools.catalogue import KUBECTL
 from tests.support.stores import AWKWARD_PASSWORD, FORMAT_2, client, on, restricted, served
 
-pytestmark = [pytest.mark.node, pytest.mark.heavy("stores")]
+pytestmark = [
+    pytest.mark.node,
+    pytest.mark.heavy("stores"),
+    pytest.mark.filterwarnings("ignore:BlockingConnection"),
+]
 
 
 @contextmanager
@@ -93,7 +97,7 @@ def test_each_bucket_has_a_key_that_opens_no_other(app):
         tool=client("rclone/rclone:1.73.3", "photos"),
     ).run()
     admin, photos, notes = map(app.connection, ("storage", "photos", "notes"))
-    assert app.inside("tool", "printenv", "PHOTOS_USER").out == photos["user"] + "\n"
+    assert app.inside("tool", "sh", "-c", "echo $PHOTOS_USER").out == photos["user"] + "\n"
     rclone(photos, "rcat", ":s3:photos/cat.txt", stdin="miaow")
     rclone(notes, "rcat", ":s3:notes/a/b.txt", stdin="a note")
     assert is_refused(notes, "cat", ":s3:photos/cat.txt")

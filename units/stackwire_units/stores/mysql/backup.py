@@ -4,7 +4,10 @@ from stackwire.stores.mysql import MYSQL_VERSION
 from stackwire_units.stores.kit.backups import Dumper, back_up
 from stackwire_units.stores.mysql.database import quoted
 
-_LOGIN = '--host="$HOST" --port="$PORT" --user="$NAME" --ssl-mode="$SSL_MODE"'
+_LOGIN = (
+    '--host="$HOST" --port="$PORT" --user="$NAME" --ssl-mode="$SSL_MODE" '
+    "--default-character-set=utf8mb4"
+)
 _DUMP = f"""mysqldump {_LOGIN} --single-transaction --routines --events \\
   --no-tablespaces --set-gtid-purged=OFF --result-file=/tmp/dump.sql -- "$NAME"
 gzip < /tmp/dump.sql > /tmp/dump

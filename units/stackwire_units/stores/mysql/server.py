@@ -42,6 +42,7 @@ def program(ctx: Context[MysqlServerUnit]) -> MysqlServerUnit.Outputs:
     # Without a replica the binary log only fills the volume. The setting `log_bin` brings it back.
     server = ["[mysqld]", "skip_log_bin", *_options(_SETTINGS | ctx.args.settings)]
     login = {"user": "root", "password": password.reveal(), "socket": _SETTINGS["socket"]}
+    login["default_character_set"] = "utf8mb4"  # A pod has no locale to tell it by.
     recipe = Recipe(
         dialect=MYSQL,
         image="mysql",
