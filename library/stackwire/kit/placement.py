@@ -5,10 +5,12 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Entity, Invalid, Late
-from stackwire.contract.provider import KUBERNETES as KUBERNETES
+from stackwire.contract import provider
 from stackwire.k8s.entities.cluster import Cluster, Namespace
 from stackwire.kit.names import DnsLabel, DnsName, LabelKey, LabelValue
 
+KUBERNETES = provider.KUBERNETES
+"""The provider of Kubernetes objects, to list beside others in a unit's `providers`."""
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 """A whole number from 0 up, of a size that Kubernetes takes."""
 Labels = dict[LabelKey, LabelValue]
