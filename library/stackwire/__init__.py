@@ -12,6 +12,7 @@ from stackwire.contract.errors import (
     StackwireError,
     suggest,
 )
+from stackwire.contract.health import Health, Lookout, Member
 from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
 from stackwire.contract.provider import Provider, ProviderSettings
@@ -38,11 +39,14 @@ __all__ = [
     "Graph",
     "GraphBuilder",
     "GraphError",
+    "Health",
     "Inputs",
     "Instance",
     "Invalid",
     "Late",
     "Logs",
+    "Lookout",
+    "Member",
     "Model",
     "Outputs",
     "Ownership",

@@ -19,8 +19,7 @@ from stackwire_designer.cli.command import (
     load_graph,
 )
 from stackwire_designer.importing.importer import import_manifests
-from stackwire_designer.layout import layered, layout_file, layout_text
-from stackwire_designer.tui.model.cards import cards_of
+from stackwire_designer.layout_file import Drawing, layout_file
 from stackwire_designer.tui.model.outline import outline_of
 from stackwire_designer.words import graph_name_for, inert
 from stackwire_engine import Notice, SecretsFile
@@ -61,13 +60,7 @@ def import_(files: tuple[str, ...], folder: Path) -> None:
     for name, secret in imported.secrets.items():
         secrets.set(name, secret.reveal())
     outline = outline_of(imported.text)
-    heights = {name: card.full_height for name, card in cards_of(outline).items()}
-    write_atomically(
-        layout_file(path),
-        layout_text(
-            layered(heights, [(each.source, each.target) for each in outline.links()])
-        ).encode(),
-    )
+    write_atomically(layout_file(path), Drawing().text.encode())
     write_atomically(path, imported.text.encode())
     stored = (
         f", and {len(imported.secrets)} secrets in {secrets.path.name}" if imported.secrets else ""

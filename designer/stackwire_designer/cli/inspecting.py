@@ -9,6 +9,7 @@ from stackwire.contract.secret import MASK
 from stackwire.graph.model import matching
 from stackwire.values.tree import to_tree
 from stackwire_designer.cli.command import (
+    FAILED,
     Command,
     environment_flags,
     environment_only_flags,
@@ -19,6 +20,7 @@ from stackwire_designer.cli.command import (
     load_graph,
     print_json,
 )
+from stackwire_designer.cli.live import LiveStatus
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.reports import columns, warning_lines
 from stackwire_designer.words import inert, status_value
@@ -31,32 +33,37 @@ _common = flags(graph_argument, environment_flags, json_flag)
 
 @click.command(cls=Command)
 @_common
-def status(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
+@click.option(
+    "--live",
+    is_flag=True,
+    help="Also look how each is doing. Exits with 3 if any is unwell or gone.",
+)
+def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool) -> int:
     """Show what is deployed, as the state has it. For what would change, see `preview`."""
+    loaded = load_graph(graph, env, sandbox)
     with shown_progress() as listener:
-        found = Engine(load_graph(graph, env, sandbox), on_event=listener).status()
+        found = Engine(loaded, on_event=listener).status()
+        now = LiveStatus(loaded, listener) if live else None
+    exit_status = now.exit_status if now else 0
     if as_json:
-        print_json({"ok": True, "instances": {name: asdict(each) for name, each in found.items()}})
-        return
-    rows = [["INSTANCE", "UNIT", "STATE", ""]]
+        instances = {
+            name: asdict(each) | (now.as_json(name) if now else {}) for name, each in found.items()
+        }
+        print_json({"ok": exit_status != FAILED, "instances": instances})
+        return exit_status
+
+    rows = [["INSTANCE", "UNIT", "STATE", *["HEALTH"] * live, ""]]
     for name, each in found.items():
-        fields = [f"{key}: {status_value(value)}" for key, value in each.status.items()] or [""]
-        rows.append(
-            [
-                name,
-                each.unit,
-                "left the file"
-                if each.left_the_file
-                else each.state + ", edited" * bool(each.edits),
-                fields[0],
-            ]
+        state = (
+            "left the file" if each.left_the_file else each.state + ", edited" * bool(each.edits)
         )
-        rows += (["", "", "", field] for field in fields[1:])
-    click.echo(
-        "\n".join(
-            [*columns(rows), *warning_lines((name, each.warnings) for name, each in found.items())]
-        )
-    )
+        head = [name, each.unit, state, *([now.verdict(name)] if now else [])]
+        fields = [f"{key}: {status_value(value)}" for key, value in each.status.items()]
+        first, *rest = [*(now.remarks(name) if now else []), *fields] or [""]
+        rows += [[*head, first], *([*[""] * len(head), field] for field in rest)]
+    warnings = warning_lines((name, each.warnings) for name, each in found.items())
+    click.echo("\n".join([*columns(rows), *warnings]))
+    return exit_status
 
 
 @click.command(cls=Command)

@@ -32,6 +32,7 @@ _SECTIONS = {
         "environments": ("inspecting", "List the environments that have state."),
         "terminal": ("shells", "Open an instance's terminal, or run a command in it."),
         "logs": ("shells", "Print an instance's logs."),
+        "port-forward": ("live", "Lead local ports to an instance."),
     },
     "Upkeep": {
         "forget": ("state", "Drop instances from the state, and leave their objects."),

@@ -23,11 +23,17 @@ class Action:
     arguments: tuple[object, ...] = ()
 
     @property
+    def is_dangerous(self) -> bool:
+        return self.name.partition(".")[2] in _DANGEROUS
+
+    @property
     def key_names(self) -> str:
         return " ".join(_KEY_NAMES.get(key, key.replace("ctrl+", "^")) for key in self.keys)
 
 
+_DANGEROUS = ("destroy", "prune", "accept_loss", "adopt", "delete", "delete_pod", "restart")
 _KEY_NAMES = {
+    "greater_than_sign": ">",
     "slash": "/",
     "question_mark": "?",
     "colon": ":",
@@ -79,6 +85,10 @@ def _look(
     )
 
 
+def _live(name: str, keys: str, title: str) -> Action:
+    return Action(f"watcher.{name}", (keys,), title, "Look inside", needs_card=True, changes=True)
+
+
 def _view(name: str, keys: str, title: str, short: str = "", *arguments: object) -> Action:
     return Action(name, tuple(keys.split()), title, "Find your way", short, arguments=arguments)
 
@@ -89,16 +99,21 @@ ACTIONS = (
     _edit("adder.add_source", "N", "Add a unit for this one to read, wired"),
     _edit("editor.edit", "enter", "Edit the args", "edit"),
     _edit("wirer.wire", "w", "Wire it to another card", "wire"),
+    _edit("wirer.move", "W", "Give a wire another source", card=False),
+    _edit("organiser.move_into", "greater_than_sign", "Move into another cluster or namespace"),
     _edit("wirer.unwire", "x", "Remove a wire", card=False),
     _edit("editor.rename", "r", "Rename"),
     _edit("editor.delete", "d delete", "Delete from the file", card=False),
     _edit("editor.duplicate", "D", "Duplicate"),
     Action("editor.copy", ("c",), "Copy, as YAML", "Edit", needs_card=True),
     _edit("editor.paste", "v", "Paste", card=False),
-    _edit("editor.undo", "u ctrl+z", "Undo", card=False),
-    _edit("editor.redo", "U ctrl+y", "Redo", card=False),
-    _edit("editor.lay_out", "L", "Lay everything out in layers", card=False),
-    _edit("editor.save", "ctrl+s", "Save", card=False),
+    _edit("filer.undo", "u ctrl+z", "Undo", card=False),
+    _edit("filer.redo", "U ctrl+y", "Redo", card=False),
+    _edit("organiser.group", "G", "Group the marked cards, or dissolve a group"),
+    _edit("organiser.lay_out", "L", "Let the layout be automatic again", card=False),
+    _edit("filer.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),
+    Action("comparer.compare", ("E",), "Compare and make environments and vars", "Edit"),
+    _edit("filer.save", "ctrl+s", "Save", card=False),
     *(
         Action(
             "canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy)
@@ -117,7 +132,10 @@ ACTIONS = (
     _run("sandbox", "s", "Switch to the sandbox, or back", "sandbox", changes=False),
     _run("environment", "e", "Choose the environment", changes=False),
     _look("terminal", "t", "Open a terminal", "terminal", changes=True),
-    _look("logs", "l", "Follow its logs"),
+    _look("logs", "l", "Follow its logs", "logs"),
+    _live("restart", "ctrl+r", "Restart its pods"),
+    _live("delete_pod", "K", "Delete one of its pods"),
+    _live("port_forward", "ctrl+f", "Forward its ports to this machine, or stop"),
     _look("run_log", "g", "Show the log of its last run"),
     _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
     _look("manifests", "M", "Show its manifests"),
@@ -128,6 +146,7 @@ ACTIONS = (
         "Go to the terminals, one after another",
         card=False,
     ),
+    _look("fill", "Y", "Let the terminal or the log fill the screen, or not", card=False),
     _look("close_tab", "ctrl+w", "Close the terminal in view", card=False),
     *(_view("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
     *(
@@ -135,10 +154,19 @@ ACTIONS = (
         for key, (dx, dy) in _DIRECTIONS.items()
     ),
     _view("navigator.mark", "space", "Add the card to the selection, or take it out"),
-    _view("navigator.back", "escape", "Select nothing; leave a composite"),
+    _view("navigator.back", "escape", "Select nothing; leave a composite or a focus"),
     _view("navigator.find", "slash", "Find an instance", "find"),
+    _view("navigator.table", "b", "Browse all instances in a table", "table"),
     _view("navigator.problems", "exclamation_mark", "Go to a problem"),
     _view("navigator.open", "o", "Open a composite or a loop"),
+    Action(
+        "organiser.fold", ("z",), "Fold a card's parts in, or out", "Find your way", "fold", True
+    ),
+    _view("organiser.fold_all", "Z", "Fold all cards' parts out, or in"),
+    Action(
+        "organiser.focus", ("F",), "Focus on a card and its neighbours", "Find your way", "", True
+    ),
+    _view("organiser.wire_kinds", "k", "Show or hide wires by kind"),
     _view("canvas.zoom", "plus equals_sign", "Zoom in", "", 1),
     _view("canvas.zoom", "minus", "Zoom out", "", -1),
     _view("canvas.fit", "f", "Fit everything"),
@@ -158,10 +186,15 @@ def obstacle(action: Action, workspace: Workspace) -> str | None:
     if action.changes and workspace.read_only:
         return "The designer is read-only."
     if action.changes and action.group == "Edit":
-        if not workspace.outline.is_readable and action.name != "editor.undo":
+        if not workspace.outline.is_readable and action.name not in (
+            "filer.undo",
+            "filer.in_editor",
+        ):
             return "The file cannot be read. Repair it in an editor."
         if workspace.opened:
             return "A composite makes its children. Press esc, and edit its args."
+        if action.name == "canvas.nudge" and not workspace.can_move:
+            return "A focus lays itself out. Press esc first."
     if action.needs_card and not workspace.selection.cursor:
         return "Select a card first: press an arrow, or click one."
     return None
@@ -169,6 +202,8 @@ def obstacle(action: Action, workspace: Workspace) -> str | None:
 
 MOUSE = (
     ("click, drag a card", "select it, move it; with ctrl or shift, several"),
+    ("drag a card into a frame", "wire it to that cluster or namespace"),
+    ("drag a wire's arrow", "drop it on another source, or on another card's input"),
     ("drag the canvas", "pan; with ctrl or shift, select in a box"),
     ("drag from a port", "wire it to a card, or to a new one in an empty place"),
     ("click a wire", "show its entity; then d removes it"),

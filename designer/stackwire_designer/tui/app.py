@@ -17,16 +17,21 @@ from stackwire_designer.tui.actions import BY_KEY, BY_METHOD, Action, obstacle
 from stackwire_designer.tui.bars import Footer, Header
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.adder import Adder
+from stackwire_designer.tui.controllers.comparer import Comparer
 from stackwire_designer.tui.controllers.editor import Editor
+from stackwire_designer.tui.controllers.filer import Filer
 from stackwire_designer.tui.controllers.inspector import Inspector
 from stackwire_designer.tui.controllers.navigator import Navigator
 from stackwire_designer.tui.controllers.operator import Operator
+from stackwire_designer.tui.controllers.organiser import Organiser
+from stackwire_designer.tui.controllers.watcher import Watcher
 from stackwire_designer.tui.controllers.wirer import Wirer
 from stackwire_designer.tui.dialogs import Dialog
+from stackwire_designer.tui.external_editor import open_in_editor
 from stackwire_designer.tui.model.checker import Checker
 from stackwire_designer.tui.model.workspace import Change, Workspace
+from stackwire_designer.tui.pane import Pane
 from stackwire_designer.tui.sidebar import Sidebar
-from stackwire_designer.tui.terminal.widget import TerminalView
 from stackwire_designer.tui.type_ahead import TypeAhead
 from stackwire_designer.words import inert
 
@@ -57,12 +62,16 @@ class Designer(App[None], inherit_bindings=False):
         self.footer = Footer(workspace)
         self.operator = Operator(workspace, self)
         self.wirer = Wirer(workspace, self)
-        self.editor = Editor(workspace, self, self.canvas, self.operator)
+        self.filer = Filer(workspace, self)
+        self.comparer = Comparer(workspace, self)
+        self.organiser = Organiser(workspace, self, self.canvas)
+        self.watcher = Watcher(workspace, self, self.operator.post)
+        self.editor = Editor(workspace, self, self.operator)
         self.adder = Adder(workspace, self, self.canvas, self.editor)
         self.inspector = Inspector(workspace, self, self.sidebar, self.operator)
         self.navigator = Navigator(workspace, self, self.canvas, self.sidebar, self.operator)
         self.type_ahead = TypeAhead(self)
-        self._checker = Checker(workspace, self.operator.post)
+        self._checker = Checker(workspace, self.operator.post, self.watcher.follow)
 
     def compose(self) -> ComposeResult:
         yield Header(self.workspace)
@@ -77,6 +86,12 @@ class Designer(App[None], inherit_bindings=False):
         self.workspace.subscribe(self._follow)
         self.call_after_refresh(self.reread_state)
         self.set_interval(0.5, self._watch_file)
+        if self.workspace.has_taken_up_draft:
+            self.say("Your unsaved edits from last time are back. u undoes them.")
+
+    def on_unmount(self) -> None:
+        self.filer.keep_draft()
+        self.watcher.close()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
@@ -102,6 +117,12 @@ class Designer(App[None], inherit_bindings=False):
         else:
             self.attempt(self.adder.add_beside(event.start, event.at))
 
+    def on_canvas_wire_moved(self, event: Canvas.WireMoved) -> None:
+        self.attempt(self.wirer.drop(event.wire, event.end))
+
+    def on_canvas_framed(self, event: Canvas.Framed) -> None:
+        self.attempt(self.organiser.drop_into(event.names, event.frame))
+
     def on_canvas_invoked(self, event: Canvas.Invoked) -> None:
         self.perform(BY_METHOD[event.action], *filter(None, [event.at]))
 
@@ -117,13 +138,13 @@ class Designer(App[None], inherit_bindings=False):
     def on_sidebar_problem_chosen(self, event: Sidebar.ProblemChosen) -> None:
         self.navigator.go_to_problem(event.problem)
 
-    def on_terminal_view_left(self) -> None:
+    def on_pane_left(self) -> None:
         self.sidebar.leave_terminal()
         self.canvas.focus()
 
     def on_descendant_focus(self) -> None:
         self.sidebar.adapt()
-        self.footer.note_focus(in_terminal=isinstance(self.focused, TerminalView))
+        self.footer.note_focus(self.focused if isinstance(self.focused, Pane) else None)
 
     @property
     def keys_held(self) -> asyncio.Lock:
@@ -139,8 +160,8 @@ class Designer(App[None], inherit_bindings=False):
         part, _, method = action.name.partition(".")
         try:
             result = getattr(getattr(self, part), method)(*action.arguments, *arguments)
-        except (StackwireError, OSError) as error:
-            self.say(str(error), is_error=True)
+        except Exception as error:
+            self._complain(error)
         else:
             if iscoroutine(result):
                 self.attempt(result)
@@ -149,8 +170,8 @@ class Designer(App[None], inherit_bindings=False):
         async def reporting() -> None:
             try:
                 await task
-            except (StackwireError, OSError) as error:
-                self.say(str(error), is_error=True)
+            except Exception as error:
+                self._complain(error)
 
         self.run_worker(reporting(), group=group or "default", exclusive=bool(group))
 
@@ -163,6 +184,9 @@ class Designer(App[None], inherit_bindings=False):
             markup=False,
         )
 
+    def open_in_editor(self, file: Path) -> None:
+        open_in_editor(self, file)
+
     def reread_state(self) -> None:
         self._checker.forget_state()
         self._follow(Change.GRAPH)
@@ -171,14 +195,21 @@ class Designer(App[None], inherit_bindings=False):
     def _has_dialog(self) -> bool:
         return len(self.screen_stack) > 1
 
+    def _complain(self, error: Exception) -> None:
+        """Show an error. Not even one that nobody has foreseen ends the designer."""
+        is_foreseen = isinstance(error, StackwireError | OSError)
+        self.say(str(error) if is_foreseen else f"That did not work: {error!r}", is_error=True)
+
     def _follow(self, change: Change) -> None:
         if Change.GRAPH in change:
             self.attempt(self._checker.check(), group="check")
 
     def _watch_file(self) -> None:
+        self.filer.keep_draft()
         if not self._has_dialog:
-            self.editor.watch_file()
+            self.filer.watch_file()
 
     def _fatal_error(self) -> None:
         """Report a crash without the local variables that Textual lists. They may hold secrets."""
+        self.filer.keep_draft()
         self.panic(Traceback(show_locals=False))

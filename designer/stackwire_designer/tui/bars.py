@@ -12,7 +12,7 @@ from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, Action, obstacle
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
 from stackwire_designer.tui.model.workspace import Change, Workspace
-from stackwire_designer.tui.terminal.widget import ESCAPE_CHORD
+from stackwire_designer.tui.pane import ESCAPE_CHORD, Pane
 
 # The last to give way when the line is short.
 _ESSENTIAL = ("help", "commands", "add", "next", "edit", "preview", "terminal", "sandbox")
@@ -43,10 +43,15 @@ class Header(Widget):
             " ● unsaved" if document.is_modified else "",
             "  read-only" * workspace.read_only,
         )
+        left += plain(_viewpoint(workspace), "dim")
         if workspace.activity:
             left.append(f"  ▶ {plain(workspace.activity)}", palette.state("running"))
         elif count := len(workspace.problems):
             left.append(f"  ! {count} problem{'s' * (count > 1)}", palette.error)
+        if down := sum(
+            workspace.badges[name].state in ("gone", "unwell") for name in workspace.cards
+        ):
+            left.append(f"  ▲ {down} down", palette.error)
         is_sandbox = workspace.environment == SANDBOX_ENVIRONMENT
         badge = palette.state("deployed" if is_sandbox else "changed")
         right = Text.assemble(
@@ -61,14 +66,26 @@ class Header(Widget):
             self.refresh()
 
     def render(self) -> Text:
-        right = self._right[-(self.size.width // 2) :]
+        right = self._right
+        while right.cell_len > self.size.width // 2:
+            right = right[1:]
         left = self._left.copy()
-        left.truncate(self.size.width - len(right) - 1, overflow="ellipsis", pad=True)
+        left.truncate(self.size.width - right.cell_len - 1, overflow="ellipsis", pad=True)
         return Text.assemble(left, " ", right, no_wrap=True)
 
     def on_click(self, event: events.Click) -> None:
-        is_right = event.x > self.size.width - len(self._right)
+        is_right = event.x > self.size.width - self._right.cell_len
         self.post_message(Footer.Chosen(BY_METHOD["environment" if is_right else "problems"]))
+
+
+def _viewpoint(workspace: Workspace) -> str:
+    viewpoint = workspace.viewpoint
+    remarks = [
+        viewpoint.focus and f"round {viewpoint.focus}",
+        viewpoint.hidden and f"no wires of {', '.join(sorted(viewpoint.hidden))}",
+        workspace.forwards and f"⇄ {', '.join(workspace.forwards)}",
+    ]
+    return "".join(f"  {each}" for each in remarks if each)
 
 
 def _clusters(workspace: Workspace) -> str:
@@ -97,14 +114,14 @@ class Footer(Widget):
         super().__init__()
         self._workspace = workspace
         self._actions: list[Action] = []
-        self._in_terminal = False
+        self._pane: Pane | None = None
 
     def on_mount(self) -> None:
         self._workspace.subscribe(self._follow)
         self._follow(Change.STATES)
 
-    def note_focus(self, *, in_terminal: bool) -> None:
-        self._in_terminal = in_terminal
+    def note_focus(self, pane: Pane | None) -> None:
+        self._pane = pane
         self.refresh()
 
     def _follow(self, _: Change) -> None:
@@ -128,25 +145,14 @@ class Footer(Widget):
 
     def render(self) -> Text:
         accent = Palette(dark=self.app.current_theme.dark).accent
-        if self._in_terminal:
-            return Text.assemble(
-                (f" {ESCAPE_CHORD}", accent),
-                " back to the canvas  ",
-                ("shift+PgUp", accent),
-                " scroll back",
-                no_wrap=True,
-            )
-        return Text.assemble(
-            *(
-                part
-                for each in self.spans()
-                for part in ((f" {_key(each)}", accent), f" {each.short} ")
-            ),
-            no_wrap=True,
-        )
+        hints = [(_key(each), each.short) for each in self.spans()]
+        if self._pane:
+            hints = [(ESCAPE_CHORD, "back to the canvas"), *self._pane.hints]
+        parts = (part for key, word in hints for part in (Text(f" {key}", accent), f" {word} "))
+        return Text.assemble(*parts, no_wrap=True)
 
     def on_click(self, event: events.Click) -> None:
-        if self._in_terminal:
+        if self._pane:
             self.post_message(self.LeftTerminal())
         elif chosen := next(
             (action for action, span in self.spans().items() if event.x in span), None

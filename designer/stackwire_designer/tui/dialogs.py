@@ -10,6 +10,7 @@ from textual import events
 from textual.app import ComposeResult
 from textual.await_complete import AwaitComplete
 from textual.containers import Horizontal, Vertical, VerticalScroll
+from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widgets import Button, Input, OptionList, Static
 from textual.widgets.option_list import Option
@@ -24,6 +25,21 @@ _MOST_FOUND = 50
 
 def plain(text: str, style: str = "") -> Text:
     return Text(inert(text), style)
+
+
+class LineInput(Input):
+    """A line to type in. It hands on a paste of several lines, which it would cut to the first."""
+
+    @dataclass
+    class PastedLines(Message):
+        text: str
+
+    def _on_paste(self, event: events.Paste) -> None:
+        text = re.sub(r"\r\n?", "\n", event.text)
+        if "\n" in text.rstrip("\n"):
+            event.stop()
+            event.prevent_default()
+            self.post_message(self.PastedLines(text))
 
 
 class Dialog(ModalScreen[T | None]):
@@ -53,6 +69,8 @@ class Choice(Generic[T]):
     details: Callable[[], Text] | None = None
     priority: int = 0
     """Among matches that fit equally well, the higher comes first."""
+    is_dangerous: bool = False
+    """It is offered only for its own words, and never for scattered letters."""
 
 
 class Picker(Dialog[T]):
@@ -126,6 +144,8 @@ def _best_first(query: str, choices: list[tuple[int, Choice[T]]]) -> list[tuple[
         if not scattered.match(label):
             return (False, -1, choice.priority, 0) if query in choice.note.lower() else None
         fit = bool(at_a_word.search(label)) + (query in label or joined in label)
+        if choice.is_dangerous and not at_a_word.search(label):
+            return None
         return label.endswith((query, joined)), fit, choice.priority, -len(label)
 
     ranked = [(score, each) for each in choices if (score := rank(each[1]))]
@@ -159,10 +179,11 @@ class Prompt(Dialog[str]):
         self._value = value
         self._check = check
         self._masked = masked
+        self._pasted = ""
 
     def compose(self) -> ComposeResult:
         with self.frame(self._title, "enter accept · esc cancel", "narrow"):
-            yield Input(self._value, password=self._masked, compact=True)
+            yield LineInput(self._value, password=self._masked, compact=True)
             yield Static(classes="error")
             with Horizontal(classes="buttons"):
                 yield Button("OK", "primary", id="ok", compact=True)
@@ -170,8 +191,17 @@ class Prompt(Dialog[str]):
     def on_button_pressed(self) -> None:
         self.on_input_submitted()
 
+    def on_line_input_pasted_lines(self, event: LineInput.PastedLines) -> None:
+        line = self.query_one(Input)
+        if not self._masked:
+            self.query_one(".error", Static).update("This takes one line, and those are several.")
+            return
+        self._pasted = event.text
+        line.value = ""
+        line.placeholder = f"{len(event.text.splitlines())} lines are pasted"
+
     def on_input_submitted(self) -> None:
-        value = self.query_one(Input).value
+        value = self.query_one(Input).value or self._pasted
         try:
             self._check(value)
         except StackwireError as error:

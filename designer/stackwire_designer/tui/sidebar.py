@@ -1,4 +1,4 @@
-"""Beside the canvas: the selected card's details and the graph's problems, or a terminal."""
+"""Beside the canvas: the selected card's details and the graph's problems, or a pane."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ from textual.widgets import ContentSwitcher, OptionList, Static, Tab, Tabs
 from textual.widgets.option_list import Option
 
 from stackwire import Problem
-from stackwire.document.writing import block_lines
 from stackwire_designer.tui.canvas.palette import Palette
+from stackwire_designer.tui.details import details
 from stackwire_designer.tui.dialogs import plain
-from stackwire_designer.tui.model.states import GLYPHS
 from stackwire_designer.tui.model.workspace import Change, Workspace
-from stackwire_designer.tui.terminal.widget import TerminalView
+from stackwire_designer.tui.pane import Pane
 
 _WIDE = 120
+_WIDE_ENOUGH_FOR_DETAILS = 150
 _DETAILS = "details"
 
 
@@ -42,6 +42,7 @@ class Sidebar(Vertical):
         self._problems = list[Problem]()
         self._opened = 0
         self._is_just_left = False
+        self._fills_the_screen = False
         self.display = False
 
     def compose(self) -> ComposeResult:
@@ -53,8 +54,8 @@ class Sidebar(Vertical):
             yield self._listing
 
     @property
-    def terminals(self) -> list[TerminalView]:
-        return list(self._switcher.query(TerminalView))
+    def terminals(self) -> list[Pane]:
+        return list(self._switcher.query(Pane))
 
     def adapt(self) -> None:
         """Fit the sidebar to the screen.
@@ -63,12 +64,17 @@ class Sidebar(Vertical):
         """
         is_wide = self.app.size.width >= _WIDE
         has_terminal = self._switcher.current not in (_DETAILS, None)
-        is_in_terminal = isinstance(self.app.focused, TerminalView)
-        is_useful = has_terminal or bool(self._problems) or self.app.size.width >= 190
+        is_in_terminal = isinstance(self.app.focused, Pane)
+        has_details = (
+            self._workspace.selection.cursor and self.app.size.width >= _WIDE_ENOUGH_FOR_DETAILS
+        )
+        is_useful = bool(has_terminal or self._problems or has_details)
         self.display = is_in_terminal or (
             is_wide and is_useful if self._is_wanted is None else self._is_wanted
         )
-        terminal_width = "50%" if is_wide else "100%"
+        terminal_width = (
+            "100%" if not is_wide or (self._fills_the_screen and is_in_terminal) else "50%"
+        )
         self.styles.width = terminal_width if has_terminal else 42
         self._tabs.display = bool(self.terminals)
         self._describe()
@@ -78,12 +84,26 @@ class Sidebar(Vertical):
         self.app.theme_changed_signal.subscribe(self, lambda _: self._describe())
 
     def toggle(self) -> None:
-        self._is_wanted = not self.display
+        """Show the details, in place of a pane if one is in view, or else hide them."""
+        has_pane = self._switcher.current != _DETAILS
+        self._is_wanted = has_pane or not self.display
+        if has_pane:
+            self._switcher.current = self._tabs.active = _DETAILS
         self.adapt()
 
-    def _follow(self, _: Change) -> None:
+    def fill_the_screen(self) -> None:
+        """Go to the pane in view, and give it all of the screen, or its half again."""
+        self._fills_the_screen = not self._fills_the_screen
+        self._is_just_left = False
+        self.enter_next()
+
+    def _follow(self, change: Change) -> None:
         if self._workspace.problems == self._problems:
-            self._describe()
+            # The canvas keeps its size while a card is being dragged on it.
+            if Change.SELECTION in change and not self.app.mouse_captured:
+                self.adapt()
+            elif change != Change.POSITIONS:
+                self._describe()
             return
         self._problems = self._workspace.problems
         self._listing.display = bool(self._problems)
@@ -94,18 +114,18 @@ class Sidebar(Vertical):
 
     def _describe(self) -> None:
         palette = Palette(dark=self.app.current_theme.dark)
-        if self.display and (text := _details(self._workspace, palette)) != self._shown:
+        if self.display and (text := details(self._workspace, palette)) != self._shown:
             self._shown = text
             self._details.update(text)
 
-    async def open_terminal(self, title: str, view: TerminalView) -> None:
+    async def open_terminal(self, title: str, view: Pane) -> None:
         self._opened += 1
         view.id = f"terminal-{self._opened}"
         await self._switcher.add_content(view)
         await self._tabs.add_tab(Tab(plain(title), id=view.id))
         self.enter(view)
 
-    def enter(self, view: TerminalView) -> None:
+    def enter(self, view: Pane) -> None:
         self._switcher.current = self._tabs.active = str(view.id)
         self.display = True
         self.screen.set_focus(view)
@@ -115,15 +135,15 @@ class Sidebar(Vertical):
         """Go to the terminal in view, or to the next one if the focus has just come from it."""
         views = self.terminals
         current = self._switcher.visible_content
-        at = views.index(current) + self._is_just_left if isinstance(current, TerminalView) else 0
+        at = views.index(current) + self._is_just_left if isinstance(current, Pane) else 0
         self.enter(views[at % len(views)])
 
     def leave_terminal(self) -> None:
         self._is_just_left = True
         self.set_timer(1, lambda: setattr(self, "_is_just_left", False))
 
-    async def close_terminal(self, view: TerminalView | None = None) -> None:
-        if isinstance(closing := view or self._switcher.visible_content, TerminalView):
+    async def close_terminal(self, view: Pane | None = None) -> None:
+        if isinstance(closing := view or self._switcher.visible_content, Pane):
             self._switcher.current = self._tabs.active = _DETAILS
             self.post_message(self.LeftTerminals())
             await self._tabs.remove_tab(closing.id)
@@ -134,40 +154,13 @@ class Sidebar(Vertical):
         if event.tab.id == self._tabs.active != self._switcher.current:
             self._switcher.current = event.tab.id
             shown = self._switcher.visible_content
-            if isinstance(shown, TerminalView):
+            if isinstance(shown, Pane):
                 shown.focus()
             else:
                 self.post_message(self.LeftTerminals())
 
-    async def on_terminal_view_finished(self, event: TerminalView.Finished) -> None:
+    async def on_pane_finished(self, event: Pane.Finished) -> None:
         await self.close_terminal(event.view)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.post_message(self.ProblemChosen(self._problems[event.option_index]))
-
-
-def _details(workspace: Workspace, palette: Palette) -> Text:
-    name = workspace.selection.cursor
-    if name is None:
-        return plain("Select a card: press an arrow, or click one.", "dim")
-    node = workspace.cards[name].node
-    badge = workspace.badges[name]
-    lines = [Text.assemble(plain(name, "bold"), "  ", plain(node.unit_type, "dim"))]
-    lines.append(Text(f"{GLYPHS[badge.state]} {badge.word}", palette.state(badge.state)))
-    problems = workspace.knowledge.problems.get(name, [])
-    lines += [plain(f"{each.cause}\n{each.remedy}") for each in problems] or [
-        plain(badge.reason)
-    ] * bool(badge.reason)
-    status = workspace.knowledge.statuses.get(name)
-    args = node.body.get("args")
-    sections = {
-        "Status": [
-            *badge.fields,
-            *(f"warning: {each}" for each in (status.warnings if status else ())),
-        ],
-        "Inputs": [f"{link.port} ← {link.source}" for link in node.links],
-        "Args": list(block_lines(args, 0)) if isinstance(args, dict) else [],
-    }
-    for title, texts in sections.items():
-        lines += [Text(f"\n{title}", palette.accent), *map(plain, texts)] if texts else []
-    return Text("\n").join(lines)

@@ -61,7 +61,10 @@ def terminal_argv(
             str, terminal.tty_prefix if tty and terminal.tty_prefix is not None else terminal.prefix
         )
     )
-    if target or ("{target}" in prefix and not terminal.target):
+    # At a terminal, a target that is not running would leave a blank screen for a minute.
+    if target or (
+        "{target}" in prefix and (not terminal.target or (tty and terminal.list_targets))
+    ):
         known = targets_of(session, terminal)
         fitting = [each for each in known if target in (None, each, each.rpartition("/")[2])]
         if not fitting:
@@ -69,7 +72,7 @@ def terminal_argv(
                 f"Choose from: {', '.join(known)}." if known else "Nothing of it is running now."
             )
             raise Invalid(f"the terminal has no target {target or ''}".rstrip(), remedy)
-        target = fitting[0]
+        target = fitting[0] if target or not terminal.target else terminal.target
     words = [str(target or terminal.target) if word == "{target}" else word for word in prefix]
     if terminal.joins_command:
         return [*words, *filter(None, [shlex.join(command or terminal.shell)])]

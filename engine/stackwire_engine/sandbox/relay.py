@@ -6,33 +6,21 @@ the sandbox's only door, and it opens inwards.
 
 import re
 import socket
-from collections.abc import Callable
-from contextlib import suppress
 from ipaddress import ip_address, ip_network
-from threading import Thread
 
 from stackwire_engine.sandbox.layout import BALANCER_RANGE, NODE_IP, SERVICE_RANGE
+from stackwire_engine.system.relaying import carry
 
-Connect = Callable[[socket.socket], socket.socket]
 _PROXIED = [ip_network(each) for each in (NODE_IP, SERVICE_RANGE, BALANCER_RANGE)]
 
 
 def relay(listener: socket.socket, port: int) -> None:
-    _accept(listener, lambda _: socket.create_connection(("127.0.0.1", port)))
+    carry(listener, lambda _: socket.create_connection(("127.0.0.1", port)))
 
 
 def proxy(listener: socket.socket) -> None:
     """Serve as an HTTP proxy that knows only CONNECT, and only to the node and to services."""
-    _accept(listener, _connect_as_asked)
-
-
-def _accept(listener: socket.socket, connect: Connect) -> None:
-    def accept() -> None:
-        while True:
-            with suppress(OSError):
-                Thread(target=_serve, args=(listener.accept()[0], connect), daemon=True).start()
-
-    Thread(target=accept, daemon=True).start()
+    carry(listener, _connect_as_asked)
 
 
 def _connect_as_asked(client: socket.socket) -> socket.socket:
@@ -52,20 +40,3 @@ def _connect_as_asked(client: socket.socket) -> socket.socket:
     server.settimeout(None)
     client.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
     return server
-
-
-def _serve(client: socket.socket, connect: Connect) -> None:
-    with client, suppress(OSError), connect(client) as server:
-        upstream = Thread(target=_copy, args=(client, server), daemon=True)
-        upstream.start()
-        _copy(server, client)
-        upstream.join()
-
-
-def _copy(source: socket.socket, sink: socket.socket) -> None:
-    with suppress(OSError):
-        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        while data := source.recv(1 << 16):
-            sink.sendall(data)
-    with suppress(OSError):
-        sink.shutdown(socket.SHUT_WR)

@@ -16,7 +16,7 @@ from stackwire.k8s.workload import PodArgs, PodInputs
 from stackwire.net import L7Endpoint
 
 
-class WebAppUnit(Composite, type="apps.web-app"):
+class WebAppUnit(Composite, type="apps.web-app", shows=["image", "route.hosts"]):
     """A Deployment, its service and a route to it, all named after the instance."""
 
     class Args(PodArgs):

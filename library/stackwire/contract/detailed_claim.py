@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from stackwire.contract.claim import Claim
+from stackwire.contract.health import Lookout
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,9 @@ class DetailedClaim(Claim):
 
     def wind_up(self, progress: Callable[[str], None]) -> None:
         """Do what must be done before any of its instance's objects is destroyed."""
+
+    def watch(self, lookout: Lookout[Any]) -> None:
+        """Begin to report the object's health, about its key, and return."""
 
     def take_over(self) -> None:
         """Prepare an object that someone else has made, before it is first applied."""

@@ -98,6 +98,10 @@ class Unit:
     command. `category` is the heading under which the designer offers the unit. `tools` names
     programs from Stackwire's tool list, such as `helm`, that the program then finds on PATH.
     `providers` are those of its resources, by default Kubernetes alone. A lookup may ask them.
+
+    `shows` names the args that its card in the designer has, like `image` or `route.hosts`.
+    `health` names a function, as `program` does, that is given a `Lookout`. The Kubernetes objects
+    that a unit makes are watched without one.
     """
 
     unit_type: ClassVar[str]
@@ -107,6 +111,8 @@ class Unit:
     output_ports: ClassVar[dict[str, Port]]
     unit_category: ClassVar[str]
     unit_tools: ClassVar[tuple[str, ...]]
+    unit_shows: ClassVar[tuple[str, ...]] = ()
+    health_location: ClassVar[str | None] = None
     unit_providers: ClassVar[tuple[Provider, ...] | None] = None
 
     Args: ClassVar[type[Args]] = Args
@@ -122,6 +128,8 @@ class Unit:
         category: str | None = None,
         tools: Iterable[str] = (),
         providers: Iterable[Provider] | None = None,
+        shows: Iterable[str] = (),
+        health: str | None = None,
     ) -> None:
         for base in (Args, Inputs, Outputs):
             if not issubclass(getattr(cls, base.__name__), base):
@@ -136,6 +144,9 @@ class Unit:
             cls.unit_providers = (*(cls.unit_providers or ()), *providers)
         own_module = plain_name(cls.__module__)
         cls.program_location = program if ":" in program else f"{own_module}:{program}"
+        cls.unit_shows = tuple(shows) or cls.unit_shows
+        if health:
+            cls.health_location = health if ":" in health else f"{own_module}:{health}"
         cls.input_ports = _ports(cls.Inputs)
         cls.output_ports = _ports(cls.Outputs)
 
@@ -187,13 +198,23 @@ def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
 
 def program_of(unit: type[Unit]) -> Callable[[Any], object]:
     """Import a unit's program."""
-    plain, _, name = unit.program_location.partition(":")
+    program = _function(unit, unit.program_location, "program")
+    # One program serves all the generated units of a kind, and is told which it runs for.
+    return partial(program, unit) if vars(unit).get("__is_generated__") else program
+
+
+def health_function_of(unit: type[Unit]) -> Callable[[Any], object] | None:
+    """Import the function that watches a unit's health, if it has one."""
+    return _function(unit, unit.health_location, "health") if unit.health_location else None
+
+
+def _function(unit: type[Unit], location: str, role: str) -> Callable[..., object]:
+    plain, _, name = location.partition(":")
     module = name_as_seen_from(unit.__module__, plain)
     if not hasattr(import_module(module), name.partition(".")[0]):
         cause = (
-            f"the module {plain} has no function `{name}`, which is the program of {unit.unit_type}"
+            f"the module {plain} has no function `{name}`, which is the {role} of {unit.unit_type}"
         )
-        raise Invalid(cause, 'Define it, or name another beside the type: `program="NAME"`.')
-    program: Callable[..., object] = import_location(f"{module}:{name}")
-    # One program serves all the generated units of a kind, and is told which it runs for.
-    return partial(program, unit) if vars(unit).get("__is_generated__") else program
+        raise Invalid(cause, f'Define it, or name another beside the type: `{role}="NAME"`.')
+    function: Callable[..., object] = import_location(f"{module}:{name}")
+    return function

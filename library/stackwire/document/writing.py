@@ -41,11 +41,7 @@ def entry_lines(key: str, value: Any, indent: int, *, as_block: bool = False) ->
     head = f"{' ' * indent}{flow_text(str(key))}:"
     flow = flow_text(value)
     if _is_literal_block(value):
-        yield f"{head} |{'' if value.endswith(chr(10)) else '-'}"
-        yield from (
-            f"{' ' * (indent + 2)}{line}" if line else ""
-            for line in value.removesuffix("\n").split("\n")
-        )
+        yield from _literal_lines(head, value, indent)
     elif (
         not isinstance(value, dict | list)
         or not value
@@ -64,7 +60,9 @@ def block_lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]
         return
     for item in value:
         line = f"{' ' * indent}- {flow_text(item)}"
-        if isinstance(item, dict | list) and item and not _fits(line):
+        if _is_literal_block(item):
+            yield from _literal_lines(f"{' ' * indent}-", item, indent)
+        elif isinstance(item, dict | list) and item and not _fits(line):
             first, *rest = block_lines(item, indent + 2)
             yield from (f"{' ' * indent}- {first.lstrip()}", *rest)
         else:
@@ -100,11 +98,17 @@ def _fits(line: str) -> bool:
 
 
 def _is_literal_block(value: Any) -> bool:
-    if (
-        not isinstance(value, str)
-        or "\n" not in value.strip()
-        or value[0].isspace()
-        or value.endswith("\n\n")
-    ):
+    """Whether it is a text of lines that a block can hold. Blank ones at its end would not last."""
+    if not isinstance(value, str) or "\n" not in value:
         return False
-    return all(line.isprintable() and line == line.rstrip() for line in value.split("\n"))
+    lines = value.removesuffix("\n").split("\n")
+    return bool(lines[-1].strip()) and all(line.replace("\t", " ").isprintable() for line in lines)
+
+
+def _literal_lines(head: str, text: str, indent: int) -> Iterator[str]:
+    # A reader takes a block's indentation from its first line, unless it is told.
+    indentation = "2" if text[0].isspace() else ""
+    chomping = "" if text.endswith("\n") else "-"
+    yield f"{head} |{indentation}{chomping}"
+    for line in text.removesuffix("\n").split("\n"):
+        yield f"{' ' * (indent + 2)}{line}" if line else ""

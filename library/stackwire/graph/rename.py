@@ -1,5 +1,6 @@
 """Renames an instance in the graph's file, and touches nothing else in it."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,10 +10,11 @@ from pathlib import Path
 
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.errors import Invalid, suggest
-from stackwire.document.editing import source_lines, updated, written
+from stackwire.document.editing import source_lines, written
 from stackwire.document.files import read_text, write_atomically
-from stackwire.document.nodes import Scalar, YamlMap, parse, walk
+from stackwire.document.nodes import Scalar, YamlList, YamlMap, parse, walk
 from stackwire.document.splices import SourceText, Splice
+from stackwire.document.writing import flow_text
 from stackwire.graph.environments import section
 from stackwire.graph.essence import essence_of
 from stackwire.graph.expressions.syntax import with_source_renamed
@@ -112,20 +114,30 @@ def _with_labels_spelt_out(text: str, source: str, catalogue: Catalogue) -> str:
     Args refer to it by that name.
     """
     root = _root(text)
-    own = written(section(root, "instances"))
-    for path, layer in _layers(root).items():
-        for name, body in written(section(layer, "instances")).items():
-            with suppress(Invalid, KeyError, TypeError, AttributeError):
-                ports = catalogue.unit(body.get("unit") or own[name]["unit"]).input_ports
-                for port, given in body["inputs"].items():
-                    is_map = port in ports and ports[port].shape == "map"
-                    if is_map and not isinstance(given, dict):
-                        wires = given if isinstance(given, list) else [given]
-                        labelled = {_head(wire): wire for wire in wires}
-                        if source in labelled:
-                            at = (*path, "instances", name, "inputs", port)
-                            text = updated(text, at, labelled)
-    return text
+    own = section(root, "instances")
+    splices = set()
+    for layer in _layers(root).values():
+        instances = section(layer, "instances")
+        for name in instances.keys:
+            body = section(instances, name)
+            unit = written(body.get("unit") or section(own, name).get("unit"))
+            with suppress(Invalid):
+                ports = catalogue.unit(str(unit)).input_ports
+                for port, given in section(body, "inputs").values.items():
+                    if port in ports and ports[port].shape == "map":
+                        wires = given.items if isinstance(given, YamlList) else [given]
+                        splices |= {
+                            _labelled(source_lines(text), wire, source)
+                            for wire in wires
+                            if isinstance(wire, Scalar) and _head(wire.text) == source
+                        }
+    return SourceText(text).with_splices(splices)
+
+
+def _labelled(lines: list[str], wire: Scalar, label: str) -> Splice:
+    quote = '"' if lines[wire.start.line - 1][wire.start.column] == '"' else ""
+    words = json.dumps(wire.text) if quote else flow_text(wire.text)
+    return Splice(wire.start, wire.end, f"{{{quote}{label}{quote}: {words}}}")
 
 
 def _id_added(lines: list[str], body: YamlMap, instance_id: str) -> Splice:

@@ -130,13 +130,18 @@ class _PortReader:
         }
 
     def _self_named(self, items: list[YamlNode]) -> dict[str, Wire]:
-        """Name each wire of a list after its source: `[db]` is short for `{db: db}`."""
+        """Name each wire of a list after its source: `[db]` is short for `[{db: db}]`."""
         named: dict[str, Wire] = {}
-        for item, name, wire in self._wires(items, self._port):
-            if name in named:
-                fault = Invalid(f"two wires would be named '{name}'", "Name them: {NAME: WIRE}.")
-                self._reject(fault, item)
-            named[name] = wire
+        for item in items:
+            if isinstance(item, YamlMap):
+                pairs = list(self._named(item).items())
+            else:
+                pairs = [(name, wire) for _, name, wire in self._wires([item], self._port)]
+            for name, wire in pairs:
+                if name in named:
+                    remedy = "Name them: {NAME: WIRE}."
+                    self._reject(Invalid(f"two wires would be named '{name}'", remedy), item)
+                named[name] = wire
         return named
 
     def _wires(self, items: list[YamlNode], port: Port) -> Iterator[tuple[YamlNode, str, Wire]]:

@@ -13,6 +13,7 @@ class CertificateUnit(
     type="k8s.certificate",
     category="Traffic and TLS",
     program="stackwire_units.k8s.certificate:program",
+    shows=["hosts"],
 ):
     """A self-signed certificate in a Secret. It needs no controller.
 

@@ -12,6 +12,7 @@ class ConfigMapUnit(
     type="k8s.config-map",
     category="Configuration and storage",
     program="stackwire_units.k8s.config_map:program",
+    shows=["data", "files"],
 ):
     """Settings and files for containers. It is edited in place, and the workloads wired to it
     roll.

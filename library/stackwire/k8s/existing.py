@@ -19,6 +19,8 @@ class ExistingWorkloadUnit(
     type="k8s.existing-workload",
     program="stackwire_units.k8s.existing:workload",
     lookup=True,
+    shows=["name"],
+    health="stackwire_units.k8s.health:workload",
 ):
     """Looks up a workload that something else has made, to expose, patch or open a terminal in."""
 
@@ -42,6 +44,8 @@ class ExistingServiceUnit(
     type="k8s.existing-service",
     program="stackwire_units.k8s.existing:service",
     lookup=True,
+    shows=["name"],
+    health="stackwire_units.k8s.health:service",
 ):
     """Looks up a service that something else has made, to route to or to call."""
 

@@ -16,6 +16,8 @@ class ExistingClusterUnit(
     category="Start here",
     program="stackwire_units.k8s.existing_cluster:program",
     lookup=True,
+    shows=["context"],
+    health="stackwire_units.k8s.health:cluster",
 ):
     """A cluster that already exists, reached through a kubeconfig.
 

@@ -15,6 +15,7 @@ class HelmReleaseUnit(
     type="k8s.helm-release",
     program="stackwire_units.k8s.helm_release:program",
     tools=["helm"],
+    shows=["chart", "version"],
 ):
     """A real Helm release, hooks included, which `helm` can list.
 

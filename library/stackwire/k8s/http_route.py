@@ -12,6 +12,7 @@ class HttpRouteUnit(
     type="k8s.http-route",
     category="Start here",
     program="stackwire_units.k8s.http_route:program",
+    shows=["hosts"],
 ):
     """Sends HTTP requests for some hosts to services: an HTTPRoute, an OpenShift Route or an
     Ingress.

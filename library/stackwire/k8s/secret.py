@@ -14,6 +14,7 @@ class SecretUnit(
     type="k8s.secret",
     category="Configuration and storage",
     program="stackwire_units.k8s.secret:program",
+    shows=["data", "generated"],
 ):
     """Secret values for containers, given or generated. It is edited in place, and the workloads
     wired to it roll.

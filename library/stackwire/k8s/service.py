@@ -13,7 +13,11 @@ from stackwire.net import L4Endpoint
 
 
 class ServiceUnit(
-    Unit, type="k8s.service", category="Start here", program="stackwire_units.k8s.service:program"
+    Unit,
+    type="k8s.service",
+    category="Start here",
+    program="stackwire_units.k8s.service:program",
+    shows=["type", "ports"],
 ):
     """Gives a workload's ports a stable name and address, in the workload's namespace."""
 

@@ -11,6 +11,7 @@ class TcpRouteUnit(
     type="k8s.tcp-route",
     category="Traffic and TLS",
     program="stackwire_units.k8s.tcp_route:program",
+    shows=["hosts"],
 ):
     """Sends TCP connections from one of Traefik's entry points to a service."""
 

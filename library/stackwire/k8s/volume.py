@@ -9,6 +9,7 @@ class VolumeUnit(
     type="k8s.volume",
     category="Configuration and storage",
     program="stackwire_units.k8s.volume:program",
+    shows=["size"],
 ):
     """A persistent volume claim. Nothing waits for it to bind: many bind only once a pod mounts
     them.

@@ -101,7 +101,11 @@ class PodArgs(PlacedArgs, Container):
 
 
 class WorkloadUnit(
-    Unit, type="k8s.workload", category="Start here", program="stackwire_units.k8s.workload:program"
+    Unit,
+    type="k8s.workload",
+    category="Start here",
+    program="stackwire_units.k8s.workload:program",
+    shows=["image", "route.hosts", "job.schedule"],
 ):
     """Runs containers, and waits until they are ready.
 

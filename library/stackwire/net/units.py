@@ -5,7 +5,13 @@ from stackwire import Unit
 from stackwire.net.endpoints import EndpointText, L3Endpoint, PortNumber, Protocol, Visibility
 
 
-class EndpointUnit(Unit, type="net.endpoint", program="stackwire_units.net:endpoint", lookup=True):
+class EndpointUnit(
+    Unit,
+    type="net.endpoint",
+    program="stackwire_units.net:endpoint",
+    lookup=True,
+    shows=["address"],
+):
     """A place outside the graph, such as a managed database, to wire to workloads."""
 
     class Args(stackwire.Args):

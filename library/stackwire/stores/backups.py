@@ -54,7 +54,7 @@ class BackupInputs(PlacedInputs):
     """Where they are stored."""
 
 
-class BackupUnit(Unit, type="stores.backup", tools=["kubectl"]):
+class BackupUnit(Unit, type="stores.backup", tools=["kubectl"], shows=["schedule"]):
     """The base of units that back a database up."""
 
     @classmethod

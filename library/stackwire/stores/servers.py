@@ -76,7 +76,7 @@ class ServerInputs(PlacedInputs):
     """For private registries."""
 
 
-class ServerUnit(PlacedUnit, type="stores.server"):
+class ServerUnit(PlacedUnit, type="stores.server", shows=["version", "size"]):
     """The base of units that run a server in the cluster."""
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()
@@ -135,7 +135,7 @@ class ManagedServerInputs(ExistingServerInputs):
     """Where the server is reached from."""
 
 
-class ExistingStoreUnit(Unit, type="stores.existing-server"):
+class ExistingStoreUnit(Unit, type="stores.existing-server", shows=["host"]):
     """The base of units that describe a server which something else runs."""
 
     @classmethod

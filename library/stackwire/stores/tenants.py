@@ -24,7 +24,7 @@ class DatabaseArgs(TenantArgs):
     """Its user's. By default, one is generated."""
 
 
-class TenantUnit(Unit, type="stores.tenant", tools=["kubectl"]):
+class TenantUnit(Unit, type="stores.tenant", tools=["kubectl"], shows=["name"]):
     """The base of units that make a database or a bucket, with a user of its own."""
 
     name_rule: ClassVar[tuple[str, int, str]]

@@ -5,12 +5,14 @@ from .certificates import key_pair as key_pair
 from .certificates import private_key as private_key
 from .certificates import public_key as public_key
 from .k8s.access.api import Api as Api
-from .k8s.access.api import Forbidden as Forbidden
 from .k8s.access.api import Live as Live
 from .k8s.access.api import api_for as api_for
 from .k8s.access.kubeconfig import Kubeconfig as Kubeconfig
 from .k8s.access.kubeconfig import load_kubeconfig as load_kubeconfig
+from .k8s.access.refusals import Forbidden as Forbidden
 from .k8s.exports import as_declared as as_declared
+from .k8s.health.watching import watch_cluster as watch_cluster
+from .k8s.health.watching import watch_object as watch_object
 from .k8s.helm.install import InstalledRelease as InstalledRelease
 from .k8s.helm.install import install_release as install_release
 from .k8s.helm.settings import HelmRelease as HelmRelease

@@ -1,11 +1,9 @@
 """Colours. None carries a meaning alone: each goes with a glyph, a word or a weight of line."""
 
 from functools import cache
-from zlib import crc32
 
 from rich.style import Style
 
-from stackwire import Entity
 from stackwire_designer.tui.model.states import State
 
 # For a dark and for a light background.
@@ -25,6 +23,9 @@ _STATES: dict[State, tuple[str, str]] = {
     "invalid": _RED,
     "failed": _RED,
     "running": _BLUE,
+    "gone": _RED,
+    "unwell": _RED,
+    "unknown": _MUTED,
     "drifted": _VIOLET,
     "changed": _AMBER,
     "new": _TEAL,
@@ -33,17 +34,7 @@ _STATES: dict[State, tuple[str, str]] = {
     "disabled": _MUTED,
     "imported": _MUTED,
 }
-_ENTITIES = {
-    "k8s.cluster": _BLUE,
-    "k8s.namespace": _BLUE,
-    "k8s.exposable-workload": _GREEN,
-    "k8s.service": _AMBER,
-    "k8s.key-values": _VIOLET,
-    "k8s.volume": _ORANGE,
-    "net.l3-endpoint": _TEAL,
-    "k8s.http-route": _PINK,
-}
-_OTHERS = (_PINK, _ORANGE, _TEAL, _VIOLET)
+LINE_COLOURS = (_BLUE, _AMBER, _VIOLET, _TEAL, _PINK, _GREEN, _ORANGE)
 
 
 class Palette:
@@ -54,26 +45,17 @@ class Palette:
         )
         self.accent = _style(_BLUE[self._side], bold=True)
         self.title = _style(_TEXT[self._side], bold=True)
+        self.warning = _style(_AMBER[self._side])
         self.error = _style(_RED[self._side])
 
     def state(self, state: State) -> Style:
         return _style(_STATES[state][self._side])
 
-    def entity(self, entity: type[Entity] | None) -> Style:
-        """Return the colour of an entity.
-
-        Subclasses share their base's colour, so what has one colour mostly fits together.
-        """
-        return _style(_colours_of(entity)[self._side]) if entity else self.error
+    def line(self, number: int) -> Style:
+        """Return the colour of the lines from one outlet, which differs from the next ones'."""
+        return _style(LINE_COLOURS[number % len(LINE_COLOURS)][self._side])
 
 
 @cache
 def _style(colour: str, bold: bool = False) -> Style:
     return Style(color=colour, bold=bold)
-
-
-@cache
-def _colours_of(entity: type[Entity]) -> tuple[str, str]:
-    names = [base.entity_type for base in entity.__mro__ if issubclass(base, Entity)]
-    usual = _MUTED if entity is Entity else _OTHERS[crc32(names[0].encode()) % len(_OTHERS)]
-    return next((_ENTITIES[name] for name in names if name in _ENTITIES), usual)

@@ -1,126 +1,252 @@
-"""Finds orthogonal paths for wires, round the cards, and only for those that may be in view.
+"""Finds paths for the lines in view, round the cards and with few crossings.
 
-Wires from one output share their lanes, and so read as one that branches. Others keep off those
-lanes.
+Lines from one outlet run together, and read as one that branches. No others share a cell, except
+where they cross.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from functools import cache
 from itertools import pairwise
+from typing import NamedTuple
 
-from stackwire_designer.layout import Point
+from stackwire_designer.layout_file import Point
 from stackwire_designer.tui.canvas.scene import Scene
-from stackwire_designer.tui.model.cards import Rect
-from stackwire_designer.tui.model.links import Link
+from stackwire_designer.tui.model.cards import Line, Outlet
+from stackwire_designer.tui.model.geometry import Rect
 
 Path = tuple[Point, ...]
-Net = tuple[str, str]
 
+_FAR = 1 << 30
+_LANES_TRIED = 20
 _DETOUR_ROWS = 40
-_LANES_TRIED = 12
-_APPROACH = 9
+_DETOURS_COMPARED = 5
+# With more lines than this, one that only passes through the view is left out.
+_FEW = 150
+_CROSSING = 8
+_SHARED_LANE = -5
+_CROWDED_LANE = 1.5
 
 
-def net_of(link: Link) -> Net:
-    return link.source, link.output
+class _Stretch(NamedTuple):
+    """A part of a row or a column that is taken: by lines from an outlet, or else by a card."""
+
+    low: int
+    high: int
+    outlet: Outlet | None = None
 
 
 class Router:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
-        self._paths: dict[Link, tuple[Path, Rect]] = {}
-        # By direction and by row or column: for each net, the stretches that its wires take.
-        self._lanes: dict[tuple[bool, int], dict[Net, dict[Link, tuple[int, int]]]] = defaultdict(
-            dict
+        self._paths: dict[Line, Path | None] = {}
+        self._rows: dict[int, list[_Stretch]] = defaultdict(list)
+        self._columns: dict[int, list[_Stretch]] = defaultdict(list)
+        self._obstacles = list(_obstacles_in(scene))
+        self._cards_in_column = cache(self._find_cards_in_column)
+        self._cards_in_row = cache(self._find_cards_in_row)
+        for name in scene.frames:
+            left, top, right, bottom = scene.rects[name]
+            self._rows[top].append(_Stretch(left, right))
+            self._rows[bottom].append(_Stretch(left, right))
+            self._columns[left].append(_Stretch(top, bottom))
+            self._columns[right].append(_Stretch(top, bottom))
+
+    def visible(self, view: Rect) -> Iterator[tuple[Line, Path | None]]:
+        """Yield the lines that may be in view. One for which there is no room has no path."""
+        lines = self._wanted(view)
+        ends = {
+            each: (self._scene.start_of(each), self._scene.end_of(each))
+            for each in lines
+            if each not in self._paths
+        }
+        for line, (start, end) in ends.items():
+            self._rows[start[1]].append(_Stretch(start[0], start[0] + 1, line.outlet))
+            self._rows[end[1]].append(_Stretch(end[0] - 1, end[0], line.outlet))
+
+        # Short ones first, so that longer ones go round them.
+        def length(line: Line) -> tuple[int, int]:
+            (x0, y0), (x1, y1) = ends[line]
+            return abs(x1 - x0) // 30, abs(y1 - y0)
+
+        for line in sorted(ends, key=length):
+            self._paths[line] = path = self._route(line.outlet, *ends[line])
+            self._keep(line.outlet, path or ())
+        return ((line, self._paths[line]) for line in lines)
+
+    def crossings(self) -> int:
+        """Return in how many cells the lines so far cross each other."""
+        return len(
+            {
+                (x, y)
+                for y, row in self._rows.items()
+                for level in row
+                if level.outlet
+                for x in self.uprights_through(y, level.outlet)
+                if level.low <= x <= level.high
+            }
         )
 
-    def visible(self, view: Rect) -> Iterator[tuple[Link, Path]]:
-        wide = view.grown(4, _DETOUR_ROWS)
-        for link in self._scene.links:
-            if link not in self._paths and Rect.spanning(*self._scene.ends(link)).meets(wide):
-                self._keep(link, self._route(link))
-            if link in self._paths and self._paths[link][1].meets(view):
-                yield link, self._paths[link][0]
+    def _wanted(self, view: Rect) -> list[Line]:
+        scene = self._scene
+        if len(scene.picture.lines) <= _FEW:
+            return scene.picture.lines
+        near = {*scene.within(view.grown(12, 3)), *scene.frames}
+        wanted = [line for line in scene.picture.lines if line.target in near]
+        shown = {line.outlet for line in wanted}
+        leaving = {line.outlet: line for line in scene.picture.lines if line.source in near}
+        return wanted + [line for outlet, line in leaving.items() if outlet not in shown]
 
-    def moved(self, names: Iterable[str]) -> None:
-        """Forget the wires of these cards, and those that now run through them."""
-        moved = set(names)
-        rects = [self._scene.cards[name].rect for name in moved]
-        for link, (path, bounds) in list(self._paths.items()):
-            is_crossed = any(
-                rect.meets(bounds)
-                and any(rect.meets(Rect.spanning(*leg)) for leg in pairwise(path))
-                for rect in rects
+    def _keep(self, outlet: Outlet, path: Path) -> None:
+        for (x0, y0), (x1, y1) in pairwise(path):
+            if y0 == y1:
+                self._rows[y0].append(_Stretch(min(x0, x1), max(x0, x1), outlet))
+            else:
+                self._columns[x0].append(_Stretch(min(y0, y1), max(y0, y1), outlet))
+
+    def _route(self, outlet: Outlet, start: Point, end: Point) -> Path | None:
+        x0, y0 = start
+        x1, y1 = end
+        out = self._free_in_row(outlet, start)
+        back = self._free_in_row(outlet, end)
+        if y0 == y1 and x0 <= x1 and x1 in out:
+            return start, end
+
+        lanes = range(max(x0 + 1, back.start), min(x1, out.stop)) if out and back else range(0)
+        tried = dict.fromkeys([*lanes[:_LANES_TRIED], *lanes[-_LANES_TRIED:]])
+        paths: list[Path] = [
+            (start, (x, y0), (x, y1), end)
+            for x in tried
+            if y1 in self._free_in_column(outlet, (x, y0))
+        ]
+        if not paths and out and back:
+            outs = range(x0 + 1, min(out.stop, x0 + _LANES_TRIED))
+            backs = range(max(back.start, x1 - _LANES_TRIED), x1)
+            return self._detour(outlet, start, end, outs, backs)
+        costs = _Costs(self, outlet)
+        return min(paths, key=costs.of, default=None)
+
+    def _detour(
+        self, outlet: Outlet, start: Point, end: Point, outs: range, backs: range
+    ) -> Path | None:
+        """Return a path out to a row that is free all the way, along it, and back in."""
+        y0 = start[1]
+        y1 = end[1]
+        ups = {x: self._free_in_column(outlet, (x, y0)) for x in outs}
+        downs = {x: self._free_in_column(outlet, (x, y1)) for x in backs}
+        low, high = sorted((y0, y1))
+        near = {y + step for y in (low, high) for step in range(-_DETOUR_ROWS, _DETOUR_ROWS)}
+        costs = _Costs(self, outlet)
+        paths: list[Path] = []
+        for y in sorted(near - {y0, y1}, key=lambda y: (abs(y - y0) + abs(y - y1), y)):
+            leaving = [x for x, free in ups.items() if y in free]
+            arriving = [x for x, free in downs.items() if y in free]
+            runs = (self._free_in_row(outlet, (x, y)) for x in arriving if leaving)
+            run = next((each for each in runs if any(x in each for x in leaving)), None)
+            if run is None:
+                continue
+            out = min(
+                (x for x in leaving if x in run),
+                key=lambda x: costs.of((start, (x, y0), (x, y), (end[0], y))),
             )
-            if is_crossed or link.source in moved or link.target in moved:
-                del self._paths[link]
-                for lane, _ in _stretches(path):
-                    self._lanes[lane].get(net_of(link), {}).pop(link, None)
+            back = min(
+                (x for x in arriving if x in run),
+                key=lambda x: costs.of(((out, y), (x, y), (x, y1), end)),
+            )
+            paths.append((start, (out, y0), (out, y), (back, y), (back, y1), end))
+            if len(paths) == _DETOURS_COMPARED:
+                break
+        return min(paths, key=costs.of, default=None)
 
-    def _keep(self, link: Link, path: Path) -> None:
-        self._paths[link] = path, Rect.spanning(*path)
-        for lane, stretch in _stretches(path):
-            self._lanes[lane].setdefault(net_of(link), {})[link] = stretch
+    def _free_in_row(self, outlet: Outlet, cell: Point) -> range:
+        x, y = cell
+        return _free_round(x, [*self._cards_in_row(y), *self._rows.get(y, ())], outlet)
 
-    def _route(self, link: Link) -> Path:
-        start, end = self._scene.ends(link)
-        fallback = None
-        for path in self._candidates(start, end):
-            if all(self._scene.is_clear(Rect.spanning(*leg)) for leg in pairwise(path)):
-                if self._is_alone(link, path) and not self._points_at_a_card(path):
-                    return path
-                fallback = fallback or path
-        return fallback or (start, (start[0] + 1, start[1]), (start[0] + 1, end[1]), end)
+    def _free_in_column(self, outlet: Outlet, cell: Point) -> range:
+        x, y = cell
+        return _free_round(y, [*self._cards_in_column(x), *self._columns.get(x, ())], outlet)
 
-    def _candidates(self, start: Point, end: Point) -> Iterator[Path]:
-        (x0, y0) = start
-        (x1, y1) = end
-        if x0 <= x1 and y0 == y1:
-            yield start, end
-        gap = range(x0 + 1, x1)
-        for x in dict.fromkeys([*gap[:_LANES_TRIED], *gap[::-1][:_LANES_TRIED]]):
-            yield start, (x, y0), (x, y1), end
-        # Out to a row that is free all the way, along it, and back in.
-        rows = (
-            y1 + sign * step
-            for step in range(1, _DETOUR_ROWS)
-            for sign in ((-1, 1) if y0 <= y1 else (1, -1))
+    def _find_cards_in_row(self, y: int) -> list[_Stretch]:
+        return [
+            _Stretch(each.left, each.right)
+            for each in self._obstacles
+            if each.top <= y <= each.bottom
+        ]
+
+    def _find_cards_in_column(self, x: int) -> list[_Stretch]:
+        # The columns beside a card are for its arrows.
+        return [
+            _Stretch(each.top, each.bottom)
+            for each in self._obstacles
+            if each.left - 1 <= x <= each.right + 1
+        ]
+
+    def uprights_through(self, y: int, outlet: Outlet) -> list[int]:
+        """Return the columns in which others' lines cross a row."""
+        return _through(self._columns, y, outlet)
+
+    def levels_through(self, x: int, outlet: Outlet) -> list[int]:
+        """Return the rows in which others' lines cross a column."""
+        return _through(self._rows, x, outlet)
+
+    def lane_cost(self, x: int, low: int, high: int, outlet: Outlet) -> float:
+        def owners(column: int) -> list[Outlet | None]:
+            stretches = self._columns.get(column, ())
+            return [each.outlet for each in stretches if each.low <= high and low <= each.high]
+
+        if outlet in owners(x):
+            return _SHARED_LANE
+        return _CROWDED_LANE * (bool(owners(x - 1)) + bool(owners(x + 1)))
+
+
+class _Costs:
+    """Weighs the paths that one line could take."""
+
+    def __init__(self, router: Router, outlet: Outlet) -> None:
+        self._router = router
+        self._outlet = outlet
+        self._uprights = cache(lambda y: router.uprights_through(y, outlet))
+        self._levels = cache(lambda x: router.levels_through(x, outlet))
+
+    def of(self, path: Path) -> float:
+        cost = path[1][0] / 100  # Other things being equal, it turns early.
+        for (x0, y0), (x1, y1) in pairwise(path):
+            low, high = sorted((x0, x1) if y0 == y1 else (y0, y1))
+            crossed = self._uprights(y0) if y0 == y1 else self._levels(x0)
+            cost += _CROSSING * sum(low <= each <= high for each in crossed) + (high - low) / 2
+            if y0 != y1:
+                cost += self._router.lane_cost(x0, low, high, self._outlet)
+        return cost
+
+
+def _obstacles_in(scene: Scene) -> Iterator[Rect]:
+    for name, rect in scene.rects.items():
+        yield (
+            Rect.at(rect.corner, scene.shapes[name].width, 1)
+            if scene.cards[name].is_frame
+            else rect
         )
-        free = (y for y in rows if self._scene.is_clear(Rect.spanning((x0 + 1, y), (x1 - 1, y))))
-        room = max(2, round(8 * self._scene.zoom.x_scale))
-        for _, y in zip(range(4), free, strict=False):
-            for out in range(1, room, 2):
-                for back in range(1, room, 2):
-                    yield start, (x0 + out, y0), (x0 + out, y), (x1 - back, y), (x1 - back, y1), end
-
-    def _points_at_a_card(self, path: Path) -> bool:
-        """Whether a level stretch ends just short of a card, and so is in the way of that card's
-        own wires.
-        """
-        reach = round(_APPROACH * self._scene.zoom.x_scale)
-        turns = (
-            end
-            for start, end in pairwise(path[:-1])
-            if start[1] == end[1] and end[0] - start[0] > reach
-        )
-        return not all(self._scene.is_clear(Rect(x, y, x + reach, y)) for x, y in turns)
-
-    def _is_alone(self, link: Link, path: Path) -> bool:
-        """Whether a path keeps clear of other nets. Only wires into the same port may join one."""
-        return not any(
-            low <= other_high
-            and other_low <= high
-            and (other.target, other.port) != (link.target, link.port)
-            for lane, (low, high) in _stretches(path)
-            for net, stretches in self._lanes.get(lane, {}).items()
-            if net != net_of(link)
-            for other, (other_low, other_high) in stretches.items()
-        )
 
 
-def _stretches(path: Path) -> Iterator[tuple[tuple[bool, int], tuple[int, int]]]:
-    for (x0, y0), (x1, y1) in pairwise(path):
-        if y0 != y1:
-            yield (True, x0), (min(y0, y1), max(y0, y1))
-        elif x0 != x1:
-            yield (False, y0), (min(x0, x1), max(x0, x1))
+def _through(lanes: dict[int, list[_Stretch]], at: int, outlet: Outlet) -> list[int]:
+    return [
+        lane
+        for lane, stretches in lanes.items()
+        if any(low <= at <= high and owner not in (None, outlet) for low, high, owner in stretches)
+    ]
+
+
+def _free_round(at: int, stretches: list[_Stretch], outlet: Outlet) -> range:
+    """Return the run of a row or a column round a cell that the outlet's lines may use."""
+    start = -_FAR
+    stop = _FAR
+    for low, high, owner in stretches:
+        if owner == outlet:
+            continue
+        if high < at:
+            start = max(start, high + 1)
+        elif low > at:
+            stop = min(stop, low)
+        else:
+            return range(0)
+    return range(start, stop)

@@ -7,13 +7,14 @@ from typing import Literal
 from textual import events
 from textual.message import Message
 
-from stackwire_designer.layout import Point
+from stackwire_designer.layout_file import Point
 from stackwire_designer.tui.canvas.grid import Grid
-from stackwire_designer.tui.canvas.painter import MAP_HEIGHT, MAP_WIDTH, minimap_scale
+from stackwire_designer.tui.canvas.minimap import MAP_HEIGHT, MAP_WIDTH
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.canvas.view import CanvasView
-from stackwire_designer.tui.model.cards import PortAt, Rect
+from stackwire_designer.tui.model.cards import PortAt
 from stackwire_designer.tui.model.edits import possible_links
+from stackwire_designer.tui.model.geometry import Rect
 from stackwire_designer.tui.model.links import Link
 
 
@@ -22,9 +23,11 @@ class _Drag:
     kind: Literal["pan", "move", "wire", "box"]
     start: Point
     now: Point
-    origin: dict[str, Point] = field(default_factory=dict)
+    origin: dict[str, Rect] = field(default_factory=dict)
     """Where the cards that are being moved began."""
     port: PortAt | None = None
+    wire: Link | None = None
+    """The one whose end has been picked up."""
 
 
 class Canvas(CanvasView, can_focus=True):
@@ -36,6 +39,20 @@ class Canvas(CanvasView, can_focus=True):
         end: PortAt | None
         at: Point | None
         """None for a mere click on the port."""
+
+    @dataclass
+    class WireMoved(Message):
+        """The end of a wire was picked up, and dropped on a card."""
+
+        wire: Link
+        end: PortAt
+
+    @dataclass
+    class Framed(Message):
+        """Cards were dropped in another frame."""
+
+        names: list[str]
+        frame: str
 
     @dataclass
     class Invoked(Message):
@@ -51,22 +68,21 @@ class Canvas(CanvasView, can_focus=True):
             return
         workspace = self.workspace
         at = self._cell(event)
-        port = self._port_at(at)
+        port, wire = self._port_at(at)
         name = self._card_at(at)
         if event.button == 3:
             workspace.select(name, reveal=False)
             self.post_message(self.Invoked("commands"))
             return
+
         self.capture_mouse()
         is_adding = event.ctrl or event.shift
         if port and workspace.is_editable:
-            self._drag = _Drag("wire", at, at, port=port)
+            self._drag = _Drag("wire", at, at, port=port, wire=wire)
         elif name:
             self._grab(name, is_adding=is_adding)
-            movable = workspace.selected if workspace.is_editable else []
-            self._drag = _Drag(
-                "move", at, at, {each: workspace.positions[each] for each in movable}
-            )
+            movable = self._moving() if workspace.can_move else []
+            self._drag = _Drag("move", at, at, {each: self.scene.rects[each] for each in movable})
         else:
             self._drag = _Drag("box" if is_adding else "pan", at, at)
 
@@ -79,11 +95,12 @@ class Canvas(CanvasView, can_focus=True):
             self.pan(drag.start[0] - at[0], drag.start[1] - at[1])
             drag.now = drag.now if at == drag.start else at
             return
-        if drag.port and drag.now == drag.start:
+        if drag.port and drag.now == drag.start and not drag.wire:
             self.emphasis.lit = self._cards_that_fit(drag.port)
         drag.now = at
-        if drag.kind == "move":
-            self._move(drag.origin, at[0] - drag.start[0], at[1] - drag.start[1], gesture=id(drag))
+        if drag.origin:
+            self._move(drag.origin, at[0] - drag.start[0], at[1] - drag.start[1])
+            self.emphasis.target = self._frame_entered(drag)
         self.repaint()
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
@@ -92,22 +109,24 @@ class Canvas(CanvasView, can_focus=True):
         at = self._cell(event)
         self._drag = None
         self.release_mouse()
-        if drag and drag.port:
-            self._drop(drag.port, at, is_click=at == drag.start)
-        elif drag and drag.kind == "box":
+        if drag is None:
+            return
+        if drag.port:
+            self._drop_wire(drag, drag.port, at)
+        elif drag.kind == "move":
+            self._drop_cards(drag)
+        elif drag.kind == "box":
             boxed = self.scene.within(Rect.spanning(drag.start, at))
             workspace.mark(workspace.selection.marked.union(boxed))
-        elif drag and drag.kind == "pan" and drag.now == drag.start:
+        elif drag.now == drag.start:
             workspace.mark(())
             workspace.select(None, wire=self._wire_at(at))
 
     def on_click(self, event: events.Click) -> None:
         at = self._cell(event)
-        if event.chain == 2 and not self._port_at(at):
+        if event.chain == 2 and not self._port_at(at)[0]:
             self.post_message(
-                self.Invoked("edit")
-                if self._card_at(at)
-                else self.Invoked("add", self.to_world(at))
+                self.Invoked("edit") if self._card_at(at) else self.Invoked("add", at)
             )
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
@@ -124,29 +143,60 @@ class Canvas(CanvasView, can_focus=True):
 
     def _grab(self, name: str, *, is_adding: bool) -> None:
         workspace = self.workspace
+        selection = workspace.selection
         if is_adding:
-            workspace.mark({*workspace.selected} ^ {name})
-        elif name not in workspace.selection.marked:
+            workspace.mark((selection.marked or {*filter(None, [selection.cursor])}) ^ {name})
+        elif name not in selection.marked:
             workspace.mark(())
         workspace.select(name, reveal=False)
 
     def _cards_that_fit(self, port: PortAt) -> set[str]:
+        picture = self.scene.picture
         fitting = {port.name}
-        for link in possible_links(self.scene.outline, port.name, outgoing=port.is_output):
+        for link in possible_links(picture.outline, port.name, outgoing=port.is_output):
             own_end = link.output if port.is_output else link.port
             if port.port in (None, own_end) and link.port != "after":
                 fitting |= {link.source, link.target}
-        return fitting
+        return set(map(picture.card_of, fitting))
 
-    def _drop(self, start: PortAt, at: Point, *, is_click: bool) -> None:
-        port = self._port_at(at)
-        name = self._card_at(at) or (port.name if port else None)
-        self.workspace.select(start.name, reveal=False)
-        if is_click:
+    def _frame_entered(self, drag: _Drag) -> str | None:
+        """Return the frame under the pointer, if the grabbed card is not yet a member of that."""
+        scene = self.scene
+        under = (each for each in scene.frames[::-1] if scene.rects[each].holds(drag.now))
+        frame = next((each for each in under if each not in drag.origin), None)
+        grabbed = self.workspace.selection.cursor
+        return frame if grabbed and frame != scene.cards[grabbed].frame else None
+
+    def _drop_cards(self, drag: _Drag) -> None:
+        if drag.origin and drag.now != drag.start:
+            cards = self.scene.cards
+            outermost = [name for name in drag.origin if cards[name].frame not in drag.origin]
+            if frame := self._frame_entered(drag):
+                self.workspace.move(self.scene.positions, gesture=frame)
+                self.post_message(self.Framed(outermost, frame))
+            else:
+                self._put_down(list(drag.origin), gesture=None)
+        self.workspace.select(self.workspace.selection.cursor, reveal=False)
+
+    def _drop_wire(self, drag: _Drag, start: PortAt, at: Point) -> None:
+        picture = self.scene.picture
+        port, _ = self._port_at(at)
+        card = picture.card_of(port.name) if port else self._card_at(at)
+        own_card = picture.card_of(start.name)
+        if at == drag.start and drag.wire:
+            self.workspace.select(None, wire=drag.wire)
+            return
+
+        self.workspace.select(own_card, reveal=False)
+        if at == drag.start:
             self.post_message(self.Dropped(start, None, None))
-        elif name != start.name:
-            end = (port or PortAt(name, None, not start.is_output)) if name else None
-            self.post_message(self.Dropped(start, end, self.to_world((at[0], at[1] - 2))))
+        elif card == own_card:
+            return
+        elif drag.wire and card:
+            self.post_message(self.WireMoved(drag.wire, port or PortAt(card, None, is_output=True)))
+        elif not drag.wire:
+            end = (port or PortAt(card, None, not start.is_output)) if card else None
+            self.post_message(self.Dropped(start, end, (at[0], at[1] - 1)))
 
     def _paint_gesture(self, grid: Grid, palette: Palette) -> None:
         drag = self._drag
@@ -162,14 +212,10 @@ class Canvas(CanvasView, can_focus=True):
     def _jump_in_minimap(self, event: events.MouseEvent) -> bool:
         x = event.x - (self.size.width - MAP_WIDTH + 1)
         y = event.y - (self.size.height - MAP_HEIGHT + 1)
-        if not (self._has_minimap() and x >= 0 and y >= 0):
+        if x < 0 or y < 0 or not (minimap := self._minimap_in_view()):
             return False
-        (bounds, x_step, y_step) = minimap_scale(self.scene)
-        middle = self.view.middle
-        self.pan(
-            round(bounds.left + 2 * x * x_step) - middle[0],
-            round(bounds.top + 4 * y * y_step) - middle[1],
-        )
+        meant = minimap.meant_by(x, y)
+        self.pan(meant[0] - self.view.middle[0], meant[1] - self.view.middle[1])
         return True
 
     def _cell(self, event: events.MouseEvent) -> Point:
@@ -177,29 +223,31 @@ class Canvas(CanvasView, can_focus=True):
         return left + event.screen_x - self.region.x, top + event.screen_y - self.region.y
 
     def _card_at(self, at: Point) -> str | None:
-        return next(reversed(self.scene.within(Rect.spanning(at))), None)
+        """Return the card at a cell, or the frame whose edge it is on."""
+        card = next(reversed(self.scene.within(Rect.spanning(at))), None)
+        frame = self.scene.frame_at(at)
+        is_on_its_edge = frame and not self.scene.rects[frame].grown(-1, -1).holds(at)
+        return card or (frame if is_on_its_edge else None)
 
-    def _port_at(self, at: Point) -> PortAt | None:
-        for name in self.scene.within(Rect.spanning(at).grown(1, 0)):
-            card = self.scene.cards[name]
-            for is_output, ports, edge in (
-                (True, card.outputs, card.rect.right),
-                (False, card.inputs, card.rect.left),
-            ):
-                for port in ports:
-                    if abs(at[0] - edge) <= 1 and at[1] == card.port_row(port, is_output=is_output):
-                        return PortAt(
-                            name, port if self.scene.zoom.card_height is None else None, is_output
-                        )
-        return None
+    def _port_at(self, at: Point) -> tuple[PortAt | None, Link | None]:
+        """Return the port at a cell, and the wire whose end would be picked up there."""
+        scene = self.scene
+        x, y = at
+        chosen = self.workspace.selection.wire
+        for name in (*scene.within(Rect.spanning(at).grown(1, 0)), *scene.frames):
+            rect = scene.rects[name]
+            for outlet in scene.cards[name].outlets if abs(x - rect.right) <= 1 else ():
+                if y == scene.outlet_row(name, outlet):
+                    is_its_start = chosen and (chosen.source, chosen.output) == outlet
+                    return PortAt(*outlet, is_output=True), chosen if is_its_start else None
+            for index, inlet in enumerate(scene.inlets(name) if abs(x - rect.left) <= 1 else ()):
+                if y == scene.inlet_row(name, index):
+                    wire = inlet.line.link if inlet.line else None
+                    return PortAt(inlet.instance, inlet.port, is_output=False), wire
+        return None, None
 
     def _wire_at(self, at: Point) -> Link | None:
-        cell = Rect.spanning(at)
-        return next(
-            (
-                link
-                for link, path in self._router.visible(cell)
-                if any(Rect.spanning(*leg).meets(cell) for leg in pairwise(path))
-            ),
-            None,
-        )
+        for line, path in self.router.visible(self.view):
+            if any(Rect.spanning(*leg).holds(at) for leg in pairwise(path or ())):
+                return line.link
+        return None

@@ -1,18 +1,22 @@
 """The actions that add an instance, wired to a neighbour if there is one."""
 
+from pathlib import Path
+
 from rich.text import Text
 
 from stackwire import Unit
 from stackwire.catalogue.catalogue import Listing
-from stackwire_designer.layout import COLUMN_PITCH, Point
+from stackwire_designer.layout_file import Point
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.editor import Editor
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.dialogs import Choice, Picker, Prompt, plain
 from stackwire_designer.tui.model import edits
-from stackwire_designer.tui.model.cards import PortAt, room_for_card
+from stackwire_designer.tui.model.cards import PortAt
 from stackwire_designer.tui.model.links import Link
 from stackwire_designer.tui.model.outline import outline_of
+from stackwire_designer.tui.model.rewiring import moved_into, placing_link
+from stackwire_designer.tui.model.roles import PLACING_PORTS, is_frame
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 
@@ -31,7 +35,11 @@ class Adder:
         await self.add_beside(None, at)
 
     async def add_next(self) -> None:
-        await self.add_beside(PortAt(self._workspace.current(), None, is_output=True), None)
+        """Add a reader. What comes after a workload with a service reads that service."""
+        name = self._workspace.current()
+        outlets = self._workspace.cards[name].outlets
+        source = outlets[0].instance if outlets else name
+        await self.add_beside(PortAt(source, None, is_output=True), None)
 
     async def add_source(self) -> None:
         await self.add_beside(PortAt(self._workspace.current(), None, is_output=False), None)
@@ -43,12 +51,20 @@ class Adder:
         if not (unit and name):
             return
         text = edits.added(workspace.text, workspace.outline, name, unit)
+        outline = outline_of(text, workspace.document.path.parent)
         if beside:
-            outline = outline_of(text, workspace.document.path.parent)
             text = edits.wired(text, outline, self._links(beside, unit, name)[0])
-        wanted = at or self._usual_place(beside)
+        # Beside a card it is in that card's frame, and under the pointer in the frame there.
+        frame = self._canvas.scene.frame_at(at) if at else None
+        if beside and not frame and not is_frame(workspace.shown.nodes[beside.name]):
+            frame = next(iter(workspace.picture.frames_round(beside.name)), None)
+        if frame:
+            text = _placed(text, name, frame, workspace.document.path.parent)
         workspace.edit(
-            text, {name: room_for_card(wanted, workspace.cards, workspace.positions, {})}
+            text,
+            workspace.placed(self._canvas.positions_with(name, at))
+            if at and workspace.can_move
+            else None,
         )
         workspace.select(name)
         if self._lacks_args(name) or "hosts" in unit.Args.model_fields:
@@ -99,16 +115,18 @@ class Adder:
             if link.port != "after" or beside.port == "after"
         ]
 
-    def _usual_place(self, beside: PortAt | None) -> Point:
-        if beside is None:
-            view = self._canvas.view
-            return self._canvas.to_world((view.left + 3, view.top + 2))
-        x, y = self._workspace.positions[beside.name]
-        return x + (COLUMN_PITCH if beside.is_output else -COLUMN_PITCH), y
-
     def _lacks_args(self, name: str) -> bool:
         _, problems = self._workspace.document.check(self._workspace.environment)
         return any(each.instance == name and each.path[:1] == ("args",) for each in problems)
+
+
+def _placed(text: str, name: str, frame: str, folder: Path) -> str:
+    """Put a new instance into the frame, unless a wire or a default has placed it already."""
+    outline = outline_of(text, folder)
+    is_placed = any(link.port in PLACING_PORTS for link in outline.nodes[name].links)
+    if is_placed or not placing_link(outline, name, frame):
+        return text
+    return moved_into(text, outline, [name], frame)
 
 
 def _rank(listing: Listing) -> tuple[bool, bool, str, bool, bool]:

@@ -6,13 +6,14 @@ from typing import Any
 
 from rich.text import Text
 
-from stackwire import StackwireError
+from stackwire import Member, StackwireError
 from stackwire.document.writing import block_lines
 from stackwire.values.tree import to_tree
 from stackwire_designer.exports import manifests_text
 from stackwire_designer.tui.controllers.operator import Operator
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.dialogs import Choice, Picker, Question, plain
+from stackwire_designer.tui.log_view import LogView
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 from stackwire_designer.tui.sidebar import Sidebar
@@ -63,7 +64,17 @@ class Inspector:
 
     async def logs(self) -> None:
         engine = self._operator.engine()
+        workspace = self._workspace
         name = self._name
+
+        def members() -> tuple[Member, ...]:
+            badge = workspace.badges.get(name)
+            return badge.health.members if badge and badge.health else ()
+
+        health = workspace.badges[name].health
+        if health and (health.members or health.summary or health.condition == "unknown"):
+            await self._sidebar.open_terminal(f"{name} logs", LogView(members))
+            return
         await self._open(f"{name} logs", lambda: engine.logs(name, follow=True))
 
     async def run_log(self) -> None:
@@ -135,9 +146,12 @@ class Inspector:
             await self._show(f"{run.command}: {run.result}", Text("\n").join(parts))
 
     def next_tab(self) -> None:
-        if not self._sidebar.terminals:
-            raise StackwireError("No terminal is open.", "t opens one on the selected card.")
+        self._require_a_pane()
         self._sidebar.enter_next()
+
+    def fill(self) -> None:
+        self._require_a_pane()
+        self._sidebar.fill_the_screen()
 
     async def close_tab(self) -> None:
         await self._sidebar.close_terminal()
@@ -145,6 +159,10 @@ class Inspector:
     @property
     def _name(self) -> str:
         return str(self._workspace.selection.cursor)
+
+    def _require_a_pane(self) -> None:
+        if not self._sidebar.terminals:
+            raise StackwireError("No terminal or log is open.", "t and l open them on a card.")
 
     def _parts(self) -> list[str]:
         return [

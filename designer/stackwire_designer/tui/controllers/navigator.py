@@ -1,19 +1,21 @@
 """The actions that only change what is in view."""
 
 import asyncio
+from dataclasses import replace
 from itertools import groupby
 
 from rich.text import Text
 
 from stackwire import Problem, StackwireError
-from stackwire_designer.tui.actions import ACTIONS, MOUSE, obstacle
+from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, MOUSE, obstacle
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.operator import Operator
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.dialogs import Choice, Picker, Question, plain
-from stackwire_designer.tui.model.states import GLYPHS
+from stackwire_designer.tui.model.states import GLYPHS, SOURCE_DOWN
 from stackwire_designer.tui.model.workspace import Workspace
 from stackwire_designer.tui.sidebar import Sidebar
+from stackwire_designer.tui.tables.instances import InstanceTable
 
 
 class Navigator:
@@ -36,24 +38,34 @@ class Navigator:
         self._workspace.mark(selection.marked ^ {*filter(None, [selection.cursor])})
 
     def back(self) -> None:
+        if self._workspace.viewpoint.focus:
+            self._workspace.look(replace(self._workspace.viewpoint, focus=None))
+            return
         composite = self._workspace.opened
         if composite:
-            self._enter(None)
+            self._workspace.open(None)
         else:
             self._workspace.mark(())
         self._workspace.select(composite)
 
     def open(self) -> None:
         name = self._workspace.selection.cursor
-        if not (name and self._workspace.can_open(name)):
+        if name and self._workspace.can_open(name):
+            self._workspace.open(name)
+        elif name and self._workspace.cards[name].folded:
+            self._shell.perform(BY_METHOD["fold"])
+        else:
             raise StackwireError("Only a valid composite or loop opens.", "They are marked ▣.")
-        self._enter(name)
+
+    async def table(self) -> None:
+        if name := await self._shell.ask(InstanceTable(self._workspace)):
+            self._go_to(name)
 
     async def find(self) -> None:
-        badges = self._workspace.badges
+        badges = self._workspace.own_badges
         choices = [
-            Choice(name, name, f"{GLYPHS[badges[name].state]} {card.node.unit_type}")
-            for name, card in self._workspace.cards.items()
+            Choice(name, name, f"{GLYPHS[badges[name].state]} {node.unit_type}")
+            for name, node in self._workspace.shown.nodes.items()
         ]
         if name := await self._shell.ask(Picker("Find", choices)):
             self._go_to(name)
@@ -76,7 +88,7 @@ class Navigator:
 
     def go_to_problem(self, problem: Problem) -> None:
         if self._workspace.opened:
-            self._enter(None)
+            self._workspace.open(None)
         if name := self._workspace.outline.owner_of(problem):
             self._go_to(name)
         self._shell.say(f"{problem.cause}\n{problem.remedy}")
@@ -93,7 +105,7 @@ class Navigator:
 
     async def commands(self) -> None:
         choices = [
-            Choice(each, each.title, each.key_names, each.group)
+            Choice(each, each.title, each.key_names, each.group, is_dangerous=each.is_dangerous)
             for each in ACTIONS
             if not each.arguments and not obstacle(each, self._workspace)
         ]
@@ -107,7 +119,11 @@ class Navigator:
         }
         sections |= {
             "Mouse": list(MOUSE),
-            "States": [(glyph, state) for state, glyph in GLYPHS.items()],
+            "States": [
+                *((glyph, state) for state, glyph in GLYPHS.items()),
+                (SOURCE_DOWN, "a source is down"),
+                ("↻", "restarts"),
+            ],
         }
         text = Text()
         for title, rows in sections.items():
@@ -141,12 +157,11 @@ class Navigator:
         answer = await self._shell.ask(Question("Quit?", body, ["Save", "Discard", "Cancel"]))
         if answer == "Save":
             self._workspace.save()
+        elif answer == "Discard":
+            self._workspace.document.discard()
         return answer in ("Save", "Discard")
 
     def _go_to(self, name: str) -> None:
+        self._workspace.select(name, reveal=False)
         self._canvas.centre_on(name)
         self._workspace.select(name)
-
-    def _enter(self, composite: str | None) -> None:
-        self._workspace.open(composite)
-        self._canvas.fit(smallest=1)

@@ -64,7 +64,7 @@ class Operator:
 
     async def deploy_selection(self) -> None:
         await self._deploy(
-            Options(only=self._workspace.selected, prune=self._has_departed_selected())
+            Options(only=self._workspace.selected_with_parts, prune=self._has_departed_selected())
         )
 
     async def prune(self) -> None:
@@ -74,7 +74,7 @@ class Operator:
         await self._deploy(Options(refresh=True))
 
     async def adopt(self) -> None:
-        await self._deploy(Options(adopt=self._workspace.selected))
+        await self._deploy(Options(adopt=self._workspace.selected_with_parts))
 
     async def accept_loss(self) -> None:
         await self._deploy(Options(allow_data_loss=self._workspace.selected))
@@ -157,7 +157,8 @@ class Operator:
 
     def _has_departed_selected(self) -> bool:
         return any(
-            self._workspace.badges[name].state == "left" for name in self._workspace.selected
+            self._workspace.own_badges[name].state == "left"
+            for name in self._workspace.selected_with_parts
         )
 
     async def _deploy(self, options: Options) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from stackwire_designer.tui.actions import Action
@@ -37,6 +38,8 @@ class Shell(Protocol):
     def reread_state(self) -> None: ...
 
     def copy_to_clipboard(self, text: str) -> None: ...
+
+    def open_in_editor(self, file: Path) -> None: ...
 
     def action_toggle_dark(self) -> None: ...
 

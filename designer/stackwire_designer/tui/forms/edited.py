@@ -1,20 +1,12 @@
-"""What a form comes to: an instance's new body, and the secrets that were typed into it."""
+"""The secrets that are typed into a form."""
 
 import re
-from dataclasses import dataclass
 from typing import Any
 
 from stackwire import Secret
 from stackwire_designer.tui.forms.rows import RowPath
 
 Body = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Edited:
-    body: Body
-    secrets: dict[str, Secret]
-    """To store, under the names that the body refers to."""
 
 
 class NewSecrets:
@@ -31,5 +23,5 @@ class NewSecrets:
         self._values[name] = Secret(value)
         return {"secret": name}
 
-    def used_by(self, body: Body) -> dict[str, Secret]:
-        return {name: value for name, value in self._values.items() if name in repr(body)}
+    def used_by(self, *bodies: Body) -> dict[str, Secret]:
+        return {name: value for name, value in self._values.items() if name in repr(bodies)}

@@ -30,6 +30,8 @@ RowPath = tuple[str | int, ...]
 Kind = Literal["value", "record", "list", "map", "add"]
 
 TEXT = shape_of(str)
+_DEEPEST_SEARCH = 5
+_WIDEST_SEARCH = 1000
 _KINDS: dict[type, Kind] = {RecordOf: "record", ListOf: "list", MapOf: "map"}
 
 
@@ -201,3 +203,19 @@ def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
         replace(protect, doc="Refuse to destroy it."),
         replace(timeout, doc="For one run of it."),
     ]
+
+
+def found(rows: list[Row], query: str) -> list[Row]:
+    """Return the fields whose names have the text, at any depth, each labelled with its path."""
+    hits = []
+    level = [(row, row.label) for row in rows]
+    for _ in range(_DEEPEST_SEARCH):
+        deeper = []
+        for row, label in level[:_WIDEST_SEARCH]:
+            if query in (label if "." in query else row.label).lower():
+                hits.append(replace(row, label=label, depth=0))
+            elif row.kind not in ("value", "add"):
+                fields = (each for each in _children(row) if not each.adds_to)
+                deeper += [(each, f"{label}.{each.path[-1]}") for each in fields]
+        level = deeper
+    return hits

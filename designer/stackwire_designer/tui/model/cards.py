@@ -1,48 +1,20 @@
-"""The card of each instance: which ports it shows, and the room that it takes."""
+"""A card: an instance with what is folded into it, its ports, and its lines of text."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from stackwire_designer.layout import Point, free_spot
-from stackwire_designer.tui.model.outline import Outline, OutlinedInstance
+from stackwire import Unit
+from stackwire.document.writing import flow_text
+from stackwire_designer.tui.model.links import Link
+from stackwire_designer.tui.model.outline import OutlinedInstance
+from stackwire_designer.tui.model.roles import WireKind
 
-DETAIL_ROWS = 2
-_NEW_CARD_HEIGHT = 6
-
-
-class Rect(NamedTuple):
-    """Both ends are included."""
-
-    left: int
-    top: int
-    right: int
-    bottom: int
-
-    @classmethod
-    def spanning(cls, *points: Point) -> "Rect":
-        xs, ys = zip(*points, strict=True)
-        return cls(min(xs), min(ys), max(xs), max(ys))
-
-    def meets(self, other: "Rect") -> bool:
-        return (
-            self.left <= other.right
-            and other.left <= self.right
-            and self.top <= other.bottom
-            and other.top <= self.bottom
-        )
-
-    def grown(self, x: int, y: int) -> "Rect":
-        return Rect(self.left - x, self.top - y, self.right + x, self.bottom + y)
-
-    @property
-    def middle(self) -> Point:
-        return (self.left + self.right) // 2, (self.top + self.bottom) // 2
+_MOST_DETAILS = 2
 
 
 @dataclass(frozen=True)
 class PortAt:
-    """A port on a card."""
+    """A port of an instance."""
 
     name: str
     port: str | None
@@ -50,52 +22,99 @@ class PortAt:
     is_output: bool
 
 
+class Outlet(NamedTuple):
+    """An output on a card: its own, or that of an instance which is folded into it."""
+
+    instance: str
+    output: str
+
+
+class Line(NamedTuple):
+    """A wire as it is drawn, between two cards."""
+
+    source: str
+    target: str
+    link: Link
+    kind: WireKind
+
+    @property
+    def outlet(self) -> Outlet:
+        """Lines from one outlet run together. No others do."""
+        return Outlet(self.link.source, self.link.output)
+
+
+class Inlet(NamedTuple):
+    """A row on a card's left edge, where one line ends or is missing."""
+
+    instance: str
+    port: str
+    label: str
+    line: Line | None = None
+
+
 @dataclass
 class Card:
     node: OutlinedInstance
-    inputs: list[str]
-    outputs: list[str]
-    rect: Rect = Rect(0, 0, 0, 0)  # noqa: RUF009
+    is_frame: bool = False
+    frame: str | None = None
+    folded: list[str] = field(default_factory=list)
+    inlets: list[Inlet] = field(default_factory=list)
+    outlets: list[Outlet] = field(default_factory=list)
 
     @property
-    def full_height(self) -> int:
-        return 3 + max(len(self.inputs), len(self.outputs), 1) + DETAIL_ROWS
+    def name(self) -> str:
+        return self.node.name
 
-    def port_row(self, port: str, *, is_output: bool) -> int:
-        ports = self.outputs if is_output else self.inputs
-        if self.rect.bottom - self.rect.top < 3:
-            return self.rect.middle[1]
-        return self.rect.top + 2 + (ports.index(port) if port in ports else 0)
+    @property
+    def kind(self) -> str:
+        return self.node.unit_type + " ▣" * self.node.opens
 
+    @property
+    def short_kind(self) -> str:
+        return self.kind.removeprefix("k8s.")
 
-def cards_of(outline: Outline) -> dict[str, Card]:
-    """Return a card for each instance.
+    @property
+    def details(self) -> list[str]:
+        return details_of(self.node.unit, self.node.body.get("args"))
 
-    A card shows the ports that are wired or required, and at least one on each side that has any.
-    """
-    used = {(link.source, link.output) for link in outline.links()}
-    cards = {}
-    for name, node in outline.nodes.items():
-        inputs, outputs = (node.unit.input_ports, node.unit.output_ports) if node.unit else ({}, {})
-        wired = dict.fromkeys(link.port for link in node.links)
-        first_inputs = [port for port in inputs if inputs[port].required] or (
-            [] if wired else sorted(inputs, key=lambda port: port != "cluster")[:1]
-        )
-        shown = [port for index, port in enumerate(outputs) if not index or (name, port) in used]
-        if not node.unit:
-            shown = sorted(output for source, output in used if source == name and output)
-        cards[name] = Card(node, list(dict.fromkeys([*first_inputs, *wired])), shown)
-    return cards
+    @property
+    def fold_summary(self) -> str:
+        return "▸ " + ", ".join(map(self._within, self.folded)) if self.folded else ""
+
+    def label_of(self, outlet: Outlet) -> str:
+        return outlet.output if outlet.instance == self.name else self._within(outlet.instance)
+
+    def _within(self, part: str) -> str:
+        return part.removeprefix(f"{self.name}-")
 
 
-def room_for_card(
-    wanted: Point,
-    cards: Mapping[str, Card],
-    positions: Mapping[str, Point],
-    newcomers: Mapping[str, Point],
-) -> Point:
-    """Return the free place for a new card that is nearest below the wanted one."""
-    heights = {name: card.full_height for name, card in cards.items()}
-    taken = {name: positions[name] for name in cards} | dict(newcomers)
-    heights |= dict.fromkeys(newcomers, _NEW_CARD_HEIGHT)
-    return free_spot(wanted, _NEW_CARD_HEIGHT, taken, heights)
+def details_of(unit: type[Unit] | None, args: Any) -> list[str]:
+    """Return the args that the unit declares to matter, or else the first that are written."""
+    if not isinstance(args, dict):
+        return []
+    if not (unit and unit.unit_shows):
+        return [f"{key}: {_brief(value)}" for key, value in args.items()][:_MOST_DETAILS]
+
+    texts = []
+    for path in unit.unit_shows:
+        value: Any = args
+        for step in path.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        if value not in (None, [], {}, False, "false"):
+            texts.append(_shown(path.rpartition(".")[2], value))
+    return texts[:_MOST_DETAILS]
+
+
+def _shown(name: str, value: Any) -> str:
+    if value in (True, "true"):
+        return name
+    if isinstance(value, dict):
+        return ", ".join(map(str, value))
+    # An image's registry is the same for most, and the longest part.
+    return _brief(value).rpartition("/")[2] if name == "image" else _brief(value)
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(_brief, value))
+    return value if isinstance(value, str) else flow_text(value).strip("{}") or "yes"

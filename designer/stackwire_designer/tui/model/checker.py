@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from stackwire import Graph, StackwireError
@@ -17,9 +18,17 @@ if TYPE_CHECKING:
 class Checker:
     """Reads the backend once for a graph's name and environment, and not again at each edit."""
 
-    def __init__(self, workspace: Workspace, emit: Listener) -> None:
+    def __init__(
+        self,
+        workspace: Workspace,
+        emit: Listener,
+        on_state: Callable[[Graph], None] = lambda _: None,
+    ) -> None:
         self._workspace = workspace
         self._emit = emit
+        self._on_state = on_state
+        """Is called when the state is read anew, or its instances have other names."""
+        self._deployed: object = None
         self._source: tuple[str, str, str | None] | None = None
         self._reading: asyncio.Future[StateSnapshot]
 
@@ -32,7 +41,12 @@ class Checker:
         if graph:
             snapshot = await self._snapshot(graph)
             workspace.knowledge.args_of = snapshot.args
-            workspace.note_statuses(await in_thread(lambda: snapshot.statuses(graph)))
+            statuses = await in_thread(lambda: snapshot.statuses(graph))
+            workspace.note_statuses(statuses)
+            names = [name for name, each in statuses.items() if each.state != "not deployed"]
+            if (snapshot, names) != self._deployed or workspace.knowledge.healths is None:
+                self._deployed = snapshot, names
+                self._on_state(graph)
 
     def forget_state(self) -> None:
         """Have the next check read the backend, since a command may have changed it."""

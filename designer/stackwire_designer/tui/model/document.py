@@ -1,10 +1,11 @@
-"""The graph's text and its cards' positions, with unlimited undo."""
+"""The graph's text and its drawing, with unlimited undo."""
 
 import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from stackwire import Graph, GraphError, Invalid, Problem
 from stackwire.document.files import BadText, TextFile, read_text, write_atomically
@@ -12,7 +13,9 @@ from stackwire.document.nodes import parse
 from stackwire.graph.load import load_text
 from stackwire.graph.model import FORMAT, review_of
 from stackwire.graph.reader import untyped
-from stackwire_designer.layout import Point, layout_file, layout_text
+from stackwire_designer.layout_file import Drawing, layout_file
+from stackwire_designer.tui.model.drafts import DraftFile, UnsavedWork
+from stackwire_designer.tui.model.merging import merged_text
 from stackwire_designer.tui.model.outline import Outline, outline_of
 from stackwire_designer.words import graph_name_for
 
@@ -20,7 +23,14 @@ from stackwire_designer.words import graph_name_for
 @dataclass(frozen=True)
 class Snapshot:
     text: str
-    positions: dict[str, Point]
+    drawing: Drawing
+
+
+class _Step(NamedTuple):
+    """A way back, or forth again."""
+
+    to: Snapshot
+    is_outside_edit: bool = False
 
 
 class Document:
@@ -29,13 +39,17 @@ class Document:
     def __init__(self, path: Path, given_vars: Mapping[str, str] | None = None) -> None:
         self.path = path.absolute()
         self._given_vars = given_vars
-        self._undo: list[Snapshot] = []
-        self._redo: list[Snapshot] = []
+        self._undo: list[_Step] = []
+        self._redo: list[_Step] = []
         self._gesture: object = None
         self._unreadable: BadText | None = None
         self._file = self._read()
         self._stamp = self._stamp_on_disk()
-        self._saved = self.now = Snapshot(self._file.text, _read_positions(layout_file(self.path)))
+        self._saved = self.now = Snapshot(self._file.text, Drawing.read(layout_file(self.path)))
+        self._draft_file = DraftFile(self.path)
+        self._drafted: UnsavedWork | None = None
+        self._is_behind = False
+        """Whether a draft was made from an earlier text than the file has."""
         self._outlined: tuple[str, Outline] | None = None
 
     @property
@@ -75,10 +89,10 @@ class Document:
     def change(
         self,
         text: str | None = None,
-        positions: dict[str, Point] | None = None,
+        drawing: Drawing | None = None,
         gesture: object = None,
     ) -> None:
-        """Change the text or the positions.
+        """Change the text or the drawing.
 
         Changes that are part of one gesture, such as a drag, are undone together.
         """
@@ -86,26 +100,59 @@ class Document:
             text = json.dumps(untyped(parse(text, [])[0]), indent=2, ensure_ascii=False) + "\n"
         changed = Snapshot(
             self.now.text if text is None else text,
-            self.now.positions if positions is None else positions,
+            drawing or self.now.drawing,
         )
         if changed != self.now:
             if gesture is None or gesture != self._gesture:
-                self._undo.append(self.now)
+                self._undo.append(_Step(self.now))
             self.now = changed
             self._gesture = gesture
             self._redo.clear()
 
-    def settle(self, positions: dict[str, Point]) -> None:
-        """Keep the places that new cards were given. It is no edit of the user's."""
+    @property
+    def would_undo_outside_edit(self) -> bool:
+        return bool(self._undo) and self._undo[-1].is_outside_edit
+
+    def undo(self) -> str | None:
+        """Undo the last change, and return it in words. None if there is none."""
+        after = self.now
+        return _in_words(self.now, after) if self._step(self._undo, self._redo) else None
+
+    def redo(self) -> str | None:
+        before = self.now
+        return _in_words(before, self.now) if self._step(self._redo, self._undo) else None
+
+    def take_up_draft(self) -> bool:
+        """Go on with what an earlier designer left unsaved. Return whether there was any."""
+        work = self._drafted = self._draft_file.read()
+        if work is None or self._unreadable or Snapshot(work.text, work.drawing) == self.now:
+            return False
+        self.change(work.text, work.drawing)
+        if work.base != self._saved.text:
+            # The file has changed meanwhile, which is settled as any edit from outside is.
+            self._saved = replace(self._saved, text=work.base)
+            self._undo = [_Step(self._saved)]
+            self._is_behind = True
+        return True
+
+    def keep_draft(self) -> None:
+        """Store what is unsaved, if that has changed."""
+        work = UnsavedWork(self._saved.text, self.now.text, self.now.drawing)
         if not self.is_modified:
-            self._saved = replace(self._saved, positions=positions)
-        self.now = replace(self.now, positions=positions)
+            self.drop_draft()
+        elif work != self._drafted:
+            self._draft_file.write(work)
+            self._drafted = work
 
-    def undo(self) -> bool:
-        return self._step(self._undo, self._redo)
+    def drop_draft(self) -> None:
+        if self._drafted:
+            self._draft_file.remove()
+            self._drafted = None
 
-    def redo(self) -> bool:
-        return self._step(self._redo, self._undo)
+    def discard(self) -> None:
+        """Give up what is unsaved."""
+        self.now = self._saved
+        self.drop_draft()
 
     def save(self) -> None:
         if not self.outline.is_readable:
@@ -121,17 +168,18 @@ class Document:
             write_atomically(self.path, self._file._replace(text=self.now.text).encoded())
         self._saved = replace(self._saved, text=self.now.text)
         self._stamp = self._stamp_on_disk()
-        if placed := {
-            name: at for name, at in self.now.positions.items() if name in self.outline.nodes
-        }:
-            write_atomically(layout_file(self.path), layout_text(placed).encode())
+        if self.now.drawing != self._saved.drawing:
+            write_atomically(layout_file(self.path), self.now.drawing.text.encode())
         self._saved = self.now
+        self.drop_draft()
 
     def changed_on_disk(self) -> bool:
         """Whether the file has other content than when it was read or saved.
 
         A file that is missing is no change: editors remove it for a moment as they save.
         """
+        if self._is_behind:
+            return True
         stamp = self._stamp_on_disk()
         if stamp is None or stamp == self._stamp:
             return False
@@ -140,23 +188,48 @@ class Document:
                 self._stamp = stamp
         return stamp != self._stamp
 
+    def text_on_disk(self) -> str | None:
+        """Return what the file has now, if it can be read."""
+        with suppress(BadText, OSError):
+            return read_text(self.path).text
+        return None
+
+    def merge_outside_edit(self) -> bool:
+        """Take the file's change, and keep the unsaved ones. Return False if they clash."""
+        if not self.has_unsaved_text:
+            self.reload()
+            return True
+        outside = self.text_on_disk()
+        merged = outside and merged_text(self._saved.text, self.now.text, outside)
+        if not merged or not _is_sound(merged):
+            return False
+        self.keep_own_version()
+        self._take_from_outside(merged)
+        return True
+
     def reload(self) -> None:
         """Take the file's content. Undo brings back what it replaces."""
         self.keep_own_version()
-        self._undo.append(self.now)
-        self._redo.clear()
-        self.now = self._saved = replace(self._saved, positions=self.now.positions)
+        self._take_from_outside(self._saved.text)
 
     def keep_own_version(self) -> None:
         self._stamp = self._stamp_on_disk()
         self._file = self._read()
         self._saved = replace(self._saved, text=self._file.text)
+        self._is_behind = False
 
-    def _step(self, source: list[Snapshot], sink: list[Snapshot]) -> bool:
+    def _take_from_outside(self, text: str) -> None:
+        self._undo.append(_Step(self.now, is_outside_edit=True))
+        self._redo.clear()
+        self._gesture = None
+        self.now = replace(self.now, text=text)
+
+    def _step(self, source: list[_Step], sink: list[_Step]) -> bool:
         if not source:
             return False
-        sink.append(self.now)
-        self.now = source.pop()
+        step = source.pop()
+        sink.append(step._replace(to=self.now))
+        self.now = step.to
         self._gesture = None
         return True
 
@@ -178,12 +251,29 @@ class Document:
         return None
 
 
-def _read_positions(file: Path) -> dict[str, Point]:
-    """Read the cards' positions. If they cannot be read, the cards are laid out anew."""
-    try:
-        return {
-            str(name): (int(x), int(y))
-            for name, (x, y) in json.loads(file.read_bytes())["positions"].items()
-        }
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
-        return {}
+def _is_sound(text: str) -> bool:
+    """Whether it is YAML, and has no key twice."""
+    faults: list[BadText] = []
+    with suppress(BadText):
+        return bool(parse(text, faults)) and not faults
+    return False
+
+
+def _in_words(before: Snapshot, after: Snapshot) -> str:
+    old, new = (
+        {name: node.body for name, node in outline_of(each.text).nodes.items()}
+        for each in (before, after)
+    )
+    changed = {
+        "adding": [name for name in new if name not in old],
+        "deleting": [name for name in old if name not in new],
+        "editing": [name for name in new if name in old and new[name] != old[name]],
+    }
+    words = [
+        f"{verb} {', '.join(names[:5])}{', …' * (len(names) > 5)}"
+        for verb, names in changed.items()
+        if names
+    ]
+    if words or before.text != after.text:
+        return "; ".join(words) or "editing the file"
+    return "moving cards" if before.drawing.groups == after.drawing.groups else "grouping"

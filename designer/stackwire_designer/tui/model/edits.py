@@ -4,6 +4,8 @@ Each function takes a text, and returns the new one or raises `Invalid`.
 """
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from stackwire import Invalid, Unit
@@ -15,7 +17,7 @@ from stackwire.graph.neighbours import resolve
 from stackwire.graph.settings import check_name
 from stackwire.graph.wiring import ports_of
 from stackwire.values.tree import map_leaves
-from stackwire_designer.tui.model.links import FROM, Link, source_of, wires_of
+from stackwire_designer.tui.model.links import FROM, Link, as_given, source_of, wires_of
 from stackwire_designer.tui.model.outline import Outline, body_of
 
 Bodies = dict[str, dict[str, Any]]
@@ -117,34 +119,32 @@ def wired(text: str, outline: Outline, link: Link) -> str:
     node = outline.nodes[link.target]
     assert node.unit
     port = ports_of(node.unit)[link.port]
-    units = {name: each.unit for name, each in outline.nodes.items()}
-    try:
-        short = resolve(link.source, port, units)
-    except Invalid:
-        short = None
-    wire = link.source if short and short.output == link.output else f"{link.source}.{link.output}"
     given = node.body.get("inputs", {}).get(link.port)
     others = wires_of(given) if port.shape in ("list", "map") else []
-    labels = [label or each.partition(".")[0] for label, each in others]
-    value: Any = [*(each for _, each in others), wire] if others else wire
-    if port.shape == "map" and (isinstance(given, dict) or link.source in labels):
-        value = dict(
-            zip(
-                [*labels, fresh_name(link.source, labels)],
-                value if others else [value],
-                strict=True,
-            )
-        )
+    labels = [label or source_of(wire) for label, wire in others]
+    is_taken = port.shape == "map" and link.source in labels
+    label = fresh_name(link.source, labels) if is_taken else None
+    value = as_given([*others, (label, wire_text(outline, link))], given if others else None)
     return with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
 
 
-def unwired(text: str, outline: Outline, link: Link) -> str:
-    def is_it(label: str | None, wire: str) -> bool:
-        output = wire.partition(".")[2]
-        return (label, source_of(wire)) == (link.label, link.source) and (
-            not link.output or output in ("", link.output)
-        )
+def wire_text(outline: Outline, link: Link) -> str:
+    """Return a wire as it is written, without its output where that is plain."""
+    port = ports_of(outline.unit_of(link.target))[link.port]
+    units = {name: each.unit for name, each in outline.nodes.items()}
+    with suppress(Invalid):
+        if (short := resolve(link.source, port, units)) and short.output == link.output:
+            return link.source
+    return f"{link.source}.{link.output}"
 
+
+def is_written_as(link: Link, label: str | None, wire: str) -> bool:
+    output = wire.partition(".")[2]
+    is_its_output = not link.output or output in ("", link.output)
+    return (label, source_of(wire)) == (link.label, link.source) and is_its_output
+
+
+def unwired(text: str, outline: Outline, link: Link) -> str:
     if link.port == FROM:
         raise Invalid("An expression makes this wire.", f"Edit the args of {link.target}.")
     if link.is_default or link.target not in outline.nodes:
@@ -153,7 +153,11 @@ def unwired(text: str, outline: Outline, link: Link) -> str:
     return with_body(
         text,
         link.target,
-        with_value(body, ("inputs", link.port), _without(body["inputs"][link.port], is_it)),
+        with_value(
+            body,
+            ("inputs", link.port),
+            _without(body["inputs"][link.port], partial(is_written_as, link)),
+        ),
     )
 
 
@@ -232,15 +236,16 @@ def bodies_in(clipboard: str) -> Bodies:
         and all(isinstance(body, dict) and "unit" in body for body in found.values())
     ):
         raise Invalid("there are no instances to paste", "Copy some first.")
-    return {name: body_of(body) for name, body in found.items()}
+    bodies = {name: body_of(body) for name, body in found.items()}
+    for name, body in bodies.items():
+        for key in ("inputs", "args"):
+            if not isinstance(body.get(key, {}), dict):
+                raise Invalid(
+                    f"{name}.{key} is not a map; nothing was pasted", f"Write `{key}: {{…}}`."
+                )
+    return bodies
 
 
 def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
     kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
-    if len(kept) == len(wires_of(given)):
-        return given
-    if not kept:
-        return None
-    if isinstance(given, dict):
-        return dict(kept)
-    return [wire for _, wire in kept] if isinstance(given, list) else given
+    return given if len(kept) == len(wires_of(given)) else as_given(kept, given)

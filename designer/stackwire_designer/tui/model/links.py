@@ -59,11 +59,20 @@ def links_in(root: YamlMap, units: Units) -> list[Link]:
 
 def wires_of(given: Any) -> list[tuple[str | None, str]]:
     """Return what a port is given, as pairs of a label and a wire."""
-    wires = given if isinstance(given, list) else [given]
-    pairs = given.items() if isinstance(given, dict) else [(None, wire) for wire in wires]
+    if isinstance(given, list):
+        return [pair for item in given for pair in wires_of(item)]
+    pairs = given.items() if isinstance(given, dict) else [(None, given)]
     return [
         (label, wire) for label, wire in pairs if isinstance(wire, str) and wire is not SPELT_NULL
     ]
+
+
+def as_given(pairs: list[tuple[str | None, str]], like: Any) -> Any:
+    """Return wires in the form that the port had: a map, a list, or one alone."""
+    if isinstance(like, dict):
+        return {label or source_of(wire): wire for label, wire in pairs} or None
+    items = [{label: wire} if label else wire for label, wire in pairs]
+    return (items or None) if isinstance(like, list) or len(items) != 1 else items[0]
 
 
 def source_of(wire: str) -> str:

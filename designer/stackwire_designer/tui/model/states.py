@@ -4,7 +4,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from stackwire import Args, Graph, Problem
+from stackwire import Args, Graph, Health, Problem
+from stackwire.contract.health import NOT_YET_SEEN, combined
 from stackwire_designer.words import status_value
 from stackwire_engine import InstanceStatus, Step
 
@@ -12,10 +13,13 @@ State = Literal[
     "invalid",
     "failed",
     "running",
+    "gone",
+    "unwell",
     "drifted",
     "changed",
     "new",
     "left",
+    "unknown",
     "deployed",
     "disabled",
     "imported",
@@ -26,14 +30,19 @@ GLYPHS: dict[State, str] = {
     "invalid": "!",
     "failed": "✗",
     "running": "▶",
+    "gone": "∅",
+    "unwell": "▲",
     "drifted": "≠",
     "changed": "~",
     "new": "+",
     "left": "-",
+    "unknown": "?",
     "deployed": "✓",
     "disabled": "○",
     "imported": "↳",
 }
+SOURCE_DOWN = "↯"
+_RANKS = {state: rank for rank, state in enumerate(GLYPHS)}
 
 
 @dataclass(frozen=True)
@@ -41,10 +50,37 @@ class Badge:
     state: State
     reason: str = ""
     fields: tuple[str, ...] = ()
+    health: Health | None = None
+    source_down: str = ""
+    """An instance that it reads, however indirectly, and that is down."""
 
     @property
     def word(self) -> str:
         return "left the file" if self.state == "left" else self.state
+
+    @property
+    def verdict(self) -> str:
+        """The state in a few cells, with the pods that are ready and their restarts."""
+        health = self.health
+        summary = health.summary if health else ""
+        word = "" if summary and self.state == "deployed" else self.word
+        restarts = f"↻{health.restarts}" if health and health.restarts else ""
+        return " ".join(filter(None, [GLYPHS[self.state], word, summary, restarts]))
+
+
+def merged(badges: Mapping[str, Badge]) -> Badge:
+    """Return the badge of a whole, from those of its parts by their labels. The worst counts."""
+    part, worst = min(badges.items(), key=lambda item: _RANKS[item[1].state])
+    fields = (text for badge in badges.values() for text in badge.fields)
+    healths = [badge.health for badge in badges.values() if badge.health]
+    sources = (badge.source_down for badge in badges.values())
+    return Badge(
+        worst.state,
+        f"{part}: {worst.reason}" if part and worst.reason else worst.reason,
+        tuple(sorted(fields, key=lambda text: not text.startswith("url"))),
+        combined(healths),
+        next(filter(None, sources), ""),
+    )
 
 
 @dataclass
@@ -57,6 +93,9 @@ class Knowledge:
     failures: dict[str, str] = field(default_factory=dict)
     drift: dict[str, str] = field(default_factory=dict)
     planned: dict[str, str] = field(default_factory=dict)
+    healths: Mapping[str, Health] | None = None
+    """None until the watch has begun."""
+    sources_down: Mapping[str, str] = field(default_factory=dict)
     disabled: Collection[str] = ()
     """Those of the file that the environment does not have."""
     args_of: Callable[[Graph, str], Args | None] = lambda _graph, _name: None
@@ -88,15 +127,20 @@ class Knowledge:
     def _merged(self, name: str, parts: list[str]) -> Badge:
         if name in self.problems or parts in ([], [name]):
             return self._own(name)
-        badges = {part.partition("/")[2]: self._own(part) for part in parts}
-        part, worst = min(badges.items(), key=lambda item: list(GLYPHS).index(item[1].state))
-        fields = sorted(
-            (text for badge in badges.values() for text in badge.fields),
-            key=lambda text: not text.startswith("url"),
-        )
-        return Badge(worst.state, worst.reason and f"{part}: {worst.reason}", tuple(fields))
+        whole = merged({part.partition("/")[2]: self._own(part) for part in parts})
+        return replace(whole, source_down="") if whole.source_down in parts else whole
 
     def _own(self, name: str) -> Badge:
+        badge = self._as_recorded(name)
+        if badge.state == "new" or name not in self.statuses:
+            return badge
+        health = NOT_YET_SEEN if self.healths is None else self.healths.get(name)
+        badge = replace(badge, health=health, source_down=self.sources_down.get(name, ""))
+        if health and health.condition != "well" and _RANKS[health.condition] < _RANKS[badge.state]:
+            return replace(badge, state=health.condition, reason=health.cause)
+        return badge
+
+    def _as_recorded(self, name: str) -> Badge:
         status = self.statuses.get(name)
         fields = (
             tuple(

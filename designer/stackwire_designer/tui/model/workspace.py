@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 from pathlib import Path
 
-from stackwire import Graph, Invalid, Problem
-from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
-from stackwire_designer.layout import Point, completed
-from stackwire_designer.tui.model.cards import Card, cards_of
+from stackwire import Graph, Health, Invalid, Problem
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, open_args_of
+from stackwire.graph.written import as_written
+from stackwire_designer.layout_file import Drawing, Point
+from stackwire_designer.tui.model.cards import Card, details_of
 from stackwire_designer.tui.model.document import Document
 from stackwire_designer.tui.model.links import Link
 from stackwire_designer.tui.model.outline import Outline
-from stackwire_designer.tui.model.states import Badge, Knowledge
+from stackwire_designer.tui.model.picture import GROUP, Picture, Viewpoint
+from stackwire_designer.tui.model.states import Badge, Knowledge, merged
 from stackwire_designer.tui.model.views import inside_view, names_in, with_added, with_departed
 from stackwire_engine import InstanceStatus
 
@@ -24,6 +26,8 @@ class Change(Flag):
     """The text or the environment, so that the graph must be checked again."""
     CARDS = auto()
     """Which cards and wires there are."""
+    VIEWPOINT = auto()
+    """Another part of the graph is in view."""
     POSITIONS = auto()
     SELECTION = auto()
     REVEAL = auto()
@@ -62,18 +66,28 @@ class Workspace:
         """The composite or the loop whose parts are in view."""
         self.activity = ""
         """What the running command is doing. Empty if none runs."""
+        self.forwards: dict[str, list[str]] = {}
+        """By card, the local ports that lead to it."""
         self.shown = Outline()
         """What is in view: the file's instances and those that left it, or else a composite's."""
-        self.cards: dict[str, Card] = {}
-        self.positions: dict[str, Point] = {}
+        self.viewpoint = Viewpoint()
+        self.picture: Picture
         self.badges: dict[str, Badge] = {}
-        self._added: list[str] = []
+        """Of each card with all that is folded into it, and of each of those."""
+        self.own_badges: dict[str, Badge] = {}
+        self._details: dict[str, list[str]] = {}
+        self.added: list[str] = []
+        """The instances that only the environment has."""
         self._before_sandbox = DEFAULT_ENVIRONMENT
         self._listeners: list[Callable[[Change], None]] = []
+        self.has_taken_up_draft = not read_only and self.document.take_up_draft()
         self._emit(Change.CARDS)
 
     def subscribe(self, listener: Callable[[Change], None]) -> None:
         self._listeners.append(listener)
+
+    def unsubscribe(self, listener: Callable[[Change], None]) -> None:
+        self._listeners.remove(listener)
 
     @property
     def text(self) -> str:
@@ -89,57 +103,112 @@ class Workspace:
         return not (self.read_only or self.opened)
 
     @property
+    def can_move(self) -> bool:
+        return self.is_editable and not self.viewpoint.focus
+
+    @property
+    def cards(self) -> dict[str, Card]:
+        return self.picture.cards
+
+    @property
+    def positions(self) -> Mapping[str, Point]:
+        """Where the user has put the cards in view. Empty if their layout is automatic."""
+        return {} if self.opened or self.viewpoint.focus else self.document.now.drawing.positions
+
+    @property
     def selected(self) -> list[str]:
-        """The marked cards, or else the one under the cursor."""
-        marked = [name for name in self.cards if name in self.selection.marked]
-        return marked or [*filter(None, [self.selection.cursor])]
+        """The marked instances, or else the one under the cursor. A group stands for its own."""
+        cards = self._selected_cards()
+        return [
+            each for card in cards for each in (card.folded if card.kind == GROUP else [card.name])
+        ]
+
+    @property
+    def selected_with_parts(self) -> list[str]:
+        folded = (name for card in self._selected_cards() for name in card.folded)
+        return list(dict.fromkeys([*self.selected, *folded]))
 
     def current(self) -> str:
         """Return the instance under the cursor. Raises unless it is in the file."""
         cursor = self.selection.cursor
         if cursor in self.shown.imports:
             raise Invalid("This is another graph. Edit `imports` in the file.")
-        if cursor in self._added:
+        if cursor in self.added:
             raise Invalid(f"Only {self.environment} has it. Edit that environment in the file.")
+        if cursor and cursor not in self.shown.nodes:
+            raise Invalid("This is a group.", "z opens it.")
         if cursor is None or cursor not in self.outline.nodes:
             raise Invalid("It has left the file." if cursor else "Select a card first.")
         return cursor
 
+    def details_of(self, card: Card) -> list[str]:
+        """Return a card's lines, with the values that are in force in the environment."""
+        if card.name not in self._details:
+            instance = self.graph.declared.get(card.name) if self.graph else None
+            is_known = instance and not (self.problems or open_args_of(instance))
+            in_force = (
+                details_of(instance.unit, as_written(instance.args))
+                if instance and is_known
+                else []
+            )
+            self._details[card.name] = in_force or card.details
+        return self._details[card.name]
+
     def select(self, name: str | None, *, wire: Link | None = None, reveal: bool = True) -> None:
+        """Put the cursor on an instance, which gets a card of its own if it has none."""
+        if name and name not in self.cards:
+            unfolded = self.viewpoint.unfolded.union(self.picture.wholes_round(name))
+            self.look(replace(self.viewpoint, unfolded=unfolded, focus=None))
         self.selection = replace(self.selection, cursor=name, wire=wire)
         self._emit(Change.SELECTION | Change.REVEAL if name and reveal else Change.SELECTION)
+
+    def look(self, viewpoint: Viewpoint) -> None:
+        is_elsewhere = viewpoint.focus != self.viewpoint.focus
+        self.viewpoint = viewpoint
+        self._emit(
+            Change.CARDS | Change.REVEAL | (Change.VIEWPOINT if is_elsewhere else Change.CARDS)
+        )
 
     def mark(self, names: Iterable[str]) -> None:
         """Make these the marked cards."""
         self.selection = replace(self.selection, marked=frozenset(names))
         self._emit(Change.SELECTION)
 
-    def edit(self, text: str, places: Mapping[str, Point] | None = None) -> None:
-        """Change the text, and the places of some cards, as one step to undo."""
-        self.document.change(text, self.document.now.positions | dict(places or {}))
+    def edit(self, text: str, drawing: Drawing | None = None, gesture: object = None) -> None:
+        """Change the text and the drawing, as one step to undo."""
+        self.document.change(text, drawing, gesture)
         self._edited()
 
-    def move(self, places: Mapping[str, Point], gesture: object) -> None:
+    def placed(self, positions: Mapping[str, Point]) -> Drawing:
+        """Return the drawing with these positions. Cards that are folded keep their own."""
+        drawing = self.document.now.drawing
+        kept = {name: at for name, at in drawing.positions.items() if name in self.shown.nodes}
+        return replace(drawing, positions=kept | dict(positions))
+
+    def move(self, positions: Mapping[str, Point], gesture: object) -> None:
         """Move cards. The moves of one gesture are undone together."""
-        self.positions = self.positions | dict(places)
-        if self.is_editable:
-            self.document.change(positions=self.positions, gesture=gesture)
+        self.document.change(drawing=self.placed(positions), gesture=gesture)
         self._emit(Change.POSITIONS)
 
-    def undo(self) -> bool:
-        """Undo the last change. Return whether there was one."""
+    def undo(self) -> str | None:
+        """Undo the last change, and return it in words. None if there is none."""
         return self._edited_if(self.document.undo())
 
-    def redo(self) -> bool:
-        """Redo the last undone change. Return whether there was one."""
+    def redo(self) -> str | None:
         return self._edited_if(self.document.redo())
 
     def save(self) -> None:
         self.document.save()
         self._emit(Change.STATES)
 
+    def merge_file(self) -> bool:
+        """Take a change that was made outside. Return False if it clashes with an unsaved one."""
+        if is_merged := self.document.merge_outside_edit():
+            self._edited()
+        return is_merged
+
     def follow_file(self, *, keep_own: bool) -> None:
-        """Settle a change that was made outside: take it, or keep the unsaved text."""
+        """Settle a clash: take the file, or keep the unsaved text."""
         if keep_own:
             self.document.keep_own_version()
         else:
@@ -154,7 +223,8 @@ class Workspace:
     def open(self, whole: str | None) -> None:
         """Show the parts of a composite or a loop, or with None the file's instances."""
         self.opened = whole
-        self._emit(Change.CARDS)
+        self.viewpoint = replace(self.viewpoint, focus=None)
+        self._emit(Change.CARDS | Change.VIEWPOINT)
 
     def switch(self, environment: str) -> None:
         if environment == SANDBOX_ENVIRONMENT != self.environment:
@@ -162,7 +232,7 @@ class Workspace:
         self.environment = environment
         self.knowledge = Knowledge()
         self.graph = None
-        self._added = []
+        self.added = []
         self._edited()
 
     def toggle_sandbox(self) -> None:
@@ -175,13 +245,14 @@ class Workspace:
         if graph:
             self.knowledge.disabled = self.outline.nodes.keys() - names_in(graph)
         self.problems = problems
+        self._details.clear()
         self.knowledge.problems = {}
         for problem in problems:
             if name := self.outline.owner_of(problem):
                 self.knowledge.problems.setdefault(name, []).append(problem)
-        added = sorted(names_in(graph) - self.outline.nodes.keys()) if graph else self._added
-        is_same = added == self._added
-        self._added = added
+        added = sorted(names_in(graph) - self.outline.nodes.keys()) if graph else self.added
+        is_same = added == self.added
+        self.added = added
         self._emit(Change.STATES if is_same else Change.CARDS)
 
     def note_statuses(self, statuses: Mapping[str, InstanceStatus]) -> None:
@@ -190,15 +261,29 @@ class Workspace:
         self.knowledge.statuses = statuses
         self._emit(Change.STATES if is_same else Change.CARDS)
 
+    def note_health(self, healths: Mapping[str, Health], sources_down: Mapping[str, str]) -> None:
+        self.knowledge.healths = healths
+        self.knowledge.sources_down = sources_down
+        self._emit(Change.STATES)
+
+    def note_forwards(self, forwards: dict[str, list[str]]) -> None:
+        self.forwards = forwards
+        self._emit(Change.STATES)
+
     def note_progress(self, activity: str) -> None:
         """Say what the running command is doing, and that `knowledge` has followed it."""
         self.activity = activity
         self._emit(Change.STATES)
 
-    def _edited_if(self, has_changed: bool) -> bool:
-        if has_changed:
+    def _selected_cards(self) -> list[Card]:
+        selection = self.selection
+        chosen = selection.marked or {selection.cursor}
+        return [card for name, card in self.cards.items() if name in chosen]
+
+    def _edited_if(self, change: str | None) -> str | None:
+        if change:
             self._edited()
-        return has_changed
+        return change
 
     def _edited(self) -> None:
         self.knowledge.planned.clear()
@@ -209,31 +294,40 @@ class Workspace:
             self._lay_out()
             change |= Change.SELECTION | Change.STATES
         if Change.STATES in change:
-            self.badges = self.knowledge.badges(self.cards)
-            for name in self.shown.imports:
-                if self.badges[name].state == "new":
-                    self.badges[name] = Badge("imported")
+            self.badges = self._badges()
         for listener in self._listeners:
             listener(change)
 
+    def _badges(self) -> dict[str, Badge]:
+        badges = self.knowledge.badges(self.shown.nodes)
+        for name in self.shown.imports:
+            if badges[name].state == "new":
+                badges[name] = Badge("imported")
+        self.own_badges = dict(badges)
+        for name, card in self.cards.items():
+            if card.folded:
+                own = {"": badges[name]} if name in badges else {}
+                whole = merged(own | {part: badges[part] for part in card.folded})
+                is_within = whole.source_down in (name, *card.folded)
+                badges[name] = replace(whole, source_down="") if is_within else whole
+        return badges
+
     def _lay_out(self) -> None:
-        known: dict[str, Point] = {}
+        groups = self.document.now.drawing.groups
         if self.opened and self.graph and self.can_open(self.opened):
             self.shown = inside_view(self.graph, self.opened)
+            groups = {}
         else:
             self.opened = None
-            self.shown = with_departed(
-                with_added(self.outline, self.graph, self._added), self.knowledge.statuses
-            )
-            known = self.document.now.positions
-        self.cards = cards_of(self.shown)
-        heights = {name: card.full_height for name, card in self.cards.items()}
-        edges = [(link.source, link.target) for link in self.shown.links()]
-        self.positions = known | completed(known, heights, edges)
-        if not self.opened:
-            self.document.settle(self.positions)
-        cursor = self.selection.cursor if self.selection.cursor in self.cards else None
-        self.selection = Selection(cursor, self.selection.marked.intersection(self.cards))
+            own = with_added(self.outline, self.graph, self.added)
+            self.shown = with_departed(own, self.knowledge.statuses)
+        self.picture = Picture(self.shown, groups, self.viewpoint)
+        self._details.clear()
+        if self.viewpoint.focus not in self.cards:
+            self.viewpoint = replace(self.viewpoint, focus=None)
+        cursor = self.selection.cursor and self.picture.card_of(self.selection.cursor)
+        marked = self.selection.marked.intersection(self.cards)
+        self.selection = Selection(cursor if cursor in self.cards else None, marked)
 
 
 def _departed(statuses: Mapping[str, InstanceStatus]) -> list[str]:

@@ -3,16 +3,13 @@ import time
 from collections.abc import Callable
 
 from textual import events
-from textual.message import Message
 from textual.strip import Strip
-from textual.widget import Widget
 
+from stackwire_designer.tui.pane import ESCAPE_KEYS, Pane
 from stackwire_designer.tui.terminal.emulator import Emulator
 from stackwire_designer.tui.terminal.process import PtyProcess
 from stackwire_engine import Launch
 
-ESCAPE_CHORD = "ctrl+]"
-_ESCAPE_KEYS = (ESCAPE_CHORD, "ctrl+right_square_bracket")
 # A flood is taken in slices, with the screen's turn in between. The pty holds the program back
 # meanwhile.
 _SLICE_SECONDS = 0.008
@@ -20,18 +17,8 @@ _SLICE_BYTES = 512
 _PAUSE_SECONDS = 0.004
 
 
-class TerminalView(Widget, can_focus=True):
-    """It takes every key but the escape chord."""
-
-    ALLOW_SELECT = False
-
-    class Left(Message):
-        """The user pressed the escape chord."""
-
-    class Finished(Message):
-        def __init__(self, view: "TerminalView") -> None:
-            super().__init__()
-            self.view = view
+class TerminalView(Pane):
+    hints = (("shift+PgUp", "scroll back"),)
 
     def __init__(self, launch: Launch, release: Callable[[], object]) -> None:
         super().__init__()
@@ -66,7 +53,7 @@ class TerminalView(Widget, can_focus=True):
     def on_key(self, event: events.Key) -> None:
         event.stop()
         event.prevent_default()
-        if event.key in _ESCAPE_KEYS:
+        if event.key in ESCAPE_KEYS:
             self.post_message(self.Left())
         elif event.key in ("shift+pageup", "shift+pagedown") and not self._emulator.is_full_screen:
             self._scroll_back(self.size.height // 2 * (1 if event.key == "shift+pageup" else -1))

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from stackwire.contract.detailed_claim import Casualty
-from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.access.api import Api, Live
 from stackwire_units.kit.k8s.access.discovery import group_of, is_custom, served_kinds
+from stackwire_units.kit.k8s.access.refusals import Forbidden
 from stackwire_units.kit.k8s.helm.records import (
     RECORD_TYPE,
     mark_in,

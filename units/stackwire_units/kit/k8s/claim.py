@@ -1,10 +1,12 @@
 from collections.abc import Iterable
+from typing import Any
 
-from stackwire import Credential, Deferred, Ownership
+from stackwire import Credential, Deferred, Lookout, Ownership
 from stackwire.contract.detailed_claim import Casualty, DetailedClaim, Standing, deployment_of
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
 from stackwire_units.kit.k8s.access.discovery import group_of, served_version
 from stackwire_units.kit.k8s.casualties import casualties_of
+from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
 from stackwire_units.kit.k8s.identity import cluster_in
@@ -36,6 +38,11 @@ class LiveObjectClaim(DetailedClaim):
     def casualties(self) -> Iterable[Casualty]:
         live = self.look()
         return casualties_of(self._api, cluster_in(self.key), live) if live else ()
+
+    def watch(self, lookout: Lookout[Any]) -> None:
+        watch_object(
+            lookout, self.kubeconfig, self.api_version, self.kind, self.namespace, self.name
+        )
 
     def hasten(self, owner: str) -> None:
         if live := self.look():

@@ -1,6 +1,7 @@
 """What keeps an object that is being deleted from going."""
 
-from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.access.api import Api, Live
+from stackwire_units.kit.k8s.access.refusals import Forbidden
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.identity import owner_of
 

@@ -16,8 +16,9 @@ from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire.kit.patching import patched
 from stackwire.kit.placement import MarkedArgs
 from stackwire.values.tree import leaves, map_leaves
-from stackwire_units.kit.k8s.access.api import Api, Conflict, Live, Rejected, api_for
+from stackwire_units.kit.k8s.access.api import Api, Live, api_for
 from stackwire_units.kit.k8s.access.discovery import is_custom
+from stackwire_units.kit.k8s.access.refusals import Conflict, Rejected
 from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.identity import (
     OWNER_ANNOTATION,

@@ -16,8 +16,9 @@ from enum import Enum, auto
 from stackwire import Busy, StackwireError
 from stackwire.values.copies import is_copy
 from stackwire_units.kit.k8s import managed_fields
-from stackwire_units.kit.k8s.access.api import Api, Conflict, Forbidden, Live, Rejected
+from stackwire_units.kit.k8s.access.api import Api, Live
 from stackwire_units.kit.k8s.access.discovery import is_custom
+from stackwire_units.kit.k8s.access.refusals import Conflict, Forbidden, Rejected
 from stackwire_units.kit.k8s.identity import (
     FIELD_MANAGER,
     OWNER_ANNOTATION,

@@ -1,24 +1,23 @@
 """The way from a worker to a server, wherever that is."""
 
-import re
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from secrets import token_hex
 from threading import Thread
 
 from stackwire import StackwireError
-from stackwire.k8s import Cluster, Namespace, Service
+from stackwire.k8s import Cluster, Namespace
 from stackwire.stores import StoreServer, StoreTenant
 from stackwire_units.k8s.manifests import policies
 from stackwire_units.kit import Live, Manifest, Watch, api_for, event_lines, merged
+from stackwire_units.kit.k8s.port_forward import LOOPBACK, PortForward
 from stackwire_units.kit.k8s.waits import pods
 from stackwire_units.stores.kit.jobs import passing_job, reference_to
 
 Address = tuple[str, int]
 
-_LOOPBACK = "127.0.0.1"
 _SECONDS_OF_PATIENCE = 20
 _SECONDS_FOR_A_RELAY = 3600
 
@@ -27,64 +26,15 @@ _SECONDS_FOR_A_RELAY = 3600
 def reached(target: StoreServer | StoreTenant) -> Iterator[Address]:
     """Yield an address at which this process reaches the server."""
     access = target.access
-    if target.service:
-        with _forwarded(target.service, target.port) as port:
-            yield _LOOPBACK, port
+    if service := target.service:
+        way = service.cluster.kubeconfig, service.namespace, f"service/{service.name}"
+        with closing(PortForward("kubectl", *way, target.port)) as forward:
+            yield LOOPBACK, forward.local_port
     elif access.place and access.relay_image:
         with _relayed(access.place, access.relay_image, (target.host, target.port)) as port:
-            yield _LOOPBACK, port
+            yield LOOPBACK, port
     else:
         yield target.host, target.port
-
-
-def _kubectl(cluster: Cluster, namespace: str) -> list[str]:
-    # A credential lies in the worker's folder, under its name.
-    return [
-        "kubectl",
-        f"--kubeconfig={cluster.kubeconfig.name}",
-        f"--namespace={namespace}",
-        "--cache-dir=kubectl",
-    ]
-
-
-@contextmanager
-def _forwarded(service: Service, port: int) -> Iterator[int]:
-    command = [
-        *_kubectl(service.cluster, service.namespace),
-        "port-forward",
-        f"--address={_LOOPBACK}",
-        f"--pod-running-timeout={_SECONDS_OF_PATIENCE}s",
-        f"service/{service.name}",
-        f":{port}",
-    ]
-    with subprocess.Popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    ) as forwarder:
-        assert forwarder.stdout
-        try:
-            said = ""
-            while not (listening := re.search(r"Forwarding from \S+:(\d+)", said)):
-                if not (line := forwarder.stdout.readline()):
-                    raise StackwireError(
-                        f"the server {service.name} cannot be reached: {said.strip()}",
-                        "It must be running, and you must be allowed to forward ports to its pod.",
-                    )
-                said += line
-            # It says a line for each connection, and would stop at a full pipe.
-            Thread(target=_drain, args=[forwarder.stdout], daemon=True).start()
-            yield int(listening[1])
-        finally:
-            forwarder.kill()
-
-
-def _drain(lines: Iterator[str]) -> None:
-    with suppress(ValueError):  # The pipe has been closed.
-        for _ in lines:
-            pass
 
 
 @contextmanager
@@ -95,7 +45,7 @@ def _relayed(place: Namespace, image: str, server: Address) -> Iterator[int]:
     spec = _relay_spec(place.cluster, image, labels)
     with (
         passing_job(api, place.name, "stackwire-relay", spec, lambda _: None) as watch,
-        socket.create_server((_LOOPBACK, 0)) as listener,
+        socket.create_server((LOOPBACK, 0)) as listener,
     ):
         job = watch.read()
         if place.isolated:
@@ -104,8 +54,9 @@ def _relayed(place: Namespace, image: str, server: Address) -> Iterator[int]:
             owned = merged(policy, {"metadata": {"ownerReferences": [reference_to(job)]}})
             api.create(api.path(policy["apiVersion"], policy["kind"], place.name), owned)
         pod = _running_pod(watch, labels)
-        command = [*_kubectl(place.cluster, place.name), "exec", "-i", pod, "--", "nc"]
-        command += map(str, server)
+        # A credential lies in the worker's folder, under its name.
+        kubectl = ["kubectl", f"--kubeconfig={place.cluster.kubeconfig.name}", "--cache-dir=cache"]
+        command = [*kubectl, "exec", "-i", "-n", place.name, pod, "--", "nc", *map(str, server)]
         Thread(target=_carry, args=[listener, command], daemon=True).start()
         yield listener.getsockname()[1]
 

@@ -5,8 +5,7 @@ key to a plain temporary file, and lightkube also refuses v1 credential plug-ins
 """
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,16 @@ from urllib.parse import quote, urlencode
 import urllib3
 
 from stackwire import Busy, Credential, Deferred, Secret, StackwireError
-from stackwire.contract.errors import Throttled
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire_units.kit.k8s.access.authentication import authenticate
 from stackwire_units.kit.k8s.access.kubeconfig import Kubeconfig, load_kubeconfig
 from stackwire_units.kit.k8s.access.proxies import ambient_proxy, pool_through
+from stackwire_units.kit.k8s.access.refusals import (
+    Forbidden,
+    is_from_api_server,
+    message_in,
+    refusal_in,
+)
 
 Live = dict[str, Any]
 """An object as the server has it."""
@@ -40,22 +44,8 @@ _RETRIES = urllib3.Retry(
 )
 # A create that may have got through is not sent twice.
 _NO_SECOND_CREATE = _RETRIES.new(allowed_methods=("GET",))
+_SECONDS_OF_SILENCE = 24 * 3600
 _DRY_RUN = {"dryRun": "All"}
-
-
-class Forbidden(StackwireError):
-    """The user is known to the cluster, and may not do this."""
-
-
-class Conflict(Busy):
-    """The object exists already, or has changed since it was read."""
-
-
-class Rejected(StackwireError):
-    """The cluster holds the request to be invalid."""
-
-    faults: Sequence[Live] = ()
-    """Each with the `field` at fault, and a `message`."""
 
 
 class Api:
@@ -95,6 +85,14 @@ class Api:
             raise Busy(f"the watch of {path} broke off: {error}", "Run again.") from None
         finally:
             response.close()
+
+    def stream(self, path: str, accept: str = "", **query: str) -> urllib3.BaseHTTPResponse | None:
+        """Return an answer that is read as it comes, and that another thread may shut down."""
+        return self._send("GET", path, query, streams_for=_SECONDS_OF_SILENCE, accept=accept)
+
+    def ping(self, seconds: float) -> None:
+        """Raise unless the server answers within that time."""
+        self._send("GET", "/version", {}, retries=urllib3.Retry(0), seconds=seconds)
 
     def delete(self, path: str) -> None:
         """Delete an object, if it is there. Its dependents follow in the background."""
@@ -198,10 +196,13 @@ class Api:
         *,
         retries: urllib3.Retry = _RETRIES,
         streams_for: int = 0,
+        accept: str = "",
+        seconds: float = 20,
         may_log_in_again: bool = True,
     ) -> urllib3.BaseHTTPResponse | None:
         server = self._config.server
         headers = self._headers | ({"Content-Type": f"application/{content[0]}"} if content else {})
+        headers |= {"Accept": accept} if accept else {}
         body = json.dumps(content[1]) if content else None
         try:
             url = f"{server}{path}?{urlencode(query)}"
@@ -211,7 +212,7 @@ class Api:
                 body=body,
                 headers=headers,
                 retries=retries,
-                timeout=urllib3.Timeout(connect=5, read=20 + streams_for),
+                timeout=urllib3.Timeout(connect=min(5, seconds), read=seconds + streams_for),
                 preload_content=not streams_for,
             )
         except urllib3.exceptions.HTTPError as error:
@@ -229,6 +230,8 @@ class Api:
                 content,
                 retries=retries,
                 streams_for=streams_for,
+                accept=accept,
+                seconds=seconds,
                 may_log_in_again=False,
             )
         if response.status == 401:
@@ -239,11 +242,11 @@ class Api:
             raise StackwireError(cause, "They may have expired: log in again.")
         if response.status == 403:
             raise Forbidden(
-                _message(response.data), "Ask the cluster's administrator for that permission."
+                message_in(response.data), "Ask the cluster's administrator for that permission."
             )
         if response.status >= 300 and response.status != 404:
-            raise _refusal(server, response)
-        if response.status == 404 and not _is_from_api_server(response):
+            raise refusal_in(server, response)
+        if response.status == 404 and not is_from_api_server(response):
             raise StackwireError(
                 f"{server} answered 404, and not as Kubernetes does", "Check the server's address."
             )
@@ -281,34 +284,3 @@ def _shared_api(kubeconfig: str) -> Api:
 
 def _root(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-
-
-def _is_from_api_server(response: urllib3.BaseHTTPResponse) -> bool:
-    """Whether Kubernetes itself has answered.
-
-    A 404 from a proxy in front of a cluster that is down must not be taken for 'the object is
-    gone'.
-    """
-    return "Audit-Id" in response.headers or b'"kind":"Status"' in response.data.replace(b" ", b"")
-
-
-def _message(body: bytes) -> str:
-    with suppress(ValueError, KeyError, TypeError):
-        return str(json.loads(body)["message"])
-    return body[:200].decode(errors="replace")
-
-
-def _refusal(server: str, response: urllib3.BaseHTTPResponse) -> StackwireError:
-    message = _message(response.data)
-    cause = f"the cluster at {server} answered {response.status}: {message}"
-    if response.status == 429:
-        return Throttled(cause, "Run again when it is less busy, or with a lower --parallel.")
-    if response.status == 409:
-        return Conflict(cause, "Run again.")
-    # An apply that does not fit the schema is reported as the server's own fault.
-    if response.status in (400, 422) or "failed to create typed patch object" in message:
-        rejected = Rejected(f"the cluster refuses it: {message}")
-        with suppress(ValueError, KeyError, TypeError):
-            rejected.faults = json.loads(response.data)["details"]["causes"]
-        return rejected
-    return StackwireError(cause)

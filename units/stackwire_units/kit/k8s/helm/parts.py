@@ -7,8 +7,9 @@ from stackwire import Ownership, Secret
 from stackwire.contract.detailed_claim import Standing
 from stackwire.kit.patching import patched
 from stackwire.values.tree import Tree, leaves
-from stackwire_units.kit.k8s.access.api import Forbidden, Live, Rejected
+from stackwire_units.kit.k8s.access.api import Live
 from stackwire_units.kit.k8s.access.discovery import is_custom
+from stackwire_units.kit.k8s.access.refusals import Forbidden, Rejected
 from stackwire_units.kit.k8s.claim import LiveObjectClaim
 from stackwire_units.kit.k8s.helm import records
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, revealed, with_secrets_marked

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.access.api import Api, Live
+from stackwire_units.kit.k8s.access.refusals import Forbidden
 from stackwire_units.kit.k8s.identity import OWNER_ANNOTATION, annotations_of, owner_of
 
 RECORD_TYPE = "helm.sh/release.v1"

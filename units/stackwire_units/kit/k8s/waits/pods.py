@@ -56,17 +56,25 @@ def trouble_of(pod: Live, watch: Watch, *, read_events: bool) -> Trouble | None:
             f"cannot be scheduled: {scheduled.get('message')}",
             "Check its requests, volumes and placement.",
         )
-    status = pod.get("status", {})
-    containers = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
-    if troubles := list(filter(None, map(_container_trouble, containers))):
-        return min(troubles, key=lambda trouble: trouble.may_recover)
-    if read_events and status.get("phase") == "Pending":
+    if trouble := trouble_in_containers(pod):
+        return trouble
+    if read_events and pod.get("status", {}).get("phase") == "Pending":
         for event in watch.events(pod)[-1:]:
             if event.get("reason") in _BLOCKING_EVENTS:
                 return Trouble(
                     f"cannot start: {event.get('message')}", "Check what it mounts, and its node."
                 )
     return None
+
+
+def container_statuses(pod: Live) -> list[Live]:
+    status = pod.get("status", {})
+    return [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+
+
+def trouble_in_containers(pod: Live) -> Trouble | None:
+    troubles = filter(None, map(_container_trouble, container_statuses(pod)))
+    return min(troubles, key=lambda trouble: trouble.may_recover, default=None)
 
 
 def failure(pod: Live, trouble: Trouble, watch: Watch) -> StackwireError:

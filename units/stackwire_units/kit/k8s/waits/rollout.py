@@ -1,7 +1,8 @@
 """Waits until a workload's new pods are ready, or one of them has been stuck for too long."""
 
 from stackwire import StackwireError
-from stackwire_units.kit.k8s.access.api import Forbidden, Live
+from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.access.refusals import Forbidden
 from stackwire_units.kit.k8s.waits import pods
 from stackwire_units.kit.k8s.waits.watch import Watch, condition, event_lines
 

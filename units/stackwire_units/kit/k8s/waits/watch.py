@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from stackwire import StackwireError
-from stackwire_units.kit.k8s.access.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.access.api import Api, Live
+from stackwire_units.kit.k8s.access.refusals import Forbidden
 
 
 class Vanished(StackwireError):

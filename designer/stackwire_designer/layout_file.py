@@ -1,0 +1,63 @@
+"""The file beside a graph that says how it is drawn. No plan reads it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Point = tuple[int, int]
+
+# Format 1 placed cards of one width and no frames. Its positions would now overlap.
+_FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """Where the user has put cards, and how they have grouped them."""
+
+    positions: Mapping[str, Point] = field(default_factory=dict)
+    """Empty as long as the layout is automatic."""
+    groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, file: Path) -> "Drawing":
+        """Read a layout file. With one that cannot be read, the layout is automatic."""
+        try:
+            return cls.from_json(json.loads(file.read_bytes()))
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
+            return cls()
+
+    @classmethod
+    def from_json(cls, document: Any) -> "Drawing":
+        if document["format"] != _FORMAT:
+            return cls()
+        return cls(
+            {str(name): (int(x), int(y)) for name, (x, y) in document["positions"].items()},
+            {str(name): tuple(map(str, each)) for name, each in document.get("groups", {}).items()},
+        )
+
+    @property
+    def text(self) -> str:
+        """With a line for each card, so that a move changes one line."""
+        positions = _by_lines(self.positions)
+        groups = _by_lines(self.groups)
+        return f'{{"format": {_FORMAT}, "positions": {positions}, "groups": {groups}}}\n'
+
+    def renamed(self, old: str, new: str) -> "Drawing":
+        return Drawing(
+            {new if name == old else name: at for name, at in self.positions.items()},
+            {
+                group: tuple(new if name == old else name for name in members)
+                for group, members in self.groups.items()
+            },
+        )
+
+
+def layout_file(graph_path: Path) -> Path:
+    return graph_path.with_name(f"{graph_path.stem}.layout.json")
+
+
+def _by_lines(entries: Mapping[str, object]) -> str:
+    lines = [f"  {json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries)]
+    return "{\n" + ",\n".join(lines) + "\n}" if lines else "{}"

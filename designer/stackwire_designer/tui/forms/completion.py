@@ -1,0 +1,89 @@
+"""Words to go on with: the names of wires, their keys, and expressions."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from stackwire import Graph
+from stackwire.contract.unit import wired
+from stackwire.graph.expressions.syntax import OPENING
+from stackwire_designer.tui.forms.edited import Body
+from stackwire_designer.tui.forms.rows import RowPath
+from stackwire_designer.tui.model.environments import value_at
+from stackwire_designer.tui.model.links import source_of, wires_of
+from stackwire_designer.tui.model.outline import Outline
+from stackwire_designer.tui.model.rewiring import names_wires_of
+
+_BEGUN = re.compile(r"[\w./-]*$")
+_KEY_BEFORE = re.compile(r"(\w+): +\[?$")
+_CONFIG = re.compile(r"\bconfig: +([\w-]+)")
+
+
+@dataclass(frozen=True)
+class Completer:
+    name: str
+    outline: Outline
+    graph: Graph | None
+    var_names: list[str]
+
+    def endings(self, before: str, path: RowPath, body: Body) -> tuple[str, list[str]]:
+        """Return the word that is begun before the cursor, and all that it could become."""
+        begun = _BEGUN.findall(before)[0]
+        head = before.removesuffix(begun)
+        if head.rstrip().endswith(OPENING) and self.outline.has_expressions:
+            words = list(self._references(begun, body))
+        else:
+            key = _KEY_BEFORE.search(head)
+            words = list(self._names((*path, key[1]) if key else path, head, body))
+        return begun, [
+            each for each in dict.fromkeys(words) if each.startswith(begun) and each != begun
+        ]
+
+    def _references(self, begun: str, body: Body) -> Iterator[str]:
+        """Yield references as far as the step that is being typed."""
+        root, *steps = begun.split(".")
+        if not steps:
+            yield from ("vars.", "from.", "environment", *["each."] * ("for_each" in body))
+        elif root == "vars":
+            yield from (f"vars.{name}" for name in self.var_names)
+        elif root == "each":
+            yield from ("each.key", "each.value")
+        elif root == "from" and len(steps) == 1:
+            later = self.outline.downstream(self.name)
+            yield from (f"from.{name}." for name in self.outline.nodes if name not in later)
+        elif root == "from" and (source := self.outline.nodes.get(steps[0])) and source.unit:
+            for output, port in source.unit.output_ports.items():
+                stem = f"from.{source.name}.{output}."
+                fields = port.entity.model_fields if len(steps) > 2 else [""]
+                yield from (stem + field for field in fields)
+
+    def _names(self, path: RowPath, head: str, body: Body) -> Iterator[str]:
+        inputs = body.get("inputs")
+        wires = {
+            port: {label or source_of(wire): wire for label, wire in wires_of(given)}
+            for port, given in (inputs.items() if isinstance(inputs, dict) else ())
+        }
+        for port, named in wires.items():
+            if names_wires_of(port, path):
+                yield from named
+        if "mounts" in path:
+            for own in (value_at(body, ("args", key)) for key in ("volumes", "claims")):
+                yield from own if isinstance(own, dict) else ()
+        if path[-1:] == ("key",):
+            typed = _CONFIG.search(head)
+            config = typed[1] if typed else value_at(body, (*path[:-1], "config"))
+            yield from self._keys_of(wires.get("config", {}).get(str(config), ""))
+
+    def _keys_of(self, wire: str) -> list[str]:
+        source = self.graph.instances.get(source_of(wire)) if self.graph else None
+        if not (source and source.unit.output_ports):
+            return []
+        output = wire.partition(".")[2] or next(iter(source.unit.output_ports))
+        foreseen = source.unit.foresee(output, source.args, wired(source.unit, source.inputs))
+        return list((foreseen or {}).get("keys", ()))
+
+
+def common_start(words: list[str]) -> str:
+    columns = zip(*words, strict=False)
+    length = next((at for at, letters in enumerate(columns) if len(set(letters)) > 1), None)
+    return min(words, key=len, default="")[:length]

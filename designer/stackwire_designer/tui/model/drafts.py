@@ -1,0 +1,38 @@
+"""Unsaved work, kept beside the state so that it outlasts a closed terminal."""
+
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from stackwire.document.files import write_atomically
+from stackwire_designer.layout_file import Drawing
+
+
+class UnsavedWork(NamedTuple):
+    base: str
+    """The file's text when the edits were made."""
+    text: str
+    drawing: Drawing
+
+
+class DraftFile:
+    def __init__(self, graph: Path) -> None:
+        self._home = graph.parent / ".stackwire"
+        self._file = self._home / "drafts" / f"{graph.name}.json"
+
+    def read(self) -> UnsavedWork | None:
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
+            stored = json.loads(self._file.read_bytes())
+            drawing = Drawing.from_json(json.loads(stored["drawing"]))
+            return UnsavedWork(str(stored["base"]), str(stored["text"]), drawing)
+        return None
+
+    def write(self, work: UnsavedWork) -> None:
+        if not (ignore := self._home / ".gitignore").exists():
+            write_atomically(ignore, b"*\n")
+        stored = {"base": work.base, "text": work.text, "drawing": work.drawing.text}
+        write_atomically(self._file, json.dumps(stored).encode(), mode=0o600)
+
+    def remove(self) -> None:
+        self._file.unlink(missing_ok=True)

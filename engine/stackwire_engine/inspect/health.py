@@ -1,0 +1,145 @@
+"""Watches how the deployed instances are doing."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from threading import Lock, Thread
+from typing import Any
+
+from stackwire import Health, Lookout, StackwireError
+from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire.contract.health import NOT_YET_SEEN, Vigil, combined
+from stackwire.contract.unit import health_function_of
+from stackwire.graph.dag import Dag, in_order
+from stackwire.graph.model import catalogue_of
+from stackwire.values.tree import from_tree
+from stackwire_engine.reporting.failures import explain
+from stackwire_engine.reporting.redaction import redact
+from stackwire_engine.session.bare_target import bare_target
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session
+from stackwire_engine.tools.catalogue import TOOLS
+from stackwire_engine.tools.source import event_for
+from stackwire_engine.worker.stored_claims import revived
+
+OnHealth = Callable[[str, Health | None], None]
+"""Is told an instance's name and its health, from any thread. None means that it has no such."""
+
+_SECONDS_BEFORE_ANOTHER_TRY = 5
+_START = "$start"
+
+
+class Monitor:
+    """Reports each deployed instance at once as unknown, and then whenever its health changes."""
+
+    def __init__(self, session: Session, on_health: OnHealth) -> None:
+        self._session = session
+        self._on_health = on_health
+        self._lock = Lock()
+        self._reports: dict[str, dict[str, Health]] = {each: {} for each in session.store.records}
+        self._vigil = Vigil(
+            lambda name: TOOLS[name].ensure(lambda step: session.emit(event_for(step))).path
+        )
+        for instance_id in self._reports:
+            self._hear(instance_id, _START, NOT_YET_SEEN)
+        Thread(target=self._start_all, daemon=True).start()
+
+    def close(self) -> None:
+        self._vigil.stopping.set()
+        self._vigil.cleanup.close()
+
+    def _start_all(self) -> None:
+        waiting = list(self._reports)
+        while waiting and not self._vigil.stopping.is_set():
+            resolver = Resolver(self._session)  # A new one, which looks the clusters up again.
+            waiting = [each for each in waiting if not self._start(resolver, each)]
+            self._vigil.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY if waiting else 0)
+
+    def _start(self, resolver: Resolver, instance_id: str) -> bool:
+        """Begin to watch an instance. Return whether that has worked."""
+        session = self._session
+        if self._vigil.stopping.is_set():
+            return False
+        try:
+            self._watch_claims(resolver, instance_id)
+            instance = session.instances.get(instance_id)
+            function = instance and health_function_of(instance.unit)
+            if instance and function and session.completion(instance_id):
+                tree = resolver.with_credentials(resolver.recorded(instance_id))
+                folders = catalogue_of(session.graph).folders
+                lookout = self._lookout(
+                    instance_id, from_tree(instance.unit.Outputs, tree, folders)
+                )
+                self._hear(instance_id, "", NOT_YET_SEEN)
+                work = partial(self._keep_calling, instance_id, function, lookout, tree)
+                Thread(target=work, daemon=True).start()
+        except Exception as error:
+            cause = error.cause if isinstance(error, StackwireError) else explain(error)
+            self._hear(instance_id, _START, Health("unknown", cause=cause))
+            return False
+        self._hear(instance_id, _START, None)
+        return True
+
+    def _watch_claims(self, resolver: Resolver, instance_id: str) -> None:
+        stored = self._session.store.records[instance_id].holdings.claims
+        if watchable := [each for each in stored if not each.goes_by_id]:
+            credentials = resolver.credentials(instance_id, None)
+            target = bare_target(self._session, instance_id, credentials)
+            for claim in (revived(each, target) for each in watchable):
+                if isinstance(claim, DetailedClaim):
+                    claim.watch(self._lookout(instance_id, None))
+
+    def _lookout(self, instance_id: str, outputs: object) -> Lookout[Any]:
+        return Lookout(self._vigil, outputs, partial(self._hear, instance_id))
+
+    def _keep_calling(
+        self,
+        instance_id: str,
+        function: Callable[[Any], object],
+        lookout: Lookout[Any],
+        secrets: object,
+    ) -> None:
+        """Call a unit's health function until it has not raised."""
+        failure = NOT_YET_SEEN
+        while not self._vigil.stopping.is_set():
+            try:
+                function(lookout)
+            except Exception as error:
+                failure = Health("unknown", cause=redact(explain(error), secrets))
+                self._hear(instance_id, "", failure)
+                self._vigil.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY)
+            else:
+                if self._reports[instance_id].get("") is failure:
+                    self._hear(instance_id, "", None)  # It reports about other things.
+                return
+
+    def _hear(self, instance_id: str, about: str, health: Health | None) -> None:
+        with self._lock:
+            reports = self._reports[instance_id]
+            if health is None:
+                reports.pop(about, None)
+            else:
+                reports[about] = health
+            if not self._vigil.stopping.is_set():
+                self._on_health(self._session.name(instance_id), combined(list(reports.values())))
+
+
+def with_inherited(dag: Dag, healths: Mapping[str, Health]) -> dict[str, Health]:
+    """Add the instances that have no health of their own, and stand on one that is unknown."""
+    found = dict(healths)
+    for name in in_order(dag):
+        sources = (found[each] for each in dag.predecessors(name) if each in found)
+        unknown = next((each for each in sources if each.condition == "unknown"), None)
+        if unknown and name not in found:
+            found[name] = Health("unknown", cause=unknown.cause)
+    return found
+
+
+def sources_down(dag: Dag, healths: Mapping[str, Health]) -> dict[str, str]:
+    """Return the instances that read one which is down, however indirectly, each with that one."""
+    down = {name for name, health in healths.items() if health.is_down}
+    found: dict[str, str] = {}
+    for name in in_order(dag) if down else ():
+        for source in dag.predecessors(name):
+            if culprit := source if source in down else found.get(source):
+                found.setdefault(name, culprit)
+    return found

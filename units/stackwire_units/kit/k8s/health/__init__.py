@@ -1,0 +1,1 @@
+"""The health of objects in a cluster, from watches that all instances share."""
