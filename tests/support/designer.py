@@ -47,7 +47,7 @@ class User:
         return self.app.workspace.text
 
     async def waits_for(self, words, *, gone=False):
-        for _ in range(1200):
+        for _ in range(int(__import__("os").environ.get("WAITS", 1200))):
             await self.pilot.pause()
             if (words in self.screen) != gone:
                 return
@@ -88,13 +88,35 @@ class User:
         x, y = self.place_of(words)
         await self.pilot.click(offset=(x + 1, y), **options)
 
-    def port(self, name, *, output):
-        card = self.app.canvas.scene.cards[name]
+    async def goes_to(self, name):
+        await self.presses("slash")
+        await self.answers("Find", name)
+        await self.waits_for("Find an instance", gone=True)
+
+    def on_screen(self, cell):
         canvas = self.app.canvas
-        y = card.port_row((card.outputs if output else card.inputs)[0], is_output=output)
-        return (card.rect.right if output else card.rect.left) - canvas.origin[
-            0
-        ], y - canvas.origin[1] + canvas.region.y
+        return cell[0] - canvas.origin[0], cell[1] - canvas.origin[1] + canvas.region.y
+
+    def card(self, name):
+        """A cell of a card that is on no port."""
+        rect = self.app.canvas.scene.rects[name]
+        return self.on_screen((rect.left + 4, rect.top))
+
+    def room_in(self, frame):
+        rect = self.app.canvas.scene.rects[frame]
+        return self.on_screen((rect.left + 2, rect.bottom - 1))
+
+    def port(self, name, *, output):
+        scene = self.app.canvas.scene
+        rect = scene.rects[name]
+        if output:
+            return self.on_screen((rect.right, scene.outlet_row(name, scene.cards[name].outlets[0])))
+        return self.on_screen((rect.left, scene.inlet_row(name, 0)))
+
+    async def pastes(self, text):
+        self.app.post_message(events.Paste(text))
+        await self.pilot.pause()
+        await self._keys_are_taken()
 
     async def drags(self, start, end):
         await self.pilot.mouse_down(offset=start)

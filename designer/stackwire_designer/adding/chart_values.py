@@ -30,12 +30,13 @@ class _Comments:
 
     def preset(self, node: YamlNode, path: str, doc: str) -> Preset:
         if not isinstance(node, YamlMap):
-            return Preset(as_kubectl_reads(node, keeps_nulls=True), doc)
+            value = as_kubectl_reads(node, keeps_nulls=True)
+            return Preset(value, doc, is_null=value is None)
         children = {}
-        for name, value in node.values.items():
+        for name, child in node.values.items():
             inner = f"{path}.{name}".removeprefix(".")
-            said = self._by_path.get(inner) or self._above(node.keys[name]) or self._after(value)
-            children[name] = self.preset(value, inner, said)
+            said = self._by_path.get(inner) or self._above(node.keys[name]) or self._after(child)
+            children[name] = self.preset(child, inner, said)
         return Preset({}, doc, children)
 
     def _above(self, key: Scalar) -> str:

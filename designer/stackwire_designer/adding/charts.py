@@ -16,7 +16,7 @@ from stackwire.document.files import BadText, read_text
 from stackwire.document.nodes import Scalar, YamlMap, parse
 from stackwire.generated.charts import role_of
 from stackwire.graph.unit_sources import UnitSource
-from stackwire.kit.documents import parse_manifests
+from stackwire.kit.documents import parse_manifests, read_values
 from stackwire_designer.adding.chart_values import presets_in
 from stackwire_designer.adding.definitions import (
     RecordBook,
@@ -25,7 +25,7 @@ from stackwire_designer.adding.definitions import (
     type_word,
     words_in,
 )
-from stackwire_designer.adding.json_schemas import JsonSchemaReader, Schema
+from stackwire_designer.adding.json_schemas import JsonSchemaReader, Preset, Schema
 
 _MOST_UNPACKED = 100 * 1024 * 1024
 _LONGEST_WAIT = 300
@@ -63,24 +63,32 @@ def chart_unit(
 
 @contextmanager
 def _unpacked(source: UnitSource, graph_folder: Path, helm: Path) -> Iterator[Path]:
-    path = graph_folder / str(source.chart)
-    if is_local(source) and not path.is_file():
+    with tempfile.TemporaryDirectory(prefix="stackwire-") as scratch:
+        path = graph_folder / str(source.chart)
+        if not is_local(source):
+            path = _pulled(source, Path(scratch), helm)
+        with _opened(path) as folder:
+            yield folder
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Path]:
+    """Give a chart's folder, which for an archive lasts as long as the context."""
+    if not path.is_file():
         yield path
         return
     with tempfile.TemporaryDirectory(prefix="stackwire-") as scratch:
-        if not is_local(source):
-            path = _pulled(source, Path(scratch), helm)
         try:
             with tarfile.open(path) as archive:
                 if sum(member.size for member in archive) > _MOST_UNPACKED:
-                    cause = (
-                        f"the chart unpacks to more than the limit of {_MOST_UNPACKED >> 20} MiB"
+                    limit = f"the limit of {_MOST_UNPACKED >> 20} MiB"
+                    raise Invalid(
+                        f"the chart unpacks to more than {limit}", "Check that it is one."
                     )
-                    raise Invalid(cause, "Check that this is a chart.")
                 archive.extractall(scratch, filter="data")
         except (tarfile.TarError, EOFError):
             remedy = "Name a chart's folder, or what `helm package` makes of it."
-            raise Invalid(f"{source.chart} is not a chart's archive", remedy) from None
+            raise Invalid(f"{path.name} is not a chart's archive", remedy) from None
         yield next((each.parent for each in Path(scratch).glob("*/Chart.yaml")), Path(scratch))
 
 
@@ -113,15 +121,19 @@ def _about(folder: Path) -> dict[str, str]:
     if not (folder / "Chart.yaml").is_file():
         remedy = "Name a chart's folder or archive, an oci:// address, or a name with --repository."
         raise Invalid(f"there is no Chart.yaml in {folder}", remedy)
-    with _faults_of("Chart.yaml"):
-        root = next(iter(parse(read_text(folder / "Chart.yaml").text, [])), None)
-    entries = root.values.items() if isinstance(root, YamlMap) else ()
-    about = {key: each.text for key, each in entries if isinstance(each, Scalar)}
+    about = _entries(folder)
     if not (about.get("name") and about.get("version")):
         raise Invalid("the chart's Chart.yaml has no `name`, or no `version`", "Add them.")
     if about.get("type") == "library":
         raise Invalid(f"{about['name']} is a library chart", "Name one that can be installed.")
     return about
+
+
+def _entries(folder: Path) -> dict[str, str]:
+    with _faults_of("Chart.yaml"):
+        root = next(iter(parse(read_text(folder / "Chart.yaml").text, [])), None)
+    entries = root.values.items() if isinstance(root, YamlMap) else ()
+    return {key: each.text for key, each in entries if isinstance(each, Scalar)}
 
 
 def _args(folder: Path, book: RecordBook) -> str:
@@ -130,11 +142,31 @@ def _args(folder: Path, book: RecordBook) -> str:
     reader = JsonSchemaReader(schema, book, is_open=True)
     whole = reader.flattened(schema)
     with _faults_of("values.yaml"):
-        fields = reader.fields_of(whole, (), presets_in(folder / "values.yaml"))
+        fields = reader.fields_of(whole, (), _presets(folder))
     kind = book.add(("values",), fields, is_open=reader.takes_other_keys(whole))
     is_required = any(each.get("required") for each in fields.values())
     values = field_schema(kind, "What differs from the chart's own.", required=is_required)
     return str(book.add(("chart", "args"), {"values": values})[1])
+
+
+def _presets(folder: Path) -> Preset:
+    """Return the values that a chart has by itself, with those of the charts inside it."""
+    own = presets_in(folder / "values.yaml")
+    inner = {}
+    for each in sorted((folder / "charts").glob("[!._]*")):
+        if each.suffix == ".tgz" or (each / "Chart.yaml").is_file():
+            with _opened(each) as subchart:
+                name = _entries(subchart).get("name", each.name)
+                presets = _presets(subchart)
+            inner |= dict.fromkeys(_aliases(folder, name), presets)
+    return own.over(Preset({}, children=inner))
+
+
+def _aliases(folder: Path, subchart: str) -> list[str]:
+    """Return the keys under which a chart has the values of a chart inside it."""
+    wanted = read_values(folder / "Chart.yaml").get("dependencies") or ()
+    entries = [each for each in wanted if isinstance(each, dict) and each.get("name") == subchart]
+    return [str(each.get("alias") or subchart) for each in entries] or [subchart]
 
 
 def _schema(file: Path) -> Schema:

@@ -4,7 +4,7 @@ What cannot be said in a record is left open, so nothing is refused that the sou
 """
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import unquote
 
@@ -25,6 +25,17 @@ class Preset:
     value: Any = None
     doc: str = ""
     children: dict[str, "Preset"] = field(default_factory=dict)
+    is_null: bool = False
+    """It is named, and has no value. Most of those are texts, like a password."""
+
+    def over(self, other: "Preset") -> "Preset":
+        """Return it with what it leaves unsaid taken from another, as Helm does for a subchart."""
+        if not (isinstance(self.value, dict) and isinstance(other.value, dict)):
+            return self
+        merged = {
+            name: own.over(other.children.get(name, own)) for name, own in self.children.items()
+        }
+        return replace(self, children=other.children | merged)
 
 
 _NONE = Preset()
@@ -101,12 +112,12 @@ class JsonSchemaReader:
         # Pulumi names the likeliest member beside a union. For a CRD, a union only adds rules.
         if members and (self._sends_defaults or not (sorts or schema["properties"])):
             members = [each for each in members if _as_map(each).get("type") != "null"]
-            return one_of([self.type_of(each, path) for each in members])
+            return one_of([self.type_of(each, path, preset) for each in members])
         if sorts:
             return one_of([self._of_sort(str(each), schema, path, preset) for each in sorts])
         if schema["properties"] or preset.children:
             return ["hint", self._of_sort("object", schema, path, preset)]
-        return _inferred(preset.value)
+        return ["hint", "text"] if preset.is_null else _inferred(preset.value)
 
     def _of_sort(self, sort: str, schema: Schema, path: Keys, preset: Preset) -> Type:
         if sort == "array":
@@ -130,10 +141,12 @@ class JsonSchemaReader:
         doc = tidy_doc(schema.get("description") or preset.doc or schema.get("title"))
         if schema.get("deprecationMessage") or schema.get("deprecated"):
             doc = f"Deprecated. {doc}"
+        is_nullable = schema.get("nullable") is True
+        is_needed = is_required and applied is None and not is_nullable
         made = field_schema(
             kind,
             f"{doc} {_default_in_words(applied)}",
-            required=(is_required and applied is None) or self._lacks_a_value(kind, preset),
+            required=is_needed or self._lacks_a_value(kind, preset),
             sensitive=schema.get("secret") is True,
             has_preset=preset.value is not None,
         )

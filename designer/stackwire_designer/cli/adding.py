@@ -86,8 +86,11 @@ def provider(
     key = _prefix(prefix or wanted.name)
     earlier = _earlier(shelf, key, wanted)
     names = [name.strip() for each in only for name in each.split(",")]
+    if earlier and names and not earlier.only:
+        remedy = "Leave out --only, or remove that entry of `sources` first."
+        raise Invalid(f"all of {wanted.name} has been added, and --only would drop none", remedy)
     if earlier and not everything:
-        names = [*earlier.only, *names] if earlier.only else []
+        names = [*earlier.only, *names]
     go_package = go_package or (
         earlier.go_package if earlier and earlier.plugin == plugin else None
     )
@@ -134,7 +137,7 @@ def crds(
     earlier = shelf.source(key) or UnitSource(crds=[])
     if earlier.crds is None:
         raise _taken(key)
-    documents = list(read_manifests(files))
+    documents = list(read_manifests(files, is_lenient=True))
     if from_cluster:
         loaded = shelf.sound_part(environment_of(env, sandbox), given_vars())
         with shown_progress() as emit:

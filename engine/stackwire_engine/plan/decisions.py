@@ -3,12 +3,14 @@
 A plan asks with what it foresees, a run with what came.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from stackwire import UNKNOWN, Deferred, Instance, StackwireError
 from stackwire.catalogue.references import reference_to
 from stackwire.contract.steward import has_steward
+from stackwire.graph.dag import with_descendants
 from stackwire.values.tree import Tree, leaves
 from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import Action, Result, Step
@@ -21,7 +23,7 @@ from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Record
 from stackwire_engine.worker.job import Call, Program
-from stackwire_engine.worker.replies import Findings
+from stackwire_engine.worker.replies import Deletion, Findings
 
 _FOUND = "$found"
 _LISTED_REASONS = 4
@@ -117,6 +119,17 @@ class Decider:
         is_unvouched = any(not (claims and has_steward(each)) for each in unclaimed)
         return is_unvouched or self._session.is_protected(instance_id)
 
+    def may_go_with(self, instance_id: str, deletions: Iterable[Deletion]) -> list[str]:
+        """Return the instances whose objects may stand inside one that is replaced.
+
+        A schema goes with its database, and no provider says so.
+        """
+        replaced = {each.key for each in deletions if each.change.action == "replace"}
+        if replaced.isdisjoint(self._real_by_id(instance_id)):
+            return []
+        after = with_descendants(self._session.dag, [instance_id])
+        return [each for each in after if each != instance_id and self._real_by_id(each)]
+
     def may_delete(self, instance_id: str) -> bool:
         """Whether the instance holds objects, or may take over a whole with parts."""
         record = self._session.store.records.get(instance_id)
@@ -144,6 +157,12 @@ class Decider:
         return new.wires == old.wires and not any(
             reasons(old, new.model_copy(update={"inputs": old.inputs}))
         )
+
+    def _real_by_id(self, instance_id: str) -> list[str]:
+        """Return the keys of its claims that go by id, and are more than a line in the state."""
+        record = self._session.store.records.get(instance_id)
+        claims = record.holdings.claims if record else []
+        return [each.key for each in claims if each.goes_by_id and each.fields.get("identity")]
 
     def _call(self, instance: Instance, outputs: dict[str, Tree]) -> Call:
         session = self._session

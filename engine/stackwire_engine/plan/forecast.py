@@ -144,6 +144,8 @@ class Forecast:
         if instance_id in self._running:
             self.reviewed[instance_id] = decision.call.spec.fingerprint
             self.deletions[instance_id] = reply.deletions
+            for each in self.decider.may_go_with(instance_id, reply.deletions):
+                self.forcing.setdefault(each, f"{self._session.name(instance_id)} is replaced")
         self._resolver.foresee(instance_id, reply.findings.outputs)
         step = self._concluded(instance_id, decision, reply.findings)
         return replace(step, changes=with_repairs(reply.changes, drifted))

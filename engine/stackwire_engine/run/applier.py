@@ -146,6 +146,7 @@ class Applier:
             deletions = tuple(each for each in deletions if each.key not in postponed)
         deleted = guard.in_words(instance_id, deletions)
         mark_unfinished(session, guard.losers_that_stay(instance_id, deletions))
+        mark_unfinished(session, self._decider.may_go_with(instance_id, deletions))
         permitted = frozenset(each.key for each in deletions)
         reply = session.perform(
             UpdateJob(target, program, permitted, postponed, self._plan.options.refresh)

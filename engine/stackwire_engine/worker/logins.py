@@ -5,6 +5,7 @@ made useless.
 """
 
 import json
+import re
 from collections.abc import Iterable, Iterator
 
 from stackwire import ProviderSettings
@@ -21,6 +22,11 @@ from stackwire_engine.state.checkpoint import (
 
 _SECRET_MARK = {SECRET_SIGNATURE: "1b47061264138c4ac30d75fd1eb44270"}
 _PULUMIS_OWN = ("version", "pluginDownloadURL", "__internal")
+# Any other setting may say where the provider works.
+_MANNERS = re.compile(
+    r"timeout|retr(y|ies)|tags|labels|version|ssl|tls|cert|proxy|agent|^(max|min|skip|insecure)",
+    re.IGNORECASE,
+)
 
 
 def with_settings(checkpoint: Checkpoint, claims: Iterable[ResourceClaim]) -> Checkpoint:
@@ -60,6 +66,14 @@ def moved(claims: Iterable[ResourceClaim], inputs: Tree) -> list[ResourceClaim]:
         if _whereabouts(new) != _whereabouts(old):
             found.append(claim.model_copy(update={"settings": new}))
     return found
+
+
+def shifts(old: ProviderSettings | None, new: ProviderSettings | None) -> list[str]:
+    """Return the settings that differ, and that may lead to another object of the same id."""
+    before = old.place if old else {}
+    after = new.place if new else {}
+    changed = (name for name in before | after if before.get(name) != after.get(name))
+    return [name for name in changed if not _MANNERS.search(name)]
 
 
 def _whereabouts(settings: ProviderSettings | None) -> object:

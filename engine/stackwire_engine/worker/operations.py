@@ -33,8 +33,9 @@ from stackwire_engine.worker.job import (
     Target,
     UpdateJob,
 )
-from stackwire_engine.worker.logins import moved, with_settings
+from stackwire_engine.worker.logins import with_settings
 from stackwire_engine.worker.lookups import look_up
+from stackwire_engine.worker.moves import follow_providers
 from stackwire_engine.worker.ownership import Reconciled, ownership_of, reconcile
 from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded
@@ -194,7 +195,7 @@ def _run_program(
         reconciled.checkpoint = rehomed
         args = [*args, "--refresh"]
     by_id = {claim.resource for claim in reconciled.by_id}
-    in_doubt = _follow_providers(job, reconciled, channel)
+    in_doubt = follow_providers(job, reconciled, channel)
     if job.program.reapply:
         in_doubt = by_id
     while True:
@@ -211,28 +212,6 @@ def _run_program(
             return program, run_pulumi(cli, job.target.stack, args, program.run, channel)
         except Superseded as superseded:
             reconciled.forget(superseded.claims)
-
-
-def _follow_providers(job: ProgramJob, reconciled: Reconciled, channel: Channel) -> set[str]:
-    """Point the state at where its providers are wired to now, and return the resources affected.
-
-    Pulumi would take them to be there, and leave them behind in the old place.
-    """
-    target = job.target
-    claims = moved(reconciled.by_id, job.program.call.inputs)
-    resources = {claim.resource for claim in claims}
-    reconciled.checkpoint = with_settings(reconciled.checkpoint, claims)
-    if (urns := urns_of(resources, reconciled.checkpoint)) and not job.program.accept_rebuilt:
-        scratch = scratch_copy(target, reconciled.checkpoint)
-        refresh(scratch.cli, target.stack, urns, channel)
-        found = scratch.read(target.stack).ids()
-        if missing := ", ".join(each.label for each in claims if each.resource not in found):
-            raise StackwireError(
-                f"its provider has other settings now, and with those it finds no {missing}",
-                "Point it back. To deploy afresh, pass --accept-rebuilt: "
-                "whatever is left in the old place is forgotten.",
-            )
-    return resources
 
 
 def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents | None:

@@ -87,7 +87,7 @@ def _run(
         reader.join(1)
     if events.misfits:
         raise StackwireError(
-            "what is to be adopted differs from its args in a way that only a replacement mends",
+            "nothing has that id, or it differs from its args so that only a replacement would do",
             "Check the id, and give it the args that it has.",
         )
     if not process.returncode:

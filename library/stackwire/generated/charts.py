@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 import stackwire
 from stackwire import Duration, Invalid, Remark, Secret, Unit
 from stackwire.catalogue.references import Definition
+from stackwire.catalogue.shapes import SECRET_KEYS
 from stackwire.generated.bases import GeneratedUnit, declared, subclass
 from stackwire.generated.models import NULL_FAULT, Models
 from stackwire.generated.records import python_name
@@ -40,7 +41,7 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
     class Outputs(stackwire.Outputs):
         release: Namespaced
         service: Service | None
-        """Its main one: of those with an address, the one with the shortest name."""
+        """Its main one: that which is named as the release is, or else one that speaks HTTP."""
         workload: ExposableWorkload | None
         """The one behind that service, or else the one with the shortest name."""
         services: dict[str, Service]
@@ -61,7 +62,8 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
 
     @classmethod
     def review(cls, args: Any, inputs: Any, foresee: Any) -> Iterator[Remark]:
-        return _likely_typos(args.values, ("values",))
+        yield from _likely_typos(args.values, ("values",))
+        yield from _unread_secrets(sent(args.values), ("values",))
 
 
 class _LocalArgs(ChartUnit.Args):
@@ -118,3 +120,16 @@ def _likely_typos(values: Any, path: KeyPath) -> Iterator[Remark]:
             yield Remark(fault, is_warning=True)
     for key in known:
         yield from _likely_typos(getattr(values, python_name(key)), (*path, key))
+
+
+def _unread_secrets(tree: Tree, path: KeyPath) -> Iterator[Remark]:
+    """Warn of each map that looks like a secret, and is not where the chart has a text."""
+    if isinstance(tree, dict) and len(tree) == 1:
+        [(key, value)] = tree.items()
+        if key in SECRET_KEYS and isinstance(value, str) and len(path) > 1:
+            cause = "the chart has no text here, so it gets this map, and not a secret's value"
+            remedy = "If a secret is meant, give it under `secret_values`."
+            yield Remark(Invalid(cause, remedy, path), is_warning=True)
+    if isinstance(tree, dict | list):
+        for step, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from _unread_secrets(item, (*path, step))

@@ -33,15 +33,19 @@ def manifest_fault(document: object) -> str | None:
     )
 
 
-def read_manifests(paths: Iterable[Path]) -> Iterator[SourcedManifest]:
-    """Yield each manifest in these files and folders, as `(origin, content)`."""
+def read_manifests(paths: Iterable[Path], *, is_lenient: bool = False) -> Iterator[SourcedManifest]:
+    """Yield each manifest in these files and folders, as `(origin, content)`.
+
+    With `is_lenient`, a document that is no Kubernetes object is passed over.
+    """
     for path in paths:
         in_folder = sorted(
             file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json")
         )
         for file in in_folder if path.is_dir() else [path]:
             with _faults_of(file):
-                yield from parse_manifests(read_text(file).text, str(file))
+                text = read_text(file).text
+                yield from parse_manifests(text, str(file), is_rendered=is_lenient)
 
 
 def read_values(file: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ import jsonschema
 import pytest
 import yaml
 
-from stackwire import GraphError, load
+from stackwire import GraphError, Secret, load
 from stackwire.catalogue.describe import describe
 from stackwire.generated.values import sent
 from stackwire.graph.model import catalogue_of, review_of
@@ -48,6 +48,12 @@ def stores(project):
     project.put("store.json", store())
     add(project, "crds", "store.json")
     return project
+
+
+def test_other_files_in_a_folder_of_crds_are_passed_over(project):
+    project.put("operator/store.json", store())
+    project.put("operator/kustomization.yaml", "resources: [store.json]")
+    assert add(project, "crds", "operator").json["units"] == ["crd.store"]
 
 
 def test_any_name_reaches_the_object_as_the_crd_spells_it(stores):
@@ -123,7 +129,7 @@ def test_a_schema_file_as_git_may_leave_it(stores, change, words):
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (["crds", "graph.yaml"], "this is not a Kubernetes object"),
+        (["crds", "graph.yaml"], "there is no CustomResourceDefinition there"),
         (["crds", "store.json", "--prefix", "../x"], "has a dot"),
         (["provider", "hashicorp/aws"], "not a provider at an exact version"),
         (["provider", "acme/crd@1.0.0"], "are made from something else"),
@@ -159,6 +165,17 @@ class TestCharts:
         assert (docs["password"], docs["extra"]) == ("Is not shown.", "")
         with pytest.raises(GraphError, match="the chart's default would stay"):
             with_args(project, "chart.blog", "values: {image: {tag: null}}")
+
+    def test_subcharts_bring_their_values_and_a_secret_is_never_taken_for_a_map(self, project):
+        put_chart(project, {"properties": {"db": {"type": "object", "required": ["port"]}}})
+        project.put("blog/charts/db/Chart.yaml", "{apiVersion: v2, name: db, version: 1.0.0}")
+        project.put("blog/charts/db/values.yaml", "port: 5432\npassword:\n")
+        add(project, "chart", "blog")
+        values = "{db: {password: {env: HOME}}, other: {env: HOME}}"
+        graph = with_args(project, "chart.blog", f"values: {values}")
+        assert isinstance(graph.instances["it"].args.values.db.password, Secret)
+        [warning] = review_of(graph).warnings
+        assert "secret_values" in warning.remedy
 
     def test_a_schema_is_held_to(self, project):
         tree = {"type": "object", "properties": {"next": {"$ref": "#/$defs/tree"}, "leaf": TEXT}}

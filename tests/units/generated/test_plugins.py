@@ -123,7 +123,9 @@ def test_a_provider_that_points_elsewhere_leaves_nothing_behind_unasked(project,
     shelf.graph(todo=note()).run()
     renamed = tmp_path / "link"
     renamed.symlink_to(shelf.folder)
-    shelf.graph(place=renamed, todo=note()).run()
+    reason = shelf.graph(place=renamed, todo=note()).run(status=1).steps["todo"]["reason"]
+    assert "may be someone else's" in reason
+    project.run("--adopt", "todo")
     other = tmp_path / "other"
     other.mkdir()
     (other / "token").write_text("first-token")
@@ -131,6 +133,16 @@ def test_a_provider_that_points_elsewhere_leaves_nothing_behind_unasked(project,
     assert "it finds no Note todo" in reason
     project.run("--accept-rebuilt")
     assert (other / "todo.json").exists()
+
+
+@pytest.mark.heavy("providers")
+def test_what_went_with_a_replaced_resource_is_made_anew(project, shelf):
+    inside = instance("notes.note", {"provider": "notes", "after": ["box"]}, title="inside")
+    shelf.graph(box=note("box"), inside=inside).run()
+    (shelf.folder / "inside.json").unlink()
+    done = shelf.graph(box=note("crate"), inside=inside).run("--allow-data-loss", "box")
+    assert "box is replaced" in done.steps["inside"]["reason"]
+    assert sorted(shelf.notes()) == ["crate", "inside"]
 
 
 @pytest.mark.heavy("providers")

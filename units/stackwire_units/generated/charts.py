@@ -19,6 +19,7 @@ from stackwire_units.kit import (
 )
 
 _WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
+_HTTP_PORTS = (80, 443, 3000, 8000, 8080, 8443)
 
 
 def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
@@ -32,13 +33,13 @@ def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
     own.sort(key=lambda each: (len(each["metadata"]["name"]), each["metadata"]["name"]))
     services = [_service(place, each, installed) for each in own if _is(each, "v1", "Service")]
     workloads = [workload_in(place, each) for each in own if _is(each, "apps/v1", *_WORKLOADS)]
-    service = min(services, key=lambda each: each.cluster_ip is None, default=None)
+    by_role = {role_of(each.name, release.name, details["name"]): each for each in services}
+    service = _main(services, by_role.get(""))
     workload = max(workloads, key=lambda each: _is_behind(each, service), default=None)
     if workload:
         offer_access(ctx, workload, {})
     ctx.status("chart", f"{details['name']} {details['version']}")
     ctx.status("services", [each.name for each in services])
-    by_role = {role_of(each.name, release.name, details["name"]): each for each in services}
     outputs = {
         "release": Namespaced(**place.located(release.name)),
         "service": service,
@@ -68,6 +69,22 @@ def _release(details: dict[str, Any], ctx: Context[Any]) -> HelmRelease:
         secret_values=secrets | args.secret_values,
         wait=args.wait,
         patience=args.patience,
+    )
+
+
+def _main(services: list[Service], namesake: Service | None) -> Service | None:
+    """Return the one that a route would lead to. To guess might put a database on the web."""
+    addressed = [each for each in services if each.cluster_ip is not None] or services
+    if namesake and namesake.cluster_ip is not None:
+        return namesake
+    fitting = list(filter(_speaks_http, addressed)) if addressed[1:] else addressed
+    return next(iter(fitting), None)
+
+
+def _speaks_http(service: Service) -> bool:
+    return any(
+        name.startswith(("http", "web")) or port.port in _HTTP_PORTS
+        for name, port in service.ports.items()
     )
 
 

@@ -66,7 +66,7 @@ class Comparer:
             return
         body: dict[str, str] | None = {}
         if known and has_format_2:
-            bodies = {"the base": {}} | {each: {"extends": each} for each in known}
+            bodies = {"the base": dict[str, str]()} | {each: {"extends": each} for each in known}
             choices = [Choice(each, label) for label, each in bodies.items()]
             picker = Picker(f"What does {name} start from?", choices)
             body = await self._shell.ask(picker)
