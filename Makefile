@@ -31,8 +31,8 @@ faults: $(BIN)/stackwire  ## Runs that are killed, and 500 random edits under AP
 bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 	$(BIN)/python -m benchmarks.speed $(PARTS)
 
-bench-designer: $(BIN)/stackwire  ## How quickly the designer paints
-	$(BIN)/python -m benchmarks.designer
+bench-designer: $(BIN)/stackwire  ## How legible and quick the designer is. MANIFESTS=FOLDER adds one
+	$(BIN)/python -m benchmarks.designer $(MANIFESTS)
 
 bench-generated: $(BIN)/stackwire  ## What all of AWS's units cost `check` and the palette
 	$(BIN)/python -m benchmarks.generated

@@ -1,100 +1,43 @@
-"""How quickly the real designer paints, on a pseudo-terminal of 160 by 48, from input to the bytes
-of the repaint.
+"""How legible the designer is, and how quickly it paints: from input to the bytes of the repaint.
 
-Usage: python -m benchmarks.designer
+Usage: python -m benchmarks.designer [MANIFESTS...]
+
+Each folder of manifests is imported, and judged beside the examples.
 """
 
-import os
-import select
+import asyncio
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 from statistics import median, quantiles
+from threading import Event, Thread
 
-from rich.style import Style
+import psutil
 
-from benchmarks.harness import STACKWIRE, applications, private_sandbox, run, write_graph
-from stackwire_designer.tui.terminal.emulator import Emulator
-from stackwire_designer.tui.terminal.process import PtyProcess
-from stackwire_engine import Launch
+from benchmarks.harness import STACKWIRE, applications, kubectl, private_sandbox, run, write_graph
+from benchmarks.legibility import legibility
+from benchmarks.screen import Screen, designer
+from stackwire_designer.tui.app import Designer
 
-_SIZE = 160, 48
-_ARROWS = [
-    b"\x1b[C",
-    b"\x1b[B",
-    b"\x1b[D",
-    b"\x1b[B",
-    b"\x1b[A",
-]  # Right, down, left, down, up: each moves.
+_EXAMPLES = Path(__file__).parents[1] / "examples"
+# Right, down, left, down, up: each moves.
+_ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[B", b"\x1b[A"]
+_SECONDS_OF_IDLING = 20
 
 
-class Screen:
-    def __init__(self, process: PtyProcess) -> None:
-        self._process = process
-        self._seen = b""
-
-    def until(self, wanted: bytes) -> None:
-        seen = b""
-        deadline = time.monotonic() + 30
-        while wanted not in seen:
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the screen never showed {wanted!r}")
-            seen = seen[-100:] + self._read(1)
-
-    def settle(self, quiet: float) -> None:
-        while self._read(quiet):
-            pass
-
-    def response_to(self, keys: bytes) -> float:
-        """Return the milliseconds until the last byte of the repaint."""
-        began = time.perf_counter()
-        self._process.write(keys)
-        self._read(5)
-        ended = time.perf_counter()
-        while self._read(0.08):
-            ended = time.perf_counter()
-        return 1000 * (ended - began)
-
-    def first_response_to(self, keys: bytes, wanted: bytes) -> float:
-        self._read(0)
-        began = time.perf_counter()
-        self._process.write(keys)
-        self.until(wanted)
-        return 1000 * (time.perf_counter() - began)
-
-    def send(self, keys: bytes) -> None:
-        self._process.write(keys)
-
-    def find(self, text: str) -> tuple[int, int]:
-        emulator = Emulator(*_SIZE, lambda _: None)
-        emulator.feed(self._seen)
-        rows = (
-            "".join(part.text for part in emulator.line(y, Style(), with_cursor=False))
-            for y in range(_SIZE[1])
-        )
-        return next((row.index(text) + 1, y + 1) for y, row in enumerate(rows) if text in row)
-
-    def _read(self, seconds: float) -> bytes:
-        data = (
-            self._process.read(1 << 16)
-            if select.select([self._process.descriptor], [], [], seconds)[0]
-            else b""
-        )
-        if data is None:
-            raise RuntimeError(
-                f"the designer ended:\n{self._seen[-2000:].decode(errors='replace')}"
-            )
-        self._seen += data
-        return data
-
-
-@contextmanager
-def designer(folder: Path) -> Iterator[Screen]:
-    with closing(
-        PtyProcess(Launch([STACKWIRE, "design", str(folder)], dict(os.environ)), *_SIZE)
-    ) as process:
-        yield Screen(process)
+async def judge(folder: Path, size: tuple[int, int]) -> None:
+    app = Designer(folder / "graph.yaml", read_only=True)
+    async with app.run_test(size=size) as pilot:
+        await pilot.pause(0.5)
+        screen = "\n".join(app.canvas.render_line(y).text for y in range(size[1]))
+        seen = legibility(app.canvas, screen)
+    print(
+        f"{folder.name} at {size[0]}x{size[1]}: {seen.cards_in_view} of {seen.cards} cards in view, "
+        f"{seen.whole_names} whole names, {seen.wires} wires, {seen.crossings} crossings"
+    )
 
 
 def first_paint(folder: Path, sign: bytes) -> float:
@@ -121,9 +64,7 @@ def responses(folder: Path) -> tuple[float, float]:
 
 
 def under_a_flood(folder: Path) -> float:
-    """Return the longest that the escape chord takes to be obeyed, while a terminal prints as fast
-    as it can.
-    """
+    """Return the longest that the escape chord takes, while a terminal prints all that it can."""
     with designer(folder) as screen:
         screen.until(b"deployed")
         screen.send(b"\x1b[Ct")
@@ -137,21 +78,74 @@ def under_a_flood(folder: Path) -> float:
     return max(waits)
 
 
+def while_live(folder: Path) -> None:
+    """Print what a deployed graph costs while nothing happens, and while all of it changes."""
+    with designer(folder) as screen:
+        screen.until(b"0/1", 120)
+        screen.settle(5)
+        print(f"idle: {_share_of_a_core(screen):.1%} of a core")
+        began = time.perf_counter()
+        kubectl("scale", "deployments", "--all", "--replicas=7")
+        asked = time.perf_counter()
+        screen.until(b"0/7")
+        print(
+            f"a change shows {time.perf_counter() - asked:.2f} s after kubectl has ended, "
+            f"which took {asked - began:.1f} s"
+        )
+        screen.response_to(b"\x1b[C\x1b[C++")
+        with _every_workload_changing():
+            keys = []
+            for index in range(100):
+                screen.settle(0.05)
+                keys.append(screen.first_response_to(_ARROWS[index % len(_ARROWS)], "┏".encode()))
+    print(
+        f"a key while health arrives: median {median(keys):.0f} ms, "
+        f"95th percentile {quantiles(keys, n=20)[-1]:.0f} ms"
+    )
+
+
+def _share_of_a_core(screen: Screen) -> float:
+    [process] = (each for each in psutil.Process().children() if "design" in each.cmdline())
+    before = sum(process.cpu_times())
+    screen.settle(_SECONDS_OF_IDLING)
+    return (sum(process.cpu_times()) - before) / _SECONDS_OF_IDLING
+
+
+@contextmanager
+def _every_workload_changing() -> Iterator[None]:
+    done = Event()
+
+    def change() -> None:
+        for replicas in cycle((2, 3)):
+            if done.is_set():
+                return
+            kubectl("scale", "deployments", "--all", f"--replicas={replicas}")
+
+    thread = Thread(target=change)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def main() -> None:
     with private_sandbox("--no-node") as root:
+        graphs = [_EXAMPLES / "shop", _EXAMPLES / "three-tier"]
+        for manifests in map(Path, sys.argv[1:]):
+            graphs.append(root / manifests.name)
+            run(STACKWIRE, "import", manifests, "--output", graphs[-1])
+        for graph in graphs:
+            for size in ((200, 55), (160, 48)):
+                asyncio.run(judge(graph, size))
+
         folders = {count: root / str(count) for count in (0, 1, 50, 500)}
         for count, folder in folders.items():
             write_graph(folder, applications(round((count - 1) / 3)) if count else {})
-        paints = {
-            count: median(
-                first_paint(folders[count], b"workload" if count else b"empty") for _ in range(5)
-            )
-            for count in (0, 500)
-        }
-        print(
-            f"first paint: {paints[0]:.0f} ms at 0, "
-            f"{paints[500]:.0f} ms at 500 ({paints[500] / paints[0]:.2f} times)"
-        )
+        empty = median(first_paint(folders[0], b"empty") for _ in range(5))
+        full = median(first_paint(folders[500], b"workload") for _ in range(5))
+        print(f"first paint: {empty:.0f} ms at 0, {full:.0f} ms at 500 ({full / empty:.2f} times)")
         small = responses(folders[50])
         large = responses(folders[500])
         for what, at_50, at_500 in zip(("key press", "drag step"), small, large, strict=True):
@@ -160,9 +154,9 @@ def main() -> None:
                 f"{at_500:.0f} ms at 500 ({at_500 / at_50:.2f} times)"
             )
         run(STACKWIRE, "run-graph", folders[1], "--yes")
-        print(
-            f"a key during a flood of terminal output, at worst: {under_a_flood(folders[1]):.0f} ms"
-        )
+        print(f"a key during a flood of output, at worst: {under_a_flood(folders[1]):.0f} ms")
+        run(STACKWIRE, "run-graph", folders[500], "--yes")
+        while_live(folders[500])
 
 
 if __name__ == "__main__":

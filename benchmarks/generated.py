@@ -15,8 +15,8 @@ from typing import Any
 
 import yaml
 
-from benchmarks.designer import designer
 from benchmarks.harness import STACKWIRE, run
+from benchmarks.screen import designer
 
 _AWS = "hashicorp/aws@6.46.0"
 _ROUNDS = 15

@@ -17,7 +17,7 @@ import stackwire
 from stackwire import Health, Unit
 
 
-class Lamp(Unit, type="own.lamp", program="lamp:program", health="lamp:health", shows=["switch"]):
+class Lamp(Unit, type="own.lamp", health="health", shows=["switch"]):
     class Args(stackwire.Args):
         switch: str
 
@@ -71,7 +71,7 @@ def test_a_forwarded_port_outlasts_its_pod(app):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             url = "http://" + re.search(r"127\S+", process.stdout.readline())[0]
-            assert urllib3.request("GET", url).data == b"hello\n"
+            assert urllib3.request("GET", url, timeout=60).data == b"hello\n"
             before = pods(app)
             app.kubectl("delete", "pods", "--all")
             assert urllib3.request("GET", url, timeout=60).data == b"hello\n"
@@ -94,13 +94,13 @@ async def test_cards_follow_the_cluster_and_act_on_it(app):
         await user.presses("ctrl+f")
         await user.waits_for("Forwarding")
         url = "http://" + re.search(r"127[\d.:]+", user.screen)[0]
-        assert urllib3.request("GET", url).data == b"hello\n"
+        assert urllib3.request("GET", url, timeout=60).data == b"hello\n"
 
         app.kubectl("scale", "deployment/api", "--replicas=0")
         await user.waits_for("scaled to zero by hand")
         await user.waits_for("↯")
         await user.presses("t")
-        await user.waits_for("no pod")
+        await user.waits_for("Nothing of it is running")
         app.kubectl("delete", "deployment/api")
         await user.waits_for("∅ gone")
 
@@ -147,19 +147,20 @@ def test_in_tmux_a_crash_shows_with_its_cause_and_its_restarts(app):
 
 
 @synchronous
-async def test_out_of_reach_nothing_is_called_healthy_and_editing_goes_on(faulty):
-    app, proxy = faulty
+async def test_out_of_reach_nothing_is_called_healthy_and_editing_goes_on(spare_app, faulty):
+    app = spare_app
     app.write(settings=placed("k8s.config-map", data={"a": "b"})).run()
     async with designing(app) as user:
         await user.waits_for("unknown", gone=True)
         await user.waits_for("✓")
-        with proxy.cut_off():
-            await user.waits_for("? unknown")
-            await user.waits_for("✓", gone=True)
-            await user.goes_to("settings")
-            await user.presses("D")
-            await user.waits_for("settings-2")
-            assert health_of(app, 1)["settings"]["health"]["condition"] == "unknown"
+        faulty.fault = lambda *_: 503
+        await user.waits_for("? unknown")
+        await user.waits_for("✓", gone=True)
+        await user.goes_to("settings")
+        await user.presses("D")
+        await user.waits_for("settings-2")
+        assert health_of(app, 1)["settings"]["health"]["condition"] == "unknown"
+        faulty.fault = lambda *_: None
         await user.waits_for("unknown", gone=True)
 
 
@@ -169,7 +170,7 @@ async def test_a_unit_of_ones_own_declares_its_health_and_what_its_card_shows(pr
     switch = project.folder / "switch"
     switch.write_text("on")
     project.put("lamp.py", OWN_UNIT.replace("SWITCH", repr(str(switch))))
-    project.write({"modules": ["lamp"]}, hall=instance("own.lamp", switch="by the door")).run()
+    project.write({"modules": ["lamp.py"]}, hall=instance("own.lamp", switch="by the door")).run()
     assert health_of(project, 0)["hall"]["health"]["summary"] == "on"
     async with designing(project) as user:
         await user.waits_for("✓ on")

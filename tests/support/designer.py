@@ -110,7 +110,9 @@ class User:
         scene = self.app.canvas.scene
         rect = scene.rects[name]
         if output:
-            return self.on_screen((rect.right, scene.outlet_row(name, scene.cards[name].outlets[0])))
+            return self.on_screen(
+                (rect.right, scene.outlet_row(name, scene.cards[name].outlets[0]))
+            )
         return self.on_screen((rect.left, scene.inlet_row(name, 0)))
 
     async def pastes(self, text):

@@ -132,7 +132,7 @@ class Forecast:
         )
 
     def _planned(self, instance_id: str, follows_change: bool) -> Step:
-        drifted = self._drift(instance_id)
+        drifted = self._drift(instance_id, follows_change)
         forcing = self.forcing.get(instance_id, "")
         decision = self.decider.decide(instance_id, self.outputs, forcing)
         is_settled = decision.action == "none" or not self.decider.may_delete(instance_id)
@@ -158,15 +158,24 @@ class Forecast:
         inputs = decision.call.inputs
         target = replace(
             target_of(session, self._resolver, instance_id, inputs=inputs),
-            way_may_open=follows_change and self._resolver.has_made_credentials(inputs),
+            way_may_open=follows_change
+            and (self._resolver.has_made_credentials(inputs) or self._is_lodger(instance_id)),
         )
         program = replace(self.decider.program(instance_id, decision), is_only_asked=not runs)
         needs_pulumi = runs and (self._diffs or self.decider.needs_guarding(instance_id))
         job = PreviewJob if needs_pulumi else SurveyJob
         return session.perform(job(target, program)).unless_failed()
 
-    def _drift(self, instance_id: str) -> tuple[ObjectChange, ...]:
+    def _is_lodger(self, instance_id: str) -> bool:
+        """Whether it is reached through another instance's objects, as a database is."""
+        record = self._session.store.records.get(instance_id)
+        return bool(record and any(claim.lies_in for claim in record.holdings.claims))
+
+    def _drift(self, instance_id: str, follows_change: bool) -> tuple[ObjectChange, ...]:
         if not (self._refresh and instance_id in self._running):
+            return ()
+        if follows_change and self._is_lodger(instance_id):
+            self.forcing[instance_id] = "its server changes"
             return ()
         if drifted := drift_of(self._session, self._resolver, instance_id):
             self.forcing[instance_id] = summary_of(drifted)

@@ -54,15 +54,19 @@ def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletio
     return Deletion(key, change, tuple(casualties))
 
 
-def wind_up(reconciled: Reconciled, channel: Channel) -> None:
+def wind_up(job: Job, reconciled: Reconciled, channel: Channel) -> None:
     """Let each object do its last work before the instance is emptied, and name those that stay."""
-    for claim in reconciled.claims:
-        if isinstance(claim, DetailedClaim) and not claim.part_of:
-            claim.wind_up(channel.progress)
-            if reconciled.standing(claim.key).is_kept:
-                channel.notify(
-                    f"{claim.label} is left in place. This graph's next run takes it back."
-                )
+    record = job.target.checkpoint and job.target.checkpoint.record()
+    # After a run that was cut off, objects are missing that were never made or are seen off.
+    vanished = reconciled.lost if record and record.is_complete else []
+    is_recreated = isinstance(job, UpdateJob)
+    for claim in (*reconciled.claims, *vanished):
+        if not isinstance(claim, DetailedClaim) or claim.part_of:
+            continue
+        if news := claim.wind_up(channel.progress, is_recreated=is_recreated):
+            channel.notify(news)
+        if reconciled.standing(claim.key).is_kept and not is_recreated:
+            channel.notify(f"{claim.label} is left in place. This graph's next run takes it back.")
 
 
 def spare_parts(

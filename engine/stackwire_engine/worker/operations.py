@@ -222,7 +222,7 @@ def _empty(job: Job, reconciled: Reconciled, channel: Channel) -> PulumiEvents |
         confirm_stored(job)
 
     events = None
-    wind_up(reconciled, channel)
+    wind_up(job, reconciled, channel)
     spare_parts(reconciled, ())
     with ushering(reconciled.claims, job, channel):
         if isinstance(job, UpdateJob) or any(reconciled.checkpoint.objects()):

@@ -98,6 +98,9 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
             claim = claim.model_copy(update={"applied": decoded(inputs[stored.resource])})
         if stored.key in target.released:
             continue
+        if isinstance(claim, DetailedClaim) and claim.is_notional():
+            reconciled.add(claim, target)
+            continue
         ownership = (
             ownership_of(claim, target, if_deferred=Ownership.ABSENT) if claim else Ownership.OURS
         )

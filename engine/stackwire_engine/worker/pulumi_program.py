@@ -182,7 +182,7 @@ class PulumiProgram:
             previous=previous,
             report=self.report,
             on_progress=self.channel.progress,
-            occasion=Occasion(program.rotate, program.recreate, program.is_confined),
+            occasion=self._occasion(),
             prepare=self._admission.begin,
         )
         self._admission.claim_the_rest(target.intent.id)
@@ -201,6 +201,16 @@ class PulumiProgram:
             claims=[stored_claim(claim, self.target) for claim in self.report.claims],
             providers=[] if unit.is_lookup else list(providers_of(unit)),
         )
+
+    def _occasion(self) -> Occasion:
+        program = self.job.program
+        reconciled = self.reconciled
+        remaining = frozenset(
+            key
+            for key in reconciled.ours
+            if not program.recreate or reconciled.standing(key).is_kept
+        )
+        return Occasion(program.rotate, program.recreate, program.is_confined, remaining)
 
     def _announce_adoptions(self) -> None:
         """Say what is taken over by its id, or raise if another instance holds that."""

@@ -55,6 +55,8 @@ class Occasion:
     is_recreated: bool = False
     is_confined: bool = False
     """It may reach nothing but the sandbox."""
+    remaining: frozenset[str] = frozenset()
+    """The keys of the instance's objects that exist, and that this run does not delete first."""
 
 
 @dataclass

@@ -65,6 +65,10 @@ class DetailedClaim(Claim):
         """Whether the object is meant to vanish once its work is done."""
         return False
 
+    def is_notional(self) -> bool:
+        """Whether there is no object to look for. It still keeps others from claiming the same."""
+        return False
+
     def casualties(self) -> Iterable[Casualty]:
         return ()
 
@@ -82,8 +86,12 @@ class DetailedClaim(Claim):
         """Whether a destroy of that owner's graph has kept the object, for it to take back."""
         return False
 
-    def wind_up(self, progress: Callable[[str], None]) -> None:
-        """Do what must be done before any of its instance's objects is destroyed."""
+    def wind_up(self, progress: Callable[[str], None], *, is_recreated: bool) -> str:
+        """Do what must be done before any of its instance's objects is destroyed.
+
+        It is called even if its own object has vanished. Returns what the user is to be told.
+        """
+        return ""
 
     def watch(self, lookout: Lookout[Any]) -> None:
         """Begin to report the object's health, about its key, and return."""

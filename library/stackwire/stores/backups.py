@@ -30,7 +30,7 @@ class BackupArgs(PlacedArgs):
     time_zone: str | None = None
     """Of the schedule, like `Europe/Paris`. By default, the cluster's."""
     retention: Annotated[Count, Field(gt=0)] = 7
-    """How many are kept. Older ones are deleted once a new one is stored."""
+    """How many are kept. Older ones are deleted once a new one is stored, except by the last."""
     last_backup: bool = True
     """Take one more before the instance is destroyed. If that fails, nothing is destroyed."""
     folder: DnsName | None = None

@@ -32,4 +32,6 @@ class StoreTenant(Connection, type="stores.tenant"):
 
     key: str
     """Of its claim."""
+    incarnation: str = ""
+    """Changes whenever it is made anew, and so is empty again."""
     access: ServerAccess = ServerAccess()

@@ -34,6 +34,7 @@ class MysqlServerUnit(
 ):
     """One MySQL server, with a volume and a generated password. It is not highly available."""
 
+    oldest = "8.0.21"
     fixed_settings = ("port", "bind_address", "socket", "datadir", "init_file")
 
     class Args(ServerArgs):

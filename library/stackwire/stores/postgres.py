@@ -32,6 +32,7 @@ class PostgresServerUnit(
 ):
     """One PostgreSQL server, with a volume and a generated password. It is not highly available."""
 
+    oldest = "15"
     fixed_settings = (
         "port",
         "listen_addresses",

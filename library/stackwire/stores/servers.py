@@ -1,5 +1,6 @@
 """What the declarations of all servers share."""
 
+import re
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
 
@@ -81,14 +82,25 @@ class ServerUnit(PlacedUnit, type="stores.server", shows=["version", "size"]):
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()
     """Those that the unit's wires, volume and probes depend on."""
+    oldest: ClassVar[str] = "0"
+    """The first version that the unit can run."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("StatefulSet", instance_id, args.name)
+        if not _is_at_least(args.version, cls.oldest):
+            remedy = f"Choose {cls.oldest} or later, or run it otherwise as an existing server."
+            yield Invalid("the unit cannot run so old a version", remedy, ("version",))
         for name in args.settings:
             if name.lower().replace("-", "_") in cls.fixed_settings:
                 yield Invalid("the unit sets this itself", "Remove it.", ("settings", name))
+
+
+def _is_at_least(version: str, oldest: str) -> bool:
+    """A tag with fewer numbers stands for the newest of its series."""
+    own = [int(each) for each in re.split(r"[-_]", version)[0].split(".")]
+    return own >= [int(each) for each in oldest.split(".")][: len(own)]
 
 
 class ExistingServerArgs(stackwire.Args):

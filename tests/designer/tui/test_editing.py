@@ -24,8 +24,14 @@ instances:
   key:
     unit: k8s.secret
     inputs: {cluster: cluster}
-  old: {unit: k8s.workload, inputs: {cluster: cluster}, args: {image: a, ports: {http: 80}, service: {}}}
-  new: {unit: k8s.workload, inputs: {cluster: cluster}, args: {image: b, ports: {http: 80}, service: {}}}
+  old:
+    unit: k8s.workload
+    inputs: {cluster: cluster}
+    args: {image: a, ports: {http: 80}, service: {}}
+  new:
+    unit: k8s.workload
+    inputs: {cluster: cluster}
+    args: {image: b, ports: {http: 80}, service: {}}
   web:
     unit: k8s.workload
     inputs:
@@ -72,7 +78,9 @@ async def test_a_form_shows_what_is_in_force_and_edits_the_layer_that_is_meant(g
         await user.waits_for("‹prod: 6› 2")
         await user.types("replicas\n3\n")
         await closes_form(user)
-        assert user.text == GRAPH.replace("replicas: 5", "replicas: 6").replace(": 2\n      env", ": 3\n      env")
+        assert user.text == GRAPH.replace("replicas: 5", "replicas: 6").replace(
+            ": 2\n      env", ": 3\n      env"
+        )
 
 
 @synchronous
@@ -154,14 +162,14 @@ async def test_search_reaches_nested_fields_and_tab_completes(graph):
         await user.presses("tab")
         await user.types(" }}\n")
         await user.waits_for("= busybox:stable")
-        await user.types("env.API\n{service: o")
+        await user.types("env.API.service\no")
         await user.waits_for("tab: old")
-        await user.types("ops}\n")
+        await user.types("ops\n")
         await user.waits_for("✗")
 
 
 @pytest.mark.parametrize(
-    ("answer", "wires", "name"), [("u", "[new.service]", "new"), ("k", "[{old: new.service}]", "old")]
+    ("answer", "wires", "name"), [("u", "[new]", "new"), ("k", "[{old: new}]", "old")]
 )
 @synchronous
 async def test_a_wires_end_is_picked_up_and_its_args_follow_or_stay(graph, answer, wires, name):

@@ -37,7 +37,7 @@ def inputs_of(user, name):
 @synchronous
 async def test_online_boutique_shows_every_workload_and_every_call(project, public_data, size):
     manifests = public_data / "manifests/online-boutique"
-    stackwire("import", manifests, "--output", project.folder / "graph.yaml")
+    stackwire("import", manifests, "--output", project.folder)
     instances = load(project.folder).instances
     workloads = [name for name, each in instances.items() if each.unit.unit_type == "k8s.workload"]
     assert len(workloads) == 12
@@ -161,5 +161,5 @@ async def test_a_card_that_is_dropped_on_another_leaves_both_in_sight(town):
 async def test_wide_characters_are_shown_and_leave_the_badge(project):
     project.write(cluster=instance("k8s.existing-cluster", context="東京"), web=web())
     async with designing(project) as user:
-        title = next(line for line in user.screen.splitlines() if "東京" in line)
+        title = next(line for line in user.screen.splitlines() if "東京" in line and "┌" in line)
         assert "+ new" in title

@@ -162,6 +162,10 @@ def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     newest, older = listed()
     assert first not in (newest, older)
 
+    app.run("--recreate", "orders", "--allow-data-loss", "orders")
+    assert newest in app.run("--recreate", "nightly").err
+    assert listed() == [newest, older]
+
     own(app, "orders", "create table later ()")
     assert "no terminal to confirm" in app("restore", "orders", status=1).err
     assert "has no backup" in app("restore", "orders", "--yes", "--backup", "x", status=2).err
@@ -174,3 +178,35 @@ def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     own(app, "orders", "revoke create on schema public from pg_database_owner")
     assert "permission denied" in app("restore", "orders", "--yes", status=1).out
     assert own(app, "orders", "table t") == "2"
+
+    app.kubectl("delete", "cronjob", "nightly")
+    assert "no backup could be taken" in app.destroy(status=1).steps["nightly"]["reason"]
+    twins = {name: backup("postgres.backup", "orders", folder="one") for name in ("a", "b")}
+    app.write(
+        FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database"), **twins, **storage()
+    )
+    assert "stackwire-backups/one" in app.preview(status=1).out
+
+
+@heavy
+def test_a_server_is_repaired_and_made_anew_with_what_stands_on_it(app):
+    def write(**server):
+        migration = api()
+        migration["args"] |= {
+            "kind": "Job",
+            "command": ["sh", "-c", 'psql "$URL" -c "create table t ()"'],
+        }
+        orders = on("db", "postgres.database")
+        return app.write(
+            FORMAT_2, db=served("postgres", **server), orders=orders, migration=migration
+        )
+
+    write(keep=True).run()
+    app.kubectl("delete", "statefulset", "db")
+    assert "migration" not in app.run("--refresh").changed
+
+    recreating = ("--recreate", "db", "--allow-data-loss", "db")
+    assert "first deploy it without" in write(version="17.6").run(*recreating, status=1).out
+    write().run()
+    app.run(*recreating)
+    assert own(app, "orders", "select count(*) from t") == "0"

@@ -53,14 +53,18 @@ def connection_variables(
 
 
 def without_credentials(connections: Mapping[str, Connection]) -> dict[str, Connection]:
-    """Return them as far as a Job cares. A new password is no reason to run it again."""
-    blank = {"user": "", "password": Secret("")}
-    return {
-        name: each.model_copy(
-            update=blank | {"url": Secret(f"{each.host}:{each.port}/{each.database}")}
-        )
-        for name, each in connections.items()
-    }
+    """Return them as far as a Job cares.
+
+    A new password is no reason to run it again. A database that has been made anew is one.
+    """
+
+    def bare(connection: Connection) -> Connection:
+        incarnation = getattr(connection, "incarnation", "")
+        url = f"{connection.host}:{connection.port}/{connection.database} {incarnation}"
+        update = {"user": incarnation, "password": Secret(incarnation), "url": Secret(url)}
+        return connection.model_copy(update=update)
+
+    return {name: bare(each) for name, each in connections.items()}
 
 
 def require_within_reach(connections: Mapping[str, Connection], cluster: Cluster) -> None:

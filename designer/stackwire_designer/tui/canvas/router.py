@@ -23,6 +23,7 @@ _DETOUR_ROWS = 40
 _DETOURS_COMPARED = 5
 # With more lines than this, one that only passes through the view is left out.
 _FEW = 150
+_ATTEMPTS = 3
 _CROSSING = 8
 _SHARED_LANE = -5
 _CROWDED_LANE = 1.5
@@ -69,23 +70,23 @@ class Router:
             (x0, y0), (x1, y1) = ends[line]
             return abs(x1 - x0) // 30, abs(y1 - y0)
 
-        for line in sorted(ends, key=length):
-            self._paths[line] = path = self._route(line.outlet, *ends[line])
-            self._keep(line.outlet, path or ())
+        if ends:
+            self._route_all({line: ends[line] for line in sorted(ends, key=length)})
         return ((line, self._paths[line]) for line in lines)
 
-    def crossings(self) -> int:
-        """Return in how many cells the lines so far cross each other."""
-        return len(
-            {
-                (x, y)
-                for y, row in self._rows.items()
-                for level in row
-                if level.outlet
-                for x in self.uprights_through(y, level.outlet)
-                if level.low <= x <= level.high
-            }
-        )
+    def _route_all(self, ends: dict[Line, tuple[Point, Point]]) -> None:
+        """Route the lines in turn. If some find no room, begin again with those."""
+        rows = self._rows
+        columns = self._columns
+        for _ in range(_ATTEMPTS if len(self._scene.picture.lines) <= _FEW else 1):
+            self._rows = _copy(rows)
+            self._columns = _copy(columns)
+            for line, (start, end) in ends.items():
+                self._paths[line] = path = self._route(line.outlet, start, end)
+                self._keep(line.outlet, path or ())
+            if not (stuck := {line: ends[line] for line in ends if not self._paths[line]}):
+                return
+            ends = stuck | ends
 
     def _wanted(self, view: Rect) -> list[Line]:
         scene = self._scene
@@ -217,6 +218,10 @@ class _Costs:
             if y0 != y1:
                 cost += self._router.lane_cost(x0, low, high, self._outlet)
         return cost
+
+
+def _copy(lanes: dict[int, list[_Stretch]]) -> dict[int, list[_Stretch]]:
+    return defaultdict(list, {at: list(stretches) for at, stretches in lanes.items()})
 
 
 def _obstacles_in(scene: Scene) -> Iterator[Rect]:

@@ -14,11 +14,10 @@ class Zoom(NamedTuple):
     """Of the positions that the user has chosen."""
 
 
-OVERVIEW, COMPACT, FULL = ZOOMS = (
-    Zoom("overview", 0.6, 0.3),
-    Zoom("compact", 0.75, 0.6),
-    Zoom("full", 1, 1),
-)
+OVERVIEW = Zoom("overview", 0.6, 0.3)
+COMPACT = Zoom("compact", 0.75, 0.6)
+FULL = Zoom("full", 1, 1)
+ZOOMS = OVERVIEW, COMPACT, FULL
 
 FRAME_PADDING = 3, 1
 """From a frame's edge to what is in it."""

@@ -64,7 +64,7 @@ class Editor:
 
     def copy(self) -> None:
         self._shell.copy_to_clipboard(self._selection_text())
-        self._shell.say(f"Copied {', '.join(self._workspace.selected)}.")
+        self._shell.say(f"Copied {', '.join(self._selected_in_file())}.")
 
     def duplicate(self) -> None:
         self.paste(self._selection_text())
@@ -95,7 +95,8 @@ class Editor:
         return BodyCheck(own, Values.of(graph, first, workspace.knowledge.args_of(graph, first)))
 
     def _selected_in_file(self) -> list[str]:
-        return [name for name in self._workspace.selected if name in self._workspace.outline.nodes]
+        workspace = self._workspace
+        return [name for name in workspace.selected_with_parts if name in workspace.outline.nodes]
 
     def _selection_text(self) -> str:
         nodes = self._workspace.outline.nodes

@@ -25,7 +25,8 @@ _MAPS_OF_NAMES = ("mounts", "paths")
 def names_wires_of(port: str, path: ArgPath) -> bool:
     """Whether the arg at that path holds the name of one of the port's wires."""
     keys = _NAMING_KEYS.get(port, (port.removesuffix("s"),))
-    *_, outer, last = ("", "", *(step for step in path if isinstance(step, str)))
+    names = ["", "", *(step for step in path if isinstance(step, str))]
+    outer, last = names[-2:]
     return last in keys or (outer in keys and outer in _MAPS_OF_NAMES)
 
 

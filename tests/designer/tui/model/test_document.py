@@ -10,12 +10,13 @@ from stackwire import Invalid
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.document.editing import with_value
 from stackwire.graph.rename import renamed
-from stackwire_designer.layout import layered
 from stackwire_designer.tui.canvas.router import Router
-from stackwire_designer.tui.canvas.scene import ZOOMS, Scene
+from stackwire_designer.tui.canvas.scene import Scene
+from stackwire_designer.tui.canvas.shapes import OVERVIEW, ZOOMS
 from stackwire_designer.tui.model import edits
-from stackwire_designer.tui.model.cards import Rect, cards_of
 from stackwire_designer.tui.model.document import Document
+from stackwire_designer.tui.model.geometry import Rect
+from stackwire_designer.tui.model.picture import Picture, Viewpoint
 from tests.support.project import REPOSITORY
 
 EXAMPLES = [
@@ -85,19 +86,17 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
     for _ in range(12):
         with suppress(Invalid):
             document.change(random_edit(rng, document))
-    outline = document.outline
-    cards = cards_of(document.outline)
-    positions = layered(
-        {name: card.full_height for name, card in cards.items()},
-        [(each.source, each.target) for each in outline.links()],
-    )
-    scene = Scene(outline, cards, positions, zoom)
-    assert all(scene.within(card.rect) == [name] for name, card in cards.items())
+    picture = Picture(document.outline, {}, Viewpoint())
+    scene = Scene(picture, zoom, {}, (160, 46))
+    cards = scene.cards.keys() - scene.frames
+    assert all(scene.within(scene.rects[name]) == [name] for name in cards)
     routed = dict(Router(scene).visible(scene.bounds().grown(50, 50)))
-    assert routed.keys() == set(scene.links)
-    for link, path in routed.items():
-        assert (path[0], path[-1]) == scene.ends(link)
+    assert routed.keys() == set(picture.lines)
+    for line, path in routed.items():
+        if zoom is OVERVIEW and not path:
+            continue  # There it may have no room, and is drawn as two stubs.
+        assert (path[0], path[-1]) == (scene.start_of(line), scene.end_of(line))
         assert all(
-            (a[0] == b[0] or a[1] == b[1]) and scene.is_clear(Rect.spanning(a, b))
+            (a[0] == b[0] or a[1] == b[1]) and not scene.within(Rect.spanning(a, b))
             for a, b in pairwise(path)
         )

@@ -57,6 +57,8 @@ async def test_an_edit_shows_against_the_state_without_reading_it(workspace, ben
     monkeypatch.setattr(FolderBackend, "stacks", lambda self: listings.append(1) or stacks(self))
     checker = Checker(workspace, print)
     await checker.check()
+    assert workspace.badges["a"].state == "unknown"
+    workspace.note_health({}, {})
     assert workspace.badges["a"].state == "deployed"
     set_args(workspace, "a", text="edited")
     await checker.check()
@@ -78,4 +80,6 @@ async def test_a_backend_that_could_not_be_read_is_tried_again(workspace, bench,
         with pytest.raises(StackwireError, match="it is down"):
             await checker.check()
     await checker.check()
+    assert workspace.badges["a"].state == "unknown"
+    workspace.note_health({}, {})
     assert workspace.badges["a"].state == "deployed"

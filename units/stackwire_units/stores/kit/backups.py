@@ -1,13 +1,15 @@
 """Backups of a database: a CronJob in which one container dumps, and the next stores the dump."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from stackwire import Context, Secret, StackwireError
+from stackwire import Context, Ownership, Secret, StackwireError
 from stackwire.contract.backups import Backup, BackupClaim
 from stackwire.contract.context import amend_claim, ask_in_status
+from stackwire.contract.detailed_claim import DetailedClaim, Standing
 from stackwire.contract.terminal import LiveField
 from stackwire.k8s import ExposableWorkload, WorkloadUnit
 from stackwire.stores import S3Bucket, StoreTenant
@@ -20,14 +22,22 @@ from stackwire_units.stores.kit.jobs import passing_job
 from stackwire_units.stores.kit.pods import LOCKED_DOWN, restricted
 from stackwire_units.stores.s3.client import BACKUPS_FOLDER, region_of, stored_backups
 
-# A name sorts by its time, which is how the oldest are found.
+# A name sorts by its time, which is how the oldest are found. A database that has just been made
+# anew must not push out the backups that it is to be restored from.
 _STORE = """name=`date -u +%Y%m%dT%H%M%SZ`.$SUFFIX
+list() { rclone lsf --files-only --include "*Z.$SUFFIX" "$FOLDER" > /tmp/stored; }
+list
+if [ ! -s /tmp/tables ] && [ -s /tmp/stored ]; then
+  echo "stored nothing: the database has no tables"
+  exit
+fi
 rclone copyto /tmp/dump "$FOLDER/$name"
-rclone lsf --files-only --include "*Z.$SUFFIX" "$FOLDER" > /tmp/stored
+echo "stored $name"
+[ "$1" != delete-none ] || exit 0
+list
 sort -r /tmp/stored | tail -n "+$FIRST_TO_DELETE" | while read -r old; do
   rclone deletefile "$FOLDER/$old"
 done
-echo "stored $name"
 """
 _FETCH = 'rclone copyto "$FOLDER/$1" /tmp/dump'
 # A new pod's network policies take a moment to come into force.
@@ -37,7 +47,10 @@ _SECONDS_OF_PATIENCE = 60
 
 @dataclass(frozen=True, kw_only=True)
 class Dumper:
-    """How one kind of database is written to `/tmp/dump`, and read back, as its own user."""
+    """How one kind of database is written to `/tmp/dump`, and read back, as its own user.
+
+    `dump` also lists the tables in `/tmp/tables`.
+    """
 
     image: str
     """For a server whose own is not known."""
@@ -59,6 +72,8 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
     suffix: str
     load: str
     takes_last: bool
+    can_run: bool
+    """False in a cluster that only stores objects."""
 
     def backups(self) -> list[Backup]:
         return stored_backups(self.bucket, self.folder, self.suffix)
@@ -66,29 +81,53 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
     def restore(self, name: str, progress: Callable[[str], None]) -> None:
         spec = self._job_spec()
         pod = spec["template"]["spec"]
-        [tools], [rclone] = pod["initContainers"], pod["containers"]
+        [tools] = pod["initContainers"]
+        [rclone] = pod["containers"]
         pod["initContainers"] = [rclone | {"command": ["sh", "-ec", _FETCH, "fetch", name]}]
         pod["containers"] = [tools | {"name": "load", "command": ["sh", "-ec", self.load]}]
         self._run("restore", spec, lambda _: progress(f"restoring {name}"))
 
-    def wind_up(self, progress: Callable[[str], None]) -> None:
-        if not self.takes_last:
-            return
+    def wind_up(self, progress: Callable[[str], None], *, is_recreated: bool) -> str:
+        is_wanted = self.can_run and (self.takes_last or is_recreated)
+        if not (is_wanted and self._api.get(f"/api/v1/namespaces/{self.namespace}")):
+            return ""
         try:
-            self._run("last", self._job_spec(), lambda _: progress("taking a last backup"))
+            spec = self._job_spec()
+            if not is_recreated:
+                spec["template"]["spec"]["containers"][0]["command"] += ["store", "delete-none"]
+            self._run("last", spec, lambda _: progress("taking a backup"))
         except StackwireError as error:
-            remedy = "Mend that. To do without, deploy it with `last_backup: false` first."
-            raise StackwireError(f"the last backup failed: {error.cause}", remedy) from None
+            remedy = "Mend that. To destroy it without, deploy it with `last_backup: false` first."
+            raise StackwireError(f"no backup could be taken: {error.cause}", remedy) from None
+        with suppress(StackwireError):  # Perhaps only the cluster can reach the bucket.
+            return f"The newest backup of {self.name} is {self.backups()[0].name}."
+        return ""
 
     def _job_spec(self) -> Manifest:
-        live = self.look()
-        assert live
+        if not (live := self.look()):
+            raise StackwireError(f"{self.label} is gone; `run-graph --refresh` makes it anew")
         return dict(deepcopy(live["spec"]["jobTemplate"]["spec"]))
 
     def _run(self, purpose: str, spec: Manifest, progress: Callable[[str], None]) -> None:
         name = f"{self.name[:44]}-{purpose}"
         with passing_job(self._api, str(self.namespace), name, spec, progress) as watch:
             completed(watch, _SECONDS_OF_PATIENCE)
+
+
+class BackupFolderClaim(DetailedClaim, type="stores.backup-folder"):
+    """Two databases in one folder would delete, and be restored from, each other's backups."""
+
+    def is_notional(self) -> bool:
+        return True
+
+    def ownership(self, owner: str) -> Ownership:
+        return Ownership.ABSENT
+
+    def standing(self) -> Standing:
+        return Standing(is_kept=True)
+
+    def remove(self) -> None:
+        """Backups outlast the instance that has taken them."""
 
 
 def back_up(ctx: Context[Any], dumper: Dumper) -> None:
@@ -99,6 +138,8 @@ def back_up(ctx: Context[Any], dumper: Dumper) -> None:
     place = _place(ctx, database)
     objects = Objects(ctx, place.cluster, args)
     folder = f"{BACKUPS_FOLDER}{args.folder or ctx.id}"
+    label = f"Folder {bucket.database}/{folder}"
+    ctx.claim(BackupFolderClaim(key=f"{bucket.key}/{folder}", label=label))
     pod_args = _pod_args(ctx, dumper, place, folder)
     pods = new_workload(place, args.name or ctx.id, pod_args)
     inputs = WorkloadUnit.Inputs(connections={"database": database, "bucket": bucket})
@@ -112,7 +153,8 @@ def back_up(ctx: Context[Any], dumper: Dumper) -> None:
             folder=folder,
             suffix=dumper.suffix,
             load=_AWAIT_SERVER.format(probe=dumper.probe) + dumper.load,
-            takes_last=args.last_backup and objects.waits,
+            takes_last=args.last_backup,
+            can_run=objects.waits,
         )
 
     amend_claim(ctx, key_of(place.cluster.id, applied.manifest), knowing_more)

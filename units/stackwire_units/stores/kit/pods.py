@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from stackwire.k8s import Cluster, PodSecurity, Security
+from stackwire.k8s import Cluster, ExposableWorkload, PodSecurity, Security
+from stackwire_units.kit import manifest
+from stackwire_units.kit.k8s.identity import key_of
 
 LOCKED_DOWN = Security(read_only_root=True, drop_capabilities=["ALL"])
 
@@ -12,3 +14,9 @@ def restricted(cluster: Cluster, uid: int) -> dict[str, Any]:
     own = None if "openshift" in cluster.routing_apis else uid
     pod_security = PodSecurity(user=own, group=own, fs_group=own, non_root=True)
     return {"pod_security": pod_security, "security": LOCKED_DOWN}
+
+
+def volume_key(pods: ExposableWorkload) -> str:
+    """Return the key of the claim on a server's volume."""
+    volume = manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name)
+    return key_of(pods.cluster.id, volume)

@@ -34,7 +34,7 @@ from stackwire_units.kit import (
     secret_manifest,
 )
 from stackwire_units.stores.kit.logins import Dialect
-from stackwire_units.stores.kit.pods import restricted
+from stackwire_units.stores.kit.pods import restricted, volume_key
 from stackwire_units.stores.kit.versions import (
     CanFollow,
     never_back,
@@ -46,6 +46,7 @@ from stackwire_units.stores.kit.versions import (
 S = TypeVar("S", bound=StoreServer)
 
 _START_AFRESH = "To start empty instead, pass `--recreate INSTANCE --allow-data-loss INSTANCE`."
+_KEPT = "If it has `keep: true`, first deploy it without."
 # Replaying a log after a crash may take this long.
 _SECONDS_TO_START = 3600
 
@@ -95,8 +96,9 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
     pods = new_workload(place, str(pod_args.name), pod_args)
 
     volume = f"/api/v1/namespaces/{place.namespace}/persistentvolumeclaims/{pods.name}"
-    if not ctx.is_offline and (args.keep or not occasion_of(ctx).is_recreated):
-        require_to_follow(objects.api, volume, version, recipe.can_follow, recipe.way_to_upgrade)
+    if not (ctx.is_offline or _starts_empty(ctx, pods)):
+        way = f"{recipe.way_to_upgrade} {_KEPT}"
+        require_to_follow(objects.api, volume, version, recipe.can_follow, way)
 
     def serving(watch: Watch) -> Live:
         live = rolled_out(watch, args.patience)
@@ -126,6 +128,11 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
     )
     server_id = f"{place.cluster.id}/{place.namespace}/{pods.name}"
     return entity(id=server_id, service=service, access=access, **fields)
+
+
+def _starts_empty(ctx: Context[Any], pods: ExposableWorkload) -> bool:
+    occasion = occasion_of(ctx)
+    return occasion.is_recreated and volume_key(pods) not in occasion.remaining
 
 
 def _pod_args(args: ServerArgs, name: str, recipe: Recipe, place: Placement) -> WorkloadUnit.Args:

@@ -3,13 +3,15 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from hashlib import sha256
 from typing import Any, Protocol, Self
 
 from stackwire import Context, Ownership
+from stackwire.contract.context import occasion_of
 from stackwire.contract.detailed_claim import DetailedClaim, Standing, deployment_of
 from stackwire.stores import StoreServer
-from stackwire_units.kit import api_for, manifest, require_engine
-from stackwire_units.kit.k8s.identity import key_of
+from stackwire_units.kit import api_for, require_engine
+from stackwire_units.stores.kit.pods import volume_key
 
 
 class Admin(Protocol):
@@ -43,18 +45,23 @@ class TenantClaim(DetailedClaim):
         server: StoreServer = ctx.inputs.server
         name = ctx.args.name or ctx.id
         pods = server.access.pods
-        volume = pods and manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name)
         return cls(
             key=f"{server.kind}/{server.id}/{name}",
             label=f"{noun} {name}",
             holds_data=True,
-            lies_in=key_of(pods.cluster.id, volume) if pods and volume else "",
+            lies_in=volume_key(pods) if pods else "",
             server=server,
             name=name,
             owner=ctx.owner,
             is_kept=ctx.args.keep,
             **fields,
         )
+
+    def marks(self, ctx: Context[Any]) -> dict[str, str]:
+        """Return the fields of its connection that tell which one it is."""
+        is_the_same = self.key in occasion_of(ctx).remaining
+        token = ctx.generated("incarnation", keep=lambda _: is_the_same, lasting=True)
+        return {"key": self.key, "incarnation": sha256(token.reveal().encode()).hexdigest()[:12]}
 
     @abstractmethod
     def admin(self) -> AbstractContextManager[Admin]:
@@ -78,6 +85,9 @@ class TenantClaim(DetailedClaim):
             return Ownership.ABSENT
         return Ownership.OURS if mark == self.mark and owner == self.owner else Ownership.FOREIGN
 
+    def is_notional(self) -> bool:
+        return not self.has_running_server
+
     def is_left_for(self, owner: str) -> bool:
         return self._live_mark() == _left_by(owner)
 
@@ -85,6 +95,8 @@ class TenantClaim(DetailedClaim):
         return Standing(is_kept=self.is_kept)
 
     def drift(self) -> tuple[Any, Any]:
+        if self.is_notional():
+            return None, None
         with self.admin() as admin:
             faults = admin.faults()
         return dict.fromkeys(faults, "as deployed"), faults

@@ -28,7 +28,12 @@ def reached(target: StoreServer | StoreTenant) -> Iterator[Address]:
     access = target.access
     if service := target.service:
         way = service.cluster.kubeconfig, service.namespace, f"service/{service.name}"
-        with closing(PortForward("kubectl", *way, target.port)) as forward:
+        try:
+            forward = PortForward("kubectl", *way, target.port)
+        except StackwireError as error:
+            remedy = f"{error.remedy} If it is gone for good, `stackwire forget` what is on it."
+            raise StackwireError(error.cause, remedy) from None
+        with closing(forward):
             yield LOOPBACK, forward.local_port
     elif access.place and access.relay_image:
         with _relayed(access.place, access.relay_image, (target.host, target.port)) as port:

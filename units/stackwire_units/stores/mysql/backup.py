@@ -11,6 +11,7 @@ _LOGIN = (
 _DUMP = f"""mysqldump {_LOGIN} --single-transaction --routines --events \\
   --no-tablespaces --set-gtid-purged=OFF --result-file=/tmp/dump.sql -- "$NAME"
 gzip < /tmp/dump.sql > /tmp/dump
+mysql {_LOGIN} --database="$NAME" --execute="SHOW TABLES" > /tmp/tables
 """
 # Unpacked first, so that a damaged backup drops nothing.
 _LOAD = f"""gzip -d < /tmp/dump > /tmp/dump.sql

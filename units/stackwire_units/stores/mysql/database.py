@@ -35,7 +35,7 @@ def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
         offer_access(ctx, pods, client=["mysql", f"--database={claim.name}"])
     ctx.status("database", claim.name)
     fields = MYSQL.tenant_fields(server, claim.name, claim.name, password)
-    return MysqlDatabaseUnit.Outputs(connection=MysqlDatabase(key=claim.key, **fields))
+    return MysqlDatabaseUnit.Outputs(connection=MysqlDatabase(**claim.marks(ctx) | fields))
 
 
 def quoted(name: str) -> str:

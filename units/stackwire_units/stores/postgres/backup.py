@@ -4,6 +4,9 @@ from stackwire.stores.postgres import POSTGRES_VERSION
 from stackwire_units.stores.kit.backups import Dumper, back_up
 from stackwire_units.stores.postgres.server import SSL_MODES
 
+_DUMP = """pg_dump --format=custom --file=/tmp/dump
+psql --tuples-only --no-align --output=/tmp/tables --command='SELECT relid FROM pg_stat_user_tables'
+"""
 # In one transaction, so that a restore that fails changes nothing. An extension's comment is its
 # owner's, who is the administrator.
 _LOAD = """pg_restore --list /tmp/dump > /tmp/all
@@ -28,7 +31,7 @@ def program(ctx: Context[PostgresBackupUnit]) -> None:
         },
         env={"PGSSLMODE": SSL_MODES[ctx.inputs.database.access.tls]},
         probe="pg_isready --quiet",
-        dump="pg_dump --format=custom --file=/tmp/dump",
+        dump=_DUMP,
         load=_LOAD,
         suffix="dump",
     )

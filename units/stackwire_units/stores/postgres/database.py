@@ -33,7 +33,7 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
         offer_access(ctx, pods, client=["psql"], variables=login)
     ctx.status("database", claim.name)
     fields = POSTGRES.tenant_fields(server, claim.name, claim.name, password)
-    return PostgresDatabaseUnit.Outputs(connection=PostgresDatabase(key=claim.key, **fields))
+    return PostgresDatabaseUnit.Outputs(connection=PostgresDatabase(**claim.marks(ctx) | fields))
 
 
 class PostgresClaim(TenantClaim, type="postgres.database"):

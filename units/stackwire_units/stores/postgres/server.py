@@ -51,7 +51,7 @@ def program(ctx: Context[PostgresServerUnit]) -> PostgresServerUnit.Outputs:
     recipe = Recipe(
         dialect=POSTGRES,
         image="postgres",
-        uid=999,
+        uid=70 if "alpine" in (ctx.args.image or ctx.args.version).rpartition(":")[2] else 999,
         user="postgres",
         password=password,
         database="postgres",

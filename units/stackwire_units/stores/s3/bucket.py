@@ -68,7 +68,7 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     user = when_known(lambda known: known.id, key)
     password = when_known(lambda known: known.secret, key)
     fields = S3.tenant_fields(ctx.inputs.server, claim.name, user, password)
-    return S3BucketUnit.Outputs(connection=S3Bucket(key=claim.key, **fields))
+    return S3BucketUnit.Outputs(connection=S3Bucket(**claim.marks(ctx) | fields))
 
 
 class BucketClaim(TenantClaim, type="s3.bucket"):
