@@ -17,10 +17,11 @@ from threading import Event, Thread
 
 import psutil
 
-from benchmarks.harness import STACKWIRE, applications, kubectl, private_sandbox, run, write_graph
+from benchmarks.harness import STACKWIRE, applications, private_sandbox, run, write_graph
 from benchmarks.legibility import legibility
 from benchmarks.screen import Screen, designer
 from stackwire_designer.tui.app import Designer
+from stackwire_engine.tools.catalogue import KUBECTL
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
 # Right, down, left, down, up: each moves.
@@ -35,7 +36,8 @@ async def judge(folder: Path, size: tuple[int, int]) -> None:
         screen = "\n".join(app.canvas.render_line(y).text for y in range(size[1]))
         seen = legibility(app.canvas, screen)
     print(
-        f"{folder.name} at {size[0]}x{size[1]}: {seen.cards_in_view} of {seen.cards} cards in view, "
+        f"{folder.name} at {size[0]}x{size[1]}: "
+        f"{seen.cards_in_view} of {seen.cards} cards in view, "
         f"{seen.whole_names} whole names, {seen.wires} wires, {seen.crossings} crossings"
     )
 
@@ -50,7 +52,7 @@ def first_paint(folder: Path, sign: bytes) -> float:
 def responses(folder: Path) -> tuple[float, float]:
     """Return the 95th percentiles of a key press and of a step of a drag, at full zoom."""
     with designer(folder) as screen:
-        screen.until(b"workload")
+        screen.until(b"busybox")
         screen.settle(2)
         screen.response_to(b"\x1b[C\x1b[C++")
         keys = [screen.response_to(_ARROWS[index % len(_ARROWS)]) for index in range(40)]
@@ -80,12 +82,12 @@ def under_a_flood(folder: Path) -> float:
 
 def while_live(folder: Path) -> None:
     """Print what a deployed graph costs while nothing happens, and while all of it changes."""
-    with designer(folder) as screen:
+    with designer(folder, "--sandbox") as screen:
         screen.until(b"0/1", 120)
         screen.settle(5)
         print(f"idle: {_share_of_a_core(screen):.1%} of a core")
         began = time.perf_counter()
-        kubectl("scale", "deployments", "--all", "--replicas=7")
+        _scale_all(7)
         asked = time.perf_counter()
         screen.until(b"0/7")
         print(
@@ -111,6 +113,10 @@ def _share_of_a_core(screen: Screen) -> float:
     return (sum(process.cpu_times()) - before) / _SECONDS_OF_IDLING
 
 
+def _scale_all(replicas: int) -> None:
+    run(KUBECTL.ensure(print).path, "scale", "deployments", "--all", f"--replicas={replicas}")
+
+
 @contextmanager
 def _every_workload_changing() -> Iterator[None]:
     done = Event()
@@ -119,7 +125,7 @@ def _every_workload_changing() -> Iterator[None]:
         for replicas in cycle((2, 3)):
             if done.is_set():
                 return
-            kubectl("scale", "deployments", "--all", f"--replicas={replicas}")
+            _scale_all(replicas)
 
     thread = Thread(target=change)
     thread.start()
@@ -144,7 +150,7 @@ def main() -> None:
         for count, folder in folders.items():
             write_graph(folder, applications(round((count - 1) / 3)) if count else {})
         empty = median(first_paint(folders[0], b"empty") for _ in range(5))
-        full = median(first_paint(folders[500], b"workload") for _ in range(5))
+        full = median(first_paint(folders[500], b"busybox") for _ in range(5))
         print(f"first paint: {empty:.0f} ms at 0, {full:.0f} ms at 500 ({full / empty:.2f} times)")
         small = responses(folders[50])
         large = responses(folders[500])
@@ -155,7 +161,7 @@ def main() -> None:
             )
         run(STACKWIRE, "run-graph", folders[1], "--yes")
         print(f"a key during a flood of output, at worst: {under_a_flood(folders[1]):.0f} ms")
-        run(STACKWIRE, "run-graph", folders[500], "--yes")
+        run(STACKWIRE, "run-graph", folders[500], "--sandbox", "--yes")
         while_live(folders[500])
 
 

@@ -78,8 +78,8 @@ class Screen:
 
 
 @contextmanager
-def designer(folder: Path) -> Iterator[Screen]:
+def designer(folder: Path, *flags: str) -> Iterator[Screen]:
     with closing(
-        PtyProcess(Launch([STACKWIRE, "design", str(folder)], dict(os.environ)), *_SIZE)
+        PtyProcess(Launch([STACKWIRE, "design", str(folder), *flags], dict(os.environ)), *_SIZE)
     ) as process:
         yield Screen(process)

@@ -17,20 +17,15 @@ ROOT = Path(__file__).parents[1]
 async def picture(graph: Path) -> str:
     app = Designer(graph, "sandbox")
     app.title = "stackwire design"
-    async with app.run_test(size=(150, 34)) as pilot:
-        await pilot.pause(2)
-        await pilot.press("slash", *"api", "enter")
-        await pilot.pause(1)
+    async with app.run_test(size=(190, 33)) as pilot:
+        await pilot.pause(8)
         return app.export_screenshot()
 
 
 def main() -> None:
     with private_sandbox() as folder:
-        graph = Path(
-            shutil.copytree(ROOT / "examples/three-tier", folder / "three-tier"), "graph.yaml"
-        )
+        graph = Path(shutil.copytree(ROOT / "examples/shop", folder / "shop"), "graph.yaml")
         run(STACKWIRE, "run-graph", graph, "--sandbox", "--yes")
-        graph.write_text(graph.read_text().replace("replicas: 2", "replicas: 3"))
         image = asyncio.run(picture(graph))
     # The picture is to stand alone, and fetch no font.
     image = re.sub(r"@font-face \{.*?\}|<!--.*?-->", "", image, flags=re.DOTALL)

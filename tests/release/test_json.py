@@ -43,6 +43,7 @@ def test_the_keys_of_every_json_document_are_kept(spare_app):
     look("drift", app("drift", "--json", status=3))
     for command in ("status", "history", "environments", "secret list", "secret recipients"):
         look(command, app(command, "--json"))
+    look("status", app("status", "--live", "--json"))
     look("outputs", app("outputs", "--json", "--only=a"))
     look("forget", app("forget", "b", "--yes", "--json"))
     look("destroy", app.destroy())

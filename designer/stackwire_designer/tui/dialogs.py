@@ -19,8 +19,8 @@ from stackwire import StackwireError
 from stackwire_designer.words import inert
 
 T = TypeVar("T")
-_MOST_SHOWN = 200
-_MOST_FOUND = 50
+_MOST_SHOWN = 120
+_MOST_FOUND = 25
 
 
 def plain(text: str, style: str = "") -> Text:
