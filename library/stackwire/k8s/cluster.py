@@ -18,7 +18,9 @@ ConfigurationKind = Literal[
 ]
 
 
-class ClusterUnit(Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:program"):
+class ClusterUnit(
+    Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:program", shows=["version"]
+):
     """A control plane on your servers, made with kubeadm. Wire workloads to a `k8s.node-pool` of
     it.
 

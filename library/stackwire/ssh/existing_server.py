@@ -47,6 +47,7 @@ class ExistingServerUnit(
     type="ssh.existing-server",
     program="stackwire_units.ssh.existing_server:program",
     lookup=True,
+    shows=["endpoint"],
 ):
     """A Linux server that already exists. Its CPUs, memory and disk are measured, and nothing on it
     is changed.
