@@ -6,11 +6,12 @@ Each folder of manifests is imported, and judged beside the examples.
 """
 
 import asyncio
+import os
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from statistics import median, quantiles
 from threading import Event, Thread
@@ -21,12 +22,14 @@ from benchmarks.harness import STACKWIRE, applications, private_sandbox, run, wr
 from benchmarks.legibility import legibility
 from benchmarks.screen import Screen, designer
 from stackwire_designer.tui.app import Designer
-from stackwire_engine.tools.catalogue import KUBECTL
+from stackwire_units.kit import api_for
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
 # Right, down, left, down, up: each moves.
 _ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[B", b"\x1b[A"]
 _SECONDS_OF_IDLING = 20
+_WORKLOADS = 166
+_CHANGES_A_SECOND = 15
 
 
 async def judge(folder: Path, size: tuple[int, int]) -> None:
@@ -86,14 +89,14 @@ def while_live(folder: Path) -> None:
         screen.until(b"0/1", 120)
         screen.settle(5)
         print(f"idle: {_share_of_a_core(screen):.1%} of a core")
-        began = time.perf_counter()
-        _scale_all(7)
-        asked = time.perf_counter()
-        screen.until(b"0/7")
-        print(
-            f"a change shows {time.perf_counter() - asked:.2f} s after kubectl has ended, "
-            f"which took {asked - began:.1f} s"
-        )
+        delays = []
+        for replicas in range(4, 9):
+            began = time.perf_counter()
+            _scale("app-0", replicas)
+            screen.until(f"0/{replicas}".encode())
+            delays.append(time.perf_counter() - began)
+            screen.settle(1)
+        print(f"a change shows after at worst {max(delays):.2f} s")
         screen.response_to(b"\x1b[C\x1b[C++")
         with _every_workload_changing():
             keys = []
@@ -113,8 +116,10 @@ def _share_of_a_core(screen: Screen) -> float:
     return (sum(process.cpu_times()) - before) / _SECONDS_OF_IDLING
 
 
-def _scale_all(replicas: int) -> None:
-    run(KUBECTL.ensure(print).path, "scale", "deployments", "--all", f"--replicas={replicas}")
+def _scale(name: str, replicas: int) -> None:
+    api = api_for(Path(os.environ["KUBECONFIG"]).read_text())
+    path = f"/apis/apps/v1/namespaces/default/deployments/{name}"
+    api.merge(path, {"spec": {"replicas": replicas}}, "benchmark")
 
 
 @contextmanager
@@ -122,10 +127,10 @@ def _every_workload_changing() -> Iterator[None]:
     done = Event()
 
     def change() -> None:
-        for replicas in cycle((2, 3)):
-            if done.is_set():
+        for replicas, index in cycle(product((2, 1), range(_WORKLOADS))):
+            if done.wait(1 / _CHANGES_A_SECOND):
                 return
-            _scale_all(replicas)
+            _scale(f"app-{index}", replicas)
 
     thread = Thread(target=change)
     thread.start()

@@ -8,7 +8,7 @@ from typing import Self
 from stackwire import Graph, Health
 from stackwire.contract.health import NOT_YET_SEEN
 from stackwire_engine.engine import find_location
-from stackwire_engine.inspect.health import Monitor
+from stackwire_engine.inspect.health import Consequences, Monitor
 from stackwire_engine.reporting.events import Listener
 from stackwire_engine.session.startup import open_session
 from stackwire_engine.system.cancellation import Cancellation
@@ -25,6 +25,7 @@ class HealthWatch:
         self._healths: dict[str, Health] = {}
         self._changed = Condition()
         self._on_change = on_change
+        self.consequences = Consequences(graph.dag)
         with ExitStack() as held:
             location = find_location(graph, emit)
             session = held.enter_context(open_session(location, "read", emit, Cancellation(), 1))

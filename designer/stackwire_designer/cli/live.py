@@ -21,7 +21,6 @@ from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.words import inert
 from stackwire_engine import Listener, PhaseEnded
 from stackwire_engine.inspect.forwarding import Forward, with_ports
-from stackwire_engine.inspect.health import sources_down, with_inherited
 from stackwire_engine.watching import HealthWatch
 
 
@@ -30,8 +29,8 @@ class LiveStatus:
 
     def __init__(self, graph: Graph, listener: Listener) -> None:
         with HealthWatch(graph, listener) as watch:
-            self._healths = with_inherited(graph.dag, watch.settled())
-        self._sources_down = sources_down(graph.dag, self._healths)
+            self._healths = watch.consequences.with_inherited(watch.settled())
+        self._sources_down = watch.consequences.sources_down(self._healths)
 
     @property
     def exit_status(self) -> int:

@@ -123,23 +123,27 @@ class Monitor:
                 self._on_health(self._session.name(instance_id), combined(list(reports.values())))
 
 
-def with_inherited(dag: Dag, healths: Mapping[str, Health]) -> dict[str, Health]:
-    """Add the instances that have no health of their own, and stand on one that is unknown."""
-    found = dict(healths)
-    for name in in_order(dag):
-        sources = (found[each] for each in dag.predecessors(name) if each in found)
-        unknown = next((each for each in sources if each.condition == "unknown"), None)
-        if unknown and name not in found:
-            found[name] = Health("unknown", cause=unknown.cause)
-    return found
+class Consequences:
+    """What one instance's health means for those that read it."""
 
+    def __init__(self, dag: Dag) -> None:
+        self._sources = {name: list(dag.predecessors(name)) for name in in_order(dag)}
 
-def sources_down(dag: Dag, healths: Mapping[str, Health]) -> dict[str, str]:
-    """Return the instances that read one which is down, however indirectly, each with that one."""
-    down = {name for name, health in healths.items() if health.is_down}
-    found: dict[str, str] = {}
-    for name in in_order(dag) if down else ():
-        for source in dag.predecessors(name):
-            if culprit := source if source in down else found.get(source):
-                found.setdefault(name, culprit)
-    return found
+    def with_inherited(self, healths: Mapping[str, Health]) -> dict[str, Health]:
+        """Add the instances that have no health of their own, and stand on an unknown one."""
+        found = dict(healths)
+        for name, sources in self._sources.items():
+            for source in () if name in healths else sources:
+                if source in found and found[source].condition == "unknown":
+                    found.setdefault(name, Health("unknown", cause=found[source].cause))
+        return found
+
+    def sources_down(self, healths: Mapping[str, Health]) -> dict[str, str]:
+        """Return the instances that read one which is down, however indirectly, each with it."""
+        down = {name for name, health in healths.items() if health.is_down}
+        found: dict[str, str] = {}
+        for name, sources in self._sources.items():
+            for source in sources:
+                if culprit := source if source in down else found.get(source):
+                    found.setdefault(name, culprit)
+        return found

@@ -129,13 +129,11 @@ class Watcher:
             )
 
     async def _paint(self, after: float = 0) -> None:
-        from stackwire_engine.inspect.health import sources_down, with_inherited
-
         await asyncio.sleep(after)
         self._is_paint_due = False
-        if self._watch and self._graph:
-            healths = with_inherited(self._graph.dag, self._watch.now())
-            self._workspace.note_health(healths, sources_down(self._graph.dag, healths))
+        if watch := self._watch:
+            healths = watch.consequences.with_inherited(watch.now())
+            self._workspace.note_health(healths, watch.consequences.sources_down(healths))
 
     def _mind_the_environment(self, _: Change) -> None:
         if self._graph and self._graph.environment != self._workspace.environment:

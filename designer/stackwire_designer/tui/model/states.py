@@ -83,6 +83,13 @@ def merged(badges: Mapping[str, Badge]) -> Badge:
     )
 
 
+def with_folded(card: str, folded: list[str], badges: Mapping[str, Badge]) -> Badge:
+    """Return the badge of a card that holds others. A group has none of its own."""
+    own = {"": badges[card]} if card in badges else {}
+    whole = merged(own | {part: badges[part] for part in folded})
+    return replace(whole, source_down="") if whole.source_down in (card, *folded) else whole
+
+
 @dataclass
 class Knowledge:
     """All that is known of the instances, by name."""
@@ -113,6 +120,21 @@ class Knowledge:
                 edits="",
             )
             self.statuses = {**self.statuses, step.instance: done}
+
+    def note_health(
+        self, healths: Mapping[str, Health], sources_down: Mapping[str, str]
+    ) -> set[str]:
+        """Return the instances for which that is news, and the composites that they are in."""
+        changed = [
+            name
+            for name in self.statuses
+            if self.healths is None
+            or self.healths.get(name) is not healths.get(name)
+            or self.sources_down.get(name) != sources_down.get(name)
+        ]
+        self.healths = healths
+        self.sources_down = sources_down
+        return {*changed, *(name.partition("/")[0] for name in changed)}
 
     def badges(self, names: Iterable[str]) -> dict[str, Badge]:
         """Return a badge for each card.

@@ -1,6 +1,6 @@
 """The designer's one state. Widgets draw it, actions change it, and it says what has changed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 from pathlib import Path
@@ -14,7 +14,7 @@ from stackwire_designer.tui.model.document import Document
 from stackwire_designer.tui.model.links import Link
 from stackwire_designer.tui.model.outline import Outline
 from stackwire_designer.tui.model.picture import GROUP, Picture, Viewpoint
-from stackwire_designer.tui.model.states import Badge, Knowledge, merged
+from stackwire_designer.tui.model.states import Badge, Knowledge, with_folded
 from stackwire_designer.tui.model.views import inside_view, names_in, with_added, with_departed
 from stackwire_engine import InstanceStatus
 
@@ -262,9 +262,10 @@ class Workspace:
         self._emit(Change.STATES if is_same else Change.CARDS)
 
     def note_health(self, healths: Mapping[str, Health], sources_down: Mapping[str, str]) -> None:
-        self.knowledge.healths = healths
-        self.knowledge.sources_down = sources_down
-        self._emit(Change.STATES)
+        """Take what the watch says. That may be several times a second, of hundreds of cards."""
+        changed = self.knowledge.note_health(healths, sources_down)
+        self._renew_badges(changed & self.shown.nodes.keys())
+        self._tell(Change.STATES)
 
     def note_forwards(self, forwards: dict[str, list[str]]) -> None:
         self.forwards = forwards
@@ -294,23 +295,21 @@ class Workspace:
             self._lay_out()
             change |= Change.SELECTION | Change.STATES
         if Change.STATES in change:
-            self.badges = self._badges()
+            self._renew_badges(self.shown.nodes)
+        self._tell(change)
+
+    def _tell(self, change: Change) -> None:
         for listener in self._listeners:
             listener(change)
 
-    def _badges(self) -> dict[str, Badge]:
-        badges = self.knowledge.badges(self.shown.nodes)
-        for name in self.shown.imports:
-            if badges[name].state == "new":
-                badges[name] = Badge("imported")
-        self.own_badges = dict(badges)
-        for name, card in self.cards.items():
-            if card.folded:
-                own = {"": badges[name]} if name in badges else {}
-                whole = merged(own | {part: badges[part] for part in card.folded})
-                is_within = whole.source_down in (name, *card.folded)
-                badges[name] = replace(whole, source_down="") if is_within else whole
-        return badges
+    def _renew_badges(self, names: Collection[str]) -> None:
+        own = self.own_badges
+        for name, badge in self.knowledge.badges(names).items():
+            is_imported = name in self.shown.imports and badge.state == "new"
+            own[name] = self.badges[name] = Badge("imported") if is_imported else badge
+        for name in set(map(self.picture.card_of, names)) & self.cards.keys():
+            if folded := self.cards[name].folded:
+                self.badges[name] = with_folded(name, folded, own)
 
     def _lay_out(self) -> None:
         groups = self.document.now.drawing.groups
