@@ -25,8 +25,8 @@ from stackwire_designer.tui.app import Designer
 from stackwire_units.kit import api_for
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
-# Right, down, left, down, up: each moves.
-_ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[B", b"\x1b[A"]
+# Right, down, left, up: each moves.
+_ARROWS = [b"\x1b[C", b"\x1b[B", b"\x1b[D", b"\x1b[A"]
 _SECONDS_OF_IDLING = 20
 _WORKLOADS = 166
 _CHANGES_A_SECOND = 15

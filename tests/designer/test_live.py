@@ -54,7 +54,7 @@ def test_status_tells_what_is_scaled_away_or_gone_and_who_reads_it(app):
         idle=web(replicas=0),
     ).run()
     assert health_of(app, 0)["front"]["health"]["summary"] == "2/2"
-    app.kubectl("scale", "deployment/api", "--replicas=0")
+    app.kubectl("patch", "deployment/api", '-p={"spec": {"replicas": 0}}', "--field-manager=k9s")
     app.kubectl("delete", "statefulset/store")
     now = health_of(app, 3)
     conditions = {name: each["health"]["condition"] for name, each in now.items()}

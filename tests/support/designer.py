@@ -47,7 +47,7 @@ class User:
         return self.app.workspace.text
 
     async def waits_for(self, words, *, gone=False):
-        for _ in range(int(__import__("os").environ.get("WAITS", 1200))):
+        for _ in range(1200):
             await self.pilot.pause()
             if (words in self.screen) != gone:
                 return

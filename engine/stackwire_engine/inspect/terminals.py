@@ -68,10 +68,13 @@ def terminal_argv(
         known = targets_of(session, terminal)
         fitting = [each for each in known if target in (None, each, each.rpartition("/")[2])]
         if not fitting:
-            remedy = (
-                f"Choose from: {', '.join(known)}." if known else "Nothing of it is running now."
+            if not known:
+                raise Invalid(
+                    "there is nothing to open a terminal in", "Nothing of it is running now."
+                )
+            raise Invalid(
+                f"the terminal has no target {target}", f"Choose from: {', '.join(known)}."
             )
-            raise Invalid(f"the terminal has no target {target or ''}".rstrip(), remedy)
         target = fitting[0] if target or not terminal.target else terminal.target
     words = [str(target or terminal.target) if word == "{target}" else word for word in prefix]
     if terminal.joins_command:

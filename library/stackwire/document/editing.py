@@ -48,7 +48,7 @@ def updated(text: str, path: KeyPath, value: Any) -> str:
     None removes the entry, and the comment above it.
     """
     for changed_path, changed in list(_differences(path, _at(_root(text), path), value)):
-        text = _verified(_set(text, changed_path, changed), changed_path, changed)
+        text = _verified(text, _set(text, changed_path, changed), changed_path, changed)
     return text
 
 
@@ -91,21 +91,32 @@ def _differences(path: KeyPath, old: Any, new: Any) -> Iterator[tuple[KeyPath, A
         yield path, new
 
 
-def _verified(text: str, path: KeyPath, value: Any) -> str:
+def _verified(before: str, text: str, path: KeyPath, value: Any) -> str:
     try:
         faults: list[BadText] = []
         [root] = parse(text, faults)
         found = _at(root, path)
         # Only a null takes away what a merge key brings.
         is_removed = value is None and found is SPELT_NULL
-        if not faults and (is_removed or _as_text(found) == _as_text(value)):
+        is_set = is_removed or _as_text(found) == _as_text(value)
+        may_spread = "&" in before
+        if is_set and not (
+            faults or (may_spread and _rest(root, path) != _rest(_root(before), path))
+        ):
             return text
     except (BadText, ValueError):
         pass
-    raise Invalid(
-        f"{'.'.join(path)} shares its text with other parts, through an anchor",
-        "Edit it in the file.",
-    )
+    raise _anchored(path)
+
+
+def _anchored(path: KeyPath) -> Invalid:
+    cause = f"{'.'.join(path)} shares its text with other parts, through an anchor"
+    return Invalid(cause, "Edit it in the file.")
+
+
+def _rest(root: YamlNode, path: KeyPath) -> Any:
+    """Return all but what is at a path."""
+    return _as_text(with_value(written(root), path, "…"))
 
 
 def _as_text(value: Any) -> Any:
@@ -137,8 +148,12 @@ def _set(text: str, path: KeyPath, value: Any) -> str:
         assert old
         return lines.spliced(old.start, old.end, flow_text(value))
     value = with_value(written(mapping.values.get(key)), rest, value)
+    if mapping.flow and mapping.inherited is not None:
+        return _set_beside_a_merge(lines, mapping, key, value, path)
     # A map on one line is written anew as a whole, and may so become a block.
     while mapping.flow and len(chain) > 1 and mapping.start.line == mapping.end.line:
+        if chain[-2].flow and chain[-2].inherited is not None:
+            break
         value = with_value(written(chain.pop()), (key,), value)
         mapping = chain[-1]
         key = path[len(chain) - 1]
@@ -149,10 +164,24 @@ def _set(text: str, path: KeyPath, value: Any) -> str:
     return _set_in_block(lines, mapping, key, value, depth=len(chain))
 
 
+def _set_beside_a_merge(
+    lines: "_Lines", mapping: YamlMap, key: str, value: Any, path: KeyPath
+) -> str:
+    """Set a key in braces. To write them anew would cut them off from their anchor."""
+    if old := _own_value(mapping, key):
+        if value is None:
+            raise _anchored(path)
+        return lines.spliced(old.start, old.end, flow_text(value))
+    brace = Position(mapping.end.line, mapping.end.column - 1)
+    entry = flow_text({key: SPELT_NULL if value is None else value})[1:-1]
+    return lines.spliced(brace, brace, f", {entry}")
+
+
 def _set_in_block(lines: "_Lines", mapping: YamlMap, key: str, value: Any, depth: int) -> str:
-    own_keys = [each for each in mapping.keys.values() if each.start >= mapping.start]
+    inherited = mapping.inherited or frozenset()
+    own_keys = [each for name, each in mapping.keys.items() if name not in inherited]
     column = mapping.indent
-    is_inherited = key in mapping.keys and mapping.keys[key] not in own_keys
+    is_inherited = key in inherited
     new: list[str] = []
     if depth == 1 and key == "instances" and value:
         new = [
@@ -199,7 +228,8 @@ def _set_in_block(lines: "_Lines", mapping: YamlMap, key: str, value: Any, depth
 
 def _own_value(mapping: YamlMap, key: str) -> YamlNode | None:
     """Return a key's value, unless it comes from elsewhere through an alias or a merge."""
-    if key in mapping.keys and mapping.start <= mapping.keys[key].start < mapping.values[key].start:
+    is_own = key in mapping.keys and key not in (mapping.inherited or ())
+    if is_own and mapping.keys[key].start < mapping.values[key].start:
         return mapping.values[key]
     return None
 

@@ -92,6 +92,8 @@ class YamlMap(YamlNode):
     keys: dict[str, Scalar] = field(default_factory=dict)
     flow: bool = False
     indent: int = 0
+    inherited: frozenset[str] | None = None
+    """The keys that only a `<<` brings. None if it has no such."""
 
     def get(self, key: str) -> YamlNode | None:
         """Return the value, unless it is missing or blank."""
@@ -222,6 +224,7 @@ class _Composer:
             else:
                 mapping.keys[key.text] = key
                 mapping.values[key.text] = value
+        own = set(mapping.keys)
         for source in merged:
             if isinstance(source, YamlMap):
                 for name in source.values:
@@ -231,6 +234,8 @@ class _Composer:
                 self._errors.append(
                     BadText(source.line, "only a map can be merged", "Point << at a map.")
                 )
+        if merged:
+            mapping.inherited = frozenset(mapping.keys.keys() - own)
         return mapping
 
     def _spend(self, nodes: int, depth: int, line: int) -> None:

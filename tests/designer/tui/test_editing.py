@@ -238,6 +238,52 @@ async def test_a_rename_changes_one_line_for_each_wire(graph):
     assert "api" in load(graph.folder).instances
 
 
+@synchronous
+async def test_to_keep_ones_own_lines_keeps_the_outside_edits_of_others(graph):
+    async with designing(graph) as user:
+        await opens_form(user, "web")
+        await user.types("image\nmine\n")
+        await closes_form(user)
+        elsewhere = GRAPH.replace("image: a,", "image: c,")
+        graph.put("graph.yaml", elsewhere.replace("busybox", "theirs"))
+        await user.waits_for("Keep mine")
+        await user.presses("k")
+        await user.waits_for("Keep mine", gone=True)
+        assert user.text == elsewhere.replace("busybox", "mine")
+
+
+@synchronous
+async def test_a_secret_is_never_shown_or_written_and_is_not_replaced_unasked(graph):
+    async with designing(graph) as user:
+        await opens_form(user, "key")
+        await user.types("data\n\nPW: hunter22")
+        await user.waits_for("•••")
+        await user.types("\n")
+        await closes_form(user)
+        await opens_form(user, "key")
+        await user.types("data.PW")
+        await user.presses("ctrl+e")
+        await user.answers("kept encrypted", "hunter33")
+        await user.presses("ctrl+s")
+        await user.waits_for("Replace the secret?")
+        await user.presses("k", "ctrl+s")
+    assert not any(b"hunter" in content for content in graph.files().values())
+    assert graph("secret get", "key.data.PW").out == "hunter22"
+
+
+@synchronous
+async def test_wires_that_an_environment_overrides_are_drawn_so_and_not_moved_in_the_base(graph):
+    text = GRAPH + "        inputs: {services: [{old: new}]}\n"
+    graph.put("graph.yaml", text)
+    async with designing(graph, environment="prod") as user:
+        await user.waits_for("calls new")
+        await user.goes_to("web")
+        await user.presses("x")
+        await user.answers("Remove a wire", "old")
+        await user.waits_for("prod has its own inputs for web")
+        assert user.text == text
+
+
 def test_in_tmux_an_editor_opens_and_unsaved_work_outlasts_the_terminal(graph, monkeypatch):
     monkeypatch.delenv("VISUAL", raising=False)
     monkeypatch.setenv("EDITOR", "sed -i s/busybox/nginx/")

@@ -9,7 +9,7 @@ from stackwire.graph.rename import renamed
 from stackwire_designer.tui.controllers.operator import Operator
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.controllers.wirer import Wirer
-from stackwire_designer.tui.dialogs import Prompt
+from stackwire_designer.tui.dialogs import Prompt, Question, plain
 from stackwire_designer.tui.forms.body_check import BodyCheck, Values
 from stackwire_designer.tui.forms.completion import Completer
 from stackwire_designer.tui.forms.layers import Layers
@@ -37,7 +37,8 @@ class Editor:
             layers, secrets = edited
             text = layers.applied_to(workspace.text, before)
             for key, secret in secrets.items():
-                self._operator.secrets_file().set(key, secret.reveal())
+                if await self._may_store(key):
+                    self._operator.secrets_file().set(key, secret.reveal())
             workspace.edit(text)
 
     async def rename(self) -> None:
@@ -76,6 +77,15 @@ class Editor:
         workspace.edit(text)
         workspace.select(next(iter(names.values())))
         workspace.mark(names.values() if len(names) > 1 else ())
+
+    async def _may_store(self, secret: str) -> bool:
+        """Ask before a stored value is lost. Each environment has its own, whatever is edited."""
+        file = self._operator.secrets_file()
+        if secret not in file.names():
+            return True
+        body = plain(f"{file.path.name} has a value for {secret}. Undo cannot bring that back.")
+        question = Question("Replace the secret?", body, ["Replace", "Keep"], dangerous=True)
+        return await self._shell.ask(question) == "Replace"
 
     def _check(self, before: Layers, layers: Layers) -> BodyCheck:
         """Return the problems and the values that the instance would have."""

@@ -7,6 +7,7 @@ from stackwire_designer.layout_file import Drawing
 from stackwire_designer.tui.canvas.shapes import COMPACT
 from stackwire_designer.tui.canvas.widget import Canvas
 from stackwire_designer.tui.controllers.shell import Shell
+from stackwire_designer.tui.controllers.wirer import Wirer
 from stackwire_designer.tui.dialogs import Choice, Picker, Prompt
 from stackwire_designer.tui.model.picture import group_card
 from stackwire_designer.tui.model.rewiring import moved_into, placing_link
@@ -15,10 +16,11 @@ from stackwire_designer.tui.model.workspace import Workspace
 
 
 class Organiser:
-    def __init__(self, workspace: Workspace, shell: Shell, canvas: Canvas) -> None:
+    def __init__(self, workspace: Workspace, shell: Shell, canvas: Canvas, wirer: Wirer) -> None:
         self._workspace = workspace
         self._shell = shell
         self._canvas = canvas
+        self._wirer = wirer
 
     def fold(self) -> None:
         """Open what is folded into the card, or else fold up the whole that it belongs to."""
@@ -109,19 +111,19 @@ class Organiser:
             drawing = workspace.document.now.drawing
             positions = {name: at for name, at in drawing.positions.items() if name not in names}
             text = moved_into(workspace.text, workspace.outline, names, frame)
-            workspace.edit(text, replace(drawing, positions=positions))
+            self._wirer.rewire(text, replace(drawing, positions=positions))
 
     async def drop_into(self, cards: list[str], frame: str) -> None:
         """Rewire cards that have been dragged into a frame. If they cannot be, they go back."""
         workspace = self._workspace
         names = [each for name in cards for each in (name, *workspace.cards[name].folded)]
+        self._shell.say(f"Moved {', '.join(cards)} into {frame}. u undoes it.")
         try:
             text = moved_into(workspace.text, workspace.outline, names, frame)
+            self._wirer.rewire(text, gesture=frame)
         except Invalid:
             workspace.undo()
             raise
-        workspace.edit(text, gesture=frame)
-        self._shell.say(f"Moved {', '.join(cards)} into {frame}. u undoes it.")
 
 
 def _check_group_name(name: str) -> None:

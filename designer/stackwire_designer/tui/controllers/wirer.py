@@ -5,10 +5,12 @@ from dataclasses import replace
 
 from stackwire import Invalid
 from stackwire.graph.wiring import ports_of
+from stackwire_designer.layout_file import Drawing
 from stackwire_designer.tui.controllers.shell import Shell
 from stackwire_designer.tui.dialogs import Choice, Picker, Question, plain
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.cards import PortAt
+from stackwire_designer.tui.model.environments import WrittenEnvironments
 from stackwire_designer.tui.model.links import FROM, Link
 from stackwire_designer.tui.model.outline import outline_of
 from stackwire_designer.tui.model.rewiring import mentions, with_new_source
@@ -91,7 +93,7 @@ class Wirer:
             )
         text = edits.unwired(workspace.text, outline, old)
         new = Link(old.source, old.output, end.name, old.port if old.port in ports else ports[0])
-        workspace.edit(edits.wired(text, outline_of(text, workspace.document.path.parent), new))
+        self.rewire(edits.wired(text, outline_of(text, workspace.document.path.parent), new))
 
     async def unwire(self) -> None:
         workspace = self._workspace
@@ -101,7 +103,22 @@ class Wirer:
             own = [each for each in workspace.outline.links() if names & {each.source, each.target}]
             link = await self._shell.ask(Picker("Remove a wire", list(map(self._choice, own))))
         if link:
-            workspace.edit(edits.unwired(workspace.text, workspace.outline, link))
+            self.rewire(edits.unwired(workspace.text, workspace.outline, link))
+
+    def rewire(self, text: str, drawing: Drawing | None = None, gesture: object = None) -> None:
+        """Take a text with other wires. Those are the base's, which an environment may override."""
+        workspace = self._workspace
+        after = outline_of(text).nodes
+        nodes = workspace.outline.nodes
+        changed = {name for name, node in nodes.items() if node.body != after[name].body}
+        if own := ", ".join(sorted(changed & workspace.rewired.keys())):
+            cause = f"{workspace.environment} has its own inputs for {own}."
+            raise Invalid(cause, "Edit those in the form, with ctrl+y.")
+        environments = WrittenEnvironments(text)
+        others = [each for each in environments.bodies if changed & environments.rewired_in(each)]
+        workspace.edit(text, drawing, gesture)
+        if others:
+            self._shell.say(f"{', '.join(others)} overrides its inputs: check it there too.")
 
     def _outlets(self, port: PortAt) -> list[tuple[str, str | None]]:
         """Return the instances and outputs that a port may mean. A card has folded ones too."""
@@ -145,7 +162,7 @@ class Wirer:
             )
         if answer:
             updates = answer == "Update"
-            workspace.edit(
+            self.rewire(
                 with_new_source(workspace.text, workspace.outline, old, new, updates_args=updates)
             )
 
@@ -162,7 +179,7 @@ class Wirer:
     def _add(self, link: Link | None) -> None:
         workspace = self._workspace
         if link:
-            workspace.edit(edits.wired(workspace.text, workspace.outline, link))
+            self.rewire(edits.wired(workspace.text, workspace.outline, link))
 
     async def _pick(self, title: str, links: list[Link]) -> Link | None:
         ordered = sorted(links, key=lambda each: each.port == "after")

@@ -106,7 +106,10 @@ class Form(Dialog[Edited]):
             steer(self._listing, event)
 
     def on_input_changed(self, event: Input.Changed) -> None:
-        if self._editing:
+        if row := self._editing:
+            is_value = row.adds_to != "map" or bool(_entry(row, event.value)[1])
+            is_secret = row.choices == [SECRET] and is_value and "{" not in event.value
+            self._line.password = is_secret
             self._explain()
         else:
             self._list(keep=not (event.value and event.value == self._line.value))
@@ -265,6 +268,7 @@ class Form(Dialog[Edited]):
     def _end_edit(self) -> None:
         self._editing = None
         self._line.value = ""
+        self._line.password = False
         self._line.placeholder = "Type to find a field"
         self._line.remove_class("editing")
         self.query_one(".dialog").border_subtitle = _BROWSING

@@ -47,6 +47,9 @@ class SideEditors:
 
     def edit(self, row: Row, text: str | None = None) -> None:
         """Open a field in the editor: a text as it is, and anything else as YAML."""
+        if row.choices == [SECRET] and not row.adds_to:
+            self.ask_secret(row)
+            return
         takes_text = TEXT in row.choices or ANYTHING in row.choices
         is_text = takes_text and not isinstance(row.value, dict | list)
         if text is None:

@@ -124,8 +124,8 @@ class Document:
 
     def take_up_draft(self) -> bool:
         """Go on with what an earlier designer left unsaved. Return whether there was any."""
-        work = self._drafted = self._draft_file.read()
-        if work is None or self._unreadable or Snapshot(work.text, work.drawing) == self.now:
+        work = self._drafted = None if self._unreadable else self._draft_file.take_over()
+        if work is None or Snapshot(work.text, work.drawing) == self.now:
             return False
         self.change(work.text, work.drawing)
         if work.base != self._saved.text:
@@ -194,13 +194,15 @@ class Document:
             return read_text(self.path).text
         return None
 
-    def merge_outside_edit(self) -> bool:
-        """Take the file's change, and keep the unsaved ones. Return False if they clash."""
+    def merge_outside_edit(self, *, prefers_own: bool = False) -> bool:
+        """Take the file's change, and keep the unsaved ones. Return False if that cannot be."""
         if not self.has_unsaved_text:
             self.reload()
             return True
         outside = self.text_on_disk()
-        merged = outside and merged_text(self._saved.text, self.now.text, outside)
+        merged = outside and merged_text(
+            self._saved.text, self.now.text, outside, prefers_own=prefers_own
+        )
         if not merged or not _is_sound(merged):
             return False
         self.keep_own_version()

@@ -1,9 +1,12 @@
 """Unsaved work, kept beside the state so that it outlasts a closed terminal."""
 
 import json
+import os
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from psutil import pid_exists
 
 from stackwire.document.files import write_atomically
 from stackwire_designer.layout_file import Drawing
@@ -17,13 +20,19 @@ class UnsavedWork(NamedTuple):
 
 
 class DraftFile:
+    """This process's draft of a graph. Several designers may have the graph open."""
+
     def __init__(self, graph: Path) -> None:
         self._home = graph.parent / ".stackwire"
-        self._file = self._home / "drafts" / f"{graph.name}.json"
+        self._file = self._home / "drafts" / graph.name / f"{os.getpid()}.json"
 
-    def read(self) -> UnsavedWork | None:
+    def take_over(self) -> UnsavedWork | None:
+        """Return the newest work whose designer has ended, and make that this one's."""
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-            stored = json.loads(self._file.read_bytes())
+            files = self._file.parent.glob("*.json")
+            left = [each for each in files if each == self._file or not pid_exists(int(each.stem))]
+            newest = max(left, key=lambda each: each.stat().st_mtime)
+            stored = json.loads(newest.rename(self._file).read_bytes())
             drawing = Drawing.from_json(json.loads(stored["drawing"]))
             return UnsavedWork(str(stored["base"]), str(stored["text"]), drawing)
         return None

@@ -45,6 +45,16 @@ class WrittenEnvironments:
         said = (self.said(each, path) for each in (*self.chain(key)[::-1], None))
         return next((each for each in said if each is not None), None)
 
+    def rewired_in(self, environment: str) -> set[str]:
+        """Return the instances to which an environment gives inputs of its own."""
+        overrides = (self.said(key, ("instances",)) for key in self.chain(self.key_of(environment)))
+        return {
+            name
+            for each in overrides
+            for name in (each if isinstance(each, dict) else ())
+            if value_at(each, (name, "inputs")) is not None
+        }
+
     def differences(self) -> list[KeyPath]:
         """Return the paths of all vars, and of all that any environment overrides."""
         overridden = (

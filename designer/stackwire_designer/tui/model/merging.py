@@ -1,7 +1,6 @@
 """Merges two edits of one text, line by line."""
 
 from difflib import SequenceMatcher
-from itertools import pairwise
 from typing import NamedTuple
 
 
@@ -12,16 +11,22 @@ class _Hunk(NamedTuple):
     stop: int
     lines: tuple[str, ...]
 
-
-def merged_text(base: str, one: str, other: str) -> str | None:
-    """Return the base with both edits, or None if they clash."""
-    lines = base.splitlines(keepends=True)
-    hunks = sorted({*_hunks(lines, one), *_hunks(lines, other)})
-    for earlier, later in pairwise(hunks):
+    def clashes_with(self, other: "_Hunk") -> bool:
+        earlier, later = sorted((self, other))
         # Nothing says which of two additions in one place comes first, or what one belongs to.
         is_an_addition = earlier.start == earlier.stop or later.start == later.stop
-        if later.start < earlier.stop or (later.start == earlier.stop and is_an_addition):
-            return None
+        return later.start < earlier.stop or (later.start == earlier.stop and is_an_addition)
+
+
+def merged_text(base: str, own: str, outside: str, *, prefers_own: bool = False) -> str | None:
+    """Return the base with both edits. Where they clash, it is None unless it `prefers_own`."""
+    lines = base.splitlines(keepends=True)
+    ours = _hunks(lines, own)
+    theirs = [each for each in _hunks(lines, outside) if each not in ours]
+    fitting = [each for each in theirs if not any(map(each.clashes_with, ours))]
+    if fitting != theirs and not prefers_own:
+        return None
+    hunks = sorted([*ours, *fitting])
     for hunk in reversed(hunks):
         lines[hunk.start : hunk.stop] = hunk.lines
     return "".join(lines)

@@ -2,13 +2,14 @@
 an environment adds, and what has left.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from stackwire import Graph, Instance
 from stackwire.contract.wire import port_label, wires_in
 from stackwire.graph.model import open_args_of, particulars_of
 from stackwire.graph.written import as_written
+from stackwire_designer.tui.model.environments import WrittenEnvironments
 from stackwire_designer.tui.model.links import Link
 from stackwire_designer.tui.model.outline import Outline, OutlinedInstance
 from stackwire_engine import InstanceStatus
@@ -33,19 +34,29 @@ def names_in(graph: Graph) -> set[str]:
     return {name.partition("/")[0] for name in (*graph.declared, *particulars.loops)}
 
 
-def with_added(outline: Outline, graph: Graph | None, names: Iterable[str]) -> Outline:
-    """Return the outline with its imports, and with these instances of the environment alone."""
+def wires_of_the_environment(text: str, outline: Outline, graph: Graph) -> dict[str, list[Link]]:
+    """Return the wires of the instances that only the environment has, or that it wires anew."""
+    own = names_in(graph) - outline.nodes.keys()
+    if outline.environments:
+        own |= WrittenEnvironments(text).rewired_in(graph.environment)
+    return {
+        name: [replace(each, source=_head(each.source), target=name) for each in _links_of(first)]
+        for name in sorted(own)
+        if (first := _first_of(graph, name))
+    }
+
+
+def in_the_environment(
+    outline: Outline, graph: Graph | None, wires: Mapping[str, list[Link]]
+) -> Outline:
+    """Return the outline with its imports, and with the environment's own instances and wires."""
     nodes = outline.imports | outline.nodes
-    for name in names:
-        members = graph.declared.values() if graph and name not in nodes else ()
-        if first := next((each for each in members if _head(each.name) == name), None):
-            links = [
-                replace(each, source=_head(each.source), target=name) for each in _links_of(first)
-            ]
-            nodes[name] = replace(_outlined(first), name=name, links=links)
+    for name, links in wires.items():
+        if graph and (first := _first_of(graph, name)):
+            nodes[name] = replace(nodes.get(name) or _outlined(first), name=name, links=links)
     for node in nodes.values():
         node.links = [link for link in node.links if link.source in nodes]
-    return replace(outline, nodes=nodes) if nodes.keys() != outline.nodes.keys() else outline
+    return replace(outline, nodes=nodes) if wires or outline.imports else outline
 
 
 def with_departed(outline: Outline, statuses: Mapping[str, InstanceStatus]) -> Outline:
@@ -63,6 +74,10 @@ def with_departed(outline: Outline, statuses: Mapping[str, InstanceStatus]) -> O
         if departed
         else outline
     )
+
+
+def _first_of(graph: Graph, name: str) -> Instance | None:
+    return next((each for each in graph.declared.values() if _head(each.name) == name), None)
 
 
 def _outlined(instance: Instance) -> OutlinedInstance:

@@ -15,7 +15,13 @@ from stackwire_designer.tui.model.links import Link
 from stackwire_designer.tui.model.outline import Outline
 from stackwire_designer.tui.model.picture import GROUP, Picture, Viewpoint
 from stackwire_designer.tui.model.states import Badge, Knowledge, with_folded
-from stackwire_designer.tui.model.views import inside_view, names_in, with_added, with_departed
+from stackwire_designer.tui.model.views import (
+    in_the_environment,
+    inside_view,
+    names_in,
+    wires_of_the_environment,
+    with_departed,
+)
 from stackwire_engine import InstanceStatus
 
 
@@ -76,8 +82,8 @@ class Workspace:
         """Of each card with all that is folded into it, and of each of those."""
         self.own_badges: dict[str, Badge] = {}
         self._details: dict[str, list[str]] = {}
-        self.added: list[str] = []
-        """The instances that only the environment has."""
+        self.rewired: dict[str, list[Link]] = {}
+        """The wires of the instances that only the environment has, or that it wires anew."""
         self._before_sandbox = DEFAULT_ENVIRONMENT
         self._listeners: list[Callable[[Change], None]] = []
         self.has_taken_up_draft = not read_only and self.document.take_up_draft()
@@ -97,6 +103,11 @@ class Workspace:
     def outline(self) -> Outline:
         """What the file says."""
         return self.document.outline
+
+    @property
+    def added(self) -> set[str]:
+        """The instances that only the environment has."""
+        return self.rewired.keys() - self.outline.nodes.keys()
 
     @property
     def is_editable(self) -> bool:
@@ -208,11 +219,11 @@ class Workspace:
         return is_merged
 
     def follow_file(self, *, keep_own: bool) -> None:
-        """Settle a clash: take the file, or keep the unsaved text."""
-        if keep_own:
-            self.document.keep_own_version()
-        else:
+        """Settle a clash: take the file, or keep the unsaved lines where they clash."""
+        if not keep_own:
             self.document.reload()
+        elif not self.document.merge_outside_edit(prefers_own=True):
+            self.document.keep_own_version()
         self._edited()
 
     def can_open(self, name: str) -> bool:
@@ -232,7 +243,7 @@ class Workspace:
         self.environment = environment
         self.knowledge = Knowledge()
         self.graph = None
-        self.added = []
+        self.rewired = {}
         self._edited()
 
     def toggle_sandbox(self) -> None:
@@ -250,10 +261,10 @@ class Workspace:
         for problem in problems:
             if name := self.outline.owner_of(problem):
                 self.knowledge.problems.setdefault(name, []).append(problem)
-        added = sorted(names_in(graph) - self.outline.nodes.keys()) if graph else self.added
-        is_same = added == self.added
-        self.added = added
-        self._emit(Change.STATES if is_same else Change.CARDS)
+        before = self.rewired
+        if graph:
+            self.rewired = wires_of_the_environment(self.text, self.outline, graph)
+        self._emit(Change.STATES if self.rewired == before else Change.CARDS)
 
     def note_statuses(self, statuses: Mapping[str, InstanceStatus]) -> None:
         """Take what the state says."""
@@ -318,7 +329,7 @@ class Workspace:
             groups = {}
         else:
             self.opened = None
-            own = with_added(self.outline, self.graph, self.added)
+            own = in_the_environment(self.outline, self.graph, self.rewired)
             self.shown = with_departed(own, self.knowledge.statuses)
         self.picture = Picture(self.shown, groups, self.viewpoint)
         self._details.clear()

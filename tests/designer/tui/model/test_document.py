@@ -1,14 +1,16 @@
 """Seeded properties of editing and of routing."""
 
+import os
 import random
 from contextlib import suppress
 from itertools import pairwise
 
 import pytest
+import yaml
 
 from stackwire import Invalid
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.document.editing import with_value
+from stackwire.document.editing import updated, with_value
 from stackwire.graph.rename import renamed
 from stackwire_designer.tui.canvas.router import Router
 from stackwire_designer.tui.canvas.scene import Scene
@@ -100,3 +102,36 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
             (a[0] == b[0] or a[1] == b[1]) and not scene.within(Rect.spanning(a, b))
             for a, b in pairwise(path)
         )
+
+
+@pytest.mark.parametrize("name", ["migration", "worker"])
+@pytest.mark.parametrize("key", ["image", "replicas"])
+def test_an_edit_beside_an_anchor_is_that_instances_alone_and_keeps_the_merge(name, key):
+    text = (REPOSITORY / "examples/shop/graph.yaml").read_text()
+    edited = updated(text, ("instances", name, "args", key), 7)
+    expected = yaml.safe_load(text)
+    expected["instances"][name]["args"][key] = 7
+    assert yaml.safe_load(edited) == expected
+    assert edited.count("<<") == text.count("<<")
+
+
+def test_an_edit_that_an_alias_would_spread_is_refused():
+    with pytest.raises(Invalid, match="through an anchor"):
+        updated("a: &shared\n  x: 1\nb: *shared\n", ("a", "x"), 2)
+
+
+def test_a_draft_outlasts_another_designer_and_a_file_that_cannot_be_read(tmp_path):
+    file = tmp_path / "graph.yaml"
+    file.write_text(EXAMPLES[0])
+    first = Document(file)
+    first.change(f"# mine\n{EXAMPLES[0]}")
+    first.keep_draft()
+    [draft] = tmp_path.glob(".stackwire/drafts/*/*")
+    running = draft.rename(draft.with_stem(str(os.getppid())))
+    assert not Document(file).take_up_draft()
+    running.rename(draft)
+    file.write_bytes(b"# caf\xe9\n")
+    second = Document(file)
+    second.take_up_draft()
+    second.keep_draft()
+    assert draft.exists()

@@ -7,6 +7,7 @@ from stackwire_units.kit.k8s.waits.watch import condition
 
 LASTING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 KINDS_WITH_PODS = (*LASTING_KINDS, "Job", "CronJob")
+_APPLYING_BY_UPDATE = ("helm", "kubectl-client-side-apply", "kubectl-create")
 
 
 def verdict_on(kind: str, name: str, live: Live | None, pods: list[Live]) -> Health:
@@ -58,15 +59,17 @@ def _of_replicas(kind: str, live: Live, pods: list[Live]) -> Health:
     if ready < wanted:
         refusal = condition(live, "ReplicaFailure").get("message")
         return Health("unwell", summary, refusal or f"{wanted - ready} of {wanted} not ready")
-    return Health("well", summary)
+    if condition(live, "Progressing").get("status") == "False":
+        return Health("unwell", summary, "its rollout is stuck")
+    return Health("well", f"{summary} rolling" if ready < len(alive) else summary)
 
 
 def _has_declared_replicas(live: Live) -> bool:
     """Whether the number of pods is what a manifest says, and not what someone has scaled it to."""
     return any(
         "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
-        and entry.get("subresource") != "scale"
-        and not entry["manager"].removeprefix("by-").startswith(("kubectl-edit", "kubectl-patch"))
+        and (entry["operation"] == "Apply" or entry["manager"] in _APPLYING_BY_UPDATE)
+        and not entry["manager"].startswith("by-")
         for entry in live["metadata"].get("managedFields", ())
     )
 
