@@ -6,7 +6,7 @@ from tests.support.stores import AWKWARD_PASSWORD, FORMAT_2, backup, on, restric
 
 pytestmark = [pytest.mark.node, pytest.mark.heavy("stores")]
 
-AWKWARD_NAME = "-a_%`'; $(HOME) é"
+AWKWARD_NAME = "-a_%`; $(HOME) é"
 
 
 def sql(app, login, statement, database=None, **options):
@@ -20,16 +20,18 @@ def sql(app, login, statement, database=None, **options):
 def test_databases_stay_apart_through_rotations_and_a_restore(app, monkeypatch):
     monkeypatch.setenv("GIVEN", AWKWARD_PASSWORD)
 
-    def write(**server):
+    def write(backed_up="orders", **server):
         return restricted(app).write(
             FORMAT_2,
             db=served("mysql", settings={"max_connections": 37}, **server),
             orders=on("db", "mysql.database", name=AWKWARD_NAME),
             alike=on("db", "mysql.database", name=AWKWARD_NAME.replace("_%", "bc")),
-            nightly=backup("mysql.backup", "orders"),
+            quoted=on("db", "mysql.database", name="Bob's"),
+            nightly=backup("mysql.backup", backed_up),
             **storage(),
         )
 
+    assert "a quote or a backslash" in write("quoted").preview(status=1).steps["nightly"]["reason"]
     write(password={"env": "GIVEN"}).run()
     root, orders, alike = map(app.connection, ("db", "orders", "alike"))
     assert sql(app, root, "select @@max_connections").out == "37\n"

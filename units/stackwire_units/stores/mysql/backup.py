@@ -1,4 +1,4 @@
-from stackwire import Context, Secret
+from stackwire import Context, Secret, StackwireError
 from stackwire.stores import MysqlBackupUnit
 from stackwire.stores.mysql import MYSQL_VERSION
 from stackwire_units.stores.kit.backups import Dumper, back_up
@@ -22,6 +22,10 @@ mysql {_LOGIN} --database="$NAME" < /tmp/dump.sql
 
 def program(ctx: Context[MysqlBackupUnit]) -> None:
     database = ctx.inputs.database
+    # It escapes these once too often as it looks for routines, and every backup would fail.
+    if set(database.database) & set("'\"\\"):
+        cause = "mysqldump cannot dump a database with a quote or a backslash in its name"
+        raise StackwireError(cause, "Give the database another name.")
     name = quoted(database.database)
     dumper = Dumper(
         image=f"mysql:{MYSQL_VERSION}",
