@@ -152,7 +152,7 @@ def _args(folder: Path, book: RecordBook) -> str:
 def _presets(folder: Path) -> Preset:
     """Return the values that a chart has by itself, with those of the charts inside it."""
     own = presets_in(folder / "values.yaml")
-    inner = {}
+    inner: dict[str, Preset] = {}
     for each in sorted((folder / "charts").glob("[!._]*")):
         if each.suffix == ".tgz" or (each / "Chart.yaml").is_file():
             with _opened(each) as subchart:

@@ -57,7 +57,7 @@ class TenantClaim(DetailedClaim):
             **fields,
         )
 
-    def marks(self, ctx: Context[Any]) -> dict[str, str]:
+    def marks(self, ctx: Context[Any]) -> dict[str, Any]:
         """Return the fields of its connection that tell which one it is."""
         is_the_same = self.key in occasion_of(ctx).remaining
         token = ctx.generated("incarnation", keep=lambda _: is_the_same, lasting=True)
