@@ -1,7 +1,9 @@
 """Starts the designer."""
 
+import os
 import signal
 import sys
+import threading
 from pathlib import Path
 
 import click
@@ -37,5 +39,21 @@ def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
     )
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: designer.exit(return_code=130))
+    threading.excepthook = _outlast_the_terminal
     designer.run()
     return designer.return_code or 0
+
+
+def _outlast_the_terminal(failure: threading.ExceptHookArgs) -> None:
+    """Have Textual's writer go on, into nothing, once the terminal is closed.
+
+    Without it the queue of output fills up, and the designer never ends.
+    """
+    thread = failure.thread
+    if thread and thread.name == "textual-output" and issubclass(failure.exc_type, OSError):
+        nothing = os.open(os.devnull, os.O_WRONLY)
+        for descriptor in (1, 2):
+            os.dup2(nothing, descriptor)
+        thread.run()
+    else:
+        threading.__excepthook__(failure)

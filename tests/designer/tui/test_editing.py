@@ -299,4 +299,5 @@ def test_in_tmux_an_editor_opens_and_unsaved_work_outlasts_the_terminal(graph, m
     with Tmux(graph.folder) as tmux:
         tmux.after("from last time are back", "C-s")
         tmux.after("Saved")
+    eventually(lambda: not graph.processes())
     assert (graph.folder / "graph.yaml").read_text() == GRAPH.replace("busybox", "nginx")

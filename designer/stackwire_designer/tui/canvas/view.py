@@ -98,11 +98,13 @@ class CanvasView(Widget, can_focus=True):
         self._rebuild(ZOOMS[at], about)
 
     def fit(self, smallest: Zoom = ZOOMS[0]) -> None:
-        """Take the largest zoom that shows everything."""
+        """Take the largest zoom that shows everything, with room for every wire."""
         for zoom in reversed(ZOOMS[ZOOMS.index(smallest) :]):
             if zoom is smallest or len(self.workspace.picture.cards) < _TOO_MANY_TO_FIT:
                 self._build_scene(zoom)
-                if self._fits(self._room):
+                if self._fits(self._room) and all(
+                    path for _, path in self.router.visible(self.scene.bounds())
+                ):
                     break
         self._stays_fitted = self._fits(self._room)
         bounds = self.scene.bounds()

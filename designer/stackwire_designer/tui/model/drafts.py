@@ -6,10 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from psutil import pid_exists
-
 from stackwire.document.files import write_atomically
 from stackwire_designer.layout_file import Drawing
+from stackwire_engine.system.processes import ProcessId
 
 
 class UnsavedWork(NamedTuple):
@@ -30,18 +29,27 @@ class DraftFile:
         """Return the newest work whose designer has ended, and make that this one's."""
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             files = self._file.parent.glob("*.json")
-            left = [each for each in files if each == self._file or not pid_exists(int(each.stem))]
+            left = [each for each in files if not _is_in_use(each)]
             newest = max(left, key=lambda each: each.stat().st_mtime)
             stored = json.loads(newest.rename(self._file).read_bytes())
             drawing = Drawing.from_json(json.loads(stored["drawing"]))
-            return UnsavedWork(str(stored["base"]), str(stored["text"]), drawing)
+            work = UnsavedWork(str(stored["base"]), str(stored["text"]), drawing)
+            self.write(work)
+            return work
         return None
 
     def write(self, work: UnsavedWork) -> None:
         if not (ignore := self._home / ".gitignore").exists():
             write_atomically(ignore, b"*\n")
         stored = {"base": work.base, "text": work.text, "drawing": work.drawing.text}
-        write_atomically(self._file, json.dumps(stored).encode(), mode=0o600)
+        writer = {"designer": ProcessId.of(os.getpid()).model_dump()}
+        write_atomically(self._file, json.dumps(stored | writer).encode(), mode=0o600)
 
     def remove(self) -> None:
         self._file.unlink(missing_ok=True)
+
+
+def _is_in_use(draft: Path) -> bool:
+    """Whether another designer has written it, and still runs."""
+    designer = ProcessId.model_validate(json.loads(draft.read_bytes())["designer"])
+    return designer.pid != os.getpid() and designer.find() is not None

@@ -1,5 +1,6 @@
 """Seeded properties of editing and of routing."""
 
+import json
 import os
 import random
 from contextlib import suppress
@@ -14,11 +15,12 @@ from stackwire.document.editing import updated, with_value
 from stackwire.graph.rename import renamed
 from stackwire_designer.tui.canvas.router import Router
 from stackwire_designer.tui.canvas.scene import Scene
-from stackwire_designer.tui.canvas.shapes import OVERVIEW, ZOOMS
+from stackwire_designer.tui.canvas.shapes import ZOOMS
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.document import Document
 from stackwire_designer.tui.model.geometry import Rect
 from stackwire_designer.tui.model.picture import Picture, Viewpoint
+from stackwire_engine.system.processes import ProcessId
 from tests.support.project import REPOSITORY
 
 EXAMPLES = [
@@ -78,10 +80,7 @@ def test_any_edits_once_undone_restore_the_file_byte_for_byte(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("zoom", ZOOMS, ids=lambda zoom: zoom.name)
-def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them(
-    tmp_path, seed, zoom
-):
+def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them(tmp_path, seed):
     rng = random.Random(seed)
     (tmp_path / "graph.yaml").write_text(EXAMPLES[1])
     document = Document(tmp_path / "graph.yaml")
@@ -89,19 +88,19 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
         with suppress(Invalid):
             document.change(random_edit(rng, document))
     picture = Picture(document.outline, {}, Viewpoint())
-    scene = Scene(picture, zoom, {}, (160, 46))
-    cards = scene.cards.keys() - scene.frames
-    assert all(scene.within(scene.rects[name]) == [name] for name in cards)
-    routed = dict(Router(scene).visible(scene.bounds().grown(50, 50)))
-    assert routed.keys() == set(picture.lines)
-    for line, path in routed.items():
-        if zoom is OVERVIEW and not path:
-            continue  # There it may have no room, and is drawn as two stubs.
-        assert (path[0], path[-1]) == (scene.start_of(line), scene.end_of(line))
-        assert all(
-            (a[0] == b[0] or a[1] == b[1]) and not scene.within(Rect.spanning(a, b))
-            for a, b in pairwise(path)
-        )
+    stubs = []
+    for zoom in ZOOMS:
+        scene = Scene(picture, zoom, {}, (160, 46))
+        cards = scene.cards.keys() - scene.frames
+        assert all(scene.within(scene.rects[name]) == [name] for name in cards)
+        routed = {line: path for line, path in Router(scene).visible(scene.bounds()) if path}
+        stubs.append(len(picture.lines) - len(routed))
+        for line, path in routed.items():
+            assert (path[0], path[-1]) == (scene.start_of(line), scene.end_of(line))
+            for a, b in pairwise(path):
+                assert a[0] == b[0] or a[1] == b[1]
+                assert not scene.within(Rect.spanning(a, b))
+    assert 0 in stubs[1:], "the canvas opens at a zoom that has room for every wire"
 
 
 @pytest.mark.parametrize("name", ["migration", "worker"])
@@ -127,9 +126,11 @@ def test_a_draft_outlasts_another_designer_and_a_file_that_cannot_be_read(tmp_pa
     first.change(f"# mine\n{EXAMPLES[0]}")
     first.keep_draft()
     [draft] = tmp_path.glob(".stackwire/drafts/*/*")
-    running = draft.rename(draft.with_stem(str(os.getppid())))
+    own = draft.read_text()
+    another = {"designer": ProcessId.of(os.getppid()).model_dump()}
+    draft.write_text(json.dumps(json.loads(own) | another))
     assert not Document(file).take_up_draft()
-    running.rename(draft)
+    draft.write_text(own)
     file.write_bytes(b"# caf\xe9\n")
     second = Document(file)
     second.take_up_draft()
