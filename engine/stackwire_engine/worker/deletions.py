@@ -65,7 +65,7 @@ def wind_up(job: Job, reconciled: Reconciled, channel: Channel) -> None:
             continue
         if news := claim.wind_up(channel.progress, is_recreated=is_recreated):
             channel.notify(news)
-        if reconciled.standing(claim.key).is_kept and not is_recreated:
+        if reconciled.standing(claim.key).is_kept:
             channel.notify(f"{claim.label} is left in place. This graph's next run takes it back.")
 
 

@@ -56,6 +56,15 @@ def test_other_files_in_a_folder_of_crds_are_passed_over(project):
     assert add(project, "crds", "operator").json["units"] == ["crd.store"]
 
 
+def test_a_field_that_may_be_null_may_be_left_out(project):
+    note = TEXT | {"nullable": True}
+    project.put(
+        "store.json", store({"required": ["note"], "properties": {"note": note}, "type": "object"})
+    )
+    add(project, "crds", "store.json")
+    assert sent(with_args(project, "crd.store", "spec: {}").instances["it"].args) == {"spec": {}}
+
+
 def test_any_name_reaches_the_object_as_the_crd_spells_it(stores):
     odd = {
         "from": "a",

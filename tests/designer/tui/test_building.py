@@ -260,6 +260,7 @@ async def test_a_composite_opens_and_names_stay_text(project):
             "site/route",
             "api",
         } <= user.app.canvas.scene.cards.keys()
+        assert user.app.canvas.scene.cards["site/workload"].folded == ["site/service"]
         await user.presses("escape")
         assert user.app.workspace.selection.cursor == "site"
         await user.presses("M")

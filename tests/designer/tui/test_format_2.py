@@ -34,7 +34,10 @@ def test_from_and_defaults_are_wires_that_only_the_text_can_remove(platform):
 def test_an_import_is_a_card():
     workspace = Workspace(REPOSITORY / "examples/billing/graph.yaml")
     assert wires(workspace, "invoices") == {("platform", "namespace"), ("platform", "from")}
-    assert workspace.cards["platform"].kind == "import"
+    assert sorted(each.output for each in workspace.cards["platform"].outlets) == [
+        "api",
+        "namespace",
+    ]
     assert workspace.badges["platform"].state == "imported"
 
 

@@ -88,8 +88,7 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
         self._run("restore", spec, lambda _: progress(f"restoring {name}"))
 
     def wind_up(self, progress: Callable[[str], None], *, is_recreated: bool) -> str:
-        is_wanted = self.can_run and (self.takes_last or is_recreated)
-        if not (is_wanted and self._api.get(f"/api/v1/namespaces/{self.namespace}")):
+        if not (self.can_run and (self.takes_last or is_recreated)):
             return ""
         try:
             spec = self._job_spec()
@@ -105,7 +104,8 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
 
     def _job_spec(self) -> Manifest:
         if not (live := self.look()):
-            raise StackwireError(f"{self.label} is gone; `run-graph --refresh` makes it anew")
+            ways = "`run-graph --refresh` makes it anew, and `stackwire forget` does without it"
+            raise StackwireError(f"{self.label} is gone; {ways}")
         return dict(deepcopy(live["spec"]["jobTemplate"]["spec"]))
 
     def _run(self, purpose: str, spec: Manifest, progress: Callable[[str], None]) -> None:
