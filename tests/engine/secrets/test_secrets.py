@@ -146,7 +146,9 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
     marks = set()
 
     def files():
-        for path in (*app.folder.rglob("*"), *temporary.rglob("*")):
+        # Folders come and go while the run lasts: `os.walk` passes over those, and `rglob` raises.
+        folders = (*os.walk(app.folder), *os.walk(temporary))
+        for path in (Path(folder, name) for folder, _, names in folders for name in names):
             try:
                 yield b"" if path.is_symlink() or not path.is_file() else path.read_bytes()
             except OSError:
