@@ -139,8 +139,8 @@ def policed_app(tmp_path, enforced):
 
 
 @pytest.fixture
-def lab(tmp_path):
-    with Lab(tmp_path / "lab") as made:
+def lab(tmp_path, cluster):
+    with Lab(tmp_path / "lab", cluster) as made:
         yield made
 
 

@@ -1,11 +1,10 @@
 """Instances of the units that work on servers, and ways to look at what they have done."""
 
+from stackwire_engine.sandbox.machines.redirection import IGNORED_CHECKS, KUBEADM_SETTINGS
 from tests.support import host_files
-from tests.support.lab import KUBEADM, NODE_ARGS
 from tests.support.project import instance
 
-CONTROL_PLANE = ("pause", "proxy", "dns", "etcd", "control-plane")
-WORKER = ("pause", "proxy", "dns", "busybox", "traefik")
+NODE_ARGS = {"storage_size": "5Gi", "ignore_preflight_errors": IGNORED_CHECKS}
 SOME_SERVER = instance(
     "ssh.existing-server", endpoint="192.0.2.1", key="key", host_key="ssh-ed25519 AAAAC3"
 )
@@ -16,7 +15,7 @@ def balancer(server, *backends, **args):
 
 
 def control_plane(*servers, settings=None, **args):
-    basics = NODE_ARGS | {"version": host_files.VERSION, "kubeadm": KUBEADM}
+    basics = NODE_ARGS | {"version": host_files.VERSION, "kubeadm": KUBEADM_SETTINGS}
     return instance(
         "k8s.cluster", {"load_balancer": "api", "servers": list(servers)}, settings, **basics | args
     )
@@ -50,8 +49,10 @@ def traces(server):
     """What a cluster or a load balancer would have left on it."""
     look = """
     find /etc/kubernetes /etc/stackwire /etc/cni /etc/systemd/system \\
-      /var/lib/stackwire /var/lib/etcd ! -type d
-    pgrep -l 'kube|haproxy|etcd'; iptables-save | grep -e KUBE -e 10.244.0.0/16
+      /var/lib/stackwire /var/lib/etcd ! -type d |
+      grep -v -e /containerd.service -e /haproxy.service
+    pgrep -l 'kube|etcd'; pgrep -af '[h]aproxy.*stackwire/balancer-[0-9]'
+    iptables-save | grep -e KUBE -e 10.244.0.0/16
     ip route | grep 10.244
     """
     return server.run("sh", "-c", look, check=False).splitlines()

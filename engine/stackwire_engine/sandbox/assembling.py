@@ -5,6 +5,7 @@ import json
 import re
 import tarfile
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from stackwire_engine.sandbox.image_cache import ImageCache
@@ -49,16 +50,23 @@ def _assemble(stand_in: StandIn, specs: list[str], busybox: Path, cache: ImageCa
             layer.add(staging, PREFIX.lstrip("/"), filter=_if_needed)
         top = cache.keep(draft)
 
-    layers = [cache.add(_base_layer(stand_in, busybox)), top]
+    layers = [cache.add(base_layer(busybox, stand_in.user, stand_in.files)), top]
     settings = {
         "Env": [f"PATH=/usr/local/bin:{stand_in.programs}:/usr/bin:/bin"],
         "Entrypoint": stand_in.entry_point,
         "Cmd": stand_in.command,
         "StopSignal": stand_in.stop_signal,
     }
+    return stored_image(cache, layers, settings, f"{package} {version}")
+
+
+def stored_image(
+    cache: ImageCache, layers: list[str], settings: Mapping[str, object], content: str
+) -> str:
+    """Store an image of layers that are in the cache, and return its manifest's digest."""
     sized = {digest: cache.blob(digest).stat().st_size for digest in layers}
     manifest = manifest_of(sized, settings, cache.add)
-    manifest["annotations"] = {_CONTENT: f"{package} {version}"}
+    manifest["annotations"] = {_CONTENT: content}
     return cache.add(json.dumps(manifest).encode())
 
 
@@ -69,13 +77,16 @@ def _if_needed(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return member
 
 
-def _base_layer(stand_in: StandIn, busybox: Path) -> bytes:
-    accounts = {"root": 0, "nobody": 65534} | dict(filter(None, [stand_in.user]))
+def base_layer(
+    busybox: Path, user: tuple[str, int] | None = None, more: Mapping[str, str] | None = None
+) -> bytes:
+    """Return a layer of busybox and the C library, with a user and more files."""
+    accounts = {"root": 0, "nobody": 65534} | dict(filter(None, [user]))
     files = {
         "etc/passwd": "".join(f"{n}:x:{id}:{id}::/tmp:/bin/sh\n" for n, id in accounts.items()),
         "etc/group": "".join(f"{name}:x:{id}:\n" for name, id in accounts.items()),
         "etc/nsswitch.conf": "hosts: files dns\n",
-        **stand_in.files,
+        **(more or {}),
     }
     libc = next(path for path in libraries_of([]).values() if path.name.startswith("libc.so"))
     buffer = io.BytesIO(busybox_layer(busybox))

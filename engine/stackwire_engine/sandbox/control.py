@@ -106,6 +106,24 @@ class Sandbox:
                 archive.unlink()
                 marker.touch()
 
+    def allow_machines(self, progress: Progress) -> None:
+        """Get the system that machines start from. It is installed only when one is wanted."""
+        from stackwire_engine.sandbox.machines.system import MACHINE_SYSTEM
+
+        if not self.layout.has_node:
+            raise StackwireError(
+                "this graph makes machines, and a sandbox without a node can have none",
+                "Run `stackwire sandbox down`, and start it again as root on Linux.",
+            )
+        if not self.layout.keeper_socket.exists():
+            raise StackwireError(
+                "this sandbox was started by a release that makes no machines",
+                "Run `stackwire sandbox down`, which deletes all that it holds, and run again.",
+            )
+        system = MACHINE_SYSTEM.ensure(progress).path
+        with suppress(FileExistsError):
+            self.layout.machine_system.symlink_to(system)
+
     def exec(self, command: Sequence[str], progress: Progress) -> NoReturn:
         """Replace this process by the command, in the cluster's network and with its kubeconfig."""
         folder = KUBECTL.ensure(progress).path.parent

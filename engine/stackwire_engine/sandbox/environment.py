@@ -1,24 +1,29 @@
-"""The built-in `sandbox` environment: the graph, with every existing cluster pointed at the
-sandbox.
+"""The built-in `sandbox` environment: the graph, with every existing cluster and every compute
+pointed at the sandbox.
 """
 
 from dataclasses import replace
 from functools import partial
 
-from stackwire import Args, Graph, Invalid
+from stackwire import Args, Graph
 from stackwire.graph.model import with_args
 from stackwire.values.tree import to_tree
 from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.sandbox import control
 from stackwire_engine.sandbox.images import CONTROL_PLANE_IMAGE
 from stackwire_engine.sandbox.layout import NODE_IP, Layout
+from stackwire_engine.sandbox.machines.redirection import (
+    computes_in,
+    refuse_real_servers,
+    with_local_machines,
+)
 from stackwire_engine.sandbox.news import relayed
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.tools.source import event_for
 
 
 def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocation:
-    _refuse_servers(graph)
+    refuse_real_servers(graph)
     sandbox = (
         control.up(lambda step: on_event(event_for(step))) if start else control.Sandbox.find()
     )
@@ -29,7 +34,10 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocatio
         on_event(Notice(control.NO_NODE))
 
     def redirected(plain: Graph) -> Graph:
-        _refuse_servers(plain)
+        refuse_real_servers(plain)
+        if start and computes_in(plain):
+            sandbox.allow_machines(lambda step: on_event(event_for(step)))
+        plain = with_local_machines(plain, layout)
         instances = dict(plain.instances)
         for name, instance in plain.instances.items():
             if instance.unit.unit_type == "k8s.existing-cluster":
@@ -45,24 +53,6 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocatio
     return StateLocation(
         graph, layout.id, layout.state_key, variables, redirected, partial(relayed, layout)
     )
-
-
-def _refuse_servers(graph: Graph) -> None:
-    for instance in graph.instances.values():
-        ports = (*instance.unit.input_ports.values(), *instance.unit.output_ports.values())
-        if any(
-            getattr(base, "entity_type", "") == "ssh.server"
-            for port in ports
-            for base in port.entity.__mro__
-        ):
-            cause = (
-                f"'{instance.name}' works on real servers, "
-                "and the sandbox has none to stand in for them"
-            )
-            raise Invalid(
-                cause,
-                "Use `stackwire preview` without --sandbox, or an environment with test servers.",
-            )
 
 
 def _hosted_pods(graph: Graph) -> list[str]:

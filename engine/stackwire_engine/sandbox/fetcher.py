@@ -1,4 +1,4 @@
-"""The sandbox's one process outside its network. It fetches images and programs for the node.
+"""The sandbox's one process outside its network. It fetches images and programs for the nodes.
 
 Its argument is the layout file. On its standard input, a socket, the supervisor hands it a listener
 that lies inside the sandbox. It ends when that line closes.
@@ -10,6 +10,7 @@ import re
 import shutil
 import socket
 import sys
+from collections.abc import Callable
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -21,6 +22,7 @@ from stackwire import StackwireError
 from stackwire_engine.sandbox.enforcer import ENFORCER_PATH, fetch_enforcer
 from stackwire_engine.sandbox.image_cache import ImageCache
 from stackwire_engine.sandbox.layout import Layout
+from stackwire_engine.sandbox.machines.mirror import MIRROR_PATH, mirrored
 from stackwire_engine.sandbox.news import tell
 from stackwire_engine.sandbox.pulls import Puller
 from stackwire_engine.system.processes import kill_session
@@ -34,6 +36,7 @@ _PULL = re.compile(
 
 class _Handler(BaseHTTPRequestHandler):
     def __init__(self, layout: Layout, *request: Any) -> None:
+        self._layout = layout
         self._tell = partial(tell, layout)
         super().__init__(*request)
 
@@ -41,6 +44,8 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             if self.path == ENFORCER_PATH:
                 self._send_enforcer()
+            elif self.path.startswith(f"{MIRROR_PATH}/"):
+                self._send_download(self.path.removeprefix(MIRROR_PATH))
             elif asked := _PULL.fullmatch(unquote(self.path)):
                 self._send_part(asked)
             else:
@@ -54,22 +59,33 @@ class _Handler(BaseHTTPRequestHandler):
         self.do_GET()
 
     def _send_part(self, asked: re.Match[str]) -> None:
-        puller = Puller(ImageCache(), self._tell)
+        puller = Puller(ImageCache(), self._tell_each_topic_once())
         is_manifest = asked["part"] == "manifests"
         find = puller.manifest if is_manifest else puller.blob
         digest = find(f"{asked['registry']}/{asked['name']}", asked["reference"])
         file = puller.cache.blob(digest)
         self.send_response(200)
         self.send_header("Docker-Content-Digest", digest)
-        self.send_header("Content-Length", str(file.stat().st_size))
         if is_manifest:
             self.send_header("Content-Type", _media_type_of(json.loads(file.read_bytes())))
+        self._send_content(file)
+
+    def _send_download(self, path: str) -> None:
+        if file := mirrored(path, self._layout, self._tell_each_topic_once()):
+            self.send_response(200)
+            self._send_content(file)
+        else:
+            self.send_error(404)
+
+    def _send_content(self, file: Path) -> None:
+        self.send_header("Content-Length", str(file.stat().st_size))
         self.end_headers()
         if self.command == "GET":
             with file.open("rb") as content:
                 shutil.copyfileobj(content, self.wfile, 1 << 20)
 
-    def _send_enforcer(self) -> None:
+    def _tell_each_topic_once(self) -> Callable[[str], None]:
+        """Return a way to report steps that leaves out those which only count on."""
         said: set[str] = set()
 
         def say_once(step: str) -> None:
@@ -77,7 +93,10 @@ class _Handler(BaseHTTPRequestHandler):
                 said.add(topic)
                 self._tell(topic)
 
-        found = fetch_enforcer(say_once)
+        return say_once
+
+    def _send_enforcer(self) -> None:
+        found = fetch_enforcer(self._tell_each_topic_once())
         self.send_response(200)
         self.end_headers()
         self.wfile.write(json.dumps(found).encode())

@@ -11,8 +11,13 @@ SERVICE_RANGE = "10.96.0.0/16"
 API_SERVICE_IP = "10.96.0.1"
 POD_RANGE = "10.244.0.0/24"
 BALANCER_RANGE = "10.200.1.0/24"
+MACHINE_RANGE = "10.210.0.0/24"
+MACHINES_GATEWAY = "10.210.0.1"
 FETCHER_PORT = 15000
 """Where the node reaches the fetcher, on its own loopback."""
+MACHINES_FETCHER_PORT = 15001
+MACHINES_FETCHER = f"http://{MACHINES_GATEWAY}:{MACHINES_FETCHER_PORT}"
+"""Where the machines reach it."""
 TRAEFIK_PORTS = {"http": 80, "https": 443, "tcp": 9000}
 
 
@@ -50,6 +55,21 @@ class Layout(BaseModel):
     def enforcer_marker(self) -> Path:
         """Exists from when the first network policy is seen until it is in force."""
         return self.folder / "enforcer.starting"
+
+    @property
+    def machines(self) -> Path:
+        """Has a folder for each machine."""
+        return self.folder / "machines"
+
+    @property
+    def machine_system(self) -> Path:
+        """A link to the files that every machine starts with, once a graph has wanted one."""
+        return self.folder / "machine-system"
+
+    @property
+    def keeper_socket(self) -> Path:
+        """Where machines are asked for. Only the sandbox's owner can reach it."""
+        return self.folder / "machines.sock"
 
     @property
     def news(self) -> Path:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from stackwire import StackwireError
 from stackwire_engine.sandbox.assembling import assembled
 from stackwire_engine.sandbox.image_cache import ImageCache
+from stackwire_engine.sandbox.machines.node_images import node_image
 from stackwire_engine.sandbox.stand_ins import STAND_INS
 from stackwire_engine.tools.sandbox_extras import CRANE
 from stackwire_engine.tools.source import Progress, Unavailable
@@ -55,13 +56,17 @@ class Puller:
         if digest := self.cache.digest_of(name):
             self.tell(f"{name} is as it was last pulled: {silence.cause}")
             return digest
-        if repository not in STAND_INS:
-            raise silence
         try:
-            digest, content = assembled(STAND_INS[repository], tag, self.cache, self.tell)
+            if image := node_image(name):
+                digest, content = image.assembled(self.cache, self.tell)
+            elif repository in STAND_INS:
+                digest, package = assembled(STAND_INS[repository], tag, self.cache, self.tell)
+                content = f"conda-forge's {package}"
+            else:
+                raise silence
         except Unavailable as error:
             raise OutOfReach(f"{silence.cause}; and conda-forge has no stand-in: {error}") from None
-        self.tell(f"{name} is a stand-in with conda-forge's {content}: {silence.cause}")
+        self.tell(f"{name} is a stand-in with {content}: {silence.cause}")
         return digest
 
     def _pull(self, part: str, name: str) -> str:

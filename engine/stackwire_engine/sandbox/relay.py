@@ -8,10 +8,10 @@ import re
 import socket
 from ipaddress import ip_address, ip_network
 
-from stackwire_engine.sandbox.layout import BALANCER_RANGE, NODE_IP, SERVICE_RANGE
+from stackwire_engine.sandbox.layout import BALANCER_RANGE, MACHINE_RANGE, NODE_IP, SERVICE_RANGE
 from stackwire_engine.system.relaying import carry
 
-_PROXIED = [ip_network(each) for each in (NODE_IP, SERVICE_RANGE, BALANCER_RANGE)]
+_PROXIED = [ip_network(each) for each in (NODE_IP, SERVICE_RANGE, BALANCER_RANGE, MACHINE_RANGE)]
 
 
 def relay(listener: socket.socket, port: int) -> None:
@@ -19,7 +19,7 @@ def relay(listener: socket.socket, port: int) -> None:
 
 
 def proxy(listener: socket.socket) -> None:
-    """Serve as an HTTP proxy that knows only CONNECT, and only to the node and to services."""
+    """Serve as an HTTP proxy that only CONNECTs, and only to the node, services and machines."""
     carry(listener, _connect_as_asked)
 
 

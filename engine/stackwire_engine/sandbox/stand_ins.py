@@ -28,7 +28,7 @@ class StandIn:
     stop_signal: str = "SIGTERM"
 
     def specs(self, tag: str) -> list[str]:
-        version = re.match(r"[0-9]+(\.[0-9]+)*", tag)
+        version = re.match(r"[0-9]+(\.[0-9]+)*", tag.removeprefix("v"))
         series = ".".join(version[0].split(".")[: self.series_digits]) if version else ""
         return [f"{package}={series}" if series else package for package in self.packages]
 
@@ -81,5 +81,6 @@ STAND_INS = {
     "docker.io/library/nginx": StandIn(
         ("nginx",), 1, ("nginx", "-g", "daemon off;"), user=("nginx", 101), files=_NGINX
     ),
+    "docker.io/library/traefik": StandIn(("traefik",), 2, ("traefik",)),
     "docker.io/library/python": StandIn(("python",), 2, ("python3",)),
 }

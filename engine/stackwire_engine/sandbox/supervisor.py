@@ -19,6 +19,7 @@ from stackwire_engine.sandbox.control_plane import start_control_plane
 from stackwire_engine.sandbox.daemons import Daemons
 from stackwire_engine.sandbox.enforcer import enforce_on_first_policy
 from stackwire_engine.sandbox.layout import FETCHER_PORT, TRAEFIK_PORTS, Layout, listen
+from stackwire_engine.sandbox.machines.activation import start_keeper_on_first_need
 from stackwire_engine.sandbox.pki import write_pki
 from stackwire_engine.sandbox.relay import proxy, relay
 
@@ -39,6 +40,7 @@ def supervise(layout: Layout, listeners: dict[str, socket.socket]) -> None:
         for name, port in TRAEFIK_PORTS.items():
             relay(listen(layout.ports[name]), port)  # So that the same URLs work inside.
         node.start_runtime(layout, daemons)
+        start_keeper_on_first_need(layout)
     start_control_plane(layout, daemons, api)
     if layout.has_node:
         volumes.serve_volumes(layout, api)

@@ -244,7 +244,8 @@ class Resolver:
         spec = self._completion(instance_id).spec
         if not self._session.store.records[instance_id].intent.is_lookup:
             return None
-        unit = ImportUnit if spec.unit == ImportUnit.unit_type else self._catalogue.unit(spec.unit)
+        is_import = spec.unit == ImportUnit.unit_type
+        unit = ImportUnit if is_import else self._catalogue.recorded_unit(spec.unit)
         args = from_tree(unit.Args, codec.decode(spec.args), self._catalogue.folders)
         wires = map_wires(spec.wires, lambda name: Wire(*name.split(".")))
         return Instance(instance_id, instance_id, unit, args, wires, spec.protect, DEPARTED_TIMEOUT)

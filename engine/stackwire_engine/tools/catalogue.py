@@ -140,9 +140,15 @@ def github_release(repository: str, version: str, archive: str, checksums: str) 
     )
 
 
-def _from_kubernetes(name: str) -> Release:
-    base_url = f"https://dl.k8s.io/release/v{_KUBERNETES_VERSION}/bin"
-    return Release(name, _KUBERNETES_VERSION, base_url, "{os}/{arch}/" + name, "{archive}.sha256")
+def _from_kubernetes(name: str, version: str = _KUBERNETES_VERSION) -> Release:
+    base_url = f"https://dl.k8s.io/release/v{version}/bin"
+    return Release(name, version, base_url, "{os}/{arch}/" + name, "{archive}.sha256")
+
+
+def kubernetes_at(name: str, version: str) -> Tool:
+    """Return one of Kubernetes' programs at just that version."""
+    package = "kubernetes-client" if name == "kubectl" else "kubernetes-server"
+    return Tool(name, (), None, (Conda(package, version), _from_kubernetes(name, version)))
 
 
 def _kubernetes(name: str) -> Tool:

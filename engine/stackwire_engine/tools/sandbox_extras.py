@@ -53,3 +53,19 @@ IPSET = Tool(
     (Debian(("ipset", "libipset13")),),
     "Install your distribution's package `ipset`.",
 )
+# kubeadm's probes need an etcd that is newer than conda-forge's.
+RECENT_ETCD = Tool(
+    "etcd",
+    (),
+    None,
+    (
+        GoBuild(
+            "etcd",
+            "3.6.5",
+            ("go.etcd.io/etcd/server/v3@v3.6.5",),
+            "go.etcd.io/etcd/api/v3/version.GitSHA",
+            find_go,
+            package="go.etcd.io/etcd/server/v3",
+        ),
+    ),
+)

@@ -4,6 +4,7 @@ Installed units are listed by the entry points of `stackwire.units`, and importe
 """
 
 import builtins
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -13,7 +14,7 @@ from itertools import takewhile
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from stackwire.catalogue.describe import summary_of
 from stackwire.catalogue.references import Definition, unit_at
@@ -61,6 +62,19 @@ class Catalogue:
         if unit_type not in _entry_points():
             raise Invalid(f"there is no unit {unit_type!r}", suggest(unit_type, self.types()))
         return _installed_unit(unit_type)
+
+    def recorded_unit(self, unit_type: str) -> type[Unit]:
+        """Return a unit that the state names.
+
+        It may be a composite's own child, which has the type `COMPOSITE.NAME` and is not listed.
+        """
+        types = self.types()
+        whole = unit_type.rpartition(".")[0]
+        if unit_type not in types and whole in types:
+            for each in vars(sys.modules[self.unit(whole).__module__]).values():
+                if _is_unit(each) and getattr(each, "unit_type", "") == unit_type:
+                    return cast("type[Unit]", each)
+        return self.unit(unit_type)
 
     def units(self, on_fault: Callable[[Invalid], None] = lambda _: None) -> Iterator[type[Unit]]:
         """Yield every unit that can be loaded, so that one broken package hides no other."""

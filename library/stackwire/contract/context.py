@@ -221,6 +221,12 @@ def earlier_claim(ctx: Context[Any], key: str) -> Claim | None:
     return next((claim for claim in ctx._setting.previous.claims if claim.key == key), None)
 
 
+def earlier_claims(ctx: Context[Any]) -> list[Claim]:
+    """Return the instance's claims on the objects that it has, and that no recreate takes."""
+    remaining = ctx._setting.occasion.remaining
+    return [claim for claim in ctx._setting.previous.claims if claim.key in remaining]
+
+
 def rely_on(ctx: Context[Any], key: str) -> None:
     """Say that the program needs another's object, so that no instance deletes it."""
     ctx._report.looked_up.append(key)

@@ -1,21 +1,22 @@
 from collections.abc import Iterator
-from ipaddress import ip_network
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 import stackwire
 from stackwire import Invalid, Unit
-from stackwire.k8s.args.control_plane import AddressRange, ControlPlaneArgs, cluster_name_faults
+from stackwire.k8s.args.control_plane import (
+    AddressRange,
+    ConfigurationKind,
+    ControlPlaneArgs,
+    cluster_name_faults,
+    refuse_overlap,
+)
 from stackwire.k8s.args.nodes import NodeArgs
 from stackwire.k8s.entities.cluster import Cluster
 from stackwire.net import L4Endpoint
 from stackwire.net.load_balancer import LoadBalancer
 from stackwire.net.server import Server
-
-ConfigurationKind = Literal[
-    "ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"
-]
 
 
 class ClusterUnit(
@@ -30,21 +31,16 @@ class ClusterUnit(
     class Args(NodeArgs, ControlPlaneArgs):
         pod_range: AddressRange = "10.244.0.0/16"
         """The addresses of its pods. Each node gets a /24 of it. It cannot change later."""
-        pod_network: Literal["routes", "none"] = "routes"
-        """`routes` needs the servers on one link. With `none`, install a network plug-in from the
-        graph.
+        pod_network: Literal["routes", "tunnels", "none"] = "routes"
+        """`routes` needs the servers on one link, and `tunnels` only UDP port 4789 between them.
+        With `none`, install a network plug-in from the graph.
         """
         kubeadm: dict[ConfigurationKind, dict[str, Any]] = {}
         """The last resort: merged into kubeadm's configuration, by kind. It cannot change later."""
 
         @model_validator(mode="after")
         def _ranges_apart(self) -> Self:
-            if ip_network(self.pod_range).overlaps(ip_network(self.service_range)):
-                cause = (
-                    f"the pods' range {self.pod_range} overlaps the services' range "
-                    f"{self.service_range}"
-                )
-                raise Invalid(cause, "Move one of them.")
+            refuse_overlap(self.pod_range, self.service_range)
             return self
 
     class Inputs(stackwire.Inputs):

@@ -49,7 +49,7 @@ class LoadBalancerUnit(
 
     class Inputs(stackwire.Inputs):
         server: Server
-        """Where it runs. HAProxy must be installed there."""
+        """Where it runs. HAProxy must be installed there, unless the server is to be prepared."""
         backends: Annotated[list[Server], Field(min_length=1)]
 
     class Outputs(stackwire.Outputs):

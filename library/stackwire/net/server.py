@@ -3,8 +3,22 @@
 They are defined here because load balancers need them, and exported by `stackwire.ssh`.
 """
 
-from stackwire import Credential, Entity, Late
-from stackwire.net.endpoints import L4Endpoint
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from stackwire import Credential, Entity, Invalid, Late
+from stackwire.net.endpoints import L3Endpoint, L4Endpoint
+
+
+def _check_mirror(text: str) -> str:
+    scheme = getattr(L3Endpoint.parse(text), "scheme", "")
+    if scheme not in ("http", "https") or "?" in text or "#" in text:
+        raise Invalid(f"{text!r} is not the URL of a folder", "Write https://HOST/PATH.")
+    return text.strip().rstrip("/")
+
+
+Mirror = Annotated[str, AfterValidator(_check_mirror)]
 
 
 class Server(Entity, type="ssh.server"):
@@ -31,3 +45,9 @@ class Server(Entity, type="ssh.server"):
     """In bytes."""
     disk: Late[int]
     """The size in bytes of the file system that holds /var/lib."""
+    prepare: bool = False
+    """Whether units install on it what they need."""
+    mirror: str | None = None
+    """Where it then downloads programs: `MIRROR/HOST/PATH` in place of `https://HOST/PATH`."""
+    proxy: L4Endpoint | None = None
+    """An HTTP proxy through which this machine reaches it, and a cluster on it."""

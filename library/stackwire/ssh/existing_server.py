@@ -1,14 +1,14 @@
 import re
 from ipaddress import ip_address
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, field_validator
+from pydantic import AfterValidator, field_validator, model_validator
 
 import stackwire
 from stackwire import Invalid, Secret, Unit
 from stackwire.net import L3Endpoint, L7Endpoint
-from stackwire.net.server import Server
+from stackwire.net.server import Mirror, Server
 
 
 def _check_endpoint(text: str) -> str:
@@ -49,8 +49,7 @@ class ExistingServerUnit(
     lookup=True,
     shows=["endpoint"],
 ):
-    """A Linux server that already exists. Its CPUs, memory and disk are measured, and nothing on it
-    is changed.
+    """A Linux server that already exists. Its CPUs, memory and disk are measured.
 
     The key is read afresh by every command and never stored. Your own SSH settings and agent are
     not used.
@@ -69,6 +68,17 @@ class ExistingServerUnit(
         """The IP address at which the other servers reach it. By default, the one at which it takes
         this connection.
         """
+        prepare: bool = False
+        """Let the units that it is wired to install what they need. It must run Debian or Ubuntu.
+        """
+        mirror: Mirror | None = None
+        """Where it then downloads programs: `MIRROR/HOST/PATH` in place of `https://HOST/PATH`."""
+
+        @model_validator(mode="after")
+        def _mirror_is_used(self) -> Self:
+            if self.mirror and not self.prepare:
+                raise Invalid("nothing is downloaded", "Set `prepare: true`.", ("mirror",))
+            return self
 
         @field_validator("key", mode="before")
         @classmethod

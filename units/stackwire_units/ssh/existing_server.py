@@ -34,6 +34,8 @@ def program(ctx: Context[ExistingServerUnit]) -> ExistingServerUnit.Outputs:
         cpus=0,
         memory=0,
         disk=0,
+        prepare=args.prepare,
+        mirror=args.mirror,
     )
     if ctx.is_offline:
         return ExistingServerUnit.Outputs(server=server)

@@ -47,21 +47,13 @@ class BalancerClaim(ServerClaim, type="net.load-balancer"):
 
     port: int
 
-    @property
-    def service(self) -> str:
-        return f"stackwire-balancer-{self.port}.service"
-
-    @property
-    def config(self) -> str:
-        return f"/etc/stackwire/balancer-{self.port}.cfg"
-
     def mark(self, remote: Remote) -> ServerMark | None:
-        text = remote.read(self.config)
+        text = remote.read(_config_of(self.port))
         owner, _, server_id = (text or "").partition("\n")[0].removeprefix("# ").partition(" ")
         return ServerMark(owner, server_id) if text else None
 
     def take_down(self) -> None:
-        Remote(self.server).script(_REMOVE, self.service, self.config)
+        Remote(self.server).script(_REMOVE, _service_of(self.port), _config_of(self.port))
 
 
 def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
@@ -85,20 +77,11 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
     )
     ctx.claim(claim)
     remote = Remote(server, lambda: ctx.progress(f"setting up HAProxy on {server.name}"))
-    if is_reachable_yet(server):
+    if is_reachable_yet(server) and server.prepare:
+        remote.require_preparable()
+    elif is_reachable_yet(server):
         remote.require("haproxy", "systemctl")
-
-    def install() -> None:
-        settings = haproxy_config(args, list(map(str, targets)), ipv6=":" in str(server.address))
-        config = f"# {ctx.owner} {server.id}\n{settings}"
-        remote.run("haproxy", "-c", "-f", "/dev/stdin", stdin=config)
-        remote.write(claim.config, config)
-        remote.write(
-            f"/etc/systemd/system/{claim.service}", _SERVICE.format(config=claim.config), "644"
-        )
-        remote.script(_START, claim.service)
-
-    performed(ctx, install)
+    performed(ctx, lambda: set_up_balancer(remote, ctx.owner, args, list(map(str, targets))))
     host = args.host or server.address
     endpoint = L4Endpoint(host=host, port=args.port, visibility=when_known(visibility_of, host))
     ctx.status("endpoint", endpoint.text)
@@ -107,6 +90,31 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
         endpoint=endpoint, backends=[each.id for each in backends], backend_port=args.backend_port
     )
     return LoadBalancerUnit.Outputs(load_balancer=balancer, endpoint=endpoint)
+
+
+def set_up_balancer(
+    remote: Remote, owner: str, args: LoadBalancerUnit.Args, targets: list[str]
+) -> None:
+    """Start HAProxy on the server, or give it these targets in place of its present ones."""
+    server = remote.server
+    if server.prepare:
+        remote.install("haproxy")
+    settings = haproxy_config(args, targets, ipv6=":" in str(server.address))
+    config = f"# {owner} {server.id}\n{settings}"
+    remote.run("haproxy", "-c", "-f", "/dev/stdin", stdin=config)
+    remote.write(_config_of(args.port), config)
+    service = _service_of(args.port)
+    unit = _SERVICE.format(config=_config_of(args.port))
+    remote.write(f"/etc/systemd/system/{service}", unit, "644")
+    remote.script(_START, service)
+
+
+def _service_of(port: int) -> str:
+    return f"stackwire-balancer-{port}.service"
+
+
+def _config_of(port: int) -> str:
+    return f"/etc/stackwire/balancer-{port}.cfg"
 
 
 def haproxy_config(args: LoadBalancerUnit.Args, targets: list[str], *, ipv6: bool) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from ipaddress import ip_network
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator
 
@@ -44,6 +44,9 @@ def _check_range(text: str) -> str:
 
 Version = Annotated[str, AfterValidator(_check_version)]
 AddressRange = Annotated[str, AfterValidator(_check_range)]
+ConfigurationKind = Literal[
+    "ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"
+]
 
 
 class ControlPlaneArgs(stackwire.Args):
@@ -59,6 +62,12 @@ class ControlPlaneArgs(stackwire.Args):
     """Those that routes in it may use. List any that the graph installs."""
     quirks: Quirks = Quirks()
     """As for `k8s.existing-cluster`."""
+
+
+def refuse_overlap(pod_range: str, service_range: str) -> None:
+    if ip_network(pod_range).overlaps(ip_network(service_range)):
+        cause = f"the pods' range {pod_range} overlaps the services' range {service_range}"
+        raise Invalid(cause, "Move one of them.")
 
 
 def cluster_name_faults(name: str, limit: int) -> Iterator[Invalid]:

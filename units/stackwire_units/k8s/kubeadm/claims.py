@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from stackwire import Credential, Ownership, StackwireError
 from stackwire_units.k8s.kubeadm import membership, pod_routes
-from stackwire_units.k8s.kubeadm.node import ADMIN_KUBECONFIG, Node
+from stackwire_units.k8s.kubeadm.node import Node
 from stackwire_units.kit import Remote, ServerClaim, ServerMark, Unreachable, api_for, owner_of
 
 
@@ -22,7 +22,7 @@ class NodeClaim(ServerClaim):
 
 class ControlPlaneClaim(NodeClaim, type="k8s.control-plane-node"):
     def take_down(self) -> None:
-        kubeconfig = Remote(self.server).read(ADMIN_KUBECONFIG)
+        kubeconfig = Node(Remote(self.server)).kubeconfig()
         self._reset()
         if kubeconfig:
             with suppress(StackwireError):  # With the last server, the API has gone too.

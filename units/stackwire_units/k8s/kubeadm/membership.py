@@ -12,8 +12,10 @@ from stackwire import StackwireError
 from stackwire_units.kit import Api, Kubeconfig, Live, condition, owner_mark
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
+_KUBEADM_SETTINGS = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 _CORDON_MANAGER = "stackwire-drain"
 _SECONDS_TO_REGISTER = 60
+_SECONDS_FOR_DAEMONS = 90
 
 
 def node_path(name: str) -> str:
@@ -27,11 +29,17 @@ def is_ready(node: Live | None) -> bool:
 def entrance(api: Api) -> Live:
     """Return the server and the authority that kubeadm publishes for joining nodes."""
     info = api.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")
-    if not (info and api.get("/api/v1/namespaces/kube-system/configmaps/kubeadm-config")):
+    if not (info and api.get(_KUBEADM_SETTINGS)):
         raise StackwireError(
             "this cluster was not made with kubeadm", "Wire a `k8s.cluster`, or one like it."
         )
     return dict(yaml.safe_load(info["data"]["kubeconfig"])["clusters"][0]["cluster"])
+
+
+def image_repository(api: Api) -> str:
+    """Return where the cluster pulls Kubernetes' own images from."""
+    settings = (api.get(_KUBEADM_SETTINGS) or {})["data"]["ClusterConfiguration"]
+    return str(yaml.safe_load(settings)["imageRepository"])
 
 
 @contextmanager
@@ -92,7 +100,12 @@ def welcome(
         _node(name, labels=labels, annotations=owner_mark(owner)),
         "stackwire",
     )
-    api.apply(node_path(name), _node(name), _CORDON_MANAGER)  # Undoes a drain that was given up.
+    uncordon(api, name)
+
+
+def uncordon(api: Api, name: str) -> None:
+    """Undo a drain of Stackwire's, also one that was given up. Anyone else's cordon stays."""
+    api.apply(node_path(name), _node(name), _CORDON_MANAGER)
 
 
 def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
@@ -104,7 +117,21 @@ def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
         time.sleep(0.5)
 
 
-def drain(api: Api, name: str, seconds: int) -> None:
+def await_daemons(api: Api, name: str, progress: Callable[[str], None]) -> None:
+    """Wait a while for a node's daemons, such as kube-proxy. One that is broken stops nothing."""
+    deadline = time.monotonic() + _SECONDS_FOR_DAEMONS
+    while time.monotonic() < deadline:
+        pods = api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
+        starting = [pod for pod in pods if "DaemonSet" in _owners_of(pod) and not is_ready(pod)]
+        if not starting:
+            return
+        progress(f"waiting for {_label(starting[0])} on {name}")
+        time.sleep(0.5)
+
+
+def drain(
+    api: Api, name: str, seconds: int, progress: Callable[[str], None] = lambda _: None
+) -> None:
     """Evict a node's pods as their disruption budgets allow.
 
     Those on a node that is down can only be asked to go.
@@ -134,6 +161,7 @@ def drain(api: Api, name: str, seconds: int) -> None:
             raise StackwireError(
                 "\n".join(cause), "Make room on other nodes, or give it more time: run again."
             )
+        progress(f"draining {name}: {min(staying)} {staying[min(staying)]}")
         time.sleep(1)
 
 
@@ -152,12 +180,13 @@ def _evict(api: Api, pod: Live) -> str | None:
     return None
 
 
+def _owners_of(pod: Live) -> set[str]:
+    return {each["kind"] for each in pod["metadata"].get("ownerReferences", ())}
+
+
 def _must_leave(pod: Live) -> bool:
-    owners = {each["kind"] for each in pod["metadata"].get("ownerReferences", ())}
-    return not owners & {"DaemonSet", "Node"} and pod["status"].get("phase") not in (
-        "Succeeded",
-        "Failed",
-    )
+    has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
+    return not (has_ended or _owners_of(pod) & {"DaemonSet", "Node"})
 
 
 def _is_held_back(node: Live) -> bool:

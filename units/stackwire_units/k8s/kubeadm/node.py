@@ -8,16 +8,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import yaml
+
 from stackwire import StackwireError
 from stackwire.k8s.args.control_plane import minor_of
+from stackwire.net import L4Endpoint
+from stackwire_units.k8s.kubeadm import membership, preparation
 from stackwire_units.k8s.made_cluster import refuse_leap
-from stackwire_units.kit import Remote
+from stackwire_units.kit import Api, Remote
 
 FOLDER = "/var/lib/stackwire/node"
-ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
+_ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
 CONFIG = f"{FOLDER}/kubeadm.yaml"
 DISCOVERY = f"{FOLDER}/discovery.conf"
 _SIGNS_OF_A_CLUSTER = ("/etc/kubernetes/kubelet.conf", "/etc/kubernetes/pki/ca.key")
+_PROGRAMS = ("kubeadm", "kubelet", "kubectl", "iptables", "ip")
 _MARKER = f"{FOLDER}/marker.json"
 _CHECKED = f"{FOLDER}/checked"
 _JOINED = f"{FOLDER}/joined"
@@ -86,7 +91,10 @@ class Node:
 
     def examine(self, fixed: dict[str, Any], version: str) -> None:
         """Refuse a server that cannot become this node. Nothing is changed."""
-        self.remote.require("kubeadm", "kubelet", "kubectl", "systemctl", "flock", "iptables", "ip")
+        is_prepared_here = self.remote.server.prepare
+        if is_prepared_here:
+            self.remote.require_preparable()
+        self.remote.require("systemctl", "flock", *(() if is_prepared_here else _PROGRAMS))
         marker = self.marker()
         if marker is None and any(map(self.remote.read, _SIGNS_OF_A_CLUSTER)):
             cause = f"{self.name} is a node of a cluster that Stackwire did not make"
@@ -105,12 +113,52 @@ class Node:
                 cause,
                 "Undo the change, or reset the server first: unwire it, or destroy this instance.",
             )
-        installed = self.remote.run("kubeadm", "version", "--output=short").strip()
         running = (self.remote.read(_JOINED) or "").strip() or None
         refuse_leap(running if fixed["role"] != "worker" else None, version)
-        if running != version and minor_of(installed) != minor_of(version):
+        if running == version or is_prepared_here:
+            return
+        installed = self.remote.run("kubeadm", "version", "--output=short").strip()
+        if minor_of(installed) != minor_of(version):
             cause = f"{self.name} has kubeadm {installed}, and the cluster is to run {version}"
             raise StackwireError(cause, "Install the kubeadm of that minor version there.")
+
+    def prepare(self, version: str, image_repository: str) -> None:
+        """Install what it takes to join or upgrade, if the server leaves that to Stackwire."""
+        if self.remote.server.prepare:
+            preparation.install_kubeadm(self.remote, version, image_repository)
+            if not self.joined_at():
+                preparation.install_kubelet(self.remote, version)
+
+    def follow_with_kubelet(
+        self, api: Api, version: str, drain_timeout: int, progress: Callable[[str], None]
+    ) -> None:
+        """Bring the kubelet to the version of an upgraded node, if that is left to Stackwire."""
+        if not self.remote.server.prepare or preparation.has_kubelet(self.remote, version):
+            return
+        # Kubernetes does not promise that pods outlast a new minor version of their kubelet.
+        if minor_of(self.remote.run("kubelet", "--version").split()[-1]) != minor_of(version):
+            membership.drain(api, self.name, drain_timeout, progress)
+        upgrading = self.saying(progress, f"upgrading the kubelet of {self.name}")
+        preparation.install_kubelet(upgrading.remote, version)
+        membership.uncordon(api, self.name)
+
+    def kubeconfig(self, entrance: L4Endpoint | None = None) -> str:
+        """Return the administrator's kubeconfig, for this machine. Empty if the node has none.
+
+        `entrance` is where this machine reaches the API, unless that is where the nodes do.
+        """
+        text = self.remote.read(_ADMIN_KUBECONFIG) or ""
+        changes = {}
+        if entrance:
+            # Every API server's certificate has this name, whatever its address becomes.
+            changes |= {"server": f"https://{entrance.address}", "tls-server-name": "kubernetes"}
+        if proxy := self.remote.server.proxy:
+            changes["proxy-url"] = f"http://{proxy.address}"
+        if not (text and changes):
+            return text
+        document = yaml.safe_load(text)
+        document["clusters"][0]["cluster"] |= changes
+        return json.dumps(document)
 
     def mark(self, owner: str, fixed: dict[str, Any]) -> None:
         marker = {"format": 1, "owner": owner, "server": self.remote.server.id, "fixed": fixed}

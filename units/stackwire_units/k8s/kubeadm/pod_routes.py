@@ -1,12 +1,15 @@
 """The simplest pod network: a bridge on each node, and a route to each other node's range.
 
-It needs no image.
+It needs no image. Where the nodes are not on one link, the routes lead through a VXLAN tunnel.
 """
 
+from dataclasses import dataclass
 from ipaddress import ip_network
 
 from stackwire_units.kit import Api, Remote
 
+SECONDS_TO_SPREAD = 12
+"""How long it may take until every node has a route to a new one."""
 _NAME = "stackwire-pod-routes"
 _SETTINGS = f"/api/v1/namespaces/kube-system/configmaps/{_NAME}"
 _RBAC = "rbac.authorization.k8s.io"
@@ -15,7 +18,7 @@ _UNIT = f"/etc/systemd/system/{_NAME}.service"
 _SCRIPT = r"""
 # Arguments: start or stop, this node's name, and the range of all pods.
 self=$2 pods=$3 cni=/etc/cni/net.d/00-stackwire.conflist
-mine="proto 213"
+mine="proto 213" tunnel=stackwire-vx
 rules="POSTROUTING -t nat -s $pods ! -d $pods -j MASQUERADE
 FORWARD -s $pods -j ACCEPT
 FORWARD -d $pods -j ACCEPT"
@@ -23,28 +26,47 @@ if [ "$1" = stop ]; then
   rm -f $cni
   ip route flush $mine
   ip link delete stackwire0
+  ip link delete $tunnel
   echo "$rules" | while read -r rule; do iptables -w -D $rule; done
   exit 0
 fi
 echo "$rules" | while read -r rule; do
   iptables -w -C $rule 2>/dev/null || iptables -w -A $rule
 done
+# A node's end of the tunnel has the first address of its range, and a MAC made of its own address.
+mac_of() { printf '02:d5:%02x:%02x:%02x:%02x' $(echo "$1" | tr . ' '); }
+open_tunnel() {
+  uplink=$(ip -o address show to "$1/32" | cut -d' ' -f2)
+  [ -e /sys/class/net/$tunnel ] || ip link add $tunnel address "$(mac_of "$1")" \
+    type vxlan id 213 local "$1" dev "$uplink" dstport 4789 nolearning || return
+  ip address replace "${2%/*}/32" dev $tunnel
+  ip link set $tunnel up
+}
+route_to() {
+  if [ "$TUNNELLED" = no ]; then ip route replace "$2" via "$1" $mine; return; fi
+  ip neighbour replace "${2%/*}" lladdr "$(mac_of "$1")" dev $tunnel nud permanent
+  bridge fdb replace "$(mac_of "$1")" dev $tunnel dst "$1" self permanent
+  ip route replace "$2" via "${2%/*}" dev $tunnel onlink $mine
+}
 address='{.status.addresses[?(@.type=="InternalIP")].address}'
 rows="{range .items[*]}{.metadata.name} $address {.spec.podCIDR}"'{"\n"}{end}'
 export KUBECONFIG=/etc/kubernetes/kubelet.conf
 while :; do
   if nodes=$(kubectl --request-timeout=20s get nodes -o "jsonpath=$rows"); then
-    echo "$nodes" | while read -r name address range; do
+    { echo "$nodes" | grep "^$self "; echo "$nodes" | grep -v "^$self "; } |
+    while read -r name address range; do
       if [ -z "$range" ]; then continue
-      elif [ "$name" != "$self" ]; then ip route replace "$range" via "$address" $mine
+      elif [ "$name" != "$self" ]; then route_to "$address" "$range"
+      elif [ "$TUNNELLED" = yes ] && ! open_tunnel "$address" "$range"; then break
       elif ! grep -qsF "\"$range\"" $cni; then
         mkdir -p "${cni%/*}"
+        mtu=$(cat /sys/class/net/$tunnel/mtu 2>/dev/null || echo 0)
         # A node that registers anew gets another range. forceAddress lets the bridge follow.
         printf '{"cniVersion": "0.4.0", "name": "stackwire", "plugins": [
           {"type": "bridge", "bridge": "stackwire0", "isDefaultGateway": true, "hairpinMode": true,
-           "forceAddress": true,
+           "forceAddress": true, "mtu": %s,
            "ipam": {"type": "host-local", "subnet": "%s", "dataDir": "/run/stackwire-ipam"}},
-          {"type": "portmap", "capabilities": {"portMappings": true}}]}\n' "$range" \
+          {"type": "portmap", "capabilities": {"portMappings": true}}]}\n' "$mtu" "$range" \
           >$cni.new && mv $cni.new $cni
       fi
     done
@@ -61,6 +83,7 @@ Description=Routes between the pods of Stackwire's cluster
 After=kubelet.service
 
 [Service]
+Environment=TUNNELLED={tunnelled}
 ExecStart=sh {program} start {name} {pods}
 Restart=always
 
@@ -76,7 +99,15 @@ systemctl daemon-reload
 """
 
 
-def announce(api: Api, pod_range: str) -> None:
+@dataclass(frozen=True)
+class PodNetwork:
+    """The range of all pods, and how it is carried from node to node."""
+
+    pod_range: str
+    is_tunnelled: bool
+
+
+def announce(api: Api, network: PodNetwork) -> None:
     """Let nodes list each other, and tell node pools that this is the cluster's network."""
 
     def apply(path: str, api_version: str, kind: str, **body: object) -> None:
@@ -98,19 +129,26 @@ def announce(api: Api, pod_range: str) -> None:
         roleRef=role,
         subjects=nodes,
     )
-    apply(_SETTINGS, "v1", "ConfigMap", data={"range": pod_range})
+    way = "tunnels" if network.is_tunnelled else "routes"
+    apply(_SETTINGS, "v1", "ConfigMap", data={"range": network.pod_range, "way": way})
 
 
-def announced_range(api: Api) -> str | None:
-    settings = api.get(_SETTINGS)
-    return str(ip_network(settings["data"]["range"])) if settings else None
+def announced(api: Api) -> PodNetwork | None:
+    if not (settings := api.get(_SETTINGS)):
+        return None
+    data = settings["data"]
+    return PodNetwork(str(ip_network(data["range"])), data.get("way") == "tunnels")
 
 
-def install(remote: Remote, pod_range: str) -> None:
-    remote.write(_PROGRAM, _SCRIPT)
-    remote.write(
-        _UNIT, _SERVICE.format(program=_PROGRAM, name=remote.server.name, pods=pod_range), "644"
+def install(remote: Remote, network: PodNetwork) -> None:
+    service = _SERVICE.format(
+        program=_PROGRAM,
+        name=remote.server.name,
+        pods=network.pod_range,
+        tunnelled="yes" if network.is_tunnelled else "no",
     )
+    remote.write(_PROGRAM, _SCRIPT)
+    remote.write(_UNIT, service, "644")
     remote.script(_START, _NAME)
 
 

@@ -6,6 +6,7 @@ Values travel as quoted arguments or on standard input.
 import os
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from stackwire import Late, StackwireError, Terminal
+from stackwire import Late, StackwireError, Terminal, when_known
 from stackwire.document.private_files import private_files
 from stackwire.ssh import Server
 
@@ -35,6 +36,21 @@ _OPTIONS = {
 _WRITE = (
     'umask 077 && mkdir -p "${1%/*}" && cat > "$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"'
 )
+_SYSTEM = '[ ! -e /etc/os-release ] || . /etc/os-release; echo "${ID:-} ${PRETTY_NAME:-}"'
+# A cloud's first boot holds apt's locks. An install that was cut off must be finished first.
+_INSTALL = """
+missing=
+for each; do
+  [ "$(dpkg-query -Wf '${db:Status-Status}' "$each" 2>/dev/null)" = installed ] ||
+    missing="$missing $each"
+done
+[ -n "$missing" ] || exit 0
+! command -v cloud-init >/dev/null || cloud-init status --wait >/dev/null || true
+export DEBIAN_FRONTEND=noninteractive
+apt="apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3"
+log=$({ dpkg --configure -a; $apt update; $apt install --no-install-recommends $missing; } 2>&1) ||
+  { echo "$log" >&2; exit 1; }
+"""
 
 
 class Unreachable(StackwireError):
@@ -49,7 +65,7 @@ def server_terminal(server: Server) -> Terminal:
     """Return a terminal on the server, for `Context.terminal`."""
     env: dict[str, Any] = {
         "STACKWIRE_SSH_KEY": server.key,
-        "STACKWIRE_SSH_HOST": f"server {server.host_key}",
+        "STACKWIRE_SSH_HOST": when_known("server {}".format, server.host_key),
     }
     return Terminal(
         env=env, prefix=_ssh(server, "-T"), tty_prefix=_ssh(server, "-t"), joins_command=True
@@ -110,6 +126,22 @@ class Remote:
                 "Install that there, and run again.",
             )
 
+    def require_preparable(self) -> None:
+        """Raise unless the server runs a system on which `install` works."""
+        system, _, name = self.run_as_user("sh", "-c", _SYSTEM).strip().partition(" ")
+        if system not in ("debian", "ubuntu"):
+            raise StackwireError(
+                f"{self.server.name} runs {name or system or 'an unknown system'}, "
+                "and only Debian and Ubuntu can be prepared",
+                "Use one of those. On an existing server, you can also install what it needs "
+                "yourself, and leave `prepare` off.",
+            )
+
+    def install(self, *packages: str) -> None:
+        """Install those of the distribution's packages that the server lacks."""
+        self.require_preparable()
+        self.script(_INSTALL, *packages)
+
     def run_as_user(self, *command: str, stdin: str = "") -> str:
         """Run a program as the user who logs in, and return its output."""
         server = self.server
@@ -163,6 +195,10 @@ class Remote:
 def _ssh(server: Server, tty_flag: str) -> list[Late[str]]:
     options = [f"-o{name}={value}" for name, value in _OPTIONS.items()]
     endpoint = server.endpoint
+    if proxy := server.proxy:
+        script = Path(__file__).with_name("proxy_command.py")
+        command = shlex.join([sys.executable, "-IS", str(script), str(proxy.host), str(proxy.port)])
+        options += [f"-oProxyCommand={command.replace('%', '%%')} %h:%p", "-oProxyUseFdpass=yes"]
     return [
         "ssh",
         "-Fnone",
@@ -171,7 +207,7 @@ def _ssh(server: Server, tty_flag: str) -> list[Late[str]]:
         "-l",
         server.user,
         "-p",
-        str(endpoint.port),
+        when_known(str, endpoint.port),
         "--",
         endpoint.host,
     ]

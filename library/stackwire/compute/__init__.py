@@ -1,0 +1,5 @@
+"""Machines that a graph makes, where they come from, and clusters on them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,132 @@
+"""Where machines come from, and what a pack writes to add another such place."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from stackwire import Credential, Entity, Late, Secret
+from stackwire.compute.sizes import Capacity
+from stackwire.net import L4Endpoint
+
+MACHINES = "Machines"
+"""The heading of these units in the designer."""
+MACHINE_USER = "stackwire"
+BALANCER_PORT = 443
+MachineRole = Literal["server", "balancer", "control-plane", "worker"]
+
+
+class Compute(Entity, type="compute.source"):
+    """A place where machines can be made, in one network."""
+
+    id: str
+    """Tells it from other places, also before it is made. Machines do not move to another."""
+    driver: str
+    """Its `ComputeDriver`, as `MODULE:CLASS`. The state holds this, so the class must not move."""
+    place: Mapping[str, Late[str]] = {}
+    """What the driver needs to know, such as a region and a subnet."""
+    login: Credential | None = None
+    """What the driver signs in with."""
+    mirror: str | None = None
+    """Where its machines download programs, as for `ssh.existing-server`."""
+    proxy: L4Endpoint | None = None
+    """An HTTP proxy through which this machine reaches them."""
+
+
+@dataclass(frozen=True)
+class MachineType:
+    """A kind of machine that a provider has."""
+
+    name: str
+    """Empty if the provider makes machines to measure."""
+    capacity: Capacity
+
+
+@dataclass(frozen=True, kw_only=True)
+class MachineOrder:
+    """All that a machine is to be made with."""
+
+    id: str
+    """What `find` is later asked for. It must be on the machine from its first moment."""
+    owner: str
+    """A mark that `find` reports."""
+    name: str
+    """Its host name."""
+    role: MachineRole
+    """What it is for, and so what its firewall must admit."""
+    type: MachineType
+    storage_gibibytes: int
+    user_key: str
+    """The public key that logs in as `stackwire`, who may use sudo."""
+    host_key: Secret
+    """The private Ed25519 key of its SSH daemon, in OpenSSH's format."""
+    public_host_key: str
+    address: str | None = None
+    """The private address that it must have, when it takes the place of a load balancer."""
+
+    def cloud_config(self) -> Secret:
+        """Return the user data with which cloud-init sets up the name, the user and the keys."""
+        user = {
+            "name": MACHINE_USER,
+            "shell": "/bin/bash",
+            "sudo": "ALL=(ALL) NOPASSWD:ALL",
+            "ssh_authorized_keys": [self.user_key],
+        }
+        settings = {
+            "hostname": self.name,
+            "manage_etc_hosts": "localhost",
+            "users": [user],
+            "ssh_keys": {
+                "ed25519_private": self.host_key.reveal(),
+                "ed25519_public": self.public_host_key,
+            },
+        }
+        return Secret(f"#cloud-config\n{json.dumps(settings)}\n")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Machine:
+    """A machine as its provider reports it."""
+
+    owner: str
+    state: Literal["running", "stopped", "going"]
+    """One that is starting or stopping counts as running."""
+    address: str
+    """At which the other machines reach it."""
+    host: str
+    """At which this machine reaches it. Empty while it has no such address."""
+
+
+class ComputeDriver(ABC):
+    """Makes and finds the machines of one kind of `Compute`.
+
+    A run may be killed at any point, so all that the next one needs must be with the provider.
+    Raise `StackwireError` when the provider does not answer: that is not the same as no machine.
+    """
+
+    def __init__(self, compute: Compute) -> None:
+        self.compute = compute
+
+    @abstractmethod
+    def type_for(self, size: Capacity | str) -> MachineType:
+        """Return the smallest type with that capacity, or the one of that name.
+
+        A preview asks this before the late values in `place` are known.
+        """
+
+    @abstractmethod
+    def find(self, machine_id: str) -> Machine | None:
+        """Return the machine that was ordered with that id, or None if there is none."""
+
+    @abstractmethod
+    def make(self, order: MachineOrder) -> None:
+        """Have a machine made, with Debian or Ubuntu. Return once `find` finds it."""
+
+    @abstractmethod
+    def start(self, machine_id: str) -> None:
+        """Have a stopped machine started."""
+
+    @abstractmethod
+    def remove(self, machine_id: str) -> None:
+        """Have the machine deleted with its disk, if there is one. That need not be waited for."""

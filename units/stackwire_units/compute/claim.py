@@ -1,0 +1,103 @@
+"""The claim on a machine, which is also the way to it."""
+
+from typing import Any
+
+from pydantic import PrivateAttr
+
+from stackwire import Credential, Ownership, Secret, StackwireError
+from stackwire.compute import Compute, ComputeDriver, Machine
+from stackwire.compute.driver import MACHINE_USER
+from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire.contract.modules import import_location
+from stackwire.net import L4Endpoint
+from stackwire.ssh import Server
+from stackwire_units.kit import Remote, Unreachable
+
+SSH_PORT = 22
+
+
+def driver_of(compute: Compute) -> ComputeDriver:
+    try:
+        driver: type[ComputeDriver] = import_location(compute.driver)
+    except (ImportError, AttributeError) as error:
+        cause = f"the driver {compute.driver} cannot be loaded: {error}"
+        raise StackwireError(cause, "Install its package again.") from None
+    return driver(compute)
+
+
+def is_made_yet(compute: Compute) -> bool:
+    """Whether machines can be there. They cannot in the preview of a network that is to be made."""
+    return all(isinstance(each, str) for each in compute.place.values())
+
+
+class MachineClaim(DetailedClaim, type="compute.machine"):
+    """A machine. Its provider finds it by an id that is known before it is made, so none leaks."""
+
+    compute: Compute
+    machine_id: str
+    name: str
+    group: str
+    """The machines of one group stand in for one another."""
+    ssh_key: Secret
+    host_key: str
+    _is_removed: bool = PrivateAttr(False)
+
+    def find(self) -> Machine | None:
+        return driver_of(self.compute).find(self.machine_id) if is_made_yet(self.compute) else None
+
+    def server(self, **fields: Any) -> Server:
+        """Return the machine as a server. `fields` has what only the machine itself can tell."""
+        basics: dict[str, Any] = {
+            "id": self.machine_id,
+            "name": self.name,
+            "user": MACHINE_USER,
+            "key": Credential(f"{self.name}.key", self.ssh_key.reveal()),
+            "host_key": self.host_key,
+            "cpus": 0,
+            "memory": 0,
+            "disk": 0,
+            "prepare": True,
+            "mirror": self.compute.mirror,
+            "proxy": self.compute.proxy,
+        }
+        return Server(**basics | fields)
+
+    def reach(self) -> Remote:
+        """Return the way into the machine, or raise `Unreachable` if it does not answer now."""
+        machine = self.find()
+        if not (machine and machine.state == "running" and machine.host):
+            state = machine.state if machine else "gone"
+            raise Unreachable(f"{self.name} is {state}, with no address to be reached at")
+        endpoint = L4Endpoint(host=machine.host, port=SSH_PORT)
+        remote = Remote(self.server(endpoint=endpoint, address=machine.address))
+        remote.run("true")
+        return remote
+
+    def ownership(self, owner: str) -> Ownership:
+        if (machine := self.find()) is None:
+            return Ownership.ABSENT
+        return Ownership.OURS if machine.owner == owner else Ownership.FOREIGN
+
+    def standing(self) -> Standing:
+        is_lingering = self._is_removed and self.find()
+        return Standing(held_by="its provider" if is_lingering else None)
+
+    def drift(self) -> tuple[Any, Any]:
+        machine = self.find()
+        state: str = machine.state if machine else "gone"
+        if state == "running":
+            try:
+                self.reach()
+            except Unreachable:
+                state = "silent"
+        return {"state": "running"}, {"state": state}
+
+    def take_over(self) -> None:
+        raise StackwireError(
+            f"{self.label} cannot be taken over: its keys were in the state that it was made from",
+            "Restore that state, or delete the machine at its provider.",
+        )
+
+    def remove(self) -> None:
+        driver_of(self.compute).remove(self.machine_id)
+        self._is_removed = True

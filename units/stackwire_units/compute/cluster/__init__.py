@@ -1,0 +1,1 @@
+"""A cluster that makes its own machines, and changes them one at a time."""
