@@ -13,18 +13,21 @@ from stackwire.catalogue.docstrings import docs_in
 PACKAGES = (
     "stackwire",
     "stackwire.kit",
+    "stackwire.compute",
     "stackwire_units.kit",
     "stackwire_units.stores",
     "stackwire_engine.testing",
 )
 _NOT_FOR_UNITS = ("stackwire.graph.", "stackwire.contract.wire")
+_FOR_DRIVERS = ("Capacity", "ComputeDriver", "Machine", "MachineOrder", "MachineType")
 
 
 def lines() -> Iterator[str]:
     for package in PACKAGES:
         yield f"\n## {package}\n\n{import_module(package).__doc__}"
         for module, name in _exports(package):
-            if not module.startswith(_NOT_FOR_UNITS):
+            is_for_graphs = package == "stackwire.compute" and name not in _FOR_DRIVERS
+            if not (module.startswith(_NOT_FOR_UNITS) or is_for_graphs):
                 yield from _entry(_body_of(module), name)
 
 

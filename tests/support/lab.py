@@ -1,8 +1,11 @@
-"""Servers for tests: the sandbox's machines, ordered without a graph, as someone else's would be."""
+"""Servers for tests: the sandbox's machines, ordered without a graph, as if by someone else."""
 
+import ctypes
 import json
 import socket
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -13,6 +16,7 @@ from stackwire_engine.sandbox.control import Sandbox
 from stackwire_engine.sandbox.layout import MACHINES_FETCHER, Layout
 from stackwire_engine.sandbox.machines.container import MachineContainer
 from stackwire_engine.sandbox.machines.mirror import MIRROR_PATH
+from stackwire_engine.sandbox.relay import relay
 from tests.support.project import eventually, instance
 
 MIRROR = MACHINES_FETCHER + MIRROR_PATH
@@ -37,7 +41,9 @@ class Lab:
         self.servers = {}
         self.key = folder / "key"
         self.layout = Layout.model_validate_json((cluster.folder / "layout.json").read_bytes())
-        supervisor = psutil.Process(json.loads((cluster.folder / "supervisor.json").read_text())["pid"])
+        supervisor = psutil.Process(
+            json.loads((cluster.folder / "supervisor.json").read_text())["pid"]
+        )
         self._sandbox = Sandbox(self.layout, supervisor)
         self.init = supervisor.children()[0].pid
         self.inside = ["nsenter", f"--net=/proc/{self.init}/ns/net"]
@@ -81,6 +87,19 @@ class Lab:
             except (OSError, ValueError):
                 continue  # It is coming or going.
         return dict(sorted(found.items()))
+
+    @contextmanager
+    def door_to(self, port):
+        """While it lasts, that port of this machine's loopback is on the sandbox's loopback too."""
+
+        def listen_inside():
+            with Path(f"/proc/{self.init}/ns/net").open() as namespace:
+                assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+            return socket.create_server(("127.0.0.1", port))
+
+        with ThreadPoolExecutor(1) as thread, thread.submit(listen_inside).result() as listener:
+            relay(listener, port)
+            yield
 
     def page(self, address, host="any"):
         fetch = ["wget", "-qO-", "-Yoff", f"--header=Host: {host}", f"http://{address}/"]

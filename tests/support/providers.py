@@ -64,6 +64,7 @@ class Moto:
     """AWS's API, as moto serves it."""
 
     def __init__(self, port):
+        self.port = port
         self.url = f"http://127.0.0.1:{port}"
         self.env = {
             "AWS_ENDPOINT_URL": self.url,

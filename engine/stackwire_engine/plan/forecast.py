@@ -4,14 +4,14 @@ from collections.abc import Collection
 from dataclasses import replace
 from types import MappingProxyType
 
-from stackwire import Deferred
+from stackwire import Deferred, StackwireError
 from stackwire.contract.imported import ImportUnit
 from stackwire.graph.dag import Dag, in_order
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
 from stackwire_engine.plan.plan import Wants
-from stackwire_engine.reporting.events import ObjectChange, Started, Step
+from stackwire_engine.reporting.events import ObjectChange, Refused, Started, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
@@ -177,7 +177,18 @@ class Forecast:
         if follows_change and self._is_lodger(instance_id):
             self.forcing[instance_id] = "its server changes"
             return ()
-        if drifted := drift_of(self._session, self._resolver, instance_id):
+        try:
+            drifted = drift_of(self._session, self._resolver, instance_id)
+        except Refused:
+            raise
+        except StackwireError:
+            instance = self._session.instances[instance_id]
+            inputs = self._resolver.inputs(instance, self.outputs.__getitem__)
+            if not (follows_change and self._resolver.has_made_credentials(inputs)):
+                raise
+            self.forcing[instance_id] = "it is out of reach until what it stands on has run"
+            return ()
+        if drifted:
             self.forcing[instance_id] = summary_of(drifted)
         return drifted
 

@@ -6,10 +6,10 @@ from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
 from stackwire import Composite, Invalid, Parts, Provider, ProviderSettings, Secret, Unit
-from stackwire.compute.driver import MACHINES, Compute
+from stackwire.compute.driver import MACHINES
 from stackwire.kit import IpRange
 from stackwire.net import PortNumber
-from stackwire.net.server import Mirror
+from stackwire.net.server import Compute, Mirror
 
 AWS = Provider.terraform("hashicorp/aws@6.46.0")
 _USUAL_RANGE = "10.0.0.0/20"

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
 from stackwire import Duration, Invalid, Model, Unit
-from stackwire.compute.driver import MACHINES, Compute
+from stackwire.compute.driver import MACHINES
 from stackwire.compute.machines import MachineCount
 from stackwire.compute.sizes import GIBIBYTE, Capacity, DiskSize, MachineSize, meaning_of
 from stackwire.k8s.args.control_plane import (
@@ -20,7 +20,7 @@ from stackwire.k8s.args.control_plane import (
 from stackwire.k8s.entities.cluster import Cluster
 from stackwire.kit import Labels
 from stackwire.net import L3Endpoint, L4Endpoint
-from stackwire.net.server import Server
+from stackwire.net.server import Compute, Server
 
 BALANCER = "balancer"
 CONTROL = "control"

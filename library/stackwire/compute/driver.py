@@ -1,37 +1,19 @@
-"""Where machines come from, and what a pack writes to add another such place."""
+"""What a pack writes to add a place where machines come from."""
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from stackwire import Credential, Entity, Late, Secret
+from stackwire import Secret
 from stackwire.compute.sizes import Capacity
-from stackwire.net import L4Endpoint
+from stackwire.net.server import Compute as Compute
 
 MACHINES = "Machines"
 """The heading of these units in the designer."""
 MACHINE_USER = "stackwire"
 BALANCER_PORT = 443
 MachineRole = Literal["server", "balancer", "control-plane", "worker"]
-
-
-class Compute(Entity, type="compute.source"):
-    """A place where machines can be made, in one network."""
-
-    id: str
-    """Tells it from other places, also before it is made. Machines do not move to another."""
-    driver: str
-    """Its `ComputeDriver`, as `MODULE:CLASS`. The state holds this, so the class must not move."""
-    place: Mapping[str, Late[str]] = {}
-    """What the driver needs to know, such as a region and a subnet."""
-    login: Credential | None = None
-    """What the driver signs in with."""
-    mirror: str | None = None
-    """Where its machines download programs, as for `ssh.existing-server`."""
-    proxy: L4Endpoint | None = None
-    """An HTTP proxy through which this machine reaches them."""
 
 
 @dataclass(frozen=True)

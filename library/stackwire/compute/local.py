@@ -1,7 +1,7 @@
 import stackwire
 from stackwire import Unit
-from stackwire.compute.driver import Compute
 from stackwire.net import PortNumber
+from stackwire.net.server import Compute
 
 
 class SandboxComputeStep(

@@ -6,10 +6,10 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Invalid, Unit
-from stackwire.compute.driver import MACHINES, Compute
+from stackwire.compute.driver import MACHINES
 from stackwire.compute.sizes import DiskSize, MachineSize
 from stackwire.net import L3Endpoint
-from stackwire.net.server import Server
+from stackwire.net.server import Compute, Server
 
 MachineCount = Annotated[int, Field(ge=0, le=100)]
 

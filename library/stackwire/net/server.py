@@ -1,6 +1,7 @@
-"""Servers.
+"""Servers, and the places that make them.
 
-They are defined here because load balancers need them, and exported by `stackwire.ssh`.
+They are defined here because load balancers need them, and exported by `stackwire.ssh` and
+`stackwire.compute`.
 """
 
 from typing import Annotated
@@ -19,6 +20,23 @@ def _check_mirror(text: str) -> str:
 
 
 Mirror = Annotated[str, AfterValidator(_check_mirror)]
+
+
+class Compute(Entity, type="compute.source"):
+    """A place where machines can be made, in one network."""
+
+    id: str
+    """Tells it from other places, also before it is made. Machines do not move to another."""
+    driver: str
+    """Its `ComputeDriver`, as `MODULE:CLASS`. The state holds this, so the class must not move."""
+    place: dict[str, Late[str]] = {}
+    """What the driver needs to know, such as a region and a subnet."""
+    login: Credential | None = None
+    """What the driver signs in with."""
+    mirror: str | None = None
+    """Where its machines download programs, as for `ssh.existing-server`."""
+    proxy: L4Endpoint | None = None
+    """An HTTP proxy through which this machine reaches them."""
 
 
 class Server(Entity, type="ssh.server"):
@@ -51,3 +69,5 @@ class Server(Entity, type="ssh.server"):
     """Where it then downloads programs: `MIRROR/HOST/PATH` in place of `https://HOST/PATH`."""
     proxy: L4Endpoint | None = None
     """An HTTP proxy through which this machine reaches it, and a cluster on it."""
+    compute: Compute | None = None
+    """Where the graph has made it. Its driver knows it by `id`, and can tell when it is gone."""

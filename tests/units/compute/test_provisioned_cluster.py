@@ -130,7 +130,7 @@ def test_a_node_has_the_size_that_was_asked_for(example):
 
 
 def test_names_resolve(example):
-    fetch = ["wget", "-qO-", "-T3", "http://web.default.svc.cluster.local:8080"]
+    fetch = ["timeout", "3", "wget", "-qO-", "http://web.default.svc.cluster.local:8080"]
     eventually(lambda: example("terminal", "web", "--", *fetch, status=None).out == "hello\n")
 
 
@@ -235,7 +235,7 @@ def test_a_lost_load_balancer_returns_at_its_address_and_a_stopped_machine_is_st
     worker = example.first("web")
     example.first("balancer").remove()
     worker.stop()
-    example.run("--refresh", "--only=cluster")
+    example.run("--refresh")
     assert (example.first("balancer").address, example.first("web")) == (address, worker)
     example.assert_is_whole()
 
@@ -250,7 +250,7 @@ def test_the_control_plane_shrinks_to_one_larger_node(example):
 
 
 def test_a_cluster_is_not_emptied_without_consent(example):
-    assert "holds data" in example.run("--recreate=cluster", status=2).err
+    assert "holds data" in example.run("--recreate=cluster", status=1).err
 
 
 def test_destroy_leaves_no_machine(example):

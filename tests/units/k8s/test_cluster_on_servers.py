@@ -10,8 +10,6 @@ import yaml
 from tests.support.lab import Lab
 from tests.support.project import REPOSITORY, Project, eventually
 from tests.support.servers import (
-    CONTROL_PLANE,
-    WORKER,
     balancer,
     control_plane,
     kubectl,
@@ -30,13 +28,13 @@ class Example:
     def __init__(self, lab, site):
         self.lab = lab
         self.site = site
-        self.head = lab.server("control-1", *CONTROL_PLANE)
-        self.first = lab.server("worker-1", *WORKER)
-        self.second = lab.server("worker-2", *WORKER)
+        self.head = lab.server("control-1")
+        self.first = lab.server("worker-1")
+        self.second = lab.server("worker-2")
         text = (REPOSITORY / "examples/servers/graph.yaml").read_text()
         self.instances = yaml.safe_load(text)["instances"] | {
             "control-1": self.head.instance(),
-            "worker-1": self.first.instance(user="ops"),
+            "worker-1": self.first.instance(user="stackwire"),
             "worker-2": self.second.instance(),
             "control-plane": control_plane("control-1"),
             "cluster": pool("worker-1", labels={"pool": "web"}, drain_timeout=10),
@@ -55,9 +53,9 @@ class Example:
 
 
 @pytest.fixture(scope="module")
-def example(tmp_path_factory):
+def example(tmp_path_factory, cluster):
     folder = tmp_path_factory.mktemp("servers")
-    with Lab(folder / "lab") as lab, Project(folder / "site", prefix=lab.inside) as site:
+    with Lab(folder / "lab", cluster) as lab, Project(folder / "site", prefix=lab.inside) as site:
         yield Example(lab, site)
 
 
@@ -92,11 +90,8 @@ def test_no_token_and_no_key_is_left_about(example):
 
 
 def test_a_lookup_crosses_from_node_to_node(example):
-    # conda-forge's CoreDNS is too old for one block of kubeadm's settings.
-    corefile = {"data": {"Corefile": ".:53 {\n health\n ready\n kubernetes cluster.local\n}\n"}}
     on_head = {"spec": {"template": {"spec": {"nodeName": "control-1"}}}}
-    for name, patch in (("configmap/coredns", corefile), ("deployment/coredns", on_head)):
-        example.kubectl("patch", name, "--namespace=kube-system", f"--patch={json.dumps(patch)}")
+    example.kubectl("patch", "deploy/coredns", "-nkube-system", f"--patch={json.dumps(on_head)}")
     eventually(lambda: example.page_by_name() == "hello\n")
 
 
@@ -150,5 +145,9 @@ def test_destroy_goes_in_order_and_leaves_the_servers_reusable(example):
     order = [gone.index(f"{name}: deleted") for name in ("web", "cluster", "control-plane", "api")]
     assert order == sorted(order)
     assert traces(example.head) + traces(example.second) == []
-    example.write().run("--only=cluster")
+    # They have all that they need now, as servers that were prepared by hand do.
+    as_they_are = {
+        each.name: each.instance(prepare=False) for each in (example.head, example.first)
+    }
+    example.write(**as_they_are).run("--only=cluster")
     assert nodes(example.site) == ["control-1", "worker-1"]

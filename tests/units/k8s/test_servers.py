@@ -1,3 +1,4 @@
+import shutil
 from itertools import pairwise
 
 import pytest
@@ -6,9 +7,7 @@ from tests.support import host_files
 from tests.support.lab import new_key
 from tests.support.project import eventually, web
 from tests.support.servers import (
-    CONTROL_PLANE,
     SOME_SERVER,
-    WORKER,
     balancer,
     control_plane,
     kubectl,
@@ -21,7 +20,7 @@ from tests.support.servers import (
 def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
     box = lab.server("box")
     key = {"SSH_KEY": lab.key.read_text().strip().replace("\n", "\r\n")}
-    site.write(box=box.instance(user="ops", key={"env": "SSH_KEY"}))
+    site.write(box=box.instance(user="stackwire", key={"env": "SSH_KEY"}))
     run = site.run(env=key)
     server = site.outputs()["box"]["server"]
     assert (server["cpus"], server["address"]) == (int(box.run("nproc")), box.address)
@@ -38,7 +37,9 @@ def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
 
     awkward = "$(id) 'a  b' \"c\"; *"
     assert site("terminal", "box", "--", "printf", "%s", awkward, env=key).out == awkward
-    assert site("terminal", "box", stdin="id -un; exit 7", env=key, status=7).out.endswith("ops\n")
+    assert site("terminal", "box", stdin="id -un; exit 7", env=key, status=7).out.endswith(
+        "stackwire\n"
+    )
 
     stranger = new_key(tmp_path / "stranger")
     for args, cause in (
@@ -57,8 +58,9 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     backends = [lab.server("a"), lab.server("b")]
     for server in backends:
         (server.root / "tmp/index.html").write_text(server.name)
+        shutil.copy(lab.layout.programs["busybox"], server.root / "usr/bin")
         server.run("sh", "-c", "busybox httpd -p 8080 -h /tmp </dev/null >/dev/null 2>&1")
-    servers = {each.name: each.instance(user="ops") for each in (front, *backends)}
+    servers = {each.name: each.instance(user="stackwire") for each in (front, *backends)}
     settings = {
         "port": 80,
         "backend_port": 8080,
@@ -88,7 +90,7 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     site.run("--accept-rebuilt", "--adopt=api")
     eventually(lambda: answers() == {"a", "b"} - {chosen})
 
-    (front.root / "etc/sudoers").write_text("")
+    (front.root / "etc/sudoers.d/stackwire").unlink()
     site.write(
         **servers | {"front": front.instance(user="root")},
         api=balancer("front", "a", "b", **settings),
@@ -97,15 +99,47 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     assert traces(front) == []
 
 
+def test_a_server_that_cannot_be_prepared_is_left_as_it_is(site, lab):
+    box = lab.server("box")
+    others = {"api": balancer("box", "box"), "control_plane": control_plane("box")}
+    refused = site.write(box=box.instance(prepare=False), **others).preview(status=1)
+    assert "box lacks haproxy" in refused.steps["api"]["reason"]
+
+    (box.root / "usr/lib/os-release").write_text('ID=rocky\nPRETTY_NAME="Rocky Linux 9.4"\n')
+    refused = site.write(box=box.instance(), **others).run(status=1)
+    cause = "box runs Rocky Linux 9.4, and only Debian and Ubuntu can be prepared"
+    assert cause in refused.steps["api"]["reason"]
+    assert traces(box) == []
+
+
+@pytest.mark.heavy("servers")
+def test_a_download_that_is_missing_or_altered_is_not_installed(site, lab):
+    box = lab.server("box")
+    shutil.copy(lab.layout.programs["busybox"], box.root / "usr/bin")
+    box.run("sh", "-c", "busybox httpd -p 127.0.0.1:8000 -h /srv </dev/null >/dev/null 2>&1")
+    site.write(
+        box=box.instance(mirror="http://127.0.0.1:8000/"),
+        api=balancer("box", "box"),
+        control_plane=control_plane("box"),
+    )
+    folder = f"dl.k8s.io/release/v{host_files.VERSION}/bin/linux/amd64"
+    missing = f"http://127.0.0.1:8000/{folder}/kubeadm.sha256 could not be downloaded"
+    assert missing in site.run(status=1).steps["control-plane"]["reason"]
+
+    (box.root / "srv" / folder).mkdir(parents=True)
+    (box.root / "srv" / folder / "kubeadm").write_text("altered on the way")
+    (box.root / "srv" / folder / "kubeadm.sha256").write_text("0" * 64)
+    altered = "kubeadm does not match its published checksum"
+    assert altered in site.run(status=1).steps["control-plane"]["reason"]
+    assert list((box.root / "usr/local/bin").iterdir()) == []
+
+
 @pytest.mark.heavy("ha")
 def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     names = ["control-1", "control-2", "control-3"]
-    heads = [lab.server(name, *CONTROL_PLANE) for name in names]
+    heads = [lab.server(name) for name in names]
     front = lab.server("front")
-    worker = lab.server("worker-1", *WORKER)
-    for head in heads:
-        host_files.write_control_plane(head.root / "tmp/earlier.tar", host_files.EARLIER_VERSION)
-        head.run("ctr", "--namespace=k8s.io", "images", "import", "/tmp/earlier.tar")
+    worker = lab.server("worker-1")
 
     def write(version, greeting="hello", workers=("worker-1",)):
         return site.write(
@@ -152,11 +186,21 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     assert (
         worker.root / "var/lib/stackwire/node/joined"
     ).read_text().strip() == f"v{host_files.VERSION}"
+    assert worker.run("kubelet", "--version").split()[-1] == f"v{host_files.VERSION}"
     alone = {"api": balancer("front", names[0]), "control_plane": control_plane(names[0])}
     shrunk = site.write(
         **{each.name: each.instance() for each in (*heads, front, worker)}, **alone
     ).run(status=1)
     assert "cannot shrink" in shrunk.steps["control-plane"]["reason"]
+
+    dead = heads.pop(0)
+    dead.stop()
+    eventually(lambda: "NotReady" in kubectl(site, "get", "node/control-1", status=None), 180)
+    heads.append(lab.server("control-4"))
+    names[:] = [each.name for each in heads]
+    assert "holds data" in write(host_files.VERSION, "still here").run(status=1).err
+    site.run("--allow-data-loss=control-plane", "--prune")
+    assert nodes(site) == [*names, "worker-1"]
 
     write(host_files.VERSION).destroy("--only=web")
     worker.stop()

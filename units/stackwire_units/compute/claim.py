@@ -5,29 +5,15 @@ from typing import Any
 from pydantic import PrivateAttr
 
 from stackwire import Credential, Ownership, Secret, StackwireError
-from stackwire.compute import Compute, ComputeDriver, Machine
+from stackwire.compute import Compute, Machine
 from stackwire.compute.driver import MACHINE_USER
 from stackwire.contract.detailed_claim import DetailedClaim, Standing
-from stackwire.contract.modules import import_location
 from stackwire.net import L4Endpoint
 from stackwire.ssh import Server
 from stackwire_units.kit import Remote, Unreachable
+from stackwire_units.kit.ssh.drivers import driver_of, is_made_yet
 
 SSH_PORT = 22
-
-
-def driver_of(compute: Compute) -> ComputeDriver:
-    try:
-        driver: type[ComputeDriver] = import_location(compute.driver)
-    except (ImportError, AttributeError) as error:
-        cause = f"the driver {compute.driver} cannot be loaded: {error}"
-        raise StackwireError(cause, "Install its package again.") from None
-    return driver(compute)
-
-
-def is_made_yet(compute: Compute) -> bool:
-    """Whether machines can be there. They cannot in the preview of a network that is to be made."""
-    return all(isinstance(each, str) for each in compute.place.values())
 
 
 class MachineClaim(DetailedClaim, type="compute.machine"):
@@ -59,6 +45,7 @@ class MachineClaim(DetailedClaim, type="compute.machine"):
             "prepare": True,
             "mirror": self.compute.mirror,
             "proxy": self.compute.proxy,
+            "compute": self.compute,
         }
         return Server(**basics | fields)
 

@@ -17,9 +17,10 @@ from stackwire.contract.context import earlier_claims
 from stackwire.contract.detailed_claim import deployment_of
 from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
 from stackwire.ssh import Server
-from stackwire_units.compute.claim import SSH_PORT, MachineClaim, driver_of
+from stackwire_units.compute.claim import SSH_PORT, MachineClaim
 from stackwire_units.compute.local import to_measure
 from stackwire_units.kit import Remote, Unreachable, require_engine, server_terminal
+from stackwire_units.kit.ssh.drivers import driver_of
 
 _SECONDS_TO_BOOT = 300
 _SECONDS_BETWEEN_LOOKS = 1

@@ -4,15 +4,17 @@ from urllib.request import getproxies_environment
 from stackwire import Context, StackwireError
 from stackwire.k8s import ClusterUnit
 from stackwire.net import L4Endpoint
+from stackwire_units.k8s.kubeadm import etcd, membership
 from stackwire_units.k8s.kubeadm.claims import ControlPlaneClaim
 from stackwire_units.k8s.kubeadm.configuration import API_PORT
 from stackwire_units.k8s.kubeadm.control_plane import ControlPlane
 from stackwire_units.k8s.kubeadm.node import Node
 from stackwire_units.k8s.kubeadm.sizes import refuse_unfit
 from stackwire_units.k8s.made_cluster import await_cluster, offer_cluster
-from stackwire_units.kit import Remote, api_for, is_reachable_yet, performed, require_engine
+from stackwire_units.kit import Api, Remote, api_for, is_reachable_yet, performed, require_engine
 
 _SECONDS_TO_ANSWER = 120
+_CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
 def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
@@ -54,6 +56,7 @@ def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
                 declared={"address": server.address, "version": args.version},
                 holds_data=True,
                 server=server,
+                peers=[each for each in servers if each is not server],
             )
         )
     made = performed(ctx, lambda: _bring_up(ctx, control_plane, nodes))
@@ -88,6 +91,7 @@ def _bring_up(
     remedy = "Check that this machine reaches the load balancer."
     uid = await_cluster(ctx, kubeconfig, _SECONDS_TO_ANSWER, remedy)
     api = api_for(kubeconfig)
+    _remove_the_dead(ctx, joined, api)
     control_plane.upgrade(joined, api)
     for node in joined:
         control_plane.connect(node, api)
@@ -96,6 +100,16 @@ def _bring_up(
             control_plane.join(node, joined[0], api)
             control_plane.connect(node, api)
     return {"kubeconfig": kubeconfig, "uid": uid}
+
+
+def _remove_the_dead(ctx: Context[ClusterUnit], joined: list[Node], api: Api) -> None:
+    """Take out the nodes that are unwired and silent. Until then, etcd takes no new member."""
+    wired = {server.address for server in ctx.inputs.servers}
+    for node in api.items("/api/v1/nodes", labelSelector=_CONTROL_PLANE_LABEL):
+        if wired.isdisjoint(membership.addresses_of(node)) and membership.is_silent(node):
+            joined[0].remote.require("curl")
+            etcd.expel(joined, membership.addresses_of(node), ctx.progress)
+            api.delete(membership.node_path(node["metadata"]["name"]))
 
 
 def _refuse_to_shrink(node: Node, size: int) -> None:

@@ -56,7 +56,8 @@ class Keeper:
 
     def _make(self, machine: MachineContainer, request: dict[str, Any]) -> None:
         host_key = request.pop("host_key")
-        settings = MachineSettings(**request | {"address": self._address(request["address"])})
+        address = self._address(request["address"])
+        settings = MachineSettings.model_validate(request | {"address": address})
         try:
             machine.install(settings, host_key)
             machine.start()

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, cast
 
 import pulumi
 
@@ -52,7 +52,7 @@ class _Network:
     def existing(self, subnet: str) -> tuple[Late[str], Late[str]]:
         """Return the ids of a subnet's VPC, and of the subnet."""
         if self._ctx.is_offline:
-            return pulumi.Output.from_input(pulumi.output.UNKNOWN), subnet
+            return pulumi.Output.from_input(cast(str, pulumi.output.UNKNOWN)), subnet
         return self._aws.ask("aws:index/getSubnet:getSubnet", {"id": subnet})["vpcId"], subnet
 
     def new(self) -> tuple[Late[str], Late[str]]:
@@ -76,17 +76,21 @@ class _Network:
         args = self._ctx.args
 
         def group(name: str, *ingress: dict[str, Any], **more: Any) -> Late[str]:
-            fields = {"namePrefix": f"{self._ctx.id}-{name}-", "vpcId": vpc}
-            return self._make("SecurityGroup", name, fields | {"ingress": list(ingress)} | more).id
+            fields = {
+                "namePrefix": f"{self._ctx.id}-{name}-",
+                "vpcId": vpc,
+                "ingresses": list(ingress),
+            }
+            return self._make("SecurityGroup", name, fields | more).id
 
         admins = args.admin_ranges
         every = group(
             "every-machine",
             _tcp(SSH_PORT, cidrBlocks=admins),
-            egress=[_ALL_TRAFFIC | {"cidrBlocks": _ANYWHERE}],
+            egresses=[_ALL_TRAFFIC | {"cidrBlocks": _ANYWHERE}],
         )
         public = group(
-            "public", *(_tcp(port, cidrBlocks=_ANYWHERE) for port in {*args.public_ports})
+            "public", *(_tcp(port, cidrBlocks=_ANYWHERE) for port in sorted({*args.public_ports}))
         )
         server = group("server", _ALL_TRAFFIC | {"self": True})
         node = group(

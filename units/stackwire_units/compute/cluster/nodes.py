@@ -106,11 +106,10 @@ class RunningCluster:
     def _is_dead(self, claim: MachineClaim) -> bool:
         """Whether the cluster, too, has long heard nothing from a machine that does not answer."""
         node = self.api.get(membership.node_path(claim.name))
-        ready = condition(node or {}, "Ready")
-        if ready.get("status") != "Unknown":
+        if not (node and membership.is_silent(node)):
             return False
-        silence = datetime.now(UTC) - datetime.fromisoformat(ready["lastTransitionTime"])
-        return silence.total_seconds() >= self.site.ctx.args.dead_after
+        since = datetime.fromisoformat(condition(node, "Ready")["lastTransitionTime"])
+        return (datetime.now(UTC) - since).total_seconds() >= self.site.ctx.args.dead_after
 
     def _sort_out_etcd(self, heads: list[tuple[MachineClaim, Node]]) -> list[MachineClaim]:
         """Remove the members that are none of these. Return the nodes that are members no more."""

@@ -62,7 +62,7 @@ class ControlPlane:
         self._prepare(node)
         node = node.saying(self.progress, f"joining {node.name}")
         server = node.remote.server
-        membership.clear_the_name(api, node.name, str(server.address))
+        membership.clear_the_name(api, server)
         self._await_departures(api)
         self.mark(node)
         for path in (f"/etc/kubernetes/pki/{name}" for name in _SHARED_KEYS):

@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import yaml
 
 from stackwire import StackwireError
+from stackwire.ssh import Server
 from stackwire_units.kit import Api, Kubeconfig, Live, condition, owner_mark
 
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
@@ -24,6 +25,15 @@ def node_path(name: str) -> str:
 
 def is_ready(node: Live | None) -> bool:
     return bool(node and condition(node, "Ready").get("status") == "True")
+
+
+def is_silent(node: Live) -> bool:
+    """Whether its kubelet has stopped reporting. One that reports trouble is not silent."""
+    return condition(node, "Ready").get("status") == "Unknown"
+
+
+def addresses_of(node: Live) -> list[str]:
+    return [each["address"] for each in node.get("status", {}).get("addresses", ())]
 
 
 def entrance(api: Api) -> Live:
@@ -66,14 +76,16 @@ def invitation(api: Api) -> Iterator[str]:
     api.delete(f"{_SECRETS}/{name}")
 
 
-def clear_the_name(api: Api, name: str, address: str) -> None:
+def clear_the_name(api: Api, server: Server) -> None:
     """Delete a node that has this server's name and address.
 
     kubeadm refuses a name that a ready node has, even if that is this server, halfway through
-    joining.
+    joining. A machine that the graph has made anew also takes its forerunner's name.
     """
+    name = server.name
     if node := api.get(node_path(name)):
-        if address not in (each["address"] for each in node.get("status", {}).get("addresses", ())):
+        is_forerunner = server.compute and is_silent(node)
+        if server.address not in addresses_of(node) and not is_forerunner:
             raise StackwireError(
                 f"the cluster has another node named {name}", "Delete that, or rename this server."
             )

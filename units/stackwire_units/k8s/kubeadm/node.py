@@ -148,7 +148,7 @@ class Node:
         `entrance` is where this machine reaches the API, unless that is where the nodes do.
         """
         text = self.remote.read(_ADMIN_KUBECONFIG) or ""
-        changes = {}
+        changes: dict[str, str] = {}
         if entrance:
             # Every API server's certificate has this name, whatever its address becomes.
             changes |= {"server": f"https://{entrance.address}", "tls-server-name": "kubernetes"}

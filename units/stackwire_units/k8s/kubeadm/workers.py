@@ -43,7 +43,7 @@ class WorkerPool:
 
     def _join(self, node: Node, api: Api) -> None:
         server = node.remote.server
-        membership.clear_the_name(api, node.name, str(server.address))
+        membership.clear_the_name(api, server)
         node.mark(self.owner, self._fixed(node))
         with membership.invitation(api) as discovery:
             node.remote.write(DISCOVERY, discovery)

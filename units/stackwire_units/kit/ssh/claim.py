@@ -3,6 +3,7 @@ from typing import NamedTuple
 
 from stackwire import Claim, Ownership
 from stackwire.ssh import Server
+from stackwire_units.kit.ssh.drivers import driver_of, is_made_yet
 from stackwire_units.kit.ssh.remote import AnotherHost, Remote, is_reachable_yet
 
 
@@ -18,7 +19,17 @@ class ServerClaim(Claim):
 
     server: Server
 
+    def is_server_gone(self) -> bool:
+        """Whether the graph had made the server, and its provider has it no more."""
+        compute = self.server.compute
+        if not (compute and is_made_yet(compute) and is_reachable_yet(self.server)):
+            return False
+        machine = driver_of(compute).find(self.server.id)
+        return machine is None or machine.state == "going"
+
     def ownership(self, owner: str) -> Ownership:
+        if self.is_server_gone():
+            return Ownership.ABSENT
         try:
             mark = self.mark(Remote(self.server)) if is_reachable_yet(self.server) else None
         except AnotherHost:
@@ -30,6 +41,8 @@ class ServerClaim(Claim):
         return Ownership.OURS if mark.owner == owner else Ownership.FOREIGN
 
     def remove(self) -> None:
+        if self.is_server_gone():
+            return
         # A machine that was accepted as rebuilt has a new id, under which this very thing may have
         # been adopted.
         mark = self.mark(Remote(self.server))

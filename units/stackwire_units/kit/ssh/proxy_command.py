@@ -17,7 +17,7 @@ def _connect(proxy_host: str, proxy_port: str, target: str) -> socket.socket:
         while answer.readline().strip():
             pass
     if status.split()[1:2] != ["200"]:
-        raise ConnectionError(f"the proxy answers {status!r}")
+        raise ConnectionError(f"it does not answer the proxy ({status})")
     proxy.settimeout(None)
     return proxy
 

@@ -225,7 +225,8 @@ def _ssh_failure(server: Server, errors: str) -> StackwireError:
         return StackwireError(
             f"{where} does not accept the key", "Check `user`, and that `key` has no passphrase."
         )
-    detail = errors.strip().splitlines()[-1:] or ["the connection was lost"]
+    lines = [line for line in errors.strip().splitlines() if not line.startswith("proxy dialer")]
+    detail = lines[-1:] or ["the connection was lost"]
     return Unreachable(
         f"{where} cannot be reached: {detail[0]}",
         "Check the server and the network, then run again.",
