@@ -14,19 +14,23 @@ PACKAGES = (
     "stackwire",
     "stackwire.kit",
     "stackwire.compute",
+    "stackwire.dns",
     "stackwire_units.kit",
     "stackwire_units.stores",
     "stackwire_engine.testing",
 )
 _NOT_FOR_UNITS = ("stackwire.graph.", "stackwire.contract.wire")
-_FOR_DRIVERS = ("Capacity", "ComputeDriver", "Machine", "MachineOrder", "MachineType")
+_FOR_DRIVERS = {
+    "stackwire.compute": ["Capacity", "ComputeDriver", "Machine", "MachineOrder", "MachineType"],
+    "stackwire.dns": ["RecordChange", "RecordSet", "ZoneDriver"],
+}
 
 
 def lines() -> Iterator[str]:
     for package in PACKAGES:
         yield f"\n## {package}\n\n{import_module(package).__doc__}"
         for module, name in _exports(package):
-            is_for_graphs = package == "stackwire.compute" and name not in _FOR_DRIVERS
+            is_for_graphs = name not in _FOR_DRIVERS.get(package, [name])
             if not (module.startswith(_NOT_FOR_UNITS) or is_for_graphs):
                 yield from _entry(_body_of(module), name)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from scripts import api_reference
-from stackwire import Entity, Late, Model, apps, compute, k8s, net, ssh, traefik
+from stackwire import Entity, Late, Model, acme, apps, compute, dns, k8s, net, ssh, traefik
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.catalogue.describe import FieldDescription, describe, fields_of
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
@@ -72,7 +72,7 @@ def _entities() -> Iterator[str]:
 def _public_names() -> dict[Any, str]:
     return {
         value: f"{package.__name__}.{name}"
-        for package in (compute, k8s, net, ssh, traefik, apps)
+        for package in (acme, compute, dns, k8s, net, ssh, traefik, apps)
         for name in package.__all__
         if isinstance(value := getattr(package, name), type)
     }

@@ -29,7 +29,19 @@ PINNED = REPOSITORY / "tests" / "release" / "surface.txt"
 MODULES = (
     *(
         f"stackwire{part}"
-        for part in ("", ".apps", ".compute", ".k8s", ".kit", ".net", ".ssh", ".stores", ".traefik")
+        for part in (
+            "",
+            ".acme",
+            ".apps",
+            ".compute",
+            ".dns",
+            ".k8s",
+            ".kit",
+            ".net",
+            ".ssh",
+            ".stores",
+            ".traefik",
+        )
     ),
     "stackwire_engine",
     "stackwire_engine.testing",

@@ -14,6 +14,7 @@ from stackwire_engine.tools.sandbox_extras import KUBE_ROUTER
 from tests.support.bench import Bench
 from tests.support.clusters import PUBLIC_DATA, TestCluster, without_its_release
 from tests.support.lab import Lab
+from tests.support.names import ZONE, name_server
 from tests.support.project import REPOSITORY, Project, stackwire
 
 settings.register_profile(
@@ -53,7 +54,7 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if {"lab", "enforced"} & set(item.fixturenames):
             item.add_marker("node")
-        if item.get_closest_marker("node") or {"cluster", "spare", "own_app"} & set(
+        if item.get_closest_marker("node") or {"cluster", "spare", "own_app", "bind"} & set(
             item.fixturenames
         ):
             item.add_marker("cluster")
@@ -142,6 +143,22 @@ def policed_app(tmp_path, enforced):
 def lab(tmp_path, cluster):
     with Lab(tmp_path / "lab", cluster) as made:
         yield made
+
+
+@pytest.fixture
+def top(lab):
+    """A graph's name, by which its machines are told from other tests'."""
+    name = f"t-{token_hex(4)}"
+    yield {"format": 2, "name": name}
+    for machine in lab.machines(name).values():
+        machine.remove()
+
+
+@pytest.fixture
+def bind(tmp_path, monkeypatch):
+    """A name server with the zones `example.test` and `inner.example.test`."""
+    with name_server(tmp_path / "bind", monkeypatch, (ZONE, f"inner.{ZONE}")) as server:
+        yield server
 
 
 @pytest.fixture

@@ -47,3 +47,19 @@ instances:
       ports: {http: 8080}
       probes: {readiness: {path: /, period: 2}}
       route: {hosts: [shop.localhost]}
+
+environments:
+  # On a bare cluster, under a name of your own. First: stackwire secret set dns-key --env prod
+  prod:
+    instances:
+      edge: {unit: traefik.controller, inputs: {cluster: cluster}, args: {redirect_to_https: true}}
+      zone:
+        unit: dns.rfc2136-zone
+        args: {name: example.com, server: ns1.example.com, key_name: shop, key: {secret: dns-key}}
+      certificate:
+        unit: acme.certificate
+        inputs: {zones: [zone]}
+        args: {hosts: [shop.example.com, "*.shop.example.com"], email: ops@example.com}
+      web:
+        inputs: {gateway: edge, zones: [zone], certificate: certificate}
+        args: {route: {hosts: [shop.example.com]}}

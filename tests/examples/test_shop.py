@@ -16,7 +16,7 @@ STRANGER = """
 
 
 def test_its_graph_is_short():
-    assert len((EXAMPLE / "graph.yaml").read_text().splitlines()) < 60
+    assert len((EXAMPLE / "graph.yaml").read_text().splitlines()) < 70
 
 
 @pytest.mark.long
@@ -27,8 +27,8 @@ def test_it_serves_its_data_through_a_restart_a_rotation_and_a_destroy(
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(enforced.folder))
     shop = Project(tmp_path / "shop")
     shutil.copytree(EXAMPLE, shop.folder, dirs_exist_ok=True)
-    with (shop.folder / "graph.yaml").open("a") as graph:
-        graph.write(STRANGER)
+    graph = (EXAMPLE / "graph.yaml").read_text()
+    shop.put("graph.yaml", graph.replace("\nenvironments:", f"{STRANGER}\nenvironments:"))
 
     def inside(name, *command, **options):
         return shop("terminal", "--sandbox", name, "--", *command, **options)

@@ -1,4 +1,5 @@
 import ast
+import re
 
 import pytest
 
@@ -30,6 +31,15 @@ def only_adds_optional_keywords(old, new):
     )
 
 
+def only_adds_choices(old, new):
+    """Whether an arg takes all that it took, and has the same default."""
+    forms = (re.fullmatch(r"(unit .*?): (\w+(?: or \w+)+)( = .*)?", line) for line in (old, new))
+    before, after = forms
+    if not (before and after) or before.group(1, 3) != after.group(1, 3):
+        return False
+    return set(before[2].split(" or ")) <= set(after[2].split(" or "))
+
+
 def test_the_public_surface_is_kept_and_grows_only_on_purpose():
     pinned = set(PINNED.read_text().splitlines())
     current = surface()
@@ -38,6 +48,7 @@ def test_the_public_surface_is_kept_and_grows_only_on_purpose():
         old
         for old in sorted(pinned - current)
         if not any(only_adds_optional_keywords(old, new) for new in functions)
+        and not any(only_adds_choices(old, new) for new in current)
     ]
     assert lost == [], "users rely on these"
     assert sorted(current - pinned) == [], (
@@ -58,3 +69,16 @@ def test_the_public_surface_is_kept_and_grows_only_on_purpose():
 )
 def test_a_function_may_gain_optional_keywords_and_change_in_no_other_way(new, is_kept):
     assert only_adds_optional_keywords("python f(a, *, b=1)", new) is is_kept
+
+
+@pytest.mark.parametrize(
+    ("new", "is_kept"),
+    [
+        ('unit u arg a: x or z or y = "x"', True),
+        ('unit u arg a: x or z = "x"', False),
+        ('unit u arg a: x or y or z = "z"', False),
+        ('unit u arg b: x or y or z = "x"', False),
+    ],
+)
+def test_an_arg_may_gain_choices(new, is_kept):
+    assert only_adds_choices('unit u arg a: x or y = "x"', new) is is_kept

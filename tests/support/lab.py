@@ -20,6 +20,31 @@ from stackwire_engine.sandbox.relay import relay
 from tests.support.project import eventually, instance
 
 MIRROR = MACHINES_FETCHER + MIRROR_PATH
+_RACKS = """
+import stackwire
+from stackwire import Unit
+from stackwire.compute import Compute
+from stackwire_units.compute.local import SandboxDriver
+
+
+class Driver(SandboxDriver):
+    pass
+
+
+class Rack(Unit, type="acme.rack", lookup=True, providers=[]):
+    class Args(stackwire.Args):
+        socket: str
+        mirror: str
+
+    class Outputs(stackwire.Outputs):
+        rack: Compute
+
+
+def program(ctx):
+    place = {"socket": ctx.args.socket}
+    rack = Compute(id="rack", driver="racks:Driver", place=place, mirror=ctx.args.mirror)
+    return Rack.Outputs(rack=rack)
+"""
 
 
 def run(*command, check=True, stdin=""):
@@ -76,6 +101,11 @@ class Lab:
         server.await_boot()
         return server
 
+    def as_a_compute(self, project):
+        """Return an instance of a pack's own compute. The graph must list the module `racks.py`."""
+        project.put("racks.py", _RACKS)
+        return instance("acme.rack", socket=str(self.layout.keeper_socket), mirror=MIRROR)
+
     def machines(self, graph):
         """By their names, the machines that the graph of that name has made."""
         found = {}
@@ -89,13 +119,13 @@ class Lab:
         return dict(sorted(found.items()))
 
     @contextmanager
-    def door_to(self, port):
+    def door_to(self, port, inside=None):
         """While it lasts, that port of this machine's loopback is on the sandbox's loopback too."""
 
         def listen_inside():
             with Path(f"/proc/{self.init}/ns/net").open() as namespace:
                 assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-            return socket.create_server(("127.0.0.1", port))
+            return socket.create_server(("127.0.0.1", inside or port))
 
         with ThreadPoolExecutor(1) as thread, thread.submit(listen_inside).result() as listener:
             relay(listener, port)

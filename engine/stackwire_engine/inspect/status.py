@@ -1,8 +1,10 @@
 """What the state says is deployed. That needs no cluster and no key, but for live fields."""
 
 import subprocess
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from stackwire import Args, Instance, StackwireError
 from stackwire.contract.terminal import LiveField
@@ -14,6 +16,7 @@ from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.spec import edits
 from stackwire_engine.state import codec
+from stackwire_engine.state.record import Completion
 
 _SECONDS_FOR_A_FIELD = 5
 
@@ -86,8 +89,19 @@ def _status(roster: Roster, instance_id: str) -> InstanceStatus:
         updated=completion.finished.isoformat(timespec="seconds"),
         status=codec.displayable(codec.decode(completion.status)),
         terminals=tuple(completion.terminals),
-        warnings=tuple(completion.warnings),
+        warnings=(*completion.warnings, *_renewal_warnings(completion)),
         edits="; ".join(edits(completion.spec, instance, recorded_args(roster, instance)))
         if instance
         else "",
     )
+
+
+def _renewal_warnings(completion: Completion) -> Iterator[str]:
+    now = datetime.now(UTC)
+    if not (completion.due and completion.warn_from) or now < completion.warn_from:
+        return
+    day = f"{completion.due:%Y-%m-%d %H:%M} UTC"
+    if now < completion.due:
+        yield f"it is renewed only by a run: run the graph after {day}"
+    else:
+        yield f"it has been due for renewal since {day}: run the graph"

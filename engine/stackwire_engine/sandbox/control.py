@@ -131,6 +131,7 @@ class Sandbox:
         if self.layout.has_node:
             isolation.enter_network(self._init().pid, self.layout.folder / "resolv.conf")
         env = os.environ | {"KUBECONFIG": str(self.layout.kubeconfig), "PATH": path}
+        env["CURL_CA_BUNDLE"] = f"{self.layout.authority}.crt"
         try:
             os.execvpe(command[0], list(command), env)
         except OSError as error:

@@ -1,5 +1,5 @@
-"""The built-in `sandbox` environment: the graph, with every existing cluster and every compute
-pointed at the sandbox.
+"""The built-in `sandbox` environment: the graph, with every existing cluster, compute, zone and
+authority pointed at the sandbox.
 """
 
 from dataclasses import replace
@@ -17,6 +17,7 @@ from stackwire_engine.sandbox.machines.redirection import (
     refuse_real_servers,
     with_local_machines,
 )
+from stackwire_engine.sandbox.names import with_local_names
 from stackwire_engine.sandbox.news import relayed
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.tools.source import event_for
@@ -37,7 +38,7 @@ def in_sandbox(graph: Graph, on_event: Listener, *, start: bool) -> StateLocatio
         refuse_real_servers(plain)
         if start and computes_in(plain):
             sandbox.allow_machines(lambda step: on_event(event_for(step)))
-        plain = with_local_machines(plain, layout)
+        plain = with_local_names(with_local_machines(plain, layout), layout)
         instances = dict(plain.instances)
         for name, instance in plain.instances.items():
             if instance.unit.unit_type == "k8s.existing-cluster":

@@ -57,6 +57,16 @@ class Layout(BaseModel):
         return self.folder / "enforcer.starting"
 
     @property
+    def zones(self) -> Path:
+        """Has a file for each zone that its DNS serves."""
+        return self.folder / "zones"
+
+    @property
+    def authority(self) -> Path:
+        """With `.crt` and `.key`, the files of what signs in an ACME authority's place."""
+        return self.pki / "authority"
+
+    @property
     def machines(self) -> Path:
         """Has a folder for each machine."""
         return self.folder / "machines"

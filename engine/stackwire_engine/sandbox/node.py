@@ -84,9 +84,11 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
     }
     (folder / "kubelet.json").write_text(json.dumps(kubelet))
     daemons.start("kubelet", "--config=kubelet.json", kubeconfig, f"--node-ip={NODE_IP}")
+    layout.zones.mkdir()
     (folder / "Corefile").write_text(
         f".:53 {{\n bind {NODE_IP}\n errors\n"
-        " kubernetes cluster.local in-addr.arpa {\n  kubeconfig kubeconfig sandbox\n }\n}\n"
+        " kubernetes cluster.local in-addr.arpa {\n  kubeconfig kubeconfig sandbox\n }\n"
+        f" auto {{\n  directory {layout.zones.name}\n  reload 1s\n }}\n}}\n"
     )
     daemons.start("coredns", "-conf", "Corefile")
     daemons.wait_for("the node", lambda: _is_schedulable(api))

@@ -12,6 +12,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from stackwire_engine.sandbox.layout import API_SERVICE_IP, NODE_IP, Layout
 
 _AUTHORITY = x509.Name.from_rfc4514_string("CN=stackwire-sandbox")
+_FOR_SITES = x509.Name.from_rfc4514_string("CN=stackwire-sandbox-sites")
 
 
 def write_pki(layout: Layout) -> None:
@@ -20,6 +21,9 @@ def write_pki(layout: Layout) -> None:
     _new_key(layout, "service-account")
     signs_certificates = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
     _certify(layout, "ca", _AUTHORITY, authority, authority, signs_certificates)
+    # Apart from the cluster's, to which any certificate is a login.
+    for_sites = _new_key(layout, layout.authority.name)
+    _certify(layout, layout.authority.name, _FOR_SITES, for_sites, for_sites, signs_certificates)
     addresses = [
         x509.IPAddress(ip_address(each)) for each in ("127.0.0.1", NODE_IP, API_SERVICE_IP)
     ]
@@ -53,8 +57,9 @@ def _certify(
     extension: x509.ExtensionType,
 ) -> None:
     now = datetime.now(UTC)
+    issuer = subject if key is authority else _AUTHORITY
     certificate = (
-        x509.CertificateBuilder(_AUTHORITY, subject, key.public_key(), x509.random_serial_number())
+        x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
         .not_valid_after(now + timedelta(days=365))
         .add_extension(x509.BasicConstraints(ca=key is authority, path_length=None), critical=True)

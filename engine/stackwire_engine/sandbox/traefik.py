@@ -8,8 +8,12 @@ from stackwire_engine.sandbox.layout import NODE_IP, TRAEFIK_PORTS
 
 _GATEWAY_API = "/apis/gateway.networking.k8s.io/v1"
 _PROVIDERS_BY_API = {
-    _GATEWAY_API: f"--providers.kubernetesgateway.statusaddress.ip={NODE_IP}",
-    "/apis/traefik.io/v1alpha1": "--providers.kubernetescrd",
+    _GATEWAY_API: [
+        f"--providers.kubernetesgateway.statusaddress.ip={NODE_IP}",
+        # A `traefik.controller` serves its own class.
+        "--providers.kubernetesgateway.labelselector=!stackwire/controller",
+    ],
+    "/apis/traefik.io/v1alpha1": ["--providers.kubernetescrd"],
 }
 
 
@@ -45,7 +49,8 @@ def start_traefik(daemons: Daemons, api: AdminApi) -> None:
         f"--entrypoints.websecure.address=:{TRAEFIK_PORTS['https']}",
         f"--entrypoints.tcp.address=:{TRAEFIK_PORTS['tcp']}",
         f"--providers.kubernetesingress.ingressendpoint.ip={NODE_IP}",
-        *(_PROVIDERS_BY_API[path] for path in served),
+        "--providers.kubernetesingress.ingressclass=traefik",
+        *(flag for path in served for flag in _PROVIDERS_BY_API[path]),
     )
     daemons.wait_for("Traefik", _is_listening)
 

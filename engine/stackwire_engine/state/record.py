@@ -141,6 +141,8 @@ class Completion(Stored):
     """The commands that print further fields of its status."""
     warnings: list[str] = []
     due: datetime | None = None
+    warn_from: datetime | None = None
+    """From when `status` says that it will be due."""
     looked_up: list[str] = []
     """The keys of objects that it needs, and does not make."""
     postponed: list[str] = []

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from stackwire import Provider, Unit
 from stackwire.contract.provider import BRIDGE, KUBERNETES
+from stackwire_engine.tools import crds
 from stackwire_engine.tools.conda import Conda
 from stackwire_engine.tools.debian import Debian
 from stackwire_engine.tools.go_build import GoBuild
@@ -289,6 +290,14 @@ BUSYBOX = Tool(
     f"Install your distribution's package `busybox`. {_WITHOUT_A_NODE}",
 )
 
+TRAEFIK_CRDS = Tool(
+    crds.NAME,
+    (),
+    None,
+    (crds.ReleasedCrds(), crds.ModuleCrds(find_go)),
+    "Name their files in the controller's `crds`.",
+)
+
 ENGINE_TOOLS = (PULUMI, PROVIDER, KUBECTL, HELM)
 CONTROL_PLANE_TOOLS = (ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
 NODE_TOOLS = (
@@ -302,7 +311,9 @@ NODE_TOOLS = (
     COREDNS,
     TRAEFIK,
 )
-TOOLS = {tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS)}
+TOOLS = {
+    tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS, TRAEFIK_CRDS)
+}
 
 
 def path_for(units: Iterable[type[Unit]], progress: Progress) -> str:

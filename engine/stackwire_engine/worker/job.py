@@ -10,6 +10,7 @@ from stackwire.contract.detailed_claim import Casualty
 from stackwire.contract.wire import Wiring
 from stackwire.values.tree import Tree
 from stackwire_engine.secrets.state_key import StateKey
+from stackwire_engine.state import codec
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Intent, Spec
@@ -45,6 +46,13 @@ class Target:
     """The graph's objects that lie in another, by the key of that."""
     way_may_open: bool = False
     """An instance that is still to run may repair the way to this one's objects."""
+
+    def recorded_outputs(self) -> Tree:
+        """Return the outputs of the instance's last finished run. Empty if there was none."""
+        record = self.checkpoint and self.checkpoint.record()
+        if not (record and record.completion):
+            return {}
+        return codec.decode(record.completion.outputs, lambda: self.key)
 
 
 @dataclass(frozen=True)

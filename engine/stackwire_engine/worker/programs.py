@@ -28,6 +28,7 @@ def call_program(
     on_progress: Callable[[str], None],
     is_offline: bool = False,
     occasion: Occasion | None = None,
+    earlier_outputs: Callable[[], Tree] = dict,
     module_folders: Collection[Path] = (),
     prepare: Callable[[Context[Any]], None] = lambda _: None,
 ) -> Tree:
@@ -47,6 +48,7 @@ def call_program(
         on_progress,
         is_offline,
         occasion=occasion or Occasion(),
+        earlier_outputs=earlier_outputs,
     )
     ctx: Context[Any] = Context(setting, report)
     prepare(ctx)
@@ -91,6 +93,7 @@ def findings_of(
         warnings=redact_tree(report.warnings, secrets),
         identity=report.identity,
         due=report.due,
+        warn_from=report.warn_from,
         looked_up=report.looked_up,
     )
 

@@ -183,6 +183,7 @@ class PulumiProgram:
             report=self.report,
             on_progress=self.channel.progress,
             occasion=self._occasion(),
+            earlier_outputs=target.recorded_outputs,
             prepare=self._admission.begin,
         )
         self._admission.claim_the_rest(target.intent.id)
@@ -329,5 +330,6 @@ class PulumiProgram:
             live=codec.encode(findings.live, key),
             warnings=findings.warnings,
             due=findings.due,
+            warn_from=findings.warn_from,
             looked_up=findings.looked_up,
         )

@@ -25,6 +25,7 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
+    warn_from: datetime | None = None
     looked_up: list[str] = field(default_factory=list)
 
 

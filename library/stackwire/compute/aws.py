@@ -5,7 +5,8 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
-from stackwire import Composite, Invalid, Parts, Provider, ProviderSettings, Secret, Unit
+from stackwire import Composite, Invalid, Parts, Provider, ProviderSettings, Unit
+from stackwire.aws import AwsCredentialArgs
 from stackwire.compute.driver import MACHINES
 from stackwire.kit import IpRange
 from stackwire.net import PortNumber
@@ -44,23 +45,9 @@ _Subnet = Annotated[str, _like("subnet-[0-9a-f]{8,17}", "a subnet's id", "subnet
 _Image = Annotated[str, _like("ami-[0-9a-f]{8,17}", "an image's id", "ami-0123abcd")]
 
 
-class AwsLoginArgs(stackwire.Args):
+class AwsLoginArgs(AwsCredentialArgs):
     region: _Region
     """Like `eu-west-1`."""
-    access_key: Secret | str | None = None
-    """With `secret_key`. Without them, AWS's usual variables, files and roles are used."""
-    secret_key: Secret | None = None
-    """It is read afresh by every command, and never stored in the clear."""
-    profile: str | None = None
-    """One of AWS's own settings, in place of keys."""
-
-    @model_validator(mode="after")
-    def _one_login(self) -> Self:
-        if (self.access_key is None) != (self.secret_key is None):
-            raise Invalid("`access_key` and `secret_key` go together", "Give both, or neither.")
-        if self.profile and self.access_key:
-            raise Invalid("there are keys, and also a profile", "Keep one.", ("profile",))
-        return self
 
 
 class AwsNetworkArgs(stackwire.Args):

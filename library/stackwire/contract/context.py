@@ -45,6 +45,8 @@ class Report:
     credentials: dict[str, Late[str]] = field(default_factory=dict)
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
+    warn_from: datetime | None = None
+    """From when `status` says that it will be due."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ class Setting:
     is_offline: bool = False
     parent: Any = None
     occasion: Occasion = Occasion()
+    earlier_outputs: Callable[[], Any] = dict
 
 
 class Context(Generic[T_co]):
@@ -196,11 +199,13 @@ class Context(Generic[T_co]):
             self._report.generated[name] = earlier
         return self._report.generated[name]
 
-    def rerun_after(self, moment: datetime) -> None:
+    def rerun_after(self, moment: datetime, *, warn_from: datetime | None = None) -> None:
         """Have every run from this moment on run the instance, even if unchanged.
 
-        It is for things that expire.
+        It is for things that expire. From `warn_from` on, `stackwire status` says so.
         """
+        if warn_from:
+            self._report.warn_from = min(warn_from, self._report.warn_from or warn_from)
         self._report.due = min(moment, self._report.due or moment)
 
     def identify(self, facts: Mapping[str, str], new_id: str) -> str:
@@ -225,6 +230,11 @@ def earlier_claims(ctx: Context[Any]) -> list[Claim]:
     """Return the instance's claims on the objects that it has, and that no recreate takes."""
     remaining = ctx._setting.occasion.remaining
     return [claim for claim in ctx._setting.previous.claims if claim.key in remaining]
+
+
+def earlier_outputs(ctx: Context[Any]) -> dict[str, Any]:
+    """Return the outputs of the instance's last finished run, as plain values. It may have none."""
+    return {} if ctx._setting.occasion.is_recreated else dict(ctx._setting.earlier_outputs())
 
 
 def rely_on(ctx: Context[Any], key: str) -> None:

@@ -34,6 +34,7 @@ from .entities.cluster import TunDevice as TunDevice
 from .entities.connections import Connection as Connection
 from .entities.routing import Gateway as Gateway
 from .entities.routing import HttpRoute as HttpRoute
+from .entities.routing import IngressController as IngressController
 from .entities.routing import Service as Service
 from .entities.routing import ServicePort as ServicePort
 from .entities.routing import TcpRoute as TcpRoute

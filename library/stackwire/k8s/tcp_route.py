@@ -1,6 +1,6 @@
 import stackwire
 from stackwire import Unit
-from stackwire.k8s.entities.routing import Service, TcpRoute
+from stackwire.k8s.entities.routing import IngressController, Service, TcpRoute
 from stackwire.k8s.entities.storage import SecretObject
 from stackwire.kit import DnsLabel, DnsName, ObjectArgs
 from stackwire.net import L4Endpoint, PortNumber
@@ -32,6 +32,8 @@ class TcpRouteUnit(
         service: Service
         certificate: SecretObject | None = None
         """Ends TLS at Traefik."""
+        controller: IngressController | None = None
+        """A `traefik.controller` with that entry point. It tells the port and the addresses."""
 
     class Outputs(stackwire.Outputs):
         route: TcpRoute

@@ -2,9 +2,10 @@ from collections.abc import Iterator
 
 import stackwire
 from stackwire import Entity, Invalid, Model, Unit
+from stackwire.dns import Zone
 from stackwire.k8s.entities.cluster import Cluster
 from stackwire.k8s.entities.routing import Gateway, TlsIssuer
-from stackwire.kit import DnsName, ObjectArgs
+from stackwire.kit import DnsLabel, DnsName, ObjectArgs
 
 
 class Acme(Model):
@@ -14,6 +15,8 @@ class Acme(Model):
     """The authority's directory."""
     ingress_class: DnsName | None = None
     """Answers HTTP challenges. By default, the cluster's default class."""
+    secrets_namespace: DnsLabel | None = None
+    """Where cert-manager reads the credentials of wired zones. By default `cert-manager`."""
 
 
 class TlsIssuerUnit(
@@ -40,6 +43,8 @@ class TlsIssuerUnit(
         cluster: Cluster
         gateway: Gateway | None = None
         """Answers an ACME authority's challenges, in place of an ingress controller."""
+        zones: list[Zone] = []
+        """Names in these are proved by DNS, which wildcards need, and any other by HTTP."""
         after: list[Entity] = []
         """Anything that must be deployed first, such as cert-manager."""
 
@@ -57,3 +62,7 @@ class TlsIssuerUnit(
             yield Invalid(
                 "a gateway is for `acme` without an `ingress_class`", "Remove one of the two."
             )
+        if inputs.zones and not args.acme:
+            yield Invalid("zones are for `acme`", "Unwire them.")
+        if args.acme and args.acme.secrets_namespace and not inputs.zones:
+            yield Invalid("no zone is wired", "Remove this.", ("acme", "secrets_namespace"))

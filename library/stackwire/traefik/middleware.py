@@ -7,7 +7,7 @@ from pydantic import Field
 import stackwire
 from stackwire import Invalid
 from stackwire.k8s.args.texts import UrlPath
-from stackwire.k8s.entities.routing import Middleware
+from stackwire.k8s.entities.routing import IngressController, Middleware
 from stackwire.k8s.entities.storage import SecretObject
 from stackwire.kit import IpRange, PlacedArgs, PlacedInputs, PlacedUnit
 
@@ -41,6 +41,8 @@ class MiddlewareUnit(
         """Any others, by Traefik's names for them: `{retry: {attempts: 3}}`."""
 
     class Inputs(PlacedInputs):
+        controller: IngressController | None = None
+        """A `traefik.controller`, if that is what brings Traefik's CRDs."""
         first: list[Middleware] = []
         """Other middlewares, to apply before its own steps."""
         users: SecretObject | None = None

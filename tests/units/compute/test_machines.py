@@ -1,5 +1,3 @@
-from secrets import token_hex
-
 import pytest
 
 from tests.support.project import eventually, instance, web
@@ -11,29 +9,6 @@ CLOUD = instance(
     access_key="unused",
     secret_key={"secret": "never-set"},
 )
-PACK = """
-import stackwire
-from stackwire import Unit
-from stackwire.compute import Compute
-from stackwire_units.compute.local import SandboxDriver
-
-
-class Driver(SandboxDriver):
-    pass
-
-
-class Rack(Unit, type="acme.rack", lookup=True, providers=[]):
-    class Args(stackwire.Args):
-        socket: str
-
-    class Outputs(stackwire.Outputs):
-        rack: Compute
-
-
-def program(ctx):
-    place = {"socket": ctx.args.socket}
-    return Rack.Outputs(rack=Compute(id="rack", driver="racks:Driver", place=place))
-"""
 
 
 def machines(**args):
@@ -46,15 +21,6 @@ def cluster(**args):
 
 def cloud(**args):
     return CLOUD | {"args": CLOUD["args"] | args}
-
-
-@pytest.fixture
-def top(lab):
-    """A graph's name, by which its machines are told from other tests'."""
-    name = f"t-{token_hex(4)}"
-    yield {"format": 2, "name": name}
-    for machine in lab.machines(name).values():
-        machine.remove()
 
 
 def test_machines_have_their_size_keep_their_names_and_go_only_with_consent(project, lab, top):
@@ -94,8 +60,7 @@ def test_machines_have_their_size_keep_their_names_and_go_only_with_consent(proj
 
 
 def test_a_pack_provides_a_compute(site, lab, top):
-    site.put("racks.py", PACK)
-    rack = instance("acme.rack", socket=str(lab.layout.keeper_socket))
+    rack = lab.as_a_compute(site)
     site.write(top | {"modules": ["racks.py"]}, cloud=rack, db=machines(size="big.iron"))
     assert "there is no type big.iron" in site.run().steps["db"]["warnings"][0]
     assert site("terminal", "db", "--", "hostname").out == "db-1\n"

@@ -2,12 +2,22 @@ from collections.abc import Mapping
 from typing import Literal
 
 from stackwire import Context, StackwireError
-from stackwire.k8s import Gateway, HttpRoute, HttpRouteUnit, RouteSettings, Service, TlsIssuer
+from stackwire.k8s import (
+    Gateway,
+    HttpRoute,
+    HttpRouteUnit,
+    IngressController,
+    Quirks,
+    RouteSettings,
+    Service,
+    TlsIssuer,
+)
 from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs
 from stackwire.net import L7Endpoint, visibility_of
 from stackwire_units.k8s.manifests import policies
 from stackwire_units.k8s.routes import gateway, ingress, openshift
-from stackwire_units.k8s.routes.route import PathRule, Route, Upstream, require_api
+from stackwire_units.k8s.routes.names import name_hosts
+from stackwire_units.k8s.routes.route import PathRule, Route, Upstream, controller_of, require_api
 from stackwire_units.k8s.traffic import admit_route
 from stackwire_units.k8s.waits.routes import issued
 from stackwire_units.kit import Manifest, Objects, Placement, manifest
@@ -37,7 +47,7 @@ def make_route(
         "openshift" if "openshift" in cluster.routing_apis else "ingress"
     )
     via = args.via or ("gateway" if inputs.gateway else usual)
-    require_api(cluster, via, f"`via: {via}`" if args.via else "the route")
+    require_api(cluster, via, f"`via: {via}`" if args.via else "the route", inputs.gateway)
     if args.ingress_class and via != "ingress":
         raise StackwireError(
             f"`ingress_class` is for an Ingress, and this route goes via {via}",
@@ -49,17 +59,18 @@ def make_route(
         # invalid.
         if objects.waits and via != "ingress":
             objects = objects.after(certificate.live(lambda watch: issued(watch, args.patience)))
-    _MAKERS[via](objects, route)
+    served = _MAKERS[via](objects, route)
+    if inputs.zones:
+        name_hosts(objects, route, via, inputs.zones, served)
     proxies = _proxies(via, inputs.gateway)
     admit_route(
         objects, route.name, ((each.service, each.port_name) for each in route.backends), proxies
     )
 
-    scheme, port = (
-        ("http", cluster.quirks.http_port)
-        if route.tls == "none"
-        else ("https", cluster.quirks.https_port)
-    )
+    # The cluster's quirks tell of its own controller, and not of one that the graph installs.
+    quirks = Quirks() if controller_of(inputs.gateway, cluster) else cluster.quirks
+    scheme = "http" if route.tls == "none" else "https"
+    port = quirks.http_port if route.tls == "none" else quirks.https_port
     urls = [
         L7Endpoint(
             scheme=scheme, host=host, port=port, path=rule.path, visibility=visibility_of(host)
@@ -75,6 +86,8 @@ def make_route(
 def _proxies(via: str, gateway: Gateway | None) -> list[Manifest]:
     if via == "openshift":
         return [policies.pods("openshift-ingress"), *policies.OPENSHIFT_ROUTERS]
+    if isinstance(gateway, IngressController):
+        return [policies.pods(gateway.namespace, gateway.selector)]
     if via == "gateway" and gateway and gateway.proxy_namespace:
         return [policies.pods(gateway.proxy_namespace)]
     return []
@@ -96,6 +109,7 @@ def _resolved(
         )
         for path, target in args.targets.items()
     ]
+    controller = controller_of(inputs.gateway, place.cluster)
     issued_secret = f"{name}-tls" if inputs.issuer else None
     secret = inputs.certificate.name if inputs.certificate else args.tls_secret or issued_secret
     tls = args.tls or ("terminate" if secret else "none")
@@ -108,7 +122,7 @@ def _resolved(
         secret,
         inputs.middlewares,
         inputs.gateway,
-        args.ingress_class,
+        args.ingress_class or (controller.ingress_class if controller else None),
         args.patience,
         is_issued=bool(inputs.issuer),
     )

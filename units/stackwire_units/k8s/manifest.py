@@ -35,7 +35,7 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     first = [make(each) for each in manifests if each["kind"] in _FIRST_KINDS]
     for applied in first:
         if applied.manifest["kind"] == _CRD:
-            applied.live(_established)
+            applied.live(established)
     made = first + [make(each, *first) for each in manifests if each["kind"] not in _FIRST_KINDS]
     ctx.status("objects", len(made))
     names = [f"{each.manifest['kind']} {each.manifest['metadata']['name']}" for each in made]
@@ -51,7 +51,7 @@ def _kind_and_scope(crd: Manifest) -> tuple[tuple[str, str], str]:
         raise Invalid(cause, "Its spec needs `group`, `names.kind` and `scope`.") from None
 
 
-def _established(watch: Watch) -> Live:
+def established(watch: Watch) -> Live:
     def is_established(crd: Live, _: float) -> bool:
         if condition(crd, "Established").get("status") == "True":
             return True

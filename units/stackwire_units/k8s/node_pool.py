@@ -5,7 +5,7 @@ from stackwire_units.k8s.kubeadm import membership
 from stackwire_units.k8s.kubeadm.claims import WorkerClaim
 from stackwire_units.k8s.kubeadm.node import Node
 from stackwire_units.k8s.kubeadm.sizes import refuse_unfit
-from stackwire_units.k8s.kubeadm.workers import WorkerPool
+from stackwire_units.k8s.kubeadm.workers import WorkerSettings
 from stackwire_units.kit import Api, Remote, api_for, is_reachable_yet, performed, require_engine
 
 
@@ -15,7 +15,7 @@ def program(ctx: Context[NodePoolUnit]) -> NodePoolUnit.Outputs:
     cluster = ctx.inputs.cluster
     servers = ctx.inputs.servers
     nodes = [Node(Remote(server)) for server in servers]
-    pool = WorkerPool(
+    pool = WorkerSettings(
         owner=ctx.owner,
         args=args,
         version=cluster.version,
@@ -48,7 +48,7 @@ def program(ctx: Context[NodePoolUnit]) -> NodePoolUnit.Outputs:
     return NodePoolUnit.Outputs(cluster=with_workers, endpoints=endpoints)
 
 
-def _bring_up(pool: WorkerPool, nodes: list[Node], api: Api) -> None:
+def _bring_up(pool: WorkerSettings, nodes: list[Node], api: Api) -> None:
     membership.entrance(api)
     for node in nodes:
         pool.bring_up(node, api)

@@ -1,5 +1,7 @@
 from stackwire import Context
+from stackwire.dns import Zone
 from stackwire.k8s import Gateway, TlsIssuer, TlsIssuerUnit
+from stackwire_units.dns.editing import zone_driver
 from stackwire_units.kit import (
     Forbidden,
     Manifest,
@@ -9,6 +11,7 @@ from stackwire_units.kit import (
     look_up,
     manifest,
     present,
+    secret_manifest,
 )
 
 _KIND = ("cert-manager.io/v1", "ClusterIssuer")
@@ -18,12 +21,13 @@ def program(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
     args = ctx.args
     cluster = ctx.inputs.cluster
     gateway = ctx.inputs.gateway
+    zones = ctx.inputs.zones
     name = args.name or ctx.id
     if not args.existing:
-        Objects(ctx, cluster, args).main(
-            manifest(*_KIND, None, name, spec=_spec(args, name, gateway))
-        )
-        if args.acme and not gateway and _has_only_gateways(ctx):
+        objects = Objects(ctx, cluster, args)
+        by_dns = [_dns_solver(objects, args, name, zone) for zone in zones]
+        objects.main(manifest(*_KIND, None, name, spec=_spec(args, name, gateway, by_dns)))
+        if args.acme and not (gateway or zones) and _has_only_gateways(ctx):
             ctx.warn("the cluster has no ingress class to answer challenges: wire its `gateway`")
     elif not ctx.is_offline:
         look_up(ctx, Placement(cluster, ""), *_KIND, name)
@@ -47,7 +51,19 @@ def _solver(ingress_class: str | None, gateway: Gateway | None) -> Manifest:
     return {"ingress": present({"ingressClassName": ingress_class})}
 
 
-def _spec(args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None) -> Manifest:
+def _dns_solver(objects: Objects, args: TlsIssuerUnit.Args, name: str, zone: Zone) -> Manifest:
+    """Return the solver for a zone, and make the Secret that it signs in with."""
+    secret_name = f"{name}-{zone.name.replace('_', '-')}"
+    if zone.secrets:
+        namespace = (args.acme and args.acme.secrets_namespace) or "cert-manager"
+        objects.apply(secret_manifest(namespace, secret_name, zone.secrets))
+    solver = zone_driver(zone).cert_manager_solver(secret_name)
+    return {"selector": {"dnsZones": [zone.name]}, "dns01": solver}
+
+
+def _spec(
+    args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None, by_dns: list[Manifest]
+) -> Manifest:
     if acme := args.acme:
         solver = {"http01": _solver(acme.ingress_class, gateway)}
         account = {
@@ -55,5 +71,5 @@ def _spec(args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None) -> Manif
             "server": acme.server,
             "privateKeySecretRef": {"name": f"{name}-account"},
         }
-        return {"acme": account | {"solvers": [solver]}}
+        return {"acme": account | {"solvers": [*by_dns, solver]}}
     return {"ca": {"secretName": args.ca_secret}} if args.ca_secret else {"selfSigned": {}}

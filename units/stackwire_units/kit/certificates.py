@@ -90,7 +90,7 @@ def key_pair(
         term = certificate.not_valid_after_utc - certificate.not_valid_before_utc
         hosts = list(names[0]) if names else []
         is_same = certificate.subject == _name_of(subject) and hosts == _names(subject.hosts)
-        return is_same and term.days == days and datetime.now(UTC) < _renewal(pem)
+        return is_same and term.days == days and not is_due(pem)
 
     pem = ctx.generated(
         f"{name} certificate",
@@ -98,13 +98,23 @@ def key_pair(
         keep=is_good,
         lasting=subject.is_authority,
     ).reveal()
-    ctx.rerun_after(_renewal(pem))
+    renew_in_time(ctx, pem)
     return KeyPair(key, pem)
 
 
 def certificate_expiry(pem: str) -> datetime:
     """Return when a certificate ends."""
     return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
+
+
+def is_due(pem: str) -> bool:
+    """Whether a certificate is in the last third of its life, or past it."""
+    return datetime.now(UTC) >= _point_in_life(pem, 2 / 3)
+
+
+def renew_in_time(ctx: Context[Any], pem: str) -> None:
+    """Have the instance run once its certificate is due, and `status` say so from half-way."""
+    ctx.rerun_after(_point_in_life(pem, 2 / 3), warn_from=_point_in_life(pem, 1 / 2))
 
 
 def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> str:
@@ -152,12 +162,10 @@ def _name_of(subject: Subject) -> x509.Name:
     return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name[:64])])
 
 
-def _renewal(pem: str) -> datetime:
+def _point_in_life(pem: str, share: float) -> datetime:
     certificate = x509.load_pem_x509_certificate(pem.encode())
-    return (
-        certificate.not_valid_after_utc
-        - (certificate.not_valid_after_utc - certificate.not_valid_before_utc) / 3
-    )
+    start = certificate.not_valid_before_utc
+    return start + (certificate.not_valid_after_utc - start) * share
 
 
 def _loaded(key: Secret) -> ec.EllipticCurvePrivateKey:

@@ -11,21 +11,21 @@ from stackwire import Context, StackwireError
 T = TypeVar("T")
 
 
-def performed(ctx: Context[Any], work: Callable[[], T]) -> pulumi.Output[T]:
+def performed(ctx: Context[Any], work: Callable[..., T], *values: Any) -> pulumi.Output[T]:
     """Do some work in the run, once the program's claims are stored.
 
-    A preview skips it, and has an unknown result.
+    It waits for the late `values`, and is given them. A preview skips it: its result is unknown.
     """
 
-    async def run(_: str) -> Any:
-        return (
-            pulumi.output.UNKNOWN if pulumi.runtime.is_dry_run() else await asyncio.to_thread(work)
-        )
+    async def run(known: list[Any]) -> Any:
+        if pulumi.runtime.is_dry_run():
+            return pulumi.output.UNKNOWN
+        return await asyncio.to_thread(work, *known[1:])
 
     step = pulumi.ComponentResource(
         "stackwire:units:Step", ctx.id, None, pulumi.ResourceOptions(parent=ctx.parent)
     )
-    return step.urn.apply(run)
+    return pulumi.Output.all(step.urn, *values).apply(run)
 
 
 def require_engine(ctx: Context[Any]) -> None:

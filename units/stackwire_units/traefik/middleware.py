@@ -11,7 +11,7 @@ def program(ctx: Context[MiddlewareUnit]) -> MiddlewareUnit.Outputs:
     inputs = ctx.inputs
     place = Placement.ready(ctx)
     place.require(*inputs.first, inputs.users)
-    require_api(place.cluster, "traefik", "a middleware")
+    require_api(place.cluster, "traefik", "a middleware", inputs.controller)
     name = args.name or ctx.id
     objects = Objects(ctx, place.cluster, args)
     steps = _steps(args, inputs)

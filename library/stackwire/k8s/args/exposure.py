@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 import stackwire
 from stackwire import Duration, Invalid, Late, Model
+from stackwire.dns import Zone
 from stackwire.k8s.args.texts import PortName, RouteHost, UrlPath
 from stackwire.k8s.entities.cluster import ServiceType
 from stackwire.k8s.entities.routing import Gateway, Middleware, TlsIssuer
@@ -189,7 +190,7 @@ class RouteSettings(ObjectArgs):
     """The Secret that the issuer fills (by default `NAME-tls`), or one that exists."""
     patience: Duration = 30
     """How long a gateway may take to accept the route. An Ingress's address is awaited for at most
-    10s of it.
+    10s of it. Its records have four times as long to resolve.
     """
 
     @property
@@ -210,13 +211,15 @@ class RouteSettings(ObjectArgs):
 
 class RouteInputs(stackwire.Inputs):
     gateway: Gateway | None = None
-    """Makes the route a Gateway API one."""
+    """Makes the route a Gateway API one. It may be a `traefik.controller`."""
     issuer: TlsIssuer | None = None
     """Gets the route a certificate for its hosts."""
     certificate: SecretObject | None = None
     """A certificate for the route's hosts."""
     middlewares: list[Middleware] = []
     """Applied to the route's requests, in order."""
+    zones: list[Zone] = []
+    """Each host gets its records, in the zone that it lies in."""
 
 
 def route_faults(
@@ -236,6 +239,8 @@ def route_faults(
         yield Invalid(
             "the route has a certificate, and also an issuer or a `tls_secret`", "Keep one source."
         )
+    if inputs.zones and not route.hosts:
+        yield Invalid("the wired zones have no host to get records", "Set `hosts`.")
     if inputs.issuer and not route.hosts:
         yield Invalid("an issuer needs host names", "Set `hosts`.")
     if route.tls == "passthrough" and (inputs.issuer or inputs.certificate or inputs.middlewares):

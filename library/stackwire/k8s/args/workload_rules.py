@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from stackwire import Invalid, suggest
 from stackwire.k8s.args.container import Container, EnvSource
-from stackwire.k8s.args.exposure import route_faults
+from stackwire.k8s.args.exposure import RouteInputs, route_faults
 from stackwire.kit import object_name_faults, placement_faults
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def workload_faults(
             Invalid(each.cause, each.remedy, ("route", *each.at))
             for each in route_faults(args.route, inputs, set())
         )
-    elif inputs.gateway or inputs.issuer or inputs.certificate or inputs.middlewares:
+    elif any(getattr(inputs, port) for port in RouteInputs.model_fields):
         yield Invalid(
             "it has wires for a route, and no route", "Add `route: {hosts: [...]}` to its args."
         )

@@ -1,6 +1,6 @@
 from stackwire import Entity, Late, Model
-from stackwire.k8s.entities.cluster import Cluster, Namespaced, ServiceType
-from stackwire.net import L7Endpoint, PortNumber
+from stackwire.k8s.entities.cluster import Cluster, Namespaced, RoutingApi, ServiceType
+from stackwire.net import L3Endpoint, L7Endpoint, PortNumber
 from stackwire.net.endpoints import Protocol
 
 
@@ -33,6 +33,21 @@ class Gateway(Namespaced, type="k8s.gateway"):
     https_port: PortNumber = 443
     """The port of the listeners that routes with TLS add to it."""
     proxy_namespace: str | None = None
+
+
+class IngressController(Gateway, type="k8s.ingress-controller"):
+    """A gateway, with the controller that the graph has installed to serve it."""
+
+    ingress_class: str
+    """Under which it also serves Ingresses."""
+    addresses: list[L3Endpoint]
+    """At which clients reach it, on the ports 80 and 443."""
+    selector: dict[str, str]
+    """Of its pods."""
+    routing_apis: list[RoutingApi]
+    """Those that it brings to its cluster."""
+    entry_points: dict[str, PortNumber] = {}
+    """Further TCP ports, by name."""
 
 
 class HttpRoute(Namespaced, type="k8s.http-route"):

@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 
 from stackwire import StackwireError
 from stackwire.compute import Capacity, ComputeDriver, Machine, MachineOrder, MachineType
-from stackwire_units.compute.aws.client import aws_client, error_code
+from stackwire_units.aws import aws_client, error_code
 
 _ID_TAG = "stackwire:machine"
 _OWNER_TAG = "stackwire:owner"

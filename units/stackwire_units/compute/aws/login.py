@@ -1,7 +1,7 @@
 from stackwire import Context
 from stackwire.compute.aws import AWS, AwsLoginStep
 from stackwire.contract.provider import login_settings
-from stackwire_units.compute.aws.client import aws_client
+from stackwire_units.aws import aws_client
 from stackwire_units.kit import provider_settings
 
 

@@ -14,7 +14,7 @@ from stackwire.net import L4Endpoint
 from stackwire_units.compute.claim import MachineClaim
 from stackwire_units.compute.fleet import Fleet, digest_of
 from stackwire_units.k8s.kubeadm.control_plane import ControlPlane
-from stackwire_units.k8s.kubeadm.workers import WorkerPool
+from stackwire_units.k8s.kubeadm.workers import WorkerSettings
 
 _POOL_LABEL = "stackwire/pool"
 _SHARED_ARGS = (*ControlPlaneArgs.model_fields, "pod_range", "kubeadm", "ignore_preflight_errors")
@@ -68,14 +68,14 @@ class ClusterSite:
             progress=ctx.progress,
         )
 
-    def pool(self, group: str, cluster_uid: str) -> WorkerPool:
+    def pool(self, group: str, cluster_uid: str) -> WorkerSettings:
         ctx = self.ctx
         pool: MachinePool = ctx.args.pools[group]
         args = NodePoolUnit.Args(
             labels={**pool.labels, _POOL_LABEL: group},
             ignore_preflight_errors=ctx.args.ignore_preflight_errors,
         )
-        return WorkerPool(
+        return WorkerSettings(
             owner=ctx.owner,
             args=args,
             version=ctx.args.version,

@@ -12,7 +12,7 @@ from stackwire_units.kit import Api
 
 
 @dataclass(frozen=True, kw_only=True)
-class WorkerPool:
+class WorkerSettings:
     """The settings that the workers of one pool share."""
 
     owner: str

@@ -1,4 +1,7 @@
-from stackwire import StackwireError
+from typing import Any
+
+import pulumi
+
 from stackwire_units.k8s.routes.grants import GROUP, reference_grant
 from stackwire_units.k8s.routes.listeners import add_listeners
 from stackwire_units.k8s.routes.route import PathRule, Route, Upstream
@@ -6,14 +9,10 @@ from stackwire_units.k8s.waits.routes import accepted
 from stackwire_units.kit import Manifest, Objects, manifest, present
 
 
-def make(objects: Objects, route: Route) -> None:
+def make(objects: Objects, route: Route) -> pulumi.Output[Any]:
     gateway = route.gateway
     namespace = route.place.namespace
     assert gateway
-    if gateway.cluster.id != objects.cluster.id:
-        raise StackwireError(
-            f"the gateway {gateway.name} is in another cluster", "Wire one in the service's."
-        )
     route.place.require(*route.middlewares)
     kind = "TLSRoute" if route.tls == "passthrough" else "HTTPRoute"
     elsewhere = {
@@ -44,7 +43,8 @@ def make(objects: Objects, route: Route) -> None:
     spec = present({"parentRefs": parents, "hostnames": route.hosts, "rules": rules})
     applied = objects.main(manifest(f"{GROUP}/v1", kind, namespace, route.name, spec=spec), *first)
     if objects.waits:
-        applied.live(lambda watch: accepted(watch, route.patience))
+        return applied.live(lambda watch: accepted(watch, route.patience))
+    return applied.resource.id
 
 
 def _rule(rule: PathRule, route: Route) -> Manifest:

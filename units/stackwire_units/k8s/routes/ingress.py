@@ -1,4 +1,7 @@
 import re
+from typing import Any
+
+import pulumi
 
 from stackwire import StackwireError
 from stackwire_units.k8s.manifests.service import speaks_only_grpc
@@ -8,17 +11,17 @@ from stackwire_units.k8s.waits.addresses import admitted
 from stackwire_units.kit import Manifest, Objects, manifest, present
 
 
-def make(objects: Objects, route: Route) -> None:
+def make(objects: Objects, route: Route) -> pulumi.Output[Any]:
     route.place.require(*(backend.service for backend in route.backends))
     if route.tls == "passthrough":
-        require_api(objects.cluster, "traefik", "passthrough without a gateway or OpenShift")
-        objects.main(
-            tcp_route(route.name, route.backends[0], [], route.hosts, {"passthrough": True})
-        )
-        return
+        needed_for = "passthrough without a gateway or OpenShift"
+        require_api(objects.cluster, "traefik", needed_for, route.gateway)
+        passing = tcp_route(route.name, route.backends[0], [], route.hosts, {"passthrough": True})
+        return objects.main(passing).resource.id
     applied = objects.main(ingress(route))
     if objects.waits:
-        applied.live(lambda watch: admitted(watch, route.patience))
+        return applied.live(lambda watch: admitted(watch, route.patience))
+    return applied.resource.id
 
 
 def ingress(route: Route) -> Manifest:

@@ -1,5 +1,8 @@
 import hashlib
 from itertools import product
+from typing import Any
+
+import pulumi
 
 from stackwire import StackwireError
 from stackwire.k8s import Rule
@@ -12,7 +15,7 @@ from stackwire_units.kit import Manifest, Objects, manifest, present
 _ROUTER = {"kind": "ServiceAccount", "name": "router", "namespace": "openshift-ingress"}
 
 
-def make(objects: Objects, route: Route) -> None:
+def make(objects: Objects, route: Route) -> pulumi.Output[Any]:
     """Make a Route for each pair of a host and a path, since it has one of each."""
     route.place.require(*(backend.service for backend in route.backends))
     if route.middlewares:
@@ -27,6 +30,7 @@ def make(objects: Objects, route: Route) -> None:
         access = grant(
             objects, _ROUTER, route.place.namespace, f"{route.name}-tls-reader", [reading]
         )
+    made: list[pulumi.Output[Any]] = []
     for index, (host, rule) in enumerate(product(route.hosts_or_any, route.rules)):
         name = (
             f"{route.name}-{hashlib.sha256(f'{host}{rule.path}'.encode()).hexdigest()[:6]}"
@@ -34,8 +38,10 @@ def make(objects: Objects, route: Route) -> None:
             else route.name
         )
         applied = objects.main(_route(route, name, host, rule), access)
+        made.append(applied.resource.id)
         if objects.waits:
-            applied.live(lambda watch: admitted_by_router(watch, route.patience))
+            made.append(applied.live(lambda watch: admitted_by_router(watch, route.patience)))
+    return pulumi.Output.all(*made)
 
 
 def _route(route: Route, name: str, host: str | None, rule: PathRule) -> Manifest:

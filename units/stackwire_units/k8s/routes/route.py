@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from stackwire import StackwireError
-from stackwire.k8s import Cluster, Gateway, Service
+from stackwire.k8s import Cluster, Gateway, IngressController, Service
 from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.k8s.entities.routing import Middleware
 from stackwire.k8s.entities.workloads import is_named
@@ -74,10 +74,22 @@ class Route:
         return [backend for rule in self.rules for backend in rule.backends]
 
 
-def require_api(cluster: Cluster, api: RoutingApi, needed_for: str) -> None:
-    if api not in cluster.routing_apis:
+def controller_of(gateway: Gateway | None, cluster: Cluster) -> IngressController | None:
+    """Return the controller that a wire brings, if it is one."""
+    if gateway and gateway.cluster.id != cluster.id:
+        cause = f"the gateway {gateway.name} is in another cluster"
+        raise StackwireError(cause, "Wire one in the same.")
+    return gateway if isinstance(gateway, IngressController) else None
+
+
+def require_api(
+    cluster: Cluster, api: RoutingApi, needed_for: str, gateway: Gateway | None = None
+) -> None:
+    controller = controller_of(gateway, cluster)
+    if api not in (*cluster.routing_apis, *(controller.routing_apis if controller else ())):
         remedy = (
-            "Install it first. If this graph installs it, list it in the cluster's `routing_apis`."
+            "Install it first, or wire a `traefik.controller`. "
+            "If this graph installs it otherwise, list it in the cluster's `routing_apis`."
         )
         raise StackwireError(
             f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy

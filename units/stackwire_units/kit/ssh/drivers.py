@@ -1,16 +1,11 @@
-"""Finds the drivers that computes name."""
+"""The way to a compute's machines."""
 
-from stackwire import StackwireError
 from stackwire.compute import Compute, ComputeDriver
-from stackwire.contract.modules import import_location
+from stackwire_units.kit.drivers import driver_class
 
 
 def driver_of(compute: Compute) -> ComputeDriver:
-    try:
-        driver: type[ComputeDriver] = import_location(compute.driver)
-    except (ImportError, AttributeError) as error:
-        cause = f"the driver {compute.driver} cannot be loaded: {error}"
-        raise StackwireError(cause, "Install its package again.") from None
+    driver: type[ComputeDriver] = driver_class(compute.driver)
     return driver(compute)
 
 

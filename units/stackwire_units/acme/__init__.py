@@ -1,0 +1,1 @@
+"""Gets certificates from an ACME authority, by challenges in DNS."""
