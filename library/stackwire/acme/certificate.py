@@ -150,8 +150,8 @@ class AcmeCertificateUnit(Composite, type="acme.certificate", category=NAMES, sh
         secret = parts.add(
             "secret",
             CertificateSecretStep,
-            CertificateSecretStep.Args(
-                **_part_of(args, PlacedArgs) | {"name": args.name or parts.id}
+            CertificateSecretStep.Args.model_validate(
+                _part_of(args, PlacedArgs) | {"name": args.name or parts.id}
             ),
             CertificateSecretStep.Inputs(**_part_of(inputs, PlacedInputs), issued=order.issued),
         )

@@ -156,7 +156,9 @@ class ControllerUnit(Composite, type="traefik.controller", category="Traffic and
             "proxy",
             WorkloadUnit,
             WorkloadUnit.Args.model_validate(shared | pods.workload_args(parts.id, args)),
-            WorkloadUnit.Inputs(**place | {"account": account, "after": [crds]}),
+            WorkloadUnit.Inputs(
+                cluster=inputs.cluster, namespace=inputs.namespace, account=account, after=[crds]
+            ),
         )
         assert proxy.service
         front = parts.add(

@@ -7,9 +7,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-import josepy
 import requests
 from acme import challenges, client, crypto_util, errors, messages
+from josepy.errors import Error as JoseError
+from josepy.jwa import ES256
+from josepy.jwk import JWK
 
 from stackwire import Secret, StackwireError
 from stackwire.acme.certificate import OrderArgs
@@ -28,10 +30,10 @@ class Authority:
     ) -> None:
         self._args = args
         self._progress = progress
-        self._key = josepy.JWK.load(account_key.reveal().encode())
+        self._key = JWK.load(account_key.reveal().encode())
         trust: Any = str(folder / args.ca_file.expanduser()) if args.ca_file else True
         self._network = client.ClientNetwork(
-            self._key, alg=josepy.ES256, verify_ssl=trust, user_agent=_USER_AGENT
+            self._key, alg=ES256, verify_ssl=trust, user_agent=_USER_AGENT
         )
         self._network.session.hooks["response"].append(self._note)
         self._last_answer = requests.Response()
@@ -145,6 +147,6 @@ class Authority:
         except requests.exceptions.SSLError as failure:
             cause = f"the authority at {server} is not trusted: {failure}"
             raise StackwireError(cause, "If it is a private one, set `ca_file`.") from None
-        except (OSError, ValueError, KeyError, josepy.errors.Error) as failure:
+        except (OSError, ValueError, KeyError, JoseError) as failure:
             cause = f"no ACME authority answers at {server}: {failure}"
             raise StackwireError(cause, "Check `server` and the network.") from None

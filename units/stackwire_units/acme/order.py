@@ -40,7 +40,7 @@ def _claim_challenges(ctx: Context[OrderStep]) -> dict[str, ChallengeClaim]:
     """Return, by domain, the claim under which its challenges are made."""
     domains = sorted({host.removeprefix("*.") for host in ctx.args.hosts})
     zones = {domain: zone_for(challenge_name(domain), ctx.inputs.zones) for domain in domains}
-    claims = {}
+    claims: dict[str, ChallengeClaim] = {}
     for zone in {each.id: each for each in zones.values()}.values():
         claim = ChallengeClaim(
             key=f"acme/{ctx.id}/{zone.id}",
