@@ -294,7 +294,7 @@ TRAEFIK_CRDS = Tool(
     crds.NAME,
     (),
     None,
-    (crds.ReleasedCrds(), crds.ModuleCrds(find_go)),
+    (crds.ReleasedCrds(),),
     "Name their files in the controller's `crds`.",
 )
 

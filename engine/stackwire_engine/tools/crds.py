@@ -1,27 +1,14 @@
 """The CRDs that `traefik.controller` installs, as one file. Each part has its checksum pinned."""
 
 import hashlib
-import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from stackwire import StackwireError
 from stackwire_engine.tools.release import download
-from stackwire_engine.tools.source import Progress, Source, run_step
+from stackwire_engine.tools.source import Progress, Source, short_digest
 
 NAME = "traefik-crds"
-
-
-@dataclass(frozen=True)
-class _Project:
-    repository: str
-    go_module: str
-    version: str
-    files: dict[str, str]
-    """Their SHA-256 sums, by their paths."""
-
-
 _GATEWAY_SUMS = {
     "backendtlspolicies": "9b8818172153d72f9c84032db0be0a4a657277d13f5bbc22226ad9481ff57971",
     "gatewayclasses": "234ad4b2757ee1b3596a4187bb98df071c5bbdd9e1806f692f2dbf8387e6bef4",
@@ -31,68 +18,39 @@ _GATEWAY_SUMS = {
     "referencegrants": "a8902c486eed0b7339f5bb8a476ccaba0918eb038048402bdc01cbb69b0fbb51",
     "tlsroutes": "818e4827c469a40e2527a2851591e656782c50fea8dd44812c900d219da09345",
 }
-_TRAEFIK_FILE = "docs/content/reference/dynamic-configuration/kubernetes-crd-definition-v1.yml"
-_PROJECTS = (
-    _Project(
-        "kubernetes-sigs/gateway-api",
-        "sigs.k8s.io/gateway-api",
-        "v1.5.1",
-        {
-            f"config/crd/standard/gateway.networking.k8s.io_{kind}.yaml": digest
-            for kind, digest in _GATEWAY_SUMS.items()
-        },
+_GATEWAY_FOLDER = "kubernetes-sigs/gateway-api/v1.5.1/config/crd/standard"
+_TRAEFIK_FOLDER = "traefik/traefik/v3.7.1/docs/content/reference/dynamic-configuration"
+SUMS = {
+    **{
+        f"{_GATEWAY_FOLDER}/gateway.networking.k8s.io_{kind}.yaml": digest
+        for kind, digest in _GATEWAY_SUMS.items()
+    },
+    f"{_TRAEFIK_FOLDER}/kubernetes-crd-definition-v1.yml": (
+        "cd2a9f0ac0575dab99cc0f1743e5177684e001122e2e12fa4afd700102f99def"
     ),
-    _Project(
-        "traefik/traefik",
-        "github.com/traefik/traefik/v3",
-        "v3.7.1",
-        {_TRAEFIK_FILE: "cd2a9f0ac0575dab99cc0f1743e5177684e001122e2e12fa4afd700102f99def"},
-    ),
-)
-
-
-class ReleasedCrds(Source):
-    origin = "the makers' release"
-    folder_name = f"{NAME}-{_PROJECTS[-1].version}-release"
-
-    def install(self, staging: Path, final: Path, progress: Progress) -> None:
-        def fetch(project: _Project, path: str) -> bytes:
-            url = f"https://raw.githubusercontent.com/{project.repository}/{project.version}/{path}"
-            download(url, staging / "part", progress)
-            return (staging / "part").read_bytes()
-
-        _join(fetch, self.program(staging, NAME))
+}
+"""In SHA-256, by the files' paths on the server."""
 
 
 @dataclass(frozen=True)
-class ModuleCrds(Source):
-    """The same files, for machines that reach a module proxy but no release."""
+class ReleasedCrds(Source):
+    base_url: str = "https://raw.githubusercontent.com"
 
-    find_go: Callable[[Progress], Path]
+    origin = "the makers' release"
 
-    origin = "their Go modules"
-    folder_name = f"{NAME}-{_PROJECTS[-1].version}-go"
+    @property
+    def folder_name(self) -> str:
+        return f"{NAME}-{short_digest(repr(SUMS))}"
 
     def install(self, staging: Path, final: Path, progress: Progress) -> None:
-        go = self.find_go(progress)
-
-        def fetch(project: _Project, path: str) -> bytes:
-            progress("downloading")
-            module = f"{project.go_module}@{project.version}"
-            found = json.loads(run_step([go, "mod", "download", "-json", module], staging))
-            return Path(found["Dir"], path).read_bytes()
-
-        _join(fetch, self.program(staging, NAME))
-
-
-def _join(fetch: Callable[[_Project, str], bytes], target: Path) -> None:
-    parts = []
-    for project in _PROJECTS:
-        for path, digest in project.files.items():
-            parts.append(fetch(project, path))
+        parts = []
+        for path, digest in SUMS.items():
+            download(f"{self.base_url}/{path}", staging / "part", progress)
+            parts.append((staging / "part").read_bytes())
             if hashlib.sha256(parts[-1]).hexdigest() != digest:
-                cause = f"{path} of {project.repository} does not match its pinned checksum"
+                cause = f"{path} does not match its pinned checksum"
                 raise StackwireError(cause, "Check your proxy, and run again.")
-    target.parent.mkdir()
-    target.write_bytes(b"\n---\n".join(parts))
-    target.chmod(0o755)  # Units find their tools on PATH.
+        target = self.program(staging, NAME)
+        target.parent.mkdir()
+        target.write_bytes(b"\n---\n".join(parts))
+        target.chmod(0o755)  # Units find their tools on PATH.

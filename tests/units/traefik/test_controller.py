@@ -1,17 +1,22 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from stackwire_engine.sandbox.layout import free_port
 from stackwire_engine.sandbox.machines.redirection import IGNORED_CHECKS, KUBEADM_SETTINGS
 from stackwire_engine.tools.catalogue import TRAEFIK_CRDS
+from stackwire_engine.tools.crds import SUMS, ReleasedCrds
 from stackwire_engine.tools.sandbox_extras import KUBE_ROUTER
 from tests.support import host_files
+from tests.support.backends import running
 from tests.support.clusters import TestCluster, without_its_release
 from tests.support.names import ZONE, authority
 from tests.support.project import REPOSITORY, Project, eventually, instance, placed, web
@@ -24,9 +29,20 @@ exec curl -sS --noproxy '*' --max-time 10 --cacert "$0" "$@"
 """
 
 
+@pytest.fixture
+def crds(public_data, tmp_path):
+    """Has the makers' CRDs installed from a server on loopback, so that no command asks GitHub."""
+    for path in map(Path, SUMS):
+        (tmp_path / "served" / path.parent).mkdir(parents=True, exist_ok=True)
+        shutil.copy(next(public_data.glob(f"crds/*/{path.name}")), tmp_path / "served" / path)
+    port = free_port()
+    serve = [sys.executable, "-m", "http.server", "--bind=127.0.0.1", str(port)]
+    with running(serve, port, cwd=tmp_path / "served"):
+        replace(TRAEFIK_CRDS, sources=(ReleasedCrds(f"http://127.0.0.1:{port}"),)).ensure(print)
+
+
 @pytest.mark.heavy("names")
-def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp_path):
-    without_its_release(TRAEFIK_CRDS)
+def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp_path, crds):
     roots = tmp_path / "roots"
 
     def curl(host, *flags):
@@ -93,9 +109,8 @@ def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp
 
 @pytest.mark.node
 @pytest.mark.heavy("names")
-def test_the_shops_prod_environment_runs_in_the_sandbox(tmp_path, monkeypatch):
+def test_the_shops_prod_environment_runs_in_the_sandbox(tmp_path, monkeypatch, crds):
     """Its namespace is isolated, its key is not set, and its cluster has none of the CRDs."""
-    without_its_release(TRAEFIK_CRDS)
     without_its_release(KUBE_ROUTER)
     own = TestCluster.started(Path(os.environ["STACKWIRE_SANDBOX"]).with_name("edge"), crds=[])
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(own.folder))
