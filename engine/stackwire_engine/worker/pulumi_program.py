@@ -211,7 +211,9 @@ class PulumiProgram:
             for key in reconciled.ours
             if not program.recreate or reconciled.standing(key).is_kept
         )
-        return Occasion(program.rotate, program.recreate, program.is_confined, remaining)
+        return Occasion(
+            program.rotate, program.recreate, self.call.spec.protect, program.is_confined, remaining
+        )
 
     def _announce_adoptions(self) -> None:
         """Say what is taken over by its id, or raise if another instance holds that."""

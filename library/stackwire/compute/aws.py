@@ -67,7 +67,7 @@ class AwsNetworkArgs(stackwire.Args):
     """If false, Stackwire must run where it reaches the subnet's own addresses."""
     image: _Image | None = None
     """An AMI of Debian or Ubuntu, for machines that are made from now on. By default, Canonical's
-    newest Ubuntu 24.04.
+    newest Ubuntu 24.04. A cluster's load balancer needs one for x86-64.
     """
     mirror: Mirror | None = None
     """Where the machines download programs, as for `ssh.existing-server`."""

@@ -55,6 +55,7 @@ class Occasion:
 
     is_rotating: bool = False
     is_recreated: bool = False
+    is_protected: bool = False
     is_confined: bool = False
     """It may reach nothing but the sandbox."""
     remaining: frozenset[str] = frozenset()

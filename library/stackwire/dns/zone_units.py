@@ -48,6 +48,8 @@ class Rfc2136ZoneUnit(
         """Its secret, in base64, as `tsig-keygen` prints it."""
         algorithm: Literal["hmac-sha256", "hmac-sha512", "hmac-sha1"] = "hmac-sha256"
         """Of the key."""
+        view: Domain | None = None
+        """Tells it from another zone of the same name in the graph, like `internal`."""
         name_servers: list[_NameServer] = []
         """Those that must give a record before it counts as there. By default, the zone's own NS.
         """

@@ -31,6 +31,8 @@ class Compute(Entity, type="compute.source"):
     """Its `ComputeDriver`, as `MODULE:CLASS`. The state holds this, so the class must not move."""
     place: dict[str, Late[str]] = {}
     """What the driver needs to know, such as a region and a subnet."""
+    network_range: Late[str] | None = None
+    """That its machines' addresses come from. A cluster's own ranges must lie apart from it."""
     login: Credential | None = None
     """What the driver signs in with."""
     mirror: str | None = None

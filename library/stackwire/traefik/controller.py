@@ -36,6 +36,8 @@ class ControllerArgs(stackwire.Args):
     """At which clients reach it. By default, those of the load balancer or of the workers."""
     replicas: Annotated[int, Field(gt=0, le=1000)] | None = None
     """Behind a load balancer. By default 2."""
+    local_traffic: bool = False
+    """Have the load balancer send only to nodes that run it, and so keep clients' addresses."""
     redirect_to_https: bool = False
     """Answer all plain HTTP with a redirect."""
     entry_points: dict[PortName, PortNumber] = {}
@@ -61,6 +63,8 @@ class ControllerArgs(stackwire.Args):
     def _adds_up(self) -> Self:
         if self.replicas and self.expose == "nodes":
             raise Invalid("every worker runs one pod", "Remove this.", ("replicas",))
+        if self.local_traffic and self.expose == "nodes":
+            raise Invalid("there is no load balancer", "Remove this.", ("local_traffic",))
         if self.crds == []:
             raise Invalid("no file is named", "Name some, or write `existing`.", ("crds",))
         taken = [*pods.OUTER_PORTS, pods.HEALTH, *pods.OUTER_PORTS.values()]

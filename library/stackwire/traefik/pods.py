@@ -72,7 +72,8 @@ def workload_args(name: str, args: ControllerArgs) -> dict[str, Any]:
     return basics | {
         "replicas": args.replicas or 2,
         "disruption_budget": {"max_unavailable": 1},
-        "service": service | {"type": "LoadBalancer", "wait": not args.addresses},
+        "service": service
+        | {"type": "LoadBalancer", "wait": not args.addresses, "local_traffic": args.local_traffic},
     }
 
 

@@ -81,6 +81,11 @@ def test_sizes_reach_the_requests_and_destroy_leaves_nothing(site, aws):
     cluster = instance("k8s.provisioned-cluster", {"compute": "cloud"}, version="1.34.3", **sizes)
     site.write({"format": 2}, cloud=cloud, prod=cluster)
 
+    overlapping = cloud | {"args": cloud["args"] | {"network_range": "10.244.0.0/20"}}
+    refused = site.write({"format": 2}, cloud=overlapping, prod=cluster).preview(status=1)
+    assert "overlaps the machines' own range" in refused.steps["prod"]["reason"]
+    site.write({"format": 2}, cloud=cloud, prod=cluster)
+
     planned = [each["object"] for each in site.preview().steps["prod"]["changes"]]
     assert planned[-1].endswith("(r5.2xlarge, 8 CPUs, 64Gi, 1024Gi of disk)")
     assert everything(ec2) == before

@@ -212,6 +212,24 @@ def test_what_a_cluster_cannot_follow_is_refused_by_the_plan(example, monkeypatc
     assert example.machines() == before
 
 
+def test_a_stopped_kubelet_is_seen_and_started(example):
+    worker = example.first("web")
+    worker.run("systemctl", "stop", "kubelet")
+    assert "with its kubelet stopped" in example("drift", status=3).out
+    example.run("--refresh")
+    assert example.first("web") == worker
+    example.assert_is_whole()
+
+
+def test_a_node_that_someone_has_cordoned_goes_only_after_its_successor_has_come(example):
+    example.kubectl("cordon", example.first("control").name)
+    example.args["storage_size"] = "50Gi"
+    with example.watched(lambda: len(example.machines("control"))) as seen:
+        example.run()
+    assert set(seen) == {1, 2}
+    example.assert_is_whole()
+
+
 def test_the_control_plane_grows_to_three(example):
     example.args["control_plane_nodes"] = 3
     example.run()
@@ -225,6 +243,10 @@ def test_a_dead_worker_and_a_dead_node_of_the_control_plane_are_replaced(example
         example.machines()[name].cut_off()
     drifted = example("drift", "--json", status=3).steps["cluster"]["changes"]
     assert [each["object"].split()[1] for each in drifted] == [*dead]
+    cluster = example.graph["instances"]["cluster"]
+    cluster["protect"] = True
+    assert "is protected" in example.run("--refresh", status=1).steps["cluster"]["reason"]
+    del cluster["protect"]
     example.run("--refresh")
     assert all(example.machines()[name].address != address for name, address in dead.items())
     example.assert_is_whole()
@@ -251,6 +273,9 @@ def test_the_control_plane_shrinks_to_one_larger_node(example):
 
 def test_a_cluster_is_not_emptied_without_consent(example):
     assert "holds data" in example.run("--recreate=cluster", status=1).err
+    example.first("control").remove()
+    refused = example.run("--refresh", status=1)
+    assert "the control plane's machines are gone" in refused.steps["cluster"]["reason"]
 
 
 def test_destroy_leaves_no_machine(example):

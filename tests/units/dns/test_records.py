@@ -35,17 +35,18 @@ def test_records_follow_their_endpoints_and_go_with_their_instances(project, bin
     # A wildcard answers for the name, and is no record of it.
     bind.put("*", "A", "192.0.2.99")
     texts = ['@ TXT "\\195\\169"', '@ TXT "v=spf1 \\"quoted\\"; -all"']
-    others = ["* A 192.0.2.99"]
+    bind.put("@", "TXT", '"someone-elses"')
+    others = ["* A 192.0.2.99", '@ TXT "someone-elses"']
     assert write("192.0.2.1").preview().fields("www")["records"] == (None, '["A 192.0.2.1"]')
     assert bind.records(marks=True) == others
     project.run()
-    assert bind.records() == [*others, *texts, "www A 192.0.2.1"]
+    assert bind.records() == sorted([*others, *texts, "www A 192.0.2.1"])
 
     assert write("lb.example.com").run().changed == {"four": "update", "www": "update"}
-    assert bind.records() == [*others, *texts, "www CNAME lb.example.com."]
+    assert bind.records() == sorted([*others, *texts, "www CNAME lb.example.com."])
 
-    bind.put("www", "CNAME", "elsewhere.example.com.")
-    assert "DNS name www.example.test drifted" in project("drift", status=3).out
+    bind.put("www", "CNAME")
+    assert "DNS name www.example.test has changed" in project("drift", status=3).out
     project.run("--refresh")
     assert "www CNAME lb.example.com." in bind.records()
 
@@ -65,9 +66,30 @@ def test_someone_elses_record_is_neither_overwritten_nor_deleted(project, bind):
 
     project.run("--adopt=www")
     assert bind.records() == ["www A 192.0.2.1"]
-    bind.put("_stackwire-address.www", "TXT", '"another/default/1234 record"')
+
+    # Someone cuts over by hand.
+    bind.put("www", "A")
+    bind.put("www", "CNAME", "new.example.com.")
+    assert "does not belong" in project.run("--refresh", status=1).steps["www"]["reason"]
+    assert "keeps CNAME new.example.com." in project.destroy().err
+    assert bind.records(marks=True) == ["www CNAME new.example.com."]
+
+    bind.put("www", "CNAME")
+    project.run()
+    bind.put("www", "A", "192.0.2.1", "192.0.2.2")
     project.destroy()
-    assert bind.records() == ["www A 192.0.2.1"]
+    assert bind.records(marks=True) == ["www A 192.0.2.2"]
+
+
+@pytest.mark.heavy("names")
+def test_a_record_changes_its_type_and_not_its_server_unasked(project, bind):
+    for kind, value in (("TXT", "a"), ("CNAME", "a.example.com"), ("MX", "1 a.example.com")):
+        project.write(FORMAT_2, zone=bind.instance(), www=record(type=kind, values=[value])).run()
+        assert [line.split()[1] for line in bind.records()] == [kind]
+    assert len(bind.records(marks=True)) == 2
+    moved = bind.instance(server=f"localhost:{bind.port}")
+    project.write(FORMAT_2, zone=moved, www=record(type="TXT", values=["a"]))
+    assert "no longer what this graph was deployed to" in project.run(status=1).err
 
 
 @pytest.mark.heavy("names")
@@ -110,6 +132,9 @@ def test_routes_share_a_name_which_goes_with_the_last(app, bind):
     assert bind.records(f"inner.{ZONE}") == ["* A 10.200.0.1"]
     assert app.run().changed == {}
 
+    by_hand = record(name=shop, type="A", values=["192.0.2.1"])
+    app.write(FORMAT_2, **zones, api=api, by_hand=by_hand).run("--prune")
+    assert [line.split()[-1] for line in bind.records()] == ["10.200.0.1", "192.0.2.1"]
     app.write(FORMAT_2, **zones, api=api).run("--prune")
     assert bind.records() == [f"{app.namespace} A 10.200.0.1"]
     app.destroy()
@@ -125,7 +150,14 @@ def test_route_53(project, monkeypatch):
         zone_id = route53.create_hosted_zone(Name=ZONE, CallerReference="a")["HostedZone"]["Id"]
         theirs = {"Name": f"old.{ZONE}.", "Type": "A", "TTL": 5}
         theirs["ResourceRecords"] = [{"Value": "192.0.2.9"}]
-        batch = {"Changes": [{"Action": "CREATE", "ResourceRecordSet": theirs}]}
+        cut = theirs | {
+            "Name": f"dev.{ZONE}.",
+            "Type": "NS",
+            "ResourceRecords": [{"Value": "a.com."}],
+        }
+        batch = {
+            "Changes": [{"Action": "CREATE", "ResourceRecordSet": each} for each in (theirs, cut)]
+        }
         route53.change_resource_record_sets(HostedZoneId=zone_id, ChangeBatch=batch)
 
         def records():
@@ -150,6 +182,8 @@ def test_route_53(project, monkeypatch):
         taken = write("2001:db8::2", old=record("at")).run(status=1)
         assert "does not belong to this graph" in taken.steps["old"]["reason"]
         assert records()["*"] == "2001:db8::2"
+        below = write("2001:db8::2", app=record("at", name=f"app.dev.{ZONE}")).run(status=1)
+        assert f"dev.{ZONE} is delegated" in below.steps["app"]["reason"]
         project.destroy(env={"MOTO_KEY": "rotated"})
         assert records() == {"old": "192.0.2.9"}
 

@@ -107,7 +107,7 @@ def test_a_server_that_cannot_be_prepared_is_left_as_it_is(site, lab):
 
     (box.root / "usr/lib/os-release").write_text('ID=rocky\nPRETTY_NAME="Rocky Linux 9.4"\n')
     refused = site.write(box=box.instance(), **others).run(status=1)
-    cause = "box runs Rocky Linux 9.4, and only Debian and Ubuntu can be prepared"
+    cause = "box runs Rocky Linux 9.4, and only a recent Debian or Ubuntu can be prepared"
     assert cause in refused.steps["api"]["reason"]
     assert traces(box) == []
 

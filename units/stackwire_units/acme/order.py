@@ -1,10 +1,11 @@
 from collections import defaultdict
+from datetime import UTC, datetime
 from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from stackwire import Context, Late, Secret, when_known
+from stackwire import Context, Late, Secret, StackwireError, when_known
 from stackwire.acme.certificate import IssuedCertificate, OrderStep
 from stackwire.contract.context import earlier_outputs
 from stackwire_units.acme.challenges import ChallengeClaim, challenge_name
@@ -97,6 +98,15 @@ def _obtain(
         chain = authority.finish(order)
     finally:
         for domain in proofs:
-            claims[domain].present(drivers[domain], domain, ())
+            _withdraw(ctx, claims[domain], domain)
     renew_in_time(ctx, chain)
     return chain
+
+
+def _withdraw(ctx: Context[OrderStep], claim: ChallengeClaim, domain: str) -> None:
+    """Remove a challenge. A failure to must not cost a certificate that has been issued."""
+    try:
+        claim.present(zone_driver(claim.zone), domain, ())
+    except StackwireError as error:
+        ctx.warn(f"the challenge for {domain} is left for the next run to remove: {error.cause}")
+        ctx.rerun_after(datetime.now(UTC))

@@ -14,6 +14,9 @@ from stackwire_units.kit import Remote, Unreachable
 from stackwire_units.kit.ssh.drivers import driver_of, is_made_yet
 
 SSH_PORT = 22
+_HAS_IDLE_KUBELET = """
+[ ! -e /etc/kubernetes/kubelet.conf ] || systemctl is-active --quiet kubelet || echo yes
+"""
 
 
 class MachineClaim(DetailedClaim, type="compute.machine"):
@@ -23,7 +26,7 @@ class MachineClaim(DetailedClaim, type="compute.machine"):
     machine_id: str
     name: str
     group: str
-    """The machines of one group stand in for one another."""
+    """Of a cluster's machine. Those of one group stand in for one another."""
     ssh_key: Secret
     host_key: str
     _is_removed: bool = PrivateAttr(False)
@@ -74,7 +77,9 @@ class MachineClaim(DetailedClaim, type="compute.machine"):
         state: str = machine.state if machine else "gone"
         if state == "running":
             try:
-                self.reach()
+                remote = self.reach()
+                if self.group and remote.script(_HAS_IDLE_KUBELET):
+                    state = "running, with its kubelet stopped"
             except Unreachable:
                 state = "silent"
         return {"state": "running"}, {"state": state}

@@ -132,15 +132,18 @@ class Fleet:
     ) -> Remote | None:
         """Return the way into the machine once it answers, or None once it counts as dead.
 
-        `patience` adds to the time that any machine has to boot.
+        It may be booting, so it must first have been silent for `patience`, or for as long as a
+        boot may take.
         """
-        deadline = time.monotonic() + _SECONDS_TO_BOOT + patience
+        began = time.monotonic()
+        deadline = began + _SECONDS_TO_BOOT + patience
         while True:
             try:
                 return claim.reach()
             except StackwireError as error:
                 # While it boots, it may also refuse the key, or lack its own.
-                if isinstance(error, Unreachable) and is_dead():
+                has_had_time = time.monotonic() - began >= min(patience, _SECONDS_TO_BOOT)
+                if isinstance(error, Unreachable) and has_had_time and is_dead():
                     return None
                 if time.monotonic() > deadline:
                     remedy = (

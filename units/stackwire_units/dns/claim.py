@@ -1,37 +1,32 @@
-"""The claim on a name's records.
+"""The claim on a name's records. It never changes or deletes one that its graph has not written."""
 
-A record has no room for a mark, so a TXT record beside it lists who holds it, a line each. Several
-routes of one graph may hold one name, which then goes with the last of them.
-"""
-
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from stackwire import Ownership, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim, Standing
 from stackwire.dns import RecordChange, RecordSet, Zone, ZoneDriver
-from stackwire_units.dns.editing import edit, mark_name, text_records, texts_in, zone_driver
+from stackwire_units.dns.editing import edit, mark_name, text_records, zone_driver
+from stackwire_units.dns.holdings import NameHoldings, Records, SingleRecord, singles_in
 
 ADDRESS = "address"
 """The kind that stands for these three types, since one address may give way to another."""
 ADDRESS_TYPES = ("A", "AAAA", "CNAME")
-BY_ITS_OWN_UNIT = "record"
-"""The holder that a `dns.record` is. A route is `route/ID`."""
-Records = Mapping[str, RecordSet]
-"""By type."""
+SHARED_KINDS = ("TXT", "CAA")
+"""Each of these records means something by itself, so they may stand beside anyone else's."""
 
 
-def in_words(records: Records) -> dict[str, Any]:
+def in_words(records: Iterable[SingleRecord], ttl: int) -> dict[str, Any]:
     """Return records as plans show them."""
-    lines = [f"{kind} {value}" for kind, each in records.items() for value in each.values]
-    return {
-        "records": sorted(lines),
-        "ttl": max((each.ttl for each in records.values()), default=0),
-    }
+    return {"records": sorted(map(str, records)), "ttl": ttl}
+
+
+def ttl_of(records: Records) -> int:
+    return max((each.ttl for each in records.values()), default=0)
 
 
 class RecordClaim(DetailedClaim, type="dns.record"):
-    """One holder's claim on the records of one kind that a name has."""
+    """One holder's claim on records of one kind. A name has those of all its holders together."""
 
     zone: Zone
     name: str
@@ -41,88 +36,108 @@ class RecordClaim(DetailedClaim, type="dns.record"):
     holder: str
 
     def ownership(self, owner: str) -> Ownership:
-        driver = zone_driver(self.zone)
-        marks = texts_in(driver.read(self._mark_name, "TXT"))
-        if self._mark in marks:
+        held = self._read(zone_driver(self.zone))
+        if held.own:
             return Ownership.OURS
-        return (
-            Ownership.FOREIGN if self._is_anothers(marks, self._live(driver)) else Ownership.ABSENT
-        )
+        if self._in_the_way(held, self._declared_records):
+            return Ownership.FOREIGN
+        return Ownership.OURS if held.own_marks else Ownership.ABSENT
 
     def standing(self) -> Standing:
         return Standing()
 
     def look(self) -> dict[str, Any]:
-        return in_words(self._live(zone_driver(self.zone)))
+        held = self._read(zone_driver(self.zone))
+        records = held.own | self._in_the_way(held, self._declared_records)
+        # Where others have records too, the TTL is not this holder's to keep.
+        is_shared = held.other_marks or singles_in(held.live) - records
+        return in_words(
+            records, (self.declared or {}).get("ttl", 0) if is_shared else ttl_of(held.live)
+        )
 
     def drift(self) -> tuple[Any, Any]:
         return self.declared, self.look()
 
     def take_over(self) -> None:
-        driver = zone_driver(self.zone)
+        def changes(held: NameHoldings) -> list[RecordChange]:
+            taken = self._in_the_way(held, self._declared_records)
+            digests = tuple(each.digest for each in taken)
+            kept = {mark for mark in held.other_marks if not mark.endswith(digests)}
+            return [self._marking(held, kept | held.own_marks | held.marks_for(taken))]
 
-        def changes() -> list[RecordChange]:
-            marks = driver.read(self._mark_name, "TXT")
-            kept = set(filter(self._is_of_this_graph, texts_in(marks)))
-            return [self._marking(marks, kept | {self._mark})]
-
-        edit(driver, changes)
+        self._edit(zone_driver(self.zone), changes)
 
     def write(self, driver: ZoneDriver, wanted: Records) -> None:
-        """Make the records these, unless they have become someone else's."""
+        """Make these the holder's records."""
+        new = singles_in(wanted)
 
-        def changes() -> list[RecordChange]:
-            marks = driver.read(self._mark_name, "TXT")
-            holders = texts_in(marks)
-            live = self._live(driver)
-            if self._mark not in holders and self._is_anothers(holders, live):
-                cause = f"{self.label} already exists, and does not belong to this graph"
-                raise StackwireError(cause, "Give yours another name, or delete that one.")
-            if f"{self.owner} {BY_ITS_OWN_UNIT}" in holders - {self._mark} and live != wanted:
-                cause = f"a dns.record of this graph gives {self.name} other records"
-                raise StackwireError(cause, "Destroy that first, or leave the name to it.")
-            return [*self._changes(live, wanted), self._marking(marks, holders | {self._mark})]
+        def changes(held: NameHoldings) -> list[RecordChange]:
+            if obstacles := self._in_the_way(held, set(map(str, new))):
+                listed = ", ".join(sorted(map(str, obstacles)))
+                cause = f"{self.label} has {listed}, which does not belong to this graph"
+                raise StackwireError(cause, "Give yours another name, or delete that record.")
+            kept = singles_in(held.live) - held.own_alone
+            if any(each.type == "CNAME" for each in kept | new):
+                kept = set()  # It stands alone, so the graph's other holders must follow.
+            ttl = ttl_of(held.live if held.strange else wanted)
+            marks = held.other_marks | held.marks_for(new)
+            return [*self._changes(held, kept | new, ttl), self._marking(held, marks)]
 
-        edit(driver, changes)
+        self._edit(driver, changes)
 
     def remove(self) -> None:
-        driver = zone_driver(self.zone)
+        def changes(held: NameHoldings) -> list[RecordChange]:
+            kept = singles_in(held.live) - held.own_alone
+            deletions = self._changes(held, kept, ttl_of(held.live)) if held.own_alone else []
+            return [*deletions, self._marking(held, held.other_marks)]
 
-        def changes() -> list[RecordChange]:
-            marks = driver.read(self._mark_name, "TXT")
-            if self._mark not in texts_in(marks):
-                return []
-            others = texts_in(marks) - {self._mark}
-            deletions = [] if others else self._changes(self._live(driver), {})
-            return [*deletions, self._marking(marks, others)]
+        self._edit(zone_driver(self.zone), changes)
 
-        edit(driver, changes)
+    def wind_up(self, progress: Callable[[str], None], *, is_recreated: bool) -> str:
+        """Drop the marks of records that someone has replaced, and say which records stay."""
+        held = self._read(zone_driver(self.zone))
+        if not held.own:
+            self.remove()
+        if self.kind in SHARED_KINDS or not held.strange:
+            return ""
+        return f"{self.name} keeps {', '.join(sorted(map(str, held.strange)))}: someone else's."
 
     @property
-    def _mark(self) -> str:
-        return f"{self.owner} {self.holder}"
+    def _types(self) -> tuple[str, ...]:
+        return ADDRESS_TYPES if self.kind == ADDRESS else (self.kind,)
 
     @property
     def _mark_name(self) -> str:
         return mark_name(self.name, self.kind.lower())
 
     @property
-    def _types(self) -> tuple[str, ...]:
-        return ADDRESS_TYPES if self.kind == ADDRESS else (self.kind,)
+    def _declared_records(self) -> set[str]:
+        return set((self.declared or {}).get("records", ()))
 
-    def _is_of_this_graph(self, mark: str) -> bool:
-        return mark.startswith(f"{self.owner} ")
+    def _in_the_way(self, held: NameHoldings, wanted: set[str]) -> set[SingleRecord]:
+        """Return someone else's records that the holder's own cannot stand beside."""
+        if self.kind in SHARED_KINDS:
+            return {each for each in held.strange if str(each) in wanted}
+        return held.strange
 
-    def _is_anothers(self, marks: set[str], live: Records) -> bool:
-        return not all(map(self._is_of_this_graph, marks)) if marks else bool(live)
+    def _read(self, driver: ZoneDriver) -> NameHoldings:
+        live = {each: found for each in self._types if (found := driver.read(self.name, each))}
+        return NameHoldings(self.owner, self.holder, live, driver.read(self._mark_name, "TXT"))
 
-    def _live(self, driver: ZoneDriver) -> Records:
-        return {each: found for each in self._types if (found := driver.read(self.name, each))}
+    def _edit(
+        self, driver: ZoneDriver, changes: Callable[[NameHoldings], list[RecordChange]]
+    ) -> None:
+        edit(driver, lambda: changes(self._read(driver)))
 
-    def _changes(self, live: Records, wanted: Records) -> list[RecordChange]:
-        return [
-            RecordChange(self.name, each, live.get(each), wanted.get(each)) for each in self._types
-        ]
+    def _changes(
+        self, held: NameHoldings, after: set[SingleRecord], ttl: int
+    ) -> list[RecordChange]:
+        changes = []
+        for kind in self._types:
+            values = frozenset(each.value for each in after if each.type == kind)
+            records = RecordSet(values, ttl) if values else None
+            changes.append(RecordChange(self.name, kind, held.live.get(kind), records))
+        return changes
 
-    def _marking(self, before: RecordSet | None, marks: set[str]) -> RecordChange:
-        return RecordChange(self._mark_name, "TXT", before, text_records(marks))
+    def _marking(self, held: NameHoldings, marks: set[str]) -> RecordChange:
+        return RecordChange(self._mark_name, "TXT", held.marks, text_records(marks))

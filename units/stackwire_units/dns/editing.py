@@ -22,7 +22,7 @@ def zone_for(name: str, zones: Sequence[Zone]) -> Zone:
     if not fitting:
         wired = ", ".join(zone.name for zone in zones)
         raise StackwireError(f"{name} lies in none of the wired zones: {wired}", "Wire its zone.")
-    if len({zone.id for zone in fitting if zone.name == fitting[0].name}) > 1:
+    if any(zone.name == fitting[0].name and zone.place != fitting[0].place for zone in fitting):
         raise StackwireError(f"two wired zones are named {fitting[0].name}", "Wire one of them.")
     return fitting[0]
 

@@ -24,7 +24,7 @@ def program(ctx: Context[SandboxZoneStep]) -> SandboxZoneStep.Outputs:
     name = ctx.args.name
     driver = location_of(SandboxZoneDriver)
     ctx.status("server", "the sandbox's DNS")
-    zone = Zone(id=name, name=name, driver=driver, place={"folder": ctx.args.folder})
+    zone = Zone(id=f"{name}@{ctx.id}", name=name, driver=driver, place={"folder": ctx.args.folder})
     return SandboxZoneStep.Outputs(zone=zone)
 
 

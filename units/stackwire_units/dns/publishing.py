@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from stackwire import UNKNOWN, Context, Late, StackwireError, when_known
-from stackwire.contract.context import amend_claim, earlier_claim
+from stackwire.contract.context import amend_claim, earlier_claim, earlier_claims
 from stackwire.dns import RecordSet, Zone
 from stackwire.net import L3Endpoint, visibility_of
-from stackwire_units.dns.claim import ADDRESS, BY_ITS_OWN_UNIT, RecordClaim, Records, in_words
+from stackwire_units.dns.claim import ADDRESS, RecordClaim, in_words, ttl_of
 from stackwire_units.dns.editing import await_values, zone_driver, zone_for
+from stackwire_units.dns.holdings import Records, singles_in
 from stackwire_units.kit import performed, require_engine
 
 _TYPES = {"ipv4": "A", "ipv6": "AAAA"}
@@ -22,20 +23,22 @@ def publish(
     *,
     patience: int,
     kind: str = ADDRESS,
-    route: str | None = None,
+    holder: str,
     after: Sequence[Any] = (),
 ) -> None:
     """Give each name these records, once `after` is known, and wait until they resolve.
 
-    `route` is the id of a route that they are for, which may share them with others.
+    Two instances may have records of one name and kind, unless their `holder` is the same.
     """
     require_engine(ctx)
-    claims = [_claim(ctx, zone_for(name, zones), name, kind, route, records) for name in names]
+    claims = [_claim(ctx, zone_for(name, zones), name, kind, holder, records) for name in names]
     for claim in claims:
         ctx.claim(claim)
 
     def write(known: Records, *_: object) -> None:
         drivers = {claim.zone.id: zone_driver(claim.zone) for claim in claims}
+        for outdated in _of_another_kind(ctx, names, kind):
+            outdated.remove()
         for claim in claims:
             _refuse_alias_at_apex(claim, known)
             ctx.progress(f"writing {claim.label}")
@@ -79,9 +82,8 @@ def records_for(hosts: Sequence[str], ttl: int) -> Records:
 
 
 def _claim(
-    ctx: Context[Any], zone: Zone, name: str, kind: str, route: str | None, records: Late[Records]
+    ctx: Context[Any], zone: Zone, name: str, kind: str, holder: str, records: Late[Records]
 ) -> RecordClaim:
-    holder = f"route/{route}" if route else BY_ITS_OWN_UNIT
     key = f"dns/{zone.id}/{name}/{kind}/{holder}"
     claim = RecordClaim(
         key=key,
@@ -97,11 +99,17 @@ def _claim(
         return _declaring(claim, records)
     earlier = earlier_claim(ctx, key)
     declared = earlier.declared if earlier else None
-    return claim.model_copy(update={"declared": (declared or {}) | {"records": repr(UNKNOWN)}})
+    return claim.model_copy(update={"declared": (declared or {}) | {"records": [repr(UNKNOWN)]}})
+
+
+def _of_another_kind(ctx: Context[Any], names: Sequence[str], kind: str) -> list[RecordClaim]:
+    """Return the instance's earlier claims that must go first, as a CNAME stands alone."""
+    earlier = (each for each in earlier_claims(ctx) if isinstance(each, RecordClaim))
+    return [each for each in earlier if each.name in names and each.kind != kind]
 
 
 def _declaring(claim: RecordClaim, records: Records) -> RecordClaim:
-    return claim.model_copy(update={"declared": in_words(records)})
+    return claim.model_copy(update={"declared": in_words(singles_in(records), ttl_of(records))})
 
 
 def _refuse_alias_at_apex(claim: RecordClaim, records: Records) -> None:

@@ -1,7 +1,8 @@
 from stackwire import Context, Late, StackwireError
 from stackwire.dns import DnsRecord, RecordSet, RecordUnit, Zone
 from stackwire.dns.record import zone_file_form
-from stackwire_units.dns.claim import ADDRESS, ADDRESS_TYPES, Records
+from stackwire_units.dns.claim import ADDRESS, ADDRESS_TYPES, SHARED_KINDS
+from stackwire_units.dns.holdings import Records
 from stackwire_units.dns.publishing import address_records, publish
 
 
@@ -16,7 +17,9 @@ def program(ctx: Context[RecordUnit]) -> RecordUnit.Outputs:
     else:
         records = address_records(ctx.inputs.endpoints, args.ttl)
     kind = args.type if args.type and args.type not in ADDRESS_TYPES else ADDRESS
-    publish(ctx, [zone], [name], records, patience=args.patience, kind=kind)
+    # Under one holder, two instances for one name collide in the plan.
+    holder = f"record/{ctx.id}" if kind in SHARED_KINDS else "record"
+    publish(ctx, [zone], [name], records, patience=args.patience, kind=kind, holder=holder)
     ctx.status("name", name)
     return RecordUnit.Outputs(record=DnsRecord(name=name))
 

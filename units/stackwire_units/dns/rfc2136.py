@@ -37,10 +37,13 @@ def program(ctx: Context[Rfc2136ZoneUnit]) -> Rfc2136ZoneUnit.Outputs:
         "name_servers": " ".join(args.name_servers),
     }
     driver = location_of(Rfc2136Driver)
-    zone = Zone(id=args.name, name=args.name, driver=driver, place=place, secrets={"key": args.key})
+    own_id = f"{args.name}@{args.view}" if args.view else args.name
+    zone = Zone(id=own_id, name=args.name, driver=driver, place=place, secrets={"key": args.key})
     if not ctx.is_offline and not Rfc2136Driver(zone).read(zone.name, "SOA"):
         cause = f"{args.name} is not a zone of its own on {args.server}"
         raise StackwireError(cause, "Give the name of the zone that it lies in.")
+    # On another server, its records would be made again, and left behind on the old one.
+    ctx.identify({"server": place["server"]}, place["server"])
     ctx.status("server", place["server"])
     return Rfc2136ZoneUnit.Outputs(zone=zone)
 

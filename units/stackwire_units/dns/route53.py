@@ -12,6 +12,7 @@ from stackwire.contract.modules import location_of
 from stackwire.dns import RecordChange, RecordSet, Route53ZoneUnit, Zone, ZoneDriver
 from stackwire_units.aws import aws_client, error_code
 
+_ESCAPE = re.compile(r"\\(?:([0-9]{3})|.)")
 _REGION = "us-east-1"
 _HAS_CHANGED = re.compile(r"not found|already exists|do not match", re.IGNORECASE)
 
@@ -32,6 +33,7 @@ def program(ctx: Context[Route53ZoneUnit]) -> Route53ZoneUnit.Outputs:
     zone_id = str(found["Id"]).rpartition("/")[2]
     # A private zone is another than the public one of its name.
     own_id = f"{args.name}@{zone_id}" if _is_private(found) else args.name
+    ctx.identify({"hosted zone": zone_id}, zone_id)
     ctx.status("id", zone_id)
     update = {"id": own_id, "place": zone.place | {"zone_id": zone_id}}
     return Route53ZoneUnit.Outputs(zone=zone.model_copy(update=update))
@@ -68,6 +70,8 @@ class Route53Driver(ZoneDriver):
         super().__init__(zone)
         self._id = zone.place["zone_id"]
         self._pending: list[str] = []
+        self._as_read: dict[tuple[str, str], dict[str, Any]] = {}
+        """A deletion must name a record as it is, also what `RecordSet` has no room for."""
 
     def read(self, name: str, record_type: str) -> RecordSet | None:
         start = {"StartRecordName": f"{name}.", "StartRecordType": record_type, "MaxItems": "1"}
@@ -76,23 +80,24 @@ class Route53Driver(ZoneDriver):
         for found in listing["ResourceRecordSets"]:
             if (found["Name"].replace(r"\052", "*"), found["Type"]) != (f"{name}.", record_type):
                 continue
-            if "AliasTarget" in found or "SetIdentifier" in found:
-                raise StackwireError(
-                    f"{name} has an alias or a routing policy in Route 53, which is someone else's",
-                    "Give yours another name, or delete that.",
-                )
-            values = frozenset(each["Value"] for each in found["ResourceRecords"])
-            return RecordSet(values, found["TTL"])
+            self._as_read[name, record_type] = found
+            if alias := found.get("AliasTarget"):
+                return RecordSet(frozenset([f"(an alias of {alias['DNSName']})"]), 0)
+            values = (_rebased(each["Value"], 8, "03d") for each in found["ResourceRecords"])
+            return RecordSet(frozenset(values), found["TTL"])
         return None
 
     def change(self, changes: Sequence[RecordChange]) -> bool:
-        # A deletion must name the very values, and a creation needs the name free.
-        steps = [
-            {"Action": action, "ResourceRecordSet": _as_sent(each, records)}
-            for each in changes
-            for action, records in (("DELETE", each.before), ("CREATE", each.after))
-            if records
-        ]
+        steps = []
+        for each in changes:
+            # A deletion fails if the record has changed since, and a creation if there is one.
+            if each.before:
+                as_read = self._as_read[each.name, each.type]
+                steps.append({"Action": "DELETE", "ResourceRecordSet": as_read})
+            elif each.after:
+                self._refuse_if_delegated(each.name)
+            if each.after:
+                steps.append({"Action": "CREATE", "ResourceRecordSet": _as_sent(each, each.after)})
         with _client(self.zone) as route53:
             try:
                 answer = route53.change_resource_record_sets(
@@ -125,11 +130,27 @@ class Route53Driver(ZoneDriver):
         settings |= {fields[key]: {"name": secret_name, "key": key} for key in zone.secrets}
         return {"route53": settings}
 
+    def _refuse_if_delegated(self, name: str) -> None:
+        while name != self.zone.name:
+            if self.read(name, "NS"):
+                cause = f"{name} is delegated, so its records in {self.zone.name} would not resolve"
+                raise StackwireError(cause, "Wire its own zone.")
+            name = name.partition(".")[2]
+
+
+def _rebased(value: str, base: int, form: str) -> str:
+    """Respell the escapes of bytes, which are octal in Route 53 and decimal in zone files."""
+    return _ESCAPE.sub(
+        lambda found: f"\\{int(found[1], base):{form}}" if found[1] else found[0], value
+    )
+
 
 def _as_sent(change: RecordChange, records: RecordSet) -> dict[str, Any]:
     return {
         "Name": f"{change.name}.",
         "Type": change.type,
         "TTL": records.ttl,
-        "ResourceRecords": [{"Value": value} for value in sorted(records.values)],
+        "ResourceRecords": [
+            {"Value": _rebased(value, 10, "03o")} for value in sorted(records.values)
+        ],
     }

@@ -1,4 +1,4 @@
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import pulumi
 
@@ -23,7 +23,7 @@ def program(ctx: Context[AwsNetworkStep]) -> AwsNetworkStep.Outputs:
     args = ctx.args
     settings = ctx.inputs.settings
     network = _Network(ctx)
-    vpc, subnet = network.existing(args.subnet) if args.subnet else network.new()
+    vpc, subnet, addresses = network.existing(args.subnet) if args.subnet else network.new()
     region = settings.place["region"]
     place: dict[str, Late[str]] = {
         "region": region,
@@ -38,10 +38,17 @@ def program(ctx: Context[AwsNetworkStep]) -> AwsNetworkStep.Outputs:
         id=f"aws/{region}/{ctx.id}/{args.subnet or f'{args.new_range}/{args.zone}'}",
         driver=location_of(Ec2Driver),
         place=place,
+        network_range=addresses,
         login=settings.login,
         mirror=args.mirror,
     )
     return AwsNetworkStep.Outputs(compute=compute)
+
+
+class _Subnet(NamedTuple):
+    vpc: Late[str]
+    id: Late[str]
+    addresses: Late[str]
 
 
 class _Network:
@@ -49,14 +56,15 @@ class _Network:
         self._ctx = ctx
         self._aws = ProviderResources(ctx, AWS, ctx.inputs.settings)
 
-    def existing(self, subnet: str) -> tuple[Late[str], Late[str]]:
-        """Return the ids of a subnet's VPC, and of the subnet."""
+    def existing(self, subnet: str) -> _Subnet:
         if self._ctx.is_offline:
-            return pulumi.Output.from_input(cast(str, pulumi.output.UNKNOWN)), subnet
-        return self._aws.ask("aws:index/getSubnet:getSubnet", {"id": subnet})["vpcId"], subnet
+            unknown = pulumi.Output.from_input(cast(str, pulumi.output.UNKNOWN))
+            return _Subnet(unknown, subnet, unknown)
+        found = self._aws.ask("aws:index/getSubnet:getSubnet", {"id": subnet})
+        return _Subnet(found["vpcId"], subnet, found["cidrBlock"])
 
-    def new(self) -> tuple[Late[str], Late[str]]:
-        """Make a VPC with one subnet and a way out, and return their ids."""
+    def new(self) -> _Subnet:
+        """Make a VPC with one subnet and a way out."""
         args = self._ctx.args
         vpc = self._make("Vpc", "vpc", {"cidrBlock": args.new_range}).id
         subnet = self._make(
@@ -69,7 +77,7 @@ class _Network:
         routes = self._make("RouteTable", "routes", {"vpcId": vpc, "routes": [way_out]}).id
         link = {"subnetId": subnet, "routeTableId": routes}
         self._make("RouteTableAssociation", "routes", link, is_tagged=False)
-        return vpc, subnet
+        return _Subnet(vpc, subnet, args.new_range)
 
     def security_groups(self, vpc: Late[str]) -> dict[str, list[Late[str]]]:
         """Make the groups, and return the ids of those that each role of machine is in."""

@@ -2,12 +2,16 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from ipaddress import ip_network
+
+import pulumi
 
 from stackwire import StackwireError
 from stackwire.compute.cluster import CONTROL
-from stackwire.contract.context import earlier_claims
+from stackwire.contract.context import earlier_claims, earlier_outputs
 from stackwire_units.compute.claim import MachineClaim
 from stackwire_units.compute.cluster.site import ClusterSite, entrance_at
+from stackwire_units.k8s.kubeadm import membership
 from stackwire_units.k8s.kubeadm.node import Node
 from stackwire_units.kit import Api, Live, Unreachable, api_for
 
@@ -16,6 +20,7 @@ _STARTING_OVER = "`--recreate` with `--allow-data-loss` makes an empty cluster i
 
 def examine(site: ClusterSite) -> None:
     ctx = site.ctx
+    _refuse_overlap(site)
     machines = [each for each in earlier_claims(ctx) if isinstance(each, MachineClaim)]
     if any(each.compute.id != ctx.inputs.compute.id for each in machines):
         raise StackwireError(
@@ -23,19 +28,43 @@ def examine(site: ClusterSite) -> None:
             f"Undo the change. {_STARTING_OVER}",
         )
     heads = [each for each in machines if each.group == CONTROL]
-    if not heads and any(_joined(filter(site.is_worker, machines))):
-        raise StackwireError(
-            "the control plane's machines are gone, and with them all that the cluster had stored",
-            f"Save what you need from the workers. {_STARTING_OVER}",
-        )
+    if not heads:
+        refuse_to_start_empty(site)
     if (head := next(_joined(heads), None)) is None:
         return
     site.control_plane(endpoint_of(head)).examine(head)
     balancer = next((each.find() for each in machines if each.key == site.balancer.key), None)
-    if site.fleet.leaving and balancer and balancer.host:
+    if balancer and balancer.host:
         api = api_for(head.kubeconfig(entrance_at(balancer.host)))
         if _answers(api):
             refuse_to_lose_volumes(api, [each.name for each in site.fleet.leaving])
+            _warn_of_silent_nodes(site, api)
+
+
+def refuse_to_start_empty(site: ClusterSite) -> None:
+    """Raise if a cluster that has no control plane now has had one."""
+    workers = filter(site.is_worker, site.claims)
+    if earlier_outputs(site.ctx) or any(_joined(workers)):
+        raise StackwireError(
+            "the control plane's machines are gone, and with them all that the cluster had stored",
+            f"Save what you need from the workers. {_STARTING_OVER}",
+        )
+
+
+def _warn_of_silent_nodes(site: ClusterSite, api: Api) -> None:
+    for node in filter(membership.is_silent, api.items("/api/v1/nodes")):
+        if site.is_own_node(name := node["metadata"]["name"]) and pulumi.runtime.is_dry_run():
+            site.ctx.warn(f"{name} is silent: unless its machine answers, that is replaced")
+
+
+def _refuse_overlap(site: ClusterSite) -> None:
+    ctx = site.ctx
+    if not isinstance(machines := ctx.inputs.compute.network_range, str):
+        return
+    for name in ("pod_range", "service_range"):
+        if ip_network(getattr(ctx.args, name)).overlaps(ip_network(machines)):
+            cause = f"`{name}` overlaps the machines' own range {machines}"
+            raise StackwireError(cause, "Move one of them.")
 
 
 def endpoint_of(head: Node) -> str:

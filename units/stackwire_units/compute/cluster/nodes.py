@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
 
+from stackwire import StackwireError
 from stackwire.compute.cluster import CONTROL
 from stackwire.compute.driver import BALANCER_PORT
+from stackwire.contract.context import occasion_of
 from stackwire.net import L4Endpoint, LoadBalancerUnit
 from stackwire_units.compute.claim import MachineClaim
 from stackwire_units.compute.cluster.examination import refuse_to_lose_volumes
@@ -44,8 +46,6 @@ class RunningCluster:
     control_plane: ControlPlane
     api: Api
     uid: str
-    discarded: list[MachineClaim] = field(default_factory=list)
-    """The machines that were found dead, and are gone now."""
     _heads: list[tuple[MachineClaim, Node]] = field(default_factory=list)
     """The control plane's nodes that have joined."""
     _routes_known_at: float = 0
@@ -57,25 +57,42 @@ class RunningCluster:
             if self.site.is_own_node(name) and name not in but:
                 self.api.delete(membership.node_path(name))
 
-    def take_stock(self, claims: list[MachineClaim], booting: list[MachineClaim]) -> None:
-        """Hear from every machine. Delete the dead ones, and their places in etcd."""
+    def discard_the_dead(
+        self, claims: list[MachineClaim], booting: list[MachineClaim]
+    ) -> list[MachineClaim]:
+        """Hear from each of these machines. Delete the dead and the useless, and return them.
+
+        The silence of those that are `booting` says nothing.
+        """
+        ctx = self.site.ctx
         fleet = self.site.fleet
+        unused = [each for each in claims if each in fleet.leaving and self._is_idle_worker(each)]
         living = []
         dead = []
-        for claim in claims:
+        for claim in (each for each in claims if each not in unused):
             is_dead = partial(self._is_dead, claim) if claim not in booting else lambda: False
-            if remote := fleet.await_answer_unless(claim, is_dead, self.site.ctx.args.dead_after):
+            if remote := fleet.await_answer_unless(claim, is_dead, ctx.args.dead_after):
                 living.append((claim, Node(remote)))
             else:
                 dead.append(claim)
+        if dead and occasion_of(ctx).is_protected:
+            cause = f"'{ctx.id}' is protected, and this would replace the dead {dead[0].label}"
+            raise StackwireError(cause, "Delete that at its provider, or remove `protect: true`.")
         refuse_to_lose_volumes(self.api, [claim.name for claim in dead])
-        dead += self._sort_out_etcd([each for each in living if each[0].group == CONTROL])
-        for claim in dead:
+        expelled = self._sort_out_etcd([each for each in living if each[0].group == CONTROL])
+        for claim in (discarded := [*unused, *dead, *expelled]):
             self._delete(claim)
-        self.discarded = dead
+        return discarded
 
     def upgrade_control_plane(self) -> None:
-        self.control_plane.upgrade([node for _, node in self._heads], self.api)
+        nodes = [node for _, node in self._heads]
+        version = self.site.ctx.args.version
+        if len(nodes) == 2 and all(node.joined_at() != version for node in nodes):
+            raise StackwireError(
+                "etcd has two members now, and would stop while either is upgraded",
+                "Run with the earlier `version` first, which makes the control plane whole.",
+            )
+        self.control_plane.upgrade(nodes, self.api)
 
     def admit_all(self, claims: list[MachineClaim]) -> None:
         """Make these nodes: those of the control plane one at a time, then the workers together."""
@@ -92,6 +109,10 @@ class RunningCluster:
     def retire(self, claim: MachineClaim) -> None:
         """Drain a node as disruption budgets allow, take it out of the cluster, and delete it."""
         ctx = self.site.ctx
+        if [each for each, _ in self._heads] == [claim]:
+            raise StackwireError(
+                f"{claim.name} is the last node of the control plane", "Run again."
+            )
         while time.monotonic() < self._routes_known_at:
             ctx.progress("waiting for all nodes to have routes to the new ones")
             time.sleep(0.5)
@@ -102,6 +123,16 @@ class RunningCluster:
         if claim.group == CONTROL:
             self._dismiss_head(claim)
         self._delete(claim)
+
+    def _is_idle_worker(self, claim: MachineClaim) -> bool:
+        return self.site.is_worker(claim) and not self.api.get(membership.node_path(claim.name))
+
+    def _revive(self, node: Node) -> None:
+        """Have the services of a node that has joined run, anew if the cluster hears nothing."""
+        listed = self.api.get(membership.node_path(node.name))
+        if node.joined_at():
+            verb = "restart" if listed is None or membership.is_silent(listed) else "start"
+            node.remote.script('systemctl start containerd; systemctl "$1" kubelet', verb)
 
     def _is_dead(self, claim: MachineClaim) -> bool:
         """Whether the cluster, too, has long heard nothing from a machine that does not answer."""
@@ -134,6 +165,8 @@ class RunningCluster:
             self._heads.append((claim, node))
             self._lead_to_heads()
             self._note_new_node()
+        else:
+            self._revive(node)
         self.control_plane.mark(node)
         self.control_plane.connect(node, self.api)
         membership.uncordon(self.api, claim.name)
@@ -142,6 +175,7 @@ class RunningCluster:
         node = Node(self.site.fleet.await_answer(claim))
         pool = self.site.pool(claim.group, self.uid)
         pool.examine(node)
+        self._revive(node)
         is_new = not node.joined_at()
         pool.bring_up(node, self.api)
         membership.await_daemons(self.api, claim.name, self.site.ctx.progress)

@@ -11,7 +11,11 @@ from typing import Any
 from stackwire.compute.cluster import CONTROL
 from stackwire.net import L4Endpoint
 from stackwire_units.compute.claim import MachineClaim
-from stackwire_units.compute.cluster.examination import endpoint_of, refuse_to_lose_volumes
+from stackwire_units.compute.cluster.examination import (
+    endpoint_of,
+    refuse_to_lose_volumes,
+    refuse_to_start_empty,
+)
 from stackwire_units.compute.cluster.nodes import RunningCluster, lead_to_heads
 from stackwire_units.compute.cluster.site import ClusterSite, entrance_at
 from stackwire_units.k8s.kubeadm.node import Node
@@ -52,9 +56,9 @@ class ClusterRollout:
         cluster.forget_nodes(but=self._nodes)
         refuse_to_lose_volumes(cluster.api, [claim.name for claim in fleet.leaving])
         nodes = [claim for claim in self._present if claim != site.balancer]
-        cluster.take_stock(nodes, self._booting)
+        self._note_gone(cluster.discard_the_dead(nodes, self._booting))
         cluster.upgrade_control_plane()
-        self._make_additions(cluster.discarded)
+        self._make_additions()
         cluster.admit_all([claim for claim in fleet.wanted if claim in self._present])
         self._replace(cluster)
         return {"kubeconfig": kubeconfig, "uid": cluster.uid, "machines": fleet.whereabouts()}
@@ -64,13 +68,17 @@ class ClusterRollout:
         self._present.append(claim)
         self._booting.append(claim)
 
-    def _make_additions(self, gone: Collection[MachineClaim] = ()) -> None:
+    def _note_gone(self, claims: Collection[MachineClaim]) -> None:
+        self._present = [claim for claim in self._present if claim not in claims]
+
+    def _make_additions(self) -> None:
         """Make at once the machines that take no other's place, so that they boot together."""
-        self._present = [claim for claim in self._present if claim not in gone]
         for claim in self._fleet.wanted:
-            has_room = len(self._present_in(claim.group)) < len(self._site.wanted(claim.group))
-            if has_room and claim not in self._present:
+            if self._surplus_in(claim.group) < 0 and claim not in self._present:
                 self._make(claim)
+
+    def _surplus_in(self, group: str) -> int:
+        return len(self._present_in(group)) - len(self._site.wanted(group))
 
     def _present_in(self, group: str) -> list[MachineClaim]:
         return [claim for claim in self._present if claim.group == group]
@@ -115,25 +123,34 @@ class ClusterRollout:
 
     def _start_afresh(self) -> None:
         """Drop the machines of a control plane that never started, if others are wanted now."""
+        refuse_to_start_empty(self._site)
         unwanted = [claim for claim in self._present_in(CONTROL) if claim in self._fleet.leaving]
         for claim in unwanted:
             self._fleet.delete(claim)
-        self._make_additions(unwanted)
+        self._note_gone(unwanted)
+        self._make_additions()
 
     def _replace(self, cluster: RunningCluster) -> None:
         """Make each remaining machine and then retire one of its group. Retire the rest last."""
-        leaving = [claim for claim in self._fleet.leaving if claim in self._present][::-1]
-        # Those are the ones that an earlier run had begun with.
-        for claim in list(filter(cluster.is_cordoned, leaving)):
-            leaving.remove(claim)
+
+        def leaving(group: str | None = None) -> list[MachineClaim]:
+            claims = (each for each in self._fleet.leaving[::-1] if each in self._present)
+            return [each for each in claims if group in (None, each.group)]
+
+        def retire(claim: MachineClaim) -> None:
             cluster.retire(claim)
+            self._note_gone([claim])
+
         for claim in self._fleet.wanted:
             if claim in self._present:
                 continue
+            # An earlier run may have begun with one whose successor is there already.
+            begun = next(filter(cluster.is_cordoned, leaving(claim.group)), None)
+            if begun and self._surplus_in(claim.group) > 0:
+                retire(begun)
             self._make(claim)
             cluster.admit_all([claim])
-            if old := next((each for each in leaving if each.group == claim.group), None):
-                leaving.remove(old)
-                cluster.retire(old)
-        for claim in leaving:
-            cluster.retire(claim)
+            for old in leaving(claim.group)[:1]:
+                retire(old)
+        for old in leaving():
+            retire(old)

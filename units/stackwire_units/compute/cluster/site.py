@@ -65,6 +65,7 @@ class ClusterSite:
             args=ClusterUnit.Args(**shared, pod_network="tunnels"),
             endpoint=endpoint,
             size=ctx.args.control_plane_nodes,
+            drain_timeout=ctx.args.drain_timeout,
             progress=ctx.progress,
         )
 

@@ -21,7 +21,6 @@ _SHARED_KEYS = [
     *("sa.key", "sa.pub"),
 ]
 _FIXED_ARGS = {"service_range", "pod_range", "pod_network", "image_repository", "hosts", "kubeadm"}
-_SECONDS_TO_DRAIN = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +34,7 @@ class ControlPlane:
     """The load balancer's, as the nodes reach it."""
     size: int
     progress: Callable[[str], None]
+    drain_timeout: int = 300
 
     @property
     def network(self) -> PodNetwork | None:
@@ -84,7 +84,7 @@ class ControlPlane:
                 )
         # A kubelet must not be newer than any API server.
         for node in nodes:
-            node.follow_with_kubelet(api, args.version, _SECONDS_TO_DRAIN, self.progress)
+            node.follow_with_kubelet(api, args.version, self.drain_timeout, self.progress)
 
     def connect(self, node: Node, api: Api) -> None:
         """Put the node on the pod network, if that is Stackwire's, and wait until it is ready."""

@@ -47,6 +47,8 @@ def expel(
 def _ask(
     nodes: Sequence[Node], verb: str, request: dict[str, Any], progress: Callable[[str], None]
 ) -> Any:
+    if not nodes:
+        raise StackwireError("no node of the control plane is a member of etcd", "Restore etcd.")
     deadline = time.monotonic() + _SECONDS_TO_AGREE
     while True:
         for node in nodes:

@@ -14,7 +14,7 @@ _KUBERNETES = "dl.k8s.io/release/{version}/bin/linux/{{arch}}/{name}"
 _CONTAINERD = (
     "github.com/containerd/containerd/releases/download/v2.3.9/containerd-2.3.9-linux-{arch}.tar.gz"
 )
-_RUNC = "github.com/opencontainers/runc/releases/download/v1.3.3/runc"
+_RUNC = "github.com/opencontainers/runc/releases/download/v1.3.4/runc"
 _PLUGINS = (
     "github.com/containernetworking/plugins/releases/download/v1.8.0/"
     "cni-plugins-linux-{arch}-v1.8.0.tgz"
@@ -66,6 +66,13 @@ registry.config_path = "/etc/containerd/certs.d"
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.runc.options.SystemdCgroup = true
 """
+# Containers outlast the restart.
+_SET_PAUSE_IMAGE = """
+line="sandbox_image = \\"$1\\""
+! grep -qxF "$line" /etc/containerd/config.toml || exit 0
+sed -i "s|^sandbox_image = .*|$line|" /etc/containerd/config.toml
+systemctl restart containerd
+"""
 _RUNTIME_SERVICE = """\
 [Unit]
 Description=The container runtime
@@ -112,7 +119,8 @@ _START = 'systemctl daemon-reload; systemctl enable --quiet "$1"; systemctl rest
 
 def install_kubeadm(remote: Remote, version: str, image_repository: str) -> None:
     """Install all but the kubelet, which must not be newer than the control plane."""
-    if _stamp(remote, "kubeadm") == version:
+    wanted = f"{version} {image_repository}"
+    if _stamp(remote, "kubeadm") == wanted:
         return
     remote.install(*_PACKAGES)
     remote.script(_SET_UP_KERNEL)
@@ -120,8 +128,10 @@ def install_kubeadm(remote: Remote, version: str, image_repository: str) -> None
     # A runtime that the server has already may run someone's containers, and is left as it is.
     stage = _stamp(remote, "runtime")
     if stage == "begun" or not (stage or remote.script(_HAS_A_RUNTIME)):
-        _install_runtime(remote, version, image_repository)
-    _set_stamp(remote, "kubeadm", version)
+        _install_runtime(remote, _pause_image(remote, version, image_repository))
+    elif stage:
+        remote.script(_SET_PAUSE_IMAGE, _pause_image(remote, version, image_repository))
+    _set_stamp(remote, "kubeadm", wanted)
 
 
 def has_kubelet(remote: Remote, version: str) -> bool:
@@ -140,14 +150,17 @@ def install_kubelet(remote: Remote, version: str) -> None:
     _set_stamp(remote, "kubelet", version)
 
 
-def _install_runtime(remote: Remote, version: str, image_repository: str) -> None:
+def _pause_image(remote: Remote, version: str, image_repository: str) -> str:
+    flags = f"--kubernetes-version={version}", f"--image-repository={image_repository}"
+    images = remote.run("kubeadm", "config", "images", "list", *flags).split()
+    return next(image for image in images if "/pause:" in image)
+
+
+def _install_runtime(remote: Remote, pause: str) -> None:
     _set_stamp(remote, "runtime", "begun")
     _download(remote, _CONTAINERD, f"{_CONTAINERD}.sha256sum", "/usr/local")
     _download(remote, _RUNC + ".{arch}", f"{_RUNC}.sha256sum", "/usr/local/sbin/runc")
     _download(remote, _PLUGINS, f"{_PLUGINS}.sha256", "/opt/cni/bin")
-    flags = f"--kubernetes-version={version}", f"--image-repository={image_repository}"
-    images = remote.run("kubeadm", "config", "images", "list", *flags).split()
-    [pause] = (image for image in images if "/pause:" in image)
     remote.write("/etc/containerd/config.toml", _RUNTIME_SETTINGS.format(pause=pause), "644")
     remote.write(f"{_UNITS}/containerd.service", _RUNTIME_SERVICE, "644")
     remote.script(_START, "containerd")

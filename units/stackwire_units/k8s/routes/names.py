@@ -9,7 +9,7 @@ import pulumi
 
 from stackwire import Late, StackwireError
 from stackwire.dns import Zone
-from stackwire_units.dns.claim import Records
+from stackwire_units.dns.holdings import Records
 from stackwire_units.dns.publishing import address_records, publish, records_for
 from stackwire_units.k8s.routes.grants import GROUP
 from stackwire_units.k8s.routes.route import Route, controller_of
@@ -25,6 +25,8 @@ def name_hosts(
     objects: Objects, route: Route, via: str, zones: Sequence[Zone], served: pulumi.Output[Any]
 ) -> None:
     """Give the hosts their records once the route is served, so that no name leads to nothing."""
+    # Unless an issuer may prove the names by HTTP: its gateway then serves them only afterwards.
+    first = pulumi.Output.from_input("") if route.is_issued and via == "gateway" else served
     records: Late[Records]
     if controller := controller_of(route.gateway, objects.cluster):
         records = address_records(controller.addresses, _TTL)
@@ -35,11 +37,11 @@ def name_hosts(
                 return pulumi.output.UNKNOWN
             return records_for(await asyncio.to_thread(_await_addresses, objects, route, via), _TTL)
 
-        records = served.apply(look)
+        records = first.apply(look)
     ctx = objects.ctx
     patience = route.patience * _PATIENCE_FOR_NAMES
     hosts = list(dict.fromkeys(route.hosts))
-    publish(ctx, zones, hosts, records, patience=patience, route=ctx.id, after=[served])
+    publish(ctx, zones, hosts, records, patience=patience, holder=f"route/{ctx.id}", after=[first])
 
 
 def _await_addresses(objects: Objects, route: Route, via: str) -> list[str]:

@@ -36,7 +36,11 @@ _OPTIONS = {
 _WRITE = (
     'umask 077 && mkdir -p "${1%/*}" && cat > "$1.new" && chmod "$2" "$1.new" && mv "$1.new" "$1"'
 )
-_SYSTEM = '[ ! -e /etc/os-release ] || . /etc/os-release; echo "${ID:-} ${PRETTY_NAME:-}"'
+_SYSTEM = """
+[ ! -e /etc/os-release ] || . /etc/os-release
+echo "${ID:-}|${VERSION_ID:-}|${PRETTY_NAME:-}"
+"""
+_OLDEST_SYSTEMS = {"debian": 12, "ubuntu": 22}
 # A cloud's first boot holds apt's locks. An install that was cut off must be finished first.
 _INSTALL = """
 missing=
@@ -48,8 +52,16 @@ done
 ! command -v cloud-init >/dev/null || cloud-init status --wait >/dev/null || true
 export DEBIAN_FRONTEND=noninteractive
 apt="apt-get -qq -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3"
-log=$({ dpkg --configure -a; $apt update; $apt install --no-install-recommends $missing; } 2>&1) ||
-  { echo "$log" >&2; exit 1; }
+for try in 1 2 3; do
+  if log=$({
+    dpkg --configure -a || true
+    $apt update || true
+    $apt install --no-install-recommends $missing
+  } 2>&1); then exit 0; fi
+  [ $try = 3 ] || sleep 10
+done
+echo "$log" >&2
+exit 1
 """
 
 
@@ -128,13 +140,15 @@ class Remote:
 
     def require_preparable(self) -> None:
         """Raise unless the server runs a system on which `install` works."""
-        system, _, name = self.run_as_user("sh", "-c", _SYSTEM).strip().partition(" ")
-        if system not in ("debian", "ubuntu"):
+        found = self.run_as_user("sh", "-c", _SYSTEM).splitlines()[-1]
+        system, version, name = found.split("|", 2)
+        major = version.partition(".")[0]  # Debian's testing has no version.
+        if system not in _OLDEST_SYSTEMS or (major and int(major) < _OLDEST_SYSTEMS[system]):
             raise StackwireError(
                 f"{self.server.name} runs {name or system or 'an unknown system'}, "
-                "and only Debian and Ubuntu can be prepared",
-                "Use one of those. On an existing server, you can also install what it needs "
-                "yourself, and leave `prepare` off.",
+                "and only a recent Debian or Ubuntu can be prepared",
+                "Use Debian 12, Ubuntu 22.04 or a later one. On an existing server, you can also "
+                "install what it needs yourself, and leave `prepare` off.",
             )
 
     def install(self, *packages: str) -> None:
