@@ -1,5 +1,7 @@
 """Makes manifests that people have saved fit to be applied."""
 
+from typing import Any
+
 import pulumi
 
 from stackwire import Invalid
@@ -13,12 +15,25 @@ _SERVERS_OWN = ("uid", "resourceVersion", "creationTimestamp", "generation", "ma
 def as_declared(saved: Manifest) -> Manifest:
     """Return a manifest without what `kubectl get` adds, and with a Secret's values marked."""
     manifest = _with_secrets_marked(without_copies(saved)) if saved["kind"] == "Secret" else saved
+    if manifest["kind"] == "CustomResourceDefinition":
+        manifest = _with_bounds_as_floats(manifest)
     metadata = {key: each for key, each in manifest["metadata"].items() if key not in _SERVERS_OWN}
     if "uid" in saved["metadata"]:
         # They name the owners that it had then. With those gone, the cluster would delete it at
         # once.
         metadata.pop("ownerReferences", None)
     return manifest | {"metadata": metadata}
+
+
+def _with_bounds_as_floats(node: Any) -> Any:
+    """The server keeps a schema's bounds as floats, so a huge one loses nothing by Pulumi."""
+    if isinstance(node, list):
+        return list(map(_with_bounds_as_floats, node))
+    if not isinstance(node, dict):
+        return node
+    bounds = (key for key in ("minimum", "maximum") if isinstance(node.get(key), int))
+    huge = {key: float(node[key]) for key in bounds if abs(node[key]) > 2**53}
+    return {key: _with_bounds_as_floats(each) for key, each in node.items()} | huge
 
 
 def _with_secrets_marked(secret: Manifest) -> Manifest:
