@@ -43,7 +43,7 @@ class ControllerArgs(stackwire.Args):
     entry_points: dict[PortName, PortNumber] = {}
     """Further TCP ports, by name, for `k8s.tcp-route`."""
     flags: list[str] = []
-    """Further flags of Traefik's, like `--accesslog`."""
+    """Further flags of Traefik's own, such as the one that turns its access log on."""
     crds: Literal["release", "existing"] | list[Path] = "release"
     """Where the Gateway API's and Traefik's CRDs come from: their makers' pinned releases, or files
     and folders. Those that the cluster has from elsewhere are left alone. All outlast a destroy.

@@ -128,7 +128,7 @@ def test_whatever_conda_forge_or_apt_may_lack_has_its_makers_release_as_a_source
     lacking = [
         each.name
         for each in TOOLS.values()
-        if not any(isinstance(one, Release) for one in each.sources)
+        if not any(one.origin == Release.origin for one in each.sources)
     ]
     assert lacking == ["xtables-nft-multi", "busybox"]
 

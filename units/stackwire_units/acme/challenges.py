@@ -59,7 +59,8 @@ class ChallengeClaim(DetailedClaim, type="acme.challenges"):
             outdated = {f'"{mark.rpartition(" ")[2]}"' for mark in own}
             others = live.values - outdated if live else frozenset()
             values = others | {f'"{proof}"' for proof in proofs}
-            after = RecordSet(values, live.ttl if live else _TTL) if values else None
+            ttl = live.ttl if live else _TTL
+            after = RecordSet(values, ttl) if values else None
             new_marks = texts_in(marks) - own | {f"{self.holder} {proof}" for proof in proofs}
             return [
                 RecordChange(name, "TXT", live, after),
