@@ -8,7 +8,7 @@ import pulumi
 
 from stackwire import StackwireError
 from stackwire.compute.cluster import CONTROL
-from stackwire.contract.context import earlier_claims, earlier_outputs
+from stackwire.contract.context import earlier_claims, earlier_outputs, occasion_of
 from stackwire_units.compute.claim import MachineClaim
 from stackwire_units.compute.cluster.site import ClusterSite, entrance_at
 from stackwire_units.k8s.kubeadm import membership
@@ -42,7 +42,9 @@ def examine(site: ClusterSite) -> None:
 
 
 def refuse_to_start_empty(site: ClusterSite) -> None:
-    """Raise if a cluster that has no control plane now has had one."""
+    """Raise if a cluster that has no control plane now has had one, and is not recreated."""
+    if occasion_of(site.ctx).is_recreated:
+        return
     workers = filter(site.is_worker, site.claims)
     if earlier_outputs(site.ctx) or any(_joined(workers)):
         raise StackwireError(
