@@ -193,15 +193,6 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     ).run(status=1)
     assert "cannot shrink" in shrunk.steps["control-plane"]["reason"]
 
-    dead = heads.pop(0)
-    dead.stop()
-    eventually(lambda: "NotReady" in kubectl(site, "get", "node/control-1", status=None), 180)
-    heads.append(lab.server("control-4"))
-    names[:] = [each.name for each in heads]
-    assert "holds data" in write(host_files.VERSION, "still here").run(status=1).err
-    site.run("--allow-data-loss=control-plane", "--prune")
-    assert nodes(site) == [*names, "worker-1"]
-
     write(host_files.VERSION).destroy("--only=web")
     worker.stop()
     eventually(lambda: "NotReady" in kubectl(site, "get", "node/worker-1"), 180)
@@ -209,6 +200,24 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     assert nodes(site) == names
     site.destroy()
     assert [trace for server in (*heads, front) for trace in traces(server)] == []
+
+
+@pytest.mark.heavy("ha")
+def test_a_dead_server_of_the_control_plane_is_replaced(site, lab):
+    def write(*names):
+        servers = {name: lab.servers[name].instance() for name in ("front", *names)}
+        return site.write(
+            **servers, api=balancer("front", *names), control_plane=control_plane(*names)
+        )
+
+    for name in ("front", "a", "b", "c", "d"):
+        lab.server(name)
+    write("a", "b", "c").run()
+    lab.servers["a"].stop()
+    eventually(lambda: "NotReady" in kubectl(site, "get", "node/a", status=None), 180)
+    assert "holds data" in write("b", "c", "d").run(status=1).err
+    site.run("--allow-data-loss=control-plane", "--prune")
+    assert nodes(site) == ["b", "c", "d"]
 
 
 @pytest.mark.parametrize(
