@@ -144,7 +144,8 @@ class Tmux:
             size[0],
             "-y",
             size[1],
-            "env",
+            # Importing readline exports these, and they would override the size of the pane.
+            *("env", "-u", "COLUMNS", "-u", "LINES"),
             f"TEST_PROJECT={folder}",
             COMMAND,
             "design",

@@ -25,7 +25,7 @@ def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(
         tmux.after("+ new", "s")
         tmux.after("embedded cluster", "p")
         tmux.after("Apply in sandbox?")
-        tmux.after("spec.replicas: 2")  # A dialog may be captured while it is half drawn.
+        tmux.after("spec.replicas: 2")
         tmux.after("Apply", "a")
         tmux.after("▶ running")
         tmux.after("2 created", "Right", "Right", "t")
