@@ -16,7 +16,8 @@ STRANGER = """
 
 
 def test_its_graph_is_short():
-    assert len((EXAMPLE / "graph.yaml").read_text().splitlines()) < 70
+    application = (EXAMPLE / "graph.yaml").read_text().partition("\nenvironments:")[0]
+    assert len(application.splitlines()) < 60
 
 
 @pytest.mark.long
