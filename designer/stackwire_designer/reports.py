@@ -16,9 +16,22 @@ from stackwire_designer.words import (
     verdict,
 )
 from stackwire_engine import ObjectChange, Outcome, Step
+from stackwire_engine.reporting.results import revision_in_words
 
 
 def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
+    """Return a plan or a result. That of an atomic run that failed goes on with its way back."""
+    parts = filter(None, [outcome, outcome.rollback])
+    return "\n\n".join(_one_report(each, diffs) for each in parts)
+
+
+def comparison_report(changes: Iterable[ObjectChange]) -> str:
+    """Return how two revisions differ."""
+    lines = [line.removeprefix("    ") for change in changes for line in _change_lines(change)]
+    return "\n".join(lines) or "They ask for the same."
+
+
+def _one_report(outcome: Outcome, diffs: bool) -> str:
     steps = outcome.instances.values()
     listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
     width = max((len(step.instance) for step in listed), default=0)
@@ -31,6 +44,8 @@ def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
         if outcome.has_changes or not outcome.ok
         else f"no changes ({tally(outcome)})"
     )
+    if outcome.back_to is not None:
+        headline = f"back to {revision_in_words(outcome.back_to)}: {headline}"
     lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
     for step in steps:
         if step.result == "done" and step.status.get("urls"):
@@ -102,4 +117,5 @@ def _change_lines(change: ObjectChange) -> Iterator[str]:
         f"{inert(change.object)}{note}"
     )
     for field in telling_fields(change):
-        yield style(f"        {inert(field_change(field))}", dim=change.action == "create")
+        line = inert(field_change(field))
+        yield "        " + style(line, dim=change.action == "create")

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stackwire_engine import FieldChange, ObjectChange, Outcome, Step
+from stackwire_engine import FieldChange, ObjectChange, Outcome, Revision, Step
 
 GLYPHS = {"create": "+", "update": "~", "replace": "±", "delete": "-", "none": "=", "deferred": "?"}
 COLOURS = {
@@ -52,6 +53,25 @@ def verdict(step: Step) -> str:
 def tally(outcome: Outcome) -> str:
     counts = Counter(map(verdict, outcome.instances.values()))
     return ", ".join(f"{count} {word}" for word, count in counts.items()) or "no instances"
+
+
+def a_few(names: Sequence[str], most: int = 4) -> str:
+    unlisted = len(names) - most
+    return ", ".join(names[:most]) + f" and {unlisted} more" * (unlisted > 0)
+
+
+def revision_facts(revision: Revision) -> dict[str, str]:
+    """Return what a list says of a revision, by heading."""
+    return {
+        "REVISION": str(revision.number),
+        "WHEN (UTC)": revision.started[:16].replace("T", " "),
+        "WHO": revision.user,
+        "COMMIT": revision.commit[:8] + "+edits" * revision.has_local_edits,
+        "COMMAND": revision.command + f" to {revision.back_to}" * bool(revision.back_to),
+        "RESULT": revision.result,
+        "VARS": " ".join(f"{name}={value}" for name, value in revision.vars.items()),
+        "CHANGED": a_few(revision.changed),
+    }
 
 
 def telling_fields(change: ObjectChange) -> list[FieldChange]:

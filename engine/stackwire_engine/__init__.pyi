@@ -20,6 +20,8 @@ from .reporting.events import Started as Started
 from .reporting.events import Step as Step
 from .reporting.history import PastRun as PastRun
 from .reporting.options import Options as Options
+from .reporting.options import RollbackOptions as RollbackOptions
 from .reporting.results import InstanceStatus as InstanceStatus
 from .reporting.results import Launch as Launch
+from .reporting.results import Revision as Revision
 from .secrets.secrets_file import SecretsFile as SecretsFile

@@ -1,9 +1,8 @@
 """The Python API. Each command that reads or changes state is one call of it."""
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 
@@ -11,7 +10,7 @@ from stackwire import Graph, Invalid, Outputs, StackwireError
 from stackwire.contract.backups import Backup
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_engine.inspect.outputs import deployed_outputs
-from stackwire_engine.inspect.status import statuses, with_live_fields
+from stackwire_engine.inspect.status import news_of_a_rollback, statuses, with_live_fields
 from stackwire_engine.inspect.terminals import (
     find_terminal,
     launched,
@@ -19,29 +18,26 @@ from stackwire_engine.inspect.terminals import (
     targets_of,
     terminal_argv,
 )
-from stackwire_engine.plan import refusals
 from stackwire_engine.plan.drift import find_drift
-from stackwire_engine.plan.exports import announced
-from stackwire_engine.plan.planner import make_plan
 from stackwire_engine.plan.teardown import plan_teardown
 from stackwire_engine.reporting.events import (
     Confirm,
     Event,
     Interrupted,
     Listener,
+    ObjectChange,
     Outcome,
     Preparing,
-    Refused,
-    Step,
 )
 from stackwire_engine.reporting.history import PastRun, Recorder, past_runs
-from stackwire_engine.reporting.options import Options
-from stackwire_engine.reporting.results import InstanceStatus, Launch
-from stackwire_engine.run.applier import Applier
-from stackwire_engine.run.destroyer import Destroyer
-from stackwire_engine.run.notekeeper import Notekeeper
+from stackwire_engine.reporting.options import Options, RollbackOptions
+from stackwire_engine.reporting.results import InstanceStatus, Launch, Revision
+from stackwire_engine.revisions.chronicle import Chronicle
+from stackwire_engine.revisions.comparison import as_shown, compared
+from stackwire_engine.run import commands
 from stackwire_engine.run.restorer import backups_of, restore
-from stackwire_engine.run.state_edits import forget, unlock
+from stackwire_engine.run.rollback import roll_back
+from stackwire_engine.run.state_edits import unlock
 from stackwire_engine.session.backends import open_backend
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
@@ -50,6 +46,7 @@ from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.system.cancellation import Cancellation
 
 _DEFAULT_OPTIONS = Options()
+_TO_THE_LAST_GOOD = RollbackOptions()
 
 
 class Engine:
@@ -61,17 +58,24 @@ class Engine:
 
     An instance that fails shows in the outcome. A command that cannot begin raises `Invalid` or
     `Refused`, and one that is cancelled raises `Interrupted`. `on_event` is called from several
-    threads, but never twice at once.
+    threads, but never twice at once. `lock_timeout` is how many seconds a command waits while
+    another holds the environment.
     """
 
     def __init__(
-        self, graph: Graph, *, parallel: int | None = None, on_event: Listener | None = None
+        self,
+        graph: Graph,
+        *,
+        parallel: int | None = None,
+        on_event: Listener | None = None,
+        lock_timeout: float = 0,
     ) -> None:
         if parallel is not None and parallel < 1:
             raise Invalid(f"parallel is {parallel}", "Give 1 or more.")
         self.graph = graph
         self._parallel = parallel or min(16, max(4, os.cpu_count() or 1))
         self._on_event = on_event
+        self._lock_timeout = lock_timeout
         self._recorder: Recorder | None = None
         self._event_lock = RLock()
         self._cancellation = Cancellation()
@@ -79,35 +83,23 @@ class Engine:
     def preview(self, options: Options = _DEFAULT_OPTIONS) -> Outcome:
         """Return what a run would do, and why. Changes nothing."""
         with self._session("look", start_sandbox=True) as session:
-            resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
-            plan = make_plan(session, resolver, options, diffs=True)
-            outcome = self._outcome(session, plan.steps)
-            _refuse(refusals.collisions(session, plan), outcome)
-            for obstacle in dict.fromkeys(map(str, refusals.destruction(session, plan))):
-                session.notify(f"A run would be refused: {obstacle}")
-            return outcome
+            return commands.preview(session, options)
 
     def run(
         self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None
     ) -> Outcome:
         """Bring the world to the graph. `confirm` is asked only if there is something to do."""
-
-        def command(session: Session) -> dict[str, Step]:
-            resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
-            plan = make_plan(session, resolver, options, diffs=confirm is not None)
-            outcome = self._outcome(session, plan.steps)
-            faults = [*refusals.collisions(session, plan), *refusals.destruction(session, plan)]
-            _refuse(faults, outcome)
-            notekeeper = Notekeeper(session)
-            steps = _as_done(plan.steps)
-            if self._approved(session, outcome, confirm):
-                notekeeper.before_run()
-                steps = announced(Applier(session, resolver, plan).apply(), plan.exports)
-            notekeeper.after_run(steps)
-            return steps
-
+        name = "rotate" if options.rotate else "run-graph"
         return self._change(
-            "rotate" if options.rotate else "run-graph", command, start_sandbox=True
+            name, lambda session: commands.run(session, options, confirm, name), start_sandbox=True
+        )
+
+    def rollback(
+        self, options: RollbackOptions = _TO_THE_LAST_GOOD, *, confirm: Confirm | None = None
+    ) -> Outcome:
+        """Bring the world to an earlier revision. The graph's files are left alone."""
+        return self._change(
+            "rollback", lambda session: roll_back(session, options, confirm), start_sandbox=True
         )
 
     def destroy(
@@ -122,19 +114,12 @@ class Engine:
     ) -> Outcome:
         """Tear down all that is deployed, instances that left the file included, readers first."""
 
-        def command(session: Session) -> dict[str, Step]:
+        def command(session: Session) -> Outcome:
             resolver = Resolver(session, accept_rebuilt=accept_rebuilt)
             plan = plan_teardown(
                 session, resolver, only, dependents, allow_data_loss, assume_absent
             )
-            outcome = self._outcome(session, plan.steps)
-            _refuse(refusals.destruction(session, plan), outcome)
-            steps = _as_done(plan.steps)
-            notekeeper = Notekeeper(session)
-            if self._approved(session, outcome, confirm):
-                steps |= Destroyer(session, resolver, plan, "destroyed").destroy()
-            notekeeper.after_removal()
-            return steps
+            return commands.destroy(session, resolver, plan, confirm)
 
         return self._change("destroy", command)
 
@@ -147,18 +132,13 @@ class Engine:
         self, instance: str, backup: str | None = None, *, confirm: Confirm | None = None
     ) -> Outcome:
         """Replace a database's data by that of a backup, by default the newest."""
-        return self._change("restore", lambda session: restore(session, instance, backup, confirm))
+        return self._change(
+            "restore", lambda session: session.outcome(restore(session, instance, backup, confirm))
+        )
 
     def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
         """Drop these from the state, and leave their objects where they are."""
-
-        def command(session: Session) -> dict[str, Step]:
-            notekeeper = Notekeeper(session)
-            steps = forget(session, instances, confirm)
-            notekeeper.after_removal()
-            return steps
-
-        return self._change("forget", command)
+        return self._change("forget", lambda session: commands.forget(session, instances, confirm))
 
     def drift(self, only: Collection[str] = ()) -> Outcome:
         """Return what changed behind Stackwire's back.
@@ -166,7 +146,7 @@ class Engine:
         An instance that has drifted has the action `update`.
         """
         with self._session("look") as session:
-            return self._outcome(session, find_drift(session, only))
+            return session.unless_interrupted(session.outcome(find_drift(session, only)))
 
     def cancel(self) -> None:
         """Stop the running call cleanly, or kill it if asked a second time. Any thread may ask."""
@@ -174,6 +154,8 @@ class Engine:
 
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
+            if news := news_of_a_rollback(session):
+                session.notify(news)
             return with_live_fields(session, statuses(session))
 
     def outputs(self, *, show_secrets: bool = False) -> dict[str, Outputs]:
@@ -223,6 +205,16 @@ class Engine:
         """Return the runs made from this folder, newest first."""
         return list(past_runs(StateLocation(self.graph).runs))
 
+    def revisions(self) -> list[Revision]:
+        """Return the revisions that the backend keeps, newest first. That needs no key."""
+        with self._session("read") as session:
+            return [as_shown(each) for each in reversed(Chronicle(session).revisions)]
+
+    def compare(self, old: int | None, new: int) -> list[ObjectChange]:
+        """Return how two revisions differ, by instance. Without `old`, it is the one before."""
+        with self._session("read") as session:
+            return list(compared(Chronicle(session), old, new))
+
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
         """Break the environment's locks.
 
@@ -260,19 +252,26 @@ class Engine:
         location = find_location(self.graph, emit, start_sandbox=start_sandbox)
         if location.sandbox_id and not location.sandbox_key:
             access = "read"  # The sandbox is down, and so holds nothing.
-        return open_session(location, access, emit, self._cancellation, self._parallel)
+        return open_session(
+            location,
+            access,
+            emit,
+            self._cancellation,
+            self._parallel,
+            lock_timeout=self._lock_timeout,
+        )
 
     def _change(
         self,
         name: str,
-        command: Callable[[Session], dict[str, Step]],
+        command: Callable[[Session], Outcome],
         *,
         start_sandbox: bool = False,
     ) -> Outcome:
         with self._session("write", start_sandbox=start_sandbox) as session:
             self._recorder = recorder = Recorder(StateLocation(self.graph).runs, name)
             try:
-                outcome = self._outcome(session, command(session))
+                outcome = session.unless_interrupted(command(session))
             except KeyboardInterrupt as error:
                 recorder.finish(
                     "interrupted", error.outcome if isinstance(error, Interrupted) else None
@@ -288,23 +287,6 @@ class Engine:
             if particulars_of(self.graph).pattern and outcome.ok and not session.store.stamps:
                 StateLocation(self.graph).remove_traces()
             return outcome
-
-    def _approved(self, session: Session, plan: Outcome, confirm: Confirm | None) -> bool:
-        """Ask whether to go on, and keep the state's key if so.
-
-        Return False if there is nothing to do.
-        """
-        if not any(step.ok and step.action != "none" for step in plan.instances.values()):
-            return False
-        if confirm and not confirm(plan):
-            raise Refused("not confirmed; nothing was changed")
-        session.key_copy = session.keyring.keep(session.key)
-        return True
-
-    def _outcome(self, session: Session, steps: Mapping[str, Step]) -> Outcome:
-        if self._cancellation.stop.is_set():
-            raise Interrupted(session.outcome(steps))
-        return session.outcome(steps)
 
     def _emit_or_stop(self, event: Event) -> None:
         """Pass an event on, or stop if the command is cancelled.
@@ -331,12 +313,3 @@ def find_location(graph: Graph, emit: Listener, *, start_sandbox: bool = False) 
     from stackwire_engine.sandbox.environment import in_sandbox  # Slow to import.
 
     return in_sandbox(graph, emit, start=start_sandbox)
-
-
-def _refuse(faults: Iterable[StackwireError], plan: Outcome) -> None:
-    if texts := list(dict.fromkeys(map(str, faults))):
-        raise Refused("\n".join(texts), plan=plan)
-
-
-def _as_done(steps: Mapping[str, Step]) -> dict[str, Step]:
-    return {each: replace(step, result="done") if step.ok else step for each, step in steps.items()}

@@ -8,9 +8,11 @@ from dataclasses import asdict
 from typing import Any, TypeVar
 
 import click
+from pydantic import TypeAdapter, ValidationError
 
-from stackwire import Graph, GraphError, Invalid, Problem, StackwireError, load
+from stackwire import Duration, Graph, GraphError, Invalid, Problem, StackwireError, load
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire_designer.markdown import error_in_markdown
 from stackwire_designer.words import inert
 from stackwire_engine import Refused
 
@@ -22,6 +24,7 @@ CHANGES_PENDING = 3
 INTERRUPTED = 130
 
 _VARS = "stackwire.vars"
+_LOCK_TIMEOUT = "stackwire.lock-timeout"
 
 
 class Command(click.Command):
@@ -33,6 +36,8 @@ class Command(click.Command):
             click.echo(inert(text) if isinstance(error, GraphError) else _labelled(text), err=True)
             if ctx.params.get("as_json"):
                 print_json(_as_document(error))
+            elif ctx.params.get("output_format") == "markdown":
+                click.echo(error_in_markdown(error))
             ctx.exit(BAD_INPUT if isinstance(error, Invalid) else FAILED)
 
 
@@ -104,6 +109,22 @@ var_flag = click.option(
     expose_value=False,
     help="A value for one of the graph's vars. May be repeated.",
 )
+
+
+def _note_lock_timeout(ctx: click.Context, _: click.Parameter, given: str | None) -> None:
+    try:
+        ctx.meta[_LOCK_TIMEOUT] = given and TypeAdapter(Duration).validate_python(given)
+    except (Invalid, ValidationError):
+        raise click.BadParameter("Write whole seconds, or a time like 90s or 10m.") from None
+
+
+lock_timeout_flag = click.option(
+    "--lock-timeout",
+    metavar="DURATION",
+    callback=_note_lock_timeout,
+    expose_value=False,
+    help="Wait this long, such as 10m, while another run holds the environment.",
+)
 environment_flags = flags(environment_only_flags, var_flag)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
@@ -127,6 +148,11 @@ def environment_of(env: str | None, sandbox: bool) -> str:
 def given_vars() -> dict[str, str]:
     """Return what `--var` has given."""
     return dict(click.get_current_context().meta.get(_VARS, {}))
+
+
+def given_lock_timeout() -> int:
+    """Return the seconds that `--lock-timeout` has given."""
+    return int(click.get_current_context().meta.get(_LOCK_TIMEOUT) or 0)
 
 
 def load_graph(graph: str, env: str | None, sandbox: bool) -> Graph:

@@ -13,6 +13,7 @@ from stackwire_designer.cli.command import (
     graph_and_name,
     json_flag,
     load_graph,
+    lock_timeout_flag,
     parallel_flag,
     print_json,
     yes_flag,
@@ -27,6 +28,7 @@ _common = flags(
     environment_flags,
     json_flag,
     yes_flag,
+    lock_timeout_flag,
 )
 
 

@@ -1,10 +1,13 @@
 """The commands that plan and change the world."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
+from stackwire import Invalid
+from stackwire.document.files import BadText, read_text, write_atomically
 from stackwire_designer.cli.command import (
     CHANGES_PENDING,
     FAILED,
@@ -12,18 +15,22 @@ from stackwire_designer.cli.command import (
     Command,
     ask,
     environment_flags,
+    environment_only_flags,
     flags,
+    given_lock_timeout,
     graph_argument,
     instances_option,
     json_flag,
     load_graph,
+    lock_timeout_flag,
     parallel_flag,
     print_json,
     yes_flag,
 )
 from stackwire_designer.cli.progress import shown_progress
+from stackwire_designer.markdown import plan_in_markdown
 from stackwire_designer.reports import drift_report, outcome_report
-from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused
+from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused, RollbackOptions
 
 _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)
 _accept_rebuilt = click.option(
@@ -64,6 +71,19 @@ _run_options = flags(
 @_common
 @_run_options
 @click.option("--detailed-exit-code", is_flag=True, help="Exit with 3 if there are changes.")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["text", "markdown"]),
+    default="text",
+    help="Markdown is for a pull request's comment, or a job's summary.",
+)
+@click.option(
+    "--save-plan",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Write the plan's digest, for `run-graph --plan`.",
+)
 def preview(
     graph: str,
     env: str | None,
@@ -71,19 +91,36 @@ def preview(
     as_json: bool,
     parallel: int | None,
     detailed_exit_code: bool,
+    output_format: str,
+    save_plan: Path | None,
     **options: Any,
 ) -> int:
     """Show what a run would do, and why. Nothing is changed."""
+    if as_json and output_format != "text":
+        raise click.UsageError("Give either --json or --format.")
     outcome = perform(
         graph, env, sandbox, as_json, parallel, lambda engine: engine.preview(Options(**options))
     )
-    return finish(outcome, as_json, outcome_report(outcome, diffs=True), pending=detailed_exit_code)
+    if save_plan:
+        write_atomically(save_plan, f"{outcome.digest}\n".encode())
+    is_markdown = output_format == "markdown"
+    report = plan_in_markdown(outcome) if is_markdown else outcome_report(outcome, diffs=True)
+    return finish(outcome, as_json, report, pending=detailed_exit_code)
 
 
 @click.command("run-graph", cls=Command)
 @_common
 @yes_flag
+@lock_timeout_flag
 @_run_options
+@click.option("--atomic", is_flag=True, help="If an instance fails, roll back, and exit with 1.")
+@click.option(
+    "--plan",
+    "plan_file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Refuse unless the plan is the one that `preview --save-plan` has saved.",
+)
 def run_graph(
     graph: str,
     env: str | None,
@@ -91,9 +128,11 @@ def run_graph(
     as_json: bool,
     parallel: int | None,
     yes: bool,
+    plan_file: Path | None,
     **options: Any,
 ) -> int:
     """Bring the world to the graph. On a terminal, it shows the plan and asks."""
+    options["plan"] = plan_file and _saved_digest(plan_file)
     confirm = None if yes else confirmation("Apply this?")
     outcome = perform(
         graph,
@@ -107,8 +146,45 @@ def run_graph(
 
 
 @click.command(cls=Command)
+@flags(graph_argument, environment_only_flags, json_flag, parallel_flag)
+@yes_flag
+@lock_timeout_flag
+@click.option(
+    "--to",
+    type=int,
+    metavar="REVISION",
+    help="A number from `history`. By default, the last good one before the present.",
+)
+@instances_option("--keep", "Leave this instance as it is. May be repeated, like the next ones.")
+@instances_option("--rerun", "Let this instance's Jobs and Helm hooks run again.")
+@instances_option("--allow-data-loss", "Let this instance replace or drop objects that hold data.")
+@click.option("--prune", is_flag=True, help="Also destroy newer instances that hold data.")
+def rollback(
+    graph: str,
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    parallel: int | None,
+    yes: bool,
+    **options: Any,
+) -> int:
+    """Bring the world back to an earlier revision. The graph's files are left alone."""
+    confirm = None if yes else confirmation("Roll back?")
+    outcome = perform(
+        graph,
+        env,
+        sandbox,
+        as_json,
+        parallel,
+        lambda engine: engine.rollback(RollbackOptions(**options), confirm=confirm),
+    )
+    return finish(outcome, as_json, outcome_report(outcome, diffs=False))
+
+
+@click.command(cls=Command)
 @_common
 @yes_flag
+@lock_timeout_flag
 @instances_option("--only", "Just this instance. May be repeated.")
 @click.option("--dependents", is_flag=True, help="With --only: also what depends on it.")
 @instances_option(
@@ -156,6 +232,13 @@ def drift(
     return finish(outcome, as_json, drift_report(outcome), pending=True)
 
 
+def _saved_digest(file: Path) -> str:
+    try:
+        return read_text(file).text.strip()
+    except BadText as error:
+        raise Invalid(f"{file} {error.cause}", "`preview --save-plan FILE` writes it.") from None
+
+
 def confirmation(question: str) -> Callable[[Outcome], bool]:
     def confirm(plan: Outcome) -> bool:
         click.echo(outcome_report(plan, diffs=True), err=True)
@@ -178,7 +261,8 @@ def perform(
     loaded = load_graph(graph, env, sandbox)
     try:
         with shown_progress() as listener:
-            return call(Engine(loaded, parallel=parallel, on_event=listener))
+            patience = given_lock_timeout()
+            return call(Engine(loaded, parallel=parallel, on_event=listener, lock_timeout=patience))
     except KeyboardInterrupt as interrupt:
         reached = (
             interrupt.outcome
@@ -189,7 +273,8 @@ def perform(
             print_json(reached.to_json() | {"ok": False, "error": "interrupted"})
         elif reached.instances:
             click.echo(outcome_report(reached, diffs=False))
-        click.echo("Interrupted. Run again to take up where this stopped.", err=True)
+        again = "Run `stackwire rollback`" if (reached.rollback or reached).back_to else "Run again"
+        click.echo(f"Interrupted. {again} to take up where this stopped.", err=True)
         raise click.exceptions.Exit(INTERRUPTED) from None
 
 

@@ -12,7 +12,6 @@ from stackwire_designer.cli.command import (
     FAILED,
     Command,
     environment_flags,
-    environment_only_flags,
     flags,
     graph_argument,
     instances_option,
@@ -24,7 +23,7 @@ from stackwire_designer.cli.live import LiveStatus
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.reports import columns, warning_lines
 from stackwire_designer.words import inert, status_value
-from stackwire_engine import Engine
+from stackwire_engine import Engine, Event, Notice
 from stackwire_engine.inspect.environments import deployed_environments
 from stackwire_engine.state.codec import displayable
 
@@ -41,15 +40,23 @@ _common = flags(graph_argument, environment_flags, json_flag)
 def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool) -> int:
     """Show what is deployed, as the state has it. For what would change, see `preview`."""
     loaded = load_graph(graph, env, sandbox)
+    notices: list[str] = []
     with shown_progress() as listener:
-        found = Engine(loaded, on_event=listener).status()
+
+        def hear(event: Event) -> None:
+            if isinstance(event, Notice):
+                notices.append(event.message)
+            else:
+                listener(event)
+
+        found = Engine(loaded, on_event=hear).status()
         now = LiveStatus(loaded, listener) if live else None
     exit_status = now.exit_status if now else 0
     if as_json:
         instances = {
             name: asdict(each) | (now.as_json(name) if now else {}) for name, each in found.items()
         }
-        print_json({"ok": exit_status != FAILED, "instances": instances})
+        print_json({"ok": exit_status != FAILED, "instances": instances, "notices": notices})
         return exit_status
 
     rows = [["INSTANCE", "UNIT", "STATE", *["HEALTH"] * live, ""]]
@@ -62,7 +69,7 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool
         first, *rest = [*(now.remarks(name) if now else []), *fields] or [""]
         rows += [[*head, first], *([*[""] * len(head), field] for field in rest)]
     warnings = warning_lines((name, each.warnings) for name, each in found.items())
-    click.echo("\n".join([*columns(rows), *warnings]))
+    click.echo("\n".join([*columns(rows), *warnings, *map(inert, notices)]))
     return exit_status
 
 
@@ -92,27 +99,6 @@ def outputs(
         click.echo(inert(yaml.safe_dump(document, sort_keys=False)), nl=False)
     else:
         click.echo(f"Nothing is deployed in the environment '{loaded.environment}'.", err=True)
-
-
-@click.command(cls=Command)
-@graph_argument
-@environment_only_flags
-@json_flag
-def history(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
-    """List the runs made from this folder, newest first. `logs --run` prints their logs."""
-    runs = Engine(load_graph(graph, env, sandbox)).history()
-    if as_json:
-        print_json(
-            {"ok": True, "runs": [asdict(run) | {"folder": str(run.folder)} for run in runs]}
-        )
-        return
-    rows = [["RUN", "COMMAND", "RESULT", "CHANGED"]]
-    for run in runs:
-        changed = [name for name, step in run.instances.items() if step["action"] != "none"]
-        rows.append(
-            [run.id, run.command, run.result, ", ".join(changed[:6]) + ", …" * (len(changed) > 6)]
-        )
-    click.echo("\n".join(columns(rows)))
 
 
 @click.command(cls=Command)

@@ -20,6 +20,7 @@ _SECTIONS = {
     "Deploy": {
         "preview": ("deploying", "Show what a run would do, and why."),
         "run-graph": ("deploying", "Bring the world to the graph."),
+        "rollback": ("deploying", "Bring the world back to an earlier revision."),
         "destroy": ("deploying", "Tear down, in reverse order."),
         "drift": ("deploying", "Show what changed behind Stackwire's back."),
         "rotate": ("data", "Make an instance's generated secrets anew."),
@@ -28,7 +29,7 @@ _SECTIONS = {
     "Look": {
         "status": ("inspecting", "Show what is deployed."),
         "outputs": ("inspecting", "Print the entities that instances yield."),
-        "history": ("inspecting", "List past runs."),
+        "history": ("history", "List revisions and past runs, or compare two revisions."),
         "environments": ("inspecting", "List the environments that have state."),
         "terminal": ("shells", "Open an instance's terminal, or run a command in it."),
         "logs": ("shells", "Print an instance's logs."),

@@ -9,6 +9,7 @@ from stackwire_designer.cli.command import (
     graph_argument,
     json_flag,
     load_graph,
+    lock_timeout_flag,
     yes_flag,
 )
 from stackwire_designer.cli.deploying import confirmation, finish, perform
@@ -23,6 +24,7 @@ from stackwire_engine import Engine
 @environment_only_flags
 @json_flag
 @yes_flag
+@lock_timeout_flag
 def forget(
     graph: str, instances: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool
 ) -> int:

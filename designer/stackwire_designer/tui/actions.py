@@ -31,7 +31,16 @@ class Action:
         return " ".join(_KEY_NAMES.get(key, key.replace("ctrl+", "^")) for key in self.keys)
 
 
-_DANGEROUS = ("destroy", "prune", "accept_loss", "adopt", "delete", "delete_pod", "restart")
+_DANGEROUS = (
+    "destroy",
+    "prune",
+    "accept_loss",
+    "adopt",
+    "delete",
+    "delete_pod",
+    "restart",
+    "roll_back",
+)
 _KEY_NAMES = {
     "greater_than_sign": ">",
     "slash": "/",
@@ -126,6 +135,7 @@ ACTIONS = (
     _run("repair", "", "Preview, then apply and repair drift"),
     _run("adopt", "", "Preview, then apply; the selection may adopt objects", card=True),
     _run("accept_loss", "", "Preview, then apply; the selection may lose data", card=True),
+    _run("roll_back", "", "Preview, then roll back to the last good revision"),
     _run("drift", "R", "Look for drift", changes=False),
     _run("destroy", "X", "Destroy the selection and its dependents, or everything"),
     _run("cancel", "ctrl+c", "Stop the run; again to kill it", changes=False),
@@ -139,7 +149,7 @@ ACTIONS = (
     _look("run_log", "g", "Show the log of its last run"),
     _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
     _look("manifests", "M", "Show its manifests"),
-    _look("history", "H", "Show past runs", card=False),
+    Action("historian.history", ("H",), "Show revisions and past runs", "Look inside"),
     _look(
         "next_tab",
         "ctrl+right_square_bracket",

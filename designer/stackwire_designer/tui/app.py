@@ -20,6 +20,7 @@ from stackwire_designer.tui.controllers.adder import Adder
 from stackwire_designer.tui.controllers.comparer import Comparer
 from stackwire_designer.tui.controllers.editor import Editor
 from stackwire_designer.tui.controllers.filer import Filer
+from stackwire_designer.tui.controllers.historian import Historian
 from stackwire_designer.tui.controllers.inspector import Inspector
 from stackwire_designer.tui.controllers.navigator import Navigator
 from stackwire_designer.tui.controllers.operator import Operator
@@ -69,6 +70,7 @@ class Designer(App[None], inherit_bindings=False):
         self.editor = Editor(workspace, self, self.operator)
         self.adder = Adder(workspace, self, self.canvas, self.editor)
         self.inspector = Inspector(workspace, self, self.sidebar, self.operator)
+        self.historian = Historian(workspace, self, self.operator)
         self.navigator = Navigator(workspace, self, self.canvas, self.sidebar, self.operator)
         self.type_ahead = TypeAhead(self)
         self._checker = Checker(workspace, self.operator.post, self.watcher.follow)

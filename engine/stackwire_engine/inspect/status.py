@@ -11,11 +11,12 @@ from stackwire.contract.terminal import LiveField
 from stackwire.graph.model import settled_args
 from stackwire.values.tree import Tree
 from stackwire_engine.inspect.terminals import launched
-from stackwire_engine.reporting.results import InstanceStatus
+from stackwire_engine.reporting.results import InstanceStatus, revision_in_words
 from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.spec import edits
 from stackwire_engine.state import codec
+from stackwire_engine.state.notes import LastRollback
 from stackwire_engine.state.record import Completion
 
 _SECONDS_FOR_A_FIELD = 5
@@ -25,6 +26,41 @@ def statuses(roster: Roster) -> dict[str, InstanceStatus]:
     """Return the status of every instance in the file or in the state, by name."""
     found = (_status(roster, each) for each in (*roster.instances, *roster.departed()))
     return {status.instance: status for status in found}
+
+
+def news_of_a_rollback(roster: Roster) -> str | None:
+    """Return where things stand, if the last whole run went back."""
+    rollback = roster.store.notebook.notes.rollback
+    if rollback is None:
+        return None
+    revision = revision_in_words(rollback.to)
+    if not rollback.is_finished:
+        behind = (each for each in rollback.awaited if not _has_gone_back(roster, each, rollback))
+        names = ", ".join(map(roster.name, behind))
+        finish = "`stackwire rollback` finishes it, and a" if rollback.to else "A"
+        return (
+            f"A rollback to {revision} has not finished. "
+            + f"These may not be back yet: {names}. " * bool(names)
+            + f"{finish} run goes forward instead."
+        )
+    ahead = [
+        name
+        for name, each in statuses(roster).items()
+        if each.edits
+        or each.id in rollback.with_earlier_files
+        or (each.id in rollback.awaited and (each.state == "not deployed" or each.left_the_file))
+    ]
+    if not ahead:
+        return f"It was rolled back to {revision}, vars too, so the file is not ahead of that."
+    return (
+        f"It was rolled back to {revision}, and the file is ahead of what is deployed: "
+        f"{', '.join(ahead)}. A run would bring back what was taken back."
+    )
+
+
+def _has_gone_back(roster: Roster, instance_id: str, rollback: LastRollback) -> bool:
+    record = roster.store.records.get(instance_id)
+    return record is None or (record.is_complete and record.intent.serial >= rollback.serial)
 
 
 def with_live_fields(

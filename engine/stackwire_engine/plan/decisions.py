@@ -3,15 +3,16 @@
 A plan asks with what it foresees, a run with what came.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from stackwire import UNKNOWN, Deferred, Instance, StackwireError
 from stackwire.catalogue.references import reference_to
 from stackwire.contract.steward import has_steward
 from stackwire.graph.dag import with_descendants
-from stackwire.values.tree import Tree, leaves
+from stackwire.values.tree import Tree, leaves, map_leaves
 from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import Action, Result, Step
 from stackwire_engine.reporting.options import Options
@@ -85,6 +86,7 @@ class Decider:
 
     def program(self, instance_id: str, decision: Decision) -> Program:
         """Return what a worker is to run for this decision."""
+        way_back = self._session.way_back
         return Program(
             call=decision.call,
             known=frozenset({*self._claims, *self._session.store.claims()}),
@@ -94,6 +96,7 @@ class Decider:
             reapply=decision.distrusts_state,
             recreate=instance_id in self._recreated,
             rotate=instance_id in self._rotated,
+            repeats_no_work=bool(way_back and instance_id not in way_back.rerun),
             is_confined=instance_id in self._session.confined,
         )
 
@@ -151,6 +154,7 @@ class Decider:
                 old.code,
                 session.graph.path.parent,
                 session.key,
+                session.earlier_files(instance.id),
             )
         except StackwireError:
             return False
@@ -168,6 +172,7 @@ class Decider:
         session = self._session
         inputs = self._resolver.inputs(instance, outputs.__getitem__)
         args = self._resolver.args(instance, outputs.__getitem__)
+        earlier = session.earlier_files(instance.id)
         spec = spec_of(
             instance,
             args,
@@ -175,7 +180,10 @@ class Decider:
             session.code.of(instance.unit),
             session.graph.path.parent,
             session.key,
+            earlier,
         )
+        if earlier:
+            args = map_leaves(args, lambda leaf: _earlier_or_same(leaf, earlier))
         depends_on = sorted({wire.instance for wire in instance.wires()})
         call = Call(reference_to(instance.unit), args, inputs, spec, depends_on)
         if not instance.unit.is_lookup:
@@ -227,6 +235,10 @@ def concluded(
     step = roster.step(instance_id, decision.action, result, decision.reason)
     status = codec.displayable(findings.status)
     return replace(step, status=status, warnings=tuple(findings.warnings))
+
+
+def _earlier_or_same(leaf: Tree, earlier: Mapping[Path, Path]) -> Tree:
+    return earlier.get(leaf, leaf) if isinstance(leaf, Path) else leaf
 
 
 def _shortened(why: list[str]) -> str:

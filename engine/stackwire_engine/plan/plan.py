@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from stackwire.graph.dag import Dag
 from stackwire_engine.plan.exports import ExportChange
@@ -12,6 +13,13 @@ from stackwire_engine.worker.replies import Deletion
 
 Deletions = Mapping[str, tuple[Deletion, ...]]
 """What each instance would delete or replace, or pass on to another."""
+
+
+class Fate(NamedTuple):
+    """What a run does with an instance that is deployed, and that its graph does not have."""
+
+    goes: bool
+    reason: str
 
 
 @dataclass(frozen=True, kw_only=True)

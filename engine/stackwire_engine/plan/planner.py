@@ -1,6 +1,6 @@
 """Makes the plan of a run: foresees every instance, then has the guard judge each deletion."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
@@ -11,7 +11,7 @@ from stackwire_engine.plan import selection
 from stackwire_engine.plan.exports import announced, export_changes
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
-from stackwire_engine.plan.plan import Plan
+from stackwire_engine.plan.plan import Fate, Plan
 from stackwire_engine.plan.teardown import foresee_deletions
 from stackwire_engine.reporting.events import Refused, Step
 from stackwire_engine.reporting.options import Options
@@ -20,14 +20,22 @@ from stackwire_engine.session.session import Session
 from stackwire_engine.worker.replies import Deletion
 
 
-def make_plan(session: Session, resolver: Resolver, options: Options, *, diffs: bool) -> Plan:
+def make_plan(
+    session: Session,
+    resolver: Resolver,
+    options: Options,
+    *,
+    diffs: bool,
+    fates: Mapping[str, Fate] | None = None,
+) -> Plan:
     """Plan a run.
 
     With `diffs`, Pulumi previews every change. Without, it previews only those that may destroy
-    something precious.
+    something precious. `fates` says what becomes of the instances that the graph does not have,
+    where `prune` is not to decide that.
     """
     refuse_open_vars(session.graph)
-    return _Planner(session, resolver, options, diffs).plan()
+    return _Planner(session, resolver, options, diffs).plan(fates)
 
 
 class _Planner:
@@ -44,7 +52,7 @@ class _Planner:
         self._steps: dict[str, Step] = {}
         self._gaps: dict[str, tuple[str, ...]] = {}
 
-    def plan(self) -> Plan:
+    def plan(self, fates: Mapping[str, Fate] | None) -> Plan:
         session = self._session
         forecast = self._forecast
         self._resolver.read_secrets(session.instances[each] for each in self._dag)
@@ -53,7 +61,7 @@ class _Planner:
         )
         self._refuse_idle_rotations()
         self._hold_back_refused_changes()
-        pruned = self._list_departed()
+        pruned = self._list_departed(self._fates() if fates is None else fates)
         deletions = {**forecast.deletions, **foresee_deletions(session, self._resolver, pruned)}
         if any(deletions.values()):
             # Under --only, an instance that does not run may still want what would be deleted.
@@ -91,6 +99,8 @@ class _Planner:
             # What stood inside it may have gone with it.
             after = with_descendants(session.dag, [instance_id])
             reasons |= dict.fromkeys(after, f"{session.name(instance_id)} is recreated")
+        if session.way_back:
+            reasons |= dict.fromkeys(session.way_back.rerun, "run again on request")
         reasons |= dict.fromkeys(session.ids(self._options.rotate), "its secrets are made anew")
         return reasons | dict.fromkeys(self._recreated, "recreated on request")
 
@@ -115,25 +125,29 @@ class _Planner:
                 reason = f"{name} failed, and still uses what this would change; --only overrides"
                 steps[source] = replace(steps[source], result="blocked", reason=reason)
 
-    def _list_departed(self) -> tuple[str, ...]:
-        """Give a step to each instance that left the file. Returns those that are pruned."""
+    def _fates(self) -> dict[str, Fate]:
+        """Return what the options make of each instance that left the file."""
+        named = self._session.ids(self._options.only)
+        return {
+            each: Fate(True, "left the file")
+            if self._options.prune and (not named or each in named)
+            else Fate(False, "left the file; --prune destroys it")
+            for each in self._session.departed()
+        }
+
+    def _list_departed(self, fates: Mapping[str, Fate]) -> tuple[str, ...]:
+        """Give a step to each of these instances. Returns those that are pruned."""
         session = self._session
-        if not session.departed():
+        if not fates:
             return ()
-        named = session.ids(self._options.only)
-        departed = restricted(selection.as_deployed(session), session.departed())
-        pruned = []
-        for instance_id in reversed(in_order(departed)):
-            if self._options.prune and (not named or instance_id in named):
-                pruned.append(instance_id)
-                step = session.step(instance_id, "delete", "planned", "left the file")
-                if doubt := self._forecast.decider.settlements.doubt(instance_id):
-                    step = replace(step, result="blocked", reason=str(doubt))
-            else:
-                reason = "left the file; --prune destroys it"
-                step = session.step(instance_id, "none", "planned", reason)
+        order = in_order(restricted(selection.as_deployed(session), fates))[::-1]
+        for instance_id in order:
+            goes, reason = fates[instance_id]
+            step = session.step(instance_id, "delete" if goes else "none", "planned", reason)
+            if doubt := goes and self._forecast.decider.settlements.doubt(instance_id):
+                step = replace(step, result="blocked", reason=str(doubt))
             self._steps[instance_id] = step
-        return tuple(pruned)
+        return tuple(each for each in order if fates[each].goes)
 
     def _judge(self, guard: Guard, instance_id: str, deletions: tuple[Deletion, ...]) -> None:
         """Put the guard's answer into the steps."""

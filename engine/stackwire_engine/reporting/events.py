@@ -60,6 +60,16 @@ class Outcome:
     graph: str
     environment: str
     instances: Mapping[str, Step]
+    revision: int | None = None
+    """The number of the revision that the command made, if it changed something."""
+    back_to: int | None = None
+    """Of a rollback: the revision that it goes to. 0 is what stood before a failed run."""
+    rollback: "Outcome | None" = None
+    """Of an atomic run that failed: its way back."""
+    digest: str | None = None
+    """Of a preview: what `Options.plan` takes, to run this plan and no other."""
+    objections: tuple[str, ...] = ()
+    """Of a preview: why a run would be refused."""
 
     @property
     def ok(self) -> bool:
@@ -70,7 +80,13 @@ class Outcome:
         return any(step.action != "none" for step in self.instances.values())
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"ok": self.ok}
+        """Return its JSON, without the keys that do not apply to its command."""
+        document = asdict(self) | {
+            "objections": self.objections if self.digest else None,
+            "rollback": self.rollback and self.rollback.to_json(),
+            "ok": self.ok,
+        }
+        return {key: value for key, value in document.items() if value is not None}
 
 
 @dataclass(frozen=True)

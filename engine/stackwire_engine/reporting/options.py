@@ -31,3 +31,23 @@ class Options:
     """Go on although a cluster, or a provider's place, is no longer the one deployed to."""
     rotate: Collection[str] = ()
     """Make these instances' generated secrets anew."""
+    atomic: bool = False
+    """If an instance fails, roll back to the last good revision."""
+    plan: str | None = None
+    """The `digest` of a preview. The run is refused unless its plan is that one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RollbackOptions:
+    """How to go back to an earlier revision. Collections hold names of instances."""
+
+    to: int | None = None
+    """By default, the last good revision before the present one."""
+    keep: Collection[str] = ()
+    """Leave these as they are now."""
+    rerun: Collection[str] = ()
+    """Let the Jobs and the Helm hooks of these run, as the revision has them."""
+    prune: bool = False
+    """Destroy all instances that the revision does not have, even those that hold data."""
+    allow_data_loss: Collection[str] = ()
+    """These may replace objects that hold data."""

@@ -44,7 +44,12 @@ class Applier:
         steps = self._session.phase("apply", self._order(), self._bring_up, self._intended)
         if postponing := [each for each in self._postponed if steps[each].ok]:
             steps |= self._finish_deleting(postponing, steps)
-        if self._plan.pruned:
+        if self._plan.options.atomic and not all(step.ok for step in steps.values()):
+            # No rollback could bring back what these hold.
+            reason = "the run is atomic, and has failed"
+            for each in self._plan.pruned:
+                steps[each] = self._session.step(each, "delete", "blocked", reason)
+        elif self._plan.pruned:
             steps |= self._prune(steps)
         steps |= {each: step for each, step in planned.items() if step.result == "failed"}
         steps |= dict(self._left_wanting(steps))
@@ -87,7 +92,8 @@ class Applier:
 
     def _prune(self, steps: dict[str, Step]) -> dict[str, Step]:
         teardown = TeardownPlan(self._plan.steps, self._wants_after(steps), self._plan.deletions)
-        return Destroyer(self._session, self._resolver, teardown, "left the file").destroy()
+        reason = "not in that revision" if self._session.way_back else "left the file"
+        return Destroyer(self._session, self._resolver, teardown, reason).destroy()
 
     def _wants_after(self, steps: dict[str, Step]) -> Wants:
         """Return the plan's wants, corrected by what the instances have really come to."""

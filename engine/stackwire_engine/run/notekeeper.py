@@ -14,7 +14,7 @@ from stackwire_engine.secrets.envelope import Envelope
 from stackwire_engine.session.imports import ACCESS, imports_in_state
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.state.notes import DeployedVar, Export, Notebook, Notes, Readership
+from stackwire_engine.state.notes import DeployedVar, Export, LastRollback, Notebook, Readership
 
 
 class Notekeeper:
@@ -57,8 +57,13 @@ class Notekeeper:
         else:
             self._notebook.clear(self._session.notify)
 
+    def note_rollback(self, rollback: LastRollback | None) -> None:
+        notes = self._notebook.notes.model_copy(update={"rollback": rollback})
+        self._notebook.keep(notes, self._session.notify)
+
     def _keep(self, noted: dict[str, DeployedVar], exports: dict[str, Export]) -> None:
-        self._notebook.keep(Notes(vars=noted, exports=exports), self._session.notify)
+        notes = self._notebook.notes.model_copy(update={"vars": noted, "exports": exports})
+        self._notebook.keep(notes, self._session.notify)
 
     def _vars(self) -> dict[str, tuple[str, list[str]]]:
         """Return each var that has no default, with its value and the ids of its users."""

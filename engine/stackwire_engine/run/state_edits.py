@@ -1,18 +1,15 @@
 """Changes to the state alone."""
 
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import replace
 
 from stackwire import Credential, Invalid
-from stackwire_engine.reporting.events import Outcome, Refused, Step
+from stackwire_engine.reporting.events import Refused, Step
 from stackwire_engine.session.session import Session
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.lock import holders
 
 
-def forget(
-    session: Session, names: Collection[str], confirm: Callable[[Outcome], bool] | None
-) -> dict[str, Step]:
+def plan_forgetting(session: Session, names: Collection[str]) -> dict[str, Step]:
     store = session.store
     forgotten = sorted(session.ids(names))
     for instance_id in forgotten:
@@ -31,16 +28,17 @@ def forget(
             f"{', '.join(stranded)} could then not be destroyed safely",
             "Forget or destroy those as well.",
         )
-    steps = {
+    return {
         each: session.step(each, "delete", "planned", "forgotten; its objects stay")
         for each in forgotten
     }
-    if confirm and not confirm(session.outcome(steps)):
-        raise Refused("not confirmed; nothing was changed")
-    for instance_id in forgotten:
+
+
+def forget_stacks(session: Session, instance_ids: Iterable[str]) -> None:
+    store = session.store
+    for instance_id in instance_ids:
         store.backend.remove(store.stack_of(instance_id), session.notify)
         store.drop(instance_id)
-    return {each: replace(step, result="done") for each, step in steps.items()}
 
 
 def unlock(

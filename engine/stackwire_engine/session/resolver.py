@@ -6,7 +6,7 @@ from contextlib import suppress
 from threading import RLock
 from typing import Any
 
-from stackwire import Args, Busy, Credential, Instance, Invalid, Secret, StackwireError, Wire
+from stackwire import Args, Busy, Credential, Instance, Invalid, Secret, StackwireError, Unit, Wire
 from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.provider import LOGIN
 from stackwire.contract.secret import SecretSource
@@ -136,6 +136,11 @@ class Resolver:
             raise result
         return result
 
+    def found(self) -> dict[str, Tree]:
+        """Return the outputs of the lookups that have run, by id."""
+        results = {each: result for each, (_, result) in self._lookups.items()}
+        return {each: it.outputs for each, it in results.items() if isinstance(it, Findings)}
+
     def forget_failed_lookups(self) -> None:
         self._lookups = {
             each: seen for each, seen in self._lookups.items() if isinstance(seen[1], Findings)
@@ -244,8 +249,7 @@ class Resolver:
         spec = self._completion(instance_id).spec
         if not self._session.store.records[instance_id].intent.is_lookup:
             return None
-        is_import = spec.unit == ImportUnit.unit_type
-        unit = ImportUnit if is_import else self._catalogue.recorded_unit(spec.unit)
+        unit = unit_in_the_state(self._session, spec.unit)
         args = from_tree(unit.Args, codec.decode(spec.args), self._catalogue.folders)
         wires = map_wires(spec.wires, lambda name: Wire(*name.split(".")))
         return Instance(instance_id, instance_id, unit, args, wires, spec.protect, DEPARTED_TIMEOUT)
@@ -257,6 +261,15 @@ class Resolver:
                 f"'{self._session.name(instance_id)}' is not deployed", "Run the graph first."
             )
         return record.completion
+
+
+def unit_in_the_state(session: Session, unit_type: str) -> type[Unit]:
+    """Return a unit that the state names. The engine's own and the sandbox's are in no list."""
+    in_use: list[type[Unit]] = [ImportUnit, *(each.unit for each in session.instances.values())]
+    for unit in in_use:
+        if unit.unit_type == unit_type:
+            return unit
+    return catalogue_of(session.graph).recorded_unit(unit_type)
 
 
 def _issued_by(instance_id: str, outputs: Tree) -> list[Credential]:

@@ -2,11 +2,12 @@
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
+from pathlib import Path
 from typing import TypeVar
 
 from stackwire import Busy, StackwireError
@@ -15,9 +16,11 @@ from stackwire.graph.dag import Dag, in_order
 from stackwire_engine.reporting.events import (
     Action,
     Finished,
+    Interrupted,
     Listener,
     Logged,
     Notice,
+    Outcome,
     Phase,
     PhaseBegan,
     PhaseEnded,
@@ -32,6 +35,7 @@ from stackwire_engine.session.backends import Exporters
 from stackwire_engine.session.code_digest import CodeDigests
 from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.scheduler import work_through
+from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.worker.job import Job, PreviewJob, SurveyJob
@@ -45,6 +49,16 @@ _TRIES_WHILE_BUSY = 5
 _LONGEST_PAUSE = 15
 
 
+@dataclass(frozen=True)
+class WayBack:
+    """How a session that goes to an earlier revision differs. Instances go by id."""
+
+    files: Mapping[str, Mapping[Path, Path]]
+    """For each instance, where those of its paths are read whose content has changed since."""
+    rerun: frozenset[str] = frozenset()
+    """The instances that may do their one-off work again."""
+
+
 @dataclass
 class Session(Roster):
     """A roster, with all that it takes to work on its instances."""
@@ -55,10 +69,12 @@ class Session(Roster):
     cancellation: Cancellation
     emit: Listener
     parallel: int
+    location: StateLocation
     confined: frozenset[str] = frozenset()
     """The instances that may reach nothing but the sandbox."""
     key_copy: KeyCopy = field(default_factory=lambda: KeyCopy(public="", sealed=""))
     code: CodeDigests = field(default_factory=CodeDigests)
+    way_back: WayBack | None = None
 
     @cached_property
     def key(self) -> StateKey:
@@ -73,6 +89,14 @@ class Session(Roster):
 
     def notify(self, message: str) -> None:
         self.emit(Notice(message))
+
+    def earlier_files(self, instance_id: str) -> Mapping[Path, Path]:
+        return self.way_back.files.get(instance_id, {}) if self.way_back else {}
+
+    def unless_interrupted(self, outcome: Outcome) -> Outcome:
+        if self.cancellation.stop.is_set():
+            raise Interrupted(outcome)
+        return outcome
 
     def cancel(self) -> None:
         self.cancellation.request()

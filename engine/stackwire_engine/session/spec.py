@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,16 @@ _UNDECLARED_PORTS = {ORDER_PORT: "input after", VALUE_PORT: "`from`"}
 
 
 def spec_of(
-    instance: Instance, args: Tree, inputs: Tree, code: str, folder: Path, key: StateKey
+    instance: Instance,
+    args: Tree,
+    inputs: Tree,
+    code: str,
+    folder: Path,
+    key: StateKey,
+    earlier_files: Mapping[Path, Path] | None = None,
 ) -> Spec:
+    """Return an instance's spec. `earlier_files` says where some of its paths are read instead."""
+
     def stamped(leaf: Any) -> Any:
         if leaf is UNKNOWN:
             return str(UNKNOWN)
@@ -33,7 +41,7 @@ def spec_of(
         content = (
             leaf.reveal().encode()
             if isinstance(leaf, Secret)
-            else _content(folder / leaf.expanduser())
+            else content_of((earlier_files or {}).get(leaf) or folder / leaf.expanduser())
         )
         return stored | {"digest": key.digest(content)}
 
@@ -92,9 +100,7 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     Args that could not be settled are taken to be as they were.
     """
     args = map_leaves(to_tree(settled), codec.encode_reference)
-    bare = codec.map_marked(
-        old.args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
-    )
+    bare = without_digests(old.args)
     if settled is None:
         args = bare
     written = {
@@ -108,8 +114,15 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     )
     # A release that adds an optional arg changes the form of every instance's args, and nobody has
     # edited those.
-    is_same = json.dumps(_without_blanks(bare)) == json.dumps(_without_blanks(args))
+    is_same = json.dumps(without_blanks(bare)) == json.dumps(without_blanks(args))
     return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
+
+
+def without_digests(args: Tree) -> Tree:
+    """Return a spec's args with its secrets and files as mere references."""
+    return codec.map_marked(
+        args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
+    )
 
 
 def _wires_of(instance: Instance) -> dict[str, Any]:
@@ -120,10 +133,10 @@ def _wires_of(instance: Instance) -> dict[str, Any]:
     return wires
 
 
-def _without_blanks(tree: Tree) -> Tree:
+def without_blanks(tree: Tree) -> Tree:
     if isinstance(tree, dict):
-        return {key: _without_blanks(item) for key, item in tree.items() if item is not None}
-    return list(map(_without_blanks, tree)) if isinstance(tree, list) else tree
+        return {key: without_blanks(item) for key, item in tree.items() if item is not None}
+    return list(map(without_blanks, tree)) if isinstance(tree, list) else tree
 
 
 def _comparable(args: Tree) -> Tree:
@@ -135,7 +148,8 @@ def _comparable(args: Tree) -> Tree:
     return codec.map_marked(args, leaf)
 
 
-def _content(path: Path) -> bytes:
+def content_of(path: Path) -> bytes:
+    """Return what a file's digest is taken of, or a folder's."""
     try:
         if not path.is_dir():
             return path.read_bytes()

@@ -2,20 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from typing import Literal
 
 from stackwire import Graph, StackwireError, Unit
 from stackwire.contract.modules import import_path, plain_name
 from stackwire.contract.steward import STEWARD_MODULES
 from stackwire.graph.model import catalogue_of
-from stackwire_engine.reporting.events import Listener, Notice
+from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets.keyring import Keyring
 from stackwire_engine.session.backends import Exporters, open_backend
 from stackwire_engine.session.leak_cleanup import clean_state
-from stackwire_engine.session.session import Session
+from stackwire_engine.session.session import Session, WayBack
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.state.backend import Backend
-from stackwire_engine.state.lock import locked
+from stackwire_engine.state.lock import EnvironmentLock
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
 from stackwire_engine.state.store import Store
 from stackwire_engine.system.cancellation import Cancellation
@@ -38,6 +39,7 @@ def open_session(
     *,
     backend: Backend | None = None,
     workers: Workers | None = None,
+    lock_timeout: float = 0,
 ) -> Iterator[Session]:
     """Open a session. With a backend and workers handed in, it needs no Pulumi."""
     environment = location.graph.environment
@@ -50,15 +52,13 @@ def open_session(
             location.prepare()
         if access == "write":
             held.enter_context(location.accompanied(emit))
-            held.enter_context(locked(backend, environment, lambda text: emit(Notice(text))))
+            lock = EnvironmentLock(backend, environment, emit, cancellation.stop.set)
+            held.enter_context(lock.held(lock_timeout))
         store = Store(backend, environment, location.cache)
         graph = location.graph_to_run(store)
         if workers is None:
-            variables = location.variables | {RUN_VARIABLE: backend.cli.run_mark}
-            if access != "read":
-                units = _units_of(graph) | _recorded_units(graph, store)
-                variables["PATH"] = path_for(units, lambda step: emit(event_for(step)))
-            workers = held.enter_context(closing(_pool_for(graph, variables, cancellation)))
+            pool = _pool_for(graph, location, store, cancellation, emit, access)
+            workers = held.enter_context(closing(pool))
         session = Session(
             graph,
             store,
@@ -68,6 +68,7 @@ def open_session(
             cancellation,
             emit,
             parallel,
+            location,
             location.confined(graph),
         )
         if access == "write" and (home := location.state_home):
@@ -79,6 +80,19 @@ def open_session(
         if access == "write" and (store.half_cleaned or store.suspects) and clean_state(session):
             session.store = Store(backend, environment, location.cache)
         yield session
+
+
+@contextmanager
+def turned_back(session: Session, graph: Graph, way_back: WayBack) -> Iterator[Session]:
+    """Yield a session for an earlier graph, under the same lock. The first does no more jobs."""
+    session.workers.close()
+    location = session.location
+    pool = _pool_for(graph, location, session.store, session.cancellation, session.emit, "write")
+    with closing(pool):
+        confined = location.confined(graph)
+        turned = replace(session, graph=graph, workers=pool, confined=confined, way_back=way_back)
+        turned.key = session.key
+        yield turned
 
 
 def _units_of(graph: Graph) -> set[type[Unit]]:
@@ -95,7 +109,18 @@ def _recorded_units(graph: Graph, store: Store) -> set[type[Unit]]:
     return units
 
 
-def _pool_for(graph: Graph, variables: dict[str, str], cancellation: Cancellation) -> WorkerPool:
+def _pool_for(
+    graph: Graph,
+    location: StateLocation,
+    store: Store,
+    cancellation: Cancellation,
+    emit: Listener,
+    access: Access,
+) -> WorkerPool:
+    variables = location.variables | {RUN_VARIABLE: store.backend.cli.run_mark}
+    if access != "read":
+        units = _units_of(graph) | _recorded_units(graph, store)
+        variables["PATH"] = path_for(units, lambda step: emit(event_for(step)))
     declarations = [plain_name(unit.__module__) for unit in _units_of(graph)]
     programs = [unit.program_location.partition(":")[0] for unit in _units_of(graph)]
     path = import_path(catalogue_of(graph).folders)

@@ -1,7 +1,8 @@
 """One run at a time on an environment, in any backend.
 
-The lock is an empty stack whose name says who holds it. So it is taken in one step, and needs
-nothing of a backend that Pulumi does not offer. Whoever makes one and then sees another steps back.
+The lock is a stack whose name says who holds it. So it is taken in one step, and needs nothing of a
+backend that Pulumi does not offer. Whoever makes one and then sees another steps back. The holder
+keeps writing the time into it, and so a run on any machine can tell when the holder is gone.
 """
 
 import os
@@ -10,21 +11,33 @@ import re
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from secrets import token_hex
+from threading import Event, Thread
 
-from stackwire_engine.reporting.events import Refused
+from stackwire import StackwireError
+from stackwire_engine.reporting.events import Listener, Notice, Preparing, Refused
 from stackwire_engine.state.backend import Backend
+from stackwire_engine.state.note_stacks import Note, read_note, write_note
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
-from stackwire_engine.system.locations import run_folder
+from stackwire_engine.system.locations import earlier_files_folder, run_folder
 from stackwire_engine.system.processes import ProcessId, kill_marked
 
+SECONDS_BETWEEN_RENEWALS = 10.0
+SECONDS_TO_LAPSE = 60.0
+_SECONDS_BETWEEN_LOOKS = 2
+_CONTENTION_SECONDS = 3
+_RENEWS = "r"
+"""Begins the mark of a holder that renews its lock. Release 0.1.0 did not."""
 _NAME = (
     r"\._lock\.(?P<since>\d+)\.(?P<pid>\d+)\.(?P<tenths>\d+)"
     r"\.(?P<scope>\w+)\.(?P<mark>\w+)\.(?P<who>.*)"
 )
-_CONTENTION_SECONDS = 3
+
+
+class Renewal(Note):
+    at: float = 0
 
 
 @dataclass(frozen=True)
@@ -34,6 +47,11 @@ class Holder:
     since: int
     run_mark: str
 
+    @property
+    def may_lapse(self) -> bool:
+        """Whether only its renewals can tell that it lives."""
+        return self.run_mark.startswith(_RENEWS) and self.process.find() is None
+
     def __str__(self) -> str:
         minutes, seconds = divmod(max(0, int(time.time()) - self.since), 60)
         age = f"{minutes // 60}h {minutes % 60}m" if minutes >= 60 else f"{minutes}m {seconds}s"
@@ -41,7 +59,7 @@ class Holder:
 
 
 def new_run_mark() -> str:
-    return token_hex(4)
+    return _RENEWS + token_hex(4)
 
 
 def holders(environment: str, stacks: Iterable[str]) -> Iterator[Holder]:
@@ -55,34 +73,132 @@ def holders(environment: str, stacks: Iterable[str]) -> Iterator[Holder]:
             yield Holder(stack, process, int(match["since"]), match["mark"])
 
 
-@contextmanager
-def locked(backend: Backend, environment: str, notify: Callable[[str], None]) -> Iterator[None]:
-    own = _stack_name(environment, backend.cli.run_mark)
-    for attempts_left in (2, 1, 0):
-        backend.create(own)
+@dataclass(frozen=True)
+class EnvironmentLock:
+    backend: Backend
+    environment: str
+    emit: Listener
+    on_loss: Callable[[], None]
+    """Is called, from another thread, if someone breaks the lock while it is held."""
+
+    @contextmanager
+    def held(self, patience: float = 0) -> Iterator[None]:
+        """Take the lock, and wait for up to that many seconds while another run has it."""
+        deadline = time.monotonic() + patience
+        contentions = 0
+        while True:
+            with self._own_stack() as own:
+                if not (rival := self._rival(own)):
+                    yield
+                    return
+            # Two that start together both step back. Then each tries again, at another moment.
+            is_contention = time.time() - rival.since <= _CONTENTION_SECONDS
+            contentions += is_contention
+            if not (is_contention and contentions < 3):
+                self._outwait(rival, deadline)
+            time.sleep(random.uniform(0.05, 0.8))
+
+    @contextmanager
+    def _own_stack(self) -> Iterator[str]:
+        own = _stack_name(self.environment, self.backend.cli.run_mark)
+        self.backend.create(own)
+        is_over = Event()
+        renewer = Thread(target=self._keep_renewing, args=[own, is_over], daemon=True)
         try:
-            others = [each for each in holders(environment, backend.stacks()) if each.stack != own]
-            alive = [each for each in others if not _cleared_if_dead(backend, each, notify)]
-            if not alive:
-                yield
-                return
+            renewer.start()
+            yield own
         finally:
-            backend.remove(own, notify)
-        # Two that start together both step back. Then each tries again, at a different moment.
-        if not attempts_left or time.time() - alive[0].since > _CONTENTION_SECONDS:
-            remedy = "Wait for that run. If it is gone for good, run `stackwire unlock`."
-            raise Refused(f"this environment is locked by {alive[0]}", remedy)
-        time.sleep(random.uniform(0.05, 0.8))
+            is_over.set()
+            renewer.join()
+            self._remove(own)
 
+    def _keep_renewing(self, own: str, is_over: Event) -> None:
+        while not is_over.wait(SECONDS_BETWEEN_RENEWALS):
+            # A backend that fails may be back for the next try. If not, the run itself says so.
+            with suppress(StackwireError, OSError):
+                if own not in self.backend.stacks():
+                    self._notify("This run's lock was broken, so it stops: another may have begun.")
+                    self.on_loss()
+                    return
+                write_note(self.backend, own, Renewal(at=time.time()), self._notify)
 
-def _cleared_if_dead(backend: Backend, holder: Holder, notify: Callable[[str], None]) -> bool:
-    if not holder.process.is_provably_dead():
-        return False
-    kill_marked(RUN_VARIABLE, holder.run_mark)
-    shutil.rmtree(run_folder(holder.run_mark), ignore_errors=True)
-    backend.remove(holder.stack, notify)
-    notify(f"Cleared the lock of an earlier run: its holder, pid {holder.process.pid}, is dead.")
-    return True
+    def _rival(self, own: str) -> Holder | None:
+        """Return another holder that lives. If there is none, clear the locks of the others."""
+        others = [each for each in self._holders() if each.stack != own]
+        doubtful = [each for each in others if not self._cleared_if_dead(each)]
+        if rival := next((each for each in doubtful if not self._seems_lapsed(each)), None):
+            return rival
+        for holder in doubtful:
+            if not self._stays_silent(holder):
+                return holder
+            self._clear_lapsed(holder, own)
+        return None
+
+    def _outwait(self, rival: Holder, deadline: float) -> None:
+        """Return once the lock is worth another try, or raise at the deadline."""
+        while time.monotonic() < deadline:
+            self.emit(Preparing(f"Waiting for the lock: it is held by {rival}"))
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            is_gone = rival not in self._holders() or rival.process.is_provably_dead()
+            if is_gone or self._seems_lapsed(rival):
+                return
+        remedy = "If that run is gone for good, run `stackwire unlock`."
+        if rival.may_lapse:
+            remedy = (
+                f"It was last renewed {max(0, time.time() - self._renewed(rival)):.0f}s ago, "
+                f"and lapses by itself after {SECONDS_TO_LAPSE:.0f}s."
+            )
+        cause = f"this environment is locked by {rival}"
+        raise Refused(cause, f"Wait for it, as with `--lock-timeout 10m`. {remedy}")
+
+    def _cleared_if_dead(self, holder: Holder) -> bool:
+        if not holder.process.is_provably_dead():
+            return False
+        kill_marked(RUN_VARIABLE, holder.run_mark)
+        for folder in (run_folder(holder.run_mark), earlier_files_folder(holder.run_mark)):
+            shutil.rmtree(folder, ignore_errors=True)
+        self._remove(holder.stack)
+        pid = holder.process.pid
+        self._notify(f"Cleared the lock of an earlier run: its holder, pid {pid}, is dead.")
+        return True
+
+    def _seems_lapsed(self, holder: Holder) -> bool:
+        return holder.may_lapse and time.time() - self._renewed(holder) > SECONDS_TO_LAPSE
+
+    def _stays_silent(self, holder: Holder) -> bool:
+        """Watch for a renewal, since the holder's clock may merely be behind this one."""
+        last = self._renewed(holder)
+        for _ in range(10):
+            self.emit(Preparing(f"Making sure that a run is gone: {holder}"))
+            time.sleep(SECONDS_BETWEEN_RENEWALS / 4)
+        return self._renewed(holder) == last
+
+    def _clear_lapsed(self, holder: Holder, own: str) -> None:
+        # Pulumi's own locks name a process on that other machine too. They go first, as only the
+        # lapsed lock tells that they are dead.
+        stacks = [each for each in self.backend.stacks() if each.startswith(f"{self.environment}.")]
+        list(self.backend.map(self.backend.unlock, set(stacks) - {own}))
+        self._remove(holder.stack)
+        self._notify(f"Cleared the lock of {holder}: it is no longer renewed.")
+
+    def _renewed(self, holder: Holder) -> float:
+        try:
+            return read_note(self.backend, holder.stack, Renewal).at or holder.since
+        except StackwireError:
+            return time.time()  # It may just have been released, and is no reason to break it.
+
+    def _remove(self, stack: str) -> None:
+        try:
+            self.backend.remove(stack, self._notify)
+        except StackwireError:
+            if stack in self.backend.stacks():
+                raise
+
+    def _holders(self) -> list[Holder]:
+        return list(holders(self.environment, self.backend.stacks()))
+
+    def _notify(self, message: str) -> None:
+        self.emit(Notice(message))
 
 
 def _stack_name(environment: str, run_mark: str) -> str:

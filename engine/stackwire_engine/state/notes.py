@@ -1,4 +1,4 @@
-"""What the state says of an environment as a whole: its vars, its exports and their readers.
+"""What the state says of an environment as a whole: its vars, exports and revisions.
 
 This is a released format: see docs/state.md before changing it.
 """
@@ -8,21 +8,10 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
-
-from stackwire import StackwireError
 from stackwire_engine.state.backend import Backend
-from stackwire_engine.state.checkpoint import Checkpoint
+from stackwire_engine.state.note_stacks import Note, read_note, write_note
 from stackwire_engine.state.record import Record, Stored
-
-FORMAT = 1
-_TYPE = "stackwire:index:Note"
-
-
-class Note(Stored):
-    """The one thing that a stack of notes holds."""
-
-    format: int = FORMAT
+from stackwire_engine.state.revisions import History, KeptFiles
 
 
 class DeployedVar(Stored):
@@ -49,9 +38,22 @@ class Export(Stored):
     """Its `value`, and under `access` the way to each credential in that."""
 
 
+class LastRollback(Stored):
+    """It is noted before a rollback begins, and stays until a run goes forward again."""
+
+    to: int
+    serial: int
+    awaited: list[str]
+    """The ids of the instances that it has to change."""
+    with_earlier_files: list[str] = []
+    """The ids of those that it gives files which the graph's folder no longer has."""
+    is_finished: bool = False
+
+
 class Notes(Note):
     vars: dict[str, DeployedVar] = {}
     exports: dict[str, Export] = {}
+    rollback: LastRollback | None = None
 
 
 class Readership(Note):
@@ -65,13 +67,16 @@ N = TypeVar("N", bound=Note)
 
 
 class Notebook:
-    """One environment's notes. They are stacks too, so that every backend can hold them."""
+    """One environment's notes. Each is read when it is first needed."""
 
     def __init__(self, backend: Backend, environment: str, stacks: Iterable[str]) -> None:
         self._backend = backend
         self._own = f"{environment}._notes.graph"
+        self._history = f"{environment}._notes.history"
+        self._files = f"{environment}._notes.files"
         self._readers = f"{environment}._reader."
-        self._stacks = {each for each in stacks if each.startswith((self._own, self._readers))}
+        prefixes = f"{environment}._notes.", self._readers
+        self._stacks = {each for each in stacks if each.startswith(prefixes)}
 
     @cached_property
     def notes(self) -> Notes:
@@ -79,8 +84,16 @@ class Notebook:
 
     @cached_property
     def readerships(self) -> list[Readership]:
-        stacks = sorted(self._stacks - {self._own})
+        stacks = sorted(each for each in self._stacks if each.startswith(self._readers))
         return [self._read(stack, Readership) for stack in stacks]
+
+    @cached_property
+    def history(self) -> History:
+        return self._read(self._history, History)
+
+    @cached_property
+    def kept_files(self) -> KeptFiles:
+        return self._read(self._files, KeptFiles)
 
     def deployed_vars(self, records: Mapping[str, Record]) -> dict[str, str]:
         """Return the value that each var was last deployed with, as YAML."""
@@ -91,6 +104,14 @@ class Notebook:
         if notes != self.notes:
             self._write(self._own, notes if notes != Notes() else None, notify)
             self.notes = notes
+
+    def keep_history(self, history: History, notify: Callable[[str], None]) -> None:
+        self._write(self._history, history, notify)
+        self.history = history
+
+    def keep_files(self, files: KeptFiles, notify: Callable[[str], None]) -> None:
+        self._write(self._files, files if files.archives else None, notify)
+        self.kept_files = files
 
     def register(self, readership: Readership, notify: Callable[[str], None]) -> None:
         """Note what a reader reads. One that reads nothing is struck off."""
@@ -104,18 +125,11 @@ class Notebook:
         for stack in sorted(self._stacks):
             self._write(stack, None, notify)
         self.notes = Notes()
+        self.history = History()
+        self.kept_files = KeptFiles()
 
     def _read(self, stack: str, kind: type[N]) -> N:
-        resources = self._backend.read(stack).resources if stack in self._stacks else []
-        try:
-            text = resources[0]["inputs"]["record"] if resources else "{}"
-            if Note.model_validate_json(text).format > FORMAT:
-                cause = "the state is newer than this Stackwire reads"
-                raise StackwireError(cause, "Upgrade Stackwire.")
-            return kind.model_validate_json(text)
-        except (ValidationError, KeyError, TypeError):
-            remedy = "Remove it with `pulumi stack rm --force`. The next run writes it anew."
-            raise StackwireError(f"the stack {stack} is damaged", remedy) from None
+        return read_note(self._backend, stack, kind) if stack in self._stacks else kind()
 
     def _write(self, stack: str, note: Note | None, notify: Callable[[str], None]) -> None:
         if note is None:
@@ -126,12 +140,4 @@ class Notebook:
         if stack not in self._stacks:
             self._backend.create(stack)
             self._stacks.add(stack)
-        resource = {
-            "urn": f"urn:pulumi:{stack}::{self._backend.cli.project}::{_TYPE}::note",
-            "custom": False,
-            "type": _TYPE,
-            "inputs": {"record": note.model_dump_json()},
-        }
-        manifest = {"time": "0001-01-01T00:00:00Z", "magic": "", "version": ""}
-        checkpoint = Checkpoint({"manifest": manifest, "resources": [resource]})
-        self._backend.rewrite(stack, checkpoint, notify)
+        write_note(self._backend, stack, note, notify)

@@ -32,3 +32,8 @@ def run_folder(run_mark: str) -> Path:
     return (
         memory if os.access(memory, os.W_OK) else Path(tempfile.gettempdir())
     ) / f"stackwire-{run_mark}"
+
+
+def earlier_files_folder(run_mark: str) -> Path:
+    """Return the private folder into which a rollback unpacks the files of its revision."""
+    return run_folder(f"{run_mark}-files")

@@ -87,6 +87,7 @@ class Program:
     """The ids of the resources to take over, by name. An instance's only one needs no name."""
     accept_rebuilt: bool = False
     rotate: bool = False
+    repeats_no_work: bool = False
     is_only_asked: bool = False
     """The instance does not run. Only its claims matter, whoever holds those objects now."""
 

@@ -32,6 +32,8 @@ class Workers(Protocol):
 
     def perform(self, job: Job, timeout: int, hear: Callable[[Say], None]) -> Reply: ...
 
+    def close(self) -> None: ...
+
 
 class WorkerPool:
     """Worker processes. The first job starts their server, so an idle run starts no process."""

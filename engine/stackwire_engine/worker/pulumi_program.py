@@ -212,7 +212,12 @@ class PulumiProgram:
             if not program.recreate or reconciled.standing(key).is_kept
         )
         return Occasion(
-            program.rotate, program.recreate, self.call.spec.protect, program.is_confined, remaining
+            program.rotate,
+            program.recreate,
+            self.call.spec.protect,
+            program.is_confined,
+            remaining,
+            program.repeats_no_work,
         )
 
     def _announce_adoptions(self) -> None:

@@ -41,12 +41,26 @@ class Catalogue:
         self._generated: dict[str, Definition] = {}
         self.folders: list[Path] = []
         """Those that hold the graph's own modules."""
+        self.composite_texts: dict[Path, str] = {}
+        """The files that define its YAML composites. One that is here is not read from the disk."""
 
     def copy(self) -> "Catalogue":
         other = Catalogue()
         other._own = dict(self._own)
         other._generated = dict(self._generated)
         other.folders = list(self.folders)
+        return other
+
+    def as_it_was(
+        self, generated: Mapping[str, Definition], composite_texts: Mapping[Path, str]
+    ) -> "Catalogue":
+        """Return one with today's Python units, for an earlier version of the graph's files."""
+        other = self.copy()
+        other._own = {
+            name: unit for name, unit in self._own.items() if not hasattr(unit, "definition")
+        }
+        other._generated |= generated
+        other.composite_texts = dict(composite_texts)
         return other
 
     def types(self) -> list[str]:

@@ -60,6 +60,8 @@ class Occasion:
     """It may reach nothing but the sandbox."""
     remaining: frozenset[str] = frozenset()
     """The keys of the instance's objects that exist, and that this run does not delete first."""
+    repeats_no_work: bool = False
+    """It goes back to an earlier revision, whose one-off work, such as a Job, has been done."""
 
 
 @dataclass

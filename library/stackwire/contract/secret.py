@@ -8,6 +8,8 @@ from pydantic_core import PydanticCustomError, core_schema
 from stackwire.contract.errors import Invalid, StackwireError
 
 MASK = "[secret]"
+CHECKSUM_KEY = "checksum-key"
+"""The name of a generated secret that only salts checksums. Nothing is lost with it."""
 
 
 class SecretSource(NamedTuple):

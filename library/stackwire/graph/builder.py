@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -97,10 +98,13 @@ class GraphBuilder:
         self, environment: str = DEFAULT_ENVIRONMENT, *, vars: Mapping[str, str] | None = None
     ) -> Graph:
         """Check the graph. Raises `GraphError` with every problem."""
-        document = from_data({"environments": {environment: None}} | self._document)
+        data = {"environments": {environment: None}} | self._document
+        document = from_data(data)
+        text = partial(document_text, data)
         reader = Reader(f"<graph {self._document['name']}>")
         catalogue = self._catalogue.copy()
-        file = GraphFile(reader, document, self._path, catalogue, ExporterGraphs((self._path,)))
+        exporters = ExporterGraphs((self._path,))
+        file = GraphFile(reader, document, self._path, catalogue, exporters, text)
         return file.graph(environment, vars or {})
 
     def save(self) -> Path:

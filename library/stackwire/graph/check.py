@@ -1,7 +1,7 @@
 """Turns a document into a graph, or into the list of everything that is wrong with it."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -37,6 +37,7 @@ class GraphFile:
         path: Path,
         catalogue: Catalogue,
         open_graph: OpenGraph,
+        text: Callable[[], str],
     ) -> None:
         root = reader.mapping(document, _TOP)
         number = _format_of(reader, root)
@@ -44,7 +45,7 @@ class GraphFile:
         self._reader = reader
         self._open_graph = open_graph
         has_all_units = add_own_units(reader, root, path.parent, catalogue)
-        self._source = GraphSource(root, path, number, catalogue, has_all_units)
+        self._source = GraphSource(root, path, number, catalogue, has_all_units, text)
         self._vars = declared_vars(reader, root)
         entries = reader.mapping(root.get("instances"), Spot() / "instances")
         spots = {name: Spot.of_instance(name, key.line) for name, key in entries.keys.items()}
@@ -83,6 +84,14 @@ class GraphFile:
         )
         reviewed = partial(review, self._reader, list(read.values()))
         return replace(graph, _particulars=particulars, _review=reviewed)
+
+    def replayed(self, name: str, outside_vars: Mapping[str, str]) -> Graph:
+        """Return one environment's graph, with the vars that an earlier run of it was given."""
+        outside = Outside({}, outside_vars, is_replayed=True)
+        graph, _, problems = self._read(self._environments.find(name), outside, ())
+        if problems or self._reader.problems:
+            raise GraphError([*self._reader.problems, *problems])
+        return graph
 
     def _with_deployed_vars(
         self,

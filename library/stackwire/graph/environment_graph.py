@@ -35,6 +35,17 @@ class Outside:
     given: Mapping[str, str]
     deployed: Mapping[str, str]
     """As YAML."""
+    is_replayed: bool = False
+    """`deployed` has every value that an earlier run got from outside, and no other counts."""
+
+    def value(self, name: str, in_file: YamlNode | None) -> YamlNode | None:
+        """Return what a var is given, if anything takes the place of what the file has."""
+        text = None if self.is_replayed else from_outside(name, self.given)
+        if text is not None:
+            return as_given(text, in_file)
+        if name in self.deployed and (self.is_replayed or in_file is None):
+            return parse(self.deployed[name], [])[0]
+        return None
 
 
 class EnvironmentGraph:
@@ -49,6 +60,7 @@ class EnvironmentGraph:
         self._statics = Statics(reader)
         self._overrides = Overrides(environment)
         self._without_default: list[str] = []
+        self._from_outside: dict[str, YamlNode] = {}
         scope = Scope(environment.name, Budget(), Neighbours(), has_expressions=source.format > 1)
         self._scope = replace(scope, vars=self._vars(scope, outside))
         self.origins: Mapping[str, Origin] = {}
@@ -77,6 +89,10 @@ class EnvironmentGraph:
             open_exporter=open_graph,
             open_vars=frozenset(self._statics.open_vars),
             vars=self._to_remember(placed),
+            outside_vars={
+                name: flow_text(written(node)) for name, node in self._from_outside.items()
+            },
+            text=self._source.text,
             loops=tuple(neighbours.loops),
             overridden=frozenset(placed.overridden),
         )
@@ -141,14 +157,10 @@ class EnvironmentGraph:
         ]
         given: dict[str, YamlNode] = {}
         for name in declared.keys:
-            text = from_outside(name, outside.given) if outside else None
-            if text is not None:
-                given[name] = as_given(text, in_file[name][-1] if name in in_file else None)
-            elif name in in_file:
-                continue
-            elif outside and name in outside.deployed:
-                [given[name]] = parse(outside.deployed[name], [])
-            else:
+            usual = in_file[name][-1] if name in in_file else None
+            if value := outside and outside.value(name, usual):
+                given[name] = self._from_outside[name] = value
+            elif usual is None:
                 given[name] = open_value(name)
         fixed = {name: Var(node, frozenset([name])) for name, node in given.items()}
         return Vars(self._reader, in_file, fixed, scope)

@@ -91,4 +91,4 @@ def _parsed(text: str, file: Path, exporters: ExporterGraphs) -> GraphFile:
     reader = Reader(str(file))
     for fault in faults:
         reader.report(Spot(line=fault.line), fault.cause, fault.remedy)
-    return GraphFile(reader, documents[0], file.absolute(), Catalogue(), exporters)
+    return GraphFile(reader, documents[0], file.absolute(), Catalogue(), exporters, lambda: text)

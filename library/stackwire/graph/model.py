@@ -108,6 +108,10 @@ class Particulars:
     vars: Mapping[str, VarUse] = field(default_factory=dict)
     with_deployed_vars: Callable[[Mapping[str, str]], Graph] | None = None
     """Reads the graph again, with the values that were last deployed, each as YAML."""
+    outside_vars: Mapping[str, str] = field(default_factory=dict)
+    """The values that did not come from the file, each as YAML."""
+    text: Callable[[], str] = str
+    """Returns the document that it was read from."""
     loops: Collection[str] = ()
     exports: Mapping[str, Wire] = field(default_factory=dict)
     export_to: tuple[str, ...] = ()

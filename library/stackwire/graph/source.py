@@ -1,5 +1,6 @@
 """What is read once from a graph's file, and shared by all its environments."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class GraphSource:
     catalogue: Catalogue
     has_all_units: bool
     """False if a module or a composite has failed to load, which has been reported."""
+    text: Callable[[], str] = str
     _units: dict[str, type[Unit]] = field(default_factory=dict)
 
     def unit(self, node: YamlNode | None) -> type[Unit] | None:

@@ -98,7 +98,7 @@ class _Loader:
         except TypeError as error:
             raise Invalid(str(error), "Choose another.") from None
         path = (folder / node.text).resolve() if isinstance(node, Scalar) else folder
-        if not path.is_file():
+        if not (path in self._catalogue.composite_texts or path.is_file()):
             raise Invalid(f"there is no file {path}", "Name a YAML file, from this file's folder.")
         if path in within:
             cycle = " → ".join(each.name for each in (*within[within.index(path) :], path))
@@ -113,8 +113,11 @@ class _Loader:
         offset = self._reader.include(str(shown))
         faults: list[BadText] = []
         documents: list[YamlNode] = []
+        texts = self._catalogue.composite_texts
         try:
-            documents = parse(read_text(path).text, faults)
+            if path not in texts:
+                texts[path] = read_text(path).text
+            documents = parse(texts[path], faults)
             if len(documents) != 1:
                 raise BadText(1, "this is not one document", "Keep one composite to a file.")
         except BadText as fault:

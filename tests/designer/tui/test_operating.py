@@ -119,3 +119,26 @@ async def test_a_failure_after_the_apply_is_not_called_no_change(project, monkey
         await user.waits_for("Apply in default?")
         await user.presses("a")
         await user.waits_for("It stopped halfway")
+
+
+@pytest.mark.cluster
+@synchronous
+async def test_the_history_shows_what_a_revision_changed_and_rolls_back(project):
+    project.write(a=note(text="old")).run()
+    project.write(a=note(text="new")).run()
+    written = (project.folder / "graph.yaml").read_text()
+    async with designing(project) as user:
+        await user.presses("H")
+        await user.waits_for("Revisions")
+        await user.presses("enter")
+        await user.waits_for('args.text: "old" → "new"')
+        await user.presses("c", "H")
+        await user.waits_for("Revisions")
+        await user.presses("down", "enter")
+        await user.waits_for("Revision 1")
+        await user.presses("r")
+        await user.waits_for('args.text "new" → "old"')
+        await user.presses("r")
+        await user.waits_for("~ changed")
+    assert project.outputs()["a"]["note"]["text"] == "old"
+    assert (project.folder / "graph.yaml").read_text() == written

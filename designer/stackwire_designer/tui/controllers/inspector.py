@@ -1,4 +1,4 @@
-"""The actions that look inside an instance: terminals, logs, entities and past runs."""
+"""The actions that look inside an instance: terminals, logs and entities."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
@@ -127,23 +127,6 @@ class Inspector:
         await self._show(
             f"Manifests of {name}", plain("\n".join(faults) or text or "It makes no objects.")
         )
-
-    async def history(self) -> None:
-        runs = await in_thread(self._operator.engine().history)
-        choices = [
-            Choice(run, f"{run.started.replace('T', ' ')[:19]} UTC  {run.command}", run.result)
-            for run in runs
-        ]
-        if run := await self._shell.ask(Picker("Past runs", choices)):
-            parts = [
-                Text.assemble(
-                    plain(name, "bold"),
-                    plain(f"  {step['action']} {step['result']}: {step['reason']}\n"),
-                    plain(run.log(name)[-5000:], "dim"),
-                )
-                for name, step in run.instances.items()
-            ]
-            await self._show(f"{run.command}: {run.result}", Text("\n").join(parts))
 
     def next_tab(self) -> None:
         self._require_a_pane()

@@ -30,6 +30,7 @@ from stackwire_engine import (
     Preparing,
     Progress,
     Refused,
+    RollbackOptions,
     Started,
 )
 
@@ -86,6 +87,13 @@ class Operator:
             await self._operate(
                 lambda engine: engine.destroy(only, dependents=True, confirm=confirm)
             )
+        )
+
+    async def roll_back(self, revision: int | None = None) -> None:
+        options = RollbackOptions(to=revision)
+        confirm = self._confirmation("Roll back", dangerous=True)
+        await self._conclude(
+            await self._operate(lambda engine: engine.rollback(options, confirm=confirm))
         )
 
     async def drift(self) -> None:
@@ -187,10 +195,11 @@ class Operator:
             try:
                 if await self._shell.ask(question) != verb:
                     return
-                if workspace.text != planned_text:
+                if plan.back_to is None and workspace.text != planned_text:
                     cause = "The graph was edited after this plan was made."
                     raise StackwireError(cause, "Preview it again.")
-                workspace.save()
+                if plan.back_to is None:  # A rollback leaves the file alone.
+                    workspace.save()
                 answer.set_result(True)
             finally:
                 if not answer.done():

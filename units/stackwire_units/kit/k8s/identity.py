@@ -6,6 +6,8 @@ from stackwire_units.kit.k8s.access.discovery import group_of
 from stackwire_units.kit.k8s.manifests import Manifest
 
 OWNER_ANNOTATION = "stackwire/owner"
+HELD_ANNOTATION = "stackwire/held-by-rollback"
+"""On a Job that a rollback has suspended. Nothing waits for it."""
 FIELD_MANAGER = "stackwire"
 HOLDS_DATA = {
     "Namespace",

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import pulumi
 
 from stackwire import Context, Late, Secret, when_known
+from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire_units.kit.k8s.manifests import Manifest, manifest
 
 SecretValue: TypeAlias = "Late[Secret] | Late[str] | Late[bytes]"
@@ -44,7 +45,7 @@ def secret_checksum(ctx: Context[Any], content: Mapping[str, SecretValue]) -> La
     """
     if not ctx.owner:
         return ""
-    key = ctx.generated("checksum-key", lasting=True).reveal().encode()
+    key = ctx.generated(CHECKSUM_KEY, lasting=True).reveal().encode()
     digest = when_known(
         lambda *parts: hmac.new(key, _spelt_out(parts), "sha256").hexdigest()[:16], *_flat(content)
     )

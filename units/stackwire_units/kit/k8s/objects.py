@@ -9,7 +9,7 @@ from typing import Any, Self
 import pulumi
 
 from stackwire import Context, Deferred, Secret, StackwireError
-from stackwire.contract.context import earlier_claim
+from stackwire.contract.context import earlier_claim, occasion_of
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
@@ -36,6 +36,7 @@ from stackwire_units.kit.k8s.manifests import (
     refuse_inexact_numbers,
     with_encoded_data,
 )
+from stackwire_units.kit.k8s.one_off import without_a_rerun
 from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
 from stackwire_units.kit.k8s.waits.watch import Watch
@@ -184,6 +185,8 @@ class Objects:
         if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
             remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
+        if occasion_of(self.ctx).repeats_no_work and identity(manifest)[:2] == ("batch/v1", "Job"):
+            manifest = without_a_rerun(self.ctx, manifest, key_of(self.cluster.id, manifest))
         resource_type, resource_name = resource_of(manifest)
         claim = ObjectClaim(
             **claim_fields(self.cluster.id, manifest, holds_data=holds_data),

@@ -11,7 +11,7 @@ from typing import Any, cast
 import pulumi
 
 from stackwire import Context, Secret
-from stackwire.contract.context import earlier_claim
+from stackwire.contract.context import earlier_claim, occasion_of
 from stackwire.document.files import files_under
 from stackwire.k8s import Cluster
 from stackwire.values.tree import map_leaves
@@ -88,10 +88,14 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     # Only a release that is this instance's own is upgraded. Any other is installed over.
     standing = claim.standing() if earlier_claim(ctx, claim.key) else None
     is_upgrade = bool(standing and not standing.has_failed)
+    hooks = list(filter(is_hook, manifests))
+    skips_hooks = bool(hooks and standing and occasion_of(ctx).repeats_no_work)
+    if skips_hooks:
+        ctx.warn("its chart's hooks do not run, and are not undone; `rollback --rerun` runs them")
     remade = [
         label_of(hook)
-        for hook in filter(is_hook, manifests)
-        if loses_data(objects.api, hook, is_upgrade=is_upgrade)
+        for hook in hooks
+        if not skips_hooks and loses_data(objects.api, hook, is_upgrade=is_upgrade)
     ]
     for each in (claim.model_copy(update={"remade_by_hooks": remade}), *parts):
         ctx.claim(each)
@@ -112,6 +116,9 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "description": _description(ctx.owner, release.chart, claim, parts) or None,
         "skipAwait": not (release.wait and objects.waits),
         "maxHistory": 10,
+        # The provider has one name for `--no-hooks` in an install, and another in an upgrade.
+        "disableWebhooks": skips_hooks or None,
+        "disableCRDHooks": skips_hooks or None,
     }
     options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
     resource = pulumi.CustomResource(_TYPE, resource_name, present(settings), options)

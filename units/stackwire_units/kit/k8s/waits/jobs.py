@@ -1,5 +1,6 @@
 from stackwire import StackwireError
 from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.identity import HELD_ANNOTATION, annotations_of
 from stackwire_units.kit.k8s.waits import pods
 from stackwire_units.kit.k8s.waits.watch import Vanished, Watch, condition, event_lines
 
@@ -31,7 +32,8 @@ def _followed(watch: Watch, patience: int) -> Live:
     clock = pods.Patience(patience)
 
     def is_done(job: Live, elapsed: float) -> bool:
-        if condition(job, "Complete").get("status") == "True":
+        is_held = HELD_ANNOTATION in annotations_of(job) and job["spec"].get("suspend")
+        if is_held or condition(job, "Complete").get("status") == "True":
             return True
         metadata = job["metadata"]
         failed = condition(job, "Failed").get("status") == "True"

@@ -1,0 +1,228 @@
+"""Goes back to an earlier revision: on request, or by itself when an atomic run has failed."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from stackwire import StackwireError
+from stackwire.graph.model import matching
+from stackwire_engine.plan import refusals
+from stackwire_engine.plan.exports import announced
+from stackwire_engine.plan.guard import Guard
+from stackwire_engine.plan.plan import Plan
+from stackwire_engine.plan.planner import make_plan
+from stackwire_engine.plan.sparing import fates_of_newer
+from stackwire_engine.reporting.events import Confirm, Interrupted, Outcome, Refused, Step
+from stackwire_engine.reporting.options import Options, RollbackOptions
+from stackwire_engine.reporting.results import revision_in_words
+from stackwire_engine.revisions.choosing import before_the_present, good_ones, numbered
+from stackwire_engine.revisions.chronicle import Chronicle
+from stackwire_engine.revisions.rebuilding import EarlierGraph
+from stackwire_engine.run.applier import Applier
+from stackwire_engine.run.approval import as_done, is_approved, refuse
+from stackwire_engine.run.notekeeper import Notekeeper
+from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.session import Session, WayBack
+from stackwire_engine.session.startup import turned_back
+from stackwire_engine.state.notes import LastRollback
+from stackwire_engine.state.revisions import ResolvedGraph
+
+
+@dataclass(frozen=True)
+class _Destination:
+    number: int
+    graph: ResolvedGraph
+    vars: Mapping[str, str] = field(default_factory=dict)
+
+
+def roll_back(session: Session, options: RollbackOptions, confirm: Confirm | None) -> Outcome:
+    chronicle = Chronicle(session)
+    destination = _destination(session, chronicle, options.to)
+    ids = {each.name: instance_id for instance_id, each in destination.graph.instances.items()}
+    ids = {session.name(each): each for each in (*session.instances, *session.departed())} | ids
+    kept = {ids[name]: "it is kept as it is" for name in matching(options.keep, ids)}
+    rerun = frozenset(ids[name] for name in matching(options.rerun, ids))
+    with _planned(session, chronicle, destination, options, kept, rerun, bool(confirm)) as retreat:
+        refuse(retreat.faults(), retreat.outcome(retreat.plan.steps))
+        return retreat.carry_out(confirm)
+
+
+class SafetyNet:
+    """Is put up before an atomic run changes anything, and takes that back if it fails."""
+
+    def __init__(
+        self, session: Session, chronicle: Chronicle, plan: Plan, adopters: Collection[str]
+    ) -> None:
+        self._session = session
+        self._chronicle = chronicle
+        self._plan = plan
+        # To go back would delete what they adopt, which was there before.
+        self._kept = dict.fromkeys(adopters, "it is kept as it is, since it has adopted objects")
+        chronicle.adopt_the_past()
+        if good := next(good_ones(chronicle.revisions), None):
+            self._destination = _Destination(good.number, chronicle.graph_of(good), good.vars)
+        else:
+            self._destination = _Destination(0, chronicle.deployed())
+
+    def catch(self, failed: Outcome) -> Outcome:
+        """Return the failed run's outcome, with that of the way back."""
+        session = self._session
+        number = self._destination.number
+        touched = [each for each, step in self._plan.steps.items() if step.action != "none"]
+        session.store.serial += 1  # Its claims must count as later than the failed run's.
+        marker = LastRollback(to=number, serial=session.store.serial, awaited=touched)
+        Notekeeper(session).note_rollback(marker)
+        session.notify(f"The run has failed. Going back to {revision_in_words(number)}.")
+        unplanned = Outcome(failed.graph, failed.environment, {}, back_to=number)
+        try:
+            return replace(failed, rollback=self._go_back())
+        except KeyboardInterrupt as interrupt:
+            reached = interrupt.outcome if isinstance(interrupt, Interrupted) else unplanned
+            raise Interrupted(replace(failed, rollback=reached)) from None
+        except StackwireError as error:
+            step = Step("(rollback)", "", "update", "failed", str(error))
+            return replace(failed, rollback=replace(unplanned, instances={step.instance: step}))
+
+    def _go_back(self) -> Outcome:
+        """Roll back all that can be. One instance that cannot must not hold up its readers."""
+        kept = dict(self._kept)
+        if self._plan.options.only:
+            others = self._session.instances.keys() - set(self._plan.dag)
+            kept = dict.fromkeys(others, "") | kept
+        while True:
+            with _planned(
+                self._session, self._chronicle, self._destination, RollbackOptions(), kept
+            ) as retreat:
+                stuck = {each: why for each, why in retreat.stuck().items() if each not in kept}
+                if not stuck:
+                    return retreat.carry_out(None)
+            kept |= {each: f"it cannot go back: {why}" for each, why in stuck.items()}
+
+
+@dataclass(frozen=True)
+class _Retreat:
+    """A rollback that has been planned."""
+
+    session: Session
+    resolver: Resolver
+    chronicle: Chronicle
+    destination: _Destination
+    earlier: EarlierGraph
+    plan: Plan
+    kept: Mapping[str, str]
+    """Why each of these instances stays as it is, if that is worth a word."""
+
+    def faults(self) -> Iterator[StackwireError]:
+        """Yield why it must not be carried out as it is."""
+        for each, cause in self.earlier.faults.items():
+            if each not in self.kept:
+                name = self.earlier.resolved.instances[each].name
+                remedy = f"To leave it as it is, pass `--keep {name}`."
+                yield StackwireError(f"'{name}' cannot go back: {cause}", remedy)
+        yield from refusals.collisions(self.session, self.plan)
+        for fault in refusals.destruction(self.session, self.plan):
+            yield StackwireError(
+                fault.cause, f"{fault.remedy} `--keep` leaves an instance as it is."
+            )
+
+    def stuck(self) -> dict[str, str]:
+        """Return the instances that could not go back, each with the cause."""
+        plan = self.plan
+        guard = Guard(self.session, plan.wants)
+        found = {each: step.reason for each, step in plan.steps.items() if step.result == "failed"}
+        for each, deletions in plan.deletions.items():
+            if objection := next(guard.objections(each, deletions), None):
+                found[each] = objection.cause
+        return {each: why.partition("\n")[0] for each, why in (found | self.earlier.faults).items()}
+
+    def outcome(self, steps: Mapping[str, Step]) -> Outcome:
+        told = {each: self._with_caveats(each, step) for each, step in steps.items()}
+        outcome = replace(self.session.outcome(told), back_to=self.destination.number)
+        return self.session.unless_interrupted(outcome)
+
+    def carry_out(self, confirm: Confirm | None) -> Outcome:
+        session = self.session
+        plan = self.plan
+        planned = self.outcome(plan.steps)
+        for each in self.kept.keys() - plan.steps.keys():
+            if self.kept[each]:
+                session.notify(f"{session.name(each)}: {self.kept[each]}")
+        notekeeper = Notekeeper(session)
+        marker = LastRollback(
+            to=self.destination.number,
+            serial=session.store.serial,
+            awaited=[each for each, step in plan.steps.items() if step.action != "none"],
+            with_earlier_files=[each for each in plan.steps if session.earlier_files(each)],
+        )
+        has_work = is_approved(session, planned, confirm)
+        if not (has_work or (planned.ok and self._mends_the_history())):
+            return self.outcome(as_done(plan.steps))
+        for step in planned.instances.values() if not confirm else ():
+            for warning in step.warnings:
+                session.notify(f"{step.instance}: {warning}")
+        with self.chronicle.revision(
+            lambda: self.chronicle.with_deployed(self.earlier.resolved, (), plan.pruned),
+            plan.steps,
+            command="rollback",
+            back_to=marker.to,
+            vars=self.destination.vars,
+        ) as steps:
+            notekeeper.note_rollback(marker)
+            notekeeper.before_run()
+            steps |= announced(Applier(session, self.resolver, plan).apply(), plan.exports)
+            notekeeper.after_run(steps)
+            if all(step.ok for step in steps.values()):
+                notekeeper.note_rollback(marker.model_copy(update={"is_finished": True}))
+        notekeeper.after_removal()
+        return replace(self.outcome(steps), revision=self.chronicle.number)
+
+    def _mends_the_history(self) -> bool:
+        """Whether it has nothing to do only because a run was cut off before or after its work."""
+        marker = self.session.store.notebook.notes.rollback
+        is_cut_off = bool(marker and not marker.is_finished)
+        return is_cut_off or any(each.result != "ok" for each in self.chronicle.revisions[-1:])
+
+    def _with_caveats(self, instance_id: str, step: Step) -> Step:
+        caveats = [self.kept.get(instance_id), *self.earlier.caveats.get(instance_id, ())]
+        if step.left_the_file and step.action == "none":
+            caveats.append(step.reason)  # It is spared.
+        return replace(step, warnings=(*step.warnings, *filter(None, caveats)), left_the_file=False)
+
+
+@contextmanager
+def _planned(
+    present: Session,
+    chronicle: Chronicle,
+    destination: _Destination,
+    options: RollbackOptions,
+    kept: Mapping[str, str],
+    rerun: frozenset[str] = frozenset(),
+    diffs: bool = False,
+) -> Iterator[_Retreat]:
+    earlier = EarlierGraph(present, chronicle, destination.graph, kept)
+    with (
+        earlier.files() as files,
+        turned_back(present, earlier.graph(), WayBack(files, rerun)) as session,
+    ):
+        resolver = Resolver(session)
+        staying = {*kept, *earlier.faults, *destination.graph.bystanders}
+        later = (each for each in chronicle.revisions if each.number > destination.number)
+        adopters = {each for revision in later for each in revision.adopters}
+        fates = fates_of_newer(session, resolver, staying, adopters, prune=options.prune)
+        consents = Options(allow_data_loss=options.allow_data_loss)
+        plan = make_plan(session, resolver, consents, diffs=diffs, fates=fates)
+        yield _Retreat(session, resolver, chronicle, destination, earlier, plan, kept)
+
+
+def _destination(session: Session, chronicle: Chronicle, number: int | None) -> _Destination:
+    marker = session.store.notebook.notes.rollback
+    if number is None and marker and marker.to and not marker.is_finished:
+        number = marker.to
+    revisions = chronicle.revisions
+    revision = before_the_present(revisions) if number is None else numbered(revisions, number)
+    if revision is None:
+        remedy = "`stackwire history` lists the revisions, and `--to` takes any of them."
+        raise Refused("there is no earlier good revision to go back to", remedy)
+    if revision.result != "ok":
+        session.notify(f"Revision {revision.number} did not succeed: it is {revision.result}.")
+    return _Destination(revision.number, chronicle.graph_of(revision), revision.vars)

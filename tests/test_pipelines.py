@@ -1,0 +1,56 @@
+"""The pipelines in docs/ci.md."""
+
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from stackwire_engine.tools.conda import Conda
+from stackwire_engine.tools.tool import Tool
+from tests.support.project import COMMAND, Project, placed, stackwire
+from tests.test_docs import blocks
+
+ACTIONLINT = Tool("actionlint", ("-version",), None, (Conda("actionlint", "1.7.12"),))
+GITHUB, GITLAB = blocks("docs/ci.md", "yaml")
+pytestmark = [pytest.mark.cluster, pytest.mark.heavy("docs")]
+
+
+def test_they_pass_their_linters(tmp_path):
+    subprocess.run([ACTIONLINT.ensure(print).path, "-"], input=GITHUB, text=True, check=True)
+    (tmp_path / "ci.yml").write_text(GITLAB)
+    checker = [COMMAND.with_name("check-jsonschema"), "--builtin-schema=vendor.gitlab-ci"]
+    subprocess.run([*checker, tmp_path / "ci.yml"], check=True)
+
+
+@pytest.mark.parametrize("pipeline", [GITHUB, GITLAB], ids=["github", "gitlab"])
+def test_their_commands_run_each_in_a_fresh_checkout(pipeline, spare_app, tmp_path):
+    project = Project(tmp_path / "deploy")
+    top = {"format": 2, "vars": {"tag": None}, "environments": {"prod": None, "pr-*": None}}
+    project.write(
+        top | {"backend": "file://../state"},
+        cluster=spare_app.cluster_instance(),
+        tag=placed("k8s.config-map", name="${{ environment }}", data={"tag": "${{ vars.tag }}"}),
+    )
+    stackwire("secret", "set", project.folder, "unused", "--env=prod", stdin="x")
+    variables = {"TAG": "abc", "CI_COMMIT_SHA": "abc", "PR": "7", "CI_MERGE_REQUEST_IID": "7"}
+    variables |= {
+        "GITHUB_STEP_SUMMARY": "summary",
+        "PATH": f"{COMMAND.parent}:{os.environ['PATH']}",
+    }
+    seen = []
+    for line in re.findall(r"- (?:run: )?(stackwire .*)", pipeline):
+        subprocess.run(["bash", "-ec", line], cwd=tmp_path, env=os.environ | variables, check=True)
+        shutil.rmtree(project.folder / ".stackwire", ignore_errors=True)
+        seen.append((line.split()[1], spare_app.names("configmaps")))
+    assert seen == [
+        ("check", []),
+        ("preview", []),
+        ("run-graph", ["pr-7"]),
+        ("destroy", []),
+        ("preview", []),
+        ("run-graph", ["prod"]),
+        ("drift", ["prod"]),
+    ]
+    assert (tmp_path / "plan.md").read_text().startswith("### `test` in `prod`: 2 to create")
