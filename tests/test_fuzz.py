@@ -19,6 +19,8 @@ from stackwire.k8s import ContainerPort, PortMapping
 from stackwire.kit.documents import parse_manifests
 from stackwire.kit.quantity import Bytes, Cores, amount_of, canonical_quantity
 from stackwire_designer.importing.importer import import_manifests
+from stackwire_designer.importing.sources import Sources
+from stackwire_designer.importing.writing import graph_text
 from tests.support.project import REPOSITORY
 
 GRAPHS = {
@@ -155,8 +157,10 @@ def test_ports_are_in_range(text):
 @given(damaged(MANIFESTS))
 def test_what_the_importer_writes_is_a_graph(manifest):
     with suppress(Invalid):
-        imported = import_manifests(parse_manifests(yaml.safe_dump(manifest), "fuzzed"), "fuzzed")
+        sources = Sources(print, list(parse_manifests(yaml.safe_dump(manifest), "fuzzed")))
+        draft = import_manifests(sources, is_inlining=True)
+        text = graph_text("fuzzed", draft.instances, draft.sections)
         try:
-            assert load_text(imported.text, REPOSITORY / "graph.yaml").instances
+            assert load_text(text, REPOSITORY / "graph.yaml").instances
         except GraphError as error:
             raise AssertionError(error) from None

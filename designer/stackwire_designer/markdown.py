@@ -39,7 +39,9 @@ def _blocks(plan: Outcome) -> Iterator[str]:
         if change.holds_data and change.is_destructive
     ]
     yield from _listed(f"Data would be lost ({len(losses)})", losses)
-    yield from _listed("A run would be refused", list(map(_span, plan.objections)))
+    yield from _listed(
+        "A run would be refused", [_span(it.replace("\n", ". ")) for it in plan.objections]
+    )
     failures = [f"{_span(each.instance)}: {_span(each.reason)}" for each in steps if not each.ok]
     yield from _listed("Could not be planned", failures)
     warnings = [f"{_span(each.instance)}: {_span(it)}" for each in steps for it in each.warnings]

@@ -33,11 +33,12 @@ def only_adds_optional_keywords(old, new):
 
 def only_adds_choices(old, new):
     """Whether an arg takes all that it took, and has the same default."""
-    forms = (re.fullmatch(r"(unit .*?): (\w+(?: or \w+)+)( = .*)?", line) for line in (old, new))
-    before, after = forms
-    if not (before and after) or before.group(1, 3) != after.group(1, 3):
+    pattern = r"((?:unit|python) [^(]*?): (.*?)(, required)?( = .*)?"
+    before, after = (re.fullmatch(pattern, line) for line in (old, new))
+    if not (before and after) or before.group(1, 4) != after.group(1, 4):
         return False
-    return set(before[2].split(" or ")) <= set(after[2].split(" or "))
+    is_no_stricter = bool(before[3]) or not after[3]
+    return is_no_stricter and set(before[2].split(" or ")) <= set(after[2].split(" or "))
 
 
 def test_the_public_surface_is_kept_and_grows_only_on_purpose():
@@ -77,6 +78,7 @@ def test_a_function_may_gain_optional_keywords_and_change_in_no_other_way(new, i
         ('unit u arg a: x or z or y = "x"', True),
         ('unit u arg a: x or z = "x"', False),
         ('unit u arg a: x or y or z = "z"', False),
+        ('unit u arg a: x or y, required = "x"', False),
         ('unit u arg b: x or y or z = "x"', False),
     ],
 )

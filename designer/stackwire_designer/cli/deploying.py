@@ -158,6 +158,7 @@ def run_graph(
 @instances_option("--keep", "Leave this instance as it is. May be repeated, like the next ones.")
 @instances_option("--rerun", "Let this instance's Jobs and Helm hooks run again.")
 @instances_option("--allow-data-loss", "Let this instance replace or drop objects that hold data.")
+@instances_option("--adopt", "Let this instance take over objects that are someone else's.")
 @click.option("--prune", is_flag=True, help="Also destroy newer instances that hold data.")
 def rollback(
     graph: str,

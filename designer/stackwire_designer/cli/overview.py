@@ -14,8 +14,8 @@ _SECTIONS = {
         "secret": ("secret", "Keep secrets, encrypted, beside a graph."),
         "units": ("units", "List or search the units, or describe one."),
         "schema": ("units", "Print the graph file's JSON Schema."),
-        "import": ("converting", "Turn manifests into a graph."),
-        "render": ("converting", "Turn a graph into manifests, or a diagram."),
+        "import": ("importing", "Turn manifests or a Compose file into a graph."),
+        "render": ("rendering", "Turn a graph into manifests, or a diagram."),
     },
     "Deploy": {
         "preview": ("deploying", "Show what a run would do, and why."),

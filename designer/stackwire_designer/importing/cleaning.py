@@ -43,6 +43,8 @@ _CONTAINER = {
     "terminationMessagePath": "/dev/termination-log",
     "terminationMessagePolicy": "File",
     "resources": {},
+    "stdin": False,
+    "tty": False,
 }
 _JOB = {
     "backoffLimit": 6,
@@ -77,6 +79,9 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "externalTrafficPolicy": "Cluster",
         "ipFamilyPolicy": "SingleStack",
         "allocateLoadBalancerNodePorts": True,
+        "publishNotReadyAddresses": False,
+        "sessionAffinityConfig": {},
+        "clusterIP": "",
     },
     "HorizontalPodAutoscaler": {"minReplicas": 1},
     "Namespace": {"finalizers": ["kubernetes"]},
@@ -86,6 +91,11 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "schedulerName": "default-scheduler",
         "securityContext": {},
         "terminationGracePeriodSeconds": 30,
+        "hostNetwork": False,
+        "hostPID": False,
+        "hostIPC": False,
+        "priorityClassName": "",
+        "serviceAccountName": "",
     },
     "spec": {"volumeMode": "Filesystem"},
     "PersistentVolumeClaim": {"volumeMode": "Filesystem"},
@@ -109,18 +119,31 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "ports": {"protocol": "TCP"},
     "env": {"value": ""},
     "fieldRef": {"apiVersion": "v1"},
-    "volumeMounts": {"readOnly": False},
+    "volumeMounts": {"readOnly": False, "subPath": ""},
     "configMap": {"defaultMode": 0o644},
     "secret": {"defaultMode": 0o644},
     "hostPath": {"type": ""},
-    "tolerations": {"operator": "Equal"},
+    "tolerations": {"value": "", "effect": "", "key": ""},
     "backendRefs": {"group": "", "kind": "Service", "weight": 1},
     "parentRefs": {"group": "gateway.networking.k8s.io", "kind": "Gateway"},
     "path": {"type": "PathPrefix"},
     "listeners": {"allowedRoutes": {"namespaces": {"from": "Same"}}},
     "subjects": {"apiGroup": ""},
+    "projected": {"defaultMode": 0o644},
+    "downwardAPI": {"defaultMode": 0o644},
+    "serviceAccountToken": {"expirationSeconds": 3600},
+    "resourceFieldRef": {"divisor": "0"},
+    "emptyDir": {"medium": ""},
+    "persistentVolumeClaim": {"readOnly": False},
+    "sessionAffinityConfig": {"clientIP": {"timeoutSeconds": 10800}},
+    "roleRef": {"apiGroup": "rbac.authorization.k8s.io"},
+    "rules": {"resourceNames": []},
 }
-_KNOWN_KINDS = {*_DEFAULTS, "HTTPRoute", "Gateway", "RoleBinding"}
+_KNOWN_KINDS = {
+    *_DEFAULTS,
+    *("HTTPRoute", "Gateway", "NetworkPolicy", "ServiceAccount", "PodDisruptionBudget"),
+    *("Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding"),
+}
 _FREE_FORM = (
     "labels",
     "annotations",
@@ -130,6 +153,7 @@ _FREE_FORM = (
     "data",
     "stringData",
     "binaryData",
+    "volumeAttributes",
 )
 _EMPTY_IS_ABSENT = (
     *_FREE_FORM,
@@ -141,6 +165,9 @@ _EMPTY_IS_ABSENT = (
     "ports",
     "tolerations",
     "imagePullSecrets",
+    *("command", "envFrom", "initContainers", "topologySpreadConstraints", "hostAliases", "items"),
+    *("add", "drop", "sysctls", "supplementalGroups", "httpHeaders", "volumeClaimTemplates"),
+    *("requests", "limits", "ingress", "egress", "from", "to", "rules", "subjects", "secrets"),
 )
 
 
@@ -160,11 +187,6 @@ def why_skipped(manifest: Manifest) -> str | None:
         return "the cluster makes it"
     if manifest["kind"] == "Secret" and manifest.get("type") == "helm.sh/release.v1":
         return "it is Helm's record of a release"
-    if (
-        "helm.sh/hook" in (metadata.get("annotations") or {})
-        and "test" in metadata["annotations"]["helm.sh/hook"]
-    ):
-        return "it is a Helm test"
     return None
 
 
@@ -172,6 +194,9 @@ def without_server_fields(manifest: Manifest) -> Manifest:
     is_live = "uid" in manifest["metadata"]
     cleaned = {key: value for key, value in manifest.items() if key != "status"}
     cleaned["metadata"] = _metadata(without_copies(manifest)["metadata"], is_live)
+    if cleaned.get("aggregationRule") or (is_live and manifest["kind"] == "ServiceAccount"):
+        # A controller fills these in.
+        cleaned = {key: value for key, value in cleaned.items() if key not in ("rules", "secrets")}
     if is_live and isinstance(manifest.get("spec"), dict):
         spec = cleaned["spec"] = dict(manifest["spec"])
         allocated = {
@@ -183,6 +208,11 @@ def without_server_fields(manifest: Manifest) -> Manifest:
             spec.pop(key, None)
         if manifest["kind"] == "Service" and spec.get("clusterIP") != "None":
             spec.pop("clusterIP", None)
+        if (
+            manifest["kind"] == "Service"
+            and manifest["spec"].get("ipFamilies", ["IPv4"])[0] != "IPv4"
+        ):
+            spec["ipFamilies"] = manifest["spec"]["ipFamilies"]
         if manifest["kind"] == "Job":
             spec["template"] = spec["template"] | {
                 "metadata": _metadata(spec["template"].get("metadata", {}), is_live)
@@ -201,7 +231,14 @@ def without_defaults(manifest: Manifest) -> Manifest:
         key: _stripped(value, manifest["kind"] if key == "spec" else key)
         for key, value in manifest.items()
     }
-    return {key: value for key, value in cleaned.items() if value != {}}
+    if manifest["kind"] == "NetworkPolicy":
+        spec = cleaned.setdefault("spec", {})
+        spec.setdefault("podSelector", {})
+        spec["policyTypes"] = spec.get("policyTypes") or [
+            "Ingress",
+            *["Egress"] * ("egress" in spec),
+        ]
+    return {key: value for key, value in cleaned.items() if value not in ({}, [])}
 
 
 def _metadata(metadata: Manifest, is_live: bool) -> Manifest:
@@ -231,6 +268,12 @@ def _stripped(value: Any, under: str) -> Any:
     if under in ("requests", "limits"):
         return {name: _quantity(amount_of) for name, amount_of in value.items()}
     fields = {key: _stripped(item, key) for key, item in value.items()}
+    if "containers" in fields and fields.get("serviceAccount"):
+        fields.setdefault("serviceAccountName", fields["serviceAccount"])  # Its older name.
+    for amount in fields.keys() & {"sizeLimit", "divisor"}:
+        fields[amount] = _quantity(fields[amount])
+    if under == "volumes" and fields.keys() == {"name"}:
+        fields["emptyDir"] = {}
     defaults = _DEFAULTS.get("pod" if "containers" in fields else under, {}) | _implied(
         fields, under
     )
@@ -245,8 +288,11 @@ def _stripped(value: Any, under: str) -> Any:
 def _implied(fields: Manifest, under: str) -> Manifest:
     """Return the defaults that depend on other fields."""
     if "image" in fields:
-        tag = str(fields["image"]).rpartition("/")[2].partition(":")[2]
+        name, _, digest = str(fields["image"]).rpartition("/")[2].partition("@")
+        tag = name.partition(":")[2] or digest
         return {"imagePullPolicy": "Always" if tag in ("", "latest") else "IfNotPresent"}
+    if under == "subjects" and fields.get("kind") != "ServiceAccount":
+        return {"apiGroup": "rbac.authorization.k8s.io"}
     if under == "rollingUpdate":
         return {"partition": 0}
     return {"targetPort": fields.get("port"), "serviceAccount": fields.get("serviceAccountName")}

@@ -1,13 +1,10 @@
-"""A pod's containers as args.
+"""A pod's containers as args."""
 
-What has no typed home gets a blank in its place, for the patch to fill.
-"""
-
-from dataclasses import dataclass, field
 from typing import Any
 
 from stackwire_designer.importing.cleaning import Manifest
-from stackwire_designer.importing.draft import Args, Draft, Key, present, renamed
+from stackwire_designer.importing.draft import Args, present, renamed
+from stackwire_designer.importing.volumes import PodWires
 
 _REFERENCES = {
     "configMapKeyRef": "ConfigMap",
@@ -15,162 +12,156 @@ _REFERENCES = {
     "configMapRef": "ConfigMap",
     "secretRef": "Secret",
 }
-RUN_AS = {"user": "runAsUser", "group": "runAsGroup", "non_root": "runAsNonRoot"}
-
-
-@dataclass
-class PodWires:
-    draft: Draft
-    workload: Key
-    config: dict[str, str] = field(default_factory=dict)
-    volumes: dict[str, str] = field(default_factory=dict)
-    own_volumes: dict[str, Args] = field(default_factory=dict)
-
-    def add_volume(self, volume: Manifest, is_mounted: bool) -> None:
-        sources = (
-            ("configMap", "ConfigMap", "name"),
-            ("secret", "Secret", "secretName"),
-            ("persistentVolumeClaim", "PersistentVolumeClaim", "claimName"),
-        )
-        for part, kind, name_field in sources if is_mounted else ():
-            if instance := self.draft.names.get(
-                self.workload.beside(kind, volume.get(part, {}).get(name_field))
-            ):
-                (self.volumes if part == "persistentVolumeClaim" else self.config)[
-                    volume["name"]
-                ] = instance
-                return
-        scratch = volume.get("emptyDir", {})
-        own = {
-            "memory": scratch.get("medium") == "Memory" or None,
-            "size": scratch.get("sizeLimit"),
-        }
-        self.own_volumes[volume["name"]] = present(
-            own | {"host_path": volume.get("hostPath", {}).get("path")}
-        )
-
-    def label(self, reference: Manifest) -> tuple[str, Manifest] | None:
-        """Return the name under which the config map or secret in a reference is wired, and the
-        reference's fields.
-        """
-        for part, kind in _REFERENCES.items():
-            if part in reference and (
-                instance := self.draft.names.get(
-                    self.workload.beside(kind, reference[part].get("name"))
-                )
-            ):
-                label = next(
-                    (label for label, each in self.config.items() if each == instance), None
-                )
-                label = label or (
-                    f"{instance}-env"
-                    if instance in {*self.config, *self.volumes, *self.own_volumes}
-                    else instance
-                )
-                self.config[label] = instance
-                return label, reference[part]
-        return None
+_AMOUNTS = {"cpu": "cpu", "memory": "memory", "ephemeral_storage": "ephemeral-storage"}
+_MAY_BE_EMPTY = ("securityContext", "capabilities", "lifecycle")
+_PROBES = ("startup", "readiness", "liveness")
 
 
 def container_args(container: Manifest, wires: PodWires) -> Args:
     listed = container.get("ports", ())
-    ports = {port.get("name") or str(_port(port)): _port(port) for port in listed}
-    security = container.get("securityContext", {})
     resources = container.get("resources", {})
-    return present(
-        {
-            **renamed(
-                container,
-                image="image",
-                pull_policy="imagePullPolicy",
-                command="command",
-                args="args",
-                working_dir="workingDir",
-            ),
-            "ports": ports if any("name" in port for port in listed) else list(ports.values()),
-            "env": {each["name"]: _variable(each, wires) for each in container.get("env", ())},
-            "env_from": [
-                found[0] for each in container.get("envFrom", ()) if (found := wires.label(each))
-            ],
-            "mounts": {
-                each["mountPath"]: _mount(each) for each in container.get("volumeMounts", ())
-            },
-            "resources": present(
-                {
-                    part: renamed(
-                        resources.get(part),
-                        cpu="cpu",
-                        memory="memory",
-                        ephemeral_storage="ephemeral-storage",
-                    )
-                    for part in ("requests", "limits")
-                }
-            ),
-            "probes": {
-                kind: _probe(probe)
-                for kind in ("startup", "readiness", "liveness")
-                if (probe := container.get(f"{kind}Probe"))
-            },
-            "pre_stop": container.get("lifecycle", {})
-            .get("preStop", {})
-            .get("exec", {})
-            .get("command"),
-            "security": renamed(
-                security,
-                **RUN_AS,
-                read_only_root="readOnlyRootFilesystem",
-                privileged="privileged",
-                allow_escalation="allowPrivilegeEscalation",
-            )
-            | renamed(
-                security.get("capabilities"), add_capabilities="add", drop_capabilities="drop"
-            ),
-        }
+    lifecycle = container.get("lifecycle", {})
+    probes = {kind: container.get(f"{kind}Probe") for kind in _PROBES}
+    fields = container | container.get("securityContext", {})
+    what = renamed(
+        container,
+        image="image",
+        pull_policy="imagePullPolicy",
+        command="command",
+        args="args",
+        working_dir="workingDir",
     )
+    how = {
+        "ports": port_map(container)
+        if any("name" in it for it in listed)
+        else list(map(_port, listed)),
+        "host_ports": {_key_of(each): each["hostPort"] for each in listed if "hostPort" in each},
+        "env": {each["name"]: _variable(each, wires) for each in container.get("env", ())},
+        "env_from": [_whole(each, wires) for each in container.get("envFrom", ())],
+        "mounts": {each["mountPath"]: _mount(each) for each in container.get("volumeMounts", ())},
+        "resources": present(
+            {it: _amounts(resources.get(it, {})) for it in ("requests", "limits")}
+        ),
+        "probes": {kind: _probe(probe) for kind, probe in probes.items() if probe},
+        "post_start": _hook(lifecycle.get("postStart", {})),
+        "pre_stop": _hook(lifecycle.get("preStop", {})),
+        "security": _security(container.get("securityContext", {})),
+        "keep_empty": [name for name in _MAY_BE_EMPTY if fields.get(name) == {}],
+        "logs_as_last_words": "terminationMessagePolicy" in container or None,
+    }
+    rest = renamed(container, stdin="stdin", tty="tty", last_words="terminationMessagePath")
+    return what | present(how) | rest
+
+
+def port_map(container: Manifest) -> Args:
+    return {_key_of(port): _port(port) for port in container.get("ports", ())}
+
+
+def run_as(security: Manifest) -> Args:
+    """Return what a pod's security context and a container's have in common."""
+    who = renamed(security, user="runAsUser", group="runAsGroup", non_root="runAsNonRoot")
+    profiles = {
+        "seccomp": _profile(security.get("seccompProfile", {})),
+        "apparmor": _profile(security.get("appArmorProfile", {})),
+    }
+    selinux = {"selinux": security["seLinuxOptions"]} if "seLinuxOptions" in security else {}
+    return who | present(profiles) | selinux
+
+
+def _profile(profile: Manifest) -> str | None:
+    name = profile.get("localhostProfile")
+    return f"localhost/{name}" if name else profile.get("type")
+
+
+def _security(security: Manifest) -> Args:
+    own = renamed(
+        security,
+        read_only_root="readOnlyRootFilesystem",
+        privileged="privileged",
+        allow_escalation="allowPrivilegeEscalation",
+        proc_mount="procMount",
+    )
+    capabilities = security.get("capabilities")
+    return (
+        run_as(security)
+        | own
+        | renamed(capabilities, add_capabilities="add", drop_capabilities="drop")
+    )
+
+
+def _amounts(amounts: Manifest) -> Args:
+    other = {name: amount for name, amount in amounts.items() if name not in _AMOUNTS.values()}
+    return renamed(amounts, **_AMOUNTS) | present({"other": other})
+
+
+def _key_of(port: Manifest) -> str:
+    return str(port.get("name") or _port(port))
 
 
 def _port(port: Manifest) -> int | str:
-    return (
-        f"{port['containerPort']}/udp" if port.get("protocol") == "UDP" else port["containerPort"]
-    )
+    number: int = port["containerPort"]
+    return f"{number}/udp" if port.get("protocol") == "UDP" else number
+
+
+def _reference(source: Manifest, wires: PodWires) -> tuple[Args, Manifest]:
+    """Return the args that name a config map or a secret, and the reference's own fields."""
+    [part] = source.keys() & _REFERENCES.keys()
+    fields = source[part]
+    label = wires.label(_REFERENCES[part], fields["name"])
+    return {"config": label} | renamed(fields, optional="optional"), fields
 
 
 def _variable(variable: Manifest, wires: PodWires) -> Any:
-    source = variable.get("valueFrom", {})
+    source = variable.get("valueFrom")
+    if not source:
+        return variable.get("value", "")
     if "fieldRef" in source:
         return {"field": source["fieldRef"]["fieldPath"]}
-    if not any(isinstance(each, dict) and each.get("optional") for each in source.values()) and (
-        found := wires.label(source)
-    ):
-        return present(
-            {
-                "config": found[0],
-                "key": None if found[1]["key"] == variable["name"] else found[1]["key"],
-            }
-        )
-    return variable.get("value", "")
+    if amount := source.get("resourceFieldRef"):
+        return renamed(amount, resource="resource", divisor="divisor", container="containerName")
+    args, fields = _reference(source, wires)
+    return args if fields["key"] == variable["name"] else args | {"key": fields["key"]}
+
+
+def _whole(source: Manifest, wires: PodWires) -> Any:
+    args = _reference(source, wires)[0] | renamed(source, prefix="prefix")
+    return args if len(args) > 1 else args["config"]
 
 
 def _mount(mount: Manifest) -> Any:
-    more = renamed(mount, sub_path="subPath", read_only="readOnly")
+    more = renamed(
+        mount,
+        sub_path="subPath",
+        sub_path_expression="subPathExpr",
+        read_only="readOnly",
+        propagation="mountPropagation",
+    )
     return {"source": mount["name"], **more} if more else mount["name"]
+
+
+def _hook(hook: Manifest) -> Any:
+    pause = renamed(hook.get("sleep"), sleep="seconds")
+    request = renamed(hook.get("httpGet"), path="path", port="port")
+    return hook.get("exec", {}).get("command") or pause or request
 
 
 def _probe(probe: Manifest) -> Args:
     request = probe.get("httpGet", {})
+    target = request or probe.get("grpc") or probe.get("tcpSocket")
     how = {
         "path": request.get("path", "/") if request else None,
         "command": probe.get("exec", {}).get("command"),
         "grpc": "grpc" in probe or None,
-        "port": (request or probe.get("grpc") or probe.get("tcpSocket") or {}).get("port"),
+        **renamed(target, port="port", host="host", grpc_service="service"),
         "https": request.get("scheme") == "HTTPS" or None,
         "headers": {header["name"]: header["value"] for header in request.get("httpHeaders", ())},
     }
-    timing = {
-        "initial_delay": "initialDelaySeconds",
-        "period": "periodSeconds",
-        "timeout": "timeoutSeconds",
-    }
     return present(how) | renamed(
-        probe, **timing, success_threshold="successThreshold", failure_threshold="failureThreshold"
+        probe,
+        initial_delay="initialDelaySeconds",
+        period="periodSeconds",
+        timeout="timeoutSeconds",
+        success_threshold="successThreshold",
+        failure_threshold="failureThreshold",
+        termination_grace="terminationGracePeriodSeconds",
     )

@@ -50,3 +50,12 @@ def _difference(wanted: Any, found: Any) -> Any:
         patch = [{key: name} | change for name, change in changes.items() if change is not _SAME]
         return patch if patch and patched(found, patch) == wanted else [REPLACE, *wanted]
     return wanted
+
+
+def replaces_anything(patch: Any, rendered: Any) -> bool:
+    """Whether a patch puts another value in the place of one that the args have made."""
+    if isinstance(patch, dict) and isinstance(rendered, dict):
+        return any(replaces_anything(value, rendered.get(key)) for key, value in patch.items())
+    if isinstance(patch, list) and isinstance(rendered, list) and REPLACE not in patch:
+        return not merge_key([*patch, *rendered])
+    return patch is not None and rendered is not None

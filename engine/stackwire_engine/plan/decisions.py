@@ -66,6 +66,8 @@ class Decider:
         """
         session = self._session
         instance = session.instances[instance_id]
+        if session.is_kept(instance_id):
+            return self._left_alone(instance)
         if fault := session.store.damaged.get(instance_id) or self.settlements.doubt(instance_id):
             raise fault
         call = self._call(instance, outputs)
@@ -161,6 +163,12 @@ class Decider:
         return new.wires == old.wires and not any(
             reasons(old, new.model_copy(update={"inputs": old.inputs}))
         )
+
+    def _left_alone(self, instance: Instance) -> Decision:
+        record = self._session.store.records[instance.id]
+        assert record.completion
+        call = Call(reference_to(instance.unit), {}, {}, record.completion.spec, [])
+        return Decision("none", "kept", call, self._recorded(instance.id, record))
 
     def _real_by_id(self, instance_id: str) -> list[str]:
         """Return the keys of its claims that go by id, and are more than a line in the state."""

@@ -6,10 +6,12 @@ It has a part for each thing that may move in between, so that a refusal can say
 import hashlib
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stackwire import Instance, Invalid, Secret
+from stackwire.contract.secret import hidden_text
 from stackwire.contract.wire import map_wires
 from stackwire.graph.model import open_args_of, particulars_of
 from stackwire.graph.replay import texts_of
@@ -20,6 +22,7 @@ from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.spec import content_of, digest
 from stackwire_engine.state import codec
+from stackwire_engine.worker.replies import Findings
 
 _CAUSES = (
     "the plan was made for another graph or environment",
@@ -32,11 +35,12 @@ _VERSION = "plan1"
 
 def digest_of(session: Session, resolver: Resolver, plan: Plan) -> str:
     """Return the digest of a plan that was made with diffs."""
+    found = [(each, _found(session, it)) for each, it in sorted(resolver.found().items())]
     parts = (
         [session.graph.name, session.graph.environment],
         _state(session),
         _graph(session, plan),
-        [_steps(plan), _found(session, resolver)],
+        [_steps(plan), sorted(plan.options.allow_data_loss), sorted(plan.options.adopt), found],
     )
     hashes = (hashlib.sha256(json.dumps(each, default=str).encode()) for each in parts)
     return "-".join([_VERSION, *(each.hexdigest()[:24] for each in hashes)])
@@ -92,8 +96,9 @@ def _stamp(session: Session, leaf: Any) -> str:
     if isinstance(leaf, Path) and (file := session.graph.path.parent / leaf.expanduser()).exists():
         return hashlib.sha256(content_of(file)).hexdigest()
     # Before the first run there is no key, and without one a weak secret could be guessed.
-    if isinstance(leaf, Secret) and leaf.source and session.store.records:
-        return digest(session.keyring.resolve(leaf), session.key)
+    if isinstance(leaf, Secret) and session.store.records:
+        is_read = hidden_text(leaf) is not None
+        return digest(leaf if is_read else session.keyring.resolve(leaf), session.key)
     return ""
 
 
@@ -104,9 +109,8 @@ def _steps(plan: Plan) -> Tree:
     ]
 
 
-def _found(session: Session, resolver: Resolver) -> Tree:
-    """Return what the lookups found. One that is not recorded may make up a new id each time."""
-    found = sorted(resolver.found().items())
-    return [
-        (each, digest(outputs, session.key)) for each, outputs in found if session.completion(each)
-    ]
+def _found(session: Session, findings: Findings) -> Tree:
+    """Return what a lookup found, without the id that it may just have made up."""
+    outputs = json.dumps(codec.displayable(findings.outputs, partial(_stamp, session)))
+    facts = dict(findings.identity)
+    return [outputs.replace(facts.pop("id", ""), ""), facts]

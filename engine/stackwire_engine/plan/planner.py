@@ -55,7 +55,8 @@ class _Planner:
     def plan(self, fates: Mapping[str, Fate] | None) -> Plan:
         session = self._session
         forecast = self._forecast
-        self._resolver.read_secrets(session.instances[each] for each in self._dag)
+        to_run = (each for each in self._dag if not session.is_kept(each))
+        self._resolver.read_secrets(session.instances[each] for each in to_run)
         self._steps = session.phase(
             "plan", self._dag, forecast.foresee, forecast.decider.usual_action
         )
@@ -67,7 +68,7 @@ class _Planner:
             # Under --only, an instance that does not run may still want what would be deleted.
             rest = restricted(session.dag, set(session.dag) - set(self._dag))
             session.for_each(rest, forecast.foresee)
-        running = {each for each in self._dag if self._steps[each].ok}
+        running = {each for each in self._dag if self._steps[each].ok and not session.is_kept(each)}
         wants = forecast.wants(self._consents, pruned, running)
         for instance_id, own in deletions.items():
             self._judge(Guard(session, wants), instance_id, own)

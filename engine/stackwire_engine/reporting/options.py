@@ -51,3 +51,5 @@ class RollbackOptions:
     """Destroy all instances that the revision does not have, even those that hold data."""
     allow_data_loss: Collection[str] = ()
     """These may replace objects that hold data."""
+    adopt: Collection[str] = ()
+    """These may take over objects that exist, such as those of an instance that was forgotten."""

@@ -35,8 +35,10 @@ class Revision:
     """Empty outside a git checkout."""
     has_local_edits: bool
     """Whether the graph's folder differed from that commit."""
-    result: Literal["ok", "failed", "interrupted", "unfinished"]
-    """It is `unfinished` while it runs, and if it was killed."""
+    result: Literal["ok", "partial", "failed", "interrupted", "unfinished"]
+    """It is `partial` if it succeeded, and left some instances as a failed run had left them.
+    It is `unfinished` while it runs, and if it was killed.
+    """
     back_to: int | None
     """Of a rollback: the revision that it went to."""
     vars: Mapping[str, str]

@@ -21,8 +21,9 @@ def good_ones(revisions: Sequence[StoredRevision]) -> Iterator[StoredRevision]:
     """Yield the revisions that succeeded, and that no rollback has taken back, newest first."""
     taken_back: set[int] = set()
     for each in reversed(revisions):
-        if each.result == "ok" and each.number not in taken_back:
-            yield each
+        if each.number not in taken_back:
+            if each.result == "ok":
+                yield each
             taken_back.update(range((each.back_to or each.number) + 1, each.number))
 
 

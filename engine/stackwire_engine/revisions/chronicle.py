@@ -37,12 +37,12 @@ class Chronicle:
         self._too_large: set[str] = set()
         self.number: int | None = None
         """Of the revision that it has last begun."""
+        if not session.store.stamps:
+            # With the last stack, the key that sealed any revisions may have gone too.
+            self._notebook.history = History()
 
     @property
     def revisions(self) -> list[StoredRevision]:
-        # Without a stack, the key that sealed them may be gone too.
-        if not (self._session.store.stamps or self.number):
-            self._notebook.history = History()
         return self._notebook.history.revisions
 
     def graph_of(self, revision: StoredRevision) -> ResolvedGraph:
@@ -105,21 +105,27 @@ class Chronicle:
             missed = sorted(each for each, record in records.items() if not record.is_complete)
             ending = "unfinished" if missed else "ok"
             graph = self.deployed()
-            facts = {"command": "found", "started": max(finished), "result": ending}
+            facts = {"number": 1, "command": "found", "started": max(finished), "result": ending}
             values = {name: each.value for name, each in graph.vars.items()}
-            self._store([], graph, facts | {"number": 1, "missed": missed, "vars": values})
+            self._store([], graph, facts | {"missed": missed, "unsettled": missed, "vars": values})
 
     @contextmanager
     def revision(
-        self, graph: Callable[[], ResolvedGraph], planned: Mapping[str, Step], **facts: Any
+        self,
+        graph: Callable[[], ResolvedGraph],
+        planned: Mapping[str, Step],
+        settles: Collection[str],
+        **facts: Any,
     ) -> Iterator[dict[str, Step]]:
         """Store a revision before the context's work, and afterwards how that ended.
 
-        The context puts its steps into what is yielded. `facts` are fields of the revision.
+        The context puts its steps into what is yielded. If it succeeds, the instances that it
+        `settles` are as its graph has them. `facts` are fields of the revision.
         """
         self.adopt_the_past()
         earlier = self.revisions
         changing = [each for each, step in planned.items() if step.action != "none" or not step.ok]
+        inherited = set(earlier[-1].unsettled if earlier else ())
         commit = commit_of(self._session.graph.path.parent)
         self.number = earlier[-1].number + 1 if earlier else 1
         facts |= {
@@ -130,6 +136,7 @@ class Chronicle:
             "has_local_edits": commit.has_local_edits,
             "changed": [planned[each].instance for each in changing],
             "missed": changing,
+            "unsettled": sorted({*inherited, *changing}),
         }
         self._store(earlier, graph(), facts)
         steps: dict[str, Step] = {}
@@ -141,8 +148,13 @@ class Chronicle:
                 self._store(earlier, graph(), facts | {"result": ending})
             raise
         missed = [each for each, step in steps.items() if not step.ok]
+        if not missed:
+            facts["unsettled"] = sorted(
+                inherited.difference(settles) & self._session.store.stamps.keys()
+            )
+        facts |= {"result": self._ending(missed, facts["unsettled"]), "missed": missed}
         # The graph is asked for again, as only now is it known what `from` has read.
-        self._store(earlier, graph(), facts | {"result": self._ending(missed), "missed": missed})
+        self._store(earlier, graph(), facts)
 
     def removal(
         self, command: str, planned: Mapping[str, Step]
@@ -155,11 +167,15 @@ class Chronicle:
         going = [each for each, step in planned.items() if step.action == "delete"]
         if store.stamps.keys() <= set(going):
             return nullcontext({})
-        return self.revision(partial(self.deployed, going), planned, command=command)
+        self.adopt_the_past()
+        values = self.revisions[-1].vars if self.revisions else {}
+        return self.revision(
+            partial(self.deployed, going), planned, going, command=command, vars=values
+        )
 
-    def _ending(self, missed: Collection[str]) -> Ending:
+    def _ending(self, missed: Collection[str], unsettled: Collection[str]) -> Ending:
         if not missed:
-            return "ok"
+            return "partial" if unsettled else "ok"
         return "interrupted" if self._session.cancellation.stop.is_set() else "failed"
 
     def _store(

@@ -11,13 +11,13 @@ from tempfile import mkdtemp
 
 from pydantic import ValidationError
 
-from stackwire import Graph, Instance, StackwireError, Wire
+from stackwire import Graph, Instance, Secret, StackwireError, Wire
 from stackwire.catalogue.references import Definition, unit_at
 from stackwire.contract.wire import map_wires, wires_in
 from stackwire.graph.dag import cycles
 from stackwire.graph.model import VarUse, catalogue_of, particulars_of
 from stackwire.graph.replay import GraphTexts, replayed
-from stackwire.values.tree import from_tree
+from stackwire.values.tree import from_tree, leaves, to_tree
 from stackwire_engine.reporting.events import Refused
 from stackwire_engine.revisions import archives
 from stackwire_engine.revisions.chronicle import Chronicle
@@ -46,9 +46,14 @@ class EarlierGraph:
         self._instances: dict[str, Instance] = {}
         for each, resolved in self.resolved.instances.items():
             try:
-                self._instances[each] = self._instance(each, resolved)
+                instance = self._instance(each, resolved)
+                if each not in kept:
+                    self._require_its_secrets(instance)
+                self._instances[each] = instance
             except (StackwireError, ValidationError) as error:
                 self.faults[each] = str(error).partition("\n")[0]
+        self.own_faults = dict(self.faults)
+        """The same, without those that only read a faulty one."""
         self._drop_loose_ends()
         self._note_changed_code()
 
@@ -123,6 +128,11 @@ class EarlierGraph:
         is_protected = session.is_protected(instance_id) or bool(record and record.intent.protect)
         inputs = map_wires(resolved.wires, _wire)
         return replace(base, inputs=inputs, protect=resolved.protect or is_protected)
+
+    def _require_its_secrets(self, instance: Instance) -> None:
+        for leaf in leaves(to_tree(instance.args)):
+            if isinstance(leaf, Secret):
+                self._session.keyring.resolve(leaf)
 
     def _replay(self, texts: str) -> Graph:
         if texts not in self._replays:

@@ -117,7 +117,8 @@ class Applier:
         """Yield the instances that had their turn before their objects went with another's."""
         for instance_id, step in steps.items():
             record = self._session.store.records.get(instance_id)
-            if step.ok and instance_id in self._plan.dag and record and not record.is_complete:
+            has_run = instance_id in self._plan.dag and not self._session.is_kept(instance_id)
+            if step.ok and has_run and record and not record.is_complete:
                 yield (
                     instance_id,
                     replace(step, action="update", result="failed", reason=_LOST_OBJECTS),

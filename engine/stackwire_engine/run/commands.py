@@ -57,6 +57,7 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
     with chronicle.revision(
         lambda: chronicle.intended(plan.dag),
         plan.steps,
+        plan.dag if options.only else plan.steps,
         command=command,
         vars=particulars_of(session.graph).outside_vars,
         adopters=adopters,

@@ -95,7 +95,7 @@ class SafetyNet:
             ) as retreat:
                 stuck = {each: why for each, why in retreat.stuck().items() if each not in kept}
                 if not stuck:
-                    return retreat.carry_out(None)
+                    return retreat.carry_out(None, left_behind=kept)
             kept |= {each: f"it cannot go back: {why}" for each, why in stuck.items()}
 
 
@@ -133,25 +133,34 @@ class _Retreat:
         for each, deletions in plan.deletions.items():
             if objection := next(guard.objections(each, deletions), None):
                 found[each] = objection.cause
-        return {each: why.partition("\n")[0] for each, why in (found | self.earlier.faults).items()}
+        # Once one that cannot be made is kept, its readers may well go back.
+        own = {each: why for each, why in self.earlier.own_faults.items() if each not in self.kept}
+        causes = own or found | self.earlier.faults
+        return {each: why.partition("\n")[0] for each, why in causes.items()}
 
     def outcome(self, steps: Mapping[str, Step]) -> Outcome:
         told = {each: self._with_caveats(each, step) for each, step in steps.items()}
         outcome = replace(self.session.outcome(told), back_to=self.destination.number)
         return self.session.unless_interrupted(outcome)
 
-    def carry_out(self, confirm: Confirm | None) -> Outcome:
+    def carry_out(self, confirm: Confirm | None, left_behind: Collection[str] = ()) -> Outcome:
+        """`left_behind` are the kept instances that nobody has chosen to keep."""
         session = self.session
         plan = self.plan
         planned = self.outcome(plan.steps)
         for each in self.kept.keys() - plan.steps.keys():
             if self.kept[each]:
                 session.notify(f"{session.name(each)}: {self.kept[each]}")
+        unsettled = (each for it in self.chronicle.revisions[-1:] for each in it.unsettled)
+        behind = [each for each in unsettled if each in left_behind]
         notekeeper = Notekeeper(session)
         marker = LastRollback(
             to=self.destination.number,
             serial=session.store.serial,
-            awaited=[each for each, step in plan.steps.items() if step.action != "none"],
+            awaited=[
+                *(each for each, step in plan.steps.items() if step.action != "none"),
+                *behind,
+            ],
             with_earlier_files=[each for each in plan.steps if session.earlier_files(each)],
         )
         has_work = is_approved(session, planned, confirm)
@@ -163,6 +172,7 @@ class _Retreat:
         with self.chronicle.revision(
             lambda: self.chronicle.with_deployed(self.earlier.resolved, (), plan.pruned),
             plan.steps,
+            session.store.stamps.keys() - set(behind),
             command="rollback",
             back_to=marker.to,
             vars=self.destination.vars,
@@ -171,7 +181,7 @@ class _Retreat:
             notekeeper.before_run()
             steps |= announced(Applier(session, self.resolver, plan).apply(), plan.exports)
             notekeeper.after_run(steps)
-            if all(step.ok for step in steps.values()):
+            if all(step.ok for step in steps.values()) and not behind:
                 notekeeper.note_rollback(marker.model_copy(update={"is_finished": True}))
         notekeeper.after_removal()
         return replace(self.outcome(steps), revision=self.chronicle.number)
@@ -202,14 +212,14 @@ def _planned(
     earlier = EarlierGraph(present, chronicle, destination.graph, kept)
     with (
         earlier.files() as files,
-        turned_back(present, earlier.graph(), WayBack(files, rerun)) as session,
+        turned_back(present, earlier.graph(), WayBack(files, rerun, frozenset(kept))) as session,
     ):
         resolver = Resolver(session)
         staying = {*kept, *earlier.faults, *destination.graph.bystanders}
         later = (each for each in chronicle.revisions if each.number > destination.number)
         adopters = {each for revision in later for each in revision.adopters}
         fates = fates_of_newer(session, resolver, staying, adopters, prune=options.prune)
-        consents = Options(allow_data_loss=options.allow_data_loss)
+        consents = Options(allow_data_loss=options.allow_data_loss, adopt=options.adopt)
         plan = make_plan(session, resolver, consents, diffs=diffs, fates=fates)
         yield _Retreat(session, resolver, chronicle, destination, earlier, plan, kept)
 

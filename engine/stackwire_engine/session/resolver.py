@@ -136,10 +136,10 @@ class Resolver:
             raise result
         return result
 
-    def found(self) -> dict[str, Tree]:
-        """Return the outputs of the lookups that have run, by id."""
+    def found(self) -> dict[str, Findings]:
+        """Return what the lookups that have run have found, by id."""
         results = {each: result for each, (_, result) in self._lookups.items()}
-        return {each: it.outputs for each, it in results.items() if isinstance(it, Findings)}
+        return {each: result for each, result in results.items() if isinstance(result, Findings)}
 
     def forget_failed_lookups(self) -> None:
         self._lookups = {

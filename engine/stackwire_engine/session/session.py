@@ -57,6 +57,8 @@ class WayBack:
     """For each instance, where those of its paths are read whose content has changed since."""
     rerun: frozenset[str] = frozenset()
     """The instances that may do their one-off work again."""
+    kept: frozenset[str] = frozenset()
+    """The instances that do not run, even if their last run failed."""
 
 
 @dataclass
@@ -92,6 +94,14 @@ class Session(Roster):
 
     def earlier_files(self, instance_id: str) -> Mapping[Path, Path]:
         return self.way_back.files.get(instance_id, {}) if self.way_back else {}
+
+    def is_kept(self, instance_id: str) -> bool:
+        """Whether a rollback leaves the instance as it is. A lookup still looks."""
+        is_asked = self.way_back is not None and instance_id in self.way_back.kept
+        instance = self.instances.get(instance_id)
+        return bool(
+            is_asked and instance and not instance.unit.is_lookup and self.completion(instance_id)
+        )
 
     def unless_interrupted(self, outcome: Outcome) -> Outcome:
         if self.cancellation.stop.is_set():

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from stackwire_engine.state.note_stacks import Note
 from stackwire_engine.state.record import Stored
 
-Ending = Literal["ok", "failed", "interrupted", "unfinished"]
+Ending = Literal["ok", "partial", "failed", "interrupted", "unfinished"]
 
 
 class ResolvedInstance(Stored):
@@ -72,6 +72,8 @@ class StoredRevision(Stored):
     """The names of the instances that it set out to change."""
     missed: list[str] = []
     """The ids of those that may not be as its graph has them."""
+    unsettled: list[str] = []
+    """The ids of those that are as a failed run, this one or an earlier one, has left them."""
     adopters: list[str] = []
     """The ids of those that were let take over what existed before."""
     essence: str

@@ -5,6 +5,7 @@ needed.
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from stackwire.document.nodes import Plain
@@ -19,6 +20,10 @@ _NOT_TEXT = re.compile(
     r"|[0-9]{4}-[0-9]+-[0-9]+.*|---.*|\.\.\..*"
 )
 _UNPRINTABLE = re.compile(r"[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]")
+
+
+class Verbatim(str):
+    """YAML that is written as it is, such as an alias."""
 
 
 def document_text(document: dict[str, Any]) -> str:
@@ -38,16 +43,11 @@ def document_text(document: dict[str, Any]) -> str:
 
 
 def entry_lines(key: str, value: Any, indent: int, *, as_block: bool = False) -> Iterator[str]:
-    head = f"{' ' * indent}{flow_text(str(key))}:"
-    flow = flow_text(value)
+    head = f"{' ' * indent}{_key_text(key)}:"
     if _is_literal_block(value):
         yield from _literal_lines(head, value, indent)
-    elif (
-        not isinstance(value, dict | list)
-        or not value
-        or (not as_block and _fits(f"{head} {flow}"))
-    ):
-        yield f"{head} {flow}"
+    elif not isinstance(value, dict | list) or not value or (not as_block and _fits(head, value)):
+        yield f"{head} {flow_text(value)}"
     else:
         yield head
         yield from block_lines(value, indent + 2)
@@ -59,26 +59,26 @@ def block_lines(value: dict[str, Any] | list[Any], indent: int) -> Iterator[str]
             yield from entry_lines(key, item, indent)
         return
     for item in value:
-        line = f"{' ' * indent}- {flow_text(item)}"
+        dash = f"{' ' * indent}-"
         if _is_literal_block(item):
-            yield from _literal_lines(f"{' ' * indent}-", item, indent)
-        elif isinstance(item, dict | list) and item and not _fits(line):
+            yield from _literal_lines(dash, item, indent)
+        elif isinstance(item, dict | list) and item and not _fits(dash, item):
             first, *rest = block_lines(item, indent + 2)
-            yield from (f"{' ' * indent}- {first.lstrip()}", *rest)
+            yield from (f"{dash} {first.lstrip()}", *rest)
         else:
-            yield line
+            yield f"{dash} {flow_text(item)}"
 
 
 def flow_text(value: Any) -> str:
     if isinstance(value, dict):
         return (
             "{"
-            + ", ".join(f"{flow_text(str(key))}: {flow_text(item)}" for key, item in value.items())
+            + ", ".join(f"{_key_text(key)}: {flow_text(item)}" for key, item in value.items())
             + "}"
         )
     if isinstance(value, list):
         return "[" + ", ".join(map(flow_text, value)) + "]"
-    if value is TAGGED_NULL:
+    if value is TAGGED_NULL or isinstance(value, Verbatim):
         return str(value)
     is_safe = (
         isinstance(value, str) and _PLAIN.fullmatch(value) and not re.search(r": |^-( |$)", value)
@@ -93,8 +93,27 @@ def reads_as_text(bare: str) -> bool:
     return not _NOT_TEXT.fullmatch(bare)
 
 
-def _fits(line: str) -> bool:
+def _key_text(key: object) -> str:
+    return flow_text(key if isinstance(key, Verbatim) else str(key))
+
+
+def _fits(head: str, value: Any) -> bool:
+    # Each level of a large tree is asked, so that is told without writing all of it.
+    if _room_left(value, WIDTH - len(head)) < 0:
+        return False
+    line = f"{head} {flow_text(value)}"
     return len(line) <= WIDTH and "\\n" not in line
+
+
+def _room_left(value: Any, room: int) -> int:
+    """Return at least as much room as a value leaves. It stops counting once there is none."""
+    if not isinstance(value, dict | list):
+        return room - (len(value) if isinstance(value, str) else 1)
+    for item in chain.from_iterable(value.items()) if isinstance(value, dict) else value:
+        if room < 0:
+            break
+        room = _room_left(item, room - 1)
+    return room
 
 
 def _is_literal_block(value: Any) -> bool:

@@ -1,7 +1,10 @@
 from typing import Literal
 
 import stackwire
+from stackwire import Entity, Unit
+from stackwire.k8s.entities.cluster import Cluster, Namespace
 from stackwire.k8s.entities.routing import Service
+from stackwire.k8s.entities.storage import ConfigMap, SecretObject
 from stackwire.k8s.entities.workloads import ExposableWorkload
 from stackwire.kit import DnsLabel, DnsName, PlacedInputs, PlacedUnit
 from stackwire.net import L4Endpoint
@@ -58,3 +61,78 @@ class ExistingServiceUnit(
     class Outputs(stackwire.Outputs):
         service: Service
         endpoints: list[L4Endpoint]
+
+
+class _KeyValuesArgs(_LookupArgs):
+    optional: bool = False
+    """Go on, with a warning, if it is missing or may not be read. A controller may yet make it."""
+
+
+class ExistingSecretUnit(
+    PlacedUnit,
+    type="k8s.existing-secret",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.existing_config:secret",
+    lookup=True,
+    shows=["name"],
+):
+    """Looks up a Secret that something else has made. Its values stay in the cluster, and the
+    workloads wired to it roll at the first run after they change.
+    """
+
+    class Args(_KeyValuesArgs):
+        pass
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        secret: SecretObject
+
+
+class ExistingConfigMapUnit(
+    PlacedUnit,
+    type="k8s.existing-config-map",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.existing_config:config_map",
+    lookup=True,
+    shows=["name"],
+):
+    """Looks up a config map that something else has made. The workloads wired to it roll at the
+    first run after it changes.
+    """
+
+    class Args(_KeyValuesArgs):
+        pass
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        config: ConfigMap
+
+
+class ExistingNamespaceUnit(
+    Unit,
+    type="k8s.existing-namespace",
+    category="Configuration and storage",
+    program="stackwire_units.k8s.existing_config:namespace",
+    shows=["name"],
+):
+    """A namespace that is not the graph's own. It is never changed, and never deleted."""
+
+    class Args(stackwire.Args):
+        name: DnsLabel | None = None
+        """By default, the instance's id."""
+        create: bool = False
+        """Make it if it is missing."""
+        isolated: bool = False
+        """Whether it allows only the traffic that wires ask for, so that those need policies."""
+
+    class Inputs(stackwire.Inputs):
+        cluster: Cluster
+        after: list[Entity] = []
+        """Anything that must be deployed first."""
+
+    class Outputs(stackwire.Outputs):
+        namespace: Namespace

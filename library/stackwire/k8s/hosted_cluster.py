@@ -57,10 +57,9 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
             "volume",
             VolumeUnit,
             VolumeUnit.Args(
-                **dict(args.storage),
+                **dict(args.storage) | {"labels": args.labels | args.storage.labels},
                 name=pods.etcd_name(name),
                 namespace=args.namespace,
-                labels=args.labels,
             ),
             VolumeUnit.Inputs(
                 cluster=inputs.cluster, namespace=inputs.namespace, after=[front.service]

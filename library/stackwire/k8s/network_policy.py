@@ -7,9 +7,30 @@ from pydantic import model_validator
 import stackwire
 from stackwire import Invalid, Model
 from stackwire.k8s.args.container import Destination
+from stackwire.k8s.args.texts import PortName
 from stackwire.k8s.entities.cluster import Namespaced
 from stackwire.k8s.entities.workloads import ContainerPort, ExposableWorkload
-from stackwire.kit import DnsLabel, Labels, PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.kit import DnsLabel, IpRange, Labels, PlacedArgs, PlacedInputs, PlacedUnit
+
+
+class PeerSelector(Model):
+    """Pods by their labels, or a range with holes in it."""
+
+    pods: Labels | None = None
+    """Those with these labels, in the policy's namespace unless `namespaces` is set."""
+    namespaces: Labels | None = None
+    """Those in the namespaces with these labels. `{}` is all."""
+    range: IpRange | None = None
+    """Addresses, in place of pods."""
+    but: list[IpRange] = []
+    """Parts of that range to leave out."""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        has_labels = self.pods is not None or self.namespaces is not None
+        if has_labels == bool(self.range) or (self.but and not self.range):
+            raise Invalid("a selector has either labels or a `range`", "Give one of the two.")
+        return self
 
 
 class Traffic(Model):
@@ -21,8 +42,12 @@ class Traffic(Model):
     """All pods in these."""
     ranges: list[Destination] = []
     """Addresses and ranges."""
+    selectors: list[PeerSelector] = []
+    """Any others."""
     ports: list[ContainerPort] = []
     """Like `[80, 53/udp]`. By default, all."""
+    port_names: list[PortName] = []
+    """TCP ports, by the names that the pods give them."""
 
     @model_validator(mode="after")
     def _no_host_names(self) -> Self:
@@ -52,6 +77,8 @@ class NetworkPolicyUnit(
         """What may come in. `[]` is nothing; unset leaves it alone."""
         egress: list[Traffic] | None = None
         """What may go out, beside DNS. `[]` is nothing else; unset leaves it alone."""
+        allow_dns: bool = True
+        """Whether `egress` lets DNS out by itself."""
 
     class Inputs(PlacedInputs):
         workload: ExposableWorkload | None = None

@@ -1,5 +1,5 @@
 import stackwire
-from stackwire.k8s.args.pods import Storage
+from stackwire.k8s.args.volumes import Storage
 from stackwire.k8s.entities.storage import Volume
 from stackwire.kit import PlacedArgs, PlacedInputs, PlacedUnit
 

@@ -8,21 +8,30 @@ from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSetti
 from stackwire.k8s.args.pods import (
     Autoscale,
     DisruptionBudget,
+    DnsSettings,
     HeadlessService,
     JobSettings,
-    PodSecurity,
-    PodVolume,
     Rollout,
     Scheduling,
-    Storage,
 )
+from stackwire.k8s.args.security import PodSecurity
+from stackwire.k8s.args.volumes import ClaimRetention, PodVolume, Storage
 from stackwire.k8s.args.workload_review import Foresee, workload_remarks
 from stackwire.k8s.args.workload_rules import workload_faults
 from stackwire.k8s.entities.connections import Connection
 from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.k8s.entities.storage import KeyValues, SecretObject, Volume
 from stackwire.k8s.entities.workloads import ExposableWorkload, ServiceAccount, WorkloadKind
-from stackwire.kit import Annotations, Count, DnsLabel, DnsName, Labels, PlacedArgs, PlacedInputs
+from stackwire.kit import (
+    Annotations,
+    Count,
+    DnsLabel,
+    DnsName,
+    LabelKey,
+    Labels,
+    PlacedArgs,
+    PlacedInputs,
+)
 from stackwire.net import L3Endpoint
 
 
@@ -50,6 +59,8 @@ class PodArgs(PlacedArgs, Container):
     """The number of pods. By default 1."""
     autoscale: Autoscale | None = None
     """Let the load decide the number of pods."""
+    scaled_elsewhere: bool = False
+    """Something else, such as KEDA, sets the number of pods, and no run touches it."""
     disruption_budget: DisruptionBudget | None = None
     """How many pods a drain of nodes may take."""
     rollout: Rollout = Rollout()
@@ -61,7 +72,9 @@ class PodArgs(PlacedArgs, Container):
     init_containers: dict[DnsLabel, InitContainer] = {}
     """Containers that run first, in order."""
     volumes: dict[DnsLabel, PodVolume] = {}
-    """Scratch folders and paths on the node, for `mounts`: `{tmp: {}}`."""
+    """For `mounts`: scratch folders such as `{tmp: {}}`, paths on the node, and chosen files."""
+    volume_order: list[DnsLabel] = []
+    """The order of the pod's volumes, to match pods that run already. By default, as mounted."""
     hardened: bool = True
     """Unless told otherwise: no API token, no privilege escalation, no raw sockets, and a seccomp
     filter.
@@ -76,12 +89,32 @@ class PodArgs(PlacedArgs, Container):
     """Where its pods run."""
     host_network: bool = False
     """Use the node's network."""
+    host_pid: bool = False
+    """See the node's processes."""
+    host_ipc: bool = False
+    """Share the node's memory segments and queues."""
+    host_users: bool | None = None
+    """False gives its pods a user namespace of their own."""
+    share_processes: bool | None = None
+    """Whether its containers see each other's processes."""
+    service_links: bool | None = None
+    """Whether each service in the namespace becomes variables. Kubernetes' default is true."""
+    hostname: DnsLabel | None = None
+    """By default, the pod's name."""
+    subdomain: DnsLabel | None = None
+    """A headless service, under which that host name resolves."""
+    dns: DnsSettings = DnsSettings()
+    """How its pods resolve names."""
+    readiness_gates: list[LabelKey] = []
+    """Further conditions that a pod must meet to be ready."""
     selector: Labels = {}
     """By default a label of Stackwire's own. Changing it replaces the workload."""
     pod_labels: Labels = {}
     """For its pods."""
     pod_annotations: Annotations = {}
     """For its pods."""
+    template_name: DnsName | None = None
+    """The name in its pod template, which some manifests have. A change replaces the pods."""
     roll_on_change: bool = True
     """Replace its pods when a wired config map or secret, or a secret variable, changes."""
     allow_peers: bool = False
@@ -121,6 +154,8 @@ class WorkloadUnit(
         """Of a StatefulSet: a volume for each pod, for `mounts`. Kubernetes keeps them when it is
         destroyed.
         """
+        claim_retention: ClaimRetention = ClaimRetention()
+        """Has Kubernetes delete those volumes instead."""
         pod_management: Literal["OrderedReady", "Parallel"] | None = None
         """Whether a StatefulSet starts its pods one by one."""
         headless_service: HeadlessService = HeadlessService()

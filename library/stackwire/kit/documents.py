@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from stackwire import Invalid
 from stackwire.document.files import BadText, read_text
-from stackwire.document.nodes import parse
+from stackwire.document.nodes import YamlNode, parse
 from stackwire.kit.kubectl_yaml import as_kubectl_reads
 
 
@@ -39,18 +39,22 @@ def read_manifests(paths: Iterable[Path], *, is_lenient: bool = False) -> Iterat
     With `is_lenient`, a document that is no Kubernetes object is passed over.
     """
     for path in paths:
-        in_folder = sorted(
-            file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json")
-        )
-        for file in in_folder if path.is_dir() else [path]:
-            with _faults_of(file):
+        for file in manifest_files(path):
+            with faults_of(file):
                 text = read_text(file).text
                 yield from parse_manifests(text, str(file), is_rendered=is_lenient)
 
 
+def manifest_files(path: Path) -> list[Path]:
+    """Return a file itself, or the YAML and JSON files under a folder."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json"))
+
+
 def read_values(file: Path) -> dict[str, Any]:
     """Return the values in a file, nulls included."""
-    with _faults_of(file):
+    with faults_of(file):
         faults: list[BadText] = []
         nodes = parse(read_text(file).text, faults)
         if faults:
@@ -64,7 +68,8 @@ def read_values(file: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def _faults_of(file: Path) -> Iterator[None]:
+def faults_of(file: Path | str) -> Iterator[None]:
+    """Put the file's name before each fault in its text."""
     try:
         yield
     except BadText as error:
@@ -85,17 +90,26 @@ def parse_manifests(
     if faults and not is_rendered:
         raise faults[0]
     for node in nodes:
-        pending = [as_kubectl_reads(node)]
-        while pending:
-            content = pending.pop(0)
-            if _is_list(content):
-                pending = [*content.get("items", ()), *pending]
-            elif not (problem := manifest_fault(content)):
+        for content in objects_in(node):
+            if not (problem := manifest_fault(content)):
                 yield SourcedManifest(f"{origin}:{node.line}", content)
             elif not is_rendered:
-                raise BadText(
-                    node.line, f"this is not a Kubernetes object: {problem}", "Repair or remove it."
-                )
+                raise not_an_object(node.line, problem)
+
+
+def objects_in(document: YamlNode) -> Iterator[Any]:
+    """Yield a document as kubectl reads it, or its items if it is a list of objects."""
+    pending = [as_kubectl_reads(document)]
+    while pending:
+        content = pending.pop()
+        if _is_list(content):
+            pending += reversed(content.get("items", ()))
+        else:
+            yield content
+
+
+def not_an_object(line: int, problem: str) -> BadText:
+    return BadText(line, f"this is not a Kubernetes object: {problem}", "Repair or remove it.")
 
 
 def _is_list(content: object) -> bool:

@@ -1,13 +1,16 @@
 """The API server is the judge of whether an import has lost anything."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 from stackwire import load
-from tests.support.project import eventually, manifest, stackwire
+from stackwire_engine.tools.catalogue import HELM
+from tests.support.charts import put_chart
+from tests.support.project import Project, eventually, manifest, stackwire
 
 AWKWARD = Path(__file__).with_name("awkward.yaml")
 APPLICATIONS = {
@@ -48,6 +51,12 @@ def as_the_server_has_them(cluster, *source, stdin=None):
     return found
 
 
+def point_at_its_cluster(app):
+    graph = yaml.safe_load((app.folder / "graph.yaml").read_text())
+    graph["instances"]["cluster"] = app.cluster_instance()
+    app.put("graph.yaml", graph)
+
+
 def round_trip(cluster, source, folder):
     said = stackwire("import", source, "-o", folder).out
     rendered = stackwire("render", folder, "--show-secrets").out
@@ -83,19 +92,61 @@ def test_awkward_manifests_lose_nothing_and_become_wires(spare, tmp_path):
         for name, each in graph.instances.items()
     }
     assert sources["shop"] == ["blue", "canary", "green"]
-    assert sources["db-service"] == sources["db-peers"] == ["db"]
-    assert sources["blue"] == ["db-auth", "db-service", "settings"]
+    assert sources["db-service"] == ["db"]
+    assert sources["blue"] == ["db-auth", "db-service", "elsewhere", "settings"]
     assert sources["backup"] == ["db-service"]
-    assert sources["shop-route"] == ["db-peers", "shop"]
+    assert sources["shop-route"] == ["db", "shop"]
     assert [
         name for name, each in graph.instances.items() if each.unit.unit_type == "k8s.manifest"
     ] == ["mail-service"]
     assert "Service mail: kept as it is" in said
-    assert "Deployment blue: `patch` of blue holds" in said
     assert not any(
         b"hunter22" in file.read_bytes() or b"aHVudGVyMjI" in file.read_bytes()
-        for file in (tmp_path / "shop").iterdir()
+        for file in (tmp_path / "shop").rglob("*.*")
     )
+
+
+def test_what_charts_commonly_use_needs_no_patch_and_no_manifest(spare, tmp_path):
+    said, graph = round_trip(spare, AWKWARD.with_name("everything.yaml"), tmp_path / "all")
+    assert ("patch" in said, "k8s.manifest" in said) == (False, False)
+    assert graph.instances["outside"].unit.unit_type == "k8s.existing-secret"
+    assert (tmp_path / "all/config/files/long.conf").read_bytes().endswith(b"9\r\n10 \n")
+
+
+@pytest.mark.node
+@pytest.mark.heavy("import")
+def test_an_operator_deploys_to_an_empty_cluster_in_one_run(app):
+    app.namespace += "-new"
+    text = AWKWARD.with_name("operator.yaml").read_text().replace("NAMESPACE", app.namespace)
+    stackwire("import", "-", "-o", app.folder, stdin=text)
+    point_at_its_cluster(app)
+    app.preview()
+    assert app.cluster.kubectl("get", "namespace", app.namespace, "--ignore-not-found") == ""
+    steps = app.run("--parallel=1").steps
+    assert steps["first"]["unit"] == "crd.gadget"
+    assert app.get("gadget", "first")["spec"] == {"size": 2}
+    account = f"--as=system:serviceaccount:{app.namespace}:controller"
+    assert app.kubectl("auth", "can-i", "list", "gadgets.example.test", account).strip() == "yes"
+    app.destroy()
+    assert app.get("namespace", app.namespace)["status"]["phase"] == "Active"
+
+
+@pytest.mark.node
+@pytest.mark.heavy("import")
+def test_an_installed_release_is_adopted_without_a_restart(app, tmp_path, monkeypatch):
+    monkeypatch.setenv("KUBECONFIG", str(app.kubeconfig))
+    with Project(tmp_path / "chart") as source:
+        put_chart(source)
+        helm = [HELM.ensure(print).path, "install", "news", source.folder / "blog", "--wait"]
+        subprocess.run([*helm, "-n", app.namespace, "--set=page.password=hunter22"], check=True)
+    pods = app.names("pods")
+    stackwire("import", "--helm-release=news", "-n", app.namespace, "-o", app.folder)
+    assert not any(b"hunter22" in content for content in app.files().values())
+    point_at_its_cluster(app)
+    app.run("--adopt=*")
+    assert app.names("pods") == pods
+    missing = stackwire("import", "--helm-release=none", "-o", tmp_path / "none", status=2)
+    assert "release: not found" in missing.err
 
 
 @pytest.mark.node
@@ -114,9 +165,7 @@ def test_a_running_application_is_imported_from_kubectl_and_adopted_without_a_re
     assert {"uid", "resourceVersion", "status", "clusterIP"}.isdisjoint(
         file.read_text().replace(":", " ").split()
     )
-    graph = yaml.safe_load(file.read_text())
-    graph["instances"]["cluster"] = app.cluster_instance()
-    file.write_text(yaml.safe_dump(graph, sort_keys=False))
+    point_at_its_cluster(app)
     app.run("--adopt=*")
     app.run("--force", "--only=blue")
     assert pods() == before

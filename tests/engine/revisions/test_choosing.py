@@ -35,6 +35,7 @@ def history(*words):
         ("a b c b<2", 1),
         ("a b c b<2 d", 4),
         ("a b a<1", None),
+        ("a b a!<1 c!", 1),
         ("a b c a<1 c<3", 2),
     ],
 )

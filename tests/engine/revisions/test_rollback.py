@@ -149,8 +149,11 @@ def test_what_cannot_go_back_is_refused_or_kept_and_holds_up_no_reader(spare_app
     back = failed.json["rollback"]["instances"]
     assert "it cannot go back: this would delete" in back["data"]["warnings"][0]
     assert (back["reader"]["status"]["text"], back["last"]["action"]) == ("old", "delete")
-    assert "holds data" in rollback(app, "--to=1", status=1).err
+    assert revisions(app)[-1] == (3, "rollback", "partial")
+    assert "These may not be back yet: data." in app("status").out
+    assert "holds data" in rollback(app, status=1).err
     assert app.names("pvc") == ["second"]
+    assert rollback(app, "--allow-data-loss=data").json["back_to"] == 1
 
 
 @pytest.mark.node
@@ -308,3 +311,37 @@ def test_a_chart_goes_back_with_its_files_and_its_definition_and_runs_no_hook(sp
     app("drift")
     assert app.run().changed == {"blog": "update"}
     assert '"value": "2.0.0"' in app.kubectl("get", "deployment", "-ojson")
+
+
+@pytest.mark.heavy("rollback")
+def test_a_partial_run_does_not_make_a_failed_release_good(project):
+    project.write(a=note(text="old"), b=note("a"), c=note()).run()
+    project.write(a=note(text="bad"), b=note("a", fault="fail"), c=note()).run(status=1)
+    project.run("--only=c", "--force")
+    assert revisions(project)[-1] == (3, "run-graph", "partial")
+    project.journal()
+    assert rollback(project, "--keep=b").json["back_to"] == 1
+    assert project.journal() == ["start a", "end a"]
+
+
+@pytest.mark.heavy("rollback")
+def test_an_instance_whose_secret_is_gone_holds_up_no_other(project):
+    project.write(p=instance("test.password", given={"env": "OLD"}), a=note(text="old"))
+    project.run(env={"OLD": "first-secret"})
+    project.write(p=instance("test.password"), a=note(text="bad"), b=note("a", fault="fail"))
+    back = project.run("--atomic", status=1).json["rollback"]["instances"]
+    assert "it cannot go back: the environment variable OLD" in back["p"]["warnings"][0]
+    assert back["a"]["status"]["text"] == "old"
+
+
+@pytest.mark.heavy("rollback")
+def test_a_first_deploys_plan_holds_what_it_imports_and_where_it_goes(spare_app, project, tmp_path):
+    project.write(TAGGED | {"name": "up", "exports": {"text": "a.note"}}, a=note(text=TAG))
+    project.run("--var=tag=reviewed")
+    imports = {"format": 2, "imports": {"up": {"graph": "../project"}}}
+    app = spare_app.write(imports, b=note("up.text"), keys=placed("k8s.secret", generated={"A": 8}))
+    app.preview(f"--save-plan={tmp_path}/plan")
+    project.run("--var=tag=other")
+    assert "the world has changed" in app.run(f"--plan={tmp_path}/plan", status=1).err
+    project.run("--var=tag=reviewed")
+    app.run(f"--plan={tmp_path}/plan")

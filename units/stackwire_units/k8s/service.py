@@ -52,7 +52,7 @@ def make_service(
         fixed = args.port_map[name].node_port if name in args.port_map else None
         return fixed or (
             None
-            if kind == "ClusterIP"
+            if kind == "ClusterIP" or (kind == "LoadBalancer" and not args.load_balancer.node_ports)
             else live["spec"]["ports"][index].apply(lambda port: port.get("nodePort"))
         )
 

@@ -1,8 +1,7 @@
 from stackwire import Context
-from stackwire.k8s import Rule, ServiceAccount, ServiceAccountUnit
-from stackwire_units.kit import Applied, Manifest, Objects, Placement, manifest, present
-
-_RBAC = "rbac.authorization.k8s.io"
+from stackwire.k8s import Role, Rule, ServiceAccount, ServiceAccountUnit
+from stackwire_units.k8s.manifests.access import account_subject, binding_manifest, role_manifest
+from stackwire_units.kit import Applied, Manifest, Objects, Placement, manifest
 
 
 def program(ctx: Context[ServiceAccountUnit]) -> ServiceAccountUnit.Outputs:
@@ -10,8 +9,13 @@ def program(ctx: Context[ServiceAccountUnit]) -> ServiceAccountUnit.Outputs:
     place = Placement.ready(ctx)
     name = args.name or ctx.id
     objects = Objects(ctx, place.cluster, args)
-    objects.main(manifest("v1", "ServiceAccount", place.namespace, name))
-    subject = {"kind": "ServiceAccount", "name": name, "namespace": place.namespace}
+    settings = {
+        "automountServiceAccountToken": args.mount_token,
+        "imagePullSecrets": [{"name": each} for each in args.pull_secrets],
+    }
+    objects.main(manifest("v1", "ServiceAccount", place.namespace, name, **settings))
+
+    subject = account_subject(place.namespace, name)
     # Outside a namespace, the name alone could be another account's.
     everywhere = f"{place.namespace}:{name}"
     if args.rules:
@@ -19,37 +23,22 @@ def program(ctx: Context[ServiceAccountUnit]) -> ServiceAccountUnit.Outputs:
     if args.cluster_rules:
         grant(objects, subject, None, everywhere, args.cluster_rules)
     for role in args.roles:
-        objects.apply(_binding(subject, place.namespace, f"{name}:{role}", "ClusterRole", role))
+        objects.apply(
+            binding_manifest(place.namespace, f"{name}:{role}", Role(name=role), [subject])
+        )
     for role in args.cluster_roles:
-        objects.apply(_binding(subject, None, f"{everywhere}:{role}", "ClusterRole", role))
-    uses_api = bool(args.rules or args.roles or args.cluster_rules or args.cluster_roles)
-    return ServiceAccountUnit.Outputs(
-        account=ServiceAccount(**place.located(name), uses_api=uses_api)
+        objects.apply(binding_manifest(None, f"{everywhere}:{role}", Role(name=role), [subject]))
+
+    is_granted = bool(args.rules or args.roles or args.cluster_rules or args.cluster_roles)
+    account = ServiceAccount(
+        **place.located(name), uses_api=is_granted or args.uses_api, mounts_token=args.mount_token
     )
+    return ServiceAccountUnit.Outputs(account=account)
 
 
 def grant(
     objects: Objects, subject: Manifest, namespace: str | None, name: str, rules: list[Rule]
 ) -> Applied:
-    kind = "Role" if namespace else "ClusterRole"
-    written = [
-        present(
-            {
-                "apiGroups": rule.groups,
-                "resources": rule.resources,
-                "resourceNames": rule.names,
-                "verbs": rule.verbs,
-            }
-        )
-        for rule in rules
-    ]
-    role = objects.apply(manifest(f"{_RBAC}/v1", kind, namespace, name, rules=written))
-    return objects.apply(_binding(subject, namespace, name, kind, name), role)
-
-
-def _binding(
-    subject: Manifest, namespace: str | None, name: str, role_kind: str, role: str
-) -> Manifest:
-    kind = "RoleBinding" if namespace else "ClusterRoleBinding"
-    reference = {"apiGroup": _RBAC, "kind": role_kind, "name": role}
-    return manifest(f"{_RBAC}/v1", kind, namespace, name, roleRef=reference, subjects=[subject])
+    role = Role(name=name, namespace=namespace)
+    applied = objects.apply(role_manifest(role, rules))
+    return objects.apply(binding_manifest(namespace, name, role, [subject]), applied)

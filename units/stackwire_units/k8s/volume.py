@@ -1,6 +1,6 @@
 from stackwire import Context
 from stackwire.k8s import Volume, VolumeUnit
-from stackwire_units.k8s.manifests.workload import volume_spec
+from stackwire_units.k8s.manifests.volumes import volume_spec
 from stackwire_units.kit import Objects, Placement, manifest
 
 

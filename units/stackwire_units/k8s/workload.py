@@ -63,6 +63,7 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     ctx.status("image", args.image)
     if workload.kind in ("Deployment", "StatefulSet") and not inputs.existing:
         scale = args.autoscale and f"{args.autoscale.min} to {args.autoscale.max}"
+        scale = "set elsewhere" if args.scaled_elsewhere else scale
         ctx.status("replicas", scale or (1 if args.replicas is None else args.replicas))
     containers = containers_of(args, workload.containers[0])
     offer_access(
@@ -165,7 +166,11 @@ def deploy_workload(
         f"{args.name or ctx.id}-env",
         args.hardened and not is_patch,
     )
-    first: list[Any] = [*after, *allow_calls(objects, workload, args, inputs)]
+    policies = allow_calls(objects, workload, args, inputs)
+    if policies and not args.job.label_pods:
+        cause = "its network policies would select no pod"
+        raise StackwireError(cause, "Remove `job.label_pods: false`.")
+    first: list[Any] = [*after, *policies]
     main = workload.containers[0]
     secrets: Mapping[str, bytes | Late[Secret]] = {
         **_secret_variables(args, main),
@@ -178,7 +183,8 @@ def deploy_workload(
         {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
     )
     metadata = {
-        "labels": args.pod_labels if is_patch else workload.labels,
+        "name": args.template_name,
+        "labels": args.pod_labels if is_patch or not args.job.label_pods else workload.labels,
         "annotations": annotations | args.pod_annotations,
     }
     template = present({"metadata": present(metadata), "spec": pod_spec(args, workload, around)})

@@ -6,12 +6,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, model_validator
 
-from stackwire import Invalid, Late, Model, Secret, suggest
+from stackwire import Duration, Invalid, Late, Model, Secret, suggest
 from stackwire.k8s.args.health import Probes, Resources
-from stackwire.k8s.args.texts import EnvName, MountPath, PortName, check_port_name
+from stackwire.k8s.args.security import Security
+from stackwire.k8s.args.texts import EnvName, MountPath, PortName, ProbePath, check_port_name
 from stackwire.k8s.entities.connections import CONNECTION_PARTS, PLACEHOLDER
 from stackwire.k8s.entities.workloads import ContainerPort, is_named
-from stackwire.kit import Count, DataKey, Image
+from stackwire.kit import DataKey, DnsLabel, Image
 from stackwire.net import L3Endpoint, PortNumber
 
 ADDRESS_PARTS = ("host", "port", "address", "url")
@@ -50,6 +51,8 @@ class EnvSource(Model):
     """A wired config map or secret."""
     key: DataKey | None = None
     """Its key. By default, the variable's name."""
+    optional: bool | None = None
+    """Leave the variable unset if there is no such key."""
     service: str | None = None
     """A wired service."""
     port: PortNumber | PortName | None = None
@@ -63,6 +66,12 @@ class EnvSource(Model):
     """
     field: str | None = None
     """A field of the pod, like `status.podIP`."""
+    resource: str | None = None
+    """One of the container's own amounts, like `limits.memory`."""
+    divisor: str | None = None
+    """The unit to count that in, like `1Mi`."""
+    container: DnsLabel | None = None
+    """Whose amount it is, if another container's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -73,14 +82,18 @@ class EnvSource(Model):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         sources = (self.connection, self.config, self.service, self.endpoint, self.field)
-        if sum(each is not None for each in sources) != 1:
+        if sum(each is not None for each in (*sources, self.resource)) != 1:
             raise Invalid(
                 "a variable has exactly one source",
-                "Give one of `connection`, `config`, `service`, `endpoint`, `field`, `secret`, "
-                "`env` and `file`.",
+                "Give one of `connection`, `config`, `service`, `endpoint`, `field`, "
+                "`resource`, `secret`, `env` and `file`.",
             )
         if (self.key and not self.config) or (self.port and not self.service):
             raise Invalid("`key` goes with `config`, and `port` with `service`", "Remove it.")
+        if self.optional and not self.config:
+            raise Invalid("`optional` goes with `config`", "Remove it.", ("optional",))
+        if (self.divisor or self.container) and not self.resource:
+            raise Invalid("`divisor` and `container` go with `resource`", "Remove them.")
         if self.connection:
             _check_connection_form(self.value)
         elif self.value not in ADDRESS_PARTS and not any(
@@ -107,6 +120,10 @@ class Mount(Model):
     """Only this file or folder of it."""
     read_only: bool = False
     """Config maps and secrets always are."""
+    sub_path_expression: str | None = None
+    """Like `sub_path`, with variables in it: `$(POD_NAME)`."""
+    propagation: Literal["None", "HostToContainer", "Bidirectional"] | None = None
+    """Whether mounts beneath it show on the other side."""
 
     @model_validator(mode="before")
     @classmethod
@@ -114,26 +131,32 @@ class Mount(Model):
         return {"source": value} if isinstance(value, str) else value
 
 
-class RunAs(Model):
-    user: Count | None = None
-    """The numeric user. By default, the image's."""
-    group: Count | None = None
-    """The numeric group."""
-    non_root: bool | None = None
-    """Refuse to start as root."""
+class EnvFrom(Model):
+    """All the keys of a config map or a secret, as variables."""
+
+    config: str
+    """A wired one."""
+    prefix: str | None = None
+    """Goes before each key."""
+    optional: bool | None = None
+    """Start even if it does not exist."""
 
 
-class Security(RunAs):
-    read_only_root: bool | None = None
-    """Whether the root file system is read-only."""
-    privileged: bool | None = None
-    """Full access to the node."""
-    allow_escalation: bool | None = None
-    """Whether setuid programs may gain privileges."""
-    add_capabilities: list[str] = []
-    """Like `NET_ADMIN`."""
-    drop_capabilities: list[str] | None = None
-    """Like `NET_RAW`, or `ALL`."""
+class Hook(Model):
+    """A pause, or an HTTP GET, in place of a command."""
+
+    sleep: Duration | None = None
+    """How long to pause."""
+    path: ProbePath | None = None
+    """The path to request."""
+    port: PortNumber | PortName | None = None
+    """Of that request. By default, the container's first TCP port."""
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.sleep is None) == (self.path is None) or (self.port and not self.path):
+            raise Invalid("a hook is either a `sleep` or a `path`", "Give exactly one.")
+        return self
 
 
 class Container(Model):
@@ -149,22 +172,36 @@ class Container(Model):
     """By default, the image's."""
     env: dict[EnvName, Late[str] | Secret | EnvSource] = {}
     """Variables: a text, a secret, or a source such as `{service: db, value: host}`."""
-    env_from: list[str] = []
+    env_from: list[str | EnvFrom] = []
     """Wired config maps and secrets, all of whose keys become variables."""
     ports: Annotated[
         dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_numbered)
     ] = {}
     """The ports that it listens on: `{http: 8080, dns: 53/udp}`, or without names `[8080]`."""
+    host_ports: dict[str, PortNumber] = {}
+    """For some of its `ports`, by name or number, a port on the node that leads there."""
     mounts: dict[MountPath, Mount] = {}
     """By path: `{/etc/app: settings}`."""
     resources: Resources = Resources()
     """Requests and limits."""
     probes: Probes = Probes()
     """Health checks."""
-    pre_stop: list[str] | None = None
-    """A command to run before it is sent SIGTERM."""
+    post_start: list[str] | Hook | None = None
+    """A command to run once it has started."""
+    pre_stop: list[str] | Hook | None = None
+    """A command to run before it is sent SIGTERM, or `{sleep: 5s}`."""
+    stdin: bool = False
+    """Keep its standard input open."""
+    tty: bool = False
+    """Give it a terminal."""
+    last_words: MountPath | None = None
+    """The file from which its termination message is read."""
+    logs_as_last_words: bool = False
+    """If it fails and has left no such message, take the end of its log."""
     security: Security = Security()
     """Its user and privileges."""
+    keep_empty: list[Literal["securityContext", "capabilities", "lifecycle"]] = []
+    """Fields to write as `{}`, to match pods that run already. Some charts have them so."""
     enable_tun: bool = False
     """Give it /dev/net/tun and NET_ADMIN, in the way that the cluster's `tun_device` quirk names.
     """
@@ -179,6 +216,10 @@ class Container(Model):
     def port_map(self) -> dict[str, ContainerPort]:
         assert isinstance(self.ports, dict)
         return self.ports
+
+    @property
+    def env_sources(self) -> list[EnvFrom]:
+        return [EnvFrom(config=each) if isinstance(each, str) else each for each in self.env_from]
 
     def probed_port(self, wanted: int | str | None) -> int | str | None:
         if wanted:
@@ -195,6 +236,12 @@ class Container(Model):
             if (first := holders.setdefault((port.port, port.protocol), name)) != name:
                 cause = f"the port {port.port}/{port.protocol} is already named '{first}'"
                 raise Invalid(cause, "Remove one of the two.", ("ports", name))
+        for name in self.host_ports.keys() - self.port_map.keys():
+            cause = f"the container has no port '{name}'"
+            raise Invalid(cause, suggest(name, self.port_map), ("host_ports", name))
+        for name, hook in (("post_start", self.post_start), ("pre_stop", self.pre_stop)):
+            if isinstance(hook, Hook) and hook.path and not self.probed_port(hook.port):
+                raise Invalid("there is no port to request", "Give it a `port`.", (name,))
         for kind, probe in self.probes:
             probed = probe and not probe.command and (self.probed_port(probe.port) or "")
             if isinstance(probed, str) and probed not in self.port_map:

@@ -13,7 +13,7 @@ from stackwire.k8s.args.texts import PortName, RouteHost, UrlPath
 from stackwire.k8s.entities.cluster import ServiceType
 from stackwire.k8s.entities.routing import Gateway, Middleware, TlsIssuer
 from stackwire.k8s.entities.storage import SecretObject
-from stackwire.kit import DnsLabel, DnsName, IpAddress, IpRange, Labels, ObjectArgs
+from stackwire.kit import DnsLabel, DnsName, IpAddress, IpRange, LabelKey, Labels, ObjectArgs
 from stackwire.net import PortNumber
 from stackwire.net.endpoints import Protocol
 
@@ -66,6 +66,10 @@ class LoadBalancerSettings(Model):
     """Stands in for the number of the service's first port."""
     source_ranges: list[IpRange] = []
     """Who may connect, as address ranges."""
+    controller: LabelKey | None = None
+    """Its class, where the cluster has several kinds of load balancer."""
+    node_ports: bool = True
+    """Whether it also gets node ports."""
 
 
 class ServiceSettings(ObjectArgs):
@@ -91,6 +95,18 @@ class ServiceSettings(ObjectArgs):
     """Keep outside traffic on the node where it arrives, and so keep the client's address."""
     sticky: bool = False
     """Send each client address to one pod."""
+    sticky_for: Annotated[Duration, Field(gt=0, le=86400)] | None = None
+    """For how long. By default 3h."""
+    node_local: bool = False
+    """Send traffic from inside the cluster only to pods on the caller's node."""
+    traffic_distribution: Literal["PreferClose", "PreferSameZone", "PreferSameNode"] | None = None
+    """Which pods to prefer."""
+    ip_family_policy: Literal["SingleStack", "PreferDualStack", "RequireDualStack"] | None = None
+    """Whether it gets an address of both families."""
+    ip_families: list[Literal["IPv4", "IPv6"]] = []
+    """Their order. By default, the cluster's."""
+    cluster_ip: IpAddress | None = None
+    """A fixed address. By default, the cluster picks one."""
     serving_certificate: DnsName | None = None
     """The name of a Secret for OpenShift to put a certificate for this service in."""
     selector: Labels = {}
@@ -120,6 +136,10 @@ class ServiceSettings(ObjectArgs):
                 "Remove one of the two.",
                 ("headless",),
             )
+        if self.headless and self.cluster_ip:
+            raise Invalid("a headless service has no address", "Remove one.", ("cluster_ip",))
+        if self.sticky_for and not self.sticky:
+            raise Invalid("it is not sticky", "Set `sticky: true`.", ("sticky_for",))
         if self.local_traffic and not (is_outside or self.external_ips):
             raise Invalid(
                 "no traffic reaches it from outside",

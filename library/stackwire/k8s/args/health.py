@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from stackwire import Duration, Invalid, Model
 from stackwire.k8s.args.texts import PortName, ProbePath
-from stackwire.kit import Bytes, Cores, Count, amount_of
+from stackwire.kit import Bytes, Cores, Count, LabelKey, amount_of
 from stackwire.net import PortNumber
 
 _Interval = Annotated[Duration, Field(gt=0)]
@@ -19,6 +19,18 @@ class Amounts(Model):
     """Like `512Mi`."""
     ephemeral_storage: Bytes | None = None
     """Local disk, like `1Gi`."""
+    other: dict[LabelKey, str] = {}
+    """By the resource's name: `{nvidia.com/gpu: 1}`."""
+
+    @property
+    def by_name(self) -> dict[str, str]:
+        """Those that are set, as Kubernetes names them."""
+        usual = {
+            "cpu": self.cpu,
+            "memory": self.memory,
+            "ephemeral-storage": self.ephemeral_storage,
+        }
+        return {name: amount for name, amount in usual.items() if amount} | self.other
 
 
 class Resources(Model):
@@ -29,11 +41,13 @@ class Resources(Model):
 
     @model_validator(mode="after")
     def _requests_within_limits(self) -> Self:
-        for name, request in self.requests:
-            limit = getattr(self.limits, name)
-            if request and limit and amount_of(request) > amount_of(limit):
-                cause = f"the request of {request} is above the limit of {limit}"
-                raise Invalid(cause, "Lower the request or raise the limit.", ("requests", name))
+        limits = self.limits.by_name
+        ceilings = {name: amount_of(limit) for name, limit in limits.items()}
+        for name, request in self.requests.by_name.items():
+            if amount_of(request) > ceilings.get(name, amount_of(request)):
+                cause = f"the request of {request} is above the limit of {limits[name]}"
+                at = ("requests", name.replace("-", "_"))
+                raise Invalid(cause, "Lower the request or raise the limit.", at)
         return self
 
 
@@ -52,6 +66,12 @@ class Probe(Model):
     """A command that must exit with 0."""
     port: PortNumber | PortName | None = None
     """A port's name or number. By default, the container's first TCP port."""
+    host: str | None = None
+    """Of a request or a connection. By default, the pod's address."""
+    grpc_service: str | None = None
+    """The service to name in gRPC's health check."""
+    termination_grace: _Interval | None = None
+    """In place of the pod's, when this probe has the container restarted."""
     initial_delay: Duration | None = None
     """The wait before the first try."""
     period: _Interval | None = None
@@ -76,6 +96,8 @@ class Probe(Model):
             )
         if (self.headers or self.https) and not self.path:
             raise Invalid("`headers` and `https` belong to a request", "Add a `path`.")
+        if (self.grpc_service and not self.grpc) or (self.host and (self.grpc or self.command)):
+            raise Invalid("`grpc_service` goes with `grpc`, and `host` does not", "Remove it.")
         return self
 
 

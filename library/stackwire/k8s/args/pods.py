@@ -6,11 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from stackwire import Duration, Invalid, Model
-from stackwire.k8s.args.container import RunAs
-from stackwire.k8s.args.texts import MountPath, PortName
-from stackwire.kit import Bytes, Count, DnsLabel, DnsName, LabelKey, Labels
+from stackwire.k8s.args.texts import PortName
+from stackwire.kit import Annotations, Count, DnsLabel, DnsName, IpAddress, LabelKey, Labels
 
-AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"]
 _Positive = Annotated[Count, Field(gt=0)]
 
 
@@ -37,39 +35,17 @@ Schedule = Annotated[str, AfterValidator(_check_schedule)]
 Share = Count | Annotated[str, AfterValidator(_check_percentage)]
 
 
-class Storage(Model):
-    size: Bytes
-    """Like `10Gi`."""
-    storage_class: DnsName | None = None
-    """By default, the cluster's default class."""
-    access_modes: list[AccessMode] = ["ReadWriteOnce"]
-    """Who may mount it at once."""
-
-
-class PodVolume(Model):
-    """An empty folder that lasts as long as the pod, unless `host_path` is set."""
-
-    memory: bool = False
-    """Keep it in memory."""
-    size: Bytes | None = None
-    """The most that it may hold."""
-    host_path: MountPath | None = None
-    """A path on the node instead."""
-
-    @model_validator(mode="after")
-    def _one_kind(self) -> Self:
-        if self.host_path and (self.memory or self.size):
-            raise Invalid("a path on the node has no `memory` or `size`", "Remove them.")
-        return self
-
-
-class PodSecurity(RunAs):
-    fs_group: Count | None = None
-    """The group that owns its volumes."""
-    default_fs_group: Count | None = None
-    """The same, except on OpenShift, which chooses that group itself and refuses another."""
-    seccomp: Literal["RuntimeDefault", "Unconfined"] | None = None
-    """The filter on system calls."""
+class DnsSettings(Model):
+    policy: Literal["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"] | None = None
+    """By default, the cluster's resolver."""
+    nameservers: list[IpAddress] = []
+    """Further resolvers."""
+    searches: list[str] = []
+    """Further domains to search."""
+    options: dict[str, str] = {}
+    """Like `{ndots: 2}`. One that takes no value has an empty text."""
+    hosts: dict[IpAddress, list[str]] = {}
+    """For /etc/hosts: the names of each address."""
 
 
 class Toleration(Model):
@@ -79,6 +55,10 @@ class Toleration(Model):
     """Its value. By default, any."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
     """By default, any."""
+    duration: Duration | None = None
+    """How long it stays on a node with a NoExecute taint. By default, for good."""
+    omit_operator: bool = False
+    """Leave `Equal` unsaid, which means the same, to match pods that run already."""
 
 
 class Scheduling(Model):
@@ -88,10 +68,22 @@ class Scheduling(Model):
     """Taints that it accepts."""
     spread: list[LabelKey] = []
     """Node labels to spread its pods over where possible, like `topology.kubernetes.io/zone`."""
+    spread_constraints: list[dict[str, Any]] = []
+    """The same in full, as Kubernetes takes them."""
     affinity: dict[str, Any] = {}
     """As Kubernetes takes it."""
+    keep_empty_affinity: bool = False
+    """Write it as `{}`, to match pods that run already. Some charts have it so."""
     priority_class: DnsName | None = None
     """The name of a PriorityClass."""
+    runtime_class: DnsName | None = None
+    """The name of a RuntimeClass."""
+    scheduler: DnsName | None = None
+    """Another scheduler's name."""
+    node: DnsName | None = None
+    """The one node to run on."""
+    os: Literal["linux", "windows"] | None = None
+    """The operating system that it needs."""
 
 
 class Autoscale(Model):
@@ -103,6 +95,12 @@ class Autoscale(Model):
     """The target use of CPU, in percent of the request. 80 if no target is set."""
     memory: _Positive | None = None
     """The target use of memory, in percent of the request."""
+    metrics: list[dict[str, Any]] = []
+    """Further targets, as Kubernetes takes them."""
+    behavior: dict[str, Any] = {}
+    """How quickly it scales, as Kubernetes takes it."""
+    name: DnsName | None = None
+    """The autoscaler's. By default, the workload's."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -116,6 +114,8 @@ class DisruptionBudget(Model):
     """How many pods must stay up while nodes are drained."""
     max_unavailable: Share | None = None
     """Or how many may be down."""
+    name: DnsName | None = None
+    """The budget's. By default, the workload's."""
 
     @model_validator(mode="after")
     def _one_of_two(self) -> Self:
@@ -171,3 +171,21 @@ class JobSettings(Model):
     """How many run at once."""
     deadline: Duration | None = None
     """When it fails for taking too long."""
+    ttl: Duration | None = None
+    """How long a finished Job is kept. That it is gone does not make it run again."""
+    indexed: bool = False
+    """Give each pod a number, from 0 to below `completions`."""
+    failure_policy: dict[str, Any] = {}
+    """Which failures count, as Kubernetes takes it."""
+    starting_deadline: Duration | None = None
+    """How late a CronJob may still start."""
+    keep_succeeded: Count | None = None
+    """How many of a CronJob's Jobs that succeeded are kept. Kubernetes' default is 3."""
+    keep_failed: Count | None = None
+    """How many that failed are kept. Kubernetes' default is 1."""
+    labels: Labels = {}
+    """For a CronJob's Jobs."""
+    annotations: Annotations = {}
+    """For a CronJob's Jobs."""
+    label_pods: bool = True
+    """If not, its pods get only `pod_labels`, and neither logs nor network policy find them."""

@@ -12,6 +12,7 @@ from zoneinfo import available_timezones
 
 from stackwire import Invalid, Remark, Wire, suggest
 from stackwire.k8s.args.container import Container, EnvSource
+from stackwire.k8s.args.patch_review import hidden_args
 
 if TYPE_CHECKING:
     from stackwire.k8s.workload import WorkloadUnit
@@ -38,6 +39,11 @@ def workload_remarks(
     containers: dict[tuple[str, ...], Container] = {(): args}
     containers |= {("containers", name): each for name, each in args.containers.items()}
     containers |= {("init_containers", name): each for name, each in args.init_containers.items()}
+    for at in hidden_args(
+        args.model_dump(exclude_defaults=True, warnings=False) if args.patch else {}
+    ):
+        fault = Invalid("`patch` sets this too, and wins", "Keep it in one of the two.", at)
+        yield Remark(fault, is_warning=True)
     for at, container in containers.items():
         yield from map(Remark, _key_faults(container, inputs, foresee, at))
         yield from (Remark(fault, is_warning=True) for fault in _early_references(container, at))
@@ -82,7 +88,7 @@ def _key_faults(
 ) -> Iterator[Invalid]:
     wires = cast(dict[str, Wire], inputs.config)
     for variable, source in container.env.items():
-        if isinstance(source, EnvSource) and source.config:
+        if isinstance(source, EnvSource) and source.config and not source.optional:
             key = source.key or variable
             keys = (foresee(wires[source.config]) or {}).get("keys")
             if keys is not None and key not in keys:

@@ -21,18 +21,25 @@ _JOBS = ("Job", "CronJob")
 _ONLY_FOR: dict[Path, tuple[str, ...]] = {
     ("replicas",): _SCALED,
     ("autoscale",): _SCALED,
+    ("scaled_elsewhere",): _SCALED,
     ("disruption_budget",): _SCALED,
     ("rollout",): _LASTING,
     ("rollout", "deadline"): ("Deployment",),
     ("rollout", "max_surge"): ("Deployment", "DaemonSet"),
     ("rollout", "partition"): ("StatefulSet",),
     ("claims",): ("StatefulSet",),
+    ("claim_retention",): ("StatefulSet",),
     ("pod_management",): ("StatefulSet",),
     ("headless_service",): ("StatefulSet",),
     ("job",): _JOBS,
     ("job", "schedule"): ("CronJob",),
     ("job", "time_zone"): ("CronJob",),
     ("job", "concurrency"): ("CronJob",),
+    ("job", "starting_deadline"): ("CronJob",),
+    ("job", "keep_succeeded"): ("CronJob",),
+    ("job", "keep_failed"): ("CronJob",),
+    ("job", "labels"): ("CronJob",),
+    ("job", "annotations"): ("CronJob",),
 }
 _FIXED_WHEN_PATCHING = (
     "kind",
@@ -40,6 +47,7 @@ _FIXED_WHEN_PATCHING = (
     "namespace",
     "selector",
     "claims",
+    "claim_retention",
     "pod_management",
     "headless_service",
     "job",
@@ -65,6 +73,9 @@ def workload_faults(
             "Set `autoscale.min` instead.",
             ("replicas",),
         )
+    if args.scaled_elsewhere and (args.autoscale or args.replicas is not None):
+        remedy = "Remove this, or else `replicas` and `autoscale`."
+        yield Invalid("the number of pods is set here too", remedy, ("scaled_elsewhere",))
     if args.account_name and inputs.account:
         yield Invalid(
             "an account is both wired and named", "Remove one of the two.", ("account_name",)
@@ -106,6 +117,8 @@ def _kind_faults(args: WorkloadUnit.Args) -> Iterator[Invalid]:
         yield Invalid(
             "a CronJob needs a schedule", "Add `job: {schedule: '0 3 * * *'}`.", ("kind",)
         )
+    if args.selector and not args.job.label_pods:
+        yield Invalid("its pods would not get these", "Move them to `pod_labels`.", ("selector",))
     rollout = args.rollout
     if rollout.strategy == ("OnDelete" if args.kind == "Deployment" else "Recreate"):
         yield Invalid(
@@ -129,6 +142,19 @@ def _kind_faults(args: WorkloadUnit.Args) -> Iterator[Invalid]:
             )
 
 
+def _volume_faults(
+    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, sources: list[str]
+) -> Iterator[Invalid]:
+    for name, volume in args.volumes.items():
+        for files in (volume, *volume.projected):
+            if files.config and files.config not in inputs.config:
+                cause = f"nothing named '{files.config}' is wired"
+                yield Invalid(cause, "Wire it to the input `config`.", ("volumes", name))
+    for name in args.volume_order:
+        if name not in sources:
+            yield Invalid(f"there is no volume '{name}'", suggest(name, sources), ("volume_order",))
+
+
 def _container_faults(
     main: str, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
 ) -> Iterator[Invalid]:
@@ -137,13 +163,17 @@ def _container_faults(
     containers += [
         (("init_containers", name), name, each) for name, each in args.init_containers.items()
     ]
-    sources = [*inputs.config, *inputs.volumes, *args.volumes, *args.claims]
+    # A volume may have the name of the config map or secret that it shapes.
+    shaped = {name for name, volume in args.volumes.items() if volume.config == name}
+    sources = [*inputs.config.keys() - shaped, *inputs.volumes, *args.volumes, *args.claims]
+    yield from _volume_faults(args, inputs, sources)
     for name in {name for name in sources if sources.count(name) > 1}:
         yield Invalid(f"two things that can be mounted are named '{name}'", "Rename one of them.")
     seen: set[str] = set()
     for at, name, container in containers:
         for taken in seen & {f"container {name}", *(f"port {key}" for key in container.port_map)}:
-            yield Invalid(f"there already is a {taken}", "Choose another name.", at)
+            field = ("ports",) if taken.startswith("port") else ()
+            yield Invalid(f"there already is a {taken}", "Choose another name.", (*at, *field))
         seen |= {f"container {name}", *(f"port {key}" for key in container.port_map)}
         if container.image is None and not inputs.existing:
             yield Invalid("'image' is required", "Add `image:` with a value.", (*at, "image"))
@@ -152,10 +182,11 @@ def _container_faults(
             for path, each in container.mounts.items()
         ]
         references += [
-            (("env_from",), each, list(inputs.config), "config") for each in container.env_from
+            (("env_from",), each.config, list(inputs.config), "config")
+            for each in container.env_sources
         ]
         for variable, value in container.env.items():
-            if isinstance(value, EnvSource) and not value.field:
+            if isinstance(value, EnvSource) and not (value.field or value.resource):
                 named = {
                     "connections": value.connection,
                     "config": value.config,

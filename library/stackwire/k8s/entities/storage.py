@@ -8,6 +8,8 @@ class KeyValues(Namespaced, type="k8s.key-values"):
     keys: list[str]
     checksum: Late[str]
     """Changes with the content, and tells nothing of it."""
+    may_have_other_keys: bool = False
+    """Whether something else may yet make it, or add to it."""
 
 
 class ConfigMap(KeyValues, type="k8s.config-map"):

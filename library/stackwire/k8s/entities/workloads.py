@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 from pydantic import model_validator
 
-from stackwire import Invalid, Model
+from stackwire import Entity, Invalid, Model
 from stackwire.k8s.entities.cluster import Namespaced
 from stackwire.net import PortNumber
 from stackwire.net.endpoints import Protocol
@@ -72,3 +72,19 @@ class ServiceAccount(Namespaced, type="k8s.service-account"):
     """Whether it has been granted anything, so that its pods need a token and a way to the API
     server.
     """
+    mounts_token: bool | None = None
+    """What the account itself says of that token."""
+
+
+class Role(Entity, type="k8s.role"):
+    """What may be done, for a binding to grant."""
+
+    name: str
+    namespace: str | None = None
+    """None for a ClusterRole."""
+
+
+class RoleBinding(Entity, type="k8s.role-binding"):
+    """A grant. Wire it to the `after` of the workloads that need it."""
+
+    name: str

@@ -5,7 +5,8 @@ from pydantic import Field, model_validator
 from stackwire import Duration, Invalid, Model
 from stackwire.k8s.args.control_plane import ControlPlaneArgs
 from stackwire.k8s.args.health import Resources
-from stackwire.k8s.args.pods import Scheduling, Storage
+from stackwire.k8s.args.pods import Scheduling
+from stackwire.k8s.args.volumes import Storage
 from stackwire.k8s.entities.cluster import ServiceType
 from stackwire.kit import Annotations, Count, DnsLabel, Image, IpAddress, Labels
 from stackwire.net import PortNumber

@@ -4,7 +4,9 @@ from stackwire import Late, Secret, StackwireError, suggest, when_known
 from stackwire.k8s import (
     Amounts,
     Container,
+    EnvFrom,
     EnvSource,
+    Hook,
     InitContainer,
     KeyValues,
     Probe,
@@ -12,7 +14,8 @@ from stackwire.k8s import (
     Security,
     Service,
 )
-from stackwire.k8s.args.container import ADDRESS_PARTS, RunAs
+from stackwire.k8s.args.container import ADDRESS_PARTS
+from stackwire.k8s.args.security import RunAs
 from stackwire.k8s.entities.workloads import is_named
 from stackwire.k8s.workload import PodInputs
 from stackwire.kit import canonical_quantity
@@ -42,7 +45,9 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
                 "name": mount.source,
                 "mountPath": path,
                 "subPath": mount.sub_path,
+                "subPathExpr": mount.sub_path_expression,
                 "readOnly": mount.read_only or None,
+                "mountPropagation": mount.propagation,
             }
         )
         for path, mount in spec.mounts.items()
@@ -51,7 +56,11 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
         resources["limits"][tun_resource] = "1"
     elif spec.enable_tun:
         mounts.append({"name": TUN_VOLUME, "mountPath": TUN_DEVICE})
-    return present(
+    security = _security(spec.security, spec.enable_tun, around.hardened)
+    if "capabilities" in spec.keep_empty:
+        security.setdefault("capabilities", {})
+    empty: Manifest = {field: {} for field in spec.keep_empty if field != "capabilities"}
+    return empty | present(
         {
             "name": name,
             "image": spec.image,
@@ -62,12 +71,13 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
             "env": [
                 _variable(name, variable, value, around) for variable, value in spec.env.items()
             ],
-            "envFrom": [_whole(around.inputs.config[source]) for source in spec.env_from],
+            "envFrom": [_whole(it, around.inputs.config[it.config]) for it in spec.env_sources],
             "ports": [
                 present(
                     {
                         "name": key if is_named(key) else None,
                         "containerPort": port.port,
+                        "hostPort": spec.host_ports.get(key),
                         "protocol": port.protocol.upper(),
                     }
                 )
@@ -76,8 +86,16 @@ def container(name: str, spec: Container, around: Surroundings) -> Manifest:
             "volumeMounts": mounts,
             "resources": present(resources),
             **{f"{kind}Probe": _probe(probe, spec) for kind, probe in spec.probes if probe},
-            "lifecycle": spec.pre_stop and {"preStop": {"exec": {"command": spec.pre_stop}}},
-            "securityContext": _security(spec.security, spec.enable_tun, around.hardened),
+            "lifecycle": present(
+                {"postStart": _hook(spec.post_start, spec), "preStop": _hook(spec.pre_stop, spec)}
+            ),
+            "stdin": spec.stdin or None,
+            "tty": spec.tty or None,
+            "terminationMessagePath": spec.last_words,
+            "terminationMessagePolicy": "FallbackToLogsOnError"
+            if spec.logs_as_last_words
+            else None,
+            "securityContext": security,
             "restartPolicy": "Always" if isinstance(spec, InitContainer) and spec.sidecar else None,
         }
     )
@@ -94,7 +112,28 @@ def secret_key(container_name: str, variable: str) -> str:
 
 
 def run_as(who: RunAs) -> Manifest:
-    return present({"runAsUser": who.user, "runAsGroup": who.group, "runAsNonRoot": who.non_root})
+    return present(
+        {
+            "runAsUser": who.user,
+            "runAsGroup": who.group,
+            "runAsNonRoot": who.non_root,
+            "seccompProfile": who.seccomp and _profile(who.seccomp),
+            "appArmorProfile": who.apparmor and _profile(who.apparmor),
+        }
+    ) | ({} if who.selinux is None else {"seLinuxOptions": who.selinux})
+
+
+def _profile(written: str) -> Manifest:
+    kind, _, name = written.partition("/")
+    return {"type": "Localhost", "localhostProfile": name} if name else {"type": kind}
+
+
+def _hook(hook: list[str] | Hook | None, spec: Container) -> Manifest | None:
+    if not isinstance(hook, Hook):
+        return {"exec": {"command": hook}} if hook else None
+    if hook.path:
+        return {"httpGet": {"path": hook.path, "port": spec.probed_port(hook.port)}}
+    return {"sleep": {"seconds": hook.sleep}}
 
 
 def _variable(
@@ -114,15 +153,23 @@ def _variable(
             "name": name,
             "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": value.field}},
         }
+    if value.resource:
+        amount = {
+            "resource": value.resource,
+            "divisor": value.divisor,
+            "containerName": value.container,
+        }
+        return {"name": name, "valueFrom": {"resourceFieldRef": present(amount)}}
     if value.config:
         source = around.inputs.config[value.config]
         key = value.key or name
-        if key not in source.keys:
+        if not (key in source.keys or value.optional or source.may_have_other_keys):
             raise StackwireError(
                 f"env.{name}: '{source.name}' has no key {key!r}", suggest(key, source.keys)
             )
         kind = "secretKeyRef" if isinstance(source, SecretObject) else "configMapKeyRef"
-        return {"name": name, "valueFrom": {kind: {"name": source.name, "key": key}}}
+        entry = {"name": source.name, "key": key, "optional": value.optional}
+        return {"name": name, "valueFrom": {kind: present(entry)}}
     if value.service:
         endpoint = _way_to(around.inputs.services[value.service], value.port, around.place)
     else:
@@ -130,10 +177,10 @@ def _variable(
     return {"name": name, "value": _address_text(name, endpoint, value.value)}
 
 
-def _whole(source: KeyValues) -> Manifest:
-    return {
-        "secretRef" if isinstance(source, SecretObject) else "configMapRef": {"name": source.name}
-    }
+def _whole(given: EnvFrom, source: KeyValues) -> Manifest:
+    kind = "secretRef" if isinstance(source, SecretObject) else "configMapRef"
+    reference = present({"name": source.name, "optional": given.optional})
+    return present({kind: reference, "prefix": given.prefix})
 
 
 def _way_to(service: Service, wanted: int | str | None, place: Placement) -> L3Endpoint:
@@ -177,9 +224,7 @@ def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
 
 
 def _amounts(amounts: Amounts) -> Manifest:
-    return {
-        name.replace("_", "-"): canonical_quantity(amount) for name, amount in amounts if amount
-    }
+    return {name: canonical_quantity(amount) for name, amount in amounts.by_name.items()}
 
 
 def _security(security: Security, enable_tun: bool, hardened: bool) -> Manifest:
@@ -197,6 +242,7 @@ def _security(security: Security, enable_tun: bool, hardened: bool) -> Manifest:
     fields = {
         "readOnlyRootFilesystem": security.read_only_root,
         "privileged": security.privileged,
+        "procMount": security.proc_mount,
         "allowPrivilegeEscalation": escalation,
         "capabilities": present({"add": add, "drop": drop}),
     }
@@ -205,16 +251,18 @@ def _security(security: Security, enable_tun: bool, hardened: bool) -> Manifest:
 
 def _probe(probe: Probe, spec: Container) -> Manifest:
     port = spec.probed_port(probe.port)
-    action: Manifest = {"tcpSocket": {"port": port}}
+    action: Manifest = {"tcpSocket": present({"port": port, "host": probe.host})}
     if probe.command:
         action = {"exec": {"command": probe.command}}
     elif probe.grpc:
-        action = {"grpc": {"port": spec.port_map[port].port if isinstance(port, str) else port}}
+        number = spec.port_map[port].port if isinstance(port, str) else port
+        action = {"grpc": present({"port": number, "service": probe.grpc_service})}
     elif probe.path:
         headers = [{"name": name, "value": value} for name, value in probe.headers.items()]
         request = {
             "path": probe.path,
             "port": port,
+            "host": probe.host,
             "httpHeaders": headers,
             "scheme": "HTTPS" if probe.https else None,
         }
@@ -225,5 +273,6 @@ def _probe(probe: Probe, spec: Container) -> Manifest:
         "timeoutSeconds": probe.timeout,
         "successThreshold": probe.success_threshold,
         "failureThreshold": probe.failure_threshold,
+        "terminationGracePeriodSeconds": probe.termination_grace,
     }
     return action | present(timing)

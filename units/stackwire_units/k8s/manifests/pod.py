@@ -1,7 +1,13 @@
 from collections.abc import Iterator
 
-from stackwire.k8s import Container, ExposableWorkload, SecretObject, Toleration, WorkloadUnit
-from stackwire.kit import canonical_quantity
+from stackwire.k8s import (
+    Container,
+    DnsSettings,
+    ExposableWorkload,
+    PodVolume,
+    Toleration,
+    WorkloadUnit,
+)
 from stackwire_units.k8s.manifests.container import (
     TUN_DEVICE,
     TUN_VOLUME,
@@ -9,6 +15,7 @@ from stackwire_units.k8s.manifests.container import (
     container,
     run_as,
 )
+from stackwire_units.k8s.manifests.volumes import volume_source
 from stackwire_units.kit import Manifest, present
 
 
@@ -24,33 +31,45 @@ def pod_spec(
     main = workload.containers[0]
     token = args.mount_service_account_token
     if token is None and around.hardened:
-        token = bool(inputs.account and inputs.account.uses_api)
-    seccomp = args.pod_security.seccomp or ("RuntimeDefault" if around.hardened else None)
-    fs_group = args.pod_security.fs_group
-    if fs_group is None and "openshift" not in around.place.cluster.routing_apis:
-        fs_group = args.pod_security.default_fs_group
-    security = {"fsGroup": fs_group, "seccompProfile": seccomp and {"type": seccomp}}
+        account = inputs.account
+        token = bool(
+            account and (account.uses_api if account.mounts_token is None else account.mounts_token)
+        )
     spread = {
         "maxSkew": 1,
         "whenUnsatisfiable": "ScheduleAnyway",
         "labelSelector": {"matchLabels": workload.selector},
     }
-    return present(
+    empty: Manifest = {"affinity": {}} if scheduling.keep_empty_affinity else {}
+    return empty | present(
         {
             "serviceAccountName": inputs.account.name if inputs.account else args.account_name,
             "automountServiceAccountToken": token,
             "imagePullSecrets": [{"name": secret.name} for secret in inputs.pull_secrets],
             "terminationGracePeriodSeconds": args.termination_grace,
-            "securityContext": run_as(args.pod_security) | present(security),
+            "securityContext": _security(args, around),
             "hostNetwork": args.host_network or None,
-            "dnsPolicy": "ClusterFirstWithHostNet" if args.host_network else None,
+            "hostPID": args.host_pid or None,
+            "hostIPC": args.host_ipc or None,
+            "hostUsers": args.host_users,
+            "shareProcessNamespace": args.share_processes,
+            "enableServiceLinks": args.service_links,
+            "hostname": args.hostname,
+            "subdomain": args.subdomain,
+            **_dns(args.dns, args.host_network),
+            "readinessGates": [{"conditionType": each} for each in args.readiness_gates],
             "nodeSelector": scheduling.node_selector,
             "tolerations": list(map(_toleration, scheduling.tolerations)),
             "topologySpreadConstraints": [
-                spread | {"topologyKey": key} for key in scheduling.spread
+                *(spread | {"topologyKey": key} for key in scheduling.spread),
+                *scheduling.spread_constraints,
             ],
             "affinity": scheduling.affinity,
             "priorityClassName": scheduling.priority_class,
+            "runtimeClassName": scheduling.runtime_class,
+            "schedulerName": scheduling.scheduler,
+            "nodeName": scheduling.node,
+            "os": scheduling.os and {"name": scheduling.os},
             "initContainers": [
                 container(name, each, around) for name, each in args.init_containers.items()
             ],
@@ -63,14 +82,41 @@ def pod_spec(
     )
 
 
+def _security(args: WorkloadUnit.Args, around: Surroundings) -> Manifest:
+    security = args.pod_security
+    fs_group = security.fs_group
+    if fs_group is None and "openshift" not in around.place.cluster.routing_apis:
+        fs_group = security.default_fs_group
+    fields = {
+        "seccompProfile": {"type": "RuntimeDefault"} if around.hardened else None,
+        "fsGroup": fs_group,
+        "fsGroupChangePolicy": security.fs_group_change,
+        "supplementalGroups": security.supplemental_groups,
+        "supplementalGroupsPolicy": security.supplemental_groups_policy,
+        "sysctls": [{"name": name, "value": value} for name, value in security.sysctls.items()],
+    }
+    return present(fields) | run_as(security)
+
+
+def _dns(dns: DnsSettings, is_on_host_network: bool) -> Manifest:
+    options = [present({"name": name, "value": it or None}) for name, it in dns.options.items()]
+    config = {"nameservers": dns.nameservers, "searches": dns.searches, "options": options}
+    return {
+        "dnsPolicy": dns.policy or ("ClusterFirstWithHostNet" if is_on_host_network else None),
+        "dnsConfig": present(config),
+        "hostAliases": [{"ip": ip, "hostnames": names} for ip, names in dns.hosts.items()],
+    }
+
+
 def _toleration(toleration: Toleration) -> Manifest:
     operator = "Exists" if toleration.value is None else "Equal"
     return present(
         {
             "key": toleration.key,
-            "operator": operator,
+            "operator": None if toleration.omit_operator and operator == "Equal" else operator,
             "value": toleration.value,
             "effect": toleration.effect,
+            "tolerationSeconds": toleration.duration,
         }
     )
 
@@ -80,24 +126,12 @@ def _volumes(args: WorkloadUnit.Args, main: str, around: Surroundings) -> Iterat
     containers = containers_of(args, main).values()
     inputs = around.inputs
     mounted = dict.fromkeys(mount.source for each in containers for mount in each.mounts.values())
-    for name in (name for name in {**mounted, **args.volumes} if name not in args.claims):
-        if config := inputs.config.get(name):
-            is_secret = isinstance(config, SecretObject)
-            yield {"name": name} | (
-                {"secret": {"secretName": config.name}}
-                if is_secret
-                else {"configMap": {"name": config.name}}
-            )
-        elif claim := inputs.volumes.get(name):
+    for name in dict.fromkeys([*args.volume_order, *mounted, *args.volumes]):
+        if claim := inputs.volumes.get(name):
             yield {"name": name, "persistentVolumeClaim": {"claimName": claim.name}}
-        elif (own := args.volumes[name]).host_path:
-            yield {"name": name, "hostPath": {"path": own.host_path}}
-        else:
-            limits = {
-                "medium": "Memory" if own.memory else None,
-                "sizeLimit": own.size and canonical_quantity(own.size),
-            }
-            yield {"name": name, "emptyDir": present(limits)}
+        elif name not in args.claims:
+            volume = args.volumes.get(name) or PodVolume(config=name)
+            yield {"name": name} | volume_source(volume, inputs.config)
     if (
         any(each.enable_tun for each in containers)
         and not around.place.cluster.quirks.tun_device.resource

@@ -52,22 +52,32 @@ def service_ports(
 def service_manifest(
     args: ServiceSettings, service: Service, external_ips: list[Late[str]]
 ) -> Manifest:
-    is_balanced = service.type == "LoadBalancer"
-    spec = {
+    spec: Manifest = {
         "type": service.type,
         "selector": {"stackwire/paused": "true"} if args.paused else service.selector,
         "ports": [
             _port_manifest(name, port, args.port_map.get(name, PortMapping()))
             for name, port in service.ports.items()
         ],
-        "clusterIP": "None" if args.headless else None,
+        "clusterIP": "None" if args.headless else args.cluster_ip,
+        "ipFamilyPolicy": args.ip_family_policy,
+        "ipFamilies": args.ip_families,
         "publishNotReadyAddresses": args.publish_not_ready or None,
         "externalIPs": external_ips,
         "externalTrafficPolicy": "Local" if args.local_traffic else None,
         "sessionAffinity": "ClientIP" if args.sticky else None,
-        "loadBalancerIP": args.load_balancer.ip if is_balanced else None,
-        "loadBalancerSourceRanges": args.load_balancer.source_ranges if is_balanced else None,
+        "sessionAffinityConfig": args.sticky_for
+        and {"clientIP": {"timeoutSeconds": args.sticky_for}},
+        "internalTrafficPolicy": "Local" if args.node_local else None,
+        "trafficDistribution": args.traffic_distribution,
     }
+    if service.type == "LoadBalancer":
+        spec |= {
+            "loadBalancerIP": args.load_balancer.ip,
+            "loadBalancerSourceRanges": args.load_balancer.source_ranges,
+            "loadBalancerClass": args.load_balancer.controller,
+            "allocateLoadBalancerNodePorts": None if args.load_balancer.node_ports else False,
+        }
     annotations = {
         "service.beta.openshift.io/serving-cert-secret-name": args.serving_certificate,
         _TRAEFIK_SCHEME: "h2c" if speaks_only_grpc(service) else None,

@@ -1,12 +1,12 @@
 from stackwire.k8s import (
     Autoscale,
+    ClaimRetention,
     DisruptionBudget,
     ExposableWorkload,
     StatefulSet,
-    Storage,
     WorkloadUnit,
 )
-from stackwire.kit import canonical_quantity
+from stackwire_units.k8s.manifests.volumes import claim_template
 from stackwire_units.kit import Manifest, manifest, merged, present
 
 
@@ -19,13 +19,14 @@ def workload_manifest(
     spec = changeable_spec(args, workload.kind, template) | {
         "selector": {"matchLabels": workload.selector}
     }
-    if workload.kind != "DaemonSet" and not args.autoscale:
+    if workload.kind != "DaemonSet" and not (args.autoscale or args.scaled_elsewhere):
         spec = {"replicas": 1} | spec
     if isinstance(workload, StatefulSet):
-        claims = [
-            {"metadata": {"name": name}, "spec": volume_spec(storage)}
-            for name, storage in args.claims.items()
-        ]
+        claims = [claim_template(name, storage) for name, storage in args.claims.items()]
+        retention = args.claim_retention
+        if retention != ClaimRetention():
+            policy = {"whenDeleted": retention.when_deleted, "whenScaled": retention.when_scaled}
+            spec["persistentVolumeClaimRetentionPolicy"] = policy
         fixed = {
             "serviceName": workload.headless_service,
             "podManagementPolicy": args.pod_management,
@@ -59,17 +60,6 @@ def changeable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> M
     )
 
 
-def volume_spec(storage: Storage) -> Manifest:
-    size = {"requests": {"storage": canonical_quantity(storage.size)}}
-    return present(
-        {
-            "accessModes": storage.access_modes,
-            "storageClassName": storage.storage_class,
-            "resources": size,
-        }
-    )
-
-
 def headless_service(workload: StatefulSet, port_names: list[str]) -> Manifest:
     ports = [
         {
@@ -92,7 +82,9 @@ def headless_service(workload: StatefulSet, port_names: list[str]) -> Manifest:
 
 
 def autoscaler(scale: Autoscale, workload: ExposableWorkload) -> Manifest:
-    targets = present({"cpu": scale.cpu, "memory": scale.memory}) or {"cpu": 80}
+    targets = present({"cpu": scale.cpu, "memory": scale.memory})
+    if not (targets or scale.metrics):
+        targets = {"cpu": 80}
     spec = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": workload.kind, "name": workload.name},
         "minReplicas": scale.min,
@@ -106,10 +98,13 @@ def autoscaler(scale: Autoscale, workload: ExposableWorkload) -> Manifest:
                 },
             }
             for name, share in targets.items()
-        ],
+        ]
+        + scale.metrics,
+        "behavior": scale.behavior,
     }
+    name = scale.name or workload.name
     return manifest(
-        "autoscaling/v2", "HorizontalPodAutoscaler", workload.namespace, workload.name, spec=spec
+        "autoscaling/v2", "HorizontalPodAutoscaler", workload.namespace, name, spec=present(spec)
     )
 
 
@@ -119,7 +114,11 @@ def disruption_budget(budget: DisruptionBudget, workload: ExposableWorkload) -> 
     )
     spec = limits | {"selector": {"matchLabels": workload.selector}}
     return manifest(
-        "policy/v1", "PodDisruptionBudget", workload.namespace, workload.name, spec=spec
+        "policy/v1",
+        "PodDisruptionBudget",
+        workload.namespace,
+        budget.name or workload.name,
+        spec=spec,
     )
 
 
@@ -130,6 +129,9 @@ def _job(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
         "completions": job.completions,
         "parallelism": job.parallelism,
         "activeDeadlineSeconds": job.deadline,
+        "ttlSecondsAfterFinished": job.ttl,
+        "completionMode": "Indexed" if job.indexed else None,
+        "podFailurePolicy": job.failure_policy,
         "template": merged(template, {"spec": {"restartPolicy": job.restart}}),
     }
     if args.kind == "Job":
@@ -138,5 +140,15 @@ def _job(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
         "schedule": job.schedule,
         "timeZone": job.time_zone,
         "concurrencyPolicy": job.concurrency,
+        "startingDeadlineSeconds": job.starting_deadline,
+        "successfulJobsHistoryLimit": job.keep_succeeded,
+        "failedJobsHistoryLimit": job.keep_failed,
     }
-    return present(timing | {"suspend": job.suspend, "jobTemplate": {"spec": present(run)}})
+    marks = present({"labels": job.labels, "annotations": job.annotations})
+    return present(
+        timing
+        | {
+            "suspend": job.suspend,
+            "jobTemplate": present({"metadata": marks, "spec": present(run)}),
+        }
+    )

@@ -69,9 +69,7 @@ class Applied:
             current = await asyncio.to_thread(watch.api.get, watch.path)
             return current if is_within(manifest, current) else pulumi.output.UNKNOWN
 
-        return pulumi.Output.all(known(self.manifest), self.resource.id).apply(
-            lambda values: observe(values[0])
-        )
+        return known(self.manifest, self.resource.id).apply(observe)
 
 
 class Objects:
@@ -249,8 +247,8 @@ class Objects:
 
         awaited = () if is_preview else (*self._first, *after)
         first = [each.resource.id if isinstance(each, Applied) else each for each in awaited]
-        ready = pulumi.Output.unsecret(pulumi.Output.all(known(manifest), *first))
-        return _without_sources(ready).apply(lambda values: asyncio.to_thread(rehearse, values[0]))
+        ready = _without_sources(known(manifest, *first))
+        return ready.apply(lambda declared: asyncio.to_thread(rehearse, declared))
 
     def _foreseen(self, claim: ObjectClaim, rehearsal: Rehearsal) -> Verdict:
         try:
@@ -291,10 +289,11 @@ def _without_sources(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
     return pulumi.Output(set(), output.future(), output.is_known(), output.is_secret())
 
 
-def known(manifest: Manifest) -> pulumi.Output[Manifest]:
-    """Return the manifest once its late values have come.
+def known(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manifest]:
+    """Return the manifest once its late values have come, and the awaited ones.
 
-    What is derived from it must not hold its secrets.
+    What is derived from it must not hold its secrets. Never hand it to `Output.all`, which would
+    make an output of each of its fields: that takes seconds for a large CRD.
     """
 
     def filled(values: list[Any]) -> Any:
@@ -304,7 +303,7 @@ def known(manifest: Manifest) -> pulumi.Output[Manifest]:
         )
 
     late = [leaf for leaf in leaves(manifest) if isinstance(leaf, pulumi.Output)]
-    return pulumi.Output.unsecret(pulumi.Output.all(None, *late)).apply(
+    return pulumi.Output.unsecret(pulumi.Output.all(None, *late, *awaited)).apply(
         lambda values: filled(values[1:])
     )
 

@@ -5,10 +5,11 @@ from typing import Any
 from stackwire import Context, Secret
 from stackwire.contract.context import earlier_claim
 from stackwire.values.tree import leaves
-from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.identity import HELD_ANNOTATION, label_of
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged
+from stackwire_units.kit.k8s.waits.pods import container_statuses
 from stackwire_units.kit.k8s.waits.watch import condition
 
 
@@ -19,7 +20,7 @@ def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> Manifest:
     """
     remedy = "`rollback --rerun` runs it as that revision has it"
     claim = earlier_claim(ctx, key)
-    if isinstance(claim, ObjectClaim) and claim.applied and _has_run(claim.look()):
+    if isinstance(claim, ObjectClaim) and claim.applied and _has_run(claim):
         if not is_within(job["spec"], claim.applied["spec"]):
             ctx.warn(f"{label_of(job)} has run since, and what it did is not undone; {remedy}")
         # A secret in the state is encrypted, and so cannot be declared again from there.
@@ -30,8 +31,16 @@ def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> Manifest:
     return merged(marked, {"spec": {"suspend": True}})
 
 
-def _has_run(job: Live | None) -> bool:
-    if job is None:
-        return True  # Its claim still stands, so its TTL has removed it.
-    is_complete = condition(job, "Complete").get("status") == "True"
-    return is_complete or bool(job.get("status", {}).get("ready"))
+def _has_run(claim: ObjectClaim) -> bool:
+    """Whether a Job has completed, or any container of it is at work."""
+    job = claim.look()
+    # Its claim still stands, so if it is gone, its TTL has removed it.
+    if job is None or condition(job, "Complete").get("status") == "True":
+        return True
+    selector = f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"
+    pods = api_for(claim.kubeconfig).items(
+        f"/api/v1/namespaces/{claim.namespace}/pods", labelSelector=selector
+    )
+    return any(
+        "running" in each.get("state", {}) for pod in pods for each in container_statuses(pod)
+    )

@@ -18,7 +18,7 @@ from stackwire.k8s import (
 )
 from stackwire.stores import ServerAccess, ServerArgs, StoreServer
 from stackwire_units.k8s.manifests import policies
-from stackwire_units.k8s.manifests.workload import volume_spec
+from stackwire_units.k8s.manifests.volumes import volume_spec
 from stackwire_units.k8s.service import make_service
 from stackwire_units.k8s.workload import deploy_workload, new_workload
 from stackwire_units.kit import (

@@ -111,7 +111,7 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
             if latest.status != "failed":
                 latest.rewrite(info=latest.release["info"] | {"status": "failed"})
 
-    def _revisions(self) -> list[records.Revision]:
+    def _revisions(self) -> list[records.HelmRevision]:
         return records.revisions_of(api_for(self.kubeconfig), self.namespace, self.name)
 
     def _objects(self, text: str) -> Iterator[Manifest]:

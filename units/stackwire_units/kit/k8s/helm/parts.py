@@ -143,7 +143,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         )
 
 
-def hooks_of(revision: records.Revision) -> list[Live]:
+def hooks_of(revision: records.HelmRevision) -> list[Live]:
     """Return the hooks that run something. Others may hold data, and outlast the release."""
     return [each for each in revision.release.get("hooks") or () if each["kind"] in ("Job", "Pod")]
 

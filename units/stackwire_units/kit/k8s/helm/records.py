@@ -22,7 +22,7 @@ _MARK = re.compile(r"[\w-]+/[\w-]+/\w+(?= |$)")
 
 
 @dataclass(frozen=True)
-class Revision:
+class HelmRevision:
     api: Api
     secret: Live
 
@@ -58,22 +58,22 @@ class Revision:
         )
 
 
-def revisions_of(api: Api, namespace: str, name: str) -> list[Revision]:
+def revisions_of(api: Api, namespace: str, name: str) -> list[HelmRevision]:
     """Return a release's revisions, oldest first."""
     secrets = api.items(
         f"/api/v1/namespaces/{namespace}/secrets", labelSelector=f"owner=helm,name={name}"
     )
     secrets.sort(key=lambda secret: int(secret["metadata"]["labels"]["version"]))
-    return [Revision(api, secret) for secret in secrets]
+    return [HelmRevision(api, secret) for secret in secrets]
 
 
-def in_force(revisions: list[Revision]) -> list[Revision]:
+def in_force(revisions: list[HelmRevision]) -> list[HelmRevision]:
     """Return those whose objects may exist: the last that succeeded, and every attempt since."""
     last_good = max((at for at, each in enumerate(revisions) if each.has_succeeded), default=0)
     return revisions[last_good:]
 
 
-def mark_in(revisions: list[Revision]) -> str:
+def mark_in(revisions: list[HelmRevision]) -> str:
     """Return the graph's mark, which a release bears as its description.
 
     Helm overwrites that of a revision which fails.

@@ -1,16 +1,12 @@
-"""The way in from manifests, and the way back out."""
+"""The way back out, to manifests or to a diagram."""
 
-import sys
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from stackwire import Invalid, StackwireError
-from stackwire.document.files import BadText, decode_text, write_atomically
-from stackwire.kit.documents import SourcedManifest, parse_manifests, read_manifests
+from stackwire.document.files import write_atomically
 from stackwire_designer import exports
-from stackwire_designer.cli.authoring import new_graph_file
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,
@@ -18,61 +14,11 @@ from stackwire_designer.cli.command import (
     instances_option,
     load_graph,
 )
-from stackwire_designer.importing.importer import import_manifests
-from stackwire_designer.layout_file import Drawing, layout_file
-from stackwire_designer.tui.model.outline import outline_of
-from stackwire_designer.words import graph_name_for, inert
-from stackwire_engine import Notice, SecretsFile
+from stackwire_designer.words import inert
 from stackwire_engine import render as render_graph
 
 _HEADER = "# Written by `stackwire render`.\n"
 _folder = click.Path(file_okay=False, path_type=Path)
-
-
-@click.command("import", cls=Command)
-@click.argument("files", metavar="FILE...", nargs=-1)
-@click.option(
-    "--output",
-    "-o",
-    "folder",
-    metavar="DIR",
-    type=_folder,
-    required=True,
-    help="Where to write the graph.",
-)
-def import_(files: tuple[str, ...], folder: Path) -> None:
-    """Turn manifests into a graph. FILE is a file, a folder, or - for standard input."""
-    path = new_graph_file(folder)
-    if not files and sys.stdin.isatty():
-        raise click.UsageError("Give files, or pipe manifests in.")
-    imported = import_manifests(
-        [each for file in files or "-" for each in _documents(file)], graph_name_for(folder)
-    )
-    folder.mkdir(parents=True, exist_ok=True)
-    secrets = SecretsFile(
-        path,
-        on_event=lambda event: (
-            click.echo(event.message, err=True) if isinstance(event, Notice) else None
-        ),
-    )
-    if imported.secrets and secrets.path.exists():
-        raise Invalid(f"{secrets.path} already exists", "Choose another folder.")
-    for name, secret in imported.secrets.items():
-        secrets.set(name, secret.reveal())
-    outline = outline_of(imported.text)
-    write_atomically(layout_file(path), Drawing().text.encode())
-    write_atomically(path, imported.text.encode())
-    stored = (
-        f", and {len(imported.secrets)} secrets in {secrets.path.name}" if imported.secrets else ""
-    )
-    click.echo(
-        inert(
-            "\n".join([*imported.notes, f"Wrote {path}: {len(outline.nodes)} instances{stored}."])
-        )
-    )
-    click.echo(
-        "Name your context in its `cluster`. To take over what is running, deploy with --adopt '*'."
-    )
 
 
 @click.command(cls=Command)
@@ -147,13 +93,3 @@ def render(
     for stale in () if only else own - files.keys():
         stale.unlink()
     click.echo(inert(f"Wrote {len(files)} files to {folder}."))
-
-
-def _documents(file: str) -> Iterator[SourcedManifest]:
-    if file != "-":
-        yield from read_manifests([Path(file)])
-        return
-    try:
-        yield from parse_manifests(decode_text(sys.stdin.buffer).text, "standard input")
-    except BadText as error:
-        raise Invalid(f"standard input:{error.line}: {error.cause}", error.remedy) from None

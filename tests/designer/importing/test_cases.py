@@ -1,0 +1,134 @@
+"""What an import makes of particular inputs. None of this needs a cluster."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from stackwire import load
+from tests.support.project import manifest, stackwire
+
+OPERATOR = Path(__file__).with_name("operator.yaml").read_text().replace("NAMESPACE", "ops")
+
+
+def workload(name, kind="Deployment", hook=None, **container):
+    pod = {"containers": [{"name": name, "image": "a:1", **container}]}
+    spec = {"template": {"metadata": {"labels": {"app": name}}, "spec": pod}}
+    if kind == "Job":
+        pod["restartPolicy"] = "Never"
+    else:
+        spec["selector"] = {"matchLabels": {"app": name}}
+    made = manifest("batch/v1" if kind == "Job" else "apps/v1", kind, name, spec=spec)
+    if hook:
+        made["metadata"]["annotations"] = {"helm.sh/hook": hook}
+    return made
+
+
+def service(name):
+    return manifest(
+        "v1", "Service", name, spec={"selector": {"app": name}, "ports": [{"port": 80}]}
+    )
+
+
+@pytest.fixture
+def imported(tmp_path):
+    def run(*objects, flags=()):
+        text = objects[0] if isinstance(objects[0], str) else yaml.safe_dump_all(objects)
+        said = stackwire("import", "-", "-o", tmp_path / "out", *flags, stdin=text).out
+        return said, load(tmp_path / "out")
+
+    return run
+
+
+def sources(graph, name):
+    return {wire.instance for wire in graph.instances[name].wires()} - {"cluster"}
+
+
+def test_no_hook_runs_at_the_wrong_moment(imported):
+    hooks = {"migrate": "pre-install,pre-upgrade", "greet": "post-install"}
+    hooks |= {"clean-up": "pre-delete", "convert": "pre-upgrade", "probe": "test"}
+    said, graph = imported(workload("web"), *(workload(it, "Job", hooks[it]) for it in hooks))
+    assert list(graph.dag.edges(["migrate", "web"])) == [("migrate", "web"), ("web", "greet")]
+    assert set(graph.instances) == {"cluster", "web", "migrate", "greet"}
+    assert "Job clean-up: skipped, as it is a hook for pre-delete" in said
+
+
+@pytest.mark.parametrize("flags", [(), ["--separate"]])
+def test_a_workload_comes_with_its_governing_service_and_after_its_grants(imported, flags):
+    _, graph = imported(OPERATOR, flags=flags)
+    assert graph.instances["quorum"].args.service.name == "peers"
+    assert {"ops-gadgets", "quorum"} < sources(graph, "controller")
+    assert "crds" in sources(graph, "first") & sources(graph, "quorum")
+
+
+def test_an_only_service_and_route_are_inline_unless_asked(imported, tmp_path):
+    backend = {"service": {"name": "web", "port": {"number": 80}}}
+    paths = [{"path": "/", "pathType": "Prefix", "backend": backend}]
+    rules = [{"host": "a.example.com", "http": {"paths": paths}}]
+    route = manifest("networking.k8s.io/v1", "Ingress", "web", spec={"rules": rules})
+    _, graph = imported(workload("web"), service("web"), route)
+    assert graph.instances["web"].args.route.hosts == ["a.example.com"]
+    graph.path.unlink()
+    _, graph = imported(workload("web"), service("web"), route, flags=["--separate"])
+    assert list(graph.instances) == ["cluster", "web", "web-service", "web-route"]
+
+
+def test_services_are_found_in_commands_and_config_maps_and_a_cycle_is_not_waited_for(imported):
+    config = manifest(
+        "v1", "ConfigMap", "conf", data={"app.ini": "[db]\nhost = db\nname = cache\n"}
+    )
+    callers = [
+        workload("a", args=["--peer=http://b/v1"], envFrom=[{"configMapRef": {"name": "conf"}}]),
+        workload("b", command=["sh", "-c", "until nc -z a 80; do sleep 1; done; run example/db:1"]),
+    ]
+    names = ("a", "b", "db", "cache")
+    said, graph = imported(
+        config, *callers, workload("db"), workload("cache"), *map(service, names)
+    )
+    assert (sources(graph, "a"), sources(graph, "b")) == ({"b", "db", "conf"}, set())
+    assert not graph.instances["b"].args.wait
+    assert "Deployment b: names Service a, which comes after it" in said
+
+
+def test_what_is_given_twice_counts_as_kubectl_has_it(imported):
+    env = [{"name": "MODE", "value": "first"}, {"name": "MODE", "value": "last"}]
+    twice = yaml.safe_dump(workload("web", env=env)).replace(
+        "  name: web\ns", "  name: web\n  labels: {a: x, a: z}\ns"
+    )
+    said, graph = imported(twice)
+    assert graph.instances["web"].args.env == {"MODE": "last"}
+    assert graph.instances["web"].args.labels == {"a": "z"}
+    assert said.count("the last counts") == 2
+
+
+def test_a_kustomization_is_built_and_a_generated_name_is_made_to_last(imported, project):
+    job = workload("seed", "Job") | {"metadata": {"generateName": "seed-"}}
+    assert "seed" in imported(job)[1].instances
+    project.put("in/web.yaml", workload("web"))
+    project.put("in/kustomization.yaml", {"resources": ["web.yaml"], "namePrefix": "my-"})
+    stackwire("import", project.folder / "in", "-o", project.folder / "out")
+    assert "my-web" in load(project.folder / "out").instances
+    assert (
+        "Name one: "
+        in stackwire("import", project.folder, "-o", project.folder / "x", status=2).err
+    )
+
+
+def test_a_patch_holds_only_what_args_cannot_say_and_check_warns_of_one_that_hides_an_arg(
+    imported, tmp_path
+):
+    odd = workload("web", env=[{"name": "A", "value": "a"}], resizePolicy=[{"resourceName": "cpu"}])
+    _, graph = imported(odd)
+    [container] = graph.instances["web"].args.patch["spec"]["template"]["spec"]["containers"]
+    assert container == {"name": "web", "resizePolicy": [{"resourceName": "cpu"}]}
+    assert stackwire("check", graph.path, "--json").json["warnings"] == []
+    document = yaml.safe_load(graph.path.read_text())
+    patch = {"spec": {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}}
+    document["instances"]["web"]["args"] |= {
+        "kind": "StatefulSet",
+        "patch": patch,
+        "claims": {"data": {"size": "50Gi"}},
+    }
+    graph.path.write_text(yaml.safe_dump(document))
+    [warning] = stackwire("check", graph.path, "--json").json["warnings"]
+    assert warning["path"] == ["args", "claims"]

@@ -1,0 +1,157 @@
+from contextlib import suppress
+
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from stackwire import Invalid
+from stackwire_designer.importing.compose.importer import import_compose
+from stackwire_designer.importing.compose.interpolation import interpolated, unset
+from stackwire_designer.importing.sources import Sources
+from tests.designer.importing.test_importer import point_at_its_cluster
+from tests.support.project import stackwire
+
+COMPOSE = """
+services:
+  web:
+    image: busybox:${TAG:-stable}
+    command: sh -c 'echo "$$GREETING" > /tmp/index.html; exec httpd -f -p 8080 -h /tmp'
+    ports: ["80:8080"]
+    env_file: web.env
+    environment:
+      DATABASE_URL: postgres://app:${DB_PASSWORD}@db:5432/shop_data
+      CACHE: redis://cache:6379/1
+      WORKER_URL: http://the_worker:9000/jobs
+      FLAG: no
+    volumes: ["uploads:/data", "./src:/app:ro"]
+    secrets: [licence]
+    stop_grace_period: 100ms
+    healthcheck: {test: "wget -qO- localhost:8080", interval: 1s}
+    depends_on:
+      migrate: {condition: service_completed_successfully}
+      db: {condition: service_healthy}
+  migrate:
+    image: postgres:18-alpine
+    entrypoint: [psql, -c, create table if not exists orders ()]
+    environment: [PGHOST=db, PGUSER=app, "PGPASSWORD=${DB_PASSWORD}", PGDATABASE=shop_data]
+  the_worker:
+    image: busybox:stable
+    command: [httpd, -f, -p, 9000, -h, /etc]
+    stop_grace_period: 0s
+    mem_limit: 64m
+  db:
+    image: postgres:18-alpine
+    environment: {POSTGRES_USER: app, POSTGRES_PASSWORD: "${DB_PASSWORD}", POSTGRES_DB: shop_data}
+    volumes: ["pg:/var/lib/postgresql"]
+  cache:
+    image: redis:7
+volumes: {uploads: , pg: }
+secrets: {licence: {file: licence.txt}}
+"""
+
+
+@pytest.fixture
+def source(project):
+    project.put("compose.yaml", COMPOSE)
+    project.put(".env", "DB_PASSWORD=hunter22\n")
+    project.put("web.env", "# Ours\r\nexport GREETING='hello $USER'\r\nAPI_KEY=\"opensesame\"\r\n")
+    project.put("licence.txt", "licensed")
+    return project
+
+
+def test_services_become_workloads_servers_and_connections(source, tmp_path):
+    source.put("compose.override.yaml", {"services": {"the_worker": {"build": "."}}})
+    said = stackwire("import", source.folder, "-o", tmp_path / "out").out
+    graph = yaml.safe_load((tmp_path / "out/graph.yaml").read_text())
+    instances = graph["instances"]
+    assert instances["db"] == {"unit": "postgres.server", "args": {"version": "18"}}
+    assert instances["web"]["args"]["env"] == {
+        "GREETING": "hello $USER",
+        "API_KEY": {"secret": "web.API_KEY"},
+        "DATABASE_URL": {
+            "connection": "shop-data",
+            "value": "postgres://{user}:{password}@{host}:{port}/{database}",
+        },
+        "CACHE": {"connection": "cache", "value": "redis://{user}:{password}@{host}:{port}/1"},
+        "WORKER_URL": "http://the-worker:9000/jobs",
+        "FLAG": "no",
+    }
+    assert instances["migrate"]["args"]["kind"] == "Job"
+    assert instances["migrate"]["args"]["env"]["PGPASSWORD"] == {
+        "connection": "shop-data",
+        "value": "password",
+    }
+    assert instances["the-worker"]["args"]["image"] == "${{ vars.the_worker_image }}"
+    assert "the host path ./src is not mounted" in said
+    assert "--var the_worker_image=IMAGE" in said
+    written = (
+        b"".join(file.read_bytes() for file in (tmp_path / "out").rglob("*.*")) + said.encode()
+    )
+    assert [word for word in (b"hunter22", b"opensesame", b"licensed") if word in written] == []
+    stackwire("check", tmp_path / "out")
+
+
+@pytest.mark.node
+@pytest.mark.heavy("import")
+def test_it_runs(source, app):
+    stackwire("import", source.folder, "-o", app.folder)
+    point_at_its_cluster(app)
+    app.run()
+    script = "wget -qO- web:8080; cat /run/secrets/licence; wget -qO- the-worker:9000/hostname"
+    assert app.inside("web", "sh", "-c", script).out.startswith("hello $USER\nlicensedthe-worker-")
+    assert "CREATE TABLE" in app("logs", "migrate").out
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("$A ${A} $$A {a}", "a a $A {a}"),
+        ("${EMPTY:-x}|${EMPTY-x}|${NONE:-${A}}|${A:+y}|${NONE+y}", "x||a|y|"),
+        ("${NONE:?needed}, $NONE, 5$", f"{unset('NONE')}, {unset('NONE')}, 5$"),
+    ],
+)
+def test_variables_are_filled_in_as_compose_does(text, expected):
+    assert interpolated(text, {"A": "a", "EMPTY": ""}) == expected
+
+
+KEYS = (
+    "image build command environment env_file ports volumes healthcheck depends_on secrets "
+    "deploy extends user networks links tmpfs test target source file"
+)
+WORDS = [
+    "",
+    "a",
+    "b",
+    "postgres",
+    "80:80",
+    "${",
+    "${X}",
+    "a:/b",
+    "/",
+    "1s",
+    "'",
+    "x=http://b:1",
+    "²",
+]
+VALUES = st.recursive(
+    st.none() | st.sampled_from(WORDS),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=2)
+    ),
+    max_leaves=5,
+)
+SERVICES = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=3).map(
+    lambda it: {"image": "a"} | it
+)
+
+
+@given(SERVICES, SERVICES)
+def test_any_file_gives_a_graph_or_a_message(tmp_path_factory, one, other):
+    file = tmp_path_factory.getbasetemp() / "fuzzed.yaml"
+    file.write_text(yaml.safe_dump({"services": {"a": one, "b": other}}))
+    sources = Sources(print)
+    with suppress(Invalid):
+        sources.add(str(file))
+        assert {"a", "b"} <= import_compose(sources, is_inlining=True).instances.keys()
