@@ -5,6 +5,7 @@ error instead.
 import json
 import random
 import ssl
+import time
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,6 +50,8 @@ class FaultyApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.fault: Fault = no_fault
         self.faults = 0
+        self.latency = 0.0
+        """Seconds by which every request is held up."""
         self.retry_after: str | None = "0"
         config = load_kubeconfig(kubeconfig, None, Path())
         self.target = urlsplit(config.server).netloc
@@ -92,6 +95,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self) -> None:
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        time.sleep(self.server.latency)
         if status := self.server.fault(self.command, self.path):
             self.server.faults += 1
             self._refuse(status)

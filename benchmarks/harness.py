@@ -73,10 +73,10 @@ def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
     return instances
 
 
-def write_graph(folder: Path, instances: dict[str, Any]) -> None:
+def write_graph(folder: Path, instances: dict[str, Any], **settings: str) -> None:
     folder.mkdir(exist_ok=True)
     (folder / "graph.yaml").write_text(
-        document_text({"format": 1, "name": "bench", "instances": instances})
+        document_text({"format": 1, "name": "bench", **settings, "instances": instances})
     )
 
 

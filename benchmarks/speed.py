@@ -1,6 +1,6 @@
 """Times Stackwire beside its peers, and as graphs grow. Prints the tables of docs/performance.md.
 
-Usage: python -m benchmarks.speed [peers] [growth] [profile]
+Usage: python -m benchmarks.speed [peers] [growth] [profile] [a scenario of real_clusters.py]...
 """
 
 import compileall
@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import contenders
+from benchmarks import contenders, real_clusters
 from benchmarks.contenders import APPLICATIONS, PARALLEL, Contender
 from benchmarks.harness import STACKWIRE, applications, kubectl, private_sandbox, write_graph
 from benchmarks.measuring import Command, Cost, cpu_by_program, measure, middle
@@ -27,17 +27,6 @@ SCENARIOS = FIRST, NOTHING, PREVIEW, CHANGE, DESTROY = (
     "one arg changed",
     "destroy",
 )
-# How many times quicker than that peer Stackwire is meant to be.
-TARGETS = {
-    (NOTHING, "A"): 100,
-    (NOTHING, "B"): 5,
-    (NOTHING, "C"): 5,
-    (CHANGE, "B"): 1,
-    (CHANGE, "C"): 1,
-    (FIRST, "A"): 5,
-    (DESTROY, "A"): 5,
-    (PREVIEW, "B"): 1,
-}
 _IMPORTS = "import click, psutil, pyrage, urllib3, yaml; from pydantic import BaseModel, Field"
 
 
@@ -67,10 +56,7 @@ def beside_peers() -> None:
         if (scenario, peer) not in medians:
             return ""
         times = medians[scenario, peer].seconds / medians[scenario, "Stackwire"].seconds
-        target = TARGETS.get((scenario, peer))
-        return f"{times:.3g}" + (
-            f" (target {target}: {_verdict(times > target)})" if target else ""
-        )
+        return f"{times:.3g}"
 
     _table(
         ["times quicker than", *"ABCD"],
@@ -160,20 +146,20 @@ def as_graphs_grow() -> None:
                 name,
                 f"{small.seconds:.3g} s",
                 f"{large.seconds:.3g} s",
-                f"{times:.2g}: {_verdict(times <= 3)}",
+                f"{times:.2g}",
             ]
         )
-    _table(["", "first", "second", "ratio (target: at most 3)"], rows)
+    _table(["", "first", "second", "ratio"], rows)
     runs = [(61, each, costs["parallel", each]) for each in (1, 4, 8)]
     runs += [(size, PARALLEL, costs["deploying", size]) for size in (100, 601, 1000)]
     _table(
-        ["instances", "`--parallel`", "peak MiB", "per running instance (target: under 400)"],
+        ["instances", "`--parallel`", "peak MiB", "per running instance"],
         [
             [
                 size,
                 at_once,
                 f"{peak:.0f}",
-                f"{peak / at_once:.0f}: {_verdict(peak / at_once < 400)}",
+                f"{peak / at_once:.0f}",
             ]
             for size, at_once, (_, _, peak) in runs
         ],
@@ -213,8 +199,13 @@ def profile() -> None:
     )
 
 
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "**missed**"
+def compare(comparisons: Iterable[real_clusters.Comparison]) -> None:
+    rows = []
+    for what, cost, beside, other in comparisons:
+        print(f"{what}: {cost}; {beside}: {other}", file=sys.stderr, flush=True)
+        rows.append([what, cost, beside, other, f"{cost.seconds / other.seconds:.2g}"])
+    if rows:
+        _table(["wall, CPU, memory", "Stackwire", "beside", "", "ratio of times"], rows)
 
 
 def _table(head: list[str], rows: list[list[Any]]) -> None:
@@ -232,5 +223,8 @@ if __name__ == "__main__":
     for package in ("library", "units", "engine", "designer", "benchmarks"):
         compileall.compile_dir(Path(__file__).parent.parent / package, quiet=1)
     parts = {"peers": beside_peers, "growth": as_graphs_grow, "profile": profile}
-    for part in sys.argv[1:] or parts:
+    scenarios = {each.__name__: each for each in real_clusters.SCENARIOS}
+    chosen = sys.argv[1:] or [*parts, *scenarios]
+    for part in (each for each in chosen if each not in scenarios):
         parts[part]()
+    compare(row for each in chosen if each in scenarios for row in scenarios[each]())

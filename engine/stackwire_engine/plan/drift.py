@@ -9,6 +9,7 @@ from stackwire_engine.reporting.events import FieldChange, ObjectChange, Started
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
+from stackwire_engine.worker.drift_search import is_plainly_as_applied
 from stackwire_engine.worker.job import DriftJob
 
 
@@ -45,6 +46,8 @@ def drift_of(session: Session, resolver: Resolver, instance_id: str) -> tuple[Ob
     session.emit(Started(session.name(instance_id), "none"))
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
+    if is_plainly_as_applied(target):
+        return ()
     return session.perform(DriftJob(target)).unless_failed().changes
 
 

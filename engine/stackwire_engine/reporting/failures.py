@@ -52,3 +52,10 @@ def _with_frames(text: str, error: BaseException, otherwise: int) -> str:
 def _package_of(frame: FrameType) -> str:
     package = str(frame.f_globals.get("__package__") or frame.f_globals.get("__name__"))
     return package.partition(".")[0]
+
+
+def timed_out(seconds: int, waiting_for: str) -> str:
+    detail = f" ({waiting_for})" * bool(waiting_for)
+    return (
+        f"timed out after {seconds}s{detail}\nRaise the instance's `timeout`, if it needs longer."
+    )

@@ -1,5 +1,6 @@
 """Carries out a plan. Each instance is judged again by the values that really reach it."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from stackwire_engine.plan.plan import Plan, TeardownPlan, Wants
 from stackwire_engine.reporting.events import Action, Started, Step
 from stackwire_engine.run.destroyer import Destroyer
 from stackwire_engine.run.state_edits import mark_unfinished
+from stackwire_engine.run.vigils import keep_vigil
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
@@ -155,13 +157,17 @@ class Applier:
         mark_unfinished(session, guard.losers_that_stay(instance_id, deletions))
         mark_unfinished(session, self._decider.may_go_with(instance_id, deletions))
         permitted = frozenset(each.key for each in deletions)
+        began = time.monotonic()
         reply = session.perform(
             UpdateJob(target, program, permitted, postponed, self._plan.options.refresh)
         )
         if reply.failure is not None:
             session.store.reload_if_possible(instance_id)
         reply.unless_failed()
-        session.store.reload(instance_id)
+        if reply.vigil:
+            keep_vigil(session, instance_id, reply.vigil, began)
+        else:
+            session.store.reload(instance_id)
         if postponed:
             self._postponed.add(instance_id)
         self._resolver.harvest(instance_id, reply.findings.outputs)

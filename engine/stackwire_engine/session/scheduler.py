@@ -2,14 +2,17 @@
 
 import heapq
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from queue import SimpleQueue
-from threading import Event, Thread
+from threading import Event, Thread, local
 
 from stackwire.graph.dag import Dag, in_order
 from stackwire_engine.system.cancellation import Cancellation
 
 _WAIT_AFTER_KILL = 5
+_thread = local()
 
 
 def work_through(
@@ -28,7 +31,7 @@ def work_through(
 
     def coordinate() -> None:
         try:
-            _dispatch(dag, work, parallel, cancellation, errors)
+            _Dispatcher(dag, work, parallel, cancellation, errors).run()
         finally:
             finished.set()
 
@@ -52,38 +55,85 @@ def work_through(
         raise errors[0]
 
 
-def _dispatch(
-    dag: Dag,
-    work: Callable[[str], bool],
-    parallel: int,
-    cancellation: Cancellation,
-    errors: list[BaseException],
-) -> None:
-    rank = _longest_chain_first(dag)
-    waiting_for = dict(dag.in_degree)
-    ready = sorted((rank[node], node) for node, count in waiting_for.items() if not count)
-    results: SimpleQueue[tuple[str, bool]] = SimpleQueue()
+@contextmanager
+def stepping_aside() -> Iterator[None]:
+    """Let another node have this thread's place, while this one only waits."""
+    dispatcher: _Dispatcher | None = getattr(_thread, "dispatcher", None)
+    if dispatcher is None or dispatcher.parallel == 1:
+        yield
+        return
+    dispatcher.news.put(dispatcher.free_a_place)
+    try:
+        yield
+    finally:
+        has_a_place = Event()
+        dispatcher.news.put(partial(dispatcher.returning.append, has_a_place))
+        has_a_place.wait()
 
-    def attempt(node: str) -> None:
+
+class _Dispatcher:
+    """Hands out the places. Only its own thread changes it: the others send it what to do."""
+
+    def __init__(
+        self,
+        dag: Dag,
+        work: Callable[[str], bool],
+        parallel: int,
+        cancellation: Cancellation,
+        errors: list[BaseException],
+    ) -> None:
+        self.parallel = parallel
+        self.news: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self.returning: list[Event] = []
+        """Of the threads that have stepped aside, and want a place again."""
+        self._dag = dag
+        self._work = work
+        self._cancellation = cancellation
+        self._errors = errors
+        self._rank = _longest_chain_first(dag)
+        self._waiting_for = dict(dag.in_degree)
+        first = (node for node, count in self._waiting_for.items() if not count)
+        self._ready = sorted((self._rank[node], node) for node in first)
+        self._free = parallel
+        self._unfinished = 0
+
+    def run(self) -> None:
+        while True:
+            while self._free and self.returning:
+                self._free -= 1
+                self.returning.pop(0).set()
+            while self._free and self._ready and not self._is_stopping:
+                self._free -= 1
+                self._unfinished += 1
+                node = heapq.heappop(self._ready)[1]
+                Thread(target=self._attempt, args=[node], daemon=True).start()
+            if not self._unfinished:
+                return
+            self.news.get()()
+
+    def free_a_place(self) -> None:
+        self._free += 1
+
+    @property
+    def _is_stopping(self) -> bool:
+        return bool(self._errors) or self._cancellation.stop.is_set()
+
+    def _attempt(self, node: str) -> None:
+        _thread.dispatcher = self
+        has_succeeded = False
         try:
-            results.put((node, work(node)))
+            has_succeeded = self._work(node)
         except BaseException as error:
-            errors.append(error)
-            results.put((node, False))
+            self._errors.append(error)
+        self.news.put(partial(self._finish, node, has_succeeded))
 
-    running = 0
-    while True:
-        while ready and running < parallel and not errors and not cancellation.stop.is_set():
-            Thread(target=attempt, args=[heapq.heappop(ready)[1]], daemon=True).start()
-            running += 1
-        if not running:
-            return
-        node, succeeded = results.get()
-        running -= 1
-        for successor in dag.successors(node) if succeeded else ():
-            waiting_for[successor] -= 1
-            if not waiting_for[successor]:
-                heapq.heappush(ready, (rank[successor], successor))
+    def _finish(self, node: str, has_succeeded: bool) -> None:
+        self._free += 1
+        self._unfinished -= 1
+        for successor in self._dag.successors(node) if has_succeeded else ():
+            self._waiting_for[successor] -= 1
+            if not self._waiting_for[successor]:
+                heapq.heappush(self._ready, (self._rank[successor], successor))
 
 
 def _longest_chain_first(dag: Dag) -> dict[str, tuple[int, int]]:

@@ -3,11 +3,12 @@
 import random
 import time
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from pathlib import Path
+from threading import Semaphore
 from typing import TypeVar
 
 from stackwire import Busy, StackwireError
@@ -34,7 +35,7 @@ from stackwire_engine.secrets.state_key import KeyCopy, StateKey
 from stackwire_engine.session.backends import Exporters
 from stackwire_engine.session.code_digest import CodeDigests
 from stackwire_engine.session.roster import Roster
-from stackwire_engine.session.scheduler import work_through
+from stackwire_engine.session.scheduler import stepping_aside, work_through
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.system.cancellation import Cancellation
@@ -47,6 +48,8 @@ T = TypeVar("T")
 DEPARTED_TIMEOUT = 15 * 60
 _TRIES_WHILE_BUSY = 5
 _LONGEST_PAUSE = 15
+_IDLE_WORKERS_PER_PLACE = 2
+"""How many workers may wait without a place. Each still has the memory of a whole Pulumi."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,9 @@ class Session(Roster):
     key_copy: KeyCopy = field(default_factory=lambda: KeyCopy(public="", sealed=""))
     code: CodeDigests = field(default_factory=CodeDigests)
     way_back: WayBack | None = None
+
+    def __post_init__(self) -> None:
+        self._idle_workers = Semaphore(_IDLE_WORKERS_PER_PLACE * self.parallel)
 
     @cached_property
     def key(self) -> StateKey:
@@ -127,8 +133,20 @@ class Session(Roster):
                     self.emit(Progress(intent.name, said.text))
                 case "log":
                     self.emit(Logged(intent.name, said.text))
+                case "waiting":
+                    step_aside()
 
-        reply = self.workers.perform(job, self._timeout(intent.id), hear)
+        is_aside = False
+
+        def step_aside() -> None:
+            nonlocal is_aside
+            if not is_aside and self._idle_workers.acquire(blocking=False):
+                is_aside = True
+                aside.enter_context(stepping_aside())
+                aside.callback(self._idle_workers.release)
+
+        with ExitStack() as aside:
+            reply = self.workers.perform(job, self.timeout(intent.id), hear)
         if reply.needs_pulumi and isinstance(job, SurveyJob):
             return self.perform(PreviewJob(job.target, job.program))
         return reply
@@ -145,7 +163,7 @@ class Session(Roster):
 
     def patiently(self, instance_id: str, work: Callable[[str], T]) -> T:
         """Do the work, again and again while its faults are of the passing kind."""
-        deadline = time.monotonic() + self._timeout(instance_id)
+        deadline = time.monotonic() + self.timeout(instance_id)
         for tries in count(1):
             try:
                 return work(instance_id)
@@ -160,7 +178,7 @@ class Session(Roster):
                     raise
         raise AssertionError("the tries never end")
 
-    def _timeout(self, instance_id: str) -> int:
+    def timeout(self, instance_id: str) -> int:
         instance = self.instances.get(instance_id)
         return instance.timeout if instance else DEPARTED_TIMEOUT
 

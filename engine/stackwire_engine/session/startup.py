@@ -50,11 +50,12 @@ def open_session(
             )
         if access == "write" or not location.state_folder:
             location.prepare()
+        listing = None
         if access == "write":
             held.enter_context(location.accompanied(emit))
             lock = EnvironmentLock(backend, environment, emit, cancellation.stop.set)
-            held.enter_context(lock.held(lock_timeout))
-        store = Store(backend, environment, location.cache)
+            listing = held.enter_context(lock.held(lock_timeout))
+        store = Store(backend, environment, location.cache, listing)
         graph = location.graph_to_run(store)
         if workers is None:
             pool = _pool_for(graph, location, store, cancellation, emit, access)

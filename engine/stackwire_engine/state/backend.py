@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from stackwire_engine.state import leaks
 from stackwire_engine.state.checkpoint import Checkpoint
@@ -20,6 +20,8 @@ _NOTHING_TO_CANCEL = re.compile(r"has never been updated|\[409\]")
 @dataclass(frozen=True)
 class Backend:
     cli: PulumiCli
+    has_stamps: ClassVar[bool] = True
+    """Whether a stack costs enough to read that its stamp is asked first."""
 
     def stacks(self) -> dict[str, str]:
         """Return every stack of the project, with a stamp that changes whenever it does.
@@ -55,7 +57,7 @@ class Backend:
         self.cli.run("stack", "init", stack, "--no-select", "--secrets-provider=passphrase")
 
     def write(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        document = _document(checkpoint)
+        document = _document(checkpoint.stamped())
         self.cli.past_dead_locks(
             stack,
             lambda: self.cli.run("stack", "import", f"--stack={stack}", stdin=document),

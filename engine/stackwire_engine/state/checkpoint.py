@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from secrets import token_hex
 from typing import Any
 
@@ -89,6 +90,28 @@ class Checkpoint:
             and not self.deployment.get("pending_operations")
         )
         return Record(intent, completion, is_complete)
+
+    def record_text(self, record_type: str) -> str | None:
+        found = (each for each in self.resources if each["type"] == record_type)
+        return next((each["inputs"]["record"] for each in found), None)
+
+    def completed(self, completion: str) -> "Checkpoint":
+        """Return the state with this completion as its last resource, as Pulumi would store it."""
+        [intent] = (each for each in self.resources if each["type"] == INTENT_TYPE)
+        resource = {
+            "urn": intent["urn"].replace(INTENT_TYPE, COMPLETION_TYPE),
+            "custom": False,
+            "type": COMPLETION_TYPE,
+            "inputs": {"record": completion},
+            "parent": intent["parent"],
+        }
+        others = [each for each in self.resources if each["type"] != COMPLETION_TYPE]
+        return Checkpoint(self.deployment | {"resources": [*others, resource]})
+
+    def stamped(self) -> "Checkpoint":
+        """Return the state as of now. By that time, other checkouts tell that it has changed."""
+        manifest = self.deployment.get("manifest", {}) | {"time": datetime.now(UTC).isoformat()}
+        return Checkpoint(self.deployment | {"manifest": manifest}) if self.deployment else self
 
     def without(self, names: Collection[str]) -> "Checkpoint":
         """Forget these resources. Of the operations that were under way, creations are noted."""

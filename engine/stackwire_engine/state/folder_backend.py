@@ -18,6 +18,8 @@ _KEPT_HISTORY_FILES = 20
 
 
 class FolderBackend(Backend):
+    has_stamps = False
+
     def stacks(self) -> dict[str, str]:
         folder = self._area("stacks")
         names = (

@@ -82,14 +82,19 @@ class EnvironmentLock:
     """Is called, from another thread, if someone breaks the lock while it is held."""
 
     @contextmanager
-    def held(self, patience: float = 0) -> Iterator[None]:
-        """Take the lock, and wait for up to that many seconds while another run has it."""
+    def held(self, patience: float = 0) -> Iterator[dict[str, str] | None]:
+        """Take the lock, and wait for up to that many seconds while another run has it.
+
+        Yields the backend's stacks, unless another run's may have changed since they were listed.
+        """
         deadline = time.monotonic() + patience
         contentions = 0
         while True:
             with self._own_stack() as own:
-                if not (rival := self._rival(own)):
-                    yield
+                stacks = self.backend.stacks()
+                others = [each for each in holders(self.environment, stacks) if each.stack != own]
+                if not (rival := self._rival(others, own)):
+                    yield None if others else stacks
                     return
             # Two that start together both step back. Then each tries again, at another moment.
             is_contention = time.time() - rival.since <= _CONTENTION_SECONDS
@@ -122,9 +127,8 @@ class EnvironmentLock:
                     return
                 write_note(self.backend, own, Renewal(at=time.time()), self._notify)
 
-    def _rival(self, own: str) -> Holder | None:
+    def _rival(self, others: list[Holder], own: str) -> Holder | None:
         """Return another holder that lives. If there is none, clear the locks of the others."""
-        others = [each for each in self._holders() if each.stack != own]
         doubtful = [each for each in others if not self._cleared_if_dead(each)]
         if rival := next((each for each in doubtful if not self._seems_lapsed(each)), None):
             return rival

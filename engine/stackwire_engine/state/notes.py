@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.note_stacks import Note, read_note, write_note
-from stackwire_engine.state.record import Record, Stored
+from stackwire_engine.state.record import Completion, Intent, Record, Stored
 from stackwire_engine.state.revisions import History, KeptFiles
 
 
@@ -63,6 +63,19 @@ class Readership(Note):
     exports: list[str] = []
 
 
+class SummarisedRecord(Stored):
+    stamp: str
+    """Its stack's, when it was copied. With any other, the copy does not count."""
+    intent: Intent
+    completion: Completion
+
+
+class Summary(Note):
+    """Copies of finished records, so that a fresh checkout need not read every stack."""
+
+    records: dict[str, SummarisedRecord] = {}
+
+
 N = TypeVar("N", bound=Note)
 
 
@@ -74,6 +87,7 @@ class Notebook:
         self._own = f"{environment}._notes.graph"
         self._history = f"{environment}._notes.history"
         self._files = f"{environment}._notes.files"
+        self._summary = f"{environment}._notes.summary"
         self._readers = f"{environment}._reader."
         prefixes = f"{environment}._notes.", self._readers
         self._stacks = {each for each in stacks if each.startswith(prefixes)}
@@ -95,6 +109,10 @@ class Notebook:
     def kept_files(self) -> KeptFiles:
         return self._read(self._files, KeptFiles)
 
+    @property
+    def summary(self) -> Summary:
+        return self._read(self._summary, Summary)
+
     def deployed_vars(self, records: Mapping[str, Record]) -> dict[str, str]:
         """Return the value that each var was last deployed with, as YAML."""
         values = {name: each.deployed(records) for name, each in self.notes.vars.items()}
@@ -112,6 +130,9 @@ class Notebook:
     def keep_files(self, files: KeptFiles, notify: Callable[[str], None]) -> None:
         self._write(self._files, files if files.archives else None, notify)
         self.kept_files = files
+
+    def keep_summary(self, summary: Summary, notify: Callable[[str], None]) -> None:
+        self._write(self._summary, summary, notify)
 
     def register(self, readership: Readership, notify: Callable[[str], None]) -> None:
         """Note what a reader reads. One that reads nothing is struck off."""

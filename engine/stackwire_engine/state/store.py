@@ -1,6 +1,7 @@
 """The records of one environment, as they stand in its backend."""
 
 import json
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from secrets import token_hex
@@ -10,9 +11,11 @@ from stackwire.document.files import write_atomically
 from stackwire_engine.state import leaks
 from stackwire_engine.state.backend import SPARE_SUFFIX, Backend
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.notes import Notebook
+from stackwire_engine.state.notes import Notebook, SummarisedRecord, Summary
 from stackwire_engine.state.pulumi_cli import PulumiFailed
 from stackwire_engine.state.record import Record, StoredClaim
+
+_WORTH_A_SUMMARY = 5
 
 
 class Store:
@@ -22,13 +25,22 @@ class Store:
     Checkpoints are large, and so are read again when a job needs one.
     """
 
-    def __init__(self, backend: Backend, environment: str, cache: Path) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        environment: str,
+        cache: Path,
+        listing: Mapping[str, str] | None = None,
+    ) -> None:
+        """`listing` is the backend's stacks, if they have just been asked for."""
         self.backend = backend
         self._prefix = f"{environment}."
         self._cache = cache
         self.records: dict[str, Record] = {}
         stacks = {
-            name: stamp for name, stamp in backend.stacks().items() if name.startswith(self._prefix)
+            name: stamp
+            for name, stamp in (listing or backend.stacks()).items()
+            if name.startswith(self._prefix)
         }
         self.notebook = Notebook(backend, environment, stacks)
         self.half_cleaned = [
@@ -45,11 +57,9 @@ class Store:
         """The instances whose stack cannot be read, each with the cause. They have no record."""
         self.suspects: set[str] = set()
         """The instances whose stack, or its history, may hold a secret in the clear."""
-        for instance_id, checkpoint in zip(
-            self.stamps, backend.map(self._readable, self.stamps), strict=True
-        ):
-            if checkpoint:
-                self._keep(instance_id, checkpoint)
+        self._unsummarised: set[str] = set()
+        """The instances whose stacks this command has had to read one by one, or has changed."""
+        self._load()
         if (
             self.damaged
             and not self.records
@@ -69,9 +79,31 @@ class Store:
             raise self.damaged[instance_id]
         return leaks.cleaned(self._read(instance_id)) if instance_id in self.stamps else None
 
-    def reload(self, instance_id: str) -> None:
-        self._keep(instance_id, self.backend.read(self.stack_of(instance_id)))
+    def reload(self, instance_id: str) -> Checkpoint:
+        checkpoint = self.backend.read(self.stack_of(instance_id))
+        self.note(instance_id, checkpoint)
+        return checkpoint
+
+    def note(self, instance_id: str, checkpoint: Checkpoint) -> None:
+        """Take this for what the backend has now."""
+        self._keep(instance_id, checkpoint)
         self.stamps[instance_id] = ""
+        self._unsummarised.add(instance_id)
+
+    def summarise(self, notify: Callable[[str], None]) -> None:
+        """Store the finished records in one stack, once enough of them are missing from that."""
+        if len(self._unsummarised) < _WORTH_A_SUMMARY or not self.backend.has_stamps:
+            return
+        stamps = self.backend.stacks()
+        records = {
+            each: SummarisedRecord(stamp=stamp, intent=record.intent, completion=record.completion)
+            for each, record in self.records.items()
+            if record.completion and record.is_complete and each not in self.suspects
+            if (stamp := stamps.get(self.stack_of(each)))
+        }
+        if records:
+            self.notebook.keep_summary(Summary(records=records), notify)
+        self._unsummarised.clear()
 
     def reload_if_possible(self, instance_id: str) -> None:
         """Reload after a failure, and ignore a second one.
@@ -107,6 +139,32 @@ class Store:
     def held_by_others(self, instance_id: str) -> frozenset[str]:
         return frozenset(key for key, (holder, _) in self.claims().items() if holder != instance_id)
 
+    def _load(self) -> None:
+        """Read each record from this checkout's copy, or the summary, or else its stack."""
+        checkpoints = {each: self._cached(each) for each in self.stamps}
+        missing = [each for each, checkpoint in checkpoints.items() if checkpoint is None]
+        summarised = self._summarised() if len(missing) > 1 and self.backend.has_stamps else {}
+        self._unsummarised = set(missing) - summarised.keys()
+        unread = [each for each in missing if each not in summarised]
+        checkpoints |= zip(unread, self.backend.map(self._readable, unread), strict=True)
+        for instance_id, checkpoint in checkpoints.items():
+            if checkpoint:
+                self._keep(instance_id, checkpoint)
+            elif instance_id in summarised:
+                self.records[instance_id] = summarised[instance_id]
+
+    def _summarised(self) -> dict[str, Record]:
+        """Return the summary's records whose stacks have not changed since."""
+        try:
+            records = self.notebook.summary.records
+        except StackwireError:
+            return {}  # The stacks themselves can tell.
+        return {
+            each: Record(it.intent, it.completion, is_complete=True)
+            for each, it in records.items()
+            if it.stamp == self.stamps.get(each)
+        }
+
     def _readable(self, instance_id: str) -> Checkpoint | None:
         try:
             return self._read(instance_id)
@@ -114,15 +172,25 @@ class Store:
             self.damaged[instance_id] = error
             return None
 
+    def _cached(self, instance_id: str) -> Checkpoint | None:
+        if self.stamps[instance_id]:
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                cached = json.loads((self._cache / f"{instance_id}.json").read_bytes())
+                if cached["stamp"] == self._full_stamp(instance_id):
+                    return Checkpoint(cached["deployment"])
+        return None
+
+    def _full_stamp(self, instance_id: str) -> str:
+        return f"{self.backend.cli.url} {self.stamps[instance_id]}"
+
     def _read(self, instance_id: str) -> Checkpoint:
-        if not self.stamps[instance_id]:
-            return self.backend.read(self.stack_of(instance_id))
-        file = self._cache / f"{instance_id}.json"
-        stamp = f"{self.backend.cli.url} {self.stamps[instance_id]}"
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            if (cached := json.loads(file.read_bytes()))["stamp"] == stamp:
-                return Checkpoint(cached["deployment"])
+        if cached := self._cached(instance_id):
+            return cached
         checkpoint = self.backend.read(self.stack_of(instance_id))
+        if not self.stamps[instance_id]:
+            return checkpoint
+        file = self._cache / f"{instance_id}.json"
+        stamp = self._full_stamp(instance_id)
         # A stack that is still being written may change twice under one stamp.
         with suppress(OSError, ValueError, KeyError, TypeError):
             if (

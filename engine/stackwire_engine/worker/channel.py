@@ -40,6 +40,9 @@ class Channel:
             self._last_progress = message
             self.say("progress", message)
 
+    def note_long_wait(self) -> None:
+        self.send(Say("waiting", ""))
+
     def raise_if_stopping(self) -> None:
         if self.stopping.is_set():
             raise StackwireError("stopped")

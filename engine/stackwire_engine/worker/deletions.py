@@ -18,6 +18,7 @@ from stackwire_engine.worker.replies import Deletion
 from stackwire_engine.worker.stored_claims import whole_of
 
 _SECONDS_BETWEEN_LOOKS = 0.3
+_SECONDS_OF_A_LONG_WAIT = 2
 # Long enough for a pod's default grace period.
 _SECONDS_FOR_OTHERS_DELETIONS = 35
 
@@ -103,6 +104,33 @@ def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -
         while holders := _holders(claim):
             channel.progress(_waiting_for(claim, holders))
             time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def removed_by_claims(job: Job, reconciled: Reconciled, channel: Channel) -> bool:
+    """Delete all of an instance's objects without starting Pulumi, if their claims can.
+
+    Returns False, having done nothing, if any has no such claim.
+    """
+    claims = [it for it in reconciled.claims if isinstance(it, DetailedClaim) and it.is_plain()]
+    is_all = len(claims) == len(reconciled.ours)
+    if not (is_all and reconciled.checkpoint.ids().keys() <= {it.resource for it in claims}):
+        return False
+    wind_up(job, reconciled, channel)
+    target = job.target
+    if claims and target.checkpoint:
+        # Or after a kill, the next run would take the instance for whole.
+        target.backend.rewrite(target.stack, target.checkpoint.unfinished(), channel.notify)
+    began = time.monotonic()
+    for claim in reversed(claims):
+        channel.raise_if_stopping()
+        claim.delete_wholly()
+        while holders := _holders(claim):
+            waited = time.monotonic() - began
+            if waited > _SECONDS_OF_A_LONG_WAIT:
+                channel.progress(_waiting_for(claim, holders))
+            channel.note_long_wait()
+            time.sleep(min(0.1 + waited / 10, 1))
+    return True
 
 
 def outwait(claim: Claim, target: Target, channel: Channel) -> None:

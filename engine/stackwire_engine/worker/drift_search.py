@@ -12,6 +12,7 @@ from stackwire_engine.reporting.events import FieldChange, ObjectChange
 from stackwire_engine.state.checkpoint import Checkpoint, Resource, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.job import Target
 from stackwire_engine.worker.ownership import Reconciled
 from stackwire_engine.worker.pulumi_events import (
     PulumiEvents,
@@ -20,6 +21,29 @@ from stackwire_engine.worker.pulumi_events import (
     spelling_of,
     visible,
 )
+from stackwire_engine.worker.stored_claims import revived
+
+
+def is_plainly_as_applied(target: Target) -> bool:
+    """Whether the claims alone can tell that nothing has drifted. The engine asks this itself.
+
+    Any doubt is left to a worker, and to the providers.
+    """
+    objects = (target.checkpoint or Checkpoint()).objects()
+    inputs = {resource_name(each["urn"]): each.get("inputs") for each in objects}
+    claims = target.intent.holdings.claims
+    are_built_in = all(each.location.startswith("stackwire_units.") for each in claims)
+    if not are_built_in or sorted(each.resource for each in claims) != sorted(inputs):
+        return False
+    for stored in claims:
+        claim = revived(stored, target)
+        if not isinstance(claim, DetailedClaim):
+            return False
+        if not claim.model_copy(
+            update={"applied": decoded(inputs[stored.resource])}
+        ).is_as_applied():
+            return False
+    return True
 
 
 def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[ObjectChange]:

@@ -14,6 +14,7 @@ from stackwire_engine.worker.deletions import (
     dropped,
     outwait,
     remade,
+    removed_by_claims,
     see_off,
     spare_parts,
     ushering,
@@ -113,11 +114,15 @@ def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
             raise
         see_off(program.unclaimed, reconciled, channel)
     target.backend.tidy(target.stack)
-    return Reply(program.findings, program.holdings.claims, changes_of(program, events))
+    changes = changes_of(program, events)
+    return Reply(program.findings, program.holdings.claims, changes, vigil=program.vigil)
 
 
 def _destroy(job: DestroyJob, reconciled: Reconciled, channel: Channel) -> Reply:
     target = job.target
+    if removed_by_claims(job, reconciled, channel):
+        target.backend.remove(target.stack, channel.notify)
+        return Reply()
     events = _empty(job, reconciled, channel)
     target.backend.remove(target.stack, channel.notify)
     claimed = {claim.resource for claim in target.intent.holdings.claims}

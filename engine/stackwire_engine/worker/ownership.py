@@ -1,5 +1,6 @@
 """Holds claims against the world: what is ours, what is gone, and what a killed run left behind."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
@@ -91,6 +92,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
     inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
     wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
     reconciled = Reconciled(checkpoint, others=target.others, lodgers=target.lodgers)
+    claimants = Counter(stored.resource for stored in wholes)
     kept = set()
     for stored in wholes:
         claim = _loaded(stored, target)
@@ -122,8 +124,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> Reconciled:
         kept.add(stored.resource)
         # Two claims name one resource while it moves between clusters. Either may be the unrecorded
         # one.
-        is_shared = sum(other.resource == stored.resource for other in wholes) > 1
-        if is_shared or stored.resource not in inputs:
+        if claimants[stored.resource] > 1 or stored.resource not in inputs:
             reconciled.unrecorded.add(stored.key)
     _add_postponed_parts(reconciled, record, target)
     named = {stored.resource for stored in wholes}

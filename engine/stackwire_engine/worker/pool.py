@@ -14,6 +14,7 @@ from threading import Lock
 from typing import Protocol
 
 from stackwire import StackwireError
+from stackwire_engine.reporting.failures import timed_out
 from stackwire_engine.secrets.age import KEY_VARIABLE
 from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.system.processes import kill_session
@@ -115,8 +116,7 @@ class WorkerPool:
                 why_stopped = "interrupted"
                 connection.send(STOP)
             elif not why_stopped and time.monotonic() > deadline:
-                remedy = "Raise the instance's `timeout`, if it needs longer."
-                why_stopped = f"timed out after {timeout}s{waiting_for}\n{remedy}"
+                why_stopped = timed_out(timeout, waiting_for)
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
@@ -124,7 +124,7 @@ class WorkerPool:
                     return (
                         Reply(failure=why_stopped) if why_stopped and message.failure else message
                     )
-                waiting_for = f" ({message.text})" if message.kind == "progress" else waiting_for
+                waiting_for = message.text if message.kind == "progress" else waiting_for
                 hear(message)
         return Reply(failure=why_stopped or "interrupted")
 

@@ -30,6 +30,7 @@ def call_program(
     occasion: Occasion | None = None,
     earlier_outputs: Callable[[], Tree] = dict,
     module_folders: Collection[Path] = (),
+    on_long_wait: Callable[[], None] = lambda: None,
     prepare: Callable[[Context[Any]], None] = lambda _: None,
 ) -> Tree:
     """Call a unit's program.
@@ -49,6 +50,7 @@ def call_program(
         is_offline,
         occasion=occasion or Occasion(),
         earlier_outputs=earlier_outputs,
+        on_long_wait=on_long_wait,
     )
     ctx: Context[Any] = Context(setting, report)
     prepare(ctx)

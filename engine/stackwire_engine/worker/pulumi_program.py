@@ -3,13 +3,12 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import pulumi
 
-from stackwire import UNKNOWN, Claim, Credential, Secret, StackwireError
+from stackwire import UNKNOWN, Claim, Credential, StackwireError
 from stackwire.catalogue.references import unit_at
 from stackwire.contract.context import Occasion, Report
 from stackwire.contract.detailed_claim import DetailedClaim
@@ -19,9 +18,10 @@ from stackwire.contract.unit import providers_of
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import resource_name
-from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Completion, Holdings
+from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Holdings
 from stackwire_engine.worker.admission import Admission, Adoption
 from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.completion import completion_of, may_be_handed_over
 from stackwire_engine.worker.deletions import dropped, see_off, spare_parts
 from stackwire_engine.worker.job import Call, ProgramJob, Target, UpdateJob
 from stackwire_engine.worker.late_values import as_pulumi_input, settled
@@ -29,7 +29,7 @@ from stackwire_engine.worker.ownership import Reconciled, existing_elsewhere
 from stackwire_engine.worker.programs import call_program, findings_of
 from stackwire_engine.worker.reach import Reach
 from stackwire_engine.worker.recording import confirm_stored, hold_back_until, record
-from stackwire_engine.worker.replies import Findings
+from stackwire_engine.worker.replies import Findings, Vigil
 from stackwire_engine.worker.sdk_internals import all_settled, stand_in_for_the_stack
 from stackwire_engine.worker.stored_claims import stored_claim, whole_of
 
@@ -69,6 +69,7 @@ class PulumiProgram:
     """The claims on objects that exist, and that someone else or another instance has made."""
     as_they_were: dict[str, Tree] = field(default_factory=dict)
     """By key, the objects that exist although no resource stands for them yet."""
+    vigil: Vigil | None = None
 
     @property
     def target(self) -> Target:
@@ -131,14 +132,26 @@ class PulumiProgram:
         self._admission.identify(await self._admission.ids())
         self.holdings = self._holdings()
         self._conclude(await settled(pending))
+        waits = self.report.last_waits if isinstance(self.job, UpdateJob) else []
+        is_handed_over = bool(waits) and may_be_handed_over(self.job, self.reconciled, self.report)
         if isinstance(self.job, UpdateJob):
+            for wait in () if is_handed_over else waits:
+                self.channel.note_long_wait()
+                await asyncio.to_thread(wait, self.channel.progress)
             strays = [claim for claim in self.unclaimed if claim.key in self.reconciled.unrecorded]
             see_off(strays, self.reconciled, self.channel)
         for name, value in self.findings.outputs.items():
             pulumi.export(
                 name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
             )
-        record(COMPLETION_TYPE, self._completion().model_dump_json())
+        holdings = self._with_postponed(self.holdings)
+        completion = completion_of(self.job, self.findings, holdings, self.postponed)
+        if not is_handed_over:
+            record(COMPLETION_TYPE, completion)
+            return
+        self.vigil = Vigil(waits, completion, self.channel.secrets)
+        if earlier := self.reconciled.checkpoint.record_text(COMPLETION_TYPE):
+            record(COMPLETION_TYPE, earlier)  # Or Pulumi would delete it.
 
     @cached_property
     def _reach(self) -> Reach:
@@ -184,6 +197,7 @@ class PulumiProgram:
             on_progress=self.channel.progress,
             occasion=self._occasion(),
             earlier_outputs=target.recorded_outputs,
+            on_long_wait=self.channel.note_long_wait,
             prepare=self._admission.begin,
         )
         self._admission.claim_the_rest(target.intent.id)
@@ -308,35 +322,3 @@ class PulumiProgram:
             if claim.key in self.postponed
         ]
         return self.target.intent.holdings.model_copy(update={"claims": kept}) | holdings
-
-    def _completion(self) -> Completion:
-        intent = self.target.intent
-        findings = self.findings
-        key = self.target.key
-        issued = {
-            leaf.name: Secret(leaf.read())
-            for leaf in leaves(findings.outputs)
-            if isinstance(leaf, Credential)
-            and leaf.issuer == intent.id
-            and leaf.is_issued
-            and not intent.is_lookup
-        }
-        return Completion(
-            attempt=intent.attempt,
-            finished=datetime.now(UTC),
-            fingerprint=self.call.spec.fingerprint,
-            spec=self.call.spec,
-            holdings=self._with_postponed(self.holdings),
-            postponed=sorted(self.postponed),
-            outputs=codec.encode(findings.outputs, key),
-            issued=codec.encode(issued, key),
-            identity=findings.identity,
-            status=codec.encode(findings.status, key),
-            terminals=codec.encode(findings.terminals, key),
-            logs=codec.encode(findings.logs, key),
-            live=codec.encode(findings.live, key),
-            warnings=findings.warnings,
-            due=findings.due,
-            warn_from=findings.warn_from,
-            looked_up=findings.looked_up,
-        )

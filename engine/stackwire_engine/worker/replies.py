@@ -6,6 +6,7 @@ from typing import Literal
 
 from stackwire import StackwireError
 from stackwire.contract.backups import Backup
+from stackwire.contract.context import LastWait
 from stackwire.contract.detailed_claim import Casualty
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.events import ObjectChange
@@ -41,8 +42,22 @@ class Deletion:
 
 @dataclass(frozen=True)
 class Say:
-    kind: Literal["progress", "log", "notice"]
+    kind: Literal["progress", "log", "notice", "waiting"]
     text: str
+
+
+@dataclass(frozen=True)
+class Vigil:
+    """What is left of an update whose objects are applied, and not yet ready.
+
+    The engine keeps it itself, so that no worker, CLI or provider is alive meanwhile.
+    """
+
+    waits: list[LastWait]
+    completion: str
+    """The record to store once they have passed."""
+    secrets: Tree = field(repr=False)
+    """To take out of what the waits say."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +67,7 @@ class Reply:
     changes: tuple[ObjectChange, ...] = ()
     deletions: tuple[Deletion, ...] = ()
     backups: tuple[Backup, ...] = ()
+    vigil: Vigil | None = None
     needs_pulumi: bool = False
     """The program waits for a provider's answer, which a survey cannot give."""
     failure: str | None = None

@@ -15,6 +15,8 @@ from stackwire.contract.unit import Args, Inputs
 
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
+LastWait = Callable[[Callable[[str], None]], object]
+"""Returns once an instance's objects are ready, or raises. It is given the way to say progress."""
 
 
 class _DeclaresArgs(Protocol[T_co]):
@@ -47,6 +49,7 @@ class Report:
     due: datetime | None = None
     warn_from: datetime | None = None
     """From when `status` says that it will be due."""
+    last_waits: list[LastWait] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Setting:
     parent: Any = None
     occasion: Occasion = Occasion()
     earlier_outputs: Callable[[], Any] = dict
+    on_long_wait: Callable[[], None] = lambda: None
 
 
 class Context(Generic[T_co]):
@@ -243,6 +247,16 @@ def earlier_outputs(ctx: Context[Any]) -> dict[str, Any]:
 def rely_on(ctx: Context[Any], key: str) -> None:
     """Say that the program needs another's object, so that no instance deletes it."""
     ctx._report.looked_up.append(key)
+
+
+def wait_last(ctx: Context[Any], wait: LastWait) -> None:
+    """Have the instance wait once all its resources are applied. It is not done until then."""
+    ctx._report.last_waits.append(wait)
+
+
+def note_long_wait(ctx: Context[Any]) -> None:
+    """Say that the program now mostly waits, so that another instance may have its place."""
+    ctx._setting.on_long_wait()
 
 
 def occasion_of(ctx: Context[Any]) -> Occasion:

@@ -61,6 +61,18 @@ class DetailedClaim(Claim):
         """Whether that resource stands for this object, under whatever name."""
         return resource == self.resource
 
+    def is_plain(self) -> bool:
+        """Whether `delete_wholly` does all that its provider would, and no data is at stake."""
+        return False
+
+    def delete_wholly(self) -> None:
+        """Begin to delete the object, so that it stands until all that it has made is gone."""
+        raise NotImplementedError
+
+    def is_as_applied(self) -> bool:
+        """Whether the object is sure to have all of `applied`. If not, its provider is asked."""
+        return False
+
     def may_expire(self) -> bool:
         """Whether the object is meant to vanish once its work is done."""
         return False

@@ -53,11 +53,12 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
             KeysStep.Args(**settings),
             KeysStep.Inputs(service=front.service, endpoint=front.endpoint),
         )
+        storage: dict[str, Any] = dict(args.storage) | {"labels": args.labels | args.storage.labels}
         volume = parts.add(
             "volume",
             VolumeUnit,
             VolumeUnit.Args(
-                **dict(args.storage) | {"labels": args.labels | args.storage.labels},
+                **storage,
                 name=pods.etcd_name(name),
                 namespace=args.namespace,
             ),

@@ -56,7 +56,7 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     wait = _wait_for(objects, workload, args)
     applied = deploy_workload(objects, workload, args, inputs)
     if wait:
-        applied.live(wait)
+        objects.finish_with(applied, wait)
     if args.disruption_budget:
         objects.apply(manifests.disruption_budget(args.disruption_budget, workload))
 

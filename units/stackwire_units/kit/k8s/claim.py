@@ -4,13 +4,16 @@ from typing import Any
 from stackwire import Credential, Deferred, Lookout, Ownership
 from stackwire.contract.detailed_claim import Casualty, DetailedClaim, Standing, deployment_of
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
-from stackwire_units.kit.k8s.access.discovery import group_of, served_version
+from stackwire_units.kit.k8s.access.discovery import group_of, is_custom, served_version
 from stackwire_units.kit.k8s.casualties import casualties_of
 from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
-from stackwire_units.kit.k8s.identity import cluster_in
+from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
+from stackwire_units.kit.k8s.manifests import is_within
 from stackwire_units.kit.k8s.waits.watch import condition
+
+_WITH_PODS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
 
 
 class LiveObjectClaim(DetailedClaim):
@@ -93,6 +96,22 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
     def remove(self) -> None:
         if not self.is_kept:
             super().remove()
+
+    def is_plain(self) -> bool:
+        annotations = annotations_of(self.applied) if self.applied else {}
+        has_own_policy = "pulumi.com/deletionPropagationPolicy" in annotations
+        return not (self.holds_data or self.is_kept or has_own_policy)
+
+    def delete_wholly(self) -> None:
+        if path := self._path():
+            self._api.delete(
+                path, dependents_first=self.kind in _WITH_PODS or is_custom(self.api_version)
+            )
+
+    def is_as_applied(self) -> bool:
+        live = self.look()
+        is_there = live is not None and "deletionTimestamp" not in live["metadata"]
+        return is_there and self.applied is not None and is_within(self.applied, live)
 
     def is_made_by(self, resource: str) -> bool:
         group = group_of(self.api_version) or "core"

@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import pulumi
 
 from stackwire import Context, Deferred, Secret, StackwireError
-from stackwire.contract.context import earlier_claim, occasion_of
+from stackwire.contract.context import earlier_claim, note_long_wait, occasion_of, wait_last
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
@@ -39,7 +40,7 @@ from stackwire_units.kit.k8s.manifests import (
 from stackwire_units.kit.k8s.one_off import without_a_rerun
 from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
-from stackwire_units.kit.k8s.waits.watch import Watch
+from stackwire_units.kit.k8s.waits.watch import Watch, follow
 
 # For these kinds the provider skips the wait for deletion along with the wait for readiness. A
 # condition that is always true skips only the second.
@@ -169,7 +170,19 @@ class Objects:
 
     def watch(self, manifest: Manifest) -> Watch:
         """Return a watch on the object that the manifest names. It needs the cluster."""
-        return Watch(self.api, self.api.path(*identity(manifest)), self.ctx.progress)
+        path = self.api.path(*identity(manifest))
+        return Watch(
+            self.api, path, self.ctx.progress, _on_long_wait=partial(note_long_wait, self.ctx)
+        )
+
+    def finish_with(self, applied: Applied, wait: Callable[[Watch], Live]) -> None:
+        """Like `Applied.live`, for a wait that nothing in the program comes after."""
+        if self.ctx.owner:
+            wait_last(
+                self.ctx, partial(follow, self.cluster.kubeconfig, identity(applied.manifest), wait)
+            )
+        else:
+            applied.live(wait)
 
     def _make(
         self,

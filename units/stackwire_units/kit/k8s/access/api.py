@@ -94,9 +94,10 @@ class Api:
         """Raise unless the server answers within that time."""
         self._send("GET", "/version", {}, retries=urllib3.Retry(0), seconds=seconds)
 
-    def delete(self, path: str) -> None:
-        """Delete an object, if it is there. Its dependents follow in the background."""
-        self._request("DELETE", path, {"propagationPolicy": "Background"})
+    def delete(self, path: str, *, dependents_first: bool = False) -> None:
+        """Delete an object, if it is there. Its dependents follow, unless they are to go first."""
+        policy = "Foreground" if dependents_first else "Background"
+        self._request("DELETE", path, {"propagationPolicy": policy})
 
     def create(self, path: str, fields: Live) -> None:
         """Add an object to a collection."""
@@ -166,7 +167,7 @@ class Api:
     def _connect(self) -> None:
         headers, tls = authenticate(self._config)
         self._headers = urllib3.HTTPHeaderDict(headers)
-        options: dict[str, Any] = {"maxsize": 4}
+        options: dict[str, Any] = {"maxsize": 32}
         if self._config.server.startswith("https"):
             options |= {"ssl_context": tls, "cert_reqs": tls.verify_mode}
             options["server_hostname"] = self._config.cluster.get("tls-server-name")

@@ -9,15 +9,34 @@ from stackwire_units.kit.k8s.waits.watch import Watch, condition, event_lines
 # Without a readiness probe, a container that crashes at once is ready until the kubelet notices.
 _SECONDS_TO_TRUST = 2
 _SECONDS_BEFORE_EVENTS = 3
+# A look takes three requests, and a hundred workloads may be waited for at once.
+_SECONDS_BETWEEN_LOOKS_AT_PODS = 1.5
 
 
 def rolled_out(watch: Watch, patience: int = 20) -> Live:
     """Wait for a Deployment, StatefulSet or DaemonSet. Fail if a pod is stuck for that long."""
     clock = pods.Patience(patience)
     ready_since: float | None = None
+    looked_at = 0.0
+    note = ""
+
+    def look_at_pods(live: Live, elapsed: float) -> str:
+        """Return what keeps them from being ready. Raises if that has lasted too long."""
+        found = ""
+        for pod in _new_pods(live, watch):
+            trouble = pods.trouble_of(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
+            if clock.has_run_out(pod, trouble, elapsed) and trouble:
+                raise pods.failure(pod, trouble, watch)
+            if trouble:
+                found = f": a pod {trouble.cause}"
+            elif elapsed > patience and not pods.is_ready(pod) and not found:
+                found = "".join(f": {event.get('message')}" for event in watch.events(pod)[-1:])
+        if elapsed > patience:
+            _raise_if_given_up(live, watch)
+        return found
 
     def is_done(live: Live, elapsed: float) -> bool:
-        nonlocal ready_since
+        nonlocal ready_since, looked_at, note
         ready, wanted, is_complete = _tally(live)
         if is_complete:
             ready_since = elapsed if ready_since is None else ready_since
@@ -26,19 +45,9 @@ def rolled_out(watch: Watch, patience: int = 20) -> Live:
             watch.progress(f"{ready} of {wanted} pods ready")
             return False
         ready_since = None
-        note = ""
-        for pod in _new_pods(live, watch):
-            trouble = pods.trouble_of(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
-            if clock.has_run_out(pod, trouble, elapsed) and trouble:
-                raise pods.failure(pod, trouble, watch)
-            if trouble:
-                note = f": a pod {trouble.cause}"
-            elif elapsed > patience and not pods.is_ready(pod):
-                note = note or "".join(
-                    f": {event.get('message')}" for event in watch.events(pod)[-1:]
-                )
-        if elapsed > patience:
-            _raise_if_given_up(live, watch)
+        if elapsed >= looked_at + _SECONDS_BETWEEN_LOOKS_AT_PODS:
+            looked_at = elapsed
+            note = look_at_pods(live, elapsed)
         watch.progress(f"{ready} of {wanted} pods ready{note}")
         return False
 

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from stackwire import StackwireError
-from stackwire_units.kit.k8s.access.api import Api, Live
+from stackwire import Credential, StackwireError
+from stackwire_units.kit.k8s.access.api import Api, Live, api_for
 from stackwire_units.kit.k8s.access.refusals import Forbidden
+
+_SECONDS_OF_A_LONG_WAIT = 0.5
 
 
 class Vanished(StackwireError):
@@ -20,6 +22,7 @@ class Watch:
     api: Api
     path: str
     progress: Callable[[str], None]
+    _on_long_wait: Callable[[], None] = field(default=lambda: None, kw_only=True)
 
     def read(self) -> Live:
         """Return the object as it is now. Raises if it is gone."""
@@ -39,6 +42,8 @@ class Watch:
             live = self.read()
             if is_done(live, elapsed):
                 return live
+            if elapsed > _SECONDS_OF_A_LONG_WAIT:
+                self._on_long_wait()
             time.sleep(min(0.15 + elapsed / 30, 1))
 
     def now(self) -> str:
@@ -92,3 +97,14 @@ def event_lines(events: list[Live]) -> list[str]:
         f"  {event.get('reason')}: {event.get('message', '').strip()}" for event in events
     )
     return ["events:", *list(lines)[-6:]] if lines else []
+
+
+def follow(
+    kubeconfig: Credential,
+    identity: tuple[str, str, str | None, str],
+    wait: Callable[[Watch], Live],
+    progress: Callable[[str], None],
+) -> Live:
+    """Wait for an object. All but `progress` can be sent to another process."""
+    api = api_for(kubeconfig)
+    return wait(Watch(api, api.path(*identity), progress))
