@@ -132,7 +132,8 @@ parallel_flag = click.option(
     "--parallel",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Instances at a time. By default one per core, from 4 to 16.",
+    help="Instances at work at a time; above 1, those that only wait do not count. "
+    "By default one per core, from 4 to 16.",
 )
 
 

@@ -55,6 +55,8 @@ def _wire(draft: Draft, caller: Key, service: Key) -> bool:
         return False
     if draft.wire(name, "services", draft.names[service]):
         return True
+    if name in _behind(draft, service):
+        return False  # Its own pods are behind it.
     note = f"{caller}: names {service}, which comes after it, and so has no wire to it"
     if "Job" not in caller.kind:
         draft.args_of(caller)["wait"] = False
@@ -104,9 +106,13 @@ def _reads(draft: Draft, instance: str, config: Key) -> bool:
 
 
 def _is_shared(draft: Draft, service: Key, config: Key) -> bool:
+    return any(_reads(draft, each, config) for each in _behind(draft, service))
+
+
+def _behind(draft: Draft, service: Key) -> list[str]:
+    """Return the instances whose pods a service leads to."""
     name = draft.names[service]
-    behind = [wire for _, wire in wires_of(draft.instances[name]["inputs"].get("workload"))]
-    return any(_reads(draft, each, config) for each in behind or [name])
+    return [wire for _, wire in wires_of(draft.instances[name]["inputs"].get("workload"))] or [name]
 
 
 def _mentions(

@@ -7,6 +7,7 @@ from stackwire_designer.importing.cleaning import Manifest
 
 Stage = Literal["before", "after"]
 _RUNNING_KINDS = ("Job", "Pod")
+_WAVE = "argocd.argoproj.io/sync-wave"
 _AS_IN_HELM = {
     "PreSync": "pre-install,pre-upgrade",
     "Sync": "",
@@ -44,9 +45,13 @@ def stage_of(manifest: Manifest) -> Stage | None:
     return "after" if "post-install" in moments and "pre-install" not in moments else None
 
 
+def is_in_a_wave(manifest: Manifest) -> bool:
+    """Whether it is no hook, and Argo CD still makes it earlier or later than others."""
+    annotations = manifest["metadata"].get("annotations") or {}
+    return _WAVE in annotations and not moments_of(manifest)
+
+
 def weight_of(manifest: Manifest) -> int:
     annotations = manifest["metadata"]["annotations"]
-    written = annotations.get(
-        "helm.sh/hook-weight", annotations.get("argocd.argoproj.io/sync-wave")
-    )
+    written = annotations.get("helm.sh/hook-weight", annotations.get(_WAVE))
     return int(written) if re.fullmatch(r"-?[0-9]{1,9}", str(written)) else 0

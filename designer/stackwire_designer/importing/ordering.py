@@ -36,6 +36,11 @@ def order(draft: Draft) -> None:
             draft.wire(draft.names[key], "after", name)  # What looks it up.
     for key, binding in draft.of_kinds(*BINDINGS):
         _after(draft, key, [role_in(key, binding)])
+    for key, secret in draft.of_kinds("Secret"):
+        # Kubernetes deletes a token whose account is not there.
+        annotations = secret["metadata"].get("annotations", {})
+        if account := annotations.get("kubernetes.io/service-account.name"):
+            _after(draft, key, [key.beside("ServiceAccount", account)])
     for key in workloads:
         _after(draft, key, _needs_of(draft, key))
     for key, each in draft.of_kinds(*_SERVED_BY_PODS):
@@ -47,6 +52,7 @@ def order(draft: Draft) -> None:
     for key in workloads:
         _after(draft, key, _makers_of_its_secrets(draft, key))
     _order_hooks(draft, workloads)
+    _note_waves(draft)
 
 
 def _after(draft: Draft, key: Key, earlier: Iterable[Key]) -> None:
@@ -114,12 +120,30 @@ def _order_hooks(draft: Draft, workloads: list[Key]) -> None:
     for key in after[:1]:
         served = [other for other, _ in draft.of_kinds("Service", *_SERVED_BY_PODS)]
         _after(draft, key, [*served, *ordinary, *before[-1:]])
+        _spare_those_that_may_wait_for(draft, key, ordinary)
     for stage, keys in (("before", before), ("after", after)):
         draft.notes += [
             f"{key}: a hook, which now runs {stage} the workloads, and again whenever it changes"
             for key in keys
             if key.kind == "Job"
         ]
+
+
+def _spare_those_that_may_wait_for(draft: Draft, hook: Key, workloads: list[Key]) -> None:
+    """Helm runs such a hook without waiting for pods, so an init container may wait for it."""
+    for key in workloads:
+        if "Job" not in key.kind and pod_of(draft.objects[key]).get("initContainers"):
+            draft.args_of(key)["wait"] = False
+            draft.notes.append(f"{key}: is not waited for, as its pods may wait for {hook}")
+
+
+def _note_waves(draft: Draft) -> None:
+    waved = [key for key, it in draft.objects.items() if hooks.is_in_a_wave(it)]
+    if waved:
+        draft.notes.append(
+            f"{waved[0]}: Argo CD's sync waves give no wires, here or elsewhere. "
+            "Add `after` where the order matters"
+        )
 
 
 def _guarded_groups(configuration: Manifest) -> set[str]:

@@ -36,6 +36,7 @@ def add_workload(draft: Draft, key: Key, workload: Manifest) -> None:
         "pod_labels": {name: value for name, value in labels.items() if name not in selector},
         "pod_annotations": marks.get("annotations"),
         "template_name": template.get("metadata", {}).get("name"),
+        "template_namespace": template.get("metadata", {}).get("namespace"),
         "account_name": None if draft.is_typed(account) else pod.get("serviceAccountName"),
         **_pod_settings(pod),
         # Either of these would change the pods' template, and so restart pods that are adopted.

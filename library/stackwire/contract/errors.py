@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 
 class StackwireError(Exception):
@@ -71,11 +70,22 @@ class GraphError(Invalid):
         super().__init__("\n".join(map(str, self.problems)))
 
 
+def nearest(word: str, choices: Iterable[str], percent_alike: int = 60) -> str | None:
+    """Return the choice that is most like a word, whatever their case, if one is alike enough."""
+    # Not difflib, with which thousands of misspelt names take a minute.
+    from rapidfuzz import fuzz, process
+
+    best = process.extractOne(
+        word[:100], choices, scorer=fuzz.ratio, processor=str.lower, score_cutoff=percent_alike
+    )
+    return best[0] if best else None
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a remedy for a misspelt name: the nearest choice, or else the choices."""
     names = sorted(choices)
-    if nearest := get_close_matches(word[:100].lower(), names, n=1):
-        return f"Did you mean '{nearest[0]}'?"
+    if meant := nearest(word, names):
+        return f"Did you mean '{meant}'?"
     if not names:
         return "There is none to choose from; remove it."
     return f"Choose from: {', '.join(names[:12])}{', …' if len(names) > 12 else ''}."

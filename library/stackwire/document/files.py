@@ -28,21 +28,33 @@ class TextFile(NamedTuple):
 
 
 def read_text(path: Path) -> TextFile:
+    return _decoded(read_bytes(path))
+
+
+def decode_text(file: BinaryIO) -> TextFile:
+    return _decoded(_within_the_limit(file))
+
+
+def read_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            return decode_text(file)
+            return _within_the_limit(file)
     except OSError as error:
         raise BadText(
             0, f"cannot be read: {error.strerror}", "Check the path and its permissions."
         ) from None
 
 
-def decode_text(file: BinaryIO) -> TextFile:
+def _within_the_limit(file: BinaryIO) -> bytes:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise BadText(
             0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files."
         )
+    return data
+
+
+def _decoded(data: bytes) -> TextFile:
     encoding = json.detect_encoding(data)  # YAML and JSON share these rules.
     try:
         return TextFile(data.decode(encoding), encoding)

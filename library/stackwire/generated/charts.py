@@ -1,7 +1,6 @@
 """The unit of a Helm chart."""
 
 from collections.abc import Iterator
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +10,7 @@ import stackwire
 from stackwire import Duration, Invalid, Remark, Secret, Unit
 from stackwire.catalogue.references import Definition
 from stackwire.catalogue.shapes import SECRET_KEYS
+from stackwire.contract.errors import nearest
 from stackwire.generated.bases import GeneratedUnit, declared, subclass
 from stackwire.generated.models import NULL_FAULT, Models
 from stackwire.generated.records import python_name
@@ -113,7 +113,7 @@ def _likely_typos(values: Any, path: KeyPath) -> Iterator[Remark]:
         return
     known = fields_sent(values)
     for key in values.model_extra or ():
-        for near in get_close_matches(key, known, n=1, cutoff=0.85):
+        if near := nearest(key, known, percent_alike=85):
             fault = Invalid(
                 "the chart names no such value", f"Did you mean '{near}'?", (*path, key)
             )

@@ -115,6 +115,8 @@ class PodArgs(PlacedArgs, Container):
     """For its pods."""
     template_name: DnsName | None = None
     """The name in its pod template, which some manifests have. A change replaces the pods."""
+    template_namespace: DnsName | None = None
+    """The namespace in its pod template, likewise. The pods are in the workload's anyway."""
     roll_on_change: bool = True
     """Replace its pods when a wired config map or secret, or a secret variable, changes."""
     allow_peers: bool = False

@@ -90,6 +90,26 @@ def test_services_are_found_in_commands_and_config_maps_and_a_cycle_is_not_waite
     assert "Deployment b: names Service a, which comes after it" in said
 
 
+def test_a_token_follows_its_account_and_no_hook_waits_for_pods_that_wait_for_it(imported):
+    token = manifest("v1", "Secret", "token", type="kubernetes.io/service-account-token")
+    token["metadata"]["annotations"] = {"kubernetes.io/service-account.name": "robot"}
+    web = workload("web", args=["--self=http://spare:80"])
+    web["metadata"]["annotations"] = {"argocd.argoproj.io/sync-wave": "2"}
+    api = workload("api")
+    api["spec"]["template"]["metadata"]["namespace"] = "shop"
+    api["spec"]["template"]["spec"]["initContainers"] = [{"name": "migrated", "image": "a:1"}]
+    spare = service("web") | {"metadata": {"name": "spare"}}
+    said, graph = imported(
+        *(token, manifest("v1", "ServiceAccount", "robot"), web, service("web"), spare, api),
+        workload("migrate", "Job", "post-install"),
+    )
+    assert sources(graph, "token") == {"robot"}
+    assert graph.instances["web"].args.wait
+    assert not graph.instances["api"].args.wait
+    assert not graph.instances["api"].args.patch
+    assert "Deployment web: Argo CD's sync waves give no wires" in said
+
+
 def test_what_is_given_twice_counts_as_kubectl_has_it(imported):
     env = [{"name": "MODE", "value": "first"}, {"name": "MODE", "value": "last"}]
     twice = yaml.safe_dump(workload("web", env=env)).replace(

@@ -184,6 +184,7 @@ def deploy_workload(
     )
     metadata = {
         "name": args.template_name,
+        "namespace": args.template_namespace,
         "labels": args.pod_labels if is_patch or not args.job.label_pods else workload.labels,
         "annotations": annotations | args.pod_annotations,
     }

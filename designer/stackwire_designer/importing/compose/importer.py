@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,49 +11,22 @@ from stackwire.document.writing import SPELT_NULL
 from stackwire.graph.expressions.syntax import escaped
 from stackwire.graph.load import load_text
 from stackwire.values.tree import map_leaves
-from stackwire_designer.importing.compose import values
+from stackwire_designer.importing.compose import stores, values
+from stackwire_designer.importing.compose.hosts import (
+    Call,
+    calls_in,
+    with_hosts_renamed,
+    words_among,
+)
 from stackwire_designer.importing.compose.interpolation import UNSET, unset
 from stackwire_designer.importing.compose.mounts import Mounter
-from stackwire_designer.importing.compose.project import ComposeProject, Service, as_list, is_true
-from stackwire_designer.importing.compose.stores import ComposedStore, store_of
-from stackwire_designer.importing.compose.variables import (
-    hosts_in,
-    variables_of,
-    with_hosts_renamed,
-)
+from stackwire_designer.importing.compose.omissions import omissions
+from stackwire_designer.importing.compose.project import ComposeProject, Service
+from stackwire_designer.importing.compose.settings import ports_of, settings_of
+from stackwire_designer.importing.compose.variables import Variables
 from stackwire_designer.importing.draft import Args, Draft, as_a_name, present
 from stackwire_designer.importing.sources import Sources
 from stackwire_designer.importing.writing import Expression, graph_text
-
-_OF_EVERY_SERVICE = {
-    "image",
-    "environment",
-    "env_file",
-    "ports",
-    "expose",
-    "volumes",
-    "healthcheck",
-    "depends_on",
-    "container_name",
-    "hostname",
-    "networks",
-    "restart",
-    "links",
-}
-_OF_A_WORKLOAD = {
-    *_OF_EVERY_SERVICE,
-    *("build", "command", "entrypoint", "working_dir", "user", "tmpfs", "secrets", "configs"),
-    *("deploy", "scale", "cpus", "mem_limit", "mem_reservation", "stop_grace_period", "profiles"),
-    *("cap_add", "cap_drop", "privileged", "read_only", "tty", "stdin_open"),
-}
-_ADVICE = {
-    "network_mode": "Each pod has a network of its own; see `host_network` and `containers`",
-    "labels": "If a proxy reads them, add a `route` instead",
-    "logging": "The cluster collects what a container prints",
-    "extra_hosts": "See the arg `dns`",
-    "command": "Give the server's own settings as `settings`",
-}
-_USUAL_ADVICE = "If it matters, look for it in `stackwire units`"
 
 
 def import_compose(sources: Sources, *, is_inlining: bool) -> Draft:
@@ -74,14 +48,14 @@ class _Conversion:
     def __init__(self, project: ComposeProject, draft: Draft) -> None:
         self._project = project
         self._draft = draft
-        self._mounter = Mounter(draft, project)
+        self._mounter = Mounter(draft, project, self._renamed)
         with self._reading("services"):
             self._services = project.services()
-        self._stores: dict[str, ComposedStore] = {}
+        self._stores: dict[str, stores.ComposedStore] = {}
         self._hosts: dict[str, str] = {}
         """By each name under which Compose would find a service, its instance."""
-        self._called: dict[str, list[tuple[str, str | None]]] = {}
-        """By workload, the instances that it names, each with the port."""
+        self._called: dict[str, list[Call]] = {}
+        """By workload, where it names others."""
         self._exposed: dict[str, str] = {}
         """By workload, the instance that makes its service."""
 
@@ -103,6 +77,8 @@ class _Conversion:
             yield
         except Invalid:
             raise
+        except values.Unfit as error:
+            raise Invalid(f"{self._project.file}: {part}: {error}", "Change that.") from None
         except (LookupError, TypeError, ValueError, AttributeError):
             cause = f"{self._project.file}: a value under {part} has the wrong form"
             remedy = "See what `docker compose config` says. Set any variable in it in `.env`."
@@ -114,37 +90,35 @@ class _Conversion:
         links = (link for each in self._services.values() for link in each.get("links", ()))
         aliases += [link.partition(":")[2] for link in links if link.startswith(f"{name}:")]
         hosts = {name, *aliases, *filter(None, map(service.get, ("container_name", "hostname")))}
-        # The same image with an entry point of its own is a client, such as one that migrates.
-        is_own = "build" in service or "entrypoint" in service or self._runs_once(name)
-        image = "" if is_own else service.get("image", "")
-        settings = self._project.environment_of(service)
-        if store := store_of(self._draft, name, image, hosts, settings):
+        is_a_client = (
+            "entrypoint" in service
+            or stores.is_a_client(values.words(service.get("command")))
+            or self._runs_once(name)
+        )
+        image = "" if is_a_client or "build" in service else service.get("image", "")
+        environment = self._project.environment_of(service)
+        settings = {key: self._project.revealed(text) for key, text in environment.items()}
+        if store := stores.store_of(self._draft, name, image, hosts, settings):
             self._stores[name] = store
             store.connection()
-            if any("initdb" in str(each) for each in as_list(service.get("volumes"))):
-                self._draft.notes.append(f"{name}: its init scripts do not run. Make them a Job")
         else:
             self._hosts |= dict.fromkeys(hosts, as_a_name(name))
-        for key in sorted(service.keys() - (_OF_EVERY_SERVICE if store else _OF_A_WORKLOAD)):
-            if not key.startswith("x-"):
-                advice = _ADVICE.get(key, _USUAL_ADVICE)
-                self._draft.notes.append(f"{name}: `{key}` is left out. {advice}")
+        self._draft.notes += [f"{name}: {it}" for it in omissions(service, is_a_store=bool(store))]
 
     def _add_workload(self, name: str, service: Service) -> None:
         instance = as_a_name(name)
         written = self._project.environment_of(service)
-        command = [values.words(service.get(key)) for key in ("entrypoint", "command")]
-        texts = [*written.items(), *(("", word) for each in command for word in each)]
-        self._called[instance] = [
-            (self._hosts[found[1]], found[2])
-            for variable, text in texts
-            for found in hosts_in(text, self._hosts, variable)
-        ]
-        environment = {key: with_hosts_renamed(it, self._hosts, key) for key, it in written.items()}
-        env = variables_of(self._draft, instance, environment, self._stores.values())
+        variables = Variables(self._project, self._stores.values(), written)
+        commands = [values.words(service.get(key)) for key in ("entrypoint", "command")]
         entry_point, arguments = (
-            [with_hosts_renamed(it, self._hosts) for it in each] for each in command
+            [variables.word(self._renamed(word)) for word in each] for each in commands
         )
+        if "entrypoint" in service and not entry_point:
+            entry_point = arguments  # An empty one switches the image's off.
+            arguments = []
+        if probe := values.probe(service.get("healthcheck", {})):
+            probe["command"] = variables.check(list(map(self._renamed, probe["command"])))
+        env = variables.env(self._draft, instance, self._renamed)
         args = present(
             {
                 "kind": "Job" if self._runs_once(name) else None,
@@ -153,9 +127,9 @@ class _Conversion:
                 "args": arguments,
                 "working_dir": service.get("working_dir"),
                 "env": env,
-                "ports": self._ports(name, service),
-                "probes": present({"readiness": values.probe(service.get("healthcheck", {}))}),
-                **self._settings(name, service),
+                "ports": ports_of(self._draft, name, service),
+                "probes": present({"readiness": probe}),
+                **settings_of(self._draft, name, service, runs_once=self._runs_once(name)),
                 "service_links": False,  # Or a service `db` would set DB_PORT, to tcp://….
             }
         )
@@ -168,6 +142,34 @@ class _Conversion:
             args["rollout"] = {"strategy": "Recreate"}  # Two pods must not write to it at once.
         body = {"unit": "k8s.workload", "inputs": inputs, "args": args}
         self._draft.instances[instance] = body
+        configs = self._mounter.configs_of(service)
+        texts = [("", text) for text in chain(*commands, configs)]
+        self._called[instance] = [
+            call
+            for variable, text in (*written.items(), *texts)
+            for call in calls_in(self._project.revealed(text), self._hosts, variable)
+        ]
+        self._note_stale_names(name, [*entry_point, *arguments, *map(self._renamed, configs)])
+        if service.get("restart") == "no" and "kind" not in args and "ports" not in args:
+            self._draft.notes.append(f"{name}: is kept running. If it ends, give it `kind: Job`")
+
+    def _renamed(self, text: str, variable: str = "") -> str:
+        return with_hosts_renamed(text, self._hosts, variable)
+
+    def _note_stale_names(self, name: str, texts: list[str]) -> None:
+        """Say where a command or a config may name a service in a way that no longer works."""
+        for host in words_among(texts, self._hosts):
+            if host != self._hosts[host]:
+                self._draft.notes.append(
+                    f"{name}: a command or config says {host}. As a host, that is now "
+                    f"{self._hosts[host]}"
+                )
+        for store in self._stores.values():
+            if hosts := words_among(texts, store.hosts):
+                self._draft.notes.append(
+                    f"{name}: a command or config says {hosts[0]}, whose login is new. Have it "
+                    f"read variables such as {{connection: {store.connection()}, value: user}}"
+                )
 
     def _runs_once(self, name: str) -> bool:
         needs = (each.get("depends_on", {}).get(name) or {} for each in self._services.values())
@@ -181,50 +183,6 @@ class _Conversion:
             f"{name}: a cluster builds no image. Build and push it, then pass --var {var}=IMAGE"
         )
         return unset(var)
-
-    def _ports(self, name: str, service: Service) -> list[int | str]:
-        published = [
-            it for each in as_list(service.get("ports")) for it in values.container_ports(each)
-        ]
-        exposed = [
-            it for each in as_list(service.get("expose")) for it in values.container_ports(each)
-        ]
-        if published:
-            self._draft.notes.append(
-                f"{name}: its ports are open only in the cluster. Use `stackwire port-forward`, "
-                "or give it a `route`, or its service `external: true`"
-            )
-        return list(dict.fromkeys([*published, *exposed]))
-
-    def _settings(self, name: str, service: Service) -> Args:
-        user, _, group = service.get("user", "").replace("root", "0").partition(":")
-        if user and not (user + group).isdecimal():
-            self._draft.notes.append(
-                f"{name}: `user` is left out. Give a number as `security.user`"
-            )
-            user = group = ""
-        security = {
-            "user": int(user) if user else None,
-            "group": int(group) if group else None,
-            "privileged": is_true(service.get("privileged")) or None,
-            "read_only_root": is_true(service.get("read_only")) or None,
-            "add_capabilities": [it.removeprefix("CAP_") for it in as_list(service.get("cap_add"))],
-            "drop_capabilities": [
-                it.removeprefix("CAP_") for it in as_list(service.get("cap_drop"))
-            ],
-        }
-        replicas = service.get("deploy", {}).get("replicas", service.get("scale"))
-        if service.get("profiles") and not self._runs_once(name):
-            self._draft.notes.append(f"{name}: is only for a profile, and so has `replicas: 0`")
-            replicas = "0"
-        return {
-            "replicas": None if replicas is None or self._runs_once(name) else int(replicas),
-            "resources": values.resources(service),
-            "security": present(security),
-            "termination_grace": values.seconds(service.get("stop_grace_period")),
-            "tty": is_true(service.get("tty")) or None,
-            "stdin": is_true(service.get("stdin_open")) or None,
-        }
 
     def _wire(self, name: str, service: Service) -> None:
         draft = self._draft
@@ -246,7 +204,7 @@ class _Conversion:
         draft = self._draft
         instance = as_a_name(name)
         inputs = draft.instances[instance]["inputs"]
-        for callee in dict.fromkeys(callee for callee, _ in self._called[instance]):
+        for callee in dict.fromkeys(call.instance for call in self._called[instance]):
             if callee == instance or callee not in self._exposed:
                 continue
             if draft.wire(instance, "services", self._exposed[callee]):
@@ -262,10 +220,10 @@ class _Conversion:
         """Give a workload the name by which others reach it."""
         instance = as_a_name(name)
         args = self._draft.instances[instance]["args"]
-        calls = (call for each in self._called.values() for call in each)
-        named = [int(port) for callee, port in calls if callee == instance and port]
-        if ports := list(dict.fromkeys([*args.get("ports", ()), *named])):
-            args["ports"] = ports
+        calls = [it for it in chain(*self._called.values()) if it.instance == instance and it.port]
+        ports = [*args.get("ports", ()), *(it.port for it in calls if not it.is_port_implied)]
+        if ports:
+            args["ports"] = list(dict.fromkeys([*ports, *(it.port for it in calls)]))
         if "kind" in args:
             return
         # With no port known, its name leads straight to its pods, and so to any of their ports.

@@ -1,12 +1,15 @@
 """A service's volumes, secrets and configs."""
 
 import re
+from base64 import b64encode
+from collections.abc import Callable
 from typing import Any
 
 from stackwire import Secret
-from stackwire.document.files import read_text
+from stackwire.document.files import read_bytes
 from stackwire.kit.documents import faults_of
 from stackwire_designer.importing.compose.project import ComposeProject, Service, as_list, is_true
+from stackwire_designer.importing.compose.secrecy import holds_a_login, looks_secret
 from stackwire_designer.importing.draft import Args, Draft, as_a_name, present
 
 _VOLUME_SIZE = "1Gi"
@@ -15,10 +18,19 @@ _VOLUME_SIZE = "1Gi"
 class Mounter:
     """Makes an instance of each thing that is mounted, once for all services."""
 
-    def __init__(self, draft: Draft, project: ComposeProject) -> None:
+    def __init__(
+        self, draft: Draft, project: ComposeProject, renamed: Callable[[str], str]
+    ) -> None:
         self._draft = draft
         self._project = project
+        self._renamed = renamed
         self._instances: dict[tuple[str, str], str] = {}
+        self._configs: dict[str, str] = {}
+
+    def configs_of(self, service: Service) -> list[str]:
+        """Return the texts that a service has mounted, as Compose had them."""
+        sources = map(_source_of, as_list(service.get("configs")))
+        return [self._configs[each] for each in sources if each in self._configs]
 
     def mount(self, name: str, service: Service, args: Args, inputs: Args) -> None:
         """Add a service's mounts to its workload's args and inputs."""
@@ -39,15 +51,20 @@ class Mounter:
             elif entry.get("source"):
                 volume = self._volume(entry["source"], name)
                 inputs["volumes"] = list(dict.fromkeys([*inputs.get("volumes", ()), volume]))
-                is_read_only = is_true(entry.get("read_only"))
-                mounts[target] = {"source": volume, "read_only": True} if is_read_only else volume
+                options = present(
+                    {
+                        "read_only": is_true(entry.get("read_only")) or None,
+                        "sub_path": entry.get("volume", {}).get("subpath"),
+                    }
+                )
+                mounts[target] = {"source": volume} | options if options else volume
             else:
                 label = f"scratch-{len(scratch) + 1}"
                 scratch[label] = {"memory": True} if entry["type"] == "tmpfs" else {}
                 mounts[target] = label
         for section, folder in (("secrets", "/run/secrets"), ("configs", "")):
             for entry in as_list(service.get(section)):
-                source = entry if isinstance(entry, str) else entry["source"]
+                source = _source_of(entry)
                 target = source if isinstance(entry, str) else entry.get("target", source)
                 instance = self._file(section, source)
                 inputs["config"] = list(dict.fromkeys([*inputs.get("config", ()), instance]))
@@ -65,6 +82,12 @@ class Mounter:
         else:
             name = self._add("volumes", volume, "k8s.volume", {"size": _VOLUME_SIZE})
             draft.notes.append(f"{name}: starts empty, with {_VOLUME_SIZE}. Set its `size`")
+            definition = (self._project.tree.get("volumes") or {}).get(volume) or {}
+            if keys := sorted(definition.keys() & {"external", "driver", "driver_opts"}):
+                draft.notes.append(
+                    f"{name}: `{keys[0]}` is left out, and so is the data that is there. "
+                    "Copy it in, or give it a `storage_class` that leads to it"
+                )
         return self._instances["volumes", volume]
 
     def _file(self, section: str, source: str) -> str:
@@ -79,27 +102,53 @@ class Mounter:
                 f"{name}: make this {kind} in the cluster, with the key {source}"
             )
             return name
-        if section == "configs":
+        text = _as_text(content)
+        if section == "configs" and text is not None:
+            self._configs[source] = text
+            text = self._renamed(text)
+            content = text.encode()
+        if section == "configs" and not self._is_secret(definition, text):
             path = f"config/{as_a_name(source)}"
-            self._draft.files[path] = content.encode()
+            self._draft.files[path] = content
             return self._add(section, source, "k8s.config-map", {"files": {source: path}})
-        stored = as_a_name(source)
-        self._draft.secrets[stored] = Secret(content)
-        return self._add(section, source, "k8s.secret", {"data": {source: {"secret": stored}}})
+        name = self._add(section, source, "k8s.secret", {})
+        self._draft.secrets[name] = Secret(b64encode(content).decode() if text is None else text)
+        part = "base64" if text is None else "data"
+        self._draft.instances[name]["args"][part] = {source: {"secret": name}}
+        return name
 
-    def _content(self, definition: Args) -> str | None:
+    def _is_secret(self, definition: Args, text: str | None) -> bool:
+        return (
+            self._project.holds_a_secret(definition.get("content", ""))
+            or looks_secret(definition.get("environment", ""), None)
+            or holds_a_login(text or "")
+        )
+
+    def _content(self, definition: Args) -> bytes | None:
         if "file" in definition and (file := self._project.path(definition["file"])).exists():
             with faults_of(file):
-                return read_text(file).text
-        content = definition.get(
-            "content", self._project.variables.get(definition.get("environment", ""))
-        )
-        return None if content is None or "\0" in content else str(content)
+                return read_bytes(file)
+        variable = self._project.variables.get(definition.get("environment", ""))
+        if (written := definition.get("content", variable)) is None:
+            return None
+        text = self._project.revealed(written)
+        return None if "\0" in text else text.encode()
 
     def _add(self, section: str, source: str, unit: str, args: Args) -> str:
         name = self._instances[section, source] = self._draft.fresh_name(source, section[:-1])
         self._draft.instances[name] = {"unit": unit, "inputs": {"cluster": "cluster"}, "args": args}
         return name
+
+
+def _source_of(entry: Any) -> str:
+    return entry if isinstance(entry, str) else str(entry["source"])
+
+
+def _as_text(content: bytes) -> str | None:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return None
 
 
 def _long_form(entry: Any) -> Args:

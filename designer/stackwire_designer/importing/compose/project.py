@@ -12,10 +12,12 @@ from stackwire.document.files import BadText, read_text
 from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode, parse
 from stackwire.kit.documents import faults_of
 from stackwire_designer.importing.compose.interpolation import (
+    UNSET,
     interpolated,
     read_variables,
     unset,
 )
+from stackwire_designer.importing.compose.secrecy import looks_secret
 
 Service = dict[str, Any]
 _MAPS_OR_LISTS = ("environment", "depends_on", "networks", "labels", "sysctls", "extra_hosts")
@@ -30,13 +32,14 @@ class ComposeProject:
     variables: dict[str, str]
     """What its `.env` sets."""
     tree: dict[str, Any]
+    """Secret variables stand in it as if they had no value, until they are `revealed`."""
 
     @classmethod
     def of(cls, files: list[tuple[Path, YamlMap]]) -> "ComposeProject":
         first = files[0][0]
         dot_env = first.parent / ".env"
         variables = read_variables(dot_env, {}) if dot_env.is_file() else {}
-        trees = [_read(file, document, variables) for file, document in files]
+        trees = [_read(file, document, _veiled(variables)) for file, document in files]
         project = cls(first, variables, reduce(_merged, trees))
         if "include" in project.tree:
             remedy = "Import what `docker compose config` prints, or name those files too."
@@ -55,12 +58,19 @@ class ComposeProject:
             settings = entry if isinstance(entry, dict) else {"path": entry}
             file = self.path(settings["path"])
             if file.exists() or settings.get("required") != "false":
-                found |= read_variables(file, self.variables | found)
+                found |= read_variables(file, _veiled(self.variables) | found)
         for name, value in service.get("environment", {}).items():
             found[name] = self.variables.get(name, unset(name)) if value is None else value
         return found
 
-    def path(self, written: str) -> Path:
+    def holds_a_secret(self, text: str) -> bool:
+        return any(looks_secret(name, self.variables.get(name)) for name in UNSET.findall(text))
+
+    def revealed(self, text: str) -> str:
+        return UNSET.sub(lambda found: self.variables.get(found[1], found[0]), text)
+
+    def path(self, text: str) -> Path:
+        written = self.revealed(text)
         if "\0" in written:
             raise Invalid("a path has a variable that is not set", "Set it in `.env`.")
         return self.file.parent / os.path.expanduser(written)  # noqa: PTH111 - it never raises.
@@ -75,7 +85,7 @@ class ComposeProject:
             file = self.path(base["file"])
             with faults_of(file):
                 [document] = parse(read_text(file).text, [])
-            tree = _read(file, document, self.variables)
+            tree = _read(file, document, _veiled(self.variables))
         if base["service"] not in tree["services"]:
             cause = f"{self.file}: there is no service {base['service']!r} to extend"
             raise Invalid(cause, "Check its name.")
@@ -93,6 +103,10 @@ def as_list(value: Any) -> list[Any]:
 
 def is_true(value: Any) -> bool:
     return str(value).lower() in ("true", "yes", "on", "y")
+
+
+def _veiled(variables: dict[str, str]) -> dict[str, str]:
+    return {name: unset(name) if looks_secret(name, it) else it for name, it in variables.items()}
 
 
 def _read(file: Path, document: YamlNode, variables: dict[str, str]) -> dict[str, Any]:

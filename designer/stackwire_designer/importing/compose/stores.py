@@ -17,9 +17,29 @@ _FAMILIES = {
 _SCHEMES = {"postgres": "postgresql", "mysql": "mysql", "valkey": "redis", "rabbitmq": "amqp"}
 _OLDEST = {"postgres": (15,), "mysql": (8, 0, 21), "rabbitmq": (3, 13), "valkey/valkey": (7,)}
 _OWN_DATABASES = ("postgres", "mysql", "")
-_URL = re.compile(
-    r"(?P<scheme>[a-z][-+:\w]*)://(?P<login>[^/\s]*@)?(?P<host>[-.\w]+)(?::[\0\w]+)?"
-    r"(?P<path>/[^?\s]*)?(?P<query>\?\S*)?"
+_WITH_DATABASES = ("postgres", "mysql")
+_WORDS = {
+    "postgres": ("DB", "DATABASE", "SQL", "PG", "POSTGRES", "POSTGRESQL"),
+    "mysql": ("DB", "DATABASE", "SQL", "MYSQL"),
+    "valkey": ("CACHE", "REDIS", "VALKEY"),
+    "rabbitmq": ("AMQP", "BROKER", "RABBIT", "RABBITMQ"),
+}
+_ENDINGS = {
+    "password": "(PASS|PASSWD|PASSWORD|PWD|AUTH)$",
+    "user": "USER(NAME)?$",
+    "database": "(DB|DATABASE)(_*NAME)?$",
+}
+_LAST_WORD = re.compile(
+    "_*(HOST(NAME)?|ADDR(ESS)?|SERVER|UR[LI]|DSN|USER(NAME)?|PASS(WD|WORD)?|PWD|AUTH"
+    "|(DB)?NAME|DATABASE|DB)$"
+)
+_SERVES = re.compile(
+    r"^-|^\S+\.conf\b|\b(mysqld|(redis|valkey|rabbitmq)-server|docker-entrypoint\.sh)\b"
+    r"|(^|-c |exec |&& |; )postgres( |$)"
+)
+URL = re.compile(
+    r"(?<![-+:\w])(?P<scheme>[a-z][-+:\w]*)://(?P<login>[^/\s]*@)?(?P<host>[-.\w]+)(?::[\0\w]+)?"
+    r"""(?P<path>/[^?\s"';]*)?(?P<query>\?[^\s"']*)?"""
 )
 _SETTING = re.compile(
     r"(?i)\b(host|server|user(?:name| id)?|uid|password|pwd|dbname|database)=([^;&\s]*)"
@@ -50,7 +70,7 @@ class ComposedStore:
     def connection(self, database: str | None = None) -> str:
         """Return the instance whose connection leads to that database."""
         wanted = database or self.database
-        if self.family not in ("postgres", "mysql") or wanted in _OWN_DATABASES:
+        if self.family not in _WITH_DATABASES or wanted in _OWN_DATABASES:
             return self.name
         if wanted not in self._databases:
             name = self.draft.fresh_name(re.sub("\0", "", wanted), "database")
@@ -66,21 +86,37 @@ class ComposedStore:
 
     def sources(self, environment: dict[str, str]) -> dict[str, Args]:
         """Return a source for each of a caller's variables that tells of this server."""
-        found = {name: self._whole(name, value) for name, value in environment.items()}
-        sources = {name: source for name, source in found.items() if source}
-        if not sources:
-            return {}
-        connection = next(iter(sources.values()))["connection"]
+        sources: dict[str, Args] = {}
+        connections: dict[str, str] = {}
+        """By the stem of the variable that says where the server is: `DB` for `DB_HOST`."""
         for name, value in environment.items():
-            if name not in sources and (part := self._part(name, value)):
-                sources[name] = {"connection": connection, "value": part}
-        return sources
+            if source := self._address(name, value, environment):
+                sources[name] = source
+                connections.setdefault(_stem(name), source["connection"])
+        for name, value in environment.items():
+            part = self._part(name)
+            if not connections or not part or name in sources:
+                continue
+            if _stem(name) in connections:
+                sources[name] = {"connection": connections[_stem(name)], "value": part}
+            elif self._is_named_after_it(name) and value in self._values_of(part):
+                sources[name] = {"connection": next(iter(connections.values())), "value": part}
+        # Beside a URL, the name of a database may be that of another.
+        return {
+            name: source
+            for name, source in sources.items()
+            if source.get("value") != "database"
+            or self._databases.get(environment[name]) == source["connection"]
+        }
 
-    def _whole(self, name: str, value: str) -> Args | None:
+    def _address(self, name: str, value: str, environment: dict[str, str]) -> Args | None:
         host, colon, port = value.partition(":")
         if host in self.hosts and (port.isdecimal() or (not colon and HOST_WORDS.search(name))):
-            return {"connection": self.connection(), "value": "{host}:{port}" if colon else "host"}
-        if (url := _URL.fullmatch(value)) and url["host"] in self.hosts:
+            beside = (it for it in environment if _stem(it) == _stem(name))
+            database = next((environment[it] for it in beside if self._part(it) == "database"), "")
+            form = "{host}:{port}" if colon else "host"
+            return {"connection": self.connection(database), "value": form}
+        if (url := URL.fullmatch(value)) and url["host"] in self.hosts:
             return self._url(url)
         settings = {_part_of(key): it for key, it in _SETTING.findall(value)}
         if settings.get("host") in self.hosts:
@@ -89,7 +125,7 @@ class ComposedStore:
 
     def _url(self, url: re.Match[str]) -> Args:
         path = url["path"] or ""
-        has_databases = self.family in ("postgres", "mysql")
+        has_databases = self.family in _WITH_DATABASES
         connection = self.connection(unquote(path[1:]) if has_databases else None)
         if has_databases or self.family == "rabbitmq":
             path = "/{database}"
@@ -100,13 +136,24 @@ class ComposedStore:
         is_usual = form in (f"{usual}/{{database}}", f"{usual}/0", usual)
         return {"connection": connection} | ({} if is_usual else {"value": form})
 
-    def _part(self, name: str, value: str) -> str | None:
-        if value in self.passwords and re.search("PASS|PWD|AUTH", name.upper()):
-            return "password"
-        if value in self.users and "USER" in name.upper():
-            return "user"
-        is_its_database = value and value == self.database
-        return "database" if is_its_database and re.search("DB|DATABASE", name.upper()) else None
+    def _part(self, name: str) -> str | None:
+        """Return the part of a connection that a variable's name speaks of."""
+        part = next(
+            (it for it, ending in _ENDINGS.items() if re.search(ending, name.upper())), None
+        )
+        return None if part == "database" and self.family not in _WITH_DATABASES else part
+
+    def _is_named_after_it(self, name: str) -> bool:
+        words = {*_WORDS[self.family], *(host.upper() for host in self.hosts)}
+        return not words.isdisjoint(_stem(name).split("_"))
+
+    def _values_of(self, part: str) -> set[str]:
+        return {"password": self.passwords, "user": self.users, "database": {self.database}}[part]
+
+
+def is_a_client(command: list[str]) -> bool:
+    """Whether a server's image with this command does something other than serve."""
+    return bool(command) and not _SERVES.search(" ".join(command))
 
 
 def store_of(
@@ -148,7 +195,13 @@ def _version(repository: str, tag: str) -> str | None:
     """Return the version in a tag, if the unit can run that."""
     if not (found := re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", tag)) or repository not in _OLDEST:
         return None
-    return found[0] if tuple(map(int, found[0].split("."))) >= _OLDEST[repository] else None
+    numbers = tuple(map(int, found[0].split(".")))
+    # A tag with fewer numbers stands for the newest of its series.
+    return found[0] if numbers >= _OLDEST[repository][: len(numbers)] else None
+
+
+def _stem(variable: str) -> str:
+    return _LAST_WORD.sub("", variable.upper())
 
 
 def _part_of(key: str) -> str:

@@ -5,12 +5,17 @@ import re
 import shlex
 from typing import Any
 
+from stackwire_designer.importing.compose.interpolation import UNSET
 from stackwire_designer.importing.compose.project import as_list, is_true
 from stackwire_designer.importing.draft import Args, present
 
 _SECONDS = {"h": 3600, "m": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 _DURATION = r"([0-9]{1,9}(?:\.[0-9]+)?)(h|ms|m|s|us|ns)"
 _MOST_PORTS_IN_A_RANGE = 100
+
+
+class Unfit(ValueError):
+    """A value that a cluster cannot take, with the reason."""
 
 
 def seconds(text: str | None) -> int | None:
@@ -31,12 +36,11 @@ def size(text: str | None) -> str | None:
 
 
 def words(command: Any) -> list[str]:
-    """Return a command as a list. Kubernetes would take `$$` for `$`, which Compose has done."""
-    listed = shlex.split(command) if isinstance(command, str) else as_list(command)
-    return [literal(each) for each in listed]
+    return shlex.split(command) if isinstance(command, str) else as_list(command)
 
 
 def literal(text: str) -> str:
+    """Kubernetes would take `$$` for `$`, which Compose has done."""
     return re.sub(r"\$(?=\$|\([A-Z_][A-Z0-9_]*\))", "$$", text)
 
 
@@ -45,10 +49,12 @@ def container_ports(entry: Any) -> list[int | str]:
     if isinstance(entry, dict):
         entry = f"{entry['target']}/{entry.get('protocol', 'tcp')}"
     span, _, protocol = entry.rpartition(":")[2].partition("/")
+    if missing := UNSET.search(span):
+        raise Unfit(f"a port takes ${{{missing[1]}}}, which `.env` does not set")
     first, _, last = span.partition("-")
     numbers = range(int(first), int(last or first) + 1)
     if not 0 < len(numbers) <= _MOST_PORTS_IN_A_RANGE:
-        raise ValueError(entry)
+        raise Unfit(f"the range {span} does not have 1 to {_MOST_PORTS_IN_A_RANGE} ports")
     return [f"{number}/udp" if protocol == "udp" else number for number in numbers]
 
 

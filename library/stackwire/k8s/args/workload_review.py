@@ -6,7 +6,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from difflib import get_close_matches
 from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import available_timezones
 
@@ -73,14 +72,7 @@ def _is_cron_range(text: str, numbers: dict[str, int]) -> bool:
 def zone_faults(zone: str | None, at: tuple[str, ...]) -> Iterator[Invalid]:
     # A machine with no time zones of its own leaves the question to the cluster.
     if zone and (zones := available_timezones()) and zone not in zones:
-        by_lower_case = {each.lower(): each for each in zones}
-        nearest = get_close_matches(zone.lower()[:100], by_lower_case, n=1)
-        remedy = (
-            f"Did you mean '{by_lower_case[nearest[0]]}'?"
-            if nearest
-            else "Write one like Europe/Paris."
-        )
-        yield Invalid(f"there is no time zone {zone!r}", remedy, at)
+        yield Invalid(f"there is no time zone {zone!r}", suggest(zone, zones), at)
 
 
 def _key_faults(
