@@ -51,6 +51,23 @@ def test_two_checkouts_share_one_state(app, backend, tmp_path):
     assert (app.names(), app.outputs()) == ([], {})
 
 
+@pytest.mark.parametrize("backend", ["postgres"], indirect=True)
+def test_a_fresh_checkout_reads_the_summary_but_no_stale_part_of_it(project, backend):
+    def write(text):
+        notes = {name: note(text="same") for name in "bcde"}
+        return project.write({"backend": backend}, a=note(text=text), **notes)
+
+    def stacks_read_by_a_fresh_checkout():
+        shutil.rmtree(project.folder / ".stackwire")
+        assert project.run().changed == {}
+        return [path.stem for path in project.folder.glob(".stackwire/cache/**/?.json")]
+
+    write("one").run()
+    assert stacks_read_by_a_fresh_checkout() == []
+    assert write("two").run().changed == {"a": "update"}
+    assert stacks_read_by_a_fresh_checkout() == ["a"]
+
+
 def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env={"TOKEN": "hunter22"})
     page = (REPOSITORY / "docs/state.md").read_text()
