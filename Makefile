@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-UV := UV_NATIVE_TLS=1 $(BIN)/uv
+UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
 ON_CLUSTERS := $(BIN)/pytest -q -n 3 --maxschedchunk=1 --durations=10
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE

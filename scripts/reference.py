@@ -8,64 +8,80 @@ from pathlib import Path
 from typing import Any, get_args
 
 from scripts import api_reference
-from stackwire import Entity, Late, Model, acme, apps, compute, dns, k8s, net, ssh, traefik
+from stackwire import Entity, Late, Model, Unit, acme, apps, compute, dns, k8s, net, ssh, traefik
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.catalogue.describe import FieldDescription, describe, fields_of
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
 
-DOCS = Path(__file__).parents[1] / "docs"
+REFERENCE = Path(__file__).parents[1] / "docs" / "reference"
 _NOTICE = "<!-- Written by `make docs`. Edit the declarations instead. -->"
 
 
 def pages() -> dict[Path, str]:
-    return {
-        DOCS / "unit-reference.md": "\n".join([*_units(), *_entities(), ""]),
-        DOCS / "kit-reference.md": "\n".join(
-            [f"# Kit reference\n\n{_NOTICE}", *api_reference.lines(), ""]
-        ),
-        DOCS / "keys.md": "\n".join([*_keys(), ""]),
-    }
-
-
-def _units() -> Iterator[str]:
     built_in = [each for each in Catalogue().units() if each.__module__.startswith("stackwire.")]
-    units = list(map(describe, built_in))
-    yield f"# Unit reference\n\n{_NOTICE}\n\n| unit | is |\n| --- | --- |"
+    lines = {
+        "units/README.md": _index(built_in),
+        "records.md": _records(built_in),
+        "entities.md": _entities(),
+        "kit.md": iter([f"# The kit\n\n{_NOTICE}", *api_reference.lines()]),
+        "keys.md": _keys(),
+    }
+    for family in {_family(each) for each in built_in}:
+        members = [each for each in built_in if _family(each) == family]
+        lines[f"units/{family}.md"] = _family_page(family, members)
+    return {REFERENCE / name: "\n".join([*page, ""]) for name, page in lines.items()}
+
+
+def _family(unit: type[Unit]) -> str:
+    return unit.unit_type.partition(".")[0]
+
+
+def _index(units: list[type[Unit]]) -> Iterator[str]:
+    yield f"# Units\n\n{_NOTICE}\n\n`stackwire units TYPE` describes one in the terminal.\n"
+    yield "| unit | is |\n| --- | --- |"
     for unit in units:
-        yield (
-            f"| [`{unit['type']}`](#{unit['type'].replace('.', '')}) | "
-            f"{unit['doc'].splitlines()[0]} |"
-        )
+        link = f"{_family(unit)}.md#{unit.unit_type.replace('.', '')}"
+        yield f"| [`{unit.unit_type}`]({link}) | {describe(unit)['doc'].splitlines()[0]} |"
+
+
+def _family_page(family: str, units: list[type[Unit]]) -> Iterator[str]:
+    yield f"# The units of `{family}`\n\n{_NOTICE}\n"
+    yield (
+        "Inputs and outputs carry [entities](../entities.md). "
+        "An arg's type that begins with a capital is a [record](../records.md)."
+    )
     names = _public_names()
-    for declared, unit in zip(built_in, units, strict=True):
+    for declared in units:
+        unit = describe(declared)
         in_python = f"\n\nIn Python: `{names[declared]}`." if declared in names else ""
         yield f"\n## {unit['type']}\n\n{unit['doc']}{in_python}"
-        for heading, fields in (
-            ("input", unit["inputs"]),
-            ("arg", unit["args"]),
-            ("output", unit["outputs"]),
-        ):
-            yield from _table(heading, fields)
-    yield "\n## Records\n\nThe types of nested args."
-    for name, fields in sorted(
-        {name: fields for unit in units for name, fields in unit["records"].items()}.items()
-    ):
-        yield f"\n### {name}"
+        yield from _table("input", unit["inputs"])
+        yield from _table("arg", unit["args"])
+        yield from _table("output", unit["outputs"])
+
+
+def _records(units: list[type[Unit]]) -> Iterator[str]:
+    yield f"# Records\n\n{_NOTICE}\n"
+    yield "These are the types of the [units'](units/README.md) nested args."
+    records = {name: fields for unit in units for name, fields in describe(unit)["records"].items()}
+    for name, fields in sorted(records.items()):
+        yield f"\n## {name}"
         yield from _table("field", fields)
 
 
 def _entities() -> Iterator[str]:
-    yield "\n## Entities\n\nWhat travels on wires. One fits every input that takes a base of it."
+    yield f"# Entities\n\n{_NOTICE}\n"
+    yield "An entity is what travels on a wire. It fits every input that takes it, or a base of it."
     entities = {each: name for each, name in _public_names().items() if issubclass(each, Entity)}
     for entity, class_name in sorted(entities.items(), key=lambda item: item[0].entity_type):
         base: Any = entity.__base__
         kinship = f", a `{base.entity_type}`" if base in entities else ""
         doc = inspect.cleandoc(entity.__doc__ or "")
-        yield f"\n### Entity {entity.entity_type}\n\n`{class_name}`{kinship}. {doc}".rstrip()
+        yield f"\n## {entity.entity_type}\n\n`{class_name}`{kinship}. {doc}".rstrip()
         inherited = base.model_fields if base in entities else {}
         own = [field for field in _marking_late(entity) if field["name"] not in inherited]
         yield from _table("field", own)
-    yield "\n### ServicePort"
+    yield "\n## ServicePort"
     yield from _table("field", list(_marking_late(k8s.ServicePort)))
 
 
@@ -115,4 +131,5 @@ def _keys() -> Iterator[str]:
 
 if __name__ == "__main__":
     for path, text in pages().items():
+        path.parent.mkdir(exist_ok=True)
         path.write_text(text, encoding="utf-8")

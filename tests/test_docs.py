@@ -12,13 +12,14 @@ from stackwire_designer.cli.overview import MODULES
 from stackwire_engine.tools.catalogue import KUBECTL, PULUMI
 from tests.support.project import COMMAND, REPOSITORY, stackwire
 
-PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+PAGES = sorted([*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/**/*.md")])
+PAGE_NAMES = [str(page.relative_to(REPOSITORY)) for page in PAGES]
 
 
 @pytest.fixture
 def guide(tmp_path):
     """A folder with the files of the guide to writing units, as their first lines name them."""
-    for block in blocks("docs/writing-units.md", "(?:python|yaml)"):
+    for block in blocks("docs/how-to/writing-units.md", "(?:python|yaml)"):
         if block.startswith("# "):
             (tmp_path / block.split()[1]).write_text(block)
     return tmp_path
@@ -35,7 +36,7 @@ def test_generated_pages_are_current():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=PAGE_NAMES)
 def test_graphs_in_the_manual_are_valid_and_links_lead_somewhere(page, tmp_path):
     text = page.read_text()
     for graph in re.findall(r"```yaml\n(format: [12]\n.*?)```", text, re.DOTALL):
@@ -99,7 +100,7 @@ def test_the_tutorial(shell):
 @pytest.mark.node
 @pytest.mark.heavy("docs")
 def test_the_guides_unit_serves_its_page(guide, shell):
-    said = shell(*blocks("docs/writing-units.md"))
+    said = shell(*blocks("docs/how-to/writing-units.md"))
     assert re.search("What the page says.*All about us\n.*deleted", said, re.DOTALL), said
 
 
@@ -116,7 +117,7 @@ def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
     assert "4 created" in shell(first_steps, "stackwire destroy shop --sandbox --yes")
 
     shutil.copytree(REPOSITORY / "examples/hello", tmp_path / "examples/hello")
-    (tmp_path / "snippet.py").write_text(blocks("docs/python.md", "python")[0])
+    (tmp_path / "snippet.py").write_text(blocks("docs/how-to/python.md", "python")[0])
     assert "hello.localhost" in shell("python snippet.py")
 
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "sandbox/kubeconfig"))
@@ -126,18 +127,21 @@ def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
         + "environments: {prod: {}}\n"
     )
     (tmp_path / "graph.yaml").write_text(graph)
-    make_key, job = blocks("docs/ci.md")
+    [make_key] = blocks("docs/how-to/ci.md")
+    job = "stackwire run-graph --env prod --yes && stackwire drift --env prod"
     as_ci = 'export STACKWIRE_KEY="$(cat ci-key.txt)" STACKWIRE_KEY_FILE=/nowhere'
     assert "no drift" in shell(make_key, as_ci, job, "stackwire destroy --env prod --yes")
 
-    secrets, stock_pulumi = blocks("docs/state.md")
+    [secrets] = blocks("docs/how-to/secrets.md")
+    [stock_pulumi] = blocks("docs/reference/formats.md")
     teammate = shell("STACKWIRE_KEY_FILE=other.txt stackwire secret key 2> /dev/null").strip()
     shell("exec <<< hunter2", secrets.replace("age1…", teammate))
     assert "kubernetes:apps/v1:Deployment" in shell("stackwire run-graph --yes", stock_pulumi)
 
-    importing, rendering = blocks("docs/import-and-render.md")
+    importing, _ = blocks("docs/how-to/import.md")
+    [rendering] = blocks("docs/how-to/render.md")
     shell("stackwire render -o deploy")
-    for line in without("helm ", importing).splitlines():
+    for line in without(("helm ", "stackwire import --helm-release"), importing).splitlines():
         shell("rm -r shop", line)
     assert "web-service" in shell(rendering)
 
@@ -146,7 +150,7 @@ def without(start, script):
     return "".join(line for line in script.splitlines(keepends=True) if not line.startswith(start))
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=PAGE_NAMES)
 def test_the_commands_and_flags_that_the_text_names_exist(page):
     known = [
         line.split() for line in PINNED.read_text().splitlines() if line.startswith("command ")

@@ -1,4 +1,4 @@
-"""The pipelines in docs/ci.md."""
+"""The pipelines in docs/how-to/ci.md."""
 
 import os
 import re
@@ -13,7 +13,7 @@ from tests.support.project import COMMAND, Project, placed, stackwire
 from tests.test_docs import blocks
 
 ACTIONLINT = Tool("actionlint", ("-version",), None, (Conda("actionlint", "1.7.12"),))
-GITHUB, GITLAB = blocks("docs/ci.md", "yaml")
+GITHUB, GITLAB = blocks("docs/how-to/ci.md", "yaml")
 pytestmark = [pytest.mark.cluster, pytest.mark.heavy("docs")]
 
 

@@ -1,6 +1,6 @@
 """What the state says of an environment as a whole: its vars, exports and revisions.
 
-This is a released format: see docs/state.md before changing it.
+This is a released format: see docs/reference/formats.md.
 """
 
 from collections.abc import Callable, Iterable, Mapping

@@ -1,6 +1,6 @@
 """What each stack says about its instance.
 
-This is a released format: see docs/state.md before changing it.
+This is a released format: see docs/reference/formats.md.
 
 A run writes an intent before it touches anything, and a completion after everything. So a run that
 was cut off is known to be unfinished, and so is all that it may have made.

@@ -1,4 +1,4 @@
-"""How revisions are stored. This is a released format: see docs/state.md before changing it."""
+"""How revisions are stored. This is a released format: see docs/reference/formats.md."""
 
 from datetime import datetime
 from typing import Any, Literal

@@ -27,7 +27,9 @@ def open_gates(app):
 
 
 def runs_pulumi(app):
-    return any("pulumi" in each.info["cmdline"][0] for each in app.processes() if each.info["cmdline"])
+    return any(
+        "pulumi" in each.info["cmdline"][0] for each in app.processes() if each.info["cmdline"]
+    )
 
 
 def test_more_instances_wait_than_there_are_places_and_none_keeps_pulumi(app):

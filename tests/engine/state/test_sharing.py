@@ -70,7 +70,7 @@ def test_a_fresh_checkout_reads_the_summary_but_no_stale_part_of_it(project, bac
 
 def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env={"TOKEN": "hunter22"})
-    page = (REPOSITORY / "docs/state.md").read_text()
+    page = (REPOSITORY / "docs/reference/formats.md").read_text()
     script = re.search(r"## Stock Pulumi.*?```sh\n(.*?)```", page, re.DOTALL)[1].replace(
         "hello", "test"
     )
