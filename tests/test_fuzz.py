@@ -8,20 +8,25 @@ from functools import reduce
 from operator import getitem
 
 import yaml
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from stackwire import GraphError, Invalid
+from stackwire.catalogue.describe import describe
 from stackwire.document.files import BadText
+from stackwire.generated.building import build_unit
 from stackwire.graph.load import load_text
 from stackwire.k8s import ContainerPort, PortMapping
 from stackwire.kit.documents import parse_manifests
 from stackwire.kit.quantity import Bytes, Cores, amount_of, canonical_quantity
+from stackwire_designer.adding.crds import crd_units
+from stackwire_designer.importing.compose.importer import import_compose
 from stackwire_designer.importing.importer import import_manifests
 from stackwire_designer.importing.sources import Sources
 from stackwire_designer.importing.writing import graph_text
-from tests.support.project import REPOSITORY
+from tests.designer.importing.test_compose import COMPOSE
+from tests.support.project import REPOSITORY, crd
 
 GRAPHS = {
     path: path.read_text()
@@ -74,6 +79,8 @@ SYNTAX = [
     "---\n",
     "  ",
 ]
+
+FEWER = settings(max_examples=settings.default.max_examples // 5)
 
 scalars = st.one_of(
     st.sampled_from(WORDS), st.none(), st.booleans(), st.sampled_from([-1, 0, 1.5, 2**64])
@@ -164,3 +171,74 @@ def test_what_the_importer_writes_is_a_graph(manifest):
             assert load_text(text, REPOSITORY / "graph.yaml").instances
         except GraphError as error:
             raise AssertionError(error) from None
+
+
+EXPRESSION_PARTS = [
+    *("${{", "}}", "$", " ", ".", "[", "]", '"', "'", "\\", "\n", "0", "-1", "9" * 5000, "٣"),
+    *("vars", "each", "from", "environment", "key", "value", "list", "map", "loop", "cluster"),
+    *("vars.list", "vars.map", "vars.loop", "each.value", "from.cluster.cluster", "[each.key]"),
+]
+
+
+@given(
+    st.lists(st.sampled_from(EXPRESSION_PARTS), max_size=6).map("".join),
+    st.sampled_from(["args", "enabled", "for_each", "id", "inputs", "vars"]),
+)
+def test_expressions(inside, place):
+    text = "${{ " + inside + " }}"
+    variables = {"list": [1, "a"], "map": {"key": [{}]}, "loop": None}
+    instance = {"unit": "k8s.config-map", "inputs": {"cluster": "cluster"}, "for_each": ["a"]}
+    if place == "vars":
+        variables["loop"] = text
+    else:
+        within = {"args": {"data": {"A": text}}, "inputs": {"cluster": text}}
+        instance[place] = within.get(place, text)
+    instances = {"cluster": {"unit": "k8s.existing-cluster"}, "a": instance}
+    graph = {"format": 2, "name": "a", "vars": variables, "instances": instances}
+    read_or_refuse(yaml.safe_dump(graph))
+
+
+def schemas_of(inner):
+    keys = st.sampled_from(["a", "", "_a", "copy", "model_dump", "$type", "a.b", "class", "status"])
+    return st.fixed_dictionaries(
+        {},
+        optional={
+            "type": st.sampled_from(["object", "array", "string", "integer", ["null", "array"]]),
+            "properties": st.dictionaries(keys, inner, max_size=3),
+            "required": st.lists(keys, max_size=2),
+            "$ref": st.sampled_from(["#", "#/properties/spec", "#/properties/spec/oneOf/0", "#/x"]),
+            "enum": st.lists(values, max_size=2),
+            "default": values,
+            "description": values,
+            "oneOf": st.lists(inner, max_size=2),
+            "allOf": st.lists(inner, max_size=2),
+            "items": inner,
+            "additionalProperties": inner,
+        },
+    )
+
+
+@FEWER
+@example({"properties": {"a": {"allOf": [{"$ref": "#/properties/spec"}]}}})
+@given(st.recursive(values, schemas_of, max_leaves=8))
+def test_any_schema_gives_a_unit_that_can_be_described(schema):
+    whole = crd("example.com", "Widget", {"type": "object", "properties": {"spec": schema}})
+    try:
+        [definition] = crd_units(parse_manifests(yaml.safe_dump(whole), "fuzzed"), "crd", ())
+    except Invalid:
+        return
+    assert describe(build_unit(definition))["type"] == "crd.widget"
+
+
+@FEWER
+@given(damaged([yaml.safe_load(COMPOSE)]))
+def test_a_compose_file_with_a_wrong_value(tmp_path_factory, compose):
+    folder = tmp_path_factory.mktemp("compose")
+    (folder / "compose.yaml").write_text(yaml.safe_dump(compose))
+    for name in (".env", "web.env", "licence.txt"):
+        (folder / name).write_text("DB_PASSWORD=hunter22")
+    sources = Sources(print)
+    with suppress(Invalid):
+        sources.add(str(folder / "compose.yaml"))
+        draft = import_compose(sources, is_inlining=True)
+        assert yaml.safe_load(graph_text("fuzzed", draft.instances, draft.sections))["instances"]

@@ -56,7 +56,8 @@ class JsonSchemaReader:
 
     def type_of(self, given: object, path: Keys, preset: Preset = _NONE) -> Type:
         schema = _as_map(given)
-        reference = schema.get("$ref")
+        # An `allOf` may hold a reference, and so lead back to itself.
+        reference = f"allOf {id(schema)}" if "allOf" in schema else schema.get("$ref")
         if not isinstance(reference, str) or preset.children:
             return self._type_of(self.flattened(schema), path, preset)
         if reference not in self._by_reference:
