@@ -1,8 +1,8 @@
 """Deploys tests/release/VERSION/graph.yaml, and leaves beside it what later releases must open and
 carry on from.
 
-For a release that changes a format: copy the last folder's graph.yaml, add what is new, and run
-this once.
+For a release that changes a format: copy the last folder's graph, give its namespace the new
+version's name, add what is new, and run this once.
 """
 
 import json
@@ -16,6 +16,7 @@ from typing import Any
 from benchmarks.harness import STACKWIRE, kubectl, private_sandbox, run
 
 SPECIMEN = Path(__file__).parent.parent / "tests" / "release" / version("stackwire")
+_NAMESPACE = f"specimen-{SPECIMEN.name.replace('.', '-')}"
 _KINDS = (
     "configmaps,secrets,serviceaccounts,deployments,statefulsets,"
     "services,ingresses,persistentvolumeclaims"
@@ -31,7 +32,9 @@ def main() -> None:
         subprocess.run(
             [STACKWIRE, "secret", "set", graph, "token"], input=b"specimen-token", check=True
         )
-        run(STACKWIRE, "run-graph", graph, "--yes")
+        os.environ["GITHUB_ACTOR"] = "specimen"  # Or the revisions would name this machine.
+        for tag in ("first", "second"):
+            run(STACKWIRE, "run-graph", graph, "--yes", f"--var=tag={tag}")
         shutil.copy(graph / "graph.secrets.yaml", SPECIMEN)
         shutil.copy(os.environ["STACKWIRE_KEY_FILE"], SPECIMEN / "test-key.txt")
         copies = shutil.ignore_patterns(
@@ -42,9 +45,11 @@ def main() -> None:
             stack.write_text(
                 json.dumps(json.loads(stack.read_text(), object_hook=_without_local_paths))
             )
+        for home in SPECIMEN.glob("state/homes/*.json"):
+            home.write_text(home.read_text().replace(str(graph), "/specimen"))
         objects = [
-            kubectl("get", "namespace", "specimen", "--show-managed-fields"),
-            *kubectl("get", _KINDS, "--namespace=specimen", "--show-managed-fields")["items"],
+            kubectl("get", "namespace", _NAMESPACE, "--show-managed-fields"),
+            *kubectl("get", _KINDS, f"--namespace={_NAMESPACE}", "--show-managed-fields")["items"],
         ]
         world = {
             "cluster": kubectl("get", "namespace", "kube-system")["metadata"]["uid"],

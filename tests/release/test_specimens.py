@@ -42,10 +42,11 @@ def test_its_graph_secrets_and_state_open(project, world):
 
 
 def test_its_deployment_carries_on_with_nothing_replaced(project, world, spare):
+    namespace = world["objects"][0]["metadata"]["name"]
+
     def lasting():
-        found = json.loads(
-            spare.kubectl("get", "all,secrets,ingresses", "--namespace=specimen", "-ojson")
-        )["items"]
+        kinds = "all,secrets,ingresses,configmaps,pvc"
+        found = json.loads(spare.kubectl("get", kinds, "-n", namespace, "-ojson"))["items"]
         return {
             f"{each['kind']} {each['metadata']['name']}": (
                 each["metadata"]["uid"],
@@ -73,5 +74,10 @@ def test_its_deployment_carries_on_with_nothing_replaced(project, world, spare):
     assert set(project.run("--force", "--refresh").changed.values()) == {"update"}
     assert flattened(lasting()) == flattened(before)
     assert project.preview().changed == {}
+    if project.folder.joinpath(
+        "state/.pulumi/stacks/specimen/default._notes.history.json"
+    ).exists():
+        project("rollback", "--to=1", "--yes")
+        assert "busybox:first" in spare.kubectl("get", "deployments", "-n", namespace, "-owide")
     project.destroy()
-    assert "specimen" not in spare.kubectl("get", "namespaces")
+    assert f"namespace/{namespace}" not in spare.kubectl("get", "namespaces", "-oname").split()

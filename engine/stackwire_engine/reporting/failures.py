@@ -6,7 +6,8 @@ from types import FrameType
 
 from pydantic import ValidationError
 
-from stackwire import StackwireError
+from stackwire import Busy, Deferred, StackwireError
+from stackwire.contract.errors import Throttled
 from stackwire.contract.late import is_output
 
 # The code around a unit's own, whose frames tell its author nothing.
@@ -59,3 +60,9 @@ def timed_out(seconds: int, waiting_for: str) -> str:
     return (
         f"timed out after {seconds}s{detail}\nRaise the instance's `timeout`, if it needs longer."
     )
+
+
+def kind_of(error: BaseException) -> type[StackwireError]:
+    """Return the class of error that tells the engine whether to try again."""
+    kinds = (each for each in (Deferred, Throttled, Busy) if isinstance(error, each))
+    return next(kinds, StackwireError)

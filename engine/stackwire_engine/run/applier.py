@@ -1,6 +1,5 @@
 """Carries out a plan. Each instance is judged again by the values that really reach it."""
 
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -157,7 +156,6 @@ class Applier:
         mark_unfinished(session, guard.losers_that_stay(instance_id, deletions))
         mark_unfinished(session, self._decider.may_go_with(instance_id, deletions))
         permitted = frozenset(each.key for each in deletions)
-        began = time.monotonic()
         reply = session.perform(
             UpdateJob(target, program, permitted, postponed, self._plan.options.refresh)
         )
@@ -165,7 +163,7 @@ class Applier:
             session.store.reload_if_possible(instance_id)
         reply.unless_failed()
         if reply.vigil:
-            keep_vigil(session, instance_id, reply.vigil, began)
+            keep_vigil(session, instance_id, reply.vigil)
         else:
             session.store.reload(instance_id)
         if postponed:

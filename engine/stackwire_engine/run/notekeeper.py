@@ -48,8 +48,9 @@ class Notekeeper:
                 values[name] = value
         self._keep(_as_settled(values), self._exports(done))
         self._register()
-        with suppress(StackwireError):  # It only saves time.
-            session.store.summarise(session.notify)
+        if done == steps.keys():
+            with suppress(StackwireError):  # It only saves time.
+                session.store.summarise(session.notify)
 
     def after_removal(self) -> None:
         """Withdraw the exports of the instances that are gone. With the last, the notes go too."""

@@ -64,6 +64,22 @@ class WayBack:
     """The instances that do not run, even if their last run failed."""
 
 
+class _Leave(ExitStack):
+    """A waiting worker's leave from its place, which lasts until the context ends."""
+
+    def __init__(self, permits: Semaphore) -> None:
+        super().__init__()
+        self._permits = permits
+        self._is_taken = False
+
+    def take(self) -> None:
+        """Step aside, unless too many workers have done so already."""
+        if not self._is_taken and self._permits.acquire(blocking=False):
+            self._is_taken = True
+            self.enter_context(stepping_aside())
+            self.callback(self._permits.release)
+
+
 @dataclass
 class Session(Roster):
     """A roster, with all that it takes to work on its instances."""
@@ -124,6 +140,7 @@ class Session(Roster):
     def perform(self, job: Job) -> Reply:
         """Have a worker do the job, and pass on what it says meanwhile."""
         intent = job.target.intent
+        leave = _Leave(self._idle_workers)
 
         def hear(said: Say) -> None:
             match said.kind:
@@ -134,18 +151,9 @@ class Session(Roster):
                 case "log":
                     self.emit(Logged(intent.name, said.text))
                 case "waiting":
-                    step_aside()
+                    leave.take()
 
-        is_aside = False
-
-        def step_aside() -> None:
-            nonlocal is_aside
-            if not is_aside and self._idle_workers.acquire(blocking=False):
-                is_aside = True
-                aside.enter_context(stepping_aside())
-                aside.callback(self._idle_workers.release)
-
-        with ExitStack() as aside:
+        with leave:
             reply = self.workers.perform(job, self.timeout(intent.id), hear)
         if reply.needs_pulumi and isinstance(job, SurveyJob):
             return self.perform(PreviewJob(job.target, job.program))

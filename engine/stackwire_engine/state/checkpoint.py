@@ -95,8 +95,14 @@ class Checkpoint:
         found = (each for each in self.resources if each["type"] == record_type)
         return next((each["inputs"]["record"] for each in found), None)
 
-    def completed(self, completion: str) -> "Checkpoint":
-        """Return the state with this completion as its last resource, as Pulumi would store it."""
+    def completed(self, completion: str) -> "Checkpoint | None":
+        """Return the state with this completion as its last resource, as Pulumi would store it.
+
+        None if the state is not that of the completion's attempt.
+        """
+        record = self.record()
+        if not record or record.intent.attempt != json.loads(completion)["attempt"]:
+            return None
         [intent] = (each for each in self.resources if each["type"] == INTENT_TYPE)
         resource = {
             "urn": intent["urn"].replace(INTENT_TYPE, COMPLETION_TYPE),

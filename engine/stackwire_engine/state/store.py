@@ -11,9 +11,10 @@ from stackwire.document.files import write_atomically
 from stackwire_engine.state import leaks
 from stackwire_engine.state.backend import SPARE_SUFFIX, Backend
 from stackwire_engine.state.checkpoint import Checkpoint
+from stackwire_engine.state.lock import holders
 from stackwire_engine.state.notes import Notebook, SummarisedRecord, Summary
 from stackwire_engine.state.pulumi_cli import PulumiFailed
-from stackwire_engine.state.record import Record, StoredClaim
+from stackwire_engine.state.record import FORMAT, Record, StoredClaim
 
 _WORTH_A_SUMMARY = 5
 
@@ -52,7 +53,7 @@ class Store:
             for name, stamp in stacks.items()
             if name.count(".") == 1
         }
-        """By id, for every instance that has a stack."""
+        """By id, the stamp under which each stack was read. It is empty once that has changed."""
         self.damaged: dict[str, StackwireError] = {}
         """The instances whose stack cannot be read, each with the cause. They have no record."""
         self.suspects: set[str] = set()
@@ -91,15 +92,21 @@ class Store:
         self._unsummarised.add(instance_id)
 
     def summarise(self, notify: Callable[[str], None]) -> None:
-        """Store the finished records in one stack, once enough of them are missing from that."""
+        """Store the finished records in one stack, once enough of them are missing from that.
+
+        Call it only if nothing has failed: a failure may leave a stack newer than its record here.
+        """
         if len(self._unsummarised) < _WORTH_A_SUMMARY or not self.backend.has_stamps:
             return
-        stamps = self.backend.stacks()
+        listing = self.backend.stacks()
+        marks = [each.run_mark for each in holders(self._prefix.removesuffix("."), listing)]
+        if self.backend.cli.run_mark not in marks:
+            return  # The lock is lost, so the new stamps may be another run's.
         records = {
             each: SummarisedRecord(stamp=stamp, intent=record.intent, completion=record.completion)
             for each, record in self.records.items()
             if record.completion and record.is_complete and each not in self.suspects
-            if (stamp := stamps.get(self.stack_of(each)))
+            if (stamp := self.stamps[each] or listing.get(self.stack_of(each)))
         }
         if records:
             self.notebook.keep_summary(Summary(records=records), notify)
@@ -162,7 +169,7 @@ class Store:
         return {
             each: Record(it.intent, it.completion, is_complete=True)
             for each, it in records.items()
-            if it.stamp == self.stamps.get(each)
+            if it.stamp == self.stamps.get(each) and it.intent.format <= FORMAT
         }
 
     def _readable(self, instance_id: str) -> Checkpoint | None:

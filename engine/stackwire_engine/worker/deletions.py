@@ -18,7 +18,6 @@ from stackwire_engine.worker.replies import Deletion
 from stackwire_engine.worker.stored_claims import whole_of
 
 _SECONDS_BETWEEN_LOOKS = 0.3
-_SECONDS_OF_A_LONG_WAIT = 2
 # Long enough for a pod's default grace period.
 _SECONDS_FOR_OTHERS_DELETIONS = 35
 
@@ -101,36 +100,9 @@ def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -
             claim.remove()
             reconciled.unrecorded.remove(claim.key)  # Or it would be removed again.
     for claim in leaving:
-        while holders := _holders(claim):
-            channel.progress(_waiting_for(claim, holders))
+        while holders := holders_of(claim):
+            channel.progress(waiting_for(claim, holders))
             time.sleep(_SECONDS_BETWEEN_LOOKS)
-
-
-def removed_by_claims(job: Job, reconciled: Reconciled, channel: Channel) -> bool:
-    """Delete all of an instance's objects without starting Pulumi, if their claims can.
-
-    Returns False, having done nothing, if any has no such claim.
-    """
-    claims = [it for it in reconciled.claims if isinstance(it, DetailedClaim) and it.is_plain()]
-    is_all = len(claims) == len(reconciled.ours)
-    if not (is_all and reconciled.checkpoint.ids().keys() <= {it.resource for it in claims}):
-        return False
-    wind_up(job, reconciled, channel)
-    target = job.target
-    if claims and target.checkpoint:
-        # Or after a kill, the next run would take the instance for whole.
-        target.backend.rewrite(target.stack, target.checkpoint.unfinished(), channel.notify)
-    began = time.monotonic()
-    for claim in reversed(claims):
-        channel.raise_if_stopping()
-        claim.delete_wholly()
-        while holders := _holders(claim):
-            waited = time.monotonic() - began
-            if waited > _SECONDS_OF_A_LONG_WAIT:
-                channel.progress(_waiting_for(claim, holders))
-            channel.note_long_wait()
-            time.sleep(min(0.1 + waited / 10, 1))
-    return True
 
 
 def outwait(claim: Claim, target: Target, channel: Channel) -> None:
@@ -139,7 +111,7 @@ def outwait(claim: Claim, target: Target, channel: Channel) -> None:
     What holds it may be its data.
     """
     deadline = time.monotonic() + _SECONDS_FOR_OTHERS_DELETIONS
-    while holders := _holders(claim):
+    while holders := holders_of(claim):
         if time.monotonic() > deadline:
             name = target.intent.name
             consent = f" --allow-data-loss {name}" if claim.holds_data else ""
@@ -148,7 +120,7 @@ def outwait(claim: Claim, target: Target, channel: Channel) -> None:
                 "That cannot be undone. Save what you need of it, "
                 f"then finish with `--recreate {name}{consent}`.",
             )
-        channel.progress(_waiting_for(claim, holders))
+        channel.progress(waiting_for(claim, holders))
         time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
@@ -167,8 +139,8 @@ def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[No
             for claim in watched:
                 # Whoever deletes the object reports a server that fails.
                 with suppress(StackwireError):
-                    if holders := _holders(claim):
-                        channel.progress(_waiting_for(claim, holders))
+                    if holders := holders_of(claim):
+                        channel.progress(waiting_for(claim, holders))
                         if isinstance(job, UpdateJob):
                             claim.hasten(job.target.owner)
 
@@ -192,10 +164,10 @@ def _is_leftover(claim: Claim | None) -> bool:
     return isinstance(claim, DetailedClaim) and bool(claim.part_of) and claim.applied is None
 
 
-def _holders(claim: Claim) -> str | None:
+def holders_of(claim: Claim) -> str | None:
     standing = claim.standing() if isinstance(claim, DetailedClaim) else None
     return standing.held_by if standing else None
 
 
-def _waiting_for(claim: Claim, holders: str) -> str:
+def waiting_for(claim: Claim, holders: str) -> str:
     return f"waiting for {claim.label} to go: it is held by {holders}"

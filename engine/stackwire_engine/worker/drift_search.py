@@ -6,6 +6,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from stackwire import Claim, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
@@ -30,20 +31,22 @@ def is_plainly_as_applied(target: Target) -> bool:
     Any doubt is left to a worker, and to the providers.
     """
     objects = (target.checkpoint or Checkpoint()).objects()
-    inputs = {resource_name(each["urn"]): each.get("inputs") for each in objects}
+    resources = {resource_name(each["urn"]): each for each in objects}
     claims = target.intent.holdings.claims
     are_built_in = all(each.location.startswith("stackwire_units.") for each in claims)
-    if not are_built_in or sorted(each.resource for each in claims) != sorted(inputs):
+    if not are_built_in or sorted(each.resource for each in claims) != sorted(resources):
         return False
-    for stored in claims:
-        claim = revived(stored, target)
-        if not isinstance(claim, DetailedClaim):
-            return False
-        if not claim.model_copy(
-            update={"applied": decoded(inputs[stored.resource])}
-        ).is_as_applied():
-            return False
-    return True
+    try:
+        return all(_is_as_applied(revived(it, target), resources[it.resource]) for it in claims)
+    except StackwireError:
+        return False  # The worker meets it too, and knows which secrets to take out of it.
+
+
+def _is_as_applied(claim: Claim | None, resource: Resource) -> bool:
+    if not isinstance(claim, DetailedClaim):
+        return False
+    informed = claim.model_copy(update={"applied": decoded(resource.get("inputs"))})
+    return informed.is_as_applied(decoded(resource.get("outputs")))
 
 
 def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[ObjectChange]:

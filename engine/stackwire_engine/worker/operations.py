@@ -14,12 +14,12 @@ from stackwire_engine.worker.deletions import (
     dropped,
     outwait,
     remade,
-    removed_by_claims,
     see_off,
     spare_parts,
     ushering,
     wind_up,
 )
+from stackwire_engine.worker.direct_deletion import delete_directly, may_delete_directly
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
 from stackwire_engine.worker.job import (
     AppraisalJob,
@@ -120,7 +120,8 @@ def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
 
 def _destroy(job: DestroyJob, reconciled: Reconciled, channel: Channel) -> Reply:
     target = job.target
-    if removed_by_claims(job, reconciled, channel):
+    if may_delete_directly(reconciled):
+        delete_directly(job, reconciled, channel)
         target.backend.remove(target.stack, channel.notify)
         return Reply()
     events = _empty(job, reconciled, channel)

@@ -120,6 +120,8 @@ class WorkerPool:
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
+                if isinstance(message, Reply) and message.vigil:
+                    return replace(message, vigil=replace(message.vigil, deadline=deadline))
                 if isinstance(message, Reply):
                     return (
                         Reply(failure=why_stopped) if why_stopped and message.failure else message

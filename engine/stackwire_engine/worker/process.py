@@ -10,11 +10,10 @@ from pathlib import Path
 from threading import Thread
 from typing import NoReturn
 
-from stackwire import Busy, Deferred, Secret, StackwireError
-from stackwire.contract.errors import Throttled
+from stackwire import Secret
 from stackwire.contract.provider import secrets_in_login
 from stackwire.document.private_files import private_files
-from stackwire_engine.reporting.failures import explain
+from stackwire_engine.reporting.failures import explain, kind_of
 from stackwire_engine.system.processes import kill_session
 from stackwire_engine.worker.channel import Channel, LogStream
 from stackwire_engine.worker.job import Job
@@ -48,11 +47,7 @@ def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
         with private_files(folder, target.credentials):
             return perform(replace(job, target=replace(target, backend=backend)), channel)
     except BaseException as error:
-        kind = next(
-            (each for each in (Deferred, Throttled, Busy) if isinstance(error, each)),
-            StackwireError,
-        )
-        return Reply(failure=channel.redact(explain(error)), failure_type=kind)
+        return Reply(failure=channel.redact(explain(error)), failure_type=kind_of(error))
 
 
 def _obey(connection: Connection, channel: Channel) -> None:

@@ -135,9 +135,8 @@ class PulumiProgram:
         waits = self.report.last_waits if isinstance(self.job, UpdateJob) else []
         is_handed_over = bool(waits) and may_be_handed_over(self.job, self.reconciled, self.report)
         if isinstance(self.job, UpdateJob):
-            for wait in () if is_handed_over else waits:
-                self.channel.note_long_wait()
-                await asyncio.to_thread(wait, self.channel.progress)
+            if not is_handed_over:
+                await self._wait_here()
             strays = [claim for claim in self.unclaimed if claim.key in self.reconciled.unrecorded]
             see_off(strays, self.reconciled, self.channel)
         for name, value in self.findings.outputs.items():
@@ -152,6 +151,11 @@ class PulumiProgram:
         self.vigil = Vigil(waits, completion, self.channel.secrets)
         if earlier := self.reconciled.checkpoint.record_text(COMPLETION_TYPE):
             record(COMPLETION_TYPE, earlier)  # Or Pulumi would delete it.
+
+    async def _wait_here(self) -> None:
+        for wait in self.report.last_waits:
+            self.channel.note_long_wait()
+            await asyncio.to_thread(wait, self.channel.progress)
 
     @cached_property
     def _reach(self) -> Reach:

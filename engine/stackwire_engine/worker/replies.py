@@ -58,6 +58,8 @@ class Vigil:
     """The record to store once they have passed."""
     secrets: Tree = field(repr=False)
     """To take out of what the waits say."""
+    deadline: float = 0
+    """Of the update, by the engine's monotonic clock. The pool sets it."""
 
 
 @dataclass(frozen=True)

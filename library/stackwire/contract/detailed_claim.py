@@ -69,8 +69,11 @@ class DetailedClaim(Claim):
         """Begin to delete the object, so that it stands until all that it has made is gone."""
         raise NotImplementedError
 
-    def is_as_applied(self) -> bool:
-        """Whether the object is sure to have all of `applied`. If not, its provider is asked."""
+    def is_as_applied(self, recorded: Any) -> bool:
+        """Whether the object is sure to have all of `applied`. If not, its provider is asked.
+
+        `recorded` is the object as its provider last saw it.
+        """
         return False
 
     def may_expire(self) -> bool:

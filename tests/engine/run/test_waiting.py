@@ -76,3 +76,16 @@ def test_a_wait_that_runs_out_of_time_is_undone_by_the_earlier_graph(app):
     assert app.write(a=web()).run().changed == {"a": "update"}
     container = app.get("deployment", "a")["spec"]["template"]["spec"]["containers"][0]
     assert "readinessProbe" not in container
+
+
+def test_a_wait_that_outlasts_its_lock_does_not_overwrite_the_next_runs_state(app):
+    app.write(a=gated())
+    sleeper = app.start("run-graph")
+    eventually(lambda: running(app) and not runs_pulumi(app))
+    eventually(lambda: len(app.processes()) == 2)  # The engine and the fork server.
+    sleeper.send_signal(signal.SIGSTOP)
+    app("unlock", "--yes")
+    app.write(a=web("newer")).run()
+    sleeper.send_signal(signal.SIGCONT)
+    assert sleeper.wait(60) != 0
+    assert app.preview().changed == {}

@@ -9,11 +9,12 @@ from stackwire_units.kit.k8s.casualties import casualties_of
 from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
-from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
-from stackwire_units.kit.k8s.manifests import is_within
+from stackwire_units.kit.k8s.identity import cluster_in
+from stackwire_units.kit.k8s.manifests import is_within, projected
 from stackwire_units.kit.k8s.waits.watch import condition
 
-_WITH_PODS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Job", "CronJob")
+_LONE_KINDS = ("ConfigMap", "Ingress", "NetworkPolicy", "Secret", "Service", "ServiceAccount")
+"""These own nothing that is worth a wait for the cluster's garbage collector."""
 
 
 class LiveObjectClaim(DetailedClaim):
@@ -98,20 +99,20 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             super().remove()
 
     def is_plain(self) -> bool:
-        annotations = annotations_of(self.applied) if self.applied else {}
-        has_own_policy = "pulumi.com/deletionPropagationPolicy" in annotations
-        return not (self.holds_data or self.is_kept or has_own_policy)
+        return not (self.holds_data or self.is_kept or _may_have_own_policy(self.applied or {}))
 
     def delete_wholly(self) -> None:
         if path := self._path():
-            self._api.delete(
-                path, dependents_first=self.kind in _WITH_PODS or is_custom(self.api_version)
-            )
+            is_lone = self.kind in _LONE_KINDS and not is_custom(self.api_version)
+            self._api.delete(path, dependents_first=not is_lone)
 
-    def is_as_applied(self) -> bool:
+    def is_as_applied(self, recorded: Any) -> bool:
         live = self.look()
-        is_there = live is not None and "deletionTimestamp" not in live["metadata"]
-        return is_there and self.applied is not None and is_within(self.applied, live)
+        if live is None or self.applied is None or "deletionTimestamp" in live["metadata"]:
+            return False
+        # The server leaves some empty values out. Only the record tells those from removed ones.
+        is_unchanged = projected(live, self.applied) == projected(recorded, self.applied)
+        return bool(is_unchanged) and is_within(self.applied, live)
 
     def is_made_by(self, resource: str) -> bool:
         group = group_of(self.api_version) or "core"
@@ -154,6 +155,15 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
                 ]
         if operations:
             self._api.edit(str(self._path()), operations)
+
+
+def _may_have_own_policy(applied: Live) -> bool:
+    """Whether the provider may be told how to delete the object. A secret part could say so."""
+    metadata = applied.get("metadata", {})
+    annotations = metadata.get("annotations", {}) if isinstance(metadata, dict) else None
+    return (
+        not isinstance(annotations, dict) or "pulumi.com/deletionPropagationPolicy" in annotations
+    )
 
 
 def _is_failed_job(live: Live) -> bool:

@@ -182,7 +182,7 @@ class Objects:
                 self.ctx, partial(follow, self.cluster.kubeconfig, identity(applied.manifest), wait)
             )
         else:
-            applied.live(wait)
+            applied.live(wait)  # In plain Pulumi there is no engine to take the wait over.
 
     def _make(
         self,

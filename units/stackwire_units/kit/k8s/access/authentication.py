@@ -79,11 +79,12 @@ def _run_plugin(config: Kubeconfig) -> dict[str, Any]:
         }
     request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
     env = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}
+    inherited = {name: value for name, value in os.environ.items() if name != "STACKWIRE_KEY"}
     name = f"the credential plug-in {plugin.get('command')}"
     try:
         done = subprocess.run(
             [plugin.get("command", ""), *map(str, plugin.get("args") or ())],
-            env=os.environ | env | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
+            env=inherited | env | {"KUBERNETES_EXEC_INFO": json.dumps(request)},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
