@@ -59,7 +59,7 @@ environments:
       certificate:
         unit: acme.certificate
         inputs: {zones: [zone]}
-        args: {hosts: [shop.example.com, "*.shop.example.com"], email: ops@example.com}
+        args: {hosts: [shop.example.com, "*.shop.example.com"]}
       web:
         inputs: {gateway: edge, zones: [zone], certificate: certificate}
         args: {route: {hosts: [shop.example.com]}}

@@ -111,9 +111,11 @@ def download(url: str, target: Path, progress: Progress) -> None:
 
 
 def _fetch(url: str, target: Path, silence: int, progress: Progress) -> None:
-    from urllib.request import urlopen
+    from urllib.request import Request, urlopen
 
-    with urlopen(url, timeout=silence) as response, target.open("wb") as file:
+    # Some content networks refuse Python's own name.
+    request = Request(url, headers={"User-Agent": "stackwire"})
+    with urlopen(request, timeout=silence) as response, target.open("wb") as file:
         while chunk := response.read(1 << 20):
             file.write(chunk)
             if target.name == "archive":

@@ -24,8 +24,11 @@ _ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
     "replace": "replace",
     "delete": "delete",
 }
-# Stackwire chose the plug-in, so its place and its version are no news to the user.
-_NOISE = re.compile(r"from \$PATH at|is expected to have version|^(update|preview|refresh) failed$")
+# Stackwire chose the plug-in and its settings, so the user can do nothing about these.
+_NOISE = re.compile(
+    r"from \$PATH at|is expected to have version|allowNullValues.*deprecated"
+    r"|^(update|preview|refresh) failed$"
+)
 _NOT_AS_IMPORTED = "previously-imported resources that still specify an ID may not be replaced"
 _BOOKKEEPING = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
 

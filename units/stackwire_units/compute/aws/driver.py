@@ -127,6 +127,11 @@ class Ec2Driver(ComputeDriver):
             except ClientError as error:
                 if error_code(error) in _TOKEN_IS_SPENT:
                     return False
+                if error_code(error) == "Unsupported":
+                    raise StackwireError(
+                        f"EC2 cannot make a {request['InstanceType']} in this subnet: {error}",
+                        "Not every zone has every type. Choose another `size`, or another `zone`.",
+                    ) from None
                 raise
         return instance["State"]["Name"] not in ("shutting-down", "terminated")
 

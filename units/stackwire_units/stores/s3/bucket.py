@@ -1,11 +1,12 @@
 import hashlib
 import json
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from stackwire import Context, Late, Model, Secret, when_known
+from stackwire import Context, Late, Model, Secret, StackwireError, when_known
 from stackwire.contract.context import amend_claim, earlier_claim
 from stackwire.contract.detailed_claim import Standing
 from stackwire.stores import S3Bucket, S3BucketUnit
@@ -23,6 +24,7 @@ from stackwire_units.stores.s3.server import S3
 
 _TAG = "stackwire"
 _POLICY = "bucket"
+_SECONDS_TO_SPREAD = 60
 # All that concerns its objects, and nothing that changes the bucket itself.
 _ACTIONS = (
     "Get*",
@@ -58,6 +60,8 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
             admin.provide()
             key = admin.only_key(lasting, edition)
         amend_claim(ctx, claim.key, lambda made: made.model_copy(update={"access_key": key}))
+        with claim.admin() as admin:
+            admin.wait_until_let_in(key)
         return key
 
     key: Late[AccessKey] = AccessKey(id="none", secret=edition, edition=edition)
@@ -120,6 +124,7 @@ class _Admin:
             self.clients.s3.create_bucket(
                 **self._bucket, **({} if region == USUAL_REGION else where)
             )
+            self.clients.s3.get_waiter("bucket_exists").wait(**self._bucket)
         self._set_mark(self.claim.mark)
 
         arn = f"arn:aws:s3:::{self.claim.name}"
@@ -139,6 +144,21 @@ class _Admin:
         made = self.clients.iam.create_access_key(**self._user)["AccessKey"]
         return AccessKey(
             id=made["AccessKeyId"], secret=Secret(made["SecretAccessKey"]), edition=edition
+        )
+
+    def wait_until_let_in(self, key: AccessKey) -> None:
+        """AWS takes some seconds to tell S3 of a new key or policy."""
+        login = self.claim.server.model_copy(update={"user": key.id, "password": key.secret})
+        s3 = Clients(login, self.clients.address).s3
+        deadline = time.monotonic() + _SECONDS_TO_SPREAD
+        while time.monotonic() < deadline:
+            with unless("InvalidAccessKeyId", "AccessDenied"):
+                s3.list_objects_v2(**self._bucket, MaxKeys=1)
+                return
+            time.sleep(1)
+        raise StackwireError(
+            f"{self.claim.label} still refuses its own key after {_SECONDS_TO_SPREAD} s",
+            "Look for a policy of the bucket or of the account that denies it, and run again.",
         )
 
     def leave(self, mark: str) -> None:

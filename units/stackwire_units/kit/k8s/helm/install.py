@@ -106,7 +106,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "version": release.version,
         "repositoryOpts": release.repository and {"repo": release.repository},
         "values": values,
-        # Else the provider drops empty lists, which override a chart's defaults.
+        # Else older providers drop empty lists, which override a chart's defaults.
         "allowNullValues": True,
         # Given no values, Helm would keep the last ones.
         "resetValues": True,
