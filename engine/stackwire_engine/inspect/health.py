@@ -7,7 +7,7 @@ from typing import Any
 
 from stackwire import Health, Lookout, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim
-from stackwire.contract.health import NOT_YET_SEEN, Vigil, combined
+from stackwire.contract.health import NOT_YET_SEEN, Watchtower, combined
 from stackwire.contract.unit import health_function_of
 from stackwire.graph.dag import Dag, in_order
 from stackwire.graph.model import catalogue_of
@@ -36,7 +36,7 @@ class Monitor:
         self._on_health = on_health
         self._lock = Lock()
         self._reports: dict[str, dict[str, Health]] = {each: {} for each in session.store.records}
-        self._vigil = Vigil(
+        self._watchtower = Watchtower(
             lambda name: TOOLS[name].ensure(lambda step: session.emit(event_for(step))).path
         )
         for instance_id in self._reports:
@@ -44,20 +44,20 @@ class Monitor:
         Thread(target=self._start_all, daemon=True).start()
 
     def close(self) -> None:
-        self._vigil.stopping.set()
-        self._vigil.cleanup.close()
+        self._watchtower.stopping.set()
+        self._watchtower.cleanup.close()
 
     def _start_all(self) -> None:
         waiting = list(self._reports)
-        while waiting and not self._vigil.stopping.is_set():
+        while waiting and not self._watchtower.stopping.is_set():
             resolver = Resolver(self._session)  # A new one, which looks the clusters up again.
             waiting = [each for each in waiting if not self._start(resolver, each)]
-            self._vigil.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY if waiting else 0)
+            self._watchtower.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY if waiting else 0)
 
     def _start(self, resolver: Resolver, instance_id: str) -> bool:
         """Begin to watch an instance. Return whether that has worked."""
         session = self._session
-        if self._vigil.stopping.is_set():
+        if self._watchtower.stopping.is_set():
             return False
         try:
             self._watch_claims(resolver, instance_id)
@@ -89,7 +89,7 @@ class Monitor:
                     claim.watch(self._lookout(instance_id, None))
 
     def _lookout(self, instance_id: str, outputs: object) -> Lookout[Any]:
-        return Lookout(self._vigil, outputs, partial(self._hear, instance_id))
+        return Lookout(self._watchtower, outputs, partial(self._hear, instance_id))
 
     def _keep_calling(
         self,
@@ -100,13 +100,13 @@ class Monitor:
     ) -> None:
         """Call a unit's health function until it has not raised."""
         failure = NOT_YET_SEEN
-        while not self._vigil.stopping.is_set():
+        while not self._watchtower.stopping.is_set():
             try:
                 function(lookout)
             except Exception as error:
                 failure = Health("unknown", cause=redact(explain(error), secrets))
                 self._hear(instance_id, "", failure)
-                self._vigil.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY)
+                self._watchtower.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY)
             else:
                 if self._reports[instance_id].get("") is failure:
                     self._hear(instance_id, "", None)  # It reports about other things.
@@ -119,7 +119,7 @@ class Monitor:
                 reports.pop(about, None)
             else:
                 reports[about] = health
-            if not self._vigil.stopping.is_set():
+            if not self._watchtower.stopping.is_set():
                 self._on_health(self._session.name(instance_id), combined(list(reports.values())))
 
 

@@ -89,7 +89,7 @@ def combined(reports: list[Health]) -> Health | None:
 
 
 @dataclass
-class Vigil:
+class Watchtower:
     """What the lookouts of all instances share."""
 
     find_tool: Callable[[str], Path]
@@ -110,8 +110,10 @@ class Lookout(Generic[T_co]):
     It may go on until `stopping` is set. If it raises, it is called again a little later.
     """
 
-    def __init__(self, vigil: Vigil, outputs: object, hear: Callable[[str, Health], None]) -> None:
-        self._vigil = vigil
+    def __init__(
+        self, watchtower: Watchtower, outputs: object, hear: Callable[[str, Health], None]
+    ) -> None:
+        self._watchtower = watchtower
         self._outputs = outputs
         self._hear = hear
 
@@ -123,7 +125,7 @@ class Lookout(Generic[T_co]):
     @property
     def stopping(self) -> Event:
         """Is set once nobody looks any more."""
-        return self._vigil.stopping
+        return self._watchtower.stopping
 
     def report(self, health: Health, about: str = "") -> None:
         """Say how it is, from any thread. Of reports `about` several things, the worst wins."""
@@ -132,12 +134,12 @@ class Lookout(Generic[T_co]):
 
 def shared(lookout: Lookout[Any], key: tuple[object, ...], make: Callable[[], T]) -> T:
     """Return what all instances' lookouts have under that key, such as one watch on all pods."""
-    vigil = lookout._vigil
-    with vigil.lock:
-        if key not in vigil.shared:
-            vigil.shared[key] = make()
-        return cast(T, vigil.shared[key])
+    watchtower = lookout._watchtower
+    with watchtower.lock:
+        if key not in watchtower.shared:
+            watchtower.shared[key] = make()
+        return cast(T, watchtower.shared[key])
 
 
-def vigil_of(lookout: Lookout[Any]) -> Vigil:
-    return lookout._vigil
+def watchtower_of(lookout: Lookout[Any]) -> Watchtower:
+    return lookout._watchtower

@@ -12,20 +12,20 @@ _HOST = re.compile(
 _USUAL_PORTS = {"http://": 80, "https://": 443}
 
 
-class Call(NamedTuple):
+class Mention(NamedTuple):
     instance: str
     port: int | None
     is_port_implied: bool
 
 
-def calls_in(text: str, hosts: Mapping[str, str], variable: str = "") -> list[Call]:
+def calls_in(text: str, hosts: Mapping[str, str], variable: str = "") -> list[Mention]:
     calls = []
     for found in _hosts_in(text, hosts, variable):
         implied = (
             port for scheme, port in _USUAL_PORTS.items() if text.endswith(scheme, 0, found.start())
         )
         port = int(found[2]) if found[2] else next(implied, None)
-        calls.append(Call(hosts[found[1]], port, is_port_implied=not found[2]))
+        calls.append(Mention(hosts[found[1]], port, is_port_implied=not found[2]))
     return calls
 
 

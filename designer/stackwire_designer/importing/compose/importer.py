@@ -13,7 +13,7 @@ from stackwire.graph.load import load_text
 from stackwire.values.tree import map_leaves
 from stackwire_designer.importing.compose import stores, values
 from stackwire_designer.importing.compose.hosts import (
-    Call,
+    Mention,
     calls_in,
     with_hosts_renamed,
     words_among,
@@ -54,7 +54,7 @@ class _Conversion:
         self._stores: dict[str, stores.ComposedStore] = {}
         self._hosts: dict[str, str] = {}
         """By each name under which Compose would find a service, its instance."""
-        self._called: dict[str, list[Call]] = {}
+        self._called: dict[str, list[Mention]] = {}
         """By workload, where it names others."""
         self._exposed: dict[str, str] = {}
         """By workload, the instance that makes its service."""

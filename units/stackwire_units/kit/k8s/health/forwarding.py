@@ -6,7 +6,7 @@ from threading import Lock
 from typing import Any
 
 from stackwire import Credential, Lookout, StackwireError
-from stackwire.contract.health import shared, vigil_of
+from stackwire.contract.health import shared, watchtower_of
 from stackwire_units.kit.k8s.access.api import Live, api_for
 from stackwire_units.kit.k8s.health.verdicts import LASTING_KINDS
 from stackwire_units.kit.k8s.port_forward import LOOPBACK, PortForward
@@ -26,12 +26,12 @@ class Forwarder:
     """Keeps one kubectl for each pod and port that is in use."""
 
     def __init__(self, lookout: Lookout[Any], kubeconfig: Credential) -> None:
-        self._vigil = vigil_of(lookout)
+        self._watchtower = watchtower_of(lookout)
         self._kubeconfig = kubeconfig
         self._lock = Lock()
         self._open: dict[tuple[str, int], tuple[str, PortForward]] = {}
         """By the object's uid and its port: the pod's uid, and the way to it."""
-        self._vigil.cleanup.callback(self._close)
+        self._watchtower.cleanup.callback(self._close)
 
     @classmethod
     def of(cls, lookout: Lookout[Any], kubeconfig: Credential) -> "Forwarder":
@@ -52,7 +52,7 @@ class Forwarder:
 
     def _forward(self, pod: Live, port: int) -> PortForward:
         metadata = pod["metadata"]
-        kubectl = self._vigil.find_tool("kubectl")
+        kubectl = self._watchtower.find_tool("kubectl")
         target = f"pod/{metadata['name']}"
         return PortForward(kubectl, self._kubeconfig, metadata["namespace"], target, port)
 
@@ -68,7 +68,7 @@ class Forwarder:
             alive = (pod for pod in found if "deletionTimestamp" not in pod["metadata"])
             if ready := {pod["metadata"]["uid"]: pod for pod in alive if is_ready(pod)}:
                 return ready
-            if self._vigil.stopping.wait(0.3):
+            if self._watchtower.stopping.wait(0.3):
                 break
         raise StackwireError(f"no pod of {live['metadata']['name']} is ready")
 

@@ -10,7 +10,7 @@ from typing import Any
 import urllib3
 
 from stackwire import Deferred, Lookout, StackwireError
-from stackwire.contract.health import shared, vigil_of
+from stackwire.contract.health import shared, watchtower_of
 from stackwire_units.kit.k8s.access.api import Api, Live
 from stackwire_units.kit.k8s.access.discovery import served_version
 
@@ -73,7 +73,7 @@ class Informer:
         self._response: urllib3.BaseHTTPResponse | None = None
         self._pulse = Pulse.of(lookout, api)
         self._pulse.listeners.append(self._mind_the_pulse)
-        vigil_of(lookout).cleanup.callback(self._break_off)
+        watchtower_of(lookout).cleanup.callback(self._break_off)
         Thread(target=self._keep_up, daemon=True).start()
 
     @classmethod
