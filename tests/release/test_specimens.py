@@ -70,13 +70,12 @@ def test_its_deployment_carries_on_with_nothing_replaced(project, world, spare):
         spare.kubectl("create", "-f-", stdin=json.dumps(each))
     before = lasting()
     assert len(before) == len(world["objects"]) - 1
+    has_revisions = any(project.folder.glob("state/**/*._notes.history.json"))
 
     assert set(project.run("--force", "--refresh").changed.values()) == {"update"}
     assert flattened(lasting()) == flattened(before)
     assert project.preview().changed == {}
-    if project.folder.joinpath(
-        "state/.pulumi/stacks/specimen/default._notes.history.json"
-    ).exists():
+    if has_revisions:
         project("rollback", "--to=1", "--yes")
         assert "busybox:first" in spare.kubectl("get", "deployments", "-n", namespace, "-owide")
     project.destroy()

@@ -70,6 +70,7 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
     assert {each["edits"] for each in app("status", "--json").steps.values()} == {""}
 
     run = app.write(**graph, scaler=scaler("v2")).run()
+    assert not [each for each in run.steps.values() if "unset" in each["reason"]]
     for each in ("once", "web"):
         assert run.changes(each) == {f"NetworkPolicy {each}": "update"}, (
             "only the way to DNS is wider"

@@ -19,7 +19,7 @@ from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.spec import digest, reasons, spec_of
+from stackwire_engine.session.spec import digest, in_todays_form, reasons, spec_of
 from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Record
@@ -77,7 +77,10 @@ class Decider:
         doubts = [*filter(None, [forcing]), *self._doubts(instance_id, record)]
         if instance_id in self.settlements.ids:
             doubts.append("adopts by id")
-        changes = list(reasons(record.completion.spec, call.spec)) if record.completion else []
+        changes: list[str] = []
+        if record.completion:
+            old = in_todays_form(record.completion.spec, call.spec, instance.args)
+            changes = list(reasons(old, call.spec))
         if _FOUND in call.spec.inputs:
             changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]
         if not doubts and not changes:

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
 from stackwire import UNKNOWN, Args, Credential, Instance, Invalid, Secret
 from stackwire.contract.wire import ORDER_PORT, VALUE_PORT, map_wires, wires_in
 from stackwire.document.files import files_under
@@ -100,7 +102,7 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     Args that could not be settled are taken to be as they were.
     """
     args = map_leaves(to_tree(settled), codec.encode_reference)
-    bare = without_digests(old.args)
+    bare = _with_later_defaults(without_digests(old.args), settled)
     if settled is None:
         args = bare
     written = {
@@ -112,10 +114,35 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
         old.model_copy(update={"args": bare}),
         old.model_copy(update=written | {"protect": instance.protect}),
     )
-    # A release that adds an optional arg changes the form of every instance's args, and nobody has
+    # A release that drops an optional arg changes the form of every instance's args, and nobody has
     # edited those.
     is_same = json.dumps(without_blanks(bare)) == json.dumps(without_blanks(args))
     return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
+
+
+def in_todays_form(old: Spec, new: Spec, args: Args | None) -> Spec:
+    """Return the old spec, with the defaults of the args that its unit has gained since."""
+    if old.code == new.code:
+        return old
+    return old.model_copy(update={"args": _with_later_defaults(old.args, args)})
+
+
+def _with_later_defaults(old: Tree, new: object) -> Tree:
+    if isinstance(old, dict) and isinstance(new, BaseModel):
+        known = {}
+        for name, value in new:
+            if name in old:
+                known[name] = _with_later_defaults(old[name], value)
+            elif name not in new.model_fields_set:
+                known[name] = map_leaves(to_tree(value), codec.encode_reference)
+            elif isinstance(value, BaseModel):
+                known[name] = _with_later_defaults({}, value)
+        return {key: item for key, item in old.items() if key not in known} | known
+    if isinstance(old, dict) and isinstance(new, dict):
+        return {key: _with_later_defaults(item, new.get(key)) for key, item in old.items()}
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return list(map(_with_later_defaults, old, new))
+    return old
 
 
 def without_digests(args: Tree) -> Tree:

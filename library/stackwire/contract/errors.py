@@ -75,8 +75,9 @@ def nearest(word: str, choices: Iterable[str], percent_alike: int = 60) -> str |
     # Not difflib, with which thousands of misspelt names take a minute.
     from rapidfuzz import fuzz, process
 
+    names = list(choices)  # Given a map, rapidfuzz would compare its values.
     best = process.extractOne(
-        word[:100], choices, scorer=fuzz.ratio, processor=str.lower, score_cutoff=percent_alike
+        word[:100], names, scorer=fuzz.ratio, processor=str.lower, score_cutoff=percent_alike
     )
     return best[0] if best else None
 
