@@ -46,6 +46,7 @@ def pods(app):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("designer")
 def test_status_tells_what_is_scaled_away_or_gone_and_who_reads_it(app):
     app.write(
         api=web(service={}),
@@ -64,6 +65,7 @@ def test_status_tells_what_is_scaled_away_or_gone_and_who_reads_it(app):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("designer")
 def test_a_forwarded_port_outlasts_its_pod(app):
     app.write(api=web(service={})).run()
     assert "Did you mean 'http'" in app("port-forward", "api", "-p", "htp", status=2).err
@@ -147,6 +149,7 @@ def test_in_tmux_a_crash_shows_with_its_cause_and_its_restarts(app):
 
 
 @synchronous
+@pytest.mark.heavy("designer")
 async def test_out_of_reach_nothing_is_called_healthy_and_editing_goes_on(spare_app, faulty):
     app = spare_app
     app.write(settings=placed("k8s.config-map", data={"a": "b"})).run()

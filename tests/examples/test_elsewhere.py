@@ -53,6 +53,7 @@ def test_a_plain_pulumi_program(app, cluster, tmp_path):
     assert app.names() == []
 
 
+@pytest.mark.heavy("examples")
 def test_a_unit_pack_and_a_script(app, cluster, tmp_path):
     installed = Installation(
         tmp_path, shutil.copytree(REPOSITORY / "examples/unit-pack", tmp_path / "pack")

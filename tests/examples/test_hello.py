@@ -48,7 +48,9 @@ def test_hello(cluster, project):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize(
+    "source", ["wheel", pytest.param("git", marks=pytest.mark.heavy("examples"))]
+)
 def test_installed_elsewhere_it_runs_the_starter_graph(source, tmp_path, monkeypatch):
     """Without a node, as for a user who is not root. Then the sandbox goes, and leaves nothing."""
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(tmp_path / "sandbox"))

@@ -11,6 +11,7 @@ AWKWARD = 'it\'s "$(touch pwned)" `touch pwned` [/red] %s {x} \x1b]0;title\x07\x
 
 
 @pytest.mark.node
+@pytest.mark.heavy("values")
 def test_in_a_folder_a_context_a_secret_and_values(tmp_path, app, cluster):
     config = cluster.config()
     config["contexts"][0]["name"] = config["current-context"] = AWKWARD

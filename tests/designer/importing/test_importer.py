@@ -150,6 +150,7 @@ def test_an_installed_release_is_adopted_without_a_restart(app, tmp_path, monkey
 
 
 @pytest.mark.node
+@pytest.mark.heavy("import")
 def test_a_running_application_is_imported_from_kubectl_and_adopted_without_a_restart(app):
     def pods():
         return app.kubectl("get", "pods,replicasets,controllerrevisions", "-oname").split()

@@ -87,6 +87,7 @@ async def test_cards_show_every_state_of_a_run(project):
 
 
 @synchronous
+@pytest.mark.heavy("designer")
 async def test_drift_shows_on_the_card_and_is_repaired(app):
     app.write(web=web(replicas=0)).run()
     app.kubectl("set", "env", "deployment/web", "GREETING=tampered")

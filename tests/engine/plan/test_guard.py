@@ -33,6 +33,7 @@ def claims_in(app, namespace):
     return app.cluster.kubectl("get", "pvc", "-n", namespace, "-ojsonpath={.items[*].metadata.uid}")
 
 
+@pytest.mark.heavy("loss")
 def test_another_api_version_is_the_same_object(spare_app):
     app = spare_app
     app.write(scaler=scaler("v1")).run()
@@ -232,6 +233,7 @@ def mounted(app):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("loss")
 def test_a_mounted_volume_is_recreated_and_its_reader_comes_back(app):
     uid = mounted(app)
     app.run("--recreate=data", "--allow-data-loss=data")
@@ -290,6 +292,7 @@ def test_the_plan_warns_of_the_gap_that_another_name_leaves(spare_app):
         )
 
 
+@pytest.mark.heavy("loss")
 def test_a_deletion_waits_for_a_reader_that_can_be_planned_only_in_the_run(spare_app):
     app = spare_app
     group = f"{app.namespace}.example.org"

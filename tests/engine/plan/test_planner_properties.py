@@ -51,6 +51,7 @@ def timeline(events):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.heavy("campaign")
 def test_order_holds_a_second_run_is_empty_and_incremental_equals_from_scratch(
     project, tmp_path, seed
 ):

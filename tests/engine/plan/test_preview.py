@@ -45,6 +45,7 @@ def test_a_change_shows_its_reason_its_fields_and_what_follows_from_it(app):
     assert (app.get("deployment", "web")["spec"]["replicas"], app.files()) == (0, before)
 
 
+@pytest.mark.heavy("values")
 def test_a_late_value_is_unknown_until_its_object_exists(app):
     graph = {"a": app.objects(app.config_map("a")), "b": note("a.uid")}
     assert app.write(**graph).preview().steps["b"]["status"]["text"] == "(known after apply)"
@@ -62,6 +63,7 @@ def test_a_changed_secret_shows_masked(app):
     assert "-value" not in result.out + result.err
 
 
+@pytest.mark.heavy("objects")
 def test_an_object_whose_crd_is_yet_to_come_is_deferred_and_then_made(app):
     group = f"{app.namespace}.example.com"
     version = {

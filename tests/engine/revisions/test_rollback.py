@@ -37,6 +37,7 @@ def texts(project):
     return {name: each["note"]["text"] for name, each in project.outputs().items()}
 
 
+@pytest.mark.heavy("rollback")
 def test_a_rollback_brings_back_args_vars_wires_and_what_from_reads(project):
     project.put(
         "twice.yaml",
@@ -196,9 +197,8 @@ def test_an_atomic_run_changes_nothing_if_its_plan_fails_and_prunes_nothing_if_i
     assert "start b" not in project.journal()
 
 
-@pytest.mark.parametrize(
-    "blow", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.heavy("rollback"))]
-)
+@pytest.mark.heavy("rollback")
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
 def test_after_a_way_back_that_was_cut_off_the_next_command_says_so(project, blow):
     project.write(a=note(text="old"), b=note("a")).run()
     project.journal()

@@ -2,9 +2,12 @@
 
 from base64 import b64decode
 
+import pytest
+
 from tests.support.project import placed, web
 
 
+@pytest.mark.heavy("values")
 def test_a_secret_is_kept_with_a_word_until_it_is_rotated(spare_app):
     app = spare_app
 

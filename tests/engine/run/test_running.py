@@ -141,6 +141,7 @@ def test_in_the_sandbox_even_the_default_kubeconfig_is_the_sandboxs(project, clu
     )
 
 
+@pytest.mark.heavy("loss")
 def test_a_change_waits_for_a_deployed_reader_that_cannot_be_planned(project):
     project.write(a=note(text="old"), b=note("a")).run()
     inner = project.write(a=note(text="old", unseen="x"), b=note("a", fault="refuse")).run(status=1)

@@ -20,6 +20,7 @@ def text_of(project, name, *flags):
     return project.outputs(*flags)[name]["note"]["text"]
 
 
+@pytest.mark.heavy("values")
 def test_a_pull_requests_environment_keeps_its_tag_and_leaves_nothing(project):
     pull = "--env=pr-7"
     write(project, {"environments": {"pr-*": {}}}, a=note(text=TAG, late=True))

@@ -42,6 +42,7 @@ def test_more_instances_wait_than_there_are_places_and_none_keeps_pulumi(app):
     assert app.run().changed == {}
 
 
+@pytest.mark.heavy("waiting")
 def test_one_place_means_one_instance_at_a_time(app):
     app.write(a=gated(), b=gated())
     run = app.start("run-graph", "--parallel=1")
@@ -54,6 +55,7 @@ def test_one_place_means_one_instance_at_a_time(app):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.heavy("waiting")
 def test_a_wait_that_is_cut_off_is_taken_up_by_the_next_run(app, stop):
     app.write(a=gated())
     run = app.start("run-graph")
@@ -69,6 +71,7 @@ def test_a_wait_that_is_cut_off_is_taken_up_by_the_next_run(app, stop):
     assert app.run().changed == {}
 
 
+@pytest.mark.heavy("waiting")
 def test_a_wait_that_runs_out_of_time_is_undone_by_the_earlier_graph(app):
     app.write(a=web()).run()
     failed = app.write(a=gated(settings={"timeout": 8})).run(status=1)
@@ -78,6 +81,7 @@ def test_a_wait_that_runs_out_of_time_is_undone_by_the_earlier_graph(app):
     assert "readinessProbe" not in container
 
 
+@pytest.mark.heavy("waiting")
 def test_a_wait_that_outlasts_its_lock_does_not_overwrite_the_next_runs_state(app):
     app.write(a=gated())
     sleeper = app.start("run-graph")

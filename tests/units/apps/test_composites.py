@@ -110,6 +110,7 @@ def test_infinispan_exposes_itself_and_its_sites_and_prunes_them_when_they_are_o
 
 
 @pytest.mark.node
+@pytest.mark.heavy("examples")
 def test_the_three_tier_example(cluster, project):
     (project.folder / "graph.yaml").write_text(
         (REPOSITORY / "examples/three-tier/graph.yaml").read_text()

@@ -23,6 +23,7 @@ def cloud(**args):
     return CLOUD | {"args": CLOUD["args"] | args}
 
 
+@pytest.mark.heavy("machines")
 def test_machines_have_their_size_keep_their_names_and_go_only_with_consent(project, lab, top):
     def write(**args):
         balancer = instance("net.load-balancer", {"server": "db.first", "backends": ["db.servers"]})

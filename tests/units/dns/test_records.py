@@ -120,6 +120,7 @@ def test_what_goes_wrong_is_named(project, bind):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("names")
 def test_routes_share_a_name_which_goes_with_the_last(app, bind):
     def route(path, *hosts):
         return web(inputs={"zones": ["zone", "inner"]}, route={"hosts": hosts, "path": path})
@@ -142,6 +143,7 @@ def test_routes_share_a_name_which_goes_with_the_last(app, bind):
 
 
 @pytest.mark.cluster
+@pytest.mark.heavy("names")
 def test_route_53(project, monkeypatch):
     with moto() as aws:
         for name, value in aws.env.items():

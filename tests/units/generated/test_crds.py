@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 import yaml
 
 from tests.support.project import crd, eventually, placed
@@ -51,6 +52,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.heavy("providers")
 def test_every_public_crd_becomes_a_unit_whose_object_the_server_accepts(own_app, public_data):
     app = own_app
     files = sorted((public_data / "crds").glob("*/*.y*ml"))

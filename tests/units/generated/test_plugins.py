@@ -70,6 +70,7 @@ def killed_while_creating(project, shelf, kill):
     (shelf.folder / "hold").unlink()
 
 
+@pytest.mark.heavy("providers")
 def test_a_kill_during_a_create_is_named_until_it_is_settled(project, shelf):
     killed_while_creating(project, shelf, lambda process: process.kill())
     for result in (project.run(status=1), project.destroy(status=1)):

@@ -10,6 +10,7 @@ pytestmark = [pytest.mark.cluster, pytest.mark.long]
 
 
 @pytest.mark.node
+@pytest.mark.heavy("providers")
 def test_a_pod_gets_a_role_and_a_database_whose_drift_is_repaired(app, monkeypatch):
     add(app, "provider", installed(RANDOM))
     add(app, "provider", installed(POSTGRESQL))
@@ -60,6 +61,7 @@ def test_a_pod_gets_a_role_and_a_database_whose_drift_is_repaired(app, monkeypat
         assert sql(port, limits, password="second-password") == ""
 
 
+@pytest.mark.heavy("providers")
 def test_aws_makes_a_bucket_and_a_zone_and_replaces_the_bucket_with_consent(project, monkeypatch):
     only = "aws_s3_bucket,aws_route53_zone"
     wired = {"provider": "aws"}

@@ -102,6 +102,7 @@ def release(word="one", **args):
     )
 
 
+@pytest.mark.heavy("helm")
 def test_a_helm_release_is_installed_upgraded_and_removed(app, chart, monkeypatch):
     def text():
         return b64decode(app.get("secret", "demo")["data"]["text"]).decode()

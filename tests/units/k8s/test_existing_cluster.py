@@ -86,6 +86,7 @@ def test_a_kubeconfig_with_relative_paths_works_from_any_folder(app, cluster, tm
     assert app.names() == ["a"]
 
 
+@pytest.mark.heavy("clusters")
 def test_a_user_confined_to_a_namespace_can_deploy_and_is_told_what_was_not_seen(app, cluster):
     config = json.dumps(cluster.config({"token": account_token(app, "confined")}))
     app.write()("secret set", "kubeconfig", stdin=config)

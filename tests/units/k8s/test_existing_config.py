@@ -1,6 +1,9 @@
+import pytest
+
 from tests.support.project import instance, placed, web
 
 
+@pytest.mark.heavy("import")
 def test_a_workload_reads_a_secret_from_outside_and_rolls_when_that_changes(spare_app):
     app = spare_app
 

@@ -26,6 +26,7 @@ def in_tenant(graph, *command, flags=(), status=0):
 
 @pytest.mark.node
 @pytest.mark.long
+@pytest.mark.heavy("hosted")
 def test_one_run_makes_a_tenant_and_fills_it(cluster, tmp_path):
     graph = shutil.copytree(REPOSITORY / "examples/hosted-cluster", tmp_path / "example")
     plan = stackwire("preview", graph, "--sandbox", "--json")

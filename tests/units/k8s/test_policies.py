@@ -80,6 +80,7 @@ def test_in_an_isolated_namespace_the_wires_are_the_policy(app, cluster):
     assert cluster.kubectl("get", "namespace", space, "--ignore-not-found") == ""
 
 
+@pytest.mark.heavy("policies")
 def test_a_host_name_never_opens_the_internet_silently(app, cluster):
     allowed = ["192.0.2.0/24", "udp://[2001:db8::1]:123", "https://api.example.com"]
     assert (
@@ -109,6 +110,7 @@ def test_a_host_name_never_opens_the_internet_silently(app, cluster):
     ]
 
 
+@pytest.mark.heavy("policies")
 def test_cilium_is_detected_and_gets_host_names(own_app, public_data):
     own_app.cluster.create(crd("cilium.io", "CiliumEndpoint", versions=("v2",)))
     own_app.cluster.kubectl("wait", "crd/ciliumendpoints.cilium.io", "--for=condition=Established")

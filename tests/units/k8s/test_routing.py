@@ -80,6 +80,7 @@ def test_paths_weights_and_middlewares_and_a_switch_of_api(app, cluster):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("routing")
 def test_tls_is_terminated_or_passed_through_with_and_without_a_gateway(app, cluster):
     hosts = {
         name: f"{name}.{app.namespace}.localhost"
@@ -123,6 +124,7 @@ def test_tls_is_terminated_or_passed_through_with_and_without_a_gateway(app, clu
 
 
 @pytest.mark.node
+@pytest.mark.heavy("routing")
 def test_grpc_and_plain_tcp(app, cluster):
     app.write(
         api=etcd(cluster, "http", ports={"api": "2379/grpc"}),
@@ -159,6 +161,7 @@ def test_a_route_whose_backend_does_not_resolve_fails_and_says_so(app):
     )
 
 
+@pytest.mark.heavy("routing")
 def test_openshift_routes_and_cert_manager_objects_fit_their_schemas(spare_app):
     app = spare_app
     issuer = spare_app.namespace

@@ -53,6 +53,7 @@ def test_a_server_is_measured_pinned_and_entered(site, lab, tmp_path):
         )
 
 
+@pytest.mark.heavy("servers")
 def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     front = lab.server("front")
     backends = [lab.server("a"), lab.server("b")]
@@ -99,6 +100,7 @@ def test_a_load_balancer_passes_to_healthy_backends(site, lab):
     assert traces(front) == []
 
 
+@pytest.mark.heavy("servers")
 def test_a_server_that_cannot_be_prepared_is_left_as_it_is(site, lab):
     box = lab.server("box")
     others = {"api": balancer("box", "box"), "control_plane": control_plane("box")}

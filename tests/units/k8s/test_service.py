@@ -68,6 +68,7 @@ def test_a_route_does_not_guess_among_ports(app, port, words):
     assert words in app.preview(status=1).steps["site"]["reason"]
 
 
+@pytest.mark.heavy("routing")
 def test_it_changes_type_in_place_and_keeps_what_was_allocated(app):
     def deploy(**args):
         app.write(web=web(replicas=0), svc=service(**args)).run()
@@ -89,6 +90,7 @@ def test_it_changes_type_in_place_and_keeps_what_was_allocated(app):
     )
 
 
+@pytest.mark.heavy("routing")
 def test_port_maps_several_workloads_and_the_ways_out(app):
     cluster = app.cluster_instance(
         external_ips=["192.0.2.1"],
@@ -134,6 +136,7 @@ def test_port_maps_several_workloads_and_the_ways_out(app):
     )
 
 
+@pytest.mark.heavy("routing")
 def test_endpoints_are_filtered_and_wired_on(app):
     app.write(
         cluster=app.cluster_instance(external_ips=["192.0.2.1", "2001:db8::1"]),

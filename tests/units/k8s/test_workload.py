@@ -62,6 +62,7 @@ def test_a_stuck_pod_fails_promptly_with_its_cause_and_a_fix_converges(app):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("objects")
 def test_pods_roll_when_a_secret_changes_and_have_logs(app):
     command = ["sh", "-c", 'echo "length ${#TOKEN}"; exec sleep 999']
     app.write(web=web(command=command, env={"TOKEN": {"env": "TOKEN"}}))
@@ -177,6 +178,7 @@ def test_data_survives_a_rollout_in_a_stateful_set_and_in_a_volume(app):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("objects")
 def test_the_other_kinds(app):
     def job(script, kind="Job", **settings):
         return web(kind=kind, command=["sh", "-c", script], job=settings)
@@ -282,6 +284,7 @@ def test_placement_identity_and_the_last_resort_patch(app):
     app.destroy()
 
 
+@pytest.mark.heavy("objects")
 def test_an_autoscaler_takes_over_without_a_dip_a_conflict_or_drift(app):
     unschedulable = {"wait": False, "scheduling": {"node_selector": {"none": "such"}}}
     app.write(web=web(replicas=3, **unschedulable)).run()
@@ -294,6 +297,7 @@ def test_an_autoscaler_takes_over_without_a_dip_a_conflict_or_drift(app):
     assert app.get("deployment", "web")["spec"]["replicas"] == 4
 
 
+@pytest.mark.heavy("objects")
 def test_a_patch_of_an_existing_workload_is_taken_back(app):
     app.kubectl(
         "create", "deployment", "legacy", "--image=localhost/old:1", "--replicas=0", "--port=80"

@@ -94,9 +94,8 @@ def test_an_intermediate_authority_is_trusted_by_itself(tmp_path):
             assert client.getpeercert()["subjectAltName"] == (("DNS", "api"),)
 
 
-@pytest.mark.parametrize(
-    "retry_after", ["0", pytest.param(None, marks=pytest.mark.heavy("clusters"))]
-)
+@pytest.mark.heavy("clusters")
+@pytest.mark.parametrize("retry_after", ["0", None])
 def test_a_server_that_throttles_a_quarter_of_requests_is_waited_for(
     spare_app, faulty, retry_after
 ):

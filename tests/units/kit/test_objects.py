@@ -1,5 +1,7 @@
 """What `Objects` promises to the author of a unit, on a real API server."""
 
+import pytest
+
 from tests.support.project import instance, manifest, raw
 
 ORDERED = """
@@ -38,6 +40,7 @@ def test_an_object_is_not_replaced_with_one_that_it_only_comes_after(app):
     assert app.uid("secret", "b") == second
 
 
+@pytest.mark.heavy("objects")
 def test_a_misspelt_field_is_refused_in_a_new_object_and_in_a_change(app):
     def with_spec(**more):
         return app.write(

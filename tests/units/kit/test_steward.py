@@ -82,6 +82,7 @@ def test_it_renders_and_simulates_and_check_does_not_import_the_sdk(project):
     assert "pulumi" not in project("check", env={"PYTHONPROFILEIMPORTTIME": "1"}).err
 
 
+@pytest.mark.heavy("providers")
 def test_it_owns_its_objects_and_they_are_found_after_a_kill(spare_app):
     app = spare_app
     app.cluster.create(app.config_map("theirs"))

@@ -36,6 +36,7 @@ def taken(env, probe):
     )
 
 
+@pytest.mark.heavy("objects")
 def test_adoption_takes_the_fields_over_from_their_earlier_manager(spare_app):
     app = spare_app
     made_by_helm(app)
@@ -67,6 +68,7 @@ def test_an_object_that_differs_is_adopted_as_its_plan_says(spare_app):
     assert container(app).keys().isdisjoint({"env", "livenessProbe"})
 
 
+@pytest.mark.heavy("objects")
 def test_what_the_server_completed_is_not_in_the_way_and_a_preview_fails_only_where_the_run_would(
     spare_app,
 ):
@@ -172,6 +174,7 @@ def test_an_exported_secret_is_found_nowhere(spare_app, tmp_path):
     assert ([text for text in said if value in text], app.holding(value)) == ([], [])
 
 
+@pytest.mark.heavy("objects")
 def test_previews_and_drift_see_keys_that_look_like_bookkeeping_and_changes_of_order(spare_app):
     def graph(text, *order):
         files = placed("k8s.config-map", data={"__init__.py": text})
