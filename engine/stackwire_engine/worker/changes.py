@@ -10,6 +10,7 @@ from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.differences import counterpart, differences
 from stackwire_engine.reporting.events import ObjectChange
+from stackwire_engine.reporting.redaction import redactor
 from stackwire_engine.worker.deletions import appraised, remade
 from stackwire_engine.worker.pulumi_events import PulumiEvents, visible
 from stackwire_engine.worker.pulumi_program import PulumiProgram
@@ -41,7 +42,7 @@ def deletions_by_pulumi(program: PulumiProgram, events: PulumiEvents) -> Iterato
 
 
 def _remade(program: PulumiProgram, events: PulumiEvents) -> list[Deletion]:
-    changing = {resource for resource, _ in _by_pulumi(program, events)}
+    changing = events.changing
     return remade(claim for claim in program.report.claims if claim.resource in changing)
 
 
@@ -60,6 +61,7 @@ def _is_dropped(resource: str, change: ObjectChange, program: PulumiProgram) -> 
 
 
 def _by_claims(program: PulumiProgram) -> Iterator[ObjectChange]:
+    redact = redactor(program.channel.secrets)
     for claim in program.report.claims:
         if claim.declared is not None:
             declared = foreseen(claim.declared)
@@ -67,7 +69,7 @@ def _by_claims(program: PulumiProgram) -> Iterator[ObjectChange]:
             change = ObjectChange(
                 claim.label, "create" if before is None else "update", (), claim.holds_data
             )
-            if fields := visible(differences(before, declared), program.channel):
+            if fields := visible(differences(before, declared), redact):
                 yield replace(change, fields=fields)
 
 

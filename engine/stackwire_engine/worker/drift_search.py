@@ -10,6 +10,7 @@ from stackwire import Claim, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
+from stackwire_engine.reporting.redaction import redactor
 from stackwire_engine.state.checkpoint import Checkpoint, Resource, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
@@ -61,7 +62,7 @@ def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[Object
             yield ObjectChange(
                 claim.label, "delete", (FieldChange("held by", None, holders),), claim.holds_data
             )
-        elif fields := visible(differences(*claim.drift()), channel):
+        elif fields := visible(differences(*claim.drift()), redactor(channel.secrets)):
             yield ObjectChange(claim.label, "update", fields)
 
 
@@ -84,7 +85,7 @@ def drift_by_refresh(
         # Beyond the declared fields, such a provider also holds the others to their defaults.
         reported = events.drifted.get(resource, []) if claim and claim.goes_by_id else []
         changes = respelt(_changes(old, new, reported), spelling_of(claim))
-        if fields := visible(changes, channel):
+        if fields := visible(changes, redactor(channel.secrets)):
             yield ObjectChange(label, "update", fields)
 
 

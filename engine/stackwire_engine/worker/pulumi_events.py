@@ -12,6 +12,7 @@ from stackwire.contract.steward import has_steward
 from stackwire.values.tree import Tree, map_leaves
 from stackwire_engine.reporting.differences import counterpart, differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
+from stackwire_engine.reporting.redaction import Redactor, redactor
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
@@ -78,6 +79,11 @@ class PulumiEvents:
         elif step := event.get("resOutputsEvent", {}).get("metadata"):
             self._note_the_end(step)
 
+    @property
+    def changing(self) -> set[str]:
+        """The resources that Pulumi has changed, or would."""
+        return {resource_name(step["urn"]) for step in self._steps}
+
     def changes(
         self, claims: Sequence[StoredClaim], taken: Mapping[str, Tree]
     ) -> list[tuple[str, ObjectChange]]:
@@ -87,6 +93,7 @@ class PulumiEvents:
         """
         holding_data = {claim.resource for claim in claims if claim.holds_data}
         latest = {claim.resource: claim for claim in claims}
+        redact = redactor(self._channel.secrets)
 
         def change(step: dict[str, Any]) -> tuple[str, ObjectChange]:
             resource = resource_name(step["urn"])
@@ -99,7 +106,7 @@ class PulumiEvents:
                 fields = _fields(step)
             claim = latest.get(resource)
             holds_data = resource in holding_data or not (claim or has_steward(resource))
-            shown = visible(respelt(fields, spelling_of(claim)), self._channel)
+            shown = visible(respelt(fields, spelling_of(claim)), redact)
             label = claim.label if claim else label_of(step["urn"])
             return resource, ObjectChange(label, action, shown, holds_data)
 
@@ -158,9 +165,9 @@ def respelt(changes: Iterable[FieldChange], spelling: Mapping[str, str]) -> Iter
         yield replace(change, path=path)
 
 
-def visible(changes: Iterable[FieldChange], channel: Channel) -> tuple[FieldChange, ...]:
+def visible(changes: Iterable[FieldChange], redact: Redactor) -> tuple[FieldChange, ...]:
     def masked(text: str | None) -> str | None:
-        return text and channel.redact(text)
+        return text and redact(text)
 
     return tuple(
         FieldChange(each.path, masked(each.before), masked(each.after))
