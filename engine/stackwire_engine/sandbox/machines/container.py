@@ -9,6 +9,7 @@ from ipaddress import ip_network
 from pathlib import Path
 from secrets import token_hex
 from tempfile import TemporaryFile
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -83,11 +84,14 @@ class MachineContainer:
             return
         self.stop()
         self._runc("create", self.id)
-        self._plug_in()
+        self._link("ADD")
         self._runc("start", self.id)
 
     def stop(self) -> None:
         """Stop it as a power cut would."""
+        if self.process_id():
+            # Half-closed sockets would keep its network alive, and answering at its address.
+            self._link("DEL")
         self._runc("delete", "--force", self.id)
 
     def remove(self) -> None:
@@ -96,8 +100,8 @@ class MachineContainer:
             self._run("busybox", "umount", "-l", "root")
         shutil.rmtree(self.folder)
 
-    def _plug_in(self) -> None:
-        """Give it an address, and a default route that ends at the bridge."""
+    def _link(self, command: Literal["ADD", "DEL"]) -> None:
+        """Give it an address and a default route that ends at the bridge, or take those away."""
         address = f"{self.settings().address}/{ip_network(MACHINE_RANGE).prefixlen}"
         network = {
             "cniVersion": "0.4.0",
@@ -111,7 +115,7 @@ class MachineContainer:
             },
         }
         variables = {
-            "CNI_COMMAND": "ADD",
+            "CNI_COMMAND": command,
             "CNI_CONTAINERID": self.id,
             "CNI_NETNS": f"/proc/{self.process_id()}/ns/net",
             "CNI_IFNAME": "eth0",
