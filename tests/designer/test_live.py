@@ -169,6 +169,7 @@ async def test_out_of_reach_nothing_is_called_healthy_and_editing_goes_on(spare_
 
 @pytest.mark.cluster
 @synchronous
+@pytest.mark.heavy("designer")
 async def test_a_unit_of_ones_own_declares_its_health_and_what_its_card_shows(project):
     switch = project.folder / "switch"
     switch.write_text("on")

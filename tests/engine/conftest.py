@@ -7,7 +7,11 @@ from tests.support import backends
 
 
 @pytest.fixture(
-    params=["folder", "postgres", pytest.param("s3", marks=pytest.mark.heavy("backends"))]
+    params=[
+        "folder",
+        pytest.param("postgres", marks=pytest.mark.heavy("backends")),
+        pytest.param("s3", marks=pytest.mark.heavy("backends")),
+    ]
 )
 def backend(request, tmp_path, monkeypatch):
     for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -92,6 +92,7 @@ def test_a_unit_pack_and_a_script(app, cluster, tmp_path):
 
 
 @pytest.mark.cluster
+@pytest.mark.heavy("examples")
 def test_a_local_module_needs_no_packaging_and_an_edit_reruns_its_instances_alone(project):
     module = shutil.copy(REPOSITORY / "examples/local-unit/logins.py", project.folder)
     project.write({"modules": ["logins.py"]}, admin=instance("local.login"), other=note()).run()

@@ -107,6 +107,7 @@ async def test_drift_shows_on_the_card_and_is_repaired(app):
 
 @pytest.mark.cluster
 @synchronous
+@pytest.mark.heavy("designer")
 async def test_a_failure_after_the_apply_is_not_called_no_change(project, monkeypatch):
     run = Engine.run
 

@@ -62,6 +62,7 @@ def test_an_object_is_found_when_its_version_is_no_longer_served(spare_app):
     assert (app.names(f"gadgets.{group}"), app.uid(f"gadgets.{group}", "a")) == (["a"], uid)
 
 
+@pytest.mark.heavy("loss")
 def test_nothing_is_pruned_while_an_instance_that_might_want_it_is_unplanned(spare_app):
     app = spare_app
     app.write(old=volume(name="data")).run()

@@ -87,6 +87,7 @@ def test_a_partial_run_is_remembered_as_what_it_left_deployed(project):
     assert texts(project) == {"a": "two", "b": "three"}
 
 
+@pytest.mark.heavy("rollback")
 def test_secrets_keep_their_present_values_and_no_revision_shows_one(app):
     def write(text):
         app.put("files/conf.ini", f"password=in-a-file-{text}")
@@ -110,6 +111,7 @@ def test_secrets_keep_their_present_values_and_no_revision_shows_one(app):
     assert write("old").run(env={"GIVEN": "third-secret"}).changed == {}
 
 
+@pytest.mark.heavy("rollback")
 def test_newer_instances_go_unless_something_would_be_lost(spare_app):
     app = spare_app
     app.write(a=note()).run()

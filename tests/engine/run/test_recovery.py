@@ -92,6 +92,7 @@ def test_a_second_run_is_refused_and_shown_the_holder(project):
     assert run.wait() == 0
 
 
+@pytest.mark.heavy("recovery")
 def test_runs_that_start_together_never_interleave(project):
     runs = [project.write(a=note(seconds=1), b=note("a")).start("run-graph") for _ in range(3)]
     assert 0 in [run.wait() for run in runs]
@@ -169,6 +170,7 @@ def test_an_update_that_was_killed_is_undone_by_reverting_the_file(app):
     assert app.get("configmap", "a")["data"] == {"key": "old"}
 
 
+@pytest.mark.heavy("recovery")
 def test_a_destroy_that_was_cut_off_finishes_from_the_state_alone(app):
     app.write(
         a=app.objects(app.config_map("a")), b=app.objects(app.config_map("b", HELD), after=["a"])

@@ -73,6 +73,7 @@ def test_only_what_changed_runs(project):
     ]
 
 
+@pytest.mark.heavy("values")
 def test_moving_a_wire_between_two_outputs_reruns_the_reader(project):
     project.write(a=note(), b=note("a.note")).run()
     result = project.write(a=note(), b=note("a.twin")).run()
@@ -89,6 +90,7 @@ def test_only_force_and_dependents(project):
     assert list(project.destroy("--only=b", "--dependents").changed) == ["c", "b"]
 
 
+@pytest.mark.heavy("values")
 def test_environments_override_args_and_keep_their_own_state(project):
     project.write(
         {"environments": {"prod": {"instances": {"a": {"args": {"text": "prod"}}}}}},

@@ -68,6 +68,7 @@ def test_a_fresh_checkout_reads_the_summary_but_no_stale_part_of_it(project, bac
     assert stacks_read_by_a_fresh_checkout() == ["a"]
 
 
+@pytest.mark.heavy("backends")
 def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
     app.write(web=web(replicas=0, env={"TOKEN": {"env": "TOKEN"}})).run(env={"TOKEN": "hunter22"})
     page = (REPOSITORY / "docs/reference/formats.md").read_text()

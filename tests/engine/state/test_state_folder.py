@@ -13,6 +13,7 @@ from tests.support.project import Project, note
 pytestmark = pytest.mark.cluster
 
 
+@pytest.mark.heavy("recovery")
 def test_a_copy_is_refused_until_it_is_said_to_be_meant_and_a_moved_folder_just_works(
     project, tmp_path
 ):
@@ -28,6 +29,7 @@ def test_a_copy_is_refused_until_it_is_said_to_be_meant_and_a_moved_folder_just_
         assert copy.run().changed == {}
 
 
+@pytest.mark.heavy("recovery")
 def test_a_damaged_stack_blocks_only_itself_and_its_readers(project):
     project.write(a=note(), reader=note("a"), other=note()).run()
     [file] = project.folder.glob(".stackwire/state/.pulumi/stacks/test/default.a.json")

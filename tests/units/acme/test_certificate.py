@@ -132,6 +132,7 @@ def test_an_authority_is_not_asked_again_before_it_has_said_so(pause, requests):
     assert ("Run again in 1:00:00" in str(refusal.value)) == bool(pause)
 
 
+@pytest.mark.heavy("names")
 def test_an_issuer_gets_a_solver_for_each_zone(spare_app, bind, public_data):
     acme = {"email": "ops@example.com", "secrets_namespace": spare_app.namespace}
     issuer = placed("k8s.tls-issuer", {"zones": ["zone"]}, name=spare_app.namespace, acme=acme)

@@ -60,6 +60,7 @@ def test_machines_have_their_size_keep_their_names_and_go_only_with_consent(proj
     assert lab.machines(top["name"]) == {}
 
 
+@pytest.mark.heavy("machines")
 def test_a_pack_provides_a_compute(site, lab, top):
     rack = lab.as_a_compute(site)
     site.write(top | {"modules": ["racks.py"]}, cloud=rack, db=machines(size="big.iron"))

@@ -75,6 +75,7 @@ def test_detects_the_cluster_and_offers_kubectl(own_app):
     assert shown.out == own_app.namespace
 
 
+@pytest.mark.heavy("clusters")
 def test_a_kubeconfig_with_relative_paths_works_from_any_folder(app, cluster, tmp_path):
     config = cluster.config()
     settings = config["clusters"][0]["cluster"]
@@ -135,6 +136,7 @@ def test_credentials_are_read_afresh_and_new_ones_rerun_nothing(app, cluster):
     assert app.names() == []
 
 
+@pytest.mark.heavy("clusters")
 def test_another_cluster_is_refused_until_it_is_accepted_as_rebuilt(app, spare_app, cluster, spare):
     config = app.folder / "config"
     config.write_text(json.dumps(cluster.config()))

@@ -148,6 +148,7 @@ def test_grpc_and_plain_tcp(app, cluster):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("routing")
 def test_a_route_whose_backend_does_not_resolve_fails_and_says_so(app):
     broken = {"spec": {"rules": [{"backendRefs": [{"name": "absent", "port": 80}]}]}}
     app.write(

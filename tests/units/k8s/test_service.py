@@ -49,6 +49,7 @@ def test_a_load_balancer_is_advertised_at_its_service_port(app):
     assert (first["host"], first["port"], first["visibility"]) == ("lb.example.com", 8080, "public")
 
 
+@pytest.mark.heavy("routing")
 def test_a_load_balancer_that_gets_no_address_fails_with_the_cause(app):
     cluster = app.cluster_instance(quirks={"runs_pods": True})
     app.write(

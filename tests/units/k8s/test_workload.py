@@ -82,6 +82,7 @@ def inside(app, name, script, *flags):
 
 
 @pytest.mark.node
+@pytest.mark.heavy("objects")
 def test_wired_config_and_services_reach_the_containers_and_an_edit_rolls_them(app):
     def graph(mode):
         env = {
@@ -146,6 +147,7 @@ def test_wired_config_and_services_reach_the_containers_and_an_edit_rolls_them(a
 
 
 @pytest.mark.node
+@pytest.mark.heavy("objects")
 def test_data_survives_a_rollout_in_a_stateful_set_and_in_a_volume(app):
     def graph(greeting):
         claims = {"data": {"size": "1Mi"}}

@@ -115,6 +115,7 @@ def test_what_release_0_1_0_deployed_with_it_stays_in_place(spare_app, released)
 
 
 @pytest.mark.cluster
+@pytest.mark.heavy("providers")
 def test_a_dynamic_provider_runs_and_its_resource_is_taken_to_hold_data(project):
     def touching(name):
         return project.write({"modules": ["own_units.py"]}, it=instance("co.touch", name=name))

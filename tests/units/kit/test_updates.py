@@ -133,6 +133,7 @@ def test_a_preview_does_not_judge_an_object_by_the_crd_that_the_run_replaces(spa
     assert app.get(f"gadgets.{group}", "later")["b"] == "x"
 
 
+@pytest.mark.heavy("loss")
 def test_a_secret_that_comes_to_another_name_keeps_the_value_in_use_there_and_leaks_no_copy(
     spare_app,
 ):
