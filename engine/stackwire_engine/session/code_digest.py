@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
+from threading import Lock
 
 from stackwire import Unit
 from stackwire.catalogue.references import Definition, reference_to
@@ -28,13 +29,16 @@ class CodeDigests:
     def __init__(self) -> None:
         self._source = cache(SourceFile.of)
         self._digests: dict[type[Unit], str] = {}
+        self._lock = Lock()
 
     def of(self, unit: type[Unit]) -> str:
-        if unit not in self._digests:
-            files = self.files_of(unit)
-            hashes = [(name, hashlib.sha256(files[name]).hexdigest()) for name in sorted(files)]
-            self._digests[unit] = hashlib.sha256(repr(hashes).encode()).hexdigest()
-        return self._digests[unit]
+        # Instances are planned side by side, and each would work out the same digest.
+        with self._lock:
+            if unit not in self._digests:
+                files = self.files_of(unit)
+                hashes = [(name, hashlib.sha256(files[name]).hexdigest()) for name in sorted(files)]
+                self._digests[unit] = hashlib.sha256(repr(hashes).encode()).hexdigest()
+            return self._digests[unit]
 
     def files_of(self, unit: type[Unit]) -> dict[str, bytes]:
         """Return the content of a unit's modules and data files, by name."""

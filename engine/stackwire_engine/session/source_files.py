@@ -10,6 +10,8 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 _FINDS_FILES = (b"__file__", b"importlib", b"pkgutil")
+_BLOCKS = ("body", "handlers", "orelse", "finalbody", "cases")
+"""The fields of a statement that hold further statements."""
 
 Import = tuple[str, str | None]
 """A module, and a name that is taken from it. None stands for the whole module."""
@@ -109,7 +111,7 @@ def _is_bookkeeping(statement: ast.stmt) -> bool:
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
+    for block in _BLOCKS:
+        for child in getattr(node, block, ()):
             yield child
             yield from _statements(child)
