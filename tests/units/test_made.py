@@ -62,3 +62,14 @@ def test_a_secrets_value_that_is_no_text_is_refused_and_not_quoted(entities, tmp
     with pytest.raises(StackwireError, match="is not text") as caught:
         run("k8s.manifest", "it", {"files": [file]}, {"cluster": entities["cluster"]})
     assert "98765" not in str(caught.value)
+
+
+@pytest.mark.parametrize("content", ["", "# Nothing is enabled.\n---\n"])
+def test_a_file_of_manifests_that_holds_none_is_warned_of(entities, tmp_path, content):
+    empty = tmp_path / "empty.yaml"
+    empty.write_text(content)
+    whole = tmp_path / "whole.yaml"
+    whole.write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")
+    made = run("k8s.manifest", "it", {"files": [empty, whole]}, {"cluster": entities["cluster"]})
+    assert list(made.objects) == ["ConfigMap default/a"]
+    assert [each.partition(",")[0] for each in made.warnings] == [f"{empty} holds no objects"]

@@ -1,3 +1,5 @@
+from collections.abc import Iterator
+
 from stackwire import Context, Invalid, StackwireError
 from stackwire.k8s import Manifests, ManifestUnit
 from stackwire.kit import read_manifests
@@ -20,8 +22,7 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     args = ctx.args
     place = Placement.chosen(ctx)
     objects = Objects(ctx, place.cluster, args)
-    from_files = read_manifests(ctx.folder / path.expanduser() for path in args.files)
-    manifests = list(map(as_declared, [*args.objects, *(each.content for each in from_files)]))
+    manifests = list(map(as_declared, [*args.objects, *_from_files(ctx)]))
     scopes = dict(_kind_and_scope(each) for each in manifests if each["kind"] == _CRD)
 
     def make(manifest: Manifest, *after: Applied) -> Applied:
@@ -40,6 +41,15 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     ctx.status("objects", len(made))
     names = [f"{each.manifest['kind']} {each.manifest['metadata']['name']}" for each in made]
     return ManifestUnit.Outputs(manifests=Manifests(cluster=place.cluster, objects=names))
+
+
+def _from_files(ctx: Context[ManifestUnit]) -> Iterator[Manifest]:
+    for path in ctx.args.files:
+        found = [each.content for each in read_manifests([ctx.folder / path.expanduser()])]
+        if not found:
+            # A failed `kustomize build > all.yaml` leaves such a file.
+            ctx.warn(f"{path} holds no objects, so any that came from it before are deleted")
+        yield from found
 
 
 def _kind_and_scope(crd: Manifest) -> tuple[tuple[str, str], str]:
