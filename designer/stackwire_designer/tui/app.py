@@ -141,7 +141,7 @@ class Designer(App[None], inherit_bindings=False):
         self.navigator.go_to_problem(event.problem)
 
     def on_pane_left(self) -> None:
-        self.sidebar.leave_terminal()
+        self.inspector.has_just_left_a_pane = True
         self.canvas.focus()
 
     def on_descendant_focus(self) -> None:
@@ -159,6 +159,8 @@ class Designer(App[None], inherit_bindings=False):
         if reason := obstacle(action, self.workspace):
             self.say(reason)
             return
+        if action is not BY_METHOD["next_tab"]:
+            self.inspector.has_just_left_a_pane = False
         part, _, method = action.name.partition(".")
         try:
             result = getattr(getattr(self, part), method)(*action.arguments, *arguments)

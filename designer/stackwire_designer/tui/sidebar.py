@@ -27,7 +27,7 @@ class Sidebar(Vertical):
         problem: Problem
 
     class LeftTerminals(Message):
-        """No terminal is in view any more, so the keys should go elsewhere."""
+        """The terminal that was in view is no more, so the keys should go elsewhere."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -41,7 +41,6 @@ class Sidebar(Vertical):
         self._shown = Text()
         self._problems = list[Problem]()
         self._opened = 0
-        self._is_just_left = False
         self._fills_the_screen = False
         self.display = False
 
@@ -94,8 +93,7 @@ class Sidebar(Vertical):
     def fill_the_screen(self) -> None:
         """Go to the pane in view, and give it all of the screen, or its half again."""
         self._fills_the_screen = not self._fills_the_screen
-        self._is_just_left = False
-        self.enter_next()
+        self.enter_next(moves_on=False)
 
     def _follow(self, change: Change) -> None:
         if self._workspace.problems == self._problems:
@@ -131,24 +129,25 @@ class Sidebar(Vertical):
         self.screen.set_focus(view)
         self.adapt()
 
-    def enter_next(self) -> None:
-        """Go to the terminal in view, or to the next one if the focus has just come from it."""
+    def enter_next(self, *, moves_on: bool) -> None:
+        """Go to the terminal in view, or with `moves_on` to the one after it."""
         views = self.terminals
         current = self._switcher.visible_content
-        at = views.index(current) + self._is_just_left if isinstance(current, Pane) else 0
+        at = views.index(current) + moves_on if isinstance(current, Pane) else 0
         self.enter(views[at % len(views)])
 
-    def leave_terminal(self) -> None:
-        self._is_just_left = True
-        self.set_timer(1, lambda: setattr(self, "_is_just_left", False))
-
     async def close_terminal(self, view: Pane | None = None) -> None:
-        if isinstance(closing := view or self._switcher.visible_content, Pane):
-            self._switcher.current = self._tabs.active = _DETAILS
+        """Close a pane, by default the one in view. The last of the others then takes its place."""
+        closing = view or self._switcher.visible_content
+        if not isinstance(closing, Pane):
+            return
+        if closing is self._switcher.visible_content:
+            others = [str(each.id) for each in self.terminals if each is not closing]
+            self._switcher.current = self._tabs.active = others[-1] if others else _DETAILS
             self.post_message(self.LeftTerminals())
-            await self._tabs.remove_tab(closing.id)
-            await closing.remove()
-            self.adapt()
+        await self._tabs.remove_tab(closing.id)
+        await closing.remove()
+        self.adapt()
 
     def on_tabs_tab_activated(self, event: Tabs.TabActivated) -> None:
         if event.tab.id == self._tabs.active != self._switcher.current:

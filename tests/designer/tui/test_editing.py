@@ -272,6 +272,19 @@ async def test_a_secret_is_never_shown_or_written_and_is_not_replaced_unasked(gr
 
 
 @synchronous
+async def test_a_secret_that_is_typed_in_the_sandbox_stays_there(graph):
+    async with designing(graph, environment="sandbox") as user:
+        await opens_form(user, "key")
+        await user.types("data\n\nPW")
+        await user.presses("ctrl+k")
+        await user.answers("kept encrypted", "throwaway")
+        await closes_form(user)
+        await user.presses("ctrl+s")
+    assert graph("secret get", "key.data.PW", "--sandbox").out == "throwaway"
+    assert not (graph.folder / "graph.secrets.yaml").exists()
+
+
+@synchronous
 async def test_wires_that_an_environment_overrides_are_drawn_so_and_not_moved_in_the_base(graph):
     text = GRAPH + "        inputs: {services: [{old: new}]}\n"
     graph.put("graph.yaml", text)

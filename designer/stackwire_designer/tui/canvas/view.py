@@ -48,6 +48,7 @@ class CanvasView(Widget, can_focus=True):
         self._strips: list[Strip] | None = None
         self._room = 0, 0
         """What layouts are made for: the canvas, as wide as it is without the details."""
+        self._width = 0
         self._minimap: Minimap | None = None
         self._stays_fitted = True
         """Until the user pans, zooms or moves a card, each change is fitted to the room."""
@@ -146,11 +147,15 @@ class CanvasView(Widget, can_focus=True):
 
     def on_resize(self) -> None:
         room = self.app.size.width, self.size.height
+        has_widened = self.size.width > self._width
+        self._width = self.size.width
         if room != self._room and self.size.width:
             self._room = room
             if self._stays_fitted:
                 self.fit(COMPACT)
         if self._room[0]:
+            if has_widened and self._stays_fitted:
+                self._centre_across()
             self._reveal_cursor()
         self.repaint()
 
@@ -159,6 +164,8 @@ class CanvasView(Widget, can_focus=True):
             return
         if Change.CARDS in change and (self._stays_fitted or Change.VIEWPOINT in change):
             self.fit(COMPACT)
+            if self.workspace.selection.cursor in self.scene.rects:
+                self._reveal_cursor()  # A pane may cover a part of the room.
         elif Change.CARDS in change:
             self._rebuild(self.scene.zoom)
         if Change.SELECTION in change:
@@ -269,8 +276,11 @@ class CanvasView(Widget, can_focus=True):
             dy = min(wanted.top - view.top, 0) or max(wanted.bottom - view.bottom, 0)
             self._shift(dx, dy)
         elif self._stays_fitted:
-            bounds = self.scene.bounds()
-            self.origin = bounds.left - max(0, self.size.width - bounds.width) // 2, self.origin[1]
+            self._centre_across()
+
+    def _centre_across(self) -> None:
+        bounds = self.scene.bounds()
+        self.origin = bounds.left - max(0, self.size.width - bounds.width) // 2, self.origin[1]
 
     def _fits(self, room: tuple[int, int]) -> bool:
         bounds = self.scene.bounds()

@@ -29,6 +29,8 @@ class Inspector:
         self._shell = shell
         self._sidebar = sidebar
         self._operator = operator
+        self.has_just_left_a_pane = False
+        """Whether the user has done nothing since the escape chord led out of one."""
 
     async def terminal(self) -> None:
         engine = self._operator.engine()
@@ -130,7 +132,7 @@ class Inspector:
 
     def next_tab(self) -> None:
         self._require_a_pane()
-        self._sidebar.enter_next()
+        self._sidebar.enter_next(moves_on=self.has_just_left_a_pane)
 
     def fill(self) -> None:
         self._require_a_pane()

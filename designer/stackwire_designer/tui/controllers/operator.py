@@ -151,13 +151,9 @@ class Operator:
     def secrets_file(self) -> SecretsFile:
         from stackwire_engine import SecretsFile
 
-        environment = self._workspace.environment
-        self._workspace.document.path.parent.mkdir(parents=True, exist_ok=True)
-        return SecretsFile(
-            self._workspace.document.path,
-            DEFAULT_ENVIRONMENT if environment == SANDBOX_ENVIRONMENT else environment,
-            on_event=self.post,
-        )
+        path = self._workspace.document.path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return SecretsFile(path, self._workspace.environment, on_event=self.post)
 
     def _require_idle(self) -> None:
         if self.running:
@@ -249,9 +245,13 @@ class Operator:
 
     async def _conclude(self, outcome: Outcome | None) -> None:
         if outcome and outcome.ok:
-            self._shell.say(
-                Text.from_ansi(outcome_report(outcome, diffs=False)).plain.rpartition("\n\n")[2]
-            )
+            report = Text.from_ansi(outcome_report(outcome, diffs=False)).plain
+            summary = report.rpartition("\n\n")[2]
+            if outcome.back_to is not None:
+                summary += "\nThe file was left alone. Mend it before you apply it again."
+            elif self._workspace.document.is_modified:
+                summary += "\nYour edits are not saved yet: ctrl+s saves them."
+            self._shell.say(summary)
         elif outcome:
             await self._shell.ask(
                 Question(

@@ -174,11 +174,12 @@ class Form(Dialog[Edited]):
             self._side.edit(row)
 
     def action_secret(self) -> None:
-        if (row := self._row) and row.takes_secret and row.kind != "add":
+        row = _entry(self._editing, self._line.value.strip())[0] if self._editing else self._row
+        if row and row.takes_secret and row.kind != "add":
             self._end_edit()
             self._side.ask_secret(row)
         else:
-            self._explain("This field takes no secret. In a map, add the entry first.")
+            self._explain("This field takes no secret. In a map, type the name first.")
 
     def action_yaml(self) -> None:
         self._end_edit()
