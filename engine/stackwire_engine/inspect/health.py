@@ -11,9 +11,9 @@ from stackwire.contract.health import NOT_YET_SEEN, Watchtower, combined
 from stackwire.contract.unit import health_function_of
 from stackwire.graph.dag import Dag, in_order
 from stackwire.graph.model import catalogue_of
+from stackwire.values.redaction import redact
 from stackwire.values.tree import from_tree
 from stackwire_engine.reporting.failures import explain
-from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.session.bare_target import bare_target
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session

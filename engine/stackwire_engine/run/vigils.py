@@ -3,9 +3,9 @@
 import time
 
 from stackwire import StackwireError
+from stackwire.values.redaction import redact
 from stackwire_engine.reporting.events import Progress
 from stackwire_engine.reporting.failures import explain, kind_of, timed_out
-from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.session.scheduler import stepping_aside
 from stackwire_engine.session.session import Session
 from stackwire_engine.worker.replies import Vigil

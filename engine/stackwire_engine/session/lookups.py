@@ -10,10 +10,10 @@ from stackwire.contract.errors import beyond_the_sandbox
 from stackwire.contract.provider import HARMLESS_PROVIDERS
 from stackwire.contract.unit import asked_providers
 from stackwire.graph.model import catalogue_of
+from stackwire.values.redaction import redact
 from stackwire.values.tree import Tree, leaves
 from stackwire_engine.reporting.events import Progress
 from stackwire_engine.reporting.failures import explain
-from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.session.bare_target import bare_target
 from stackwire_engine.session.session import Session
 from stackwire_engine.worker.job import LookupJob

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from stackwire import Claim
 from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire.values.redaction import redactor
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.differences import counterpart, differences
 from stackwire_engine.reporting.events import ObjectChange
-from stackwire_engine.reporting.redaction import redactor
 from stackwire_engine.worker.deletions import appraised, remade
 from stackwire_engine.worker.pulumi_events import PulumiEvents, visible
 from stackwire_engine.worker.pulumi_program import PulumiProgram

@@ -7,8 +7,8 @@ from threading import Event, Lock
 from typing import Literal
 
 from stackwire import StackwireError
+from stackwire.values.redaction import redact
 from stackwire.values.tree import Tree
-from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.worker.replies import Reply, Say
 
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator
 
 from stackwire import Claim, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire.values.redaction import redactor
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
-from stackwire_engine.reporting.redaction import redactor
 from stackwire_engine.state.checkpoint import Checkpoint, Resource, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel

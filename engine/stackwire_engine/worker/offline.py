@@ -19,9 +19,9 @@ from stackwire.contract.context import Report
 from stackwire.contract.modules import graph_folder_of
 from stackwire.contract.steward import stewards_for
 from stackwire.contract.wire import wires_in
+from stackwire.values.redaction import redact
 from stackwire.values.tree import Tree, leaves, map_leaves
 from stackwire_engine.reporting.failures import explain
-from stackwire_engine.reporting.redaction import redact
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object
 from stackwire_engine.worker.admission import Admission
 from stackwire_engine.worker.job import OfflineCall

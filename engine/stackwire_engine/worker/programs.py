@@ -10,8 +10,8 @@ from stackwire.contract.context import Occasion, Report, Setting
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.contract.unit import program_of
 from stackwire.contract.wire import Wiring
+from stackwire.values.redaction import redact_tree
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
-from stackwire_engine.reporting.redaction import redact_tree
 from stackwire_engine.worker.replies import Findings
 
 

@@ -9,10 +9,10 @@ from typing import Any, Literal
 from stackwire import UNKNOWN, Secret
 from stackwire.contract.secret import MASK
 from stackwire.contract.steward import has_steward
+from stackwire.values.redaction import Redactor, redactor
 from stackwire.values.tree import Tree, map_leaves
 from stackwire_engine.reporting.differences import counterpart, differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
-from stackwire_engine.reporting.redaction import Redactor, redactor
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel

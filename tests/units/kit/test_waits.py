@@ -1,9 +1,11 @@
 """When a pod counts as stuck."""
 
+from base64 import b64decode
+
 import pytest
 
 from stackwire_units.kit.k8s.waits.pods import Patience, Trouble
-from tests.support.project import web
+from tests.support.project import placed, web
 
 POD = {"metadata": {"uid": "1"}}
 UNSCHEDULED = Trouble("cannot be scheduled", "Check its requests.")
@@ -49,3 +51,28 @@ def test_a_slow_start_after_one_crash_succeeds_and_a_passed_deadline_fails(app):
     run = app.write(slow=slow, stalled=stalled).run(status=1)
     assert run.results["slow"] == "done"
     assert "ProgressDeadlineExceeded" in run.steps["stalled"]["reason"]
+
+
+@pytest.mark.node
+def test_a_failed_pod_is_quoted_without_the_secrets_that_it_was_given(app):
+    app.kubectl("create", "secret", "generic", "outside", "--from-literal=FILE=hunter1\nhunter2")
+    script = (
+        'echo "said $MADE $(tail -n1 /outside/FILE)"; echo "wrote $MADE" > /dev/termination-log'
+    )
+    job = placed(
+        "k8s.workload",
+        {"config": ["keys", "outside"]},
+        kind="Job",
+        image="busybox:stable",
+        job={"retries": 0},
+        env_from=["keys"],
+        mounts={"/outside": "outside"},
+        command=["sh", "-c", f"{script}; exit 1"],
+    )
+    keys = placed("k8s.secret", generated={"MADE": 20})
+    run = app.write(keys=keys, outside=placed("k8s.existing-secret"), job=job).run(status=1)
+    assert "said [secret] [secret]" in run.steps["job"]["reason"]
+    assert "wrote [secret]" in run.steps["job"]["reason"]
+    made = b64decode(app.get("secret", "keys")["data"]["MADE"])
+    written = [(run.out + run.err).encode(), *app.files().values()]
+    assert not any(made in each or b"hunter" in each for each in written)

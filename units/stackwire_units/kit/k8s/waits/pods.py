@@ -1,14 +1,15 @@
 """Why a pod is not running."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 from stackwire import StackwireError
 from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.waits.last_words import last_words
 from stackwire_units.kit.k8s.waits.watch import Watch, condition, event_lines
 
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
 _BLOCKING_EVENTS = ("FailedMount", "FailedCreatePodSandBox")
+_NEVER_RAN = ("StartError", "ContainerCannotRun")
 
 
 class Trouble(NamedTuple):
@@ -18,6 +19,8 @@ class Trouble(NamedTuple):
     """One that has run, and so may have logged why it ended."""
     may_recover: bool = False
     """It has crashed only once, or is running again. It may then be slow, and is not yet stuck."""
+    message: str = ""
+    """What the container wrote as it ended. That may hold a secret, so it is not in the cause."""
 
 
 class Patience:
@@ -79,8 +82,8 @@ def trouble_in_containers(pod: Live) -> Trouble | None:
 
 def failure(pod: Live, trouble: Trouble, watch: Watch) -> StackwireError:
     lines = [f"the pod {pod['metadata']['name']} {trouble.cause}", *event_lines(watch.events(pod))]
-    if trouble.container and (log := _last_log(pod, trouble.container, watch)):
-        lines += ["last log lines:", *(f"  {line}" for line in log.splitlines())]
+    if trouble.container:
+        lines += last_words(pod, trouble.container, trouble.message, watch.api)
     return StackwireError("\n".join(lines), trouble.remedy)
 
 
@@ -98,15 +101,18 @@ def _container_trouble(container: Live) -> Trouble | None:
         and (ended["exitCode"] or container.get("restartCount"))
     ):
         how = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}"
-        cause = (
-            f"keeps crashing: the container {name} ended ({how}) {ended.get('message', '')}"
-        ).rstrip()
+        cause = f"keeps crashing: the container {name} ended ({how})"
+        message = ended.get("message", "")
+        if ended.get("reason") in _NEVER_RAN:  # The message is then the runtime's.
+            cause += f" {message}"
+            message = ""
         may_recover = "running" in state or not container.get("restartCount")
         return Trouble(
             cause,
             "Fix what its log says. If it only needs time, raise `patience`.",
             name,
             may_recover,
+            message,
         )
     if reason and reason not in _ON_ITS_WAY:
         return Trouble(
@@ -114,15 +120,3 @@ def _container_trouble(container: Live) -> Trouble | None:
             "Check the container's settings.",
         )
     return None
-
-
-def _last_log(pod: Live, container: str, watch: Watch) -> str:
-    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}/log"
-    for previous in ("false", "true"):
-        with suppress(StackwireError):
-            log = watch.api.text(
-                path, container=container, tailLines="10", limitBytes="4000", previous=previous
-            )
-            if log.strip() and not log.startswith("unable to retrieve"):
-                return log
-    return ""
