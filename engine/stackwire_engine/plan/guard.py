@@ -60,7 +60,13 @@ class Guard:
             change = deletion.change
             holds_data = change.holds_data or any(each.holds_data for each in deletion.casualties)
             if instance_id in self.wants.going:
-                pass  # To destroy or prune an instance is consent enough for its own objects.
+                # To destroy or prune an instance is otherwise consent enough for its own objects.
+                if holds_data and self._is_yet_to_keep(instance_id):
+                    yield StackwireError(
+                        f"'{name}' has `keep: true`, but that is not deployed yet, "
+                        f"so this would delete {change.object}",
+                        "Run the graph first, or remove its `keep: true`.",
+                    )
             elif self.roster.is_protected(instance_id):
                 cause = f"'{name}' is protected, and this would {change.action} {change.object}"
                 yield StackwireError(cause, "Undo the change, or remove its `protect: true`.")
@@ -108,6 +114,15 @@ class Guard:
                     ObjectChange(casualty.label, "delete", cause, casualty.holds_data),
                 )
         return tuple(changes.values())
+
+    def _is_yet_to_keep(self, instance_id: str) -> bool:
+        """Whether the file asks that its data be kept, and what is deployed does not."""
+        instance = self.roster.instances.get(instance_id)
+        if instance is None or getattr(instance.args, "keep", None) is not True:
+            return False
+        record = self.roster.store.records.get(instance_id)
+        deployed = record.completion.spec.args if record and record.completion else {}
+        return deployed.get("keep") is not True
 
     def _doubt_about_casualties(self, instance_id: str, deletion: Deletion) -> str | None:
         roster = self.roster

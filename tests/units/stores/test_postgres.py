@@ -90,7 +90,8 @@ def test_a_database_is_guarded_repaired_kept_and_never_taken_silently(app, monke
     app.run("--refresh")
     app("drift")
 
-    write(keep=True).run()
+    assert "is not deployed yet" in write(keep=True).destroy("--only", "orders", status=1).err
+    app.run()
     assert "is left in place" in app.destroy("--only", "orders").err
     write().run()
     restart(app, "db")
