@@ -102,6 +102,7 @@ class Decider:
             recreate=instance_id in self._recreated,
             rotate=instance_id in self._rotated,
             repeats_no_work=bool(way_back and instance_id not in way_back.rerun),
+            redoes_work=bool(way_back and instance_id in way_back.rerun),
             is_confined=instance_id in self._session.confined,
         )
 

@@ -88,6 +88,7 @@ class Program:
     accept_rebuilt: bool = False
     rotate: bool = False
     repeats_no_work: bool = False
+    redoes_work: bool = False
     is_only_asked: bool = False
     """The instance does not run. Only its claims matter, whoever holds those objects now."""
 

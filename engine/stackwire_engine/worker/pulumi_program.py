@@ -236,6 +236,7 @@ class PulumiProgram:
             program.is_confined,
             remaining,
             program.repeats_no_work,
+            program.redoes_work,
         )
 
     def _announce_adoptions(self) -> None:
@@ -261,8 +262,8 @@ class PulumiProgram:
             if not program.adopt:
                 flag = f"--adopt {target.intent.name}"
                 remedy = (
-                    f"Give yours another name, or take it over with `{flag}`; "
-                    "destroy then deletes it."
+                    f"Give yours another name or namespace, or take it over with `{flag}`; "
+                    "destroy then deletes it. Do not take it if it is another environment's."
                 )
                 raise StackwireError(
                     f"{foreign} already exists, and does not belong to this graph", remedy

@@ -65,6 +65,8 @@ class Occasion:
     """The keys of the instance's objects that exist, and that this run does not delete first."""
     repeats_no_work: bool = False
     """It goes back to an earlier revision, whose one-off work, such as a Job, has been done."""
+    redoes_work: bool = False
+    """It goes back too, and the user has asked for that work to be done again."""
 
 
 @dataclass

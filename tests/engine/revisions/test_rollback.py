@@ -181,6 +181,8 @@ def test_a_bad_image_is_taken_back_and_no_job_runs_twice(app):
         (2, "run-graph", "failed"),
         (3, "rollback", "ok"),
     ]
+    write("old").run("--force", "--only=migrate")
+    assert command() == ["echo", "new"]
     rollback(app, "--to=1", "--rerun=migrate")
     assert command() == ["echo", "old"]
     assert app.get("job", "migrate")["status"]["succeeded"] == 1

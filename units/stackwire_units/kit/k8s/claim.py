@@ -79,6 +79,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
     """The same instance installs its CRD."""
     is_kept: bool = False
     """It stays when its instance drops it."""
+    in_place_of: str = ""
+    """For a Job that a rollback has left as it was, the digest of the one that was declared."""
 
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():

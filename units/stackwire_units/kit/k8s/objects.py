@@ -10,7 +10,7 @@ from typing import Any, Self
 import pulumi
 
 from stackwire import Context, Deferred, Secret, StackwireError
-from stackwire.contract.context import earlier_claim, note_long_wait, occasion_of, wait_last
+from stackwire.contract.context import earlier_claim, note_long_wait, wait_last
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
@@ -196,8 +196,10 @@ class Objects:
         if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
             remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
-        if occasion_of(self.ctx).repeats_no_work and identity(manifest)[:2] == ("batch/v1", "Job"):
-            manifest = without_a_rerun(self.ctx, manifest, key_of(self.cluster.id, manifest))
+        in_place_of = ""
+        if identity(manifest)[:2] == ("batch/v1", "Job"):
+            key = key_of(self.cluster.id, manifest)
+            manifest, in_place_of = without_a_rerun(self.ctx, manifest, key)
         resource_type, resource_name = resource_of(manifest)
         claim = ObjectClaim(
             **claim_fields(self.cluster.id, manifest, holds_data=holds_data),
@@ -205,6 +207,7 @@ class Objects:
             kubeconfig=self.cluster.kubeconfig,
             brings_its_kind=brings_its_kind,
             is_kept=self._keeps,
+            in_place_of=in_place_of,
         )
         self.ctx.claim(claim)
         annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))

@@ -1,9 +1,13 @@
 """Keeps a rollback from running a Job: what it did at that revision has been done already."""
 
-from typing import Any
+import hashlib
+import json
+from typing import Any, NamedTuple
+
+import pulumi
 
 from stackwire import Context, Secret
-from stackwire.contract.context import earlier_claim
+from stackwire.contract.context import earlier_claim, occasion_of
 from stackwire.values.tree import leaves
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.claim import ObjectClaim
@@ -12,23 +16,52 @@ from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged
 from stackwire_units.kit.k8s.waits.pods import container_statuses
 from stackwire_units.kit.k8s.waits.watch import condition
 
+_REMEDY = "`rollback --rerun` runs it as that revision has it"
 
-def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> Manifest:
-    """Return the manifest to apply in place of a Job's.
 
-    One that has completed, or is at work, stays as it is. Any other is made suspended.
+class JobToApply(NamedTuple):
+    manifest: Manifest
+    in_place_of: str = ""
+    """The digest of the declared Job, if this is another that has run since."""
+
+
+def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> JobToApply:
+    """Return what to apply for a Job.
+
+    In a rollback, one that has completed, or is at work, stays as it is. Any other is made
+    suspended. One that has stayed goes on staying, until the declared Job changes.
     """
-    remedy = "`rollback --rerun` runs it as that revision has it"
-    claim = earlier_claim(ctx, key)
-    if isinstance(claim, ObjectClaim) and claim.applied and _has_run(claim):
-        if not is_within(job["spec"], claim.applied["spec"]):
-            ctx.warn(f"{label_of(job)} has run since, and what it did is not undone; {remedy}")
+    occasion = occasion_of(ctx)
+    earlier = earlier_claim(ctx, key)
+    claim = earlier if isinstance(earlier, ObjectClaim) else None
+    if occasion.repeats_no_work:
+        return _on_the_way_back(ctx, job, claim)
+    if occasion.redoes_work or occasion.is_recreated or not (claim and claim.applied):
+        return JobToApply(job)
+    has_stayed = claim.in_place_of and claim.in_place_of == _digest(job)
+    if has_stayed and (claim.may_expire() or claim.look()):
+        return JobToApply(claim.applied, claim.in_place_of)
+    return JobToApply(job)
+
+
+def _on_the_way_back(ctx: Context[Any], job: Manifest, claim: ObjectClaim | None) -> JobToApply:
+    if claim and claim.applied and _has_run(claim):
+        is_another = not is_within(job["spec"], claim.applied["spec"])
+        if is_another:
+            ctx.warn(f"{label_of(job)} has run since, and what it did is not undone; {_REMEDY}")
         # A secret in the state is encrypted, and so cannot be declared again from there.
         if not any(isinstance(leaf, Secret) for leaf in leaves(claim.applied)):
-            return claim.applied
-    ctx.warn(f"{label_of(job)} is left suspended, so that it does not run again; {remedy}")
+            return JobToApply(claim.applied, _digest(job) if is_another else "")
+    ctx.warn(f"{label_of(job)} is left suspended, so that it does not run again; {_REMEDY}")
     marked = merged(job, {"metadata": {"annotations": {HELD_ANNOTATION: "true"}}})
-    return merged(marked, {"spec": {"suspend": True}})
+    return JobToApply(merged(marked, {"spec": {"suspend": True}}))
+
+
+def _digest(job: Manifest) -> str:
+    """Return nothing for a Job with a value that is not known yet, since that may have changed."""
+    if any(isinstance(leaf, pulumi.Output) for leaf in leaves(job)):
+        return ""
+    return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def _has_run(claim: ObjectClaim) -> bool:
