@@ -124,7 +124,7 @@ def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
     graph = (tmp_path / "examples/hello/graph.yaml").read_text()
     graph = (
         graph.replace("context: my-cluster", "quirks: {runs_pods: false}")
-        + "environments: {prod: {}}\n"
+        + "environments: {prod: {}, 'pr-*': {}}\n"
     )
     (tmp_path / "graph.yaml").write_text(graph)
     [make_key] = blocks("docs/how-to/ci.md")

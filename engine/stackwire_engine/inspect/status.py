@@ -1,7 +1,7 @@
 """What the state says is deployed. That needs no cluster and no key, but for live fields."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -28,8 +28,11 @@ def statuses(roster: Roster) -> dict[str, InstanceStatus]:
     return {status.instance: status for status in found}
 
 
-def news_of_a_rollback(roster: Roster) -> str | None:
-    """Return where things stand, if the last whole run went back."""
+def news_of_a_rollback(roster: Roster, unchanged: Collection[str] = ()) -> str | None:
+    """Return where things stand, if the last whole run went back.
+
+    Only a plan can tell that an instance's files have been put back: it then has it `unchanged`.
+    """
     rollback = roster.store.notebook.notes.rollback
     if rollback is None:
         return None
@@ -47,7 +50,7 @@ def news_of_a_rollback(roster: Roster) -> str | None:
         name
         for name, each in statuses(roster).items()
         if each.edits
-        or each.id in rollback.with_earlier_files
+        or (each.id in rollback.with_earlier_files and each.id not in unchanged)
         or (each.id in rollback.awaited and (each.state == "not deployed" or each.left_the_file))
     ]
     if not ahead:

@@ -105,10 +105,11 @@ def _planned(
 ) -> tuple[Plan, Outcome]:
     if options.plan is not None:
         require_a_digest(options.plan)
-    if news := news_of_a_rollback(session):
-        session.notify(news)
     plan = make_plan(session, resolver, options, diffs=diffs)
     outcome = session.unless_interrupted(session.outcome(plan.steps))
+    unchanged = [each for each, step in plan.steps.items() if step.ok and step.action == "none"]
+    if news := news_of_a_rollback(session, unchanged):
+        session.notify(news)
     if options.plan is not None:
         require_the_same(options.plan, digest_of(session, resolver, plan))
     return plan, outcome

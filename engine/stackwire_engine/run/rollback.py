@@ -232,7 +232,8 @@ def _destination(session: Session, chronicle: Chronicle, number: int | None) -> 
     revision = before_the_present(revisions) if number is None else numbered(revisions, number)
     if revision is None:
         remedy = "`stackwire history` lists the revisions, and `--to` takes any of them."
-        raise Refused("there is no earlier good revision to go back to", remedy)
+        where = f"in the environment '{session.graph.environment}'"
+        raise Refused(f"there is no earlier good revision to go back to {where}", remedy)
     if revision.result != "ok":
         session.notify(f"Revision {revision.number} did not succeed: it is {revision.result}.")
     return _Destination(revision.number, chronicle.graph_of(revision), revision.vars)

@@ -42,8 +42,9 @@ class Keyring:
         if self._shared:
             raise StackwireError(
                 f"the key {age.key_origin()} does not open this environment's state",
-                f"Use the key that deployed it, or have yours added to {self._shared.path.name} "
-                "before its next change. Nothing was changed.",
+                f"Use the key that deployed it, or have yours added to {self._shared.path.name}. "
+                "That counts once the other key has changed an instance, or run one with "
+                "`--force`. Nothing was changed.",
             )
         raise StackwireError(
             f"the state is encrypted under a passphrase that is not in {self._file.path}",
