@@ -13,6 +13,7 @@ from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.importing.compose.importer import import_compose
 from stackwire_designer.importing.draft import Draft
 from stackwire_designer.importing.importer import import_manifests
+from stackwire_designer.importing.secrecy import passwords_in_clear
 from stackwire_designer.importing.sources import Sources
 from stackwire_designer.importing.writing import graph_text
 from stackwire_designer.layout_file import Drawing, layout_file
@@ -75,7 +76,19 @@ def import_(
     written = ", ".join(f"{each} {word}" for word, each in counts.items() if each)
     advice = ["Name your context in its `cluster`."] * (not context)
     advice += ["To take over what is running, deploy with --adopt '*'."] * bool(sources.manifests)
-    click.echo(inert("\n".join([*draft.notes, f"Wrote {path}: {written}.", " ".join(advice)])))
+    notes = [*draft.notes, *_warning_of_passwords(draft)]
+    click.echo(inert("\n".join([*notes, f"Wrote {path}: {written}.", " ".join(advice)])))
+
+
+def _warning_of_passwords(draft: Draft) -> list[str]:
+    places = dict.fromkeys(
+        place for name, body in draft.instances.items() for place in passwords_in_clear(body, name)
+    )
+    warning = (
+        "These look like secrets, and are in the graph in the clear, as they were in the input. "
+        f"Before you commit it, move them with `stackwire secret set`: {', '.join(places)}"
+    )
+    return [warning] if places else []
 
 
 def _drafted(sources: Sources, *, is_inlining: bool) -> Draft:

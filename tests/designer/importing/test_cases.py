@@ -152,3 +152,24 @@ def test_a_patch_holds_only_what_args_cannot_say_and_check_warns_of_one_that_hid
     graph.path.write_text(yaml.safe_dump(document))
     [warning] = stackwire("check", graph.path, "--json").json["warnings"]
     assert warning["path"] == ["args", "claims"]
+
+
+def test_passwords_outside_of_secrets_are_pointed_out_and_not_quoted(imported):
+    values = {
+        "DB_PASSWORD": "hunter22",
+        "URL": "postgres://me:hunter22@db/orders",
+        "MADE_URL": "postgres://me:$(DB_PASSWORD)@db/orders",
+        "PASSWORD_FILE": "/run/password",
+    }
+    env = [{"name": name, "value": value} for name, value in values.items()]
+    said, _ = imported(
+        workload("web", env=env, command=["serve", "--token", "hunter22"]),
+        workload("clean", command=["serve", "--token=$(TOKEN)", "--password", "--verbose"]),
+    )
+    [warning] = [line for line in said.splitlines() if "look like secrets" in line]
+    assert set(warning.rpartition(": ")[2].split(", ")) == {
+        "web.args.command",
+        "web.args.env.DB_PASSWORD",
+        "web.args.env.URL",
+    }
+    assert "hunter22" not in said

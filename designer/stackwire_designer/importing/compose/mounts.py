@@ -9,8 +9,8 @@ from stackwire import Secret
 from stackwire.document.files import read_bytes
 from stackwire.kit.documents import faults_of
 from stackwire_designer.importing.compose.project import ComposeProject, Service, as_list, is_true
-from stackwire_designer.importing.compose.secrecy import holds_a_login, looks_secret
 from stackwire_designer.importing.draft import Args, Draft, as_a_name, present
+from stackwire_designer.importing.secrecy import holds_a_login, looks_secret
 
 _VOLUME_SIZE = "1Gi"
 

@@ -17,7 +17,7 @@ from stackwire_designer.importing.compose.interpolation import (
     read_variables,
     unset,
 )
-from stackwire_designer.importing.compose.secrecy import looks_secret
+from stackwire_designer.importing.secrecy import looks_secret
 
 Service = dict[str, Any]
 _MAPS_OR_LISTS = ("environment", "depends_on", "networks", "labels", "sysctls", "extra_hosts")

@@ -9,10 +9,10 @@ from typing import Any
 from stackwire import Secret
 from stackwire_designer.importing.compose.interpolation import UNSET, unset
 from stackwire_designer.importing.compose.project import ComposeProject
-from stackwire_designer.importing.compose.secrecy import holds_a_login, looks_secret
 from stackwire_designer.importing.compose.stores import URL, ComposedStore
 from stackwire_designer.importing.compose.values import literal
 from stackwire_designer.importing.draft import Args, Draft
+from stackwire_designer.importing.secrecy import holds_a_login, looks_secret
 
 
 class Variables:
