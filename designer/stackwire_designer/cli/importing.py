@@ -81,12 +81,14 @@ def import_(
 
 
 def _warning_of_passwords(draft: Draft) -> list[str]:
+    files = {name: content.decode(errors="replace") for name, content in draft.files.items()}
+    written = {**draft.instances, **files}
     places = dict.fromkeys(
-        place for name, body in draft.instances.items() for place in passwords_in_clear(body, name)
+        place for name, content in written.items() for place in passwords_in_clear(content, name)
     )
     warning = (
-        "These look like secrets, and are in the graph in the clear, as they were in the input. "
-        f"Before you commit it, move them with `stackwire secret set`: {', '.join(places)}"
+        "These look like secrets, and are in the clear, as they were in the input. There may be "
+        f"more. Before you commit, move them with `stackwire secret set`: {', '.join(places)}"
     )
     return [warning] if places else []
 

@@ -16,6 +16,7 @@ _LITERAL_PASSWORD = re.compile(
     r"""["']?[^-$\s{"'@]""",
     re.IGNORECASE,
 )
+_REFERENCE = re.compile(r"\$[({]")
 _RANDOM = re.compile(r"(?=.*[0-9])[-+=\w]{32,}")
 _HARMLESS = re.compile(r"(?i)true|false|yes|no|[01]?")
 
@@ -38,8 +39,9 @@ def passwords_in_clear(data: object, place: str) -> Iterator[str]:
     """Yield the places, such as `web.args.env.TOKEN`, whose text seems to hold a password."""
     if isinstance(data, dict):
         holds_variables = place.endswith((".env", ".data"))
-        for key, value in data.items():
-            is_literal = isinstance(value, str) and "$" not in value
+        is_a_pair = holds_variables and data.keys() == {"name", "value"}
+        for key, value in [(data["name"], data["value"])] if is_a_pair else data.items():
+            is_literal = isinstance(value, str) and not _REFERENCE.search(value)
             if holds_variables and is_literal and looks_secret(str(key), value):
                 yield f"{place}.{key}"
             else:

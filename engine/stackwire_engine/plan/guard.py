@@ -121,8 +121,9 @@ class Guard:
         if instance is None or getattr(instance.args, "keep", None) is not True:
             return False
         record = self.roster.store.records.get(instance_id)
-        deployed = record.completion.spec.args if record and record.completion else {}
-        return deployed.get("keep") is not True
+        if not (record and record.completion and record.is_complete):
+            return True  # A run that has failed may have taken `keep` back.
+        return record.completion.spec.args.get("keep") is not True
 
     def _doubt_about_casualties(self, instance_id: str, deletion: Deletion) -> str | None:
         roster = self.roster

@@ -156,7 +156,7 @@ def test_a_patch_holds_only_what_args_cannot_say_and_check_warns_of_one_that_hid
 
 def test_passwords_outside_of_secrets_are_pointed_out_and_not_quoted(imported):
     values = {
-        "DB_PASSWORD": "hunter22",
+        "DB_PASSWORD": "hunter22$x",
         "URL": "postgres://me:hunter22@db/orders",
         "MADE_URL": "postgres://me:$(DB_PASSWORD)@db/orders",
         "PASSWORD_FILE": "/run/password",

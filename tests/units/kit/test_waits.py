@@ -69,8 +69,11 @@ def test_a_failed_pod_is_quoted_without_the_secrets_that_it_was_given(app):
         mounts={"/outside": "outside"},
         command=["sh", "-c", f"{script}; exit 1"],
     )
+    unstartable = job | {"args": job["args"] | {"command": ["no-program $(MADE)"]}}
     keys = placed("k8s.secret", generated={"MADE": 20})
-    run = app.write(keys=keys, outside=placed("k8s.existing-secret"), job=job).run(status=1)
+    outside = placed("k8s.existing-secret")
+    run = app.write(keys=keys, outside=outside, job=job, other=unstartable).run(status=1)
+    assert "no-program [secret]" in run.steps["other"]["reason"]
     assert "said [secret] [secret]" in run.steps["job"]["reason"]
     assert "wrote [secret]" in run.steps["job"]["reason"]
     made = b64decode(app.get("secret", "keys")["data"]["MADE"])

@@ -29,7 +29,7 @@ def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> JobToApply:
     """Return what to apply for a Job.
 
     In a rollback, one that has completed, or is at work, stays as it is. Any other is made
-    suspended. One that has stayed goes on staying, until the declared Job changes.
+    suspended. A completed one goes on staying, until the declared Job changes.
     """
     occasion = occasion_of(ctx)
     earlier = earlier_claim(ctx, key)
@@ -45,13 +45,15 @@ def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> JobToApply:
 
 
 def _on_the_way_back(ctx: Context[Any], job: Manifest, claim: ObjectClaim | None) -> JobToApply:
-    if claim and claim.applied and _has_run(claim):
-        is_another = not is_within(job["spec"], claim.applied["spec"])
-        if is_another:
+    has_completed = bool(claim and _has_completed(claim))
+    if claim and claim.applied and (has_completed or _is_at_work(claim)):
+        earlier = claim.applied["spec"]
+        if not (is_within(job["spec"], earlier) and is_within(earlier, job["spec"])):
             ctx.warn(f"{label_of(job)} has run since, and what it did is not undone; {_REMEDY}")
         # A secret in the state is encrypted, and so cannot be declared again from there.
         if not any(isinstance(leaf, Secret) for leaf in leaves(claim.applied)):
-            return JobToApply(claim.applied, _digest(job) if is_another else "")
+            # One that is at work may yet fail, and must not be what a later run makes again.
+            return JobToApply(claim.applied, _digest(job) if has_completed else "")
     ctx.warn(f"{label_of(job)} is left suspended, so that it does not run again; {_REMEDY}")
     marked = merged(job, {"metadata": {"annotations": {HELD_ANNOTATION: "true"}}})
     return JobToApply(merged(marked, {"spec": {"suspend": True}}))
@@ -64,11 +66,16 @@ def _digest(job: Manifest) -> str:
     return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _has_run(claim: ObjectClaim) -> bool:
-    """Whether a Job has completed, or any container of it is at work."""
+def _has_completed(claim: ObjectClaim) -> bool:
     job = claim.look()
     # Its claim still stands, so if it is gone, its TTL has removed it.
-    if job is None or condition(job, "Complete").get("status") == "True":
+    return job is None or condition(job, "Complete").get("status") == "True"
+
+
+def _is_at_work(claim: ObjectClaim) -> bool:
+    """Whether any container of a Job runs, or the Job has just ended and gone."""
+    job = claim.look()
+    if job is None:
         return True
     selector = f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"
     pods = api_for(claim.kubeconfig).items(

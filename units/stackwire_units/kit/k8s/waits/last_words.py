@@ -1,37 +1,44 @@
-"""What a failed container has said, without the secrets that its pod was given."""
+"""What a pod in trouble has said, without the secrets that it was given."""
 
 from base64 import b64decode
 from collections.abc import Iterator
 from contextlib import suppress
 
 from stackwire import Secret, StackwireError
-from stackwire.values.redaction import redact
+from stackwire.values.redaction import redactor
 from stackwire_units.kit.k8s.access.api import Api, Live
+from stackwire_units.kit.k8s.waits.watch import Watch, event_lines
+
+# Much more is read than is quoted, so that no secret is cut in two before it is masked.
+_BYTES_READ = 1 << 20
+_CHARACTERS_QUOTED = 4000
+_FAILED_PROBE = "Unhealthy"
 
 
-def last_words(pod: Live, container: str, message: str, api: Api) -> list[str]:
-    """Return the lines that quote a container's termination message and the end of its log."""
-    said = {"its message:": message, "last log lines:": _last_log(pod, container, api)}
-    said = {title: text for title, text in said.items() if text.strip()}
-    if not said:
-        return []
+def last_words(pod: Live, watch: Watch, container: str = "", message: str = "") -> list[str]:
+    """Return lines that quote a pod's events, and a container's termination message and log."""
+    events = watch.events(pod)
     try:
-        secrets = list(_secrets_given_to(pod, api))
+        masked = redactor(list(_secrets_given_to(pod, watch.api)))
     except StackwireError:
-        return ["its log is not quoted, since its Secrets cannot be read to mask them"]
-    lines = []
-    for title, text in said.items():
-        lines += [title, *(f"  {line}" for line in redact(text, secrets).splitlines())]
+        # Until a container has started, nothing that the cluster says can hold a secret.
+        if container or any(each.get("reason") == _FAILED_PROBE for each in events):
+            return ["its events and log are not quoted, since its Secrets cannot be read to mask"]
+        return event_lines(events)
+    lines = list(map(masked, event_lines(events)))
+    log = _last_log(pod, container, watch.api) if container else ""
+    for title, text in (("its message:", message), ("last log lines:", log)):
+        if quoted := masked(text)[:_CHARACTERS_QUOTED].rstrip():
+            lines += [title, *(f"  {line}" for line in quoted.splitlines())]
     return lines
 
 
 def _last_log(pod: Live, container: str, api: Api) -> str:
     path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}/log"
+    limits = {"tailLines": "10", "limitBytes": str(_BYTES_READ)}
     for previous in ("false", "true"):
         with suppress(StackwireError):
-            log = api.text(
-                path, container=container, tailLines="10", limitBytes="4000", previous=previous
-            )
+            log = api.text(path, container=container, previous=previous, **limits)
             if log.strip() and not log.startswith("unable to retrieve"):
                 return log
     return ""
@@ -40,24 +47,27 @@ def _last_log(pod: Live, container: str, api: Api) -> str:
 def _secrets_given_to(pod: Live, api: Api) -> Iterator[Secret]:
     """Yield their values from the cluster, since most are not the instance's own to know."""
     folder = f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets"
-    for name in set(_secret_names(pod["spec"])):
-        secret = api.get(f"{folder}/{name}") or {}
-        for encoded in secret.get("data", {}).values():
+    named = {(each["name"], each.get("optional")) for each in _references_in(pod["spec"]) if each}
+    for name, is_optional in named:
+        secret = api.get(f"{folder}/{name}")
+        if secret is None and not is_optional:
+            raise StackwireError(f"there is no Secret {name}")
+        for encoded in (secret or {}).get("data", {}).values():
             value = b64decode(encoded).decode(errors="replace")
             yield Secret(value)
             # The end of a log may hold only some lines of a file.
             yield from map(Secret, value.splitlines())
 
 
-def _secret_names(spec: Live) -> Iterator[str]:
-    references = []
+def _references_in(spec: Live) -> Iterator[Live | None]:
+    """Yield, for each place that can refer to a Secret, its reference if it has one."""
     for container in [*spec.get("initContainers", ()), *spec["containers"]]:
-        sources = (each.get("valueFrom", {}) for each in container.get("env", ()))
-        references += [each.get("secretKeyRef") for each in sources]
-        references += [each.get("secretRef") for each in container.get("envFrom", ())]
+        for variable in container.get("env", ()):
+            yield variable.get("valueFrom", {}).get("secretKeyRef")
+        for source in container.get("envFrom", ()):
+            yield source.get("secretRef")
     for volume in spec.get("volumes", ()):
-        if "secret" in volume:
-            yield volume["secret"]["secretName"]
-        projected = volume.get("projected", {}).get("sources") or ()
-        references += [each.get("secret") for each in projected]
-    yield from (each["name"] for each in references if each)
+        if secret := volume.get("secret"):
+            yield secret | {"name": secret["secretName"]}
+        for source in volume.get("projected", {}).get("sources") or ():
+            yield source.get("secret")

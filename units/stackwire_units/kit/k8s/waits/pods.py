@@ -5,11 +5,10 @@ from typing import NamedTuple
 from stackwire import StackwireError
 from stackwire_units.kit.k8s.access.api import Live
 from stackwire_units.kit.k8s.waits.last_words import last_words
-from stackwire_units.kit.k8s.waits.watch import Watch, condition, event_lines
+from stackwire_units.kit.k8s.waits.watch import Watch, condition
 
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
 _BLOCKING_EVENTS = ("FailedMount", "FailedCreatePodSandBox")
-_NEVER_RAN = ("StartError", "ContainerCannotRun")
 
 
 class Trouble(NamedTuple):
@@ -20,7 +19,7 @@ class Trouble(NamedTuple):
     may_recover: bool = False
     """It has crashed only once, or is running again. It may then be slow, and is not yet stuck."""
     message: str = ""
-    """What the container wrote as it ended. That may hold a secret, so it is not in the cause."""
+    """What was said as the container ended. That may hold a secret, so it is not in the cause."""
 
 
 class Patience:
@@ -81,10 +80,9 @@ def trouble_in_containers(pod: Live) -> Trouble | None:
 
 
 def failure(pod: Live, trouble: Trouble, watch: Watch) -> StackwireError:
-    lines = [f"the pod {pod['metadata']['name']} {trouble.cause}", *event_lines(watch.events(pod))]
-    if trouble.container:
-        lines += last_words(pod, trouble.container, trouble.message, watch.api)
-    return StackwireError("\n".join(lines), trouble.remedy)
+    cause = f"the pod {pod['metadata']['name']} {trouble.cause}"
+    lines = last_words(pod, watch, trouble.container, trouble.message)
+    return StackwireError("\n".join([cause, *lines]), trouble.remedy)
 
 
 def _container_trouble(container: Live) -> Trouble | None:
@@ -102,17 +100,13 @@ def _container_trouble(container: Live) -> Trouble | None:
     ):
         how = f"{ended.get('reason', 'Error')}, exit code {ended['exitCode']}"
         cause = f"keeps crashing: the container {name} ended ({how})"
-        message = ended.get("message", "")
-        if ended.get("reason") in _NEVER_RAN:  # The message is then the runtime's.
-            cause += f" {message}"
-            message = ""
         may_recover = "running" in state or not container.get("restartCount")
         return Trouble(
             cause,
             "Fix what its log says. If it only needs time, raise `patience`.",
             name,
             may_recover,
-            message,
+            ended.get("message", ""),
         )
     if reason and reason not in _ON_ITS_WAY:
         return Trouble(

@@ -4,6 +4,7 @@ from stackwire import StackwireError
 from stackwire_units.kit.k8s.access.api import Live
 from stackwire_units.kit.k8s.access.refusals import Forbidden
 from stackwire_units.kit.k8s.waits import pods
+from stackwire_units.kit.k8s.waits.last_words import last_words
 from stackwire_units.kit.k8s.waits.watch import Watch, condition, event_lines
 
 # Without a readiness probe, a container that crashes at once is ready until the kubelet notices.
@@ -159,7 +160,7 @@ def _raise_if_given_up(live: Live, watch: Watch) -> None:
             "(ProgressDeadlineExceeded)"
         )
         unready = [pod for pod in _new_pods(live, watch) if not pods.is_ready(pod)]
-        lines = event_lines(watch.events(unready[0])) if unready else []
+        lines = last_words(unready[0], watch) if unready else []
         raise StackwireError(
             "\n".join([cause, *lines]), "Check its probes, or raise `rollout.deadline`."
         )
