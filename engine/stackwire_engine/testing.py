@@ -16,7 +16,6 @@ from stackwire import (
     Outputs,
     Parts,
     Problem,
-    Secret,
     StackwireError,
     Terminal,
     Unit,
@@ -24,7 +23,7 @@ from stackwire import (
 from stackwire.contract.composite import A, Declaration, I, O
 from stackwire.contract.modules import graph_folder_of
 from stackwire.graph.model import review_of
-from stackwire.values.tree import Tree, from_tree, map_leaves, to_tree
+from stackwire.values.tree import from_tree, revealed, to_tree
 from stackwire_engine.inspect.offline_graph import left_out, run_offline_graph
 from stackwire_engine.inspect.outputs import typed_outputs
 from stackwire_engine.inspect.rendering import Manifest
@@ -148,7 +147,7 @@ def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
     for (resource_type, name), fields in declared.resources.items():
         plain = f"{resource_type.rpartition(':')[2]} {name}"
         label = declared.labels.get(f"{resource_type}::{name}", plain)
-        objects[label] = objects.aliases[plain] = map_leaves(fields, _revealed)
+        objects[label] = objects.aliases[plain] = revealed(fields)
     findings = declared.findings
     terminals = {name: Terminal.model_validate(each) for name, each in findings.terminals.items()}
     return Simulation(outputs, objects, findings.status, findings.warnings, terminals)
@@ -171,7 +170,3 @@ def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:
             for name, terminal in part.terminals.items()
         },
     )
-
-
-def _revealed(leaf: Tree) -> Tree:
-    return leaf.reveal() if isinstance(leaf, Secret) else leaf

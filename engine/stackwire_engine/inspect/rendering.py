@@ -7,7 +7,7 @@ from typing import Any
 
 from stackwire import UNKNOWN, Graph, Secret, StackwireError
 from stackwire.graph.model import matching
-from stackwire.values.tree import Tree, leaves, map_leaves
+from stackwire.values.tree import Tree, leaves, revealed
 from stackwire_engine.inspect.offline_graph import LEFT_OUT, left_out, run_offline_graph
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.secrets.keyring import Keyring
@@ -87,9 +87,7 @@ def manifests_of(declared: Declared, *, secrets: bool) -> Iterator[Manifest]:
             for leaf in leaves(fields)
         ):
             raise StackwireError(f"{label} holds a secret", "Ask for secrets, with --show-secrets.")
-        yield _tidied(
-            map_leaves(fields, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)
-        )
+        yield _tidied(revealed(fields))
 
 
 def _rank(manifest: Manifest) -> int:

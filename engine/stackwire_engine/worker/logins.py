@@ -6,12 +6,12 @@ made useless.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from stackwire import ProviderSettings
 from stackwire.contract.provider import login_settings, provider_in
 from stackwire.contract.resource_claim import ResourceClaim
-from stackwire.values.tree import Tree, from_tree
+from stackwire.values.tree import Tree, from_tree, maps_in
 from stackwire_engine.state.checkpoint import (
     SECRET_SIGNATURE,
     Checkpoint,
@@ -54,7 +54,8 @@ def with_settings(checkpoint: Checkpoint, claims: Iterable[ResourceClaim]) -> Ch
 
 def moved(claims: Iterable[ResourceClaim], inputs: Tree) -> list[ResourceClaim]:
     """Return, with the new settings, the claims whose providers are wired to another place now."""
-    wired = list(_settings_in(inputs))
+    maps = maps_in(inputs, lambda each: ProviderSettings.model_fields.keys() <= each.keys())
+    wired = [from_tree(ProviderSettings, each) for each in maps]
     found = []
     for claim in claims:
         fitting = [each for each in wired if each.provider == provider_in(claim.resource)]
@@ -78,14 +79,6 @@ def shifts(old: ProviderSettings | None, new: ProviderSettings | None) -> list[s
 
 def _whereabouts(settings: ProviderSettings | None) -> object:
     return settings and (settings.place, settings.login.name)
-
-
-def _settings_in(tree: Tree) -> Iterator[ProviderSettings]:
-    if isinstance(tree, dict) and ProviderSettings.model_fields.keys() <= tree.keys():
-        yield from_tree(ProviderSettings, tree)
-    elif isinstance(tree, dict | list):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _settings_in(item)
 
 
 def _pulumis_own(properties: Tree) -> dict[str, Tree]:

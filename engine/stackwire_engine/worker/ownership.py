@@ -48,11 +48,6 @@ class Reconciled:
         """The objects that only their providers can find."""
         return [claim for claim in self.claims if isinstance(claim, ResourceClaim)]
 
-    @property
-    def strays(self) -> list[Claim]:
-        """The objects that only their claims can remove."""
-        return [claim for claim in self.claims if claim.key in self.unrecorded]
-
     def standing(self, key: str) -> Standing:
         return self.standings.get(key, Standing())
 

@@ -112,8 +112,8 @@ class Unit:
     unit_category: ClassVar[str]
     unit_tools: ClassVar[tuple[str, ...]]
     unit_shows: ClassVar[tuple[str, ...]] = ()
-    health_location: ClassVar[str | None] = None
-    unit_providers: ClassVar[tuple[Provider, ...] | None] = None
+    _health_location: ClassVar[str | None] = None
+    _providers: ClassVar[tuple[Provider, ...] | None] = None
 
     Args: ClassVar[type[Args]] = Args
     Inputs: ClassVar[type[Inputs]] = Inputs
@@ -141,12 +141,12 @@ class Unit:
         cls.unit_category = category or f"More from {type.partition('.')[0]}"
         cls.unit_tools = (*getattr(cls, "unit_tools", ()), *tools)
         if providers is not None:
-            cls.unit_providers = (*(cls.unit_providers or ()), *providers)
+            cls._providers = (*(cls._providers or ()), *providers)
         own_module = plain_name(cls.__module__)
         cls.program_location = program if ":" in program else f"{own_module}:{program}"
         cls.unit_shows = tuple(shows) or cls.unit_shows
         if health:
-            cls.health_location = health if ":" in health else f"{own_module}:{health}"
+            cls._health_location = health if ":" in health else f"{own_module}:{health}"
         cls.input_ports = _ports(cls.Inputs)
         cls.output_ports = _ports(cls.Outputs)
 
@@ -179,7 +179,7 @@ def _ports(model: type[Model]) -> dict[str, Port]:
 
 
 def providers_of(unit: type[Unit]) -> tuple[Provider, ...]:
-    return (KUBERNETES,) if unit.unit_providers is None else unit.unit_providers
+    return (KUBERNETES,) if unit._providers is None else unit._providers
 
 
 def asked_providers(lookup: type[Unit]) -> list[Provider]:
@@ -205,7 +205,7 @@ def program_of(unit: type[Unit]) -> Callable[[Any], object]:
 
 def health_function_of(unit: type[Unit]) -> Callable[[Any], object] | None:
     """Import the function that watches a unit's health, if it has one."""
-    return _function(unit, unit.health_location, "health") if unit.health_location else None
+    return _function(unit, unit._health_location, "health") if unit._health_location else None
 
 
 def _function(unit: type[Unit], location: str, role: str) -> Callable[..., object]:

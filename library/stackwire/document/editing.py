@@ -47,7 +47,7 @@ def updated(text: str, path: KeyPath, value: Any) -> str:
 
     None removes the entry, and the comment above it.
     """
-    for changed_path, changed in list(_differences(path, _at(_root(text), path), value)):
+    for changed_path, changed in list(_differences(path, _at(root_of(text), path), value)):
         text = _verified(text, _set(text, changed_path, changed), changed_path, changed)
     return text
 
@@ -70,7 +70,7 @@ def _entry(node: YamlNode | None) -> Any:
     return written(node)
 
 
-def _root(text: str) -> YamlMap:
+def root_of(text: str) -> YamlMap:
     [root] = parse(text, [])
     assert isinstance(root, YamlMap)
     return root
@@ -101,7 +101,7 @@ def _verified(before: str, text: str, path: KeyPath, value: Any) -> str:
         is_set = is_removed or _as_text(found) == _as_text(value)
         may_spread = "&" in before
         if is_set and not (
-            faults or (may_spread and _rest(root, path) != _rest(_root(before), path))
+            faults or (may_spread and _rest(root, path) != _rest(root_of(before), path))
         ):
             return text
     except (BadText, ValueError):
@@ -129,7 +129,7 @@ def _as_text(value: Any) -> Any:
 
 def _set(text: str, path: KeyPath, value: Any) -> str:
     lines = _Lines(text)
-    chain = [_root(text)]
+    chain = [root_of(text)]
     for key in path[:-1]:
         if not isinstance(child := _own_value(chain[-1], key), YamlMap):
             break

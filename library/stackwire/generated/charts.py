@@ -17,7 +17,7 @@ from stackwire.generated.records import python_name
 from stackwire.generated.values import fields_sent, sent
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
 from stackwire.kit import DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
-from stackwire.values.tree import Tree
+from stackwire.values.tree import Tree, leaves_by_path
 
 KeyPath = tuple[str | int, ...]
 
@@ -93,14 +93,6 @@ def role_of(object_name: str, release: str, chart: str) -> str:
     """Return what an object's name adds to those of its release and its chart, like `metrics`."""
     rest = f"{object_name}-".removeprefix(f"{release}-").removeprefix(f"{chart}-")
     return rest.strip("-").replace("-", "_")
-
-
-def leaves_by_path(tree: Tree, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    if isinstance(tree, dict | list):
-        for step, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
-            yield from leaves_by_path(item, (*path, step))
-    else:
-        yield path, tree
 
 
 def _is_plain_key(step: str | int) -> bool:

@@ -14,9 +14,9 @@ from typing import NamedTuple
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.catalogue.shapes import ANYTHING, NULL, MapOf, RecordOf, Shape, alternatives
 from stackwire.contract.errors import Invalid
-from stackwire.document.editing import KeyPath, updated, written
+from stackwire.document.editing import KeyPath, root_of, updated, written
 from stackwire.document.files import read_text, write_atomically
-from stackwire.document.nodes import Scalar, YamlMap, YamlNode, parse, walk
+from stackwire.document.nodes import Scalar, YamlMap, YamlNode, walk
 from stackwire.document.splices import SourceText, Splice
 from stackwire.document.writing import SPELT_NULL, TAGGED_NULL
 from stackwire.graph.environments import section
@@ -42,7 +42,7 @@ def upgrade(path: str | PathLike[str]) -> bool:
     """Bring a graph's file to the newest format. Returns whether that has changed it."""
     graph = load(path)
     file = read_text(graph.path)
-    if written(_root(file.text).get("format")) == str(FORMAT):
+    if written(root_of(file.text).get("format")) == str(FORMAT):
         return False
     text = upgraded(file.text, graph.path, catalogue_of(graph))
     write_atomically(graph.path, file._replace(text=text).encoded())
@@ -54,7 +54,7 @@ def upgraded(text: str, path: Path, catalogue: Catalogue) -> str:
     with suppress(Invalid):
         new = _with_merges_spelt_out(_with_nulls_kept(text, catalogue), catalogue)
         if new != text and path.suffix == ".json":
-            new = json.dumps(untyped(_root(new)), indent=2, ensure_ascii=False) + "\n"
+            new = json.dumps(untyped(root_of(new)), indent=2, ensure_ascii=False) + "\n"
         new = _escaped_and_renumbered(new)
         if essence_of(new, path) == essence_of(text, path):
             return new
@@ -64,14 +64,8 @@ def upgraded(text: str, path: Path, catalogue: Catalogue) -> str:
     )
 
 
-def _root(text: str) -> YamlMap:
-    [root] = parse(text, [])
-    assert isinstance(root, YamlMap)
-    return root
-
-
 def _escaped_and_renumbered(text: str) -> str:
-    root = _root(text)
+    root = root_of(text)
     source = SourceText(text)
     read = (node for key, node in root.values.items() if key != "modules")
     scalars = (each for node in read for each in walk(node) if isinstance(each, Scalar))
@@ -84,7 +78,7 @@ def _escaped_and_renumbered(text: str) -> str:
 
 def _with_nulls_kept(text: str, catalogue: Catalogue) -> str:
     source = SourceText(text)
-    overlays = _overlays(_root(text), catalogue)
+    overlays = _overlays(root_of(text), catalogue)
     return source.with_splices(
         each for overlay in overlays for each in _kept_nulls(source, overlay)
     )
@@ -111,7 +105,7 @@ def _is_entry(holder: Shape) -> bool:
 
 
 def _with_merges_spelt_out(text: str, catalogue: Catalogue) -> str:
-    for path, base, override, shape in _overlays(_root(text), catalogue):
+    for path, base, override, shape in _overlays(root_of(text), catalogue):
         if base.values and is_replaced_whole(shape):
             text = updated(text, path, written(merged(base, override)))
     return text

@@ -1,5 +1,4 @@
 import re
-from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -7,6 +6,7 @@ from pydantic import AfterValidator, field_validator, model_validator
 
 import stackwire
 from stackwire import Invalid, Secret, Unit
+from stackwire.kit import IpAddress
 from stackwire.net import L3Endpoint, L7Endpoint
 from stackwire.net.server import Mirror, Server
 
@@ -35,13 +35,6 @@ def _check_host_key(line: str) -> str:
     )
 
 
-def _check_address(text: str) -> str:
-    try:
-        return str(ip_address(text))
-    except ValueError:
-        raise Invalid(f"{text!r} is not an IP address", "Write one like 192.0.2.1.") from None
-
-
 class ExistingServerUnit(
     Unit,
     type="ssh.existing-server",
@@ -64,7 +57,7 @@ class ExistingServerUnit(
         """A private key without a passphrase: a file, or a secret that holds one."""
         host_key: Annotated[str, AfterValidator(_check_host_key)]
         """The server's public key, like `ssh-ed25519 AAAA…`. No other is accepted."""
-        address: Annotated[str, AfterValidator(_check_address)] | None = None
+        address: IpAddress | None = None
         """The IP address at which the other servers reach it. By default, the one at which it takes
         this connection.
         """

@@ -71,3 +71,27 @@ def leaves(tree: Tree) -> Iterator[Any]:
             yield from leaves(item)
     else:
         yield tree
+
+
+def leaves_by_path(
+    tree: Tree, path: tuple[str | int, ...] = ()
+) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    if isinstance(tree, dict | list):
+        for step, item in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from leaves_by_path(item, (*path, step))
+    else:
+        yield path, tree
+
+
+def maps_in(tree: Tree, fits: Callable[[dict[str, Tree]], bool]) -> Iterator[dict[str, Tree]]:
+    """Yield the outermost maps that fit."""
+    if isinstance(tree, dict) and fits(tree):
+        yield tree
+    elif isinstance(tree, dict | list):
+        for item in tree.values() if isinstance(tree, dict) else tree:
+            yield from maps_in(item, fits)
+
+
+def revealed(tree: Tree) -> Tree:
+    """Return the tree with its secrets in the clear."""
+    return map_leaves(tree, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)

@@ -39,9 +39,9 @@ def texts_in(records: RecordSet | None) -> set[str]:
     return {value.strip('"') for value in records.values} if records else set()
 
 
-def text_records(texts: Iterable[str], ttl: int = MARK_TTL) -> RecordSet | None:
+def text_records(texts: Iterable[str]) -> RecordSet | None:
     values = frozenset(f'"{text}"' for text in texts)
-    return RecordSet(values, ttl) if values else None
+    return RecordSet(values, MARK_TTL) if values else None
 
 
 def edit(driver: ZoneDriver, work_out: Callable[[], list[RecordChange]]) -> None:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from stackwire import Context, Secret, when_known
-from stackwire.generated.charts import ChartUnit, leaves_by_path, role_of
+from stackwire.generated.charts import ChartUnit, role_of
 from stackwire.generated.values import sent
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
-from stackwire.values.tree import map_leaves
+from stackwire.values.tree import leaves_by_path, map_leaves
 from stackwire_units.k8s.found import service_in, workload_in
 from stackwire_units.k8s.waits.addresses import addresses_of
 from stackwire_units.kit import (

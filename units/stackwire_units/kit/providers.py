@@ -113,10 +113,12 @@ def _configuration(settings: ProviderSettings | None) -> dict[str, Any]:
     return settings.place | {name: pulumi.Output.secret(text) for name, text in login.items()}
 
 
-def _as_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    def as_input(leaf: Any) -> Any:
-        return pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf
+def as_input(leaf: Any) -> Any:
+    """Return a leaf as Pulumi takes it: a secret as one of its own."""
+    return pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf
 
+
+def _as_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
     refuse_inexact_numbers(dict(inputs), "it")
     refuse_printed_outputs(leaves(dict(inputs)))
     return dict(map_leaves(dict(inputs), as_input))

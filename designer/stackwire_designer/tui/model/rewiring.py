@@ -1,11 +1,9 @@
 """Edits that move wires: to another source, or a card into another frame."""
 
-from collections.abc import Iterator
-from typing import Any
-
 from stackwire import Invalid
 from stackwire.document.editing import with_value
 from stackwire.graph.expressions.syntax import OPENING, with_source_renamed
+from stackwire.values.tree import leaves_by_path
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.links import FROM, Link, as_given, wires_of
 from stackwire_designer.tui.model.outline import Outline
@@ -34,10 +32,10 @@ def mentions(outline: Outline, old: Link, source: str) -> dict[ArgPath, str]:
     """Return the args that name a wire's source, each with what it would say of another."""
     goes_by_source = old.label in (None, old.source)
     found = {}
-    for path, text in _texts(outline.nodes[old.target].body.get("args"), ("args",)):
+    for path, text in leaves_by_path(outline.nodes[old.target].body.get("args"), ("args",)):
         if goes_by_source and text == old.source and names_wires_of(old.port, path):
             found[path] = source
-        elif outline.has_expressions and OPENING in text:
+        elif outline.has_expressions and isinstance(text, str) and OPENING in text:
             reworded = with_source_renamed(text, old.source, source)
             found |= {path: reworded} if reworded != text else {}
     return found
@@ -101,11 +99,3 @@ def moved_into(text: str, outline: Outline, names: list[str], frame: str) -> str
             body = with_value(body, ("args", "namespace"), None)
         text = edits.with_body(text, link.target, body)
     return text
-
-
-def _texts(value: Any, path: ArgPath) -> Iterator[tuple[ArgPath, str]]:
-    if isinstance(value, str):
-        yield path, value
-    elif isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts(item, (*path, key))

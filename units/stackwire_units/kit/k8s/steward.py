@@ -4,7 +4,7 @@ They go to the wired cluster, and are claimed and marked as those that `Objects`
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
 from pathlib import Path
@@ -21,7 +21,7 @@ from stackwire.contract.resource_claim import resource_claim
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire.values.copies import is_copy
-from stackwire.values.tree import Tree, from_tree
+from stackwire.values.tree import Tree, from_tree, maps_in
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.access.discovery import is_custom
 from stackwire_units.kit.k8s.claim import ObjectClaim
@@ -37,7 +37,8 @@ class KubernetesSteward:
     """For one run of a program, whose inputs are given as a tree."""
 
     def __init__(self, inputs: Tree) -> None:
-        self._clusters = {each["id"]: each for each in _clusters_in(inputs)}
+        clusters = maps_in(inputs, lambda each: each.get(TYPE_KEY) == Cluster.entity_type)
+        self._clusters = {each["id"]: each for each in clusters}
         self._provider: pulumi.ProviderResource | None = None
         self._may_bring_kinds = False
         self._has_warned = False
@@ -61,7 +62,8 @@ class KubernetesSteward:
                 ctx.warn(f"no cluster is wired to it, so it goes to {_ambient()}")
                 self._has_warned = True
             return None
-        cluster = from_tree(Cluster, *self._clusters.values())
+        [wired] = self._clusters.values()
+        cluster = from_tree(Cluster, wired)
         self._provider = self._provider or cluster_provider(ctx, cluster, f"{ctx.id}-wired")
         options = resource.opts.merge(pulumi.ResourceOptions(provider=self._provider))
         props = self._claimed(ctx, cluster, resource, options)
@@ -143,14 +145,6 @@ class KubernetesSteward:
 
     def _is_kind_in_doubt(self, manifest: Manifest) -> bool:
         return self._may_bring_kinds and is_custom(manifest["apiVersion"])
-
-
-def _clusters_in(tree: Tree) -> Iterator[Tree]:
-    if isinstance(tree, dict) and tree.get(TYPE_KEY) == Cluster.entity_type:
-        yield tree
-    elif isinstance(tree, dict | list):
-        for item in tree.values() if isinstance(tree, dict) else tree:
-            yield from _clusters_in(item)
 
 
 def _fields_of(props: Any) -> dict[str, Any]:

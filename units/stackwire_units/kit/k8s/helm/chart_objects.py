@@ -44,12 +44,6 @@ def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifes
     return whole
 
 
-def revealed(manifest: Manifest) -> Manifest:
-    return dict(
-        map_leaves(manifest, lambda leaf: leaf.reveal() if isinstance(leaf, Secret) else leaf)
-    )
-
-
 def _is_namespaced(document: Manifest, api: Api | None) -> bool:
     if api and (api_version := served_version(api, document["apiVersion"], document["kind"])):
         return bool(api.resource(api_version, document["kind"])["namespaced"])

@@ -10,7 +10,7 @@ from typing import Any, cast
 
 import pulumi
 
-from stackwire import Context, Secret
+from stackwire import Context
 from stackwire.contract.context import earlier_claim, occasion_of
 from stackwire.document.files import files_under
 from stackwire.k8s import Cluster
@@ -27,6 +27,7 @@ from stackwire_units.kit.k8s.identity import identity, label_of, release_key, re
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, present, refuse_inexact_numbers
 from stackwire_units.kit.k8s.objects import Objects
 from stackwire_units.kit.k8s.placement import Placement
+from stackwire_units.kit.providers import as_input
 
 _TYPE = "kubernetes:helm.sh/v3:Release"
 
@@ -57,7 +58,7 @@ class InstalledRelease:
 
 def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> InstalledRelease:
     """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
-    values = values_of(release, _as_input)
+    values = values_of(release, as_input)
     refuse_inexact_numbers(values, "`values`")
     if release.values_files:
         refuse_nulls_that_matter(release, values)
@@ -65,7 +66,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         # For `render` and `simulate`, the chart's objects stand for the release.
         standing_in = list(filterfalse(is_hook, _chart_objects(ctx, place, release)))
         for manifest in standing_in:
-            fields = map_leaves(_marked(manifest, release), _as_input)
+            fields = map_leaves(_marked(manifest, release), as_input)
             pulumi.CustomResource(*resource_of(manifest), fields)
         return InstalledRelease(standing_in, place.cluster)
     objects = Objects(ctx, place.cluster)
@@ -132,10 +133,6 @@ def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) ->
 
 def _marked(manifest: Manifest, release: HelmRelease) -> Manifest:
     return with_secrets_marked(manifest, [each.reveal() for each in release.secret_values.values()])
-
-
-def _as_input(leaf: Any) -> Any:
-    return pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf
 
 
 def _description(owner: str, chart: Path | str, claim: ReleaseClaim, parts: list[PartClaim]) -> str:

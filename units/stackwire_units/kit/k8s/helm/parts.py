@@ -6,13 +6,13 @@ from typing import Any
 from stackwire import Ownership, Secret
 from stackwire.contract.detailed_claim import Standing
 from stackwire.kit.patching import patched
-from stackwire.values.tree import Tree, leaves
+from stackwire.values.tree import Tree, leaves, revealed
 from stackwire_units.kit.k8s.access.api import Live
 from stackwire_units.kit.k8s.access.discovery import is_custom
 from stackwire_units.kit.k8s.access.refusals import Forbidden, Rejected
 from stackwire_units.kit.k8s.claim import LiveObjectClaim
 from stackwire_units.kit.k8s.helm import records
-from stackwire_units.kit.k8s.helm.chart_objects import objects_in, revealed, with_secrets_marked
+from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.holders import held_by
 from stackwire_units.kit.k8s.identity import (
     FIELD_MANAGER,
