@@ -70,6 +70,8 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool
         rows += [[*head, first], *([*[""] * len(head), field] for field in rest)]
     warnings = warning_lines((name, each.warnings) for name, each in found.items())
     click.echo("\n".join([*columns(rows), *warnings, *map(inert, notices)]))
+    if all(each.state == "not deployed" for each in found.values()):
+        click.echo(f"Nothing is deployed in the environment '{loaded.environment}'.", err=True)
     return exit_status
 
 

@@ -62,6 +62,7 @@ class _Planner:
         )
         self._refuse_idle_rotations()
         self._hold_back_refused_changes()
+        self._tell_of_readers_left_behind()
         pruned = self._list_departed(self._fates() if fates is None else fates)
         deletions = {**forecast.deletions, **foresee_deletions(session, self._resolver, pruned)}
         if any(deletions.values()):
@@ -126,6 +127,22 @@ class _Planner:
                 reason = f"{name} failed, and still uses what this would change; --only overrides"
                 steps[source] = replace(steps[source], result="blocked", reason=reason)
 
+    def _tell_of_readers_left_behind(self) -> None:
+        """Name the deployed readers that `--only` leaves with values that are about to change."""
+        session = self._session
+        for source in self._dag:
+            is_changing = self._steps[source].action == "update" and source in self._forecast.claims
+            readers = [
+                session.name(each)
+                for each in session.dag.successors(source)
+                if each not in self._dag and each in session.store.records
+            ]
+            if readers and is_changing and self._forecast.has_new_outputs(source):
+                session.notify(
+                    f"These go on using the old values of {session.name(source)} until they run: "
+                    f"{', '.join(readers)}. --dependents runs them too."
+                )
+
     def _fates(self) -> dict[str, Fate]:
         """Return what the options make of each instance that left the file."""
         named = self._session.ids(self._options.only)
@@ -165,6 +182,9 @@ class _Planner:
         if deleted and instance_id in self._dag:
             self._gaps[instance_id] = tuple(self._gaps_for_readers(instance_id))
         warnings = step.warnings + self._gaps.get(instance_id, ())
+        record = self._session.store.records.get(instance_id)
+        if deleted and step.action == "delete" and record and record.holds_generated_secrets:
+            warnings += ("its generated secrets go with it, and no rollback brings them back",)
         steps[instance_id] = replace(step, changes=changes, warnings=warnings)
         for holder, reason in guard.losers(instance_id, deletions).items():
             if holder in self._dag and steps[holder].ok and steps[holder].action == "none":

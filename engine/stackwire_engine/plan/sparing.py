@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire.graph.dag import with_ancestors
 from stackwire_engine.plan import selection
 from stackwire_engine.plan.plan import Fate
@@ -54,6 +53,6 @@ def _worth(
     if any(each.change.holds_data or each.casualties for each in deletions):
         return "it holds data"
     # What was encrypted with one of them since would be lost too.
-    if record and record.completion and record.intent.generated.keys() - {CHECKSUM_KEY}:
+    if record and record.holds_generated_secrets:
         return "it holds generated secrets"
     return None

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict
 from stackwire import Provider
 from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_in
 from stackwire.contract.resource_claim import RESOURCE_CLAIM
+from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire.contract.steward import has_steward
 from stackwire_engine.secrets.state_key import KeyCopy
 
@@ -163,6 +164,10 @@ class Record:
             if self.completion and self.is_complete
             else self.intent.holdings
         )
+
+    @property
+    def holds_generated_secrets(self) -> bool:
+        return bool(self.completion and self.intent.generated.keys() - {CHECKSUM_KEY})
 
     @property
     def cut_off(self) -> list[str]:

@@ -170,7 +170,8 @@ class _Composer:
         line = event.start_mark.line + 1
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                cause = f"the alias *{event.anchor} has no finished anchor above it"
+                # Neither an alias nor a tag is quoted: it may be a password that lacks its quotes.
+                cause = "this alias (`*…`) has no finished anchor above it"
                 raise BadText(
                     line, cause, "Define the anchor first. If this is text, put it in quotes."
                 )
@@ -180,7 +181,7 @@ class _Composer:
         self._spend(1, depth, line)
         if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             remedy = "Remove it. If this is text, put it in quotes."
-            self._errors.append(BadText(line, f"the tag {event.tag!r} is not supported", remedy))
+            self._errors.append(BadText(line, "this tag (`!…`) is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
             is_plain = not event.style and not str(event.tag).endswith(":str")
             node = Scalar(event.value, is_plain, is_tagged=bool(event.tag))

@@ -239,6 +239,18 @@ async def test_a_rename_changes_one_line_for_each_wire(graph):
 
 
 @synchronous
+async def test_a_card_that_is_unfolded_stays_so_under_a_new_name(project):
+    project.put("graph.yaml", GRAPH.replace("services: [old.service]", "config: [key]"))
+    async with designing(project) as user:
+        await user.goes_to("key")
+        await user.goes_to("web")
+        await user.presses("r")
+        await user.answers("Rename", "front")
+        await user.waits_for("Rename", gone=True)
+        assert {"front", "key"} <= user.app.workspace.cards.keys()
+
+
+@synchronous
 async def test_to_keep_ones_own_lines_keeps_the_outside_edits_of_others(graph):
     async with designing(graph) as user:
         await opens_form(user, "web")

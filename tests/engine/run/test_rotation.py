@@ -40,3 +40,6 @@ def test_a_secret_is_kept_with_a_word_until_it_is_rotated(spare_app):
     assert value("tls", "tls.key") != key
     assert "has no generated secret" in app.rotate("web", status=1).err
     assert app.run().changed == {}
+    pruned = app.write().preview("--prune").steps
+    assert "generated secrets go with it" in pruned["keys"]["warnings"][0]
+    assert pruned["web"]["warnings"] == []

@@ -85,6 +85,8 @@ def test_only_force_and_dependents(project):
     assert list(project.run("--only=b").changed) == ["a", "b"]
     assert list(project.run("--only=b", "--dependents").changed) == ["c"]
     assert list(project.run("--only=b", "--force").changed) == ["b"]
+    project.write(a=note(text="new"), b=note("a"), c=note("b"), other=note())
+    assert "old values of a until they run: b." in project.run("--only=a").err
     assert "Did you mean 'other'?" in project.run("--only=othr", status=2).err
     assert "still depend" in project.destroy("--only=b", status=1).err
     assert list(project.destroy("--only=b", "--dependents").changed) == ["c", "b"]

@@ -84,7 +84,8 @@ def test_the_readmes_graph_serves_a_page(cluster, project):
     graph = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
     project.put("graph.yaml", graph)
     assert "nginx:1.27 is a stand-in" in project.run("--sandbox").err
-    eventually(lambda: "Welcome to nginx" in cluster.page("hello.example.com"))
+    fetch = "curl", "-sSm10", "--noproxy", "*", "https://shop.example.com"
+    eventually(lambda: "Welcome to nginx" in cluster.sandbox("exec", "--", *fetch, status=None).out)
     project.destroy("--sandbox")
 
 

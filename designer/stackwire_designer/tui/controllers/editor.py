@@ -1,5 +1,6 @@
 """The actions that change and copy instances."""
 
+from dataclasses import replace
 from functools import partial
 
 from stackwire import Invalid, Problem
@@ -52,6 +53,9 @@ class Editor:
 
         if new := await self._shell.ask(Prompt(f"Rename {old}", old, attempt)):
             workspace.edit(attempt(new), workspace.document.now.drawing.renamed(old, new))
+            viewpoint = workspace.viewpoint
+            if old in viewpoint.unfolded:
+                workspace.look(replace(viewpoint, unfolded=viewpoint.unfolded - {old} | {new}))
             workspace.select(new)
 
     async def delete(self) -> None:

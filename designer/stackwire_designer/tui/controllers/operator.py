@@ -187,6 +187,8 @@ class Operator:
         async def ask(plan: Outcome, answer: Future[bool]) -> None:
             title = f"{verb} in {plan.environment}?"
             body = Text.from_ansi(outcome_report(plan, diffs=True))
+            if "--prune" in body.plain:
+                body.append("\n\nThe command palette, under :, offers to prune.", "bold")
             question = Question(title, body, [verb, "Cancel"], dangerous=dangerous)
             try:
                 if await self._shell.ask(question) != verb:
