@@ -123,7 +123,9 @@ def test_the_commands_of_the_other_pages(shell, tmp_path, monkeypatch):
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "sandbox/kubeconfig"))
     graph = (tmp_path / "examples/hello/graph.yaml").read_text()
     graph = (
-        graph.replace("context: my-cluster", "quirks: {runs_pods: false}")
+        graph.replace("context: my-cluster", "quirks: {runs_pods: false}").replace(
+            "format: 1", "format: 2"
+        )
         + "environments: {prod: {}, 'pr-*': {}}\n"
     )
     (tmp_path / "graph.yaml").write_text(graph)

@@ -17,6 +17,9 @@ _POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>test</groupId><artifactId>image</artifactId><version>1</version>
 <dependencies><dependency>
 <groupId>org.infinispan</groupId><artifactId>infinispan-server-runtime</artifactId><version>15.2.5.Final</version>
+</dependency><dependency>
+<groupId>org.infinispan</groupId><artifactId>infinispan-server-runtime</artifactId><version>15.2.5.Final</version>
+<classifier>loader</classifier>
 </dependency></dependencies></project>
 """
 _JAVA = "/opt/java/bin/java -Xmx400m -XX:TieredStopAtLevel=1 -cp '/opt/infinispan/lib/*'"

@@ -278,8 +278,10 @@ def test_a_cluster_is_not_emptied_without_consent(example):
     assert "the control plane's machines are gone" in refused.steps["cluster"]["reason"]
 
 
-def test_destroy_leaves_no_machine(example):
+def test_destroy_leaves_no_machine_once_what_ran_on_the_lost_cluster_is_forgotten(example):
     groups = [each.id for each in example.machines().values()]
+    assert "cannot be reached" in example("destroy", "--yes", status=1).out
+    example("forget", "web", "--yes")
     example("destroy", "--yes")
     assert example.machines() == {}
     left = (each for group in example.lab.layout.cgroups for each in Path(group).iterdir())
