@@ -137,6 +137,7 @@ def test_a_download_that_is_missing_or_altered_is_not_installed(site, lab):
 
 
 @pytest.mark.heavy("ha")
+@pytest.mark.xdist_group("own-machines")
 def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     names = ["control-1", "control-2", "control-3"]
     heads = [lab.server(name) for name in names]
@@ -205,6 +206,7 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
 
 
 @pytest.mark.heavy("ha")
+@pytest.mark.xdist_group("own-machines")
 def test_a_dead_server_of_the_control_plane_is_replaced(site, lab):
     def write(*names):
         servers = {name: lab.servers[name].instance() for name in ("front", *names)}

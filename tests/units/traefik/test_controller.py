@@ -42,6 +42,7 @@ def crds(public_data, tmp_path):
 
 
 @pytest.mark.heavy("names")
+@pytest.mark.xdist_group("own-machines")  # Beside another such cluster, its API server starves.
 def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp_path, crds):
     roots = tmp_path / "roots"
 

@@ -58,6 +58,7 @@ flock 9
 if [ -e "$1/checked" ]; then
   kubeadm reset --force >&9 2>&1 || { tail -n 14 "$1/kubeadm.log" >&2; exit 1; }
   systemctl disable --quiet --now kubelet
+  rm -rf /etc/kubernetes/tmp  # An upgrade leaves a copy of etcd there, with every Secret in it.
   for family in iptables ip6tables; do
     if rules=$($family-save 2>/dev/null); then echo "$rules" | grep -v KUBE- | $family-restore; fi
   done
