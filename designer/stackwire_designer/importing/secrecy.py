@@ -1,4 +1,4 @@
-"""Which values look secret. Neither Compose nor a pod's spec says."""
+"""Guesses which values are secret, since Compose files and pod specs do not mark them."""
 
 import re
 from collections.abc import Iterator

@@ -27,7 +27,7 @@ class Sidebar(Vertical):
         problem: Problem
 
     class LeftTerminals(Message):
-        """The terminal that was in view is no more, so the keys should go elsewhere."""
+        """The terminal in view was closed or hidden, so the keys should go elsewhere."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()

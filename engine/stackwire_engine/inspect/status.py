@@ -31,7 +31,7 @@ def statuses(roster: Roster) -> dict[str, InstanceStatus]:
 def news_of_a_rollback(roster: Roster, unchanged: Collection[str] = ()) -> str | None:
     """Return where things stand, if the last whole run went back.
 
-    Only a plan can tell that an instance's files have been put back: it then has it `unchanged`.
+    `unchanged` are the instances that a plan has found to match their files again.
     """
     rollback = roster.store.notebook.notes.rollback
     if rollback is None:

@@ -30,7 +30,7 @@ class Inspector:
         self._sidebar = sidebar
         self._operator = operator
         self.has_just_left_a_pane = False
-        """Whether the user has done nothing since the escape chord led out of one."""
+        """Whether the user's last action was to leave a pane with the escape chord."""
 
     async def terminal(self) -> None:
         engine = self._operator.engine()

@@ -22,7 +22,7 @@ _REMEDY = "`rollback --rerun` runs it as that revision has it"
 class JobToApply(NamedTuple):
     manifest: Manifest
     in_place_of: str = ""
-    """The digest of the declared Job, if this is another that has run since."""
+    """The digest of the declared Job, if `manifest` is a completed one that stays instead."""
 
 
 def without_a_rerun(ctx: Context[Any], job: Manifest, key: str) -> JobToApply:
@@ -60,7 +60,7 @@ def _on_the_way_back(ctx: Context[Any], job: Manifest, claim: ObjectClaim | None
 
 
 def _digest(job: Manifest) -> str:
-    """Return nothing for a Job with a value that is not known yet, since that may have changed."""
+    """Return a Job's digest. It is empty if a value is not known yet, and so may have changed."""
     if any(isinstance(leaf, pulumi.Output) for leaf in leaves(job)):
         return ""
     return hashlib.sha256(json.dumps(job, sort_keys=True, default=str).encode()).hexdigest()
