@@ -140,12 +140,21 @@ class Guard:
                     f"{loss}, and {roster.name(user)} looks it up\nKeep both, "
                     "or remove that lookup."
                 )
+            # Its mark guards it from a later destroy too, so all else may go meanwhile.
+            is_left_marked = casualty.mark and self._is_left_by(holder, casualty)
+            if is_left_marked and instance_id not in wants.consents:
+                return str(self._unconsented(f"{loss}, and is to be kept", instance_id))
             if damaged and holder is None and casualty.mark == roster.owner:
                 suspect = roster.name(damaged[0])
                 return (
                     f"{loss}, and may belong to {suspect}, whose state is damaged\nMend that first."
                 )
         return None
+
+    def _is_left_by(self, holder: str | None, casualty: Casualty) -> bool:
+        """Whether the object's instance is destroyed, and means it to stay."""
+        claim = self.roster.store.claims().get(casualty.key)
+        return holder in self.wants.going and bool(claim and claim[1].is_kept)
 
     def _holder(self, casualty: Casualty) -> str | None:
         """Return the instance of this graph that the object belongs to."""
@@ -173,12 +182,12 @@ class Guard:
         elif roster.is_protected(holder):
             cause = f"'{roster.name(holder)}' is protected, and its {loss}"
             yield StackwireError(cause, "Undo the change, or remove its `protect: true`.")
-        elif (
-            holder not in self.wants.going
-            and instance_id not in self.wants.consents
-            and holder not in self.wants.consents
-        ):
+        elif instance_id in self.wants.consents or holder in self.wants.consents:
+            return
+        elif holder not in self.wants.going:
             yield self._unconsented(f"{loss}, and '{roster.name(holder)}' stays", instance_id)
+        elif self._is_left_by(holder, casualty):
+            yield self._unconsented(f"{loss}, although it is to be kept", holder)
 
     def _unconsented(self, cause: str, instance_id: str) -> StackwireError:
         return StackwireError(

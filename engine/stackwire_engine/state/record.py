@@ -84,6 +84,11 @@ class StoredClaim(Stored):
         return bool(self.fields["holds_data"])
 
     @property
+    def is_kept(self) -> bool:
+        """Whether its object is to outlast its instance."""
+        return bool(self.fields.get("is_kept"))
+
+    @property
     def goes_by_id(self) -> bool:
         """Whether only its provider's id tells its object, which so cannot be looked for."""
         return self.type == RESOURCE_CLAIM

@@ -8,6 +8,7 @@ import pika
 import pytest
 
 from stackwire_engine.tools.catalogue import KUBECTL
+from tests.support.project import REPOSITORY, placed
 from tests.support.stores import AWKWARD_PASSWORD, FORMAT_2, client, on, restricted, served
 
 pytestmark = [
@@ -52,6 +53,19 @@ def test_valkey_keeps_its_keys_when_its_password_changes(app, monkeypatch):
     assert ask(old, "get", "key")[0] == "NOAUTH"
     assert ask(new, "get", "key") == ["value"]
     assert app("terminal", "cache", stdin="get key").out == "value\n"
+
+
+def test_the_manuals_own_server_takes_the_url_that_its_wire_gives(app):
+    page = (REPOSITORY / "docs/concepts/databases.md").read_text()
+    app.put("cache.py", re.search(r"```python\n(# cache.py.*?)```", page, re.DOTALL)[1])
+    app.write(
+        FORMAT_2 | {"modules": ["cache.py"]},
+        cache=placed("acme.cache"),
+        tool=client("valkey/valkey:9.1.0", "cache"),
+    ).run()
+    assert "NOAUTH" in app.inside("tool", "valkey-cli", "-h", "cache", "ping").out
+    assert app.inside("tool", "sh", "-c", 'valkey-cli -u "$CACHE_URL" set a b').out == "OK\n"
+    assert app("terminal", "cache", stdin="get a").out == "b\n"
 
 
 def test_rabbitmq_keeps_its_messages_through_a_rotation(app):
