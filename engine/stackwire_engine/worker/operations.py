@@ -1,12 +1,13 @@
 """What each kind of job does to a stack."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from stackwire import Ownership, StackwireError
 from stackwire.contract.backups import BackupClaim
+from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.pulumi_cli import PulumiCli
+from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
 from stackwire_engine.state.record import INTENT_TYPE
 from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
 from stackwire_engine.worker.channel import Channel
@@ -40,7 +41,7 @@ from stackwire_engine.worker.moves import follow_providers
 from stackwire_engine.worker.ownership import Reconciled, ownership_of, reconcile
 from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded
-from stackwire_engine.worker.pulumi_run import CutOff, run_pulumi
+from stackwire_engine.worker.pulumi_run import CutOff, NotCreated, run_pulumi
 from stackwire_engine.worker.reach import Reach
 from stackwire_engine.worker.recording import confirm_stored, record
 from stackwire_engine.worker.replies import Deletion, Reply
@@ -112,10 +113,25 @@ def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
             noted = target.backend.read(target.stack).without(()).with_cut_off(failure.resources)
             target.backend.write(target.stack, noted, channel.notify)
             raise
+        except NotCreated as failure:
+            remedy = _how_to_adopt(failure.resources, target.intent.name)
+            raise PulumiFailed(failure.cause, remedy) from None
         see_off(program.unclaimed, reconciled, channel)
     target.backend.tidy(target.stack)
     changes = changes_of(program, events)
     return Reply(program.findings, program.holdings.claims, changes, vigil=program.vigil)
+
+
+def _how_to_adopt(resources: Collection[str], instance: str) -> str:
+    """Return what to do about failed creations. Nothing can look whether their objects exist."""
+    real = [each for each in resources if provider_in(each) not in HARMLESS_PROVIDERS]
+    if not real:
+        return ""
+    which = instance if len(real) == 1 else f"{instance}:RESOURCE"
+    return (
+        "If it exists already, or this has left it half made, "
+        f"take it over with `--adopt {which}=ID`."
+    )
 
 
 def _destroy(job: DestroyJob, reconciled: Reconciled, channel: Channel) -> Reply:

@@ -28,8 +28,10 @@ _ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
 # Stackwire chose the plug-in and its settings, so the user can do nothing about these.
 _NOISE = re.compile(
     r"from \$PATH at|is expected to have version|allowNullValues.*deprecated"
-    r"|^(update|preview|refresh) failed$"
+    r"|^(update|preview|refresh) failed$|^Resource monitor has terminated"
 )
+# A bridged provider's error comes twice, and differs only in these.
+_WRAPPING = re.compile(r"^\d+ errors? occurred:\s*\* |^\[ERROR\] : |:$")
 _NOT_AS_IMPORTED = "previously-imported resources that still specify an ID may not be replaced"
 _BOOKKEEPING = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
 
@@ -128,7 +130,7 @@ class PulumiEvents:
         self._channel.say("log", f"{severity}: {message}")
         # The provider's error says only that a cluster is out of reach. Why is in a warning.
         if severity == "error" or "cluster is unreachable: " in message:
-            self.errors.append(re.sub(r"^\d+ errors? occurred:\s*\* ", "", message))
+            self.errors.append(_WRAPPING.sub("", message))
 
 
 def decoded(properties: Tree) -> Tree:

@@ -34,10 +34,16 @@ _PROVIDER_LOST = re.compile(
 _NO_PLUGIN = re.compile(r"no resource plugin '?pulumi-resource-([\w-]+)")
 
 
-class CutOff(PulumiFailed):
-    """Pulumi has given up on creations without learning how they ended."""
+class NotCreated(PulumiFailed):
+    """Creations have begun, and Pulumi has recorded no object for them."""
 
-    resources: Collection[str] = ()
+    def __init__(self, cause: str, remedy: str = "", resources: Collection[str] = ()) -> None:
+        super().__init__(cause, remedy)
+        self.resources = resources
+
+
+class CutOff(NotCreated):
+    """Pulumi has given up on creations without learning how they ended."""
 
 
 def run_pulumi(
@@ -96,9 +102,7 @@ def _run(
     cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
     in_doubt = [each for each in events.creating if not has_steward(each)]
     if in_doubt and (channel.stopping.is_set() or _PROVIDER_LOST.search(cause)):
-        cut_off = CutOff(cause or "stopped", "Run again.")
-        cut_off.resources = in_doubt
-        raise cut_off
+        raise CutOff(cause or "stopped", "Run again.", in_doubt)
     if missing := _NO_PLUGIN.search(f"{cause} {raised[0] if raised else ''}"):
         raise StackwireError(
             f"its unit uses the provider {missing[1]}, and does not declare it",
@@ -109,6 +113,8 @@ def _run(
     for kind, words in _PASSING_FAULTS.items():
         if words.search(cause):
             raise kind(cause, "Run again.")
+    if cause and in_doubt:
+        raise NotCreated(cause, resources=in_doubt)
     raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
 
 

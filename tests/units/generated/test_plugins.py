@@ -60,6 +60,16 @@ def test_a_native_provider_makes_reads_and_after_a_rotation_destroys(project, sh
     assert shelf.notes() == {}
 
 
+@pytest.mark.heavy("providers")
+def test_a_create_that_fails_says_how_to_take_what_is_there(project, shelf):
+    (shelf.folder / "todo.json").write_text('{"title": "todo"}')
+    reason = shelf.graph(todo=note(text="milk")).run(status=1).steps["todo"]["reason"]
+    assert "File exists" in reason
+    assert reason.endswith("take it over with `--adopt todo=ID`.")
+    project.run("--adopt", "todo=todo")
+    assert shelf.notes()["todo"]["text"] == "milk"
+
+
 def killed_while_creating(project, shelf, kill):
     (shelf.folder / "hold").touch()
     process = shelf.graph(todo=note(text="milk")).start("run-graph")

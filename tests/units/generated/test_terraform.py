@@ -112,7 +112,11 @@ def test_aws_adopts_answers_a_lookup_names_by_prefix_and_destroys(project, monke
             me=instance("aws.data.caller-identity", wired),
             old=instance("aws.s3-bucket", wired, bucket="old", tags=tags),
             web=instance("aws.security-group", wired, name_prefix="web-", ingress=[rule]),
-        ).run("--adopt", "old=old")
+        )
+        error, remedy = project.run(status=1).steps["old"]["reason"].splitlines()
+        assert error.startswith("creating S3 Bucket (old): ")
+        assert "`--adopt old=ID`" in remedy
+        project.run("--adopt", "old=old")
         outputs = project.outputs()
         assert outputs["old"]["resource"]["tags"] == {"account": "123456789012"}
         assert outputs["web"]["resource"]["name"].startswith("web-")
