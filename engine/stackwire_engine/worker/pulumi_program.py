@@ -23,6 +23,7 @@ from stackwire_engine.worker.admission import Admission, Adoption
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.completion import completion_of, may_be_handed_over
 from stackwire_engine.worker.deletions import dropped, see_off, spare_parts
+from stackwire_engine.worker.foreign_objects import news_of_taking, refusal_to_take
 from stackwire_engine.worker.job import Call, ProgramJob, Target, UpdateJob
 from stackwire_engine.worker.late_values import as_pulumi_input, settled
 from stackwire_engine.worker.ownership import Reconciled, existing_elsewhere
@@ -258,18 +259,11 @@ class PulumiProgram:
         reconciled = self.reconciled
         claims = self.report.claims
         found = existing_elsewhere(claims, target, program, reconciled.ours)
-        if foreign := ", ".join(claim.label for claim in claims if found.get(claim.key)):
+        if foreign := [claim for claim in claims if found.get(claim.key)]:
             if not program.adopt:
-                flag = f"--adopt {target.intent.name}"
-                remedy = (
-                    f"Give yours another name or namespace, or take it over with `{flag}`; "
-                    "destroy then deletes it. Do not take it if it is another environment's."
-                )
-                raise StackwireError(
-                    f"{foreign} already exists, and does not belong to this graph", remedy
-                )
+                raise refusal_to_take(foreign, target)
             if not isinstance(self.job, UpdateJob):
-                self.channel.notify(f"{target.intent.name} takes over {foreign}.")
+                self.channel.notify(news_of_taking(foreign, target))
         for claim in claims:
             earlier = reconciled.ours.get(claim.key)
             is_taken = claim.key in found or bool(earlier and whole_of(earlier) != whole_of(claim))

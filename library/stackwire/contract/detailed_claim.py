@@ -57,6 +57,10 @@ class DetailedClaim(Claim):
         """Return the object's condition, or None if it is gone."""
         raise NotImplementedError
 
+    def live_owner(self) -> str:
+        """Return the mark of the graph that owns the live object. Empty if that is not known."""
+        return ""
+
     def is_made_by(self, resource: str) -> bool:
         """Whether that resource stands for this object, under whatever name."""
         return resource == self.resource

@@ -145,7 +145,10 @@ def test_an_object_that_someone_made_anew_is_theirs(app):
 
 def test_another_environment_is_someone_else(app):
     app.write({"environments": {"prod": {}}}, a=app.objects(app.config_map("a"))).run()
-    assert "already exists" in app.run("--env=prod", status=1).steps["a"]["reason"]
+    reason = app.run("--env=prod", status=1).steps["a"]["reason"]
+    assert "already exists" in reason
+    assert "in the environment 'default'" in reason
+    assert "in the environment 'default'" in app.preview("--env=prod", "--adopt=a").err
 
 
 def test_forget_drops_the_state_and_leaves_the_objects(app):
@@ -153,7 +156,9 @@ def test_forget_drops_the_state_and_leaves_the_objects(app):
     assert "--yes" in app("forget", "a", status=1).err
     assert "Forget or destroy those" in app("forget", "cluster", "--yes", status=1).err
     app("forget", "a", "--yes")
-    assert "--adopt a" in app.run(status=1).steps["a"]["reason"]
+    reason = app.run(status=1).steps["a"]["reason"]
+    assert "made by an instance that has been forgotten" in reason
+    assert "--adopt a" in reason
     app.destroy()
     assert app.names() == ["a"]
 

@@ -68,6 +68,10 @@ class MachineClaim(DetailedClaim, type="compute.machine"):
             return Ownership.ABSENT
         return Ownership.OURS if machine.owner == owner else Ownership.FOREIGN
 
+    def live_owner(self) -> str:
+        machine = self.find()
+        return machine.owner if machine else ""
+
     def standing(self) -> Standing:
         is_lingering = self._is_removed and self.find()
         return Standing(held_by="its provider" if is_lingering else None)

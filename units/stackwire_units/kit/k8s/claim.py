@@ -34,6 +34,10 @@ class LiveObjectClaim(DetailedClaim):
         live = self.look()
         return self._standing_of(live) if live else None
 
+    def live_owner(self) -> str:
+        live = self.look()
+        return mark_of(self._api, live) if live else ""
+
     def may_expire(self) -> bool:
         return self.kind == "Job" and "ttlSecondsAfterFinished" in (self.applied or {}).get(
             "spec", {}
@@ -93,8 +97,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
         return Ownership.ABSENT
 
     def is_left_for(self, owner: str) -> bool:
-        live = self.is_kept and self.look()
-        return bool(live and deployment_of(mark_of(self._api, live)) == deployment_of(owner))
+        return self.is_kept and deployment_of(self.live_owner()) == deployment_of(owner)
 
     def remove(self) -> None:
         if not self.is_kept:

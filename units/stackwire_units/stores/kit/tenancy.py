@@ -1,5 +1,6 @@
 """Claims on what lies in a server: a database or a bucket, with its user."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -84,6 +85,10 @@ class TenantClaim(DetailedClaim):
         if mark is None:
             return Ownership.ABSENT
         return Ownership.OURS if mark == self.mark and owner == self.owner else Ownership.FOREIGN
+
+    def live_owner(self) -> str:
+        found = re.fullmatch(r"stackwire (\S+) \S+", self._live_mark() or "")
+        return found[1] if found else ""
 
     def is_notional(self) -> bool:
         return not self.has_running_server

@@ -41,6 +41,9 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
         is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
         return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
 
+    def live_owner(self) -> str:
+        return records.mark_in(self._revisions())
+
     def standing(self) -> Standing | None:
         if not (revisions := self._revisions()):
             return None

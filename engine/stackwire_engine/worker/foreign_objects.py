@@ -1,0 +1,43 @@
+"""What is said of objects that an instance would make, and that are there already."""
+
+from collections.abc import Sequence
+
+from stackwire import Claim, StackwireError
+from stackwire.contract.detailed_claim import DetailedClaim, deployment_of
+from stackwire_engine.worker.job import Target
+
+
+def refusal_to_take(foreign: Sequence[Claim], target: Target) -> StackwireError:
+    cause = f"{_labels(foreign)} already exists, and does not belong to this graph"
+    remedy = (
+        "Give yours another name or namespace, or take it over with "
+        f"`--adopt {target.intent.name}`; destroy then deletes it."
+    )
+    if makers := _makers(foreign, target.owner):
+        return StackwireError(f"{cause}: it was made by {makers}", remedy)
+    return StackwireError(cause, f"{remedy} Do not take it if it is another environment's.")
+
+
+def news_of_taking(foreign: Sequence[Claim], target: Target) -> str:
+    news = f"{target.intent.name} takes over {_labels(foreign)}."
+    makers = _makers(foreign, target.owner)
+    return f"{news} It was made by {makers}." if makers else news
+
+
+def _labels(claims: Sequence[Claim]) -> str:
+    return ", ".join(claim.label for claim in claims)
+
+
+def _makers(claims: Sequence[Claim], owner: str) -> str:
+    """Return in words whose marks the objects bear. Empty if they bear none."""
+    marks = {claim.live_owner() for claim in claims if isinstance(claim, DetailedClaim)}
+    return " and ".join(sorted({_in_words(mark, owner) for mark in marks if deployment_of(mark)}))
+
+
+def _in_words(mark: str, owner: str) -> str:
+    if mark == owner:
+        return "an instance that has been forgotten"
+    if deployment_of(mark) == deployment_of(owner):
+        return "a graph and an environment of the same names, whose state is elsewhere or lost"
+    graph, _, environment = deployment_of(mark).partition("/")
+    return f"the graph '{graph}' in the environment '{environment}'"
