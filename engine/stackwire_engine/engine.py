@@ -10,7 +10,12 @@ from stackwire import Graph, Invalid, Outputs, StackwireError
 from stackwire.contract.backups import Backup
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_engine.inspect.outputs import deployed_outputs
-from stackwire_engine.inspect.status import news_of_a_rollback, statuses, with_live_fields
+from stackwire_engine.inspect.status import (
+    news_of_a_rollback,
+    news_of_an_unfinished_rollback,
+    statuses,
+    with_live_fields,
+)
 from stackwire_engine.inspect.terminals import (
     find_terminal,
     launched,
@@ -154,7 +159,7 @@ class Engine:
 
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
-            if news := news_of_a_rollback(session):
+            if news := news_of_an_unfinished_rollback(session) or news_of_a_rollback(session):
                 session.notify(news)
             return with_live_fields(session, statuses(session))
 

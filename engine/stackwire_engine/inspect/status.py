@@ -28,24 +28,30 @@ def statuses(roster: Roster) -> dict[str, InstanceStatus]:
     return {status.instance: status for status in found}
 
 
+def news_of_an_unfinished_rollback(roster: Roster) -> str | None:
+    """Return where things stand, if the last whole run was cut off on its way back."""
+    rollback = roster.store.notebook.notes.rollback
+    if rollback is None or rollback.is_finished:
+        return None
+    behind = (each for each in rollback.awaited if not _has_gone_back(roster, each, rollback))
+    names = ", ".join(map(roster.name, behind))
+    finish = "`stackwire rollback` finishes it, and a" if rollback.to else "A"
+    return (
+        f"A rollback to {revision_in_words(rollback.to)} has not finished. "
+        + f"These may not be back yet: {names}. " * bool(names)
+        + f"{finish} run goes forward instead."
+    )
+
+
 def news_of_a_rollback(roster: Roster, unchanged: Collection[str] = ()) -> str | None:
-    """Return where things stand, if the last whole run went back.
+    """Return where things stand, if the last whole run went back, and got there.
 
     `unchanged` are the instances that a plan has found to match their files again.
     """
     rollback = roster.store.notebook.notes.rollback
-    if rollback is None:
+    if rollback is None or not rollback.is_finished:
         return None
     revision = revision_in_words(rollback.to)
-    if not rollback.is_finished:
-        behind = (each for each in rollback.awaited if not _has_gone_back(roster, each, rollback))
-        names = ", ".join(map(roster.name, behind))
-        finish = "`stackwire rollback` finishes it, and a" if rollback.to else "A"
-        return (
-            f"A rollback to {revision} has not finished. "
-            + f"These may not be back yet: {names}. " * bool(names)
-            + f"{finish} run goes forward instead."
-        )
     ahead = [
         name
         for name, each in statuses(roster).items()

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from stackwire import StackwireError
 from stackwire.graph.model import particulars_of
-from stackwire_engine.inspect.status import news_of_a_rollback
+from stackwire_engine.inspect.status import news_of_a_rollback, news_of_an_unfinished_rollback
 from stackwire_engine.plan import refusals
 from stackwire_engine.plan.digest import digest_of, require_a_digest, require_the_same
 from stackwire_engine.plan.exports import announced
@@ -105,6 +105,8 @@ def _planned(
 ) -> tuple[Plan, Outcome]:
     if options.plan is not None:
         require_a_digest(options.plan)
+    if news := news_of_an_unfinished_rollback(session):
+        session.notify(news)
     plan = make_plan(session, resolver, options, diffs=diffs)
     outcome = session.unless_interrupted(session.outcome(plan.steps))
     unchanged = [each for each, step in plan.steps.items() if step.ok and step.action == "none"]

@@ -222,6 +222,7 @@ def test_after_a_way_back_that_was_cut_off_the_next_command_says_so(project, blo
     news = "A rollback to revision 1 has not finished. These may not be back yet: a, b."
     assert news in project("status").out
     assert news in project.preview().err
+    assert news in project("rotate", "a", "--yes", status=1).err
     assert revisions(project)[-1][2] == ("unfinished" if blow == signal.SIGKILL else "interrupted")
     rollback(project)
     assert texts(project) == {"a": "old", "b": "( old)"}
