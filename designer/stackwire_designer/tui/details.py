@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 from rich.text import Text
 
-from stackwire import Member
+from stackwire import Member, Problem
 from stackwire.document.writing import block_lines
+from stackwire.graph.model import review_of
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
 from stackwire_designer.tui.model.states import GLYPHS, SOURCE_DOWN
@@ -28,6 +29,7 @@ def details(workspace: Workspace, palette: Palette) -> Text:
     ]
     problems = workspace.knowledge.problems.get(name, [])
     remarks = [f"{each.cause}\n{each.remedy}" for each in problems] or [badge.reason]
+    remarks += (f"warning: {each.cause}\n{each.remedy}" for each in _warnings(workspace, parts))
     if badge.source_down:
         remarks.append(f"{SOURCE_DOWN} It reads {badge.source_down}, which is down.")
     lines += map(plain, filter(None, remarks))
@@ -63,6 +65,14 @@ def details(workspace: Workspace, palette: Palette) -> Text:
             texts[_MOST_IN_A_SECTION:] = [f"and {len(texts) - _MOST_IN_A_SECTION} more"]
         lines += [Text(f"\n{title}", palette.accent), *map(plain, texts)] if texts else []
     return Text("\n").join(lines)
+
+
+def _warnings(workspace: Workspace, names: set[str]) -> list[Problem]:
+    """Return what `check` warns of in these instances."""
+    if workspace.problems or not workspace.graph:
+        return []
+    found = review_of(workspace.graph).warnings
+    return [each for each in found if workspace.outline.owner_of(each) in names]
 
 
 def _in_words(member: Member) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from stackwire.catalogue.catalogue import Catalogue
@@ -82,7 +82,7 @@ class GraphFile:
             backends={key: each.backend for key, (each, _) in read.items()},
             with_deployed_vars=partial(self._with_deployed_vars, graph, wanted, given),
         )
-        reviewed = partial(review, self._reader, list(read.values()))
+        reviewed = cache(partial(review, self._reader, list(read.values())))
         return replace(graph, _particulars=particulars, _review=reviewed)
 
     def replayed(self, name: str, outside_vars: Mapping[str, str]) -> Graph:

@@ -9,7 +9,7 @@ from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.checker import Checker
 from stackwire_designer.tui.model.workspace import Workspace
 from tests.support.designer import designing, synchronous
-from tests.support.project import REPOSITORY
+from tests.support.project import REPOSITORY, instance, placed, web
 
 
 @pytest.fixture
@@ -93,3 +93,15 @@ async def test_a_loop_is_one_card_that_opens_and_a_form_shows_values(platform):
         assert user.text == before.replace("${{ each.value.plan }}", "gold")
         await user.presses("o")
         await user.waits_for("acme/web")
+
+
+@synchronous
+async def test_the_details_have_the_warnings_of_check(project):
+    wires = {"config": ["key"]}
+    cluster = instance("k8s.existing-cluster")
+    project.write(cluster=cluster, key=placed("k8s.secret"), app=web(inputs=wires))
+    async with designing(project) as user:
+        await user.goes_to("app")
+        await user.waits_for("warning: app: 'key' is wired")
+        await user.goes_to("key")
+        await user.waits_for("warning", gone=True)

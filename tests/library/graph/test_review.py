@@ -4,7 +4,7 @@ import pytest
 
 from stackwire import load
 from stackwire.graph.model import review_of
-from tests.support.project import instance, placed, web
+from tests.support.project import instance, placed, volume, web
 
 CLUSTER = {"unit": "k8s.existing-cluster"}
 
@@ -57,3 +57,26 @@ def test_a_graph_that_only_check_refuses_still_opens_and_a_reference_ahead_is_a_
     )
     [warning] = project("check", "--json").json["warnings"]
     assert warning["cause"] == "web.args.env.A: $(B) stays as it is written, since B comes later"
+
+
+@pytest.mark.parametrize(
+    ("args", "unread"),
+    [
+        ({}, ["data", "key"]),
+        ({"env": {"A": {"config": "key"}}, "mounts": {"/data": "data"}}, []),
+        ({"env_from": ["key"]}, ["data"]),
+        ({"init_containers": {"first": {"image": "a", "mounts": {"/key": "key"}}}}, ["data"]),
+        ({"volumes": {"all": {"projected": [{"config": "key"}]}}}, ["data"]),
+        ({"patch": {"spec": {"minReadySeconds": 1}}}, []),
+    ],
+)
+def test_what_is_wired_and_never_read_is_a_warning(project, args, unread):
+    project.write(
+        cluster=CLUSTER,
+        key=placed("k8s.secret", data={"A": {"env": "A"}}),
+        data=volume(),
+        web=web(inputs={"config": ["key"], "volumes": ["data"]}, **args),
+    )
+    assert [each.cause for each in review_of(load(project.folder)).warnings] == [
+        f"web: '{name}' is wired, and no container reads it" for name in unread
+    ]

@@ -5,7 +5,7 @@ its args.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import available_timezones
 
@@ -46,6 +46,8 @@ def workload_remarks(
     for at, container in containers.items():
         yield from map(Remark, _key_faults(container, inputs, foresee, at))
         yield from (Remark(fault, is_warning=True) for fault in _early_references(container, at))
+    unread = () if args.patch else _unread_wires(args, inputs, containers.values())
+    yield from (Remark(fault, is_warning=True) for fault in unread)
 
 
 def schedule_faults(schedule: str, at: tuple[str, ...]) -> Iterator[Invalid]:
@@ -89,6 +91,21 @@ def _key_faults(
                     suggest(key, keys),
                     (*at, "env", variable),
                 )
+
+
+def _unread_wires(
+    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, containers: Iterable[Container]
+) -> Iterator[Invalid]:
+    """Yield a fault for each config map, secret or volume that is wired, and reaches no pod."""
+    read = {files.config for each in args.volumes.values() for files in (each, *each.projected)}
+    for container in containers:
+        read |= {each.source for each in container.mounts.values()}
+        read |= {each.config for each in container.env_sources}
+        read |= {each.config for each in container.env.values() if isinstance(each, EnvSource)}
+    for name in (*inputs.config, *inputs.volumes):
+        if name not in read:
+            ways = "`env`, `env_from` or `mounts`" if name in inputs.config else "`mounts`"
+            yield Invalid(f"'{name}' is wired, and no container reads it", f"Name it in {ways}.")
 
 
 def _early_references(container: Container, at: tuple[str, ...]) -> Iterator[Invalid]:
