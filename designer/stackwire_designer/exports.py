@@ -15,6 +15,8 @@ class _Dumper(yaml.SafeDumper):
         # PyYAML leaves `y` and `1e3` bare, and kubectl would not read them as text.
         quoting = None if reads_as_text(data) else '"'
         style = "|" if "\n" in data else quoting
+        if not data.replace("\n", "").isprintable():
+            style = '"'  # Only there are Unicode's other line breaks escaped, and so kept.
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -26,7 +28,12 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 def manifests_text(manifests: Iterable[dict[str, Any]]) -> str:
     return yaml.dump_all(
-        manifests, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=1 << 20
+        manifests,
+        Dumper=_Dumper,
+        sort_keys=False,
+        explicit_start=True,
+        allow_unicode=True,
+        width=1 << 20,
     )
 
 

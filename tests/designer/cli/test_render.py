@@ -41,9 +41,13 @@ def test_kubectl_reads_every_text_as_text(app):
         "~",
         "2026-01-01",
         "a: b\n",
+        "Grüße\n世界\n",
+        "one\x85two\u2028three\n",
     ]
     app.write(web=web(replicas=0, env={f"V{index}": text for index, text in enumerate(texts)}))
-    app.kubectl("apply", "-f-", stdin=app("render").out)
+    rendered = app("render").out
+    assert "Grüße" in rendered
+    app.kubectl("apply", "-f-", stdin=rendered)
     [container] = app.get("deployment", "web")["spec"]["template"]["spec"]["containers"]
     assert [each["value"] for each in container["env"]] == texts
 
