@@ -146,7 +146,8 @@ def _best_first(query: str, choices: list[tuple[int, Choice[T]]]) -> list[tuple[
         fit = bool(at_a_word.search(label)) + (query in label or joined in label)
         if choice.is_dangerous and not at_a_word.search(label):
             return None
-        return label.endswith((query, joined)), fit, choice.priority, -len(label)
+        is_named = label.endswith((query, joined)) or label.split()[:1] == [query]
+        return is_named, fit, choice.priority, -len(label)
 
     ranked = [(score, each) for each in choices if (score := rank(each[1]))]
     return [each for _, each in sorted(ranked, key=lambda pair: pair[0], reverse=True)]

@@ -62,6 +62,7 @@ async def test_cards_show_every_state_of_a_run(project):
         (project.folder / "hold-a").touch()
         await user.presses("p")
         await user.waits_for('args.text "" → "edited"')
+        assert "offers to prune" in user.screen
         await user.presses("a")
         await user.waits_for("working")
         await user.presses("ctrl+c")
@@ -135,12 +136,31 @@ async def test_the_history_shows_what_a_revision_changed_and_rolls_back(project)
         await user.presses("enter")
         await user.waits_for('args.text: "old" → "new"')
         await user.presses("c", "H")
-        await user.waits_for("Revisions")
-        await user.presses("down", "enter")
+        await user.answers("Revisions", "1")
         await user.waits_for("Revision 1")
         await user.presses("r")
         await user.waits_for('args.text "new" → "old"')
+        await user.waits_for("waiting for your answer")
         await user.presses("r")
+        await user.waits_for("The file was left alone.")
         await user.waits_for("~ changed")
     assert project.outputs()["a"]["note"]["text"] == "old"
     assert (project.folder / "graph.yaml").read_text() == written
+
+
+@pytest.mark.cluster
+@synchronous
+@pytest.mark.heavy("designer")
+async def test_an_edit_during_a_run_is_said_to_be_unsaved(project):
+    project.write(a=note(), b=note())
+    (project.folder / "hold-a").touch()
+    async with designing(project) as user:
+        await user.presses("p")
+        await user.waits_for("Apply in default?")
+        await user.presses("a")
+        await user.waits_for("working")
+        await user.goes_to("b")
+        await user.presses("delete")
+        await user.waits_for("● unsaved")
+        (project.folder / "hold-a").unlink()
+        await user.waits_for("Your edits are not saved yet")

@@ -190,6 +190,8 @@ class Operator:
             if "--prune" in body.plain:
                 body.append("\n\nThe command palette, under :, offers to prune.", "bold")
             question = Question(title, body, [verb, "Cancel"], dangerous=dangerous)
+            self._activity = "waiting for your answer"
+            self._paint()
             try:
                 if await self._shell.ask(question) != verb:
                     return
