@@ -10,6 +10,9 @@ from stackwire_engine.reporting.events import Listener, Notice, Preparing
 from stackwire_engine.sandbox.layout import Layout
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+_WAITING_FOR_POLICIES = (
+    "Waiting until the sandbox enforces network policies. The first time, that can take minutes."
+)
 
 
 def tell(layout: Layout, text: str) -> None:
@@ -36,7 +39,7 @@ def relayed(layout: Layout, emit: Listener) -> Iterator[None]:
         try:
             yield
             while layout.enforcer_marker.exists():
-                emit(Preparing("Waiting until the sandbox enforces network policies"))
+                emit(Preparing(_WAITING_FOR_POLICIES))
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
         finally:
             done.set()

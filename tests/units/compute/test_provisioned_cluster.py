@@ -280,7 +280,9 @@ def test_a_cluster_is_not_emptied_without_consent(example):
 
 def test_destroy_leaves_no_machine_once_what_ran_on_the_lost_cluster_is_forgotten(example):
     groups = [each.id for each in example.machines().values()]
-    assert "cannot be reached" in example("destroy", "--yes", status=1).out
+    said = example("destroy", "--yes", status=1).out
+    assert "cannot be reached" in said
+    assert "`stackwire forget`" in said
     example("forget", "web", "--yes")
     example("destroy", "--yes")
     assert example.machines() == {}

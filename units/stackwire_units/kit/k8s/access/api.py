@@ -219,9 +219,11 @@ class Api:
         except urllib3.exceptions.HTTPError as error:
             reason = getattr(error, "reason", None) or error
             cause = f"the cluster at {server} cannot be reached: {reason.__cause__ or reason}"
-            raise StackwireError(
-                cause, "Check the network and the kubeconfig, then run again."
-            ) from None
+            remedy = (
+                "Check the network and the kubeconfig, then run again. "
+                "If it is gone for good, `stackwire forget` drops what ran on it."
+            )
+            raise StackwireError(cause, remedy) from None
         if response.status == 401 and may_log_in_again and "exec" in self._config.user:
             self._connect()
             return self._send(
