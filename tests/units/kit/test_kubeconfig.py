@@ -95,6 +95,7 @@ def test_agrees_with_kubectl(listed, documents, context, server):
     ("text", "context", "words"),
     [
         (json.dumps(document("a", "b")), None, "has no current context"),
+        ("", None, "has no contexts"),
         (json.dumps(document("production")), "prodution", "Did you mean 'production'?"),
         ("token: hunter2: [", None, "line 1: this is not valid YAML"),
         ("kind: Config\ntoken: *hunter2", None, "line 2: this is not valid YAML"),

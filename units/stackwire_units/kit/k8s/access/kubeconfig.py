@@ -76,6 +76,8 @@ def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: P
             raise Invalid(f"the kubeconfig has no {kind} {name!r}", remedy)
         return entries[kind][str(name)]
 
+    if not (context or entries["context"]):
+        raise Invalid("the kubeconfig has no contexts", "Check that it is the right file.")
     if not context:
         raise Invalid(
             "the kubeconfig has no current context", "Set `context` in the instance's args."
