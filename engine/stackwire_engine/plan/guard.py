@@ -56,6 +56,8 @@ class Guard:
     ) -> Iterator[StackwireError]:
         """Yield what the user must settle before these objects go."""
         name = self.roster.name(instance_id)
+        if instance_id in self.wants.going:
+            yield from self._objections_to_leaving(instance_id)
         for deletion in self.wants.remaining(instance_id, deletions):
             change = deletion.change
             holds_data = change.holds_data or any(each.holds_data for each in deletion.casualties)
@@ -140,9 +142,7 @@ class Guard:
                     f"{loss}, and {roster.name(user)} looks it up\nKeep both, "
                     "or remove that lookup."
                 )
-            # Its mark guards it from a later destroy too, so all else may go meanwhile.
-            is_left_marked = casualty.mark and self._is_left_by(holder, casualty)
-            if is_left_marked and instance_id not in wants.consents:
+            if self._is_left_with_a_mark(casualty) and instance_id not in wants.consents:
                 return str(self._unconsented(f"{loss}, and is to be kept", instance_id))
             if damaged and holder is None and casualty.mark == roster.owner:
                 suspect = roster.name(damaged[0])
@@ -151,10 +151,36 @@ class Guard:
                 )
         return None
 
-    def _is_left_by(self, holder: str | None, casualty: Casualty) -> bool:
-        """Whether the object's instance is destroyed, and means it to stay."""
-        claim = self.roster.store.claims().get(casualty.key)
-        return holder in self.wants.going and bool(claim and claim[1].is_kept)
+    def _is_left_with_a_mark(self, casualty: Casualty) -> bool:
+        """Whether the object is to outlast its instance, which goes, and bears the graph's mark.
+
+        By that mark later commands know it too. So its instance may go, and only what holds it
+        must stay.
+        """
+        holder, claim = self.roster.store.claims().get(casualty.key, (None, None))
+        return bool(casualty.mark and claim and claim.is_kept and holder in self.wants.going)
+
+    def _objections_to_leaving(self, instance_id: str) -> Iterator[StackwireError]:
+        """Yield a fault for each object that is to be kept inside one that goes.
+
+        Once its instance has gone, nothing tells that a volume holds such a database. So this is
+        asked before, and of the state alone, which answers even when the cluster does not.
+        """
+        wants = self.wants
+        store = self.roster.store
+        record = store.records.get(instance_id)
+        for claim in record.holdings.claims if record else ():
+            if not (claim.is_kept and claim.lies_in) or claim.lies_in in wants.makers:
+                continue
+            host, container = store.claims().get(claim.lies_in, (None, None))
+            if not (host and container) or host not in wants.going or container.is_kept:
+                continue
+            if instance_id not in wants.consents and host not in wants.consents:
+                yield StackwireError(
+                    f"{claim.label} is to be kept, and would go with {container.label}",
+                    f"Deploy '{self.roster.name(host)}' with `keep: true` first. To accept the "
+                    f"loss instead, pass `--allow-data-loss {self.roster.name(instance_id)}`.",
+                )
 
     def _holder(self, casualty: Casualty) -> str | None:
         """Return the instance of this graph that the object belongs to."""
@@ -182,12 +208,12 @@ class Guard:
         elif roster.is_protected(holder):
             cause = f"'{roster.name(holder)}' is protected, and its {loss}"
             yield StackwireError(cause, "Undo the change, or remove its `protect: true`.")
-        elif instance_id in self.wants.consents or holder in self.wants.consents:
-            return
-        elif holder not in self.wants.going:
+        elif (
+            holder not in self.wants.going
+            and instance_id not in self.wants.consents
+            and holder not in self.wants.consents
+        ):
             yield self._unconsented(f"{loss}, and '{roster.name(holder)}' stays", instance_id)
-        elif self._is_left_by(holder, casualty):
-            yield self._unconsented(f"{loss}, although it is to be kept", holder)
 
     def _unconsented(self, cause: str, instance_id: str) -> StackwireError:
         return StackwireError(

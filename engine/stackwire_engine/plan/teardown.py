@@ -12,7 +12,7 @@ from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Deletions, TeardownPlan, Wants
 from stackwire_engine.plan.settling import Settlements
-from stackwire_engine.reporting.events import ObjectChange, Refused
+from stackwire_engine.reporting.events import ObjectChange, Refused, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
@@ -35,9 +35,9 @@ def plan_teardown(
     named = session.ids(only) or {*session.instances, *deployed}
     doomed = with_descendants(deployed, named)
     if doomed != named and not dependents:
-        readers = ", ".join(sorted(map(session.name, doomed - named)))
+        names = ", ".join(sorted(map(session.name, doomed - named)))
         raise Refused(
-            f"these still depend on what would be destroyed: {readers}",
+            f"these still depend on what would be destroyed: {names}",
             "Add --dependents to destroy them too.",
         )
     order = tuple(reversed(in_order(restricted(deployed, doomed))))
@@ -47,12 +47,14 @@ def plan_teardown(
     guard = Guard(session, wants)
     deletions = foresee_deletions(session, resolver, order)
     settlements = Settlements(session, assume_absent=assume_absent)
-    steps = {}
+    steps: dict[str, Step] = {}
     for instance_id in order:
         reason = "asked for" if instance_id in named else "depends on what is destroyed"
         doubt = settlements.doubt(instance_id) or guard.doubt(instance_id, deletions[instance_id])
-        if doubt:
-            steps[instance_id] = session.step(instance_id, "delete", "blocked", str(doubt))
+        readers = (steps[each] for each in deployed.successors(instance_id))
+        held_up = next((each.reason for each in readers if not each.ok), None)
+        if obstacle := doubt or held_up:
+            steps[instance_id] = session.step(instance_id, "delete", "blocked", str(obstacle))
         else:
             changes = guard.in_words(instance_id, deletions[instance_id])
             steps[instance_id] = session.step(instance_id, "delete", "planned", reason, changes)

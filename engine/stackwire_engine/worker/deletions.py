@@ -66,7 +66,10 @@ def wind_up(job: Job, reconciled: Reconciled, channel: Channel) -> None:
         if news := claim.wind_up(channel.progress, is_recreated=is_recreated):
             channel.notify(news)
         if reconciled.standing(claim.key).is_kept:
-            channel.notify(f"{claim.label} is left in place. This graph's next run takes it back.")
+            channel.notify(
+                f"{claim.label} is left in place. "
+                "Unless what holds it is deleted, this graph's next run takes it back."
+            )
 
 
 def spare_parts(

@@ -74,7 +74,8 @@ class PulumiEvents:
                 self._refreshing.add(step["urn"])
             if step["op"] in _ACTIONS and is_object(step["type"]) and state.get("custom"):
                 self._steps.append(step)
-                if not self._is_preview:
+                is_retained = step["op"] == "delete" and state.get("retainOnDelete")
+                if not (self._is_preview or is_retained):
                     self._channel.say(
                         "progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}"
                     )

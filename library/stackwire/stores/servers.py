@@ -57,7 +57,9 @@ class ServerArgs(PlacedArgs):
     storage_class: DnsName | None = None
     """By default, the cluster's default class."""
     keep: bool = False
-    """Leave its volume when it is destroyed. The graph's next run takes that back."""
+    """Leave its volume when it is destroyed. The graph's next run takes that back. A database or a
+    bucket that the graph makes on it is still dropped, unless it has `keep` too.
+    """
     password: Secret | None = None
     """The administrator's. By default, one is generated."""
     settings: dict[_SettingName, _SettingValue] = {}

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.api_faults import no_fault
 from tests.support.project import instance, placed
 from tests.support.stores import FORMAT_2, on, served
 
@@ -24,7 +25,9 @@ def test_a_plan_says_that_a_namespace_stays_for_the_volume_that_is_kept_in_it(sp
     for outcome in (pruning, unconfirmed, destroyed):
         assert outcome.results["space"] == "blocked"
         assert f"with Namespace {name}, and is to be kept" in outcome.steps["space"]["reason"]
+    assert unconfirmed.results["cluster"] == destroyed.results["cluster"] == "blocked"
     assert destroyed.results["cache"] == "done"
+    assert "deleting PersistentVolumeClaim" not in destroyed.err
 
     app.run()
     assert volumes() == kept
@@ -33,12 +36,21 @@ def test_a_plan_says_that_a_namespace_stays_for_the_volume_that_is_kept_in_it(sp
 
 
 @pytest.mark.heavy("stores")
-def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app):
+def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app, faulty):
     app = spare_app
     app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True))
     app.run()
-    refusal = app.destroy(status=1).json["error"]
-    assert "Database orders would go with PersistentVolumeClaim" in refusal
+    refusals = [app.destroy(status=1)]
+
+    faulty.fault = lambda _, path: 403 if "persistentvolumeclaims" in path else None
+    refusals.append(app.destroy(status=1))
+    faulty.fault = no_fault
+
+    app.write(FORMAT_2, broken=placed("k8s.existing-secret", name="absent"))
+    refusals.append(app.run("--prune", status=1))
+    for refusal in refusals:
+        assert "orders is to be kept, and would go with PersistentVolume" in refusal.json["error"]
     assert app.names("statefulsets,pvc") == ["db", "db"]
-    app.destroy("--allow-data-loss=orders")
+
+    app.write(FORMAT_2).run("--prune", "--allow-data-loss=orders")
     assert app.names("statefulsets,pvc") == []
