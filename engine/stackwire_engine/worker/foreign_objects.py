@@ -1,27 +1,41 @@
 """What is said of objects that an instance would make, and that are there already."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from stackwire import Claim, StackwireError
 from stackwire.contract.detailed_claim import DetailedClaim, deployment_of
+from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
 from stackwire_engine.worker.job import Target
 
 
 def refusal_to_take(foreign: Sequence[Claim], target: Target) -> StackwireError:
     cause = f"{_labels(foreign)} already exists, and does not belong to this graph"
-    remedy = (
-        "Give yours another name or namespace, or take it over with "
-        f"`--adopt {target.intent.name}`; destroy then deletes it."
-    )
     if makers := _makers(foreign, target.owner):
-        return StackwireError(f"{cause}: it was made by {makers}", remedy)
-    return StackwireError(cause, f"{remedy} Do not take it if it is another environment's.")
+        cause += f": it was made by {makers}"
+    remedy = f"Give yours another name or namespace, or {_how_to_adopt(target.intent.name)}"
+    return StackwireError(cause, remedy)
+
+
+def remedy_for_failed_creations(resources: Collection[str], target: Target) -> str:
+    """Return what to do about resources that go by id. Nothing can look whether they exist."""
+    real = [each for each in resources if provider_in(each) not in HARMLESS_PROVIDERS]
+    if not real:
+        return ""
+    which = target.intent.name if len(real) == 1 else f"{target.intent.name}:RESOURCE"
+    return f"If it exists already, or this has left it half made, {_how_to_adopt(f'{which}=ID')}"
 
 
 def news_of_taking(foreign: Sequence[Claim], target: Target) -> str:
     news = f"{target.intent.name} takes over {_labels(foreign)}."
     makers = _makers(foreign, target.owner)
     return f"{news} It was made by {makers}." if makers else news
+
+
+def _how_to_adopt(subject: str) -> str:
+    return (
+        f"take it over with `--adopt {subject}`; destroy then deletes it. "
+        "Do not take it if it is another environment's."
+    )
 
 
 def _labels(claims: Sequence[Claim]) -> str:
@@ -38,6 +52,6 @@ def _in_words(mark: str, owner: str) -> str:
     if mark == owner:
         return "an instance that has been forgotten"
     if deployment_of(mark) == deployment_of(owner):
-        return "a graph and an environment of the same names, whose state is elsewhere or lost"
+        return "this environment, from a state that has been destroyed, is lost or lies elsewhere"
     graph, _, environment = deployment_of(mark).partition("/")
     return f"the graph '{graph}' in the environment '{environment}'"

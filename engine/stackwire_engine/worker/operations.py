@@ -1,11 +1,10 @@
 """What each kind of job does to a stack."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 
 from stackwire import Ownership, StackwireError
 from stackwire.contract.backups import BackupClaim
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
 from stackwire_engine.state.record import INTENT_TYPE
@@ -22,6 +21,7 @@ from stackwire_engine.worker.deletions import (
 )
 from stackwire_engine.worker.direct_deletion import delete_directly, may_delete_directly
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
+from stackwire_engine.worker.foreign_objects import remedy_for_failed_creations
 from stackwire_engine.worker.job import (
     AppraisalJob,
     BackupJob,
@@ -114,24 +114,12 @@ def _update(job: UpdateJob, reconciled: Reconciled, channel: Channel) -> Reply:
             target.backend.write(target.stack, noted, channel.notify)
             raise
         except NotCreated as failure:
-            remedy = _how_to_adopt(failure.resources, target.intent.name)
+            remedy = remedy_for_failed_creations(failure.resources, target)
             raise PulumiFailed(failure.cause, remedy) from None
         see_off(program.unclaimed, reconciled, channel)
     target.backend.tidy(target.stack)
     changes = changes_of(program, events)
     return Reply(program.findings, program.holdings.claims, changes, vigil=program.vigil)
-
-
-def _how_to_adopt(resources: Collection[str], instance: str) -> str:
-    """Return what to do about failed creations. Nothing can look whether their objects exist."""
-    real = [each for each in resources if provider_in(each) not in HARMLESS_PROVIDERS]
-    if not real:
-        return ""
-    which = instance if len(real) == 1 else f"{instance}:RESOURCE"
-    return (
-        "If it exists already, or this has left it half made, "
-        f"take it over with `--adopt {which}=ID`."
-    )
 
 
 def _destroy(job: DestroyJob, reconciled: Reconciled, channel: Channel) -> Reply:

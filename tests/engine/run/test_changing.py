@@ -148,6 +148,7 @@ def test_another_environment_is_someone_else(app):
     reason = app.run("--env=prod", status=1).steps["a"]["reason"]
     assert "already exists" in reason
     assert "in the environment 'default'" in reason
+    assert "Do not take it" in reason
     assert "in the environment 'default'" in app.preview("--env=prod", "--adopt=a").err
 
 

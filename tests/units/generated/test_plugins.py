@@ -65,7 +65,7 @@ def test_a_create_that_fails_says_how_to_take_what_is_there(project, shelf):
     (shelf.folder / "todo.json").write_text('{"title": "todo"}')
     reason = shelf.graph(todo=note(text="milk")).run(status=1).steps["todo"]["reason"]
     assert "File exists" in reason
-    assert reason.endswith("take it over with `--adopt todo=ID`.")
+    assert "take it over with `--adopt todo=ID`; destroy then deletes it" in reason
     project.run("--adopt", "todo=todo")
     assert shelf.notes()["todo"]["text"] == "milk"
 
