@@ -82,7 +82,7 @@ class GraphFile:
             backends={key: each.backend for key, (each, _) in read.items()},
             with_deployed_vars=partial(self._with_deployed_vars, graph, wanted, given),
         )
-        reviewed = cache(partial(review, self._reader, list(read.values())))
+        reviewed = cache(partial(review, self._reader, read))
         return replace(graph, _particulars=particulars, _review=reviewed)
 
     def replayed(self, name: str, outside_vars: Mapping[str, str]) -> Graph:

@@ -1,10 +1,11 @@
 """Looks at a graph's instances together, for what the run would find only once it got there."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from stackwire.contract.errors import Invalid
+from stackwire.contract.errors import Invalid, Problem
 from stackwire.contract.review import Remark
 from stackwire.contract.unit import wired
 from stackwire.contract.wire import VALUE_PORT, Wire, wires_in
@@ -13,16 +14,37 @@ from stackwire.graph.model import Graph, Instance, Review, open_args_of
 from stackwire.graph.reader import Reader
 
 
-def review(reader: Reader, graphs: Iterable[tuple[Graph, Mapping[str, Origin]]]) -> Review:
-    """Return the remarks on these graphs, each at the line where its instance is written."""
+def review(reader: Reader, graphs: Mapping[str, tuple[Graph, Mapping[str, Origin]]]) -> Review:
+    """Return the remarks on the environments' graphs, each at the line of its instance."""
+    reviews = {name: _review_of_one(reader, *read) for name, read in graphs.items()}
+    return Review(
+        _merged({name: each.errors for name, each in reviews.items()}),
+        _merged({name: each.warnings for name, each in reviews.items()}),
+    )
+
+
+def _review_of_one(reader: Reader, graph: Graph, origins: Mapping[str, Origin]) -> Review:
     errors = reader.fork()
     warnings = reader.fork()
-    for graph, origins in graphs:
-        for name, remark in remarks_on(graph.instances):
-            origin = origins[name]
-            spot = origin.spot / "args" if remark.fault.at else replace(origin.spot, label=name)
-            (warnings if remark.is_warning else errors).reject(remark.fault, spot, origin.args)
-    return Review(sorted(set(errors.problems)), sorted(set(warnings.problems)))
+    for name, remark in remarks_on(graph.instances):
+        origin = origins[name]
+        spot = origin.spot / "args" if remark.fault.at else replace(origin.spot, label=name)
+        (warnings if remark.is_warning else errors).reject(remark.fault, spot, origin.args)
+    return Review(errors.problems, warnings.problems)
+
+
+def _merged(by_environment: Mapping[str, list[Problem]]) -> list[Problem]:
+    """Return each problem once. One that only some environments have names them."""
+    places: dict[Problem, list[str]] = defaultdict(list)
+    for environment, problems in by_environment.items():
+        for problem in set(problems):
+            places[problem].append(environment)
+    return sorted(
+        problem
+        if len(names) == len(by_environment)
+        else replace(problem, cause=f"{problem.cause} (in {', '.join(names)})")
+        for problem, names in places.items()
+    )
 
 
 def remarks_on(instances: Mapping[str, Instance]) -> Iterator[tuple[str, Remark]]:

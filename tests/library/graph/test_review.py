@@ -80,3 +80,15 @@ def test_what_is_wired_and_never_read_is_a_warning(project, args, unread):
     assert [each.cause for each in review_of(load(project.folder)).warnings] == [
         f"web: '{name}' is wired, and no container reads it" for name in unread
     ]
+
+
+def test_a_remark_on_only_some_environments_names_them(project):
+    reading = {"instances": {"web": {"args": {"env_from": ["key"]}}}}
+    project.write(
+        {"format": 2, "environments": {"staging": {}, "prod": reading}},
+        cluster=CLUSTER,
+        key=placed("k8s.secret"),
+        web=web(inputs={"config": ["key"]}),
+    )
+    [warning] = review_of(load(project.folder)).warnings
+    assert warning.cause.endswith("no container reads it (in default, staging)")

@@ -46,8 +46,9 @@ def workload_remarks(
     for at, container in containers.items():
         yield from map(Remark, _key_faults(container, inputs, foresee, at))
         yield from (Remark(fault, is_warning=True) for fault in _early_references(container, at))
-    unread = () if args.patch else _unread_wires(args, inputs, containers.values())
-    yield from (Remark(fault, is_warning=True) for fault in unread)
+    if not (args.patch or inputs.existing):  # Either may read what the args do not show.
+        unread = _unread_wires(args, inputs, containers.values())
+        yield from (Remark(fault, is_warning=True) for fault in unread)
 
 
 def schedule_faults(schedule: str, at: tuple[str, ...]) -> Iterator[Invalid]:
