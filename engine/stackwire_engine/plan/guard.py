@@ -163,8 +163,7 @@ class Guard:
     def _objections_to_leaving(self, instance_id: str) -> Iterator[StackwireError]:
         """Yield a fault for each object that is to be kept inside one that goes.
 
-        Once its instance has gone, nothing tells that a volume holds such a database. So this is
-        asked before, and of the state alone, which answers even when the cluster does not.
+        It goes by the state alone, so that nothing is changed even if the cluster cannot be asked.
         """
         wants = self.wants
         store = self.roster.store
@@ -172,14 +171,16 @@ class Guard:
         for claim in record.holdings.claims if record else ():
             if not (claim.is_kept and claim.lies_in) or claim.lies_in in wants.makers:
                 continue
-            host, container = store.claims().get(claim.lies_in, (None, None))
-            if not (host and container) or host not in wants.going or container.is_kept:
+            held = store.claims()
+            if held[claim.key][0] != instance_id or claim.lies_in not in held:
                 continue
-            if instance_id not in wants.consents and host not in wants.consents:
+            host, container = held[claim.lies_in]
+            if host in wants.going and not (container.is_kept or host in wants.consents):
+                name = self.roster.name(host)
                 yield StackwireError(
                     f"{claim.label} is to be kept, and would go with {container.label}",
-                    f"Deploy '{self.roster.name(host)}' with `keep: true` first. To accept the "
-                    f"loss instead, pass `--allow-data-loss {self.roster.name(instance_id)}`.",
+                    f"Deploy '{name}' with `keep: true` first. "
+                    f"To accept the loss instead, pass `--allow-data-loss {name}`.",
                 )
 
     def _holder(self, casualty: Casualty) -> str | None:

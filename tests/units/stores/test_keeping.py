@@ -1,4 +1,4 @@
-"""What `keep` holds on to. No pod has to run for that."""
+"""What `keep` holds on to."""
 
 import pytest
 
@@ -52,5 +52,39 @@ def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app,
         assert "orders is to be kept, and would go with PersistentVolume" in refusal.json["error"]
     assert app.names("statefulsets,pvc") == ["db", "db"]
 
-    app.write(FORMAT_2).run("--prune", "--allow-data-loss=orders")
+    app.write(FORMAT_2).run("--prune", "--allow-data-loss=db")
+    assert app.names("statefulsets,pvc") == []
+
+
+@pytest.mark.heavy("stores")
+def test_keep_does_not_outlast_a_handover_to_an_instance_without_it(spare_app):
+    def write(**database):
+        return spare_app.write(FORMAT_2, db=served("postgres"), **database)
+
+    write(old=on("db", "postgres.database", name="orders", keep=True)).run()
+    write(new=on("db", "postgres.database", name="orders")).run()
+    spare_app.destroy()
+    assert spare_app.names("pvc") == []
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_in_it(app):
+    def write(**args):
+        orders = on("db", "postgres.database", **args)
+        return app.write(FORMAT_2, db=served("postgres"), orders=orders)
+
+    write(name="first", keep=True).run()
+    write(name="second", keep=True).run()
+    app.destroy("--only", "orders")
+    for refusal in (app.destroy(status=1), app.write(FORMAT_2).run("--prune", status=1)):
+        assert "Database first would go with PersistentVolumeClaim" in refusal.json["error"]
+        assert "Database second would go with PersistentVolumeClaim" in refusal.json["error"]
+
+    write(name="first").run()
+    assert "Database first" not in app.destroy(status=1).json["error"]
+    app.destroy("--only", "orders")
+    write(name="second").run()
+    app("drift")
+    app.destroy()
     assert app.names("statefulsets,pvc") == []

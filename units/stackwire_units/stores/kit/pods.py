@@ -20,3 +20,8 @@ def volume_key(pods: ExposableWorkload) -> str:
     """Return the key of the claim on a server's volume."""
     volume = manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name)
     return key_of(pods.cluster.id, volume)
+
+
+def volume_path(pods: ExposableWorkload) -> str:
+    """Return the API's path to a server's volume claim."""
+    return f"/api/v1/namespaces/{pods.namespace}/persistentvolumeclaims/{pods.name}"

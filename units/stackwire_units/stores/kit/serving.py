@@ -34,7 +34,7 @@ from stackwire_units.kit import (
     secret_manifest,
 )
 from stackwire_units.stores.kit.logins import Dialect
-from stackwire_units.stores.kit.pods import restricted, volume_key
+from stackwire_units.stores.kit.pods import restricted, volume_key, volume_path
 from stackwire_units.stores.kit.versions import (
     CanFollow,
     never_back,
@@ -95,7 +95,7 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
     pod_args = _pod_args(args, args.name or ctx.id, recipe, place)
     pods = new_workload(place, str(pod_args.name), pod_args)
 
-    volume = f"/api/v1/namespaces/{place.namespace}/persistentvolumeclaims/{pods.name}"
+    volume = volume_path(pods)
     if not (ctx.is_offline or _starts_empty(ctx, pods)):
         way = f"{recipe.way_to_upgrade} {_KEPT}"
         require_to_follow(objects.api, volume, version, recipe.can_follow, way)

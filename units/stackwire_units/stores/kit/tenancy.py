@@ -2,17 +2,19 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from hashlib import sha256
 from typing import Any, Protocol, Self
 
-from stackwire import Context, Ownership
+from stackwire import Claim, Context, Ownership
 from stackwire.contract.context import occasion_of
 from stackwire.contract.detailed_claim import DetailedClaim, Standing, deployment_of
 from stackwire.stores import StoreServer
-from stackwire_units.kit import api_for, require_engine
-from stackwire_units.stores.kit.pods import volume_key
+from stackwire_units.kit import Api, api_for, require_engine
+from stackwire_units.kit.k8s.access.refusals import Forbidden
+from stackwire_units.kit.k8s.left_behind import note_as_gone, note_as_left
+from stackwire_units.stores.kit.pods import volume_key, volume_path
 
 
 class Admin(Protocol):
@@ -111,10 +113,19 @@ class TenantClaim(DetailedClaim):
         with self.admin() as admin:
             if admin.mark() != self.mark:
                 return  # It has just been taken over, by way of another description of its server.
+            if self.is_kept:
+                self._tell_the_volume(note_as_left)
             if stays:
                 admin.leave(_left_by(self.owner))
             else:
                 admin.drop()
+                self._tell_the_volume(note_as_gone)
+
+    def _tell_the_volume(self, note: Callable[[Api, str, Claim], None]) -> None:
+        if pods := self.server.access.pods:
+            # Another team's server may let this one use it, and not change its volume.
+            with suppress(Forbidden):
+                note(api_for(pods.cluster.kubeconfig), volume_path(pods), self)
 
     def _live_mark(self) -> str | None:
         if not (self.has_running_server and _has_been_made(self.server)):
@@ -134,5 +145,4 @@ def _has_been_made(server: StoreServer) -> bool:
         return False
     if not (pods := server.access.pods):
         return True
-    volume = f"/api/v1/namespaces/{pods.namespace}/persistentvolumeclaims/{pods.name}"
-    return api_for(pods.cluster.kubeconfig).get(volume) is not None
+    return api_for(pods.cluster.kubeconfig).get(volume_path(pods)) is not None
