@@ -76,7 +76,8 @@ def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_i
 
     write(name="first", keep=True).run()
     write(name="second", keep=True).run()
-    app.destroy("--only", "orders")
+    app("forget", "orders", "--yes")
+    app.kubectl("annotate", "pvc", "db", "stackwire/kept-blanked=")
     for refusal in (app.destroy(status=1), app.write(FORMAT_2).run("--prune", status=1)):
         assert "Database first would go with PersistentVolumeClaim" in refusal.json["error"]
         assert "Database second would go with PersistentVolumeClaim" in refusal.json["error"]
@@ -84,7 +85,18 @@ def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_i
     write(name="first").run()
     assert "Database first" not in app.destroy(status=1).json["error"]
     app.destroy("--only", "orders")
-    write(name="second").run()
+    write(name="second").run("--adopt=orders")
     app("drift")
     app.destroy()
+    assert app.names("statefulsets,pvc") == []
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+def test_a_kept_database_that_is_in_use_holds_its_volume_back_until_consent_is_given(app):
+    app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True))
+    app.run()
+    app("drift")
+    assert "--allow-data-loss db" in app.destroy(status=1).json["error"]
+    app.destroy("--allow-data-loss=db")
     assert app.names("statefulsets,pvc") == []

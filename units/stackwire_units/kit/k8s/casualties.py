@@ -18,7 +18,7 @@ from stackwire_units.kit.k8s.helm.records import (
 )
 from stackwire_units.kit.k8s.holders import own_bare_pods
 from stackwire_units.kit.k8s.identity import HOLDS_DATA, key_of, label_of, release_key
-from stackwire_units.kit.k8s.left_behind import left_in
+from stackwire_units.kit.k8s.kept_inside import kept_in
 
 _STORES = (("v1", "PersistentVolumeClaim"), ("apps/v1", "StatefulSet"))
 _BOOKKEEPING_KINDS = ("Event", "Endpoints", "PodMetrics")
@@ -27,7 +27,7 @@ _POD_FIELDS = {"template", "jobTemplate", "containers"}
 
 
 def casualties_of(api: Api, cluster_id: str, doomed: Live) -> Iterator[Casualty]:
-    yield from left_in(doomed)
+    yield from kept_in(doomed)
     try:
         found = [each for each in _dependents(api, doomed) if _is_worth_naming(each)]
     except Forbidden:

@@ -2,18 +2,18 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from hashlib import sha256
 from typing import Any, Protocol, Self
 
-from stackwire import Claim, Context, Ownership
+from stackwire import Context, Ownership
 from stackwire.contract.context import occasion_of
 from stackwire.contract.detailed_claim import DetailedClaim, Standing, deployment_of
 from stackwire.stores import StoreServer
-from stackwire_units.kit import Api, api_for, require_engine
+from stackwire_units.kit import api_for, require_engine
 from stackwire_units.kit.k8s.access.refusals import Forbidden
-from stackwire_units.kit.k8s.left_behind import note_as_gone, note_as_left
+from stackwire_units.kit.k8s.kept_inside import note_keeping
 from stackwire_units.stores.kit.pods import volume_key, volume_path
 
 
@@ -66,6 +66,14 @@ class TenantClaim(DetailedClaim):
         token = ctx.generated("incarnation", keep=lambda _: is_the_same, lasting=True)
         return {"key": self.key, "incarnation": sha256(token.reveal().encode()).hexdigest()[:12]}
 
+    def tell_the_volume(self) -> None:
+        """Note on its server's volume whether it is to be kept. Called whenever it is provided."""
+        if pods := self.server.access.pods:
+            api = api_for(pods.cluster.kubeconfig)
+            # Another team's server may let this one use it, and not change its volume.
+            with suppress(Forbidden):
+                note_keeping(api, volume_path(pods), self, is_kept=self.is_kept)
+
     @abstractmethod
     def admin(self) -> AbstractContextManager[Admin]:
         """Connect to the server."""
@@ -113,19 +121,11 @@ class TenantClaim(DetailedClaim):
         with self.admin() as admin:
             if admin.mark() != self.mark:
                 return  # It has just been taken over, by way of another description of its server.
-            if self.is_kept:
-                self._tell_the_volume(note_as_left)
             if stays:
                 admin.leave(_left_by(self.owner))
             else:
                 admin.drop()
-                self._tell_the_volume(note_as_gone)
-
-    def _tell_the_volume(self, note: Callable[[Api, str, Claim], None]) -> None:
-        if pods := self.server.access.pods:
-            # Another team's server may let this one use it, and not change its volume.
-            with suppress(Forbidden):
-                note(api_for(pods.cluster.kubeconfig), volume_path(pods), self)
+                self.tell_the_volume()
 
     def _live_mark(self) -> str | None:
         if not (self.has_running_server and _has_been_made(self.server)):

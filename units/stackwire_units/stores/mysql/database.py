@@ -28,6 +28,7 @@ def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
     def provide() -> None:
         with claim.admin() as admin:
             admin.provide()
+        claim.tell_the_volume()
 
     if claim.has_running_server and not ctx.is_offline:
         performed(ctx, provide)

@@ -25,6 +25,7 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     def provide() -> None:
         with claim.admin() as admin:
             admin.provide(ctx.args.extensions)
+        claim.tell_the_volume()
 
     if claim.has_running_server and not ctx.is_offline:
         performed(ctx, provide)

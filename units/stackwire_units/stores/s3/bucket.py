@@ -60,6 +60,7 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
             admin.provide()
             key = admin.only_key(lasting, edition)
         amend_claim(ctx, claim.key, lambda made: made.model_copy(update={"access_key": key}))
+        claim.tell_the_volume()
         with claim.admin() as admin:
             admin.wait_until_let_in(key)
         return key
