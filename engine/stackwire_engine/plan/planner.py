@@ -73,6 +73,8 @@ class _Planner:
         wants = forecast.wants(self._consents, pruned, running)
         for instance_id, own in deletions.items():
             self._judge(Guard(session, wants), instance_id, own)
+        if pruned:
+            self._hold_back_what_is_still_read(pruned)
         exports = tuple(export_changes(session, forecast.outputs))
         return Plan(
             options=self._options,
@@ -189,6 +191,17 @@ class _Planner:
         for holder, reason in guard.losers(instance_id, deletions).items():
             if holder in self._dag and steps[holder].ok and steps[holder].action == "none":
                 steps[holder] = replace(steps[holder], action="update", reason=reason)
+
+    def _hold_back_what_is_still_read(self, pruned: tuple[str, ...]) -> None:
+        """Block the pruning of each instance whose reader has left the file too, and stays."""
+        session = self._session
+        steps = self._steps
+        departed = restricted(selection.as_deployed(session), session.departed())
+        for source in pruned:
+            for reader in departed.successors(source):
+                if steps[source].ok and not (reader in pruned and steps[reader].ok):
+                    reason = f"{session.name(reader)} still depends on it"
+                    steps[source] = session.step(source, "delete", "blocked", reason)
 
     def _gaps_for_readers(self, instance_id: str) -> Iterator[str]:
         """Warn of each reader that still names an object when its instance renames that."""

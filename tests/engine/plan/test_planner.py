@@ -77,3 +77,19 @@ def test_a_deletion_is_blocked_while_another_instance_cannot_be_planned(project,
     project.write(a=note(), b=note(fault="refuse"))
     step = bench.plan()[0].steps["a"]
     assert (step.result, "might want it" in step.reason) == ("blocked", True)
+
+
+@pytest.mark.parametrize(
+    ("graph", "options", "pruned"),
+    [
+        ({"new": note(fault="refuse")}, {}, "abc"),
+        ({}, {"only": ["a", "b"]}, "ab"),
+    ],
+)
+def test_a_plan_prunes_nothing_beneath_a_reader_that_stays(project, bench, graph, options, pruned):
+    project.write(a=note(), b=note("a"), c=note("b", text="x"))
+    bench.run()
+    project.write(**graph)
+    steps = bench.plan(prune=True, **options)[0].steps
+    assert {steps[each].result for each in pruned} == {"blocked"}
+    assert steps["a"].reason == "b still depends on it"
