@@ -93,10 +93,15 @@ def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_i
 
 @pytest.mark.node
 @pytest.mark.heavy("stores")
-def test_a_kept_database_that_is_in_use_holds_its_volume_back_until_consent_is_given(app):
-    app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True))
-    app.run()
+@pytest.mark.parametrize("unit", ["postgres.database", "mysql.database", "s3.bucket"])
+def test_what_is_kept_holds_its_volume_back_until_consent_is_given(app, unit):
+    kind, _ = unit.split(".")
+    app.write(FORMAT_2, db=served(kind), orders=on("db", unit, keep=True)).run()
     app("drift")
     assert "--allow-data-loss db" in app.destroy(status=1).json["error"]
+
+    app("forget", "orders", "--yes")
+    app.write(FORMAT_2, db=served(kind)).run("--force")
+    assert "orders would go with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
     app.destroy("--allow-data-loss=db")
     assert app.names("statefulsets,pvc") == []
