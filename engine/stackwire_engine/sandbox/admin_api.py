@@ -30,7 +30,9 @@ class AdminApi:
 
         def watch() -> None:
             with closing(HTTPSConnection("127.0.0.1", self._port, context=self._tls)) as connection:
-                connection.request("GET", f"{collection}?watch=true")
+                # Without a version, the server waits for its cache to be proven fresh. With an old
+                # etcd that never happens, unless an object of this kind changes.
+                connection.request("GET", f"{collection}?watch=true&resourceVersion=0")
                 for change in map(json.loads, connection.getresponse()):
                     if change.get("type") in ("ADDED", "MODIFIED"):
                         handle(change["object"])

@@ -1,11 +1,15 @@
 """The sandbox on machines that differ from this one, and while it starts."""
 
+from queue import Queue
+
 import pytest
 
 import stackwire
 from stackwire_engine import Engine, Interrupted, Preparing
 from stackwire_engine.sandbox import control
-from tests.support.project import note
+from stackwire_engine.sandbox.admin_api import AdminApi
+from stackwire_engine.sandbox.layout import Layout
+from tests.support.project import eventually, note
 
 
 @pytest.mark.cluster
@@ -23,3 +27,15 @@ def test_a_cancellation_while_it_starts_stops_the_run_and_leaves_nothing(
     with pytest.raises(Interrupted):
         engine.run()
     assert (project.journal(), (tmp_path / "sandbox").exists()) == ([], False)
+
+
+def test_its_controllers_see_an_object_whose_kind_has_not_changed_since(spare_app):
+    app = spare_app
+    app.kubectl("create", "poddisruptionbudget", "quiet", "--selector=a=b", "--min-available=1")
+    eventually(lambda: app.get("pdb", "quiet")["status"].get("observedGeneration"))
+    app.kubectl("create", "configmap", "later")
+
+    api = AdminApi(Layout.model_validate_json((app.cluster.folder / "layout.json").read_bytes()))
+    seen = Queue()
+    api.follow(f"/apis/policy/v1/namespaces/{app.namespace}/poddisruptionbudgets", seen.put)
+    assert seen.get(timeout=20)["metadata"]["name"] == "quiet"
