@@ -86,12 +86,18 @@ class Resolver:
     def sources(self, instance_id: str) -> list[Tree]:
         """Return the present outputs of what an instance was deployed from, if it has claims that
         may hold older ones.
+
+        What it is wired to now comes first: that may have taken over from an earlier source.
         """
-        record = self._session.store.records.get(instance_id)
+        records = self._session.store.records
+        record = records.get(instance_id)
         if not record or all(claim.resource or claim.part_of for claim in record.holdings.claims):
             return []
+        instance = self._session.instances.get(instance_id)
+        wires = instance.wires() if instance else ()
+        wired = [wire.instance for wire in wires if wire.instance in records]
         outputs: list[Tree] = []
-        for source in record.holdings.depends_on:
+        for source in dict.fromkeys([*wired, *record.holdings.depends_on]):
             with suppress(StackwireError):  # The claim's own copy must then do.
                 outputs += self._current_outputs(source).values()
         return outputs
