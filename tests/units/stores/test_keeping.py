@@ -105,3 +105,66 @@ def test_what_is_kept_holds_its_volume_back_until_consent_is_given(app, unit):
     assert "orders would go with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
     app.destroy("--allow-data-loss=db")
     assert app.names("statefulsets,pvc") == []
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+@pytest.mark.parametrize("mishap", ["a failed run", "a lost note"])
+def test_a_kept_database_guards_its_volume_after(app, mishap):
+    def write(**args):
+        orders = on("db", "postgres.database", **args)
+        return app.write(FORMAT_2, db=served("postgres"), orders=orders)
+
+    if mishap == "a failed run":
+        write().run()
+        write(keep=True, extensions=["nosuch"]).run(status=1)
+        app("forget", "orders", "--yes")
+    else:
+        write(keep=True).run()
+        annotations = app.get("pvc", "db")["metadata"]["annotations"]
+        (note,) = (each for each in annotations if each.startswith("stackwire/kept-"))
+        app.kubectl("annotate", "pvc", "db", f"{note}-")
+        app.destroy("--only", "orders")
+    assert "orders would go with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+def test_a_namespace_names_the_databases_that_would_go_with_it(app):
+    space = placed("k8s.namespace", name=f"{app.namespace}-inner")
+    db = instance("postgres.server", {"namespace": "space"})
+    app.write(FORMAT_2, space=space, db=db, orders=on("db", "postgres.database", keep=True)).run()
+    app.write(FORMAT_2, space=space, db=db).run("--prune")
+
+    refusal = app.run("--recreate=space", status=1).json["error"]
+    assert "-inner/db (with Database orders) would go with Namespace" in refusal
+    app.destroy("--allow-data-loss=db")
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+def test_a_database_follows_its_server_to_another_instance(app):
+    app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database")).run()
+    app.inside("orders", "psql", "-c", "create table t as select 7")
+
+    app.write(FORMAT_2, pg=served("postgres", name="db"), orders=on("pg", "postgres.database"))
+    app.run("--prune")
+    assert app.inside("orders", "psql", "-Atc", "table t").out == "7\n"
+    app("drift")
+    app.destroy()
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+def test_a_server_is_guarded_for_the_kept_database_of_another_graph(app, project):
+    app.write(FORMAT_2 | {"exports": {"db": "db.connection"}}, db=served("postgres")).run()
+    reader = FORMAT_2 | {"name": "reader", "imports": {"team": {"graph": "../app"}}}
+    project.write(reader, theirs=on("team.db", "postgres.database", keep=True)).run()
+
+    refusal = app.destroy(status=1).json["error"]
+    assert "Database theirs would go with PersistentVolumeClaim" in refusal
+    assert "it is not this graph's" in refusal
+
+    project.write(reader, theirs=on("team.db", "postgres.database")).run()
+    project.destroy()
+    app.destroy()

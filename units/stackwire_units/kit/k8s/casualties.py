@@ -96,6 +96,11 @@ def _is_worth_naming(live: Live) -> bool:
     )
 
 
+def _label_with_what_is_kept(live: Live) -> str:
+    kept = ", ".join(sorted(each.label for each in kept_in(live)))
+    return f"{label_of(live)} (with {kept})" if kept else label_of(live)
+
+
 def _casualty(api: Api, cluster_id: str, live: Live, goes_with_its_crd: bool) -> Casualty:
     if live["kind"] == "Secret" and live.get("type") == RECORD_TYPE:
         namespace = live["metadata"]["namespace"]
@@ -110,7 +115,7 @@ def _casualty(api: Api, cluster_id: str, live: Live, goes_with_its_crd: bool) ->
     runs_pods = isinstance(live.get("spec"), dict) and not _POD_FIELDS.isdisjoint(live["spec"])
     return Casualty(
         key=release_key(cluster_id, *release) if release else key_of(cluster_id, live),
-        label=label_of(live),
+        label=_label_with_what_is_kept(live),
         mark=mark_of(api, live),
         holds_data=holds_data,
         is_precious=holds_data

@@ -67,12 +67,15 @@ class TenantClaim(DetailedClaim):
         return {"key": self.key, "incarnation": sha256(token.reveal().encode()).hexdigest()[:12]}
 
     def tell_the_volume(self) -> None:
-        """Note on its server's volume whether it is to be kept. Called whenever it is provided."""
+        """Note on its server's volume whether it is to be kept.
+
+        Call this before providing it: `keep` counts even if that then fails.
+        """
         if pods := self.server.access.pods:
             api = api_for(pods.cluster.kubeconfig)
             # Another team's server may let this one use it, and not change its volume.
             with suppress(Forbidden):
-                note_keeping(api, volume_path(pods), self, is_kept=self.is_kept)
+                note_keeping(api, volume_path(pods), self, self.owner, is_kept=self.is_kept)
 
     @abstractmethod
     def admin(self) -> AbstractContextManager[Admin]:
@@ -121,11 +124,11 @@ class TenantClaim(DetailedClaim):
         with self.admin() as admin:
             if admin.mark() != self.mark:
                 return  # It has just been taken over, by way of another description of its server.
+            self.tell_the_volume()
             if stays:
                 admin.leave(_left_by(self.owner))
             else:
                 admin.drop()
-                self.tell_the_volume()
 
     def _live_mark(self) -> str | None:
         if not (self.has_running_server and _has_been_made(self.server)):

@@ -23,9 +23,9 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     ctx.claim(claim)
 
     def provide() -> None:
+        claim.tell_the_volume()
         with claim.admin() as admin:
             admin.provide(ctx.args.extensions)
-        claim.tell_the_volume()
 
     if claim.has_running_server and not ctx.is_offline:
         performed(ctx, provide)
