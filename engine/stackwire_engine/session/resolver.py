@@ -87,17 +87,17 @@ class Resolver:
         """Return the present outputs of what an instance was deployed from, if it has claims that
         may hold older ones.
 
-        What it is wired to now comes first: that may have taken over from an earlier source.
+        Whoever now holds what its objects lie in comes first, as it may have taken that over.
         """
-        records = self._session.store.records
-        record = records.get(instance_id)
+        store = self._session.store
+        record = store.records.get(instance_id)
         if not record or all(claim.resource or claim.part_of for claim in record.holdings.claims):
             return []
-        instance = self._session.instances.get(instance_id)
-        wires = instance.wires() if instance else ()
-        wired = [wire.instance for wire in wires if wire.instance in records]
+        containers = [claim.lies_in for claim in record.holdings.claims if claim.lies_in]
+        held = store.claims() if containers else {}
+        hosts = [held[each][0] for each in containers if each in held]
         outputs: list[Tree] = []
-        for source in dict.fromkeys([*wired, *record.holdings.depends_on]):
+        for source in dict.fromkeys([*hosts, *record.holdings.depends_on]):
             with suppress(StackwireError):  # The claim's own copy must then do.
                 outputs += self._current_outputs(source).values()
         return outputs

@@ -112,3 +112,26 @@ def test_the_sandbox_refuses_a_server_outside_it(project, cluster, monkeypatch):
     server = instance("postgres.existing-server", **login)
     project.write(FORMAT_2, db=server, orders=on("db", "postgres.database"))
     assert "touches nothing real" in project.run("--sandbox", status=1).steps["db"]["reason"]
+
+
+@pytest.mark.cluster
+def test_a_wire_that_was_never_run_does_not_turn_a_destroy_to_another_server(
+    project, tmp_path, monkeypatch
+):
+    def write(team):
+        imports = {each: {"graph": f"../{each}"} for each in "ab"}
+        orders = on(f"{team}.db", "postgres.database")
+        other = on("b.db", "postgres.database")
+        return project.write(FORMAT_2 | {"imports": imports}, orders=orders, other=other)
+
+    password = "first-password"
+    monkeypatch.setenv("ADMIN", password)
+    login = {"host": "127.0.0.1", "user": "admin", "password": {"env": "ADMIN"}}
+    with postgres_server("admin", password) as a, postgres_server("admin", password) as b:
+        for team, port in (("a", a), ("b", b)):
+            top = FORMAT_2 | {"name": team, "exports": {"db": "db.connection"}}
+            server = instance("postgres.existing-server", port=port, **login)
+            Project(tmp_path / team).write(top, db=server).run()
+        write("a").run()
+        write("b").destroy("--only", "orders")
+        assert sql(a, "select count(*) from pg_database where datname = 'orders'") == "0"

@@ -148,10 +148,27 @@ def test_a_database_follows_its_server_to_another_instance(app):
     app.inside("orders", "psql", "-c", "create table t as select 7")
 
     app.write(FORMAT_2, pg=served("postgres", name="db"), orders=on("pg", "postgres.database"))
-    app.run("--prune")
+    app.run()
     assert app.inside("orders", "psql", "-Atc", "table t").out == "7\n"
+
+    app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database"))
     app("drift")
+    app.run("--prune")
     app.destroy()
+
+
+@pytest.mark.node
+@pytest.mark.heavy("stores")
+def test_a_kept_database_that_was_never_made_guards_nothing(app):
+    app.write(FORMAT_2, db=served("postgres")).run()
+    read_only = "alter system set default_transaction_read_only = on"
+    app.inside("db", "psql", "-c", read_only, "-c", "select pg_reload_conf()")
+    app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True))
+    assert "read-only" in app.run(status=1).steps["orders"]["reason"]
+
+    app.write(FORMAT_2, db=served("postgres")).run("--prune")
+    app.destroy()
+    assert app.names("pvc") == []
 
 
 @pytest.mark.node

@@ -2,8 +2,8 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from hashlib import sha256
 from typing import Any, Protocol, Self
 
@@ -66,16 +66,14 @@ class TenantClaim(DetailedClaim):
         token = ctx.generated("incarnation", keep=lambda _: is_the_same, lasting=True)
         return {"key": self.key, "incarnation": sha256(token.reveal().encode()).hexdigest()[:12]}
 
-    def tell_the_volume(self) -> None:
-        """Note on its server's volume whether it is to be kept.
-
-        Call this before providing it: `keep` counts even if that then fails.
-        """
-        if pods := self.server.access.pods:
-            api = api_for(pods.cluster.kubeconfig)
-            # Another team's server may let this one use it, and not change its volume.
-            with suppress(Forbidden):
-                note_keeping(api, volume_path(pods), self, self.owner, is_kept=self.is_kept)
+    @contextmanager
+    def providing(self, admin: Admin) -> Iterator[None]:
+        """Afterwards, tell the volume of it if it is there. `keep` counts even after a failure."""
+        try:
+            yield
+        finally:
+            if admin.mark() is not None:
+                self._tell_the_volume()
 
     @abstractmethod
     def admin(self) -> AbstractContextManager[Admin]:
@@ -124,11 +122,19 @@ class TenantClaim(DetailedClaim):
         with self.admin() as admin:
             if admin.mark() != self.mark:
                 return  # It has just been taken over, by way of another description of its server.
-            self.tell_the_volume()
+            self._tell_the_volume()
             if stays:
                 admin.leave(_left_by(self.owner))
             else:
                 admin.drop()
+
+    def _tell_the_volume(self) -> None:
+        """Note on its server's volume whether it is to be kept."""
+        if pods := self.server.access.pods:
+            api = api_for(pods.cluster.kubeconfig)
+            # Another team's server may let this one use it, and not change its volume.
+            with suppress(Forbidden):
+                note_keeping(api, volume_path(pods), self, self.owner, is_kept=self.is_kept)
 
     def _live_mark(self) -> str | None:
         if not (self.has_running_server and _has_been_made(self.server)):

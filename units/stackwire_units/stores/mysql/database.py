@@ -26,8 +26,7 @@ def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
     ctx.claim(claim)
 
     def provide() -> None:
-        claim.tell_the_volume()
-        with claim.admin() as admin:
+        with claim.admin() as admin, claim.providing(admin):
             admin.provide()
 
     if claim.has_running_server and not ctx.is_offline:

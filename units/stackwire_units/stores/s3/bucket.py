@@ -56,9 +56,9 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     lasting = held if held and held.edition == edition else None
 
     def provide() -> AccessKey:
-        claim.tell_the_volume()
         with claim.admin() as admin:
-            admin.provide()
+            with claim.providing(admin):
+                admin.provide()
             key = admin.only_key(lasting, edition)
         amend_claim(ctx, claim.key, lambda made: made.model_copy(update={"access_key": key}))
         with claim.admin() as admin:
