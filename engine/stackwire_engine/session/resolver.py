@@ -87,7 +87,8 @@ class Resolver:
         """Return the present outputs of what an instance was deployed from, if it has claims that
         may hold older ones.
 
-        Whoever now holds what its objects lie in comes first, as it may have taken that over.
+        The instance that now holds their container, such as a database server's volume, comes
+        first: it may have taken the server over from the instance that the record names.
         """
         store = self._session.store
         record = store.records.get(instance_id)

@@ -68,7 +68,10 @@ class TenantClaim(DetailedClaim):
 
     @contextmanager
     def providing(self, admin: Admin) -> Iterator[None]:
-        """Afterwards, tell the volume of it if it is there. `keep` counts even after a failure."""
+        """Wrap the making of the database or bucket, then note its `keep` on the server's volume.
+
+        One that exists is noted even if a later step of making it failed, as it may hold data.
+        """
         try:
             yield
         finally:
