@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+import yaml
 
 from stackwire_engine.tools.conda import Conda
 from stackwire_engine.tools.tool import Tool
@@ -13,7 +14,7 @@ from tests.support.project import COMMAND, Project, placed, stackwire
 from tests.test_docs import blocks
 
 ACTIONLINT = Tool("actionlint", ("-version",), None, (Conda("actionlint", "1.7.12"),))
-GITHUB, GITLAB = blocks("docs/how-to/ci.md", "yaml")
+ENVIRONMENTS, GITHUB, GITLAB = blocks("docs/how-to/ci.md", "yaml")
 pytestmark = [pytest.mark.cluster, pytest.mark.heavy("docs")]
 
 
@@ -27,7 +28,7 @@ def test_they_pass_their_linters(tmp_path):
 @pytest.mark.parametrize("pipeline", [GITHUB, GITLAB], ids=["github", "gitlab"])
 def test_their_commands_run_each_in_a_fresh_checkout(pipeline, spare_app, tmp_path):
     project = Project(tmp_path / "deploy")
-    top = {"format": 2, "vars": {"tag": None}, "environments": {"prod": None, "pr-*": None}}
+    top = {"format": 2, "vars": {"tag": None}, **yaml.safe_load(ENVIRONMENTS)}
     project.write(
         top | {"backend": "file://../state"},
         cluster=spare_app.cluster_instance(),

@@ -77,6 +77,7 @@ environments:
 
   "pr-*":  # --env pr-124
     extends: staging
+    disposable: true  # destroy and --prune may delete its data.
     vars: {domain: "${{ environment }}.example.com"}
     instances:
       tenant: {for_each: {demo: {plan: free, replicas: 1}}}

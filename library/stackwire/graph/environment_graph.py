@@ -17,12 +17,20 @@ from stackwire.graph.expressions.statics import Statics
 from stackwire.graph.expressions.variables import Vars, as_given, from_outside, layers_of
 from stackwire.graph.limits import Budget
 from stackwire.graph.linking import Linker, Origin, Placed
-from stackwire.graph.model import Graph, Instance, Particulars, VarUse, dag_among, with_wholes
+from stackwire.graph.model import (
+    SANDBOX_ENVIRONMENT,
+    Graph,
+    Instance,
+    Particulars,
+    VarUse,
+    dag_among,
+    with_wholes,
+)
 from stackwire.graph.neighbours import Neighbours
 from stackwire.graph.overlay import merged, overlaid
 from stackwire.graph.overrides import Overrides
 from stackwire.graph.reader import Reader
-from stackwire.graph.settings import GraphSettings, settings_in
+from stackwire.graph.settings import EnvironmentSettings, GraphSettings, settings_in
 from stackwire.graph.sharing import Imports, OpenGraph, imports_overlaid, read_exports
 from stackwire.graph.source import GraphSource
 from stackwire.graph.spot import Spot
@@ -84,6 +92,7 @@ class EnvironmentGraph:
         settings = self._settings()
         particulars = Particulars(
             pattern=environment.key if "*" in environment.key else None,
+            is_disposable=self._is_disposable(),
             exports=read_exports(self._reader, self._known_section("exports"), neighbours, linker),
             export_to=tuple(settings.export_to),
             open_exporter=open_graph,
@@ -134,6 +143,16 @@ class EnvironmentGraph:
                 nodes.values[key] = self._needed_first(key, node)
         settings = self._reader.model(GraphSettings, nodes, Spot(line=root.line))
         return settings or GraphSettings.model_construct(name="")
+
+    def _is_disposable(self) -> bool:
+        key = "disposable"
+        node = self._section(key)
+        if node is None:
+            return self._environment.name == SANDBOX_ENVIRONMENT
+        # Expressions are not filled, so that no var can turn off the guard on data.
+        nodes = YamlMap({key: node}, {key: Scalar(key, start=node.start)}, start=node.start)
+        settings = self._reader.model(EnvironmentSettings, nodes, Spot(line=node.line))
+        return settings is not None and settings.disposable
 
     def _needed_first(self, key: str, node: YamlNode) -> YamlNode:
         """Fill a setting that is needed to find the state, and so cannot take a var from there."""

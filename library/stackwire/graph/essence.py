@@ -26,5 +26,6 @@ def _of_graph(graph: Graph) -> Any:
         inputs[VALUE_PORT] = set(wires_in(inputs.get(VALUE_PORT)))
         settings = each.protect, each.timeout
         instances[each.id] = each.unit.unit_type, to_tree(each.args), inputs, settings
-    exports = map_wires(dict(particulars_of(graph).exports), by_id)
-    return graph.name, graph.backend, instances, exports
+    particulars = particulars_of(graph)
+    exports = map_wires(dict(particulars.exports), by_id)
+    return graph.name, graph.backend, particulars.is_disposable, instances, exports

@@ -101,6 +101,8 @@ class Particulars:
 
     pattern: str | None = None
     """The name pattern that its environment is declared by."""
+    is_disposable: bool = False
+    """Whether `destroy` and `--prune` delete the environment's data without `--allow-data-loss`."""
     backends: Mapping[str, str | None] = field(default_factory=dict)
     """Of all the file's environments, by name or pattern."""
     open_vars: frozenset[str] = frozenset()

@@ -61,7 +61,10 @@ def graph_schema(units: Iterable[type[Unit]], only_named: Iterable[str] = ()) ->
     }
     # An override may be partial and may hold nulls, so only its keys are known.
     override = _record(dict.fromkeys(instance["properties"], _ANY))
-    environment = _record(sections | {"extends": _TEXT, "instances": _map(override)})
+    disposable = {"type": ["boolean", "null"]}
+    environment = _record(
+        sections | {"extends": _TEXT, "disposable": disposable, "instances": _map(override)}
+    )
     keys = {
         "format": {"enum": list(range(1, FORMAT + 1))},
         "name": _TEXT,

@@ -32,7 +32,7 @@ GRAPH_KEYS = Keys(
 INSTANCE_KEYS = Keys(
     ("unit", "id", "args", "inputs", "protect", "timeout"), ("enabled", "for_each")
 )
-ENVIRONMENT_KEYS = Keys(("backend", "instances"), ("extends", *_SECTIONS))
+ENVIRONMENT_KEYS = Keys(("backend", "instances"), ("extends", "disposable", *_SECTIONS))
 OVERRIDE_KEYS = Keys(("args", "protect", "timeout"), ("unit", "inputs", "enabled", "for_each"))
 
 
@@ -82,6 +82,10 @@ class GraphSettings(Model):
     name: _Name
     backend: _BackendUrl | None = None
     export_to: list[Annotated[str, AfterValidator(_check_public_key)]] = []
+
+
+class EnvironmentSettings(Model):
+    disposable: bool
 
 
 class InstanceSettings(Model):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stackwire import Wire, load
+from stackwire import GraphBuilder, GraphError, Wire, load
 from stackwire.graph.model import particulars_of
 from stackwire_engine.testing import simulate
 from tests.support.project import REPOSITORY
@@ -52,6 +52,39 @@ def test_a_pattern_extends_another_environment(graph_of):
     assert web.args.route.hosts == ["pr-124.example.com"]
     assert web.inputs == {"namespace": Wire("other", "namespace")}
     assert "db" not in graph.instances
+
+
+@pytest.mark.parametrize(
+    ("environments", "name", "is_disposable"),
+    [
+        ("{}", "default", False),
+        ("{}", "sandbox", True),
+        ("{prod: {}}", "prod", False),
+        ("{'pr-*': {disposable: true}}", "pr-7", True),
+        ("{'pr-*': {disposable: true}}", "default", False),
+        ("{a: {disposable: true}, b: {extends: a}}", "b", True),
+        ("{a: {disposable: true}, b: {extends: a, disposable: false}}", "b", False),
+        ("{a: {disposable: true}, b: {extends: a, disposable: null}}", "b", False),
+        ("{sandbox: {disposable: false}}", "sandbox", False),
+        ("{prod: {}, sandbox: {extends: prod}}", "sandbox", True),
+        ("{prod: {disposable: false}, sandbox: {extends: prod}}", "sandbox", False),
+        ("{sandbox: {}, prod: {extends: sandbox}}", "prod", False),
+    ],
+)
+def test_which_environments_are_disposable(graph_of, environments, name, is_disposable):
+    graph = graph_of(f"environments: {environments}", name)
+    assert particulars_of(graph).is_disposable is is_disposable
+
+
+def test_a_builder_makes_an_environment_disposable_in_format_2_only(tmp_path):
+    def build(number):
+        builder = GraphBuilder("shop", folder=tmp_path, format=number)
+        builder.extend(environments={"pr-*": {"disposable": True}})
+        return builder.build("pr-7")
+
+    assert particulars_of(build(2)).is_disposable
+    with pytest.raises(GraphError, match="stackwire upgrade"):
+        build(1)
 
 
 def test_an_environment_swaps_a_unit_adds_an_instance_and_reaches_a_child(graph_of):

@@ -187,6 +187,7 @@ def test_the_schema_takes_format_2(example):
     text = graph.path.read_text()
     assert [each.message for each in validator.iter_errors(yaml.safe_load(text))] == []
     assert not validator.is_valid(yaml.safe_load(text.replace("    args:\n", "    agrs:\n")))
+    assert not validator.is_valid(yaml.safe_load(text) | {"environments": {"a": {"disposable": 1}}})
 
 
 def test_blanks_that_reset_a_setting_still_do(project):
