@@ -67,9 +67,26 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("node") and not can_isolate():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            "nodes and test servers need root on Linux"
-        )
+        pytest.skip("nodes and test servers need root on Linux")
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_a_skip_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_a_skip_in_ci((yield))
+
+
+def _fail_a_skip_in_ci(report):
+    # pytest also reports an expected failure as skipped.
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        file, line, reason = report.longrepr
+        report.outcome = "failed"
+        report.longrepr = f"{file}:{line}: no test may be skipped when CI is set. {reason}"
+    return report
 
 
 @pytest.fixture(autouse=True)
@@ -197,16 +214,23 @@ def faulty(spare_app):
 
 @pytest.fixture(scope="session")
 def released(tmp_path_factory):
-    """The environment in which the command is that of release 0.1.0, taken from this repository's
-    history.
-    """
-    folder = tmp_path_factory.mktemp("0.1.0")
+    return _release(tmp_path_factory, "0.1.0", "cbb7760")
+
+
+@pytest.fixture(scope="session")
+def released_0_2_0(tmp_path_factory):
+    return _release(tmp_path_factory, "0.2.0", "2bee1e6")
+
+
+def _release(tmp_path_factory, version, commit):
+    """Return the environment in which the command is that of a release, taken from git."""
+    folder = tmp_path_factory.mktemp(version)
     packages = ["library", "units", "engine", "designer"]
     archive = subprocess.run(
-        ["git", "archive", "cbb7760", *packages], cwd=REPOSITORY, capture_output=True
+        ["git", "archive", commit, *packages], cwd=REPOSITORY, capture_output=True
     )
     if archive.returncode:
-        pytest.skip("this checkout has no history, and so no release 0.1.0")
+        pytest.skip(f"this checkout has no history, and so no release {version}")
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return {
         "PYTHONPATH": os.pathsep.join(
