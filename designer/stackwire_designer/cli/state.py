@@ -64,7 +64,7 @@ def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
 @environment_only_flags
 def relocate(graph: str, env: str | None, sandbox: bool) -> None:
     """Go on with this copy of a graph's folder of state. From then on the original is refused
-    instead.
+    instead, if it is still at its old path.
     """
     original = Engine(load_graph(graph, env, sandbox)).relocate()
     click.echo(

@@ -29,6 +29,17 @@ def test_a_copy_is_refused_until_it_is_said_to_be_meant_and_a_moved_folder_just_
         assert copy.run().changed == {}
 
 
+def test_a_copy_whose_original_has_moved_is_refused_until_it_is_relocated(project, tmp_path):
+    project.write(a=note()).run()
+    with Project(tmp_path / "copy") as copy:
+        shutil.copytree(project.folder, copy.folder, dirs_exist_ok=True)
+        project.folder = project.folder.rename(tmp_path / "moved")
+        assert "stackwire relocate" in copy.destroy(status=1).err
+        assert project.run().changed == {}
+        assert "is here now" in copy("relocate").out
+        assert copy.run().changed == {}
+
+
 @pytest.mark.heavy("recovery")
 def test_a_damaged_stack_blocks_only_itself_and_its_readers(project):
     project.write(a=note(), reader=note("a"), other=note()).run()
