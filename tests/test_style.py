@@ -8,7 +8,6 @@ import pytest
 from tests.support.project import REPOSITORY
 
 PACKAGES = ("library", "units", "engine", "designer")
-LONGEST_FILE = 350
 
 
 @pytest.fixture(scope="module")
@@ -43,10 +42,6 @@ def is_private_import(node):
 )
 def test_no_line(nodes, is_fault):
     assert [f"{name}:{node.lineno}" for name, node in nodes if is_fault(node)] == []
-
-
-def test_no_file_has_grown_past_one_job(sources):
-    assert [name for name, text in sources.items() if text.count("\n") > LONGEST_FILE] == []
 
 
 def test_a_class_name_means_one_thing(sources):

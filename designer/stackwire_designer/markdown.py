@@ -9,7 +9,15 @@ from collections.abc import Iterator
 from html import escape
 
 from stackwire import StackwireError
-from stackwire_designer.words import field_change, inert, tally, telling_fields, verdict
+from stackwire_designer.words import (
+    field_change,
+    inert,
+    loss_in_words,
+    needed_flags,
+    tally,
+    telling_fields,
+    verdict,
+)
 from stackwire_engine import Outcome, Step
 
 MOST_BYTES = 60_000
@@ -33,12 +41,11 @@ def _blocks(plan: Outcome) -> Iterator[str]:
     """Yield the rest, most important first. It may be cut after any block."""
     steps = list(plan.instances.values())
     losses = [
-        f"{_span(step.instance)} would {change.action} {_span(change.object)}"
-        for step in steps
-        for change in step.changes
-        if change.holds_data and change.is_destructive
+        f"{_span(it.instance)}: {_span(it.object)} {loss_in_words(it)}" for it in plan.data_loss
     ]
     yield from _listed(f"Data would be lost ({len(losses)})", losses)
+    if flags := needed_flags(plan):
+        yield f"\nTo allow it:\n\n{_fenced(flags)}\n"
     yield from _listed(
         "A run would be refused", [_span(it.replace("\n", ". ")) for it in plan.objections]
     )

@@ -10,6 +10,8 @@ from stackwire_designer.words import (
     GLYPHS,
     field_change,
     inert,
+    loss_in_words,
+    needed_flags,
     status_value,
     tally,
     telling_fields,
@@ -35,7 +37,8 @@ def _one_report(outcome: Outcome, diffs: bool) -> str:
     steps = outcome.instances.values()
     listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
     width = max((len(step.instance) for step in listed), default=0)
-    lines = [line for step in listed for line in _step_lines(step, width, diffs)]
+    lines = list(_data_loss_lines(outcome)) if diffs else []
+    lines += (line for step in listed for line in _step_lines(step, width, diffs))
     lines += warning_lines((step.instance, step.warnings) for step in steps)
     if lines:
         lines.append("")
@@ -54,6 +57,17 @@ def _one_report(outcome: Outcome, diffs: bool) -> str:
                 f"{style(inert(status_value(step.status['urls'])), underline=True)}"
             )
     return "\n".join(lines)
+
+
+def _data_loss_lines(plan: Outcome) -> Iterator[str]:
+    if not plan.data_loss:
+        return
+    yield style(f"Data would be lost ({len(plan.data_loss)}):", fg="red", bold=True)
+    for loss in plan.data_loss:
+        yield f"  {style(loss.instance, bold=True)}: {inert(loss.object)} {loss_in_words(loss)}"
+    if flags := needed_flags(plan):
+        yield f"  To allow it: {inert(flags)}"
+    yield ""
 
 
 def drift_report(outcome: Outcome) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from stackwire_engine import FieldChange, ObjectChange, Outcome, Revision, Step
+from stackwire_engine import DataLoss, FieldChange, ObjectChange, Outcome, Revision, Step
 
 GLYPHS = {"create": "+", "update": "~", "replace": "±", "delete": "-", "none": "=", "deferred": "?"}
 COLOURS = {
@@ -102,3 +102,20 @@ def _shortened(text: str) -> str:
         if len(text) <= _LONGEST_VALUE
         else f"{text[:_LONGEST_VALUE]}… ({len(text)} characters)"
     )
+
+
+def loss_in_words(loss: DataLoss) -> str:
+    """Return what happens to the data, and what allows that."""
+    fates = {
+        "delete": "is deleted",
+        "replace": "is replaced",
+        "missing": "is missing, and is made anew",
+    }
+    consent = "allowed" if loss.is_allowed else "needs consent"
+    return f"{fates[loss.action]} ({consent if loss.flag else 'protected'})"
+
+
+def needed_flags(plan: Outcome) -> str:
+    """Return the flags that the plan's data loss still needs. Empty if no flags would do."""
+    flags = dict.fromkeys(each.flag for each in plan.data_loss if not each.is_allowed)
+    return " ".join(flags) if all(flags) else ""

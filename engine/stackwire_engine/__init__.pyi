@@ -2,6 +2,7 @@ from .engine import Engine as Engine
 from .inspect.rendering import Rendering as Rendering
 from .inspect.rendering import render as render
 from .reporting.events import Confirm as Confirm
+from .reporting.events import DataLoss as DataLoss
 from .reporting.events import Event as Event
 from .reporting.events import FieldChange as FieldChange
 from .reporting.events import Finished as Finished

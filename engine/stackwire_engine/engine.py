@@ -9,6 +9,7 @@ from threading import RLock
 from stackwire import Graph, Invalid, Outputs, StackwireError
 from stackwire.contract.backups import Backup
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
+from stackwire.graph.review import refuse_empty_files
 from stackwire_engine.inspect.outputs import deployed_outputs
 from stackwire_engine.inspect.status import (
     news_of_a_rollback,
@@ -24,7 +25,6 @@ from stackwire_engine.inspect.terminals import (
     terminal_argv,
 )
 from stackwire_engine.plan.drift import find_drift
-from stackwire_engine.plan.teardown import plan_teardown
 from stackwire_engine.reporting.events import (
     Confirm,
     Event,
@@ -44,7 +44,6 @@ from stackwire_engine.run.restorer import backups_of, restore
 from stackwire_engine.run.rollback import roll_back
 from stackwire_engine.run.state_edits import unlock
 from stackwire_engine.session.backends import open_backend
-from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.startup import Access, open_session
 from stackwire_engine.session.state_location import StateLocation
@@ -64,7 +63,8 @@ class Engine:
     An instance that fails shows in the outcome. A command that cannot begin raises `Invalid` or
     `Refused`, and one that is cancelled raises `Interrupted`. `on_event` is called from several
     threads, but never twice at once. `lock_timeout` is how many seconds a command waits while
-    another holds the environment.
+    another holds the environment. Set `is_interactive` if `confirm` shows the plan's `data_loss` to
+    a person: a yes then accepts that loss, as `allow_data_loss` would.
     """
 
     def __init__(
@@ -74,6 +74,7 @@ class Engine:
         parallel: int | None = None,
         on_event: Listener | None = None,
         lock_timeout: float = 0,
+        is_interactive: bool = False,
     ) -> None:
         if parallel is not None and parallel < 1:
             raise Invalid(f"parallel is {parallel}", "Give 1 or more.")
@@ -81,6 +82,7 @@ class Engine:
         self._parallel = parallel or min(16, max(4, os.cpu_count() or 1))
         self._on_event = on_event
         self._lock_timeout = lock_timeout
+        self._is_interactive = is_interactive
         self._recorder: Recorder | None = None
         self._event_lock = RLock()
         self._cancellation = Cancellation()
@@ -88,6 +90,7 @@ class Engine:
     def preview(self, options: Options = _DEFAULT_OPTIONS) -> Outcome:
         """Return what a run would do, and why. Changes nothing."""
         with self._session("look", start_sandbox=True) as session:
+            refuse_empty_files(session.graph)
             return commands.preview(session, options)
 
     def run(
@@ -95,9 +98,12 @@ class Engine:
     ) -> Outcome:
         """Bring the world to the graph. `confirm` is asked only if there is something to do."""
         name = "rotate" if options.rotate else "run-graph"
-        return self._change(
-            name, lambda session: commands.run(session, options, confirm, name), start_sandbox=True
-        )
+
+        def command(session: Session) -> Outcome:
+            refuse_empty_files(session.graph)
+            return commands.run(session, options, confirm, name)
+
+        return self._change(name, command, start_sandbox=True)
 
     def rollback(
         self, options: RollbackOptions = _TO_THE_LAST_GOOD, *, confirm: Confirm | None = None
@@ -119,14 +125,14 @@ class Engine:
     ) -> Outcome:
         """Tear down all that is deployed, instances that left the file included, readers first."""
 
-        def command(session: Session) -> Outcome:
-            resolver = Resolver(session, accept_rebuilt=accept_rebuilt)
-            plan = plan_teardown(
-                session, resolver, only, dependents, allow_data_loss, assume_absent
-            )
-            return commands.destroy(session, resolver, plan, confirm)
-
-        return self._change("destroy", command)
+        options = Options(
+            only=only,
+            dependents=dependents,
+            accept_rebuilt=accept_rebuilt,
+            allow_data_loss=allow_data_loss,
+            assume_absent=assume_absent,
+        )
+        return self._change("destroy", lambda session: commands.destroy(session, options, confirm))
 
     def backups(self, instance: str) -> list[Backup]:
         """Return the backups that an instance has taken, or that are of it, newest first."""
@@ -233,7 +239,7 @@ class Engine:
     def relocate(self) -> Path | None:
         """Make this copy of a folder of state the one that counts.
 
-        Return where the other one is.
+        Return the folder that it was copied from, or None if it is no copy.
         """
         with self._session("read") as session:
             home = find_location(self.graph, self._emit).state_home
@@ -274,6 +280,7 @@ class Engine:
         start_sandbox: bool = False,
     ) -> Outcome:
         with self._session("write", start_sandbox=start_sandbox) as session:
+            session.is_interactive = self._is_interactive
             self._recorder = recorder = Recorder(StateLocation(self.graph).runs, name)
             try:
                 outcome = session.unless_interrupted(command(session))

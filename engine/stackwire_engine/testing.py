@@ -97,7 +97,7 @@ def simulate(
     with patch.dict(os.environ, PATH=path_for([declaration], lambda _: None)):
         declared = run_offline(declaration, id, to_tree(args), to_tree(inputs), folder)
     folders = list(filter(None, [graph_folder_of(declaration)]))
-    return _of_one(from_tree(declaration.Outputs, declared.findings.outputs, folders), declared)
+    return _of_one(from_tree(declaration.Outputs, declared.result.outputs, folders), declared)
 
 
 class _Objects(dict[str, Manifest]):
@@ -138,7 +138,7 @@ def _simulate_graph(graph: Graph) -> Simulation[dict[str, Outputs]]:
     if failures := [f"{name}: {each}" for name, each in results.items() if isinstance(each, str)]:
         raise StackwireError("\n".join(failures))
     declared = cast(dict[str, Declared], results)
-    outputs = typed_outputs(graph, {name: each.findings.outputs for name, each in declared.items()})
+    outputs = typed_outputs(graph, {name: each.result.outputs for name, each in declared.items()})
     return _combined(outputs, {name: _of_one(None, each) for name, each in declared.items()})
 
 
@@ -148,9 +148,9 @@ def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
         plain = f"{resource_type.rpartition(':')[2]} {name}"
         label = declared.labels.get(f"{resource_type}::{name}", plain)
         objects[label] = objects.aliases[plain] = revealed(fields)
-    findings = declared.findings
-    terminals = {name: Terminal.model_validate(each) for name, each in findings.terminals.items()}
-    return Simulation(outputs, objects, findings.status, findings.warnings, terminals)
+    result = declared.result
+    terminals = {name: Terminal.model_validate(each) for name, each in result.terminals.items()}
+    return Simulation(outputs, objects, result.status, result.warnings, terminals)
 
 
 def _combined(outputs: T, parts: dict[str, Simulation[Any]]) -> Simulation[T]:

@@ -1,6 +1,13 @@
 """The contract that units are written against, and the graph that wires them."""
 
-from stackwire.contract.claim import Claim, Ownership
+from stackwire.contract.claim import (
+    Claim,
+    Content,
+    Contents,
+    ObjectStatus,
+    Ownership,
+    deployment_of,
+)
 from stackwire.contract.composite import Composite, Parts
 from stackwire.contract.context import Context
 from stackwire.contract.errors import (
@@ -12,13 +19,14 @@ from stackwire.contract.errors import (
     StackwireError,
     suggest,
 )
+from stackwire.contract.flags import RunFlags
 from stackwire.contract.health import Health, Lookout, Member
 from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
 from stackwire.contract.provider import Provider, ProviderSettings
 from stackwire.contract.review import Remark
 from stackwire.contract.secret import Credential, Secret
-from stackwire.contract.terminal import Logs, Terminal
+from stackwire.contract.terminal import LiveField, Logs, Terminal
 from stackwire.contract.unit import Args, Inputs, Outputs, Unit
 from stackwire.contract.wire import Wire
 from stackwire.graph.builder import GraphBuilder
@@ -31,6 +39,8 @@ __all__ = [
     "Busy",
     "Claim",
     "Composite",
+    "Content",
+    "Contents",
     "Context",
     "Credential",
     "Deferred",
@@ -44,10 +54,12 @@ __all__ = [
     "Instance",
     "Invalid",
     "Late",
+    "LiveField",
     "Logs",
     "Lookout",
     "Member",
     "Model",
+    "ObjectStatus",
     "Outputs",
     "Ownership",
     "Parts",
@@ -55,11 +67,13 @@ __all__ = [
     "Provider",
     "ProviderSettings",
     "Remark",
+    "RunFlags",
     "Secret",
     "StackwireError",
     "Terminal",
     "Unit",
     "Wire",
+    "deployment_of",
     "load",
     "suggest",
     "when_known",

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from stackwire_designer.markdown import MOST_BYTES, plan_in_markdown
-from stackwire_engine import FieldChange, ObjectChange, Outcome, Step
+from stackwire_engine import DataLoss, FieldChange, ObjectChange, Outcome, Step
 
 PIECES = [
     "`",
@@ -33,7 +33,8 @@ def plan_with(text, count=1, name="web"):
     }
     loss = ObjectChange("PersistentVolumeClaim a/data", "replace", holds_data=True)
     steps["db"] = Step("db", "u", "update", "planned", "moved", (loss,))
-    return Outcome("shop", "prod", steps, objections=(text,))
+    lost = DataLoss("db", loss.object, "replace", f"--allow-data-loss db {text}", False)
+    return Outcome("shop", "prod", steps, objections=(text,), data_loss=(lost,))
 
 
 def outside_code(markdown):
@@ -52,10 +53,11 @@ def test_no_text_leaves_its_span_or_its_block(text):
 def test_a_large_plan_is_cut_and_keeps_its_totals_and_its_losses_on_top():
     markdown = plan_in_markdown(plan_with("ü" * 90, count=100))
     assert MOST_BYTES * 0.7 < len(markdown.encode()) <= MOST_BYTES
-    assert [line for line in markdown.splitlines() if line][:3] == [
+    assert [line for line in markdown.splitlines() if line][:4] == [
         "### `shop` in `prod`: 101 to update",
         "**Data would be lost (1)**",
-        "- `db` would replace `PersistentVolumeClaim a/data`",
+        "- `db`: `PersistentVolumeClaim a/data` is replaced (needs consent)",
+        "To allow it:",
     ]
     assert markdown.count("<details>") == markdown.count("</details>") > 0
     assert "**Cut to fit:**" in markdown

@@ -9,9 +9,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from stackwire import Deferred, load
-from stackwire_engine import ObjectChange, Options
-from stackwire_engine.plan import refusals
-from stackwire_engine.plan.planner import make_plan
+from stackwire.contract.context import ProgramResult
+from stackwire_engine import Options
+from stackwire_engine.plan.planner import plan_run
 from stackwire_engine.run.applier import Applier
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.startup import open_session
@@ -27,8 +27,8 @@ from stackwire_engine.state.record import (
     StoredClaim,
 )
 from stackwire_engine.system.cancellation import Cancellation
-from stackwire_engine.worker.job import DestroyJob, ProgramJob, UpdateJob
-from stackwire_engine.worker.replies import Deletion, Findings, Reply
+from stackwire_engine.worker.job import DestroyJob, MissingDataJob, ProgramJob, UpdateJob
+from stackwire_engine.worker.replies import Deletion, Reply
 
 
 class Bench:
@@ -52,15 +52,15 @@ class Bench:
     def plan(self, **options):
         """Return the plan, and why it would be refused."""
         with self.session() as session:
-            plan = make_plan(session, Resolver(session), Options(**options), diffs=False)
-            faults = [*refusals.collisions(session, plan), *refusals.destruction(session, plan)]
+            plan = plan_run(session, Resolver(session), Options(**options), diffs=False)
+            faults = [*plan.collisions, *plan.refusals]
             return plan, [fault.cause for fault in faults]
 
     def run(self, **options):
         self.jobs = []
         with self.session() as session:
             resolver = Resolver(session)
-            plan = make_plan(session, resolver, Options(**options), diffs=False)
+            plan = plan_run(session, resolver, Options(**options), diffs=False)
             return Applier(session, resolver, plan).apply()
 
     @property
@@ -74,21 +74,23 @@ class Bench:
         if isinstance(job, DestroyJob):
             self.deleted += [claim.key for claim in held]
             target.backend.remove(target.stack, print)
+        if isinstance(job, MissingDataJob):
+            return Reply()
         if not isinstance(job, ProgramJob):
             return Reply(deletions=tuple(map(_deletion, held)))
-        args = job.program.call.args
+        args = job.call.args
         if target.intent.id in self.deferring and not self.updated:
             return Reply(failure="its kind is yet to come", failure_type=Deferred)
         if args["fault"] == "refuse" or (args["fault"] and isinstance(job, UpdateJob)):
             return Reply(failure="it was told to fail")
         claims = [_claim(name, target.intent.serial) for name in args["text"].split()]
         dropped = [claim for claim in held if claim.key not in args["text"].split()]
-        findings = Findings({"note": {"$type": "test.note", "text": args["unseen"]}})
+        result = ProgramResult({"note": {"$type": "test.note", "text": args["unseen"]}})
         if isinstance(job, UpdateJob):
             assert {claim.key for claim in dropped} <= job.permitted | job.postponed
             self.deleted += [claim.key for claim in dropped if claim.key in job.permitted]
-            _record(job, findings, claims + [each for each in dropped if each.key in job.postponed])
-        return Reply(findings, claims, deletions=tuple(map(_deletion, dropped)))
+            _record(job, result, claims + [each for each in dropped if each.key in job.postponed])
+        return Reply(result, claims, deletions=tuple(map(_deletion, dropped)))
 
 
 def _claim(name, serial):
@@ -97,19 +99,19 @@ def _claim(name, serial):
 
 
 def _deletion(claim):
-    return Deletion(claim.key, ObjectChange(claim.label, "delete", (), claim.holds_data))
+    return Deletion(claim.content(""))
 
 
-def _record(job, findings, claims):
+def _record(job, result, claims):
     target = job.target
-    call = job.program.call
+    call = job.call
     completion = Completion(
         attempt=target.intent.attempt,
         finished=datetime.now(UTC),
         fingerprint=call.spec.fingerprint,
         spec=call.spec,
         holdings=Holdings(depends_on=call.depends_on, claims=claims),
-        outputs=findings.outputs,
+        outputs=result.outputs,
         postponed=sorted(job.postponed),
     )
     resources = [

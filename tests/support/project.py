@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -52,6 +53,17 @@ class Result:
             for each in changes
             for field in each["fields"]
         }
+
+    @property
+    def losses(self):
+        """The data that would be lost without consent, each with the flag that allows it."""
+        refused = (each for each in self.json["data_loss"] if not each["is_allowed"])
+        return {re.sub(r" \S+/", " ", each["object"]): each["flag"] for each in refused}
+
+    @property
+    def suggested_flags(self):
+        """The flags at the end of a refusal."""
+        return shlex.split(self.json["error"].rsplit("`", 2)[1])
 
     @property
     def results(self):

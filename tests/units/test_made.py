@@ -1,6 +1,7 @@
 """Runs the cases of made.yaml, which need no cluster."""
 
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import yaml
@@ -9,6 +10,7 @@ from stackwire import StackwireError
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.wire import map_wires
 from stackwire_engine.testing import simulate
+from stackwire_units.kit import Objects
 
 CASES = yaml.safe_load(Path(__file__).with_name("made.yaml").read_text())
 
@@ -65,11 +67,16 @@ def test_a_secrets_value_that_is_no_text_is_refused_and_not_quoted(entities, tmp
 
 
 @pytest.mark.parametrize("content", ["", "# Nothing is enabled.\n---\n"])
-def test_a_file_of_manifests_that_holds_none_is_warned_of(entities, tmp_path, content):
+def test_a_file_of_manifests_that_holds_none_is_refused(entities, tmp_path, content):
     empty = tmp_path / "empty.yaml"
     empty.write_text(content)
-    whole = tmp_path / "whole.yaml"
-    whole.write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")
-    made = run("k8s.manifest", "it", {"files": [empty, whole]}, {"cluster": entities["cluster"]})
-    assert list(made.objects) == ["ConfigMap default/a"]
-    assert [each.partition(",")[0] for each in made.warnings] == [f"{empty} holds no objects"]
+    with pytest.raises(StackwireError, match=r"empty\.yaml has no objects"):
+        run("k8s.manifest", "it", {"files": [empty]}, {"cluster": entities["cluster"]})
+
+
+@pytest.mark.parametrize(("args", "passed"), [({}, None), ({"holds_data": False}, False)])
+def test_a_manifest_leaves_holding_data_to_the_kind_unless_told(entities, args, passed):
+    objects = [{"apiVersion": "example.com/v1", "kind": "Database", "metadata": {"name": "a"}}]
+    with patch.object(Objects, "main", autospec=True, side_effect=Objects.main) as main:
+        run("k8s.manifest", "it", {"objects": objects, **args}, {"cluster": entities["cluster"]})
+    assert main.call_args.kwargs["holds_data"] is passed

@@ -7,7 +7,7 @@ import pulumi
 
 from stackwire import Composite, Context, GraphError, Parts, Problem, StackwireError, Unit
 from stackwire.contract.composite import A, Declaration, I, O
-from stackwire.contract.context import Report, Setting
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.steward import has_steward
 from stackwire.contract.unit import program_of
 from stackwire.values.tree import to_tree
@@ -48,8 +48,8 @@ class Component(pulumi.ComponentResource, Generic[O]):
         opts = pulumi.ResourceOptions.merge(
             opts, pulumi.ResourceOptions(transformations=[self._collect])
         )
-        report = Report()
-        ctx: Context[Any] = Context(Setting(name, given_args, given_inputs, parent=self), report)
+        result = ProgramResult()
+        ctx: Context[Any] = Context(name, given_args, given_inputs, result, parent=self)
         placer = _Placer(ctx)
         pulumi.runtime.register_stack_transformation(placer.admit)
         super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
@@ -59,12 +59,12 @@ class Component(pulumi.ComponentResource, Generic[O]):
             )
         else:
             outputs = placer.run(declaration)
-        if report.generated:
+        if result.generated:
             remedy = "Give it the values, from Pulumi's config or its random provider."
             raise StackwireError(
                 f"{name}: outside a graph there is nowhere to keep generated secrets", remedy
             )
-        for warning in report.warnings:
+        for warning in result.warnings:
             pulumi.warn(warning, self)
         self.outputs = cast(O, outputs)
         self.register_outputs({})

@@ -30,16 +30,20 @@ from stackwire_designer.cli.command import (
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.markdown import plan_in_markdown
 from stackwire_designer.reports import drift_report, outcome_report
+from stackwire_designer.words import needed_flags
 from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused, RollbackOptions
 
 _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)
 _accept_rebuilt = click.option(
     "--accept-rebuilt",
     is_flag=True,
-    help="Go on although a cluster, or a provider's place, is no longer the one deployed to.",
+    help="Go on although data is missing, or a cluster or a provider's place has become another.",
 )
 _assume_absent = instances_option(
     "--assume-absent", "What this instance was creating, when a run was cut off, does not exist."
+)
+_allow_data_loss = instances_option(
+    "--allow-data-loss", "Let this instance's data, and the data that it contains, be lost."
 )
 _run_options = flags(
     instances_option(
@@ -60,9 +64,7 @@ _run_options = flags(
         "For a provider's resource, write INSTANCE=ID.",
     ),
     _assume_absent,
-    instances_option(
-        "--allow-data-loss", "Let this instance replace or drop objects that hold data."
-    ),
+    _allow_data_loss,
     _accept_rebuilt,
 )
 
@@ -157,9 +159,11 @@ def run_graph(
 )
 @instances_option("--keep", "Leave this instance as it is. May be repeated, like the next ones.")
 @instances_option("--rerun", "Let this instance's Jobs and Helm hooks run again.")
-@instances_option("--allow-data-loss", "Let this instance replace or drop objects that hold data.")
+@_allow_data_loss
 @instances_option("--adopt", "Let this instance take over objects that are someone else's.")
-@click.option("--prune", is_flag=True, help="Also destroy newer instances that hold data.")
+@click.option(
+    "--prune", is_flag=True, help="Destroy every newer instance. Data still needs consent."
+)
 def rollback(
     graph: str,
     env: str | None,
@@ -188,9 +192,7 @@ def rollback(
 @lock_timeout_flag
 @instances_option("--only", "Just this instance. May be repeated.")
 @click.option("--dependents", is_flag=True, help="With --only: also what depends on it.")
-@instances_option(
-    "--allow-data-loss", "Let others' workloads and data go with this instance's namespace or CRD."
-)
+@_allow_data_loss
 @_assume_absent
 @_accept_rebuilt
 def destroy(
@@ -244,9 +246,15 @@ def confirmation(question: str) -> Callable[[Outcome], bool]:
     def confirm(plan: Outcome) -> bool:
         click.echo(outcome_report(plan, diffs=True), err=True)
         try:
-            return ask(question)
+            return ask(f"Data will be lost. {question}" if plan.data_loss else question)
         except Refused as refusal:
-            raise Refused(refusal.cause, refusal.remedy, plan) from None
+            needed = needed_flags(plan)
+            remedy = (
+                f"To go ahead and accept the loss, add `--yes {needed}`"
+                if needed
+                else refusal.remedy
+            )
+            raise Refused(refusal.cause, remedy, plan) from None
 
     return confirm
 
@@ -263,7 +271,14 @@ def perform(
     try:
         with shown_progress() as listener:
             patience = given_lock_timeout()
-            return call(Engine(loaded, parallel=parallel, on_event=listener, lock_timeout=patience))
+            engine = Engine(
+                loaded,
+                parallel=parallel,
+                on_event=listener,
+                lock_timeout=patience,
+                is_interactive=True,
+            )
+            return call(engine)
     except KeyboardInterrupt as interrupt:
         reached = (
             interrupt.outcome

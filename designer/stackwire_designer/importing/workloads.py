@@ -140,12 +140,15 @@ def _job(spec: Manifest, pod: Manifest, pod_labels: Manifest) -> Args:
         ttl="ttlSecondsAfterFinished",
         failure_policy="podFailurePolicy",
     )
+    if "schedule" not in spec:
+        # Kubernetes' default, which is not Stackwire's.
+        job["retries"] = job.get("retries", 6) or None
     rest = {
         "restart": "OnFailure" if pod.get("restartPolicy") == "OnFailure" else None,
         "indexed": run.get("completionMode") == "Indexed" or None,
         "label_pods": None if pod_labels else False,
     }
-    return {"job": job | present(rest) | marks_of(spec.get("jobTemplate", {}))}
+    return {"job": present(job | rest) | marks_of(spec.get("jobTemplate", {}))}
 
 
 def _pod_settings(pod: Manifest) -> Args:

@@ -6,7 +6,6 @@ from threading import Lock, Thread
 from typing import Any
 
 from stackwire import Health, Lookout, StackwireError
-from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.contract.health import NOT_YET_SEEN, Watchtower, combined
 from stackwire.contract.unit import health_function_of
 from stackwire.graph.dag import Dag, in_order
@@ -85,8 +84,8 @@ class Monitor:
             credentials = resolver.credentials(instance_id, None)
             target = bare_target(self._session, instance_id, credentials)
             for claim in (revived(each, target) for each in watchable):
-                if isinstance(claim, DetailedClaim):
-                    claim.watch(self._lookout(instance_id, None))
+                if claim:
+                    claim.watch_health(self._lookout(instance_id, None))
 
     def _lookout(self, instance_id: str, outputs: object) -> Lookout[Any]:
         return Lookout(self._watchtower, outputs, partial(self._hear, instance_id))

@@ -9,6 +9,7 @@ from typing import Any
 
 from stackwire import Args, Graph, Instance, Secret, StackwireError
 from stackwire.catalogue.references import reference_to
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.modules import import_path
 from stackwire.contract.wire import VALUE_PORT, wires_in
@@ -18,7 +19,7 @@ from stackwire.graph.model import catalogue_of, particulars_of, refuse_open_vars
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.tools.catalogue import path_for
 from stackwire_engine.worker.job import OfflineCall
-from stackwire_engine.worker.replies import Declared, Findings
+from stackwire_engine.worker.replies import Declared
 
 LEFT_OUT = "c3RhY2t3aXJlLWxlZnQtb3V0"
 """Stands in for a secret that is not read. It is valid base64."""
@@ -58,7 +59,7 @@ class _OfflineRun:
     def _round(self, names: list[str]) -> list[str]:
         """Run those that can be. Returns the ones that wait for their outputs."""
         outputs = {
-            name: each.findings.outputs
+            name: each.result.outputs
             for name, each in self._results.items()
             if isinstance(each, Declared)
         }
@@ -74,7 +75,7 @@ class _OfflineRun:
                 try:
                     if instance.unit is ImportUnit:
                         outputs[name] = {IMPORTED: self._exported(instance)}
-                        self._results[name] = Declared(Findings(outputs[name]), {}, False)
+                        self._results[name] = Declared(ProgramResult(outputs[name]), {}, False)
                         continue
                     args = settled_args(instance, outputs.__getitem__)
                 except StackwireError as error:
@@ -120,7 +121,7 @@ class _OfflineRun:
         done = subprocess.run(
             [sys.executable, "-Pm", "stackwire_engine.worker.offline"],
             input=pickle.dumps(request),
-            env=os.environ | {"PATH": path_for(units, lambda _: None)},
+            env=os.environ | {"PATH": path_for(units, lambda _: None, is_offline=True)},
             capture_output=True,
         )
         if done.returncode:
@@ -136,7 +137,7 @@ def _offline_export(exporter: Graph, export: str) -> Tree:
     wanted = exporter.instances.keys() & {wire.instance} if wire else ()
     results = _OfflineRun(exporter, left_out).results(wanted)
     if wire and isinstance(declared := results.get(wire.instance), Declared):
-        return declared.findings.outputs.get(wire.output)
+        return declared.result.outputs.get(wire.output)
     if variables := ", ".join(sorted(map(variable_for, particulars.open_vars))):
         raise StackwireError(f"{exporter.name} has vars with no value", f"Set {variables}.")
     faults = (f"{name}: {each}" for name, each in results.items() if isinstance(each, str))

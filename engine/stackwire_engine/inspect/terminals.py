@@ -26,7 +26,7 @@ def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
     lookup = session.graph.instances.get(name)
     if lookup and lookup.unit.is_lookup and not session.completion(lookup.id):
         # It makes nothing, so it needs no deploy.
-        terminals = Resolver(session).findings_now(lookup).terminals
+        terminals = Resolver(session).result_now(lookup).terminals
     else:
         terminals = _completion(session, name, "terminals").terminals
     if not terminals:

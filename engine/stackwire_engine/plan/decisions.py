@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stackwire import UNKNOWN, Deferred, Instance, StackwireError
+from stackwire import UNKNOWN, Deferred, Instance, RunFlags, StackwireError
 from stackwire.catalogue.references import reference_to
+from stackwire.contract.context import ProgramResult
+from stackwire.contract.flags import Operation
 from stackwire.contract.steward import has_steward
 from stackwire.graph.dag import with_descendants
 from stackwire.values.tree import Tree, leaves, map_leaves
@@ -23,8 +25,8 @@ from stackwire_engine.session.spec import digest, in_todays_form, reasons, spec_
 from stackwire_engine.state import codec
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Record
-from stackwire_engine.worker.job import Call, Program
-from stackwire_engine.worker.replies import Deletion, Findings
+from stackwire_engine.worker.job import Call, ProgramJob, Target
+from stackwire_engine.worker.replies import Deletion
 
 _FOUND = "$found"
 _LISTED_REASONS = 4
@@ -37,9 +39,10 @@ class Decision:
     action: Action
     reason: str
     call: Call
-    findings: Findings | None
+    result: ProgramResult | None
     """Known without running: a lookup's, or an unchanged instance's."""
     distrusts_state: bool = False
+    is_unchanged: bool = False
 
 
 class Decider:
@@ -50,7 +53,8 @@ class Decider:
         self._resolver = resolver
         self._recreated = session.ids(options.recreate)
         self._rotated = session.ids(options.rotate)
-        self._accept_rebuilt = options.accept_rebuilt
+        self._options = options
+        self._operation = _operation_of(session, options)
         self.settlements = Settlements(session, options.adopt, options.assume_absent)
         self._claims = session.store.claims()
         """As they were when the walk began."""
@@ -73,7 +77,7 @@ class Decider:
         call = self._call(instance, outputs)
         record = session.store.records.get(instance_id)
         if record is None:
-            return Decision("create", "new", call, call.findings)
+            return Decision("create", "new", call, call.result)
         doubts = [*filter(None, [forcing]), *self._doubts(instance_id, record)]
         if instance_id in self.settlements.ids:
             doubts.append("adopts by id")
@@ -84,34 +88,47 @@ class Decider:
         if _FOUND in call.spec.inputs:
             changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]
         if not doubts and not changes:
-            findings = call.findings or self._recorded(instance_id, record)
-            return Decision("none", "unchanged", call, findings)
+            result = call.result or self._recorded(instance_id, record)
+            return Decision("none", "unchanged", call, result)
         reason = _shortened(changes + doubts)
-        return Decision(self.usual_action(instance_id), reason, call, call.findings, bool(doubts))
+        is_unchanged = record.is_complete and not changes
+        action = self.usual_action(instance_id)
+        return Decision(action, reason, call, call.result, bool(doubts), is_unchanged)
 
-    def program(self, instance_id: str, decision: Decision) -> Program:
+    def job(self, target: Target, decision: Decision) -> ProgramJob:
         """Return what a worker is to run for this decision."""
-        way_back = self._session.way_back
-        return Program(
-            call=decision.call,
-            known=frozenset({*self._claims, *self._session.store.claims()}),
-            adopt=instance_id in self.settlements.adopting,
-            adopted=self.settlements.ids.get(instance_id, {}),
-            accept_rebuilt=self._accept_rebuilt,
+        flags = replace(
+            self.flags(target.intent.id),
             reapply=decision.distrusts_state,
+            is_unchanged=decision.is_unchanged,
+        )
+        known = frozenset({*self._claims, *self._session.store.claims()})
+        return ProgramJob(replace(target, known=known), decision.call, flags)
+
+    def flags(self, instance_id: str) -> RunFlags:
+        """Return what the command asks of the instance."""
+        session = self._session
+        return RunFlags(
+            operation=self._operation,
+            adopt=instance_id in self.settlements.adopting,
+            adopted_ids=self.settlements.ids.get(instance_id, {}),
+            accept_rebuilt=self._options.accept_rebuilt,
+            allow_data_loss=any(
+                name in self._options.allow_data_loss for name in session.names(instance_id)
+            ),
             recreate=instance_id in self._recreated,
             rotate=instance_id in self._rotated,
-            repeats_no_work=bool(way_back and instance_id not in way_back.rerun),
-            redoes_work=bool(way_back and instance_id in way_back.rerun),
-            is_confined=instance_id in self._session.confined,
+            rerun=bool(session.way_back and instance_id in session.way_back.rerun),
+            is_protected=session.is_protected(instance_id),
+            is_confined=instance_id in session.confined,
         )
 
-    def kept_secrets(self, instance_id: str, findings: Findings) -> tuple[str, ...]:
+    def kept_secrets(self, instance_id: str, result: ProgramResult) -> tuple[str, ...]:
         """Return a warning if the instance is recreated, and its generated secrets are not."""
-        if instance_id not in self._recreated - self._rotated or not findings.rotatable:
+        if instance_id not in self._recreated - self._rotated or not result.rotatable:
             return ()
         command = f"stackwire rotate GRAPH {self._session.name(instance_id)}"
-        names = ", ".join(findings.rotatable)
+        names = ", ".join(result.rotatable)
         return (f"its generated secrets are kept ({names}): `{command}` makes them anew",)
 
     def needs_guarding(self, instance_id: str) -> bool:
@@ -121,7 +138,7 @@ class Decider:
         if record is None or instance_id in self.settlements.ids:
             return instance_id in self.settlements.ids
         claims = record.holdings.claims
-        if any(each.holds_data or each.goes_by_id for each in claims):
+        if any(each.holds_data or each.is_container or each.goes_by_id for each in claims):
             return True
         resources = (store.checkpoint(instance_id) or Checkpoint()).ids()
         unclaimed = resources.keys() - {each.resource for each in claims}
@@ -133,7 +150,7 @@ class Decider:
 
         A schema goes with its database, and no provider says so.
         """
-        replaced = {each.key for each in deletions if each.change.action == "replace"}
+        replaced = {each.key for each in deletions if each.action == "replace"}
         if replaced.isdisjoint(self._real_by_id(instance_id)):
             return []
         after = with_descendants(self._session.dag, [instance_id])
@@ -176,9 +193,7 @@ class Decider:
 
     def _real_by_id(self, instance_id: str) -> list[str]:
         """Return the keys of its claims that go by id, and are more than a line in the state."""
-        record = self._session.store.records.get(instance_id)
-        claims = record.holdings.claims if record else []
-        return [each.key for each in claims if each.goes_by_id and each.fields.get("identity")]
+        return [each.key for each in self._session.store.claims_of(instance_id) if each.identity]
 
     def _call(self, instance: Instance, outputs: dict[str, Tree]) -> Call:
         session = self._session
@@ -202,10 +217,10 @@ class Decider:
             return call
         if any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
             raise Deferred("its inputs are known only after apply")
-        findings = self._resolver.look_up(instance, args, inputs)
-        found = digest([findings.outputs, findings.identity.get("id")], session.key)
+        result = self._resolver.look_up(instance, args, inputs)
+        found = digest([result.outputs, result.identity.get("id")], session.key)
         spec = spec.model_copy(update={"inputs": spec.inputs | {_FOUND: found}})
-        return replace(call, spec=spec, findings=findings)
+        return replace(call, spec=spec, result=result)
 
     def _doubts(self, instance_id: str, record: Record) -> list[str]:
         if not record.is_complete:
@@ -229,10 +244,10 @@ class Decider:
             if holder != instance_id
         ]
 
-    def _recorded(self, instance_id: str, record: Record) -> Findings:
+    def _recorded(self, instance_id: str, record: Record) -> ProgramResult:
         assert record.completion
         status = codec.decode(record.completion.status)
-        return Findings(
+        return ProgramResult(
             self._resolver.recorded(instance_id),
             status,
             warnings=record.completion.warnings,
@@ -241,12 +256,22 @@ class Decider:
 
 
 def concluded(
-    roster: Roster, instance_id: str, decision: Decision, result: Result, findings: Findings
+    roster: Roster, instance_id: str, decision: Decision, state: Result, result: ProgramResult
 ) -> Step:
-    """Return the step of an instance whose program's findings are known."""
-    step = roster.step(instance_id, decision.action, result, decision.reason)
-    status = codec.displayable(findings.status)
-    return replace(step, status=status, warnings=tuple(findings.warnings))
+    """Return the step of an instance whose program's result are known."""
+    step = roster.step(instance_id, decision.action, state, decision.reason)
+    status = codec.displayable(result.status)
+    return replace(step, status=status, warnings=tuple(result.warnings))
+
+
+def _operation_of(session: Session, options: Options) -> Operation:
+    if session.way_back:
+        return "rollback"
+    if options.rotate:
+        return "rotate"
+    if options.adopt:
+        return "adopt"
+    return "repair" if options.refresh else "run"
 
 
 def _earlier_or_same(leaf: Tree, earlier: Mapping[Path, Path]) -> Tree:

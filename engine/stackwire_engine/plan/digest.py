@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import Instance, Invalid, Secret
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.secret import hidden_text
 from stackwire.contract.wire import map_wires
 from stackwire.graph.model import open_args_of, particulars_of
@@ -22,7 +23,6 @@ from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.spec import content_of, digest
 from stackwire_engine.state import codec
-from stackwire_engine.worker.replies import Findings
 
 _CAUSES = (
     "the plan was made for another graph or environment",
@@ -40,7 +40,13 @@ def digest_of(session: Session, resolver: Resolver, plan: Plan) -> str:
         [session.graph.name, session.graph.environment],
         _state(session),
         _graph(session, plan),
-        [_steps(plan), sorted(plan.options.allow_data_loss), sorted(plan.options.adopt), found],
+        [
+            _steps(plan),
+            sorted(plan.options.allow_data_loss),
+            sorted(plan.options.adopt),
+            found,
+            [each.object for each in plan.data_loss],
+        ],
     )
     hashes = (hashlib.sha256(json.dumps(each, default=str).encode()) for each in parts)
     return "-".join([_VERSION, *(each.hexdigest()[:24] for each in hashes)])
@@ -109,8 +115,8 @@ def _steps(plan: Plan) -> Tree:
     ]
 
 
-def _found(session: Session, findings: Findings) -> Tree:
+def _found(session: Session, result: ProgramResult) -> Tree:
     """Return what a lookup found, without the id that it may just have made up."""
-    outputs = json.dumps(codec.displayable(findings.outputs, partial(_stamp, session)))
-    facts = dict(findings.identity)
+    outputs = json.dumps(codec.displayable(result.outputs, partial(_stamp, session)))
+    facts = dict(result.identity)
     return [outputs.replace(facts.pop("id", ""), ""), facts]

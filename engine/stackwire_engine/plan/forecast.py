@@ -1,24 +1,22 @@
 """Foresees each instance in turn. Unknown values flow along the wires."""
 
-from collections.abc import Collection
 from dataclasses import replace
-from types import MappingProxyType
 
-from stackwire import Deferred, StackwireError
+from stackwire import Busy, Deferred, StackwireError
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import ImportUnit
 from stackwire.graph.dag import Dag, in_order
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
-from stackwire_engine.plan.plan import Wants
 from stackwire_engine.reporting.events import ObjectChange, Refused, Started, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import PreviewJob, SurveyJob
-from stackwire_engine.worker.replies import Deletion, Findings, Reply
+from stackwire_engine.worker.job import MissingDataJob, PreviewJob, SurveyJob
+from stackwire_engine.worker.replies import Deletion, Reply
 
 
 class Forecast:
@@ -43,10 +41,11 @@ class Forecast:
         """The instances that will change, and those that come after them."""
         self.decider = Decider(session, resolver, options)
         self.forcing = forcing
-        self.findings: dict[str, Findings] = {}
+        self.results: dict[str, ProgramResult] = {}
         self.outputs: dict[str, Tree] = {}
         self.claims: dict[str, tuple[StoredClaim, ...]] = {}
         """Of the instances whose programs have been run."""
+        self.orphans: list[str] = []
         self.reviewed: dict[str, str] = {}
         self.deletions: dict[str, tuple[Deletion, ...]] = {}
 
@@ -106,48 +105,27 @@ class Forecast:
         }
         return recorded | self.claims
 
-    def wants(
-        self, consents: Collection[str], going: Collection[str], running: Collection[str]
-    ) -> Wants:
-        """Return what the instances that stay want.
-
-        Only the `running` ones can take objects over.
-        """
-        session = self._session
-        staying = [each for each in session.instances if each not in going]
-        users: dict[str, str] = {}
-        for instance_id in staying:
-            known = self.findings.get(instance_id) or session.completion(instance_id)
-            users |= dict.fromkeys(known.looked_up if known else (), instance_id)
-        claims = self.all_claims().items()
-        makers = {claim.key: each for each, own in claims if each not in going for claim in own}
-        idle = frozenset(staying).difference(running)
-        return Wants(
-            consents=consents,
-            going=going,
-            makers=MappingProxyType(makers),
-            users=MappingProxyType(users),
-            idle=idle,
-            unplanned=tuple(each for each in self.unplanned() if each in idle),
-        )
-
     def _planned(self, instance_id: str, follows_change: bool) -> Step:
         drifted = self._drift(instance_id, follows_change)
         forcing = self.forcing.get(instance_id, "")
         decision = self.decider.decide(instance_id, self.outputs, forcing)
+        if decision.action == "none" and (gone := self._missing_data(instance_id, follows_change)):
+            self.forcing[instance_id] = gone
+            decision = self.decider.decide(instance_id, self.outputs, gone)
         is_settled = decision.action == "none" or not self.decider.may_delete(instance_id)
-        if decision.findings and is_settled:
-            return self._concluded(instance_id, decision, decision.findings)
+        if decision.result and is_settled:
+            return self._concluded(instance_id, decision, decision.result)
         self._pending.add(instance_id)
         reply = self._run_program(instance_id, decision, follows_change)
         self.claims[instance_id] = tuple(reply.claims)
+        self.orphans += reply.orphans
         if instance_id in self._running:
             self.reviewed[instance_id] = decision.call.spec.fingerprint
             self.deletions[instance_id] = reply.deletions
             for each in self.decider.may_go_with(instance_id, reply.deletions):
                 self.forcing.setdefault(each, f"{self._session.name(instance_id)} is replaced")
-        self._resolver.foresee(instance_id, reply.findings.outputs)
-        step = self._concluded(instance_id, decision, reply.findings)
+        self._resolver.foresee(instance_id, reply.result.outputs)
+        step = self._concluded(instance_id, decision, reply.result)
         return replace(step, changes=with_repairs(reply.changes, drifted))
 
     def _run_program(self, instance_id: str, decision: Decision, follows_change: bool) -> Reply:
@@ -158,23 +136,54 @@ class Forecast:
         inputs = decision.call.inputs
         target = replace(
             target_of(session, self._resolver, instance_id, inputs=inputs),
+            is_only_asked=not runs,
             way_may_open=follows_change
-            and (self._resolver.has_made_credentials(inputs) or self._is_lodger(instance_id)),
+            and (self._resolver.has_made_credentials(inputs) or self._has_parent(instance_id)),
         )
-        program = replace(self.decider.program(instance_id, decision), is_only_asked=not runs)
+        job = self.decider.job(target, decision)
         needs_pulumi = runs and (self._diffs or self.decider.needs_guarding(instance_id))
-        job = PreviewJob if needs_pulumi else SurveyJob
-        return session.perform(job(target, program)).unless_failed()
+        kind = PreviewJob if needs_pulumi else SurveyJob
+        return session.perform(kind(job.target, job.call, job.flags)).unless_failed()
 
-    def _is_lodger(self, instance_id: str) -> bool:
+    def _missing_data(self, instance_id: str, follows_change: bool) -> str:
+        """Look for the data of an unchanged instance. Return in words what is gone."""
+        session = self._session
+        claims = session.store.claims_of(instance_id)
+        data = [
+            each for each in claims if each.holds_data and not (each.goes_by_id or each.is_backup)
+        ]
+        if not data or instance_id not in self._running or session.is_kept(instance_id):
+            return ""
+        try:
+            target = target_of(
+                session,
+                self._resolver,
+                instance_id,
+                released=session.store.held_by_others(instance_id),
+            )
+            holdings = target.intent.holdings.model_copy(update={"claims": data})
+            target = replace(target, intent=target.intent.model_copy(update={"holdings": holdings}))
+            gone = session.perform(MissingDataJob(target)).unless_failed().deletions
+        except (Busy, Refused):
+            raise
+        except StackwireError as error:
+            # A server that is down must not hold up the change that repairs it, or any other.
+            if not follows_change:
+                session.notify(
+                    f"The data of {session.name(instance_id)} could not be checked: {error.cause}"
+                )
+            return ""
+        return "; ".join(f"{each.object.label} is gone" for each in gone)
+
+    def _has_parent(self, instance_id: str) -> bool:
         """Whether it is reached through another instance's objects, as a database is."""
-        record = self._session.store.records.get(instance_id)
-        return bool(record and any(claim.lies_in for claim in record.holdings.claims))
+        claims = self._session.store.claims_of(instance_id)
+        return any(each.parent_key and not each.is_backup for each in claims)
 
     def _drift(self, instance_id: str, follows_change: bool) -> tuple[ObjectChange, ...]:
         if not (self._refresh and instance_id in self._running):
             return ()
-        if follows_change and self._is_lodger(instance_id):
+        if follows_change and self._has_parent(instance_id):
             self.forcing[instance_id] = "its server changes"
             return ()
         try:
@@ -192,9 +201,9 @@ class Forecast:
             self.forcing[instance_id] = summary_of(drifted)
         return drifted
 
-    def _concluded(self, instance_id: str, decision: Decision, findings: Findings) -> Step:
-        self.findings[instance_id] = findings
-        self.outputs[instance_id] = findings.outputs
-        step = concluded(self._session, instance_id, decision, "planned", findings)
-        kept = self.decider.kept_secrets(instance_id, findings)
+    def _concluded(self, instance_id: str, decision: Decision, result: ProgramResult) -> Step:
+        self.results[instance_id] = result
+        self.outputs[instance_id] = result.outputs
+        step = concluded(self._session, instance_id, decision, "planned", result)
+        kept = self.decider.kept_secrets(instance_id, result)
         return replace(step, warnings=step.warnings + kept)

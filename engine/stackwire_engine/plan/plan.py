@@ -1,88 +1,81 @@
 """Plans: finished values that say what a command would do. Instances go by id."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from stackwire.graph.dag import Dag
+from stackwire_engine.plan.deletions import Inventory
 from stackwire_engine.plan.exports import ExportChange
-from stackwire_engine.reporting.events import Step
+from stackwire_engine.plan.policy import Deletions, Facts, Refusal, is_retained, lost_objects
+from stackwire_engine.reporting.events import DataLoss, FieldChange, ObjectChange, Outcome, Step
 from stackwire_engine.reporting.options import Options
+from stackwire_engine.session.roster import Roster
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.replies import Deletion
-
-Deletions = Mapping[str, tuple[Deletion, ...]]
-"""What each instance would delete or replace, or pass on to another."""
-
-
-class Fate(NamedTuple):
-    """What a run does with an instance that is deployed, and that its graph does not have."""
-
-    goes: bool
-    reason: str
-
-
-@dataclass(frozen=True, kw_only=True)
-class Wants:
-    """What the graph and the user want, as far as deletions go.
-
-    Objects go by their claims' keys.
-    """
-
-    consents: Collection[str]
-    """The instances that may lose data."""
-    going: Collection[str]
-    """The instances that the command destroys."""
-    makers: Mapping[str, str] = field(default_factory=dict)
-    """For each object that the graph is known to want, the instance that makes it."""
-    users: Mapping[str, str] = field(default_factory=dict)
-    """For each object that the graph looks up, an instance that does."""
-    idle: Collection[str] = ()
-    """The instances that do not run, or have failed, and so take nothing over."""
-    unplanned: Collection[str] = ()
-    """The instances of which nobody can say what they would make."""
-
-    def remaining(self, instance_id: str, deletions: Iterable[Deletion]) -> tuple[Deletion, ...]:
-        """Return the deletions, except of objects that pass to another instance."""
-        return tuple(
-            each for each in deletions if self.makers.get(each.key, instance_id) == instance_id
-        )
-
-    def made_by_others(self, instance_id: str) -> dict[str, str]:
-        return {key: maker for key, maker in self.makers.items() if maker != instance_id}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
-    """What a run would do."""
+    """What a run, a rollback or a destroy would do."""
 
     options: Options
     dag: Dag
-    """The instances that run."""
+    """The instances that run. A destroy has none."""
     steps: Mapping[str, Step]
-    wants: Wants
+    facts: Facts
+    inventory: Inventory
     deletions: Deletions
+    """Of the instances that are not blocked."""
+    collisions: tuple[Refusal, ...]
+    """The objects that two instances would make."""
+    refusals: tuple[Refusal, ...]
+    data_loss: tuple[DataLoss, ...]
     claims: Mapping[str, tuple[StoredClaim, ...]]
     """Of every instance in the file: as planned, or else as recorded."""
-    surveyed: frozenset[str]
-    """The instances whose claims come from their programs, and not from the state."""
     reviewed: Mapping[str, str]
     """Of those that run, the fingerprint with which each was surveyed or previewed."""
     forcing: Mapping[str, str]
     """Why an instance runs even if it is unchanged."""
-    gaps: Mapping[str, tuple[str, ...]]
-    """By instance, warnings that it renames an object which its readers still use."""
     deferred: tuple[str, ...]
     """The instances that can be planned only once the run gets to them. Deletions wait for them."""
-    recreated: frozenset[str]
-    pruned: tuple[str, ...]
+    same_outputs: frozenset[str]
+    """The instances whose outputs are known not to change."""
     exports: tuple[ExportChange, ...]
 
+    def outcome(self, roster: Roster, steps: Mapping[str, Step]) -> Outcome:
+        return replace(roster.outcome(steps), data_loss=self.data_loss)
 
-@dataclass(frozen=True)
-class TeardownPlan:
-    """What destroying the `going` instances would do."""
+    def retained(self) -> Iterator[str]:
+        """Yield the keys of the objects that are left in place."""
+        for instance_id, own in self.deletions.items():
+            yield from (each.key for each in own if is_retained(self.facts, instance_id, each))
 
-    steps: Mapping[str, Step]
-    wants: Wants
-    deletions: Deletions
+
+def deleted_objects(facts: Facts, deletions: Deletions) -> tuple[ObjectChange, ...]:
+    """List the claimed objects that are deleted, and the contents that go with them."""
+    fields = {
+        each.key: each.fields for own in deletions.values() for each in own if each.is_claimed
+    }
+    changes: dict[str, ObjectChange] = {}
+    for lost in sorted(lost_objects(facts, deletions), key=lambda each: bool(each.container)):
+        content = lost.object
+        if lost.container:
+            shown: tuple[FieldChange, ...] = (
+                FieldChange("goes with", None, lost.container.object.label),
+            )
+        elif lost.action == "delete" and content.key in fields:
+            shown = fields[content.key]
+        else:
+            continue
+        changes.setdefault(
+            content.key, ObjectChange(content.label, "delete", shown, content.holds_data)
+        )
+    return tuple(changes.values())
+
+
+def affected_instances(facts: Facts, deletions: Deletions) -> dict[str, str]:
+    """Return the other instances whose objects go with these objects, each with the reason."""
+    return {
+        lost.holder: f"{lost.object.label} goes with {lost.container.object.label}"
+        for lost in lost_objects(facts, deletions)
+        if lost.container and lost.holder and lost.holder != lost.instance
+    }

@@ -40,7 +40,7 @@ class Settlements:
         name = self._roster.name(instance_id)
         which = name if is_the_only else f"{name}:{unsettled[0].partition('::')[2]}"
         return StackwireError(
-            f"a run was cut off while creating {things}, which may exist and is not recorded",
+            f"a run stopped while creating {things}, which may exist and is not recorded",
             f"Look for it. If it exists, run the graph with `--adopt {which}=ID`. "
             f"If not, pass `--assume-absent {name}`.",
         )

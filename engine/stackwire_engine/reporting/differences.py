@@ -46,7 +46,7 @@ def counterpart(live: Tree, declared: Tree) -> Tree:
     Secrets stay secret.
     """
     if live is not None and isinstance(declared, Secret):
-        return Secret(json.dumps(live))
+        return live if isinstance(live, Secret) else Secret(json.dumps(live))
     if isinstance(live, dict) and isinstance(declared, dict):
         return {key: counterpart(live.get(key), item) for key, item in declared.items()}
     if isinstance(live, list) and isinstance(declared, list):

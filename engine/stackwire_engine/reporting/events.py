@@ -36,6 +36,21 @@ class ObjectChange:
 
 
 @dataclass(frozen=True)
+class DataLoss:
+    """Data that a plan deletes or replaces, or that is missing and would be made anew."""
+
+    instance: str
+    """The instance whose step loses the data."""
+    object: str
+    action: str
+    """`delete`, `replace` or `missing`."""
+    flag: str
+    """The flag that allows the loss. Empty if the data is protected."""
+    is_allowed: bool
+    """The command's flags allow the loss already, or the environment is disposable."""
+
+
+@dataclass(frozen=True)
 class Step:
     """What a command does to one instance. If it failed or was blocked, `reason` says why."""
 
@@ -70,6 +85,8 @@ class Outcome:
     """Of a preview: what `Options.plan` takes, to run this plan and no other."""
     objections: tuple[str, ...] = ()
     """Of a preview: why a run would be refused."""
+    data_loss: tuple[DataLoss, ...] = ()
+    """The data that the plan loses."""
 
     @property
     def ok(self) -> bool:
@@ -81,7 +98,7 @@ class Outcome:
 
     def to_json(self) -> dict[str, Any]:
         """Return its JSON, without the keys that do not apply to its command."""
-        document = asdict(self) | {
+        document = {"data_loss": (), **asdict(self)} | {
             "objections": self.objections if self.digest else None,
             "rollback": self.rollback and self.rollback.to_json(),
             "ok": self.ok,

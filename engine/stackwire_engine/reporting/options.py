@@ -26,9 +26,9 @@ class Options:
     assume_absent: Collection[str] = ()
     """What a run of these began to create, before it was cut off, is known not to exist."""
     allow_data_loss: Collection[str] = ()
-    """These may replace objects that hold data."""
+    """The instances, patterns or objects whose data may be lost."""
     accept_rebuilt: bool = False
-    """Go on although a cluster, or a provider's place, is no longer the one deployed to."""
+    """Go on although data is missing, or a cluster or a provider's place has become another."""
     rotate: Collection[str] = ()
     """Make these instances' generated secrets anew."""
     atomic: bool = False
@@ -48,8 +48,8 @@ class RollbackOptions:
     rerun: Collection[str] = ()
     """Let the Jobs and the Helm hooks of these run, as the revision has them."""
     prune: bool = False
-    """Destroy all instances that the revision does not have, even those that hold data."""
+    """Destroy all instances that the revision does not have. Their data still needs consent."""
     allow_data_loss: Collection[str] = ()
-    """These may replace objects that hold data."""
+    """The instances, patterns or objects whose data may be lost."""
     adopt: Collection[str] = ()
     """These may take over objects that exist, such as those of an instance that was forgotten."""

@@ -1,122 +1,148 @@
-"""Carries out a plan. Each instance is judged again by the values that really reach it."""
+"""Carries out a plan. The policy reviews each deletion again, with the values that really come."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from threading import Lock
 
-from stackwire.graph.dag import Dag, restricted, with_edges
+from stackwire import StackwireError
+from stackwire.contract.context import ProgramResult
+from stackwire.graph.dag import Dag, restricted, with_descendants, with_edges
 from stackwire.values.tree import Tree
+from stackwire_engine.plan import policy, selection
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
-from stackwire_engine.plan.guard import Guard
-from stackwire_engine.plan.plan import Plan, TeardownPlan, Wants
+from stackwire_engine.plan.deletions import deletions_now
+from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects
+from stackwire_engine.plan.policy import Facts
 from stackwire_engine.reporting.events import Action, Started, Step
-from stackwire_engine.run.destroyer import Destroyer
+from stackwire_engine.run.approval import refusal_text
 from stackwire_engine.run.state_edits import mark_unfinished
 from stackwire_engine.run.vigils import keep_vigil
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
-from stackwire_engine.worker.job import PreviewJob, Program, SurveyJob, Target, UpdateJob
-from stackwire_engine.worker.replies import Deletion, Findings
+from stackwire_engine.worker.job import (
+    BackupJob,
+    DestroyJob,
+    Job,
+    PreviewJob,
+    ProgramJob,
+    SurveyJob,
+    Target,
+    UpdateJob,
+)
+from stackwire_engine.worker.replies import Deletion, Reply
 
 _LOST_OBJECTS = "its objects went with another instance's\nRun again, or give it another place."
 
 
+class _Blocked(StackwireError):
+    """The graph still needs an object that the instance would delete."""
+
+
 class Applier:
-    """Applies one plan, once."""
+    """Applies one approved plan, once: first the updates, and then the deletions that wait."""
 
     def __init__(self, session: Session, resolver: Resolver, plan: Plan) -> None:
         self._session = session
         self._resolver = resolver
         self._plan = plan
         self._decider = Decider(session, resolver, plan.options)
+        self._deployed = selection.as_deployed(session)
+        self._steps: dict[str, Step] = {}
         self._outputs: dict[str, Tree] = {}
         self._awaited = set(plan.deferred)
         """The instances that are still to run, and may turn out to want any object."""
-        self._postponed: set[str] = set()
-        """The instances that hold on to objects until those have run."""
-        self._users = dict(plan.wants.users)
+        self._postponing: set[str] = set()
+        """The instances that keep old objects until the updates are over."""
+        self._users = dict(plan.facts.users)
         """Grows as instances that the plan had to defer say what they look up."""
-        self._guard = Guard(session, replace(plan.wants, users=self._users))
+        self._may_lose_objects = with_descendants(session.dag, plan.facts.recreated)
+        self._backed_up: set[str] = set()
+        self._backup_lock = Lock()
+        approved = {each.object.key for each in policy.lost_objects(plan.facts, plan.deletions)}
+        consent = replace(plan.facts.consent, approved=approved)
+        self._facts = replace(plan.facts, users=self._users, consent=consent)
 
     def apply(self) -> dict[str, Step]:
-        """Bring the instances up, then prune. Returns a step for each one of the plan."""
-        planned = self._plan.steps
+        """Return a step for each step of the plan."""
+        session = self._session
+        plan = self._plan
+        steps = self._steps
         self._resolver.forget_failed_lookups()
-        steps = self._session.phase("apply", self._order(), self._bring_up, self._intended)
-        if postponing := [each for each in self._postponed if steps[each].ok]:
-            steps |= self._finish_deleting(postponing, steps)
-        if self._plan.options.atomic and not all(step.ok for step in steps.values()):
-            # No rollback could bring back what these hold.
-            reason = "the run is atomic, and has failed"
-            for each in self._plan.pruned:
-                steps[each] = self._session.step(each, "delete", "blocked", reason)
-        elif self._plan.pruned:
-            steps |= self._prune(steps)
-        steps |= {each: step for each, step in planned.items() if step.result == "failed"}
-        steps |= dict(self._left_wanting(steps))
-        return {each: steps.get(each) or replace(planned[each], result="done") for each in planned}
+        if plan.dag:
+            steps |= session.phase("apply", self._update_order(), self._bring_up, self._intended)
+        if plan.options.atomic and not all(step.ok for step in steps.values()):
+            for each in plan.facts.going:  # No rollback could bring back what these hold.
+                steps[each] = session.step(
+                    each, "delete", "blocked", "the run is atomic, and has failed"
+                )
+        elif self._postponing or plan.facts.going:
+            steps |= self._delete_the_rest()
+        steps |= {each: step for each, step in plan.steps.items() if not step.ok}
+        steps |= dict(self._left_unfinished())
+        return {
+            each: steps.get(each) or replace(step, result="done")
+            for each, step in plan.steps.items()
+        }
 
     def _intended(self, instance_id: str) -> Action:
         action = self._plan.steps[instance_id].action
         return self._decider.usual_action(instance_id) if action == "deferred" else action
 
-    def _order(self) -> Dag:
-        """Return the plan's order, with the edges that deletions add to it.
+    def _containment(self) -> list[tuple[str, str]]:
+        """Return an edge from each instance to those that have objects in what it deletes."""
+        return [
+            (deleter, holder)
+            for deleter, own in self._plan.deletions.items()
+            for holder in affected_instances(self._facts, {deleter: own})
+        ]
 
-        Whoever takes an object over runs before the instance that lets go of it. Whoever
-        loses objects to another's deletion runs after that, and makes them again.
-        """
-        plan = self._plan
-        edges = []
-        for giver, deletions in plan.deletions.items():
-            edges += [(giver, holder) for holder in self._guard.losers(giver, deletions)]
-            edges += [(plan.wants.makers.get(each.key, giver), giver) for each in deletions]
-        return with_edges(plan.dag, edges)
+    def _update_order(self) -> Dag:
+        """An object's new instance runs before the old, and a container before its contents."""
+        handovers = [
+            (self._facts.makers.get(each.key, giver), giver)
+            for giver, own in self._plan.deletions.items()
+            for each in own
+        ]
+        return with_edges(self._plan.dag, [*self._containment(), *handovers])
 
-    def _finish_deleting(self, postponing: list[str], steps: dict[str, Step]) -> dict[str, Step]:
-        """Run these again, now that it is known which of their old objects nobody wants."""
-        session = self._session
-        self._guard = Guard(session, self._wants_after(steps))
-        self._decider = Decider(
-            session, self._resolver, replace(self._plan.options, recreate=(), rotate=())
-        )
+    def _delete_the_rest(self) -> dict[str, Step]:
+        """Destroy the instances that go, and delete the postponed objects, readers first."""
+        options = replace(self._plan.options, recreate=(), rotate=())
+        self._decider = Decider(self._session, self._resolver, options)
+        self._facts = self._facts_after_updates()
         self._awaited = set()
-        again = session.phase(
-            "apply", restricted(self._plan.dag, postponing), self._bring_up, self._intended
+        going = self._facts.going
+        deleting = restricted(self._deployed, [*going, *self._postponing])
+        order = with_edges(deleting, self._containment()).reverse()
+        return self._session.phase(
+            "destroy" if going else "apply", order, self._delete, self._intended
         )
-        merged = {
-            each: replace(steps[each], changes=steps[each].changes + step.changes)
-            for each, step in again.items()
-            if step.ok
-        }
-        return again | merged
 
-    def _prune(self, steps: dict[str, Step]) -> dict[str, Step]:
-        teardown = TeardownPlan(self._plan.steps, self._wants_after(steps), self._plan.deletions)
-        reason = "not in that revision" if self._session.way_back else "left the file"
-        return Destroyer(self._session, self._resolver, teardown, reason).destroy()
-
-    def _wants_after(self, steps: dict[str, Step]) -> Wants:
-        """Return the plan's wants, corrected by what the instances have really come to."""
-        plan = self._plan
-        succeeded = {each for each, step in steps.items() if step.ok}
-        failed = steps.keys() - succeeded
-        makers = {key: each for key, each in plan.wants.makers.items() if each not in succeeded}
-        for key, (holder, _) in self._session.store.claims().items():
-            completion = self._session.completion(holder)
+    def _facts_after_updates(self) -> Facts:
+        """Return the plan's facts, corrected by what the instances have really come to."""
+        session = self._session
+        facts = self._facts
+        succeeded = {each for each, step in self._steps.items() if step.ok}
+        failed = self._steps.keys() - succeeded
+        makers = {key: each for key, each in facts.makers.items() if each not in succeeded}
+        for key, (holder, _) in session.store.claims().items():
+            completion = session.completion(holder)
             if holder in succeeded and completion and key not in completion.postponed:
                 makers[key] = holder
+        deployed = selection.as_deployed(session)
         return replace(
-            plan.wants,
+            facts,
             makers=makers,
-            users=self._users,
-            idle={*plan.wants.idle, *failed},
-            unplanned=[*plan.wants.unplanned, *(each for each in plan.deferred if each in failed)],
+            readers={each: list(deployed.successors(each)) for each in deployed},
+            recreated=(),
+            idle={*facts.idle, *failed},
+            unplanned=[*facts.unplanned, *(each for each in self._plan.deferred if each in failed)],
         )
 
-    def _left_wanting(self, steps: dict[str, Step]) -> Iterator[tuple[str, Step]]:
+    def _left_unfinished(self) -> Iterator[tuple[str, Step]]:
         """Yield the instances that had their turn before their objects went with another's."""
-        for instance_id, step in steps.items():
+        for instance_id, step in self._steps.items():
             record = self._session.store.records.get(instance_id)
             has_run = instance_id in self._plan.dag and not self._session.is_kept(instance_id)
             if step.ok and has_run and record and not record.is_complete:
@@ -132,88 +158,200 @@ class Applier:
         forcing = self._plan.forcing.get(instance_id, "")
         decision = self._decider.decide(instance_id, self._outputs, forcing)
         if decision.action == "none":
-            assert decision.findings
-            return self._done(instance_id, decision, decision.findings)
+            assert decision.result
+            return self._done(instance_id, decision, decision.result)
         self._session.emit(Started(self._session.name(instance_id), decision.action))
-        return self._update(instance_id, decision)
+        try:
+            return self._update(instance_id, decision)
+        except _Blocked as blocked:
+            return self._session.step(instance_id, decision.action, "blocked", str(blocked))
+
+    def _delete(self, instance_id: str) -> Step:
+        session = self._session
+        if instance_id in self._facts.going:
+            try:
+                return self._destroy(instance_id)
+            except _Blocked as blocked:
+                return session.step(instance_id, "delete", "blocked", str(blocked))
+
+        first = self._steps[instance_id]
+        has_moved = {each for each in self._plan.dag if each not in self._facts.idle}
+        readers = set(self._facts.readers[instance_id]) - has_moved - set(self._facts.going)
+        if readers:
+            names = ", ".join(sorted(map(session.name, readers)))
+            warning = f"its old objects stay until these have run too: {names}"
+            return replace(first, warnings=(*first.warnings, warning))
+        second = self._bring_up(instance_id)
+        return replace(first, changes=first.changes + second.changes) if second.ok else second
 
     def _update(self, instance_id: str, decision: Decision) -> Step:
         session = self._session
-        guard = self._guard
-        must_wait = bool(self._awaited - {instance_id})
-        target = self._target(instance_id, decision)
-        program = self._program(instance_id, decision)
-        deletions = guard.wants.remaining(instance_id, self._deletions(target, program))
-        if doubt := guard.doubt(instance_id, deletions):
-            return session.step(instance_id, decision.action, "blocked", doubt)
-        guard.enforce(instance_id, deletions)
-        postponed: frozenset[str] = frozenset()
-        if must_wait and not program.recreate:
-            claimed = (each for each in deletions if each.key)
-            postponed = frozenset(each.key for each in claimed if each.change.action == "delete")
-            deletions = tuple(each for each in deletions if each.key not in postponed)
-        deleted = guard.in_words(instance_id, deletions)
-        mark_unfinished(session, guard.losers_that_stay(instance_id, deletions))
-        mark_unfinished(session, self._decider.may_go_with(instance_id, deletions))
-        permitted = frozenset(each.key for each in deletions)
-        reply = session.perform(
-            UpdateJob(target, program, permitted, postponed, self._plan.options.refresh)
+        job = self._decider.job(self._target(instance_id, decision), decision)
+        deletions = self._approve(instance_id, self._deletions_of(job))
+        postponed = {each.key for each in deletions if self._must_wait(job, each)}
+        deletions = [each for each in deletions if each.key not in postponed]
+        self._mark_affected(instance_id, deletions)
+        permitted, retained = self._sorted_keys(instance_id, deletions)
+        refresh = self._plan.options.refresh
+        reply = self._perform(
+            UpdateJob(
+                job.target, job.call, job.flags, permitted, retained, frozenset(postponed), refresh
+            )
         )
-        if reply.failure is not None:
-            session.store.reload_if_possible(instance_id)
-        reply.unless_failed()
         if reply.vigil:
             keep_vigil(session, instance_id, reply.vigil)
         else:
             session.store.reload(instance_id)
+
         if postponed:
-            self._postponed.add(instance_id)
-        self._resolver.harvest(instance_id, reply.findings.outputs)
-        changes = deleted + reply.changes if program.recreate else reply.changes + deleted
-        return replace(self._done(instance_id, decision, reply.findings), changes=changes)
+            self._postponing.add(instance_id)
+        self._resolver.harvest(instance_id, reply.result.outputs)
+        deleted = deleted_objects(self._facts, {instance_id: deletions})
+        changes = deleted + reply.changes if job.flags.recreate else reply.changes + deleted
+        return replace(self._done(instance_id, decision, reply.result), changes=changes)
+
+    def _destroy(self, instance_id: str) -> Step:
+        session = self._session
+        deletions = self._approve(instance_id, deletions_now(session, self._resolver, instance_id))
+        session.emit(Started(session.name(instance_id), "delete"))
+        self._mark_affected(instance_id, deletions)
+        released = session.store.held_by_others(instance_id).union(
+            self._made_by_others(instance_id)
+        )
+        target = target_of(session, self._resolver, instance_id, released=released)
+        flags = self._decider.flags(instance_id)
+        reply = self._perform(DestroyJob(target, flags, *self._sorted_keys(instance_id, deletions)))
+        session.store.drop(instance_id)
+        planned = self._plan.steps[instance_id]
+        changes = deleted_objects(self._facts, {instance_id: deletions}) + reply.changes
+        reason = "destroyed" if self._facts.is_destroy else planned.reason
+        return replace(planned, result="done", reason=reason, changes=changes)
+
+    def _approve(self, instance_id: str, found: Sequence[Deletion]) -> list[Deletion]:
+        """Review the deletions and take the backups. Return those that are not handovers."""
+        facts = self._facts
+        is_emptied = instance_id in facts.going or instance_id in facts.recreated
+        deletions = self._plan.inventory.completed(instance_id, found, is_emptied=is_emptied)
+        if instance_id in self._may_lose_objects:
+            facts = replace(facts, consent=replace(facts.consent, accept_rebuilt=True))
+        if refusals := policy.review(facts, {instance_id: deletions}):
+            is_refused = any(each.stops_command for each in refusals)
+            raise (StackwireError if is_refused else _Blocked)(refusal_text(refusals))
+        self._take_backups(instance_id, deletions)
+        return [each for each in deletions if not policy.is_handed_over(facts, instance_id, each)]
+
+    def _take_backups(self, instance_id: str, deletions: Sequence[Deletion]) -> None:
+        """Back up the data that the instance deletes. A backup instance that is about to be rewired
+        backs up its source too, if the plan deletes that source later.
+        """
+        session = self._session
+
+        def keys(of: policy.Deletions) -> set[str]:
+            lost = policy.lost_objects(self._facts, of)
+            return {each.object.key for each in lost if each.action != "missing"}
+
+        for taker, claim in self._plan.inventory.claims.values():
+            # A backup instance that is destroyed takes its last backup itself.
+            if not claim.restores or taker in self._facts.going:
+                continue
+            doomed = keys(
+                self._plan.deletions if taker == instance_id else {instance_id: deletions}
+            )
+            with self._backup_lock:
+                if claim.restores not in doomed or taker in self._backed_up:
+                    continue
+                try:
+                    target = target_of(session, self._resolver, taker)
+                    session.perform(BackupJob(target, take=True)).unless_failed()
+                except StackwireError as error:
+                    name = session.name(taker)
+                    if not self._decider.flags(taker).allow_data_loss:
+                        remedy = f"Fix {name}, or add `--allow-data-loss {name}` to go on without."
+                        raise StackwireError(f"{name}: {error.cause}", remedy) from None
+                    session.notify(f"{name}: {error.cause}")
+                self._backed_up.add(taker)
+
+    def _must_wait(self, job: ProgramJob, deletion: Deletion) -> bool:
+        """Whether an old object stays until the other instances have been updated."""
+        instance_id = job.target.intent.id
+        if job.flags.recreate or deletion.action != "delete" or not deletion.is_claimed:
+            return False
+        if instance_id in self._postponing:
+            return False
+        completion = self._session.completion(instance_id)
+        was_postponed = bool(completion and deletion.key in completion.postponed)
+        may_be_in_use = was_postponed or instance_id not in self._plan.same_outputs
+        has_readers = instance_id in self._deployed and self._deployed.out_degree(instance_id) > 0
+        return bool(self._awaited - {instance_id}) or (has_readers and may_be_in_use)
+
+    def _mark_affected(self, instance_id: str, deletions: Sequence[Deletion]) -> None:
+        """Mark the instances that stay as unfinished, before their objects go with these."""
+        affected = affected_instances(self._facts, {instance_id: deletions})
+        inside = self._decider.may_go_with(instance_id, deletions)
+        self._may_lose_objects.update(inside)
+        mark_unfinished(self._session, {*affected, *inside}.difference(self._facts.going))
+
+    def _sorted_keys(
+        self, instance_id: str, deletions: Sequence[Deletion]
+    ) -> tuple[frozenset[str], frozenset[str]]:
+        """Return the keys of the objects to delete, and of those to leave in place."""
+        keys = frozenset(each.key for each in deletions if each.action != "missing")
+        retained = frozenset(
+            each.key for each in deletions if policy.is_retained(self._facts, instance_id, each)
+        )
+        return keys - retained, retained
+
+    def _perform(self, job: Job) -> Reply:
+        reply = self._session.perform(job)
+        if reply.failure is not None:
+            self._session.store.reload_if_possible(job.target.intent.id)
+        return reply.unless_failed()
+
+    def _made_by_others(self, instance_id: str) -> dict[str, str]:
+        return {key: maker for key, maker in self._facts.makers.items() if maker != instance_id}
 
     def _target(self, instance_id: str, decision: Decision) -> Target:
+        session = self._session
         plan = self._plan
-        released = self._session.store.held_by_others(instance_id)
-        # One that was not surveyed has only its recorded claims, which may have passed on since.
+        others = self._made_by_others(instance_id)
+        released = session.store.held_by_others(instance_id)
+        # An instance that was not surveyed has only its recorded claims, which may have passed on.
         if instance_id in plan.reviewed:
             released -= {claim.key for claim in plan.claims[instance_id]}
-        released = released.union(self._guard.wants.made_by_others(instance_id))
         inputs = decision.call.inputs
-        return target_of(
-            self._session, self._resolver, instance_id, inputs=inputs, released=released
+        target = target_of(
+            session, self._resolver, instance_id, inputs=inputs, released=released.union(others)
         )
-
-    def _program(self, instance_id: str, decision: Decision) -> Program:
         reserved = {
-            key: self._session.name(maker)
-            for key, maker in self._guard.wants.made_by_others(instance_id).items()
-            if maker not in self._plan.deferred
+            key: session.name(each) for key, each in others.items() if each not in plan.deferred
         }
-        return replace(self._decider.program(instance_id, decision), reserved=reserved)
+        return replace(target, reserved=reserved)
 
-    def _deletions(self, target: Target, program: Program) -> tuple[Deletion, ...]:
+    def _deletions_of(self, job: ProgramJob) -> tuple[Deletion, ...]:
         """Return what the update would delete.
 
-        It is looked for again if the plan did not know the values, or if what goes with an object
-        may have changed since.
+        The worker looks again if the plan did not know the values, if the plan found deletions, or
+        if the instance's data may have gone since.
         """
-        instance_id = target.intent.id
+        instance_id = job.target.intent.id
         reviewed = self._plan.reviewed.get(instance_id)
         is_new = instance_id not in self._session.store.records
-        is_foreseen = reviewed == program.call.spec.fingerprint or (reviewed and is_new)
+        is_foreseen = reviewed == job.call.spec.fingerprint or (reviewed and is_new)
         is_harmless = is_foreseen or not self._decider.may_delete(instance_id)
         if is_harmless and not (
-            self._plan.deletions.get(instance_id) or instance_id in self._postponed
+            self._plan.deletions.get(instance_id) or instance_id in self._postponing
         ):
             return ()
-        job = PreviewJob if self._decider.needs_guarding(instance_id) else SurveyJob
-        return self._session.perform(job(target, program)).unless_failed().deletions
+        kind = PreviewJob if self._decider.needs_guarding(instance_id) else SurveyJob
+        return (
+            self._session.perform(kind(job.target, job.call, job.flags)).unless_failed().deletions
+        )
 
-    def _done(self, instance_id: str, decision: Decision, findings: Findings) -> Step:
-        self._outputs[instance_id] = findings.outputs
+    def _done(self, instance_id: str, decision: Decision, result: ProgramResult) -> Step:
+        self._outputs[instance_id] = result.outputs
         self._awaited.discard(instance_id)
-        self._users.update(dict.fromkeys(findings.looked_up, instance_id))
-        step = concluded(self._session, instance_id, decision, "done", findings)
-        kept = self._decider.kept_secrets(instance_id, findings)
-        return replace(step, warnings=step.warnings + kept + self._plan.gaps.get(instance_id, ()))
+        self._users.update(dict.fromkeys(result.looked_up, instance_id))
+        step = concluded(self._session, instance_id, decision, "done", result)
+        return replace(
+            step, warnings=step.warnings + self._decider.kept_secrets(instance_id, result)
+        )

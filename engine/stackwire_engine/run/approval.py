@@ -1,26 +1,43 @@
-"""What stands between a plan and its run."""
+"""What stands between a plan and its run: the policy's refusals, and the user's confirmation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from stackwire import StackwireError
+from stackwire_engine.plan.policy import Refusal
 from stackwire_engine.reporting.events import Confirm, Outcome, Refused, Step
 from stackwire_engine.session.session import Session
 
 
-def refuse(faults: Iterable[StackwireError], plan: Outcome) -> None:
-    if texts := list(dict.fromkeys(map(str, faults))):
-        raise Refused("\n".join(texts), plan=plan)
+def refusal_text(refusals: Sequence[Refusal], command: str = "") -> str:
+    """Return the causes and remedies, and then the flags that allow all, if there are such.
+
+    `command` is the command that takes those flags, if the refused command does not.
+    """
+    lines = [*(each.cause for each in refusals), *(each.remedy for each in refusals)]
+    if all(each.flag for each in refusals):
+        flags = " ".join(dict.fromkeys(each.flag for each in refusals))
+        way = f"first run `{command} {flags}`" if command else f"add `{flags}`"
+        lines.append(f"To accept the loss, {way}")
+    return "\n".join(dict.fromkeys(filter(None, lines)))
 
 
-def is_approved(session: Session, plan: Outcome, confirm: Confirm | None) -> bool:
-    """Ask whether to go on, and keep the state's key if so.
+def is_approved(
+    session: Session,
+    planned: Outcome,
+    refusals: Sequence[Refusal],
+    confirm: Confirm | None,
+    command: str = "",
+) -> bool:
+    """Refuse the plan or ask whether to go on, and keep the state's key if so.
 
     Return False if there is nothing to do.
     """
-    if not any(step.ok and step.action != "none" for step in plan.instances.values()):
+    is_asked = confirm is not None and session.is_interactive
+    if not all(is_asked and each.is_confirmable for each in refusals):
+        raise Refused(refusal_text(refusals, command), plan=planned)
+    if not any(step.ok and step.action != "none" for step in planned.instances.values()):
         return False
-    if confirm and not confirm(plan):
+    if confirm and not confirm(planned):
         raise Refused("not confirmed; nothing was changed")
     session.key_copy = session.keyring.keep(session.key)
     return True

@@ -3,21 +3,21 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from stackwire import StackwireError
+from stackwire.graph.dag import dag_of
 from stackwire.graph.model import particulars_of
 from stackwire_engine.inspect.status import news_of_a_rollback, news_of_an_unfinished_rollback
-from stackwire_engine.plan import refusals
 from stackwire_engine.plan.digest import digest_of, require_a_digest, require_the_same
 from stackwire_engine.plan.exports import announced
-from stackwire_engine.plan.plan import Plan, TeardownPlan
-from stackwire_engine.plan.planner import make_plan
+from stackwire_engine.plan.forecast import Forecast
+from stackwire_engine.plan.plan import Plan
+from stackwire_engine.plan.planner import plan_destroy, plan_run
+from stackwire_engine.plan.policy import Refusal
 from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import Confirm, Outcome, Refused
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.revisions.chronicle import Chronicle
 from stackwire_engine.run.applier import Applier
-from stackwire_engine.run.approval import as_done, is_approved, refuse
-from stackwire_engine.run.destroyer import Destroyer
+from stackwire_engine.run.approval import as_done, is_approved, refusal_text
 from stackwire_engine.run.notekeeper import Notekeeper
 from stackwire_engine.run.rollback import SafetyNet
 from stackwire_engine.run.state_edits import forget_stacks, plan_forgetting
@@ -28,8 +28,9 @@ from stackwire_engine.session.session import Session
 def preview(session: Session, options: Options) -> Outcome:
     resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
     plan, outcome = _planned(session, resolver, options, diffs=True)
-    refuse(refusals.collisions(session, plan), outcome)
-    objections = tuple(dict.fromkeys(map(str, refusals.destruction(session, plan))))
+    if plan.collisions:
+        raise Refused(refusal_text(plan.collisions), plan=outcome)
+    objections = (refusal_text(plan.refusals),) if plan.refusals else ()
     for objection in objections:
         session.notify(f"A run would be refused: {objection}")
     return replace(outcome, digest=digest_of(session, resolver, plan), objections=objections)
@@ -39,12 +40,13 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
     resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
     diffs = confirm is not None or options.plan is not None
     plan, planned = _planned(session, resolver, options, diffs=diffs)
-    refuse([*refusals.collisions(session, plan), *refusals.destruction(session, plan)], planned)
-    if options.atomic and not planned.ok:
-        failed = (each for each in planned.instances.values() if not each.ok)
-        refuse((StackwireError(f"{each.instance}: {each.reason}") for each in failed), planned)
+    refusals = [*plan.collisions, *plan.refusals]
+    if options.atomic:
+        failed = ((each, step) for each, step in plan.steps.items() if not step.ok)
+        refusals += (Refusal(each, f"{step.instance}: {step.reason}") for each, step in failed)
+
     notekeeper = Notekeeper(session)
-    if not is_approved(session, planned, confirm):
+    if not is_approved(session, planned, refusals, confirm, "run-graph" if options.rotate else ""):
         if planned.ok and not options.only:
             notekeeper.note_rollback(None)
         notekeeper.after_run(as_done(plan.steps))
@@ -65,26 +67,48 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
         if not options.only:
             notekeeper.note_rollback(None)
         notekeeper.before_run()
+        notekeeper.note_retained(plan.retained())
         steps |= announced(Applier(session, resolver, plan).apply(), plan.exports)
         notekeeper.after_run(steps)
-    outcome = session.unless_interrupted(replace(session.outcome(steps), revision=chronicle.number))
+    outcome = session.unless_interrupted(
+        replace(plan.outcome(session, steps), revision=chronicle.number)
+    )
     return net.catch(outcome) if net and not outcome.ok else outcome
 
 
-def destroy(
-    session: Session, resolver: Resolver, plan: TeardownPlan, confirm: Confirm | None
-) -> Outcome:
-    planned = session.unless_interrupted(session.outcome(plan.steps))
-    refuse(refusals.destruction(session, plan), planned)
+def destroy(session: Session, options: Options, confirm: Confirm | None) -> Outcome:
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    plan = plan_destroy(session, resolver, options)
+    planned = session.unless_interrupted(plan.outcome(session, plan.steps))
+    if not session.store.stamps:
+        _require_nothing_deployed(session, resolver)
     notekeeper = Notekeeper(session)
     chronicle = Chronicle(session)
     steps = as_done(plan.steps)
-    if is_approved(session, planned, confirm):
+    if is_approved(session, planned, plan.refusals, confirm):
         with chronicle.removal("destroy", plan.steps) as done:
-            done |= Destroyer(session, resolver, plan, "destroyed").destroy()
+            notekeeper.note_retained(plan.retained())
+            done |= Applier(session, resolver, plan).apply()
         steps |= done
     notekeeper.after_removal()
-    return replace(session.outcome(steps), revision=chronicle.number)
+    return replace(plan.outcome(session, steps), revision=chronicle.number)
+
+
+def _require_nothing_deployed(session: Session, resolver: Resolver) -> None:
+    """Say that the environment has no state, and raise if objects bear its mark even so."""
+    location = session.location
+    graph = session.graph
+    news = f"there is no state of the environment '{graph.environment}' of '{graph.name}'"
+    forecast = Forecast(session, resolver, Options(), dag_of(()), {}, diffs=False)
+    if location.sandbox_key or not location.sandbox_id:  # A sandbox that is down holds nothing.
+        session.for_each(session.dag, forecast.foresee)
+    if forecast.orphans:
+        raise Refused(
+            f"{news}, but these objects bear its mark: {', '.join(sorted(forecast.orphans))}",
+            "Destroy it from the checkout or the backend that has its state. "
+            "If that is lost, first run the graph with `--adopt '*'`.",
+        )
+    session.notify(f"Nothing to destroy: {news}. Check the name, and the graph's `backend`.")
 
 
 def forget(session: Session, names: Collection[str], confirm: Confirm | None) -> Outcome:
@@ -94,6 +118,8 @@ def forget(session: Session, names: Collection[str], confirm: Confirm | None) ->
     if confirm and not confirm(session.outcome(planned)):
         raise Refused("not confirmed; nothing was changed")
     with chronicle.removal("forget", planned) as done:
+        claims = session.store.claims().items()
+        notekeeper.note_retained(key for key, (holder, _) in claims if holder in planned)
         forget_stacks(session, planned)
         done |= as_done(planned)
     notekeeper.after_removal()
@@ -107,8 +133,8 @@ def _planned(
         require_a_digest(options.plan)
     if news := news_of_an_unfinished_rollback(session):
         session.notify(news)
-    plan = make_plan(session, resolver, options, diffs=diffs)
-    outcome = session.unless_interrupted(session.outcome(plan.steps))
+    plan = plan_run(session, resolver, options, diffs=diffs)
+    outcome = session.unless_interrupted(plan.outcome(session, plan.steps))
     unchanged = [each for each, step in plan.steps.items() if step.ok and step.action == "none"]
     if news := news_of_a_rollback(session, unchanged):
         session.notify(news)

@@ -1,7 +1,7 @@
 """Brings the notes up to date around a command: vars, exports, and what is read of others'."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 from stackwire import Credential, Secret, StackwireError, Wire
@@ -14,7 +14,15 @@ from stackwire_engine.secrets.envelope import Envelope
 from stackwire_engine.session.imports import ACCESS, imports_in_state
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.state.notes import DeployedVar, Export, LastRollback, Notebook, Readership
+from stackwire_engine.state.notes import (
+    ContainedObject,
+    DeployedVar,
+    Export,
+    LastRollback,
+    Notebook,
+    Readership,
+)
+from stackwire_engine.state.record import StoredClaim
 
 
 class Notekeeper:
@@ -47,6 +55,7 @@ class Notekeeper:
             if done.issuperset(users):
                 values[name] = value
         self._keep(_as_settled(values), self._exports(done))
+        self._drop_reclaimed()
         self._register()
         if done == steps.keys():
             with suppress(StackwireError):  # It only saves time.
@@ -59,6 +68,44 @@ class Notekeeper:
             self._keep(self._notebook.notes.vars, self._exports(done=()))
         else:
             self._notebook.clear(self._session.notify)
+
+    def note_retained(self, keys: Iterable[str]) -> None:
+        """Note these claimed objects, which are about to be left in their containers."""
+        claims = self._session.store.claims()
+        leaving = [claims[key] for key in keys if key in claims and claims[key][1].parent_key]
+        retained = {each.key: each for each in self._notebook.notes.retained}
+        for holder, claim in leaving:
+            is_kept = not claim.is_backup
+            retained[claim.key] = self._contained(holder, claim).model_copy(
+                update={"is_kept": is_kept}
+            )
+        notes = self._notebook.notes.model_copy(update={"retained": list(retained.values())})
+        self._notebook.keep(notes, self._session.notify)
+
+    def _drop_reclaimed(self) -> None:
+        if retained := self._notebook.notes.retained:
+            claims = self._session.store.claims()
+            unclaimed = [each for each in retained if each.key not in claims]
+            notes = self._notebook.notes.model_copy(update={"retained": unclaimed})
+            self._notebook.keep(notes, self._session.notify)
+
+    def _contained(self, holder: str, claim: StoredClaim) -> ContainedObject:
+        session = self._session
+        return ContainedObject(
+            key=claim.key,
+            label=claim.label,
+            parent_key=claim.parent_key,
+            owner=session.owner,
+            is_protected=session.store.records[holder].intent.protect,
+            is_kept=claim.is_kept,
+            is_backup=claim.is_backup,
+        )
+
+    def _in_others_containers(self) -> list[ContainedObject]:
+        claims = self._session.store.claims()
+        claimed = [self._contained(*each) for each in claims.values() if each[1].parent_key]
+        objects = {each.key: each for each in (*self._notebook.notes.retained, *claimed)}
+        return [each for _, each in sorted(objects.items()) if each.parent_key not in claims]
 
     def note_rollback(self, rollback: LastRollback | None) -> None:
         notes = self._notebook.notes.model_copy(update={"rollback": rollback})
@@ -144,9 +191,9 @@ class Notekeeper:
         reader = f"{session.graph.name} ({session.graph.environment})"
         for notebook, exports in read.items():
             try:
-                notebook.register(
-                    Readership(reader=reader, exports=sorted(exports)), session.notify
-                )
+                objects = self._in_others_containers()
+                readership = Readership(reader=reader, exports=sorted(exports), objects=objects)
+                notebook.register(readership, session.notify)
             except (StackwireError, OSError) as error:
                 session.notify(f"An exporter's plans cannot be told about this reader: {error}")
 

@@ -35,13 +35,15 @@ def restore(
             f"'{session.name(pair.subject)}' is protected, and this would replace its data",
             "Remove its `protect: true` first.",
         )
-    stored = [each.name for each in _listed(session, pair)]
-    if not stored:
+    listed = _listed(session, pair)
+    stored = [each.name for each in listed]
+    regular = [each.name for each in listed if not each.is_before_restore]
+    if not (regular or backup):
         raise StackwireError(f"there is no backup of {pair.label}", "None has been taken yet.")
     if backup is not None and backup not in stored:
         raise Invalid(f"{pair.label} has no backup {backup!r}", suggest(backup, stored))
 
-    chosen = backup or stored[0]
+    chosen = backup or regular[0]
     change = ObjectChange(pair.label, "replace", holds_data=True)
     step = session.step(pair.subject, "update", "planned", f"from the backup {chosen}", (change,))
     if confirm and not confirm(session.outcome({pair.subject: step})):

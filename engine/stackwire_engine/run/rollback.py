@@ -6,12 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from stackwire import StackwireError
 from stackwire.graph.model import matching
-from stackwire_engine.plan import refusals
 from stackwire_engine.plan.exports import announced
-from stackwire_engine.plan.guard import Guard
 from stackwire_engine.plan.plan import Plan
-from stackwire_engine.plan.planner import make_plan
-from stackwire_engine.plan.sparing import fates_of_newer
+from stackwire_engine.plan.planner import plan_rollback
+from stackwire_engine.plan.policy import Refusal
 from stackwire_engine.reporting.events import Confirm, Interrupted, Outcome, Refused, Step
 from stackwire_engine.reporting.options import Options, RollbackOptions
 from stackwire_engine.reporting.results import revision_in_words
@@ -19,7 +17,7 @@ from stackwire_engine.revisions.choosing import before_the_present, good_ones, n
 from stackwire_engine.revisions.chronicle import Chronicle
 from stackwire_engine.revisions.rebuilding import EarlierGraph
 from stackwire_engine.run.applier import Applier
-from stackwire_engine.run.approval import as_done, is_approved, refuse
+from stackwire_engine.run.approval import as_done, is_approved
 from stackwire_engine.run.notekeeper import Notekeeper
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session, WayBack
@@ -43,8 +41,7 @@ def roll_back(session: Session, options: RollbackOptions, confirm: Confirm | Non
     kept = {ids[name]: "it is kept as it is" for name in matching(options.keep, ids)}
     rerun = frozenset(ids[name] for name in matching(options.rerun, ids))
     with _planned(session, chronicle, destination, options, kept, rerun, bool(confirm)) as retreat:
-        refuse(retreat.faults(), retreat.outcome(retreat.plan.steps))
-        return retreat.carry_out(confirm)
+        return retreat.carry_out(confirm, list(retreat.refusals()))
 
 
 class SafetyNet:
@@ -95,7 +92,7 @@ class SafetyNet:
             ) as retreat:
                 stuck = {each: why for each, why in retreat.stuck().items() if each not in kept}
                 if not stuck:
-                    return retreat.carry_out(None, left_behind=kept)
+                    return retreat.carry_out(None, [], left_behind=kept)
             kept |= {each: f"it cannot go back: {why}" for each, why in stuck.items()}
 
 
@@ -112,27 +109,24 @@ class _Retreat:
     kept: Mapping[str, str]
     """Why each of these instances stays as it is, if that is worth a word."""
 
-    def faults(self) -> Iterator[StackwireError]:
+    def refusals(self) -> Iterator[Refusal]:
         """Yield why it must not be carried out as it is."""
         for each, cause in self.earlier.faults.items():
             if each not in self.kept:
                 name = self.earlier.resolved.instances[each].name
                 remedy = f"To leave it as it is, pass `--keep {name}`."
-                yield StackwireError(f"'{name}' cannot go back: {cause}", remedy)
-        yield from refusals.collisions(self.session, self.plan)
-        for fault in refusals.destruction(self.session, self.plan):
-            yield StackwireError(
-                fault.cause, f"{fault.remedy} `--keep` leaves an instance as it is."
+                yield Refusal(each, f"'{name}' cannot go back: {cause}", remedy)
+        yield from self.plan.collisions
+        for refusal in self.plan.refusals:
+            yield replace(
+                refusal, remedy=f"{refusal.remedy} `--keep` leaves an instance as it is.".strip()
             )
 
     def stuck(self) -> dict[str, str]:
         """Return the instances that could not go back, each with the cause."""
         plan = self.plan
-        guard = Guard(self.session, plan.wants)
         found = {each: step.reason for each, step in plan.steps.items() if step.result == "failed"}
-        for each, deletions in plan.deletions.items():
-            if objection := next(guard.objections(each, deletions), None):
-                found[each] = objection.cause
+        found |= {each.instance: each.cause for each in reversed(plan.refusals)}
         # Once one that cannot be made is kept, its readers may well go back.
         own = {each: why for each, why in self.earlier.own_faults.items() if each not in self.kept}
         causes = own or found | self.earlier.faults
@@ -140,10 +134,12 @@ class _Retreat:
 
     def outcome(self, steps: Mapping[str, Step]) -> Outcome:
         told = {each: self._with_caveats(each, step) for each, step in steps.items()}
-        outcome = replace(self.session.outcome(told), back_to=self.destination.number)
+        outcome = replace(self.plan.outcome(self.session, told), back_to=self.destination.number)
         return self.session.unless_interrupted(outcome)
 
-    def carry_out(self, confirm: Confirm | None, left_behind: Collection[str] = ()) -> Outcome:
+    def carry_out(
+        self, confirm: Confirm | None, refusals: list[Refusal], left_behind: Collection[str] = ()
+    ) -> Outcome:
         """`left_behind` are the kept instances that nobody has chosen to keep."""
         session = self.session
         plan = self.plan
@@ -163,14 +159,14 @@ class _Retreat:
             ],
             with_earlier_files=[each for each in plan.steps if session.earlier_files(each)],
         )
-        has_work = is_approved(session, planned, confirm)
+        has_work = is_approved(session, planned, refusals, confirm)
         if not (has_work or (planned.ok and self._mends_the_history())):
             return self.outcome(as_done(plan.steps))
         for step in planned.instances.values() if not confirm else ():
             for warning in step.warnings:
                 session.notify(f"{step.instance}: {warning}")
         with self.chronicle.revision(
-            lambda: self.chronicle.with_deployed(self.earlier.resolved, (), plan.pruned),
+            lambda: self.chronicle.with_deployed(self.earlier.resolved, (), plan.facts.going),
             plan.steps,
             session.store.stamps.keys() - set(behind),
             command="rollback",
@@ -179,6 +175,7 @@ class _Retreat:
         ) as steps:
             notekeeper.note_rollback(marker)
             notekeeper.before_run()
+            notekeeper.note_retained(plan.retained())
             steps |= announced(Applier(session, self.resolver, plan).apply(), plan.exports)
             notekeeper.after_run(steps)
             if all(step.ok for step in steps.values()) and not behind:
@@ -196,6 +193,9 @@ class _Retreat:
         caveats = [self.kept.get(instance_id), *self.earlier.caveats.get(instance_id, ())]
         if step.left_the_file and step.action == "none":
             caveats.append(step.reason)  # It is spared.
+        claims = self.plan.claims.get(instance_id, ())
+        if step.action == "create" and any(each.holds_data for each in claims):
+            caveats.append("a rollback does not bring back data that was deleted with the instance")
         return replace(step, warnings=(*step.warnings, *filter(None, caveats)), left_the_file=False)
 
 
@@ -218,9 +218,11 @@ def _planned(
         staying = {*kept, *earlier.faults, *destination.graph.bystanders}
         later = (each for each in chronicle.revisions if each.number > destination.number)
         adopters = {each for revision in later for each in revision.adopters}
-        fates = fates_of_newer(session, resolver, staying, adopters, prune=options.prune)
-        consents = Options(allow_data_loss=options.allow_data_loss, adopt=options.adopt)
-        plan = make_plan(session, resolver, consents, diffs=diffs, fates=fates)
+        newer = [each for each in session.departed() if each not in staying]
+        flags = Options(
+            prune=options.prune, allow_data_loss=options.allow_data_loss, adopt=options.adopt
+        )
+        plan = plan_rollback(session, resolver, flags, diffs=diffs, newer=newer, adopters=adopters)
         yield _Retreat(session, resolver, chronicle, destination, earlier, plan, kept)
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from stackwire import Graph, Invalid, Secret, StackwireError
-from stackwire.document.files import BadText, read_text
+from stackwire.document.files import BadText
+from stackwire.graph.empty_files import read_secret_file
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets import age
@@ -87,7 +88,7 @@ class Keyring:
     def _file_content(self, name: str) -> str:
         path = self._graph.path.parent / Path(name).expanduser()
         try:
-            return without_final_newline(read_text(path).text)
+            return without_final_newline(read_secret_file(path))
         except BadText as error:
             raise Invalid(f"the secret file {path} {error.cause}", error.remedy) from None
 

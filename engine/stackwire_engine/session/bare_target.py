@@ -2,7 +2,6 @@
 
 from secrets import token_hex
 
-from stackwire.contract.detailed_claim import Casualty
 from stackwire.contract.provider import KUBERNETES
 from stackwire.contract.unit import providers_of
 from stackwire_engine.session.session import Session
@@ -15,7 +14,6 @@ def bare_target(session: Session, instance_id: str, credentials: dict[str, str])
     intent = _intent(session, instance_id)
     instance = session.instances.get(instance_id)
     declared = providers_of(instance.unit) if instance and not intent.is_lookup else ()
-    holds_data = any(claim.holds_data for claim in intent.holdings.claims)
     providers = (*intent.holdings.providers, *declared)
     return Target(
         credentials=credentials,
@@ -30,25 +28,16 @@ def bare_target(session: Session, instance_id: str, credentials: dict[str, str])
         released=frozenset(),
         providers=providers,
         others=_others(session, instance_id) if set(providers) - {KUBERNETES} else {},
-        lodgers=_lodgers(session) if holds_data else {},
     )
 
 
-def _others(session: Session, instance_id: str) -> dict[str, Casualty]:
+def _others(session: Session, instance_id: str) -> dict[str, str]:
+    claims = session.store.claims().values()
     return {
-        claim.fields["identity"]: Casualty(key, claim.label, "", claim.holds_data, True)
-        for key, (holder, claim) in session.store.claims().items()
-        if holder != instance_id and claim.goes_by_id and claim.fields["identity"]
+        each.identity: each.label
+        for holder, each in claims
+        if holder != instance_id and each.identity
     }
-
-
-def _lodgers(session: Session) -> dict[str, list[Casualty]]:
-    lodgers: dict[str, list[Casualty]] = {}
-    for key, (_, claim) in session.store.claims().items():
-        if claim.lies_in:
-            casualty = Casualty(key, claim.label, "", claim.holds_data, True)
-            lodgers.setdefault(claim.lies_in, []).append(casualty)
-    return lodgers
 
 
 def _intent(session: Session, instance_id: str) -> Intent:

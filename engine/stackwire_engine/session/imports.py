@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from stackwire import Credential, Deferred, Entity, Instance, StackwireError
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.model import ENTITIES, TYPE_KEY
 from stackwire.contract.unit import Port
@@ -20,7 +21,6 @@ from stackwire_engine.secrets.envelope import Envelope
 from stackwire_engine.session.lookups import in_words, run_lookup
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.worker.replies import Findings
 
 ACCESS = "access"
 
@@ -28,13 +28,13 @@ ACCESS = "access"
 class ImportRunner:
     """Stands in for the program of each import."""
 
-    def __init__(self, session: Session, look_up: Callable[[Instance], Findings]) -> None:
+    def __init__(self, session: Session, look_up: Callable[[Instance], ProgramResult]) -> None:
         self._session = session
         self._look_up = look_up
-        self._found: dict[str, Findings] = {}
+        self._found: dict[str, ProgramResult] = {}
         """What the exporters' lookups have found, by its identity."""
 
-    def read(self, instance: Instance) -> Findings:
+    def read(self, instance: Instance) -> ProgramResult:
         """Return an export as the import's outputs. Raises `Deferred` if it is not deployed."""
         source = instance.args
         assert isinstance(source, ImportUnit.Args)
@@ -54,7 +54,7 @@ class ImportRunner:
             cause = f"the export '{source.export}' of {exporter}: {error.cause}"
             raise StackwireError(cause, error.remedy) from None
         outputs = _as_issued_by(instance.id, content)
-        return Findings(self.with_credentials(instance, outputs), identity=_identity(outputs))
+        return ProgramResult(self.with_credentials(instance, outputs), identity=_identity(outputs))
 
     def with_credentials(self, instance: Instance, outputs: Tree) -> Tree:
         """Return an import's outputs, with the content of each credential."""
@@ -75,8 +75,8 @@ class ImportRunner:
         issued = _issued_in(self._found[wanted].outputs)
         return next(each.read() for each in issued if each.name.endswith(f".{access['name']}"))
 
-    def _own_way(self, access: Tree) -> Findings | None:
-        """Return the findings of a lookup of this graph that leads to the same thing."""
+    def _own_way(self, access: Tree) -> ProgramResult | None:
+        """Return the result of a lookup of this graph that leads to the same thing."""
         for each in self._session.instances.values():
             if each.unit.unit_type == access["unit"] and not each.inputs:
                 with suppress(StackwireError):
@@ -84,7 +84,7 @@ class ImportRunner:
                         return found
         return None
 
-    def _exporters_way(self, instance: Instance, access: Tree) -> Findings:
+    def _exporters_way(self, instance: Instance, access: Tree) -> ProgramResult:
         """Run the exporter's lookup here, with this user's own credentials."""
         thing = in_words(access["identity"]) or access["unit"]
         remedy = f"Add a {access['unit']} that reaches it to this graph. It needs no wire."
@@ -161,5 +161,5 @@ def _issued_in(outputs: Tree) -> list[Credential]:
     return [leaf for leaf in leaves(outputs) if isinstance(leaf, Credential) and leaf.is_issued]
 
 
-def _is_the_same(found: Findings, access: Tree) -> bool:
+def _is_the_same(found: ProgramResult, access: Tree) -> bool:
     return bool(found.identity.get("id") == access["identity"].get("id"))

@@ -3,9 +3,9 @@
 from dataclasses import replace
 from pathlib import Path
 
-from stackwire import Credential, Deferred, Instance, StackwireError
+from stackwire import Credential, Deferred, Instance, RunFlags, StackwireError
 from stackwire.catalogue.references import reference_to
-from stackwire.contract.context import Occasion, Report
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.errors import beyond_the_sandbox
 from stackwire.contract.provider import HARMLESS_PROVIDERS
 from stackwire.contract.unit import asked_providers
@@ -17,8 +17,7 @@ from stackwire_engine.reporting.failures import explain
 from stackwire_engine.session.bare_target import bare_target
 from stackwire_engine.session.session import Session
 from stackwire_engine.worker.job import LookupJob
-from stackwire_engine.worker.programs import call_program, findings_of
-from stackwire_engine.worker.replies import Findings
+from stackwire_engine.worker.programs import call_program, settled_result
 
 
 def run_lookup(
@@ -29,13 +28,13 @@ def run_lookup(
     *,
     folder: Path,
     known: dict[str, str],
-) -> Findings:
+) -> ProgramResult:
     """Return what it finds. `known` is the identity of what it has found before."""
     if asked_providers(instance.unit):
         return _ask_providers(session, instance, args, inputs, known)
     module_folders = catalogue_of(session.graph).folders
     secrets = [args, inputs]
-    report = Report()
+    result = ProgramResult()
     try:
         tree = call_program(
             instance.unit,
@@ -44,13 +43,13 @@ def run_lookup(
             inputs,
             folder=folder,
             owner=session.owner,
-            previous=Report(identity=known),
-            report=report,
+            previous=ProgramResult(identity=known),
+            result=result,
             module_folders=module_folders,
-            occasion=Occasion(is_confined=instance.id in session.confined),
+            flags=RunFlags(is_confined=instance.id in session.confined),
             on_progress=lambda text: session.emit(Progress(instance.name, redact(text, secrets))),
         )
-        return findings_of(instance.unit, tree, report, secrets, module_folders)
+        return settled_result(instance.unit, tree, result, secrets, module_folders)
     except Exception as error:
         kind = type(error) if isinstance(error, StackwireError) else StackwireError
         raise kind(redact(explain(error), secrets)) from None
@@ -58,7 +57,7 @@ def run_lookup(
 
 def _ask_providers(
     session: Session, instance: Instance, args: Tree, inputs: Tree, known: dict[str, str]
-) -> Findings:
+) -> ProgramResult:
     providers = tuple(asked_providers(instance.unit))
     for provider in providers if instance.id in session.confined else ():
         if provider.name not in HARMLESS_PROVIDERS:
@@ -72,7 +71,7 @@ def _ask_providers(
     if reply.failure is not None and reply.failure_type is StackwireError:
         # Providers do not say whether what is missing is something that an earlier instance makes.
         raise Deferred(reply.failure)
-    return reply.unless_failed().findings
+    return reply.unless_failed().result
 
 
 def in_words(identity: dict[str, str]) -> str:

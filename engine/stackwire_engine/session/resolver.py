@@ -7,6 +7,7 @@ from threading import RLock
 from typing import Any
 
 from stackwire import Args, Busy, Credential, Instance, Invalid, Secret, StackwireError, Unit, Wire
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.provider import LOGIN
 from stackwire.contract.secret import SecretSource
@@ -20,7 +21,6 @@ from stackwire_engine.session.session import DEPARTED_TIMEOUT, Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
 from stackwire_engine.worker.programs import wired_inputs
-from stackwire_engine.worker.replies import Findings
 
 
 class Resolver:
@@ -30,11 +30,11 @@ class Resolver:
         self._session = session
         self._catalogue = catalogue_of(session.graph)
         self._accept_rebuilt = accept_rebuilt
-        self._imports = ImportRunner(session, self.findings_now)
+        self._imports = ImportRunner(session, self.result_now)
         self._secrets: dict[SecretSource, Secret] = {}
         self._credentials: dict[str, str] = {}
         self._foreseen: set[str] = set()
-        self._lookups: dict[str, tuple[Tree, Findings | StackwireError]] = {}
+        self._lookups: dict[str, tuple[Tree, ProgramResult | StackwireError]] = {}
         self._locks: dict[str, RLock] = defaultdict(RLock)
 
     def read_secrets(self, instances: Iterable[Instance]) -> None:
@@ -94,7 +94,7 @@ class Resolver:
         record = store.records.get(instance_id)
         if not record or all(claim.resource or claim.part_of for claim in record.holdings.claims):
             return []
-        containers = [claim.lies_in for claim in record.holdings.claims if claim.lies_in]
+        containers = [claim.parent_key for claim in record.holdings.claims if claim.parent_key]
         held = store.claims() if containers else {}
         hosts = [held[each][0] for each in containers if each in held]
         outputs: list[Tree] = []
@@ -124,8 +124,8 @@ class Resolver:
             for leaf in leaves(inputs)
         )
 
-    def look_up(self, instance: Instance, args: Tree, inputs: Tree) -> Findings:
-        """Run a lookup, and return its findings.
+    def look_up(self, instance: Instance, args: Tree, inputs: Tree) -> ProgramResult:
+        """Run a lookup, and return its result.
 
         A lookup runs once in a command, unless what it is given changes meanwhile.
         """
@@ -143,14 +143,16 @@ class Resolver:
             raise result
         return result
 
-    def found(self) -> dict[str, Findings]:
+    def found(self) -> dict[str, ProgramResult]:
         """Return what the lookups that have run have found, by id."""
         results = {each: result for each, (_, result) in self._lookups.items()}
-        return {each: result for each, result in results.items() if isinstance(result, Findings)}
+        return {
+            each: result for each, result in results.items() if isinstance(result, ProgramResult)
+        }
 
     def forget_failed_lookups(self) -> None:
         self._lookups = {
-            each: seen for each, seen in self._lookups.items() if isinstance(seen[1], Findings)
+            each: seen for each, seen in self._lookups.items() if isinstance(seen[1], ProgramResult)
         }
 
     def _with_secrets(self, args: Args) -> Tree:
@@ -163,18 +165,18 @@ class Resolver:
 
         return map_leaves(to_tree(args), read)
 
-    def _run_lookup(self, instance: Instance, args: Tree, inputs: Tree) -> Findings:
+    def _run_lookup(self, instance: Instance, args: Tree, inputs: Tree) -> ProgramResult:
         session = self._session
         completion = session.completion(instance.id)
         known = completion.identity if completion else {}
         if instance.unit is ImportUnit:
-            findings = self._imports.read(instance)
+            result = self._imports.read(instance)
         else:
             folder = session.graph.path.parent
-            findings = run_lookup(session, instance, args, inputs, folder=folder, known=known)
-        self._refuse_if_another(instance, known, findings.identity)
-        self.harvest(instance.id, findings.outputs)
-        return findings
+            result = run_lookup(session, instance, args, inputs, folder=folder, known=known)
+        self._refuse_if_another(instance, known, result.identity)
+        self.harvest(instance.id, result.outputs)
+        return result
 
     def _refuse_if_another(
         self, instance: Instance, known: dict[str, str], found: dict[str, str]
@@ -227,10 +229,10 @@ class Resolver:
     def _issue(self, lookup: Instance, name: str) -> None:
         """Have a lookup issue its credentials."""
         if lookup.unit is not ImportUnit:
-            self.findings_now(lookup)
+            self.result_now(lookup)
             return
         try:
-            self.findings_now(lookup)
+            self.result_now(lookup)
         except (Refused, Busy):
             raise
         except StackwireError:
@@ -240,13 +242,13 @@ class Resolver:
                 lookup.id, self._imports.with_credentials(lookup, self.recorded(lookup.id))
             )
 
-    def findings_now(self, lookup: Instance) -> Findings:
+    def result_now(self, lookup: Instance) -> ProgramResult:
         outputs_of = self._current_outputs
         return self.look_up(lookup, self.args(lookup, outputs_of), self.inputs(lookup, outputs_of))
 
     def _current_outputs(self, instance_id: str) -> Tree:
         if lookup := self._as_lookup(instance_id):
-            return self.findings_now(lookup).outputs
+            return self.result_now(lookup).outputs
         return self.recorded(instance_id)
 
     def _as_lookup(self, instance_id: str) -> Instance | None:

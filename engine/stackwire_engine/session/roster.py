@@ -52,6 +52,11 @@ class Roster:
             return self.instances[instance_id].name
         return f"{instance_id}.left" if instance_id in self.graph.declared else instance_id
 
+    def names(self, instance_id: str) -> list[str]:
+        """Return the instance's name, and the name that it had if it has left the file."""
+        record = None if instance_id in self.instances else self.store.records.get(instance_id)
+        return [self.name(instance_id), *([record.intent.name] if record else [])]
+
     def ids(self, names: Iterable[str]) -> set[str]:
         """Return the instances that these names or patterns mean."""
         known = {self.name(each): each for each in (*self.instances, *self.departed())}

@@ -96,6 +96,8 @@ class Session(Roster):
     key_copy: KeyCopy = field(default_factory=lambda: KeyCopy(public="", sealed=""))
     code: CodeDigests = field(default_factory=CodeDigests)
     way_back: WayBack | None = None
+    is_interactive: bool = False
+    """A person answers `confirm`, and is shown the plan's data loss first."""
 
     def __post_init__(self) -> None:
         self._idle_workers = Semaphore(_IDLE_WORKERS_PER_PLACE * self.parallel)
@@ -156,7 +158,7 @@ class Session(Roster):
         with leave:
             reply = self.workers.perform(job, self.timeout(intent.id), hear)
         if reply.needs_pulumi and isinstance(job, SurveyJob):
-            return self.perform(PreviewJob(job.target, job.program))
+            return self.perform(PreviewJob(job.target, job.call, job.flags))
         return reply
 
     def for_each(self, dag: Dag, work: Callable[[str], object]) -> None:

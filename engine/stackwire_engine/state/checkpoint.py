@@ -8,6 +8,7 @@ from secrets import token_hex
 from typing import Any
 
 from stackwire import StackwireError
+from stackwire_engine.migrations.records import upgrade_record
 from stackwire_engine.state.record import (
     COMPLETION_TYPE,
     FORMAT,
@@ -72,16 +73,15 @@ class Checkpoint:
         texts = {each["type"]: each.get("inputs", {}).get("record") for each in reversed(resources)}
         if not texts.get(INTENT_TYPE):
             return None
-        if json.loads(texts[INTENT_TYPE])["format"] > FORMAT:
+        stored_intent = json.loads(texts[INTENT_TYPE])
+        if stored_intent["format"] > FORMAT:
             raise StackwireError(
                 "the state is newer than this Stackwire reads", "Upgrade Stackwire."
             )
-        intent = Intent.model_validate_json(texts[INTENT_TYPE])
-        completion = (
-            Completion.model_validate_json(texts[COMPLETION_TYPE])
-            if COMPLETION_TYPE in texts
-            else None
-        )
+        stored_completion = json.loads(texts.get(COMPLETION_TYPE, "null"))
+        upgrade_record(stored_intent, stored_completion)
+        intent = Intent.model_validate(stored_intent)
+        completion = Completion.model_validate(stored_completion) if stored_completion else None
         # Pulumi deletes last of all, and until then it keeps what is to go behind all that stays.
         is_complete = (
             completion is not None

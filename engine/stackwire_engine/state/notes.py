@@ -8,6 +8,7 @@ from functools import cached_property
 from hashlib import sha256
 from typing import Any, TypeVar
 
+from stackwire import Content, Contents
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.note_stacks import Note, read_note, write_note
 from stackwire_engine.state.record import Completion, Intent, Record, Stored
@@ -50,10 +51,28 @@ class LastRollback(Stored):
     is_finished: bool = False
 
 
+class ContainedObject(Stored):
+    """An object inside another. A plan reads this if the container cannot be asked."""
+
+    key: str
+    label: str
+    parent_key: str
+    owner: str
+    is_protected: bool = False
+    is_kept: bool = False
+    is_backup: bool = False
+
+    def content(self) -> Content:
+        fields = self.model_dump(exclude={"parent_key"})
+        return Content(**fields, holds_data=True, contents=Contents(is_complete=False))
+
+
 class Notes(Note):
     vars: dict[str, DeployedVar] = {}
     exports: dict[str, Export] = {}
     rollback: LastRollback | None = None
+    retained: list[ContainedObject] = []
+    """The objects that were left in their containers, and that no instance claims any more."""
 
 
 class Readership(Note):
@@ -61,6 +80,8 @@ class Readership(Note):
 
     reader: str = ""
     exports: list[str] = []
+    objects: list[ContainedObject] = []
+    """The reader's data in containers that are not the reader's own."""
 
 
 class SummarisedRecord(Stored):
@@ -135,9 +156,9 @@ class Notebook:
         self._write(self._summary, summary, notify)
 
     def register(self, readership: Readership, notify: Callable[[str], None]) -> None:
-        """Note what a reader reads. One that reads nothing is struck off."""
+        """Note what a reader reads. A reader with no imports and no objects is struck off."""
         stack = self._readers + sha256(readership.reader.encode()).hexdigest()[:16]
-        if not readership.exports:
+        if not (readership.exports or readership.objects):
             self._write(stack, None, notify)
         elif readership != self._read(stack, Readership):
             self._write(stack, readership, notify)

@@ -13,14 +13,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from stackwire import Provider
+from stackwire import Content, Contents, Provider
 from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_in
 from stackwire.contract.resource_claim import RESOURCE_CLAIM
 from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire.contract.steward import has_steward
 from stackwire_engine.secrets.state_key import KeyCopy
 
-FORMAT = 1
+FORMAT = 2
 INTENT_TYPE = "stackwire:index:Intent"
 COMPLETION_TYPE = "stackwire:index:Completion"
 
@@ -72,8 +72,8 @@ class StoredClaim(Stored):
         return str(self.fields.get("part_of", ""))
 
     @property
-    def lies_in(self) -> str:
-        return str(self.fields.get("lies_in", ""))
+    def parent_key(self) -> str:
+        return str(self.fields.get("parent_key", ""))
 
     @property
     def restores(self) -> str:
@@ -84,6 +84,14 @@ class StoredClaim(Stored):
         return bool(self.fields["holds_data"])
 
     @property
+    def is_container(self) -> bool:
+        return bool(self.fields.get("is_container"))
+
+    @property
+    def is_backup(self) -> bool:
+        return bool(self.fields.get("is_backup"))
+
+    @property
     def is_kept(self) -> bool:
         """Whether its object is to outlast its instance."""
         return bool(self.fields.get("is_kept"))
@@ -92,6 +100,23 @@ class StoredClaim(Stored):
     def goes_by_id(self) -> bool:
         """Whether only its provider's id tells its object, which so cannot be looked for."""
         return self.type == RESOURCE_CLAIM
+
+    @property
+    def identity(self) -> str:
+        """Equal for two claims that go by the same id in the same place. Else empty."""
+        return str(self.fields.get("identity", "")) if self.goes_by_id else ""
+
+    def content(self, owner: str) -> Content:
+        """Return the object as far as the state knows it."""
+        return Content(
+            key=self.key,
+            label=self.label,
+            owner=owner,
+            holds_data=self.holds_data,
+            is_kept=self.is_kept,
+            is_backup=self.is_backup,
+            contents=Contents(is_complete=False),
+        )
 
 
 class Holdings(Stored):

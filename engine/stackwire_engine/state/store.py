@@ -143,6 +143,10 @@ class Store:
             for each, claim in sorted(made, key=lambda pair: pair[1].serial)
         }
 
+    def claims_of(self, instance_id: str) -> list[StoredClaim]:
+        record = self.records.get(instance_id)
+        return record.holdings.claims if record else []
+
     def held_by_others(self, instance_id: str) -> frozenset[str]:
         return frozenset(key for key, (holder, _) in self.claims().items() if holder != instance_id)
 
@@ -169,7 +173,7 @@ class Store:
         return {
             each: Record(it.intent, it.completion, is_complete=True)
             for each, it in records.items()
-            if it.stamp == self.stamps.get(each) and it.intent.format <= FORMAT
+            if it.stamp == self.stamps.get(each) and it.intent.format == FORMAT
         }
 
     def _readable(self, instance_id: str) -> Checkpoint | None:

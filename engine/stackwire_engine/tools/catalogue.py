@@ -316,8 +316,9 @@ TOOLS = {
 }
 
 
-def path_for(units: Iterable[type[Unit]], progress: Progress) -> str:
+def path_for(units: Iterable[type[Unit]], progress: Progress, *, is_offline: bool = False) -> str:
     """Return a value for PATH on which these units' programs find their tools."""
     names = sorted({name for unit in units for name in unit.unit_tools})
+    names = [name for name in names if not (is_offline and TOOLS[name] is KUBECTL)]
     folders = [str(TOOLS[name].ensure(progress).path.parent) for name in names]
     return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])

@@ -7,8 +7,8 @@ from typing import Any
 
 import pulumi
 
-from stackwire import Claim, Context, StackwireError
-from stackwire.contract.context import Report
+from stackwire import Context, StackwireError
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.provider import provider_in
 from stackwire.contract.resource_claim import ResourceClaim, resource_claim
 from stackwire.contract.steward import Steward
@@ -61,7 +61,7 @@ class Admission:
     """Watches one run of a program."""
 
     stewards: Mapping[str, Steward]
-    report: Report
+    result: ProgramResult
     adoption: Adoption = field(default_factory=Adoption)
     resources: dict[str, pulumi.CustomResource] = field(default_factory=dict)
     """Those that go by id, unless the program claims them itself."""
@@ -72,24 +72,19 @@ class Admission:
 
     def claim_the_rest(self, instance_id: str) -> None:
         """Claim what the program has not. Nobody has said what that holds, so it may be data."""
-        claimed = {claim.resource for claim in self.report.claims}
-        self.report.claims += [
-            resource_claim(instance_id, *resource.split("::", 1))
-            for resource in self.resources
-            if resource not in claimed
-        ]
+        claimed = {claim.resource for claim in self.result.claims.values()}
+        for resource in self.resources:
+            if resource not in claimed:
+                claim = resource_claim(instance_id, *resource.split("::", 1))
+                self.result.claims[claim.key] = claim
         self.adoption.require_sound()
         self.identify({**self.adoption.recorded, **self.adoption.given})
 
     def identify(self, ids: Mapping[str, str]) -> None:
         """Put into the claims the ids of these resources."""
-
-        def identified(claim: Claim) -> Claim:
+        for key, claim in self.result.claims.items():
             if isinstance(claim, ResourceClaim) and claim.resource in ids:
-                return claim.made_as(ids[claim.resource])
-            return claim
-
-        self.report.claims[:] = map(identified, self.report.claims)
+                self.result.claims[key] = claim.made_as(ids[claim.resource])
 
     async def ids(self) -> dict[str, str]:
         """Return the ids of the resources, once they have been made."""
@@ -104,7 +99,8 @@ class Admission:
         if not (isinstance(args.resource, pulumi.CustomResource) and is_object(args.type_)):
             return None
         resource = f"{args.type_}::{args.name}"
-        claim = next((each for each in self.report.claims[::-1] if each.resource == resource), None)
+        claims = reversed(self.result.claims.values())
+        claim = next((each for each in claims if each.resource == resource), None)
         is_only_used = args.opts.id or args.opts.urn or args.opts.retain_on_delete
         is_looked_after = claim or is_only_used or provider_in(args.type_) in self.stewards
         if is_looked_after and not isinstance(claim, ResourceClaim):

@@ -3,40 +3,40 @@
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from stackwire import Credential, Secret
+from stackwire import Claim, Credential, Secret
 from stackwire.catalogue.references import unit_at
-from stackwire.contract.context import Report
+from stackwire.contract.context import ProgramResult
 from stackwire.values.tree import leaves
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion, Holdings
 from stackwire_engine.worker.job import ProgramJob
-from stackwire_engine.worker.ownership import Reconciled
-from stackwire_engine.worker.replies import Findings
+from stackwire_engine.worker.ownership import ObservedState
+from stackwire_engine.worker.programs import LATE_FIELDS
+
+_PLAIN_FIELDS = ("identity", "warnings", "due", "warn_from", "looked_up")
 
 
-def may_be_handed_over(job: ProgramJob, reconciled: Reconciled, report: Report) -> bool:
+def may_be_handed_over(job: ProgramJob, observed: ObservedState, claims: Collection[Claim]) -> bool:
     """Whether Pulumi may end before the program's last waits do.
 
     It deletes at its end, and nothing old may go before the new is ready. And only a built-in
     unit's waits are known to work in the engine's own process.
     """
-    keys = {claim.key for claim in report.claims}
-    resources = {claim.resource for claim in report.claims}
-    deletes_nothing = (
-        reconciled.ours.keys() <= keys and reconciled.checkpoint.ids().keys() <= resources
-    )
-    program = unit_at(job.program.call.unit).program_location
+    keys = {claim.key for claim in claims}
+    resources = {claim.resource for claim in claims}
+    deletes_nothing = observed.ours.keys() <= keys and observed.checkpoint.ids().keys() <= resources
+    program = unit_at(job.call.unit).program_location
     return deletes_nothing and program.startswith("stackwire_units.")
 
 
 def completion_of(
-    job: ProgramJob, findings: Findings, holdings: Holdings, postponed: Collection[str]
+    job: ProgramJob, result: ProgramResult, holdings: Holdings, postponed: Collection[str]
 ) -> str:
     intent = job.target.intent
     key = job.target.key
     issued = {
         leaf.name: Secret(leaf.read())
-        for leaf in leaves(findings.outputs)
+        for leaf in leaves(result.outputs)
         if isinstance(leaf, Credential)
         and leaf.issuer == intent.id
         and leaf.is_issued
@@ -45,19 +45,11 @@ def completion_of(
     return Completion(
         attempt=intent.attempt,
         finished=datetime.now(UTC),
-        fingerprint=job.program.call.spec.fingerprint,
-        spec=job.program.call.spec,
+        fingerprint=job.call.spec.fingerprint,
+        spec=job.call.spec,
         holdings=holdings,
         postponed=sorted(postponed),
-        outputs=codec.encode(findings.outputs, key),
         issued=codec.encode(issued, key),
-        identity=findings.identity,
-        status=codec.encode(findings.status, key),
-        terminals=codec.encode(findings.terminals, key),
-        logs=codec.encode(findings.logs, key),
-        live=codec.encode(findings.live, key),
-        warnings=findings.warnings,
-        due=findings.due,
-        warn_from=findings.warn_from,
-        looked_up=findings.looked_up,
+        **{name: codec.encode(getattr(result, name), key) for name in LATE_FIELDS},
+        **{name: getattr(result, name) for name in _PLAIN_FIELDS},
     ).model_dump_json()

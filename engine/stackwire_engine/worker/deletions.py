@@ -1,153 +1,201 @@
-"""Finds what a job would delete, and sees that it really goes."""
+"""Finds what a job would delete, and sees that each object really goes or stays."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
-from stackwire import Claim, StackwireError
-from stackwire.contract.detailed_claim import DetailedClaim
+from stackwire import Busy, Claim, Content, Contents, Ownership, StackwireError
 from stackwire.contract.resource_claim import ResourceClaim
 from stackwire_engine.reporting.differences import differences
-from stackwire_engine.reporting.events import FieldChange, ObjectChange
+from stackwire_engine.reporting.events import FieldChange
 from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.job import Job, Target, UpdateJob
-from stackwire_engine.worker.ownership import Reconciled
+from stackwire_engine.worker.job import DestroyJob, Target, UpdateJob
+from stackwire_engine.worker.ownership import ObservedState, ownership_of
 from stackwire_engine.worker.pulumi_events import respelt
 from stackwire_engine.worker.replies import Deletion
-from stackwire_engine.worker.stored_claims import whole_of
+from stackwire_engine.worker.stored_claims import revived
+
+DeletingJob = UpdateJob | DestroyJob
 
 _SECONDS_BETWEEN_LOOKS = 0.3
+_SECONDS_OF_A_LONG_WAIT = 2
 # Long enough for a pod's default grace period.
 _SECONDS_FOR_OTHERS_DELETIONS = 35
 
 
-def dropped(target: Target, reconciled: Reconciled, claimed: Collection[str]) -> list[Deletion]:
+def dropped(target: Target, observed: ObservedState, claimed: Collection[str]) -> list[Deletion]:
     """Return the deletions of the instance's objects, other than those with these keys."""
-    deletions = []
-    for key, claim in reconciled.ours.items():
-        if key in claimed or reconciled.standing(key).is_kept or _is_leftover(claim):
-            continue
-        named = claim or next(
-            stored for stored in target.intent.holdings.claims if stored.key == key
-        )
-        change = ObjectChange(named.label, "delete", _fields_lost(claim), named.holds_data)
-        deletions.append(appraised(key, change, reconciled))
-    return deletions
-
-
-def remade(claims: Iterable[Claim]) -> list[Deletion]:
-    """Return the replacements that applying these claims' objects brings about on the side."""
-    labels = [
-        each for claim in claims if isinstance(claim, DetailedClaim) for each in claim.remakes()
+    return [
+        Deletion(described(key, target, observed), fields=_fields_lost(claim))
+        for key, claim in observed.ours.items()
+        if key not in claimed and not _is_leftover(claim)
     ]
-    return [Deletion("", ObjectChange(label, "replace", (), holds_data=True)) for label in labels]
 
 
-def appraised(key: str, change: ObjectChange, reconciled: Reconciled) -> Deletion:
-    claim = reconciled.ours.get(key)
-    if isinstance(claim, ResourceClaim) and claim.identity in reconciled.others:
-        return Deletion(key, change, (reconciled.others[claim.identity],))
-    casualties = list(claim.casualties()) if isinstance(claim, DetailedClaim) else []
-    for lost in [key, *(each.key for each in casualties)]:
-        casualties += reconciled.lodgers.get(lost, ())
-    return Deletion(key, change, tuple(casualties))
-
-
-def wind_up(job: Job, reconciled: Reconciled, channel: Channel) -> None:
-    """Let each object do its last work before the instance is emptied, and name those that stay."""
-    record = job.target.checkpoint and job.target.checkpoint.record()
-    # After a run that was cut off, objects are missing that were never made or are seen off.
-    vanished = reconciled.lost if record and record.is_complete else []
-    is_recreated = isinstance(job, UpdateJob)
-    for claim in (*reconciled.claims, *vanished):
-        if not isinstance(claim, DetailedClaim) or claim.part_of:
+def missing_data(
+    target: Target, observed: ObservedState, wanted: Collection[str]
+) -> Iterator[Deletion]:
+    """Yield the data with these keys that an earlier run has made, and that is gone."""
+    record = target.checkpoint and target.checkpoint.record()
+    if not (target.checkpoint and record):
+        return
+    completed = (
+        {each.key for each in record.completion.holdings.claims} if record.completion else ()
+    )
+    resources = target.checkpoint.ids()
+    for stored in target.intent.holdings.claims:
+        was_made = stored.key in completed or stored.resource in resources
+        if not (stored.holds_data and was_made and stored.key in wanted):
             continue
-        if news := claim.wind_up(channel.progress, is_recreated=is_recreated):
-            channel.notify(news)
-        if reconciled.standing(claim.key).is_kept:
-            channel.notify(
-                f"{claim.label} is left in place. "
-                "Unless what holds it is deleted, this graph's next run takes it back."
+        if stored.key in observed.ours:
+            is_gone = observed.status(stored.key).has_lost_data
+        else:
+            claim = None if stored.key in target.released else revived(stored, target)
+            is_gone = bool(
+                claim and ownership_of(claim, target, Ownership.ABSENT) is Ownership.ABSENT
             )
+        if is_gone:
+            yield Deletion(Content(key=stored.key, label=stored.label, holds_data=True), "missing")
 
 
-def spare_parts(
-    reconciled: Reconciled, claims: Iterable[Claim], postponed: Collection[str] = ()
+def replaced_data(claims: Iterable[Claim]) -> list[Deletion]:
+    """Return the replacements that an update of these claims' objects brings about."""
+    labels = (label for claim in claims for label in claim.replaces_data)
+    return [Deletion.unclaimed(label, "replace", holds_data=True) for label in labels]
+
+
+def described(key: str, target: Target, observed: ObservedState) -> Content:
+    """Return one of the instance's objects, with its live contents."""
+    claim = observed.ours.get(key)
+    if claim is None:
+        [stored] = (each for each in target.intent.holdings.claims if each.key == key)
+        return stored.content(target.owner)
+    contents = Contents(is_complete=False)
+    if claim.holds_data or claim.is_container:
+        try:
+            contents = claim.list_contents()
+        except Busy:
+            raise
+        except StackwireError:
+            if claim.is_container:
+                raise  # The state cannot tell what others have put into a container.
+    return Content(
+        key=key,
+        label=claim.label,
+        owner=target.owner,
+        holds_data=claim.holds_data,
+        is_kept=observed.is_kept(claim),
+        is_backup=claim.is_backup,
+        contents=contents,
+    )
+
+
+def before_delete(job: DeletingJob, observed: ObservedState, channel: Channel) -> None:
+    """Let each claim do its last work before the instance is emptied."""
+    record = job.target.checkpoint and job.target.checkpoint.record()
+    # After a run that was cut off, objects are missing that were never made or are deleted already.
+    vanished = observed.lost if record and record.is_complete else []
+    for claim in (*observed.claims, *vanished):
+        if notice := claim.before_delete(job.flags, channel.progress):
+            channel.notify(notice)
+
+
+def detach_parts(job: DeletingJob, observed: ObservedState, claims: Iterable[Claim]) -> None:
+    """Keep each whole from deleting the parts that are handed over, postponed or kept."""
+    wholes = {claim.key: claim.part_of for claim in claims}
+    staying = {*wholes, *job.retained, *job.postponed}
+    leaving = (
+        each for each in observed.claims if each.part_of and wholes.get(each.key) != each.part_of
+    )
+    for part in (*observed.ceded, *(each for each in leaving if each.key in staying)):
+        part.leave_in_place()
+
+
+def forget_kept(job: DeletingJob, observed: ObservedState) -> None:
+    """Take the kept objects that leave the instance from Pulumi. Their claims deal with them."""
+    observed.forget(
+        claim
+        for claim in observed.claims
+        if claim.key in job.retained or (claim.key in job.permitted and observed.is_kept(claim))
+    )
+
+
+def delete_and_wait(
+    job: DeletingJob, claims: Iterable[Claim], observed: ObservedState, channel: Channel
 ) -> None:
-    """Keep each whole from deleting the parts that have passed to something else, or are to be
-    kept.
-    """
-    makers = {claim.key: whole_of(claim) for claim in claims}
-    for whole in reconciled.claims:
-        parts = [part.key for part in reconciled.claims if whole_of(part) == whole.key]
-        leaving = [key for key in parts if makers.get(key) != whole.key]
-        spared = reconciled.ceded | {
-            key
-            for key in leaving
-            if key in makers or key in postponed or reconciled.standing(key).is_kept
-        }
-        if isinstance(whole, DetailedClaim) and spared:
-            whole.spare(spared)
-
-
-def see_off(claims: Iterable[Claim], reconciled: Reconciled, channel: Channel) -> None:
-    """Remove those that no resource stands for, and wait until none of the objects is still on its
-    way out.
-    """
+    """Delete or retain the objects that Pulumi has no resource for, and wait until all are gone."""
     leaving = list(claims)
     for claim in reversed(leaving):
-        if claim.key in reconciled.unrecorded:
-            if not whole_of(claim):
+        if claim.key not in observed.unrecorded:
+            continue
+        if claim.key in job.retained or (
+            observed.is_kept(claim) and claim.key not in job.permitted
+        ):
+            claim.leave_in_place()
+        else:
+            if not claim.part_of:
                 channel.progress(f"deleting {claim.label}")
             claim.remove()
-            reconciled.unrecorded.remove(claim.key)  # Or it would be removed again.
-    for claim in leaving:
-        while holders := holders_of(claim):
-            channel.progress(waiting_for(claim, holders))
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        observed.unrecorded.remove(claim.key)  # Or it would be removed again.
+    wait_until_gone(leaving, channel)
 
 
-def outwait(claim: Claim, target: Target, channel: Channel) -> None:
-    """Wait a while for an object that is wanted, and that something else is deleting.
+def wait_until_gone(
+    claims: Iterable[Claim], channel: Channel, on_wait: Callable[[], None] = lambda: None
+) -> None:
+    began = time.monotonic()
+    for claim in claims:
+        while holders := claim.observe().held_by:
+            waited = time.monotonic() - began
+            if waited > _SECONDS_OF_A_LONG_WAIT:
+                channel.progress(_waiting_for(claim, holders))
+            on_wait()
+            time.sleep(min(0.1 + waited / 10, 1))
 
-    What holds it may be its data.
-    """
+
+def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) -> None:
+    """Wait a while for an object that is wanted, and that something else is deleting."""
     deadline = time.monotonic() + _SECONDS_FOR_OTHERS_DELETIONS
-    while holders := holders_of(claim):
+    while holders := claim.observe().held_by:
         if time.monotonic() > deadline:
             name = target.intent.name
-            consent = f" --allow-data-loss {name}" if claim.holds_data else ""
+            consent = f" --allow-data-loss {name}" if claim.holds_data or claim.is_container else ""
             raise StackwireError(
                 f"{claim.label} is being deleted, and is held by {holders}",
                 "That cannot be undone. Save what you need of it, "
                 f"then finish with `--recreate {name}{consent}`.",
             )
-        channel.progress(waiting_for(claim, holders))
+        channel.progress(_waiting_for(claim, holders))
         time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
 @contextmanager
-def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[None]:
-    """Say what holds these objects once their deletion has begun, and stop their readers, while the
-    context lasts.
+def unblocking(job: DeletingJob, observed: ObservedState, channel: Channel) -> Iterator[None]:
+    """While the context lasts, report what blocks the job's deletions, and stop the graph's pods
+    that do.
 
-    A destroy stops none: its readers have gone before it, and any other would never start again.
+    A destroy stops no pod: its readers have gone before it, and other pods would never start again.
     """
-    watched = [claim for claim in claims if isinstance(claim, DetailedClaim) and claim.holds_data]
+    watched = [
+        claim
+        for claim in observed.claims
+        if claim.key in job.permitted and (claim.holds_data or claim.is_container)
+    ]
     done = Event()
 
-    def usher() -> None:
+    def watch() -> None:
         while watched and not done.wait(_SECONDS_BETWEEN_LOOKS):
             for claim in watched:
                 # Whoever deletes the object reports a server that fails.
                 with suppress(StackwireError):
-                    if holders := holders_of(claim):
-                        channel.progress(waiting_for(claim, holders))
-                        if isinstance(job, UpdateJob):
-                            claim.hasten(job.target.owner)
+                    status = claim.observe()
+                    if status.held_by:
+                        channel.progress(_waiting_for(claim, status.held_by))
+                    if status.unblock and isinstance(job, UpdateJob):
+                        status.unblock(job.target.owner)
 
-    Thread(target=usher, daemon=True).start()
+    Thread(target=watch, daemon=True).start()
     try:
         yield
     finally:
@@ -155,7 +203,7 @@ def ushering(claims: Iterable[Claim], job: Job, channel: Channel) -> Iterator[No
 
 
 def _fields_lost(claim: Claim | None) -> tuple[FieldChange, ...]:
-    """Return the fields of an object whose label does not tell which it is."""
+    """Return the fields of an object whose label does not tell which object it is."""
     if not isinstance(claim, ResourceClaim):
         return ()
     fields = {"id": claim.id or None} | (claim.applied or {})
@@ -163,14 +211,9 @@ def _fields_lost(claim: Claim | None) -> tuple[FieldChange, ...]:
 
 
 def _is_leftover(claim: Claim | None) -> bool:
-    """Whether it is a part that nothing has declared, such as the Job of a chart's hook."""
-    return isinstance(claim, DetailedClaim) and bool(claim.part_of) and claim.applied is None
+    """Whether the object is a part that nothing has declared, such as the Job of a chart's hook."""
+    return bool(claim and claim.part_of and claim.applied is None)
 
 
-def holders_of(claim: Claim) -> str | None:
-    standing = claim.standing() if isinstance(claim, DetailedClaim) else None
-    return standing.held_by if standing else None
-
-
-def waiting_for(claim: Claim, holders: str) -> str:
+def _waiting_for(claim: Claim, holders: str) -> str:
     return f"waiting for {claim.label} to go: it is held by {holders}"

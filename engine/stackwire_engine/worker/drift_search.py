@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator
 
 from stackwire import Claim, StackwireError
-from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.values.redaction import redactor
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
@@ -15,7 +14,7 @@ from stackwire_engine.state.checkpoint import Checkpoint, Resource, label_of, re
 from stackwire_engine.state.record import StoredClaim
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.job import Target
-from stackwire_engine.worker.ownership import Reconciled
+from stackwire_engine.worker.ownership import ObservedState
 from stackwire_engine.worker.pulumi_events import (
     PulumiEvents,
     decoded,
@@ -44,25 +43,27 @@ def is_plainly_as_applied(target: Target) -> bool:
 
 
 def _is_as_applied(claim: Claim | None, resource: Resource) -> bool:
-    if not isinstance(claim, DetailedClaim):
+    if claim is None:
         return False
     informed = claim.model_copy(update={"applied": decoded(resource.get("inputs"))})
-    return informed.is_as_applied(decoded(resource.get("outputs")))
+    drift = informed.find_drift(decoded(resource.get("outputs")))
+    return drift is not None and drift[0] == drift[1]
 
 
-def drift_by_claims(reconciled: Reconciled, channel: Channel) -> Iterator[ObjectChange]:
+def drift_by_claims(observed: ObservedState, channel: Channel) -> Iterator[ObjectChange]:
     """Yield objects that are gone or going, and parts that have changed."""
     yield from (
-        ObjectChange(claim.label, "delete", (), claim.holds_data) for claim in reconciled.lost
+        ObjectChange(claim.label, "delete", (), claim.holds_data) for claim in observed.lost
     )
-    for claim in reconciled.claims:
-        if not isinstance(claim, DetailedClaim):
-            continue
-        if (holders := reconciled.standing(claim.key).held_by) and not claim.may_expire():
+    for claim in observed.claims:
+        status = observed.status(claim.key)
+        if (holders := status.held_by) and not status.may_be_absent:
             yield ObjectChange(
                 claim.label, "delete", (FieldChange("held by", None, holders),), claim.holds_data
             )
-        elif fields := visible(differences(*claim.drift()), redactor(channel.secrets)):
+        elif fields := visible(
+            differences(*claim.find_drift(None) or (None, None)), redactor(channel.secrets)
+        ):
             yield ObjectChange(claim.label, "update", fields)
 
 

@@ -1,10 +1,8 @@
 """What is said of objects that an instance would make, and that are there already."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from stackwire import Claim, StackwireError
-from stackwire.contract.detailed_claim import DetailedClaim, deployment_of
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
+from stackwire import Claim, StackwireError, deployment_of
 from stackwire_engine.worker.job import Target
 
 
@@ -14,15 +12,6 @@ def refusal_to_take(foreign: Sequence[Claim], target: Target) -> StackwireError:
         cause += f": it was made by {makers}"
     remedy = f"Give yours another name or namespace, or {_how_to_adopt(target.intent.name)}"
     return StackwireError(cause, remedy)
-
-
-def remedy_for_failed_creations(resources: Collection[str], target: Target) -> str:
-    """Return what to do about resources that go by id. Nothing can look whether they exist."""
-    real = [each for each in resources if provider_in(each) not in HARMLESS_PROVIDERS]
-    if not real:
-        return ""
-    which = target.intent.name if len(real) == 1 else f"{target.intent.name}:RESOURCE"
-    return f"If it exists already, or this has left it half made, {_how_to_adopt(f'{which}=ID')}"
 
 
 def news_of_taking(foreign: Sequence[Claim], target: Target) -> str:
@@ -44,7 +33,7 @@ def _labels(claims: Sequence[Claim]) -> str:
 
 def _makers(claims: Sequence[Claim], owner: str) -> str:
     """Return in words whose marks the objects bear. Empty if they bear none."""
-    marks = {claim.live_owner() for claim in claims if isinstance(claim, DetailedClaim)}
+    marks = {claim.observe().owner for claim in claims}
     return " and ".join(sorted({_in_words(mark, owner) for mark in marks if deployment_of(mark)}))
 
 

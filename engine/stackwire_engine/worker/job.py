@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stackwire import Provider
+from stackwire import Provider, RunFlags
 from stackwire.catalogue.references import UnitReference
-from stackwire.contract.detailed_claim import Casualty
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.wire import Wiring
 from stackwire.values.tree import Tree
 from stackwire_engine.secrets.state_key import StateKey
@@ -14,7 +14,6 @@ from stackwire_engine.state import codec
 from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Intent, Spec
-from stackwire_engine.worker.replies import Findings
 
 STOP = "stop"
 """Sent while a job runs, to end it cleanly."""
@@ -40,10 +39,14 @@ class Target:
     """The keys of objects that have passed to another instance."""
     providers: tuple[Provider, ...] = ()
     """Those that the state names, and then those that the unit declares now."""
-    others: Mapping[str, Casualty] = field(default_factory=dict)
-    """The other instances' objects that go by id, by their identities."""
-    lodgers: Mapping[str, list[Casualty]] = field(default_factory=dict)
-    """The graph's objects that lie in another, by the key of that."""
+    known: frozenset[str] = frozenset()
+    """The keys of all claims in the state."""
+    reserved: Mapping[str, str] = field(default_factory=dict)
+    """The keys of objects that other instances of the graph make, with those instances' names."""
+    others: Mapping[str, str] = field(default_factory=dict)
+    """The labels of the other instances' objects that go by id, by their identities."""
+    is_only_asked: bool = False
+    """The instance does not run. Only its claims matter, whoever holds those objects now."""
     way_may_open: bool = False
     """An instance that is still to run may repair the way to this one's objects."""
 
@@ -64,33 +67,8 @@ class Call:
     inputs: Tree
     spec: Spec
     depends_on: list[str]
-    findings: Findings | None = None
+    result: ProgramResult | None = None
     """A lookup has run already, and only these are to be recorded."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Program:
-    """A call of a unit's program, and what it may do with the objects that it claims."""
-
-    call: Call
-    known: frozenset[str]
-    """The keys of all claims in the state."""
-    adopt: bool
-    reapply: bool
-    """Apply every object, even if the state says that it is unchanged."""
-    recreate: bool
-    is_confined: bool
-    """It may reach nothing but the sandbox."""
-    reserved: Mapping[str, str] = field(default_factory=dict)
-    """The keys of objects that other instances of the graph make, with those instances' names."""
-    adopted: Mapping[str, str] = field(default_factory=dict)
-    """The ids of the resources to take over, by name. An instance's only one needs no name."""
-    accept_rebuilt: bool = False
-    rotate: bool = False
-    repeats_no_work: bool = False
-    redoes_work: bool = False
-    is_only_asked: bool = False
-    """The instance does not run. Only its claims matter, whoever holds those objects now."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +82,8 @@ class Job:
 class ProgramJob(Job):
     """The base of the jobs that run the unit's program."""
 
-    program: Program
+    call: Call
+    flags: RunFlags
 
 
 class SurveyJob(ProgramJob):
@@ -120,18 +99,30 @@ class UpdateJob(ProgramJob):
     """Have Pulumi apply the program."""
 
     permitted: frozenset[str]
-    """The keys of the objects that the guard lets it delete."""
+    """The keys of the objects that the policy lets the job delete."""
+    retained: frozenset[str]
+    """The keys of the objects that the job lets go of, and leaves in place."""
     postponed: frozenset[str]
     """The keys of objects that it no longer declares, and must hold on to for now."""
     refresh: bool
 
 
-class AppraisalJob(Job):
+class MissingDataJob(Job):
+    """Find the data that the state records, and that is gone."""
+
+
+class ListDeletionsJob(Job):
     """Find what destroying the instance would delete."""
 
 
+@dataclass(frozen=True)
 class DestroyJob(Job):
     """Delete the instance's objects, and then its stack."""
+
+    flags: RunFlags
+    permitted: frozenset[str]
+    retained: frozenset[str]
+    postponed: frozenset[str] = frozenset()
 
 
 class DriftJob(Job):
@@ -140,9 +131,10 @@ class DriftJob(Job):
 
 @dataclass(frozen=True)
 class BackupJob(Job):
-    """List the backups that the instance has taken, or restore one."""
+    """List the backups that the instance has taken, take a backup, or restore a backup."""
 
     restore: str | None = None
+    take: bool = False
 
 
 @dataclass(frozen=True)

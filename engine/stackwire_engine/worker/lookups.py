@@ -4,22 +4,22 @@ import pulumi
 
 from stackwire import StackwireError
 from stackwire.catalogue.references import unit_at
-from stackwire.contract.context import Report
+from stackwire.contract.context import ProgramResult
 from stackwire_engine.state.checkpoint import Checkpoint, is_object
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.job import LookupJob
 from stackwire_engine.worker.late_values import settled
-from stackwire_engine.worker.programs import call_program, findings_of
+from stackwire_engine.worker.programs import call_program, settled_result
 from stackwire_engine.worker.pulumi_run import run_pulumi
-from stackwire_engine.worker.replies import Findings, Reply
+from stackwire_engine.worker.replies import Reply
 from stackwire_engine.worker.stacks import scratch_copy
 
 
 def look_up(job: LookupJob, channel: Channel) -> Reply:
     target = job.target
     unit = unit_at(job.unit)
-    report = Report()
-    found: list[Findings] = []
+    result = ProgramResult()
+    found: list[ProgramResult] = []
     channel.secrets += [job.args, job.inputs]
 
     async def program() -> None:
@@ -31,13 +31,13 @@ def look_up(job: LookupJob, channel: Channel) -> Reply:
             job.inputs,
             folder=target.folder,
             owner=target.owner,
-            previous=Report(identity=job.known),
-            report=report,
+            previous=ProgramResult(identity=job.known),
+            result=result,
             on_progress=channel.progress,
         )
         concluded = await settled(pending)
         channel.secrets.append(concluded)
-        found.append(findings_of(unit, concluded, report, channel.secrets))
+        found.append(settled_result(unit, concluded, result, channel.secrets))
 
     run_pulumi(scratch_copy(target, Checkpoint()).cli, target.stack, ["preview"], program, channel)
     return Reply(found[0])

@@ -15,7 +15,7 @@ import pulumi
 
 from stackwire import UNKNOWN, Deferred, Secret, StackwireError, Unit
 from stackwire.catalogue.references import unit_at
-from stackwire.contract.context import Report
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.modules import graph_folder_of
 from stackwire.contract.steward import stewards_for
 from stackwire.contract.wire import wires_in
@@ -26,7 +26,7 @@ from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object
 from stackwire_engine.worker.admission import Admission
 from stackwire_engine.worker.job import OfflineCall
 from stackwire_engine.worker.late_values import as_pulumi_input, settled
-from stackwire_engine.worker.programs import call_program, findings_of, wired_inputs
+from stackwire_engine.worker.programs import call_program, settled_result, wired_inputs
 from stackwire_engine.worker.replies import Declared
 from stackwire_engine.worker.sdk_internals import all_settled
 
@@ -56,7 +56,7 @@ def run_offline(
     if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
         raise Deferred("its inputs are known only after a deploy")
     recorder = _Recorder()
-    report = Report()
+    result = ProgramResult()
     folders = list(filter(None, [graph_folder_of(unit)]))
 
     async def run() -> Tree:
@@ -69,23 +69,20 @@ def run_offline(
             map_leaves(args, as_pulumi_input),
             map_leaves(inputs, as_pulumi_input),
             folder=folder,
-            owner="",
-            previous=Report(),
-            report=report,
-            on_progress=lambda _: None,
+            result=result,
             is_offline=True,
             module_folders=folders,
-            prepare=Admission(stewards_for(inputs), report).begin,
+            prepare=Admission(stewards_for(inputs), result).begin,
         )
         await all_settled()
         return await settled(pending)
 
-    findings = findings_of(
-        unit, contextvars.Context().run(asyncio.run, run()), report, [args, inputs], folders
+    final = settled_result(
+        unit, contextvars.Context().run(asyncio.run, run()), result, [args, inputs], folders
     )
     resources = dict(sorted(recorder.resources.items()))
-    labels = {claim.resource: claim.label for claim in report.claims}
-    return Declared(findings, resources, bool(report.generated), labels)
+    labels = {claim.resource: claim.label for claim in result.claims.values()}
+    return Declared(final, resources, bool(result.generated), labels)
 
 
 def _as_tree(value: Any, is_secret: bool = False) -> Tree:
@@ -118,7 +115,7 @@ def _run_all(
                 results[call.name] = declared = run_offline(
                     unit, call.id, call.args, inputs, folder
                 )
-                outputs[call.name] = declared.findings.outputs
+                outputs[call.name] = declared.result.outputs
             except Exception as error:
                 results[call.name] = redact(explain(error), [call.args, outputs])
     return results

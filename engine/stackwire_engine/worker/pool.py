@@ -20,7 +20,14 @@ from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.system.processes import kill_session
 from stackwire_engine.tools.providers import ProviderShelf
 from stackwire_engine.tools.source import Setback
-from stackwire_engine.worker.job import STOP, AppraisalJob, BackupJob, Job, SurveyJob
+from stackwire_engine.worker.job import (
+    STOP,
+    BackupJob,
+    Job,
+    ListDeletionsJob,
+    MissingDataJob,
+    SurveyJob,
+)
 from stackwire_engine.worker.replies import Reply, Say
 
 _SECONDS_TO_STOP = 10
@@ -97,7 +104,7 @@ class WorkerPool:
                 said_at[topic] = time.monotonic()
                 hear(Say("progress", step))
 
-        if isinstance(job, SurveyJob | AppraisalJob | BackupJob):
+        if isinstance(job, SurveyJob | ListDeletionsJob | MissingDataJob | BackupJob):
             return job  # These start no Pulumi.
         target = job.target
         equipment = self._shelf.equipment(target.providers, progress)

@@ -1,18 +1,21 @@
 """Calls a unit's program, with its entities validated on the way in and on the way out."""
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from stackwire import Context, Credential, Secret, StackwireError, Unit, Wire
-from stackwire.contract.context import Occasion, Report, Setting
+from stackwire.contract.context import ProgramResult
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.contract.unit import program_of
 from stackwire.contract.wire import Wiring
 from stackwire.values.redaction import redact_tree
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
-from stackwire_engine.worker.replies import Findings
+
+LATE_FIELDS = ("outputs", "status", "terminals", "logs", "live")
+"""The fields of a `ProgramResult` that may have late values, and secrets."""
 
 
 def call_program(
@@ -21,38 +24,18 @@ def call_program(
     args: Tree,
     inputs: Tree,
     *,
-    folder: Path,
-    owner: str,
-    previous: Report,
-    report: Report,
-    on_progress: Callable[[str], None],
-    is_offline: bool = False,
-    occasion: Occasion | None = None,
-    earlier_outputs: Callable[[], Tree] = dict,
+    result: ProgramResult,
     module_folders: Collection[Path] = (),
-    on_long_wait: Callable[[], None] = lambda: None,
     prepare: Callable[[Context[Any]], None] = lambda _: None,
+    **settings: Any,
 ) -> Tree:
-    """Call a unit's program.
+    """Call a unit's program, with `settings` for its `Context`.
 
-    Return its outputs and its report as one tree, in which values may still be late.
+    Return those fields of the result in which values may still be late, as one tree.
     """
     valid_args = from_tree(unit.Args, args, module_folders)
     valid_inputs = from_tree(unit.Inputs, inputs, module_folders)
-    setting = Setting(
-        instance_id,
-        valid_args,
-        valid_inputs,
-        folder,
-        owner,
-        previous,
-        on_progress,
-        is_offline,
-        occasion=occasion or Occasion(),
-        earlier_outputs=earlier_outputs,
-        on_long_wait=on_long_wait,
-    )
-    ctx: Context[Any] = Context(setting, report)
+    ctx: Context[Any] = Context(instance_id, valid_args, valid_inputs, result, **settings)
     prepare(ctx)
     outputs = program_of(unit)(ctx)
     if outputs is None and not unit.output_ports:
@@ -60,44 +43,33 @@ def call_program(
     if not isinstance(outputs, unit.Outputs):
         cause = f"the program of {unit.unit_type} returned {type(outputs).__name__}"
         raise StackwireError(cause, f"It must return {unit.__name__}.Outputs.")
-    reported = {
-        part: getattr(report, part)
-        for part in ("status", "terminals", "logs", "live", "credentials")
-    }
-    tree = to_tree({"outputs": outputs, **reported})
+    result.outputs = outputs
+    tree = to_tree({name: getattr(result, name) for name in (*LATE_FIELDS, "credentials")})
     refuse_printed_outputs(leaves(tree))
     return tree
 
 
-def findings_of(
+def settled_result(
     unit: type[Unit],
     settled: Tree,
-    report: Report,
+    result: ProgramResult,
     secrets: Tree,
     module_folders: Collection[Path] = (),
-) -> Findings:
-    """Return what a program came to, once its late values have settled."""
+) -> ProgramResult:
+    """Return the result that the engine gets, once the late values have settled."""
 
     def issued(leaf: Any) -> Any:
         content = settled["credentials"].get(leaf.name) if isinstance(leaf, Credential) else None
         content = content.reveal() if isinstance(content, Secret) else content
         return Credential(leaf.name, content) if isinstance(content, str) else leaf
 
-    return Findings(
-        outputs=to_tree(
-            from_tree(unit.Outputs, map_leaves(settled["outputs"], issued), module_folders)
-        ),
-        status=redact_tree(settled["status"], secrets),
-        terminals=settled["terminals"],
-        logs=settled["logs"],
-        live=settled["live"],
-        rotatable=report.rotatable,
-        warnings=redact_tree(report.warnings, secrets),
-        identity=report.identity,
-        due=report.due,
-        warn_from=report.warn_from,
-        looked_up=report.looked_up,
-    )
+    outputs = from_tree(unit.Outputs, map_leaves(settled["outputs"], issued), module_folders)
+    fields = {name: settled[name] for name in LATE_FIELDS} | {
+        "outputs": to_tree(outputs),
+        "status": redact_tree(settled["status"], secrets),
+        "warnings": redact_tree(result.warnings, secrets),
+    }
+    return replace(result, **fields, claims={}, generated={}, credentials={}, waits=[])
 
 
 def wired_inputs(

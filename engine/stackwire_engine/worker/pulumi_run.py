@@ -27,23 +27,15 @@ _PASSING_FAULTS = {
         re.IGNORECASE,
     ),
 }
-_PROVIDER_LOST = re.compile(
-    r"error reading from server|code = Unavailable|exited prematurely|transport is closing"
-    r"|Plugin did not respond"
-)
 _NO_PLUGIN = re.compile(r"no resource plugin '?pulumi-resource-([\w-]+)")
 
 
-class NotCreated(PulumiFailed):
-    """Creations have begun, and Pulumi has recorded no object for them."""
+class CutOff(PulumiFailed):
+    """Creations have begun and not succeeded, so their objects may exist without a record."""
 
     def __init__(self, cause: str, remedy: str = "", resources: Collection[str] = ()) -> None:
         super().__init__(cause, remedy)
         self.resources = resources
-
-
-class CutOff(NotCreated):
-    """Pulumi has given up on creations without learning how they ended."""
 
 
 def run_pulumi(
@@ -101,8 +93,8 @@ def _run(
     from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
     cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
     in_doubt = [each for each in events.creating if not has_steward(each)]
-    if in_doubt and (channel.stopping.is_set() or _PROVIDER_LOST.search(cause)):
-        raise CutOff(cause or "stopped", "Run again.", in_doubt)
+    if in_doubt:
+        raise CutOff(cause or "stopped", resources=in_doubt)
     if missing := _NO_PLUGIN.search(f"{cause} {raised[0] if raised else ''}"):
         raise StackwireError(
             f"its unit uses the provider {missing[1]}, and does not declare it",
@@ -113,8 +105,6 @@ def _run(
     for kind, words in _PASSING_FAULTS.items():
         if words.search(cause):
             raise kind(cause, "Run again.")
-    if cause and in_doubt:
-        raise NotCreated(cause, resources=in_doubt)
     raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
 
 

@@ -1,43 +1,39 @@
 """What a worker tells the engine."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
 from typing import Literal
 
-from stackwire import StackwireError
+from stackwire import Content, StackwireError
 from stackwire.contract.backups import Backup
-from stackwire.contract.context import LastWait
-from stackwire.contract.detailed_claim import Casualty
+from stackwire.contract.context import ProgramResult, ReadinessWait
 from stackwire.values.tree import Tree
-from stackwire_engine.reporting.events import ObjectChange
+from stackwire_engine.reporting.events import FieldChange, ObjectChange
 from stackwire_engine.state.record import StoredClaim
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What a program came to, with its late values settled."""
-
-    outputs: Tree = field(default_factory=dict)
-    status: Tree = field(default_factory=dict)
-    terminals: Tree = field(default_factory=dict)
-    logs: Tree = None
-    live: Tree = field(default_factory=dict)
-    rotatable: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    identity: dict[str, str] = field(default_factory=dict)
-    due: datetime | None = None
-    warn_from: datetime | None = None
-    looked_up: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
 class Deletion:
-    """An object that a job would delete or replace."""
+    """An object that a job would delete or replace, or data that the job finds missing."""
 
-    key: str
-    """Of its claim. Empty for a resource that has none."""
-    change: ObjectChange
-    casualties: tuple[Casualty, ...] = ()
+    object: Content
+    action: Literal["delete", "replace", "missing"] = "delete"
+    fields: tuple[FieldChange, ...] = ()
+    """What a plan shows of a deleted object whose label does not tell which object it is."""
+    is_claimed: bool = True
+
+    @classmethod
+    def unclaimed(
+        cls,
+        label: str,
+        action: Literal["delete", "replace"] = "delete",
+        *,
+        holds_data: bool = False,
+    ) -> "Deletion":
+        return cls(Content(key=label, label=label, holds_data=holds_data), action, is_claimed=False)
+
+    @property
+    def key(self) -> str:
+        return self.object.key
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ class Vigil:
     The engine keeps it itself, so that no worker, CLI or provider is alive meanwhile.
     """
 
-    waits: list[LastWait]
+    waits: list[ReadinessWait]
     completion: str
     """The record to store once they have passed."""
     secrets: Tree = field(repr=False)
@@ -64,10 +60,12 @@ class Vigil:
 
 @dataclass(frozen=True)
 class Reply:
-    findings: Findings = field(default_factory=Findings)
+    result: ProgramResult = field(default_factory=ProgramResult)
     claims: list[StoredClaim] = field(default_factory=list)
     changes: tuple[ObjectChange, ...] = ()
     deletions: tuple[Deletion, ...] = ()
+    orphans: tuple[str, ...] = ()
+    """The labels of objects that bear this environment's mark, although its state is empty."""
     backups: tuple[Backup, ...] = ()
     vigil: Vigil | None = None
     needs_pulumi: bool = False
@@ -85,7 +83,7 @@ class Reply:
 class Declared:
     """What a program comes to offline."""
 
-    findings: Findings
+    result: ProgramResult
     resources: dict[tuple[str, str], Tree]
     """By type and name, their inputs."""
     generates_secrets: bool

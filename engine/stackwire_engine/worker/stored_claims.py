@@ -6,7 +6,6 @@ from typing import Any
 from stackwire import UNKNOWN, Claim, Credential, Invalid
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.claim import CLAIMS
-from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.contract.late import is_output
 from stackwire.contract.model import TYPE_KEY
 from stackwire.contract.modules import import_location, location_of
@@ -19,9 +18,8 @@ from stackwire_engine.worker.job import Target
 
 def stored_claim(claim: Claim, target: Target) -> StoredClaim:
     # What a part was declared as is in the record of its whole.
-    bare = claim.model_copy(update={"declared": None}) if whole_of(claim) else claim
-    if isinstance(bare, DetailedClaim):
-        bare = bare.model_copy(update={"applied": None})
+    declared = None if claim.part_of else claim.declared
+    bare = claim.model_copy(update={"declared": declared, "applied": None})
     fields = codec.encode(foreseen(to_tree(bare)), target.key)
     return StoredClaim(
         type=CLAIMS.name_of(type(claim)),
@@ -29,11 +27,6 @@ def stored_claim(claim: Claim, target: Target) -> StoredClaim:
         fields=fields,
         serial=target.intent.serial,
     )
-
-
-def whole_of(claim: Claim | None) -> str:
-    """Return the key of the claim that this one is a part of. Empty for most."""
-    return claim.part_of if isinstance(claim, DetailedClaim) else ""
 
 
 def foreseen(fields: Tree) -> Tree:
@@ -77,11 +70,11 @@ def _class_of(stored: StoredClaim, unit_type: str) -> type[Claim] | None:
 def _current(value: Tree, target: Target) -> Tree:
     """Return an entity as its source gives it now. A server, for one, may have another address."""
     identity = _identity(value)
-    for output in target.sources if identity else ():
-        for entity in output if isinstance(output, list) else [output]:
-            if _identity(entity) == identity:
-                return entity
-    return value
+    outputs = target.sources if identity else ()
+    entities = (it for each in outputs for it in (each if isinstance(each, list) else [each]))
+    # Two graphs may export entities with the same id.
+    fitting = [each for each in entities if _identity(each) == identity]
+    return value if not fitting or value in fitting else fitting[0]
 
 
 def _identity(tree: Tree) -> tuple[str, object] | None:

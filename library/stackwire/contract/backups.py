@@ -16,6 +16,8 @@ class Backup:
     taken: datetime
     size: int
     """In bytes."""
+    is_before_restore: bool = False
+    """A restore took the backup, so that the restore can be undone. It is loaded only by name."""
 
 
 class BackupClaim(Claim):
@@ -29,5 +31,9 @@ class BackupClaim(Claim):
         """Return those that are stored, newest first."""
 
     @abstractmethod
+    def take(self, progress: Callable[[str], None]) -> None:
+        """Take a backup now, because the object is about to be deleted or replaced."""
+
+    @abstractmethod
     def restore(self, name: str, progress: Callable[[str], None]) -> None:
-        """Replace the object's data by that backup's."""
+        """Take a backup, and then replace the object's data with the named backup's."""

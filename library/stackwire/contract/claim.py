@@ -1,9 +1,13 @@
-"""Claims let the engine reason about objects in the world without knowing their kind."""
+"""Claims are all that the engine knows about objects in the world."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
+from stackwire.contract.flags import RunFlags
+from stackwire.contract.health import Lookout
 from stackwire.contract.model import Model
 from stackwire.contract.registry import Registry
 
@@ -18,14 +22,71 @@ class Ownership(Enum):
     FOREIGN = auto()
 
 
+@dataclass(frozen=True, kw_only=True)
+class ObjectStatus:
+    """What `Claim.observe` finds. The defaults describe a healthy object."""
+
+    owner: str = ""
+    """The `Context.owner` that the object is marked with. Empty if the object has no mark."""
+    previous_key: str = ""
+    """The key that the object was claimed under, if its mark shows that the key has changed."""
+    is_kept: bool = False
+    """The object stays when its instance is destroyed, even if the claim does not say so."""
+    is_retained: bool = False
+    """A destroy has left the object in place. The same environment may take it back."""
+    may_be_absent: bool = False
+    """A missing object is normal, as it is for a Job with a TTL."""
+    has_failed: bool = False
+    """The object's work has failed, and only a new object tries that work again."""
+    has_lost_data: bool = False
+    """The mark is there but the data is not, as when a database is dropped and its user is not."""
+    is_outdated: bool = False
+    """The Pulumi resource names the object in a way that no longer reaches it."""
+    is_removable: bool = False
+    """`Claim.remove` does all that the provider would, so a destroy need not start Pulumi."""
+    held_by: str | None = None
+    """What blocks the deletion, if the object is being deleted."""
+    unblock: Callable[[str], None] | None = None
+    """Stops whatever the given owner has that blocks the deletion, such as its pods."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What a container holds."""
+
+    objects: "tuple[Content, ...]" = ()
+    is_complete: bool = True
+    """If False, the engine adds the objects whose `parent_key` is the container's key, from the
+    state of this graph and of the graphs that import from it.
+    """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Content:
+    """An object that is deleted with its container, such as a volume in a namespace."""
+
+    key: str
+    """The key that a claim on the object has, or would have."""
+    label: str
+    """The object's kind and name, like `Database orders`."""
+    owner: str = ""
+    """The `Context.owner` that the object is marked with. Empty if the object has no mark."""
+    holds_data: bool = False
+    is_protected: bool = False
+    is_kept: bool = False
+    is_backup: bool = False
+    contents: Contents = Contents()
+
+
 class Claim(Model):
     """A program's statement that it makes a certain object.
 
     Claims are stored before anything is created. With them the engine refuses to take over someone
-    else's object, sees two instances collide, hands an object from one instance to another, and
-    finds what a killed run left behind. Subclass it once for each kind of system, with a type name:
-    `class BucketClaim(Claim, type="acme.bucket")`. The state finds the class by that name, so it
-    may move. One without a type name must stay in its module, under its name.
+    else's object, sees two instances collide, hands an object from one instance to another, finds
+    what a killed run left behind, and applies the rule for data. Subclass `Claim` once for each
+    kind of system, with a type name: `class BucketClaim(Claim, type="acme.bucket")`. The state
+    finds the class by that name, so the class may move. A class without a type name must stay in
+    its module, under its name. Only `ownership` and `remove` are required.
 
     Where a claim has no `resource`, a field that holds a wired entity with an `id` follows that
     entity's changes.
@@ -34,15 +95,29 @@ class Claim(Model):
     key: str
     """Equal for two claims exactly when they mean the same object."""
     label: str
-    """What users call the object."""
+    """What users call the object: its kind and its name."""
     resource: str = ""
-    """`TYPE::NAME` of the Pulumi resource that makes it. Without one, `remove` is what deletes it.
+    """`TYPE::NAME` of the Pulumi resource that makes the object. Without a resource, `remove`
+    deletes the object.
     """
     declared: dict[str, Any] | None = None
-    """Of an object that the program makes itself, with no resource: the fields that previews show.
-    """
+    """The fields that previews show, if the program makes the object without a resource."""
+    applied: dict[str, Any] | None = None
+    """The inputs that the resource was last applied with. The engine fills them in."""
     holds_data: bool = False
-    """Whether replacing it loses data, and so needs the user's consent."""
+    """The object is data, which is deleted or replaced only with the user's consent."""
+    is_container: bool = False
+    """The object is not data itself, but what `list_contents` finds may be."""
+    is_kept: bool = False
+    """The object, and each object whose parent it is, stays when its instance is destroyed."""
+    is_backup: bool = False
+    """The object is a set of backups. It outlasts its instance, and goes only with its parent."""
+    parent_key: str = ""
+    """The key of the object that contains this object, as a server's volume contains a database."""
+    part_of: str = ""
+    """The key of the claim whose resource also makes this object, as a Helm release does."""
+    replaces_data: list[str] = []
+    """The labels of unclaimed objects with data that each update of this object replaces."""
 
     def __init_subclass__(cls, *, type: str | None = None) -> None:
         super().__init_subclass__()
@@ -51,21 +126,61 @@ class Claim(Model):
 
     @abstractmethod
     def ownership(self, owner: str) -> Ownership:
-        """Look at the live object. It is ours if it bears the mark `owner`."""
+        """Look at the live object. The object is ours if it bears the mark `owner`."""
 
-    @abstractmethod
-    def remove(self) -> None:
-        """Delete the live object.
-
-        Called only for one that is ours, and that Pulumi has no record of.
-        """
+    def observe(self) -> ObjectStatus:
+        """Return the live object's status. The object may be absent or foreign."""
+        return ObjectStatus()
 
     def look(self) -> dict[str, Any] | None:
         """Return the live object, in the shape of its resource's inputs.
 
-        With it, a plan shows what adopting it changes.
+        A plan uses the result to show what an adoption changes.
         """
         return None
 
+    def find_drift(self, recorded: dict[str, Any] | None) -> tuple[Any, Any] | None:
+        """Return the object's fields as expected and as found, or None to leave that to Pulumi.
+
+        `recorded` is the resource's outputs in the state, if there is a resource.
+        """
+        return None
+
+    def watch_health(self, lookout: Lookout[Any]) -> None:
+        """Start reporting the object's health to the lookout, and return."""
+
+    def list_contents(self) -> Contents:
+        """Return what the live object contains, whoever made it.
+
+        A `StackwireError` counts as an incomplete answer.
+        """
+        return Contents(is_complete=False)
+
+    def list_parts(self) -> Iterable["Claim"]:
+        """Return the claims that are `part_of` this claim, as they were last applied."""
+        return ()
+
+    def adopt(self) -> None:
+        """Prepare an object that someone else has made, before it is first applied."""
+
     def prepare(self, *, is_recorded: bool) -> None:
         """Clear whatever is in the way of an object that is ours, before it is applied again."""
+
+    def before_delete(self, flags: RunFlags, progress: Callable[[str], None]) -> str:
+        """Do any last work before the instance is destroyed or recreated. Return a notice or "".
+
+        The engine calls this even if the object has vanished.
+        """
+        return ""
+
+    def leave_in_place(self) -> None:
+        """Let go of the object without deleting it."""
+
+    @abstractmethod
+    def remove(self) -> None:
+        """Delete the live object. The engine calls this only for an object that is ours."""
+
+
+def deployment_of(owner: str) -> str:
+    """Return `GRAPH/ENVIRONMENT`: the part of an owner's mark that outlasts the state."""
+    return owner.rpartition("/")[0]

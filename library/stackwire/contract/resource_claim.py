@@ -1,16 +1,15 @@
-"""The claim on a provider's resource that has no claim of a more knowing kind."""
+"""The default claim for a Pulumi resource, tracked by its provider id."""
 
 import json
 from typing import Self
 
-from stackwire.contract.claim import Ownership
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire.contract.claim import Claim, Ownership
 from stackwire.contract.provider import HARMLESS_PROVIDERS, ProviderSettings, provider_in
 
 RESOURCE_CLAIM = "provider.resource"
 
 
-class ResourceClaim(DetailedClaim, type=RESOURCE_CLAIM):
+class ResourceClaim(Claim, type=RESOURCE_CLAIM):
     """Such an object bears no mark and is known by its id alone, so Pulumi's state must vouch."""
 
     settings: ProviderSettings | None = None
@@ -32,9 +31,6 @@ class ResourceClaim(DetailedClaim, type=RESOURCE_CLAIM):
 
     def ownership(self, owner: str) -> Ownership:
         return Ownership.ABSENT if self.applied is None else Ownership.OURS
-
-    def standing(self) -> Standing:
-        return Standing()
 
     def remove(self) -> None:
         """Only Pulumi can, and there is no object for this claim unless Pulumi knows of it."""

@@ -191,16 +191,16 @@ def with_wholes(name: str) -> list[str]:
     return list(accumulate(name.split("/"), lambda whole, part: f"{whole}/{part}"))
 
 
-def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
-    """Return the names that these patterns mean.
+def is_meant_by(name: str, pattern: str) -> bool:
+    """The name of a composite or a loop stands for all that is in it, and `*` for any text."""
+    return fnmatchcase(name, pattern) or name.startswith(f"{pattern}/")
 
-    The name of a composite or a loop stands for all that is in it, and `*` for any text.
-    """
+
+def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
+    """Return the names that these patterns mean. Raise if a pattern means none."""
     found: set[str] = set()
     for pattern in patterns:
-        meant = [
-            name for name in names if fnmatchcase(name, pattern) or name.startswith(f"{pattern}/")
-        ]
+        meant = [name for name in names if is_meant_by(name, pattern)]
         if not meant:
             raise Invalid(f"there is no instance {pattern!r}", suggest(pattern, names))
         found.update(meant)

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from stackwire.contract.errors import Invalid, Problem
+from stackwire.contract.errors import GraphError, Invalid, Problem
 from stackwire.contract.review import Remark
 from stackwire.contract.unit import wired
 from stackwire.contract.wire import VALUE_PORT, Wire, wires_in
+from stackwire.graph.empty_files import empty_files
 from stackwire.graph.linking import Origin
 from stackwire.graph.model import Graph, Instance, Review, open_args_of
 from stackwire.graph.reader import Reader
@@ -26,7 +27,7 @@ def review(reader: Reader, graphs: Mapping[str, tuple[Graph, Mapping[str, Origin
 def _review_of_one(reader: Reader, graph: Graph, origins: Mapping[str, Origin]) -> Review:
     errors = reader.fork()
     warnings = reader.fork()
-    for name, remark in remarks_on(graph.instances):
+    for name, remark in [*remarks_on(graph.instances), *_empty_files_of(graph)]:
         origin = origins[name]
         spot = origin.spot / "args" if remark.fault.at else replace(origin.spot, label=name)
         (warnings if remark.is_warning else errors).reject(remark.fault, spot, origin.args)
@@ -67,6 +68,23 @@ def remarks_on(instances: Mapping[str, Instance]) -> Iterator[tuple[str, Remark]
             remarks = instance.unit.review(
                 instance.args, wired(instance.unit, instance.inputs), foresee
             )
+            yield from ((name, each) for each in remarks if not _is_about_a_sample(each, instance))
+
+
+def refuse_empty_files(graph: Graph) -> None:
+    """Raise if an arg of this environment names an empty manifest, values or secret file."""
+    problems = [
+        Problem(str(graph.path), 0, f"{name}: {remark.fault.cause}", remark.fault.remedy)
+        for name, remark in _empty_files_of(graph)
+    ]
+    if problems:
+        raise GraphError(problems)
+
+
+def _empty_files_of(graph: Graph) -> Iterator[tuple[str, Remark]]:
+    for name, instance in graph.instances.items():
+        if _has_shape(instance):
+            remarks = map(Remark, empty_files(instance.args, graph.path.parent))
             yield from ((name, each) for each in remarks if not _is_about_a_sample(each, instance))
 
 

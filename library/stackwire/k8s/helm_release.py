@@ -7,7 +7,7 @@ from pydantic import Field
 import stackwire
 from stackwire import Duration, Invalid, Secret
 from stackwire.k8s.entities.cluster import Namespaced
-from stackwire.kit import DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
+from stackwire.kit import VALUES_FILES, DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
 
 
 class HelmReleaseUnit(
@@ -37,7 +37,7 @@ class HelmReleaseUnit(
         """An existing namespace, if none is wired. By default, the cluster's."""
         values: dict[str, Any] = {}
         """The chart's values. Labels and annotations go here too, where the chart takes them."""
-        values_files: list[Path] | None = None
+        values_files: Annotated[list[Path] | None, VALUES_FILES] = None
         """As for `helm --values`: each is laid over the one before, and `values` over all."""
         secret_values: dict[str, Secret] = {}
         """By dotted path: `{auth.password: {secret: db}}`."""

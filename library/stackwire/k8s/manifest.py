@@ -1,11 +1,18 @@
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import stackwire
 from stackwire import Entity, Invalid
 from stackwire.k8s.entities.cluster import Cluster
-from stackwire.kit import DnsLabel, MarkedArgs, PlacedInputs, PlacedUnit, manifest_fault
+from stackwire.kit import (
+    MANIFEST_FILES,
+    DnsLabel,
+    MarkedArgs,
+    PlacedInputs,
+    PlacedUnit,
+    manifest_fault,
+)
 
 
 class Manifests(Entity, type="k8s.manifests"):
@@ -13,6 +20,8 @@ class Manifests(Entity, type="k8s.manifests"):
 
     cluster: Cluster
     objects: list[str]
+    files: list[str] = []
+    """The files that had objects, so that the next run can tell which have become empty."""
 
 
 class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s.manifest:program"):
@@ -24,10 +33,14 @@ class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s
     class Args(MarkedArgs):
         objects: list[dict[str, Any]] = []
         """Manifests, inline."""
-        files: list[Path] = []
+        files: Annotated[list[Path], MANIFEST_FILES] = []
         """YAML or JSON files, or folders of them."""
         namespace: DnsLabel | None = None
         """For objects that name none, if none is wired. By default, the cluster's."""
+        holds_data: bool = True
+        """Whether its custom resources hold data, as an operator's database does.
+        Volumes always do.
+        """
 
     class Inputs(PlacedInputs):
         pass

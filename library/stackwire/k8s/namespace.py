@@ -12,6 +12,7 @@ class NamespaceUnit(
     type="k8s.namespace",
     category="Configuration and storage",
     program="stackwire_units.k8s.namespace:program",
+    tools=["kubectl"],
     shows=["isolated"],
 ):
     """A namespace. Destroying it destroys all that is in it."""

@@ -16,7 +16,8 @@ class VolumeUnit(
     """
 
     class Args(Storage, PlacedArgs):
-        pass
+        keep: bool = False
+        """Leave the volume in place when it is destroyed. The graph's next run takes it back."""
 
     class Inputs(PlacedInputs):
         pass

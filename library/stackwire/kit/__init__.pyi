@@ -1,4 +1,7 @@
+from .documents import MANIFEST_FILES as MANIFEST_FILES
+from .documents import VALUES_FILES as VALUES_FILES
 from .documents import manifest_fault as manifest_fault
+from .documents import manifest_files as manifest_files
 from .documents import read_manifests as read_manifests
 from .names import DataKey as DataKey
 from .names import DnsLabel as DnsLabel

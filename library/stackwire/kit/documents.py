@@ -1,5 +1,6 @@
 """Reads Kubernetes manifests as kubectl does, and a chart's values as Helm does."""
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,10 @@ from typing import Any, NamedTuple
 from stackwire import Invalid
 from stackwire.document.files import BadText, read_text
 from stackwire.document.nodes import YamlNode, parse
+from stackwire.graph.empty_files import LIKELY_CAUSE, EmptyFile, NotEmpty
 from stackwire.kit.kubectl_yaml import as_kubectl_reads
+
+_NAME_KEY = re.compile(r"^[^#\n]*\bname\b", re.MULTILINE)
 
 
 class SourcedManifest(NamedTuple):
@@ -36,13 +40,29 @@ def manifest_fault(document: object) -> str | None:
 def read_manifests(paths: Iterable[Path], *, is_lenient: bool = False) -> Iterator[SourcedManifest]:
     """Yield each manifest in these files and folders, as `(origin, content)`.
 
-    With `is_lenient`, a document that is no Kubernetes object is passed over.
+    A file with no objects is an error unless it is in a folder, and so is a folder with no files.
+    With `is_lenient`, both are passed over, as is a document that is no Kubernetes object.
     """
     for path in paths:
+        if not is_lenient:
+            _refuse_empty_manifests(path)
         for file in manifest_files(path):
             with faults_of(file):
                 text = read_text(file).text
                 yield from parse_manifests(text, str(file), is_rendered=is_lenient)
+
+
+def _refuse_empty_manifests(path: Path) -> None:
+    remedy = f"{LIKELY_CAUSE} Write it again. If it is meant to be empty, remove it from the args."
+    if path.is_dir():
+        if not manifest_files(path):
+            raise EmptyFile(f"the folder {path} has no YAML or JSON files", remedy)
+        return
+    with faults_of(path):
+        text = read_text(path).text
+        # Every object has a name. The search spares each `check` the parsing of large files.
+        if not (_NAME_KEY.search(text) or any(parse_manifests(text, str(path)))):
+            raise EmptyFile(f"the manifest file {path} has no objects", remedy)
 
 
 def manifest_files(path: Path) -> list[Path]:
@@ -53,7 +73,7 @@ def manifest_files(path: Path) -> list[Path]:
 
 
 def read_values(file: Path) -> dict[str, Any]:
-    """Return the values in a file, nulls included."""
+    """Return the values in a file, nulls included. An empty file is an error."""
     with faults_of(file):
         faults: list[BadText] = []
         nodes = parse(read_text(file).text, faults)
@@ -61,10 +81,19 @@ def read_values(file: Path) -> dict[str, Any]:
             raise faults[0]
         if len(nodes) > 1:
             raise BadText(nodes[1].line, "a second document starts here", "Give it a file too.")
-        values = as_kubectl_reads(nodes[0], keeps_nulls=True) if nodes else {}
+        if not nodes:
+            remedy = f"{LIKELY_CAUSE} Write it again. To give no values, write `{{}}` in it."
+            raise EmptyFile(f"the values file {file} is empty", remedy)
+        values = as_kubectl_reads(nodes[0], keeps_nulls=True)
         if not isinstance(values, dict):
             raise BadText(nodes[0].line, "the values are not a map", "Write `name: value` pairs.")
         return values
+
+
+MANIFEST_FILES = NotEmpty(_refuse_empty_manifests)
+"""Has `check` refuse an empty manifest file: `files: Annotated[list[Path], MANIFEST_FILES]`."""
+VALUES_FILES = NotEmpty(read_values)
+"""Has `check` refuse an empty values file: `files: Annotated[list[Path], VALUES_FILES]`."""
 
 
 @contextmanager

@@ -32,7 +32,8 @@ class BackupArgs(PlacedArgs):
     retention: Annotated[Count, Field(gt=0)] = 7
     """How many are kept. Older ones are deleted once a new one is stored, except by the last."""
     last_backup: bool = True
-    """Take one more before the instance is destroyed. If that fails, nothing is destroyed."""
+    """Take a backup before this instance or its database is deleted or replaced. If that fails,
+    nothing is deleted."""
     folder: DnsName | None = None
     """Under `stackwire-backups/` in the bucket. By default, the instance's id."""
     image: Image | None = None

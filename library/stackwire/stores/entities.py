@@ -17,7 +17,9 @@ class ServerAccess(Model):
     """If the graph runs it. Its volume claim has the same name."""
     image: str | None = None
     is_kept: bool = False
-    """Whether its volume outlasts a destroy."""
+    """Whether the server's volume, databases and buckets outlast a destroy."""
+    described_by: str = ""
+    """For an existing server, the `GRAPH/ENVIRONMENT` in which its `id` is unique."""
 
 
 class StoreServer(Connection, type="stores.server"):

@@ -57,8 +57,8 @@ class ServerArgs(PlacedArgs):
     storage_class: DnsName | None = None
     """By default, the cluster's default class."""
     keep: bool = False
-    """Leave its volume when it is destroyed. The graph's next run takes that back. A database or a
-    bucket that the graph makes on it is still dropped, unless it has `keep` too.
+    """Leave the server's volume, databases and buckets in place when they are destroyed. The
+    graph's next run takes them back.
     """
     password: Secret | None = None
     """The administrator's. By default, one is generated."""
@@ -79,7 +79,7 @@ class ServerInputs(PlacedInputs):
     """For private registries."""
 
 
-class ServerUnit(PlacedUnit, type="stores.server", shows=["version", "size"]):
+class ServerUnit(PlacedUnit, type="stores.server", tools=["kubectl"], shows=["version", "size"]):
     """The base of units that run a server in the cluster."""
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()

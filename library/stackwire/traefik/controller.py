@@ -13,6 +13,7 @@ from stackwire.k8s.args.texts import PortName
 from stackwire.k8s.service_account import ServiceAccountUnit
 from stackwire.k8s.workload import WorkloadUnit
 from stackwire.kit import (
+    MANIFEST_FILES,
     Annotations,
     DnsLabel,
     Image,
@@ -82,7 +83,7 @@ class CrdFilesStep(
     """The CRDs, from files."""
 
     class Args(stackwire.Args):
-        files: list[Path] = []
+        files: Annotated[list[Path], MANIFEST_FILES] = []
 
     class Inputs(PlacedInputs):
         pass

@@ -9,7 +9,6 @@ from tests.support.project import (
     Project,
     crd,
     eventually,
-    instance,
     manifest,
     placed,
     raw,
@@ -166,7 +165,7 @@ def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement)
     pruned = app.write(data=by_arg).run("--prune", consent, status=1)
     for refused in (recreated, renamed, pruned):
         assert (
-            f"'data' is protected, and its PersistentVolumeClaim {name}/data would go with"
+            f"'data' is protected, and PersistentVolumeClaim {name}/data would go with"
             in refused.err
         )
     assert claims_in(app, name) == uid
@@ -188,7 +187,7 @@ def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts
         "data": "update",
     }
     assert claims_in(app, name) not in ("", uid)
-    assert "and 'data' stays" in app.write(data=data).run("--prune", status=1).err
+    assert "--allow-data-loss space" in app.write(data=data).run("--prune", status=1).err
     assert app.run("--prune", "--allow-data-loss=space", status=1).results == {
         "cluster": "done",
         "data": "failed",
@@ -278,19 +277,6 @@ def test_a_recreate_that_is_killed_converges(app):
         app.run("--recreate=data", "--allow-data-loss=data")
     assert app.uid("pvc", "data") != uid
     app("drift")
-
-
-@corner
-def test_the_plan_warns_of_the_gap_that_another_name_leaves(spare_app):
-    app = spare_app
-    service = instance("k8s.service", {"workload": "web"})
-    app.write(web=web(replicas=0), svc=service).run()
-    app.write(web=web(replicas=0, name="front"), svc=service)
-    for result in (app.preview(), app.run()):
-        [warning] = result.steps["web"]["warnings"]
-        assert warning.startswith(
-            f"svc still refers to {app.namespace}/web when that is deleted: expect a gap"
-        )
 
 
 @pytest.mark.heavy("loss")

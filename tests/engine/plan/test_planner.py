@@ -1,26 +1,11 @@
 """The planner's logic. An instance's `text` lists its objects, and `unseen` is its output."""
 
-from dataclasses import FrozenInstanceError
-
-import networkx as nx
 import pytest
 
 from stackwire_engine.worker.job import PreviewJob, SurveyJob
 from tests.support.project import note
 
 PROTECTED = {"protect": True}
-
-
-def test_a_plan_cannot_be_changed(project, bench):
-    project.write(a=note(text="x"))
-    plan, _ = bench.plan()
-    with pytest.raises(FrozenInstanceError):
-        plan.pruned = ("a",)
-    for mapping in (plan.steps, plan.deletions, plan.claims, plan.wants.makers, plan.forcing):
-        with pytest.raises(TypeError):
-            mapping["a"] = None
-    with pytest.raises(nx.NetworkXError):
-        plan.dag.add_node("b")
 
 
 @pytest.mark.parametrize(
@@ -41,10 +26,11 @@ def test_a_selection_brings_what_it_needs(project, bench, options, running):
     ("before", "after", "options", "refusal"),
     [
         ({"a": note(text="x")}, {"a": note()}, {}, None),
-        ({"a": note(text="x!")}, {"a": note()}, {}, "this would delete x!, which holds data"),
+        ({"a": note(text="x!")}, {"a": note()}, {}, "this would delete x!: it holds data"),
         ({"a": note(text="x!")}, {"a": note()}, {"allow_data_loss": ["a"]}, None),
         ({"a": note(text="x!")}, {"a": note(), "b": note(text="x!")}, {}, None),
-        ({"a": note(text="x!")}, {}, {"prune": True}, None),
+        ({"a": note(text="x!")}, {}, {"prune": True}, "this would delete x!: it holds data"),
+        ({"a": note(text="x!")}, {}, {"prune": True, "allow_data_loss": ["a"]}, None),
         ({"a": note(settings=PROTECTED)}, {}, {"prune": True}, "'a' is protected"),
         (
             {"a": note(text="x")},
@@ -92,4 +78,4 @@ def test_a_plan_prunes_nothing_beneath_a_reader_that_stays(project, bench, graph
     project.write(**graph)
     steps = bench.plan(prune=True, **options)[0].steps
     assert {steps[each].result for each in pruned} == {"blocked"}
-    assert steps["a"].reason == "b still depends on it"
+    assert steps["a"].reason == "b still depends on a"

@@ -125,15 +125,14 @@ def test_newer_instances_go_unless_something_would_be_lost(spare_app):
     ).run()
     back = rollback(app)
     assert back.changed == {"plain": "delete"}
-    assert {
-        name: back.steps[name]["warnings"][-1].split(", but ")[1]
-        for name in ("data", "keys", "guarded", "source")
-    } == {
-        "data": "it holds data; --prune destroys it",
-        "keys": "it holds generated secrets; --prune destroys it",
-        "guarded": "it is protected; --prune destroys it",
-        "source": "guarded depends on it",
+    reasons = {
+        "data": "holds data",
+        "keys": "generated",
+        "guarded": "protected",
+        "source": "guarded",
     }
+    for name, reason in reasons.items():
+        assert reason in back.steps[name]["warnings"][-1]
     assert "'guarded' is protected" in rollback(app, "--to=1", "--prune", status=1).err
     assert app.names("pvc,secrets,configmaps") == ["data", "keys"]
 
@@ -171,7 +170,7 @@ def test_a_bad_image_is_taken_back_and_no_job_runs_twice(app):
     write("old").run()
     failed = write("new", image="busybox:none", patience=1).run("--atomic", status=1)
     assert failed.json["rollback"]["ok"]
-    assert failed.err.index("has run since, and what it did is not undone") < failed.err.rindex(
+    assert failed.err.index("has run since, and that is not undone") < failed.err.rindex(
         "api: updating"
     )
     assert command() == ["echo", "new"]

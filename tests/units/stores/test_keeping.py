@@ -7,7 +7,6 @@ from tests.support.project import instance, placed
 from tests.support.stores import FORMAT_2, on, served
 
 
-@pytest.mark.heavy("stores")
 def test_a_plan_says_that_a_namespace_stays_for_the_volume_that_is_kept_in_it(spare_app):
     app = spare_app
     name = f"{app.namespace}-inner"
@@ -24,14 +23,15 @@ def test_a_plan_says_that_a_namespace_stays_for_the_volume_that_is_kept_in_it(sp
     destroyed = app.destroy(status=1)
     for outcome in (pruning, unconfirmed, destroyed):
         assert outcome.results["space"] == "blocked"
-        assert f"with Namespace {name}, and is to be kept" in outcome.steps["space"]["reason"]
+        assert f"with Namespace {name}, and is kept" in outcome.steps["space"]["reason"]
     assert unconfirmed.results["cluster"] == destroyed.results["cluster"] == "blocked"
     assert destroyed.results["cache"] == "done"
     assert "deleting PersistentVolumeClaim" not in destroyed.err
 
     app.run()
     assert volumes() == kept
-    app.destroy("--allow-data-loss=space")
+    app.destroy("--allow-data-loss=space", status=1)
+    app.destroy("--allow-data-loss=cache")
     assert volumes() == ""
 
 
@@ -46,13 +46,13 @@ def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app,
     refusals.append(app.destroy(status=1))
     faulty.fault = no_fault
 
-    app.write(FORMAT_2, broken=placed("k8s.existing-secret", name="absent"))
-    refusals.append(app.run("--prune", status=1))
+    refusals.append(app.write(FORMAT_2).run("--prune", status=1))
     for refusal in refusals:
-        assert "orders is to be kept, and would go with PersistentVolume" in refusal.json["error"]
+        assert "Database orders would go with PersistentVolume" in refusal.json["error"]
     assert app.names("statefulsets,pvc") == ["db", "db"]
 
-    app.write(FORMAT_2).run("--prune", "--allow-data-loss=db")
+    app.write(FORMAT_2).run("--prune", "--allow-data-loss=db", status=1)
+    app.run("--prune", "--allow-data-loss=db,orders")
     assert app.names("statefulsets,pvc") == []
 
 
@@ -63,7 +63,7 @@ def test_keep_does_not_outlast_a_handover_to_an_instance_without_it(spare_app):
 
     write(old=on("db", "postgres.database", name="orders", keep=True)).run()
     write(new=on("db", "postgres.database", name="orders")).run()
-    spare_app.destroy()
+    spare_app.destroy("--allow-data-loss=db")
     assert spare_app.names("pvc") == []
 
 
@@ -77,17 +77,16 @@ def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_i
     write(name="first", keep=True).run()
     write(name="second", keep=True).run()
     app("forget", "orders", "--yes")
-    app.kubectl("annotate", "pvc", "db", "stackwire/kept-blanked=")
     for refusal in (app.destroy(status=1), app.write(FORMAT_2).run("--prune", status=1)):
         assert "Database first would go with PersistentVolumeClaim" in refusal.json["error"]
         assert "Database second would go with PersistentVolumeClaim" in refusal.json["error"]
 
     write(name="first").run()
-    assert "Database first" not in app.destroy(status=1).json["error"]
-    app.destroy("--only", "orders")
+    assert "Database first" not in app.destroy("--allow-data-loss=*", status=1).err
+    app.destroy("--only", "orders", "--allow-data-loss=orders")
     write(name="second").run("--adopt=orders")
     app("drift")
-    app.destroy()
+    app.destroy("--allow-data-loss=db")
     assert app.names("statefulsets,pvc") == []
 
 
@@ -103,29 +102,20 @@ def test_what_is_kept_holds_its_volume_back_until_consent_is_given(app, unit):
     app("forget", "orders", "--yes")
     app.write(FORMAT_2, db=served(kind)).run("--force")
     assert "orders would go with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
-    app.destroy("--allow-data-loss=db")
+    app.destroy("--allow-data-loss=db,orders")
     assert app.names("statefulsets,pvc") == []
 
 
 @pytest.mark.node
 @pytest.mark.heavy("stores")
-@pytest.mark.parametrize("mishap", ["a failed run", "a lost note"])
-def test_a_kept_database_guards_its_volume_after(app, mishap):
-    def write(**args):
-        orders = on("db", "postgres.database", **args)
-        return app.write(FORMAT_2, db=served("postgres"), orders=orders)
-
-    if mishap == "a failed run":
-        write().run()
-        write(keep=True, extensions=["nosuch"]).run(status=1)
-        app("forget", "orders", "--yes")
-    else:
-        write(keep=True).run()
-        annotations = app.get("pvc", "db")["metadata"]["annotations"]
-        (note,) = (each for each in annotations if each.startswith("stackwire/kept-"))
-        app.kubectl("annotate", "pvc", "db", f"{note}-")
-        app.destroy("--only", "orders")
-    assert "orders would go with PersistentVolumeClaim" in app.destroy(status=1).json["error"]
+def test_a_retained_database_holds_the_volume_of_a_server_that_is_down(app):
+    app.write(
+        FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True)
+    ).run()
+    app.write(FORMAT_2, db=served("postgres")).run("--prune")
+    app.kubectl("delete", "statefulset", "db", "--cascade=foreground")
+    refusal = app.destroy("--allow-data-loss=*", status=1)
+    assert refusal.losses == {"Database orders": "--allow-data-loss Database/orders"}
 
 
 @pytest.mark.node
@@ -136,9 +126,9 @@ def test_a_namespace_names_the_databases_that_would_go_with_it(app):
     app.write(FORMAT_2, space=space, db=db, orders=on("db", "postgres.database", keep=True)).run()
     app.write(FORMAT_2, space=space, db=db).run("--prune")
 
-    refusal = app.run("--recreate=space", status=1).json["error"]
-    assert "-inner/db (with Database orders) would go with Namespace" in refusal
-    app.destroy("--allow-data-loss=db")
+    refusal = app.run("--recreate=space", "--allow-data-loss=space", status=1)
+    assert refusal.losses == {"Database orders": "--allow-data-loss Database/orders"}
+    app.destroy("--allow-data-loss=db,orders")
 
 
 @pytest.mark.node
@@ -154,7 +144,7 @@ def test_a_database_follows_its_server_to_another_instance(app):
     app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database"))
     app("drift")
     app.run("--prune")
-    app.destroy()
+    app.destroy("--allow-data-loss=db")
 
 
 @pytest.mark.node
@@ -167,7 +157,7 @@ def test_a_kept_database_that_was_never_made_guards_nothing(app):
     assert "read-only" in app.run(status=1).steps["orders"]["reason"]
 
     app.write(FORMAT_2, db=served("postgres")).run("--prune")
-    app.destroy()
+    app.destroy("--allow-data-loss=db")
     assert app.names("pvc") == []
 
 
@@ -180,8 +170,8 @@ def test_a_server_is_guarded_for_the_kept_database_of_another_graph(app, project
 
     refusal = app.destroy(status=1).json["error"]
     assert "Database theirs would go with PersistentVolumeClaim" in refusal
-    assert "it is not this graph's" in refusal
+    assert "--allow-data-loss Database/theirs" in refusal
 
     project.write(reader, theirs=on("team.db", "postgres.database")).run()
-    project.destroy()
-    app.destroy()
+    project.destroy("--allow-data-loss=theirs")
+    app.destroy("--allow-data-loss=db")

@@ -90,9 +90,8 @@ def test_a_database_is_guarded_repaired_kept_and_never_taken_silently(app, monke
     app.run("--refresh")
     app("drift")
 
-    assert "is not deployed yet" in write(keep=True).destroy("--only", "orders", status=1).err
-    app.run()
-    assert "is left in place" in app.destroy("--only", "orders").err
+    kept = write(keep=True).destroy("--only", "orders")
+    assert "is left in place" in kept.steps["orders"]["warnings"][0]
     write().run()
     restart(app, "db")
     assert own(app, "orders", "table t") == "7"
@@ -149,7 +148,7 @@ def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     def last_success():
         return app("status", "--json").steps["nightly"]["status"]["last success"]
 
-    assert "takes the backups with it" in write().run().steps["nightly"]["warnings"][0]
+    write().run()
     assert (listed(), last_success()) == ([], "none since it was deployed")
     own(app, "orders", "create table t as select 1 as c")
     write(schedule="* * * * *").run()
@@ -164,8 +163,9 @@ def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     assert first not in (newest, older)
 
     app.run("--recreate", "orders", "--allow-data-loss", "orders")
-    assert newest in app.run("--recreate", "nightly").err
-    assert listed() == [newest, older]
+    before_the_loss, *rest = listed()
+    assert before_the_loss in app.run("--recreate", "nightly").err
+    assert listed() == [before_the_loss, *rest] == [before_the_loss, newest, older]
 
     own(app, "orders", "create table later ()")
     assert "no terminal to confirm" in app("restore", "orders", status=1).err
@@ -181,7 +181,7 @@ def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     assert own(app, "orders", "table t") == "2"
 
     app.kubectl("delete", "cronjob", "nightly")
-    assert "no backup could be taken" in app.destroy(status=1).steps["nightly"]["reason"]
+    assert "no backup could be taken" in app.destroy("--only=nightly", status=1).out
     twins = {name: backup("postgres.backup", "orders", folder="one") for name in ("a", "b")}
     app.write(
         FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database"), **twins, **storage()
@@ -207,7 +207,9 @@ def test_a_server_is_repaired_and_made_anew_with_what_stands_on_it(app):
     assert "migration" not in app.run("--refresh").changed
 
     recreating = ("--recreate", "db", "--allow-data-loss", "db")
-    assert "first deploy it without" in write(version="17.6").run(*recreating, status=1).out
+    assert write(keep=True).run(*recreating, status=1).losses == {
+        "Database orders": "--allow-data-loss orders"
+    }
     write().run()
     app.run(*recreating)
     assert own(app, "orders", "select count(*) from t") == "0"

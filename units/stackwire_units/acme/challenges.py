@@ -2,8 +2,7 @@
 
 from collections.abc import Collection
 
-from stackwire import Ownership
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire import Claim, ObjectStatus, Ownership
 from stackwire.dns import RecordChange, RecordSet, Zone, ZoneDriver
 from stackwire_units.dns.editing import edit, mark_name, text_records, texts_in, zone_driver
 
@@ -14,7 +13,7 @@ def challenge_name(domain: str) -> str:
     return f"_acme-challenge.{domain}"
 
 
-class ChallengeClaim(DetailedClaim, type="acme.challenges"):
+class ChallengeClaim(Claim, type="acme.challenges"):
     """An instance's challenges in one zone, which are there only while it orders a certificate.
 
     Others' may have the same name. So a mark beside each lists its text, and after a kill the next
@@ -31,11 +30,8 @@ class ChallengeClaim(DetailedClaim, type="acme.challenges"):
         marks = (driver.read(mark_name(each, "challenge"), "TXT") for each in self.domains)
         return Ownership.OURS if any(map(self._own, marks)) else Ownership.ABSENT
 
-    def standing(self) -> Standing:
-        return Standing()
-
-    def may_expire(self) -> bool:
-        return True
+    def observe(self) -> ObjectStatus:
+        return ObjectStatus(may_be_absent=True)
 
     def prepare(self, *, is_recorded: bool) -> None:
         self.remove()

@@ -7,7 +7,6 @@ from cryptography.hazmat.primitives import serialization
 
 from stackwire import Context, Late, Secret, StackwireError, when_known
 from stackwire.acme.certificate import IssuedCertificate, OrderStep
-from stackwire.contract.context import earlier_outputs
 from stackwire_units.acme.challenges import ChallengeClaim, challenge_name
 from stackwire_units.dns.editing import await_values, zone_driver, zone_for
 from stackwire_units.kit import (
@@ -57,7 +56,7 @@ def _claim_challenges(ctx: Context[OrderStep]) -> dict[str, ChallengeClaim]:
 
 def _still_good(ctx: Context[OrderStep], key: Secret) -> str | None:
     """Return the last run's certificate, unless it is due or another is asked for."""
-    if not (earlier := earlier_outputs(ctx).get("issued")):
+    if not (earlier := ctx.previous_outputs.get("issued")):
         return None
     chain: str = earlier["chain"]
     form = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo

@@ -4,10 +4,9 @@ from typing import Any
 
 from pydantic import PrivateAttr
 
-from stackwire import Credential, Ownership, Secret, StackwireError
+from stackwire import Claim, Credential, ObjectStatus, Ownership, Secret, StackwireError
 from stackwire.compute import Compute, Machine
 from stackwire.compute.driver import MACHINE_USER
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
 from stackwire.net import L4Endpoint
 from stackwire.ssh import Server
 from stackwire_units.kit import Remote, Unreachable
@@ -19,7 +18,7 @@ _HAS_IDLE_KUBELET = """
 """
 
 
-class MachineClaim(DetailedClaim, type="compute.machine"):
+class MachineClaim(Claim, type="compute.machine"):
     """A machine. Its provider finds it by an id that is known before it is made, so none leaks."""
 
     compute: Compute
@@ -68,15 +67,14 @@ class MachineClaim(DetailedClaim, type="compute.machine"):
             return Ownership.ABSENT
         return Ownership.OURS if machine.owner == owner else Ownership.FOREIGN
 
-    def live_owner(self) -> str:
-        machine = self.find()
-        return machine.owner if machine else ""
+    def observe(self) -> ObjectStatus:
+        if (machine := self.find()) is None:
+            return ObjectStatus()
+        return ObjectStatus(
+            owner=machine.owner, held_by="its provider" if self._is_removed else None
+        )
 
-    def standing(self) -> Standing:
-        is_lingering = self._is_removed and self.find()
-        return Standing(held_by="its provider" if is_lingering else None)
-
-    def drift(self) -> tuple[Any, Any]:
+    def find_drift(self, recorded: Any) -> tuple[Any, Any]:
         machine = self.find()
         state: str = machine.state if machine else "gone"
         if state == "running":
@@ -88,7 +86,7 @@ class MachineClaim(DetailedClaim, type="compute.machine"):
                 state = "silent"
         return {"state": "running"}, {"state": state}
 
-    def take_over(self) -> None:
+    def adopt(self) -> None:
         raise StackwireError(
             f"{self.label} cannot be taken over: its keys were in the state that it was made from",
             "Restore that state, or delete the machine at its provider.",

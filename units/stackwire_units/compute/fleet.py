@@ -9,12 +9,10 @@ from typing import Any
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from stackwire import Context, Deferred, Late, Secret, StackwireError, when_known
+from stackwire import Context, Deferred, Late, Secret, StackwireError, deployment_of, when_known
 from stackwire.compute import Capacity, Compute, MachineOrder, MachineType
 from stackwire.compute.driver import MachineRole
 from stackwire.compute.sizes import GIBIBYTE, in_gibibytes, meaning_of
-from stackwire.contract.context import earlier_claims
-from stackwire.contract.detailed_claim import deployment_of
 from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
 from stackwire.ssh import Server
 from stackwire_units.compute.claim import SSH_PORT, MachineClaim
@@ -45,7 +43,9 @@ class Fleet:
     @property
     def leaving(self) -> list[MachineClaim]:
         """The machines that the instance has and no longer wants. The plan has let them go."""
-        earlier = (each for each in earlier_claims(self._ctx) if isinstance(each, MachineClaim))
+        earlier = (
+            each for each in self._ctx.previous_claims.values() if isinstance(each, MachineClaim)
+        )
         return [each for each in earlier if each.key not in self._orders]
 
     def type_for(self, size: Capacity | str) -> MachineType:

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from stackwire import Ownership, StackwireError
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire import Claim, Ownership, RunFlags, StackwireError
 from stackwire.dns import RecordChange, RecordSet, Zone, ZoneDriver
 from stackwire_units.dns.editing import edit, mark_name, text_records, zone_driver
 from stackwire_units.dns.holdings import NameHoldings, Records, SingleRecord, singles_in
@@ -25,7 +24,7 @@ def ttl_of(records: Records) -> int:
     return max((each.ttl for each in records.values()), default=0)
 
 
-class RecordClaim(DetailedClaim, type="dns.record"):
+class RecordClaim(Claim, type="dns.record"):
     """One holder's claim on records of one kind. A name has those of all its holders together."""
 
     zone: Zone
@@ -43,9 +42,6 @@ class RecordClaim(DetailedClaim, type="dns.record"):
             return Ownership.FOREIGN
         return Ownership.OURS if held.own_marks else Ownership.ABSENT
 
-    def standing(self) -> Standing:
-        return Standing()
-
     def look(self) -> dict[str, Any]:
         held = self._read(zone_driver(self.zone))
         records = held.own | self._in_the_way(held, self._declared_records)
@@ -55,10 +51,10 @@ class RecordClaim(DetailedClaim, type="dns.record"):
             records, (self.declared or {}).get("ttl", 0) if is_shared else ttl_of(held.live)
         )
 
-    def drift(self) -> tuple[Any, Any]:
+    def find_drift(self, recorded: Any) -> tuple[Any, Any]:
         return self.declared, self.look()
 
-    def take_over(self) -> None:
+    def adopt(self) -> None:
         def changes(held: NameHoldings) -> list[RecordChange]:
             taken = self._in_the_way(held, self._declared_records)
             digests = tuple(each.digest for each in taken)
@@ -93,7 +89,7 @@ class RecordClaim(DetailedClaim, type="dns.record"):
 
         self._edit(zone_driver(self.zone), changes)
 
-    def wind_up(self, progress: Callable[[str], None], *, is_recreated: bool) -> str:
+    def before_delete(self, flags: RunFlags, progress: Callable[[str], None]) -> str:
         """Drop the marks of records that someone has replaced, and say which records stay."""
         held = self._read(zone_driver(self.zone))
         if not held.own:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from stackwire import UNKNOWN, Context, Late, StackwireError, when_known
-from stackwire.contract.context import amend_claim, earlier_claim, earlier_claims
 from stackwire.dns import RecordSet, Zone
 from stackwire.net import L3Endpoint, visibility_of
 from stackwire_units.dns.claim import ADDRESS, RecordClaim, in_words, ttl_of
@@ -43,7 +42,7 @@ def publish(
             _refuse_alias_at_apex(claim, known)
             ctx.progress(f"writing {claim.label}")
             claim.write(drivers[claim.zone.id], known)
-            amend_claim(ctx, claim.key, lambda each: _declaring(each, known))
+            ctx.claim(_declaring(claim, known))
         for claim in claims:
             wanted = [(claim.name, each, found.values) for each, found in known.items()]
             await_values(drivers[claim.zone.id], wanted, patience, ctx.progress)
@@ -97,14 +96,14 @@ def _claim(
     if isinstance(records, dict):
         _refuse_alias_at_apex(claim, records)
         return _declaring(claim, records)
-    earlier = earlier_claim(ctx, key)
+    earlier = ctx.previous_claims.get(key)
     declared = earlier.declared if earlier else None
     return claim.model_copy(update={"declared": (declared or {}) | {"records": [repr(UNKNOWN)]}})
 
 
 def _of_another_kind(ctx: Context[Any], names: Sequence[str], kind: str) -> list[RecordClaim]:
     """Return the instance's earlier claims that must go first, as a CNAME stands alone."""
-    earlier = (each for each in earlier_claims(ctx) if isinstance(each, RecordClaim))
+    earlier = (each for each in ctx.previous_claims.values() if isinstance(each, RecordClaim))
     return [each for each in earlier if each.name in names and each.kind != kind]
 
 

@@ -8,6 +8,7 @@ from stackwire_units.kit import (
     checksum,
     key_pair,
     secret_manifest,
+    value_in_use,
 )
 
 
@@ -15,7 +16,13 @@ def program(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
     args = ctx.args
     place = Placement.ready(ctx)
     name = args.name or ctx.id
-    pair = key_pair(ctx, "tls", Subject(args.hosts[0], args.hosts), args.days)
+    pair = key_pair(
+        ctx,
+        "tls",
+        Subject(args.hosts[0], args.hosts),
+        args.days,
+        in_use=lambda part: value_in_use(ctx, place, name, f"tls.{part}"),
+    )
     files = {"tls.crt": pair.certificate.encode(), "tls.key": pair.key.reveal().encode()}
     Objects(ctx, place.cluster, args).main(
         secret_manifest(place.namespace, name, files, "kubernetes.io/tls")

@@ -1,8 +1,10 @@
-from collections.abc import Iterator
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
 
 from stackwire import Context, Invalid, StackwireError
 from stackwire.k8s import Manifests, ManifestUnit
-from stackwire.kit import read_manifests
+from stackwire.kit import manifest_files, read_manifests
 from stackwire_units.kit import (
     Applied,
     Live,
@@ -18,12 +20,28 @@ _CRD = "CustomResourceDefinition"
 _FIRST_KINDS = ("Namespace", _CRD)
 
 
+class _File(NamedTuple):
+    arg: Path
+    """The entry of `files`: the file itself, or its folder."""
+    path: Path
+    """Starts with `arg`, so that it is the same in every checkout."""
+    manifests: list[Manifest]
+
+
 def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     args = ctx.args
     place = Placement.chosen(ctx)
     objects = Objects(ctx, place.cluster, args)
-    manifests = list(map(as_declared, [*args.objects, *_from_files(ctx)]))
+    files = _read_files(ctx)
+    from_files = [manifest for file in files for manifest in file.manifests]
+    manifests = list(map(as_declared, [*args.objects, *from_files]))
+    files_with_objects = []
+    # A rollback reads temporary copies of an earlier revision's files, which may have been empty.
+    if ctx.flags.operation != "rollback":
+        _refuse_emptied_files(ctx, files, manifests)
+        files_with_objects = [str(file.path) for file in files if file.manifests]
     scopes = dict(_kind_and_scope(each) for each in manifests if each["kind"] == _CRD)
+    holds_data = None if args.holds_data else False  # With None, the object's kind decides.
 
     def make(manifest: Manifest, *after: Applied) -> Applied:
         scope = scopes.get((manifest["apiVersion"].rpartition("/")[0], manifest["kind"]))
@@ -31,7 +49,12 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
         namespace = metadata.pop("namespace", None)
         if scope == "Namespaced" if scope else objects.is_namespaced(manifest):
             metadata["namespace"] = namespace or place.namespace
-        return objects.main(manifest | {"metadata": metadata}, *after, brings_its_kind=bool(scope))
+        return objects.main(
+            manifest | {"metadata": metadata},
+            *after,
+            brings_its_kind=bool(scope),
+            holds_data=holds_data,
+        )
 
     first = [make(each) for each in manifests if each["kind"] in _FIRST_KINDS]
     for applied in first:
@@ -39,17 +62,51 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
             applied.live(established)
     made = first + [make(each, *first) for each in manifests if each["kind"] not in _FIRST_KINDS]
     ctx.status("objects", len(made))
-    names = [f"{each.manifest['kind']} {each.manifest['metadata']['name']}" for each in made]
-    return ManifestUnit.Outputs(manifests=Manifests(cluster=place.cluster, objects=names))
+    names = [_name_of(each.manifest) for each in made]
+    return ManifestUnit.Outputs(
+        manifests=Manifests(cluster=place.cluster, objects=names, files=files_with_objects)
+    )
 
 
-def _from_files(ctx: Context[ManifestUnit]) -> Iterator[Manifest]:
-    for path in ctx.args.files:
-        found = [each.content for each in read_manifests([ctx.folder / path.expanduser()])]
-        if not found:
-            # A failed `kustomize build > all.yaml` leaves such a file.
-            ctx.warn(f"{path} holds no objects, so any that came from it before are deleted")
-        yield from found
+def _read_files(ctx: Context[ManifestUnit]) -> list[_File]:
+    files = []
+    for written in ctx.args.files:
+        path = ctx.folder / written.expanduser()
+        by_file: dict[Path, list[Manifest]] = {file: [] for file in manifest_files(path)}
+        for origin, content in read_manifests([path]):
+            by_file[Path(origin.rpartition(":")[0])].append(content)
+        files += [
+            _File(written, written / file.relative_to(path), manifests)
+            for file, manifests in by_file.items()
+        ]
+    return files
+
+
+def _refuse_emptied_files(
+    ctx: Context[ManifestUnit], files: list[_File], manifests: list[Manifest]
+) -> None:
+    """Refuse an empty file in a folder, if the file had objects in the last run or may have."""
+    previous = ctx.previous_outputs.get("manifests") or {}
+    had_objects = [Path(name) for name in previous.get("files", ())]
+    deleted = Counter(previous.get("objects", ())) - Counter(map(_name_of, manifests))
+    remedy = (
+        "The command that writes it may have failed. Write it again. "
+        "If it is meant to be empty, delete the file."
+    )
+    for file in files:
+        if file.manifests:
+            continue
+        cause = f"the manifest file {file.path} has no objects"
+        if file.path in had_objects:
+            raise Invalid(f"{cause}, but had some in the last run", remedy)
+        # No file of the folder is recorded after release 0.2.0, a rollback or a change of path.
+        if deleted and not any(path.is_relative_to(file.arg) for path in had_objects):
+            lost = ", ".join(deleted)
+            raise Invalid(f"{cause}, and may have had what this run would delete: {lost}", remedy)
+
+
+def _name_of(manifest: Manifest) -> str:
+    return f"{manifest['kind']} {manifest['metadata']['name']}"
 
 
 def _kind_and_scope(crd: Manifest) -> tuple[tuple[str, str], str]:

@@ -1,17 +1,16 @@
 from base64 import b64decode
 from functools import partial
-from typing import Any
 
-from stackwire import Busy, Context, Deferred, Invalid, Late, Secret, StackwireError, when_known
+from stackwire import Context, Invalid, Late, Secret, when_known
 from stackwire.k8s import SecretObject, SecretUnit
 from stackwire_units.kit import (
     Objects,
     Placement,
-    api_for,
     manifest,
     random_text,
     secret_checksum,
     secret_manifest,
+    value_in_use,
 )
 
 
@@ -27,7 +26,9 @@ def program(ctx: Context[SecretUnit]) -> SecretUnit.Outputs:
     values |= {
         key: _generated(objects, place, name, key, length) for key, length in args.generated.items()
     }
-    objects.main(secret_manifest(place.namespace, name, values, args.type))
+    objects.main(
+        secret_manifest(place.namespace, name, values, args.type), holds_data=bool(args.generated)
+    )
     ctx.status("keys", list(values))
     secret = SecretObject(
         **place.located(name), keys=list(values), checksum=secret_checksum(ctx, values)
@@ -39,8 +40,7 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
     ctx = objects.ctx
 
     def make() -> str:
-        adopted = "" if ctx.is_rotating else _in_use(ctx, place, name, key)
-        return adopted or random_text(length)
+        return value_in_use(ctx, place, name, key) or random_text(length)
 
     def is_still_the_one(value: str) -> bool:
         """Whether to keep a generated value.
@@ -49,7 +49,7 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
         the one in use.
         """
         secret = manifest("v1", "Secret", place.namespace, name)
-        return objects.has_made(secret) or _in_use(ctx, place, name, key) in ("", value)
+        return objects.has_made(secret) or value_in_use(ctx, place, name, key) in ("", value)
 
     value = ctx.generated(f"key {key}", make, keep=is_still_the_one)
     # Kept whatever its length: a database that was set up with it would lock everyone out.
@@ -59,31 +59,6 @@ def _generated(objects: Objects, place: Placement, name: str, key: str, length: 
             "`stackwire rotate` makes it anew"
         )
     return _as_bytes(value)
-
-
-def _in_use(ctx: Context[Any], place: Placement, name: str, key: str) -> str:
-    """Return the value in a Secret that is being taken over, which may be its last copy."""
-    if ctx.is_offline:
-        return ""
-    try:
-        live = (
-            api_for(place.cluster.kubeconfig).get(
-                f"/api/v1/namespaces/{place.namespace}/secrets/{name}"
-            )
-            or {}
-        )
-    except Busy:
-        raise
-    except StackwireError as error:
-        raise Deferred(
-            error.cause, error.remedy
-        ) from None  # The run may yet open the way to the cluster.
-    try:
-        return b64decode((live.get("data") or {}).get(key, "")).decode()
-    except UnicodeDecodeError:
-        raise Invalid(
-            f"the Secret {name} has a binary value for {key}", "Give that value under `base64`."
-        ) from None
 
 
 def _as_bytes(value: Secret | str) -> bytes:

@@ -9,6 +9,6 @@ def program(ctx: Context[VolumeUnit]) -> VolumeUnit.Outputs:
     place = Placement.ready(ctx)
     name = args.name or ctx.id
     claim = manifest("v1", "PersistentVolumeClaim", place.namespace, name, spec=volume_spec(args))
-    Objects(ctx, place.cluster, args).main(claim)
+    Objects(ctx, place.cluster, args).keeping(args.keep).main(claim)
     ctx.status("size", args.size)
     return VolumeUnit.Outputs(volume=Volume(**place.located(name)))

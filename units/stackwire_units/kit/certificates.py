@@ -1,6 +1,6 @@
 """Keys and certificates that are made once, and renewed in good time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
@@ -46,10 +46,13 @@ class Subject:
     is_authority: bool = False
 
 
-def private_key(ctx: Context[Any], name: str, *, lasting: bool = True) -> Secret:
+def private_key(
+    ctx: Context[Any], name: str, *, lasting: bool = True, in_use: Callable[[], str] = str
+) -> Secret:
     """Return a P-256 key in PEM, which is made on the instance's first run.
 
-    Unless it is `lasting`, a rotation makes it anew.
+    Unless it is `lasting`, a rotation makes it anew. `in_use` returns the key of an object that is
+    taken over, if there is one.
     """
 
     def make() -> str:
@@ -61,7 +64,7 @@ def private_key(ctx: Context[Any], name: str, *, lasting: bool = True) -> Secret
         )
         return key.private_bytes(*form).decode()
 
-    return ctx.generated(f"{name} key", make, lasting=lasting)
+    return ctx.generated(f"{name} key", lambda: in_use() or make(), lasting=lasting)
 
 
 def public_key(key: Secret) -> str:
@@ -71,14 +74,21 @@ def public_key(key: Secret) -> str:
 
 
 def key_pair(
-    ctx: Context[Any], name: str, subject: Subject, days: int, signer: KeyPair | None = None
+    ctx: Context[Any],
+    name: str,
+    subject: Subject,
+    days: int,
+    signer: KeyPair | None = None,
+    *,
+    in_use: Callable[[str], str] = lambda _: "",
 ) -> KeyPair:
     """Return a generated key and its certificate, signed by `signer` or by itself.
 
     The certificate is made anew if its subject or term changes, and in the last third of its life.
-    A rotation makes both anew, except an authority's.
+    A rotation makes both anew, except an authority's. `in_use` returns the existing `key` or `crt`
+    of an object that is taken over, if there is one.
     """
-    key = private_key(ctx, name, lasting=subject.is_authority)
+    key = private_key(ctx, name, lasting=subject.is_authority, in_use=lambda: in_use("key"))
 
     def is_good(pem: str) -> bool:
         certificate = x509.load_pem_x509_certificate(pem.encode())
@@ -92,9 +102,13 @@ def key_pair(
         is_same = certificate.subject == _name_of(subject) and hosts == _names(subject.hosts)
         return is_same and term.days == days and not is_due(pem)
 
+    def make() -> str:
+        existing = in_use("crt") if in_use("key") == key.reveal() else ""
+        return existing if existing and is_good(existing) else issue(key, subject, days, signer)
+
     pem = ctx.generated(
         f"{name} certificate",
-        lambda: issue(key, subject, days, signer),
+        make,
         keep=is_good,
         lasting=subject.is_authority,
     ).reveal()

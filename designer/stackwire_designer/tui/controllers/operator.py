@@ -146,7 +146,7 @@ class Operator:
 
         if not (graph := graph or self._workspace.graph):
             raise Invalid("The graph has problems.", "Press ! to go to them.")
-        return Engine(graph, on_event=self.post)
+        return Engine(graph, on_event=self.post, is_interactive=True)
 
     def secrets_file(self) -> SecretsFile:
         from stackwire_engine import SecretsFile
@@ -189,11 +189,13 @@ class Operator:
             body = Text.from_ansi(outcome_report(plan, diffs=True))
             if "--prune" in body.plain:
                 body.append("\n\nThe command palette, under :, offers to prune.", "bold")
-            question = Question(title, body, [verb, "Cancel"], dangerous=dangerous)
+            accept = f"{verb} and lose the data" if plan.data_loss else verb
+            is_dangerous = dangerous or bool(plan.data_loss)
+            question = Question(title, body, [accept, "Cancel"], dangerous=is_dangerous)
             self._activity = "waiting for your answer"
             self._paint()
             try:
-                if await self._shell.ask(question) != verb:
+                if await self._shell.ask(question) != accept:
                     return
                 if plan.back_to is None and workspace.text != planned_text:
                     cause = "The graph was edited after this plan was made."

@@ -162,7 +162,7 @@ class JobSettings(Model):
     suspend: bool | None = None
     """Start nothing for now."""
     retries: Count | None = None
-    """How often a failed pod is tried again. Kubernetes' default is 6."""
+    """How often a failed pod is tried again. By default 0 for a Job, and 6 for a CronJob."""
     restart: Literal["Never", "OnFailure"] = "Never"
     """Whether a retry reuses the pod."""
     completions: Count | None = None

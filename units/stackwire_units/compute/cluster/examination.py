@@ -8,7 +8,6 @@ import pulumi
 
 from stackwire import StackwireError
 from stackwire.compute.cluster import CONTROL
-from stackwire.contract.context import earlier_claims, earlier_outputs, occasion_of
 from stackwire_units.compute.claim import MachineClaim
 from stackwire_units.compute.cluster.site import ClusterSite, entrance_at
 from stackwire_units.k8s.kubeadm import membership
@@ -21,7 +20,7 @@ _STARTING_OVER = "`--recreate` with `--allow-data-loss` makes an empty cluster i
 def examine(site: ClusterSite) -> None:
     ctx = site.ctx
     _refuse_overlap(site)
-    machines = [each for each in earlier_claims(ctx) if isinstance(each, MachineClaim)]
+    machines = [each for each in ctx.previous_claims.values() if isinstance(each, MachineClaim)]
     if any(each.compute.id != ctx.inputs.compute.id for each in machines):
         raise StackwireError(
             "a cluster cannot move to another compute or network",
@@ -43,10 +42,10 @@ def examine(site: ClusterSite) -> None:
 
 def refuse_to_start_empty(site: ClusterSite) -> None:
     """Raise if a cluster that has no control plane now has had one, and is not recreated."""
-    if occasion_of(site.ctx).is_recreated:
+    if site.ctx.flags.recreate:
         return
     workers = filter(site.is_worker, site.claims)
-    if earlier_outputs(site.ctx) or any(_joined(workers)):
+    if site.ctx.previous_outputs or any(_joined(workers)):
         raise StackwireError(
             "the control plane's machines are gone, and with them all that the cluster had stored",
             f"Save what you need from the workers. {_STARTING_OVER}",

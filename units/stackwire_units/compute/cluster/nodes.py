@@ -11,7 +11,6 @@ from functools import partial
 from stackwire import StackwireError
 from stackwire.compute.cluster import CONTROL
 from stackwire.compute.driver import BALANCER_PORT
-from stackwire.contract.context import occasion_of
 from stackwire.net import L4Endpoint, LoadBalancerUnit
 from stackwire_units.compute.claim import MachineClaim
 from stackwire_units.compute.cluster.examination import refuse_to_lose_volumes
@@ -75,7 +74,7 @@ class RunningCluster:
                 living.append((claim, Node(remote)))
             else:
                 dead.append(claim)
-        if dead and occasion_of(ctx).is_protected:
+        if dead and ctx.flags.is_protected:
             cause = f"'{ctx.id}' is protected, and this would replace the dead {dead[0].label}"
             raise StackwireError(cause, "Delete that at its provider, or remove `protect: true`.")
         refuse_to_lose_volumes(self.api, [claim.name for claim in dead])

@@ -1,8 +1,7 @@
-from stackwire import Context, Ownership
+from stackwire import Claim, Context, ObjectStatus, Ownership
 from stackwire.compute import Capacity, ProvisionedClusterUnit
 from stackwire.compute.cluster import BALANCER, CONTROL, refuse_small_control_plane
 from stackwire.compute.driver import BALANCER_PORT
-from stackwire.contract.detailed_claim import DetailedClaim
 from stackwire.net import L4Endpoint
 from stackwire_units.compute.cluster.examination import examine
 from stackwire_units.compute.cluster.rollout import ClusterRollout
@@ -16,14 +15,11 @@ _BALANCER_SIZE = Capacity(cpus=2, memory="2Gi")
 _BALANCER_STORAGE = "20Gi"
 
 
-class ClusterDataClaim(DetailedClaim, type="k8s.provisioned-cluster.data"):
+class ClusterDataClaim(Claim, type="k8s.provisioned-cluster.data"):
     """All that is stored in a cluster. It outlasts each of its machines, but not all at once."""
 
-    def is_notional(self) -> bool:
-        return True
-
-    def standing(self) -> None:
-        return None
+    def observe(self) -> ObjectStatus:
+        return ObjectStatus(may_be_absent=True)
 
     def ownership(self, owner: str) -> Ownership:
         return Ownership.ABSENT

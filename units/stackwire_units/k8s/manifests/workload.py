@@ -135,7 +135,7 @@ def _job(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
         "template": merged(template, {"spec": {"restartPolicy": job.restart}}),
     }
     if args.kind == "Job":
-        return present(run | {"suspend": job.suspend})
+        return present(run | {"backoffLimit": job.retries or 0, "suspend": job.suspend})
     timing = {
         "schedule": job.schedule,
         "timeZone": job.time_zone,

@@ -1,23 +1,35 @@
-from collections.abc import Iterable
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from stackwire import Credential, Deferred, Lookout, Ownership
-from stackwire.contract.detailed_claim import Casualty, DetailedClaim, Standing, deployment_of
+from stackwire import Claim, Contents, Credential, Deferred, Lookout, ObjectStatus, Ownership
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
-from stackwire_units.kit.k8s.access.discovery import group_of, is_custom, served_version
-from stackwire_units.kit.k8s.casualties import casualties_of
+from stackwire_units.kit.k8s.access.discovery import is_custom, served_version
+from stackwire_units.kit.k8s.contents import ContentsReader
 from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
-from stackwire_units.kit.k8s.identity import cluster_in
+from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
+from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION
 from stackwire_units.kit.k8s.manifests import is_within, projected
 from stackwire_units.kit.k8s.waits.watch import condition
 
-_LONE_KINDS = ("ConfigMap", "Ingress", "NetworkPolicy", "Secret", "Service", "ServiceAccount")
+_LONE_KINDS = (
+    "ConfigMap",
+    "Ingress",
+    "Namespace",
+    "NetworkPolicy",
+    "PersistentVolumeClaim",
+    "Secret",
+    "Service",
+    "ServiceAccount",
+)
 """These own nothing that is worth a wait for the cluster's garbage collector."""
 
 
-class LiveObjectClaim(DetailedClaim):
+class LiveObjectClaim(Claim):
     """A claim on one object in a cluster, whoever applies it."""
 
     kubeconfig: Credential
@@ -30,31 +42,25 @@ class LiveObjectClaim(DetailedClaim):
         path = self._path()
         return self._api.get(path) if path else None
 
-    def standing(self) -> Standing | None:
+    def observe(self) -> ObjectStatus:
+        if live := self.look():
+            return self._status_of(live)
+        return ObjectStatus(may_be_absent=self.is_job)
+
+    @property
+    def is_job(self) -> bool:
+        """Whether the object is a Job. A finished Job that has been deleted is not made again."""
+        return (self.api_version, self.kind) == ("batch/v1", "Job")
+
+    def list_contents(self) -> Contents:
         live = self.look()
-        return self._standing_of(live) if live else None
+        reader = ContentsReader(self.kubeconfig, cluster_in(self.key))
+        return reader.contents(live) if live else Contents()
 
-    def live_owner(self) -> str:
-        live = self.look()
-        return mark_of(self._api, live) if live else ""
-
-    def may_expire(self) -> bool:
-        return self.kind == "Job" and "ttlSecondsAfterFinished" in (self.applied or {}).get(
-            "spec", {}
-        )
-
-    def casualties(self) -> Iterable[Casualty]:
-        live = self.look()
-        return casualties_of(self._api, cluster_in(self.key), live) if live else ()
-
-    def watch(self, lookout: Lookout[Any]) -> None:
+    def watch_health(self, lookout: Lookout[Any]) -> None:
         watch_object(
             lookout, self.kubeconfig, self.api_version, self.kind, self.namespace, self.name
         )
-
-    def hasten(self, owner: str) -> None:
-        if live := self.look():
-            stop_readers(self._api, live, owner)
 
     def remove(self) -> None:
         if path := self._path():
@@ -72,8 +78,14 @@ class LiveObjectClaim(DetailedClaim):
         api_version = served_version(self._api, self.api_version, self.kind)
         return api_version and self._api.path(api_version, self.kind, self.namespace, self.name)
 
-    def _standing_of(self, live: Live) -> Standing:
-        return Standing(held_by=held_by(self._api, live))
+    def _status_of(self, live: Live) -> ObjectStatus:
+        holders = held_by(self._api, live)
+        return ObjectStatus(
+            owner=mark_of(self._api, live),
+            may_be_absent=self.is_job,
+            held_by=holders,
+            unblock=partial(stop_readers, self._api, live) if holders else None,
+        )
 
 
 class ObjectClaim(LiveObjectClaim, type="k8s.object"):
@@ -81,10 +93,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     brings_its_kind: bool = False
     """The same instance installs its CRD."""
-    is_kept: bool = False
-    """It stays when its instance drops it."""
     in_place_of: str = ""
-    """For a Job that a rollback has left as it was, the digest of the one that was declared."""
+    """The digest of the declared Job, if another Job counts as its run."""
 
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():
@@ -96,51 +106,42 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
                 raise
         return Ownership.ABSENT
 
-    def is_left_for(self, owner: str) -> bool:
-        return self.is_kept and deployment_of(self.live_owner()) == deployment_of(owner)
+    def find_drift(self, recorded: Any) -> tuple[Any, Any] | None:
+        live = self.look() if recorded else None
+        if live is None or self.applied is None or "deletionTimestamp" in live["metadata"]:
+            return None
+        # The server leaves some empty values out. Only the record tells those from removed ones.
+        is_unchanged = projected(live, self.applied) == projected(recorded, self.applied)
+        return ({}, {}) if is_unchanged and is_within(self.applied, live) else None
+
+    def leave_in_place(self) -> None:
+        if path := self.look() and self._path():
+            annotations = {LIFECYCLE_ANNOTATION: "keep"}
+            self._api.merge(path, {"metadata": {"annotations": annotations}}, "stackwire-lifecycle")
 
     def remove(self) -> None:
-        if not self.is_kept:
-            super().remove()
-
-    def is_plain(self) -> bool:
-        return not (self.holds_data or self.is_kept or _may_have_own_policy(self.applied or {}))
-
-    def delete_wholly(self) -> None:
         if path := self._path():
             is_lone = self.kind in _LONE_KINDS and not is_custom(self.api_version)
             self._api.delete(path, dependents_first=not is_lone)
 
-    def is_as_applied(self, recorded: Any) -> bool:
-        live = self.look()
-        if live is None or self.applied is None or "deletionTimestamp" in live["metadata"]:
-            return False
-        # The server leaves some empty values out. Only the record tells those from removed ones.
-        is_unchanged = projected(live, self.applied) == projected(recorded, self.applied)
-        return bool(is_unchanged) and is_within(self.applied, live)
-
-    def is_made_by(self, resource: str) -> bool:
-        group = group_of(self.api_version) or "core"
-        without_version = self.resource.split(":", 2)[2]
-        return (
-            resource.startswith(f"kubernetes:{group}/")
-            and resource.split(":", 2)[2] == without_version
-        )
-
     def prepare(self, *, is_recorded: bool) -> None:
-        if not (live := self.look()):
-            return
-        if not is_recorded and _is_failed_job(live):
-            self.remove()
-        else:
+        if live := self.look():
             self._shield_hand_edits(live)
 
-    def _standing_of(self, live: Live) -> Standing:
-        return Standing(
-            held_by=held_by(self._api, live),
+    def remove_and_wait(self, progress: Callable[[str], None]) -> None:
+        self.remove()
+        while self.look():
+            progress(f"deleting {self.label}")
+            time.sleep(0.2)
+
+    def _status_of(self, live: Live) -> ObjectStatus:
+        lifecycle = annotations_of(live).get(LIFECYCLE_ANNOTATION, "")
+        return replace(
+            super()._status_of(live),
             has_failed=_is_failed_job(live),
             is_outdated=live["apiVersion"] != self.api_version,
-            is_kept=self.is_kept,
+            is_retained=self.is_kept or "keep" in lifecycle,
+            is_removable=not _may_have_own_policy(self.applied or {}),
         )
 
     def _shield_hand_edits(self, live: Live) -> None:

@@ -10,7 +10,7 @@ def held_by(api: Api, live: Live) -> str | None:
     """Say what holds an object that is being deleted. None for any other."""
     if "deletionTimestamp" not in live["metadata"]:
         return None
-    holders = [f"the pod {pod['metadata']['name']}" for pod in _mounting(api, live)]
+    holders = [f"the pod {pod['metadata']['name']}" for pod in pods_mounting(api, live)]
     if live["kind"] == "Namespace":
         conditions = live.get("status", {}).get("conditions", ())
         holders = [
@@ -30,7 +30,7 @@ def stop_readers(api: Api, live: Live, owner: str) -> None:
     """
     if "deletionTimestamp" not in live["metadata"]:
         return
-    for pod in _mounting(api, live):
+    for pod in pods_mounting(api, live):
         metadata = pod["metadata"]
         is_own = owner_of(pod) == owner or _is_controlled_for(api, pod, owner)
         if is_own and "deletionTimestamp" not in metadata:
@@ -40,11 +40,11 @@ def stop_readers(api: Api, live: Live, owner: str) -> None:
 def own_bare_pods(api: Api, live: Live) -> list[Live]:
     """Return the pods that mount a volume, and that its graph has made with no controller."""
     owner = mark_of(api, live)
-    pods = (pod for pod in _mounting(api, live) if owner and owner_of(pod) == owner)
+    pods = (pod for pod in pods_mounting(api, live) if owner and owner_of(pod) == owner)
     return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
 
 
-def _mounting(api: Api, live: Live) -> list[Live]:
+def pods_mounting(api: Api, live: Live) -> list[Live]:
     if live["kind"] != "PersistentVolumeClaim":
         return []
 

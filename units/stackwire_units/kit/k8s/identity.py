@@ -3,19 +3,13 @@
 from typing import Any
 
 from stackwire_units.kit.k8s.access.discovery import group_of
+from stackwire_units.kit.k8s.lifecycle import CONTAINER_KINDS, VOLUME_KINDS, is_data
 from stackwire_units.kit.k8s.manifests import Manifest
 
 OWNER_ANNOTATION = "stackwire/owner"
 HELD_ANNOTATION = "stackwire/held-by-rollback"
-"""On a Job that a rollback has suspended. Nothing waits for it."""
+"""On a Job that a rollback or an adoption has suspended. Nothing waits for it."""
 FIELD_MANAGER = "stackwire"
-HOLDS_DATA = {
-    "Namespace",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "StatefulSet",
-    "CustomResourceDefinition",
-}
 
 
 def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
@@ -34,7 +28,7 @@ def resource_of(manifest: Manifest) -> tuple[str, str]:
 
 
 def key_of(cluster_id: str, manifest: Manifest) -> str:
-    """Return what identifies an object, whatever its API version."""
+    """Return the key of the claim on an object, which is the same in every API version."""
     group = group_of(manifest["apiVersion"])
     return f"k8s/{cluster_id}/{group}/{manifest['kind']}/{_full_name(manifest)}"
 
@@ -66,14 +60,17 @@ def owner_mark(owner: str) -> dict[str, str]:
 
 
 def claim_fields(
-    cluster_id: str, manifest: Manifest, *, holds_data: bool = False
+    cluster_id: str, manifest: Manifest, *, holds_data: bool | None = None
 ) -> dict[str, Any]:
     """Return the fields with which a claim names the object."""
     api_version, kind, namespace, name = identity(manifest)
     return {
         "key": key_of(cluster_id, manifest),
         "label": label_of(manifest),
-        "holds_data": holds_data or kind in HOLDS_DATA,
+        "holds_data": is_data(manifest)
+        if holds_data is None
+        else holds_data or kind in VOLUME_KINDS,
+        "is_container": kind in CONTAINER_KINDS,
         "api_version": api_version,
         "kind": kind,
         "namespace": namespace,

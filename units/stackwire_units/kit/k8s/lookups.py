@@ -3,7 +3,6 @@
 from typing import Any
 
 from stackwire import Context, Deferred, StackwireError
-from stackwire.contract.context import rely_on
 from stackwire_units.kit.k8s.access.api import Live, api_for
 from stackwire_units.kit.k8s.identity import key_of
 from stackwire_units.kit.k8s.placement import Placement
@@ -18,7 +17,7 @@ def look_up(ctx: Context[Any], place: Placement, api_version: str, kind: str, na
         )
     api = api_for(place.cluster.kubeconfig)
     if live := api.get(api.path(api_version, kind, place.namespace, name)):
-        rely_on(ctx, key_of(place.cluster.id, live))
+        ctx.require(key_of(place.cluster.id, live))
         return live
     remedy = "Check its name. If an instance makes it, wire that to `after`."
     raise Deferred(f"there is no {kind} {place.namespace}/{name}".replace(" /", " "), remedy)

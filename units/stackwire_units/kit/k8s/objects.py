@@ -10,7 +10,6 @@ from typing import Any, Self
 import pulumi
 
 from stackwire import Context, Deferred, Secret, StackwireError
-from stackwire.contract.context import earlier_claim, note_long_wait, wait_last
 from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
@@ -29,6 +28,9 @@ from stackwire_units.kit.k8s.identity import (
     label_of,
     resource_of,
 )
+from stackwire_units.kit.k8s.job_runs import JobPlan, plan_job
+from stackwire_units.kit.k8s.key_values import checksum_key_annotation
+from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
 from stackwire_units.kit.k8s.manifests import (
     Manifest,
     is_within,
@@ -37,7 +39,6 @@ from stackwire_units.kit.k8s.manifests import (
     refuse_inexact_numbers,
     with_encoded_data,
 )
-from stackwire_units.kit.k8s.one_off import without_a_rerun
 from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
 from stackwire_units.kit.k8s.waits.watch import Watch, follow
@@ -130,12 +131,12 @@ class Objects:
         manifest: Manifest,
         *after: Applied | pulumi.Output[Any] | None,
         brings_its_kind: bool = False,
-        holds_data: bool = False,
+        holds_data: bool | None = None,
     ) -> Applied:
         """Make the object that the user's annotations and patch are for.
 
         `brings_its_kind` says that the same instance installs the object's CRD. `holds_data` says
-        so of a kind that is not known to, such as an operator's database.
+        whether the object is data. By default, volumes and custom resources are.
         """
         return self._make(self.customised(manifest), after, brings_its_kind, holds_data)
 
@@ -148,7 +149,7 @@ class Objects:
 
     def has_made(self, manifest: Manifest) -> bool:
         """Whether the instance made this object in an earlier run, and it is still its own."""
-        return earlier_claim(self.ctx, key_of(self.cluster.id, manifest)) is not None
+        return key_of(self.cluster.id, manifest) in self.ctx.previous_claims
 
     def is_namespaced(self, manifest: Manifest) -> bool:
         """Whether objects of the manifest's kind lie in a namespace."""
@@ -171,15 +172,13 @@ class Objects:
     def watch(self, manifest: Manifest) -> Watch:
         """Return a watch on the object that the manifest names. It needs the cluster."""
         path = self.api.path(*identity(manifest))
-        return Watch(
-            self.api, path, self.ctx.progress, _on_long_wait=partial(note_long_wait, self.ctx)
-        )
+        return Watch(self.api, path, self.ctx.progress, _on_long_wait=self.ctx.release_slot)
 
     def finish_with(self, applied: Applied, wait: Callable[[Watch], Live]) -> None:
         """Like `Applied.live`, for a wait that nothing in the program comes after."""
         if self.ctx.owner:
-            wait_last(
-                self.ctx, partial(follow, self.cluster.kubeconfig, identity(applied.manifest), wait)
+            self.ctx.wait_until_ready(
+                partial(follow, self.cluster.kubeconfig, identity(applied.manifest), wait)
             )
         else:
             applied.live(wait)  # In plain Pulumi there is no engine to take the wait over.
@@ -189,17 +188,13 @@ class Objects:
         manifest: Manifest,
         after: tuple[Any, ...],
         brings_its_kind: bool = False,
-        holds_data: bool = False,
+        holds_data: bool | None = None,
     ) -> Applied:
         refuse_inexact_numbers(manifest, label_of(manifest))
         refuse_printed_outputs(leaves(manifest))
         if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
             remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
-        in_place_of = ""
-        if identity(manifest)[:2] == ("batch/v1", "Job"):
-            key = key_of(self.cluster.id, manifest)
-            manifest, in_place_of = without_a_rerun(self.ctx, manifest, key)
         resource_type, resource_name = resource_of(manifest)
         claim = ObjectClaim(
             **claim_fields(self.cluster.id, manifest, holds_data=holds_data),
@@ -207,19 +202,28 @@ class Objects:
             kubeconfig=self.cluster.kubeconfig,
             brings_its_kind=brings_its_kind,
             is_kept=self._keeps,
-            in_place_of=in_place_of,
         )
+        job = JobPlan(manifest)
+        if claim.is_job:
+            job = plan_job(self.ctx, manifest, claim)
+            manifest = job.manifest
+            claim = claim.model_copy(update={"in_place_of": job.in_place_of})
         self.ctx.claim(claim)
         annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))
+        annotations |= lifecycle_annotation(
+            self.ctx, holds_data=claim.holds_data, is_kept=claim.is_kept
+        )
+        if claim.kind == "Secret" and self.ctx.owner:
+            annotations |= checksum_key_annotation(self.ctx)
         marked = merged({"metadata": {"annotations": annotations}}, manifest)
         options = self.options(*after)
         verdict = None
         if self.ctx.owner:
-            verdict = self._rehearsed(claim, manifest, after)
+            verdict = self._rehearsed(claim, manifest, after, job.deletes_first)
             marked = merged(
                 marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}}
             )
-            options = options.merge(self._options_in_a_graph(claim))
+            options = options.merge(self._options_in_a_graph(claim, job))
         resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
         if verdict is not None and pulumi.runtime.is_dry_run():
             # In a preview, only an object that is to be updated in place has an id.
@@ -229,20 +233,22 @@ class Objects:
         return Applied(resource, manifest, lambda: self.watch(manifest))
 
     def _earlier(self, claim: ObjectClaim) -> ObjectClaim:
-        earlier = earlier_claim(self.ctx, claim.key)
+        earlier = self.ctx.previous_claims.get(claim.key)
         return earlier if isinstance(earlier, ObjectClaim) else claim
 
-    def _options_in_a_graph(self, claim: ObjectClaim) -> pulumi.ResourceOptions:
+    def _options_in_a_graph(self, claim: ObjectClaim, job: JobPlan) -> pulumi.ResourceOptions:
         if claim.kind == "Secret":
             # The provider stores all of the live metadata, where any tool may have left a copy of
             # the values.
             return pulumi.ResourceOptions(additional_secret_outputs=["metadata"])
-        if self._earlier(claim).may_expire() and claim.look() is None:
+        if job.ignored_fields:
+            return pulumi.ResourceOptions(ignore_changes=list(job.ignored_fields))
+        if claim.is_job and claim.key in self.ctx.previous_claims and claim.look() is None:
             return pulumi.ResourceOptions(replace_on_changes=["*"], delete_before_replace=True)
         return pulumi.ResourceOptions()
 
     def _rehearsed(
-        self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...]
+        self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...], deletes_first: bool
     ) -> pulumi.Output[Verdict]:
         """Rehearse an object's change.
 
@@ -255,7 +261,11 @@ class Objects:
                 self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied
             )
             if is_preview:
-                return self._foreseen(claim, rehearsal)
+                return (
+                    Verdict(Way.ONCE_CLEARED) if deletes_first else self._foreseen(claim, rehearsal)
+                )
+            if deletes_first:
+                claim.remove_and_wait(self.ctx.progress)
             if claim.brings_its_kind:
                 rehearsal.await_its_kind()
             rehearsal.clear_the_way()

@@ -25,7 +25,8 @@ from stackwire.values.tree import Tree, from_tree, maps_in
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.access.discovery import is_custom
 from stackwire_units.kit.k8s.claim import ObjectClaim
-from stackwire_units.kit.k8s.identity import HOLDS_DATA, annotations_of, claim_fields, owner_mark
+from stackwire_units.kit.k8s.identity import annotations_of, claim_fields, owner_mark
+from stackwire_units.kit.k8s.lifecycle import CONTAINER_KINDS, is_data, lifecycle_annotation
 from stackwire_units.kit.k8s.manifests import Manifest
 from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 
@@ -107,17 +108,22 @@ class KubernetesSteward:
             manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
             self._place(ctx, cluster, manifest)
         if not (manifest and self._can_be_found(manifest)):
-            holds_data = kind in (*HOLDS_DATA, "Release")
+            # Nothing can list what a container with an unknown name holds.
+            is_container = kind in (*CONTAINER_KINDS, "Release")
+            holds_data = is_container or (
+                is_one_object and is_data({"apiVersion": api_version, "kind": kind})
+            )
             ctx.claim(resource_claim(ctx.id, resource.type_, resource.name, holds_data=holds_data))
             return props
         claim = ObjectClaim(
-            **claim_fields(cluster.id, manifest, holds_data=is_custom(api_version)),
+            **claim_fields(cluster.id, manifest),
             resource=f"{resource.type_}::{resource.name}",
             kubeconfig=cluster.kubeconfig,
         )
         ctx.claim(claim)
         if ctx.owner:
-            _annotate(manifest, OWN_FIELDS | owner_mark(ctx.owner))
+            lifecycle = lifecycle_annotation(ctx, holds_data=claim.holds_data)
+            _annotate(manifest, OWN_FIELDS | owner_mark(ctx.owner) | lifecycle)
             if kind == "Secret" and cluster.kubeconfig.is_issued and _has_a_copy(claim):
                 hidden = options.additional_secret_outputs or ()
                 options.additional_secret_outputs = [*hidden, "metadata"]

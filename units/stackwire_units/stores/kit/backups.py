@@ -6,11 +6,17 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
-from stackwire import Context, Ownership, Secret, StackwireError
+from stackwire import (
+    Claim,
+    Context,
+    LiveField,
+    ObjectStatus,
+    Ownership,
+    RunFlags,
+    Secret,
+    StackwireError,
+)
 from stackwire.contract.backups import Backup, BackupClaim
-from stackwire.contract.context import amend_claim, ask_in_status
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
-from stackwire.contract.terminal import LiveField
 from stackwire.k8s import ExposableWorkload, WorkloadUnit
 from stackwire.stores import S3Bucket, StoreTenant
 from stackwire.stores.backups import BackupArgs
@@ -20,11 +26,11 @@ from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.identity import key_of
 from stackwire_units.stores.kit.jobs import passing_job
 from stackwire_units.stores.kit.pods import LOCKED_DOWN, restricted
-from stackwire_units.stores.s3.client import BACKUPS_FOLDER, region_of, stored_backups
+from stackwire_units.stores.s3.client import BACKUPS_FOLDER, backups_label, clients_for, region_of
 
 # A name sorts by its time, which is how the oldest are found. A database that has just been made
 # anew must not push out the backups that it is to be restored from.
-_STORE = """name=`date -u +%Y%m%dT%H%M%SZ`.$SUFFIX
+_STORE = """name=`date -u +%Y%m%dT%H%M%SZ`$2.$SUFFIX
 list() { rclone lsf --files-only --include "*Z.$SUFFIX" "$FOLDER" > /tmp/stored; }
 list
 if [ ! -s /tmp/tables ] && [ -s /tmp/stored ]; then
@@ -43,6 +49,7 @@ _FETCH = 'rclone copyto "$FOLDER/$1" /tmp/dump'
 # A new pod's network policies take a moment to come into force.
 _AWAIT_SERVER = "for try in `seq 30`; do {probe} && break; sleep 1; done\n"
 _SECONDS_OF_PATIENCE = 60
+_BEFORE_RESTORE = ".before-restore"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,9 +83,26 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
     """False in a cluster that only stores objects."""
 
     def backups(self) -> list[Backup]:
-        return stored_backups(self.bucket, self.folder, self.suffix)
+        bucket = self.bucket.database
+        with clients_for(self.bucket, f"Bucket {bucket}") as clients:
+            listing = clients.s3.get_paginator("list_objects_v2")
+            pages = listing.paginate(Bucket=bucket, Prefix=f"{self.folder}/", Delimiter="/")
+            objects = [each for page in pages for each in page.get("Contents", ())]
+        found = [
+            Backup(name, each["LastModified"], each["Size"], _BEFORE_RESTORE in name)
+            for each in objects
+            if (name := each["Key"].rpartition("/")[2]).endswith(
+                (f"Z.{self.suffix}", f"Z{_BEFORE_RESTORE}.{self.suffix}")
+            )
+        ]
+        return sorted(found, key=lambda backup: backup.name, reverse=True)
+
+    def take(self, progress: Callable[[str], None]) -> None:
+        if self.can_run and self.takes_last:
+            self._take(progress, "delete-none")
 
     def restore(self, name: str, progress: Callable[[str], None]) -> None:
+        self._take(progress, "delete-none", _BEFORE_RESTORE)
         spec = self._job_spec()
         pod = spec["template"]["spec"]
         [tools] = pod["initContainers"]
@@ -87,20 +111,27 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
         pod["containers"] = [tools | {"name": "load", "command": ["sh", "-ec", self.load]}]
         self._run("restore", spec, lambda _: progress(f"restoring {name}"))
 
-    def wind_up(self, progress: Callable[[str], None], *, is_recreated: bool) -> str:
-        if not (self.can_run and (self.takes_last or is_recreated)):
+    def before_delete(self, flags: RunFlags, progress: Callable[[str], None]) -> str:
+        if not (self.can_run and (self.takes_last or flags.recreate)):
             return ""
         try:
-            spec = self._job_spec()
-            if not is_recreated:
-                spec["template"]["spec"]["containers"][0]["command"] += ["store", "delete-none"]
-            self._run("last", spec, lambda _: progress("taking a backup"))
+            self._take(progress, "" if flags.recreate else "delete-none")
         except StackwireError as error:
-            remedy = "Mend that. To destroy it without, deploy it with `last_backup: false` first."
-            raise StackwireError(f"no backup could be taken: {error.cause}", remedy) from None
-        with suppress(StackwireError):  # Perhaps only the cluster can reach the bucket.
+            if flags.allow_data_loss:
+                return f"{self.name}: {error.cause}"
+            remedy = "Fix that, or name this instance in `--allow-data-loss` to go on without."
+            raise StackwireError(error.cause, remedy) from None
+        with suppress(StackwireError, IndexError):  # Perhaps only the cluster can reach the bucket.
             return f"The newest backup of {self.name} is {self.backups()[0].name}."
         return ""
+
+    def _take(self, progress: Callable[[str], None], *arguments: str) -> None:
+        try:
+            spec = self._job_spec()
+            spec["template"]["spec"]["containers"][0]["command"] += ["store", *arguments]
+            self._run("last", spec, lambda _: progress("taking a backup"))
+        except StackwireError as error:
+            raise StackwireError(f"no backup could be taken: {error.cause}", error.remedy) from None
 
     def _job_spec(self) -> Manifest:
         if not (live := self.look()):
@@ -114,20 +145,20 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backup"):
             completed(watch, _SECONDS_OF_PATIENCE)
 
 
-class BackupFolderClaim(DetailedClaim, type="stores.backup-folder"):
-    """Two databases in one folder would delete, and be restored from, each other's backups."""
+class BackupFolderClaim(Claim, type="stores.backup-folder"):
+    """A set of backups. The set outlasts its instance, and is deleted only with its bucket.
 
-    def is_notional(self) -> bool:
-        return True
+    Two databases in one folder would delete, and be restored from, each other's backups.
+    """
 
     def ownership(self, owner: str) -> Ownership:
         return Ownership.ABSENT
 
-    def standing(self) -> Standing:
-        return Standing(is_kept=True)
+    def observe(self) -> ObjectStatus:
+        return ObjectStatus(may_be_absent=True)
 
     def remove(self) -> None:
-        """Backups outlast the instance that has taken them."""
+        """The bucket deletes its objects."""
 
 
 def back_up(ctx: Context[Any], dumper: Dumper) -> None:
@@ -138,16 +169,23 @@ def back_up(ctx: Context[Any], dumper: Dumper) -> None:
     place = _place(ctx, database)
     objects = Objects(ctx, place.cluster, args)
     folder = f"{BACKUPS_FOLDER}{args.folder or ctx.id}"
-    label = f"Folder {bucket.database}/{folder}"
-    ctx.claim(BackupFolderClaim(key=f"{bucket.key}/{folder}", label=label))
+    ctx.claim(
+        BackupFolderClaim(
+            key=f"{bucket.key}/{folder}",
+            label=backups_label(bucket.database, folder),
+            holds_data=True,
+            is_backup=True,
+            parent_key=bucket.key,
+        )
+    )
     pod_args = _pod_args(ctx, dumper, place, folder)
     pods = new_workload(place, args.name or ctx.id, pod_args)
     inputs = WorkloadUnit.Inputs(connections={"database": database, "bucket": bucket})
     applied = deploy_workload(objects, pods, pod_args, inputs)
 
-    def knowing_more(claim: ObjectClaim) -> CronBackupClaim:
-        return CronBackupClaim(
-            **dict(claim),
+    ctx.claim(
+        CronBackupClaim(
+            **dict(ctx.claims[key_of(place.cluster.id, applied.manifest)]),
             restores=database.key,
             bucket=bucket,
             folder=folder,
@@ -156,16 +194,10 @@ def back_up(ctx: Context[Any], dumper: Dumper) -> None:
             takes_last=args.last_backup,
             can_run=objects.waits,
         )
-
-    amend_claim(ctx, key_of(place.cluster.id, applied.manifest), knowing_more)
-    if bucket.access.pods and not bucket.access.is_kept:
-        ctx.warn(
-            f"a destroy of {bucket.access.pods.name}, the bucket's server, takes the backups "
-            "with it: give that `keep: true`"
-        )
+    )
     ctx.status("schedule", args.schedule)
     ctx.status("stored in", f"{bucket.database}/{folder}")
-    ask_in_status(ctx, "last success", _last_success(pods))
+    ctx.status("last success", _last_success(pods))
     offer_access(ctx, pods)
 
 

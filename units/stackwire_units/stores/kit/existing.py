@@ -4,8 +4,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 from typing import Any, TypeVar
 
-from stackwire import Context, StackwireError
-from stackwire.contract.context import occasion_of
+from stackwire import Context, StackwireError, deployment_of
 from stackwire.contract.errors import beyond_the_sandbox
 from stackwire.k8s import Namespace, Service
 from stackwire.stores import ServerAccess, StoreServer
@@ -21,7 +20,9 @@ def described(ctx: Context[Any], entity: type[S], dialect: Dialect, **settled: A
     service: Service | None = ctx.inputs.service
     host = service.dns_name if service else args.host
     port = port_of(ctx, dialect)
-    access = ServerAccess(tls=args.tls, region=getattr(args, "region", ""))
+    access = ServerAccess(
+        tls=args.tls, region=getattr(args, "region", ""), described_by=deployment_of(ctx.owner)
+    )
     if isinstance(args, ManagedServerArgs):
         access = _with_the_way(ctx, args, access)
 
@@ -69,7 +70,7 @@ def _with_the_way(ctx: Context[Any], args: ManagedServerArgs, access: ServerAcce
     is_relayed = args.through_cluster
     if is_relayed is None:
         is_relayed = bool(place) and not is_this_machine(str(args.host))
-    if not is_relayed and occasion_of(ctx).is_confined:
+    if not is_relayed and ctx.flags.is_confined:
         raise beyond_the_sandbox(f"{args.host} is not in a cluster")
     relay_image = args.relay_image if is_relayed else None
     return access.model_copy(update={"place": place, "relay_image": relay_image})

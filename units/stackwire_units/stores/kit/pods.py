@@ -3,8 +3,7 @@
 from typing import Any
 
 from stackwire.k8s import Cluster, ExposableWorkload, PodSecurity, Security
-from stackwire_units.kit import manifest
-from stackwire_units.kit.k8s.identity import key_of
+from stackwire_units.kit import key_of, manifest
 
 LOCKED_DOWN = Security(read_only_root=True, drop_capabilities=["ALL"])
 

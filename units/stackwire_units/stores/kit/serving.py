@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from stackwire import Context, Secret
-from stackwire.contract.context import occasion_of
 from stackwire.k8s import (
     ExposableWorkload,
     Namespace,
@@ -33,7 +32,7 @@ from stackwire_units.kit import (
     secret_checksum,
     secret_manifest,
 )
-from stackwire_units.stores.kit.logins import Dialect
+from stackwire_units.stores.kit.logins import Dialect, files_secret
 from stackwire_units.stores.kit.pods import restricted, volume_key, volume_path
 from stackwire_units.stores.kit.versions import (
     CanFollow,
@@ -46,7 +45,6 @@ from stackwire_units.stores.kit.versions import (
 S = TypeVar("S", bound=StoreServer)
 
 _START_AFRESH = "To start empty instead, pass `--recreate INSTANCE --allow-data-loss INSTANCE`."
-_KEPT = "If it has `keep: true`, first deploy it without."
 # Replaying a log after a crash may take this long.
 _SECONDS_TO_START = 3600
 
@@ -97,8 +95,7 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
 
     volume = volume_path(pods)
     if not (ctx.is_offline or _starts_empty(ctx, pods)):
-        way = f"{recipe.way_to_upgrade} {_KEPT}"
-        require_to_follow(objects.api, volume, version, recipe.can_follow, way)
+        require_to_follow(objects.api, volume, version, recipe.can_follow, recipe.way_to_upgrade)
 
     def serving(watch: Watch) -> Live:
         live = rolled_out(watch, args.patience)
@@ -131,8 +128,7 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
 
 
 def _starts_empty(ctx: Context[Any], pods: ExposableWorkload) -> bool:
-    occasion = occasion_of(ctx)
-    return occasion.is_recreated and volume_key(pods) not in occasion.remaining
+    return ctx.flags.recreate and volume_key(pods) not in ctx.previous_claims
 
 
 def _pod_args(args: ServerArgs, name: str, recipe: Recipe, place: Placement) -> WorkloadUnit.Args:
@@ -174,15 +170,17 @@ def _deploy(
     place = Placement.of(pods)
     storage = volume_spec(Storage(size=ctx.args.size, storage_class=ctx.args.storage_class))
     claim = manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name, spec=storage)
+    secret_name = files_secret(pods.name)
+    values = {"password": recipe.password.reveal(), **recipe.files}
+    first = [
+        objects.keeping(ctx.args.keep).apply(claim),
+        objects.apply(secret_manifest(pods.namespace, secret_name, values)),
+    ]
     files = SecretObject(
-        **place.located(f"{pods.name}-files"),
+        **place.located(secret_name),
         keys=list(recipe.files),
         checksum=secret_checksum(ctx, recipe.files),
     )
-    first = [
-        objects.keeping(ctx.args.keep).apply(claim),
-        objects.apply(secret_manifest(pods.namespace, files.name, recipe.files)),
-    ]
     if recipe.has_private_ports and not place.isolated:
         rules = [{"ports": [policies.port(recipe.dialect.port, "tcp")]}]
         policy = policies.policy(pods.namespace, pods.name, pods.selector, ingress=rules)

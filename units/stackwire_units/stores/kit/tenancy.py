@@ -1,91 +1,131 @@
-"""Claims on what lies in a server: a database or a bucket, with its user."""
+"""Claims on what a server holds: a database or a bucket, with its user."""
 
-import re
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
-from hashlib import sha256
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from secrets import token_hex
 from typing import Any, Protocol, Self
 
-from stackwire import Context, Ownership
-from stackwire.contract.context import occasion_of
-from stackwire.contract.detailed_claim import DetailedClaim, Standing, deployment_of
+from pydantic import PrivateAttr
+
+from stackwire import (
+    Busy,
+    Claim,
+    Content,
+    Context,
+    Deferred,
+    ObjectStatus,
+    Ownership,
+    StackwireError,
+    deployment_of,
+)
 from stackwire.stores import StoreServer
 from stackwire_units.kit import api_for, require_engine
-from stackwire_units.kit.k8s.access.refusals import Forbidden
-from stackwire_units.kit.k8s.kept_inside import note_keeping
+from stackwire_units.migrations import upgraded_mark
+from stackwire_units.stores.kit.logins import secrets_in_use
 from stackwire_units.stores.kit.pods import volume_key, volume_path
 
 
-class Admin(Protocol):
+@dataclass(frozen=True)
+class TenantMark:
+    """What a server stores beside a database or a bucket, so that every graph can read it."""
+
+    owner: str = ""
+    server_id: str = ""
+    """The server as the owner knows it. Two instances may describe the same server."""
+    lifecycle: str = ""
+    """`default`, `keep`, `protect`, `protect+keep`, or `retained` once a destroy has left it."""
+    incarnation: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Return the mark in a text. Any other text gives an empty mark."""
+        first, *fields = upgraded_mark(text).split(" ")
+        return cls(*fields) if first == "stackwire" and len(fields) == 4 else cls()
+
+    def __str__(self) -> str:
+        return f"stackwire {self.owner} {self.server_id} {self.lifecycle} {self.incarnation}"
+
+    def content(self, kind: str, server_id: str, noun: str, name: str) -> Content:
+        """Return the marked database or bucket as a part of its server's contents."""
+        return Content(
+            key=f"{kind}/{self.server_id or server_id}/{name}",
+            label=f"{noun} {name}",
+            owner=self.owner,
+            holds_data=True,
+            is_protected="protect" in self.lifecycle,
+            is_kept="keep" in self.lifecycle or self.lifecycle == "retained",
+        )
+
+
+class TenantAdmin(Protocol):
     """An administrator's session, about one database or bucket."""
 
     def mark(self) -> str | None:
-        """Return the mark that it bears. Empty if it has none, and None if it is not there."""
+        """Return the mark's text. Empty if there is no mark, and None if nothing has the name."""
 
-    def leave(self, mark: str) -> None:
-        """Give it another mark, as the graph lets go of it."""
+    def set_mark(self, mark: str) -> None:
+        """Store the mark's text."""
+
+    def has_data(self) -> bool:
+        """Whether the database or bucket itself exists, and not only its user."""
+
+    def user_with(self, password: str) -> str | None:
+        """Return the user or the access key that the password logs in as, if there is one."""
 
     def drop(self) -> None:
-        """Delete it, and its user."""
+        """Delete the database or bucket, and its user."""
 
     def faults(self) -> Mapping[str, str]:
-        """Return what is not as it was made, by aspect."""
+        """Return what is not as it was deployed, by aspect."""
 
 
-class TenantClaim(DetailedClaim):
-    """A database or a bucket."""
+class TenantClaim(Claim):
+    """The base of claims on a database or a bucket. A subclass implements `admin`."""
 
     server: StoreServer
     name: str
     owner: str
-    is_kept: bool
+    is_protected: bool = False
+    incarnation: str = ""
+    """Changes whenever the database or bucket is made anew, and so is empty again."""
+
+    _live: tuple[TenantMark | None, bool] | None = PrivateAttr(None)
 
     @classmethod
     def of(cls, ctx: Context[Any], noun: str, **fields: Any) -> Self:
-        """Return the claim of an instance with `TenantArgs`."""
+        """Return the claim of an instance with a `server` input, and `name` and `keep` args."""
         require_engine(ctx)
         server: StoreServer = ctx.inputs.server
         name = ctx.args.name or ctx.id
-        pods = server.access.pods
-        return cls(
-            key=f"{server.kind}/{server.id}/{name}",
+        access = server.access
+        is_imported = access.described_by not in ("", deployment_of(ctx.owner))
+        server_id = f"{access.described_by}/{server.id}" if is_imported else server.id
+        claim = cls(
+            key=f"{server.kind}/{server_id}/{name}",
             label=f"{noun} {name}",
             holds_data=True,
-            lies_in=volume_key(pods) if pods else "",
+            is_kept=ctx.args.keep or access.is_kept,
+            is_protected=ctx.flags.is_protected,
+            parent_key=volume_key(access.pods) if access.pods else "",
             server=server,
             name=name,
             owner=ctx.owner,
-            is_kept=ctx.args.keep,
             **fields,
         )
-
-    def marks(self, ctx: Context[Any]) -> dict[str, Any]:
-        """Return the fields of its connection that tell which one it is."""
-        is_the_same = self.key in occasion_of(ctx).remaining
-        token = ctx.generated("incarnation", keep=lambda _: is_the_same, lasting=True)
-        return {"key": self.key, "incarnation": sha256(token.reveal().encode()).hexdigest()[:12]}
-
-    @contextmanager
-    def providing(self, admin: Admin) -> Iterator[None]:
-        """Wrap the making of the database or bucket, then note its `keep` on the server's volume.
-
-        One that exists is noted even if a later step of making it failed, as it may hold data.
-        """
-        try:
-            yield
-        finally:
-            if admin.mark() is not None:
-                self._tell_the_volume()
+        return claim.model_copy(update={"incarnation": claim._incarnation(ctx)})
 
     @abstractmethod
-    def admin(self) -> AbstractContextManager[Admin]:
+    def admin(self) -> AbstractContextManager[TenantAdmin]:
         """Connect to the server."""
 
     @property
-    def mark(self) -> str:
-        """It names the server too, as two instances may describe the same one."""
-        return f"stackwire {self.owner} {self.server.id}"
+    def mark(self) -> TenantMark:
+        """The mark that the program must store."""
+        server_id = self.key.removeprefix(f"{self.server.kind}/").removesuffix(f"/{self.name}")
+        words = ["protect"] * self.is_protected + ["keep"] * self.is_kept
+        return TenantMark(self.owner, server_id, "+".join(words) or "default", self.incarnation)
 
     @property
     def has_running_server(self) -> bool:
@@ -94,64 +134,94 @@ class TenantClaim(DetailedClaim):
         goes_through_it = self.server.service or self.server.access.relay_image
         return not (place and goes_through_it) or bool(place and place.cluster.quirks.runs_pods)
 
+    def recovered_password(self, ctx: Context[Any]) -> str | None:
+        """Return the password that workloads use, if the instance takes over an existing object."""
+        mark = None if ctx.is_offline or self.key in ctx.previous_claims else self._read()[0]
+        place = self.server.access.place
+        if not mark or not (ctx.flags.adopt or self._is_from_this_environment(mark)):
+            return None
+        candidates = secrets_in_use(place, self.name, mark.owner) if place else []
+        with self.admin() as admin:
+            if password := next(filter(admin.user_with, candidates), None):
+                return password
+        ctx.warn(f"{self.label} gets a new password: no Secret in its server's cluster has the old")
+        return None
+
     def ownership(self, owner: str) -> Ownership:
-        mark = self._live_mark()
+        mark, _ = self._read()
         if mark is None:
             return Ownership.ABSENT
-        return Ownership.OURS if mark == self.mark and owner == self.owner else Ownership.FOREIGN
+        is_ours = (mark.owner, mark.server_id) == (owner, self.mark.server_id)
+        return Ownership.OURS if is_ours else Ownership.FOREIGN
 
-    def live_owner(self) -> str:
-        found = re.fullmatch(r"stackwire (\S+) \S+", self._live_mark() or "")
-        return found[1] if found else ""
+    def observe(self) -> ObjectStatus:
+        mark, has_data = self._read()
+        status = ObjectStatus(
+            is_kept=self.server.access.is_kept, may_be_absent=not self.has_running_server
+        )
+        if mark is None:
+            return status
+        return replace(
+            status,
+            owner=mark.owner,
+            previous_key=f"{self.server.kind}/{mark.server_id}/{self.name}",
+            is_retained=mark.lifecycle == "retained",
+            has_lost_data=not has_data,
+        )
 
-    def is_notional(self) -> bool:
-        return not self.has_running_server
+    def look(self) -> dict[str, Any] | None:
+        return self.declared if self._read()[1] else None
 
-    def is_left_for(self, owner: str) -> bool:
-        return self._live_mark() == _left_by(owner)
-
-    def standing(self) -> Standing:
-        return Standing(is_kept=self.is_kept)
-
-    def drift(self) -> tuple[Any, Any]:
-        if self.is_notional():
-            return None, None
+    def find_drift(self, recorded: Any) -> tuple[Any, Any] | None:
+        if not self.has_running_server:
+            return None
         with self.admin() as admin:
             faults = admin.faults()
         return dict.fromkeys(faults, "as deployed"), faults
 
+    def leave_in_place(self) -> None:
+        # Without the state's id, so that no state holds the object until a run takes it back.
+        retained = replace(self.mark, owner=f"{deployment_of(self.owner)}/", lifecycle="retained")
+        if self.has_running_server:
+            with self.admin() as admin:
+                admin.set_mark(str(retained))
+
     def remove(self) -> None:
-        stays = self.standing().is_kept
-        with self.admin() as admin:
-            if admin.mark() != self.mark:
-                return  # It has just been taken over, by way of another description of its server.
-            self._tell_the_volume()
-            if stays:
-                admin.leave(_left_by(self.owner))
-            else:
+        # Another instance may just have taken the object over, under another key.
+        self._live = None
+        if self.ownership(self.owner) is Ownership.OURS:
+            with self.admin() as admin:
                 admin.drop()
 
-    def _tell_the_volume(self) -> None:
-        """Note on its server's volume whether it is to be kept."""
-        if pods := self.server.access.pods:
-            api = api_for(pods.cluster.kubeconfig)
-            # Another team's server may let this one use it, and not change its volume.
-            with suppress(Forbidden):
-                note_keeping(api, volume_path(pods), self, self.owner, is_kept=self.is_kept)
+    def _is_from_this_environment(self, mark: TenantMark) -> bool:
+        return deployment_of(mark.owner) == deployment_of(self.owner)
 
-    def _live_mark(self) -> str | None:
-        if not (self.has_running_server and _has_been_made(self.server)):
-            return None
-        with self.admin() as admin:
-            return admin.mark()
+    def _incarnation(self, ctx: Context[Any]) -> str:
+        previous = ctx.previous_claims.get(self.key)
+        if ctx.is_offline or (ctx.flags.recreate and not previous and not self.is_kept):
+            return token_hex(6)
+        try:
+            mark, has_data = (previous if isinstance(previous, TenantClaim) else self)._read()
+        except Busy:
+            raise
+        except StackwireError as error:
+            raise Deferred(error.cause, error.remedy) from None  # The run may yet start the server.
+        if self.has_running_server and not (mark and has_data):
+            return token_hex(6)
+        recorded = ctx.previous_outputs.get("connection", {}).get("incarnation")
+        return (mark and mark.incarnation) or recorded or token_hex(6)
 
-
-def _left_by(owner: str) -> str:
-    return f"stackwire left by {deployment_of(owner)}"
+    def _read(self) -> tuple[TenantMark | None, bool]:
+        """Return the live mark, and whether the data exists. The server is asked only once."""
+        if self._live is None and self.has_running_server and _has_been_made(self.server):
+            with self.admin() as admin:
+                text = admin.mark()
+                self._live = (None if text is None else TenantMark.parse(text)), admin.has_data()
+        return self._live or (None, False)
 
 
 def _has_been_made(server: StoreServer) -> bool:
-    """Whether it can hold anything yet. One that only does not answer may hold everything."""
+    """Whether the server can hold anything yet. A server that is only down may hold everything."""
     place = server.access.place
     if place and not place.cluster.kubeconfig.is_issued:
         return False

@@ -8,25 +8,29 @@ from typing import Any
 
 import pymysql
 
-from stackwire import Context, Secret, StackwireError
+from stackwire import Content, Context, Secret, StackwireError
 from stackwire.stores import MysqlDatabase, MysqlDatabaseUnit
-from stackwire_units.kit import offer_access, performed
-from stackwire_units.stores import password_for
-from stackwire_units.stores.kit.tenancy import TenantClaim
-from stackwire_units.stores.kit.tunnels import Address, reached
+from stackwire_units.kit import ServerPod, offer_access, performed
+from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
 from stackwire_units.stores.mysql.server import MYSQL
 
 _ACCOUNT = "%s@'%%'"
+_LIST_DATABASES = """SELECT coalesce(json_objectagg(schema_name, attribute->>'$.stackwire'), '{}')
+FROM information_schema.schemata LEFT JOIN information_schema.user_attributes
+  ON BINARY user = BINARY schema_name AND host = '%'
+WHERE schema_name NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"""
 
 
 def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
     server = ctx.inputs.server
-    password = password_for(ctx)
-    claim = MysqlClaim.of(ctx, "Database", password=password, declared={"password": password})
+    claim = MysqlClaim.of(ctx, "Database", password=Secret(""))
+    password = password_for(ctx, lambda: claim.recovered_password(ctx))
+    declared = {"password": password}
+    claim = claim.model_copy(update={"password": password, "declared": declared})
     ctx.claim(claim)
 
     def provide() -> None:
-        with claim.admin() as admin, claim.providing(admin):
+        with claim.admin() as admin:
             admin.provide()
 
     if claim.has_running_server and not ctx.is_offline:
@@ -35,7 +39,15 @@ def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
         offer_access(ctx, pods, client=["mysql", f"--database={claim.name}"])
     ctx.status("database", claim.name)
     fields = MYSQL.tenant_fields(server, claim.name, claim.name, password)
-    return MysqlDatabaseUnit.Outputs(connection=MysqlDatabase(**claim.marks(ctx) | fields))
+    return MysqlDatabaseUnit.Outputs(
+        connection=MysqlDatabase(key=claim.key, incarnation=claim.incarnation, **fields)
+    )
+
+
+def databases_on(server: ServerPod) -> Iterator[Content]:
+    """Yield the databases of a server that runs in the cluster."""
+    for name, text in json.loads(server.run("mysql", "-NBre", _LIST_DATABASES)).items():
+        yield TenantMark.parse(text or "").content(MYSQL.kind, server.server_id, "Database", name)
 
 
 def quoted(name: str) -> str:
@@ -65,7 +77,11 @@ class MysqlClaim(TenantClaim, type="mysql.database"):
 
 
 def _connect(
-    claim: MysqlClaim, address: Address, user: Any, password: Any, database: str | None = None
+    claim: MysqlClaim,
+    address: tuple[str, int],
+    user: Any,
+    password: Any,
+    database: str | None = None,
 ) -> "pymysql.Connection[Any]":
     encrypted = None
     if claim.server.access.tls:
@@ -88,18 +104,22 @@ def _connect(
 @dataclass
 class _Admin:
     claim: MysqlClaim
-    address: Address
+    address: tuple[str, int]
     session: "pymysql.Connection[Any]"
 
     def mark(self) -> str | None:
         query = "SELECT attribute FROM information_schema.user_attributes "
         if row := self._run(query + "WHERE user = %s AND host = '%%'", self.claim.name):
             return str(json.loads(row[0] or "{}").get("stackwire", ""))
-        return "" if self._has_database() else None
+        return "" if self.has_data() else None
 
     def provide(self) -> None:
         name = self.claim.name
-        login = (name, self.claim.password.reveal(), json.dumps({"stackwire": self.claim.mark}))
+        login = (
+            name,
+            self.claim.password.reveal(),
+            json.dumps({"stackwire": str(self.claim.mark)}),
+        )
         self._run(f"CREATE USER IF NOT EXISTS {_ACCOUNT} IDENTIFIED BY %s ATTRIBUTE %s", *login)
         self._run(f"ALTER USER {_ACCOUNT} IDENTIFIED BY %s ACCOUNT UNLOCK ATTRIBUTE %s", *login)
         self._run(f"CREATE DATABASE IF NOT EXISTS {_in_a_statement(name)}")
@@ -108,7 +128,7 @@ class _Admin:
         pattern = name if is_literal else re.sub(r"[_%\\]", r"\\\g<0>", name)
         self._run(f"GRANT ALL ON {_in_a_statement(pattern)}.* TO {_ACCOUNT}", name)
 
-    def leave(self, mark: str) -> None:
+    def set_mark(self, mark: str) -> None:
         attribute = json.dumps({"stackwire": mark})
         self._run(f"ALTER USER {_ACCOUNT} ATTRIBUTE %s", self.claim.name, attribute)
 
@@ -117,16 +137,19 @@ class _Admin:
         self._run(f"DROP USER {_ACCOUNT}", self.claim.name)
 
     def faults(self) -> dict[str, str]:
-        claim = self.claim
-        if not self._has_database():
+        if not self.has_data():
             return {"database": "gone"}
-        try:
-            _connect(claim, self.address, claim.name, claim.password, claim.name).close()
-        except pymysql.OperationalError:
-            return {"login": "refused"}
-        return {}
+        return {} if self.user_with(self.claim.password.reveal()) else {"login": "refused"}
 
-    def _has_database(self) -> bool:
+    def user_with(self, password: str) -> str | None:
+        name = self.claim.name
+        try:
+            _connect(self.claim, self.address, name, Secret(password), name).close()
+        except pymysql.OperationalError:
+            return None
+        return name
+
+    def has_data(self) -> bool:
         query = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
         return bool(self._run(query, self.claim.name))
 

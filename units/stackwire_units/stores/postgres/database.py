@@ -1,3 +1,4 @@
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -6,24 +7,28 @@ from typing import Any
 import psycopg
 from psycopg.sql import SQL, Identifier, Literal
 
-from stackwire import Context, Secret, StackwireError
+from stackwire import Content, Context, Secret, StackwireError
 from stackwire.stores import PostgresDatabase, PostgresDatabaseUnit
-from stackwire_units.kit import offer_access, performed
-from stackwire_units.stores import password_for
-from stackwire_units.stores.kit.tenancy import TenantClaim
-from stackwire_units.stores.kit.tunnels import Address, reached
+from stackwire_units.kit import ServerPod, offer_access, performed
+from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
 from stackwire_units.stores.postgres.server import POSTGRES, SSL_MODES
+
+_LIST_DATABASES = """SELECT coalesce(json_object_agg(datname,
+  CASE WHEN pg_get_userbyid(datdba) = datname
+  THEN shobj_description(datdba, 'pg_authid') END), '{}')
+FROM pg_database WHERE NOT datistemplate AND datname <> 'postgres'"""
 
 
 def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     server = ctx.inputs.server
-    password = password_for(ctx)
+    claim = PostgresClaim.of(ctx, "Database", password=Secret(""))
+    password = password_for(ctx, lambda: claim.recovered_password(ctx))
     declared = {"password": password, "extensions": ctx.args.extensions or None}
-    claim = PostgresClaim.of(ctx, "Database", password=password, declared=declared)
+    claim = claim.model_copy(update={"password": password, "declared": declared})
     ctx.claim(claim)
 
     def provide() -> None:
-        with claim.admin() as admin, claim.providing(admin):
+        with claim.admin() as admin:
             admin.provide(ctx.args.extensions)
 
     if claim.has_running_server and not ctx.is_offline:
@@ -33,7 +38,17 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
         offer_access(ctx, pods, client=["psql"], variables=login)
     ctx.status("database", claim.name)
     fields = POSTGRES.tenant_fields(server, claim.name, claim.name, password)
-    return PostgresDatabaseUnit.Outputs(connection=PostgresDatabase(**claim.marks(ctx) | fields))
+    return PostgresDatabaseUnit.Outputs(
+        connection=PostgresDatabase(key=claim.key, incarnation=claim.incarnation, **fields)
+    )
+
+
+def databases_on(server: ServerPod) -> Iterator[Content]:
+    """Yield the databases of a server that runs in the cluster."""
+    for name, text in json.loads(server.run("psql", "-XAtc", _LIST_DATABASES)).items():
+        yield TenantMark.parse(text or "").content(
+            POSTGRES.kind, server.server_id, "Database", name
+        )
 
 
 class PostgresClaim(TenantClaim, type="postgres.database"):
@@ -59,7 +74,7 @@ class PostgresClaim(TenantClaim, type="postgres.database"):
 
 
 def _connect(
-    claim: PostgresClaim, address: Address, user: Any, password: Any, database: str
+    claim: PostgresClaim, address: tuple[str, int], user: Any, password: Any, database: str
 ) -> psycopg.Connection[Any]:
     host, port = address
     return psycopg.connect(
@@ -80,7 +95,7 @@ def _connect(
 @dataclass
 class _Admin:
     claim: PostgresClaim
-    address: Address
+    address: tuple[str, int]
     session: psycopg.Connection[Any]
 
     def mark(self) -> str | None:
@@ -99,7 +114,7 @@ class _Admin:
             if self._role_comment() is None:
                 self._run("CREATE ROLE {name}")
             self._run("ALTER ROLE {name} LOGIN PASSWORD {}", verifier.decode())
-            self._run("COMMENT ON ROLE {name} IS {}", claim.mark)
+            self._run("COMMENT ON ROLE {name} IS {}", str(claim.mark))
             if self.session.info.parameter_status("is_superuser") != "on":
                 self._run("GRANT {name} TO CURRENT_USER")  # It takes that to give it a database.
 
@@ -113,8 +128,19 @@ class _Admin:
                     statement = SQL("CREATE EXTENSION IF NOT EXISTS {} CASCADE")
                     inside.execute(statement.format(Identifier(each)))
 
-    def leave(self, mark: str) -> None:
+    def set_mark(self, mark: str) -> None:
         self._run("COMMENT ON ROLE {name} IS {}", mark)
+
+    def has_data(self) -> bool:
+        return self._database_owner() is not None
+
+    def user_with(self, password: str) -> str | None:
+        name = self.claim.name
+        try:
+            _connect(self.claim, self.address, name, Secret(password), name).close()
+        except psycopg.OperationalError:
+            return None
+        return name
 
     def drop(self) -> None:
         self._run("DROP DATABASE IF EXISTS {name} WITH (FORCE)")
@@ -122,14 +148,12 @@ class _Admin:
 
     def faults(self) -> dict[str, str]:
         claim = self.claim
-        if self._database_owner() is None:
+        if not self.has_data():
             return {"database": "gone"}
         faults = {}
         if self._value("SELECT has_database_privilege('public', %s, 'CONNECT')"):
             faults["access"] = "open to every user"
-        try:
-            _connect(claim, self.address, claim.name, claim.password, claim.name).close()
-        except psycopg.OperationalError:
+        if not self.user_with(claim.password.reveal()):
             faults["login"] = "refused"
         return faults
 

@@ -2,21 +2,23 @@ import hashlib
 import json
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-from stackwire import Context, Late, Model, Secret, StackwireError, when_known
-from stackwire.contract.context import amend_claim, earlier_claim
-from stackwire.contract.detailed_claim import Standing
+from botocore.exceptions import ClientError
+
+from stackwire import Content, Contents, Context, Late, Model, Secret, StackwireError, when_known
 from stackwire.stores import S3Bucket, S3BucketUnit
-from stackwire_units.kit import performed
-from stackwire_units.stores.kit.tenancy import TenantClaim
+from stackwire_units.kit import ServerPod, performed
+from stackwire_units.stores import TenantClaim, TenantMark
 from stackwire_units.stores.s3.client import (
     BACKUPS_FOLDER,
     USUAL_REGION,
     Clients,
+    backups_label,
     clients_for,
+    pod_clients,
     region_of,
     unless,
 )
@@ -50,17 +52,20 @@ class AccessKey(Model):
 def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     edition = ctx.generated("access key")
     claim = BucketClaim.of(ctx, "Bucket", declared={"access key": edition})
-    earlier = earlier_claim(ctx, claim.key)
+    earlier = ctx.previous_claims.get(claim.key)
     held = earlier.working_key() if isinstance(earlier, BucketClaim) else None
+    if in_use := not ctx.is_rotating and claim.recovered_password(ctx):
+        with claim.admin() as admin:
+            key_id = str(admin.user_with(in_use))
+        held = AccessKey(id=key_id, secret=Secret(in_use), edition=edition)
     ctx.claim(claim.model_copy(update={"access_key": held}))
     lasting = held if held and held.edition == edition else None
 
     def provide() -> AccessKey:
         with claim.admin() as admin:
-            with claim.providing(admin):
-                admin.provide()
+            admin.provide()
             key = admin.only_key(lasting, edition)
-        amend_claim(ctx, claim.key, lambda made: made.model_copy(update={"access_key": key}))
+        ctx.claim(claim.model_copy(update={"access_key": key}))
         with claim.admin() as admin:
             admin.wait_until_let_in(key)
         return key
@@ -73,25 +78,63 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     user = when_known(lambda known: known.id, key)
     password = when_known(lambda known: known.secret, key)
     fields = S3.tenant_fields(ctx.inputs.server, claim.name, user, password)
-    return S3BucketUnit.Outputs(connection=S3Bucket(**claim.marks(ctx) | fields))
+    return S3BucketUnit.Outputs(
+        connection=S3Bucket(key=claim.key, incarnation=claim.incarnation, **fields)
+    )
+
+
+def buckets_on(server: ServerPod) -> Iterator[Content]:
+    """Yield the buckets of a server that runs in the cluster, each with its backups."""
+    with pod_clients(server) as clients:
+        for name in (each["Name"] for each in clients.s3.list_buckets()["Buckets"]):
+            mark = TenantMark.parse((_tags_of(clients, name) or {}).get(_TAG, ""))
+            bucket = mark.content(S3.kind, server.server_id, "Bucket", name)
+            yield replace(bucket, contents=_backups_in(clients, bucket.key, name))
+
+
+def _backups_in(clients: Clients, key: str, bucket: str) -> Contents:
+    listing = clients.s3.list_objects_v2(Bucket=bucket, Prefix=BACKUPS_FOLDER, Delimiter="/")
+    folders = (each["Prefix"].rstrip("/") for each in listing.get("CommonPrefixes", ()))
+    backups = (
+        Content(
+            key=f"{key}/{each}", label=backups_label(bucket, each), holds_data=True, is_backup=True
+        )
+        for each in folders
+    )
+    return Contents(tuple(backups))
+
+
+def _tags_of(clients: Clients, bucket: str) -> dict[str, str] | None:
+    """Return a bucket's tags, or None if there is no such bucket."""
+    with unless("NoSuchBucket"):
+        with unless("NoSuchTagSet"):
+            tags = clients.s3.get_bucket_tagging(Bucket=bucket)["TagSet"]
+            return {each["Key"]: each["Value"] for each in tags}
+        return {}
+    return None
 
 
 class BucketClaim(TenantClaim, type="s3.bucket"):
     """A bucket and its IAM user. A tag of the bucket is the mark."""
 
     access_key: AccessKey | None = None
-    _holds_backups: bool | None = None
 
     @contextmanager
     def admin(self) -> Iterator["_Admin"]:
         with clients_for(self.server, self.label) as clients:
             yield _Admin(self, clients)
 
-    def standing(self) -> Standing:
-        if self._holds_backups is None:
+    def list_contents(self) -> Contents:
+        if not self.has_running_server:
+            return Contents()
+        with self.admin() as admin:
+            return _backups_in(admin.clients, self.key, self.name)
+
+    def leave_in_place(self) -> None:
+        if self.has_running_server:
             with self.admin() as admin:
-                self._holds_backups = admin.holds_backups()
-        return Standing(is_kept=self.is_kept or self._holds_backups)
+                admin.delete_user()
+        super().leave_in_place()
 
     def working_key(self) -> AccessKey | None:
         with self.admin() as admin:
@@ -126,7 +169,7 @@ class _Admin:
                 **self._bucket, **({} if region == USUAL_REGION else where)
             )
             self.clients.s3.get_waiter("bucket_exists").wait(**self._bucket)
-        self._set_mark(self.claim.mark)
+        self.set_mark(str(self.claim.mark))
 
         arn = f"arn:aws:s3:::{self.claim.name}"
         actions = [f"s3:{each}" for each in _ACTIONS]
@@ -149,8 +192,7 @@ class _Admin:
 
     def wait_until_let_in(self, key: AccessKey) -> None:
         """AWS takes some seconds to tell S3 of a new key or policy."""
-        login = self.claim.server.model_copy(update={"user": key.id, "password": key.secret})
-        s3 = Clients(login, self.clients.address).s3
+        s3 = self._s3_as(key.id, key.secret)
         deadline = time.monotonic() + _SECONDS_TO_SPREAD
         while time.monotonic() < deadline:
             with unless("InvalidAccessKeyId", "AccessDenied"):
@@ -162,13 +204,19 @@ class _Admin:
             "Look for a policy of the bucket or of the account that denies it, and run again.",
         )
 
-    def leave(self, mark: str) -> None:
-        self._delete_user()
-        self._set_mark(mark)
+    def has_data(self) -> bool:
+        return self._tags() is not None
+
+    def user_with(self, password: str) -> str | None:
+        for key_id in self._key_ids() or ():
+            with suppress(ClientError):
+                self._s3_as(key_id, Secret(password)).list_objects_v2(**self._bucket, MaxKeys=1)
+                return key_id
+        return None
 
     def drop(self) -> None:
         s3 = self.clients.s3
-        self._delete_user()
+        self.delete_user()
         for page in s3.get_paginator("list_objects_v2").paginate(**self._bucket):
             self._delete([{"Key": each["Key"]} for each in page.get("Contents", ())])
         if s3.get_bucket_versioning(**self._bucket).get("Status"):
@@ -183,20 +231,14 @@ class _Admin:
         key = self.claim.access_key
         return {} if key and key.id in (self._key_ids() or ()) else {"access key": "gone"}
 
-    def holds_backups(self) -> bool:
-        listing = self.clients.s3.list_objects_v2(**self._bucket, Prefix=BACKUPS_FOLDER, MaxKeys=1)
-        return bool(listing.get("Contents"))
-
     def _tags(self) -> dict[str, str] | None:
-        """Return the bucket's tags, or None if there is no bucket."""
-        with unless("NoSuchBucket"):
-            with unless("NoSuchTagSet"):
-                tags = self.clients.s3.get_bucket_tagging(**self._bucket)["TagSet"]
-                return {each["Key"]: each["Value"] for each in tags}
-            return {}
-        return None
+        return _tags_of(self.clients, self.claim.name)
 
-    def _set_mark(self, mark: str) -> None:
+    def _s3_as(self, key_id: str, secret: Secret) -> Any:
+        login = self.claim.server.model_copy(update={"user": key_id, "password": secret})
+        return Clients(login, self.clients.address).s3
+
+    def set_mark(self, mark: str) -> None:
         tags = (self._tags() or {}) | {_TAG: mark}
         listed = [{"Key": key, "Value": value} for key, value in tags.items()]
         self.clients.s3.put_bucket_tagging(**self._bucket, Tagging={"TagSet": listed})
@@ -218,7 +260,7 @@ class _Admin:
             if key_id != but:
                 self.clients.iam.delete_access_key(**self._user, AccessKeyId=key_id)
 
-    def _delete_user(self) -> None:
+    def delete_user(self) -> None:
         self._delete_keys()
         with unless("NoSuchEntity"):
             self.clients.iam.delete_user_policy(**self._user, PolicyName=_POLICY)

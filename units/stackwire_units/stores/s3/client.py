@@ -1,7 +1,8 @@
 """Clients for a server's S3 and IAM APIs."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,11 +12,12 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
 from stackwire import Secret, StackwireError
-from stackwire.contract.backups import Backup
 from stackwire.net import L7Endpoint
-from stackwire.stores import S3Bucket, StoreServer, StoreTenant
+from stackwire.stores import StoreServer, StoreTenant
+from stackwire_units.kit import ServerPod
+from stackwire_units.stores import reached
 from stackwire_units.stores.kit.existing import is_this_machine
-from stackwire_units.stores.kit.tunnels import Address, reached
+from stackwire_units.stores.s3.server import PORT, S3
 
 BACKUPS_FOLDER = "stackwire-backups/"
 USUAL_REGION = "us-east-1"
@@ -26,7 +28,7 @@ class Clients:
     """They sign as the connection's user, and never with this machine's own credentials."""
 
     connection: StoreServer | StoreTenant
-    address: Address
+    address: tuple[str, int]
 
     @cached_property
     def s3(self) -> Any:
@@ -79,6 +81,19 @@ def clients_for(connection: StoreServer | StoreTenant, subject: str) -> Iterator
 
 
 @contextmanager
+def pod_clients(server: ServerPod) -> Iterator[Clients]:
+    """Connect to a server in the cluster as its administrator, with the key in its config."""
+    [admin] = json.loads(server.run("cat", "/etc/server/s3.json"))["identities"]
+    [key] = admin["credentials"]
+    with closing(server.forward(PORT)) as forward:
+        address = {"host": "127.0.0.1", "port": forward.local_port}
+        login = {"user": key["accessKey"], "password": Secret(key["secretKey"]), "database": ""}
+        connection = StoreServer(id=server.server_id, **S3.fields(False, **address, **login))
+        with clients_for(connection, server.name) as clients:
+            yield clients
+
+
+@contextmanager
 def unless(*codes: str) -> Iterator[None]:
     """Leave the block quietly if the server answers with one of these errors."""
     try:
@@ -92,15 +107,5 @@ def region_of(connection: StoreServer | StoreTenant) -> str:
     return connection.access.region or USUAL_REGION
 
 
-def stored_backups(bucket: S3Bucket, folder: str, suffix: str) -> list[Backup]:
-    """Return the backups in a folder, newest first."""
-    with clients_for(bucket, f"Bucket {bucket.database}") as clients:
-        listing = clients.s3.get_paginator("list_objects_v2")
-        pages = listing.paginate(Bucket=bucket.database, Prefix=f"{folder}/", Delimiter="/")
-        found = [
-            Backup(each["Key"].rpartition("/")[2], each["LastModified"], each["Size"])
-            for page in pages
-            for each in page.get("Contents", ())
-            if each["Key"].endswith(f"Z.{suffix}")
-        ]
-    return sorted(found, key=lambda backup: backup.name, reverse=True)
+def backups_label(bucket: str, folder: str) -> str:
+    return f"Backups {bucket}/{folder}"

@@ -6,7 +6,7 @@ from stackwire.stores import ExistingS3ServerUnit, S3Server, S3ServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
 from stackwire_units.stores.kit.existing import described, port_of
 
-_PORT = 8333
+PORT = 8333
 _HTTPS_PORT = 443
 S3 = Dialect("s3", _HTTPS_PORT, lambda tls: ("https" if tls else "http") + "://{host}:{port}")
 
@@ -17,7 +17,7 @@ _SETTINGS = {
     "ip.bind": "127.0.0.1",
     "s3": "true",
     "s3.ip.bind": "0.0.0.0",
-    "s3.port": str(_PORT),
+    "s3.port": str(PORT),
     "s3.port.iceberg": "0",
     "s3.config": "/etc/server/s3.json",
     "s3.iam.readOnly": "false",
@@ -38,7 +38,7 @@ def program(ctx: Context[S3ServerUnit]) -> S3ServerUnit.Outputs:
         "actions": ["Admin", "Read", "Write", "List", "Tagging"],
     }
     recipe = Recipe(
-        dialect=Dialect(S3.kind, _PORT, S3.url),
+        dialect=Dialect(S3.kind, PORT, S3.url),
         image="chrislusf/seaweedfs",
         uid=1000,
         user="admin",

@@ -1,22 +1,20 @@
 """The claim on a Helm release."""
 
-import json
 from collections.abc import Collection, Iterator
 from functools import reduce
 from typing import Any
 
-from stackwire import Credential, Ownership
-from stackwire.contract.detailed_claim import DetailedClaim, Standing
+from stackwire import Claim, Contents, Credential, ObjectStatus, Ownership
 from stackwire.values.tree import leaves
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.helm import records
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.helm.parts import PartClaim, hooks_of
-from stackwire_units.kit.k8s.identity import claim_fields, cluster_in, key_of
+from stackwire_units.kit.k8s.identity import claim_fields, cluster_in
 from stackwire_units.kit.k8s.manifests import Manifest
 
 
-class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
+class ReleaseClaim(Claim, type="k8s.helm-release"):
     """A Helm release, whose parts are its chart's objects."""
 
     kubeconfig: Credential
@@ -25,12 +23,6 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
     secret_paths: list[str] | None = None
     """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret.
     """
-
-    remade_by_hooks: list[str] = []
-    """The labels of hooks' objects that exist and hold data, and that Helm deletes to make anew."""
-
-    def remakes(self) -> list[str]:
-        return self.remade_by_hooks
 
     def ownership(self, owner: str) -> Ownership:
         if not (revisions := self._revisions()):
@@ -41,19 +33,18 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
         is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
         return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
 
-    def live_owner(self) -> str:
-        return records.mark_in(self._revisions())
-
-    def standing(self) -> Standing | None:
+    def observe(self) -> ObjectStatus:
         if not (revisions := self._revisions()):
-            return None
+            return ObjectStatus()
         # An upgrade would skip the hooks of the install that never was.
-        is_installed = any(each.has_succeeded for each in revisions) and not revisions[
-            -1
-        ].status.startswith("uninstall")
-        return Standing(has_failed=not is_installed)
+        is_uninstalled = revisions[-1].status.startswith("uninstall")
+        is_installed = any(each.has_succeeded for each in revisions) and not is_uninstalled
+        return ObjectStatus(owner=records.mark_in(revisions), has_failed=not is_installed)
 
-    def parts(self) -> list[PartClaim]:
+    def list_contents(self) -> Contents:
+        return Contents()  # The chart's objects are parts, and have claims of their own.
+
+    def list_parts(self) -> list[PartClaim]:
         parts: dict[str, PartClaim] = {}
         for revision in records.in_force(self._revisions()):
             secrets = list(self._secrets_in(revision.release.get("config") or {}))
@@ -78,21 +69,15 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
                 return {each.key for each in listed} == {each.key for each in parts}
         return False
 
-    def spare(self, keys: Collection[str]) -> None:
-        """Take these objects out of Helm's record. It deletes only what that lists."""
-        for revision in records.in_force(self._revisions()):
-            listed = list(self._objects(revision.release.get("manifest", "")))
-            kept = [each for each in listed if key_of(cluster_in(self.key), each) not in keys]
-            if kept != listed:
-                revision.rewrite(
-                    manifest="".join(
-                        f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in kept
-                    )
-                )
+    def annotate(self, annotations: dict[str, str]) -> None:
+        """Annotate the latest revision. Unlike a change of its description, that is no upgrade."""
+        for latest in self._revisions()[-1:]:
+            latest.annotate(annotations)
 
     def remove(self) -> None:
-        for part in self.parts():
-            part.delete()
+        for part in self.list_parts():
+            if not part.observe().is_kept:
+                part.delete()
         for revision in self._revisions():
             revision.drop()
 
@@ -102,9 +87,9 @@ class ReleaseClaim(DetailedClaim, type="k8s.helm-release"):
             if revision.status.startswith("pending"):
                 revision.drop()
         if not is_recorded:
-            self.take_over()
+            self.adopt()
 
-    def take_over(self) -> None:
+    def adopt(self) -> None:
         """Mark the latest revision as failed.
 
         The provider can only install a release that it has no record of, and Helm allows that after

@@ -1,7 +1,8 @@
 """Hooks are no part of a release. But Helm deletes a hook's old object before it makes the new."""
 
 from stackwire_units.kit.k8s.access.api import Api
-from stackwire_units.kit.k8s.identity import HOLDS_DATA, annotations_of, identity
+from stackwire_units.kit.k8s.identity import annotations_of, identity
+from stackwire_units.kit.k8s.lifecycle import CONTAINER_KINDS, is_data
 from stackwire_units.kit.k8s.manifests import Manifest
 
 
@@ -15,4 +16,5 @@ def loses_data(api: Api, hook: Manifest, *, is_upgrade: bool) -> bool:
     operation = "upgrade" if is_upgrade else "install"
     policy = annotations.get("helm.sh/hook-delete-policy") or "before-hook-creation"
     is_made_anew = operation in annotations["helm.sh/hook"] and "before-hook-creation" in policy
-    return is_made_anew and hook["kind"] in HOLDS_DATA and bool(api.get(api.path(*identity(hook))))
+    may_hold_data = is_data(hook) or hook["kind"] in CONTAINER_KINDS
+    return is_made_anew and may_hold_data and bool(api.get(api.path(*identity(hook))))

@@ -10,8 +10,7 @@ from typing import Any, cast
 
 import pulumi
 
-from stackwire import Context
-from stackwire.contract.context import earlier_claim, occasion_of
+from stackwire import Context, Ownership, RunFlags
 from stackwire.document.files import files_under
 from stackwire.k8s import Cluster
 from stackwire.values.tree import map_leaves
@@ -24,12 +23,14 @@ from stackwire_units.kit.k8s.helm.parts import PartClaim
 from stackwire_units.kit.k8s.helm.settings import HelmRelease, values_of
 from stackwire_units.kit.k8s.helm.template import rendered
 from stackwire_units.kit.k8s.identity import identity, label_of, release_key, resource_of
+from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, present, refuse_inexact_numbers
 from stackwire_units.kit.k8s.objects import Objects
 from stackwire_units.kit.k8s.placement import Placement
 from stackwire_units.kit.providers import as_input
 
 _TYPE = "kubernetes:helm.sh/v3:Release"
+_HOOK_HINTS = {"rollback": ", and are not undone; `rollback --rerun` runs them"}
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         key=release_key(place.cluster.id, place.namespace, release.name),
         label=f"Release {resource_name}",
         resource=f"{_TYPE}::{resource_name}",
-        holds_data=True,
+        is_container=True,
         kubeconfig=place.cluster.kubeconfig,
         namespace=place.namespace,
         name=release.name,
@@ -87,18 +88,18 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         for each in filterfalse(is_hook, manifests)
     ]
     # Only a release that is this instance's own is upgraded. Any other is installed over.
-    standing = claim.standing() if earlier_claim(ctx, claim.key) else None
-    is_upgrade = bool(standing and not standing.has_failed)
+    is_deployed = claim.key in ctx.previous_claims
+    is_upgrade = is_deployed and not claim.observe().has_failed
     hooks = list(filter(is_hook, manifests))
-    skips_hooks = bool(hooks and standing and occasion_of(ctx).repeats_no_work)
+    skips_hooks = bool(hooks) and _is_side_effect(ctx.flags, claim, is_deployed=is_deployed)
     if skips_hooks:
-        ctx.warn("its chart's hooks do not run, and are not undone; `rollback --rerun` runs them")
+        ctx.warn(f"the chart's hooks do not run{_HOOK_HINTS.get(ctx.flags.operation, '')}")
     remade = [
         label_of(hook)
         for hook in hooks
         if not skips_hooks and loses_data(objects.api, hook, is_upgrade=is_upgrade)
     ]
-    for each in (claim.model_copy(update={"remade_by_hooks": remade}), *parts):
+    for each in (claim.model_copy(update={"replaces_data": remade}), *parts):
         ctx.claim(each)
     settings = {
         "name": release.name,
@@ -123,7 +124,21 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     }
     options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
     resource = pulumi.CustomResource(_TYPE, resource_name, present(settings), options)
+    if ctx.owner and not pulumi.runtime.is_dry_run():
+        lifecycle = lifecycle_annotation(ctx, holds_data=True)
+        resource.id.apply(lambda _: claim.annotate(lifecycle))
     return InstalledRelease(list(filterfalse(is_hook, manifests)), place.cluster, resource)
+
+
+def _is_side_effect(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: bool) -> bool:
+    """Whether the chart's hooks would run only as a side effect of the command."""
+    if flags.rerun or flags.recreate:
+        return False
+    if not is_deployed:
+        return flags.adopt and claim.ownership("") is Ownership.FOREIGN
+    return flags.operation in ("rollback", "rotate") or (
+        flags.is_unchanged and flags.operation != "run"
+    )
 
 
 def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) -> Iterator[Manifest]:

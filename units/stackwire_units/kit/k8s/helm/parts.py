@@ -1,10 +1,11 @@
 """The claim on each object of a Helm release."""
 
+import json
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from stackwire import Ownership, Secret
-from stackwire.contract.detailed_claim import Standing
+from stackwire import ObjectStatus, Ownership, Secret
 from stackwire.kit.patching import patched
 from stackwire.values.tree import Tree, leaves, revealed
 from stackwire_units.kit.k8s.access.api import Live
@@ -13,7 +14,6 @@ from stackwire_units.kit.k8s.access.refusals import Forbidden, Rejected
 from stackwire_units.kit.k8s.claim import LiveObjectClaim
 from stackwire_units.kit.k8s.helm import records
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
-from stackwire_units.kit.k8s.holders import held_by
 from stackwire_units.kit.k8s.identity import (
     FIELD_MANAGER,
     OWNER_ANNOTATION,
@@ -44,17 +44,27 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         return Ownership.OURS if is_passed_on else Ownership.FOREIGN
 
     def remove(self) -> None:
-        """Delete an object that Helm will not: it deletes what a chart drops, but not what a failed
-        revision or a hook has made.
+        """Delete an object that Helm will not: it deletes what a chart drops, but not what is
+        kept, nor what a failed revision or a hook has made.
         """
-        if not self._is_in_latest_revision():
+        if self.observe().is_kept or not self._is_in_latest_revision():
             self.delete()
 
+    def leave_in_place(self) -> None:
+        """Take the object out of Helm's record. Helm deletes only what that record lists."""
+        for revision in records.in_force(records.revisions_of(self._api, *self._release)):
+            text = revision.release.get("manifest", "")
+            listed = list(objects_in(text, self._release[0], self._api))
+            rest = [each for each in listed if key_of(cluster_in(self.key), each) != self.key]
+            if rest != listed:
+                documents = (f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in rest)
+                revision.rewrite(manifest="".join(documents))
+
     def delete(self) -> None:
-        if (live := self.look()) and self._is_the_releases(live) and not self._is_kept(live):
+        if (live := self.look()) and self._is_the_releases(live):
             super().remove()
 
-    def take_over(self) -> None:
+    def adopt(self) -> None:
         """Give the object Helm's marks, without which Helm does not install over it."""
         if live := self.look():
             namespace, name = self._release
@@ -83,9 +93,9 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         ):
             self._api.merge(str(self._path()), self._wanted(), records.HELM_MANAGER)
 
-    def drift(self) -> tuple[Tree, Tree]:
+    def find_drift(self, recorded: Any) -> tuple[Tree, Tree] | None:
         if not (self.applied and (live := self.look())) or is_within(self._wanted(), live):
-            return None, None
+            return None
         repaired = patched(live, self._wanted())
         with suppress(Forbidden, Rejected):
             # The server's answer leaves out what it only spells differently.
@@ -97,8 +107,9 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             _content(live), secrets
         )
 
-    def _standing_of(self, live: Live) -> Standing:
-        return Standing(held_by=held_by(self._api, live), is_kept=self._is_kept(live))
+    def _status_of(self, live: Live) -> ObjectStatus:
+        is_kept = any(map(records.is_kept_by_helm, filter(None, [live, self.applied])))
+        return replace(super()._status_of(live), is_kept=is_kept)
 
     @property
     def _release(self) -> tuple[str, str]:
@@ -112,13 +123,6 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             and "helm.sh/hook" in annotations_of(live)
         )
         return is_hook or records.release_of(live) == self._release
-
-    def _is_kept(self, live: Live) -> bool:
-        return any(
-            annotations_of(each).get("helm.sh/resource-policy") == "keep"
-            for each in (live, self.applied)
-            if each
-        )
 
     def _is_in_latest_revision(self) -> bool:
         for revision in records.revisions_of(self._api, *self._release)[-1:]:

@@ -48,6 +48,11 @@ class HelmRevision:
             self._path, {"metadata": metadata, "data": {"release": packed}}, HELM_MANAGER
         )
 
+    def annotate(self, annotations: dict[str, str]) -> None:
+        self.api.merge(
+            self._path, {"metadata": {"annotations": annotations}}, "stackwire-lifecycle"
+        )
+
     def drop(self) -> None:
         self.api.delete(self._path)
 
@@ -93,6 +98,10 @@ def release_of(live: Live) -> tuple[str, str] | None:
     }:
         return None
     return annotations[RELEASE_NAMESPACE], annotations[RELEASE_NAME]
+
+
+def is_kept_by_helm(manifest: Live) -> bool:
+    return annotations_of(manifest).get("helm.sh/resource-policy") == "keep"
 
 
 def mark_of(api: Api, live: Live) -> str:

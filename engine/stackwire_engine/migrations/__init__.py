@@ -1,0 +1,1 @@
+"""Upgrades what earlier releases have stored, as it is read."""

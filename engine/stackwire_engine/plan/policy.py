@@ -1,0 +1,383 @@
+"""The rule for data, and what else stops a deletion: a pure function of a plan's facts.
+
+The planner calls `review` on the whole plan. The applier calls it again before each deletion, with
+the objects as they are by then. docs/concepts/safety.md states the rule.
+"""
+
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from stackwire import Content, deployment_of
+from stackwire.graph.model import is_meant_by
+from stackwire_engine.reporting.events import DataLoss
+from stackwire_engine.worker.replies import Deletion
+
+Deletions = Mapping[str, Sequence[Deletion]]
+"""By instance, the objects that it would delete or replace, and its data that is missing."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Consent:
+    """What the user has allowed."""
+
+    names: Collection[str] = ()
+    """The values of `--allow-data-loss`."""
+    accept_rebuilt: bool = False
+    is_disposable: bool = False
+    approved: Collection[str] = ()
+    """The keys of the objects whose loss the approved plan has listed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    """What the graph, the state and the command say. Instances go by id, and objects by key."""
+
+    owner: str
+    """The mark on this environment's objects."""
+    names: Mapping[str, Sequence[str]]
+    """Each instance's name, and then the name that it was deployed under."""
+    consent: Consent = Consent()
+    is_destroy: bool = False
+    going: Collection[str] = ()
+    """The instances that the command destroys."""
+    recreated: Collection[str] = ()
+    protected: Collection[str] = ()
+    holders: Mapping[str, str] = field(default_factory=dict)
+    """The instance that has each object in the state."""
+    parts: Collection[str] = ()
+    """The objects that a whole, such as a Helm release, makes for their instance."""
+    makers: Mapping[str, str] = field(default_factory=dict)
+    """The instance that makes each object after the command."""
+    users: Mapping[str, str] = field(default_factory=dict)
+    """An instance that looks each object up."""
+    readers: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """The deployed instances that read each instance, and that the command does not rewire."""
+    successors: Mapping[str, str] = field(default_factory=dict)
+    """For an instance that goes, a new instance of the same unit."""
+    idle: Collection[str] = ()
+    """The instances that stay and do not run, or have failed, and so take nothing over."""
+    unplanned: Collection[str] = ()
+    """The instances whose objects are not known, because they could not be planned."""
+    damaged: Collection[str] = ()
+    """The instances whose state cannot be read."""
+
+    def name(self, instance_id: str) -> str:
+        return self.names[instance_id][0]
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A reason why an instance must not delete."""
+
+    instance: str
+    cause: str
+    remedy: str = ""
+    stops_command: bool = True
+    """If False, the command goes on without the instance."""
+    flag: str = ""
+    """The flag that overrides the refusal, if there is one."""
+    is_confirmable: bool = False
+    """A person who confirms the plan overrides the refusal too."""
+
+
+@dataclass(frozen=True)
+class LostObject:
+    """An object that one instance's step deletes or replaces, or finds missing."""
+
+    instance: str
+    action: str
+    object: Content
+    holder: str | None
+    """The instance of this graph that the object belongs to."""
+    container: "LostObject | None" = None
+
+
+def review(facts: Facts, deletions: Deletions) -> list[Refusal]:
+    """Return every reason why these deletions must not go ahead."""
+    blocks = _blocks(facts, deletions)
+    refusals = [*blocks.values(), *_protected_instances(facts, deletions)]
+    for occurrences in _by_object(facts, deletions, blocks):
+        if refusal := _judge(facts, occurrences):
+            refusals.append(refusal)
+    return refusals
+
+
+def data_losses(facts: Facts, deletions: Deletions) -> list[DataLoss]:
+    """Return the data that is lost if the deletions go ahead, whether or not that is allowed."""
+    losses = []
+    for occurrences in _by_object(facts, deletions, _blocks(facts, deletions)):
+        lost = occurrences[0]
+        if lost.object.holds_data:
+            refusal = _judge(facts, occurrences)
+            flag = refusal.flag if refusal else _flag(facts, lost)
+            name = facts.name(lost.instance)
+            losses.append(DataLoss(name, lost.object.label, lost.action, flag, not refusal))
+    return losses
+
+
+def is_retained(facts: Facts, instance_id: str, deletion: Deletion) -> bool:
+    """Whether the instance lets go of the object, and leaves the object in place."""
+    lost = LostObject(instance_id, deletion.action, deletion.object, instance_id)
+    is_kept = deletion.object.is_kept and not _is_named(facts, lost)
+    return deletion.action == "delete" and (is_kept or deletion.object.is_backup)
+
+
+def is_handed_over(facts: Facts, instance_id: str, deletion: Deletion) -> bool:
+    """Whether another instance makes the object from now on."""
+    return facts.makers.get(deletion.key, instance_id) != instance_id
+
+
+def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
+    """Yield each object that is really lost, followed by all that the object contains."""
+
+    def with_contents(lost: LostObject) -> Iterator[LostObject]:
+        yield lost
+        for content in lost.object.contents.objects:
+            holder = facts.makers.get(content.key) or facts.holders.get(content.key)
+            holder = holder if content.owner in ("", facts.owner) else None
+            yield from with_contents(LostObject(lost.instance, "delete", content, holder, lost))
+
+    for instance_id, own in deletions.items():
+        for each in own:
+            if not (
+                is_handed_over(facts, instance_id, each) or is_retained(facts, instance_id, each)
+            ):
+                yield from with_contents(
+                    LostObject(instance_id, each.action, each.object, instance_id)
+                )
+
+
+def object_names(facts: Facts, content: Content) -> list[str]:
+    """Return what `--allow-data-loss` calls an object, apart from the name of its instance."""
+    qualified = re.sub(r"[^\w./-]", "_", content.label.replace(" ", "/", 1))
+    bare = qualified.rpartition("/")[2]
+    is_ambiguous = any(bare in facts.names[each] for each in set(facts.holders.values()))
+    return [qualified] if is_ambiguous else [qualified, bare]
+
+
+def _by_object(
+    facts: Facts, deletions: Deletions, blocked: Collection[str]
+) -> list[list[LostObject]]:
+    """Return the ways in which each object is lost. Its own instance's deletion comes first."""
+    unblocked = {each: own for each, own in deletions.items() if each not in blocked}
+    found = defaultdict(list)
+    for lost in lost_objects(facts, unblocked):
+        found[lost.object.key].append(lost)
+    return [sorted(each, key=_depth) for each in found.values()]
+
+
+def _depth(lost: LostObject) -> int:
+    return 1 + _depth(lost.container) if lost.container else 0
+
+
+def _judge(facts: Facts, occurrences: list[LostObject]) -> Refusal | None:
+    """Apply the rule for data to one object."""
+    lost = occurrences[0]
+    content = lost.object
+    if lost.action == "missing":
+        return _judge_missing(facts, lost)
+    if refusal := _protection(facts, lost):
+        return refusal
+    if content.is_kept:
+        if _is_named(facts, lost):
+            return None
+        remedy = "A kept object goes only when it is named itself. Or keep its container too."
+        return Refusal(
+            lost.instance, f"{_loss(lost)}, and is kept", remedy, flag=_flag(facts, lost)
+        )
+    if content.key in facts.consent.approved or _is_disposable(facts, lost):
+        return None
+    if content.is_backup:
+        is_allowed = _is_named(facts, lost) or (lost.container and _is_named(facts, lost.container))
+        why = "backups go only when they are named"
+    else:
+        is_allowed = any(_is_matched(facts, each) for each in occurrences)
+        why = _why_consent_is_needed(facts, lost)
+    if is_allowed or not why:
+        return None
+    cause = f"{_loss(lost)}: {why}"
+    return Refusal(
+        lost.instance, cause, _hint(facts, lost), flag=_flag(facts, lost), is_confirmable=True
+    )
+
+
+def _judge_missing(facts: Facts, lost: LostObject) -> Refusal | None:
+    consent = facts.consent
+    if consent.accept_rebuilt or lost.object.key in consent.approved or _is_matched(facts, lost):
+        return None
+    cause = (
+        f"{lost.object.label} of '{facts.name(lost.instance)}' is not where the graph points, "
+        "and would be made anew, without its data"
+    )
+    remedy = "If the data is still somewhere else, point the graph back to it."
+    return Refusal(lost.instance, cause, remedy, flag=_flag(facts, lost))
+
+
+def _protection(facts: Facts, lost: LostObject) -> Refusal | None:
+    if lost.holder and lost.holder in facts.protected:
+        cause = f"'{facts.name(lost.holder)}' is protected, and {_loss(lost)}"
+        return Refusal(lost.instance, cause, "Undo the change, or remove its `protect: true`.")
+    if lost.holder is None and lost.object.is_protected:
+        graph = _graph_of(lost.object.owner)
+        remedy = f"Deploy {graph} with that object and without its `protect: true` first."
+        return Refusal(lost.instance, f"{_loss(lost)}, and {graph} protects it", remedy)
+    return None
+
+
+def _protected_instances(facts: Facts, deletions: Deletions) -> Iterator[Refusal]:
+    for instance_id in deletions:
+        is_emptied = instance_id in facts.going or instance_id in facts.recreated
+        if is_emptied and instance_id in facts.protected:
+            remedy = (
+                "Remove its `protect: true` first. If it has left the file, put it back without "
+                "that and run once, or drop it with `stackwire forget`."
+            )
+            yield Refusal(instance_id, f"'{facts.name(instance_id)}' is protected", remedy)
+
+
+def _why_consent_is_needed(facts: Facts, lost: LostObject) -> str:
+    content = lost.object
+    if lost.holder is None and content.owner not in ("", facts.owner):
+        return f"it belongs to {_graph_of(content.owner)}"
+    if content.holds_data:
+        return "it holds data" if lost.holder else "it holds data, and no instance manages it"
+    if lost.holder is None:
+        return "no instance manages it any more" if content.owner else ""
+    is_made_again = lost.instance not in facts.going and lost.holder not in facts.idle
+    stays = lost.holder != lost.instance and lost.holder not in facts.going
+    return f"'{facts.name(lost.holder)}' stays" if stays and not is_made_again else ""
+
+
+def _own_names(facts: Facts, lost: LostObject) -> list[str]:
+    has_instance = lost.holder and lost.object.key not in facts.parts
+    names = facts.names[lost.holder] if lost.holder and has_instance else ()
+    return [*names, *object_names(facts, lost.object)]
+
+
+def _is_named(facts: Facts, lost: LostObject) -> bool:
+    """Whether the consent names the object itself, and not by a pattern or by its container."""
+    return any(name in facts.consent.names for name in _own_names(facts, lost))
+
+
+def _is_matched(facts: Facts, lost: LostObject) -> bool:
+    """Whether a name or a pattern in the consent means the object or one of its containers."""
+    names = facts.names[lost.holder] if lost.holder else ()
+    return (
+        _is_named(facts, lost)
+        or any(is_meant_by(name, given) for name in names for given in facts.consent.names)
+        or bool(lost.container and _is_matched(facts, lost.container))
+    )
+
+
+def _is_disposable(facts: Facts, lost: LostObject) -> bool:
+    """Whether the object is a disposable environment's own, and a destroy or a prune deletes it."""
+    if not (facts.consent.is_disposable and lost.instance in facts.going):
+        return False
+    if lost.holder:
+        return lost.holder in facts.going
+    if lost.object.owner:
+        return lost.object.owner == facts.owner
+    # What an application has put into the environment's own data, such as a database on its server.
+    container = lost.container
+    is_inside_data = container and container.object.holds_data and _is_disposable(facts, container)
+    return bool(is_inside_data) and not lost.object.is_backup
+
+
+def _flag(facts: Facts, lost: LostObject) -> str:
+    if lost.object.is_backup and not lost.holder and lost.container:
+        name = _own_names(facts, lost.container)[0]
+    elif lost.object.is_kept or lost.object.is_backup:
+        name = _own_names(facts, lost)[0]
+    else:
+        name = facts.name(lost.instance)
+    return f"--allow-data-loss {shlex.quote(name)}"
+
+
+def _hint(facts: Facts, lost: LostObject) -> str:
+    if lost.container or lost.instance not in facts.successors:
+        return ""
+    successor = facts.name(facts.successors[lost.instance])
+    name = lost.object.label.partition(" ")[2].rpartition("/")[2]
+    return (
+        f"If '{successor}' is its new name, keep the data: give '{successor}' "
+        f"`id: {lost.instance}`, or `name: {name}` in its args."
+    )
+
+
+def _loss(lost: LostObject) -> str:
+    if lost.container:
+        return f"{lost.object.label} would go with {lost.container.object.label}"
+    return f"this would {lost.action} {lost.object.label}"
+
+
+def _graph_of(owner: str) -> str:
+    graph, _, environment = deployment_of(owner).partition("/")
+    return f"the graph '{graph}' ({environment})"
+
+
+def _blocks(facts: Facts, deletions: Deletions) -> dict[str, Refusal]:
+    """Return the instances that must wait, because the graph still needs what they would delete."""
+    blocks = {}
+    for instance_id, own in deletions.items():
+        needs = (*_needs(facts, instance_id, own), *_needs_inside(facts, instance_id, own))
+        for cause, remedy in needs[:1]:
+            blocks[instance_id] = Refusal(instance_id, cause, remedy, stops_command=False)
+
+    while still_read := {
+        instance_id: reader
+        for instance_id in deletions
+        if instance_id in facts.going and instance_id not in blocks
+        for reader in facts.readers.get(instance_id, ())
+        if reader in blocks or reader not in facts.going
+    }:
+        for instance_id, reader in still_read.items():
+            cause = f"{facts.name(reader)} still depends on {facts.name(instance_id)}"
+            is_left_out = facts.is_destroy and reader not in facts.going
+            remedy = "Add --dependents to destroy what depends on it too." * is_left_out
+            blocks[instance_id] = Refusal(instance_id, cause, remedy, stops_command=is_left_out)
+    return blocks
+
+
+def _needs(facts: Facts, instance_id: str, own: Sequence[Deletion]) -> Iterator[tuple[str, str]]:
+    for deletion in own:
+        label = deletion.object.label
+        maker = facts.makers.get(deletion.key)
+        if maker and maker != instance_id and maker in facts.idle:
+            yield f"{facts.name(maker)} takes over {label}, and has not run", "Run both together."
+        if maker or deletion.action != "delete" or is_retained(facts, instance_id, deletion):
+            continue
+        if user := facts.users.get(deletion.key):
+            remedy = f"To keep it, first run `stackwire forget GRAPH {facts.name(instance_id)}`."
+            yield f"this would delete {label}, which {facts.name(user)} looks up", remedy
+        for other in (facts.name(each) for each in facts.unplanned if each != instance_id):
+            cause = (
+                f"this would delete {label}, and {other}, which could not be planned, might want it"
+            )
+            yield cause, f"Fix {other} first."
+
+
+def _needs_inside(
+    facts: Facts, instance_id: str, own: Sequence[Deletion]
+) -> Iterator[tuple[str, str]]:
+    damaged = [facts.name(each) for each in facts.damaged if each not in facts.going]
+    for lost in lost_objects(facts, {instance_id: own}):
+        content = lost.object
+        if not lost.container:
+            continue
+        is_made_again = lost.holder and lost.holder not in facts.going
+        if (user := facts.users.get(content.key)) and not is_made_again:
+            yield (
+                f"{_loss(lost)}, and {facts.name(user)} looks it up",
+                "Keep both, or remove that lookup.",
+            )
+        if damaged and lost.holder is None and content.owner == facts.owner:
+            cause = f"{_loss(lost)}, and may belong to {damaged[0]}, whose state is damaged"
+            yield cause, f"Restore the state of {damaged[0]} first."
+        # A namespace stays for the environment's kept volume, and all else is destroyed.
+        is_own = deployment_of(content.owner) == deployment_of(facts.owner)
+        is_in_the_way = content.is_kept and is_own and not _is_named(facts, lost)
+        if is_in_the_way and instance_id in facts.going and not lost.container.object.holds_data:
+            yield f"{_loss(lost)}, and is kept", f"To delete both, add `{_flag(facts, lost)}`."

@@ -1,0 +1,224 @@
+"""Decides whether a Job runs. A Job never runs as a side effect of another change."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from secrets import token_hex
+from typing import Any
+
+import pulumi
+
+from stackwire import Context, Secret, StackwireError
+from stackwire.values.tree import leaves
+from stackwire_units.kit.k8s.access.api import Live, api_for
+from stackwire_units.kit.k8s.claim import ObjectClaim
+from stackwire_units.kit.k8s.identity import HELD_ANNOTATION, annotations_of
+from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged
+from stackwire_units.kit.k8s.waits.pods import container_statuses
+from stackwire_units.kit.k8s.waits.watch import condition
+from stackwire_units.migrations import job_digests
+
+_DIGESTS_ANNOTATION = "stackwire/stands-for"
+"""The digests of the args that the Job has run for. An adoption has no state to tell."""
+_CHECKSUM_ANNOTATION = "stackwire/checksum"
+_MUTABLE_FIELDS = (
+    "activeDeadlineSeconds",
+    "backoffLimit",
+    "parallelism",
+    "suspend",
+    "ttlSecondsAfterFinished",
+)
+_SERVERS_LABELS = ("controller-uid", "job-name")
+
+
+@dataclass(frozen=True)
+class JobPlan:
+    """What to apply for a declared Job."""
+
+    manifest: Manifest
+    in_place_of: str = ""
+    """The declared Job's digest, if `manifest` is another Job that counts as its run."""
+    ignored_fields: tuple[str, ...] = ()
+    """Pulumi must not act on a change of these fields."""
+    deletes_first: bool = False
+    """The live Job has failed, and must make room."""
+
+
+def plan_job(ctx: Context[Any], declared: Manifest, claim: ObjectClaim) -> JobPlan:
+    """Return what to apply. The declared Job runs only if it is new, asked for or retried."""
+    if not ctx.owner or ctx.flags.recreate:
+        return JobPlan(_annotated(declared, declared) if ctx.owner else declared)
+    previous = ctx.previous_claims.get(claim.key)
+    live = claim.look() if claim.kubeconfig.is_issued else None
+    job = _Job(ctx, declared, claim, previous if isinstance(previous, ObjectClaim) else None, live)
+    return job.plan()
+
+
+@dataclass(frozen=True)
+class _Job:
+    ctx: Context[Any]
+    declared: Manifest
+    claim: ObjectClaim
+    previous: ObjectClaim | None
+    live: Live | None
+
+    def plan(self) -> JobPlan:
+        flags = self.ctx.flags
+        if flags.rerun:
+            return self._run_again()
+        if flags.operation == "rollback":
+            return self._roll_back()
+        if flags.adopt and not self.previous:
+            return self._adopt()
+        if self._has_failed and flags.operation == "run":
+            return self._run()
+        if self._is_done_already:
+            return self._stay()
+        if flags.operation != "rotate":
+            return self._run()
+        if _digest(self.declared, args_only=True) not in self._args_digests:
+            raise StackwireError(
+                f"{self.claim.label} has changes that have not run, and a rotation runs no Job",
+                "Run the graph first, and then rotate.",
+            )
+        return self._stay()
+
+    def _run(self) -> JobPlan:
+        return JobPlan(_annotated(self.declared, self.declared), deletes_first=self._has_failed)
+
+    def _run_again(self) -> JobPlan:
+        """Run the declared Job. A new annotation makes Pulumi replace a Job that is the same."""
+        template = {"metadata": {"annotations": {"stackwire/run": token_hex(4)}}}
+        job = merged(_annotated(self.declared, self.declared), {"spec": {"template": template}})
+        return JobPlan(job, _digest(self.declared), deletes_first=self._has_failed)
+
+    def _roll_back(self) -> JobPlan:
+        remedy = "`rollback --rerun` runs the Job as that revision has it"
+        if not self.previous or self._has_failed or self._cannot_start:
+            self.ctx.warn(f"{self.claim.label} is left suspended, and does not run; {remedy}")
+            return self._suspend()
+        if not self._is_done_already:
+            self.ctx.warn(f"{self.claim.label} has run since, and that is not undone; {remedy}")
+        return self._stay()
+
+    def _adopt(self) -> JobPlan:
+        label = self.claim.label
+        if not self.live:
+            self.ctx.warn(f"an adoption runs no Job, so {label} is suspended; `--recreate` runs it")
+            return self._suspend()
+        digests = annotations_of(self.live).get(_DIGESTS_ANNOTATION, "").split()
+        if digests and _digest(self.declared, args_only=True) not in digests:
+            self.ctx.warn(f"{label} has changes, and an adoption runs no Job; the next run does")
+            self.ctx.rerun_after(datetime.now(UTC))
+            return JobPlan(self._existing, ignored_fields=("spec",))
+        return self._stay()
+
+    def _suspend(self) -> JobPlan:
+        held = {"metadata": {"annotations": {HELD_ANNOTATION: "true"}}, "spec": {"suspend": True}}
+        job = merged(_annotated(self.declared, self.declared), held)
+        return JobPlan(job, _digest(self.declared), deletes_first=self._has_failed)
+
+    def _stay(self) -> JobPlan:
+        """Leave the Job that exists, or that has finished and is gone."""
+        existing = self._existing
+        is_held = HELD_ANNOTATION in annotations_of(existing)
+        if self.live and self._is_as_applied and not is_held:
+            return JobPlan(_annotated(self.declared, self.declared))  # It is edited in place.
+        ignored = ("spec",) if self.live else ("spec", "metadata")
+        return JobPlan(_annotated(existing, self.declared), _digest(self.declared), ignored)
+
+    @property
+    def _applied(self) -> Manifest | None:
+        return self.previous.applied if self.previous else None
+
+    @property
+    def _existing(self) -> Manifest:
+        """The declared metadata, with the spec of the Job that has been applied."""
+        applied = self._applied
+        # A secret in the state is encrypted, and so cannot be declared again from there.
+        if applied and not any(isinstance(leaf, Secret) for leaf in leaves(applied)):
+            job = applied
+        else:
+            job = _without_servers_fields(self.live) if self.live else self.declared
+        names = annotations_of(job).keys() & {HELD_ANNOTATION, _DIGESTS_ANNOTATION}
+        metadata = {"annotations": {name: annotations_of(job)[name] for name in names}}
+        return merged(self.declared, {"metadata": metadata}) | {"spec": job["spec"]}
+
+    @property
+    def _args_digests(self) -> list[str]:
+        if not self.previous:
+            return []
+        existing = self._existing
+        noted: str = annotations_of(existing).get(_DIGESTS_ANNOTATION, "")
+        return [_digest(existing, args_only=True), *noted.split()]
+
+    @property
+    def _is_as_applied(self) -> bool:
+        declared = _immutable(self.declared)
+        applied = self._applied and _immutable(self._applied)
+        return bool(applied and is_within(declared, applied) and is_within(applied, declared))
+
+    @property
+    def _is_done_already(self) -> bool:
+        stands_for = self.previous.in_place_of if self.previous else ""
+        digest = _digest(self.declared)
+        is_covered = stands_for and digest and stands_for in (digest, *job_digests(self.declared))
+        return bool(is_covered or self._is_as_applied)
+
+    @property
+    def _has_failed(self) -> bool:
+        return bool(self.live and condition(self.live, "Failed").get("status") == "True")
+
+    @property
+    def _cannot_start(self) -> bool:
+        """Whether the live Job has neither finished nor started a container."""
+        live = self.live
+        if not live or live.get("status", {}).get("succeeded"):
+            return False
+        pods = api_for(self.claim.kubeconfig).items(
+            f"/api/v1/namespaces/{self.claim.namespace}/pods",
+            labelSelector=f"batch.kubernetes.io/controller-uid={live['metadata']['uid']}",
+        )
+        states = (each.get("state", {}) for pod in pods for each in container_statuses(pod))
+        return not any(state.keys() & {"running", "terminated"} for state in states)
+
+
+def _annotated(job: Manifest, declared: Manifest) -> Manifest:
+    """Return the Job with a note that it stands for the declared Job's args too."""
+    first = annotations_of(job).get(_DIGESTS_ANNOTATION, "").split()[:1]
+    digests = " ".join(dict.fromkeys([*first, _digest(declared, args_only=True)]))
+    return merged(job, {"metadata": {"annotations": {_DIGESTS_ANNOTATION: digests}}})
+
+
+def _immutable(job: Manifest) -> Manifest:
+    return {name: value for name, value in job["spec"].items() if name not in _MUTABLE_FIELDS}
+
+
+def _digest(job: Manifest, *, args_only: bool = False) -> str:
+    """Return a digest of what the Job does. Empty if a value is not known yet.
+
+    With `args_only`, the checksum of the Job's config and connections is left out.
+    """
+    spec = _immutable(job)
+    if args_only:
+        template = spec.get("template", {})
+        annotations = dict(template.get("metadata", {}).get("annotations") or {})
+        annotations.pop(_CHECKSUM_ANNOTATION, None)
+        spec["template"] = [template.get("spec"), annotations]
+    if any(isinstance(leaf, pulumi.Output) for leaf in leaves(spec)):
+        return ""
+    return hashlib.sha256(json.dumps(spec, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def _without_servers_fields(live: Live) -> Manifest:
+    """Return a live Job without the selector and the labels that the API server has generated."""
+    spec = live["spec"]
+    if spec.get("manualSelector"):
+        return live
+    metadata = spec["template"].get("metadata", {})
+    labels = metadata.get("labels", {})
+    own = {name: text for name, text in labels.items() if not name.endswith(_SERVERS_LABELS)}
+    kept = {name: value for name, value in metadata.items() if value} | {"labels": own}
+    rest = {name: value for name, value in spec.items() if name != "selector"}
+    return live | {"spec": rest | {"template": spec["template"] | {"metadata": kept}}}
