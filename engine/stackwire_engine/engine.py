@@ -40,7 +40,7 @@ from stackwire_engine.reporting.results import InstanceStatus, Launch, Revision
 from stackwire_engine.revisions.chronicle import Chronicle
 from stackwire_engine.revisions.comparison import as_shown, compared
 from stackwire_engine.run import commands
-from stackwire_engine.run.restorer import backups_of, restore
+from stackwire_engine.run.backups import backups_of, restore
 from stackwire_engine.run.rollback import roll_back
 from stackwire_engine.run.state_edits import unlock
 from stackwire_engine.session.backends import open_backend

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.project import crd, stackwire
+from tests.support.project import crd, stackwire, volume
 
 HERE = Path(__file__).parent
 
@@ -49,7 +49,8 @@ def test_the_keys_of_every_json_document_are_kept(spare_app):
     app.write(a=settings | {"args": {"data": {"key": "next"}}}, b=settings).run()
     look("rollback", app("rollback", "--yes", "--json"))
     look("forget", app("forget", "b", "--yes", "--json"))
-    look("destroy", app.destroy())
+    app.write(data=volume()).run()
+    look("destroy", app.destroy("--allow-data-loss=data"))
     app.put("crd.json", crd("example.com", "Widget"))
     app.write({"format": 2})
     look("add", stackwire("add", "crds", "crd.json", "--json", cwd=app.folder))

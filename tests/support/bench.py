@@ -11,7 +11,8 @@ from pathlib import Path
 from stackwire import Deferred, load
 from stackwire.contract.context import ProgramResult
 from stackwire_engine import Options
-from stackwire_engine.plan.planner import plan_run
+from stackwire_engine.plan.planner import Planner
+from stackwire_engine.plan.selection import for_run
 from stackwire_engine.run.applier import Applier
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.startup import open_session
@@ -52,7 +53,7 @@ class Bench:
     def plan(self, **options):
         """Return the plan, and why it would be refused."""
         with self.session() as session:
-            plan = plan_run(session, Resolver(session), Options(**options), diffs=False)
+            plan = _plan(session, Resolver(session), Options(**options))
             faults = [*plan.collisions, *plan.refusals]
             return plan, [fault.cause for fault in faults]
 
@@ -60,7 +61,7 @@ class Bench:
         self.jobs = []
         with self.session() as session:
             resolver = Resolver(session)
-            plan = plan_run(session, resolver, Options(**options), diffs=False)
+            plan = _plan(session, resolver, Options(**options))
             return Applier(session, resolver, plan).apply()
 
     @property
@@ -91,6 +92,10 @@ class Bench:
             self.deleted += [claim.key for claim in dropped if claim.key in job.permitted]
             _record(job, result, claims + [each for each in dropped if each.key in job.postponed])
         return Reply(result, claims, deletions=tuple(map(_deletion, dropped)))
+
+
+def _plan(session, resolver, options):
+    return Planner(session, resolver, options).plan(for_run(session, options))
 
 
 def _claim(name, serial):

@@ -15,8 +15,8 @@ UNKNOWN_LIFECYCLE = "keep"
 def upgraded_mark(text: str) -> str:
     """Return a database's or a bucket's mark in today's form."""
     if left := re.fullmatch(r"stackwire left by (\S+)", text):
-        return f"stackwire {left[1]}/  retained "
-    return f"{text} {UNKNOWN_LIFECYCLE} " if re.fullmatch(r"stackwire \S+ \S+", text) else text
+        return f"stackwire {left[1]}/  retained"
+    return f"{text} {UNKNOWN_LIFECYCLE}" if re.fullmatch(r"stackwire \S+ \S+", text) else text
 
 
 def kept_on_volume(annotations: dict[str, Any]) -> tuple[Content, ...]:

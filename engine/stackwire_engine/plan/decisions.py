@@ -116,6 +116,7 @@ class Decider:
             allow_data_loss=any(
                 name in self._options.allow_data_loss for name in session.names(instance_id)
             ),
+            refresh=self._options.refresh,
             recreate=instance_id in self._recreated,
             rotate=instance_id in self._rotated,
             rerun=bool(session.way_back and instance_id in session.way_back.rerun),

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from stackwire import Busy, Deferred, StackwireError
+from stackwire import Deferred, StackwireError
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import ImportUnit
-from stackwire.graph.dag import Dag, in_order
+from stackwire.graph.dag import Dag, in_order, with_descendants
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
+from stackwire_engine.plan.deletions import missing_data
 from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
 from stackwire_engine.reporting.events import ObjectChange, Refused, Started, Step
 from stackwire_engine.reporting.options import Options
@@ -15,7 +16,7 @@ from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import MissingDataJob, PreviewJob, SurveyJob
+from stackwire_engine.worker.job import PreviewJob, SurveyJob
 from stackwire_engine.worker.replies import Deletion, Reply
 
 
@@ -23,14 +24,7 @@ class Forecast:
     """What is learnt about the instances while a plan is made. Threads add to it, one each."""
 
     def __init__(
-        self,
-        session: Session,
-        resolver: Resolver,
-        options: Options,
-        running: Dag,
-        forcing: dict[str, str],
-        *,
-        diffs: bool,
+        self, session: Session, resolver: Resolver, options: Options, running: Dag, *, diffs: bool
     ) -> None:
         self._session = session
         self._resolver = resolver
@@ -40,14 +34,25 @@ class Forecast:
         self._pending: set[str] = set()
         """The instances that will change, and those that come after them."""
         self.decider = Decider(session, resolver, options)
-        self.forcing = forcing
+        self.forcing = _forced(session, options, running)
+        """Why an instance runs even if it is unchanged."""
         self.results: dict[str, ProgramResult] = {}
         self.outputs: dict[str, Tree] = {}
         self.claims: dict[str, tuple[StoredClaim, ...]] = {}
         """Of the instances whose programs have been run."""
         self.orphans: list[str] = []
         self.reviewed: dict[str, str] = {}
+        """The fingerprint with which each running instance was surveyed or previewed."""
         self.deletions: dict[str, tuple[Deletion, ...]] = {}
+
+    def foresee_running(self) -> dict[str, Step]:
+        session = self._session
+        to_run = (each for each in self._running if not session.is_kept(each))
+        self._resolver.read_secrets(session.instances[each] for each in to_run)
+        return session.phase("plan", self._running, self.foresee, self.decider.usual_action)
+
+    def kept_keys(self) -> set[str]:
+        return {claim.key for own in self.claims.values() for claim in own if claim.is_kept}
 
     def foresee(self, instance_id: str) -> Step:
         """Plan an instance whose sources have had their turn."""
@@ -109,7 +114,8 @@ class Forecast:
         drifted = self._drift(instance_id, follows_change)
         forcing = self.forcing.get(instance_id, "")
         decision = self.decider.decide(instance_id, self.outputs, forcing)
-        if decision.action == "none" and (gone := self._missing_data(instance_id, follows_change)):
+        is_skipped = decision.action == "none" and instance_id in self._running
+        if is_skipped and (gone := missing_data(self._session, self._resolver, instance_id)):
             self.forcing[instance_id] = gone
             decision = self.decider.decide(instance_id, self.outputs, gone)
         is_settled = decision.action == "none" or not self.decider.may_delete(instance_id)
@@ -145,36 +151,6 @@ class Forecast:
         kind = PreviewJob if needs_pulumi else SurveyJob
         return session.perform(kind(job.target, job.call, job.flags)).unless_failed()
 
-    def _missing_data(self, instance_id: str, follows_change: bool) -> str:
-        """Look for the data of an unchanged instance. Return in words what is gone."""
-        session = self._session
-        claims = session.store.claims_of(instance_id)
-        data = [
-            each for each in claims if each.holds_data and not (each.goes_by_id or each.is_backup)
-        ]
-        if not data or instance_id not in self._running or session.is_kept(instance_id):
-            return ""
-        try:
-            target = target_of(
-                session,
-                self._resolver,
-                instance_id,
-                released=session.store.held_by_others(instance_id),
-            )
-            holdings = target.intent.holdings.model_copy(update={"claims": data})
-            target = replace(target, intent=target.intent.model_copy(update={"holdings": holdings}))
-            gone = session.perform(MissingDataJob(target)).unless_failed().deletions
-        except (Busy, Refused):
-            raise
-        except StackwireError as error:
-            # A server that is down must not hold up the change that repairs it, or any other.
-            if not follows_change:
-                session.notify(
-                    f"The data of {session.name(instance_id)} could not be checked: {error.cause}"
-                )
-            return ""
-        return "; ".join(f"{each.object.label} is gone" for each in gone)
-
     def _has_parent(self, instance_id: str) -> bool:
         """Whether it is reached through another instance's objects, as a database is."""
         claims = self._session.store.claims_of(instance_id)
@@ -207,3 +183,17 @@ class Forecast:
         step = concluded(self._session, instance_id, decision, "planned", result)
         kept = self.decider.kept_secrets(instance_id, result)
         return replace(step, warnings=step.warnings + kept)
+
+
+def _forced(session: Session, options: Options, running: Dag) -> dict[str, str]:
+    """Return the instances that the options force to run, each with the reason."""
+    recreated = session.ids(options.recreate)
+    reasons = dict.fromkeys(session.ids(options.only) or running, "forced") if options.force else {}
+    for instance_id in recreated.intersection(session.store.records, session.instances):
+        # The objects of its descendants may go with it.
+        after = with_descendants(session.dag, [instance_id])
+        reasons |= dict.fromkeys(after, f"{session.name(instance_id)} is recreated")
+    if session.way_back:
+        reasons |= dict.fromkeys(session.way_back.rerun, "run again on request")
+    reasons |= dict.fromkeys(session.ids(options.rotate), "its secrets are made anew")
+    return reasons | dict.fromkeys(recreated, "recreated on request")

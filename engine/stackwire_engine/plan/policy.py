@@ -8,18 +8,21 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
 
 from stackwire import Content, deployment_of
 from stackwire.graph.model import is_meant_by
 from stackwire_engine.reporting.events import DataLoss
 from stackwire_engine.worker.replies import Deletion
 
+Fate = Literal["lost", "retained", "handed over"]
 Deletions = Mapping[str, Sequence[Deletion]]
 """By instance, the objects that it would delete or replace, and its data that is missing."""
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Consent:
     """What the user has allowed."""
 
@@ -55,8 +58,6 @@ class Facts:
     """An instance that looks each object up."""
     readers: Mapping[str, Collection[str]] = field(default_factory=dict)
     """The deployed instances that read each instance, and that the command does not rewire."""
-    successors: Mapping[str, str] = field(default_factory=dict)
-    """For an instance that goes, a new instance of the same unit."""
     idle: Collection[str] = ()
     """The instances that stay and do not run, or have failed, and so take nothing over."""
     unplanned: Collection[str] = ()
@@ -66,6 +67,10 @@ class Facts:
 
     def name(self, instance_id: str) -> str:
         return self.names[instance_id][0]
+
+    @cached_property
+    def deployed_names(self) -> set[str]:
+        return {name for each in set(self.holders.values()) for name in self.names[each]}
 
 
 @dataclass(frozen=True)
@@ -88,11 +93,16 @@ class LostObject:
     """An object that one instance's step deletes or replaces, or finds missing."""
 
     instance: str
-    action: str
+    deletion: Deletion
     object: Content
+    """The deletion's object, or one of its contents."""
     holder: str | None
     """The instance of this graph that the object belongs to."""
     container: "LostObject | None" = None
+
+    @property
+    def action(self) -> str:
+        return "delete" if self.container else self.deletion.action
 
 
 def review(facts: Facts, deletions: Deletions) -> list[Refusal]:
@@ -106,28 +116,26 @@ def review(facts: Facts, deletions: Deletions) -> list[Refusal]:
 
 
 def data_losses(facts: Facts, deletions: Deletions) -> list[DataLoss]:
-    """Return the data that is lost if the deletions go ahead, whether or not that is allowed."""
+    """Return the data that is lost, allowed or not, and the other objects that need consent."""
     losses = []
     for occurrences in _by_object(facts, deletions, _blocks(facts, deletions)):
         lost = occurrences[0]
-        if lost.object.holds_data:
-            refusal = _judge(facts, occurrences)
+        refusal = _judge(facts, occurrences)
+        if lost.object.holds_data or (refusal and refusal.flag):
             flag = refusal.flag if refusal else _flag(facts, lost)
             name = facts.name(lost.instance)
             losses.append(DataLoss(name, lost.object.label, lost.action, flag, not refusal))
     return losses
 
 
-def is_retained(facts: Facts, instance_id: str, deletion: Deletion) -> bool:
-    """Whether the instance lets go of the object, and leaves the object in place."""
-    lost = LostObject(instance_id, deletion.action, deletion.object, instance_id)
-    is_kept = deletion.object.is_kept and not _is_named(facts, lost)
-    return deletion.action == "delete" and (is_kept or deletion.object.is_backup)
-
-
-def is_handed_over(facts: Facts, instance_id: str, deletion: Deletion) -> bool:
-    """Whether another instance makes the object from now on."""
-    return facts.makers.get(deletion.key, instance_id) != instance_id
+def fate_of(facts: Facts, instance_id: str, deletion: Deletion) -> Fate:
+    """Return what becomes of an object that the instance lets go of."""
+    if facts.makers.get(deletion.key, instance_id) != instance_id:
+        return "handed over"
+    content = deletion.object
+    is_named = _is_named(facts, LostObject(instance_id, deletion, content, instance_id))
+    is_retained = content.is_backup or (content.is_kept and not is_named)
+    return "retained" if deletion.action == "delete" and is_retained else "lost"
 
 
 def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
@@ -138,23 +146,19 @@ def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
         for content in lost.object.contents.objects:
             holder = facts.makers.get(content.key) or facts.holders.get(content.key)
             holder = holder if content.owner in ("", facts.owner) else None
-            yield from with_contents(LostObject(lost.instance, "delete", content, holder, lost))
+            yield from with_contents(replace(lost, object=content, holder=holder, container=lost))
 
     for instance_id, own in deletions.items():
         for each in own:
-            if not (
-                is_handed_over(facts, instance_id, each) or is_retained(facts, instance_id, each)
-            ):
-                yield from with_contents(
-                    LostObject(instance_id, each.action, each.object, instance_id)
-                )
+            if fate_of(facts, instance_id, each) == "lost":
+                yield from with_contents(LostObject(instance_id, each, each.object, instance_id))
 
 
 def object_names(facts: Facts, content: Content) -> list[str]:
     """Return what `--allow-data-loss` calls an object, apart from the name of its instance."""
     qualified = re.sub(r"[^\w./-]", "_", content.label.replace(" ", "/", 1))
     bare = qualified.rpartition("/")[2]
-    is_ambiguous = any(bare in facts.names[each] for each in set(facts.holders.values()))
+    is_ambiguous = bare in facts.deployed_names
     return [qualified] if is_ambiguous else [qualified, bare]
 
 
@@ -297,13 +301,12 @@ def _flag(facts: Facts, lost: LostObject) -> str:
 
 
 def _hint(facts: Facts, lost: LostObject) -> str:
-    if lost.container or lost.instance not in facts.successors:
+    if facts.is_destroy or lost.container or lost.instance not in facts.going:
         return ""
-    successor = facts.name(facts.successors[lost.instance])
     name = lost.object.label.partition(" ")[2].rpartition("/")[2]
     return (
-        f"If '{successor}' is its new name, keep the data: give '{successor}' "
-        f"`id: {lost.instance}`, or `name: {name}` in its args."
+        f"If '{facts.name(lost.instance)}' was renamed, or moved into a composite or a loop, keep "
+        f"its data: give the new instance `name: {name}` in its args, or `id: {lost.instance}`."
     )
 
 
@@ -347,7 +350,7 @@ def _needs(facts: Facts, instance_id: str, own: Sequence[Deletion]) -> Iterator[
         maker = facts.makers.get(deletion.key)
         if maker and maker != instance_id and maker in facts.idle:
             yield f"{facts.name(maker)} takes over {label}, and has not run", "Run both together."
-        if maker or deletion.action != "delete" or is_retained(facts, instance_id, deletion):
+        if maker or deletion.action != "delete" or fate_of(facts, instance_id, deletion) != "lost":
             continue
         if user := facts.users.get(deletion.key):
             remedy = f"To keep it, first run `stackwire forget GRAPH {facts.name(instance_id)}`."

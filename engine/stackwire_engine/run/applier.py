@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from threading import Lock
 
 from stackwire import StackwireError
 from stackwire.contract.context import ProgramResult
@@ -12,16 +11,16 @@ from stackwire_engine.plan import policy, selection
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.deletions import deletions_now
 from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects
-from stackwire_engine.plan.policy import Facts
+from stackwire_engine.plan.policy import Facts, Fate, fate_of
 from stackwire_engine.reporting.events import Action, Started, Step
 from stackwire_engine.run.approval import refusal_text
+from stackwire_engine.run.backups import BackupsBeforeLoss
 from stackwire_engine.run.state_edits import mark_unfinished
 from stackwire_engine.run.vigils import keep_vigil
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.worker.job import (
-    BackupJob,
     DestroyJob,
     Job,
     PreviewJob,
@@ -57,8 +56,7 @@ class Applier:
         self._users = dict(plan.facts.users)
         """Grows as instances that the plan had to defer say what they look up."""
         self._may_lose_objects = with_descendants(session.dag, plan.facts.recreated)
-        self._backed_up: set[str] = set()
-        self._backup_lock = Lock()
+        self._backups = BackupsBeforeLoss(session, resolver, plan)
         approved = {each.object.key for each in policy.lost_objects(plan.facts, plan.deletions)}
         consent = replace(plan.facts.consent, approved=approved)
         self._facts = replace(plan.facts, users=self._users, consent=consent)
@@ -155,7 +153,7 @@ class Applier:
         planned = self._plan.steps[instance_id]
         if not planned.ok:
             return planned
-        forcing = self._plan.forcing.get(instance_id, "")
+        forcing = self._plan.forecast.forcing.get(instance_id, "")
         decision = self._decider.decide(instance_id, self._outputs, forcing)
         if decision.action == "none":
             assert decision.result
@@ -188,16 +186,13 @@ class Applier:
         session = self._session
         job = self._decider.job(self._target(instance_id, decision), decision)
         deletions = self._approve(instance_id, self._deletions_of(job))
-        postponed = {each.key for each in deletions if self._must_wait(job, each)}
+        postponed = frozenset(each.key for each in deletions if self._must_wait(job, each))
         deletions = [each for each in deletions if each.key not in postponed]
         self._mark_affected(instance_id, deletions)
-        permitted, retained = self._sorted_keys(instance_id, deletions)
-        refresh = self._plan.options.refresh
-        reply = self._perform(
-            UpdateJob(
-                job.target, job.call, job.flags, permitted, retained, frozenset(postponed), refresh
-            )
-        )
+        permitted = self._keys(instance_id, deletions, "lost")
+        retained = self._keys(instance_id, deletions, "retained")
+        update = UpdateJob(job.target, job.call, job.flags, permitted, retained, postponed)
+        reply = self._perform(update)
         if reply.vigil:
             keep_vigil(session, instance_id, reply.vigil)
         else:
@@ -220,7 +215,9 @@ class Applier:
         )
         target = target_of(session, self._resolver, instance_id, released=released)
         flags = self._decider.flags(instance_id)
-        reply = self._perform(DestroyJob(target, flags, *self._sorted_keys(instance_id, deletions)))
+        permitted = self._keys(instance_id, deletions, "lost")
+        retained = self._keys(instance_id, deletions, "retained")
+        reply = self._perform(DestroyJob(target, flags, permitted, retained))
         session.store.drop(instance_id)
         planned = self._plan.steps[instance_id]
         changes = deleted_objects(self._facts, {instance_id: deletions}) + reply.changes
@@ -230,46 +227,15 @@ class Applier:
     def _approve(self, instance_id: str, found: Sequence[Deletion]) -> list[Deletion]:
         """Review the deletions and take the backups. Return those that are not handovers."""
         facts = self._facts
-        is_emptied = instance_id in facts.going or instance_id in facts.recreated
-        deletions = self._plan.inventory.completed(instance_id, found, is_emptied=is_emptied)
+        emptied = {*facts.going, *facts.recreated}
+        deletions = self._plan.inventory.completed(instance_id, found, emptied)
         if instance_id in self._may_lose_objects:
             facts = replace(facts, consent=replace(facts.consent, accept_rebuilt=True))
         if refusals := policy.review(facts, {instance_id: deletions}):
             is_refused = any(each.stops_command for each in refusals)
             raise (StackwireError if is_refused else _Blocked)(refusal_text(refusals))
-        self._take_backups(instance_id, deletions)
-        return [each for each in deletions if not policy.is_handed_over(facts, instance_id, each)]
-
-    def _take_backups(self, instance_id: str, deletions: Sequence[Deletion]) -> None:
-        """Back up the data that the instance deletes. A backup instance that is about to be rewired
-        backs up its source too, if the plan deletes that source later.
-        """
-        session = self._session
-
-        def keys(of: policy.Deletions) -> set[str]:
-            lost = policy.lost_objects(self._facts, of)
-            return {each.object.key for each in lost if each.action != "missing"}
-
-        for taker, claim in self._plan.inventory.claims.values():
-            # A backup instance that is destroyed takes its last backup itself.
-            if not claim.restores or taker in self._facts.going:
-                continue
-            doomed = keys(
-                self._plan.deletions if taker == instance_id else {instance_id: deletions}
-            )
-            with self._backup_lock:
-                if claim.restores not in doomed or taker in self._backed_up:
-                    continue
-                try:
-                    target = target_of(session, self._resolver, taker)
-                    session.perform(BackupJob(target, take=True)).unless_failed()
-                except StackwireError as error:
-                    name = session.name(taker)
-                    if not self._decider.flags(taker).allow_data_loss:
-                        remedy = f"Fix {name}, or add `--allow-data-loss {name}` to go on without."
-                        raise StackwireError(f"{name}: {error.cause}", remedy) from None
-                    session.notify(f"{name}: {error.cause}")
-                self._backed_up.add(taker)
+        self._backups.take(instance_id, deletions)
+        return [each for each in deletions if fate_of(facts, instance_id, each) != "handed over"]
 
     def _must_wait(self, job: ProgramJob, deletion: Deletion) -> bool:
         """Whether an old object stays until the other instances have been updated."""
@@ -280,7 +246,9 @@ class Applier:
             return False
         completion = self._session.completion(instance_id)
         was_postponed = bool(completion and deletion.key in completion.postponed)
-        may_be_in_use = was_postponed or instance_id not in self._plan.same_outputs
+        forecast = self._plan.forecast
+        is_foreseen = instance_id in forecast.claims and not was_postponed
+        may_be_in_use = not is_foreseen or forecast.has_new_outputs(instance_id)
         has_readers = instance_id in self._deployed and self._deployed.out_degree(instance_id) > 0
         return bool(self._awaited - {instance_id}) or (has_readers and may_be_in_use)
 
@@ -291,15 +259,9 @@ class Applier:
         self._may_lose_objects.update(inside)
         mark_unfinished(self._session, {*affected, *inside}.difference(self._facts.going))
 
-    def _sorted_keys(
-        self, instance_id: str, deletions: Sequence[Deletion]
-    ) -> tuple[frozenset[str], frozenset[str]]:
-        """Return the keys of the objects to delete, and of those to leave in place."""
-        keys = frozenset(each.key for each in deletions if each.action != "missing")
-        retained = frozenset(
-            each.key for each in deletions if policy.is_retained(self._facts, instance_id, each)
-        )
-        return keys - retained, retained
+    def _keys(self, instance_id: str, deletions: Sequence[Deletion], fate: Fate) -> frozenset[str]:
+        present = (each for each in deletions if each.action != "missing")
+        return frozenset(it.key for it in present if fate_of(self._facts, instance_id, it) == fate)
 
     def _perform(self, job: Job) -> Reply:
         reply = self._session.perform(job)
@@ -316,8 +278,8 @@ class Applier:
         others = self._made_by_others(instance_id)
         released = session.store.held_by_others(instance_id)
         # An instance that was not surveyed has only its recorded claims, which may have passed on.
-        if instance_id in plan.reviewed:
-            released -= {claim.key for claim in plan.claims[instance_id]}
+        if instance_id in plan.forecast.reviewed:
+            released -= {claim.key for claim in plan.forecast.claims[instance_id]}
         inputs = decision.call.inputs
         target = target_of(
             session, self._resolver, instance_id, inputs=inputs, released=released.union(others)
@@ -334,7 +296,7 @@ class Applier:
         if the instance's data may have gone since.
         """
         instance_id = job.target.intent.id
-        reviewed = self._plan.reviewed.get(instance_id)
+        reviewed = self._plan.forecast.reviewed.get(instance_id)
         is_new = instance_id not in self._session.store.records
         is_foreseen = reviewed == job.call.spec.fingerprint or (reviewed and is_new)
         is_harmless = is_foreseen or not self._decider.may_delete(instance_id)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from stackwire import StackwireError
 from stackwire.graph.dag import dag_of
 from stackwire.graph.model import particulars_of
 from stackwire_engine.inspect.status import news_of_a_rollback, news_of_an_unfinished_rollback
@@ -10,8 +11,9 @@ from stackwire_engine.plan.digest import digest_of, require_a_digest, require_th
 from stackwire_engine.plan.exports import announced
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.plan import Plan
-from stackwire_engine.plan.planner import plan_destroy, plan_run
+from stackwire_engine.plan.planner import Planner
 from stackwire_engine.plan.policy import Refusal
+from stackwire_engine.plan.selection import for_destroy, for_run
 from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import Confirm, Outcome, Refused
 from stackwire_engine.reporting.options import Options
@@ -78,7 +80,15 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
 
 def destroy(session: Session, options: Options, confirm: Confirm | None) -> Outcome:
     resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
-    plan = plan_destroy(session, resolver, options)
+    selection = for_destroy(session, options)
+    for instance_id in selection.going:
+        try:
+            resolver.credentials(instance_id, None)
+        except Refused:
+            raise  # The cluster has become another.
+        except StackwireError:
+            pass  # A cluster that is only out of reach fails its own instances, later.
+    plan = Planner(session, resolver, options).plan(selection)
     planned = session.unless_interrupted(plan.outcome(session, plan.steps))
     if not session.store.stamps:
         _require_nothing_deployed(session, resolver)
@@ -99,7 +109,7 @@ def _require_nothing_deployed(session: Session, resolver: Resolver) -> None:
     location = session.location
     graph = session.graph
     news = f"there is no state of the environment '{graph.environment}' of '{graph.name}'"
-    forecast = Forecast(session, resolver, Options(), dag_of(()), {}, diffs=False)
+    forecast = Forecast(session, resolver, Options(), dag_of(()), diffs=False)
     if location.sandbox_key or not location.sandbox_id:  # A sandbox that is down holds nothing.
         session.for_each(session.dag, forecast.foresee)
     if forecast.orphans:
@@ -133,7 +143,7 @@ def _planned(
         require_a_digest(options.plan)
     if news := news_of_an_unfinished_rollback(session):
         session.notify(news)
-    plan = plan_run(session, resolver, options, diffs=diffs)
+    plan = Planner(session, resolver, options).plan(for_run(session, options), diffs=diffs)
     outcome = session.unless_interrupted(plan.outcome(session, plan.steps))
     unchanged = [each for each, step in plan.steps.items() if step.ok and step.action == "none"]
     if news := news_of_a_rollback(session, unchanged):

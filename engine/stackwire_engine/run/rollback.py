@@ -8,8 +8,9 @@ from stackwire import StackwireError
 from stackwire.graph.model import matching
 from stackwire_engine.plan.exports import announced
 from stackwire_engine.plan.plan import Plan
-from stackwire_engine.plan.planner import plan_rollback
+from stackwire_engine.plan.planner import Planner
 from stackwire_engine.plan.policy import Refusal
+from stackwire_engine.plan.selection import for_rollback
 from stackwire_engine.reporting.events import Confirm, Interrupted, Outcome, Refused, Step
 from stackwire_engine.reporting.options import Options, RollbackOptions
 from stackwire_engine.reporting.results import revision_in_words
@@ -193,7 +194,7 @@ class _Retreat:
         caveats = [self.kept.get(instance_id), *self.earlier.caveats.get(instance_id, ())]
         if step.left_the_file and step.action == "none":
             caveats.append(step.reason)  # It is spared.
-        claims = self.plan.claims.get(instance_id, ())
+        claims = self.plan.forecast.claims.get(instance_id, ())
         if step.action == "create" and any(each.holds_data for each in claims):
             caveats.append("a rollback does not bring back data that was deleted with the instance")
         return replace(step, warnings=(*step.warnings, *filter(None, caveats)), left_the_file=False)
@@ -219,10 +220,9 @@ def _planned(
         later = (each for each in chronicle.revisions if each.number > destination.number)
         adopters = {each for revision in later for each in revision.adopters}
         newer = [each for each in session.departed() if each not in staying]
-        flags = Options(
-            prune=options.prune, allow_data_loss=options.allow_data_loss, adopt=options.adopt
-        )
-        plan = plan_rollback(session, resolver, flags, diffs=diffs, newer=newer, adopters=adopters)
+        flags = Options(allow_data_loss=options.allow_data_loss, adopt=options.adopt)
+        selection = for_rollback(session, newer, adopters, prune=options.prune)
+        plan = Planner(session, resolver, flags).plan(selection, diffs=diffs)
         yield _Retreat(session, resolver, chronicle, destination, earlier, plan, kept)
 
 

@@ -104,7 +104,6 @@ class UpdateJob(ProgramJob):
     """The keys of the objects that the job lets go of, and leaves in place."""
     postponed: frozenset[str]
     """The keys of objects that it no longer declares, and must hold on to for now."""
-    refresh: bool
 
 
 class MissingDataJob(Job):

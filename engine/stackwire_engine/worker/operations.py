@@ -57,6 +57,8 @@ def perform(job: Job, channel: Channel) -> Reply:
     """Do a job, after holding the instance's claims against the world."""
     if isinstance(job, LookupJob):
         return look_up(job, channel)
+    if isinstance(job, MissingDataJob):
+        return _missing_data(job.target)
     observed = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
     observed.checkpoint = with_settings(observed.checkpoint, observed.by_id)
     match job:
@@ -66,9 +68,6 @@ def perform(job: Job, channel: Channel) -> Reply:
             return _preview(job, observed, channel)
         case UpdateJob():
             return _update(job, observed, channel)
-        case MissingDataJob():
-            keys = [each.key for each in job.target.intent.holdings.claims]
-            return Reply(deletions=tuple(missing_data(job.target, observed, keys)))
         case ListDeletionsJob():
             return Reply(deletions=tuple(dropped(job.target, observed, ())))
         case DestroyJob():
@@ -78,6 +77,14 @@ def perform(job: Job, channel: Channel) -> Reply:
         case DriftJob():
             return _drift(job.target, observed, channel)
     raise TypeError(f"{type(job).__name__} is no operation")
+
+
+def _missing_data(target: Target) -> Reply:
+    data = [each for each in target.intent.holdings.claims if each.is_findable_data]
+    holdings = target.intent.holdings.model_copy(update={"claims": data})
+    target = replace(target, intent=target.intent.model_copy(update={"holdings": holdings}))
+    observed = reconcile(target, is_destroying=False)
+    return Reply(deletions=tuple(missing_data(target, observed, [each.key for each in data])))
 
 
 def _survey(job: SurveyJob, observed: ObservedState, channel: Channel) -> Reply:
@@ -112,7 +119,7 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
     _prepare(job, observed, channel)
     forget_kept(job, observed)
     observed.forget(claim for claim in observed.claims if claim.key in job.postponed)
-    args = [*_UP, "--refresh"] if job.refresh and _may_refresh(observed) else _UP
+    args = [*_UP, "--refresh"] if job.flags.refresh and _may_refresh(observed) else _UP
     with unblocking(job, observed, channel):
         try:
             program, events = _run_program(job, observed, channel, args, Storer(target, channel))

@@ -20,6 +20,7 @@ class RunFlags:
     accept_rebuilt: bool = False
     allow_data_loss: bool = False
     """`--allow-data-loss` names the instance itself, so even its kept objects may be deleted."""
+    refresh: bool = False
     recreate: bool = False
     """The instance's objects are deleted first."""
     rotate: bool = False

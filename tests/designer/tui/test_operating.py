@@ -7,7 +7,7 @@ import pytest
 from stackwire import StackwireError
 from stackwire_engine import Engine
 from tests.support.designer import Tmux, designing, synchronous
-from tests.support.project import eventually, instance, note, web
+from tests.support.project import eventually, instance, note, volume, web
 
 
 @pytest.mark.node
@@ -85,6 +85,18 @@ async def test_cards_show_every_state_of_a_run(project):
         await user.waits_for("depends on what is destroyed")
         await user.presses("d")
         await user.waits_for("2 deleted")
+
+
+@synchronous
+async def test_a_plan_shows_its_data_loss_first_and_a_yes_accepts_it(spare_app):
+    spare_app.write(data=volume()).run()
+    async with designing(spare_app) as user:
+        await user.presses("X")
+        await user.waits_for("To allow it: --allow-data-loss data")
+        await user.waits_for("and lose the data")
+        await user.presses("d")
+        await user.waits_for("2 deleted")
+    assert spare_app.names("pvc") == []
 
 
 @synchronous

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from stackwire import Content, Contents
-from stackwire_engine.plan.policy import Consent, Facts, data_losses, is_retained, review
+from stackwire_engine.plan.policy import Consent, Facts, data_losses, fate_of, review
 from stackwire_engine.run.approval import refusal_text
 from stackwire_engine.worker.replies import Deletion
 
@@ -242,7 +242,7 @@ def test_what_a_person_can_confirm(deletions, is_confirmable):
 
 @pytest.mark.parametrize(("consent", "stays"), [("", True), ("*", True), ("orders", False)])
 def test_a_kept_object_stays_unless_it_is_named_itself(consent, stays):
-    assert is_retained(facts({}, consent), "orders", Deletion(KEPT_ORDERS)) is stays
+    assert (fate_of(facts({}, consent), "orders", Deletion(KEPT_ORDERS)) == "retained") is stays
 
 
 def test_a_destroy_that_leaves_out_a_reader_is_refused_whole():

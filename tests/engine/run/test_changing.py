@@ -80,10 +80,9 @@ def test_replacing_what_holds_data_needs_its_own_consent(app):
     assert "data  (replaced; its data is lost)" in shown.out
     assert "A run would be refused" in shown.err
     refused = app.run(status=1)
-    assert "--allow-data-loss data" in refused.err
-    assert "--allow-data-loss db" in refused.err
+    assert refused.suggested_flags == ["--allow-data-loss", "data"]
     assert (app.uid("pvc", "data"), app.outputs()["free"]["note"]["text"]) == (uid, "")
-    app.run("--allow-data-loss=data,db")
+    app.run("--allow-data-loss=data")
     assert app.uid("pvc", "data") != uid
     assert "--allow-data-loss data" in app.run("--recreate=data", status=1).err
 

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.project import eventually, note
+from stackwire import load
+from stackwire_engine import Engine, Refused
+from tests.support.project import eventually, note, volume
 from tests.support.terminal import AtTerminal
 
 pytestmark = pytest.mark.cluster
@@ -121,6 +123,19 @@ def test_without_a_terminal_it_refuses_and_at_one_it_asks(project):
     project("run-graph")
     project("destroy", status=1)
     assert "a" in project.outputs()
+
+
+def test_a_person_who_confirms_a_plan_accepts_the_data_loss_on_top_of_it(spare_app):
+    app = spare_app.write(data=volume())
+    app.run()
+    assert "`--yes --allow-data-loss data`" in app("destroy", status=1).err
+    with pytest.raises(Refused, match="--allow-data-loss data"):
+        Engine(load(app.folder)).destroy(confirm=lambda _: True)
+    with AtTerminal("destroy", app.folder) as terminal:
+        terminal.answer("Data will be lost. Destroy this? [y/N]", "y\n")
+        assert terminal.finish() == 0
+        assert terminal.text.index("Data would be lost (1)") < terminal.text.index("to delete")
+    assert app.names("pvc") == []
 
 
 def test_every_run_leaves_history_and_bounded_logs(project):

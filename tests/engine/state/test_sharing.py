@@ -103,7 +103,7 @@ def test_state_from_a_newer_release_is_refused(project):
     project.write(a=note()).run()
     file = project.folder / ".stackwire/state/.pulumi/stacks/test/default.a.json"
     file.write_text(
-        file.read_text().replace(json.dumps('"format":1')[1:-1], json.dumps('"format":2')[1:-1])
+        file.read_text().replace(json.dumps('"format":2')[1:-1], json.dumps('"format":3')[1:-1])
     )
     assert "Upgrade Stackwire" in project.run(status=1).err
 

@@ -119,5 +119,5 @@ def test_it_waits_until_it_is_ready_and_its_readers_get_its_status(spare_app):
     report("True", address="store.test:1")
     assert process.wait(60) == 0
     assert app.get("configmap", "note")["data"] == {"at": "store.test:1"}
-    assert "which holds data" in graph(name="other").run(status=1).json["error"]
+    assert "it holds data" in graph(name="other").run(status=1).json["error"]
     app.destroy()

@@ -121,6 +121,8 @@ class _Job:
 
     def _stay(self) -> JobPlan:
         """Leave the Job that exists, or that has finished and is gone."""
+        if self._has_failed:
+            self.ctx.warn(f"{self.claim.label} has failed, and only a plain run tries it again")
         existing = self._existing
         is_held = HELD_ANNOTATION in annotations_of(existing)
         if self.live and self._is_as_applied and not is_held:

@@ -11,7 +11,8 @@ from stackwire import Context, Invalid, Late, Secret, deployment_of
 from stackwire.k8s import Namespace
 from stackwire.k8s.entities.connections import filled
 from stackwire.stores import ServerArgs, StoreServer
-from stackwire_units.kit import Forbidden, Placement, api_for, owner_of, random_text, value_in_use
+from stackwire_units.kit import Forbidden, Live, Placement, api_for, owner_of, random_text
+from stackwire_units.kit.k8s.key_values import live_secret
 
 # A generated password anywhere in a text, or an access key's secret as a whole value.
 _GENERATED = re.compile(
@@ -65,11 +66,6 @@ def password_for(ctx: Context[Any], recover: Callable[[], str | None] | None = N
     return given or ctx.generated("password", make)
 
 
-def files_secret(server_name: str) -> str:
-    """Return the name of the Secret with a server's files, of which `password` is one."""
-    return f"{server_name}-files"
-
-
 def secrets_in_use(place: Namespace, name: str, owner: str) -> list[str]:
     """Return the texts in the cluster's Secrets that may be the password of a database or bucket.
 
@@ -83,8 +79,7 @@ def secrets_in_use(place: Namespace, name: str, owner: str) -> list[str]:
     naming: list[str] = []
     others: list[str] = []
     for secret in filter(owner_of, secrets):
-        encoded = (secret.get("data") or {}).values()
-        text = "\n".join(b64decode(each).decode(errors="replace") for each in encoded)
+        text = _text_of(secret)
         if name in text:
             naming += _GENERATED.findall(text)
         elif deployment_of(owner_of(secret)) == deployment_of(owner):
@@ -92,8 +87,17 @@ def secrets_in_use(place: Namespace, name: str, owner: str) -> list[str]:
     return list(dict.fromkeys(naming + others))
 
 
-def _server_password(ctx: Context[Any]) -> str:
-    if not isinstance(ctx.args, ServerArgs):
-        return ""
-    secret_name = files_secret(ctx.args.name or ctx.id)
-    return value_in_use(ctx, Placement.chosen(ctx), secret_name, "password")
+def _server_password(ctx: Context[Any]) -> str | None:
+    """Return the generated password in an existing server's files or variables."""
+    if ctx.is_offline or not isinstance(ctx.args, ServerArgs):
+        return None
+    place = Placement.chosen(ctx)
+    names = (f"{ctx.args.name or ctx.id}-{part}" for part in ("files", "env"))
+    secrets = (live_secret(place.cluster.kubeconfig, place.namespace, name) for name in names)
+    found = (it for each in filter(None, secrets) for it in _GENERATED.findall(_text_of(each)))
+    return next((each for each in found if each not in str(ctx.args.settings)), None)
+
+
+def _text_of(secret: Live) -> str:
+    values = (secret.get("data") or {}).values()
+    return "\n".join(b64decode(each).decode(errors="replace") for each in values)

@@ -32,7 +32,7 @@ from stackwire_units.kit import (
     secret_checksum,
     secret_manifest,
 )
-from stackwire_units.stores.kit.logins import Dialect, files_secret
+from stackwire_units.stores.kit.logins import Dialect
 from stackwire_units.stores.kit.pods import restricted, volume_key, volume_path
 from stackwire_units.stores.kit.versions import (
     CanFollow,
@@ -170,11 +170,10 @@ def _deploy(
     place = Placement.of(pods)
     storage = volume_spec(Storage(size=ctx.args.size, storage_class=ctx.args.storage_class))
     claim = manifest("v1", "PersistentVolumeClaim", pods.namespace, pods.name, spec=storage)
-    secret_name = files_secret(pods.name)
-    values = {"password": recipe.password.reveal(), **recipe.files}
+    secret_name = f"{pods.name}-files"
     first = [
         objects.keeping(ctx.args.keep).apply(claim),
-        objects.apply(secret_manifest(pods.namespace, secret_name, values)),
+        objects.apply(secret_manifest(pods.namespace, secret_name, recipe.files)),
     ]
     files = SecretObject(
         **place.located(secret_name),

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from secrets import token_hex
 from typing import Any, Protocol, Self
 
@@ -42,10 +42,10 @@ class TenantMark:
     def parse(cls, text: str) -> Self:
         """Return the mark in a text. Any other text gives an empty mark."""
         first, *fields = upgraded_mark(text).split(" ")
-        return cls(*fields) if first == "stackwire" and len(fields) == 4 else cls()
+        return cls(*fields) if first == "stackwire" and len(fields) in (3, 4) else cls()
 
     def __str__(self) -> str:
-        return f"stackwire {self.owner} {self.server_id} {self.lifecycle} {self.incarnation}"
+        return " ".join(["stackwire", *astuple(self)]).rstrip()
 
     def content(self, kind: str, server_id: str, noun: str, name: str) -> Content:
         """Return the marked database or bucket as a part of its server's contents."""

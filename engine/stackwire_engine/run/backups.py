@@ -1,15 +1,20 @@
-"""Lists an instance's backups, and restores one."""
+"""Takes backups before a loss, lists an instance's backups, and restores a backup."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from threading import Lock
 
 from stackwire import Invalid, StackwireError, suggest
 from stackwire.contract.backups import Backup
 from stackwire.graph.dag import dag_of
+from stackwire_engine.plan.plan import Plan
+from stackwire_engine.plan.policy import lost_objects
 from stackwire_engine.reporting.events import Confirm, ObjectChange, Refused, Started, Step
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.worker.job import BackupJob
+from stackwire_engine.worker.replies import Deletion
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,47 @@ class _Pair:
     taker: str
     subject: str
     label: str
+
+
+class BackupsBeforeLoss:
+    """Has each backup instance that stays take one backup, if the plan deletes its source.
+
+    A backup instance that is destroyed takes its last backup itself.
+    """
+
+    def __init__(self, session: Session, resolver: Resolver, plan: Plan) -> None:
+        self._session = session
+        self._resolver = resolver
+        self._plan = plan
+        self._lock = Lock()
+        claims = plan.inventory.claims.values()
+        self._sources = {
+            taker: claim.restores
+            for taker, claim in claims
+            if claim.restores and taker not in plan.facts.going
+        }
+
+    def take(self, instance_id: str, deletions: Sequence[Deletion]) -> None:
+        """Call this before an instance changes: it may delete a source, or stop backing one up."""
+        with self._lock:
+            for taker, source in list(self._sources.items()):
+                doomed = self._plan.deletions if taker == instance_id else {instance_id: deletions}
+                lost = lost_objects(self._plan.facts, doomed)
+                if any(each.object.key == source and each.action != "missing" for each in lost):
+                    self._take(taker)
+                    del self._sources[taker]
+
+    def _take(self, taker: str) -> None:
+        session = self._session
+        name = session.name(taker)
+        try:
+            target = target_of(session, self._resolver, taker)
+            session.perform(BackupJob(target, take=True)).unless_failed()
+        except StackwireError as error:
+            if name not in self._plan.options.allow_data_loss:
+                remedy = f"Fix {name}, or add `--allow-data-loss {name}` to go on without."
+                raise StackwireError(f"{name}: {error.cause}", remedy) from None
+            session.notify(f"{name}: {error.cause}")
 
 
 def backups_of(session: Session, name: str) -> list[Backup]:
