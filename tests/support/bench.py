@@ -28,7 +28,13 @@ from stackwire_engine.state.record import (
     StoredClaim,
 )
 from stackwire_engine.system.cancellation import Cancellation
-from stackwire_engine.worker.job import DestroyJob, MissingDataJob, ProgramJob, UpdateJob
+from stackwire_engine.worker.job import (
+    CleanupJob,
+    DestroyJob,
+    MissingDataJob,
+    ProgramJob,
+    UpdateJob,
+)
 from stackwire_engine.worker.replies import Deletion, Reply
 
 
@@ -72,6 +78,8 @@ class Bench:
         self.jobs.append(job)
         target = job.target
         held = [each for each in target.intent.holdings.claims if each.key not in target.released]
+        if type(job) is CleanupJob:
+            self.deleted += sorted(job.permitted)
         if isinstance(job, DestroyJob):
             self.deleted += [claim.key for claim in held]
             target.backend.remove(target.stack, print)
@@ -120,7 +128,7 @@ def _record(job, result, claims):
         postponed=sorted(job.postponed),
     )
     resources = [
-        {"urn": kind, "type": kind, "inputs": {"record": record.model_dump_json()}}
+        {"urn": kind, "type": kind, "parent": "", "inputs": {"record": record.model_dump_json()}}
         for kind, record in ((INTENT_TYPE, target.intent), (COMPLETION_TYPE, completion))
     ]
     target.backend.create(target.stack, Checkpoint({"resources": resources}))

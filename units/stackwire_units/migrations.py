@@ -30,7 +30,7 @@ def kept_on_volume(annotations: dict[str, Any]) -> tuple[Content, ...]:
     )
 
 
-def job_digests(job: dict[str, Any]) -> list[str]:
+def old_job_digests(job: dict[str, Any]) -> list[str]:
     """Return the digests that a rollback may have stored for this Job, with or without retries."""
     without_retries = deepcopy(job)
     without_retries["spec"].pop("backoffLimit", None)

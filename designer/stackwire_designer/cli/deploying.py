@@ -164,6 +164,7 @@ def run_graph(
 @click.option(
     "--prune", is_flag=True, help="Destroy every newer instance. Data still needs consent."
 )
+@_accept_rebuilt
 def rollback(
     graph: str,
     env: str | None,

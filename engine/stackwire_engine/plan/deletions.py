@@ -119,6 +119,8 @@ class Inventory:
         for each in content.contents.objects:
             if is_complete or each.key not in children:
                 children[each.key] = each
+            if each.is_backup and each.key not in self.claims:  # Backups bear no mark.
+                children |= {it.key: it for it in self._noted[content.key] if it.key == each.key}
         contents = Contents(tuple(map(self._completed, children.values())))
         if content.key not in self.claims or content.owner not in ("", owner):
             return replace(content, contents=contents)

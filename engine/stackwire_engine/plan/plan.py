@@ -1,6 +1,6 @@
 """Plans: finished values that say what a command would do. Instances go by id."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from stackwire.graph.dag import Dag
@@ -11,6 +11,7 @@ from stackwire_engine.plan.policy import Deletions, Facts, Refusal, fate_of, los
 from stackwire_engine.reporting.events import DataLoss, FieldChange, ObjectChange, Outcome, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.roster import Roster
+from stackwire_engine.worker.replies import Deletion
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,9 @@ class Plan:
 
     def outcome(self, roster: Roster, steps: Mapping[str, Step]) -> Outcome:
         return replace(roster.outcome(steps), data_loss=self.data_loss)
+
+    def lost_keys(self) -> set[str]:
+        return {each.object.key for each in lost_objects(self.facts, self.deletions)}
 
     def retained(self) -> Iterator[str]:
         """Yield the keys of the objects that are left in place."""
@@ -64,3 +68,13 @@ def affected_instances(facts: Facts, deletions: Deletions) -> dict[str, str]:
         for lost in lost_objects(facts, deletions)
         if lost.container and lost.holder and lost.holder != lost.instance
     }
+
+
+def retention_notes(
+    facts: Facts, instance_id: str, deletions: Iterable[Deletion]
+) -> tuple[str, ...]:
+    return tuple(
+        f"{each.object.label} is left in place, and a run that declares it takes it back"
+        for each in deletions
+        if fate_of(facts, instance_id, each) == "retained" and not each.object.is_backup
+    )

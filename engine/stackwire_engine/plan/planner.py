@@ -10,7 +10,7 @@ from stackwire_engine.plan import policy
 from stackwire_engine.plan.deletions import Inventory, foresee_destroys
 from stackwire_engine.plan.exports import announced, export_changes, exports_lost
 from stackwire_engine.plan.forecast import Forecast
-from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects
+from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects, retention_notes
 from stackwire_engine.plan.policy import Consent, Deletions, Facts, Refusal
 from stackwire_engine.plan.selection import Selection, as_deployed
 from stackwire_engine.reporting.events import Refused, Step
@@ -167,11 +167,7 @@ class Planner:
         deleted = deleted_objects(facts, own)
         is_recreated = instance_id in self._recreated
         changes = deleted + step.changes if is_recreated else step.changes + deleted
-        warnings = [
-            f"{each.object.label} is left in place, and this graph's next run takes it back"
-            for each in deletions
-            if policy.fate_of(facts, instance_id, each) == "retained" and not each.object.is_backup
-        ]
+        warnings = [*retention_notes(facts, instance_id, deletions)]
         record = self._session.store.records.get(instance_id)
         is_pruned = step.action == "delete" and not facts.is_destroy
         if deleted and is_pruned and record and record.holds_generated_secrets:

@@ -13,7 +13,7 @@ from functools import cached_property
 from typing import Literal
 
 from stackwire import Content, deployment_of
-from stackwire.graph.model import is_meant_by
+from stackwire.graph.model import is_meant_by, with_wholes
 from stackwire_engine.reporting.events import DataLoss
 from stackwire_engine.worker.replies import Deletion
 
@@ -70,7 +70,9 @@ class Facts:
 
     @cached_property
     def deployed_names(self) -> set[str]:
-        return {name for each in set(self.holders.values()) for name in self.names[each]}
+        """The names of the instances that have objects, and of their loops and composites."""
+        names = (name for each in set(self.holders.values()) for name in self.names[each])
+        return {whole for name in names for whole in with_wholes(name)}
 
 
 @dataclass(frozen=True)
@@ -150,12 +152,22 @@ def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
 
     for instance_id, own in deletions.items():
         for each in own:
-            if fate_of(facts, instance_id, each) == "lost":
-                yield from with_contents(LostObject(instance_id, each, each.object, instance_id))
+            fate = fate_of(facts, instance_id, each)
+            content = each.object
+            if fate == "lost":
+                yield from with_contents(LostObject(instance_id, each, content, instance_id))
+            elif (
+                fate == "retained"
+                and each.has_successor
+                and content.holds_data
+                and not content.is_backup
+            ):
+                # The kept data stays behind, and the instance would go on without it.
+                yield LostObject(instance_id, replace(each, action="missing"), content, instance_id)
 
 
 def object_names(facts: Facts, content: Content) -> list[str]:
-    """Return what `--allow-data-loss` calls an object, apart from the name of its instance."""
+    """Return what `--allow-data-loss` calls an object that has no instance to itself."""
     qualified = re.sub(r"[^\w./-]", "_", content.label.replace(" ", "/", 1))
     bare = qualified.rpartition("/")[2]
     is_ambiguous = bare in facts.deployed_names
@@ -181,14 +193,15 @@ def _judge(facts: Facts, occurrences: list[LostObject]) -> Refusal | None:
     """Apply the rule for data to one object."""
     lost = occurrences[0]
     content = lost.object
+    is_gone = lost.action == "missing" and not lost.deletion.has_successor
+    if refusal := None if is_gone else _protection(facts, lost):
+        return refusal
     if lost.action == "missing":
         return _judge_missing(facts, lost)
-    if refusal := _protection(facts, lost):
-        return refusal
     if content.is_kept:
         if _is_named(facts, lost):
             return None
-        remedy = "A kept object goes only when it is named itself. Or keep its container too."
+        remedy = "Keep its container too, or name the kept object itself." * bool(lost.container)
         return Refusal(
             lost.instance, f"{_loss(lost)}, and is kept", remedy, flag=_flag(facts, lost)
         )
@@ -214,7 +227,7 @@ def _judge_missing(facts: Facts, lost: LostObject) -> Refusal | None:
         return None
     cause = (
         f"{lost.object.label} of '{facts.name(lost.instance)}' is not where the graph points, "
-        "and would be made anew, without its data"
+        "and would be made anew"
     )
     remedy = "If the data is still somewhere else, point the graph back to it."
     return Refusal(lost.instance, cause, remedy, flag=_flag(facts, lost))
@@ -255,10 +268,10 @@ def _why_consent_is_needed(facts: Facts, lost: LostObject) -> str:
     return f"'{facts.name(lost.holder)}' stays" if stays and not is_made_again else ""
 
 
-def _own_names(facts: Facts, lost: LostObject) -> list[str]:
-    has_instance = lost.holder and lost.object.key not in facts.parts
-    names = facts.names[lost.holder] if lost.holder and has_instance else ()
-    return [*names, *object_names(facts, lost.object)]
+def _own_names(facts: Facts, lost: LostObject) -> Sequence[str]:
+    if lost.holder and lost.object.key not in facts.parts:
+        return facts.names[lost.holder]
+    return object_names(facts, lost.object)
 
 
 def _is_named(facts: Facts, lost: LostObject) -> bool:
@@ -291,6 +304,8 @@ def _is_disposable(facts: Facts, lost: LostObject) -> bool:
 
 
 def _flag(facts: Facts, lost: LostObject) -> str:
+    if lost.action == "missing" and lost.deletion.has_successor:
+        return "--accept-rebuilt"  # Naming the instance would delete the kept data.
     if lost.object.is_backup and not lost.holder and lost.container:
         name = _own_names(facts, lost.container)[0]
     elif lost.object.is_kept or lost.object.is_backup:
@@ -313,7 +328,8 @@ def _hint(facts: Facts, lost: LostObject) -> str:
 def _loss(lost: LostObject) -> str:
     if lost.container:
         return f"{lost.object.label} would go with {lost.container.object.label}"
-    return f"this would {lost.action} {lost.object.label}"
+    verb = "leave behind" if lost.action == "missing" else lost.action
+    return f"this would {verb} {lost.object.label}"
 
 
 def _graph_of(owner: str) -> str:

@@ -53,3 +53,5 @@ class RollbackOptions:
     """The instances, patterns or objects whose data may be lost."""
     adopt: Collection[str] = ()
     """These may take over objects that exist, such as those of an instance that was forgotten."""
+    accept_rebuilt: bool = False
+    """Go on although data is missing."""

@@ -10,17 +10,18 @@ from stackwire.values.tree import Tree
 from stackwire_engine.plan import policy, selection
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.deletions import deletions_now
-from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects
+from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects, retention_notes
 from stackwire_engine.plan.policy import Facts, Fate, fate_of
-from stackwire_engine.reporting.events import Action, Started, Step
+from stackwire_engine.reporting.events import Action, ObjectChange, Started, Step
 from stackwire_engine.run.approval import refusal_text
 from stackwire_engine.run.backups import BackupsBeforeLoss
-from stackwire_engine.run.state_edits import mark_unfinished
+from stackwire_engine.run.state_edits import drop_postponed, mark_unfinished
 from stackwire_engine.run.vigils import keep_vigil
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.worker.job import (
+    CleanupJob,
     DestroyJob,
     Job,
     PreviewJob,
@@ -57,8 +58,7 @@ class Applier:
         """Grows as instances that the plan had to defer say what they look up."""
         self._may_lose_objects = with_descendants(session.dag, plan.facts.recreated)
         self._backups = BackupsBeforeLoss(session, resolver, plan)
-        approved = {each.object.key for each in policy.lost_objects(plan.facts, plan.deletions)}
-        consent = replace(plan.facts.consent, approved=approved)
+        consent = replace(plan.facts.consent, approved=plan.lost_keys())
         self._facts = replace(plan.facts, users=self._users, consent=consent)
 
     def apply(self) -> dict[str, Step]:
@@ -106,10 +106,7 @@ class Applier:
 
     def _delete_the_rest(self) -> dict[str, Step]:
         """Destroy the instances that go, and delete the postponed objects, readers first."""
-        options = replace(self._plan.options, recreate=(), rotate=())
-        self._decider = Decider(self._session, self._resolver, options)
         self._facts = self._facts_after_updates()
-        self._awaited = set()
         going = self._facts.going
         deleting = restricted(self._deployed, [*going, *self._postponing])
         order = with_edges(deleting, self._containment()).reverse()
@@ -165,22 +162,13 @@ class Applier:
             return self._session.step(instance_id, decision.action, "blocked", str(blocked))
 
     def _delete(self, instance_id: str) -> Step:
-        session = self._session
-        if instance_id in self._facts.going:
-            try:
-                return self._destroy(instance_id)
-            except _Blocked as blocked:
-                return session.step(instance_id, "delete", "blocked", str(blocked))
-
-        first = self._steps[instance_id]
-        has_moved = {each for each in self._plan.dag if each not in self._facts.idle}
-        readers = set(self._facts.readers[instance_id]) - has_moved - set(self._facts.going)
-        if readers:
-            names = ", ".join(sorted(map(session.name, readers)))
-            warning = f"its old objects stay until these have run too: {names}"
-            return replace(first, warnings=(*first.warnings, warning))
-        second = self._bring_up(instance_id)
-        return replace(first, changes=first.changes + second.changes) if second.ok else second
+        goes = instance_id in self._facts.going
+        try:
+            return self._destroy(instance_id) if goes else self._clean_up(instance_id)
+        except _Blocked as blocked:
+            return self._session.step(
+                instance_id, self._intended(instance_id), "blocked", str(blocked)
+            )
 
     def _update(self, instance_id: str, decision: Decision) -> Step:
         session = self._session
@@ -205,24 +193,45 @@ class Applier:
         changes = deleted + reply.changes if job.flags.recreate else reply.changes + deleted
         return replace(self._done(instance_id, decision, reply.result), changes=changes)
 
-    def _destroy(self, instance_id: str) -> Step:
+    def _clean_up(self, instance_id: str) -> Step:
+        """Delete an instance's postponed objects, if all its readers have moved."""
         session = self._session
-        deletions = self._approve(instance_id, deletions_now(session, self._resolver, instance_id))
-        session.emit(Started(session.name(instance_id), "delete"))
-        self._mark_affected(instance_id, deletions)
-        released = session.store.held_by_others(instance_id).union(
-            self._made_by_others(instance_id)
-        )
-        target = target_of(session, self._resolver, instance_id, released=released)
-        flags = self._decider.flags(instance_id)
-        permitted = self._keys(instance_id, deletions, "lost")
-        retained = self._keys(instance_id, deletions, "retained")
-        reply = self._perform(DestroyJob(target, flags, permitted, retained))
-        session.store.drop(instance_id)
+        step = self._steps[instance_id]
+        moved = {each for each in self._plan.dag if each not in self._facts.idle}
+        if readers := set(self._facts.readers[instance_id]) - moved - set(self._facts.going):
+            names = ", ".join(sorted(map(session.name, readers)))
+            warning = f"its old objects stay until these have run too: {names}"
+            return replace(step, warnings=(*step.warnings, warning))
+        completion = session.completion(instance_id)
+        keys = completion.postponed if completion else ()
+        found = [
+            each for each in deletions_now(session, self._resolver, instance_id) if each.key in keys
+        ]
+        changes = self._remove(CleanupJob, instance_id, found)
+        drop_postponed(session, instance_id)
+        return replace(step, changes=step.changes + changes)
+
+    def _destroy(self, instance_id: str) -> Step:
+        found = deletions_now(self._session, self._resolver, instance_id)
+        changes = self._remove(DestroyJob, instance_id, found)
+        self._session.store.drop(instance_id)
         planned = self._plan.steps[instance_id]
-        changes = deleted_objects(self._facts, {instance_id: deletions}) + reply.changes
         reason = "destroyed" if self._facts.is_destroy else planned.reason
         return replace(planned, result="done", reason=reason, changes=changes)
+
+    def _remove(
+        self, kind: type[CleanupJob], instance_id: str, found: Sequence[Deletion]
+    ) -> tuple[ObjectChange, ...]:
+        session = self._session
+        deletions = self._approve(instance_id, found)
+        session.emit(Started(session.name(instance_id), self._intended(instance_id)))
+        self._mark_affected(instance_id, deletions)
+        released = {*session.store.held_by_others(instance_id), *self._made_by_others(instance_id)}
+        target = target_of(session, self._resolver, instance_id, released=released)
+        permitted = self._keys(instance_id, deletions, "lost")
+        retained = self._keys(instance_id, deletions, "retained")
+        reply = self._perform(kind(target, self._decider.flags(instance_id), permitted, retained))
+        return deleted_objects(self._facts, {instance_id: deletions}) + reply.changes
 
     def _approve(self, instance_id: str, found: Sequence[Deletion]) -> list[Deletion]:
         """Review the deletions and take the backups. Return those that are not handovers."""
@@ -242,8 +251,9 @@ class Applier:
         instance_id = job.target.intent.id
         if job.flags.recreate or deletion.action != "delete" or not deletion.is_claimed:
             return False
-        if instance_id in self._postponing:
-            return False
+        _, stored = self._plan.inventory.claims.get(deletion.key, (None, None))
+        if stored and (stored.goes_by_id or stored.is_backup):
+            return False  # Only Pulumi can delete the former, and nothing deletes the latter.
         completion = self._session.completion(instance_id)
         was_postponed = bool(completion and deletion.key in completion.postponed)
         forecast = self._plan.forecast
@@ -254,7 +264,14 @@ class Applier:
 
     def _mark_affected(self, instance_id: str, deletions: Sequence[Deletion]) -> None:
         """Mark the instances that stay as unfinished, before their objects go with these."""
-        affected = affected_instances(self._facts, {instance_id: deletions})
+        claimed = self._session.store.claims() if deletions else {}
+        lost = policy.lost_objects(self._facts, {instance_id: deletions})
+        # An instance that has moved to other objects in this run loses nothing.
+        affected = {
+            claimed[it.object.key][0]
+            for it in lost
+            if it.container and it.holder and it.object.key in claimed
+        } - {instance_id}
         inside = self._decider.may_go_with(instance_id, deletions)
         self._may_lose_objects.update(inside)
         mark_unfinished(self._session, {*affected, *inside}.difference(self._facts.going))
@@ -300,9 +317,7 @@ class Applier:
         is_new = instance_id not in self._session.store.records
         is_foreseen = reviewed == job.call.spec.fingerprint or (reviewed and is_new)
         is_harmless = is_foreseen or not self._decider.may_delete(instance_id)
-        if is_harmless and not (
-            self._plan.deletions.get(instance_id) or instance_id in self._postponing
-        ):
+        if is_harmless and not self._plan.deletions.get(instance_id):
             return ()
         kind = PreviewJob if self._decider.needs_guarding(instance_id) else SurveyJob
         return (
@@ -314,6 +329,10 @@ class Applier:
         self._awaited.discard(instance_id)
         self._users.update(dict.fromkeys(result.looked_up, instance_id))
         step = concluded(self._session, instance_id, decision, "done", result)
+        deletions = self._plan.deletions.get(instance_id, ())
+        step = replace(
+            step, warnings=step.warnings + retention_notes(self._facts, instance_id, deletions)
+        )
         return replace(
             step, warnings=step.warnings + self._decider.kept_secrets(instance_id, result)
         )

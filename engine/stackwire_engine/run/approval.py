@@ -13,7 +13,7 @@ def refusal_text(refusals: Sequence[Refusal], command: str = "") -> str:
 
     `command` is the command that takes those flags, if the refused command does not.
     """
-    lines = [*(each.cause for each in refusals), *(each.remedy for each in refusals)]
+    lines = [line for each in refusals for line in (each.cause, each.remedy)]
     if all(each.flag for each in refusals):
         flags = " ".join(dict.fromkeys(each.flag for each in refusals))
         way = f"first run `{command} {flags}`" if command else f"add `{flags}`"

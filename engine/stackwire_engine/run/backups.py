@@ -27,10 +27,7 @@ class _Pair:
 
 
 class BackupsBeforeLoss:
-    """Has each backup instance that stays take one backup, if the plan deletes its source.
-
-    A backup instance that is destroyed takes its last backup itself.
-    """
+    """Has each backup instance take one backup, if the plan deletes its source."""
 
     def __init__(self, session: Session, resolver: Resolver, plan: Plan) -> None:
         self._session = session
@@ -38,15 +35,13 @@ class BackupsBeforeLoss:
         self._plan = plan
         self._lock = Lock()
         claims = plan.inventory.claims.values()
-        self._sources = {
-            taker: claim.restores
-            for taker, claim in claims
-            if claim.restores and taker not in plan.facts.going
-        }
+        self._sources = {taker: claim.restores for taker, claim in claims if claim.restores}
 
     def take(self, instance_id: str, deletions: Sequence[Deletion]) -> None:
         """Call this before an instance changes: it may delete a source, or stop backing one up."""
         with self._lock:
+            if instance_id in self._plan.facts.going:
+                self._sources.pop(instance_id, None)  # Its claim takes a last backup.
             for taker, source in list(self._sources.items()):
                 doomed = self._plan.deletions if taker == instance_id else {instance_id: deletions}
                 lost = lost_objects(self._plan.facts, doomed)

@@ -69,7 +69,7 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
         if not options.only:
             notekeeper.note_rollback(None)
         notekeeper.before_run()
-        notekeeper.note_retained(plan.retained())
+        notekeeper.note_retained(plan.retained(), plan.lost_keys())
         steps |= announced(Applier(session, resolver, plan).apply(), plan.exports)
         notekeeper.after_run(steps)
     outcome = session.unless_interrupted(
@@ -97,7 +97,7 @@ def destroy(session: Session, options: Options, confirm: Confirm | None) -> Outc
     steps = as_done(plan.steps)
     if is_approved(session, planned, plan.refusals, confirm):
         with chronicle.removal("destroy", plan.steps) as done:
-            notekeeper.note_retained(plan.retained())
+            notekeeper.note_retained(plan.retained(), plan.lost_keys())
             done |= Applier(session, resolver, plan).apply()
         steps |= done
     notekeeper.after_removal()

@@ -69,11 +69,13 @@ class Notekeeper:
         else:
             self._notebook.clear(self._session.notify)
 
-    def note_retained(self, keys: Iterable[str]) -> None:
+    def note_retained(self, keys: Iterable[str], deleted: Collection[str] = ()) -> None:
         """Note these claimed objects, which are about to be left in their containers."""
         claims = self._session.store.claims()
         leaving = [claims[key] for key in keys if key in claims and claims[key][1].parent_key]
-        retained = {each.key: each for each in self._notebook.notes.retained}
+        retained = {
+            each.key: each for each in self._notebook.notes.retained if each.key not in deleted
+        }
         for holder, claim in leaving:
             is_kept = not claim.is_backup
             retained[claim.key] = self._contained(holder, claim).model_copy(

@@ -176,7 +176,7 @@ class _Retreat:
         ) as steps:
             notekeeper.note_rollback(marker)
             notekeeper.before_run()
-            notekeeper.note_retained(plan.retained())
+            notekeeper.note_retained(plan.retained(), plan.lost_keys())
             steps |= announced(Applier(session, self.resolver, plan).apply(), plan.exports)
             notekeeper.after_run(steps)
             if all(step.ok for step in steps.values()) and not behind:
@@ -215,12 +215,16 @@ def _planned(
         earlier.files() as files,
         turned_back(present, earlier.graph(), WayBack(files, rerun, frozenset(kept))) as session,
     ):
-        resolver = Resolver(session)
+        resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
         staying = {*kept, *earlier.faults, *destination.graph.bystanders}
         later = (each for each in chronicle.revisions if each.number > destination.number)
         adopters = {each for revision in later for each in revision.adopters}
         newer = [each for each in session.departed() if each not in staying]
-        flags = Options(allow_data_loss=options.allow_data_loss, adopt=options.adopt)
+        flags = Options(
+            allow_data_loss=options.allow_data_loss,
+            adopt=options.adopt,
+            accept_rebuilt=options.accept_rebuilt,
+        )
         selection = for_rollback(session, newer, adopters, prune=options.prune)
         plan = Planner(session, resolver, flags).plan(selection, diffs=diffs)
         yield _Retreat(session, resolver, chronicle, destination, earlier, plan, kept)

@@ -63,3 +63,19 @@ def mark_unfinished(session: Session, instance_ids: Iterable[str]) -> None:
             stack = store.stack_of(instance_id)
             session.backend.rewrite(stack, checkpoint.unfinished(), session.notify)
             store.reload(instance_id)
+
+
+def drop_postponed(session: Session, instance_id: str) -> None:
+    """Take the claims on an instance's postponed objects, which are gone now, out of its record."""
+    store = session.store
+    record = store.records[instance_id]
+    checkpoint = store.checkpoint(instance_id)
+    if not (checkpoint and record.completion and record.is_complete):
+        return  # The next run finds them gone.
+    completion = record.completion
+    claims = [each for each in completion.holdings.claims if each.key not in completion.postponed]
+    holdings = completion.holdings.model_copy(update={"claims": claims})
+    text = completion.model_copy(update={"holdings": holdings, "postponed": []}).model_dump_json()
+    if completed := checkpoint.completed(text):
+        session.backend.rewrite(store.stack_of(instance_id), completed, session.notify)
+        store.note(instance_id, completed)

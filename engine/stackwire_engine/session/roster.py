@@ -55,7 +55,8 @@ class Roster:
     def names(self, instance_id: str) -> list[str]:
         """Return the instance's name, and the name that it had if it has left the file."""
         record = None if instance_id in self.instances else self.store.records.get(instance_id)
-        return [self.name(instance_id), *([record.intent.name] if record else [])]
+        is_free = record and record.intent.name not in self.graph.instances
+        return [self.name(instance_id), *([record.intent.name] if record and is_free else [])]
 
     def ids(self, names: Iterable[str]) -> set[str]:
         """Return the instances that these names or patterns mean."""

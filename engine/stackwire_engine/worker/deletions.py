@@ -10,13 +10,13 @@ from stackwire.contract.resource_claim import ResourceClaim
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange
 from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.job import DestroyJob, Target, UpdateJob
+from stackwire_engine.worker.job import CleanupJob, DestroyJob, Target, UpdateJob
 from stackwire_engine.worker.ownership import ObservedState, ownership_of
 from stackwire_engine.worker.pulumi_events import respelt
 from stackwire_engine.worker.replies import Deletion
 from stackwire_engine.worker.stored_claims import revived
 
-DeletingJob = UpdateJob | DestroyJob
+DeletingJob = UpdateJob | CleanupJob
 
 _SECONDS_BETWEEN_LOOKS = 0.3
 _SECONDS_OF_A_LONG_WAIT = 2
@@ -113,7 +113,7 @@ def detach_parts(job: DeletingJob, observed: ObservedState, claims: Iterable[Cla
 
 
 def forget_kept(job: DeletingJob, observed: ObservedState) -> None:
-    """Take the kept objects that leave the instance from Pulumi. Their claims deal with them."""
+    """Take the kept objects that leave the instance from Pulumi, which would never delete them."""
     observed.forget(
         claim
         for claim in observed.claims
@@ -192,7 +192,7 @@ def unblocking(job: DeletingJob, observed: ObservedState, channel: Channel) -> I
                     status = claim.observe()
                     if status.held_by:
                         channel.progress(_waiting_for(claim, status.held_by))
-                    if status.unblock and isinstance(job, UpdateJob):
+                    if status.unblock and not isinstance(job, DestroyJob):
                         status.unblock(job.target.owner)
 
     Thread(target=watch, daemon=True).start()

@@ -115,13 +115,17 @@ class ListDeletionsJob(Job):
 
 
 @dataclass(frozen=True)
-class DestroyJob(Job):
-    """Delete the instance's objects, and then its stack."""
+class CleanupJob(Job):
+    """Delete the postponed objects, or leave them in place. Pulumi has let go of them already."""
 
     flags: RunFlags
     permitted: frozenset[str]
     retained: frozenset[str]
     postponed: frozenset[str] = frozenset()
+
+
+class DestroyJob(CleanupJob):
+    """Delete all of the instance's objects, and then its stack."""
 
 
 class DriftJob(Job):

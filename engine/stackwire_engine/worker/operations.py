@@ -26,6 +26,7 @@ from stackwire_engine.worker.direct_deletion import delete_directly, may_delete_
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
 from stackwire_engine.worker.job import (
     BackupJob,
+    CleanupJob,
     DestroyJob,
     DriftJob,
     Job,
@@ -72,6 +73,11 @@ def perform(job: Job, channel: Channel) -> Reply:
             return Reply(deletions=tuple(dropped(job.target, observed, ())))
         case DestroyJob():
             return _destroy(job, observed, channel)
+        case CleanupJob():
+            leaving = [it for it in observed.claims if it.key in job.permitted | job.retained]
+            with unblocking(job, observed, channel):
+                delete_and_wait(job, leaving, observed, channel)
+            return Reply()
         case BackupJob():
             return _backups(job, observed, channel)
         case DriftJob():
@@ -121,6 +127,11 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
     observed.forget(claim for claim in observed.claims if claim.key in job.postponed)
     args = [*_UP, "--refresh"] if job.flags.refresh and _may_refresh(observed) else _UP
     with unblocking(job, observed, channel):
+        # The program may declare such an object again, to replace it.
+        kept = [it for it in observed.claims if it.is_kept and it.key in job.permitted]
+        delete_and_wait(job, kept, observed, channel)
+        for claim in kept:
+            del observed.ours[claim.key]
         try:
             program, events = _run_program(job, observed, channel, args, Storer(target, channel))
         except CutOff as failure:
@@ -182,7 +193,12 @@ def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
         else tuple(missing_data(target, program.observed, program.claimed))
     )
     staying = {*kept, *(each.key for each in gone)}
-    return (*dropped(target, program.observed, staying), *gone)
+    held = program.observed.ours.keys() | {each.key for each in target.intent.holdings.claims}
+    has_new_data = any(
+        it.holds_data and not it.is_backup and it.key not in held for it in program.claims
+    )
+    found = dropped(target, program.observed, staying)
+    return (*(replace(each, has_successor=has_new_data) for each in found), *gone)
 
 
 def _may_refresh(observed: ObservedState) -> bool:

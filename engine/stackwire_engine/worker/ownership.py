@@ -89,6 +89,9 @@ def reconcile(target: Target, *, is_destroying: bool) -> ObservedState:
     inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
     wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
     observed = ObservedState(checkpoint)
+    # A format 1 claim does not tell one Job from the next.
+    completion = record.completion if record and record.intent.format > 1 else None
+    completed = [each.fields for each in completion.holdings.claims] if completion else []
     claimants = Counter(stored.resource for stored in wholes)
     kept = set()
     for stored in wholes:
@@ -106,7 +109,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> ObservedState:
             observed.add(claim, target)
         elif (
             ownership is Ownership.ABSENT
-            and (has_finished or not claim.resource)
+            and (has_finished or stored.fields in completed or not claim.resource)
             and claim.observe().may_be_absent
         ):
             observed.ours[claim.key] = claim

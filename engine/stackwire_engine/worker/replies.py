@@ -20,6 +20,8 @@ class Deletion:
     fields: tuple[FieldChange, ...] = ()
     """What a plan shows of a deleted object whose label does not tell which object it is."""
     is_claimed: bool = True
+    has_successor: bool = False
+    """The instance makes new data, which takes this object's place."""
 
     @classmethod
     def unclaimed(

@@ -152,7 +152,8 @@ class Claim(Model):
     def list_contents(self) -> Contents:
         """Return what the live object contains, whoever made it.
 
-        A `StackwireError` counts as an incomplete answer.
+        A `StackwireError` counts as an incomplete answer for data, and fails the deletion of an
+        object that `is_container`.
         """
         return Contents(is_complete=False)
 

@@ -65,6 +65,8 @@ MISSING = deleting(ORDERS, action="missing")
 DISPOSABLE = {"is_disposable": True}
 RUN = {"destroy": False}
 
+LEFT_BEHIND = {"orders": [Deletion(KEPT_ORDERS, has_successor=True)]}
+
 
 def in_namespace(*objects):
     return deleting(thing("Namespace apps", *objects))
@@ -102,6 +104,7 @@ ALLOWED = {
     "backups by their bucket": (WITH_BACKUPS, "orders storage dumps", {}),
     "missing, and named": (MISSING, "orders", RUN | {"protected": ["orders"]}),
     "missing, and rebuilt": (MISSING, "", RUN | {"accept_rebuilt": True}),
+    "kept, and left behind": (LEFT_BEHIND, "", RUN | {"accept_rebuilt": True}),
     "approved with the plan": (deleting(ORDERS), "", {"approved": [ORDERS.key]}),
     "handed over": (deleting(ORDERS), "", {"makers": {ORDERS.key: "new"}}),
     "a workload that is made again": (in_namespace(WEB), "", RUN),
@@ -136,6 +139,12 @@ REFUSED = {
         {},
         "Database/db",
     ),
+    "kept under a loop's name": (
+        on_server(thing("Database tenants", is_kept=True)),
+        "db tenants",
+        {},
+        "Database/tenants",
+    ),
     "kept by a chart, by its release": (
         in_namespace(thing("Volume charted", is_kept=True)),
         "space chart",
@@ -152,9 +161,10 @@ REFUSED = {
     ),
     "missing": (MISSING, "", RUN, "orders"),
 }
-EVERYTHING = "* db orders space theirs"
+EVERYTHING = "* db space theirs"
 PROTECTED = {
     "its instance": (deleting(ORDERS), {"protected": ["orders"]}, "'orders' is protected"),
+    "kept, and left behind": (LEFT_BEHIND, RUN | {"protected": ["orders"]}, "is protected"),
     "with no objects": ({"web": []}, {"protected": ["web"]}, "'web' is protected"),
     "on a server": (on_server(ORDERS), RUN | {"protected": ["orders"]}, "'orders' is protected"),
     "by another graph": (on_server(theirs(is_protected=True)), {}, "graph 'team' (prod) protects"),
@@ -240,9 +250,16 @@ def test_what_a_person_can_confirm(deletions, is_confirmable):
     assert all(each.is_confirmable for each in refusals) is is_confirmable
 
 
-@pytest.mark.parametrize(("consent", "stays"), [("", True), ("*", True), ("orders", False)])
+@pytest.mark.parametrize(
+    ("consent", "stays"), [("", True), ("*", True), ("Database/orders", True), ("orders", False)]
+)
 def test_a_kept_object_stays_unless_it_is_named_itself(consent, stays):
     assert (fate_of(facts({}, consent), "orders", Deletion(KEPT_ORDERS)) == "retained") is stays
+
+
+def test_kept_data_is_not_left_behind_silently_and_the_suggested_flag_does_not_delete_it():
+    [refusal] = review(facts(LEFT_BEHIND, **RUN), LEFT_BEHIND)
+    assert refusal.flag == "--accept-rebuilt"
 
 
 def test_a_destroy_that_leaves_out_a_reader_is_refused_whole():

@@ -53,7 +53,7 @@ def test_deletions_wait_for_an_instance_that_was_deferred(project, bench):
     bench.deferring = {"b"}
     project.write(a=note(), b=note("a", text="moves"))
     assert results(bench.run()) == {"a": "done", "b": "done"}
-    assert (bench.updated, bench.deleted) == (["a", "b", "a"], ["goes"])
+    assert (bench.updated, bench.deleted) == (["a", "b"], ["goes"])
 
 
 def test_and_stay_undone_until_it_has_run_or_gone(project, bench):

@@ -124,7 +124,9 @@ def test_a_backup_comes_before_a_loss_and_outlives_it(app):
     app.write(FORMAT_2, db=served("postgres"), orders=database(), nightly=nightly, **storage())
     app.run()
     fill(app, "orders")
-    app.run("--recreate=orders", "--allow-data-loss=orders")
+    graph = {"db": served("postgres"), "orders": database(), **storage()}
+    app.write(FORMAT_2, **graph).run("--prune", "--recreate=orders", "--allow-data-loss=orders")
+    app.write(FORMAT_2, **graph, nightly=nightly).run()
     app("restore", "orders", "--yes")
     assert are_intact(app, "orders")
 
@@ -135,6 +137,35 @@ def test_a_backup_comes_before_a_loss_and_outlives_it(app):
     assert "Backups backups/stackwire-backups/nightly would go" in refusal.err
     app.destroy("--allow-data-loss=storage", *refusal.suggested_flags)
     assert app.names("pvc") == []
+
+
+def test_a_kept_volume_is_not_left_behind_taken_over_or_replaced_unasked(spare_app):
+    app = spare_app
+    app.write(data=volume(keep=True, storage_class="slow")).run()
+    uid = app.uid("pvc", "data")
+    moved = app.write(data=volume(keep=True, name="other")).run(status=1)
+    assert moved.suggested_flags == ["--accept-rebuilt"]
+
+    app.write(data=volume(keep=True, storage_class="slow"))
+    (app.folder / ".stackwire").rename(app.folder / "elsewhere")
+    assert "--adopt data" in app.run(status=1).out
+    shutil.rmtree(app.folder / ".stackwire")
+    (app.folder / "elsewhere").rename(app.folder / ".stackwire")
+    app.destroy()
+    app.run()
+    assert app.uid("pvc", "data") == uid
+
+    app.run(*app.write(data=volume(keep=True, storage_class="fast")).run(status=1).suggested_flags)
+    assert app.get("pvc", "data")["spec"]["storageClassName"] == "fast"
+
+
+def test_a_job_that_passes_to_another_instance_runs_only_if_it_is_new(spare_app):
+    def write(name, word):
+        job = placed("k8s.workload", kind="Job", name="job", image="busybox:stable", args=[word])
+        spare_app.write(**{name: job}).run("--prune")
+        return spare_app.uid("job", "job")
+
+    assert write("a", "first") == write("b", "first") != write("c", "second")
 
 
 def test_a_volume_that_was_made_by_hand_holds_its_namespace(spare_app):

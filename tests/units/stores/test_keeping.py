@@ -75,7 +75,7 @@ def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_i
         return app.write(FORMAT_2, db=served("postgres"), orders=orders)
 
     write(name="first", keep=True).run()
-    write(name="second", keep=True).run()
+    write(name="second", keep=True).run("--accept-rebuilt")
     app("forget", "orders", "--yes")
     for refusal in (app.destroy(status=1), app.write(FORMAT_2).run("--prune", status=1)):
         assert "Database first would go with PersistentVolumeClaim" in refusal.json["error"]

@@ -12,7 +12,7 @@ from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
 from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
-from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION
+from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION, RETAINED
 from stackwire_units.kit.k8s.manifests import is_within, projected
 from stackwire_units.kit.k8s.waits.watch import condition
 
@@ -93,6 +93,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     brings_its_kind: bool = False
     """The same instance installs its CRD."""
+    digest: str = ""
+    """Of the declared Job. With it, claims on two different Jobs differ."""
     in_place_of: str = ""
     """The digest of the declared Job, if another Job counts as its run."""
 
@@ -116,7 +118,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     def leave_in_place(self) -> None:
         if path := self.look() and self._path():
-            annotations = {LIFECYCLE_ANNOTATION: "keep"}
+            annotations = {LIFECYCLE_ANNOTATION: RETAINED}
             self._api.merge(path, {"metadata": {"annotations": annotations}}, "stackwire-lifecycle")
 
     def remove(self) -> None:
@@ -140,7 +142,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             super()._status_of(live),
             has_failed=_is_failed_job(live),
             is_outdated=live["apiVersion"] != self.api_version,
-            is_retained=self.is_kept or "keep" in lifecycle,
+            # Release 0.2.0 left no annotation.
+            is_retained=lifecycle == RETAINED if lifecycle else self.is_kept,
             is_removable=not _may_have_own_policy(self.applied or {}),
         )
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from secrets import token_hex
 from typing import Any
@@ -17,7 +17,7 @@ from stackwire_units.kit.k8s.identity import HELD_ANNOTATION, annotations_of
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged
 from stackwire_units.kit.k8s.waits.pods import container_statuses
 from stackwire_units.kit.k8s.waits.watch import condition
-from stackwire_units.migrations import job_digests
+from stackwire_units.migrations import old_job_digests
 
 _DIGESTS_ANNOTATION = "stackwire/stands-for"
 """The digests of the args that the Job has run for. An adoption has no state to tell."""
@@ -42,7 +42,7 @@ class JobPlan:
     ignored_fields: tuple[str, ...] = ()
     """Pulumi must not act on a change of these fields."""
     deletes_first: bool = False
-    """The live Job has failed, and must make room."""
+    """The live Job must make room, and Pulumi has no resource for it."""
 
 
 def plan_job(ctx: Context[Any], declared: Manifest, claim: ObjectClaim) -> JobPlan:
@@ -73,11 +73,17 @@ class _Job:
             return self._adopt()
         if self._has_failed and flags.operation == "run":
             return self._run()
+        if self.live and not self.previous:
+            # Another instance has handed the Job over.
+            is_same = job_digest(self.declared, args_only=True) in self._live_digests
+            if self._live_digests and not is_same:
+                return replace(self._run(), deletes_first=True)
+            return self._stay()
         if self._is_done_already:
             return self._stay()
         if flags.operation != "rotate":
             return self._run()
-        if _digest(self.declared, args_only=True) not in self._args_digests:
+        if job_digest(self.declared, args_only=True) not in self._args_digests:
             raise StackwireError(
                 f"{self.claim.label} has changes that have not run, and a rotation runs no Job",
                 "Run the graph first, and then rotate.",
@@ -91,7 +97,7 @@ class _Job:
         """Run the declared Job. A new annotation makes Pulumi replace a Job that is the same."""
         template = {"metadata": {"annotations": {"stackwire/run": token_hex(4)}}}
         job = merged(_annotated(self.declared, self.declared), {"spec": {"template": template}})
-        return JobPlan(job, _digest(self.declared), deletes_first=self._has_failed)
+        return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
     def _roll_back(self) -> JobPlan:
         remedy = "`rollback --rerun` runs the Job as that revision has it"
@@ -107,8 +113,8 @@ class _Job:
         if not self.live:
             self.ctx.warn(f"an adoption runs no Job, so {label} is suspended; `--recreate` runs it")
             return self._suspend()
-        digests = annotations_of(self.live).get(_DIGESTS_ANNOTATION, "").split()
-        if digests and _digest(self.declared, args_only=True) not in digests:
+        digests = self._live_digests
+        if digests and job_digest(self.declared, args_only=True) not in digests:
             self.ctx.warn(f"{label} has changes, and an adoption runs no Job; the next run does")
             self.ctx.rerun_after(datetime.now(UTC))
             return JobPlan(self._existing, ignored_fields=("spec",))
@@ -117,7 +123,7 @@ class _Job:
     def _suspend(self) -> JobPlan:
         held = {"metadata": {"annotations": {HELD_ANNOTATION: "true"}}, "spec": {"suspend": True}}
         job = merged(_annotated(self.declared, self.declared), held)
-        return JobPlan(job, _digest(self.declared), deletes_first=self._has_failed)
+        return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
     def _stay(self) -> JobPlan:
         """Leave the Job that exists, or that has finished and is gone."""
@@ -128,7 +134,7 @@ class _Job:
         if self.live and self._is_as_applied and not is_held:
             return JobPlan(_annotated(self.declared, self.declared))  # It is edited in place.
         ignored = ("spec",) if self.live else ("spec", "metadata")
-        return JobPlan(_annotated(existing, self.declared), _digest(self.declared), ignored)
+        return JobPlan(_annotated(existing, self.declared), job_digest(self.declared), ignored)
 
     @property
     def _applied(self) -> Manifest | None:
@@ -148,12 +154,17 @@ class _Job:
         return merged(self.declared, {"metadata": metadata}) | {"spec": job["spec"]}
 
     @property
+    def _live_digests(self) -> list[str]:
+        noted: str = annotations_of(self.live).get(_DIGESTS_ANNOTATION, "") if self.live else ""
+        return noted.split()
+
+    @property
     def _args_digests(self) -> list[str]:
         if not self.previous:
             return []
         existing = self._existing
         noted: str = annotations_of(existing).get(_DIGESTS_ANNOTATION, "")
-        return [_digest(existing, args_only=True), *noted.split()]
+        return [job_digest(existing, args_only=True), *noted.split()]
 
     @property
     def _is_as_applied(self) -> bool:
@@ -164,8 +175,10 @@ class _Job:
     @property
     def _is_done_already(self) -> bool:
         stands_for = self.previous.in_place_of if self.previous else ""
-        digest = _digest(self.declared)
-        is_covered = stands_for and digest and stands_for in (digest, *job_digests(self.declared))
+        digest = job_digest(self.declared)
+        is_covered = (
+            stands_for and digest and stands_for in (digest, *old_job_digests(self.declared))
+        )
         return bool(is_covered or self._is_as_applied)
 
     @property
@@ -189,7 +202,7 @@ class _Job:
 def _annotated(job: Manifest, declared: Manifest) -> Manifest:
     """Return the Job with a note that it stands for the declared Job's args too."""
     first = annotations_of(job).get(_DIGESTS_ANNOTATION, "").split()[:1]
-    digests = " ".join(dict.fromkeys([*first, _digest(declared, args_only=True)]))
+    digests = " ".join(dict.fromkeys([*first, job_digest(declared, args_only=True)]))
     return merged(job, {"metadata": {"annotations": {_DIGESTS_ANNOTATION: digests}}})
 
 
@@ -197,7 +210,7 @@ def _immutable(job: Manifest) -> Manifest:
     return {name: value for name, value in job["spec"].items() if name not in _MUTABLE_FIELDS}
 
 
-def _digest(job: Manifest, *, args_only: bool = False) -> str:
+def job_digest(job: Manifest, *, args_only: bool = False) -> str:
     """Return a digest of what the Job does. Empty if a value is not known yet.
 
     With `args_only`, the checksum of the Job's config and connections is left out.

@@ -7,6 +7,8 @@ from stackwire_units.kit.k8s.access.discovery import group_of, is_custom
 from stackwire_units.kit.k8s.manifests import Manifest
 
 LIFECYCLE_ANNOTATION = "stackwire/lifecycle"
+RETAINED = "keep retained"
+"""The lifecycle of a kept object that a destroy has left in place."""
 VOLUME_KINDS = ("PersistentVolume", "PersistentVolumeClaim")
 CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
 _CONFIGURATION_GROUPS = (

@@ -28,7 +28,7 @@ from stackwire_units.kit.k8s.identity import (
     label_of,
     resource_of,
 )
-from stackwire_units.kit.k8s.job_runs import JobPlan, plan_job
+from stackwire_units.kit.k8s.job_runs import JobPlan, job_digest, plan_job
 from stackwire_units.kit.k8s.key_values import checksum_key_annotation
 from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
 from stackwire_units.kit.k8s.manifests import (
@@ -206,8 +206,9 @@ class Objects:
         job = JobPlan(manifest)
         if claim.is_job:
             job = plan_job(self.ctx, manifest, claim)
+            fields = {"digest": job_digest(manifest), "in_place_of": job.in_place_of}
+            claim = claim.model_copy(update=fields)
             manifest = job.manifest
-            claim = claim.model_copy(update={"in_place_of": job.in_place_of})
         self.ctx.claim(claim)
         annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))
         annotations |= lifecycle_annotation(

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from stackwire import Context, Invalid, Late, Secret, deployment_of
-from stackwire.k8s import Namespace
 from stackwire.k8s.entities.connections import filled
 from stackwire.stores import ServerArgs, StoreServer
 from stackwire_units.kit import Forbidden, Live, Placement, api_for, owner_of, random_text
@@ -66,11 +65,14 @@ def password_for(ctx: Context[Any], recover: Callable[[], str | None] | None = N
     return given or ctx.generated("password", make)
 
 
-def secrets_in_use(place: Namespace, name: str, owner: str) -> list[str]:
+def secrets_in_use(server: StoreServer, name: str, owner: str) -> list[str]:
     """Return the texts in the cluster's Secrets that may be the password of a database or bucket.
 
-    Only Secrets of the owner's environment count, and those of any graph that have the name.
+    A Secret counts if it has the server's host and the name. If Stackwire runs the server, and so
+    knows that it never asks for a password in the clear, the owner's other Secrets count too.
     """
+    if not (place := server.access.place):
+        return []
     api = api_for(place.cluster.kubeconfig)
     try:
         secrets = api.items("/api/v1/secrets", fieldSelector="type=Opaque")
@@ -80,9 +82,9 @@ def secrets_in_use(place: Namespace, name: str, owner: str) -> list[str]:
     others: list[str] = []
     for secret in filter(owner_of, secrets):
         text = _text_of(secret)
-        if name in text:
+        if name in text and server.host in text:
             naming += _GENERATED.findall(text)
-        elif deployment_of(owner_of(secret)) == deployment_of(owner):
+        elif server.access.pods and deployment_of(owner_of(secret)) == deployment_of(owner):
             others += _GENERATED.findall(text)
     return list(dict.fromkeys(naming + others))
 

@@ -137,12 +137,12 @@ class TenantClaim(Claim):
     def recovered_password(self, ctx: Context[Any]) -> str | None:
         """Return the password that workloads use, if the instance takes over an existing object."""
         mark = None if ctx.is_offline or self.key in ctx.previous_claims else self._read()[0]
-        place = self.server.access.place
         if not mark or not (ctx.flags.adopt or self._is_from_this_environment(mark)):
             return None
-        candidates = secrets_in_use(place, self.name, mark.owner) if place else []
+        candidates = secrets_in_use(self.server, self.name, mark.owner)
         with self.admin() as admin:
-            if password := next(filter(admin.user_with, candidates), None):
+            password = next(filter(admin.user_with, candidates), None)
+            if password and not admin.user_with(token_hex()):  # A server may trust anyone.
                 return password
         ctx.warn(f"{self.label} gets a new password: no Secret in its server's cluster has the old")
         return None

@@ -136,9 +136,7 @@ def _is_side_effect(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: bool) 
         return False
     if not is_deployed:
         return flags.adopt and claim.ownership("") is Ownership.FOREIGN
-    return flags.operation in ("rollback", "rotate") or (
-        flags.is_unchanged and flags.operation != "run"
-    )
+    return flags.operation in ("rollback", "rotate") or flags.is_unchanged
 
 
 def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) -> Iterator[Manifest]:
