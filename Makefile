@@ -24,9 +24,10 @@ test: check  ## Also the main paths, on the real engine and a real cluster
 test-all: $(if $(AREA),$(BIN)/stackwire,test)  ## Also the heavy tests. With AREA=NAME, that area's alone
 	$(ON_CLUSTERS) -m heavy --dist=loadgroup $(if $(AREA),--area=$(AREA))
 
-faults: $(BIN)/stackwire  ## Runs that are killed, and 500 random edits under API faults
+faults: $(BIN)/stackwire  ## Runs that are killed, 500 random edits under API faults, and 300 steps on real data
 	$(BIN)/python -m benchmarks.faults
-	$(BIN)/python -m benchmarks.campaign
+	$(BIN)/python -m benchmarks.campaign objects
+	$(BIN)/python -m benchmarks.campaign data
 
 bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 	$(BIN)/python -m benchmarks.speed $(PARTS)

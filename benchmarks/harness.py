@@ -9,12 +9,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 from stackwire.document.writing import document_text
 from stackwire_engine.tools.catalogue import KUBECTL
 
 STACKWIRE = str(Path(sys.executable).with_name("stackwire"))
 SERVE = ["sh", "-c", 'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 8080 -h /tmp']
+_REPOSITORY = Path(__file__).parents[1]
+_PACKAGES = ("library", "units", "engine", "designer")
 
 
 @contextmanager
@@ -35,6 +38,24 @@ def private_sandbox(*flags: str) -> Iterator[Path]:
             yield folder
         finally:
             run(STACKWIRE, "sandbox", "down")
+
+
+@contextmanager
+def use_release(commit: str | None, folder: Path) -> Iterator[None]:
+    """Make `STACKWIRE` run the code of a commit of this repository, unpacked into `folder`.
+
+    With no commit, the command stays that of the working tree.
+    """
+    if not commit:
+        yield
+        return
+    folder.mkdir()
+    archive = folder / "release.tar"
+    run("git", "-C", _REPOSITORY, "archive", f"--output={archive}", commit, *_PACKAGES)
+    run("tar", "-xf", archive, "-C", folder)
+    path = os.pathsep.join(str(folder / name) for name in _PACKAGES)
+    with patch.dict(os.environ, PYTHONPATH=path):
+        yield
 
 
 def run(*command: str | Path) -> str:

@@ -1,3 +1,1 @@
-"""A seeded campaign of random edits, flags and API faults, held against a model of what must never
-be lost.
-"""
+"""Seeded campaigns that drive the real command, and check the world after every step."""

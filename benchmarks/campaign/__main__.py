@@ -1,101 +1,74 @@
-"""Runs the campaign on a control plane of its own.
+"""Runs a campaign in a sandbox of its own, and exits with 1 if a rule is broken.
 
-With --without, it must find the fault that is put back.
+`objects` edits one graph of Kubernetes objects under API faults. `data` edits two graphs with real
+databases, volumes and backups, and needs the sandbox's node.
 """
 
 import argparse
 import os
-import shutil
 import sys
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from pathlib import Path
-from threading import Event
 
-from benchmarks.campaign.episode import Episode, Violation
-from benchmarks.harness import private_sandbox
+from benchmarks.campaign.data.episode import DataEpisode
+from benchmarks.campaign.data.scenarios import SCENARIOS
+from benchmarks.campaign.data.steps import KINDS
+from benchmarks.campaign.objects.episode import ObjectEpisode
+from benchmarks.campaign.runner import Campaign, Episode
+from benchmarks.harness import private_sandbox, use_release
 
-_STEPS_IN_AN_EPISODE = 25
-_EPISODES_AT_ONCE = 3
-_ENGINE = Path(__file__).parents[2] / "engine" / "stackwire_engine"
-# For each fix, the file of the engine that has it, and what takes it out.
-_FIXES = {
-    "identity": ("worker/pulumi_program.py", "raise superseded", "pass"),
-    "doubt": ("plan/guard.py", "for each in self.wants.unplanned if", "for each in () if"),
-}
+_PROGRAM = "python -m benchmarks.campaign"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.campaign", description=__doc__)
-    parser.add_argument("--steps", type=int, default=500)
-    parser.add_argument(
-        "--seed", type=int, default=1, help="of the first episode; each further one takes the next"
-    )
-    parser.add_argument(
-        "--without", choices=_FIXES, help="run on a copy of the engine that lacks this fix"
-    )
-    args = parser.parse_args()
-    with private_sandbox("--no-node") as folder:
-        if args.without:
-            _take_out(args.without, folder / "engine")
-        tally, violations = _play(folder, args.steps, args.seed, stops_early=bool(args.without))
-    for violation in violations:
-        print(violation)
-    print(
-        f"{len(violations)} violations; "
-        + ", ".join(f"{count} {what}" for what, count in sorted(tally.items()))
-    )
-    return int(bool(violations) != bool(args.without))
+    args = _arguments()
+    is_data = args.campaign == "data"
+    options = {"release": [args.release], "scenario": [args.scenario], "kind": args.kind}
+    flags = [f"--{name} {value}" for name, values in options.items() for value in values if value]
+    os.environ["STACKWIRE_REGISTRIES"] = "127.0.0.1"  # The sandbox asks no real registry.
+    with private_sandbox("--no-policies" if is_data else "--no-node") as folder:
+        kubeconfig = Path(os.environ["KUBECONFIG"])
 
+        def new_episode(seed: int, say: Callable[[str], None]) -> Episode:
+            if is_data:
+                return DataEpisode(
+                    folder / str(seed), kubeconfig, seed, say, args.kind, args.scenario
+                )
+            return ObjectEpisode(folder / str(seed), kubeconfig, seed, say)
 
-def _play(
-    folder: Path, steps: int, first_seed: int, *, stops_early: bool
-) -> tuple[Counter[str], list[str]]:
-    tally = Counter[str]()
-    violations = []
-    is_over = Event()
-
-    def play(seed: int, steps: int) -> Counter[str]:
-        episode = Episode(
-            folder / str(seed), Path(os.environ["KUBECONFIG"]), seed, lambda line: say(seed, line)
+        campaign = Campaign(
+            new_episode,
+            steps_per_episode=75 if is_data else 25,
+            episodes_at_once=1 if is_data else 3,
+            command=" ".join([_PROGRAM, args.campaign, *flags]),
         )
-        try:
-            if not is_over.is_set():
-                episode.play(steps)
-        except Violation as violation:
-            violations.append(f"episode {seed}, step {episode.steps}: {violation}")
-            print(violations[-1].partition("\n")[0], flush=True)
-            if stops_early:
-                is_over.set()
-        except _Over:
-            pass
-        return episode.tally
-
-    def say(seed: int, line: str) -> None:
-        if is_over.is_set():
-            raise _Over
-        print(f"{seed:3}  {line}", flush=True)
-
-    lengths = [
-        min(_STEPS_IN_AN_EPISODE, steps - done) for done in range(0, steps, _STEPS_IN_AN_EPISODE)
-    ]
-    with ThreadPoolExecutor(_EPISODES_AT_ONCE) as pool:
-        for counted in pool.map(play, range(first_seed, first_seed + len(lengths)), lengths):
-            tally += counted
-    return tally, violations
+        steps = 1 if args.scenario else args.steps or (300 if is_data else 500)
+        with use_release(args.release, folder / "release"):
+            return 0 if campaign.play(steps, args.seed) else 1
 
 
-class _Over(Exception):
-    """Another episode has found what was looked for."""
-
-
-def _take_out(fix: str, copy: Path) -> None:
-    name, present, absent = _FIXES[fix]
-    file = Path(shutil.copytree(_ENGINE, copy / _ENGINE.name), name)
-    if file.read_text().count(present) != 1:
-        raise RuntimeError(f"the fix is no longer `{present}` in {name}")
-    file.write_text(file.read_text().replace(present, absent))
-    os.environ["PYTHONPATH"] = str(copy)
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog=_PROGRAM, description=__doc__)
+    parser.add_argument("campaign", nargs="?", choices=["objects", "data"], default="objects")
+    parser.add_argument("--steps", type=int, help="by default 500 for objects, and 300 for data")
+    parser.add_argument(
+        "--seed", type=int, default=1, help="of the first episode; later episodes count up"
+    )
+    parser.add_argument(
+        "--release", metavar="COMMIT", help="test this commit, and not the working tree"
+    )
+    parser.add_argument(
+        "--kind",
+        action="append",
+        default=[],
+        choices=KINDS,
+        help="data: take only steps of this kind; may be repeated",
+    )
+    parser.add_argument("--scenario", choices=SCENARIOS, help="data: play these fixed steps")
+    args = parser.parse_args()
+    if args.campaign != "data" and (args.kind or args.scenario):
+        parser.error("--kind and --scenario are for the campaign `data`")
+    return args
 
 
 if __name__ == "__main__":

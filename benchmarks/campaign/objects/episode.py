@@ -12,8 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.api_faults import FaultyApi, at_random, no_fault
-from benchmarks.campaign.edits import Editor, Flags
-from benchmarks.campaign.model import CHART, PLANTED_VARIABLE, Object, Things, graph_of, telling
+from benchmarks.campaign.objects.edits import Editor, Flags
+from benchmarks.campaign.objects.model import (
+    CHART,
+    PLANTED_VARIABLE,
+    Object,
+    Things,
+    graph_of,
+    telling,
+)
+from benchmarks.campaign.runner import Violation
 from benchmarks.harness import STACKWIRE
 from stackwire_units.kit.k8s.access.api import Api
 from stackwire_units.kit.k8s.access.kubeconfig import load_kubeconfig
@@ -31,11 +39,7 @@ _KINDS = {
 }
 
 
-class Violation(Exception):
-    """The product has broken one of the campaign's rules."""
-
-
-class Episode:
+class ObjectEpisode:
     def __init__(
         self, folder: Path, kubeconfig: Path, seed: int, say: Callable[[str], None]
     ) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import get_args
 
-from benchmarks.campaign.model import Kind, Thing, Things
+from benchmarks.campaign.objects.model import Kind, Thing, Things
 
 _MOST_THINGS = 7
 
