@@ -87,10 +87,16 @@ class Result:
         return {name: step["reason"] for name, step in steps.items() if step["result"] == "failed"}
 
     def transcript(self) -> str:
-        summary = {key: self.document.get(key) for key in ("error", "problems", "data_loss")}
-        summary = {key: value for key, value in summary.items() if value}
-        details = json.dumps(summary | {"failures": self.failures}, indent=1)
-        return f"$ {self.command}\n{self.stderr}{details}\nexit {self.status}"
+        """Return the command, its stderr, and the parts of its JSON that stderr does not repeat."""
+        way_back = self.document.get("rollback") or {}
+        details = {
+            "data_loss": self.document.get("data_loss"),
+            "failures": self.failures,
+            "rollback's error": way_back.get("error"),
+            "rollback's failures": replace(self, document=way_back).failures,
+        }
+        lines = "".join(f"{key}: {json.dumps(value)}\n" for key, value in details.items() if value)
+        return f"$ {self.command}\n{self.stderr}{lines}exit {self.status}"
 
 
 def execute(site: Site, command: Command, kill: Kill | None = None) -> Result:

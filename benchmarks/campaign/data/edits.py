@@ -4,7 +4,7 @@ Each edit returns the new graph and a description, or None if the edit does not 
 """
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
 from benchmarks.campaign.data.model import HOME, HOSTS, NAMESPACE, Graph, Instance, Kind
@@ -36,7 +36,13 @@ class Editor:
         return replace(self.graph, instances=self.graph.instances | {name: instance}), f"add {name}"
 
     def remove(self) -> Edited:
-        if not (key := self._pick("database", "volume", where=self._is_unused)):
+        """Remove an instance, but never the last volume, loop or external database."""
+
+        def is_spare(key: str) -> bool:
+            rest = [body for other, body in self.graph.instances.items() if other != key]
+            return self._is_unused(key) and _shapes(rest) == _shapes(self.graph.instances.values())
+
+        if not (key := self._pick("database", "volume", where=is_spare)):
             return None
         instances = {other: body for other, body in self.graph.instances.items() if other != key}
         return replace(self.graph, instances=instances), f"remove {key}"
@@ -114,7 +120,7 @@ class Editor:
         return self.graph.changed(key, database=database), f"wire {database} to {key}"
 
     def change_host(self) -> Edited:
-        if self.graph.role != "team":
+        if not any(data.location.parent in HOSTS for data in self.graph.declarations()):
             return None
         [host] = (host for host in HOSTS if host != self.graph.host)
         return replace(self.graph, host=host), f"point the existing server to {host}"
@@ -161,3 +167,12 @@ class Editor:
 
     def _fresh(self, kind: str) -> str:
         return f"{kind}{next(self.numbers)}"
+
+
+def _shapes(instances: Collection[Instance]) -> tuple[bool, bool, bool]:
+    """Return whether there is a volume, a loop, and a database on the existing server."""
+    return (
+        any(instance.kind == "volume" for instance in instances),
+        any(instance.loop_keys is not None for instance in instances),
+        any(instance.is_external for instance in instances),
+    )

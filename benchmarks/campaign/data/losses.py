@@ -105,6 +105,10 @@ class Ledger:
         ]
         role = result.command.graph.role
         has_run = result.outcome != "refused"
+        declared = {data.location for data in result.command.graph.declarations()}
+        for location, record in self._records.items():
+            if has_run and record.role == role and location not in declared:
+                record.backups.add("")  # The backup may have moved on to another database.
         if has_run and result.command.has("--accept-rebuilt"):
             self._deployed[role] = {}
         self._deployed[role] = {

@@ -105,7 +105,7 @@ class Operator:
         if (
             accepts_rebuilt
             and command.verb != "rollback"
-            and all(loss["action"] == "missing" for loss in result.refused_losses)
+            and {loss["action"] for loss in result.refused_losses} == {"missing"}
         ):
             flags = ["--accept-rebuilt"]
         result = self.run(command.plus(*flags), kill)
