@@ -39,7 +39,9 @@ class Campaign:
         ]
         seeds = range(first_seed, first_seed + len(lengths))
         with ThreadPoolExecutor(self.episodes_at_once) as pool:
-            played = list(pool.map(self._play_episode, seeds, lengths))
+            # Ctrl-C stops only the main thread, so a long episode is better played there.
+            play_all = map if self.episodes_at_once == 1 else pool.map
+            played = list(play_all(self._play_episode, seeds, lengths))
         violations = [violation for _, violation in played if violation]
         for violation in violations:
             print(f"\n{violation}")

@@ -72,7 +72,8 @@ class Ledger:
             # An instance's settings may also count for the data that the instance had before.
             for record in self._records.values():
                 if record.role == graph.role and data.id in record.ids:
-                    record.instances.add(data.instance)
+                    # An instance that has left the file goes by its id.
+                    record.instances |= {data.instance, data.id.replace("/", "-")}
                     record.groups.add(data.group)
                     record.protect.add(data.protect)
                     record.keep |= self._keep(graph.role, data)
