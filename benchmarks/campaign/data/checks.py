@@ -50,9 +50,8 @@ def _check_refusal(result: Result, before: Snapshot, after: Snapshot) -> Iterato
     changes += map(str, before.data.keys() ^ after.data.keys())
     if changes:
         yield f"the refusal came after a change of {', '.join(changes)}"
-    has_remedy = all(loss["flag"] for loss in result.refused_losses)
-    if has_remedy != bool(result.suggested_flags):
-        yield "the refusal's last line and its `data_loss` disagree on whether flags would help"
+    if result.suggested_flags and not all(loss["flag"] for loss in result.refused_losses):
+        yield "the refusal suggests flags, although it lists a loss that no flag allows"
 
 
 def _mismatches(graph: Graph, world: Snapshot) -> Iterator[str]:

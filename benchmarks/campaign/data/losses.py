@@ -52,10 +52,9 @@ class Ledger:
         self._container_names = defaultdict[str, set[str]](set, {NAMESPACE: {NAMESPACE}})
         self._kept_servers: set[str] = set()
 
-    def may_be_protected(self, location: Location | None = None) -> bool:
-        """Whether this location, or by default any location, may be protected."""
-        records = [self._records[location]] if location else self._records.values()
-        return any(True in record.protect for record in records)
+    def has_protected_data(self) -> bool:
+        """Whether any data may be protected, in either graph."""
+        return any(True in record.protect for record in self._records.values())
 
     def note_attempt(self, graph: Graph) -> None:
         """Record that any part of this graph may have been deployed."""

@@ -156,8 +156,9 @@ class Operator:
                 return ["the command failed, and no failing Job explains that"]
         elif result.outcome == "refused" and not result.suggested_flags:
             is_stateless = result.command.verb == "destroy" and not self.revisions[graph.role]
-            if not (is_stateless or graph.protected() or self.ledger.may_be_protected()):
-                return ["the refusal suggests no flags, although nothing is protected"]
+            may_be_protected = graph.protected() or self.ledger.has_protected_data()
+            if not (is_stateless or (may_be_protected and "protect" in result.document["error"])):
+                return ["the refusal suggests no flags, although nothing protected is in the way"]
         return []
 
     def _note(self, result: Result) -> None:
