@@ -78,5 +78,5 @@ def test_its_deployment_carries_on_with_nothing_replaced(project, world, spare):
     if has_revisions:
         project("rollback", "--to=1", "--yes")
         assert "busybox:first" in spare.kubectl("get", "deployments", "-n", namespace, "-owide")
-    project.destroy()
+    project.destroy("--allow-data-loss=*")
     assert f"namespace/{namespace}" not in spare.kubectl("get", "namespaces", "-oname").split()

@@ -77,7 +77,7 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
         )
     assert (lasting(), app.uid("hpa", "scaler")) == (before, uid)
     app("drift")
-    app.destroy()
+    app.destroy("--allow-data-loss=data", "--allow-data-loss=keys")
 
 
 @pytest.mark.heavy("release")
@@ -104,5 +104,5 @@ def test_a_secret_that_it_stored_in_the_clear_is_cleaned_from_the_history_too(
         assert f"the values of the Secret {app.namespace}/keys in the clear" in app.run().err
         assert leaks() == []
         assert "rotate" not in app.run().err
-        app.destroy()
+        app.destroy("--allow-data-loss=keys")
     assert app.names() == []

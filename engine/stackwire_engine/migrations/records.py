@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
+
 _CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
 _RENAMED_FIELDS = {"lies_in": "parent_key", "remade_by_hooks": "replaces_data"}
 
@@ -22,6 +24,8 @@ def _upgraded_fields(claim: dict[str, Any], intent: dict[str, Any]) -> dict[str,
         label = fields["label"].replace("Folder", "Backups", 1)
         backups = {"label": label, "holds_data": True, "is_backup": True, "parent_key": bucket_key}
         return fields | backups
+    if provider_in(fields.get("resource", "")) in HARMLESS_PROVIDERS:
+        return fields | {"holds_data": False}
     if "kubeconfig" not in fields or not key.startswith(("k8s/", "helm/")):
         return fields
     # Format 1 counted containers as data, and generated Secrets and most custom resources as not.

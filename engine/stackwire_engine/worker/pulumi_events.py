@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
+from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
 from stackwire.contract.secret import MASK
 from stackwire.contract.steward import has_steward
 from stackwire.values.redaction import Redactor, redactor
@@ -108,7 +109,10 @@ class PulumiEvents:
             else:
                 fields = _fields(step)
             claim = latest.get(resource)
-            holds_data = resource in holding_data or not (claim or has_steward(resource))
+            is_unknown = not (claim or has_steward(resource))
+            holds_data = resource in holding_data or (
+                is_unknown and provider_in(resource) not in HARMLESS_PROVIDERS
+            )
             shown = visible(respelt(fields, spelling_of(claim)), redact)
             label = claim.label if claim else label_of(step["urn"])
             return resource, ObjectChange(label, action, shown, holds_data)

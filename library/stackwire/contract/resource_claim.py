@@ -45,5 +45,5 @@ def resource_claim(
         key=f"resource/{instance_id}/{resource}",
         label=f"{resource_type.rpartition(':')[2]} {name}",
         resource=resource,
-        holds_data=holds_data,
+        holds_data=holds_data and provider_in(resource_type) not in HARMLESS_PROVIDERS,
     )

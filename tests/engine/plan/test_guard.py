@@ -32,7 +32,6 @@ def claims_in(app, namespace):
     return app.cluster.kubectl("get", "pvc", "-n", namespace, "-ojsonpath={.items[*].metadata.uid}")
 
 
-@pytest.mark.heavy("loss")
 def test_another_api_version_is_the_same_object(spare_app):
     app = spare_app
     app.write(scaler=scaler("v1")).run()
@@ -46,7 +45,6 @@ def test_another_api_version_is_the_same_object(spare_app):
     assert app.names("hpa") == []
 
 
-@corner
 def test_an_object_is_found_when_its_version_is_no_longer_served(spare_app):
     app = spare_app
     group = f"{spare_app.namespace}.example.org"
@@ -57,11 +55,11 @@ def test_an_object_is_found_when_its_version_is_no_longer_served(spare_app):
     uid = app.uid(f"gadgets.{group}", "a")
     app.cluster.create(crd(group, "Gadget", versions=("v2",)))
     eventually(lambda: f"{group}/v1" not in app.cluster.kubectl("api-versions"))
-    app.write(a=raw(manifest(f"{group}/v2", "Gadget", "a"))).run("--prune")
+    app.write(a=raw(manifest(f"{group}/v2", "Gadget", "a")))
+    app.run("--prune", "--allow-data-loss=b")
     assert (app.names(f"gadgets.{group}"), app.uid(f"gadgets.{group}", "a")) == (["a"], uid)
 
 
-@pytest.mark.heavy("loss")
 def test_nothing_is_pruned_while_an_instance_that_might_want_it_is_unplanned(spare_app):
     app = spare_app
     app.write(old=volume(name="data")).run()
@@ -82,7 +80,6 @@ def test_nothing_is_pruned_while_an_instance_that_might_want_it_is_unplanned(spa
     assert app.uid("pvc", "data") == uid
 
 
-@corner
 def test_nor_while_the_server_fails_to_answer_for_its_heir(spare_app, faulty):
     app = spare_app
     app.write(old=volume(name="data")).run()
@@ -96,7 +93,6 @@ def test_nor_while_the_server_fails_to_answer_for_its_heir(spare_app, faulty):
     assert app.uid("pvc", "data") == uid
 
 
-@corner
 def test_an_update_drops_nothing_that_an_instance_outside_the_run_wants(spare_app):
     app = spare_app
     app.write(a=raw(app.config_map("stays"), app.config_map("moves"))).run()
@@ -108,7 +104,6 @@ def test_an_update_drops_nothing_that_an_instance_outside_the_run_wants(spare_ap
     assert app.names() == ["stays"]
 
 
-@corner
 def test_an_object_that_the_graph_looks_up_is_not_deleted(spare_app):
     app = spare_app
     app.write(web=web(replicas=0)).run()
@@ -121,7 +116,6 @@ def test_an_object_that_the_graph_looks_up_is_not_deleted(spare_app):
     assert app.names() == ["web"]
 
 
-@pytest.mark.heavy("loss")
 def test_a_claim_passes_between_two_instances_that_stay_with_no_consent(spare_app):
     app = spare_app
     spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Mi"}}}
@@ -171,7 +165,6 @@ def test_a_protected_volume_does_not_go_with_its_namespace(spare_app, placement)
     assert claims_in(app, name) == uid
 
 
-@corner
 def test_what_goes_with_a_namespace_by_consent_is_made_again_or_no_longer_counts_as_deployed(
     spare_app,
 ):
@@ -263,23 +256,19 @@ def test_a_claim_that_is_being_deleted_is_never_healthy_and_what_holds_it_is_nam
 @pytest.mark.node
 def test_a_recreate_that_is_killed_converges(app):
     uid = mounted(app)
+    # The finalizer holds the run in the middle of the deletion.
+    app.kubectl("patch", "pvc", "data", '--patch={"metadata": {"finalizers": ["test/hold"]}}')
     run = app.start("run-graph", "--recreate=data", "--allow-data-loss=data")
-    eventually(
-        lambda: (
-            "deletionTimestamp"
-            in (app.get("pvc", "data") or {}).get("metadata", {"deletionTimestamp": 1})
-        )
-    )
+    eventually(lambda: "deletionTimestamp" in app.get("pvc", "data")["metadata"])
     run.kill()
     run.wait()
-    if (again := app.run(status=None)).status:
-        assert "is being deleted, and is held by the pod reader-" in again.steps["data"]["reason"]
-        app.run("--recreate=data", "--allow-data-loss=data")
+    release = '--patch={"metadata": {"$deleteFromPrimitiveList/finalizers": ["test/hold"]}}'
+    app.kubectl("patch", "pvc", "data", release)
+    app.run("--recreate=data", "--allow-data-loss=data")
     assert app.uid("pvc", "data") != uid
     app("drift")
 
 
-@pytest.mark.heavy("loss")
 def test_a_deletion_waits_for_a_reader_that_can_be_planned_only_in_the_run(spare_app):
     app = spare_app
     group = f"{app.namespace}.example.org"
@@ -293,7 +282,6 @@ def test_a_deletion_waits_for_a_reader_that_can_be_planned_only_in_the_run(spare
     assert app.run().changed == {}
 
 
-@corner
 def test_and_is_put_off_for_as_long_as_that_reader_fails(spare_app):
     app = spare_app
     app.write(base=raw(app.config_map("stays"), app.config_map("moves"))).run()
@@ -308,7 +296,6 @@ def test_and_is_put_off_for_as_long_as_that_reader_fails(spare_app):
     assert app.names("configmaps") == ["stays"]
 
 
-@corner
 def test_a_volume_whose_state_is_damaged_does_not_go_with_its_namespace(spare_app):
     app = spare_app
     inner = f"{app.namespace}-inner"
@@ -321,7 +308,6 @@ def test_a_volume_whose_state_is_damaged_does_not_go_with_its_namespace(spare_ap
     assert claims_in(app, inner) == uid
 
 
-@corner
 def test_a_partial_destroy_keeps_what_the_rest_of_the_graph_wants(spare_app):
     app = spare_app
     service = manifest("v1", "Service", "db", spec={"ports": [{"port": 80}]})
@@ -334,7 +320,6 @@ def test_a_partial_destroy_keeps_what_the_rest_of_the_graph_wants(spare_app):
     assert (app.uid("pvc", "data"), app.names("services")) == (uid, ["db"])
 
 
-@corner
 def test_an_object_that_is_looked_up_does_not_go_with_its_namespace(spare_app):
     app = spare_app
     inner = f"{app.namespace}-inner"

@@ -101,7 +101,7 @@ def test_an_object_whose_crd_is_yet_to_come_is_deferred_and_then_made(app):
     assert "does not serve Widget" in steps["widget"]["reason"]
     app.run()
     assert app.get(f"widgets.{group}", "w")
-    app.destroy()
+    app.destroy("--allow-data-loss=widget")
 
 
 def test_drift_names_the_fields_and_refresh_puts_them_back(app):

@@ -111,7 +111,6 @@ def test_secrets_keep_their_present_values_and_no_revision_shows_one(app):
     assert write("old").run(env={"GIVEN": "third-secret"}).changed == {}
 
 
-@pytest.mark.heavy("rollback")
 def test_newer_instances_go_unless_something_would_be_lost(spare_app):
     app = spare_app
     app.write(a=note()).run()
@@ -137,7 +136,6 @@ def test_newer_instances_go_unless_something_would_be_lost(spare_app):
     assert app.names("pvc,secrets,configmaps") == ["data", "keys"]
 
 
-@pytest.mark.heavy("rollback")
 def test_what_cannot_go_back_is_refused_or_kept_and_holds_up_no_reader(spare_app):
     app = spare_app
 
@@ -146,6 +144,7 @@ def test_what_cannot_go_back_is_refused_or_kept_and_holds_up_no_reader(spare_app
         return app.write({"format": 2}, data=volume(name=name), reader=reader, **more)
 
     write("first", "old").run()
+    uid = app.uid("pvc", "first")
     bad = write("second", "new", last=note("reader", fault="fail"))
     failed = bad.run("--atomic", "--allow-data-loss=data", status=1)
     back = failed.json["rollback"]["instances"]
@@ -154,8 +153,9 @@ def test_what_cannot_go_back_is_refused_or_kept_and_holds_up_no_reader(spare_app
     assert revisions(app)[-1] == (3, "rollback", "partial")
     assert "These may not be back yet: data." in app("status").out
     assert "holds data" in rollback(app, status=1).err
-    assert app.names("pvc") == ["second"]
+    assert app.names("pvc") == ["first", "second"]
     assert rollback(app, "--allow-data-loss=data").json["back_to"] == 1
+    assert (app.names("pvc"), app.uid("pvc", "first")) == (["first"], uid)
 
 
 @pytest.mark.node
@@ -187,7 +187,6 @@ def test_a_bad_image_is_taken_back_and_no_job_runs_twice(app):
     assert app.get("job", "migrate")["status"]["succeeded"] == 1
 
 
-@pytest.mark.heavy("rollback")
 def test_an_atomic_run_changes_nothing_if_its_plan_fails_and_prunes_nothing_if_it_does(project):
     project.write(a=note(fault="fail"), b=note()).run("--atomic", status=1)
     assert project.outputs() == {}
@@ -291,7 +290,6 @@ def test_a_saved_plan_runs_only_while_nothing_has_moved(project, tmp_path):
     assert "not a plan's digest" in project.run(f"--plan={saved}", env=env, status=2).err
 
 
-@pytest.mark.heavy("rollback")
 def test_a_chart_goes_back_with_its_files_and_its_definition_and_runs_no_hook(spare_app):
     app = spare_app
     hook = "{kind: ConfigMap, apiVersion: v1, metadata: {name: 'hook-{{ .Release.Revision }}', "

@@ -1,6 +1,5 @@
 """Day two: renames, departures, ownership and consent."""
 
-import pytest
 
 from tests.support.project import instance, note, placed, web
 
@@ -35,7 +34,6 @@ def test_what_left_the_file_is_listed_until_pruned_even_without_its_package(app)
     assert (app.names(), app("status", "--json").steps) == ([], {})
 
 
-@pytest.mark.heavy("loss")
 def test_an_instance_is_not_pruned_while_a_failed_one_still_depends_on_it(app):
     app.write(a=note(), b=note("a")).run()
     assert app.write(b=note(fault="fail")).run("--prune", status=1).results["a"] == "blocked"
@@ -116,7 +114,6 @@ def test_someone_elses_object_is_refused_and_never_deleted_unless_adopted(app):
     assert app.names() == []
 
 
-@pytest.mark.heavy("loss")
 def test_an_adopted_secret_keeps_what_would_be_generated_and_shows_nothing(app):
     app.kubectl("create", "secret", "generic", "keys", "--from-literal=PASSWORD=in-use-still")
     before = app.get("secret", "keys")["data"]
@@ -173,7 +170,6 @@ def test_two_instances_that_make_one_object_are_refused_before_any_change(app):
     assert app.names() == []
 
 
-@pytest.mark.heavy("loss")
 def test_an_object_passes_from_instance_to_instance_and_never_goes(app):
     def holding(*names, **data):
         return app.objects(*(app.config_map(name, **data) for name in names))

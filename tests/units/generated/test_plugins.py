@@ -56,7 +56,7 @@ def test_a_native_provider_makes_reads_and_after_a_rotation_destroys(project, sh
     project("drift")
     plan = project("destroy", "--json", status=1)
     assert plan.fields("copy")["text"] == ('"milk 4"', None)
-    project.destroy()
+    project.destroy("--allow-data-loss=copy", "--allow-data-loss=todo")
     assert shelf.notes() == {}
 
 

@@ -72,7 +72,7 @@ def test_manifests_bring_their_own_crd_and_namespace(app):
     )
     (app.folder / "raw/more.json").write_text(json.dumps(app.config_map("more")))
     assert app.run().steps["raw"]["reason"] == "args.files[0].content changed"
-    app.destroy()
+    app.destroy("--allow-data-loss=later", "--allow-data-loss=raw")
     assert app.names() == []
 
 

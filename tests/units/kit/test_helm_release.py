@@ -116,7 +116,6 @@ def test_it_renders_offline(project):
     ]
 
 
-@corner
 def test_a_claim_passes_out_of_a_chart_and_back_and_outlasts_a_new_name(charted):
     app = charted
     app.write(demo=release()).run()
@@ -219,7 +218,6 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Mi}}}
 """
 
 
-@corner
 def test_a_volume_that_a_hook_would_make_anew_takes_consent(spare_app):
     app = with_chart(spare_app, hooked=HOOKED_CLAIM)
     app.write(chart=release()).run()
@@ -242,7 +240,6 @@ def test_a_file_that_only_moves_within_a_chart_upgrades_it(charted):
     assert app.names("configmaps") == ["settings", "x"]
 
 
-@corner
 def test_a_chart_keeps_what_it_drops_until_a_deferred_reader_has_run(charted):
     app = charted
     app.write(chart=release()).run()
@@ -253,6 +250,8 @@ def test_a_chart_keeps_what_it_drops_until_a_deferred_reader_has_run(charted):
     assert "holds data" in app.write(chart=release(persistence=False)).run(status=1).err
     app.run("--allow-data-loss=chart")
     assert app.names("pvc") == []
+    upgrades = len(json.loads(helm(app, "history", "demo", "--output=json"))) - 1
+    assert upgrades == 1, "a postponed deletion runs no hook again"
 
 
 @corner

@@ -148,7 +148,7 @@ def test_a_secret_that_comes_to_another_name_keeps_the_value_in_use_there_and_le
         }
     )
     app.write(keys=placed("k8s.secret", name="live", generated={"password": 16})).run(
-        "--adopt=keys"
+        "--adopt=keys", "--allow-data-loss=keys"
     )
     assert b64decode(app.get("secret", "live")["data"]["password"]) == b"in-use-still"
     app.kubectl("annotate", "secret", "live", "backup/of=in-use-still")
@@ -249,6 +249,8 @@ def test_a_job_that_its_ttl_has_removed_counts_as_done(app):
     app.run("--refresh", "--force")
     assert times_run(app) == 1
     app.write(once=job("true", ttl=0, labels={"changed": "yes"})).run()
+    assert times_run(app) == 1
+    app.write(once=job("echo changed", ttl=0)).run()
     assert times_run(app) == 2
 
 

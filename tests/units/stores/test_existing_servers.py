@@ -7,10 +7,11 @@ from tests.support.project import Project, instance, placed
 from tests.support.providers import RANDOM, add, installed, moto, sql, write
 from tests.support.stores import FORMAT_2, client, on, served
 
-pytestmark = pytest.mark.heavy("stores")
+heavy = pytest.mark.heavy("stores")
 
 
 @pytest.mark.cluster
+@heavy
 def test_an_administrator_who_is_no_superuser_and_whose_password_changes(project, monkeypatch):
     with postgres_server("admin", "first-password") as port:
         sql(port, "create role keeper login createdb createrole password 'one-password'")
@@ -28,11 +29,12 @@ def test_an_administrator_who_is_no_superuser_and_whose_password_changes(project
 
         sql(port, "alter role keeper password 'another-password'")
         monkeypatch.setenv("KEEPER", "another-password")
-        project.destroy()
+        project.destroy("--allow-data-loss=orders")
         assert sql(port, "select count(*) from pg_database where datname = 'orders'") == "0"
 
 
 @pytest.mark.cluster
+@heavy
 def test_a_generated_unit_feeds_an_existing_server(project):
     add(project, "provider", installed(RANDOM), "--only", "random_password")
     password = instance("random.password", length=20)
@@ -43,10 +45,11 @@ def test_a_generated_unit_feeds_an_existing_server(project):
         server = instance("postgres.existing-server", host="127.0.0.1", port=port, **login)
         write(project, password=password, db=server, orders=on("db", "postgres.database")).run()
         assert sql(port, "select current_database()", "admin", chosen, "orders") == "orders"
-        project.destroy()
+        project.destroy("--allow-data-loss=orders")
 
 
 @pytest.mark.cluster
+@heavy
 def test_a_bucket_on_the_api_of_aws(project, monkeypatch):
     monkeypatch.setenv("KEY", "a-key-for-moto")
     with moto() as aws:
@@ -63,10 +66,11 @@ def test_a_bucket_on_the_api_of_aws(project, monkeypatch):
 
         s3.put_bucket_versioning(Bucket="photos", VersioningConfiguration={"Status": "Enabled"})
         s3.put_object(Bucket="photos", Key="cat", Body=b"miaow")
-        project.destroy()
+        project.destroy("--allow-data-loss=photos")
         assert (aws.buckets(), aws.client("iam").list_users()["Users"]) == ([], [])
 
 
+@heavy
 def test_an_environment_swaps_in_a_server_that_only_the_cluster_reaches(
     policed_app, tmp_path, monkeypatch
 ):
@@ -102,10 +106,11 @@ def test_an_environment_swaps_in_a_server_that_only_the_cluster_reaches(
             script = 'until psql "$ORDERS_URL" -Atc "select current_user"; do sleep 1; done'
             command = ["--env", name, "api", "--", "timeout", "30", "sh", "-c", script]
             assert app("terminal", *command).out == "orders\n"
-            app.destroy("--env", name)
+            app.destroy("--env", name, "--allow-data-loss=orders")
 
 
 @pytest.mark.node
+@heavy
 def test_the_sandbox_refuses_a_server_outside_it(project, cluster, monkeypatch):
     monkeypatch.setenv("ADMIN", "the-admins-password")
     login = {"host": "127.0.0.1", "port": 1, "password": {"env": "ADMIN"}}
@@ -133,5 +138,5 @@ def test_a_wire_that_was_never_run_does_not_turn_a_destroy_to_another_server(
             server = instance("postgres.existing-server", port=port, **login)
             Project(tmp_path / team).write(top, db=server).run()
         write("a").run()
-        write("b").destroy("--only", "orders")
+        write("b").destroy("--only", "orders", "--allow-data-loss=orders")
         assert sql(a, "select count(*) from pg_database where datname = 'orders'") == "0"

@@ -35,7 +35,6 @@ def test_a_plan_says_that_a_namespace_stays_for_the_volume_that_is_kept_in_it(sp
     assert volumes() == ""
 
 
-@pytest.mark.heavy("stores")
 def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app, faulty):
     app = spare_app
     app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True))
@@ -56,7 +55,6 @@ def test_a_kept_database_goes_with_its_servers_volume_only_by_consent(spare_app,
     assert app.names("statefulsets,pvc") == []
 
 
-@pytest.mark.heavy("stores")
 def test_keep_does_not_outlast_a_handover_to_an_instance_without_it(spare_app):
     def write(**database):
         return spare_app.write(FORMAT_2, db=served("postgres"), **database)
@@ -68,7 +66,6 @@ def test_keep_does_not_outlast_a_handover_to_an_instance_without_it(spare_app):
 
 
 @pytest.mark.node
-@pytest.mark.heavy("stores")
 def test_a_volume_is_guarded_for_the_databases_that_earlier_commands_have_left_in_it(app):
     def write(**args):
         orders = on("db", "postgres.database", **args)
@@ -107,7 +104,6 @@ def test_what_is_kept_holds_its_volume_back_until_consent_is_given(app, unit):
 
 
 @pytest.mark.node
-@pytest.mark.heavy("stores")
 def test_a_retained_database_holds_the_volume_of_a_server_that_is_down(app):
     app.write(
         FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database", keep=True)
@@ -119,7 +115,6 @@ def test_a_retained_database_holds_the_volume_of_a_server_that_is_down(app):
 
 
 @pytest.mark.node
-@pytest.mark.heavy("stores")
 def test_a_namespace_names_the_databases_that_would_go_with_it(app):
     space = placed("k8s.namespace", name=f"{app.namespace}-inner")
     db = instance("postgres.server", {"namespace": "space"})
@@ -132,7 +127,6 @@ def test_a_namespace_names_the_databases_that_would_go_with_it(app):
 
 
 @pytest.mark.node
-@pytest.mark.heavy("stores")
 def test_a_database_follows_its_server_to_another_instance(app):
     app.write(FORMAT_2, db=served("postgres"), orders=on("db", "postgres.database")).run()
     app.inside("orders", "psql", "-c", "create table t as select 7")
@@ -162,7 +156,6 @@ def test_a_kept_database_that_was_never_made_guards_nothing(app):
 
 
 @pytest.mark.node
-@pytest.mark.heavy("stores")
 def test_a_server_is_guarded_for_the_kept_database_of_another_graph(app, project):
     app.write(FORMAT_2 | {"exports": {"db": "db.connection"}}, db=served("postgres")).run()
     reader = FORMAT_2 | {"name": "reader", "imports": {"team": {"graph": "../app"}}}

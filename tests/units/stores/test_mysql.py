@@ -46,7 +46,7 @@ def test_databases_stay_apart_through_rotations_and_a_restore(app, monkeypatch):
         assert "Access denied" in sql(app, old, "do 1", status=1).err
     app("drift")
 
-    app.destroy("--only", "orders", "--dependents")
+    app.destroy("--only", "orders", "--dependents", "--allow-data-loss=orders")
     app.run()
     app("restore", "orders", "--yes")
     assert sql(app, app.connection("orders"), "table t").out == "7\n"

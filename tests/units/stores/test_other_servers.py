@@ -128,7 +128,7 @@ def test_each_bucket_has_a_key_that_opens_no_other(app):
     assert app.holding(notes["password"]) == []
     app("drift")
 
-    assert app.destroy().changes("notes") == {"Bucket notes": "delete"}
+    assert app.destroy("--allow-data-loss=notes").changes("notes") == {"Bucket notes": "delete"}
     app.run()
     assert rclone(app.connection("photos"), "cat", ":s3:photos/cat.txt").out == "miaow"
     assert rclone(app.connection("notes"), "ls", ":s3:notes").out == ""

@@ -64,7 +64,6 @@ def test_one_wire_leads_to_a_database_of_its_own_through_a_rotation(app):
     assert "cannot follow to 19.0" in refusal.steps["db"]["reason"]
 
 
-@heavy
 def test_a_database_is_guarded_repaired_kept_and_never_taken_silently(app, monkeypatch):
     monkeypatch.setenv("GIVEN", AWKWARD_PASSWORD)
 
@@ -96,9 +95,9 @@ def test_a_database_is_guarded_repaired_kept_and_never_taken_silently(app, monke
     restart(app, "db")
     assert own(app, "orders", "table t") == "7"
 
-    app.destroy("--only", "orders")
+    app.destroy("--only", "orders", "--allow-data-loss=orders")
     assert own(app, "db", "select count(*) from pg_roles where rolname = 'orders'") == "0"
-    app.destroy()
+    app.destroy("--allow-data-loss=db")
     assert app.names("persistentvolumeclaims,statefulsets,services,secrets") == []
 
 
@@ -127,7 +126,6 @@ def test_a_rotation_that_is_killed_is_finished_by_the_next_run(app, rotated):
     app.inside("db", "psql", app.connection(rotated)["url"], "-c", "")
 
 
-@heavy
 def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     def write(settings=None, **args):
         return restricted(app).write(
