@@ -17,7 +17,7 @@ check: $(BIN)/stackwire  ## Lint, types, layers and the tests that need no clust
 	$(BIN)/lint-imports
 	$(BIN)/pytest -q -m "not cluster" -n 2
 
-test: check  ## Also the main paths, on the real engine and a real cluster
+test: check  ## Also the main paths and the tests of data loss, on the real engine and a real cluster
 	$(BIN)/stackwire doctor --install
 	$(ON_CLUSTERS) -m "cluster and not heavy"
 

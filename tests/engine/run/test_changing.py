@@ -1,6 +1,5 @@
 """Day two: renames, departures, ownership and consent."""
 
-
 from tests.support.project import instance, note, placed, web
 
 

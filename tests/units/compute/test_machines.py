@@ -66,7 +66,7 @@ def test_a_pack_provides_a_compute(site, lab, top):
     site.write(top | {"modules": ["racks.py"]}, cloud=rack, db=machines(size="big.iron"))
     assert "there is no type big.iron" in site.run().steps["db"]["warnings"][0]
     assert site("terminal", "db", "--", "hostname").out == "db-1\n"
-    site.write(top | {"modules": ["racks.py"]}, cloud=rack).run("--prune")
+    site.write(top | {"modules": ["racks.py"]}, cloud=rack).run("--prune", "--allow-data-loss=db")
     assert lab.machines(top["name"]) == {}
 
 

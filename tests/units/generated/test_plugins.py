@@ -90,7 +90,7 @@ def test_a_kill_during_a_create_is_named_until_it_is_settled(project, shelf):
     project.run("--adopt", "todo=another", status=1)
     assert "cut off" in project("drift", "--json", status=1).steps["todo"]["reason"]
     project.run("--adopt", "todo=todo")
-    project.destroy()
+    project.destroy("--allow-data-loss=todo")
     assert shelf.notes() == {}
 
 
@@ -175,7 +175,7 @@ def test_a_refused_login_is_not_shown_and_pruning_needs_no_schema(project, shelf
     monkeypatch.setenv("NOTES_TOKEN", "a-wrong-token")
     refused = project("drift", status=1)
     assert "the token [secret] is refused" in refused.out + refused.err
-    project.write({"format": 2}).run("--prune")
+    project.write({"format": 2}).run("--prune", "--allow-data-loss=todo")
     assert shelf.notes() == {}
 
 

@@ -121,5 +121,5 @@ def test_aws_adopts_answers_a_lookup_names_by_prefix_and_destroys(project, monke
         assert outputs["old"]["resource"]["tags"] == {"account": "123456789012"}
         assert outputs["web"]["resource"]["name"].startswith("web-")
         project("drift")
-        project.destroy()
+        project.destroy("--allow-data-loss=old,web")
         assert server.buckets() == []
