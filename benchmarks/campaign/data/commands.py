@@ -77,7 +77,7 @@ class Result:
     def suggested_flags(self) -> list[str]:
         """The flags between backticks in the last line of a refusal."""
         last_line = self.document.get("error", "").strip().rpartition("\n")[2]
-        found = re.search(r"`(--allow-data-loss [^`]+)`", last_line)
+        found = re.search(r"`(--(?:allow-data-loss|accept-rebuilt)[^`]*)`", last_line)
         return shlex.split(found[1]) if found else []
 
     @property
