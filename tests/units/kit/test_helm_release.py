@@ -240,18 +240,19 @@ def test_a_file_that_only_moves_within_a_chart_upgrades_it(charted):
     assert app.names("configmaps") == ["settings", "x"]
 
 
-def test_a_chart_keeps_what_it_drops_until_a_deferred_reader_has_run(charted):
-    app = charted
+def test_a_chart_keeps_what_it_drops_until_a_deferred_reader_has_run(spare_app):
+    metadata = "{name: hook, annotations: {helm.sh/hook: pre-upgrade}}"
+    app = with_chart(spare_app, hook=f"{{apiVersion: v1, kind: ConfigMap, metadata: {metadata}}}")
     app.write(chart=release()).run()
     uid = app.uid("pvc", "data")
     typo = placed("k8s.manifest", {"after": ["chart"]}, objects=[manifest("v1", "Tpyo", "typo")])
     app.write(chart=release(persistence=False), typo=typo).run("--allow-data-loss=chart", status=1)
     assert app.uid("pvc", "data") == uid
+    hook_uid = app.uid("configmap", "hook")
     assert "holds data" in app.write(chart=release(persistence=False)).run(status=1).err
     app.run("--allow-data-loss=chart")
     assert app.names("pvc") == []
-    upgrades = len(json.loads(helm(app, "history", "demo", "--output=json"))) - 1
-    assert upgrades == 1, "a postponed deletion runs no hook again"
+    assert app.uid("configmap", "hook") == hook_uid, "a postponed deletion runs no hook again"
 
 
 @corner
