@@ -71,8 +71,10 @@ class Ledger:
             # An instance's settings may also count for the data that the instance had before.
             for record in self._records.values():
                 if record.role == graph.role and data.id in record.ids:
-                    # An instance that has left the file goes by its id.
-                    record.instances |= {data.instance, data.id.replace("/", "-")}
+                    # An instance that has left the file goes by its id, with a suffix if the file
+                    # has given that name to something else.
+                    by_id = data.id.replace("/", "-")
+                    record.instances |= {data.instance, by_id, f"{by_id}.left"}
                     record.groups.add(data.group)
                     record.protect.add(data.protect)
                     record.keep |= self._keep(graph.role, data)

@@ -177,12 +177,18 @@ def object_names(facts: Facts, content: Content) -> list[str]:
 def _by_object(
     facts: Facts, deletions: Deletions, blocked: Collection[str]
 ) -> list[list[LostObject]]:
-    """Return the ways in which each object is lost. Its own instance's deletion comes first."""
+    """Return the ways in which each object is lost. Its own instance's deletion comes first.
+
+    A kept object that is left behind comes last, because its container may still delete it.
+    """
     unblocked = {each: own for each, own in deletions.items() if each not in blocked}
     found = defaultdict(list)
     for lost in lost_objects(facts, unblocked):
         found[lost.object.key].append(lost)
-    return [sorted(each, key=_depth) for each in found.values()]
+    return [
+        sorted(each, key=lambda lost: (lost.action == "missing", _depth(lost)))
+        for each in found.values()
+    ]
 
 
 def _depth(lost: LostObject) -> int:

@@ -197,19 +197,25 @@ class Applier:
         """Delete an instance's postponed objects, if all its readers have moved."""
         session = self._session
         step = self._steps[instance_id]
-        moved = {each for each in self._plan.dag if each not in self._facts.idle}
-        if readers := set(self._facts.readers[instance_id]) - moved - set(self._facts.going):
+        if readers := list(filter(self._may_use_old_objects, self._facts.readers[instance_id])):
             names = ", ".join(sorted(map(session.name, readers)))
             warning = f"its old objects stay until these have run too: {names}"
             return replace(step, warnings=(*step.warnings, warning))
-        completion = session.completion(instance_id)
-        keys = completion.postponed if completion else ()
+        keys = self._postponed(instance_id)
         found = [
             each for each in deletions_now(session, self._resolver, instance_id) if each.key in keys
         ]
         changes = self._remove(CleanupJob, instance_id, found)
         drop_postponed(session, instance_id)
         return replace(step, changes=step.changes + changes)
+
+    def _may_use_old_objects(self, reader: str) -> bool:
+        has_run = reader in self._plan.dag and reader not in self._facts.idle
+        return reader not in self._facts.going and (not has_run or bool(self._postponed(reader)))
+
+    def _postponed(self, instance_id: str) -> Sequence[str]:
+        completion = self._session.completion(instance_id)
+        return completion.postponed if completion else ()
 
     def _destroy(self, instance_id: str) -> Step:
         found = deletions_now(self._session, self._resolver, instance_id)
@@ -235,7 +241,7 @@ class Applier:
 
     def _approve(self, instance_id: str, found: Sequence[Deletion]) -> list[Deletion]:
         """Review the deletions and take the backups. Return those that are not handovers."""
-        facts = self._facts
+        facts = replace(self._facts, readers={instance_id: self._readers(instance_id)})
         emptied = {*facts.going, *facts.recreated}
         deletions = self._plan.inventory.completed(instance_id, found, emptied)
         if instance_id in self._may_lose_objects:
@@ -246,6 +252,15 @@ class Applier:
         self._backups.take(instance_id, deletions)
         return [each for each in deletions if fate_of(facts, instance_id, each) != "handed over"]
 
+    def _readers(self, instance_id: str) -> list[str]:
+        """Return the instance's readers, without those that have let go of it in this run."""
+        records = self._session.store.records
+        return [
+            each
+            for each in self._facts.readers.get(instance_id, ())
+            if each not in self._postponing or instance_id in records[each].holdings.depends_on
+        ]
+
     def _must_wait(self, job: ProgramJob, deletion: Deletion) -> bool:
         """Whether an old object stays until the other instances have been updated."""
         instance_id = job.target.intent.id
@@ -254,8 +269,7 @@ class Applier:
         _, stored = self._plan.inventory.claims.get(deletion.key, (None, None))
         if stored and (stored.goes_by_id or stored.is_backup):
             return False  # Only Pulumi can delete the former, and nothing deletes the latter.
-        completion = self._session.completion(instance_id)
-        was_postponed = bool(completion and deletion.key in completion.postponed)
+        was_postponed = deletion.key in self._postponed(instance_id)
         forecast = self._plan.forecast
         is_foreseen = instance_id in forecast.claims and not was_postponed
         may_be_in_use = not is_foreseen or forecast.has_new_outputs(instance_id)
@@ -330,9 +344,6 @@ class Applier:
         self._users.update(dict.fromkeys(result.looked_up, instance_id))
         step = concluded(self._session, instance_id, decision, "done", result)
         deletions = self._plan.deletions.get(instance_id, ())
-        step = replace(
-            step, warnings=step.warnings + retention_notes(self._facts, instance_id, deletions)
-        )
-        return replace(
-            step, warnings=step.warnings + self._decider.kept_secrets(instance_id, result)
-        )
+        notes = retention_notes(self._facts, instance_id, deletions)
+        secrets = self._decider.kept_secrets(instance_id, result)
+        return replace(step, warnings=step.warnings + notes + secrets)

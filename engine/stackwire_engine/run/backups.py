@@ -27,7 +27,7 @@ class _Pair:
 
 
 class BackupsBeforeLoss:
-    """Has each backup instance take one backup, if the plan deletes its source."""
+    """Has each backup instance take one backup, if the plan deletes or moves its source."""
 
     def __init__(self, session: Session, resolver: Resolver, plan: Plan) -> None:
         self._session = session
@@ -45,7 +45,8 @@ class BackupsBeforeLoss:
             for taker, source in list(self._sources.items()):
                 doomed = self._plan.deletions if taker == instance_id else {instance_id: deletions}
                 lost = lost_objects(self._plan.facts, doomed)
-                if any(each.object.key == source and each.action != "missing" for each in lost):
+                present = (it for it in lost if it.action != "missing" or it.deletion.has_successor)
+                if any(each.object.key == source for each in present):
                     self._take(taker)
                     del self._sources[taker]
 

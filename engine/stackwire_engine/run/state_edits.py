@@ -70,12 +70,10 @@ def drop_postponed(session: Session, instance_id: str) -> None:
     store = session.store
     record = store.records[instance_id]
     checkpoint = store.checkpoint(instance_id)
-    if not (checkpoint and record.completion and record.is_complete):
+    if not (checkpoint and record.completion and record.completion.declared and record.is_complete):
         return  # The next run finds them gone.
-    completion = record.completion
-    claims = [each for each in completion.holdings.claims if each.key not in completion.postponed]
-    holdings = completion.holdings.model_copy(update={"claims": claims})
-    text = completion.model_copy(update={"holdings": holdings, "postponed": []}).model_dump_json()
+    update = {"holdings": record.completion.declared, "postponed": [], "declared": None}
+    text = record.completion.model_copy(update=update).model_dump_json()
     if completed := checkpoint.completed(text):
         session.backend.rewrite(store.stack_of(instance_id), completed, session.notify)
         store.note(instance_id, completed)

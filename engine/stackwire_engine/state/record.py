@@ -183,6 +183,8 @@ class Completion(Stored):
     """The keys of objects that it needs, and does not make."""
     postponed: list[str] = []
     """The keys of objects that it still claims, and has yet to delete."""
+    declared: Holdings | None = None
+    """What remains of the holdings once the postponed objects are gone."""
 
 
 @dataclass(frozen=True)

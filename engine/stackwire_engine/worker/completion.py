@@ -9,7 +9,7 @@ from stackwire.contract.context import ProgramResult
 from stackwire.values.tree import leaves
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion, Holdings
-from stackwire_engine.worker.job import ProgramJob
+from stackwire_engine.worker.job import ProgramJob, UpdateJob
 from stackwire_engine.worker.ownership import ObservedState
 from stackwire_engine.worker.programs import LATE_FIELDS
 
@@ -30,10 +30,11 @@ def may_be_handed_over(job: ProgramJob, observed: ObservedState, claims: Collect
 
 
 def completion_of(
-    job: ProgramJob, result: ProgramResult, holdings: Holdings, postponed: Collection[str]
+    job: ProgramJob, result: ProgramResult, declared: Holdings, holdings: Holdings
 ) -> str:
     intent = job.target.intent
     key = job.target.key
+    postponed = job.postponed if isinstance(job, UpdateJob) else ()
     issued = {
         leaf.name: Secret(leaf.read())
         for leaf in leaves(result.outputs)
@@ -49,6 +50,7 @@ def completion_of(
         spec=job.call.spec,
         holdings=holdings,
         postponed=sorted(postponed),
+        declared=declared if postponed else None,
         issued=codec.encode(issued, key),
         **{name: codec.encode(getattr(result, name), key) for name in LATE_FIELDS},
         **{name: getattr(result, name) for name in _PLAIN_FIELDS},

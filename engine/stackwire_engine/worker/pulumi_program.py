@@ -161,7 +161,7 @@ class PulumiProgram:
                 name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
             )
         holdings = self._with_postponed(self.holdings)
-        completion = completion_of(self.job, self.settled, holdings, self.postponed)
+        completion = completion_of(self.job, self.settled, self.holdings, holdings)
         if not is_handed_over:
             record(COMPLETION_TYPE, completion)
             return

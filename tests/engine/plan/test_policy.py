@@ -131,6 +131,12 @@ REFUSED = {
     "disposable, and missing": (MISSING, "", RUN | DISPOSABLE, "orders"),
     "kept, by a pattern": (KEPT_ON_SERVER, "*", {}, "orders"),
     "kept, by its container": (KEPT_ON_SERVER, "db", {}, "orders"),
+    "kept, and left behind in a container that goes": (
+        LEFT_BEHIND | on_server(KEPT_ORDERS),
+        "db",
+        RUN | {"accept_rebuilt": True},
+        "orders",
+    ),
     "kept, although approved": (KEPT_ON_SERVER, "db", {"approved": [ORDERS.key]}, "orders"),
     "kept by another graph": (on_server(theirs(is_kept=True)), "*", {}, "Database/theirs"),
     "kept under an instance's name": (

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support.backends import postgres_server
-from tests.support.project import Project, eventually, instance, manifest, placed, volume, web
+from tests.support.project import Project, eventually, instance, manifest, note, placed, volume, web
 from tests.support.providers import sql
 from tests.support.stores import FORMAT_2, backup, client, on, served, storage
 
@@ -160,12 +160,15 @@ def test_a_kept_volume_is_not_left_behind_taken_over_or_replaced_unasked(spare_a
 
 
 def test_a_job_that_passes_to_another_instance_runs_only_if_it_is_new(spare_app):
-    def write(name, word):
-        job = placed("k8s.workload", kind="Job", name="job", image="busybox:stable", args=[word])
-        spare_app.write(**{name: job}).run("--prune")
+    def write(name, word, level="info"):
+        args = {"kind": "Job", "name": "job", "image": "busybox:stable", "env_from": ["conf"]}
+        job = placed("k8s.workload", {"config": ["conf"]}, args=[word], **args)
+        conf = placed("k8s.config-map", data={"LEVEL": level})
+        spare_app.write(conf=conf, **{name: job}).run("--prune")
         return spare_app.uid("job", "job")
 
     assert write("a", "first") == write("b", "first") != write("c", "second")
+    assert write("d", "second") != write("e", "second", level="debug")
 
 
 def test_a_volume_that_was_made_by_hand_holds_its_namespace(spare_app):
@@ -342,3 +345,37 @@ def test_a_namespace_stays_for_what_is_protected_on_another_graphs_server(app, t
         assert (team.connection("db"), team.connection("orders")) == before
         team.write(FORMAT_2 | {"name": "team"}, **graph | {"orders": on("db", unit)}).run()
     app.destroy("--allow-data-loss=space")
+
+
+def test_a_renamed_container_stays_until_the_last_indirect_reader_has_moved(spare_app):
+    def write(suffix):
+        inside = {"namespace": "space"}
+        return spare_app.write(
+            space=placed("k8s.namespace", name=f"{spare_app.namespace}-{suffix}"),
+            conf=instance("k8s.config-map", inside, data={"A": "b"}),
+            reader=note() | {"inputs": {"after": ["conf"]}},
+        )
+
+    def places():
+        listed = spare_app.cluster.kubectl("get", "cm", "-A", "--field-selector=metadata.name=conf")
+        return [each for each in ("old", "new") if f"{spare_app.namespace}-{each}" in listed]
+
+    write("old").run()
+    write("new").run("--only=space,conf")
+    assert places() == ["old", "new"]
+    spare_app.run()
+    assert places() == ["new"]
+
+
+def test_a_source_is_pruned_in_the_run_that_moves_its_reader_away(spare_app):
+    def write(space):
+        inside = {"namespace": space}
+        return spare_app.write(
+            **{space: placed("k8s.namespace", name=f"{spare_app.namespace}-{space}")},
+            conf=instance("k8s.config-map", inside, data={"A": "b"}),
+            reader=note() | {"inputs": {"after": ["conf"]}},
+        )
+
+    write("old").run()
+    assert write("new").run("--prune").changed["old"] == "delete"
+    assert spare_app.run("--prune").changed == {}

@@ -20,7 +20,7 @@ from stackwire_units.kit.k8s.waits.watch import condition
 from stackwire_units.migrations import old_job_digests
 
 _DIGESTS_ANNOTATION = "stackwire/stands-for"
-"""The digests of the args that the Job has run for. An adoption has no state to tell."""
+"""The digests that the Job has run for. An adoption or a handover has no state to tell."""
 _CHECKSUM_ANNOTATION = "stackwire/checksum"
 _MUTABLE_FIELDS = (
     "activeDeadlineSeconds",
@@ -75,7 +75,8 @@ class _Job:
             return self._run()
         if self.live and not self.previous:
             # Another instance has handed the Job over.
-            is_same = job_digest(self.declared, args_only=True) in self._live_digests
+            digest = job_digest(self.declared) if flags.operation == "run" else ""
+            is_same = (digest or job_digest(self.declared, args_only=True)) in self._live_digests
             if self._live_digests and not is_same:
                 return replace(self._run(), deletes_first=True)
             return self._stay()
@@ -131,10 +132,12 @@ class _Job:
             self.ctx.warn(f"{self.claim.label} has failed, and only a plain run tries it again")
         existing = self._existing
         is_held = HELD_ANNOTATION in annotations_of(existing)
-        if self.live and self._is_as_applied and not is_held:
+        is_declared = self._is_as_applied and not is_held
+        if self.live and is_declared:
             return JobPlan(_annotated(self.declared, self.declared))  # It is edited in place.
         ignored = ("spec",) if self.live else ("spec", "metadata")
-        return JobPlan(_annotated(existing, self.declared), job_digest(self.declared), ignored)
+        in_place_of = "" if is_declared else job_digest(self.declared)
+        return JobPlan(_annotated(existing, self.declared), in_place_of, ignored)
 
     @property
     def _applied(self) -> Manifest | None:
@@ -200,9 +203,10 @@ class _Job:
 
 
 def _annotated(job: Manifest, declared: Manifest) -> Manifest:
-    """Return the Job with a note that it stands for the declared Job's args too."""
+    """Return the Job with a note that it stands for the declared Job too."""
     first = annotations_of(job).get(_DIGESTS_ANNOTATION, "").split()[:1]
-    digests = " ".join(dict.fromkeys([*first, job_digest(declared, args_only=True)]))
+    latest = [job_digest(declared, args_only=True), job_digest(declared)]
+    digests = " ".join(dict.fromkeys([*first, *latest]))
     return merged(job, {"metadata": {"annotations": {_DIGESTS_ANNOTATION: digests}}})
 
 
