@@ -37,12 +37,9 @@ class Settlements:
             return None
         labels = {claim.resource: claim.label for claim in record.holdings.claims}
         things = " and ".join(labels.get(each, each) for each in unsettled)
-        name = self._roster.name(instance_id)
-        which = name if is_the_only else f"{name}:{unsettled[0].partition('::')[2]}"
         return StackwireError(
             f"a run stopped while creating {things}, which may exist and is not recorded",
-            f"Look for it. If it exists, run the graph with `--adopt {which}=ID`. "
-            f"If not, pass `--assume-absent {name}`.",
+            record.how_to_settle(self._roster.name(instance_id), unsettled[0]),
         )
 
     def _add_id(self, given: str) -> None:

@@ -216,3 +216,11 @@ class Record:
             if go_by_id.get(resource, not has_steward(resource))
             and provider_in(resource) not in HARMLESS_PROVIDERS
         ]
+
+    def how_to_settle(self, name: str, resource: str) -> str:
+        """Return the remedy for a resource in `cut_off`, given the instance's name."""
+        which = name if len(self.cut_off) == 1 else f"{name}:{resource.partition('::')[2]}"
+        return (
+            f"If the object exists and is not another environment's, take it over with "
+            f"`--adopt {which}=ID`. If not, pass `--assume-absent {name}`."
+        )

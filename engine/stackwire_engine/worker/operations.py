@@ -137,6 +137,9 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
         except CutOff as failure:
             noted = target.backend.read(target.stack).without(()).with_cut_off(failure.resources)
             target.backend.write(target.stack, noted, channel.notify)
+            if (stored := noted.record()) and stored.cut_off:
+                remedy = stored.how_to_settle(target.intent.name, stored.cut_off[0])
+                raise CutOff(failure.cause, remedy) from None
             raise
         delete_and_wait(job, program.unclaimed, observed, channel)
     target.backend.tidy(target.stack)

@@ -45,7 +45,7 @@ def test_machines_have_their_size_keep_their_names_and_go_only_with_consent(proj
     project.run("--sandbox", "--refresh")
     for change in ({"count": 1, "size": size}, {"count": 2}):
         refused = write(**change).run("--sandbox", status=1)
-        assert "which holds data" in refused.err
+        assert "it holds data" in refused.err
     write(count=1, size={"cpus": 3, "memory": "1024Mi"})
     project.run("--sandbox", "--allow-data-loss=db")
     assert lab.machines(top["name"]) == {"db-1": made["db-1"]}

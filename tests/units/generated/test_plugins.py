@@ -65,7 +65,8 @@ def test_a_create_that_fails_says_how_to_take_what_is_there(project, shelf):
     (shelf.folder / "todo.json").write_text('{"title": "todo"}')
     reason = shelf.graph(todo=note(text="milk")).run(status=1).steps["todo"]["reason"]
     assert "File exists" in reason
-    assert "take it over with `--adopt todo=ID`; destroy then deletes it" in reason
+    assert "take it over with `--adopt todo=ID`" in reason
+    assert "may exist" in project.destroy(status=1).steps["todo"]["reason"]
     project.run("--adopt", "todo=todo")
     assert shelf.notes()["todo"]["text"] == "milk"
 
@@ -85,10 +86,10 @@ def test_a_kill_during_a_create_is_named_until_it_is_settled(project, shelf):
     killed_while_creating(project, shelf, lambda process: process.kill())
     for result in (project.run(status=1), project.destroy(status=1)):
         reason = result.steps["todo"]["reason"]
-        assert "cut off while creating Note todo" in reason
+        assert "stopped while creating Note todo" in reason
         assert "`--adopt todo=ID`" in reason
     project.run("--adopt", "todo=another", status=1)
-    assert "cut off" in project("drift", "--json", status=1).steps["todo"]["reason"]
+    assert "may exist" in project("drift", "--json", status=1).steps["todo"]["reason"]
     project.run("--adopt", "todo=todo")
     project.destroy("--allow-data-loss=todo")
     assert shelf.notes() == {}
@@ -107,7 +108,7 @@ def test_a_create_that_pulumi_gives_up_on_is_in_doubt_too(project, shelf, victim
             process.send_signal(signal.SIGINT)
 
     killed_while_creating(project, shelf, kill)
-    assert "cut off" in project.run(status=1).steps["todo"]["reason"]
+    assert "may exist" in project.run(status=1).steps["todo"]["reason"]
     (shelf.folder / "todo.json").unlink()
     project.run("--assume-absent", "todo")
     assert list(shelf.notes()) == ["todo"]
@@ -121,7 +122,7 @@ def test_replacing_needs_consent_unless_it_is_said_to_hold_no_data(project, shel
         a=note("a2"), b=note("b2", holds_data=False), c=note("c2", {"protect": True})
     )
     refusal = graph.run(status=1).json["error"]
-    assert "would replace Note a, which holds data" in refusal
+    assert "would replace Note a: it holds data" in refusal
     assert "'c' is protected" in refusal
     assert "Note b" not in refusal
     graph = shelf.graph(a=note("a2"), b=note("b2", holds_data=False), c=note("c"))
@@ -151,7 +152,9 @@ def test_what_went_with_a_replaced_resource_is_made_anew(project, shelf):
     inside = instance("notes.note", {"provider": "notes", "after": ["box"]}, title="inside")
     shelf.graph(box=note("box"), inside=inside).run()
     (shelf.folder / "inside.json").unlink()
-    done = shelf.graph(box=note("crate"), inside=inside).run("--allow-data-loss", "box")
+    refusal = shelf.graph(box=note("crate"), inside=inside).run("--allow-data-loss=box", status=1)
+    assert refusal.losses == {"Note inside": "--allow-data-loss inside"}
+    done = project.run("--allow-data-loss=box,inside")
     assert "box is replaced" in done.steps["inside"]["reason"]
     assert sorted(shelf.notes()) == ["crate", "inside"]
 

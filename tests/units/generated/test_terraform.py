@@ -87,7 +87,7 @@ def test_aws_makes_a_bucket_and_a_zone_and_replaces_the_bucket_with_consent(proj
         [zone] = server.client("route53").list_hosted_zones()["HostedZones"]
         assert (zone["Name"], zone["Config"]["Comment"]) == ("shop.test.", "arn:aws:s3:::assets")
         refusal = graph("images").run(status=1).json["error"]
-        assert "would replace aws_s3_bucket assets, which holds data" in refusal
+        assert "would replace aws_s3_bucket assets: it holds data" in refusal
         assert server.buckets() == ["assets"]
         project.run("--allow-data-loss", "assets", "--only", "assets")
         assert server.buckets() == ["images"]

@@ -95,8 +95,8 @@ def test_it_owns_its_objects_and_they_are_found_after_a_kill(spare_app):
     uid = app.uid("configmap", "typed")
     write(app, text="two").run()
     assert app.uid("configmap", "typed") == uid
-    assert "which holds data" in write(app, name="other").run(status=1).json["error"]
-    app.destroy()
+    assert "it holds data" in write(app, name="other").run(status=1).json["error"]
+    app.destroy("--allow-data-loss=it")
     assert app.names("configmaps,pvc") == ["theirs"]
 
 
@@ -110,7 +110,7 @@ def test_what_release_0_1_0_deployed_with_it_stays_in_place(spare_app, released)
     uids = app.uid("configmap", "typed"), app.uid("pvc", "typed")
     write(app, text="two").run()
     assert (app.uid("configmap", "typed"), app.uid("pvc", "typed")) == uids
-    app.destroy()
+    app.destroy("--allow-data-loss=it")
     assert app.names("configmaps,pvc") == []
 
 
@@ -123,8 +123,8 @@ def test_a_dynamic_provider_runs_and_its_resource_is_taken_to_hold_data(project)
     project.put("own_units.py", DYNAMIC)
     touching("first").run()
     assert (project.folder / "first").exists()
-    assert "Resource file, which holds data" in touching("second").run(status=1).json["error"]
-    project.destroy()
+    assert "Resource file: it holds data" in touching("second").run(status=1).json["error"]
+    project.destroy("--allow-data-loss=it")
     assert not (project.folder / "first").exists()
 
 
