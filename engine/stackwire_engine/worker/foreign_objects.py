@@ -10,7 +10,10 @@ def refusal_to_take(foreign: Sequence[Claim], target: Target) -> StackwireError:
     cause = f"{_labels(foreign)} already exists, and does not belong to this graph"
     if makers := _makers(foreign, target.owner):
         cause += f": it was made by {makers}"
-    remedy = f"Give yours another name or namespace, or {_how_to_adopt(target.intent.name)}"
+    remedy = (
+        "Give yours another name or namespace, or take it over with "
+        f"`--adopt {target.intent.name}`. Do not take it if it is another environment's."
+    )
     return StackwireError(cause, remedy)
 
 
@@ -18,13 +21,6 @@ def news_of_taking(foreign: Sequence[Claim], target: Target) -> str:
     news = f"{target.intent.name} takes over {_labels(foreign)}."
     makers = _makers(foreign, target.owner)
     return f"{news} It was made by {makers}." if makers else news
-
-
-def _how_to_adopt(subject: str) -> str:
-    return (
-        f"take it over with `--adopt {subject}`; destroy then deletes it. "
-        "Do not take it if it is another environment's."
-    )
 
 
 def _labels(claims: Sequence[Claim]) -> str:
