@@ -12,7 +12,7 @@ from stackwire_engine.plan.exports import announced, export_changes, exports_los
 from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects, retention_notes
 from stackwire_engine.plan.policy import Consent, Deletions, Facts, Refusal
-from stackwire_engine.plan.selection import Selection, as_deployed
+from stackwire_engine.plan.selection import SelectedInstances, as_deployed
 from stackwire_engine.reporting.events import Refused, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
@@ -30,7 +30,7 @@ class Planner:
         self._recreated = session.ids(options.recreate) & session.store.records.keys()
         self._steps: dict[str, Step] = {}
 
-    def plan(self, selection: Selection, *, diffs: bool = False) -> Plan:
+    def plan(self, selection: SelectedInstances, *, diffs: bool = False) -> Plan:
         """With `diffs` Pulumi previews every change, and else only those that may lose data."""
         session = self._session
         steps = self._steps
@@ -105,7 +105,7 @@ class Planner:
             self._steps[spared] = replace(step, action="none", reason=reason)
         return replace(facts, going=list(going))
 
-    def _survey_the_rest(self, forecast: Forecast, selection: Selection) -> None:
+    def _survey_the_rest(self, forecast: Forecast, selection: SelectedInstances) -> None:
         """Foresee the instances that do not run, since they may want what would be deleted.
 
         An edited instance that is destroyed may have a `keep` that is not deployed yet.
@@ -123,7 +123,7 @@ class Planner:
     def _facts(
         self,
         forecast: Forecast,
-        selection: Selection,
+        selection: SelectedInstances,
         inventory: Inventory,
         readers: Mapping[str, Collection[str]],
     ) -> Facts:

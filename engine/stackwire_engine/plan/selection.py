@@ -17,7 +17,7 @@ from stackwire_engine.session.roster import Roster
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectedInstances:
     """The instances of one command, by id. The maps give the reason for each instance's step."""
 
     running: Dag
@@ -30,7 +30,7 @@ class Selection:
     """An instance stays, and is not refused, if its destruction would need consent."""
 
 
-def for_run(roster: Roster, options: Options) -> Selection:
+def for_run(roster: Roster, options: Options) -> SelectedInstances:
     """Select the named instances and all that they need, or else the whole graph."""
     refuse_open_vars(roster.graph)
     dag = roster.dag
@@ -42,12 +42,12 @@ def for_run(roster: Roster, options: Options) -> Selection:
     prunable = (roster.ids(options.only) or departed) if options.prune else ()
     going = {each: "left the file" for each in departed if each in prunable}
     staying = {each: "left the file; --prune destroys it" for each in departed if each not in going}
-    return Selection(dag, roster.instances, going, staying)
+    return SelectedInstances(dag, roster.instances, going, staying)
 
 
 def for_rollback(
     roster: Roster, newer: Collection[str], adopters: Collection[str], *, prune: bool
-) -> Selection:
+) -> SelectedInstances:
     """Select an earlier graph, which lacks the `newer` instances.
 
     Without `prune`, a newer instance goes only if a later run could make all of it again.
@@ -63,10 +63,10 @@ def for_rollback(
             worth = "adopted objects" if each in adopters else "generated secrets"
             staying[each] = f"{reason}, but it has {worth}; --prune destroys it"
     going = {each: reason for each in newer if each not in staying}
-    return Selection(roster.dag, roster.instances, going, staying, spares=not prune)
+    return SelectedInstances(roster.dag, roster.instances, going, staying, spares=not prune)
 
 
-def for_destroy(roster: Roster, options: Options) -> Selection:
+def for_destroy(roster: Roster, options: Options) -> SelectedInstances:
     """Select an empty graph, or the graph without the instances in `only`."""
     deployed = as_deployed(roster)
     named = roster.ids(options.only) or {*roster.instances, *deployed}
@@ -75,7 +75,7 @@ def for_destroy(roster: Roster, options: Options) -> Selection:
         going.setdefault(each, "depends on what is destroyed")
     staying = {each: "not deployed" for each in roster.instances if each in named - going.keys()}
     wanted = roster.instances.keys() - {*going, *named}
-    return Selection(dag_of(()), wanted, going, staying, is_destroy=True)
+    return SelectedInstances(dag_of(()), wanted, going, staying, is_destroy=True)
 
 
 def as_deployed(roster: Roster) -> Dag:

@@ -127,7 +127,7 @@ def test_an_operator_deploys_to_an_empty_cluster_in_one_run(app):
     assert app.get("gadget", "first")["spec"] == {"size": 2}
     account = f"--as=system:serviceaccount:{app.namespace}:controller"
     assert app.kubectl("auth", "can-i", "list", "gadgets.example.test", account).strip() == "yes"
-    app.destroy()
+    app.destroy("--allow-data-loss=first")
     assert app.get("namespace", app.namespace)["status"]["phase"] == "Active"
 
 

@@ -48,7 +48,7 @@ class Dialect:
         )
 
 
-def password_for(ctx: Context[Any], recover: Callable[[], str | None] | None = None) -> Secret:
+def password_for(ctx: Context[Any], *, recover: Callable[[], str | None] | None = None) -> Secret:
     """Return the instance's `password` arg, or else a generated password.
 
     An instance that takes over an existing object keeps the password that `recover` finds. By

@@ -24,7 +24,7 @@ WHERE schema_name NOT IN ('information_schema', 'mysql', 'performance_schema', '
 def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
     server = ctx.inputs.server
     claim = MysqlClaim.of(ctx, "Database", password=Secret(""))
-    password = password_for(ctx, lambda: claim.recovered_password(ctx))
+    password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
     declared = {"password": password}
     claim = claim.model_copy(update={"password": password, "declared": declared})
     ctx.claim(claim)

@@ -22,7 +22,7 @@ FROM pg_database WHERE NOT datistemplate AND datname <> 'postgres'"""
 def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     server = ctx.inputs.server
     claim = PostgresClaim.of(ctx, "Database", password=Secret(""))
-    password = password_for(ctx, lambda: claim.recovered_password(ctx))
+    password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
     declared = {"password": password, "extensions": ctx.args.extensions or None}
     claim = claim.model_copy(update={"password": password, "declared": declared})
     ctx.claim(claim)
