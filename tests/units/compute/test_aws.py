@@ -133,7 +133,7 @@ def test_sizes_reach_the_requests_and_destroy_leaves_nothing(site, aws):
 
     # Also when all has left the file, and the key is another by now.
     site.write({"format": 2}, note=instance("net.endpoint", address="example.com"))
-    site.destroy(env={"MOTO_KEY": "rotated"})
+    site.destroy("--allow-data-loss=*", env={"MOTO_KEY": "rotated"})
     assert everything(ec2) == before
 
 

@@ -57,7 +57,7 @@ def test_a_pod_gets_a_role_and_a_database_whose_drift_is_repaired(app, monkeypat
         assert app.run("--refresh").changed == {"role": "update"}
         limits = "select rolconnlimit, rolcreatedb from pg_roles where rolname = 'shop'"
         assert sql(port, limits, password="second-password") == "5|f"
-        app.destroy()
+        app.destroy("--allow-data-loss=*")
         assert sql(port, limits, password="second-password") == ""
 
 

@@ -141,7 +141,7 @@ def test_a_worker_that_registers_late_is_waited_for_and_follows_its_new_range(ex
 
 
 def test_destroy_goes_in_order_and_leaves_the_servers_reusable(example):
-    gone = example.site.destroy().err
+    gone = example.site.destroy("--allow-data-loss=*").err
     order = [gone.index(f"{name}: deleted") for name in ("web", "cluster", "control-plane", "api")]
     assert order == sorted(order)
     assert traces(example.head) + traces(example.second) == []

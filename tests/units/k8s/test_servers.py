@@ -201,7 +201,7 @@ def test_three_control_plane_nodes_outlast_the_loss_of_one(site, lab):
     eventually(lambda: "NotReady" in kubectl(site, "get", "node/worker-1"), 180)
     write(host_files.VERSION, workers=()).run()
     assert nodes(site) == names
-    site.destroy()
+    site.destroy("--allow-data-loss=*")
     assert [trace for server in (*heads, front) for trace in traces(server)] == []
 
 

@@ -104,7 +104,7 @@ def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp
         eventually(lambda: served_certificate() not in (before, ""))
         assert answers == {"hello"}
 
-        site.destroy()
+        site.destroy("--allow-data-loss=*")
         assert bind.records(marks=True) == []
 
 
