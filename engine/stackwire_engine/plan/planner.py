@@ -114,7 +114,7 @@ class Planner:
         edited = [
             each
             for each in session.instances.keys() & selection.going
-            if any(claim.holds_data for claim in session.store.claims_of(each))
+            if any(it.holds_data or it.is_container for it in session.store.claims_of(each))
             and not forecast.decider.is_as_deployed(session.instances[each])
         ]
         rest = with_ancestors(session.dag, [*selection.wanted, *edited]) - set(selection.running)

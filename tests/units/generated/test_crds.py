@@ -120,4 +120,4 @@ def test_it_waits_until_it_is_ready_and_its_readers_get_its_status(spare_app):
     assert process.wait(60) == 0
     assert app.get("configmap", "note")["data"] == {"at": "store.test:1"}
     assert "it holds data" in graph(name="other").run(status=1).json["error"]
-    app.destroy()
+    app.destroy("--allow-data-loss=store")
