@@ -177,7 +177,7 @@ def object_names(facts: Facts, content: Content) -> list[str]:
 def _by_object(
     facts: Facts, deletions: Deletions, blocked: Collection[str]
 ) -> list[list[LostObject]]:
-    """Return the ways in which each object is lost. Its own instance's deletion comes first.
+    """Return the ways in which each object is lost, with a direct deletion first.
 
     A kept object that is left behind comes last, because its container may still delete it.
     """

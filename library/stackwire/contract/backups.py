@@ -17,7 +17,7 @@ class Backup:
     size: int
     """In bytes."""
     is_before_restore: bool = False
-    """A restore took the backup, so that the restore can be undone. It is loaded only by name."""
+    """A restore took this backup, to allow an undo. Such a backup is loaded only by name."""
 
 
 class BackupClaim(Claim):

@@ -111,7 +111,7 @@ class Claim(Model):
     is_kept: bool = False
     """The object, and each object whose parent it is, stays when its instance is destroyed."""
     is_backup: bool = False
-    """The object is a set of backups. It outlasts its instance, and goes only with its parent."""
+    """The object is a set of backups, which outlasts its instance and goes with its parent."""
     parent_key: str = ""
     """The key of the object that contains this object, as a server's volume contains a database."""
     part_of: str = ""

@@ -17,7 +17,7 @@ from stackwire.contract.unit import Args, Inputs
 T_co = TypeVar("T_co", covariant=True)
 T = TypeVar("T")
 ReadinessWait = Callable[[Callable[[str], None]], object]
-"""Returns once an instance's objects are ready, or raises. Its argument reports progress."""
+"""Returns once an instance's objects are ready, or raises. The argument reports progress."""
 
 
 class _DeclaresArgs(Protocol[T_co]):
