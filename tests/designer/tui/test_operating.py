@@ -41,7 +41,8 @@ def test_in_tmux_it_deploys_to_the_sandbox_and_opens_a_shell_in_the_pod(
         tmux.after("42 in web-")
         tmux.resize(80, 24)
         tmux.after("/ #", "clear; sleep 1; echo $(cat /tmp/note) $(stty size); seq 60", "Enter")
-        tmux.after("60\n", *["S-PPage"] * 8)
+        # The echo of the command ends in 60 too, and is on the screen until `clear` runs.
+        tmux.after("▏59\n▏60\n", *["S-PPage"] * 8)
         tmux.after("pasted q 20 79", "C-]")
         assert [path.name for path in Path(temporary).glob("stackwire-*/*")] == [
             "cluster.kubeconfig"
