@@ -13,6 +13,7 @@ from stackwire_designer.words import (
     field_change,
     inert,
     loss_in_words,
+    move_flags,
     needed_flags,
     tally,
     telling_fields,
@@ -44,6 +45,8 @@ def _blocks(plan: Outcome) -> Iterator[str]:
         f"{_span(it.instance)}: {_span(it.object)} {loss_in_words(it)}" for it in plan.data_loss
     ]
     yield from _listed(f"Data would be lost ({len(losses)})", losses)
+    if flags := move_flags(plan):
+        yield f"\nTo keep the data:\n\n{_fenced(flags)}\n"
     if flags := needed_flags(plan):
         yield f"\nTo allow it:\n\n{_fenced(flags)}\n"
     yield from _listed(

@@ -11,6 +11,7 @@ from stackwire_designer.words import (
     field_change,
     inert,
     loss_in_words,
+    move_flags,
     needed_flags,
     status_value,
     tally,
@@ -65,6 +66,8 @@ def _data_loss_lines(plan: Outcome) -> Iterator[str]:
     yield style(f"Data would be lost ({len(plan.data_loss)}):", fg="red", bold=True)
     for loss in plan.data_loss:
         yield f"  {style(loss.instance, bold=True)}: {inert(loss.object)} {loss_in_words(loss)}"
+    if flags := move_flags(plan):
+        yield f"  To keep the data: {inert(flags)}"
     if flags := needed_flags(plan):
         yield f"  To allow it: {inert(flags)}"
     yield ""

@@ -115,6 +115,11 @@ def loss_in_words(loss: DataLoss) -> str:
     return f"{fates[loss.action]} ({consent if loss.flag else 'protected'})"
 
 
+def move_flags(plan: Outcome) -> str:
+    """Return the flags that would move the plan's data instead of losing it."""
+    return " ".join(dict.fromkeys(filter(None, (each.move_flag for each in plan.data_loss))))
+
+
 def needed_flags(plan: Outcome) -> str:
     """Return the flags that the plan's data loss still needs. Empty if no flags would do."""
     flags = dict.fromkeys(each.flag for each in plan.data_loss if not each.is_allowed)

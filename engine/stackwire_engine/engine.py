@@ -6,12 +6,12 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from threading import RLock
 
-from stackwire import Graph, Invalid, Outputs, StackwireError
-from stackwire.contract.backups import Backup
+from stackwire import Backup, Graph, Invalid, Outputs, StackwireError
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire.graph.review import refuse_empty_files
 from stackwire_engine.inspect.outputs import deployed_outputs
 from stackwire_engine.inspect.status import (
+    news_of_a_pause,
     news_of_a_rollback,
     news_of_an_unfinished_rollback,
     statuses,
@@ -40,10 +40,12 @@ from stackwire_engine.reporting.results import InstanceStatus, Launch, Revision
 from stackwire_engine.revisions.chronicle import Chronicle
 from stackwire_engine.revisions.comparison import as_shown, compared
 from stackwire_engine.run import commands
-from stackwire_engine.run.backups import backups_of, restore
+from stackwire_engine.run.backups import BackupCommands
+from stackwire_engine.run.pausing import PausedWorkloads
 from stackwire_engine.run.rollback import roll_back
 from stackwire_engine.run.state_edits import unlock
 from stackwire_engine.session.backends import open_backend
+from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.startup import Access, open_session
 from stackwire_engine.session.state_location import StateLocation
@@ -134,18 +136,45 @@ class Engine:
         )
         return self._change("destroy", lambda session: commands.destroy(session, options, confirm))
 
-    def backups(self, instance: str) -> list[Backup]:
-        """Return the backups that an instance has taken, or that are of it, newest first."""
+    def backups(self, instance: str, *, of_all_sets: bool = False) -> list[Backup]:
+        """Return the backups of some data, newest first. `instance` is the data, or its backup.
+
+        With `of_all_sets`, add the backups of the same kind that others keep in the same bucket.
+        """
         with self._session("look") as session:
-            return backups_of(session, instance)
+            return BackupCommands(session, instance).listed(of_all_sets=of_all_sets)
+
+    def backup(self, instance: str) -> Outcome:
+        """Take a backup now."""
+        return self._change(
+            "backup", lambda session: session.outcome(BackupCommands(session, instance).take())
+        )
+
+    def verify(self, instance: str, backup: str | None = None) -> Outcome:
+        """Load a backup, by default the newest, into a scratch copy, and remove the copy."""
+        return self._change(
+            "verify",
+            lambda session: session.outcome(BackupCommands(session, instance).verify(backup)),
+        )
 
     def restore(
-        self, instance: str, backup: str | None = None, *, confirm: Confirm | None = None
+        self,
+        instance: str,
+        backup: str | None = None,
+        *,
+        confirm: Confirm | None = None,
+        allow_data_loss: Collection[str] = (),
     ) -> Outcome:
-        """Replace a database's data by that of a backup, by default the newest."""
-        return self._change(
-            "restore", lambda session: session.outcome(restore(session, instance, backup, confirm))
-        )
+        """Replace some data with a backup's, by default the newest.
+
+        A backup is taken first, unless `allow_data_loss` names the instance.
+        """
+
+        def command(session: Session) -> Outcome:
+            backups = BackupCommands(session, instance)
+            return session.outcome(backups.restore(backup, allow_data_loss, confirm))
+
+        return self._change("restore", command)
 
     def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
         """Drop these from the state, and leave their objects where they are."""
@@ -166,6 +195,8 @@ class Engine:
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
             if news := news_of_an_unfinished_rollback(session) or news_of_a_rollback(session):
+                session.notify(news)
+            if news := news_of_a_pause(session):
                 session.notify(news)
             return with_live_fields(session, statuses(session))
 
@@ -283,6 +314,7 @@ class Engine:
             session.is_interactive = self._is_interactive
             self._recorder = recorder = Recorder(StateLocation(self.graph).runs, name)
             try:
+                PausedWorkloads(session, Resolver(session)).try_to_recover()
                 outcome = session.unless_interrupted(command(session))
             except KeyboardInterrupt as error:
                 recorder.finish(

@@ -1,5 +1,6 @@
 """The contract that units are written against, and the graph that wires them."""
 
+from stackwire.contract.backups import Backup, BackupClaim, BackupReason, DataSource
 from stackwire.contract.claim import (
     Claim,
     Content,
@@ -36,6 +37,9 @@ from stackwire.graph.model import Graph, Instance
 __all__ = [
     "UNKNOWN",
     "Args",
+    "Backup",
+    "BackupClaim",
+    "BackupReason",
     "Busy",
     "Claim",
     "Composite",
@@ -43,6 +47,7 @@ __all__ = [
     "Contents",
     "Context",
     "Credential",
+    "DataSource",
     "Deferred",
     "Duration",
     "Entity",

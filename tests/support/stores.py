@@ -39,3 +39,25 @@ def restricted(app):
 def restart(app, server):
     app.kubectl("delete", "pod", f"{server}-0")
     app.kubectl("rollout", "status", f"statefulset/{server}", "--timeout=200s")
+
+
+def psql(app, name, statement, **options):
+    """Run a statement in the terminal of a database or a server."""
+    return app.inside(name, "psql", "-Atc", statement, **options).out.strip()
+
+
+def shell(app, name, script, **options):
+    return app.inside(name, "sh", "-ec", script, **options).out.strip()
+
+
+def listed(app, name, *flags):
+    return app("restore", name, "--list", "--json", *flags).json["backups"]
+
+
+def restore(app, name, *flags, **options):
+    return app("restore", name, "--yes", "--json", *flags, **options)
+
+
+def weed(app, *commands):
+    """Run commands in the shell of the S3 server `storage`."""
+    return app("terminal", "storage", stdin="\n".join(["lock", *commands, "unlock\n"])).out

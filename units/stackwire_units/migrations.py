@@ -3,6 +3,8 @@
 import hashlib
 import json
 import re
+import zlib
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
@@ -10,6 +12,32 @@ from stackwire import Content
 
 UNKNOWN_LIFECYCLE = "keep"
 """Release 0.2.0 did not mark data as protected or kept, so its data counts as kept."""
+
+
+_DUMP_SUFFIXES = {"postgres.database": "dump", "mysql.database": "sql.gz"}
+_POSTGRES_HEADER = 47
+"""The bytes before the database's name in a custom archive of version 1.15 or later."""
+
+
+def old_backup_suffix(data_kind: str) -> str | None:
+    return _DUMP_SUFFIXES.get(data_kind)
+
+
+def old_backup_kind(suffix: str) -> str:
+    return next(kind for kind, each in _DUMP_SUFFIXES.items() if each == suffix)
+
+
+def dumped_database(head: bytes) -> str:
+    """Return the name of the database that a dump is of, given the dump's first bytes."""
+    if head.startswith(b"PGDMP"):
+        # Before version 1.15, the compression took five bytes and not one.
+        at = _POSTGRES_HEADER + 4 * (head[5:7] < bytes([1, 15]))
+        length = int.from_bytes(head[at + 1 : at + 5], "little")
+        return head[at + 5 : at + 5 + length].decode(errors="replace")
+    with suppress(zlib.error, IndexError):
+        text = zlib.decompressobj(zlib.MAX_WBITS | 16).decompress(head).decode(errors="replace")
+        return str(re.findall(r"^-- Host: .*?    Database: (.*)$", text, re.MULTILINE)[0])
+    return ""
 
 
 def upgraded_mark(text: str) -> str:

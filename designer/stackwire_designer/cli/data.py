@@ -1,16 +1,18 @@
 """The commands for passwords and backups."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 import click
 from rich.filesize import decimal
 
-from stackwire.contract.backups import Backup
+from stackwire import Backup
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,
     flags,
     graph_and_name,
+    instances_option,
     json_flag,
     load_graph,
     lock_timeout_flag,
@@ -21,7 +23,8 @@ from stackwire_designer.cli.command import (
 from stackwire_designer.cli.deploying import confirmation, finish, perform
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.reports import columns, outcome_report
-from stackwire_engine import Engine, Options
+from stackwire_designer.words import inert
+from stackwire_engine import Engine, Options, Outcome
 
 _common = flags(
     click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1),
@@ -57,8 +60,24 @@ def rotate(
 
 @click.command(cls=Command)
 @_common
+def backup(words: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool) -> int:
+    """Take a backup now. INSTANCE is a database, a volume or a bucket, or its backup."""
+    graph, instance = graph_and_name(words, "INSTANCE")
+    outcome = perform(graph, env, sandbox, as_json, None, lambda engine: engine.backup(instance))
+    return finish(outcome, as_json, _findings(outcome))
+
+
+@click.command(cls=Command)
+@_common
 @click.option("--list", "only_lists", is_flag=True, help="List the backups, and restore none.")
-@click.option("--backup", metavar="NAME", help="The one to restore. By default, the newest.")
+@click.option(
+    "--all", "of_all_sets", is_flag=True, help="With --list: also other graphs' and instances'."
+)
+@click.option("--verify", is_flag=True, help="Load into a scratch copy, and leave the data alone.")
+@click.option(
+    "--backup", "name", metavar="NAME", help="The backup to load. By default, the newest."
+)
+@instances_option("--allow-data-loss", "Restore this instance without taking a backup first.")
 def restore(
     words: tuple[str, ...],
     env: str | None,
@@ -66,17 +85,30 @@ def restore(
     as_json: bool,
     yes: bool,
     only_lists: bool,
-    backup: str | None,
+    of_all_sets: bool,
+    verify: bool,
+    name: str | None,
+    allow_data_loss: tuple[str, ...],
 ) -> int:
-    """List a database's backups, and replace its data by one of them. INSTANCE is the database, or
-    its backup.
+    """Replace data with a backup's, whole or not at all. The workloads that use the data are
+    stopped meanwhile. INSTANCE is a database, a volume or a bucket, or its backup.
     """
     graph, instance = graph_and_name(words, "INSTANCE")
-    if only_lists and backup is not None:
-        raise click.UsageError("Give either --list or --backup.")
-    if only_lists or not (yes or backup):
+    if only_lists and (verify or name is not None):
+        raise click.UsageError("Give --list without --backup and --verify.")
+    if of_all_sets and not only_lists:
+        raise click.UsageError("Give --all with --list.")
+    if name == "":
+        raise click.UsageError("--backup is empty. --list shows the names.")
+    if verify:
+        outcome = perform(
+            graph, env, sandbox, as_json, None, lambda engine: engine.verify(instance, name)
+        )
+        return finish(outcome, as_json, _findings(outcome))
+    if only_lists or not (yes or name):
         with shown_progress() as listener:
-            found = Engine(load_graph(graph, env, sandbox), on_event=listener).backups(instance)
+            engine = Engine(load_graph(graph, env, sandbox), on_event=listener)
+            found = engine.backups(instance, of_all_sets=of_all_sets)
         if only_lists and as_json:
             print_json({"ok": True, "backups": list(map(_as_json, found))})
         else:
@@ -84,22 +116,37 @@ def restore(
         if only_lists:
             return 0
 
-    confirm = None if yes else confirmation("Restore this?")
-    outcome = perform(
-        graph,
-        env,
-        sandbox,
-        as_json,
-        None,
-        lambda engine: engine.restore(instance, backup, confirm=confirm),
-    )
+    def replace_data(engine: Engine) -> Outcome:
+        confirm = None if yes else confirmation("Restore this?")
+        return engine.restore(instance, name, confirm=confirm, allow_data_loss=allow_data_loss)
+
+    outcome = perform(graph, env, sandbox, as_json, None, replace_data)
     return finish(outcome, as_json, outcome_report(outcome, diffs=False))
 
 
+def _findings(outcome: Outcome) -> str:
+    """Return the report of a command that changes no instance."""
+    if not outcome.ok:
+        return outcome_report(outcome, diffs=False)
+    return "\n".join(f"{name}: {inert(step.reason)}" for name, step in outcome.instances.items())
+
+
 def _as_json(backup: Backup) -> dict[str, object]:
-    return {"name": backup.name, "taken": backup.taken.isoformat(), "size": backup.size}
+    source = backup.source and backup.source.model_dump()
+    return asdict(backup) | {"taken": backup.taken.isoformat(), "source": source}
 
 
 def _table(backups: Sequence[Backup]) -> str:
-    rows = [[each.name, f"{each.taken:%Y-%m-%d %H:%M %Z}", decimal(each.size)] for each in backups]
-    return "\n".join(columns([["BACKUP", "TAKEN", "SIZE"], *rows])) if rows else "No backups yet."
+    rows = [
+        [
+            each.name,
+            f"{each.taken:%Y-%m-%d %H:%M %Z}",
+            decimal(each.size),
+            str(each.source or "not recorded"),
+            each.server_version,
+            "from before the data was made anew" * (each.is_own and not each.is_current),
+        ]
+        for each in backups
+    ]
+    head = ["BACKUP", "TAKEN", "SIZE", "SOURCE", "VERSION", ""]
+    return "\n".join(columns([head, *rows])) if rows else "No backups yet."

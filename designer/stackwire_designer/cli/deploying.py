@@ -30,7 +30,7 @@ from stackwire_designer.cli.command import (
 from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.markdown import plan_in_markdown
 from stackwire_designer.reports import drift_report, outcome_report
-from stackwire_designer.words import needed_flags
+from stackwire_designer.words import move_flags, needed_flags
 from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused, RollbackOptions
 
 _common = flags(graph_argument, environment_flags, json_flag, parallel_flag)
@@ -44,6 +44,9 @@ _assume_absent = instances_option(
 )
 _allow_data_loss = instances_option(
     "--allow-data-loss", "Let this instance's data, and the data that it contains, be lost."
+)
+_move_data = instances_option(
+    "--move-data", "Where a change would replace this instance's data, copy the data over."
 )
 _run_options = flags(
     instances_option(
@@ -64,6 +67,7 @@ _run_options = flags(
         "For a provider's resource, write INSTANCE=ID.",
     ),
     _assume_absent,
+    _move_data,
     _allow_data_loss,
     _accept_rebuilt,
 )
@@ -159,6 +163,7 @@ def run_graph(
 )
 @instances_option("--keep", "Leave this instance as it is. May be repeated, like the next ones.")
 @instances_option("--rerun", "Let this instance's Jobs and Helm hooks run again.")
+@_move_data
 @_allow_data_loss
 @instances_option("--adopt", "Let this instance take over objects that are someone else's.")
 @click.option(
@@ -255,6 +260,8 @@ def confirmation(question: str) -> Callable[[Outcome], bool]:
                 if needed
                 else refusal.remedy
             )
+            if moving := move_flags(plan):
+                remedy = f"To keep the data, add `--yes {moving}`.\n{remedy}"
             raise Refused(refusal.cause, remedy, plan) from None
 
     return confirm

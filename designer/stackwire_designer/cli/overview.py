@@ -24,7 +24,8 @@ _SECTIONS = {
         "destroy": ("deploying", "Tear down, in reverse order."),
         "drift": ("deploying", "Show what changed behind Stackwire's back."),
         "rotate": ("data", "Make an instance's generated secrets anew."),
-        "restore": ("data", "List a database's backups, and restore one."),
+        "backup": ("data", "Take a backup of a database, a volume or a bucket."),
+        "restore": ("data", "List, verify or restore backups."),
     },
     "Look": {
         "status": ("inspecting", "Show what is deployed."),

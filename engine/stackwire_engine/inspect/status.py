@@ -25,7 +25,36 @@ _SECONDS_FOR_A_FIELD = 5
 def statuses(roster: Roster) -> dict[str, InstanceStatus]:
     """Return the status of every instance in the file or in the state, by name."""
     found = (_status(roster, each) for each in (*roster.instances, *roster.departed()))
-    return {status.instance: status for status in found}
+    unsaved = _without_backup(roster)
+    return {
+        each.instance: replace(each, status={**each.status, "backup": "none"})
+        if each.id in unsaved
+        else each
+        for each in found
+    }
+
+
+def _without_backup(roster: Roster) -> set[str]:
+    """Return the instances that have data with no backup.
+
+    A server is left out if it has databases or buckets, and so is a bucket of backups.
+    """
+    claims = roster.store.claims().values()
+    covered = {key for _, claim in claims for key in (claim.restores, claim.parent_key)}
+    return {holder for holder, claim in claims if claim.needs_backup and claim.key not in covered}
+
+
+def news_of_a_pause(roster: Roster) -> str | None:
+    """Return where things stand, if a restore or a move is running or was cut off."""
+    pause = roster.store.notebook.notes.pause
+    if not (pause.data or pause.stopped):
+        return None
+    names = ", ".join(map(roster.name, pause.stopped))
+    return (
+        "A restore or a move has not finished. "
+        + f"These may be stopped: {names}. " * bool(names)
+        + "If it was cut off, `stackwire run-graph` cleans up and starts the workloads."
+    )
 
 
 def news_of_an_unfinished_rollback(roster: Roster) -> str | None:

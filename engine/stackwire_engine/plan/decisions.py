@@ -53,6 +53,7 @@ class Decider:
         self._resolver = resolver
         self._recreated = session.ids(options.recreate)
         self._rotated = session.ids(options.rotate)
+        self._moved = session.ids(options.move_data)
         self._options = options
         self._operation = _operation_of(session, options)
         self.settlements = Settlements(session, options.adopt, options.assume_absent)
@@ -116,6 +117,7 @@ class Decider:
             allow_data_loss=any(
                 name in self._options.allow_data_loss for name in session.names(instance_id)
             ),
+            move_data=instance_id in self._moved,
             refresh=self._options.refresh,
             recreate=instance_id in self._recreated,
             rotate=instance_id in self._rotated,

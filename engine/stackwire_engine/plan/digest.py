@@ -43,6 +43,7 @@ def digest_of(session: Session, resolver: Resolver, plan: Plan) -> str:
         [
             _steps(plan),
             sorted(plan.options.allow_data_loss),
+            sorted(plan.options.move_data),
             sorted(plan.options.adopt),
             found,
             [each.object for each in plan.data_loss],

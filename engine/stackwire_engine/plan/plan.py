@@ -58,7 +58,9 @@ def deleted_objects(facts: Facts, deletions: Deletions) -> tuple[ObjectChange, .
         if lost.container or (lost.action == "delete" and lost.deletion.is_claimed):
             change = ObjectChange(lost.object.label, "delete", fields, lost.object.holds_data)
             changes.setdefault(lost.object.key, change)
-    return tuple(changes.values())
+    moved = (each.object for own in deletions.values() for each in own if each.is_moved)
+    how = (FieldChange("data", None, "copied and verified before the old copy goes"),)
+    return (*changes.values(), *(ObjectChange(each.label, "update", how) for each in moved))
 
 
 def affected_instances(facts: Facts, deletions: Deletions) -> dict[str, str]:

@@ -35,6 +35,10 @@ class Planner:
         session = self._session
         steps = self._steps
         dag = selection.running
+        if self._options.move_data and self._recreated:
+            raise Invalid(
+                "--recreate could delete data before --move-data copies it", "Use two runs."
+            )
         forecast = Forecast(session, self._resolver, self._options, dag, diffs=diffs)
         if dag:
             steps |= forecast.foresee_running()

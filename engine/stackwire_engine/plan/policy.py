@@ -17,7 +17,7 @@ from stackwire.graph.model import is_meant_by, with_wholes
 from stackwire_engine.reporting.events import DataLoss
 from stackwire_engine.worker.replies import Deletion
 
-Fate = Literal["lost", "retained", "handed over"]
+Fate = Literal["lost", "moved", "retained", "handed over"]
 Deletions = Mapping[str, Sequence[Deletion]]
 """By instance, the objects that it would delete or replace, and its data that is missing."""
 
@@ -113,6 +113,8 @@ def review(facts: Facts, deletions: Deletions) -> list[Refusal]:
     refusals = [*blocks.values(), *_protected_instances(facts, deletions)]
     for occurrences in _by_object(facts, deletions, blocks):
         if refusal := _judge(facts, occurrences):
+            if flag := _move_flag(facts, occurrences[0]):
+                refusal = replace(refusal, remedy=f"To keep the data, add `{flag}`.")
             refusals.append(refusal)
     return refusals
 
@@ -126,7 +128,9 @@ def data_losses(facts: Facts, deletions: Deletions) -> list[DataLoss]:
         if lost.object.holds_data or (refusal and refusal.flag):
             flag = refusal.flag if refusal else _flag(facts, lost)
             name = facts.name(lost.instance)
-            losses.append(DataLoss(name, lost.object.label, lost.action, flag, not refusal))
+            label = lost.object.label
+            move_flag = _move_flag(facts, lost)
+            losses.append(DataLoss(name, label, lost.action, flag, not refusal, move_flag))
     return losses
 
 
@@ -137,13 +141,18 @@ def fate_of(facts: Facts, instance_id: str, deletion: Deletion) -> Fate:
     content = deletion.object
     is_named = _is_named(facts, LostObject(instance_id, deletion, content, instance_id))
     is_retained = content.is_backup or (content.is_kept and not is_named)
-    return "retained" if deletion.action == "delete" and is_retained else "lost"
+    if deletion.action == "delete" and is_retained:
+        return "retained"
+    return "moved" if deletion.is_moved else "lost"
 
 
 def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
     """Yield each object that is really lost, followed by all that the object contains."""
+    moved = moved_keys(deletions)
 
     def with_contents(lost: LostObject) -> Iterator[LostObject]:
+        if lost.object.key in moved and not lost.object.is_kept:
+            return
         yield lost
         for content in lost.object.contents.objects:
             holder = facts.makers.get(content.key) or facts.holders.get(content.key)
@@ -159,11 +168,17 @@ def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
             elif (
                 fate == "retained"
                 and each.has_successor
+                and not each.is_moved
                 and content.holds_data
                 and not content.is_backup
             ):
                 # The kept data stays behind, and the instance would go on without it.
                 yield LostObject(instance_id, replace(each, action="missing"), content, instance_id)
+
+
+def moved_keys(deletions: Deletions) -> set[str]:
+    """Return the keys of the objects whose data is copied to the objects that replace them."""
+    return {each.key for own in deletions.values() for each in own if each.is_moved}
 
 
 def object_names(facts: Facts, content: Content) -> list[str]:
@@ -319,6 +334,11 @@ def _flag(facts: Facts, lost: LostObject) -> str:
     else:
         name = facts.name(lost.instance)
     return f"--allow-data-loss {shlex.quote(name)}"
+
+
+def _move_flag(facts: Facts, lost: LostObject) -> str:
+    is_offered = lost.deletion.is_movable and not lost.deletion.is_moved
+    return f"--move-data {shlex.quote(facts.name(lost.instance))}" if is_offered else ""
 
 
 def _hint(facts: Facts, lost: LostObject) -> str:

@@ -48,6 +48,8 @@ class DataLoss:
     """The flag that allows the loss. Empty if the data is protected."""
     is_allowed: bool
     """The command's flags allow the loss already, or the environment is disposable."""
+    move_flag: str = ""
+    """The flag that would move the data instead. Empty if the data cannot be moved."""
 
 
 @dataclass(frozen=True)

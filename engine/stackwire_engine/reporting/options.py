@@ -27,6 +27,8 @@ class Options:
     """What a run of these began to create, before it was cut off, is known not to exist."""
     allow_data_loss: Collection[str] = ()
     """The instances, patterns or objects whose data may be lost."""
+    move_data: Collection[str] = ()
+    """Where an update of these would replace data, copy the data to the new object."""
     accept_rebuilt: bool = False
     """Go on although data is missing, or a cluster or a provider's place has become another."""
     rotate: Collection[str] = ()
@@ -51,6 +53,8 @@ class RollbackOptions:
     """Destroy all instances that the revision does not have. Their data still needs consent."""
     allow_data_loss: Collection[str] = ()
     """The instances, patterns or objects whose data may be lost."""
+    move_data: Collection[str] = ()
+    """Where going back would replace the data of these, copy the data to the earlier object."""
     adopt: Collection[str] = ()
     """These may take over objects that exist, such as those of an instance that was forgotten."""
     accept_rebuilt: bool = False

@@ -15,6 +15,7 @@ from stackwire_engine.plan.policy import Facts, Fate, fate_of
 from stackwire_engine.reporting.events import Action, ObjectChange, Started, Step
 from stackwire_engine.run.approval import refusal_text
 from stackwire_engine.run.backups import BackupsBeforeLoss
+from stackwire_engine.run.pausing import PausedWorkloads
 from stackwire_engine.run.state_edits import drop_postponed, mark_unfinished
 from stackwire_engine.run.vigils import keep_vigil
 from stackwire_engine.session.resolver import Resolver
@@ -58,11 +59,22 @@ class Applier:
         """Grows as instances that the plan had to defer say what they look up."""
         self._may_lose_objects = with_descendants(session.dag, plan.facts.recreated)
         self._backups = BackupsBeforeLoss(session, resolver, plan)
-        consent = replace(plan.facts.consent, approved=plan.lost_keys())
+        self._paused = PausedWorkloads(session, resolver)
+        self._moved = policy.moved_keys(plan.deletions)
+        """While data moves, all deletions wait, so a container of that data may be approved."""
+        consent = replace(plan.facts.consent, approved=plan.lost_keys() | self._moved)
         self._facts = replace(plan.facts, users=self._users, consent=consent)
 
     def apply(self) -> dict[str, Step]:
         """Return a step for each step of the plan."""
+        steps = self._apply()
+        if all(step.ok for step in steps.values()):
+            self._paused.recover()
+        else:
+            self._paused.try_to_recover()
+        return steps
+
+    def _apply(self) -> dict[str, Step]:
         session = self._session
         plan = self._plan
         steps = self._steps
@@ -128,6 +140,7 @@ class Applier:
         deployed = selection.as_deployed(session)
         return replace(
             facts,
+            consent=replace(facts.consent, approved=self._plan.lost_keys()),
             makers=makers,
             readers={each: list(deployed.successors(each)) for each in deployed},
             recreated=(),
@@ -154,6 +167,7 @@ class Applier:
         decision = self._decider.decide(instance_id, self._outputs, forcing)
         if decision.action == "none":
             assert decision.result
+            self._paused.start(instance_id)
             return self._done(instance_id, decision, decision.result)
         self._session.emit(Started(self._session.name(instance_id), decision.action))
         try:
@@ -175,17 +189,24 @@ class Applier:
         job = self._decider.job(self._target(instance_id, decision), decision)
         deletions = self._approve(instance_id, self._deletions_of(job))
         postponed = frozenset(each.key for each in deletions if self._must_wait(job, each))
+        is_moving = any(each.is_moved and each.is_movable for each in deletions)
         deletions = [each for each in deletions if each.key not in postponed]
         self._mark_affected(instance_id, deletions)
         permitted = self._keys(instance_id, deletions, "lost")
         retained = self._keys(instance_id, deletions, "retained")
         update = UpdateJob(job.target, job.call, job.flags, permitted, retained, postponed)
+        if is_moving:
+            self._paused.begin(instance_id)
+            self._paused.stop_users(instance_id)
         reply = self._perform(update)
         if reply.vigil:
             keep_vigil(session, instance_id, reply.vigil)
         else:
             session.store.reload(instance_id)
 
+        if is_moving:
+            self._paused.end(instance_id)
+        self._paused.start(instance_id)
         if postponed:
             self._postponing.add(instance_id)
         self._resolver.harvest(instance_id, reply.result.outputs)
@@ -234,7 +255,7 @@ class Applier:
         self._mark_affected(instance_id, deletions)
         released = {*session.store.held_by_others(instance_id), *self._made_by_others(instance_id)}
         target = target_of(session, self._resolver, instance_id, released=released)
-        permitted = self._keys(instance_id, deletions, "lost")
+        permitted = self._keys(instance_id, deletions, "lost", "moved")
         retained = self._keys(instance_id, deletions, "retained")
         reply = self._perform(kind(target, self._decider.flags(instance_id), permitted, retained))
         return deleted_objects(self._facts, {instance_id: deletions}) + reply.changes
@@ -269,6 +290,10 @@ class Applier:
         _, stored = self._plan.inventory.claims.get(deletion.key, (None, None))
         if stored and (stored.goes_by_id or stored.is_backup):
             return False  # Only Pulumi can delete the former, and nothing deletes the latter.
+        # A rollback must find the old data, and a workload must be pointed to moved data first.
+        is_atomic = self._plan.options.atomic and deletion.object.holds_data
+        if is_atomic or deletion.is_moved or self._moved:
+            return True
         was_postponed = deletion.key in self._postponed(instance_id)
         forecast = self._plan.forecast
         is_foreseen = instance_id in forecast.claims and not was_postponed
@@ -290,9 +315,11 @@ class Applier:
         self._may_lose_objects.update(inside)
         mark_unfinished(self._session, {*affected, *inside}.difference(self._facts.going))
 
-    def _keys(self, instance_id: str, deletions: Sequence[Deletion], fate: Fate) -> frozenset[str]:
+    def _keys(
+        self, instance_id: str, deletions: Sequence[Deletion], *fates: Fate
+    ) -> frozenset[str]:
         present = (each for each in deletions if each.action != "missing")
-        return frozenset(it.key for it in present if fate_of(self._facts, instance_id, it) == fate)
+        return frozenset(it.key for it in present if fate_of(self._facts, instance_id, it) in fates)
 
     def _perform(self, job: Job) -> Reply:
         reply = self._session.perform(job)

@@ -1,29 +1,26 @@
-"""Takes backups before a loss, lists an instance's backups, and restores a backup."""
+"""Takes backups before a loss and on request, and lists, verifies and restores backups."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from threading import Lock
 
-from stackwire import Invalid, StackwireError, suggest
-from stackwire.contract.backups import Backup
+from stackwire import Backup, Invalid, StackwireError, suggest
 from stackwire.graph.dag import dag_of
 from stackwire_engine.plan.plan import Plan
 from stackwire_engine.plan.policy import lost_objects
 from stackwire_engine.reporting.events import Confirm, ObjectChange, Refused, Started, Step
+from stackwire_engine.run.pausing import PausedWorkloads
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
-from stackwire_engine.worker.job import BackupJob
+from stackwire_engine.worker.job import (
+    ListBackupsJob,
+    RestoreJob,
+    TakeBackupJob,
+    Target,
+    VerifyBackupJob,
+)
 from stackwire_engine.worker.replies import Deletion
-
-
-@dataclass(frozen=True)
-class _Pair:
-    """An instance that takes backups, and the one whose object it takes them of."""
-
-    taker: str
-    subject: str
-    label: str
 
 
 class BackupsBeforeLoss:
@@ -44,7 +41,11 @@ class BackupsBeforeLoss:
                 self._sources.pop(instance_id, None)  # Its claim takes a last backup.
             for taker, source in list(self._sources.items()):
                 doomed = self._plan.deletions if taker == instance_id else {instance_id: deletions}
-                lost = lost_objects(self._plan.facts, doomed)
+                unmoved = {
+                    each: [replace(it, is_moved=False) for it in own]
+                    for each, own in doomed.items()
+                }
+                lost = lost_objects(self._plan.facts, unmoved)
                 present = (it for it in lost if it.action != "missing" or it.deletion.has_successor)
                 if any(each.object.key == source for each in present):
                     self._take(taker)
@@ -55,7 +56,7 @@ class BackupsBeforeLoss:
         name = session.name(taker)
         try:
             target = target_of(session, self._resolver, taker)
-            session.perform(BackupJob(target, take=True)).unless_failed()
+            session.perform(TakeBackupJob(target, "before-loss")).unless_failed()
         except StackwireError as error:
             if name not in self._plan.options.allow_data_loss:
                 remedy = f"Fix {name}, or add `--allow-data-loss {name}` to go on without."
@@ -63,64 +64,161 @@ class BackupsBeforeLoss:
             session.notify(f"{name}: {error.cause}")
 
 
-def backups_of(session: Session, name: str) -> list[Backup]:
-    return _listed(session, _pair(session, name))
+@dataclass(frozen=True)
+class _Pair:
+    """An instance that takes backups, and the instance that has the data."""
+
+    taker: str
+    subject: str | None
+    """None if the data is another graph's."""
+    label: str
 
 
-def restore(
-    session: Session, name: str, backup: str | None, confirm: Confirm | None
-) -> dict[str, Step]:
-    """Restore the backup of that name, or else the newest."""
-    pair = _pair(session, name)
-    if session.is_protected(pair.subject):
-        raise Refused(
-            f"'{session.name(pair.subject)}' is protected, and this would replace its data",
-            "Remove its `protect: true` first.",
+class BackupCommands:
+    """The commands for the backups of one instance, which is the data's or the backup's."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        self._session = session
+        self._resolver = Resolver(session)
+        self._paused = PausedWorkloads(session, self._resolver)
+        self._pairs = _pairs_with(session, name)
+
+    def listed(self, *, of_all_sets: bool) -> list[Backup]:
+        job = ListBackupsJob(self._target(self._pair.taker), of_all_sets)
+        return list(self._session.perform(job).unless_failed().backups)
+
+    def take(self) -> dict[str, Step]:
+        """Have each of the instance's backups take a backup."""
+
+        def take(taker: str) -> str:
+            job = TakeBackupJob(self._target(taker), "regular")
+            return f"took the backup {self._session.perform(job).unless_failed().summary}"
+
+        return self._perform([each.taker for each in self._pairs], take)
+
+    def verify(self, name: str | None) -> dict[str, Step]:
+        """Load the backup of that name, or else the newest, into a scratch copy."""
+        subject = self._subject
+        taker = self._pair.taker
+        backup = self._named(name) if name else self._candidates()[0]
+
+        def verify(_: str) -> str:
+            with self._paused.recovering():
+                self._paused.begin(subject, taker)
+                job = VerifyBackupJob(self._target(subject), self._target(taker), backup)
+                content = self._session.perform(job).unless_failed().summary
+                self._paused.end(subject)
+            return f"the backup {backup.name} can be restored: {content}"
+
+        return self._perform([taker], verify)
+
+    def restore(
+        self, name: str | None, allow_data_loss: Collection[str], confirm: Confirm | None
+    ) -> dict[str, Step]:
+        """Restore the backup of that name, or else the newest."""
+        session = self._session
+        subject = self._subject
+        taker = self._pair.taker
+        if session.is_protected(subject):
+            raise Refused(
+                f"'{session.name(subject)}' is protected, and this would replace its data",
+                "Remove its `protect: true` first.",
+            )
+        can_undo = session.ids(allow_data_loss).isdisjoint([subject, taker])
+        backup = self._named(name) if name else self._newest()
+        reason = f"from the backup {backup.name}" + f" of {backup.source}" * (not backup.is_own)
+        change = ObjectChange(self._pair.label, "replace", holds_data=True)
+        step = session.step(subject, "update", "planned", reason, (change,))
+        if confirm and not confirm(session.outcome({subject: step})):
+            raise Refused("not confirmed; nothing was changed")
+
+        def restore(_: str) -> str:
+            with self._paused.recovering():
+                self._paused.begin(subject, taker)
+                self._paused.stop_users(subject)
+                job = RestoreJob(self._target(subject), self._target(taker), backup, can_undo)
+                undo = session.perform(job).unless_failed().summary
+                self._paused.end(subject)
+            return reason + f"\nTo undo this, restore with `--backup {undo}`." * can_undo
+
+        [done] = self._perform([subject], restore).values()
+        return {subject: replace(done, changes=step.changes if done.ok else ())}
+
+    @property
+    def _pair(self) -> _Pair:
+        if len(self._pairs) > 1:
+            takers = ", ".join(sorted(self._session.name(each.taker) for each in self._pairs))
+            raise Invalid("there are several sets of backups", f"Name one of: {takers}.")
+        return self._pairs[0]
+
+    @property
+    def _subject(self) -> str:
+        if self._pair.subject is None:
+            raise Refused(
+                f"'{self._session.name(self._pair.taker)}' backs up another graph's data",
+                "Wire a backup with the same bucket in that graph, and restore there by name.",
+            )
+        return self._pair.subject
+
+    def _named(self, name: str) -> Backup:
+        stored = {each.name: each for each in self.listed(of_all_sets="/" in name)}
+        if name not in stored:
+            raise Invalid(f"{self._pair.label} has no backup {name!r}", suggest(name, stored))
+        return stored[name]
+
+    def _newest(self) -> Backup:
+        """Return the newest backup, unless the user may well mean an older backup."""
+        listed = self.listed(of_all_sets=False)
+        newest, *older = self._candidates(listed)
+        earlier = next((each for each in older if not each.is_current), None)
+        has_chosen = any(
+            each.is_before_restore and each.is_current and each.taken < newest.taken
+            for each in listed
         )
-    listed = _listed(session, pair)
-    stored = [each.name for each in listed]
-    regular = [each.name for each in listed if not each.is_before_restore]
-    if not (regular or backup):
-        raise StackwireError(f"there is no backup of {pair.label}", "None has been taken yet.")
-    if backup is not None and backup not in stored:
-        raise Invalid(f"{pair.label} has no backup {backup!r}", suggest(backup, stored))
+        if newest.is_current and earlier and not has_chosen:
+            raise Refused(
+                f"{self._pair.label} has been made anew, and the newest backup is from after that",
+                f"Choose `--backup {earlier.name}` for the data from before, or "
+                f"`--backup {newest.name}` for the newest.",
+            )
+        return newest
 
-    chosen = backup or regular[0]
-    change = ObjectChange(pair.label, "replace", holds_data=True)
-    step = session.step(pair.subject, "update", "planned", f"from the backup {chosen}", (change,))
-    if confirm and not confirm(session.outcome({pair.subject: step})):
-        raise Refused("not confirmed; nothing was changed")
+    def _candidates(self, listed: list[Backup] | None = None) -> list[Backup]:
+        """Return the backups that are loaded without being named, newest first."""
+        listed = listed or self.listed(of_all_sets=False)
+        if regular := [each for each in listed if each.is_own and not each.is_before_restore]:
+            return regular
+        raise StackwireError(
+            f"there is no backup of {self._pair.label}",
+            "`--list --all` shows the backups of other sources, and `--backup NAME` restores one.",
+        )
 
-    def put_back(_: str) -> Step:
-        session.emit(Started(step.instance, "update"))
-        target = target_of(session, Resolver(session), pair.taker)
-        session.perform(BackupJob(target, chosen)).unless_failed()
-        return replace(step, result="done")
+    def _perform(self, instance_ids: list[str], work: Callable[[str], str]) -> dict[str, Step]:
+        """Do the work for each instance. The work returns the reason in the instance's step."""
+        session = self._session
 
-    return session.phase("apply", dag_of([pair.subject]), put_back, lambda _: "update")
+        def step_of(instance_id: str) -> Step:
+            session.emit(Started(session.name(instance_id), "update"))
+            return session.step(instance_id, "update", "done", work(instance_id))
+
+        return session.phase("apply", dag_of(instance_ids), step_of, lambda _: "update")
+
+    def _target(self, instance_id: str) -> Target:
+        return target_of(self._session, self._resolver, instance_id)
 
 
-def _listed(session: Session, pair: _Pair) -> list[Backup]:
-    job = BackupJob(target_of(session, Resolver(session), pair.taker))
-    return list(session.perform(job).unless_failed().backups)
-
-
-def _pair(session: Session, name: str) -> _Pair:
-    """Return the pair that has the instance, on either side."""
+def _pairs_with(session: Session, name: str) -> list[_Pair]:
+    """Return the pairs that have the instance, on either side."""
     meant = session.ids([name])
     claims = session.store.claims()
-    pairs = [
-        _Pair(taker, claims[claim.restores][0], claims[claim.restores][1].label)
-        for taker, claim in claims.values()
-        if claim.restores in claims
-    ]
-    fitting = [each for each in pairs if meant & {each.taker, each.subject}]
-    if not fitting:
+    pairs = []
+    for taker, claim in claims.values():
+        subject, data = claims.get(claim.restores, (None, claim))
+        if claim.restores and meant & {taker, subject}:
+            pairs.append(_Pair(taker, subject, data.label))
+    if not pairs:
         raise Invalid(
-            f"'{name}' is neither a backup that is deployed, nor a database that has one",
-            "Wire a backup unit to the database, and run the graph.",
+            f"'{name}' is neither a backup that is deployed, nor data that has a backup",
+            "Wire a backup unit to the data, and run the graph.",
         )
-    if len(fitting) > 1:
-        takers = ", ".join(sorted(session.name(each.taker) for each in fitting))
-        raise Invalid(f"'{name}' has several sets of backups", f"Name one of: {takers}.")
-    return fitting[0]
+    return pairs

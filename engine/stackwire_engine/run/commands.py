@@ -21,6 +21,7 @@ from stackwire_engine.revisions.chronicle import Chronicle
 from stackwire_engine.run.applier import Applier
 from stackwire_engine.run.approval import as_done, is_approved, refusal_text
 from stackwire_engine.run.notekeeper import Notekeeper
+from stackwire_engine.run.pausing import PausedWorkloads
 from stackwire_engine.run.rollback import SafetyNet
 from stackwire_engine.run.state_edits import forget_stacks, plan_forgetting
 from stackwire_engine.session.resolver import Resolver
@@ -52,6 +53,7 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
         if planned.ok and not options.only:
             notekeeper.note_rollback(None)
         notekeeper.after_run(as_done(plan.steps))
+        PausedWorkloads(session, resolver).recover()
         return session.outcome(as_done(plan.steps))
 
     chronicle = Chronicle(session)

@@ -87,14 +87,28 @@ class SafetyNet:
         if self._plan.options.only:
             others = self._session.instances.keys() - set(self._plan.dag)
             kept = dict.fromkeys(others, "") | kept
+        options = RollbackOptions(allow_data_loss=list(self._with_their_old_data()))
         while True:
             with _planned(
-                self._session, self._chronicle, self._destination, RollbackOptions(), kept
+                self._session, self._chronicle, self._destination, options, kept
             ) as retreat:
                 stuck = {each: why for each, why in retreat.stuck().items() if each not in kept}
                 if not stuck:
                     return retreat.carry_out(None, [], left_behind=kept)
             kept |= {each: f"it cannot go back: {why}" for each, why in stuck.items()}
+
+    def _with_their_old_data(self) -> Iterator[str]:
+        """Yield the instances that were allowed to start empty, and still have their old data.
+
+        Going back to that data deletes the new object, and the run's consent covers that.
+        """
+        session = self._session
+        for instance_id, deletions in self._plan.deletions.items():
+            completion = session.completion(instance_id)
+            replaced = {it.key for it in deletions if it.has_successor and not it.is_moved}
+            is_named = self._plan.forecast.decider.flags(instance_id).allow_data_loss
+            if is_named and completion and replaced.intersection(completion.postponed):
+                yield session.name(instance_id)
 
 
 @dataclass(frozen=True)
@@ -222,6 +236,7 @@ def _planned(
         newer = [each for each in session.departed() if each not in staying]
         flags = Options(
             allow_data_loss=options.allow_data_loss,
+            move_data=options.move_data,
             adopt=options.adopt,
             accept_rebuilt=options.accept_rebuilt,
         )

@@ -72,7 +72,12 @@ def drop_postponed(session: Session, instance_id: str) -> None:
     checkpoint = store.checkpoint(instance_id)
     if not (checkpoint and record.completion and record.completion.declared and record.is_complete):
         return  # The next run finds them gone.
-    update = {"holdings": record.completion.declared, "postponed": [], "declared": None}
+    update = {
+        "holdings": record.completion.declared,
+        "postponed": [],
+        "moved": [],
+        "declared": None,
+    }
     text = record.completion.model_copy(update=update).model_dump_json()
     if completed := checkpoint.completed(text):
         session.backend.rewrite(store.stack_of(instance_id), completed, session.notify)

@@ -78,6 +78,8 @@ STAND_INS = {
         ("seaweedfs",), 1, (), entry_point=("weed",), user=("seaweed", 1000)
     ),
     "docker.io/rclone/rclone": StandIn(("rclone",), 1, (), ("rclone",), user=("rclone", 1009)),
+    "docker.io/restic/restic": StandIn(("restic",), 2, (), ("restic",)),
+    "docker.io/alpine/kubectl": StandIn(("kubernetes-client",), 2, (), ("kubectl",)),
     "docker.io/library/nginx": StandIn(
         ("nginx",), 1, ("nginx", "-g", "daemon off;"), user=("nginx", 101), files=_NGINX
     ),

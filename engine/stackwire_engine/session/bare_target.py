@@ -4,6 +4,7 @@ from secrets import token_hex
 
 from stackwire.contract.provider import KUBERNETES
 from stackwire.contract.unit import providers_of
+from stackwire.graph.model import particulars_of
 from stackwire_engine.session.session import Session
 from stackwire_engine.state.record import Holdings, Intent
 from stackwire_engine.worker.job import Target
@@ -27,6 +28,7 @@ def bare_target(session: Session, instance_id: str, credentials: dict[str, str])
         folder=session.graph.path.parent,
         released=frozenset(),
         providers=providers,
+        key_outlasts_state=not particulars_of(session.graph).pattern,
         others=_others(session, instance_id) if set(providers) - {KUBERNETES} else {},
     )
 

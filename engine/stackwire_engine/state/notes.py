@@ -67,12 +67,22 @@ class ContainedObject(Stored):
         return Content(**fields, holds_data=True, contents=Contents(is_complete=False))
 
 
+class Pause(Stored):
+    """Unfinished restores and moves. Instances go by id."""
+
+    data: dict[str, str] = {}
+    """The instances whose data is being worked on, each with the backup instance that restores."""
+    stopped: list[str] = []
+    """The instances whose workloads may be stopped."""
+
+
 class Notes(Note):
     vars: dict[str, DeployedVar] = {}
     exports: dict[str, Export] = {}
     rollback: LastRollback | None = None
     retained: list[ContainedObject] = []
     """The objects that were left in their containers, and that no instance claims any more."""
+    pause: Pause = Pause()
 
 
 class Readership(Note):

@@ -92,6 +92,10 @@ class StoredClaim(Stored):
         return bool(self.fields.get("is_backup"))
 
     @property
+    def needs_backup(self) -> bool:
+        return bool(self.fields.get("needs_backup"))
+
+    @property
     def is_kept(self) -> bool:
         """Whether its object is to outlast its instance."""
         return bool(self.fields.get("is_kept"))
@@ -183,6 +187,8 @@ class Completion(Stored):
     """The keys of objects that it needs, and does not make."""
     postponed: list[str] = []
     """The keys of objects that it still claims, and has yet to delete."""
+    moved: list[str] = []
+    """The postponed objects whose data has been copied to the objects that replace them."""
     declared: Holdings | None = None
     """What remains of the holdings once the postponed objects are gone."""
 

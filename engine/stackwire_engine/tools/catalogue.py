@@ -311,8 +311,14 @@ NODE_TOOLS = (
     COREDNS,
     TRAEFIK,
 )
+# The clients that `--move-data` copies databases with. Their makers publish no plain builds.
+DATABASE_TOOLS = (
+    Tool("pg_dump", ("--version",), None, (Conda("postgresql", "18.6"),)),
+    Tool("mysqldump", ("--version",), None, (Conda("mysql-client", "8.4"),)),
+)
 TOOLS = {
-    tool.name: tool for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS, TRAEFIK_CRDS)
+    tool.name: tool
+    for tool in (*ENGINE_TOOLS, *CONTROL_PLANE_TOOLS, *NODE_TOOLS, *DATABASE_TOOLS, TRAEFIK_CRDS)
 }
 
 

@@ -30,7 +30,7 @@ def may_be_handed_over(job: ProgramJob, observed: ObservedState, claims: Collect
 
 
 def completion_of(
-    job: ProgramJob, result: ProgramResult, declared: Holdings, holdings: Holdings
+    job: ProgramJob, result: ProgramResult, declared: Holdings, holdings: Holdings, moved: set[str]
 ) -> str:
     intent = job.target.intent
     key = job.target.key
@@ -50,6 +50,7 @@ def completion_of(
         spec=job.call.spec,
         holdings=holdings,
         postponed=sorted(postponed),
+        moved=sorted(moved.intersection(postponed)),
         declared=declared if postponed else None,
         issued=codec.encode(issued, key),
         **{name: codec.encode(getattr(result, name), key) for name in LATE_FIELDS},

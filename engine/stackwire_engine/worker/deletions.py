@@ -26,8 +26,11 @@ _SECONDS_FOR_OTHERS_DELETIONS = 35
 
 def dropped(target: Target, observed: ObservedState, claimed: Collection[str]) -> list[Deletion]:
     """Return the deletions of the instance's objects, other than those with these keys."""
+    moved = target.moved_keys()
     return [
-        Deletion(described(key, target, observed), fields=_fields_lost(claim))
+        Deletion(
+            described(key, target, observed), fields=_fields_lost(claim), is_moved=key in moved
+        )
         for key, claim in observed.ours.items()
         if key not in claimed and not _is_leftover(claim)
     ]

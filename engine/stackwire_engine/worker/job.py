@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from stackwire import Provider, RunFlags
+from stackwire import Backup, BackupReason, Provider, RunFlags
 from stackwire.catalogue.references import UnitReference
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.wire import Wiring
@@ -49,6 +49,13 @@ class Target:
     """The instance does not run. Only its claims matter, whoever holds those objects now."""
     way_may_open: bool = False
     """An instance that is still to run may repair the way to this one's objects."""
+    key_outlasts_state: bool = True
+    """The secrets file has the state's key."""
+
+    def moved_keys(self) -> list[str]:
+        """Return the keys of the old objects whose data an earlier run has moved."""
+        record = self.checkpoint and self.checkpoint.record()
+        return record.completion.moved if record and record.completion else []
 
     def recorded_outputs(self) -> Tree:
         """Return the outputs of the instance's last finished run. Empty if there was none."""
@@ -132,12 +139,54 @@ class DriftJob(Job):
     """Compare the instance's objects with what was applied."""
 
 
-@dataclass(frozen=True)
-class BackupJob(Job):
-    """List the backups that the instance has taken, take a backup, or restore a backup."""
+class DataJob(Job):
+    """The base of the jobs that back up, restore and pause."""
 
-    restore: str | None = None
-    take: bool = False
+
+@dataclass(frozen=True)
+class ListBackupsJob(DataJob):
+    """List the backups that a backup instance can restore."""
+
+    of_all_sets: bool
+
+
+@dataclass(frozen=True)
+class TakeBackupJob(DataJob):
+    """Have a backup instance take a backup."""
+
+    reason: BackupReason
+
+
+@dataclass(frozen=True)
+class VerifyBackupJob(DataJob):
+    """Load a backup into a scratch copy beside the instance's data, and remove the copy."""
+
+    backups: Target
+    backup: Backup
+
+
+@dataclass(frozen=True)
+class RestoreJob(DataJob):
+    """Replace the instance's data with a backup's."""
+
+    backups: Target
+    backup: Backup
+    can_undo: bool
+
+
+class PauseJob(DataJob):
+    """Stop the instance's workloads."""
+
+
+class ResumeJob(DataJob):
+    """Start the instance's stopped workloads. An interrupt lets this job finish."""
+
+
+@dataclass(frozen=True)
+class RecoveryJob(DataJob):
+    """Clean up after a restore, or else after a move. An interrupt lets this job finish."""
+
+    backups: Target | None
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from stackwire import Ownership, StackwireError
-from stackwire.contract.backups import BackupClaim
+from stackwire import Ownership
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
 from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
 from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.data_jobs import perform_on_data
 from stackwire_engine.worker.deletions import (
     DeletingJob,
     before_delete,
     delete_and_wait,
+    described,
     detach_parts,
     dropped,
     forget_kept,
@@ -25,8 +26,8 @@ from stackwire_engine.worker.deletions import (
 from stackwire_engine.worker.direct_deletion import delete_directly, may_delete_directly
 from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
 from stackwire_engine.worker.job import (
-    BackupJob,
     CleanupJob,
+    DataJob,
     DestroyJob,
     DriftJob,
     Job,
@@ -58,6 +59,8 @@ def perform(job: Job, channel: Channel) -> Reply:
     """Do a job, after holding the instance's claims against the world."""
     if isinstance(job, LookupJob):
         return look_up(job, channel)
+    if isinstance(job, DataJob):
+        return perform_on_data(job, channel)
     if isinstance(job, MissingDataJob):
         return _missing_data(job.target)
     observed = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
@@ -78,8 +81,6 @@ def perform(job: Job, channel: Channel) -> Reply:
             with unblocking(job, observed, channel):
                 delete_and_wait(job, leaving, observed, channel)
             return Reply()
-        case BackupJob():
-            return _backups(job, observed, channel)
         case DriftJob():
             return _drift(job.target, observed, channel)
     raise TypeError(f"{type(job).__name__} is no operation")
@@ -99,7 +100,7 @@ def _survey(job: SurveyJob, observed: ObservedState, channel: Channel) -> Reply:
         program.survey()
     except NeedsPulumi:
         return Reply(needs_pulumi=True)
-    deletions = (*_dropped_by(program), *replaced_data(program.claims))
+    deletions = _with_moves(program, [*_dropped_by(program), *replaced_data(program.claims)])
     return Reply(
         program.settled, program.stored_claims, deletions=deletions, orphans=program.orphans
     )
@@ -111,7 +112,7 @@ def _preview(job: PreviewJob, observed: ObservedState, channel: Channel) -> Repl
     program, events = _run_program(
         job, observed, channel, ["preview"], lambda start: scratch_copy(job.target, start).cli
     )
-    deletions = (*_dropped_by(program), *deletions_by_pulumi(program, events))
+    deletions = _with_moves(program, [*_dropped_by(program), *deletions_by_pulumi(program, events)])
     return Reply(program.settled, program.stored_claims, changes_of(program, events), deletions)
 
 
@@ -172,21 +173,6 @@ def _drift(target: Target, observed: ObservedState, channel: Channel) -> Reply:
     return Reply(changes=tuple(changes))
 
 
-def _backups(job: BackupJob, observed: ObservedState, channel: Channel) -> Reply:
-    claim = next((each for each in observed.claims if isinstance(each, BackupClaim)), None)
-    if claim is None:
-        raise StackwireError(
-            f"the objects of '{job.target.intent.name}' are gone", "Run the graph with --refresh."
-        )
-    if job.take:
-        claim.take(channel.progress)
-        return Reply()
-    if job.restore:
-        claim.restore(job.restore, channel.progress)
-        return Reply()
-    return Reply(backups=tuple(claim.backups()))
-
-
 def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
     kept = () if program.job.flags.recreate else program.claimed
     target = program.target
@@ -202,6 +188,20 @@ def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
     )
     found = dropped(target, program.observed, staying)
     return (*(replace(each, has_successor=has_new_data) for each in found), *gone)
+
+
+def _with_moves(program: PulumiProgram, deletions: list[Deletion]) -> tuple[Deletion, ...]:
+    """Mark the deletions whose data can move. A move under the same key counts as a replacement."""
+    movable = {move.old.key for move in program.possible_moves}
+    moving = {move.old.key for move in program.moves}
+    in_place = sorted(moving - {each.key for each in deletions})
+    replaced = (
+        Deletion(described(key, program.target, program.observed), "replace") for key in in_place
+    )
+    return tuple(
+        replace(each, is_movable=each.key in movable, is_moved=each.is_moved or each.key in moving)
+        for each in (*deletions, *replaced)
+    )
 
 
 def _may_refresh(observed: ObservedState) -> bool:

@@ -22,10 +22,12 @@ from stackwire_engine.tools.providers import ProviderShelf
 from stackwire_engine.tools.source import Setback
 from stackwire_engine.worker.job import (
     STOP,
-    BackupJob,
+    DataJob,
     Job,
     ListDeletionsJob,
     MissingDataJob,
+    RecoveryJob,
+    ResumeJob,
     SurveyJob,
 )
 from stackwire_engine.worker.replies import Reply, Say
@@ -71,7 +73,8 @@ class WorkerPool:
             with self._connect() as connection:
                 worker = connection.recv()
                 connection.send(job)
-                return self._follow(connection, timeout, hear)
+                may_stop = not isinstance(job, RecoveryJob | ResumeJob)
+                return self._follow(connection, timeout, hear, may_stop)
         except (EOFError, ConnectionError):
             return Reply(
                 failure="its process ended without a word: it was killed, or it crashed\nRun again."
@@ -104,7 +107,7 @@ class WorkerPool:
                 said_at[topic] = time.monotonic()
                 hear(Say("progress", step))
 
-        if isinstance(job, SurveyJob | ListDeletionsJob | MissingDataJob | BackupJob):
+        if isinstance(job, SurveyJob | ListDeletionsJob | MissingDataJob | DataJob):
             return job  # These start no Pulumi.
         target = job.target
         equipment = self._shelf.equipment(target.providers, progress)
@@ -112,14 +115,16 @@ class WorkerPool:
         backend = replace(target.backend, cli=target.backend.cli.equipped(equipment))
         return replace(job, target=replace(target, backend=backend))
 
-    def _follow(self, connection: Connection, timeout: int, hear: Callable[[Say], None]) -> Reply:
+    def _follow(
+        self, connection: Connection, timeout: int, hear: Callable[[Say], None], may_stop: bool
+    ) -> Reply:
         deadline = time.monotonic() + timeout
         why_stopped = None
         waiting_for = ""
         while (
             not self._cancellation.kill.is_set() and time.monotonic() < deadline + _SECONDS_TO_STOP
         ):
-            if not why_stopped and self._cancellation.stop.is_set():
+            if may_stop and not why_stopped and self._cancellation.stop.is_set():
                 why_stopped = "interrupted"
                 connection.send(STOP)
             elif not why_stopped and time.monotonic() > deadline:

@@ -21,6 +21,7 @@ from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Holdings
 from stackwire_engine.worker.admission import Admission, Adoption
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.completion import completion_of, may_be_handed_over
+from stackwire_engine.worker.data_moves import DataMove, possible_moves
 from stackwire_engine.worker.deletions import delete_and_wait, detach_parts, dropped
 from stackwire_engine.worker.foreign_objects import news_of_taking, refusal_to_take
 from stackwire_engine.worker.job import Call, ProgramJob, Target, UpdateJob
@@ -72,6 +73,7 @@ class PulumiProgram:
     orphans: tuple[str, ...] = ()
     as_they_were: dict[str, Tree] = field(default_factory=dict)
     """By key, the objects that exist although no resource stands for them yet."""
+    possible_moves: list[DataMove] = field(default_factory=list)
     vigil: Vigil | None = None
 
     @property
@@ -102,6 +104,10 @@ class PulumiProgram:
         resources = {claim.resource for claim in self.claims}
         staying = [claim for claim in self.observed.by_id if claim.resource in resources]
         return {claim.key for claim in (*self.claims, *staying)} | {*self.previous_keys.values()}
+
+    @property
+    def moves(self) -> list[DataMove]:
+        return self.possible_moves if self.job.flags.move_data else []
 
     @property
     def postponed(self) -> frozenset[str]:
@@ -161,7 +167,8 @@ class PulumiProgram:
                 name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
             )
         holdings = self._with_postponed(self.holdings)
-        completion = completion_of(self.job, self.settled, self.holdings, holdings)
+        moved = {*self.target.moved_keys(), *(move.old.key for move in self.moves)}
+        completion = completion_of(self.job, self.settled, self.holdings, holdings, moved)
         if not is_handed_over:
             record(COMPLETION_TYPE, completion)
             return
@@ -194,6 +201,8 @@ class PulumiProgram:
             detach_parts(self.job, self.observed, self.claims)
             for claim in self.taken:
                 claim.adopt()
+            for move in self.moves:
+                move.perform(self.channel)
 
     def _declare(self) -> Tree:
         target = self.target
@@ -213,10 +222,12 @@ class PulumiProgram:
             target.intent.id,
             map_leaves(call.args, as_pulumi_input),
             map_leaves(call.inputs, as_pulumi_input),
+            name=target.intent.name,
             folder=target.folder,
             owner=target.owner,
             previous=previous,
             result=self.result,
+            derive_key=target.key.digest if target.key_outlasts_state else None,
             on_progress=self.channel.progress,
             flags=flags,
             on_long_wait=self.channel.note_long_wait,
@@ -227,6 +238,7 @@ class PulumiProgram:
         if not target.is_only_asked:
             self._take_what_exists()
             self._announce_adoptions()
+            self.possible_moves = possible_moves(self.claims, self.taken, self.observed, target)
         elif not target.known:
             self.orphans = tuple(orphans_among(self.claims, target))
         return pending
@@ -290,12 +302,14 @@ class PulumiProgram:
         """
         observed = self.observed
         resources = {claim.key: claim.resource for claim in self.claims}
-        recorded = {resource_name(each["urn"]) for each in observed.checkpoint.objects()} - {
-            *resources.values()
-        }
-        if renamed := [
-            each for each in observed.claims if each.key in resources and each.resource in recorded
-        ]:
+        recorded = {resource_name(each["urn"]) for each in observed.checkpoint.objects()}
+        undeclared = recorded.difference(resources.values())
+        renamed = [
+            it for it in observed.claims if it.key in resources and it.resource in undeclared
+        ]
+        # Pulumi would replace an object that a move is about to make anew.
+        renamed += (move.old for move in self.moves if move.old.resource in recorded)
+        if renamed:
             superseded = Superseded("its objects have other resources now")
             superseded.claims = renamed
             raise superseded

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from stackwire import Content, StackwireError
-from stackwire.contract.backups import Backup
+from stackwire import Backup, Content, StackwireError
 from stackwire.contract.context import ProgramResult, ReadinessWait
 from stackwire.values.tree import Tree
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
@@ -22,6 +21,10 @@ class Deletion:
     is_claimed: bool = True
     has_successor: bool = False
     """The instance makes new data, which takes this object's place."""
+    is_movable: bool = False
+    """The data can be copied to the object that takes this object's place."""
+    is_moved: bool = False
+    """The job copies the data, or an earlier run has copied it."""
 
     @classmethod
     def unclaimed(
@@ -69,6 +72,9 @@ class Reply:
     orphans: tuple[str, ...] = ()
     """The labels of objects that bear this environment's mark, although its state is empty."""
     backups: tuple[Backup, ...] = ()
+    summary: str = ""
+    """The name of the backup that a job has taken, or what a verified backup holds."""
+    has_workloads: bool = False
     vigil: Vigil | None = None
     needs_pulumi: bool = False
     """The program waits for a provider's answer, which a survey cannot give."""

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any
+from typing import Any, ClassVar
 
 from stackwire.contract.flags import RunFlags
 from stackwire.contract.health import Lookout
@@ -112,12 +112,16 @@ class Claim(Model):
     """The object, and each object whose parent it is, stays when its instance is destroyed."""
     is_backup: bool = False
     """The object is a set of backups, which outlasts its instance and goes with its parent."""
+    needs_backup: bool = False
+    """The object is data that `stackwire status` marks if no instance backs it up."""
     parent_key: str = ""
     """The key of the object that contains this object, as a server's volume contains a database."""
     part_of: str = ""
     """The key of the claim whose resource also makes this object, as a Helm release does."""
     replaces_data: list[str] = []
     """The labels of unclaimed objects with data that each update of this object replaces."""
+    move_tools: ClassVar[tuple[str, ...]] = ()
+    """The programs from Stackwire's tool list that `move_from` needs on PATH."""
 
     def __init_subclass__(cls, *, type: str | None = None) -> None:
         super().__init_subclass__()
@@ -173,6 +177,37 @@ class Claim(Model):
         The engine calls this even if the object has vanished.
         """
         return ""
+
+    def pause(self, progress: Callable[[str], None]) -> bool:
+        """Stop the object's processes, because their data is about to be restored or moved.
+
+        Return once they have stopped, with True if the object is a workload.
+        """
+        return False
+
+    def resume(self, progress: Callable[[str], None]) -> None:
+        """Undo `pause`, if the object is paused. Another command may have paused the object."""
+
+    def can_move_from(self, old: "Claim") -> bool:
+        """Whether this object would replace the `old` object, and `move_from` can keep the data.
+
+        If both claims have the same key, the question is whether the object must be made anew.
+        """
+        return False
+
+    def move_from(self, old: "Claim", progress: Callable[[str], None]) -> None:
+        """Make this object with a verified copy of the old object's data, for `--move-data`.
+
+        The engine has stopped the workloads, and has applied none of the program's resources. The
+        engine deletes an old object with another key later.
+        """
+        raise NotImplementedError
+
+    def clean_up_move(self, progress: Callable[[str], None]) -> None:
+        """Remove what a failed or killed move from or to this object has left.
+
+        If the move had begun to replace the old object, finish the move.
+        """
 
     def leave_in_place(self) -> None:
         """Let go of the object without deleting it."""

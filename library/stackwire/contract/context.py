@@ -7,7 +7,8 @@ from pathlib import Path
 from secrets import token_urlsafe
 from typing import Any, Generic, Protocol, TypeVar, cast
 
-from stackwire.contract.claim import Claim
+from stackwire.contract.backups import DataSource
+from stackwire.contract.claim import Claim, deployment_of
 from stackwire.contract.flags import RunFlags
 from stackwire.contract.late import Late
 from stackwire.contract.secret import Credential, Secret
@@ -74,14 +75,17 @@ class Context(Generic[T_co]):
         *,
         previous: ProgramResult | None = None,
         flags: RunFlags | None = None,
+        name: str = "",
         folder: Path = Path(),
         owner: str = "",
         is_offline: bool = False,
         parent: Any = None,
+        derive_key: Callable[[bytes], str] | None = None,
         on_progress: Callable[[str], None] = lambda _: None,
         on_long_wait: Callable[[], None] = lambda: None,
     ) -> None:
         self._id = instance_id
+        self._name = name or instance_id
         self._args = args
         self._inputs = inputs
         self._result = result
@@ -91,6 +95,7 @@ class Context(Generic[T_co]):
         self._owner = owner
         self._is_offline = is_offline
         self._parent = parent
+        self._derive_key = derive_key
         self._on_progress = on_progress
         self._on_long_wait = on_long_wait
 
@@ -98,6 +103,11 @@ class Context(Generic[T_co]):
     def id(self) -> str:
         """The instance's identity. Name objects after it: it survives a rename."""
         return self._id
+
+    @property
+    def name(self) -> str:
+        """What commands call the instance. Use this only in messages."""
+        return self._name
 
     @property
     def args(self: "Context[_DeclaresArgs[T]]") -> T:
@@ -121,6 +131,12 @@ class Context(Generic[T_co]):
         It differs for every graph and environment, and is empty outside one.
         """
         return self._owner
+
+    @property
+    def source(self) -> DataSource | None:
+        """The instance, as a backup of its data records it. None outside a graph."""
+        graph, _, environment = deployment_of(self._owner).partition("/")
+        return DataSource(graph=graph, environment=environment, instance=self.id) if graph else None
 
     @property
     def is_offline(self) -> bool:
@@ -245,6 +261,13 @@ class Context(Generic[T_co]):
                 earlier = Secret(make())
             self._result.generated[name] = earlier
         return self._result.generated[name]
+
+    def derived(self, name: str) -> Secret | None:
+        """Return a secret that the secrets file alone determines, so that it outlasts the state.
+
+        None where there is no such file: offline, in plain Pulumi, and in a pattern's environment.
+        """
+        return self._derive_key and Secret(self._derive_key(f"derived {name}".encode()))
 
     def rerun_after(self, moment: datetime, *, warn_from: datetime | None = None) -> None:
         """Have every run from this moment on run the instance, even if unchanged.

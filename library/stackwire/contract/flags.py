@@ -20,6 +20,8 @@ class RunFlags:
     accept_rebuilt: bool = False
     allow_data_loss: bool = False
     """`--allow-data-loss` names the instance itself, so even its kept objects may be deleted."""
+    move_data: bool = False
+    """Data that the update would replace is copied to the new object."""
     refresh: bool = False
     recreate: bool = False
     """The instance's objects are deleted first."""

@@ -1,3 +1,7 @@
+from .backups import BackupArgs as BackupArgs
+from .backups import BackupInputs as BackupInputs
+from .backups import BackupUnit as BackupUnit
+from .entities import BackupLogin as BackupLogin
 from .entities import ServerAccess as ServerAccess
 from .entities import StoreServer as StoreServer
 from .entities import StoreTenant as StoreTenant
@@ -21,6 +25,7 @@ from .s3 import S3Bucket as S3Bucket
 from .s3 import S3BucketUnit as S3BucketUnit
 from .s3 import S3Server as S3Server
 from .s3 import S3ServerUnit as S3ServerUnit
+from .s3_backup import S3BackupUnit as S3BackupUnit
 from .servers import ServerArgs as ServerArgs
 from .servers import ServerInputs as ServerInputs
 from .servers import ServerUnit as ServerUnit
@@ -28,3 +33,4 @@ from .servers import Version as Version
 from .valkey import ExistingValkeyServerUnit as ExistingValkeyServerUnit
 from .valkey import ValkeyServer as ValkeyServer
 from .valkey import ValkeyServerUnit as ValkeyServerUnit
+from .volume_backup import VolumeBackupUnit as VolumeBackupUnit

@@ -23,19 +23,21 @@ from stackwire.stores.servers import sized
 
 
 class BackupArgs(PlacedArgs):
-    """The args of a database's backups."""
+    """The args of every unit that takes backups."""
 
     schedule: Schedule = "0 3 * * *"
-    """When they are taken."""
+    """When backups are taken."""
     time_zone: str | None = None
     """Of the schedule, like `Europe/Paris`. By default, the cluster's."""
     retention: Annotated[Count, Field(gt=0)] = 7
-    """How many are kept. Older ones are deleted once a new one is stored, except by the last."""
+    """How many backups of the present data are kept."""
     last_backup: bool = True
-    """Take a backup before this instance or its database is deleted or replaced. If that fails,
+    """Take a backup before this instance or its data is deleted or replaced. If that fails,
     nothing is deleted."""
     folder: DnsName | None = None
-    """Under `stackwire-backups/` in the bucket. By default, the instance's id."""
+    """The backups lie in `stackwire-backups/FOLDER@GRAPH.ENVIRONMENT`. By default, the instance's
+    id.
+    """
     image: Image | None = None
     """With the database's own tools, of the server's major version. By default the server's image,
     or for an existing server the newest that Stackwire knows.
@@ -43,20 +45,20 @@ class BackupArgs(PlacedArgs):
     rclone_image: Image = "rclone/rclone:1.73.3"
     """With rclone, which copies to the bucket and back."""
     resources: Resources = sized("64Mi", "512Mi")
-    """Of each of the two containers."""
+    """Requests and limits."""
 
 
 class BackupInputs(PlacedInputs):
-    """The inputs of a database's backups, beside the database."""
+    """The inputs of every unit that takes backups, beside the data itself."""
 
     cluster: Cluster | None = None
-    """Where they are taken. By default, where the database's server is, or is reached from."""
+    """Where the backup's pod runs. By default, where the data is, or is reached from."""
     bucket: S3Bucket
-    """Where they are stored."""
+    """Where the backups are stored."""
 
 
 class BackupUnit(Unit, type="stores.backup", tools=["kubectl"], shows=["schedule"]):
-    """The base of units that back a database up."""
+    """The base of units that take backups."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:

@@ -1,4 +1,4 @@
-from stackwire import Model
+from stackwire import DataSource, Model, Secret
 from stackwire.k8s import Connection, ExposableWorkload, Namespace
 
 
@@ -29,6 +29,13 @@ class StoreServer(Connection, type="stores.server"):
     access: ServerAccess = ServerAccess()
 
 
+class BackupLogin(Model):
+    """A user who may read all of one database."""
+
+    user: str
+    password: Secret
+
+
 class StoreTenant(Connection, type="stores.tenant"):
     """A database or a bucket, as its own user connects to it."""
 
@@ -36,4 +43,9 @@ class StoreTenant(Connection, type="stores.tenant"):
     """Of its claim."""
     incarnation: str = ""
     """Changes whenever it is made anew, and so is empty again."""
+    first_address: tuple[str, int, str] | None = None
+    """The host, the port and the name that this incarnation had at first. A move keeps them."""
+    source: DataSource | None = None
+    backup_login: BackupLogin | None = None
+    """If the tenant's own user may not be able to read everything."""
     access: ServerAccess = ServerAccess()

@@ -12,7 +12,9 @@ class TenantArgs(stackwire.Args):
     """The args of a database or a bucket."""
 
     name: str | None = None
-    """Its name, and its user's. By default, the instance's id. A new name makes an empty one."""
+    """Its name, and its user's. By default, the instance's id. To keep the data under a new name,
+    run with `--move-data`.
+    """
     keep: bool = False
     """Leave it on its server when it is destroyed. The graph's next run takes it back."""
 

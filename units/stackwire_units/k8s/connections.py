@@ -55,14 +55,18 @@ def connection_variables(
 def without_credentials(connections: Mapping[str, Connection]) -> dict[str, Connection]:
     """Return them as far as a Job cares.
 
-    A new password is no reason to run it again. A database that has been made anew is one.
+    A new password or address is no reason to run a Job again. A database made anew is a reason.
     """
 
     def bare(connection: Connection) -> Connection:
         incarnation = getattr(connection, "incarnation", "")
-        url = f"{connection.host}:{connection.port}/{connection.database} {incarnation}"
-        update = {"user": incarnation, "password": Secret(incarnation), "url": Secret(url)}
-        return connection.model_copy(update=update)
+        present = connection.host, connection.port, connection.database
+        host, port, database = getattr(connection, "first_address", None) or present
+        url = Secret(f"{host}:{port}/{database} {incarnation}")
+        login = {"user": incarnation, "password": Secret(incarnation), "url": url}
+        return connection.model_copy(
+            update={"host": host, "port": port, "database": database} | login
+        )
 
     return {name: bare(each) for name, each in connections.items()}
 

@@ -36,6 +36,7 @@ from .k8s.patches import patch_manager as patch_manager
 from .k8s.patches import patch_object as patch_object
 from .k8s.placement import Placement as Placement
 from .k8s.pod_access import offer_access as offer_access
+from .k8s.volume_moves import VolumeClaim as VolumeClaim
 from .k8s.waits.jobs import completed as completed
 from .k8s.waits.rollout import rolled_out as rolled_out
 from .k8s.waits.watch import Watch as Watch
@@ -43,6 +44,8 @@ from .k8s.waits.watch import condition as condition
 from .k8s.waits.watch import event_lines as event_lines
 from .logins import provider_settings as provider_settings
 from .providers import ProviderResources as ProviderResources
+from .shells import Shell as Shell
+from .shells import exported as exported
 from .ssh.claim import ServerClaim as ServerClaim
 from .ssh.claim import ServerMark as ServerMark
 from .ssh.remote import Remote as Remote

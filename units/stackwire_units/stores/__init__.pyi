@@ -1,3 +1,9 @@
+from .kit.backups.claims import CronBackupClaim as CronBackupClaim
+from .kit.backups.program import Dumper as Dumper
+from .kit.backups.program import back_up as back_up
+from .kit.backups.program import rclone_remote as rclone_remote
+from .kit.loading import DatabaseLoader as DatabaseLoader
+from .kit.loading import Loader as Loader
 from .kit.logins import Dialect as Dialect
 from .kit.logins import password_for as password_for
 from .kit.serving import Recipe as Recipe
@@ -6,3 +12,4 @@ from .kit.tenancy import TenantAdmin as TenantAdmin
 from .kit.tenancy import TenantClaim as TenantClaim
 from .kit.tenancy import TenantMark as TenantMark
 from .kit.tunnels import reached as reached
+from .kit.upgrades import Upgrade as Upgrade

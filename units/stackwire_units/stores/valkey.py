@@ -1,6 +1,11 @@
-from stackwire import Context
+import time
+from collections.abc import Mapping
+from functools import partial
+
+from stackwire import Context, StackwireError
 from stackwire.k8s import Probe
 from stackwire.stores import ExistingValkeyServerUnit, ValkeyServer, ValkeyServerUnit
+from stackwire_units.kit import ServerPod
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
 from stackwire_units.stores.kit.existing import described
 
@@ -30,8 +35,49 @@ def program(ctx: Context[ValkeyServerUnit]) -> ValkeyServerUnit.Outputs:
         env={"REDISCLI_AUTH": password, "HOME": "/tmp"},
         probe=Probe(command=["valkey-cli", "-e", "ping"]),
         client=["valkey-cli"],
+        before_change=partial(_keep_keys, ctx, settings),
     )
     return ValkeyServerUnit.Outputs(connection=serve(ctx, ValkeyServer, recipe))
+
+
+def _keep_keys(
+    ctx: Context[ValkeyServerUnit],
+    settings: Mapping[str, str],
+    server: ServerPod | None,
+    files: Mapping[str, str],
+) -> None:
+    """Write the keys to the file that the server reads at its next start.
+
+    With `appendonly` that is the log, and else the snapshot. The other file may be outdated.
+    """
+    uses_log = _uses_log(settings)
+    old = dict(line.split(" ", 1) for line in files["valkey.conf"].splitlines())
+    if uses_log == _uses_log(old):
+        return
+    if not server:
+        raise StackwireError(
+            "`appendonly` can change only while the server runs, or keys would be lost",
+            "Undo that change, run until the server is ready, and then change it.",
+        )
+    if uses_log:
+        server.run("valkey-cli", "-e", "CONFIG", "SET", "appendonly", "yes")
+        busy = ("aof_rewrite_in_progress:1", "aof_rewrite_scheduled:1")
+        while any(
+            each in (info := server.run("valkey-cli", "INFO", "persistence")) for each in busy
+        ):
+            ctx.progress("writing the keys to the log")
+            time.sleep(0.2)
+        if "aof_last_bgrewrite_status:ok" not in info:
+            raise StackwireError("the server could not write its keys to the log", "See its logs.")
+    else:
+        # With a rule for snapshots, the server also saves as it stops.
+        server.run("valkey-cli", "-e", "CONFIG", "SET", "save", "3600 1")
+        server.run("valkey-cli", "-e", "SAVE")
+
+
+def _uses_log(settings: Mapping[str, str]) -> bool:
+    values = [value for name, value in settings.items() if name.lower() == "appendonly"]
+    return values[-1].strip("\"'").lower() == "yes"
 
 
 def existing(ctx: Context[ExistingValkeyServerUnit]) -> ExistingValkeyServerUnit.Outputs:

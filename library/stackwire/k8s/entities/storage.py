@@ -1,4 +1,4 @@
-from stackwire import Late
+from stackwire import DataSource, Late
 from stackwire.k8s.entities.cluster import Namespaced
 
 
@@ -28,3 +28,5 @@ class Certificate(SecretObject, type="k8s.certificate"):
 
 class Volume(Namespaced, type="k8s.volume"):
     """A persistent volume claim."""
+
+    source: DataSource | None = None

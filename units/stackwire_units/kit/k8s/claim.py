@@ -8,13 +8,15 @@ from stackwire import Claim, Contents, Credential, Deferred, Lookout, ObjectStat
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
 from stackwire_units.kit.k8s.access.discovery import is_custom, served_version
 from stackwire_units.kit.k8s.contents import ContentsReader
+from stackwire_units.kit.k8s.health.verdicts import KINDS_WITH_PODS
 from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
 from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
 from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION, RETAINED
 from stackwire_units.kit.k8s.manifests import is_within, projected
-from stackwire_units.kit.k8s.waits.watch import condition
+from stackwire_units.kit.k8s.pausing import pause_workload, resume_workload
+from stackwire_units.kit.k8s.waits.watch import Watch, condition
 
 _LONE_KINDS = (
     "ConfigMap",
@@ -62,9 +64,22 @@ class LiveObjectClaim(Claim):
             lookout, self.kubeconfig, self.api_version, self.kind, self.namespace, self.name
         )
 
+    def pause(self, progress: Callable[[str], None]) -> bool:
+        if self._is_workload and self.look():
+            pause_workload(Watch(self._api, str(self._path()), progress))
+        return self._is_workload
+
+    def resume(self, progress: Callable[[str], None]) -> None:
+        if self._is_workload and self.look():
+            resume_workload(Watch(self._api, str(self._path()), progress), self.applied or {})
+
     def remove(self) -> None:
         if path := self._path():
             self._api.delete(path)
+
+    @property
+    def _is_workload(self) -> bool:
+        return self.kind in KINDS_WITH_PODS and not is_custom(self.api_version)
 
     @property
     def _api(self) -> Api:

@@ -1,9 +1,14 @@
 """What keeps an object that is being deleted from going."""
 
+import time
+from collections.abc import Callable
+
+from stackwire import StackwireError
 from stackwire_units.kit.k8s.access.api import Api, Live
 from stackwire_units.kit.k8s.access.refusals import Forbidden
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.identity import owner_of
+from stackwire_units.kit.k8s.waits.pods import has_ended
 
 
 def held_by(api: Api, live: Live) -> str | None:
@@ -35,6 +40,26 @@ def stop_readers(api: Api, live: Live, owner: str) -> None:
         is_own = owner_of(pod) == owner or _is_controlled_for(api, pod, owner)
         if is_own and "deletionTimestamp" not in metadata:
             api.delete(api.path("v1", "Pod", metadata["namespace"], metadata["name"]))
+
+
+def require_unused(api: Api, volume: Live, progress: Callable[[str], None], but: str = "") -> None:
+    """Wait for a volume's terminating pods, and raise if a pod runs.
+
+    A pod whose name starts with `but` does not count.
+    """
+    while True:
+        pods = (pod["metadata"] for pod in pods_mounting(api, volume) if not has_ended(pod))
+        users = [each for each in pods if not (but and each["name"].startswith(but))]
+        if not users:
+            return
+        if running := [each["name"] for each in users if "deletionTimestamp" not in each]:
+            raise StackwireError(
+                f"the pod {running[0]} uses the volume {volume['metadata']['name']}, "
+                "and its workload is not wired to the volume",
+                "Stop that pod, and try again.",
+            )
+        progress(f"waiting for the pod {users[0]['name']} to end")
+        time.sleep(0.2)
 
 
 def own_bare_pods(api: Api, live: Live) -> list[Live]:

@@ -41,6 +41,7 @@ from stackwire_units.kit.k8s.manifests import (
 )
 from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
+from stackwire_units.kit.k8s.volume_moves import VolumeClaim
 from stackwire_units.kit.k8s.waits.watch import Watch, follow
 
 # For these kinds the provider skips the wait for deletion along with the wait for readiness. A
@@ -303,6 +304,8 @@ class Objects:
     def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: Verdict) -> None:
         if verdict.way is Way.ANEW:
             remedy = "Undo the change, or have the instance made anew with --recreate."
+            if isinstance(self.ctx.claims[claim.key], VolumeClaim):
+                remedy = f"To keep the files, add `--move-data {self.ctx.name}`. {remedy}"
             raise StackwireError(
                 f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy
             )

@@ -3,7 +3,7 @@
 from typing import Any
 
 from stackwire.k8s import Cluster, ExposableWorkload, PodSecurity, Security
-from stackwire_units.kit import key_of, manifest
+from stackwire_units.kit import Manifest, key_of, manifest
 
 LOCKED_DOWN = Security(read_only_root=True, drop_capabilities=["ALL"])
 
@@ -13,6 +13,19 @@ def restricted(cluster: Cluster, uid: int) -> dict[str, Any]:
     own = None if "openshift" in cluster.routing_apis else uid
     pod_security = PodSecurity(user=own, group=own, fs_group=own, non_root=True)
     return {"pod_security": pod_security, "security": LOCKED_DOWN}
+
+
+def restricted_pod(cluster: Cluster, uid: int) -> Manifest:
+    """Return the same as the `securityContext` of a pod, and of its `container`."""
+    own = (
+        {}
+        if "openshift" in cluster.routing_apis
+        else {"runAsUser": uid, "runAsGroup": uid, "fsGroup": uid}
+    )
+    return {
+        "pod": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}, **own},
+        "container": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
 
 
 def volume_key(pods: ExposableWorkload) -> str:

@@ -1,10 +1,12 @@
 """Runs one server in the cluster, by a recipe."""
 
-from collections.abc import Mapping
+from base64 import b64decode
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeVar
 
-from stackwire import Context, Secret
+from stackwire import Context, Secret, StackwireError
 from stackwire.k8s import (
     ExposableWorkload,
     Namespace,
@@ -25,21 +27,27 @@ from stackwire_units.kit import (
     Live,
     Objects,
     Placement,
+    ServerPod,
     Watch,
+    api_for,
+    condition,
     manifest,
     offer_access,
+    performed,
     rolled_out,
     secret_checksum,
     secret_manifest,
 )
 from stackwire_units.stores.kit.logins import Dialect
-from stackwire_units.stores.kit.pods import restricted, volume_key, volume_path
+from stackwire_units.stores.kit.pods import restricted, restricted_pod, volume_key, volume_path
+from stackwire_units.stores.kit.upgrades import ServerVolumeClaim, Upgrade
 from stackwire_units.stores.kit.versions import (
     CanFollow,
     never_back,
     note_version,
-    require_to_follow,
+    numbers_of,
     version_of,
+    written_by,
 )
 
 S = TypeVar("S", bound=StoreServer)
@@ -80,7 +88,12 @@ class Recipe:
     """It listens on further ports, which no other pod may reach."""
     can_follow: CanFollow = never_back
     """Whether data can go from one version to another. Each is given as its first two numbers."""
+    upgrade: Upgrade | None = None
+    """How `--move-data` takes the data to a later version that the data cannot follow to."""
     way_to_upgrade: str = _START_AFRESH
+    """What to tell the user about any other version that the data cannot follow to."""
+    before_change: Callable[[ServerPod | None, Mapping[str, str]], None] | None = None
+    """Prepares the data for new `files`, given the server's pod if it runs, and the old files."""
 
 
 def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
@@ -94,15 +107,19 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
     pods = new_workload(place, str(pod_args.name), pod_args)
 
     volume = volume_path(pods)
+    upgrade = None
     if not (ctx.is_offline or _starts_empty(ctx, pods)):
-        require_to_follow(objects.api, volume, version, recipe.can_follow, recipe.way_to_upgrade)
+        upgrade = _needed_upgrade(ctx, recipe, written_by(objects.api, volume), version)
+        if recipe.before_change and ctx.owner and objects.waits:
+            objects = objects.after(performed(ctx, partial(_prepare, recipe, pods)))
 
     def serving(watch: Watch) -> Live:
         live = rolled_out(watch, args.patience)
         note_version(watch.api, volume, version)
         return live
 
-    applied = _deploy(objects, pods, pod_args, recipe)
+    moving = {"version": version, "image": pod_args.image, "upgrade": upgrade}
+    applied = _deploy(objects, pods, pod_args, recipe, moving)
     if objects.waits:
         applied.live(serving)
     ctx.status("image", pod_args.image)
@@ -125,6 +142,33 @@ def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
     )
     server_id = f"{place.cluster.id}/{place.namespace}/{pods.name}"
     return entity(id=server_id, service=service, access=access, **fields)
+
+
+def _needed_upgrade(ctx: Context[Any], recipe: Recipe, old: str | None, new: str) -> Upgrade | None:
+    """Return None if the data can follow to the new version. Raise if the data may not move."""
+    if not old or recipe.can_follow(numbers_of(old), numbers_of(new)):
+        return None
+    upgrade = recipe.upgrade if numbers_of(old) < numbers_of(new) else None
+    if upgrade and ctx.flags.move_data:
+        return upgrade
+    undo = f'Set `version: "{old}"` again.'
+    move = f"To upgrade and keep the data, add `--move-data {ctx.name}`."
+    raise StackwireError(
+        f"its data is of version {old}, and cannot follow to {new}",
+        move if upgrade else f"{undo} {recipe.way_to_upgrade}",
+    )
+
+
+def _prepare(recipe: Recipe, pods: ExposableWorkload) -> None:
+    kubeconfig = pods.cluster.kubeconfig
+    api = api_for(kubeconfig)
+    secret = api.get(api.path("v1", "Secret", pods.namespace, f"{pods.name}-files"))
+    if secret and recipe.before_change:
+        pod = api.get(api.path("v1", "Pod", pods.namespace, f"{pods.name}-0"))
+        is_ready = pod and condition(pod, "Ready").get("status") == "True"
+        server = ServerPod(kubeconfig, "", pods.namespace, f"{pods.name}-0") if is_ready else None
+        files = {name: b64decode(text).decode() for name, text in secret["data"].items()}
+        recipe.before_change(server, files)
 
 
 def _starts_empty(ctx: Context[Any], pods: ExposableWorkload) -> bool:
@@ -164,7 +208,11 @@ def _pod_args(args: ServerArgs, name: str, recipe: Recipe, place: Placement) -> 
 
 
 def _deploy(
-    objects: Objects, pods: ExposableWorkload, pod_args: WorkloadUnit.Args, recipe: Recipe
+    objects: Objects,
+    pods: ExposableWorkload,
+    pod_args: WorkloadUnit.Args,
+    recipe: Recipe,
+    moving: dict[str, Any],
 ) -> Applied:
     ctx = objects.ctx
     place = Placement.of(pods)
@@ -175,6 +223,10 @@ def _deploy(
         objects.keeping(ctx.args.keep).apply(claim),
         objects.apply(secret_manifest(pods.namespace, secret_name, recipe.files)),
     ]
+    helper = restricted_pod(place.cluster, recipe.uid)
+    ctx.claim(
+        ServerVolumeClaim.of(ctx, place.cluster.id, first[0].manifest, helper=helper, **moving)
+    )
     files = SecretObject(
         **place.located(secret_name),
         keys=list(recipe.files),

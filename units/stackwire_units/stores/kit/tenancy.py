@@ -1,8 +1,8 @@
 """Claims on what a server holds: a database or a bucket, with its user."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import astuple, dataclass, replace
 from secrets import token_hex
 from typing import Any, Protocol, Self
@@ -21,8 +21,9 @@ from stackwire import (
     deployment_of,
 )
 from stackwire.stores import StoreServer
-from stackwire_units.kit import api_for, require_engine
+from stackwire_units.kit import Shell, api_for, require_engine
 from stackwire_units.migrations import upgraded_mark
+from stackwire_units.stores.kit.loading import DatabaseLoader
 from stackwire_units.stores.kit.logins import secrets_in_use
 from stackwire_units.stores.kit.pods import volume_key, volume_path
 
@@ -106,6 +107,7 @@ class TenantClaim(Claim):
             key=f"{server.kind}/{server_id}/{name}",
             label=f"{noun} {name}",
             holds_data=True,
+            needs_backup=True,
             is_kept=ctx.args.keep or access.is_kept,
             is_protected=ctx.flags.is_protected,
             parent_key=volume_key(access.pods) if access.pods else "",
@@ -119,6 +121,31 @@ class TenantClaim(Claim):
     @abstractmethod
     def admin(self) -> AbstractContextManager[TenantAdmin]:
         """Connect to the server."""
+
+    def loader(self, shell: Shell) -> AbstractContextManager[DatabaseLoader]:
+        """Connect to the server, to restore or to move a database. Moves need `move_tools`."""
+        raise NotImplementedError
+
+    def provide(self) -> None:
+        """Make the database and its user, if they are missing. A move needs this."""
+        raise NotImplementedError
+
+    def entity_fields(self, ctx: Context[Any]) -> dict[str, Any]:
+        """Return the fields by which a `StoreTenant` tells which data it leads to."""
+        earlier = ctx.previous_outputs.get("connection", {})
+        address = self.server.host, self.server.port, self.name
+        if earlier.get("incarnation") == self.incarnation:
+            address = earlier.get("first_address") or (
+                earlier["host"],
+                earlier["port"],
+                earlier["database"],
+            )
+        return {
+            "key": self.key,
+            "incarnation": self.incarnation,
+            "first_address": address,
+            "source": ctx.source,
+        }
 
     @property
     def mark(self) -> TenantMark:
@@ -179,6 +206,37 @@ class TenantClaim(Claim):
             faults = admin.faults()
         return dict.fromkeys(faults, "as deployed"), faults
 
+    def can_move_from(self, old: Claim) -> bool:
+        is_running = (
+            isinstance(old, type(self)) and old.has_running_server and self.has_running_server
+        )
+        return bool(self.move_tools) and is_running and old.key != self.key
+
+    def move_from(self, old: Claim, progress: Callable[[str], None]) -> None:
+        assert isinstance(old, TenantClaim)
+        shell = Shell(progress)
+        try:
+            self.provide()
+            with old.loader(shell) as source, self.loader(shell) as target:
+                target.clean_up()
+                source.stop_writes()  # For good: a write to the old copy would be lost.
+                target.load(source.dump_command())
+                if target.row_counts(of_copy=True) != source.row_counts(of_copy=False):
+                    raise StackwireError(
+                        f"the copy of {old.label} has other rows than the original"
+                    )
+                target.switch()
+                target.clean_up()
+        except StackwireError:
+            with suppress(StackwireError):
+                self.remove()
+            raise
+
+    def clean_up_move(self, progress: Callable[[str], None]) -> None:
+        if self.move_tools and self.ownership(self.owner) is Ownership.OURS:
+            with self.loader(Shell(progress)) as loader:
+                loader.clean_up()
+
     def leave_in_place(self) -> None:
         # Without the state's id, so that no state holds the object until a run takes it back.
         retained = replace(self.mark, owner=f"{deployment_of(self.owner)}/", lifecycle="retained")
@@ -206,9 +264,14 @@ class TenantClaim(Claim):
             raise
         except StackwireError as error:
             raise Deferred(error.cause, error.remedy) from None  # The run may yet start the server.
+        recorded = ctx.previous_outputs.get("connection", {}).get("incarnation")
+        is_moving = ctx.flags.move_data and any(
+            map(self.can_move_from, ctx.previous_claims.values())
+        )
+        if is_moving and recorded:
+            return str(recorded)
         if self.has_running_server and not (mark and has_data):
             return token_hex(6)
-        recorded = ctx.previous_outputs.get("connection", {}).get("incarnation")
         return (mark and mark.incarnation) or recorded or token_hex(6)
 
     def _read(self) -> tuple[TenantMark | None, bool]:

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Callable
 
-from stackwire import StackwireError
 from stackwire.stores import ServerArgs
 from stackwire_units.kit import Api
 
 Numbers = tuple[int, ...]
 CanFollow = Callable[[Numbers, Numbers], bool]
-_ANNOTATION = "stackwire/data-version"
+VERSION_ANNOTATION = "stackwire/data-version"
 
 
 def never_back(old: Numbers, new: Numbers) -> bool:
@@ -23,23 +22,21 @@ def version_of(args: ServerArgs, official: str) -> str:
     return tagged[1] if tagged else args.version
 
 
-def require_to_follow(api: Api, volume: str, version: str, rule: CanFollow, way: str) -> None:
-    """Raise unless the data in the volume claim at that path can follow to the version."""
+def written_by(api: Api, volume: str) -> str | None:
+    """Return the version that last ran on the volume claim at that path."""
     live = api.get(volume) or {"metadata": {}}
-    written_by = live["metadata"].get("annotations", {}).get(_ANNOTATION)
-    if written_by and not rule(_numbers(written_by), _numbers(version)):
-        raise StackwireError(
-            f"its data is of version {written_by}, and cannot follow to {version}",
-            f'Set `version: "{written_by}"` again. {way}',
-        )
+    version: str | None = live["metadata"].get("annotations", {}).get(VERSION_ANNOTATION)
+    return version
 
 
 def note_version(api: Api, volume: str, version: str) -> None:
     """Note on the volume claim that this version has run on it."""
-    api.merge(volume, {"metadata": {"annotations": {_ANNOTATION: version}}}, "stackwire-version")
+    api.merge(
+        volume, {"metadata": {"annotations": {VERSION_ANNOTATION: version}}}, "stackwire-version"
+    )
 
 
-def _numbers(version: str) -> Numbers:
+def numbers_of(version: str) -> Numbers:
     """Return the major and the minor number. A tag without the latter means the newest."""
     major, _, rest = re.split(r"[-_]", version)[0].partition(".")
     return int(major), int(rest.partition(".")[0] or 999)

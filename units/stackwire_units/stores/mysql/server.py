@@ -1,6 +1,6 @@
 from pymysql.converters import escape_string
 
-from stackwire import Context
+from stackwire import Context, Secret
 from stackwire.k8s import Probe
 from stackwire.stores import ExistingMysqlServerUnit, MysqlServer, MysqlServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
@@ -31,9 +31,8 @@ _SETTINGS = {
     "mysqlx": "OFF",
 }
 _WAY_TO_UPGRADE = (
-    "MySQL only upgrades, and from 8.0 only by way of 8.4. For any other change: take a backup of "
-    "each database with `--recreate BACKUP`, set the new version, run with `--recreate SERVER "
-    "--allow-data-loss SERVER`, and `stackwire restore` each database."
+    "MySQL only upgrades, and from 8.0 only by way of 8.4. For any other change, add a second "
+    "server, wire each database to that server, and run with `--move-data DATABASE`."
 )
 
 
@@ -41,8 +40,6 @@ def program(ctx: Context[MysqlServerUnit]) -> MysqlServerUnit.Outputs:
     password = password_for(ctx)
     # Without a replica the binary log only fills the volume. The setting `log_bin` brings it back.
     server = ["[mysqld]", "skip_log_bin", *_options(_SETTINGS | ctx.args.settings)]
-    login = {"user": "root", "password": password.reveal(), "socket": _SETTINGS["socket"]}
-    login["default_character_set"] = "utf8mb4"  # A pod has no locale to tell it by.
     recipe = Recipe(
         dialect=MYSQL,
         image="mysql",
@@ -51,7 +48,7 @@ def program(ctx: Context[MysqlServerUnit]) -> MysqlServerUnit.Outputs:
         password=password,
         start=_START,
         files={
-            "my.cnf": "\n".join([*server, "[client]", *_options(login), ""]),
+            "my.cnf": "\n".join([*server, *client_options("root", password)]),
             "start.sql": _START_SQL.format(password=escape_string(password.reveal())),
         },
         env={"MYSQL_HOME": "/etc/server", "HOME": "/tmp"},
@@ -65,6 +62,13 @@ def program(ctx: Context[MysqlServerUnit]) -> MysqlServerUnit.Outputs:
 
 def existing(ctx: Context[ExistingMysqlServerUnit]) -> ExistingMysqlServerUnit.Outputs:
     return ExistingMysqlServerUnit.Outputs(connection=described(ctx, MysqlServer, MYSQL))
+
+
+def client_options(user: str, password: Secret) -> list[str]:
+    """Return the lines of an option file with which a client in the server's pod logs in."""
+    login = {"user": user, "password": password.reveal(), "socket": _SETTINGS["socket"]}
+    login["default_character_set"] = "utf8mb4"  # A pod has no locale to tell it by.
+    return ["[client]", *_options(login), ""]
 
 
 def _can_follow(old: tuple[int, ...], new: tuple[int, ...]) -> bool:

@@ -1,38 +1,29 @@
 from stackwire import Context
 from stackwire.stores import PostgresBackupUnit
 from stackwire.stores.postgres import POSTGRES_VERSION
-from stackwire_units.stores.kit.backups import Dumper, back_up
+from stackwire_units.stores import Dumper, back_up
 from stackwire_units.stores.postgres.server import SSL_MODES
 
-_DUMP = """pg_dump --format=custom --file=/tmp/dump
-psql --tuples-only --no-align --output=/tmp/tables --command='SELECT relid FROM pg_stat_user_tables'
-"""
-# In one transaction, so that a restore that fails changes nothing. An extension's comment is its
-# owner's, who is the administrator.
-_LOAD = """pg_restore --list /tmp/dump > /tmp/all
-grep -v ' COMMENT - EXTENSION ' /tmp/all > /tmp/wanted
-pg_restore --no-owner --no-privileges --use-list=/tmp/wanted --file=/tmp/dump.sql /tmp/dump
-psql --quiet --output=/dev/null --single-transaction --set=ON_ERROR_STOP=on \\
-  --command="SET lock_timeout = '60s'" --command='DROP OWNED BY CURRENT_USER CASCADE' \\
-  --command='CREATE SCHEMA IF NOT EXISTS public' --file=/tmp/dump.sql
+# A new pod's network policies take a moment to come into force.
+_PRINT_VERSION = """for try in $(seq 30); do pg_isready --quiet && break; sleep 1; done
+psql -XAtc 'SHOW server_version' | cut -d ' ' -f 1
 """
 
 
 def program(ctx: Context[PostgresBackupUnit]) -> None:
+    database = ctx.inputs.database
+    parts = {"PGHOST": "host", "PGPORT": "port", "PGDATABASE": "database"}
+    env: dict[str, object] = {"PGSSLMODE": SSL_MODES[database.access.tls]}
+    if login := database.backup_login:
+        env |= {"PGUSER": login.user, "PGPASSWORD": login.password}
+    else:
+        parts |= {"PGUSER": "user", "PGPASSWORD": "password"}
+    env |= {name: {"connection": "data", "value": part} for name, part in parts.items()}
     dumper = Dumper(
-        image=f"postgres:{POSTGRES_VERSION}",
+        image=ctx.args.image or database.access.image or f"postgres:{POSTGRES_VERSION}",
         uid=999,
-        parts={
-            "PGHOST": "host",
-            "PGPORT": "port",
-            "PGUSER": "user",
-            "PGPASSWORD": "password",
-            "PGDATABASE": "database",
-        },
-        env={"PGSSLMODE": SSL_MODES[ctx.inputs.database.access.tls]},
-        probe="pg_isready --quiet",
-        dump=_DUMP,
-        load=_LOAD,
-        suffix="dump",
+        env=env,
+        dump="pg_dump --format=custom",
+        print_version=_PRINT_VERSION,
     )
-    back_up(ctx, dumper)
+    back_up(ctx, database, dumper)

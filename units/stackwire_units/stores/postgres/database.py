@@ -1,17 +1,17 @@
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from contextlib import closing, contextmanager
 
 import psycopg
-from psycopg.sql import SQL, Identifier, Literal
 
 from stackwire import Content, Context, Secret, StackwireError
-from stackwire.stores import PostgresDatabase, PostgresDatabaseUnit
-from stackwire_units.kit import ServerPod, offer_access, performed
+from stackwire.stores import BackupLogin, PostgresDatabase, PostgresDatabaseUnit
+from stackwire_units.kit import ServerPod, Shell, offer_access, performed, random_text
 from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
-from stackwire_units.stores.postgres.server import POSTGRES, SSL_MODES
+from stackwire_units.stores.kit.logins import secrets_in_use
+from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
+from stackwire_units.stores.postgres.loader import PostgresLoader
+from stackwire_units.stores.postgres.server import POSTGRES
 
 _LIST_DATABASES = """SELECT coalesce(json_object_agg(datname,
   CASE WHEN pg_get_userbyid(datdba) = datname
@@ -23,23 +23,25 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     server = ctx.inputs.server
     claim = PostgresClaim.of(ctx, "Database", password=Secret(""))
     password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
-    declared = {"password": password, "extensions": ctx.args.extensions or None}
-    claim = claim.model_copy(update={"password": password, "declared": declared})
+    backup_password = ctx.generated(
+        "backup password", lambda: _backup_password_in_use(ctx, claim) or random_text()
+    )
+    extensions = ctx.args.extensions
+    declared = {"password": password, "extensions": extensions or None}
+    settings = {"password": password, "backup_password": backup_password, "extensions": extensions}
+    claim = claim.model_copy(update={**settings, "declared": declared})
     ctx.claim(claim)
 
-    def provide() -> None:
-        with claim.admin() as admin:
-            admin.provide(ctx.args.extensions)
-
     if claim.has_running_server and not ctx.is_offline:
-        performed(ctx, provide)
+        performed(ctx, claim.provide)
     if pods := server.access.pods:
         login = {"PGUSER": claim.name, "PGDATABASE": claim.name}
         offer_access(ctx, pods, client=["psql"], variables=login)
     ctx.status("database", claim.name)
     fields = POSTGRES.tenant_fields(server, claim.name, claim.name, password)
+    backup_login = BackupLogin(user=own_name("backup", claim.name), password=backup_password)
     return PostgresDatabaseUnit.Outputs(
-        connection=PostgresDatabase(key=claim.key, incarnation=claim.incarnation, **fields)
+        connection=PostgresDatabase(backup_login=backup_login, **claim.entity_fields(ctx), **fields)
     )
 
 
@@ -55,16 +57,19 @@ class PostgresClaim(TenantClaim, type="postgres.database"):
     """A database and its role. The role's comment is the mark."""
 
     password: Secret
+    backup_password: Secret = Secret("")
+    extensions: list[str] = []
+    move_tools = ("pg_dump",)
 
     @contextmanager
-    def admin(self) -> Iterator["_Admin"]:
+    def admin(self) -> Iterator[PostgresAdmin]:
         server = self.server
         try:
             with (
                 reached(server) as address,
-                _connect(self, address, server.user, server.password, server.database) as session,
+                closing(PostgresAdmin(server, address, self.name, self.password)) as admin,
             ):
-                yield _Admin(self, address, session)
+                yield admin
         except psycopg.Error as error:
             why = error.diag.message_primary or str(error).strip().rpartition("failed: ")[2]
             raise StackwireError(
@@ -72,105 +77,27 @@ class PostgresClaim(TenantClaim, type="postgres.database"):
                 "Check that the server runs, and its administrator's password and rights.",
             ) from None
 
+    def provide(self) -> None:
+        with self.admin() as admin:
+            admin.allow_writes()
+            admin.provide(str(self.mark), self.backup_password)
+            admin.provide_inside(self.name, self.extensions)
 
-def _connect(
-    claim: PostgresClaim, address: tuple[str, int], user: Any, password: Any, database: str
-) -> psycopg.Connection[Any]:
-    host, port = address
-    return psycopg.connect(
-        # Through a tunnel, TLS is still for the server's own name.
-        host=claim.server.host,
-        hostaddr=None if host == claim.server.host else host,
-        port=port,
-        user=user,
-        password=password.reveal(),
-        dbname=database,
-        sslmode=SSL_MODES[claim.server.access.tls],
-        client_encoding="utf8",
-        connect_timeout=15,
-        autocommit=True,
-    )
+    @contextmanager
+    def loader(self, shell: Shell) -> Iterator[PostgresLoader]:
+        with self.admin() as admin:
+            yield PostgresLoader(admin, shell, self.extensions)
 
 
-@dataclass
-class _Admin:
-    claim: PostgresClaim
-    address: tuple[str, int]
-    session: psycopg.Connection[Any]
-
-    def mark(self) -> str | None:
-        comment = self._role_comment()
-        owner = self._database_owner()
-        return comment if owner in (None, self.claim.name) else ""
-
-    def provide(self, extensions: list[str]) -> None:
-        claim = self.claim
-        server = claim.server
-        # Hashed here, so that no log of statements has the password.
-        verifier = self.session.pgconn.encrypt_password(
-            claim.password.reveal().encode(), claim.name.encode(), b"scram-sha-256"
-        )
-        with self.session.transaction():
-            if self._role_comment() is None:
-                self._run("CREATE ROLE {name}")
-            self._run("ALTER ROLE {name} LOGIN PASSWORD {}", verifier.decode())
-            self._run("COMMENT ON ROLE {name} IS {}", str(claim.mark))
-            if self.session.info.parameter_status("is_superuser") != "on":
-                self._run("GRANT {name} TO CURRENT_USER")  # It takes that to give it a database.
-
-        if self._database_owner() is None:
-            self._run("CREATE DATABASE {name} OWNER {name} TEMPLATE template0")
-        self._run("ALTER DATABASE {name} OWNER TO {name}")
-        self._run("REVOKE ALL ON DATABASE {name} FROM PUBLIC")
-        if extensions:
-            with _connect(claim, self.address, server.user, server.password, claim.name) as inside:
-                for each in extensions:
-                    statement = SQL("CREATE EXTENSION IF NOT EXISTS {} CASCADE")
-                    inside.execute(statement.format(Identifier(each)))
-
-    def set_mark(self, mark: str) -> None:
-        self._run("COMMENT ON ROLE {name} IS {}", mark)
-
-    def has_data(self) -> bool:
-        return self._database_owner() is not None
-
-    def user_with(self, password: str) -> str | None:
-        name = self.claim.name
-        try:
-            _connect(self.claim, self.address, name, Secret(password), name).close()
-        except psycopg.OperationalError:
-            return None
-        return name
-
-    def drop(self) -> None:
-        self._run("DROP DATABASE IF EXISTS {name} WITH (FORCE)")
-        self._run("DROP ROLE {name}")
-
-    def faults(self) -> dict[str, str]:
-        claim = self.claim
-        if not self.has_data():
-            return {"database": "gone"}
-        faults = {}
-        if self._value("SELECT has_database_privilege('public', %s, 'CONNECT')"):
-            faults["access"] = "open to every user"
-        if not self.user_with(claim.password.reveal()):
-            faults["login"] = "refused"
-        return faults
-
-    def _role_comment(self) -> str | None:
-        return self._value(
-            "SELECT coalesce(shobj_description(oid, 'pg_authid'), '') "
-            "FROM pg_roles WHERE rolname = %s"
-        )
-
-    def _database_owner(self) -> str | None:
-        return self._value("SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = %s")
-
-    def _value(self, query: str) -> str | None:
-        """Return the answer to a query about the name, if there is one."""
-        row = self.session.execute(query, [self.claim.name]).fetchone()
-        return row[0] if row else None
-
-    def _run(self, statement: str, *texts: str) -> None:
-        name = Identifier(self.claim.name)
-        self.session.execute(SQL(statement).format(*map(Literal, texts), name=name))
+def _backup_password_in_use(ctx: Context[PostgresDatabaseUnit], claim: PostgresClaim) -> str | None:
+    """Return the password that a backup's pod has, if the instance takes over its database."""
+    if (
+        ctx.is_offline
+        or ctx.is_rotating
+        or not (ctx.flags.adopt and (owner := claim.observe().owner))
+    ):
+        return None
+    role = own_name("backup", claim.name)
+    with claim.admin() as admin:
+        candidates = secrets_in_use(claim.server, claim.name, owner)
+        return next((each for each in candidates if admin.user_with(each, role)), None)

@@ -1,8 +1,9 @@
 from stackwire import Context
 from stackwire.k8s import Probe
 from stackwire.stores import ExistingPostgresServerUnit, PostgresServer, PostgresServerUnit
-from stackwire_units.stores import Dialect, Recipe, password_for, serve
+from stackwire_units.stores import Dialect, Recipe, Upgrade, password_for, serve
 from stackwire_units.stores.kit.existing import described
+from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
 
 SSL_MODES = {None: "prefer", True: "require", False: "disable"}
 
@@ -14,11 +15,12 @@ def _url(tls: bool | None) -> str:
 
 POSTGRES = Dialect("postgres", 5432, _url)
 
-# A first start that is cut off must not leave a folder that passes for a finished one.
-_START = """if [ ! -d "$PGDATA" ]; then
-  rm -rf /data/new
+_INITDB = """  rm -rf /data/new
   initdb --pgdata=/data/new --username=postgres --auth=reject --encoding=UTF8 \\
-    --locale=C.UTF-8 --locale-provider=icu --icu-locale=en-US
+    --locale=C.UTF-8 --locale-provider=icu --icu-locale=en-US"""
+# A first start that is cut off must not leave a folder that passes for a finished one.
+_START = f"""if [ ! -d "$PGDATA" ]; then
+{_INITDB}
   mv /data/new "$PGDATA"
 fi
 chmod 0700 "$PGDATA"
@@ -33,9 +35,45 @@ _START_SQL = (
     "REVOKE ALL ON DATABASE postgres, template1 FROM PUBLIC;\n"
 )
 _WAY_TO_UPGRADE = (
-    "To change the major version: wire a `postgres.backup` to each database, and take a backup "
-    "with `--recreate BACKUP`. Then set the new version, run with `--recreate SERVER "
-    "--allow-data-loss SERVER`, and `stackwire restore` each database."
+    "To go back to an older major version, add a second server, wire each database to that server, "
+    "and run with `--move-data DATABASE`."
+)
+_LOCAL_ONLY = "-c config_file=/etc/server/postgresql.conf -c listen_addresses="
+_COUNT_ALL_ROWS = f"""count_rows() {{
+  checked psql -XAtc 'SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1' |
+    while IFS= read -r name; do
+      echo "$name"
+      PGDATABASE=$name {COUNT_ROWS}    done
+}}
+"""
+_UPGRADE = Upgrade(
+    start_old=f"""chmod 0700 "$PGDATA"
+pg_ctl start --timeout=3600 --log=/tmp/old.log --options='{_LOCAL_ONLY}' || cat /tmp/old.log >&2
+pg_isready
+""",
+    load=f"""{_COUNT_ALL_ROWS}{_INITDB}
+pg_ctl start --pgdata=/data/new --log=/tmp/new.log --options='{_LOCAL_ONLY} -p 5433' ||
+  {{ cat /tmp/new.log >&2; exit 1; }}
+checked pg_dumpall | {without_line("CREATE ROLE postgres;", until="CREATE ROLE postgres;")} |
+  PGPORT=5433 {PSQL}
+count_rows > /tmp/old.rows
+export PGPORT=5433
+count_rows > /tmp/new.rows
+[ "$(cat /tmp/old.rows)" = "$(cat /tmp/new.rows)" ] ||
+  {{ echo 'the copy has other rows' >&2; exit 1; }}
+vacuumdb --all --analyze-only --quiet
+pg_ctl stop --pgdata=/data/new --timeout=3600
+cp "$PGDATA/postgresql.auto.conf" /data/new
+""",
+    stop_old="pg_ctl stop --timeout=3600",
+    switch="""if [ -d /data/new ]; then
+  [ ! -d "$PGDATA" ] || mv "$PGDATA" /data/old
+  mv /data/new "$PGDATA"
+  sync
+fi
+rm -rf /data/old
+""",
+    discard="rm -rf /data/new",
 )
 
 
@@ -66,6 +104,7 @@ def program(ctx: Context[PostgresServerUnit]) -> PostgresServerUnit.Outputs:
         probe=Probe(command=["pg_isready", "--host=127.0.0.1"]),
         client=["psql"],
         can_follow=lambda old, new: old[0] == new[0],
+        upgrade=_UPGRADE,
         way_to_upgrade=_WAY_TO_UPGRADE,
     )
     return PostgresServerUnit.Outputs(connection=serve(ctx, PostgresServer, recipe))

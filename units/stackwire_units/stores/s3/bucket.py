@@ -78,9 +78,7 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     user = when_known(lambda known: known.id, key)
     password = when_known(lambda known: known.secret, key)
     fields = S3.tenant_fields(ctx.inputs.server, claim.name, user, password)
-    return S3BucketUnit.Outputs(
-        connection=S3Bucket(key=claim.key, incarnation=claim.incarnation, **fields)
-    )
+    return S3BucketUnit.Outputs(connection=S3Bucket(**claim.entity_fields(ctx), **fields))
 
 
 def buckets_on(server: ServerPod) -> Iterator[Content]:

@@ -21,7 +21,7 @@ from stackwire_units.kit.k8s.health.verdicts import (
     state_of,
     verdict_on,
 )
-from stackwire_units.kit.k8s.waits.pods import container_statuses, is_ready
+from stackwire_units.kit.k8s.waits.pods import container_statuses, controller_of, is_ready
 
 _MOST_EVENTS = 6
 
@@ -47,9 +47,19 @@ def watch_object(
     kind: str,
     namespace: str | None,
     name: str,
+    *,
+    verdict: Callable[[str, str, Live | None, list[Live]], Health] | None = None,
 ) -> None:
-    """Begin to report the health of an object: that it exists, and its pods or its readiness."""
-    _Watcher(lookout, kubeconfig, (api_version, kind, namespace), name).report()
+    """Begin to report the health of an object: that it exists, and its pods or its readiness.
+
+    A `verdict` of your own is given the kind, the name, the live object and its pods. It is also
+    asked once a minute, so it may depend on the time.
+    """
+    collection = api_version, kind, namespace
+    watcher = _Watcher(lookout, kubeconfig, collection, name, verdict or verdict_on)
+    watcher.report()
+    if verdict:
+        Thread(target=watcher.report_every_minute, daemon=True).start()
 
 
 class _Watcher:
@@ -59,8 +69,10 @@ class _Watcher:
         kubeconfig: Credential,
         collection: tuple[str, str, str | None],
         name: str,
+        verdict: Callable[[str, str, Live | None, list[Live]], Health],
     ) -> None:
         self._lookout = lookout
+        self._verdict = verdict
         self._kubeconfig = kubeconfig
         self._api = api = api_for(kubeconfig)
         self._collection = collection
@@ -70,7 +82,7 @@ class _Watcher:
         self._objects = Informer.of(lookout, api, collection, _name_of)
         self._pods = self._events = None
         if self._kind in KINDS_WITH_PODS:
-            self._pods = Informer.of(lookout, api, ("v1", "Pod", namespace), _controller_of)
+            self._pods = Informer.of(lookout, api, ("v1", "Pod", namespace), controller_of)
             self._events = Informer.of(lookout, api, ("v1", "Event", namespace), _involved_in)
         # To ask is to listen, and it must hear when the informers are ready.
         self._objects.about(name, self.report)
@@ -80,6 +92,10 @@ class _Watcher:
         with self._lock:
             self._lookout.report(self._health(), f"{self._collection} {self._name}")
 
+    def report_every_minute(self) -> None:
+        while not self._lookout.stopping.wait(60):
+            self.report()
+
     def _health(self) -> Health:
         faults = [each.fault for each in (self._objects, self._pods) if each]
         if any(each is not None for each in faults):
@@ -87,7 +103,7 @@ class _Watcher:
 
         live = next(iter(self._objects.about(self._name, self.report)), None)
         pods = self._own_pods()
-        health = verdict_on(self._kind, self._name, live, pods)
+        health = self._verdict(self._kind, self._name, live, pods)
         health = replace(health, members=tuple(map(self._member, pods)), events=self._told(pods))
         if live and self._kind in LASTING_KINDS:
             health = replace(health, restart=self._restart)
@@ -138,24 +154,6 @@ def _name_of(live: Live) -> str:
 
 def _involved_in(event: Live) -> tuple[str, str]:
     return event["involvedObject"].get("kind"), event["involvedObject"].get("name")
-
-
-def _controller_of(pod: Live) -> tuple[str, str]:
-    """Return the kind and the name of the workload that a pod belongs to."""
-    owners = (each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller"))
-    owner = next(owners, {"kind": "", "name": ""})
-    stem, _, suffix = owner["name"].rpartition("-")
-    if owner["kind"] == "ReplicaSet":
-        return "Deployment", stem
-    # A CronJob names each Job after its minute since 1970. People name theirs after a date.
-    if (
-        owner["kind"] == "Job"
-        and len(suffix) == 8
-        and suffix.isdigit()
-        and not suffix.startswith("20")
-    ):
-        return "CronJob", stem
-    return owner["kind"], owner["name"]
 
 
 def _follow_log(

@@ -79,6 +79,28 @@ def trouble_in_containers(pod: Live) -> Trouble | None:
     return min(troubles, key=lambda trouble: trouble.may_recover, default=None)
 
 
+def controller_of(pod: Live) -> tuple[str, str]:
+    """Return the kind and the name of the workload that a pod belongs to."""
+    owners = (each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller"))
+    owner = next(owners, {"kind": "", "name": ""})
+    stem, _, suffix = owner["name"].rpartition("-")
+    if owner["kind"] == "ReplicaSet":
+        return "Deployment", stem
+    # A CronJob names each Job after its minute since 1970. People name theirs after a date.
+    if (
+        owner["kind"] == "Job"
+        and len(suffix) == 8
+        and suffix.isdigit()
+        and not suffix.startswith("20")
+    ):
+        return "CronJob", stem
+    return owner["kind"], owner["name"]
+
+
+def has_ended(pod: Live) -> bool:
+    return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
+
+
 def failure(pod: Live, trouble: Trouble, watch: Watch) -> StackwireError:
     cause = f"the pod {pod['metadata']['name']} {trouble.cause}"
     lines = last_words(pod, watch, trouble.container, trouble.message)

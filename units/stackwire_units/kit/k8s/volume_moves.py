@@ -1,0 +1,177 @@
+"""Copies a volume's files to another namespace, name, storage class or size."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+from stackwire import Claim, Context, ObjectStatus, StackwireError
+from stackwire.kit import amount_of
+from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.claim import ObjectClaim
+from stackwire_units.kit.k8s.helper_pods import helper_pod, remove_helper_pods
+from stackwire_units.kit.k8s.holders import require_unused, stop_readers
+from stackwire_units.kit.k8s.identity import FIELD_MANAGER, annotations_of, key_of, owner_mark
+from stackwire_units.kit.k8s.manifests import Manifest, is_within, manifest, merged
+from stackwire_units.kit.shells import Shell
+
+INCARNATION_ANNOTATION = "stackwire/incarnation"
+"""The uid of the volume claim that first had the files. To backups, a move changes nothing."""
+_MOVED = "stackwire/moved"
+"""Pulumi's state is outdated. The next apply has the same field manager, and so removes this."""
+_VERIFIED = "stackwire/verified-copy-of"
+_HISTORY = (INCARNATION_ANNOTATION, "stackwire/data-version")
+_LOCATION = ("kubeconfig", "namespace", "name", "label")
+
+_PACK = "tar -c --numeric-owner --exclude ./lost+found -C /data -f - ."
+_UNPACK = """find /data -mindepth 1 -maxdepth 1 ! -name lost+found -exec rm -rf {} +
+tar -x --numeric-owner -C /data -f -
+sync
+"""
+_DIGEST = """cd /data
+found() { find . -mindepth 1 -path ./lost+found -prune -o "$@"; }
+{ checked found ! -type s -exec stat -c '%N %A %u %g' {} +
+  checked found -type f -exec sha256sum {} +
+} | sort | sha256sum
+"""
+
+
+class VolumeClaim(ObjectClaim, type="k8s.volume"):
+    """A volume claim whose files `--move-data` can copy."""
+
+    spec: dict[str, Any]
+    owner: str
+    helper: dict[str, Any] = {}
+    """The `securityContext` of the `pod` that copies, and of its `container`. Root by default."""
+    helper_image: str = "busybox:stable"
+
+    @classmethod
+    def of(cls, ctx: Context[Any], cluster_id: str, applied: Manifest, **fields: Any) -> Self:
+        """Return a claim to put in place of the claim that `Objects` has made for the manifest."""
+        plain = dict(ctx.claims[key_of(cluster_id, applied)], needs_backup=True)
+        return cls(**plain, spec=applied["spec"], owner=ctx.owner, **fields)
+
+    def can_move_from(self, old: Claim) -> bool:
+        if not (isinstance(old, ObjectClaim) and old.kind == self.kind):
+            return False
+        return old.key != self.key or self._has_another_spec(old)
+
+    def move_from(self, old: Claim, progress: Callable[[str], None]) -> None:
+        assert isinstance(old, ObjectClaim)
+        source = self.model_copy(update={name: getattr(old, name) for name in _LOCATION})
+        if old.key != self.key:
+            self._fill_from(source, progress)
+        elif self._has_another_spec(old):
+            if self._interim.look():
+                raise StackwireError(f"{self._interim.label} is in the way", "Delete or move it.")
+            # Two claims cannot have one name, so the files go to an interim volume and back.
+            self._interim._fill_from(source, progress)
+            self._interim._annotate({_VERIFIED: source._live["metadata"]["uid"]})
+            self._finish_move(progress)
+
+    def clean_up_move(self, progress: Callable[[str], None]) -> None:
+        for volume in (self, self._interim):
+            remove_helper_pods(self._api, str(self.namespace), volume._purpose, progress)
+        self._finish_move(progress)
+
+    @property
+    def _live(self) -> Live:
+        if live := self.look():
+            return live
+        raise StackwireError(f"{self.label} is gone", "Run again.")
+
+    @property
+    def _interim(self) -> "VolumeClaim":
+        name = f"{self.name}-moving"
+        label = f"{self.kind} {self.namespace}/{name}"
+        return self.model_copy(update={"name": name, "label": label})
+
+    @property
+    def _purpose(self) -> str:
+        return f"move-{self.name}"
+
+    def _has_another_spec(self, old: ObjectClaim) -> bool:
+        if self.spec.keys() & {"volumeName", "selector"}:
+            return False  # The interim volume would take the only persistent volume that fits.
+        dropped = (old.applied or {}).get("spec", {}).keys() - self.spec.keys()
+        return bool(dropped) or not is_within(self.spec, self._live["spec"])
+
+    def _status_of(self, live: Live) -> ObjectStatus:
+        status = super()._status_of(live)
+        return replace(status, is_outdated=_MOVED in annotations_of(live))
+
+    def _finish_move(self, progress: Callable[[str], None]) -> None:
+        """Put a verified interim volume in this volume's place, and delete the interim volume."""
+        interim = self._interim
+        copy = interim.look()
+        if not copy or _MOVED not in annotations_of(copy):
+            return
+        if old_uid := annotations_of(copy).get(_VERIFIED):
+            live = self.look()
+            if live and live["metadata"]["uid"] == old_uid:
+                self._delete(progress)
+            self._fill_from(interim, progress)
+            interim._annotate({_VERIFIED: None})
+        interim._delete(progress)
+
+    def _fill_from(self, source: "VolumeClaim", progress: Callable[[str], None]) -> None:
+        """Make this volume with a verified copy of the files. A failure deletes this volume."""
+        live = source._live
+        require_unused(source._api, live, progress)
+        history = {INCARNATION_ANNOTATION: live["metadata"]["uid"]} | annotations_of(live)
+        marks = {"metadata": {"annotations": owner_mark(self.owner) | {_MOVED: "true"}}}
+        claim = manifest("v1", self.kind, self.namespace, self.name, spec=self.spec)
+        with source._shell(progress) as old:
+            self._require_room(old)
+            self._api.apply(str(self._path()), merged(claim, marks), FIELD_MANAGER)
+            try:
+                self._annotate({name: history.get(name) for name in _HISTORY})
+                with self._shell(progress) as new:
+                    old.pipe(f"copying {source.label}", _PACK, new, _UNPACK)
+                    if old.run("verifying the copy", _DIGEST) != new.run(
+                        "verifying the copy", _DIGEST
+                    ):
+                        raise StackwireError(
+                            f"the copy of {source.label} differs from the original"
+                        )
+            except StackwireError:
+                self.remove()
+                raise
+
+    def _require_room(self, source: Shell) -> None:
+        size = self.spec["resources"]["requests"]["storage"]
+        used = int(source.run("measuring the files", "du -sk /data").split()[0])
+        if used * 1024 > amount_of(size):
+            raise StackwireError(
+                f"the files take {used}Ki, and do not fit into {size}", "Choose a larger `size`."
+            )
+
+    @contextmanager
+    def _shell(self, progress: Callable[[str], None]) -> Iterator[Shell]:
+        container = {
+            "name": "files",
+            "image": self.helper_image,
+            "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+            "securityContext": self.helper.get("container"),
+        }
+        volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": self.name}}]
+        spec = {
+            "containers": [container],
+            "volumes": volumes,
+            "securityContext": self.helper.get("pod"),
+        }
+        namespace = str(self.namespace)
+        with helper_pod(self.kubeconfig, namespace, self._purpose, {"spec": spec}, progress) as pod:
+            yield pod.shell("files")
+
+    def _annotate(self, annotations: dict[str, Any]) -> None:
+        patch = {"metadata": {"annotations": annotations}}
+        self._api.merge(str(self._path()), patch, "stackwire-move")
+
+    def _delete(self, progress: Callable[[str], None]) -> None:
+        self.remove()
+        while live := self.look():
+            progress(f"deleting {self.label}")
+            stop_readers(self._api, live, self.owner)  # A finished Job's pod holds the claim too.
+            time.sleep(0.2)

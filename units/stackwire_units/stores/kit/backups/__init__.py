@@ -1,0 +1,1 @@
+"""One mechanism for the backups of every kind of data."""

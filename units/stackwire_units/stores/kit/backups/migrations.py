@@ -1,0 +1,34 @@
+"""The claim that release 0.2.0 has stored for a backup. The next run replaces the claim."""
+
+from stackwire import Backup, BackupReason, Claim, StackwireError
+from stackwire_units.kit import Live, Manifest
+from stackwire_units.migrations import old_backup_kind
+from stackwire_units.stores.kit.backups.claims import CronBackupClaim, Progress
+
+
+class OldBackupClaim(CronBackupClaim, type="stores.backup"):
+    """A CronJob that can still take the backup before a loss, and whose dumps can be listed."""
+
+    suffix: str
+    load: str
+
+    def backups(self, *, of_all_sets: bool = False) -> list[Backup]:
+        data = {
+            "data_kind": old_backup_kind(self.suffix),
+            "data_name": self.restores.rpartition("/")[2],
+        }
+        return CronBackupClaim.backups(self.model_copy(update=data), of_all_sets=of_all_sets)
+
+    def _job_spec(self, cron_job: Live, reason: BackupReason) -> Manifest:
+        spec = super()._job_spec(cron_job, reason)
+        if reason != "regular":
+            spec["template"]["spec"]["containers"][0]["command"] += ["store", "delete-none"]
+        return spec
+
+    def _pod_template(self, *, is_verifying: bool) -> Manifest:
+        raise StackwireError(
+            "release 0.2.0 has deployed this backup", "Run the graph once, and then restore."
+        )
+
+    def clean_up(self, data: Claim, progress: Progress) -> None:
+        """No restore can have begun."""

@@ -1,0 +1,217 @@
+"""Makes the CronJob that takes backups. A kind of data supplies only how to dump and to load."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from stackwire import Context, DataSource, LiveField, StackwireError, deployment_of
+from stackwire.k8s import ExposableWorkload, Volume, WorkloadUnit
+from stackwire.stores import BackupArgs, S3Bucket, StoreTenant
+from stackwire_units.k8s.workload import deploy_workload, new_workload
+from stackwire_units.kit import Applied, Objects, Placement, key_of, manifest, offer_access
+from stackwire_units.stores.kit.backups import migrations  # noqa: F401  # It registers a claim.
+from stackwire_units.stores.kit.backups.claims import BackupSetClaim, CronBackupClaim
+from stackwire_units.stores.kit.backups.launcher import deploy_launcher
+from stackwire_units.stores.kit.backups.scripts import (
+    COPY_RCLONE,
+    RCLONE_FOLDER,
+    TAKE_BACKUP,
+    literal,
+    standalone,
+)
+from stackwire_units.stores.kit.pods import restricted
+from stackwire_units.stores.s3.client import BACKUPS_FOLDER, backups_label, region_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Dumper:
+    """How one kind of data is dumped, in a pod that also has rclone and a writable `/tmp`.
+
+    The scripts get `$NAME`, the backup's name, and `$BACKUP`, its folder as a path for rclone.
+    """
+
+    image: str
+    uid: int
+    env: Mapping[str, Any] = field(default_factory=dict)
+    """As a workload's `env`. The data is the connection `data`, or is mounted at `/data`."""
+    dump: str
+    """Prints the dump. The script may put further files into `$BACKUP`."""
+    print_version: str = ""
+    """Prints the server's version."""
+    forget: str = ""
+    """Deletes what an old backup has outside of `$BACKUP`."""
+    claim: type[CronBackupClaim] = CronBackupClaim
+    """Loads the dump. By default, the `loader` of the data's `TenantClaim` does."""
+
+
+def back_up(ctx: Context[Any], data: StoreTenant | Volume, dumper: Dumper) -> None:
+    """Make the objects of an instance that has `BackupArgs` and `BackupInputs`."""
+    args: BackupArgs = ctx.args
+    bucket: S3Bucket = ctx.inputs.bucket
+    place = _place(ctx, data)
+    objects = Objects(ctx, place.cluster, args)
+    folder = backup_folder(ctx)
+    ctx.claim(
+        BackupSetClaim(
+            key=f"{bucket.key}/{folder}",
+            label=backups_label(bucket.database, folder),
+            holds_data=True,
+            is_backup=True,
+            parent_key=bucket.key,
+        )
+    )
+
+    name = args.name or ctx.id
+    pod_args = _pod_args(ctx, data, dumper, place)
+    if isinstance(data, Volume):
+        key = key_of(
+            place.cluster.id, manifest("v1", "PersistentVolumeClaim", data.namespace, data.name)
+        )
+        inputs = WorkloadUnit.Inputs(connections={"bucket": bucket}, volumes={"data": data})
+        suspended = pod_args.job.model_copy(update={"suspend": True, "retries": 0, "ttl": 60})
+        pod_args = pod_args.model_copy(update={"name": f"{name[:48]}-pod", "job": suspended})
+        template, made = _deploy(objects, place, pod_args, inputs)
+        pods, applied = deploy_launcher(objects, data, template, made)
+    else:
+        key = data.key
+        inputs = WorkloadUnit.Inputs(connections={"bucket": bucket, "data": data})
+        pods, applied = _deploy(objects, place, pod_args, inputs)
+        template = pods
+
+    ctx.claim(
+        dumper.claim(
+            **dict(ctx.claims[key_of(place.cluster.id, applied.manifest)]),
+            restores=key,
+            bucket=bucket,
+            folder=folder,
+            template=template.name,
+            data_kind=data.entity_type,
+            data_name=data.name if isinstance(data, Volume) else data.database,
+            source=_source(ctx, data),
+            incarnation=_incarnation(data),
+            takes_last=args.last_backup,
+            can_run=objects.waits,
+        )
+    )
+    ctx.status("schedule", args.schedule)
+    ctx.status("stored in", f"{bucket.database}/{folder}")
+    ctx.status("last success", _last_success(pods))
+    offer_access(ctx, pods)
+
+
+def backup_folder(ctx: Context[Any]) -> str:
+    """Return the folder in the bucket that has the instance's backups."""
+    deployment = deployment_of(ctx.owner).replace("/", ".")
+    return f"{BACKUPS_FOLDER}{ctx.args.folder or ctx.id}@{deployment}"
+
+
+def rclone_remote(name: str, connection: str, bucket: S3Bucket) -> dict[str, Any]:
+    """Return the variables with which `NAME:` leads rclone to a wired bucket's server."""
+    settings = {
+        "TYPE": "s3",
+        "PROVIDER": "Other",
+        "ENDPOINT": {"connection": connection},
+        "REGION": region_of(bucket),
+        "ACCESS_KEY_ID": {"connection": connection, "value": "user"},
+        "SECRET_ACCESS_KEY": {"connection": connection, "value": "password"},
+        "NO_CHECK_BUCKET": "true",
+    }
+    return {f"RCLONE_CONFIG_{name.upper()}_{key}": value for key, value in settings.items()}
+
+
+def _deploy(
+    objects: Objects, place: Placement, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+) -> tuple[ExposableWorkload, Applied]:
+    pods = new_workload(place, str(args.name), args)
+    return pods, deploy_workload(objects, pods, args, inputs)
+
+
+def _place(ctx: Context[Any], data: StoreTenant | Volume) -> Placement:
+    if isinstance(data, Volume):
+        if ctx.inputs.namespace or ctx.args.namespace:
+            Placement.chosen(ctx).require(data)
+        return Placement.of(data)
+    if ctx.inputs.cluster or ctx.inputs.namespace:
+        return Placement.ready(ctx)
+    if not (near := data.access.place):
+        raise StackwireError(
+            "the data's server is in no cluster", "Wire a `cluster` or a `namespace` to run in."
+        )
+    if ctx.args.namespace not in (None, near.name):
+        return Placement(near.cluster, ctx.args.namespace)
+    return Placement(near.cluster, near.name, near.isolated)
+
+
+def _source(ctx: Context[Any], data: StoreTenant | Volume) -> DataSource:
+    return data.source or ctx.source or DataSource(graph="", environment="", instance=ctx.id)
+
+
+def _incarnation(data: StoreTenant | Volume) -> str:
+    """Return what tells this data from earlier data of the instance. A volume's is read live."""
+    return "" if isinstance(data, Volume) else data.incarnation
+
+
+def _pod_args(
+    ctx: Context[Any], data: StoreTenant | Volume, dumper: Dumper, place: Placement
+) -> WorkloadUnit.Args:
+    args: BackupArgs = ctx.args
+    bucket: S3Bucket = ctx.inputs.bucket
+    record = {"format": 1, "kind": data.entity_type, "source": _source(ctx, data).model_dump()}
+    env = {
+        "REASON": "regular",
+        "INCARNATION": _incarnation(data),
+        "FOLDER": f"backups:{bucket.database}/{backup_folder(ctx)}",
+        "RETENTION": str(args.retention),
+        "RECORD": literal(json.dumps(record)[1:-1]),
+        "DUMP": standalone(dumper.dump),
+        "PRINT_VERSION": standalone(dumper.print_version),
+        "FORGET": standalone(dumper.forget),
+        "HOME": "/tmp",
+        "RCLONE_CONFIG": "/dev/null",
+        "RCLONE_RETRIES": "1",
+        "RCLONE_LOG_FORMAT": "nolevel",
+        # An upload has at most 10,000 parts, and four of them are in memory at once.
+        "RCLONE_S3_CHUNK_SIZE": "32M",
+        **rclone_remote("backups", "bucket", bucket),
+        **dumper.env,
+    }
+    # Root keeps its capabilities, with which it reads and restores every user's files.
+    user = restricted(place.cluster, dumper.uid) if dumper.uid else {}
+    if isinstance(data, Volume) and user:  # An `fsGroup` would change the volume's files.
+        user["pod_security"] = user["pod_security"].model_copy(update={"fs_group": None})
+    shared = {"resources": args.resources, "security": user.get("security", {})}
+    rclone = {
+        "image": args.rclone_image,
+        "command": ["sh", "-ec", literal(COPY_RCLONE)],
+        "mounts": {RCLONE_FOLDER: "rclone"},
+    }
+    mounts = {"/tmp": "tmp", RCLONE_FOLDER: "rclone"}
+    job = {"schedule": args.schedule, "time_zone": args.time_zone, "concurrency": "Forbid"}
+    return WorkloadUnit.Args.model_validate(
+        {
+            "kind": "CronJob",
+            "name": args.name or ctx.id,
+            "job": job | {"retries": 2},
+            "init_containers": {"rclone": rclone | shared},
+            "container_name": "backup",
+            "image": dumper.image,
+            "command": ["sh", "-ec", literal(TAKE_BACKUP)],
+            "env": env,
+            "logs_as_last_words": True,
+            "mounts": mounts | ({"/data": "data"} if isinstance(data, Volume) else {}),
+            "volumes": {"tmp": {}, "rclone": {}},
+            **shared,
+            **user,
+        }
+    )
+
+
+def _last_success(pods: ExposableWorkload) -> LiveField:
+    asking = ["get", f"cronjob/{pods.name}", "--output=jsonpath={.status.lastSuccessfulTime}"]
+    return LiveField(
+        env={"KUBECONFIG": pods.cluster.kubeconfig},
+        tools=["kubectl"],
+        command=["kubectl", f"--namespace={pods.namespace}", *asking],
+        otherwise="none since it was deployed",
+    )

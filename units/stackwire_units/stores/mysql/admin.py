@@ -1,0 +1,125 @@
+"""The administrator's session about one database."""
+
+import json
+import re
+import ssl
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import pymysql
+
+from stackwire import Secret
+from stackwire.stores import StoreServer
+
+_ACCOUNT = "%s@'%%'"
+
+
+def quoted(name: str) -> str:
+    """Return a name as an identifier, for a statement that has `%s` parameters or none."""
+    return "`" + name.replace("`", "``").replace("%", "%%") + "`"
+
+
+@dataclass
+class MysqlAdmin:
+    server: StoreServer
+    address: tuple[str, int]
+    name: str
+    password: Secret
+    """Of the database's own user."""
+
+    def __post_init__(self) -> None:
+        self.session = self.connect()
+
+    def close(self) -> None:
+        self.session.close()
+
+    def connect(self, password: str | None = None) -> "pymysql.Connection[Any]":
+        """Open another session: the administrator's, or with a password the database's user's."""
+        server = self.server
+        assert isinstance(server.password, Secret)
+        encrypted = None
+        if server.access.tls:
+            encrypted = ssl.create_default_context()
+            encrypted.check_hostname = False
+            encrypted.verify_mode = ssl.CERT_NONE  # As MySQL's own `--ssl-mode=REQUIRED`.
+        return pymysql.connect(
+            host=self.address[0],
+            port=self.address[1],
+            user=self.name if password else str(server.user),
+            password=(password or server.password.reveal()).encode(),
+            database=self.name if password else None,
+            ssl=encrypted,
+            ssl_disabled=server.access.tls is False,
+            connect_timeout=15,
+            autocommit=True,
+        )
+
+    def run(self, statement: str, *texts: object) -> list[Any]:
+        """Run a statement, and return its rows."""
+        with self.session.cursor() as cursor:
+            cursor.execute(statement, texts)
+            return list(cursor.fetchall())
+
+    def beside(self, purpose: str) -> str:
+        """Return the name of a database that Stackwire makes beside this database."""
+        return f"stackwire-{purpose}-{sha256(self.name.encode()).hexdigest()[:12]}"
+
+    def mark(self) -> str | None:
+        query = "SELECT attribute FROM information_schema.user_attributes "
+        for (attribute,) in self.run(query + "WHERE user = %s AND host = '%%'", self.name):
+            return str(json.loads(attribute or "{}").get("stackwire", ""))
+        return "" if self.has_data() else None
+
+    def provide(self, mark: str) -> None:
+        login = self.name, self.password.reveal(), json.dumps({"stackwire": mark})
+        self.run(f"CREATE USER IF NOT EXISTS {_ACCOUNT} IDENTIFIED BY %s ATTRIBUTE %s", *login)
+        self.run(f"ALTER USER {_ACCOUNT} IDENTIFIED BY %s ACCOUNT UNLOCK ATTRIBUTE %s", *login)
+        self.allow_writes()
+        self.run(f"CREATE DATABASE IF NOT EXISTS {quoted(self.name)}")
+        self.grant_all(self.name)
+
+    def grant_all(self, database: str) -> None:
+        # Without partial revokes, `_` and `%` in a grant stand for other databases too.
+        is_literal = self.run("SELECT 1 FROM DUAL WHERE @@partial_revokes")
+        pattern = database if is_literal else re.sub(r"[_%\\]", r"\\\g<0>", database)
+        self.run(f"GRANT ALL ON {quoted(pattern)}.* TO {_ACCOUNT}", self.name)
+
+    def set_mark(self, mark: str) -> None:
+        self.run(f"ALTER USER {_ACCOUNT} ATTRIBUTE %s", self.name, json.dumps({"stackwire": mark}))
+
+    def stop_writes(self) -> None:
+        self._set_read_only(1)
+
+    def allow_writes(self) -> None:
+        self._set_read_only(0)
+
+    def drop_copies(self) -> None:
+        for purpose in ("copy", "old"):
+            self.run(f"DROP DATABASE IF EXISTS {quoted(self.beside(purpose))}")
+
+    def drop(self) -> None:
+        self.drop_copies()
+        self.allow_writes()
+        self.run(f"DROP DATABASE IF EXISTS {quoted(self.name)}")
+        self.run(f"DROP USER {_ACCOUNT}", self.name)
+
+    def faults(self) -> dict[str, str]:
+        if not self.has_data():
+            return {"database": "gone"}
+        return {} if self.user_with(self.password.reveal()) else {"login": "refused"}
+
+    def user_with(self, password: str) -> str | None:
+        try:
+            self.connect(password).close()
+        except pymysql.OperationalError:
+            return None
+        return self.name
+
+    def has_data(self) -> bool:
+        query = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
+        return bool(self.run(query, self.name))
+
+    def _set_read_only(self, value: int) -> None:
+        if self.has_data():
+            self.run(f"/*!80022 ALTER DATABASE {quoted(self.name)} READ ONLY = {value} */")

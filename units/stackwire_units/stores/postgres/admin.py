@@ -1,0 +1,200 @@
+"""The administrator's session about one database."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+import psycopg
+from psycopg.sql import SQL, Composable, Identifier, Literal
+
+from stackwire import Secret
+from stackwire.stores import StoreServer
+from stackwire_units.stores.postgres.server import SSL_MODES
+
+_OTHERS_SCHEMAS = """SELECT DISTINCT nspname FROM pg_namespace n
+LEFT JOIN pg_class c ON c.relnamespace = n.oid AND relkind IN ('r', 'p', 'm', 'S')
+WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
+  AND NOT (pg_has_role(%(name)s, nspowner, 'USAGE')
+    AND coalesce(pg_has_role(%(name)s, relowner, 'USAGE'), true))"""
+
+
+def own_name(purpose: str, database: str) -> str:
+    """Return the name of a role or a database that Stackwire makes beside a user's database."""
+    return f"stackwire_{purpose}_{sha256(database.encode()).hexdigest()[:12]}"
+
+
+@dataclass
+class PostgresAdmin:
+    """In a statement, `{name}` is the database and its role. In a query, `%s` is that name."""
+
+    server: StoreServer
+    address: tuple[str, int]
+    name: str
+    password: Secret
+    """Of the database's own user."""
+
+    def __post_init__(self) -> None:
+        self.session = self.connect(self.server.database)
+
+    def close(self) -> None:
+        self.session.close()
+
+    def connect(
+        self, database: str, user: str | None = None, password: str | None = None
+    ) -> psycopg.Connection[Any]:
+        """Open another session, by default as the administrator."""
+        server = self.server
+        assert isinstance(server.password, Secret)
+        host, port = self.address
+        return psycopg.connect(
+            # Through a tunnel, TLS is still for the server's own name.
+            host=server.host,
+            hostaddr=None if host == server.host else host,
+            port=port,
+            user=user or str(server.user),
+            password=password or server.password.reveal(),
+            dbname=database,
+            sslmode=SSL_MODES[server.access.tls],
+            client_encoding="utf8",
+            connect_timeout=15,
+            autocommit=True,
+        )
+
+    def run(self, statement: str, *parts: str | Composable) -> None:
+        composed = (Literal(part) if isinstance(part, str) else part for part in parts)
+        self.session.execute(SQL(statement).format(*composed, name=Identifier(self.name)))
+
+    def rows(self, query: str) -> list[Any]:
+        return self.session.execute(query, [self.name]).fetchall()
+
+    def value(self, query: str) -> Any:
+        return next((row[0] for row in self.rows(query)), None)
+
+    def mark(self) -> str | None:
+        comment: str | None = self.value(
+            "SELECT coalesce(shobj_description(oid, 'pg_authid'), '') "
+            "FROM pg_roles WHERE rolname = %s"
+        )
+        return comment if self._database_owner() in (None, self.name) else ""
+
+    def set_mark(self, mark: str) -> None:
+        self.run("COMMENT ON ROLE {name} IS {}", mark)
+
+    def has_data(self) -> bool:
+        return self._database_owner() is not None
+
+    def has_role(self, role: str) -> bool:
+        query = "SELECT 1 FROM pg_roles WHERE rolname = %s"
+        return bool(self.session.execute(query, [role]).fetchone())
+
+    def create_role(self, role: str) -> None:
+        self.run("CREATE ROLE {}", Identifier(role))
+        self._join(role)
+
+    def provide(self, mark: str, backup_password: Secret) -> None:
+        """Make the database, its role, and the role that takes its backups."""
+        backup_role = own_name("backup", self.name)
+        with self.session.transaction():
+            self._provide_login(self.name, self.password)
+            self.set_mark(mark)
+            self._provide_login(backup_role, backup_password)
+            self.run("GRANT {name} TO {}", Identifier(backup_role))
+        # Most hosted servers do not let their administrator give this away.
+        with suppress(psycopg.errors.InsufficientPrivilege):
+            self.run("ALTER ROLE {} BYPASSRLS", Identifier(backup_role))
+
+        if not self.has_data():
+            self.run("CREATE DATABASE {name} OWNER {name} TEMPLATE template0")
+        self.run("ALTER DATABASE {name} OWNER TO {name}")
+        self.run("REVOKE ALL ON DATABASE {name} FROM PUBLIC")
+
+    def provide_inside(self, database: str, extensions: Iterable[str]) -> None:
+        """Create the extensions, and let backups read what the database's user does not own."""
+        role = Identifier(own_name("backup", self.name))
+        with self.connect(database) as inside:
+            for each in extensions:
+                statement = SQL("CREATE EXTENSION IF NOT EXISTS {} CASCADE")
+                inside.execute(statement.format(Identifier(each)))
+            for rights in ("USAGE ON SCHEMAS", "SELECT ON TABLES", "SELECT ON SEQUENCES"):
+                statement = SQL("ALTER DEFAULT PRIVILEGES GRANT {} TO {}")
+                inside.execute(statement.format(SQL(rights), role))
+            for (schema,) in inside.execute(_OTHERS_SCHEMAS, {"name": self.name}).fetchall():
+                for rights in ("USAGE ON", "SELECT ON ALL TABLES IN", "SELECT ON ALL SEQUENCES IN"):
+                    with suppress(psycopg.errors.InsufficientPrivilege):
+                        statement = SQL("GRANT {} SCHEMA {} TO {}")
+                        inside.execute(statement.format(SQL(rights), Identifier(schema), role))
+
+    def stop_writes(self) -> None:
+        """Lock the database's user out, and make the sessions of other users read-only."""
+        with self.session.transaction():
+            self.run("ALTER ROLE {name} NOLOGIN")
+            self.run("ALTER DATABASE {name} SET default_transaction_read_only = on")
+        self.disconnect_clients()
+
+    def allow_writes(self) -> None:
+        """Undo `stop_writes`, if it is in force."""
+        if self.has_data() and not self.value(
+            "SELECT rolcanlogin FROM pg_roles WHERE rolname = %s"
+        ):
+            with self.session.transaction():
+                self.run("ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+                self.run("ALTER DATABASE {name} RESET default_transaction_read_only")
+                self.run("ALTER ROLE {name} LOGIN")
+
+    def disconnect_clients(self) -> None:
+        self.rows(
+            "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
+            "WHERE datname = %s AND backend_type = 'client backend'"
+        )
+
+    def user_with(self, password: str, user: str | None = None) -> str | None:
+        try:
+            self.connect(self.name, user or self.name, password).close()
+        except psycopg.OperationalError:
+            return None
+        return user or self.name
+
+    def drop_copies(self) -> None:
+        for purpose in ("copy", "old"):
+            name = Identifier(own_name(purpose, self.name))
+            self.run("DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
+
+    def drop(self) -> None:
+        self.drop_copies()
+        self.run("DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+        self.run("DROP ROLE IF EXISTS {}", Identifier(own_name("backup", self.name)))
+        self.run("DROP ROLE {name}")
+
+    def faults(self) -> dict[str, str]:
+        if not self.has_data():
+            return {"database": "gone"}
+        faults = {}
+        if self.value("SELECT has_database_privilege('public', %s, 'CONNECT')"):
+            faults["access"] = "open to every user"
+        if not self.user_with(self.password.reveal()):
+            faults["login"] = "refused"
+        return faults
+
+    def _provide_login(self, role: str, password: Secret) -> None:
+        # Hashed here, so that no log of statements has the password.
+        verifier = self.session.pgconn.encrypt_password(
+            password.reveal().encode(), role.encode(), b"scram-sha-256"
+        )
+        if self.has_role(role):
+            self._join(role)
+        else:
+            self.create_role(role)
+        self.run("ALTER ROLE {} LOGIN PASSWORD {}", Identifier(role), verifier.decode())
+
+    def _join(self, role: str) -> None:
+        """An administrator who is no superuser must be a member, to give a role an object."""
+        if self.session.info.parameter_status("is_superuser") != "on":
+            self.run("GRANT {} TO CURRENT_USER", Identifier(role))
+
+    def _database_owner(self) -> str | None:
+        owner: str | None = self.value(
+            "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = %s"
+        )
+        return owner
