@@ -15,7 +15,14 @@ from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.state.notes import Pause
-from stackwire_engine.worker.job import PauseJob, RecoveryJob, ResumeJob, Target
+from stackwire_engine.worker.job import (
+    CleanUpMoveJob,
+    CleanUpRestoreJob,
+    Job,
+    PauseJob,
+    ResumeJob,
+    Target,
+)
 
 
 class PausedWorkloads:
@@ -71,8 +78,10 @@ class PausedWorkloads:
         records = session.store.records
         for data_id, backup_id in self._pause.data.items():
             if data_id in records:
-                backups = self._target(backup_id) if backup_id in records else None
-                session.perform(RecoveryJob(self._target(data_id), backups)).unless_failed()
+                job: Job = CleanUpMoveJob(self._target(data_id))
+                if backup_id in records:
+                    job = CleanUpRestoreJob(job.target, self._target(backup_id))
+                session.perform(job).unless_failed()
             self.end(data_id)
         self._note({}, records.keys() & self._pause.stopped)
 

@@ -1,14 +1,13 @@
 """The jobs that back up, restore and pause. They call claims, and start no Pulumi."""
 
-from collections.abc import Callable
-
 from stackwire import BackupClaim, Claim, StackwireError
 from stackwire_engine.worker.channel import Channel
 from stackwire_engine.worker.job import (
+    CleanUpMoveJob,
+    CleanUpRestoreJob,
     DataJob,
     ListBackupsJob,
     PauseJob,
-    RecoveryJob,
     RestoreJob,
     ResumeJob,
     TakeBackupJob,
@@ -35,8 +34,14 @@ def perform_on_data(job: DataJob, channel: Channel) -> Reply:
         case VerifyBackupJob():
             backups = _backups(job.backups)
             return Reply(summary=backups.verify(job.backup, _data(backups, target), progress))
-        case RecoveryJob():
-            _recover(job, progress)
+        case CleanUpRestoreJob():
+            backups = _backups(job.backups)
+            backups.clean_up(_data(backups, target), progress)
+            return Reply()
+        case CleanUpMoveJob():
+            for claim in _stored_claims(target):
+                if claim.key not in target.moved_keys():
+                    claim.clean_up_move(progress)
             return Reply()
         case PauseJob():
             paused = [each.pause(progress) for each in _live_claims(target)]
@@ -46,16 +51,6 @@ def perform_on_data(job: DataJob, channel: Channel) -> Reply:
                 claim.resume(progress)
             return Reply()
     raise TypeError(f"{type(job).__name__} is no operation")
-
-
-def _recover(job: RecoveryJob, progress: Callable[[str], None]) -> None:
-    if job.backups:
-        backups = _backups(job.backups)
-        backups.clean_up(_data(backups, job.target), progress)
-        return
-    for claim in _stored_claims(job.target):
-        if claim.key not in job.target.moved_keys():
-            claim.clean_up_move(progress)
 
 
 def _backups(target: Target) -> BackupClaim:

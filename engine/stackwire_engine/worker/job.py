@@ -84,6 +84,10 @@ class Job:
 
     target: Target
 
+    @property
+    def credentials(self) -> dict[str, str]:
+        return self.target.credentials
+
 
 @dataclass(frozen=True)
 class ProgramJob(Job):
@@ -158,20 +162,37 @@ class TakeBackupJob(DataJob):
 
 
 @dataclass(frozen=True)
-class VerifyBackupJob(DataJob):
-    """Load a backup into a scratch copy beside the instance's data, and remove the copy."""
+class LoadingJob(DataJob):
+    """The base of the jobs in which a backup instance works on the target's data."""
 
     backups: Target
+
+    @property
+    def credentials(self) -> dict[str, str]:
+        return self.target.credentials | self.backups.credentials
+
+
+@dataclass(frozen=True)
+class VerifyBackupJob(LoadingJob):
+    """Load a backup into a scratch copy beside the data, and remove the copy."""
+
     backup: Backup
 
 
 @dataclass(frozen=True)
-class RestoreJob(DataJob):
-    """Replace the instance's data with a backup's."""
+class RestoreJob(LoadingJob):
+    """Replace the data with a backup's."""
 
-    backups: Target
     backup: Backup
     can_undo: bool
+
+
+class CleanUpRestoreJob(LoadingJob):
+    """Clean up after a restore that has failed or was killed."""
+
+
+class CleanUpMoveJob(DataJob):
+    """Clean up after a move that has failed or was killed."""
 
 
 class PauseJob(DataJob):
@@ -179,14 +200,7 @@ class PauseJob(DataJob):
 
 
 class ResumeJob(DataJob):
-    """Start the instance's stopped workloads. An interrupt lets this job finish."""
-
-
-@dataclass(frozen=True)
-class RecoveryJob(DataJob):
-    """Clean up after a restore, or else after a move. An interrupt lets this job finish."""
-
-    backups: Target | None
+    """Start the instance's stopped workloads."""
 
 
 @dataclass(frozen=True)

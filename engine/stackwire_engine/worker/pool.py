@@ -22,11 +22,12 @@ from stackwire_engine.tools.providers import ProviderShelf
 from stackwire_engine.tools.source import Setback
 from stackwire_engine.worker.job import (
     STOP,
+    CleanUpMoveJob,
+    CleanUpRestoreJob,
     DataJob,
     Job,
     ListDeletionsJob,
     MissingDataJob,
-    RecoveryJob,
     ResumeJob,
     SurveyJob,
 )
@@ -73,7 +74,8 @@ class WorkerPool:
             with self._connect() as connection:
                 worker = connection.recv()
                 connection.send(job)
-                may_stop = not isinstance(job, RecoveryJob | ResumeJob)
+                # These run after an interrupt too. Only a second interrupt ends them.
+                may_stop = not isinstance(job, CleanUpMoveJob | CleanUpRestoreJob | ResumeJob)
                 return self._follow(connection, timeout, hear, may_stop)
         except (EOFError, ConnectionError):
             return Reply(

@@ -39,12 +39,12 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
 
 def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
     target = job.target
-    channel.secrets += map(Secret, (target.key.passphrase, *target.credentials.values()))
-    channel.secrets += [secrets_in_login(*each) for each in target.credentials.items()]
+    channel.secrets += map(Secret, (target.key.passphrase, *job.credentials.values()))
+    channel.secrets += [secrets_in_login(*each) for each in job.credentials.items()]
     try:
         backend = replace(target.backend, cli=target.backend.cli.within(folder))
         os.chdir(folder)
-        with private_files(folder, target.credentials):
+        with private_files(folder, job.credentials):
             return perform(replace(job, target=replace(target, backend=backend)), channel)
     except BaseException as error:
         return Reply(failure=channel.redact(explain(error)), failure_type=kind_of(error))

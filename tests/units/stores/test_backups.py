@@ -175,7 +175,7 @@ def kill_at(process, words):
 
 # Loading this table takes as long as the file /data/hold exists on the server.
 HELD = """CREATE FUNCTION hold() RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER AS $$ BEGIN
-  WHILE pg_catalog.pg_stat_file('/data/hold', true) IS NOT NULL LOOP
+  WHILE (pg_catalog.pg_stat_file('/data/hold', true)).size IS NOT NULL LOOP
     PERFORM pg_catalog.pg_sleep(0.1);
   END LOOP;
   ASSERT pg_catalog.pg_read_file('/data/fail', 0, 1, true) IS NULL, 'told to fail';

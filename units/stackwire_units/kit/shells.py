@@ -36,7 +36,7 @@ class Shell:
     def run(self, activity: str, script: str) -> str:
         """Run a script, and return its output. `activity` is shown, like `loading the dump`."""
         with _Process(self, script) as process:
-            process.wait(activity)
+            _wait(activity, self.progress, process)
             return process.output()
 
     def pipe(self, activity: str, script: str, reader: "Shell", reading_script: str) -> None:
@@ -46,8 +46,7 @@ class Shell:
             _Process(self, script, reading.stdin) as writing,
         ):
             reading.stdin.close()
-            reading.wait(activity)
-            writing.wait(activity)
+            _wait(activity, self.progress, writing, reading)
 
 
 def exported(variables: Mapping[str, object]) -> str:
@@ -69,10 +68,9 @@ class _Process(ExitStack):
         keeps_stdin: bool = False,
     ) -> None:
         super().__init__()
-        self._progress = shell.progress
         self._output = self.enter_context(TemporaryFile())  # noqa: SIM115
         self._errors = self.enter_context(TemporaryFile())  # noqa: SIM115
-        self._process = self.enter_context(
+        self.process = self.enter_context(
             subprocess.Popen(
                 [*shell.prefix, *_INTERPRETER],
                 stdin=subprocess.PIPE,
@@ -80,27 +78,34 @@ class _Process(ExitStack):
                 stderr=self._errors,
             )
         )
-        self.callback(self._process.kill)
-        assert self._process.stdin
-        self.stdin = self._process.stdin
+        self.callback(self.process.kill)
+        assert self.process.stdin
+        self.stdin = self.process.stdin
         line = (CHECKED + shell.preamble + script).replace("\\", "\\\\").replace("\n", "\\n")
         self.stdin.write(f"{line}\n".encode())
         self.stdin.flush()
         if not keeps_stdin:
             self.stdin.close()
 
-    def wait(self, activity: str) -> None:
-        while self._process.returncode is None:
-            self._progress(activity)
-            with suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.5)
-        if self._process.returncode:
-            lines = _text_of(self._errors).splitlines()
-            said = [line for line in lines if not line.startswith("command terminated with")]
-            raise StackwireError("\n  ".join([f"{activity} failed:", *said[-_LINES_QUOTED:]]))
+    def errors(self) -> list[str]:
+        lines = _text_of(self._errors).splitlines()
+        return [line for line in lines if not line.startswith("command terminated with")]
 
     def output(self) -> str:
         return _text_of(self._output)
+
+
+def _wait(activity: str, progress: Callable[[str], None], *scripts: _Process) -> None:
+    """Wait until all scripts have succeeded, or raise once a script has failed."""
+    while running := [each.process for each in scripts if each.process.poll() is None]:
+        if any(each.process.returncode for each in scripts):
+            break
+        progress(activity)
+        with suppress(subprocess.TimeoutExpired):
+            running[-1].wait(0.5)
+    if any(each.process.returncode for each in scripts):
+        said = [line for each in scripts for line in each.errors()[-_LINES_QUOTED:]]
+        raise StackwireError("\n  ".join([f"{activity} failed:", *said]))
 
 
 def _text_of(file: IO[bytes]) -> str:

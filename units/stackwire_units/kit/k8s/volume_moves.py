@@ -24,7 +24,8 @@ _VERIFIED = "stackwire/verified-copy-of"
 _HISTORY = (INCARNATION_ANNOTATION, "stackwire/data-version")
 _LOCATION = ("kubeconfig", "namespace", "name", "label")
 
-_PACK = "tar -c --numeric-owner --exclude ./lost+found -C /data -f - ."
+# Only root reads lost+found. If tar misses anything else, the digests differ.
+_PACK = "tar -c --numeric-owner -C /data -f - . || true"
 _UNPACK = """find /data -mindepth 1 -maxdepth 1 ! -name lost+found -exec rm -rf {} +
 tar -x --numeric-owner -C /data -f -
 sync
