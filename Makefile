@@ -5,7 +5,7 @@ ON_CLUSTERS := $(BIN)/pytest -q -n 3 --maxschedchunk=1 --durations=10
 # The tests start the command hundreds of times, and each start would compile it anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo check test test-all faults bench bench-designer bench-generated docs surface screenshot lock
+.PHONY: demo check test test-all faults bench bench-backups bench-designer bench-generated docs surface screenshot lock
 
 demo: $(BIN)/stackwire  ## Deploy examples/hello to the sandbox
 	$(BIN)/stackwire run-graph examples/hello --sandbox --yes
@@ -31,6 +31,9 @@ faults: $(BIN)/stackwire  ## Runs that are killed, 500 random edits under API fa
 
 bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 	$(BIN)/python -m benchmarks.speed $(PARTS)
+
+bench-backups: $(BIN)/stackwire  ## Time backups and restores beside pg_dump and restic
+	$(BIN)/python -m benchmarks.backups
 
 bench-designer: $(BIN)/stackwire  ## How legible and quick the designer is. MANIFESTS=FOLDER adds one
 	$(BIN)/python -m benchmarks.designer $(MANIFESTS)

@@ -31,7 +31,7 @@ class Kill:
 
 @dataclass(frozen=True)
 class Command:
-    verb: Literal["run-graph", "rollback", "destroy", "rotate"]
+    verb: Literal["run-graph", "rollback", "destroy", "rotate", "backup", "restore"]
     graph: Graph
     """What the command is to deploy or destroy. For a rollback, the revision's graph."""
     words: tuple[str, ...] = ()

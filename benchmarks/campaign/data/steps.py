@@ -115,6 +115,72 @@ class Step:
             return None
         return self.operator.run(Command("rotate", self.graph, (self.rng.choice(names),)))
 
+    def restore(self) -> Result | None:
+        """Take a backup, write a row, and restore. Half of the restores are killed."""
+        operator = self.operator
+        operator.converge(self.role)
+        backed_up = [it for it in self.graph.declarations() if it.backup and not it.protect]
+        if not backed_up:
+            return None
+        data = self.rng.choice(backed_up)
+        taken = operator.run(Command("backup", self.graph, (data.instance,)))
+        [step] = taken.document["instances"].values()
+        saved = set(operator.snapshot.data[data.location])
+        # The ledger does not have this row, so the restore may take it away.
+        newer = operator.world.write([data.location], f"row9{next(operator.numbers)}")[
+            data.location
+        ]
+        operator.ledger.contents[data.location] = saved
+
+        words = data.instance, "--backup", step["reason"].split()[-1]
+        kill = Kill(self.rng.randint(1, 8), self.rng.uniform(0, 0.3), with_children=True)
+        result = operator.run(Command("restore", self.graph, words), self.rng.choice([kill, None]))
+        has_newer_row = newer in operator.snapshot.data[data.location]
+        if result.status == 0 and has_newer_row:
+            raise operator.violation("exit 0, and the database has a row that the backup lacks")
+        if result.status != 0 and not has_newer_row and "copying the grants" not in result.stderr:
+            raise operator.violation("the restore was killed before its switch, and a row is gone")
+        operator.converge(self.role)  # This checks that the app runs again.
+        return result
+
+    def move_data(self) -> Result | None:
+        """Give a database or a volume another name or server, and keep its data."""
+        operator = self.operator
+        operator.converge(self.role)
+        old = {data.id: data for data in self.graph.declarations()}
+        edit = self.rng.choice([Editor.rename_object, Editor.rewire_database])
+        edited = edit(Editor(self.graph, self.rng, operator.numbers))
+        moves = [
+            (old[it.id], it)
+            for it in (edited[0].declarations() if edited else ())
+            if it != old[it.id]
+        ]
+        jobs = self.graph.enabled("job").values()
+        if not (edited and moves) or any(
+            source.location.kind not in ("Database", "PersistentVolumeClaim")
+            or target.location in operator.snapshot.data
+            or source.id in {job.database for job in jobs}  # The Job's history goes by location.
+            for source, target in moves
+        ):
+            return None
+        operator.say(f"  {edited[1]}")
+        operator.edit(edited[0])
+        rows = {
+            target.location: operator.ledger.contents.pop(source.location)
+            for source, target in moves
+        }
+        command = operator.run_graph(self.role, "--prune", "--move-data", moves[0][1].group)
+        result = operator.run(command, self.rng.choice([self._kill(), None, None]))
+        if result.outcome == "killed":
+            for source, _ in moves:
+                operator.ledger.contents.pop(source.location, None)
+            for location in rows:  # An unfinished copy is made anew.
+                operator.ledger.contents.pop(location, None)
+            result = operator.run(command)
+        if result.status != 0 or any(not rows[it] <= operator.snapshot.data[it] for it in rows):
+            raise operator.violation("the move has not brought all the data along")
+        return result
+
     def drop_by_hand(self) -> Result | None:
         self.operator.converge(self.role)
         databases = [
@@ -222,6 +288,8 @@ KINDS: dict[str, tuple[int, Callable[[Step], Result | None]]] = {
     "recreate-server": (3, lambda step: step.recreate("server")),
     "refresh": (1, Step.refresh),
     "rotate": (2, Step.rotate),
+    "restore": (6, Step.restore),
+    "move-data": (6, Step.move_data),
     "drop-by-hand": (3, Step.drop_by_hand),
     "lost-state": (2, Step.lose_state),
     "destroy": (2, Step.destroy),

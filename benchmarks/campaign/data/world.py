@@ -27,8 +27,8 @@ _READ_BUCKETS = f"""walk() {{
   listing=$(wget -qO- --header 'Accept: application/json' "{_FILER}$1/")
   for path in $(echo "$listing" | grep -o '"FullPath":"[^"]*' | cut -c21-); do
     case $path in
-      */.*) ;;
-      *.txt | *.dump) echo $path $(wget -qO- "{_FILER}$path" | md5sum | cut -c-32) ;;
+      */.* | */dump) ;;
+      *.txt | *.dump | *.json) echo $path $(wget -qO- "{_FILER}$path" | md5sum | cut -c-32) ;;
       *) echo $path; walk $path ;;
     esac
   done
@@ -199,7 +199,7 @@ class World:
             files = data.setdefault(Location("Bucket", STORAGE, bucket), set())
             if ".txt " in path:
                 files.add(line)
-            elif ".dump " in path:
+            elif ".json " in path or ".dump " in path:  # The latter is a backup of release 0.2.0.
                 [name] = (name for name in self._backup_names if name in path)
                 data.setdefault(Location("Backups", STORAGE, name), set()).add(line)
         return data

@@ -215,7 +215,8 @@ def test_a_restore_that_fails_or_is_killed_changes_nothing_and_one_that_works_is
 
     shell(app, "db", "rm /data/fail")
     undo = restore(app, "nightly").steps["orders"]["reason"].split("`")[1].split()
-    rights = "has_table_privilege('late', 't', 'SELECT'), has_database_privilege('late', 'orders', 'CONNECT')"
+    rights = "has_table_privilege('late', 't', 'SELECT')"
+    rights += ", has_database_privilege('late', 'orders', 'CONNECT')"
     assert (
         psql(app, "orders", f"SELECT c, {rights}, current_setting('search_path') FROM t")
         == 'old|t|t|public, "a b"'

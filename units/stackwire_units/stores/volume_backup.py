@@ -14,38 +14,41 @@ from stackwire_units.stores.kit.loading import counted
 from stackwire_units.stores.s3.client import region_of
 
 _STAGE = "/data/.stackwire-restore"
-# Opens the repository of the backup's set with either key. restic exits with 10 if there is no
-# repository, and with 12 for a wrong key.
-_OPEN = """folder=$(dirname "${BACKUP#*:}")
+# `keyed` runs restic with whichever key opens the repository of the backup's set. restic exits with
+# 12 for a wrong key, and with 10 if there is no repository.
+_KEYED = """folder=$(dirname "${BACKUP#*:}")
 export RESTIC_REPOSITORY="s3:$RCLONE_CONFIG_BACKUPS_ENDPOINT/$folder/restic"
 export AWS_ACCESS_KEY_ID="$RCLONE_CONFIG_BACKUPS_ACCESS_KEY_ID"
 export AWS_SECRET_ACCESS_KEY="$RCLONE_CONFIG_BACKUPS_SECRET_ACCESS_KEY"
-with_key() {
-  status=0
-  RESTIC_PASSWORD=$1 restic cat config --no-lock 2> /tmp/errors >&2 || status=$?
-  [ "$status" = 0 ] || [ "$status" = 10 ] || [ "$status" = 12 ] || { cat /tmp/errors >&2; exit 1; }
-  export RESTIC_PASSWORD="$1"
-  [ "$status" != 12 ]
-}
-wrong_key() {
-  echo "wrong key: the backups were made with another secrets file, or another \\`password\\`" >&2
+keyed() {
+  for RESTIC_PASSWORD in "$PASSWORD" "$DERIVED_KEY"; do
+    export RESTIC_PASSWORD
+    restic "$@" --quiet && return || status=$?
+    [ "$status" = 12 ] || return "$status"
+  done
+  echo 'wrong key: the backups were made with another secrets file, or another `password`' >&2
   exit 1
 }
-with_key "$PASSWORD" || with_key "$DERIVED_KEY" || wrong_key
 """
-_DUMP = f"""{_OPEN}
-[ "$status" != 10 ] || {{ RESTIC_PASSWORD=$DERIVED_KEY; restic init --quiet >&2; }}
+_DUMP = f"""{_KEYED}
+take_snapshot() {{
+  keyed backup --retry-lock=10m --host=stackwire --tag="$NAME" --json \\
+    --exclude={_STAGE} --exclude=/data/lost+found /data > /tmp/summary
+}}
+take_snapshot || {{
+  [ "$status" = 10 ]
+  RESTIC_PASSWORD=$DERIVED_KEY restic init --quiet >&2
+  take_snapshot
+}}
 if [ "$RESTIC_PASSWORD" != "$PASSWORD" ]; then
   printf %s "$PASSWORD" | restic key add --new-password-file=/dev/stdin --quiet >&2
 fi
-restic backup --retry-lock=10m --host=stackwire --tag="$NAME" --json --quiet \\
-  --exclude={_STAGE} --exclude=/data/lost+found /data > /tmp/summary
 sed -n 's/.*"total_bytes_processed":\\([0-9]*\\).*/\\1/p' /tmp/summary > /tmp/size
 sed -n 's/.*"snapshot_id":"\\([0-9a-f]*\\)".*/\\1/p' /tmp/summary | grep .
 """
-_FORGET = f"""{_OPEN}
-restic unlock --quiet
-restic forget --tag="$NAME" --unsafe-allow-remove-all --prune --quiet
+_FORGET = f"""{_KEYED}
+keyed unlock
+keyed forget --tag="$NAME" --unsafe-allow-remove-all --prune
 """
 # The folder `old` says that the switch has begun. It is renamed once it has all the old files.
 _CLEAN_UP = f"""move_all() {{
@@ -139,12 +142,13 @@ class _Loader(Loader):
     def stop_writes(self) -> None:
         self.claim.require_unused_volume(self.shell)
 
-    def load(self, dump: str) -> None:
-        restore = f'restic restore "$({dump})" --target={_STAGE} --no-lock --verify --quiet'
-        self.shell.run("restoring the files", f"{_OPEN}mkdir -m 700 {_STAGE}\n{restore}")
+    def load(self, dump: str, flags: str = "") -> None:
+        """restic checks the hash of everything that it reads."""
+        restore = f'keyed restore "$({dump})" --target={_STAGE} --no-lock {flags}'
+        self.shell.run("restoring the files", f"{_KEYED}mkdir -m 700 {_STAGE}\n{restore}")
 
     def verify(self, dump: str) -> str:
-        self.load(dump)
+        self.load(dump, "--verify")
         script = f"find {_STAGE} -type f -exec stat -c . {{}} + | wc -l"
         return counted(int(self.shell.run("counting the files", script)), "file")
 

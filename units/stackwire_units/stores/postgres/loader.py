@@ -15,8 +15,10 @@ from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
 from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
 from stackwire_units.stores.postgres.server import SSL_MODES
 
+_RESTORE = "pg_restore --exit-on-error --dbname="
 # The tools of 17 and later set a timeout that older servers do not know.
-_FOR_ANY_VERSION = without_line("SET transaction_timeout", until="SET row_security")
+_WITHOUT_TIMEOUT = without_line("SET transaction_timeout", until="SET row_security")
+_RESTORE_BEFORE_17 = f"checked pg_restore --file=- | {_WITHOUT_TIMEOUT} | {PSQL}"
 # A grant on an object that the copy does not have fails, and that is as it should be.
 _COPY_GRANTS = """pg_dump --format=custom --schema-only --file=/tmp/live
 pg_restore --list /tmp/live | grep -E '^[0-9]+; [0-9]+ [0-9]+ (DEFAULT )?ACL ' > /tmp/acl || true
@@ -70,18 +72,18 @@ class PostgresLoader(DatabaseLoader):
     def load(self, dump: str) -> None:
         login = self._login(self._copy)
         # pg_restore reads no more than the table of contents for these.
-        schema = self.shell.run("reading the dump", f"{dump} | pg_restore -s -f -")
-        header = self.shell.run("reading the dump", f"{dump} | pg_restore --list")
-        source = re.findall(r"^; +dbname: (.*)$", header, re.MULTILINE)[0]
+        reading = f"{dump} | pg_restore --list\n{dump} | pg_restore --schema-only --file=-"
+        schema = self.shell.run("reading the dump", reading)
+        source = re.findall(r"^; +dbname: (.*)$", schema, re.MULTILINE)[0]
         self._create_copy()
         # A role that the server lacks is made without a login, so that its grants survive.
         placeholders = [role for role in _roles_in(schema) if not self.admin.has_role(role)]
         for role in placeholders:
             self.admin.create_role(role)
-        script = (
-            f"checked {dump} | {{\n{login}checked pg_restore -f - | {_FOR_ANY_VERSION} | {PSQL}\n}}"
+        restore = (
+            _RESTORE if self.admin.session.info.server_version >= 170000 else _RESTORE_BEFORE_17
         )
-        self.shell.run("loading the dump", script)
+        self.shell.run("loading the dump", f"checked {dump} | {{\n{login}{restore}\n}}")
         with self.admin.connect(self._copy) as copy:
             if source != self._name and self.admin.has_role(source):
                 self._hand_over(copy, source)
