@@ -23,6 +23,11 @@ def old_backup_suffix(data_kind: str) -> str | None:
     return _DUMP_SUFFIXES.get(data_kind)
 
 
+def is_old_incarnation(incarnation: str) -> bool:
+    """Whether release 0.2.0 has made the database, and so may have dumped this very data."""
+    return len(incarnation) == 12
+
+
 def old_backup_kind(suffix: str) -> str:
     return next(kind for kind, each in _DUMP_SUFFIXES.items() if each == suffix)
 

@@ -47,7 +47,7 @@ def _without_backup(roster: Roster) -> set[str]:
 def news_of_a_pause(roster: Roster) -> str | None:
     """Return where things stand, if a restore or a move is running or was cut off."""
     pause = roster.store.notebook.notes.pause
-    if not (pause.data or pause.stopped):
+    if not (pause.unfinished or pause.stopped):
         return None
     names = ", ".join(map(roster.name, pause.stopped))
     return (

@@ -14,6 +14,7 @@ from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.worker.job import (
+    CheckBackupJob,
     ListBackupsJob,
     RestoreJob,
     TakeBackupJob,
@@ -68,8 +69,8 @@ class BackupsBeforeLoss:
 class _Pair:
     """An instance that takes backups, and the instance that has the data."""
 
-    taker: str
-    subject: str | None
+    backup_id: str
+    data_id: str | None
     """None if the data is another graph's."""
     label: str
 
@@ -84,81 +85,83 @@ class BackupCommands:
         self._pairs = _pairs_with(session, name)
 
     def listed(self, *, of_all_sets: bool) -> list[Backup]:
-        job = ListBackupsJob(self._target(self._pair.taker), of_all_sets)
+        job = ListBackupsJob(self._target(self._pair.backup_id), of_all_sets)
         return list(self._session.perform(job).unless_failed().backups)
 
     def take(self) -> dict[str, Step]:
         """Have each of the instance's backups take a backup."""
 
-        def take(taker: str) -> str:
-            job = TakeBackupJob(self._target(taker), "regular")
-            return f"took the backup {self._session.perform(job).unless_failed().summary}"
+        def take(backup_id: str) -> str:
+            job = TakeBackupJob(self._target(backup_id), "regular")
+            return f"took the backup {self._session.perform(job).unless_failed().taken}"
 
-        return self._perform([each.taker for each in self._pairs], take)
+        return self._perform([each.backup_id for each in self._pairs], take)
 
     def verify(self, name: str | None) -> dict[str, Step]:
         """Load the backup of that name, or else the newest, into a scratch copy."""
-        subject = self._subject
-        taker = self._pair.taker
+        data_id = self._data_id
+        backup_id = self._pair.backup_id
         backup = self._named(name) if name else self._candidates()[0]
 
         def verify(_: str) -> str:
+            self._check(backup)
             with self._paused.recovering():
-                self._paused.begin(subject, taker)
-                job = VerifyBackupJob(self._target(subject), self._target(taker), backup)
-                content = self._session.perform(job).unless_failed().summary
-                self._paused.end(subject)
+                self._paused.begin(data_id, backup_id)
+                job = VerifyBackupJob(self._target(data_id), self._target(backup_id), backup)
+                content = self._session.perform(job).unless_failed().verified
+                self._paused.end(data_id)
             return f"the backup {backup.name} can be restored: {content}"
 
-        return self._perform([taker], verify)
+        return self._perform([backup_id], verify)
 
     def restore(
         self, name: str | None, allow_data_loss: Collection[str], confirm: Confirm | None
     ) -> dict[str, Step]:
         """Restore the backup of that name, or else the newest."""
         session = self._session
-        subject = self._subject
-        taker = self._pair.taker
-        if session.is_protected(subject):
+        data_id = self._data_id
+        backup_id = self._pair.backup_id
+        if session.is_protected(data_id):
             raise Refused(
-                f"'{session.name(subject)}' is protected, and this would replace its data",
+                f"'{session.name(data_id)}' is protected, and this would replace its data",
                 "Remove its `protect: true` first.",
             )
-        can_undo = session.ids(allow_data_loss).isdisjoint([subject, taker])
+        can_undo = session.ids(allow_data_loss).isdisjoint([data_id, backup_id])
         backup = self._named(name) if name else self._newest()
         reason = f"from the backup {backup.name}" + f" of {backup.source}" * (not backup.is_own)
         change = ObjectChange(self._pair.label, "replace", holds_data=True)
-        step = session.step(subject, "update", "planned", reason, (change,))
-        if confirm and not confirm(session.outcome({subject: step})):
+        step = session.step(data_id, "update", "planned", reason, (change,))
+        if confirm and not confirm(session.outcome({data_id: step})):
             raise Refused("not confirmed; nothing was changed")
 
         def restore(_: str) -> str:
+            self._check(backup)
             with self._paused.recovering():
-                self._paused.begin(subject, taker)
-                self._paused.stop_users(subject)
-                job = RestoreJob(self._target(subject), self._target(taker), backup, can_undo)
-                undo = session.perform(job).unless_failed().summary
-                self._paused.end(subject)
+                self._paused.begin(data_id, backup_id)
+                self._paused.stop_users(data_id)
+                job = RestoreJob(self._target(data_id), self._target(backup_id), backup, can_undo)
+                undo = session.perform(job).unless_failed().taken
+                self._paused.end(data_id)
             return reason + f"\nTo undo this, restore with `--backup {undo}`." * can_undo
 
-        [done] = self._perform([subject], restore).values()
-        return {subject: replace(done, changes=step.changes if done.ok else ())}
+        [done] = self._perform([data_id], restore).values()
+        return {data_id: replace(done, changes=step.changes if done.ok else ())}
 
     @property
     def _pair(self) -> _Pair:
         if len(self._pairs) > 1:
-            takers = ", ".join(sorted(self._session.name(each.taker) for each in self._pairs))
-            raise Invalid("there are several sets of backups", f"Name one of: {takers}.")
+            names = ", ".join(sorted(self._session.name(each.backup_id) for each in self._pairs))
+            raise Invalid("there are several sets of backups", f"Name one of: {names}.")
         return self._pairs[0]
 
     @property
-    def _subject(self) -> str:
-        if self._pair.subject is None:
+    def _data_id(self) -> str:
+        if self._pair.data_id is None:
             raise Refused(
-                f"'{self._session.name(self._pair.taker)}' backs up another graph's data",
+                f"'{self._session.name(self._pair.backup_id)}' backs up another graph's data",
                 "Wire a backup with the same bucket in that graph, and restore there by name.",
             )
-        return self._pair.subject
+        return self._pair.data_id
 
     def _named(self, name: str) -> Backup:
         stored = {each.name: each for each in self.listed(of_all_sets="/" in name)}
@@ -167,15 +170,10 @@ class BackupCommands:
         return stored[name]
 
     def _newest(self) -> Backup:
-        """Return the newest backup, unless the user may well mean an older backup."""
-        listed = self.listed(of_all_sets=False)
-        newest, *older = self._candidates(listed)
-        earlier = next((each for each in older if not each.is_current), None)
-        has_chosen = any(
-            each.is_before_restore and each.is_current and each.taken < newest.taken
-            for each in listed
-        )
-        if newest.is_current and earlier and not has_chosen:
+        """Return the newest backup, unless that may be of data that a loss has emptied."""
+        newest, *older = self._candidates()
+        earlier = next((each for each in older if each.incarnation != newest.incarnation), None)
+        if earlier and not newest.is_after_restore:
             raise Refused(
                 f"{self._pair.label} has been made anew, and the newest backup is from after that",
                 f"Choose `--backup {earlier.name}` for the data from before, or "
@@ -183,15 +181,31 @@ class BackupCommands:
             )
         return newest
 
-    def _candidates(self, listed: list[Backup] | None = None) -> list[Backup]:
-        """Return the backups that are loaded without being named, newest first."""
-        listed = listed or self.listed(of_all_sets=False)
-        if regular := [each for each in listed if each.is_own and not each.is_before_restore]:
-            return regular
-        raise StackwireError(
-            f"there is no backup of {self._pair.label}",
-            "`--list --all` shows the backups of other sources, and `--backup NAME` restores one.",
-        )
+    def _candidates(self) -> list[Backup]:
+        """Return the data's regular backups, newest first. The first may be loaded unnamed."""
+        listed = self.listed(of_all_sets=False)
+        regular = [each for each in listed if each.is_own and not each.is_before_restore]
+        if not regular:
+            raise StackwireError(
+                f"there is no backup of {self._pair.label}",
+                "`--list --all` shows other sources' backups, and `--backup NAME` restores one.",
+            )
+        if not regular[0].source and self._may_share_its_bucket():
+            raise Refused(
+                "the newest backup records no source, and may be another graph's",
+                f"If it is the right one, restore it with `--backup {regular[0].name}`.",
+            )
+        return regular
+
+    def _may_share_its_bucket(self) -> bool:
+        store = self._session.store
+        sets = [each for each in store.claims_of(self._pair.backup_id) if each.is_backup]
+        is_imported = any(each.parent_key not in store.claims() for each in sets)
+        return is_imported or bool(store.notebook.readerships)
+
+    def _check(self, backup: Backup) -> None:
+        targets = self._target(self._data_id), self._target(self._pair.backup_id)
+        self._session.perform(CheckBackupJob(*targets, backup)).unless_failed()
 
     def _perform(self, instance_ids: list[str], work: Callable[[str], str]) -> dict[str, Step]:
         """Do the work for each instance. The work returns the reason in the instance's step."""
@@ -212,10 +226,10 @@ def _pairs_with(session: Session, name: str) -> list[_Pair]:
     meant = session.ids([name])
     claims = session.store.claims()
     pairs = []
-    for taker, claim in claims.values():
-        subject, data = claims.get(claim.restores, (None, claim))
-        if claim.restores and meant & {taker, subject}:
-            pairs.append(_Pair(taker, subject, data.label))
+    for backup_id, claim in claims.values():
+        data_id, data = claims.get(claim.restores, (None, claim))
+        if claim.restores and meant & {backup_id, data_id}:
+            pairs.append(_Pair(backup_id, data_id, data.label))
     if not pairs:
         raise Invalid(
             f"'{name}' is neither a backup that is deployed, nor data that has a backup",

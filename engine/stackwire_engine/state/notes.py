@@ -70,8 +70,8 @@ class ContainedObject(Stored):
 class Pause(Stored):
     """Unfinished restores and moves. Instances go by id."""
 
-    data: dict[str, str] = {}
-    """The instances whose data is being worked on, each with the backup instance that restores."""
+    unfinished: dict[str, str | None] = {}
+    """The instances whose data is being restored, each with its backup, or moved, with None."""
     stopped: list[str] = []
     """The instances whose workloads may be stopped."""
 

@@ -36,7 +36,7 @@ def possible_moves(
     record = target.checkpoint and target.checkpoint.record()
     if not (record and record.completion):
         return []
-    deployed = {each.key for each in record.completion.holdings.claims}
+    deployed = target.deployed_keys()
     in_use = deployed.difference(record.completion.postponed)
     occupied = deployed.difference(record.completion.moved).union(each.key for each in existing)
     claimed = {claim.key for claim in claims}

@@ -52,6 +52,12 @@ class Target:
     key_outlasts_state: bool = True
     """The secrets file has the state's key."""
 
+    def deployed_keys(self) -> set[str]:
+        """Return the keys of the objects of the instance's last finished run."""
+        record = self.checkpoint and self.checkpoint.record()
+        claims = record.completion.holdings.claims if record and record.completion else []
+        return {each.key for each in claims}
+
     def moved_keys(self) -> list[str]:
         """Return the keys of the old objects whose data an earlier run has moved."""
         record = self.checkpoint and self.checkpoint.record()
@@ -173,6 +179,13 @@ class LoadingJob(DataJob):
 
 
 @dataclass(frozen=True)
+class CheckBackupJob(LoadingJob):
+    """See that a backup is whole and can be opened, and change nothing."""
+
+    backup: Backup
+
+
+@dataclass(frozen=True)
 class VerifyBackupJob(LoadingJob):
     """Load a backup into a scratch copy beside the data, and remove the copy."""
 
@@ -199,8 +212,19 @@ class PauseJob(DataJob):
     """Stop the instance's workloads."""
 
 
+@dataclass(frozen=True)
 class ResumeJob(DataJob):
     """Start the instance's stopped workloads."""
+
+    but: frozenset[str]
+    """The keys of old workloads that must stay stopped."""
+
+
+@dataclass(frozen=True)
+class AwaitResumedJob(DataJob):
+    """Wait until the instance's workloads are ready, for at most that many seconds."""
+
+    seconds: float
 
 
 @dataclass(frozen=True)

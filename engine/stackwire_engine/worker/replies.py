@@ -72,8 +72,10 @@ class Reply:
     orphans: tuple[str, ...] = ()
     """The labels of objects that bear this environment's mark, although its state is empty."""
     backups: tuple[Backup, ...] = ()
-    summary: str = ""
-    """The name of the backup that a job has taken, or what a verified backup holds."""
+    taken: str = ""
+    """The name of the backup that the job has taken."""
+    verified: str = ""
+    """What a verified backup holds, in words."""
     has_workloads: bool = False
     vigil: Vigil | None = None
     needs_pulumi: bool = False

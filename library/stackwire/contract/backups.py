@@ -44,6 +44,10 @@ class Backup:
     """The backup is of the data that a restore would replace, and not of another source."""
     is_current: bool = True
     """The data has not been made anew since the backup was taken."""
+    incarnation: str = ""
+    """Equal for two backups if the data was not made anew between them."""
+    is_after_restore: bool = False
+    """Since the data was last made anew, a restore had succeeded before this backup was taken."""
 
 
 class BackupClaim(Claim):
@@ -62,6 +66,10 @@ class BackupClaim(Claim):
     @abstractmethod
     def take(self, reason: BackupReason, progress: Callable[[str], None]) -> str:
         """Take a backup now, and return its name. Empty if the user wants none for that reason."""
+
+    @abstractmethod
+    def check(self, backup: Backup, data: Claim, progress: Callable[[str], None]) -> None:
+        """Raise if the backup is damaged or cannot be opened. This comes before any change."""
 
     @abstractmethod
     def restore(

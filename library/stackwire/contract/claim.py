@@ -185,8 +185,11 @@ class Claim(Model):
         """
         return False
 
-    def resume(self, progress: Callable[[str], None]) -> None:
+    def resume(self) -> None:
         """Undo `pause`, if the object is paused. Another command may have paused the object."""
+
+    def wait_until_resumed(self, progress: Callable[[str], None]) -> None:
+        """Return once the object's processes are ready again."""
 
     def can_move_from(self, old: "Claim") -> bool:
         """Whether this object would replace the `old` object, and `move_from` can keep the data.

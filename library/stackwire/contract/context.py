@@ -262,7 +262,7 @@ class Context(Generic[T_co]):
             self._result.generated[name] = earlier
         return self._result.generated[name]
 
-    def derived(self, name: str) -> Secret | None:
+    def derived_secret(self, name: str) -> Secret | None:
         """Return a secret that the secrets file alone determines, so that it outlasts the state.
 
         None where there is no such file: offline, in plain Pulumi, and in a pattern's environment.

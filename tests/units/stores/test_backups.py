@@ -276,6 +276,9 @@ def test_backups_from_before_a_loss_are_not_pushed_out_and_the_user_chooses(app)
     assert f"`--backup {before['name']}` for the data from before" in refusal
     restore(app, "orders", "--backup", before["name"])
     assert psql(app, "orders", "TABLE t") == "before"
+    assert "made anew" in restore(app, "orders", status=1).json["error"]
+    app("backup", "orders")
+    assert listed(app, "orders")[0]["is_after_restore"]
 
 
 @heavy
@@ -302,10 +305,12 @@ def test_a_damaged_dump_and_a_full_bucket_are_errors_that_change_nothing(app):
         "tamperer",
         f'rclone cat "{dump}" > /tmp/d; head -c 99999 /tmp/d | rclone rcat "{dump}"',
     )
+    pods = app.names("pods")
     for flags in (["--verify"], []):
         assert "is damaged" in restore(app, "orders", *flags, status=1).out
     assert psql(app, "orders", "SELECT count(*) FROM t") == "99999"
-    assert (len(listed(app, "orders")), replicas(app, "api")) == (1, 1)
+    assert len(listed(app, "orders")) == 1
+    assert {name for name in pods if name.startswith("api")} <= set(app.names("pods"))
 
 
 @heavy
@@ -444,6 +449,9 @@ def test_dumps_of_release_0_2_0_stay_listed_and_restorable(app, released_0_2_0, 
     assert sql("TABLE t") == "from 0.2.0"
     app("backup", "orders")
     assert "1 row" in restore(app, "orders", "--verify").out
+
+    app.run("--recreate", "orders", "--allow-data-loss", "orders")
+    assert not listed(app, "orders")[-1]["is_current"]
 
 
 OLD_POSTGRES = """echo "$ADMIN" > /tmp/password

@@ -2,8 +2,21 @@
 
 import pytest
 
-from tests.support.project import eventually, manifest, placed, volume
-from tests.support.stores import FORMAT_2, backup, client, listed, on, psql, served, shell, storage
+from tests.support.backends import postgres_server
+from tests.support.project import eventually, instance, manifest, placed, volume
+from tests.support.providers import sql
+from tests.support.stores import (
+    FORMAT_2,
+    backup,
+    client,
+    listed,
+    on,
+    psql,
+    restricted,
+    served,
+    shell,
+    storage,
+)
 from tests.units.stores.test_backups import (
     FILES,
     MYSQL_CONTENT,
@@ -47,7 +60,7 @@ def job(script):
 def test_postgres_goes_from_17_to_18_and_loses_no_acknowledged_write(app):
     def write(version):
         orders = on("db", "postgres.database", {"protect": True}, extensions=["pg_trgm"])
-        api = client("busybox:stable", "orders", replicas=2)
+        api = client("busybox:stable", "orders", replicas=2 if version == "17" else 3)
         return app.write(FORMAT_2, db=served("postgres", version=version), orders=orders, api=api)
 
     write("17").run()
@@ -64,7 +77,7 @@ def test_postgres_goes_from_17_to_18_and_loses_no_acknowledged_write(app):
     so_far = len(acknowledged())
     numbers = eventually(lambda: len(now := acknowledged()) > so_far and now)
     assert set(numbers) <= set(psql(app, "orders", "TABLE t").split())
-    assert (psql(app, "db", "SHOW server_version"), replicas(app, "api")) == ("18.6", 2)
+    assert (psql(app, "db", "SHOW server_version"), replicas(app, "api")) == ("18.6", 3)
     assert "by = hand" in psql(app, "db", "SELECT datname FROM pg_database")
     assert shell(app, "db", "ls /data") == "postgres"
     assert app.run().changed == {}
@@ -107,12 +120,12 @@ def test_a_database_moves_to_another_server_and_a_failed_atomic_run_keeps_its_ro
 
 
 def test_a_volume_moves_to_a_smaller_size_another_class_and_another_namespace(app):
-    def write(namespace="first", **args):
+    def write(namespace="first", job=None, **args):
         place = {"namespace": "home"}
         web = mounting()
         web["inputs"] = place | {"volumes": ["files"]}
         home = placed("k8s.namespace", name=f"{app.namespace}-{namespace}")
-        return app.write(FORMAT_2, home=home, files=volume(place, **args), web=web)
+        return app.write(FORMAT_2, home=home, files=volume(place, **args), web=web, job=job)
 
     local = {"provisioner": "stackwire/sandbox", "volumeBindingMode": "WaitForFirstConsumer"}
     app.cluster.create(manifest("storage.k8s.io/v1", "StorageClass", app.namespace, **local))
@@ -126,7 +139,13 @@ def test_a_volume_moves_to_a_smaller_size_another_class_and_another_namespace(ap
     assert shell(app, "web", TREE + "; sha256sum big") == files
     assert "--move-data files" in write(size="5Mi").run(status=1).json["error"]
 
-    write("second", size="5Mi").run("--move-data", "files")
+    failing = placed(
+        "k8s.workload", {"after": ["web"]}, kind="Job", image="busybox:stable", command=["false"]
+    )
+    write("second", failing, size="5Mi").run("--move-data", "files", status=1)
+    old_pods = app.cluster.kubectl("get", "pods", "-oname", f"--namespace={app.namespace}-first")
+    assert "web" not in old_pods
+    write("second", size="5Mi").run("--prune")
     assert shell(app, "web", TREE + "; sha256sum big") == files
     claims = app.cluster.kubectl("get", "pvc", "-A", "--no-headers").splitlines()
     assert [line.split()[:2] for line in claims if app.namespace in line] == [
@@ -188,6 +207,55 @@ def test_a_mysql_database_moves_with_its_views_routines_and_triggers(app):
     write("other").run("--move-data", "blog")
     assert mysql(app, "blog", MYSQL_CONTENT) == before
     assert "blog" not in app.inside("db", "mysql", "-e", "SHOW DATABASES").out
+
+
+@heavy
+def test_a_servers_volume_moves_to_a_smaller_size(app):
+    def write(size):
+        server = served("postgres", size=size)
+        return restricted(app).write(FORMAT_2, db=server, orders=on("db", "postgres.database"))
+
+    write("2Gi").run()
+    psql(app, "orders", "CREATE TABLE t AS SELECT 1 AS n")
+    write("1Gi").run("--move-data", "db")
+    assert psql(app, "orders", "TABLE t") == "1"
+    assert app.get("pvc", "db")["spec"]["resources"]["requests"]["storage"] == "1Gi"
+
+
+@heavy
+def test_a_database_moves_between_hosted_servers_with_its_settings(project, monkeypatch):
+    monkeypatch.setenv("KEEPER", "keeper")
+    with postgres_server("admin", "admin") as old, postgres_server("admin", "admin") as new:
+
+        def write(server, name):
+            login = {"host": "127.0.0.1", "user": "keeper", "password": {"env": "KEEPER"}}
+            return project.write(
+                FORMAT_2,
+                old=instance("postgres.existing-server", port=old, **login),
+                new=instance("postgres.existing-server", port=new, **login),
+                orders=on(server, "postgres.database", name=name, extensions=["pg_trgm"]),
+            )
+
+        def as_user(port, name, statement):
+            return sql(port, statement, name, project.connection("orders")["password"], name)
+
+        for port in (old, new):
+            sql(
+                port,
+                "create role keeper login createdb createrole password 'keeper'",
+                "admin",
+                "admin",
+            )
+        write("old", "first").run()
+        as_user(old, "first", "create schema s; create table s.t as select 7 as n")
+        as_user(old, "first", "alter database first set search_path = s")
+        as_user(old, "first", "alter role first set timezone = 'Asia/Tokyo'")
+        write("new", "second").run("--move-data", "orders")
+        assert (
+            as_user(new, "second", "select n, current_setting('timezone') from t") == "7|Asia/Tokyo"
+        )
+        roles = "select rolname from pg_roles where rolname ~ 'first'"
+        assert sql(old, roles, "admin", "admin") == sql(new, roles, "admin", "admin") == ""
 
 
 def test_valkey_keeps_its_keys_when_appendonly_changes(app):

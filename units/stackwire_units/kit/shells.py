@@ -16,10 +16,13 @@ checked() { "$@" || kill -USR1 $$; }
 """Defines `checked`, whose failure in a pipeline fails the script. Not every sh has `pipefail`."""
 # `read` takes one line and no more, so the rest of stdin is the script's.
 _INTERPRETER = ["sh", "-ec", 'IFS= read -r script; eval "$(printf %b "$script")"']
+# kubectl exits with 0 if its connection is cut, so a script says itself that it has succeeded.
+_SUCCESS = "the script has succeeded"
+_REPORT_SUCCESS = f"""trap '[ $? != 0 ] || printf "\\n{_SUCCESS}\\n" >&2' EXIT\n"""
 _LINES_QUOTED = 8
 
 
-@dataclass
+@dataclass(frozen=True)
 class Shell:
     """A place to run `sh` scripts. In a pipeline, put `checked` before all but the last part."""
 
@@ -81,7 +84,11 @@ class _Process(ExitStack):
         self.callback(self.process.kill)
         assert self.process.stdin
         self.stdin = self.process.stdin
-        line = (CHECKED + shell.preamble + script).replace("\\", "\\\\").replace("\n", "\\n")
+        line = (
+            (_REPORT_SUCCESS + CHECKED + shell.preamble + script)
+            .replace("\\", "\\\\")
+            .replace("\n", "\\n")
+        )
         self.stdin.write(f"{line}\n".encode())
         self.stdin.flush()
         if not keeps_stdin:
@@ -89,7 +96,12 @@ class _Process(ExitStack):
 
     def errors(self) -> list[str]:
         lines = _text_of(self._errors).splitlines()
-        return [line for line in lines if not line.startswith("command terminated with")]
+        ignored = ("command terminated with", _SUCCESS)
+        return [line for line in lines if line and not line.startswith(ignored)]
+
+    def has_failed(self) -> bool:
+        status = self.process.poll()
+        return status is not None and (status != 0 or _SUCCESS not in _text_of(self._errors))
 
     def output(self) -> str:
         return _text_of(self._output)
@@ -98,14 +110,16 @@ class _Process(ExitStack):
 def _wait(activity: str, progress: Callable[[str], None], *scripts: _Process) -> None:
     """Wait until all scripts have succeeded, or raise once a script has failed."""
     while running := [each.process for each in scripts if each.process.poll() is None]:
-        if any(each.process.returncode for each in scripts):
+        if any(each.has_failed() for each in scripts):
             break
         progress(activity)
         with suppress(subprocess.TimeoutExpired):
             running[-1].wait(0.5)
-    if any(each.process.returncode for each in scripts):
+    if any(each.has_failed() for each in scripts):
         said = [line for each in scripts for line in each.errors()[-_LINES_QUOTED:]]
-        raise StackwireError("\n  ".join([f"{activity} failed:", *said]))
+        raise StackwireError(
+            "\n  ".join([f"{activity} failed:", *(said or ["the connection broke"])])
+        )
 
 
 def _text_of(file: IO[bytes]) -> str:

@@ -9,8 +9,7 @@ from stackwire_units.kit import Live, Manifest, Shell
 from stackwire_units.kit.k8s.holders import pods_mounting, require_unused
 from stackwire_units.kit.k8s.identity import annotations_of
 from stackwire_units.kit.k8s.volume_moves import INCARNATION_ANNOTATION
-from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up
-from stackwire_units.stores.kit.loading import counted
+from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up, counted
 from stackwire_units.stores.s3.client import region_of
 
 _STAGE = "/data/.stackwire-restore"
@@ -50,6 +49,13 @@ _FORGET = f"""{_KEYED}
 keyed unlock
 keyed forget --tag="$NAME" --unsafe-allow-remove-all --prune
 """
+_REQUIRE_ROOM = """free=$(df -Pk /data | awk 'END { print $4 }')
+[ "$free" -gt $((BACKUP_SIZE / 1024)) ] || {
+  echo "the backup has $((BACKUP_SIZE >> 20)) MiB, and only $((free >> 10)) MiB are free beside" \\
+    "the present files: raise the volume's size, or delete files" >&2
+  exit 1
+}
+"""
 # The folder `old` says that the switch has begun. It is renamed once it has all the old files.
 _CLEAN_UP = f"""move_all() {{
   for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
@@ -73,7 +79,7 @@ rm -rf {_STAGE}
 
 def program(ctx: Context[VolumeBackupUnit]) -> None:
     args = ctx.args
-    key = ctx.derived("volume backups") or args.password
+    key = ctx.derived_secret("volume backups") or args.password
     if not key and not ctx.is_offline:
         raise StackwireError(
             "this environment has no secrets file of its own, so a generated key could be lost",
@@ -98,11 +104,13 @@ def program(ctx: Context[VolumeBackupUnit]) -> None:
 
 
 class VolumeBackupClaim(CronBackupClaim, type="k8s.volume-backup"):
+    cleans_up_in_pod = True
+
     def loader(self, data: Claim, shell: Shell) -> AbstractContextManager[Loader]:
         return nullcontext(_Loader(self, shell))
 
     def require_unused_volume(self, shell: Shell) -> None:
-        require_unused(self._api, self._volume, shell.progress, but=self.helper_purpose)
+        require_unused(self._api, self._volume, shell.progress, ignored_prefix=self.helper_purpose)
 
     @property
     def _volume(self) -> Live:
@@ -119,11 +127,11 @@ class VolumeBackupClaim(CronBackupClaim, type="k8s.volume-backup"):
             :8
         ]
 
-    def _pod_template(self, *, is_verifying: bool) -> Manifest:
+    def _pod_template(self, *, leaves_data_alone: bool) -> Manifest:
         """A scratch copy is on the node's own disk, so that it cannot fill the volume."""
-        template = super()._pod_template(is_verifying=is_verifying)
+        template = super()._pod_template(leaves_data_alone=leaves_data_alone)
         pod = template["spec"]
-        if is_verifying:
+        if leaves_data_alone:
             pod["volumes"] = [{"name": each["name"], "emptyDir": {}} for each in pod["volumes"]]
             return template
         for user in pods_mounting(self._api, self._volume):
@@ -139,13 +147,19 @@ class _Loader(Loader):
     claim: VolumeBackupClaim
     shell: Shell
 
+    def check(self, dump: str) -> None:
+        script = f'{_KEYED}keyed cat snapshot "$({dump})" --no-lock'
+        self.shell.run("opening the backup", script)
+
     def stop_writes(self) -> None:
         self.claim.require_unused_volume(self.shell)
 
     def load(self, dump: str, flags: str = "") -> None:
         """restic checks the hash of everything that it reads."""
         restore = f'keyed restore "$({dump})" --target={_STAGE} --no-lock {flags}'
-        self.shell.run("restoring the files", f"{_KEYED}mkdir -m 700 {_STAGE}\n{restore}")
+        self.shell.run(
+            "restoring the files", f"{_KEYED}{_REQUIRE_ROOM}mkdir -m 700 {_STAGE}\n{restore}"
+        )
 
     def verify(self, dump: str) -> str:
         self.load(dump, "--verify")

@@ -15,7 +15,7 @@ from stackwire_units.kit.k8s.holders import held_by, stop_readers
 from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
 from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION, RETAINED
 from stackwire_units.kit.k8s.manifests import is_within, projected
-from stackwire_units.kit.k8s.pausing import pause_workload, resume_workload
+from stackwire_units.kit.k8s.pausing import await_workload, pause_workload, resume_workload
 from stackwire_units.kit.k8s.waits.watch import Watch, condition
 
 _LONE_KINDS = (
@@ -69,9 +69,13 @@ class LiveObjectClaim(Claim):
             pause_workload(Watch(self._api, str(self._path()), progress))
         return self._is_workload
 
-    def resume(self, progress: Callable[[str], None]) -> None:
+    def resume(self) -> None:
         if self._is_workload and self.look():
-            resume_workload(Watch(self._api, str(self._path()), progress), self.applied or {})
+            resume_workload(Watch(self._api, str(self._path()), lambda _: None), self.applied or {})
+
+    def wait_until_resumed(self, progress: Callable[[str], None]) -> None:
+        if self._is_workload and self.look():
+            await_workload(Watch(self._api, str(self._path()), progress))
 
     def remove(self) -> None:
         if path := self._path():

@@ -42,14 +42,20 @@ def stop_readers(api: Api, live: Live, owner: str) -> None:
             api.delete(api.path("v1", "Pod", metadata["namespace"], metadata["name"]))
 
 
-def require_unused(api: Api, volume: Live, progress: Callable[[str], None], but: str = "") -> None:
+def require_unused(
+    api: Api, volume: Live, progress: Callable[[str], None], ignored_prefix: str = ""
+) -> None:
     """Wait for a volume's terminating pods, and raise if a pod runs.
 
-    A pod whose name starts with `but` does not count.
+    A pod whose name starts with `ignored_prefix` does not count.
     """
     while True:
         pods = (pod["metadata"] for pod in pods_mounting(api, volume) if not has_ended(pod))
-        users = [each for each in pods if not (but and each["name"].startswith(but))]
+        users = [
+            each
+            for each in pods
+            if not (ignored_prefix and each["name"].startswith(ignored_prefix))
+        ]
         if not users:
             return
         if running := [each["name"] for each in users if "deletionTimestamp" not in each]:

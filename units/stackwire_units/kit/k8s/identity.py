@@ -70,12 +70,19 @@ def claim_fields(
         "holds_data": is_data(manifest)
         if holds_data is None
         else holds_data or kind in VOLUME_KINDS,
+        "needs_backup": kind == "PersistentVolumeClaim"
+        or (kind == "StatefulSet" and _has_volumes(manifest)),
         "is_container": kind in CONTAINER_KINDS,
         "api_version": api_version,
         "kind": kind,
         "namespace": namespace,
         "name": name,
     }
+
+
+def _has_volumes(stateful_set: Manifest) -> bool:
+    spec = stateful_set.get("spec")
+    return isinstance(spec, dict) and bool(spec.get("volumeClaimTemplates"))
 
 
 def _full_name(manifest: Manifest) -> str:

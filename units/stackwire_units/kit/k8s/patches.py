@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Callable
 from typing import Any
 
 import pulumi
@@ -9,10 +10,13 @@ import pulumi
 from stackwire import Claim, Context, Credential, Deferred, Ownership, StackwireError
 from stackwire.kit.patching import patched
 from stackwire_units.kit.k8s.access.api import Live, api_for
+from stackwire_units.kit.k8s.health.verdicts import LASTING_KINDS
 from stackwire_units.kit.k8s.identity import identity, resource_of
 from stackwire_units.kit.k8s.managed_fields import with_shared_listeners_left
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged, projected
 from stackwire_units.kit.k8s.objects import Applied, Objects, known
+from stackwire_units.kit.k8s.pausing import await_workload, pause_workload, resume_workload
+from stackwire_units.kit.k8s.waits.watch import Watch
 
 
 class PatchClaim(Claim, type="k8s.patch"):
@@ -59,6 +63,23 @@ class PatchClaim(Claim, type="k8s.patch"):
                     {"op": "remove", "path": at},
                 ],
             )
+
+    def pause(self, progress: Callable[[str], None]) -> bool:
+        if watch := self._workload(progress):
+            pause_workload(watch)
+        return bool(watch)
+
+    def resume(self) -> None:
+        if watch := self._workload(lambda _: None):
+            resume_workload(watch, {})
+
+    def wait_until_resumed(self, progress: Callable[[str], None]) -> None:
+        if watch := self._workload(progress):
+            await_workload(watch)
+
+    def _workload(self, progress: Callable[[str], None]) -> Watch | None:
+        is_workload = self.target[1] in LASTING_KINDS
+        return Watch(api_for(self.kubeconfig), self._path(), progress) if is_workload else None
 
     def _path(self) -> str:
         return api_for(self.kubeconfig).path(*self.target)

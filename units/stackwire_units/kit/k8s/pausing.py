@@ -37,19 +37,20 @@ def pause_workload(watch: Watch) -> None:
 
 
 def resume_workload(watch: Watch, applied: dict[str, Any]) -> None:
-    """Start a stopped workload. A field that has been applied since keeps its applied value."""
-    live = watch.read()
-    if stored := annotations_of(live).get(RESUME_ANNOTATION):
+    """Start a stopped workload. A declared field gets its declared value, which may be new."""
+    if stored := annotations_of(watch.read()).get(RESUME_ANNOTATION):
         undo = json.loads(stored)
         declared = applied.get("spec", {})
-        if "replicas" in undo and declared.get("replicas") == 0:
-            del undo["replicas"]
+        undo |= {name: declared[name] for name in undo.keys() & declared.keys() - {"template"}}
         annotations = {RESUME_ANNOTATION: None}
         watch.api.merge(
             watch.path, {"metadata": {"annotations": annotations}, "spec": undo}, _MANAGER
         )
-        if live["kind"] in LASTING_KINDS:
-            rolled_out(watch, _SECONDS_OF_PATIENCE)
+
+
+def await_workload(watch: Watch) -> None:
+    if watch.read()["kind"] in LASTING_KINDS:
+        rolled_out(watch, _SECONDS_OF_PATIENCE)
 
 
 def _patches(live: Live) -> tuple[Live, Live]:

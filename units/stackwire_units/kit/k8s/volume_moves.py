@@ -11,7 +11,7 @@ from stackwire.kit import amount_of
 from stackwire_units.kit.k8s.access.api import Live
 from stackwire_units.kit.k8s.claim import ObjectClaim
 from stackwire_units.kit.k8s.helper_pods import helper_pod, remove_helper_pods
-from stackwire_units.kit.k8s.holders import require_unused, stop_readers
+from stackwire_units.kit.k8s.holders import pods_mounting, require_unused, stop_readers
 from stackwire_units.kit.k8s.identity import FIELD_MANAGER, annotations_of, key_of, owner_mark
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, manifest, merged
 from stackwire_units.kit.shells import Shell
@@ -26,7 +26,8 @@ _LOCATION = ("kubeconfig", "namespace", "name", "label")
 
 # Only root reads lost+found. If tar misses anything else, the digests differ.
 _PACK = "tar -c --numeric-owner -C /data -f - . || true"
-_UNPACK = """find /data -mindepth 1 -maxdepth 1 ! -name lost+found -exec rm -rf {} +
+_UNPACK = """umask 0
+find /data -mindepth 1 -maxdepth 1 ! -name lost+found -exec rm -rf {} +
 tar -x --numeric-owner -C /data -f -
 sync
 """
@@ -50,7 +51,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
     @classmethod
     def of(cls, ctx: Context[Any], cluster_id: str, applied: Manifest, **fields: Any) -> Self:
         """Return a claim to put in place of the claim that `Objects` has made for the manifest."""
-        plain = dict(ctx.claims[key_of(cluster_id, applied)], needs_backup=True)
+        plain = dict(ctx.claims[key_of(cluster_id, applied)])
         return cls(**plain, spec=applied["spec"], owner=ctx.owner, **fields)
 
     def can_move_from(self, old: Claim) -> bool:
@@ -123,12 +124,13 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
         history = {INCARNATION_ANNOTATION: live["metadata"]["uid"]} | annotations_of(live)
         marks = {"metadata": {"annotations": owner_mark(self.owner) | {_MOVED: "true"}}}
         claim = manifest("v1", self.kind, self.namespace, self.name, spec=self.spec)
-        with source._shell(progress) as old:
+        scheduling = source._scheduling() or self._scheduling()
+        with source._shell(scheduling, progress) as old:
             self._require_room(old)
             self._api.apply(str(self._path()), merged(claim, marks), FIELD_MANAGER)
             try:
                 self._annotate({name: history.get(name) for name in _HISTORY})
-                with self._shell(progress) as new:
+                with self._shell(merged(scheduling, source._near()), progress) as new:
                     old.pipe(f"copying {source.label}", _PACK, new, _UNPACK)
                     if old.run("verifying the copy", _DIGEST) != new.run(
                         "verifying the copy", _DIGEST
@@ -140,6 +142,33 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
                 self.remove()
                 raise
 
+    def _scheduling(self) -> Manifest:
+        """Return where a workload that has the volume may run. A new volume must bind there."""
+        paths = (
+            self._api.path("apps/v1", kind, self.namespace)
+            for kind in ("Deployment", "StatefulSet")
+        )
+        pods = (
+            each["spec"]["template"]["spec"] for path in paths for each in self._api.items(path)
+        )
+        for pod in pods:
+            claims = (each.get("persistentVolumeClaim", {}) for each in pod.get("volumes", ()))
+            if any(each.get("claimName") == self.name for each in claims):
+                affinity = {"nodeAffinity": pod.get("affinity", {}).get("nodeAffinity", {})}
+                return {"affinity": affinity} | {
+                    name: pod.get(name) for name in ("nodeSelector", "tolerations")
+                }
+        return {}
+
+    def _near(self) -> Manifest:
+        """Return a preference for this volume's node, which a pod's other volumes may be on."""
+        nodes = [pod["spec"]["nodeName"] for pod in pods_mounting(self._api, self._live)]
+        term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes[:1]}]}
+        preferred = {
+            "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "preference": term}]
+        }
+        return {"affinity": {"nodeAffinity": preferred}}
+
     def _require_room(self, source: Shell) -> None:
         size = self.spec["resources"]["requests"]["storage"]
         used = int(source.run("measuring the files", "du -sk /data").split()[0])
@@ -149,7 +178,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
             )
 
     @contextmanager
-    def _shell(self, progress: Callable[[str], None]) -> Iterator[Shell]:
+    def _shell(self, scheduling: Manifest, progress: Callable[[str], None]) -> Iterator[Shell]:
         container = {
             "name": "files",
             "image": self.helper_image,
@@ -161,6 +190,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
             "containers": [container],
             "volumes": volumes,
             "securityContext": self.helper.get("pod"),
+            **scheduling,
         }
         namespace = str(self.namespace)
         with helper_pod(self.kubeconfig, namespace, self._purpose, {"spec": spec}, progress) as pod:

@@ -1,6 +1,7 @@
 """How a dump takes the place of live data, whole or not at all. Restores and moves share this."""
 
 from abc import ABC, abstractmethod
+from typing import Self
 
 
 def counted(number: int, noun: str) -> str:
@@ -12,6 +13,9 @@ class Loader(ABC):
 
     A `dump` is a shell command that prints the dump, and that may be run several times.
     """
+
+    def check(self, dump: str) -> None:  # noqa: B027
+        """Raise if the dump, which matches its checksum, cannot be loaded even so."""
 
     @abstractmethod
     def stop_writes(self) -> None:
@@ -38,14 +42,20 @@ class DatabaseLoader(Loader):
     """A loader with which a database can also move to another server."""
 
     @abstractmethod
-    def dump_command(self) -> str:
-        """Return a shell command that prints a dump of the live database."""
+    def load_from(self, source: Self) -> None:
+        """Like `load`, with the rows and the settings of another live database."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Return the bytes that the live database takes."""
 
     @abstractmethod
     def row_counts(self, *, of_copy: bool) -> dict[str, int]:
         """Return the number of rows in each table of the live database, or of the copy."""
 
     def verify(self, dump: str) -> str:
+        self.clean_up()
         self.load(dump)
         counts = self.row_counts(of_copy=True)
+        self.clean_up()
         return f"{counted(sum(counts.values()), 'row')} in {counted(len(counts), 'table')}"

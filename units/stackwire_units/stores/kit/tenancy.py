@@ -21,11 +21,14 @@ from stackwire import (
     deployment_of,
 )
 from stackwire.stores import StoreServer
-from stackwire_units.kit import Shell, api_for, require_engine
+from stackwire_units.kit import ServerPod, Shell, api_for, require_engine
 from stackwire_units.migrations import upgraded_mark
 from stackwire_units.stores.kit.loading import DatabaseLoader
 from stackwire_units.stores.kit.logins import secrets_in_use
 from stackwire_units.stores.kit.pods import volume_key, volume_path
+
+_INCARNATION_BYTES = 5
+"""Release 0.2.0 took six, which tells the databases that its dumps can be of."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,21 @@ class TenantClaim(Claim):
         """Make the database and its user, if they are missing. A move needs this."""
         raise NotImplementedError
 
+    def require_room(self, size: int) -> None:
+        """Raise unless the volume of a server that the graph runs has this many bytes free."""
+        if not (pods := self.server.access.pods):
+            return
+        server = ServerPod(
+            pods.cluster.kubeconfig, self.server.id, pods.namespace, f"{pods.name}-0"
+        )
+        free = int(server.run("df", "-Pk", "/data").split()[-3]) * 1024
+        if free < size:
+            raise StackwireError(
+                f"a copy of {self.label} needs about {size >> 20} MiB, and its server has "
+                f"{free >> 20} MiB free",
+                "Raise the server's `size`, and run the graph first.",
+            )
+
     def entity_fields(self, ctx: Context[Any]) -> dict[str, Any]:
         """Return the fields by which a `StoreTenant` tells which data it leads to."""
         earlier = ctx.previous_outputs.get("connection", {})
@@ -219,8 +237,9 @@ class TenantClaim(Claim):
             self.provide()
             with old.loader(shell) as source, self.loader(shell) as target:
                 target.clean_up()
+                self.require_room(source.size())
                 source.stop_writes()  # For good: a write to the old copy would be lost.
-                target.load(source.dump_command())
+                target.load_from(source)
                 if target.row_counts(of_copy=True) != source.row_counts(of_copy=False):
                     raise StackwireError(
                         f"the copy of {old.label} has other rows than the original"
@@ -257,7 +276,7 @@ class TenantClaim(Claim):
     def _incarnation(self, ctx: Context[Any]) -> str:
         previous = ctx.previous_claims.get(self.key)
         if ctx.is_offline or (ctx.flags.recreate and not previous and not self.is_kept):
-            return token_hex(6)
+            return token_hex(_INCARNATION_BYTES)
         try:
             mark, has_data = (previous if isinstance(previous, TenantClaim) else self)._read()
         except Busy:
@@ -271,8 +290,8 @@ class TenantClaim(Claim):
         if is_moving and recorded:
             return str(recorded)
         if self.has_running_server and not (mark and has_data):
-            return token_hex(6)
-        return (mark and mark.incarnation) or recorded or token_hex(6)
+            return token_hex(_INCARNATION_BYTES)
+        return (mark and mark.incarnation) or recorded or token_hex(_INCARNATION_BYTES)
 
     def _read(self) -> tuple[TenantMark | None, bool]:
         """Return the live mark, and whether the data exists. The server is asked only once."""

@@ -13,6 +13,8 @@ from stackwire import Secret
 from stackwire.stores import StoreServer
 
 _ACCOUNT = "%s@'%%'"
+_IS_READ_ONLY = """SELECT 1 FROM DUAL WHERE %s IN (SELECT NULL /*!80022 UNION
+SELECT schema_name FROM information_schema.schemata_extensions WHERE options = 'READ ONLY=1' */)"""
 
 
 def quoted(name: str) -> str:
@@ -61,7 +63,7 @@ class MysqlAdmin:
             cursor.execute(statement, texts)
             return list(cursor.fetchall())
 
-    def beside(self, purpose: str) -> str:
+    def own_name(self, purpose: str) -> str:
         """Return the name of a database that Stackwire makes beside this database."""
         return f"stackwire-{purpose}-{sha256(self.name.encode()).hexdigest()[:12]}"
 
@@ -89,14 +91,16 @@ class MysqlAdmin:
         self.run(f"ALTER USER {_ACCOUNT} ATTRIBUTE %s", self.name, json.dumps({"stackwire": mark}))
 
     def stop_writes(self) -> None:
-        self._set_read_only(1)
+        self.run(f"/*!80022 ALTER DATABASE {quoted(self.name)} READ ONLY = 1 */")
 
     def allow_writes(self) -> None:
-        self._set_read_only(0)
+        # The statement waits for every open transaction, so it runs only if it must.
+        if self.run(_IS_READ_ONLY, self.name):
+            self.run(f"ALTER DATABASE {quoted(self.name)} READ ONLY = 0")
 
     def drop_copies(self) -> None:
         for purpose in ("copy", "old"):
-            self.run(f"DROP DATABASE IF EXISTS {quoted(self.beside(purpose))}")
+            self.run(f"DROP DATABASE IF EXISTS {quoted(self.own_name(purpose))}")
 
     def drop(self) -> None:
         self.drop_copies()
@@ -119,7 +123,3 @@ class MysqlAdmin:
     def has_data(self) -> bool:
         query = "SELECT 1 FROM information_schema.schemata WHERE schema_name = %s"
         return bool(self.run(query, self.name))
-
-    def _set_read_only(self, value: int) -> None:
-        if self.has_data():
-            self.run(f"/*!80022 ALTER DATABASE {quoted(self.name)} READ ONLY = {value} */")

@@ -9,7 +9,7 @@ import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import pymysql
 
@@ -50,10 +50,22 @@ class MysqlLoader(DatabaseLoader):
     admin: MysqlAdmin
     shell: Shell
 
-    def dump_command(self) -> str:
-        server = self.admin.server
-        return "eval " + shlex.quote(
-            self._login(server.user, server.password, self.admin.name) + DUMP
+    def __post_init__(self) -> None:
+        self._original = self.admin
+        """Has the database whose character set the copy gets."""
+
+    def size(self) -> int:
+        query = "SELECT sum(data_length + index_length) FROM information_schema.tables "
+        return int(self.admin.run(query + "WHERE table_schema = %s", self.admin.name)[0][0] or 0)
+
+    def load_from(self, source: Self) -> None:
+        self._original = source.admin
+        server = source.admin.server
+        dump = source._login(server.user, server.password, source.admin.name) + DUMP
+        self.load(f"eval {shlex.quote(dump)}")
+        options = self._character_set()
+        self.admin.run(
+            f"ALTER DATABASE {quoted(self.admin.name)} CHARACTER SET %s COLLATE %s", *options
         )
 
     def stop_writes(self) -> None:
@@ -61,11 +73,7 @@ class MysqlLoader(DatabaseLoader):
 
     def load(self, dump: str) -> None:
         admin = self.admin
-        [options] = admin.run(
-            "SELECT default_character_set_name, default_collation_name "
-            "FROM information_schema.schemata WHERE schema_name = %s",
-            admin.name,
-        )
+        options = self._character_set()
         admin.run(f"CREATE DATABASE {quoted(self._copy)} CHARACTER SET %s COLLATE %s", *options)
         admin.grant_all(self._copy)
         login = self._login(admin.name, admin.password, self._copy)
@@ -96,13 +104,21 @@ class MysqlLoader(DatabaseLoader):
 
     @property
     def _copy(self) -> str:
-        return self.admin.beside("copy")
+        return self.admin.own_name("copy")
 
     def _login(self, user: object, password: object, database: str) -> str:
         server = self.admin.server
         host, port = self.admin.address if self.shell.is_local else (server.host, server.port)
         login = {"HOST": host, "PORT": port, "LOGIN": user, "MYSQL_PWD": password}
         return exported(login | {"DATABASE": database, "SSL_MODE": ssl_mode(server.access.tls)})
+
+    def _character_set(self) -> tuple[str, str]:
+        [[name, collation]] = self._original.run(
+            "SELECT default_character_set_name, default_collation_name "
+            "FROM information_schema.schemata WHERE schema_name = %s",
+            self._original.name,
+        )
+        return name, collation
 
     def _tables(self, database: str) -> list[str]:
         return [name for (name,) in self.admin.run(_TABLES, database)]
@@ -126,7 +142,7 @@ class MysqlLoader(DatabaseLoader):
         admin = self.admin
         live = admin.name
         if _DEFINITIONS in self._tables(self._copy):
-            old = admin.beside("old")
+            old = admin.own_name("old")
             admin.run(f"CREATE DATABASE IF NOT EXISTS {quoted(old)}")
             admin.allow_writes()
             self._drop_code(self._copy)

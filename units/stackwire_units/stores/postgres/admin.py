@@ -13,6 +13,7 @@ from stackwire import Secret
 from stackwire.stores import StoreServer
 from stackwire_units.stores.postgres.server import SSL_MODES
 
+_PLACEHOLDER = "made for the grants in a dump that was loaded into "
 _OTHERS_SCHEMAS = """SELECT DISTINCT nspname FROM pg_namespace n
 LEFT JOIN pg_class c ON c.relnamespace = n.oid AND relkind IN ('r', 'p', 'm', 'S')
 WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
@@ -89,10 +90,6 @@ class PostgresAdmin:
         query = "SELECT 1 FROM pg_roles WHERE rolname = %s"
         return bool(self.session.execute(query, [role]).fetchone())
 
-    def create_role(self, role: str) -> None:
-        self.run("CREATE ROLE {}", Identifier(role))
-        self._join(role)
-
     def provide(self, mark: str, backup_password: Secret) -> None:
         """Make the database, its role, and the role that takes its backups."""
         backup_role = own_name("backup", self.name)
@@ -146,7 +143,7 @@ class PostgresAdmin:
     def disconnect_clients(self) -> None:
         self.rows(
             "SELECT pg_terminate_backend(pid, 10000) FROM pg_stat_activity "
-            "WHERE datname = %s AND backend_type = 'client backend'"
+            "WHERE datname = %s AND usesysid IS NOT NULL"
         )
 
     def user_with(self, password: str, user: str | None = None) -> str | None:
@@ -160,10 +157,25 @@ class PostgresAdmin:
         for purpose in ("copy", "old"):
             name = Identifier(own_name(purpose, self.name))
             self.run("DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
+        self.drop_unused_placeholders()
+
+    def create_placeholder(self, role: str) -> None:
+        """Create a role that a dump names, so that its grants survive. The role cannot log in."""
+        with self.session.transaction():
+            self._create_role(role)
+            self.run("COMMENT ON ROLE {} IS {}", Identifier(role), _PLACEHOLDER + self.name)
+
+    def drop_unused_placeholders(self) -> None:
+        for (role,) in self.rows(
+            "SELECT rolname FROM pg_roles WHERE NOT rolcanlogin "
+            f"AND shobj_description(oid, 'pg_authid') = '{_PLACEHOLDER}' || %s"
+        ):
+            with suppress(psycopg.errors.DependentObjectsStillExist):
+                self.run("DROP ROLE {}", Identifier(role))
 
     def drop(self) -> None:
-        self.drop_copies()
         self.run("DROP DATABASE IF EXISTS {name} WITH (FORCE)")
+        self.drop_copies()
         self.run("DROP ROLE IF EXISTS {}", Identifier(own_name("backup", self.name)))
         self.run("DROP ROLE {name}")
 
@@ -185,8 +197,12 @@ class PostgresAdmin:
         if self.has_role(role):
             self._join(role)
         else:
-            self.create_role(role)
+            self._create_role(role)
         self.run("ALTER ROLE {} LOGIN PASSWORD {}", Identifier(role), verifier.decode())
+
+    def _create_role(self, role: str) -> None:
+        self.run("CREATE ROLE {}", Identifier(role))
+        self._join(role)
 
     def _join(self, role: str) -> None:
         """An administrator who is no superuser must be a member, to give a role an object."""

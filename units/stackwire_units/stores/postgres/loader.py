@@ -2,12 +2,11 @@
 
 import re
 import shlex
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import psycopg
-from psycopg.sql import SQL, Composable, Identifier, Literal
+from psycopg.sql import SQL, Identifier, Literal
 
 from stackwire_units.kit import Shell, exported
 from stackwire_units.stores import DatabaseLoader
@@ -15,14 +14,27 @@ from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
 from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
 from stackwire_units.stores.postgres.server import SSL_MODES
 
-_RESTORE = "pg_restore --exit-on-error --dbname="
+# pg_restore reads no more than the table of contents for these.
+_READ = """{dump} | pg_restore --list > contents
+cat contents
+{dump} | pg_restore --schema-only --file=-
+"""
+# A hosted server's administrator may lack the rights for these entries, and needs none of them.
+_SPLIT = """optional='^[0-9]+; [0-9]+ [0-9]+ (DEFAULT ACL|COMMENT - EXTENSION) '
+grep -Ev "$optional" contents > required
+grep -E "$optional" contents > optional || true
+"""
+_RESTORE = "pg_restore --use-list=required --exit-on-error --dbname="
 # The tools of 17 and later set a timeout that older servers do not know.
 _WITHOUT_TIMEOUT = without_line("SET transaction_timeout", until="SET row_security")
-_RESTORE_BEFORE_17 = f"checked pg_restore --file=- | {_WITHOUT_TIMEOUT} | {PSQL}"
+_RESTORE_BEFORE_17 = (
+    f"checked pg_restore --use-list=required --file=- | {_WITHOUT_TIMEOUT} | {PSQL}"
+)
+_RESTORE_OPTIONAL = "pg_restore --use-list=optional --dbname= 2> /dev/null || true"
 # A grant on an object that the copy does not have fails, and that is as it should be.
-_COPY_GRANTS = """pg_dump --format=custom --schema-only --file=/tmp/live
-pg_restore --list /tmp/live | grep -E '^[0-9]+; [0-9]+ [0-9]+ (DEFAULT )?ACL ' > /tmp/acl || true
-pg_restore --use-list=/tmp/acl --file=- /tmp/live | PGDATABASE="$COPY" psql -Xq > /dev/null
+_COPY_GRANTS = """pg_dump --format=custom --schema-only --file=live
+pg_restore --list live | grep -E '^[0-9]+; [0-9]+ [0-9]+ (DEFAULT )?ACL ' > grants || true
+pg_restore --use-list=grants --dbname="$COPY" live 2> /dev/null || true
 """
 _ROLE = r'(?:"(?:[^"]|"")+"|[a-z_][a-z0-9_$]*)'
 _ROLES_IN_A_STATEMENT = re.compile(
@@ -47,8 +59,9 @@ UNION ALL SELECT format(
   'GRANT %%s ON DATABASE %%I TO %%I', privilege_type, datname, %(source)s::text)
 FROM pg_database, aclexplode(datacl) WHERE pg_get_userbyid(grantee) = %(source)s"""
 _READ_ONLY = "default_transaction_read_only"
-_SETTINGS = """SELECT pg_get_userbyid(nullif(setrole, 0)), unnest(setconfig)
-FROM pg_db_role_setting JOIN pg_database d ON d.oid = setdatabase WHERE datname = %s"""
+_SETTINGS = """SELECT pg_get_userbyid(nullif(setrole, 0)), setdatabase <> 0, unnest(setconfig)
+FROM pg_db_role_setting, pg_database d
+WHERE datname = %s AND (setdatabase = d.oid OR (setdatabase = 0 AND setrole = datdba))"""
 _GRANTS = """SELECT pg_get_userbyid(grantee), privilege_type
 FROM pg_database, aclexplode(datacl) WHERE datname = %s AND grantee <> 0"""
 
@@ -61,35 +74,38 @@ class PostgresLoader(DatabaseLoader):
     shell: Shell
     extensions: list[str]
 
-    def dump_command(self) -> str:
-        return "eval " + shlex.quote(
-            self._login(self._name) + "pg_dump --format=custom --compress=0"
-        )
+    def __post_init__(self) -> None:
+        self._original = self.admin
+        """Has the database whose locale, settings and grants the copy gets."""
+
+    def size(self) -> int:
+        return int(self.admin.value("SELECT pg_database_size(%s::name)"))
 
     def stop_writes(self) -> None:
         self.admin.stop_writes()
 
+    def load_from(self, source: Self) -> None:
+        self._original = source.admin
+        dump = source._login(source._name) + "pg_dump --format=custom --compress=0"
+        self.load(f"eval {shlex.quote(dump)}")
+
     def load(self, dump: str) -> None:
-        login = self._login(self._copy)
-        # pg_restore reads no more than the table of contents for these.
-        reading = f"{dump} | pg_restore --list\n{dump} | pg_restore --schema-only --file=-"
-        schema = self.shell.run("reading the dump", reading)
-        source = re.findall(r"^; +dbname: (.*)$", schema, re.MULTILINE)[0]
+        admin = self.admin
+        schema = self.shell.run("reading the dump", _READ.format(dump=dump))
         self._create_copy()
-        # A role that the server lacks is made without a login, so that its grants survive.
-        placeholders = [role for role in _roles_in(schema) if not self.admin.has_role(role)]
-        for role in placeholders:
-            self.admin.create_role(role)
-        restore = (
-            _RESTORE if self.admin.session.info.server_version >= 170000 else _RESTORE_BEFORE_17
-        )
-        self.shell.run("loading the dump", f"checked {dump} | {{\n{login}{restore}\n}}")
-        with self.admin.connect(self._copy) as copy:
-            if source != self._name and self.admin.has_role(source):
+        for role in _roles_in(schema):
+            if not admin.has_role(role):
+                admin.create_placeholder(role)
+        login = self._login(self._copy)
+        restore = _RESTORE if admin.session.info.server_version >= 170000 else _RESTORE_BEFORE_17
+        required = f"checked {dump} | {{\n{login}{restore}\n}}\n"
+        optional = f"{dump} | {{\n{login}{_RESTORE_OPTIONAL}\n}}"
+        self.shell.run("loading the dump", _SPLIT + required + optional)
+
+        source = re.findall(r"^; +dbname: (.*)$", schema, re.MULTILINE)[0]
+        with admin.connect(self._copy) as copy:
+            if source != self._name and admin.has_role(source):
                 self._hand_over(copy, source)
-            for role in placeholders:
-                with suppress(psycopg.errors.DependentObjectsStillExist):
-                    copy.execute(SQL("DROP ROLE {}").format(Identifier(role)))
             copy.execute("ANALYZE")
 
     def row_counts(self, *, of_copy: bool) -> dict[str, int]:
@@ -99,7 +115,8 @@ class PostgresLoader(DatabaseLoader):
 
     def switch(self) -> None:
         admin = self.admin
-        self._copy_what_the_live_database_has()
+        self._copy_grants()
+        self._copy_settings()
         admin.run("ALTER DATABASE {name} ALLOW_CONNECTIONS false")
         admin.disconnect_clients()
         with admin.session.transaction():
@@ -134,8 +151,8 @@ class PostgresLoader(DatabaseLoader):
         )
 
     def _create_copy(self) -> None:
-        """Create an empty database with the live database's encoding and locale."""
-        [[live]] = self.admin.rows(
+        """Create an empty database with the original's encoding and locale."""
+        [[live]] = self._original.rows(
             "SELECT to_jsonb(d) || jsonb_build_object('encoding', pg_encoding_to_char(encoding)) "
             "FROM pg_database d WHERE datname = %s"
         )
@@ -164,24 +181,33 @@ class PostgresLoader(DatabaseLoader):
             for (statement,) in shared_rights:
                 copy.execute(statement)
 
-    def _copy_what_the_live_database_has(self) -> None:
-        """Give the copy the live database's grants and settings, some of which no dump has."""
+    def _copy_grants(self) -> None:
+        """Add the grants that the live database has gained since the dump, and those on itself."""
         admin = self.admin
-        copy = Identifier(self._copy)
         variables = self._login(self._name) + exported({"COPY": self._copy})
         self.shell.run("copying the grants", variables + _COPY_GRANTS)
-        for role, privilege in admin.rows(_GRANTS):
-            admin.run("GRANT {} ON DATABASE {} TO {}", SQL(privilege), copy, Identifier(role))
-        for role, setting in admin.rows(_SETTINGS):
-            name, _, value = setting.partition("=")
-            subject: Composable = SQL("ROLE {} IN").format(Identifier(role)) if role else SQL("")
-            with admin.session.transaction():
-                if role or name != _READ_ONLY:
-                    admin.session.execute("SELECT set_config(%s, %s, true)", [name, value])
-                    admin.run(
-                        "ALTER {} DATABASE {} SET {} FROM CURRENT", subject, copy, Identifier(name)
-                    )
+        for role, privilege in self._original.rows(_GRANTS):
+            if role != self._original.name and admin.has_role(role):
+                parts = SQL(privilege), Identifier(self._copy), Identifier(role)
+                admin.run("GRANT {} ON DATABASE {} TO {}", *parts)
         admin.provide_inside(self._copy, self.extensions)
+
+    def _copy_settings(self) -> None:
+        """Copy what `ALTER DATABASE … SET` and `ALTER ROLE … SET` have stored. No dump has that."""
+        admin = self.admin
+        for role, is_for_database, setting in self._original.rows(_SETTINGS):
+            name, _, value = setting.partition("=")
+            if role == self._original.name:
+                role = self._name
+            if (role and not admin.has_role(role)) or (not role and name == _READ_ONLY):
+                continue
+            subject = [SQL("ROLE {}").format(Identifier(role))] if role else []
+            subject += [SQL("DATABASE {}").format(Identifier(self._copy))] * is_for_database
+            with admin.session.transaction():
+                admin.session.execute("SELECT set_config(%s, %s, true)", [name, value])
+                admin.run(
+                    "ALTER {} SET {} FROM CURRENT", SQL(" IN ").join(subject), Identifier(name)
+                )
 
 
 def _roles_in(schema: str) -> set[str]:

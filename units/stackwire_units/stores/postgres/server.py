@@ -39,6 +39,9 @@ _WAY_TO_UPGRADE = (
     "and run with `--move-data DATABASE`."
 )
 _LOCAL_ONLY = "-c config_file=/etc/server/postgresql.conf -c listen_addresses="
+_CLOSED_DATABASES = (
+    "SELECT datname FROM pg_database WHERE NOT (datallowconn OR datname = 'template0')"
+)
 _COUNT_ALL_ROWS = f"""count_rows() {{
   checked psql -XAtc 'SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1' |
     while IFS= read -r name; do
@@ -51,7 +54,9 @@ _UPGRADE = Upgrade(
 pg_ctl start --timeout=3600 --log=/tmp/old.log --options='{_LOCAL_ONLY}' || cat /tmp/old.log >&2
 pg_isready
 """,
-    load=f"""{_COUNT_ALL_ROWS}{_INITDB}
+    load=f"""closed=$(psql -XAtc "{_CLOSED_DATABASES}")
+[ -z "$closed" ] || {{ echo "databases that allow no connections: $closed" >&2; exit 1; }}
+{_COUNT_ALL_ROWS}{_INITDB}
 pg_ctl start --pgdata=/data/new --log=/tmp/new.log --options='{_LOCAL_ONLY} -p 5433' ||
   {{ cat /tmp/new.log >&2; exit 1; }}
 checked pg_dumpall | {without_line("CREATE ROLE postgres;", until="CREATE ROLE postgres;")} |

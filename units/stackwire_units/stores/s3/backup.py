@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from stackwire import Claim, Context
 from stackwire.stores import S3BackupUnit
 from stackwire_units.kit import Shell
-from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up, rclone_remote
-from stackwire_units.stores.kit.loading import counted
+from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up, counted, rclone_remote
 
 _STAGE = ".stackwire-restore"
 _OPTIONS = "--metadata --transfers=8 --s3-chunk-size=8M --s3-upload-concurrency=2"
 _WITHOUT_STAGE = f"--exclude='/{_STAGE}/**'"
-_DUMP = f"""rclone copy {_OPTIONS} {_WITHOUT_STAGE} "$DATA" "$BACKUP/objects"
+# An object may be deleted while the others are copied. Another try no longer lists it.
+_DUMP = f"""rclone copy {_OPTIONS} {_WITHOUT_STAGE} --retries=3 "$DATA" "$BACKUP/objects"
 rclone hashsum sha256 --download "$BACKUP/objects"
 """
 _CHECK = "rclone checksum sha256 --download --log-level=ERROR /tmp/checksums"
@@ -39,6 +39,8 @@ def program(ctx: Context[S3BackupUnit]) -> None:
 
 
 class BucketBackupClaim(CronBackupClaim, type="s3.backup"):
+    cleans_up_in_pod = True
+
     def loader(self, data: Claim, shell: Shell) -> AbstractContextManager[Loader]:
         return nullcontext(_Loader(shell))
 

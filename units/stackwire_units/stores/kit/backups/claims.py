@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, ClassVar
 
 from stackwire import (
     Backup,
@@ -39,8 +39,8 @@ from stackwire_units.kit.k8s.helper_pods import (
 )
 from stackwire_units.stores.kit.backups.health import backup_verdict
 from stackwire_units.stores.kit.backups.listing import BackupListing, path_of
-from stackwire_units.stores.kit.backups.scripts import TAKE_BACKUP, WITH_RCLONE
-from stackwire_units.stores.kit.loading import Loader
+from stackwire_units.stores.kit.backups.scripts import NOTE_RESTORE, TAKE_BACKUP, WITH_RCLONE
+from stackwire_units.stores.kit.loading import DatabaseLoader, Loader
 from stackwire_units.stores.kit.tenancy import TenantClaim
 from stackwire_units.stores.s3.client import clients_for
 
@@ -79,6 +79,8 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
     takes_last: bool
     can_run: bool
     """False in a cluster that only stores objects."""
+    cleans_up_in_pod: ClassVar[bool] = False
+    """The loader's `clean_up` runs scripts."""
 
     @property
     def helper_purpose(self) -> str:
@@ -105,27 +107,60 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
         except StackwireError as error:
             raise StackwireError(f"no backup could be taken: {error.cause}", error.remedy) from None
 
+    def check(self, backup: Backup, data: Claim, progress: Progress) -> None:
+        with (
+            self._shell(progress, backup, leaves_data_alone=True) as shell,
+            self.loader(data, shell) as loader,
+        ):
+            hashing = 'rclone hashsum sha256 --download "$BACKUP/dump"'
+            if backup.source and shell.run("checking the backup", hashing)[:64] != backup.checksum:
+                raise StackwireError(
+                    f"the backup {backup.name} is damaged: its dump does not match its record",
+                    "Choose another backup with `--backup`. The data is unchanged.",
+                )
+            loader.check(_dump_of(backup))
+            if isinstance(data, TenantClaim) and isinstance(loader, DatabaseLoader):
+                data.require_room(max(loader.size(), backup.size))
+
     def restore(self, backup: Backup, data: Claim, progress: Progress, *, can_undo: bool) -> str:
-        with self._shell(progress) as shell, self.loader(data, shell) as loader:
+        with self._shell(progress, backup) as shell, self.loader(data, shell) as loader:
             loader.clean_up()
-            dump = self._checked_dump(backup, shell)
             loader.stop_writes()
             undo = self._back_up_before_restore(shell) if can_undo else ""
-            loader.load(dump)
+            loader.load(_dump_of(backup))
             loader.switch()
             loader.clean_up()
+            shell.run(
+                "cleaning up", exported({"INCARNATION": self._current_incarnation()}) + NOTE_RESTORE
+            )
         return undo
 
     def verify(self, backup: Backup, data: Claim, progress: Progress) -> str:
-        with self._shell(progress, is_verifying=True) as shell, self.loader(data, shell) as loader:
-            loader.clean_up()
-            content = loader.verify(self._checked_dump(backup, shell))
-            loader.clean_up()
-        return content
+        with (
+            self._shell(progress, backup, leaves_data_alone=True) as shell,
+            self.loader(data, shell) as loader,
+        ):
+            return loader.verify(_dump_of(backup))
 
     def clean_up(self, data: Claim, progress: Progress) -> None:
-        with self._shell(progress) as shell, self.loader(data, shell) as loader:
-            loader.clean_up()
+        remove_helper_pods(self._api, str(self.namespace), self.helper_purpose, progress)
+        with ExitStack() as stack:
+            # A database needs no pod for this, and so recovers even if no pod can start.
+            shell = (
+                stack.enter_context(self._shell(progress))
+                if self.cleans_up_in_pod
+                else Shell(progress)
+            )
+            stack.enter_context(self.loader(data, shell)).clean_up()
+
+    def pause(self, progress: Progress) -> bool:
+        """A backup whose pod cannot start must not hold up a restore."""
+        for reference in (self.look() or {}).get("status", {}).get("active", ()):
+            path = self._api.path("batch/v1", "Job", self.namespace, reference["name"])
+            pods = pods_of_job(self._api, job) if (job := self._api.get(path)) else []
+            if not any(pod["status"]["phase"] == "Running" for pod in pods):
+                self._api.delete(path)
+        return super().pause(progress)
 
     def before_delete(self, flags: RunFlags, progress: Progress) -> str:
         try:
@@ -183,31 +218,23 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
         )
         return "".join(api.text(f"{pod}/log") for pod in pods)
 
-    def _pod_template(self, *, is_verifying: bool) -> Manifest:
+    def _pod_template(self, *, leaves_data_alone: bool) -> Manifest:
         return dict(self._cron_job(self.template)["spec"]["jobTemplate"]["spec"]["template"])
 
     @contextmanager
-    def _shell(self, progress: Progress, *, is_verifying: bool = False) -> Iterator[Shell]:
+    def _shell(
+        self, progress: Progress, backup: Backup | None = None, *, leaves_data_alone: bool = False
+    ) -> Iterator[Shell]:
         namespace = str(self.namespace)
         purpose = self.helper_purpose
+        preamble = f"cd /tmp\n{WITH_RCLONE}"
+        if backup:
+            path = f"backups:{self.bucket.database}/{path_of(backup, self.folder)}"
+            preamble += exported({"BACKUP": path, "BACKUP_SIZE": backup.size})
         remove_helper_pods(self._api, namespace, purpose, progress)
-        template = self._pod_template(is_verifying=is_verifying)
+        template = self._pod_template(leaves_data_alone=leaves_data_alone)
         with helper_pod(self.kubeconfig, namespace, purpose, template, progress) as pod:
-            yield Shell(progress, pod.command_prefix("backup"), WITH_RCLONE)
-
-    def _checked_dump(self, backup: Backup, shell: Shell) -> str:
-        """Compare the stored dump with its record. Return a command that prints the dump."""
-        path = f"backups:{self.bucket.database}/{path_of(backup, self.folder)}"
-        shell.preamble += exported({"BACKUP": path})
-        if not backup.source:
-            return 'rclone cat "$BACKUP"'
-        found = shell.run("checking the backup", 'rclone hashsum sha256 --download "$BACKUP/dump"')
-        if not found.startswith(backup.checksum):
-            raise StackwireError(
-                f"the backup {backup.name} is damaged: its dump does not match its checksum",
-                "Choose another backup with `--backup`. The data is unchanged.",
-            )
-        return 'rclone cat "$BACKUP/dump"'
+            yield Shell(progress, pod.command_prefix("backup"), preamble)
 
     def _back_up_before_restore(self, shell: Shell) -> str:
         variables = exported(
@@ -220,6 +247,11 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
                 "Fix that, or name the instance in `--allow-data-loss` to restore with no undo."
             )
             raise StackwireError(error.cause, remedy) from None
+
+
+def _dump_of(backup: Backup) -> str:
+    """Return the command that prints the backup's dump."""
+    return 'rclone cat "$BACKUP/dump"' if backup.source else 'rclone cat "$BACKUP"'
 
 
 def _stored_name(log: str) -> str:

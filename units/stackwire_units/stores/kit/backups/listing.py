@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from stackwire import Backup, DataSource, StackwireError
-from stackwire_units.migrations import dumped_database, old_backup_suffix
+from stackwire import Backup, DataSource
+from stackwire_units.migrations import dumped_database, is_old_incarnation, old_backup_suffix
 from stackwire_units.stores.s3.client import BACKUPS_FOLDER
 
 _RECORD = re.compile(r"((\d{8}T\d{6}Z)-(\w*)(\.before-restore)?)\.json")
@@ -42,8 +42,18 @@ class BackupListing:
         old_folder = self.folder.partition("@")[0]
         folders = {self.folder, old_folder, *(self._all_folders() if of_all_sets else ())}
         objects = [each for folder in folders for each in self._listed(f"{folder}/", "Contents")]
+        restored = {
+            each["Key"].removeprefix(f"{self.folder}/").removesuffix(".restored"): each[
+                "LastModified"
+            ]
+            for each in objects
+            if each["Key"].endswith(".restored")
+        }
         with ThreadPoolExecutor(8) as pool:
             found = list(filter(None, pool.map(self._read, objects)))
+        for index, backup in enumerate(found):
+            if backup.incarnation in restored and restored[backup.incarnation] <= backup.taken:
+                found[index] = replace(backup, is_after_restore=True)
         return sorted(found, key=lambda backup: (backup.taken, backup.name), reverse=True)
 
     def _all_folders(self) -> list[str]:
@@ -71,8 +81,13 @@ class BackupListing:
         try:
             record = _Record.model_validate_json(text)
         except ValidationError:
-            remedy = "Delete that object, and the folder of the same name."
-            raise StackwireError(f"{self.bucket}/{key} is no record of a backup", remedy) from None
+            # With no checksum, a restore finds this backup damaged. The others stay usable.
+            is_own = key.startswith(f"{self.folder}/")
+            if not (is_own and self.source):
+                return None
+            record = _Record(
+                kind=self.data_kind, source=self.source, server_version="", size=0, checksum=""
+            )
         if record.kind != self.data_kind:
             return None
         return Backup(
@@ -85,6 +100,7 @@ class BackupListing:
             checksum=record.checksum,
             is_own=record.source == self.source,
             is_current=name[3] == self.incarnation,
+            incarnation=name[3],
         )
 
     def _unrecorded(self, stored: Any, name: re.Match[str]) -> Backup:
@@ -92,7 +108,16 @@ class BackupListing:
         start = {"Bucket": self.bucket, "Key": stored["Key"], "Range": "bytes=0-4095"}
         head = self.s3.get_object(**start)["Body"].read() if stored["Size"] else b""
         is_own = dumped_database(head) == self.data_name
-        return Backup(name[0], _time_in(name[1]), stored["Size"], bool(name[2]), is_own=is_own)
+        is_current = is_old_incarnation(self.incarnation)
+        return Backup(
+            name=name[0],
+            taken=_time_in(name[1]),
+            size=stored["Size"],
+            is_before_restore=bool(name[2]),
+            is_own=is_own,
+            is_current=is_current,
+            incarnation=self.incarnation if is_current else "",
+        )
 
 
 def path_of(backup: Backup, own_folder: str) -> str:

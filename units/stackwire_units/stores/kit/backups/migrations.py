@@ -1,9 +1,9 @@
 """The claim that release 0.2.0 has stored for a backup. The next run replaces the claim."""
 
-from stackwire import Backup, BackupReason, Claim, StackwireError
+from stackwire import Backup, BackupReason, StackwireError
 from stackwire_units.kit import Live, Manifest
 from stackwire_units.migrations import old_backup_kind
-from stackwire_units.stores.kit.backups.claims import CronBackupClaim, Progress
+from stackwire_units.stores.kit.backups.claims import CronBackupClaim
 
 
 class OldBackupClaim(CronBackupClaim, type="stores.backup"):
@@ -14,6 +14,7 @@ class OldBackupClaim(CronBackupClaim, type="stores.backup"):
 
     def backups(self, *, of_all_sets: bool = False) -> list[Backup]:
         data = {
+            "incarnation": "0" * 12,
             "data_kind": old_backup_kind(self.suffix),
             "data_name": self.restores.rpartition("/")[2],
         }
@@ -25,10 +26,7 @@ class OldBackupClaim(CronBackupClaim, type="stores.backup"):
             spec["template"]["spec"]["containers"][0]["command"] += ["store", "delete-none"]
         return spec
 
-    def _pod_template(self, *, is_verifying: bool) -> Manifest:
+    def _pod_template(self, *, leaves_data_alone: bool) -> Manifest:
         raise StackwireError(
             "release 0.2.0 has deployed this backup", "Run the graph once, and then restore."
         )
-
-    def clean_up(self, data: Claim, progress: Progress) -> None:
-        """No restore can have begun."""

@@ -87,7 +87,7 @@ def back_up(ctx: Context[Any], data: StoreTenant | Volume, dumper: Dumper) -> No
             folder=folder,
             template=template.name,
             data_kind=data.entity_type,
-            data_name=data.name if isinstance(data, Volume) else data.database,
+            data_name=_name(data),
             source=_source(ctx, data),
             incarnation=_incarnation(data),
             takes_last=args.last_backup,
@@ -144,7 +144,13 @@ def _place(ctx: Context[Any], data: StoreTenant | Volume) -> Placement:
 
 
 def _source(ctx: Context[Any], data: StoreTenant | Volume) -> DataSource:
-    return data.source or ctx.source or DataSource(graph="", environment="", instance=ctx.id)
+    """Return the data's instance. Data whose unit does not say that goes by its own name."""
+    own = ctx.source or DataSource(graph="", environment="", instance="")
+    return data.source or own.model_copy(update={"instance": _name(data)})
+
+
+def _name(data: StoreTenant | Volume) -> str:
+    return data.name if isinstance(data, Volume) else data.database
 
 
 def _incarnation(data: StoreTenant | Volume) -> str:

@@ -47,6 +47,10 @@ for old in $(grep -x "[0-9TZ]*-$INCARNATION/" /tmp/stored | sort); do
 done
 """
 TAKE_BACKUP = WITH_RCLONE + _STORE + _PRUNE
+NOTE_RESTORE = """date -u +%Y%m%dT%H%M%SZ > /tmp/now
+rclone copyto --ignore-existing /tmp/now "$FOLDER/$INCARNATION.restored" || true
+"""
+"""Notes when the data was first restored. Earlier backups of this incarnation may be empty."""
 
 
 def literal(text: str) -> str:
