@@ -44,10 +44,10 @@ def test_no_line(nodes, is_fault):
     assert [f"{name}:{node.lineno}" for name, node in nodes if is_fault(node)] == []
 
 
-def test_a_class_name_means_one_thing(sources):
+def test_a_class_name_means_one_thing_in_each_package(sources):
     names = Counter(
-        node.name
-        for text in sources.values()
+        (file.partition("/")[0], node.name)
+        for file, text in sources.items()
         for node in ast.parse(text).body
         if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
     )

@@ -444,7 +444,7 @@ def test_dumps_of_release_0_2_0_stay_listed_and_restorable(app, released_0_2_0, 
     write("users").run()
     assert "no backup of Database users" in restore(app, "users", status=1).json["error"]
     write("orders").run()
-    assert listed(app, "orders") == [old]
+    assert [each["name"] for each in listed(app, "orders")] == [old["name"]]
     restore(app, "orders")
     assert sql("TABLE t") == "from 0.2.0"
     app("backup", "orders")

@@ -134,7 +134,7 @@ def test_a_backup_comes_before_a_loss_and_outlives_it(app):
     assert refusal.suggested_flags == ["--allow-data-loss", "nightly"]
     app.write(FORMAT_2, **storage()).run("--prune", "--allow-data-loss=db")
     refusal = app.destroy("--allow-data-loss=storage", status=1)
-    assert "Backups backups/stackwire-backups/nightly would go" in refusal.err
+    assert "Backups backups/stackwire-backups/nightly@test.default would go" in refusal.err
     app.destroy("--allow-data-loss=storage", *refusal.suggested_flags)
     assert app.names("pvc") == []
 

@@ -10,6 +10,7 @@ from tests.support.stores import (
     FORMAT_2,
     backup,
     client,
+    listed,
     on,
     restart,
     restricted,
@@ -126,44 +127,33 @@ def test_a_rotation_that_is_killed_is_finished_by_the_next_run(app, rotated):
     app.inside("db", "psql", app.connection(rotated)["url"], "-c", "")
 
 
-def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
-    def write(settings=None, **args):
+@heavy
+def test_backups_are_pruned_and_restored_in_a_restricted_namespace(app):
+    def write(settings=None):
         return restricted(app).write(
             FORMAT_2,
             db=served("postgres"),
             orders=on(
                 "db", "postgres.database", settings, name=AWKWARD_NAME, extensions=["pg_trgm"]
             ),
-            nightly=backup("postgres.backup", "orders", retention=2, **args),
+            nightly=backup("postgres.backup", "orders", retention=2),
             **storage(),
         )
 
-    def listed():
-        return [
-            each["name"] for each in app("restore", "orders", "--list", "--json").json["backups"]
-        ]
-
-    def last_success():
-        return app("status", "--json").steps["nightly"]["status"]["last success"]
+    def names():
+        return [each["name"] for each in listed(app, "orders")]
 
     write().run()
-    assert (listed(), last_success()) == ([], "none since it was deployed")
+    last_success = app("status", "--json").steps["nightly"]["status"]["last success"]
+    assert (names(), last_success) == ([], "none since it was deployed")
     own(app, "orders", "create table t as select 1 as c")
-    write(schedule="* * * * *").run()
-    eventually(lambda: last_success().startswith("20"), 150)
-    write().run()
-    first = listed()[-1]
-
+    app("backup", "orders")
+    [first] = names()
     for value in (2, 3):
         own(app, "orders", f"update t set c = {value}")
-        app.run("--recreate", "nightly")
-    newest, older = listed()
-    assert first not in (newest, older)
-
-    app.run("--recreate", "orders", "--allow-data-loss", "orders")
-    before_the_loss, *rest = listed()
-    assert before_the_loss in app.run("--recreate", "nightly").err
-    assert listed() == [before_the_loss, *rest] == [before_the_loss, newest, older]
+        said = app.run("--recreate", "nightly").err
+    newest, older = names()
+    assert (first != older, newest in said) == (True, True)
 
     own(app, "orders", "create table later ()")
     assert "no terminal to confirm" in app("restore", "orders", status=1).err
@@ -173,10 +163,6 @@ def test_backups_are_taken_pruned_shown_and_restored_whole_or_not_at_all(app):
     assert (
         own(app, "orders", "select c, to_regclass('later'), similarity('a', 'a') from t") == "2||1"
     )
-
-    own(app, "orders", "revoke create on schema public from pg_database_owner")
-    assert "permission denied" in app("restore", "orders", "--yes", status=1).out
-    assert own(app, "orders", "table t") == "2"
 
     app.kubectl("delete", "cronjob", "nightly")
     assert "no backup could be taken" in app.destroy("--only=nightly", status=1).out

@@ -4,7 +4,6 @@ from .kit.backups.program import back_up as back_up
 from .kit.backups.program import rclone_remote as rclone_remote
 from .kit.loading import DatabaseLoader as DatabaseLoader
 from .kit.loading import Loader as Loader
-from .kit.loading import counted as counted
 from .kit.logins import Dialect as Dialect
 from .kit.logins import password_for as password_for
 from .kit.serving import Recipe as Recipe

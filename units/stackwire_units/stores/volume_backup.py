@@ -9,7 +9,8 @@ from stackwire_units.kit import Live, Manifest, Shell
 from stackwire_units.kit.k8s.holders import pods_mounting, require_unused
 from stackwire_units.kit.k8s.identity import annotations_of
 from stackwire_units.kit.k8s.volume_moves import INCARNATION_ANNOTATION
-from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up, counted
+from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up
+from stackwire_units.stores.kit.loading import counted
 from stackwire_units.stores.s3.client import region_of
 
 _STAGE = "/data/.stackwire-restore"

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from stackwire import Claim, Context
 from stackwire.stores import S3BackupUnit
 from stackwire_units.kit import Shell
-from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up, counted, rclone_remote
+from stackwire_units.stores import CronBackupClaim, Dumper, Loader, back_up, rclone_remote
+from stackwire_units.stores.kit.loading import counted
 
 _STAGE = ".stackwire-restore"
 _OPTIONS = "--metadata --transfers=8 --s3-chunk-size=8M --s3-upload-concurrency=2"
