@@ -17,7 +17,8 @@ from stackwire_engine.tools.catalogue import KUBECTL
 
 _KINDS = "namespaces,pv,pvc,secrets,configmaps,deployments,statefulsets,cronjobs,jobs,pods"
 _SECONDS_TO_COME_TO_REST = 40
-_DATABASES = "SELECT datname FROM pg_database WHERE NOT datistemplate AND datname <> 'postgres'"
+# Without the copies that a killed restore or move leaves until the next command.
+_DATABASES = "SELECT datname FROM pg_database WHERE datname !~ '^(postgres|template|stackwire_)'"
 _READ_DATABASES = f"""names=$(psql -Atc "{_DATABASES}")
 for name in $names; do echo $name $(psql -d $name -Atc 'TABLE written' 2> /dev/null); done
 """
