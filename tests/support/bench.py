@@ -31,7 +31,7 @@ from stackwire_engine.system.cancellation import Cancellation
 from stackwire_engine.worker.job import (
     CleanupJob,
     DestroyJob,
-    MissingDataJob,
+    DriftJob,
     ProgramJob,
     UpdateJob,
 )
@@ -83,7 +83,7 @@ class Bench:
         if isinstance(job, DestroyJob):
             self.deleted += [claim.key for claim in held]
             target.backend.remove(target.stack, print)
-        if isinstance(job, MissingDataJob):
+        if isinstance(job, DriftJob):
             return Reply()
         if not isinstance(job, ProgramJob):
             return Reply(deletions=tuple(map(_deletion, held)))

@@ -60,7 +60,10 @@ _run_options = flags(
     ),
     instances_option("--recreate", "Destroy this instance and make it anew."),
     click.option("--prune", is_flag=True, help="Destroy the instances that left the file."),
-    click.option("--refresh", is_flag=True, help="Look for drift, and repair it."),
+    click.option(
+        "--refresh", is_flag=True, help="Also read providers' resources, and repair drift."
+    ),
+    click.option("--no-refresh", is_flag=True, help="Trust the state, and look for no drift."),
     instances_option(
         "--adopt",
         "Let this instance take over objects that are someone else's. "

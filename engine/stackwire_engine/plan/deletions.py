@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 
-from stackwire import Busy, Content, Contents, Credential, StackwireError
+from stackwire import Content, Contents, Credential
 from stackwire.graph.dag import dag_of
-from stackwire_engine.reporting.events import Refused
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.targets import target_of
 from stackwire_engine.state.checkpoint import Checkpoint, label_of
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import ListDeletionsJob, MissingDataJob
+from stackwire_engine.worker.job import ListDeletionsJob
 from stackwire_engine.worker.replies import Deletion
 
 
@@ -42,24 +41,6 @@ def deletions_now(session: Session, resolver: Resolver, instance_id: str) -> tup
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
     return session.perform(ListDeletionsJob(target)).unless_failed().deletions
-
-
-def missing_data(session: Session, resolver: Resolver, instance_id: str) -> str:
-    """Look for the data of an unchanged instance. Return in words what is gone."""
-    claims = session.store.claims_of(instance_id)
-    if session.is_kept(instance_id) or not any(each.is_findable_data for each in claims):
-        return ""
-    try:
-        released = session.store.held_by_others(instance_id)
-        target = target_of(session, resolver, instance_id, released=released)
-        gone = session.perform(MissingDataJob(target)).unless_failed().deletions
-    except (Busy, Refused):
-        raise
-    except StackwireError as error:
-        # A server that is down must not hold up the change that repairs it.
-        session.notify(f"The data of {session.name(instance_id)} was not checked: {error.cause}")
-        return ""
-    return "; ".join(f"{each.object.label} is gone" for each in gone)
 
 
 def _as_recorded(session: Session, instance_id: str) -> tuple[Deletion, ...]:

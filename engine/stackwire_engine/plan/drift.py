@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from stackwire.contract.read_cache import ReadCache
 from stackwire.graph.dag import dag_of
 from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import FieldChange, ObjectChange, Started, Step
@@ -15,13 +16,14 @@ from stackwire_engine.worker.job import DriftJob
 
 def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
     resolver = Resolver(session)
+    cache = ReadCache()
 
     def look(instance_id: str) -> Step:
         if instance_id not in session.store.records and instance_id not in session.store.damaged:
             return session.step(instance_id, "none", "done", "not deployed")
         if doubt := Settlements(session).doubt(instance_id):
             raise doubt
-        if changes := drift_of(session, resolver, instance_id):
+        if changes := drift_of(session, resolver, instance_id, cache, asks_providers=True):
             return session.step(
                 instance_id, "update", "planned", summary_of(changes), changes=changes
             )
@@ -33,22 +35,29 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
     return session.phase("drift", unordered, look, lambda _: "none")
 
 
-def drift_of(session: Session, resolver: Resolver, instance_id: str) -> tuple[ObjectChange, ...]:
+def drift_of(
+    session: Session,
+    resolver: Resolver,
+    instance_id: str,
+    cache: ReadCache,
+    *,
+    asks_providers: bool,
+) -> tuple[ObjectChange, ...]:
     """Return how an instance's objects have drifted.
 
     `before` is what was deployed and `after` what is there now. An object that is gone has the
     action `delete`.
     """
     record = session.store.records.get(instance_id)
-    checkpoint = session.store.checkpoint(instance_id)
-    if not (record and checkpoint and (record.holdings.claims or any(checkpoint.objects()))):
+    if not record or (record.intent.is_lookup and not record.holdings.claims):
         return ()
-    session.emit(Started(session.name(instance_id), "none"))
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
-    if is_plainly_as_applied(target):
-        return ()
-    return session.perform(DriftJob(target)).unless_failed().changes
+    with cache.in_use():
+        if is_plainly_as_applied(target, asks_providers=asks_providers):
+            return ()
+    session.emit(Started(session.name(instance_id), "none"))
+    return session.perform(DriftJob(target, asks_providers)).unless_failed().changes
 
 
 def summary_of(changes: tuple[ObjectChange, ...]) -> str:

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from stackwire import Deferred, StackwireError
+from stackwire import Busy, Deferred, StackwireError
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import ImportUnit
+from stackwire.contract.read_cache import ReadCache
 from stackwire.graph.dag import Dag, in_order, with_descendants
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
-from stackwire_engine.plan.deletions import missing_data
 from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
 from stackwire_engine.reporting.events import ObjectChange, Refused, Started, Step
 from stackwire_engine.reporting.options import Options
@@ -29,7 +29,8 @@ class Forecast:
         self._session = session
         self._resolver = resolver
         self._running = running
-        self._refresh = options.refresh
+        self._options = options
+        self._reads = ReadCache()
         self._diffs = diffs
         self._pending: set[str] = set()
         """The instances that will change, and those that come after them."""
@@ -114,10 +115,6 @@ class Forecast:
         drifted = self._drift(instance_id, follows_change)
         forcing = self.forcing.get(instance_id, "")
         decision = self.decider.decide(instance_id, self.outputs, forcing)
-        is_skipped = decision.action == "none" and instance_id in self._running
-        if is_skipped and (gone := missing_data(self._session, self._resolver, instance_id)):
-            self.forcing[instance_id] = gone
-            decision = self.decider.decide(instance_id, self.outputs, gone)
         is_settled = decision.action == "none" or not self.decider.may_delete(instance_id)
         if decision.result and is_settled:
             return self._concluded(instance_id, decision, decision.result)
@@ -157,21 +154,36 @@ class Forecast:
         return any(each.parent_key and not each.is_backup for each in claims)
 
     def _drift(self, instance_id: str, follows_change: bool) -> tuple[ObjectChange, ...]:
-        if not (self._refresh and instance_id in self._running):
+        """Look at the instance's live objects, and have the instance run if they have drifted."""
+        session = self._session
+        refreshes = self._options.refresh
+        if (
+            self._options.no_refresh
+            or instance_id not in self._running
+            or session.is_kept(instance_id)
+        ):
             return ()
-        if follows_change and self._has_parent(instance_id):
+        if refreshes and follows_change and self._has_parent(instance_id):
             self.forcing[instance_id] = "its server changes"
             return ()
         try:
-            drifted = drift_of(self._session, self._resolver, instance_id)
-        except Refused:
+            drifted = drift_of(
+                session, self._resolver, instance_id, self._reads, asks_providers=refreshes
+            )
+        except (Busy, Refused):
             raise
-        except StackwireError:
-            instance = self._session.instances[instance_id]
-            inputs = self._resolver.inputs(instance, self.outputs.__getitem__)
-            if not (follows_change and self._resolver.has_made_credentials(inputs)):
+        except StackwireError as error:
+            inputs = self._resolver.inputs(session.instances[instance_id], self.outputs.__getitem__)
+            if follows_change and self._resolver.has_made_credentials(inputs):
+                self.forcing[instance_id] = (
+                    "it cannot be checked for drift until its sources have run"
+                )
+            elif refreshes:
                 raise
-            self.forcing[instance_id] = "it is out of reach until what it stands on has run"
+            else:  # A server that is down must not hold up a change of something else.
+                session.notify(
+                    f"{session.name(instance_id)} was not checked for drift: {error.cause}"
+                )
             return ()
         if drifted:
             self.forcing[instance_id] = summary_of(drifted)

@@ -35,6 +35,8 @@ class Planner:
         session = self._session
         steps = self._steps
         dag = selection.running
+        if self._options.refresh and self._options.no_refresh:
+            raise Invalid("--refresh and --no-refresh contradict each other", "Give only one.")
         if self._options.move_data and self._recreated:
             raise Invalid(
                 "--recreate could delete data before --move-data copies it", "Use two runs."

@@ -17,7 +17,9 @@ class Options:
     prune: bool = False
     """Destroy the instances that left the file."""
     refresh: bool = False
-    """Look for drift, and repair it."""
+    """Also look for drift in providers' resources, and repair it."""
+    no_refresh: bool = False
+    """Trust the state, and look for no drift."""
     adopt: Collection[str] = ()
     """These may take over objects that exist and are someone else's.
 

@@ -106,11 +106,6 @@ class StoredClaim(Stored):
         return self.type == RESOURCE_CLAIM
 
     @property
-    def is_findable_data(self) -> bool:
-        """Whether the object is data that its claim can look for, without a provider."""
-        return self.holds_data and not (self.goes_by_id or self.is_backup)
-
-    @property
     def identity(self) -> str:
         """Equal for two claims that go by the same id in the same place. Else empty."""
         return str(self.fields.get("identity", "")) if self.goes_by_id else ""

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from stackwire import Claim, StackwireError
+from stackwire.contract.steward import has_steward
 from stackwire.values.redaction import redactor
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
@@ -25,21 +26,38 @@ from stackwire_engine.worker.pulumi_events import (
 from stackwire_engine.worker.stored_claims import revived
 
 
-def is_plainly_as_applied(target: Target) -> bool:
+def is_plainly_as_applied(target: Target, *, asks_providers: bool) -> bool:
     """Whether the claims alone can tell that nothing has drifted. The engine asks this itself.
 
     Any doubt is left to a worker, and to the providers.
     """
-    objects = (target.checkpoint or Checkpoint()).objects()
-    resources = {resource_name(each["urn"]): each for each in objects}
-    claims = target.intent.holdings.claims
-    are_built_in = all(each.location.startswith("stackwire_units.") for each in claims)
-    if not are_built_in or sorted(each.resource for each in claims) != sorted(resources):
+    resources = _readable(target.checkpoint or Checkpoint(), asks_providers)
+    claims = [
+        claim
+        for claim in target.intent.holdings.claims
+        if not claim.is_backup and (asks_providers or not claim.goes_by_id)
+    ]
+    are_built_in = all(claim.location.startswith("stackwire_units.") for claim in claims)
+    if not are_built_in or sorted(claim.resource for claim in claims) != sorted(resources):
         return False
     try:
         return all(_is_as_applied(revived(it, target), resources[it.resource]) for it in claims)
     except StackwireError:
         return False  # The worker meets it too, and knows which secrets to take out of it.
+
+
+def resources_in_doubt(
+    checkpoint: Checkpoint, observed: ObservedState, *, asks_providers: bool
+) -> list[str]:
+    """Return the resources that Pulumi must refresh, because no claim vouches for them."""
+    claims = {claim.resource: claim for claim in observed.claims}
+    resources = _readable(checkpoint, asks_providers).items()
+    return [name for name, resource in resources if not _is_as_applied(claims.get(name), resource)]
+
+
+def _readable(checkpoint: Checkpoint, asks_providers: bool) -> dict[str, Resource]:
+    resources = {resource_name(each["urn"]): each for each in checkpoint.objects()}
+    return {name: each for name, each in resources.items() if asks_providers or has_steward(name)}
 
 
 def _is_as_applied(claim: Claim | None, resource: Resource) -> bool:
@@ -57,7 +75,9 @@ def drift_by_claims(observed: ObservedState, channel: Channel) -> Iterator[Objec
     )
     for claim in observed.claims:
         status = observed.status(claim.key)
-        if (holders := status.held_by) and not status.may_be_absent:
+        if status.has_lost_data:
+            yield ObjectChange(claim.label, "delete", (), claim.holds_data)
+        elif (holders := status.held_by) and not status.may_be_absent:
             yield ObjectChange(
                 claim.label, "delete", (FieldChange("held by", None, holders),), claim.holds_data
             )

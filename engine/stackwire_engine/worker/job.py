@@ -123,10 +123,6 @@ class UpdateJob(ProgramJob):
     """The keys of objects that it no longer declares, and must hold on to for now."""
 
 
-class MissingDataJob(Job):
-    """Find the data that the state records, and that is gone."""
-
-
 class ListDeletionsJob(Job):
     """Find what destroying the instance would delete."""
 
@@ -145,8 +141,12 @@ class DestroyJob(CleanupJob):
     """Delete all of the instance's objects, and then its stack."""
 
 
+@dataclass(frozen=True)
 class DriftJob(Job):
     """Compare the instance's objects with what was applied."""
+
+    asks_providers: bool
+    """Also read the resources that only their providers can find."""
 
 
 class DataJob(Job):

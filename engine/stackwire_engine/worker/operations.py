@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from stackwire import Ownership
+from stackwire.contract.read_cache import ReadCache
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
@@ -24,7 +25,11 @@ from stackwire_engine.worker.deletions import (
     wait_for_foreign_deletion,
 )
 from stackwire_engine.worker.direct_deletion import delete_directly, may_delete_directly
-from stackwire_engine.worker.drift_search import drift_by_claims, drift_by_refresh
+from stackwire_engine.worker.drift_search import (
+    drift_by_claims,
+    drift_by_refresh,
+    resources_in_doubt,
+)
 from stackwire_engine.worker.job import (
     CleanupJob,
     DataJob,
@@ -33,11 +38,9 @@ from stackwire_engine.worker.job import (
     Job,
     ListDeletionsJob,
     LookupJob,
-    MissingDataJob,
     PreviewJob,
     ProgramJob,
     SurveyJob,
-    Target,
     UpdateJob,
 )
 from stackwire_engine.worker.logins import with_settings
@@ -61,10 +64,9 @@ def perform(job: Job, channel: Channel) -> Reply:
         return look_up(job, channel)
     if isinstance(job, DataJob):
         return perform_on_data(job, channel)
-    if isinstance(job, MissingDataJob):
-        return _missing_data(job.target)
-    observed = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
-    observed.checkpoint = with_settings(observed.checkpoint, observed.by_id)
+    if isinstance(job, DriftJob):
+        return _drift(job, channel)
+    observed = _observed(job)
     match job:
         case SurveyJob():
             return _survey(job, observed, channel)
@@ -81,17 +83,13 @@ def perform(job: Job, channel: Channel) -> Reply:
             with unblocking(job, observed, channel):
                 delete_and_wait(job, leaving, observed, channel)
             return Reply()
-        case DriftJob():
-            return _drift(job.target, observed, channel)
     raise TypeError(f"{type(job).__name__} is no operation")
 
 
-def _missing_data(target: Target) -> Reply:
-    data = [each for each in target.intent.holdings.claims if each.is_findable_data]
-    holdings = target.intent.holdings.model_copy(update={"claims": data})
-    target = replace(target, intent=target.intent.model_copy(update={"holdings": holdings}))
-    observed = reconcile(target, is_destroying=False)
-    return Reply(deletions=tuple(missing_data(target, observed, [each.key for each in data])))
+def _observed(job: Job) -> ObservedState:
+    observed = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
+    observed.checkpoint = with_settings(observed.checkpoint, observed.by_id)
+    return observed
 
 
 def _survey(job: SurveyJob, observed: ObservedState, channel: Channel) -> Reply:
@@ -161,13 +159,17 @@ def _destroy(job: DestroyJob, observed: ObservedState, channel: Channel) -> Repl
     return Reply(changes=tuple(change for resource, change in removed if resource not in claimed))
 
 
-def _drift(target: Target, observed: ObservedState, channel: Channel) -> Reply:
-    changes = list(drift_by_claims(observed, channel))
-    present = observed.checkpoint.without(observed.expired)
-    if any(present.objects()):
+def _drift(job: DriftJob, channel: Channel) -> Reply:
+    target = job.target
+    with ReadCache().in_use():
+        observed = _observed(job)
+        changes = list(drift_by_claims(observed, channel))
+        present = observed.checkpoint.without(observed.expired)
+        doubtful = resources_in_doubt(present, observed, asks_providers=job.asks_providers)
+    if doubtful:
         scratch = scratch_copy(target, present)
         before = scratch.read_with_secrets(target.stack)
-        events = refresh(scratch.cli, target.stack, (), channel)
+        events = refresh(scratch.cli, target.stack, urns_of(doubtful, present), channel)
         after = scratch.read_with_secrets(target.stack)
         changes += drift_by_refresh(before, after, events, target.intent.holdings.claims, channel)
     return Reply(changes=tuple(changes))

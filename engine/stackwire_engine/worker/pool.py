@@ -27,7 +27,6 @@ from stackwire_engine.worker.job import (
     DataJob,
     Job,
     ListDeletionsJob,
-    MissingDataJob,
     ResumeJob,
     SurveyJob,
 )
@@ -109,7 +108,7 @@ class WorkerPool:
                 said_at[topic] = time.monotonic()
                 hear(Say("progress", step))
 
-        if isinstance(job, SurveyJob | ListDeletionsJob | MissingDataJob | DataJob):
+        if isinstance(job, SurveyJob | ListDeletionsJob | DataJob):
             return job  # These start no Pulumi.
         target = job.target
         equipment = self._shelf.equipment(target.providers, progress)

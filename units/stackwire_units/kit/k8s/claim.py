@@ -4,16 +4,27 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from stackwire import Claim, Contents, Credential, Deferred, Lookout, ObjectStatus, Ownership
+from stackwire import (
+    Claim,
+    Contents,
+    Credential,
+    Deferred,
+    Lookout,
+    ObjectStatus,
+    Ownership,
+    Secret,
+)
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
+from stackwire_units.kit.k8s.access.bulk_reads import read_object
 from stackwire_units.kit.k8s.access.discovery import is_custom, served_version
 from stackwire_units.kit.k8s.contents import ContentsReader
 from stackwire_units.kit.k8s.health.verdicts import KINDS_WITH_PODS
 from stackwire_units.kit.k8s.health.watching import watch_object
 from stackwire_units.kit.k8s.helm.records import mark_of
 from stackwire_units.kit.k8s.holders import held_by, stop_readers
-from stackwire_units.kit.k8s.identity import annotations_of, cluster_in
+from stackwire_units.kit.k8s.identity import FIELD_MANAGER, annotations_of, cluster_in
 from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION, RETAINED
+from stackwire_units.kit.k8s.managed_fields import entries_of
 from stackwire_units.kit.k8s.manifests import is_within, projected
 from stackwire_units.kit.k8s.pausing import await_workload, pause_workload, resume_workload
 from stackwire_units.kit.k8s.waits.watch import Watch, condition
@@ -42,7 +53,7 @@ class LiveObjectClaim(Claim):
 
     def look(self) -> Live | None:
         path = self._path()
-        return self._api.get(path) if path else None
+        return read_object(self._api, path, self.name) if path else None
 
     def observe(self) -> ObjectStatus:
         if live := self.look():
@@ -116,6 +127,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
     """Of the declared Job. With it, claims on two different Jobs differ."""
     in_place_of: str = ""
     """The digest of the declared Job, if another Job counts as its run."""
+    secret_keys: list[str] | None = None
+    """A Secret's keys, which the state has only encrypted."""
 
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():
@@ -131,6 +144,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
         live = self.look() if recorded else None
         if live is None or self.applied is None or "deletionTimestamp" in live["metadata"]:
             return None
+        if self.secret_keys is not None:
+            return ({}, {}) if self._is_secret_as_applied(live, self.secret_keys) else None
         # The server leaves some empty values out. Only the record tells those from removed ones.
         is_unchanged = projected(live, self.applied) == projected(recorded, self.applied)
         return ({}, {}) if is_unchanged and is_within(self.applied, live) else None
@@ -166,6 +181,13 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             is_removable=not _may_have_own_policy(self.applied or {}),
         )
 
+    def _is_secret_as_applied(self, live: Live, keys: list[str]) -> bool:
+        """Whoever changes a value becomes its manager, so no value has to be decrypted."""
+        others = (each for each in entries_of(live) if each["manager"] != FIELD_MANAGER)
+        edited = {name for each in others for name in each["fieldsV1"].get("f:data", ())}
+        has_values = all(key in live.get("data", ()) and f"f:{key}" not in edited for key in keys)
+        return has_values and is_within(_without_secrets(self.applied), live)
+
     def _shield_hand_edits(self, live: Live) -> None:
         """Rename the managers called `kubectl…`.
 
@@ -183,6 +205,14 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
                 ]
         if operations:
             self._api.edit(str(self._path()), operations)
+
+
+def _without_secrets(tree: Any) -> Any:
+    if not isinstance(tree, dict):
+        return tree
+    return {
+        key: _without_secrets(item) for key, item in tree.items() if not isinstance(item, Secret)
+    }
 
 
 def _may_have_own_policy(applied: Live) -> bool:

@@ -203,6 +203,7 @@ class Objects:
             kubeconfig=self.cluster.kubeconfig,
             brings_its_kind=brings_its_kind,
             is_kept=self._keeps,
+            secret_keys=_secret_keys(manifest),
         )
         job = JobPlan(manifest)
         if claim.is_job:
@@ -309,6 +310,15 @@ class Objects:
             raise StackwireError(
                 f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy
             )
+
+
+def _secret_keys(manifest: Manifest) -> list[str] | None:
+    """Return a Secret's keys. None for any other object, or if the keys are not known yet."""
+    parts = [manifest.get(name) or {} for name in ("data", "stringData")]
+    is_secret = (manifest["apiVersion"], manifest["kind"]) == ("v1", "Secret")
+    if is_secret and all(isinstance(part, dict) for part in parts):
+        return sorted(key for part in parts for key in part)
+    return None
 
 
 def _without_sources(output: pulumi.Output[Any]) -> pulumi.Output[Any]:

@@ -41,6 +41,12 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
         is_installed = any(each.has_succeeded for each in revisions) and not is_uninstalled
         return ObjectStatus(owner=records.mark_in(revisions), has_failed=not is_installed)
 
+    def find_drift(self, recorded: Any) -> tuple[Any, Any] | None:
+        """The parts report their own drift. The release drifts when someone else upgrades it."""
+        applied = (recorded or {}).get("status", {}).get("revision")
+        latest = [each.release["version"] for each in self._revisions()[-1:]]
+        return ({}, {}) if latest == [applied] else None
+
     def list_contents(self) -> Contents:
         return Contents()  # The chart's objects are parts, and have claims of their own.
 
