@@ -1,4 +1,4 @@
-"""A loopback relay to a test cluster's API, which a test can cut."""
+"""A loopback relay to a test server. A test can cut the relay, or edit what clients send."""
 
 import socket
 from contextlib import suppress
@@ -6,7 +6,8 @@ from threading import Thread
 
 
 class Relay:
-    def __init__(self, target_port):
+    def __init__(self, target_port, edit=bytes):
+        self._edit = edit
         self._target_port = target_port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._open = []
@@ -35,12 +36,12 @@ class Relay:
                     continue
                 server = socket.create_connection(("127.0.0.1", self._target_port))
                 self._open += [client, server]
-                for pair in ((client, server), (server, client)):
+                for pair in ((client, server, self._edit), (server, client, bytes)):
                     Thread(target=_pump, args=pair, daemon=True).start()
 
 
-def _pump(source, sink):
+def _pump(source, sink, edit):
     with suppress(OSError):
         while data := source.recv(65536):
-            sink.sendall(data)
+            sink.sendall(edit(data))
         sink.shutdown(socket.SHUT_WR)

@@ -9,6 +9,8 @@ class ServerAccess(Model):
     """Whether connections are encrypted. None leaves it to the server."""
     region: str = ""
     """Of S3."""
+    has_iam: bool = True
+    """Of S3: whether each bucket gets a user of its own."""
     place: Namespace | None = None
     """Where it runs, or where it is reached from."""
     relay_image: str | None = None

@@ -4,8 +4,8 @@ from stackwire.stores.backups import BackupArgs, BackupInputs, BackupUnit
 from stackwire.stores.entities import StoreServer, StoreTenant
 from stackwire.stores.servers import (
     STORES,
+    DatabaseServerArgs,
     ExistingStoreUnit,
-    ManagedServerArgs,
     ManagedServerInputs,
     ServerArgs,
     ServerInputs,
@@ -59,7 +59,7 @@ class ExistingMysqlServerUnit(
 ):
     """A MySQL server that something else runs."""
 
-    class Args(ManagedServerArgs):
+    class Args(DatabaseServerArgs):
         user: str = "root"
         """To make databases, one who may create users and grant all on a database."""
         database: str = ""

@@ -3,8 +3,8 @@ from stackwire.stores.backups import BackupArgs, BackupInputs, BackupUnit
 from stackwire.stores.entities import StoreServer, StoreTenant
 from stackwire.stores.servers import (
     STORES,
+    DatabaseServerArgs,
     ExistingStoreUnit,
-    ManagedServerArgs,
     ManagedServerInputs,
     ServerArgs,
     ServerInputs,
@@ -61,7 +61,7 @@ class ExistingPostgresServerUnit(
 ):
     """A PostgreSQL server that something else runs."""
 
-    class Args(ManagedServerArgs):
+    class Args(DatabaseServerArgs):
         user: str = "postgres"
         """To make databases, one who may create roles and databases."""
         database: str = "postgres"

@@ -1,4 +1,5 @@
 import stackwire
+from stackwire.net.endpoints import Host
 from stackwire.stores.entities import StoreServer, StoreTenant
 from stackwire.stores.servers import (
     STORES,
@@ -51,13 +52,21 @@ class ExistingS3ServerUnit(
 ):
     """AWS's S3, or another server with its API, that something else runs."""
 
+    is_aws_by_default = True
+
     class Args(ManagedServerArgs):
+        host: Host | None = None
+        """Its name or address, unless a `service` is wired. By default, AWS's in the `region`."""
         user: str
         """The access key, whose secret key is the `password`. To make buckets, it must be allowed
         to make IAM users too.
         """
         tls: bool | None = None
-        """Whether it speaks HTTPS. By default it does on port 443, which is the usual one."""
+        """Whether to use HTTPS. By default, on port 443 and outside the cluster and loopback."""
+        iam: bool = True
+        """Whether it has AWS's IAM API. If not, as with MinIO and R2, every bucket's workloads get
+        the server's own key.
+        """
         region: str = "us-east-1"
         """Where buckets are made, and what requests are signed for."""
 

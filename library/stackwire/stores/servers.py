@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator
@@ -115,7 +116,7 @@ class ExistingServerArgs(stackwire.Args):
     password: Secret
     """That user's."""
     tls: bool | None = None
-    """Whether to encrypt connections. By default, as the server's clients do."""
+    """Whether to encrypt connections. By default, those that leave the cluster and loopback."""
     ranges: list[IpRange] = []
     """The addresses that the host name stands for, for network policies without Cilium."""
 
@@ -140,6 +141,15 @@ class ManagedServerArgs(ExistingServerArgs):
     """Of that pod. It needs `nc` and `sleep`."""
 
 
+class DatabaseServerArgs(ManagedServerArgs):
+    """The args of an existing PostgreSQL or MySQL server."""
+
+    ca: Path | None = None
+    """A PEM file with the authority that has signed its certificate. By default, a public one."""
+    verify_certificate: bool = True
+    """Without this, TLS hides the password only from those who cannot pose as the server."""
+
+
 class ManagedServerInputs(ExistingServerInputs):
     """The inputs of an existing server on which Stackwire makes databases or buckets."""
 
@@ -152,9 +162,15 @@ class ManagedServerInputs(ExistingServerInputs):
 class ExistingStoreUnit(Unit, type="stores.existing-server", shows=["host"]):
     """The base of units that describe a server which something else runs."""
 
+    is_aws_by_default: ClassVar[bool] = False
+    """With neither a `host` nor a `service`, the server is AWS's, in the `region`."""
+
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
-        if bool(args.host) == bool(inputs.service):
+        if getattr(args, "ca", None) and (args.tls is False or not args.verify_certificate):
+            yield Invalid("no certificate is verified with these args", "Remove `ca`.", ("ca",))
+        is_aws = cls.is_aws_by_default and not (args.host or inputs.service)
+        if bool(args.host) == bool(inputs.service) and not is_aws:
             yield Invalid("it needs either a `host` or a wired `service`", "Give exactly one.")
         if args.ranges and inputs.service:
             yield Invalid("a wired service needs no ranges", "Remove them.", ("ranges",))

@@ -6,7 +6,7 @@ import pytest
 
 from stackwire import Secret, StackwireError
 from stackwire.k8s import ExistingClusterUnit, NamespaceUnit, WorkloadUnit
-from stackwire.stores import ExistingPostgresServerUnit, PostgresServerUnit
+from stackwire.stores import ExistingPostgresServerUnit, ExistingS3ServerUnit, PostgresServerUnit
 from stackwire_engine.testing import simulate
 from tests.support.project import instance
 from tests.support.stores import AWKWARD_PASSWORD, FORMAT_2, backup, client, on, served
@@ -19,6 +19,9 @@ def space():
     return simulate(
         NamespaceUnit, NamespaceUnit.Args(isolated=True), inputs, id="space"
     ).outputs.namespace
+
+
+VERIFYING = "sslmode=verify-full&sslrootcert=/etc/stackwire/ca/2001_db8__1.crt"
 
 
 def elsewhere(password=AWKWARD_PASSWORD, **args):
@@ -37,9 +40,37 @@ def test_a_url_escapes_its_parts_and_other_texts_do_not():
     connection = elsewhere(host="2001:db8::1", database="a/b", tls=True)
     url = urlsplit(connection.text("url").reveal())
     assert (unquote(url.username), unquote(url.password)) == ("a@b", AWKWARD_PASSWORD)
-    assert (url.hostname, url.path, url.query) == ("2001:db8::1", "/a%2Fb", "sslmode=require")
+    assert (url.hostname, url.path, url.query) == ("2001:db8::1", "/a%2Fb", VERIFYING)
     assert connection.text("x://{user}@{host}").reveal() == "x://a%40b@[2001:db8::1]"
     assert connection.text("Password={password};").reveal() == f"Password={AWKWARD_PASSWORD};"
+
+
+@pytest.mark.parametrize(
+    ("args", "query"),
+    [
+        ({"host": "pg.example.com"}, "sslmode=verify-full"),
+        ({"host": "192.0.2.7"}, "sslmode=verify-full"),
+        ({"host": "localhost", "tls": True}, "sslmode=verify-full"),
+        ({"verify_certificate": False}, "sslmode=require"),
+        ({"tls": False}, "sslmode=disable"),
+        ({"host": "127.0.0.1"}, ""),
+        ({"host": "pg.shop.svc"}, ""),
+    ],
+)
+def test_a_connection_that_leaves_the_cluster_is_verified(args, query):
+    connection = elsewhere(**args)
+    assert urlsplit(connection.text("url").reveal()).query.partition("&")[0] == query
+    inputs = WorkloadUnit.Inputs(
+        cluster=simulate(ExistingClusterUnit).outputs.cluster, connections={"db": connection}
+    )
+    made = simulate(WorkloadUnit, WorkloadUnit.Args(image="x"), inputs, id="api").objects
+    assert ("BEGIN CERTIFICATE" in str(made.get("ConfigMap default/api-ca"))) == ("verify" in query)
+
+
+def test_s3_with_a_region_and_no_host_is_aws():
+    args = ExistingS3ServerUnit.Args(user="key", password=Secret("secret"), region="eu-west-1")
+    url = simulate(ExistingS3ServerUnit, args).outputs.connection.url.reveal()
+    assert url == "https://s3.eu-west-1.amazonaws.com:443"
 
 
 def test_unread_it_gives_the_usual_variables_and_none_in_the_pod_spec(space):

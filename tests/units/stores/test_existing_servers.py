@@ -1,10 +1,17 @@
 """Databases and buckets on servers that the graph does not run."""
 
+import re
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+from urllib.parse import urlsplit
+
 import pytest
 
 from tests.support.backends import postgres_server
 from tests.support.project import Project, instance, placed
 from tests.support.providers import RANDOM, add, installed, moto, sql, write
+from tests.support.relay import Relay
 from tests.support.stores import FORMAT_2, client, on, served
 
 heavy = pytest.mark.heavy("stores")
@@ -31,6 +38,92 @@ def test_an_administrator_who_is_no_superuser_and_whose_password_changes(project
         monkeypatch.setenv("KEEPER", "another-password")
         project.destroy("--allow-data-loss=orders")
         assert sql(port, "select count(*) from pg_database where datname = 'orders'") == "0"
+
+
+@pytest.mark.cluster
+@heavy
+@pytest.mark.parametrize("is_member", [True, False])
+def test_tables_can_be_made_where_public_belongs_to_the_provider(project, monkeypatch, is_member):
+    monkeypatch.setenv("KEEPER", "keeper")
+    with postgres_server("admin", "first-password") as port:
+        sql(port, "create role provider; alter database template0 allow_connections true")
+        taking = "alter schema public owner to provider; revoke create on schema public from public"
+        sql(port, taking, database="template0")
+        sql(
+            port,
+            "create role keeper login createdb createrole password 'keeper'"
+            + " in role provider" * is_member,
+        )
+        login = {"host": "127.0.0.1", "port": port, "user": "keeper", "password": {"env": "KEEPER"}}
+        server = instance("postgres.existing-server", **login)
+        project.write(FORMAT_2, db=server, orders=on("db", "postgres.database")).run()
+        password = project.connection("orders")["password"]
+        assert sql(port, "create table t ()", "orders", password, "orders") == "CREATE TABLE"
+
+
+@pytest.mark.cluster
+@heavy
+def test_a_server_that_takes_only_plain_passwords(project, monkeypatch):
+    def as_neon(data):
+        """Replace a statement that has a hash with a statement of the same length that fails."""
+        if not (statement := re.search(rb"ALTER ROLE [^\0]*SCRAM-SHA-256[^\0]*", data)):
+            return data
+        refusal = b"DO $$BEGIN RAISE 'Neon only supports being given plaintext passwords'; END$$"
+        return data.replace(statement[0], refusal.ljust(len(statement[0])))
+
+    monkeypatch.setenv("ADMIN", "first-password")
+    with postgres_server("admin", "first-password") as port, Relay(port, as_neon) as neon:
+        login = {"host": "127.0.0.1", "user": "admin", "password": {"env": "ADMIN"}}
+        server = instance("postgres.existing-server", port=urlsplit(neon.server).port, **login)
+        project.write(FORMAT_2, db=server, orders=on("db", "postgres.database")).run()
+        assert (
+            sql(port, "select 1", "orders", project.connection("orders")["password"], "orders")
+            == "1"
+        )
+
+
+@pytest.mark.cluster
+@heavy
+def test_s3_without_iam_and_a_bucket_that_a_stranger_has(project, monkeypatch):
+    def as_minio(data):
+        return data.replace(b"Action=GetUser&", b"Action=Nothing&")
+
+    def write(name="photos", **args):
+        login = {"host": "127.0.0.1", "user": "moto", "password": {"env": "KEY"}}
+        server = instance("s3.existing-server", port=urlsplit(minio.server).port, **login, **args)
+        return project.write(FORMAT_2, s3=server, photos=on("s3", "s3.bucket", name=name))
+
+    monkeypatch.setenv("KEY", "a-key-for-moto")
+    with moto() as aws, Relay(urlsplit(aws.url).port, as_minio) as minio:
+        assert "`iam: false`" in write().run(status=1).steps["photos"]["reason"]
+        assert aws.buckets() == []
+        write(iam=False).run()
+        assert (aws.buckets(), project.connection("photos")["user"]) == (["photos"], "moto")
+        assert project.run().changed == {}
+        project.destroy("--allow-data-loss=photos")
+        assert aws.buckets() == []
+
+    with closed_s3() as port:
+        login = {"host": "127.0.0.1", "user": "key", "password": {"env": "KEY"}}
+        server = instance("s3.existing-server", port=port, **login)
+        project.write(FORMAT_2, s3=server, photos=on("s3", "s3.bucket"))
+        assert "set another `name`" in project.run(status=1).steps["photos"]["reason"]
+
+
+@contextmanager
+def closed_s3():
+    """Yield the port of a server that answers as AWS does about another account's bucket."""
+
+    class Denying(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(403)
+            self.end_headers()
+            self.wfile.write(b"<Error><Code>AccessDenied</Code></Error>")
+
+    with HTTPServer(("127.0.0.1", 0), Denying) as server:
+        Thread(target=server.serve_forever, daemon=True).start()
+        yield server.server_port
+        server.shutdown()
 
 
 @pytest.mark.cluster

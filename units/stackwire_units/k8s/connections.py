@@ -1,16 +1,22 @@
 """The variables that a workload gets from its connections."""
 
 import re
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+import certifi
 
 from stackwire import Late, Secret, StackwireError
-from stackwire.k8s import Cluster, Connection, Container, EnvSource, WorkloadUnit
-from stackwire.k8s.entities.connections import CONNECTION_PARTS
+from stackwire.k8s import Cluster, ConfigMap, Connection, Container, EnvSource, Mount, WorkloadUnit
+from stackwire.k8s.entities.connections import CA_FOLDER, CONNECTION_PARTS, ca_path
 from stackwire_units.k8s.manifests.container import secret_key
 from stackwire_units.k8s.manifests.pod import containers_of
+from stackwire_units.kit import Applied, Objects, Placement, checksum, manifest
 
 C = TypeVar("C", bound=Container)
+
+_CA_VOLUME = "stackwire-ca"
 
 
 def with_usual_variables(
@@ -29,15 +35,53 @@ def with_usual_variables(
         if name not in read
         for part in CONNECTION_PARTS
     }
+    return _for_each_container(args, lambda container: {"env": usual | container.env})
 
-    def given(container: C) -> C:
-        return container.model_copy(update={"env": usual | container.env})
+
+def with_authorities(
+    objects: Objects,
+    place: Placement,
+    name: str,
+    args: WorkloadUnit.Args,
+    inputs: WorkloadUnit.Inputs,
+) -> tuple[WorkloadUnit.Args, WorkloadUnit.Inputs, list[Applied]]:
+    """Give every container the files with which it verifies its connections' certificates."""
+    verified = {
+        PurePosixPath(ca_path(each.host)).name: each
+        for each in inputs.connections.values()
+        if each.ca is not None
+    }
+    if not verified:
+        return args, inputs, []
+    files = {file: trusted_certificates(each) for file, each in verified.items()}
+    applied = objects.apply(manifest("v1", "ConfigMap", place.namespace, name, data=files))
+    # A new list of public authorities is no reason to restart a pod.
+    digest = checksum({file: each.ca for file, each in verified.items()})
+    config = ConfigMap(**place.located(name), keys=list(files), checksum=digest)
+    mounts = {CA_FOLDER: Mount(source=_CA_VOLUME)}
+    return (
+        _for_each_container(args, lambda container: {"mounts": mounts | container.mounts}),
+        inputs.model_copy(update={"config": {**inputs.config, _CA_VOLUME: config}}),
+        [applied],
+    )
+
+
+def trusted_certificates(connection: Connection) -> str:
+    """Return the authorities that a connection trusts, in PEM."""
+    return connection.ca or re.sub(r"(?m)^(#.*)?\n", "", certifi.contents())
+
+
+def _for_each_container(
+    args: WorkloadUnit.Args, changes: Callable[[Container], dict[str, Any]]
+) -> WorkloadUnit.Args:
+    def changed(container: C) -> C:
+        return container.model_copy(update=changes(container))
 
     others = {
-        "containers": {name: given(each) for name, each in args.containers.items()},
-        "init_containers": {name: given(each) for name, each in args.init_containers.items()},
+        "containers": {name: changed(each) for name, each in args.containers.items()},
+        "init_containers": {name: changed(each) for name, each in args.init_containers.items()},
     }
-    return given(args).model_copy(update=others)
+    return changed(args).model_copy(update=others)
 
 
 def connection_variables(

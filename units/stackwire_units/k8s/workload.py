@@ -9,6 +9,7 @@ from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, Statef
 from stackwire_units.k8s.connections import (
     connection_variables,
     require_within_reach,
+    with_authorities,
     with_usual_variables,
     without_credentials,
 )
@@ -159,6 +160,10 @@ def deploy_workload(
     ctx = objects.ctx
     require_within_reach(inputs.connections, workload.cluster)
     args = with_usual_variables(args, inputs.connections)
+    ca_name = f"{args.name or ctx.id}-ca"
+    args, inputs, ca_files = with_authorities(
+        objects, Placement.of(workload), ca_name, args, inputs
+    )
     is_patch = inputs.existing is not None
     around = Surroundings(
         Placement.of(workload),
@@ -170,7 +175,7 @@ def deploy_workload(
     if policies and not args.job.label_pods:
         cause = "its network policies would select no pod"
         raise StackwireError(cause, "Remove `job.label_pods: false`.")
-    first: list[Any] = [*after, *policies]
+    first: list[Any] = [*after, *policies, *ca_files]
     main = workload.containers[0]
     secrets: Mapping[str, bytes | Late[Secret]] = {
         **_secret_variables(args, main),

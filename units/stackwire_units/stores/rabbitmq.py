@@ -5,6 +5,7 @@ from stackwire import Context
 from stackwire.stores import ExistingRabbitmqServerUnit, RabbitmqServer, RabbitmqServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
 from stackwire_units.stores.kit.existing import described
+from stackwire_units.stores.kit.tls import uses_tls
 
 
 def _url(tls: bool | None) -> str:
@@ -68,7 +69,7 @@ def program(ctx: Context[RabbitmqServerUnit]) -> RabbitmqServerUnit.Outputs:
 
 
 def existing(ctx: Context[ExistingRabbitmqServerUnit]) -> ExistingRabbitmqServerUnit.Outputs:
-    dialect = replace(RABBITMQ, port=5671) if ctx.args.tls else RABBITMQ
+    dialect = replace(RABBITMQ, port=5671) if uses_tls(ctx) else RABBITMQ
     return ExistingRabbitmqServerUnit.Outputs(connection=described(ctx, RabbitmqServer, dialect))
 
 

@@ -6,6 +6,7 @@ from stackwire.k8s.entities.routing import Service
 from stackwire.net import PortNumber
 
 CONNECTION_PARTS = ("url", "host", "port", "user", "password", "database")
+CA_FOLDER = "/etc/stackwire/ca"
 PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
 _ESCAPED_IN_URLS = ("user", "password", "database")
 
@@ -28,6 +29,10 @@ class Connection(Entity, type="k8s.connection"):
     """The way to it, if it is in a cluster."""
     ranges: list[str] = []
     """The addresses that its host name stands for, for network policies."""
+    ca: str | None = None
+    """The authorities that its certificate must come from, in PEM. Empty means the public ones.
+    Workloads find them in `/etc/stackwire/ca/HOST.crt`.
+    """
 
     def text(self, form: str) -> Late[Secret]:
         """Return one part, such as `host`, or a text with parts in braces.
@@ -36,6 +41,11 @@ class Connection(Entity, type="k8s.connection"):
         """
         template = f"{{{form}}}" if form in CONNECTION_PARTS else form
         return filled(template, **{part: getattr(self, part) for part in CONNECTION_PARTS})
+
+
+def ca_path(host: str) -> str:
+    """Return where a workload's containers find the authorities of a connection to that host."""
+    return f"{CA_FOLDER}/{host.replace(':', '_')}.crt"
 
 
 def filled(template: str, **parts: object) -> Late[Secret]:

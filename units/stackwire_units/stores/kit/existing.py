@@ -1,27 +1,29 @@
 """Describes a server that something else runs. It is not contacted for that."""
 
-from contextlib import suppress
-from ipaddress import ip_address
 from typing import Any, TypeVar
 
 from stackwire import Context, StackwireError, deployment_of
 from stackwire.contract.errors import beyond_the_sandbox
 from stackwire.k8s import Namespace, Service
 from stackwire.stores import ServerAccess, StoreServer
-from stackwire.stores.servers import ManagedServerArgs
+from stackwire.stores.servers import DatabaseServerArgs, ManagedServerArgs
 from stackwire_units.stores.kit.logins import Dialect
+from stackwire_units.stores.kit.tls import authority_of, is_this_machine, uses_tls
 
 S = TypeVar("S", bound=StoreServer)
 
 
 def described(ctx: Context[Any], entity: type[S], dialect: Dialect, **settled: Any) -> S:
     """Return the connection that the args describe, with `settled` in place of some of them."""
-    args = ctx.args.model_copy(update=settled)
+    args = ctx.args.model_copy(update={"tls": uses_tls(ctx)} | settled)
     service: Service | None = ctx.inputs.service
     host = service.dns_name if service else args.host
     port = port_of(ctx, dialect)
     access = ServerAccess(
-        tls=args.tls, region=getattr(args, "region", ""), described_by=deployment_of(ctx.owner)
+        tls=args.tls,
+        region=getattr(args, "region", ""),
+        has_iam=getattr(args, "iam", True),
+        described_by=deployment_of(ctx.owner),
     )
     if isinstance(args, ManagedServerArgs):
         access = _with_the_way(ctx, args, access)
@@ -29,6 +31,7 @@ def described(ctx: Context[Any], entity: type[S], dialect: Dialect, **settled: A
     ctx.status("address", f"{host}:{port}")
     fields = dialect.fields(
         args.tls,
+        ca=authority_of(ctx) if isinstance(args, DatabaseServerArgs) else None,
         host=host,
         port=port,
         user=args.user,
@@ -48,12 +51,6 @@ def port_of(ctx: Context[Any], dialect: Dialect) -> int:
         remedy = f"Set `port` to one of {', '.join(map(str, offered))}."
         raise StackwireError(f"the service {service.name} has no port {port}", remedy)
     return port
-
-
-def is_this_machine(host: str) -> bool:
-    with suppress(ValueError):
-        return ip_address(host).is_loopback
-    return host == "localhost" or host.endswith(".localhost")
 
 
 def _with_the_way(ctx: Context[Any], args: ManagedServerArgs, access: ServerAccess) -> ServerAccess:

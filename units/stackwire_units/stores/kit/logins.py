@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from stackwire import Context, Invalid, Late, Secret, deployment_of
-from stackwire.k8s.entities.connections import filled
+from stackwire.k8s.entities.connections import ca_path, filled
 from stackwire.stores import ServerArgs, StoreServer
 from stackwire_units.kit import Forbidden, Live, Placement, api_for, owner_of, random_text
 from stackwire_units.kit.k8s.key_values import live_secret
@@ -28,10 +28,17 @@ class Dialect:
     """The usual one."""
     url: Callable[[bool | None], str]
     """Is told whether to use TLS, and returns a URL with a connection's parts in braces."""
+    verifying_query: str = ""
+    """The URL's query that has clients verify the certificate. `{ca}` is the authorities' file."""
 
-    def fields(self, tls: bool | None, **parts: Any) -> dict[str, Any]:
+    def fields(self, tls: bool | None, *, ca: str | None = None, **parts: Any) -> dict[str, Any]:
         """Return the fields of a connection with this host, port, user, password and database."""
-        return {"kind": self.kind, "url": filled(self.url(tls), **parts), **parts}
+        url = self.url(tls)
+        if ca is not None:
+            url = (
+                f"{url.partition('?')[0]}?{self.verifying_query.format(ca=ca_path(parts['host']))}"
+            )
+        return {"kind": self.kind, "url": filled(url, **parts), "ca": ca, **parts}
 
     def tenant_fields(
         self, server: StoreServer, name: str, user: Late[str], password: Late[Secret]
@@ -40,6 +47,7 @@ class Dialect:
         way = {"service": server.service, "ranges": server.ranges, "access": server.access}
         return way | self.fields(
             server.access.tls,
+            ca=server.ca,
             host=server.host,
             port=server.port,
             user=user,

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import ssl
 from dataclasses import dataclass
 from hashlib import sha256
@@ -12,6 +13,7 @@ import pymysql
 from stackwire import Secret
 from stackwire.stores import StoreServer
 
+_SECONDS_TO_CONNECT = 15
 _ACCOUNT = "%s@'%%'"
 _IS_READ_ONLY = """SELECT 1 FROM DUAL WHERE %s IN (SELECT NULL /*!80022 UNION
 SELECT schema_name FROM information_schema.schemata_extensions WHERE options = 'READ ONLY=1' */)"""
@@ -26,6 +28,7 @@ def quoted(name: str) -> str:
 class MysqlAdmin:
     server: StoreServer
     address: tuple[str, int]
+    ca_file: str | None
     name: str
     password: Secret
     """Of the database's own user."""
@@ -40,22 +43,27 @@ class MysqlAdmin:
         """Open another session: the administrator's, or with a password the database's user's."""
         server = self.server
         assert isinstance(server.password, Secret)
-        encrypted = None
-        if server.access.tls:
-            encrypted = ssl.create_default_context()
+        encrypted = ssl.create_default_context(cafile=self.ca_file) if server.access.tls else None
+        if encrypted and not self.ca_file:
             encrypted.check_hostname = False
-            encrypted.verify_mode = ssl.CERT_NONE  # As MySQL's own `--ssl-mode=REQUIRED`.
-        return pymysql.connect(
-            host=self.address[0],
-            port=self.address[1],
+            encrypted.verify_mode = ssl.CERT_NONE
+        session = pymysql.connect(
+            host=server.host,  # Through a tunnel, TLS is still for the server's own name.
             user=self.name if password else str(server.user),
             password=(password or server.password.reveal()).encode(),
             database=self.name if password else None,
             ssl=encrypted,
             ssl_disabled=server.access.tls is False,
-            connect_timeout=15,
             autocommit=True,
+            defer_connect=True,
         )
+        try:
+            connection = socket.create_connection(self.address, _SECONDS_TO_CONNECT)
+        except OSError as error:
+            raise pymysql.OperationalError(str(error)) from None
+        connection.settimeout(None)
+        session.connect(connection)
+        return session
 
     def run(self, statement: str, *texts: object) -> list[Any]:
         """Run a statement, and return its rows."""

@@ -2,7 +2,8 @@ from stackwire import Context, StackwireError
 from stackwire.stores import MysqlBackupUnit
 from stackwire.stores.mysql import MYSQL_VERSION
 from stackwire_units.stores import Dumper, back_up
-from stackwire_units.stores.mysql.loader import DUMP, LOGIN, ssl_mode
+from stackwire_units.stores.kit.tls import ca_file_in_pod
+from stackwire_units.stores.mysql.loader import DUMP, LOGIN, tls_variables
 
 # A new pod's network policies take a moment to come into force.
 _PRINT_VERSION = f"""for try in $(seq 30); do
@@ -30,7 +31,7 @@ def program(ctx: Context[MysqlBackupUnit]) -> None:
     dumper = Dumper(
         image=ctx.args.image or database.access.image or f"mysql:{MYSQL_VERSION}",
         uid=999,
-        env={**env, "SSL_MODE": ssl_mode(database.access.tls)},
+        env={**env, **tls_variables(database.access.tls, ca_file_in_pod(database))},
         dump=DUMP,
         print_version=_PRINT_VERSION,
     )

@@ -8,6 +8,7 @@ from stackwire import Content, Context, Secret, StackwireError
 from stackwire.stores import MysqlDatabase, MysqlDatabaseUnit
 from stackwire_units.kit import ServerPod, Shell, offer_access, performed
 from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
+from stackwire_units.stores.kit.tls import ca_file, remedy_for
 from stackwire_units.stores.mysql.admin import MysqlAdmin
 from stackwire_units.stores.mysql.loader import MysqlLoader
 from stackwire_units.stores.mysql.server import MYSQL, client_options
@@ -61,13 +62,16 @@ class MysqlClaim(TenantClaim, type="mysql.database"):
         try:
             with (
                 reached(server) as address,
-                closing(MysqlAdmin(server, address, self.name, self.password)) as admin,
+                ca_file(server) as authorities,
+                closing(
+                    MysqlAdmin(server, address, authorities, self.name, self.password)
+                ) as admin,
             ):
                 yield admin
         except pymysql.MySQLError as error:
             raise StackwireError(
                 f"{self.label} on {server.host}:{server.port}: {error.args[-1]}",
-                "Check that the server runs, and its administrator's password and rights.",
+                remedy_for(str(error)),
             ) from None
 
     def provide(self) -> None:

@@ -15,11 +15,12 @@ import pymysql
 
 from stackwire_units.kit import Shell, exported
 from stackwire_units.stores import DatabaseLoader
+from stackwire_units.stores.kit.tls import ca_file_in_pod
 from stackwire_units.stores.mysql.admin import MysqlAdmin, quoted
 
 LOGIN = (
     '--no-defaults --host="$HOST" --port="$PORT" --user="$LOGIN" --ssl-mode="$SSL_MODE" '
-    "--default-character-set=utf8mb4 --protocol=tcp"
+    '${SSL_CA:+"--ssl-ca=$SSL_CA"} --default-character-set=utf8mb4 --protocol=tcp'
 )
 DUMP = f"""checked mysqldump {LOGIN} --single-transaction --routines --events --hex-blob \\
   --max-allowed-packet=1G --no-tablespaces --set-gtid-purged=OFF -- "$DATABASE" | gzip -1
@@ -41,8 +42,13 @@ _TABLES = """SELECT table_name FROM information_schema.tables
 WHERE table_schema = %s AND table_type = 'BASE TABLE'"""
 
 
-def ssl_mode(tls: bool | None) -> str:
-    return "REQUIRED" if tls else "PREFERRED"
+def tls_variables(
+    tls: bool | None, ca_file: str | None, *, checks_name: bool = True
+) -> dict[str, str]:
+    """Return the variables from which `LOGIN` takes its settings for TLS."""
+    if ca_file:
+        return {"SSL_MODE": "VERIFY_IDENTITY" if checks_name else "VERIFY_CA", "SSL_CA": ca_file}
+    return {"SSL_MODE": "REQUIRED" if tls else "PREFERRED", "SSL_CA": ""}
 
 
 @dataclass
@@ -110,7 +116,10 @@ class MysqlLoader(DatabaseLoader):
         server = self.admin.server
         host, port = self.admin.address if self.shell.is_local else (server.host, server.port)
         login = {"HOST": host, "PORT": port, "LOGIN": user, "MYSQL_PWD": password}
-        return exported(login | {"DATABASE": database, "SSL_MODE": ssl_mode(server.access.tls)})
+        authorities = self.admin.ca_file if self.shell.is_local else ca_file_in_pod(server)
+        # MySQL's clients know no name but the tunnel's. The administrator's session has checked it.
+        tls = tls_variables(server.access.tls, authorities, checks_name=host == server.host)
+        return exported({**login, "DATABASE": database, **tls})
 
     def _character_set(self) -> tuple[str, str]:
         [[name, collation]] = self._original.run(

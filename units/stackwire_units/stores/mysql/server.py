@@ -6,7 +6,12 @@ from stackwire.stores import ExistingMysqlServerUnit, MysqlServer, MysqlServerUn
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
 from stackwire_units.stores.kit.existing import described
 
-MYSQL = Dialect("mysql", 3306, lambda _: "mysql://{user}:{password}@{host}:{port}/{database}")
+
+def _url(tls: bool | None) -> str:
+    return "mysql://{user}:{password}@{host}:{port}/{database}" + "?ssl-mode=REQUIRED" * bool(tls)
+
+
+MYSQL = Dialect("mysql", 3306, _url, "ssl-mode=VERIFY_IDENTITY&ssl-ca={ca}")
 
 # A first start that is cut off must not leave a folder that passes for a finished one.
 _START = """if [ ! -d /data/mysql ]; then

@@ -1,17 +1,19 @@
 """The administrator's session about one database."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
 import psycopg
+from psycopg.conninfo import make_conninfo
 from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from stackwire import Secret
 from stackwire.stores import StoreServer
-from stackwire_units.stores.postgres.server import SSL_MODES
+from stackwire_units.stores.postgres.server import tls_settings
 
 _PLACEHOLDER = "made for the grants in a dump that was loaded into "
 _OTHERS_SCHEMAS = """SELECT DISTINCT nspname FROM pg_namespace n
@@ -32,6 +34,7 @@ class PostgresAdmin:
 
     server: StoreServer
     address: tuple[str, int]
+    ca_file: str | None
     name: str
     password: Secret
     """Of the database's own user."""
@@ -50,6 +53,7 @@ class PostgresAdmin:
         assert isinstance(server.password, Secret)
         host, port = self.address
         return psycopg.connect(
+            make_conninfo("", **tls_settings(server.access.tls, self.ca_file)),
             # Through a tunnel, TLS is still for the server's own name.
             host=server.host,
             hostaddr=None if host == server.host else host,
@@ -57,7 +61,6 @@ class PostgresAdmin:
             user=user or str(server.user),
             password=password or server.password.reveal(),
             dbname=database,
-            sslmode=SSL_MODES[server.access.tls],
             client_encoding="utf8",
             connect_timeout=15,
             autocommit=True,
@@ -93,11 +96,14 @@ class PostgresAdmin:
     def provide(self, mark: str, backup_password: Secret) -> None:
         """Make the database, its role, and the role that takes its backups."""
         backup_role = own_name("backup", self.name)
-        with self.session.transaction():
-            self._provide_login(self.name, self.password)
-            self.set_mark(mark)
-            self._provide_login(backup_role, backup_password)
-            self.run("GRANT {name} TO {}", Identifier(backup_role))
+        logins = {self.name: self.password, backup_role: backup_password}
+        try:
+            self._provide_roles(logins, mark, self._verifier)
+        except psycopg.Error as error:
+            # Neon, for one, takes no hash.
+            if not re.search("plain ?text", str(error)):
+                raise
+            self._provide_roles(logins, mark, lambda _, password: password)
         # Most hosted servers do not let their administrator give this away.
         with suppress(psycopg.errors.InsufficientPrivilege):
             self.run("ALTER ROLE {} BYPASSRLS", Identifier(backup_role))
@@ -111,6 +117,10 @@ class PostgresAdmin:
         """Create the extensions, and let backups read what the database's user does not own."""
         role = Identifier(own_name("backup", self.name))
         with self.connect(database) as inside:
+            if not self.open_public_schema(inside):
+                # A schema of the user's own name comes first in the default search path.
+                statement = SQL("CREATE SCHEMA IF NOT EXISTS {0} AUTHORIZATION {0}")
+                inside.execute(statement.format(Identifier(self.name)))
             for each in extensions:
                 statement = SQL("CREATE EXTENSION IF NOT EXISTS {} CASCADE")
                 inside.execute(statement.format(Identifier(each)))
@@ -122,6 +132,22 @@ class PostgresAdmin:
                     with suppress(psycopg.errors.InsufficientPrivilege):
                         statement = SQL("GRANT {} SCHEMA {} TO {}")
                         inside.execute(statement.format(SQL(rights), Identifier(schema), role))
+
+    def open_public_schema(self, inside: psycopg.Connection[Any]) -> bool:
+        """Let the database's user make tables in `public`. Return False if that is not allowed.
+
+        On some hosted servers, such as Azure's, the schema belongs to a role of the provider.
+        """
+        query = (
+            "SELECT 1 FROM pg_namespace WHERE nspname = 'public' "
+            "AND NOT has_schema_privilege(%s, oid, 'CREATE')"
+        )
+        if inside.execute(query, [self.name]).fetchone():
+            with suppress(psycopg.errors.InsufficientPrivilege):
+                inside.execute(
+                    SQL("GRANT ALL ON SCHEMA public TO {}").format(Identifier(self.name))
+                )
+        return not inside.execute(query, [self.name]).fetchone()
 
     def stop_writes(self) -> None:
         """Lock the database's user out, and make the sessions of other users read-only."""
@@ -189,16 +215,28 @@ class PostgresAdmin:
             faults["login"] = "refused"
         return faults
 
-    def _provide_login(self, role: str, password: Secret) -> None:
-        # Hashed here, so that no log of statements has the password.
-        verifier = self.session.pgconn.encrypt_password(
-            password.reveal().encode(), role.encode(), b"scram-sha-256"
-        )
-        if self.has_role(role):
-            self._join(role)
-        else:
-            self._create_role(role)
-        self.run("ALTER ROLE {} LOGIN PASSWORD {}", Identifier(role), verifier.decode())
+    def _provide_roles(
+        self, logins: dict[str, Secret], mark: str, encoded: Callable[[str, str], str]
+    ) -> None:
+        with self.session.transaction():
+            for role, password in logins.items():
+                if self.has_role(role):
+                    self._join(role)
+                else:
+                    self._create_role(role)
+                self.run(
+                    "ALTER ROLE {} LOGIN PASSWORD {}",
+                    Identifier(role),
+                    encoded(role, password.reveal()),
+                )
+            self.set_mark(mark)
+            self.run("GRANT {name} TO {}", Identifier(own_name("backup", self.name)))
+
+    def _verifier(self, role: str, password: str) -> str:
+        """Return the password's hash, so that no log of statements has the password."""
+        return self.session.pgconn.encrypt_password(
+            password.encode(), role.encode(), b"scram-sha-256"
+        ).decode()
 
     def _create_role(self, role: str) -> None:
         self.run("CREATE ROLE {}", Identifier(role))

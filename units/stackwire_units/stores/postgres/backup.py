@@ -2,7 +2,8 @@ from stackwire import Context
 from stackwire.stores import PostgresBackupUnit
 from stackwire.stores.postgres import POSTGRES_VERSION
 from stackwire_units.stores import Dumper, back_up
-from stackwire_units.stores.postgres.server import SSL_MODES
+from stackwire_units.stores.kit.tls import ca_file_in_pod
+from stackwire_units.stores.postgres.server import tls_variables
 
 # A new pod's network policies take a moment to come into force.
 _PRINT_VERSION = """for try in $(seq 30); do pg_isready --quiet && break; sleep 1; done
@@ -13,7 +14,7 @@ psql -XAtc 'SHOW server_version' | cut -d ' ' -f 1
 def program(ctx: Context[PostgresBackupUnit]) -> None:
     database = ctx.inputs.database
     parts = {"PGHOST": "host", "PGPORT": "port", "PGDATABASE": "database"}
-    env: dict[str, object] = {"PGSSLMODE": SSL_MODES[database.access.tls]}
+    env: dict[str, object] = {**tls_variables(database.access.tls, ca_file_in_pod(database))}
     if login := database.backup_login:
         env |= {"PGUSER": login.user, "PGPASSWORD": login.password}
     else:

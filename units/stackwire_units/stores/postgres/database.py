@@ -9,6 +9,7 @@ from stackwire.stores import BackupLogin, PostgresDatabase, PostgresDatabaseUnit
 from stackwire_units.kit import ServerPod, Shell, offer_access, performed, random_text
 from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
 from stackwire_units.stores.kit.logins import secrets_in_use
+from stackwire_units.stores.kit.tls import ca_file, remedy_for
 from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
 from stackwire_units.stores.postgres.loader import PostgresLoader
 from stackwire_units.stores.postgres.server import POSTGRES
@@ -67,14 +68,17 @@ class PostgresClaim(TenantClaim, type="postgres.database"):
         try:
             with (
                 reached(server) as address,
-                closing(PostgresAdmin(server, address, self.name, self.password)) as admin,
+                ca_file(server) as authorities,
+                closing(
+                    PostgresAdmin(server, address, authorities, self.name, self.password)
+                ) as admin,
             ):
                 yield admin
         except psycopg.Error as error:
             why = error.diag.message_primary or str(error).strip().rpartition("failed: ")[2]
             raise StackwireError(
                 f"{self.label} on {server.host}:{server.port}: {why}",
-                "Check that the server runs, and its administrator's password and rights.",
+                remedy_for(str(error)),
             ) from None
 
     def provide(self) -> None:

@@ -10,9 +10,10 @@ from psycopg.sql import SQL, Identifier, Literal
 
 from stackwire_units.kit import Shell, exported
 from stackwire_units.stores import DatabaseLoader
+from stackwire_units.stores.kit.tls import ca_file_in_pod
 from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
 from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
-from stackwire_units.stores.postgres.server import SSL_MODES
+from stackwire_units.stores.postgres.server import tls_variables
 
 # pg_restore reads no more than the table of contents for these.
 _READ = """{dump} | pg_restore --list > contents
@@ -137,18 +138,17 @@ class PostgresLoader(DatabaseLoader):
 
     def _login(self, database: str) -> str:
         server = self.admin.server
-        host, port = self.admin.address if self.shell.is_local else (server.host, server.port)
-        return exported(
-            {
-                "PGHOST": host,
-                "PGPORT": port,
-                "PGUSER": server.user,
-                "PGPASSWORD": server.password,
-                "PGDATABASE": database,
-                "PGSSLMODE": SSL_MODES[server.access.tls],
-                "PGOPTIONS": "-c statement_timeout=0",
-            }
-        )
+        login = {"PGHOST": server.host, "PGPORT": server.port}
+        authorities = ca_file_in_pod(server)
+        if self.shell.is_local:
+            host, login["PGPORT"] = self.admin.address
+            login |= {"PGHOSTADDR": host} if host != server.host else {}
+            authorities = self.admin.ca_file
+        user = {"PGUSER": server.user, "PGPASSWORD": server.password, "PGDATABASE": database}
+        settings = tls_variables(server.access.tls, authorities) | {
+            "PGOPTIONS": "-c statement_timeout=0"
+        }
+        return exported({**login, **user, **settings})
 
     def _create_copy(self) -> None:
         """Create an empty database with the original's encoding and locale."""
@@ -167,6 +167,8 @@ class PostgresLoader(DatabaseLoader):
         statement = "CREATE DATABASE {} OWNER {name} TEMPLATE template0 {}"
         self.admin.run(statement, copy, SQL(" ").join(clauses))
         self.admin.run("REVOKE ALL ON DATABASE {} FROM PUBLIC", copy)
+        with self.admin.connect(self._copy) as inside:
+            self.admin.open_public_schema(inside)
 
     def _hand_over(self, copy: psycopg.Connection[Any], source: str) -> None:
         """Give this database's user what the user of the dump's database has in the copy."""

@@ -5,15 +5,26 @@ from stackwire_units.stores import Dialect, Recipe, Upgrade, password_for, serve
 from stackwire_units.stores.kit.existing import described
 from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
 
-SSL_MODES = {None: "prefer", True: "require", False: "disable"}
+_SSL_MODES = {None: "prefer", True: "require", False: "disable"}
+
+
+def tls_settings(tls: bool | None, ca_file: str | None) -> dict[str, str]:
+    """Return libpq's settings. Each is also a variable: `sslmode` is `PGSSLMODE`."""
+    if ca_file:
+        return {"sslmode": "verify-full", "sslrootcert": ca_file}
+    return {"sslmode": _SSL_MODES[tls]}
+
+
+def tls_variables(tls: bool | None, ca_file: str | None) -> dict[str, str]:
+    return {f"PG{name.upper()}": value for name, value in tls_settings(tls, ca_file).items()}
 
 
 def _url(tls: bool | None) -> str:
-    query = "" if tls is None else f"?sslmode={SSL_MODES[tls]}"
+    query = "" if tls is None else f"?sslmode={_SSL_MODES[tls]}"
     return "postgresql://{user}:{password}@{host}:{port}/{database}" + query
 
 
-POSTGRES = Dialect("postgres", 5432, _url)
+POSTGRES = Dialect("postgres", 5432, _url, "sslmode=verify-full&sslrootcert={ca}")
 
 _INITDB = """  rm -rf /data/new
   initdb --pgdata=/data/new --username=postgres --auth=reject --encoding=UTF8 \\

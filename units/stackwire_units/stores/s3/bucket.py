@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from botocore.exceptions import ClientError
+from botocore.parsers import ResponseParserError
 
 from stackwire import Content, Contents, Context, Late, Model, Secret, StackwireError, when_known
 from stackwire.stores import S3Bucket, S3BucketUnit
@@ -50,8 +51,27 @@ class AccessKey(Model):
 
 
 def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
+    server = ctx.inputs.server
+    claim, user, password = _with_own_user(ctx) if server.access.has_iam else _with_servers_key(ctx)
+    ctx.status("bucket", claim.name)
+    fields = S3.tenant_fields(server, claim.name, user, password)
+    return S3BucketUnit.Outputs(connection=S3Bucket(**claim.entity_fields(ctx), **fields))
+
+
+def _with_servers_key(ctx: Context[S3BucketUnit]) -> tuple["BucketClaim", Late[str], Late[Secret]]:
+    claim = BucketClaim.of(ctx, "Bucket", declared={"access key": "the server's own"})
+    ctx.claim(claim)
+    if claim.has_running_server and not ctx.is_offline:
+        performed(ctx, claim.provide)
+    return claim, claim.server.user, claim.server.password
+
+
+def _with_own_user(ctx: Context[S3BucketUnit]) -> tuple["BucketClaim", Late[str], Late[Secret]]:
     edition = ctx.generated("access key")
     claim = BucketClaim.of(ctx, "Bucket", declared={"access key": edition})
+    if not (ctx.is_offline or claim.server.access.pods) and claim.has_running_server:
+        with claim.admin() as admin:
+            admin.require_iam()
     earlier = ctx.previous_claims.get(claim.key)
     held = earlier.working_key() if isinstance(earlier, BucketClaim) else None
     if in_use := not ctx.is_rotating and claim.recovered_password(ctx):
@@ -64,6 +84,7 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     def provide() -> AccessKey:
         with claim.admin() as admin:
             admin.provide()
+            admin.provide_user()
             key = admin.only_key(lasting, edition)
         ctx.claim(claim.model_copy(update={"access_key": key}))
         with claim.admin() as admin:
@@ -74,11 +95,8 @@ def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     if claim.has_running_server and not ctx.is_offline:
         made = performed(ctx, provide)
         key = lasting or made
-    ctx.status("bucket", claim.name)
     user = when_known(lambda known: known.id, key)
-    password = when_known(lambda known: known.secret, key)
-    fields = S3.tenant_fields(ctx.inputs.server, claim.name, user, password)
-    return S3BucketUnit.Outputs(connection=S3Bucket(**claim.entity_fields(ctx), **fields))
+    return claim, user, when_known(lambda known: known.secret, key)
 
 
 def buckets_on(server: ServerPod) -> Iterator[Content]:
@@ -121,6 +139,10 @@ class BucketClaim(TenantClaim, type="s3.bucket"):
     def admin(self) -> Iterator["_Admin"]:
         with clients_for(self.server, self.label) as clients:
             yield _Admin(self, clients)
+
+    def provide(self) -> None:
+        with self.admin() as admin:
+            admin.provide()
 
     def list_contents(self) -> Contents:
         if not self.has_running_server:
@@ -169,6 +191,17 @@ class _Admin:
             self.clients.s3.get_waiter("bucket_exists").wait(**self._bucket)
         self.set_mark(str(self.claim.mark))
 
+    def require_iam(self) -> None:
+        try:
+            self._key_ids()
+        except (ClientError, ResponseParserError) as error:
+            raise StackwireError(
+                f"{self.claim.server.host} does not let this key manage IAM users: {error}",
+                "Allow that, so that each bucket gets a key of its own. For a server without IAM, "
+                "such as MinIO or R2, set `iam: false`: workloads then get the server's own key.",
+            ) from None
+
+    def provide_user(self) -> None:
         arn = f"arn:aws:s3:::{self.claim.name}"
         actions = [f"s3:{each}" for each in _ACTIONS]
         statement = {"Effect": "Allow", "Action": actions, "Resource": [arn, f"{arn}/*"]}
@@ -226,11 +259,19 @@ class _Admin:
         s3.delete_bucket(**self._bucket)
 
     def faults(self) -> dict[str, str]:
+        if not self.claim.server.access.has_iam:
+            return {}
         key = self.claim.access_key
         return {} if key and key.id in (self._key_ids() or ()) else {"access key": "gone"}
 
     def _tags(self) -> dict[str, str] | None:
-        return _tags_of(self.clients, self.claim.name)
+        with unless("AccessDenied", "AllAccessDisabled", "PermanentRedirect"):
+            return _tags_of(self.clients, self.claim.name)
+        raise StackwireError(
+            f"this key may not read the bucket {self.claim.name}, or it is in another region",
+            "On AWS, a bucket's name is unique among all accounts. If the name is someone else's, "
+            "set another `name`. If not, check the key's rights and the server's `region`.",
+        )
 
     def _s3_as(self, key_id: str, secret: Secret) -> Any:
         login = self.claim.server.model_copy(update={"user": key_id, "password": secret})
@@ -259,6 +300,8 @@ class _Admin:
                 self.clients.iam.delete_access_key(**self._user, AccessKeyId=key_id)
 
     def delete_user(self) -> None:
+        if not self.claim.server.access.has_iam:
+            return
         self._delete_keys()
         with unless("NoSuchEntity"):
             self.clients.iam.delete_user_policy(**self._user, PolicyName=_POLICY)

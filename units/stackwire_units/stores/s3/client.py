@@ -16,7 +16,7 @@ from stackwire.net import L7Endpoint
 from stackwire.stores import StoreServer, StoreTenant
 from stackwire_units.kit import ServerPod
 from stackwire_units.stores import reached
-from stackwire_units.stores.kit.existing import is_this_machine
+from stackwire_units.stores.kit.tls import is_this_machine
 from stackwire_units.stores.s3.server import PORT, S3
 
 BACKUPS_FOLDER = "stackwire-backups/"
@@ -76,7 +76,8 @@ def clients_for(connection: StoreServer | StoreTenant, subject: str) -> Iterator
     except (BotoCoreError, ClientError) as error:
         raise StackwireError(
             f"{subject} on {connection.host}:{connection.port}: {error}",
-            "Check that the server runs and has AWS's IAM API, and its key and that key's rights.",
+            "Check that the server runs, and its key and that key's rights. For a server without "
+            "TLS, set `tls: false`.",
         ) from None
 
 
@@ -88,7 +89,9 @@ def pod_clients(server: ServerPod) -> Iterator[Clients]:
     with closing(server.forward(PORT)) as forward:
         address = {"host": "127.0.0.1", "port": forward.local_port}
         login = {"user": key["accessKey"], "password": Secret(key["secretKey"]), "database": ""}
-        connection = StoreServer(id=server.server_id, **S3.fields(False, **address, **login))
+        connection = StoreServer(
+            id=server.server_id, **S3.fields(False, ca=None, **address, **login)
+        )
         with clients_for(connection, server.name) as clients:
             yield clients
 

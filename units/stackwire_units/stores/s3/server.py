@@ -5,6 +5,7 @@ from stackwire.k8s import Probe
 from stackwire.stores import ExistingS3ServerUnit, S3Server, S3ServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
 from stackwire_units.stores.kit.existing import described, port_of
+from stackwire_units.stores.kit.tls import uses_tls
 
 PORT = 8333
 _HTTPS_PORT = 443
@@ -56,12 +57,13 @@ def program(ctx: Context[S3ServerUnit]) -> S3ServerUnit.Outputs:
 
 def existing(ctx: Context[ExistingS3ServerUnit]) -> ExistingS3ServerUnit.Outputs:
     args = ctx.args
-    tls = port_of(ctx, S3) == _HTTPS_PORT if args.tls is None else args.tls
+    tls = bool(uses_tls(ctx) or (args.tls is None and port_of(ctx, S3) == _HTTPS_PORT))
+    host = args.host or (None if ctx.inputs.service else f"s3.{args.region}.amazonaws.com")
     if tls and (args.through_cluster or ctx.inputs.service):
         raise StackwireError(
             "through the cluster, Stackwire cannot check the server's certificate",
-            "Give a `host` that this machine reaches, or a port without TLS.",
+            "Give a `host` that this machine reaches, or set `tls: false` and a port without TLS.",
         )
     through_cluster = False if tls else args.through_cluster
-    connection = described(ctx, S3Server, S3, tls=tls, through_cluster=through_cluster)
+    connection = described(ctx, S3Server, S3, host=host, tls=tls, through_cluster=through_cluster)
     return ExistingS3ServerUnit.Outputs(connection=connection)
