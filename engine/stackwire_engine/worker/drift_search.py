@@ -5,6 +5,8 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import filterfalse
 
 from stackwire import Claim, StackwireError
 from stackwire.contract.steward import has_steward
@@ -44,6 +46,18 @@ def is_plainly_as_applied(target: Target, *, asks_providers: bool) -> bool:
         return all(_is_as_applied(revived(it, target), resources[it.resource]) for it in claims)
     except StackwireError:
         return False  # The worker meets it too, and knows which secrets to take out of it.
+
+
+def without_slow_claims(target: Target) -> Target:
+    """Return the target without the claims that a plain run does not look at."""
+
+    def is_slow(stored: StoredClaim) -> bool:
+        claim = revived(stored, target)
+        return bool(claim and claim.needs_refresh)
+
+    holdings = target.intent.holdings
+    holdings = holdings.model_copy(update={"claims": list(filterfalse(is_slow, holdings.claims))})
+    return replace(target, intent=target.intent.model_copy(update={"holdings": holdings}))
 
 
 def resources_in_doubt(

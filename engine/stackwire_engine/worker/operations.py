@@ -29,6 +29,7 @@ from stackwire_engine.worker.drift_search import (
     drift_by_claims,
     drift_by_refresh,
     resources_in_doubt,
+    without_slow_claims,
 )
 from stackwire_engine.worker.job import (
     CleanupJob,
@@ -160,9 +161,9 @@ def _destroy(job: DestroyJob, observed: ObservedState, channel: Channel) -> Repl
 
 
 def _drift(job: DriftJob, channel: Channel) -> Reply:
-    target = job.target
+    target = job.target if job.asks_providers else without_slow_claims(job.target)
     with ReadCache().in_use():
-        observed = _observed(job)
+        observed = _observed(replace(job, target=target))
         changes = list(drift_by_claims(observed, channel))
         present = observed.checkpoint.without(observed.expired)
         doubtful = resources_in_doubt(present, observed, asks_providers=job.asks_providers)

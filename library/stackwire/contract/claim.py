@@ -120,6 +120,8 @@ class Claim(Model):
     """The key of the claim whose resource also makes this object, as a Helm release does."""
     replaces_data: list[str] = []
     """The labels of unclaimed objects with data that each update of this object replaces."""
+    needs_refresh: ClassVar[bool] = False
+    """Only `drift` and `--refresh` look for the object's drift, as for a provider's resource."""
     move_tools: ClassVar[tuple[str, ...]] = ()
     """The programs from Stackwire's tool list that `move_from` needs on PATH."""
 

@@ -21,6 +21,7 @@ _HAS_IDLE_KUBELET = """
 class MachineClaim(Claim, type="compute.machine"):
     """A machine. Its provider finds it by an id that is known before it is made, so none leaks."""
 
+    needs_refresh = True
     compute: Compute
     machine_id: str
     name: str

@@ -17,6 +17,7 @@ class ServerMark(NamedTuple):
 class ServerClaim(Claim):
     """The base of claims on things that a program makes on a server."""
 
+    needs_refresh = True
     server: Server
 
     def is_server_gone(self) -> bool:
