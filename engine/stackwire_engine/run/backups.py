@@ -93,7 +93,10 @@ class BackupCommands:
 
         def take(backup_id: str) -> str:
             job = TakeBackupJob(self._target(backup_id), "regular")
-            return f"took the backup {self._session.perform(job).unless_failed().taken}"
+            taken = self._session.perform(job).unless_failed().taken
+            return (
+                f"took the backup {taken}" if taken else "the data is empty, so nothing is stored"
+            )
 
         return self._perform([each.backup_id for each in self._pairs], take)
 

@@ -65,7 +65,7 @@ class BackupClaim(Claim):
 
     @abstractmethod
     def take(self, reason: BackupReason, progress: Callable[[str], None]) -> str:
-        """Take a backup now, and return its name. Empty if the user wants none for that reason."""
+        """Take a backup now, and return its name. Empty if no backup is needed."""
 
     @abstractmethod
     def check(self, backup: Backup, data: Claim, progress: Callable[[str], None]) -> None:

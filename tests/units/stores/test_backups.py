@@ -265,9 +265,11 @@ CREATE POLICY own ON t TO orders USING (true)"""
 def test_backups_from_before_a_loss_are_not_pushed_out_and_the_user_chooses(app):
     shop(app, api=None, nightly=backup("postgres.backup", "orders", retention=1)).run()
     psql(app, "orders", "CREATE TABLE t AS SELECT 'before' AS c")
-    app.run("--recreate", "orders", "--allow-data-loss", "orders")
+    app.run("--recreate", "orders", "--allow-data-loss", "orders", "--only", "orders")
+    assert "nothing is stored" in app("backup", "orders").out
     psql(app, "orders", "CREATE TABLE t (c text)")
-    app("backup", "orders")
+    app("backup", "orders")  # The CronJob is still the one from before the loss.
+    app.run()
     app("backup", "orders")
     empty, before = listed(app, "orders")
     assert (empty["is_current"], before["is_current"]) == (True, False)
@@ -396,6 +398,12 @@ def test_a_mysql_restore_that_fails_leaves_the_old_data(app):
     assert "primary key" in restore(app, "blog", status=1).out
     assert mysql(app, "blog", MYSQL_CONTENT) == before
     assert "stackwire" not in app.inside("db", "mysql", "-e", "SHOW DATABASES").out
+
+    app.run("--recreate", "blog", "--allow-data-loss", "blog", "--only", "blog")
+    assert "nothing is stored" in app("backup", "blog").out
+    mysql(app, "blog", "CREATE TABLE t (id INT PRIMARY KEY)")
+    app("backup", "blog")
+    assert "made anew" in restore(app, "blog", status=1).json["error"]
 
 
 @heavy

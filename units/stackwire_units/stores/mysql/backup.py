@@ -12,6 +12,13 @@ _PRINT_VERSION = f"""for try in $(seq 30); do
 done
 mysql {LOGIN} -NBe 'SELECT version()'
 """
+_PRINT_MARK = f"""mysql {LOGIN} -NBe "SELECT attribute->>'\\$.stackwire'
+FROM information_schema.user_attributes WHERE concat(user, '@', host) = current_user()"
+"""
+_IS_EMPTY = f"""found=$(mysql {LOGIN} --database="$DATABASE" -NBe "SHOW TABLES; SHOW EVENTS;
+SELECT 1 FROM information_schema.routines WHERE routine_schema = database()")
+[ -z "$found" ]
+"""
 
 
 def program(ctx: Context[MysqlBackupUnit]) -> None:
@@ -34,5 +41,7 @@ def program(ctx: Context[MysqlBackupUnit]) -> None:
         env={**env, **tls_variables(database.access.tls, ca_file_in_pod(database))},
         dump=DUMP,
         print_version=_PRINT_VERSION,
+        print_mark=_PRINT_MARK,
+        is_empty=_IS_EMPTY,
     )
     back_up(ctx, database, dumper)

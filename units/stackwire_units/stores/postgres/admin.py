@@ -172,12 +172,12 @@ class PostgresAdmin:
             "WHERE datname = %s AND usesysid IS NOT NULL"
         )
 
-    def user_with(self, password: str, user: str | None = None) -> str | None:
+    def user_with(self, password: str) -> str | None:
         try:
-            self.connect(self.name, user or self.name, password).close()
+            self.connect(self.name, self.name, password).close()
         except psycopg.OperationalError:
             return None
-        return user or self.name
+        return self.name
 
     def drop_copies(self) -> None:
         for purpose in ("copy", "old"):

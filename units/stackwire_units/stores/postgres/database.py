@@ -8,7 +8,6 @@ from stackwire import Content, Context, Secret, StackwireError
 from stackwire.stores import BackupLogin, PostgresDatabase, PostgresDatabaseUnit
 from stackwire_units.kit import ServerPod, Shell, offer_access, performed, random_text
 from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
-from stackwire_units.stores.kit.logins import secrets_in_use
 from stackwire_units.stores.kit.tls import ca_file, remedy_for
 from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
 from stackwire_units.stores.postgres.loader import PostgresLoader
@@ -24,9 +23,9 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     server = ctx.inputs.server
     claim = PostgresClaim.of(ctx, "Database", password=Secret(""))
     password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
-    backup_password = ctx.generated(
-        "backup password", lambda: _backup_password_in_use(ctx, claim) or random_text()
-    )
+    # Derived, so that it outlasts the state, and changes with the database's own password.
+    derived = ctx.derived_secret(f"backup password {claim.name} {password.reveal()}")
+    backup_password = derived or ctx.generated("backup password", random_text)
     extensions = ctx.args.extensions
     declared = {"password": password, "extensions": extensions or None}
     settings = {"password": password, "backup_password": backup_password, "extensions": extensions}
@@ -91,17 +90,3 @@ class PostgresClaim(TenantClaim, type="postgres.database"):
     def loader(self, shell: Shell) -> Iterator[PostgresLoader]:
         with self.admin() as admin:
             yield PostgresLoader(admin, shell, self.extensions)
-
-
-def _backup_password_in_use(ctx: Context[PostgresDatabaseUnit], claim: PostgresClaim) -> str | None:
-    """Return the password that a backup's pod has, if the instance takes over its database."""
-    if (
-        ctx.is_offline
-        or ctx.is_rotating
-        or not (ctx.flags.adopt and (owner := claim.observe().owner))
-    ):
-        return None
-    role = own_name("backup", claim.name)
-    with claim.admin() as admin:
-        candidates = secrets_in_use(claim.server, claim.name, owner)
-        return next((each for each in candidates if admin.user_with(each, role)), None)

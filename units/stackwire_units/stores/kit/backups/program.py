@@ -38,7 +38,11 @@ class Dumper:
     dump: str
     """Prints the dump. The script may put further files into `$BACKUP`."""
     print_version: str = ""
-    """Prints the server's version."""
+    """Prints the server's version. This script runs first, and should wait for the server."""
+    print_mark: str = ""
+    """Prints the data's `TenantMark`."""
+    is_empty: str = "false"
+    """Succeeds if there is no data. Then only a set's first backup is stored."""
     forget: str = ""
     """Deletes what an old backup has outside of `$BACKUP`."""
     claim: type[CronBackupClaim] = CronBackupClaim
@@ -172,6 +176,8 @@ def _pod_args(
         "RECORD": literal(json.dumps(record)[1:-1]),
         "DUMP": standalone(dumper.dump),
         "PRINT_VERSION": standalone(dumper.print_version),
+        "PRINT_MARK": standalone(dumper.print_mark),
+        "IS_EMPTY": standalone(dumper.is_empty),
         "FORGET": standalone(dumper.forget),
         "HOME": "/tmp",
         "RCLONE_CONFIG": "/dev/null",

@@ -10,7 +10,15 @@ cat /etc/ssl/certs/ca-certificates.crt > {RCLONE_FOLDER}/ca.crt 2> /dev/null || 
 WITH_RCLONE = f'export PATH="$PATH:{RCLONE_FOLDER}" SSL_CERT_FILE={RCLONE_FOLDER}/ca.crt\n'
 
 # The record is written last, so a backup that is cut off is never listed. A name sorts by its time.
-_STORE = """name=$(date -u +%Y%m%dT%H%M%SZ)-$INCARNATION
+# The data may have been made anew since the CronJob was deployed, and then its mark says so.
+_STORE = """version=$(sh -ec "$PRINT_VERSION" | tr -dc 'A-Za-z0-9.-')
+marked=$(sh -ec "$PRINT_MARK" | cut -s -d ' ' -f 5 | tr -dc 'a-f0-9')
+INCARNATION=${marked:-$INCARNATION}
+if [ "$REASON" != before-restore ] && sh -ec "$IS_EMPTY" && [ -n "$(rclone lsf "$FOLDER")" ]; then
+  echo "the data is empty, so nothing is stored"
+  exit
+fi
+name=$(date -u +%Y%m%dT%H%M%SZ)-$INCARNATION
 [ "$REASON" != before-restore ] || name=$name.before-restore
 export NAME="$name" BACKUP="$FOLDER/$name"
 fail() {
@@ -20,7 +28,6 @@ fail() {
 }
 cannot_write="the bucket does not take the backup: it may be full, down, or closed to this key"
 echo | rclone rcat --low-level-retries=3 "$BACKUP/dump" || fail "$cannot_write"
-version=$(sh -ec "$PRINT_VERSION" | tr -dc 'A-Za-z0-9.-')
 rm -f /tmp/copy /tmp/dumped /tmp/size
 mkfifo /tmp/copy
 rclone hashsum sha256 < /tmp/copy > /tmp/checksum &
