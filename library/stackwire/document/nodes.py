@@ -16,6 +16,8 @@ from stackwire.document.slips import find_slip
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
+MAX_REPEATED_TEXT = 64 * 1024 * 1024
+"""How many characters aliases, or else vars and loops, may repeat."""
 
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
@@ -40,7 +42,10 @@ class YamlNode:
     end: Position = field(default=Position(), kw_only=True)
     size: int = field(default=1, kw_only=True)
     """The number of nodes here once aliases are expanded."""
+    length: int = field(default=0, kw_only=True)
+    """The number of characters in their texts."""
     height: int = field(default=1, kw_only=True)
+    is_tagged: bool = field(default=False, kw_only=True)
     is_passed_in: bool = field(default=False, kw_only=True)
     """Whether it was written elsewhere than beside its key, and is to be mended there."""
 
@@ -62,7 +67,9 @@ class YamlNode:
 class Scalar(YamlNode):
     text: str
     plain: bool = True
-    is_tagged: bool = field(default=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        self.length = len(self.text)
 
     @property
     def is_null(self) -> bool:
@@ -125,7 +132,7 @@ def from_data(data: Any) -> YamlNode:
     """Return nodes for Python data, so that a graph built in code is checked as a file is."""
     if isinstance(data, dict):
         values = {str(key): from_data(value) for key, value in data.items()}
-        return YamlMap(values, {key: Scalar(key) for key in values})
+        return YamlMap(values, {key: Scalar(key, plain=False) for key in values})
     if isinstance(data, list | tuple):
         return YamlList([from_data(item) for item in data])
     if data is None or isinstance(data, int | float):
@@ -160,6 +167,7 @@ class _Composer:
         self._errors = errors
         self._anchors: dict[str, YamlNode] = {}
         self._count = 0
+        self._repeated = 0
 
     def documents(self) -> Iterator[YamlNode]:
         for event in self._events:
@@ -177,18 +185,24 @@ class _Composer:
                 )
             node = self._anchors[event.anchor]
             self._spend(node.size, depth + node.height - 1, line)
+            self._repeated += node.length
+            if self._repeated > MAX_REPEATED_TEXT:
+                cause = f"aliases repeat over the limit of {MAX_REPEATED_TEXT >> 20} MiB of text"
+                raise BadText(line, cause, "Use fewer aliases of long texts, or split the file.")
             return node
         self._spend(1, depth, line)
         if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             remedy = "Remove it. If this is text, put it in quotes."
             self._errors.append(BadText(line, "this tag (`!…`) is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
-            is_plain = not event.style and not str(event.tag).endswith(":str")
-            node = Scalar(event.value, is_plain, is_tagged=bool(event.tag))
+            is_typed = str(event.tag).endswith((":int", ":float", ":bool"))
+            is_plain = is_typed or not (event.style or str(event.tag).endswith(":str"))
+            node = Scalar(event.value, is_plain)
             assert event.end_mark
             node.end = Position(event.end_mark.line + 1, event.end_mark.column)
         else:
             node = self._collection(event, depth)
+        node.is_tagged = bool(event.tag)
         node.start = Position(line, event.start_mark.column)
         if event.anchor:
             self._anchors[event.anchor] = node
@@ -207,6 +221,7 @@ class _Composer:
             else Position()
         )
         node.size += sum(child.size for child in children)
+        node.length = sum(child.length for child in children)
         node.height += max((child.height for child in children), default=0)
         return node
 

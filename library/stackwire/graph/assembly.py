@@ -172,7 +172,12 @@ class Assembly:
         assert issubclass(unit, YamlComposite)
         definition = unit.definition
         instances = section(definition, "instances")
-        outer.budget.spend(entry.spot.line, instances=len(instances.keys), values=definition.size)
+        outer.budget.spend(
+            entry.spot.line,
+            instances=len(instances.keys),
+            values=definition.size,
+            repeated=definition.length,
+        )
         inputs = {
             name: (port, composite.inputs.get(name)) for name, port in unit.input_ports.items()
         }

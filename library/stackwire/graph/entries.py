@@ -83,8 +83,11 @@ class Entries:
             return
         items = self._items(loop, spot / "for_each")
         members: list[Entry] = []
+        copied = [node for key, node in body.values.items() if key != "for_each"]
+        size = sum(node.size for node in copied)
+        length = sum(node.length for node in copied)
         for key, item in (items or {}).items():
-            scope.budget.spend(spot.line, instances=1, values=body.size)
+            scope.budget.spend(spot.line, instances=1, values=size, repeated=length)
             member = f"{name}/{key}"
             at = replace(spot, label=f"{spot.label}/{key}")
             entry = Entry(member, at, key=key, vars=set(used))

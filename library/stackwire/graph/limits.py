@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stackwire.document.files import MAX_BYTES, BadText
-from stackwire.document.nodes import MAX_NODES
+from stackwire.document.nodes import MAX_NODES, MAX_REPEATED_TEXT
 
 MAX_LOOP_ITEMS = 1_000
 MAX_MADE_INSTANCES = 5_000
@@ -25,9 +25,20 @@ class Budget:
 
     values: int = 0
     characters: int = 0
+    repeated: int = 0
+    """The characters of the values that are used again."""
     instances: int = 0
 
-    def spend(self, line: int, *, values: int = 0, characters: int = 0, instances: int = 0) -> None:
+    def spend(
+        self,
+        line: int,
+        *,
+        values: int = 0,
+        characters: int = 0,
+        repeated: int = 0,
+        instances: int = 0,
+    ) -> None:
+        self.repeated += repeated
         self.values += values
         self.characters += characters
         self.instances += instances
@@ -38,3 +49,6 @@ class Budget:
             raise TooLarge(line, f"vars and loops make more than {MAX_NODES:,} values")
         if self.characters > MAX_BYTES:
             raise TooLarge(line, f"expressions make more than {MAX_BYTES >> 20} MiB of text")
+        if self.repeated > MAX_REPEATED_TEXT:
+            cause = f"vars and loops repeat more than {MAX_REPEATED_TEXT >> 20} MiB of text"
+            raise TooLarge(line, cause)

@@ -155,3 +155,12 @@ def test_any_file_gives_a_graph_or_a_message(tmp_path_factory, one, other):
     with suppress(Invalid):
         sources.add(str(file))
         assert {"a", "b"} <= import_compose(sources, is_inlining=True).instances.keys()
+
+
+@pytest.mark.parametrize("name", ["V", "PASSWORD"])
+def test_variables_that_double_on_every_line_are_refused(project, name):
+    doubling = (f"{name}{at + 1}=${{{name}{at}}}${{{name}{at}}}\n" for at in range(40))
+    project.put(".env", f"{name}0=x\n{''.join(doubling)}")
+    project.put("compose.yaml", "services: {a: {image: a}}")
+    refusal = stackwire("import", "compose.yaml", "-o", "out", cwd=project.folder, status=2).err
+    assert ".env:25: variables make more than the limit" in refusal

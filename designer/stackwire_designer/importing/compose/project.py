@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode, parse
 from stackwire.kit.documents import faults_of
 from stackwire_designer.importing.compose.interpolation import (
     UNSET,
+    Growth,
     interpolated,
     read_variables,
     unset,
@@ -33,6 +34,7 @@ class ComposeProject:
     """What its `.env` sets."""
     tree: dict[str, Any]
     """Secret variables stand in it as if they had no value, until they are `revealed`."""
+    _growth: Growth = field(default_factory=Growth)
 
     @classmethod
     def of(cls, files: list[tuple[Path, YamlMap]]) -> "ComposeProject":
@@ -67,7 +69,9 @@ class ComposeProject:
         return any(looks_secret(name, self.variables.get(name)) for name in UNSET.findall(text))
 
     def revealed(self, text: str) -> str:
-        return UNSET.sub(lambda found: self.variables.get(found[1], found[0]), text)
+        counted = self._growth.counted
+        with faults_of(self.file):
+            return UNSET.sub(lambda found: counted(self.variables.get(found[1], found[0])), text)
 
     def path(self, text: str) -> Path:
         written = self.revealed(text)
@@ -119,7 +123,7 @@ def _read(file: Path, document: YamlNode, variables: dict[str, str]) -> dict[str
                 raise BadText(
                     node.line, f"the service {name!r} is not a map", "Give it an `image`."
                 )
-        tree: dict[str, Any] = _data(document, variables)
+        tree: dict[str, Any] = _data(document, variables, Growth())
     for name, service in tree["services"].items():
         given = {key: value for key, value in service.items() if value is not None}
         lists = (key for key in _MAPS_OR_LISTS if isinstance(given.get(key), list))
@@ -127,16 +131,19 @@ def _read(file: Path, document: YamlNode, variables: dict[str, str]) -> dict[str
     return tree
 
 
-def _data(node: YamlNode, variables: dict[str, str]) -> Any:
+def _data(node: YamlNode, variables: dict[str, str], growth: Growth) -> Any:
     if isinstance(node, YamlMap):
-        return {key: _data(value, variables) for key, value in node.values.items()}
+        return {key: _data(value, variables, growth) for key, value in node.values.items()}
     if isinstance(node, YamlList):
-        return [_data(item, variables) for item in node.items]
+        return [_data(item, variables, growth) for item in node.items]
     assert isinstance(node, Scalar)
+    growth.line = node.line
     try:
         if "\0" in node.text:
             raise ValueError(node.text)
-        return None if node.is_null else interpolated(node.text, variables)
+        return None if node.is_null else interpolated(node.text, variables, growth)
+    except BadText:
+        raise
     except ValueError:
         remedy = "Write ${NAME} or ${NAME:-default}, and $$ for a dollar sign."
         raise BadText(node.line, "this value has a malformed `${`", remedy) from None

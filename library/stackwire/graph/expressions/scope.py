@@ -70,7 +70,7 @@ class Scope:
             written = parts_of(node.text)
             if len(written) == 1 and isinstance(written[0], Reference):
                 value = self._value(written[0])
-                self.budget.spend(node.line, values=value.size)
+                self.budget.spend(node.line, values=value.size, repeated=value.length)
                 is_an_arg = self.neighbours.prefix and written[0].root == "vars" and value.line
                 if is_an_arg:
                     return replace(value, is_passed_in=True)
@@ -167,6 +167,7 @@ def _wanting(parts: tuple[Part, ...]) -> list[Part]:
 
 def _measured(node: YamlNode, children: list[YamlNode]) -> YamlNode:
     node.size = 1 + sum(child.size for child in children)
+    node.length = sum(child.length for child in children)
     node.height = 1 + max(child.height for child in children)
     if node.height > MAX_DEPTH:
         raise TooLarge(node.line, f"with its vars, this nests more than {MAX_DEPTH} levels deep")
