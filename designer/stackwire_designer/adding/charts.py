@@ -85,11 +85,22 @@ def _opened(path: Path) -> Iterator[Path]:
                     raise Invalid(
                         f"the chart unpacks to more than {limit}", "Check that it is one."
                     )
-                archive.extractall(scratch, filter="data")
-        except (tarfile.TarError, EOFError):
+                _unpack(archive, Path(scratch))
+        except (tarfile.TarError, EOFError, FileExistsError, NotADirectoryError, IsADirectoryError):
             remedy = "Name a chart's folder, or what `helm package` makes of it."
             raise Invalid(f"{path.name} is not a chart's archive", remedy) from None
         yield next((each.parent for each in Path(scratch).glob("*/Chart.yaml")), Path(scratch))
+
+
+def _unpack(archive: tarfile.TarFile, folder: Path) -> None:
+    """Write an archive's regular files. Helm packs nothing else, and a link could lead outside."""
+    for member in archive:
+        name = Path(member.name)
+        if name.is_absolute() or ".." in name.parts:
+            raise tarfile.TarError(member.name)
+        if member.isfile() and (content := archive.extractfile(member)):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content.read())
 
 
 def _pulled(source: UnitSource, folder: Path, helm: Path) -> Path:
