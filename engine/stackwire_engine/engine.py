@@ -255,7 +255,7 @@ class Engine:
     def compare(self, old: int | None, new: int) -> list[ObjectChange]:
         """Return how two revisions differ, by instance. Without `old`, it is the one before."""
         with self._session("read") as session:
-            return list(compared(Chronicle(session), old, new))
+            return list(compared(session, old, new))
 
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
         """Break the environment's locks.

@@ -26,7 +26,7 @@ from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
 from stackwire.contract.provider import Provider, ProviderSettings
 from stackwire.contract.review import Remark
-from stackwire.contract.secret import Credential, Secret
+from stackwire.contract.secret import Credential, MayBeSensitive, Secret
 from stackwire.contract.terminal import LiveField, Logs, Terminal
 from stackwire.contract.unit import Args, Inputs, Outputs, Unit
 from stackwire.contract.wire import Wire
@@ -62,6 +62,7 @@ __all__ = [
     "LiveField",
     "Logs",
     "Lookout",
+    "MayBeSensitive",
     "Member",
     "Model",
     "ObjectStatus",

@@ -18,6 +18,7 @@ NOTE = {
     "text": TEXT,
     "mood": {"$ref": "#/types/notes:index:Mood", "default": "calm"},
     "pin": TEXT | {"secret": True},
+    "codes": {"type": "object", "additionalProperties": TEXT, "secret": True},
     "margins": {"$ref": "#/types/notes:index:Margins"},
 }
 SCHEMA = {

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from stackwire.document.editing import source_lines
 from stackwire.document.files import BadText, read_text
+from stackwire.document.kubectl_yaml import as_kubectl_reads
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode, parse
-from stackwire.kit.kubectl_yaml import as_kubectl_reads
 from stackwire_designer.adding.json_schemas import Preset
 
 _PARAMETER = re.compile(r"^\s*#+ @param (\S+) (?:\[[^]]*\] )?(.*)", re.MULTILINE)

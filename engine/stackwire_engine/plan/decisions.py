@@ -85,7 +85,7 @@ class Decider:
         changes: list[str] = []
         if record.completion:
             old = in_todays_form(record.completion.spec, call.spec, instance.args)
-            changes = list(reasons(old, call.spec))
+            changes = list(reasons(old, call.spec, instance.unit, session.key))
         if _FOUND in call.spec.inputs:
             changes = [each.replace(f"input {_FOUND}", "what it found") for each in changes]
         if not doubts and not changes:
@@ -185,7 +185,7 @@ class Decider:
         except StackwireError:
             return False
         return new.wires == old.wires and not any(
-            reasons(old, new.model_copy(update={"inputs": old.inputs}))
+            reasons(old, new.model_copy(update={"inputs": old.inputs}), instance.unit, session.key)
         )
 
     def _left_alone(self, instance: Instance) -> Decision:

@@ -39,6 +39,16 @@ def past_runs(folder: Path) -> Iterator[PastRun]:
             yield PastRun(id=file.parent.name, folder=file.parent, **json.loads(file.read_bytes()))
 
 
+def erase_from_runs(folder: Path, instance: str) -> None:
+    """Delete an instance's logs from the recorded runs, and the reasons for which it ran."""
+    for run in past_runs(folder):
+        (run.folder / _log_name(instance)).unlink(missing_ok=True)
+        if instance in run.instances:
+            entry = json.loads((run.folder / "run.json").read_bytes())
+            entry["instances"][instance]["reason"] = ""
+            write_atomically(run.folder / "run.json", json.dumps(entry).encode())
+
+
 class Recorder:
     """Writing history never fails a run: on a full disk, the state needs the room more."""
 

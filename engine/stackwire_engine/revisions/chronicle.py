@@ -24,6 +24,7 @@ from stackwire_engine.state.revisions import (
     ResolvedGraph,
     StoredRevision,
 )
+from stackwire_engine.state.sensitive_args import whole_spec
 
 
 class Chronicle:
@@ -88,7 +89,7 @@ class Chronicle:
                 instances[each] = last.instances[each]
                 texts |= last.texts
             else:
-                spec = record.completion.spec
+                spec = whole_spec(record.completion, self._session.key)
                 instances[each] = self._resolving.as_recorded(each, record.intent.name, spec)
         changes = {
             "instances": instances,

@@ -20,6 +20,7 @@ from stackwire_engine.session.lookups import in_words, run_lookup
 from stackwire_engine.session.session import DEPARTED_TIMEOUT, Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
+from stackwire_engine.state.sensitive_args import whole_spec
 from stackwire_engine.worker.programs import wired_inputs
 
 
@@ -255,9 +256,12 @@ class Resolver:
         """Return the lookup as the file has it, or else as it was recorded."""
         if instance := self._session.instances.get(instance_id):
             return instance if instance.unit.is_lookup else None
-        spec = self._completion(instance_id).spec
+        completion = self._completion(instance_id)
         if not self._session.store.records[instance_id].intent.is_lookup:
             return None
+        spec = (
+            whole_spec(completion, self._session.key) if completion.sealed_args else completion.spec
+        )
         unit = unit_in_the_state(self._session, spec.unit)
         args = from_tree(unit.Args, codec.decode(spec.args), self._catalogue.folders)
         wires = map_wires(spec.wires, lambda name: Wire(*name.split(".")))

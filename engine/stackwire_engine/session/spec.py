@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from stackwire import UNKNOWN, Args, Credential, Instance, Invalid, Secret
+from stackwire import UNKNOWN, Args, Credential, Instance, Invalid, Secret, Unit
 from stackwire.contract.wire import ORDER_PORT, VALUE_PORT, map_wires, wires_in
 from stackwire.document.files import files_under
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
@@ -16,6 +17,7 @@ from stackwire_engine.reporting.differences import differences, in_words
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Spec
+from stackwire_engine.state.sensitive_args import hidden_like, may_be_sensitive
 
 _NOT_KNOWN = "unknown"
 _OTHER_FORM = "args changed in order or form"
@@ -68,17 +70,18 @@ def digest(tree: Tree, key: StateKey) -> str:
     return hashlib.sha256(json.dumps(to_tree(tree), default=plain).encode()).hexdigest()
 
 
-def reasons(old: Spec, new: Spec) -> Iterator[str]:
-    """Yield every way in which the two differ.
-
-    Nothing, exactly when their fingerprints are equal.
-    """
+def reasons(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -> Iterator[str]:
+    """Yield every way in which a recorded spec and a new one, of that unit, differ."""
     if old.unit != new.unit:
         yield f"unit {old.unit} → {new.unit}"
         return
-    changed_args = list(differences(_comparable(old.args), _comparable(new.args), "args"))
-    yield from map(in_words, changed_args)
-    if not changed_args and json.dumps(old.args) != json.dumps(new.args):
+    args = hidden_like(old.args, new.args, key)
+    unshown = may_be_sensitive(unit)
+    changed_args = list(differences(_comparable(old.args), _comparable(args), "args"))
+    for change in changed_args:
+        is_unshown = change.after and re.split(r"[.\[]", change.path)[1] in unshown
+        yield f"{change.path} changed" if is_unshown else in_words(change)
+    if not changed_args and json.dumps(old.args) != json.dumps(args):
         yield _OTHER_FORM
     for port in {**new.inputs, **old.inputs}:
         if old.wires.get(port) != new.wires.get(port):
@@ -103,8 +106,7 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     """
     args = map_leaves(to_tree(settled), codec.encode_reference)
     bare = _with_later_defaults(without_digests(old.args), settled)
-    if settled is None:
-        args = bare
+    args = bare if settled is None else hidden_like(bare, args, None)
     written = {
         "unit": instance.unit.unit_type,
         "args": args,
@@ -113,6 +115,8 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     found = reasons(
         old.model_copy(update={"args": bare}),
         old.model_copy(update=written | {"protect": instance.protect}),
+        instance.unit,
+        None,
     )
     # A release that drops an optional arg changes the form of every instance's args, and nobody has
     # edited those.

@@ -75,18 +75,18 @@ class Backend:
         """
         checkpoint = self.read(stack)
         if found := leaks.leaked(checkpoint):
-            # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
-            spare = f"{stack}{SPARE_SUFFIX}"
-            self.create(spare)
-            self.cli.run(
-                "stack",
-                "import",
-                f"--stack={spare}",
-                "--force",
-                stdin=_document(leaks.cleaned(checkpoint)),
-            )
-            self.restore(stack, notify)
+            self.replace_and_drop_history(stack, leaks.cleaned(checkpoint), notify)
         return found
+
+    def replace_and_drop_history(
+        self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]
+    ) -> None:
+        """Store a checkpoint, and delete all earlier versions of the stack."""
+        # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
+        spare = f"{stack}{SPARE_SUFFIX}"
+        self.create(spare)
+        self.cli.run("stack", "import", f"--stack={spare}", "--force", stdin=_document(checkpoint))
+        self.restore(stack, notify)
 
     def restore(self, stack: str, notify: Callable[[str], None]) -> None:
         """Put a stack's spare in its place, also after a run that was killed while it cleaned that

@@ -63,6 +63,11 @@ def holds_sealed(stored: Tree) -> bool:
     return any(isinstance(leaf, Secret) for leaf in leaves(decode(stored)))
 
 
+def is_marked(stored: dict[str, Any]) -> bool:
+    """Whether a map stands for a leaf that JSON lacks."""
+    return _MARK in stored
+
+
 def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
     if isinstance(tree, dict):
         return (

@@ -78,11 +78,15 @@ class FolderBackend(Backend):
                 found |= names
         return found
 
+    def replace_and_drop_history(
+        self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]
+    ) -> None:
+        self._drop_history(stack)
+        self.create(stack, checkpoint)
+
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
-        for suffix in (".spare", ".bak.attrs", ".bak", ".attrs", ""):
-            Path(f"{self._file(stack)}{suffix}").unlink(missing_ok=True)
-        for area in ("history", "backups"):
-            shutil.rmtree(self._area(area) / stack, ignore_errors=True)
+        self._drop_history(stack)
+        self._file(stack).unlink(missing_ok=True)
         self.unlock(stack)
 
     def unlock(self, stack: str) -> None:
@@ -111,6 +115,12 @@ class FolderBackend(Backend):
         self._spare(stack).unlink(missing_ok=True)
         for file in sorted((self._area("history") / stack).glob("*"))[:-_KEPT_HISTORY_FILES]:
             file.unlink()
+
+    def _drop_history(self, stack: str) -> None:
+        for suffix in (".spare", ".bak.attrs", ".bak", ".attrs"):
+            Path(f"{self._file(stack)}{suffix}").unlink(missing_ok=True)
+        for area in ("history", "backups"):
+            shutil.rmtree(self._area(area) / stack, ignore_errors=True)
 
     @cached_property
     def _root(self) -> Path:

@@ -165,6 +165,9 @@ class Notebook:
     def keep_summary(self, summary: Summary, notify: Callable[[str], None]) -> None:
         self._write(self._summary, summary, notify)
 
+    def drop_summary(self, notify: Callable[[str], None]) -> None:
+        self._write(self._summary, None, notify)
+
     def register(self, readership: Readership, notify: Callable[[str], None]) -> None:
         """Note what a reader reads. A reader with no imports and no objects is struck off."""
         stack = self._readers + sha256(readership.reader.encode()).hexdigest()[:16]

@@ -164,6 +164,11 @@ class Completion(Stored):
     finished: datetime
     fingerprint: str
     spec: Spec
+    """A plain value that is secret by where it goes stands in its args as a secret does."""
+    sealed_args: str | None = None
+    """The args with those values, sealed. Empty if there are none, and None before release 0.3."""
+    leaked: str = ""
+    """Sealed, those values that earlier versions of the stack still have in the clear."""
     holdings: Holdings
     outputs: dict[str, Any]
     issued: dict[str, Any] = {}

@@ -1,5 +1,6 @@
 """The record with which an update ends, and whether that may wait for the engine to store it."""
 
+import json
 from collections.abc import Collection
 from datetime import UTC, datetime
 
@@ -7,8 +8,10 @@ from stackwire import Claim, Credential, Secret
 from stackwire.catalogue.references import unit_at
 from stackwire.contract.context import ProgramResult
 from stackwire.values.tree import leaves
-from stackwire_engine.state import codec
+from stackwire_engine.state import codec, leaks
+from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Completion, Holdings
+from stackwire_engine.state.sensitive_args import may_be_sensitive, without_values
 from stackwire_engine.worker.job import ProgramJob, UpdateJob
 from stackwire_engine.worker.ownership import ObservedState
 from stackwire_engine.worker.programs import LATE_FIELDS
@@ -43,11 +46,17 @@ def completion_of(
         and leaf.is_issued
         and not intent.is_lookup
     }
+    sensitive = {each.reveal() for each in result.sensitive}
+    spec, sealed_args = without_values(job.call.spec, sensitive, key)
+    earlier = job.target.checkpoint or Checkpoint()
+    leaked = leaks.values_in_the_clear(earlier, may_be_sensitive(unit_at(job.call.unit)), sensitive)
     return Completion(
         attempt=intent.attempt,
         finished=datetime.now(UTC),
-        fingerprint=job.call.spec.fingerprint,
-        spec=job.call.spec,
+        fingerprint=spec.fingerprint,
+        spec=spec,
+        sealed_args=sealed_args,
+        leaked=key.seal(json.dumps(sorted(leaked))) if leaked else "",
         holdings=holdings,
         postponed=sorted(postponed),
         moved=sorted(moved.intersection(postponed)),

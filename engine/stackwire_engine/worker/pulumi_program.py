@@ -214,6 +214,7 @@ class PulumiProgram:
             claims={claim.key: claim for claim in self.observed.claims if self._remains(claim)},
         )
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.result.generated]
+        self.channel.secrets.append(self.result.sensitive)
         if flags.is_confined:
             confine = partial(self._reach.confine, target.credentials)
             pulumi.runtime.register_stack_transformation(confine)

@@ -49,6 +49,8 @@ class ProgramResult:
     """The keys of objects that the program needs, and does not make."""
     rotatable: list[str] = field(default_factory=list)
     """The names of the generated secrets from an earlier run that a rotation makes anew."""
+    sensitive: list[Secret] = field(default_factory=list)
+    """The plain values that are secret by where they go."""
     identity: dict[str, str] = field(default_factory=dict)
     due: datetime | None = None
     warn_from: datetime | None = None
@@ -208,6 +210,15 @@ class Context(Generic[T_co]):
         Call it in every round: it raises once the run must stop.
         """
         self._on_progress(message)
+
+    def mark_sensitive(self, value: str | float) -> None:
+        """Treat a plain value as a secret, because it goes into a Secret or the like.
+
+        Messages and plans then mask the value, and the instance's record encrypts it. A resource
+        that takes the value still needs `pulumi.Output.secret`.
+        """
+        if (secret := Secret(str(value))) not in self._result.sensitive:
+            self._result.sensitive.append(secret)
 
     def warn(self, message: str) -> None:
         """Add a warning to the instance's step, in plans and in runs."""

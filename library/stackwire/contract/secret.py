@@ -124,3 +124,12 @@ def hidden_text(value: object) -> str | None:
     if isinstance(value, Secret):
         return value._text
     return value._content if isinstance(value, Credential) else None
+
+
+class MayBeSensitive:
+    """Annotates an arg whose plain values may prove secret once the program runs.
+
+    Plans, `status` and `history` then say which of its paths change, but not to what. For example:
+
+        settings: Annotated[dict[str, Any], MayBeSensitive]
+    """

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from stackwire.document.nodes import Plain
+from stackwire.document.kubectl_yaml import as_kubectl_reads
+from stackwire.document.nodes import Plain, Scalar
 
 WIDTH = 120
 SPELT_NULL = Plain("null")
@@ -90,7 +91,7 @@ def flow_text(value: Any) -> str:
 
 
 def reads_as_text(bare: str) -> bool:
-    return not _NOT_TEXT.fullmatch(bare)
+    return not _NOT_TEXT.fullmatch(bare) and as_kubectl_reads(Scalar(bare)) in (bare, None)
 
 
 def _key_text(key: object) -> str:

@@ -25,6 +25,8 @@ class CustomObject(Entity, type="k8s.custom-object"):
 
 
 class _ClusterWideArgs(DataArgs, ObjectArgs):
+    __reads_as_kubectl__ = True
+
     wait: bool | None = None
     """Whether to wait until it is Ready. By default it does if its kind reports that."""
 

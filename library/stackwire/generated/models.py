@@ -10,10 +10,18 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, Field, GetPydanticSchema
 from pydantic_core import core_schema
 
-from stackwire import Invalid, Late, Model, Secret
+from stackwire import Args, Invalid, Late, Model, Secret
 from stackwire.catalogue.shapes import SECRET_KEYS
+from stackwire.contract.secret import MayBeSensitive
 from stackwire.generated.bases import subclass
-from stackwire.generated.records import FieldSchema, Records, RecordSchema, Type, python_name
+from stackwire.generated.records import (
+    FieldSchema,
+    Records,
+    RecordSchema,
+    Type,
+    holds_secrets,
+    python_name,
+)
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -41,8 +49,10 @@ class Models:
     """Whether any value may be one that only a deploy can tell."""
     is_result: bool = False
     """Whether the values come from the source, and so are never refused."""
-    takes_secrets: Literal["no", "outside lists", "anywhere"] = "no"
-    """Where a secret may stand for a text that is not sensitive."""
+    takes_secrets: bool = False
+    """Whether a secret may stand for a text that is not sensitive."""
+    is_chart: bool = False
+    """Whether only the templates can tell which values go into a Secret."""
     _made: dict[object, type[Model]] = field(default_factory=dict, compare=False)
 
     def model(self, name: str, base: type[M], record: RecordSchema, **keywords: Any) -> type[M]:
@@ -59,7 +69,10 @@ class Models:
             "model_config": {"extra": "allow"} if record.get("open") else {},
         }
         for key, each in fields.items():
-            namespace["__annotations__"][python_name(key)] = self._of_field(each)
+            annotation = self._of_field(each)
+            if issubclass(base, Args) and (self.is_chart or holds_secrets(each, self.records)):
+                annotation = Annotated[annotation, MayBeSensitive]
+            namespace["__annotations__"][python_name(key)] = annotation
             namespace[python_name(key)] = Field(
                 ... if each.get("required") and not self.is_result else None,
                 alias=None if python_name(key) == key else key,
@@ -73,7 +86,7 @@ class Models:
         if not schema.get("sensitive"):
             annotation = self._of(schema["type"])
         elif not (self.is_result or schema["type"] == "text"):
-            annotation = replace(self, takes_secrets="anywhere")._of(schema["type"])
+            annotation = replace(self, takes_secrets=True)._of(schema["type"])
         elif self.is_result:
             annotation = _as_secrets(schema["type"])
         if self.is_result:
@@ -87,16 +100,14 @@ class Models:
 
     def _of(self, kind: Type) -> Any:
         match kind:
-            case "text" if self.takes_secrets != "no":
+            case "text" if self.takes_secrets:
                 return str | Secret
             case str():
                 return _SCALARS[kind]
             case ["enum", *values]:
                 return Literal[tuple(values)]
             case ["list" | "set" as sort, item]:
-                is_barred = self.takes_secrets == "outside lists"
-                inner = replace(self, takes_secrets="no") if is_barred else self
-                items: Any = self._late(inner._of(item))
+                items: Any = self._late(self._of(item))
                 plain = list[items]
                 return Annotated[plain, AfterValidator(_as_set)] if sort == "set" else plain
             case ["map", value]:

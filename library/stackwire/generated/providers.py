@@ -25,9 +25,9 @@ class SettingsUnit(GeneratedUnit, type="stackwire.generated.settings"):
         # Providers often fail to mark their own credentials as sensitive.
         for key in filter(_LOOKS_SECRET.search, fields_sent(args)):
             if isinstance(getattr(args, key, None), str):
-                cause = "this looks like a secret, and is in the clear, here and in the state"
+                cause = "this is a credential, and secrets are never in this file"
                 remedy = "Write {secret: NAME}, {env: NAME} or {file: PATH}."
-                yield Remark(Invalid(cause, remedy, (key,)), is_warning=True)
+                yield Remark(Invalid(cause, remedy, (key,)))
 
 
 class ResourceUnit(GeneratedUnit, type="stackwire.generated.resource"):
@@ -43,7 +43,7 @@ def settings_unit(definition: Definition) -> type[Unit]:
     details = definition.parsed()
     prefix = definition.type.partition(".")[0]
     records = details["records"]
-    models = Models(definition.type, records, takes_secrets="anywhere")
+    models = Models(definition.type, records, takes_secrets=True)
     parts: dict[str, Any] = {
         "Args": models.model("Args", stackwire.Args, records[details["args"]]),
         "Outputs": outputs_of(provider=_settings_entity(prefix)),

@@ -1,7 +1,7 @@
 """A generated unit's values on their way to its source, and back."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from pydantic import BaseModel
@@ -17,17 +17,22 @@ def fields_sent(model: BaseModel) -> dict[str, FieldSchema]:
     return fields
 
 
-def sent(value: Any) -> Tree:
-    """Return args as their source takes them. What is not given is left out."""
+def sent(value: Any, hide: Callable[[Any], Any] = lambda leaf: leaf) -> Tree:
+    """Return args as their source takes them. What is not given is left out.
+
+    Each single value in a sensitive field goes through `hide`.
+    """
     if isinstance(value, dict):
-        return {key: sent(item) for key, item in value.items()}
+        return {key: sent(item, hide) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(sent, value))
+        return [sent(item, hide) for item in value]
     if not isinstance(value, BaseModel):
         return value
     fields = dict(value.model_extra or {})
     for key, schema in fields_sent(value).items():
-        given = sent(getattr(value, python_name(key)))
+        given = sent(getattr(value, python_name(key)), hide)
+        if schema.get("sensitive"):
+            given = map_leaves(given, hide)
         if schema.get("takes_one") and given is not None:
             given = when_known(lambda blocks: blocks if type(blocks) is list else [blocks], given)
         if schema.get("is_single") and given is not None:

@@ -20,7 +20,7 @@ LIKELY_CAUSE = "The command that writes it may have failed."
 
 
 class EmptyFile(Invalid):
-    """A file or a folder with nothing in it."""
+    """A file or a folder that lacks the content which a command should have put there."""
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from stackwire.catalogue.shapes import (
     alternatives,
 )
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode
+from stackwire.graph.reader import is_reference
 
 SECTION = OneOf(())
 """The shape of what is no unit's arg, such as `vars`. A null in it is never a value."""
@@ -25,8 +26,10 @@ def overlaid(base: YamlNode | None, override: YamlNode, shape: Shape = SECTION) 
     """
     if not isinstance(override, YamlMap):
         return base if base and override.is_blank else override
+    if ANYTHING in alternatives(shape) and is_reference(base) and is_reference(override):
+        return override
     if not isinstance(base, YamlMap) or is_replaced_whole(shape):
-        base = YamlMap(start=override.start)
+        base = YamlMap(start=override.start, is_tagged=override.is_tagged)
     values = dict(base.values)
     for key, value in override.values.items():
         inner = shape_within(shape, key)

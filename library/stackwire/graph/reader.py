@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
@@ -25,6 +25,8 @@ from stackwire.catalogue.shapes import (
     shape_of,
 )
 from stackwire.contract.errors import Invalid, Problem, suggest
+from stackwire.contract.secret import Secret, SecretSource
+from stackwire.document.kubectl_yaml import as_kubectl_reads, is_boolean, key_as_kubectl_reads
 from stackwire.document.nodes import Opaque, Scalar, YamlList, YamlMap, YamlNode
 from stackwire.graph.explaining import explained, most_telling
 from stackwire.graph.spot import Location, Spot, descend
@@ -95,59 +97,102 @@ class Reader:
     def model(self, model: type[M], node: YamlNode | None, spot: Spot) -> M | None:
         """Return the node as that model, or None if it has problems."""
         node = YamlMap() if node is None or node.is_null else node
-        unions = _Unions(spot.path)
+        reading = _Reading(
+            _Unions(spot.path),
+            as_kubectl=getattr(model, "__reads_as_kubectl__", False),
+            takes_secrets=getattr(model, "__free_form_takes_secrets__", False),
+        )
         try:
             return model.model_validate(
-                self._data(node, RecordOf(model), spot, unions), by_name=True
+                self._data(node, RecordOf(model), spot, reading), by_name=True
             )
         except ValidationError as failure:
-            for error in most_telling(unions.meant(failure.errors()), node):
+            for error in most_telling(reading.unions.meant(failure.errors()), node):
                 self.reject(explained(error, node), spot, node)
             return None
 
-    def _data(self, node: YamlNode, shape: Shape, spot: Spot, unions: "_Unions") -> Any:
+    def _data(self, node: YamlNode, shape: Shape, spot: Spot, reading: "_Reading") -> Any:
+        if reading.takes_secrets and ANYTHING in alternatives(shape):
+            shape = OneOf((shape, SECRET))
         choices = alternatives(shape)
         if self._settle and isinstance(node, Scalar):
             node = self._settle(node, shape, spot)
         if isinstance(node, Opaque):
             return node.value
         if isinstance(node, Scalar):
-            return _scalar(node, choices)
+            try:
+                return _scalar(node, choices, as_kubectl=reading.as_kubectl)
+            except Invalid as fault:
+                self.reject(fault, spot.on(node.line))
+                return node.text
         if isinstance(node, YamlList):
             lists = [each for each in choices if isinstance(each, ListOf)] or [ListOf(ANYTHING)]
             return [
                 self._data(
-                    item, OneOf(tuple(each.at(index) for each in lists)), spot / index, unions
+                    item, OneOf(tuple(each.at(index) for each in lists)), spot / index, reading
                 )
                 for index, item in enumerate(node.items)
             ]
         assert isinstance(node, YamlMap)
+        is_free = ANYTHING in choices
+        if is_free and SECRET in choices and _TEXT not in choices:
+            if is_reference(node) and not _declares(choices, *node.values):
+                [(kind, name)] = node.values.items()
+                text = self._data(name, _TEXT, spot / kind, reading)
+                return Secret(None, source=SecretSource(cast(Any, kind), str(text)))
+            choices = [each for each in choices if each != SECRET]
         is_secret = SECRET in choices and len(node.values) == 1 and {*node.values} <= {*SECRET_KEYS}
         if not is_secret and (record := best_record(shape, _texts_in(node))):
-            unions.note(spot, record, choices)
-            return self._record(node, record, spot, unions)
-        other = shape_of(str) if SECRET in choices else ANYTHING
+            reading.unions.note(spot, record, choices)
+            return self._record(node, record, spot, reading)
+        other = _TEXT if SECRET in choices and (is_secret or not is_free) else ANYTHING
         value = next((each.value for each in choices if isinstance(each, MapOf)), other)
+        if reading.as_kubectl and (is_free or ANYTHING in alternatives(value)):
+            for key in node.keys.values():
+                self._check_free_key(key, spot)
         entries = node.values.items()
-        return {key: self._data(each, value, spot / key, unions) for key, each in entries}
+        return {key: self._data(each, value, spot / key, reading) for key, each in entries}
 
-    def _record(self, node: YamlMap, record: RecordOf, spot: Spot, unions: "_Unions") -> Any:
+    def _record(self, node: YamlMap, record: RecordOf, spot: Spot, reading: "_Reading") -> Any:
         data = {}
         for key, value in node.values.items():
             field = record.field(key)
             if not (field or record.is_open):
                 self._report_unknown(node.keys[key], spot, record.fields)
             elif not value.is_null:
+                if reading.as_kubectl and not field:
+                    self._check_free_key(node.keys[key], spot)
                 shape = field.shape if field else ANYTHING
-                data[key] = self._data(value, shape, spot / key, unions)
+                data[key] = self._data(value, shape, spot / key, reading)
             elif field and field.null_fault and not value.is_blank:
                 self.reject(field.null_fault, (spot / key).on(value.line))
         return data
+
+    def _check_free_key(self, key: Scalar, spot: Spot) -> None:
+        """Refuse a key that kubectl would rename, as it makes `true` of `on`."""
+        try:
+            if (read := key_as_kubectl_reads(key)) != key.text:
+                cause = f"Helm and kubectl read the key {key.text} as {read}"
+                raise Invalid(cause, f'Put it in quotes, "{key.text}", or else write "{read}".')
+        except Invalid as fault:
+            self.reject(fault, spot.on(key.line))
 
     def _report_unknown(self, key: Scalar, spot: Spot, allowed: Iterable[str]) -> None:
         detail = f"has no key {key.text!r}"
         at = (spot / key.text).on(key.line)
         self.report(at, f"{spot.label} {detail}", suggest(key.text, allowed), detail)
+
+
+class _Reading(NamedTuple):
+    """How one model is being read."""
+
+    unions: "_Unions"
+    as_kubectl: bool
+    """Whether it stands for Helm values or manifests, whose keys and typed fields are read as
+    kubectl reads them. Free-form values always are.
+    """
+    takes_secrets: bool
+    """Whether a reference to a secret may stand anywhere in its free-form fields."""
 
 
 class _Unions:
@@ -186,8 +231,38 @@ class _Unions:
 
 
 def untyped(node: YamlNode) -> Any:
-    """Return plain data for a node that no declaration describes."""
-    return Reader("")._data(node, ANYTHING, Spot(), _Unions(()))
+    """Return a part of a graph file as JSON would have it, whichever field it is for."""
+    if isinstance(node, YamlMap):
+        return {key: untyped(value) for key, value in node.values.items()}
+    if isinstance(node, YamlList):
+        return list(map(untyped, node.items))
+    if isinstance(node, Opaque):
+        return node.value
+    assert isinstance(node, Scalar)
+    if not node.plain:
+        return node.text
+    if re.fullmatch(r"0[0-7]{1,20}", node.text):
+        return int(node.text, 8)
+    return None if node.is_null else core_value(node.text)
+
+
+def is_reference(node: YamlNode | None) -> bool:
+    """Whether free-form data has the form of a reference to a secret.
+
+    `{env: prod}` is a common label, so a variable counts only in capitals. `!!map` keeps any map.
+    """
+    if not isinstance(node, YamlMap) or len(node.values) != 1 or node.is_tagged:
+        return False
+    [(kind, name)] = node.values.items()
+    if kind not in SECRET_KEYS or not isinstance(name, Scalar) or name.is_null or not name.text:
+        return False
+    if is_boolean(name):
+        return False
+    return kind != "env" or bool(re.fullmatch(r"[A-Z_][A-Z0-9_]*", name.text))
+
+
+def _declares(choices: list[Shape], key: str) -> bool:
+    return any(isinstance(each, RecordOf) and each.field(key) for each in choices)
 
 
 def _texts_in(node: YamlMap) -> dict[str, str | None]:
@@ -196,19 +271,24 @@ def _texts_in(node: YamlMap) -> dict[str, str | None]:
     }
 
 
-def _scalar(node: Scalar, choices: list[Shape]) -> Any:
+def _scalar(node: Scalar, choices: list[Shape], *, as_kubectl: bool) -> Any:
     """Return the source text, unless the field takes the type that YAML would give it."""
     if not node.plain:
         return node.text
-    is_free = ANYTHING in choices
-    if node.is_null and (is_free or NULL in choices):
+    if node.is_null and (ANYTHING in choices or NULL in choices):
         return None
-    value = core_value(node.text)
-    if is_free and _TEXT in choices and type(value) in (int, float) and str(value) != node.text:
-        return node.text  # It is usually a text, and the version 1.10 is not 1.1.
-    if is_free and re.fullmatch(r"0[0-7]{1,20}", node.text):
-        return int(node.text, 8)  # Free-form data is read as kubectl reads it: 0644 is a file mode.
-    return value if is_free or any(_takes_type(each, value) for each in choices) else node.text
+    if ANYTHING in choices:
+        return _free_scalar(node, is_usually_text=_TEXT in choices)
+    value = as_kubectl_reads(node) if as_kubectl and not node.is_null else core_value(node.text)
+    return value if any(_takes_type(each, value) for each in choices) else node.text
+
+
+def _free_scalar(node: Scalar, *, is_usually_text: bool) -> Any:
+    value = as_kubectl_reads(node)
+    if is_usually_text and type(value) in (int, float) and str(value) != node.text:
+        cause = f"Helm reads {node.text} as the number {value}, and a text is usual here"
+        raise Invalid(cause, f'Put it in quotes, "{node.text}", or else write {value}.')
+    return value
 
 
 def _takes_type(shape: Shape, value: object) -> bool:

@@ -5,9 +5,17 @@ from typing import Annotated, Any
 from pydantic import Field
 
 import stackwire
-from stackwire import Duration, Invalid, Secret
+from stackwire import Duration, Invalid, MayBeSensitive, Secret
 from stackwire.k8s.entities.cluster import Namespaced
-from stackwire.kit import VALUES_FILES, DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
+from stackwire.kit import (
+    CHART_PATH,
+    VALUES_FILES,
+    DnsLabel,
+    PlacedInputs,
+    PlacedUnit,
+    object_name_faults,
+    secret_path_faults,
+)
 
 
 class HelmReleaseUnit(
@@ -23,24 +31,26 @@ class HelmReleaseUnit(
     """
 
     class Args(stackwire.Args):
+        __reads_as_kubectl__ = True
+
         chart: str | None = None
         """A chart's name in `repository`, or an `oci://` address."""
         repository: str | None = None
         """The URL of a chart repository."""
         version: str | None = None
         """The chart's. Required, so that a run never upgrades by chance."""
-        path: Path | None = None
+        path: Annotated[Path | None, CHART_PATH] = None
         """Instead of those three: a chart's folder or archive."""
         name: DnsLabel | None = None
         """The release's. By default, the instance's id."""
         namespace: DnsLabel | None = None
         """An existing namespace, if none is wired. By default, the cluster's."""
-        values: dict[str, Any] = {}
+        values: Annotated[dict[str, Any], MayBeSensitive] = {}
         """The chart's values. Labels and annotations go here too, where the chart takes them."""
         values_files: Annotated[list[Path] | None, VALUES_FILES] = None
         """As for `helm --values`: each is laid over the one before, and `values` over all."""
         secret_values: dict[str, Secret] = {}
-        """By dotted path: `{auth.password: {secret: db}}`."""
+        """By path, as for `helm --set`: `{auth.password: {secret: db}}`, or `env[0].value`."""
         wait: bool = True
         """Whether Helm waits until its objects are ready."""
         patience: Annotated[Duration, Field(gt=0)] = 300
@@ -56,6 +66,7 @@ class HelmReleaseUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("release", instance_id, args.name)
+        yield from secret_path_faults(args.secret_values, args.values)
         if _holds_null(args.values):
             remedy = (
                 "Leave it out to get the chart's default, "

@@ -31,6 +31,8 @@ class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s
     """
 
     class Args(MarkedArgs):
+        __reads_as_kubectl__ = True
+
         objects: list[dict[str, Any]] = []
         """Manifests, inline."""
         files: Annotated[list[Path], MANIFEST_FILES] = []

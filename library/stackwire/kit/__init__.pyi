@@ -1,3 +1,5 @@
+from .charts import CHART_PATH as CHART_PATH
+from .charts import secret_path_faults as secret_path_faults
 from .documents import MANIFEST_FILES as MANIFEST_FILES
 from .documents import VALUES_FILES as VALUES_FILES
 from .documents import manifest_fault as manifest_fault

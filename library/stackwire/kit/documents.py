@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from stackwire import Invalid
 from stackwire.document.files import BadText, read_text
+from stackwire.document.kubectl_yaml import as_kubectl_reads
 from stackwire.document.nodes import YamlNode, parse
 from stackwire.graph.empty_files import LIKELY_CAUSE, EmptyFile, NotEmpty
-from stackwire.kit.kubectl_yaml import as_kubectl_reads
 
 _NAME_KEY = re.compile(r"^[^#\n]*\bname\b", re.MULTILINE)
 

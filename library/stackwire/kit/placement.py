@@ -6,6 +6,7 @@ from pydantic import Field
 import stackwire
 from stackwire import Entity, Invalid, Late
 from stackwire.contract import provider
+from stackwire.contract.secret import MayBeSensitive
 from stackwire.k8s.entities.cluster import Cluster, Namespace
 from stackwire.kit.names import DnsLabel, DnsName, LabelKey, LabelValue
 
@@ -26,7 +27,7 @@ class MarkedArgs(stackwire.Args):
     """For all its objects. Those that others put there stay."""
     annotations: Annotations = {}
     """For its main object. Those that others put there stay."""
-    patch: dict[str, Any] = {}
+    patch: Annotated[dict[str, Any], MayBeSensitive] = {}
     """The last resort: merged into its main object. `null` removes a field. List items merge by
     `name`, unless one of them is `{$patch: replace}`.
     """

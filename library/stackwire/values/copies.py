@@ -58,12 +58,18 @@ def telling_annotations(secret: dict[str, Any]) -> list[str]:
 
 def holds_any(text: Tree, values: Collection[str]) -> bool:
     """Whether the text holds one of the values, or a line of one, plain or encoded."""
-    if not (values and isinstance(text, str)):
-        return False
-    lines = (line.strip() for value in values for line in value.splitlines())
-    telling = {*values, *(line for line in lines if len(line) >= _SHORTEST_TELLING)}
-    readings = {_one_line(each) for each in _readings(text)}
-    return any(_one_line(value) in reading for value in telling for reading in readings)
+    return bool(values and isinstance(text, str) and held_in([text], values))
+
+
+def held_in(texts: Collection[str], values: Collection[str]) -> set[str]:
+    """Return the values that one of the texts holds, whole or a line, plain or encoded."""
+    readings = "\n".join({_one_line(each) for text in texts for each in _readings(text)})
+
+    def is_held(value: str) -> bool:
+        lines = (line for line in value.splitlines() if len(line.strip()) >= _SHORTEST_TELLING)
+        return any(_one_line(part) in readings for part in (value, *lines))
+
+    return set(filter(is_held, values))
 
 
 def _readings(text: str) -> Iterator[str]:

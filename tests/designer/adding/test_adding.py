@@ -1,6 +1,8 @@
 """What `add` makes of schemas, as `check`, `units` and `render` then see it."""
 
+import io
 import json
+import tarfile
 
 import jsonschema
 import pytest
@@ -160,10 +162,10 @@ class TestCharts:
         put_chart(project)
         add(project, "chart", "blog")
         given = (
-            "{replica: 2, image: {tag: 1.10, more: [1]}, page: off, resources: 5, extra: {a: b}}"
+            "{replica: 2, image: {tag: '1.10', more: [1]}, page: off, resources: 5, extra: {a: b}}"
         )
         graph = with_args(project, "chart.blog", f"values: {given}")
-        expected = yaml.safe_load(given.replace("1.10", "'1.10'").replace("off", "'off'"))
+        expected = yaml.safe_load(given)
         assert sent(graph.instances["it"].args.values) == expected
         assert [each.remedy for each in review_of(graph).warnings] == ["Did you mean 'replicas'?"]
         records = describe(catalogue_of(graph).unit("chart.blog"))["records"]
@@ -183,8 +185,45 @@ class TestCharts:
         values = "{db: {password: {env: HOME}}, other: {env: HOME}}"
         graph = with_args(project, "chart.blog", f"values: {values}")
         assert isinstance(graph.instances["it"].args.values.db.password, Secret)
-        [warning] = review_of(graph).warnings
-        assert "secret_values" in warning.remedy
+        assert isinstance(graph.instances["it"].args.values.other, Secret)
+        assert review_of(graph).warnings == []
+
+    def test_an_archive_is_unpacked_within_its_folder(self, project, tmp_path):
+        put_chart(project)
+
+        def pack(*more):
+            with tarfile.open(project.folder / "blog.tgz", "w:gz") as archive:
+                archive.add(project.folder / "blog", "blog")
+                for member in more:
+                    archive.addfile(member, io.BytesIO())
+
+        for name in (f"blog/../../{tmp_path.name}/outside", str(tmp_path / "outside")):
+            pack(tarfile.TarInfo(name))
+            assert "not a chart's archive" in add(project, "chart", "blog.tgz", status=2).err
+        link = tarfile.TarInfo("blog/link")
+        link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+        pack(link, tarfile.TarInfo("blog/link/outside"))
+        add(project, "chart", "blog.tgz")
+        assert with_args(project, "chart.blog", "values: {replicas: 2}").instances["it"]
+        assert not (tmp_path / "outside").exists()
+
+    @pytest.mark.parametrize("unit", ["chart.blog", "k8s.helm-release"])
+    def test_a_missing_dependency_is_an_error_from_check(self, project, unit):
+        put_chart(project)
+        add(project, "chart", "blog")
+        about = {"apiVersion": "v2", "name": "blog", "version": "1.0.0"}
+        needs = [{"name": "db", "version": "1.0.0", "alias": "store"}]
+        project.put("blog/Chart.yaml", about | {"dependencies": needs})
+        with_args(project, unit, "wait: false" if unit == "chart.blog" else "path: blog")
+        refusal = project("check", status=2).err
+        assert "depends on db" in refusal
+        assert "helm dependency build" in refusal
+        project.put("db/Chart.yaml", about | {"name": "db"})
+        (project.folder / "blog/charts").mkdir()
+        with tarfile.open(project.folder / "blog/charts/db-1.0.0.tgz", "w:gz") as archive:
+            archive.add(project.folder / "db", "db")
+        project("check")
+        project("render")
 
     def test_a_schema_is_held_to(self, project):
         tree = {"type": "object", "properties": {"next": {"$ref": "#/$defs/tree"}, "leaf": TEXT}}

@@ -192,3 +192,13 @@ def test_the_sandbox_lets_a_resource_go_only_where_it_points_the_provider(projec
     assert shelf.notes() == {}
     sandbox(notes={"args": {"folder": f"{shelf.folder}/."}}).run("--sandbox")
     assert list(shelf.notes()) == ["todo"]
+
+
+def test_a_plain_value_in_a_sensitive_attribute_is_masked_and_encrypted(project, shelf):
+    shelf.graph(todo=note(text="milk", codes={"door": "first-code"})).run()
+    changed = shelf.graph(todo=note(text="tea", codes={"door": "second-code"})).run()
+    assert changed.fields("todo")["text"] == ('"milk"', '"tea"')
+    assert "second-code" in json.dumps(shelf.notes())
+    assert "-code" not in changed.out + project("history", "--diff", "2").out
+    assert project.holding("first-code") + project.holding("second-code") == []
+    assert project.run().changed == {}

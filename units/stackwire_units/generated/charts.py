@@ -6,6 +6,7 @@ from stackwire import Context, Secret, when_known
 from stackwire.generated.charts import ChartUnit, role_of
 from stackwire.generated.values import sent
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
+from stackwire.kit.charts import path_text
 from stackwire.values.tree import leaves_by_path, map_leaves
 from stackwire_units.k8s.found import service_in, workload_in
 from stackwire_units.k8s.waits.addresses import addresses_of
@@ -55,9 +56,7 @@ def _release(details: dict[str, Any], ctx: Context[Any]) -> HelmRelease:
     args = ctx.args
     values = sent(args.values) or {}
     secrets = {
-        ".".join(map(str, path)): leaf
-        for path, leaf in leaves_by_path(values)
-        if isinstance(leaf, Secret)
+        path_text(path): leaf for path, leaf in leaves_by_path(values) if isinstance(leaf, Secret)
     }
     is_local = "path" in details
     return HelmRelease(

@@ -11,6 +11,7 @@ from stackwire.generated.providers import ResourceUnit
 from stackwire.generated.records import FieldSchema, holds_secrets, python_name
 from stackwire.generated.values import received, sent, spelling_in
 from stackwire_units.kit import ProviderResources
+from stackwire_units.kit.providers import as_sensitive
 
 
 def make(unit: type[ResourceUnit], ctx: Context[Any]) -> object:
@@ -26,7 +27,7 @@ def make(unit: type[ResourceUnit], ctx: Context[Any]) -> object:
         name for name, each in attributes.items() if holds_secrets(each, details["records"])
     ]
     outputs = attributes.keys() - {"id", "urn"}
-    inputs = sent(ctx.args)
+    inputs = sent(ctx.args, partial(as_sensitive, ctx))
     # The bridge invents a name where there is none, and a prefix forbids a name. Only a null keeps
     # it from that, and the SDK sends none but a secret one.
     is_prefixed = bool(unit.provider.address) and "namePrefix" in inputs and "name" not in inputs
@@ -42,7 +43,7 @@ def look_up(unit: type[ResourceUnit], ctx: Context[Any]) -> object:
     if ctx.is_offline:
         return _outputs(unit, lambda _: pulumi.Output.from_input(pulumi.output.UNKNOWN))
     resources = ProviderResources(ctx, unit.provider, ctx.inputs.provider)
-    answer = resources.ask(unit.details["token"], sent(ctx.args))
+    answer = resources.ask(unit.details["token"], sent(ctx.args, partial(as_sensitive, ctx)))
     if any(holds_secrets(each, unit.details["records"]) for each in _attributes(unit).values()):
         answer = pulumi.Output.unsecret(answer)
     return _outputs(unit, lambda name: answer.apply(lambda fields: fields.get(name)))

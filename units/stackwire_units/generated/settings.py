@@ -13,7 +13,13 @@ _SAYS_WHO = re.compile(r"(^user|username|password|secret|token|key|credentials)$
 
 
 def program(unit: type[SettingsUnit], ctx: Context[Any]) -> object:
-    given = sent(ctx.args)
+    def hidden(leaf: Any) -> Any:
+        if not isinstance(leaf, str):
+            return leaf
+        ctx.mark_sensitive(leaf)
+        return Secret(leaf)
+
+    given = sent(ctx.args, hidden)
     login = {
         name: value
         for name, value in given.items()

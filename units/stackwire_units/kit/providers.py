@@ -118,6 +118,14 @@ def as_input(leaf: Any) -> Any:
     return pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf
 
 
+def as_sensitive(ctx: Context[Any], leaf: Any) -> Any:
+    """Return a leaf of a sensitive attribute, with a plain value as one of Pulumi's secrets."""
+    if type(leaf) not in (str, int, float):
+        return leaf
+    ctx.mark_sensitive(leaf)
+    return pulumi.Output.secret(leaf)
+
+
 def _as_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
     refuse_inexact_numbers(dict(inputs), "it")
     refuse_printed_outputs(leaves(dict(inputs)))

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stackwire.contract.errors import Invalid
+from stackwire.document.kubectl_yaml import is_boolean
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode
 from stackwire.graph.expressions.pending import Flow, Pending, pending_in
 from stackwire.graph.expressions.scope import Scope, Var, open_value
@@ -138,4 +139,5 @@ def as_given(text: str, in_file: YamlNode | None) -> Scalar:
     is_alike = (
         isinstance(usual, int) and type(value) is type(usual) and str(value).lower() == text.lower()
     )
-    return Scalar(text, plain=is_alike)
+    are_booleans = is_boolean(in_file) and is_boolean(Scalar(text))
+    return Scalar(text, plain=is_alike or are_booleans)

@@ -41,6 +41,7 @@ from stackwire_units.kit.k8s.manifests import (
 )
 from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
 from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
+from stackwire_units.kit.k8s.sensitive import plain_values_in
 from stackwire_units.kit.k8s.volume_moves import VolumeClaim
 from stackwire_units.kit.k8s.waits.watch import Watch, follow
 
@@ -196,6 +197,8 @@ class Objects:
         if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
             remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
+        for value in plain_values_in(manifest):
+            self.ctx.mark_sensitive(value)
         resource_type, resource_name = resource_of(manifest)
         claim = ObjectClaim(
             **claim_fields(self.cluster.id, manifest, holds_data=holds_data),

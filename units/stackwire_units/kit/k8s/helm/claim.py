@@ -1,17 +1,18 @@
 """The claim on a Helm release."""
 
 from collections.abc import Collection, Iterator
-from functools import reduce
 from typing import Any
 
 from stackwire import Claim, Contents, Credential, ObjectStatus, Ownership
-from stackwire.values.tree import leaves
+from stackwire.kit.charts import path_text
+from stackwire.values.tree import leaves_by_path
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.helm import records
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.helm.parts import PartClaim, hooks_of
 from stackwire_units.kit.k8s.identity import claim_fields, cluster_in
 from stackwire_units.kit.k8s.manifests import Manifest
+from stackwire_units.kit.k8s.sensitive import sensitive_values
 
 
 class ReleaseClaim(Claim, type="k8s.helm-release"):
@@ -53,7 +54,7 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
     def list_parts(self) -> list[PartClaim]:
         parts: dict[str, PartClaim] = {}
         for revision in records.in_force(self._revisions()):
-            secrets = list(self._secrets_in(revision.release.get("config") or {}))
+            secrets = {*self._secrets_in(revision), *self._sensitive_in(revision)}
             for hook in hooks_of(revision):
                 parts |= {
                     part.key: part for part in map(self.part, self._objects(hook["manifest"]))
@@ -62,6 +63,11 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
                 part = self.part(manifest, applied=with_secrets_marked(manifest, secrets))
                 parts[part.key] = part
         return list(parts.values())
+
+    def sensitive_values(self) -> set[str]:
+        """Return the plain values that the deployed release has put into Secrets."""
+        revisions = records.in_force(self._revisions())
+        return {value for revision in revisions for value in self._sensitive_in(revision)}
 
     def part(self, manifest: Manifest, **fields: Any) -> PartClaim:
         named = claim_fields(cluster_in(self.key), manifest)
@@ -111,12 +117,13 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
     def _objects(self, text: str) -> Iterator[Manifest]:
         return objects_in(text, self.namespace, api_for(self.kubeconfig))
 
-    def _secrets_in(self, values: dict[str, Any]) -> Iterator[str]:
-        def step(tree: Any, key: str) -> Any:
-            return tree.get(key) if isinstance(tree, dict) else None
+    def _secrets_in(self, revision: records.HelmRevision) -> Iterator[str]:
+        for path, leaf in leaves_by_path(revision.release.get("config") or {}):
+            is_secret = self.secret_paths is None or path_text(path) in self.secret_paths
+            if is_secret and isinstance(leaf, str):
+                yield leaf
 
-        paths = self.secret_paths
-        secret = (
-            values if paths is None else [reduce(step, path.split("."), values) for path in paths]
-        )
-        return (leaf for leaf in leaves(secret) if isinstance(leaf, str))
+    def _sensitive_in(self, revision: records.HelmRevision) -> set[str]:
+        parts = [revision.release, *(revision.release.get("hooks") or ())]
+        manifests = (each for part in parts for each in self._objects(part.get("manifest", "")))
+        return sensitive_values(revision.release.get("config") or {}, manifests)

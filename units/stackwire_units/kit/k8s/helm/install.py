@@ -4,29 +4,32 @@ import asyncio
 import hashlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any, cast
 
 import pulumi
 
-from stackwire import Context, Ownership, RunFlags
+from stackwire import Context, Ownership, RunFlags, Secret
 from stackwire.document.files import files_under
 from stackwire.k8s import Cluster
-from stackwire.values.tree import map_leaves
+from stackwire.kit.charts import path_text
+from stackwire.values.tree import Tree, leaves_by_path, map_leaves, revealed
 from stackwire_units.kit.k8s.access.api import Live, api_for
 from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
 from stackwire_units.kit.k8s.helm.claim import ReleaseClaim
 from stackwire_units.kit.k8s.helm.hooks import is_hook, loses_data
-from stackwire_units.kit.k8s.helm.nulls import refuse_nulls_that_matter
 from stackwire_units.kit.k8s.helm.parts import PartClaim
-from stackwire_units.kit.k8s.helm.settings import HelmRelease, values_of
+from stackwire_units.kit.k8s.helm.settings import HelmRelease
 from stackwire_units.kit.k8s.helm.template import rendered
+from stackwire_units.kit.k8s.helm.values import values_of
 from stackwire_units.kit.k8s.identity import identity, label_of, release_key, resource_of
 from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
 from stackwire_units.kit.k8s.manifests import Manifest, is_within, present, refuse_inexact_numbers
 from stackwire_units.kit.k8s.objects import Objects
 from stackwire_units.kit.k8s.placement import Placement
+from stackwire_units.kit.k8s.sensitive import sensitive_values
 from stackwire_units.kit.providers import as_input
 
 _TYPE = "kubernetes:helm.sh/v3:Release"
@@ -59,15 +62,15 @@ class InstalledRelease:
 
 def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> InstalledRelease:
     """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
-    values = values_of(release, as_input)
+    values = values_of(release)
     refuse_inexact_numbers(values, "`values`")
-    if release.values_files:
-        refuse_nulls_that_matter(release, values)
+    secrets = {each.reveal() for each in release.secret_values.values()}
+    _mark(ctx, sensitive_values(values, ()))  # Helm's errors may quote them.
     if ctx.is_offline:
         # For `render` and `simulate`, the chart's objects stand for the release.
-        standing_in = list(filterfalse(is_hook, _chart_objects(ctx, place, release)))
+        standing_in = list(filterfalse(is_hook, _chart_objects(ctx, place, release, values)))
         for manifest in standing_in:
-            fields = map_leaves(_marked(manifest, release), as_input)
+            fields = map_leaves(with_secrets_marked(manifest, secrets), as_input)
             pulumi.CustomResource(*resource_of(manifest), fields)
         return InstalledRelease(standing_in, place.cluster)
     objects = Objects(ctx, place.cluster)
@@ -80,15 +83,19 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         kubeconfig=place.cluster.kubeconfig,
         namespace=place.namespace,
         name=release.name,
-        secret_paths=list(release.secret_values),
+        secret_paths=[path_text(at) for at, it in leaves_by_path(values) if isinstance(it, Secret)],
     )
-    manifests = list(_chart_objects(ctx, place, release)) if ctx.owner else []
+    manifests = list(_chart_objects(ctx, place, release, values)) if ctx.owner else []
+    sensitive = sensitive_values(revealed(values), manifests)
+    _mark(ctx, sensitive)
     parts = [
-        claim.part(each, declared=_marked(each, release))
+        claim.part(each, declared=with_secrets_marked(each, secrets | sensitive))
         for each in filterfalse(is_hook, manifests)
     ]
     # Only a release that is this instance's own is upgraded. Any other is installed over.
     is_deployed = claim.key in ctx.previous_claims
+    if is_deployed:
+        _mark(ctx, claim.sensitive_values())  # A plan shows the values that are taken away, too.
     is_upgrade = is_deployed and not claim.observe().has_failed
     hooks = list(filter(is_hook, manifests))
     skips_hooks = bool(hooks) and _is_side_effect(ctx.flags, claim, is_deployed=is_deployed)
@@ -107,7 +114,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "chart": str(release.chart),
         "version": release.version,
         "repositoryOpts": release.repository and {"repo": release.repository},
-        "values": values,
+        "values": map_leaves(values, partial(_as_input, sensitive if ctx.owner else None)),
         # Else older providers drop empty lists, which override a chart's defaults.
         "allowNullValues": True,
         # Given no values, Helm would keep the last ones.
@@ -139,13 +146,23 @@ def _is_side_effect(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: bool) 
     return flags.operation in ("rollback", "rotate") or flags.is_unchanged
 
 
-def _chart_objects(ctx: Context[Any], place: Placement, release: HelmRelease) -> Iterator[Manifest]:
+def _chart_objects(
+    ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree
+) -> Iterator[Manifest]:
     api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
-    return objects_in(rendered(ctx, place, release), place.namespace, api)
+    return objects_in(rendered(ctx, place, release, values), place.namespace, api)
 
 
-def _marked(manifest: Manifest, release: HelmRelease) -> Manifest:
-    return with_secrets_marked(manifest, [each.reveal() for each in release.secret_values.values()])
+def _mark(ctx: Context[Any], values: Iterable[str]) -> None:
+    for value in values:
+        ctx.mark_sensitive(value)
+
+
+def _as_input(sensitive: set[str] | None, leaf: Any) -> Any:
+    """Return a value as Pulumi takes it. Where the chart is not rendered, any may be sensitive."""
+    if type(leaf) in (str, int, float) and (sensitive is None or str(leaf) in sensitive):
+        return pulumi.Output.secret(leaf)
+    return as_input(leaf)
 
 
 def _description(owner: str, chart: Path | str, claim: ReleaseClaim, parts: list[PartClaim]) -> str:

@@ -4,15 +4,16 @@ import json
 import subprocess
 from typing import Any
 
-from stackwire import Context, Deferred, Secret, StackwireError
+from stackwire import Context, Deferred, StackwireError
+from stackwire.values.tree import Tree, revealed
 from stackwire_units.kit.k8s.access.api import api_for
 from stackwire_units.kit.k8s.access.discovery import served_kinds
 from stackwire_units.kit.k8s.helm.records import revisions_of
-from stackwire_units.kit.k8s.helm.settings import HelmRelease, values_of
+from stackwire_units.kit.k8s.helm.settings import HelmRelease
 from stackwire_units.kit.k8s.placement import Placement
 
 
-def rendered(ctx: Context[Any], place: Placement, release: HelmRelease) -> str:
+def rendered(ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree) -> str:
     """Return the chart's manifests, with its hooks.
 
     Offline they include its CRDs, which Helm itself only installs.
@@ -29,9 +30,12 @@ def rendered(ctx: Context[Any], place: Placement, release: HelmRelease) -> str:
     flags += _from_the_cluster(place, release.name) if can_ask else []
     flags += ["--include-crds"] if ctx.is_offline else []
     command = ["helm", "template", *flags, "--", release.name, str(release.chart)]
-    values = values_of(release, Secret.reveal)
     done = subprocess.run(
-        command, input=json.dumps(values), capture_output=True, encoding="utf-8", errors="replace"
+        command,
+        input=json.dumps(revealed(values)),
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
     )
     if done.returncode:
         said = done.stderr.rpartition("Error: ")[2].partition("\nUse --debug")[0].strip()

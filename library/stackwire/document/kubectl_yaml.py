@@ -1,4 +1,4 @@
-"""What kubectl takes YAML to mean. It follows YAML 1.1, in which `no` and `on` are booleans."""
+"""What kubectl and Helm take YAML to mean: YAML 1.1, in which `no` and `on` are booleans."""
 
 import re
 from contextlib import suppress
@@ -16,6 +16,7 @@ _BOOLEANS = {
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|0|[1-9][0-9]{0,19})")
 _OLD_OCTAL = re.compile(r"[-+]?0[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_MISPLACED_UNDERSCORE = re.compile(r"_|\.(_|.*[^0-9]_|.*_(?![0-9]))")
 _NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 
 
@@ -28,7 +29,7 @@ def as_kubectl_reads(node: YamlNode, *, keeps_nulls: bool = False) -> Any:
         return [as_kubectl_reads(item, keeps_nulls=keeps_nulls) for item in node.items]
     if isinstance(node, YamlMap):
         return {
-            _key(node.keys[key]): as_kubectl_reads(value, keeps_nulls=keeps_nulls)
+            key_as_kubectl_reads(node.keys[key]): as_kubectl_reads(value, keeps_nulls=keeps_nulls)
             for key, value in node.values.items()
             if keeps_nulls or not value.is_null
         }
@@ -36,7 +37,11 @@ def as_kubectl_reads(node: YamlNode, *, keeps_nulls: bool = False) -> Any:
     return None if node.is_null else _scalar(node)
 
 
-def _key(node: Scalar) -> str:
+def is_boolean(node: YamlNode | None) -> bool:
+    return isinstance(node, Scalar) and node.plain and node.text in _BOOLEANS
+
+
+def key_as_kubectl_reads(node: Scalar) -> str:
     value = _scalar(node)
     return str(value).lower() if isinstance(value, bool) else str(value)
 
@@ -52,7 +57,7 @@ def _scalar(node: Scalar) -> object:
             f"{node.text} is a number that Kubernetes cannot store",
             "If it is text, put it in quotes.",
         )
-    digits = node.text if node.text.startswith("_") else node.text.replace("_", "")
+    digits = node.text if _MISPLACED_UNDERSCORE.match(node.text) else node.text.replace("_", "")
     if _OLD_OCTAL.fullmatch(digits):
         return int(digits, 8)
     if _INTEGER.fullmatch(digits):

@@ -1,0 +1,93 @@
+"""Finds the plain values that are secret because they go into a Kubernetes Secret."""
+
+import re
+from base64 import b64decode
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from stackwire.values.copies import held_in, holds_any
+from stackwire.values.tree import Tree, leaves
+from stackwire_units.kit.k8s.manifests import Manifest
+
+# A shorter value turns up within other text by chance.
+_SHORTEST_PART = 4
+_WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])")
+_PASSWORD = re.compile(r"(password|passwd|passphrase|token)s?")
+_PUBLIC_WORD = re.compile(
+    r"host|hostname|address|endpoint|server|domain|port|scheme|protocol|region|bucket"
+    r"|database|dbname|namespace|user|username|name|override|repository|image|tag"
+)
+_NAME_OR_ADDRESS = re.compile(r"[\w./-]+(:[0-9]+)?")
+_NOTHING_TO_HIDE = ("", "true", "false")
+
+
+def sensitive_values(values: Tree, manifests: Iterable[Manifest]) -> set[str]:
+    """Return the plain values that go into one of the Secrets among the manifests.
+
+    A value under a key such as `password` always counts, since a template may hash it. A host, a
+    port or a name never does, although a Secret often has those beside the password.
+    """
+    contents = [text for manifest in manifests for text in _contents(manifest)]
+    wholes = {text.strip() for text in contents}
+    candidates = [each for each in _labelled(values, ()) if not _is_public(*each)]
+    parts = {text for _, text in candidates if len(text.strip()) >= _SHORTEST_PART}
+    found = held_in(contents, parts) | {
+        text for keys, text in candidates if text.strip() in wholes or _is_password(keys)
+    }
+    # A URL with the password in it, for example.
+    return found | {text for text in parts - found if holds_any(text, found & parts)}
+
+
+def plain_values_in(manifest: Manifest) -> set[str]:
+    """Return a Secret's plain values, as they are written and decoded. Other kinds have none."""
+    if manifest["kind"] != "Secret":
+        return set()
+    found = set()
+    for field in ("data", "stringData"):
+        for keys, text in _labelled(manifest.get(field), ()):
+            decoded = _decoded(text) if field == "data" else text
+            if not _is_public(keys, decoded):
+                found |= {text, decoded}
+    return found
+
+
+def _contents(manifest: Manifest) -> Iterator[str]:
+    if manifest["kind"] == "Secret":
+        for text in leaves([manifest.get("data"), manifest.get("stringData")]):
+            if isinstance(text, str):
+                yield from (text, _decoded(text))
+
+
+def _labelled(tree: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield each text and number after its keys. A variable's `value` goes by its `name`."""
+    if isinstance(tree, dict):
+        for key, item in tree.items():
+            label = tree.get("name", key) if key == "value" else key
+            yield from _labelled(item, (*keys, str(label)))
+    elif isinstance(tree, list):
+        for item in tree:
+            yield from _labelled(item, keys)
+    elif type(tree) in (str, int, float):
+        yield keys, str(tree)
+
+
+def _is_public(keys: tuple[str, ...], text: str) -> bool:
+    if text.strip().lower() in _NOTHING_TO_HIDE:
+        return True
+    is_named_so = keys and _PUBLIC_WORD.fullmatch(_last_word(keys[-1]))
+    return bool(is_named_so and _NAME_OR_ADDRESS.fullmatch(text))
+
+
+def _is_password(keys: tuple[str, ...]) -> bool:
+    return bool(keys and _PASSWORD.fullmatch(_last_word(keys[-1])))
+
+
+def _last_word(key: str) -> str:
+    return "".join(_WORD.findall(key)[-1:]).lower()
+
+
+def _decoded(text: str) -> str:
+    with suppress(ValueError):
+        return b64decode(text).decode(errors="replace")
+    return text
