@@ -24,7 +24,9 @@ NOTE = {
 SCHEMA = {
     "name": "notes",
     "version": "1.0.0",
-    "provider": {"inputProperties": {"folder": TEXT, "token": TEXT | {"secret": True}}},
+    "provider": {
+        "inputProperties": {"folder": TEXT, "apiKey": TEXT, "token": TEXT | {"secret": True}}
+    },
     "types": {
         "notes:index:Mood": {"type": "string", "enum": [{"value": "calm"}, {"value": "cross"}]},
         "notes:index:Margins": {

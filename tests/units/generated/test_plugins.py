@@ -202,3 +202,8 @@ def test_a_plain_value_in_a_sensitive_attribute_is_masked_and_encrypted(project,
     assert "-code" not in changed.out + project("history", "--diff", "2").out
     assert project.holding("first-code") + project.holding("second-code") == []
     assert project.run().changed == {}
+
+
+def test_a_plain_credential_that_the_provider_fails_to_mark_is_refused(project, shelf):
+    shelf.graph(notes=instance("notes.provider", folder="a", apiKey="in-the-file"))
+    assert "{secret: NAME}" in project("check", status=2).err

@@ -50,8 +50,8 @@ def put_chart(project, template, defaults="{}"):
     project.put("chart/templates/all.yaml", template)
 
 
-def seen_by_helm(project):
-    shown = project("render", "--show-secrets", env={"PASSWORD": "hunter22"})
+def seen_by_helm(project, *flags):
+    shown = project("render", "--show-secrets", *flags, env={"PASSWORD": "hunter22"})
     [secret] = filter(None, yaml.safe_load_all(shown.out))
     return json.loads(b64decode(secret["data"]["all"]))
 
@@ -118,6 +118,14 @@ class TestPlaces:
         text = (project.folder / "graph.yaml").read_text()
         project.put("graph.yaml", text.replace("MAP", "!!map {secret: a-name}"))
         assert seen_by_helm(project) == values("hunter22") | {"volume": {"secret": "a-name"}}
+
+    def test_an_environment_replaces_one_kind_of_secret_by_another(self, project):
+        put_chart(project, DUMP)
+        add(project, "chart", "chart")
+        prod = {"instances": {"demo": {"args": {"values": {"key": SECRET}}}}}
+        demo = placed("chart.demo", values={"key": {"secret": "stored"}})
+        write(project, {"environments": {"prod": prod}}, cluster=CLUSTER, demo=demo)
+        assert seen_by_helm(project, "--env=prod") == {"key": "hunter22"}
 
 
 def test_what_goes_into_a_secret_is_sensitive_unless_it_is_an_address_or_a_name():
