@@ -8,7 +8,7 @@ from threading import RLock
 
 from stackwire import Backup, Graph, Invalid, Outputs, StackwireError
 from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
-from stackwire.graph.review import refuse_empty_files
+from stackwire.graph.review import refuse_empty_files_and_conflicts
 from stackwire_engine.inspect.outputs import deployed_outputs
 from stackwire_engine.inspect.status import (
     news_of_a_pause,
@@ -92,7 +92,7 @@ class Engine:
     def preview(self, options: Options = _DEFAULT_OPTIONS) -> Outcome:
         """Return what a run would do, and why. Changes nothing."""
         with self._session("look", start_sandbox=True) as session:
-            refuse_empty_files(session.graph)
+            refuse_empty_files_and_conflicts(session.graph)
             return commands.preview(session, options)
 
     def run(
@@ -102,7 +102,7 @@ class Engine:
         name = "rotate" if options.rotate else "run-graph"
 
         def command(session: Session) -> Outcome:
-            refuse_empty_files(session.graph)
+            refuse_empty_files_and_conflicts(session.graph)
             return commands.run(session, options, confirm, name)
 
         return self._change(name, command, start_sandbox=True)

@@ -25,7 +25,7 @@ from stackwire.contract.health import Health, Lookout, Member
 from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
 from stackwire.contract.provider import Provider, ProviderSettings
-from stackwire.contract.review import Remark
+from stackwire.contract.review import OWN_INSTANCE, Remark
 from stackwire.contract.secret import Credential, MayBeSensitive, Secret
 from stackwire.contract.terminal import LiveField, Logs, Terminal
 from stackwire.contract.unit import Args, Inputs, Outputs, Unit
@@ -35,6 +35,7 @@ from stackwire.graph.load import load
 from stackwire.graph.model import Graph, Instance
 
 __all__ = [
+    "OWN_INSTANCE",
     "UNKNOWN",
     "Args",
     "Backup",

@@ -43,6 +43,9 @@ def add_workload(draft: Draft, key: Key, workload: Manifest) -> None:
         "hardened": False,
         "roll_on_change": False if wires.config else None,
     }
+    if key.kind == "Deployment" and wires.volumes:
+        # Kubernetes' default, which is not Stackwire's for a ReadWriteOnce volume.
+        args["rollout"] = {"strategy": "RollingUpdate"} | args["rollout"]
     pull_secrets = (key.beside("Secret", each["name"]) for each in pod.get("imagePullSecrets", ()))
     inputs = {
         "account": draft.names[account] if draft.is_typed(account) else None,

@@ -9,6 +9,7 @@ import stackwire
 from stackwire import Composite, Duration, Entity, Invalid, Late, Model, Parts, Secret, Unit
 from stackwire.dns import Zone
 from stackwire.dns.zone import NAMES
+from stackwire.k8s.args.places import foreseen_place
 from stackwire.k8s.args.texts import RouteHost
 from stackwire.k8s.entities.storage import Certificate
 from stackwire.kit import PlacedArgs, PlacedInputs, PlacedUnit, placement_faults
@@ -110,8 +111,8 @@ class CertificateSecretStep(
         certificate: Certificate
 
     @classmethod
-    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, list[str]]:
-        return {"keys": ["tls.crt", "tls.key"]}
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs) | {"keys": ["tls.crt", "tls.key"]}
 
 
 class AcmeCertificateUnit(Composite, type="acme.certificate", category=NAMES, shows=["hosts"]):

@@ -240,6 +240,7 @@ class _Builder:
             "resources": args.resources,
             "headless_service": {"name": f"{name}-ping", "ports": ["ping"]},
             "allow_peers": True,
+            "pre_stop": [],  # A server hands its entries over when it is told to stop.
             "patch": args.server_patch,
             "wait": args.wait,
         }
@@ -306,6 +307,7 @@ class _Builder:
             "mounts": {f"/{key}": key for key in self._site_keys},
             "ports": {"tunnel": config.SITE_PORT},
             "probes": {"readiness": {}},
+            "pre_stop": [],
             "wait": self._args.wait,
         }
         router = self.add("router", WorkloadUnit, settings, config=self._site_keys).workload

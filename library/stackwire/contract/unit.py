@@ -169,7 +169,9 @@ class Unit:
     ) -> Iterable[Remark]:
         """Yield what `check` reports although the graph can be read.
 
-        `foresee` tells what is known beforehand of the entity on one of the wires in `inputs`.
+        `foresee` tells what is known beforehand of the entity on one of the wires in `inputs`,
+        with its instance's `id` and the graph's `folder`. A field is `UNKNOWN` while the arg of the
+        same name has no value.
         """
         return ()
 

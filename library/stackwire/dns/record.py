@@ -1,10 +1,11 @@
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
-from stackwire import Duration, Entity, Invalid, Unit
+from stackwire import OWN_INSTANCE, Duration, Entity, Invalid, Remark, Unit
+from stackwire.dns.review import Foresee, alias_among, host_remarks, zone_key, zone_name
 from stackwire.dns.zone import NAMES, Zone, check_domain
 from stackwire.net import L3Endpoint
 
@@ -18,6 +19,8 @@ _EXAMPLES = {
     "SRV": "0 5 5060 sip.example.com",
     "CAA": '0 issue "letsencrypt.org"',
 }
+SHARED_TYPES = ("TXT", "CAA")
+"""Several instances, and other people, may have records of these types for one name."""
 _LONGEST_TEXT = 4000
 _LONGEST_PIECE = 255
 
@@ -59,6 +62,13 @@ def zone_file_form(record_type: str, value: str) -> str:
         remedy = f"Write one like {example}." if example else "Write it as in a zone file."
         raise Invalid(f"{value!r} is not the value of a {record_type} record", remedy) from None
     return text.lower() if record_type in ("CNAME", "MX", "SRV", "PTR") else text
+
+
+def full_name(name: str, zone: str) -> str:
+    """Return the name that `@`, one label or a full name stands for in a zone."""
+    if name == "@":
+        return zone
+    return name if "." in name or name == zone else f"{name}.{zone}"
 
 
 class DnsRecord(Entity, type="dns.record"):
@@ -119,3 +129,21 @@ class RecordUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         if bool(args.values) == bool(inputs.endpoints):
             yield Invalid("a record has either `values` or `endpoints`", "Give one of the two.")
+
+    @classmethod
+    def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+        zone = zone_name(inputs.zone, foresee)
+        name = args.name or (foresee(OWN_INSTANCE) or {})["id"]
+        name = full_name(name, zone) if zone else name
+        endpoints: list[Any] = inputs.endpoints
+        hosts = [(foresee(endpoint) or {}).get("address") for endpoint in endpoints]
+        alias = args.values[0] if args.type == "CNAME" else alias_among(hosts)
+        yield from host_remarks(name, [inputs.zone], alias, foresee, ("name",))
+        if args.type not in SHARED_TYPES:
+            kind = "address" if args.type in (None, "A", "AAAA", "CNAME") else args.type
+            fault = Invalid(
+                f"also makes the {kind} records of {name}",
+                "Put all the values or endpoints in one record, or give each its own name.",
+                ("name",),
+            )
+            yield Remark(fault, conflict_key=(kind, zone_key(inputs.zone, foresee), name))

@@ -1,5 +1,5 @@
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator
 
@@ -57,6 +57,10 @@ class Rfc2136ZoneUnit(
     class Outputs(stackwire.Outputs):
         zone: Zone
 
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
+        return {"name": args.name, "view": args.view}
+
 
 class Route53ZoneUnit(
     Unit,
@@ -77,6 +81,10 @@ class Route53ZoneUnit(
 
     class Outputs(stackwire.Outputs):
         zone: Zone
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
+        return {"name": args.name, "view": args.zone_id}
 
 
 class SandboxZoneStep(

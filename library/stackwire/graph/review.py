@@ -1,12 +1,14 @@
 """Looks at a graph's instances together, for what the run would find only once it got there."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from stackwire.contract.errors import GraphError, Invalid, Problem
-from stackwire.contract.review import Remark
+from stackwire.contract.late import UNKNOWN
+from stackwire.contract.review import OWN_INSTANCE, Remark
 from stackwire.contract.unit import wired
 from stackwire.contract.wire import VALUE_PORT, Wire, wires_in
 from stackwire.graph.empty_files import empty_files
@@ -27,7 +29,7 @@ def review(reader: Reader, graphs: Mapping[str, tuple[Graph, Mapping[str, Origin
 def _review_of_one(reader: Reader, graph: Graph, origins: Mapping[str, Origin]) -> Review:
     errors = reader.fork()
     warnings = reader.fork()
-    for name, remark in [*remarks_on(graph.instances), *_empty_files_of(graph)]:
+    for name, remark in [*remarks_on(graph), *_empty_files_of(graph)]:
         origin = origins[name]
         spot = origin.spot / "args" if remark.fault.at else replace(origin.spot, label=name)
         (warnings if remark.is_warning else errors).reject(remark.fault, spot, origin.args)
@@ -48,34 +50,54 @@ def _merged(by_environment: Mapping[str, list[Problem]]) -> list[Problem]:
     )
 
 
-def remarks_on(instances: Mapping[str, Instance]) -> Iterator[tuple[str, Remark]]:
+def remarks_on(graph: Graph) -> Iterator[tuple[str, Remark]]:
     """Yield each remark after the name of the instance that it is about."""
+    holders: dict[Hashable, dict[Hashable, str]] = defaultdict(dict)
+    for name, remark in _unit_remarks(graph):
+        if remark.conflict_key is None:
+            yield name, remark
+            continue
+        value = name if remark.conflict_value is None else remark.conflict_value
+        earlier = holders[remark.conflict_key]
+        if rival := next((holder for held, holder in earlier.items() if held != value), None):
+            fault = Invalid(f"'{rival}' {remark.fault.cause}", remark.fault.remedy, remark.fault.at)
+            yield name, replace(remark, fault=fault)
+        earlier.setdefault(value, name)
 
-    def foresee(wire: Wire) -> Mapping[str, Any] | None:
-        source = instances.get(wire.instance)
+
+def _unit_remarks(graph: Graph) -> Iterator[tuple[str, Remark]]:
+    def foresee(reviewed: Instance, wire: Wire) -> Mapping[str, Any] | None:
+        source = reviewed if wire == OWN_INSTANCE else graph.instances.get(wire.instance)
         if source is None or not _has_shape(source):
             return {}
-        return source.unit.foresee(wire.output, source.args, wired(source.unit, source.inputs))
+        fields = source.unit.foresee(wire.output, source.args, wired(source.unit, source.inputs))
+        if fields is None:
+            return None
+        pending = open_args_of(source)
+        samples = {hole[0] for hole in pending.holes if hole} if pending else set()
+        known = {name: UNKNOWN if name in samples else value for name, value in fields.items()}
+        return {"id": source.id, "folder": graph.path.parent} | known
 
-    for name, instance in instances.items():
+    for name, instance in graph.instances.items():
         ports = instance.unit.input_ports.values()
         needing_a_value = [port.name for port in ports if port.shape in ("one", "map")]
         for port in (*needing_a_value, VALUE_PORT):
             for wire in wires_in(instance.inputs.get(port)):
-                if foresee(wire) is None:
+                if foresee(instance, wire) is None:
                     yield name, Remark(_missing_output(port, wire))
         if _has_shape(instance):
             remarks = instance.unit.review(
-                instance.args, wired(instance.unit, instance.inputs), foresee
+                instance.args, wired(instance.unit, instance.inputs), partial(foresee, instance)
             )
             yield from ((name, each) for each in remarks if not _is_about_a_sample(each, instance))
 
 
-def refuse_empty_files(graph: Graph) -> None:
-    """Raise if an arg of this environment names an empty manifest, values or secret file."""
+def refuse_empty_files_and_conflicts(graph: Graph) -> None:
+    """Raise for the mistakes of this environment that a run would deploy without an error."""
+    conflicts = [each for each in remarks_on(graph) if each[1].conflict_key is not None]
     problems = [
         Problem(str(graph.path), 0, f"{name}: {remark.fault.cause}", remark.fault.remedy)
-        for name, remark in _empty_files_of(graph)
+        for name, remark in [*_empty_files_of(graph), *conflicts]
     ]
     if problems:
         raise GraphError(problems)
@@ -98,6 +120,10 @@ def _is_about_a_sample(remark: Remark, instance: Instance) -> bool:
     pending = open_args_of(instance)
     at = remark.fault.at
     holes = pending.holes if pending and at else ()
+    if remark.conflict_key is not None and at:
+        # Samples of different vars are equal, and a key is made of the field and its siblings.
+        group = at[:-2] if isinstance(at[-1], int) else at[:-1]
+        return any(hole[: len(group)] == group for hole in holes)
     return any(hole[: len(at)] == at[: len(hole)] for hole in holes)
 
 

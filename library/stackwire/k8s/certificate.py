@@ -1,8 +1,9 @@
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 import stackwire
+from stackwire.k8s.args.places import foreseen_place
 from stackwire.k8s.args.texts import RouteHost
 from stackwire.k8s.entities.storage import Certificate
 from stackwire.kit import IpAddress, PlacedArgs, PlacedInputs, PlacedUnit
@@ -33,5 +34,5 @@ class CertificateUnit(
         certificate: Certificate
 
     @classmethod
-    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, list[str]]:
-        return {"keys": ["tls.crt", "tls.key"]}
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs) | {"keys": ["tls.crt", "tls.key"]}

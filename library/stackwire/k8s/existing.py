@@ -1,7 +1,8 @@
-from typing import Literal
+from typing import Any, Literal
 
 import stackwire
 from stackwire import Entity, Unit
+from stackwire.k8s.args.places import foreseen_place
 from stackwire.k8s.entities.cluster import Cluster, Namespace
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.storage import ConfigMap, SecretObject
@@ -41,6 +42,10 @@ class ExistingWorkloadUnit(
         of its name.
         """
 
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs)
+
 
 class ExistingServiceUnit(
     PlacedUnit,
@@ -61,6 +66,10 @@ class ExistingServiceUnit(
     class Outputs(stackwire.Outputs):
         service: Service
         endpoints: list[L4Endpoint]
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs)
 
 
 class _KeyValuesArgs(_LookupArgs):
@@ -89,6 +98,10 @@ class ExistingSecretUnit(
     class Outputs(stackwire.Outputs):
         secret: SecretObject
 
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs)
+
 
 class ExistingConfigMapUnit(
     PlacedUnit,
@@ -110,6 +123,10 @@ class ExistingConfigMapUnit(
 
     class Outputs(stackwire.Outputs):
         config: ConfigMap
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs)
 
 
 class ExistingNamespaceUnit(
@@ -136,3 +153,7 @@ class ExistingNamespaceUnit(
 
     class Outputs(stackwire.Outputs):
         namespace: Namespace
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return {"cluster": inputs.cluster, "name": args.name}

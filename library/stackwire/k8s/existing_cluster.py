@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import field_validator
 
@@ -69,3 +69,9 @@ class ExistingClusterUnit(
         """The nodes' external addresses."""
         api_endpoints: list[L4Endpoint]
         """The API server, from outside and from pods."""
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
+        kubeconfig = args.kubeconfig
+        file = kubeconfig.source if isinstance(kubeconfig, Secret) else kubeconfig
+        return {"namespace": args.namespace or "default", "login": (str(file), args.context)}

@@ -1,8 +1,10 @@
 from collections.abc import Iterator
 
 import stackwire
-from stackwire import Invalid, Unit
+from stackwire import Invalid, Remark, Unit
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, route_faults
+from stackwire.k8s.args.places import Foresee, namespace_faults, place_on
+from stackwire.k8s.args.route_review import route_remarks
 from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.net import L7Endpoint
 
@@ -44,3 +46,11 @@ class HttpRouteUnit(
             yield Invalid(
                 f"no path leads to the backend '{name}'", f"Add one: `paths: {{/{name}: {name}}}`."
             )
+
+    @classmethod
+    def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+        place = place_on(inputs.service, foresee)
+        if not (inputs.gateway and args.via in (None, "gateway")):
+            backends = list(inputs.backends.values())
+            yield from map(Remark, namespace_faults(place, backends, foresee))
+        yield from route_remarks(args, inputs, place, foresee, ())

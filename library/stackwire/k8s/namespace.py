@@ -1,5 +1,5 @@
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import stackwire
 from stackwire import Invalid, Unit
@@ -34,3 +34,7 @@ class NamespaceUnit(
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         return object_name_faults("Namespace", instance_id, args.name)
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return {"cluster": inputs.cluster, "name": args.name}

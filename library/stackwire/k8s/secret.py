@@ -1,10 +1,11 @@
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 import stackwire
 from stackwire import Invalid, Late, Secret
+from stackwire.k8s.args.places import foreseen_place
 from stackwire.k8s.entities.storage import SecretObject
 from stackwire.kit import DataKey, PlacedArgs, PlacedInputs, PlacedUnit
 
@@ -46,5 +47,5 @@ class SecretUnit(
             yield Invalid(f"the key '{key}' has two values", "Remove one of them.")
 
     @classmethod
-    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, list[str]]:
-        return {"keys": [*args.data, *args.base64, *args.generated]}
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs) | {"keys": [*args.data, *args.base64, *args.generated]}

@@ -1,11 +1,12 @@
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 import stackwire
-from stackwire import Invalid, Unit
+from stackwire import Invalid, Remark, Unit
 from stackwire.k8s.args.exposure import ServiceSettings
+from stackwire.k8s.args.places import Foresee, namespace_faults, place_on
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.workloads import ExposableWorkload
 from stackwire.kit import object_name_faults
@@ -38,3 +39,12 @@ class ServiceUnit(
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         return object_name_faults("Service", instance_id, args.name)
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return {"beside": inputs.workload[0]}
+
+    @classmethod
+    def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+        first, *others = inputs.workload
+        return map(Remark, namespace_faults(place_on(first, foresee), others, foresee))

@@ -1,9 +1,10 @@
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 import stackwire
 from stackwire import Invalid, Model
+from stackwire.k8s.args.places import foreseen_place
 from stackwire.k8s.entities.workloads import ServiceAccount
 from stackwire.kit import DnsName, PlacedArgs, PlacedInputs, PlacedUnit
 
@@ -56,3 +57,7 @@ class ServiceAccountUnit(
 
     class Outputs(stackwire.Outputs):
         account: ServiceAccount
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs)

@@ -1,5 +1,13 @@
+from collections.abc import Iterator
+
 import stackwire
-from stackwire import Unit
+from stackwire import Invalid, Remark, Unit
+from stackwire.k8s.args.places import (
+    Foresee,
+    cluster_key,
+    namespace_faults,
+    place_on,
+)
 from stackwire.k8s.entities.routing import IngressController, Service, TcpRoute
 from stackwire.k8s.entities.storage import SecretObject
 from stackwire.kit import DnsLabel, DnsName, ObjectArgs
@@ -38,3 +46,17 @@ class TcpRouteUnit(
     class Outputs(stackwire.Outputs):
         route: TcpRoute
         endpoints: list[L4Endpoint]
+
+    @classmethod
+    def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+        place = place_on(inputs.service, foresee)
+        yield from map(Remark, namespace_faults(place, [inputs.certificate], foresee))
+        proxy = inputs.controller or cluster_key(place, foresee)
+        for host in (args.hosts or ["any host"]) if proxy else ():
+            fault = Invalid(
+                f"also routes {host} on the entry point {args.entry_point}",
+                "Give each route its own `hosts` or `entry_point`.",
+                ("hosts",) if args.hosts else ("entry_point",),
+            )
+            is_tls = bool(args.hosts or inputs.certificate)
+            yield Remark(fault, conflict_key=("tcp", proxy, args.entry_point, host, is_tls))

@@ -1,4 +1,7 @@
+from typing import Any
+
 import stackwire
+from stackwire.k8s.args.places import foreseen_place
 from stackwire.k8s.args.volumes import Storage
 from stackwire.k8s.entities.storage import Volume
 from stackwire.kit import PlacedArgs, PlacedInputs, PlacedUnit
@@ -24,3 +27,7 @@ class VolumeUnit(
 
     class Outputs(stackwire.Outputs):
         volume: Volume
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs) | {"access_modes": args.access_modes}

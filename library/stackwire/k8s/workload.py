@@ -1,10 +1,11 @@
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
 
 import stackwire
 from stackwire import Duration, Invalid, Late, Remark, Unit
 from stackwire.k8s.args.container import Container, InitContainer
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
+from stackwire.k8s.args.places import Foresee
 from stackwire.k8s.args.pods import (
     Autoscale,
     DisruptionBudget,
@@ -16,7 +17,7 @@ from stackwire.k8s.args.pods import (
 )
 from stackwire.k8s.args.security import PodSecurity
 from stackwire.k8s.args.volumes import ClaimRetention, PodVolume, Storage
-from stackwire.k8s.args.workload_review import Foresee, workload_remarks
+from stackwire.k8s.args.workload_review import workload_place, workload_remarks
 from stackwire.k8s.args.workload_rules import workload_faults
 from stackwire.k8s.entities.connections import Connection
 from stackwire.k8s.entities.routing import HttpRoute, Service
@@ -126,7 +127,7 @@ class PodArgs(PlacedArgs, Container):
     of failing.
     """
     termination_grace: Duration | None = None
-    """The time between SIGTERM and SIGKILL. Kubernetes' default is 30s."""
+    """The time that a pod has to stop, with its `pre_stop`. Kubernetes' default is 30s."""
     wait: bool = True
     """Whether to wait until the pods are ready, or the job is done."""
     patience: Duration = 20
@@ -184,10 +185,11 @@ class WorkloadUnit(
         return workload_faults(instance_id, args, inputs)
 
     @classmethod
-    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, str] | None:
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any] | None:
         has_route = args.route is not None
         has_service = args.service is not None or has_route or bool(inputs.existing)
-        return {} if {"service": has_service, "route": has_route}.get(output, True) else None
+        is_there = {"service": has_service, "route": has_route}.get(output, True)
+        return workload_place(args, inputs) if is_there else None
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:

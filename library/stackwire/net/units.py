@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Any, Literal
 
 import stackwire
 from stackwire import Unit
@@ -22,6 +22,10 @@ class EndpointUnit(
 
     class Outputs(stackwire.Outputs):
         endpoint: L3Endpoint
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
+        return {"address": L3Endpoint.parse(args.address).host}
 
 
 class EndpointFilterUnit(

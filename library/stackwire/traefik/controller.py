@@ -119,6 +119,10 @@ class ClassesStep(
         gateway: IngressController
         addresses: list[L3Endpoint]
 
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
+        return {"addresses": args.addresses}
+
 
 class ControllerUnit(Composite, type="traefik.controller", category="Traffic and TLS"):
     """Traefik, with its CRDs, its rights, its classes and a gateway.

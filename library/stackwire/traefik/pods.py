@@ -60,6 +60,7 @@ def workload_args(name: str, args: ControllerArgs) -> dict[str, Any]:
         "env": {"NAMESPACE": {"field": "metadata.namespace"}},
         "ports": inner,
         "probes": {"readiness": health, "liveness": health | {"period": 10}},
+        "pre_stop": [],  # Traefik has a pause of its own, among its flags.
         "resources": args.resources,
         "scheduling": args.scheduling,
         "pod_security": {"user": 65532, "group": 65532, "non_root": True},

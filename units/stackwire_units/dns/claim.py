@@ -5,13 +5,13 @@ from typing import Any
 
 from stackwire import Claim, Ownership, RunFlags, StackwireError
 from stackwire.dns import RecordChange, RecordSet, Zone, ZoneDriver
+from stackwire.dns.record import SHARED_TYPES
 from stackwire_units.dns.editing import edit, mark_name, text_records, zone_driver
 from stackwire_units.dns.holdings import NameHoldings, Records, SingleRecord, singles_in
 
 ADDRESS = "address"
 """The kind that stands for these three types, since one address may give way to another."""
 ADDRESS_TYPES = ("A", "AAAA", "CNAME")
-SHARED_KINDS = ("TXT", "CAA")
 """Each of these records means something by itself, so they may stand beside anyone else's."""
 
 
@@ -94,7 +94,7 @@ class RecordClaim(Claim, type="dns.record"):
         held = self._read(zone_driver(self.zone))
         if not held.own:
             self.remove()
-        if self.kind in SHARED_KINDS or not held.strange:
+        if self.kind in SHARED_TYPES or not held.strange:
             return ""
         return f"{self.name} keeps {', '.join(sorted(map(str, held.strange)))}: someone else's."
 
@@ -112,7 +112,7 @@ class RecordClaim(Claim, type="dns.record"):
 
     def _in_the_way(self, held: NameHoldings, wanted: set[str]) -> set[SingleRecord]:
         """Return someone else's records that the holder's own cannot stand beside."""
-        if self.kind in SHARED_KINDS:
+        if self.kind in SHARED_TYPES:
             return {each for each in held.strange if str(each) in wanted}
         return held.strange
 

@@ -1,10 +1,9 @@
 from base64 import b64encode
 
-from stackwire import Context, Invalid
+from stackwire import Context
 from stackwire.k8s import ConfigMap, ConfigMapUnit
+from stackwire.k8s.args.config_files import files_by_key
 from stackwire_units.kit import Objects, Placement, checksum, manifest
-
-_MAX_BYTES = 1 << 20
 
 
 def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
@@ -13,13 +12,8 @@ def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
     name = args.name or ctx.id
     texts = dict(args.data)
     binaries = {}
-    for key, path in args.files.items():
-        content = (ctx.folder / path.expanduser()).read_bytes()
-        if len(content) > _MAX_BYTES:
-            raise Invalid(
-                f"{path} is larger than a config map may be, 1 MiB",
-                "Put it in an image or a volume.",
-            )
+    for key, path in files_by_key(args.files, ctx.folder, args.data).items():
+        content = path.read_bytes()
         try:
             texts[key] = content.decode()
         except UnicodeDecodeError:

@@ -12,4 +12,5 @@ def program(ctx: Context[VolumeUnit]) -> VolumeUnit.Outputs:
     applied = Objects(ctx, place.cluster, args).keeping(args.keep).main(claim)
     ctx.claim(VolumeClaim.of(ctx, place.cluster.id, applied.manifest))
     ctx.status("size", args.size)
-    return VolumeUnit.Outputs(volume=Volume(**place.located(name), source=ctx.source))
+    volume = Volume(**place.located(name), source=ctx.source, access_modes=[*args.access_modes])
+    return VolumeUnit.Outputs(volume=volume)

@@ -6,6 +6,7 @@ import pulumi
 
 from stackwire import Context, Late, Secret, StackwireError, suggest
 from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, StatefulSet, WorkloadUnit
+from stackwire.k8s.args.workload_review import writer_faults
 from stackwire_units.k8s.connections import (
     connection_variables,
     require_within_reach,
@@ -18,6 +19,7 @@ from stackwire_units.k8s.http_route import make_route
 from stackwire_units.k8s.manifests import workload as manifests
 from stackwire_units.k8s.manifests.container import Surroundings, secret_key
 from stackwire_units.k8s.manifests.pod import containers_of, pod_spec
+from stackwire_units.k8s.manifests.rollout import with_rollout_defaults
 from stackwire_units.k8s.scaling import hand_over_replicas
 from stackwire_units.k8s.service import make_service
 from stackwire_units.k8s.traffic import allow_calls
@@ -52,10 +54,13 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     place.require(
         *inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account
     )
+    modes = {name: volume.access_modes for name, volume in inputs.volumes.items()}
+    if fault := next(writer_faults(args, modes), None):
+        raise fault
     objects = Objects(ctx, place.cluster, args)
 
     wait = _wait_for(objects, workload, args)
-    applied = deploy_workload(objects, workload, args, inputs)
+    applied = deploy_workload(objects, workload, args, inputs, rollout_defaults=True)
     if wait:
         objects.finish_with(applied, wait)
     if args.disruption_budget:
@@ -155,6 +160,7 @@ def deploy_workload(
     args: WorkloadUnit.Args,
     inputs: WorkloadUnit.Inputs,
     *after: Applied,
+    rollout_defaults: bool = False,
 ) -> Applied:
     """Make the workload, with its network policies and the Secret of its variables."""
     ctx = objects.ctx
@@ -210,6 +216,8 @@ def deploy_workload(
             objects.apply(manifests.headless_service(workload, args.headless_service.ports))
         )
     body = manifests.workload_manifest(args, workload, template)
+    if rollout_defaults:
+        body = with_rollout_defaults(body, objects.customised(body), args, inputs, workload)
     return objects.main(body, *first, autoscaler and hand_over_replicas(objects, body, autoscaler))
 
 

@@ -189,7 +189,9 @@ class Container(Model):
     post_start: list[str] | Hook | None = None
     """A command to run once it has started."""
     pre_stop: list[str] | Hook | None = None
-    """A command to run before it is sent SIGTERM, or `{sleep: 5s}`."""
+    """A command to run before it is sent SIGTERM, or `{sleep: 5s}`. By default a pod with ports
+    pauses for 5s, so that a rollout loses no request. `[]` is no hook.
+    """
     stdin: bool = False
     """Keep its standard input open."""
     tty: bool = False

@@ -128,7 +128,9 @@ class DisruptionBudget(Model):
 
 class Rollout(Model):
     strategy: Literal["RollingUpdate", "Recreate", "OnDelete"] | None = None
-    """Recreate is for Deployments, OnDelete for StatefulSets and DaemonSets."""
+    """Recreate is for Deployments, OnDelete for StatefulSets and DaemonSets. By default
+    RollingUpdate, or Recreate for a Deployment that mounts a ReadWriteOnce volume.
+    """
     max_surge: Share | None = None
     """How many extra pods there may be."""
     max_unavailable: Share | None = None

@@ -5,18 +5,22 @@ its args.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 from zoneinfo import available_timezones
 
-from stackwire import Invalid, Remark, Wire, suggest
-from stackwire.k8s.args.container import Container, EnvSource
+from stackwire import OWN_INSTANCE, Invalid, Remark, Wire, suggest
+from stackwire.k8s.args.config_files import foreseen_keys
+from stackwire.k8s.args.container import Container, EnvSource, Mount
 from stackwire.k8s.args.patch_review import hidden_args
+from stackwire.k8s.args.places import Foresee, foreseen_place, namespace_faults, place_on
+from stackwire.k8s.args.route_review import route_remarks
 
 if TYPE_CHECKING:
     from stackwire.k8s.workload import WorkloadUnit
 
-Foresee = Callable[[Wire], Mapping[str, Any] | None]
+AccessModes = Mapping[str, Sequence[str]]
+"""Of the wired volumes, by name."""
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
@@ -35,6 +39,17 @@ def workload_remarks(
 ) -> Iterator[Remark]:
     yield from map(Remark, schedule_faults(args.job.schedule or "@daily", ("job", "schedule")))
     yield from map(Remark, zone_faults(args.job.time_zone, ("job", "time_zone")))
+    place = place_on(OWN_INSTANCE, foresee)
+    beside = [*inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets]
+    yield from map(Remark, namespace_faults(place, [*beside, inputs.account], foresee))
+    if args.route:
+        yield from route_remarks(args.route, inputs, place, foresee, ("route",))
+    modes = {
+        name: known
+        for name, wire in cast(dict[str, Wire], inputs.volumes).items()
+        if isinstance(known := (foresee(wire) or {}).get("access_modes"), list)
+    }
+    yield from map(Remark, writer_faults(args, modes))
     containers: dict[tuple[str, ...], Container] = {(): args}
     containers |= {("containers", name): each for name, each in args.containers.items()}
     containers |= {("init_containers", name): each for name, each in args.init_containers.items()}
@@ -49,6 +64,58 @@ def workload_remarks(
     if not (args.patch or inputs.existing):  # Either may read what the args do not show.
         unread = _unread_wires(args, inputs, containers.values())
         yield from (Remark(fault, is_warning=True) for fault in unread)
+
+
+def workload_place(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> dict[str, Any]:
+    return {"beside": inputs.existing} if inputs.existing else foreseen_place(args, inputs)
+
+
+def needs_recreate(args: WorkloadUnit.Args, modes: AccessModes) -> bool:
+    """Whether a Deployment's old pod must end before the new pod can have its volumes."""
+    is_single = not _scaling_arg(args)
+    return args.kind == "Deployment" and is_single and bool(_exclusive_mounts(args, modes))
+
+
+def writer_faults(args: WorkloadUnit.Args, modes: AccessModes) -> Iterator[Invalid]:
+    """Yield a fault for each ReadWriteOnce volume that several of the pods would write to."""
+    rollout = args.rollout
+    scaling = _scaling_arg(args)
+    if not scaling or rollout.strategy == "RollingUpdate" or rollout.max_surge is not None:
+        return
+    for name in dict.fromkeys(
+        mount.source
+        for mount in _exclusive_mounts(args, modes)
+        if not mount.read_only or "ReadWriteOncePod" in modes[mount.source]
+    ):
+        yield Invalid(
+            f"several pods would share the volume '{name}', which is {modes[name][0]}",
+            "Run one pod, mount the volume with `read_only: true`, use a ReadWriteMany volume, or "
+            "give each pod its own with a StatefulSet's `claims`. If the pods can share the files "
+            "and a node, set `rollout: {strategy: RollingUpdate}`.",
+            (scaling,),
+        )
+
+
+def _scaling_arg(args: WorkloadUnit.Args) -> str | None:
+    """Return the arg by which the workload can have more than one pod."""
+    if args.autoscale and args.autoscale.max > 1:
+        return "autoscale"
+    if args.scaled_elsewhere:
+        return "scaled_elsewhere"
+    return "replicas" if isinstance(args.replicas, int) and args.replicas > 1 else None
+
+
+def _exclusive_mounts(args: WorkloadUnit.Args, modes: AccessModes) -> list[Mount]:
+    """Return the mounts of the volumes that only one node or one pod can have."""
+    containers = args, *args.containers.values(), *args.init_containers.values()
+    return [
+        mount
+        for container in containers
+        for mount in container.mounts.values()
+        if mount.source in modes
+        and "ReadWriteMany" not in modes[mount.source]
+        and not (mount.read_only and "ReadOnlyMany" in modes[mount.source])
+    ]
 
 
 def schedule_faults(schedule: str, at: tuple[str, ...]) -> Iterator[Invalid]:
@@ -85,7 +152,7 @@ def _key_faults(
     for variable, source in container.env.items():
         if isinstance(source, EnvSource) and source.config and not source.optional:
             key = source.key or variable
-            keys = (foresee(wires[source.config]) or {}).get("keys")
+            keys = foreseen_keys(foresee(wires[source.config]) or {})
             if keys is not None and key not in keys:
                 yield Invalid(
                     f"'{source.config}' has no key {key!r}",

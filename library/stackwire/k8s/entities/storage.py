@@ -30,3 +30,4 @@ class Volume(Namespaced, type="k8s.volume"):
     """A persistent volume claim."""
 
     source: DataSource | None = None
+    access_modes: list[str] = ["ReadWriteOnce"]

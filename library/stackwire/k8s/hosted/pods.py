@@ -105,6 +105,7 @@ def _container(image: str, *command: str) -> dict[str, Any]:
         "command": list(command),
         "mounts": {_KEYS: "keys"},
         "security": security,
+        "pre_stop": [],  # Clients of etcd and of the API server retry.
     }
 
 
