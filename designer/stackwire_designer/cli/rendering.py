@@ -14,6 +14,7 @@ from stackwire_designer.cli.command import (
     instances_option,
     load_graph,
 )
+from stackwire_designer.reports import warning_lines
 from stackwire_designer.words import inert
 from stackwire_engine import render as render_graph
 
@@ -62,6 +63,8 @@ def render(
         raise StackwireError(
             "\n".join(f"{name}: {cause}" for name, cause in rendering.failures.items())
         )
+    for line in warning_lines(rendering.warnings.items()):
+        click.echo(line, err=True)
     everything = [each for manifests in rendering.manifests.values() for each in manifests]
     if not show_secrets and (
         bare := [each["metadata"]["name"] for each in everything if each["kind"] == "Secret"]

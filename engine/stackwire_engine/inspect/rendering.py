@@ -33,6 +33,8 @@ class Rendering:
     failures: dict[str, str] = field(default_factory=dict)
     """Instances that cannot be rendered, with the cause. Those that read them are in neither map.
     """
+    warnings: dict[str, list[str]] = field(default_factory=dict)
+    """By instance: how its manifests differ from what a deploy would make."""
 
 
 def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = False) -> Rendering:
@@ -50,6 +52,7 @@ def render(graph: Graph, only: Collection[str] = (), *, show_secrets: bool = Fal
             if isinstance(declared, str):
                 raise StackwireError(declared)
             if name in wanted:
+                rendering.warnings[name] = declared.result.warnings
                 rendering.manifests[name] = sorted(
                     manifests_of(declared, secrets=show_secrets), key=_rank
                 )

@@ -4,6 +4,7 @@ authority pointed at the sandbox.
 
 from dataclasses import replace
 from functools import partial
+from ipaddress import ip_network
 
 from stackwire import Args, Graph
 from stackwire.graph.model import with_args
@@ -11,7 +12,7 @@ from stackwire.values.tree import to_tree
 from stackwire_engine.reporting.events import Listener, Notice
 from stackwire_engine.sandbox import control
 from stackwire_engine.sandbox.images import CONTROL_PLANE_IMAGE
-from stackwire_engine.sandbox.layout import NODE_IP, Layout
+from stackwire_engine.sandbox.layout import NODE_IP, POD_RANGE, Layout
 from stackwire_engine.sandbox.machines.redirection import (
     computes_in,
     refuse_real_servers,
@@ -81,6 +82,8 @@ def _in_place_of_its_cluster(layout: Layout, given: Args) -> Args:
         "runs_pods": layout.has_node,
         "external_service_type": "NodePort",
         "fallback_api_access": None,
+        # The sandbox's Traefik runs on the node, and reaches pods from their bridge's address.
+        "ingress_ranges": [f"{ip_network(POD_RANGE)[1]}/32"],
     }
     if layout.has_node:
         quirks |= {"http_port": layout.ports["http"], "https_port": layout.ports["https"]}

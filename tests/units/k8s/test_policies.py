@@ -186,3 +186,30 @@ def test_openshifts_routers_are_admitted_from_their_nodes_network(spare_app, pub
     [rule] = specs(spare_app.cluster, space)["web.route-web"]["ingress"]
     labels = [each["namespaceSelector"]["matchLabels"] for each in rule["from"]]
     assert {"policy-group.network.openshift.io/host-network": ""} in labels
+
+
+def test_a_route_admits_only_a_controller_that_is_found(spare_app):
+    app = spare_app
+    space = f"{app.namespace}-isolated"
+    labels = {"app.kubernetes.io/name": "proxy", "app.kubernetes.io/instance": app.namespace}
+    route = {"via": "ingress", "ingress_class": app.namespace}
+    app.write(
+        space=placed("k8s.namespace", name=space, isolated=True),
+        web=quiet({"namespace": "space"}, route=route),
+    )
+    rendered = app("render")
+    assert "web.route-web" not in rendered.out
+    assert "`ingress_namespace`" in rendered.err
+    assert "`ingress_namespace`" in app.run(status=1).steps["web"]["reason"]
+
+    marks = {"metadata": {"name": app.namespace, "namespace": app.namespace, "labels": labels}}
+    ingress_class = {"apiVersion": "networking.k8s.io/v1", "kind": "IngressClass"}
+    app.cluster.create(ingress_class | marks | {"spec": {"controller": "example.com/proxy"}})
+    pod = {"containers": [{"name": "proxy", "image": "proxy"}]}
+    app.cluster.create({"apiVersion": "v1", "kind": "Pod", "spec": pod} | marks)
+    try:
+        app.run()
+    finally:
+        app.cluster.kubectl("delete", "ingressclass", app.namespace)
+    [rule] = specs(app.cluster, space)["web.route-web"]["ingress"]
+    assert rule["from"] == [peer(app.namespace, "web") | {"podSelector": {"matchLabels": labels}}]

@@ -82,20 +82,25 @@ def test_unread_it_gives_the_usual_variables_and_none_in_the_pod_spec(space):
 
 
 @pytest.mark.parametrize(
-    ("args", "ranges", "is_warned"),
+    ("args", "ranges"),
     [
-        ({}, ["0.0.0.0/0", "::/0"], True),
-        ({"ranges": ["192.0.2.0/24"]}, ["192.0.2.0/24"], False),
-        ({"host": "192.0.2.7"}, ["192.0.2.7/32"], False),
+        ({"ranges": ["0.0.0.0/0", "::/0"]}, ["0.0.0.0/0", "::/0"]),
+        ({"ranges": ["192.0.2.0/24"]}, ["192.0.2.0/24"]),
+        ({"host": "192.0.2.7"}, ["192.0.2.7/32"]),
     ],
 )
-def test_a_server_elsewhere_is_opened_as_narrowly_as_is_known(space, args, ranges, is_warned):
+def test_a_server_elsewhere_is_opened_as_narrowly_as_is_known(space, args, ranges):
     result = wired(space, elsewhere(**args))
     rules = result.objects["NetworkPolicy space/api"]["spec"]["egress"]
     opened = [
         rule["to"][0]["ipBlock"]["cidr"] for rule in rules if rule["ports"][0]["port"] == 5432
     ]
-    assert (opened, bool(result.warnings)) == (ranges, is_warned)
+    assert opened == ranges
+
+
+def test_a_host_with_no_ranges_is_not_opened(space):
+    with pytest.raises(StackwireError, match="Give its server the `ranges`"):
+        wired(space, elsewhere())
 
 
 def test_a_server_in_the_cluster_is_opened_in_both_directions(space):

@@ -174,10 +174,9 @@ def test_an_environment_swaps_in_a_server_that_only_the_cluster_reaches(
         platform.write(FORMAT_2, pg=served("postgres", password=password)).run()
         host = platform.connection("pg")["host"]
         existing = {"unit": "postgres.existing-server"}
+        by_name = {"host": host, "password": password, "ranges": ["0.0.0.0/0"]}
         environments = {
-            "by-name": {
-                "instances": {"db": existing | {"args": {"host": host, "password": password}}}
-            },
+            "by-name": {"instances": {"db": existing | {"args": by_name}}},
             "by-service": {
                 "instances": {
                     "pg": placed("k8s.existing-service", name="pg", namespace=platform.namespace),
@@ -194,8 +193,7 @@ def test_an_environment_swaps_in_a_server_that_only_the_cluster_reaches(
             api=client("postgres:18.6") | {"inputs": here | {"connections": ["orders"]}},
         )
         for name in environments:
-            warnings = app.run("--env", name).steps["api"]["warnings"]
-            assert bool(warnings) == (name == "by-name")
+            app.run("--env", name)
             script = 'until psql "$ORDERS_URL" -Atc "select current_user"; do sleep 1; done'
             command = ["--env", name, "api", "--", "timeout", "30", "sh", "-c", script]
             assert app("terminal", *command).out == "orders\n"

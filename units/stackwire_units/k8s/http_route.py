@@ -1,12 +1,11 @@
 from collections.abc import Mapping
+from functools import partial
 from typing import Literal
 
 from stackwire import Context, StackwireError
 from stackwire.k8s import (
-    Gateway,
     HttpRoute,
     HttpRouteUnit,
-    IngressController,
     Quirks,
     RouteSettings,
     Service,
@@ -14,9 +13,9 @@ from stackwire.k8s import (
 )
 from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs
 from stackwire.net import L7Endpoint, visibility_of
-from stackwire_units.k8s.manifests import policies
 from stackwire_units.k8s.routes import gateway, ingress, openshift
 from stackwire_units.k8s.routes.names import name_hosts
+from stackwire_units.k8s.routes.proxies import proxies_of
 from stackwire_units.k8s.routes.route import PathRule, Route, Upstream, controller_of, require_api
 from stackwire_units.k8s.traffic import admit_route
 from stackwire_units.k8s.waits.routes import issued
@@ -62,7 +61,7 @@ def make_route(
     served = _MAKERS[via](objects, route)
     if inputs.zones:
         name_hosts(objects, route, via, inputs.zones, served)
-    proxies = _proxies(via, inputs.gateway)
+    proxies = partial(proxies_of, objects, via, inputs.gateway, route.ingress_class)
     admit_route(
         objects, route.name, ((each.service, each.port_name) for each in route.backends), proxies
     )
@@ -81,16 +80,6 @@ def make_route(
     ]
     objects.ctx.status("urls", [url.text for url in urls])
     return HttpRoute(**route.place.located(route.name), urls=urls)
-
-
-def _proxies(via: str, gateway: Gateway | None) -> list[Manifest]:
-    if via == "openshift":
-        return [policies.pods("openshift-ingress"), *policies.OPENSHIFT_ROUTERS]
-    if isinstance(gateway, IngressController):
-        return [policies.pods(gateway.namespace, gateway.selector)]
-    if via == "gateway" and gateway and gateway.proxy_namespace:
-        return [policies.pods(gateway.proxy_namespace)]
-    return []
 
 
 def _resolved(

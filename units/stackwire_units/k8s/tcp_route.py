@@ -1,7 +1,9 @@
+from functools import partial
+
 from stackwire import Context, StackwireError
 from stackwire.k8s import TcpRoute, TcpRouteUnit
 from stackwire.net import L3Endpoint, L4Endpoint
-from stackwire_units.k8s.manifests import policies
+from stackwire_units.k8s.routes.proxies import proxies_of
 from stackwire_units.k8s.routes.route import Upstream, require_api
 from stackwire_units.k8s.routes.traefik_tcp import tcp_route
 from stackwire_units.k8s.traffic import admit_route
@@ -26,7 +28,7 @@ def program(ctx: Context[TcpRouteUnit]) -> TcpRouteUnit.Outputs:
         tls = {"secretName": certificate.name}
     objects = Objects(ctx, place.cluster, args)
     objects.main(tcp_route(name, backend, [args.entry_point], args.hosts, tls))
-    proxies = [policies.pods(controller.namespace, controller.selector)] if controller else []
+    proxies = partial(proxies_of, objects, "traefik", controller)
     admit_route(objects, name, [(service, backend.port_name)], proxies)
     addresses = controller.addresses if controller else place.cluster.endpoints
     hosts = list(map(L3Endpoint.parse, args.hosts)) or addresses

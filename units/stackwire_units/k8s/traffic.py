@@ -1,9 +1,8 @@
 """Network policy from the wires: what a workload may call, and who may call a service."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
 
-from stackwire import Context, Late, StackwireError, when_known
+from stackwire import Late, StackwireError, when_known
 from stackwire.k8s import Connection, ExposableWorkload, Service, WorkloadUnit
 from stackwire.net import L3Endpoint
 from stackwire_units.k8s.manifests import policies
@@ -20,7 +19,6 @@ def allow_calls(
     inputs: WorkloadUnit.Inputs,
 ) -> list[Applied]:
     """Let the workload out to what is wired to it, and let it in wherever that is isolated."""
-    ctx = objects.ctx
     connections = inputs.connections.values()
     services = [*inputs.services.values(), *(each.service for each in connections if each.service)]
     cluster = workload.cluster
@@ -44,10 +42,10 @@ def allow_calls(
             "a wired service is in another cluster", "Wire one of its `endpoints` instead."
         )
     for service in local.values():
-        if not service.selector:
-            ctx.warn(
-                f"the service {service.name} selects no pods: "
-                "allow what is behind it with `allowed_endpoints`"
+        if not (service.selector or allowed or inputs.endpoints):
+            raise StackwireError(
+                f"the service {service.name} selects no pods, so no network policy can name it",
+                "Allow what is behind the service with `allowed_endpoints`.",
             )
     egress = [
         {"to": [policies.pods(each.namespace, each.selector)], "ports": policies.target_ports(each)}
@@ -57,7 +55,8 @@ def allow_calls(
     egress = [*policies.DNS, *egress, *([{"to": [own_pods]}] if args.allow_peers else [])]
     ingress = [{"from": [own_pods]}] if args.allow_peers and workload.isolated else None
     for name, connection in inputs.connections.items():
-        allowed += _outside(ctx, name, connection, knows_names=cluster.cni == "cilium")
+        allows_names = cluster.cni == "cilium" or args.allow_any_host
+        allowed += _outside(name, connection, allows_names=allows_names)
     uses_api = bool(inputs.account and inputs.account.uses_api)
     endpoints: list[L3Endpoint] = list(inputs.endpoints.values())
     rules: Late[list[Manifest]] = egress
@@ -103,40 +102,32 @@ def admit(
 
 
 def admit_route(
-    objects: Objects, route: str, backends: Iterable[tuple[Service, str]], proxies: list[Manifest]
+    objects: Objects,
+    route: str,
+    backends: Iterable[tuple[Service, str]],
+    find_proxies: Callable[[], list[Manifest] | None],
 ) -> None:
-    """Let the proxies in to the routed ports.
-
-    With none given, they are the cluster's ingress controller.
-    """
+    """Let the proxies in to the routed ports of the services that are isolated."""
     ports: dict[tuple[str, str], tuple[Service, list[str]]] = {}
     for service, port in backends:
         if service.isolated and service.selector:
             ports.setdefault((service.namespace, service.name), (service, []))[1].append(port)
-    if not proxies and (namespace := objects.cluster.quirks.ingress_namespace):
-        proxies = [policies.pods(namespace)]
-    for service, names in ports.values():
-        admit(objects, service, f"route-{route}", proxies, dict.fromkeys(names))
-    if ports and not proxies:
-        objects.ctx.warn(
-            "any pod may reach the routed port: "
-            "set the cluster's quirk `ingress_namespace` to narrow that"
-        )
+    if ports and (proxies := find_proxies()) is not None:
+        for service, names in ports.values():
+            admit(objects, service, f"route-{route}", proxies, dict.fromkeys(names))
 
 
-def _outside(
-    ctx: Context[Any], name: str, connection: Connection, *, knows_names: bool
-) -> list[Destination]:
-    """Return where a connection leads to outside the cluster, as exactly as a policy can say it."""
+def _outside(name: str, connection: Connection, *, allows_names: bool) -> list[Destination]:
+    """Return where a connection leads to outside the cluster."""
     if connection.service:
         return []
     places = connection.ranges or [connection.host]
-    if not (knows_names or Destination(places[0]).cidr):
-        ctx.warn(
-            f"without Cilium, a policy cannot name the host of '{name}': "
-            f"the port {connection.port} is open to every address until its server has `ranges`"
+    if not (allows_names or Destination(places[0]).cidr):
+        raise StackwireError(
+            f"without Cilium, a network policy cannot name {connection.host}, the host of '{name}'",
+            "Give its server the `ranges` that the host's addresses lie in. "
+            f"`ranges: [0.0.0.0/0, '::/0']` opens the port {connection.port} to every address.",
         )
-        places = _ANYWHERE
     return [Destination(place, connection.port) for place in places]
 
 

@@ -1,7 +1,7 @@
 from typing import Literal
 
 from stackwire import Credential, Entity, Late, Model
-from stackwire.kit import DnsLabel
+from stackwire.kit import DnsLabel, IpRange
 from stackwire.net import L3Endpoint, L4Endpoint, PortNumber
 from stackwire.net.endpoints import EndpointText
 
@@ -32,7 +32,11 @@ class Quirks(Model):
     """The port at which clients reach HTTPS routes."""
     ingress_namespace: DnsLabel | None = None
     """Where the ingress controller's pods run. An isolated namespace admits route traffic only from
-    there.
+    there. By default, the controller's pods are found by the labels of its class.
+    """
+    ingress_ranges: list[IpRange] = []
+    """The same for a proxy that is outside the cluster, or in its nodes' network. `0.0.0.0/0`
+    admits everyone.
     """
     inside_proxy: EndpointText | None = None
     """An `http://` or `socks5://` proxy to addresses inside the cluster. Hosted clusters are

@@ -5,13 +5,10 @@ They go to the wired cluster, and are claimed and marked as those that `Objects`
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from copy import copy
-from pathlib import Path
 from typing import Any
 
 import pulumi
-import yaml
 
 from stackwire import Context, StackwireError
 from stackwire.contract.errors import beyond_the_sandbox
@@ -42,7 +39,6 @@ class KubernetesSteward:
         self._clusters = {each["id"]: each for each in clusters}
         self._provider: pulumi.ProviderResource | None = None
         self._may_bring_kinds = False
-        self._has_warned = False
 
     def default_settings(self) -> dict[str, str]:
         if len(self._clusters) != 1:
@@ -58,11 +54,13 @@ class KubernetesSteward:
             remedy = "Give the resource a provider, or make it through `Objects`."
             raise StackwireError(cause, remedy)
         if not self._clusters:
-            # Once is enough, and outside a graph that provider is what people expect.
-            if ctx.owner and not self._has_warned:
-                ctx.warn(f"no cluster is wired to it, so it goes to {_ambient()}")
-                self._has_warned = True
-            return None
+            if not ctx.owner:
+                return None  # In plain Pulumi, the default provider is what people expect.
+            raise StackwireError(
+                f"no cluster is wired to it, and its {resource.type_} names no provider",
+                "Give the unit an input of the type `Cluster`, and wire a `k8s.existing-cluster`, "
+                "which by default is kubectl's. Or give the resource a provider.",
+            )
         [wired] = self._clusters.values()
         cluster = from_tree(Cluster, wired)
         self._provider = self._provider or cluster_provider(ctx, cluster, f"{ctx.id}-wired")
@@ -170,16 +168,3 @@ def _has_a_copy(claim: ObjectClaim) -> bool:
     """Whether a tool has left a Secret's values in its metadata, which the provider stores."""
     live = claim.look()
     return bool(live and any(is_copy(*each) for each in annotations_of(live).items()))
-
-
-def _ambient() -> str:
-    """Return the cluster that the provider finds by itself."""
-    files = [Path(name) for name in os.environ.get("KUBECONFIG", "").split(os.pathsep) if name]
-    for file in files or [Path.home() / ".kube" / "config"]:
-        with suppress(OSError, yaml.YAMLError, LookupError, TypeError):
-            config = yaml.safe_load(file.read_bytes())
-            name = config["current-context"]
-            context = {each["name"]: each["context"] for each in config["contexts"]}[name]
-            clusters = {each["name"]: each["cluster"] for each in config["clusters"]}
-            return f"{clusters[context['cluster']]['server']}, the context '{name}' of {file}"
-    return "whichever cluster kubectl would use"
