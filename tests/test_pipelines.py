@@ -14,6 +14,7 @@ from tests.support.project import COMMAND, Project, placed, stackwire
 from tests.test_docs import blocks
 
 ACTIONLINT = Tool("actionlint", ("-version",), None, (Conda("actionlint", "1.7.12"),))
+JQ = Tool("jq", ("--version",), None, (Conda("jq", "1"),))
 ENVIRONMENTS, GITHUB, GITLAB = blocks("docs/how-to/ci.md", "yaml")
 pytestmark = [pytest.mark.cluster, pytest.mark.heavy("docs")]
 
@@ -55,3 +56,30 @@ def test_their_commands_run_each_in_a_fresh_checkout(pipeline, spare_app, tmp_pa
         ("drift", ["prod"]),
     ]
     assert (tmp_path / "plan.md").read_text().startswith("### `test` in `prod`: 2 to create")
+
+
+@pytest.mark.parametrize("pipeline", [GITHUB, GITLAB], ids=["github", "gitlab"])
+def test_their_nightly_job_renews_and_deploys_no_edit(pipeline, spare_app, tmp_path):
+    project = Project(tmp_path / "deploy")
+    [script] = re.findall(r"stackwire status .*?\bfi\n", pipeline, re.DOTALL)
+    variables = os.environ | {"PATH": f"{COMMAND.parent}:{JQ.ensure(print).path.parent}:/bin"}
+
+    def write(host):
+        project.write(
+            {"format": 2, **yaml.safe_load(ENVIRONMENTS)},
+            cluster=spare_app.cluster_instance(),
+            cert=placed("k8s.certificate", hosts=[host]),
+        )
+
+    def is_due_after_the_job():
+        subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=variables, check=True)
+        return project("status", "--env=prod", "--json").steps["cert"]["is_due"]
+
+    write("a.example.com")
+    project.run("--env=prod")
+    state = project.folder / ".stackwire/state/.pulumi/stacks/test/prod.cert.json"
+    state.write_text(re.sub(r'(due\\":\\")\d{4}', r"\g<1>2001", state.read_text()))
+    write("unreviewed.example.com")
+    assert is_due_after_the_job()
+    write("a.example.com")
+    assert not is_due_after_the_job()

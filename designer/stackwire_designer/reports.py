@@ -83,8 +83,12 @@ def drift_report(outcome: Outcome) -> str:
             for change in step.changes:
                 lines.append(f"    {inert(change.object)} {_drift_in_words(change)}")
                 lines += (f"        {inert(field_change(field))}" for field in change.fields)
+        elif step.action != "none":
+            lines.append(f"{style('~', fg='yellow')} {step.instance}: {inert(step.reason)}")
     count = sum(bool(step.changes) for step in outcome.instances.values())
     headline = "no drift" if outcome.ok else "failed"
+    if outcome.ok and outcome.has_changes:
+        headline = "a renewal is due; `run-graph` does that"
     if count:
         headline = f"{count} drifted; `run-graph --refresh` repairs that"
     return "\n".join(

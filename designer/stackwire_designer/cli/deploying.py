@@ -237,8 +237,8 @@ def drift(
     parallel: int | None,
     only: tuple[str, ...],
 ) -> int:
-    """Show declared fields that changed behind Stackwire's back, and objects that are gone. Exits
-    with 3 if any.
+    """Show declared fields that changed behind Stackwire's back, objects that are gone, and
+    certificates that are due. Exits with 3 if any.
     """
     outcome = perform(graph, env, sandbox, as_json, parallel, lambda engine: engine.drift(only))
     return finish(outcome, as_json, drift_report(outcome), pending=True)

@@ -51,7 +51,7 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool
 
         found = Engine(loaded, on_event=hear).status()
         now = LiveStatus(loaded, listener) if live else None
-    exit_status = now.exit_status if now else 0
+    exit_status = now.exit_status(found.values()) if now else 0
     if as_json:
         instances = {
             name: asdict(each) | (now.as_json(name) if now else {}) for name, each in found.items()

@@ -1,6 +1,6 @@
 """What the command line shows and does with live health."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from threading import Event
 from typing import Any
@@ -21,6 +21,7 @@ from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.words import inert
 from stackwire_engine import Listener, PhaseEnded
 from stackwire_engine.inspect.forwarding import Forward, with_ports
+from stackwire_engine.reporting.results import InstanceStatus
 from stackwire_engine.watching import HealthWatch
 
 
@@ -32,10 +33,9 @@ class LiveStatus:
             self._healths = watch.consequences.with_inherited(watch.settled())
         self._sources_down = watch.consequences.sources_down(self._healths)
 
-    @property
-    def exit_status(self) -> int:
+    def exit_status(self, statuses: Iterable[InstanceStatus]) -> int:
         healths = self._healths.values()
-        if any(each.is_down for each in healths):
+        if any(each.is_down for each in healths) or any(each.is_due for each in statuses):
             return CHANGES_PENDING
         return FAILED if any(each.condition == "unknown" for each in healths) else 0
 

@@ -163,6 +163,7 @@ def _status(roster: Roster, instance_id: str) -> InstanceStatus:
         updated=completion.finished.isoformat(timespec="seconds"),
         status=codec.displayable(codec.decode(completion.status)),
         terminals=tuple(completion.terminals),
+        is_due=completion.needs_renewal,
         warnings=(*completion.warnings, *_renewal_warnings(completion)),
         edits="; ".join(edits(completion.spec, instance, recorded_args(roster, instance)))
         if instance

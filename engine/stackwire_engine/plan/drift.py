@@ -27,6 +27,9 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
             return session.step(
                 instance_id, "update", "planned", summary_of(changes), changes=changes
             )
+        completion = session.completion(instance_id)
+        if completion and completion.needs_renewal:
+            return session.step(instance_id, "update", "planned", "it is due for renewal")
         return session.step(instance_id, "none", "done", "no drift")
 
     wanted = session.ids(only)

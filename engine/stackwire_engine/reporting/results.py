@@ -20,6 +20,8 @@ class InstanceStatus:
     """How the file differs from what was deployed. Only a preview sees changes to secrets, files
     and inputs.
     """
+    is_due: bool = False
+    """Whether it has a certificate, or anything else that expires, that a run must renew."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ was cut off is known to be unfinished, and so is all that it may have made.
 
 import hashlib
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -191,6 +191,11 @@ class Completion(Stored):
     """The postponed objects whose data has been copied to the objects that replace them."""
     declared: Holdings | None = None
     """What remains of the holdings once the postponed objects are gone."""
+
+    @property
+    def needs_renewal(self) -> bool:
+        """Whether something that expires, such as a certificate, is due."""
+        return bool(self.warn_from and self.due and self.due <= datetime.now(UTC))
 
 
 @dataclass(frozen=True)

@@ -83,6 +83,7 @@ class Context(Generic[T_co]):
         is_offline: bool = False,
         parent: Any = None,
         derive_key: Callable[[bytes], str] | None = None,
+        key_outlasts_state: bool = True,
         on_progress: Callable[[str], None] = lambda _: None,
         on_long_wait: Callable[[], None] = lambda: None,
     ) -> None:
@@ -98,6 +99,7 @@ class Context(Generic[T_co]):
         self._is_offline = is_offline
         self._parent = parent
         self._derive_key = derive_key
+        self._key_outlasts_state = key_outlasts_state
         self._on_progress = on_progress
         self._on_long_wait = on_long_wait
 
@@ -273,17 +275,21 @@ class Context(Generic[T_co]):
             self._result.generated[name] = earlier
         return self._result.generated[name]
 
-    def derived_secret(self, name: str) -> Secret | None:
+    def derived_secret(self, name: str, *, outlasts_state: bool = True) -> Secret | None:
         """Return a secret that the secrets file alone determines, so that it outlasts the state.
 
         None where there is no such file: offline, in plain Pulumi, and in a pattern's environment.
+        Without `outlasts_state`, a pattern's environment has one too. All instances get the same.
         """
+        if outlasts_state and not self._key_outlasts_state:
+            return None
         return self._derive_key and Secret(self._derive_key(f"derived {name}".encode()))
 
     def rerun_after(self, moment: datetime, *, warn_from: datetime | None = None) -> None:
         """Have every run from this moment on run the instance, even if unchanged.
 
-        It is for things that expire. From `warn_from` on, `stackwire status` says so.
+        It is for things that expire. From `warn_from` on, `stackwire status` says so. With
+        `warn_from`, `drift` and `status --live` also exit with 3 once the moment has come.
         """
         if warn_from:
             self._result.warn_from = min(warn_from, self._result.warn_from or warn_from)

@@ -69,6 +69,17 @@ def test_it_is_renewed_in_the_last_third_of_its_life_by_the_same_account(app, bi
 
 
 @pytest.mark.heavy("names")
+@pytest.mark.parametrize("environment", ["default", "pr-1"])
+def test_an_environments_certificates_share_an_account(spare_app, bind, tmp_path, environment):
+    with authority(tmp_path / "pebble", bind) as pebble:
+        certificates = {name: certificate(pebble, hosts=[f"{name}.{ZONE}"]) for name in "abcd"}
+        top = FORMAT_2 | {"environments": {"pr-*": {}}}
+        spare_app.write(top, zone=bind.instance(), **certificates).run("--env", environment)
+        assert spare_app.names("secrets") == [*"abcd"]
+        assert pebble.count("accounts in memory") == 1
+
+
+@pytest.mark.heavy("names")
 def test_challenges_are_removed_whatever_happens(app, bind, tmp_path, monkeypatch):
     silent = bind.instance(name_servers=[f"127.0.0.1:{free_port()}"])
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from stackwire import Context, Late, Secret, StackwireError, when_known
 from stackwire.acme.certificate import IssuedCertificate, OrderStep
@@ -22,7 +23,7 @@ from stackwire_units.kit.certificates import is_due, renew_in_time
 def program(ctx: Context[OrderStep]) -> OrderStep.Outputs:
     require_engine(ctx)
     args = ctx.args
-    account_key = private_key(ctx, "account")
+    account_key = private_key(ctx, "account", in_use=lambda: _shared_account_key(ctx))
     key = private_key(ctx, "certificate", lasting=False)
     claims = _claim_challenges(ctx)
     chain: Late[str]
@@ -34,6 +35,21 @@ def program(ctx: Context[OrderStep]) -> OrderStep.Outputs:
     ctx.status("expires", when_known(lambda pem: f"{certificate_expiry(pem):%Y-%m-%d}", chain))
     issued = IssuedCertificate(hosts=args.hosts, server=args.server, chain=chain, key=key)
     return OrderStep.Outputs(issued=issued)
+
+
+def _shared_account_key(ctx: Context[OrderStep]) -> str:
+    """Return the key that all of the environment's new certificates sign in with.
+
+    Authorities limit new accounts: Let's Encrypt takes ten from one address in three hours.
+    """
+    external = ctx.args.external_account
+    seed = ctx.derived_secret(f"acme account {external and external.key_id}", outlasts_state=False)
+    if seed is None:
+        return ""
+    # With its top bit dropped, the number is below the order of the curve.
+    key = ec.derive_private_key((int(seed.reveal(), 16) >> 1) + 1, ec.SECP256R1())
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
+    return key.private_bytes(*form, serialization.NoEncryption()).decode()
 
 
 def _claim_challenges(ctx: Context[OrderStep]) -> dict[str, ChallengeClaim]:

@@ -12,7 +12,7 @@ _STAMPS = "/usr/local/share/stackwire"
 _UNITS = "/usr/local/lib/systemd/system"
 _KUBERNETES = "dl.k8s.io/release/{version}/bin/linux/{{arch}}/{name}"
 _CONTAINERD = (
-    "github.com/containerd/containerd/releases/download/v2.3.9/containerd-2.3.9-linux-{arch}.tar.gz"
+    "github.com/containerd/containerd/releases/download/v2.3.7/containerd-2.3.7-linux-{arch}.tar.gz"
 )
 _RUNC = "github.com/opencontainers/runc/releases/download/v1.3.4/runc"
 _PLUGINS = (
