@@ -87,8 +87,11 @@ def simulate(
     args = args or declaration.Args()
     inputs = inputs or declaration.Inputs()
     faults = list(declaration.check(id, args, inputs))
-    remarks = () if faults else declaration.review(args, inputs, lambda _: {})
-    if faults := faults or [each.fault for each in remarks if not each.is_warning]:
+    remarks = (
+        () if faults else declaration.review(args, inputs, lambda _: {"id": id, "folder": folder})
+    )
+    errors = [each.fault for each in remarks if not (each.is_warning or each.conflict_key)]
+    if faults := faults or errors:
         raise GraphError(Problem(unit.unit_type, 0, each.cause, each.remedy) for each in faults)
     if issubclass(declaration, Composite):
         children = _Children(id, "", folder=folder)

@@ -81,6 +81,12 @@ k8s.workload:
     makes:
       Deployment default/it:
         spec: {template: {spec: {containers: [{env: [{name: DB, value: "redis://service:8080/0"}]}]}}}
+  a variable comes after those that it refers to:
+    inputs: {cluster: cluster}
+    args: {image: x, env: {URL: "http://$(HOST)", PATH: "$(PATH):/a", HOST: a, LAST: b}}
+    makes:
+      Deployment default/it:
+        spec: {template: {spec: {containers: [{env: [{name: PATH}, {name: HOST}, {name: URL}, {name: LAST}]}]}}}
   a host name is not opened silently:
     inputs: {cluster: cluster}
     args: {image: x, allowed_endpoints: [example.com]}

@@ -2,8 +2,8 @@ from collections.abc import Iterator
 
 import stackwire
 from stackwire import Invalid, Remark, Unit
-from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, route_faults
-from stackwire.k8s.args.places import Foresee, namespace_faults, place_on
+from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs, RouteSettings, route_faults
+from stackwire.k8s.args.places import Foresee
 from stackwire.k8s.args.route_review import route_remarks
 from stackwire.k8s.entities.routing import HttpRoute, Service
 from stackwire.net import L7Endpoint
@@ -49,8 +49,5 @@ class HttpRouteUnit(
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
-        place = place_on(inputs.service, foresee)
-        if not (inputs.gateway and args.via in (None, "gateway")):
-            backends = list(inputs.backends.values())
-            yield from map(Remark, namespace_faults(place, backends, foresee))
-        yield from route_remarks(args, inputs, place, foresee, ())
+        services = inputs.backends | {MAIN_BACKEND: inputs.service}
+        return route_remarks(args, inputs, services, foresee, ())

@@ -4,9 +4,12 @@ from typing import Annotated, Any
 from pydantic import Field
 
 import stackwire
-from stackwire import Invalid, Remark, Unit
+from stackwire import OWN_INSTANCE, Invalid, Remark, Unit
 from stackwire.k8s.args.exposure import ServiceSettings
 from stackwire.k8s.args.places import Foresee, namespace_faults, place_on
+from stackwire.k8s.args.ports import (
+    service_port_faults,
+)
 from stackwire.k8s.entities.routing import Service
 from stackwire.k8s.entities.workloads import ExposableWorkload
 from stackwire.kit import object_name_faults
@@ -42,9 +45,16 @@ class ServiceUnit(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
-        return {"beside": inputs.workload[0]}
+        workloads = inputs.workload
+        return {
+            "beside": workloads[0],
+            "workloads": workloads,
+            "service": args,
+            "ports": args.ports,
+        }
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
         first, *others = inputs.workload
-        return map(Remark, namespace_faults(place_on(first, foresee), others, foresee))
+        yield from map(Remark, namespace_faults(place_on(first, foresee), others, foresee))
+        yield from map(Remark, service_port_faults(OWN_INSTANCE, foresee))

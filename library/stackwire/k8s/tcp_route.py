@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from typing import Any
 
 import stackwire
 from stackwire import Invalid, Remark, Unit
@@ -7,6 +8,10 @@ from stackwire.k8s.args.places import (
     cluster_key,
     namespace_faults,
     place_on,
+)
+from stackwire.k8s.args.ports import (
+    chosen_port_faults,
+    routed_port,
 )
 from stackwire.k8s.entities.routing import IngressController, Service, TcpRoute
 from stackwire.k8s.entities.storage import SecretObject
@@ -51,6 +56,13 @@ class TcpRouteUnit(
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
         place = place_on(inputs.service, foresee)
         yield from map(Remark, namespace_faults(place, [inputs.certificate], foresee))
+        faults = chosen_port_faults(routed_port, inputs.service, args.port, foresee, ("port",))
+        yield from map(Remark, faults)
+        controller: Any = inputs.controller
+        known = (foresee(controller) or {}).get("entry_points") if controller else None
+        if isinstance(known, dict) and args.entry_point not in known:
+            cause = f"the controller has no entry point {args.entry_point!r}"
+            yield Remark(Invalid(cause, "Add it to its `entry_points`.", ("entry_point",)))
         proxy = inputs.controller or cluster_key(place, foresee)
         for host in (args.hosts or ["any host"]) if proxy else ():
             fault = Invalid(

@@ -17,7 +17,7 @@ from stackwire.k8s.args.pods import (
 )
 from stackwire.k8s.args.security import PodSecurity
 from stackwire.k8s.args.volumes import ClaimRetention, PodVolume, Storage
-from stackwire.k8s.args.workload_review import workload_place, workload_remarks
+from stackwire.k8s.args.workload_review import foreseen_workload, workload_remarks
 from stackwire.k8s.args.workload_rules import workload_faults
 from stackwire.k8s.entities.connections import Connection
 from stackwire.k8s.entities.routing import HttpRoute, Service
@@ -189,7 +189,7 @@ class WorkloadUnit(
         has_route = args.route is not None
         has_service = args.service is not None or has_route or bool(inputs.existing)
         is_there = {"service": has_service, "route": has_route}.get(output, True)
-        return workload_place(args, inputs) if is_there else None
+        return foreseen_workload(args, inputs) if is_there else None
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:

@@ -121,7 +121,7 @@ class ClassesStep(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
-        return {"addresses": args.addresses}
+        return {"addresses": args.addresses, "entry_points": args.entry_points}
 
 
 class ControllerUnit(Composite, type="traefik.controller", category="Traffic and TLS"):

@@ -5,7 +5,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 import stackwire
-from stackwire import Invalid
+from stackwire import OWN_INSTANCE, Invalid, Remark
+from stackwire.k8s.args.places import Foresee, foreseen_place, namespace_faults, place_on
 from stackwire.k8s.args.texts import UrlPath
 from stackwire.k8s.entities.routing import IngressController, Middleware
 from stackwire.k8s.entities.storage import SecretObject
@@ -64,3 +65,12 @@ class MiddlewareUnit(
             yield Invalid(
                 "the middleware does nothing", "Set one of its steps, such as `strip_prefixes`."
             )
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
+        return foreseen_place(args, inputs)
+
+    @classmethod
+    def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
+        place = place_on(OWN_INSTANCE, foresee)
+        return map(Remark, namespace_faults(place, [*inputs.first, inputs.users], foresee))

@@ -163,3 +163,55 @@ def test_files_that_fit_no_config_map_are_refused(project, file, content, words)
     settings = placed("k8s.config-map", data={"taken": "a"}, files={"conf": "conf"})
     [cause] = errors(project, settings=settings)
     assert words in cause
+
+
+TWO_PORTS = {"ports": {"http": 80, "admin": 81}}
+SPLIT = {"paths": {"/": {"to": {"service": 1, "other": 1}}}}
+
+
+@pytest.mark.parametrize(
+    ("subject", "words"),
+    [
+        (web(ports={}, service={}), "has no ports"),
+        (web(ports={}, route={}), "has no ports"),
+        (web(service={"ports": ["htp"]}), "no container has a port named 'htp'"),
+        (web(route={}, **TWO_PORTS), "has several TCP ports"),
+        (route(port=81), "has no TCP port 81"),
+        (instance("k8s.service", {"workload": ["backend"]}, ports=["web"]), "port named 'web'"),
+        (
+            web(inputs={"services": ["backend"]}, env={"A": {"service": "backend", "port": 81}}),
+            "has no port 81",
+        ),
+        (
+            web(
+                inputs={"services": ["backend"], "cluster": "far"},
+                env={"A": {"service": "backend"}},
+            ),
+            "in another cluster",
+        ),
+        (
+            instance(
+                "k8s.http-route", {"service": "backend", "backends": {"other": "backend"}}, **SPLIT
+            ),
+            "cannot split",
+        ),
+        (routed({"gateway": "edge"}, tls="terminate"), "no certificate of its own"),
+        (routed({"gateway": "edge"}, ingress_class="a"), "is for an Ingress"),
+        (routed({"zones": ["zone"]}, hosts=["example.org"]), "none of the wired zones"),
+        (record("CNAME", "a.example.net", "@"), "zone's own name"),
+        (
+            instance(
+                "k8s.tcp-route", {"service": "backend", "controller": "edge"}, entry_point="a"
+            ),
+            "no entry point 'a'",
+        ),
+    ],
+)
+def test_what_a_program_would_refuse_is_found_in_the_file(project, subject, words):
+    [cause] = errors(project, subject=subject)
+    assert words in cause
+
+
+def test_a_port_that_waits_for_a_var_is_not_judged(project):
+    subject = web(ports={"http": "${{ vars.a }}"}, route={"port": 8080})
+    assert errors(project, {"vars": {"a": None}}, subject=subject) == []

@@ -117,6 +117,21 @@ def test_a_running_deployment_changes_its_strategy_in_place(spare_app):
     assert "several pods would share" in app.run(status=1).steps["web"]["reason"]
 
 
+@pytest.mark.heavy("objects")
+def test_a_patch_gives_such_a_volume_only_to_a_deployment_that_is_recreated(spare_app):
+    app = spare_app
+    app.kubectl("create", "deployment", "theirs", "--image=a")
+    app.write(
+        data=volume(),
+        theirs=placed("k8s.existing-workload"),
+        more=instance("k8s.workload", {"existing": "theirs", "volumes": ["data"]}, **MOUNTED),
+    )
+    assert "would share a ReadWriteOnce volume" in app.run(status=1).steps["more"]["reason"]
+    recreate = '{"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}'
+    app.kubectl("patch", "deployment", "theirs", "--type=merge", "--patch", recreate)
+    app.run()
+
+
 @pytest.mark.node
 @pytest.mark.heavy("objects")
 def test_three_rollouts_lose_no_request(app):
@@ -157,3 +172,21 @@ def test_three_rollouts_lose_no_request(app):
             done.set()
     for answers in polls:
         assert set(answers.result()) == {(200, greeting) for greeting in "0123"}
+
+
+@pytest.mark.heavy("release")
+def test_the_plan_of_an_upgrade_shows_why_pods_roll(spare_app, released_0_2_0):
+    app = spare_app
+    app.write(
+        data=volume(),
+        served=workload(),
+        worker=workload(ports={}),
+        writer=workload({"volumes": ["data"]}, **MOUNTED),
+    ).run(env=released_0_2_0)
+    plan = app.preview()
+    assert "preStop" in str(plan.fields("served"))
+    assert not [
+        path for name in ("worker", "writer") for path in plan.fields(name) if "template" in path
+    ]
+    app.run()
+    assert app.get("deployment", "writer")["spec"]["strategy"] == {"type": "Recreate"}

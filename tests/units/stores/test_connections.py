@@ -74,7 +74,7 @@ def test_s3_with_a_region_and_no_host_is_aws():
 
 
 def test_unread_it_gives_the_usual_variables_and_none_in_the_pod_spec(space):
-    made = wired(space, elsewhere()).objects
+    made = wired(space, elsewhere(ranges=["192.0.2.0/24"])).objects
     [container] = made["Deployment space/api"]["spec"]["template"]["spec"]["containers"]
     parts = ["URL", "HOST", "PORT", "USER", "PASSWORD", "DATABASE"]
     assert [each["name"] for each in container["env"]] == [f"MAIN_DB_{each}" for each in parts]

@@ -2,8 +2,9 @@ from collections.abc import Iterator, Sequence
 
 from stackwire import Context, Late, StackwireError, when_known
 from stackwire.k8s import ExposableWorkload, Service, ServiceSettings, ServiceUnit
+from stackwire.k8s.args.ports import service_ports
 from stackwire.net import L4Endpoint, Visibility, visibility_of
-from stackwire_units.k8s.manifests.service import service_manifest, service_ports, shared_selector
+from stackwire_units.k8s.manifests.service import service_manifest, shared_selector
 from stackwire_units.k8s.traffic import admit
 from stackwire_units.k8s.waits.addresses import addresses_of, load_balanced
 from stackwire_units.kit import Objects, Placement
@@ -28,7 +29,7 @@ def make_service(
     kind = args.type or (
         place.cluster.quirks.external_service_type if args.external else "ClusterIP"
     )
-    ports = service_ports(args, workloads)
+    ports = service_ports(args, [workload.ports for workload in workloads])
     if kind == "LoadBalancer" and args.load_balancer.port:
         first = next(iter(ports))
         ports[first] = ports[first].model_copy(update={"port": args.load_balancer.port})

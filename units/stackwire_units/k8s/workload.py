@@ -5,8 +5,15 @@ from typing import Any
 import pulumi
 
 from stackwire import Context, Late, Secret, StackwireError, suggest
-from stackwire.k8s import Deployment, ExposableWorkload, ServiceSettings, StatefulSet, WorkloadUnit
-from stackwire.k8s.args.workload_review import writer_faults
+from stackwire.k8s import (
+    Container,
+    Deployment,
+    ExposableWorkload,
+    ServiceSettings,
+    StatefulSet,
+    WorkloadUnit,
+)
+from stackwire.k8s.args.workload_review import needs_recreate, variable_order, writer_faults
 from stackwire_units.k8s.connections import (
     connection_variables,
     require_within_reach,
@@ -54,13 +61,12 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     place.require(
         *inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account
     )
-    modes = {name: volume.access_modes for name, volume in inputs.volumes.items()}
-    if fault := next(writer_faults(args, modes), None):
-        raise fault
     objects = Objects(ctx, place.cluster, args)
+    _refuse_second_writers(objects, args, inputs)
 
     wait = _wait_for(objects, workload, args)
-    applied = deploy_workload(objects, workload, args, inputs, rollout_defaults=True)
+    ordered = _with_ordered_variables(args, inputs)
+    applied = deploy_workload(objects, workload, ordered, inputs, rollout_defaults=True)
     if wait:
         objects.finish_with(applied, wait)
     if args.disruption_budget:
@@ -93,6 +99,43 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
             args.name or ctx.id,
         )
     return WorkloadUnit.Outputs(workload=workload, service=service, route=route)
+
+
+def _refuse_second_writers(
+    objects: Objects, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+) -> None:
+    modes = {name: volume.access_modes for name, volume in inputs.volumes.items()}
+    if fault := next(writer_faults(args, modes), None):
+        raise fault
+    existing = inputs.existing
+    if not (existing and existing.kind == "Deployment") or args.rollout.strategy:
+        return
+    # A patch cannot remove another manager's `rollingUpdate`, and so cannot set Recreate.
+    path = objects.api.path("apps/v1", existing.kind, existing.namespace, existing.name)
+    live = objects.api.get(path) if needs_recreate(args, modes) else None
+    if live and (live["spec"]["strategy"]["type"] != "Recreate" or live["spec"]["replicas"] > 1):
+        raise StackwireError(
+            f"several pods of the Deployment {existing.name} would share a ReadWriteOnce volume",
+            "Give the Deployment one replica and the strategy Recreate where it is made. "
+            "If the pods can share the files and a node, set `rollout: {strategy: RollingUpdate}`.",
+        )
+
+
+def _with_ordered_variables(
+    args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+) -> WorkloadUnit.Args:
+    def ordered(container: Container) -> dict[str, Any]:
+        names = variable_order(container, args, inputs)
+        return {"env": {name: container.env[name] for name in names}}
+
+    others = {
+        group: {
+            name: container.model_copy(update=ordered(container))
+            for name, container in getattr(args, group).items()
+        }
+        for group in ("containers", "init_containers")
+    }
+    return args.model_copy(update=ordered(args) | others)
 
 
 def _wait_for(

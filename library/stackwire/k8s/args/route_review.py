@@ -1,28 +1,66 @@
 """What `check` finds in a route by looking at its wires, and at the graph's other routes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from stackwire import Invalid, Remark
 from stackwire.dns.review import Location, alias_among, host_remarks
-from stackwire.k8s.args.exposure import RouteInputs, RouteSettings
-from stackwire.k8s.args.places import Foresee, Place, cluster_key, namespace_faults
+from stackwire.k8s.args.exposure import MAIN_BACKEND, RouteInputs, RouteSettings
+from stackwire.k8s.args.places import (
+    Foresee,
+    Place,
+    cluster_key,
+    namespace_faults,
+    place_on,
+)
+from stackwire.k8s.args.ports import (
+    chosen_port_faults,
+    routed_port,
+)
 
 
 def route_remarks(
-    route: RouteSettings, inputs: RouteInputs, place: Place, foresee: Foresee, at: tuple[str, ...]
+    route: RouteSettings,
+    inputs: RouteInputs,
+    services: Mapping[str, Any],
+    foresee: Foresee,
+    at: tuple[str, ...],
 ) -> Iterator[Remark]:
-    yield from map(Remark, namespace_faults(place, [inputs.certificate], foresee))
+    """`services` are the wires to the route's backends, by name."""
+    place = place_on(services[MAIN_BACKEND], foresee)
     gateway: Any = inputs.gateway
-    addresses = (foresee(gateway) or {}).get("addresses") if gateway else None
-    alias = alias_among(addresses)
+    via_gateway = bool(gateway) and route.via in (None, "gateway")
+    local: list[Any] = [*inputs.middlewares] if via_gateway else [*services.values()]
+    yield from map(Remark, namespace_faults(place, [inputs.certificate, *local], foresee))
+    yield from map(Remark, _feature_faults(route, inputs, via_gateway, at))
+    for target in route.targets.values():
+        for name in target.weights.keys() & services.keys():
+            wanted = target.port or route.port
+            where = (*at, "paths" if target.port else "port")
+            faults = chosen_port_faults(routed_port, services[name], wanted, foresee, where)
+            yield from map(Remark, faults)
+    alias = alias_among((foresee(gateway) or {}).get("addresses") if gateway else None)
     for index, host in enumerate(route.hosts if inputs.zones else ()):
         yield from host_remarks(host, inputs.zones, alias, foresee, (*at, "hosts", index))
     yield from _path_conflicts(route, inputs, place, foresee, at)
-    is_http_route = gateway and route.via in (None, "gateway")
-    if is_http_route and route.ingress_class:
-        cause = "`ingress_class` is for an Ingress, and this route goes via its gateway"
-        yield Remark(Invalid(cause, "Set `via: ingress`.", (*at, "ingress_class")))
+
+
+def _feature_faults(
+    route: RouteSettings, inputs: RouteInputs, via_gateway: bool, at: tuple[str, ...]
+) -> Iterator[Invalid]:
+    """Yield a fault for each thing that the route's API cannot do."""
+    if route.ingress_class and (via_gateway or route.via == "openshift"):
+        cause = "`ingress_class` is for an Ingress, and this route is not one"
+        yield Invalid(cause, "Set `via: ingress`.", (*at, "ingress_class"))
+    has_certificate = inputs.issuer or inputs.certificate or route.tls_secret
+    if via_gateway and route.tls == "terminate" and not has_certificate:
+        cause = "a gateway has no certificate of its own"
+        yield Invalid(cause, "Wire an issuer or a certificate.", (*at, "tls"))
+    for path, target in route.paths.items():
+        if len(target.weights) > 1 and not (via_gateway or route.via == "openshift"):
+            cause = f"an Ingress cannot split {path} between backends"
+            remedy = "Wire a `gateway`. On OpenShift, set `via: openshift`."
+            yield Invalid(cause, remedy, (*at, "paths", path))
 
 
 def _path_conflicts(

@@ -12,8 +12,15 @@ from zoneinfo import available_timezones
 from stackwire import OWN_INSTANCE, Invalid, Remark, Wire, suggest
 from stackwire.k8s.args.config_files import foreseen_keys
 from stackwire.k8s.args.container import Container, EnvSource, Mount
+from stackwire.k8s.args.exposure import MAIN_BACKEND, ServiceSettings
 from stackwire.k8s.args.patch_review import hidden_args
-from stackwire.k8s.args.places import Foresee, foreseen_place, namespace_faults, place_on
+from stackwire.k8s.args.places import Foresee, are_apart, foreseen_place, namespace_faults, place_on
+from stackwire.k8s.args.ports import (
+    PORT_ARGS,
+    called_port,
+    chosen_port_faults,
+    service_port_faults,
+)
 from stackwire.k8s.args.route_review import route_remarks
 
 if TYPE_CHECKING:
@@ -42,8 +49,10 @@ def workload_remarks(
     place = place_on(OWN_INSTANCE, foresee)
     beside = [*inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets]
     yield from map(Remark, namespace_faults(place, [*beside, inputs.account], foresee))
+    yield from map(Remark, service_port_faults(OWN_INSTANCE, foresee))
     if args.route:
-        yield from route_remarks(args.route, inputs, place, foresee, ("route",))
+        services = {MAIN_BACKEND: OWN_INSTANCE}
+        yield from route_remarks(args.route, inputs, services, foresee, ("route",))
     modes = {
         name: known
         for name, wire in cast(dict[str, Wire], inputs.volumes).items()
@@ -60,14 +69,27 @@ def workload_remarks(
         yield Remark(fault, is_warning=True)
     for at, container in containers.items():
         yield from map(Remark, _key_faults(container, inputs, foresee, at))
-        yield from (Remark(fault, is_warning=True) for fault in _early_references(container, at))
+        yield from map(Remark, _service_faults(container, inputs, foresee, at))
+        early = _early_references(container, variable_order(container, args, inputs), at)
+        yield from (Remark(fault, is_warning=True) for fault in early)
     if not (args.patch or inputs.existing):  # Either may read what the args do not show.
         unread = _unread_wires(args, inputs, containers.values())
         yield from (Remark(fault, is_warning=True) for fault in unread)
 
 
-def workload_place(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> dict[str, Any]:
-    return {"beside": inputs.existing} if inputs.existing else foreseen_place(args, inputs)
+def foreseen_workload(args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs) -> dict[str, Any]:
+    """Return what the file tells of the workload and its inline service."""
+    if inputs.existing:
+        return {"beside": inputs.existing}
+    sidecars = (container for container in args.init_containers.values() if container.sidecar)
+    lasting = args, *args.containers.values(), *sidecars
+    ports = {key: port for container in lasting for key, port in container.port_map.items()}
+    return {
+        **foreseen_place(args, inputs),
+        **{name: getattr(args, name) for name in PORT_ARGS},
+        "container_ports": ports,
+        "service": args.service or (args.route and ServiceSettings()),
+    }
 
 
 def needs_recreate(args: WorkloadUnit.Args, modes: AccessModes) -> bool:
@@ -161,6 +183,20 @@ def _key_faults(
                 )
 
 
+def _service_faults(
+    container: Container, inputs: WorkloadUnit.Inputs, foresee: Foresee, at: tuple[str, ...]
+) -> Iterator[Invalid]:
+    cluster = place_on(OWN_INSTANCE, foresee).cluster
+    for variable, source in container.env.items():
+        if isinstance(source, EnvSource) and source.service:
+            wire = inputs.services[source.service]
+            place = (*at, "env", variable)
+            yield from chosen_port_faults(called_port, wire, source.port, foresee, place)
+            if are_apart(cluster, place_on(wire, foresee).cluster, foresee):
+                cause = f"the service {source.service} is in another cluster"
+                yield Invalid(cause, "Wire one of its `endpoints` instead.", place)
+
+
 def _unread_wires(
     args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs, containers: Iterable[Container]
 ) -> Iterator[Invalid]:
@@ -176,14 +212,49 @@ def _unread_wires(
             yield Invalid(f"'{name}' is wired, and no container reads it", f"Name it in {ways}.")
 
 
-def _early_references(container: Container, at: tuple[str, ...]) -> Iterator[Invalid]:
+def matches_running_pods(args: WorkloadUnit.Args) -> bool:
+    """Whether the args describe an exact pod template, as those of an imported workload do."""
+    return bool(args.selector or not args.job.label_pods) and not args.hardened
+
+
+def variable_order(
+    container: Container, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
+) -> list[str]:
+    """Return the container's variables, each after those that its value refers to.
+
+    The written order stays where another would run a Job again, or restart someone else's pods.
+    """
+    if args.kind == "Job" or inputs.existing or matches_running_pods(args):
+        return list(container.env)
+    reads = {
+        variable: [name for name in _REFERENCE.findall(value) if name in container.env]
+        for variable, value in container.env.items()
+        if isinstance(value, str)
+    }
+    waiting = list(container.env)
+    ordered: dict[str, None] = {}
+    while waiting:
+        ready = (
+            variable
+            for variable in waiting
+            if all(name in ordered or name == variable for name in reads.get(variable, ()))
+        )
+        first = next(ready, waiting[0])
+        waiting.remove(first)
+        ordered[first] = None
+    return list(ordered)
+
+
+def _early_references(
+    container: Container, names: list[str], at: tuple[str, ...]
+) -> Iterator[Invalid]:
     """Yield a fault for each reference to a later variable.
 
     Kubernetes fills in only the variables that come before, and leaves the others as they are
     written.
     """
-    names = list(container.env)
-    for position, (variable, value) in enumerate(container.env.items()):
+    for position, variable in enumerate(names):
+        value = container.env[variable]
         for name in _REFERENCE.findall(value) if isinstance(value, str) else ():
             if name in names[position + 1 :]:
                 cause = f"$({name}) stays as it is written, since {name} comes later"

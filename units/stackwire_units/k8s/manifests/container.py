@@ -15,6 +15,7 @@ from stackwire.k8s import (
     Service,
 )
 from stackwire.k8s.args.container import ADDRESS_PARTS
+from stackwire.k8s.args.ports import called_port
 from stackwire.k8s.args.security import RunAs
 from stackwire.k8s.entities.workloads import is_named
 from stackwire.k8s.workload import PodInputs
@@ -190,12 +191,8 @@ def _way_to(service: Service, wanted: int | str | None, place: Placement) -> L3E
             "Wire one of its `endpoints` instead.",
         )
     host = service.name if place.holds(service) else service.dns_name
-    fitting = [port for name, port in service.ports.items() if wanted in (None, name, port.port)]
-    if wanted and not fitting:
-        raise StackwireError(
-            f"the service {service.name} has no port {wanted}", suggest(str(wanted), service.ports)
-        )
-    return L4Endpoint(host=host, port=fitting[0].port) if fitting else L3Endpoint(host=host)
+    port = called_port(service.name, service.ports, wanted)
+    return L4Endpoint(host=host, port=port) if port else L3Endpoint(host=host)
 
 
 def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:

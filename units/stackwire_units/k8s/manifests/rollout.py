@@ -3,7 +3,7 @@
 import re
 
 from stackwire.k8s import ExposableWorkload, WorkloadUnit
-from stackwire.k8s.args.workload_review import needs_recreate
+from stackwire.k8s.args.workload_review import matches_running_pods, needs_recreate
 from stackwire_units.kit import Manifest, merged
 
 _SECONDS_TO_DRAIN = 5
@@ -29,13 +29,12 @@ def with_rollout_defaults(
         return merged(body, {"spec": {"strategy": {"type": "Recreate"}}})
     # With Recreate no other pod serves meanwhile, so a pause would only lengthen the gap.
     is_recreated = strategy and strategy.get("type") == "Recreate"
-    matches_running_pods = args.selector and not args.hardened
     # Another instance, or another graph, may route to any port. The workload cannot tell.
     is_served = args.service is not None or args.route or workload.ports
     pod = patched["spec"]["template"]["spec"]
     grace = pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)
     seconds = min(_SECONDS_TO_DRAIN, int(grace) // 2)
-    if is_recreated or matches_running_pods or not (is_served and seconds):
+    if is_recreated or matches_running_pods(args) or not (is_served and seconds):
         return body
 
     added = _startup_probe(pod["containers"])

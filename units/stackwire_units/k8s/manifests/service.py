@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 
-from stackwire import Late, StackwireError, suggest
+from stackwire import Late, StackwireError
 from stackwire.k8s import (
-    ContainerPort,
     ExposableWorkload,
     PortMapping,
     Service,
@@ -27,26 +26,6 @@ def shared_selector(workloads: Sequence[ExposableWorkload]) -> dict[str, str]:
         return shared
     cause = f"the pods of {' and '.join(each.name for each in workloads)} share no label"
     raise StackwireError(cause, "Give them the same `pod_labels`, such as {tier: web}.")
-
-
-def service_ports(
-    args: ServiceSettings, workloads: Sequence[ExposableWorkload]
-) -> dict[str, ServicePort]:
-    offered = {
-        key: port for workload in reversed(workloads) for key, port in workload.ports.items()
-    }
-    mappings = args.port_map or {
-        key if is_named(key) or len(offered) == 1 else f"{port.protocol}-{port.port}": PortMapping(
-            target=key if is_named(key) else port.port, protocol=port.protocol
-        )
-        for key, port in offered.items()
-    }
-    if not mappings and not args.headless:
-        raise StackwireError(
-            f"the workload {workloads[0].name} has no ports",
-            "Add `ports` to it, or to the service.",
-        )
-    return {name: _port(name, mapping, offered) for name, mapping in mappings.items()}
 
 
 def service_manifest(
@@ -90,37 +69,6 @@ def service_manifest(
 
 def speaks_only_grpc(service: Service) -> bool:
     return bool(service.ports) and all(port.grpc for port in service.ports.values())
-
-
-def _port(name: str, mapping: PortMapping, offered: dict[str, ContainerPort]) -> ServicePort:
-    def numbered(number: int | None) -> str | None:
-        fitting = (
-            key
-            for key, port in offered.items()
-            if port.port == number and mapping.protocol in (None, port.protocol)
-        )
-        return next(fitting, None)
-
-    target = mapping.target
-    if isinstance(target, str) and target not in offered:
-        raise StackwireError(
-            f"ports.{name}: no container has a port named '{target}'", suggest(target, offered)
-        )
-    if target is None:
-        target = mapping.port
-        likeliest = next(iter(offered)) if len(offered) == 1 else numbered(mapping.port)
-        if key := name if name in offered else likeliest:
-            target = key if is_named(key) else offered[key].port
-    if target is None:
-        raise StackwireError(
-            f"ports.{name}: it is not clear which port is meant", "Set its `target`."
-        )
-    behind = offered.get(target if isinstance(target, str) else numbered(target) or "")
-    number = mapping.port or (behind.port if behind else int(target))
-    protocol = mapping.protocol or (behind.protocol if behind else "tcp")
-    return ServicePort(
-        port=number, protocol=protocol, target=target, grpc=bool(behind and behind.grpc)
-    )
 
 
 def _port_manifest(name: str, port: ServicePort, mapping: PortMapping) -> Manifest:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from stackwire import StackwireError
 from stackwire.k8s import Cluster, Gateway, IngressController, Service
+from stackwire.k8s.args.ports import routed_port
 from stackwire.k8s.entities.cluster import RoutingApi
 from stackwire.k8s.entities.routing import Middleware
 from stackwire.k8s.entities.workloads import is_named
@@ -27,16 +28,8 @@ class Upstream:
 
     @classmethod
     def at(cls, service: Service, wanted: int | str | None, weight: int = 1) -> "Upstream":
-        tcp = {name: port.port for name, port in service.ports.items() if port.protocol == "tcp"}
-        fitting = [name for name, number in tcp.items() if wanted in (None, name, number)]
-        if len(fitting) != 1:
-            problem = (
-                "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
-            )
-            raise StackwireError(
-                f"the service {service.name} {problem}", f"Set `port` to one of: {', '.join(tcp)}."
-            )
-        return cls(service, fitting[0], weight, isinstance(wanted, int) or not is_named(fitting[0]))
+        name = routed_port(service.name, service.ports, wanted)
+        return cls(service, name, weight, isinstance(wanted, int) or not is_named(name))
 
     @property
     def port(self) -> int:
