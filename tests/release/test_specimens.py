@@ -73,7 +73,10 @@ def test_its_deployment_carries_on_with_nothing_replaced(project, world, spare):
     has_revisions = any(project.folder.glob("state/**/*._notes.history.json"))
 
     assert set(project.run("--force", "--refresh").changed.values()) == {"update"}
-    assert flattened(lasting()) == flattened(before)
+    after = flattened(lasting())
+    added = after.keys() - flattened(before).keys()
+    assert all(".preStop." in path or ".startupProbe." in path for path in added)
+    assert {path: after[path] for path in after.keys() - added} == flattened(before)
     assert project.preview().changed == {}
     if has_revisions:
         project("rollback", "--to=1", "--yes")

@@ -71,10 +71,9 @@ def test_no_object_is_replaced_no_pod_rolled_and_no_job_run_again(app, released)
 
     run = app.write(**graph, scaler=scaler("v2")).run()
     assert not [each for each in run.steps.values() if "unset" in each["reason"]]
-    for each in ("once", "web"):
-        assert run.changes(each) == {f"NetworkPolicy {each}": "update"}, (
-            "only the way to DNS is wider"
-        )
+    assert run.changes("once") == {"NetworkPolicy once": "update"}, "the way to DNS is wider"
+    assert run.changes("web") == {"NetworkPolicy web": "update", "Deployment web": "update"}
+    assert app.cluster.kubectl("get", "deployment", "web", "-n", name, "-oyaml").count("Recreate")
     assert (lasting(), app.uid("hpa", "scaler")) == (before, uid)
     app("drift")
     app.destroy("--allow-data-loss=data", "--allow-data-loss=keys")

@@ -60,14 +60,12 @@ def test_a_resource_with_no_provider_goes_to_the_wired_cluster_and_may_wait_for_
 
 
 @pytest.mark.heavy("clusters")
-def test_with_no_cluster_wired_the_plan_names_where_it_goes_and_with_two_it_fails(
-    spare_app, cluster
-):
+def test_with_no_cluster_wired_or_with_two_it_fails(spare_app, cluster):
     app = spare_app
     ambient = {"KUBECONFIG": spare_app.cluster.kubeconfig}
-    [warning] = write(app, wired=()).run(env=ambient).steps["plain"]["warnings"]
-    assert f"https://127.0.0.1:{app.cluster.ports['api']}" in warning
-    assert app.names() == ["plain"]
+    unwired = write(app, wired=()).run(env=ambient, status=1)
+    assert "no cluster is wired to it" in unwired.steps["plain"]["reason"]
+    assert app.names() == []
     other = instance("k8s.existing-cluster", kubeconfig=cluster.kubeconfig)
     failed = write(app, wired=("cluster", "other"), more={"other": other}).run(
         env=ambient, status=1

@@ -134,15 +134,3 @@ def test_a_provider_that_is_not_declared_is_named(project):
     project.put("own_units.py", DYNAMIC.partition("    from pathlib")[0] + f"    {use}")
     project.write({"modules": ["own_units.py"]}, it=instance("co.touch", name=""))
     assert 'Provider.plugin("acme@VERSION")' in project.run(status=1).steps["it"]["reason"]
-
-
-def test_with_no_cluster_wired_nothing_goes_to_kubectls_cluster(spare_app):
-    app = spare_app
-    config = app.cluster.config()
-    config["contexts"][0]["context"]["namespace"] = app.namespace
-    app.put("ambient", config)
-    app.put("own_units.py", TYPED.replace("cluster: Cluster", "cluster: Cluster | None = None"))
-    app.write({"modules": ["own_units.py"]}, it=instance("co.typed"))
-    refused = app.run(status=1, env={"KUBECONFIG": str(app.folder / "ambient")})
-    assert "no cluster is wired" in refused.steps["it"]["reason"]
-    assert app.names("configmaps,pvc") == []
