@@ -73,5 +73,6 @@ class ExistingClusterUnit(
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
         kubeconfig = args.kubeconfig
-        file = kubeconfig.source if isinstance(kubeconfig, Secret) else kubeconfig
-        return {"namespace": args.namespace or "default", "login": (str(file), args.context)}
+        source = kubeconfig.source if isinstance(kubeconfig, Secret) else kubeconfig
+        namespace = args.namespace or "default"
+        return {"namespace": namespace, "kubeconfig": str(source), "context": args.context}

@@ -215,3 +215,11 @@ def test_what_a_program_would_refuse_is_found_in_the_file(project, subject, word
 def test_a_port_that_waits_for_a_var_is_not_judged(project):
     subject = web(ports={"http": "${{ vars.a }}"}, route={"port": 8080})
     assert errors(project, {"vars": {"a": None}}, subject=subject) == []
+
+
+def test_clusters_that_wait_for_vars_are_not_taken_to_be_one(project):
+    clusters = {
+        name: instance("k8s.existing-cluster", context=f"${{{{ vars.{name} }}}}") for name in "ab"
+    }
+    routes = {f"on-{name}": routed({"cluster": name}) for name in clusters}
+    assert errors(project, {"vars": {"a": None, "b": None}}, **clusters, **routes) == []

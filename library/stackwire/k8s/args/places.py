@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from stackwire import Invalid, Wire
+from stackwire import UNKNOWN, Invalid, Wire
 
 Foresee = Callable[[Wire], Mapping[str, Any] | None]
 
@@ -53,7 +53,7 @@ def namespace_faults(place: Place, wires: list[Any], foresee: Foresee) -> Iterat
 
 def are_apart(first: Wire | None, second: Wire | None, foresee: Foresee) -> bool:
     """Whether two wires are known to lead to different clusters."""
-    logins = [(foresee(wire) or {}).get("login") for wire in (first, second) if wire]
+    logins = [_login(wire, foresee) for wire in (first, second) if wire]
     return len(logins) == 2 and all(logins) and logins[0] != logins[1]
 
 
@@ -64,4 +64,11 @@ def foreseen_place(args: Any, inputs: Any) -> dict[str, Any]:
 
 def cluster_key(place: Place, foresee: Foresee) -> Hashable:
     """Return a value that is equal for places in one cluster. None if the file does not tell."""
-    return place.cluster and ((foresee(place.cluster) or {}).get("login") or place.cluster)
+    return place.cluster and (_login(place.cluster, foresee) or place.cluster)
+
+
+def _login(cluster: Wire, foresee: Foresee) -> Hashable:
+    """Return an existing cluster's kubeconfig and context, if both are known."""
+    fields = foresee(cluster) or {}
+    login = fields.get("kubeconfig", UNKNOWN), fields.get("context", UNKNOWN)
+    return None if UNKNOWN in login else login
