@@ -79,3 +79,36 @@ def test_a_failed_pod_is_quoted_without_the_secrets_that_it_was_given(app):
     made = b64decode(app.get("secret", "keys")["data"]["MADE"])
     written = [(run.out + run.err).encode(), *app.files().values()]
     assert not any(made in each or b"hunter" in each for each in written)
+
+
+CONNECTION = """
+import stackwire
+from stackwire.k8s import Connection
+
+class DatabaseUnit(stackwire.Unit, type="my.database", program="program"):
+    class Outputs(stackwire.Outputs):
+        connection: Connection
+
+def program(ctx):
+    url = stackwire.Secret("postgres://clerk:hunter%40%2F2@db.test:5432/orders")
+    parts = {"host": "db.test", "port": 5432, "user": "clerk", "database": "orders"}
+    password = stackwire.Secret("hunter@/2")
+    connection = Connection(kind="postgres", password=password, url=url, **parts)
+    return DatabaseUnit.Outputs(connection=connection)
+"""
+
+
+@pytest.mark.node
+def test_a_failed_pod_is_quoted_with_its_connections_address_and_user(app):
+    app.put("units.py", CONNECTION)
+    job = placed(
+        "k8s.workload",
+        {"connections": ["db"]},
+        kind="Job",
+        image="busybox:stable",
+        command=["sh", "-c", 'echo "no way to ${DB_URL#*//} as $DB_USER"; exit 1'],
+    )
+    app.write({"format": 2, "modules": ["units.py"]}, db={"unit": "my.database"}, job=job)
+    reason = app.run(status=1).steps["job"]["reason"]
+    assert "no way to clerk:[secret]@db.test:5432/orders as clerk" in reason
+    assert app.holding("hunter") == []

@@ -9,7 +9,7 @@ import certifi
 
 from stackwire import Late, Secret, StackwireError
 from stackwire.k8s import Cluster, ConfigMap, Connection, Container, EnvSource, Mount, WorkloadUnit
-from stackwire.k8s.entities.connections import CA_FOLDER, CONNECTION_PARTS, ca_path
+from stackwire.k8s.entities.connections import CA_FOLDER, CONNECTION_PARTS, PLACEHOLDER, ca_path
 from stackwire_units.k8s.manifests.container import secret_key
 from stackwire_units.k8s.manifests.pod import containers_of
 from stackwire_units.kit import Applied, Objects, Placement, checksum, manifest
@@ -94,6 +94,17 @@ def connection_variables(
         for variable, source in container.env.items()
         if isinstance(source, EnvSource) and source.connection
     }
+
+
+def plain_keys(args: WorkloadUnit.Args, main: str) -> list[str]:
+    """Return the keys in the workload's Secret whose values have no connection's password."""
+    return [
+        secret_key(name, variable)
+        for name, container in containers_of(args, main).items()
+        for variable, source in container.env.items()
+        if isinstance(source, EnvSource) and source.connection
+        if {"url", "password"}.isdisjoint([source.value, *PLACEHOLDER.findall(source.value)])
+    ]
 
 
 def without_credentials(connections: Mapping[str, Connection]) -> dict[str, Connection]:

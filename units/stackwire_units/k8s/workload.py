@@ -16,6 +16,7 @@ from stackwire.k8s import (
 from stackwire.k8s.args.workload_review import needs_recreate, variable_order, writer_faults
 from stackwire_units.k8s.connections import (
     connection_variables,
+    plain_keys,
     require_within_reach,
     with_authorities,
     with_usual_variables,
@@ -231,7 +232,9 @@ def deploy_workload(
         **connection_variables(args, main, inputs.connections),
     }
     if secrets:
-        first.append(objects.apply(secret_manifest(workload.namespace, around.env_secret, secrets)))
+        plain = plain_keys(args, main)
+        secret = secret_manifest(workload.namespace, around.env_secret, secrets, plain_keys=plain)
+        first.append(objects.apply(secret))
     checksums = _checksums(ctx, args, inputs, workload)
     annotations = (
         {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}

@@ -7,6 +7,8 @@ from stackwire_units.kit.k8s.lifecycle import CONTAINER_KINDS, VOLUME_KINDS, is_
 from stackwire_units.kit.k8s.manifests import Manifest
 
 OWNER_ANNOTATION = "stackwire/owner"
+PLAIN_KEYS_ANNOTATION = "stackwire/plain-keys"
+"""The keys of a Secret whose values are not secret, such as a host, with commas between."""
 HELD_ANNOTATION = "stackwire/held-by-rollback"
 """On a Job that a rollback or an adoption has suspended. Nothing waits for it."""
 FIELD_MANAGER = "stackwire"

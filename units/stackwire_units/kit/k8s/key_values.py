@@ -6,7 +6,7 @@ import json
 import secrets
 import string
 from base64 import b64decode, b64encode
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
 import pulumi
@@ -25,7 +25,7 @@ from stackwire import (
 from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire_units.kit.k8s.access.api import Live, api_for
 from stackwire_units.kit.k8s.claim import ObjectClaim
-from stackwire_units.kit.k8s.identity import annotations_of
+from stackwire_units.kit.k8s.identity import PLAIN_KEYS_ANNOTATION, annotations_of
 from stackwire_units.kit.k8s.manifests import Manifest, manifest
 from stackwire_units.kit.k8s.placement import Placement
 
@@ -35,11 +35,22 @@ SecretValue: TypeAlias = "Late[Secret] | Late[str] | Late[bytes]"
 
 
 def secret_manifest(
-    namespace: str, name: str, values: Mapping[str, SecretValue], kind: str | None = None
+    namespace: str,
+    name: str,
+    values: Mapping[str, SecretValue],
+    kind: str | None = None,
+    *,
+    plain_keys: Collection[str] = (),
 ) -> Manifest:
-    """Return a Secret with these secrets, texts or bytes, all marked as secret for Pulumi."""
+    """Return a Secret with these secrets, texts or bytes, all marked as secret for Pulumi.
+
+    Where a failing pod is quoted, the values of the `plain_keys`, such as a host, are not masked.
+    """
     data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
-    return manifest("v1", "Secret", namespace, name, type=kind, data=data)
+    secret = manifest("v1", "Secret", namespace, name, type=kind, data=data)
+    if plain_keys:
+        secret["metadata"]["annotations"] = {PLAIN_KEYS_ANNOTATION: ",".join(sorted(plain_keys))}
+    return secret
 
 
 def random_text(length: int = 32) -> str:

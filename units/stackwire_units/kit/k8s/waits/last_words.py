@@ -7,6 +7,7 @@ from contextlib import suppress
 from stackwire import Secret, StackwireError
 from stackwire.values.redaction import redactor
 from stackwire_units.kit.k8s.access.api import Api, Live
+from stackwire_units.kit.k8s.identity import PLAIN_KEYS_ANNOTATION, annotations_of
 from stackwire_units.kit.k8s.waits.watch import Watch, event_lines
 
 # Much more is read than is quoted, so that no secret is cut in two before it is masked.
@@ -52,7 +53,10 @@ def _secrets_given_to(pod: Live, api: Api) -> Iterator[Secret]:
         secret = api.get(f"{folder}/{name}")
         if secret is None and not is_optional:
             raise StackwireError(f"there is no Secret {name}")
-        for encoded in (secret or {}).get("data", {}).values():
+        if secret is None:
+            continue
+        plain = annotations_of(secret).get(PLAIN_KEYS_ANNOTATION, "").split(",")
+        for encoded in (it for key, it in secret.get("data", {}).items() if key not in plain):
             value = b64decode(encoded).decode(errors="replace")
             yield Secret(value)
             # The end of a log may hold only some lines of a file.
