@@ -10,7 +10,8 @@ from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.errors import GraphError, Invalid, Problem, suggest
 from stackwire.document.nodes import Scalar, YamlMap, YamlNode
 from stackwire.graph.environment_graph import EnvironmentGraph, Outside
-from stackwire.graph.environments import Environment, Environments
+from stackwire.graph.environments import Environment, Environments, section
+from stackwire.graph.expressions.secret_vars import refuse_secret_vars
 from stackwire.graph.expressions.variables import declared_vars
 from stackwire.graph.limits import TooLarge
 from stackwire.graph.linking import Origin
@@ -58,6 +59,8 @@ class GraphFile:
     def graph(self, name: str, given: Mapping[str, str], *, checks_all: bool = True) -> Graph:
         """Return one environment's graph. Raises with its problems, and those of the others."""
         self._check_given(given)
+        sections = [section(each.own, "vars") for each in self._environments.declared]
+        refuse_secret_vars(self._reader, self._source.root, [self._vars, *sections], given)
         wanted = self._environments.find(name)
         known = [self._environments.find(DEFAULT_ENVIRONMENT), *self._environments.declared]
         others = [each for each in known if checks_all and each.key != wanted.key]
