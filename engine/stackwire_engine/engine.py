@@ -43,6 +43,7 @@ from stackwire_engine.run import commands
 from stackwire_engine.run.backups import BackupCommands
 from stackwire_engine.run.pausing import PausedWorkloads
 from stackwire_engine.run.rollback import roll_back
+from stackwire_engine.run.rotation import with_deployed_vars
 from stackwire_engine.run.state_edits import unlock
 from stackwire_engine.session.backends import open_backend
 from stackwire_engine.session.resolver import Resolver
@@ -103,7 +104,10 @@ class Engine:
 
         def command(session: Session) -> Outcome:
             refuse_empty_files_and_conflicts(session.graph)
-            return commands.run(session, options, confirm, name)
+            if not (options.rotate and options.only):
+                return commands.run(session, options, confirm, name)
+            with with_deployed_vars(session, options) as deployed:
+                return commands.run(deployed, options, confirm, name)
 
         return self._change(name, command, start_sandbox=True)
 

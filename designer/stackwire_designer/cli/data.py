@@ -47,7 +47,7 @@ def rotate(
     parallel: int | None,
 ) -> int:
     """Make an instance's generated secrets anew, change them in the server, and roll what reads
-    them. If it is cut off, the next run finishes it.
+    them. The deployed vars stay. If it fails or is cut off, the next run finishes it.
     """
     graph, instance = graph_and_name(words, "INSTANCE")
     options = Options(only=[instance], dependents=True, rotate=[instance])

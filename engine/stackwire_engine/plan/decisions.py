@@ -15,6 +15,7 @@ from stackwire.contract.flags import Operation
 from stackwire.contract.steward import has_steward
 from stackwire.graph.dag import with_descendants
 from stackwire.values.tree import Tree, leaves, map_leaves
+from stackwire_engine.plan.selection import rotated_ids
 from stackwire_engine.plan.settling import Settlements
 from stackwire_engine.reporting.events import Action, Result, Step
 from stackwire_engine.reporting.options import Options
@@ -52,7 +53,7 @@ class Decider:
         self._session = session
         self._resolver = resolver
         self._recreated = session.ids(options.recreate)
-        self._rotated = session.ids(options.rotate)
+        self._rotated = rotated_ids(session, options)
         self._moved = session.ids(options.move_data)
         self._options = options
         self._operation = _operation_of(session, options)

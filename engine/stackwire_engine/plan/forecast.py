@@ -10,6 +10,7 @@ from stackwire.graph.dag import Dag, in_order, with_descendants
 from stackwire.values.tree import Tree
 from stackwire_engine.plan.decisions import Decider, Decision, concluded
 from stackwire_engine.plan.drift import drift_of, summary_of, with_repairs
+from stackwire_engine.plan.selection import rotated_ids
 from stackwire_engine.reporting.events import ObjectChange, Refused, Started, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.resolver import Resolver
@@ -207,5 +208,5 @@ def _forced(session: Session, options: Options, running: Dag) -> dict[str, str]:
         reasons |= dict.fromkeys(after, f"{session.name(instance_id)} is recreated")
     if session.way_back:
         reasons |= dict.fromkeys(session.way_back.rerun, "run again on request")
-    reasons |= dict.fromkeys(session.ids(options.rotate), "its secrets are made anew")
+    reasons |= dict.fromkeys(rotated_ids(session, options), "its secrets are made anew")
     return reasons | dict.fromkeys(recreated, "recreated on request")

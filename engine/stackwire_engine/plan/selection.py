@@ -45,6 +45,15 @@ def for_run(roster: Roster, options: Options) -> SelectedInstances:
     return SelectedInstances(dag, roster.instances, going, staying)
 
 
+def rotated_ids(roster: Roster, options: Options) -> set[str]:
+    """Return the instances whose secrets are made anew.
+
+    Only a run of the whole graph finishes an earlier rotation, since all readers must roll.
+    """
+    unfinished = () if options.only else roster.store.notebook.notes.rotating
+    return roster.ids(options.rotate) | (roster.instances.keys() & set(unfinished))
+
+
 def for_rollback(
     roster: Roster, newer: Collection[str], adopters: Collection[str], *, prune: bool
 ) -> SelectedInstances:

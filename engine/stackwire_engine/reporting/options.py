@@ -34,7 +34,7 @@ class Options:
     accept_rebuilt: bool = False
     """Go on although data is missing, or a cluster or a provider's place has become another."""
     rotate: Collection[str] = ()
-    """Make these instances' generated secrets anew."""
+    """Make these instances' generated secrets anew. With `only`, nothing else may change."""
     atomic: bool = False
     """If an instance fails, roll back to the last good revision."""
     plan: str | None = None

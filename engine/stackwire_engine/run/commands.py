@@ -1,6 +1,6 @@
 """The commands that plan or change a whole environment, each from its plan to its outcome."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from stackwire import StackwireError
@@ -13,9 +13,9 @@ from stackwire_engine.plan.forecast import Forecast
 from stackwire_engine.plan.plan import Plan
 from stackwire_engine.plan.planner import Planner
 from stackwire_engine.plan.policy import Refusal
-from stackwire_engine.plan.selection import for_destroy, for_run
+from stackwire_engine.plan.selection import for_destroy, for_run, rotated_ids
 from stackwire_engine.plan.settling import Settlements
-from stackwire_engine.reporting.events import Confirm, Outcome, Refused
+from stackwire_engine.reporting.events import Confirm, Outcome, Refused, Step
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.revisions.chronicle import Chronicle
 from stackwire_engine.run.applier import Applier
@@ -23,6 +23,7 @@ from stackwire_engine.run.approval import as_done, is_approved, refusal_text
 from stackwire_engine.run.notekeeper import Notekeeper
 from stackwire_engine.run.pausing import PausedWorkloads
 from stackwire_engine.run.rollback import SafetyNet
+from stackwire_engine.run.rotation import refusals_of_edits
 from stackwire_engine.run.state_edits import forget_stacks, plan_forgetting
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
@@ -44,6 +45,8 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
     diffs = confirm is not None or options.plan is not None
     plan, planned = _planned(session, resolver, options, diffs=diffs)
     refusals = [*plan.collisions, *plan.refusals]
+    if options.rotate and options.only:
+        refusals += refusals_of_edits(session, options)
     if options.atomic:
         failed = ((each, step) for each, step in plan.steps.items() if not step.ok)
         refusals += (Refusal(each, f"{step.instance}: {step.reason}") for each, step in failed)
@@ -56,6 +59,8 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
         PausedWorkloads(session, resolver).recover()
         return session.outcome(as_done(plan.steps))
 
+    rotated = rotated_ids(session, options)
+    notekeeper.note_rotation(begun=rotated & _succeeded(plan.steps))
     chronicle = Chronicle(session)
     settlements = Settlements(session, options.adopt)
     adopters = sorted({*settlements.adopting, *settlements.ids})
@@ -73,11 +78,16 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
         notekeeper.before_run()
         notekeeper.note_retained(plan.retained(), plan.lost_keys())
         steps |= announced(Applier(session, resolver, plan).apply(), plan.exports)
+        notekeeper.note_rotation(finished=rotated & _succeeded(steps))
         notekeeper.after_run(steps)
     outcome = session.unless_interrupted(
         replace(plan.outcome(session, steps), revision=chronicle.number)
     )
     return net.catch(outcome) if net and not outcome.ok else outcome
+
+
+def _succeeded(steps: Mapping[str, Step]) -> set[str]:
+    return {instance_id for instance_id, step in steps.items() if step.ok}
 
 
 def destroy(session: Session, options: Options, confirm: Confirm | None) -> Outcome:

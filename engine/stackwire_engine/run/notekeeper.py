@@ -66,6 +66,7 @@ class Notekeeper:
         self._register()
         if self._session.store.stamps:
             self._keep(self._notebook.notes.vars, self._exports(done=()))
+            self.note_rotation()
         else:
             self._notebook.clear(self._session.notify)
 
@@ -108,6 +109,13 @@ class Notekeeper:
         claimed = [self._contained(*each) for each in claims.values() if each[1].parent_key]
         objects = {each.key: each for each in (*self._notebook.notes.retained, *claimed)}
         return [each for _, each in sorted(objects.items()) if each.parent_key not in claims]
+
+    def note_rotation(self, begun: Iterable[str] = (), finished: Iterable[str] = ()) -> None:
+        """Note a rotation before it changes anything, so that the next run can finish it."""
+        rotating = {*self._notebook.notes.rotating, *begun} - set(finished)
+        deployed = sorted(rotating & self._session.store.stamps.keys())
+        notes = self._notebook.notes.model_copy(update={"rotating": deployed})
+        self._notebook.keep(notes, self._session.notify)
 
     def note_rollback(self, rollback: LastRollback | None) -> None:
         notes = self._notebook.notes.model_copy(update={"rollback": rollback})

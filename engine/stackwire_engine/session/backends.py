@@ -37,9 +37,7 @@ def open_backend(
                 yield Backend(cli.within(Path(folder)))
     except OSError as error:
         cause = f"{error.filename or location.url}: {error.strerror or error}"
-        raise StackwireError(
-            cause, "Put that right and run again: the next run takes up where this one stopped."
-        ) from None
+        raise StackwireError(cause, "Put that right, and give the same command again.") from None
 
 
 class Exporters:

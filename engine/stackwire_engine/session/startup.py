@@ -88,7 +88,7 @@ def open_session(
 
 
 @contextmanager
-def turned_back(session: Session, graph: Graph, way_back: WayBack) -> Iterator[Session]:
+def turned_back(session: Session, graph: Graph, way_back: WayBack | None) -> Iterator[Session]:
     """Yield a session for an earlier graph, under the same lock. The first does no more jobs."""
     session.workers.close()
     location = session.location

@@ -83,6 +83,8 @@ class Notes(Note):
     retained: list[ContainedObject] = []
     """The objects that were left in their containers, and that no instance claims any more."""
     pause: Pause = Pause()
+    rotating: list[str] = []
+    """The ids of the instances whose rotation has begun, and has not finished."""
 
 
 class Readership(Note):

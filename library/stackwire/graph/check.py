@@ -80,10 +80,12 @@ class GraphFile:
         graph = read[wanted.key][0]
         if DEFAULT_ENVIRONMENT in read:
             graph = _with_real_overrides(graph, read[DEFAULT_ENVIRONMENT][0])
+        again = partial(self._read_again, graph, wanted)
         particulars = replace(
             particulars_of(graph),
             backends={key: each.backend for key, (each, _) in read.items()},
-            with_deployed_vars=partial(self._with_deployed_vars, graph, wanted, given),
+            with_deployed_vars=lambda deployed: again(Outside(given, deployed)),
+            with_earlier_vars=lambda earlier: again(Outside({}, earlier, is_replayed=True)),
         )
         reviewed = cache(partial(review, self._reader, read))
         return replace(graph, _particulars=particulars, _review=reviewed)
@@ -96,14 +98,8 @@ class GraphFile:
             raise GraphError([*self._reader.problems, *problems])
         return graph
 
-    def _with_deployed_vars(
-        self,
-        earlier: Graph,
-        environment: Environment,
-        given: Mapping[str, str],
-        deployed: Mapping[str, str],
-    ) -> Graph:
-        graph, _, problems = self._read(environment, Outside(given, deployed), ())
+    def _read_again(self, earlier: Graph, environment: Environment, outside: Outside) -> Graph:
+        graph, _, problems = self._read(environment, outside, ())
         if problems:
             raise GraphError(problems)
         overridden = particulars_of(earlier).overridden

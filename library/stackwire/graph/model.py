@@ -110,6 +110,8 @@ class Particulars:
     vars: Mapping[str, VarUse] = field(default_factory=dict)
     with_deployed_vars: Callable[[Mapping[str, str]], Graph] | None = None
     """Reads the graph again, with the values that were last deployed, each as YAML."""
+    with_earlier_vars: Callable[[Mapping[str, str]], Graph] | None = None
+    """Reads the graph again, with these values in place of all that come from outside."""
     outside_vars: Mapping[str, str] = field(default_factory=dict)
     """The values that did not come from the file, each as YAML."""
     text: Callable[[], str] = str

@@ -4,7 +4,7 @@ from base64 import b64decode
 
 import pytest
 
-from tests.support.project import placed, web
+from tests.support.project import instance, placed, web
 
 
 @pytest.mark.heavy("values")
@@ -43,3 +43,53 @@ def test_a_secret_is_kept_with_a_word_until_it_is_rotated(spare_app):
     pruned = app.write().preview("--prune").steps
     assert "generated secrets go with it" in pruned["keys"]["warnings"][0]
     assert pruned["web"]["warnings"] == []
+
+
+def password_of(project, name):
+    return project.outputs("--show-secrets")[name]["password"]["value"]
+
+
+@pytest.mark.cluster
+def test_a_rotation_keeps_the_deployed_vars_and_deploys_no_edit(project):
+    def write(note):
+        reader = instance("test.password", {"source": "a"}, note=note)
+        other = instance("test.password", note="${{ vars.other }}")
+        top = {"format": 2, "vars": {"tag": "v1", "other": "x"}}
+        return project.write(top, a=instance("test.password"), b=reader, other=other)
+
+    write("${{ vars.tag }}").run("--var=tag=v2")
+    project.run("--only=other", "--var=other=y")
+    first = password_of(project, "b")
+    assert project.rotate("a").steps["b"]["reason"] == "input source changed"
+    assert password_of(project, "b") != first
+    assert project.preview("--var=tag=v2", "--var=other=y").changed == {}
+    assert "'b' has changes that are not deployed" in write("edited").rotate("a", status=1).err
+
+
+FRAGILE = """
+import stackwire
+
+class KeyUnit(stackwire.Unit, type="my.key", program="program"):
+    class Outputs(stackwire.Outputs):
+        pass
+
+def program(ctx):
+    digest = sum(ord(each) << index for index, each in enumerate(ctx.generated("key").reveal()))
+    ctx.status("digest", str(digest))
+    if (ctx.folder / "full").exists() and any(ctx.folder.glob(".stackwire/**/*.spare")):
+        raise OSError(28, "No space left on device")
+    return KeyUnit.Outputs()
+"""
+
+
+@pytest.mark.heavy("values")
+def test_a_rotation_that_fails_before_its_secret_is_stored_is_finished_by_the_next_run(project):
+    project.put("units.py", FRAGILE)
+    project.write({"format": 2, "modules": ["units.py"]}, a=instance("my.key"))
+    first = project.run().steps["a"]["status"]
+    project.put("full", "")
+    assert "No space left" in project.rotate("a", status=1).steps["a"]["reason"]
+    (project.folder / "full").unlink()
+    assert project.preview().steps["a"]["reason"] == "its secrets are made anew"
+    assert project.run().steps["a"]["status"] != first
+    assert project.run().changed == {}

@@ -1,0 +1,58 @@
+"""Makes sure that `rotate` deploys new secrets, and nothing else."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+
+from stackwire import Graph, StackwireError
+from stackwire.graph.model import particulars_of
+from stackwire_engine.inspect.status import recorded_args
+from stackwire_engine.plan.policy import Refusal
+from stackwire_engine.plan.selection import for_run
+from stackwire_engine.reporting.options import Options
+from stackwire_engine.session.roster import Roster
+from stackwire_engine.session.session import Session
+from stackwire_engine.session.spec import edits
+from stackwire_engine.session.startup import turned_back
+
+
+def with_deployed_vars(session: Session, options: Options) -> AbstractContextManager[Session]:
+    """Return a session whose vars are those that the selected instances were deployed with."""
+    fewest = len(refusals_of_edits(session, options))
+    best = None
+    for graph in _with_earlier_vars(session) if fewest else ():
+        with suppress(StackwireError):  # With those vars, the instance may not exist.
+            if (count := len(refusals_of_edits(Roster(graph, session.store), options))) < fewest:
+                fewest, best = count, graph
+        if not fewest:
+            break
+    return turned_back(session, best, None) if best else nullcontext(session)
+
+
+def refusals_of_edits(roster: Roster, options: Options) -> list[Refusal]:
+    """Return a refusal for each selected instance that the file has other than it is deployed."""
+    remedy = "A rotation changes only secrets. Run the graph first, and then rotate."
+    refusals = []
+    for instance_id in for_run(roster, options).running:
+        instance = roster.instances[instance_id]
+        changes = "it is new"
+        if completion := roster.completion(instance_id):
+            changes = "; ".join(edits(completion.spec, instance, recorded_args(roster, instance)))
+        if changes and not instance.unit.is_lookup:
+            cause = f"'{instance.name}' has changes that are not deployed: {changes}"
+            refusals.append(Refusal(instance_id, cause, remedy))
+    return refusals
+
+
+def _with_earlier_vars(session: Session) -> Iterator[Graph]:
+    """Yield the graph with the vars of each revision, newest first.
+
+    After a failed run or one with `--only`, the newest revision's are not those of every instance.
+    """
+    notebook = session.store.notebook
+    read = particulars_of(session.location.graph).with_earlier_vars
+    remembered = notebook.deployed_vars(session.store.records)
+    given = (tuple(each.vars.items()) for each in reversed(notebook.history.revisions))
+    for values in dict.fromkeys(given) if read else ():
+        assert read
+        with suppress(StackwireError):  # Today's file may not take those values.
+            yield session.location.redirected(read(remembered | dict(values)))
