@@ -9,6 +9,7 @@ from stackwire.graph.model import particulars_of
 from stackwire.values.tree import Tree, leaves
 from stackwire_engine.reporting.events import Step
 from stackwire_engine.secrets.envelope import Envelope
+from stackwire_engine.session.imports import to_withhold
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.notes import Export
@@ -16,6 +17,13 @@ from stackwire_engine.state.notes import Export
 _REMOVED = "is removed"
 _CHANGES = "changes"
 _MAY_CHANGE = "may change"
+_LOSES_CREDENTIALS = "no longer carries the credentials of what it lies in, such as a kubeconfig"
+_CONSEQUENCES = {
+    _REMOVED: "which breaks",
+    _CHANGES: "so run its readers next:",
+    _MAY_CHANGE: "so run its readers next:",
+    _LOSES_CREDENTIALS: "so readers that wire it need their own:",
+}
 
 
 @dataclass(frozen=True)
@@ -84,7 +92,10 @@ def _how_it_changes(session: Session, old: Export, value: Tree) -> str:
         return _REMOVED
     if any(leaf is UNKNOWN for leaf in leaves(value)):
         return _MAY_CHANGE
-    if value != published(session, old)[IMPORTED]:
+    content = published(session, old)
+    if to_withhold(content):
+        return _LOSES_CREDENTIALS
+    if value != content[IMPORTED]:
         return _CHANGES
     if codec.holds_sealed(old.content) and old.recipients != recipients_of_exports(session):
         return "gets other recipients"
@@ -95,7 +106,6 @@ def _change(session: Session, instance_id: str, name: str, how: str) -> ExportCh
     reason = f"export {name} {how}"
     readerships = session.store.notebook.readerships
     readers = ", ".join(each.reader for each in readerships if name in each.exports)
-    if not readers or how not in (_REMOVED, _CHANGES, _MAY_CHANGE):
+    if not readers or how not in _CONSEQUENCES:
         return ExportChange(instance_id, reason)
-    consequence = "which breaks" if how == _REMOVED else "so run its readers next:"
-    return ExportChange(instance_id, reason, f"{reason}, {consequence} {readers}")
+    return ExportChange(instance_id, reason, f"{reason}, {_CONSEQUENCES[how]} {readers}")

@@ -11,7 +11,7 @@ from stackwire.values.tree import Tree, leaves
 from stackwire_engine.plan.exports import declared_exports, published, recipients_of_exports
 from stackwire_engine.reporting.events import Step
 from stackwire_engine.secrets.envelope import Envelope
-from stackwire_engine.session.imports import ACCESS, imports_in_state
+from stackwire_engine.session.imports import ACCESS, WITHHELD, imports_in_state, to_withhold
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.notes import (
@@ -157,7 +157,9 @@ class Notekeeper:
         if value is None:
             return None
         credentials = [leaf for leaf in leaves(value) if isinstance(leaf, Credential)]
-        content = {IMPORTED: value, ACCESS: {each.name: self._access(each) for each in credentials}}
+        access = {each.name: self._access(each) for each in credentials}
+        content = {IMPORTED: value, ACCESS: access}
+        access |= dict.fromkeys(to_withhold(content), WITHHELD)
         recipients = recipients_of_exports(session)
         if old and (old.recipients, published(session, old)) == (recipients, content):
             stored = old.content  # Sealing it again would give other bytes.

@@ -1,7 +1,8 @@
 """Reads other graphs' exports, and finds the credentials that these name.
 
-An export says how to come by each. One that the exporter has made is sealed in it. One that the
-exporter looks up, such as a kubeconfig, is never stored, so the reader must have its own.
+An export says how to come by each. A credential that the exporter has made is sealed only in the
+export of the thing that it opens: a kubeconfig is withheld from the export of a namespace.
+A credential that the exporter looks up is never stored, so the reader must have its own.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.model import ENTITIES, TYPE_KEY
 from stackwire.contract.unit import Port
 from stackwire.graph.model import catalogue_of
-from stackwire.values.tree import Tree, leaves, map_leaves
+from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, maps_in
 from stackwire_engine.reporting.events import Refused
 from stackwire_engine.secrets.envelope import Envelope
 from stackwire_engine.session.lookups import in_words, run_lookup
@@ -23,6 +24,7 @@ from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 
 ACCESS = "access"
+WITHHELD = {"withheld": True}
 
 
 class ImportRunner:
@@ -60,11 +62,45 @@ class ImportRunner:
         """Return an import's outputs, with the content of each credential."""
 
         def filled(leaf: Any) -> Any:
-            if not isinstance(leaf, Credential):
+            if not isinstance(leaf, Credential) or is_withheld(outputs, leaf.name):
                 return leaf
             return Credential(leaf.name, self._content(instance, outputs[ACCESS][leaf.name]))
 
         return map_leaves(outputs, filled)
+
+    def in_place_of_withheld(
+        self, instance: Instance, outputs: Tree, name: str, outputs_of: Callable[[Instance], Tree]
+    ) -> str:
+        """Return the credential of another import or a lookup that leads to the same thing."""
+        session = self._session
+        folders = catalogue_of(session.graph).folders
+        holder, field = next(_holders_of(name, outputs[IMPORTED]))
+        entity_type = holder.get(TYPE_KEY, Entity.entity_type)
+        kind = ENTITIES.find(entity_type, folders) or Entity
+        wanted = from_tree(kind, holder, folders)
+        others = [
+            each
+            for each in session.instances.values()
+            if each.unit.is_lookup and not each.inputs and each.id != instance.id
+        ]
+        fault = ""
+        for other in others:
+            try:
+                found = outputs_of(other)
+            except StackwireError as error:
+                fault = f" '{other.name}' fails: {error.cause}"
+                continue
+            for entity in maps_in(found, lambda it: it.get(TYPE_KEY) == entity_type):
+                credential = entity.get(field)
+                is_issued = isinstance(credential, Credential) and credential.is_issued
+                if is_issued and from_tree(kind, entity, folders)._is_same_as(wanted):
+                    return str(entity[field].read())
+        raise StackwireError(
+            f"'{instance.name}' lies in a {entity_type} that its exporter makes, and only the "
+            f"export of that {entity_type} carries its {field}.{fault}",
+            f"Add an instance that looks it up with a {field} of your own, as k8s.existing-cluster "
+            "does. That instance needs no wire. Or import that export too, and wire it to `after`.",
+        )
 
     def _content(self, instance: Instance, access: Tree) -> str:
         if "content" in access:
@@ -112,6 +148,24 @@ class ImportRunner:
         assert isinstance(instance.args, ImportUnit.Args)
         path = self._session.graph.path.parent / Path(instance.args.graph or ".").expanduser()
         return path.parent if path.is_file() else path
+
+
+def to_withhold(export: Tree) -> list[str]:
+    """Return the sealed credentials in an export that open more than the exported entities."""
+    entities = maps_in(export[IMPORTED], lambda it: TYPE_KEY in it)
+    fields = (field for entity in entities for field in entity.values())
+    own = {field.name for field in fields if isinstance(field, Credential)}
+    return [name for name, way in export[ACCESS].items() if "content" in way and name not in own]
+
+
+def is_withheld(outputs: Tree, name: str) -> bool:
+    return bool(outputs[ACCESS].get(name) == WITHHELD)
+
+
+def _holders_of(name: str, value: Tree) -> Iterator[tuple[Tree, str]]:
+    """Yield each entity that has the credential, with the field that holds it."""
+    for entity in maps_in(value, lambda it: Credential(name) in it.values()):
+        yield from ((entity, key) for key, field in entity.items() if field == Credential(name))
 
 
 def require_fit(session: Session, port: Port, source: str, value: Tree) -> None:

@@ -15,7 +15,7 @@ from stackwire.contract.wire import map_wires, wires_in
 from stackwire.graph.model import catalogue_of, settled_args
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
 from stackwire_engine.reporting.events import Refused
-from stackwire_engine.session.imports import ImportRunner, require_fit
+from stackwire_engine.session.imports import ACCESS, ImportRunner, is_withheld, require_fit
 from stackwire_engine.session.lookups import in_words, run_lookup
 from stackwire_engine.session.session import DEPARTED_TIMEOUT, Session
 from stackwire_engine.state import codec
@@ -232,16 +232,29 @@ class Resolver:
         if lookup.unit is not ImportUnit:
             self.result_now(lookup)
             return
-        try:
-            self.result_now(lookup)
-        except (Refused, Busy):
-            raise
-        except StackwireError:
-            pass  # What was deployed from an export must be reachable when that is gone.
-        if name not in self._credentials:
-            self.harvest(
-                lookup.id, self._imports.with_credentials(lookup, self.recorded(lookup.id))
+        outputs = self._last_outputs(lookup)
+        if name not in outputs[ACCESS]:
+            outputs = self._recorded_import(lookup)
+        self.harvest(lookup.id, outputs)
+        if is_withheld(outputs, name):
+            self._credentials[name] = self._imports.in_place_of_withheld(
+                lookup, outputs, name, self._last_outputs
             )
+
+    def _last_outputs(self, lookup: Instance) -> Tree:
+        """Return a lookup's outputs, or the recorded ones of an import that cannot be read now.
+
+        What was deployed from an export must be reachable when the export is gone.
+        """
+        try:
+            return self.result_now(lookup).outputs
+        except StackwireError as error:
+            if isinstance(error, Refused | Busy) or lookup.unit is not ImportUnit:
+                raise
+        return self._recorded_import(lookup)
+
+    def _recorded_import(self, lookup: Instance) -> Tree:
+        return self._imports.with_credentials(lookup, self.recorded(lookup.id))
 
     def result_now(self, lookup: Instance) -> ProgramResult:
         outputs_of = self._current_outputs

@@ -1,7 +1,7 @@
 """The pydantic bases of args and entities."""
 
 import re
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -50,6 +50,10 @@ class Entity(Model):
         if isinstance(data, dict) and TYPE_KEY in data:
             return {name: value for name, value in data.items() if name in cls.model_fields}
         return data
+
+    def _is_same_as(self, other: Self) -> bool:
+        """Whether both stand for one thing, so that the credentials of either open it."""
+        return bool(getattr(self, "id", None) == getattr(other, "id", object()))
 
 
 def _to_seconds(value: object) -> object:

@@ -148,3 +148,34 @@ def test_a_credential_that_the_exporter_issues_is_sealed_in_the_export(spare_app
     app.destroy()
     reader.destroy()
     assert app.names("configmaps") == []
+
+
+@corner
+def test_only_the_export_of_a_made_cluster_carries_its_kubeconfig(spare_app, reader):
+    app = spare_app
+    uid = app.uid("namespace", "kube-system")
+    app.put("units.py", ISSUER.replace('id="made"', f'id="made", uid="{uid}"'))
+    made = instance("my.issuer", kubeconfig={"file": app.kubeconfig}, namespace=app.namespace)
+    space = instance("k8s.existing-namespace", {"cluster": "made"}, name=app.namespace)
+    top = {"format": 2, "modules": ["units.py"], "exports": {"space": "space", "made": "made"}}
+    app.write(top, cluster=None, made=made, space=space).run()
+
+    def reading(**instances):
+        return importing(reader, {"graph": "../spare-app"}, **instances)
+
+    named = note(text="${{ from.team.space.name }}")
+    assert reading(a=named).run().steps["a"]["status"]["text"] == app.namespace
+    assert "client-key-data" not in reader("outputs", "--show-secrets").out
+
+    settings = instance("k8s.config-map", {"namespace": "team.space"})
+    reason = reading(a=named, settings=settings).run(status=1).steps["settings"]["reason"]
+    assert "k8s.existing-cluster" in reason
+    assert app.names("configmaps") == []
+
+    with_the_cluster = instance("k8s.config-map", {"namespace": "team.space", "after": "team.made"})
+    assert reading(a=named, settings=with_the_cluster).preview().changed["settings"] == "create"
+    reading(a=named, settings=settings, own=app.cluster_instance()).run()
+    assert app.names("configmaps") == ["settings"]
+    app.destroy()
+    reader.destroy()
+    assert app.names("configmaps") == []

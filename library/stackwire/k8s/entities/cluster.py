@@ -1,4 +1,4 @@
-from typing import Literal
+from typing import Literal, Self
 
 from stackwire import Credential, Entity, Late, Model
 from stackwire.kit import DnsLabel, IpRange
@@ -66,6 +66,14 @@ class Cluster(Entity, type="k8s.cluster"):
     """The addresses at which its nodes are reached from outside."""
     api_endpoints: list[L4Endpoint] = []
     quirks: Quirks = Quirks()
+
+    def _is_same_as(self, other: Self) -> bool:
+        if self.uid and other.uid:
+            return bool(self.uid == other.uid)
+        # A user who may not read kube-system knows the cluster only by its address.
+        return self.id == other.id or any(
+            it in other.api_endpoints for it in self.api_endpoints[:1]
+        )
 
 
 class Namespaced(Entity, type="k8s.namespaced"):
