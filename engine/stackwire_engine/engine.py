@@ -46,6 +46,7 @@ from stackwire_engine.run.rollback import roll_back
 from stackwire_engine.run.rotation import with_deployed_vars
 from stackwire_engine.run.state_edits import unlock
 from stackwire_engine.session.backends import open_backend
+from stackwire_engine.session.reencryption import secrets_in_state
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.session.startup import Access, open_session
@@ -288,6 +289,17 @@ class Engine:
                     "nothing is deployed, so there is no passphrase yet", "Run the graph first."
                 )
             return session.key.passphrase
+
+    def encrypt_anew(self) -> list[str]:
+        """Give the state a new passphrase if a former recipient knows it, as a run would.
+
+        Return a line for each secret in the state, all of which that recipient could read.
+        """
+        with self._session("read") as session:
+            if not session.store.records:
+                return []
+        with self._session("write") as session:
+            return secrets_in_state(session)
 
     def _session(
         self, access: Access, *, start_sandbox: bool = False

@@ -1,26 +1,34 @@
 """The commands for the encrypted file beside a graph."""
 
+import glob
 import sys
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 import click
 
-from stackwire import Invalid
-from stackwire.graph.environments import sample_of
+from stackwire import Invalid, StackwireError, load
+from stackwire.graph.environments import BUILT_IN
 from stackwire.graph.load import locate
-from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, particulars_of
+from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
 from stackwire_designer.cli.command import (
     Group,
     environment_of,
     environment_only_flags,
+    given_lock_timeout,
     graph_and_name,
     graph_argument,
     json_flag,
     load_graph,
+    lock_timeout_flag,
     print_json,
 )
 from stackwire_designer.cli.progress import shown_progress
+from stackwire_designer.words import inert
 from stackwire_engine import Engine, Event, Notice, SecretsFile
+from stackwire_engine.inspect.environments import deployed_environments
 from stackwire_engine.secrets.age import key_origin, own_recipient
 from stackwire_engine.secrets.keyring import without_final_newline
 
@@ -101,23 +109,67 @@ def recipients(graph: str, env: str | None, sandbox: bool, as_json: bool) -> Non
 @_graph_and_key
 @environment_only_flags
 def add_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Let another key open the file."""
+    """Let another key open the file. With --env '*', the file of every environment."""
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
-    _file(graph, env, sandbox).add_recipient(public_key)
+    files = _files(graph, env, sandbox).values()
+    for file in files:
+        file._require_access()
+    for file in files:
+        file.add_recipient(public_key)
+        click.echo(f"Added the key to {file.path}.", err=True)
 
 
 @secret.command("rm-recipient")
 @_graph_and_key
 @environment_only_flags
+@lock_timeout_flag
 def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Encrypt the file anew without this key."""
+    """Encrypt the file and the state anew without this key, and list the secrets that it could
+    read. With --env '*', in every environment.
+    """
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
-    _file(graph, env, sandbox).remove_recipient(public_key)
-    click.echo(
-        "That key still opens earlier versions: change the secrets, "
-        "and revoke its access to the backend.",
-        err=True,
-    )
+    files = {
+        name: file
+        for name, file in _files(graph, env, sandbox).items()
+        # A key that is removed already counts, so that the command can be given again.
+        if public_key in (*file.recipients(), *file._removed())
+    }
+    if not files:
+        raise Invalid("that key is not a recipient", "`stackwire secret recipients` lists them.")
+    for file in files.values():
+        file._require_access()
+    for file in files.values():
+        if public_key in file.recipients():
+            file.remove_recipient(public_key)
+    click.echo("That key could read these secrets. Change them:")
+    for file in files.values():
+        for name in file.names():
+            click.echo(inert(f"  {file.path.name}: {name}"))
+    if public_key == own_recipient()[0]:
+        click.echo("To encrypt the state anew, another recipient gives this command too.", err=True)
+        return
+    try:
+        _encrypt_states_anew(graph, files)
+    except StackwireError as error:
+        remedy = f"{error.remedy} Then give this command again. The next run also encrypts it."
+        cause = f"the key is removed, but the state is not yet encrypted anew: {error.cause}"
+        raise StackwireError(cause, remedy.strip()) from None
+    click.echo("Commit the secrets file, and revoke that person's access to the backend.", err=True)
+
+
+def _encrypt_states_anew(graph: str, declared: Collection[str]) -> None:
+    """`declared` are the environments, by their names or their patterns."""
+    names = {each for each in declared if "*" not in each and each != SANDBOX_ENVIRONMENT}
+    lines = []
+    with shown_progress() as listener:
+        if patterns := [each for each in declared if "*" in each]:
+            deployed = deployed_environments(load(graph), listener)
+            names |= {each.name for each in deployed if each.declared_as in patterns}
+        for name in sorted(names):
+            engine = Engine(load(graph, name), on_event=listener, lock_timeout=given_lock_timeout())
+            lines += [f"  the state of {name}: {line}" for line in engine.encrypt_anew()]
+    for line in lines:
+        click.echo(inert(line))
 
 
 @secret.command()
@@ -131,19 +183,37 @@ def passphrase(graph: str, env: str | None, sandbox: bool) -> None:
 
 
 def _file(graph: str, env: str | None, sandbox: bool) -> SecretsFile:
-    def tell(event: Event) -> None:
-        if isinstance(event, Notice):
-            click.echo(event.message, err=True)
-
     # Only a named environment needs the graph to be valid: a misspelt one must not get a file.
-    if (environment := environment_of(env, sandbox)) not in (
-        DEFAULT_ENVIRONMENT,
-        SANDBOX_ENVIRONMENT,
-    ):
-        loaded = load_graph(graph, sample_of(environment), sandbox)
-        if "*" in environment and environment != particulars_of(loaded).pattern:
+    environment = environment_of(env, sandbox)
+    if "*" in environment:
+        if environment not in particulars_of(load(graph)).backends:
             raise Invalid(f"there is no pattern {environment!r}", "Write it as the graph does.")
-    return SecretsFile(locate(Path(graph)), environment, on_event=tell)
+    elif environment not in BUILT_IN:
+        load(graph, environment)
+    return SecretsFile(locate(Path(graph)), environment, on_event=_tell)
+
+
+def _files(graph: str, env: str | None, sandbox: bool) -> dict[str, SecretsFile]:
+    """Return the files that `--env` means, by their environments' names or patterns."""
+    if (environment := environment_of(env, sandbox)) != "*":
+        return {environment: _file(graph, env, sandbox)}
+    path = locate(Path(graph))
+    declared = [
+        each for each in particulars_of(load(graph)).backends if each != SANDBOX_ENVIRONMENT
+    ]
+    # The sandbox and a pattern's environments have a file only if a secret was set for them.
+    optional = [SANDBOX_ENVIRONMENT, *declared]
+    files = path.parent.glob(f"{glob.escape(path.stem)}.*.secrets.yaml")
+    found = (
+        each.name.removeprefix(f"{path.stem}.").removesuffix(".secrets.yaml") for each in files
+    )
+    others = [it for it in found if "_" not in it and any(map(partial(fnmatchcase, it), optional))]
+    return {name: SecretsFile(path, name, on_event=_tell) for name in (*declared, *sorted(others))}
+
+
+def _tell(event: Event) -> None:
+    if isinstance(event, Notice):
+        click.echo(event.message, err=True)
 
 
 def _read_value() -> str:

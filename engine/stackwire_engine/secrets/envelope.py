@@ -19,7 +19,7 @@ class Envelope:
         return age.encrypt(text, [self.key.public, *self.recipients])
 
     def open(self, sealed: str) -> str:
-        text = age.decrypt(sealed, [age.parse_identity(self.key.passphrase)])
+        text = age.decrypt(sealed, self.key.identities)
         if text is None:
             text = age.decrypt(sealed, age.own_identities())
         if text is None:

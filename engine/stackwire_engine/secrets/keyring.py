@@ -1,6 +1,7 @@
 """Everything secret that one command needs: the state's key, and the values behind references."""
 
 import os
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -24,6 +25,7 @@ class Keyring:
         self._on_event = on_event
         pattern = particulars_of(graph).pattern
         self._shared = SecretsFile(graph.path, pattern) if pattern else None
+        self._removed_in_state: Counter[str] = Counter()
 
     def state_key(self, copies: Iterable[KeyCopy]) -> StateKey:
         """Return the key of the existing state.
@@ -33,13 +35,40 @@ class Keyring:
         copies = list(copies)
         if self._sandbox_key:
             return StateKey(self._sandbox_key.read_text())
-        key = StateKey(passphrase) if (passphrase := self._file._passphrase()) else StateKey()
-        if not copies or key.public == copies[0].public:
+        text = self._file._passphrase()
+        key = StateKey.from_text(text) if text else StateKey(removed=(*self._removed().elements(),))
+        if unknown := [
+            each for each in set(copies) if each.public and not key.passphrase_for(each)
+        ]:
+            key = self._recovered(unknown)
+        self._removed_in_state = Counter(key.removed)
+        return key
+
+    def renewed(self, key: StateKey) -> StateKey:
+        """Return the key with a new passphrase, if a former recipient knows the present one."""
+        removed = self._removed() | Counter(key.removed)
+        if self._sandbox_key or removed == Counter(key.removed) or self._is_former_recipient():
             return key
+        return StateKey(earlier=key.passphrases, removed=(*removed.elements(),))
+
+    def former_recipients(self) -> set[str]:
+        return {*self._removed(), *self._removed_in_state} - self.recipients()
+
+    def _is_former_recipient(self) -> bool:
+        own = {str(identity.to_public()) for identity in age.own_identities()[:1]}
+        return bool(own & self.former_recipients())
+
+    def _removed(self) -> Counter[str]:
+        files = filter(None, (self._file, self._shared))
+        return Counter(recipient for file in files for recipient in file._removed())
+
+    def _recovered(self, copies: list[KeyCopy]) -> StateKey:
+        """Return the newest key among the stacks' copies."""
         identities = age.own_identities()
-        for copy in copies:
-            if recovered := age.decrypt(copy.sealed, identities):
-                return StateKey(recovered)
+        texts = filter(None, (age.decrypt(copy.sealed, identities) for copy in copies))
+        newest = max(map(StateKey.from_text, texts), key=lambda it: len(it.earlier), default=None)
+        if newest and all(map(newest.passphrase_for, copies)):
+            return newest
         if self._shared:
             raise StackwireError(
                 f"the key {age.key_origin()} does not open this environment's state",
@@ -57,18 +86,20 @@ class Keyring:
         """Store the key before any state is written under it."""
         if self._sandbox_key:
             return KeyCopy(public=key.public, sealed="")
-        if self._shared:
-            # A pull request's job cannot commit a file, so only the stacks hold this key.
+        # A pull request's job cannot commit a file, so only the stacks hold a pattern's key. A file
+        # from before a removal must not get the key either.
+        if self._shared or not self.recipients().issuperset(self._file.recipients()):
             recipients = {age.own_recipient_announced(self._on_event), *self.recipients()}
-            return KeyCopy(public=key.public, sealed=age.encrypt(key.passphrase, recipients))
-        return KeyCopy(public=key.public, sealed=self._file._keep_passphrase(key.passphrase))
+            return KeyCopy(public=key.public, sealed=age.encrypt(key.text, recipients))
+        return KeyCopy(public=key.public, sealed=self._file._keep_passphrase(key.text, key.removed))
 
     def recipients(self) -> set[str]:
         """Return the public keys that open the environment's secrets."""
         found = {key for file in (self._file, self._shared) if file for key in file.recipients()}
         if self._shared and not found:
             return {str(identity.to_public()) for identity in age.own_identities()[:1]}
-        return found
+        # This checkout's file may be older than a removal that the state knows of.
+        return found - (self._removed_in_state - self._removed()).keys()
 
     def resolve(self, secret: Secret) -> Secret:
         if secret.source is None:

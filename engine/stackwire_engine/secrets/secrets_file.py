@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from fcntl import LOCK_EX, flock
 from pathlib import Path
@@ -29,6 +29,8 @@ class _Content(BaseModel):
 
     format: int
     recipients: list[str]
+    removed: list[str] | None = None
+    """The former recipients, once for each removal. The state's passphrase must be newer."""
     passphrase: str | None = None
     secrets: dict[str, str] = {}
 
@@ -94,6 +96,7 @@ class SecretsFile:
             self._encrypt_anew(content, sorted({*content.recipients, public_key}))
 
     def remove_recipient(self, public_key: str) -> None:
+        """Encrypt the file anew without this key. The next run does so with the state."""
         if public_key not in self.recipients():
             raise Invalid(
                 "that key is not a recipient", "`stackwire secret recipients` lists them."
@@ -105,16 +108,28 @@ class SecretsFile:
                     "Add another one first.",
                 )
             self._encrypt_anew(content, [each for each in content.recipients if each != public_key])
+            content.removed = [*(content.removed or ()), public_key]
+
+    def _removed(self) -> list[str]:
+        return self._read().removed or []
+
+    def _require_access(self) -> None:
+        """Raise unless the user's key opens the file."""
+        content = self._read()
+        if sealed := content.passphrase or next(iter(content.secrets.values()), None):
+            self._open(sealed, content)
 
     def _passphrase(self) -> str | None:
         content = self._read()
         return content.passphrase and self._open(content.passphrase, content)
 
-    def _keep_passphrase(self, passphrase: str) -> str:
+    def _keep_passphrase(self, passphrase: str, removed: Sequence[str]) -> str:
         """Store it, unless it is there already, and return it as stored."""
         if self._passphrase() != passphrase:
             with self._editing() as content:
                 content.passphrase = age.encrypt(passphrase, content.recipients)
+                removals = Counter(content.removed) | Counter(removed)
+                content.removed = list(removals.elements()) or None
         return self._read().passphrase or ""
 
     def _require(self, name: str, content: _Content) -> None:

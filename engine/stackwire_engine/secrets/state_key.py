@@ -2,9 +2,12 @@
 
 import hmac
 from dataclasses import dataclass, field
+from typing import Self
 
 from stackwire import StackwireError
 from stackwire_engine.secrets import age
+
+_REMOVED = "# removed "
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,48 @@ class StateKey:
     """
 
     passphrase: str = field(default_factory=lambda: str(age.new_identity()), repr=False)
+    earlier: tuple[str, ...] = field(default=(), repr=False)
+    """The passphrases that it has replaced, oldest first. Nothing new is sealed with them."""
+    removed: tuple[str, ...] = ()
+    """The recipients that were removed before the passphrase was made, once for each removal."""
+
+    @classmethod
+    def from_text(cls, text: str) -> Self:
+        lines = text.splitlines()
+        *earlier, passphrase = (line for line in lines if not line.startswith(_REMOVED))
+        removed = (line.removeprefix(_REMOVED) for line in lines if line.startswith(_REMOVED))
+        return cls(passphrase, tuple(earlier), tuple(removed))
+
+    @property
+    def text(self) -> str:
+        """The key as it is stored, which is the form of an age key file."""
+        return "\n".join([*self.passphrases, *(_REMOVED + each for each in self.removed)])
+
+    @property
+    def passphrases(self) -> tuple[str, ...]:
+        return (*self.earlier, self.passphrase)
+
+    @property
+    def identities(self) -> list[age.Identity]:
+        return list(map(age.parse_identity, self.passphrases))
 
     @property
     def public(self) -> str:
-        return str(age.parse_identity(self.passphrase).to_public())
+        return _public(self.passphrase)
+
+    def passphrase_for(self, copy: KeyCopy) -> str | None:
+        """Return the passphrase of the stack that holds this copy, if the key has it."""
+        return next((each for each in self.passphrases if _public(each) == copy.public), None)
+
+    def is_newest_for(self, sealed: str) -> bool:
+        """Whether the text is sealed with the newest passphrase."""
+        return age.decrypt(sealed, [age.parse_identity(self.passphrase)]) is not None
 
     def seal(self, text: str) -> str:
         return age.encrypt(text, [self.public])
 
     def open(self, sealed: str) -> str:
-        text = age.decrypt(sealed, [age.parse_identity(self.passphrase)])
+        text = age.decrypt(sealed, self.identities)
         if text is None:
             raise StackwireError(
                 "a secret in the state is damaged", "Restore the state from a backup."
@@ -41,5 +76,13 @@ class StateKey:
         return text
 
     def digest(self, content: bytes) -> str:
-        """Return a keyed digest, from which a weak secret cannot be guessed."""
-        return hmac.new(self.passphrase.encode(), content, "sha256").hexdigest()
+        """Return a keyed digest, from which a weak secret cannot be guessed.
+
+        The first passphrase stays its key. With another, every instance that has a secret would
+        run again, and no earlier volume backup would open.
+        """
+        return hmac.new(self.passphrases[0].encode(), content, "sha256").hexdigest()
+
+
+def _public(passphrase: str) -> str:
+    return str(age.parse_identity(passphrase).to_public())

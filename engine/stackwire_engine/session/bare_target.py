@@ -19,7 +19,7 @@ def bare_target(session: Session, instance_id: str, credentials: dict[str, str])
     return Target(
         credentials=credentials,
         sources=[],
-        backend=session.backend,
+        backend=session.backend_of(instance_id),
         stack=session.store.stack_of(instance_id),
         checkpoint=None,
         intent=intent,

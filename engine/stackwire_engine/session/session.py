@@ -113,6 +113,15 @@ class Session(Roster):
         backend = self.store.backend
         return replace(backend, cli=replace(backend.cli, passphrase=self.key.passphrase))
 
+    def backend_of(self, instance_id: str) -> Backend:
+        """Return the backend with the passphrase of one stack, which may be an earlier one."""
+        record = self.store.records.get(instance_id)
+        passphrase = record and self.key.passphrase_for(record.intent.key)
+        backend = self.store.backend
+        return replace(
+            backend, cli=replace(backend.cli, passphrase=passphrase or self.key.passphrase)
+        )
+
     def notify(self, message: str) -> None:
         self.emit(Notice(message))
 

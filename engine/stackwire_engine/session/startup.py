@@ -13,6 +13,7 @@ from stackwire_engine.reporting.events import Listener
 from stackwire_engine.secrets.keyring import Keyring
 from stackwire_engine.session.backends import Exporters, open_backend
 from stackwire_engine.session.leak_cleanup import clean_sensitive_values, clean_state
+from stackwire_engine.session.reencryption import encrypt_anew
 from stackwire_engine.session.session import Session, WayBack
 from stackwire_engine.session.state_location import StateLocation
 from stackwire_engine.state.backend import Backend
@@ -79,6 +80,8 @@ def open_session(
             # A lost key stops the command here, before any thread asks for it.
             session.key  # noqa: B018
         if access == "write" and (store.half_cleaned or store.suspects) and clean_state(session):
+            session.store = Store(backend, environment, location.cache)
+        if access == "write" and encrypt_anew(session):
             session.store = Store(backend, environment, location.cache)
         if access == "write":
             clean_sensitive_values(session)  # The last run may have been killed.

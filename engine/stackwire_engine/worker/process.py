@@ -39,7 +39,7 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
 
 def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
     target = job.target
-    channel.secrets += map(Secret, (target.key.passphrase, *job.credentials.values()))
+    channel.secrets += map(Secret, (*target.key.passphrases, *job.credentials.values()))
     channel.secrets += [secrets_in_login(*each) for each in job.credentials.items()]
     try:
         backend = replace(target.backend, cli=target.backend.cli.within(folder))

@@ -4,6 +4,7 @@ from pathlib import Path
 from secrets import token_hex
 
 import pytest
+import yaml
 
 from stackwire_engine.system.locations import run_folder
 from tests.support.project import instance, note, stackwire, web
@@ -191,3 +192,17 @@ def test_a_planted_secret_is_found_nowhere(app, cluster, tmp_path, monkeypatch):
         assert secret not in everything
     assert list(temporary.iterdir()) == []
     assert [run_folder(mark).exists() for mark in marks if mark] == [False]
+
+
+def test_a_recipient_is_added_to_every_environment_and_removed_from_each(project, tmp_path):
+    other = {"STACKWIRE_KEY_FILE": str(tmp_path / "other.txt")}
+    public = stackwire("secret", "key", env=other).out.strip()
+    project.write({"format": 2, "environments": {"prod": {}, "pr-*": {}}})
+    project("secret set", "token", "--env=pr-7", stdin="hunter2")
+    project("secret add-recipient", public, "--env=*")
+    files = list(project.folder.glob("*.secrets.yaml"))
+    assert [public in file.read_text() for file in files] == [True] * 4
+    assert project("secret get", "token", "--env=pr-7", env=other).out == "hunter2"
+    assert "pr-7.secrets.yaml: token" in project("secret rm-recipient", public, "--env=*").out
+    assert not any(public in yaml.safe_load(file.read_text())["recipients"] for file in files)
+    assert "no pattern '*'" in project("secret list", "--env=*", status=2).err
