@@ -13,7 +13,6 @@ from stackwire_designer.cli.progress import shown_progress
 from stackwire_designer.importing.compose.importer import import_compose
 from stackwire_designer.importing.draft import Draft
 from stackwire_designer.importing.importer import import_manifests
-from stackwire_designer.importing.secrecy import passwords_in_clear
 from stackwire_designer.importing.sources import Sources
 from stackwire_designer.importing.writing import graph_text
 from stackwire_designer.layout_file import Drawing, layout_file
@@ -76,21 +75,7 @@ def import_(
     written = ", ".join(f"{each} {word}" for word, each in counts.items() if each)
     advice = ["Name your context in its `cluster`."] * (not context)
     advice += ["To take over what is running, deploy with --adopt '*'."] * bool(sources.manifests)
-    notes = [*draft.notes, *_warning_of_passwords(draft)]
-    click.echo(inert("\n".join([*notes, f"Wrote {path}: {written}.", " ".join(advice)])))
-
-
-def _warning_of_passwords(draft: Draft) -> list[str]:
-    files = {name: content.decode(errors="replace") for name, content in draft.files.items()}
-    written = {**draft.instances, **files}
-    places = dict.fromkeys(
-        place for name, content in written.items() for place in passwords_in_clear(content, name)
-    )
-    warning = (
-        "These look like secrets, and are in the clear, as they were in the input. There may be "
-        f"more. Before you commit, move them with `stackwire secret set`: {', '.join(places)}"
-    )
-    return [warning] if places else []
+    click.echo(inert("\n".join([*draft.notes, f"Wrote {path}: {written}.", " ".join(advice)])))
 
 
 def _drafted(sources: Sources, *, is_inlining: bool) -> Draft:

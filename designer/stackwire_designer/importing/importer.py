@@ -8,6 +8,7 @@ from stackwire_designer.importing.calls import wire_calls
 from stackwire_designer.importing.cleaning import Manifest, without_defaults
 from stackwire_designer.importing.draft import WORKLOAD_KINDS, Concessions, Draft, Key, NoTypedHome
 from stackwire_designer.importing.gathering import gathered
+from stackwire_designer.importing.inline_secrets import InlineSecrets
 from stackwire_designer.importing.ordering import order
 from stackwire_designer.importing.remainder import CustomKinds, add_the_rest
 from stackwire_designer.importing.sources import Sources
@@ -36,10 +37,11 @@ _LISTED_PATHS = 6
 
 def import_manifests(sources: Sources, *, is_inlining: bool) -> Draft:
     notes = list(sources.notes)
-    originals = gathered(sources, notes)
+    secrets = InlineSecrets(gathered(sources, notes))
+    originals = secrets.objects
     objects = {key: without_defaults(each) for key, each in originals.items()}
     custom = CustomKinds(originals)
-    concessions = Concessions()
+    concessions = Concessions(untyped=secrets.untyped)
     while True:
         draft = Draft(objects, concessions, is_inlining, notes=list(notes))
         custom.add_crds(draft)
@@ -55,6 +57,7 @@ def import_manifests(sources: Sources, *, is_inlining: bool) -> Draft:
             raise Invalid("a part of one of the objects has the wrong shape", remedy) from None
         if holds(draft):
             break
+    secrets.add_to(draft)
     _note_patches(draft)
     _spare_the_sandbox(draft)
     return draft

@@ -12,6 +12,7 @@ from stackwire.catalogue.references import reference_to
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.modules import import_path
+from stackwire.contract.secret import LEFT_OUT
 from stackwire.contract.wire import VALUE_PORT, wires_in
 from stackwire.graph.dag import in_order, restricted, with_ancestors
 from stackwire.graph.expressions.variables import variable_for
@@ -20,9 +21,6 @@ from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.tools.catalogue import path_for
 from stackwire_engine.worker.job import OfflineCall
 from stackwire_engine.worker.replies import Declared
-
-LEFT_OUT = "c3RhY2t3aXJlLWxlZnQtb3V0"
-"""Stands in for a secret that is not read. It is valid base64."""
 
 
 def left_out(_: Secret) -> Secret:

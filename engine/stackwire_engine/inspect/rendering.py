@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from stackwire import UNKNOWN, Graph, Secret, StackwireError
+from stackwire.contract.secret import LEFT_OUT
 from stackwire.graph.model import matching
 from stackwire.values.tree import Tree, leaves, revealed
-from stackwire_engine.inspect.offline_graph import LEFT_OUT, left_out, run_offline_graph
+from stackwire_engine.inspect.offline_graph import left_out, run_offline_graph
 from stackwire_engine.reporting.differences import differences
 from stackwire_engine.secrets.keyring import Keyring
 from stackwire_engine.worker.replies import Declared

@@ -8,6 +8,8 @@ from pydantic_core import PydanticCustomError, core_schema
 from stackwire.contract.errors import Invalid, StackwireError
 
 MASK = "[secret]"
+LEFT_OUT = "c3RhY2t3aXJlLWxlZnQtb3V0"
+"""Stands in for a secret that is not read. It is valid base64."""
 CHECKSUM_KEY = "checksum-key"
 """The name of a generated secret that only salts checksums. Nothing is lost with it."""
 

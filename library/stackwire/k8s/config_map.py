@@ -7,7 +7,7 @@ from stackwire import OWN_INSTANCE, Invalid, Late, Remark
 from stackwire.k8s.args.config_files import files_by_key
 from stackwire.k8s.args.places import Foresee, foreseen_place
 from stackwire.k8s.entities.storage import ConfigMap
-from stackwire.kit import DataKey, PlacedArgs, PlacedInputs, PlacedUnit
+from stackwire.kit import DataKey, InlineSecretArgs, PlacedArgs, PlacedInputs, PlacedUnit
 
 
 class ConfigMapUnit(
@@ -21,7 +21,7 @@ class ConfigMapUnit(
     roll.
     """
 
-    class Args(PlacedArgs):
+    class Args(InlineSecretArgs, PlacedArgs):
         data: dict[DataKey, Late[str]] = {}
         """Texts, by key."""
         files: dict[DataKey, Path] = {}

@@ -8,7 +8,7 @@ from stackwire.k8s.entities.cluster import Cluster
 from stackwire.kit import (
     MANIFEST_FILES,
     DnsLabel,
-    MarkedArgs,
+    InlineSecretArgs,
     PlacedInputs,
     PlacedUnit,
     manifest_fault,
@@ -30,7 +30,7 @@ class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s
     `annotations` and `patch` apply to every object.
     """
 
-    class Args(MarkedArgs):
+    class Args(InlineSecretArgs):
         __reads_as_kubectl__ = True
 
         objects: list[dict[str, Any]] = []

@@ -28,6 +28,7 @@ from stackwire.kit import (
     Count,
     DnsLabel,
     DnsName,
+    InlineSecretArgs,
     LabelKey,
     Labels,
     PlacedArgs,
@@ -150,7 +151,7 @@ class WorkloadUnit(
     when the instance is destroyed.
     """
 
-    class Args(PodArgs):
+    class Args(InlineSecretArgs, PodArgs):
         kind: WorkloadKind = "Deployment"
         """A StatefulSet also gets a headless Service. A Job runs again whenever it changes."""
         claims: dict[DnsLabel, Storage] = {}

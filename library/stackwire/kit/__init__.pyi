@@ -18,6 +18,7 @@ from .patching import patched as patched
 from .placement import KUBERNETES as KUBERNETES
 from .placement import Annotations as Annotations
 from .placement import Count as Count
+from .placement import InlineSecretArgs as InlineSecretArgs
 from .placement import Labels as Labels
 from .placement import MarkedArgs as MarkedArgs
 from .placement import ObjectArgs as ObjectArgs

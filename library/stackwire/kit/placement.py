@@ -4,11 +4,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 import stackwire
-from stackwire import Entity, Invalid, Late
+from stackwire import Entity, Invalid, Late, Secret
 from stackwire.contract import provider
 from stackwire.contract.secret import MayBeSensitive
 from stackwire.k8s.entities.cluster import Cluster, Namespace
-from stackwire.kit.names import DnsLabel, DnsName, LabelKey, LabelValue
+from stackwire.kit.names import DataKey, DnsLabel, DnsName, LabelKey, LabelValue
 
 KUBERNETES = provider.KUBERNETES
 """The provider of Kubernetes objects, to list beside others in a unit's `providers`."""
@@ -31,6 +31,20 @@ class MarkedArgs(stackwire.Args):
     """The last resort: merged into its main object. `null` removes a field. List items merge by
     `name`, unless one of them is `{$patch: replace}`.
     """
+
+
+class InlineSecretArgs(MarkedArgs):
+    """The args of a unit whose objects may have secrets in their own fields."""
+
+    inline_secrets: dict[DataKey, Secret] = {}
+    """Each takes the place of `<secret:NAME>` in any text of its objects. The state encrypts those
+    texts, but whoever may read the objects sees them: prefer a Secret.
+    """
+
+
+def placeholder(name: str) -> str:
+    """Return the text that stands for one of the `inline_secrets`."""
+    return f"<secret:{name}>"
 
 
 class ObjectArgs(MarkedArgs):

@@ -154,22 +154,60 @@ def test_a_patch_holds_only_what_args_cannot_say_and_check_warns_of_one_that_hid
     assert warning["path"] == ["args", "claims"]
 
 
-def test_passwords_outside_of_secrets_are_pointed_out_and_not_quoted(imported):
+def test_passwords_outside_of_secrets_go_to_the_secrets_file_and_render_as_they_were(imported):
     values = {
         "DB_PASSWORD": "hunter22$x",
+        "SMTP_PW": "hunter22 too",
         "URL": "postgres://me:hunter22@db/orders",
         "MADE_URL": "postgres://me:$(DB_PASSWORD)@db/orders",
         "PASSWORD_FILE": "/run/password",
     }
     env = [{"name": name, "value": value} for name, value in values.items()]
-    said, _ = imported(
-        workload("web", env=env, command=["serve", "--token", "hunter22"]),
+    command = ["serve", "--token", "a hunter22", "--password=hunter22 b", "--set=db.pass=hunter22"]
+    probe = {"exec": {"command": ["curl", "-fsu", "me:hunter22", "localhost"]}}
+    config = 'user = me\npassword = an hunter22\n{"apiKey": "hunter22"}\n' + "# more\n" * 9
+    objects = [
+        workload("web", env=env, command=command, livenessProbe=probe),
+        workload("once", "Job", command=["sh", "-c", "PGPASSWORD=hunter22 psql; mysql -phunter22"]),
         workload("clean", command=["serve", "--token=$(TOKEN)", "--password", "--verbose"]),
-    )
-    [warning] = [line for line in said.splitlines() if "look like secrets" in line]
-    assert set(warning.rpartition(": ")[2].split(", ")) == {
-        "web.args.command",
-        "web.args.env.DB_PASSWORD",
-        "web.args.env.URL",
+        manifest("v1", "ConfigMap", "files", data={"app.ini": config, "API_TOKEN": "hunter22"}),
+        manifest("a.test/v1", "Dashboard", "board", spec={"admin": {"password": "hunter22"}}),
+    ]
+    said, graph = imported(*objects)
+    folder = graph.path.parent
+    written = (file.read_text() for file in folder.rglob("*") if file.is_file())
+    assert "hunter22" not in "".join([said, *written, stackwire("render", folder).out])
+    assert graph.instances["clean"].args.inline_secrets == {}
+    assert graph.instances["web"].args.env["MADE_URL"] == values["MADE_URL"]
+    assert graph.instances["web"].args.env["PASSWORD_FILE"] == "/run/password"
+
+    def essence(each):
+        pod = each.get("spec", {}).get("template", {}).get("spec")
+        return pod["containers"] if pod else each.get("data") or each["spec"]
+
+    rendered = yaml.safe_load_all(stackwire("render", folder, "--show-secrets").out)
+    assert {each["metadata"]["name"]: essence(each) for each in rendered} == {
+        each["metadata"]["name"]: essence(each) for each in objects
     }
-    assert "hunter22" not in said
+
+
+def test_passwords_in_a_compose_project_go_to_the_secrets_file(tmp_path):
+    web = {
+        "image": "a:${TAG}",
+        "command": "serve --password=hunter22 --maps ${MAPS} --token hunter22b",
+        "environment": {"SMTP_PW": "hunter22", "BILLING": "${BILLINGKEY}"},
+        "healthcheck": {"test": ["CMD", "curl", "-u", "me:hunter22", "localhost"]},
+        "configs": ["settings"],
+    }
+    project = {
+        "services": {"web": web},
+        "configs": {"settings": {"content": "password = hunter22"}},
+    }
+    (tmp_path / "compose.yaml").write_text(yaml.safe_dump(project))
+    (tmp_path / ".env").write_text("TAG=1.2\nMAPS=AIzaSyhunter22Qw3rty\nBILLINGKEY=hunter22\n")
+    stackwire("import", tmp_path / "compose.yaml", "-o", tmp_path / "out")
+    written = (file.read_text() for file in (tmp_path / "out").rglob("*") if file.is_file())
+    assert "hunter22" not in "".join(written)
+    args = load(tmp_path / "out").instances["web"].args
+    assert (args.image, args.args[1]) == ("a:1.2", "--password=$(COMMAND_SECRET)")
+    assert stackwire("secret", "get", tmp_path / "out", "web.COMMAND_SECRET").out == "hunter22"

@@ -211,3 +211,48 @@ def test_what_looks_like_an_expression_stays_text(tmp_path):
     source.write_text(yaml.safe_dump(manifest("v1", "ConfigMap", "ci", data=data)))
     stackwire("import", source, "-o", tmp_path / "graph")
     assert yaml.safe_load(stackwire("render", tmp_path / "graph").out)["data"] == data
+
+
+@pytest.mark.heavy("values")
+def test_imported_passwords_are_in_no_state_and_adopted_objects_stay_as_they_are(spare_app):
+    app = spare_app
+
+    def with_pods(api_version, kind, name, restart, **spec):
+        env = [{"name": "DB_PASSWORD", "value": "hunter22"}]
+        container = {"name": name, "image": "a:1", "env": env, "args": ["--token=hunter23"]}
+        pod = {"containers": [container], "restartPolicy": restart}
+        template = {"metadata": {"labels": {"app": name}}, "spec": pod}
+        return manifest(api_version, kind, name, spec=spec | {"template": template})
+
+    objects = yaml.safe_dump_all(
+        [
+            with_pods(
+                "apps/v1", "Deployment", "web", "Always", selector={"matchLabels": {"app": "web"}}
+            ),
+            with_pods("batch/v1", "Job", "once", "Never"),
+            manifest("v1", "ConfigMap", "settings", data={"app.ini": "password = hunter24"}),
+        ]
+    )
+    app.kubectl("apply", "-f-", stdin=objects)
+
+    def live():
+        specs = [app.get("deployment", "web")["spec"], app.get("job", "once")["spec"]]
+        return specs, app.get("configmap", "settings")["data"]
+
+    before = live()
+    stackwire("import", "-", "-o", app.folder, stdin=objects)
+    point_at_its_cluster(app)
+    results = [app.preview("--adopt=*"), app.run("--adopt=*"), app.run("--force"), app("drift")]
+    assert live() == before
+    assert app.run().changed == {}
+
+    app.destroy()
+    results.append(app.run())
+    job = app.uid("job", "once")
+    results += [app.run("--force"), app("drift")]
+    assert app.uid("job", "once") == job
+    app("secret set", "settings.password", stdin="hunter25")
+    results += [app.preview(), app.run()]
+    assert app.get("configmap", "settings")["data"] == {"app.ini": "password = hunter25"}
+    assert "hunter2" not in "".join(each.out + each.err for each in results)
+    assert app.holding("hunter2") == []

@@ -3,7 +3,7 @@ from base64 import b64encode
 from stackwire import Context
 from stackwire.k8s import ConfigMap, ConfigMapUnit
 from stackwire.k8s.args.config_files import files_by_key
-from stackwire_units.kit import Objects, Placement, checksum, manifest
+from stackwire_units.kit import Objects, Placement, checksum, manifest, secret_checksum
 
 
 def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
@@ -22,7 +22,8 @@ def program(ctx: Context[ConfigMapUnit]) -> ConfigMapUnit.Outputs:
     Objects(ctx, place.cluster, args).main(body)
     content_by_key = {**texts, **binaries}
     ctx.status("keys", list(content_by_key))
-    config = ConfigMap(
-        **place.located(name), keys=list(content_by_key), checksum=checksum(content_by_key)
-    )
+    digest = checksum(content_by_key)
+    if args.inline_secrets:
+        digest = checksum({"data": digest, "secrets": secret_checksum(ctx, args.inline_secrets)})
+    config = ConfigMap(**place.located(name), keys=list(content_by_key), checksum=digest)
     return ConfigMapUnit.Outputs(config=config)

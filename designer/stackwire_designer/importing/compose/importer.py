@@ -111,7 +111,7 @@ class _Conversion:
         variables = Variables(self._project, self._stores.values(), written)
         commands = [values.words(service.get(key)) for key in ("entrypoint", "command")]
         entry_point, arguments = (
-            [variables.word(self._renamed(word)) for word in each] for each in commands
+            variables.command(list(map(self._renamed, each))) for each in commands
         )
         if "entrypoint" in service and not entry_point:
             entry_point = arguments  # An empty one switches the image's off.

@@ -12,7 +12,7 @@ from stackwire_designer.importing.compose.project import ComposeProject
 from stackwire_designer.importing.compose.stores import URL, ComposedStore
 from stackwire_designer.importing.compose.values import literal
 from stackwire_designer.importing.draft import Args, Draft
-from stackwire_designer.importing.secrecy import holds_a_login, looks_secret
+from stackwire_designer.importing.secrecy import holds_a_login, looks_secret, with_secrets_replaced
 
 
 class Variables:
@@ -26,8 +26,8 @@ class Variables:
         self._secret_names: set[str] = set()
         self._texts = dict(written)
 
-    def word(self, word: str) -> str:
-        """Return a word of a command, with `$(NAME)` for each secret and each server's URL."""
+    def command(self, words: list[str]) -> list[str]:
+        """Return a command's words, with `$(NAME)` for each secret and each server's URL."""
         lifted: set[str] = set()
 
         def lift_url(url: re.Match[str]) -> str:
@@ -38,6 +38,12 @@ class Variables:
             lifted.add(name)
             return unset(name)
 
+        def lift_secret(_: str, value: str) -> str:
+            name = self._add("COMMAND_SECRET", value)
+            self._secret_names.add(name)
+            lifted.add(name)
+            return unset(name)
+
         def refer(found: re.Match[str]) -> str:
             if found[1] in lifted:
                 return f"$({found[1]})"
@@ -45,11 +51,12 @@ class Variables:
                 return f"$({self._add(found[1], found[0])})"
             return found[0]
 
-        return UNSET.sub(refer, literal(URL.sub(lift_url, word)))
+        words = with_secrets_replaced([URL.sub(lift_url, word) for word in words], lift_secret)
+        return [UNSET.sub(refer, literal(word)) for word in words]
 
     def check(self, command: list[str]) -> list[str]:
         """Return a probe's command. Kubernetes fills no secret into one, so a shell has to."""
-        if not any(map(self._is_secret, command)):
+        if not self._is_secret(" ".join(command)):
             return command
         name = self._add("HEALTH_CHECK", shlex.join(map(self._project.revealed, command)))
         self._secret_names.add(name)

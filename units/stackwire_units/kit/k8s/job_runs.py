@@ -172,6 +172,11 @@ class _Job:
     @property
     def _is_as_applied(self) -> bool:
         declared = _immutable(self.declared)
+        if self._applied and any(isinstance(leaf, Secret) for leaf in leaves(self._applied)):
+            # A spec with `inline_secrets` is encrypted in the state, and only its digest tells.
+            noted = annotations_of(self._applied).get(_DIGESTS_ANNOTATION, "")
+            is_copied = self.previous and self.previous.in_place_of
+            return not is_copied and noted.split()[-1:] == [job_digest(self.declared)]
         applied = self._applied and _immutable(self._applied)
         return bool(applied and is_within(declared, applied) and is_within(applied, declared))
 

@@ -14,7 +14,7 @@ from stackwire.contract.late import refuse_printed_outputs
 from stackwire.k8s import Cluster
 from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
 from stackwire.kit.patching import patched
-from stackwire.kit.placement import MarkedArgs
+from stackwire.kit.placement import InlineSecretArgs, MarkedArgs
 from stackwire.values.tree import leaves, map_leaves
 from stackwire_units.kit.k8s.access.api import Api, Live, api_for
 from stackwire_units.kit.k8s.access.discovery import is_custom
@@ -28,6 +28,7 @@ from stackwire_units.kit.k8s.identity import (
     label_of,
     resource_of,
 )
+from stackwire_units.kit.k8s.inline_secrets import with_inline_secrets
 from stackwire_units.kit.k8s.job_runs import JobPlan, job_digest, plan_job
 from stackwire_units.kit.k8s.key_values import checksum_key_annotation
 from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
@@ -90,6 +91,7 @@ class Objects:
         self.cluster = cluster
         self._marks = marks or MarkedArgs()
         self._labels = self._marks.labels
+        self._inline_secrets = marks.inline_secrets if isinstance(marks, InlineSecretArgs) else {}
         self._first: tuple[pulumi.Output[Any], ...] = ()
         self._keeps = False
         self._provider = cluster_provider(ctx, cluster, ctx.id)
@@ -213,7 +215,7 @@ class Objects:
             job = plan_job(self.ctx, manifest, claim)
             fields = {"digest": job_digest(manifest), "in_place_of": job.in_place_of}
             claim = claim.model_copy(update=fields)
-            manifest = job.manifest
+        manifest = with_inline_secrets(job, self._inline_secrets)
         self.ctx.claim(claim)
         annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))
         annotations |= lifecycle_annotation(
@@ -230,6 +232,9 @@ class Objects:
                 marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}}
             )
             options = options.merge(self._options_in_a_graph(claim, job))
+        if self._inline_secrets:
+            # kubectl leaves a copy of the object in an annotation.
+            options = options.merge(pulumi.ResourceOptions(additional_secret_outputs=["metadata"]))
         resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
         if verdict is not None and pulumi.runtime.is_dry_run():
             # In a preview, only an object that is to be updated in place has an id.
