@@ -14,6 +14,7 @@ from stackwire.graph.dag import (
 from stackwire.graph.model import refuse_open_vars
 from stackwire_engine.reporting.options import Options
 from stackwire_engine.session.roster import Roster
+from stackwire_engine.session.session import Session
 
 
 @dataclass(frozen=True)
@@ -45,13 +46,13 @@ def for_run(roster: Roster, options: Options) -> SelectedInstances:
     return SelectedInstances(dag, roster.instances, going, staying)
 
 
-def rotated_ids(roster: Roster, options: Options) -> set[str]:
+def rotated_ids(session: Session, options: Options) -> set[str]:
     """Return the instances whose secrets are made anew.
 
     Only a run of the whole graph finishes an earlier rotation, since all readers must roll.
     """
-    unfinished = () if options.only else roster.store.notebook.notes.rotating
-    return roster.ids(options.rotate) | (roster.instances.keys() & set(unfinished))
+    unfinished = () if options.only or session.way_back else session.store.notebook.notes.rotating
+    return session.ids(options.rotate) | (session.instances.keys() & set(unfinished))
 
 
 def for_rollback(

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
+from pathlib import Path
 
 from stackwire import Graph, StackwireError
 from stackwire.graph.model import particulars_of
@@ -9,10 +11,11 @@ from stackwire_engine.inspect.status import recorded_args
 from stackwire_engine.plan.policy import Refusal
 from stackwire_engine.plan.selection import for_run
 from stackwire_engine.reporting.options import Options
-from stackwire_engine.session.roster import Roster
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.spec import edits
+from stackwire_engine.session.spec import content_of, edits
 from stackwire_engine.session.startup import turned_back
+from stackwire_engine.state import codec
+from stackwire_engine.state.record import Spec
 
 
 def with_deployed_vars(session: Session, options: Options) -> AbstractContextManager[Session]:
@@ -21,26 +24,39 @@ def with_deployed_vars(session: Session, options: Options) -> AbstractContextMan
     best = None
     for graph in _with_earlier_vars(session) if fewest else ():
         with suppress(StackwireError):  # With those vars, the instance may not exist.
-            if (count := len(refusals_of_edits(Roster(graph, session.store), options))) < fewest:
-                fewest, best = count, graph
+            count = len(refusals_of_edits(replace(session, graph=graph), options))
+            if count < fewest:
+                fewest = count
+                best = graph
         if not fewest:
             break
     return turned_back(session, best, None) if best else nullcontext(session)
 
 
-def refusals_of_edits(roster: Roster, options: Options) -> list[Refusal]:
+def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
     """Return a refusal for each selected instance that the file has other than it is deployed."""
     remedy = "A rotation changes only secrets. Run the graph first, and then rotate."
     refusals = []
-    for instance_id in for_run(roster, options).running:
-        instance = roster.instances[instance_id]
+    for instance_id in for_run(session, options).running:
+        instance = session.instances[instance_id]
         changes = "it is new"
-        if completion := roster.completion(instance_id):
-            changes = "; ".join(edits(completion.spec, instance, recorded_args(roster, instance)))
+        if completion := session.completion(instance_id):
+            edited = edits(completion.spec, instance, recorded_args(session, instance))
+            changes = "; ".join([*edited, *_edited_files(session, completion.spec)])
         if changes and not instance.unit.is_lookup:
             cause = f"'{instance.name}' has changes that are not deployed: {changes}"
             refusals.append(Refusal(instance_id, cause, remedy))
     return refusals
+
+
+def _edited_files(session: Session, spec: Spec) -> Iterator[str]:
+    stored: list[dict[str, str]] = []
+    codec.map_marked(spec.args, stored.append)
+    for file in (each for each in stored if each.keys() >= {"path", "digest"}):
+        with suppress(StackwireError):  # The plan tells of a file that cannot be read.
+            content = content_of(session.graph.path.parent / Path(file["path"]).expanduser())
+            if session.key.digest(content) != file["digest"]:
+                yield f"{file['path']} changed"
 
 
 def _with_earlier_vars(session: Session) -> Iterator[Graph]:

@@ -16,7 +16,7 @@ _SHORTEST_BASE64 = 7
 _SHORTEST_LINE = 16
 _LONGEST_IN_A_URL = 1024
 _URL = re.compile(r"[A-Za-z][-+.:\w]*://(?:(?P<login>[^/\s]*)@)?[^/?#@\s]*(?P<rest>[/?#]\S*)?")
-_PARAMETER = re.compile(r"(\w+)=([^\s&;]+)")
+_PARAMETER = re.compile(r"\b(\w++)=([^\s&;]+)")
 
 
 Redactor = Callable[[str], str]
@@ -61,7 +61,9 @@ def _secret_parts(leaf: object) -> Iterator[str]:
                 yield from (text, unquote(text))
     if url := _URL.fullmatch(value.strip()):
         user, _, password = (url["login"] or "").partition(":")
-        yield from (password or user, unquote(password or user))
+        # Without a password, a long user name is a token.
+        login = password or (user if len(user) >= _SHORTEST_LINE else "")
+        yield from (login, unquote(login))
         # A URL that the user gives as a secret is secret as a whole, and so is a webhook's.
         is_declared = isinstance(leaf, Secret) and leaf.source is not None
         is_an_address = not url["login"] and url["rest"] in (None, "/")

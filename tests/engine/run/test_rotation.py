@@ -27,7 +27,8 @@ def test_a_secret_is_kept_with_a_word_until_it_is_rotated(spare_app):
     generation = app.get("deployment", "web")["metadata"]["generation"]
 
     assert "with 16 characters and not 24" in write(24).run().steps["keys"]["warnings"][0]
-    assert "secrets are kept" in app.run("--recreate", "keys").steps["keys"]["warnings"][-1]
+    recreated = app.run("--recreate=keys", "--allow-data-loss=keys")
+    assert "secrets are kept" in recreated.steps["keys"]["warnings"][-1]
     assert value() == first
 
     rotation = app.rotate("keys")
@@ -93,3 +94,13 @@ def test_a_rotation_that_fails_before_its_secret_is_stored_is_finished_by_the_ne
     assert project.preview().steps["a"]["reason"] == "its secrets are made anew"
     assert project.run().steps["a"]["status"] != first
     assert project.run().changed == {}
+
+
+@pytest.mark.heavy("values")
+def test_a_rotation_deploys_no_edited_file(spare_app):
+    app = spare_app
+    app.put("app.ini", "one")
+    settings = placed("k8s.config-map", {"after": "keys"}, files={"app.ini": "app.ini"})
+    app.write(keys=placed("k8s.secret", generated={"password": 16}), settings=settings).run()
+    app.put("app.ini", "two")
+    assert "app.ini changed" in app.rotate("keys", status=1).err
