@@ -26,6 +26,7 @@ request on.
 
 # In the API server's own words.
 _STATUSES = {
+    403: ("Forbidden", "forbidden"),
     429: ("TooManyRequests", "Too many requests, please try again later."),
     503: ("ServiceUnavailable", "the server is currently unable to handle the request"),
 }

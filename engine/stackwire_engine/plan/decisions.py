@@ -111,7 +111,7 @@ class Decider:
         """Return what the command asks of the instance."""
         session = self._session
         return RunFlags(
-            operation=self._operation,
+            operation=self._operation_for(instance_id),
             adopt=instance_id in self.settlements.adopting,
             adopted_ids=self.settlements.ids.get(instance_id, {}),
             accept_rebuilt=self._options.accept_rebuilt,
@@ -188,6 +188,17 @@ class Decider:
         return new.wires == old.wires and not any(
             reasons(old, new.model_copy(update={"inputs": old.inputs}), instance.unit, session.key)
         )
+
+    def _operation_for(self, instance_id: str) -> Operation:
+        """To a reader that has no edits, a run that finishes a rotation is that rotation."""
+        options = self._options
+        may_lose_data = options.recreate or options.allow_data_loss or options.accept_rebuilt
+        if self._operation == "run" and self._rotated and not may_lose_data:
+            instance = self._session.instances.get(instance_id)
+            is_reader = instance_id in with_descendants(self._session.dag, self._rotated)
+            if instance and is_reader and self.is_as_deployed(instance):
+                return "rotate"
+        return self._operation
 
     def _left_alone(self, instance: Instance) -> Decision:
         record = self._session.store.records[instance.id]

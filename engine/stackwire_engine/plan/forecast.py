@@ -42,6 +42,8 @@ class Forecast:
         self.outputs: dict[str, Tree] = {}
         self.claims: dict[str, tuple[StoredClaim, ...]] = {}
         """Of the instances whose programs have been run."""
+        self.unchecked: dict[str, str] = {}
+        """Why an instance's live objects could not be read."""
         self.orphans: list[str] = []
         self.reviewed: dict[str, str] = {}
         """The fingerprint with which each running instance was surveyed or previewed."""
@@ -158,8 +160,10 @@ class Forecast:
         """Look at the instance's live objects, and have the instance run if they have drifted."""
         session = self._session
         refreshes = self._options.refresh
+        is_rotation = self._options.rotate and self._options.only  # That repairs nothing.
         if (
             self._options.no_refresh
+            or is_rotation
             or instance_id not in self._running
             or session.is_kept(instance_id)
         ):
@@ -181,10 +185,8 @@ class Forecast:
                 )
             elif refreshes:
                 raise
-            else:  # A server that is down must not hold up a change of something else.
-                session.notify(
-                    f"{session.name(instance_id)} was not checked for drift: {error.cause}"
-                )
+            else:
+                self.unchecked[instance_id] = error.cause
             return ()
         if drifted:
             self.forcing[instance_id] = summary_of(drifted)

@@ -38,6 +38,19 @@ class Plan:
     def outcome(self, roster: Roster, steps: Mapping[str, Step]) -> Outcome:
         return replace(roster.outcome(steps), data_loss=self.data_loss)
 
+    def with_unchecked(self, roster: Roster, outcome: Outcome) -> Outcome:
+        """Fail the skipped instances that could not be checked for drift.
+
+        This comes last, so that a server that is down holds up no change of another instance.
+        """
+        steps = dict(outcome.instances)
+        for instance_id, cause in self.forecast.unchecked.items():
+            step = steps.get(roster.name(instance_id))
+            if step and step.ok and step.action == "none":
+                reason = f"it cannot be checked for drift: {cause}\n--no-refresh skips the check."
+                steps[step.instance] = replace(step, result="failed", reason=reason)
+        return replace(outcome, instances=steps)
+
     def lost_keys(self) -> set[str]:
         return {each.object.key for each in lost_objects(self.facts, self.deletions)}
 

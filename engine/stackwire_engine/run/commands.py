@@ -37,6 +37,7 @@ def preview(session: Session, options: Options) -> Outcome:
     objections = (refusal_text(plan.refusals),) if plan.refusals else ()
     for objection in objections:
         session.notify(f"A run would be refused: {objection}")
+    outcome = plan.with_unchecked(session, outcome)
     return replace(outcome, digest=digest_of(session, resolver, plan), objections=objections)
 
 
@@ -57,7 +58,7 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
             notekeeper.note_rollback(None)
         notekeeper.after_run(as_done(plan.steps))
         PausedWorkloads(session, resolver).recover()
-        return session.outcome(as_done(plan.steps))
+        return plan.with_unchecked(session, session.outcome(as_done(plan.steps)))
 
     rotated = rotated_ids(session, options)
     notekeeper.note_rotation(begun=rotated & _succeeded(plan.steps))
@@ -83,7 +84,7 @@ def run(session: Session, options: Options, confirm: Confirm | None, command: st
     outcome = session.unless_interrupted(
         replace(plan.outcome(session, steps), revision=chronicle.number)
     )
-    return net.catch(outcome) if net and not outcome.ok else outcome
+    return net.catch(outcome) if net and not outcome.ok else plan.with_unchecked(session, outcome)
 
 
 def _succeeded(steps: Mapping[str, Step]) -> set[str]:

@@ -16,6 +16,7 @@ from stackwire_engine.session.spec import content_of, edits
 from stackwire_engine.session.startup import turned_back
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Spec
+from stackwire_engine.state.sensitive_args import whole_spec
 
 
 def with_deployed_vars(session: Session, options: Options) -> AbstractContextManager[Session]:
@@ -41,7 +42,9 @@ def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
         instance = session.instances[instance_id]
         changes = "it is new"
         if completion := session.completion(instance_id):
-            edited = edits(completion.spec, instance, recorded_args(session, instance))
+            edited = edits(
+                whole_spec(completion, session.key), instance, recorded_args(session, instance)
+            )
             changes = "; ".join([*edited, *_edited_files(session, completion.spec)])
         if changes and not instance.unit.is_lookup:
             cause = f"'{instance.name}' has changes that are not deployed: {changes}"

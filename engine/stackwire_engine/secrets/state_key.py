@@ -79,9 +79,14 @@ class StateKey:
         """Return a keyed digest, from which a weak secret cannot be guessed.
 
         The first passphrase stays its key. With another, every instance that has a secret would
-        run again, and no earlier volume backup would open.
+        run again.
         """
         return hmac.new(self.passphrases[0].encode(), content, "sha256").hexdigest()
+
+    def derived(self, name: str, outlasts_state: bool) -> str:
+        """Return a secret for that name. What must outlast the state keeps the first key."""
+        passphrase = self.passphrases[0] if outlasts_state else self.passphrase
+        return hmac.new(passphrase.encode(), f"derived {name}".encode(), "sha256").hexdigest()
 
 
 def _public(passphrase: str) -> str:

@@ -61,6 +61,8 @@ def secrets_in_state(session: Session) -> list[str]:
         args = leaves(codec.decode(record.completion.spec.args))
         sources = {leaf.source for leaf in args if isinstance(leaf, Secret) and leaf.source}
         lines += [f"{name}: {{{kind}: {source}}}" for kind, source in sorted(sources)]
+        if record.completion.sealed_args:
+            lines.append(f"{name}: the plain values in its args that go into a Secret")
         if any(claim.is_backup for claim in record.holdings.claims):
             lines.append(f"{name}: the key of its backups, if encrypted; change the bucket's login")
     return lines
@@ -99,6 +101,9 @@ def _with_record_sealed(key: StateKey, copy: KeyCopy, resource: Resource) -> Res
     record = _sealed_anew(json.loads(resource["inputs"]["record"]), key, key)
     if resource["type"] == INTENT_TYPE:
         record["key"] = asdict(copy)
+    for name in ("sealed_args", "leaked"):
+        if record.get(name):
+            record[name] = _again(record[name], key, key)
     return resource | {"inputs": {"record": json.dumps(record)}}
 
 

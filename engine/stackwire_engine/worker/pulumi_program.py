@@ -228,7 +228,7 @@ class PulumiProgram:
             owner=target.owner,
             previous=previous,
             result=self.result,
-            derive_key=target.key.digest,
+            derive_key=target.key.derived,
             key_outlasts_state=target.key_outlasts_state,
             on_progress=self.channel.progress,
             flags=flags,

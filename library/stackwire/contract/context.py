@@ -82,7 +82,7 @@ class Context(Generic[T_co]):
         owner: str = "",
         is_offline: bool = False,
         parent: Any = None,
-        derive_key: Callable[[bytes], str] | None = None,
+        derive_key: Callable[[str, bool], str] | None = None,
         key_outlasts_state: bool = True,
         on_progress: Callable[[str], None] = lambda _: None,
         on_long_wait: Callable[[], None] = lambda: None,
@@ -279,11 +279,12 @@ class Context(Generic[T_co]):
         """Return a secret that the secrets file alone determines, so that it outlasts the state.
 
         None where there is no such file: offline, in plain Pulumi, and in a pattern's environment.
-        Without `outlasts_state`, a pattern's environment has one too. All instances get the same.
+        Without `outlasts_state`, a pattern's environment has one too, and the secret changes when a
+        recipient is removed. All instances get the same secret.
         """
         if outlasts_state and not self._key_outlasts_state:
             return None
-        return self._derive_key and Secret(self._derive_key(f"derived {name}".encode()))
+        return self._derive_key and Secret(self._derive_key(name, outlasts_state))
 
     def rerun_after(self, moment: datetime, *, warn_from: datetime | None = None) -> None:
         """Have every run from this moment on run the instance, even if unchanged.

@@ -60,7 +60,8 @@ def resolved_path(values: Tree, path: ValuePath) -> ValuePath:
     """Split a path as the values are split: `0` may be an index, and `grafana.ini` a single key."""
     if not path:
         return ()
-    step, rest = path[0], path[1:]
+    step = path[0]
+    rest = path[1:]
     entries = _entries(values)
     if isinstance(values, list) and str(step).isdecimal():
         step = int(step)
@@ -82,7 +83,8 @@ def with_value_at(given: Tree, path: ValuePath, value: Tree, known: Tree) -> Tre
     """Return the given values with one more. `known` has the chart's defaults below them."""
     if not path:
         return value
-    step, rest = path[0], path[1:]
+    step = path[0]
+    rest = path[1:]
     inner = _entries(known).get(step)
     if isinstance(step, str):
         entries = given if isinstance(given, dict) else {}

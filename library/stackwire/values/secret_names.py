@@ -5,7 +5,8 @@ import re
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET = re.compile(
     r"""(
-        pass(word|wd|phrase) | token | secret | credentials? | _(pass|pwd?|pat|creds|salt|pepper)
+        pass(words?|wd|phrase) | (db|pg)pass | token | secret | credentials?
+        | _(pass|pwd?|pat|creds|salt|pepper)
         | (api|app|access|account|admin|auth|client|deploy|encryption|hmac|jwt|licen[cs]e|master
           |private|secret|session|signing|ssh|tls)_?key
     )

@@ -24,3 +24,9 @@ def test_a_plain_run_repairs_what_was_deleted_or_edited_and_reads_in_bulk(spare_
     assert app.get("configmap", "map4")["data"] == app.get("configmap", "map1")["data"]
     assert app.get("secret", "login")["data"] == password
     assert app.run().changed == {}
+
+    faulty.fault = lambda method, path: 403 if "/secrets" in path else None
+    maps["map0"] = placed("k8s.config-map", {"after": ["login"]}, data={"key": "new"})
+    app.write(login=placed("k8s.secret", generated={"password": 20}), **maps)
+    results = app.run(status=1).results
+    assert (results["login"], results["map0"]) == ("failed", "done")

@@ -104,3 +104,17 @@ def test_a_rotation_deploys_no_edited_file(spare_app):
     app.write(keys=placed("k8s.secret", generated={"password": 16}), settings=settings).run()
     app.put("app.ini", "two")
     assert "app.ini changed" in app.rotate("keys", status=1).err
+
+
+@pytest.mark.heavy("values")
+def test_the_run_that_finishes_a_rotation_runs_no_job(spare_app, faulty):
+    app = spare_app
+    job = placed("k8s.workload", {"config": ["keys"]}, kind="Job", image="a", env_from=["keys"])
+    app.write(keys=placed("k8s.secret", generated={"password": 16}), job=job).run()
+    before = app.uid("job", "job"), app.get("secret", "keys")["data"]
+    faulty.fault = lambda method, path: 403 if method == "PATCH" and "dryRun" not in path else None
+    app.rotate("keys", status=1)
+    faulty.fault = lambda method, path: None
+    app.run()
+    assert app.uid("job", "job") == before[0]
+    assert app.get("secret", "keys")["data"] != before[1]

@@ -223,3 +223,8 @@ def test_clusters_that_wait_for_vars_are_not_taken_to_be_one(project):
     }
     routes = {f"on-{name}": routed({"cluster": name}) for name in clusters}
     assert errors(project, {"vars": {"a": None, "b": None}}, **clusters, **routes) == []
+
+
+def test_openshift_gives_each_route_without_hosts_a_host_of_its_own(project):
+    hostless = routed(hosts=[], via="openshift")
+    assert errors(project, a=hostless, b=hostless) == []

@@ -5,7 +5,9 @@ import pytest
 from stackwire import GraphError
 from tests.support.project import note
 
-SECRETS = "token db_password apiKey SMTP_PW github-token client_secret secret_key_base pgpassword"
+SECRETS = (
+    "dbpass token db_password apiKey SMTP_PW github-token client_secret secret_key_base pgpassword"
+)
 OTHERS = """token_ttl password_length tls_secret secret_name existing_secret image_pull_secret
     bypass max_tokens use_token sort_key public_key password_file"""
 

@@ -96,6 +96,7 @@ def test_a_deployment_on_a_volume_with_one_writer_is_recreated(project):
         ("ReadWriteOnce", MOUNTED | {"replicas": 2, "rollout": {"strategy": "Recreate"}}),
         ("ReadWriteOnce", MOUNTED | {"replicas": 2, "kind": "StatefulSet"}),
         ("ReadWriteOnce", MOUNTED | {"autoscale": {"max": 2}}),
+        ("ReadWriteOnce", MOUNTED | {"rollout": {"max_unavailable": 0}}),
         ("ReadWriteOncePod", READ_ONLY | {"replicas": 2}),
     ],
 )

@@ -131,9 +131,11 @@ class TestPlaces:
 def test_what_goes_into_a_secret_is_sensitive_unless_it_is_an_address_or_a_name():
     login = b64encode(b"me:in-base64").decode()
     texts = {"url": "db://shop:a%2Fb%20c@db.internal:5432", "auth": login, "pin": "123"}
+    texts["user"] = "of-the-user"
     values = {
         "db": {"host": "db.internal", "port": 5432, "userName": "shop", "word": "a/b c"},
         "env": [{"name": "DB_HOST", "value": "db.internal"}, {"name": "X", "value": "in-base64"}],
+        "passwords": {"user": "of-the-user"},
         "pin": 123,
         "replicas": 1,
         "rootPassword": "only-hashed",
@@ -145,6 +147,7 @@ def test_what_goes_into_a_secret_is_sensitive_unless_it_is_an_address_or_a_name(
         "in-base64",
         "123",
         "only-hashed",
+        "of-the-user",
         "me:in-base64@elsewhere",
     }
 

@@ -55,6 +55,7 @@ def test_a_url_escapes_its_parts_and_other_texts_do_not():
         ({"tls": False}, "sslmode=disable"),
         ({"host": "127.0.0.1"}, ""),
         ({"host": "pg.shop.svc"}, ""),
+        ({"host": "pgprod01"}, "sslmode=verify-full"),
     ],
 )
 def test_a_connection_that_leaves_the_cluster_is_verified(args, query):
@@ -64,7 +65,22 @@ def test_a_connection_that_leaves_the_cluster_is_verified(args, query):
         cluster=simulate(ExistingClusterUnit).outputs.cluster, connections={"db": connection}
     )
     made = simulate(WorkloadUnit, WorkloadUnit.Args(image="x"), inputs, id="api").objects
-    assert ("BEGIN CERTIFICATE" in str(made.get("ConfigMap default/api-ca"))) == ("verify" in query)
+    assert ("BEGIN CERTIFICATE" in str(made.get("ConfigMap default/api-stackwire-ca"))) == (
+        "verify" in query
+    )
+
+
+def test_a_new_authority_rolls_a_deployment_and_runs_no_job():
+    cluster = simulate(ExistingClusterUnit).outputs.cluster
+
+    def template(kind, ca):
+        connection = elsewhere().model_copy(update={"ca": ca})
+        inputs = WorkloadUnit.Inputs(cluster=cluster, connections={"db": connection})
+        made = simulate(WorkloadUnit, WorkloadUnit.Args(kind=kind, image="x"), inputs, id="a")
+        return made.objects[f"{kind} default/a"]["spec"]["template"]
+
+    assert template("Deployment", "old") != template("Deployment", "new")
+    assert template("Job", "old") == template("Job", "new")
 
 
 def test_s3_with_a_region_and_no_host_is_aws():

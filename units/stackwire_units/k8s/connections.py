@@ -16,7 +16,7 @@ from stackwire_units.kit import Applied, Objects, Placement, checksum, manifest
 
 C = TypeVar("C", bound=Container)
 
-_CA_VOLUME = "stackwire-ca"
+CA_VOLUME = "stackwire-ca"
 
 
 def with_usual_variables(
@@ -58,10 +58,10 @@ def with_authorities(
     # A new list of public authorities is no reason to restart a pod.
     digest = checksum({file: each.ca for file, each in verified.items()})
     config = ConfigMap(**place.located(name), keys=list(files), checksum=digest)
-    mounts = {CA_FOLDER: Mount(source=_CA_VOLUME)}
+    mounts = {CA_FOLDER: Mount(source=CA_VOLUME)}
     return (
         _for_each_container(args, lambda container: {"mounts": mounts | container.mounts}),
-        inputs.model_copy(update={"config": {**inputs.config, _CA_VOLUME: config}}),
+        inputs.model_copy(update={"config": {**inputs.config, CA_VOLUME: config}}),
         [applied],
     )
 

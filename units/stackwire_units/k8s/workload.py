@@ -15,6 +15,7 @@ from stackwire.k8s import (
 )
 from stackwire.k8s.args.workload_review import needs_recreate, variable_order, writer_faults
 from stackwire_units.k8s.connections import (
+    CA_VOLUME,
     connection_variables,
     plain_keys,
     require_within_reach,
@@ -210,7 +211,7 @@ def deploy_workload(
     ctx = objects.ctx
     require_within_reach(inputs.connections, workload.cluster)
     args = with_usual_variables(args, inputs.connections)
-    ca_name = f"{args.name or ctx.id}-ca"
+    ca_name = f"{args.name or ctx.id}-stackwire-ca"
     args, inputs, ca_files = with_authorities(
         objects, Placement.of(workload), ca_name, args, inputs
     )
@@ -281,6 +282,7 @@ def _checksums(
     connections = inputs.connections
     if workload.kind == "Job":
         connections = without_credentials(connections)
+        checksums.pop(CA_VOLUME, None)
     if variables := connection_variables(args, main, connections):
         checksums["env connections"] = secret_checksum(ctx, variables)
     return checksums

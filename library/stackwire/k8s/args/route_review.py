@@ -70,7 +70,8 @@ def _path_conflicts(
     proxy = inputs.gateway or (cluster and (cluster, route.ingress_class))
     # Either can match requests by more than their host and path.
     is_narrowed = "spec" in route.patch or any(key.endswith("/canary") for key in route.annotations)
-    if is_narrowed or not proxy:
+    gets_own_host = route.via == "openshift" and not route.hosts
+    if is_narrowed or gets_own_host or not proxy:
         return
     has_certificate = bool(inputs.issuer or inputs.certificate or route.tls_secret)
     is_tls = route.tls != "none" if route.tls else has_certificate

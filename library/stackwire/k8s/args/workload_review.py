@@ -102,6 +102,10 @@ def writer_faults(args: WorkloadUnit.Args, modes: AccessModes) -> Iterator[Inval
     """Yield a fault for each ReadWriteOnce volume that several of the pods would write to."""
     rollout = args.rollout
     scaling = _scaling_arg(args)
+    # With that pace, a Deployment of one pod starts the new pod beside the old pod.
+    is_paced = args.kind == "Deployment" and rollout.max_unavailable is not None
+    if is_paced and not (scaling or matches_running_pods(args)):
+        scaling = "rollout"
     if not scaling or rollout.strategy == "RollingUpdate" or rollout.max_surge is not None:
         return
     for name in dict.fromkeys(

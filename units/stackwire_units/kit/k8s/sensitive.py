@@ -75,6 +75,8 @@ def _labelled(tree: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...
 def _is_public(keys: tuple[str, ...], text: str) -> bool:
     if text.strip().lower() in _NOTHING_TO_HIDE:
         return True
+    if _is_password(keys[:-1]):  # As in `passwords.database`.
+        return False
     is_named_so = keys and _PUBLIC_WORD.fullmatch(_last_word(keys[-1]))
     return bool(is_named_so and _NAME_OR_ADDRESS.fullmatch(text))
 

@@ -14,11 +14,13 @@ from stackwire import Context, Invalid
 from stackwire.k8s import Connection
 from stackwire.k8s.entities.connections import ca_path
 from stackwire.stores import StoreServer
+from stackwire.stores.servers import ManagedServerArgs
 from stackwire_units.k8s.connections import trusted_certificates
 
 _TLS_REMEDY = (
     "If a private authority has signed the server's certificate, give that as the server's `ca`. "
-    "`host` must be a name in the certificate. For a server without TLS, set `tls: false`."
+    "`host` must be a name in the certificate. For a server without TLS, set `tls: false`. "
+    "A host in the cluster ends in `.svc`."
 )
 
 
@@ -41,7 +43,11 @@ def uses_tls(ctx: Context[Any]) -> bool | None:
     if tls is not None:
         return tls
     host = (ctx.args.host or "").lower().rstrip(".")
-    is_a_service = host.endswith((".svc", ".svc.cluster.local")) or host.replace("-", "").isalnum()
+    # Stackwire itself connects to a server with databases, and only a pod resolves a bare name.
+    places = (getattr(ctx.inputs, name, None) for name in ("cluster", "namespace"))
+    is_from_pods = any(places) or not isinstance(ctx.args, ManagedServerArgs)
+    is_bare = is_from_pods and host.replace("-", "").isalnum()
+    is_a_service = is_bare or host.endswith((".svc", ".svc.cluster.local"))
     is_near = ctx.inputs.service or is_a_service or is_this_machine(host)
     return True if getattr(ctx.args, "ca", None) or not is_near else None
 
