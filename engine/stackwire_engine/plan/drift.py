@@ -52,7 +52,11 @@ def drift_of(
     action `delete`.
     """
     record = session.store.records.get(instance_id)
-    if not record or (record.intent.is_lookup and not record.holdings.claims):
+    if not record:
+        return ()
+    # Without a claim, only a provider can tell. In a remote backend, a stack is slow to read.
+    is_claimed = any(not claim.goes_by_id for claim in record.holdings.claims)
+    if not is_claimed and (record.intent.is_lookup or not asks_providers):
         return ()
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)

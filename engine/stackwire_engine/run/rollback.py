@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from stackwire import StackwireError
-from stackwire.graph.model import matching
+from stackwire.graph.model import is_meant_by, matching
 from stackwire_engine.plan.exports import announced
 from stackwire_engine.plan.plan import Plan
 from stackwire_engine.plan.planner import Planner
@@ -105,10 +105,12 @@ class SafetyNet:
         session = self._session
         for instance_id, deletions in self._plan.deletions.items():
             completion = session.completion(instance_id)
-            replaced = {it.key for it in deletions if it.has_successor and not it.is_moved}
-            is_named = self._plan.forecast.decider.flags(instance_id).allow_data_loss
-            if is_named and completion and replaced.intersection(completion.postponed):
-                yield session.name(instance_id)
+            postponed = completion.postponed if completion else ()
+            replaced = (it.object for it in deletions if it.has_successor and not it.is_moved)
+            name = session.name(instance_id)
+            is_named = any(is_meant_by(name, given) for given in self._plan.options.allow_data_loss)
+            if is_named and any(it.key in postponed and not it.is_kept for it in replaced):
+                yield name
 
 
 @dataclass(frozen=True)

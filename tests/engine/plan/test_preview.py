@@ -118,7 +118,7 @@ def test_drift_names_the_fields_and_refresh_puts_them_back(app):
     }
     assert steps["site"]["reason"] == f"Ingress {app.namespace}/site is gone"
     assert app.files() == before
-    assert app.run().changed == {}
+    assert app.run("--no-refresh").changed == {}
     assert fields(app.preview("--refresh").steps["web"])["spec.replicas"] == ("1", "0")
     assert app.run("--refresh").changed == {"web": "update", "site": "update"}
     spec = app.get("deployment", "web")["spec"]

@@ -139,23 +139,27 @@ def test_newer_instances_go_unless_something_would_be_lost(spare_app):
 def test_what_cannot_go_back_is_refused_or_kept_and_holds_up_no_reader(spare_app):
     app = spare_app
 
-    def write(name, text, **more):
+    def write(name, text, storage_class="slow", **more):
         reader = note(text=text) | {"inputs": {"after": "data"}}
-        return app.write({"format": 2}, data=volume(name=name), reader=reader, **more)
+        data = volume(name=name, storage_class=storage_class)
+        return app.write({"format": 2}, data=data, reader=reader, **more)
 
     write("first", "old").run()
     uid = app.uid("pvc", "first")
-    bad = write("second", "new", last=note("reader", fault="fail"))
-    failed = bad.run("--atomic", "--allow-data-loss=data", status=1)
-    back = failed.json["rollback"]["instances"]
-    assert "it cannot go back: this would delete" in back["data"]["warnings"][0]
+    last = note("reader", fault="fail")
+    failed = write("second", "new", last=last).run("--atomic", "--allow-data-loss=dat*", status=1)
+    assert failed.json["rollback"]["ok"]
+    assert (app.names("pvc"), app.uid("pvc", "first")) == (["first"], uid)
+
+    bad = write("first", "new", "fast", last=last)
+    back = bad.run("--atomic", "--allow-data-loss=dat*", status=1).json["rollback"]["instances"]
+    assert "it cannot go back: this would replace" in back["data"]["warnings"][0]
     assert (back["reader"]["status"]["text"], back["last"]["action"]) == ("old", "delete")
-    assert revisions(app)[-1] == (3, "rollback", "partial")
+    assert revisions(app)[-1][1:] == ("rollback", "partial")
     assert "These may not be back yet: data." in app("status").out
     assert "holds data" in rollback(app, status=1).err
-    assert app.names("pvc") == ["first", "second"]
-    assert rollback(app, "--allow-data-loss=data").json["back_to"] == 1
-    assert (app.names("pvc"), app.uid("pvc", "first")) == (["first"], uid)
+    assert rollback(app, "--allow-data-loss=data").json["ok"]
+    assert app.get("pvc", "first")["spec"]["storageClassName"] == "slow"
 
 
 @pytest.mark.node

@@ -28,6 +28,7 @@ def in_the_secret(app):
     return x509.load_pem_x509_certificate(b64decode(app.get("secret", "tls")["data"]["tls.crt"]))
 
 
+@pytest.mark.heavy("names")
 def test_a_wildcard_is_ordered_once_and_leaves_no_challenge(app, bind, tmp_path):
     bind.put("_acme-challenge", "TXT", '"someone-elses"')
     theirs = bind.records(marks=True)

@@ -7,6 +7,7 @@ from tests.support.project import REPOSITORY, SERVE, eventually, instance, place
 
 
 @pytest.mark.node
+@pytest.mark.heavy("examples")
 def test_a_web_app_is_three_instances_that_are_skipped_as_any_is(app, cluster):
     def shop(greeting):
         route = {"hosts": [f"{app.namespace}.localhost"]}

@@ -88,6 +88,7 @@ def _as_in_a_crd(schema):
     return {key: _as_in_a_crd(each) for key, each in schema.items() if added.get(key, ...) != each}
 
 
+@pytest.mark.heavy("providers")
 def test_it_waits_until_it_is_ready_and_its_readers_get_its_status(spare_app):
     app = spare_app
     group = f"{app.namespace}.test"

@@ -9,6 +9,7 @@ import yaml
 from tests.support.project import eventually, placed
 
 
+@pytest.mark.heavy("objects")
 def test_manifests_bring_their_own_crd_and_namespace(app):
     group = f"{app.namespace}.example.org"
     inner = f"{app.namespace}-inner"

@@ -262,6 +262,7 @@ POLICY = """ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY own ON t TO orders USING (true)"""
 
 
+@heavy
 def test_backups_from_before_a_loss_are_not_pushed_out_and_the_user_chooses(app):
     shop(app, api=None, nightly=backup("postgres.backup", "orders", retention=1)).run()
     psql(app, "orders", "CREATE TABLE t AS SELECT 'before' AS c")

@@ -127,7 +127,11 @@ def test_a_backup_comes_before_a_loss_and_outlives_it(app):
     graph = {"db": served("postgres"), "orders": database(), **storage()}
     app.write(FORMAT_2, **graph).run("--prune", "--recreate=orders", "--allow-data-loss=orders")
     app.write(FORMAT_2, **graph, nightly=nightly).run()
-    app("restore", "orders", "--yes")
+    fill(app, "orders")
+    app("backup", "orders")
+    choice = app("restore", "orders", "--yes", status=1).err.split("Choose `")[1].split("`")[0]
+    psql(app, "orders", "drop table t")
+    app("restore", "orders", "--yes", *choice.split())
     assert are_intact(app, "orders")
 
     refusal = app.destroy("--allow-data-loss=*", status=1)

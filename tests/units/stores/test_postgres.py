@@ -38,7 +38,7 @@ def api(connection="orders"):
     return client(IMAGE, connection, env={"URL": {"connection": connection}})
 
 
-@pytest.mark.long
+@heavy
 def test_one_wire_leads_to_a_database_of_its_own_through_a_rotation(app):
     app.write(
         FORMAT_2,
