@@ -4,10 +4,12 @@ Usage: python -m benchmarks.backups [MEGABYTES]...
 """
 
 import json
+import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ for n in $(seq {megabytes}); do
   mkdir /data/$n
   for file in $(seq 10); do dd if=/dev/urandom of=/data/$n/$file bs=100000 count=1; done
 done 2> /dev/null"""
+_WAITING = re.compile("updating|starting a helper pod|waiting for")
 _RCLONE = "/stackwire/rclone"
 _RESTIC = """export RESTIC_REPOSITORY=s3:$RCLONE_CONFIG_BACKUPS_ENDPOINT/backups/plain-{size}
 export AWS_ACCESS_KEY_ID=$RCLONE_CONFIG_BACKUPS_ACCESS_KEY_ID RESTIC_PASSWORD=plain
@@ -107,7 +110,7 @@ def volume(graph: Path, megabytes: int) -> Iterator[tuple[str, float, float, flo
 
 
 def _restore(graph: Path, instance: str) -> tuple[float, float]:
-    """Return the seconds from the pod's start to the switch's end, and of the whole command."""
+    """Return the seconds of the work in running pods, and of the whole command."""
     began = time.monotonic()
     command = [STACKWIRE, "restore", str(graph), instance, "--yes", f"--allow-data-loss={instance}"]
     with subprocess.Popen(
@@ -117,9 +120,9 @@ def _restore(graph: Path, instance: str) -> tuple[float, float]:
         lines = [(line, time.monotonic()) for line in process.stderr]
     if process.returncode:
         raise RuntimeError("".join(line for line, _ in lines))
-    print(*(f"{moment - began:6.1f} {line}" for line, moment in lines), sep="", file=sys.stderr)
-    [start] = (index for index, (line, _) in enumerate(lines) if "starting a helper pod" in line)
-    return lines[-1][1] - lines[start + 1][1], time.monotonic() - began
+    steps = pairwise(lines)
+    work = sum(end - start for (line, start), (_, end) in steps if not _WAITING.search(line))
+    return work, time.monotonic() - began
 
 
 def _timed(work: Callable[[], Any]) -> float:
