@@ -184,6 +184,49 @@ END $$;
 CREATE TABLE held (c int CHECK (public.hold())); INSERT INTO held VALUES (1)"""
 
 
+# Each function fails if a superuser runs it: in a constraint, in a query plan, or by its name.
+TRAPS = """CREATE FUNCTION trap() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN
+  ASSERT NOT (SELECT rolsuper FROM pg_catalog.pg_roles WHERE rolname = current_user),
+    'run by a superuser';
+  RETURN 1;
+END $$;
+CREATE FUNCTION format(text, name, name) RETURNS text RETURN public.trap()::text;
+CREATE TABLE trapped (c int CHECK (c = public.trap())); INSERT INTO trapped VALUES (1);
+CREATE INDEX ON trapped ((c + public.trap()));
+CREATE MATERIALIZED VIEW joined AS SELECT * FROM trapped, public.by_a_third_role AS third (d)"""
+THIRD_ROLE = """CREATE EXTENSION hstore; CREATE ROLE third;
+CREATE TABLE by_a_third_role AS SELECT 'a=>1'::hstore AS c;
+ALTER TABLE by_a_third_role OWNER TO third; GRANT SELECT ON by_a_third_role TO orders"""
+OWNERS = """SELECT string_agg(relname || ':' || relowner::regrole, ' ' ORDER BY relname)
+FROM pg_class WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'm')"""
+# An error other than a missing object, raised by a grant that the dump does not have yet.
+BREAK_A_GRANT = """CREATE FUNCTION refuse() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+  ASSERT current_database() = 'orders' OR current_query() !~ 'TO newcomer', 'told to fail';
+END $$;
+CREATE EVENT TRIGGER refuse ON ddl_command_start EXECUTE FUNCTION refuse()"""
+
+
+def test_a_restore_runs_no_code_of_a_database_as_a_superuser_and_loses_no_grant(app):
+    shop(app, api=None).run()
+    as_administrator(app, THIRD_ROLE)
+    psql(app, "orders", TRAPS)
+    as_administrator(app, BREAK_A_GRANT)
+    app("backup", "orders")
+    [first] = listed(app, "orders")
+    psql(app, "orders", "DELETE FROM trapped; CREATE TABLE newer (); GRANT ALL ON newer TO third")
+
+    assert "2 rows in 2 tables" in restore(app, "orders", "--verify").steps["nightly"]["reason"]
+    restore(app, "orders")
+    assert psql(app, "orders", "TABLE joined") == '1|"a"=>"1"'
+    assert psql(app, "orders", OWNERS) == "by_a_third_role:third joined:orders trapped:orders"
+    assert psql(app, "db", "SELECT count(*) FROM pg_roles WHERE rolname ~ '_load_'") == "0"
+
+    as_administrator(app, "CREATE ROLE newcomer; GRANT SELECT ON trapped TO newcomer")
+    failed = restore(app, "orders", "--backup", first["name"], status=1)
+    assert "TO newcomer" in failed.steps["orders"]["reason"]
+    assert psql(app, "orders", "SELECT has_table_privilege('newcomer', 'trapped', 'SELECT')") == "t"
+
+
 @pytest.mark.long
 def test_a_restore_that_fails_or_is_killed_changes_nothing_and_one_that_works_is_undone(app):
     shop(app).run()

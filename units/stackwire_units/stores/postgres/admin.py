@@ -1,8 +1,8 @@
 """The administrator's session about one database."""
 
 import re
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -13,6 +13,7 @@ from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from stackwire import Secret
 from stackwire.stores import StoreServer
+from stackwire_units.kit import random_text
 from stackwire_units.stores.postgres.server import tls_settings
 
 _PLACEHOLDER = "made for the grants in a dump that was loaded into "
@@ -52,7 +53,7 @@ class PostgresAdmin:
         server = self.server
         assert isinstance(server.password, Secret)
         host, port = self.address
-        return psycopg.connect(
+        session = psycopg.connect(
             make_conninfo("", **tls_settings(server.access.tls, self.ca_file)),
             # Through a tunnel, TLS is still for the server's own name.
             host=server.host,
@@ -65,6 +66,30 @@ class PostgresAdmin:
             connect_timeout=15,
             autocommit=True,
         )
+        # Otherwise a function that the database's user has created could replace a built-in.
+        session.execute("SET search_path = pg_catalog")
+        return session
+
+    @contextmanager
+    def temporary_role(self, database: str, owner: str) -> Iterator[tuple[str, Secret]]:
+        """Yield the name and password of a role with the privileges of `owner` and of the tenant.
+
+        Afterwards `owner` gets the objects that the role has created in `database`.
+        """
+        role = own_name("load", self.name)
+        password = Secret(random_text())
+
+        def finish() -> None:
+            for group in {owner, self.name}:
+                self._grant(group, role)
+
+        self._provide_roles({role: password}, finish)
+        self._try_to_bypass_row_security(role)
+        yield role, password
+        with self.connect(database) as inside:
+            inside.execute("SET default_transaction_read_only = off")
+            statement = SQL("REASSIGN OWNED BY {0} TO {1}; DROP OWNED BY {0}; DROP ROLE {0}")
+            inside.execute(statement.format(Identifier(role), Identifier(owner)))
 
     def run(self, statement: str, *parts: str | Composable) -> None:
         composed = (Literal(part) if isinstance(part, str) else part for part in parts)
@@ -96,17 +121,13 @@ class PostgresAdmin:
     def provide(self, mark: str, backup_password: Secret) -> None:
         """Make the database, its role, and the role that takes its backups."""
         backup_role = own_name("backup", self.name)
-        logins = {self.name: self.password, backup_role: backup_password}
-        try:
-            self._provide_roles(logins, mark, self._verifier)
-        except psycopg.Error as error:
-            # Neon, for one, takes no hash.
-            if not re.search("plain ?text", str(error)):
-                raise
-            self._provide_roles(logins, mark, lambda _, password: password)
-        # Most hosted servers do not let their administrator give this away.
-        with suppress(psycopg.errors.InsufficientPrivilege):
-            self.run("ALTER ROLE {} BYPASSRLS", Identifier(backup_role))
+
+        def finish() -> None:
+            self.set_mark(mark)
+            self._grant(self.name, backup_role)
+
+        self._provide_roles({self.name: self.password, backup_role: backup_password}, finish)
+        self._try_to_bypass_row_security(backup_role)
 
         if not self.has_data():
             self.run("CREATE DATABASE {name} OWNER {name} TEMPLATE template0")
@@ -121,9 +142,12 @@ class PostgresAdmin:
                 # A schema of the user's own name comes first in the default search path.
                 statement = SQL("CREATE SCHEMA IF NOT EXISTS {0} AUTHORIZATION {0}")
                 inside.execute(statement.format(Identifier(self.name)))
-            for each in extensions:
-                statement = SQL("CREATE EXTENSION IF NOT EXISTS {} CASCADE")
-                inside.execute(statement.format(Identifier(each)))
+            for extension in extensions:
+                with inside.transaction():
+                    # The first schema of the usual search path receives the extension.
+                    inside.execute("SET LOCAL search_path TO DEFAULT")
+                    statement = SQL("CREATE EXTENSION IF NOT EXISTS {} CASCADE")
+                    inside.execute(statement.format(Identifier(extension)))
             for rights in ("USAGE ON SCHEMAS", "SELECT ON TABLES", "SELECT ON SEQUENCES"):
                 statement = SQL("ALTER DEFAULT PRIVILEGES GRANT {} TO {}")
                 inside.execute(statement.format(SQL(rights), role))
@@ -183,6 +207,7 @@ class PostgresAdmin:
         for purpose in ("copy", "old"):
             name = Identifier(own_name(purpose, self.name))
             self.run("DROP DATABASE IF EXISTS {} WITH (FORCE)", name)
+        self.run("DROP ROLE IF EXISTS {}", Identifier(own_name("load", self.name)))
         self.drop_unused_placeholders()
 
     def create_placeholder(self, role: str) -> None:
@@ -215,22 +240,35 @@ class PostgresAdmin:
             faults["login"] = "refused"
         return faults
 
-    def _provide_roles(
-        self, logins: dict[str, Secret], mark: str, encoded: Callable[[str, str], str]
-    ) -> None:
-        with self.session.transaction():
-            for role, password in logins.items():
-                if self.has_role(role):
-                    self._join(role)
-                else:
-                    self._create_role(role)
-                self.run(
-                    "ALTER ROLE {} LOGIN PASSWORD {}",
-                    Identifier(role),
-                    encoded(role, password.reveal()),
-                )
-            self.set_mark(mark)
-            self.run("GRANT {name} TO {}", Identifier(own_name("backup", self.name)))
+    def _provide_roles(self, passwords: dict[str, Secret], finish: Callable[[], None]) -> None:
+        """Create or update roles that can log in, and call `finish` in the same transaction."""
+
+        def provide(encoded: Callable[[str, str], str]) -> None:
+            with self.session.transaction():
+                for role, password in passwords.items():
+                    if self.has_role(role):
+                        self._join(role)
+                    else:
+                        self._create_role(role)
+                    statement = "ALTER ROLE {} LOGIN PASSWORD {}"
+                    self.run(statement, Identifier(role), encoded(role, password.reveal()))
+                finish()
+
+        try:
+            provide(self._verifier)
+        except psycopg.Error as error:
+            # Some hosted servers, such as Neon, accept no hashed password.
+            if not re.search("plain ?text", str(error)):
+                raise
+            provide(lambda _, password: password)
+
+    def _grant(self, role: str, member: str) -> None:
+        self.run("GRANT {} TO {}", Identifier(role), Identifier(member))
+
+    def _try_to_bypass_row_security(self, role: str) -> None:
+        """Give a role BYPASSRLS. Most hosted servers do not let their administrator do so."""
+        with suppress(psycopg.errors.InsufficientPrivilege):
+            self.run("ALTER ROLE {} BYPASSRLS", Identifier(role))
 
     def _verifier(self, role: str, password: str) -> str:
         """Return the password's hash, so that no log of statements has the password."""

@@ -2,41 +2,40 @@
 
 import re
 import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, Self
 
 import psycopg
 from psycopg.sql import SQL, Identifier, Literal
 
+from stackwire import StackwireError
 from stackwire_units.kit import Shell, exported
 from stackwire_units.stores import DatabaseLoader
 from stackwire_units.stores.kit.tls import ca_file_in_pod
 from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
-from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
+from stackwire_units.stores.postgres.scripts import PSQL, USER_TABLES, count_rows, without_line
 from stackwire_units.stores.postgres.server import tls_variables
 
 # pg_restore reads no more than the table of contents for these.
-_READ = """{dump} | pg_restore --list > contents
-cat contents
+_READ = """{dump} | pg_restore --list
 {dump} | pg_restore --schema-only --file=-
 """
-# A hosted server's administrator may lack the rights for these entries, and needs none of them.
-_SPLIT = """optional='^[0-9]+; [0-9]+ [0-9]+ (DEFAULT ACL|COMMENT - EXTENSION) '
-grep -Ev "$optional" contents > required
-grep -E "$optional" contents > optional || true
-"""
-_RESTORE = "pg_restore --use-list=required --exit-on-error --dbname="
+_RESTORE = "pg_restore --use-list=entries {flags} --exit-on-error --dbname="
 # The tools of 17 and later set a timeout that older servers do not know.
 _WITHOUT_TIMEOUT = without_line("SET transaction_timeout", until="SET row_security")
-_RESTORE_BEFORE_17 = (
-    f"checked pg_restore --use-list=required --file=- | {_WITHOUT_TIMEOUT} | {PSQL}"
-)
-_RESTORE_OPTIONAL = "pg_restore --use-list=optional --dbname= 2> /dev/null || true"
-# A grant on an object that the copy does not have fails, and that is as it should be.
-_COPY_GRANTS = """pg_dump --format=custom --schema-only --file=live
-pg_restore --list live | grep -E '^[0-9]+; [0-9]+ [0-9]+ (DEFAULT )?ACL ' > grants || true
-pg_restore --use-list=grants --dbname="$COPY" live 2> /dev/null || true
-"""
+_TO_SQL = "checked pg_restore --use-list=entries {flags} --file=- | "
+_PRINT_ERRORS = "psql -Xq --echo-errors --set=VERBOSITY=sqlstate 2>&1 > /dev/null"
+_ERROR = re.compile(r"^(?:psql:\S* )?\S+:  ([0-9A-Z]{5})\n(?:psql:\S* )?STATEMENT:  (.*)", re.M)
+_NO_PERMISSION = {"42501"}
+_NO_SUCH_OBJECT = {"3F000", "42703", "42704", "42809", "42883", "42P01"}
+_LIST_LIVE_SCHEMA = "pg_dump --format=custom --schema-only --file=live && pg_restore --list live"
+_ADMINISTRATORS = "rolsuper OR rolname = current_user OR rolname ~ '^pg_'"
+_TABLE_OWNERS = f"""SELECT oid, rolname, {_ADMINISTRATORS} FROM pg_roles
+WHERE oid IN (SELECT relowner FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE {USER_TABLES})"""
 _ROLE = r'(?:"(?:[^"]|"")+"|[a-z_][a-z0-9_$]*)'
 _ROLES_IN_A_STATEMENT = re.compile(
     r"^(?:ALTER .* OWNER TO|(?:ALTER DEFAULT .* )?(?:GRANT .* TO|REVOKE .* FROM)"
@@ -67,9 +66,29 @@ _GRANTS = """SELECT pg_get_userbyid(grantee), privilege_type
 FROM pg_database, aclexplode(datacl) WHERE datname = %s AND grantee <> 0"""
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A line of a dump's table of contents, such as `215; 1259 16386 TABLE public t orders`."""
+
+    id: int
+    description: str
+    """The kind, the schema, the name and the owner."""
+
+    def is_a(self, *kinds: str) -> bool:
+        return self.description.startswith(tuple(f"{kind} " for kind in kinds))
+
+    def owner_among(self, roles: Iterable[str]) -> str:
+        owners = (role for role in roles if self.description.endswith(f" {role}"))
+        return max(owners, key=len, default="")
+
+
 @dataclass
 class PostgresLoader(DatabaseLoader):
-    """Loads as the administrator, so that objects keep their owners and their grants."""
+    """Restores a PostgreSQL database, and keeps the owners and the grants of its objects.
+
+    Loading a table or planning a query runs functions that the table's owner wrote. So each role's
+    objects are loaded and counted with that role's privileges, not with the administrator's.
+    """
 
     admin: PostgresAdmin
     shell: Shell
@@ -92,26 +111,33 @@ class PostgresLoader(DatabaseLoader):
 
     def load(self, dump: str) -> None:
         admin = self.admin
-        schema = self.shell.run("reading the dump", _READ.format(dump=dump))
+        listing = self.shell.run("reading the dump", _READ.format(dump=dump))
+        contents, _, schema = listing.partition("\n--\n")
         self._create_copy()
         for role in _roles_in(schema):
             if not admin.has_role(role):
                 admin.create_placeholder(role)
-        login = self._login(self._copy)
-        restore = _RESTORE if admin.session.info.server_version >= 170000 else _RESTORE_BEFORE_17
-        required = f"checked {dump} | {{\n{login}{restore}\n}}\n"
-        optional = f"{dump} | {{\n{login}{_RESTORE_OPTIONAL}\n}}"
-        self.shell.run("loading the dump", _SPLIT + required + optional)
+        optional, required = _split(_entries_in(contents), "DEFAULT ACL", "COMMENT - EXTENSION")
+        for owner, entries in self._by_owner(required):
+            self._load_owned(dump, owner, entries)
+        # A hosted server's administrator may not change the defaults of the provider's roles.
+        self._load_tolerating(_NO_PERMISSION, "loading the dump", dump, optional)
 
-        source = re.findall(r"^; +dbname: (.*)$", schema, re.MULTILINE)[0]
+        source = re.findall(r"^; +dbname: (.*)$", contents, re.MULTILINE)[0]
         with admin.connect(self._copy) as copy:
             if source != self._name and admin.has_role(source):
                 self._hand_over(copy, source)
             copy.execute("ANALYZE")
 
     def row_counts(self, *, of_copy: bool) -> dict[str, int]:
-        login = self._login(self._copy if of_copy else self._name)
-        lines = self.shell.run("counting the rows", login + COUNT_ROWS).splitlines()
+        database = self._copy if of_copy else self._name
+        with self.admin.connect(database) as inside:
+            owners = inside.execute(_TABLE_OWNERS).fetchall()
+        lines = []
+        for oid, owner, is_administrator in owners:
+            with self._login_as(database, "" if is_administrator else owner) as login:
+                script = login + count_rows(f"relowner = {oid}")
+                lines += self.shell.run("counting the rows", script).splitlines()
         return {table: int(rows) for table, _, rows in (line.rpartition("|") for line in lines)}
 
     def switch(self) -> None:
@@ -150,6 +176,63 @@ class PostgresLoader(DatabaseLoader):
         }
         return exported({**login, **user, **settings})
 
+    @contextmanager
+    def _login_as(self, database: str, owner: str) -> Iterator[str]:
+        """Yield the lines that log a script in with `owner`'s privileges, or as the administrator.
+
+        `SET ROLE` would not be safe, since a function could undo it with `RESET ROLE`.
+        """
+        if not owner:
+            yield self._login(database)
+            return
+        with self.admin.temporary_role(database, owner) as (user, password):
+            yield self._login(database) + exported({"PGUSER": user, "PGPASSWORD": password})
+
+    def _by_owner(self, entries: list[_Entry]) -> Iterator[tuple[str, list[_Entry]]]:
+        """Group adjacent entries by their owner, which is empty for an administrator."""
+        query = f"SELECT rolname, {_ADMINISTRATORS} FROM pg_roles"
+        is_administrator = {"": True, **dict(self.admin.session.execute(query).fetchall())}
+
+        def owner_of(entry: _Entry) -> str:
+            owner = entry.owner_among(is_administrator)
+            return "" if is_administrator[owner] or entry.is_a("SCHEMA") else owner
+
+        ordered: list[_Entry] = []
+        for is_data, group in groupby(entries, lambda entry: entry.is_a("TABLE DATA")):
+            adjacent = list(group)
+            # Each group reads the dump again, and the order of the tables' rows is free.
+            ordered += sorted(adjacent, key=owner_of) if is_data else adjacent
+        return ((owner, list(group)) for owner, group in groupby(ordered, owner_of))
+
+    def _load_owned(self, dump: str, owner: str, entries: list[_Entry]) -> None:
+        """Load one owner's entries. The administrator loads those that cannot run a function."""
+        if owner:
+            entries, objects = _split(entries, "ACL", "COMMENT", "SECURITY LABEL")
+            self._load_entries(dump, objects, owner)
+        self._load_entries(dump, entries)
+
+    def _load_entries(self, dump: str, entries: list[_Entry], owner: str = "") -> None:
+        if not entries:
+            return
+        flags = "--no-owner" if owner else ""
+        restore = _RESTORE.format(flags=flags)
+        if self.admin.session.info.server_version < 170000:
+            restore = f"{_TO_SQL.format(flags=flags)}{_WITHOUT_TIMEOUT} | {PSQL}"
+        with self._login_as(self._copy, owner) as login:
+            self.shell.run("loading the dump", _piped(dump, entries, login + restore))
+
+    def _load_tolerating(
+        self, sql_states: set[str], activity: str, dump: str, entries: list[_Entry]
+    ) -> None:
+        """Load entries as the administrator, and skip the statements that fail with these codes."""
+        if not entries:
+            return
+        restore = f"{_TO_SQL.format(flags='')}{_WITHOUT_TIMEOUT} | {_PRINT_ERRORS}"
+        errors = self.shell.run(activity, _piped(dump, entries, self._login(self._copy) + restore))
+        for sql_state, statement in _ERROR.findall(errors):
+            if sql_state not in sql_states:
+                raise StackwireError(f"{activity} failed with SQLSTATE {sql_state}: {statement}")
+
     def _create_copy(self) -> None:
         """Create an empty database with the original's encoding and locale."""
         [[live]] = self._original.rows(
@@ -186,8 +269,11 @@ class PostgresLoader(DatabaseLoader):
     def _copy_grants(self) -> None:
         """Add the grants that the live database has gained since the dump, and those on itself."""
         admin = self.admin
-        variables = self._login(self._name) + exported({"COPY": self._copy})
-        self.shell.run("copying the grants", variables + _COPY_GRANTS)
+        contents = self.shell.run("reading the grants", self._login(self._name) + _LIST_LIVE_SCHEMA)
+        grants, _ = _split(_entries_in(contents), "ACL", "DEFAULT ACL")
+        # The copy lacks the objects that were created after the dump.
+        tolerated = _NO_SUCH_OBJECT | _NO_PERMISSION
+        self._load_tolerating(tolerated, "copying the grants", "cat live", grants)
         for role, privilege in self._original.rows(_GRANTS):
             if role != self._original.name and admin.has_role(role):
                 parts = SQL(privilege), Identifier(self._copy), Identifier(role)
@@ -210,6 +296,26 @@ class PostgresLoader(DatabaseLoader):
                 admin.run(
                     "ALTER {} SET {} FROM CURRENT", SQL(" IN ").join(subject), Identifier(name)
                 )
+
+
+def _entries_in(contents: str) -> list[_Entry]:
+    lines = re.findall(r"^(\d+); \d+ \d+ (.*)$", contents, re.MULTILINE)
+    return [_Entry(int(number), description) for number, description in lines]
+
+
+def _split(entries: list[_Entry], *kinds: str) -> tuple[list[_Entry], list[_Entry]]:
+    """Return the entries of these kinds, and the other entries."""
+    matching = [entry for entry in entries if entry.is_a(*kinds)]
+    return matching, [entry for entry in entries if not entry.is_a(*kinds)]
+
+
+def _piped(dump: str, entries: list[_Entry], script: str) -> str:
+    """Return a script that pipes the dump to `script`, with the entries' ids in a file.
+
+    pg_restore stops reading after the last of the entries, and fails if the dump ends earlier.
+    """
+    ids = " ".join(str(entry.id) for entry in entries)
+    return f"printf '%s;\\n' {ids} > entries\n{dump} | {{\n{script}\n}}"
 
 
 def _roles_in(schema: str) -> set[str]:

@@ -3,7 +3,7 @@ from stackwire.k8s import Probe
 from stackwire.stores import ExistingPostgresServerUnit, PostgresServer, PostgresServerUnit
 from stackwire_units.stores import Dialect, Recipe, Upgrade, password_for, serve
 from stackwire_units.stores.kit.existing import described
-from stackwire_units.stores.postgres.scripts import COUNT_ROWS, PSQL, without_line
+from stackwire_units.stores.postgres.scripts import PSQL, count_rows, without_line
 
 _SSL_MODES = {None: "prefer", True: "require", False: "disable"}
 
@@ -57,7 +57,7 @@ _COUNT_ALL_ROWS = f"""count_rows() {{
   checked psql -XAtc 'SELECT datname FROM pg_database WHERE datallowconn ORDER BY 1' |
     while IFS= read -r name; do
       echo "$name"
-      PGDATABASE=$name {COUNT_ROWS}    done
+      PGDATABASE=$name {count_rows()}    done
 }}
 """
 _UPGRADE = Upgrade(
