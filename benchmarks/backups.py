@@ -13,7 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import STACKWIRE, kubectl, private_sandbox, run, write_graph
+from harness.commands import STACKWIRE, kubectl, private_sandbox, run, write_graph
 from stackwire_engine.tools.catalogue import KUBECTL
 
 _ROWS_IN_A_MEGABYTE = 7000

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import STACKWIRE, applications, run, write_graph
 from benchmarks.measuring import Command
-from stackwire_engine.tools.catalogue import KUBECTL, PROVIDER, PULUMI
-from stackwire_engine.tools.conda import Conda
+from harness.commands import STACKWIRE, applications, run, write_graph
+from stackwire_engine.tools.catalogue import KUBECTL, KUBERNETES_PLUGIN, PULUMI
+from stackwire_engine.tools.sources import Conda
 from stackwire_engine.tools.tool import Tool
 
 APPLICATIONS = 20
@@ -30,7 +30,10 @@ def equip(folder: Path) -> None:
     The peers get the same Pulumi, provider and kubectl as Stackwire, and none of the user's
     settings.
     """
-    tools = [tool.ensure(print).path.parent for tool in (PULUMI, PROVIDER, KUBECTL, *_PEERS_TOOLS)]
+    tools = [
+        tool.ensure(print).path.parent
+        for tool in (PULUMI, KUBERNETES_PLUGIN, KUBECTL, *_PEERS_TOOLS)
+    ]
     (folder / "backend").mkdir()
     os.environ |= {
         "PYTHONPATH": str(Path(__file__).parent.parent),

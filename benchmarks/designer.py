@@ -18,9 +18,9 @@ from threading import Event, Thread
 
 import psutil
 
-from benchmarks.harness import STACKWIRE, applications, private_sandbox, run, write_graph
-from benchmarks.legibility import legibility
 from benchmarks.screen import Screen, designer
+from harness.commands import STACKWIRE, applications, private_sandbox, run, write_graph
+from harness.legibility import legibility
 from stackwire_designer.tui.app import Designer
 from stackwire_units.kit import api_for
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import yaml
 
-from benchmarks.harness import STACKWIRE, run
 from benchmarks.screen import designer
+from harness.commands import STACKWIRE, run
 
 _AWS = "hashicorp/aws@6.46.0"
 _ROUNDS = 15

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import contenders
-from benchmarks.api_faults import FaultyApi
 from benchmarks.contenders import APPLICATIONS, PARALLEL
-from benchmarks.harness import STACKWIRE, applications, private_sandbox, run, write_graph
 from benchmarks.measuring import Command, Cost, measure, middle
+from harness import servers as backends
+from harness.api_faults import FaultyApi
+from harness.commands import STACKWIRE, applications, private_sandbox, run, write_graph
 from stackwire_engine.tools.catalogue import KUBECTL
-from tests.support import backends
 
 _ROUNDS = 3
 _CLUSTER = {"unit": "k8s.existing-cluster"}

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from rich.style import Style
 
-from benchmarks.harness import STACKWIRE
-from stackwire_designer.tui.terminal.emulator import Emulator
-from stackwire_designer.tui.terminal.process import PtyProcess
+from harness.commands import STACKWIRE
+from stackwire_designer.tui.terminal import Emulator, PtyProcess
 from stackwire_engine import Launch
 
 _SIZE = 160, 48

@@ -14,8 +14,8 @@ from typing import Any
 
 from benchmarks import contenders, real_clusters
 from benchmarks.contenders import APPLICATIONS, PARALLEL, Contender
-from benchmarks.harness import STACKWIRE, applications, kubectl, private_sandbox, write_graph
 from benchmarks.measuring import Command, Cost, cpu_by_program, measure, middle
+from harness.commands import STACKWIRE, applications, kubectl, private_sandbox, write_graph
 from stackwire_engine.tools.catalogue import PULUMI
 
 ROUNDS = 3

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from stackwire.catalogue.docstrings import docs_in
+from stackwire.catalogue.shapes import docs_in
 
 PACKAGES = (
     "stackwire",

@@ -9,8 +9,7 @@ from typing import Any, get_args
 
 from scripts import api_reference
 from stackwire import Entity, Late, Model, Unit, acme, apps, compute, dns, k8s, net, ssh, traefik
-from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.describe import FieldDescription, describe, fields_of
+from stackwire.catalogue.catalogue import Catalogue, FieldDescription, describe, fields_of
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference"

@@ -8,7 +8,7 @@ import re
 import shutil
 from pathlib import Path
 
-from benchmarks.harness import STACKWIRE, private_sandbox, run
+from harness.commands import STACKWIRE, private_sandbox, run
 from stackwire_designer.tui.app import Designer
 
 ROOT = Path(__file__).parents[1]

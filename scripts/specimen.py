@@ -13,7 +13,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import STACKWIRE, kubectl, private_sandbox, run
+from harness.commands import STACKWIRE, kubectl, private_sandbox, run
 
 SPECIMEN = Path(__file__).parent.parent / "tests" / "release" / version("stackwire")
 _NAMESPACE = f"specimen-{SPECIMEN.name.replace('.', '-')}"

@@ -14,15 +14,14 @@ from pkgutil import walk_packages
 from typing import Any, get_args, get_origin
 
 import click
+from stackwire_units.k8s.objects import Applied, Objects
 
 import stackwire_units
 from stackwire import Claim, Composite, Context, Entity, Model, Unit
-from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.describe import FieldDescription, describe, fields_of
+from stackwire.catalogue.catalogue import Catalogue, FieldDescription, describe, fields_of
 from stackwire.contract.claim import CLAIMS
 from stackwire.contract.modules import import_location
 from stackwire_designer.cli.dispatch import stackwire
-from stackwire_units.k8s.objects import Applied, Objects
 
 REPOSITORY = Path(__file__).parent.parent
 PINNED = REPOSITORY / "tests" / "release" / "surface.txt"
@@ -52,10 +51,10 @@ MODULES = (
 CLAIMS_OF_0_1_0 = (
     "stackwire_units.k8s.claim:ObjectClaim",
     "stackwire_units.k8s.helm_release:ReleaseClaim",
-    "stackwire_units.k8s.kubeadm.claims:ControlPlaneClaim",
-    "stackwire_units.k8s.kubeadm.claims:WorkerClaim",
+    "stackwire_units.k8s.cluster:ControlPlaneClaim",
+    "stackwire_units.k8s.cluster:WorkerClaim",
     "stackwire_units.k8s.patches:PatchClaim",
-    "stackwire_units.ssh.load_balancer:BalancerClaim",
+    "stackwire_units.net.load_balancer:BalancerClaim",
 )
 
 

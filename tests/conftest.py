@@ -8,9 +8,9 @@ from secrets import token_hex
 import pytest
 from hypothesis import settings
 
-from benchmarks.api_faults import FaultyApi
-from stackwire_engine.sandbox.isolation import can_isolate
-from stackwire_engine.tools.sandbox_extras import KUBE_ROUTER
+from harness.api_faults import FaultyApi
+from stackwire_engine.tools.catalogue import KUBE_ROUTER
+from stackwire_sandbox.isolation import can_isolate
 from tests.support.bench import Bench
 from tests.support.clusters import PUBLIC_DATA, TestCluster, without_its_release
 from tests.support.lab import Lab

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.campaign.data.episode import DataEpisode
-from benchmarks.campaign.objects.episode import ObjectEpisode
+from tests.campaign.data.episode import DataEpisode
+from tests.campaign.objects.episode import ObjectEpisode
 from tests.support.project import REPOSITORY
 
 RELEASE_0_2_0 = "2bee1e6"
@@ -45,7 +45,7 @@ def test_the_campaign_finds_the_faults_of_release_0_2_0(scenario, findings):
         pytest.skip("this checkout has no history, and so no release 0.2.0")
     flags = [f"--release={RELEASE_0_2_0}", f"--scenario={scenario}"]
     done = subprocess.run(
-        [sys.executable, "-m", "benchmarks.campaign", "data", *flags],
+        [sys.executable, "-m", "tests.campaign", "data", *flags],
         cwd=REPOSITORY,
         capture_output=True,
         text=True,

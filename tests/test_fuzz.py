@@ -13,18 +13,18 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from stackwire import GraphError, Invalid
-from stackwire.catalogue.describe import describe
-from stackwire.document.files import BadText
-from stackwire.generated.building import build_unit
+from stackwire.catalogue.catalogue import describe
+from stackwire.document.files import TextError
+from stackwire.generated.builder import build_unit
 from stackwire.graph.load import load_text
 from stackwire.k8s import ContainerPort, PortMapping
-from stackwire.kit.documents import parse_manifests
+from stackwire.kit.manifests import parse_manifests
 from stackwire.kit.quantity import Bytes, Cores, amount_of, canonical_quantity
-from stackwire_designer.adding.crds import crd_units
-from stackwire_designer.importing.compose.importer import import_compose
-from stackwire_designer.importing.importer import import_manifests
-from stackwire_designer.importing.sources import Sources
-from stackwire_designer.importing.writing import graph_text
+from stackwire_importers.compose.importer import import_compose
+from stackwire_importers.draft import graph_text
+from stackwire_importers.manifests.importer import import_manifests
+from stackwire_importers.schemas.crds import crd_units
+from stackwire_importers.sources import Sources
 from tests.designer.importing.test_compose import COMPOSE
 from tests.support.project import REPOSITORY, crd
 
@@ -119,7 +119,7 @@ def read_or_refuse(text):
         load_text(text, REPOSITORY / "examples/three-tier/graph.yaml")
     except GraphError as error:
         problems = error.problems
-    except BadText as error:
+    except TextError as error:
         problems = [error]
     assert all(problem.cause and problem.remedy for problem in problems)
 

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 import yaml
 
-from stackwire_engine.tools.conda import Conda
+from stackwire_engine.tools.sources import Conda
 from stackwire_engine.tools.tool import Tool
 from tests.support.project import COMMAND, Project, placed, stackwire
 from tests.test_docs import blocks

@@ -13,7 +13,7 @@ _FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Drawing:
+class SavedLayout:
     """Where the user has put cards, and how they have grouped them."""
 
     positions: Mapping[str, Point] = field(default_factory=dict)
@@ -21,7 +21,7 @@ class Drawing:
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, file: Path) -> "Drawing":
+    def read(cls, file: Path) -> "SavedLayout":
         """Read a layout file. With one that cannot be read, the layout is automatic."""
         try:
             return cls.from_json(json.loads(file.read_bytes()))
@@ -29,7 +29,7 @@ class Drawing:
             return cls()
 
     @classmethod
-    def from_json(cls, document: Any) -> "Drawing":
+    def from_json(cls, document: Any) -> "SavedLayout":
         if document["format"] != _FORMAT:
             return cls()
         return cls(
@@ -40,12 +40,12 @@ class Drawing:
     @property
     def text(self) -> str:
         """With a line for each card, so that a move changes one line."""
-        positions = _by_lines(self.positions)
-        groups = _by_lines(self.groups)
+        positions = _json_one_entry_per_line(self.positions)
+        groups = _json_one_entry_per_line(self.groups)
         return f'{{"format": {_FORMAT}, "positions": {positions}, "groups": {groups}}}\n'
 
-    def renamed(self, old: str, new: str) -> "Drawing":
-        return Drawing(
+    def renamed(self, old: str, new: str) -> "SavedLayout":
+        return SavedLayout(
             {new if name == old else name: at for name, at in self.positions.items()},
             {
                 group: tuple(new if name == old else name for name in members)
@@ -58,6 +58,6 @@ def layout_file(graph_path: Path) -> Path:
     return graph_path.with_name(f"{graph_path.stem}.layout.json")
 
 
-def _by_lines(entries: Mapping[str, object]) -> str:
+def _json_one_entry_per_line(entries: Mapping[str, object]) -> str:
     lines = [f"  {json.dumps(name)}: {json.dumps(entries[name])}" for name in sorted(entries)]
     return "{\n" + ",\n".join(lines) + "\n}" if lines else "{}"

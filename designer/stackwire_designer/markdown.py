@@ -9,83 +9,94 @@ from collections.abc import Iterator
 from html import escape
 
 from stackwire import StackwireError
-from stackwire_designer.words import (
-    field_change,
-    inert,
-    loss_in_words,
+from stackwire_designer.formatting import (
+    count_summary,
+    data_loss_flags,
+    describe_data_loss,
+    escape_controls,
+    format_field_change,
     move_flags,
-    needed_flags,
-    tally,
-    telling_fields,
-    verdict,
+    significant_fields,
+    step_label,
 )
 from stackwire_engine import Outcome, Step
 
-MOST_BYTES = 60_000
+MAX_BYTES = 60_000
 """GitHub takes 65,536 characters in a comment. The rest is room for a pipeline's own words."""
-_LONGEST_SPAN = 300
-_MOST_LINES_OF_A_DIFF = 200
+_MAX_SPAN_LENGTH = 300
+_MAX_DIFF_LINES = 200
 _SIGNS = {"create": "+", "update": "!", "replace": "-", "delete": "-"}
 
 
 def plan_in_markdown(plan: Outcome) -> str:
-    totals = tally(plan) if plan.has_changes or not plan.ok else f"no changes ({tally(plan)})"
-    title = f"### {_span(plan.graph)} in {_span(plan.environment)}: {totals}"
-    return _fitted([f"{title}\n", *_blocks(plan)])
+    totals = (
+        count_summary(plan)
+        if plan.has_changes or not plan.ok
+        else f"no changes ({count_summary(plan)})"
+    )
+    title = f"### {_code_span(plan.graph)} in {_code_span(plan.environment)}: {totals}"
+    return _join_within_limit([f"{title}\n", *_blocks(plan)])
 
 
 def error_in_markdown(error: StackwireError) -> str:
-    return f"### The preview failed\n\n{_fenced(str(error)[: MOST_BYTES // 8])}"
+    return f"### The preview failed\n\n{_code_block(str(error)[: MAX_BYTES // 8])}"
 
 
 def _blocks(plan: Outcome) -> Iterator[str]:
     """Yield the rest, most important first. It may be cut after any block."""
     steps = list(plan.instances.values())
     losses = [
-        f"{_span(it.instance)}: {_span(it.object)} {loss_in_words(it)}" for it in plan.data_loss
+        f"{_code_span(it.instance)}: {_code_span(it.object)} {describe_data_loss(it)}"
+        for it in plan.data_loss
     ]
-    yield from _listed(f"Data would be lost ({len(losses)})", losses)
+    yield from _bullet_list(f"Data would be lost ({len(losses)})", losses)
     if flags := move_flags(plan):
-        yield f"\nTo keep the data:\n\n{_fenced(flags)}\n"
-    if flags := needed_flags(plan):
-        yield f"\nTo allow it:\n\n{_fenced(flags)}\n"
-    yield from _listed(
-        "A run would be refused", [_span(it.replace("\n", ". ")) for it in plan.objections]
+        yield f"\nTo keep the data:\n\n{_code_block(flags)}\n"
+    if flags := data_loss_flags(plan):
+        yield f"\nTo allow it:\n\n{_code_block(flags)}\n"
+    yield from _bullet_list(
+        "A run would be refused", [_code_span(it.replace("\n", ". ")) for it in plan.objections]
     )
-    failures = [f"{_span(each.instance)}: {_span(each.reason)}" for each in steps if not each.ok]
-    yield from _listed("Could not be planned", failures)
-    warnings = [f"{_span(each.instance)}: {_span(it)}" for each in steps for it in each.warnings]
-    yield from _listed("Warnings", warnings)
+    failures = [
+        f"{_code_span(each.instance)}: {_code_span(each.reason)}" for each in steps if not each.ok
+    ]
+    yield from _bullet_list("Could not be planned", failures)
+    warnings = [
+        f"{_code_span(each.instance)}: {_code_span(it)}" for each in steps for it in each.warnings
+    ]
+    yield from _bullet_list("Warnings", warnings)
     changing = [each for each in steps if each.ok and (each.action != "none" or each.left_the_file)]
-    yield from _listed("Instances", list(map(_summary, changing)))
-    yield from (_folded(each) for each in changing if each.changes)
+    yield from _bullet_list("Instances", list(map(_summary, changing)))
+    yield from (_collapsed_diff(each) for each in changing if each.changes)
 
 
-def _listed(heading: str, items: list[str]) -> Iterator[str]:
+def _bullet_list(heading: str, items: list[str]) -> Iterator[str]:
     for index, item in enumerate(items):
         yield f"\n**{heading}**\n\n" * (index == 0) + f"- {item}\n"
 
 
 def _summary(step: Step) -> str:
-    return f"{_span(step.instance)} {verdict(step)}: {_span(step.reason)}"
+    return f"{_code_span(step.instance)} {step_label(step)}: {_code_span(step.reason)}"
 
 
-def _folded(step: Step) -> str:
+def _collapsed_diff(step: Step) -> str:
     lines = []
     for change in step.changes:
         note = " (replaced)" * (change.action == "replace")
         lines.append(f"{_SIGNS[change.action]} {_one_line(change.object)}{note}")
-        lines += (f"      {_one_line(field_change(each))}" for each in telling_fields(change))
-    if (unlisted := len(lines) - _MOST_LINES_OF_A_DIFF) > 0:
-        lines[_MOST_LINES_OF_A_DIFF:] = [f"# and {unlisted} more lines"]
+        lines += (
+            f"      {_one_line(format_field_change(each))}" for each in significant_fields(change)
+        )
+    if (unlisted := len(lines) - _MAX_DIFF_LINES) > 0:
+        lines[_MAX_DIFF_LINES:] = [f"# and {unlisted} more lines"]
     count = f"{len(step.changes)} object{'s' * (len(step.changes) > 1)}"
-    summary = f"<code>{escape(inert(step.instance))}</code>: {count}"
-    diff = _fenced("\n".join(lines), "diff")
+    summary = f"<code>{escape(escape_controls(step.instance))}</code>: {count}"
+    diff = _code_block("\n".join(lines), "diff")
     return f"\n<details><summary>{summary}</summary>\n\n{diff}\n\n</details>\n"
 
 
-def _fitted(blocks: list[str]) -> str:
-    room = MOST_BYTES - 200
+def _join_within_limit(blocks: list[str]) -> str:
+    room = MAX_BYTES - 200
     for index, block in enumerate(blocks):
         if (room := room - len(block.encode())) < 0:
             note = (
@@ -95,17 +106,17 @@ def _fitted(blocks: list[str]) -> str:
     return "".join(blocks).rstrip("\n")
 
 
-def _span(text: str) -> str:
+def _code_span(text: str) -> str:
     line = _one_line(text)
-    line = line if len(line) <= _LONGEST_SPAN else f"{line[:_LONGEST_SPAN]}…"
+    line = line if len(line) <= _MAX_SPAN_LENGTH else f"{line[:_MAX_SPAN_LENGTH]}…"
     ticks = _ticks_around(line, least=1)
     padding = " " * (len(ticks) > 1 or not line)
     return f"{ticks}{padding}{line}{padding}{ticks}"
 
 
-def _fenced(text: str, language: str = "") -> str:
+def _code_block(text: str, language: str = "") -> str:
     ticks = _ticks_around(text, least=3)
-    return f"{ticks}{language}\n{inert(text)}\n{ticks}"
+    return f"{ticks}{language}\n{escape_controls(text)}\n{ticks}"
 
 
 def _ticks_around(text: str, least: int) -> str:
@@ -114,4 +125,4 @@ def _ticks_around(text: str, least: int) -> str:
 
 
 def _one_line(text: str) -> str:
-    return " ".join(inert(text).splitlines())
+    return " ".join(escape_controls(text).splitlines())

@@ -1,60 +1,215 @@
 """The Python API. Each command that reads or changes state is one call of it."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 
 from stackwire import Backup, Graph, Invalid, Outputs, StackwireError
-from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
-from stackwire.graph.review import refuse_empty_files_and_conflicts
-from stackwire_engine.inspect.outputs import deployed_outputs
+from stackwire.graph.check.review import refuse_empty_files_and_conflicts
+from stackwire.graph.dag import dag_of
+from stackwire.graph.model import SANDBOX_ENVIRONMENT, graph_metadata_of
 from stackwire_engine.inspect.status import (
-    news_of_a_pause,
-    news_of_a_rollback,
-    news_of_an_unfinished_rollback,
+    deployed_outputs,
+    pause_notice,
+    rollback_notice,
     statuses,
+    unfinished_rollback_notice,
     with_live_fields,
 )
 from stackwire_engine.inspect.terminals import (
     find_terminal,
-    launched,
     logs_command,
+    prepared_launch,
     targets_of,
     terminal_argv,
 )
+from stackwire_engine.plan.decisions import (
+    AdoptionFlags,
+    rotated_ids,
+    select_for_destroy,
+    select_for_run,
+)
+from stackwire_engine.plan.digest import plan_digest, require_same_plan, validate_digest
 from stackwire_engine.plan.drift import find_drift
+from stackwire_engine.plan.exports import with_export_changes
+from stackwire_engine.plan.planner import Forecast, Plan, Planner
+from stackwire_engine.plan.policy import Refusal
 from stackwire_engine.reporting.events import (
     Confirm,
     Event,
+    InstanceStatus,
     Interrupted,
+    Launch,
     Listener,
     ObjectChange,
     Outcome,
     Preparing,
+    Refused,
+    Revision,
+    Step,
 )
-from stackwire_engine.reporting.history import PastRun, Recorder, past_runs
+from stackwire_engine.reporting.history import PastRun, RunRecorder, past_runs
 from stackwire_engine.reporting.options import Options, RollbackOptions
-from stackwire_engine.reporting.results import InstanceStatus, Launch, Revision
-from stackwire_engine.revisions.chronicle import Chronicle
-from stackwire_engine.revisions.comparison import as_shown, compared
-from stackwire_engine.run import commands
-from stackwire_engine.run.backups import BackupCommands
-from stackwire_engine.run.pausing import PausedWorkloads
-from stackwire_engine.run.rollback import roll_back
-from stackwire_engine.run.rotation import with_deployed_vars
-from stackwire_engine.run.state_edits import unlock
-from stackwire_engine.session.backends import open_backend
-from stackwire_engine.session.reencryption import secrets_in_state
+from stackwire_engine.revisions import RevisionStore, compare_revisions, public_revision
+from stackwire_engine.run.applier import Applier, approve_plan, as_done, refusal_text
+from stackwire_engine.run.backups import BackupCommands, PausedWorkloads
+from stackwire_engine.run.metadata_writer import MetadataWriter
+from stackwire_engine.run.rollback import AutoRollback, roll_back
+from stackwire_engine.run.rotation import refusals_of_edits, with_deployed_vars
+from stackwire_engine.run.state_edits import forget_stacks, plan_forget, unlock
+from stackwire_engine.session.location import StateLocation, open_backend
 from stackwire_engine.session.resolver import Resolver
-from stackwire_engine.session.session import Session
-from stackwire_engine.session.startup import Access, open_session
-from stackwire_engine.session.state_location import StateLocation
-from stackwire_engine.system.cancellation import Cancellation
+from stackwire_engine.session.session import Access, Session, open_session, secrets_in_state
+from stackwire_engine.system import Cancellation
+
+# MERGED stackwire_engine.run.commands: The commands that plan or change a whole environment, each from its plan to its outcome.
+
+
+def _preview(session: Session, options: Options) -> Outcome:
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    plan, outcome = _plan_run(session, resolver, options, diffs=True)
+    if plan.collisions:
+        raise Refused(refusal_text(plan.collisions), plan=outcome)
+    objections = (refusal_text(plan.refusals),) if plan.refusals else ()
+    for objection in objections:
+        session.notify(f"A run would be refused: {objection}")
+    outcome = plan.with_unchecked(session, outcome)
+    return replace(outcome, digest=plan_digest(session, resolver, plan), objections=objections)
+
+
+def _run(session: Session, options: Options, confirm: Confirm | None, command: str) -> Outcome:
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    diffs = confirm is not None or options.plan is not None
+    plan, planned = _plan_run(session, resolver, options, diffs=diffs)
+    refusals = [*plan.collisions, *plan.refusals]
+    if options.rotate and options.only:
+        refusals += refusals_of_edits(session, options)
+    if options.atomic:
+        failed = ((each, step) for each, step in plan.steps.items() if not step.ok)
+        refusals += (Refusal(each, f"{step.instance}: {step.reason}") for each, step in failed)
+
+    notekeeper = MetadataWriter(session)
+    if not approve_plan(session, planned, refusals, confirm, "run-graph" if options.rotate else ""):
+        if planned.ok and not options.only:
+            notekeeper.note_rollback(None)
+        notekeeper.after_run(as_done(plan.steps))
+        PausedWorkloads(session, resolver).recover()
+        return plan.with_unchecked(session, session.outcome(as_done(plan.steps)))
+
+    rotated = rotated_ids(session, options)
+    notekeeper.note_rotation(begun=rotated & _succeeded_ids(plan.steps))
+    chronicle = RevisionStore(session)
+    settlements = AdoptionFlags(session, options.adopt)
+    adopters = sorted({*settlements.adopting, *settlements.ids})
+    net = AutoRollback(session, chronicle, plan, adopters) if options.atomic else None
+    with chronicle.revision(
+        lambda: chronicle.intended(plan.dag),
+        plan.steps,
+        plan.dag if options.only else plan.steps,
+        command=command,
+        vars=graph_metadata_of(session.graph).outside_vars,
+        adopters=adopters,
+    ) as steps:
+        if not options.only:
+            notekeeper.note_rollback(None)
+        notekeeper.before_run()
+        notekeeper.note_retained(plan.retained(), plan.lost_keys())
+        steps |= with_export_changes(Applier(session, resolver, plan).apply(), plan.exports)
+        notekeeper.note_rotation(finished=rotated & _succeeded_ids(steps))
+        notekeeper.after_run(steps)
+    outcome = session.unless_interrupted(
+        replace(plan.outcome(session, steps), revision=chronicle.number)
+    )
+    return net.catch(outcome) if net and not outcome.ok else plan.with_unchecked(session, outcome)
+
+
+def _succeeded_ids(steps: Mapping[str, Step]) -> set[str]:
+    return {instance_id for instance_id, step in steps.items() if step.ok}
+
+
+def _destroy(session: Session, options: Options, confirm: Confirm | None) -> Outcome:
+    resolver = Resolver(session, accept_rebuilt=options.accept_rebuilt)
+    selection = select_for_destroy(session, options)
+    for instance_id in selection.going:
+        try:
+            resolver.credentials(instance_id, None)
+        except Refused:
+            raise  # The cluster has become another.
+        except StackwireError:
+            pass  # A cluster that is only out of reach fails its own instances, later.
+    plan = Planner(session, resolver, options).plan(selection)
+    planned = session.unless_interrupted(plan.outcome(session, plan.steps))
+    if not session.store.stamps:
+        _require_nothing_deployed(session, resolver)
+    notekeeper = MetadataWriter(session)
+    chronicle = RevisionStore(session)
+    steps = as_done(plan.steps)
+    if approve_plan(session, planned, plan.refusals, confirm):
+        with chronicle.removal("destroy", plan.steps) as done:
+            notekeeper.note_retained(plan.retained(), plan.lost_keys())
+            done |= Applier(session, resolver, plan).apply()
+        steps |= done
+    notekeeper.after_removal()
+    return replace(plan.outcome(session, steps), revision=chronicle.number)
+
+
+def _require_nothing_deployed(session: Session, resolver: Resolver) -> None:
+    """Say that the environment has no state, and raise if objects bear its mark even so."""
+    location = session.location
+    graph = session.graph
+    news = f"there is no state of the environment '{graph.environment}' of '{graph.name}'"
+    forecast = Forecast(session, resolver, Options(), dag_of(()), diffs=False)
+    if location.sandbox_key or not location.sandbox_id:  # A sandbox that is down holds nothing.
+        session.for_each(session.dag, forecast.foresee)
+    if forecast.orphans:
+        raise Refused(
+            f"{news}, but these objects bear its mark: {', '.join(sorted(forecast.orphans))}",
+            "Destroy it from the checkout or the backend that has its state. "
+            "If that is lost, first run the graph with `--adopt '*'`.",
+        )
+    session.notify(f"Nothing to destroy: {news}. Check the name, and the graph's `backend`.")
+
+
+def _forget(session: Session, names: Collection[str], confirm: Confirm | None) -> Outcome:
+    notekeeper = MetadataWriter(session)
+    chronicle = RevisionStore(session)
+    planned = plan_forget(session, names)
+    if confirm and not confirm(session.outcome(planned)):
+        raise Refused("not confirmed; nothing was changed")
+    with chronicle.removal("forget", planned) as done:
+        claims = session.store.claims().items()
+        notekeeper.note_retained(key for key, (holder, _) in claims if holder in planned)
+        forget_stacks(session, planned)
+        done |= as_done(planned)
+    notekeeper.after_removal()
+    return replace(session.outcome(done), revision=chronicle.number)
+
+
+def _plan_run(
+    session: Session, resolver: Resolver, options: Options, *, diffs: bool
+) -> tuple[Plan, Outcome]:
+    if options.plan is not None:
+        validate_digest(options.plan)
+    if news := unfinished_rollback_notice(session):
+        session.notify(news)
+    plan = Planner(session, resolver, options).plan(select_for_run(session, options), diffs=diffs)
+    outcome = session.unless_interrupted(plan.outcome(session, plan.steps))
+    unchanged = [each for each, step in plan.steps.items() if step.ok and step.action == "none"]
+    if news := rollback_notice(session, unchanged):
+        session.notify(news)
+    if options.plan is not None:
+        require_same_plan(options.plan, plan_digest(session, resolver, plan))
+    return plan, outcome
+
+
+# MERGED stackwire_engine.engine: The Python API. Each command that reads or changes state is one call of it.
+
 
 _DEFAULT_OPTIONS = Options()
-_TO_THE_LAST_GOOD = RollbackOptions()
+_DEFAULT_ROLLBACK_OPTIONS = RollbackOptions()
 
 
 class Engine:
@@ -87,7 +242,7 @@ class Engine:
         self._on_event = on_event
         self._lock_timeout = lock_timeout
         self._is_interactive = is_interactive
-        self._recorder: Recorder | None = None
+        self._recorder: RunRecorder | None = None
         self._event_lock = RLock()
         self._cancellation = Cancellation()
 
@@ -95,7 +250,7 @@ class Engine:
         """Return what a run would do, and why. Changes nothing."""
         with self._session("look", start_sandbox=True) as session:
             refuse_empty_files_and_conflicts(session.graph)
-            return commands.preview(session, options)
+            return _preview(session, options)
 
     def run(
         self, options: Options = _DEFAULT_OPTIONS, *, confirm: Confirm | None = None
@@ -106,14 +261,17 @@ class Engine:
         def command(session: Session) -> Outcome:
             refuse_empty_files_and_conflicts(session.graph)
             if not (options.rotate and options.only):
-                return commands.run(session, options, confirm, name)
+                return _run(session, options, confirm, name)
             with with_deployed_vars(session, options) as deployed:
-                return commands.run(deployed, options, confirm, name)
+                return _run(deployed, options, confirm, name)
 
         return self._change(name, command, start_sandbox=True)
 
     def rollback(
-        self, options: RollbackOptions = _TO_THE_LAST_GOOD, *, confirm: Confirm | None = None
+        self,
+        options: RollbackOptions = _DEFAULT_ROLLBACK_OPTIONS,
+        *,
+        confirm: Confirm | None = None,
     ) -> Outcome:
         """Bring the world to an earlier revision. The graph's files are left alone."""
         return self._change(
@@ -139,7 +297,7 @@ class Engine:
             allow_data_loss=allow_data_loss,
             assume_absent=assume_absent,
         )
-        return self._change("destroy", lambda session: commands.destroy(session, options, confirm))
+        return self._change("destroy", lambda session: _destroy(session, options, confirm))
 
     def backups(self, instance: str, *, of_all_sets: bool = False) -> list[Backup]:
         """Return the backups of some data, newest first. `instance` is the data, or its backup.
@@ -183,7 +341,7 @@ class Engine:
 
     def forget(self, instances: Collection[str], *, confirm: Confirm | None = None) -> Outcome:
         """Drop these from the state, and leave their objects where they are."""
-        return self._change("forget", lambda session: commands.forget(session, instances, confirm))
+        return self._change("forget", lambda session: _forget(session, instances, confirm))
 
     def drift(self, only: Collection[str] = ()) -> Outcome:
         """Return what changed behind Stackwire's back.
@@ -199,9 +357,9 @@ class Engine:
 
     def status(self) -> dict[str, InstanceStatus]:
         with self._session("read") as session:
-            if news := news_of_an_unfinished_rollback(session) or news_of_a_rollback(session):
+            if news := unfinished_rollback_notice(session) or rollback_notice(session):
                 session.notify(news)
-            if news := news_of_a_pause(session):
+            if news := pause_notice(session):
                 session.notify(news)
             return with_live_fields(session, statuses(session))
 
@@ -229,7 +387,7 @@ class Engine:
         """
         with self._session("read") as session:
             terminal = find_terminal(session, instance, name)
-            with launched(
+            with prepared_launch(
                 session, terminal, terminal_argv(session, terminal, target, command, tty)
             ) as launch:
                 yield launch
@@ -244,7 +402,7 @@ class Engine:
         """Return what to start for the logs of what an instance deployed."""
         with (
             self._session("read") as session,
-            launched(session, *logs_command(session, instance, follow)) as launch,
+            prepared_launch(session, *logs_command(session, instance, follow)) as launch,
         ):
             yield launch
 
@@ -255,12 +413,12 @@ class Engine:
     def revisions(self) -> list[Revision]:
         """Return the revisions that the backend keeps, newest first. That needs no key."""
         with self._session("read") as session:
-            return [as_shown(each) for each in reversed(Chronicle(session).revisions)]
+            return [public_revision(each) for each in reversed(RevisionStore(session).revisions)]
 
     def compare(self, old: int | None, new: int) -> list[ObjectChange]:
         """Return how two revisions differ, by instance. Without `old`, it is the one before."""
         with self._session("read") as session:
-            return list(compared(session, old, new))
+            return list(compare_revisions(session, old, new))
 
     def unlock(self, *, confirm: Callable[[list[str]], bool] | None = None) -> list[str]:
         """Break the environment's locks.
@@ -290,7 +448,7 @@ class Engine:
                 )
             return session.key.passphrase
 
-    def encrypt_anew(self) -> list[str]:
+    def reencrypt(self) -> list[str]:
         """Give the state a new passphrase if a former recipient knows it, as a run would.
 
         Return a line for each secret in the state, all of which that recipient could read.
@@ -328,7 +486,7 @@ class Engine:
     ) -> Outcome:
         with self._session("write", start_sandbox=start_sandbox) as session:
             session.is_interactive = self._is_interactive
-            self._recorder = recorder = Recorder(StateLocation(self.graph).runs, name)
+            self._recorder = recorder = RunRecorder(StateLocation(self.graph).runs, name)
             try:
                 PausedWorkloads(session, Resolver(session)).try_to_recover()
                 outcome = session.unless_interrupted(command(session))
@@ -344,7 +502,7 @@ class Engine:
                 self._recorder = None
             recorder.finish("ok" if outcome.ok else "failed", outcome)
             # A pattern's environments come and go by the hundred.
-            if particulars_of(self.graph).pattern and outcome.ok and not session.store.stamps:
+            if graph_metadata_of(self.graph).pattern and outcome.ok and not session.store.stamps:
                 StateLocation(self.graph).remove_traces()
             return outcome
 
@@ -370,6 +528,6 @@ def find_location(graph: Graph, emit: Listener, *, start_sandbox: bool = False) 
     """Return where the environment's state lies. In the sandbox, its graph is pointed at that."""
     if graph.environment != SANDBOX_ENVIRONMENT:
         return StateLocation(graph)
-    from stackwire_engine.sandbox.environment import in_sandbox  # Slow to import.
+    from stackwire_sandbox.environment import in_sandbox  # Slow to import.
 
     return in_sandbox(graph, emit, start=start_sandbox)

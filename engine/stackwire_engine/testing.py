@@ -20,16 +20,15 @@ from stackwire import (
     Terminal,
     Unit,
 )
-from stackwire.contract.composite import A, Declaration, I, O
 from stackwire.contract.modules import graph_folder_of
+from stackwire.contract.unit import A, Declaration, I, O
 from stackwire.graph.model import review_of
 from stackwire.values.tree import from_tree, revealed, to_tree
-from stackwire_engine.inspect.offline_graph import left_out, run_offline_graph
-from stackwire_engine.inspect.outputs import typed_outputs
-from stackwire_engine.inspect.rendering import Manifest
-from stackwire_engine.tools.catalogue import path_for
+from stackwire_engine.inspect.render import Manifest, placeholder_secret, run_offline_graph
+from stackwire_engine.inspect.status import typed_outputs
+from stackwire_engine.tools.catalogue import search_path_for
 from stackwire_engine.worker.offline import run_offline
-from stackwire_engine.worker.replies import Declared
+from stackwire_engine.worker.protocol import OfflineResult
 
 __all__ = ["Simulation", "simulate"]
 
@@ -97,10 +96,12 @@ def simulate(
         children = _Children(id, "", folder=folder)
         outputs = declaration.compose(children, args, inputs)
         return _combined(outputs, children.simulations)
-    with patch.dict(os.environ, PATH=path_for([declaration], lambda _: None)):
+    with patch.dict(os.environ, PATH=search_path_for([declaration], lambda _: None)):
         declared = run_offline(declaration, id, to_tree(args), to_tree(inputs), folder)
     folders = list(filter(None, [graph_folder_of(declaration)]))
-    return _of_one(from_tree(declaration.Outputs, declared.result.outputs, folders), declared)
+    return _instance_simulation(
+        from_tree(declaration.Outputs, declared.result.outputs, folders), declared
+    )
 
 
 class _Objects(dict[str, Manifest]):
@@ -137,15 +138,17 @@ class _Children(Parts):
 def _simulate_graph(graph: Graph) -> Simulation[dict[str, Outputs]]:
     if errors := review_of(graph).errors:
         raise GraphError(errors)
-    results = run_offline_graph(graph, graph.instances, left_out)
+    results = run_offline_graph(graph, graph.instances, placeholder_secret)
     if failures := [f"{name}: {each}" for name, each in results.items() if isinstance(each, str)]:
         raise StackwireError("\n".join(failures))
-    declared = cast(dict[str, Declared], results)
+    declared = cast(dict[str, OfflineResult], results)
     outputs = typed_outputs(graph, {name: each.result.outputs for name, each in declared.items()})
-    return _combined(outputs, {name: _of_one(None, each) for name, each in declared.items()})
+    return _combined(
+        outputs, {name: _instance_simulation(None, each) for name, each in declared.items()}
+    )
 
 
-def _of_one(outputs: T, declared: Declared) -> Simulation[T]:
+def _instance_simulation(outputs: T, declared: OfflineResult) -> Simulation[T]:
     objects = _Objects()
     for (resource_type, name), fields in declared.resources.items():
         plain = f"{resource_type.rpartition(':')[2]} {name}"

@@ -1,16 +1,18 @@
 """The contract that units are written against, and the graph that wires them."""
 
-from stackwire.contract.backups import Backup, BackupClaim, BackupReason, DataSource
 from stackwire.contract.claim import (
+    Backup,
+    BackupClaim,
+    BackupReason,
     Claim,
     Content,
     Contents,
+    DataSource,
     ObjectStatus,
     Ownership,
     deployment_of,
 )
-from stackwire.contract.composite import Composite, Parts
-from stackwire.contract.context import Context
+from stackwire.contract.context import Context, LiveField, Logs, Terminal
 from stackwire.contract.errors import (
     Busy,
     Deferred,
@@ -25,10 +27,17 @@ from stackwire.contract.health import Health, Lookout, Member
 from stackwire.contract.late import UNKNOWN, Late, when_known
 from stackwire.contract.model import Duration, Entity, Model
 from stackwire.contract.provider import Provider, ProviderSettings
-from stackwire.contract.review import OWN_INSTANCE, Remark
 from stackwire.contract.secret import Credential, MayBeSensitive, Secret
-from stackwire.contract.terminal import LiveField, Logs, Terminal
-from stackwire.contract.unit import Args, Inputs, Outputs, Unit
+from stackwire.contract.unit import (
+    OWN_INSTANCE,
+    Args,
+    Composite,
+    Inputs,
+    Outputs,
+    Parts,
+    Remark,
+    Unit,
+)
 from stackwire.contract.wire import Wire
 from stackwire.graph.builder import GraphBuilder
 from stackwire.graph.load import load

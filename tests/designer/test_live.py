@@ -6,8 +6,9 @@ import subprocess
 import pytest
 import urllib3
 
+from harness.polling import eventually
 from tests.support.designer import Tmux, designing, synchronous
-from tests.support.project import COMMAND, eventually, instance, placed, web
+from tests.support.project import COMMAND, instance, placed, web
 
 TALKER = ["sh", "-c", "while true; do echo tick $HOSTNAME; echo tock; sleep 0.3; done"]
 OWN_UNIT = """\

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from stackwire_designer.markdown import MOST_BYTES, plan_in_markdown
+from stackwire_designer.markdown import MAX_BYTES, plan_in_markdown
 from stackwire_engine import DataLoss, FieldChange, ObjectChange, Outcome, Step
 
 PIECES = [
@@ -52,7 +52,7 @@ def test_no_text_leaves_its_span_or_its_block(text):
 
 def test_a_large_plan_is_cut_and_keeps_its_totals_and_its_losses_on_top():
     markdown = plan_in_markdown(plan_with("ü" * 90, count=100))
-    assert MOST_BYTES * 0.7 < len(markdown.encode()) <= MOST_BYTES
+    assert MAX_BYTES * 0.7 < len(markdown.encode()) <= MAX_BYTES
     assert [line for line in markdown.splitlines() if line][:4] == [
         "### `shop` in `prod`: 101 to update",
         "**Data would be lost (1)**",

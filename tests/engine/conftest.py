@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.support import backends
+from harness import servers as backends
 
 
 @pytest.fixture(

@@ -6,11 +6,12 @@ import shutil
 
 import pytest
 
-from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
-from stackwire_engine.tools.conda import Conda
+from harness.polling import eventually
+from stackwire_engine.tools.catalogue import KUBERNETES_PLUGIN, PULUMI
+from stackwire_engine.tools.sources import Conda
 from stackwire_engine.tools.tool import Tool
 from tests.support.installed import Installation
-from tests.support.project import COMMAND, REPOSITORY, eventually, instance, note, placed, stackwire
+from tests.support.project import COMMAND, REPOSITORY, instance, note, placed, stackwire
 
 LANGUAGE_HOST = Tool("pulumi-language-python", (), None, (Conda("pulumi-sdk-python", "3.125"),))
 
@@ -21,7 +22,7 @@ def test_a_plain_pulumi_program(app, cluster, tmp_path):
     folder = installed.example("plain-pulumi")
     tools = [
         installed.bin,
-        *(tool.ensure(print).path.parent for tool in (PULUMI, PROVIDER, LANGUAGE_HOST)),
+        *(tool.ensure(print).path.parent for tool in (PULUMI, KUBERNETES_PLUGIN, LANGUAGE_HOST)),
     ]
     env = {
         "PATH": ":".join([*map(str, tools), os.environ["PATH"]]),

@@ -8,8 +8,9 @@ from pathlib import Path
 import psutil
 import pytest
 
+from harness.polling import eventually
 from tests.support.installed import Installation
-from tests.support.project import COMMAND, REPOSITORY, eventually, stackwire
+from tests.support.project import COMMAND, REPOSITORY, stackwire
 from tests.support.terminal import AtTerminal
 
 

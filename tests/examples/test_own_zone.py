@@ -10,10 +10,10 @@ import dns.query
 import pytest
 import urllib3
 
-from stackwire_engine.sandbox.layout import free_port
-from stackwire_engine.tools.debian import Debian
+from harness.servers import running
+from stackwire_engine.tools.sources import Debian
 from stackwire_engine.tools.tool import Tool
-from tests.support.backends import running
+from stackwire_sandbox.layout import free_port
 from tests.support.project import REPOSITORY
 
 _LIBRARIES = ("libboost-program-options1.74.0", "libluajit-5.1-2", "libsodium23")

@@ -6,7 +6,8 @@ import shutil
 import pytest
 import yaml
 
-from tests.support.project import REPOSITORY, eventually, stackwire
+from harness.polling import eventually
+from tests.support.project import REPOSITORY, stackwire
 
 
 @pytest.mark.node

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support.project import REPOSITORY, Project, eventually
+from harness.polling import eventually
+from tests.support.project import REPOSITORY, Project
 
 EXAMPLE = REPOSITORY / "examples/shop"
 STRANGER = """

@@ -5,8 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from tests.support import backends
-from tests.support.project import eventually, instance, manifest, placed, raw, volume, web
+from harness import servers as backends
+from harness.polling import eventually
+from tests.support.project import instance, manifest, placed, raw, volume, web
 
 CHART = """
 apiVersion: apps/v1

@@ -11,31 +11,32 @@ from pathlib import Path
 from stackwire import Deferred, load
 from stackwire.contract.context import ProgramResult
 from stackwire_engine import Options
+from stackwire_engine.plan.decisions import select_for_run
 from stackwire_engine.plan.planner import Planner
-from stackwire_engine.plan.selection import for_run
 from stackwire_engine.run.applier import Applier
+from stackwire_engine.session.location import StateLocation
 from stackwire_engine.session.resolver import Resolver
-from stackwire_engine.session.startup import open_session
-from stackwire_engine.session.state_location import StateLocation
+from stackwire_engine.session.session import open_session
+from stackwire_engine.state.backend import FolderBackend
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.folder_backend import FolderBackend
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import (
     COMPLETION_TYPE,
     INTENT_TYPE,
     Completion,
-    Holdings,
+    Inventory,
     StoredClaim,
 )
-from stackwire_engine.system.cancellation import Cancellation
-from stackwire_engine.worker.job import (
+from stackwire_engine.system import Cancellation
+from stackwire_engine.worker.protocol import (
     CleanupJob,
+    Deletion,
     DestroyJob,
     DriftJob,
     ProgramJob,
+    Reply,
     UpdateJob,
 )
-from stackwire_engine.worker.replies import Deletion, Reply
 
 
 class Bench:
@@ -103,7 +104,7 @@ class Bench:
 
 
 def _plan(session, resolver, options):
-    return Planner(session, resolver, options).plan(for_run(session, options))
+    return Planner(session, resolver, options).plan(select_for_run(session, options))
 
 
 def _claim(name, serial):
@@ -123,7 +124,7 @@ def _record(job, result, claims):
         finished=datetime.now(UTC),
         fingerprint=call.spec.fingerprint,
         spec=call.spec,
-        holdings=Holdings(depends_on=call.depends_on, claims=claims),
+        holdings=Inventory(depends_on=call.depends_on, claims=claims),
         outputs=result.outputs,
         postponed=sorted(job.postponed),
     )

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import yaml
 
-from stackwire_engine.sandbox.images import busybox_layer, write_image
-from stackwire_engine.system.file_lock import exclusively
+from stackwire_engine.system import file_lock
 from stackwire_engine.tools.catalogue import BUSYBOX, KUBECTL
+from stackwire_sandbox.images import busybox_layer, write_image
 from tests.support.project import REPOSITORY, stackwire
 
 PUBLIC_DATA = Path(os.environ.get("STACKWIRE_TEST_DATA") or REPOSITORY.parent / "shared")
@@ -52,7 +52,7 @@ class TestCluster:
         return cluster
 
     def load_once(self, name, files):
-        with exclusively(self.folder / f"{name}.lock"):
+        with file_lock(self.folder / f"{name}.lock"):
             if not (marker := self.folder / f"{name}.loaded").exists():
                 self.sandbox("load", *files())
                 marker.touch()

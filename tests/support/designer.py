@@ -8,10 +8,11 @@ from contextlib import asynccontextmanager
 
 from textual import events
 
+from harness.polling import eventually
 from stackwire_designer.tui.app import Designer
-from stackwire_engine.tools.conda import Conda
+from stackwire_engine.tools.sources import Conda
 from stackwire_engine.tools.tool import Tool
-from tests.support.project import COMMAND, eventually
+from tests.support.project import COMMAND
 
 TMUX = Tool("tmux", (), None, (Conda("tmux", "3"),))
 

@@ -1,8 +1,7 @@
 """Images of a control plane, for hosted clusters."""
 
-from stackwire_engine.sandbox.images import busybox_layer, write_image
-from stackwire_engine.tools.catalogue import BUSYBOX, kubernetes_at
-from stackwire_engine.tools.sandbox_extras import RECENT_ETCD
+from stackwire_engine.tools.catalogue import BUSYBOX, RECENT_ETCD, kubernetes_tool
+from stackwire_sandbox.images import busybox_layer, write_image
 
 VERSION = "1.34.3"
 EARLIER_VERSION = "1.34.0"
@@ -11,7 +10,7 @@ CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 
 def write_control_plane(archive, version, repository):
     names = [f"{repository}/{name}:v{version}" for name in CONTROL_PLANE]
-    return _written(archive, names, [kubernetes_at(name, version) for name in CONTROL_PLANE])
+    return _written(archive, names, [kubernetes_tool(name, version) for name in CONTROL_PLANE])
 
 
 def write_etcd(archive, repository):

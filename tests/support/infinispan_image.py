@@ -9,8 +9,8 @@ import tarfile
 
 import pytest
 
-from stackwire_engine.sandbox.images import busybox_layer, write_image
 from stackwire_engine.tools.catalogue import BUSYBOX
+from stackwire_sandbox.images import busybox_layer, write_image
 
 NAME = "localhost/infinispan:test"
 _POM = """<project><modelVersion>4.0.0</modelVersion>

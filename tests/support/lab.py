@@ -12,19 +12,20 @@ from secrets import token_hex
 
 import psutil
 
-from stackwire_engine.sandbox.control import Sandbox
-from stackwire_engine.sandbox.layout import MACHINES_FETCHER, Layout
-from stackwire_engine.sandbox.machines.container import MachineContainer
-from stackwire_engine.sandbox.machines.mirror import MIRROR_PATH
-from stackwire_engine.sandbox.relay import relay
-from tests.support.project import eventually, instance
+from harness.polling import eventually
+from stackwire_sandbox.control import Sandbox
+from stackwire_sandbox.layout import MACHINES_FETCHER, Layout
+from stackwire_sandbox.machines.container import MachineContainer
+from stackwire_sandbox.machines.mirror import MIRROR_PATH
+from stackwire_sandbox.relay import relay
+from tests.support.project import instance
 
 MIRROR = MACHINES_FETCHER + MIRROR_PATH
 _RACKS = """
 import stackwire
 from stackwire import Unit
 from stackwire.compute import Compute
-from stackwire_units.compute.local import SandboxDriver
+from stackwire_units.compute.sandbox import SandboxDriver
 
 
 class Driver(SandboxDriver):
@@ -85,7 +86,7 @@ class Lab:
 
     def ask(self, verb, **request):
         with socket.socket(socket.AF_UNIX) as keeper, keeper.makefile("rb") as answers:
-            keeper.connect(str(self.layout.keeper_socket))
+            keeper.connect(str(self.layout.machine_server_socket))
             keeper.sendall(json.dumps({"verb": verb, **request}).encode() + b"\n")
             answer = json.loads(answers.readline())
         assert "error" not in answer, answer
@@ -104,7 +105,7 @@ class Lab:
     def as_a_compute(self, project):
         """Return an instance of a pack's own compute. The graph must list the module `racks.py`."""
         project.put("racks.py", _RACKS)
-        return instance("acme.rack", socket=str(self.layout.keeper_socket), mirror=MIRROR)
+        return instance("acme.rack", socket=str(self.layout.machine_server_socket), mirror=MIRROR)
 
     def machines(self, graph):
         """By their names, the machines that the graph of that name has made."""

@@ -21,10 +21,11 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from stackwire_engine.sandbox.layout import free_port
-from stackwire_engine.tools.debian import Debian
+from harness.polling import eventually
+from stackwire_engine.tools.sources import Debian
 from stackwire_engine.tools.tool import Tool
-from tests.support.project import eventually, instance
+from stackwire_sandbox.layout import free_port
+from tests.support.project import instance
 
 ZONE = "example.test"
 _LIBRARIES = "libfstrm0 libjemalloc2 libjson-c5 liblmdb0 libmaxminddb0 libprotobuf-c1 libuv1"

@@ -6,7 +6,6 @@ import re
 import shlex
 import subprocess
 import sys
-import time
 from base64 import b64encode
 from dataclasses import dataclass
 from pathlib import Path
@@ -92,17 +91,6 @@ def gist(output):
         )
     except (ValueError, KeyError, TypeError):
         return output
-
-
-def eventually(check, seconds=60):
-    deadline = time.monotonic() + seconds
-    while True:
-        began = time.monotonic()
-        if found := check():
-            return found
-        assert time.monotonic() < deadline, "it never came true"
-        # A costly check rests for longer, or it would take the CPU from what it waits for.
-        time.sleep(min(0.05 + 3 * (time.monotonic() - began), 4))
 
 
 def instance(unit, inputs=None, settings=None, **args):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import yaml
 
+from harness.servers import postgres_program, running
 from stackwire import Provider
-from stackwire_engine.sandbox.layout import free_port
 from stackwire_engine.tools.catalogue import BRIDGE_PLUGIN
 from stackwire_engine.tools.providers import tool_for
-from tests.support.backends import postgres_program, running
+from stackwire_sandbox.layout import free_port
 from tests.support.clusters import without_its_release
 from tests.support.project import stackwire
 

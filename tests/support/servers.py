@@ -1,6 +1,6 @@
 """Instances of the units that work on servers, and ways to look at what they have done."""
 
-from stackwire_engine.sandbox.machines.redirection import IGNORED_CHECKS, KUBEADM_SETTINGS
+from stackwire_sandbox.environment import IGNORED_CHECKS, KUBEADM_SETTINGS
 from tests.support import host_files
 from tests.support.project import instance
 

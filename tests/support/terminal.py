@@ -7,7 +7,8 @@ import select
 import subprocess
 from contextlib import suppress
 
-from tests.support.project import COMMAND, eventually
+from harness.polling import eventually
+from tests.support.project import COMMAND
 
 
 class AtTerminal:

@@ -6,12 +6,11 @@ from typing import Any, Generic, cast
 import pulumi
 
 from stackwire import Composite, Context, GraphError, Parts, Problem, StackwireError, Unit
-from stackwire.contract.composite import A, Declaration, I, O
 from stackwire.contract.context import ProgramResult
-from stackwire.contract.steward import has_steward
-from stackwire.contract.unit import program_of
+from stackwire.contract.provider_adapter import has_adapter
+from stackwire.contract.unit import A, Declaration, I, O, program_of
 from stackwire.values.tree import to_tree
-from stackwire_units.kit.k8s.steward import KubernetesSteward
+from stackwire_units.kit.k8s.provider import KubernetesAdapter
 
 __all__ = ["Component"]
 
@@ -50,12 +49,12 @@ class Component(pulumi.ComponentResource, Generic[O]):
         )
         result = ProgramResult()
         ctx: Context[Any] = Context(name, given_args, given_inputs, result, parent=self)
-        placer = _Placer(ctx)
+        placer = _ClusterRouter(ctx)
         pulumi.runtime.register_stack_transformation(placer.admit)
         super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
         if issubclass(declaration, Composite):
             outputs: object = declaration.compose(
-                _Children(name, "", parent=self), given_args, given_inputs
+                _ComponentParts(name, "", parent=self), given_args, given_inputs
             )
         else:
             outputs = placer.run(declaration)
@@ -87,27 +86,27 @@ class Component(pulumi.ComponentResource, Generic[O]):
 
 
 @dataclass
-class _Placer:
+class _ClusterRouter:
     """Sends a program's Kubernetes resources to its cluster, and none of the stack's others."""
 
     ctx: Context[Any]
-    steward: KubernetesSteward | None = None
+    steward: KubernetesAdapter | None = None
 
     def run(self, unit: type[Unit]) -> object:
-        self.steward = KubernetesSteward(to_tree(self.ctx.inputs))
+        self.steward = KubernetesAdapter(to_tree(self.ctx.inputs))
         try:
             return program_of(unit)(self.ctx)
         finally:
             self.steward = None
 
     def admit(self, args: pulumi.ResourceTransformationArgs) -> Any:
-        if self.steward and has_steward(args.type_):
+        if self.steward and has_adapter(args.type_):
             return self.steward.admit(self.ctx, args)
         return None
 
 
 @dataclass
-class _Children(Parts):
+class _ComponentParts(Parts):
     parent: pulumi.Resource | None = None
 
     def add(

@@ -10,10 +10,10 @@ import click
 from stackwire import GraphError, Invalid
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.document.files import write_atomically
-from stackwire.graph.model import FORMAT, particulars_of, review_of
-from stackwire.graph.rename import rename as rename_in_file
+from stackwire.graph.model import FORMAT, graph_metadata_of, review_of
+from stackwire.graph.rewrite import rename as rename_in_file
+from stackwire.graph.rewrite import upgrade as upgrade_file
 from stackwire.graph.schema import graph_schema
-from stackwire.graph.upgrade import upgrade as upgrade_file
 from stackwire_designer.cli.command import (
     Command,
     environment_flags,
@@ -23,7 +23,7 @@ from stackwire_designer.cli.command import (
     print_json,
     problem_json,
 )
-from stackwire_designer.words import graph_name_for, inert
+from stackwire_designer.formatting import escape_controls, graph_name_for
 from stackwire_engine import SecretsFile
 
 
@@ -40,7 +40,7 @@ def init(folder: Path) -> None:
     )
     write_atomically(path, starter.replace("NAME", graph_name_for(folder)).encode())
     click.echo(
-        inert(
+        escape_controls(
             f"Wrote {folder / 'graph.yaml'}. Try it:\n  stackwire run-graph "
             f"{shlex.quote(str(folder))} --sandbox"
         )
@@ -60,17 +60,19 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
     SecretsFile(loaded.path, loaded.environment).names()
     errors, warnings = review_of(loaded)
     for warning in warnings:
-        click.echo(f"{click.style('warning:', fg='yellow')} {inert(str(warning))}", err=True)
+        click.echo(
+            f"{click.style('warning:', fg='yellow')} {escape_controls(str(warning))}", err=True
+        )
     if errors:
         raise GraphError(errors)
-    open_vars = sorted(particulars_of(loaded).open_vars)
+    unset_vars = sorted(graph_metadata_of(loaded).unset_vars)
     if as_json:
-        found = {"warnings": list(map(problem_json, warnings)), "open_vars": open_vars}
+        found = {"warnings": list(map(problem_json, warnings)), "open_vars": unset_vars}
         print_json({"ok": True, "problems": [], **found})
     else:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
         click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")
-        for name in open_vars:
+        for name in unset_vars:
             click.echo(f"The var {name} is open: a run takes --var, or what was last deployed.")
 
 

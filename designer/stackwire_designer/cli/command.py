@@ -12,8 +12,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from stackwire import Duration, Graph, GraphError, Invalid, Problem, StackwireError, load
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT
+from stackwire_designer.formatting import escape_controls
 from stackwire_designer.markdown import error_in_markdown
-from stackwire_designer.words import inert
 from stackwire_engine import Refused
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -33,9 +33,12 @@ class Command(click.Command):
             return super().invoke(ctx)
         except StackwireError as error:
             text = str(error)
-            click.echo(inert(text) if isinstance(error, GraphError) else _labelled(text), err=True)
+            click.echo(
+                escape_controls(text) if isinstance(error, GraphError) else _with_error_label(text),
+                err=True,
+            )
             if ctx.params.get("as_json"):
-                print_json(_as_document(error))
+                print_json(_error_json(error))
             elif ctx.params.get("output_format") == "markdown":
                 click.echo(error_in_markdown(error))
             ctx.exit(BAD_INPUT if isinstance(error, Invalid) else FAILED)
@@ -92,7 +95,7 @@ environment_only_flags = flags(
 )
 
 
-def _note_vars(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> None:
+def _store_vars(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> None:
     """Keep them for `load_graph`, so that no command has to pass them on."""
     pairs = [each.partition("=") for each in given]
     for name, equals, value in pairs:
@@ -105,13 +108,13 @@ var_flag = click.option(
     "--var",
     multiple=True,
     metavar="NAME=VALUE",
-    callback=_note_vars,
+    callback=_store_vars,
     expose_value=False,
     help="A value for one of the graph's vars. May be repeated.",
 )
 
 
-def _note_lock_timeout(ctx: click.Context, _: click.Parameter, given: str | None) -> None:
+def _store_lock_timeout(ctx: click.Context, _: click.Parameter, given: str | None) -> None:
     try:
         ctx.meta[_LOCK_TIMEOUT] = given and TypeAdapter(Duration).validate_python(given)
     except (Invalid, ValidationError):
@@ -121,7 +124,7 @@ def _note_lock_timeout(ctx: click.Context, _: click.Parameter, given: str | None
 lock_timeout_flag = click.option(
     "--lock-timeout",
     metavar="DURATION",
-    callback=_note_lock_timeout,
+    callback=_store_lock_timeout,
     expose_value=False,
     help="Wait this long, such as 10m, while another run holds the environment.",
 )
@@ -182,11 +185,11 @@ def ask(question: str) -> bool:
     return click.confirm(question, err=True)
 
 
-def _labelled(text: str) -> str:
-    return click.style("error: ", fg="red", bold=True) + inert(text).replace("\n", "\n  ")
+def _with_error_label(text: str) -> str:
+    return click.style("error: ", fg="red", bold=True) + escape_controls(text).replace("\n", "\n  ")
 
 
-def _as_document(error: StackwireError) -> dict[str, Any]:
+def _error_json(error: StackwireError) -> dict[str, Any]:
     document = (
         error.plan.to_json() if isinstance(error, Refused) and error.plan else {"instances": {}}
     )

@@ -39,12 +39,12 @@ def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
     )
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: designer.exit(return_code=130))
-    threading.excepthook = _outlast_the_terminal
+    threading.excepthook = _survive_closed_terminal
     designer.run()
     return designer.return_code or 0
 
 
-def _outlast_the_terminal(failure: threading.ExceptHookArgs) -> None:
+def _survive_closed_terminal(failure: threading.ExceptHookArgs) -> None:
     """Have Textual's writer go on, into nothing, once the terminal is closed.
 
     Without it the queue of output fills up, and the designer never ends.

@@ -7,8 +7,11 @@ from importlib import import_module
 from keyword import iskeyword
 
 import click
+from click.shell_completion import get_completion_class
 
 from stackwire_designer.cli.overview import MODULES, help_text
+
+# MERGED stackwire_designer.cli.dispatch: Loads the one command that is asked for, and turns its end into an exit status.
 
 
 class _LazyGroup(click.Group):
@@ -53,3 +56,16 @@ def dispatch(name: str | None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 1
     return status or 0
+
+
+# MERGED stackwire_designer.cli.completion: Shell completion.
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print a script for your shell to source: eval "$(stackwire completion bash)"."""
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(ctx.find_root().command, {}, "stackwire", "_STACKWIRE_COMPLETE").source())

@@ -1,5 +1,8 @@
 """What the command line shows and does with live health."""
 
+import signal
+import subprocess
+import sys
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
 from threading import Event
@@ -7,7 +10,7 @@ from typing import Any
 
 import click
 
-from stackwire import Graph, Health
+from stackwire import Graph, Health, Invalid, StackwireError
 from stackwire.graph.model import matching
 from stackwire_designer.cli.command import (
     CHANGES_PENDING,
@@ -17,12 +20,14 @@ from stackwire_designer.cli.command import (
     graph_and_name,
     load_graph,
 )
-from stackwire_designer.cli.progress import shown_progress
-from stackwire_designer.words import inert
-from stackwire_engine import Listener, PhaseEnded
-from stackwire_engine.inspect.forwarding import Forward, with_ports
-from stackwire_engine.reporting.results import InstanceStatus
-from stackwire_engine.watching import HealthWatch
+from stackwire_designer.cli.progress import progress_display
+from stackwire_designer.formatting import escape_controls
+from stackwire_engine import Engine, Launch, Listener, PhaseEnded
+from stackwire_engine.inspect.port_forward import PortForward, instance_with_ports
+from stackwire_engine.reporting.events import InstanceStatus
+from stackwire_engine.views import HealthWatch
+
+# MERGED stackwire_designer.cli.live: What the command line shows and does with live health.
 
 
 class LiveStatus:
@@ -30,8 +35,8 @@ class LiveStatus:
 
     def __init__(self, graph: Graph, listener: Listener) -> None:
         with HealthWatch(graph, listener) as watch:
-            self._healths = watch.consequences.with_inherited(watch.settled())
-        self._sources_down = watch.consequences.sources_down(self._healths)
+            self._healths = watch.propagation.with_inherited(watch.wait_for_reports())
+        self._sources_down = watch.propagation.sources_down(self._healths)
 
     def exit_status(self, statuses: Iterable[InstanceStatus]) -> int:
         healths = self._healths.values()
@@ -79,12 +84,18 @@ def port_forward(
     graph, name = graph_and_name(words, "INSTANCE")
     loaded = load_graph(graph, env, sandbox)
     matching([name], {**loaded.declared, **loaded.instances})
-    with shown_progress() as listener, HealthWatch(loaded, listener) as watch, ExitStack() as held:
-        healths = watch.settled()
-        meant = with_ports(name, loaded.dag, healths)
+    with (
+        progress_display() as listener,
+        HealthWatch(loaded, listener) as watch,
+        ExitStack() as held,
+    ):
+        healths = watch.wait_for_reports()
+        meant = instance_with_ports(name, loaded.dag, healths)
         listener(PhaseEnded("plan"))
         forwards = [
-            held.enter_context(closing(Forward(each, lambda: watch.now().get(meant), _complain)))
+            held.enter_context(
+                closing(PortForward(each, lambda: watch.now().get(meant), _print_error))
+            )
             for each in ports or healths[meant].ports
         ]
         for forward in forwards:
@@ -92,8 +103,8 @@ def port_forward(
         Event().wait()
 
 
-def _complain(text: str) -> None:
-    click.echo(inert(text), err=True)
+def _print_error(text: str) -> None:
+    click.echo(escape_controls(text), err=True)
 
 
 def _health_json(health: Health) -> Mapping[str, Any]:
@@ -108,3 +119,96 @@ def _health_json(health: Health) -> Mapping[str, Any]:
         "restarts": health.restarts,
         "members": members,
     }
+
+
+# MERGED stackwire_designer.cli.shells: The commands that start a program for an instance.
+
+
+class _TrailingCommand(Command):
+    """Keeps all that follows `--` apart from the arguments before it."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["command"] = args[at + 1 :]
+        return rest
+
+
+@click.command(cls=_TrailingCommand)
+@click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
+@environment_flags
+@click.option(
+    "--name",
+    help="Which of the instance's terminals, such as a container's name. By default its first.",
+)
+@click.option("--target", help="Where, such as the name of a pod. By default, one that is ready.")
+def terminal(
+    words: tuple[str, ...],
+    env: str | None,
+    sandbox: bool,
+    name: str | None,
+    target: str | None,
+    command: list[str],
+) -> int:
+    """Open a shell in an instance's terminal, or run a command there and exit with its status."""
+    graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
+    is_tty = sys.stdin.isatty() and sys.stdout.isatty()
+    with (
+        progress_display() as listener,
+        Engine(load_graph(graph, env, sandbox), on_event=listener).terminal(
+            instance, command, name=name, target=target, tty=is_tty
+        ) as launch,
+    ):
+        listener(PhaseEnded("plan"))
+        return _run_program(launch)
+
+
+@click.command(cls=Command)
+@click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
+@environment_flags
+@click.option("--follow", "-f", is_flag=True, help="Keep printing.")
+@click.option(
+    "--run", "of_run", is_flag=True, help="Print the log of its last deploy or destroy instead."
+)
+def logs(words: tuple[str, ...], env: str | None, sandbox: bool, follow: bool, of_run: bool) -> int:
+    """Print the logs of what an instance runs, such as its pods."""
+    graph, instance = graph_and_name(words, "INSTANCE")
+    with progress_display() as listener:
+        engine = Engine(load_graph(graph, env, sandbox), on_event=listener)
+        if of_run:
+            click.echo(escape_controls(_last_run_log(engine, instance)), nl=False)
+            return 0
+        with engine.logs(instance, follow=follow) as launch:
+            listener(PhaseEnded("plan"))
+            return _run_program(launch)
+
+
+def _last_run_log(engine: Engine, instance: str) -> str:
+    for run in engine.history():
+        if log := run.log(instance):
+            return log
+    raise StackwireError(
+        f"no run from this folder has a log for '{engine.graph.instance(instance).name}'"
+    )
+
+
+def _run_program(launch: Launch) -> int:
+    """Run the program, and return its exit status.
+
+    This process stays, since it holds the credential files.
+    """
+    try:
+        process = subprocess.Popen(launch.argv, env=launch.env)
+    except OSError as error:
+        raise Invalid(
+            f"{launch.argv[0]!r} cannot be run: {error.strerror}", "Check the command."
+        ) from None
+    # The terminal sends Ctrl-C to both, and it is the program's to act on.
+    signal.signal(
+        signal.SIGINT,
+        signal.SIG_IGN if sys.stdin.isatty() else lambda number, _: process.send_signal(number),
+    )
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda number, _: process.send_signal(number))
+    status = process.wait()
+    return status if status >= 0 else 128 - status

@@ -9,7 +9,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from stackwire_designer.words import inert, verdict
+from stackwire_designer.formatting import escape_controls, step_label
 from stackwire_engine import (
     Event,
     Finished,
@@ -40,7 +40,7 @@ class LiveProgress:
         self._finished: list[Step] = []
         self._live: Live | None = None
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         with suppress(OSError):  # The terminal may have been closed under a running deploy.
             self._update(event)
 
@@ -54,7 +54,7 @@ class LiveProgress:
     def _update(self, event: Event) -> None:
         match event:
             case Notice(message):
-                self._console.print(Text(inert(message), "yellow"), soft_wrap=True)
+                self._console.print(Text(escape_controls(message), "yellow"), soft_wrap=True)
             case Preparing(message):
                 self._begin(message, 0)
             case PhaseBegan(phase, instances):
@@ -102,7 +102,7 @@ class LiveProgress:
                 glyph,
                 Text(step.instance),
                 Text(f"{step.seconds:5.1f}s", "dim"),
-                Text(verdict(step), "dim"),
+                Text(step_label(step), "dim"),
             )
         for instance, (since, message) in running:
             seconds = Text(f"{time.monotonic() - since:5.1f}s", "dim")
@@ -110,10 +110,13 @@ class LiveProgress:
                 self._spinner,
                 Text(instance, "bold"),
                 seconds,
-                Text(inert(message).partition("\n")[0]),
+                Text(escape_controls(message).partition("\n")[0]),
             )
         count = f"  {len(self._finished)} of {self._total}" if self._total else ""
         title = Text.assemble(
-            (inert(self._title), "bold"), (count, "dim"), no_wrap=True, overflow="ellipsis"
+            (escape_controls(self._title), "bold"),
+            (count, "dim"),
+            no_wrap=True,
+            overflow="ellipsis",
         )
         return Group(title, table)

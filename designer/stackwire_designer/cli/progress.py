@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 import click
 
-from stackwire_designer.words import inert, verdict
+from stackwire_designer.formatting import escape_controls, step_label
 from stackwire_engine import Event, Finished, Notice, PhaseBegan, Preparing, Progress, Started
 from stackwire_engine.reporting.events import Listener
 
@@ -17,28 +17,28 @@ _VERBS = {"create": "creating", "update": "updating", "delete": "deleting"}
 
 
 @contextmanager
-def shown_progress() -> Iterator[Listener]:
+def progress_display() -> Iterator[Listener]:
     if sys.stderr.isatty() and os.environ.get("TERM") != "dumb":
         from stackwire_designer.cli.live_progress import LiveProgress
 
         live = LiveProgress()
         try:
-            yield live.hear
+            yield live.on_event
         finally:
             live.pause()
     else:
-        yield _PlainProgress().hear
+        yield _PlainProgress().on_event
 
 
 class _PlainProgress:
     def __init__(self) -> None:
-        self._is_changing = False
+        self._is_applying = False
         self._last_preparation = ("", 0.0)
 
-    def hear(self, event: Event) -> None:
+    def on_event(self, event: Event) -> None:
         match event:
             case Notice(message):
-                _say(message)
+                _print_line(message)
             case Preparing(message):
                 topic, at = self._last_preparation
                 if (
@@ -46,18 +46,18 @@ class _PlainProgress:
                     or time.monotonic() - at > _SECONDS_BETWEEN_LINES
                 ):
                     self._last_preparation = message.partition(":")[0], time.monotonic()
-                    _say(message)
+                    _print_line(message)
             case PhaseBegan(phase):
-                self._is_changing = phase in ("apply", "destroy")
-            case Started(instance, action) if self._is_changing:
-                _say(f"{instance}: {_VERBS[action]}")
+                self._is_applying = phase in ("apply", "destroy")
+            case Started(instance, action) if self._is_applying:
+                _print_line(f"{instance}: {_VERBS[action]}")
             case Progress(instance, message):
-                _say(f"{instance}: {message}")
-            case Finished(step) if self._is_changing and (step.action != "none" or not step.ok):
-                _say(f"{step.instance}: {verdict(step)} ({step.seconds:.1f}s)")
+                _print_line(f"{instance}: {message}")
+            case Finished(step) if self._is_applying and (step.action != "none" or not step.ok):
+                _print_line(f"{step.instance}: {step_label(step)} ({step.seconds:.1f}s)")
 
 
-def _say(line: str) -> None:
+def _print_line(line: str) -> None:
     # A closed pipe must not cut a deploy short.
     with suppress(OSError):
-        click.echo(inert(line), err=True)
+        click.echo(escape_controls(line), err=True)

@@ -4,11 +4,19 @@ from pathlib import Path
 
 import click
 
-from stackwire_designer.cli.command import Group, json_flag, print_json
-from stackwire_designer.cli.progress import shown_progress
-from stackwire_engine.sandbox import control
-from stackwire_engine.tools.catalogue import KUBECTL
-from stackwire_engine.tools.source import event_for
+from stackwire_designer.cli.command import Command, Group, json_flag, print_json
+from stackwire_designer.cli.progress import progress_display
+from stackwire_designer.formatting import format_columns
+from stackwire_engine.secrets.age import key_origin, own_identities
+from stackwire_engine.system import tools_folder
+from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, ENGINE_TOOLS, KUBECTL, NODE_TOOLS
+from stackwire_engine.tools.sources import progress_event
+from stackwire_engine.tools.tool import Tool
+from stackwire_sandbox import control
+from stackwire_sandbox.control import NO_NODE, Sandbox
+from stackwire_sandbox.isolation import can_isolate
+
+# MERGED stackwire_designer.cli.sandbox: The commands for the embedded cluster.
 
 
 @click.group(cls=Group)
@@ -26,9 +34,9 @@ def sandbox() -> None:
 @json_flag
 def up(no_node: bool, no_policies: bool, as_json: bool) -> None:
     """Start it, unless it is up."""
-    with shown_progress() as listener:
+    with progress_display() as listener:
         layout = control.up(
-            lambda step: listener(event_for(step)), node=not no_node, policies=not no_policies
+            lambda step: listener(progress_event(step)), node=not no_node, policies=not no_policies
         ).layout
     if as_json:
         print_json(
@@ -62,8 +70,8 @@ def kubeconfig() -> None:
 def exec_command(command: tuple[str, ...]) -> None:
     """Run a command in the cluster's network, with its kubeconfig and kubectl."""
     running = control.Sandbox.require()
-    with shown_progress() as listener:
-        KUBECTL.ensure(lambda step: listener(event_for(step)))
+    with progress_display() as listener:
+        KUBECTL.ensure(lambda step: listener(progress_event(step)))
     running.exec(command, lambda _: None)
 
 
@@ -79,6 +87,58 @@ def load(files: tuple[Path, ...]) -> None:
     """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them,
     such as CRDs.
     """
-    with shown_progress() as listener:
-        control.Sandbox.require().load(files, lambda step: listener(event_for(step)))
+    with progress_display() as listener:
+        control.Sandbox.require().load(files, lambda step: listener(progress_event(step)))
     click.echo(f"Loaded {len(files)} into the sandbox.")
+
+
+# MERGED stackwire_designer.cli.doctor: Says what Stackwire runs.
+
+
+@click.command(cls=Command)
+@click.option(
+    "--install", is_flag=True, help="Fetch now what would otherwise be fetched on first need."
+)
+@json_flag
+def doctor(install: bool, as_json: bool) -> None:
+    """Say which tools are used and from where, and what the sandbox can do on this machine."""
+    has_node = can_isolate()
+    tools = ENGINE_TOOLS + CONTROL_PLANE_TOOLS + (NODE_TOOLS if has_node else ())
+    if install:
+        with progress_display() as listener:
+            for tool in tools:
+                tool.ensure_preferring_release(lambda step: listener(progress_event(step)))
+    found = list(map(_describe_tool, tools))
+    is_up = Sandbox.find() is not None
+    has_key = bool(own_identities())
+    if as_json:
+        print_json(
+            {
+                "ok": True,
+                "tools": found,
+                "cache": str(tools_folder()),
+                "sandbox": {"up": is_up, "node": has_node},
+            }
+        )
+        return
+    rows = [
+        [each["name"], each["version"], each["origin"] or "not yet fetched", each["path"]]
+        for each in found
+    ]
+    click.echo("\n".join(format_columns([["TOOL", "VERSION", "FROM", "PATH"], *rows])))
+    click.echo(f"\nTools are kept in {tools_folder()}.")
+    click.echo(f"Your key {'is' if has_key else 'will be made on first need, as'} {key_origin()}.")
+    click.echo(
+        f"The sandbox is {'up' if is_up else 'down'}. "
+        f"{'It can run pods here.' if has_node else NO_NODE}"
+    )
+
+
+def _describe_tool(tool: Tool) -> dict[str, str]:
+    program = tool.find()
+    return {
+        "name": tool.name,
+        "version": tool.version_of(program) if program and tool.version_args else "",
+        "origin": program.origin if program else "",
+        "path": str(program.path) if program else "",
+    }

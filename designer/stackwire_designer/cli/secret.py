@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 
 from stackwire import Invalid, StackwireError, load
-from stackwire.graph.environments import BUILT_IN
 from stackwire.graph.load import locate
-from stackwire.graph.model import SANDBOX_ENVIRONMENT, particulars_of
+from stackwire.graph.model import SANDBOX_ENVIRONMENT, graph_metadata_of
+from stackwire.graph.read.environments import BUILT_IN_ENVIRONMENTS
 from stackwire_designer.cli.command import (
     Group,
     environment_of,
@@ -25,10 +25,10 @@ from stackwire_designer.cli.command import (
     lock_timeout_flag,
     print_json,
 )
-from stackwire_designer.cli.progress import shown_progress
-from stackwire_designer.words import inert
+from stackwire_designer.cli.progress import progress_display
+from stackwire_designer.formatting import escape_controls
 from stackwire_engine import Engine, Event, Notice, SecretsFile
-from stackwire_engine.inspect.environments import deployed_environments
+from stackwire_engine.inspect.status import deployed_environments
 from stackwire_engine.secrets.age import key_origin, own_recipient
 from stackwire_engine.secrets.keyring import without_final_newline
 
@@ -144,12 +144,12 @@ def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None
     click.echo("That key could read these secrets. Change them:")
     for file in files.values():
         for name in file.names():
-            click.echo(inert(f"  {file.path.name}: {name}"))
+            click.echo(escape_controls(f"  {file.path.name}: {name}"))
     if public_key == own_recipient()[0]:
         click.echo("To encrypt the state anew, another recipient gives this command too.", err=True)
         return
     try:
-        _encrypt_states_anew(graph, files)
+        _reencrypt_states(graph, files)
     except StackwireError as error:
         remedy = f"{error.remedy} Then give this command again. The next run also encrypts it."
         cause = f"the key is removed, but the state is not yet encrypted anew: {error.cause}"
@@ -157,19 +157,19 @@ def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None
     click.echo("Commit the secrets file, and revoke that person's access to the backend.", err=True)
 
 
-def _encrypt_states_anew(graph: str, declared: Collection[str]) -> None:
+def _reencrypt_states(graph: str, declared: Collection[str]) -> None:
     """`declared` are the environments, by their names or their patterns."""
     names = {each for each in declared if "*" not in each and each != SANDBOX_ENVIRONMENT}
     lines = []
-    with shown_progress() as listener:
+    with progress_display() as listener:
         if patterns := [each for each in declared if "*" in each]:
             deployed = deployed_environments(load(graph), listener)
             names |= {each.name for each in deployed if each.declared_as in patterns}
         for name in sorted(names):
             engine = Engine(load(graph, name), on_event=listener, lock_timeout=given_lock_timeout())
-            lines += [f"  the state of {name}: {line}" for line in engine.encrypt_anew()]
+            lines += [f"  the state of {name}: {line}" for line in engine.reencrypt()]
     for line in lines:
-        click.echo(inert(line))
+        click.echo(escape_controls(line))
 
 
 @secret.command()
@@ -177,7 +177,7 @@ def _encrypt_states_anew(graph: str, declared: Collection[str]) -> None:
 @environment_only_flags
 def passphrase(graph: str, env: str | None, sandbox: bool) -> None:
     """Print the stacks' passphrase, for stock `pulumi`."""
-    with shown_progress() as listener:
+    with progress_display() as listener:
         text = Engine(load_graph(graph, env, sandbox), on_event=listener).passphrase()
     click.echo(text)
 
@@ -186,11 +186,11 @@ def _file(graph: str, env: str | None, sandbox: bool) -> SecretsFile:
     # Only a named environment needs the graph to be valid: a misspelt one must not get a file.
     environment = environment_of(env, sandbox)
     if "*" in environment:
-        if environment not in particulars_of(load(graph)).backends:
+        if environment not in graph_metadata_of(load(graph)).backends:
             raise Invalid(f"there is no pattern {environment!r}", "Write it as the graph does.")
-    elif environment not in BUILT_IN:
+    elif environment not in BUILT_IN_ENVIRONMENTS:
         load(graph, environment)
-    return SecretsFile(locate(Path(graph)), environment, on_event=_tell)
+    return SecretsFile(locate(Path(graph)), environment, on_event=_print_notice)
 
 
 def _files(graph: str, env: str | None, sandbox: bool) -> dict[str, SecretsFile]:
@@ -199,7 +199,7 @@ def _files(graph: str, env: str | None, sandbox: bool) -> dict[str, SecretsFile]
         return {environment: _file(graph, env, sandbox)}
     path = locate(Path(graph))
     declared = [
-        each for each in particulars_of(load(graph)).backends if each != SANDBOX_ENVIRONMENT
+        each for each in graph_metadata_of(load(graph)).backends if each != SANDBOX_ENVIRONMENT
     ]
     # The sandbox and a pattern's environments have a file only if a secret was set for them.
     optional = [SANDBOX_ENVIRONMENT, *declared]
@@ -208,10 +208,13 @@ def _files(graph: str, env: str | None, sandbox: bool) -> dict[str, SecretsFile]
         each.name.removeprefix(f"{path.stem}.").removesuffix(".secrets.yaml") for each in files
     )
     others = [it for it in found if "_" not in it and any(map(partial(fnmatchcase, it), optional))]
-    return {name: SecretsFile(path, name, on_event=_tell) for name in (*declared, *sorted(others))}
+    return {
+        name: SecretsFile(path, name, on_event=_print_notice)
+        for name in (*declared, *sorted(others))
+    }
 
 
-def _tell(event: Event) -> None:
+def _print_notice(event: Event) -> None:
     if isinstance(event, Notice):
         click.echo(event.message, err=True)
 

@@ -10,19 +10,16 @@ from textwrap import fill
 import click
 
 from stackwire import GraphError, Invalid
-from stackwire.catalogue.catalogue import Catalogue
-from stackwire.catalogue.describe import FieldDescription, UnitDescription, describe
-from stackwire.document.files import BadText, read_text
+from stackwire.catalogue.catalogue import Catalogue, FieldDescription, UnitDescription, describe
+from stackwire.document.files import TextError, read_text
 from stackwire.document.nodes import parse
 from stackwire.graph.load import locate
-from stackwire.graph.reader import Reader
+from stackwire.graph.outline import outline_of
+from stackwire.graph.read.reader import Reader, SourceLocation
+from stackwire.graph.read.source import load_sources
 from stackwire.graph.schema import graph_schema
-from stackwire.graph.spot import Spot
-from stackwire.graph.unit_sources import load_sources
 from stackwire_designer.cli.command import Command, json_flag, print_json
-from stackwire_designer.reports import columns
-from stackwire_designer.tui.model.outline import outline_of
-from stackwire_designer.words import inert
+from stackwire_designer.formatting import escape_controls, format_columns
 
 _graph_option = click.option(
     "--graph",
@@ -54,7 +51,11 @@ def units(unit_type: str | None, search: str | None, graph: str | None, as_json:
     elif unit_type:
         click.echo("\n".join(_page(describe(catalogue.unit(unit_type)))))
     elif listed:
-        click.echo("\n".join(columns([[each.type, inert(each.summary)] for each in listed])))
+        click.echo(
+            "\n".join(
+                format_columns([[each.type, escape_controls(each.summary)] for each in listed])
+            )
+        )
     else:
         click.echo("No unit fits. `stackwire add` makes more.", err=True)
 
@@ -69,23 +70,25 @@ def schema(graph: str | None) -> None:
 def _catalogue(graph: str | None) -> Catalogue:
     """Return the graph's units. One with errors still names its modules."""
     catalogue = Catalogue()
-    with suppress(GraphError, BadText):
+    with suppress(GraphError, TextError):
         file = locate(Path(graph or "."))
         text = read_text(file).text
         if graph:
             return outline_of(text, file.parent).catalogue
         # Unasked, none of a graph's code is run.
         for root in parse(text, []):
-            load_sources(Reader(""), Reader("").mapping(root, Spot()), file.parent, catalogue)
+            load_sources(
+                Reader(""), Reader("").mapping(root, SourceLocation()), file.parent, catalogue
+            )
     return catalogue
 
 
 def _warn(error: Invalid) -> None:
-    click.echo(inert(f"warning: {error.cause}. {error.remedy}"), err=True)
+    click.echo(escape_controls(f"warning: {error.cause}. {error.remedy}"), err=True)
 
 
 def _page(unit: UnitDescription) -> Iterator[str]:
-    yield f"{click.style(unit['type'], bold=True)}\n\n{inert(unit['doc'])}"
+    yield f"{click.style(unit['type'], bold=True)}\n\n{escape_controls(unit['doc'])}"
     sections = {
         "Inputs": unit["inputs"],
         "Args": unit["args"],
@@ -105,8 +108,10 @@ def _field_lines(field: FieldDescription, is_output: bool) -> Iterator[str]:
     if field["default"] not in (None, {}, []):
         note = f", default {json.dumps(field['default'])}"
     yield (
-        f"  {click.style(inert(field['name']), fg='cyan')}  "
-        f"{click.style(inert(field['type'] + note), dim=True)}"
+        f"  {click.style(escape_controls(field['name']), fg='cyan')}  "
+        f"{click.style(escape_controls(field['type'] + note), dim=True)}"
     )
     if field["doc"]:
-        yield fill(inert(field["doc"]), 100, initial_indent="      ", subsequent_indent="      ")
+        yield fill(
+            escape_controls(field["doc"]), 100, initial_indent="      ", subsequent_indent="      "
+        )

@@ -76,17 +76,17 @@ _STEPS = {
 }
 
 
-def _edit(name: str, keys: str, title: str, short: str = "", *, card: bool = True) -> Action:
+def _edit_action(name: str, keys: str, title: str, short: str = "", *, card: bool = True) -> Action:
     return Action(name, tuple(keys.split()), title, "Edit", short, card, changes=True)
 
 
-def _run(
+def _deploy_action(
     name: str, keys: str, title: str, short: str = "", *, card: bool = False, changes: bool = True
 ) -> Action:
     return Action(f"operator.{name}", tuple(keys.split()), title, "Deploy", short, card, changes)
 
 
-def _look(
+def _inspect_action(
     name: str, keys: str, title: str, short: str = "", *, card: bool = True, changes: bool = False
 ) -> Action:
     return Action(
@@ -94,104 +94,110 @@ def _look(
     )
 
 
-def _live(name: str, keys: str, title: str) -> Action:
+def _live_action(name: str, keys: str, title: str) -> Action:
     return Action(f"watcher.{name}", (keys,), title, "Look inside", needs_card=True, changes=True)
 
 
-def _view(name: str, keys: str, title: str, short: str = "", *arguments: object) -> Action:
+def _view_action(name: str, keys: str, title: str, short: str = "", *arguments: object) -> Action:
     return Action(name, tuple(keys.split()), title, "Find your way", short, arguments=arguments)
 
 
 ACTIONS = (
-    _edit("adder.add", "a", "Add a unit", "add", card=False),
-    _edit("adder.add_next", "n", "Add a unit that reads this one, wired", "next"),
-    _edit("adder.add_source", "N", "Add a unit for this one to read, wired"),
-    _edit("editor.edit", "enter", "Edit the args", "edit"),
-    _edit("wirer.wire", "w", "Wire it to another card", "wire"),
-    _edit("wirer.move", "W", "Give a wire another source", card=False),
-    _edit("organiser.move_into", "greater_than_sign", "Move into another cluster or namespace"),
-    _edit("wirer.unwire", "x", "Remove a wire", card=False),
-    _edit("editor.rename", "r", "Rename"),
-    _edit("editor.delete", "d delete", "Delete from the file", card=False),
-    _edit("editor.duplicate", "D", "Duplicate"),
+    _edit_action("adder.add", "a", "Add a unit", "add", card=False),
+    _edit_action("adder.add_next", "n", "Add a unit that reads this one, wired", "next"),
+    _edit_action("adder.add_source", "N", "Add a unit for this one to read, wired"),
+    _edit_action("editor.edit", "enter", "Edit the args", "edit"),
+    _edit_action("wirer.wire", "w", "Wire it to another card", "wire"),
+    _edit_action("wirer.move", "W", "Give a wire another source", card=False),
+    _edit_action(
+        "organiser.move_into", "greater_than_sign", "Move into another cluster or namespace"
+    ),
+    _edit_action("wirer.unwire", "x", "Remove a wire", card=False),
+    _edit_action("editor.rename", "r", "Rename"),
+    _edit_action("editor.delete", "d delete", "Delete from the file", card=False),
+    _edit_action("editor.duplicate", "D", "Duplicate"),
     Action("editor.copy", ("c",), "Copy, as YAML", "Edit", needs_card=True),
-    _edit("editor.paste", "v", "Paste", card=False),
-    _edit("filer.undo", "u ctrl+z", "Undo", card=False),
-    _edit("filer.redo", "U ctrl+y", "Redo", card=False),
-    _edit("organiser.group", "G", "Group the marked cards, or dissolve a group"),
-    _edit("organiser.lay_out", "L", "Let the layout be automatic again", card=False),
-    _edit("filer.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),
+    _edit_action("editor.paste", "v", "Paste", card=False),
+    _edit_action("filer.undo", "u ctrl+z", "Undo", card=False),
+    _edit_action("filer.redo", "U ctrl+y", "Redo", card=False),
+    _edit_action("organiser.group", "G", "Group the marked cards, or dissolve a group"),
+    _edit_action("organiser.lay_out", "L", "Let the layout be automatic again", card=False),
+    _edit_action("filer.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),
     Action("comparer.compare", ("E",), "Compare and make environments and vars", "Edit"),
-    _edit("filer.save", "ctrl+s", "Save", card=False),
+    _edit_action("filer.save", "ctrl+s", "Save", card=False),
     *(
         Action(
             "canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy)
         )
         for key, (dx, dy) in _DIRECTIONS.items()
     ),
-    _run("deploy", "p", "Preview, then apply", "preview", changes=False),
-    _run("deploy_selection", "P", "Preview, then apply the selection", card=True, changes=False),
-    _run("prune", "", "Preview, then apply and prune what left the file"),
-    _run("repair", "", "Preview, then apply and repair drift"),
-    _run("adopt", "", "Preview, then apply; the selection may adopt objects", card=True),
-    _run("accept_loss", "", "Preview, then apply; the selection may lose data", card=True),
-    _run("roll_back", "", "Preview, then roll back to the last good revision"),
-    _run("drift", "R", "Look for drift", changes=False),
-    _run("destroy", "X", "Destroy the selection and its dependents, or everything"),
-    _run("cancel", "ctrl+c", "Stop the run; again to kill it", changes=False),
-    _run("sandbox", "s", "Switch to the sandbox, or back", "sandbox", changes=False),
-    _run("environment", "e", "Choose the environment", changes=False),
-    _look("terminal", "t", "Open a terminal", "terminal", changes=True),
-    _look("logs", "l", "Follow its logs", "logs"),
-    _live("restart", "ctrl+r", "Restart its pods"),
-    _live("delete_pod", "K", "Delete one of its pods"),
-    _live("port_forward", "ctrl+f", "Forward its ports to this machine, or stop"),
-    _look("run_log", "g", "Show the log of its last run"),
-    _look("entities", "O", "Show its outputs, and the entities on its wires", card=False),
-    _look("manifests", "M", "Show its manifests"),
+    _deploy_action("deploy", "p", "Preview, then apply", "preview", changes=False),
+    _deploy_action(
+        "deploy_selection", "P", "Preview, then apply the selection", card=True, changes=False
+    ),
+    _deploy_action("prune", "", "Preview, then apply and prune what left the file"),
+    _deploy_action("repair", "", "Preview, then apply and repair drift"),
+    _deploy_action("adopt", "", "Preview, then apply; the selection may adopt objects", card=True),
+    _deploy_action(
+        "accept_loss", "", "Preview, then apply; the selection may lose data", card=True
+    ),
+    _deploy_action("roll_back", "", "Preview, then roll back to the last good revision"),
+    _deploy_action("drift", "R", "Look for drift", changes=False),
+    _deploy_action("destroy", "X", "Destroy the selection and its dependents, or everything"),
+    _deploy_action("cancel", "ctrl+c", "Stop the run; again to kill it", changes=False),
+    _deploy_action("sandbox", "s", "Switch to the sandbox, or back", "sandbox", changes=False),
+    _deploy_action("environment", "e", "Choose the environment", changes=False),
+    _inspect_action("terminal", "t", "Open a terminal", "terminal", changes=True),
+    _inspect_action("logs", "l", "Follow its logs", "logs"),
+    _live_action("restart", "ctrl+r", "Restart its pods"),
+    _live_action("delete_pod", "K", "Delete one of its pods"),
+    _live_action("port_forward", "ctrl+f", "Forward its ports to this machine, or stop"),
+    _inspect_action("run_log", "g", "Show the log of its last run"),
+    _inspect_action("entities", "O", "Show its outputs, and the entities on its wires", card=False),
+    _inspect_action("manifests", "M", "Show its manifests"),
     Action("historian.history", ("H",), "Show revisions and past runs", "Look inside"),
-    _look(
+    _inspect_action(
         "next_tab",
         "ctrl+right_square_bracket",
         "Go to the terminals, one after another",
         card=False,
     ),
-    _look("fill", "Y", "Let the terminal or the log fill the screen, or not", card=False),
-    _look("close_tab", "ctrl+w", "Close the terminal in view", card=False),
-    *(_view("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
+    _inspect_action("fill", "Y", "Let the terminal or the log fill the screen, or not", card=False),
+    _inspect_action("close_tab", "ctrl+w", "Close the terminal in view", card=False),
+    *(_view_action("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
     *(
-        _view("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy)
+        _view_action("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy)
         for key, (dx, dy) in _DIRECTIONS.items()
     ),
-    _view("navigator.mark", "space", "Add the card to the selection, or take it out"),
-    _view("navigator.back", "escape", "Select nothing; leave a composite or a focus"),
-    _view("navigator.find", "slash", "Find an instance", "find"),
-    _view("navigator.table", "b", "Browse all instances in a table", "table"),
-    _view("navigator.problems", "exclamation_mark", "Go to a problem"),
-    _view("navigator.open", "o", "Open a composite or a loop"),
+    _view_action("navigator.mark", "space", "Add the card to the selection, or take it out"),
+    _view_action("navigator.back", "escape", "Select nothing; leave a composite or a focus"),
+    _view_action("navigator.find", "slash", "Find an instance", "find"),
+    _view_action("navigator.table", "b", "Browse all instances in a table", "table"),
+    _view_action("navigator.problems", "exclamation_mark", "Go to a problem"),
+    _view_action("navigator.open", "o", "Open a composite or a loop"),
     Action(
         "organiser.fold", ("z",), "Fold a card's parts in, or out", "Find your way", "fold", True
     ),
-    _view("organiser.fold_all", "Z", "Fold all cards' parts out, or in"),
+    _view_action("organiser.fold_all", "Z", "Fold all cards' parts out, or in"),
     Action(
         "organiser.focus", ("F",), "Focus on a card and its neighbours", "Find your way", "", True
     ),
-    _view("organiser.wire_kinds", "k", "Show or hide wires by kind"),
-    _view("canvas.zoom", "plus equals_sign", "Zoom in", "", 1),
-    _view("canvas.zoom", "minus", "Zoom out", "", -1),
-    _view("canvas.fit", "f", "Fit everything"),
-    _view("navigator.minimap", "m", "Show or hide the minimap"),
-    _view("navigator.sidebar", "i", "Show or hide the details"),
-    _view("navigator.theme", "T", "Switch between dark and light"),
-    _view("navigator.commands", "colon ctrl+p", "Search all commands", "commands"),
-    _view("navigator.help", "question_mark", "Help", "help"),
-    _view("navigator.quit", "q ctrl+q", "Quit", "quit"),
+    _view_action("organiser.wire_kinds", "k", "Show or hide wires by kind"),
+    _view_action("canvas.zoom", "plus equals_sign", "Zoom in", "", 1),
+    _view_action("canvas.zoom", "minus", "Zoom out", "", -1),
+    _view_action("canvas.fit", "f", "Fit everything"),
+    _view_action("navigator.minimap", "m", "Show or hide the minimap"),
+    _view_action("navigator.sidebar", "i", "Show or hide the details"),
+    _view_action("navigator.theme", "T", "Switch between dark and light"),
+    _view_action("navigator.commands", "colon ctrl+p", "Search all commands", "commands"),
+    _view_action("navigator.help", "question_mark", "Help", "help"),
+    _view_action("navigator.quit", "q ctrl+q", "Quit", "quit"),
 )
 BY_KEY = {key: action for action in ACTIONS for key in action.keys}
 BY_METHOD = {action.name.partition(".")[2]: action for action in ACTIONS}
 
 
-def obstacle(action: Action, workspace: Workspace) -> str | None:
+def why_unavailable(action: Action, workspace: Workspace) -> str | None:
     """Return why the action cannot be done just now."""
     if action.changes and workspace.read_only:
         return "The designer is read-only."

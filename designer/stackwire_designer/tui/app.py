@@ -1,7 +1,8 @@
-"""Puts the parts together, and leads keys and the widgets' messages to the actions."""
+"""Keys that arrive together, as over a slow link, go where they would have gone one by one."""
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from inspect import iscoroutine
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,31 +11,80 @@ from rich.traceback import Traceback
 from textual import events
 from textual.app import App, ComposeResult
 from textual.containers import Horizontal
+from textual.events import Event
 
 from stackwire import StackwireError
 from stackwire.graph.model import DEFAULT_ENVIRONMENT
-from stackwire_designer.tui.actions import BY_KEY, BY_METHOD, Action, obstacle
+from stackwire_designer.formatting import escape_controls
+from stackwire_designer.tui.actions import BY_KEY, BY_METHOD, Action, why_unavailable
 from stackwire_designer.tui.bars import Footer, Header
 from stackwire_designer.tui.canvas.widget import Canvas
-from stackwire_designer.tui.controllers.adder import Adder
-from stackwire_designer.tui.controllers.comparer import Comparer
-from stackwire_designer.tui.controllers.editor import Editor
-from stackwire_designer.tui.controllers.filer import Filer
-from stackwire_designer.tui.controllers.historian import Historian
-from stackwire_designer.tui.controllers.inspector import Inspector
-from stackwire_designer.tui.controllers.navigator import Navigator
-from stackwire_designer.tui.controllers.operator import Operator
-from stackwire_designer.tui.controllers.organiser import Organiser
-from stackwire_designer.tui.controllers.watcher import Watcher
-from stackwire_designer.tui.controllers.wirer import Wirer
+from stackwire_designer.tui.controllers.editing import AddController, EditController, WireController
+from stackwire_designer.tui.controllers.file import EnvironmentController, FileController
+from stackwire_designer.tui.controllers.inspection import HealthController, InspectController
+from stackwire_designer.tui.controllers.operations import DeployController, HistoryController
+from stackwire_designer.tui.controllers.view import LayoutController, NavigationController
 from stackwire_designer.tui.dialogs import Dialog
 from stackwire_designer.tui.external_editor import open_in_editor
-from stackwire_designer.tui.model.checker import Checker
-from stackwire_designer.tui.model.workspace import Change, Workspace
-from stackwire_designer.tui.pane import Pane
+from stackwire_designer.tui.model.workspace import BackgroundChecker, Change, Workspace
+from stackwire_designer.tui.panes import Pane
 from stackwire_designer.tui.sidebar import Sidebar
-from stackwire_designer.tui.type_ahead import TypeAhead
-from stackwire_designer.words import inert
+from stackwire_designer.tui.terminal import TerminalView
+
+# MERGED stackwire_designer.tui.type_ahead: Keys that arrive together, as over a slow link, go where they would have gone one by one.
+# MERGED
+# MERGED Textual sends a whole burst to what has the focus at its start. `/db` would then find nothing, and
+# MERGED delete a card.
+
+
+_IDLE_ITERATIONS = (
+    5  # Of the event loop: enough for a task that was woken to post its next message.
+)
+_MAX_WAIT_SECONDS = 1
+
+
+class TypeAhead:
+    def __init__(self, app: App[None]) -> None:
+        self._app = app
+        self.waiting: asyncio.Queue[Event] = asyncio.Queue()
+        self.pause = asyncio.Lock()
+        """Hold it through slow work that leads to a dialog, and the keys wait for that dialog."""
+
+    async def feed(self, deliver: Callable[[Event], Awaitable[None]]) -> None:
+        while True:
+            event = await self.waiting.get()
+            try:
+                await deliver(event)
+                # A shell orders its own input, and may never stop printing.
+                if not isinstance(self._app.focused, TerminalView):
+                    await self._settle()
+            finally:
+                self.waiting.task_done()
+
+    async def _settle(self) -> None:
+        quiet_turns = 0
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
+        while quiet_turns < _IDLE_ITERATIONS:
+            if self.pause.locked():
+                async with self.pause:
+                    quiet_turns = 0
+                    deadline = time.monotonic() + _MAX_WAIT_SECONDS
+            await asyncio.sleep(0)
+            quiet_turns = (
+                0 if time.monotonic() < deadline and self._has_messages() else quiet_turns + 1
+            )
+
+    def _has_messages(self) -> bool:
+        in_view = (
+            node
+            for screen in self._app.screen_stack[-1:]
+            for node in screen.walk_children(with_self=True)
+        )
+        return any(node.message_queue_size for node in (self._app, *in_view))
+
+
+# MERGED stackwire_designer.tui.app: Puts the parts together, and leads keys and the widgets' messages to the actions.
+
 
 T = TypeVar("T")
 
@@ -61,19 +111,21 @@ class Designer(App[None], inherit_bindings=False):
         self.canvas = Canvas(workspace)
         self.sidebar = Sidebar(workspace)
         self.footer = Footer(workspace)
-        self.operator = Operator(workspace, self)
-        self.wirer = Wirer(workspace, self)
-        self.filer = Filer(workspace, self)
-        self.comparer = Comparer(workspace, self)
-        self.organiser = Organiser(workspace, self, self.canvas, self.wirer)
-        self.watcher = Watcher(workspace, self, self.operator.post)
-        self.editor = Editor(workspace, self, self.operator)
-        self.adder = Adder(workspace, self, self.canvas, self.editor)
-        self.inspector = Inspector(workspace, self, self.sidebar, self.operator)
-        self.historian = Historian(workspace, self, self.operator)
-        self.navigator = Navigator(workspace, self, self.canvas, self.sidebar, self.operator)
+        self.operator = DeployController(workspace, self)
+        self.wirer = WireController(workspace, self)
+        self.filer = FileController(workspace, self)
+        self.comparer = EnvironmentController(workspace, self)
+        self.organiser = LayoutController(workspace, self, self.canvas, self.wirer)
+        self.watcher = HealthController(workspace, self, self.operator.post)
+        self.editor = EditController(workspace, self, self.operator)
+        self.adder = AddController(workspace, self, self.canvas, self.editor)
+        self.inspector = InspectController(workspace, self, self.sidebar, self.operator)
+        self.historian = HistoryController(workspace, self, self.operator)
+        self.navigator = NavigationController(
+            workspace, self, self.canvas, self.sidebar, self.operator
+        )
         self.type_ahead = TypeAhead(self)
-        self._checker = Checker(workspace, self.operator.post, self.watcher.follow)
+        self._checker = BackgroundChecker(workspace, self.operator.post, self.watcher.follow)
 
     def compose(self) -> ComposeResult:
         yield Header(self.workspace)
@@ -156,7 +208,7 @@ class Designer(App[None], inherit_bindings=False):
         return await self.push_screen_wait(dialog)
 
     def perform(self, action: Action, *arguments: object) -> None:
-        if reason := obstacle(action, self.workspace):
+        if reason := why_unavailable(action, self.workspace):
             self.say(reason)
             return
         if action is not BY_METHOD["next_tab"]:
@@ -182,7 +234,7 @@ class Designer(App[None], inherit_bindings=False):
     def say(self, message: str, *, is_error: bool = False) -> None:
         self.clear_notifications()
         self.notify(
-            inert(message),
+            escape_controls(message),
             severity="error" if is_error else "information",
             timeout=8 if is_error else 4,
             markup=False,

@@ -8,11 +8,11 @@ from textual.message import Message
 from textual.widget import Widget
 
 from stackwire.graph.model import SANDBOX_ENVIRONMENT
-from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, Action, obstacle
+from stackwire_designer.tui.actions import ACTIONS, BY_METHOD, Action, why_unavailable
 from stackwire_designer.tui.canvas.palette import Palette
 from stackwire_designer.tui.dialogs import plain
 from stackwire_designer.tui.model.workspace import Change, Workspace
-from stackwire_designer.tui.pane import ESCAPE_CHORD, Pane
+from stackwire_designer.tui.panes import ESCAPE_CHORD, Pane
 
 # The last to give way when the line is short.
 _ESSENTIAL = ("help", "commands", "add", "next", "edit", "preview", "terminal", "sandbox")
@@ -43,7 +43,7 @@ class Header(Widget):
             " ● unsaved" if document.is_modified else "",
             "  read-only" * workspace.read_only,
         )
-        left += plain(_viewpoint(workspace), "dim")
+        left += plain(_view_summary(workspace), "dim")
         if workspace.activity:
             left.append(f"  ▶ {plain(workspace.activity)}", palette.state("running"))
         elif count := len(workspace.problems):
@@ -55,7 +55,7 @@ class Header(Widget):
         is_sandbox = workspace.environment == SANDBOX_ENVIRONMENT
         badge = palette.state("deployed" if is_sandbox else "changed")
         right = Text.assemble(
-            plain("embedded cluster" if is_sandbox else _clusters(workspace)),
+            plain("embedded cluster" if is_sandbox else _cluster_summary(workspace)),
             " ",
             Text(f" {workspace.environment} ", badge),
         )
@@ -78,7 +78,7 @@ class Header(Widget):
         self.post_message(Footer.Chosen(BY_METHOD["environment" if is_right else "problems"]))
 
 
-def _viewpoint(workspace: Workspace) -> str:
+def _view_summary(workspace: Workspace) -> str:
     viewpoint = workspace.viewpoint
     remarks = [
         viewpoint.focus and f"round {viewpoint.focus}",
@@ -88,7 +88,7 @@ def _viewpoint(workspace: Workspace) -> str:
     return "".join(f"  {each}" for each in remarks if each)
 
 
-def _clusters(workspace: Workspace) -> str:
+def _cluster_summary(workspace: Workspace) -> str:
     """Name the graph's clusters by their contexts, or else by those that were last used."""
     instances = workspace.graph.instances.values() if workspace.graph else ()
     contexts = []
@@ -125,7 +125,9 @@ class Footer(Widget):
         self.refresh()
 
     def _follow(self, _: Change) -> None:
-        actions = [each for each in ACTIONS if each.short and not obstacle(each, self._workspace)]
+        actions = [
+            each for each in ACTIONS if each.short and not why_unavailable(each, self._workspace)
+        ]
         if actions != self._actions:
             self._actions = actions
             self.refresh()

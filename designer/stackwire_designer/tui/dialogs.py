@@ -16,15 +16,15 @@ from textual.widgets import Button, Input, OptionList, Static
 from textual.widgets.option_list import Option
 
 from stackwire import StackwireError
-from stackwire_designer.words import inert
+from stackwire_designer.formatting import escape_controls
 
 T = TypeVar("T")
-_MOST_SHOWN = 120
-_MOST_FOUND = 25
+_MAX_LISTED = 120
+_MAX_MATCHES = 25
 
 
 def plain(text: str, style: str = "") -> Text:
-    return Text(inert(text), style)
+    return Text(escape_controls(text), style)
 
 
 class LineInput(Input):
@@ -100,7 +100,7 @@ class Picker(Dialog[T]):
         self.query_one(OptionList).action_select()
 
     def on_key(self, event: events.Key) -> None:
-        steer(self.query_one(OptionList), event)
+        move_highlight(self.query_one(OptionList), event)
 
     def on_option_list_option_highlighted(self, event: OptionList.OptionHighlighted) -> None:
         if details := self._choices[int(event.option_id or 0)].details:
@@ -112,8 +112,8 @@ class Picker(Dialog[T]):
     def _list(self, query: str) -> None:
         found = list(enumerate(self._choices))
         if query:
-            found = _best_first(query.lower(), found)
-        shown = found[: _MOST_FOUND if query else _MOST_SHOWN]
+            found = _ranked_matches(query.lower(), found)
+        shown = found[: _MAX_MATCHES if query else _MAX_LISTED]
         width = min(44, max((len(choice.label) for _, choice in shown), default=0))
         category = ""
         options = []
@@ -132,7 +132,9 @@ class Picker(Dialog[T]):
         listing.action_first()
 
 
-def _best_first(query: str, choices: list[tuple[int, Choice[T]]]) -> list[tuple[int, Choice[T]]]:
+def _ranked_matches(
+    query: str, choices: list[tuple[int, Choice[T]]]
+) -> list[tuple[int, Choice[T]]]:
     """Return the choices that fit. It is asked at every key, of thousands."""
     letters = re.sub(r"[\s_]", "", query)
     scattered = re.compile("".join(f"[^{each}]*+{each}" for each in map(re.escape, letters)))
@@ -153,7 +155,7 @@ def _best_first(query: str, choices: list[tuple[int, Choice[T]]]) -> list[tuple[
     return [each for _, each in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
-def steer(listing: OptionList, event: events.Key) -> None:
+def move_highlight(listing: OptionList, event: events.Key) -> None:
     """Move in a list while the focus stays in the line above it."""
     moves = {"down": listing.action_cursor_down, "up": listing.action_cursor_up}
     if move := (

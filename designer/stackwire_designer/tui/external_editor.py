@@ -25,7 +25,7 @@ def open_in_editor(app: App[Any], file: Path) -> None:
         raise StackwireError(f"{chosen}: {failure}", "Set EDITOR to a program that waits.")
 
 
-def edited_outside(app: App[Any], text: str, suffix: str) -> str:
+def edit_in_external_editor(app: App[Any], text: str, suffix: str) -> str:
     """Return the text as the user's editor leaves it."""
     with tempfile.TemporaryDirectory(prefix="stackwire-") as folder:
         file = Path(folder, f"value{suffix}")

@@ -6,28 +6,27 @@ from threading import Lock, Thread
 from typing import Any
 
 from stackwire import Health, Lookout, StackwireError
-from stackwire.contract.health import NOT_YET_SEEN, Watchtower, combined
+from stackwire.contract.health import NOT_YET_REPORTED, Watchtower, combined_health
 from stackwire.contract.unit import health_function_of
 from stackwire.graph.dag import Dag, in_order
 from stackwire.graph.model import catalogue_of
 from stackwire.values.redaction import redact
 from stackwire.values.tree import from_tree
-from stackwire_engine.reporting.failures import explain
-from stackwire_engine.session.bare_target import bare_target
+from stackwire_engine.reporting.failures import describe_error
 from stackwire_engine.session.resolver import Resolver
-from stackwire_engine.session.session import Session
+from stackwire_engine.session.session import Session, base_target
 from stackwire_engine.tools.catalogue import TOOLS
-from stackwire_engine.tools.source import event_for
-from stackwire_engine.worker.stored_claims import revived
+from stackwire_engine.tools.sources import progress_event
+from stackwire_engine.worker.stored_claims import load_claim
 
 OnHealth = Callable[[str, Health | None], None]
 """Is told an instance's name and its health, from any thread. None means that it has no such."""
 
-_SECONDS_BEFORE_ANOTHER_TRY = 5
+_RETRY_SECONDS = 5
 _START = "$start"
 
 
-class Monitor:
+class HealthMonitor:
     """Reports each deployed instance at once as unknown, and then whenever its health changes."""
 
     def __init__(self, session: Session, on_health: OnHealth) -> None:
@@ -36,10 +35,10 @@ class Monitor:
         self._lock = Lock()
         self._reports: dict[str, dict[str, Health]] = {each: {} for each in session.store.records}
         self._watchtower = Watchtower(
-            lambda name: TOOLS[name].ensure(lambda step: session.emit(event_for(step))).path
+            lambda name: TOOLS[name].ensure(lambda step: session.emit(progress_event(step))).path
         )
         for instance_id in self._reports:
-            self._hear(instance_id, _START, NOT_YET_SEEN)
+            self._hear(instance_id, _START, NOT_YET_REPORTED)
         Thread(target=self._start_all, daemon=True).start()
 
     def close(self) -> None:
@@ -51,7 +50,7 @@ class Monitor:
         while waiting and not self._watchtower.stopping.is_set():
             resolver = Resolver(self._session)  # A new one, which looks the clusters up again.
             waiting = [each for each in waiting if not self._start(resolver, each)]
-            self._watchtower.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY if waiting else 0)
+            self._watchtower.stopping.wait(_RETRY_SECONDS if waiting else 0)
 
     def _start(self, resolver: Resolver, instance_id: str) -> bool:
         """Begin to watch an instance. Return whether that has worked."""
@@ -68,11 +67,11 @@ class Monitor:
                 lookout = self._lookout(
                     instance_id, from_tree(instance.unit.Outputs, tree, folders)
                 )
-                self._hear(instance_id, "", NOT_YET_SEEN)
+                self._hear(instance_id, "", NOT_YET_REPORTED)
                 work = partial(self._keep_calling, instance_id, function, lookout, tree)
                 Thread(target=work, daemon=True).start()
         except Exception as error:
-            cause = error.cause if isinstance(error, StackwireError) else explain(error)
+            cause = error.cause if isinstance(error, StackwireError) else describe_error(error)
             self._hear(instance_id, _START, Health("unknown", cause=cause))
             return False
         self._hear(instance_id, _START, None)
@@ -80,10 +79,10 @@ class Monitor:
 
     def _watch_claims(self, resolver: Resolver, instance_id: str) -> None:
         stored = self._session.store.records[instance_id].holdings.claims
-        if watchable := [each for each in stored if not each.goes_by_id]:
+        if watchable := [each for each in stored if not each.is_tracked_by_id]:
             credentials = resolver.credentials(instance_id, None)
-            target = bare_target(self._session, instance_id, credentials)
-            for claim in (revived(each, target) for each in watchable):
+            target = base_target(self._session, instance_id, credentials)
+            for claim in (load_claim(each, target) for each in watchable):
                 if claim:
                     claim.watch_health(self._lookout(instance_id, None))
 
@@ -98,14 +97,14 @@ class Monitor:
         secrets: object,
     ) -> None:
         """Call a unit's health function until it has not raised."""
-        failure = NOT_YET_SEEN
+        failure = NOT_YET_REPORTED
         while not self._watchtower.stopping.is_set():
             try:
                 function(lookout)
             except Exception as error:
-                failure = Health("unknown", cause=redact(explain(error), secrets))
+                failure = Health("unknown", cause=redact(describe_error(error), secrets))
                 self._hear(instance_id, "", failure)
-                self._watchtower.stopping.wait(_SECONDS_BEFORE_ANOTHER_TRY)
+                self._watchtower.stopping.wait(_RETRY_SECONDS)
             else:
                 if self._reports[instance_id].get("") is failure:
                     self._hear(instance_id, "", None)  # It reports about other things.
@@ -119,10 +118,12 @@ class Monitor:
             else:
                 reports[about] = health
             if not self._watchtower.stopping.is_set():
-                self._on_health(self._session.name(instance_id), combined(list(reports.values())))
+                self._on_health(
+                    self._session.name(instance_id), combined_health(list(reports.values()))
+                )
 
 
-class Consequences:
+class HealthPropagation:
     """What one instance's health means for those that read it."""
 
     def __init__(self, dag: Dag) -> None:

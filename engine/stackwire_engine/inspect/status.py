@@ -1,28 +1,39 @@
 """What the state says is deployed. That needs no cluster and no key, but for live fields."""
 
 import subprocess
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 
-from stackwire import Args, Instance, StackwireError
-from stackwire.contract.terminal import LiveField
-from stackwire.graph.model import settled_args
-from stackwire.values.tree import Tree
-from stackwire_engine.inspect.terminals import launched
-from stackwire_engine.reporting.results import InstanceStatus, revision_in_words
-from stackwire_engine.session.roster import Roster
-from stackwire_engine.session.session import Session
-from stackwire_engine.session.spec import edits
+from stackwire import Args, Graph, Instance, Outputs, StackwireError
+from stackwire.contract.context import LiveField
+from stackwire.contract.imported import ImportUnit
+from stackwire.graph.model import (
+    SANDBOX_ENVIRONMENT,
+    catalogue_of,
+    graph_metadata_of,
+    resolved_args,
+)
+from stackwire.values.tree import Tree, from_tree
+from stackwire_engine.inspect.terminals import prepared_launch
+from stackwire_engine.reporting.events import InstanceStatus, Listener, describe_revision
+from stackwire_engine.session.location import StateLocation, open_backend
+from stackwire_engine.session.session import GraphState, Session
+from stackwire_engine.session.spec import undeployed_edits
 from stackwire_engine.state import codec
-from stackwire_engine.state.notes import LastRollback
+from stackwire_engine.state.metadata import LastRollback
 from stackwire_engine.state.record import Completion
 
-_SECONDS_FOR_A_FIELD = 5
+# MERGED stackwire_engine.inspect.status: What the state says is deployed. That needs no cluster and no key, but for live fields.
 
 
-def statuses(roster: Roster) -> dict[str, InstanceStatus]:
+_LIVE_FIELD_TIMEOUT_SECONDS = 5
+
+
+def statuses(roster: GraphState) -> dict[str, InstanceStatus]:
     """Return the status of every instance in the file or in the state, by name."""
     found = (_status(roster, each) for each in (*roster.instances, *roster.departed()))
     unsaved = _without_backup(roster)
@@ -34,7 +45,7 @@ def statuses(roster: Roster) -> dict[str, InstanceStatus]:
     }
 
 
-def _without_backup(roster: Roster) -> set[str]:
+def _without_backup(roster: GraphState) -> set[str]:
     """Return the instances that have data with no backup.
 
     A server is left out if it has databases or buckets, and so is a bucket of backups.
@@ -44,7 +55,7 @@ def _without_backup(roster: Roster) -> set[str]:
     return {holder for holder, claim in claims if claim.needs_backup and claim.key not in covered}
 
 
-def news_of_a_pause(roster: Roster) -> str | None:
+def pause_notice(roster: GraphState) -> str | None:
     """Return where things stand, if a restore or a move is running or was cut off."""
     pause = roster.store.notebook.notes.pause
     if not (pause.unfinished or pause.stopped):
@@ -57,22 +68,22 @@ def news_of_a_pause(roster: Roster) -> str | None:
     )
 
 
-def news_of_an_unfinished_rollback(roster: Roster) -> str | None:
+def unfinished_rollback_notice(roster: GraphState) -> str | None:
     """Return where things stand, if the last whole run was cut off on its way back."""
     rollback = roster.store.notebook.notes.rollback
     if rollback is None or rollback.is_finished:
         return None
-    behind = (each for each in rollback.awaited if not _has_gone_back(roster, each, rollback))
+    behind = (each for each in rollback.awaited if not _is_rolled_back(roster, each, rollback))
     names = ", ".join(map(roster.name, behind))
     finish = "`stackwire rollback` finishes it, and a" if rollback.to else "A"
     return (
-        f"A rollback to {revision_in_words(rollback.to)} has not finished. "
+        f"A rollback to {describe_revision(rollback.to)} has not finished. "
         + f"These may not be back yet: {names}. " * bool(names)
         + f"{finish} run goes forward instead."
     )
 
 
-def news_of_a_rollback(roster: Roster, unchanged: Collection[str] = ()) -> str | None:
+def rollback_notice(roster: GraphState, unchanged: Collection[str] = ()) -> str | None:
     """Return where things stand, if the last whole run went back, and got there.
 
     `unchanged` are the instances that a plan has found to match their files again.
@@ -80,7 +91,7 @@ def news_of_a_rollback(roster: Roster, unchanged: Collection[str] = ()) -> str |
     rollback = roster.store.notebook.notes.rollback
     if rollback is None or not rollback.is_finished:
         return None
-    revision = revision_in_words(rollback.to)
+    revision = describe_revision(rollback.to)
     ahead = [
         name
         for name, each in statuses(roster).items()
@@ -96,7 +107,7 @@ def news_of_a_rollback(roster: Roster, unchanged: Collection[str] = ()) -> str |
     )
 
 
-def _has_gone_back(roster: Roster, instance_id: str, rollback: LastRollback) -> bool:
+def _is_rolled_back(roster: GraphState, instance_id: str, rollback: LastRollback) -> bool:
     record = roster.store.records.get(instance_id)
     return record is None or (record.is_complete and record.intent.serial >= rollback.serial)
 
@@ -109,29 +120,29 @@ def with_live_fields(
     def completed(status: InstanceStatus) -> InstanceStatus:
         completion = session.completion(status.id)
         stored = completion.live if completion else {}
-        live = {name: _asked(session, command) for name, command in stored.items()}
+        live = {name: _read_live_field(session, command) for name, command in stored.items()}
         return replace(status, status={**status.status, **live})
 
     return {name: completed(status) for name, status in found.items()}
 
 
-def _asked(session: Session, stored: Tree) -> str:
+def _read_live_field(session: Session, stored: Tree) -> str:
     with suppress(StackwireError, subprocess.SubprocessError):
         field = LiveField.model_validate(codec.decode(stored, lambda: session.key))
-        with launched(session, field, list(field.command)) as launch:
+        with prepared_launch(session, field, list(field.command)) as launch:
             printed = subprocess.check_output(
                 launch.argv,
                 env=launch.env,
                 stdin=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 text=True,
-                timeout=_SECONDS_FOR_A_FIELD,
+                timeout=_LIVE_FIELD_TIMEOUT_SECONDS,
             )
         return printed.strip() or field.otherwise
     return "unknown: it could not be looked up"
 
 
-def recorded_args(roster: Roster, instance: Instance) -> Args | None:
+def recorded_args(roster: GraphState, instance: Instance) -> Args | None:
     """Return an instance's args with what its sources last gave, if they have."""
 
     def outputs_of(source: str) -> Tree:
@@ -139,12 +150,12 @@ def recorded_args(roster: Roster, instance: Instance) -> Args | None:
         return codec.decode(completion.outputs) if completion else {}
 
     try:
-        return settled_args(instance, outputs_of)
+        return resolved_args(instance, outputs_of)
     except StackwireError:
         return None
 
 
-def _status(roster: Roster, instance_id: str) -> InstanceStatus:
+def _status(roster: GraphState, instance_id: str) -> InstanceStatus:
     instance = roster.instances.get(instance_id)
     record = roster.store.records.get(instance_id)
     name = roster.name(instance_id)
@@ -165,7 +176,9 @@ def _status(roster: Roster, instance_id: str) -> InstanceStatus:
         terminals=tuple(completion.terminals),
         is_due=completion.needs_renewal,
         warnings=(*completion.warnings, *_renewal_warnings(completion)),
-        edits="; ".join(edits(completion.spec, instance, recorded_args(roster, instance)))
+        edits="; ".join(
+            undeployed_edits(completion.spec, instance, recorded_args(roster, instance))
+        )
         if instance
         else "",
     )
@@ -180,3 +193,62 @@ def _renewal_warnings(completion: Completion) -> Iterator[str]:
         yield f"it is renewed only by a run: run the graph after {day}"
     else:
         yield f"it has been due for renewal since {day}: run the graph"
+
+
+# MERGED stackwire_engine.inspect.outputs: The entities that instances yield, as their units' `Outputs`.
+
+
+def deployed_outputs(session: Session, *, show_secrets: bool) -> dict[str, Outputs]:
+    """Return the outputs that the state holds, by name."""
+    key = (lambda: session.key) if show_secrets else None
+    trees = {}
+    for instance in session.instances.values():
+        completion = session.completion(instance.id)
+        if completion and completion.spec.unit == instance.unit.unit_type:
+            trees[instance.name] = codec.decode(completion.outputs, key)
+    return typed_outputs(session.graph, trees)
+
+
+def typed_outputs(graph: Graph, trees: Mapping[str, Tree]) -> dict[str, Outputs]:
+    """Return these instances' outputs, and those of each composite whose children they cover."""
+    folders = catalogue_of(graph).folders
+    typed = {
+        name: from_tree(graph.instances[name].unit.Outputs, tree, folders)
+        for name, tree in trees.items()
+        if graph.instances[name].unit is not ImportUnit
+    }
+    for name, composite in graph.declared.items():
+        ports = {wire.output: to for wire, to in graph.exports.items() if wire.instance == name}
+        sources = {port: to for port, to in ports.items() if to}
+        if ports and all(to.instance in typed for to in sources.values()):
+            values = {port: getattr(typed[to.instance], to.output) for port, to in sources.items()}
+            typed[name] = composite.unit.Outputs(**values)
+    return typed
+
+
+# MERGED stackwire_engine.inspect.environments: The environments that have state, whether the file still declares them or not.
+
+
+@dataclass(frozen=True)
+class DeployedEnvironment:
+    name: str
+    instances: int
+    declared_as: str | None
+    """Its own name or its pattern. None if the file no longer has it."""
+    backend: str
+
+
+def deployed_environments(graph: Graph, emit: Listener) -> list[DeployedEnvironment]:
+    """Look into each backend that the file names."""
+    backends = dict(graph_metadata_of(graph).backends)
+    backends.pop(SANDBOX_ENVIRONMENT, None)
+    locations = (StateLocation(replace(graph, backend=url)) for url in backends.values())
+    found = []
+    for url, location in {each.url: each for each in locations}.items():
+        with open_backend(location, emit, runs_programs=False) as backend:
+            stacks = [each.split(".") for each in backend.stacks()]
+        for name, count in Counter(each[0] for each in stacks if len(each) == 2).items():
+            patterns = (key for key in backends if fnmatchcase(name, key))
+            declared_as = name if name in backends else next(patterns, None)
+            found.append(DeployedEnvironment(name, count, declared_as, url))
+    return sorted(found, key=lambda each: each.name)

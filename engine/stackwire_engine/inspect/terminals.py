@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import Literal
 
 from stackwire import Credential, Invalid, Logs, Secret, StackwireError, Terminal, suggest
-from stackwire.contract.terminal import TerminalCommand
-from stackwire.document.private_files import private_files
-from stackwire_engine.reporting.results import Launch
+from stackwire.contract.context import TerminalCommand
+from stackwire.document.files import private_files
+from stackwire_engine.reporting.events import Launch
 from stackwire_engine.secrets.age import KEY_VARIABLE
 from stackwire_engine.session.resolver import Resolver
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
 from stackwire_engine.tools.catalogue import TOOLS
-from stackwire_engine.tools.source import event_for
+from stackwire_engine.tools.sources import progress_event
 
 
 def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
@@ -44,7 +44,7 @@ def find_terminal(session: Session, name: str, which: str | None) -> Terminal:
 def targets_of(session: Session, terminal: Terminal) -> list[str]:
     if not terminal.list_targets:
         return []
-    with launched(session, terminal, terminal.list_targets) as launch:
+    with prepared_launch(session, terminal, terminal.list_targets) as launch:
         done = subprocess.run(
             launch.argv, env=launch.env, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
@@ -93,7 +93,9 @@ def logs_command(session: Session, name: str, follow: bool) -> tuple[TerminalCom
 
 
 @contextmanager
-def launched(session: Session, command: TerminalCommand, argv: list[str]) -> Iterator[Launch]:
+def prepared_launch(
+    session: Session, command: TerminalCommand, argv: list[str]
+) -> Iterator[Launch]:
     """Prepare a command's environment and files.
 
     Its credential files last as long as the context.
@@ -103,7 +105,7 @@ def launched(session: Session, command: TerminalCommand, argv: list[str]) -> Ite
     for tool in command.tools:
         if tool not in TOOLS:
             raise StackwireError(f"Stackwire has no tool {tool!r}", suggest(tool, TOOLS))
-        folder = TOOLS[tool].ensure(lambda step: session.emit(event_for(step))).path.parent
+        folder = TOOLS[tool].ensure(lambda step: session.emit(progress_event(step))).path.parent
         env["PATH"] = f"{folder}{os.pathsep}{env.get('PATH', os.defpath)}"
     files = {value.name: value.read() for value in given.values() if isinstance(value, Credential)}
     with (

@@ -7,16 +7,14 @@ from functools import cached_property
 
 from stackwire import Content, Contents, Credential
 from stackwire.graph.dag import dag_of
-from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.resolver import Resolver, target_of
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.targets import target_of
 from stackwire_engine.state.checkpoint import Checkpoint, label_of
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import ListDeletionsJob
-from stackwire_engine.worker.replies import Deletion
+from stackwire_engine.worker.protocol import Deletion, ListDeletionsJob
 
 
-def foresee_destroys(
+def plan_destroy_deletions(
     session: Session, resolver: Resolver, going: Collection[str]
 ) -> dict[str, tuple[Deletion, ...]]:
     """Return what destroying each instance would delete.
@@ -24,26 +22,28 @@ def foresee_destroys(
     Where the world cannot be asked now, the state must do. The run asks again, and then fails that
     instance alone.
     """
-    found = {instance_id: _as_recorded(session, instance_id) for instance_id in going}
+    found = {instance_id: _recorded_deletions(session, instance_id) for instance_id in going}
 
     def look(instance_id: str) -> None:
-        found[instance_id] = deletions_now(session, resolver, instance_id)
+        found[instance_id] = current_deletions(session, resolver, instance_id)
 
     session.for_each(dag_of(going), look)
     return found
 
 
-def deletions_now(session: Session, resolver: Resolver, instance_id: str) -> tuple[Deletion, ...]:
+def current_deletions(
+    session: Session, resolver: Resolver, instance_id: str
+) -> tuple[Deletion, ...]:
     """Return what destroying the instance would delete at this moment."""
     claims = session.store.claims_of(instance_id)
-    if not any(each.holds_data or each.is_container or each.goes_by_id for each in claims):
-        return _as_recorded(session, instance_id)
+    if not any(each.holds_data or each.is_container or each.is_tracked_by_id for each in claims):
+        return _recorded_deletions(session, instance_id)
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
-    return session.perform(ListDeletionsJob(target)).unless_failed().deletions
+    return session.perform(ListDeletionsJob(target)).raise_if_failed().deletions
 
 
-def _as_recorded(session: Session, instance_id: str) -> tuple[Deletion, ...]:
+def _recorded_deletions(session: Session, instance_id: str) -> tuple[Deletion, ...]:
     record = session.store.records.get(instance_id)
     if record is None:
         return ()
@@ -55,7 +55,7 @@ def _as_recorded(session: Session, instance_id: str) -> tuple[Deletion, ...]:
     return tuple(Deletion(each.content(session.owner)) for each in claims)
 
 
-class Inventory:
+class ObjectIndex:
     """The objects that the state knows, and what contains each, as they were when planning began.
 
     `kept` has the keys that the file keeps although that is not deployed yet.

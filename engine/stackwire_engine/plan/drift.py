@@ -3,15 +3,14 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from stackwire.contract.read_cache import ReadCache
+from stackwire.contract.claim import ReadCache
 from stackwire.graph.dag import dag_of
-from stackwire_engine.plan.settling import Settlements
+from stackwire_engine.plan.decisions import AdoptionFlags
 from stackwire_engine.reporting.events import FieldChange, ObjectChange, Started, Step
-from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.resolver import Resolver, target_of
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.targets import target_of
-from stackwire_engine.worker.drift_search import is_plainly_as_applied
-from stackwire_engine.worker.job import DriftJob
+from stackwire_engine.worker.drift import claims_show_no_drift
+from stackwire_engine.worker.protocol import DriftJob
 
 
 def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
@@ -21,11 +20,11 @@ def find_drift(session: Session, only: Collection[str]) -> dict[str, Step]:
     def look(instance_id: str) -> Step:
         if instance_id not in session.store.records and instance_id not in session.store.damaged:
             return session.step(instance_id, "none", "done", "not deployed")
-        if doubt := Settlements(session).doubt(instance_id):
+        if doubt := AdoptionFlags(session).doubt(instance_id):
             raise doubt
         if changes := drift_of(session, resolver, instance_id, cache, asks_providers=True):
             return session.step(
-                instance_id, "update", "planned", summary_of(changes), changes=changes
+                instance_id, "update", "planned", describe_drift(changes), changes=changes
             )
         completion = session.completion(instance_id)
         if completion and completion.needs_renewal:
@@ -55,23 +54,23 @@ def drift_of(
     if not record:
         return ()
     # Without a claim, only a provider can tell. In a remote backend, a stack is slow to read.
-    is_claimed = any(not claim.goes_by_id for claim in record.holdings.claims)
+    is_claimed = any(not claim.is_tracked_by_id for claim in record.holdings.claims)
     if not is_claimed and (record.intent.is_lookup or not asks_providers):
         return ()
     released = session.store.held_by_others(instance_id)
     target = target_of(session, resolver, instance_id, released=released)
     with cache.in_use():
-        if is_plainly_as_applied(target, asks_providers=asks_providers):
+        if claims_show_no_drift(target, asks_providers=asks_providers):
             return ()
     session.emit(Started(session.name(instance_id), "none"))
-    return session.perform(DriftJob(target, asks_providers)).unless_failed().changes
+    return session.perform(DriftJob(target, asks_providers)).raise_if_failed().changes
 
 
-def summary_of(changes: tuple[ObjectChange, ...]) -> str:
-    return "; ".join(map(_in_words, changes))
+def describe_drift(changes: tuple[ObjectChange, ...]) -> str:
+    return "; ".join(map(_describe_change, changes))
 
 
-def _in_words(change: ObjectChange) -> str:
+def _describe_change(change: ObjectChange) -> str:
     if change.action != "delete":
         return f"{change.object} drifted: {', '.join(field.path for field in change.fields)}"
     if change.fields:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 
 from stackwire import UNKNOWN, Wire
 from stackwire.contract.imported import IMPORTED
-from stackwire.graph.model import particulars_of
+from stackwire.graph.model import graph_metadata_of
 from stackwire.values.tree import Tree, leaves
 from stackwire_engine.reporting.events import Step
-from stackwire_engine.secrets.envelope import Envelope
-from stackwire_engine.session.imports import to_withhold
+from stackwire_engine.secrets.state_key import ExportCipher
+from stackwire_engine.session.imports import credentials_to_withhold
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
-from stackwire_engine.state.notes import Export
+from stackwire_engine.state.metadata import Export
 
 _REMOVED = "is removed"
 _CHANGES = "changes"
@@ -38,17 +38,17 @@ def declared_exports(session: Session) -> dict[str, Wire]:
     """Return the output behind each export, with its instance by id."""
     return {
         name: Wire(session.graph.instances[wire.instance].id, wire.output)
-        for name, wire in particulars_of(session.graph).exports.items()
+        for name, wire in graph_metadata_of(session.graph).exports.items()
     }
 
 
 def recipients_of_exports(session: Session) -> list[str]:
-    return sorted({*session.keyring.recipients(), *particulars_of(session.graph).export_to})
+    return sorted({*session.keyring.recipients(), *graph_metadata_of(session.graph).export_to})
 
 
-def published(session: Session, export: Export) -> Tree:
+def decrypt_export(session: Session, export: Export) -> Tree:
     """Return what the state has for one of this graph's own exports."""
-    return codec.decode(export.content, lambda: Envelope(session.key))
+    return codec.decode(export.content, lambda: ExportCipher(session.key))
 
 
 def export_changes(session: Session, outputs: Mapping[str, Tree]) -> Iterator[ExportChange]:
@@ -73,7 +73,9 @@ def exports_lost(session: Session, going: Collection[str]) -> Iterator[ExportCha
             yield _change(session, export.instance, name, _REMOVED)
 
 
-def announced(steps: Mapping[str, Step], changes: Iterable[ExportChange]) -> dict[str, Step]:
+def with_export_changes(
+    steps: Mapping[str, Step], changes: Iterable[ExportChange]
+) -> dict[str, Step]:
     """Return the steps with these changes in them."""
     told = dict(steps)
     for change in changes:
@@ -92,12 +94,12 @@ def _how_it_changes(session: Session, old: Export, value: Tree) -> str:
         return _REMOVED
     if any(leaf is UNKNOWN for leaf in leaves(value)):
         return _MAY_CHANGE
-    content = published(session, old)
-    if to_withhold(content):
+    content = decrypt_export(session, old)
+    if credentials_to_withhold(content):
         return _LOSES_CREDENTIALS
     if value != content[IMPORTED]:
         return _CHANGES
-    if codec.holds_sealed(old.content) and old.recipients != recipients_of_exports(session):
+    if codec.has_secrets(old.content) and old.recipients != recipients_of_exports(session):
         return "gets other recipients"
     return ""
 

@@ -13,11 +13,11 @@ from functools import cached_property
 from typing import Literal
 
 from stackwire import Content, deployment_of
-from stackwire.graph.model import is_meant_by, with_wholes
+from stackwire.graph.model import matches_instance_pattern, with_parent_names
 from stackwire_engine.reporting.events import DataLoss
-from stackwire_engine.worker.replies import Deletion
+from stackwire_engine.worker.protocol import Deletion
 
-Fate = Literal["lost", "moved", "retained", "handed over"]
+Disposition = Literal["lost", "moved", "retained", "handed over"]
 Deletions = Mapping[str, Sequence[Deletion]]
 """By instance, the objects that it would delete or replace, and its data that is missing."""
 
@@ -35,7 +35,7 @@ class Consent:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class PolicyInput:
     """What the graph, the state and the command say. Instances go by id, and objects by key."""
 
     owner: str
@@ -72,7 +72,7 @@ class Facts:
     def deployed_names(self) -> set[str]:
         """The names of the instances that have objects, and of their loops and composites."""
         names = (name for each in set(self.holders.values()) for name in self.names[each])
-        return {whole for name in names for whole in with_wholes(name)}
+        return {whole for name in names for whole in with_parent_names(name)}
 
 
 @dataclass(frozen=True)
@@ -107,24 +107,24 @@ class LostObject:
         return "delete" if self.container else self.deletion.action
 
 
-def review(facts: Facts, deletions: Deletions) -> list[Refusal]:
+def review(facts: PolicyInput, deletions: Deletions) -> list[Refusal]:
     """Return every reason why these deletions must not go ahead."""
-    blocks = _blocks(facts, deletions)
+    blocks = _blocked_instances(facts, deletions)
     refusals = [*blocks.values(), *_protected_instances(facts, deletions)]
     for occurrences in _by_object(facts, deletions, blocks):
-        if refusal := _judge(facts, occurrences):
+        if refusal := _review_object(facts, occurrences):
             if flag := _move_flag(facts, occurrences[0]):
                 refusal = replace(refusal, remedy=f"To keep the data, add `{flag}`.")
             refusals.append(refusal)
     return refusals
 
 
-def data_losses(facts: Facts, deletions: Deletions) -> list[DataLoss]:
+def data_losses(facts: PolicyInput, deletions: Deletions) -> list[DataLoss]:
     """Return the data that is lost, allowed or not, and the other objects that need consent."""
     losses = []
-    for occurrences in _by_object(facts, deletions, _blocks(facts, deletions)):
+    for occurrences in _by_object(facts, deletions, _blocked_instances(facts, deletions)):
         lost = occurrences[0]
-        refusal = _judge(facts, occurrences)
+        refusal = _review_object(facts, occurrences)
         if lost.object.holds_data or (refusal and refusal.flag):
             flag = refusal.flag if refusal else _flag(facts, lost)
             name = facts.name(lost.instance)
@@ -134,7 +134,7 @@ def data_losses(facts: Facts, deletions: Deletions) -> list[DataLoss]:
     return losses
 
 
-def fate_of(facts: Facts, instance_id: str, deletion: Deletion) -> Fate:
+def disposition_of(facts: PolicyInput, instance_id: str, deletion: Deletion) -> Disposition:
     """Return what becomes of an object that the instance lets go of."""
     if facts.makers.get(deletion.key, instance_id) != instance_id:
         return "handed over"
@@ -146,7 +146,7 @@ def fate_of(facts: Facts, instance_id: str, deletion: Deletion) -> Fate:
     return "moved" if deletion.is_moved else "lost"
 
 
-def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
+def lost_objects(facts: PolicyInput, deletions: Deletions) -> Iterator[LostObject]:
     """Yield each object that is really lost, followed by all that the object contains."""
     moved = moved_keys(deletions)
 
@@ -161,7 +161,7 @@ def lost_objects(facts: Facts, deletions: Deletions) -> Iterator[LostObject]:
 
     for instance_id, own in deletions.items():
         for each in own:
-            fate = fate_of(facts, instance_id, each)
+            fate = disposition_of(facts, instance_id, each)
             content = each.object
             if fate == "lost":
                 yield from with_contents(LostObject(instance_id, each, content, instance_id))
@@ -181,7 +181,7 @@ def moved_keys(deletions: Deletions) -> set[str]:
     return {each.key for own in deletions.values() for each in own if each.is_moved}
 
 
-def object_names(facts: Facts, content: Content) -> list[str]:
+def object_names(facts: PolicyInput, content: Content) -> list[str]:
     """Return what `--allow-data-loss` calls an object that has no instance to itself."""
     qualified = re.sub(r"[^\w./-]", "_", content.label.replace(" ", "/", 1))
     bare = qualified.rpartition("/")[2]
@@ -190,7 +190,7 @@ def object_names(facts: Facts, content: Content) -> list[str]:
 
 
 def _by_object(
-    facts: Facts, deletions: Deletions, blocked: Collection[str]
+    facts: PolicyInput, deletions: Deletions, blocked: Collection[str]
 ) -> list[list[LostObject]]:
     """Return the ways in which each object is lost, with a direct deletion first.
 
@@ -210,21 +210,21 @@ def _depth(lost: LostObject) -> int:
     return 1 + _depth(lost.container) if lost.container else 0
 
 
-def _judge(facts: Facts, occurrences: list[LostObject]) -> Refusal | None:
+def _review_object(facts: PolicyInput, occurrences: list[LostObject]) -> Refusal | None:
     """Apply the rule for data to one object."""
     lost = occurrences[0]
     content = lost.object
     is_gone = lost.action == "missing" and not lost.deletion.has_successor
-    if refusal := None if is_gone else _protection(facts, lost):
+    if refusal := None if is_gone else _protection_refusal(facts, lost):
         return refusal
     if lost.action == "missing":
-        return _judge_missing(facts, lost)
+        return _review_missing(facts, lost)
     if content.is_kept:
         if _is_named(facts, lost):
             return None
         remedy = "Keep its container too, or name the kept object itself." * bool(lost.container)
         return Refusal(
-            lost.instance, f"{_loss(lost)}, and is kept", remedy, flag=_flag(facts, lost)
+            lost.instance, f"{_describe_loss(lost)}, and is kept", remedy, flag=_flag(facts, lost)
         )
     if content.key in facts.consent.approved or _is_disposable(facts, lost):
         return None
@@ -236,13 +236,17 @@ def _judge(facts: Facts, occurrences: list[LostObject]) -> Refusal | None:
         why = _why_consent_is_needed(facts, lost)
     if is_allowed or not why:
         return None
-    cause = f"{_loss(lost)}: {why}"
+    cause = f"{_describe_loss(lost)}: {why}"
     return Refusal(
-        lost.instance, cause, _hint(facts, lost), flag=_flag(facts, lost), is_confirmable=True
+        lost.instance,
+        cause,
+        _rename_hint(facts, lost),
+        flag=_flag(facts, lost),
+        is_confirmable=True,
     )
 
 
-def _judge_missing(facts: Facts, lost: LostObject) -> Refusal | None:
+def _review_missing(facts: PolicyInput, lost: LostObject) -> Refusal | None:
     consent = facts.consent
     if consent.accept_rebuilt or lost.object.key in consent.approved or _is_matched(facts, lost):
         return None
@@ -254,18 +258,18 @@ def _judge_missing(facts: Facts, lost: LostObject) -> Refusal | None:
     return Refusal(lost.instance, cause, remedy, flag=_flag(facts, lost))
 
 
-def _protection(facts: Facts, lost: LostObject) -> Refusal | None:
+def _protection_refusal(facts: PolicyInput, lost: LostObject) -> Refusal | None:
     if lost.holder and lost.holder in facts.protected:
-        cause = f"'{facts.name(lost.holder)}' is protected, and {_loss(lost)}"
+        cause = f"'{facts.name(lost.holder)}' is protected, and {_describe_loss(lost)}"
         return Refusal(lost.instance, cause, "Undo the change, or remove its `protect: true`.")
     if lost.holder is None and lost.object.is_protected:
         graph = _graph_of(lost.object.owner)
         remedy = f"Deploy {graph} with that object and without its `protect: true` first."
-        return Refusal(lost.instance, f"{_loss(lost)}, and {graph} protects it", remedy)
+        return Refusal(lost.instance, f"{_describe_loss(lost)}, and {graph} protects it", remedy)
     return None
 
 
-def _protected_instances(facts: Facts, deletions: Deletions) -> Iterator[Refusal]:
+def _protected_instances(facts: PolicyInput, deletions: Deletions) -> Iterator[Refusal]:
     for instance_id in deletions:
         is_emptied = instance_id in facts.going or instance_id in facts.recreated
         if is_emptied and instance_id in facts.protected:
@@ -276,7 +280,7 @@ def _protected_instances(facts: Facts, deletions: Deletions) -> Iterator[Refusal
             yield Refusal(instance_id, f"'{facts.name(instance_id)}' is protected", remedy)
 
 
-def _why_consent_is_needed(facts: Facts, lost: LostObject) -> str:
+def _why_consent_is_needed(facts: PolicyInput, lost: LostObject) -> str:
     content = lost.object
     if lost.holder is None and content.owner not in ("", facts.owner):
         return f"it belongs to {_graph_of(content.owner)}"
@@ -289,28 +293,30 @@ def _why_consent_is_needed(facts: Facts, lost: LostObject) -> str:
     return f"'{facts.name(lost.holder)}' stays" if stays and not is_made_again else ""
 
 
-def _own_names(facts: Facts, lost: LostObject) -> Sequence[str]:
+def _own_names(facts: PolicyInput, lost: LostObject) -> Sequence[str]:
     if lost.holder and lost.object.key not in facts.parts:
         return facts.names[lost.holder]
     return object_names(facts, lost.object)
 
 
-def _is_named(facts: Facts, lost: LostObject) -> bool:
+def _is_named(facts: PolicyInput, lost: LostObject) -> bool:
     """Whether the consent names the object itself, and not by a pattern or by its container."""
     return any(name in facts.consent.names for name in _own_names(facts, lost))
 
 
-def _is_matched(facts: Facts, lost: LostObject) -> bool:
+def _is_matched(facts: PolicyInput, lost: LostObject) -> bool:
     """Whether a name or a pattern in the consent means the object or one of its containers."""
     names = facts.names[lost.holder] if lost.holder else ()
     return (
         _is_named(facts, lost)
-        or any(is_meant_by(name, given) for name in names for given in facts.consent.names)
+        or any(
+            matches_instance_pattern(name, given) for name in names for given in facts.consent.names
+        )
         or bool(lost.container and _is_matched(facts, lost.container))
     )
 
 
-def _is_disposable(facts: Facts, lost: LostObject) -> bool:
+def _is_disposable(facts: PolicyInput, lost: LostObject) -> bool:
     """Whether the object is a disposable environment's own, and a destroy or a prune deletes it."""
     if not (facts.consent.is_disposable and lost.instance in facts.going):
         return False
@@ -324,7 +330,7 @@ def _is_disposable(facts: Facts, lost: LostObject) -> bool:
     return bool(is_inside_data) and not lost.object.is_backup
 
 
-def _flag(facts: Facts, lost: LostObject) -> str:
+def _flag(facts: PolicyInput, lost: LostObject) -> str:
     if lost.action == "missing" and lost.deletion.has_successor:
         return "--accept-rebuilt"  # Naming the instance would delete the kept data.
     if lost.object.is_backup and not lost.holder and lost.container:
@@ -336,12 +342,12 @@ def _flag(facts: Facts, lost: LostObject) -> str:
     return f"--allow-data-loss {shlex.quote(name)}"
 
 
-def _move_flag(facts: Facts, lost: LostObject) -> str:
+def _move_flag(facts: PolicyInput, lost: LostObject) -> str:
     is_offered = lost.deletion.is_movable and not lost.deletion.is_moved
     return f"--move-data {shlex.quote(facts.name(lost.instance))}" if is_offered else ""
 
 
-def _hint(facts: Facts, lost: LostObject) -> str:
+def _rename_hint(facts: PolicyInput, lost: LostObject) -> str:
     if facts.is_destroy or lost.container or lost.instance not in facts.going:
         return ""
     name = lost.object.label.partition(" ")[2].rpartition("/")[2]
@@ -351,7 +357,7 @@ def _hint(facts: Facts, lost: LostObject) -> str:
     )
 
 
-def _loss(lost: LostObject) -> str:
+def _describe_loss(lost: LostObject) -> str:
     if lost.container:
         return f"{lost.object.label} would go with {lost.container.object.label}"
     verb = "leave behind" if lost.action == "missing" else lost.action
@@ -363,11 +369,11 @@ def _graph_of(owner: str) -> str:
     return f"the graph '{graph}' ({environment})"
 
 
-def _blocks(facts: Facts, deletions: Deletions) -> dict[str, Refusal]:
+def _blocked_instances(facts: PolicyInput, deletions: Deletions) -> dict[str, Refusal]:
     """Return the instances that must wait, because the graph still needs what they would delete."""
     blocks = {}
     for instance_id, own in deletions.items():
-        needs = (*_needs(facts, instance_id, own), *_needs_inside(facts, instance_id, own))
+        needs = (*_blockers(facts, instance_id, own), *_content_blockers(facts, instance_id, own))
         for cause, remedy in needs[:1]:
             blocks[instance_id] = Refusal(instance_id, cause, remedy, stops_command=False)
 
@@ -386,13 +392,19 @@ def _blocks(facts: Facts, deletions: Deletions) -> dict[str, Refusal]:
     return blocks
 
 
-def _needs(facts: Facts, instance_id: str, own: Sequence[Deletion]) -> Iterator[tuple[str, str]]:
+def _blockers(
+    facts: PolicyInput, instance_id: str, own: Sequence[Deletion]
+) -> Iterator[tuple[str, str]]:
     for deletion in own:
         label = deletion.object.label
         maker = facts.makers.get(deletion.key)
         if maker and maker != instance_id and maker in facts.idle:
             yield f"{facts.name(maker)} takes over {label}, and has not run", "Run both together."
-        if maker or deletion.action != "delete" or fate_of(facts, instance_id, deletion) != "lost":
+        if (
+            maker
+            or deletion.action != "delete"
+            or disposition_of(facts, instance_id, deletion) != "lost"
+        ):
             continue
         if user := facts.users.get(deletion.key):
             remedy = f"To keep it, first run `stackwire forget GRAPH {facts.name(instance_id)}`."
@@ -404,8 +416,8 @@ def _needs(facts: Facts, instance_id: str, own: Sequence[Deletion]) -> Iterator[
             yield cause, f"Fix {other} first."
 
 
-def _needs_inside(
-    facts: Facts, instance_id: str, own: Sequence[Deletion]
+def _content_blockers(
+    facts: PolicyInput, instance_id: str, own: Sequence[Deletion]
 ) -> Iterator[tuple[str, str]]:
     damaged = [facts.name(each) for each in facts.damaged if each not in facts.going]
     for lost in lost_objects(facts, {instance_id: own}):
@@ -415,14 +427,19 @@ def _needs_inside(
         is_made_again = lost.holder and lost.holder not in facts.going
         if (user := facts.users.get(content.key)) and not is_made_again:
             yield (
-                f"{_loss(lost)}, and {facts.name(user)} looks it up",
+                f"{_describe_loss(lost)}, and {facts.name(user)} looks it up",
                 "Keep both, or remove that lookup.",
             )
         if damaged and lost.holder is None and content.owner == facts.owner:
-            cause = f"{_loss(lost)}, and may belong to {damaged[0]}, whose state is damaged"
+            cause = (
+                f"{_describe_loss(lost)}, and may belong to {damaged[0]}, whose state is damaged"
+            )
             yield cause, f"Restore the state of {damaged[0]} first."
         # A namespace stays for the environment's kept volume, and all else is destroyed.
         is_own = deployment_of(content.owner) == deployment_of(facts.owner)
         is_in_the_way = content.is_kept and is_own and not _is_named(facts, lost)
         if is_in_the_way and instance_id in facts.going and not lost.container.object.holds_data:
-            yield f"{_loss(lost)}, and is kept", f"To delete both, add `{_flag(facts, lost)}`."
+            yield (
+                f"{_describe_loss(lost)}, and is kept",
+                f"To delete both, add `{_flag(facts, lost)}`.",
+            )

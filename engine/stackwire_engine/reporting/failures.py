@@ -11,7 +11,7 @@ from stackwire.contract.errors import Throttled
 from stackwire.contract.late import is_output
 
 # The code around a unit's own, whose frames tell its author nothing.
-_SCAFFOLDING = frozenset(
+_FRAMEWORK_PACKAGES = frozenset(
     {
         "stackwire",
         "stackwire_engine",
@@ -25,7 +25,7 @@ _SCAFFOLDING = frozenset(
 )
 
 
-def explain(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     """Return why an instance failed.
 
     Only a fault in a unit's own code comes with a traceback, for its author.
@@ -45,7 +45,7 @@ def explain(error: BaseException) -> str:
 def _with_frames(text: str, error: BaseException, otherwise: int) -> str:
     """Add the last frames of the author's own code, or else that many of any."""
     frames = list(traceback.walk_tb(error.__traceback__))
-    own = [each for each in frames if _package_of(each[0]) not in _SCAFFOLDING]
+    own = [each for each in frames if _package_of(each[0]) not in _FRAMEWORK_PACKAGES]
     shown = own[-4:] or frames[len(frames) - min(otherwise, len(frames)) :]
     return f"{text}\n{''.join(traceback.StackSummary.extract(iter(shown)).format())}".rstrip()
 
@@ -55,14 +55,14 @@ def _package_of(frame: FrameType) -> str:
     return package.partition(".")[0]
 
 
-def timed_out(seconds: int, waiting_for: str) -> str:
+def timeout_message(seconds: int, waiting_for: str) -> str:
     detail = f" ({waiting_for})" * bool(waiting_for)
     return (
         f"timed out after {seconds}s{detail}\nRaise the instance's `timeout`, if it needs longer."
     )
 
 
-def kind_of(error: BaseException) -> type[StackwireError]:
+def retry_class_of(error: BaseException) -> type[StackwireError]:
     """Return the class of error that tells the engine whether to try again."""
     kinds = (each for each in (Deferred, Throttled, Busy) if isinstance(error, each))
     return next(kinds, StackwireError)

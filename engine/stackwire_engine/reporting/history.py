@@ -49,7 +49,7 @@ def erase_from_runs(folder: Path, instance: str) -> None:
             write_atomically(run.folder / "run.json", json.dumps(entry).encode())
 
 
-class Recorder:
+class RunRecorder:
     """Writing history never fails a run: on a full disk, the state needs the room more."""
 
     def __init__(self, folder: Path, command: str) -> None:

@@ -1,39 +1,146 @@
 """Carries out a plan. The policy reviews each deletion again, with the values that really come."""
 
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from stackwire import StackwireError
 from stackwire.contract.context import ProgramResult
 from stackwire.graph.dag import Dag, restricted, with_descendants, with_edges
+from stackwire.values.redaction import redact
 from stackwire.values.tree import Tree
-from stackwire_engine.plan import policy, selection
-from stackwire_engine.plan.decisions import Decider, Decision, concluded
-from stackwire_engine.plan.deletions import deletions_now
-from stackwire_engine.plan.plan import Plan, affected_instances, deleted_objects, retention_notes
-from stackwire_engine.plan.policy import Facts, Fate, fate_of
-from stackwire_engine.reporting.events import Action, ObjectChange, Started, Step
-from stackwire_engine.run.approval import refusal_text
-from stackwire_engine.run.backups import BackupsBeforeLoss
-from stackwire_engine.run.pausing import PausedWorkloads
+from stackwire_engine.plan import decisions as selection
+from stackwire_engine.plan import policy
+from stackwire_engine.plan.decisions import Decider, Decision, step_from_result
+from stackwire_engine.plan.deletions import current_deletions
+from stackwire_engine.plan.planner import (
+    Plan,
+    affected_instances,
+    deleted_objects,
+    retention_warnings,
+)
+from stackwire_engine.plan.policy import Disposition, PolicyInput, Refusal, disposition_of
+from stackwire_engine.reporting.events import (
+    Action,
+    Confirm,
+    ObjectChange,
+    Outcome,
+    Progress,
+    Refused,
+    Started,
+    Step,
+)
+from stackwire_engine.reporting.failures import describe_error, retry_class_of, timeout_message
+from stackwire_engine.run.backups import BackupsBeforeLoss, PausedWorkloads
 from stackwire_engine.run.state_edits import drop_postponed, mark_unfinished
-from stackwire_engine.run.vigils import keep_vigil
-from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.resolver import Resolver, target_of
+from stackwire_engine.session.scheduler import slot_released
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.targets import target_of
-from stackwire_engine.worker.job import (
+from stackwire_engine.worker.protocol import (
     CleanupJob,
+    Deletion,
     DestroyJob,
+    DiscoveryJob,
     Job,
+    PendingReadiness,
     PreviewJob,
     ProgramJob,
-    SurveyJob,
+    Reply,
     Target,
     UpdateJob,
 )
-from stackwire_engine.worker.replies import Deletion, Reply
 
-_LOST_OBJECTS = "its objects went with another instance's\nRun again, or give it another place."
+# MERGED stackwire_engine.run.approval: What stands between a plan and its run: the policy's refusals, and the user's confirmation.
+
+
+def refusal_text(refusals: Sequence[Refusal], command: str = "") -> str:
+    """Return the causes and remedies, and then the flags that allow all, if there are such.
+
+    `command` is the command that takes those flags, if the refused command does not.
+    """
+    lines = [line for each in refusals for line in (each.cause, each.remedy)]
+    if all(each.flag for each in refusals):
+        flags = " ".join(dict.fromkeys(each.flag for each in refusals))
+        way = f"first run `{command} {flags}`" if command else f"add `{flags}`"
+        lines.append(f"To accept the loss, {way}")
+    return "\n".join(dict.fromkeys(filter(None, lines)))
+
+
+def approve_plan(
+    session: Session,
+    planned: Outcome,
+    refusals: Sequence[Refusal],
+    confirm: Confirm | None,
+    command: str = "",
+) -> bool:
+    """Refuse the plan or ask whether to go on, and keep the state's key if so.
+
+    Return False if there is nothing to do.
+    """
+    is_asked = confirm is not None and session.is_interactive
+    if not all(is_asked and each.is_confirmable for each in refusals):
+        raise Refused(refusal_text(refusals, command), plan=planned)
+    if not any(step.ok and step.action != "none" for step in planned.instances.values()):
+        return False
+    if confirm and not confirm(planned):
+        raise Refused("not confirmed; nothing was changed")
+    session.key_copy = session.keyring.keep(session.key)
+    return True
+
+
+def as_done(steps: Mapping[str, Step]) -> dict[str, Step]:
+    """Return the steps of a plan that had nothing to do."""
+    return {each: replace(step, result="done") if step.ok else step for each, step in steps.items()}
+
+
+# MERGED stackwire_engine.run.vigils: Waits for an instance's objects once its worker has gone, and then records it as done.
+
+
+def _wait_until_ready(session: Session, instance_id: str, vigil: PendingReadiness) -> None:
+    """Finish an update that a worker has handed over. A failure leaves the instance unfinished."""
+    # Meanwhile, the other instances' guards must know what this one has claimed.
+    session.store.reload(instance_id)
+    with slot_released():
+        _run_waits(session, instance_id, vigil)
+    _store_completion(session, instance_id, vigil.completion)
+
+
+def _run_waits(session: Session, instance_id: str, vigil: PendingReadiness) -> None:
+    last_said = ""
+
+    def progress(message: str) -> None:
+        nonlocal last_said
+        if session.cancellation.stop.is_set():
+            raise StackwireError("interrupted")
+        if time.monotonic() > vigil.deadline:
+            raise StackwireError(timeout_message(session.timeout(instance_id), message))
+        if message != last_said:
+            last_said = message
+            session.emit(Progress(session.name(instance_id), redact(message, vigil.secrets)))
+
+    try:
+        for wait in vigil.waits:
+            wait(progress)
+    except Exception as error:
+        raise retry_class_of(error)(redact(describe_error(error), vigil.secrets)) from None
+
+
+def _store_completion(session: Session, instance_id: str, completion: str) -> None:
+    """Store the completion, unless something else has written the stack during the wait."""
+    store = session.store
+    completed = store.reload(instance_id).completed(completion)
+    if completed is None:
+        raise StackwireError("its state was changed while it waited", "Run again.")
+    session.backend.rewrite(store.stack_of(instance_id), completed, session.notify)
+    store.note(instance_id, completed)
+
+
+# MERGED stackwire_engine.run.applier: Carries out a plan. The policy reviews each deletion again, with the values that really come.
+
+
+_LOST_OBJECTS_REASON = (
+    "its objects went with another instance's\nRun again, or give it another place."
+)
 
 
 class _Blocked(StackwireError):
@@ -48,7 +155,7 @@ class Applier:
         self._resolver = resolver
         self._plan = plan
         self._decider = Decider(session, resolver, plan.options)
-        self._deployed = selection.as_deployed(session)
+        self._deployed = selection.deployed_dag(session)
         self._steps: dict[str, Step] = {}
         self._outputs: dict[str, Tree] = {}
         self._awaited = set(plan.deferred)
@@ -126,7 +233,7 @@ class Applier:
             "destroy" if going else "apply", order, self._delete, self._intended
         )
 
-    def _facts_after_updates(self) -> Facts:
+    def _facts_after_updates(self) -> PolicyInput:
         """Return the plan's facts, corrected by what the instances have really come to."""
         session = self._session
         facts = self._facts
@@ -137,7 +244,7 @@ class Applier:
             completion = session.completion(holder)
             if holder in succeeded and completion and key not in completion.postponed:
                 makers[key] = holder
-        deployed = selection.as_deployed(session)
+        deployed = selection.deployed_dag(session)
         return replace(
             facts,
             consent=replace(facts.consent, approved=self._plan.lost_keys()),
@@ -156,7 +263,7 @@ class Applier:
             if step.ok and has_run and record and not record.is_complete:
                 yield (
                     instance_id,
-                    replace(step, action="update", result="failed", reason=_LOST_OBJECTS),
+                    replace(step, action="update", result="failed", reason=_LOST_OBJECTS_REASON),
                 )
 
     def _bring_up(self, instance_id: str) -> Step:
@@ -199,8 +306,8 @@ class Applier:
             self._paused.begin(instance_id)
             self._paused.stop_users(instance_id)
         reply = self._perform(update)
-        if reply.vigil:
-            keep_vigil(session, instance_id, reply.vigil)
+        if reply.pending_readiness:
+            _wait_until_ready(session, instance_id, reply.pending_readiness)
         else:
             session.store.reload(instance_id)
 
@@ -224,7 +331,9 @@ class Applier:
             return replace(step, warnings=(*step.warnings, warning))
         keys = self._postponed(instance_id)
         found = [
-            each for each in deletions_now(session, self._resolver, instance_id) if each.key in keys
+            each
+            for each in current_deletions(session, self._resolver, instance_id)
+            if each.key in keys
         ]
         changes = self._remove(CleanupJob, instance_id, found)
         drop_postponed(session, instance_id)
@@ -239,7 +348,7 @@ class Applier:
         return completion.postponed if completion else ()
 
     def _destroy(self, instance_id: str) -> Step:
-        found = deletions_now(self._session, self._resolver, instance_id)
+        found = current_deletions(self._session, self._resolver, instance_id)
         changes = self._remove(DestroyJob, instance_id, found)
         self._session.store.drop(instance_id)
         planned = self._plan.steps[instance_id]
@@ -271,7 +380,9 @@ class Applier:
             is_refused = any(each.stops_command for each in refusals)
             raise (StackwireError if is_refused else _Blocked)(refusal_text(refusals))
         self._backups.take(instance_id, deletions)
-        return [each for each in deletions if fate_of(facts, instance_id, each) != "handed over"]
+        return [
+            each for each in deletions if disposition_of(facts, instance_id, each) != "handed over"
+        ]
 
     def _readers(self, instance_id: str) -> list[str]:
         """Return the instance's readers, without those that have let go of it in this run."""
@@ -288,7 +399,7 @@ class Applier:
         if job.flags.recreate or deletion.action != "delete" or not deletion.is_claimed:
             return False
         _, stored = self._plan.inventory.claims.get(deletion.key, (None, None))
-        if stored and (stored.goes_by_id or stored.is_backup):
+        if stored and (stored.is_tracked_by_id or stored.is_backup):
             return False  # Only Pulumi can delete the former, and nothing deletes the latter.
         # A rollback must find the old data, and a workload must be pointed to moved data first.
         is_atomic = self._plan.options.atomic and deletion.object.holds_data
@@ -316,16 +427,18 @@ class Applier:
         mark_unfinished(self._session, {*affected, *inside}.difference(self._facts.going))
 
     def _keys(
-        self, instance_id: str, deletions: Sequence[Deletion], *fates: Fate
+        self, instance_id: str, deletions: Sequence[Deletion], *fates: Disposition
     ) -> frozenset[str]:
         present = (each for each in deletions if each.action != "missing")
-        return frozenset(it.key for it in present if fate_of(self._facts, instance_id, it) in fates)
+        return frozenset(
+            it.key for it in present if disposition_of(self._facts, instance_id, it) in fates
+        )
 
     def _perform(self, job: Job) -> Reply:
         reply = self._session.perform(job)
         if reply.failure is not None:
             self._session.store.reload_if_possible(job.target.intent.id)
-        return reply.unless_failed()
+        return reply.raise_if_failed()
 
     def _made_by_others(self, instance_id: str) -> dict[str, str]:
         return {key: maker for key, maker in self._facts.makers.items() if maker != instance_id}
@@ -360,17 +473,17 @@ class Applier:
         is_harmless = is_foreseen or not self._decider.may_delete(instance_id)
         if is_harmless and not self._plan.deletions.get(instance_id):
             return ()
-        kind = PreviewJob if self._decider.needs_guarding(instance_id) else SurveyJob
+        kind = PreviewJob if self._decider.needs_guarding(instance_id) else DiscoveryJob
         return (
-            self._session.perform(kind(job.target, job.call, job.flags)).unless_failed().deletions
+            self._session.perform(kind(job.target, job.call, job.flags)).raise_if_failed().deletions
         )
 
     def _done(self, instance_id: str, decision: Decision, result: ProgramResult) -> Step:
         self._outputs[instance_id] = result.outputs
         self._awaited.discard(instance_id)
         self._users.update(dict.fromkeys(result.looked_up, instance_id))
-        step = concluded(self._session, instance_id, decision, "done", result)
+        step = step_from_result(self._session, instance_id, decision, "done", result)
         deletions = self._plan.deletions.get(instance_id, ())
-        notes = retention_notes(self._facts, instance_id, deletions)
+        notes = retention_warnings(self._facts, instance_id, deletions)
         secrets = self._decider.kept_secrets(instance_id, result)
         return replace(step, warnings=step.warnings + notes + secrets)

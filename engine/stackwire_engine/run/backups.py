@@ -1,27 +1,193 @@
 """Takes backups before a loss and on request, and lists, verifies and restores backups."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from threading import Lock
+from threading import Lock, RLock
 
 from stackwire import Backup, Invalid, StackwireError, suggest
-from stackwire.graph.dag import dag_of
-from stackwire_engine.plan.plan import Plan
+from stackwire.graph.dag import dag_of, in_order, with_ancestors, with_descendants
+from stackwire_engine.plan.decisions import deployed_dag
+from stackwire_engine.plan.planner import Plan
 from stackwire_engine.plan.policy import lost_objects
 from stackwire_engine.reporting.events import Confirm, ObjectChange, Refused, Started, Step
-from stackwire_engine.run.pausing import PausedWorkloads
-from stackwire_engine.session.resolver import Resolver
+from stackwire_engine.session.resolver import Resolver, target_of
 from stackwire_engine.session.session import Session
-from stackwire_engine.session.targets import target_of
-from stackwire_engine.worker.job import (
+from stackwire_engine.state.metadata import PauseState
+from stackwire_engine.worker.protocol import (
+    AwaitResumedJob,
     CheckBackupJob,
+    CleanUpMoveJob,
+    CleanUpRestoreJob,
+    Deletion,
+    Job,
     ListBackupsJob,
+    PauseJob,
     RestoreJob,
+    ResumeJob,
     TakeBackupJob,
     Target,
     VerifyBackupJob,
 )
-from stackwire_engine.worker.replies import Deletion
+
+# MERGED stackwire_engine.run.pausing: Stops the workloads that use some data while the data is restored or moved, and starts them.
+# MERGED
+# MERGED The state notes each pause before it begins, so the next command ends a pause that a killed command
+# MERGED has left.
+
+
+_SECONDS_TO_GET_READY = 60
+
+
+class PausedWorkloads:
+    """The environment's stopped workloads, and the data that they wait for. Instances go by id."""
+
+    def __init__(self, session: Session, resolver: Resolver) -> None:
+        self._session = session
+        self._resolver = resolver
+        self._lock = RLock()
+
+    def begin(self, data_id: str, backup_id: str | None = None) -> None:
+        """Note that work on an instance's data begins: a move, or a restore by that backup."""
+        with self._lock:
+            self._note(self._pause.unfinished | {data_id: backup_id}, self._pause.stopped)
+
+    def stop_users(self, data_id: str) -> None:
+        """Stop the workloads that are wired to the data, directly or through other objects."""
+        deployed = deployed_dag(self._session)
+        with self._lock:
+            stopped = list(self._pause.stopped)
+            self._note(self._pause.unfinished, [*stopped, *with_descendants(deployed, [data_id])])
+            users = list(dict.fromkeys(deployed.successors(data_id)))
+            for user in users:
+                if self._stop(user):
+                    stopped.append(user)
+                else:
+                    users += (each for each in deployed.successors(user) if each not in users)
+            if self._stop(data_id):  # A server stops after its clients.
+                stopped.append(data_id)
+            self._note(self._pause.unfinished, stopped)
+
+    def end(self, data_id: str) -> None:
+        """Note that the work on the data has succeeded, and has left nothing to clean up."""
+        with self._lock:
+            unfinished = dict(self._pause.unfinished)
+            del unfinished[data_id]
+            self._note(unfinished, self._pause.stopped)
+
+    def start(self, instance_id: str) -> None:
+        """Start an instance's stopped workloads once a run has pointed them to the moved data."""
+        if self._resume(instance_id):
+            self._await(instance_id, self._session.timeout(instance_id))
+
+    def recover(self) -> None:
+        """Clean up after unfinished work on data, and start the stopped workloads."""
+        session = self._session
+        if self._pause == PauseState():
+            return
+        records = session.store.records
+        self._note(self._pause.unfinished, records.keys() & self._pause.stopped)
+        errors = []
+        for data_id, backup_id in self._pause.unfinished.items():
+            try:
+                self._clean_up(data_id, backup_id)
+                self.end(data_id)
+            except StackwireError as error:
+                errors.append(error)
+
+        # The old copy of moved data is outdated, so a workload that still points there must wait.
+        waiting = self._users_of_moved_data()
+        startable = [each for each in in_order(deployed_dag(session)) if each not in waiting]
+        for instance_id in list(filter(self._resume, startable)):
+            try:
+                self._await(instance_id, _SECONDS_TO_GET_READY)
+            except StackwireError as error:
+                session.notify(
+                    f"{session.name(instance_id)} is started, and not ready: {error.cause}"
+                )
+        if errors:
+            raise errors[0]
+        if names := ", ".join(map(session.name, self._pause.stopped)):
+            raise StackwireError(
+                f"the old workloads of these stay stopped, because their data has moved: {names}",
+                "Run the graph, which points them to the new copy and starts them.",
+            )
+
+    def try_to_recover(self) -> None:
+        """Like `recover`, but only report a failure. The command may be the failure's repair."""
+        try:
+            self.recover()
+        except StackwireError as error:
+            self._session.notify(f"A restore or a move is unfinished: {error}")
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """Recover at the end of the context. An error of the context itself comes first."""
+        try:
+            yield
+        except BaseException:
+            self.try_to_recover()
+            raise
+        self.recover()
+
+    @property
+    def _pause(self) -> PauseState:
+        return self._session.store.notebook.notes.pause
+
+    def _users_of_moved_data(self) -> set[str]:
+        session = self._session
+        completions = {each: session.completion(each) for each in session.store.records}
+        moved = [
+            each for each, completion in completions.items() if completion and completion.moved
+        ]
+        return with_descendants(deployed_dag(session), moved)
+
+    def _clean_up(self, data_id: str, backup_id: str | None) -> None:
+        records = self._session.store.records
+        if data_id in records:
+            job: Job = CleanUpMoveJob(self._target(data_id))
+            if backup_id and backup_id in records:
+                job = CleanUpRestoreJob(job.target, self._target(backup_id))
+            self._session.perform(job).raise_if_failed()
+
+    def _resume(self, instance_id: str) -> bool:
+        """Start the workloads, unless their data is being worked on. Return whether they start."""
+        session = self._session
+        if instance_id not in self._pause.stopped:
+            return False
+        if not with_ancestors(deployed_dag(session), [instance_id]).isdisjoint(
+            self._pause.unfinished
+        ):
+            return False
+        completion = session.completion(instance_id)
+        is_user = instance_id in self._users_of_moved_data()
+        old = frozenset(completion.postponed if completion and is_user else ())
+        session.perform(ResumeJob(self._target(instance_id), old)).raise_if_failed()
+        if not old:
+            with self._lock:
+                self._note(self._pause.unfinished, {*self._pause.stopped} - {instance_id})
+        return True
+
+    def _await(self, instance_id: str, seconds: float) -> None:
+        self._session.perform(AwaitResumedJob(self._target(instance_id), seconds)).raise_if_failed()
+
+    def _stop(self, instance_id: str) -> bool:
+        """Return whether the instance has workloads."""
+        if not self._session.store.claims_of(instance_id):
+            return False
+        job = PauseJob(self._target(instance_id))
+        return self._session.perform(job).raise_if_failed().has_workloads
+
+    def _target(self, instance_id: str) -> Target:
+        return target_of(self._session, self._resolver, instance_id)
+
+    def _note(self, unfinished: Mapping[str, str | None], stopped: Iterable[str]) -> None:
+        notebook = self._session.store.notebook
+        pause = PauseState(unfinished=dict(unfinished), stopped=sorted(set(stopped)))
+        notebook.keep(notebook.notes.model_copy(update={"pause": pause}), self._session.notify)
+
+
+# MERGED stackwire_engine.run.backups: Takes backups before a loss and on request, and lists, verifies and restores backups.
 
 
 class BackupsBeforeLoss:
@@ -57,7 +223,7 @@ class BackupsBeforeLoss:
         name = session.name(taker)
         try:
             target = target_of(session, self._resolver, taker)
-            session.perform(TakeBackupJob(target, "before-loss")).unless_failed()
+            session.perform(TakeBackupJob(target, "before-loss")).raise_if_failed()
         except StackwireError as error:
             if name not in self._plan.options.allow_data_loss:
                 remedy = f"Fix {name}, or add `--allow-data-loss {name}` to go on without."
@@ -66,7 +232,7 @@ class BackupsBeforeLoss:
 
 
 @dataclass(frozen=True)
-class _Pair:
+class _BackupPair:
     """An instance that takes backups, and the instance that has the data."""
 
     backup_id: str
@@ -86,16 +252,18 @@ class BackupCommands:
 
     def listed(self, *, of_all_sets: bool) -> list[Backup]:
         job = ListBackupsJob(self._target(self._pair.backup_id), of_all_sets)
-        return list(self._session.perform(job).unless_failed().backups)
+        return list(self._session.perform(job).raise_if_failed().backups)
 
     def take(self) -> dict[str, Step]:
         """Have each of the instance's backups take a backup."""
 
         def take(backup_id: str) -> str:
             job = TakeBackupJob(self._target(backup_id), "regular")
-            taken = self._session.perform(job).unless_failed().taken
+            backup_name = self._session.perform(job).raise_if_failed().backup_name
             return (
-                f"took the backup {taken}" if taken else "the data is empty, so nothing is stored"
+                f"took the backup {backup_name}"
+                if backup_name
+                else "the data is empty, so nothing is stored"
             )
 
         return self._perform([each.backup_id for each in self._pairs], take)
@@ -111,7 +279,7 @@ class BackupCommands:
             with self._paused.recovering():
                 self._paused.begin(data_id, backup_id)
                 job = VerifyBackupJob(self._target(data_id), self._target(backup_id), backup)
-                content = self._session.perform(job).unless_failed().verified
+                content = self._session.perform(job).raise_if_failed().verified
                 self._paused.end(data_id)
             return f"the backup {backup.name} can be restored: {content}"
 
@@ -143,7 +311,7 @@ class BackupCommands:
                 self._paused.begin(data_id, backup_id)
                 self._paused.stop_users(data_id)
                 job = RestoreJob(self._target(data_id), self._target(backup_id), backup, can_undo)
-                undo = session.perform(job).unless_failed().taken
+                undo = session.perform(job).raise_if_failed().backup_name
                 self._paused.end(data_id)
             return reason + f"\nTo undo this, restore with `--backup {undo}`." * can_undo
 
@@ -151,7 +319,7 @@ class BackupCommands:
         return {data_id: replace(done, changes=step.changes if done.ok else ())}
 
     @property
-    def _pair(self) -> _Pair:
+    def _pair(self) -> _BackupPair:
         if len(self._pairs) > 1:
             names = ", ".join(sorted(self._session.name(each.backup_id) for each in self._pairs))
             raise Invalid("there are several sets of backups", f"Name one of: {names}.")
@@ -208,7 +376,7 @@ class BackupCommands:
 
     def _check(self, backup: Backup) -> None:
         targets = self._target(self._data_id), self._target(self._pair.backup_id)
-        self._session.perform(CheckBackupJob(*targets, backup)).unless_failed()
+        self._session.perform(CheckBackupJob(*targets, backup)).raise_if_failed()
 
     def _perform(self, instance_ids: list[str], work: Callable[[str], str]) -> dict[str, Step]:
         """Do the work for each instance. The work returns the reason in the instance's step."""
@@ -224,7 +392,7 @@ class BackupCommands:
         return target_of(self._session, self._resolver, instance_id)
 
 
-def _pairs_with(session: Session, name: str) -> list[_Pair]:
+def _pairs_with(session: Session, name: str) -> list[_BackupPair]:
     """Return the pairs that have the instance, on either side."""
     meant = session.ids([name])
     claims = session.store.claims()
@@ -232,7 +400,7 @@ def _pairs_with(session: Session, name: str) -> list[_Pair]:
     for backup_id, claim in claims.values():
         data_id, data = claims.get(claim.restores, (None, claim))
         if claim.restores and meant & {backup_id, data_id}:
-            pairs.append(_Pair(backup_id, data_id, data.label))
+            pairs.append(_BackupPair(backup_id, data_id, data.label))
     if not pairs:
         raise Invalid(
             f"'{name}' is neither a backup that is deployed, nor data that has a backup",

@@ -6,17 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from stackwire import Graph, StackwireError
-from stackwire.graph.model import particulars_of
+from stackwire.graph.model import graph_metadata_of
 from stackwire_engine.inspect.status import recorded_args
+from stackwire_engine.plan.decisions import select_for_run
 from stackwire_engine.plan.policy import Refusal
-from stackwire_engine.plan.selection import for_run
 from stackwire_engine.reporting.options import Options
-from stackwire_engine.session.session import Session
-from stackwire_engine.session.spec import content_of, edits
-from stackwire_engine.session.startup import turned_back
+from stackwire_engine.session.session import Session, session_for_graph
+from stackwire_engine.session.spec import content_of, undeployed_edits
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Spec
-from stackwire_engine.state.sensitive_args import whole_spec
+from stackwire_engine.state.sensitive_args import decrypted_spec
 
 
 def with_deployed_vars(session: Session, options: Options) -> AbstractContextManager[Session]:
@@ -31,19 +30,19 @@ def with_deployed_vars(session: Session, options: Options) -> AbstractContextMan
                 best = graph
         if not fewest:
             break
-    return turned_back(session, best, None) if best else nullcontext(session)
+    return session_for_graph(session, best, None) if best else nullcontext(session)
 
 
 def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
     """Return a refusal for each selected instance that the file has other than it is deployed."""
     remedy = "A rotation changes only secrets. Run the graph first, and then rotate."
     refusals = []
-    for instance_id in for_run(session, options).running:
+    for instance_id in select_for_run(session, options).running:
         instance = session.instances[instance_id]
         changes = "it is new"
         if completion := session.completion(instance_id):
-            edited = edits(
-                whole_spec(completion, session.key), instance, recorded_args(session, instance)
+            edited = undeployed_edits(
+                decrypted_spec(completion, session.key), instance, recorded_args(session, instance)
             )
             changes = "; ".join([*edited, *_edited_files(session, completion.spec)])
         if changes and not instance.unit.is_lookup:
@@ -54,7 +53,7 @@ def refusals_of_edits(session: Session, options: Options) -> list[Refusal]:
 
 def _edited_files(session: Session, spec: Spec) -> Iterator[str]:
     stored: list[dict[str, str]] = []
-    codec.map_marked(spec.args, stored.append)
+    codec.map_tagged(spec.args, stored.append)
     for file in (each for each in stored if each.keys() >= {"path", "digest"}):
         with suppress(StackwireError):  # The plan tells of a file that cannot be read.
             content = content_of(session.graph.path.parent / Path(file["path"]).expanduser())
@@ -68,7 +67,7 @@ def _with_earlier_vars(session: Session) -> Iterator[Graph]:
     After a failed run or one with `--only`, the newest revision's are not those of every instance.
     """
     notebook = session.store.notebook
-    read = particulars_of(session.location.graph).with_earlier_vars
+    read = graph_metadata_of(session.location.graph).with_earlier_vars
     remembered = notebook.deployed_vars(session.store.records)
     given = (tuple(each.vars.items()) for each in reversed(notebook.history.revisions))
     for values in dict.fromkeys(given) if read else ():

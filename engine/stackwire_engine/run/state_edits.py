@@ -6,10 +6,10 @@ from stackwire import Credential, Invalid
 from stackwire_engine.reporting.events import Refused, Step
 from stackwire_engine.session.session import Session
 from stackwire_engine.state.backend import Backend
-from stackwire_engine.state.lock import holders
+from stackwire_engine.state.lock import lock_holders
 
 
-def plan_forgetting(session: Session, names: Collection[str]) -> dict[str, Step]:
+def plan_forget(session: Session, names: Collection[str]) -> dict[str, Step]:
     store = session.store
     forgotten = sorted(session.ids(names))
     for instance_id in forgotten:
@@ -45,7 +45,7 @@ def unlock(
     backend: Backend, environment: str, confirm: Callable[[list[str]], bool] | None
 ) -> list[str]:
     stacks = [stack for stack in backend.stacks() if stack.startswith(f"{environment}.")]
-    locks = {holder.stack: str(holder) for holder in holders(environment, stacks)}
+    locks = {holder.stack: str(holder) for holder in lock_holders(environment, stacks)}
     if confirm and not confirm(list(locks.values())):
         raise Refused("not confirmed; nothing was changed")
     for stack in stacks:

@@ -11,8 +11,7 @@ from pyrage import x25519
 from stackwire import Invalid, StackwireError
 from stackwire.document.files import read_text, write_atomically
 from stackwire_engine.reporting.events import Listener, Notice
-from stackwire_engine.system.file_lock import exclusively
-from stackwire_engine.system.locations import key_file
+from stackwire_engine.system import file_lock, key_file
 
 KEY_VARIABLE = "STACKWIRE_KEY"
 Identity: TypeAlias = Any
@@ -75,13 +74,13 @@ def own_recipient() -> tuple[str, bool]:
     """Return the user's public key, and whether it had to be made just now."""
     if identities := own_identities():
         return str(identities[0].to_public()), False
-    with exclusively(key_file().with_name(".key.lock")):
+    with file_lock(key_file().with_name(".key.lock")):
         if is_new := not own_identities():
             write_atomically(key_file(), f"{new_identity()}\n".encode(), mode=0o600)
     return str(own_identities()[0].to_public()), is_new
 
 
-def own_recipient_announced(on_event: Listener) -> str:
+def own_recipient_with_notice(on_event: Listener) -> str:
     """Return the user's public key, and say so if it had to be made."""
     recipient, is_new = own_recipient()
     if is_new:

@@ -1,13 +1,17 @@
 """The key that an environment's state is encrypted with."""
 
 import hmac
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Self
 
 from stackwire import StackwireError
 from stackwire_engine.secrets import age
 
-_REMOVED = "# removed "
+# MERGED stackwire_engine.secrets.state_key: The key that an environment's state is encrypted with.
+
+
+_REMOVED_PREFIX = "# removed "
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,16 @@ class StateKey:
     @classmethod
     def from_text(cls, text: str) -> Self:
         lines = text.splitlines()
-        *earlier, passphrase = (line for line in lines if not line.startswith(_REMOVED))
-        removed = (line.removeprefix(_REMOVED) for line in lines if line.startswith(_REMOVED))
+        *earlier, passphrase = (line for line in lines if not line.startswith(_REMOVED_PREFIX))
+        removed = (
+            line.removeprefix(_REMOVED_PREFIX) for line in lines if line.startswith(_REMOVED_PREFIX)
+        )
         return cls(passphrase, tuple(earlier), tuple(removed))
 
     @property
     def text(self) -> str:
         """The key as it is stored, which is the form of an age key file."""
-        return "\n".join([*self.passphrases, *(_REMOVED + each for each in self.removed)])
+        return "\n".join([*self.passphrases, *(_REMOVED_PREFIX + each for each in self.removed)])
 
     @property
     def passphrases(self) -> tuple[str, ...]:
@@ -54,17 +60,17 @@ class StateKey:
 
     @property
     def public(self) -> str:
-        return _public(self.passphrase)
+        return _public_key(self.passphrase)
 
     def passphrase_for(self, copy: KeyCopy) -> str | None:
         """Return the passphrase of the stack that holds this copy, if the key has it."""
-        return next((each for each in self.passphrases if _public(each) == copy.public), None)
+        return next((each for each in self.passphrases if _public_key(each) == copy.public), None)
 
     def is_newest_for(self, sealed: str) -> bool:
         """Whether the text is sealed with the newest passphrase."""
         return age.decrypt(sealed, [age.parse_identity(self.passphrase)]) is not None
 
-    def seal(self, text: str) -> str:
+    def encrypt(self, text: str) -> str:
         return age.encrypt(text, [self.public])
 
     def open(self, sealed: str) -> str:
@@ -89,5 +95,31 @@ class StateKey:
         return hmac.new(passphrase.encode(), f"derived {name}".encode(), "sha256").hexdigest()
 
 
-def _public(passphrase: str) -> str:
+def _public_key(passphrase: str) -> str:
     return str(age.parse_identity(passphrase).to_public())
+
+
+# MERGED stackwire_engine.secrets.envelope: Seals the secrets of an export, which people without the state's key must be able to open.
+
+
+@dataclass(frozen=True)
+class ExportCipher:
+    """Seals for a state's key and the recipients. Opens with that key, or else the user's own."""
+
+    key: StateKey
+    recipients: Collection[str] = ()
+
+    def encrypt(self, text: str) -> str:
+        return age.encrypt(text, [self.key.public, *self.recipients])
+
+    def open(self, sealed: str) -> str:
+        text = age.decrypt(sealed, self.key.identities)
+        if text is None:
+            text = age.decrypt(sealed, age.own_identities())
+        if text is None:
+            raise StackwireError(
+                f"it holds a secret that the key {age.key_origin()} does not open",
+                "Have the output of `stackwire secret key` added to the exporter's `export_to`, "
+                "and that graph run.",
+            )
+        return text

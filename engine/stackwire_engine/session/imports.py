@@ -18,8 +18,8 @@ from stackwire.contract.unit import Port
 from stackwire.graph.model import catalogue_of
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, maps_in
 from stackwire_engine.reporting.events import Refused
-from stackwire_engine.secrets.envelope import Envelope
-from stackwire_engine.session.lookups import in_words, run_lookup
+from stackwire_engine.secrets.state_key import ExportCipher
+from stackwire_engine.session.lookups import describe_identity, run_lookup
 from stackwire_engine.session.session import Session
 from stackwire_engine.state import codec
 
@@ -50,7 +50,7 @@ class ImportRunner:
             )
         try:
             content = codec.decode(
-                exports[source.export].content, lambda: Envelope(self._session.key)
+                exports[source.export].content, lambda: ExportCipher(self._session.key)
             )
         except StackwireError as error:
             cause = f"the export '{source.export}' of {exporter}: {error.cause}"
@@ -116,13 +116,13 @@ class ImportRunner:
         for each in self._session.instances.values():
             if each.unit.unit_type == access["unit"] and not each.inputs:
                 with suppress(StackwireError):
-                    if _is_the_same(found := self._look_up(each), access):
+                    if _has_same_identity(found := self._look_up(each), access):
                         return found
         return None
 
     def _exporters_way(self, instance: Instance, access: Tree) -> ProgramResult:
         """Run the exporter's lookup here, with this user's own credentials."""
-        thing = in_words(access["identity"]) or access["unit"]
+        thing = describe_identity(access["identity"]) or access["unit"]
         remedy = f"Add a {access['unit']} that reaches it to this graph. It needs no wire."
         if access["args"] is None:
             raise StackwireError(f"the exporter reaches {thing} with secrets of its own", remedy)
@@ -136,10 +136,10 @@ class ImportRunner:
         except StackwireError as error:
             cause = f"the exporter's way to {thing} fails here: {error.cause}"
             raise type(error)(cause, remedy) from None
-        if not _is_the_same(found, access):
+        if not _has_same_identity(found, access):
             raise Refused(
                 f"'{instance.name}' lies in {thing}, "
-                f"but here the exporter's args lead to {in_words(found.identity)}",
+                f"but here the exporter's args lead to {describe_identity(found.identity)}",
                 remedy,
             )
         return found
@@ -150,7 +150,7 @@ class ImportRunner:
         return path.parent if path.is_file() else path
 
 
-def to_withhold(export: Tree) -> list[str]:
+def credentials_to_withhold(export: Tree) -> list[str]:
     """Return the sealed credentials in an export that open more than the exported entities."""
     entities = maps_in(export[IMPORTED], lambda it: TYPE_KEY in it)
     fields = (field for entity in entities for field in entity.values())
@@ -168,7 +168,7 @@ def _holders_of(name: str, value: Tree) -> Iterator[tuple[Tree, str]]:
         yield from ((entity, key) for key, field in entity.items() if field == Credential(name))
 
 
-def require_fit(session: Session, port: Port, source: str, value: Tree) -> None:
+def _require_matching_type(session: Session, port: Port, source: str, value: Tree) -> None:
     """Raise unless an input takes an import's value. Only the state tells its type for sure."""
     is_one = not isinstance(value, list) and TYPE_KEY in value
     several = value.values() if isinstance(value, dict) else value
@@ -215,5 +215,5 @@ def _issued_in(outputs: Tree) -> list[Credential]:
     return [leaf for leaf in leaves(outputs) if isinstance(leaf, Credential) and leaf.is_issued]
 
 
-def _is_the_same(found: ProgramResult, access: Tree) -> bool:
+def _has_same_identity(found: ProgramResult, access: Tree) -> bool:
     return bool(found.identity.get("id") == access["identity"].get("id"))

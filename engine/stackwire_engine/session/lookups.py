@@ -4,20 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 
 from stackwire import Credential, Deferred, Instance, RunFlags, StackwireError
-from stackwire.catalogue.references import reference_to
+from stackwire.catalogue.definitions import reference_to
 from stackwire.contract.context import ProgramResult
-from stackwire.contract.errors import beyond_the_sandbox
+from stackwire.contract.errors import sandbox_violation
 from stackwire.contract.provider import HARMLESS_PROVIDERS
-from stackwire.contract.unit import asked_providers
+from stackwire.contract.unit import lookup_providers
 from stackwire.graph.model import catalogue_of
 from stackwire.values.redaction import redact
 from stackwire.values.tree import Tree, leaves
 from stackwire_engine.reporting.events import Progress
-from stackwire_engine.reporting.failures import explain
-from stackwire_engine.session.bare_target import bare_target
-from stackwire_engine.session.session import Session
-from stackwire_engine.worker.job import LookupJob
-from stackwire_engine.worker.programs import call_program, settled_result
+from stackwire_engine.reporting.failures import describe_error
+from stackwire_engine.session.session import Session, base_target
+from stackwire_engine.worker.programs import call_program, resolved_result
+from stackwire_engine.worker.protocol import LookupJob
 
 
 def run_lookup(
@@ -30,7 +29,7 @@ def run_lookup(
     known: dict[str, str],
 ) -> ProgramResult:
     """Return what it finds. `known` is the identity of what it has found before."""
-    if asked_providers(instance.unit):
+    if lookup_providers(instance.unit):
         return _ask_providers(session, instance, args, inputs, known)
     module_folders = catalogue_of(session.graph).folders
     secrets = [args, inputs]
@@ -49,21 +48,21 @@ def run_lookup(
             flags=RunFlags(is_confined=instance.id in session.confined),
             on_progress=lambda text: session.emit(Progress(instance.name, redact(text, secrets))),
         )
-        return settled_result(instance.unit, tree, result, secrets, module_folders)
+        return resolved_result(instance.unit, tree, result, secrets, module_folders)
     except Exception as error:
         kind = type(error) if isinstance(error, StackwireError) else StackwireError
-        raise kind(redact(explain(error), secrets)) from None
+        raise kind(redact(describe_error(error), secrets)) from None
 
 
 def _ask_providers(
     session: Session, instance: Instance, args: Tree, inputs: Tree, known: dict[str, str]
 ) -> ProgramResult:
-    providers = tuple(asked_providers(instance.unit))
+    providers = tuple(lookup_providers(instance.unit))
     for provider in providers if instance.id in session.confined else ():
         if provider.name not in HARMLESS_PROVIDERS:
-            raise beyond_the_sandbox(f"the provider {provider.name} is not in a cluster")
+            raise sandbox_violation(f"the provider {provider.name} is not in a cluster")
     wired = [leaf for leaf in leaves(inputs) if isinstance(leaf, Credential) and leaf.is_issued]
-    target = bare_target(session, instance.id, {each.name: each.read() for each in wired})
+    target = base_target(session, instance.id, {each.name: each.read() for each in wired})
     unit = reference_to(instance.unit)
     reply = session.perform(
         LookupJob(replace(target, providers=providers), unit, args, inputs, known)
@@ -71,8 +70,8 @@ def _ask_providers(
     if reply.failure is not None and reply.failure_type is StackwireError:
         # Providers do not say whether what is missing is something that an earlier instance makes.
         raise Deferred(reply.failure)
-    return reply.unless_failed().result
+    return reply.raise_if_failed().result
 
 
-def in_words(identity: dict[str, str]) -> str:
+def describe_identity(identity: dict[str, str]) -> str:
     return ", ".join(f"{name} {value}" for name, value in identity.items() if name != "id")

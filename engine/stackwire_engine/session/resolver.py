@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from threading import RLock
 from typing import Any
 
@@ -12,16 +13,24 @@ from stackwire.contract.imported import IMPORTED, ImportUnit
 from stackwire.contract.provider import LOGIN
 from stackwire.contract.secret import SecretSource
 from stackwire.contract.wire import map_wires, wires_in
-from stackwire.graph.model import catalogue_of, settled_args
+from stackwire.graph.model import catalogue_of, resolved_args
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
 from stackwire_engine.reporting.events import Refused
-from stackwire_engine.session.imports import ACCESS, ImportRunner, is_withheld, require_fit
-from stackwire_engine.session.lookups import in_words, run_lookup
-from stackwire_engine.session.session import DEPARTED_TIMEOUT, Session
+from stackwire_engine.session.imports import (
+    ACCESS,
+    ImportRunner,
+    _require_matching_type,
+    is_withheld,
+)
+from stackwire_engine.session.lookups import describe_identity, run_lookup
+from stackwire_engine.session.session import REMOVED_INSTANCE_TIMEOUT, Session, base_target
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Completion
-from stackwire_engine.state.sensitive_args import whole_spec
+from stackwire_engine.state.sensitive_args import decrypted_spec
 from stackwire_engine.worker.programs import wired_inputs
+from stackwire_engine.worker.protocol import Target
+
+# MERGED stackwire_engine.session.resolver: The values that instances are given: secrets in args, entities on wires, and credentials.
 
 
 class Resolver:
@@ -50,14 +59,16 @@ class Resolver:
             raise Invalid("\n".join(faults))
 
     def args(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
-        return self._with_secrets(settled_args(instance, outputs_of))
+        return self._with_secrets(resolved_args(instance, outputs_of))
 
     def inputs(self, instance: Instance, outputs_of: Callable[[str], Tree]) -> Tree:
         session = self._session
         for port in instance.unit.input_ports.values():
             for wire in wires_in(instance.inputs.get(port.name)):
                 if session.unit_type(wire.instance) == ImportUnit.unit_type:
-                    require_fit(session, port, wire.instance, outputs_of(wire.instance)[IMPORTED])
+                    _require_matching_type(
+                        session, port, wire.instance, outputs_of(wire.instance)[IMPORTED]
+                    )
         return self.with_credentials(
             wired_inputs(instance.unit, instance.inputs, outputs_of, session.name)
         )
@@ -187,7 +198,7 @@ class Resolver:
         if known and found and known["id"] != found["id"] and is_used and not self._accept_rebuilt:
             raise Refused(
                 f"'{instance.name}' is no longer what this graph was deployed to\n"
-                f"  deployed to: {in_words(known)}\n  found now:   {in_words(found)}",
+                f"  deployed to: {describe_identity(known)}\n  found now:   {describe_identity(found)}",
                 "Point it back. If it was rebuilt, pass --accept-rebuilt to deploy afresh: "
                 "whatever is left in the old one is forgotten.",
             )
@@ -273,12 +284,16 @@ class Resolver:
         if not self._session.store.records[instance_id].intent.is_lookup:
             return None
         spec = (
-            whole_spec(completion, self._session.key) if completion.sealed_args else completion.spec
+            decrypted_spec(completion, self._session.key)
+            if completion.sealed_args
+            else completion.spec
         )
-        unit = unit_in_the_state(self._session, spec.unit)
+        unit = find_recorded_unit(self._session, spec.unit)
         args = from_tree(unit.Args, codec.decode(spec.args), self._catalogue.folders)
         wires = map_wires(spec.wires, lambda name: Wire(*name.split(".")))
-        return Instance(instance_id, instance_id, unit, args, wires, spec.protect, DEPARTED_TIMEOUT)
+        return Instance(
+            instance_id, instance_id, unit, args, wires, spec.protect, REMOVED_INSTANCE_TIMEOUT
+        )
 
     def _completion(self, instance_id: str) -> Completion:
         record = self._session.store.records.get(instance_id)
@@ -289,7 +304,7 @@ class Resolver:
         return record.completion
 
 
-def unit_in_the_state(session: Session, unit_type: str) -> type[Unit]:
+def find_recorded_unit(session: Session, unit_type: str) -> type[Unit]:
     """Return a unit that the state names. The engine's own and the sandbox's are in no list."""
     in_use: list[type[Unit]] = [ImportUnit, *(each.unit for each in session.instances.values())]
     for unit in in_use:
@@ -304,3 +319,23 @@ def _issued_by(instance_id: str, outputs: Tree) -> list[Credential]:
         for leaf in leaves(outputs)
         if isinstance(leaf, Credential) and leaf.issuer == instance_id
     ]
+
+
+# MERGED stackwire_engine.session.targets: Gathers what a worker must know of an instance's stack.
+
+
+def target_of(
+    session: Session,
+    resolver: Resolver,
+    instance_id: str,
+    *,
+    inputs: Tree = None,
+    released: Iterable[str] = (),
+) -> Target:
+    """Return the target of a job. It has the credentials in `inputs`, and the recorded ones."""
+    return replace(
+        base_target(session, instance_id, resolver.credentials(instance_id, inputs)),
+        sources=resolver.sources(instance_id),
+        checkpoint=session.store.checkpoint(instance_id),
+        released=frozenset(released),
+    )

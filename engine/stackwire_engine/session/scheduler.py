@@ -9,13 +9,13 @@ from queue import SimpleQueue
 from threading import Event, Thread, local
 
 from stackwire.graph.dag import Dag, in_order
-from stackwire_engine.system.cancellation import Cancellation
+from stackwire_engine.system import Cancellation
 
 _WAIT_AFTER_KILL = 5
 _thread = local()
 
 
-def work_through(
+def run_dag(
     dag: Dag,
     work: Callable[[str], bool],
     parallel: int,
@@ -56,7 +56,7 @@ def work_through(
 
 
 @contextmanager
-def stepping_aside() -> Iterator[None]:
+def slot_released() -> Iterator[None]:
     """Let another node have this thread's place, while this one only waits."""
     dispatcher: _Dispatcher | None = getattr(_thread, "dispatcher", None)
     if dispatcher is None or dispatcher.parallel == 1:

@@ -13,11 +13,11 @@ from stackwire import UNKNOWN, Args, Credential, Instance, Invalid, Secret, Unit
 from stackwire.contract.wire import ORDER_PORT, VALUE_PORT, map_wires, wires_in
 from stackwire.document.files import files_under
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
-from stackwire_engine.reporting.differences import differences, in_words
+from stackwire_engine.reporting.diff import describe_change, differences
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import Spec
-from stackwire_engine.state.sensitive_args import hidden_like, may_be_sensitive
+from stackwire_engine.state.sensitive_args import masked_like, maybe_sensitive_args
 
 _NOT_KNOWN = "unknown"
 _OTHER_FORM = "args changed in order or form"
@@ -70,17 +70,17 @@ def digest(tree: Tree, key: StateKey) -> str:
     return hashlib.sha256(json.dumps(to_tree(tree), default=plain).encode()).hexdigest()
 
 
-def reasons(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -> Iterator[str]:
+def spec_changes(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -> Iterator[str]:
     """Yield every way in which a recorded spec and a new one, of that unit, differ."""
     if old.unit != new.unit:
         yield f"unit {old.unit} → {new.unit}"
         return
-    args = hidden_like(old.args, new.args, key)
-    unshown = may_be_sensitive(unit)
+    args = masked_like(old.args, new.args, key)
+    unshown = maybe_sensitive_args(unit)
     changed_args = list(differences(_comparable(old.args), _comparable(args), "args"))
     for change in changed_args:
         is_unshown = change.after and re.split(r"[.\[]", change.path)[1] in unshown
-        yield f"{change.path} changed" if is_unshown else in_words(change)
+        yield f"{change.path} changed" if is_unshown else describe_change(change)
     if not changed_args and json.dumps(old.args) != json.dumps(args):
         yield _OTHER_FORM
     for port in {**new.inputs, **old.inputs}:
@@ -99,20 +99,20 @@ def reasons(old: Spec, new: Spec, unit: type[Unit], key: StateKey | None) -> Ite
         yield "the unit's code changed"
 
 
-def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
+def undeployed_edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     """Yield those of the reasons that show without a key or a cluster.
 
     Args that could not be settled are taken to be as they were.
     """
     args = map_leaves(to_tree(settled), codec.encode_reference)
     bare = _with_later_defaults(without_digests(old.args), settled)
-    args = bare if settled is None else hidden_like(bare, args, None)
+    args = bare if settled is None else masked_like(bare, args, None)
     written = {
         "unit": instance.unit.unit_type,
         "args": args,
         "wires": _wires_of(instance),
     }
-    found = reasons(
+    found = spec_changes(
         old.model_copy(update={"args": bare}),
         old.model_copy(update=written | {"protect": instance.protect}),
         instance.unit,
@@ -120,11 +120,11 @@ def edits(old: Spec, instance: Instance, settled: Args | None) -> Iterator[str]:
     )
     # A release that drops an optional arg changes the form of every instance's args, and nobody has
     # edited those.
-    is_same = json.dumps(without_blanks(bare)) == json.dumps(without_blanks(args))
+    is_same = json.dumps(without_nulls(bare)) == json.dumps(without_nulls(args))
     return (reason for reason in found if not (is_same and reason == _OTHER_FORM))
 
 
-def in_todays_form(old: Spec, new: Spec, args: Args | None) -> Spec:
+def with_new_defaults(old: Spec, new: Spec, args: Args | None) -> Spec:
     """Return the old spec, with the defaults of the args that its unit has gained since."""
     if old.code == new.code:
         return old
@@ -151,7 +151,7 @@ def _with_later_defaults(old: Tree, new: object) -> Tree:
 
 def without_digests(args: Tree) -> Tree:
     """Return a spec's args with its secrets and files as mere references."""
-    return codec.map_marked(
+    return codec.map_tagged(
         args, lambda stored: {key: value for key, value in stored.items() if key != "digest"}
     )
 
@@ -164,10 +164,10 @@ def _wires_of(instance: Instance) -> dict[str, Any]:
     return wires
 
 
-def without_blanks(tree: Tree) -> Tree:
+def without_nulls(tree: Tree) -> Tree:
     if isinstance(tree, dict):
-        return {key: without_blanks(item) for key, item in tree.items() if item is not None}
-    return list(map(without_blanks, tree)) if isinstance(tree, list) else tree
+        return {key: without_nulls(item) for key, item in tree.items() if item is not None}
+    return list(map(without_nulls, tree)) if isinstance(tree, list) else tree
 
 
 def _comparable(args: Tree) -> Tree:
@@ -176,7 +176,7 @@ def _comparable(args: Tree) -> Tree:
             return {"path": stored["path"], "content": Secret(stored.get("digest"))}
         return Secret(json.dumps(stored))
 
-    return codec.map_marked(args, leaf)
+    return codec.map_tagged(args, leaf)
 
 
 def content_of(path: Path) -> bytes:

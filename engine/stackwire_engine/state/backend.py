@@ -2,13 +2,22 @@
 
 import json
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, TypeVar
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+from urllib.parse import unquote
 
-from stackwire_engine.state import leaks
+from stackwire import StackwireError
+from stackwire.document.files import write_atomically
+from stackwire_engine.state import sensitive_args as leaks
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
+
+# MERGED stackwire_engine.state.backend: Stacks in any backend that Pulumi takes.
+
 
 T = TypeVar("T")
 
@@ -57,8 +66,8 @@ class Backend:
         self.cli.run("stack", "init", stack, "--no-select", "--secrets-provider=passphrase")
 
     def write(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
-        document = _document(checkpoint.stamped())
-        self.cli.past_dead_locks(
+        document = _import_document(checkpoint.stamped())
+        self.cli.retry_after_stale_lock(
             stack,
             lambda: self.cli.run("stack", "import", f"--stack={stack}", stdin=document),
             notify,
@@ -74,8 +83,8 @@ class Backend:
         Returns the names of those Secrets.
         """
         checkpoint = self.read(stack)
-        if found := leaks.leaked(checkpoint):
-            self.replace_and_drop_history(stack, leaks.cleaned(checkpoint), notify)
+        if found := leaks.leaked_secret_names(checkpoint):
+            self.replace_and_drop_history(stack, leaks.without_leaks(checkpoint), notify)
         return found
 
     def replace_and_drop_history(
@@ -85,7 +94,9 @@ class Backend:
         # Only its removal clears a stack's history. Meanwhile a spare stack holds the state.
         spare = f"{stack}{SPARE_SUFFIX}"
         self.create(spare)
-        self.cli.run("stack", "import", f"--stack={spare}", "--force", stdin=_document(checkpoint))
+        self.cli.run(
+            "stack", "import", f"--stack={spare}", "--force", stdin=_import_document(checkpoint)
+        )
         self.restore(stack, notify)
 
     def restore(self, stack: str, notify: Callable[[str], None]) -> None:
@@ -102,7 +113,7 @@ class Backend:
 
     def remove(self, stack: str, notify: Callable[[str], None]) -> None:
         backups = [] if self.cli.is_cloud else ["--remove-backups"]
-        self.cli.past_dead_locks(
+        self.cli.retry_after_stale_lock(
             stack, lambda: self.cli.run("stack", "rm", stack, "--force", "--yes", *backups), notify
         )
 
@@ -113,7 +124,7 @@ class Backend:
             if not _NOTHING_TO_CANCEL.search(error.cause):
                 raise
 
-    def safeguard(self, stack: str, attempt: str = "") -> None:
+    def keep_recovery_copy(self, stack: str, attempt: str = "") -> None:
         """Protect a stack's state from a failed write.
 
         Called before Pulumi starts, and again with the attempt once its intent is stored.
@@ -121,7 +132,7 @@ class Backend:
         A remote backend stores a checkpoint whole or not at all.
         """
 
-    def tidy(self, stack: str) -> None:
+    def trim_history(self, stack: str) -> None:
         """Trim a stack's history after a successful update.
 
         A remote backend's own retention rules must do that.
@@ -134,5 +145,141 @@ class Backend:
         )
 
 
-def _document(checkpoint: Checkpoint) -> str:
+def _import_document(checkpoint: Checkpoint) -> str:
     return json.dumps({"version": 3, "deployment": checkpoint.deployment})
+
+
+# MERGED stackwire_engine.state.folder_backend: Stacks in a local folder. Reading its files spares a start of the CLI for every stack.
+
+
+_KEPT_HISTORY_FILES = 20
+
+
+class FolderBackend(Backend):
+    has_stamps = False
+
+    def stacks(self) -> dict[str, str]:
+        folder = self._area("stacks")
+        names = (
+            [file.name.removesuffix(".gz").removesuffix(".zst") for file in folder.iterdir()]
+            if folder.exists()
+            else []
+        )
+        return {name.removesuffix(".json"): "" for name in sorted(names) if name.endswith(".json")}
+
+    def read(self, stack: str) -> Checkpoint:
+        file = self._file(stack)
+        if not file.exists():
+            if packed := next(
+                (each for end in (".gz", ".zst") if (each := Path(f"{file}{end}")).exists()), None
+            ):
+                raise StackwireError(f"the state file {packed} is compressed", "Unpack it.")
+            return Checkpoint()
+        document = _read_json(file) or _read_json(self._spare(stack))
+        if not isinstance(document.get("checkpoint"), dict):
+            history = self._area("history") / stack
+            remedy = (
+                f"Restore it from the earlier versions in {history}, "
+                "or drop it with `stackwire forget`."
+            )
+            raise StackwireError(f"the state file {file} is damaged", remedy)
+        return Checkpoint(document["checkpoint"].get("latest") or {})
+
+    def map(self, read: Callable[[str], T], names: Iterable[str]) -> Iterator[T]:
+        return map(read, names)
+
+    def create(self, stack: str, initial: Checkpoint | None = None) -> None:
+        if not (layout := self._root / ".pulumi" / "meta.yaml").exists():
+            write_atomically(layout, b"version: 1\n")
+        checkpoint: dict[str, object] = {"stack": f"organization/{self.cli.project}/{stack}"}
+        if initial and initial.deployment:
+            checkpoint["latest"] = initial.deployment
+        write_atomically(
+            self._file(stack), json.dumps({"version": 3, "checkpoint": checkpoint}).encode()
+        )
+
+    def rewrite(self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]) -> None:
+        self.create(stack, checkpoint)
+
+    def clean(self, stack: str, notify: Callable[[str], None]) -> set[str]:
+        found: set[str] = set()
+        versions = [
+            *self._area("stacks").glob(f"{stack}.json*"),
+            *(self._area("history") / stack).glob("*"),
+        ]
+        for file in (*versions, *(self._area("backups") / stack).glob("*")):
+            document = _read_json(file)
+            checkpoint = Checkpoint(document.get("checkpoint", {}).get("latest") or {})
+            if names := leaks.leaked_secret_names(checkpoint):
+                document["checkpoint"]["latest"] = leaks.without_leaks(checkpoint).deployment
+                write_atomically(file, json.dumps(document).encode())
+                found |= names
+        return found
+
+    def replace_and_drop_history(
+        self, stack: str, checkpoint: Checkpoint, notify: Callable[[str], None]
+    ) -> None:
+        self._drop_history(stack)
+        self.create(stack, checkpoint)
+
+    def remove(self, stack: str, notify: Callable[[str], None]) -> None:
+        self._drop_history(stack)
+        self._file(stack).unlink(missing_ok=True)
+        self.unlock(stack)
+
+    def unlock(self, stack: str) -> None:
+        shutil.rmtree(self._locks(stack), ignore_errors=True)
+
+    def keep_recovery_copy(self, stack: str, attempt: str = "") -> None:
+        """Keep a spare of the stack's file, or fall back on it.
+
+        On a full disk Pulumi puts half a file in place of a whole one.
+        """
+        file = self._file(stack)
+        spare = self._spare(stack)
+        if not attempt and not _read_json(file):
+            spare.replace(file)
+        content = file.read_bytes()
+        if attempt.encode() not in content or not _read_json(file):
+            raise StackwireError(
+                f"the state file {file} could not be written", "Check that its disk has room."
+            )
+        write_atomically(spare, content)
+        for lock in self._locks(stack).glob("*"):
+            if not _read_json(lock):
+                lock.unlink(missing_ok=True)
+
+    def trim_history(self, stack: str) -> None:
+        self._spare(stack).unlink(missing_ok=True)
+        for file in sorted((self._area("history") / stack).glob("*"))[:-_KEPT_HISTORY_FILES]:
+            file.unlink()
+
+    def _drop_history(self, stack: str) -> None:
+        for suffix in (".spare", ".bak.attrs", ".bak", ".attrs"):
+            Path(f"{self._file(stack)}{suffix}").unlink(missing_ok=True)
+        for area in ("history", "backups"):
+            shutil.rmtree(self._area(area) / stack, ignore_errors=True)
+
+    @cached_property
+    def _root(self) -> Path:
+        return Path(unquote(self.cli.url.removeprefix("file://").partition("?")[0]))
+
+    def _area(self, name: str) -> Path:
+        return self._root.joinpath(".pulumi", name, self.cli.project)
+
+    def _file(self, stack: str) -> Path:
+        return self._area("stacks") / f"{stack}.json"
+
+    def _spare(self, stack: str) -> Path:
+        return Path(f"{self._file(stack)}.spare")
+
+    def _locks(self, stack: str) -> Path:
+        return self._root / ".pulumi/locks/organization" / self.cli.project / stack
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    """Read a JSON object. It is empty if the file is missing or holds something else."""
+    try:
+        return dict(json.loads(file.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        return {}

@@ -8,7 +8,7 @@ from secrets import token_hex
 from typing import Any
 
 from stackwire import StackwireError
-from stackwire_engine.migrations.records import upgrade_record
+from stackwire.migrations.records import upgrade_record
 from stackwire_engine.state.record import (
     COMPLETION_TYPE,
     FORMAT,
@@ -123,14 +123,14 @@ class Checkpoint:
         """Forget these resources. Of the operations that were under way, creations are noted."""
         gone = {each["urn"] for each in self.objects() if resource_name(each["urn"]) in names}
         kept = [
-            _detached(each, gone, self.resources[0]["urn"])
+            _without_references(each, gone, self.resources[0]["urn"])
             for each in self._with_pending_noted().resources
             if each["urn"] not in gone
         ]
         rest = {key: value for key, value in self.deployment.items() if key != "pending_operations"}
         return Checkpoint(rest | {"resources": kept}) if self.resources else self
 
-    def distrusted(self, *, but: Collection[str] = ()) -> "Checkpoint":
+    def marked_for_reapply(self, *, but: Collection[str] = ()) -> "Checkpoint":
         """Have Pulumi apply every object again, as it does one that failed to initialise."""
         urns = {each["urn"] for each in self.objects() if resource_name(each["urn"]) not in but}
         return self.edited(
@@ -147,7 +147,7 @@ class Checkpoint:
         """
         return self._with_pending_noted()._with_intent(lambda _: {"attempt": token_hex(8)})
 
-    def with_cut_off(self, resources: Collection[str]) -> "Checkpoint":
+    def with_interrupted_creates(self, resources: Collection[str]) -> "Checkpoint":
         """Note that these resources may have been made."""
 
         def noted(intent: dict[str, Any]) -> dict[str, Any]:
@@ -167,7 +167,7 @@ class Checkpoint:
         operations = self.deployment.get("pending_operations") or ()
         begun = (each["resource"] for each in operations if each["type"] == "creating")
         objects = Checkpoint({"resources": list(begun)}).objects()
-        return self.with_cut_off([resource_name(each["urn"]) for each in objects])
+        return self.with_interrupted_creates([resource_name(each["urn"]) for each in objects])
 
     def _with_intent(self, change: Callable[[dict[str, Any]], dict[str, Any]]) -> "Checkpoint":
         def changed(resource: Resource) -> Resource:
@@ -179,7 +179,7 @@ class Checkpoint:
         return self.edited(changed)
 
 
-def _detached(resource: Resource, gone: set[str], root: str) -> Resource:
+def _without_references(resource: Resource, gone: set[str], root: str) -> Resource:
     edited = dict(resource)
     if edited.get("parent") in gone:
         edited["parent"] = root

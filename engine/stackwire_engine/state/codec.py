@@ -8,13 +8,13 @@ from stackwire import UNKNOWN, Credential, Secret
 from stackwire.contract.secret import MASK, SecretSource
 from stackwire.values.tree import Tree, leaves, map_leaves
 
-_MARK = "$stackwire"
+_TAG = "$stackwire"
 
 
-class Sealer(Protocol):
+class Cipher(Protocol):
     """What secrets are stored under."""
 
-    def seal(self, text: str) -> str: ...
+    def encrypt(self, text: str) -> str: ...
 
     def open(self, sealed: str) -> str: ...
 
@@ -22,61 +22,61 @@ class Sealer(Protocol):
 def encode_reference(leaf: Any) -> Any:
     """Return the leaf, with a secret as the place that it came from."""
     if isinstance(leaf, Secret):
-        return {_MARK: "secret", "source": leaf.source and list(leaf.source)}
+        return {_TAG: "secret", "source": leaf.source and list(leaf.source)}
     if isinstance(leaf, Credential):
-        return {_MARK: "credential", "name": leaf.name}
+        return {_TAG: "credential", "name": leaf.name}
     if isinstance(leaf, Path):
-        return {_MARK: "path", "path": str(leaf)}
+        return {_TAG: "path", "path": str(leaf)}
     return leaf
 
 
-def encode(tree: Tree, key: Sealer) -> Tree:
+def encode(tree: Tree, key: Cipher) -> Tree:
     def leaf(value: Any) -> Any:
         if isinstance(value, Secret):
-            return {_MARK: "secret", "sealed": key.seal(value.reveal())}
+            return {_TAG: "secret", "sealed": key.encrypt(value.reveal())}
         return None if value is UNKNOWN else encode_reference(value)
 
     return map_leaves(tree, leaf)
 
 
-def decode(tree: Tree, key: Callable[[], Sealer] | None = None) -> Tree:
+def decode(tree: Tree, key: Callable[[], Cipher] | None = None) -> Tree:
     """Return the tree that was stored.
 
     Without a key, secrets come back unread. The key is asked for only if there is one to open.
     """
 
     def leaf(stored: dict[str, Any]) -> Any:
-        if stored[_MARK] == "credential":
+        if stored[_TAG] == "credential":
             return Credential(stored["name"])
-        if stored[_MARK] == "path":
+        if stored[_TAG] == "path":
             return Path(stored["path"])
         text = key().open(stored["sealed"]) if key and "sealed" in stored else None
         return Secret(
             text, source=SecretSource(*stored["source"]) if stored.get("source") else None
         )
 
-    return map_marked(tree, leaf)
+    return map_tagged(tree, leaf)
 
 
-def holds_sealed(stored: Tree) -> bool:
+def has_secrets(stored: Tree) -> bool:
     """Whether a stored tree has a secret in it."""
     return any(isinstance(leaf, Secret) for leaf in leaves(decode(stored)))
 
 
-def is_marked(stored: dict[str, Any]) -> bool:
+def is_tagged(stored: dict[str, Any]) -> bool:
     """Whether a map stands for a leaf that JSON lacks."""
-    return _MARK in stored
+    return _TAG in stored
 
 
-def map_marked(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
+def map_tagged(tree: Tree, change: Callable[[dict[str, Any]], Any]) -> Tree:
     if isinstance(tree, dict):
         return (
             change(tree)
-            if _MARK in tree
-            else {key: map_marked(item, change) for key, item in tree.items()}
+            if _TAG in tree
+            else {key: map_tagged(item, change) for key, item in tree.items()}
         )
     if isinstance(tree, list):
-        return [map_marked(item, change) for item in tree]
+        return [map_tagged(item, change) for item in tree]
     return tree
 
 

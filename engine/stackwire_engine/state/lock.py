@@ -19,38 +19,42 @@ from threading import Event, Thread
 from stackwire import StackwireError
 from stackwire_engine.reporting.events import Listener, Notice, Preparing, Refused
 from stackwire_engine.state.backend import Backend
-from stackwire_engine.state.note_stacks import Note, read_note, write_note
+from stackwire_engine.state.metadata import MetadataDocument, read_document, write_document
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
-from stackwire_engine.system.locations import earlier_files_folder, run_folder
-from stackwire_engine.system.processes import ProcessId, kill_marked
+from stackwire_engine.system import (
+    ProcessId,
+    kill_by_environment,
+    rollback_files_folder,
+    run_folder,
+)
 
 SECONDS_BETWEEN_RENEWALS = 10.0
-SECONDS_TO_LAPSE = 60.0
-_SECONDS_BETWEEN_LOOKS = 2
+SECONDS_TO_EXPIRE = 60.0
+_POLL_SECONDS = 2
 _CONTENTION_SECONDS = 3
-_RENEWS = "r"
+_RENEWING_PREFIX = "r"
 """Begins the mark of a holder that renews its lock. Release 0.1.0 did not."""
-_NAME = (
+_LOCK_NAME = (
     r"\._lock\.(?P<since>\d+)\.(?P<pid>\d+)\.(?P<tenths>\d+)"
     r"\.(?P<scope>\w+)\.(?P<mark>\w+)\.(?P<who>.*)"
 )
 
 
-class Renewal(Note):
+class Renewal(MetadataDocument):
     at: float = 0
 
 
 @dataclass(frozen=True)
-class Holder:
+class LockHolder:
     stack: str
     process: ProcessId
     since: int
-    run_mark: str
+    run_id: str
 
     @property
     def may_lapse(self) -> bool:
         """Whether only its renewals can tell that it lives."""
-        return self.run_mark.startswith(_RENEWS) and self.process.find() is None
+        return self.run_id.startswith(_RENEWING_PREFIX) and self.process.find() is None
 
     def __str__(self) -> str:
         minutes, seconds = divmod(max(0, int(time.time()) - self.since), 60)
@@ -58,19 +62,19 @@ class Holder:
         return f"{self.process.user}@{self.process.host} (pid {self.process.pid}) for {age}"
 
 
-def new_run_mark() -> str:
-    return _RENEWS + token_hex(4)
+def new_run_id() -> str:
+    return _RENEWING_PREFIX + token_hex(4)
 
 
-def holders(environment: str, stacks: Iterable[str]) -> Iterator[Holder]:
+def lock_holders(environment: str, stacks: Iterable[str]) -> Iterator[LockHolder]:
     for stack in stacks:
-        if match := re.fullmatch(re.escape(environment) + _NAME, stack):
+        if match := re.fullmatch(re.escape(environment) + _LOCK_NAME, stack):
             user, _, host = match["who"].partition(".")
             started = int(match["tenths"]) / 10
             process = ProcessId(
                 pid=int(match["pid"]), started=started, scope=match["scope"], host=host, user=user
             )
-            yield Holder(stack, process, int(match["since"]), match["mark"])
+            yield LockHolder(stack, process, int(match["since"]), match["mark"])
 
 
 @dataclass(frozen=True)
@@ -92,7 +96,9 @@ class EnvironmentLock:
         while True:
             with self._own_stack() as own:
                 stacks = self.backend.stacks()
-                others = [each for each in holders(self.environment, stacks) if each.stack != own]
+                others = [
+                    each for each in lock_holders(self.environment, stacks) if each.stack != own
+                ]
                 if not (rival := self._rival(others, own)):
                     yield None if others else stacks
                     return
@@ -105,7 +111,7 @@ class EnvironmentLock:
 
     @contextmanager
     def _own_stack(self) -> Iterator[str]:
-        own = _stack_name(self.environment, self.backend.cli.run_mark)
+        own = _stack_name(self.environment, self.backend.cli.run_id)
         self.backend.create(own)
         is_over = Event()
         renewer = Thread(target=self._keep_renewing, args=[own, is_over], daemon=True)
@@ -125,9 +131,9 @@ class EnvironmentLock:
                     self._notify("This run's lock was broken, so it stops: another may have begun.")
                     self.on_loss()
                     return
-                write_note(self.backend, own, Renewal(at=time.time()), self._notify)
+                write_document(self.backend, own, Renewal(at=time.time()), self._notify)
 
-    def _rival(self, others: list[Holder], own: str) -> Holder | None:
+    def _rival(self, others: list[LockHolder], own: str) -> LockHolder | None:
         """Return another holder that lives. If there is none, clear the locks of the others."""
         doubtful = [each for each in others if not self._cleared_if_dead(each)]
         if rival := next((each for each in doubtful if not self._seems_lapsed(each)), None):
@@ -138,11 +144,11 @@ class EnvironmentLock:
             self._clear_lapsed(holder, own)
         return None
 
-    def _outwait(self, rival: Holder, deadline: float) -> None:
+    def _outwait(self, rival: LockHolder, deadline: float) -> None:
         """Return once the lock is worth another try, or raise at the deadline."""
         while time.monotonic() < deadline:
             self.emit(Preparing(f"Waiting for the lock: it is held by {rival}"))
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            time.sleep(_POLL_SECONDS)
             is_gone = rival not in self._holders() or rival.process.is_provably_dead()
             if is_gone or self._seems_lapsed(rival):
                 return
@@ -150,26 +156,26 @@ class EnvironmentLock:
         if rival.may_lapse:
             remedy = (
                 f"It was last renewed {max(0, time.time() - self._renewed(rival)):.0f}s ago, "
-                f"and lapses by itself after {SECONDS_TO_LAPSE:.0f}s."
+                f"and lapses by itself after {SECONDS_TO_EXPIRE:.0f}s."
             )
         cause = f"this environment is locked by {rival}"
         raise Refused(cause, f"Wait for it, as with `--lock-timeout 10m`. {remedy}")
 
-    def _cleared_if_dead(self, holder: Holder) -> bool:
+    def _cleared_if_dead(self, holder: LockHolder) -> bool:
         if not holder.process.is_provably_dead():
             return False
-        kill_marked(RUN_VARIABLE, holder.run_mark)
-        for folder in (run_folder(holder.run_mark), earlier_files_folder(holder.run_mark)):
+        kill_by_environment(RUN_VARIABLE, holder.run_id)
+        for folder in (run_folder(holder.run_id), rollback_files_folder(holder.run_id)):
             shutil.rmtree(folder, ignore_errors=True)
         self._remove(holder.stack)
         pid = holder.process.pid
         self._notify(f"Cleared the lock of an earlier run: its holder, pid {pid}, is dead.")
         return True
 
-    def _seems_lapsed(self, holder: Holder) -> bool:
-        return holder.may_lapse and time.time() - self._renewed(holder) > SECONDS_TO_LAPSE
+    def _seems_lapsed(self, holder: LockHolder) -> bool:
+        return holder.may_lapse and time.time() - self._renewed(holder) > SECONDS_TO_EXPIRE
 
-    def _stays_silent(self, holder: Holder) -> bool:
+    def _stays_silent(self, holder: LockHolder) -> bool:
         """Watch for a renewal, since the holder's clock may merely be behind this one."""
         last = self._renewed(holder)
         for _ in range(10):
@@ -177,7 +183,7 @@ class EnvironmentLock:
             time.sleep(SECONDS_BETWEEN_RENEWALS / 4)
         return self._renewed(holder) == last
 
-    def _clear_lapsed(self, holder: Holder, own: str) -> None:
+    def _clear_lapsed(self, holder: LockHolder, own: str) -> None:
         # Pulumi's own locks name a process on that other machine too. They go first, as only the
         # lapsed lock tells that they are dead.
         stacks = [each for each in self.backend.stacks() if each.startswith(f"{self.environment}.")]
@@ -185,9 +191,9 @@ class EnvironmentLock:
         self._remove(holder.stack)
         self._notify(f"Cleared the lock of {holder}: it is no longer renewed.")
 
-    def _renewed(self, holder: Holder) -> float:
+    def _renewed(self, holder: LockHolder) -> float:
         try:
-            return read_note(self.backend, holder.stack, Renewal).at or holder.since
+            return read_document(self.backend, holder.stack, Renewal).at or holder.since
         except StackwireError:
             return time.time()  # It may just have been released, and is no reason to break it.
 
@@ -198,14 +204,14 @@ class EnvironmentLock:
             if stack in self.backend.stacks():
                 raise
 
-    def _holders(self) -> list[Holder]:
-        return list(holders(self.environment, self.backend.stacks()))
+    def _holders(self) -> list[LockHolder]:
+        return list(lock_holders(self.environment, self.backend.stacks()))
 
     def _notify(self, message: str) -> None:
         self.emit(Notice(message))
 
 
-def _stack_name(environment: str, run_mark: str) -> str:
+def _stack_name(environment: str, run_id: str) -> str:
     me = ProcessId.of(os.getpid())
     user = re.sub(r"[^A-Za-z0-9_-]", "-", me.user)[:12]
     host = re.sub(r"[^A-Za-z0-9_.-]", "-", me.host)
@@ -216,7 +222,7 @@ def _stack_name(environment: str, run_mark: str) -> str:
         me.pid,
         round(me.started * 10),
         me.scope,
-        run_mark,
+        run_id,
         user,
         host,
     )

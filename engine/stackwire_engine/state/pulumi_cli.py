@@ -16,7 +16,7 @@ import psutil
 
 from stackwire import StackwireError
 from stackwire_engine.secrets.age import KEY_VARIABLE
-from stackwire_engine.tools.providers import Equipment
+from stackwire_engine.tools.providers import PulumiBinaries
 
 T = TypeVar("T")
 RUN_VARIABLE = "STACKWIRE_RUN"
@@ -45,7 +45,7 @@ class PulumiCli:
     url: str
     folder: Path
     """A private folder, in which the CLI runs."""
-    run_mark: str
+    run_id: str
     tools: tuple[Path, ...] = ()
     """The CLI itself, then its plug-ins."""
     passphrase: str = field(default_factory=token_hex, repr=False)
@@ -56,8 +56,8 @@ class PulumiCli:
     def is_cloud(self) -> bool:
         return self.url.startswith("http")
 
-    def equipped(self, equipment: Equipment) -> "PulumiCli":
-        return replace(self, tools=equipment.tools, bridged=equipment.bridged)
+    def with_tools(self, binaries: PulumiBinaries) -> "PulumiCli":
+        return replace(self, tools=binaries.tools, bridged=binaries.bridged)
 
     def within(self, folder: Path) -> "PulumiCli":
         """Make the folder a Pulumi project, and run there."""
@@ -117,7 +117,7 @@ class PulumiCli:
             )
         return output
 
-    def past_dead_locks(
+    def retry_after_stale_lock(
         self, stack: str, operation: Callable[[], T], notify: Callable[[str], None]
     ) -> T:
         """Do something that takes Pulumi's own lock on the stack, which a killed CLI leaves."""
@@ -164,7 +164,7 @@ class PulumiCli:
             inherited
             | dict.fromkeys(_SWITCHES, "true")
             | {
-                RUN_VARIABLE: self.run_mark,
+                RUN_VARIABLE: self.run_id,
                 "PULUMI_BACKEND_URL": self._backend_url,
                 "TMPDIR": str(self.folder),
                 "PULUMI_CONFIG_PASSPHRASE": self.passphrase,

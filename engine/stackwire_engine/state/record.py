@@ -14,10 +14,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from stackwire import Content, Contents, Provider
-from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_in
-from stackwire.contract.resource_claim import RESOURCE_CLAIM
+from stackwire.contract.claim import RESOURCE_CLAIM
+from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_name_of
+from stackwire.contract.provider_adapter import has_adapter
 from stackwire.contract.secret import CHECKSUM_KEY
-from stackwire.contract.steward import has_steward
 from stackwire_engine.secrets.state_key import KeyCopy
 
 FORMAT = 2
@@ -25,13 +25,13 @@ INTENT_TYPE = "stackwire:index:Intent"
 COMPLETION_TYPE = "stackwire:index:Completion"
 
 
-class Stored(BaseModel):
+class StoredModel(BaseModel):
     """A part of the state's format."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
-class Spec(Stored):
+class Spec(StoredModel):
     unit: str
     code: str
     args: dict[str, Any]
@@ -46,7 +46,7 @@ class Spec(Stored):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
 
-class StoredClaim(Stored):
+class StoredClaim(StoredModel):
     type: str = ""
     """The type name of its class, if that has one."""
     location: str
@@ -101,14 +101,14 @@ class StoredClaim(Stored):
         return bool(self.fields.get("is_kept"))
 
     @property
-    def goes_by_id(self) -> bool:
+    def is_tracked_by_id(self) -> bool:
         """Whether only its provider's id tells its object, which so cannot be looked for."""
         return self.type == RESOURCE_CLAIM
 
     @property
     def identity(self) -> str:
         """Equal for two claims that go by the same id in the same place. Else empty."""
-        return str(self.fields.get("identity", "")) if self.goes_by_id else ""
+        return str(self.fields.get("identity", "")) if self.is_tracked_by_id else ""
 
     def content(self, owner: str) -> Content:
         """Return the object as far as the state knows it."""
@@ -123,7 +123,7 @@ class StoredClaim(Stored):
         )
 
 
-class Holdings(Stored):
+class Inventory(StoredModel):
     """All that it takes to destroy an instance, without its unit or its graph."""
 
     depends_on: list[str] = []
@@ -132,8 +132,8 @@ class Holdings(Stored):
     providers: list[Provider] = [KUBERNETES]
     """Release 0.1.0 recorded none, and knew only that one."""
 
-    def __or__(self, newer: "Holdings") -> "Holdings":
-        return Holdings(
+    def __or__(self, newer: "Inventory") -> "Inventory":
+        return Inventory(
             depends_on=sorted({*self.depends_on, *newer.depends_on}),
             credentials=sorted({*self.credentials, *newer.credentials}),
             claims=list({claim.key: claim for claim in (*self.claims, *newer.claims)}.values()),
@@ -141,7 +141,7 @@ class Holdings(Stored):
         )
 
 
-class Intent(Stored):
+class Intent(StoredModel):
     format: int = FORMAT
     id: str
     name: str
@@ -152,14 +152,14 @@ class Intent(Stored):
     key: KeyCopy
     serial: int
     attempt: str
-    holdings: Holdings
+    holdings: Inventory
     """Those of the last completion, and of every attempt since."""
     generated: dict[str, Any] = {}
     cut_off: list[str] = []
     """The resources whose creation an earlier attempt began, and never learnt the end of."""
 
 
-class Completion(Stored):
+class Completion(StoredModel):
     attempt: str
     finished: datetime
     fingerprint: str
@@ -169,7 +169,7 @@ class Completion(Stored):
     """The args with those values, sealed. Empty if there are none, and None before release 0.3."""
     leaked: str = ""
     """Sealed, those values that earlier versions of the stack still have in the clear."""
-    holdings: Holdings
+    holdings: Inventory
     outputs: dict[str, Any]
     issued: dict[str, Any] = {}
     """The content of its credentials, sealed. A lookup's is never stored."""
@@ -189,7 +189,7 @@ class Completion(Stored):
     """The keys of objects that it still claims, and has yet to delete."""
     moved: list[str] = []
     """The postponed objects whose data has been copied to the objects that replace them."""
-    declared: Holdings | None = None
+    declared: Inventory | None = None
     """What remains of the holdings once the postponed objects are gone."""
 
     @property
@@ -206,7 +206,7 @@ class Record:
     is_complete: bool
 
     @property
-    def holdings(self) -> Holdings:
+    def holdings(self) -> Inventory:
         return (
             self.completion.holdings
             if self.completion and self.is_complete
@@ -220,15 +220,15 @@ class Record:
     @property
     def cut_off(self) -> list[str]:
         """The resources that may exist, although neither the state nor a claim can find them."""
-        go_by_id = {claim.resource: claim.goes_by_id for claim in self.holdings.claims}
+        go_by_id = {claim.resource: claim.is_tracked_by_id for claim in self.holdings.claims}
         return [
             resource
             for resource in (() if self.is_complete else self.intent.cut_off)
-            if go_by_id.get(resource, not has_steward(resource))
-            and provider_in(resource) not in HARMLESS_PROVIDERS
+            if go_by_id.get(resource, not has_adapter(resource))
+            and provider_name_of(resource) not in HARMLESS_PROVIDERS
         ]
 
-    def how_to_settle(self, name: str, resource: str) -> str:
+    def interrupted_create_remedy(self, name: str, resource: str) -> str:
         """Return the remedy for a resource in `cut_off`, given the instance's name."""
         which = name if len(self.cut_off) == 1 else f"{name}:{resource.partition('::')[2]}"
         return (

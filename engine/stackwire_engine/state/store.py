@@ -8,15 +8,15 @@ from secrets import token_hex
 
 from stackwire import StackwireError
 from stackwire.document.files import write_atomically
-from stackwire_engine.state import leaks
+from stackwire_engine.state import sensitive_args as leaks
 from stackwire_engine.state.backend import SPARE_SUFFIX, Backend
 from stackwire_engine.state.checkpoint import Checkpoint
-from stackwire_engine.state.lock import holders
-from stackwire_engine.state.notes import Notebook, SummarisedRecord, Summary
+from stackwire_engine.state.lock import lock_holders
+from stackwire_engine.state.metadata import MetadataStore, RecordSummary, SummarisedRecord
 from stackwire_engine.state.pulumi_cli import PulumiFailed
 from stackwire_engine.state.record import FORMAT, Record, StoredClaim
 
-_WORTH_A_SUMMARY = 5
+_MIN_RECORDS_FOR_SUMMARY = 5
 
 
 class Store:
@@ -43,7 +43,7 @@ class Store:
             for name, stamp in (listing or backend.stacks()).items()
             if name.startswith(self._prefix)
         }
-        self.notebook = Notebook(backend, environment, stacks)
+        self.notebook = MetadataStore(backend, environment, stacks)
         self.half_cleaned = [
             name.removesuffix(SPARE_SUFFIX) for name in stacks if name.endswith(SPARE_SUFFIX)
         ]
@@ -78,7 +78,7 @@ class Store:
         """Return an instance's checkpoint, or None if it has no stack."""
         if instance_id in self.damaged:
             raise self.damaged[instance_id]
-        return leaks.cleaned(self._read(instance_id)) if instance_id in self.stamps else None
+        return leaks.without_leaks(self._read(instance_id)) if instance_id in self.stamps else None
 
     def reload(self, instance_id: str) -> Checkpoint:
         checkpoint = self.backend.read(self.stack_of(instance_id))
@@ -96,11 +96,11 @@ class Store:
 
         Call it only if nothing has failed: a failure may leave a stack newer than its record here.
         """
-        if len(self._unsummarised) < _WORTH_A_SUMMARY or not self.backend.has_stamps:
+        if len(self._unsummarised) < _MIN_RECORDS_FOR_SUMMARY or not self.backend.has_stamps:
             return
         listing = self.backend.stacks()
-        marks = [each.run_mark for each in holders(self._prefix.removesuffix("."), listing)]
-        if self.backend.cli.run_mark not in marks:
+        marks = [each.run_id for each in lock_holders(self._prefix.removesuffix("."), listing)]
+        if self.backend.cli.run_id not in marks:
             return  # The lock is lost, so the new stamps may be another run's.
         records = {
             each: SummarisedRecord(stamp=stamp, intent=record.intent, completion=record.completion)
@@ -109,7 +109,7 @@ class Store:
             if (stamp := self.stamps[each] or listing.get(self.stack_of(each)))
         }
         if records:
-            self.notebook.keep_summary(Summary(records=records), notify)
+            self.notebook.keep_summary(RecordSummary(records=records), notify)
         self._unsummarised.clear()
 
     def reload_if_possible(self, instance_id: str) -> None:
@@ -207,7 +207,7 @@ class Store:
             if (
                 (record := checkpoint.record())
                 and record.is_complete
-                and not leaks.leaked(checkpoint)
+                and not leaks.leaked_secret_names(checkpoint)
             ):
                 write_atomically(
                     file, json.dumps({"stamp": stamp, "deployment": checkpoint.deployment}).encode()

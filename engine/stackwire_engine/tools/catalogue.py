@@ -1,20 +1,81 @@
-"""Every program that Stackwire runs: the versions it accepts on PATH, and other sources."""
+"""The CRDs that `traefik.controller` installs, as one file. Each part has its checksum pinned."""
 
+import hashlib
 import os
+import platform
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
-from stackwire import Provider, Unit
+from stackwire import Provider, StackwireError, Unit
 from stackwire.contract.provider import BRIDGE, KUBERNETES
-from stackwire_engine.tools import crds
-from stackwire_engine.tools.conda import Conda
-from stackwire_engine.tools.debian import Debian
-from stackwire_engine.tools.go_build import GoBuild
-from stackwire_engine.tools.installed import Installed
-from stackwire_engine.tools.release import Release
-from stackwire_engine.tools.source import Progress, short_digest
+from stackwire_engine.tools.sources import (
+    Conda,
+    Debian,
+    GoBuild,
+    ProgressCallback,
+    Release,
+    SystemCopy,
+    ToolSource,
+    download,
+    short_digest,
+)
 from stackwire_engine.tools.tool import Tool
+
+# MERGED stackwire_engine.tools.crds: The CRDs that `traefik.controller` installs, as one file. Each part has its checksum pinned.
+
+
+_CRDS_NAME = "traefik-crds"
+_GATEWAY_CHECKSUMS = {
+    "backendtlspolicies": "9b8818172153d72f9c84032db0be0a4a657277d13f5bbc22226ad9481ff57971",
+    "gatewayclasses": "234ad4b2757ee1b3596a4187bb98df071c5bbdd9e1806f692f2dbf8387e6bef4",
+    "gateways": "7416e8300eb4d8c0a71a23445609075bbacbe8bc80104584b019cfe1ebe77c31",
+    "grpcroutes": "979f4125d44d3df24659ba00d1d04ff8e76c45423193e8aae82dd5810d7827df",
+    "httproutes": "682203b109baecb18d38073a578f7bc2c17d22fe9b0c27bf030850abe014c370",
+    "referencegrants": "a8902c486eed0b7339f5bb8a476ccaba0918eb038048402bdc01cbb69b0fbb51",
+    "tlsroutes": "818e4827c469a40e2527a2851591e656782c50fea8dd44812c900d219da09345",
+}
+_GATEWAY_FOLDER = "kubernetes-sigs/gateway-api/v1.5.1/config/crd/standard"
+_TRAEFIK_FOLDER = "traefik/traefik/v3.7.1/docs/content/reference/dynamic-configuration"
+CRD_CHECKSUMS = {
+    **{
+        f"{_GATEWAY_FOLDER}/gateway.networking.k8s.io_{kind}.yaml": digest
+        for kind, digest in _GATEWAY_CHECKSUMS.items()
+    },
+    f"{_TRAEFIK_FOLDER}/kubernetes-crd-definition-v1.yml": (
+        "cd2a9f0ac0575dab99cc0f1743e5177684e001122e2e12fa4afd700102f99def"
+    ),
+}
+"""In SHA-256, by the files' paths on the server."""
+
+
+@dataclass(frozen=True)
+class ReleasedCrds(ToolSource):
+    base_url: str = "https://raw.githubusercontent.com"
+
+    origin = "the makers' release"
+
+    @property
+    def folder_name(self) -> str:
+        return f"{_CRDS_NAME}-{short_digest(repr(CRD_CHECKSUMS))}"
+
+    def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
+        parts = []
+        for path, digest in CRD_CHECKSUMS.items():
+            download(f"{self.base_url}/{path}", staging / "part", progress)
+            parts.append((staging / "part").read_bytes())
+            if hashlib.sha256(parts[-1]).hexdigest() != digest:
+                cause = f"{path} does not match its pinned checksum"
+                raise StackwireError(cause, "Check your proxy, and run again.")
+        target = self.program(staging, _CRDS_NAME)
+        target.parent.mkdir()
+        target.write_bytes(b"\n---\n".join(parts))
+        target.chmod(0o755)  # Units find their tools on PATH.
+
+
+# MERGED stackwire_engine.tools.catalogue: Every program that Stackwire runs: the versions it accepts on PATH, and other sources.
+
 
 _PULUMI_VERSION = "3.277.0"
 _PULUMI_MODULE = "github.com/pulumi/pulumi"
@@ -37,7 +98,7 @@ func main() {{ provider.Serve("kubernetes", version.Version, schema, nil) }}
 GO = Tool("go", ("version",), ("1.26.6", "2"), (Conda("go-nocgo", "1.26"),))
 
 
-def find_go(progress: Progress) -> Path:
+def find_go(progress: ProgressCallback) -> Path:
     return GO.ensure(progress).path
 
 
@@ -80,7 +141,7 @@ PULUMI = Tool(
     ),
 )
 
-PROVIDER = Tool(
+KUBERNETES_PLUGIN = Tool(
     "pulumi-resource-kubernetes",
     ("--version",),
     ("4.25", "5"),
@@ -122,15 +183,15 @@ BRIDGE_PLUGIN = Tool(
 )
 
 _KUBERNETES_VERSION = "1.34.3"
-_WITHOUT_A_NODE = (
+_NO_NODE_REMEDY = (
     "For a sandbox that stores objects and runs no pods, run `stackwire sandbox up --no-node`."
 )
-_NO_SERVERS_ON_A_MAC = (
+_MACOS_REMEDY = (
     "Its makers build it for Linux only. Put your own build on PATH, or use a cluster of your own."
 )
 
 
-def github_release(repository: str, version: str, archive: str, checksums: str) -> Release:
+def _github_release(repository: str, version: str, archive: str, checksums: str) -> Release:
     base_url = f"https://github.com/{repository}/releases/download/v{version}"
     return Release(
         repository.partition("/")[2],
@@ -146,7 +207,7 @@ def _from_kubernetes(name: str, version: str = _KUBERNETES_VERSION) -> Release:
     return Release(name, version, base_url, "{os}/{arch}/" + name, "{archive}.sha256")
 
 
-def kubernetes_at(name: str, version: str) -> Tool:
+def kubernetes_tool(name: str, version: str) -> Tool:
     """Return one of Kubernetes' programs at just that version."""
     package = "kubernetes-client" if name == "kubectl" else "kubernetes-server"
     return Tool(name, (), None, (Conda(package, version), _from_kubernetes(name, version)))
@@ -159,7 +220,7 @@ def _kubernetes(name: str) -> Tool:
         ("--version",),
         ("1.34", "1.35"),
         sources,
-        _NO_SERVERS_ON_A_MAC * (sys.platform == "darwin"),
+        _MACOS_REMEDY * (sys.platform == "darwin"),
     )
 
 
@@ -192,7 +253,7 @@ ETCD = Tool(
     ("3.4", "4"),
     (
         Conda("etcd", "3.4.16"),
-        github_release("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"),
+        _github_release("etcd-io/etcd", "3.6.5", _ETCD_ARCHIVE, "SHA256SUMS"),
         Conda("etcd", "3"),
     ),
 )
@@ -207,7 +268,7 @@ TRAEFIK = Tool(
     ("3.7", "4"),
     (
         Conda("traefik", "3.7.1"),
-        github_release(
+        _github_release(
             "traefik/traefik",
             "3.7.1",
             "traefik_vVERSION_{os}_{arch}.tar.gz",
@@ -221,7 +282,7 @@ COREDNS = Tool(
     ("1.8", "2"),
     (
         Conda("coredns", "1.8.4"),
-        github_release(
+        _github_release(
             "coredns/coredns", "1.12.1", "coredns_VERSION_{os}_{arch}.tgz", "{archive}.sha256"
         ),
         Conda("coredns", "1"),
@@ -233,7 +294,7 @@ CONTAINERD = Tool(
     ("1.6", "3"),
     (
         Debian(("containerd",)),
-        github_release(
+        _github_release(
             "containerd/containerd",
             "1.7.28",
             "containerd-VERSION-{os}-{arch}.tar.gz",
@@ -248,7 +309,7 @@ RUNC = Tool(
     (
         Debian(("runc",)),
         Conda("runc", "1.4.1"),
-        github_release("opencontainers/runc", "1.3.3", "runc.{arch}", "runc.sha256sum"),
+        _github_release("opencontainers/runc", "1.3.3", "runc.{arch}", "runc.sha256sum"),
     ),
 )
 _IPTABLES_LIBRARIES = (
@@ -264,7 +325,7 @@ IPTABLES = Tool(
     ("1.8", "2"),
     (Debian(("iptables", *_IPTABLES_LIBRARIES)),),
     "Install your distribution's package of iptables for nftables, often `iptables-nft`. "
-    f"{_WITHOUT_A_NODE}",
+    f"{_NO_NODE_REMEDY}",
 )
 # It is never taken from PATH, where `bridge` is iproute2's.
 CNI_BRIDGE = Tool(
@@ -274,7 +335,7 @@ CNI_BRIDGE = Tool(
     (
         Debian(("containernetworking-plugins",)),
         Conda("cni-plugins", "1.3.0"),
-        github_release(
+        _github_release(
             "containernetworking/plugins",
             "1.8.0",
             "cni-plugins-{os}-{arch}-vVERSION.tgz",
@@ -286,19 +347,19 @@ BUSYBOX = Tool(
     "busybox",
     ("--help",),
     None,
-    (Debian(("busybox-static",)), Installed("busybox")),
-    f"Install your distribution's package `busybox`. {_WITHOUT_A_NODE}",
+    (Debian(("busybox-static",)), SystemCopy("busybox")),
+    f"Install your distribution's package `busybox`. {_NO_NODE_REMEDY}",
 )
 
 TRAEFIK_CRDS = Tool(
-    crds.NAME,
+    _CRDS_NAME,
     (),
     None,
-    (crds.ReleasedCrds(),),
+    (ReleasedCrds(),),
     "Name their files in the controller's `crds`.",
 )
 
-ENGINE_TOOLS = (PULUMI, PROVIDER, KUBECTL, HELM)
+ENGINE_TOOLS = (PULUMI, KUBERNETES_PLUGIN, KUBECTL, HELM)
 CONTROL_PLANE_TOOLS = (ETCD, API_SERVER, CONTROLLER_MANAGER, SCHEDULER)
 NODE_TOOLS = (
     KUBELET,
@@ -322,9 +383,77 @@ TOOLS = {
 }
 
 
-def path_for(units: Iterable[type[Unit]], progress: Progress, *, is_offline: bool = False) -> str:
+def search_path_for(
+    units: Iterable[type[Unit]], progress: ProgressCallback, *, is_offline: bool = False
+) -> str:
     """Return a value for PATH on which these units' programs find their tools."""
     names = sorted({name for unit in units for name in unit.unit_tools})
     names = [name for name in names if not (is_offline and TOOLS[name] is KUBECTL)]
     folders = [str(TOOLS[name].ensure(progress).path.parent) for name in names]
     return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])
+
+
+# MERGED stackwire_engine.tools.sandbox_extras: Programs that the sandbox fetches only once a graph needs them.
+
+
+_MACHINE = "arm64" if platform.machine() == "aarch64" else "x86_64"
+CRANE = Tool(
+    "crane",
+    ("version",),
+    ("0.19", "1"),
+    (
+        Conda("crane", "0.21.6"),
+        _github_release(
+            "google/go-containerregistry",
+            "0.20.6",
+            f"go-containerregistry_Linux_{_MACHINE}.tar.gz",
+            "checksums.txt",
+        ),
+    ),
+)
+
+_ROUTER_MODULE = "github.com/cloudnativelabs/kube-router/v2"
+KUBE_ROUTER = Tool(
+    "kube-router",
+    ("--version",),
+    ("2.1", "3"),
+    (
+        _github_release(
+            "cloudnativelabs/kube-router",
+            "2.1.0",
+            "kube-router_VERSION_{os}_{arch}.tar.gz",
+            "kube-router_2.1.0_checksums.txt",
+        ),
+        GoBuild(
+            "kube-router",
+            "2.1.0",
+            (f"{_ROUTER_MODULE}@v2.1.0",),
+            f"{_ROUTER_MODULE}/pkg/version.Version",
+            find_go,
+            package=f"{_ROUTER_MODULE}/cmd/kube-router",
+        ),
+    ),
+)
+IPSET = Tool(
+    "ipset",
+    ("--version",),
+    ("7", "8"),
+    (Debian(("ipset", "libipset13")),),
+    "Install your distribution's package `ipset`.",
+)
+# kubeadm's probes need an etcd that is newer than conda-forge's.
+RECENT_ETCD = Tool(
+    "etcd",
+    (),
+    None,
+    (
+        GoBuild(
+            "etcd",
+            "3.6.5",
+            ("go.etcd.io/etcd/server/v3@v3.6.5",),
+            "go.etcd.io/etcd/api/v3/version.GitSHA",
+            find_go,
+            package="go.etcd.io/etcd/server/v3",
+        ),
+    ),
+)

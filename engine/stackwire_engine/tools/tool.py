@@ -9,10 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from stackwire import StackwireError
-from stackwire_engine.system.file_lock import exclusively
-from stackwire_engine.system.locations import tools_folder
-from stackwire_engine.tools.go_build import GoBuild
-from stackwire_engine.tools.source import Progress, Setback, Source, Unavailable
+from stackwire_engine.system import file_lock, tools_folder
+from stackwire_engine.tools.sources import (
+    GoBuild,
+    ProgressCallback,
+    ProgressNotice,
+    SourceUnavailable,
+    ToolSource,
+)
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Tool:
     """A program on PATH is used if its version is at least the first of these, and below the
     second.
     """
-    sources: tuple[Source, ...]
+    sources: tuple[ToolSource, ...]
     remedy: str = ""
     """What to do where no source has it, if not to put it on PATH."""
 
@@ -44,10 +48,10 @@ class Tool:
                 return program
         return next(filter(None, map(self._cached, self.sources)), None)
 
-    def ensure(self, progress: Progress) -> Executable:
+    def ensure(self, progress: ProgressCallback) -> Executable:
         return self.find() or self._get(progress, self.find)
 
-    def ensure_best(self, progress: Progress) -> Executable:
+    def ensure_preferring_release(self, progress: ProgressCallback) -> Executable:
         """Like `ensure`, but a program that was built for want of its release is given another
         chance of that.
         """
@@ -56,11 +60,13 @@ class Tool:
             return found
         return self._get(progress, lambda: None)
 
-    def _get(self, progress: Progress, find_again: Callable[[], Executable | None]) -> Executable:
+    def _get(
+        self, progress: ProgressCallback, find_again: Callable[[], Executable | None]
+    ) -> Executable:
         failures = []
         waiting = f"Waiting for another Stackwire, to install {self.name}"
         # Tools from one kind of source share its package index, and so they share a lock.
-        with exclusively(
+        with file_lock(
             tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)
         ):
             if program := find_again():
@@ -68,8 +74,12 @@ class Tool:
             for source in self.sources:
                 try:
                     return self._cached(source) or self._install(source, progress)
-                except Unavailable as error:
-                    progress(Setback(f"{self.name} is not to be had from {source.origin}: {error}"))
+                except SourceUnavailable as error:
+                    progress(
+                        ProgressNotice(
+                            f"{self.name} is not to be had from {source.origin}: {error}"
+                        )
+                    )
                     failures.append(f"\n  {source.origin}: {error}")
         raise StackwireError(
             f"{self.name} could not be installed:{''.join(failures)}",
@@ -106,18 +116,18 @@ class Tool:
         match = re.search(rb"\d+\.\d+\.\d+", done.stdout + done.stderr)
         return match[0].decode() if match else ""
 
-    def _cached(self, source: Source) -> Executable | None:
+    def _cached(self, source: ToolSource) -> Executable | None:
         folder = tools_folder() / source.folder_name
         path = source.program(folder, self.name)
         return (
             Executable(path, source.origin, source.environment(folder)) if path.exists() else None
         )
 
-    def _install(self, source: Source, progress: Progress) -> Executable:
+    def _install(self, source: ToolSource, progress: ProgressCallback) -> Executable:
         def report(step: str) -> None:
             progress(
                 step
-                if isinstance(step, Setback)
+                if isinstance(step, ProgressNotice)
                 else f"Getting {self.name} from {source.origin}: {step}"
             )
 
@@ -128,7 +138,7 @@ class Tool:
         try:
             source.install(staging, final, report)
             if not source.program(staging, self.name).exists():
-                raise Unavailable(f"it holds no program named {self.name}")
+                raise SourceUnavailable(f"it holds no program named {self.name}")
             shutil.rmtree(final, ignore_errors=True)
             staging.rename(final)
         finally:

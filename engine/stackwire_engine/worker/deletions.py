@@ -6,30 +6,43 @@ from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
 from stackwire import Busy, Claim, Content, Contents, Ownership, StackwireError
-from stackwire.contract.resource_claim import ResourceClaim
-from stackwire_engine.reporting.differences import differences
+from stackwire.contract.claim import ResourceClaim
+from stackwire_engine.reporting.diff import differences
 from stackwire_engine.reporting.events import FieldChange
-from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.job import CleanupJob, DestroyJob, Target, UpdateJob
+from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.worker.ownership import ObservedState, ownership_of
-from stackwire_engine.worker.pulumi_events import respelt
-from stackwire_engine.worker.replies import Deletion
-from stackwire_engine.worker.stored_claims import revived
+from stackwire_engine.worker.protocol import (
+    Channel,
+    CleanupJob,
+    Deletion,
+    DestroyJob,
+    Target,
+    UpdateJob,
+)
+from stackwire_engine.worker.pulumi_events import with_provider_spelling
+from stackwire_engine.worker.stored_claims import load_claim
+
+# MERGED stackwire_engine.worker.deletions: Finds what a job would delete, and sees that each object really goes or stays.
+
 
 DeletingJob = UpdateJob | CleanupJob
 
-_SECONDS_BETWEEN_LOOKS = 0.3
-_SECONDS_OF_A_LONG_WAIT = 2
+_POLL_SECONDS = 0.3
+_LONG_WAIT_SECONDS = 2
 # Long enough for a pod's default grace period.
-_SECONDS_FOR_OTHERS_DELETIONS = 35
+_FOREIGN_DELETION_SECONDS = 35
 
 
-def dropped(target: Target, observed: ObservedState, claimed: Collection[str]) -> list[Deletion]:
+def dropped_objects(
+    target: Target, observed: ObservedState, claimed: Collection[str]
+) -> list[Deletion]:
     """Return the deletions of the instance's objects, other than those with these keys."""
     moved = target.moved_keys()
     return [
         Deletion(
-            described(key, target, observed), fields=_fields_lost(claim), is_moved=key in moved
+            describe_object(key, target, observed),
+            fields=_identifying_fields(claim),
+            is_moved=key in moved,
         )
         for key, claim in observed.ours.items()
         if key not in claimed and not _is_leftover(claim)
@@ -54,7 +67,7 @@ def missing_data(
         if stored.key in observed.ours:
             is_gone = observed.status(stored.key).has_lost_data
         else:
-            claim = None if stored.key in target.released else revived(stored, target)
+            claim = None if stored.key in target.released else load_claim(stored, target)
             is_gone = bool(
                 claim and ownership_of(claim, target, Ownership.ABSENT) is Ownership.ABSENT
             )
@@ -68,7 +81,7 @@ def replaced_data(claims: Iterable[Claim]) -> list[Deletion]:
     return [Deletion.unclaimed(label, "replace", holds_data=True) for label in labels]
 
 
-def described(key: str, target: Target, observed: ObservedState) -> Content:
+def describe_object(key: str, target: Target, observed: ObservedState) -> Content:
     """Return one of the instance's objects, with its live contents."""
     claim = observed.ours.get(key)
     if claim is None:
@@ -111,7 +124,7 @@ def detach_parts(job: DeletingJob, observed: ObservedState, claims: Iterable[Cla
     leaving = (
         each for each in observed.claims if each.part_of and wholes.get(each.key) != each.part_of
     )
-    for part in (*observed.ceded, *(each for each in leaving if each.key in staying)):
+    for part in (*observed.reassigned_parts, *(each for each in leaving if each.key in staying)):
         part.leave_in_place()
 
 
@@ -151,15 +164,15 @@ def wait_until_gone(
     for claim in claims:
         while holders := claim.observe().held_by:
             waited = time.monotonic() - began
-            if waited > _SECONDS_OF_A_LONG_WAIT:
-                channel.progress(_waiting_for(claim, holders))
+            if waited > _LONG_WAIT_SECONDS:
+                channel.progress(_waiting_message(claim, holders))
             on_wait()
             time.sleep(min(0.1 + waited / 10, 1))
 
 
 def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) -> None:
     """Wait a while for an object that is wanted, and that something else is deleting."""
-    deadline = time.monotonic() + _SECONDS_FOR_OTHERS_DELETIONS
+    deadline = time.monotonic() + _FOREIGN_DELETION_SECONDS
     while holders := claim.observe().held_by:
         if time.monotonic() > deadline:
             name = target.intent.name
@@ -169,12 +182,14 @@ def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) ->
                 "That cannot be undone. Save what you need of it, "
                 f"then finish with `--recreate {name}{consent}`.",
             )
-        channel.progress(_waiting_for(claim, holders))
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        channel.progress(_waiting_message(claim, holders))
+        time.sleep(_POLL_SECONDS)
 
 
 @contextmanager
-def unblocking(job: DeletingJob, observed: ObservedState, channel: Channel) -> Iterator[None]:
+def unblock_deletions(
+    job: DeletingJob, observed: ObservedState, channel: Channel
+) -> Iterator[None]:
     """While the context lasts, report what blocks the job's deletions, and stop the graph's pods
     that do.
 
@@ -188,13 +203,13 @@ def unblocking(job: DeletingJob, observed: ObservedState, channel: Channel) -> I
     done = Event()
 
     def watch() -> None:
-        while watched and not done.wait(_SECONDS_BETWEEN_LOOKS):
+        while watched and not done.wait(_POLL_SECONDS):
             for claim in watched:
                 # Whoever deletes the object reports a server that fails.
                 with suppress(StackwireError):
                     status = claim.observe()
                     if status.held_by:
-                        channel.progress(_waiting_for(claim, status.held_by))
+                        channel.progress(_waiting_message(claim, status.held_by))
                     if status.unblock and not isinstance(job, DestroyJob):
                         status.unblock(job.target.owner)
 
@@ -205,12 +220,12 @@ def unblocking(job: DeletingJob, observed: ObservedState, channel: Channel) -> I
         done.set()
 
 
-def _fields_lost(claim: Claim | None) -> tuple[FieldChange, ...]:
+def _identifying_fields(claim: Claim | None) -> tuple[FieldChange, ...]:
     """Return the fields of an object whose label does not tell which object it is."""
     if not isinstance(claim, ResourceClaim):
         return ()
     fields = {"id": claim.id or None} | (claim.applied or {})
-    return tuple(respelt(differences(fields, None), claim.spelling))
+    return tuple(with_provider_spelling(differences(fields, None), claim.spelling))
 
 
 def _is_leftover(claim: Claim | None) -> bool:
@@ -218,5 +233,54 @@ def _is_leftover(claim: Claim | None) -> bool:
     return bool(claim and claim.part_of and claim.applied is None)
 
 
-def _waiting_for(claim: Claim, holders: str) -> str:
+def _waiting_message(claim: Claim, holders: str) -> str:
     return f"waiting for {claim.label} to go: it is held by {holders}"
+
+
+# MERGED stackwire_engine.worker.direct_deletion: Destroys an instance through its claims, which spares starting Pulumi and its provider.
+
+
+_PULUMI_DELETE_OPTIONS = ("protect", "retainOnDelete", "deletedWith", "delete")
+"""What a checkpoint may say about a resource's deletion, and only Pulumi carries out."""
+
+
+def may_delete_directly(observed: ObservedState) -> bool:
+    """Whether no data is at stake, and every claim deletes its object just as Pulumi would."""
+    checkpoint = observed.checkpoint
+    claims = [
+        claim
+        for claim in observed.claims
+        if (observed.status(claim.key).is_removable or claim.resource in observed.expired)
+        and not (claim.holds_data or claim.is_container or observed.is_kept(claim))
+    ]
+    return (
+        len(claims) == len(observed.ours)
+        and checkpoint.ids().keys() <= {claim.resource for claim in claims}
+        and not any(each.get(it) for each in checkpoint.resources for it in _PULUMI_DELETE_OPTIONS)
+    )
+
+
+def delete_directly(job: DestroyJob, observed: ObservedState, channel: Channel) -> None:
+    before_delete(job, observed, channel)
+    target = job.target
+    if observed.claims and target.checkpoint:
+        # Or after a kill, the next run would take the instance for whole.
+        target.backend.rewrite(target.stack, target.checkpoint.unfinished(), channel.notify)
+    for wave in _deletion_batches(observed.claims, observed.checkpoint):
+        channel.raise_if_stopping()
+        for claim in wave:
+            claim.remove()
+        wait_until_gone(wave, channel, channel.note_long_wait)
+
+
+def _deletion_batches(claims: list[Claim], checkpoint: Checkpoint) -> Iterator[list[Claim]]:
+    """Yield the objects in groups that go together: each once all that depends on it is gone."""
+    turns: dict[str, int] = {}
+    # A checkpoint lists each resource after those that it depends on.
+    for resource in reversed(checkpoint.resources):
+        turn = turns.setdefault(resource["urn"], 0)
+        for urn in filter(None, [resource.get("parent"), *(resource.get("dependencies") or ())]):
+            turns[urn] = max(turns.get(urn, 0), turn + 1)
+    by_resource = {resource_name(urn): turn for urn, turn in turns.items()}
+    for turn in sorted({0, *turns.values()}):
+        yield [claim for claim in claims if by_resource.get(claim.resource, 0) == turn]

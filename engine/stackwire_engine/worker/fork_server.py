@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from pydantic import BaseModel
 
 from stackwire_engine.state.pulumi_cli import RUN_VARIABLE
-from stackwire_engine.system.locations import run_folder
+from stackwire_engine.system import run_folder
 
 
 def main(preload: list[str]) -> None:

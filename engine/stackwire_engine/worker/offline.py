@@ -14,21 +14,19 @@ from typing import Any
 import pulumi
 
 from stackwire import UNKNOWN, Deferred, Secret, StackwireError, Unit
-from stackwire.catalogue.references import unit_at
+from stackwire.catalogue.definitions import unit_at
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.modules import graph_folder_of
-from stackwire.contract.steward import stewards_for
+from stackwire.contract.provider_adapter import adapters_for
 from stackwire.contract.wire import wires_in
 from stackwire.values.redaction import redact
 from stackwire.values.tree import Tree, leaves, map_leaves
-from stackwire_engine.reporting.failures import explain
+from stackwire_engine.reporting.failures import describe_error
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object
-from stackwire_engine.worker.admission import Admission
-from stackwire_engine.worker.job import OfflineCall
-from stackwire_engine.worker.late_values import as_pulumi_input, settled
-from stackwire_engine.worker.programs import call_program, settled_result, wired_inputs
-from stackwire_engine.worker.replies import Declared
-from stackwire_engine.worker.sdk_internals import all_settled
+from stackwire_engine.worker.programs import call_program, resolved_result, wired_inputs
+from stackwire_engine.worker.protocol import OfflineCall, OfflineResult
+from stackwire_engine.worker.pulumi_sdk import as_pulumi_input, resolve_outputs, wait_for_resources
+from stackwire_engine.worker.transformations import ResourceTracker
 
 
 class _Recorder(pulumi.runtime.Mocks):
@@ -52,7 +50,7 @@ class _Recorder(pulumi.runtime.Mocks):
 
 def run_offline(
     unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, folder: Path
-) -> Declared:
+) -> OfflineResult:
     if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
         raise Deferred("its inputs are known only after a deploy")
     recorder = _Recorder()
@@ -72,17 +70,17 @@ def run_offline(
             result=result,
             is_offline=True,
             module_folders=folders,
-            prepare=Admission(stewards_for(inputs), result).begin,
+            prepare=ResourceTracker(adapters_for(inputs), result).begin,
         )
-        await all_settled()
-        return await settled(pending)
+        await wait_for_resources()
+        return await resolve_outputs(pending)
 
-    final = settled_result(
+    final = resolved_result(
         unit, contextvars.Context().run(asyncio.run, run()), result, [args, inputs], folders
     )
     resources = dict(sorted(recorder.resources.items()))
     labels = {claim.resource: claim.label for claim in result.claims.values()}
-    return Declared(final, resources, bool(result.generated), labels)
+    return OfflineResult(final, resources, bool(result.generated), labels)
 
 
 def _as_tree(value: Any, is_secret: bool = False) -> Tree:
@@ -101,12 +99,12 @@ def _as_tree(value: Any, is_secret: bool = False) -> Tree:
 
 def _run_all(
     calls: list[OfflineCall], outputs: dict[str, Tree], folder: Path
-) -> dict[str, Declared | str]:
+) -> dict[str, OfflineResult | str]:
     """Run every call, in order, given the outputs of the instances that have run before.
 
     An instance that fails has its cause instead. Those that read it are left out.
     """
-    results: dict[str, Declared | str] = {}
+    results: dict[str, OfflineResult | str] = {}
     for call in calls:
         if all(wire.instance in outputs for wire in wires_in(call.wiring)):
             try:
@@ -117,7 +115,7 @@ def _run_all(
                 )
                 outputs[call.name] = declared.result.outputs
             except Exception as error:
-                results[call.name] = redact(explain(error), [call.args, outputs])
+                results[call.name] = redact(describe_error(error), [call.args, outputs])
     return results
 
 

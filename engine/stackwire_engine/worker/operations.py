@@ -1,60 +1,302 @@
 """What each kind of job does to a stack."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from stackwire import Ownership
-from stackwire.contract.read_cache import ReadCache
-from stackwire_engine.state.checkpoint import Checkpoint
+import pulumi
+
+from stackwire import BackupClaim, Claim, Content, Ownership, StackwireError
+from stackwire.catalogue.definitions import unit_at
+from stackwire.contract.claim import ReadCache
+from stackwire.contract.context import ProgramResult
+from stackwire.values.redaction import redactor
+from stackwire.values.tree import Tree
+from stackwire_engine.reporting.diff import declared_fields_of, differences
+from stackwire_engine.reporting.events import ObjectChange
+from stackwire_engine.state.checkpoint import Checkpoint, is_object
 from stackwire_engine.state.pulumi_cli import PulumiCli
 from stackwire_engine.state.record import INTENT_TYPE
-from stackwire_engine.worker.changes import changes_of, deletions_by_pulumi
-from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.data_jobs import perform_on_data
 from stackwire_engine.worker.deletions import (
     DeletingJob,
     before_delete,
     delete_and_wait,
-    described,
+    delete_directly,
+    describe_object,
     detach_parts,
-    dropped,
+    dropped_objects,
     forget_kept,
+    may_delete_directly,
     missing_data,
     replaced_data,
-    unblocking,
+    unblock_deletions,
     wait_for_foreign_deletion,
 )
-from stackwire_engine.worker.direct_deletion import delete_directly, may_delete_directly
-from stackwire_engine.worker.drift_search import (
+from stackwire_engine.worker.drift import (
     drift_by_claims,
     drift_by_refresh,
-    resources_in_doubt,
+    resources_to_refresh,
     without_slow_claims,
 )
-from stackwire_engine.worker.job import (
+from stackwire_engine.worker.ownership import ObservedState, observe_instance, ownership_of
+from stackwire_engine.worker.programs import call_program, resolved_result
+from stackwire_engine.worker.protocol import (
+    AwaitResumedJob,
+    BackupDataJob,
+    Channel,
+    CheckBackupJob,
     CleanupJob,
+    CleanUpMoveJob,
+    CleanUpRestoreJob,
     DataJob,
+    Deletion,
     DestroyJob,
+    DiscoveryJob,
     DriftJob,
     Job,
+    ListBackupsJob,
     ListDeletionsJob,
     LookupJob,
+    PauseJob,
     PreviewJob,
     ProgramJob,
-    SurveyJob,
+    Reply,
+    RestoreJob,
+    ResumeJob,
+    TakeBackupJob,
+    Target,
     UpdateJob,
+    VerifyBackupJob,
 )
-from stackwire_engine.worker.logins import with_settings
-from stackwire_engine.worker.lookups import look_up
-from stackwire_engine.worker.moves import follow_providers
-from stackwire_engine.worker.ownership import ObservedState, ownership_of, reconcile
-from stackwire_engine.worker.pulumi_events import PulumiEvents
-from stackwire_engine.worker.pulumi_program import NeedsPulumi, PulumiProgram, Superseded
-from stackwire_engine.worker.pulumi_run import CutOff, run_pulumi
-from stackwire_engine.worker.reach import Reach
-from stackwire_engine.worker.recording import confirm_stored, record
-from stackwire_engine.worker.replies import Deletion, Reply
-from stackwire_engine.worker.stacks import Storer, refresh, scratch_copy, urns_of
+from stackwire_engine.worker.provider_settings import repoint_providers, with_provider_settings
+from stackwire_engine.worker.pulumi_events import PulumiEvents, visible_changes
+from stackwire_engine.worker.pulumi_program import (
+    NeedsPulumi,
+    PulumiProgram,
+    ResourcesRenamed,
+    confirm_intent_stored,
+    store_record,
+)
+from stackwire_engine.worker.pulumi_run import (
+    CheckpointWriter,
+    CreationInterrupted,
+    refresh,
+    run_pulumi,
+    scratch_copy,
+    urns_of,
+)
+from stackwire_engine.worker.pulumi_sdk import resolve_outputs
+from stackwire_engine.worker.stored_claims import load_claim, with_unknowns
+from stackwire_engine.worker.transformations import ProviderScope
+
+# MERGED stackwire_engine.worker.changes: What a job does to each object, or would do, whether Pulumi, a claim or a whole that it is part
+# MERGED of does it.
+
+
+def _object_changes(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChange, ...]:
+    """Return all but the deletions of claimed objects, which the engine reports."""
+    by_pulumi = (
+        change
+        for resource, change in _pulumi_changes(program, events)
+        if not _deletes_claimed_object(resource, change, program)
+    )
+    on_the_side = (
+        ObjectChange(each.object.label, "replace", (), True)
+        for each in _indirect_replacements(program, events)
+    )
+    return (*by_pulumi, *_claim_changes(program), *on_the_side)
+
+
+def _previewed_deletions(program: PulumiProgram, events: PulumiEvents) -> Iterator[Deletion]:
+    """Yield what only Pulumi's preview can tell: replacements, deletions of resources that have no
+    claim, and data that only its provider can find missing.
+    """
+    target = program.target
+    keys = {claim.resource: claim.key for claim in target.intent.holdings.claims}
+    recorded = program.observed.checkpoint.ids()
+    for resource, change in _pulumi_changes(program, events):
+        key = keys.get(resource)
+        if change.action == "create" and change.holds_data and resource in recorded:
+            gone = Content(key=key or change.object, label=change.object, holds_data=True)
+            yield Deletion(gone, "missing")
+        elif change.action not in ("delete", "replace"):
+            continue
+        elif key is None:
+            yield Deletion.unclaimed(change.object, change.action, holds_data=change.holds_data)
+        # An object that moves to another cluster is replaced too, but its old claim is dropped.
+        elif key in program.claimed:
+            yield Deletion(describe_object(key, target, program.observed), "replace")
+    yield from _indirect_replacements(program, events)
+
+
+def _indirect_replacements(program: PulumiProgram, events: PulumiEvents) -> list[Deletion]:
+    changing = events.changing
+    return replaced_data(claim for claim in program.claims if claim.resource in changing)
+
+
+def _pulumi_changes(program: PulumiProgram, events: PulumiEvents) -> list[tuple[str, ObjectChange]]:
+    were = program.live_before
+    taken = {claim.resource: were[claim.key] for claim in program.claims if claim.key in were}
+    return events.changes([*program.target.intent.holdings.claims, *program.holdings.claims], taken)
+
+
+def _deletes_claimed_object(resource: str, change: ObjectChange, program: PulumiProgram) -> bool:
+    return change.action == "delete" and any(
+        claim.resource == resource for claim in program.target.intent.holdings.claims
+    )
+
+
+def _claim_changes(program: PulumiProgram) -> Iterator[ObjectChange]:
+    redact = redactor(program.channel.secrets)
+    for claim in program.claims:
+        if claim.declared is not None:
+            declared = with_unknowns(claim.declared)
+            before = _previous_fields(claim, declared, program)
+            change = ObjectChange(
+                claim.label, "create" if before is None else "update", (), claim.holds_data
+            )
+            if fields := visible_changes(differences(before, declared), redact):
+                yield replace(change, fields=fields)
+
+
+def _previous_fields(claim: Claim, declared: Tree, program: PulumiProgram) -> Tree:
+    if claim.key in program.live_before:
+        return declared_fields_of(program.live_before[claim.key], declared)
+    earlier = None if program.job.flags.recreate else program.observed.ours.get(claim.key)
+    if earlier and earlier.part_of:
+        return earlier.applied
+    return earlier.declared if earlier else None
+
+
+# MERGED stackwire_engine.worker.data_jobs: The jobs that back up, restore and pause. They call claims, and start no Pulumi.
+
+
+def _perform_data_job(job: DataJob, channel: Channel) -> Reply:
+    target = job.target
+    progress = channel.progress
+    match job:
+        case ListBackupsJob():
+            return Reply(backups=tuple(_backup_claim(target).backups(of_all_sets=job.of_all_sets)))
+        case TakeBackupJob():
+            return Reply(backup_name=_backup_claim(target).take(job.reason, progress))
+        case BackupDataJob():
+            return _perform_backup_data_job(job, channel)
+        case PauseJob():
+            paused = [claim.pause(progress) for claim in _live_claims(target)]
+            return Reply(has_workloads=any(paused))
+        case ResumeJob():
+            for claim in _live_claims(target):
+                if claim.key not in job.excluded_keys:
+                    claim.resume()
+        case AwaitResumedJob():
+            _await_resumed(job, channel)
+        case CleanUpMoveJob():
+            _clean_up_move(target, channel)
+    return Reply()
+
+
+def _perform_backup_data_job(job: BackupDataJob, channel: Channel) -> Reply:
+    backups = _backup_claim(job.backups)
+    data = _data_claim(backups, job.target)
+    progress = channel.progress
+    match job:
+        case RestoreJob():
+            return Reply(
+                backup_name=backups.restore(job.backup, data, progress, can_undo=job.can_undo)
+            )
+        case VerifyBackupJob():
+            return Reply(verified=backups.verify(job.backup, data, progress))
+        case CheckBackupJob():
+            backups.check(job.backup, data, progress)
+        case CleanUpRestoreJob():
+            backups.clean_up(data, progress)
+    return Reply()
+
+
+def _await_resumed(job: AwaitResumedJob, channel: Channel) -> None:
+    deadline = time.monotonic() + job.seconds
+
+    def progress(message: str) -> None:
+        if time.monotonic() > deadline:
+            raise StackwireError(message)
+        channel.progress(message)
+
+    for claim in _live_claims(job.target):
+        claim.wait_until_resumed(progress)
+
+
+def _clean_up_move(target: Target, channel: Channel) -> None:
+    for claim in _stored_claims(target):
+        try:
+            if claim.key not in target.moved_keys():
+                claim.clean_up_move(channel.progress)
+        except StackwireError as error:
+            if claim.key in target.deployed_keys():
+                raise
+            # No workload uses the unfinished copy, so none has to wait for it.
+            channel.notify(f"The unfinished copy of {claim.label} is left: {error.cause}")
+
+
+def _backup_claim(target: Target) -> BackupClaim:
+    # After an unfinished run, the newest claim is the last.
+    return [each for each in _stored_claims(target) if isinstance(each, BackupClaim)][-1]
+
+
+def _data_claim(backups: BackupClaim, target: Target) -> Claim:
+    for claim in _stored_claims(target):
+        if claim.key == backups.restores:
+            return claim
+    raise StackwireError(f"the data of '{target.intent.name}' has moved", "Run the graph first.")
+
+
+def _stored_claims(target: Target) -> list[Claim]:
+    return list(filter(None, (load_claim(each, target) for each in target.intent.holdings.claims)))
+
+
+def _live_claims(target: Target) -> list[Claim]:
+    return observe_instance(target, is_destroying=False).claims
+
+
+# MERGED stackwire_engine.worker.lookups: Runs a lookup under Pulumi, so that it can ask providers. Its stack is an empty scratch one.
+
+
+def _run_lookup(job: LookupJob, channel: Channel) -> Reply:
+    target = job.target
+    unit = unit_at(job.unit)
+    result = ProgramResult()
+    found: list[ProgramResult] = []
+    channel.secrets += [job.args, job.inputs]
+
+    async def program() -> None:
+        pulumi.runtime.register_stack_transformation(_refuse_new_resource)
+        pending = call_program(
+            unit,
+            target.intent.id,
+            job.args,
+            job.inputs,
+            folder=target.folder,
+            owner=target.owner,
+            previous=ProgramResult(identity=job.known),
+            result=result,
+            on_progress=channel.progress,
+        )
+        concluded = await resolve_outputs(pending)
+        channel.secrets.append(concluded)
+        found.append(resolved_result(unit, concluded, result, channel.secrets))
+
+    run_pulumi(scratch_copy(target, Checkpoint()).cli, target.stack, ["preview"], program, channel)
+    return Reply(found[0])
+
+
+def _refuse_new_resource(args: pulumi.ResourceTransformationArgs) -> None:
+    is_read = args.opts.id is not None
+    if isinstance(args.resource, pulumi.CustomResource) and is_object(args.type_) and not is_read:
+        cause = f"a lookup makes nothing, and this one declares a {args.type_}"
+        raise StackwireError(cause, "Remove `lookup=True` from its unit.")
+
+
+# MERGED stackwire_engine.worker.operations: What each kind of job does to a stack.
+
 
 _UP = ["up", "--yes", "--skip-preview"]
 
@@ -62,44 +304,46 @@ _UP = ["up", "--yes", "--skip-preview"]
 def perform(job: Job, channel: Channel) -> Reply:
     """Do a job, after holding the instance's claims against the world."""
     if isinstance(job, LookupJob):
-        return look_up(job, channel)
+        return _run_lookup(job, channel)
     if isinstance(job, DataJob):
-        return perform_on_data(job, channel)
+        return _perform_data_job(job, channel)
     if isinstance(job, DriftJob):
         return _drift(job, channel)
-    observed = _observed(job)
+    observed = _observe(job)
     match job:
-        case SurveyJob():
-            return _survey(job, observed, channel)
+        case DiscoveryJob():
+            return _discover(job, observed, channel)
         case PreviewJob():
             return _preview(job, observed, channel)
         case UpdateJob():
             return _update(job, observed, channel)
         case ListDeletionsJob():
-            return Reply(deletions=tuple(dropped(job.target, observed, ())))
+            return Reply(deletions=tuple(dropped_objects(job.target, observed, ())))
         case DestroyJob():
             return _destroy(job, observed, channel)
         case CleanupJob():
             leaving = [it for it in observed.claims if it.key in job.permitted | job.retained]
-            with unblocking(job, observed, channel):
+            with unblock_deletions(job, observed, channel):
                 delete_and_wait(job, leaving, observed, channel)
             return Reply()
     raise TypeError(f"{type(job).__name__} is no operation")
 
 
-def _observed(job: Job) -> ObservedState:
-    observed = reconcile(job.target, is_destroying=isinstance(job, DestroyJob))
-    observed.checkpoint = with_settings(observed.checkpoint, observed.by_id)
+def _observe(job: Job) -> ObservedState:
+    observed = observe_instance(job.target, is_destroying=isinstance(job, DestroyJob))
+    observed.checkpoint = with_provider_settings(observed.checkpoint, observed.by_id)
     return observed
 
 
-def _survey(job: SurveyJob, observed: ObservedState, channel: Channel) -> Reply:
+def _discover(job: DiscoveryJob, observed: ObservedState, channel: Channel) -> Reply:
     program = PulumiProgram(job, observed, channel)
     try:
         program.survey()
     except NeedsPulumi:
         return Reply(needs_pulumi=True)
-    deletions = _with_moves(program, [*_dropped_by(program), *replaced_data(program.claims)])
+    deletions = _with_moves(
+        program, [*_dropped_or_missing(program), *replaced_data(program.claims)]
+    )
     return Reply(
         program.settled, program.stored_claims, deletions=deletions, orphans=program.orphans
     )
@@ -111,40 +355,52 @@ def _preview(job: PreviewJob, observed: ObservedState, channel: Channel) -> Repl
     program, events = _run_program(
         job, observed, channel, ["preview"], lambda start: scratch_copy(job.target, start).cli
     )
-    deletions = _with_moves(program, [*_dropped_by(program), *deletions_by_pulumi(program, events)])
-    return Reply(program.settled, program.stored_claims, changes_of(program, events), deletions)
+    deletions = _with_moves(
+        program, [*_dropped_or_missing(program), *_previewed_deletions(program, events)]
+    )
+    return Reply(
+        program.settled, program.stored_claims, _object_changes(program, events), deletions
+    )
 
 
 def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
     target = job.target
     if job.flags.recreate and target.checkpoint:
-        _empty(job, observed, channel)
+        _delete_all_objects(job, observed, channel)
         observed = ObservedState(target.backend.read(target.stack))
         target = replace(target, checkpoint=observed.checkpoint)
         job = replace(job, target=target, permitted=frozenset(), retained=frozenset())
-    _prepare(job, observed, channel)
+    _prepare_objects(job, observed, channel)
     forget_kept(job, observed)
     observed.forget(claim for claim in observed.claims if claim.key in job.postponed)
     args = [*_UP, "--refresh"] if job.flags.refresh and _may_refresh(observed) else _UP
-    with unblocking(job, observed, channel):
+    with unblock_deletions(job, observed, channel):
         # The program may declare such an object again, to replace it.
         kept = [it for it in observed.claims if it.is_kept and it.key in job.permitted]
         delete_and_wait(job, kept, observed, channel)
         for claim in kept:
             del observed.ours[claim.key]
         try:
-            program, events = _run_program(job, observed, channel, args, Storer(target, channel))
-        except CutOff as failure:
-            noted = target.backend.read(target.stack).without(()).with_cut_off(failure.resources)
+            program, events = _run_program(
+                job, observed, channel, args, CheckpointWriter(target, channel)
+            )
+        except CreationInterrupted as failure:
+            noted = (
+                target.backend.read(target.stack)
+                .without(())
+                .with_interrupted_creates(failure.resources)
+            )
             target.backend.write(target.stack, noted, channel.notify)
             if (stored := noted.record()) and stored.cut_off:
-                remedy = stored.how_to_settle(target.intent.name, stored.cut_off[0])
-                raise CutOff(failure.cause, remedy) from None
+                remedy = stored.interrupted_create_remedy(target.intent.name, stored.cut_off[0])
+                raise CreationInterrupted(failure.cause, remedy) from None
             raise
         delete_and_wait(job, program.unclaimed, observed, channel)
-    target.backend.tidy(target.stack)
-    changes = changes_of(program, events)
-    return Reply(program.settled, program.stored_claims, changes, vigil=program.vigil)
+    target.backend.trim_history(target.stack)
+    changes = _object_changes(program, events)
+    return Reply(
+        program.settled, program.stored_claims, changes, pending_readiness=program.pending_readiness
+    )
 
 
 def _destroy(job: DestroyJob, observed: ObservedState, channel: Channel) -> Reply:
@@ -153,7 +409,7 @@ def _destroy(job: DestroyJob, observed: ObservedState, channel: Channel) -> Repl
         delete_directly(job, observed, channel)
         target.backend.remove(target.stack, channel.notify)
         return Reply()
-    events = _empty(job, observed, channel)
+    events = _delete_all_objects(job, observed, channel)
     target.backend.remove(target.stack, channel.notify)
     claimed = {claim.resource for claim in target.intent.holdings.claims}
     removed = events.changes([], {}) if events else []
@@ -163,10 +419,10 @@ def _destroy(job: DestroyJob, observed: ObservedState, channel: Channel) -> Repl
 def _drift(job: DriftJob, channel: Channel) -> Reply:
     target = job.target if job.asks_providers else without_slow_claims(job.target)
     with ReadCache().in_use():
-        observed = _observed(replace(job, target=target))
+        observed = _observe(replace(job, target=target))
         changes = list(drift_by_claims(observed, channel))
         present = observed.checkpoint.without(observed.expired)
-        doubtful = resources_in_doubt(present, observed, asks_providers=job.asks_providers)
+        doubtful = resources_to_refresh(present, observed, asks_providers=job.asks_providers)
     if doubtful:
         scratch = scratch_copy(target, present)
         before = scratch.read_with_secrets(target.stack)
@@ -176,12 +432,12 @@ def _drift(job: DriftJob, channel: Channel) -> Reply:
     return Reply(changes=tuple(changes))
 
 
-def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
+def _dropped_or_missing(program: PulumiProgram) -> tuple[Deletion, ...]:
     kept = () if program.job.flags.recreate else program.claimed
     target = program.target
     gone = (
         ()
-        if target.is_only_asked
+        if target.is_claims_only
         else tuple(missing_data(target, program.observed, program.claimed))
     )
     staying = {*kept, *(each.key for each in gone)}
@@ -189,7 +445,7 @@ def _dropped_by(program: PulumiProgram) -> tuple[Deletion, ...]:
     has_new_data = any(
         it.holds_data and not it.is_backup and it.key not in held for it in program.claims
     )
-    found = dropped(target, program.observed, staying)
+    found = dropped_objects(target, program.observed, staying)
     return (*(replace(each, has_successor=has_new_data) for each in found), *gone)
 
 
@@ -199,7 +455,8 @@ def _with_moves(program: PulumiProgram, deletions: list[Deletion]) -> tuple[Dele
     moving = {move.old.key for move in program.moves}
     in_place = sorted(moving - {each.key for each in deletions})
     replaced = (
-        Deletion(described(key, program.target, program.observed), "replace") for key in in_place
+        Deletion(describe_object(key, program.target, program.observed), "replace")
+        for key in in_place
     )
     return tuple(
         replace(each, is_movable=each.key in movable, is_moved=each.is_moved or each.key in moving)
@@ -218,7 +475,7 @@ def _may_refresh(observed: ObservedState) -> bool:
     )
 
 
-def _prepare(job: UpdateJob, observed: ObservedState, channel: Channel) -> None:
+def _prepare_objects(job: UpdateJob, observed: ObservedState, channel: Channel) -> None:
     """Clear what is in the way of the objects that stay. One that goes meanwhile is made anew."""
     for claim in observed.claims:
         claim.prepare(is_recorded=claim.key not in observed.unrecorded)
@@ -239,21 +496,23 @@ def _run_program(
 
     `store` puts the checkpoint to start from where the CLI that it returns finds it.
     """
-    reach = Reach(job.call.inputs)
+    reach = ProviderScope(job.call.inputs)
     job.target.backend.cli.configure(reach.pulumi_config)
-    if (rehomed := reach.rehomed(observed.checkpoint)) != observed.checkpoint:
+    if (
+        with_wired_defaults := reach.with_wired_defaults(observed.checkpoint)
+    ) != observed.checkpoint:
         # Its objects may be in another cluster, and only a refresh finds them missing from this
         # one.
-        observed.checkpoint = rehomed
+        observed.checkpoint = with_wired_defaults
         args = [*args, "--refresh"]
     by_id = {claim.resource for claim in observed.by_id}
-    in_doubt = follow_providers(job, observed, channel)
+    in_doubt = repoint_providers(job, observed, channel)
     if job.flags.reapply:
         in_doubt = by_id
     while True:
         start = observed.checkpoint
         if job.flags.reapply:
-            start = start.distrusted(but=observed.expired | by_id)
+            start = start.marked_for_reapply(but=observed.expired | by_id)
         # Such a provider applies only what differs from the state, so the state must be right.
         unread = urns_of(in_doubt, start)
         cli = store(start.unfinished() if unread else start)
@@ -262,24 +521,26 @@ def _run_program(
         program = PulumiProgram(job, observed, channel)
         try:
             return program, run_pulumi(cli, job.target.stack, args, program.run, channel)
-        except Superseded as superseded:
+        except ResourcesRenamed as superseded:
             observed.forget(superseded.claims)
 
 
-def _empty(job: DeletingJob, observed: ObservedState, channel: Channel) -> PulumiEvents | None:
+def _delete_all_objects(
+    job: DeletingJob, observed: ObservedState, channel: Channel
+) -> PulumiEvents | None:
     """Delete every object. Unlike `pulumi destroy`, this keeps the intent to the very end."""
 
     async def intent_alone() -> None:
-        await record(INTENT_TYPE, job.target.intent.model_dump_json()).urn.future()
-        confirm_stored(job)
+        await store_record(INTENT_TYPE, job.target.intent.model_dump_json()).urn.future()
+        confirm_intent_stored(job)
 
     events = None
     before_delete(job, observed, channel)
     forget_kept(job, observed)
     detach_parts(job, observed, ())
-    with unblocking(job, observed, channel):
+    with unblock_deletions(job, observed, channel):
         if isinstance(job, UpdateJob) or any(observed.checkpoint.objects()):
-            cli = Storer(job.target, channel)(observed.checkpoint)
+            cli = CheckpointWriter(job.target, channel)(observed.checkpoint)
             # Many providers fail to delete what is gone already.
             args = [*_UP, "--refresh"] if observed.by_id else _UP
             events = run_pulumi(cli, job.target.stack, args, intent_alone, channel)

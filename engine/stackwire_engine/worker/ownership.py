@@ -1,16 +1,18 @@
 """Holds claims against the world: what is ours, what is gone, and what a killed run left behind."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from stackwire import Busy, Claim, Deferred, ObjectStatus, Ownership, StackwireError, deployment_of
-from stackwire.contract.resource_claim import ResourceClaim
+from stackwire.contract.claim import ResourceClaim
 from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.state.record import Record, StoredClaim
-from stackwire_engine.worker.job import Target
-from stackwire_engine.worker.pulumi_events import decoded
-from stackwire_engine.worker.stored_claims import revived
+from stackwire_engine.worker.protocol import Target
+from stackwire_engine.worker.pulumi_events import decode_properties
+from stackwire_engine.worker.stored_claims import load_claim
+
+# MERGED stackwire_engine.worker.ownership: Holds claims against the world: what is ours, what is gone, and what a killed run left behind.
 
 
 @dataclass
@@ -26,7 +28,7 @@ class ObservedState:
     statuses: dict[str, ObjectStatus] = field(default_factory=dict)
     lost: list[Claim] = field(default_factory=list)
     """Objects that are gone, or that someone else has taken."""
-    ceded: list[Claim] = field(default_factory=list)
+    reassigned_parts: list[Claim] = field(default_factory=list)
     """The parts that are another's now, although their whole still lists them."""
     expired: set[str] = field(default_factory=set)
     """The resources whose objects have done their work and vanished. They stay recorded, or they
@@ -72,7 +74,7 @@ class ObservedState:
                 self.unrecorded.add(part.key)
                 continue
             if ownership is Ownership.FOREIGN:
-                self.ceded.append(part)
+                self.reassigned_parts.append(part)
             if (
                 part.applied
                 and part.key not in target.released
@@ -81,7 +83,7 @@ class ObservedState:
                 self.lost.append(part)
 
 
-def reconcile(target: Target, *, is_destroying: bool) -> ObservedState:
+def observe_instance(target: Target, *, is_destroying: bool) -> ObservedState:
     """Compare an instance's stored claims with the live objects."""
     checkpoint = target.checkpoint or Checkpoint()
     record = checkpoint.record()
@@ -95,9 +97,9 @@ def reconcile(target: Target, *, is_destroying: bool) -> ObservedState:
     claimants = Counter(stored.resource for stored in wholes)
     kept = set()
     for stored in wholes:
-        claim = _loaded(stored, target)
+        claim = _load_required_claim(stored, target)
         if claim and stored.resource in inputs:
-            claim = claim.model_copy(update={"applied": decoded(inputs[stored.resource])})
+            claim = claim.model_copy(update={"applied": decode_properties(inputs[stored.resource])})
         if stored.key in target.released:
             continue
         ownership = (
@@ -127,7 +129,7 @@ def reconcile(target: Target, *, is_destroying: bool) -> ObservedState:
     _add_postponed_parts(observed, record, target)
     named = {stored.resource for stored in wholes}
     observed.checkpoint = checkpoint.without(
-        (named - kept) | _other_names(inputs.keys() - named, wholes)
+        (named - kept) | _api_version_aliases(inputs.keys() - named, wholes)
     )
     for claim in observed.claims:
         status = observed.status(claim.key)
@@ -142,7 +144,7 @@ def _add_postponed_parts(observed: ObservedState, record: Record | None, target:
     for stored in target.intent.holdings.claims:
         is_settled = stored.key in observed.ours or stored.key in target.released
         if stored.part_of and stored.key in postponed and not is_settled:
-            part = revived(stored, target)
+            part = load_claim(stored, target)
             if part and ownership_of(part, target) is Ownership.OURS:
                 # Having been applied, it is no leftover, and so goes only past the policy.
                 observed.add(part.model_copy(update={"applied": {}}), target)
@@ -214,13 +216,13 @@ def ownership_of(claim: Claim, target: Target, if_deferred: Ownership | None = N
             raise
         return if_deferred
     except StackwireError as error:
-        if target.way_may_open and not isinstance(error, Busy):
+        if target.access_may_be_repaired and not isinstance(error, Busy):
             raise Deferred(error.cause, error.remedy) from None
         raise
 
 
-def _loaded(stored: StoredClaim, target: Target) -> Claim | None:
-    claim = revived(stored, target)
+def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
+    claim = load_claim(stored, target)
     if not (claim or stored.resource):
         cause = (
             f"only {stored.type or stored.location} can look after {stored.label}, "
@@ -232,7 +234,7 @@ def _loaded(stored: StoredClaim, target: Target) -> Claim | None:
     return claim
 
 
-def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim]) -> set[str]:
+def _api_version_aliases(unclaimed: Collection[str], wholes: list[StoredClaim]) -> set[str]:
     """Return the resources that stand for a claimed object under another API version.
 
     To delete such a resource would delete that object.
@@ -243,3 +245,44 @@ def _other_names(unclaimed: Collection[str], wholes: list[StoredClaim]) -> set[s
 
     claimed = [without_module(stored.resource) for stored in wholes] if unclaimed else []
     return {resource for resource in unclaimed if without_module(resource) in claimed}
+
+
+# MERGED stackwire_engine.worker.foreign_objects: What is said of objects that an instance would make, and that are there already.
+
+
+def foreign_objects_error(foreign: Sequence[Claim], target: Target) -> StackwireError:
+    cause = f"{_labels(foreign)} already exists, and does not belong to this graph"
+    if makers := _describe_owners(foreign, target.owner):
+        cause += f": it was made by {makers}"
+    remedy = (
+        "Give yours another name or namespace, or take it over with "
+        f"`--adopt {target.intent.name}`. Do not take it if it is another environment's."
+    )
+    return StackwireError(cause, remedy)
+
+
+def adoption_notice(foreign: Sequence[Claim], target: Target) -> str:
+    news = f"{target.intent.name} takes over {_labels(foreign)}."
+    makers = _describe_owners(foreign, target.owner)
+    return f"{news} It was made by {makers}." if makers else news
+
+
+def _labels(claims: Sequence[Claim]) -> str:
+    return ", ".join(claim.label for claim in claims)
+
+
+def _describe_owners(claims: Sequence[Claim], owner: str) -> str:
+    """Return in words whose marks the objects bear. Empty if they bear none."""
+    marks = {claim.observe().owner for claim in claims}
+    return " and ".join(
+        sorted({_describe_owner(mark, owner) for mark in marks if deployment_of(mark)})
+    )
+
+
+def _describe_owner(mark: str, owner: str) -> str:
+    if mark == owner:
+        return "an instance that has been forgotten"
+    if deployment_of(mark) == deployment_of(owner):
+        return "this environment, from a state that has been destroyed, is lost or lies elsewhere"
+    graph, _, environment = deployment_of(mark).partition("/")
+    return f"the graph '{graph}' in the environment '{environment}'"

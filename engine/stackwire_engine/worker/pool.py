@@ -14,33 +14,33 @@ from threading import Lock
 from typing import Protocol
 
 from stackwire import StackwireError
-from stackwire_engine.reporting.failures import timed_out
+from stackwire_engine.reporting.failures import timeout_message
 from stackwire_engine.secrets.age import KEY_VARIABLE
-from stackwire_engine.system.cancellation import Cancellation
-from stackwire_engine.system.processes import kill_session
-from stackwire_engine.tools.providers import ProviderShelf
-from stackwire_engine.tools.source import Setback
-from stackwire_engine.worker.job import (
+from stackwire_engine.system import Cancellation, kill_session
+from stackwire_engine.tools.providers import ProviderInstaller
+from stackwire_engine.tools.sources import ProgressNotice
+from stackwire_engine.worker.protocol import (
     STOP,
     CleanUpMoveJob,
     CleanUpRestoreJob,
     DataJob,
+    DiscoveryJob,
     Job,
     ListDeletionsJob,
+    Reply,
     ResumeJob,
-    SurveyJob,
+    WorkerMessage,
 )
-from stackwire_engine.worker.replies import Reply, Say
 
-_SECONDS_TO_STOP = 10
-_SECONDS_BETWEEN_STEPS = 15
+_STOP_GRACE_SECONDS = 10
+_PROGRESS_INTERVAL_SECONDS = 15
 _DYNAMIC_PROVIDER = Path(__file__).with_name("plugins") / "pulumi-resource-pulumi-python"
 
 
 class Workers(Protocol):
     """Whatever does a session's jobs."""
 
-    def perform(self, job: Job, timeout: int, hear: Callable[[Say], None]) -> Reply: ...
+    def perform(self, job: Job, timeout: int, hear: Callable[[WorkerMessage], None]) -> Reply: ...
 
     def close(self) -> None: ...
 
@@ -53,7 +53,7 @@ class WorkerPool:
         variables: dict[str, str],
         import_path: list[str],
         preload: Iterable[str],
-        shelf: ProviderShelf,
+        shelf: ProviderInstaller,
         cancellation: Cancellation,
     ) -> None:
         self._preload = sorted(set(preload))
@@ -66,7 +66,7 @@ class WorkerPool:
         self._lock = Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def perform(self, job: Job, timeout: int, hear: Callable[[Say], None]) -> Reply:
+    def perform(self, job: Job, timeout: int, hear: Callable[[WorkerMessage], None]) -> Reply:
         job = self._equipped(job, hear)
         worker = None
         try:
@@ -89,11 +89,11 @@ class WorkerPool:
             process, control = self._server
             control.close()
             with suppress(subprocess.TimeoutExpired):
-                process.wait(_SECONDS_TO_STOP)
+                process.wait(_STOP_GRACE_SECONDS)
             process.kill()
             process.wait()
 
-    def _equipped(self, job: Job, hear: Callable[[Say], None]) -> Job:
+    def _equipped(self, job: Job, hear: Callable[[WorkerMessage], None]) -> Job:
         """Return the job with its providers, which are installed now if they are not yet."""
 
         said_at: dict[str, float] = {}
@@ -102,39 +102,50 @@ class WorkerPool:
             if self._cancellation.stop.is_set():
                 raise StackwireError("interrupted")
             topic = step.partition(":")[0]
-            if isinstance(step, Setback):
-                hear(Say("notice", step))
-            elif topic not in said_at or time.monotonic() - said_at[topic] > _SECONDS_BETWEEN_STEPS:
+            if isinstance(step, ProgressNotice):
+                hear(WorkerMessage("notice", step))
+            elif (
+                topic not in said_at
+                or time.monotonic() - said_at[topic] > _PROGRESS_INTERVAL_SECONDS
+            ):
                 said_at[topic] = time.monotonic()
-                hear(Say("progress", step))
+                hear(WorkerMessage("progress", step))
 
-        if isinstance(job, SurveyJob | ListDeletionsJob | DataJob):
+        if isinstance(job, DiscoveryJob | ListDeletionsJob | DataJob):
             return job  # These start no Pulumi.
         target = job.target
-        equipment = self._shelf.equipment(target.providers, progress)
-        equipment = replace(equipment, tools=(*equipment.tools, _DYNAMIC_PROVIDER))
-        backend = replace(target.backend, cli=target.backend.cli.equipped(equipment))
+        binaries = self._shelf.binaries(target.providers, progress)
+        binaries = replace(binaries, tools=(*binaries.tools, _DYNAMIC_PROVIDER))
+        backend = replace(target.backend, cli=target.backend.cli.with_tools(binaries))
         return replace(job, target=replace(target, backend=backend))
 
     def _follow(
-        self, connection: Connection, timeout: int, hear: Callable[[Say], None], may_stop: bool
+        self,
+        connection: Connection,
+        timeout: int,
+        hear: Callable[[WorkerMessage], None],
+        may_stop: bool,
     ) -> Reply:
         deadline = time.monotonic() + timeout
         why_stopped = None
         waiting_for = ""
         while (
-            not self._cancellation.kill.is_set() and time.monotonic() < deadline + _SECONDS_TO_STOP
+            not self._cancellation.kill.is_set()
+            and time.monotonic() < deadline + _STOP_GRACE_SECONDS
         ):
             if may_stop and not why_stopped and self._cancellation.stop.is_set():
                 why_stopped = "interrupted"
                 connection.send(STOP)
             elif not why_stopped and time.monotonic() > deadline:
-                why_stopped = timed_out(timeout, waiting_for)
+                why_stopped = timeout_message(timeout, waiting_for)
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
-                if isinstance(message, Reply) and message.vigil:
-                    return replace(message, vigil=replace(message.vigil, deadline=deadline))
+                if isinstance(message, Reply) and message.pending_readiness:
+                    return replace(
+                        message,
+                        pending_readiness=replace(message.pending_readiness, deadline=deadline),
+                    )
                 if isinstance(message, Reply):
                     return (
                         Reply(failure=why_stopped) if why_stopped and message.failure else message

@@ -12,13 +12,11 @@ from typing import NoReturn
 
 from stackwire import Secret
 from stackwire.contract.provider import secrets_in_login
-from stackwire.document.private_files import private_files
-from stackwire_engine.reporting.failures import explain, kind_of
-from stackwire_engine.system.processes import kill_session
-from stackwire_engine.worker.channel import Channel, LogStream
-from stackwire_engine.worker.job import Job
+from stackwire.document.files import private_files
+from stackwire_engine.reporting.failures import describe_error, retry_class_of
+from stackwire_engine.system import kill_session
 from stackwire_engine.worker.operations import perform
-from stackwire_engine.worker.replies import Reply
+from stackwire_engine.worker.protocol import Channel, Job, LogStream, Reply
 
 
 def serve(connection: Connection, folder: Path) -> NoReturn:
@@ -27,17 +25,17 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
         connection.send(os.getpid())
         channel = Channel(connection)
         job = connection.recv()
-        Thread(target=_obey, args=[connection, channel], daemon=True).start()
+        Thread(target=_listen_for_stop, args=[connection, channel], daemon=True).start()
         os.dup2(1, 2)
         sys.stdout = sys.stderr = LogStream(channel)
-        reply = _attempt(job, channel, folder)
+        reply = _run_job(job, channel, folder)
         shutil.rmtree(folder, ignore_errors=True)
         channel.send(reply)
     finally:
-        _end()
+        _exit()
 
 
-def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
+def _run_job(job: Job, channel: Channel, folder: Path) -> Reply:
     target = job.target
     channel.secrets += map(Secret, (*target.key.passphrases, *job.credentials.values()))
     channel.secrets += [secrets_in_login(*each) for each in job.credentials.items()]
@@ -47,18 +45,20 @@ def _attempt(job: Job, channel: Channel, folder: Path) -> Reply:
         with private_files(folder, job.credentials):
             return perform(replace(job, target=replace(target, backend=backend)), channel)
     except BaseException as error:
-        return Reply(failure=channel.redact(explain(error)), failure_type=kind_of(error))
+        return Reply(
+            failure=channel.redact(describe_error(error)), failure_type=retry_class_of(error)
+        )
 
 
-def _obey(connection: Connection, channel: Channel) -> None:
+def _listen_for_stop(connection: Connection, channel: Channel) -> None:
     with suppress(EOFError, OSError):
         while connection.recv():
             channel.stopping.set()
             channel.on_stop()
-    _end()
+    _exit()
 
 
-def _end() -> NoReturn:
+def _exit() -> NoReturn:
     try:
         kill_session(os.getpid())
     finally:

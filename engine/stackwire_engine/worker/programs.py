@@ -8,7 +8,7 @@ from typing import Any
 
 from stackwire import Context, Credential, Secret, StackwireError, Unit, Wire
 from stackwire.contract.context import ProgramResult
-from stackwire.contract.late import refuse_printed_outputs
+from stackwire.contract.late import refuse_stringified_outputs
 from stackwire.contract.unit import program_of
 from stackwire.contract.wire import Wiring
 from stackwire.values.redaction import redact_tree
@@ -45,11 +45,11 @@ def call_program(
         raise StackwireError(cause, f"It must return {unit.__name__}.Outputs.")
     result.outputs = outputs
     tree = to_tree({name: getattr(result, name) for name in (*LATE_FIELDS, "credentials")})
-    refuse_printed_outputs(leaves(tree))
+    refuse_stringified_outputs(leaves(tree))
     return tree
 
 
-def settled_result(
+def resolved_result(
     unit: type[Unit],
     settled: Tree,
     result: ProgramResult,

@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from stackwire import UNKNOWN, Secret
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_in
+from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_name_of
+from stackwire.contract.provider_adapter import has_adapter
 from stackwire.contract.secret import MASK
-from stackwire.contract.steward import has_steward
 from stackwire.values.redaction import Redactor, redactor
 from stackwire.values.tree import Tree, map_leaves
-from stackwire_engine.reporting.differences import counterpart, differences
+from stackwire_engine.reporting.diff import declared_fields_of, differences
 from stackwire_engine.reporting.events import FieldChange, ObjectChange
 from stackwire_engine.state.checkpoint import SECRET_SIGNATURE, is_object, label_of, resource_name
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.channel import Channel
+from stackwire_engine.worker.protocol import Channel
 
-_UNKNOWN_MARK = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
+_UNKNOWN_SENTINEL = "04da6b54-80e4-46f7-96ec-b56ff0331ba9"
 _ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
     "create": "create",
     "import": "create",
@@ -33,8 +33,8 @@ _NOISE = re.compile(
 )
 # A bridged provider's error comes twice, and differs only in these.
 _WRAPPING = re.compile(r"^\d+ errors? occurred:\s*\* |^\[ERROR\] : |:$")
-_NOT_AS_IMPORTED = "previously-imported resources that still specify an ID may not be replaced"
-_BOOKKEEPING = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
+_IMPORT_MISMATCH = "previously-imported resources that still specify an ID may not be replaced"
+_INTERNAL_ANNOTATIONS = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
 
 
 class PulumiEvents:
@@ -50,18 +50,18 @@ class PulumiEvents:
         """The resources that a refresh did not find."""
         self.drifted: dict[str, list[str]] = {}
         """For each resource, the properties that its provider has found to differ in a refresh."""
-        self.misfits: set[str] = set()
+        self.mismatched_imports: set[str] = set()
         """The resources that were imported, and would have to be replaced at once."""
 
     def read(self, line: str) -> None:
         try:
             event = json.loads(line)
         except ValueError:
-            self._channel.say("log", line.rstrip())
+            self._channel.report("log", line.rstrip())
             return
         diagnostic = event.get("diagnosticEvent")
-        if diagnostic and _NOT_AS_IMPORTED in diagnostic["message"]:
-            self.misfits.add(resource_name(diagnostic["urn"]))
+        if diagnostic and _IMPORT_MISMATCH in diagnostic["message"]:
+            self.mismatched_imports.add(resource_name(diagnostic["urn"]))
         elif diagnostic:
             self._diagnose(
                 diagnostic["severity"], re.sub(r"<\{%.*?%\}>", "", diagnostic["message"]).strip()
@@ -77,7 +77,7 @@ class PulumiEvents:
                 self._steps.append(step)
                 is_retained = step["op"] == "delete" and state.get("retainOnDelete")
                 if not (self._is_preview or is_retained):
-                    self._channel.say(
+                    self._channel.report(
                         "progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}"
                     )
         elif step := event.get("resOutputsEvent", {}).get("metadata"):
@@ -103,17 +103,17 @@ class PulumiEvents:
             resource = resource_name(step["urn"])
             action = _ACTIONS[step["op"]]
             if action == "create" and resource in taken:
-                declared = decoded(step["new"].get("inputs"))
+                declared = decode_properties(step["new"].get("inputs"))
                 action = "update"
-                fields = differences(counterpart(taken[resource], declared), declared)
+                fields = differences(declared_fields_of(taken[resource], declared), declared)
             else:
-                fields = _fields(step)
+                fields = _changed_fields(step)
             claim = latest.get(resource)
-            is_unknown = not (claim or has_steward(resource))
+            is_unknown = not (claim or has_adapter(resource))
             holds_data = resource in holding_data or (
-                is_unknown and provider_in(resource) not in HARMLESS_PROVIDERS
+                is_unknown and provider_name_of(resource) not in HARMLESS_PROVIDERS
             )
-            shown = visible(respelt(fields, spelling_of(claim)), redact)
+            shown = visible_changes(with_provider_spelling(fields, spelling_of(claim)), redact)
             label = claim.label if claim else label_of(step["urn"])
             return resource, ObjectChange(label, action, shown, holds_data)
 
@@ -132,61 +132,65 @@ class PulumiEvents:
     def _diagnose(self, severity: str, message: str) -> None:
         if severity == "debug" or not message or _NOISE.search(message):
             return
-        self._channel.say("log", f"{severity}: {message}")
+        self._channel.report("log", f"{severity}: {message}")
         # The provider's error says only that a cluster is out of reach. Why is in a warning.
         if severity == "error" or "cluster is unreachable: " in message:
             self.errors.append(_WRAPPING.sub("", message))
 
 
-def decoded(properties: Tree) -> Tree:
+def decode_properties(properties: Tree) -> Tree:
     """Return a resource's inputs or outputs as a tree, without the provider's own notes."""
-    return _read(
+    return _decode_value(
         {key: item for key, item in (properties or {}).items() if not key.startswith("__")}
     )
 
 
-def _read(value: Tree) -> Tree:
+def _decode_value(value: Tree) -> Tree:
     """Return a value with Pulumi's marks for secret and unknown values read."""
     if isinstance(value, list):
-        return list(map(_read, value))
+        return list(map(_decode_value, value))
     if not isinstance(value, dict):
-        return UNKNOWN if value == _UNKNOWN_MARK else value
+        return UNKNOWN if value == _UNKNOWN_SENTINEL else value
     if SECRET_SIGNATURE not in value:
-        return {key: _read(item) for key, item in value.items() if key != "__defaults"}
+        return {key: _decode_value(item) for key, item in value.items() if key != "__defaults"}
     if "plaintext" not in value:
         return Secret(json.dumps(value, sort_keys=True))
-    opened = _read(json.loads(value["plaintext"]))
+    opened = _decode_value(json.loads(value["plaintext"]))
     return map_leaves(
         opened, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf))
     )
 
 
 def spelling_of(claim: StoredClaim | None) -> Mapping[str, str]:
-    return claim.fields.get("spelling", {}) if claim and claim.goes_by_id else {}
+    return claim.fields.get("spelling", {}) if claim and claim.is_tracked_by_id else {}
 
 
-def respelt(changes: Iterable[FieldChange], spelling: Mapping[str, str]) -> Iterator[FieldChange]:
+def with_provider_spelling(
+    changes: Iterable[FieldChange], spelling: Mapping[str, str]
+) -> Iterator[FieldChange]:
     """Yield the changes with their fields named as the provider's own docs name them."""
     for change in changes:
         path = re.sub(r"(?<![^.])\w+", lambda word: spelling.get(word[0], word[0]), change.path)
         yield replace(change, path=path)
 
 
-def visible(changes: Iterable[FieldChange], redact: Redactor) -> tuple[FieldChange, ...]:
+def visible_changes(changes: Iterable[FieldChange], redact: Redactor) -> tuple[FieldChange, ...]:
     def masked(text: str | None) -> str | None:
         return text and redact(text)
 
     return tuple(
         FieldChange(each.path, masked(each.before), masked(each.after))
         for each in changes
-        if not _BOOKKEEPING.match(each.path)
+        if not _INTERNAL_ANNOTATIONS.match(each.path)
     )
 
 
-def _fields(step: dict[str, Any]) -> Iterator[FieldChange]:
+def _changed_fields(step: dict[str, Any]) -> Iterator[FieldChange]:
     if step["op"] == "delete":
         return
-    before, after = (decoded((step.get(side) or {}).get("inputs")) for side in ("old", "new"))
+    before, after = (
+        decode_properties((step.get(side) or {}).get("inputs")) for side in ("old", "new")
+    )
     yield from differences(before, after)
     # Events mask secrets, so only the provider can say that one has changed.
     for path, detail in (step.get("detailedDiff") or {}).items():

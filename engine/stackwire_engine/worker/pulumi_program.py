@@ -1,38 +1,200 @@
 """What Pulumi runs: the intent, then the unit's program, then the completion."""
 
 import asyncio
-from collections.abc import Sequence
+import json
+import os
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import pulumi
 
-from stackwire import UNKNOWN, Claim, Credential, StackwireError
-from stackwire.catalogue.references import unit_at
+from stackwire import UNKNOWN, Claim, Credential, Secret, StackwireError
+from stackwire.catalogue.definitions import unit_at
+from stackwire.contract.claim import ResourceClaim
 from stackwire.contract.context import ProgramResult
 from stackwire.contract.late import is_output
-from stackwire.contract.resource_claim import ResourceClaim
 from stackwire.contract.unit import providers_of
 from stackwire.values.tree import Tree, leaves, map_leaves, to_tree
 from stackwire_engine.state import codec
-from stackwire_engine.state.checkpoint import resource_name
-from stackwire_engine.state.record import COMPLETION_TYPE, INTENT_TYPE, Holdings, StoredClaim
-from stackwire_engine.worker.admission import Admission, Adoption
-from stackwire_engine.worker.channel import Channel
-from stackwire_engine.worker.completion import completion_of, may_be_handed_over
-from stackwire_engine.worker.data_moves import DataMove, possible_moves
-from stackwire_engine.worker.deletions import delete_and_wait, detach_parts, dropped
-from stackwire_engine.worker.foreign_objects import news_of_taking, refusal_to_take
-from stackwire_engine.worker.job import Call, ProgramJob, Target, UpdateJob
-from stackwire_engine.worker.late_values import as_pulumi_input, settled
-from stackwire_engine.worker.ownership import ObservedState, find_takeovers, orphans_among
-from stackwire_engine.worker.programs import call_program, settled_result
-from stackwire_engine.worker.reach import Reach
-from stackwire_engine.worker.recording import confirm_stored, hold_back_until, record
-from stackwire_engine.worker.replies import Vigil
-from stackwire_engine.worker.sdk_internals import all_settled, stand_in_for_the_stack
+from stackwire_engine.state import sensitive_args as leaks
+from stackwire_engine.state.checkpoint import Checkpoint, resource_name
+from stackwire_engine.state.record import (
+    COMPLETION_TYPE,
+    INTENT_TYPE,
+    Completion,
+    Inventory,
+    StoredClaim,
+)
+from stackwire_engine.state.sensitive_args import maybe_sensitive_args, without_values
+from stackwire_engine.tools.catalogue import TOOLS
+from stackwire_engine.worker.deletions import delete_and_wait, detach_parts, dropped_objects
+from stackwire_engine.worker.ownership import (
+    ObservedState,
+    adoption_notice,
+    find_takeovers,
+    foreign_objects_error,
+    orphans_among,
+)
+from stackwire_engine.worker.programs import LATE_FIELDS, call_program, resolved_result
+from stackwire_engine.worker.protocol import (
+    Channel,
+    Job,
+    PendingReadiness,
+    PreviewJob,
+    ProgramCall,
+    ProgramJob,
+    Target,
+    UpdateJob,
+)
+from stackwire_engine.worker.pulumi_sdk import (
+    as_pulumi_input,
+    resolve_outputs,
+    set_placeholder_stack,
+    wait_for_resources,
+)
 from stackwire_engine.worker.stored_claims import stored_claim
+from stackwire_engine.worker.transformations import AdoptionById, ProviderScope, ResourceTracker
+
+# MERGED stackwire_engine.worker.completion: The record with which an update ends, and whether that may wait for the engine to store it.
+
+
+_PLAIN_FIELDS = ("identity", "warnings", "due", "warn_from", "looked_up")
+
+
+def _can_hand_over_waits(
+    job: ProgramJob, observed: ObservedState, claims: Collection[Claim]
+) -> bool:
+    """Whether Pulumi may end before the program's last waits do.
+
+    It deletes at its end, and nothing old may go before the new is ready. And only a built-in
+    unit's waits are known to work in the engine's own process.
+    """
+    keys = {claim.key for claim in claims}
+    resources = {claim.resource for claim in claims}
+    deletes_nothing = observed.ours.keys() <= keys and observed.checkpoint.ids().keys() <= resources
+    program = unit_at(job.call.unit).program_location
+    return deletes_nothing and program.startswith("stackwire_units.")
+
+
+def _completion_json(
+    job: ProgramJob,
+    result: ProgramResult,
+    declared: Inventory,
+    holdings: Inventory,
+    moved: set[str],
+) -> str:
+    intent = job.target.intent
+    key = job.target.key
+    postponed = job.postponed if isinstance(job, UpdateJob) else ()
+    issued = {
+        leaf.name: Secret(leaf.read())
+        for leaf in leaves(result.outputs)
+        if isinstance(leaf, Credential)
+        and leaf.issuer == intent.id
+        and leaf.is_issued
+        and not intent.is_lookup
+    }
+    sensitive = {each.reveal() for each in result.sensitive}
+    spec, sealed_args = without_values(job.call.spec, sensitive, key)
+    earlier = job.target.checkpoint or Checkpoint()
+    leaked = leaks.values_in_the_clear(
+        earlier, maybe_sensitive_args(unit_at(job.call.unit)), sensitive
+    )
+    return Completion(
+        attempt=intent.attempt,
+        finished=datetime.now(UTC),
+        fingerprint=spec.fingerprint,
+        spec=spec,
+        sealed_args=sealed_args,
+        leaked=key.encrypt(json.dumps(sorted(leaked))) if leaked else "",
+        holdings=holdings,
+        postponed=sorted(postponed),
+        moved=sorted(moved.intersection(postponed)),
+        declared=declared if postponed else None,
+        issued=codec.encode(issued, key),
+        **{name: codec.encode(getattr(result, name), key) for name in LATE_FIELDS},
+        **{name: getattr(result, name) for name in _PLAIN_FIELDS},
+    ).model_dump_json()
+
+
+# MERGED stackwire_engine.worker.data_moves: Finds the data that an update would replace and can copy instead, and copies that data.
+
+
+@dataclass(frozen=True)
+class DataMove:
+    """An object with data, and the object that replaces it. Both may have the same key."""
+
+    old: Claim
+    new: Claim
+
+    def perform(self, channel: Channel) -> None:
+        for name in self.new.move_tools:
+            folder = TOOLS[name].ensure(channel.progress).path.parent
+            os.environ["PATH"] = os.pathsep.join([str(folder), os.environ["PATH"]])
+        self.new.move_from(self.old, channel.progress)
+
+
+def _find_possible_moves(
+    claims: Collection[Claim], existing: Iterable[Claim], observed: ObservedState, target: Target
+) -> list[DataMove]:
+    """Return the moves from the objects in use to the claimed objects.
+
+    A move overwrites the new object. So that object must be absent, or hold only what an earlier
+    move has put there. `existing` has the claimed objects that the instance takes over.
+    """
+    record = target.checkpoint and target.checkpoint.record()
+    if not (record and record.completion):
+        return []
+    deployed = target.deployed_keys()
+    in_use = deployed.difference(record.completion.postponed)
+    occupied = deployed.difference(record.completion.moved).union(each.key for each in existing)
+    claimed = {claim.key for claim in claims}
+    return [
+        DataMove(old, new)
+        for old in observed.claims
+        if old.key in in_use and old.holds_data and not observed.status(old.key).has_lost_data
+        for new in claims
+        if new.key == old.key or not (old.key in claimed or new.key in occupied)
+        if new.can_move_from(old)
+    ]
+
+
+# MERGED stackwire_engine.worker.recording: Stores the records of a run, and keeps every resource back until its intent is safe.
+
+
+def store_record(resource_type: str, text: pulumi.Input[str]) -> pulumi.Resource:
+    """Store a record as the input of a component, which Pulumi writes at once."""
+    return pulumi.ComponentResource(resource_type, "record", {"record": text})
+
+
+def confirm_intent_stored(job: Job) -> None:
+    """Fail unless the job's intent has reached the backend. A preview stores none."""
+    if not isinstance(job, PreviewJob):
+        job.target.backend.keep_recovery_copy(job.target.stack, job.target.intent.attempt)
+
+
+def _delay_resources_until(intent_stored: pulumi.Output[None]) -> None:
+    """Keep every resource waiting until the intent is stored.
+
+    Providers touch no object, and a program may need them early.
+    """
+    stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
+
+    def hold_back(
+        args: pulumi.ResourceTransformationArgs,
+    ) -> pulumi.ResourceTransformationResult | None:
+        if isinstance(args.resource, pulumi.ProviderResource):
+            return None
+        options = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(depends_on=stored))
+        return pulumi.ResourceTransformationResult(args.props, options)
+
+    pulumi.runtime.register_stack_transformation(hold_back)
+
+
+# MERGED stackwire_engine.worker.pulumi_program: What Pulumi runs: the intent, then the unit's program, then the completion.
 
 
 class NeedsPulumi(BaseException):
@@ -42,7 +204,7 @@ class NeedsPulumi(BaseException):
     """
 
 
-class Superseded(StackwireError):
+class ResourcesRenamed(StackwireError):
     """Objects have other resources now.
 
     Pulumi must forget the old ones first, or it would delete the objects.
@@ -51,7 +213,7 @@ class Superseded(StackwireError):
     claims: Sequence[Claim] = ()
 
 
-class _StillLoop(asyncio.SelectorEventLoop):
+class _NeverRunningLoop(asyncio.SelectorEventLoop):
     def run_until_complete(self, future: Any) -> NoReturn:
         raise NeedsPulumi
 
@@ -66,22 +228,22 @@ class PulumiProgram:
     result: ProgramResult = field(default_factory=ProgramResult)
     settled: ProgramResult = field(default_factory=ProgramResult)
     """The result with its late values resolved."""
-    holdings: Holdings = field(default_factory=Holdings)
+    holdings: Inventory = field(default_factory=Inventory)
     taken: list[Claim] = field(default_factory=list)
     """The claims on objects that exist, and that someone else or another instance has made."""
     previous_keys: dict[str, str] = field(default_factory=dict)
     orphans: tuple[str, ...] = ()
-    as_they_were: dict[str, Tree] = field(default_factory=dict)
+    live_before: dict[str, Tree] = field(default_factory=dict)
     """By key, the objects that exist although no resource stands for them yet."""
     possible_moves: list[DataMove] = field(default_factory=list)
-    vigil: Vigil | None = None
+    pending_readiness: PendingReadiness | None = None
 
     @property
     def target(self) -> Target:
         return self.job.target
 
     @property
-    def call(self) -> Call:
+    def call(self) -> ProgramCall:
         return self.job.call
 
     @property
@@ -124,15 +286,15 @@ class PulumiProgram:
 
         Resources are declared to an event loop that never runs, so none is registered.
         """
-        asyncio.set_event_loop(_StillLoop())
-        stand_in_for_the_stack()
+        asyncio.set_event_loop(_NeverRunningLoop())
+        set_placeholder_stack()
         pending = self._declare()
         self._conclude(map_leaves(pending, lambda leaf: UNKNOWN if is_output(leaf) else leaf))
 
     async def run(self) -> None:
         intent_text: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        intent = record(INTENT_TYPE, intent_text)
-        hold_back_until(intent.urn.apply(lambda _: self._begin()))
+        intent = store_record(INTENT_TYPE, intent_text)
+        _delay_resources_until(intent.urn.apply(lambda _: self._begin()))
         try:
             pending = self._declare()
             self._refuse_to_delete_by_mistake()
@@ -151,12 +313,12 @@ class PulumiProgram:
                 error if isinstance(error, Exception) else RuntimeError(repr(error))
             )
             raise
-        await all_settled()
+        await wait_for_resources()
         self._admission.identify(await self._admission.ids())
         self.holdings = self._holdings()
-        self._conclude(await settled(pending))
+        self._conclude(await resolve_outputs(pending))
         waits = self.result.waits if isinstance(self.job, UpdateJob) else []
-        is_handed_over = bool(waits) and may_be_handed_over(self.job, self.observed, self.claims)
+        is_handed_over = bool(waits) and _can_hand_over_waits(self.job, self.observed, self.claims)
         if isinstance(self.job, UpdateJob):
             if not is_handed_over:
                 await self._wait_here()
@@ -168,13 +330,13 @@ class PulumiProgram:
             )
         holdings = self._with_postponed(self.holdings)
         moved = {*self.target.moved_keys(), *(move.old.key for move in self.moves)}
-        completion = completion_of(self.job, self.settled, self.holdings, holdings, moved)
+        completion = _completion_json(self.job, self.settled, self.holdings, holdings, moved)
         if not is_handed_over:
-            record(COMPLETION_TYPE, completion)
+            store_record(COMPLETION_TYPE, completion)
             return
-        self.vigil = Vigil(waits, completion, self.channel.secrets)
+        self.pending_readiness = PendingReadiness(waits, completion, self.channel.secrets)
         if earlier := self.observed.checkpoint.record_text(COMPLETION_TYPE):
-            record(COMPLETION_TYPE, earlier)  # Or Pulumi would delete it.
+            store_record(COMPLETION_TYPE, earlier)  # Or Pulumi would delete it.
 
     async def _wait_here(self) -> None:
         for wait in self.result.waits:
@@ -182,21 +344,21 @@ class PulumiProgram:
             await asyncio.to_thread(wait, self.channel.progress)
 
     @cached_property
-    def _reach(self) -> Reach:
-        return Reach(self.call.inputs)
+    def _reach(self) -> ProviderScope:
+        return ProviderScope(self.call.inputs)
 
     @cached_property
-    def _admission(self) -> Admission:
+    def _admission(self) -> ResourceTracker:
         intent = self.target.intent
         recorded = self.observed.checkpoint.ids()
-        adoption = Adoption(
+        adoption = AdoptionById(
             intent.name, self.job.flags.adopted_ids, recorded, tuple(intent.cut_off)
         )
-        return Admission(self._reach.stewards, self.result, adoption)
+        return ResourceTracker(self._reach.stewards, self.result, adoption)
 
     def _begin(self) -> None:
         """Prepare the objects, once the intent is stored and before any is applied."""
-        confirm_stored(self.job)
+        confirm_intent_stored(self.job)
         if isinstance(self.job, UpdateJob):
             detach_parts(self.job, self.observed, self.claims)
             for claim in self.taken:
@@ -235,20 +397,22 @@ class PulumiProgram:
             on_long_wait=self.channel.note_long_wait,
             prepare=self._admission.begin,
         )
-        self._admission.claim_the_rest(target.intent.id)
+        self._admission.claim_unclaimed(target.intent.id)
         self.holdings = self._holdings()
-        if not target.is_only_asked:
+        if not target.is_claims_only:
             self._take_what_exists()
             self._announce_adoptions()
-            self.possible_moves = possible_moves(self.claims, self.taken, self.observed, target)
+            self.possible_moves = _find_possible_moves(
+                self.claims, self.taken, self.observed, target
+            )
         elif not target.known:
             self.orphans = tuple(orphans_among(self.claims, target))
         return pending
 
-    def _holdings(self) -> Holdings:
+    def _holdings(self) -> Inventory:
         used = leaves([self.call.inputs, to_tree(self.claims)])
         unit = unit_at(self.call.unit)
-        return Holdings(
+        return Inventory(
             depends_on=self.call.depends_on,
             credentials=sorted({leaf.name for leaf in used if isinstance(leaf, Credential)}),
             claims=[stored_claim(claim, self.target) for claim in self.claims],
@@ -267,7 +431,7 @@ class PulumiProgram:
         for claim in self.claims:
             if not (isinstance(claim, ResourceClaim) and claim.resource in new):
                 continue
-            if other := self.target.others.get(claim.identity):
+            if other := self.target.other_objects.get(claim.identity):
                 remedy = "First drop that one's instance with `stackwire forget`."
                 raise StackwireError(f"'{claim.id}' is this graph's {other} already", remedy)
             if not isinstance(self.job, UpdateJob):
@@ -280,9 +444,9 @@ class PulumiProgram:
         found = find_takeovers(self.claims, target, observed.ours)
         self.previous_keys = found.previous_keys
         if found.foreign and not flags.adopt:
-            raise refusal_to_take(found.foreign, target)
+            raise foreign_objects_error(found.foreign, target)
         if found.foreign and not isinstance(self.job, UpdateJob):
-            self.channel.notify(news_of_taking(found.foreign, target))
+            self.channel.notify(adoption_notice(found.foreign, target))
 
         existing = {claim.key for claim in found.claims}
         for claim in self.claims:
@@ -294,7 +458,7 @@ class PulumiProgram:
                 claim.key in observed.unrecorded and claim.resource and not flags.recreate
             )
             if (is_taken or is_unrecorded) and (live := claim.look()):
-                self.as_they_were[claim.key] = live
+                self.live_before[claim.key] = live
         for whole in self.taken:
             observed.add_parts(whole, target)
 
@@ -312,13 +476,13 @@ class PulumiProgram:
         # Pulumi would replace an object that a move is about to make anew.
         renamed += (move.old for move in self.moves if move.old.resource in recorded)
         if renamed:
-            superseded = Superseded("its objects have other resources now")
+            superseded = ResourcesRenamed("its objects have other resources now")
             superseded.claims = renamed
             raise superseded
         if not isinstance(self.job, UpdateJob):
             return
         settled_keys = self.claimed | self.job.permitted | self.job.retained | self.postponed
-        for deletion in dropped(self.target, observed, settled_keys):
+        for deletion in dropped_objects(self.target, observed, settled_keys):
             raise StackwireError(
                 f"it would now delete {deletion.object.label}, which its plan did not",
                 "Run again.",
@@ -327,11 +491,11 @@ class PulumiProgram:
     def _conclude(self, concluded: Tree) -> None:
         self.channel.secrets.append(concluded)
         unit = unit_at(self.call.unit)
-        self.settled = self.call.result or settled_result(
+        self.settled = self.call.result or resolved_result(
             unit, concluded, self.result, self.channel.secrets
         )
 
-    def _with_postponed(self, holdings: Holdings) -> Holdings:
+    def _with_postponed(self, holdings: Inventory) -> Inventory:
         """Add the claims that it holds on to. Any other instance's claim counts as later."""
         if not self.postponed:
             return holdings

@@ -4,23 +4,30 @@ import os
 import re
 import signal
 from collections.abc import Awaitable, Callable, Collection
+from dataclasses import replace
+from pathlib import Path
 from threading import Thread
 
 import pulumi
 
 from stackwire import Busy, StackwireError
 from stackwire.contract.errors import Throttled
-from stackwire.contract.steward import has_steward
+from stackwire.contract.provider_adapter import has_adapter
+from stackwire_engine.state.backend import FolderBackend
+from stackwire_engine.state.checkpoint import Checkpoint, resource_name
 from stackwire_engine.state.pulumi_cli import PulumiCli, PulumiFailed
-from stackwire_engine.system.processes import kill_session
-from stackwire_engine.worker.channel import Channel
+from stackwire_engine.system import kill_session
+from stackwire_engine.worker.protocol import Channel, Target
 from stackwire_engine.worker.pulumi_events import PulumiEvents
-from stackwire_engine.worker.sdk_internals import served
+from stackwire_engine.worker.pulumi_sdk import serve_program
+
+# MERGED stackwire_engine.worker.pulumi_run: One start of the Pulumi CLI, against a program that this process serves.
+
 
 _PROGRAM_FAILED = "the program failed"
 # Providers give only text. These are the words of the Kubernetes API and its client for 429, and
 # for 502 to 504.
-_PASSING_FAULTS = {
+_TRANSIENT_ERRORS = {
     Throttled: re.compile(r"too ?many ?requests", re.IGNORECASE),
     Busy: re.compile(
         r"unable to handle the request|service ?unavailable|bad gateway|time allotted",
@@ -30,7 +37,7 @@ _PASSING_FAULTS = {
 _NO_PLUGIN = re.compile(r"no resource plugin '?pulumi-resource-([\w-]+)")
 
 
-class CutOff(PulumiFailed):
+class CreationInterrupted(PulumiFailed):
     """Creations have begun and not succeeded, so their objects may exist without a record."""
 
     def __init__(self, cause: str, remedy: str = "", resources: Collection[str] = ()) -> None:
@@ -45,12 +52,12 @@ def run_pulumi(
     program: Callable[[], Awaitable[None]],
     channel: Channel,
 ) -> PulumiEvents:
-    return cli.past_dead_locks(
-        stack, lambda: _run(cli, stack, args, program, channel), channel.notify
+    return cli.retry_after_stale_lock(
+        stack, lambda: _run_once(cli, stack, args, program, channel), channel.notify
     )
 
 
-def _run(
+def _run_once(
     cli: PulumiCli,
     stack: str,
     args: list[str],
@@ -69,7 +76,7 @@ def _run(
 
     events = PulumiEvents(channel, is_preview=args[0] == "preview")
     stderr: list[str] = []
-    with served(guarded) as address:
+    with serve_program(guarded) as address:
         channel.raise_if_stopping()
         process = cli.start(
             *args, f"--stack={stack}", f"--client={address}", "--exec-kind=auto.inline", "--json"
@@ -83,7 +90,7 @@ def _run(
         if process.wait():
             kill_session(os.getpid())
         reader.join(1)
-    if events.misfits:
+    if events.mismatched_imports:
         raise StackwireError(
             "nothing has that id, or it differs from its args so that only a replacement would do",
             "Check the id, and give it the args that it has.",
@@ -92,25 +99,80 @@ def _run(
         return events
     from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
     cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
-    in_doubt = [each for each in events.creating if not has_steward(each)]
+    in_doubt = [each for each in events.creating if not has_adapter(each)]
     if in_doubt:
-        raise CutOff(cause or "stopped", resources=in_doubt)
+        raise CreationInterrupted(cause or "stopped", resources=in_doubt)
     if missing := _NO_PLUGIN.search(f"{cause} {raised[0] if raised else ''}"):
         raise StackwireError(
             f"its unit uses the provider {missing[1]}, and does not declare it",
             f'Give the unit `providers=[Provider.plugin("{missing[1]}@VERSION")]`.',
         )
-    if raised and (isinstance(raised[0], StackwireError) or not _is_echo(raised[0], from_pulumi)):
+    if raised and (
+        isinstance(raised[0], StackwireError) or not _is_secondary_error(raised[0], from_pulumi)
+    ):
         raise raised[0]
-    for kind, words in _PASSING_FAULTS.items():
+    for kind, words in _TRANSIENT_ERRORS.items():
         if words.search(cause):
             raise kind(cause, "Run again.")
     raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
 
 
-def _is_echo(error: BaseException, from_pulumi: list[str]) -> bool:
+def _is_secondary_error(error: BaseException, from_pulumi: list[str]) -> bool:
     """Whether the SDK has raised this only because the engine failed under it.
 
     The engine's own words are better.
     """
     return type(error) in (Exception, pulumi.RunError) and bool(from_pulumi)
+
+
+# MERGED stackwire_engine.worker.stacks: Puts a checkpoint where Pulumi finds it: in the real backend, or in a scratch copy.
+
+
+class CheckpointWriter:
+    """Makes a checkpoint the one that the real backend has.
+
+    Each write starts the CLI, so none is made in vain.
+    """
+
+    def __init__(self, target: Target, channel: Channel) -> None:
+        self._target = target
+        self._channel = channel
+        self._stored = target.checkpoint
+
+    def __call__(self, checkpoint: Checkpoint) -> PulumiCli:
+        backend = self._target.backend
+        stack = self._target.stack
+        if self._stored is None:
+            backend.create(stack)
+        backend.keep_recovery_copy(stack)
+        if self._stored is not None and checkpoint != self._stored:
+            backend.write(stack, checkpoint, self._channel.notify)
+        self._stored = checkpoint
+        return backend.cli
+
+
+def scratch_copy(target: Target, checkpoint: Checkpoint) -> FolderBackend:
+    """Copy a stack to a scratch folder, so that reading commands neither lock nor write the real
+    backend.
+    """
+    scratch = FolderBackend(replace(target.backend.cli, url=Path("scratch").absolute().as_uri()))
+    if checkpoint.has_plaintext:
+        scratch.create(target.stack)
+        scratch.write(target.stack, checkpoint, lambda _: None)
+    else:
+        scratch.create(target.stack, checkpoint)
+    return scratch
+
+
+def refresh(cli: PulumiCli, stack: str, urns: Collection[str], channel: Channel) -> PulumiEvents:
+    """Have the providers read these objects into the stack's state. With none, read all."""
+
+    async def nothing() -> None:
+        pass
+
+    args = ["refresh", "--yes", "--skip-preview", *(f"--target={urn}" for urn in urns)]
+    return run_pulumi(cli, stack, args, nothing, channel)
+
+
+def urns_of(resources: Collection[str], checkpoint: Checkpoint) -> list[str]:
+    return [each["urn"] for each in checkpoint.objects() if resource_name(each["urn"]) in resources]

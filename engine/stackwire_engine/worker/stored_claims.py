@@ -13,14 +13,14 @@ from stackwire.contract.unit import program_of
 from stackwire.values.tree import Tree, from_tree, map_leaves, to_tree
 from stackwire_engine.state import codec
 from stackwire_engine.state.record import StoredClaim
-from stackwire_engine.worker.job import Target
+from stackwire_engine.worker.protocol import Target
 
 
 def stored_claim(claim: Claim, target: Target) -> StoredClaim:
     # What a part was declared as is in the record of its whole.
     declared = None if claim.part_of else claim.declared
     bare = claim.model_copy(update={"declared": declared, "applied": None})
-    fields = codec.encode(foreseen(to_tree(bare)), target.key)
+    fields = codec.encode(with_unknowns(to_tree(bare)), target.key)
     return StoredClaim(
         type=CLAIMS.name_of(type(claim)),
         location=location_of(type(claim)),
@@ -29,12 +29,12 @@ def stored_claim(claim: Claim, target: Target) -> StoredClaim:
     )
 
 
-def foreseen(fields: Tree) -> Tree:
+def with_unknowns(fields: Tree) -> Tree:
     """Return a claim's fields with late values as unknown. They are late only in a preview."""
     return map_leaves(fields, lambda leaf: UNKNOWN if is_output(leaf) else leaf)
 
 
-def revived(stored: StoredClaim, target: Target) -> Claim | None:
+def load_claim(stored: StoredClaim, target: Target) -> Claim | None:
     """Return a stored claim as its class, or None if its package is gone.
 
     Pulumi's own state must then do.

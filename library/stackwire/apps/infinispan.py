@@ -1,11 +1,13 @@
+"""stackwire.apps.infinispan"""
+
 from collections.abc import Iterator
 from typing import Any, Literal, Self
+from xml.etree import ElementTree
 
 from pydantic import model_validator
 
 import stackwire
 from stackwire import Composite, Invalid, Model, Parts
-from stackwire.apps import infinispan_config as config
 from stackwire.k8s import (
     ConfigMapUnit,
     ExposableWorkload,
@@ -20,7 +22,7 @@ from stackwire.k8s import (
     Storage,
     WorkloadUnit,
 )
-from stackwire.k8s.args.texts import RouteHost
+from stackwire.k8s.args.strings import RouteHost
 from stackwire.kit import (
     Annotations,
     Count,
@@ -32,6 +34,103 @@ from stackwire.kit import (
 )
 from stackwire.net import EndpointUnit, L4Endpoint, PortNumber
 from stackwire.net.endpoints import EndpointText
+
+# MERGED stackwire.apps.infinispan_config: The configuration file of an Infinispan server.
+
+
+_CLIENT_PORT = 11222
+_ADMIN_PORT = 11223
+_JMX_PORT = 9999
+_PING_PORT = 8888
+_TRANSPORT_PORT = 7800
+_SITE_PORT = 7900
+_CLIENT_KEYSTORE = "/keystore/server.pem"
+_SITE_KEYSTORE = "/site-keys/keystore.p12"
+
+
+def _server_config(
+    cluster: str, *, encrypted: bool, sites: list[str], routers: list[str], site_tls: bool
+) -> str:
+    """Return the server's configuration as XML.
+
+    `sites` begins with the local one. `routers` are gossip routers, as `host[port]`.
+    """
+    root = ElementTree.Element("infinispan", {"xmlns": "urn:infinispan:config:15.2"})
+    root.set("xmlns:server", "urn:infinispan:server:15.2")
+    stacks = _add_element(root, "jgroups")
+    if sites:
+        tunnel = _add_element(stacks, "stack", name="between-sites", extends="udp")
+        replacing = {"stack.combine": "REPLACE", "stack.position": "UDP"}
+        _add_element(
+            tunnel,
+            "TUNNEL",
+            bind_addr="SITE_LOCAL",
+            gossip_router_hosts=",".join(routers),
+            **replacing,
+        )
+        # It would need a way from outside to every single pod.
+        _add_element(tunnel, "FD_SOCK2", **{"stack.combine": "REMOVE"})
+    stack = _add_element(stacks, "stack", name="in-cluster", extends="kubernetes")
+    if sites:
+        _add_element(
+            stack, "relay.RELAY2", xmlns="urn:org:jgroups", site=sites[0], max_site_masters="1000"
+        )
+        remote = _add_element(stack, "remote-sites", **{"default-stack": "between-sites"})
+        for site in sites:
+            _add_element(remote, "remote-site", name=site)
+    transport = _add_element(
+        _add_element(root, "cache-container", name="default"),
+        "transport",
+        cluster=cluster,
+        stack="in-cluster",
+    )
+    if site_tls:
+        transport.set("server:security-realm", "transport")
+    _add_server(root, encrypted, site_tls)
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode") + "\n"
+
+
+def _add_server(root: ElementTree.Element, encrypted: bool, site_tls: bool) -> None:
+    server = _add_element(root, "server", xmlns="urn:infinispan:server:15.2")
+    _add_element(
+        _add_element(_add_element(server, "interfaces"), "interface", name="public"),
+        "inet-address",
+        value="0.0.0.0",
+    )
+    bindings = _add_element(
+        server, "socket-bindings", **{"default-interface": "public", "port-offset": "0"}
+    )
+    realms = _add_element(_add_element(server, "security"), "security-realms")
+    endpoints = _add_element(server, "endpoints")
+    for name, port in (("default", _CLIENT_PORT), ("admin", _ADMIN_PORT)):
+        _add_element(bindings, "socket-binding", name=name, port=str(port))
+        realm = _add_element(realms, "security-realm", name=name)
+        if encrypted and name == "default":
+            _add_element(
+                _add_element(_add_element(realm, "server-identities"), "ssl"),
+                "keystore",
+                path=_CLIENT_KEYSTORE,
+                password="",
+            )
+        _add_element(realm, "properties-realm")
+        _add_element(endpoints, "endpoint", **{"socket-binding": name, "security-realm": name})
+    if site_tls:
+        tls = _add_element(
+            _add_element(
+                _add_element(realms, "security-realm", name="transport"), "server-identities"
+            ),
+            "ssl",
+        )
+        for store in ("keystore", "truststore"):
+            _add_element(tls, store, path=_SITE_KEYSTORE, password="${env.SITE_PASSWORD}")
+
+
+def _add_element(
+    parent: ElementTree.Element, tag: str, /, **attributes: str
+) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, attributes)
+
 
 _HEALTH = {"path": "/rest/v2/container/health/status", "port": "admin"}
 
@@ -189,10 +288,10 @@ class _Builder:
             for site, address in (args.sites.remote if args.sites else {}).items()
         }
         routers = [
-            f"{name}-site[{config.SITE_PORT}]",
+            f"{name}-site[{_SITE_PORT}]",
             *(f"{each.host}[{each.port}]" for each in remote.values()),
         ]
-        text = config.server_config(
+        text = _server_config(
             name,
             encrypted=bool(certificate),
             sites=sites,
@@ -205,10 +304,10 @@ class _Builder:
         }
         wired |= self._site_keys | ({"tls": certificate} if certificate else {})
         ports = {
-            "infinispan": config.CLIENT_PORT,
-            "admin": config.ADMIN_PORT,
-            "ping": config.PING_PORT,
-            "transport": config.TRANSPORT_PORT,
+            "infinispan": _CLIENT_PORT,
+            "admin": _ADMIN_PORT,
+            "ping": _PING_PORT,
+            "transport": _TRANSPORT_PORT,
         }
         settings: dict[str, Any] = {
             "name": name,
@@ -219,14 +318,14 @@ class _Builder:
                 "-c",
                 "/config/infinispan.xml",
                 f"-Djgroups.dns.query={name}-ping",
-                *(["--jmx", str(config.JMX_PORT)] * args.jmx),
+                *(["--jmx", str(_JMX_PORT)] * args.jmx),
             ],
             "env": {
                 "USER": "admin",
                 "PASS": {"config": "credentials", "key": "password"},
                 **self._site_env,
             },
-            "ports": ports | ({"jmx": config.JMX_PORT} if args.jmx else {}),
+            "ports": ports | ({"jmx": _JMX_PORT} if args.jmx else {}),
             "mounts": {"/config": "config", "/opt/infinispan/server/data": "data"}
             | {f"/{key}": key for key in self._site_keys},
             "claims": {"data": args.storage} if args.storage else {},
@@ -246,7 +345,7 @@ class _Builder:
         }
         if certificate:
             # The server takes the key and the certificate in one file.
-            join = ["sh", "-c", f"cat /tls/tls.key /tls/tls.crt > {config.CLIENT_KEYSTORE}"]
+            join = ["sh", "-c", f"cat /tls/tls.key /tls/tls.crt > {_CLIENT_KEYSTORE}"]
             mounts = {"/tls": "tls", "/keystore": "keystore"}
             settings["init_containers"] = {
                 "keystore": {"image": args.image, "command": join, "mounts": mounts}
@@ -297,15 +396,15 @@ class _Builder:
     def _gossip_router(self, sites: Sites) -> Service:
         tls = ["-tls_protocol", "TLSv1.3", "-tls_client_auth", "need"]
         for store in ("-tls_keystore", "-tls_truststore"):
-            tls += [f"{store}_type", "pkcs12", f"{store}_path", config.SITE_KEYSTORE]
+            tls += [f"{store}_type", "pkcs12", f"{store}_path", _SITE_KEYSTORE]
             tls += [f"{store}_password", "$(SITE_PASSWORD)"]
         settings = {
             "image": self._args.image,
             "command": ["/opt/gossiprouter/bin/launch.sh"],
-            "args": ["-port", str(config.SITE_PORT), *(tls if self._site_keys else [])],
+            "args": ["-port", str(_SITE_PORT), *(tls if self._site_keys else [])],
             "env": self._site_env,
             "mounts": {f"/{key}": key for key in self._site_keys},
-            "ports": {"tunnel": config.SITE_PORT},
+            "ports": {"tunnel": _SITE_PORT},
             "probes": {"readiness": {}},
             "pre_stop": [],
             "wait": self._args.wait,

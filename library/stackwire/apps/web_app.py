@@ -39,25 +39,25 @@ class WebAppUnit(Composite, type="apps.web-app", shows=["image", "route.hosts"])
         workload = parts.add(
             "workload",
             WorkloadUnit,
-            WorkloadUnit.Args(**shared | _given(args, PodArgs)),
-            WorkloadUnit.Inputs(**_given(inputs, PodInputs)),
+            WorkloadUnit.Args(**shared | _explicit_fields(args, PodArgs)),
+            WorkloadUnit.Inputs(**_explicit_fields(inputs, PodInputs)),
         ).workload
         service = parts.add(
             "service",
             ServiceUnit,
-            ServiceUnit.Args(**shared | _given(args.service, ServiceSettings)),
+            ServiceUnit.Args(**shared | _explicit_fields(args.service, ServiceSettings)),
             ServiceUnit.Inputs(workload=[workload]),
         ).service
         route = parts.add(
             "route",
             HttpRouteUnit,
-            HttpRouteUnit.Args(**shared | _given(args.route, RouteSettings)),
-            HttpRouteUnit.Inputs(service=service, **_given(inputs, RouteInputs)),
+            HttpRouteUnit.Args(**shared | _explicit_fields(args.route, RouteSettings)),
+            HttpRouteUnit.Inputs(service=service, **_explicit_fields(inputs, RouteInputs)),
         )
         return cls.Outputs(workload=workload, service=service, urls=route.urls)
 
 
-def _given(model: Model, part: type[Model]) -> dict[str, Any]:
+def _explicit_fields(model: Model, part: type[Model]) -> dict[str, Any]:
     return {
         name: value
         for name, value in model

@@ -1,9 +1,7 @@
-"""The units that one graph can use: the installed ones, its modules' and the generated ones.
-
-Installed units are listed by the entry points of `stackwire.units`, and imported when asked for.
-"""
+"""The units that one graph can use: the installed ones, its modules' and the generated ones."""
 
 import builtins
+import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -14,14 +12,129 @@ from itertools import takewhile
 from pathlib import Path
 from traceback import walk_tb
 from types import ModuleType
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, TypedDict, cast
 
-from stackwire.catalogue.describe import summary_of
-from stackwire.catalogue.references import Definition, unit_at
+from pydantic import BaseModel
+
+from stackwire.catalogue.definitions import Definition, unit_at
+from stackwire.catalogue.shapes import (
+    AliasOf,
+    ListOf,
+    MapOf,
+    OneOf,
+    RecordField,
+    RecordOf,
+    Shape,
+    describe_shape,
+)
 from stackwire.contract.errors import Invalid, suggest
-from stackwire.contract.model import ENTITIES
+from stackwire.contract.model import ENTITIES, Entity
 from stackwire.contract.modules import graph_folder_of, has_module, import_beside_graph
-from stackwire.contract.unit import Unit
+from stackwire.contract.unit import Port, Unit
+
+# MERGED stackwire.catalogue.describe: Describes a unit for people, from its declaration.
+
+
+_RARELY_NEEDED = ("labels", "annotations", "patch")
+
+
+class FieldDescription(TypedDict):
+    name: str
+    type: str
+    required: bool
+    default: Any
+    doc: str
+
+
+class UnitDescription(TypedDict):
+    type: str
+    category: str
+    doc: str
+    args: list[FieldDescription]
+    inputs: list[FieldDescription]
+    outputs: list[FieldDescription]
+    records: dict[str, list[FieldDescription]]
+
+
+def describe(unit: type[Unit]) -> UnitDescription:
+    records = _records_within(RecordOf(unit.Args))
+    return {
+        "type": unit.unit_type,
+        "category": unit.unit_category,
+        "doc": inspect.cleandoc(unit.__doc__ or ""),
+        "args": fields_of(unit.Args),
+        "inputs": _describe_ports(unit.Inputs, unit.input_ports),
+        "outputs": _describe_ports(unit.Outputs, unit.output_ports),
+        "records": {record.model.__name__: fields_of(record.model) for record in records},
+    }
+
+
+def summary_of(doc: str) -> str:
+    """Return the first paragraph of a docstring, on one line."""
+    return " ".join(inspect.cleandoc(doc).partition("\n\n")[0].split())
+
+
+def in_reading_order(record: RecordOf) -> list[RecordField]:
+    """Return a record's fields as declared, but with those that few people need at the end."""
+    return sorted(record.fields.values(), key=lambda field: field.key in _RARELY_NEEDED)
+
+
+def fields_of(model: type[BaseModel]) -> list[FieldDescription]:
+    return [
+        {
+            "name": field.key,
+            "type": describe_shape(field.shape),
+            "required": field.is_required,
+            "default": field.default,
+            "doc": field.doc,
+        }
+        for field in in_reading_order(RecordOf(model))
+    ]
+
+
+def _describe_ports(model: type[BaseModel], ports: dict[str, Port]) -> list[FieldDescription]:
+    fields = RecordOf(model).fields.values()
+    docs = {field.name: field.doc for field in fields}
+    return [
+        {
+            "name": name,
+            "type": str(port),
+            "required": port.required,
+            "default": None,
+            "doc": docs.get(name, ""),
+        }
+        for name, port in ports.items()
+    ]
+
+
+def _records_within(outermost: RecordOf) -> Iterator[RecordOf]:
+    """Yield the records that are nested in this one at any depth, the nearest first."""
+    seen: list[Shape] = [outermost]
+    pending = _inner_shapes(outermost)
+    while pending:
+        shape = pending.pop(0)
+        if shape in seen or (isinstance(shape, RecordOf) and issubclass(shape.model, Entity)):
+            continue
+        seen.append(shape)
+        pending += _inner_shapes(shape)
+        if isinstance(shape, RecordOf):
+            yield shape
+
+
+def _inner_shapes(shape: Shape) -> list[Shape]:
+    match shape:
+        case RecordOf():
+            return [field.shape for field in shape.fields.values()]
+        case OneOf(members):
+            return list(members)
+        case ListOf(inner) | MapOf(inner) | AliasOf(target=inner):
+            return [inner]
+    return []
+
+
+# MERGED stackwire.catalogue.catalogue: The units that one graph can use: the installed ones, its modules' and the generated ones.
+# MERGED
+# MERGED Installed units are listed by the entry points of `stackwire.units`, and imported when asked for.
 
 
 class Listing(NamedTuple):
@@ -29,7 +142,7 @@ class Listing(NamedTuple):
 
     type: str
     summary: str
-    like: "builtins.type[Unit]"
+    representative: "builtins.type[Unit]"
     """The unit itself, or a generated one with the same category and ports."""
 
 
@@ -51,7 +164,7 @@ class Catalogue:
         other.folders = list(self.folders)
         return other
 
-    def as_it_was(
+    def for_revision(
         self, generated: Mapping[str, Definition], composite_texts: Mapping[Path, str]
     ) -> "Catalogue":
         """Return one with today's Python units, for an earlier version of the graph's files."""
@@ -90,15 +203,15 @@ class Catalogue:
                     return cast("type[Unit]", each)
         return self.unit(unit_type)
 
-    def units(self, on_fault: Callable[[Invalid], None] = lambda _: None) -> Iterator[type[Unit]]:
+    def units(self, on_error: Callable[[Invalid], None] = lambda _: None) -> Iterator[type[Unit]]:
         """Yield every unit that can be loaded, so that one broken package hides no other."""
         for unit_type in self.types():
             try:
                 yield self.unit(unit_type)
             except Invalid as error:
-                on_fault(error)
+                on_error(error)
 
-    def listings(self, on_fault: Callable[[Invalid], None] = lambda _: None) -> Iterator[Listing]:
+    def listings(self, on_error: Callable[[Invalid], None] = lambda _: None) -> Iterator[Listing]:
         """Like `units`, but of the generated ones it builds just one of each sort."""
         samples: dict[tuple[str, str], type[Unit]] = {}
         for unit_type in self.types():
@@ -112,7 +225,7 @@ class Catalogue:
                 samples[sort] = samples.get(sort) or self.unit(unit_type)
                 yield Listing(unit_type, definition.summary, samples[sort])
             except Invalid as error:
-                on_fault(error)
+                on_error(error)
 
     def is_generated(self, unit_type: str) -> bool:
         return unit_type in self._generated

@@ -1,15 +1,15 @@
-"""What a field takes, worked out once from its annotation.
+"""What a field takes, worked out once from its annotation."""
 
-The graph's reader, the JSON Schema, `stackwire units` and the designer's forms all go by these
-shapes. No other module interprets an arg's annotation.
-"""
-
+import ast
+import inspect
 import sys
 from collections import abc
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
+from textwrap import dedent
 from types import NoneType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
@@ -17,11 +17,55 @@ from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
 from typing_inspection.typing_objects import is_newtype, is_typealiastype
 
-from stackwire.catalogue.docstrings import field_docs
 from stackwire.contract.errors import Invalid
 from stackwire.contract.model import Duration, Entity
 from stackwire.contract.secret import Secret
 from stackwire.values.tree import to_tree
+
+# MERGED stackwire.catalogue.docstrings: Reads the strings that document a model's fields.
+
+
+@cache
+def field_docs(model: type[BaseModel]) -> dict[str, str]:
+    """Return the string below each field, by the field's name.
+
+    Pydantic can do this too, but it would parse the source at every import.
+    """
+    docs: dict[str, str] = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        if vars(base).get("__is_generated__"):
+            continue  # It has no source, and to look for one is slow.
+        try:
+            [definition] = ast.parse(dedent(inspect.getsource(base))).body
+        except (OSError, TypeError):
+            continue
+        docs |= docs_in(getattr(definition, "body", []))
+    return docs
+
+
+def docs_in(body: list[ast.stmt]) -> dict[str, str]:
+    """Return the string below each assignment in the body of a class or a module."""
+    docs = {}
+    for statement, following in pairwise(body):
+        if name := _assigned_name(statement):
+            match following:
+                case ast.Expr(value=ast.Constant(value=str(doc))):
+                    docs[name] = " ".join(doc.split())
+    return docs
+
+
+def _assigned_name(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+    return None
+
+
+# MERGED stackwire.catalogue.shapes: What a field takes, worked out once from its annotation.
+# MERGED
+# MERGED The graph's reader, the JSON Schema, `stackwire units` and the designer's forms all go by these
+# MERGED shapes. No other module interprets an arg's annotation.
+
 
 _LISTS = (list, tuple, set, frozenset, abc.Sequence, abc.Set, abc.Collection)
 _MAPS = (dict, abc.Mapping, abc.MutableMapping)
@@ -29,7 +73,7 @@ _WORDS = {str: "text", int: "integer", float: "number", bool: "boolean", Path: "
 
 
 @dataclass(frozen=True)
-class Single:
+class SingleValue:
     """One value of a Python type, such as a text or a number."""
 
     type: Any
@@ -66,7 +110,7 @@ class OneOf:
 
 
 @dataclass(frozen=True)
-class Named:
+class AliasOf:
     """A type alias. Its target is worked out on demand, so it may refer to itself."""
 
     alias: Any
@@ -111,11 +155,11 @@ class RecordOf:
         return self.fields.get(key) or next(by_name, None)
 
 
-Shape = Single | FixedValues | ListOf | MapOf | OneOf | Named | RecordOf
+Shape = SingleValue | FixedValues | ListOf | MapOf | OneOf | AliasOf | RecordOf
 
-ANYTHING = Single(Any, "anything")
-NULL = Single(NoneType, "null")
-SECRET = Single(Secret, "secret")
+ANYTHING = SingleValue(Any, "anything")
+NULL = SingleValue(NoneType, "null")
+SECRET = SingleValue(Secret, "secret")
 """A reference to a secret: a map with one of `SECRET_KEYS`."""
 SECRET_KEYS = ("secret", "env", "file")
 
@@ -163,7 +207,7 @@ class RecordField:
         return field_docs(self.model).get(self.name, "")
 
     @property
-    def null_fault(self) -> Invalid | None:
+    def null_error(self) -> Invalid | None:
         """What is wrong with a null here. For most fields it is the same as leaving them out."""
         return next((each for each in self.info.metadata if isinstance(each, Invalid)), None)
 
@@ -174,7 +218,7 @@ def shape_of(annotation: Any) -> Shape:
     members = get_args(annotation)
     if origin is Annotated:
         is_duration = get_args(Duration)[-1] in members
-        return Single(int, "duration") if is_duration else shape_of(members[0])
+        return SingleValue(int, "duration") if is_duration else shape_of(members[0])
     if origin in (Union, UnionType):
         return OneOf(tuple(map(shape_of, members)))
     if origin is Literal:
@@ -185,7 +229,7 @@ def shape_of(annotation: Any) -> Shape:
     if (origin or annotation) in _MAPS:
         return MapOf(shape_of(members[1]) if members else ANYTHING)
     if is_typealiastype(annotation):
-        return Named(annotation)
+        return AliasOf(annotation)
     if is_newtype(annotation):
         return shape_of(annotation.__supertype__)
     return _shape_of_class(annotation)
@@ -193,7 +237,7 @@ def shape_of(annotation: Any) -> Shape:
 
 def alternatives(shape: Shape) -> list[Shape]:
     """Return the plain shapes that a value may have, with unions and aliases opened."""
-    if isinstance(shape, Named):
+    if isinstance(shape, AliasOf):
         return alternatives(shape.target)
     if isinstance(shape, OneOf):
         return [each for member in shape.members for each in alternatives(member)]
@@ -221,22 +265,24 @@ def best_record(shape: Shape, given: abc.Mapping[str, str | None]) -> RecordOf |
     return max(records, key=fit) if len(records) > 1 else next(iter(records), None)
 
 
-def in_words(shape: Shape, _within: tuple[Named, ...] = ()) -> str:
+def describe_shape(shape: Shape, _within: tuple[AliasOf, ...] = ()) -> str:
     """Describe a shape for people, like `list of text`."""
     match shape:
-        case Single():
+        case SingleValue():
             return shape.words
         case FixedValues(values):
             return " or ".join(map(str, values))
         case ListOf(item):
-            return f"list of {in_words(item, _within)}"
+            return f"list of {describe_shape(item, _within)}"
         case MapOf(value):
-            return f"map of {in_words(value, _within)}"
+            return f"map of {describe_shape(value, _within)}"
         case OneOf(members):
-            words = (in_words(member, _within) for member in members if member != NULL)
+            words = (describe_shape(member, _within) for member in members if member != NULL)
             return " or ".join(dict.fromkeys(words))
-        case Named():
-            return shape.name if shape in _within else in_words(shape.target, (*_within, shape))
+        case AliasOf():
+            return (
+                shape.name if shape in _within else describe_shape(shape.target, (*_within, shape))
+            )
         case RecordOf(model):
             return model.entity_type if issubclass(model, Entity) else model.__name__
 
@@ -258,7 +304,7 @@ def _shape_of_class(annotation: Any) -> Shape:
         record = RecordOf(annotation)
         return record.fields["root"].shape if annotation.__pydantic_root_model__ else record
     name = getattr(annotation, "__name__", str(annotation))
-    return Single(annotation, _WORDS.get(annotation, name))
+    return SingleValue(annotation, _WORDS.get(annotation, name))
 
 
 @cache
@@ -267,3 +313,35 @@ def _fields_of(model: type[BaseModel]) -> dict[str, RecordField]:
         model.model_rebuild()  # It names a class that was defined after it.
     fields = (RecordField(model, name, info) for name, info in model.model_fields.items())
     return {field.key: field for field in fields}
+
+
+# MERGED stackwire.graph.written: Args as a graph file would hold them.
+
+
+def as_written(value: object) -> Any:
+    """Return what a graph file would hold for a value. A secret with no source stays as it is."""
+    if isinstance(value, BaseModel):
+        return _fields_as_written(value)
+    if isinstance(value, dict):
+        return {key: as_written(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_written(item) for item in value]
+    if isinstance(value, Secret) and value.source:
+        return {value.source.kind: value.source.name}
+    return str(value) if isinstance(value, Path) else to_tree(value)
+
+
+def _fields_as_written(model: BaseModel) -> Any:
+    if model.__pydantic_root_model__:
+        return as_written(dict(model)["root"])
+    fields = {field.name: field for field in RecordOf(type(model)).fields.values()}
+    return {
+        fields[name].key if name in fields else name: as_written(value)
+        for name, value in model
+        if name in model.model_fields_set or (name in fields and _is_tag(fields[name]))
+    }
+
+
+def _is_tag(field: RecordField) -> bool:
+    """Whether it has one possible value, which tells its record from others in a union."""
+    return isinstance(field.shape, FixedValues) and len(field.shape.values) == 1

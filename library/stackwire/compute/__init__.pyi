@@ -1,10 +1,10 @@
 from .aws import AwsComputeUnit as AwsComputeUnit
 from .cluster import MachinePool as MachinePool
 from .cluster import ProvisionedClusterUnit as ProvisionedClusterUnit
+from .driver import Capacity as Capacity
 from .driver import Compute as Compute
 from .driver import ComputeDriver as ComputeDriver
 from .driver import Machine as Machine
 from .driver import MachineOrder as MachineOrder
 from .driver import MachineType as MachineType
 from .machines import MachinesUnit as MachinesUnit
-from .sizes import Capacity as Capacity

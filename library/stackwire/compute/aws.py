@@ -7,16 +7,16 @@ from pydantic import AfterValidator, Field, model_validator
 import stackwire
 from stackwire import Composite, Invalid, Parts, Provider, ProviderSettings, Unit
 from stackwire.aws import AwsCredentialArgs
-from stackwire.compute.driver import MACHINES
+from stackwire.compute.driver import MACHINES_CATEGORY
 from stackwire.kit import IpRange
 from stackwire.net import PortNumber
 from stackwire.net.server import Compute, Mirror
 
 AWS = Provider.terraform("hashicorp/aws@6.46.0")
-_USUAL_RANGE = "10.0.0.0/20"
+_DEFAULT_RANGE = "10.0.0.0/20"
 
 
-def _like(pattern: str, what: str, example: str) -> AfterValidator:
+def _matching(pattern: str, what: str, example: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise Invalid(f"{text!r} is not {what}", f"Write one like {example}.")
@@ -28,7 +28,7 @@ def _like(pattern: str, what: str, example: str) -> AfterValidator:
 def _check_network(text: str) -> str:
     network = ip_network(text)
     if network.version != 4 or not 16 <= network.prefixlen <= 28:
-        raise Invalid(f"{text} is not an IPv4 range from /16 to /28", f"Write {_USUAL_RANGE}.")
+        raise Invalid(f"{text} is not an IPv4 range from /16 to /28", f"Write {_DEFAULT_RANGE}.")
     return text
 
 
@@ -39,10 +39,10 @@ def _check_ipv4(text: str) -> str:
 
 
 _REGION = r"[a-z]{2,4}(-[a-z]{1,20}){1,2}-[0-9]{1,2}"
-_Region = Annotated[str, _like(_REGION, "a region", "eu-west-1")]
-_Zone = Annotated[str, _like(_REGION + "[-a-z0-9]{1,20}", "an availability zone", "eu-west-1a")]
-_Subnet = Annotated[str, _like("subnet-[0-9a-f]{8,17}", "a subnet's id", "subnet-0123abcd")]
-_Image = Annotated[str, _like("ami-[0-9a-f]{8,17}", "an image's id", "ami-0123abcd")]
+_Region = Annotated[str, _matching(_REGION, "a region", "eu-west-1")]
+_Zone = Annotated[str, _matching(_REGION + "[-a-z0-9]{1,20}", "an availability zone", "eu-west-1a")]
+_Subnet = Annotated[str, _matching("subnet-[0-9a-f]{8,17}", "a subnet's id", "subnet-0123abcd")]
+_Image = Annotated[str, _matching("ami-[0-9a-f]{8,17}", "an image's id", "ami-0123abcd")]
 
 
 class AwsLoginArgs(AwsCredentialArgs):
@@ -74,7 +74,7 @@ class AwsNetworkArgs(stackwire.Args):
 
     @property
     def new_range(self) -> str:
-        return self.network_range or _USUAL_RANGE
+        return self.network_range or _DEFAULT_RANGE
 
     @model_validator(mode="after")
     def _one_network(self) -> Self:
@@ -90,7 +90,7 @@ class AwsNetworkArgs(stackwire.Args):
 class AwsLoginStep(
     Unit,
     type="aws.compute.login",
-    program="stackwire_units.compute.aws.login:program",
+    program="stackwire_units.compute.aws:look_up_account",
     lookup=True,
     providers=[],
 ):
@@ -106,7 +106,7 @@ class AwsLoginStep(
 class AwsNetworkStep(
     Unit,
     type="aws.compute.network",
-    program="stackwire_units.compute.aws.network:program",
+    program="stackwire_units.compute.aws:make_network",
     providers=[AWS],
 ):
     """The security groups, and the VPC unless a subnet is given."""
@@ -121,7 +121,7 @@ class AwsNetworkStep(
         compute: Compute
 
 
-class AwsComputeUnit(Composite, type="aws.compute", category=MACHINES, shows=["region"]):
+class AwsComputeUnit(Composite, type="aws.compute", category=MACHINES_CATEGORY, shows=["region"]):
     """EC2 as the place where machines are made, with a network and security groups for them.
 
     The groups admit one another, so give each cluster an `aws.compute` of its own.

@@ -7,17 +7,23 @@ from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
 from stackwire import Duration, Invalid, Model, Unit
-from stackwire.compute.driver import MACHINES
+from stackwire.compute.driver import (
+    GIBIBYTE,
+    MACHINES_CATEGORY,
+    Capacity,
+    DiskSize,
+    MachineSize,
+    resolve_size,
+)
 from stackwire.compute.machines import MachineCount
-from stackwire.compute.sizes import GIBIBYTE, Capacity, DiskSize, MachineSize, meaning_of
 from stackwire.k8s.args.control_plane import (
     AddressRange,
     ConfigurationKind,
     ControlPlaneArgs,
-    cluster_name_faults,
+    cluster_name_errors,
     refuse_overlap,
 )
-from stackwire.k8s.entities.cluster import Cluster
+from stackwire.k8s.entities import Cluster
 from stackwire.kit import Labels
 from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.net.server import Compute, Server
@@ -25,7 +31,7 @@ from stackwire.net.server import Compute, Server
 BALANCER = "balancer"
 CONTROL = "control"
 """These stand in machines' names where a worker has its pool's."""
-_ADDRESSES_OF_A_NODE = 256
+_ADDRESSES_PER_NODE = 256
 
 
 def _check_pool_name(name: str) -> str:
@@ -37,7 +43,7 @@ def _check_pool_name(name: str) -> str:
     return name
 
 
-def refuse_small_control_plane(capacity: Capacity) -> None:
+def check_control_plane_size(capacity: Capacity) -> None:
     if capacity.cpus < 2 or capacity.memory_bytes < 2 * GIBIBYTE:
         cause = f"a control plane does not run on {capacity}"
         raise Invalid(cause, "Give it 2 CPUs and 2Gi, or more.", ("node_size",))
@@ -59,8 +65,8 @@ class MachinePool(Model):
 class ProvisionedClusterUnit(
     Unit,
     type="k8s.provisioned-cluster",
-    program="stackwire_units.compute.cluster.program:program",
-    category=MACHINES,
+    program="stackwire_units.compute.cluster:program",
+    category=MACHINES_CATEGORY,
     providers=[],
     shows=["version"],
 ):
@@ -97,10 +103,10 @@ class ProvisionedClusterUnit(
         @model_validator(mode="after")
         def _can_run(self) -> Self:
             refuse_overlap(self.pod_range, self.service_range)
-            if isinstance(capacity := meaning_of(self.node_size), Capacity):
-                refuse_small_control_plane(capacity)
+            if isinstance(capacity := resolve_size(self.node_size), Capacity):
+                check_control_plane_size(capacity)
             nodes = self.control_plane_nodes + sum(pool.count for pool in self.pools.values())
-            room = ip_network(self.pod_range).num_addresses // _ADDRESSES_OF_A_NODE
+            room = ip_network(self.pod_range).num_addresses // _ADDRESSES_PER_NODE
             if nodes >= room:
                 cause = f"it has room for {room} nodes, and {nodes + 1} run while one is replaced"
                 raise Invalid(cause, "Use a wider range.", ("pod_range",))
@@ -119,4 +125,4 @@ class ProvisionedClusterUnit(
 
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
-        yield from cluster_name_faults(instance_id, limit=30)
+        yield from cluster_name_errors(instance_id, limit=30)

@@ -1,15 +1,94 @@
 """What a pack writes to add a place where machines come from."""
 
 import json
+import math
+import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from stackwire import Secret
-from stackwire.compute.sizes import Capacity
+from pydantic import AfterValidator, Field
+
+from stackwire import Invalid, Model, Secret
+from stackwire.kit import Bytes, amount_of
 from stackwire.net.server import Compute as Compute
 
-MACHINES = "Machines"
+# MERGED stackwire.compute.sizes: How large a machine is.
+
+
+GIBIBYTE = 2**30
+_STANDARD_CPUS = (2, 4, 8, 16, 32, 48, 64)
+_STANDARD_GIBIBYTES_PER_CPU = 4
+_MIN_DISK_GIBIBYTES = 10
+_MAX_DISK_GIBIBYTES = 16 * 1024
+
+
+def _check_memory(quantity: str) -> str:
+    if amount_of(quantity) < GIBIBYTE // 2:
+        raise Invalid(f"no machine runs in {quantity}", "Give it 512Mi or more.")
+    return quantity
+
+
+class Capacity(Model):
+    """A machine's CPUs and memory."""
+
+    cpus: Annotated[int, Field(gt=0, le=1024)]
+    """The fewest CPUs."""
+    memory: Annotated[Bytes, AfterValidator(_check_memory)]
+    """The least memory."""
+
+    @property
+    def memory_bytes(self) -> int:
+        return int(amount_of(self.memory))
+
+    def __str__(self) -> str:
+        cpus = "1 CPU" if self.cpus == 1 else f"{self.cpus} CPUs"
+        return f"{cpus}, {self.memory_bytes / GIBIBYTE:g}Gi"
+
+
+STANDARD_SIZES = {
+    f"standard-{cpus}": Capacity(cpus=cpus, memory=f"{cpus * _STANDARD_GIBIBYTES_PER_CPU}Gi")
+    for cpus in _STANDARD_CPUS
+}
+
+
+def _check_size_name(name: str) -> str:
+    looks_standard = re.fullmatch(r"standard[-_ ]?[0-9]*|[0-9.]+", name, re.IGNORECASE)
+    if name not in STANDARD_SIZES and (looks_standard or not re.fullmatch(r"\w[-\w.]{0,63}", name)):
+        remedy = (
+            f"Write one of {', '.join(STANDARD_SIZES)}; or {{cpus: 2, memory: 4Gi}}; "
+            "or the provider's own type."
+        )
+        raise Invalid(f"{name!r} is not a size", remedy)
+    return name
+
+
+def _check_storage(quantity: str) -> str:
+    if not _MIN_DISK_GIBIBYTES <= in_gibibytes(quantity) <= _MAX_DISK_GIBIBYTES:
+        cause = f"a machine's disk cannot have {quantity}"
+        raise Invalid(cause, f"Use {_MIN_DISK_GIBIBYTES}Gi to {_MAX_DISK_GIBIBYTES // 1024}Ti.")
+    return quantity
+
+
+def in_gibibytes(quantity: str) -> int:
+    """Return a disk's size in the whole gibibytes that it is sold in."""
+    return math.ceil(amount_of(quantity) / GIBIBYTE)
+
+
+MachineSize = Annotated[str, AfterValidator(_check_size_name)] | Capacity
+"""`standard-2` and so on, CPUs and memory, or the provider's own type."""
+DiskSize = Annotated[Bytes, AfterValidator(_check_storage)]
+
+
+def resolve_size(size: str | Capacity) -> str | Capacity:
+    """Return what a size asks for: a capacity, or else a type that only the provider knows."""
+    return STANDARD_SIZES.get(size, size) if isinstance(size, str) else size
+
+
+# MERGED stackwire.compute.driver: What a pack writes to add a place where machines come from.
+
+
+MACHINES_CATEGORY = "Machines"
 """The heading of these units in the designer."""
 MACHINE_USER = "stackwire"
 BALANCER_PORT = 443

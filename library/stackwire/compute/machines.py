@@ -6,8 +6,7 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Invalid, Unit
-from stackwire.compute.driver import MACHINES
-from stackwire.compute.sizes import DiskSize, MachineSize
+from stackwire.compute.driver import MACHINES_CATEGORY, DiskSize, MachineSize
 from stackwire.net import L3Endpoint
 from stackwire.net.server import Compute, Server
 
@@ -18,7 +17,7 @@ class MachinesUnit(
     Unit,
     type="compute.machines",
     program="stackwire_units.compute.machines:program",
-    category=MACHINES,
+    category=MACHINES_CATEGORY,
     providers=[],
     shows=["count", "size"],
 ):

@@ -1,15 +1,23 @@
 """Claims are all that the engine knows about objects in the world."""
 
+import json
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import datetime
 from enum import Enum, auto
-from typing import Any, ClassVar
+from threading import Lock
+from typing import Any, ClassVar, Literal, Self
 
 from stackwire.contract.flags import RunFlags
 from stackwire.contract.health import Lookout
-from stackwire.contract.model import Model
-from stackwire.contract.registry import Registry
+from stackwire.contract.model import Model, Registry
+from stackwire.contract.provider import HARMLESS_PROVIDERS, ProviderSettings, provider_name_of
+
+# MERGED stackwire.contract.claim: Claims are all that the engine knows about objects in the world.
+
 
 CLAIMS: "Registry[Claim]" = Registry("claim")
 
@@ -225,3 +233,158 @@ class Claim(Model):
 def deployment_of(owner: str) -> str:
     """Return `GRAPH/ENVIRONMENT`: the part of an owner's mark that outlasts the state."""
     return owner.rpartition("/")[0]
+
+
+# MERGED stackwire.contract.backups: How the engine lists, takes and restores backups without knowing their kind.
+
+
+BackupReason = Literal["regular", "before-loss", "before-restore"]
+"""Why a backup is taken. Only a `regular` backup deletes older backups."""
+
+
+class DataSource(Model):
+    """The instance that some data belongs to."""
+
+    graph: str
+    environment: str
+    instance: str
+    """The instance's id."""
+
+    def __str__(self) -> str:
+        return f"{self.graph}/{self.environment}/{self.instance}"
+
+
+@dataclass(frozen=True)
+class Backup:
+    """One stored copy of some data."""
+
+    name: str
+    taken: datetime
+    size: int
+    """In bytes."""
+    is_before_restore: bool = False
+    """A restore took this backup, to allow an undo. Such a backup is loaded only by name."""
+    source: DataSource | None = None
+    """None if release 0.2.0 took the backup."""
+    server_version: str = ""
+    checksum: str = ""
+    """The SHA-256 of the dump."""
+    is_own: bool = True
+    """The backup is of the data that a restore would replace, and not of another source."""
+    is_current: bool = True
+    """The data has not been made anew since the backup was taken."""
+    incarnation: str = ""
+    """Equal for two backups if the data was not made anew between them."""
+    is_after_restore: bool = False
+    """Since the data was last made anew, a restore had succeeded before this backup was taken."""
+
+
+class BackupClaim(Claim):
+    """A claim on something that takes backups.
+
+    Each method that has a `data` parameter is given the claim whose key is `restores`.
+    """
+
+    restores: str
+    """The key of the claim whose object is backed up."""
+
+    @abstractmethod
+    def backups(self, *, of_all_sets: bool = False) -> list[Backup]:
+        """Return the backups in the instance's own set, or in all sets nearby, newest first."""
+
+    @abstractmethod
+    def take(self, reason: BackupReason, progress: Callable[[str], None]) -> str:
+        """Take a backup now, and return its name. Empty if no backup is needed."""
+
+    @abstractmethod
+    def check(self, backup: Backup, data: Claim, progress: Callable[[str], None]) -> None:
+        """Raise if the backup is damaged or cannot be opened. This comes before any change."""
+
+    @abstractmethod
+    def restore(
+        self, backup: Backup, data: Claim, progress: Callable[[str], None], *, can_undo: bool
+    ) -> str:
+        """Replace the data with the backup's, whole or not at all.
+
+        With `can_undo`, take a backup first, and return its name. The engine has stopped the
+        workloads that use the data.
+        """
+
+    @abstractmethod
+    def verify(self, backup: Backup, data: Claim, progress: Callable[[str], None]) -> str:
+        """Load the backup into a scratch copy, and return in words what the copy holds."""
+
+    @abstractmethod
+    def clean_up(self, data: Claim, progress: Callable[[str], None]) -> None:
+        """Remove what a failed or killed `restore` or `verify` has left.
+
+        If the restore had begun to switch to the backup's data, finish that switch.
+        """
+
+
+# MERGED stackwire.contract.resource_claim: The default claim for a Pulumi resource, tracked by its provider id.
+
+
+RESOURCE_CLAIM = "provider.resource"
+
+
+class ResourceClaim(Claim, type=RESOURCE_CLAIM):
+    """Such an object bears no mark and is known by its id alone, so Pulumi's state must vouch."""
+
+    settings: ProviderSettings | None = None
+    """Those that its provider was wired."""
+    spelling: dict[str, str] = {}
+    """For each field that Pulumi has renamed, what the provider's own docs call it."""
+    id: str = ""
+    """The provider's name for it, once it has been made."""
+    identity: str = ""
+    """Equal for two claims whose objects have one type, one id and one place."""
+
+    def with_resource_id(self, resource_id: str) -> Self:
+        """Return the claim on the object with that id."""
+        resource_type = self.resource.partition("::")[0]
+        place = self.settings.place if self.settings else {}
+        identity = json.dumps([resource_type, resource_id, place], sort_keys=True)
+        is_real = resource_id and provider_name_of(resource_type) not in HARMLESS_PROVIDERS
+        return self.model_copy(update={"id": resource_id, "identity": identity if is_real else ""})
+
+    def ownership(self, owner: str) -> Ownership:
+        return Ownership.ABSENT if self.applied is None else Ownership.OURS
+
+    def remove(self) -> None:
+        """Only Pulumi can, and there is no object for this claim unless Pulumi knows of it."""
+
+
+def resource_claim(
+    instance_id: str, resource_type: str, name: str, *, holds_data: bool = True
+) -> ResourceClaim:
+    """Return an instance's claim on one of its resources."""
+    resource = f"{resource_type}::{name}"
+    return ResourceClaim(
+        key=f"resource/{instance_id}/{resource}",
+        label=f"{resource_type.rpartition(':')[2]} {name}",
+        resource=resource,
+        holds_data=holds_data and provider_name_of(resource_type) not in HARMLESS_PROVIDERS,
+    )
+
+
+# MERGED stackwire.contract.read_cache: Lets claims share what they read while a command only looks, so that they can read in bulk.
+
+
+READ_CACHE: "ContextVar[ReadCache | None]" = ContextVar("read cache", default=None)
+
+
+@dataclass
+class ReadCache:
+    """Whatever claims store here, under keys of their own. Hold the lock to use `entries`."""
+
+    entries: dict[object, Any] = field(default_factory=dict)
+    lock: Lock = field(default_factory=Lock)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        token = READ_CACHE.set(self)
+        try:
+            yield
+        finally:
+            READ_CACHE.reset(token)

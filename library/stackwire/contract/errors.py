@@ -70,7 +70,7 @@ class GraphError(Invalid):
         super().__init__("\n".join(map(str, self.problems)))
 
 
-def nearest(word: str, choices: Iterable[str], percent_alike: int = 60) -> str | None:
+def closest_match(word: str, choices: Iterable[str], percent_alike: int = 60) -> str | None:
     """Return the choice that is most like a word, whatever their case, if one is alike enough."""
     # Not difflib, with which thousands of misspelt names take a minute.
     from rapidfuzz import fuzz, process
@@ -85,14 +85,14 @@ def nearest(word: str, choices: Iterable[str], percent_alike: int = 60) -> str |
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return a remedy for a misspelt name: the nearest choice, or else the choices."""
     names = sorted(choices)
-    if meant := nearest(word, names):
+    if meant := closest_match(word, names):
         return f"Did you mean '{meant}'?"
     if not names:
         return "There is none to choose from; remove it."
     return f"Choose from: {', '.join(names[:12])}{', …' if len(names) > 12 else ''}."
 
 
-def beyond_the_sandbox(why: str) -> StackwireError:
+def sandbox_violation(why: str) -> StackwireError:
     remedy = (
         "Under `environments: {sandbox: …}`, give args that say where it may go to its provider's "
         "instance, or else to itself. Or leave it out."

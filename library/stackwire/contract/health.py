@@ -62,13 +62,13 @@ class Health:
         return sum(each.restarts for each in self.members)
 
 
-NOT_YET_SEEN = Health("unknown")
+NOT_YET_REPORTED = Health("unknown")
 
 
-def combined(reports: list[Health]) -> Health | None:
+def combined_health(reports: list[Health]) -> Health | None:
     """Return the health of a whole: its worst part's, with all parts' members and ways in."""
-    if not reports or NOT_YET_SEEN in reports:
-        return next((each for each in reports if each == NOT_YET_SEEN), None)
+    if not reports or NOT_YET_REPORTED in reports:
+        return next((each for each in reports if each == NOT_YET_REPORTED), None)
     worst = min(reports, key=lambda each: (_WORST_FIRST.index(each.condition), not each.summary))
     restarts = [each.restart for each in reports if each.restart]
     # A service's ports are those that its users know.
@@ -132,7 +132,7 @@ class Lookout(Generic[T_co]):
         self._hear(about, health)
 
 
-def shared(lookout: Lookout[Any], key: tuple[object, ...], make: Callable[[], T]) -> T:
+def shared_by_lookouts(lookout: Lookout[Any], key: tuple[object, ...], make: Callable[[], T]) -> T:
     """Return what all instances' lookouts have under that key, such as one watch on all pods."""
     watchtower = lookout._watchtower
     with watchtower.lock:

@@ -30,7 +30,7 @@ def is_output(value: object) -> bool:
     return hasattr(type(value), "apply") and hasattr(type(value), "is_known")
 
 
-def refuse_printed_outputs(values: Iterable[object]) -> None:
+def refuse_stringified_outputs(values: Iterable[object]) -> None:
     """Raise if a text holds what Pulumi prints in place of an output's value."""
     if any(isinstance(each, str) and _PRINTED_OUTPUT in each for each in values):
         remedy = 'Compute the text with `when_known("http://{}".format, value)`.'

@@ -88,7 +88,7 @@ BRIDGE = Provider("terraform-provider", "1.4.0")
 """Pulumi's plug-in that runs any OpenTofu or Terraform provider."""
 
 
-def provider_in(resource_type: str) -> str:
+def provider_name_of(resource_type: str) -> str:
     """Return the name of the provider that a type of resource belongs to, or stands for."""
     return resource_type.removeprefix("pulumi:providers:").partition(":")[0]
 

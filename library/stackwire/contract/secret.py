@@ -8,7 +8,7 @@ from pydantic_core import PydanticCustomError, core_schema
 from stackwire.contract.errors import Invalid, StackwireError
 
 MASK = "[secret]"
-LEFT_OUT = "c3RhY2t3aXJlLWxlZnQtb3V0"
+SECRET_PLACEHOLDER = "c3RhY2t3aXJlLWxlZnQtb3V0"
 """Stands in for a secret that is not read. It is valid base64."""
 CHECKSUM_KEY = "checksum-key"
 """The name of a generated secret that only salts checksums. Nothing is lost with it."""
@@ -121,7 +121,7 @@ class Credential:
         return core_schema.is_instance_schema(cls)
 
 
-def hidden_text(value: object) -> str | None:
+def secret_text_of(value: object) -> str | None:
     """Return what a secret or a credential holds, if it has been read. None for any other value."""
     if isinstance(value, Secret):
         return value._text

@@ -1,22 +1,48 @@
 """Unit declarations: the one source of validation, forms and docs."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from types import NoneType, UnionType
-from typing import Any, ClassVar, Literal, Union, get_args, get_origin
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, Union, cast, get_args, get_origin
 
 from pydantic import ValidatorFunctionWrapHandler, field_validator
 from pydantic.fields import FieldInfo
 
 from stackwire.contract.errors import Invalid
-from stackwire.contract.model import Entity, Model
+from stackwire.contract.model import Entity, Model, require_dotted
 from stackwire.contract.modules import import_location, name_as_seen_from, plain_name
 from stackwire.contract.provider import KUBERNETES, Provider
-from stackwire.contract.registry import require_dotted
-from stackwire.contract.review import Remark
-from stackwire.contract.wire import Wire, wires_in
+from stackwire.contract.wire import Wire, Wiring, wires_in
+
+# MERGED stackwire.contract.review: Findings that `check` reports, and that do not keep a graph from being read.
+# MERGED
+# MERGED Release 0.1.0 took graphs with such mistakes, and may have deployed a part of them. `status` and
+# MERGED `destroy` must still open those.
+
+
+OWN_INSTANCE = Wire("", "")
+"""In `Unit.review`, pass this to `foresee` for what is known of the reviewed instance itself."""
+
+
+@dataclass(frozen=True)
+class Remark:
+    """One finding of `Unit.review`. Unless it is a warning, `check` fails."""
+
+    fault: Invalid
+    is_warning: bool = False
+    conflict_key: Hashable = field(default=None, kw_only=True)
+    """If set, the fault counts only when an earlier instance has a remark with the same key.
+
+    That instance's name is put before the cause, and `preview` and `run-graph` refuse too.
+    """
+    conflict_value: Hashable = field(default=None, kw_only=True)
+    """If set, instances that have the same value do not conflict."""
+
+
+# MERGED stackwire.contract.unit: Unit declarations: the one source of validation, forms and docs.
+
 
 Cardinality = Literal["one", "optional", "list", "map"]
 
@@ -184,12 +210,12 @@ def providers_of(unit: type[Unit]) -> tuple[Provider, ...]:
     return (KUBERNETES,) if unit._providers is None else unit._providers
 
 
-def asked_providers(lookup: type[Unit]) -> list[Provider]:
+def lookup_providers(lookup: type[Unit]) -> list[Provider]:
     """Return the providers that a lookup may ask. Kubernetes' API is asked without its provider."""
     return [each for each in providers_of(lookup) if each != KUBERNETES]
 
 
-def wired(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
+def wired_inputs(unit: type[Unit], wiring: Mapping[str, object]) -> Inputs:
     """Return the unit's inputs, with wires in place of entities."""
     blank: dict[str, Any] = {"one": None, "optional": None, "list": [], "map": {}}
     ports = unit.input_ports.values()
@@ -220,3 +246,101 @@ def _function(unit: type[Unit], location: str, role: str) -> Callable[..., objec
         raise Invalid(cause, f'Define it, or name another beside the type: `{role}="NAME"`.')
     function: Callable[..., object] = import_location(f"{module}:{name}")
     return function
+
+
+# MERGED stackwire.contract.composite: Composites: units whose body adds and wires other instances.
+
+
+A = TypeVar("A", bound=Args)
+I = TypeVar("I", bound=Inputs)  # noqa: E741
+O = TypeVar("O", bound=Outputs)  # noqa: E741
+A_co = TypeVar("A_co", bound=Args, covariant=True)
+I_co = TypeVar("I_co", bound=Inputs, covariant=True)
+O_co = TypeVar("O_co", bound=Outputs, covariant=True)
+
+
+class Declaration(Protocol[A_co, I_co, O_co]):
+    """A unit, as a type checker sees it."""
+
+    @property
+    def Args(self) -> type[A_co]: ...  # noqa: N802
+    @property
+    def Inputs(self) -> type[I_co]: ...  # noqa: N802
+    @property
+    def Outputs(self) -> type[O_co]: ...  # noqa: N802
+
+
+@dataclass(frozen=True)
+class Part:
+    id: str | None
+    unit: type[Unit]
+    args: Args | None
+    inputs: dict[str, Wiring]
+
+
+@dataclass
+class Parts:
+    """Collects a composite's children."""
+
+    id: str
+    """The composite's id. A child's is by default `ID-NAME`."""
+    _prefix: str
+    _added: dict[str, Part] = field(default_factory=dict)
+
+    def add(
+        self,
+        name: str,
+        unit: type[Declaration[A, I, O]],
+        args: A | None = None,
+        inputs: I | None = None,
+        *,
+        id: str | None = None,
+    ) -> O:
+        """Add a child. Its outputs are references, to pass on as inputs or outputs."""
+        return add_part(
+            self._added, self._prefix + name, unit, args, inputs, id or f"{self.id}-{name}"
+        )
+
+
+class Composite(Unit, type="stackwire.composite"):
+    """A unit made of others. Its children are planned, skipped and pruned as any instance is.
+
+    `compose` runs when the graph is read, so `inputs` holds references: it can pass them on, and
+    see which are wired.
+    """
+
+    @classmethod
+    def compose(cls, parts: Parts, args: Any, inputs: Any) -> Outputs:
+        """Add the children to `parts`, and return those of their outputs that are passed on."""
+        raise Invalid(f"the composite {cls.unit_type} has no `compose` method", "Give it one.")
+
+
+def add_part(
+    added: dict[str, Part],
+    name: str,
+    declared: type[Declaration[A, I, O]],
+    args: A | None,
+    inputs: I | None,
+    id: str | None,
+) -> O:
+    unit = cast(type[Unit], declared)
+    if name in added:
+        raise Invalid(f"there already is an instance {name!r}", "Choose another name.")
+    for given, expected in ((args, unit.Args), (inputs, unit.Inputs)):
+        if given is not None and not isinstance(given, expected):
+            raise Invalid(
+                f"{name}: {type(given).__qualname__} is not for {unit.unit_type}",
+                f"Pass {expected.__qualname__}.",
+            )
+    wiring = {port: value for port, value in inputs or () if value}
+    for port, value in wiring.items():
+        listed = value if isinstance(value, list) else [value]
+        items = value.values() if isinstance(value, dict) else listed
+        if not all(isinstance(item, Wire) for item in items):
+            raise Invalid(
+                f"{name}: the input '{port}' is given a value",
+                "Give it an output of another instance.",
+            )
+    added[name] = Part(id, unit, args, wiring)
+    references: dict[str, Any] = {port: Wire(name, port) for port in unit.output_ports}
+    return cast(O, unit.Outputs.model_construct(None, **references))

@@ -1,8 +1,8 @@
+from .providers import Rfc2136ZoneUnit as Rfc2136ZoneUnit
+from .providers import Route53ZoneUnit as Route53ZoneUnit
 from .record import DnsRecord as DnsRecord
 from .record import RecordUnit as RecordUnit
 from .zone import RecordChange as RecordChange
 from .zone import RecordSet as RecordSet
 from .zone import Zone as Zone
 from .zone import ZoneDriver as ZoneDriver
-from .zone_units import Rfc2136ZoneUnit as Rfc2136ZoneUnit
-from .zone_units import Route53ZoneUnit as Route53ZoneUnit

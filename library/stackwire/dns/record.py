@@ -5,8 +5,16 @@ from pydantic import AfterValidator, Field, model_validator
 
 import stackwire
 from stackwire import OWN_INSTANCE, Duration, Entity, Invalid, Remark, Unit
-from stackwire.dns.review import Foresee, alias_among, host_remarks, zone_key, zone_name
-from stackwire.dns.zone import NAMES, Zone, check_domain
+from stackwire.dns.zone import (
+    DNS_CATEGORY,
+    Foresee,
+    Zone,
+    check_domain,
+    cname_target,
+    review_host,
+    zone_key,
+    zone_name,
+)
 from stackwire.net import L3Endpoint
 
 RecordType = Literal[
@@ -21,8 +29,8 @@ _EXAMPLES = {
 }
 SHARED_TYPES = ("TXT", "CAA")
 """Several instances, and other people, may have records of these types for one name."""
-_LONGEST_TEXT = 4000
-_LONGEST_PIECE = 255
+_MAX_TXT_BYTES = 4000
+_MAX_TXT_STRING_BYTES = 255
 
 
 def _check_name(text: str) -> str:
@@ -44,14 +52,14 @@ def zone_file_form(record_type: str, value: str) -> str:
 
     if record_type == "TXT":
         content = value.encode()
-        if len(content) > _LONGEST_TEXT:
+        if len(content) > _MAX_TXT_BYTES:
             raise Invalid(
-                "this text is too long for a record", f"Use {_LONGEST_TEXT} bytes at most."
+                "this text is too long for a record", f"Use {_MAX_TXT_BYTES} bytes at most."
             )
         if len(value) > 1 and value[0] == value[-1] == '"':
             raise Invalid("its quotes would be a part of the text", "Leave them out.")
-        starts = range(0, len(content) or 1, _LONGEST_PIECE)
-        pieces = [content[start : start + _LONGEST_PIECE] for start in starts]
+        starts = range(0, len(content) or 1, _MAX_TXT_STRING_BYTES)
+        pieces = [content[start : start + _MAX_TXT_STRING_BYTES] for start in starts]
         return TXT(dns.rdataclass.IN, dns.rdatatype.TXT, pieces).to_text()
     try:
         if "\n" in value.strip() or (";" in value and '"' not in value):
@@ -81,7 +89,7 @@ class RecordUnit(
     Unit,
     type="dns.record",
     program="stackwire_units.dns.record:program",
-    category=NAMES,
+    category=DNS_CATEGORY,
     providers=[],
     shows=["name", "type"],
 ):
@@ -137,8 +145,8 @@ class RecordUnit(
         name = full_name(name, zone) if zone else name
         endpoints: list[Any] = inputs.endpoints
         hosts = [(foresee(endpoint) or {}).get("address") for endpoint in endpoints]
-        alias = args.values[0] if args.type == "CNAME" else alias_among(hosts)
-        yield from host_remarks(name, [inputs.zone], alias, foresee, ("name",))
+        alias = args.values[0] if args.type == "CNAME" else cname_target(hosts)
+        yield from review_host(name, [inputs.zone], alias, foresee, ("name",))
         if args.type not in SHARED_TYPES:
             kind = "address" if args.type in (None, "A", "AAAA", "CNAME") else args.type
             fault = Invalid(

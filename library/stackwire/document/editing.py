@@ -1,18 +1,23 @@
 """Changes one value in a YAML text, and leaves every other line as it is."""
 
+import json
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 from stackwire.contract.errors import Invalid
-from stackwire.document.files import BadText
+from stackwire.document.files import TextError
 from stackwire.document.nodes import Plain, Position, Scalar, YamlList, YamlMap, YamlNode, parse
-from stackwire.document.writing import SPELT_NULL, TAGGED_NULL, entry_lines, flow_text
+from stackwire.document.writing import EXPLICIT_NULL, TAGGED_NULL, entry_lines, flow_text
+
+# MERGED stackwire.document.editing: Changes one value in a YAML text, and leaves every other line as it is.
+
 
 KeyPath = tuple[str, ...]
 
 
-def written(node: YamlNode | None) -> Any:
+def node_data(node: YamlNode | None) -> Any:
     """Return a node as data that is written back as it was.
 
     Unquoted scalars stay `Plain`. A map's blanks are left out, but not a null that is spelt out:
@@ -22,7 +27,7 @@ def written(node: YamlNode | None) -> Any:
         values = {key: _entry(value) for key, value in node.values.items()}
         return {key: value for key, value in values.items() if value is not None}
     if isinstance(node, YamlList):
-        return [written(item) for item in node.items]
+        return [node_data(item) for item in node.items]
     if isinstance(node, Scalar) and not node.is_null:
         return Plain(node.text) if node.plain else node.text
     return None
@@ -42,7 +47,7 @@ def with_value(data: Any, path: tuple[str | int, ...], value: Any) -> Any:
     return {name: item for name, item in entries.items() if item is not None}
 
 
-def updated(text: str, path: KeyPath, value: Any) -> str:
+def set_in_text(text: str, path: KeyPath, value: Any) -> str:
     """Return the text with the value at that path.
 
     None removes the entry, and the comment above it.
@@ -66,8 +71,8 @@ def source_lines(text: str) -> list[str]:
 
 def _entry(node: YamlNode | None) -> Any:
     if isinstance(node, Scalar) and node.is_null and node.text:
-        return TAGGED_NULL if node.is_tagged else SPELT_NULL
-    return written(node)
+        return TAGGED_NULL if node.is_tagged else EXPLICIT_NULL
+    return node_data(node)
 
 
 def root_of(text: str) -> YamlMap:
@@ -93,18 +98,18 @@ def _differences(path: KeyPath, old: Any, new: Any) -> Iterator[tuple[KeyPath, A
 
 def _verified(before: str, text: str, path: KeyPath, value: Any) -> str:
     try:
-        faults: list[BadText] = []
+        faults: list[TextError] = []
         [root] = parse(text, faults)
         found = _at(root, path)
         # Only a null takes away what a merge key brings.
-        is_removed = value is None and found is SPELT_NULL
+        is_removed = value is None and found is EXPLICIT_NULL
         is_set = is_removed or _as_text(found) == _as_text(value)
         may_spread = "&" in before
         if is_set and not (
             faults or (may_spread and _rest(root, path) != _rest(root_of(before), path))
         ):
             return text
-    except (BadText, ValueError):
+    except (TextError, ValueError):
         pass
     raise _anchored(path)
 
@@ -116,7 +121,7 @@ def _anchored(path: KeyPath) -> Invalid:
 
 def _rest(root: YamlNode, path: KeyPath) -> Any:
     """Return all but what is at a path."""
-    return _as_text(with_value(written(root), path, "…"))
+    return _as_text(with_value(node_data(root), path, "…"))
 
 
 def _as_text(value: Any) -> Any:
@@ -147,19 +152,19 @@ def _set(text: str, path: KeyPath, value: Any) -> str:
     ):
         assert old
         return lines.spliced(old.start, old.end, flow_text(value))
-    value = with_value(written(mapping.values.get(key)), rest, value)
+    value = with_value(node_data(mapping.values.get(key)), rest, value)
     if mapping.flow and mapping.inherited is not None:
         return _set_beside_a_merge(lines, mapping, key, value, path)
     # A map on one line is written anew as a whole, and may so become a block.
     while mapping.flow and len(chain) > 1 and mapping.start.line == mapping.end.line:
         if chain[-2].flow and chain[-2].inherited is not None:
             break
-        value = with_value(written(chain.pop()), (key,), value)
+        value = with_value(node_data(chain.pop()), (key,), value)
         mapping = chain[-1]
         key = path[len(chain) - 1]
     if mapping.flow:
         return lines.spliced(
-            mapping.start, mapping.end, flow_text(with_value(written(mapping), (key,), value))
+            mapping.start, mapping.end, flow_text(with_value(node_data(mapping), (key,), value))
         )
     return _set_in_block(lines, mapping, key, value, depth=len(chain))
 
@@ -173,7 +178,7 @@ def _set_beside_a_merge(
             raise _anchored(path)
         return lines.spliced(old.start, old.end, flow_text(value))
     brace = Position(mapping.end.line, mapping.end.column - 1)
-    entry = flow_text({key: SPELT_NULL if value is None else value})[1:-1]
+    entry = flow_text({key: EXPLICIT_NULL if value is None else value})[1:-1]
     return lines.spliced(brace, brace, f", {entry}")
 
 
@@ -291,3 +296,71 @@ class _Lines:
             + self._lines[end.line - 1][end.column :]
             + "".join(self._lines[end.line :])
         )
+
+
+# MERGED stackwire.document.splices: Replaces stretches of a text by their positions, and leaves all else as it is.
+
+
+_PROPERTIES = re.compile(r"(?:[&!]\S*\s*)*")
+"""A node starts at its anchor or its tag, if it has one."""
+
+
+class Splice(NamedTuple):
+    start: Position
+    end: Position
+    text: str
+
+
+class SourceText:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._starts = [0, *accumulate(map(len, source_lines(text)))]
+
+    def between(self, start: Position, end: Position) -> str:
+        return self._text[self._offset(start) : self._offset(end)]
+
+    def replace_scalar(self, node: Scalar, spelling: str) -> Splice:
+        """Return the splice that writes a scalar anew. It keeps its anchor."""
+        properties, _ = self._parts(node)
+        anchors = [each for each in properties.split() if each.startswith("&")]
+        before = self._text[: self._offset(node.start)]
+        if node.start == node.end:
+            # Nothing is written yet, and perhaps not even the colon after its key.
+            anchors = [""] if before.endswith(":") else [":"]
+        return Splice(node.start, node.end, " ".join([*anchors, spelling]))
+
+    def edit_scalar(self, node: Scalar, change: Callable[[str], str]) -> Splice:
+        """Return the splice that changes a scalar's text, in its own style if that can be."""
+        properties, spelling = self._parts(node)
+        wanted = change(node.text)
+        if spelling.startswith(("|", ">")):
+            header, newline, body = spelling.partition("\n")
+            return Splice(node.start, node.end, properties + header + newline + change(body))
+        quote = spelling[0] if spelling[0] in "'\"" else ""
+        changed = quote + change(spelling[len(quote) :])
+        if _meaning(changed) != wanted:
+            changed = json.dumps(wanted, ensure_ascii=False)
+        return Splice(node.start, node.end, properties + changed)
+
+    def with_splices(self, splices: Iterable[Splice]) -> str:
+        text = self._text
+        for start, end, new in sorted(set(splices), reverse=True):
+            text = text[: self._offset(start)] + new + text[self._offset(end) :]
+        return text
+
+    def _parts(self, node: Scalar) -> tuple[str, str]:
+        source = self.between(node.start, node.end)
+        properties = _PROPERTIES.match(source)
+        assert properties
+        return properties[0], source[properties.end() :]
+
+    def _offset(self, position: Position) -> int:
+        return self._starts[position.line - 1] + position.column
+
+
+def _meaning(spelling: str) -> str | None:
+    try:
+        [node] = parse(spelling, [])
+    except (TextError, ValueError):
+        return None
+    return node.text if isinstance(node, Scalar) else None

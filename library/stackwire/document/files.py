@@ -4,16 +4,20 @@ import json
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from stackwire.contract.errors import Invalid
 
+# MERGED stackwire.document.files: Reads text as people really save it, and writes files whole or not at all.
+
+
 MAX_BYTES = 16 * 1024 * 1024
 
 
-class BadText(Invalid):
+class TextError(Invalid):
     def __init__(self, line: int, cause: str, remedy: str) -> None:
         super().__init__(cause, remedy)
         self.line = line
@@ -40,7 +44,7 @@ def read_bytes(path: Path) -> bytes:
         with path.open("rb") as file:
             return _within_the_limit(file)
     except OSError as error:
-        raise BadText(
+        raise TextError(
             0, f"cannot be read: {error.strerror}", "Check the path and its permissions."
         ) from None
 
@@ -48,7 +52,7 @@ def read_bytes(path: Path) -> bytes:
 def _within_the_limit(file: BinaryIO) -> bytes:
     data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
-        raise BadText(
+        raise TextError(
             0, f"is larger than the limit of {MAX_BYTES >> 20} MiB", "Split it into smaller files."
         )
     return data
@@ -61,7 +65,7 @@ def _decoded(data: bytes) -> TextFile:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         cause = f"the byte 0x{error.object[error.start]:02x} is not valid {error.encoding.upper()}"
-        raise BadText(line, cause, "Save the file as UTF-8.") from None
+        raise TextError(line, cause, "Save the file as UTF-8.") from None
 
 
 def files_under(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:
@@ -95,3 +99,25 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o644) -> None:
         Path(temporary).replace(target)
     finally:
         Path(temporary).unlink(missing_ok=True)
+
+
+@contextmanager
+def private_files(folder: Path, contents: Mapping[str, str]) -> Iterator[None]:
+    """Make files that only this user can read.
+
+    On Linux they are links to memory, which not even a kill leaves behind.
+    """
+    with ExitStack() as cleanup:
+        for name, content in contents.items():
+            path = folder / name
+            if hasattr(os, "memfd_create"):
+                descriptor = os.memfd_create(name)
+                os.fchmod(descriptor, 0o600)
+                path.symlink_to(f"/proc/{os.getpid()}/fd/{descriptor}")
+            else:
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            cleanup.callback(path.unlink, missing_ok=True)
+            file = cleanup.enter_context(os.fdopen(descriptor, "w", encoding="utf-8"))
+            file.write(content)
+            file.flush()
+        yield

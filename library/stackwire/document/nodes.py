@@ -1,18 +1,50 @@
-"""YAML as nodes that keep their source text and position.
-
-What a scalar means is decided later, by type.
-"""
+"""YAML as nodes that keep their source text and position."""
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import yaml
 
-from stackwire.document.files import BadText
-from stackwire.document.slips import find_slip
+from stackwire.document.files import TextError
+
+# MERGED stackwire.document.slips: How YAML most often gets broken. No message quotes the text, which may be secret.
+
+
+def find_common_mistake(text: str, near: int | None = None) -> TextError | None:
+    """Find a common slip in text that cannot be read.
+
+    With `near`, only that line's indentation is judged: a script may hold tabs.
+    """
+    for number, line in enumerate(text.splitlines(), start=1):
+        if line.startswith(("<<<<<<< ", ">>>>>>> ")):
+            return TextError(
+                number, "a merge conflict is unresolved", "Resolve it and remove its markers."
+            )
+        if line.startswith("```"):
+            return TextError(
+                number, "this is a Markdown fence", "Remove it, and the one that closes it."
+            )
+        if re.match(r"\s*[\w.-]+:\xa0", line):
+            return TextError(
+                number, "a non-breaking space follows the colon", "Replace it with a plain space."
+            )
+        indentation = line[: len(line) - len(line.lstrip())]
+        if near in (None, number) and indentation.strip(" "):
+            kind = "a tab" if "\t" in indentation else "a non-breaking space"
+            return TextError(
+                number, f"the line is indented with {kind}", "Indent with plain spaces."
+            )
+    return None
+
+
+# MERGED stackwire.document.nodes: YAML as nodes that keep their source text and position.
+# MERGED
+# MERGED What a scalar means is decided later, by type.
+
 
 MAX_DEPTH = 100
 MAX_NODES = 1_000_000
@@ -108,7 +140,7 @@ class YamlMap(YamlNode):
         return None if value is None or value.is_null else value
 
 
-def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> list[YamlNode]:
+def parse(text: str, errors: list[TextError], *, last_key_wins: bool = False) -> list[YamlNode]:
     """Return the text's non-empty documents.
 
     Faults that leave it readable go to `errors`; the rest are raised.
@@ -122,7 +154,7 @@ def parse(text: str, errors: list[BadText], *, last_key_wins: bool = False) -> l
     except yaml.reader.ReaderError as error:
         character = error.character if isinstance(error.character, int) else ord(error.character)
         line = text.count("\n", 0, max(text.find(chr(character)), 0)) + 1
-        raise BadText(
+        raise TextError(
             line, f"the control character U+{character:04X} is not allowed", "Remove it."
         ) from None
     return [document for document in documents if not document.is_null]
@@ -161,7 +193,7 @@ def walk(root: YamlNode | None) -> Iterator[YamlNode]:
 class _Composer:
     """PyYAML's own composer has no limits, and its C version overflows the stack on deep input."""
 
-    def __init__(self, events: Iterator[Any], errors: list[BadText], last_key_wins: bool) -> None:
+    def __init__(self, events: Iterator[Any], errors: list[TextError], last_key_wins: bool) -> None:
         self._events = events
         self._last_key_wins = last_key_wins
         self._errors = errors
@@ -180,7 +212,7 @@ class _Composer:
             if event.anchor not in self._anchors:
                 # Neither an alias nor a tag is quoted: it may be a password that lacks its quotes.
                 cause = "this alias (`*…`) has no finished anchor above it"
-                raise BadText(
+                raise TextError(
                     line, cause, "Define the anchor first. If this is text, put it in quotes."
                 )
             node = self._anchors[event.anchor]
@@ -188,12 +220,12 @@ class _Composer:
             self._repeated += node.length
             if self._repeated > MAX_REPEATED_TEXT:
                 cause = f"aliases repeat over the limit of {MAX_REPEATED_TEXT >> 20} MiB of text"
-                raise BadText(line, cause, "Use fewer aliases of long texts, or split the file.")
+                raise TextError(line, cause, "Use fewer aliases of long texts, or split the file.")
             return node
         self._spend(1, depth, line)
         if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
             remedy = "Remove it. If this is text, put it in quotes."
-            self._errors.append(BadText(line, "this tag (`!…`) is not supported", remedy))
+            self._errors.append(TextError(line, "this tag (`!…`) is not supported", remedy))
         if isinstance(event, yaml.ScalarEvent):
             is_typed = str(event.tag).endswith((":int", ":float", ":bool"))
             is_plain = is_typed or not (event.style or str(event.tag).endswith(":str"))
@@ -231,12 +263,12 @@ class _Composer:
         for key, value in zip(children[::2], children[1::2], strict=True):
             if not isinstance(key, Scalar):
                 remedy = "If this is a template such as {{ name }}, fill it in or put it in quotes."
-                self._errors.append(BadText(key.line, "a key must be plain text", remedy))
+                self._errors.append(TextError(key.line, "a key must be plain text", remedy))
             elif key.plain and key.text == "<<":
                 merged += value.items if isinstance(value, YamlList) else [value]
             elif not self._last_key_wins and (first := mapping.keys.get(key.text)):
                 cause = f"the key {key.text!r} is given twice, first on line {first.line}"
-                self._errors.append(BadText(key.line, cause, "Remove or rename one of them."))
+                self._errors.append(TextError(key.line, cause, "Remove or rename one of them."))
             else:
                 mapping.keys[key.text] = key
                 mapping.values[key.text] = value
@@ -248,7 +280,7 @@ class _Composer:
                     mapping.values.setdefault(name, source.values[name])
             else:
                 self._errors.append(
-                    BadText(source.line, "only a map can be merged", "Point << at a map.")
+                    TextError(source.line, "only a map can be merged", "Point << at a map.")
                 )
         if merged:
             mapping.inherited = frozenset(mapping.keys.keys() - own)
@@ -262,7 +294,7 @@ class _Composer:
             cause = (
                 f"with aliases expanded, the file has more than the limit of {MAX_NODES:,} values"
             )
-            raise BadText(line, cause, "Use fewer aliases of aliases, or split the file.")
+            raise TextError(line, cause, "Use fewer aliases of aliases, or split the file.")
 
 
 def _join_surrogates(pair: re.Match[str]) -> str:
@@ -273,14 +305,14 @@ def _join_surrogates(pair: re.Match[str]) -> str:
         return pair[0]
 
 
-def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
+def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> TextError:
     line = min(error.problem_mark.line + 1, len(text.splitlines())) if error.problem_mark else 0
-    if slip := find_slip(text, near=line):
+    if slip := find_common_mistake(text, near=line):
         return slip
     column = error.problem_mark.column if error.problem_mark else 0
     if line and text.splitlines()[line - 1].startswith("${{", max(column - 1, 0)):
         remedy = 'Put the whole value in quotes: "${{ … }}".'
-        return BadText(line, "inside braces or brackets, `${{` needs quotes", remedy)
+        return TextError(line, "inside braces or brackets, `${{` needs quotes", remedy)
     # The scanner reads ahead, and may reach its own limit first.
     if "nesting depth" in str(error.problem):
         return _too_deep(line)
@@ -291,8 +323,73 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> BadText:
         "Check the indentation, brackets and quotes here. Text that holds ': "
         "' or ' #' needs quotes."
     )
-    return BadText(line, f"this is not valid YAML: {error.problem}{within}", remedy)
+    return TextError(line, f"this is not valid YAML: {error.problem}{within}", remedy)
 
 
-def _too_deep(line: int) -> BadText:
-    return BadText(line, f"nesting goes beyond the limit of {MAX_DEPTH} levels", "Flatten it.")
+def _too_deep(line: int) -> TextError:
+    return TextError(line, f"nesting goes beyond the limit of {MAX_DEPTH} levels", "Flatten it.")
+
+
+# MERGED stackwire.document.kubectl_yaml: What kubectl and Helm take YAML to mean: YAML 1.1, in which `no` and `on` are booleans.
+
+
+_BOOLEANS = {
+    spelling: meaning
+    for meaning, words in ((True, ("y", "yes", "true", "on")), (False, ("n", "no", "false", "off")))
+    for word in words
+    for spelling in (word, word.title(), word.upper())
+}
+_INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|0|[1-9][0-9]{0,19})")
+_OLD_OCTAL = re.compile(r"[-+]?0[0-7]+")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_MISPLACED_UNDERSCORE = re.compile(r"_|\.(_|.*[^0-9]_|.*_(?![0-9]))")
+_NOT_IN_JSON = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+
+
+def as_kubectl_reads(node: YamlNode, *, keeps_nulls: bool = False) -> Any:
+    """Return a node as the plain data that kubectl makes of it.
+
+    A field that is null is left out, unless nulls are kept, as Helm keeps them in its values.
+    """
+    if isinstance(node, YamlList):
+        return [as_kubectl_reads(item, keeps_nulls=keeps_nulls) for item in node.items]
+    if isinstance(node, YamlMap):
+        return {
+            key_as_kubectl_reads(node.keys[key]): as_kubectl_reads(value, keeps_nulls=keeps_nulls)
+            for key, value in node.values.items()
+            if keeps_nulls or not value.is_null
+        }
+    assert isinstance(node, Scalar)
+    return None if node.is_null else _kubectl_scalar(node)
+
+
+def is_boolean(node: YamlNode | None) -> bool:
+    return isinstance(node, Scalar) and node.plain and node.text in _BOOLEANS
+
+
+def key_as_kubectl_reads(node: Scalar) -> str:
+    value = _kubectl_scalar(node)
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _kubectl_scalar(node: Scalar) -> object:
+    if not node.plain:
+        return node.text
+    if node.text in _BOOLEANS:
+        return _BOOLEANS[node.text]
+    if _NOT_IN_JSON.fullmatch(node.text):
+        raise TextError(
+            node.line,
+            f"{node.text} is a number that Kubernetes cannot store",
+            "If it is text, put it in quotes.",
+        )
+    digits = node.text if _MISPLACED_UNDERSCORE.match(node.text) else node.text.replace("_", "")
+    if _OLD_OCTAL.fullmatch(digits):
+        return int(digits, 8)
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 0)
+    if _FLOAT.fullmatch(digits):
+        with suppress(OverflowError):  # Beyond the range of a float, it is text.
+            number = float(digits)
+            return int(number) if int(number) == number and abs(number) <= 2**53 else number
+    return node.text

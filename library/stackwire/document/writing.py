@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from stackwire.document.kubectl_yaml import as_kubectl_reads
-from stackwire.document.nodes import Plain, Scalar
+from stackwire.document.nodes import Plain, Scalar, as_kubectl_reads
 
 WIDTH = 120
-SPELT_NULL = Plain("null")
+EXPLICIT_NULL = Plain("null")
 TAGGED_NULL = Plain("!!null null")
 _PLAIN = re.compile(r"[A-Za-z0-9_/.$(+-][A-Za-z0-9_/.$()+=@*:; -]*(?<![: ])")
 # YAML 1.1 readers take these for something other than text, and so do free-form fields.

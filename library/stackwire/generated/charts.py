@@ -8,15 +8,19 @@ from pydantic import BaseModel, Field
 
 import stackwire
 from stackwire import Duration, Invalid, Remark, Secret, Unit
-from stackwire.catalogue.references import Definition
-from stackwire.contract.errors import nearest
-from stackwire.generated.bases import GeneratedUnit, declared, subclass
-from stackwire.generated.models import NULL_FAULT, Models
-from stackwire.generated.records import python_name
-from stackwire.generated.values import fields_sent, sent
+from stackwire.catalogue.definitions import Definition
+from stackwire.contract.errors import closest_match
+from stackwire.generated.builder import (
+    NULL_VALUE_ERROR,
+    GeneratedUnit,
+    ModelBuilder,
+    declare_unit,
+    subclass,
+)
+from stackwire.generated.schema import python_name, source_fields, to_source
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
 from stackwire.kit import DnsLabel, PlacedInputs, PlacedUnit, object_name_faults
-from stackwire.kit.charts import CHART_PATH, secret_path_faults
+from stackwire.kit.charts import CHART_PATH, secret_path_errors
 from stackwire.values.tree import leaves_by_path
 
 KeyPath = tuple[str | int, ...]
@@ -56,11 +60,11 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("release", instance_id, args.name)
-        values = sent(args.values) or {}
-        yield from secret_path_faults(args.secret_values, values)
+        values = to_source(args.values) or {}
+        yield from secret_path_errors(args.secret_values, values)
         for path, leaf in leaves_by_path(values):
             if leaf is None:
-                yield Invalid(NULL_FAULT.cause, NULL_FAULT.remedy, ("values", *path))
+                yield Invalid(NULL_VALUE_ERROR.cause, NULL_VALUE_ERROR.remedy, ("values", *path))
 
     @classmethod
     def review(cls, args: Any, inputs: Any, foresee: Any) -> Iterator[Remark]:
@@ -83,14 +87,14 @@ def chart_unit(definition: Definition) -> type[Unit]:
         }
         base = subclass(_LocalArgs, "Args", local)
     records = details["records"]
-    models = Models(definition.type, records, takes_secrets=True, is_chart=True)
+    models = ModelBuilder(definition.type, records, takes_secrets=True, is_chart=True)
     ports = {f"{role}_service": Service | None for role in details["services"]}
     parts = {
         "Args": models.model("Args", base, records[details["args"]]),
         "Outputs": subclass(ChartUnit.Outputs, "Outputs", {"__annotations__": ports}),
     }
     program = "stackwire_units.generated.charts:program"
-    return declared(ChartUnit, definition, details, parts, program=program, category="Charts")
+    return declare_unit(ChartUnit, definition, details, parts, program=program, category="Charts")
 
 
 def role_of(object_name: str, release: str, chart: str) -> str:
@@ -103,9 +107,9 @@ def _likely_typos(values: Any, path: KeyPath) -> Iterator[Remark]:
     """Warn of each key that the chart does not name, and that is much like one that it does."""
     if not isinstance(values, BaseModel):
         return
-    known = fields_sent(values)
+    known = source_fields(values)
     for key in values.model_extra or ():
-        if near := nearest(key, known, percent_alike=85):
+        if near := closest_match(key, known, percent_alike=85):
             fault = Invalid(
                 "the chart names no such value", f"Did you mean '{near}'?", (*path, key)
             )

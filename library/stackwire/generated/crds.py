@@ -1,9 +1,14 @@
 """The unit of a CRD."""
 
 from stackwire import Entity, Unit
-from stackwire.catalogue.references import Definition
-from stackwire.generated.bases import DataArgs, GeneratedUnit, declared, outputs_of
-from stackwire.generated.models import Models
+from stackwire.catalogue.definitions import Definition
+from stackwire.generated.builder import (
+    DataArgs,
+    GeneratedUnit,
+    ModelBuilder,
+    declare_unit,
+    outputs_of,
+)
 from stackwire.k8s import Cluster
 from stackwire.kit import ObjectArgs, PlacedArgs, PlacedInputs, PlacedUnit
 
@@ -40,13 +45,13 @@ def crd_unit(definition: Definition) -> type[Unit]:
     records = details["records"]
     root = records[details["args"]]
     base = _NamespacedArgs if details["is_namespaced"] else _ClusterWideArgs
-    results = Models(definition.type, records, is_result=True)
+    results = ModelBuilder(definition.type, records, is_result=True)
     entity = results.model(
         "Resource", CustomObject, {"fields": root["fields"]}, type=definition.type
     )
     parts = {
-        "Args": Models(definition.type, records, is_late=True).model("Args", base, root),
+        "Args": ModelBuilder(definition.type, records, is_late=True).model("Args", base, root),
         "Outputs": outputs_of(resource=entity),
     }
     program = "stackwire_units.generated.crds:program"
-    return declared(CrdUnit, definition, details, parts, program=program)
+    return declare_unit(CrdUnit, definition, details, parts, program=program)

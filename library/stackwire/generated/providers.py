@@ -9,10 +9,16 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Entity, Invalid, Provider, ProviderSettings, Remark, Unit
-from stackwire.catalogue.references import Definition
-from stackwire.generated.bases import DataArgs, GeneratedUnit, declared, outputs_of, subclass
-from stackwire.generated.models import Models
-from stackwire.generated.values import fields_sent
+from stackwire.catalogue.definitions import Definition
+from stackwire.generated.builder import (
+    DataArgs,
+    GeneratedUnit,
+    ModelBuilder,
+    declare_unit,
+    outputs_of,
+    subclass,
+)
+from stackwire.generated.schema import source_fields
 
 _LOOKS_SECRET = re.compile(r"(password|secret|token|(secret|private|api)_?key)$", re.IGNORECASE)
 
@@ -23,7 +29,7 @@ class SettingsUnit(GeneratedUnit, type="stackwire.generated.settings"):
     @classmethod
     def review(cls, args: Any, inputs: Any, foresee: Any) -> Iterator[Remark]:
         # Providers often fail to mark their own credentials as sensitive.
-        for key in filter(_LOOKS_SECRET.search, fields_sent(args)):
+        for key in filter(_LOOKS_SECRET.search, source_fields(args)):
             if isinstance(getattr(args, key, None), str):
                 cause = "this is a credential, and secrets are never in this file"
                 remedy = "Write {secret: NAME}, {env: NAME} or {file: PATH}."
@@ -34,7 +40,7 @@ class ResourceUnit(GeneratedUnit, type="stackwire.generated.resource"):
     provider: ClassVar[Provider]
 
 
-class _Ordered(stackwire.Inputs):
+class _AfterInputs(stackwire.Inputs):
     after: list[Entity] = []
     """Anything that must be deployed first."""
 
@@ -43,18 +49,18 @@ def settings_unit(definition: Definition) -> type[Unit]:
     details = definition.parsed()
     prefix = definition.type.partition(".")[0]
     records = details["records"]
-    models = Models(definition.type, records, takes_secrets=True)
+    models = ModelBuilder(definition.type, records, takes_secrets=True)
     parts: dict[str, Any] = {
         "Args": models.model("Args", stackwire.Args, records[details["args"]]),
         "Outputs": outputs_of(provider=_settings_entity(prefix)),
         "provider": Provider(**details["provider"]),
     }
-    return declared(
+    return declare_unit(
         SettingsUnit,
         definition,
         details,
         parts,
-        program="stackwire_units.generated.settings:program",
+        program="stackwire_units.generated.providers:settings_program",
         lookup=True,
     )
 
@@ -66,20 +72,22 @@ def resource_unit(definition: Definition) -> type[Unit]:
     is_lookup = definition.kind == "data"
     given = records[details["args"]]
     base = stackwire.Args if is_lookup or "holds_data" in given["fields"] else DataArgs
-    results = Models(definition.type, records, is_result=True)
+    results = ModelBuilder(definition.type, records, is_result=True)
     entity = results.model("Resource", Entity, records[details["result"]], type=definition.type)
     parts: dict[str, Any] = {
-        "Args": Models(definition.type, records, is_late=not is_lookup).model("Args", base, given),
+        "Args": ModelBuilder(definition.type, records, is_late=not is_lookup).model(
+            "Args", base, given
+        ),
         "Inputs": _inputs(definition.type.partition(".")[0]),
         "Outputs": outputs_of(resource=entity),
         "provider": provider,
     }
-    return declared(
+    return declare_unit(
         ResourceUnit,
         definition,
         details,
         parts,
-        program=f"stackwire_units.generated.resources:{'look_up' if is_lookup else 'make'}",
+        program=f"stackwire_units.generated.providers:{'look_up' if is_lookup else 'make'}",
         lookup=is_lookup,
         providers=[provider],
     )
@@ -97,4 +105,4 @@ def _inputs(prefix: str) -> type[stackwire.Inputs]:
         "__annotations__": {"provider": _settings_entity(prefix) | None},
         "provider": Field(None, description=doc),
     }
-    return subclass(_Ordered, "Inputs", namespace)
+    return subclass(_AfterInputs, "Inputs", namespace)

@@ -8,18 +8,17 @@ from pathlib import Path
 from typing import Any, Literal, cast
 
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.contract.composite import A, Declaration, I, O, Part, add_part
+from stackwire.catalogue.shapes import as_written
 from stackwire.contract.errors import Invalid
 from stackwire.contract.secret import Secret
+from stackwire.contract.unit import A, Declaration, I, O, Part, add_part
 from stackwire.contract.wire import Wire, map_wires
 from stackwire.document.files import write_atomically
 from stackwire.document.nodes import from_data
 from stackwire.document.writing import document_text
-from stackwire.graph.check import GraphFile
-from stackwire.graph.load import ExporterGraphs
+from stackwire.graph.load import ExporterGraphs, GraphFile
 from stackwire.graph.model import DEFAULT_ENVIRONMENT, Graph
-from stackwire.graph.reader import Reader
-from stackwire.graph.written import as_written
+from stackwire.graph.read.reader import Reader
 from stackwire.values.tree import leaves
 
 

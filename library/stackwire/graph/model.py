@@ -22,14 +22,14 @@ SANDBOX_ENVIRONMENT = "sandbox"
 
 
 @dataclass(frozen=True)
-class OpenArgs:
+class UnresolvedArgs:
     """What is known of args that wait for `from` wires, or for vars that have no value yet."""
 
     settled: Callable[[Mapping[str, Any]], Args]
     """Returns the real args, given the value on each of the instance's `VALUE_PORT` wires."""
-    holes: tuple[tuple[str | int, ...], ...]
+    unknown_paths: tuple[tuple[str | int, ...], ...]
     """Where the missing values go."""
-    has_samples: bool
+    has_placeholders: bool
     """Whether the instance's `args` are the written ones with samples, and not just defaults."""
 
 
@@ -44,43 +44,43 @@ class Instance:
     inputs: Mapping[str, Wiring]
     protect: bool
     timeout: int
-    _open: OpenArgs | None = field(default=None, repr=False, compare=False)
+    _unresolved: UnresolvedArgs | None = field(default=None, repr=False, compare=False)
 
     def wires(self) -> Iterator[Wire]:
         return wires_in(dict(self.inputs))
 
 
-def open_args_of(instance: Instance) -> OpenArgs | None:
+def unresolved_args_of(instance: Instance) -> UnresolvedArgs | None:
     """Return the way to an instance's real args, unless its `args` are those already."""
-    return instance._open
+    return instance._unresolved
 
 
-def settled_args(instance: Instance, outputs_of: Callable[[str], Mapping[str, Any]]) -> Args:
+def resolved_args(instance: Instance, outputs_of: Callable[[str], Mapping[str, Any]]) -> Args:
     """Return an instance's real args, given the outputs of the instances that it is wired to."""
-    if instance._open is None:
+    if instance._unresolved is None:
         return instance.args
     wires = instance.inputs.get(VALUE_PORT, {})
     assert isinstance(wires, dict)
-    return instance._open.settled(
+    return instance._unresolved.settled(
         {text: outputs_of(wire.instance).get(wire.output) for text, wire in wires.items()}
     )
 
 
 def with_args(instance: Instance, change: Callable[[Args], Args]) -> Instance:
     """Return the instance with its args changed, also those that are yet to be settled."""
-    pending = instance._open
+    pending = instance._unresolved
     if pending:
         settled = pending.settled
         pending = replace(pending, settled=lambda values: change(settled(values)))
-    return replace(instance, args=change(instance.args), _open=pending)
+    return replace(instance, args=change(instance.args), _unresolved=pending)
 
 
-def refuse_open_vars(graph: Graph) -> None:
-    if names := graph._particulars.open_vars:
-        raise open_vars_fault(names)
+def refuse_unset_vars(graph: Graph) -> None:
+    if names := graph._metadata.unset_vars:
+        raise unset_vars_error(names)
 
 
-def open_vars_fault(names: Iterable[str]) -> Invalid:
+def unset_vars_error(names: Iterable[str]) -> Invalid:
     first, *others = sorted(set(names))
     subject = f"the vars {', '.join([first, *others])} have" if others else f"the var {first} has"
     remedy = f"Pass `--var {first}=VALUE`. Later runs then take the value that was deployed."
@@ -96,7 +96,7 @@ class VarUse(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Particulars:
+class GraphMetadata:
     """What the engine and the front ends know of a graph beyond its public fields."""
 
     pattern: str | None = None
@@ -105,7 +105,7 @@ class Particulars:
     """Whether `destroy` and `--prune` delete the environment's data without `--allow-data-loss`."""
     backends: Mapping[str, str | None] = field(default_factory=dict)
     """Of all the file's environments, by name or pattern."""
-    open_vars: frozenset[str] = frozenset()
+    unset_vars: frozenset[str] = frozenset()
     """Those that it needs, and that have no value. It cannot run like this."""
     vars: Mapping[str, VarUse] = field(default_factory=dict)
     with_deployed_vars: Callable[[Mapping[str, str]], Graph] | None = None
@@ -119,7 +119,7 @@ class Particulars:
     loops: Collection[str] = ()
     exports: Mapping[str, Wire] = field(default_factory=dict)
     export_to: tuple[str, ...] = ()
-    open_exporter: Callable[[str, str], Graph] | None = None
+    load_exporter: Callable[[str, str], Graph] | None = None
     """Reads a graph that this one imports from, given its path as written and an environment."""
     overridden: frozenset[str] = frozenset()
     """The instances to which the environment itself gives other args."""
@@ -146,7 +146,7 @@ class Graph:
     exports: Mapping[Wire, Wire | None] = field(default_factory=dict)
     """For each output of a composite, the output of a child that it stands for, if any."""
 
-    _particulars: Particulars = field(default=Particulars(), repr=False, compare=False)
+    _metadata: GraphMetadata = field(default=GraphMetadata(), repr=False, compare=False)
     _review: Callable[[], Review] = field(default=lambda: Review([], []), repr=False, compare=False)
     _catalogue: Catalogue = field(default_factory=Catalogue, repr=False, compare=False)
 
@@ -174,8 +174,8 @@ def catalogue_of(graph: Graph) -> Catalogue:
     return graph._catalogue
 
 
-def particulars_of(graph: Graph) -> Particulars:
-    return graph._particulars
+def graph_metadata_of(graph: Graph) -> GraphMetadata:
+    return graph._metadata
 
 
 def review_of(graph: Graph) -> Review:
@@ -185,15 +185,15 @@ def review_of(graph: Graph) -> Review:
 
 def is_overridden(graph: Graph, name: str) -> bool:
     """Whether the environment gives other args to this instance, or to its composite."""
-    return not graph._particulars.overridden.isdisjoint(with_wholes(name))
+    return not graph._metadata.overridden.isdisjoint(with_parent_names(name))
 
 
-def with_wholes(name: str) -> list[str]:
+def with_parent_names(name: str) -> list[str]:
     """Return the names of the loops and composites that an instance is in, and then its own."""
     return list(accumulate(name.split("/"), lambda whole, part: f"{whole}/{part}"))
 
 
-def is_meant_by(name: str, pattern: str) -> bool:
+def matches_instance_pattern(name: str, pattern: str) -> bool:
     """The name of a composite or a loop stands for all that is in it, and `*` for any text."""
     return fnmatchcase(name, pattern) or name.startswith(f"{pattern}/")
 
@@ -202,7 +202,7 @@ def matching(patterns: Iterable[str], names: Collection[str]) -> list[str]:
     """Return the names that these patterns mean. Raise if a pattern means none."""
     found: set[str] = set()
     for pattern in patterns:
-        meant = [name for name in names if is_meant_by(name, pattern)]
+        meant = [name for name in names if matches_instance_pattern(name, pattern)]
         if not meant:
             raise Invalid(f"there is no instance {pattern!r}", suggest(pattern, names))
         found.update(meant)

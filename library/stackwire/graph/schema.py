@@ -9,24 +9,24 @@ from pathlib import Path
 from types import NoneType
 from typing import Any
 
-from stackwire.catalogue.describe import in_reading_order
+from stackwire.catalogue.catalogue import in_reading_order
 from stackwire.catalogue.shapes import (
     SECRET,
     SECRET_KEYS,
+    AliasOf,
     FixedValues,
     ListOf,
     MapOf,
-    Named,
     OneOf,
     RecordOf,
     Shape,
-    Single,
+    SingleValue,
 )
 from stackwire.contract.modules import plain_name
 from stackwire.contract.unit import Unit
 from stackwire.graph.model import FORMAT
-from stackwire.graph.settings import DEFAULTS_KEYS, ImportSettings
-from stackwire.graph.unit_sources import UnitSource
+from stackwire.graph.read.settings import DEFAULTS_KEYS, ImportSettings
+from stackwire.graph.read.source import UnitSource
 
 Schema = dict[str, Any]
 
@@ -144,9 +144,9 @@ def _of(shape: Shape, definitions: dict[str, Schema]) -> Schema:
 
 def _written_out(shape: Shape, definitions: dict[str, Schema]) -> Schema:
     match shape:
-        case Single() if shape == SECRET:
+        case SingleValue() if shape == SECRET:
             return _record(dict.fromkeys(SECRET_KEYS, _TEXT))
-        case Single():
+        case SingleValue():
             return {"type": _TYPES[shape.type]} if shape.type in _TYPES else {}
         case FixedValues(values):
             return {"enum": list(values)}
@@ -156,19 +156,19 @@ def _written_out(shape: Shape, definitions: dict[str, Schema]) -> Schema:
             return _map(_of(value, definitions))
         case OneOf(members):
             return {"anyOf": [_of(member, definitions) for member in members]}
-        case Named() | RecordOf():
+        case AliasOf() | RecordOf():
             return _reference(shape, definitions)
 
 
-def _reference(shape: Named | RecordOf, definitions: dict[str, Schema]) -> Schema:
+def _reference(shape: AliasOf | RecordOf, definitions: dict[str, Schema]) -> Schema:
     """Define the shape once and refer to it, since it may contain itself."""
-    if isinstance(shape, Named):
+    if isinstance(shape, AliasOf):
         name = f"{plain_name(shape.alias.__module__)}.{shape.name}"
     else:
         name = f"{plain_name(shape.model.__module__)}.{shape.model.__qualname__}"
     if name not in definitions:
         definitions[name] = {}
-        if isinstance(shape, Named):
+        if isinstance(shape, AliasOf):
             definitions[name] = _of(shape.target, definitions)
         else:
             definitions[name] = _declared(shape, definitions)

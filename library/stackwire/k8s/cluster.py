@@ -1,26 +1,29 @@
+"""stackwire.k8s.cluster"""
+
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 import stackwire
-from stackwire import Invalid, Unit
+from stackwire import Duration, Invalid, Unit
 from stackwire.k8s.args.control_plane import (
     AddressRange,
     ConfigurationKind,
     ControlPlaneArgs,
-    cluster_name_faults,
+    NodeArgs,
+    cluster_name_errors,
     refuse_overlap,
 )
-from stackwire.k8s.args.nodes import NodeArgs
-from stackwire.k8s.entities.cluster import Cluster
-from stackwire.net import L4Endpoint
+from stackwire.k8s.entities import Cluster
+from stackwire.kit import Labels
+from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.net.load_balancer import LoadBalancer
 from stackwire.net.server import Server
 
 
 class ClusterUnit(
-    Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:program", shows=["version"]
+    Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:cluster", shows=["version"]
 ):
     """A control plane on your servers, made with kubeadm. Wire workloads to a `k8s.node-pool` of
     it.
@@ -55,8 +58,30 @@ class ClusterUnit(
 
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
-        yield from cluster_name_faults(instance_id, limit=40)
+        yield from cluster_name_errors(instance_id, limit=40)
         if (count := len(inputs.servers)) not in (0, 1, 3):
             yield Invalid(
                 f"a control plane has 1 or 3 servers, and {count} are wired", "Wire one, or three."
             )
+
+
+class NodePoolUnit(Unit, type="k8s.node-pool", program="stackwire_units.k8s.cluster:node_pool"):
+    """Workers of a cluster that kubeadm made. One that is unwired is drained, removed and reset."""
+
+    class Args(NodeArgs):
+        labels: Labels = {}
+        """For its nodes."""
+        drain_timeout: Duration = 300
+        """How long pods may take to leave a node. After that the run fails. Set it before you
+        unwire one.
+        """
+
+    class Inputs(stackwire.Inputs):
+        cluster: Cluster
+        servers: list[Server] = []
+
+    class Outputs(stackwire.Outputs):
+        cluster: Cluster
+        """The same cluster. What is wired to this comes after the workers, and goes before them."""
+        endpoints: list[L3Endpoint]
+        """The workers' addresses."""

@@ -2,11 +2,15 @@ from typing import Any, Literal
 
 import stackwire
 from stackwire import Entity, Unit
-from stackwire.k8s.args.places import foreseen_place
-from stackwire.k8s.entities.cluster import Cluster, Namespace
-from stackwire.k8s.entities.routing import Service
-from stackwire.k8s.entities.storage import ConfigMap, SecretObject
-from stackwire.k8s.entities.workloads import ExposableWorkload
+from stackwire.k8s.args.locations import location_fields
+from stackwire.k8s.entities import (
+    Cluster,
+    ConfigMap,
+    ExposableWorkload,
+    Namespace,
+    SecretObject,
+    Service,
+)
 from stackwire.kit import DnsLabel, DnsName, PlacedInputs, PlacedUnit
 from stackwire.net import L4Endpoint
 
@@ -44,7 +48,7 @@ class ExistingWorkloadUnit(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
-        return foreseen_place(args, inputs)
+        return location_fields(args, inputs)
 
 
 class ExistingServiceUnit(
@@ -69,7 +73,7 @@ class ExistingServiceUnit(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
-        return foreseen_place(args, inputs)
+        return location_fields(args, inputs)
 
 
 class _KeyValuesArgs(_LookupArgs):
@@ -81,7 +85,7 @@ class ExistingSecretUnit(
     PlacedUnit,
     type="k8s.existing-secret",
     category="Configuration and storage",
-    program="stackwire_units.k8s.existing_config:secret",
+    program="stackwire_units.k8s.existing:secret",
     lookup=True,
     shows=["name"],
 ):
@@ -100,14 +104,14 @@ class ExistingSecretUnit(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
-        return foreseen_place(args, inputs)
+        return location_fields(args, inputs)
 
 
 class ExistingConfigMapUnit(
     PlacedUnit,
     type="k8s.existing-config-map",
     category="Configuration and storage",
-    program="stackwire_units.k8s.existing_config:config_map",
+    program="stackwire_units.k8s.existing:config_map",
     lookup=True,
     shows=["name"],
 ):
@@ -126,14 +130,14 @@ class ExistingConfigMapUnit(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
-        return foreseen_place(args, inputs)
+        return location_fields(args, inputs)
 
 
 class ExistingNamespaceUnit(
     Unit,
     type="k8s.existing-namespace",
     category="Configuration and storage",
-    program="stackwire_units.k8s.existing_config:namespace",
+    program="stackwire_units.k8s.existing:namespace",
     shows=["name"],
 ):
     """A namespace that is not the graph's own. It is never changed, and never deleted."""

@@ -5,7 +5,7 @@ from pydantic import field_validator
 
 import stackwire
 from stackwire import Invalid, Secret, Unit
-from stackwire.k8s.entities.cluster import Cluster, Quirks, RoutingApi
+from stackwire.k8s.entities import Cluster, Quirks, RoutingApi
 from stackwire.kit import DnsLabel, DnsName, IpAddress
 from stackwire.net import L3Endpoint, L4Endpoint
 

@@ -6,7 +6,7 @@ from pydantic import Field
 
 import stackwire
 from stackwire import Duration, Invalid, MayBeSensitive, Secret
-from stackwire.k8s.entities.cluster import Namespaced
+from stackwire.k8s.entities import Namespaced
 from stackwire.kit import (
     CHART_PATH,
     VALUES_FILES,
@@ -14,7 +14,7 @@ from stackwire.kit import (
     PlacedInputs,
     PlacedUnit,
     object_name_faults,
-    secret_path_faults,
+    secret_path_errors,
 )
 
 
@@ -66,8 +66,8 @@ class HelmReleaseUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("release", instance_id, args.name)
-        yield from secret_path_faults(args.secret_values, args.values)
-        if _holds_null(args.values):
+        yield from secret_path_errors(args.secret_values, args.values)
+        if _contains_null(args.values):
             remedy = (
                 "Leave it out to get the chart's default, "
                 "or give a value that the chart takes for none."
@@ -87,7 +87,7 @@ class HelmReleaseUnit(
             )
 
 
-def _holds_null(value: Any) -> bool:
+def _contains_null(value: Any) -> bool:
     if isinstance(value, dict):
-        return any(map(_holds_null, value.values()))
-    return any(map(_holds_null, value)) if isinstance(value, list) else value is None
+        return any(map(_contains_null, value.values()))
+    return any(map(_contains_null, value)) if isinstance(value, list) else value is None

@@ -1,19 +1,270 @@
+"""stackwire.k8s.hosted_cluster"""
+
 from collections.abc import Iterator
-from typing import Any
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
 
 import stackwire
-from stackwire import Composite, Invalid, Parts
-from stackwire.k8s.args.control_plane import cluster_name_faults
-from stackwire.k8s.entities.cluster import Cluster
-from stackwire.k8s.entities.routing import Service
-from stackwire.k8s.entities.storage import SecretObject
-from stackwire.k8s.hosted import pods
-from stackwire.k8s.hosted.settings import HostedArgs
-from stackwire.k8s.hosted.steps import ClusterStep, KeysStep, ServiceStep
-from stackwire.k8s.volume import VolumeUnit
+from stackwire import Composite, Duration, Entity, Invalid, Late, Model, Parts, Secret, Unit
+from stackwire.k8s.args.container import Resources
+from stackwire.k8s.args.control_plane import ControlPlaneArgs, cluster_name_errors
+from stackwire.k8s.args.pod import Scheduling, Storage
+from stackwire.k8s.entities import Cluster, SecretObject, Service, ServiceType
+from stackwire.k8s.storage import VolumeUnit
 from stackwire.k8s.workload import WorkloadUnit
-from stackwire.kit import PlacedInputs, placement_faults
-from stackwire.net import L4Endpoint
+from stackwire.kit import (
+    Annotations,
+    Count,
+    DnsLabel,
+    Image,
+    IpAddress,
+    Labels,
+    PlacedInputs,
+    placement_faults,
+)
+from stackwire.net import L4Endpoint, PortNumber
+
+
+class ApiService(Model):
+    type: ServiceType = "ClusterIP"
+    """How the API is exposed."""
+    port: PortNumber | None = None
+    """The API's port. By default 6443. Of a NodePort it is the node port too, and by default the
+    cluster picks one.
+    """
+    address: IpAddress | None = None
+    """Where clients reach it: a LoadBalancer's fixed address, or a node's. By default, what the
+    host cluster gives.
+    """
+    address_as_external_ip: bool = False
+    """Make the address an external IP of the Service. The host cluster must allow that."""
+    labels: Labels = {}
+    """For the Service."""
+    annotations: Annotations = {}
+    """For the Service."""
+
+    @model_validator(mode="after")
+    def _address_leads_to_it(self) -> Self:
+        if self.address_as_external_ip and not self.address:
+            raise Invalid("there is no address", "Set `address`.", ("address_as_external_ip",))
+        if self.address and self.type == "ClusterIP" and not self.address_as_external_ip:
+            remedy = "Set `address_as_external_ip: true`, or another `type`."
+            raise Invalid(
+                "nothing would lead from this address to a ClusterIP service", remedy, ("address",)
+            )
+        return self
+
+
+class HostedArgs(ControlPlaneArgs):
+    service: ApiService = ApiService()
+    """The Service in front of the API server."""
+    replicas: Annotated[Count, Field(gt=0)] = 1
+    """Pods of API server, controller manager and scheduler. There is one etcd."""
+    etcd_version: Image = "3.6.5-0"
+    """The tag of etcd's image."""
+    storage: Storage = Storage(size="8Gi")
+    """The volume of etcd."""
+    resources: Resources = Resources()
+    """Of the API server."""
+    scheduling: Scheduling = Scheduling()
+    """Where its pods run."""
+    certificate_days: Annotated[int, Field(ge=1, le=1000)] = 365
+    """The life of its certificates. A run in the last third of it renews them."""
+    patience: Duration = 120
+    """How long it may go without an address, a pod may be stuck, or the API may not answer."""
+    namespace: DnsLabel | None = None
+    """An existing namespace of the host, if none is wired. By default, the host's."""
+    labels: Labels = {}
+    """For all its objects in the host."""
+
+
+# MERGED stackwire.k8s.hosted.steps: The children that no general unit covers.
+
+
+API_PORT = 6443
+CONTROL_PLANE_LABEL = "stackwire/control-plane"
+VERSION_LABEL = "app.kubernetes.io/version"
+
+
+class StepArgs(HostedArgs):
+    name: str
+
+
+class Access(Entity, type="k8s.hosted-cluster.access"):
+    kubeconfig: Late[Secret]
+
+
+class ServiceStep(
+    Unit, type="k8s.hosted-cluster.service", program="stackwire_units.k8s.hosted_cluster:service"
+):
+    """The Service in front of the API server."""
+
+    class Args(StepArgs):
+        pass
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        service: Service
+        endpoint: L4Endpoint
+
+
+class KeysStep(
+    Unit, type="k8s.hosted-cluster.keys", program="stackwire_units.k8s.hosted_cluster:keys"
+):
+    """Keys, certificates and kubeconfigs, for the address that the Service got."""
+
+    class Args(StepArgs):
+        pass
+
+    class Inputs(stackwire.Inputs):
+        service: Service
+        endpoint: L4Endpoint
+
+    class Outputs(stackwire.Outputs):
+        control_plane: SecretObject
+        etcd: SecretObject
+        access: Access
+
+
+class ClusterStep(
+    Unit, type="k8s.hosted-cluster.cluster", program="stackwire_units.k8s.hosted_cluster:cluster"
+):
+    """Waits until the tenant answers, and hands it on."""
+
+    class Args(StepArgs):
+        pass
+
+    class Inputs(stackwire.Inputs):
+        service: Service
+        endpoint: L4Endpoint
+        access: Access
+        after: Entity
+
+    class Outputs(stackwire.Outputs):
+        cluster: Cluster
+        api_endpoints: list[L4Endpoint]
+
+
+# MERGED stackwire.k8s.hosted.pods: The two workloads of a hosted control plane.
+
+
+_NOBODY = 65534
+_KEYS_FOLDER = "/etc/keys"
+
+
+def etcd_name(name: str) -> str:
+    return f"{name}-etcd"
+
+
+def _etcd_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
+    container = _container_args(
+        f"{args.image_repository}/etcd:{args.etcd_version}",
+        "etcd",
+        "--data-dir=/data/etcd",
+        "--listen-client-urls=https://0.0.0.0:2379",
+        f"--advertise-client-urls=https://{etcd_name(name)}:2379",
+        "--listen-metrics-urls=http://0.0.0.0:2381",
+        "--client-cert-auth",
+        f"--trusted-ca-file={_KEYS_FOLDER}/ca.crt",
+        f"--cert-file={_KEYS_FOLDER}/server.crt",
+        f"--key-file={_KEYS_FOLDER}/server.key",
+    )
+    return _workload_args(
+        args,
+        container,
+        name=etcd_name(name),
+        kind="StatefulSet",
+        container_name="etcd",
+        ports={"client": 2379},
+        mounts={_KEYS_FOLDER: "keys", "/data": "data"},
+        probes={"readiness": {"path": "/health", "port": 2381, "period": 2}},
+        service={},
+    )
+
+
+def _control_plane_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
+    def program(which: str, *flags: str) -> dict[str, Any]:
+        return _container_args(f"{args.image_repository}/{which}:{args.version}", which, *flags)
+
+    api_server = program(
+        "kube-apiserver",
+        f"--secure-port={API_PORT}",
+        "--advertise-address=$(POD_IP)",
+        # A pod's address in the host means nothing in the tenant.
+        "--endpoint-reconciler-type=none",
+        "--authorization-mode=Node,RBAC",
+        f"--client-ca-file={_KEYS_FOLDER}/ca.crt",
+        f"--tls-cert-file={_KEYS_FOLDER}/server.crt",
+        f"--tls-private-key-file={_KEYS_FOLDER}/server.key",
+        "--etcd-servers=$(ETCD)",
+        f"--etcd-cafile={_KEYS_FOLDER}/etcd-ca.crt",
+        f"--etcd-certfile={_KEYS_FOLDER}/etcd-client.crt",
+        f"--etcd-keyfile={_KEYS_FOLDER}/etcd-client.key",
+        f"--service-cluster-ip-range={args.service_range}",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        f"--service-account-key-file={_KEYS_FOLDER}/service-account.pub",
+        f"--service-account-signing-key-file={_KEYS_FOLDER}/service-account.key",
+    )
+    controllers = program(
+        "kube-controller-manager",
+        f"--kubeconfig={_KEYS_FOLDER}/controller-manager.conf",
+        "--secure-port=0",
+        "--use-service-account-credentials",
+        f"--root-ca-file={_KEYS_FOLDER}/ca.crt",
+        f"--service-account-private-key-file={_KEYS_FOLDER}/service-account.key",
+        # It would create the default folder, on a read-only file system.
+        f"--flex-volume-plugin-dir={_KEYS_FOLDER}",
+    )
+    scheduler = program(
+        "kube-scheduler", f"--kubeconfig={_KEYS_FOLDER}/scheduler.conf", "--secure-port=0"
+    )
+    return _workload_args(
+        args,
+        api_server,
+        name=name,
+        labels=args.labels | {VERSION_LABEL: args.version},
+        selector={CONTROL_PLANE_LABEL: name},
+        replicas=args.replicas,
+        container_name="api-server",
+        ports={"api": API_PORT},
+        env={
+            "POD_IP": {"field": "status.podIP"},
+            "ETCD": {"service": "etcd", "value": "https://{address}"},
+        },
+        probes={"readiness": {"path": "/readyz", "https": True, "period": 2, "timeout": 10}},
+        resources=args.resources,
+        containers={"controller-manager": controllers, "scheduler": scheduler},
+    )
+
+
+def _container_args(image: str, *command: str) -> dict[str, Any]:
+    # The API server's binary bears this capability, and does not start where it may not have it.
+    security = {
+        "read_only_root": True,
+        "drop_capabilities": ["ALL"],
+        "add_capabilities": ["NET_BIND_SERVICE"],
+    }
+    return {
+        "image": image,
+        "command": list(command),
+        "mounts": {_KEYS_FOLDER: "keys"},
+        "security": security,
+        "pre_stop": [],  # Clients of etcd and of the API server retry.
+    }
+
+
+def _workload_args(args: HostedArgs, container: dict[str, Any], **own: Any) -> WorkloadUnit.Args:
+    shared = {
+        "namespace": args.namespace,
+        "labels": args.labels,
+        "scheduling": args.scheduling,
+        "patience": args.patience,
+        "pod_security": {"user": _NOBODY, "group": _NOBODY, "fs_group": _NOBODY, "non_root": True},
+    }
+    return WorkloadUnit.Args.model_validate(container | shared | own)
 
 
 class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
@@ -36,7 +287,7 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from placement_faults(args, inputs)
-        yield from cluster_name_faults(instance_id, limit=40)
+        yield from cluster_name_errors(instance_id, limit=40)
 
     @classmethod
     def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
@@ -59,7 +310,7 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
             VolumeUnit,
             VolumeUnit.Args(
                 **storage,
-                name=pods.etcd_name(name),
+                name=etcd_name(name),
                 namespace=args.namespace,
             ),
             VolumeUnit.Inputs(
@@ -69,14 +320,14 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
         etcd = parts.add(
             "etcd",
             WorkloadUnit,
-            pods.etcd(name, args),
-            _wired(host, keys.etcd, volumes={"data": volume}),
+            _etcd_args(name, args),
+            _workload_inputs(host, keys.etcd, volumes={"data": volume}),
         )
         control_plane = parts.add(
             "control-plane",
             WorkloadUnit,
-            pods.control_plane(name, args),
-            _wired(host, keys.control_plane, services={"etcd": etcd.service}),
+            _control_plane_args(name, args),
+            _workload_inputs(host, keys.control_plane, services={"etcd": etcd.service}),
         ).workload
         tenant = parts.add(
             "cluster",
@@ -94,5 +345,5 @@ class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
         )
 
 
-def _wired(host: dict[str, Any], keys: SecretObject, **more: Any) -> WorkloadUnit.Inputs:
+def _workload_inputs(host: dict[str, Any], keys: SecretObject, **more: Any) -> WorkloadUnit.Inputs:
     return WorkloadUnit.Inputs(**host, config={"keys": keys}, **more)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import stackwire
 from stackwire import Entity, Invalid
-from stackwire.k8s.entities.cluster import Cluster
+from stackwire.k8s.entities import Cluster
 from stackwire.kit import (
     MANIFEST_FILES,
     DnsLabel,

@@ -3,7 +3,7 @@ from typing import Any, Literal
 
 import stackwire
 from stackwire import Invalid, Unit
-from stackwire.k8s.entities.cluster import Cluster, Namespace
+from stackwire.k8s.entities import Cluster, Namespace
 from stackwire.kit import ObjectArgs, object_name_faults
 
 

@@ -7,9 +7,8 @@ from pydantic import model_validator
 import stackwire
 from stackwire import Invalid, Model
 from stackwire.k8s.args.container import Destination
-from stackwire.k8s.args.texts import PortName
-from stackwire.k8s.entities.cluster import Namespaced
-from stackwire.k8s.entities.workloads import ContainerPort, ExposableWorkload
+from stackwire.k8s.args.strings import PortName
+from stackwire.k8s.entities import ContainerPort, ExposableWorkload, Namespaced
 from stackwire.kit import DnsLabel, IpRange, Labels, PlacedArgs, PlacedInputs, PlacedUnit
 
 

@@ -5,13 +5,9 @@ from pydantic import Field
 
 import stackwire
 from stackwire import OWN_INSTANCE, Invalid, Remark, Unit
-from stackwire.k8s.args.exposure import ServiceSettings
-from stackwire.k8s.args.places import Foresee, namespace_faults, place_on
-from stackwire.k8s.args.ports import (
-    service_port_faults,
-)
-from stackwire.k8s.entities.routing import Service
-from stackwire.k8s.entities.workloads import ExposableWorkload
+from stackwire.k8s.args.exposure import ServiceSettings, service_port_errors
+from stackwire.k8s.args.locations import Foresee, location_of_wire, namespace_errors
+from stackwire.k8s.entities import ExposableWorkload, Service
 from stackwire.kit import object_name_faults
 from stackwire.net import L4Endpoint
 
@@ -56,5 +52,5 @@ class ServiceUnit(
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
         first, *others = inputs.workload
-        yield from map(Remark, namespace_faults(place_on(first, foresee), others, foresee))
-        yield from map(Remark, service_port_faults(OWN_INSTANCE, foresee))
+        yield from map(Remark, namespace_errors(location_of_wire(first, foresee), others, foresee))
+        yield from map(Remark, service_port_errors(OWN_INSTANCE, foresee))

@@ -3,26 +3,33 @@ from typing import Any, Literal
 
 import stackwire
 from stackwire import Duration, Invalid, Late, Remark, Unit
-from stackwire.k8s.args.container import Container, InitContainer
+from stackwire.k8s.args.container import Container, InitContainer, PodSecurity
 from stackwire.k8s.args.exposure import RouteInputs, RouteSettings, ServiceSettings
-from stackwire.k8s.args.places import Foresee
-from stackwire.k8s.args.pods import (
+from stackwire.k8s.args.locations import Foresee
+from stackwire.k8s.args.pod import (
     Autoscale,
+    ClaimRetention,
     DisruptionBudget,
     DnsSettings,
     HeadlessService,
     JobSettings,
+    PodVolume,
     Rollout,
     Scheduling,
+    Storage,
 )
-from stackwire.k8s.args.security import PodSecurity
-from stackwire.k8s.args.volumes import ClaimRetention, PodVolume, Storage
-from stackwire.k8s.args.workload_review import foreseen_workload, workload_remarks
-from stackwire.k8s.args.workload_rules import workload_faults
-from stackwire.k8s.entities.connections import Connection
-from stackwire.k8s.entities.routing import HttpRoute, Service
-from stackwire.k8s.entities.storage import KeyValues, SecretObject, Volume
-from stackwire.k8s.entities.workloads import ExposableWorkload, ServiceAccount, WorkloadKind
+from stackwire.k8s.entities import (
+    Connection,
+    ExposableWorkload,
+    HttpRoute,
+    KeyValues,
+    SecretObject,
+    Service,
+    ServiceAccount,
+    Volume,
+    WorkloadKind,
+)
+from stackwire.k8s.workload_checks import foreseen_workload, workload_errors, workload_remarks
 from stackwire.kit import (
     Annotations,
     Count,
@@ -183,7 +190,7 @@ class WorkloadUnit(
 
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
-        return workload_faults(instance_id, args, inputs)
+        return workload_errors(instance_id, args, inputs)
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any] | None:

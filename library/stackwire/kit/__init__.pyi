@@ -1,10 +1,10 @@
 from .charts import CHART_PATH as CHART_PATH
-from .charts import secret_path_faults as secret_path_faults
-from .documents import MANIFEST_FILES as MANIFEST_FILES
-from .documents import VALUES_FILES as VALUES_FILES
-from .documents import manifest_fault as manifest_fault
-from .documents import manifest_files as manifest_files
-from .documents import read_manifests as read_manifests
+from .charts import secret_path_errors as secret_path_errors
+from .manifests import MANIFEST_FILES as MANIFEST_FILES
+from .manifests import VALUES_FILES as VALUES_FILES
+from .manifests import manifest_fault as manifest_fault
+from .manifests import manifest_files as manifest_files
+from .manifests import read_manifests as read_manifests
 from .names import DataKey as DataKey
 from .names import DnsLabel as DnsLabel
 from .names import DnsName as DnsName
@@ -14,7 +14,6 @@ from .names import IpRange as IpRange
 from .names import LabelKey as LabelKey
 from .names import object_name_faults as object_name_faults
 from .names import text_rule as text_rule
-from .patching import patched as patched
 from .placement import KUBERNETES as KUBERNETES
 from .placement import Annotations as Annotations
 from .placement import Count as Count
@@ -25,6 +24,7 @@ from .placement import ObjectArgs as ObjectArgs
 from .placement import PlacedArgs as PlacedArgs
 from .placement import PlacedInputs as PlacedInputs
 from .placement import PlacedUnit as PlacedUnit
+from .placement import patched as patched
 from .placement import placement_faults as placement_faults
 from .quantity import Bytes as Bytes
 from .quantity import Cores as Cores

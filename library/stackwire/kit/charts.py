@@ -10,9 +10,8 @@ from typing import Any
 
 from stackwire import Invalid
 from stackwire.document.files import MAX_BYTES, read_bytes
-from stackwire.document.kubectl_yaml import as_kubectl_reads
-from stackwire.document.nodes import parse
-from stackwire.graph.empty_files import EmptyFile, NotEmpty
+from stackwire.document.nodes import as_kubectl_reads, parse
+from stackwire.graph.check.review import EmptyFile, NotEmpty
 from stackwire.values.tree import Tree
 
 ValuePath = tuple[str | int, ...]
@@ -103,7 +102,7 @@ def _entries(tree: Tree) -> dict[Any, Tree]:
     return tree if isinstance(tree, dict) else {}
 
 
-def secret_path_faults(paths: Iterable[str], values: Mapping[str, Any]) -> Iterator[Invalid]:
+def secret_path_errors(paths: Iterable[str], values: Mapping[str, Any]) -> Iterator[Invalid]:
     """Yield the faults of the keys of `secret_values` that a chart's given `values` can tell."""
     for text in paths:
         try:
@@ -126,8 +125,10 @@ def _refuse_missing_dependencies(chart: Path) -> None:
         for name, content in files.items()
         if name.startswith("charts/")
     )
-    present = {str(_fields(content).get("name")) for content in inside}
-    about = _fields(files.get("Chart.yaml")) | _fields(files.get("requirements.yaml"))
+    present = {str(_parse_yaml_map(content).get("name")) for content in inside}
+    about = _parse_yaml_map(files.get("Chart.yaml")) | _parse_yaml_map(
+        files.get("requirements.yaml")
+    )
     listed = about.get("dependencies")
     entries = listed if isinstance(listed, list) else ()
     wanted = {str(each.get("name")) for each in entries if isinstance(each, dict)}
@@ -157,7 +158,7 @@ def _files_in_archive(content: bytes) -> dict[str, bytes]:
     return files
 
 
-def _fields(content: bytes | None) -> dict[str, Any]:
+def _parse_yaml_map(content: bytes | None) -> dict[str, Any]:
     nodes = parse((content or b"").decode(errors="replace"), [], last_key_wins=True)
     fields = as_kubectl_reads(nodes[0]) if nodes else None
     return fields if isinstance(fields, dict) else {}

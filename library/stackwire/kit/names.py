@@ -9,6 +9,9 @@ from pydantic import AfterValidator
 
 from stackwire import Invalid
 
+# MERGED stackwire.kit.names: Kubernetes' rules for names, so that `check` refuses offline what the API server would.
+
+
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _SUBDOMAIN = rf"{_LABEL}(\.{_LABEL})*"
 
@@ -111,3 +114,30 @@ def _check_range(text: str) -> str:
 
 IpRange = Annotated[str, AfterValidator(_check_range)]
 """A range of addresses, like `192.0.2.0/24`."""
+
+
+CLUSTER_WIDE_KINDS = {
+    "APIService",
+    "CSIDriver",
+    "CertificateSigningRequest",
+    "ClusterIssuer",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "CustomResourceDefinition",
+    "FlowSchema",
+    "GatewayClass",
+    "IngressClass",
+    "MutatingWebhookConfiguration",
+    "Namespace",
+    "Node",
+    "PersistentVolume",
+    "PriorityClass",
+    "PriorityLevelConfiguration",
+    "RuntimeClass",
+    "StorageClass",
+    "ValidatingAdmissionPolicy",
+    "ValidatingAdmissionPolicyBinding",
+    "ValidatingWebhookConfiguration",
+    "VolumeSnapshotClass",
+}
+"""For when there is no cluster to ask."""

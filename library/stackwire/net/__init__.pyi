@@ -1,3 +1,5 @@
+from .endpoints import EndpointFilterUnit as EndpointFilterUnit
+from .endpoints import EndpointUnit as EndpointUnit
 from .endpoints import Host as Host
 from .endpoints import L3Endpoint as L3Endpoint
 from .endpoints import L4Endpoint as L4Endpoint
@@ -7,5 +9,3 @@ from .endpoints import Visibility as Visibility
 from .endpoints import visibility_of as visibility_of
 from .load_balancer import LoadBalancer as LoadBalancer
 from .load_balancer import LoadBalancerUnit as LoadBalancerUnit
-from .units import EndpointFilterUnit as EndpointFilterUnit
-from .units import EndpointUnit as EndpointUnit

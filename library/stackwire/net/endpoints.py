@@ -7,7 +7,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
-from stackwire import UNKNOWN, Entity, Invalid, Late, when_known
+import stackwire
+from stackwire import UNKNOWN, Entity, Invalid, Late, Unit, when_known
+
+# MERGED stackwire.net.endpoints: Places on a network: a host (L3), a port on it (L4), an application behind that (L7).
+
 
 Protocol = Literal["tcp", "udp"]
 Visibility = Literal["public", "external", "internal"]
@@ -21,14 +25,14 @@ _ENDPOINT = re.compile(
 )
 
 
-def _ip(host: str) -> IPv4Address | IPv6Address | None:
+def _parse_ip(host: str) -> IPv4Address | IPv6Address | None:
     with suppress(ValueError):
         return ip_address(host)
     return None
 
 
 def _check_host(host: str) -> str:
-    if address := _ip(host):
+    if address := _parse_ip(host):
         return str(address)
     name = host.lower().removesuffix(".")
     labels = name.split(".")
@@ -55,7 +59,7 @@ def visibility_of(host: str) -> Visibility:
 
     A name is public unless its suffix is a private one.
     """
-    if address := _ip(host):
+    if address := _parse_ip(host):
         return "public" if address.is_global else "external"
     private = "." not in host or host.endswith(
         (".localhost", ".local", ".internal", ".test", ".home.arpa")
@@ -74,7 +78,7 @@ class L3Endpoint(Entity, type="net.l3-endpoint"):
         """Read `host`, `host:port`, `udp://host:port` or a URL, as the most specific class that it
         describes.
         """
-        fields = _fields(text.strip())
+        fields = _parse_fields(text.strip())
         found: type[L3Endpoint] = L3Endpoint
         if "scheme" in fields:
             found = L7Endpoint
@@ -138,7 +142,7 @@ class L7Endpoint(L4Endpoint, type="net.l7-endpoint"):
 
 
 def _kind(host: str) -> Literal["ipv4", "ipv6", "hostname"]:
-    address = _ip(host)
+    address = _parse_ip(host)
     if address is None:
         return "hostname"
     return "ipv4" if address.version == 4 else "ipv6"
@@ -148,13 +152,15 @@ def _bracketed(host: str) -> str:
     return f"[{host}]" if ":" in host else host
 
 
-def _fields(text: str) -> dict[str, Any]:
+def _parse_fields(text: str) -> dict[str, Any]:
     if "@" in text.split("://")[-1].partition("/")[0]:
         raise Invalid(
             "an endpoint must not hold a user name or a password", "Pass those as secrets."
         )
-    match = _ENDPOINT.fullmatch(f"[{text}]" if isinstance(_ip(text), IPv6Address) else text)
-    if not match or (match["ipv6"] is not None and not isinstance(_ip(match["ipv6"]), IPv6Address)):
+    match = _ENDPOINT.fullmatch(f"[{text}]" if isinstance(_parse_ip(text), IPv6Address) else text)
+    if not match or (
+        match["ipv6"] is not None and not isinstance(_parse_ip(match["ipv6"]), IPv6Address)
+    ):
         raise Invalid(
             f"{text!r} is not an endpoint", "Write host, host:port, [IPv6]:port or a URL."
         )
@@ -184,3 +190,53 @@ def _check_endpoint(text: str) -> str:
 
 
 EndpointText = Annotated[str, AfterValidator(_check_endpoint)]
+
+
+class EndpointUnit(
+    Unit,
+    type="net.endpoint",
+    program="stackwire_units.net.endpoints:endpoint",
+    lookup=True,
+    shows=["address"],
+):
+    """A place outside the graph, such as a managed database, to wire to workloads."""
+
+    class Args(stackwire.Args):
+        address: EndpointText
+        """A host, `host:port`, `udp://host:port` or a URL."""
+        visibility: Visibility | None = None
+        """By default, judged by the address."""
+
+    class Outputs(stackwire.Outputs):
+        endpoint: L3Endpoint
+
+    @classmethod
+    def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:
+        return {"address": L3Endpoint.parse(args.address).host}
+
+
+class EndpointFilterUnit(
+    Unit,
+    type="net.endpoint-filter",
+    program="stackwire_units.net.endpoints:endpoint_filter",
+    lookup=True,
+):
+    """Picks endpoints out of many. A preview defers it while their addresses are unknown."""
+
+    class Args(stackwire.Args):
+        visibility: list[Visibility] = []
+        """Only these, in this order of preference."""
+        kind: list[Literal["ipv4", "ipv6", "hostname"]] = []
+        """Only these kinds of host."""
+        protocol: Protocol | None = None
+        """Only this transport."""
+        port: PortNumber | None = None
+        """Only this port."""
+
+    class Inputs(stackwire.Inputs):
+        endpoints: list[L3Endpoint] = []
+
+    class Outputs(stackwire.Outputs):
+        endpoints: list[L3Endpoint]
+        best: L3Endpoint | None = None
+        """The first of them."""

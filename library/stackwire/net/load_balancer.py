@@ -25,7 +25,7 @@ class LoadBalancer(Entity, type="net.load-balancer"):
 
 
 class LoadBalancerUnit(
-    Unit, type="net.load-balancer", program="stackwire_units.ssh.load_balancer:program"
+    Unit, type="net.load-balancer", program="stackwire_units.net.load_balancer:program"
 ):
     """HAProxy on a server, passing TCP to those of its backends that are healthy. The defaults suit
     `k8s.cluster`.

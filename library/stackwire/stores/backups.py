@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from stackwire import Invalid, Unit
-from stackwire.k8s import Cluster, Resources
-from stackwire.k8s.args.pods import Schedule
-from stackwire.k8s.args.workload_review import schedule_faults, zone_faults
+from stackwire import Invalid, Secret, Unit
+from stackwire.k8s import Cluster, Resources, Volume
+from stackwire.k8s.args.pod import Schedule
+from stackwire.k8s.workload_checks import schedule_errors, time_zone_errors
 from stackwire.kit import (
     Count,
     DnsName,
@@ -18,8 +18,10 @@ from stackwire.kit import (
     object_name_faults,
     placement_faults,
 )
+from stackwire.stores.base import STORES_CATEGORY, memory_resources
 from stackwire.stores.s3 import S3Bucket
-from stackwire.stores.servers import sized
+
+# MERGED stackwire.stores.backups: What the declarations of backups share.
 
 
 class BackupArgs(PlacedArgs):
@@ -44,7 +46,7 @@ class BackupArgs(PlacedArgs):
     """
     rclone_image: Image = "rclone/rclone:1.73.3"
     """With rclone, which copies to the bucket and back."""
-    resources: Resources = sized("64Mi", "512Mi")
+    resources: Resources = memory_resources("64Mi", "512Mi")
     """Requests and limits."""
 
 
@@ -65,5 +67,54 @@ class BackupUnit(Unit, type="stores.backup", tools=["kubectl"], shows=["schedule
         yield from object_name_faults("CronJob", instance_id, args.name)
         if inputs.cluster or inputs.namespace:
             yield from placement_faults(args, inputs)
-        yield from schedule_faults(args.schedule, ("schedule",))
-        yield from zone_faults(args.time_zone, ("time_zone",))
+        yield from schedule_errors(args.schedule, ("schedule",))
+        yield from time_zone_errors(args.time_zone, ("time_zone",))
+
+
+class S3BackupUnit(
+    BackupUnit,
+    type="s3.backup",
+    category=STORES_CATEGORY,
+    program="stackwire_units.stores.backups.s3:program",
+):
+    """Copies a bucket's objects to another bucket on a schedule, for `stackwire restore`."""
+
+    class Args(BackupArgs):
+        image: Image | None = None
+        """With a shell. By default, `rclone_image`."""
+
+    class Inputs(BackupInputs):
+        source: S3Bucket
+        """The bucket that is backed up."""
+
+    @classmethod
+    def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
+        yield from super().check(instance_id, args, inputs)
+        if inputs.source == inputs.bucket:
+            yield Invalid("a bucket cannot hold its own backups", "Wire another `bucket`.")
+
+
+class VolumeBackupUnit(
+    BackupUnit,
+    type="k8s.volume-backup",
+    category="Configuration and storage",
+    program="stackwire_units.stores.backups.volume:program",
+):
+    """Backs a volume up to a bucket on a schedule, with restic: incrementally, and encrypted."""
+
+    class Args(BackupArgs):
+        stop_writers: bool = False
+        """Stop the Deployments and StatefulSets that mount the volume while a backup is taken."""
+        password: Secret | None = None
+        """Opens the backups, in addition to the key that is derived from the secrets file."""
+        user: Count = 0
+        """The user id of the backup's pod. Only root reads every file and restores its owner."""
+        image: Image = "restic/restic:0.18.1"
+        """With restic and a shell."""
+        kubectl_image: Image = "alpine/kubectl:1.34.1"
+        """With kubectl and a shell, to start the backup's pod on the node that has the volume."""
+        resources: Resources = memory_resources("128Mi", "1Gi")
+        """Requests and limits."""
+
+    class Inputs(BackupInputs):
+        volume: Volume

@@ -1,19 +1,21 @@
 import stackwire
 from stackwire.k8s import Resources
 from stackwire.stores.backups import BackupArgs, BackupInputs, BackupUnit
-from stackwire.stores.entities import StoreServer, StoreTenant
-from stackwire.stores.servers import (
-    STORES,
+from stackwire.stores.base import (
+    STORES_CATEGORY,
+    DatabaseArgs,
     DatabaseServerArgs,
     ExistingStoreUnit,
     ManagedServerInputs,
     ServerArgs,
     ServerInputs,
     ServerUnit,
+    StoreServer,
+    StoreTenant,
+    TenantUnit,
     Version,
-    sized,
+    memory_resources,
 )
-from stackwire.stores.tenants import DatabaseArgs, TenantUnit
 
 MYSQL_VERSION = "8.4.10"
 
@@ -29,7 +31,7 @@ class MysqlDatabase(StoreTenant, type="mysql.database"):
 class MysqlServerUnit(
     ServerUnit,
     type="mysql.server",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.server:program",
 ):
     """One MySQL server, with a volume and a generated password. It is not highly available."""
@@ -40,7 +42,7 @@ class MysqlServerUnit(
     class Args(ServerArgs):
         version: Version = MYSQL_VERSION
         """The tag of the official image. A change that the data cannot follow is refused."""
-        resources: Resources = sized("512Mi", "2Gi")
+        resources: Resources = memory_resources("512Mi", "2Gi")
         """Requests and limits."""
 
     class Inputs(ServerInputs):
@@ -54,7 +56,7 @@ class ExistingMysqlServerUnit(
     ExistingStoreUnit,
     type="mysql.existing-server",
     lookup=True,
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.server:existing",
 ):
     """A MySQL server that something else runs."""
@@ -75,7 +77,7 @@ class ExistingMysqlServerUnit(
 class MysqlDatabaseUnit(
     TenantUnit,
     type="mysql.database",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.database:program",
 ):
     """A MySQL database, with a user of its own who can reach no other."""
@@ -99,7 +101,7 @@ class MysqlDatabaseUnit(
 class MysqlBackupUnit(
     BackupUnit,
     type="mysql.backup",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.backup:program",
 ):
     """Dumps a MySQL database to a bucket on a schedule, for `stackwire restore`."""

@@ -1,17 +1,19 @@
 import stackwire
 from stackwire.stores.backups import BackupArgs, BackupInputs, BackupUnit
-from stackwire.stores.entities import StoreServer, StoreTenant
-from stackwire.stores.servers import (
-    STORES,
+from stackwire.stores.base import (
+    STORES_CATEGORY,
+    DatabaseArgs,
     DatabaseServerArgs,
     ExistingStoreUnit,
     ManagedServerInputs,
     ServerArgs,
     ServerInputs,
     ServerUnit,
+    StoreServer,
+    StoreTenant,
+    TenantUnit,
     Version,
 )
-from stackwire.stores.tenants import DatabaseArgs, TenantUnit
 
 POSTGRES_VERSION = "18.6"
 
@@ -27,7 +29,7 @@ class PostgresDatabase(StoreTenant, type="postgres.database"):
 class PostgresServerUnit(
     ServerUnit,
     type="postgres.server",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.server:program",
 ):
     """One PostgreSQL server, with a volume and a generated password. It is not highly available."""
@@ -56,7 +58,7 @@ class ExistingPostgresServerUnit(
     ExistingStoreUnit,
     type="postgres.existing-server",
     lookup=True,
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.server:existing",
 ):
     """A PostgreSQL server that something else runs."""
@@ -77,7 +79,7 @@ class ExistingPostgresServerUnit(
 class PostgresDatabaseUnit(
     TenantUnit,
     type="postgres.database",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.database:program",
 ):
     """A PostgreSQL database, with a user of its own who can reach no other."""
@@ -102,7 +104,7 @@ class PostgresDatabaseUnit(
 class PostgresBackupUnit(
     BackupUnit,
     type="postgres.backup",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.backup:program",
 ):
     """Dumps a PostgreSQL database to a bucket on a schedule, for `stackwire restore`."""

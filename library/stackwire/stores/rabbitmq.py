@@ -1,13 +1,13 @@
 import stackwire
-from stackwire.stores.entities import StoreServer
-from stackwire.stores.servers import (
-    STORES,
+from stackwire.stores.base import (
+    STORES_CATEGORY,
     ExistingServerArgs,
     ExistingServerInputs,
     ExistingStoreUnit,
     ServerArgs,
     ServerInputs,
     ServerUnit,
+    StoreServer,
     Version,
 )
 
@@ -19,7 +19,7 @@ class RabbitmqServer(StoreServer, type="rabbitmq.server"):
 class RabbitmqServerUnit(
     ServerUnit,
     type="rabbitmq.server",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.rabbitmq:program",
 ):
     """One RabbitMQ server, with a volume and a generated password. It is not highly available."""
@@ -46,7 +46,7 @@ class ExistingRabbitmqServerUnit(
     ExistingStoreUnit,
     type="rabbitmq.existing-server",
     lookup=True,
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.rabbitmq:existing",
 ):
     """A RabbitMQ server that something else runs."""

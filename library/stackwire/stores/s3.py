@@ -1,17 +1,19 @@
 import stackwire
 from stackwire.net.endpoints import Host
-from stackwire.stores.entities import StoreServer, StoreTenant
-from stackwire.stores.servers import (
-    STORES,
+from stackwire.stores.base import (
+    STORES_CATEGORY,
     ExistingStoreUnit,
     ManagedServerArgs,
     ManagedServerInputs,
     ServerArgs,
     ServerInputs,
     ServerUnit,
+    StoreServer,
+    StoreTenant,
+    TenantArgs,
+    TenantUnit,
     Version,
 )
-from stackwire.stores.tenants import TenantArgs, TenantUnit
 
 
 class S3Server(StoreServer, type="s3.server"):
@@ -25,7 +27,7 @@ class S3Bucket(StoreTenant, type="s3.bucket"):
 class S3ServerUnit(
     ServerUnit,
     type="s3.server",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.server:program",
 ):
     """One S3 server, SeaweedFS, with a volume and a generated key. Not highly available."""
@@ -47,7 +49,7 @@ class ExistingS3ServerUnit(
     ExistingStoreUnit,
     type="s3.existing-server",
     lookup=True,
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.server:existing",
 ):
     """AWS's S3, or another server with its API, that something else runs."""
@@ -80,7 +82,7 @@ class ExistingS3ServerUnit(
 class S3BucketUnit(
     TenantUnit,
     type="s3.bucket",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.bucket:program",
 ):
     """A bucket, with a user of its own who can reach no other. One that holds backups is kept."""

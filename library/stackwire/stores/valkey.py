@@ -1,16 +1,16 @@
 import stackwire
 from stackwire.k8s import Resources
-from stackwire.stores.entities import StoreServer
-from stackwire.stores.servers import (
-    STORES,
+from stackwire.stores.base import (
+    STORES_CATEGORY,
     ExistingServerArgs,
     ExistingServerInputs,
     ExistingStoreUnit,
     ServerArgs,
     ServerInputs,
     ServerUnit,
+    StoreServer,
     Version,
-    sized,
+    memory_resources,
 )
 
 
@@ -21,7 +21,7 @@ class ValkeyServer(StoreServer, type="valkey.server"):
 class ValkeyServerUnit(
     ServerUnit,
     type="valkey.server",
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.valkey:program",
 ):
     """One Valkey server, with a volume and a generated password. It is not highly available."""
@@ -31,7 +31,7 @@ class ValkeyServerUnit(
     class Args(ServerArgs):
         version: Version = "9.1.0"
         """The tag of the official image. A change that the data cannot follow is refused."""
-        resources: Resources = sized("64Mi", "1Gi")
+        resources: Resources = memory_resources("64Mi", "1Gi")
         """Requests and limits."""
 
     class Inputs(ServerInputs):
@@ -45,7 +45,7 @@ class ExistingValkeyServerUnit(
     ExistingStoreUnit,
     type="valkey.existing-server",
     lookup=True,
-    category=STORES,
+    category=STORES_CATEGORY,
     program="stackwire_units.stores.valkey:existing",
 ):
     """A Valkey or Redis server that something else runs."""

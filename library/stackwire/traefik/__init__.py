@@ -1,6 +1,6 @@
 """Units for the Traefik proxy."""
 
-from stackwire.k8s.entities.routing import Middleware
+from stackwire.k8s.entities import Middleware
 from stackwire.traefik.controller import ControllerUnit
 from stackwire.traefik.middleware import MiddlewareUnit
 

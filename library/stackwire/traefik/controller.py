@@ -1,16 +1,20 @@
+"""stackwire.traefik.controller"""
+
+from __future__ import annotations
+
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 import stackwire
 from stackwire import Composite, Invalid, Parts, Unit
 from stackwire.k8s import ExposableWorkload, IngressController, Manifests, Service
-from stackwire.k8s.args.health import Resources
-from stackwire.k8s.args.pods import Scheduling
-from stackwire.k8s.args.texts import PortName
-from stackwire.k8s.service_account import ServiceAccountUnit
+from stackwire.k8s.args.container import Resources
+from stackwire.k8s.args.pod import Scheduling
+from stackwire.k8s.args.strings import PortName
+from stackwire.k8s.rbac import ServiceAccountUnit
 from stackwire.k8s.workload import WorkloadUnit
 from stackwire.kit import (
     MANIFEST_FILES,
@@ -23,7 +27,110 @@ from stackwire.kit import (
     placement_faults,
 )
 from stackwire.net import Host, L3Endpoint, PortNumber
-from stackwire.traefik import pods
+
+# MERGED stackwire.traefik.pods: Traefik's pods: what they may do, and how they are started.
+
+
+if TYPE_CHECKING:
+    pass
+
+_PUBLIC_PORTS = {"web": 80, "websecure": 443}
+CONTAINER_PORTS = {"web": 8000, "websecure": 8443}
+_HEALTH_ENTRY_POINT = "traefik"
+"""The entry point that answers probes. It is not exposed."""
+CLASS_LABEL = "stackwire/controller"
+NAMESPACE_LABEL = "stackwire/controller-namespace"
+"""By these two it finds its own GatewayClass, among those of other Traefiks."""
+_HEALTH_PORT = 8080
+_FIRST_EXTRA_PORT = 9000
+_READ = ["get", "list", "watch"]
+_GATEWAY_KINDS = [
+    *("gatewayclasses", "gateways", "backendtlspolicies"),
+    *("httproutes", "grpcroutes", "tlsroutes"),
+]
+_GATEWAY_API = "gateway.networking.k8s.io"
+_RBAC_RULES = [
+    {"verbs": _READ, "resources": ["services", "secrets", "configmaps", "nodes", "namespaces"]},
+    {"verbs": ["get"], "resources": ["pods"]},
+    {"verbs": _READ, "groups": ["discovery.k8s.io"], "resources": ["endpointslices"]},
+    {"verbs": _READ, "groups": ["networking.k8s.io"], "resources": ["ingresses", "ingressclasses"]},
+    {"verbs": ["update"], "groups": ["networking.k8s.io"], "resources": ["ingresses/status"]},
+    {"verbs": _READ, "groups": ["traefik.io"], "resources": ["*"]},
+    {"verbs": _READ, "groups": [_GATEWAY_API], "resources": [*_GATEWAY_KINDS, "referencegrants"]},
+    {
+        "verbs": ["update"],
+        "groups": [_GATEWAY_API],
+        "resources": [f"{kind}/status" for kind in _GATEWAY_KINDS],
+    },
+]
+
+
+def class_name(namespace: str, name: str) -> str:
+    """Return the name of a controller's classes, which lie in no namespace."""
+    return f"{namespace}-{name}"
+
+
+def _proxy_args(name: str, args: ControllerArgs) -> dict[str, Any]:
+    """Return the args of the `k8s.workload` that runs it."""
+    outer = _PUBLIC_PORTS | args.entry_points
+    further = enumerate(args.entry_points, start=_FIRST_EXTRA_PORT)
+    inner = CONTAINER_PORTS | {entry: port for port, entry in further}
+    health = {"path": "/ping", "port": _HEALTH_PORT, "period": 2}
+    service = {
+        "ports": {entry: f"{port}:{entry}" for entry, port in outer.items()},
+        "annotations": args.service_annotations,
+    }
+    basics = {
+        "image": args.image,
+        "command": ["traefik"],
+        "args": [*_flags(name, args, inner), *args.flags],
+        "env": {"NAMESPACE": {"field": "metadata.namespace"}},
+        "ports": inner,
+        "probes": {"readiness": health, "liveness": health | {"period": 10}},
+        "pre_stop": [],  # Traefik has a pause of its own, among its flags.
+        "resources": args.resources,
+        "scheduling": args.scheduling,
+        "pod_security": {"user": 65532, "group": 65532, "non_root": True},
+        "security": {"read_only_root": True, "drop_capabilities": ["ALL"]},
+    }
+    if args.expose == "nodes":
+        ports = [{"name": entry, "hostPort": port} for entry, port in outer.items()]
+        patch = {"spec": {"template": {"spec": {"containers": [{"name": name, "ports": ports}]}}}}
+        return basics | {"kind": "DaemonSet", "service": service, "patch": patch}
+    return basics | {
+        "replicas": args.replicas or 2,
+        "disruption_budget": {"max_unavailable": 1},
+        "service": service
+        | {"type": "LoadBalancer", "wait": not args.addresses, "local_traffic": args.local_traffic},
+    }
+
+
+def _flags(name: str, args: ControllerArgs, ports: dict[str, int]) -> list[str]:
+    namespace = "$(NAMESPACE)"
+    flags = [
+        "--global.checknewversion=false",
+        "--global.sendanonymoususage=false",
+        "--ping",
+        f"--entrypoints.{_HEALTH_ENTRY_POINT}.address=:{_HEALTH_PORT}",
+        "--providers.providersthrottleduration=100ms",
+        "--providers.kubernetescrd",
+        f"--providers.kubernetesingress.ingressclass={class_name(namespace, name)}",
+        f"--providers.kubernetesingress.ingressendpoint.publishedservice={namespace}/{name}",
+        "--providers.kubernetesgateway.labelselector="
+        f"{CLASS_LABEL}={name},{NAMESPACE_LABEL}={namespace}",
+    ]
+    for entry, port in ports.items():
+        flags.append(f"--entrypoints.{entry}.address=:{port}")
+        # A pod that is told to stop goes on serving until the nodes have stopped sending to it.
+        flags.append(f"--entrypoints.{entry}.transport.lifecycle.requestacceptgracetimeout=3s")
+    flags += [f"--entrypoints.{entry}.asdefault=true" for entry in CONTAINER_PORTS]
+    if args.expose == "load-balancer":
+        status = "--providers.kubernetesgateway.statusaddress.service"
+        flags += [f"{status}.name={name}", f"{status}.namespace={namespace}"]
+    if args.redirect_to_https:
+        redirect = "--entrypoints.web.http.redirections.entrypoint"
+        flags += [f"{redirect}.to=:{_PUBLIC_PORTS['websecure']}", f"{redirect}.scheme=https"]
+    return flags
 
 
 class ControllerArgs(stackwire.Args):
@@ -68,7 +175,7 @@ class ControllerArgs(stackwire.Args):
             raise Invalid("there is no load balancer", "Remove this.", ("local_traffic",))
         if self.crds == []:
             raise Invalid("no file is named", "Name some, or write `existing`.", ("crds",))
-        taken = [*pods.OUTER_PORTS, pods.HEALTH, *pods.OUTER_PORTS.values()]
+        taken = [*_PUBLIC_PORTS, _HEALTH_ENTRY_POINT, *_PUBLIC_PORTS.values()]
         for name, port in self.entry_points.items():
             if name in taken or port in taken:
                 remedy = "Choose another name or port."
@@ -78,7 +185,9 @@ class ControllerArgs(stackwire.Args):
 
 
 class CrdFilesStep(
-    Unit, type="traefik.controller.crds", program="stackwire_units.traefik.crds:program"
+    Unit,
+    type="traefik.controller.crds",
+    program="stackwire_units.traefik.controller:crds_from_files",
 ):
     """The CRDs, from files."""
 
@@ -95,14 +204,14 @@ class CrdFilesStep(
 class ReleasedCrdsStep(
     CrdFilesStep,
     type="traefik.controller.released-crds",
-    program="stackwire_units.traefik.crds:released",
+    program="stackwire_units.traefik.controller:released_crds",
     tools=["traefik-crds"],
 ):
     """The CRDs, from their makers."""
 
 
 class ClassesStep(
-    Unit, type="traefik.controller.gateway", program="stackwire_units.traefik.gateway:program"
+    Unit, type="traefik.controller.gateway", program="stackwire_units.traefik.controller:gateway"
 ):
     """Its classes and its gateway."""
 
@@ -158,13 +267,13 @@ class ControllerUnit(Composite, type="traefik.controller", category="Traffic and
         account = parts.add(
             "account",
             ServiceAccountUnit,
-            ServiceAccountUnit.Args.model_validate(shared | {"cluster_rules": pods.RIGHTS}),
+            ServiceAccountUnit.Args.model_validate(shared | {"cluster_rules": _RBAC_RULES}),
             ServiceAccountUnit.Inputs(**place),
         ).account
         proxy = parts.add(
             "proxy",
             WorkloadUnit,
-            WorkloadUnit.Args.model_validate(shared | pods.workload_args(parts.id, args)),
+            WorkloadUnit.Args.model_validate(shared | _proxy_args(parts.id, args)),
             WorkloadUnit.Inputs(
                 cluster=inputs.cluster, namespace=inputs.namespace, account=account, after=[crds]
             ),

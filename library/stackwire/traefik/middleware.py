@@ -6,10 +6,14 @@ from pydantic import Field
 
 import stackwire
 from stackwire import OWN_INSTANCE, Invalid, Remark
-from stackwire.k8s.args.places import Foresee, foreseen_place, namespace_faults, place_on
-from stackwire.k8s.args.texts import UrlPath
-from stackwire.k8s.entities.routing import IngressController, Middleware
-from stackwire.k8s.entities.storage import SecretObject
+from stackwire.k8s.args.locations import (
+    Foresee,
+    location_fields,
+    location_of_wire,
+    namespace_errors,
+)
+from stackwire.k8s.args.strings import UrlPath
+from stackwire.k8s.entities import IngressController, Middleware, SecretObject
 from stackwire.kit import IpRange, PlacedArgs, PlacedInputs, PlacedUnit
 
 
@@ -68,9 +72,9 @@ class MiddlewareUnit(
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
-        return foreseen_place(args, inputs)
+        return location_fields(args, inputs)
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
-        place = place_on(OWN_INSTANCE, foresee)
-        return map(Remark, namespace_faults(place, [*inputs.first, inputs.users], foresee))
+        place = location_of_wire(OWN_INSTANCE, foresee)
+        return map(Remark, namespace_errors(place, [*inputs.first, inputs.users], foresee))

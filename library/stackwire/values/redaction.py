@@ -1,14 +1,51 @@
 """The last line of defence: takes known secrets out of text that comes from programs and tools."""
 
+import html
 import json
 import re
-from base64 import b64encode, encodebytes, urlsafe_b64encode
-from collections.abc import Callable, Iterator
-from urllib.parse import unquote
+from base64 import b64decode, b64encode, encodebytes, urlsafe_b64encode
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote, unquote_plus
 
-from stackwire.contract.secret import MASK, Secret, hidden_text
-from stackwire.values.secret_names import names_a_secret
+from stackwire.contract.secret import MASK, Secret, secret_text_of
 from stackwire.values.tree import Tree, leaves, map_leaves
+
+# MERGED stackwire.values.secret_names: Tells from a name, such as a var's or a variable's, whether its value is a secret.
+
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_NAME = re.compile(
+    r"""(
+        pass(words?|wd|phrase) | (db|pg)pass | token | secret | credentials?
+        | _(pass|pwd?|pat|creds|salt|pepper)
+        | (api|app|access|account|admin|auth|client|deploy|encryption|hmac|jwt|licen[cs]e|master
+          |private|secret|session|signing|ssh|tls)_?key
+    )
+    (_(value|text|string|base|b|hex|hash|old|new|prod|production|staging|dev|test|ci))*
+    (_for_.+)?$""",
+    re.VERBOSE,
+)
+_SWITCH_NAME = re.compile(
+    r"_(allow|create|disable|enable|generate|has|is|mount|no|require|rotate|use)_"
+)
+_OBJECT_NAME = re.compile(r"_existing_|_(ca|cert|certificate|pull|tls)_secret$")
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether the name's last noun is a secret, as in `db_password` and `apiKey`.
+
+    `token_ttl` is a setting, `use_token` is a switch, and `tls_secret` is a Secret's name.
+    """
+    words = "".join(f"_{word.lower()}" for word in _WORD.findall(name))
+    return bool(_SECRET_NAME.search(words)) and not (
+        _SWITCH_NAME.match(words) or _OBJECT_NAME.search(words)
+    )
+
+
+# MERGED stackwire.values.redaction: The last line of defence: takes known secrets out of text that comes from programs and tools.
+
 
 # Masking anything shorter would garble every message, and hide nothing.
 _SHORTEST_VALUE = 4
@@ -53,11 +90,11 @@ def redactor(holders: Tree) -> Redactor:
 
 def _secret_parts(leaf: object) -> Iterator[str]:
     """Yield the secret texts in a value. A program may print just the password of a URL."""
-    if not (value := hidden_text(leaf)):
+    if not (value := secret_text_of(leaf)):
         return
     if "\n" not in value.strip():
         for name, text in _PARAMETER.findall(value):
-            if names_a_secret(name):
+            if is_secret_name(name):
                 yield from (text, unquote(text))
     if url := _URL.fullmatch(value.strip()):
         user, _, password = (url["login"] or "").partition(":")
@@ -102,3 +139,91 @@ def _in_any_url_encoding(form: str) -> str:
         return f"(?:(?i:{escaped})|{literal})"
 
     return re.sub(r"[^A-Za-z0-9]", either, form)
+
+
+# MERGED stackwire.values.copies: Finds the copies of an object's content that deployment tools leave in its annotations.
+
+
+# kubectl, kapp, Rancher, Banzai Cloud and kopf. Some of them compress the copy.
+_COPY_NAME = re.compile(
+    r"/(last-applied(-configuration)?|original(-diff.*)?|applied|last-handled-configuration)$"
+)
+_BASE64_WORD = re.compile(r"[A-Za-z0-9+/]{8,}={0,2}")
+_JSON_ESCAPES = re.compile(r'(\\(u[0-9a-fA-F]{4}|["\\/bfnrt]))+')
+# A shorter value, such as the user name `admin`, turns up in other text by chance.
+_SHORTEST_DISTINCTIVE = 8
+
+
+def is_manifest_copy(annotation: str, text: object) -> bool:
+    """Whether an annotation holds a copy of its object."""
+    if _COPY_NAME.search(annotation):
+        return True
+    with suppress(ValueError, TypeError, AttributeError):
+        return bool(json.loads(str(text)).keys() & {"data", "stringData"})
+    return False
+
+
+def without_manifest_copies(manifest: dict[str, Any]) -> dict[str, Any]:
+    metadata = dict(manifest["metadata"])
+    annotations = metadata.pop("annotations", None)
+    if not isinstance(annotations, dict):
+        return manifest
+    if kept := {
+        name: text for name, text in annotations.items() if not is_manifest_copy(name, text)
+    }:
+        metadata["annotations"] = kept
+    return manifest | {"metadata": metadata}
+
+
+def leaking_annotations(secret: dict[str, Any]) -> list[str]:
+    """Return the names of a Secret's annotations that give one of its values away."""
+    values = [
+        *map(_decoded, (secret.get("data") or {}).values()),
+        *(secret.get("stringData") or {}).values(),
+    ]
+    telling = [
+        str(value).strip() for value in values if len(str(value).strip()) >= _SHORTEST_DISTINCTIVE
+    ]
+    return [
+        name
+        for name, text in (secret["metadata"].get("annotations") or {}).items()
+        if contains_any_secret(text, telling)
+    ]
+
+
+def contains_any_secret(text: Tree, values: Collection[str]) -> bool:
+    """Whether the text holds one of the values, or a line of one, plain or encoded."""
+    return bool(values and isinstance(text, str) and secrets_found_in([text], values))
+
+
+def secrets_found_in(texts: Collection[str], values: Collection[str]) -> set[str]:
+    """Return the values that one of the texts holds, whole or a line, plain or encoded."""
+    readings = "\n".join({_one_line(each) for text in texts for each in _decodings(text)})
+
+    def is_held(value: str) -> bool:
+        lines = (line for line in value.splitlines() if len(line.strip()) >= _SHORTEST_DISTINCTIVE)
+        return any(_one_line(part) in readings for part in (value, *lines))
+
+    return set(filter(is_held, values))
+
+
+def _decodings(text: str) -> Iterator[str]:
+    """Yield the text as it is, and with each of the usual encodings undone."""
+    for layer in (text, *map(_decoded, _BASE64_WORD.findall(text))):
+        yield layer
+        yield unquote(layer)
+        yield unquote_plus(layer)
+        yield html.unescape(layer)
+        yield layer.replace("''", "'")
+        yield _JSON_ESCAPES.sub(lambda escapes: json.loads(f'"{escapes[0]}"'), layer)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _decoded(word: object) -> str:
+    try:
+        return b64decode(f"{word}==").decode(errors="replace")
+    except ValueError:
+        return ""

@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from stackwire import GraphError, Secret, load
-from stackwire.catalogue.describe import describe
-from stackwire.generated.values import sent
+from stackwire.catalogue.catalogue import describe
+from stackwire.generated.schema import to_source
 from stackwire.graph.model import catalogue_of, review_of
 from tests.support.charts import put_chart
 from tests.support.project import crd, instance, placed, stackwire
@@ -64,7 +64,9 @@ def test_a_field_that_may_be_null_may_be_left_out(project):
         "store.json", store({"required": ["note"], "properties": {"note": note}, "type": "object"})
     )
     add(project, "crds", "store.json")
-    assert sent(with_args(project, "crd.store", "spec: {}").instances["it"].args) == {"spec": {}}
+    assert to_source(with_args(project, "crd.store", "spec: {}").instances["it"].args) == {
+        "spec": {}
+    }
 
 
 def test_any_name_reaches_the_object_as_the_crd_spells_it(stores):
@@ -166,7 +168,7 @@ class TestCharts:
         )
         graph = with_args(project, "chart.blog", f"values: {given}")
         expected = yaml.safe_load(given)
-        assert sent(graph.instances["it"].args.values) == expected
+        assert to_source(graph.instances["it"].args.values) == expected
         assert [each.remedy for each in review_of(graph).warnings] == ["Did you mean 'replicas'?"]
         records = describe(catalogue_of(graph).unit("chart.blog"))["records"]
         docs = {each["name"]: each["doc"] for fields in records.values() for each in fields}

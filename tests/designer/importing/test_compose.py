@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackwire import Invalid
-from stackwire_designer.importing.compose.importer import import_compose
-from stackwire_designer.importing.compose.interpolation import interpolated, unset
-from stackwire_designer.importing.sources import Sources
+from stackwire_importers.compose.importer import import_compose
+from stackwire_importers.compose.project import interpolated, unset
+from stackwire_importers.sources import Sources
 from tests.designer.importing.test_importer import point_at_its_cluster
 from tests.support.project import stackwire
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from harness.polling import eventually
 from stackwire import load
 from stackwire_engine.tools.catalogue import HELM
 from tests.support.charts import put_chart
-from tests.support.project import Project, eventually, manifest, stackwire
+from tests.support.project import Project, manifest, stackwire
 
 AWKWARD = Path(__file__).with_name("awkward.yaml")
 APPLICATIONS = {

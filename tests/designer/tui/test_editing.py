@@ -3,9 +3,9 @@
 import pytest
 import yaml
 
+from harness.polling import eventually
 from stackwire import load
 from tests.support.designer import Tmux, designing, synchronous
-from tests.support.project import eventually
 
 GRAPH = """\
 format: 2

@@ -6,8 +6,7 @@ import pytest
 
 from stackwire import Invalid
 from stackwire_designer.tui.model import edits
-from stackwire_designer.tui.model.checker import Checker
-from stackwire_designer.tui.model.workspace import Workspace
+from stackwire_designer.tui.model.workspace import BackgroundChecker, Workspace
 from tests.support.designer import designing, synchronous
 from tests.support.project import REPOSITORY, instance, placed, web
 
@@ -28,7 +27,7 @@ def test_from_and_defaults_are_wires_that_only_the_text_can_remove(platform):
     assert wires(workspace, "tenant") == {("shop", "namespace"), ("api", "from")}
     for link in workspace.cards["tenant"].node.links:
         with pytest.raises(Invalid, match="makes this wire"):
-            edits.unwired(workspace.text, workspace.outline, link)
+            edits.remove_wire(workspace.text, workspace.outline, link)
 
 
 def test_an_import_is_a_card():
@@ -44,7 +43,7 @@ def test_an_import_is_a_card():
 @synchronous
 async def test_the_cards_are_those_of_the_environment(graph_file):
     workspace = Workspace(graph_file, "prod")
-    await Checker(workspace, print).check()
+    await BackgroundChecker(workspace, print).check()
     assert {name: badge.state for name, badge in workspace.badges.items()} == {
         "a": "new",
         "b": "disabled",
@@ -52,7 +51,7 @@ async def test_the_cards_are_those_of_the_environment(graph_file):
     }
     assert wires(workspace, "c") == {("a", "notes")}
     workspace.switch("default")
-    await Checker(workspace, print).check()
+    await BackgroundChecker(workspace, print).check()
     assert list(workspace.cards) == ["a", "b"]
 
 
@@ -74,7 +73,7 @@ def test_an_edit_keeps_a_null_and_a_copy_reads_its_own_source(graph_file):
     workspace = Workspace(graph_file)
     bodies = {name: node.body for name, node in workspace.outline.nodes.items()}
     assert "notes: null" in edits.with_body(workspace.text, "a", bodies["a"] | {"protect": True})
-    assert "from.a-2.note" in edits.pasted(workspace.text, workspace.outline, bodies)[0]
+    assert "from.a-2.note" in edits.paste_instances(workspace.text, workspace.outline, bodies)[0]
 
 
 @synchronous

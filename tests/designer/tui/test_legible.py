@@ -5,7 +5,7 @@ from itertools import combinations
 import pytest
 import yaml
 
-from benchmarks.legibility import legibility
+from harness.legibility import legibility
 from stackwire import load
 from tests.support.designer import designing, synchronous
 from tests.support.project import REPOSITORY, instance, placed, stackwire, web
@@ -59,7 +59,7 @@ async def test_an_example_fits_and_no_card_covers_another(project, example):
     assert seen.whole_names == seen.cards
     assert seen.shared_cells == 0
     cards = [rect for name, rect in scene.rects.items() if name not in scene.frames]
-    assert not any(one.meets(other) for one, other in combinations(cards, 2))
+    assert not any(one.overlaps(other) for one, other in combinations(cards, 2))
 
 
 @synchronous
@@ -67,7 +67,7 @@ async def test_placement_is_a_frame_and_what_serves_a_workload_folds_into_it(tow
     async with designing(town) as user:
         scene = user.app.canvas.scene
         assert scene.frames == ["cluster", "east", "west"]
-        assert [(line.source, line.target) for line in scene.picture.lines] == [("api", "front")]
+        assert [(line.source, line.target) for line in scene.diagram.lines] == [("api", "front")]
         assert "▸ account, service" in user.screen
         await user.goes_to("api")
         await user.waits_for("Read by")
@@ -88,8 +88,8 @@ async def test_a_card_that_is_moved_into_a_frame_is_rewired_with_its_parts(town)
         assert inputs_of(user, "api")["namespace"] == "west"
         assert inputs_of(user, "api-account") == {"namespace": "west"}
         scene = user.app.canvas.scene
-        assert scene.rects["west"].holds(scene.rects["api"].corner)
-        assert not scene.rects["west"].meets(scene.rects["east"])
+        assert scene.rects["west"].contains(scene.rects["api"].corner)
+        assert not scene.rects["west"].overlaps(scene.rects["east"])
         await user.presses("u")
         assert user.text == before
         await user.goes_to("lonely")
@@ -154,7 +154,7 @@ async def test_a_card_that_is_dropped_on_another_leaves_both_in_sight(town):
     async with designing(town, (200, 55)) as user:
         await user.drags(user.card("front"), user.card("api"))
         rects = user.app.canvas.scene.rects
-        assert not rects["front"].meets(rects["api"])
+        assert not rects["front"].overlaps(rects["api"])
 
 
 @synchronous

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from harness.polling import eventually
 from stackwire import StackwireError
 from stackwire_engine import Engine
 from tests.support.designer import Tmux, designing, synchronous
-from tests.support.project import eventually, instance, note, volume, web
+from tests.support.project import instance, note, volume, web
 
 
 @pytest.mark.node

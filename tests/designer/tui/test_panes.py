@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from stackwire_designer.tui.log_view import LogView
+from stackwire_designer.tui.panes import LogView
 from tests.support.designer import designing, synchronous
 
 GRAPH = """\

@@ -4,17 +4,9 @@ goes.
 
 import pytest
 
-from benchmarks.api_faults import no_fault
-from tests.support.project import (
-    Project,
-    crd,
-    eventually,
-    manifest,
-    placed,
-    raw,
-    volume,
-    web,
-)
+from harness.api_faults import no_fault
+from harness.polling import eventually
+from tests.support.project import Project, crd, manifest, placed, raw, volume, web
 
 PROTECTED = {"protect": True}
 corner = pytest.mark.heavy("loss")

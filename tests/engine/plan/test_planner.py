@@ -2,7 +2,7 @@
 
 import pytest
 
-from stackwire_engine.worker.job import PreviewJob, SurveyJob
+from stackwire_engine.worker.protocol import DiscoveryJob, PreviewJob
 from tests.support.project import note
 
 PROTECTED = {"protect": True}
@@ -48,7 +48,7 @@ def test_what_is_refused(project, bench, before, after, options, refusal):
     assert bench.plan(**options)[1] == [*filter(None, [refusal])]
 
 
-@pytest.mark.parametrize(("objects", "job"), [("x", SurveyJob), ("x!", PreviewJob)])
+@pytest.mark.parametrize(("objects", "job"), [("x", DiscoveryJob), ("x!", PreviewJob)])
 def test_pulumi_is_asked_only_where_data_is_at_stake(project, bench, objects, job):
     project.write(a=note(text=objects))
     bench.run()

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from stackwire import Content, Contents
-from stackwire_engine.plan.policy import Consent, Facts, data_losses, fate_of, review
-from stackwire_engine.run.approval import refusal_text
-from stackwire_engine.worker.replies import Deletion
+from stackwire_engine.plan.policy import Consent, PolicyInput, data_losses, disposition_of, review
+from stackwire_engine.run.applier import refusal_text
+from stackwire_engine.worker.protocol import Deletion
 
 OURS = "shop/prod/1"
 THEIRS = "team/prod/2"
@@ -44,7 +44,7 @@ def deleting(*objects, action="delete"):
 
 def facts(deletions, consent="", *, destroy=True, **fields):
     options = {name: fields.pop(name) for name in Consent.__annotations__ if name in fields}
-    return Facts(
+    return PolicyInput(
         owner=OURS,
         names=NAMES,
         holders=HOLDERS,
@@ -260,7 +260,9 @@ def test_what_a_person_can_confirm(deletions, is_confirmable):
     ("consent", "stays"), [("", True), ("*", True), ("Database/orders", True), ("orders", False)]
 )
 def test_a_kept_object_stays_unless_it_is_named_itself(consent, stays):
-    assert (fate_of(facts({}, consent), "orders", Deletion(KEPT_ORDERS)) == "retained") is stays
+    assert (
+        disposition_of(facts({}, consent), "orders", Deletion(KEPT_ORDERS)) == "retained"
+    ) is stays
 
 
 def test_kept_data_is_not_left_behind_silently_and_the_suggested_flag_does_not_delete_it():

@@ -2,8 +2,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from stackwire_engine.revisions.choosing import KEPT_BYTES, before_the_present, within_bounds
-from stackwire_engine.state.revisions import StoredRevision
+from stackwire_engine.revisions import KEPT_BYTES, apply_retention, default_rollback_target
+from stackwire_engine.state.metadata import StoredRevision
 
 
 def history(*words):
@@ -40,12 +40,12 @@ def history(*words):
     ],
 )
 def test_a_rollback_goes_to_the_last_good_revision_that_is_a_change(words, number):
-    found = before_the_present(history(*words.split()))
+    found = default_rollback_target(history(*words.split()))
     assert (found and found.number) == number
 
 
 def test_the_oldest_go_but_never_the_last_good_one():
-    kept = within_bounds(history("a", "b", *["c!"] * 30), {})
+    kept = apply_retention(history("a", "b", *["c!"] * 30), {})
     assert [each.number for each in kept] == [2, *range(14, 33)]
     sizes = dict.fromkeys("abcd", KEPT_BYTES // 2)
-    assert [each.number for each in within_bounds(history(*"abcd"), sizes)] == [3, 4]
+    assert [each.number for each in apply_retention(history(*"abcd"), sizes)] == [3, 4]

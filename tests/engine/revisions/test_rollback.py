@@ -7,17 +7,9 @@ import subprocess
 
 import pytest
 
+from harness.polling import eventually
 from tests.support.charts import VALUES, put_chart
-from tests.support.project import (
-    Project,
-    eventually,
-    instance,
-    note,
-    placed,
-    stackwire,
-    volume,
-    web,
-)
+from tests.support.project import Project, instance, note, placed, stackwire, volume, web
 
 pytestmark = pytest.mark.cluster
 TAGGED = {"format": 2, "vars": {"tag": None}}

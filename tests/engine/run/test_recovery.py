@@ -11,7 +11,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.support.project import eventually, note
+from harness.polling import eventually
+from tests.support.project import note
 from tests.support.relay import Relay
 
 pytestmark = pytest.mark.cluster

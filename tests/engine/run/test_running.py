@@ -2,9 +2,10 @@
 
 import pytest
 
+from harness.polling import eventually
 from stackwire import load
 from stackwire_engine import Engine, Refused
-from tests.support.project import eventually, note, volume
+from tests.support.project import note, volume
 from tests.support.terminal import AtTerminal
 
 pytestmark = pytest.mark.cluster

@@ -1,6 +1,7 @@
 """What `drift` and `destroy` do without Pulumi comes to the same as with it."""
 
-from tests.support.project import eventually, instance, manifest, raw
+from harness.polling import eventually
+from tests.support.project import instance, manifest, raw
 
 TYPED_UNIT = """
 import pulumi, stackwire

@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from tests.support.project import eventually, instance, note, placed, stackwire
+from harness.polling import eventually
+from tests.support.project import instance, note, placed, stackwire
 
 pytestmark = pytest.mark.cluster
 corner = pytest.mark.heavy("values")

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from tests.support.project import eventually, web
+from harness.polling import eventually
+from tests.support.project import web
 
 pytestmark = pytest.mark.node
 

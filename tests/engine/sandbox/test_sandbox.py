@@ -5,11 +5,12 @@ from queue import Queue
 import pytest
 
 import stackwire
+from harness.polling import eventually
 from stackwire_engine import Engine, Interrupted, Preparing
-from stackwire_engine.sandbox import control
-from stackwire_engine.sandbox.admin_api import AdminApi
-from stackwire_engine.sandbox.layout import Layout
-from tests.support.project import eventually, note
+from stackwire_sandbox import control
+from stackwire_sandbox.cluster import AdminApi
+from stackwire_sandbox.layout import Layout
+from tests.support.project import note
 
 
 @pytest.mark.cluster

@@ -8,15 +8,15 @@ from contextlib import contextmanager
 
 import pytest
 
-from stackwire_engine.sandbox.images import busybox_layer, write_image
-from stackwire_engine.sandbox.layout import free_port
-from stackwire_engine.tools.catalogue import BUSYBOX
-from stackwire_engine.tools.debian import Debian
-from stackwire_engine.tools.sandbox_extras import CRANE
+from harness.polling import eventually
+from harness.servers import running
+from stackwire_engine.tools.catalogue import BUSYBOX, CRANE
+from stackwire_engine.tools.sources import Debian
 from stackwire_engine.tools.tool import Tool
-from tests.support.backends import running
+from stackwire_sandbox.images import busybox_layer, write_image
+from stackwire_sandbox.layout import free_port
 from tests.support.clusters import TestCluster
-from tests.support.project import REPOSITORY, Project, eventually, web
+from tests.support.project import REPOSITORY, Project, web
 
 pytestmark = pytest.mark.node
 

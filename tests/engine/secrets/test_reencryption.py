@@ -5,9 +5,10 @@ import re
 
 import pytest
 
+from harness.polling import eventually
 from stackwire_engine import SecretsFile
 from stackwire_engine.secrets import age
-from tests.support.project import eventually, instance, stackwire
+from tests.support.project import instance, stackwire
 
 pytestmark = [pytest.mark.cluster, pytest.mark.heavy("values")]
 

@@ -6,7 +6,7 @@ from secrets import token_hex
 import pytest
 import yaml
 
-from stackwire_engine.system.locations import run_folder
+from stackwire_engine.system import run_folder
 from tests.support.project import instance, note, stackwire, web
 from tests.support.terminal import AtTerminal
 

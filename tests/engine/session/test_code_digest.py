@@ -96,4 +96,4 @@ def test_a_built_in_unit_depends_on_no_other_and_not_on_the_kit():
     modules = set(CodeDigests().files_of(NamespaceUnit))
     assert {"stackwire.k8s.namespace", "stackwire_units.k8s.namespace"} <= modules
     assert [each for each in modules if ".kit" in each or each.count(".") < 2] == []
-    assert modules.isdisjoint({"stackwire.k8s.workload", "stackwire_units.k8s.volume"})
+    assert modules.isdisjoint({"stackwire.k8s.workload", "stackwire_units.k8s.storage"})

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from stackwire_engine.reporting.events import Refused
-from stackwire_engine.state.home import Home
+from stackwire_engine.session.location import LocationMarker
 
 STATE = "0a1b2c3d"
 
@@ -17,7 +17,7 @@ def home(tmp_path):
     stacks = tmp_path / "original/.pulumi/stacks/shop"
     stacks.mkdir(parents=True)
     (stacks / "prod.web.json").write_text("{}")
-    made = Home(tmp_path / "original", "shop", "prod")
+    made = LocationMarker(tmp_path / "original", "shop", "prod")
     made.settle(STATE)
     return made
 

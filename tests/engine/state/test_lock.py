@@ -6,23 +6,23 @@ from threading import Event
 
 import pytest
 
+from harness.polling import eventually
 from stackwire import load
 from stackwire_engine import Notice, Refused
-from stackwire_engine.session.backends import open_backend
-from stackwire_engine.session.state_location import StateLocation
+from stackwire_engine.session.location import StateLocation, open_backend
 from stackwire_engine.state import lock
-from stackwire_engine.state.folder_backend import FolderBackend
-from stackwire_engine.state.lock import EnvironmentLock, Renewal, new_run_mark
-from stackwire_engine.state.note_stacks import read_note, write_note
+from stackwire_engine.state.backend import FolderBackend
+from stackwire_engine.state.lock import EnvironmentLock, Renewal, new_run_id
+from stackwire_engine.state.metadata import read_document, write_document
 from stackwire_engine.state.pulumi_cli import PulumiCli
-from tests.support.project import eventually, note
+from tests.support.project import note
 
 LONG_AGO = 1_700_000_000
 
 
 class Machine:
     def __init__(self, folder):
-        self.backend = FolderBackend(PulumiCli("test", folder.as_uri(), Path(), new_run_mark()))
+        self.backend = FolderBackend(PulumiCli("test", folder.as_uri(), Path(), new_run_id()))
         self.events = []
         self.loss = Event()
         self.lock = EnvironmentLock(self.backend, "prod", self.events.append, self.loss.set)
@@ -50,7 +50,7 @@ def test_a_lapsed_lock_is_cleared_with_pulumis_own(machine, tmp_path):
 
 
 def test_a_lock_that_was_renewed_lately_or_never_is_stands(machine):
-    write_note(
+    write_document(
         machine.backend, stack := machine.foreign_lock(LONG_AGO), Renewal(at=time.time()), print
     )
     with pytest.raises(Refused, match="lapses by itself"), machine.lock.held():
@@ -65,7 +65,7 @@ def test_a_holder_whose_clock_is_behind_keeps_its_lock(machine):
     stack = machine.foreign_lock(LONG_AGO)
 
     def renew(_):
-        write_note(machine.backend, stack, Renewal(at=LONG_AGO + time.monotonic()), print)
+        write_document(machine.backend, stack, Renewal(at=LONG_AGO + time.monotonic()), print)
 
     with pytest.raises(Refused), EnvironmentLock(machine.backend, "prod", renew, print).held():
         pass
@@ -75,7 +75,7 @@ def test_a_holder_whose_clock_is_behind_keeps_its_lock(machine):
 def test_a_holder_renews_its_lock_and_stops_when_that_is_broken(machine):
     with machine.lock.held():
         [stack] = machine.backend.stacks()
-        eventually(lambda: read_note(machine.backend, stack, Renewal).at)
+        eventually(lambda: read_document(machine.backend, stack, Renewal).at)
         eventually(lambda: machine.backend.remove(stack, print) or machine.loss.is_set())
     assert machine.backend.stacks() == {}
 
@@ -93,5 +93,5 @@ def test_a_run_waits_for_a_live_holder_and_clears_a_lapsed_one(project, backend)
 
     with open_backend(StateLocation(load(project.folder)), print, runs_programs=False) as opened:
         opened.create(stack := f"default._lock.{LONG_AGO}.99.5.elsewhere.r1.ci.runner")
-        write_note(opened, stack, Renewal(at=LONG_AGO + 10), print)
+        write_document(opened, stack, Renewal(at=LONG_AGO + 10), print)
     assert "it is no longer renewed" in project.run("--force").err

@@ -2,8 +2,8 @@
 
 import pytest
 
-from stackwire.contract.resource_claim import resource_claim
-from stackwire_engine.migrations.records import upgrade_record
+from stackwire.contract.claim import resource_claim
+from stackwire.migrations.records import upgrade_record
 
 
 @pytest.mark.parametrize(

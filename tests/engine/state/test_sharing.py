@@ -11,10 +11,11 @@ from threading import Thread
 import pytest
 from testing_units import NoteUnit, PasswordUnit
 
+from harness.polling import eventually
 from stackwire import GraphBuilder
 from stackwire_engine import Engine, Finished, Interrupted, Options, Refused, Started
-from stackwire_engine.tools.catalogue import PROVIDER, PULUMI
-from tests.support.project import COMMAND, REPOSITORY, Project, eventually, instance, note, web
+from stackwire_engine.tools.catalogue import KUBERNETES_PLUGIN, PULUMI
+from tests.support.project import COMMAND, REPOSITORY, Project, instance, note, web
 
 pytestmark = pytest.mark.cluster
 
@@ -78,7 +79,7 @@ def test_stock_pulumi_opens_a_stack_as_the_docs_say(app, cluster):
     folders = [
         COMMAND.parent,
         PULUMI.ensure(print).path.parent,
-        PROVIDER.ensure(print).path.parent,
+        KUBERNETES_PLUGIN.ensure(print).path.parent,
         "/usr/bin:/bin",
     ]
     env = {

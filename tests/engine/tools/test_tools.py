@@ -12,13 +12,11 @@ import pytest
 
 from stackwire import Provider, StackwireError
 from stackwire_engine import Notice
-from stackwire_engine.sandbox.layout import free_port
 from stackwire_engine.tools.catalogue import IPTABLES, TOOLS
-from stackwire_engine.tools.pins import Pins
-from stackwire_engine.tools.release import Release
-from stackwire_engine.tools.source import event_for
-from stackwire_engine.tools.terraform import ProviderRegistry, platform_name
+from stackwire_engine.tools.providers import ProviderLockFile, ProviderRegistry, platform_name
+from stackwire_engine.tools.sources import Release, progress_event
 from stackwire_engine.tools.tool import Tool
+from stackwire_sandbox.layout import free_port
 
 SCRIPT = b"#!/bin/sh\necho 1.5.0\n"
 
@@ -87,11 +85,11 @@ def test_several_at_once_install_it_once(site):
     ("fault", "reason"), [("stall", "timed out"), ("cut", "closed early"), ("busy", "503")]
 )
 def test_a_download_that_falters_is_tried_again_and_says_why(site, monkeypatch, fault, reason):
-    monkeypatch.setattr("stackwire_engine.tools.release._SILENCE_SECONDS", (0.5, 15))
+    monkeypatch.setattr("stackwire_engine.tools.sources._TIMEOUT_SECONDS", (0.5, 15))
     steps = []
     assert "tool-0-release" in tool(f"{site}/{fault}", site).ensure(steps.append).path.parts
     assert any(
-        reason in event.message for event in map(event_for, steps) if isinstance(event, Notice)
+        reason in event.message for event in map(progress_event, steps) if isinstance(event, Notice)
     )
 
 
@@ -170,6 +168,6 @@ def test_a_provider_comes_from_its_registry_and_is_pinned_for_every_platform(sit
     sums = wanted.checksums(program)
     assert sums == {platform_name(): digest, "plan9_mips": "1" * 64}
     provider = Provider.terraform("acme/acme@1.0.0")
-    Pins(tmp_path).hold(provider, sums, program.path)
+    ProviderLockFile(tmp_path).verify_and_pin(provider, sums, program.path)
     with pytest.raises(StackwireError, match="does not match the checksum for plan9_mips"):
-        Pins(tmp_path).hold(provider, {"plan9_mips": "2" * 64}, program.path)
+        ProviderLockFile(tmp_path).verify_and_pin(provider, {"plan9_mips": "2" * 64}, program.path)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stackwire_engine.sandbox.layout import free_port
+from stackwire_sandbox.layout import free_port
 from tests.support.project import instance, note
 
 UNITS = """

@@ -8,11 +8,11 @@ import pytest
 import yaml
 
 from stackwire import GraphError, load
-from stackwire.catalogue.describe import describe
+from stackwire.catalogue.catalogue import describe
+from stackwire.catalogue.shapes import as_written
 from stackwire.graph.model import catalogue_of
 from stackwire.graph.schema import graph_schema
-from stackwire.graph.written import as_written
-from stackwire_designer.tui.forms.rows import instance_rows, unfolded
+from stackwire_designer.tui.forms.rows import expanded_rows, instance_rows
 from stackwire_engine.testing import simulate
 
 
@@ -119,7 +119,7 @@ def test_it_is_described_by_the_keys_of_the_file(unit):
 def test_a_form_shows_the_member_that_is_meant_and_offers_the_others(unit):
     body = {"args": {"store": {"kind": "disk"}, "extras": {"other": "1"}}}
     opened = {("args", "store"), ("args", "extras")}
-    rows = {row.path[1:]: row for row in unfolded(instance_rows(unit, body), opened)}
+    rows = {row.path[1:]: row for row in expanded_rows(instance_rows(unit, body), opened)}
     assert [path[1] for path in rows if path[1:] and path[0] == "store"] == ["kind", "path", "size"]
     assert rows["store", "kind"].options == ["bucket", "disk"]
     assert (rows["extras", "other"].value, rows["extras", 1].adds_to) == ("1", "map")

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from stackwire import Invalid
-from stackwire.document.editing import updated
+from stackwire.document.editing import set_in_text
 from stackwire.document.nodes import Plain, parse
 from stackwire.document.writing import document_text
-from stackwire.graph.reader import untyped
+from stackwire.graph.read.reader import untyped
 
 TEXT = """\
 x-base: &base {image: a, replicas: 1}
@@ -53,13 +53,13 @@ B = TEXT[TEXT.index("  # About b.") : TEXT.index("  # About c.")]
     ],
 )
 def test_changes_only_the_lines_concerned(path, value, old, new, newline):
-    edited = updated(TEXT.replace("\n", newline), ("instances", *path.split(".")), value)
+    edited = set_in_text(TEXT.replace("\n", newline), ("instances", *path.split(".")), value)
     assert edited == TEXT.replace(old, new).replace("\n", newline)
 
 
 def test_refuses_to_remove_an_anchor_that_is_in_use():
     with pytest.raises(Invalid, match="through an anchor"):
-        updated(TEXT, ("x-base",), None)
+        set_in_text(TEXT, ("x-base",), None)
 
 
 TRICKY = st.sampled_from(

@@ -3,7 +3,7 @@
 import pytest
 
 from stackwire import GraphBuilder, GraphError, Wire, load
-from stackwire.graph.model import particulars_of
+from stackwire.graph.model import graph_metadata_of
 from stackwire_engine.testing import simulate
 from tests.support.project import REPOSITORY
 
@@ -73,7 +73,7 @@ def test_a_pattern_extends_another_environment(graph_of):
 )
 def test_which_environments_are_disposable(graph_of, environments, name, is_disposable):
     graph = graph_of(f"environments: {environments}", name)
-    assert particulars_of(graph).is_disposable is is_disposable
+    assert graph_metadata_of(graph).is_disposable is is_disposable
 
 
 def test_a_builder_makes_an_environment_disposable_in_format_2_only(tmp_path):
@@ -82,7 +82,7 @@ def test_a_builder_makes_an_environment_disposable_in_format_2_only(tmp_path):
         builder.extend(environments={"pr-*": {"disposable": True}})
         return builder.build("pr-7")
 
-    assert particulars_of(build(2)).is_disposable
+    assert graph_metadata_of(build(2)).is_disposable
     with pytest.raises(GraphError, match="stackwire upgrade"):
         build(1)
 
@@ -184,6 +184,6 @@ def test_an_environment_takes_a_default_away_or_imports_another_way(graph_of):
     """
     other = "format: 2\nname: o\ninstances: {a: {unit: test.note}}\nexports: {note: a.note}"
     graph = graph_of(text, "ci", {"tag": "7"}, other=f"{other}\nenvironments: {{prod: }}")
-    assert list(particulars_of(graph).vars) == ["tag"]
+    assert list(graph_metadata_of(graph).vars) == ["tag"]
     source = graph.instances["team/note"].args
     assert (source.graph, source.backend, source.environment) == ("other.yaml", None, "prod")

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stackwire import GraphBuilder, Secret, load
-from stackwire.graph.model import particulars_of
+from stackwire.graph.model import graph_metadata_of
 from stackwire.k8s import ConfigMapUnit, ExistingClusterUnit, NamespaceUnit
 from stackwire_engine.testing import simulate
 
@@ -79,8 +79,8 @@ def test_a_version_keeps_its_digits_and_a_switch_its_type(graph_of):
 
 def test_a_var_with_no_value_is_open(graph_of):
     graph = graph_of(TAGGED.replace("tag: one", "tag: "))
-    assert particulars_of(graph).open_vars == {"tag"}
-    deployed = particulars_of(graph).with_deployed_vars({"tag": '"1.10"'})
+    assert graph_metadata_of(graph).unset_vars == {"tag"}
+    deployed = graph_metadata_of(graph).with_deployed_vars({"tag": '"1.10"'})
     assert deployed.instances["a"].args.text == "1.10"
 
 

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from stackwire import Invalid, load
 from stackwire.graph.model import catalogue_of
-from stackwire.graph.rename import rename
+from stackwire.graph.rewrite import rename, upgrade
 from stackwire.graph.schema import graph_schema
-from stackwire.graph.upgrade import upgrade
 from stackwire.values.tree import to_tree
 from stackwire_engine.secrets.state_key import StateKey
 from stackwire_engine.session.spec import spec_of

@@ -4,8 +4,12 @@ import pytest
 
 from stackwire import Invalid
 from stackwire.document.files import files_under
-from stackwire.kit.documents import parse_manifests
-from stackwire.values.copies import holds_any, telling_annotations, without_copies
+from stackwire.kit.manifests import parse_manifests
+from stackwire.values.redaction import (
+    contains_any_secret,
+    leaking_annotations,
+    without_manifest_copies,
+)
 
 
 def read(body, kind="Thing"):
@@ -63,8 +67,12 @@ def test_copies_of_a_secret_are_found_by_name_by_shape_and_by_content():
         "metadata": {"annotations": annotations},
         "stringData": {"user": "admin", "password": "long-enough"},
     }
-    assert list(without_copies(secret)["metadata"]["annotations"]) == ["dsn", "basic", "about"]
-    assert telling_annotations(secret) == ["dsn", "basic"]
+    assert list(without_manifest_copies(secret)["metadata"]["annotations"]) == [
+        "dsn",
+        "basic",
+        "about",
+    ]
+    assert leaking_annotations(secret) == ["dsn", "basic"]
 
 
 def test_a_folders_files_include_those_behind_links_and_a_loop_ends(tmp_path):
@@ -87,5 +95,5 @@ def test_a_folders_files_include_those_behind_links_and_a_loop_ends(tmp_path):
     ],
 )
 def test_a_secret_is_found_however_a_template_has_spelt_it(text):
-    assert holds_any(text, ["first line of it\nsecond&line x"])
-    assert not holds_any(text, ["first line of another\nthird&line x"])
+    assert contains_any_secret(text, ["first line of it\nsecond&line x"])
+    assert not contains_any_secret(text, ["first line of another\nthird&line x"])

@@ -9,12 +9,13 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from harness.polling import eventually
 from stackwire import Secret, StackwireError
-from stackwire.acme.certificate import OrderArgs
-from stackwire_engine.sandbox.layout import free_port
-from stackwire_units.acme.authority import Authority
+from stackwire.acme import OrderArgs
+from stackwire_sandbox.layout import free_port
+from stackwire_units.acme.client import AcmeClient
 from tests.support.names import ZONE, authority, name_server
-from tests.support.project import eventually, instance, placed
+from tests.support.project import instance, placed
 
 FORMAT_2 = {"format": 2}
 HOSTS = [ZONE, f"*.{ZONE}"]
@@ -138,7 +139,7 @@ def test_an_authority_is_not_asked_again_before_it_has_said_so(pause, requests):
         Thread(target=server.serve_forever, daemon=True).start()
         args = OrderArgs.model_construct(server=f"http://127.0.0.1:{server.server_port}/")
         with pytest.raises(StackwireError, match="refuses: too many") as refusal:
-            Authority(args, Path(), Secret(key.decode()), print)
+            AcmeClient(args, Path(), Secret(key.decode()), print)
         server.shutdown()
     assert len(asked) == requests
     assert ("Run again in 1:00:00" in str(refusal.value)) == bool(pause)

@@ -3,7 +3,8 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from tests.support.project import REPOSITORY, SERVE, eventually, instance, placed, web
+from harness.polling import eventually
+from tests.support.project import REPOSITORY, SERVE, instance, placed, web
 
 
 @pytest.mark.node

@@ -6,8 +6,9 @@ from base64 import b64decode, b64encode
 
 import pytest
 
+from harness.polling import eventually
 from tests.support import infinispan_image
-from tests.support.project import eventually, placed
+from tests.support.project import placed
 
 pytestmark = [pytest.mark.node, pytest.mark.heavy("infinispan")]
 

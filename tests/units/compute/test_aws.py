@@ -8,10 +8,11 @@ from base64 import b64decode
 import pytest
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
+from harness.polling import eventually
 from stackwire import StackwireError
 from stackwire.compute import Capacity, Compute
-from stackwire_units.compute.aws.driver import Ec2Driver
-from tests.support.project import eventually, instance
+from stackwire_units.compute.ec2 import Ec2Driver
+from tests.support.project import instance
 from tests.support.providers import AWS, installed, moto
 
 ADMINS = "203.0.113.0/24"

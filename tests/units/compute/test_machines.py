@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.project import eventually, instance, web
+from harness.polling import eventually
+from tests.support.project import instance, web
 
 CLOUD = instance(
     "aws.compute",

@@ -11,9 +11,10 @@ from threading import Event
 import pytest
 import yaml
 
+from harness.polling import eventually
 from tests.support import host_files
 from tests.support.lab import Lab
-from tests.support.project import REPOSITORY, Project, eventually
+from tests.support.project import REPOSITORY, Project
 
 pytestmark = [pytest.mark.node, pytest.mark.heavy("machines"), pytest.mark.xdist_group("machines")]
 

@@ -3,9 +3,9 @@ import pytest
 from stackwire import StackwireError
 from stackwire.dns import Zone
 from stackwire.dns.record import zone_file_form
-from stackwire_engine.sandbox.layout import free_port
-from stackwire_units.dns.editing import zone_for
-from stackwire_units.dns.publishing import records_for
+from stackwire_sandbox.layout import free_port
+from stackwire_units.dns.record import records_for
+from stackwire_units.dns.zone import zone_for
 from tests.support.names import ZONE
 from tests.support.project import instance, web
 from tests.support.providers import moto

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
-from stackwire_engine.sandbox.layout import free_port
+from harness.polling import eventually
+from harness.servers import running
 from stackwire_engine.tools.catalogue import HELM
-from tests.support.backends import running
+from stackwire_sandbox.layout import free_port
 from tests.support.charts import put_chart
-from tests.support.project import eventually, instance, placed
+from tests.support.project import instance, placed
 from tests.support.providers import add, write
 
 

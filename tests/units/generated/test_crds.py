@@ -5,7 +5,8 @@ import json
 import pytest
 import yaml
 
-from tests.support.project import crd, eventually, placed
+from harness.polling import eventually
+from tests.support.project import crd, placed
 from tests.support.providers import add, write
 
 GATEWAY = {"name": "gateway"}

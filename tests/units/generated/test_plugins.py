@@ -6,7 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.support.project import eventually, instance
+from harness.polling import eventually
+from tests.support.project import instance
 from tests.support.providers import add, notes_plugin, write
 
 pytestmark = pytest.mark.cluster

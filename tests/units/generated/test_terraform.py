@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.backends import postgres_server
+from harness.servers import postgres_server
 from tests.support.project import instance, web
 from tests.support.providers import AWS, POSTGRESQL, RANDOM, add, installed, moto, sql, write
 

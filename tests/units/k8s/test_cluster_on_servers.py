@@ -7,8 +7,9 @@ import json
 import pytest
 import yaml
 
+from harness.polling import eventually
 from tests.support.lab import Lab
-from tests.support.project import REPOSITORY, Project, eventually
+from tests.support.project import REPOSITORY, Project
 from tests.support.servers import (
     balancer,
     control_plane,

@@ -5,8 +5,9 @@ The row of `connections` is in the shop's test.
 
 import pytest
 
-from stackwire_engine.sandbox.layout import API_SERVICE_IP, NODE_IP
-from tests.support.project import eventually, instance, placed, web
+from harness.polling import eventually
+from stackwire_sandbox.layout import API_SERVICE_IP, NODE_IP
+from tests.support.project import instance, placed, web
 
 pytestmark = pytest.mark.heavy("policies")
 

@@ -6,7 +6,8 @@ from base64 import b64decode
 import pytest
 import yaml
 
-from tests.support.project import eventually, placed
+from harness.polling import eventually
+from tests.support.project import placed
 
 
 @pytest.mark.heavy("objects")

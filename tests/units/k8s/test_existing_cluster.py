@@ -4,8 +4,9 @@ from base64 import b64decode
 
 import pytest
 
-from stackwire_units.k8s.detection import node_endpoints
-from tests.support.project import eventually, web
+from harness.polling import eventually
+from stackwire_units.k8s.existing_cluster import node_endpoints
+from tests.support.project import web
 
 PRIVATE = ["100.64.0.1", "169.254.0.1", "172.17.0.2", "fd00::1"]
 

@@ -4,9 +4,10 @@ from base64 import b64decode
 
 import pytest
 
-from stackwire_engine.sandbox.layout import NODE_IP
+from harness.polling import eventually
+from stackwire_sandbox.layout import NODE_IP
 from tests.support import host_files
-from tests.support.project import REPOSITORY, eventually, instance, placed, stackwire, web
+from tests.support.project import REPOSITORY, instance, placed, stackwire, web
 
 MIRROR = "localhost/mirror"
 # Certificates that are made with this on the path are 250 days old.

@@ -9,10 +9,11 @@ import pytest
 import urllib3
 import yaml
 
+from harness.polling import eventually
 from stackwire import load
 from stackwire.graph.model import review_of
 from stackwire_engine.testing import simulate
-from tests.support.project import eventually, instance, placed, volume, web
+from tests.support.project import instance, placed, volume, web
 
 CLUSTER = instance("k8s.existing-cluster")
 PAUSE = {"preStop": {"sleep": {"seconds": 5}}}

@@ -6,8 +6,9 @@ from collections import Counter
 import grpc
 import pytest
 
+from harness.polling import eventually
 from stackwire_engine.tools.catalogue import ETCD
-from tests.support.project import eventually, instance, placed, web
+from tests.support.project import instance, placed, web
 
 pytestmark = pytest.mark.usefixtures("public_data")
 

@@ -3,9 +3,10 @@ from itertools import pairwise
 
 import pytest
 
+from harness.polling import eventually
 from tests.support import host_files
 from tests.support.lab import new_key
-from tests.support.project import eventually, web
+from tests.support.project import web
 from tests.support.servers import (
     SOME_SERVER,
     balancer,

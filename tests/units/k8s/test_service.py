@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support.project import eventually, instance, web
+from harness.polling import eventually
+from tests.support.project import instance, web
 
 # The sandbox leaves these alone.
 OF_ANOTHER_CONTROLLER = {

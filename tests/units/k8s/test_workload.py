@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from tests.support.project import eventually, instance, placed, web
+from harness.polling import eventually
+from tests.support.project import instance, placed, web
 
 
 @pytest.mark.node

@@ -11,13 +11,11 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from benchmarks.api_faults import at_random
+from harness.api_faults import at_random
 from stackwire import Secret, StackwireError
-from stackwire_units.kit.certificates import KeyPair, Subject, issue
-from stackwire_units.kit.k8s.access.api import Api, api_for
-from stackwire_units.kit.k8s.access.authentication import authenticate
-from stackwire_units.kit.k8s.access.kubeconfig import Kubeconfig
-from stackwire_units.kit.k8s.access.proxies import ambient_proxy
+from stackwire_units.kit.certificates import KeyPair, Subject, issue_certificate
+from stackwire_units.kit.k8s.api import Api, api_for, proxy_from_environment
+from stackwire_units.kit.k8s.kubeconfig import Kubeconfig, authenticate
 from tests.support.project import placed, web
 
 
@@ -41,7 +39,7 @@ def test_no_proxy_is_read_as_kubectl_reads_it(monkeypatch, exempt, server, is_di
     monkeypatch.delenv("no_proxy", raising=False)
     monkeypatch.setenv("NO_PROXY", exempt)
     monkeypatch.setenv("HTTPS_PROXY", "proxy:3128")
-    assert ambient_proxy(f"https://{server}") == (None if is_direct else "proxy:3128")
+    assert proxy_from_environment(f"https://{server}") == (None if is_direct else "proxy:3128")
 
 
 def test_a_proxy_needs_no_scheme_and_its_password_is_decoded():
@@ -72,7 +70,7 @@ def test_an_intermediate_authority_is_trusted_by_itself(tmp_path):
             serialization.NoEncryption(),
         )
         key = Secret(ec.generate_private_key(ec.SECP256R1()).private_bytes(*form).decode())
-        return KeyPair(key, issue(key, subject, 1, signer))
+        return KeyPair(key, issue_certificate(key, subject, 1, signer))
 
     intermediate = pair(
         Subject("intermediate", is_authority=True), pair(Subject("root", is_authority=True), None)

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import pytest
 import yaml
 
+from harness import servers as backends
 from stackwire_units.kit.k8s.sensitive import sensitive_values
-from tests.support import backends
 from tests.support.project import manifest, placed
 from tests.support.providers import FORMAT_2, add, write
 

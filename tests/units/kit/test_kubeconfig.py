@@ -10,7 +10,7 @@ import yaml
 
 from stackwire import Invalid, Secret
 from stackwire_engine.tools.catalogue import KUBECTL
-from stackwire_units.kit.k8s.access.kubeconfig import load_kubeconfig
+from stackwire_units.kit.k8s.kubeconfig import load_kubeconfig
 
 
 def document(*names, current=None, server="https://{}.test", **cluster):

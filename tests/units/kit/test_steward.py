@@ -3,9 +3,10 @@
 import pytest
 import yaml
 
+from harness.polling import eventually
 from stackwire import load
 from stackwire_engine.testing import simulate
-from tests.support.project import eventually, instance, placed
+from tests.support.project import instance, placed
 
 TYPED = """
 import stackwire

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from stackwire import GraphError, load
-from stackwire.generated.values import sent
+from stackwire.generated.schema import to_source
 from stackwire_engine.tools.catalogue import HELM, KUBECTL
 from tests.support.project import crd
 from tests.support.providers import add
@@ -71,7 +71,7 @@ def test_values_are_what_helm_makes_of_them(charted):
     assert {type(value) for value, _ in expected.values()} == {bool, int, float, str}
     add(charted, "chart", "chart")
     values = f"values:\n        free:\n{lines(10)}"
-    assert typed(sent(with_args(charted, "chart.demo", values).values)["free"]) == expected
+    assert typed(to_source(with_args(charted, "chart.demo", values).values)["free"]) == expected
     with_args(charted, "k8s.helm-release", f"path: chart\n      {values}")
     assert typed(json.loads(rendered(charted)["data"]["all"])["free"]) == expected
 
@@ -87,7 +87,9 @@ def test_manifests_patches_and_custom_resources_are_what_kubectl_makes_of_them(p
     add(project, "crds", "crd.json")
     assert typed(with_args(project, "k8s.manifest", inline).objects[0]["spec"]) == expected
     assert typed(with_args(project, "k8s.config-map", f"patch:\n{lines(8)}").patch) == expected
-    assert typed(sent(with_args(project, "crd.thing", f"spec:\n{lines(8)}"))["spec"]) == expected
+    assert (
+        typed(to_source(with_args(project, "crd.thing", f"spec:\n{lines(8)}"))["spec"]) == expected
+    )
 
 
 def test_a_charts_typed_values_are_read_as_helm_reads_them_too(charted):
@@ -97,7 +99,7 @@ def test_a_charts_typed_values_are_read_as_helm_reads_them_too(charted):
     args = with_args(
         charted, "chart.demo", "values: {ingress: {enabled: no}, mode: 0644, tls: off}"
     )
-    assert sent(args.values) == {"ingress": {"enabled": False}, "mode": 420, "tls": False}
+    assert to_source(args.values) == {"ingress": {"enabled": False}, "mode": 420, "tls": False}
 
 
 @pytest.mark.parametrize(

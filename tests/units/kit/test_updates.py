@@ -7,7 +7,8 @@ from base64 import b64decode
 
 import pytest
 
-from tests.support.project import crd, eventually, manifest, placed, raw, stackwire, web
+from harness.polling import eventually
+from tests.support.project import crd, manifest, placed, raw, stackwire, web
 
 corner = pytest.mark.heavy("objects")
 

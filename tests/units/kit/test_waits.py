@@ -4,14 +4,14 @@ from base64 import b64decode
 
 import pytest
 
-from stackwire_units.kit.k8s.waits.pods import Patience, Trouble
+from stackwire_units.kit.k8s.waits import PodProblem, StuckPodTimer
 from tests.support.project import placed, web
 
 POD = {"metadata": {"uid": "1"}}
-UNSCHEDULED = Trouble("cannot be scheduled", "Check its requests.")
-NO_IMAGE = Trouble("no image", "Check its name.")
-CRASHED = Trouble("crashes", "Fix it.", "main")
-RESTARTED = Trouble("crashes", "Fix it.", "main", may_recover=True)
+UNSCHEDULED = PodProblem("cannot be scheduled", "Check its requests.")
+NO_IMAGE = PodProblem("no image", "Check its name.")
+CRASHED = PodProblem("crashes", "Fix it.", "main")
+RESTARTED = PodProblem("crashes", "Fix it.", "main", may_recover=True)
 
 
 @pytest.mark.parametrize(
@@ -30,9 +30,9 @@ RESTARTED = Trouble("crashes", "Fix it.", "main", may_recover=True)
     ],
 )
 def test_only_the_same_trouble_for_too_long_fails(seen, fails_at):
-    patience = Patience(20)
+    patience = StuckPodTimer(20)
     assert (
-        next((at for at, trouble in seen.items() if patience.has_run_out(POD, trouble, at)), None)
+        next((at for at, trouble in seen.items() if patience.has_expired(POD, trouble, at)), None)
         == fails_at
     )
 

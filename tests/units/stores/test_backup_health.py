@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from stackwire_units.stores.kit.backups.health import backup_verdict
+from stackwire_units.stores.backups.claims import backup_health
 
 
 def ago(**span):
@@ -43,7 +43,7 @@ def pod(phase, created, message=""):
 def test_the_verdict(schedule, status, pods, summary):
     metadata = {"creationTimestamp": ago(days=9)}
     live = {"metadata": metadata, "spec": {"schedule": schedule}, "status": status}
-    health = backup_verdict("CronJob", "nightly", live, pods)
+    health = backup_health("CronJob", "nightly", live, pods)
     assert health.summary == summary
     assert (health.condition == "unwell") == (summary in ("failed", "overdue"))
     assert ("no room" in health.cause) == (summary == "failed")

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from tests.support.project import Project, eventually, instance, placed, volume
+from harness.polling import eventually
+from tests.support.project import Project, instance, placed, volume
 from tests.support.stores import (
     FORMAT_2,
     backup,

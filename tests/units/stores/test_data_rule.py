@@ -4,8 +4,9 @@ import shutil
 
 import pytest
 
-from tests.support.backends import postgres_server
-from tests.support.project import Project, eventually, instance, manifest, note, placed, volume, web
+from harness.polling import eventually
+from harness.servers import postgres_server
+from tests.support.project import Project, instance, manifest, note, placed, volume, web
 from tests.support.providers import sql
 from tests.support.stores import FORMAT_2, backup, client, on, served, storage
 

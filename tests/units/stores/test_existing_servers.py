@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests.support.backends import postgres_server
+from harness.servers import postgres_server
 from tests.support.project import Project, instance, placed
 from tests.support.providers import RANDOM, add, installed, moto, sql, write
 from tests.support.relay import Relay

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.api_faults import no_fault
+from harness.api_faults import no_fault
 from tests.support.project import instance, placed
 from tests.support.stores import FORMAT_2, on, served
 

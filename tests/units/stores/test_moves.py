@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.support.backends import postgres_server
-from tests.support.project import eventually, instance, manifest, placed, volume
+from harness.polling import eventually
+from harness.servers import postgres_server
+from tests.support.project import instance, manifest, placed, volume
 from tests.support.providers import sql
 from tests.support.stores import (
     FORMAT_2,

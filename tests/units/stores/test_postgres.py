@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.project import eventually
+from harness.polling import eventually
 from tests.support.stores import (
     AWKWARD_PASSWORD,
     FORMAT_2,

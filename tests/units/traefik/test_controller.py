@@ -10,16 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from stackwire_engine.sandbox.layout import free_port
-from stackwire_engine.sandbox.machines.redirection import IGNORED_CHECKS, KUBEADM_SETTINGS
-from stackwire_engine.tools.catalogue import TRAEFIK_CRDS
-from stackwire_engine.tools.crds import SUMS, ReleasedCrds
-from stackwire_engine.tools.sandbox_extras import KUBE_ROUTER
+from harness.polling import eventually
+from harness.servers import running
+from stackwire_engine.tools.catalogue import CRD_CHECKSUMS, KUBE_ROUTER, TRAEFIK_CRDS, ReleasedCrds
+from stackwire_sandbox.environment import IGNORED_CHECKS, KUBEADM_SETTINGS
+from stackwire_sandbox.layout import free_port
 from tests.support import host_files
-from tests.support.backends import running
 from tests.support.clusters import TestCluster, without_its_release
 from tests.support.names import ZONE, authority
-from tests.support.project import REPOSITORY, Project, eventually, instance, placed, web
+from tests.support.project import REPOSITORY, Project, instance, placed, web
 
 # glibc asks port 53 alone, and over TCP only when told.
 CURL = """
@@ -32,7 +31,7 @@ exec curl -sS --noproxy '*' --max-time 10 --cacert "$0" "$@"
 @pytest.fixture
 def crds(public_data, tmp_path):
     """Has the makers' CRDs installed from a server on loopback, so that no command asks GitHub."""
-    for path in map(Path, SUMS):
+    for path in map(Path, CRD_CHECKSUMS):
         (tmp_path / "served" / path.parent).mkdir(parents=True, exist_ok=True)
         shutil.copy(next(public_data.glob(f"crds/*/{path.name}")), tmp_path / "served" / path)
     port = free_port()

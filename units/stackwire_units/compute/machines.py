@@ -1,7 +1,330 @@
-from stackwire import Context
-from stackwire.compute import MachinesUnit
-from stackwire_units.compute.fleet import Fleet, Whereabouts, outside_address
-from stackwire_units.kit import performed
+"""The claim on a machine, which is also the way to it."""
+
+import hashlib
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from pydantic import PrivateAttr
+
+from stackwire import (
+    Claim,
+    Context,
+    Credential,
+    Deferred,
+    Late,
+    ObjectStatus,
+    Ownership,
+    Secret,
+    StackwireError,
+    deployment_of,
+    when_known,
+)
+from stackwire.compute import Capacity, Compute, Machine, MachineOrder, MachinesUnit, MachineType
+from stackwire.compute.driver import GIBIBYTE, MACHINE_USER, MachineRole, in_gibibytes, resolve_size
+from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
+from stackwire.ssh import Server
+from stackwire_units.compute.sandbox import exact_type
+from stackwire_units.kit import Remote, Unreachable, performed, require_engine, server_terminal
+from stackwire_units.kit.ssh.remote import driver_of, is_compute_deployed
+
+# MERGED stackwire_units.compute.claim: The claim on a machine, which is also the way to it.
+
+
+SSH_PORT = 22
+_HAS_STOPPED_KUBELET = """
+[ ! -e /etc/kubernetes/kubelet.conf ] || systemctl is-active --quiet kubelet || echo yes
+"""
+
+
+class MachineClaim(Claim, type="compute.machine"):
+    """A machine. Its provider finds it by an id that is known before it is made, so none leaks."""
+
+    needs_refresh = True
+    compute: Compute
+    machine_id: str
+    name: str
+    group: str
+    """Of a cluster's machine. Those of one group stand in for one another."""
+    ssh_key: Secret
+    host_key: str
+    _is_removed: bool = PrivateAttr(False)
+
+    def find(self) -> Machine | None:
+        return (
+            driver_of(self.compute).find(self.machine_id)
+            if is_compute_deployed(self.compute)
+            else None
+        )
+
+    def server(self, **fields: Any) -> Server:
+        """Return the machine as a server. `fields` has what only the machine itself can tell."""
+        basics: dict[str, Any] = {
+            "id": self.machine_id,
+            "name": self.name,
+            "user": MACHINE_USER,
+            "key": Credential(f"{self.name}.key", self.ssh_key.reveal()),
+            "host_key": self.host_key,
+            "cpus": 0,
+            "memory": 0,
+            "disk": 0,
+            "prepare": True,
+            "mirror": self.compute.mirror,
+            "proxy": self.compute.proxy,
+            "compute": self.compute,
+        }
+        return Server(**basics | fields)
+
+    def reach(self) -> Remote:
+        """Return the way into the machine, or raise `Unreachable` if it does not answer now."""
+        machine = self.find()
+        if not (machine and machine.state == "running" and machine.host):
+            state = machine.state if machine else "gone"
+            raise Unreachable(f"{self.name} is {state}, with no address to be reached at")
+        endpoint = L4Endpoint(host=machine.host, port=SSH_PORT)
+        remote = Remote(self.server(endpoint=endpoint, address=machine.address))
+        remote.run("true")
+        return remote
+
+    def ownership(self, owner: str) -> Ownership:
+        if (machine := self.find()) is None:
+            return Ownership.ABSENT
+        return Ownership.OURS if machine.owner == owner else Ownership.FOREIGN
+
+    def observe(self) -> ObjectStatus:
+        if (machine := self.find()) is None:
+            return ObjectStatus()
+        return ObjectStatus(
+            owner=machine.owner, held_by="its provider" if self._is_removed else None
+        )
+
+    def find_drift(self, recorded: Any) -> tuple[Any, Any]:
+        machine = self.find()
+        state: str = machine.state if machine else "gone"
+        if state == "running":
+            try:
+                remote = self.reach()
+                if self.group and remote.script(_HAS_STOPPED_KUBELET):
+                    state = "running, with its kubelet stopped"
+            except Unreachable:
+                state = "silent"
+        return {"state": "running"}, {"state": state}
+
+    def adopt(self) -> None:
+        raise StackwireError(
+            f"{self.label} cannot be taken over: its keys were in the state that it was made from",
+            "Restore that state, or delete the machine at its provider.",
+        )
+
+    def remove(self) -> None:
+        driver_of(self.compute).remove(self.machine_id)
+        self._is_removed = True
+
+
+# MERGED stackwire_units.compute.fleet: The machines of one instance: those that it wants, and those that it has to let go.
+
+
+_SECONDS_TO_BOOT = 300
+_POLL_SECONDS = 1
+MachineAddresses = dict[str, dict[str, str]]
+"""By their names, what only a run can tell of machines."""
+
+
+class Fleet:
+    """Claims an instance's machines in its program, and makes them once the run has begun."""
+
+    def __init__(self, ctx: Context[Any], compute: Compute) -> None:
+        require_engine(ctx)
+        if compute.login and not (compute.login.is_issued or ctx.is_offline):
+            raise Deferred("its compute's login is yet to be made")
+        self._ctx = ctx
+        self._compute = compute
+        self._ssh_key = ctx.generated("SSH key", _new_key, lasting=True)
+        self._orders: dict[str, MachineOrder] = {}
+        self._types: dict[Capacity | str, MachineType] = {}
+        self.wanted: list[MachineClaim] = []
+
+    @property
+    def leaving(self) -> list[MachineClaim]:
+        """The machines that the instance has and no longer wants. The plan has let them go."""
+        earlier = (
+            each for each in self._ctx.previous_claims.values() if isinstance(each, MachineClaim)
+        )
+        return [each for each in earlier if each.key not in self._orders]
+
+    def type_for(self, size: Capacity | str) -> MachineType:
+        meant = resolve_size(size)
+        if meant not in self._types:
+            self._types[meant] = self._ask_for_type(meant)
+        return self._types[meant]
+
+    def want(
+        self,
+        name: str,
+        role: MachineRole,
+        size: Capacity | str,
+        storage_size: str,
+        *,
+        group: str = "",
+        holds_data: bool = False,
+        shown: dict[str, Any] | None = None,
+    ) -> None:
+        """Claim a machine. Under another size it is another machine, whatever its name."""
+        ctx = self._ctx
+        place = deployment_of(ctx.owner), ctx.id, self._compute.id
+        machine_id = digest_of(*place, name, *normalized_sizes(size, storage_size))[:20]
+        machine_type = self.type_for(size)
+        host_key = ctx.generated(f"host key of {machine_id}", _new_key, lasting=True)
+        order = MachineOrder(
+            id=machine_id,
+            owner=ctx.owner,
+            name=name,
+            role=role,
+            type=machine_type,
+            storage_gibibytes=in_gibibytes(storage_size),
+            user_key=_public_key(self._ssh_key),
+            host_key=host_key,
+            public_host_key=_public_key(host_key),
+        )
+        size_in_words = ", ".join(filter(None, [machine_type.name, str(machine_type.capacity)]))
+        claim = MachineClaim(
+            key=f"machine/{machine_id}",
+            label=f"machine {name} ({size_in_words}, {order.storage_gibibytes}Gi of disk)",
+            declared={"role": role, **(shown or {})},
+            holds_data=holds_data,
+            compute=self._compute,
+            machine_id=machine_id,
+            name=name,
+            group=group,
+            ssh_key=self._ssh_key,
+            host_key=order.public_host_key,
+        )
+        ctx.claim(claim)
+        self._orders[claim.key] = order
+        self.wanted.append(claim)
+
+    def is_there(self, claim: MachineClaim) -> bool:
+        """Whether the machine exists. One that is being deleted is waited for, and does not."""
+        while (machine := claim.find()) and machine.state == "going":
+            self._wait(f"waiting for {claim.name} to go")
+        return machine is not None
+
+    def make(self, claim: MachineClaim, address: str | None = None) -> None:
+        self._ctx.progress(f"making {claim.label}")
+        driver_of(self._compute).make(replace(self._orders[claim.key], address=address))
+
+    def start_if_stopped(self, claim: MachineClaim) -> bool:
+        machine = claim.find()
+        if is_stopped := bool(machine and machine.state == "stopped"):
+            self._ctx.progress(f"starting {claim.name}")
+            driver_of(claim.compute).start(claim.machine_id)
+        return is_stopped
+
+    def delete(self, claim: MachineClaim) -> None:
+        self._ctx.progress(f"deleting {claim.label}")
+        claim.remove()
+        while claim.find():
+            self._wait(f"waiting for {claim.name} to go")
+
+    def await_answer(self, claim: MachineClaim) -> Remote:
+        remote = self.await_answer_unless(claim, lambda: False)
+        assert remote
+        return remote
+
+    def await_answer_unless(
+        self, claim: MachineClaim, is_dead: Callable[[], bool], patience: int = 0
+    ) -> Remote | None:
+        """Return the way into the machine once it answers, or None once it counts as dead.
+
+        It may be booting, so it must first have been silent for `patience`, or for as long as a
+        boot may take.
+        """
+        began = time.monotonic()
+        deadline = began + _SECONDS_TO_BOOT + patience
+        while True:
+            try:
+                return claim.reach()
+            except StackwireError as error:
+                # While it boots, it may also refuse the key, or lack its own.
+                has_had_time = time.monotonic() - began >= min(patience, _SECONDS_TO_BOOT)
+                if isinstance(error, Unreachable) and has_had_time and is_dead():
+                    return None
+                if time.monotonic() > deadline:
+                    remedy = (
+                        "Check that its firewall admits this machine. If it is broken, "
+                        "delete it at its provider, and the next run makes it anew."
+                    )
+                    raise StackwireError(error.cause, remedy) from None
+            self._wait(f"waiting for {claim.name} to answer")
+
+    def whereabouts(self) -> MachineAddresses:
+        found = {}
+        for claim in self.wanted:
+            if (machine := claim.find()) is None:
+                raise StackwireError(f"{claim.name} has vanished meanwhile", "Run again.")
+            addresses = {"host": machine.host, "address": machine.address}
+            found[claim.name] = addresses | {"host_key": claim.host_key}
+        return found
+
+    def offer(self, whereabouts: Any) -> dict[str, Server]:
+        """Return the wanted machines as servers, by name, and offer a terminal on each."""
+        key = self._ctx.credential("key", self._ssh_key.reveal())
+        servers = {}
+        for claim in self.wanted:
+            order = self._orders[claim.key]
+            found = whereabouts[claim.name]
+            servers[claim.name] = claim.server(
+                endpoint=L4Endpoint(**dict(external_endpoint(found["host"])), port=SSH_PORT),
+                address=found["address"],
+                key=key,
+                host_key=found["host_key"],
+                cpus=order.type.capacity.cpus,
+                memory=order.type.capacity.memory_bytes,
+                disk=order.storage_gibibytes * GIBIBYTE,
+            )
+            self._ctx.terminal(claim.name, server_terminal(servers[claim.name]))
+        return servers
+
+    def _ask_for_type(self, size: Capacity | str) -> MachineType:
+        if self._ctx.is_offline:
+            return exact_type(size)
+        found = driver_of(self._compute).type_for(size)
+        if isinstance(size, str) and not found.name:
+            self._ctx.warn(f"there is no type {size} here, so its machines have {found.capacity}")
+        return found
+
+    def _wait(self, message: str) -> None:
+        self._ctx.progress(message)
+        time.sleep(_POLL_SECONDS)
+
+
+def external_endpoint(host: Late[str]) -> L3Endpoint:
+    return L3Endpoint(host=host, visibility=when_known(visibility_of, host))
+
+
+def normalized_sizes(size: Capacity | str, storage_size: str) -> tuple[str, str]:
+    """Return a machine's sizes, spelt alike however they were written."""
+    meant = resolve_size(size)
+    spelt = meant if isinstance(meant, str) else f"{meant.cpus}/{meant.memory_bytes}"
+    return spelt, str(in_gibibytes(storage_size))
+
+
+def digest_of(*parts: str) -> str:
+    return hashlib.sha256("\n".join(parts).encode()).hexdigest()
+
+
+def _new_key() -> str:
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH
+    return Ed25519PrivateKey.generate().private_bytes(*form, serialization.NoEncryption()).decode()
+
+
+def _public_key(key: Secret) -> str:
+    public = serialization.load_ssh_private_key(key.reveal().encode(), None).public_key()
+    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+    return public.public_bytes(*form).decode()
 
 
 def program(ctx: Context[MachinesUnit]) -> MachinesUnit.Outputs:
@@ -16,11 +339,11 @@ def program(ctx: Context[MachinesUnit]) -> MachinesUnit.Outputs:
     return MachinesUnit.Outputs(
         servers=servers,
         first=next(iter(servers), None),
-        endpoints=[outside_address(server.endpoint.host) for server in servers],
+        endpoints=[external_endpoint(server.endpoint.host) for server in servers],
     )
 
 
-def _bring_up(fleet: Fleet) -> Whereabouts:
+def _bring_up(fleet: Fleet) -> MachineAddresses:
     """Make what is missing. The engine deletes the others once these have answered."""
     for claim in fleet.wanted:
         if fleet.is_there(claim):

@@ -4,12 +4,12 @@ from typing import Any
 
 from stackwire import Context, Secret, when_known
 from stackwire.generated.charts import ChartUnit, role_of
-from stackwire.generated.values import sent
+from stackwire.generated.schema import to_source
 from stackwire.k8s import ExposableWorkload, Namespaced, Service
 from stackwire.kit.charts import path_text
 from stackwire.values.tree import leaves_by_path, map_leaves
-from stackwire_units.k8s.found import service_in, workload_in
-from stackwire_units.k8s.waits.addresses import addresses_of
+from stackwire_units.k8s.entities import service_from_manifest, workload_from_manifest
+from stackwire_units.k8s.waits import load_balancer_addresses
 from stackwire_units.kit import (
     HelmRelease,
     InstalledRelease,
@@ -32,11 +32,15 @@ def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
         each for each in installed.objects if each["metadata"].get("namespace") == place.namespace
     ]
     own.sort(key=lambda each: (len(each["metadata"]["name"]), each["metadata"]["name"]))
-    services = [_service(place, each, installed) for each in own if _is(each, "v1", "Service")]
-    workloads = [workload_in(place, each) for each in own if _is(each, "apps/v1", *_WORKLOADS)]
+    services = [_service(place, each, installed) for each in own if _is_kind(each, "v1", "Service")]
+    workloads = [
+        workload_from_manifest(place, each)
+        for each in own
+        if _is_kind(each, "apps/v1", *_WORKLOADS)
+    ]
     by_role = {role_of(each.name, release.name, details["name"]): each for each in services}
-    service = _main(services, by_role.get(""))
-    workload = max(workloads, key=lambda each: _is_behind(each, service), default=None)
+    service = _main_service(services, by_role.get(""))
+    workload = max(workloads, key=lambda each: _is_selected_by(each, service), default=None)
     if workload:
         offer_access(ctx, workload, {})
     ctx.status("chart", f"{details['name']} {details['version']}")
@@ -54,7 +58,7 @@ def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
 
 def _release(details: dict[str, Any], ctx: Context[Any]) -> HelmRelease:
     args = ctx.args
-    values = sent(args.values) or {}
+    values = to_source(args.values) or {}
     secrets = {
         path_text(path): leaf for path, leaf in leaves_by_path(values) if isinstance(leaf, Secret)
     }
@@ -71,7 +75,7 @@ def _release(details: dict[str, Any], ctx: Context[Any]) -> HelmRelease:
     )
 
 
-def _main(services: list[Service], namesake: Service | None) -> Service | None:
+def _main_service(services: list[Service], namesake: Service | None) -> Service | None:
     """Return the one that a route would lead to. To guess might put a database on the web."""
     addressed = [each for each in services if each.cluster_ip is not None] or services
     if namesake and namesake.cluster_ip is not None:
@@ -87,11 +91,11 @@ def _speaks_http(service: Service) -> bool:
     )
 
 
-def _is(manifest: Manifest, api_version: str, *kinds: str) -> bool:
+def _is_kind(manifest: Manifest, api_version: str, *kinds: str) -> bool:
     return manifest["apiVersion"] == api_version and manifest["kind"] in kinds
 
 
-def _is_behind(workload: ExposableWorkload, service: Service | None) -> bool:
+def _is_selected_by(workload: ExposableWorkload, service: Service | None) -> bool:
     return bool(
         service and service.selector and service.selector.items() <= workload.labels.items()
     )
@@ -99,15 +103,15 @@ def _is_behind(workload: ExposableWorkload, service: Service | None) -> bool:
 
 def _service(place: Placement, manifest: Manifest, installed: InstalledRelease) -> Service:
     """Return a service as the chart declares it, with what the cluster gives it as late values."""
-    declared = service_in(place, manifest)
+    declared = service_from_manifest(place, manifest)
     spec = manifest["spec"]
     live = installed.live(manifest)
-    given = when_known(lambda now: service_in(place, now), live)
+    given = when_known(lambda now: service_from_manifest(place, now), live)
     late: dict[str, Any] = {}
     if spec.get("clusterIP") != "None" and spec.get("type") != "ExternalName":
         late["cluster_ip"] = when_known(lambda now: now.cluster_ip, given)
     if declared.type == "LoadBalancer":
-        late["load_balancer_addresses"] = when_known(addresses_of, live)
+        late["load_balancer_addresses"] = when_known(load_balancer_addresses, live)
     if declared.type != "ClusterIP":
         late["ports"] = {
             name: port.model_copy(update={"node_port": when_known(_node_port, given, name)})

@@ -5,12 +5,11 @@ from typing import Any
 
 from stackwire import Context, when_known
 from stackwire.generated.crds import CrdUnit
-from stackwire.generated.records import python_name
-from stackwire.generated.values import received, sent
+from stackwire.generated.schema import from_source, python_name, to_source
 from stackwire_units.kit import Live, Objects, Placement, Watch, condition, manifest
 
 # A controller that sets Ready at all does so at its first look, if only to False.
-_SECONDS_FOR_A_SIGN = 2
+_SECONDS_FOR_READY_CONDITION = 2
 
 
 def program(unit: type[CrdUnit], ctx: Context[Any]) -> object:
@@ -24,10 +23,12 @@ def program(unit: type[CrdUnit], ctx: Context[Any]) -> object:
         "name": args.name or ctx.id,
     }
     objects = Objects(ctx, place.cluster, args)
-    declared = manifest(*located.values()) | sent(args)
+    declared = manifest(*located.values()) | to_source(args)
     applied = objects.main(declared, holds_data=args.holds_data)
     readiness = _readiness(details["readiness"], args.wait, has_controllers=objects.waits)
-    live = applied.live(partial(_ready, is_certain=readiness == "yes") if readiness else Watch.read)
+    live = applied.live(
+        partial(_wait_until_ready, is_certain=readiness == "yes") if readiness else Watch.read
+    )
     ctx.status("ready", when_known(lambda now: condition(now, "Ready").get("status", ""), live))
     records = details["records"]
     fields = {}
@@ -35,7 +36,7 @@ def program(unit: type[CrdUnit], ctx: Context[Any]) -> object:
         # What is declared is known before the deploy, and so to the plans of its readers.
         whole = live if schema.get("read_only") else applied.manifest
         value = when_known(lambda known, key=key: known.get(key), whole)
-        fields[python_name(key)] = when_known(partial(received, schema, records), value)
+        fields[python_name(key)] = when_known(partial(from_source, schema, records), value)
     return unit.Outputs.model_validate({"resource": fields | located | {"cluster": place.cluster}})
 
 
@@ -46,11 +47,11 @@ def _readiness(of_its_kind: str, wait: bool | None, *, has_controllers: bool) ->
     return "yes" if wait else ""
 
 
-def _ready(watch: Watch, *, is_certain: bool) -> Live:
+def _wait_until_ready(watch: Watch, *, is_certain: bool) -> Live:
     def is_done(live: Live, elapsed: float) -> bool:
         ready = condition(live, "Ready")
         if not (ready or is_certain):
-            return elapsed > _SECONDS_FOR_A_SIGN
+            return elapsed > _SECONDS_FOR_READY_CONDITION
         generation = live["metadata"].get("generation", 0)
         seen = ready.get("observedGeneration") or live.get("status", {}).get("observedGeneration")
         if ready.get("status") == "True" and (seen or generation) >= generation:

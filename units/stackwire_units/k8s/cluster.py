@@ -1,23 +1,173 @@
+"""stackwire_units.k8s.cluster"""
+
 import socket
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from urllib.request import getproxies_environment
 
-from stackwire import Context, StackwireError
-from stackwire.k8s import ClusterUnit
-from stackwire.net import L4Endpoint
-from stackwire_units.k8s.kubeadm import etcd, membership
-from stackwire_units.k8s.kubeadm.claims import ControlPlaneClaim
-from stackwire_units.k8s.kubeadm.configuration import API_PORT
-from stackwire_units.k8s.kubeadm.control_plane import ControlPlane
+from stackwire import Context, Credential, Ownership, StackwireError, when_known
+from stackwire.k8s import ClusterUnit, NodePoolUnit
+from stackwire.k8s.args.control_plane import NodeArgs
+from stackwire.kit import amount_of
+from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
+from stackwire.ssh import Server
+from stackwire_units.k8s.control_plane import await_cluster, publish_cluster
+from stackwire_units.k8s.kubeadm import membership, pod_routes
+from stackwire_units.k8s.kubeadm import node_roles as etcd
 from stackwire_units.k8s.kubeadm.node import Node
-from stackwire_units.k8s.kubeadm.sizes import refuse_unfit
-from stackwire_units.k8s.made_cluster import await_cluster, offer_cluster
-from stackwire_units.kit import Api, Remote, api_for, is_reachable_yet, performed, require_engine
+from stackwire_units.k8s.kubeadm.node_roles import API_PORT, ControlPlane, WorkerSettings
+from stackwire_units.kit import (
+    Api,
+    Live,
+    Remote,
+    ServerClaim,
+    ServerMark,
+    Unreachable,
+    api_for,
+    is_reachable_yet,
+    owner_of,
+    performed,
+    require_engine,
+)
 
-_SECONDS_TO_ANSWER = 120
+# MERGED stackwire_units.k8s.kubeadm.claims: The claims on nodes. State from 0.1.0 names them by this module, so they stay importable here.
+
+
+class NodeClaim(ServerClaim):
+    def mark(self, remote: Remote) -> ServerMark | None:
+        marker = Node(remote).marker()
+        return ServerMark(marker["owner"], marker["server"]) if marker else None
+
+    def _reset(self) -> None:
+        node = Node(Remote(self.server))
+        node.reset()
+        pod_routes.remove(node.remote)
+        node.remove_marker()
+
+
+class ControlPlaneClaim(NodeClaim, type="k8s.control-plane-node"):
+    peers: list[Server] = []
+    """The control plane's other servers, which can tell whether this one is dead."""
+
+    def ownership(self, owner: str) -> Ownership:
+        try:
+            return super().ownership(owner)
+        except Unreachable:
+            if not self._is_dead():
+                raise
+            return Ownership.OURS
+
+    def remove(self) -> None:
+        try:
+            super().remove()
+        except Unreachable:
+            if not self._is_dead():
+                raise
+            _print_not_reset(self.server)
+
+    def _is_dead(self) -> bool:
+        """Whether the cluster hears nothing from it either."""
+        for peer in self.peers:
+            with suppress(Unreachable):
+                if kubeconfig := Node(Remote(peer)).kubeconfig():
+                    node = api_for(kubeconfig).get(membership.node_path(self.server.name))
+                    return node is None or membership.is_unresponsive(node)
+        return False
+
+    def take_down(self) -> None:
+        kubeconfig = Node(Remote(self.server)).kubeconfig()
+        self._reset()
+        if kubeconfig:
+            with suppress(StackwireError):  # With the last server, the API has gone too.
+                api_for(kubeconfig).delete(membership.node_path(self.server.name))
+
+
+class WorkerClaim(NodeClaim, type="k8s.worker-node"):
+    kubeconfig: Credential
+    drain_timeout: int
+
+    def ownership(self, owner: str) -> Ownership:
+        try:
+            if not self.is_server_gone():
+                return super().ownership(owner)
+        except Unreachable:
+            # A dead server must be removable. That it is dead, and not just out of our reach, only
+            # the cluster can say.
+            if membership.is_ready(self._node()):
+                raise
+        node = self._node()
+        return Ownership.OURS if node and owner_of(node) == owner else Ownership.ABSENT
+
+    def remove(self) -> None:
+        if self.is_server_gone():
+            self._drain_and_delete()
+            return
+        try:
+            super().remove()
+        except Unreachable:
+            if membership.is_ready(self._node()):
+                raise
+            self._drain_and_delete()
+            _print_not_reset(self.server)
+
+    def _node(self) -> Live | None:
+        """Return its node. One of the same name at another address is its successor's."""
+        node = api_for(self.kubeconfig).get(membership.node_path(self.server.name))
+        return node if node and self.server.address in membership.node_addresses(node) else None
+
+    def take_down(self) -> None:
+        self._drain_and_delete()
+        self._reset()
+
+    def _drain_and_delete(self) -> None:
+        api = api_for(self.kubeconfig)
+        if self._node():
+            membership.drain(api, self.server.name, self.drain_timeout)
+            api.delete(membership.node_path(self.server.name))
+
+
+def _print_not_reset(server: Server) -> None:
+    print(f"{server.name} is down and was not reset: run `kubeadm reset` on it if it comes back")
+
+
+# A machine that is sold with 4 GiB shows about 3.8, and so it is with disks.
+_SIZE_TOLERANCE = 0.9
+
+
+def _check_servers(servers: Sequence[Server], args: NodeArgs) -> None:
+    """Fail, naming every server that is too small.
+
+    A size that is not known yet is judged when the run gets here.
+    """
+    if faults := [
+        f"{server.name} has {lack}" for server in servers for lack in _size_shortfalls(server, args)
+    ]:
+        raise StackwireError(
+            "\n".join(faults), "Wire larger servers, or lower `node_size` or `storage_size`."
+        )
+    for index, server in enumerate(servers):
+        if twin := next((each for each in servers[:index] if each.id == server.id), None):
+            raise StackwireError(
+                f"{twin.name} and {server.name} are the same machine", "Wire it once."
+            )
+
+
+def _size_shortfalls(server: Server, args: NodeArgs) -> Iterator[str]:
+    if isinstance(server.cpus, int) and server.cpus < args.node_size.cpus:
+        yield f"{server.cpus} CPUs, and needs {args.node_size.cpus}"
+    for what, has, needs in (
+        ("memory", server.memory, args.node_size.memory),
+        ("disk", server.disk, args.storage_size),
+    ):
+        if isinstance(has, int) and has < float(amount_of(needs)) * _SIZE_TOLERANCE:
+            yield f"{has / 2**30:.1f}Gi of {what}, and needs {needs}"
+
+
+_API_TIMEOUT_SECONDS = 120
 _CONTROL_PLANE_LABEL = "node-role.kubernetes.io/control-plane"
 
 
-def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
+def cluster(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
     require_engine(ctx)
     args = ctx.args
     servers = ctx.inputs.servers
@@ -43,7 +193,7 @@ def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
         progress=ctx.progress,
     )
     if not ctx.is_offline:
-        refuse_unfit(servers, args)
+        _check_servers(servers, args)
     for node in nodes:
         if isinstance(control_plane.endpoint, str) and is_reachable_yet(node.remote.server):
             control_plane.examine(node)
@@ -59,11 +209,11 @@ def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
                 peers=[each for each in servers if each is not server],
             )
         )
-    made = performed(ctx, lambda: _bring_up(ctx, control_plane, nodes))
+    made = performed(ctx, lambda: _provision_control_plane(ctx, control_plane, nodes))
     from_pods = [
         L4Endpoint(host=each.address, port=API_PORT, visibility="internal") for each in servers
     ]
-    cluster = offer_cluster(
+    cluster = publish_cluster(
         ctx,
         args,
         made["kubeconfig"],
@@ -74,11 +224,13 @@ def program(ctx: Context[ClusterUnit]) -> ClusterUnit.Outputs:
     return ClusterUnit.Outputs(cluster=cluster, api_endpoints=cluster.api_endpoints)
 
 
-def _bring_up(
+def _provision_control_plane(
     ctx: Context[ClusterUnit], control_plane: ControlPlane, nodes: list[Node]
 ) -> dict[str, str]:
     joined = [
-        node for node in nodes if node.saying(ctx.progress, f"looking at {node.name}").joined_at()
+        node
+        for node in nodes
+        if node.with_progress(ctx.progress, f"looking at {node.name}").joined_version()
     ]
     for node in joined:
         control_plane.mark(node)  # It may have been adopted.
@@ -89,9 +241,9 @@ def _bring_up(
         joined = nodes[:1]
     kubeconfig = joined[0].kubeconfig()
     remedy = "Check that this machine reaches the load balancer."
-    uid = await_cluster(ctx, kubeconfig, _SECONDS_TO_ANSWER, remedy)
+    uid = await_cluster(ctx, kubeconfig, _API_TIMEOUT_SECONDS, remedy)
     api = api_for(kubeconfig)
-    _remove_the_dead(ctx, joined, api)
+    _remove_dead_nodes(ctx, joined, api)
     control_plane.upgrade(joined, api)
     for node in joined:
         control_plane.connect(node, api)
@@ -102,13 +254,13 @@ def _bring_up(
     return {"kubeconfig": kubeconfig, "uid": uid}
 
 
-def _remove_the_dead(ctx: Context[ClusterUnit], joined: list[Node], api: Api) -> None:
+def _remove_dead_nodes(ctx: Context[ClusterUnit], joined: list[Node], api: Api) -> None:
     """Take out the nodes that are unwired and silent. Until then, etcd takes no new member."""
     wired = {server.address for server in ctx.inputs.servers}
     for node in api.items("/api/v1/nodes", labelSelector=_CONTROL_PLANE_LABEL):
-        if wired.isdisjoint(membership.addresses_of(node)) and membership.is_silent(node):
+        if wired.isdisjoint(membership.node_addresses(node)) and membership.is_unresponsive(node):
             joined[0].remote.require("curl")
-            etcd.expel(joined, membership.addresses_of(node), ctx.progress)
+            etcd.remove_etcd_members(joined, membership.node_addresses(node), ctx.progress)
             api.delete(membership.node_path(node["metadata"]["name"]))
 
 
@@ -139,3 +291,48 @@ def _require_reachable(endpoint: L4Endpoint) -> None:
         raise StackwireError(
             cause, "Open the way, or set its `host` to an address that it does reach."
         ) from None
+
+
+def node_pool(ctx: Context[NodePoolUnit]) -> NodePoolUnit.Outputs:
+    require_engine(ctx)
+    args = ctx.args
+    cluster = ctx.inputs.cluster
+    servers = ctx.inputs.servers
+    nodes = [Node(Remote(server)) for server in servers]
+    pool = WorkerSettings(
+        owner=ctx.owner,
+        args=args,
+        version=cluster.version,
+        cluster_uid=cluster.uid,
+        progress=ctx.progress,
+    )
+    if not ctx.is_offline:
+        _check_servers(servers, args)
+    for node in nodes:
+        server = node.remote.server
+        if is_reachable_yet(server):
+            pool.examine(node)
+        ctx.claim(
+            WorkerClaim(
+                key=f"ssh/{server.id}/node",
+                label=f"worker node {server.name}",
+                declared={"address": server.address, "labels": args.labels},
+                server=server,
+                kubeconfig=cluster.kubeconfig,
+                drain_timeout=args.drain_timeout,
+            )
+        )
+    performed(ctx, lambda: _provision_workers(pool, nodes, api_for(cluster.kubeconfig)))
+    endpoints = [
+        L3Endpoint(host=each.address, visibility=when_known(visibility_of, each.address))
+        for each in servers
+    ]
+    ctx.status("nodes", [each.name for each in servers])
+    with_workers = cluster.model_copy(update={"endpoints": [*cluster.endpoints, *endpoints]})
+    return NodePoolUnit.Outputs(cluster=with_workers, endpoints=endpoints)
+
+
+def _provision_workers(pool: WorkerSettings, nodes: list[Node], api: Api) -> None:
+    membership.cluster_info(api)
+    for node in nodes:
+        pool.bring_up(node, api)

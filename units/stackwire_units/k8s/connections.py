@@ -9,9 +9,8 @@ import certifi
 
 from stackwire import Late, Secret, StackwireError
 from stackwire.k8s import Cluster, ConfigMap, Connection, Container, EnvSource, Mount, WorkloadUnit
-from stackwire.k8s.entities.connections import CA_FOLDER, CONNECTION_PARTS, PLACEHOLDER, ca_path
-from stackwire_units.k8s.manifests.container import secret_key
-from stackwire_units.k8s.manifests.pod import containers_of
+from stackwire.k8s.entities import CA_FOLDER, CONNECTION_PARTS, PLACEHOLDER, ca_path
+from stackwire_units.k8s.pod_template import containers_of, secret_key
 from stackwire_units.kit import Applied, Objects, Placement, checksum, manifest
 
 C = TypeVar("C", bound=Container)
@@ -19,7 +18,7 @@ C = TypeVar("C", bound=Container)
 CA_VOLUME = "stackwire-ca"
 
 
-def with_usual_variables(
+def with_default_variables(
     args: WorkloadUnit.Args, connections: Mapping[str, Connection]
 ) -> WorkloadUnit.Args:
     """Give every container `NAME_URL` and so on, of each connection that no variable reads."""
@@ -38,7 +37,7 @@ def with_usual_variables(
     return _for_each_container(args, lambda container: {"env": usual | container.env})
 
 
-def with_authorities(
+def with_ca_files(
     objects: Objects,
     place: Placement,
     name: str,
@@ -96,7 +95,7 @@ def connection_variables(
     }
 
 
-def plain_keys(args: WorkloadUnit.Args, main: str) -> list[str]:
+def non_secret_keys(args: WorkloadUnit.Args, main: str) -> list[str]:
     """Return the keys in the workload's Secret whose values have no connection's password."""
     return [
         secret_key(name, variable)
@@ -126,7 +125,7 @@ def without_credentials(connections: Mapping[str, Connection]) -> dict[str, Conn
     return {name: bare(each) for name, each in connections.items()}
 
 
-def require_within_reach(connections: Mapping[str, Connection], cluster: Cluster) -> None:
+def require_same_cluster(connections: Mapping[str, Connection], cluster: Cluster) -> None:
     for name, connection in connections.items():
         if connection.service and connection.service.cluster.id != cluster.id:
             raise StackwireError(

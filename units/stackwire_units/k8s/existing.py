@@ -1,22 +1,33 @@
+"""stackwire_units.k8s.existing"""
+
 from dataclasses import replace
 from typing import Any
 
-from stackwire import Context
+import pulumi
+
+from stackwire import Context, Deferred
 from stackwire.k8s import (
+    ConfigMap,
+    ExistingConfigMapUnit,
+    ExistingNamespaceUnit,
+    ExistingSecretUnit,
     ExistingServiceUnit,
     ExistingWorkloadUnit,
     ExposableWorkload,
+    Namespace,
+    SecretObject,
     Service,
 )
-from stackwire_units.k8s.found import service_in, workload_in
+from stackwire_units.k8s.entities import service_from_manifest, workload_from_manifest
 from stackwire_units.k8s.service import endpoints_of
-from stackwire_units.k8s.waits.addresses import addresses_of
+from stackwire_units.k8s.waits import load_balancer_addresses
 from stackwire_units.kit import (
     Api,
     Forbidden,
     Live,
     Placement,
     api_for,
+    checksum,
     look_up,
     offer_access,
     owner_of,
@@ -25,12 +36,12 @@ from stackwire_units.kit import (
 
 def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs:
     place = Placement.chosen(ctx)
-    found = workload_in(
+    found = workload_from_manifest(
         place, look_up(ctx, place, "apps/v1", ctx.args.kind, ctx.args.name or ctx.id)
     )
     offer_access(ctx, found, {})
     ctx.status("containers", found.containers)
-    service = service_of(api_for(place.cluster.kubeconfig), found, ctx.owner)
+    service = find_service_for(api_for(place.cluster.kubeconfig), found, ctx.owner)
     if service:
         service = service.model_copy(update={"isolated": _with_isolation(ctx, place).isolated})
     return ExistingWorkloadUnit.Outputs(workload=found, service=service)
@@ -39,17 +50,19 @@ def workload(ctx: Context[ExistingWorkloadUnit]) -> ExistingWorkloadUnit.Outputs
 def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
     place = Placement.chosen(ctx)
     live = look_up(ctx, place, "v1", "Service", ctx.args.name or ctx.id)
-    found = service_in(_with_isolation(ctx, place), live)
+    found = service_from_manifest(_with_isolation(ctx, place), live)
     endpoints = list(
         endpoints_of(
-            found, live["spec"].get("externalIPs", ()), is_balanced=bool(addresses_of(live))
+            found,
+            live["spec"].get("externalIPs", ()),
+            is_balanced=bool(load_balancer_addresses(live)),
         )
     )
     ctx.status("endpoints", [each.text for each in endpoints])
     return ExistingServiceUnit.Outputs(service=found, endpoints=endpoints)
 
 
-def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | None:
+def find_service_for(api: Api, workload: ExposableWorkload, owner: str) -> Service | None:
     def fits(live: Live) -> bool:
         selector = live["spec"].get("selector")
         is_own = owner_of(live) == owner
@@ -63,7 +76,7 @@ def service_of(api: Api, workload: ExposableWorkload, owner: str) -> Service | N
         key=rank,
         default=None,
     )
-    return service_in(Placement.of(workload), best) if best else None
+    return service_from_manifest(Placement.of(workload), best) if best else None
 
 
 def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
@@ -76,7 +89,7 @@ def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
     unless = f"so none is made to let callers in to {place.namespace}"
     path = api.path("networking.k8s.io/v1", "NetworkPolicy", place.namespace)
     try:
-        closing = [each for each in api.items(path) if _closes_every_pod(each["spec"])]
+        closing = [each for each in api.items(path) if _denies_all_ingress(each["spec"])]
         if any(map(owner_of, closing)):
             api.try_create(path, {"metadata": {"generateName": "try-"}, "spec": {}})
             return replace(place, isolated=True)
@@ -88,7 +101,62 @@ def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
     return place
 
 
-def _closes_every_pod(spec: Live) -> bool:
+def _denies_all_ingress(spec: Live) -> bool:
     return (
         not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
     )
+
+
+# MERGED stackwire_units.k8s.existing_config: Namespaces, config maps and secrets from outside the graph.
+
+
+def secret(ctx: Context[ExistingSecretUnit]) -> ExistingSecretUnit.Outputs:
+    return ExistingSecretUnit.Outputs(secret=SecretObject(**_key_values(ctx, "Secret")))
+
+
+def config_map(ctx: Context[ExistingConfigMapUnit]) -> ExistingConfigMapUnit.Outputs:
+    return ExistingConfigMapUnit.Outputs(config=ConfigMap(**_key_values(ctx, "ConfigMap")))
+
+
+def namespace(ctx: Context[ExistingNamespaceUnit]) -> ExistingNamespaceUnit.Outputs:
+    cluster = ctx.inputs.cluster
+    name = ctx.args.name or ctx.id
+
+    def create(_: str) -> None:
+        if not pulumi.runtime.is_dry_run():
+            api_for(cluster.kubeconfig).create("/api/v1/namespaces", {"metadata": {"name": name}})
+
+    if not ctx.is_offline and cluster.kubeconfig.is_issued:
+        try:
+            look_up(ctx, Placement(cluster, ""), "v1", "Namespace", name)
+        except Forbidden:
+            pass  # Many users may work in a namespace, and not read it.
+        except Deferred:
+            if not ctx.args.create:
+                raise
+            # Only once the run's intent is stored, and never in a plan.
+            pulumi.ComponentResource("stackwire:index:Namespace", name).urn.apply(create)
+    found = Namespace(cluster=cluster, name=name, isolated=ctx.args.isolated)
+    return ExistingNamespaceUnit.Outputs(namespace=found)
+
+
+def _key_values(ctx: Context[Any], kind: str) -> dict[str, Any]:
+    """Return the fields of a config map's or a secret's entity."""
+    place = Placement.chosen(ctx)
+    name = ctx.args.name or ctx.id
+    unknown = {**place.located(name), "keys": [], "checksum": "", "may_have_other_keys": True}
+    if ctx.is_offline:
+        return unknown
+    try:
+        live = look_up(ctx, place, "v1", kind, name)
+    except (Deferred, Forbidden) as error:
+        if not ctx.args.optional:
+            raise
+        ctx.warn(error.cause)
+        return unknown
+    content = {**live.get("data", {}), **live.get("binaryData", {})}
+    ctx.status("keys", sorted(content))
+    # No key can be ":". With the object's random id in it, a weak secret cannot be guessed.
+    salted = content | {":": live["metadata"]["uid"]} if kind == "Secret" else content
+    known = {"keys": sorted(content), "checksum": checksum(salted)}
+    return unknown | known | {"may_have_other_keys": ctx.args.optional}

@@ -1,13 +1,112 @@
+"""stackwire_units.k8s.existing_cluster"""
+
 import hashlib
+import re
 from collections.abc import Callable
 from dataclasses import replace
+from ipaddress import ip_address
 from typing import TypeVar
 
-from stackwire import Context, Credential, Terminal
+from stackwire import Context, Credential, StackwireError, Terminal
 from stackwire.k8s import Cluster, ExistingClusterUnit
-from stackwire.net import L4Endpoint
-from stackwire_units.k8s import detection
-from stackwire_units.kit import Api, Forbidden, Kubeconfig, load_kubeconfig
+from stackwire.k8s.entities import RoutingApi
+from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
+from stackwire_units.kit import Api, Forbidden, Kubeconfig, Live, load_kubeconfig
+
+# MERGED stackwire_units.k8s.detection: What a cluster tells about itself.
+
+
+# A group alone says little: GKE serves `cilium.io` without its policies, and Traefik's may be
+# installed in part.
+_ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
+    "ingress": ("networking.k8s.io/v1", ("Ingress",)),
+    "gateway": ("gateway.networking.k8s.io/v1", ("HTTPRoute",)),
+    "openshift": ("route.openshift.io/v1", ("Route",)),
+    "traefik": ("traefik.io/v1alpha1", ("Middleware", "IngressRouteTCP")),
+}
+
+
+def _api_groups(api: Api) -> set[str]:
+    listing = api.get("/apis")
+    if not listing or "groups" not in listing:
+        raise StackwireError(
+            "the kubeconfig's server is not a Kubernetes API", "Check its address."
+        )
+    return {group["name"] for group in listing["groups"]}
+
+
+def _routing_apis(api: Api, groups: set[str]) -> list[RoutingApi]:
+    return [
+        name
+        for name, (api_version, kinds) in _ROUTING_KINDS.items()
+        if _serves(api, groups, api_version, kinds)
+    ]
+
+
+def _has_cilium_policies(api: Api, groups: set[str]) -> bool:
+    return _serves(api, groups, "cilium.io/v2", ("CiliumNetworkPolicy",))
+
+
+def _serves(api: Api, groups: set[str], api_version: str, kinds: tuple[str, ...]) -> bool:
+    group = api_version.partition("/")[0]
+    return group in groups and not api.kinds(api_version).keys().isdisjoint(kinds)
+
+
+def _server_version(api: Api) -> str:
+    return str((api.get("/version") or {}).get("gitVersion", ""))
+
+
+def system_uid(api: Api) -> str | None:
+    namespace = api.get("/api/v1/namespaces/kube-system")
+    return namespace["metadata"]["uid"] if namespace else None
+
+
+def _list_nodes(api: Api) -> list[Live]:
+    return api.items("/api/v1/nodes")
+
+
+def _dns_domain(api: Api) -> str | None:
+    corefile = (
+        (api.get("/api/v1/namespaces/kube-system/configmaps/coredns") or {})
+        .get("data", {})
+        .get("Corefile", "")
+    )
+    match = re.search(r"^\s*kubernetes\s+([a-z0-9][a-z0-9.-]*?)\.?[\s{]", corefile, re.MULTILINE)
+    return match[1] if match else None
+
+
+def _internal_api_endpoints(api: Api) -> list[L4Endpoint]:
+    """Return the addresses behind the `kubernetes` Service, as a network policy sees them."""
+    found = api.get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes") or {}
+    return [
+        L4Endpoint(host=address, port=port["port"], visibility="internal")
+        for address in sorted(
+            address for each in found.get("endpoints") or () for address in each["addresses"]
+        )
+        for port in found.get("ports") or ()
+    ]
+
+
+def node_endpoints(
+    nodes: list[Live], internal_ips_policy: str, explicit: list[str] | None
+) -> list[L3Endpoint]:
+    def is_external(entry: Live) -> bool:
+        if entry["type"] != "InternalIP":
+            return bool(entry["type"] == "ExternalIP")
+        is_public = visibility_of(entry["address"]) == "public"
+        return internal_ips_policy == "always" or (internal_ips_policy == "public" and is_public)
+
+    entries = (entry for node in nodes for entry in node.get("status", {}).get("addresses", ()))
+    found = sorted({entry["address"] for entry in entries if is_external(entry)}, key=_ipv4_first)
+    return [
+        L3Endpoint(host=host, visibility=visibility_of(host))
+        for host in (found if explicit is None else explicit)
+    ]
+
+
+def _ipv4_first(host: str) -> tuple[int, int]:
+    return ip_address(host).version, int(ip_address(host))
+
 
 T = TypeVar("T")
 
@@ -15,7 +114,7 @@ T = TypeVar("T")
 def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
     args = ctx.args
     if ctx.is_offline:
-        return _unseen(ctx)
+        return _offline_outputs(ctx)
     config = load_kubeconfig(args.kubeconfig, args.context, ctx.folder)
     config = replace(config, namespace=args.namespace or config.namespace)
     api = Api(config)
@@ -27,19 +126,17 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
             ctx.warn(f"this user may not read {what}")
             return None
 
-    groups = detection.api_groups(api)
-    uid = detected(
-        "kube-system, so the cluster is known by its certificate authority", detection.system_uid
-    )
+    groups = _api_groups(api)
+    uid = detected("kube-system, so the cluster is known by its certificate authority", system_uid)
     nodes = (
         []
         if args.external_ips is not None
-        else detected("nodes, so set `external_ips`", detection.nodes) or []
+        else detected("nodes, so set `external_ips`", _list_nodes) or []
     )
     domain = args.dns_domain or detected(
-        "the DNS settings, so cluster.local is assumed", detection.dns_domain
+        "the DNS settings, so cluster.local is assumed", _dns_domain
     )
-    inner_api = detected("the API server's address for pods", detection.api_for_pods) or []
+    inner_api = detected("the API server's address for pods", _internal_api_endpoints) or []
     fallback = args.quirks.fallback_api_access
     api_endpoints: list[L4Endpoint] = [
         L4Endpoint.parse(config.server),
@@ -51,11 +148,11 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
         uid=uid or "",
         kubeconfig=ctx.credential("kubeconfig", config.text()),
         namespace=config.namespace,
-        version=detection.version(api),
-        cni=args.cni or ("cilium" if detection.has_cilium_policies(api, groups) else "other"),
+        version=_server_version(api),
+        cni=args.cni or ("cilium" if _has_cilium_policies(api, groups) else "other"),
         dns_domain=domain or "cluster.local",
-        routing_apis=args.routing_apis or detection.routing_apis(api, groups),
-        endpoints=detection.node_endpoints(nodes, args.internal_ips_policy, args.external_ips),
+        routing_apis=args.routing_apis or _routing_apis(api, groups),
+        endpoints=node_endpoints(nodes, args.internal_ips_policy, args.external_ips),
         api_endpoints=api_endpoints,
         quirks=args.quirks,
     )
@@ -71,7 +168,7 @@ def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
     )
 
 
-def _unseen(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
+def _offline_outputs(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
     """Return the cluster as its args describe it, where there is none to ask."""
     args = ctx.args
     cluster = Cluster(
@@ -81,7 +178,7 @@ def _unseen(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
         cni=args.cni or "other",
         dns_domain=args.dns_domain or "cluster.local",
         routing_apis=args.routing_apis or ["ingress", "gateway", "traefik"],
-        endpoints=detection.node_endpoints([], "never", args.external_ips),
+        endpoints=node_endpoints([], "never", args.external_ips),
         api_endpoints=[args.quirks.fallback_api_access] if args.quirks.fallback_api_access else [],
         quirks=args.quirks,
     )

@@ -1,7 +1,7 @@
 from stackwire import Context
 from stackwire.k8s import HelmReleaseUnit, Namespaced
 from stackwire_units.kit import HelmRelease, Placement, install_release
-from stackwire_units.kit.k8s.helm.claim import ReleaseClaim
+from stackwire_units.kit.k8s.helm.claims import ReleaseClaim
 
 # State from release 0.1.0 names the claim by this module.
 __all__ = ["ReleaseClaim", "program"]

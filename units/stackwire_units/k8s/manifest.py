@@ -59,7 +59,7 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     first = [make(each) for each in manifests if each["kind"] in _FIRST_KINDS]
     for applied in first:
         if applied.manifest["kind"] == _CRD:
-            applied.live(established)
+            applied.live(await_established)
     made = first + [make(each, *first) for each in manifests if each["kind"] not in _FIRST_KINDS]
     ctx.status("objects", len(made))
     names = [_name_of(each.manifest) for each in made]
@@ -118,7 +118,7 @@ def _kind_and_scope(crd: Manifest) -> tuple[tuple[str, str], str]:
         raise Invalid(cause, "Its spec needs `group`, `names.kind` and `scope`.") from None
 
 
-def established(watch: Watch) -> Live:
+def await_established(watch: Watch) -> Live:
     def is_established(crd: Live, _: float) -> bool:
         if condition(crd, "Established").get("status") == "True":
             return True

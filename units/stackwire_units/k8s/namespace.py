@@ -1,6 +1,6 @@
 from stackwire import Context
 from stackwire.k8s import Namespace, NamespaceUnit
-from stackwire_units.k8s.manifests import policies
+from stackwire_units.k8s import policies
 from stackwire_units.kit import Objects, manifest, present
 
 
@@ -13,7 +13,7 @@ def program(ctx: Context[NamespaceUnit]) -> NamespaceUnit.Outputs:
     namespace = objects.main(manifest("v1", "Namespace", None, name, metadata={"labels": labels}))
     if args.isolated:
         objects.apply(
-            policies.policy(name, "isolated", {}, ingress=[], egress=policies.DNS), namespace
+            policies.policy(name, "isolated", {}, ingress=[], egress=policies.DNS_EGRESS), namespace
         )
     ctx.status("isolated", args.isolated)
     return NamespaceUnit.Outputs(

@@ -1,13 +1,94 @@
+"""stackwire_units.k8s.service"""
+
 from collections.abc import Iterator, Sequence
 
 from stackwire import Context, Late, StackwireError, when_known
-from stackwire.k8s import ExposableWorkload, Service, ServiceSettings, ServiceUnit
-from stackwire.k8s.args.ports import service_ports
+from stackwire.k8s import (
+    ExposableWorkload,
+    PortMapping,
+    Service,
+    ServicePort,
+    ServiceSettings,
+    ServiceUnit,
+)
+from stackwire.k8s.args.exposure import service_ports
+from stackwire.k8s.entities import is_named
 from stackwire.net import L4Endpoint, Visibility, visibility_of
-from stackwire_units.k8s.manifests.service import service_manifest, shared_selector
-from stackwire_units.k8s.traffic import admit
-from stackwire_units.k8s.waits.addresses import addresses_of, load_balanced
-from stackwire_units.kit import Objects, Placement
+from stackwire_units.k8s.network_policy import allow_ingress
+from stackwire_units.k8s.waits import await_load_balancer, load_balancer_addresses
+from stackwire_units.kit import Manifest, Objects, Placement, manifest, present
+
+# Traefik reads this from the Service, not from the Ingress, and applies it to all of its ports.
+_TRAEFIK_SCHEME = "traefik.ingress.kubernetes.io/service.serversscheme"
+
+
+def _shared_selector(workloads: Sequence[ExposableWorkload]) -> dict[str, str]:
+    if len(workloads) == 1:
+        return workloads[0].selector
+    if shared := {
+        key: value
+        for key, value in workloads[0].labels.items()
+        if all(each.labels.get(key) == value for each in workloads)
+    }:
+        return shared
+    cause = f"the pods of {' and '.join(each.name for each in workloads)} share no label"
+    raise StackwireError(cause, "Give them the same `pod_labels`, such as {tier: web}.")
+
+
+def _service_manifest(
+    args: ServiceSettings, service: Service, external_ips: list[Late[str]]
+) -> Manifest:
+    spec: Manifest = {
+        "type": service.type,
+        "selector": {"stackwire/paused": "true"} if args.paused else service.selector,
+        "ports": [
+            _port_manifest(name, port, args.port_map.get(name, PortMapping()))
+            for name, port in service.ports.items()
+        ],
+        "clusterIP": "None" if args.headless else args.cluster_ip,
+        "ipFamilyPolicy": args.ip_family_policy,
+        "ipFamilies": args.ip_families,
+        "publishNotReadyAddresses": args.publish_not_ready or None,
+        "externalIPs": external_ips,
+        "externalTrafficPolicy": "Local" if args.local_traffic else None,
+        "sessionAffinity": "ClientIP" if args.sticky else None,
+        "sessionAffinityConfig": args.sticky_for
+        and {"clientIP": {"timeoutSeconds": args.sticky_for}},
+        "internalTrafficPolicy": "Local" if args.node_local else None,
+        "trafficDistribution": args.traffic_distribution,
+    }
+    if service.type == "LoadBalancer":
+        spec |= {
+            "loadBalancerIP": args.load_balancer.ip,
+            "loadBalancerSourceRanges": args.load_balancer.source_ranges,
+            "loadBalancerClass": args.load_balancer.controller,
+            "allocateLoadBalancerNodePorts": None if args.load_balancer.node_ports else False,
+        }
+    annotations = {
+        "service.beta.openshift.io/serving-cert-secret-name": args.serving_certificate,
+        _TRAEFIK_SCHEME: "h2c" if has_only_grpc_ports(service) else None,
+    }
+    metadata = present({"annotations": present(annotations)})
+    return manifest(
+        "v1", "Service", service.namespace, service.name, metadata=metadata, spec=present(spec)
+    )
+
+
+def has_only_grpc_ports(service: Service) -> bool:
+    return bool(service.ports) and all(port.grpc for port in service.ports.values())
+
+
+def _port_manifest(name: str, port: ServicePort, mapping: PortMapping) -> Manifest:
+    return present(
+        {
+            "name": name if is_named(name) else None,
+            "port": port.port,
+            "protocol": port.protocol.upper(),
+            "targetPort": port.target,
+            "nodePort": mapping.node_port,
+            "appProtocol": mapping.app_protocol or ("kubernetes.io/h2c" if port.grpc else None),
+        }
+    )
 
 
 def program(ctx: Context[ServiceUnit]) -> ServiceUnit.Outputs:
@@ -33,18 +114,18 @@ def make_service(
     if kind == "LoadBalancer" and args.load_balancer.port:
         first = next(iter(ports))
         ports[first] = ports[first].model_copy(update={"port": args.load_balancer.port})
-    selector = args.selector or shared_selector(workloads)
+    selector = args.selector or _shared_selector(workloads)
     planned = Service(
         **place.located(args.name or default_name), type=kind, selector=selector, ports=ports
     )
     external_ips = _external_ips(args, place)
 
-    applied = objects.main(service_manifest(args, planned, external_ips))
+    applied = objects.main(_service_manifest(args, planned, external_ips))
     if place.isolated and (kind != "ClusterIP" or external_ips):
-        admit(objects, planned, "from-outside", [])
+        allow_ingress(objects, planned, "from-outside", [])
     is_balanced = kind == "LoadBalancer" and args.wait and objects.waits
     live = (
-        applied.live(lambda watch: load_balanced(watch, args.patience))
+        applied.live(lambda watch: await_load_balancer(watch, args.patience))
         if is_balanced
         else applied.live()
     )
@@ -63,7 +144,7 @@ def make_service(
             for index, (name, port) in enumerate(ports.items())
         },
         "cluster_ip": None if args.headless else live["spec"]["clusterIP"],
-        "load_balancer_addresses": live.apply(addresses_of) if is_balanced else [],
+        "load_balancer_addresses": live.apply(load_balancer_addresses) if is_balanced else [],
     }
     service = planned.model_copy(update=late)
     endpoints = list(endpoints_of(service, external_ips, is_balanced=is_balanced))

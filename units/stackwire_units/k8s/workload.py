@@ -1,3 +1,5 @@
+"""stackwire_units.k8s.workload"""
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -13,25 +15,23 @@ from stackwire.k8s import (
     StatefulSet,
     WorkloadUnit,
 )
-from stackwire.k8s.args.workload_review import needs_recreate, variable_order, writer_faults
+from stackwire.k8s.workload_checks import needs_recreate, shared_volume_errors, variable_order
+from stackwire_units.k8s import workload_manifests as manifests
 from stackwire_units.k8s.connections import (
     CA_VOLUME,
     connection_variables,
-    plain_keys,
-    require_within_reach,
-    with_authorities,
-    with_usual_variables,
+    non_secret_keys,
+    require_same_cluster,
+    with_ca_files,
+    with_default_variables,
     without_credentials,
 )
-from stackwire_units.k8s.existing import service_of
-from stackwire_units.k8s.http_route import make_route
-from stackwire_units.k8s.manifests import workload as manifests
-from stackwire_units.k8s.manifests.container import Surroundings, secret_key
-from stackwire_units.k8s.manifests.pod import containers_of, pod_spec
-from stackwire_units.k8s.manifests.rollout import with_rollout_defaults
-from stackwire_units.k8s.scaling import hand_over_replicas
+from stackwire_units.k8s.existing import find_service_for
+from stackwire_units.k8s.network_policy import apply_workload_policies
+from stackwire_units.k8s.pod_template import PodContext, containers_of, pod_spec, secret_key
+from stackwire_units.k8s.routes.programs import make_route
 from stackwire_units.k8s.service import make_service
-from stackwire_units.k8s.traffic import allow_calls
+from stackwire_units.k8s.workload_manifests import with_rollout_defaults
 from stackwire_units.kit import (
     Applied,
     Live,
@@ -50,12 +50,44 @@ from stackwire_units.kit import (
     secret_manifest,
 )
 
+_HANDOVER_MANAGER = "stackwire-handover"
+
+
+def _hand_over_replicas(
+    objects: Objects, workload: Manifest, autoscaler: Applied
+) -> pulumi.Output[None]:
+    """Have another manager hold a workload's `replicas`.
+
+    Leaving `replicas` out of a running workload would reset it to 1, unless the autoscaler holds
+    the field.
+    """
+
+    def hand_over(_: str) -> None:
+        if pulumi.runtime.is_dry_run():
+            return
+        watch = objects.watch(workload)
+        live = objects.api.get(watch.path)
+        entries = live["metadata"].get("managedFields", []) if live else []
+        holders = [each for each in entries if "f:replicas" in each["fieldsV1"].get("f:spec", {})]
+        if live and not any(
+            "subresource" in each or each["manager"] == _HANDOVER_MANAGER for each in holders
+        ):
+            held = {
+                "apiVersion": workload["apiVersion"],
+                "kind": workload["kind"],
+                "metadata": {"name": workload["metadata"]["name"]},
+                "spec": {"replicas": live["spec"]["replicas"]},
+            }
+            objects.api.apply(watch.path, held, _HANDOVER_MANAGER)
+
+    return autoscaler.resource.urn.apply(hand_over)
+
 
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     args = ctx.args
     inputs = ctx.inputs
     workload = (
-        _extended(inputs.existing, args)
+        _with_args_applied(inputs.existing, args)
         if inputs.existing
         else new_workload(Placement.ready(ctx), args.name or ctx.id, args)
     )
@@ -64,15 +96,15 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
         *inputs.config.values(), *inputs.volumes.values(), *inputs.pull_secrets, inputs.account
     )
     objects = Objects(ctx, place.cluster, args)
-    _refuse_second_writers(objects, args, inputs)
+    _refuse_shared_volumes(objects, args, inputs)
 
-    wait = _wait_for(objects, workload, args)
+    wait = _readiness_wait(objects, workload, args)
     ordered = _with_ordered_variables(args, inputs)
     applied = deploy_workload(objects, workload, ordered, inputs, rollout_defaults=True)
     if wait:
         objects.finish_with(applied, wait)
     if args.disruption_budget:
-        objects.apply(manifests.disruption_budget(args.disruption_budget, workload))
+        objects.apply(manifests.disruption_budget_manifest(args.disruption_budget, workload))
 
     ctx.status("image", args.image)
     if workload.kind in ("Deployment", "StatefulSet") and not inputs.existing:
@@ -86,7 +118,9 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
 
     service = route = None
     if inputs.existing and args.service is None:
-        service = None if ctx.is_offline else service_of(objects.api, inputs.existing, ctx.owner)
+        service = (
+            None if ctx.is_offline else find_service_for(objects.api, inputs.existing, ctx.owner)
+        )
     if args.service is not None or (args.route and not service):
         settings = args.service or ServiceSettings()
         service, _ = make_service(
@@ -103,11 +137,11 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     return WorkloadUnit.Outputs(workload=workload, service=service, route=route)
 
 
-def _refuse_second_writers(
+def _refuse_shared_volumes(
     objects: Objects, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
 ) -> None:
     modes = {name: volume.access_modes for name, volume in inputs.volumes.items()}
-    if fault := next(writer_faults(args, modes), None):
+    if fault := next(shared_volume_errors(args, modes), None):
         raise fault
     existing = inputs.existing
     if not (existing and existing.kind == "Deployment") or args.rollout.strategy:
@@ -140,7 +174,7 @@ def _with_ordered_variables(
     return args.model_copy(update=ordered(args) | others)
 
 
-def _wait_for(
+def _readiness_wait(
     objects: Objects, workload: ExposableWorkload, args: WorkloadUnit.Args
 ) -> Callable[[Watch], Live] | None:
     if not (args.wait and objects.waits) or workload.kind == "CronJob" or args.job.suspend:
@@ -164,13 +198,13 @@ def new_workload(place: Placement, name: str, args: WorkloadUnit.Args) -> Exposa
         | selector,
         containers=[args.container_name or name],
     )
-    fields = dict(_extended(workload, args))
+    fields = dict(_with_args_applied(workload, args))
     if args.kind == "StatefulSet":
         return StatefulSet(**fields, headless_service=args.headless_service.name or f"{name}-pods")
     return Deployment(**fields) if args.kind == "Deployment" else ExposableWorkload(**fields)
 
 
-def _extended(workload: ExposableWorkload, args: WorkloadUnit.Args) -> ExposableWorkload:
+def _with_args_applied(workload: ExposableWorkload, args: WorkloadUnit.Args) -> ExposableWorkload:
     """Return the workload with the containers, ports and labels that the args add.
 
     The main container comes first.
@@ -209,20 +243,18 @@ def deploy_workload(
 ) -> Applied:
     """Make the workload, with its network policies and the Secret of its variables."""
     ctx = objects.ctx
-    require_within_reach(inputs.connections, workload.cluster)
-    args = with_usual_variables(args, inputs.connections)
+    require_same_cluster(inputs.connections, workload.cluster)
+    args = with_default_variables(args, inputs.connections)
     ca_name = f"{args.name or ctx.id}-stackwire-ca"
-    args, inputs, ca_files = with_authorities(
-        objects, Placement.of(workload), ca_name, args, inputs
-    )
+    args, inputs, ca_files = with_ca_files(objects, Placement.of(workload), ca_name, args, inputs)
     is_patch = inputs.existing is not None
-    around = Surroundings(
+    pod_context = PodContext(
         Placement.of(workload),
         inputs,
         f"{args.name or ctx.id}-env",
         args.hardened and not is_patch,
     )
-    policies = allow_calls(objects, workload, args, inputs)
+    policies = apply_workload_policies(objects, workload, args, inputs)
     if policies and not args.job.label_pods:
         cause = "its network policies would select no pod"
         raise StackwireError(cause, "Remove `job.label_pods: false`.")
@@ -233,8 +265,10 @@ def deploy_workload(
         **connection_variables(args, main, inputs.connections),
     }
     if secrets:
-        plain = plain_keys(args, main)
-        secret = secret_manifest(workload.namespace, around.env_secret, secrets, plain_keys=plain)
+        plain = non_secret_keys(args, main)
+        secret = secret_manifest(
+            workload.namespace, pod_context.env_secret, secrets, plain_keys=plain
+        )
         first.append(objects.apply(secret))
     checksums = _checksums(ctx, args, inputs, workload)
     annotations = (
@@ -246,9 +280,13 @@ def deploy_workload(
         "labels": args.pod_labels if is_patch or not args.job.label_pods else workload.labels,
         "annotations": annotations | args.pod_annotations,
     }
-    template = present({"metadata": present(metadata), "spec": pod_spec(args, workload, around)})
+    template = present(
+        {"metadata": present(metadata), "spec": pod_spec(args, workload, pod_context)}
+    )
     autoscaler = (
-        objects.apply(manifests.autoscaler(args.autoscale, workload)) if args.autoscale else None
+        objects.apply(manifests.autoscaler_manifest(args.autoscale, workload))
+        if args.autoscale
+        else None
     )
     if is_patch:
         patch: Manifest = {
@@ -256,16 +294,18 @@ def deploy_workload(
             "kind": workload.kind,
             "metadata": {"namespace": workload.namespace, "name": workload.name},
         }
-        patch["spec"] = manifests.changeable_spec(args, workload.kind, template)
+        patch["spec"] = manifests.mutable_spec(args, workload.kind, template)
         return patch_object(objects, objects.customised(patch), *first)
     if isinstance(workload, StatefulSet) and not args.headless_service.existing:
         first.append(
-            objects.apply(manifests.headless_service(workload, args.headless_service.ports))
+            objects.apply(
+                manifests.headless_service_manifest(workload, args.headless_service.ports)
+            )
         )
     body = manifests.workload_manifest(args, workload, template)
     if rollout_defaults:
         body = with_rollout_defaults(body, objects.customised(body), args, inputs, workload)
-    return objects.main(body, *first, autoscaler and hand_over_replicas(objects, body, autoscaler))
+    return objects.main(body, *first, autoscaler and _hand_over_replicas(objects, body, autoscaler))
 
 
 def _checksums(

@@ -15,7 +15,7 @@ from stackwire import Context, Secret
 
 # A clock elsewhere may be a little behind.
 _BACKDATING = timedelta(minutes=5)
-_SIGNING = x509.KeyUsage(
+_AUTHORITY_KEY_USAGE = x509.KeyUsage(
     digital_signature=True,
     content_commitment=False,
     key_encipherment=False,
@@ -70,7 +70,7 @@ def private_key(
 def public_key(key: Secret) -> str:
     """Return the public half of such a key, in PEM."""
     form = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
-    return _loaded(key).public_key().public_bytes(*form).decode()
+    return _load_key(key).public_key().public_bytes(*form).decode()
 
 
 def key_pair(
@@ -99,12 +99,18 @@ def key_pair(
         ]
         term = certificate.not_valid_after_utc - certificate.not_valid_before_utc
         hosts = list(names[0]) if names else []
-        is_same = certificate.subject == _name_of(subject) and hosts == _names(subject.hosts)
-        return is_same and term.days == days and not is_due(pem)
+        is_same = certificate.subject == _distinguished_name(
+            subject
+        ) and hosts == _alternative_names(subject.hosts)
+        return is_same and term.days == days and not is_due_for_renewal(pem)
 
     def make() -> str:
         existing = in_use("crt") if in_use("key") == key.reveal() else ""
-        return existing if existing and is_good(existing) else issue(key, subject, days, signer)
+        return (
+            existing
+            if existing and is_good(existing)
+            else issue_certificate(key, subject, days, signer)
+        )
 
     pem = ctx.generated(
         f"{name} certificate",
@@ -112,7 +118,7 @@ def key_pair(
         keep=is_good,
         lasting=subject.is_authority,
     ).reveal()
-    renew_in_time(ctx, pem)
+    schedule_renewal(ctx, pem)
     return KeyPair(key, pem)
 
 
@@ -121,28 +127,28 @@ def certificate_expiry(pem: str) -> datetime:
     return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
 
 
-def is_due(pem: str) -> bool:
+def is_due_for_renewal(pem: str) -> bool:
     """Whether a certificate is in the last third of its life, or past it."""
-    return datetime.now(UTC) >= _point_in_life(pem, 2 / 3)
+    return datetime.now(UTC) >= _time_at_fraction(pem, 2 / 3)
 
 
-def renew_in_time(ctx: Context[Any], pem: str) -> None:
+def schedule_renewal(ctx: Context[Any], pem: str) -> None:
     """Have the instance run once its certificate is due, and `status` say so from half-way."""
-    ctx.rerun_after(_point_in_life(pem, 2 / 3), warn_from=_point_in_life(pem, 1 / 2))
+    ctx.rerun_after(_time_at_fraction(pem, 2 / 3), warn_from=_time_at_fraction(pem, 1 / 2))
 
 
-def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> str:
-    own = _loaded(key)
-    signing = _loaded(signer.key) if signer else own
+def issue_certificate(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> str:
+    own = _load_key(key)
+    signing = _load_key(signer.key) if signer else own
     issuer = (
         x509.load_pem_x509_certificate(signer.certificate.encode()).subject
         if signer
-        else _name_of(subject)
+        else _distinguished_name(subject)
     )
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
         issuer,
-        _name_of(subject),
+        _distinguished_name(subject),
         own.public_key(),
         x509.random_serial_number(),
         now - _BACKDATING,
@@ -158,7 +164,7 @@ def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> s
         x509.AuthorityKeyIdentifier.from_issuer_public_key(signing.public_key()), False
     )
     if subject.is_authority:
-        builder = builder.add_extension(_SIGNING, critical=True)
+        builder = builder.add_extension(_AUTHORITY_KEY_USAGE, critical=True)
     else:
         uses = x509.ExtendedKeyUsage(
             [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
@@ -166,29 +172,29 @@ def issue(key: Secret, subject: Subject, days: int, signer: KeyPair | None) -> s
         builder = builder.add_extension(uses, critical=False)
     if subject.hosts:
         builder = builder.add_extension(
-            x509.SubjectAlternativeName(_names(subject.hosts)), critical=False
+            x509.SubjectAlternativeName(_alternative_names(subject.hosts)), critical=False
         )
     return builder.sign(signing, hashes.SHA256()).public_bytes(serialization.Encoding.PEM).decode()
 
 
-def _name_of(subject: Subject) -> x509.Name:
+def _distinguished_name(subject: Subject) -> x509.Name:
     groups = [x509.NameAttribute(NameOID.ORGANIZATION_NAME, group) for group in subject.groups]
     return x509.Name([*groups, x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name[:64])])
 
 
-def _point_in_life(pem: str, share: float) -> datetime:
+def _time_at_fraction(pem: str, share: float) -> datetime:
     certificate = x509.load_pem_x509_certificate(pem.encode())
     start = certificate.not_valid_before_utc
     return start + (certificate.not_valid_after_utc - start) * share
 
 
-def _loaded(key: Secret) -> ec.EllipticCurvePrivateKey:
+def _load_key(key: Secret) -> ec.EllipticCurvePrivateKey:
     loaded = serialization.load_pem_private_key(key.reveal().encode(), None)
     assert isinstance(loaded, ec.EllipticCurvePrivateKey)
     return loaded
 
 
-def _names(hosts: Sequence[str]) -> list[x509.GeneralName]:
+def _alternative_names(hosts: Sequence[str]) -> list[x509.GeneralName]:
     def name(host: str) -> x509.GeneralName:
         try:
             return x509.IPAddress(ip_address(host))

@@ -9,9 +9,9 @@ import pulumi
 from pulumi.runtime.settings import register_package
 
 from stackwire import Context, Provider, ProviderSettings, Secret, StackwireError
-from stackwire.contract.late import refuse_printed_outputs
+from stackwire.contract.claim import resource_claim
+from stackwire.contract.late import refuse_stringified_outputs
 from stackwire.contract.provider import BRIDGE, bridge_parameter, login_settings
-from stackwire.contract.resource_claim import resource_claim
 from stackwire.values.tree import leaves, map_leaves
 from stackwire_units.kit.k8s.manifests import refuse_inexact_numbers
 
@@ -44,7 +44,9 @@ class ProviderResources:
         self._ctx = ctx
         self._is_bridged = bool(provider.address)
         self._settings = settings
-        self._package = _registered(provider) if provider.address and not ctx.is_offline else None
+        self._package = (
+            _register_bridged(provider) if provider.address and not ctx.is_offline else None
+        )
         self._provider = pulumi.ProviderResource(
             provider.name,
             name or ctx.id,
@@ -100,7 +102,7 @@ class ProviderResources:
         )
 
 
-def _registered(provider: Provider) -> Awaitable[str]:
+def _register_bridged(provider: Provider) -> Awaitable[str]:
     parameter = b64encode(bridge_parameter(provider)).decode()
     names = BRIDGE.name, BRIDGE.version, "", provider.name, provider.version
     return asyncio.ensure_future(register_package(*names, parameter))
@@ -128,5 +130,5 @@ def as_sensitive(ctx: Context[Any], leaf: Any) -> Any:
 
 def _as_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
     refuse_inexact_numbers(dict(inputs), "it")
-    refuse_printed_outputs(leaves(dict(inputs)))
+    refuse_stringified_outputs(leaves(dict(inputs)))
     return dict(map_leaves(dict(inputs), as_input))

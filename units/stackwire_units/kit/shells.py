@@ -10,7 +10,7 @@ from typing import IO
 
 from stackwire import Secret, StackwireError
 
-CHECKED = """trap 'exit 1' USR1
+CHECKED_FUNCTION = """trap 'exit 1' USR1
 checked() { "$@" || kill -USR1 $$; }
 """
 """Defines `checked`, whose failure in a pipeline fails the script. Not every sh has `pipefail`."""
@@ -52,7 +52,7 @@ class Shell:
             _wait(activity, self.progress, writing, reading)
 
 
-def exported(variables: Mapping[str, object]) -> str:
+def export_statements(variables: Mapping[str, object]) -> str:
     """Return the lines that give these variables to the rest of a script."""
     texts = {
         name: value.reveal() if isinstance(value, Secret) else str(value)
@@ -85,7 +85,7 @@ class _Process(ExitStack):
         assert self.process.stdin
         self.stdin = self.process.stdin
         line = (
-            (_REPORT_SUCCESS + CHECKED + shell.preamble + script)
+            (_REPORT_SUCCESS + CHECKED_FUNCTION + shell.preamble + script)
             .replace("\\", "\\\\")
             .replace("\n", "\\n")
         )

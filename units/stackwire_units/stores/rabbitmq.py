@@ -4,8 +4,7 @@ from dataclasses import replace
 from stackwire import Context
 from stackwire.stores import ExistingRabbitmqServerUnit, RabbitmqServer, RabbitmqServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
-from stackwire_units.stores.kit.existing import described
-from stackwire_units.stores.kit.tls import uses_tls
+from stackwire_units.stores.connections import existing_connection, uses_tls
 
 
 def _url(tls: bool | None) -> str:
@@ -70,7 +69,9 @@ def program(ctx: Context[RabbitmqServerUnit]) -> RabbitmqServerUnit.Outputs:
 
 def existing(ctx: Context[ExistingRabbitmqServerUnit]) -> ExistingRabbitmqServerUnit.Outputs:
     dialect = replace(RABBITMQ, port=5671) if uses_tls(ctx) else RABBITMQ
-    return ExistingRabbitmqServerUnit.Outputs(connection=described(ctx, RabbitmqServer, dialect))
+    return ExistingRabbitmqServerUnit.Outputs(
+        connection=existing_connection(ctx, RabbitmqServer, dialect)
+    )
 
 
 def _can_follow(old: tuple[int, ...], new: tuple[int, ...]) -> bool:

@@ -7,7 +7,7 @@ from stackwire.k8s import Probe
 from stackwire.stores import ExistingValkeyServerUnit, ValkeyServer, ValkeyServerUnit
 from stackwire_units.kit import ServerPod
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
-from stackwire_units.stores.kit.existing import described
+from stackwire_units.stores.connections import existing_connection
 
 
 def _url(tls: bool | None) -> str:
@@ -35,12 +35,12 @@ def program(ctx: Context[ValkeyServerUnit]) -> ValkeyServerUnit.Outputs:
         env={"REDISCLI_AUTH": password, "HOME": "/tmp"},
         probe=Probe(command=["valkey-cli", "-e", "ping"]),
         client=["valkey-cli"],
-        before_change=partial(_keep_keys, ctx, settings),
+        before_change=partial(_persist_keys, ctx, settings),
     )
     return ValkeyServerUnit.Outputs(connection=serve(ctx, ValkeyServer, recipe))
 
 
-def _keep_keys(
+def _persist_keys(
     ctx: Context[ValkeyServerUnit],
     settings: Mapping[str, str],
     server: ServerPod | None,
@@ -81,4 +81,6 @@ def _uses_log(settings: Mapping[str, str]) -> bool:
 
 
 def existing(ctx: Context[ExistingValkeyServerUnit]) -> ExistingValkeyServerUnit.Outputs:
-    return ExistingValkeyServerUnit.Outputs(connection=described(ctx, ValkeyServer, VALKEY))
+    return ExistingValkeyServerUnit.Outputs(
+        connection=existing_connection(ctx, ValkeyServer, VALKEY)
+    )

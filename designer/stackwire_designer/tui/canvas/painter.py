@@ -1,25 +1,157 @@
-"""Draws what is in view."""
+"""A window on the canvas, cell by cell."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby, pairwise
 
+from rich.cells import cell_len
+from rich.segment import Segment
 from rich.style import Style
 
-from stackwire_designer.tui.canvas.grid import Grid, fitted
-from stackwire_designer.tui.canvas.palette import Palette
-from stackwire_designer.tui.canvas.router import Path, Router
-from stackwire_designer.tui.canvas.scene import Scene
-from stackwire_designer.tui.canvas.shapes import (
+from stackwire.graph.outline import Link
+from stackwire_designer.formatting import escape_controls
+from stackwire_designer.layout_file import Point
+from stackwire_designer.tui.canvas.geometry import (
     COMPACT,
     FULL,
     OVERVIEW,
+    Rect,
     compact_labels,
     frame_title,
 )
-from stackwire_designer.tui.model.cards import Card, Line, Outlet
-from stackwire_designer.tui.model.links import Link
-from stackwire_designer.tui.model.states import GLYPHS, SOURCE_DOWN, Badge
+from stackwire_designer.tui.canvas.layout import Scene
+from stackwire_designer.tui.canvas.palette import Palette
+from stackwire_designer.tui.canvas.router import Path, Router
+from stackwire_designer.tui.model.badges import GLYPHS, SOURCE_DOWN, Badge
+from stackwire_designer.tui.model.diagram import Card, Line, Outlet
+
+# MERGED stackwire_designer.tui.canvas.grid: A window on the canvas, cell by cell.
+
+
+_UP = 1
+_DOWN = 2
+_LEFT = 4
+_RIGHT = 8
+_SECOND_HALF = "\0"
+"""Follows a character that takes two cells."""
+_THIN = " │││─╯╮┤─╰╭├─┴┬┼"
+_THICK = " ┃┃┃━┛┓┫━┗┏┣━┻┳╋"
+
+
+class Grid:
+    def __init__(self, view: Rect) -> None:
+        self.view = view
+        width = view.right - view.left + 1
+        height = view.bottom - view.top + 1
+        self._characters = [[" "] * width for _ in range(height)]
+        self._styles: list[list[Style | None]] = [[None] * width for _ in range(height)]
+        self._has_wide = False
+        self._wires: dict[Point, tuple[object, int]] = {}
+
+    def write(self, x: int, y: int, text: str, style: Style | None) -> None:
+        """Write text at a cell.
+
+        The text must have one character for each cell: see `_truncate`.
+        """
+        view = self.view
+        self._has_wide = self._has_wide or _SECOND_HALF in text
+        first = max(x, view.left)
+        last = min(x + len(text) - 1, view.right)
+        if view.top <= y <= view.bottom and first <= last:
+            span = slice(first - view.left, last - view.left + 1)
+            self._characters[y - view.top][span] = text[first - x : last - x + 1]
+            self._styles[y - view.top][span] = [style] * (last - first + 1)
+
+    def box(self, rect: Rect, edges: str, style: Style, *, is_filled: bool = True) -> None:
+        """Draw a box of these six characters: its upper three, its side, and its lower corners."""
+        left, top, right, bottom = rect
+        across = edges[1] * (rect.width - 2)
+        self.write(left, top, edges[0] + across + edges[2], style)
+        for row in range(max(top + 1, self.view.top), min(bottom, self.view.bottom + 1)):
+            self.write(left, row, edges[3] + " " * (rect.width - 2) * is_filled, style)
+            self.write(right, row, edges[3], style)
+        self.write(left, bottom, edges[4] + across + edges[5], style)
+
+    def wires(self, paths: list[Path], net: object, style: Style, *, thick: bool) -> None:
+        """Draw one net.
+
+        Its own wires join where they meet. Another's pass under its uprights, with no junction.
+        """
+        arms: dict[Point, int] = {}
+        for leg in {leg for path in paths for leg in self._clipped(path)}:
+            _trace(leg, arms)
+        for path in paths:
+            arms[path[0]] = arms.get(path[0], 0) | _LEFT
+            arms[path[-1]] = arms.get(path[-1], 0) | _RIGHT
+        for (x, y), mask in arms.items():
+            owner, under = self._wires.get((x, y), (net, 0))
+            if owner == net or {under, mask} != {_UP | _DOWN, _LEFT | _RIGHT}:
+                mask |= under
+            elif under == _UP | _DOWN:
+                continue
+            self._wires[x, y] = net, mask
+            self.write(x, y, (_THICK if thick else _THIN)[mask], style)
+
+    def lines(self, base: Style) -> list[list[Segment]]:
+        lines = []
+        for characters, styles in zip(self._characters, self._styles, strict=True):
+            line = []
+            if self._has_wide:
+                _fix_wide_characters(characters)
+            at = 0
+            for _, run in groupby(map(id, styles)):
+                length = len(list(run))
+                line.append(Segment("".join(characters[at : at + length]), base + styles[at]))
+                at += length
+            lines.append(line)
+        return lines
+
+    def _clipped(self, path: Path) -> list[Rect]:
+        view = self.view.grown(1, 1)
+        legs = (
+            leg for leg in (Rect.spanning(*pair) for pair in pairwise(path)) if leg.overlaps(view)
+        )
+        return [
+            Rect(
+                max(leg.left, view.left),
+                max(leg.top, view.top),
+                min(leg.right, view.right),
+                min(leg.bottom, view.bottom),
+            )
+            for leg in legs
+        ]
+
+
+def _truncate(text: str, width: int) -> str:
+    """Return one line, cut to the width, with one character for each cell."""
+    line = escape_controls(text[: 2 * width + 2]).replace("\t", " ").replace("\n", " ")
+    if not line.isascii():
+        line = "".join((each + _SECOND_HALF)[: cell_len(each)] for each in line)
+    return line if len(line) <= width else line[: max(0, width - 1)] + "…" * (width > 0)
+
+
+def _fix_wide_characters(characters: list[str]) -> None:
+    """Let each wide character take its two cells. One that has lost a half becomes a blank."""
+    for at, character in enumerate(characters):
+        if character == _SECOND_HALF:
+            characters[at] = " "
+        elif cell_len(character) == 2:
+            is_whole = characters[at + 1 : at + 2] == [_SECOND_HALF]
+            characters[at : at + 1 + is_whole] = [character, ""] if is_whole else [" "]
+
+
+def _trace(leg: Rect, arms: dict[Point, int]) -> None:
+    for x in range(leg.left, leg.right):
+        arms[x, leg.top] = arms.get((x, leg.top), 0) | _RIGHT
+        arms[x + 1, leg.top] = arms.get((x + 1, leg.top), 0) | _LEFT
+    for y in range(leg.top, leg.bottom):
+        arms[leg.left, y] = arms.get((leg.left, y), 0) | _DOWN
+        arms[leg.left, y + 1] = arms.get((leg.left, y + 1), 0) | _UP
+
+
+# MERGED stackwire_designer.tui.canvas.painter: Draws what is in view.
+
 
 _PLAIN = "╭─╮│╰╯"
 _HEAVY = "┏━┓┃┗┛"
@@ -27,11 +159,11 @@ _DOUBLE = "╔═╗║╚╝"
 _DASHED = "╭╌╮╎╰╯"
 _FRAME = "┌┄┐┆└┘"
 _HEAVY_FRAME = "┏┅┓┇┗┛"
-_CALM = ("deployed", "new", "disabled", "imported", "unknown")
+_NORMAL_STATES = ("deployed", "new", "disabled", "imported", "unknown")
 
 
 @dataclass
-class Emphasis:
+class Highlight:
     cursor: str | None = None
     marked: set[str] = field(default_factory=set)
     lit: set[str] | None = None
@@ -48,14 +180,14 @@ class Painter:
     scene: Scene
     palette: Palette
     badges: Mapping[str, Badge]
-    emphasis: Emphasis
+    emphasis: Highlight
     colours: Mapping[Outlet, int]
     details_of: Callable[[Card], list[str]]
 
     def frames(self) -> None:
         for name in self.scene.frames:
             rect = self.scene.rects[name]
-            if not rect.meets(self.grid.view):
+            if not rect.overlaps(self.grid.view):
                 continue
             is_chosen = name in (self.emphasis.cursor, self.emphasis.target, *self.emphasis.marked)
             style = self.palette.accent if is_chosen else self.palette.faint
@@ -67,10 +199,10 @@ class Painter:
                 max(rect.left, min(self.grid.view.left, rect.right - self.scene.shapes[name].width))
                 + 1
             )
-            title = fitted(f" {frame_title(card, self.details_of(card))}  ", rect.width)
+            title = _truncate(f" {frame_title(card, self.details_of(card))}  ", rect.width)
             self.grid.write(x, rect.top, title, self.palette.muted)
-            self.grid.write(x + 1, rect.top, fitted(name, rect.width), self.palette.title)
-            verdict = fitted(f"{badge.verdict} ", rect.right - x - len(title))
+            self.grid.write(x + 1, rect.top, _truncate(name, rect.width), self.palette.title)
+            verdict = _truncate(f"{badge.verdict} ", rect.right - x - len(title))
             self.grid.write(x + len(title), rect.top, verdict, self.palette.state(badge.state))
 
     def wires(self, router: Router) -> None:
@@ -126,14 +258,14 @@ class Painter:
         )
         mark = SOURCE_DOWN if badge.source_down else " "
         self.grid.write(
-            *rect.corner, fitted(f"{GLYPHS[badge.state]} {card.name}{mark}", rect.width), style
+            *rect.corner, _truncate(f"{GLYPHS[badge.state]} {card.name}{mark}", rect.width), style
         )
 
     def _card(self, card: Card, badge: Badge) -> None:
         rect = self.scene.rects[card.name]
         palette = self.palette
         room = rect.width - 4
-        is_calm = badge.state in _CALM
+        is_calm = badge.state in _NORMAL_STATES
         # A state that asks for attention keeps its colour, whatever is selected.
         colour = (
             self._ink(card, palette.state(badge.state)) if is_calm else palette.state(badge.state)
@@ -142,14 +274,14 @@ class Painter:
         is_cursor = card.name == self.emphasis.cursor
         self.grid.box(rect, self._edges(card, badge), palette.accent if is_cursor else edge)
 
-        title = fitted(card.name, room)
+        title = _truncate(card.name, room)
         self.grid.write(rect.left + 1, rect.top, f" {title} ", self._ink(card, palette.title))
-        self.grid.write(rect.left + 1, rect.bottom, f" {fitted(badge.verdict, room)} ", colour)
+        self.grid.write(rect.left + 1, rect.bottom, f" {_truncate(badge.verdict, room)} ", colour)
         if badge.source_down:
             self.grid.write(rect.right - 1, rect.top, SOURCE_DOWN, palette.warning)
         self._ports(card)
         for row, (text, style) in enumerate(self._texts(card, badge, colour), start=rect.top + 1):
-            self.grid.write(rect.left + 2, row, fitted(text, room).ljust(room), style)
+            self.grid.write(rect.left + 2, row, _truncate(text, room).ljust(room), style)
 
     def _edges(self, card: Card, badge: Badge) -> str:
         if card.name in self.emphasis.marked:
@@ -163,7 +295,7 @@ class Painter:
         muted = self._ink(card, self.palette.muted)
         room = self.scene.rects[card.name].width - 4
         ink = self._ink(card, self.palette.text)
-        details = [(_with_its_tag(text, room), ink) for text in self.details_of(card)]
+        details = [(_shorten_keeping_tag(text, room), ink) for text in self.details_of(card)]
         if self.scene.zoom is FULL:
             details += [("", muted)] * len(card.details)
             texts = [(card.kind, muted), *details[: len(card.details)]]
@@ -190,19 +322,65 @@ class Painter:
             )
             self.grid.write(rect.left, row, "●" if inlet.line else "○", style)
             if label := inlet.label if has_labels else brief.get(inlet):
-                self.grid.write(rect.left + 2, row, fitted(label, rect.width - 4), style)
+                self.grid.write(rect.left + 2, row, _truncate(label, rect.width - 4), style)
         for outlet in card.outlets:
             row = scene.outlet_row(card.name, outlet)
             style = self._ink(card, self._colour(outlet))
             self.grid.write(rect.right, row, "●" if outlet in self.colours else "○", style)
             if has_labels and len(card.outlets) > 1:
-                label = fitted(card.label_of(outlet), rect.width - 4)
+                label = _truncate(card.label_of(outlet), rect.width - 4)
                 self.grid.write(rect.right - 1 - len(label), row, label, style)
 
 
-def _with_its_tag(text: str, room: int) -> str:
+def _shorten_keeping_tag(text: str, room: int) -> str:
     """Shorten a text like an image's name before its tag, which is what changes."""
     name, colon, tag = text.rpartition(":")
     kept = room - len(tag) - 2
     is_to_cut = colon and len(text) > room and kept > 3 and " " not in text
     return f"{name[:kept]}…:{tag}" if is_to_cut else text
+
+
+# MERGED stackwire_designer.tui.canvas.minimap: The whole picture in a corner, in Braille dots.
+
+
+MAP_WIDTH = 22
+MAP_HEIGHT = 8
+_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+
+
+class Minimap:
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+        self._bounds = bounds = scene.bounds()
+        self._x_step = bounds.width / ((MAP_WIDTH - 2) * 2)
+        self._y_step = bounds.height / ((MAP_HEIGHT - 2) * 4)
+        self._cells: dict[Point, int] = defaultdict(int)
+        for name in scene.cards.keys() - scene.frames:
+            for x, y in self._dots_of(scene.rects[name]):
+                self._cells[x // 2, y // 4] |= _DOTS[y % 4][x % 2]
+
+    def paint(self, grid: Grid, palette: Palette) -> None:
+        view = grid.view
+        box = Rect(
+            view.right - MAP_WIDTH + 1, view.bottom - MAP_HEIGHT + 1, view.right, view.bottom
+        )
+        grid.box(box, "╭─╮│╰╯", palette.faint)
+        in_view = {
+            (x // 2, y // 4)
+            for name in self._scene.within(view)
+            for x, y in self._dots_of(self._scene.rects[name])
+        }
+        for (x, y), dots in self._cells.items():
+            style = palette.accent if (x, y) in in_view else palette.muted
+            grid.write(box.left + 1 + x, box.top + 1 + y, chr(0x2800 + dots), style)
+
+    def meant_by(self, x: int, y: int) -> Point:
+        """Return the cell of the picture that one of the map's stands for."""
+        left, top = self._bounds.corner
+        return round(left + 2 * x * self._x_step), round(top + 4 * y * self._y_step)
+
+    def _dots_of(self, rect: Rect) -> list[Point]:
+        left, top = self._bounds.corner
+        y = int((rect.middle[1] - top) / self._y_step)
+        first, last = (int((x - left) / self._x_step) for x in (rect.left, rect.right))
+        return [(x, y) for x in range(first, last + 1)]

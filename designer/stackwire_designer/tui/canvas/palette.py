@@ -4,7 +4,7 @@ from functools import cache
 
 from rich.style import Style
 
-from stackwire_designer.tui.model.states import State
+from stackwire_designer.tui.model.badges import State
 
 # For a dark and for a light background.
 _BLUE = ("#6cb6ff", "#0b62c4")

@@ -11,9 +11,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from stackwire_designer.layout_file import Point
-from stackwire_designer.tui.canvas.scene import Scene
-from stackwire_designer.tui.model.cards import Line, Outlet
-from stackwire_designer.tui.model.geometry import Rect
+from stackwire_designer.tui.canvas.geometry import Rect
+from stackwire_designer.tui.canvas.layout import Scene
+from stackwire_designer.tui.model.diagram import Line, Outlet
 
 Path = tuple[Point, ...]
 
@@ -22,14 +22,14 @@ _LANES_TRIED = 20
 _DETOUR_ROWS = 40
 _DETOURS_COMPARED = 5
 # With more lines than this, one that only passes through the view is left out.
-_FEW = 150
+_MAX_LINES_ROUTED_FULLY = 150
 _ATTEMPTS = 3
-_CROSSING = 8
-_SHARED_LANE = -5
-_CROWDED_LANE = 1.5
+_CROSSING_COST = 8
+_SHARED_LANE_COST = -5
+_CROWDED_LANE_COST = 1.5
 
 
-class _Stretch(NamedTuple):
+class _Span(NamedTuple):
     """A part of a row or a column that is taken: by lines from an outlet, or else by a card."""
 
     low: int
@@ -41,17 +41,17 @@ class Router:
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._paths: dict[Line, Path | None] = {}
-        self._rows: dict[int, list[_Stretch]] = defaultdict(list)
-        self._columns: dict[int, list[_Stretch]] = defaultdict(list)
+        self._rows: dict[int, list[_Span]] = defaultdict(list)
+        self._columns: dict[int, list[_Span]] = defaultdict(list)
         self._obstacles = list(_obstacles_in(scene))
         self._cards_in_column = cache(self._find_cards_in_column)
         self._cards_in_row = cache(self._find_cards_in_row)
         for name in scene.frames:
             left, top, right, bottom = scene.rects[name]
-            self._rows[top].append(_Stretch(left, right))
-            self._rows[bottom].append(_Stretch(left, right))
-            self._columns[left].append(_Stretch(top, bottom))
-            self._columns[right].append(_Stretch(top, bottom))
+            self._rows[top].append(_Span(left, right))
+            self._rows[bottom].append(_Span(left, right))
+            self._columns[left].append(_Span(top, bottom))
+            self._columns[right].append(_Span(top, bottom))
 
     def visible(self, view: Rect) -> Iterator[tuple[Line, Path | None]]:
         """Yield the lines that may be in view. One for which there is no room has no path."""
@@ -62,8 +62,8 @@ class Router:
             if each not in self._paths
         }
         for line, (start, end) in ends.items():
-            self._rows[start[1]].append(_Stretch(start[0], start[0] + 1, line.outlet))
-            self._rows[end[1]].append(_Stretch(end[0] - 1, end[0], line.outlet))
+            self._rows[start[1]].append(_Span(start[0], start[0] + 1, line.outlet))
+            self._rows[end[1]].append(_Span(end[0] - 1, end[0], line.outlet))
 
         # Short ones first, so that longer ones go round them.
         def length(line: Line) -> tuple[int, int]:
@@ -78,7 +78,9 @@ class Router:
         """Route the lines in turn. If some find no room, begin again with those."""
         rows = self._rows
         columns = self._columns
-        for _ in range(_ATTEMPTS if len(self._scene.picture.lines) <= _FEW else 1):
+        for _ in range(
+            _ATTEMPTS if len(self._scene.diagram.lines) <= _MAX_LINES_ROUTED_FULLY else 1
+        ):
             self._rows = _copy(rows)
             self._columns = _copy(columns)
             for line, (start, end) in ends.items():
@@ -90,20 +92,20 @@ class Router:
 
     def _wanted(self, view: Rect) -> list[Line]:
         scene = self._scene
-        if len(scene.picture.lines) <= _FEW:
-            return scene.picture.lines
+        if len(scene.diagram.lines) <= _MAX_LINES_ROUTED_FULLY:
+            return scene.diagram.lines
         near = {*scene.within(view.grown(12, 3)), *scene.frames}
-        wanted = [line for line in scene.picture.lines if line.target in near]
+        wanted = [line for line in scene.diagram.lines if line.target in near]
         shown = {line.outlet for line in wanted}
-        leaving = {line.outlet: line for line in scene.picture.lines if line.source in near}
+        leaving = {line.outlet: line for line in scene.diagram.lines if line.source in near}
         return wanted + [line for outlet, line in leaving.items() if outlet not in shown]
 
     def _keep(self, outlet: Outlet, path: Path) -> None:
         for (x0, y0), (x1, y1) in pairwise(path):
             if y0 == y1:
-                self._rows[y0].append(_Stretch(min(x0, x1), max(x0, x1), outlet))
+                self._rows[y0].append(_Span(min(x0, x1), max(x0, x1), outlet))
             else:
-                self._columns[x0].append(_Stretch(min(y0, y1), max(y0, y1), outlet))
+                self._columns[x0].append(_Span(min(y0, y1), max(y0, y1), outlet))
 
     def _route(self, outlet: Outlet, start: Point, end: Point) -> Path | None:
         x0, y0 = start
@@ -161,34 +163,32 @@ class Router:
 
     def _free_in_row(self, outlet: Outlet, cell: Point) -> range:
         x, y = cell
-        return _free_round(x, [*self._cards_in_row(y), *self._rows.get(y, ())], outlet)
+        return _free_range(x, [*self._cards_in_row(y), *self._rows.get(y, ())], outlet)
 
     def _free_in_column(self, outlet: Outlet, cell: Point) -> range:
         x, y = cell
-        return _free_round(y, [*self._cards_in_column(x), *self._columns.get(x, ())], outlet)
+        return _free_range(y, [*self._cards_in_column(x), *self._columns.get(x, ())], outlet)
 
-    def _find_cards_in_row(self, y: int) -> list[_Stretch]:
+    def _find_cards_in_row(self, y: int) -> list[_Span]:
         return [
-            _Stretch(each.left, each.right)
-            for each in self._obstacles
-            if each.top <= y <= each.bottom
+            _Span(each.left, each.right) for each in self._obstacles if each.top <= y <= each.bottom
         ]
 
-    def _find_cards_in_column(self, x: int) -> list[_Stretch]:
+    def _find_cards_in_column(self, x: int) -> list[_Span]:
         # The columns beside a card are for its arrows.
         return [
-            _Stretch(each.top, each.bottom)
+            _Span(each.top, each.bottom)
             for each in self._obstacles
             if each.left - 1 <= x <= each.right + 1
         ]
 
     def uprights_through(self, y: int, outlet: Outlet) -> list[int]:
         """Return the columns in which others' lines cross a row."""
-        return _through(self._columns, y, outlet)
+        return _crossing_lanes(self._columns, y, outlet)
 
     def levels_through(self, x: int, outlet: Outlet) -> list[int]:
         """Return the rows in which others' lines cross a column."""
-        return _through(self._rows, x, outlet)
+        return _crossing_lanes(self._rows, x, outlet)
 
     def lane_cost(self, x: int, low: int, high: int, outlet: Outlet) -> float:
         def owners(column: int) -> list[Outlet | None]:
@@ -196,8 +196,8 @@ class Router:
             return [each.outlet for each in stretches if each.low <= high and low <= each.high]
 
         if outlet in owners(x):
-            return _SHARED_LANE
-        return _CROWDED_LANE * (bool(owners(x - 1)) + bool(owners(x + 1)))
+            return _SHARED_LANE_COST
+        return _CROWDED_LANE_COST * (bool(owners(x - 1)) + bool(owners(x + 1)))
 
 
 class _Costs:
@@ -214,13 +214,13 @@ class _Costs:
         for (x0, y0), (x1, y1) in pairwise(path):
             low, high = sorted((x0, x1) if y0 == y1 else (y0, y1))
             crossed = self._uprights(y0) if y0 == y1 else self._levels(x0)
-            cost += _CROSSING * sum(low <= each <= high for each in crossed) + (high - low) / 2
+            cost += _CROSSING_COST * sum(low <= each <= high for each in crossed) + (high - low) / 2
             if y0 != y1:
                 cost += self._router.lane_cost(x0, low, high, self._outlet)
         return cost
 
 
-def _copy(lanes: dict[int, list[_Stretch]]) -> dict[int, list[_Stretch]]:
+def _copy(lanes: dict[int, list[_Span]]) -> dict[int, list[_Span]]:
     return defaultdict(list, {at: list(stretches) for at, stretches in lanes.items()})
 
 
@@ -233,7 +233,7 @@ def _obstacles_in(scene: Scene) -> Iterator[Rect]:
         )
 
 
-def _through(lanes: dict[int, list[_Stretch]], at: int, outlet: Outlet) -> list[int]:
+def _crossing_lanes(lanes: dict[int, list[_Span]], at: int, outlet: Outlet) -> list[int]:
     return [
         lane
         for lane, stretches in lanes.items()
@@ -241,7 +241,7 @@ def _through(lanes: dict[int, list[_Stretch]], at: int, outlet: Outlet) -> list[
     ]
 
 
-def _free_round(at: int, stretches: list[_Stretch], outlet: Outlet) -> range:
+def _free_range(at: int, stretches: list[_Span], outlet: Outlet) -> range:
     """Return the run of a row or a column round a cell that the outlet's lines may use."""
     start = -_FAR
     stop = _FAR

@@ -5,16 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from stackwire import Graph
-from stackwire.contract.unit import wired
-from stackwire.graph.expressions.syntax import OPENING
-from stackwire_designer.tui.forms.edited import Body
-from stackwire_designer.tui.forms.rows import RowPath
+from stackwire.contract.unit import wired_inputs
+from stackwire.graph.expand.expressions import OPENING
+from stackwire.graph.outline import Outline, source_of, wires_of
+from stackwire_designer.tui.forms.rows import Body, RowPath
+from stackwire_designer.tui.model.edits import is_wire_name_arg
 from stackwire_designer.tui.model.environments import value_at
-from stackwire_designer.tui.model.links import source_of, wires_of
-from stackwire_designer.tui.model.outline import Outline
-from stackwire_designer.tui.model.rewiring import names_wires_of
 
-_BEGUN = re.compile(r"[\w./-]*$")
+_PARTIAL_WORD = re.compile(r"[\w./-]*$")
 _KEY_BEFORE = re.compile(r"(\w+): +\[?$")
 _CONFIG = re.compile(r"\bconfig: +([\w-]+)")
 
@@ -28,7 +26,7 @@ class Completer:
 
     def endings(self, before: str, path: RowPath, body: Body) -> tuple[str, list[str]]:
         """Return the word that is begun before the cursor, and all that it could become."""
-        begun = _BEGUN.findall(before)[0]
+        begun = _PARTIAL_WORD.findall(before)[0]
         head = before.removesuffix(begun)
         if head.rstrip().endswith(OPENING) and self.outline.has_expressions:
             words = list(self._references(begun, body))
@@ -64,7 +62,7 @@ class Completer:
             for port, given in (inputs.items() if isinstance(inputs, dict) else ())
         }
         for port, named in wires.items():
-            if names_wires_of(port, path):
+            if is_wire_name_arg(port, path):
                 yield from named
         if "mounts" in path:
             for own in (value_at(body, ("args", key)) for key in ("volumes", "claims")):
@@ -79,11 +77,13 @@ class Completer:
         if not (source and source.unit.output_ports):
             return []
         output = wire.partition(".")[2] or next(iter(source.unit.output_ports))
-        foreseen = source.unit.foresee(output, source.args, wired(source.unit, source.inputs))
+        foreseen = source.unit.foresee(
+            output, source.args, wired_inputs(source.unit, source.inputs)
+        )
         return list((foreseen or {}).get("keys", ()))
 
 
-def common_start(words: list[str]) -> str:
+def common_prefix(words: list[str]) -> str:
     columns = zip(*words, strict=False)
     length = next((at for at, letters in enumerate(columns) if len(set(letters)) > 1), None)
     return min(words, key=len, default="")[:length]

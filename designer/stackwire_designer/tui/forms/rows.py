@@ -1,11 +1,12 @@
 """A declaration and its data, as the rows of a form."""
 
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from stackwire import Duration, Invalid, Unit
-from stackwire.catalogue.describe import in_reading_order
+from stackwire import Args, Duration, Graph, Invalid, Problem, Secret, Unit
+from stackwire.catalogue.catalogue import in_reading_order
 from stackwire.catalogue.shapes import (
     ANYTHING,
     NULL,
@@ -17,21 +18,28 @@ from stackwire.catalogue.shapes import (
     RecordOf,
     Shape,
     alternatives,
+    as_written,
     best_record,
-    in_words,
+    describe_shape,
     shape_of,
 )
-from stackwire.document.editing import written
-from stackwire.document.files import BadText
+from stackwire.document.editing import node_data
+from stackwire.document.files import TextError
 from stackwire.document.nodes import Plain, parse
 from stackwire.document.writing import flow_text
+from stackwire.graph.expand.expressions import OPENING
+from stackwire.graph.model import unresolved_args_of
+from stackwire.values.tree import map_leaves
+
+# MERGED stackwire_designer.tui.forms.rows: A declaration and its data, as the rows of a form.
+
 
 RowPath = tuple[str | int, ...]
 Kind = Literal["value", "record", "list", "map", "add"]
 
 TEXT = shape_of(str)
-_DEEPEST_SEARCH = 5
-_WIDEST_SEARCH = 1000
+_MAX_SEARCH_DEPTH = 5
+_MAX_SEARCH_ROWS_PER_LEVEL = 1000
 _KINDS: dict[type, Kind] = {RecordOf: "record", ListOf: "list", MapOf: "map"}
 
 
@@ -65,7 +73,7 @@ class Row:
         fixed = [each for each in self.choices if isinstance(each, FixedValues)]
         if len(fixed) < len(self.choices):
             return []
-        return [shown(value) for each in fixed for value in each.values]
+        return [format_value(value) for each in fixed for value in each.values]
 
     @property
     def kind(self) -> Kind:
@@ -83,10 +91,10 @@ class Row:
 
     @property
     def help(self) -> str:
-        return f"{self.doc}\n{in_words(self.shape)}{', required' * self.required}".strip()
+        return f"{self.doc}\n{describe_shape(self.shape)}{', required' * self.required}".strip()
 
 
-def record_rows(record: RecordOf, data: Any, path: RowPath, depth: int) -> list[Row]:
+def _record_rows(record: RecordOf, data: Any, path: RowPath, depth: int) -> list[Row]:
     """Return a row for each of a record's fields, and for each other key that the data has."""
     given = data if isinstance(data, dict) else {}
     rows = []
@@ -102,27 +110,27 @@ def record_rows(record: RecordOf, data: Any, path: RowPath, depth: int) -> list[
     return rows
 
 
-def unfolded(rows: list[Row], opened: Collection[RowPath]) -> Iterator[Row]:
+def expanded_rows(rows: list[Row], opened: Collection[RowPath]) -> Iterator[Row]:
     """Yield the rows, each followed by its children if it is opened."""
     for row in rows:
         yield row
         if row.path in opened and row.kind not in ("value", "add"):
-            yield from unfolded(_children(row), opened)
+            yield from expanded_rows(_children(row), opened)
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     return value if isinstance(value, str) and "\n" not in value else flow_text(value)
 
 
-def typed(text: str, shape: Shape) -> Any:
+def parse_value(text: str, shape: Shape) -> Any:
     """Return what the user means by a line. Brackets count only where the field takes them."""
     if not text:
         return None
     choices = _choices(shape)
     if text[0] in _openers(choices):
         try:
-            return written(parse(text, [])[0])
-        except (BadText, IndexError) as error:
+            return node_data(parse(text, [])[0])
+        except (TextError, IndexError) as error:
             if choices[0] == TEXT:
                 return text
             cause = getattr(error, "cause", "this is empty")
@@ -191,7 +199,7 @@ def _record_children(row: Row) -> list[Row]:
         values = dict.fromkeys(value for tag in tags for value in tag.values)
         return replace(child, shape=FixedValues(tuple(values)))
 
-    return list(map(widened, record_rows(record, given, row.path, row.depth + 1)))
+    return list(map(widened, _record_rows(record, given, row.path, row.depth + 1)))
 
 
 def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
@@ -199,19 +207,19 @@ def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
     protect = Row(("protect",), "protect", 0, shape_of(bool), body.get("protect"), False)
     timeout = Row(("timeout",), "timeout", 0, shape_of(Duration), body.get("timeout"), "15m")
     return [
-        *record_rows(RecordOf(unit.Args), body.get("args"), ("args",), 0),
+        *_record_rows(RecordOf(unit.Args), body.get("args"), ("args",), 0),
         replace(protect, doc="Refuse to destroy it."),
         replace(timeout, doc="For one run of it."),
     ]
 
 
-def found(rows: list[Row], query: str) -> list[Row]:
+def search_rows(rows: list[Row], query: str) -> list[Row]:
     """Return the fields whose names have the text, at any depth, each labelled with its path."""
     hits = []
     level = [(row, row.label) for row in rows]
-    for _ in range(_DEEPEST_SEARCH):
+    for _ in range(_MAX_SEARCH_DEPTH):
         deeper = []
-        for row, label in level[:_WIDEST_SEARCH]:
+        for row, label in level[:_MAX_SEARCH_ROWS_PER_LEVEL]:
             if query in (label if "." in query else row.label).lower():
                 hits.append(replace(row, label=label, depth=0))
             elif row.kind not in ("value", "add"):
@@ -219,3 +227,86 @@ def found(rows: list[Row], query: str) -> list[Row]:
                 deeper += [(each, f"{label}.{each.path[-1]}") for each in fields]
         level = deeper
     return hits
+
+
+# MERGED stackwire_designer.tui.forms.edited: The secrets that are typed into a form.
+
+
+Body = dict[str, Any]
+
+
+class NewSecrets:
+    """Secrets that are kept in memory until the form is done."""
+
+    def __init__(self, instance: str) -> None:
+        self._instance = instance
+        self._values: dict[str, Secret] = {}
+
+    def add(self, path: RowPath, value: str) -> dict[str, str]:
+        """Keep the value of a field, and return the reference to write in its place."""
+        dotted = ".".join(map(str, (self._instance, *path[1:])))
+        name = re.sub(r"[^\w./-]", "-", dotted, flags=re.ASCII)[:128]
+        self._values[name] = Secret(value)
+        return {"secret": name}
+
+    def used_by(self, *bodies: Body) -> dict[str, Secret]:
+        return {name: value for name, value in self._values.items() if name in repr(bodies)}
+
+
+# MERGED stackwire_designer.tui.forms.body_check: What checking an instance's body has found: its problems, and its expressions' values.
+
+
+_UNKNOWN_VALUE = "known in a run"
+
+
+@dataclass(frozen=True)
+class ResolvedArgs:
+    """An instance's args in the environment in view. A loop's are those of its first member."""
+
+    args: Any
+    unknown_paths: Collection[RowPath] = ()
+    """Where values are still missing."""
+    member: str = ""
+
+    @classmethod
+    def of(cls, graph: Graph, name: str, settled: Args | None) -> "ResolvedArgs":
+        instance = graph.declared[name]
+        member = name.partition("/")[2]
+        pending = unresolved_args_of(instance)
+        if settled is not None or pending is None:
+            return cls(as_written(instance.args if settled is None else settled), (), member)
+        return cls(
+            as_written(instance.args),
+            pending.unknown_paths if pending.has_placeholders else [()],
+            member,
+        )
+
+    def beside(self, row: Row) -> str:
+        """Return the value of a row's expression. Empty if it has none."""
+        if row.path[0] != "args" or not (isinstance(row.value, str) and OPENING in row.value):
+            return ""
+        path = row.path[1:]
+        if any(
+            path[: len(hole)] == hole or hole[: len(path)] == path for hole in self.unknown_paths
+        ):
+            return _UNKNOWN_VALUE
+        value = self.args
+        try:
+            for step in path:
+                value = value[step]
+        except (LookupError, TypeError):
+            return ""
+        if value == row.value:
+            return _UNKNOWN_VALUE
+        text = format_value(map_leaves(value, _printable))
+        return f"{text} (for {self.member})" if self.member else text
+
+
+@dataclass(frozen=True)
+class FormCheck:
+    problems: list[Problem]
+    values: ResolvedArgs | None = None
+
+
+def _printable(leaf: Any) -> Any:
+    return leaf if isinstance(leaf, str | int | float | None) else str(leaf)

@@ -1,7 +1,4 @@
-"""What can be done to a graph.
-
-Each function takes a text, and returns the new one or raises `Invalid`.
-"""
+"""What can be done to a graph."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -9,22 +6,34 @@ from functools import partial
 from typing import Any
 
 from stackwire import Invalid, Unit
-from stackwire.document.editing import updated, with_value, written
+from stackwire.document.editing import node_data, set_in_text, with_value
 from stackwire.document.nodes import parse
 from stackwire.graph.dag import shortest_path
-from stackwire.graph.expressions.syntax import OPENING, with_source_renamed
-from stackwire.graph.neighbours import resolve
-from stackwire.graph.settings import check_name
-from stackwire.graph.wiring import ports_of
-from stackwire.values.tree import map_leaves
-from stackwire_designer.tui.model.links import FROM, Link, as_given, source_of, wires_of
-from stackwire_designer.tui.model.outline import Outline, body_of
+from stackwire.graph.expand.expressions import OPENING, with_source_renamed
+from stackwire.graph.link.wiring import ports_of, resolve_wire
+from stackwire.graph.outline import (
+    FROM,
+    Link,
+    Outline,
+    body_of,
+    source_of,
+    wires_of,
+    wires_to_input,
+)
+from stackwire.graph.read.settings import check_name
+from stackwire.values.tree import leaves_by_path, map_leaves
+from stackwire_designer.tui.model.diagram import PLACEMENT_PORTS
+
+# MERGED stackwire_designer.tui.model.edits: What can be done to a graph.
+# MERGED
+# MERGED Each function takes a text, and returns the new one or raises `Invalid`.
+
 
 Bodies = dict[str, dict[str, Any]]
 _KEY_ORDER = ("unit", "id", "for_each", "enabled", "protect", "timeout", "inputs", "args")
 
 
-def fresh_name(wanted: str, taken: Collection[str]) -> str:
+def unique_name(wanted: str, taken: Collection[str]) -> str:
     stem = wanted.rstrip("0123456789").rstrip("-")[:58] or "node"
     return (
         wanted
@@ -43,16 +52,18 @@ def names_in_use(outline: Outline) -> set[str]:
 
 def with_body(text: str, name: str, body: dict[str, Any]) -> str:
     ordered = {key: body[key] for key in (*_KEY_ORDER, *body) if body.get(key) not in (None, {})}
-    return updated(text, ("instances", name), ordered)
+    return set_in_text(text, ("instances", name), ordered)
 
 
-def added(text: str, outline: Outline, name: str, unit: type[Unit]) -> str:
+def add_instance(text: str, outline: Outline, name: str, unit: type[Unit]) -> str:
     if check_name(name) in names_in_use(outline):
         raise Invalid(f"there already is an instance '{name}'", "Choose another name.")
     return with_body(text, name, {"unit": unit.unit_type})
 
 
-def refusal(outline: Outline, link: Link, downstream: Collection[str] | None = None) -> str | None:
+def wire_error(
+    outline: Outline, link: Link, downstream: Collection[str] | None = None
+) -> str | None:
     """Return why that wire cannot be.
 
     `downstream` is what lies after its target, for callers that ask about many.
@@ -87,12 +98,14 @@ def possible_links(outline: Outline, name: str, *, outgoing: bool) -> Iterator[L
     for other in outline.nodes.values():
         source, target = (outline.nodes[name], other) if outgoing else (other, outline.nodes[name])
         if other.name not in barred and source.unit and target.unit:
-            for output, port in fitting_ports(source.unit, target.unit):
-                if not refusal(outline, link := Link(source.name, output, target.name, port), ()):
+            for output, port in compatible_ports(source.unit, target.unit):
+                if not wire_error(
+                    outline, link := Link(source.name, output, target.name, port), ()
+                ):
                     yield link
 
 
-def fitting_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str]]:
+def compatible_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str]]:
     """Return the pairs of an output and an input that fit.
 
     Required ports are first, and those that only order are last.
@@ -113,8 +126,8 @@ def fitting_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str
     return [(output.name, port.name) for output, port in pairs]
 
 
-def wired(text: str, outline: Outline, link: Link) -> str:
-    if reason := refusal(outline, link):
+def add_wire(text: str, outline: Outline, link: Link) -> str:
+    if reason := wire_error(outline, link):
         raise Invalid(reason)
     node = outline.nodes[link.target]
     assert node.unit
@@ -123,28 +136,28 @@ def wired(text: str, outline: Outline, link: Link) -> str:
     others = wires_of(given) if port.shape in ("list", "map") else []
     labels = [label or source_of(wire) for label, wire in others]
     is_taken = port.shape == "map" and link.source in labels
-    label = fresh_name(link.source, labels) if is_taken else None
-    value = as_given([*others, (label, wire_text(outline, link))], given if others else None)
+    label = unique_name(link.source, labels) if is_taken else None
+    value = wires_to_input([*others, (label, _wire_text(outline, link))], given if others else None)
     return with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
 
 
-def wire_text(outline: Outline, link: Link) -> str:
+def _wire_text(outline: Outline, link: Link) -> str:
     """Return a wire as it is written, without its output where that is plain."""
     port = ports_of(outline.unit_of(link.target))[link.port]
     units = {name: each.unit for name, each in outline.nodes.items()}
     with suppress(Invalid):
-        if (short := resolve(link.source, port, units)) and short.output == link.output:
+        if (short := resolve_wire(link.source, port, units)) and short.output == link.output:
             return link.source
     return f"{link.source}.{link.output}"
 
 
-def is_written_as(link: Link, label: str | None, wire: str) -> bool:
+def _is_written_as(link: Link, label: str | None, wire: str) -> bool:
     output = wire.partition(".")[2]
     is_its_output = not link.output or output in ("", link.output)
     return (label, source_of(wire)) == (link.label, link.source) and is_its_output
 
 
-def unwired(text: str, outline: Outline, link: Link) -> str:
+def remove_wire(text: str, outline: Outline, link: Link) -> str:
     if link.port == FROM:
         raise Invalid("An expression makes this wire.", f"Edit the args of {link.target}.")
     if link.is_default or link.target not in outline.nodes:
@@ -156,12 +169,12 @@ def unwired(text: str, outline: Outline, link: Link) -> str:
         with_value(
             body,
             ("inputs", link.port),
-            _without(body["inputs"][link.port], partial(is_written_as, link)),
+            _without(body["inputs"][link.port], partial(_is_written_as, link)),
         ),
     )
 
 
-def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
+def delete_instances(text: str, outline: Outline, names: Collection[str]) -> str:
     """Return the text without these instances.
 
     Wires from them go too, and so do their overrides in environments. An expression, a default or
@@ -181,13 +194,13 @@ def deleted(text: str, outline: Outline, names: Collection[str]) -> str:
             )
     for name in names:
         for environment in outline.environments:
-            text = updated(text, ("environments", environment, "instances", name), None)
+            text = set_in_text(text, ("environments", environment, "instances", name), None)
     for name in sorted(names, key=lambda name: -outline.nodes[name].line):
-        text = updated(text, ("instances", name), None)
+        text = set_in_text(text, ("instances", name), None)
     return text
 
 
-def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, str]]:
+def paste_instances(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, str]]:
     """Return the text with copies of these instances, and the names that they got.
 
     Wires among the copies lead to the copies.
@@ -195,7 +208,7 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
     taken = names_in_use(outline)
     names = {}
     for name in bodies:
-        names[name] = fresh_name(name, taken)
+        names[name] = unique_name(name, taken)
         taken.add(names[name])
 
     def moved(wire: str) -> str:
@@ -226,9 +239,9 @@ def pasted(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, 
     return text, names
 
 
-def bodies_in(clipboard: str) -> Bodies:
+def parse_clipboard(clipboard: str) -> Bodies:
     """Return instances in YAML, with or without the rest of a graph round them."""
-    data = [written(node) for node in parse(clipboard, [])][:1]
+    data = [node_data(node) for node in parse(clipboard, [])][:1]
     found = data[0].get("instances", data[0]) if data and isinstance(data[0], dict) else None
     if not (
         isinstance(found, dict)
@@ -248,4 +261,99 @@ def bodies_in(clipboard: str) -> Bodies:
 
 def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
     kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
-    return given if len(kept) == len(wires_of(given)) else as_given(kept, given)
+    return given if len(kept) == len(wires_of(given)) else wires_to_input(kept, given)
+
+
+# MERGED stackwire_designer.tui.model.rewiring: Edits that move wires: to another source, or a card into another frame.
+
+
+ArgPath = tuple[str | int, ...]
+
+_NAMING_KEYS = {
+    "config": ("config", "env_from", "mounts", "source"),
+    "volumes": ("mounts", "source"),
+    "backends": ("to", "paths"),
+}
+"""By port, the args whose values are names of its wires. Others go by the port's singular."""
+_MAPS_OF_NAMES = ("mounts", "paths")
+
+
+def is_wire_name_arg(port: str, path: ArgPath) -> bool:
+    """Whether the arg at that path holds the name of one of the port's wires."""
+    keys = _NAMING_KEYS.get(port, (port.removesuffix("s"),))
+    names = ["", "", *(step for step in path if isinstance(step, str))]
+    outer, last = names[-2:]
+    return last in keys or (outer in keys and outer in _MAPS_OF_NAMES)
+
+
+def arg_renames(outline: Outline, old: Link, source: str) -> dict[ArgPath, str]:
+    """Return the args that name a wire's source, each with what it would say of another."""
+    goes_by_source = old.label in (None, old.source)
+    found = {}
+    for path, text in leaves_by_path(outline.nodes[old.target].body.get("args"), ("args",)):
+        if goes_by_source and text == old.source and is_wire_name_arg(old.port, path):
+            found[path] = source
+        elif outline.has_expressions and isinstance(text, str) and OPENING in text:
+            reworded = with_source_renamed(text, old.source, source)
+            found |= {path: reworded} if reworded != text else {}
+    return found
+
+
+def replace_wire_source(
+    text: str, outline: Outline, old: Link, new: Link, *, updates_args: bool
+) -> str:
+    """Return the text with one wire in the place of another.
+
+    Unless it updates the args, the wire keeps the name that they know it by.
+    """
+    if old.is_default:
+        return add_wire(text, outline, new)
+    body = outline.nodes[old.target].body
+    if old.port != FROM:
+        is_named = outline.unit_of(old.target).input_ports.get(old.port)
+        label = old.label or (old.source if is_named and is_named.shape == "map" else None)
+        if updates_args and label == old.source:
+            label = None
+        given = body["inputs"][old.port]
+        pairs = [
+            (label, _wire_text(outline, new)) if _is_written_as(old, *pair) else pair
+            for pair in wires_of(given)
+        ]
+        body = with_value(body, ("inputs", old.port), wires_to_input(pairs, given))
+    for path, reworded in arg_renames(outline, old, new.source).items() if updates_args else ():
+        body = with_value(body, path, reworded)
+    return with_body(text, old.target, body)
+
+
+def placement_link(outline: Outline, name: str, frame: str) -> Link | None:
+    """Return the wire that would put an instance into a frame, if it has a port for that."""
+    if name not in outline.nodes or frame not in outline.nodes:
+        return None
+    pairs = compatible_ports(outline.unit_of(frame), outline.unit_of(name))
+    return next(
+        (Link(frame, output, name, port) for output, port in pairs if port in PLACEMENT_PORTS), None
+    )
+
+
+def move_into_frame(text: str, outline: Outline, names: list[str], frame: str) -> str:
+    """Return the text with those of the instances in the frame that are placed by a wire."""
+    links = list(filter(None, (placement_link(outline, name, frame) for name in names)))
+    if not links:
+        cause = f"{names[0]} has no wire that could put it into {frame}"
+        raise Invalid(cause, "It goes where the thing that it stands on is.")
+    for link in links:
+        if link.source in outline.downstream(link.target):
+            raise Invalid(f"{frame} itself depends on {link.target}")
+        body = outline.nodes[link.target].body
+        inputs = body.get("inputs", {})
+        # A port that stays keeps its place among the others.
+        kept = {
+            port: each
+            for port, each in inputs.items()
+            if port == link.port or port not in PLACEMENT_PORTS
+        }
+        body = body | {"inputs": kept | {link.port: _wire_text(outline, link)}}
+        if "namespace" in body.get("args", ()):
+            body = with_value(body, ("args", "namespace"), None)
+        text = with_body(text, link.target, body)
+    return text

@@ -1,28 +1,33 @@
 """The designer's one state. Widgets draw it, actions change it, and it says what has changed."""
 
+from __future__ import annotations
+
+import asyncio
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Flag, auto
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from stackwire import Graph, Health, Invalid, Problem
-from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, open_args_of
-from stackwire.graph.written import as_written
-from stackwire_designer.layout_file import Drawing, Point
-from stackwire_designer.tui.model.cards import Card, details_of
+from stackwire import Graph, Health, Invalid, Problem, StackwireError
+from stackwire.catalogue.shapes import as_written
+from stackwire.graph.model import DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT, unresolved_args_of
+from stackwire.graph.outline import Link, Outline
+from stackwire_designer.layout_file import Point, SavedLayout
+from stackwire_designer.tui.model.badges import Badge, InstanceFacts, folded_badge
+from stackwire_designer.tui.model.diagram import GROUP, Card, Diagram, ViewOptions, key_args
 from stackwire_designer.tui.model.document import Document
-from stackwire_designer.tui.model.links import Link
-from stackwire_designer.tui.model.outline import Outline
-from stackwire_designer.tui.model.picture import GROUP, Picture, Viewpoint
-from stackwire_designer.tui.model.states import Badge, Knowledge, with_folded
-from stackwire_designer.tui.model.views import (
-    in_the_environment,
-    inside_view,
-    names_in,
-    wires_of_the_environment,
-    with_departed,
+from stackwire_designer.tui.model.environments import (
+    environment_outline,
+    environment_wires,
+    expanded_outline,
+    top_level_names,
+    with_removed_instances,
 )
-from stackwire_engine import InstanceStatus
+from stackwire_designer.tui.model.threads import in_thread
+from stackwire_engine import InstanceStatus, Listener
+
+# MERGED stackwire_designer.tui.model.workspace: The designer's one state. Widgets draw it, actions change it, and it says what has changed.
 
 
 class Change(Flag):
@@ -64,7 +69,7 @@ class Workspace:
         self.environment = environment
         self.read_only = read_only
         self.selection = Selection()
-        self.knowledge = Knowledge()
+        self.knowledge = InstanceFacts()
         self.problems: list[Problem] = []
         self.graph: Graph | None = None
         """The last one that was valid."""
@@ -76,8 +81,8 @@ class Workspace:
         """By card, the local ports that lead to it."""
         self.shown = Outline()
         """What is in view: the file's instances and those that left it, or else a composite's."""
-        self.viewpoint = Viewpoint()
-        self.picture: Picture
+        self.viewpoint = ViewOptions()
+        self.diagram: Diagram
         self.badges: dict[str, Badge] = {}
         """Of each card with all that is folded into it, and of each of those."""
         self.own_badges: dict[str, Badge] = {}
@@ -119,7 +124,7 @@ class Workspace:
 
     @property
     def cards(self) -> dict[str, Card]:
-        return self.picture.cards
+        return self.diagram.cards
 
     @property
     def positions(self) -> Mapping[str, Point]:
@@ -156,11 +161,9 @@ class Workspace:
         """Return a card's lines, with the values that are in force in the environment."""
         if card.name not in self._details:
             instance = self.graph.declared.get(card.name) if self.graph else None
-            is_known = instance and not (self.problems or open_args_of(instance))
+            is_known = instance and not (self.problems or unresolved_args_of(instance))
             in_force = (
-                details_of(instance.unit, as_written(instance.args))
-                if instance and is_known
-                else []
+                key_args(instance.unit, as_written(instance.args)) if instance and is_known else []
             )
             self._details[card.name] = in_force or card.details
         return self._details[card.name]
@@ -168,12 +171,12 @@ class Workspace:
     def select(self, name: str | None, *, wire: Link | None = None, reveal: bool = True) -> None:
         """Put the cursor on an instance, which gets a card of its own if it has none."""
         if name and name not in self.cards:
-            unfolded = self.viewpoint.unfolded.union(self.picture.wholes_round(name))
+            unfolded = self.viewpoint.unfolded.union(self.diagram.wholes_round(name))
             self.look(replace(self.viewpoint, unfolded=unfolded, focus=None))
         self.selection = replace(self.selection, cursor=name, wire=wire)
         self._emit(Change.SELECTION | Change.REVEAL if name and reveal else Change.SELECTION)
 
-    def look(self, viewpoint: Viewpoint) -> None:
+    def look(self, viewpoint: ViewOptions) -> None:
         is_elsewhere = viewpoint.focus != self.viewpoint.focus
         self.viewpoint = viewpoint
         self._emit(
@@ -185,12 +188,12 @@ class Workspace:
         self.selection = replace(self.selection, marked=frozenset(names))
         self._emit(Change.SELECTION)
 
-    def edit(self, text: str, drawing: Drawing | None = None, gesture: object = None) -> None:
+    def edit(self, text: str, drawing: SavedLayout | None = None, gesture: object = None) -> None:
         """Change the text and the drawing, as one step to undo."""
         self.document.change(text, drawing, gesture)
         self._edited()
 
-    def placed(self, positions: Mapping[str, Point]) -> Drawing:
+    def placed(self, positions: Mapping[str, Point]) -> SavedLayout:
         """Return the drawing with these positions. Cards that are folded keep their own."""
         drawing = self.document.now.drawing
         kept = {name: at for name, at in drawing.positions.items() if name in self.shown.nodes}
@@ -241,7 +244,7 @@ class Workspace:
         if environment == SANDBOX_ENVIRONMENT != self.environment:
             self._before_sandbox = self.environment
         self.environment = environment
-        self.knowledge = Knowledge()
+        self.knowledge = InstanceFacts()
         self.graph = None
         self.rewired = {}
         self._edited()
@@ -254,7 +257,7 @@ class Workspace:
         """Take what checking the text has found."""
         self.graph = graph or self.graph
         if graph:
-            self.knowledge.disabled = self.outline.nodes.keys() - names_in(graph)
+            self.knowledge.disabled = self.outline.nodes.keys() - top_level_names(graph)
         self.problems = problems
         self._details.clear()
         self.knowledge.problems = {}
@@ -263,12 +266,12 @@ class Workspace:
                 self.knowledge.problems.setdefault(name, []).append(problem)
         before = self.rewired
         if graph:
-            self.rewired = wires_of_the_environment(self.text, self.outline, graph)
+            self.rewired = environment_wires(self.text, self.outline, graph)
         self._emit(Change.STATES if self.rewired == before else Change.CARDS)
 
     def note_statuses(self, statuses: Mapping[str, InstanceStatus]) -> None:
         """Take what the state says."""
-        is_same = _departed(statuses) == _departed(self.knowledge.statuses)
+        is_same = _removed_names(statuses) == _removed_names(self.knowledge.statuses)
         self.knowledge.statuses = statuses
         self._emit(Change.STATES if is_same else Change.CARDS)
 
@@ -318,27 +321,90 @@ class Workspace:
         for name, badge in self.knowledge.badges(names).items():
             is_imported = name in self.shown.imports and badge.state == "new"
             own[name] = self.badges[name] = Badge("imported") if is_imported else badge
-        for name in set(map(self.picture.card_of, names)) & self.cards.keys():
+        for name in set(map(self.diagram.card_of, names)) & self.cards.keys():
             if folded := self.cards[name].folded:
-                self.badges[name] = with_folded(name, folded, own)
+                self.badges[name] = folded_badge(name, folded, own)
 
     def _lay_out(self) -> None:
         groups = self.document.now.drawing.groups
         if self.opened and self.graph and self.can_open(self.opened):
-            self.shown = inside_view(self.graph, self.opened)
+            self.shown = expanded_outline(self.graph, self.opened)
             groups = {}
         else:
             self.opened = None
-            own = in_the_environment(self.outline, self.graph, self.rewired)
-            self.shown = with_departed(own, self.knowledge.statuses)
-        self.picture = Picture(self.shown, groups, self.viewpoint)
+            own = environment_outline(self.outline, self.graph, self.rewired)
+            self.shown = with_removed_instances(own, self.knowledge.statuses)
+        self.diagram = Diagram(self.shown, groups, self.viewpoint)
         self._details.clear()
         if self.viewpoint.focus not in self.cards:
             self.viewpoint = replace(self.viewpoint, focus=None)
-        cursor = self.selection.cursor and self.picture.card_of(self.selection.cursor)
+        cursor = self.selection.cursor and self.diagram.card_of(self.selection.cursor)
         marked = self.selection.marked.intersection(self.cards)
         self.selection = Selection(cursor if cursor in self.cards else None, marked)
 
 
-def _departed(statuses: Mapping[str, InstanceStatus]) -> list[str]:
+def _removed_names(statuses: Mapping[str, InstanceStatus]) -> list[str]:
     return [name for name, status in statuses.items() if status.left_the_file]
+
+
+# MERGED stackwire_designer.tui.model.checker: Checks a workspace's graph off the screen's thread, and compares it with the state.
+
+
+if TYPE_CHECKING:
+    from stackwire_engine.views import StateSnapshot
+
+
+class BackgroundChecker:
+    """Reads the backend once for a graph's name and environment, and not again at each edit."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        emit: Listener,
+        on_state: Callable[[Graph], None] = lambda _: None,
+    ) -> None:
+        self._workspace = workspace
+        self._emit = emit
+        self._on_state = on_state
+        """Is called when the state is read anew, or its instances have other names."""
+        self._deployed: object = None
+        self._source: tuple[str, str, str | None] | None = None
+        self._reading: asyncio.Future[StateSnapshot]
+
+    async def check(self) -> None:
+        workspace = self._workspace
+        environment = workspace.environment
+        text = workspace.text
+        graph, problems = await in_thread(lambda: workspace.document.check(environment, text))
+        workspace.note_check(graph, problems)
+        if graph:
+            snapshot = await self._snapshot(graph)
+            workspace.knowledge.args_of = snapshot.args
+            statuses = await in_thread(lambda: snapshot.statuses(graph))
+            workspace.note_statuses(statuses)
+            names = [name for name, each in statuses.items() if each.state != "not deployed"]
+            if (snapshot, names) != self._deployed or workspace.knowledge.healths is None:
+                self._deployed = snapshot, names
+                self._on_state(graph)
+
+    def forget_state(self) -> None:
+        """Have the next check read the backend, since a command may have changed it."""
+        self._source = None
+
+    async def _snapshot(self, graph: Graph) -> StateSnapshot:
+        source = graph.name, graph.environment, graph.backend
+        if source != self._source:
+            self._source = source
+            self._reading = asyncio.ensure_future(in_thread(lambda: self._read(graph)))
+        try:
+            # A later edit cancels this check, and its own then waits for the same reading.
+            return await asyncio.shield(self._reading)
+        except StackwireError:
+            self.forget_state()
+            raise
+
+    def _read(self, graph: Graph) -> StateSnapshot:
+        # Slow to import, and the first paint does without it.
+        from stackwire_engine.views import StateSnapshot
+
+        return StateSnapshot(graph, self._emit)

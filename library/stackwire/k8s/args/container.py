@@ -4,16 +4,184 @@ import re
 from ipaddress import ip_network
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from stackwire import Duration, Invalid, Late, Model, Secret, suggest
-from stackwire.k8s.args.health import Probes, Resources
-from stackwire.k8s.args.security import Security
-from stackwire.k8s.args.texts import EnvName, MountPath, PortName, ProbePath, check_port_name
-from stackwire.k8s.entities.connections import CONNECTION_PARTS, PLACEHOLDER
-from stackwire.k8s.entities.workloads import ContainerPort, is_named
-from stackwire.kit import DataKey, DnsLabel, Image
+from stackwire.k8s.args.strings import EnvName, MountPath, PortName, ProbePath, check_port_name
+from stackwire.k8s.entities import CONNECTION_PARTS, PLACEHOLDER, ContainerPort, is_named
+from stackwire.kit import (
+    Bytes,
+    Cores,
+    Count,
+    DataKey,
+    DnsLabel,
+    Image,
+    LabelKey,
+    amount_of,
+    text_rule,
+)
 from stackwire.net import L3Endpoint, PortNumber
+
+# MERGED stackwire.k8s.args.health: What a container needs, and how its health is told.
+
+
+_Interval = Annotated[Duration, Field(gt=0)]
+
+
+class Amounts(Model):
+    cpu: Cores | None = None
+    """Cores, like `250m` or `2`."""
+    memory: Bytes | None = None
+    """Like `512Mi`."""
+    ephemeral_storage: Bytes | None = None
+    """Local disk, like `1Gi`."""
+    other: dict[LabelKey, str] = {}
+    """By the resource's name: `{nvidia.com/gpu: 1}`."""
+
+    @property
+    def by_name(self) -> dict[str, str]:
+        """Those that are set, as Kubernetes names them."""
+        usual = {
+            "cpu": self.cpu,
+            "memory": self.memory,
+            "ephemeral-storage": self.ephemeral_storage,
+        }
+        return {name: amount for name, amount in usual.items() if amount} | self.other
+
+
+class Resources(Model):
+    requests: Amounts = Amounts()
+    """What the scheduler sets aside."""
+    limits: Amounts = Amounts()
+    """What the container may not exceed."""
+
+    @model_validator(mode="after")
+    def _requests_within_limits(self) -> Self:
+        limits = self.limits.by_name
+        ceilings = {name: amount_of(limit) for name, limit in limits.items()}
+        for name, request in self.requests.by_name.items():
+            if amount_of(request) > ceilings.get(name, amount_of(request)):
+                cause = f"the request of {request} is above the limit of {limits[name]}"
+                at = ("requests", name.replace("-", "_"))
+                raise Invalid(cause, "Lower the request or raise the limit.", at)
+        return self
+
+
+class Probe(Model):
+    """A TCP connection, unless `path`, `grpc` or `command` is set."""
+
+    path: ProbePath | None = None
+    """The path of an HTTP GET."""
+    headers: dict[str, str] = {}
+    """Of that request."""
+    https: bool = False
+    """Whether to make it over TLS."""
+    grpc: bool = False
+    """Use gRPC's health check."""
+    command: list[str] | None = None
+    """A command that must exit with 0."""
+    port: PortNumber | PortName | None = None
+    """A port's name or number. By default, the container's first TCP port."""
+    host: str | None = None
+    """Of a request or a connection. By default, the pod's address."""
+    grpc_service: str | None = None
+    """The service to name in gRPC's health check."""
+    termination_grace: _Interval | None = None
+    """In place of the pod's, when this probe has the container restarted."""
+    initial_delay: Duration | None = None
+    """The wait before the first try."""
+    period: _Interval | None = None
+    """The time between tries."""
+    timeout: _Interval | None = None
+    """The time that one try may take."""
+    success_threshold: Annotated[Count, Field(gt=0)] | None = None
+    """How many tries in a row must succeed."""
+    failure_threshold: Annotated[Count, Field(gt=0)] | None = None
+    """How many tries in a row must fail."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_path(cls, value: Any) -> Any:
+        return {"path": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if (self.command and (self.path or self.port or self.grpc)) or (self.path and self.grpc):
+            raise Invalid(
+                "a probe is one of a command, a request, gRPC and a connection", "Keep just one."
+            )
+        if (self.headers or self.https) and not self.path:
+            raise Invalid("`headers` and `https` belong to a request", "Add a `path`.")
+        if (self.grpc_service and not self.grpc) or (self.host and (self.grpc or self.command)):
+            raise Invalid("`grpc_service` goes with `grpc`, and `host` does not", "Remove it.")
+        return self
+
+
+class Probes(Model):
+    readiness: Probe | None = None
+    """Whether to send it traffic. A bare path is short for `{path: ...}`."""
+    liveness: Probe | None = None
+    """Whether to restart it."""
+    startup: Probe | None = None
+    """Whether it has started. The other probes wait for this one."""
+
+
+# MERGED stackwire.k8s.args.security: Whom containers run as, and what they may do.
+
+
+_check_profile = text_rule(
+    "the profile", r"localhost/\S+", 4096, "Write RuntimeDefault, Unconfined or localhost/NAME."
+)
+Profile = Literal["RuntimeDefault", "Unconfined"] | Annotated[str, AfterValidator(_check_profile)]
+
+
+class RunAs(Model):
+    user: Count | None = None
+    """The numeric user. By default, the image's."""
+    group: Count | None = None
+    """The numeric group."""
+    non_root: bool | None = None
+    """Refuse to start as root."""
+    seccomp: Profile | None = None
+    """The filter on system calls. `localhost/NAME` is a profile on the node."""
+    apparmor: Profile | None = None
+    """The AppArmor profile, in the same form."""
+    selinux: dict[Literal["user", "role", "type", "level"], str] | None = None
+    """The SELinux label."""
+
+
+class Security(RunAs):
+    read_only_root: bool | None = None
+    """Whether the root file system is read-only."""
+    privileged: bool | None = None
+    """Full access to the node."""
+    allow_escalation: bool | None = None
+    """Whether setuid programs may gain privileges."""
+    add_capabilities: list[str] = []
+    """Like `NET_ADMIN`."""
+    drop_capabilities: list[str] | None = None
+    """Like `NET_RAW`, or `ALL`."""
+    proc_mount: Literal["Default", "Unmasked"] | None = None
+    """Whether parts of /proc are hidden."""
+
+
+class PodSecurity(RunAs):
+    fs_group: Count | None = None
+    """The group that owns its volumes."""
+    default_fs_group: Count | None = None
+    """The same, except on OpenShift, which chooses that group itself and refuses another."""
+    fs_group_change: Literal["Always", "OnRootMismatch"] | None = None
+    """When the files in a volume are given to that group."""
+    supplemental_groups: list[Count] = []
+    """Further groups of its processes."""
+    supplemental_groups_policy: Literal["Merge", "Strict"] | None = None
+    """Whether the image's groups count too."""
+    sysctls: dict[str, str] = {}
+    """Kernel settings, like `{net.core.somaxconn: 1024}`."""
+
+
+# MERGED stackwire.k8s.args.container: What a container runs, reads and answers on.
+
 
 ADDRESS_PARTS = ("host", "port", "address", "url")
 
@@ -22,7 +190,7 @@ def _check_port_key(key: str) -> str:
     return check_port_name(key) if is_named(key) else key
 
 
-def _numbered(ports: Any) -> Any:
+def _ports_as_map(ports: Any) -> Any:
     return {str(port): port for port in ports} if isinstance(ports, list) else ports
 
 
@@ -95,7 +263,7 @@ class EnvSource(Model):
         if (self.divisor or self.container) and not self.resource:
             raise Invalid("`divisor` and `container` go with `resource`", "Remove them.")
         if self.connection:
-            _check_connection_form(self.value)
+            _check_connection_template(self.value)
         elif self.value not in ADDRESS_PARTS and not any(
             f"{{{part}}}" in self.value for part in ADDRESS_PARTS
         ):
@@ -104,7 +272,7 @@ class EnvSource(Model):
         return self
 
 
-def _check_connection_form(form: str) -> None:
+def _check_connection_template(form: str) -> None:
     for part in PLACEHOLDER.findall(form) or [form]:
         if part not in CONNECTION_PARTS:
             cause = f"{part!r} is not a part of a connection"
@@ -175,7 +343,7 @@ class Container(Model):
     env_from: list[str | EnvFrom] = []
     """Wired config maps and secrets, all of whose keys become variables."""
     ports: Annotated[
-        dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_numbered)
+        dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_ports_as_map)
     ] = {}
     """The ports that it listens on: `{http: 8080, dns: 53/udp}`, or without names `[8080]`."""
     host_ports: dict[str, PortNumber] = {}

@@ -5,18 +5,21 @@ from collections.abc import Iterator
 from ipaddress import ip_network
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 import stackwire
-from stackwire import Invalid
-from stackwire.k8s.entities.cluster import Quirks, RoutingApi
-from stackwire.kit import Image
+from stackwire import Invalid, Model
+from stackwire.k8s.entities import Quirks, RoutingApi
+from stackwire.kit import Bytes, Image
 from stackwire.net import Host
+
+# MERGED stackwire.k8s.args.control_plane: What the units that make clusters have in common.
+
 
 _OLDEST_MINOR = 31  # The first with kubeadm's v1beta4.
 
 
-def minor_of(version: str) -> int:
+def minor_version(version: str) -> int:
     return int(version.split(".")[1])
 
 
@@ -25,7 +28,7 @@ def _check_version(text: str) -> str:
         raise Invalid(
             f"{text!r} is not a Kubernetes version", "Write all three numbers, like 1.34.3."
         )
-    if minor_of(text) < _OLDEST_MINOR:
+    if minor_version(text) < _OLDEST_MINOR:
         raise Invalid(f"Kubernetes {text} is too old", f"Use 1.{_OLDEST_MINOR} or later.")
     return f"v{text.removeprefix('v')}"
 
@@ -70,10 +73,26 @@ def refuse_overlap(pod_range: str, service_range: str) -> None:
         raise Invalid(cause, "Move one of them.")
 
 
-def cluster_name_faults(name: str, limit: int) -> Iterator[Invalid]:
+def cluster_name_errors(name: str, limit: int) -> Iterator[Invalid]:
     if not re.fullmatch(rf"[a-z]([-a-z0-9]{{0,{limit - 2}}}[a-z0-9])?", name):
         remedy = (
             f"Rename the instance: at most {limit} lower-case letters, digits and inner '-', "
             "a letter first."
         )
         yield Invalid(f"{name!r} is not valid as the name of a cluster", remedy)
+
+
+class NodeSize(Model):
+    cpus: Annotated[int, Field(gt=0)] = 2
+    """The fewest CPUs."""
+    memory: Bytes = "2Gi"
+    """The least memory. A tenth may be missing, as the kernel keeps some."""
+
+
+class NodeArgs(stackwire.Args):
+    node_size: NodeSize = NodeSize()
+    """What each server must have."""
+    storage_size: Bytes = "20Gi"
+    """The least size of the file system that holds /var/lib. A tenth may be missing."""
+    ignore_preflight_errors: list[str] = []
+    """Checks of kubeadm's that may fail, like `Swap`."""

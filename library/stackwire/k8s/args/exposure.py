@@ -1,24 +1,36 @@
 """The settings of services and routes, which a workload can also take inline."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 import stackwire
-from stackwire import Duration, Invalid, Late, Model
+from stackwire import UNKNOWN, Duration, Invalid, Late, Model, suggest
 from stackwire.dns import Zone
-from stackwire.k8s.args.texts import PortName, RouteHost, UrlPath
-from stackwire.k8s.entities.cluster import ServiceType
-from stackwire.k8s.entities.routing import Gateway, Middleware, TlsIssuer
-from stackwire.k8s.entities.storage import SecretObject
+from stackwire.k8s.args.locations import Foresee
+from stackwire.k8s.args.strings import PortName, RouteHost, UrlPath
+from stackwire.k8s.entities import (
+    ContainerPort,
+    Gateway,
+    Middleware,
+    SecretObject,
+    ServicePort,
+    ServiceType,
+    TlsIssuer,
+    is_named,
+)
 from stackwire.kit import DnsLabel, DnsName, IpAddress, IpRange, LabelKey, Labels, ObjectArgs
 from stackwire.net import PortNumber
 from stackwire.net.endpoints import Protocol
 
+# MERGED stackwire.k8s.args.exposure: The settings of services and routes, which a workload can also take inline.
+
+
 MAIN_BACKEND = "service"
-_MOST_IN_AN_HTTP_ROUTE = 16
+_HTTP_ROUTE_MAX_ITEMS = 16
 
 
 class PortMapping(Model):
@@ -51,7 +63,7 @@ class PortMapping(Model):
         return {"port": match[1] and int(match[1]), "target": target or None, "protocol": match[3]}
 
 
-def _unnamed(ports: Any) -> Any:
+def _ports_as_map(ports: Any) -> Any:
     if not isinstance(ports, list):
         return ports
     if len(ports) > 1:
@@ -80,7 +92,7 @@ class ServiceSettings(ObjectArgs):
     names.
     """
     ports: Annotated[
-        dict[DnsLabel, PortMapping] | list[PortMapping], BeforeValidator(_unnamed)
+        dict[DnsLabel, PortMapping] | list[PortMapping], BeforeValidator(_ports_as_map)
     ] = {}
     """By name, or a list of one without a name. By default, all of the workload's."""
     headless: bool = False
@@ -161,7 +173,7 @@ class ServiceSettings(ObjectArgs):
         return self
 
 
-def _weighted(to: Any) -> Any:
+def _backends_as_weights(to: Any) -> Any:
     return {to: 1} if isinstance(to, str) else to
 
 
@@ -169,7 +181,7 @@ class PathTarget(Model):
     """A bare name is short for `{to: NAME}`."""
 
     to: Annotated[
-        dict[str, Annotated[int, Field(ge=0, le=256)]] | str, BeforeValidator(_weighted)
+        dict[str, Annotated[int, Field(ge=0, le=256)]] | str, BeforeValidator(_backends_as_weights)
     ] = {MAIN_BACKEND: 1}
     """`service`, one of the wired `backends`, or several with weights: `{service: 9, canary: 1}`.
     """
@@ -242,16 +254,16 @@ class RouteInputs(stackwire.Inputs):
     """Each host gets its records, in the zone that it lies in."""
 
 
-def route_faults(
+def route_errors(
     route: RouteSettings, inputs: RouteInputs, backends: set[str]
 ) -> Iterator[Invalid]:
     if route.via == "gateway" and not inputs.gateway:
         yield Invalid("no gateway is wired", "Wire a `gateway`.", ("via",))
     is_http_route = inputs.gateway and route.via in (None, "gateway") and route.tls != "passthrough"
     for name, given in (("hosts", route.hosts), ("paths", route.paths)):
-        if is_http_route and len(given) > _MOST_IN_AN_HTTP_ROUTE:
+        if is_http_route and len(given) > _HTTP_ROUTE_MAX_ITEMS:
             yield Invalid(
-                f"an HTTPRoute takes at most {_MOST_IN_AN_HTTP_ROUTE} {name}",
+                f"an HTTPRoute takes at most {_HTTP_ROUTE_MAX_ITEMS} {name}",
                 "Split the route.",
                 (name,),
             )
@@ -276,3 +288,121 @@ def route_faults(
                 "Add it to the input `backends`.",
                 ("paths", path),
             )
+
+
+# MERGED stackwire.k8s.args.ports: Which ports a service has, and which of them a route or a variable means.
+# MERGED
+# MERGED Programs work these out from entities, and `check` from what is foreseen.
+
+
+ServicePorts = Mapping[str, ServicePort]
+PORT_ARGS = ("ports", "containers", "init_containers")
+"""A unit foresees these args, so that each is `UNKNOWN` while a var in it has no value."""
+
+
+def service_ports(
+    args: ServiceSettings, of_workloads: Sequence[Mapping[str, ContainerPort]]
+) -> dict[str, ServicePort]:
+    offered = {key: port for ports in reversed(of_workloads) for key, port in ports.items()}
+    mappings = args.port_map or {
+        key if is_named(key) or len(offered) == 1 else f"{port.protocol}-{port.port}": PortMapping(
+            target=key if is_named(key) else port.port, protocol=port.protocol
+        )
+        for key, port in offered.items()
+    }
+    if not mappings and not args.headless:
+        raise Invalid("the workload has no ports", "Add `ports` to it, or to the service.")
+    return {name: _service_port(name, mapping, offered) for name, mapping in mappings.items()}
+
+
+def route_port_name(service: str, ports: ServicePorts, wanted: int | str | None) -> str:
+    """Return the name of the one TCP port that a route means."""
+    tcp = {name: port.port for name, port in ports.items() if port.protocol == "tcp"}
+    fitting = [name for name, number in tcp.items() if wanted in (None, name, number)]
+    if len(fitting) != 1:
+        problem = "has several TCP ports" if fitting else f"has no TCP port {wanted or ''}".rstrip()
+        raise Invalid(
+            f"the service {service} {problem}", f"Set `port` to one of: {', '.join(tcp)}."
+        )
+    return fitting[0]
+
+
+def env_port_number(service: str, ports: ServicePorts, wanted: int | str | None) -> int | None:
+    """Return the number of the port that a variable means. By default, the first."""
+    fitting = [port.port for name, port in ports.items() if wanted in (None, name, port.port)]
+    if wanted and not fitting:
+        raise Invalid(f"the service {service} has no port {wanted}", suggest(str(wanted), ports))
+    return fitting[0] if fitting else None
+
+
+def service_port_errors(wire: Any, foresee: Foresee) -> Iterator[Invalid]:
+    """Yield the fault that keeps a service from having its ports."""
+    try:
+        _foreseen_ports(wire, foresee)
+    except Invalid as fault:
+        yield fault
+
+
+def port_reference_errors(
+    choose: Callable[[str, ServicePorts, int | str | None], object],
+    wire: Any,
+    wanted: int | str | None,
+    foresee: Foresee,
+    at: tuple[str, ...],
+) -> Iterator[Invalid]:
+    """Yield the fault that `route_port_name` or `env_port_number` will raise for a wired service."""
+    ports = None
+    with suppress(Invalid):  # The service reports its own faults.
+        ports = _foreseen_ports(wire, foresee)
+    if ports is not None:
+        try:
+            choose(wire.instance or (foresee(wire) or {})["id"], ports, wanted)
+        except Invalid as fault:
+            yield Invalid(fault.cause, fault.remedy, at)
+
+
+def _foreseen_ports(wire: Any, foresee: Foresee) -> ServicePorts | None:
+    """Return the ports of a `k8s.service` or of an inline service, if the file tells them."""
+    fields = foresee(wire) or {}
+    settings = fields.get("service")
+    workloads = [foresee(workload) or {} for workload in fields.get("workloads", [wire])]
+    if not isinstance(settings, ServiceSettings):
+        return None
+    if any(known.get(name) is UNKNOWN for known in (fields, *workloads) for name in PORT_ARGS):
+        return None
+    if not all("container_ports" in workload for workload in workloads):
+        return None
+    ports = service_ports(settings, [workload["container_ports"] for workload in workloads])
+    # Whether the service is a LoadBalancer can depend on the cluster.
+    return None if settings.load_balancer.port else ports
+
+
+def _service_port(
+    name: str, mapping: PortMapping, offered: dict[str, ContainerPort]
+) -> ServicePort:
+    def numbered(number: int | None) -> str | None:
+        fitting = (
+            key
+            for key, port in offered.items()
+            if port.port == number and mapping.protocol in (None, port.protocol)
+        )
+        return next(fitting, None)
+
+    target = mapping.target
+    if isinstance(target, str) and target not in offered:
+        raise Invalid(
+            f"ports.{name}: no container has a port named '{target}'", suggest(target, offered)
+        )
+    if target is None:
+        target = mapping.port
+        likeliest = next(iter(offered)) if len(offered) == 1 else numbered(mapping.port)
+        if key := name if name in offered else likeliest:
+            target = key if is_named(key) else offered[key].port
+    if target is None:
+        raise Invalid(f"ports.{name}: it is not clear which port is meant", "Set its `target`.")
+    behind = offered.get(target if isinstance(target, str) else numbered(target) or "")
+    number = mapping.port or (behind.port if behind else int(target))
+    protocol = mapping.protocol or (behind.protocol if behind else "tcp")
+    return ServicePort(
+        port=number, protocol=protocol, target=target, grpc=bool(behind and behind.grpc)
+    )

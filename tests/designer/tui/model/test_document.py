@@ -11,16 +11,15 @@ import yaml
 
 from stackwire import Invalid
 from stackwire.catalogue.catalogue import Catalogue
-from stackwire.document.editing import updated, with_value
-from stackwire.graph.rename import renamed
+from stackwire.document.editing import set_in_text, with_value
+from stackwire.graph.rewrite import renamed
+from stackwire_designer.tui.canvas.geometry import ZOOMS, Rect
+from stackwire_designer.tui.canvas.layout import Scene
 from stackwire_designer.tui.canvas.router import Router
-from stackwire_designer.tui.canvas.scene import Scene
-from stackwire_designer.tui.canvas.shapes import ZOOMS
 from stackwire_designer.tui.model import edits
+from stackwire_designer.tui.model.diagram import Diagram, ViewOptions
 from stackwire_designer.tui.model.document import Document
-from stackwire_designer.tui.model.geometry import Rect
-from stackwire_designer.tui.model.picture import Picture, Viewpoint
-from stackwire_engine.system.processes import ProcessId
+from stackwire_engine.system import ProcessId
 from tests.support.project import REPOSITORY
 
 EXAMPLES = [
@@ -31,26 +30,26 @@ EXAMPLES = [
 def random_edit(rng, document):
     text = document.now.text
     outline = document.outline
-    fresh = edits.fresh_name("node", edits.names_in_use(outline))
+    fresh = edits.unique_name("node", edits.names_in_use(outline))
     if not outline.nodes:
-        return edits.added(text, outline, fresh, Catalogue().unit("k8s.workload"))
+        return edits.add_instance(text, outline, fresh, Catalogue().unit("k8s.workload"))
     node = rng.choice(list(outline.nodes.values()))
     possible = list(edits.possible_links(outline, node.name, outgoing=True))
     value = rng.choice([None, "no", "a: b\nc", ["x" * 70] * 2, {"k": {"deep": "1.10"}}])
     choices = [
-        lambda: edits.added(
+        lambda: edits.add_instance(
             text, outline, fresh, Catalogue().unit(rng.choice(Catalogue().types()))
         ),
-        lambda: edits.deleted(text, outline, [node.name]),
-        lambda: edits.pasted(text, outline, {node.name: node.body})[0],
+        lambda: edits.delete_instances(text, outline, [node.name]),
+        lambda: edits.paste_instances(text, outline, {node.name: node.body})[0],
         lambda: renamed(text, node.name, fresh, outline.catalogue, keep_id=True),
         lambda: edits.with_body(
             text,
             node.name,
             with_value(node.body, ("args", rng.choice(["env", "image", "x"])), value),
         ),
-        *[lambda: edits.wired(text, outline, rng.choice(possible))] * 2 * bool(possible),
-        *[lambda: edits.unwired(text, outline, rng.choice(node.links))] * bool(node.links),
+        *[lambda: edits.add_wire(text, outline, rng.choice(possible))] * 2 * bool(possible),
+        *[lambda: edits.remove_wire(text, outline, rng.choice(node.links))] * bool(node.links),
     ]
     return rng.choice(choices)()
 
@@ -87,14 +86,14 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
     for _ in range(12):
         with suppress(Invalid):
             document.change(random_edit(rng, document))
-    picture = Picture(document.outline, {}, Viewpoint())
+    diagram = Diagram(document.outline, {}, ViewOptions())
     stubs = []
     for zoom in ZOOMS:
-        scene = Scene(picture, zoom, {}, (160, 46))
+        scene = Scene(diagram, zoom, {}, (160, 46))
         cards = scene.cards.keys() - scene.frames
         assert all(scene.within(scene.rects[name]) == [name] for name in cards)
         routed = {line: path for line, path in Router(scene).visible(scene.bounds()) if path}
-        stubs.append(len(picture.lines) - len(routed))
+        stubs.append(len(diagram.lines) - len(routed))
         for line, path in routed.items():
             assert (path[0], path[-1]) == (scene.start_of(line), scene.end_of(line))
             for a, b in pairwise(path):
@@ -107,7 +106,7 @@ def test_laid_out_cards_never_overlap_and_wires_are_orthogonal_and_go_round_them
 @pytest.mark.parametrize("key", ["image", "replicas"])
 def test_an_edit_beside_an_anchor_is_that_instances_alone_and_keeps_the_merge(name, key):
     text = (REPOSITORY / "examples/shop/graph.yaml").read_text()
-    edited = updated(text, ("instances", name, "args", key), 7)
+    edited = set_in_text(text, ("instances", name, "args", key), 7)
     expected = yaml.safe_load(text)
     expected["instances"][name]["args"][key] = 7
     assert yaml.safe_load(edited) == expected
@@ -116,7 +115,7 @@ def test_an_edit_beside_an_anchor_is_that_instances_alone_and_keeps_the_merge(na
 
 def test_an_edit_that_an_alias_would_spread_is_refused():
     with pytest.raises(Invalid, match="through an anchor"):
-        updated("a: &shared\n  x: 1\nb: *shared\n", ("a", "x"), 2)
+        set_in_text("a: &shared\n  x: 1\nb: *shared\n", ("a", "x"), 2)
 
 
 def test_a_draft_outlasts_another_designer_and_a_file_that_cannot_be_read(tmp_path):

@@ -4,9 +4,8 @@ import pytest
 
 from stackwire import StackwireError
 from stackwire_designer.tui.model import edits
-from stackwire_designer.tui.model.checker import Checker
-from stackwire_designer.tui.model.workspace import Change, Workspace
-from stackwire_engine.state.folder_backend import FolderBackend
+from stackwire_designer.tui.model.workspace import BackgroundChecker, Change, Workspace
+from stackwire_engine.state.backend import FolderBackend
 from tests.support.designer import synchronous
 from tests.support.project import note
 
@@ -34,7 +33,7 @@ def test_it_says_what_has_changed(workspace):
 def test_a_card_that_goes_leaves_the_selection(workspace):
     workspace.select("b")
     workspace.mark(["a", "b"])
-    workspace.edit(edits.deleted(workspace.text, workspace.outline, ["b"]))
+    workspace.edit(edits.delete_instances(workspace.text, workspace.outline, ["b"]))
     assert (workspace.selection.cursor, workspace.selected) == (None, ["a"])
     assert workspace.undo()
     assert list(workspace.cards) == ["a", "b"]
@@ -43,7 +42,7 @@ def test_a_card_that_goes_leaves_the_selection(workspace):
 @synchronous
 async def test_a_problem_lands_on_its_card(workspace):
     set_args(workspace, "b", seconds="soon")
-    await Checker(workspace, print).check()
+    await BackgroundChecker(workspace, print).check()
     [problem] = workspace.problems
     assert (problem.instance, problem.path) == ("b", ("args", "seconds"))
     assert workspace.badges["b"].reason == "seconds: 'soon' is the wrong kind of value"
@@ -55,7 +54,7 @@ async def test_an_edit_shows_against_the_state_without_reading_it(workspace, ben
     listings = []
     stacks = FolderBackend.stacks
     monkeypatch.setattr(FolderBackend, "stacks", lambda self: listings.append(1) or stacks(self))
-    checker = Checker(workspace, print)
+    checker = BackgroundChecker(workspace, print)
     await checker.check()
     assert workspace.badges["a"].state == "unknown"
     workspace.note_health({}, {})
@@ -74,7 +73,7 @@ async def test_a_backend_that_could_not_be_read_is_tried_again(workspace, bench,
         raise StackwireError("it is down")
 
     bench.run()
-    checker = Checker(workspace, print)
+    checker = BackgroundChecker(workspace, print)
     with monkeypatch.context() as patch:
         patch.setattr(FolderBackend, "stacks", fail)
         with pytest.raises(StackwireError, match="it is down"):

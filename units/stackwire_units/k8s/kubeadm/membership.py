@@ -15,8 +15,8 @@ from stackwire_units.kit import Api, Kubeconfig, Live, condition, owner_mark
 _SECRETS = "/api/v1/namespaces/kube-system/secrets"
 _KUBEADM_SETTINGS = "/api/v1/namespaces/kube-system/configmaps/kubeadm-config"
 _CORDON_MANAGER = "stackwire-drain"
-_SECONDS_TO_REGISTER = 60
-_SECONDS_FOR_DAEMONS = 90
+_REGISTRATION_TIMEOUT_SECONDS = 60
+_DAEMON_TIMEOUT_SECONDS = 90
 
 
 def node_path(name: str) -> str:
@@ -27,16 +27,16 @@ def is_ready(node: Live | None) -> bool:
     return bool(node and condition(node, "Ready").get("status") == "True")
 
 
-def is_silent(node: Live) -> bool:
+def is_unresponsive(node: Live) -> bool:
     """Whether its kubelet has stopped reporting. One that reports trouble is not silent."""
     return condition(node, "Ready").get("status") == "Unknown"
 
 
-def addresses_of(node: Live) -> list[str]:
+def node_addresses(node: Live) -> list[str]:
     return [each["address"] for each in node.get("status", {}).get("addresses", ())]
 
 
-def entrance(api: Api) -> Live:
+def cluster_info(api: Api) -> Live:
     """Return the server and the authority that kubeadm publishes for joining nodes."""
     info = api.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")
     if not (info and api.get(_KUBEADM_SETTINGS)):
@@ -53,7 +53,7 @@ def image_repository(api: Api) -> str:
 
 
 @contextmanager
-def invitation(api: Api) -> Iterator[str]:
+def bootstrap_kubeconfig(api: Api) -> Iterator[str]:
     """Yield a kubeconfig with which one node may join.
 
     After an interruption it is left to expire, as kubeadm may go on.
@@ -72,11 +72,11 @@ def invitation(api: Api) -> Iterator[str]:
         _SECRETS,
         {"metadata": {"name": name}, "type": "bootstrap.kubernetes.io/token", "stringData": fields},
     )
-    yield Kubeconfig("join", "default", entrance(api), {"token": f"{token_id}.{token}"}).text()
+    yield Kubeconfig("join", "default", cluster_info(api), {"token": f"{token_id}.{token}"}).text()
     api.delete(f"{_SECRETS}/{name}")
 
 
-def clear_the_name(api: Api, server: Server) -> None:
+def delete_stale_node(api: Api, server: Server) -> None:
     """Delete a node that has this server's name and address.
 
     kubeadm refuses a name that a ready node has, even if that is this server, halfway through
@@ -84,20 +84,20 @@ def clear_the_name(api: Api, server: Server) -> None:
     """
     name = server.name
     if node := api.get(node_path(name)):
-        is_forerunner = server.compute and is_silent(node)
-        if server.address not in addresses_of(node) and not is_forerunner:
+        is_forerunner = server.compute and is_unresponsive(node)
+        if server.address not in node_addresses(node) and not is_forerunner:
             raise StackwireError(
                 f"the cluster has another node named {name}", "Delete that, or rename this server."
             )
         api.delete(node_path(name))
 
 
-def welcome(
+def label_joined_node(
     api: Api, name: str, owner: str, labels: dict[str, str], progress: Callable[[str], None]
 ) -> None:
     # kubeadm is done once the kubelet has its certificate, which may be before the kubelet
     # registers.
-    deadline = time.monotonic() + _SECONDS_TO_REGISTER
+    deadline = time.monotonic() + _REGISTRATION_TIMEOUT_SECONDS
     while api.get(node_path(name)) is None:
         if time.monotonic() > deadline:
             cause = (
@@ -109,7 +109,7 @@ def welcome(
         time.sleep(0.5)
     api.apply(
         node_path(name),
-        _node(name, labels=labels, annotations=owner_mark(owner)),
+        _node_manifest(name, labels=labels, annotations=owner_mark(owner)),
         "stackwire",
     )
     uncordon(api, name)
@@ -117,27 +117,27 @@ def welcome(
 
 def uncordon(api: Api, name: str) -> None:
     """Undo a drain of Stackwire's, also one that was given up. Anyone else's cordon stays."""
-    api.apply(node_path(name), _node(name), _CORDON_MANAGER)
+    api.apply(node_path(name), _node_manifest(name), _CORDON_MANAGER)
 
 
 def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
     """Wait until the node is ready. The instance's timeout ends the wait."""
-    while not is_ready(node := api.get(node_path(name))) or _is_held_back(node or {}):
+    while not is_ready(node := api.get(node_path(name))) or _has_not_ready_taint(node or {}):
         progress(
             f"waiting for {name}: {condition(node or {}, 'Ready').get('message', 'not registered')}"
         )
         time.sleep(0.5)
 
 
-def await_daemons(api: Api, name: str, progress: Callable[[str], None]) -> None:
+def await_daemon_pods(api: Api, name: str, progress: Callable[[str], None]) -> None:
     """Wait a while for a node's daemons, such as kube-proxy. One that is broken stops nothing."""
-    deadline = time.monotonic() + _SECONDS_FOR_DAEMONS
+    deadline = time.monotonic() + _DAEMON_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         pods = api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
-        starting = [pod for pod in pods if "DaemonSet" in _owners_of(pod) and not is_ready(pod)]
+        starting = [pod for pod in pods if "DaemonSet" in _owner_kinds(pod) and not is_ready(pod)]
         if not starting:
             return
-        progress(f"waiting for {_label(starting[0])} on {name}")
+        progress(f"waiting for {_qualified_name(starting[0])} on {name}")
         time.sleep(0.5)
 
 
@@ -148,21 +148,25 @@ def drain(
 
     Those on a node that is down can only be asked to go.
     """
-    api.apply(node_path(name), _node(name) | {"spec": {"unschedulable": True}}, _CORDON_MANAGER)
+    api.apply(
+        node_path(name), _node_manifest(name) | {"spec": {"unschedulable": True}}, _CORDON_MANAGER
+    )
     deadline = time.monotonic() + seconds
 
     def present() -> list[Live]:
         return list(
-            filter(_must_leave, api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"))
+            filter(
+                _needs_eviction, api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
+            )
         )
 
     # Pods that tolerate the cordon come back, and must not be waited for.
     first = {pod["metadata"]["uid"] for pod in present()}
     while pods := [pod for pod in present() if pod["metadata"]["uid"] in first]:
-        staying = {_label(pod): "has not stopped" for pod in pods}
+        staying = {_qualified_name(pod): "has not stopped" for pod in pods}
         for pod in pods:
             if "deletionTimestamp" not in pod["metadata"] and (refusal := _evict(api, pod)):
-                staying[_label(pod)] = refusal
+                staying[_qualified_name(pod)] = refusal
         if not is_ready(api.get(node_path(name))):
             return
         if time.monotonic() > deadline:
@@ -192,24 +196,24 @@ def _evict(api: Api, pod: Live) -> str | None:
     return None
 
 
-def _owners_of(pod: Live) -> set[str]:
+def _owner_kinds(pod: Live) -> set[str]:
     return {each["kind"] for each in pod["metadata"].get("ownerReferences", ())}
 
 
-def _must_leave(pod: Live) -> bool:
+def _needs_eviction(pod: Live) -> bool:
     has_ended = pod["status"].get("phase") in ("Succeeded", "Failed")
-    return not (has_ended or _owners_of(pod) & {"DaemonSet", "Node"})
+    return not (has_ended or _owner_kinds(pod) & {"DaemonSet", "Node"})
 
 
-def _is_held_back(node: Live) -> bool:
+def _has_not_ready_taint(node: Live) -> bool:
     return any(
         taint["key"] == "node.kubernetes.io/not-ready" for taint in node["spec"].get("taints", ())
     )
 
 
-def _label(pod: Live) -> str:
+def _qualified_name(pod: Live) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
-def _node(name: str, **metadata: dict[str, str]) -> Live:
+def _node_manifest(name: str, **metadata: dict[str, str]) -> Live:
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name, **metadata}}

@@ -1,7 +1,4 @@
-"""One server as a node.
-
-Files on it say how far it has come, so that any run can take up where another stopped.
-"""
+"""One server as a node."""
 
 import json
 from collections.abc import Callable
@@ -11,21 +8,216 @@ from typing import Any
 import yaml
 
 from stackwire import StackwireError
-from stackwire.k8s.args.control_plane import minor_of
+from stackwire.k8s.args.control_plane import minor_version
 from stackwire.net import L4Endpoint
-from stackwire_units.k8s.kubeadm import membership, preparation
-from stackwire_units.k8s.made_cluster import refuse_leap
+from stackwire_units.k8s.control_plane import refuse_version_skip
+from stackwire_units.k8s.kubeadm import membership
 from stackwire_units.kit import Api, Remote
 
-FOLDER = "/var/lib/stackwire/node"
+# MERGED stackwire_units.k8s.kubeadm.preparation: Installs what a node needs: the runtime, Kubernetes' programs and the kernel's settings.
+# MERGED
+# MERGED Each step leaves a stamp once it is done, so a run that was cut off repeats only the last.
+
+
+_PACKAGES = ("ca-certificates", "curl", "conntrack", "iproute2", "iptables")
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_STAMPS = "/usr/local/share/stackwire"
+_UNITS = "/usr/local/lib/systemd/system"
+_KUBERNETES = "dl.k8s.io/release/{version}/bin/linux/{{arch}}/{name}"
+_CONTAINERD = (
+    "github.com/containerd/containerd/releases/download/v2.3.7/containerd-2.3.7-linux-{arch}.tar.gz"
+)
+_RUNC = "github.com/opencontainers/runc/releases/download/v1.3.4/runc"
+_PLUGINS = (
+    "github.com/containernetworking/plugins/releases/download/v1.8.0/"
+    "cni-plugins-linux-{arch}-v1.8.0.tgz"
+)
+
+# Arguments: a download's URL, that of its checksum, and where the program or the archive goes.
+_DOWNLOAD = """
+url=$1 sums=$2 target=$3
+work=$(mktemp -d /var/lib/stackwire-download.XXXXXX)
+trap 'rm -rf "$work"' EXIT
+get() {
+  curl -fsSL --retry 3 --connect-timeout 20 --speed-time 60 -o "$work/$1" -- "$2" ||
+    { echo "$2 could not be downloaded. Check the version, and the mirror if any." >&2; exit 1; }
+}
+get sums "$sums"
+get file "$url"
+grep -qw "$(sha256sum <"$work/file" | cut -d' ' -f1)" "$work/sums" ||
+  { echo "$url does not match its published checksum, and was not installed." >&2; exit 1; }
+case $url in
+  *gz) mkdir -p "$target"; tar -xzf "$work/file" --no-same-owner --no-overwrite-dir -C "$target" ;;
+  *) install -D "$work/file" "$target.$$"; mv "$target.$$" "$target" ;;
+esac
+"""
+# A container's kernel is its host's, so modules and swap are left alone there.
+_SET_UP_KERNEL = """
+mkdir -p /etc/modules-load.d /etc/sysctl.d
+printf '%s\\n' overlay br_netfilter >/etc/modules-load.d/stackwire.conf
+printf '%s = 1\\n' net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables \\
+  >/etc/sysctl.d/90-stackwire.conf
+if ! systemd-detect-virt --quiet --container; then
+  modprobe -a overlay br_netfilter
+  swapoff -a
+  systemctl mask --quiet swap.target
+fi
+for each in ipv4/ip_forward bridge/bridge-nf-call-iptables; do
+  [ ! -e "/proc/sys/net/$each" ] || echo 1 >"/proc/sys/net/$each"
+done
+"""
+_HAS_A_RUNTIME = "command -v containerd || command -v crio || true"
+# Version 2 of this file is the one that both containerd 1 and 2 read.
+_RUNTIME_SETTINGS = """\
+version = 2
+
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{pause}"
+restrict_oom_score_adj = true
+cni.bin_dir = "/opt/cni/bin"
+registry.config_path = "/etc/containerd/certs.d"
+containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
+containerd.runtimes.runc.options.SystemdCgroup = true
+"""
+# Containers outlast the restart.
+_SET_PAUSE_IMAGE = """
+line="sandbox_image = \\"$1\\""
+! grep -qxF "$line" /etc/containerd/config.toml || exit 0
+sed -i "s|^sandbox_image = .*|$line|" /etc/containerd/config.toml
+systemctl restart containerd
+"""
+_RUNTIME_SERVICE = """\
+[Unit]
+Description=The container runtime
+After=network.target
+
+[Service]
+Type=notify
+ExecStart=/usr/local/bin/containerd
+Delegate=yes
+KillMode=process
+Restart=always
+RestartSec=2
+TasksMax=infinity
+OOMScoreAdjust=-999
+
+[Install]
+WantedBy=multi-user.target
+"""
+_KUBELET_SERVICE = """\
+[Unit]
+Description=Kubernetes' agent on this node
+After=containerd.service
+StartLimitIntervalSec=0
+
+[Service]
+Restart=always
+RestartSec=2
+
+[Install]
+WantedBy=multi-user.target
+"""
+# It has the name of the one in Kubernetes' packages, and so overrides that if it is there.
+_KUBELET_DROP_IN = """\
+[Service]
+EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
+EnvironmentFile=-/etc/default/kubelet
+ExecStart=
+ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \\
+  --bootstrap-kubeconfig=/etc/kubernetes/bootstrap-kubelet.conf \\
+  --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
+"""
+_START = 'systemctl daemon-reload; systemctl enable --quiet "$1"; systemctl restart "$1"'
+
+
+def _install_kubeadm(remote: Remote, version: str, image_repository: str) -> None:
+    """Install all but the kubelet, which must not be newer than the control plane."""
+    wanted = f"{version} {image_repository}"
+    if _read_stamp(remote, "kubeadm") == wanted:
+        return
+    remote.install(*_PACKAGES)
+    remote.script(_SET_UP_KERNEL)
+    _download_kubernetes(remote, "kubeadm", version)
+    # A runtime that the server has already may run someone's containers, and is left as it is.
+    stage = _read_stamp(remote, "runtime")
+    if stage == "begun" or not (stage or remote.script(_HAS_A_RUNTIME)):
+        _install_runtime(remote, _pause_image(remote, version, image_repository))
+    elif stage:
+        remote.script(_SET_PAUSE_IMAGE, _pause_image(remote, version, image_repository))
+    _write_stamp(remote, "kubeadm", wanted)
+
+
+def _has_kubelet(remote: Remote, version: str) -> bool:
+    return _read_stamp(remote, "kubelet") == version
+
+
+def _install_kubelet(remote: Remote, version: str) -> None:
+    """Install the kubelet, and restart it if it runs."""
+    if _has_kubelet(remote, version):
+        return
+    for name in ("kubectl", "kubelet"):
+        _download_kubernetes(remote, name, version)
+    remote.write(f"{_UNITS}/kubelet.service", _KUBELET_SERVICE, "644")
+    remote.write(f"{_UNITS}/kubelet.service.d/10-kubeadm.conf", _KUBELET_DROP_IN, "644")
+    remote.script("systemctl daemon-reload; systemctl try-restart kubelet")
+    _write_stamp(remote, "kubelet", version)
+
+
+def _pause_image(remote: Remote, version: str, image_repository: str) -> str:
+    flags = f"--kubernetes-version={version}", f"--image-repository={image_repository}"
+    images = remote.run("kubeadm", "config", "images", "list", *flags).split()
+    return next(image for image in images if "/pause:" in image)
+
+
+def _install_runtime(remote: Remote, pause: str) -> None:
+    _write_stamp(remote, "runtime", "begun")
+    _download(remote, _CONTAINERD, f"{_CONTAINERD}.sha256sum", "/usr/local")
+    _download(remote, _RUNC + ".{arch}", f"{_RUNC}.sha256sum", "/usr/local/sbin/runc")
+    _download(remote, _PLUGINS, f"{_PLUGINS}.sha256", "/opt/cni/bin")
+    remote.write("/etc/containerd/config.toml", _RUNTIME_SETTINGS.format(pause=pause), "644")
+    remote.write(f"{_UNITS}/containerd.service", _RUNTIME_SERVICE, "644")
+    remote.script(_START, "containerd")
+    _write_stamp(remote, "runtime", "done")
+
+
+def _download_kubernetes(remote: Remote, name: str, version: str) -> None:
+    source = _KUBERNETES.format(version=version, name=name)
+    _download(remote, source, f"{source}.sha256", f"/usr/local/bin/{name}")
+
+
+def _download(remote: Remote, source: str, checksum: str, target: str) -> None:
+    server = remote.server
+    machine = remote.run("uname", "-m").strip()
+    if machine not in _ARCHITECTURES:
+        cause = f"{server.name} is an {machine} machine, and only x86-64 and Arm64 can be prepared"
+        raise StackwireError(cause, "Install what it needs yourself, and leave `prepare` off.")
+    start = f"{server.mirror}/" if server.mirror else "https://"
+    urls = (start + each.format(arch=_ARCHITECTURES[machine]) for each in (source, checksum))
+    remote.script(_DOWNLOAD, *urls, target)
+
+
+def _read_stamp(remote: Remote, name: str) -> str | None:
+    return remote.read(f"{_STAMPS}/{name}")
+
+
+def _write_stamp(remote: Remote, name: str, text: str) -> None:
+    remote.write(f"{_STAMPS}/{name}", text, "644")
+
+
+# MERGED stackwire_units.k8s.kubeadm.node: One server as a node.
+# MERGED
+# MERGED Files on it say how far it has come, so that any run can take up where another stopped.
+
+
+_FOLDER = "/var/lib/stackwire/node"
 _ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
-CONFIG = f"{FOLDER}/kubeadm.yaml"
-DISCOVERY = f"{FOLDER}/discovery.conf"
-_SIGNS_OF_A_CLUSTER = ("/etc/kubernetes/kubelet.conf", "/etc/kubernetes/pki/ca.key")
+_CONFIG = f"{_FOLDER}/kubeadm.yaml"
+DISCOVERY = f"{_FOLDER}/discovery.conf"
+_CLUSTER_FILES = ("/etc/kubernetes/kubelet.conf", "/etc/kubernetes/pki/ca.key")
 _PROGRAMS = ("kubeadm", "kubelet", "kubectl", "iptables", "ip")
-_MARKER = f"{FOLDER}/marker.json"
-_CHECKED = f"{FOLDER}/checked"
-_JOINED = f"{FOLDER}/joined"
+_MARKER = f"{_FOLDER}/marker.json"
+_CHECKED = f"{_FOLDER}/checked"
+_JOINED = f"{_FOLDER}/joined"
 
 # kubeadm writes to a file and holds a lock, so it survives a lost connection, and the next run
 # waits for it.
@@ -45,7 +237,7 @@ rm "$log.last"
 exit $status
 """
 # A server that someone has reset by hand starts over.
-_JOINED_AT = """
+_JOINED_VERSION = """
 [ ! -e "$1/kubeadm.log" ] || flock "$1/kubeadm.log" true
 [ -e "$1/joined" ] || exit 0
 if [ -e /etc/kubernetes/kubelet.conf ]; then cat "$1/joined"
@@ -76,7 +268,7 @@ class Node:
     def name(self) -> str:
         return self.remote.server.name
 
-    def saying(self, progress: Callable[[str], None], message: str) -> "Node":
+    def with_progress(self, progress: Callable[[str], None], message: str) -> "Node":
         progress(message)
         return Node(replace(self.remote, on_wait=lambda: progress(message)))
 
@@ -84,11 +276,11 @@ class Node:
         text = self.remote.read(_MARKER)
         return json.loads(text) if text else None
 
-    def joined_at(self) -> str | None:
+    def joined_version(self) -> str | None:
         """Return the version that it joined with or was last upgraded to, once any kubeadm that
         still runs there has ended.
         """
-        return self.remote.script(_JOINED_AT, FOLDER).strip() or None
+        return self.remote.script(_JOINED_VERSION, _FOLDER).strip() or None
 
     def examine(self, fixed: dict[str, Any], version: str) -> None:
         """Refuse a server that cannot become this node. Nothing is changed."""
@@ -97,7 +289,7 @@ class Node:
             self.remote.require_preparable()
         self.remote.require("systemctl", "flock", *(() if is_prepared_here else _PROGRAMS))
         marker = self.marker()
-        if marker is None and any(map(self.remote.read, _SIGNS_OF_A_CLUSTER)):
+        if marker is None and any(map(self.remote.read, _CLUSTER_FILES)):
             cause = f"{self.name} is a node of a cluster that Stackwire did not make"
             raise StackwireError(
                 cause, "Take it out of that cluster and run `kubeadm reset` on it, or wire another."
@@ -115,32 +307,34 @@ class Node:
                 "Undo the change, or reset the server first: unwire it, or destroy this instance.",
             )
         running = (self.remote.read(_JOINED) or "").strip() or None
-        refuse_leap(running if fixed["role"] != "worker" else None, version)
+        refuse_version_skip(running if fixed["role"] != "worker" else None, version)
         if running == version or is_prepared_here:
             return
         installed = self.remote.run("kubeadm", "version", "--output=short").strip()
-        if minor_of(installed) != minor_of(version):
+        if minor_version(installed) != minor_version(version):
             cause = f"{self.name} has kubeadm {installed}, and the cluster is to run {version}"
             raise StackwireError(cause, "Install the kubeadm of that minor version there.")
 
     def prepare(self, version: str, image_repository: str) -> None:
         """Install what it takes to join or upgrade, if the server leaves that to Stackwire."""
         if self.remote.server.prepare:
-            preparation.install_kubeadm(self.remote, version, image_repository)
-            if not self.joined_at():
-                preparation.install_kubelet(self.remote, version)
+            _install_kubeadm(self.remote, version, image_repository)
+            if not self.joined_version():
+                _install_kubelet(self.remote, version)
 
-    def follow_with_kubelet(
+    def upgrade_kubelet(
         self, api: Api, version: str, drain_timeout: int, progress: Callable[[str], None]
     ) -> None:
         """Bring the kubelet to the version of an upgraded node, if that is left to Stackwire."""
-        if not self.remote.server.prepare or preparation.has_kubelet(self.remote, version):
+        if not self.remote.server.prepare or _has_kubelet(self.remote, version):
             return
         # Kubernetes does not promise that pods outlast a new minor version of their kubelet.
-        if minor_of(self.remote.run("kubelet", "--version").split()[-1]) != minor_of(version):
+        if minor_version(self.remote.run("kubelet", "--version").split()[-1]) != minor_version(
+            version
+        ):
             membership.drain(api, self.name, drain_timeout, progress)
-        upgrading = self.saying(progress, f"upgrading the kubelet of {self.name}")
-        preparation.install_kubelet(upgrading.remote, version)
+        upgrading = self.with_progress(progress, f"upgrading the kubelet of {self.name}")
+        _install_kubelet(upgrading.remote, version)
         membership.uncordon(api, self.name)
 
     def kubeconfig(self, entrance: L4Endpoint | None = None) -> str:
@@ -170,8 +364,8 @@ class Node:
 
         Its phases can be repeated, but its checks pass only on an untouched server.
         """
-        self.remote.write(CONFIG, config)
-        self._step(_CHECKED, "yes", "kubeadm", verb, "phase", "preflight", f"--config={CONFIG}")
+        self.remote.write(_CONFIG, config)
+        self._step(_CHECKED, "yes", "kubeadm", verb, "phase", "preflight", f"--config={_CONFIG}")
         self.remote.run("systemctl", "enable", "--quiet", "kubelet")
         quiet = ["--skip-token-print"] if verb == "init" else []
         self._step(
@@ -179,7 +373,7 @@ class Node:
             version,
             "kubeadm",
             verb,
-            f"--config={CONFIG}",
+            f"--config={_CONFIG}",
             "--skip-phases=preflight",
             *quiet,
         )
@@ -191,10 +385,10 @@ class Node:
         self._step(_JOINED, version, "kubeadm", "upgrade", *verb, *flags)
 
     def reset(self) -> None:
-        self.remote.script(_RESET, FOLDER)
+        self.remote.script(_RESET, _FOLDER)
 
-    def unmark(self) -> None:
-        self.remote.script('rm -rf "$1"; rmdir "${1%/*}" 2>/dev/null || true', FOLDER)
+    def remove_marker(self) -> None:
+        self.remote.script('rm -rf "$1"; rmdir "${1%/*}" 2>/dev/null || true', _FOLDER)
 
     def _step(self, done: str, text: str, *command: str) -> None:
         self.remote.script(_STEP, done, text, *command)

@@ -8,7 +8,7 @@ from ipaddress import ip_network
 
 from stackwire_units.kit import Api, Remote
 
-SECONDS_TO_SPREAD = 12
+PROPAGATION_SECONDS = 12
 """How long it may take until every node has a route to a new one."""
 _NAME = "stackwire-pod-routes"
 _SETTINGS = f"/api/v1/namespaces/kube-system/configmaps/{_NAME}"
@@ -107,7 +107,7 @@ class PodNetwork:
     is_tunnelled: bool
 
 
-def announce(api: Api, network: PodNetwork) -> None:
+def publish_settings(api: Api, network: PodNetwork) -> None:
     """Let nodes list each other, and tell node pools that this is the cluster's network."""
 
     def apply(path: str, api_version: str, kind: str, **body: object) -> None:
@@ -133,7 +133,7 @@ def announce(api: Api, network: PodNetwork) -> None:
     apply(_SETTINGS, "v1", "ConfigMap", data={"range": network.pod_range, "way": way})
 
 
-def announced(api: Api) -> PodNetwork | None:
+def read_settings(api: Api) -> PodNetwork | None:
     if not (settings := api.get(_SETTINGS)):
         return None
     data = settings["data"]

@@ -1,30 +1,54 @@
+"""stackwire_units.k8s.routes.ingress"""
+
 import re
 from typing import Any
 
 import pulumi
 
 from stackwire import StackwireError
-from stackwire_units.k8s.manifests.service import speaks_only_grpc
-from stackwire_units.k8s.routes.route import PathRule, Route, require_api
-from stackwire_units.k8s.routes.traefik_tcp import tcp_route
-from stackwire_units.k8s.waits.addresses import admitted
+from stackwire_units.k8s.routes.route import PathRule, Route, Upstream, require_api
+from stackwire_units.k8s.service import has_only_grpc_ports
+from stackwire_units.k8s.waits import await_ingress_address
 from stackwire_units.kit import Manifest, Objects, manifest, present
 
 
-def make(objects: Objects, route: Route) -> pulumi.Output[Any]:
+def tcp_route_manifest(
+    name: str, backend: Upstream, entry_points: list[str], hosts: list[str], tls: Manifest | None
+) -> Manifest:
+    """Return an IngressRouteTCP.
+
+    Host names hold no character that could end the quotes in a rule.
+    """
+    match = " || ".join(map(_sni_matcher, hosts)) or "HostSNI(`*`)"
+    routes = [{"match": match, "services": [{"name": backend.service.name, "port": backend.port}]}]
+    spec = present({"entryPoints": entry_points, "routes": routes, "tls": tls})
+    return manifest(
+        "traefik.io/v1alpha1", "IngressRouteTCP", backend.service.namespace, name, spec=spec
+    )
+
+
+def _sni_matcher(host: str) -> str:
+    if host.startswith("*."):
+        return "HostSNIRegexp(`^[^.]+" + host[1:].replace(".", r"\.") + "$`)"
+    return f"HostSNI(`{host}`)"
+
+
+def apply_ingress(objects: Objects, route: Route) -> pulumi.Output[Any]:
     route.place.require(*(backend.service for backend in route.backends))
     if route.tls == "passthrough":
         needed_for = "passthrough without a gateway or OpenShift"
         require_api(objects.cluster, "traefik", needed_for, route.gateway)
-        passing = tcp_route(route.name, route.backends[0], [], route.hosts, {"passthrough": True})
+        passing = tcp_route_manifest(
+            route.name, route.backends[0], [], route.hosts, {"passthrough": True}
+        )
         return objects.main(passing).resource.id
-    applied = objects.main(ingress(route))
+    applied = objects.main(_ingress_manifest(route))
     if objects.waits:
-        return applied.live(lambda watch: admitted(watch, route.patience))
+        return applied.live(lambda watch: await_ingress_address(watch, route.patience))
     return applied.resource.id
 
 
-def ingress(route: Route) -> Manifest:
+def _ingress_manifest(route: Route) -> Manifest:
     paths = [
         {"path": rule.path, "pathType": rule.match, "backend": _backend(rule)}
         for rule in route.rules
@@ -64,7 +88,7 @@ def _backend(rule: PathRule) -> Manifest:
             f"an Ingress cannot split {rule.path} between backends", "Wire a `gateway`."
         )
     [backend] = rule.backends
-    if backend.service.ports[backend.port_name].grpc and not speaks_only_grpc(backend.service):
+    if backend.service.ports[backend.port_name].grpc and not has_only_grpc_ports(backend.service):
         cause = (
             f"behind an Ingress, all ports of the service {backend.service.name} must be gRPC, "
             "or none"

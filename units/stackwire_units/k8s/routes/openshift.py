@@ -6,16 +6,16 @@ import pulumi
 
 from stackwire import StackwireError
 from stackwire.k8s import Rule
-from stackwire.k8s.entities.workloads import is_named
+from stackwire.k8s.entities import is_named
+from stackwire_units.k8s.rbac import grant
 from stackwire_units.k8s.routes.route import PathRule, Route
-from stackwire_units.k8s.service_account import grant
-from stackwire_units.k8s.waits.routes import admitted_by_router
+from stackwire_units.k8s.waits import await_router_admission
 from stackwire_units.kit import Manifest, Objects, manifest, present
 
 _ROUTER = {"kind": "ServiceAccount", "name": "router", "namespace": "openshift-ingress"}
 
 
-def make(objects: Objects, route: Route) -> pulumi.Output[Any]:
+def apply_openshift_routes(objects: Objects, route: Route) -> pulumi.Output[Any]:
     """Make a Route for each pair of a host and a path, since it has one of each."""
     route.place.require(*(backend.service for backend in route.backends))
     if route.middlewares:
@@ -37,14 +37,14 @@ def make(objects: Objects, route: Route) -> pulumi.Output[Any]:
             if index
             else route.name
         )
-        applied = objects.main(_route(route, name, host, rule), access)
+        applied = objects.main(_route_manifest(route, name, host, rule), access)
         made.append(applied.resource.id)
         if objects.waits:
-            made.append(applied.live(lambda watch: admitted_by_router(watch, route.patience)))
+            made.append(applied.live(lambda watch: await_router_admission(watch, route.patience)))
     return pulumi.Output.all(*made)
 
 
-def _route(route: Route, name: str, host: str | None, rule: PathRule) -> Manifest:
+def _route_manifest(route: Route, name: str, host: str | None, rule: PathRule) -> Manifest:
     if rule.match == "Exact":
         raise StackwireError(
             f"OpenShift routes cannot match {rule.path} exactly",

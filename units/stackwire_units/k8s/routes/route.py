@@ -5,11 +5,12 @@ from typing import Literal
 
 from stackwire import StackwireError
 from stackwire.k8s import Cluster, Gateway, IngressController, Service
-from stackwire.k8s.args.ports import routed_port
-from stackwire.k8s.entities.cluster import RoutingApi
-from stackwire.k8s.entities.routing import Middleware
-from stackwire.k8s.entities.workloads import is_named
-from stackwire_units.kit import Placement
+from stackwire.k8s.args.exposure import route_port_name
+from stackwire.k8s.entities import Middleware, RoutingApi, is_named
+from stackwire_units.kit import Manifest, Placement, manifest
+
+# MERGED stackwire_units.k8s.routes.route: A route with its backends and its TLS worked out, whichever API will carry it.
+
 
 _API_NAMES = {
     "ingress": "Ingress",
@@ -28,7 +29,7 @@ class Upstream:
 
     @classmethod
     def at(cls, service: Service, wanted: int | str | None, weight: int = 1) -> "Upstream":
-        name = routed_port(service.name, service.ports, wanted)
+        name = route_port_name(service.name, service.ports, wanted)
         return cls(service, name, weight, isinstance(wanted, int) or not is_named(name))
 
     @property
@@ -87,3 +88,17 @@ def require_api(
         raise StackwireError(
             f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy
         )
+
+
+GATEWAY_GROUP = "gateway.networking.k8s.io"
+
+
+def reference_grant(
+    namespace: str, name: str, reader: tuple[str, str], target: tuple[str, str]
+) -> Manifest:
+    """Return a grant that lets a kind in another namespace refer to one object in this."""
+    spec = {
+        "from": [{"group": GATEWAY_GROUP, "kind": reader[0], "namespace": reader[1]}],
+        "to": [{"group": "", "kind": target[0], "name": target[1]}],
+    }
+    return manifest(f"{GATEWAY_GROUP}/v1beta1", "ReferenceGrant", namespace, name, spec=spec)

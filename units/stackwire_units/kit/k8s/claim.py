@@ -1,3 +1,6 @@
+"""stackwire_units.kit.k8s.claim"""
+
+import json
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,22 +17,93 @@ from stackwire import (
     Ownership,
     Secret,
 )
-from stackwire_units.kit.k8s.access.api import Api, Live, api_for
-from stackwire_units.kit.k8s.access.bulk_reads import read_object
-from stackwire_units.kit.k8s.access.discovery import is_custom, served_version
-from stackwire_units.kit.k8s.contents import ContentsReader
-from stackwire_units.kit.k8s.health.verdicts import KINDS_WITH_PODS
-from stackwire_units.kit.k8s.health.watching import watch_object
-from stackwire_units.kit.k8s.helm.records import mark_of
-from stackwire_units.kit.k8s.holders import held_by, stop_readers
-from stackwire_units.kit.k8s.identity import FIELD_MANAGER, annotations_of, cluster_in
-from stackwire_units.kit.k8s.lifecycle import LIFECYCLE_ANNOTATION, RETAINED
+from stackwire_units.kit.k8s.api import Api, Live, api_for, is_custom, read_object, served_version
+from stackwire_units.kit.k8s.deletion import ContentsReader, deletion_blockers, stop_pods_mounting
+from stackwire_units.kit.k8s.health import KINDS_WITH_PODS, LONG_RUNNING_KINDS, watch_object
+from stackwire_units.kit.k8s.helm.records import effective_owner
 from stackwire_units.kit.k8s.managed_fields import entries_of
-from stackwire_units.kit.k8s.manifests import is_within, projected
-from stackwire_units.kit.k8s.pausing import await_workload, pause_workload, resume_workload
-from stackwire_units.kit.k8s.waits.watch import Watch, condition
+from stackwire_units.kit.k8s.manifests import (
+    FIELD_MANAGER,
+    LIFECYCLE_ANNOTATION,
+    RETAINED,
+    annotations_of,
+    cluster_id_in,
+    is_subset,
+    projected,
+)
+from stackwire_units.kit.k8s.waits import Watch, condition, controller_of, has_ended, rolled_out
 
-_LONE_KINDS = (
+# MERGED stackwire_units.kit.k8s.pausing: Stops a workload's pods, and starts them again. An annotation says how to undo the stop.
+
+
+RESUME_ANNOTATION = "stackwire/resume-with"
+"""A merge patch for the workload's `spec`."""
+_PAUSE_MANAGER = "stackwire-pause"
+_STUCK_POD_SECONDS = 60
+
+
+def pause_workload(watch: Watch) -> None:
+    """Stop the workload, and wait until its pods have ended. A running Job is left to finish."""
+    live = watch.read()
+    if live["kind"] != "Job" and RESUME_ANNOTATION not in annotations_of(live):
+        stop, undo = _pause_patches(live)
+        annotations = {RESUME_ANNOTATION: json.dumps(undo)}
+        watch.api.merge(
+            watch.path, {"metadata": {"annotations": annotations}, "spec": stop}, _PAUSE_MANAGER
+        )
+
+    def has_stopped(live: Live, _: float) -> bool:
+        watch.progress(f"waiting for the pods of {live['metadata']['name']} to end")
+        if live["kind"] not in LONG_RUNNING_KINDS:
+            return not live.get("status", {}).get("active")
+        is_seen = live.get("status", {}).get("observedGeneration") == live["metadata"]["generation"]
+        return is_seen and not _running_pods(watch, live)
+
+    watch.until(has_stopped)
+
+
+def resume_workload(watch: Watch, applied: dict[str, Any]) -> None:
+    """Start a stopped workload. A declared field gets its declared value, which may be new."""
+    if stored := annotations_of(watch.read()).get(RESUME_ANNOTATION):
+        undo = json.loads(stored)
+        declared = applied.get("spec", {})
+        undo |= {name: declared[name] for name in undo.keys() & declared.keys() - {"template"}}
+        annotations = {RESUME_ANNOTATION: None}
+        watch.api.merge(
+            watch.path, {"metadata": {"annotations": annotations}, "spec": undo}, _PAUSE_MANAGER
+        )
+
+
+def await_workload(watch: Watch) -> None:
+    if watch.read()["kind"] in LONG_RUNNING_KINDS:
+        rolled_out(watch, _STUCK_POD_SECONDS)
+
+
+def _pause_patches(live: Live) -> tuple[Live, Live]:
+    """Return the patch that stops the workload, and the patch that undoes the stop."""
+    spec = live["spec"]
+    if live["kind"] == "CronJob":
+        return {"suspend": True}, {"suspend": spec.get("suspend", False)}
+    if live["kind"] == "DaemonSet":
+        return _node_selector_patch("true"), _node_selector_patch(None)
+    return {"replicas": 0}, {"replicas": spec["replicas"]}
+
+
+def _node_selector_patch(value: str | None) -> Live:
+    return {"template": {"spec": {"nodeSelector": {"stackwire/paused": value}}}}
+
+
+def _running_pods(watch: Watch, live: Live) -> list[Live]:
+    """Return the workload's pods that still run. Another workload's pods may have the labels."""
+    metadata = live["metadata"]
+    return [
+        pod
+        for pod in watch.api.items(watch.api.path("v1", "Pod", metadata["namespace"]))
+        if controller_of(pod) == (live["kind"], metadata["name"]) and not has_ended(pod)
+    ]
+
+
+_KINDS_WITHOUT_DEPENDENTS = (
     "ConfigMap",
     "Ingress",
     "Namespace",
@@ -67,7 +141,7 @@ class LiveObjectClaim(Claim):
 
     def list_contents(self) -> Contents:
         live = self.look()
-        reader = ContentsReader(self.kubeconfig, cluster_in(self.key))
+        reader = ContentsReader(self.kubeconfig, cluster_id_in(self.key))
         return reader.contents(live) if live else Contents()
 
     def watch_health(self, lookout: Lookout[Any]) -> None:
@@ -109,12 +183,12 @@ class LiveObjectClaim(Claim):
         return api_version and self._api.path(api_version, self.kind, self.namespace, self.name)
 
     def _status_of(self, live: Live) -> ObjectStatus:
-        holders = held_by(self._api, live)
+        holders = deletion_blockers(self._api, live)
         return ObjectStatus(
-            owner=mark_of(self._api, live),
+            owner=effective_owner(self._api, live),
             may_be_absent=self.is_job,
             held_by=holders,
-            unblock=partial(stop_readers, self._api, live) if holders else None,
+            unblock=partial(stop_pods_mounting, self._api, live) if holders else None,
         )
 
 
@@ -132,7 +206,9 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():
-            return Ownership.OURS if mark_of(self._api, live) == owner else Ownership.FOREIGN
+            return (
+                Ownership.OURS if effective_owner(self._api, live) == owner else Ownership.FOREIGN
+            )
         try:
             self._api.resource(self.api_version, self.kind)
         except Deferred:
@@ -148,7 +224,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             return ({}, {}) if self._is_secret_as_applied(live, self.secret_keys) else None
         # The server leaves some empty values out. Only the record tells those from removed ones.
         is_unchanged = projected(live, self.applied) == projected(recorded, self.applied)
-        return ({}, {}) if is_unchanged and is_within(self.applied, live) else None
+        return ({}, {}) if is_unchanged and is_subset(self.applied, live) else None
 
     def leave_in_place(self) -> None:
         if path := self.look() and self._path():
@@ -157,7 +233,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     def remove(self) -> None:
         if path := self._path():
-            is_lone = self.kind in _LONE_KINDS and not is_custom(self.api_version)
+            is_lone = self.kind in _KINDS_WITHOUT_DEPENDENTS and not is_custom(self.api_version)
             self._api.delete(path, dependents_first=not is_lone)
 
     def prepare(self, *, is_recorded: bool) -> None:
@@ -178,7 +254,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             is_outdated=live["apiVersion"] != self.api_version,
             # Release 0.2.0 left no annotation.
             is_retained=lifecycle == RETAINED if lifecycle else self.is_kept,
-            is_removable=not _may_have_own_policy(self.applied or {}),
+            is_removable=not _may_set_deletion_policy(self.applied or {}),
         )
 
     def _is_secret_as_applied(self, live: Live, keys: list[str]) -> bool:
@@ -186,7 +262,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
         others = (each for each in entries_of(live) if each["manager"] != FIELD_MANAGER)
         edited = {name for each in others for name in each["fieldsV1"].get("f:data", ())}
         has_values = all(key in live.get("data", ()) and f"f:{key}" not in edited for key in keys)
-        return has_values and is_within(_without_secrets(self.applied), live)
+        return has_values and is_subset(_without_secrets(self.applied), live)
 
     def _shield_hand_edits(self, live: Live) -> None:
         """Rename the managers called `kubectl…`.
@@ -215,7 +291,7 @@ def _without_secrets(tree: Any) -> Any:
     }
 
 
-def _may_have_own_policy(applied: Live) -> bool:
+def _may_set_deletion_policy(applied: Live) -> bool:
     """Whether the provider may be told how to delete the object. A secret part could say so."""
     metadata = applied.get("metadata", {})
     annotations = metadata.get("annotations", {}) if isinstance(metadata, dict) else None

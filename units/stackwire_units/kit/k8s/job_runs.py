@@ -10,14 +10,18 @@ from typing import Any
 import pulumi
 
 from stackwire import Context, Secret, StackwireError
+from stackwire.migrations.markers import old_job_digests
 from stackwire.values.tree import leaves
-from stackwire_units.kit.k8s.access.api import Live, api_for
+from stackwire_units.kit.k8s.api import Live, api_for
 from stackwire_units.kit.k8s.claim import ObjectClaim
-from stackwire_units.kit.k8s.identity import HELD_ANNOTATION, annotations_of
-from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged
-from stackwire_units.kit.k8s.waits.pods import container_statuses
-from stackwire_units.kit.k8s.waits.watch import condition
-from stackwire_units.migrations import old_job_digests
+from stackwire_units.kit.k8s.manifests import (
+    HELD_ANNOTATION,
+    Manifest,
+    annotations_of,
+    is_subset,
+    merged,
+)
+from stackwire_units.kit.k8s.waits import condition, container_statuses
 
 _DIGESTS_ANNOTATION = "stackwire/stands-for"
 """The digests that the Job has run for. An adoption or a handover has no state to tell."""
@@ -29,7 +33,7 @@ _MUTABLE_FIELDS = (
     "suspend",
     "ttlSecondsAfterFinished",
 )
-_SERVERS_LABELS = ("controller-uid", "job-name")
+_GENERATED_LABELS = ("controller-uid", "job-name")
 
 
 @dataclass(frozen=True)
@@ -48,15 +52,17 @@ class JobPlan:
 def plan_job(ctx: Context[Any], declared: Manifest, claim: ObjectClaim) -> JobPlan:
     """Return what to apply. The declared Job runs only if it is new, asked for or retried."""
     if not ctx.owner or ctx.flags.recreate:
-        return JobPlan(_annotated(declared, declared) if ctx.owner else declared)
+        return JobPlan(_with_digests(declared, declared) if ctx.owner else declared)
     previous = ctx.previous_claims.get(claim.key)
     live = claim.look() if claim.kubeconfig.is_issued else None
-    job = _Job(ctx, declared, claim, previous if isinstance(previous, ObjectClaim) else None, live)
+    job = _JobPlanner(
+        ctx, declared, claim, previous if isinstance(previous, ObjectClaim) else None, live
+    )
     return job.plan()
 
 
 @dataclass(frozen=True)
-class _Job:
+class _JobPlanner:
     ctx: Context[Any]
     declared: Manifest
     claim: ObjectClaim
@@ -92,12 +98,12 @@ class _Job:
         return self._stay()
 
     def _run(self) -> JobPlan:
-        return JobPlan(_annotated(self.declared, self.declared), deletes_first=self._has_failed)
+        return JobPlan(_with_digests(self.declared, self.declared), deletes_first=self._has_failed)
 
     def _run_again(self) -> JobPlan:
         """Run the declared Job. A new annotation makes Pulumi replace a Job that is the same."""
         template = {"metadata": {"annotations": {"stackwire/run": token_hex(4)}}}
-        job = merged(_annotated(self.declared, self.declared), {"spec": {"template": template}})
+        job = merged(_with_digests(self.declared, self.declared), {"spec": {"template": template}})
         return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
     def _roll_back(self) -> JobPlan:
@@ -123,7 +129,7 @@ class _Job:
 
     def _suspend(self) -> JobPlan:
         held = {"metadata": {"annotations": {HELD_ANNOTATION: "true"}}, "spec": {"suspend": True}}
-        job = merged(_annotated(self.declared, self.declared), held)
+        job = merged(_with_digests(self.declared, self.declared), held)
         return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
     def _stay(self) -> JobPlan:
@@ -134,10 +140,10 @@ class _Job:
         is_held = HELD_ANNOTATION in annotations_of(existing)
         is_declared = self._is_as_applied and not is_held
         if self.live and is_declared:
-            return JobPlan(_annotated(self.declared, self.declared))  # It is edited in place.
+            return JobPlan(_with_digests(self.declared, self.declared))  # It is edited in place.
         ignored = ("spec",) if self.live else ("spec", "metadata")
         in_place_of = "" if is_declared else job_digest(self.declared)
-        return JobPlan(_annotated(existing, self.declared), in_place_of, ignored)
+        return JobPlan(_with_digests(existing, self.declared), in_place_of, ignored)
 
     @property
     def _applied(self) -> Manifest | None:
@@ -151,7 +157,7 @@ class _Job:
         if applied and not any(isinstance(leaf, Secret) for leaf in leaves(applied)):
             job = applied
         else:
-            job = _without_servers_fields(self.live) if self.live else self.declared
+            job = _without_generated_fields(self.live) if self.live else self.declared
         names = annotations_of(job).keys() & {HELD_ANNOTATION, _DIGESTS_ANNOTATION}
         metadata = {"annotations": {name: annotations_of(job)[name] for name in names}}
         return merged(self.declared, {"metadata": metadata}) | {"spec": job["spec"]}
@@ -171,14 +177,14 @@ class _Job:
 
     @property
     def _is_as_applied(self) -> bool:
-        declared = _immutable(self.declared)
+        declared = _immutable_spec(self.declared)
         if self._applied and any(isinstance(leaf, Secret) for leaf in leaves(self._applied)):
             # A spec with `inline_secrets` is encrypted in the state, and only its digest tells.
             noted = annotations_of(self._applied).get(_DIGESTS_ANNOTATION, "")
             is_copied = self.previous and self.previous.in_place_of
             return not is_copied and noted.split()[-1:] == [job_digest(self.declared)]
-        applied = self._applied and _immutable(self._applied)
-        return bool(applied and is_within(declared, applied) and is_within(applied, declared))
+        applied = self._applied and _immutable_spec(self._applied)
+        return bool(applied and is_subset(declared, applied) and is_subset(applied, declared))
 
     @property
     def _is_done_already(self) -> bool:
@@ -207,7 +213,7 @@ class _Job:
         return not any(state.keys() & {"running", "terminated"} for state in states)
 
 
-def _annotated(job: Manifest, declared: Manifest) -> Manifest:
+def _with_digests(job: Manifest, declared: Manifest) -> Manifest:
     """Return the Job with a note that it stands for the declared Job too."""
     first = annotations_of(job).get(_DIGESTS_ANNOTATION, "").split()[:1]
     latest = [job_digest(declared, args_only=True), job_digest(declared)]
@@ -215,7 +221,7 @@ def _annotated(job: Manifest, declared: Manifest) -> Manifest:
     return merged(job, {"metadata": {"annotations": {_DIGESTS_ANNOTATION: digests}}})
 
 
-def _immutable(job: Manifest) -> Manifest:
+def _immutable_spec(job: Manifest) -> Manifest:
     return {name: value for name, value in job["spec"].items() if name not in _MUTABLE_FIELDS}
 
 
@@ -224,7 +230,7 @@ def job_digest(job: Manifest, *, args_only: bool = False) -> str:
 
     With `args_only`, the checksum of the Job's config and connections is left out.
     """
-    spec = _immutable(job)
+    spec = _immutable_spec(job)
     if args_only:
         template = spec.get("template", {})
         annotations = dict(template.get("metadata", {}).get("annotations") or {})
@@ -235,14 +241,14 @@ def job_digest(job: Manifest, *, args_only: bool = False) -> str:
     return hashlib.sha256(json.dumps(spec, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def _without_servers_fields(live: Live) -> Manifest:
+def _without_generated_fields(live: Live) -> Manifest:
     """Return a live Job without the selector and the labels that the API server has generated."""
     spec = live["spec"]
     if spec.get("manualSelector"):
         return live
     metadata = spec["template"].get("metadata", {})
     labels = metadata.get("labels", {})
-    own = {name: text for name, text in labels.items() if not name.endswith(_SERVERS_LABELS)}
+    own = {name: text for name, text in labels.items() if not name.endswith(_GENERATED_LABELS)}
     kept = {name: value for name, value in metadata.items() if value} | {"labels": own}
     rest = {name: value for name, value in spec.items() if name != "selector"}
     return live | {"spec": rest | {"template": spec["template"] | {"metadata": kept}}}

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.api import Live
 from stackwire_units.kit.k8s.manifests import merged
 
 FieldSet = dict[str, Any]
@@ -26,7 +26,7 @@ def entries_of(live: Live) -> list[Live]:
     return list(live["metadata"].get("managedFields", ()))
 
 
-def surplus(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
+def extra_fields(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
     """Yield the paths of the topmost things that `have` has and `keep` lacks.
 
     The live object says how lists are keyed.
@@ -34,18 +34,18 @@ def surplus(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
     everyones: FieldSet = {}
     for entry in entries_of(live):
         everyones = merged(everyones, entry["fieldsV1"])
-    return _surplus(have, keep, everyones, ())
+    return _extra_fields(have, keep, everyones, ())
 
 
 def is_held_by_others(path: FieldPath, live: Live, manager: str) -> bool:
     return any(
-        _at(entry["fieldsV1"], path) is not None
+        _subtree(entry["fieldsV1"], path) is not None
         for entry in entries_of(live)
-        if _yields_to(entry, manager)
+        if _can_take_from(entry, manager)
     )
 
 
-def taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Live]:
+def with_fields_taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Live]:
     """Return the object's entries, with those fields passed to the manager."""
     entries = entries_of(live)
     own = next((each for each in entries if _is_own(each, manager)), None)
@@ -58,17 +58,17 @@ def taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Liv
     fields = own.get("fieldsV1", {})
     others = [each for each in entries if each is not own]
     for path in paths:
-        fields = merged(fields, _leading_to(path))
+        fields = merged(fields, _field_set_for(path))
         others = [
             each | {"fieldsV1": _without(each["fieldsV1"], path)}
-            if _yields_to(each, manager)
+            if _can_take_from(each, manager)
             else each
             for each in others
         ]
     return [own | {"fieldsV1": fields}, *(each for each in others if each["fieldsV1"])]
 
 
-def with_shared_listeners_left(live: Live, manager: str) -> list[Live]:
+def with_shared_listeners_handed_over(live: Live, manager: str) -> list[Live]:
     """Return the object's entries, with the manager's part of each listener that another patch
     holds too given to that.
     """
@@ -85,33 +85,35 @@ def with_shared_listeners_left(live: Live, manager: str) -> list[Live]:
 
 
 def _listeners(entry: Live) -> FieldSet:
-    return _at(entry["fieldsV1"], ("f:spec", "f:listeners")) or {}
+    return _subtree(entry["fieldsV1"], ("f:spec", "f:listeners")) or {}
 
 
-def names_in(path: FieldPath) -> tuple[str, ...]:
+def field_names(path: FieldPath) -> tuple[str, ...]:
     """Return the path's field names, without the list items between them."""
     return tuple(step.removeprefix("f:") for step in path if step.startswith("f:"))
 
 
-def _surplus(have: Any, keep: Any, guide: FieldSet, path: FieldPath) -> Iterator[FieldPath]:
+def _extra_fields(have: Any, keep: Any, guide: FieldSet, path: FieldPath) -> Iterator[FieldPath]:
     if isinstance(have, dict) and isinstance(keep, dict):
         for name, value in have.items():
             step = f"f:{name}"
             if name in keep or (name in _SHARED_MAPS and isinstance(value, dict)):
-                yield from _surplus(value, keep.get(name, {}), guide.get(step, {}), (*path, step))
+                yield from _extra_fields(
+                    value, keep.get(name, {}), guide.get(step, {}), (*path, step)
+                )
             else:
                 yield (*path, step)
     elif isinstance(have, list) and isinstance(keep, list):
         for step in (step for step in guide if step.startswith("k:")):
-            had = _item(have, step)
-            kept = _item(keep, step)
+            had = _find_item(have, step)
+            kept = _find_item(keep, step)
             if had is not None and kept is None:
                 yield (*path, step)
             else:
-                yield from _surplus(had, kept, guide[step], (*path, step))
+                yield from _extra_fields(had, kept, guide[step], (*path, step))
 
 
-def _item(items: list[Any], step: str) -> Any:
+def _find_item(items: list[Any], step: str) -> Any:
     """Find the list item with that key.
 
     A manifest may leave a part of the key, such as a port's protocol, to the server.
@@ -134,7 +136,7 @@ def _is_own(entry: Live, manager: str) -> bool:
     )
 
 
-def _yields_to(entry: Live, manager: str) -> bool:
+def _can_take_from(entry: Live, manager: str) -> bool:
     """Whether a manager's fields may be taken from it.
 
     An autoscaler keeps its replicas, and another instance's patch its fields.
@@ -146,14 +148,14 @@ def _yields_to(entry: Live, manager: str) -> bool:
     )
 
 
-def _at(fields: FieldSet, path: FieldPath) -> FieldSet | None:
+def _subtree(fields: FieldSet, path: FieldPath) -> FieldSet | None:
     if not path:
         return fields
-    return _at(fields[path[0]], path[1:]) if path[0] in fields else None
+    return _subtree(fields[path[0]], path[1:]) if path[0] in fields else None
 
 
-def _leading_to(path: FieldPath) -> FieldSet:
-    return {path[0]: _leading_to(path[1:])} if path else {".": {}}
+def _field_set_for(path: FieldPath) -> FieldSet:
+    return {path[0]: _field_set_for(path[1:])} if path else {".": {}}
 
 
 def _without(fields: FieldSet, path: FieldPath) -> FieldSet:

@@ -1,9 +1,12 @@
+"""stackwire_units.kit.k8s.manifests"""
+
 from base64 import b64encode
 from typing import Any
 
-from stackwire import Invalid
-from stackwire.kit.patching import merge_key
+from stackwire import Context, Invalid
+from stackwire.kit.placement import merge_key
 from stackwire.values.tree import leaves
+from stackwire_units.kit.k8s.api import group_of, is_custom
 
 Manifest = dict[str, Any]
 """An object as it is declared. Any value but its kind, name and namespace may be late."""
@@ -52,16 +55,16 @@ def projected(live: Any, shape: Any) -> Any:
     return live
 
 
-def is_within(declared: Any, live: Any) -> bool:
+def is_subset(declared: Any, live: Any) -> bool:
     if isinstance(declared, dict):
         return isinstance(live, dict) and all(
-            is_within(item, live.get(key)) for key, item in declared.items()
+            is_subset(item, live.get(key)) for key, item in declared.items()
         )
     if isinstance(declared, list):
         return (
             isinstance(live, list)
             and len(declared) == len(live)
-            and all(map(is_within, declared, live))
+            and all(map(is_subset, declared, live))
         )
     return bool(declared == live or (live is None and not declared))
 
@@ -84,3 +87,126 @@ def with_encoded_data(manifest: Manifest) -> Manifest:
     encoded = {key: b64encode(str(text).encode()).decode() for key, text in texts.items()}
     rest = {key: value for key, value in manifest.items() if key != "stringData"}
     return merged(rest, {"data": encoded})
+
+
+# MERGED stackwire_units.kit.k8s.lifecycle: Which objects are data, and the annotation from which other graphs learn `protect` and `keep`.
+
+
+LIFECYCLE_ANNOTATION = "stackwire/lifecycle"
+RETAINED = "keep retained"
+"""The lifecycle of a kept object that a destroy has left in place."""
+VOLUME_KINDS = ("PersistentVolume", "PersistentVolumeClaim")
+CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
+_CONFIGURATION_GROUPS = (
+    "cert-manager.io",
+    "cilium.io",
+    "gateway.networking.k8s.io",
+    "route.openshift.io",
+    "traefik.io",
+)
+"""The custom resources of these groups only configure routing, policies and certificates."""
+
+
+def is_data(manifest: Manifest) -> bool:
+    """Whether an object is data, unless its unit says otherwise: a volume or a custom resource."""
+    api_version = manifest["apiVersion"]
+    is_configuration = group_of(api_version) in _CONFIGURATION_GROUPS
+    return manifest["kind"] in VOLUME_KINDS or (is_custom(api_version) and not is_configuration)
+
+
+def lifecycle_annotation(
+    ctx: Context[Any], *, holds_data: bool, is_kept: bool = False
+) -> dict[str, str]:
+    """Return the annotation. Data always has one, which tells it from data of release 0.2.0."""
+    words = ["protect"] * ctx.flags.is_protected + ["keep"] * is_kept
+    is_needed = ctx.owner and (words or holds_data)
+    return {LIFECYCLE_ANNOTATION: " ".join(words) or "default"} if is_needed else {}
+
+
+# MERGED stackwire_units.kit.k8s.identity: What makes two manifests the same object, whatever their API version, and whose object it is.
+
+
+OWNER_ANNOTATION = "stackwire/owner"
+PLAIN_KEYS_ANNOTATION = "stackwire/plain-keys"
+"""The keys of a Secret whose values are not secret, such as a host, with commas between."""
+HELD_ANNOTATION = "stackwire/held-by-rollback"
+"""On a Job that a rollback or an adoption has suspended. Nothing waits for it."""
+FIELD_MANAGER = "stackwire"
+
+
+def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
+    return (
+        manifest["apiVersion"],
+        manifest["kind"],
+        manifest["metadata"].get("namespace"),
+        manifest["metadata"]["name"],
+    )
+
+
+def resource_of(manifest: Manifest) -> tuple[str, str]:
+    """Return the type and the name of its Pulumi resource."""
+    group, _, version = manifest["apiVersion"].rpartition("/")
+    return f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}", _full_name(manifest)
+
+
+def key_of(cluster_id: str, manifest: Manifest) -> str:
+    """Return the key of the claim on an object, which is the same in every API version."""
+    group = group_of(manifest["apiVersion"])
+    return f"k8s/{cluster_id}/{group}/{manifest['kind']}/{_full_name(manifest)}"
+
+
+def release_key(cluster_id: str, namespace: str, name: str) -> str:
+    return f"helm/{cluster_id}/{namespace}/{name}"
+
+
+def cluster_id_in(key: str) -> str:
+    return key.split("/")[1]
+
+
+def label_of(manifest: Manifest) -> str:
+    return f"{manifest['kind']} {_full_name(manifest)}"
+
+
+def annotations_of(manifest: Manifest) -> dict[str, Any]:
+    return manifest["metadata"].get("annotations") or {}
+
+
+def owner_of(live: Manifest) -> str:
+    """Return the `Context.owner` of the graph that applied an object. Empty if none did."""
+    return str(annotations_of(live).get(OWNER_ANNOTATION, ""))
+
+
+def owner_mark(owner: str) -> dict[str, str]:
+    """Return the annotations that mark an object as that graph's, where `Objects` does not."""
+    return {OWNER_ANNOTATION: owner}
+
+
+def claim_fields(
+    cluster_id: str, manifest: Manifest, *, holds_data: bool | None = None
+) -> dict[str, Any]:
+    """Return the fields with which a claim names the object."""
+    api_version, kind, namespace, name = identity(manifest)
+    return {
+        "key": key_of(cluster_id, manifest),
+        "label": label_of(manifest),
+        "holds_data": is_data(manifest)
+        if holds_data is None
+        else holds_data or kind in VOLUME_KINDS,
+        "needs_backup": kind == "PersistentVolumeClaim"
+        or (kind == "StatefulSet" and _has_volumes(manifest)),
+        "is_container": kind in CONTAINER_KINDS,
+        "api_version": api_version,
+        "kind": kind,
+        "namespace": namespace,
+        "name": name,
+    }
+
+
+def _has_volumes(stateful_set: Manifest) -> bool:
+    spec = stateful_set.get("spec")
+    return isinstance(spec, dict) and bool(spec.get("volumeClaimTemplates"))
+
+
+def _full_name(manifest: Manifest) -> str:
+    _, _, namespace, name = identity(manifest)
+    return f"{namespace}/{name}" if namespace else name

@@ -1,7 +1,8 @@
 """The thin Pulumi layer: a manifest becomes a resource, claimed as the instance's own."""
 
 import asyncio
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -9,42 +10,70 @@ from typing import Any, Self
 
 import pulumi
 
-from stackwire import Context, Deferred, Secret, StackwireError
-from stackwire.contract.late import refuse_printed_outputs
+from stackwire import Context, Deferred, Invalid, Secret, StackwireError
+from stackwire.contract.late import refuse_stringified_outputs
+from stackwire.contract.secret import SECRET_PLACEHOLDER
 from stackwire.k8s import Cluster
-from stackwire.kit.kinds import CLUSTER_WIDE_KINDS
-from stackwire.kit.patching import patched
-from stackwire.kit.placement import InlineSecretArgs, MarkedArgs
+from stackwire.kit.names import CLUSTER_WIDE_KINDS
+from stackwire.kit.placement import InlineSecretArgs, MarkedArgs, patched, placeholder
+from stackwire.values.redaction import leaking_annotations, without_manifest_copies
 from stackwire.values.tree import leaves, map_leaves
-from stackwire_units.kit.k8s.access.api import Api, Live, api_for
-from stackwire_units.kit.k8s.access.discovery import is_custom
-from stackwire_units.kit.k8s.access.refusals import Conflict, Rejected
+from stackwire_units.kit.k8s.api import Api, Conflict, Live, Rejected, api_for, is_custom
 from stackwire_units.kit.k8s.claim import ObjectClaim
-from stackwire_units.kit.k8s.identity import (
+from stackwire_units.kit.k8s.dry_run import DryRun, DryRunResult, UpdateMethod
+from stackwire_units.kit.k8s.job_runs import JobPlan, job_digest, plan_job
+from stackwire_units.kit.k8s.manifests import (
     OWNER_ANNOTATION,
+    Manifest,
+    annotations_of,
     claim_fields,
     identity,
+    is_subset,
     key_of,
     label_of,
-    resource_of,
-)
-from stackwire_units.kit.k8s.inline_secrets import with_inline_secrets
-from stackwire_units.kit.k8s.job_runs import JobPlan, job_digest, plan_job
-from stackwire_units.kit.k8s.key_values import checksum_key_annotation
-from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
-from stackwire_units.kit.k8s.manifests import (
-    Manifest,
-    is_within,
+    lifecycle_annotation,
     merged,
     present,
     refuse_inexact_numbers,
+    resource_of,
     with_encoded_data,
 )
-from stackwire_units.kit.k8s.provider import OWN_FIELDS, cluster_provider
-from stackwire_units.kit.k8s.rehearsal import Rehearsal, Verdict, Way
+from stackwire_units.kit.k8s.provider import FORCE_APPLY_ANNOTATIONS, cluster_provider
+from stackwire_units.kit.k8s.secret_data import checksum_key_annotation
 from stackwire_units.kit.k8s.sensitive import plain_values_in
 from stackwire_units.kit.k8s.volume_moves import VolumeClaim
-from stackwire_units.kit.k8s.waits.watch import Watch, follow
+from stackwire_units.kit.k8s.waits import Watch, wait_for_object
+
+# MERGED stackwire_units.kit.k8s.inline_secrets: Puts the values of the arg `inline_secrets` into a manifest.
+
+
+def _with_inline_secrets(job: JobPlan, secrets: Mapping[str, Secret]) -> Manifest:
+    """Return the planned manifest, in which each text with a secret is marked for Pulumi."""
+    # Where secrets are not read, as in a plain `render`, the placeholders stay.
+    values = {placeholder(name): it.reveal() for name, it in secrets.items()}
+    values = {text: value for text, value in values.items() if value != SECRET_PLACEHOLDER}
+    if not values:
+        return job.manifest
+    placeholders = re.compile("|".join(map(re.escape, values)))
+
+    def filled(leaf: Any) -> Any:
+        if isinstance(leaf, pulumi.Output):
+            return leaf.apply(filled)
+        if not (isinstance(leaf, str) and placeholders.search(leaf)):
+            return leaf
+        return pulumi.Output.secret(placeholders.sub(lambda found: values[found[0]], leaf))
+
+    manifest: Manifest = map_leaves(job.manifest, filled)
+    if job.ignored_fields:
+        # The spec of a Job that stays may be the cluster's copy, which has the values in it.
+        manifest["spec"] = manifest["spec"] | {
+            "template": pulumi.Output.secret(manifest["spec"]["template"])
+        }
+    return manifest
+
+
+# MERGED stackwire_units.kit.k8s.objects: The thin Pulumi layer: a manifest becomes a resource, claimed as the instance's own.
+
 
 # For these kinds the provider skips the wait for deletion along with the wait for readiness. A
 # condition that is always true skips only the second.
@@ -72,9 +101,9 @@ class Applied:
             # A dry run invents addresses, so its answer is never used.
             watch = self._watch()
             current = await asyncio.to_thread(watch.api.get, watch.path)
-            return current if is_within(manifest, current) else pulumi.output.UNKNOWN
+            return current if is_subset(manifest, current) else pulumi.output.UNKNOWN
 
-        return known(self.manifest, self.resource.id).apply(observe)
+        return resolved_manifest(self.manifest, self.resource.id).apply(observe)
 
 
 class Objects:
@@ -182,7 +211,7 @@ class Objects:
         """Like `Applied.live`, for a wait that nothing in the program comes after."""
         if self.ctx.owner:
             self.ctx.wait_until_ready(
-                partial(follow, self.cluster.kubeconfig, identity(applied.manifest), wait)
+                partial(wait_for_object, self.cluster.kubeconfig, identity(applied.manifest), wait)
             )
         else:
             applied.live(wait)  # In plain Pulumi there is no engine to take the wait over.
@@ -195,7 +224,7 @@ class Objects:
         holds_data: bool | None = None,
     ) -> Applied:
         refuse_inexact_numbers(manifest, label_of(manifest))
-        refuse_printed_outputs(leaves(manifest))
+        refuse_stringified_outputs(leaves(manifest))
         if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
             remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
@@ -215,9 +244,9 @@ class Objects:
             job = plan_job(self.ctx, manifest, claim)
             fields = {"digest": job_digest(manifest), "in_place_of": job.in_place_of}
             claim = claim.model_copy(update=fields)
-        manifest = with_inline_secrets(job, self._inline_secrets)
+        manifest = _with_inline_secrets(job, self._inline_secrets)
         self.ctx.claim(claim)
-        annotations: dict[str, Any] = provider_settings(claim.kind, forced=bool(self.ctx.owner))
+        annotations: dict[str, Any] = _provider_annotations(claim.kind, forced=bool(self.ctx.owner))
         annotations |= lifecycle_annotation(
             self.ctx, holds_data=claim.holds_data, is_kept=claim.is_kept
         )
@@ -260,58 +289,66 @@ class Objects:
 
     def _rehearsed(
         self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...], deletes_first: bool
-    ) -> pulumi.Output[Verdict]:
+    ) -> pulumi.Output[DryRunResult]:
         """Rehearse an object's change.
 
         In a run, also clear the way, once all that comes before the object is there.
         """
         is_preview = pulumi.runtime.is_dry_run()
 
-        def rehearse(declared: Manifest) -> Verdict:
-            rehearsal = Rehearsal(
+        def rehearse(declared: Manifest) -> DryRunResult:
+            rehearsal = DryRun(
                 self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied
             )
             if is_preview:
                 return (
-                    Verdict(Way.ONCE_CLEARED) if deletes_first else self._foreseen(claim, rehearsal)
+                    DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
+                    if deletes_first
+                    else self._foreseen(claim, rehearsal)
                 )
             if deletes_first:
                 claim.remove_and_wait(self.ctx.progress)
             if claim.brings_its_kind:
-                rehearsal.await_its_kind()
-            rehearsal.clear_the_way()
-            return Verdict(Way.AS_IT_IS)
+                rehearsal.wait_for_kind()
+            rehearsal.prepare_apply()
+            return DryRunResult(UpdateMethod.IN_PLACE)
 
         awaited = () if is_preview else (*self._first, *after)
         first = [each.resource.id if isinstance(each, Applied) else each for each in awaited]
-        ready = _without_sources(known(manifest, *first))
+        ready = _without_dependencies(resolved_manifest(manifest, *first))
         return ready.apply(lambda declared: asyncio.to_thread(rehearse, declared))
 
-    def _foreseen(self, claim: ObjectClaim, rehearsal: Rehearsal) -> Verdict:
+    def _foreseen(self, claim: ObjectClaim, rehearsal: DryRun) -> DryRunResult:
         try:
-            return rehearsal.judge() if self.cluster.kubeconfig.is_issued else Verdict(Way.AS_IT_IS)
+            return (
+                rehearsal.predict()
+                if self.cluster.kubeconfig.is_issued
+                else DryRunResult(UpdateMethod.IN_PLACE)
+            )
         except Deferred:
-            return Verdict(Way.AS_IT_IS)  # Its CRD is yet to come.
+            return DryRunResult(UpdateMethod.IN_PLACE)  # Its CRD is yet to come.
         except Conflict:
             # It has changed between two dry runs, and only the run can tell.
-            return Verdict(Way.ONCE_CLEARED)
+            return DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
         except Rejected as refusal:
             if claim.brings_its_kind and claim.look():
-                return Verdict(Way.ONCE_CLEARED)  # By the CRD as it is now, which is applied first.
+                return DryRunResult(
+                    UpdateMethod.AFTER_CLEARING_FIELDS
+                )  # By the CRD as it is now, which is applied first.
             if is_custom(claim.api_version) and getattr(self.ctx.inputs, "after", None):
                 # An earlier instance may change its CRD.
                 raise Deferred(refusal.cause, refusal.remedy) from None
             raise
 
-    def _mark(self, verdict: Verdict) -> Any:
+    def _mark(self, verdict: DryRunResult) -> Any:
         """Return the owner's mark, or an unknown value.
 
         That has the provider skip its own dry run, which would fail.
         """
-        return self.ctx.owner if verdict.way is Way.AS_IT_IS else pulumi.output.UNKNOWN
+        return self.ctx.owner if verdict.way is UpdateMethod.IN_PLACE else pulumi.output.UNKNOWN
 
-    def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: Verdict) -> None:
-        if verdict.way is Way.ANEW:
+    def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: DryRunResult) -> None:
+        if verdict.way is UpdateMethod.RECREATE:
             remedy = "Undo the change, or have the instance made anew with --recreate."
             if isinstance(self.ctx.claims[claim.key], VolumeClaim):
                 remedy = f"To keep the files, add `--move-data {self.ctx.name}`. {remedy}"
@@ -329,7 +366,7 @@ def _secret_keys(manifest: Manifest) -> list[str] | None:
     return None
 
 
-def _without_sources(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
+def _without_dependencies(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
     """Return an output that Pulumi takes to come from no resource.
 
     It replaces an object along with any that one of its fields was computed from.
@@ -337,7 +374,7 @@ def _without_sources(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
     return pulumi.Output(set(), output.future(), output.is_known(), output.is_secret())
 
 
-def known(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manifest]:
+def resolved_manifest(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manifest]:
     """Return the manifest once its late values have come, and the awaited ones.
 
     What is derived from it must not hold its secrets. Never hand it to `Output.all`, which would
@@ -356,10 +393,67 @@ def known(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manifest]:
     )
 
 
-def provider_settings(kind: str, *, forced: bool) -> dict[str, str]:
+def _provider_annotations(kind: str, *, forced: bool) -> dict[str, str]:
     settings = {"pulumi.com/skipAwait": "true"}
     if kind in _SLOW_TO_DELETE:
         settings = {"pulumi.com/waitFor": "jsonpath={.metadata.name}"}
     if forced:
-        settings |= OWN_FIELDS
+        settings |= FORCE_APPLY_ANNOTATIONS
     return settings
+
+
+# MERGED stackwire_units.kit.k8s.exports: Makes manifests that people have saved fit to be applied.
+
+
+_SERVER_SET_METADATA = (
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+)
+
+
+def as_declared(saved: Manifest) -> Manifest:
+    """Return a manifest without what `kubectl get` adds, and with a Secret's values marked."""
+    manifest = (
+        _with_secrets_marked(without_manifest_copies(saved)) if saved["kind"] == "Secret" else saved
+    )
+    if manifest["kind"] == "CustomResourceDefinition":
+        manifest = _with_bounds_as_floats(manifest)
+    metadata = {
+        key: each for key, each in manifest["metadata"].items() if key not in _SERVER_SET_METADATA
+    }
+    if "uid" in saved["metadata"]:
+        # They name the owners that it had then. With those gone, the cluster would delete it at
+        # once.
+        metadata.pop("ownerReferences", None)
+    return manifest | {"metadata": metadata}
+
+
+def _with_bounds_as_floats(node: Any) -> Any:
+    """The server keeps a schema's bounds as floats, so a huge one loses nothing by Pulumi."""
+    if isinstance(node, list):
+        return list(map(_with_bounds_as_floats, node))
+    if not isinstance(node, dict):
+        return node
+    bounds = (key for key in ("minimum", "maximum") if isinstance(node.get(key), int))
+    huge = {key: float(node[key]) for key in bounds if abs(node[key]) > 2**53}
+    return {key: _with_bounds_as_floats(each) for key, each in node.items()} | huge
+
+
+def _with_secrets_marked(secret: Manifest) -> Manifest:
+    parts = secret.keys() & {"data", "stringData"}
+    for part in parts:
+        # The server would quote the value in its refusal.
+        if not isinstance(secret[part], dict) or not all(
+            isinstance(each, str) for each in secret[part].values()
+        ):
+            cause = f"a value in the {part} of the Secret {secret['metadata']['name']} is not text"
+            raise Invalid(cause, "Put each value in quotes.")
+    values = {part: pulumi.Output.secret(secret[part]) for part in parts}
+    annotations = {
+        name: pulumi.Output.secret(annotations_of(secret)[name])
+        for name in leaking_annotations(secret)
+    }
+    return merged(secret | values, {"metadata": present({"annotations": annotations})})

@@ -8,15 +8,21 @@ from typing import Any
 import pulumi
 
 from stackwire import Claim, Context, Credential, Deferred, Ownership, StackwireError
-from stackwire.kit.patching import patched
-from stackwire_units.kit.k8s.access.api import Live, api_for
-from stackwire_units.kit.k8s.health.verdicts import LASTING_KINDS
-from stackwire_units.kit.k8s.identity import identity, resource_of
-from stackwire_units.kit.k8s.managed_fields import with_shared_listeners_left
-from stackwire_units.kit.k8s.manifests import Manifest, is_within, merged, projected
-from stackwire_units.kit.k8s.objects import Applied, Objects, known
-from stackwire_units.kit.k8s.pausing import await_workload, pause_workload, resume_workload
-from stackwire_units.kit.k8s.waits.watch import Watch
+from stackwire.kit.placement import patched
+from stackwire_units.kit.k8s.api import Live, api_for
+from stackwire_units.kit.k8s.claim import await_workload, pause_workload, resume_workload
+from stackwire_units.kit.k8s.health import LONG_RUNNING_KINDS
+from stackwire_units.kit.k8s.managed_fields import with_shared_listeners_handed_over
+from stackwire_units.kit.k8s.manifests import (
+    Manifest,
+    identity,
+    is_subset,
+    merged,
+    projected,
+    resource_of,
+)
+from stackwire_units.kit.k8s.objects import Applied, Objects, resolved_manifest
+from stackwire_units.kit.k8s.waits import Watch
 
 
 class PatchClaim(Claim, type="k8s.patch"):
@@ -44,7 +50,7 @@ class PatchClaim(Claim, type="k8s.patch"):
             "apiVersion": api_version,
             "kind": kind,
         }
-        if (entries := with_shared_listeners_left(live, self.manager)) != live["metadata"][
+        if (entries := with_shared_listeners_handed_over(live, self.manager)) != live["metadata"][
             "managedFields"
         ]:
             change = {
@@ -78,7 +84,7 @@ class PatchClaim(Claim, type="k8s.patch"):
             await_workload(watch)
 
     def _workload(self, progress: Callable[[str], None]) -> Watch | None:
-        is_workload = self.target[1] in LASTING_KINDS
+        is_workload = self.target[1] in LONG_RUNNING_KINDS
         return Watch(api_for(self.kubeconfig), self._path(), progress) if is_workload else None
 
     def _path(self) -> str:
@@ -129,18 +135,20 @@ def patch_object(
             raise Deferred(f"there is no {kind} {resource_name}", "Check its name.")
         # Fields that this manager holds already are not original. Any that were are in the
         # annotation.
-        unpatched = _without(projected(live, wanted), _managed(live, manager))
+        unpatched = _without_managed(projected(live, wanted), _managed_fields(live, manager))
         originals = {} if only_adds else patched(unpatched, _originals(live, manager))
         note = {
             "metadata": {
-                "annotations": {_annotation(manager): json.dumps(originals, sort_keys=True)}
+                "annotations": {
+                    _originals_annotation(manager): json.dumps(originals, sort_keys=True)
+                }
             }
         }
         # A field that is no longer patched goes back to its original value, instead of being
         # deleted.
         return merged(patched(originals, wanted), note)
 
-    whole = known(patch).apply(with_originals)
+    whole = resolved_manifest(patch).apply(with_originals)
     settings = {
         "pulumi.com/patchForce": "true",
         "pulumi.com/patchFieldManager": manager,
@@ -163,27 +171,34 @@ def patch_object(
     return Applied(resource, patch, lambda: objects.watch(patch))
 
 
-def _annotation(manager: str) -> str:
+def _originals_annotation(manager: str) -> str:
     return f"stackwire/before-{manager}"
 
 
 def _originals(live: Live, manager: str) -> Manifest:
-    return dict(json.loads(live["metadata"].get("annotations", {}).get(_annotation(manager), "{}")))
+    return dict(
+        json.loads(
+            live["metadata"].get("annotations", {}).get(_originals_annotation(manager), "{}")
+        )
+    )
 
 
-def _managed(live: Live, manager: str) -> dict[str, Any]:
+def _managed_fields(live: Live, manager: str) -> dict[str, Any]:
     entries = live["metadata"].get("managedFields", [])
     return next((entry["fieldsV1"] for entry in entries if entry["manager"] == manager), {})
 
 
-def _without(value: Any, managed: dict[str, Any]) -> Any:
+def _without_managed(value: Any, managed: dict[str, Any]) -> Any:
     """Return the value, less the fields in a `managedFields` tree.
 
     List items keep the keys that identify them.
     """
     if isinstance(value, dict):
         unmanaged = {key: item for key, item in value.items() if managed.get(f"f:{key}") != {}}
-        rest = {key: _without(item, managed.get(f"f:{key}", {})) for key, item in unmanaged.items()}
+        rest = {
+            key: _without_managed(item, managed.get(f"f:{key}", {}))
+            for key, item in unmanaged.items()
+        }
         return {key: item for key, item in rest.items() if item or item == value[key]}
     if not isinstance(value, list):
         return value
@@ -192,9 +207,9 @@ def _without(value: Any, managed: dict[str, Any]) -> Any:
     ]
     items = []
     for item in value:
-        key, tree = next((entry for entry in entries if is_within(entry[0], item)), (None, {}))
+        key, tree = next((entry for entry in entries if is_subset(entry[0], item)), (None, {}))
         if key is None:
             items.append(item)
-        elif rest := _without(item, tree):
+        elif rest := _without_managed(item, tree):
             items.append(key | rest)
     return items

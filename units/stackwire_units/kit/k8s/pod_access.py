@@ -1,10 +1,28 @@
 """Terminals and logs for a workload's pods."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from secrets import token_hex
+from threading import Thread
+from typing import IO, Any
 
-from stackwire import Context, Credential, Logs, Secret, Terminal
+from stackwire import Context, Credential, Logs, Secret, StackwireError, Terminal
+from stackwire.document.files import private_files
 from stackwire.k8s import ExposableWorkload
+from stackwire_units.kit.k8s import waits as pods
+from stackwire_units.kit.k8s.api import Api, Live, api_for
+from stackwire_units.kit.k8s.manifests import Manifest, manifest, merged
+from stackwire_units.kit.k8s.waits import Watch, event_lines
+from stackwire_units.kit.shells import Shell
+
+# MERGED stackwire_units.kit.k8s.pod_access: Terminals and logs for a workload's pods.
+
 
 _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
 # Its arguments are the namespace, the container, the pod, the file, and then the real command.
@@ -83,3 +101,184 @@ def offer_access(
             follow=["--follow", "--max-log-requests=50"],
         )
     )
+
+
+# MERGED stackwire_units.kit.k8s.port_forward: One port of a pod on this machine's loopback, by kubectl.
+
+
+LOOPBACK = "127.0.0.1"
+
+
+class PortForward:
+    """Lasts until it is closed, or its pod is gone. `target` is `pod/NAME` or `service/NAME`."""
+
+    def __init__(
+        self, kubectl: str | Path, kubeconfig: Credential, namespace: str, target: str, port: int
+    ) -> None:
+        with (
+            tempfile.TemporaryDirectory(prefix="stackwire-") as folder,
+            private_files(Path(folder), {"kubeconfig": kubeconfig.read()}),
+        ):
+            settings = ["--kubeconfig=kubeconfig", "--cache-dir=cache", f"--namespace={namespace}"]
+            way = [f"--address={LOOPBACK}", "--pod-running-timeout=20s", target, f":{port}"]
+            self._process = subprocess.Popen(
+                [kubectl, *settings, "port-forward", *way],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            self.local_port = self._await_listening(target)
+
+    @property
+    def is_open(self) -> bool:
+        return self._process.poll() is None
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _await_listening(self, target: str) -> int:
+        lines = self._process.stdout
+        assert lines
+        said = ""
+        for line in lines:
+            if listening := re.match(r"Forwarding from \S+:(\d+)", line):
+                # It says a line for each connection, and would stop at a full pipe.
+                Thread(target=_drain, args=[lines], daemon=True).start()
+                return int(listening[1])
+            said += line
+        self.close()
+        raise StackwireError(
+            f"{target} cannot be reached: {said.strip()}",
+            "It must be running, and you must be allowed to forward ports to its pod.",
+        )
+
+
+def _drain(lines: IO[str]) -> None:
+    with lines:
+        for _ in lines:
+            pass
+
+
+# MERGED stackwire_units.kit.k8s.helper_pods: Pods that last for one piece of a command's work, and that no instance owns.
+
+
+_HELPER_LABEL = "stackwire/helper"
+_STUCK_POD_SECONDS = 60
+_FINISHED_JOB_TTL_SECONDS = 60
+_SECONDS_IN_A_DAY = 24 * 3600
+
+
+@dataclass(frozen=True)
+class HelperPod:
+    """A running pod whose containers only wait for commands."""
+
+    kubeconfig: Credential
+    job: Live
+    name: str
+    progress: Callable[[str], None]
+
+    def command_prefix(self, container: str) -> list[str]:
+        # A credential lies in the worker's folder, under its name.
+        kubectl = ["kubectl", f"--kubeconfig={self.kubeconfig.name}", "--cache-dir=cache"]
+        place = [f"--namespace={self.job['metadata']['namespace']}", f"--container={container}"]
+        return [*kubectl, "exec", "-i", *place, self.name, "--"]
+
+    def shell(self, container: str) -> Shell:
+        return Shell(self.progress, self.command_prefix(container))
+
+
+@contextmanager
+def helper_pod(
+    kubeconfig: Credential,
+    namespace: str,
+    purpose: str,
+    template: Manifest,
+    progress: Callable[[str], None],
+    seconds: int = _SECONDS_IN_A_DAY,
+) -> Iterator[HelperPod]:
+    """Start a pod of the template, and delete the pod when the context ends.
+
+    If the command is killed, the pod ends after `seconds`, or with `remove_helper_pods`.
+    """
+    api = api_for(kubeconfig)
+    labels = {_HELPER_LABEL: _label_for(purpose)}
+    idle = {"command": ["sh", "-c", f"trap exit TERM; sleep {seconds} & wait"]}
+    pod = template["spec"] | {
+        "containers": [container | idle for container in template["spec"]["containers"]],
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "terminationGracePeriodSeconds": 5,
+    }
+    spec = {
+        "template": merged(template, {"metadata": {"labels": labels}}) | {"spec": pod},
+        "backoffLimit": 0,
+        "ttlSecondsAfterFinished": _FINISHED_JOB_TTL_SECONDS,
+    }
+    name = helper_job_name(purpose)
+    job = merged(
+        manifest("batch/v1", "Job", namespace, name, spec=spec), {"metadata": {"labels": labels}}
+    )
+    api.create(api.path("batch/v1", "Job", namespace), job)
+    watch = Watch(api, api.path("batch/v1", "Job", namespace, name), progress)
+    try:
+        yield HelperPod(kubeconfig, watch.read(), _wait_for_running_pod(watch), progress)
+    finally:
+        api.delete(watch.path)
+
+
+def remove_helper_pods(
+    api: Api, namespace: str, purpose: str, progress: Callable[[str], None]
+) -> None:
+    """Delete the pods that an earlier command has left, and wait until their work has stopped."""
+    selector = f"{_HELPER_LABEL}={_label_for(purpose)}"
+    jobs = api.path("batch/v1", "Job", namespace)
+    for job in api.items(jobs, labelSelector=selector):
+        api.delete(f"{jobs}/{job['metadata']['name']}")
+    while api.items(api.path("v1", "Pod", namespace), labelSelector=selector):
+        progress("waiting for an earlier helper pod to stop")
+        time.sleep(0.2)
+
+
+def helper_job_name(purpose: str) -> str:
+    return f"{_label_for(purpose)}-{token_hex(3)}"
+
+
+def owner_reference(api_version: str, kind: str, live: Live) -> Manifest:
+    """Return an owner reference, with which an object is deleted along with this object."""
+    identity = {field: live["metadata"][field] for field in ("name", "uid")}
+    return {"apiVersion": api_version, "kind": kind, "controller": True, **identity}
+
+
+def pods_of_job(api: Api, job: Live) -> list[Live]:
+    metadata = job["metadata"]
+    selector = f"batch.kubernetes.io/controller-uid={metadata['uid']}"
+    return api.items(api.path("v1", "Pod", metadata["namespace"]), labelSelector=selector)
+
+
+def _label_for(purpose: str) -> str:
+    return purpose[:54].rstrip("-.")
+
+
+def _wait_for_running_pod(watch: Watch) -> str:
+    clock = pods.StuckPodTimer(_STUCK_POD_SECONDS)
+    running: list[str] = []
+
+    def is_running(job: Live, elapsed: float) -> bool:
+        watch.progress("starting a helper pod")
+        found = pods_of_job(watch.api, job)
+        events = [] if found else watch.events(job)
+        if any(each.get("reason") == "FailedCreate" for each in events):
+            raise StackwireError("\n".join(["no helper pod can be made", *event_lines(events)]))
+        for pod in found:
+            trouble = pods.pod_problem(pod, watch, read_events=True)
+            if trouble and (clock.has_expired(pod, trouble, elapsed) or trouble.container):
+                raise pods.pod_error(pod, trouble, watch)
+            if pod["status"]["phase"] == "Running":
+                running.append(pod["metadata"]["name"])
+        return bool(running)
+
+    watch.until(is_running)
+    return running[0]

@@ -1,14 +1,41 @@
 """Pulumi's Kubernetes provider, as Stackwire sets it up."""
 
+import os
+from collections.abc import Mapping
+from copy import copy
 from typing import Any
 
 import pulumi
 
-from stackwire import Context, Credential
+from stackwire import Context, Credential, StackwireError
+from stackwire.contract.claim import resource_claim
+from stackwire.contract.errors import sandbox_violation
+from stackwire.contract.late import when_known
+from stackwire.contract.model import TYPE_KEY
 from stackwire.k8s import Cluster
-from stackwire_units.kit.k8s.identity import FIELD_MANAGER
+from stackwire.kit.names import CLUSTER_WIDE_KINDS
+from stackwire.values.redaction import is_manifest_copy
+from stackwire.values.tree import Tree, from_tree, maps_in
+from stackwire_units.kit.k8s.api import api_for, is_custom
+from stackwire_units.kit.k8s.claim import ObjectClaim
+from stackwire_units.kit.k8s.manifests import (
+    CONTAINER_KINDS,
+    FIELD_MANAGER,
+    Manifest,
+    annotations_of,
+    claim_fields,
+    is_data,
+    lifecycle_annotation,
+    owner_mark,
+)
 
-OWN_FIELDS = {"pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": FIELD_MANAGER}
+# MERGED stackwire_units.kit.k8s.provider: Pulumi's Kubernetes provider, as Stackwire sets it up.
+
+
+FORCE_APPLY_ANNOTATIONS = {
+    "pulumi.com/patchForce": "true",
+    "pulumi.com/patchFieldManager": FIELD_MANAGER,
+}
 """The annotations by which what a graph declares wins over anyone's edits."""
 
 
@@ -33,3 +60,155 @@ def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
         return pulumi.Output.from_input(pulumi.output.UNKNOWN)
     # In a graph the credential is a file, and stays out of the state.
     return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
+
+
+# MERGED stackwire_units.kit.k8s.steward: Looks after Kubernetes resources that name no provider, as the typed SDK's usually do.
+# MERGED
+# MERGED They go to the wired cluster, and are claimed and marked as those that `Objects` makes are.
+
+
+_Args = pulumi.ResourceTransformationArgs
+_MAY_INSTALL_CRDS = ("CustomResourceDefinition", "Release", "Chart", "ConfigFile", "ConfigGroup")
+
+
+class KubernetesAdapter:
+    """For one run of a program, whose inputs are given as a tree."""
+
+    def __init__(self, inputs: Tree) -> None:
+        clusters = maps_in(inputs, lambda each: each.get(TYPE_KEY) == Cluster.entity_type)
+        self._clusters = {each["id"]: each for each in clusters}
+        self._provider: pulumi.ProviderResource | None = None
+        self._may_bring_kinds = False
+
+    def default_settings(self) -> dict[str, str]:
+        if len(self._clusters) != 1:
+            return {}
+        [cluster] = self._clusters.values()
+        return {"kubeconfig": cluster["kubeconfig"].name, "clusterIdentifier": cluster["id"]}
+
+    def admit(self, ctx: Context[Any], resource: _Args) -> Any:
+        if isinstance(resource.resource, pulumi.ProviderResource) or self._has_own(resource):
+            return None
+        if len(self._clusters) > 1:
+            cause = f"several clusters are wired to it, and its {resource.type_} names no provider"
+            remedy = "Give the resource a provider, or make it through `Objects`."
+            raise StackwireError(cause, remedy)
+        if not self._clusters:
+            if not ctx.owner:
+                return None  # In plain Pulumi, the default provider is what people expect.
+            raise StackwireError(
+                f"no cluster is wired to it, and its {resource.type_} names no provider",
+                "Give the unit an input of the type `Cluster`, and wire a `k8s.existing-cluster`, "
+                "which by default is kubectl's. Or give the resource a provider.",
+            )
+        [wired] = self._clusters.values()
+        cluster = from_tree(Cluster, wired)
+        self._provider = self._provider or cluster_provider(ctx, cluster, f"{ctx.id}-wired")
+        options = resource.opts.merge(pulumi.ResourceOptions(provider=self._provider))
+        props = self._claimed(ctx, cluster, resource, options)
+        self._may_bring_kinds |= resource.type_.endswith(_MAY_INSTALL_CRDS)
+        return pulumi.ResourceTransformationResult(props, options)
+
+    def confine(self, resource: _Args, credentials: Mapping[str, str]) -> None:
+        def checked(kubeconfig: object) -> object:
+            allowed = (None, os.environ["KUBECONFIG"], *credentials, *credentials.values())
+            if kubeconfig not in allowed:
+                raise sandbox_violation("its Kubernetes provider has a kubeconfig of its own")
+            return kubeconfig
+
+        if isinstance(resource.resource, pulumi.ProviderResource):
+            settings = _fields_of(resource.props)
+            settings["kubeconfig"] = when_known(checked, settings.get("kubeconfig"))
+
+    def _has_own(self, resource: _Args) -> bool:
+        """Whether a resource has a provider, other than the one that its parent got here."""
+        options = resource.opts
+        inherited = options.parent and options.parent.get_provider(resource.type_)
+        named = options.provider or inherited or self._provider
+        return bool(options.providers) or named is not self._provider
+
+    def _claimed(
+        self, ctx: Context[Any], cluster: Cluster, resource: _Args, options: pulumi.ResourceOptions
+    ) -> Any:
+        """Claim a resource's object, and return its properties with its place and its marks."""
+        _, group_version, kind = resource.type_.split(":")
+        api_version = group_version.removeprefix("core/")
+        is_only_used = options.id or options.urn or options.retain_on_delete
+        if is_only_used or not isinstance(resource.resource, pulumi.CustomResource):
+            return resource.props
+        props = copy(resource.props or {})
+        fields = _fields_of(props)
+        is_one_object = not (kind.endswith(("Patch", "List")) or api_version.startswith("helm.sh/"))
+        manifest = None
+        if is_one_object and not isinstance(fields.get("metadata"), pulumi.Output):
+            metadata = dict(_fields_of(fields.get("metadata")))
+            fields["metadata"] = metadata
+            manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
+            self._place(ctx, cluster, manifest)
+        if not (manifest and self._can_be_found(manifest)):
+            # Nothing can list what a container with an unknown name holds.
+            is_container = kind in (*CONTAINER_KINDS, "Release")
+            holds_data = is_container or (
+                is_one_object and is_data({"apiVersion": api_version, "kind": kind})
+            )
+            ctx.claim(resource_claim(ctx.id, resource.type_, resource.name, holds_data=holds_data))
+            return props
+        claim = ObjectClaim(
+            **claim_fields(cluster.id, manifest),
+            resource=f"{resource.type_}::{resource.name}",
+            kubeconfig=cluster.kubeconfig,
+        )
+        ctx.claim(claim)
+        if ctx.owner:
+            lifecycle = lifecycle_annotation(ctx, holds_data=claim.holds_data)
+            _annotate(manifest, FORCE_APPLY_ANNOTATIONS | owner_mark(ctx.owner) | lifecycle)
+            if (
+                kind == "Secret"
+                and cluster.kubeconfig.is_issued
+                and _has_values_in_annotations(claim)
+            ):
+                hidden = options.additional_secret_outputs or ()
+                options.additional_secret_outputs = [*hidden, "metadata"]
+        return props
+
+    def _place(self, ctx: Context[Any], cluster: Cluster, manifest: Manifest) -> None:
+        """Put an object in the cluster's namespace, unless it names one or its kind has none."""
+        metadata = manifest["metadata"]
+        is_namespaced = manifest["kind"] not in CLUSTER_WIDE_KINDS
+        if ctx.owner and cluster.kubeconfig.is_issued and not self._is_kind_in_doubt(manifest):
+            api = api_for(cluster.kubeconfig)
+            is_namespaced = api.resource(manifest["apiVersion"], manifest["kind"])["namespaced"]
+        if not is_namespaced:
+            metadata.pop("namespace", None)
+        elif metadata.get("namespace") is None:
+            metadata["namespace"] = cluster.namespace
+        if not (cluster.quirks.runs_pods or ctx.is_offline):
+            _annotate(manifest, {"pulumi.com/skipAwait": "true"})
+
+    def _can_be_found(self, manifest: Manifest) -> bool:
+        """Whether the object's place is certain before anything is made."""
+        metadata = manifest["metadata"]
+        names = metadata.get("name"), metadata.get("namespace", "")
+        return all(isinstance(each, str) for each in names) and not self._is_kind_in_doubt(manifest)
+
+    def _is_kind_in_doubt(self, manifest: Manifest) -> bool:
+        return self._may_bring_kinds and is_custom(manifest["apiVersion"])
+
+
+def _fields_of(props: Any) -> dict[str, Any]:
+    """Return the very fields of a map, or of one of the SDK's argument classes."""
+    if props is None:
+        return {}
+    return props if isinstance(props, dict) else vars(props)
+
+
+def _annotate(manifest: Manifest, annotations: dict[str, str]) -> None:
+    metadata = manifest["metadata"]
+    own = metadata.get("annotations") or {}
+    metadata["annotations"] = when_known(lambda known: {**(known or {}), **annotations}, own)
+
+
+def _has_values_in_annotations(claim: ObjectClaim) -> bool:
+    """Whether a tool has left a Secret's values in its metadata, which the provider stores."""
+    live = claim.look()
+    return bool(live and any(is_manifest_copy(*each) for each in annotations_of(live).items()))

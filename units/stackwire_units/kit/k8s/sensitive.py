@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from stackwire.values.copies import held_in, holds_any
+from stackwire.values.redaction import contains_any_secret, secrets_found_in
 from stackwire.values.tree import Tree, leaves
 from stackwire_units.kit.k8s.manifests import Manifest
 
@@ -19,7 +19,7 @@ _PUBLIC_WORD = re.compile(
     r"|database|dbname|namespace|user|username|name|override|repository|image|tag"
 )
 _NAME_OR_ADDRESS = re.compile(r"[\w./-]+(:[0-9]+)?")
-_NOTHING_TO_HIDE = ("", "true", "false")
+_NEVER_SECRET = ("", "true", "false")
 
 
 def sensitive_values(values: Tree, manifests: Iterable[Manifest]) -> set[str]:
@@ -28,15 +28,15 @@ def sensitive_values(values: Tree, manifests: Iterable[Manifest]) -> set[str]:
     A value under a key such as `password` always counts, since a template may hash it. A host, a
     port or a name never does, although a Secret often has those beside the password.
     """
-    contents = [text for manifest in manifests for text in _contents(manifest)]
+    contents = [text for manifest in manifests for text in _secret_texts(manifest)]
     wholes = {text.strip() for text in contents}
-    candidates = [each for each in _labelled(values, ()) if not _is_public(*each)]
+    candidates = [each for each in _values_with_keys(values, ()) if not _is_public(*each)]
     parts = {text for _, text in candidates if len(text.strip()) >= _SHORTEST_PART}
-    found = held_in(contents, parts) | {
+    found = secrets_found_in(contents, parts) | {
         text for keys, text in candidates if text.strip() in wholes or _is_password(keys)
     }
     # A URL with the password in it, for example.
-    return found | {text for text in parts - found if holds_any(text, found & parts)}
+    return found | {text for text in parts - found if contains_any_secret(text, found & parts)}
 
 
 def plain_values_in(manifest: Manifest) -> set[str]:
@@ -45,35 +45,35 @@ def plain_values_in(manifest: Manifest) -> set[str]:
         return set()
     found = set()
     for field in ("data", "stringData"):
-        for keys, text in _labelled(manifest.get(field), ()):
+        for keys, text in _values_with_keys(manifest.get(field), ()):
             decoded = _decoded(text) if field == "data" else text
             if not _is_public(keys, decoded):
                 found |= {text, decoded}
     return found
 
 
-def _contents(manifest: Manifest) -> Iterator[str]:
+def _secret_texts(manifest: Manifest) -> Iterator[str]:
     if manifest["kind"] == "Secret":
         for text in leaves([manifest.get("data"), manifest.get("stringData")]):
             if isinstance(text, str):
                 yield from (text, _decoded(text))
 
 
-def _labelled(tree: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+def _values_with_keys(tree: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
     """Yield each text and number after its keys. A variable's `value` goes by its `name`."""
     if isinstance(tree, dict):
         for key, item in tree.items():
             label = tree.get("name", key) if key == "value" else key
-            yield from _labelled(item, (*keys, str(label)))
+            yield from _values_with_keys(item, (*keys, str(label)))
     elif isinstance(tree, list):
         for item in tree:
-            yield from _labelled(item, keys)
+            yield from _values_with_keys(item, keys)
     elif type(tree) in (str, int, float):
         yield keys, str(tree)
 
 
 def _is_public(keys: tuple[str, ...], text: str) -> bool:
-    if text.strip().lower() in _NOTHING_TO_HIDE:
+    if text.strip().lower() in _NEVER_SECRET:
         return True
     if _is_password(keys[:-1]):  # As in `passwords.database`.
         return False

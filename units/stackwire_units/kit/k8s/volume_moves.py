@@ -8,12 +8,20 @@ from typing import Any, Self
 
 from stackwire import Claim, Context, ObjectStatus, StackwireError
 from stackwire.kit import amount_of
-from stackwire_units.kit.k8s.access.api import Live
+from stackwire_units.kit.k8s.api import Live
 from stackwire_units.kit.k8s.claim import ObjectClaim
-from stackwire_units.kit.k8s.helper_pods import helper_pod, remove_helper_pods
-from stackwire_units.kit.k8s.holders import pods_mounting, require_unused, stop_readers
-from stackwire_units.kit.k8s.identity import FIELD_MANAGER, annotations_of, key_of, owner_mark
-from stackwire_units.kit.k8s.manifests import Manifest, is_within, manifest, merged
+from stackwire_units.kit.k8s.deletion import pods_mounting, require_unused, stop_pods_mounting
+from stackwire_units.kit.k8s.manifests import (
+    FIELD_MANAGER,
+    Manifest,
+    annotations_of,
+    is_subset,
+    key_of,
+    manifest,
+    merged,
+    owner_mark,
+)
+from stackwire_units.kit.k8s.pod_access import helper_pod, remove_helper_pods
 from stackwire_units.kit.shells import Shell
 
 INCARNATION_ANNOTATION = "stackwire/incarnation"
@@ -97,7 +105,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
         if self.spec.keys() & {"volumeName", "selector"}:
             return False  # The interim volume would take the only persistent volume that fits.
         dropped = (old.applied or {}).get("spec", {}).keys() - self.spec.keys()
-        return bool(dropped) or not is_within(self.spec, self._live["spec"])
+        return bool(dropped) or not is_subset(self.spec, self._live["spec"])
 
     def _status_of(self, live: Live) -> ObjectStatus:
         status = super()._status_of(live)
@@ -204,5 +212,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
         self.remove()
         while live := self.look():
             progress(f"deleting {self.label}")
-            stop_readers(self._api, live, self.owner)  # A finished Job's pod holds the claim too.
+            stop_pods_mounting(
+                self._api, live, self.owner
+            )  # A finished Job's pod holds the claim too.
             time.sleep(0.2)

@@ -1,22 +1,27 @@
-"""Runs programs on a server with the system's `ssh`.
-
-Values travel as quoted arguments or on standard input.
-"""
+"""Runs programs on a server with the system's `ssh`."""
 
 import os
 import shlex
 import subprocess
 import sys
 import tempfile
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from stackwire import Late, StackwireError, Terminal, when_known
-from stackwire.document.private_files import private_files
+from stackwire import Claim, Late, Ownership, StackwireError, Terminal, when_known
+from stackwire.compute import Compute, ComputeDriver
+from stackwire.document.files import private_files
 from stackwire.ssh import Server
+from stackwire_units.kit.drivers import driver_class
+
+# MERGED stackwire_units.kit.ssh.remote: Runs programs on a server with the system's `ssh`.
+# MERGED
+# MERGED Values travel as quoted arguments or on standard input.
+
 
 _SSH_FAILED = 255
 _OPTIONS = {
@@ -69,7 +74,7 @@ class Unreachable(StackwireError):
     """The server does not answer."""
 
 
-class AnotherHost(StackwireError):
+class HostKeyMismatch(StackwireError):
     """What answers has another host key."""
 
 
@@ -80,7 +85,10 @@ def server_terminal(server: Server) -> Terminal:
         "STACKWIRE_SSH_HOST": when_known("server {}".format, server.host_key),
     }
     return Terminal(
-        env=env, prefix=_ssh(server, "-T"), tty_prefix=_ssh(server, "-t"), joins_command=True
+        env=env,
+        prefix=_ssh_command(server, "-T"),
+        tty_prefix=_ssh_command(server, "-t"),
+        joins_command=True,
     )
 
 
@@ -168,7 +176,7 @@ class Remote:
                 "STACKWIRE_SSH_HOST": f"server {server.host_key}",
             }
             status, output, errors = self._complete(
-                [*map(str, _ssh(server, "-T")), shlex.join(command)], env, stdin
+                [*map(str, _ssh_command(server, "-T")), shlex.join(command)], env, stdin
             )
         if status == _SSH_FAILED:
             raise _ssh_failure(server, errors)
@@ -206,7 +214,7 @@ class Remote:
                 process.kill()
 
 
-def _ssh(server: Server, tty_flag: str) -> list[Late[str]]:
+def _ssh_command(server: Server, tty_flag: str) -> list[Late[str]]:
     options = [f"-o{name}={value}" for name, value in _OPTIONS.items()]
     endpoint = server.endpoint
     if proxy := server.proxy:
@@ -234,7 +242,7 @@ def _ssh_failure(server: Server, errors: str) -> StackwireError:
             "If it was reinstalled, set `host_key` anew. If not, "
             "something else answers at its address."
         )
-        return AnotherHost(f"{where} does not have the pinned host key", remedy)
+        return HostKeyMismatch(f"{where} does not have the pinned host key", remedy)
     if "Permission denied" in errors:
         return StackwireError(
             f"{where} does not accept the key", "Check `user`, and that `key` has no passphrase."
@@ -245,3 +253,68 @@ def _ssh_failure(server: Server, errors: str) -> StackwireError:
         f"{where} cannot be reached: {detail[0]}",
         "Check the server and the network, then run again.",
     )
+
+
+# MERGED stackwire_units.kit.ssh.drivers: The way to a compute's machines.
+
+
+def driver_of(compute: Compute) -> ComputeDriver:
+    driver: type[ComputeDriver] = driver_class(compute.driver)
+    return driver(compute)
+
+
+def is_compute_deployed(compute: Compute) -> bool:
+    """Whether machines can be there. They cannot in the preview of a network that is to be made."""
+    return all(isinstance(each, str) for each in compute.place.values())
+
+
+class ServerMark(NamedTuple):
+    """What a thing on a server bears, to tell whose it is."""
+
+    owner: str
+    server_id: str
+
+
+class ServerClaim(Claim):
+    """The base of claims on things that a program makes on a server."""
+
+    needs_refresh = True
+    server: Server
+
+    def is_server_gone(self) -> bool:
+        """Whether the graph had made the server, and its provider has it no more."""
+        compute = self.server.compute
+        if not (compute and is_compute_deployed(compute) and is_reachable_yet(self.server)):
+            return False
+        machine = driver_of(compute).find(self.server.id)
+        return machine is None or machine.state == "going"
+
+    def ownership(self, owner: str) -> Ownership:
+        if self.is_server_gone():
+            return Ownership.ABSENT
+        try:
+            mark = self.mark(Remote(self.server)) if is_reachable_yet(self.server) else None
+        except HostKeyMismatch:
+            # The server's own instance has vouched for whatever is there now: the old machine is
+            # gone.
+            mark = None
+        if mark is None:
+            return Ownership.ABSENT
+        return Ownership.OURS if mark.owner == owner else Ownership.FOREIGN
+
+    def remove(self) -> None:
+        if self.is_server_gone():
+            return
+        # A machine that was accepted as rebuilt has a new id, under which this very thing may have
+        # been adopted.
+        mark = self.mark(Remote(self.server))
+        if mark is None or mark.server_id == self.server.id:
+            self.take_down()
+
+    @abstractmethod
+    def mark(self, remote: Remote) -> ServerMark | None:
+        """Return the mark on the thing, or None if it is not there."""
+
+    @abstractmethod
+    def take_down(self) -> None:
+        """Remove the thing from the server."""

@@ -2,20 +2,20 @@ from stackwire import Context, StackwireError
 from stackwire.stores import MysqlBackupUnit
 from stackwire.stores.mysql import MYSQL_VERSION
 from stackwire_units.stores import Dumper, back_up
-from stackwire_units.stores.kit.tls import ca_file_in_pod
-from stackwire_units.stores.mysql.loader import DUMP, LOGIN, tls_variables
+from stackwire_units.stores.connections import ca_file_in_pod
+from stackwire_units.stores.mysql.database import CLIENT_FLAGS, DUMP, tls_variables
 
 # A new pod's network policies take a moment to come into force.
 _PRINT_VERSION = f"""for try in $(seq 30); do
-  mysqladmin {LOGIN} ping > /dev/null 2>&1 && break
+  mysqladmin {CLIENT_FLAGS} ping > /dev/null 2>&1 && break
   sleep 1
 done
-mysql {LOGIN} -NBe 'SELECT version()'
+mysql {CLIENT_FLAGS} -NBe 'SELECT version()'
 """
-_PRINT_MARK = f"""mysql {LOGIN} -NBe "SELECT attribute->>'\\$.stackwire'
+_PRINT_MARKER = f"""mysql {CLIENT_FLAGS} -NBe "SELECT attribute->>'\\$.stackwire'
 FROM information_schema.user_attributes WHERE concat(user, '@', host) = current_user()"
 """
-_IS_EMPTY = f"""found=$(mysql {LOGIN} --database="$DATABASE" -NBe "SHOW TABLES; SHOW EVENTS;
+_IS_EMPTY = f"""found=$(mysql {CLIENT_FLAGS} --database="$DATABASE" -NBe "SHOW TABLES; SHOW EVENTS;
 SELECT 1 FROM information_schema.routines WHERE routine_schema = database()")
 [ -z "$found" ]
 """
@@ -41,7 +41,7 @@ def program(ctx: Context[MysqlBackupUnit]) -> None:
         env={**env, **tls_variables(database.access.tls, ca_file_in_pod(database))},
         dump=DUMP,
         print_version=_PRINT_VERSION,
-        print_mark=_PRINT_MARK,
+        print_mark=_PRINT_MARKER,
         is_empty=_IS_EMPTY,
     )
     back_up(ctx, database, dumper)

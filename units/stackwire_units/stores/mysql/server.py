@@ -4,7 +4,7 @@ from stackwire import Context, Secret
 from stackwire.k8s import Probe
 from stackwire.stores import ExistingMysqlServerUnit, MysqlServer, MysqlServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
-from stackwire_units.stores.kit.existing import described
+from stackwire_units.stores.connections import existing_connection
 
 
 def _url(tls: bool | None) -> str:
@@ -66,7 +66,7 @@ def program(ctx: Context[MysqlServerUnit]) -> MysqlServerUnit.Outputs:
 
 
 def existing(ctx: Context[ExistingMysqlServerUnit]) -> ExistingMysqlServerUnit.Outputs:
-    return ExistingMysqlServerUnit.Outputs(connection=described(ctx, MysqlServer, MYSQL))
+    return ExistingMysqlServerUnit.Outputs(connection=existing_connection(ctx, MysqlServer, MYSQL))
 
 
 def client_options(user: str, password: Secret) -> list[str]:

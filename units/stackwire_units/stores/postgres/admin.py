@@ -230,15 +230,15 @@ class PostgresAdmin:
         self.run("DROP ROLE IF EXISTS {}", Identifier(own_name("backup", self.name)))
         self.run("DROP ROLE {name}")
 
-    def faults(self) -> dict[str, str]:
+    def drift(self) -> dict[str, str]:
         if not self.has_data():
             return {"database": "gone"}
-        faults = {}
+        drift = {}
         if self.value("SELECT has_database_privilege('public', %s, 'CONNECT')"):
-            faults["access"] = "open to every user"
+            drift["access"] = "open to every user"
         if not self.user_with(self.password.reveal()):
-            faults["login"] = "refused"
-        return faults
+            drift["login"] = "refused"
+        return drift
 
     def _provide_roles(self, passwords: dict[str, Secret], finish: Callable[[], None]) -> None:
         """Create or update roles that can log in, and call `finish` in the same transaction."""

@@ -2,7 +2,7 @@ from stackwire import Context
 from stackwire.stores import PostgresBackupUnit
 from stackwire.stores.postgres import POSTGRES_VERSION
 from stackwire_units.stores import Dumper, back_up
-from stackwire_units.stores.kit.tls import ca_file_in_pod
+from stackwire_units.stores.connections import ca_file_in_pod
 from stackwire_units.stores.postgres.server import tls_variables
 
 # A new pod's network policies take a moment to come into force.

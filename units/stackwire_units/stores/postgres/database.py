@@ -7,8 +7,8 @@ import psycopg
 from stackwire import Content, Context, Secret, StackwireError
 from stackwire.stores import BackupLogin, PostgresDatabase, PostgresDatabaseUnit
 from stackwire_units.kit import ServerPod, Shell, offer_access, performed, random_text
-from stackwire_units.stores import TenantClaim, TenantMark, password_for, reached
-from stackwire_units.stores.kit.tls import ca_file, remedy_for
+from stackwire_units.stores import TenantClaim, TenantMarker, open_tunnel, password_for
+from stackwire_units.stores.connections import ca_file, remedy_for
 from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
 from stackwire_units.stores.postgres.loader import PostgresLoader
 from stackwire_units.stores.postgres.server import POSTGRES
@@ -48,7 +48,7 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
 def databases_on(server: ServerPod) -> Iterator[Content]:
     """Yield the databases of a server that runs in the cluster."""
     for name, text in json.loads(server.run("psql", "-XAtc", _LIST_DATABASES)).items():
-        yield TenantMark.parse(text or "").content(
+        yield TenantMarker.parse(text or "").content(
             POSTGRES.kind, server.server_id, "Database", name
         )
 
@@ -66,7 +66,7 @@ class PostgresClaim(TenantClaim, type="postgres.database"):
         server = self.server
         try:
             with (
-                reached(server) as address,
+                open_tunnel(server) as address,
                 ca_file(server) as authorities,
                 closing(
                     PostgresAdmin(server, address, authorities, self.name, self.password)

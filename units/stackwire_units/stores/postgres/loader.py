@@ -12,12 +12,17 @@ import psycopg
 from psycopg.sql import SQL, Identifier, Literal
 
 from stackwire import StackwireError
-from stackwire_units.kit import Shell, exported
+from stackwire_units.kit import Shell, export_statements
 from stackwire_units.stores import DatabaseLoader
-from stackwire_units.stores.kit.tls import ca_file_in_pod
+from stackwire_units.stores.connections import ca_file_in_pod
 from stackwire_units.stores.postgres.admin import PostgresAdmin, own_name
-from stackwire_units.stores.postgres.scripts import PSQL, USER_TABLES, count_rows, without_line
-from stackwire_units.stores.postgres.server import tls_variables
+from stackwire_units.stores.postgres.server import (
+    PSQL,
+    USER_TABLES,
+    count_rows,
+    tls_variables,
+    without_line,
+)
 
 # pg_restore reads no more than the table of contents for these.
 _READ = """{dump} | pg_restore --list
@@ -174,7 +179,7 @@ class PostgresLoader(DatabaseLoader):
         settings = tls_variables(server.access.tls, authorities) | {
             "PGOPTIONS": "-c statement_timeout=0"
         }
-        return exported({**login, **user, **settings})
+        return export_statements({**login, **user, **settings})
 
     @contextmanager
     def _login_as(self, database: str, owner: str) -> Iterator[str]:
@@ -186,7 +191,9 @@ class PostgresLoader(DatabaseLoader):
             yield self._login(database)
             return
         with self.admin.temporary_role(database, owner) as (user, password):
-            yield self._login(database) + exported({"PGUSER": user, "PGPASSWORD": password})
+            yield self._login(database) + export_statements(
+                {"PGUSER": user, "PGPASSWORD": password}
+            )
 
     def _by_owner(self, entries: list[_Entry]) -> Iterator[tuple[str, list[_Entry]]]:
         """Group adjacent entries by their owner, which is empty for an administrator."""

@@ -12,22 +12,22 @@ from botocore.parsers import ResponseParserError
 from stackwire import Content, Contents, Context, Late, Model, Secret, StackwireError, when_known
 from stackwire.stores import S3Bucket, S3BucketUnit
 from stackwire_units.kit import ServerPod, performed
-from stackwire_units.stores import TenantClaim, TenantMark
+from stackwire_units.stores import TenantClaim, TenantMarker
 from stackwire_units.stores.s3.client import (
     BACKUPS_FOLDER,
-    USUAL_REGION,
+    DEFAULT_REGION,
     Clients,
     backups_label,
     clients_for,
+    ignore_errors,
     pod_clients,
     region_of,
-    unless,
 )
 from stackwire_units.stores.s3.server import S3
 
 _TAG = "stackwire"
 _POLICY = "bucket"
-_SECONDS_TO_SPREAD = 60
+_KEY_PROPAGATION_SECONDS = 60
 # All that concerns its objects, and nothing that changes the bucket itself.
 _ACTIONS = (
     "Get*",
@@ -52,13 +52,13 @@ class AccessKey(Model):
 
 def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
     server = ctx.inputs.server
-    claim, user, password = _with_own_user(ctx) if server.access.has_iam else _with_servers_key(ctx)
+    claim, user, password = _with_own_user(ctx) if server.access.has_iam else _with_server_key(ctx)
     ctx.status("bucket", claim.name)
     fields = S3.tenant_fields(server, claim.name, user, password)
     return S3BucketUnit.Outputs(connection=S3Bucket(**claim.entity_fields(ctx), **fields))
 
 
-def _with_servers_key(ctx: Context[S3BucketUnit]) -> tuple["BucketClaim", Late[str], Late[Secret]]:
+def _with_server_key(ctx: Context[S3BucketUnit]) -> tuple["BucketClaim", Late[str], Late[Secret]]:
     claim = BucketClaim.of(ctx, "Bucket", declared={"access key": "the server's own"})
     ctx.claim(claim)
     if claim.has_running_server and not ctx.is_offline:
@@ -103,7 +103,7 @@ def buckets_on(server: ServerPod) -> Iterator[Content]:
     """Yield the buckets of a server that runs in the cluster, each with its backups."""
     with pod_clients(server) as clients:
         for name in (each["Name"] for each in clients.s3.list_buckets()["Buckets"]):
-            mark = TenantMark.parse((_tags_of(clients, name) or {}).get(_TAG, ""))
+            mark = TenantMarker.parse((_tags_of(clients, name) or {}).get(_TAG, ""))
             bucket = mark.content(S3.kind, server.server_id, "Bucket", name)
             yield replace(bucket, contents=_backups_in(clients, bucket.key, name))
 
@@ -122,8 +122,8 @@ def _backups_in(clients: Clients, key: str, bucket: str) -> Contents:
 
 def _tags_of(clients: Clients, bucket: str) -> dict[str, str] | None:
     """Return a bucket's tags, or None if there is no such bucket."""
-    with unless("NoSuchBucket"):
-        with unless("NoSuchTagSet"):
+    with ignore_errors("NoSuchBucket"):
+        with ignore_errors("NoSuchTagSet"):
             tags = clients.s3.get_bucket_tagging(Bucket=bucket)["TagSet"]
             return {each["Key"]: each["Value"] for each in tags}
         return {}
@@ -136,9 +136,9 @@ class BucketClaim(TenantClaim, type="s3.bucket"):
     access_key: AccessKey | None = None
 
     @contextmanager
-    def admin(self) -> Iterator["_Admin"]:
+    def admin(self) -> Iterator["_BucketAdmin"]:
         with clients_for(self.server, self.label) as clients:
-            yield _Admin(self, clients)
+            yield _BucketAdmin(self, clients)
 
     def provide(self) -> None:
         with self.admin() as admin:
@@ -158,11 +158,11 @@ class BucketClaim(TenantClaim, type="s3.bucket"):
 
     def working_key(self) -> AccessKey | None:
         with self.admin() as admin:
-            return None if admin.faults() else self.access_key
+            return None if admin.drift() else self.access_key
 
 
 @dataclass
-class _Admin:
+class _BucketAdmin:
     claim: BucketClaim
     clients: Clients
 
@@ -186,7 +186,7 @@ class _Admin:
             region = region_of(self.claim.server)
             where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
             self.clients.s3.create_bucket(
-                **self._bucket, **({} if region == USUAL_REGION else where)
+                **self._bucket, **({} if region == DEFAULT_REGION else where)
             )
             self.clients.s3.get_waiter("bucket_exists").wait(**self._bucket)
         self.set_mark(str(self.claim.mark))
@@ -224,14 +224,14 @@ class _Admin:
     def wait_until_let_in(self, key: AccessKey) -> None:
         """AWS takes some seconds to tell S3 of a new key or policy."""
         s3 = self._s3_as(key.id, key.secret)
-        deadline = time.monotonic() + _SECONDS_TO_SPREAD
+        deadline = time.monotonic() + _KEY_PROPAGATION_SECONDS
         while time.monotonic() < deadline:
-            with unless("InvalidAccessKeyId", "AccessDenied"):
+            with ignore_errors("InvalidAccessKeyId", "AccessDenied"):
                 s3.list_objects_v2(**self._bucket, MaxKeys=1)
                 return
             time.sleep(1)
         raise StackwireError(
-            f"{self.claim.label} still refuses its own key after {_SECONDS_TO_SPREAD} s",
+            f"{self.claim.label} still refuses its own key after {_KEY_PROPAGATION_SECONDS} s",
             "Look for a policy of the bucket or of the account that denies it, and run again.",
         )
 
@@ -258,14 +258,14 @@ class _Admin:
                 )
         s3.delete_bucket(**self._bucket)
 
-    def faults(self) -> dict[str, str]:
+    def drift(self) -> dict[str, str]:
         if not self.claim.server.access.has_iam:
             return {}
         key = self.claim.access_key
         return {} if key and key.id in (self._key_ids() or ()) else {"access key": "gone"}
 
     def _tags(self) -> dict[str, str] | None:
-        with unless("AccessDenied", "AllAccessDisabled", "PermanentRedirect"):
+        with ignore_errors("AccessDenied", "AllAccessDisabled", "PermanentRedirect"):
             return _tags_of(self.clients, self.claim.name)
         raise StackwireError(
             f"this key may not read the bucket {self.claim.name}, or it is in another region",
@@ -288,7 +288,7 @@ class _Admin:
 
     def _key_ids(self) -> list[str] | None:
         """Return the user's keys, or None if there is no user."""
-        with unless("NoSuchEntity"):
+        with ignore_errors("NoSuchEntity"):
             self.clients.iam.get_user(**self._user)
             keys = self.clients.iam.list_access_keys(**self._user).get("AccessKeyMetadata", ())
             return [each["AccessKeyId"] for each in keys]
@@ -303,7 +303,7 @@ class _Admin:
         if not self.claim.server.access.has_iam:
             return
         self._delete_keys()
-        with unless("NoSuchEntity"):
+        with ignore_errors("NoSuchEntity"):
             self.clients.iam.delete_user_policy(**self._user, PolicyName=_POLICY)
-        with unless("NoSuchEntity"):
+        with ignore_errors("NoSuchEntity"):
             self.clients.iam.delete_user(**self._user)

@@ -15,12 +15,12 @@ from stackwire import Secret, StackwireError
 from stackwire.net import L7Endpoint
 from stackwire.stores import StoreServer, StoreTenant
 from stackwire_units.kit import ServerPod
-from stackwire_units.stores import reached
-from stackwire_units.stores.kit.tls import is_this_machine
+from stackwire_units.stores import open_tunnel
+from stackwire_units.stores.connections import is_loopback
 from stackwire_units.stores.s3.server import PORT, S3
 
 BACKUPS_FOLDER = "stackwire-backups/"
-USUAL_REGION = "us-east-1"
+DEFAULT_REGION = "us-east-1"
 
 
 @dataclass
@@ -37,7 +37,7 @@ class Clients:
     @cached_property
     def iam(self) -> Any:
         if self.connection.host.endswith(".amazonaws.com"):
-            return self._client("iam", "https://iam.amazonaws.com", USUAL_REGION)
+            return self._client("iam", "https://iam.amazonaws.com", DEFAULT_REGION)
         return self._client("iam", self._endpoint, region_of(self.connection))
 
     @property
@@ -51,7 +51,7 @@ class Clients:
         assert isinstance(password, Secret)
         config = Config(
             s3={"addressing_style": "path"},
-            proxies={} if is_this_machine(self.address[0]) else None,
+            proxies={} if is_loopback(self.address[0]) else None,
             connect_timeout=15,
             retries={"mode": "standard"},
             defaults_mode="standard",
@@ -71,7 +71,7 @@ class Clients:
 @contextmanager
 def clients_for(connection: StoreServer | StoreTenant, subject: str) -> Iterator[Clients]:
     try:
-        with reached(connection) as address:
+        with open_tunnel(connection) as address:
             yield Clients(connection, address)
     except (BotoCoreError, ClientError) as error:
         raise StackwireError(
@@ -97,7 +97,7 @@ def pod_clients(server: ServerPod) -> Iterator[Clients]:
 
 
 @contextmanager
-def unless(*codes: str) -> Iterator[None]:
+def ignore_errors(*codes: str) -> Iterator[None]:
     """Leave the block quietly if the server answers with one of these errors."""
     try:
         yield
@@ -107,7 +107,7 @@ def unless(*codes: str) -> Iterator[None]:
 
 
 def region_of(connection: StoreServer | StoreTenant) -> str:
-    return connection.access.region or USUAL_REGION
+    return connection.access.region or DEFAULT_REGION
 
 
 def backups_label(bucket: str, folder: str) -> str:

@@ -4,8 +4,7 @@ from stackwire import Context, StackwireError
 from stackwire.k8s import Probe
 from stackwire.stores import ExistingS3ServerUnit, S3Server, S3ServerUnit
 from stackwire_units.stores import Dialect, Recipe, password_for, serve
-from stackwire_units.stores.kit.existing import described, port_of
-from stackwire_units.stores.kit.tls import uses_tls
+from stackwire_units.stores.connections import existing_connection, port_of, uses_tls
 
 PORT = 8333
 _HTTPS_PORT = 443
@@ -65,5 +64,7 @@ def existing(ctx: Context[ExistingS3ServerUnit]) -> ExistingS3ServerUnit.Outputs
             "Give a `host` that this machine reaches, or set `tls: false` and a port without TLS.",
         )
     through_cluster = False if tls else args.through_cluster
-    connection = described(ctx, S3Server, S3, host=host, tls=tls, through_cluster=through_cluster)
+    connection = existing_connection(
+        ctx, S3Server, S3, host=host, tls=tls, through_cluster=through_cluster
+    )
     return ExistingS3ServerUnit.Outputs(connection=connection)

@@ -2,37 +2,195 @@
 
 import asyncio
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import partial
+import json
+import subprocess
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial, reduce
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any, cast
 
 import pulumi
 
-from stackwire import Context, Ownership, RunFlags, Secret
+from stackwire import Context, Deferred, Ownership, RunFlags, Secret, StackwireError
 from stackwire.document.files import files_under
+from stackwire.document.nodes import as_kubectl_reads, parse
 from stackwire.k8s import Cluster
-from stackwire.kit.charts import path_text
+from stackwire.kit.charts import has_value_at, parse_path, path_text, resolved_path, with_value_at
+from stackwire.kit.manifests import read_values
 from stackwire.values.tree import Tree, leaves_by_path, map_leaves, revealed
-from stackwire_units.kit.k8s.access.api import Live, api_for
-from stackwire_units.kit.k8s.helm.chart_objects import objects_in, with_secrets_marked
-from stackwire_units.kit.k8s.helm.claim import ReleaseClaim
-from stackwire_units.kit.k8s.helm.hooks import is_hook, loses_data
-from stackwire_units.kit.k8s.helm.parts import PartClaim
-from stackwire_units.kit.k8s.helm.settings import HelmRelease
-from stackwire_units.kit.k8s.helm.template import rendered
-from stackwire_units.kit.k8s.helm.values import values_of
-from stackwire_units.kit.k8s.identity import identity, label_of, release_key, resource_of
-from stackwire_units.kit.k8s.lifecycle import lifecycle_annotation
-from stackwire_units.kit.k8s.manifests import Manifest, is_within, present, refuse_inexact_numbers
+from stackwire_units.kit.k8s.api import Api, Live, api_for, served_kinds
+from stackwire_units.kit.k8s.helm.claims import (
+    PartClaim,
+    ReleaseClaim,
+    parse_chart_objects,
+    with_secrets_marked,
+)
+from stackwire_units.kit.k8s.helm.records import revisions_of
+from stackwire_units.kit.k8s.manifests import (
+    CONTAINER_KINDS,
+    Manifest,
+    annotations_of,
+    identity,
+    is_data,
+    is_subset,
+    label_of,
+    lifecycle_annotation,
+    merged,
+    present,
+    refuse_inexact_numbers,
+    release_key,
+    resource_of,
+)
 from stackwire_units.kit.k8s.objects import Objects
 from stackwire_units.kit.k8s.placement import Placement
 from stackwire_units.kit.k8s.sensitive import sensitive_values
 from stackwire_units.kit.providers import as_input
 
-_TYPE = "kubernetes:helm.sh/v3:Release"
+# MERGED stackwire_units.kit.k8s.helm.hooks: Hooks are no part of a release. But Helm deletes a hook's old object before it makes the new.
+
+
+def _is_hook(manifest: Manifest) -> bool:
+    return "helm.sh/hook" in annotations_of(manifest)
+
+
+def _hook_loses_data(api: Api, hook: Manifest, *, is_upgrade: bool) -> bool:
+    """Whether running the hook now would delete an object that exists and holds data."""
+    annotations = annotations_of(hook)
+    operation = "upgrade" if is_upgrade else "install"
+    policy = annotations.get("helm.sh/hook-delete-policy") or "before-hook-creation"
+    is_made_anew = operation in annotations["helm.sh/hook"] and "before-hook-creation" in policy
+    may_hold_data = is_data(hook) or hook["kind"] in CONTAINER_KINDS
+    return is_made_anew and may_hold_data and bool(api.get(api.path(*identity(hook))))
+
+
+# MERGED stackwire_units.kit.k8s.helm.settings: What a Helm release is installed from, and with.
+
+
+@dataclass(frozen=True, kw_only=True)
+class HelmRelease:
+    """A chart and its values, for `install_release`."""
+
+    name: str
+    chart: Path | str
+    """A local chart's folder or archive; or a name in `repository`, or an `oci://` address."""
+    repository: str | None = None
+    version: str | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    values_files: Sequence[Path] = ()
+    """Each is laid over the one before, and `values` over all."""
+    secret_values: Mapping[str, Secret] = field(default_factory=dict)
+    """By path, as for `helm --set`: `auth.password`, or `env[0].value`."""
+    wait: bool = True
+    patience: int = 300
+    """How many seconds Helm waits for the objects, and for each hook."""
+
+
+# MERGED stackwire_units.kit.k8s.helm.template: Has Helm render a chart as an install or an upgrade would, without changing anything.
+
+
+def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree) -> str:
+    """Return the chart's manifests, with its hooks.
+
+    Offline they include its CRDs, which Helm itself only installs.
+    """
+    can_ask = place.cluster.kubeconfig.is_issued and not ctx.is_offline
+    settings = {
+        "namespace": place.namespace,
+        "repo": release.repository,
+        "version": release.version,
+        "kube-version": place.cluster.version,
+        "values": "-",
+    }
+    flags = [f"--{flag}={value}" for flag, value in settings.items() if value]
+    flags += _cluster_flags(place, release.name) if can_ask else []
+    flags += ["--include-crds"] if ctx.is_offline else []
+    command = ["helm", "template", *flags, "--", release.name, str(release.chart)]
+    done = subprocess.run(
+        command,
+        input=json.dumps(revealed(values)),
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+    )
+    if done.returncode:
+        said = done.stderr.rpartition("Error: ")[2].partition("\nUse --debug")[0].strip()
+        # A chart may look up what an earlier instance is yet to make.
+        error = Deferred if getattr(ctx.inputs, "after", None) or not can_ask else StackwireError
+        raise error(f"Helm cannot render the chart: {said}", "Check the chart and its values.")
+    return done.stdout
+
+
+def _cluster_flags(place: Placement, name: str) -> list[str]:
+    """Return what templates may ask: which kinds there are, what exists, and whether this is an
+    upgrade.
+    """
+    api = api_for(place.cluster.kubeconfig)
+    served = {
+        form
+        for version, resource in served_kinds(api)
+        for form in (version, f"{version}/{resource['kind']}")
+    }
+    flags = ["--dry-run=server", f"--kubeconfig={place.cluster.kubeconfig.name}"]
+    flags += [f"--api-versions={each}" for each in sorted(served)]
+    if any(each.has_succeeded for each in revisions_of(api, place.namespace, name)):
+        flags.append("--is-upgrade")
+    return flags
+
+
+# MERGED stackwire_units.kit.k8s.helm.values: The values that Helm is given for a release.
+
+
+def _release_values(release: HelmRelease) -> dict[str, Any]:
+    """Return the release's values, with each secret at its path."""
+    values = reduce(merged, [*map(read_values, release.values_files), dict(release.values)])
+    defaults = cache(partial(_chart_defaults, release))
+    if release.values_files and (nulls := set(_null_paths(values))):
+        # A null that the chart has too, as in a copy of its own values, removes nothing.
+        _refuse_nulls(nulls.difference(_null_paths(defaults())))
+    for text, secret in release.secret_values.items():
+        path = parse_path(text)
+        is_given = len(path) == 1 or has_value_at(values, path)
+        known = values if is_given else merged(defaults(), values)
+        values = with_value_at(values, resolved_path(known, path), secret, known)
+    return values
+
+
+def _refuse_nulls(paths: set[str]) -> None:
+    if paths:
+        raise StackwireError(
+            f"`values_files` set {', '.join(sorted(paths))} to null, "
+            "which the provider would drop on the way to Helm",
+            "Leave it out to get the chart's default, or give what the chart takes for none.",
+        )
+
+
+def _null_paths(values: dict[str, Any]) -> Iterator[str]:
+    for key, value in values.items():
+        if value is None:
+            yield key
+        elif isinstance(value, dict):
+            yield from (f"{key}.{path}" for path in _null_paths(value))
+
+
+def _chart_defaults(release: HelmRelease) -> dict[str, Any]:
+    settings = {"repo": release.repository, "version": release.version}
+    flags = [f"--{flag}={value}" for flag, value in settings.items() if value]
+    command = ["helm", "show", "values", *flags, "--", str(release.chart)]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+    if done.returncode:
+        said = done.stderr.rpartition("Error: ")[2].strip()
+        raise StackwireError(f"Helm cannot read the chart: {said}", "Check the chart.")
+    nodes = parse(done.stdout, [], last_key_wins=True)
+    defaults = as_kubectl_reads(nodes[0], keeps_nulls=True) if nodes else None
+    return defaults if isinstance(defaults, dict) else {}
+
+
+# MERGED stackwire_units.kit.k8s.helm.install: Installs a chart as a real Helm release, and claims its objects one by one.
+
+
+_RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
 _HOOK_HINTS = {"rollback": ", and are not undone; `rollback --rerun` runs them"}
 
 
@@ -51,7 +209,7 @@ class InstalledRelease:
         def read() -> Any:
             api = api_for(self._cluster.kubeconfig)
             current = api.get(api.path(*identity(manifest)))
-            if pulumi.runtime.is_dry_run() and not is_within(manifest, current):
+            if pulumi.runtime.is_dry_run() and not is_subset(manifest, current):
                 return pulumi.output.UNKNOWN
             return current or manifest
 
@@ -62,13 +220,13 @@ class InstalledRelease:
 
 def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> InstalledRelease:
     """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
-    values = values_of(release)
+    values = _release_values(release)
     refuse_inexact_numbers(values, "`values`")
     secrets = {each.reveal() for each in release.secret_values.values()}
-    _mark(ctx, sensitive_values(values, ()))  # Helm's errors may quote them.
+    _mark_sensitive(ctx, sensitive_values(values, ()))  # Helm's errors may quote them.
     if ctx.is_offline:
         # For `render` and `simulate`, the chart's objects stand for the release.
-        standing_in = list(filterfalse(is_hook, _chart_objects(ctx, place, release, values)))
+        standing_in = list(filterfalse(_is_hook, _chart_objects(ctx, place, release, values)))
         for manifest in standing_in:
             fields = map_leaves(with_secrets_marked(manifest, secrets), as_input)
             pulumi.CustomResource(*resource_of(manifest), fields)
@@ -78,7 +236,7 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     claim = ReleaseClaim(
         key=release_key(place.cluster.id, place.namespace, release.name),
         label=f"Release {resource_name}",
-        resource=f"{_TYPE}::{resource_name}",
+        resource=f"{_RELEASE_TYPE}::{resource_name}",
         is_container=True,
         kubeconfig=place.cluster.kubeconfig,
         namespace=place.namespace,
@@ -87,24 +245,26 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     )
     manifests = list(_chart_objects(ctx, place, release, values)) if ctx.owner else []
     sensitive = sensitive_values(revealed(values), manifests)
-    _mark(ctx, sensitive)
+    _mark_sensitive(ctx, sensitive)
     parts = [
         claim.part(each, declared=with_secrets_marked(each, secrets | sensitive))
-        for each in filterfalse(is_hook, manifests)
+        for each in filterfalse(_is_hook, manifests)
     ]
     # Only a release that is this instance's own is upgraded. Any other is installed over.
     is_deployed = claim.key in ctx.previous_claims
     if is_deployed:
-        _mark(ctx, claim.sensitive_values())  # A plan shows the values that are taken away, too.
+        _mark_sensitive(
+            ctx, claim.sensitive_values()
+        )  # A plan shows the values that are taken away, too.
     is_upgrade = is_deployed and not claim.observe().has_failed
-    hooks = list(filter(is_hook, manifests))
-    skips_hooks = bool(hooks) and _is_side_effect(ctx.flags, claim, is_deployed=is_deployed)
+    hooks = list(filter(_is_hook, manifests))
+    skips_hooks = bool(hooks) and _should_skip_hooks(ctx.flags, claim, is_deployed=is_deployed)
     if skips_hooks:
         ctx.warn(f"the chart's hooks do not run{_HOOK_HINTS.get(ctx.flags.operation, '')}")
     remade = [
         label_of(hook)
         for hook in hooks
-        if not skips_hooks and loses_data(objects.api, hook, is_upgrade=is_upgrade)
+        if not skips_hooks and _hook_loses_data(objects.api, hook, is_upgrade=is_upgrade)
     ]
     for each in (claim.model_copy(update={"replaces_data": remade}), *parts):
         ctx.claim(each)
@@ -130,14 +290,14 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         "disableCRDHooks": skips_hooks or None,
     }
     options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
-    resource = pulumi.CustomResource(_TYPE, resource_name, present(settings), options)
+    resource = pulumi.CustomResource(_RELEASE_TYPE, resource_name, present(settings), options)
     if ctx.owner and not pulumi.runtime.is_dry_run():
         lifecycle = lifecycle_annotation(ctx, holds_data=True)
         resource.id.apply(lambda _: claim.annotate(lifecycle))
-    return InstalledRelease(list(filterfalse(is_hook, manifests)), place.cluster, resource)
+    return InstalledRelease(list(filterfalse(_is_hook, manifests)), place.cluster, resource)
 
 
-def _is_side_effect(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: bool) -> bool:
+def _should_skip_hooks(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: bool) -> bool:
     """Whether the chart's hooks would run only as a side effect of the command."""
     if flags.rerun or flags.recreate:
         return False
@@ -150,10 +310,10 @@ def _chart_objects(
     ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree
 ) -> Iterator[Manifest]:
     api = None if ctx.is_offline else api_for(place.cluster.kubeconfig)
-    return objects_in(rendered(ctx, place, release, values), place.namespace, api)
+    return parse_chart_objects(_render_chart(ctx, place, release, values), place.namespace, api)
 
 
-def _mark(ctx: Context[Any], values: Iterable[str]) -> None:
+def _mark_sensitive(ctx: Context[Any], values: Iterable[str]) -> None:
     for value in values:
         ctx.mark_sensitive(value)
 

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from stackwire_units.kit.k8s.access.api import Api, Live
-from stackwire_units.kit.k8s.access.refusals import Forbidden
-from stackwire_units.kit.k8s.identity import OWNER_ANNOTATION, annotations_of, owner_of
+from stackwire_units.kit.k8s.api import Api, Forbidden, Live
+from stackwire_units.kit.k8s.manifests import OWNER_ANNOTATION, annotations_of, owner_of
 
 RECORD_TYPE = "helm.sh/release.v1"
 RELEASE_NAME = "meta.helm.sh/release-name"
@@ -18,7 +17,7 @@ RELEASE_NAMESPACE = "meta.helm.sh/release-namespace"
 HELM_MANAGER = "pulumi-resource-kubernetes"
 """The field manager under which the provider's Helm writes."""
 
-_MARK = re.compile(r"[\w-]+/[\w-]+/\w+(?= |$)")
+_OWNER_MARKER = re.compile(r"[\w-]+/[\w-]+/\w+(?= |$)")
 
 
 @dataclass(frozen=True)
@@ -72,19 +71,19 @@ def revisions_of(api: Api, namespace: str, name: str) -> list[HelmRevision]:
     return [HelmRevision(api, secret) for secret in secrets]
 
 
-def in_force(revisions: list[HelmRevision]) -> list[HelmRevision]:
+def active_revisions(revisions: list[HelmRevision]) -> list[HelmRevision]:
     """Return those whose objects may exist: the last that succeeded, and every attempt since."""
     last_good = max((at for at, each in enumerate(revisions) if each.has_succeeded), default=0)
     return revisions[last_good:]
 
 
-def mark_in(revisions: list[HelmRevision]) -> str:
+def release_owner(revisions: list[HelmRevision]) -> str:
     """Return the graph's mark, which a release bears as its description.
 
     Helm overwrites that of a revision which fails.
     """
     descriptions = (each.release["info"].get("description", "") for each in reversed(revisions))
-    return next((match[0] for text in descriptions if (match := _MARK.match(text))), "")
+    return next((match[0] for text in descriptions if (match := _OWNER_MARKER.match(text))), "")
 
 
 def release_of(live: Live) -> tuple[str, str] | None:
@@ -104,7 +103,7 @@ def is_kept_by_helm(manifest: Live) -> bool:
     return annotations_of(manifest).get("helm.sh/resource-policy") == "keep"
 
 
-def mark_of(api: Api, live: Live) -> str:
+def effective_owner(api: Api, live: Live) -> str:
     """Return the mark of the graph that owns an object, by itself or through a release.
 
     Empty if none does.
@@ -112,6 +111,6 @@ def mark_of(api: Api, live: Live) -> str:
     if not (release := release_of(live)):
         return owner_of(live)
     try:
-        return mark_in(revisions_of(api, *release))
+        return release_owner(revisions_of(api, *release))
     except Forbidden:
         return ""

@@ -1,9 +1,9 @@
 """The claim that release 0.2.0 has stored for a backup. The next run replaces the claim."""
 
 from stackwire import Backup, BackupReason, StackwireError
+from stackwire.migrations.markers import old_backup_kind
 from stackwire_units.kit import Live, Manifest
-from stackwire_units.migrations import old_backup_kind
-from stackwire_units.stores.kit.backups.claims import CronBackupClaim
+from stackwire_units.stores.backups.claims import CronBackupClaim
 
 
 class OldBackupClaim(CronBackupClaim, type="stores.backup"):

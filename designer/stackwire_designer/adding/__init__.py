@@ -1,1 +1,0 @@
-"""`stackwire add`: makes the definitions of units from providers, CRDs and charts."""

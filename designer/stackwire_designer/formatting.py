@@ -1,0 +1,273 @@
+"""How both front ends put things into words."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from click import style
+
+from stackwire_engine import DataLoss, FieldChange, ObjectChange, Outcome, Revision, Step
+from stackwire_engine.reporting.events import describe_revision
+
+# MERGED stackwire_designer.words: How both front ends put things into words.
+
+
+_ACTION_GLYPHS = {
+    "create": "+",
+    "update": "~",
+    "replace": "±",
+    "delete": "-",
+    "none": "=",
+    "deferred": "?",
+}
+_ACTION_COLOURS = {
+    "create": "green",
+    "update": "yellow",
+    "replace": "magenta",
+    "delete": "red",
+    "deferred": "cyan",
+}
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_REPEATS_NAME = re.compile(
+    r'^(apiVersion|kind|metadata\.name(space)?)=|\[(?P<name>[^]]+)\]\.name="(?P=name)"$'
+)
+_DONE = {"create": "created", "update": "updated", "delete": "deleted", "none": "unchanged"}
+_PLANNED = {
+    "create": "to create",
+    "update": "to update",
+    "delete": "to delete",
+    "none": "unchanged",
+}
+_MAX_VALUE_LENGTH = 200
+
+
+def escape_controls(text: str) -> str:
+    """Return text from files, programs and clusters, with nothing left in it that a terminal would
+    obey.
+    """
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def graph_name_for(folder: Path) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", folder.resolve().name.lower())[:40].strip("-") or "graph"
+
+
+def step_label(step: Step) -> str:
+    if not step.ok:
+        return step.result
+    if step.left_the_file and step.action == "none":
+        return "left the file"
+    return (_DONE if step.result == "done" else _PLANNED).get(step.action, step.action)
+
+
+def count_summary(outcome: Outcome) -> str:
+    counts = Counter(map(step_label, outcome.instances.values()))
+    return ", ".join(f"{count} {word}" for word, count in counts.items()) or "no instances"
+
+
+def abbreviated_list(names: Sequence[str], most: int = 4) -> str:
+    unlisted = len(names) - most
+    return ", ".join(names[:most]) + f" and {unlisted} more" * (unlisted > 0)
+
+
+def revision_columns(revision: Revision) -> dict[str, str]:
+    """Return what a list says of a revision, by heading."""
+    return {
+        "REVISION": str(revision.number),
+        "WHEN (UTC)": revision.started[:16].replace("T", " "),
+        "WHO": revision.user,
+        "COMMIT": revision.commit[:8] + "+edits" * revision.has_local_edits,
+        "COMMAND": revision.command + f" to {revision.back_to}" * bool(revision.back_to),
+        "RESULT": revision.result,
+        "VARS": " ".join(f"{name}={value}" for name, value in revision.vars.items()),
+        "CHANGED": abbreviated_list(revision.changed),
+    }
+
+
+def significant_fields(change: ObjectChange) -> list[FieldChange]:
+    """Return an object's changed fields, except those that only repeat a new thing's name."""
+    return [
+        field
+        for field in change.fields
+        if not (field.before is None and _REPEATS_NAME.search(f"{field.path}={field.after}"))
+    ]
+
+
+def format_field_change(change: FieldChange) -> str:
+    before, after = (text and _shortened(text) for text in (change.before, change.after))
+    if before is None:
+        return f"{change.path}: {after}"
+    return f"{change.path}: {before} → {'(removed)' if after is None else after}"
+
+
+def format_status_value(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(map(format_status_value, value)) or "none"
+    return str(value).lower() if value is None or isinstance(value, bool) else str(value)
+
+
+def _shortened(text: str) -> str:
+    return (
+        text
+        if len(text) <= _MAX_VALUE_LENGTH
+        else f"{text[:_MAX_VALUE_LENGTH]}… ({len(text)} characters)"
+    )
+
+
+def describe_data_loss(loss: DataLoss) -> str:
+    """Return what happens to the data, and what allows that."""
+    fates = {
+        "delete": "is deleted",
+        "replace": "is replaced",
+        "missing": "is missing, and is made anew",
+    }
+    consent = "allowed" if loss.is_allowed else "needs consent"
+    return f"{fates[loss.action]} ({consent if loss.flag else 'protected'})"
+
+
+def move_flags(plan: Outcome) -> str:
+    """Return the flags that would move the plan's data instead of losing it."""
+    return " ".join(dict.fromkeys(filter(None, (each.move_flag for each in plan.data_loss))))
+
+
+def data_loss_flags(plan: Outcome) -> str:
+    """Return the flags that the plan's data loss still needs. Empty if no flags would do."""
+    flags = dict.fromkeys(each.flag for each in plan.data_loss if not each.is_allowed)
+    return " ".join(flags) if all(flags) else ""
+
+
+# MERGED stackwire_designer.reports: Plans and results, for people.
+
+
+def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
+    """Return a plan or a result. That of an atomic run that failed goes on with its way back."""
+    parts = filter(None, [outcome, outcome.rollback])
+    return "\n\n".join(_one_report(each, diffs) for each in parts)
+
+
+def comparison_report(changes: Iterable[ObjectChange]) -> str:
+    """Return how two revisions differ."""
+    lines = [line.removeprefix("    ") for change in changes for line in _change_lines(change)]
+    return "\n".join(lines) or "They ask for the same."
+
+
+def _one_report(outcome: Outcome, diffs: bool) -> str:
+    steps = outcome.instances.values()
+    listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
+    width = max((len(step.instance) for step in listed), default=0)
+    lines = list(_data_loss_lines(outcome)) if diffs else []
+    lines += (line for step in listed for line in _step_lines(step, width, diffs))
+    lines += warning_lines((step.instance, step.warnings) for step in steps)
+    if lines:
+        lines.append("")
+    headline = (
+        count_summary(outcome)
+        if outcome.has_changes or not outcome.ok
+        else f"no changes ({count_summary(outcome)})"
+    )
+    if outcome.back_to is not None:
+        headline = f"back to {describe_revision(outcome.back_to)}: {headline}"
+    lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
+    for step in steps:
+        if step.result == "done" and step.status.get("urls"):
+            lines.append(
+                f"{step.instance}: "
+                f"{style(escape_controls(format_status_value(step.status['urls'])), underline=True)}"
+            )
+    return "\n".join(lines)
+
+
+def _data_loss_lines(plan: Outcome) -> Iterator[str]:
+    if not plan.data_loss:
+        return
+    yield style(f"Data would be lost ({len(plan.data_loss)}):", fg="red", bold=True)
+    for loss in plan.data_loss:
+        yield f"  {style(loss.instance, bold=True)}: {escape_controls(loss.object)} {describe_data_loss(loss)}"
+    if flags := move_flags(plan):
+        yield f"  To keep the data: {escape_controls(flags)}"
+    if flags := data_loss_flags(plan):
+        yield f"  To allow it: {escape_controls(flags)}"
+    yield ""
+
+
+def drift_report(outcome: Outcome) -> str:
+    lines: list[str] = []
+    for step in outcome.instances.values():
+        if not step.ok:
+            lines += _step_lines(step, 0, diffs=False)
+        elif step.changes:
+            lines.append(f"{style('~', fg='yellow')} {style(step.instance, bold=True)}")
+            for change in step.changes:
+                lines.append(f"    {escape_controls(change.object)} {_describe_drift(change)}")
+                lines += (
+                    f"        {escape_controls(format_field_change(field))}"
+                    for field in change.fields
+                )
+        elif step.action != "none":
+            lines.append(
+                f"{style('~', fg='yellow')} {step.instance}: {escape_controls(step.reason)}"
+            )
+    count = sum(bool(step.changes) for step in outcome.instances.values())
+    headline = "no drift" if outcome.ok else "failed"
+    if outcome.ok and outcome.has_changes:
+        headline = "a renewal is due; `run-graph` does that"
+    if count:
+        headline = f"{count} drifted; `run-graph --refresh` repairs that"
+    return "\n".join(
+        [*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)]
+    )
+
+
+def warning_lines(warnings: Iterable[tuple[str, Sequence[str]]]) -> Iterator[str]:
+    for instance, texts in warnings:
+        yield from (
+            f"{style('warning:', fg='yellow')} {instance}: {escape_controls(text)}"
+            for text in texts
+        )
+
+
+def format_columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    cells = [[escape_controls(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def _describe_drift(change: ObjectChange) -> str:
+    if change.action != "delete":
+        return "has changed"
+    return "is being deleted" if change.fields else "is gone"
+
+
+def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:
+    glyph, colour = (
+        (_ACTION_GLYPHS[step.action], _ACTION_COLOURS.get(step.action)) if step.ok else ("✗", "red")
+    )
+    if step.left_the_file and step.action == "none":
+        glyph = "!"
+        colour = "yellow"
+    first, _, rest = escape_controls(step.reason).partition("\n")
+    reason = first.removeprefix(f"{step_label(step)}; ")
+    name = style(step.instance.ljust(width), bold=True)
+    yield f"{style(glyph, fg=colour)} {name}  {style(step_label(step).ljust(9), fg=colour)}  {reason}"
+    if rest:
+        yield indent(rest, "    ")
+    for change in step.changes if diffs else ():
+        yield from _change_lines(change)
+
+
+def _change_lines(change: ObjectChange) -> Iterator[str]:
+    notes = ["replaced"] * (change.action == "replace") + ["its data is lost"] * (
+        change.holds_data and change.is_destructive
+    )
+    note = style(f"  ({'; '.join(notes)})", fg="red", bold=True) if notes else ""
+    yield (
+        f"    {style(_ACTION_GLYPHS[change.action], fg=_ACTION_COLOURS[change.action])} "
+        f"{escape_controls(change.object)}{note}"
+    )
+    for field in significant_fields(change):
+        line = escape_controls(format_field_change(field))
+        yield "        " + style(line, dim=change.action == "create")

@@ -1,1 +1,0 @@
-"""Turns a Compose project into a graph."""

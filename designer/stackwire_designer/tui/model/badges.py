@@ -1,0 +1,202 @@
+"""What each card says about its instance."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from stackwire import Args, Graph, Health, Problem
+from stackwire.contract.health import NOT_YET_REPORTED, combined_health
+from stackwire_designer.formatting import format_status_value
+from stackwire_engine import InstanceStatus, Step
+
+State = Literal[
+    "invalid",
+    "failed",
+    "running",
+    "gone",
+    "unwell",
+    "drifted",
+    "changed",
+    "new",
+    "left",
+    "unknown",
+    "deployed",
+    "disabled",
+    "imported",
+]
+"""From the most to the least pressing."""
+
+GLYPHS: dict[State, str] = {
+    "invalid": "!",
+    "failed": "✗",
+    "running": "▶",
+    "gone": "∅",
+    "unwell": "▲",
+    "drifted": "≠",
+    "changed": "~",
+    "new": "+",
+    "left": "-",
+    "unknown": "?",
+    "deployed": "✓",
+    "disabled": "○",
+    "imported": "↳",
+}
+SOURCE_DOWN = "↯"
+_RANKS = {state: rank for rank, state in enumerate(GLYPHS)}
+
+
+@dataclass(frozen=True)
+class Badge:
+    state: State
+    reason: str = ""
+    fields: tuple[str, ...] = ()
+    health: Health | None = None
+    source_down: str = ""
+    """An instance that it reads, however indirectly, and that is down."""
+
+    @property
+    def word(self) -> str:
+        return "left the file" if self.state == "left" else self.state
+
+    @property
+    def verdict(self) -> str:
+        """The state in a few cells, with the pods that are ready and their restarts."""
+        health = self.health
+        summary = health.summary if health else ""
+        word = "" if summary and self.state == "deployed" else self.word
+        restarts = f"↻{health.restarts}" if health and health.restarts else ""
+        return " ".join(filter(None, [GLYPHS[self.state], word, summary, restarts]))
+
+
+def _merge_badges(badges: Mapping[str, Badge]) -> Badge:
+    """Return the badge of a whole, from those of its parts by their labels. The worst counts."""
+    part, worst = min(badges.items(), key=lambda item: _RANKS[item[1].state])
+    fields = (text for badge in badges.values() for text in badge.fields)
+    healths = [badge.health for badge in badges.values() if badge.health]
+    sources = (badge.source_down for badge in badges.values())
+    return Badge(
+        worst.state,
+        f"{part}: {worst.reason}" if part and worst.reason else worst.reason,
+        tuple(sorted(fields, key=lambda text: not text.startswith("url"))),
+        combined_health(healths),
+        next(filter(None, sources), ""),
+    )
+
+
+def folded_badge(card: str, folded: list[str], badges: Mapping[str, Badge]) -> Badge:
+    """Return the badge of a card that holds others. A group has none of its own."""
+    own = {"": badges[card]} if card in badges else {}
+    whole = _merge_badges(own | {part: badges[part] for part in folded})
+    return replace(whole, source_down="") if whole.source_down in (card, *folded) else whole
+
+
+@dataclass
+class InstanceFacts:
+    """All that is known of the instances, by name."""
+
+    problems: dict[str, list[Problem]] = field(default_factory=dict)
+    statuses: Mapping[str, InstanceStatus] = field(default_factory=dict)
+    running: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    drift: dict[str, str] = field(default_factory=dict)
+    planned: dict[str, str] = field(default_factory=dict)
+    healths: Mapping[str, Health] | None = None
+    """None until the watch has begun."""
+    sources_down: Mapping[str, str] = field(default_factory=dict)
+    disabled: Collection[str] = ()
+    """Those of the file that the environment does not have."""
+    args_of: Callable[[Graph, str], Args | None] = lambda _graph, _name: None
+    """Returns an instance's args with the values that only the state has, if it has them."""
+
+    def note_done(self, step: Step) -> None:
+        """Note a finished step, until the state is read again at the end of the run."""
+        self.planned.pop(step.instance, None)
+        if (status := self.statuses.get(step.instance)) and step.action != "none":
+            self.drift.pop(step.instance, None)
+            done = replace(
+                status,
+                state="not deployed" if step.action == "delete" else "deployed",
+                status=step.status,
+                edits="",
+            )
+            self.statuses = {**self.statuses, step.instance: done}
+
+    def note_health(
+        self, healths: Mapping[str, Health], sources_down: Mapping[str, str]
+    ) -> set[str]:
+        """Return the instances for which that is news, and the composites that they are in."""
+        changed = [
+            name
+            for name in self.statuses
+            if self.healths is None
+            or self.healths.get(name) is not healths.get(name)
+            or self.sources_down.get(name) != sources_down.get(name)
+        ]
+        self.healths = healths
+        self.sources_down = sources_down
+        return {*changed, *(name.partition("/")[0] for name in changed)}
+
+    def badges(self, names: Iterable[str]) -> dict[str, Badge]:
+        """Return a badge for each card.
+
+        A composite has the most pressing state among its children.
+        """
+        children: dict[str, list[str]] = {}
+        for name in self.statuses:
+            children.setdefault(name.partition("/")[0], []).append(name)
+        return {name: self._merged(name, children.get(name, [])) for name in names}
+
+    def _merged(self, name: str, parts: list[str]) -> Badge:
+        if name in self.problems or parts in ([], [name]):
+            return self._own(name)
+        whole = _merge_badges({part.partition("/")[2]: self._own(part) for part in parts})
+        return replace(whole, source_down="") if whole.source_down in parts else whole
+
+    def _own(self, name: str) -> Badge:
+        badge = self._as_recorded(name)
+        if badge.state == "new" or name not in self.statuses:
+            return badge
+        health = NOT_YET_REPORTED if self.healths is None else self.healths.get(name)
+        badge = replace(badge, health=health, source_down=self.sources_down.get(name, ""))
+        if health and health.condition != "well" and _RANKS[health.condition] < _RANKS[badge.state]:
+            return replace(badge, state=health.condition, reason=health.cause)
+        return badge
+
+    def _as_recorded(self, name: str) -> Badge:
+        status = self.statuses.get(name)
+        fields = (
+            tuple(
+                f"{key}: {format_status_value(value)}"
+                for key, value in status.status.items()
+                if value != []
+            )
+            if status
+            else ()
+        )
+        if name in self.problems:
+            return Badge("invalid", _problem_summary(self.problems[name][0]), fields)
+        live: dict[State, dict[str, str]] = {
+            "running": self.running,
+            "failed": self.failures,
+            "drifted": self.drift,
+        }
+        for state, reasons in live.items():
+            if name in reasons:
+                return Badge(state, reasons[name], fields)
+        if status is None and name in self.disabled:
+            return Badge("disabled")
+        if status is None or status.state == "not deployed":
+            return Badge("new")
+        if status.left_the_file:
+            return Badge("left", "pruning destroys it", fields)
+        if status.state == "unfinished":
+            return Badge("failed", "its last run did not finish", fields)
+        reason = status.edits or self.planned.get(name, "")
+        return Badge("changed" if reason else "deployed", reason, fields)
+
+
+def _problem_summary(problem: Problem) -> str:
+    """Return a problem for its instance's card, with its field unless the words name that."""
+    field = next((step for step in reversed(problem.path) if isinstance(step, str)), None)
+    is_named = field is None or f"'{field}'" in problem.detail
+    return problem.detail if is_named else f"{field}: {problem.detail}"

@@ -1,0 +1,160 @@
+"""stackwire_designer.tui.panes"""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from rich.text import Text
+from textual import events
+from textual.message import Message
+from textual.widget import Widget
+
+from stackwire import Member
+from stackwire_designer.tui.canvas.palette import Palette
+from stackwire_designer.tui.dialogs import plain
+
+ESCAPE_CHORD = "ctrl+]"
+ESCAPE_KEYS = (ESCAPE_CHORD, "ctrl+right_square_bracket")
+
+
+class Pane(Widget, can_focus=True):
+    """A terminal or a log, in a tab beside the canvas. It takes every key but the escape chord."""
+
+    ALLOW_SELECT = False
+    hints: tuple[tuple[str, str], ...] = ()
+    """Its own keys, for the footer."""
+
+    class Left(Message):
+        """The user pressed the escape chord."""
+
+    class Finished(Message):
+        def __init__(self, view: "Pane") -> None:
+            super().__init__()
+            self.view = view
+
+
+# MERGED stackwire_designer.tui.log_view: An instance's log. It follows whichever pods the instance has, and can be searched.
+
+
+_MAX_LINES = 5000
+_MAX_LINE_LENGTH = 4000
+_POLL_SECONDS = 0.2
+
+
+class LogView(Pane):
+    hints = (("/", "search"), ("↑ PgUp End", "scroll"))
+
+    def __init__(self, members: Callable[[], Iterable[Member]]) -> None:
+        super().__init__()
+        self._members = members
+        self._lines: deque[tuple[str, str]] = deque(maxlen=_MAX_LINES)
+        """Each after the member that has written it."""
+        self._held: list[tuple[str, str]] | None = None
+        """The lines as they were when the user scrolled back, so that they hold still."""
+        self._followed: dict[str, tuple[str, Callable[[], None]]] = {}
+        self._colours: dict[str, int] = {}
+        self._has_news = False
+        self._query = ""
+        self._is_typing = False
+        self._scrolled = 0
+
+    def on_mount(self) -> None:
+        self._look()
+        self.set_interval(_POLL_SECONDS, self._look)
+
+    def on_unmount(self) -> None:
+        for _, stop in self._followed.values():
+            stop()
+
+    def on_key(self, event: events.Key) -> None:
+        event.stop()
+        event.prevent_default()
+        page = self.size.height // 2
+        scrolls = {"up": 1, "down": -1, "pageup": page, "pagedown": -page, "end": -_MAX_LINES}
+        if event.key in ESCAPE_KEYS or (event.key == "escape" and not self._is_searching):
+            self.post_message(self.Left())
+        elif event.key == "escape":
+            self._query = ""
+            self._is_typing = False
+        elif event.key in scrolls:
+            self._scroll_back(scrolls[event.key])
+        elif not self._is_typing:
+            self._is_typing = event.key == "slash"
+        elif event.key == "enter":
+            self._is_typing = False
+        elif event.key == "backspace":
+            self._query = self._query[:-1]
+        elif event.is_printable:
+            self._query += event.character or ""
+            self._scroll_back(-_MAX_LINES)
+        self.refresh()
+
+    def on_mouse_scroll_up(self) -> None:
+        self._scroll_back(3)
+
+    def on_mouse_scroll_down(self) -> None:
+        self._scroll_back(-3)
+
+    def render(self) -> Text:
+        palette = Palette(dark=self.app.current_theme.dark)
+        room = self.size.height - 1
+        lines = self._matching()
+        rows: list[Text] = []
+        for member, line in reversed(lines[: len(lines) - self._scrolled]):
+            if len(rows) >= room:
+                break
+            text = plain(line.expandtabs())
+            text.highlight_words([self._query] * bool(self._query), "reverse", case_sensitive=False)
+            source = Text(f"{member.rpartition('-')[2]} ", palette.line(self._colours[member]))
+            rows[:0] = Text.assemble(source, text).wrap(
+                self.app.console, max(self.size.width, 1), overflow="fold"
+            )
+        rows = [Text()] * (room - len(rows)) + rows[max(0, len(rows) - room) :]
+        return Text("\n", no_wrap=True).join([*rows, self._status(len(lines))])
+
+    @property
+    def _is_searching(self) -> bool:
+        return self._is_typing or bool(self._query)
+
+    def _matching(self) -> list[tuple[str, str]]:
+        query = self._query.lower()
+        lines = self._lines.copy() if self._held is None else self._held
+        return [each for each in lines if query in each[1].lower()]
+
+    def _status(self, matches: int) -> Text:
+        if self._is_searching:
+            cursor = "▏" * self._is_typing
+            return plain(f"/{self._query}{cursor}  ", "bold") + plain(
+                f"{matches} lines · esc shows all", "dim"
+            )
+        if self._held is not None:
+            return plain("paused · End follows again", "dim")
+        return plain(
+            f"following {', '.join(self._followed) or 'nothing: no pod has started'}", "dim"
+        )
+
+    def _scroll_back(self, lines: int) -> None:
+        self._scrolled = max(0, min(len(self._matching()) - 1, self._scrolled + lines))
+        self._held = (self._held or list(self._lines.copy())) if self._scrolled else None
+        self.refresh()
+
+    def _look(self) -> None:
+        members = {each.name: each for each in self._members() if each.run and each.follow_log}
+        for name, (run, stop) in list(self._followed.items()):
+            if name not in members or members[name].run != run:
+                stop()
+                del self._followed[name]
+                self._has_news = True
+        for name, member in members.items():
+            if name not in self._followed and member.follow_log:
+                self._colours.setdefault(name, len(self._colours))
+                self._followed[name] = member.run, member.follow_log(partial(self._write, name))
+                self._has_news = True
+        if self._has_news:
+            self._has_news = False
+            self.refresh()
+
+    def _write(self, member: str, line: str) -> None:
+        """Take a line, from any thread."""
+        self._lines.append((member, line[:_MAX_LINE_LENGTH]))
+        self._has_news = True

@@ -1,1 +1,0 @@
-"""A terminal emulator on a pty."""

@@ -1,1 +1,0 @@
-"""Upgrades what earlier releases have stored, as it is read."""

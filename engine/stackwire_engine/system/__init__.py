@@ -1,1 +1,0 @@
-"""The machine that Stackwire runs on: processes, folders, locks and signals."""

@@ -1,1 +1,0 @@
-"""Expressions, `${{ … }}`: references to vars, to a loop's item and to other instances' outputs."""

@@ -1,1 +1,0 @@
-"""What Kubernetes units hand to each other."""

@@ -1,1 +1,0 @@
-"""The parts of `k8s.hosted-cluster`."""

@@ -1,0 +1,153 @@
+"""Reads Kubernetes manifests as kubectl does, and a chart's values as Helm does."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stackwire import Invalid
+from stackwire.document.files import TextError, read_text
+from stackwire.document.nodes import YamlNode, as_kubectl_reads, parse
+from stackwire.graph.check.review import LIKELY_CAUSE, EmptyFile, NotEmpty
+
+_NAME_KEY = re.compile(r"^[^#\n]*\bname\b", re.MULTILINE)
+
+
+class SourcedManifest(NamedTuple):
+    origin: str
+    content: dict[str, Any]
+
+
+def manifest_fault(document: object) -> str | None:
+    """Return why a document is not a Kubernetes object, or None if it is one."""
+    if not isinstance(document, dict):
+        return "it is not a map"
+    metadata = document.get("metadata")
+    fields = {"apiVersion": document.get("apiVersion"), "kind": document.get("kind")}
+    fields["metadata.name"] = metadata.get("name") if isinstance(metadata, dict) else None
+    return next(
+        (
+            f"it has no {name}"
+            for name, value in fields.items()
+            if not (value and isinstance(value, str))
+        ),
+        None,
+    )
+
+
+def read_manifests(paths: Iterable[Path], *, is_lenient: bool = False) -> Iterator[SourcedManifest]:
+    """Yield each manifest in these files and folders, as `(origin, content)`.
+
+    A file with no objects is an error unless it is in a folder, and so is a folder with no files.
+    With `is_lenient`, both are passed over, as is a document that is no Kubernetes object.
+    """
+    for path in paths:
+        if not is_lenient:
+            _refuse_empty_manifests(path)
+        for file in manifest_files(path):
+            with errors_located_in(file):
+                text = read_text(file).text
+                yield from parse_manifests(text, str(file), is_rendered=is_lenient)
+
+
+def _refuse_empty_manifests(path: Path) -> None:
+    remedy = f"{LIKELY_CAUSE} Write it again. If it is meant to be empty, remove it from the args."
+    if path.is_dir():
+        if not manifest_files(path):
+            raise EmptyFile(f"the folder {path} has no YAML or JSON files", remedy)
+        return
+    with errors_located_in(path):
+        text = read_text(path).text
+        # Every object has a name. The search spares each `check` the parsing of large files.
+        if not (_NAME_KEY.search(text) or any(parse_manifests(text, str(path)))):
+            raise EmptyFile(f"the manifest file {path} has no objects", remedy)
+
+
+def manifest_files(path: Path) -> list[Path]:
+    """Return a file itself, or the YAML and JSON files under a folder."""
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json"))
+
+
+def read_values(file: Path) -> dict[str, Any]:
+    """Return the values in a file, nulls included. An empty file is an error."""
+    with errors_located_in(file):
+        faults: list[TextError] = []
+        nodes = parse(read_text(file).text, faults)
+        if faults:
+            raise faults[0]
+        if len(nodes) > 1:
+            raise TextError(nodes[1].line, "a second document starts here", "Give it a file too.")
+        if not nodes:
+            remedy = f"{LIKELY_CAUSE} Write it again. To give no values, write `{{}}` in it."
+            raise EmptyFile(f"the values file {file} is empty", remedy)
+        values = as_kubectl_reads(nodes[0], keeps_nulls=True)
+        if not isinstance(values, dict):
+            raise TextError(nodes[0].line, "the values are not a map", "Write `name: value` pairs.")
+        return values
+
+
+MANIFEST_FILES = NotEmpty(_refuse_empty_manifests)
+"""Has `check` refuse an empty manifest file: `files: Annotated[list[Path], MANIFEST_FILES]`."""
+VALUES_FILES = NotEmpty(read_values)
+"""Has `check` refuse an empty values file: `files: Annotated[list[Path], VALUES_FILES]`."""
+
+
+@contextmanager
+def errors_located_in(file: Path | str) -> Iterator[None]:
+    """Put the file's name before each fault in its text."""
+    try:
+        yield
+    except TextError as error:
+        place = f"{file}:{error.line}" if error.line else file
+        raise Invalid(f"{place}: {error.cause}", error.remedy) from None
+
+
+def parse_manifests(
+    text: str, origin: str, *, is_rendered: bool = False
+) -> Iterator[SourcedManifest]:
+    """Yield the manifests in a text. Empty documents are skipped, and lists unpacked.
+
+    What Helm has rendered is read as leniently as Helm reads it: of a key that is given twice the
+    last counts, and an object with no name of its own is left out.
+    """
+    faults: list[TextError] = []
+    nodes = parse(text, faults, last_key_wins=is_rendered)
+    if faults and not is_rendered:
+        raise faults[0]
+    for node in nodes:
+        for content in objects_in(node):
+            if not (problem := manifest_fault(content)):
+                yield SourcedManifest(f"{origin}:{node.line}", content)
+            elif not is_rendered:
+                raise not_an_object(node.line, problem)
+
+
+def objects_in(document: YamlNode) -> Iterator[Any]:
+    """Yield a document as kubectl reads it, or its items if it is a list of objects."""
+    pending = [as_kubectl_reads(document)]
+    while pending:
+        content = pending.pop()
+        if _is_list(content):
+            pending += reversed(content.get("items", ()))
+        else:
+            yield content
+
+
+def not_an_object(line: int, problem: str) -> TextError:
+    return TextError(line, f"this is not a Kubernetes object: {problem}", "Repair or remove it.")
+
+
+def _is_list(content: object) -> bool:
+    """Whether a document is a list of objects.
+
+    One with a name, of a kind such as `AllowList`, is not.
+    """
+    if not (isinstance(content, dict) and isinstance(content.get("items", []), list)):
+        return False
+    kind = str(content.get("kind"))
+    return kind == "List" or (
+        kind.endswith("List") and "items" in content and manifest_fault(content) is not None
+    )

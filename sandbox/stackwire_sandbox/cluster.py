@@ -1,0 +1,281 @@
+"""The few API calls with which the sandbox sets itself up, and serves the cluster."""
+
+import json
+import os
+import ssl
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from http.client import HTTPException, HTTPSConnection
+from pathlib import Path
+from threading import Thread
+from typing import Any
+
+from stackwire_sandbox import images, isolation
+from stackwire_sandbox.layout import (
+    FETCHER_PORT,
+    NODE_IP,
+    NODE_NAME,
+    POD_RANGE,
+    SERVICE_RANGE,
+    Layout,
+    free_port,
+)
+
+# MERGED stackwire_engine.sandbox.admin_api: The few API calls with which the sandbox sets itself up, and serves the cluster.
+
+
+class AdminApi:
+    def __init__(self, layout: Layout) -> None:
+        self._port = layout.ports["api"]
+        self._tls = ssl.create_default_context(cafile=layout.pki / "ca.crt")
+        self._tls.load_cert_chain(layout.pki / "admin.crt", layout.pki / "admin.key")
+
+    def get(self, path: str) -> Any:
+        """Return the answer, or None while the server cannot give one."""
+        try:
+            return self.call("GET", path)
+        except (OSError, HTTPException):
+            return None
+
+    def follow(self, collection: str, handle: Callable[[Any], None]) -> None:
+        """From now on, have each object handled as it is, and again whenever it changes."""
+
+        def watch() -> None:
+            with closing(HTTPSConnection("127.0.0.1", self._port, context=self._tls)) as connection:
+                # Without a version, the server waits for its cache to be proven fresh. With an old
+                # etcd that never happens, unless an object of this kind changes.
+                connection.request("GET", f"{collection}?watch=true&resourceVersion=0")
+                for change in map(json.loads, connection.getresponse()):
+                    if change.get("type") in ("ADDED", "MODIFIED"):
+                        handle(change["object"])
+
+        def watch_forever() -> None:
+            while True:
+                # A new watch begins with every object, and so tries again what has failed.
+                with suppress(OSError, HTTPException, ValueError):
+                    watch()
+                time.sleep(0.2)
+
+        Thread(target=watch_forever, daemon=True).start()
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        connection = HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=10)
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            connection.request(
+                method, path, json.dumps(body) if body else None, {"Content-Type": kind}
+            )
+            response = connection.getresponse()
+            text = response.read().decode()
+        finally:
+            connection.close()
+        if response.status >= 300:
+            raise HTTPException(f"{method} {path}: {text}")
+        return json.loads(text) if text.startswith("{") else text
+
+
+# MERGED stackwire_engine.sandbox.daemons: Starts the sandbox's programs, each with a log of its own.
+
+
+_START_SECONDS = 120
+
+
+class Daemons:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+
+    def start(self, name: str, *args: str | Path, env: dict[str, str] | None = None) -> None:
+        """Start a program, in place of any that runs under this name."""
+        if earlier := self._running.get(name):
+            earlier.kill()
+            earlier.wait()
+        with (self._layout.folder / f"{name}.log").open("ab") as log:
+            command = [self._layout.programs[name], *args]
+            self._running[name] = subprocess.Popen(
+                command, env=os.environ | (env or {}), stdout=log, stderr=log
+            )
+
+    def wait_for(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _START_SECONDS
+        while not condition():
+            for name, process in self._running.items():
+                if process.poll() is not None:
+                    last_lines = (self._layout.folder / f"{name}.log").read_text().splitlines()[-5:]
+                    raise SystemExit("\n".join([f"{name} stopped:", *last_lines]))
+            if time.monotonic() > deadline:
+                raise SystemExit(f"{what} was not ready after {_START_SECONDS} seconds")
+            time.sleep(0.1)
+
+
+# MERGED stackwire_engine.sandbox.control_plane: etcd, the API server, the controller manager and the scheduler.
+
+
+def start_control_plane(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
+    pki = layout.pki
+    clients, peers = (f"https://127.0.0.1:{free_port()}" for _ in range(2))
+    # With certificates even on loopback: other users of the machine can connect there too.
+    etcd_tls = [
+        f"cert-file={pki}/server.crt",
+        f"key-file={pki}/server.key",
+        f"trusted-ca-file={pki}/ca.crt",
+    ]
+    daemons.start(
+        "etcd",
+        "--data-dir=etcd",
+        f"--listen-client-urls={clients}",
+        f"--advertise-client-urls={clients}",
+        f"--listen-peer-urls={peers}",
+        f"--initial-advertise-peer-urls={peers}",
+        f"--initial-cluster=default={peers}",
+        *(f"--{side}{flag}" for side in ("", "peer-") for flag in [*etcd_tls, "client-cert-auth"]),
+    )
+    with_node = [
+        "--bind-address=0.0.0.0",
+        f"--advertise-address={NODE_IP}",
+        "--kubelet-preferred-address-types=InternalIP",
+        f"--kubelet-client-certificate={pki}/admin.crt",
+        f"--kubelet-client-key={pki}/admin.key",
+    ]
+    alone = [
+        "--bind-address=127.0.0.1",
+        "--advertise-address=127.0.0.1",
+        "--endpoint-reconciler-type=none",
+    ]
+    daemons.start(
+        "kube-apiserver",
+        *(with_node if layout.has_node else alone),
+        f"--secure-port={layout.ports['api']}",
+        f"--etcd-servers={clients}",
+        f"--etcd-cafile={pki}/ca.crt",
+        f"--etcd-certfile={pki}/admin.crt",
+        f"--etcd-keyfile={pki}/admin.key",
+        f"--tls-cert-file={pki}/server.crt",
+        f"--tls-private-key-file={pki}/server.key",
+        f"--client-ca-file={pki}/ca.crt",
+        "--authorization-mode=RBAC",
+        "--allow-privileged",
+        f"--service-cluster-ip-range={SERVICE_RANGE}",
+        "--service-account-issuer=https://kubernetes.default.svc",
+        f"--service-account-key-file={pki}/service-account.key",
+        f"--service-account-signing-key-file={pki}/service-account.key",
+    )
+    daemons.wait_for("the API server", lambda: api.get("/readyz"))
+    shared = [f"--kubeconfig={layout.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
+    daemons.start(
+        "kube-controller-manager",
+        *shared,
+        f"--root-ca-file={pki}/ca.crt",
+        f"--service-account-private-key-file={pki}/service-account.key",
+        f"--flex-volume-plugin-dir={layout.folder}/flex",
+    )
+    daemons.start("kube-scheduler", *shared)
+
+
+# MERGED stackwire_engine.sandbox.node: The container runtime, the kubelet, kube-proxy and DNS.
+
+
+RUNTIME_SOCKET = "/run/containerd/containerd.sock"
+
+
+def import_command(layout: Layout, socket: str) -> list[str | Path]:
+    """Return a command that imports the image archive on its standard input."""
+    ctr = layout.programs["containerd"].with_name("ctr")
+    return [ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", "-"]
+
+
+def start_runtime(layout: Layout, daemons: Daemons) -> None:
+    folder = layout.folder
+    for family in ("iptables", "ip6tables"):
+        for suffix in ("", "-save", "-restore"):
+            (folder / "bin" / f"{family}{suffix}").symlink_to(layout.programs["xtables-nft-multi"])
+    bridge = {"type": "bridge", "bridge": "cni0", "isDefaultGateway": True, "hairpinMode": True}
+    plugins = [
+        bridge | {"ipam": {"type": "host-local", "subnet": POD_RANGE}},
+        {"type": "portmap", "capabilities": {"portMappings": True}},
+    ]
+    (folder / "cni").mkdir()
+    # The newest version that plug-ins before 1.0, as in Ubuntu 22.04, speak too.
+    network = {"cniVersion": "0.4.0", "name": "sandbox", "plugins": plugins}
+    (folder / "cni" / "sandbox.conflist").write_text(json.dumps(network))
+    settings = {
+        'plugins."io.containerd.internal.v1.opt".path': str(folder / "opt"),
+        'plugins."io.containerd.grpc.v1.cri".sandbox_image': images.PAUSE_IMAGE,
+        # Without this, pods hang wherever the caller may not lower its own OOM score.
+        'plugins."io.containerd.grpc.v1.cri".restrict_oom_score_adj': True,
+        'plugins."io.containerd.grpc.v1.cri".cni.bin_dir': str(layout.programs["bridge"].parent),
+        'plugins."io.containerd.grpc.v1.cri".cni.conf_dir': str(folder / "cni"),
+        'plugins."io.containerd.grpc.v1.cri".registry.mirrors."*".endpoint': [
+            f"http://127.0.0.1:{FETCHER_PORT}"
+        ],
+    }
+    lines = [f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]
+    (folder / "containerd.toml").write_text("\n".join(["version = 2", *lines, ""]))
+    daemons.start("containerd", "--config", folder / "containerd.toml")
+    daemons.wait_for("containerd", Path(RUNTIME_SOCKET).exists)
+    layer = images.busybox_layer(layout.programs["busybox"])
+    archive = folder / "image.tar"
+    for name, command in (
+        (images.PAUSE_IMAGE, images.PAUSE_COMMAND),
+        (images.BUSYBOX_IMAGE, ("sh",)),
+    ):
+        images.write_image(archive, [name], layer, command)
+        subprocess.run(
+            import_command(layout, RUNTIME_SOCKET), input=archive.read_bytes(), check=True
+        )
+    archive.unlink()
+
+
+def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
+    folder = layout.folder
+    kubeconfig = f"--kubeconfig={layout.kubeconfig}"
+    kubelet = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "address": NODE_IP,
+        "authentication": {"x509": {"clientCAFile": str(layout.pki / "ca.crt")}},
+        "containerRuntimeEndpoint": f"unix://{RUNTIME_SOCKET}",
+        "cgroupDriver": "cgroupfs",
+        "failCgroupV1": False,
+        "failSwapOn": False,
+        "protectKernelDefaults": True,
+        "oomScoreAdj": 0,
+        "resolvConf": "",
+        "clusterDNS": [NODE_IP],
+        "clusterDomain": "cluster.local",
+        "volumePluginDir": str(folder / "flex"),
+        "imageGCHighThresholdPercent": 100,  # An image that was loaded cannot be pulled again.
+        "serializeImagePulls": False,
+        "evictionHard": {"memory.available": "100Mi", "nodefs.available": "200Mi"},
+    }
+    (folder / "kubelet.json").write_text(json.dumps(kubelet))
+    daemons.start("kubelet", "--config=kubelet.json", kubeconfig, f"--node-ip={NODE_IP}")
+    layout.zones.mkdir()
+    (folder / "Corefile").write_text(
+        f".:53 {{\n bind {NODE_IP}\n errors\n"
+        " kubernetes cluster.local in-addr.arpa {\n  kubeconfig kubeconfig sandbox\n }\n"
+        f" auto {{\n  directory {layout.zones.name}\n  reload 1s\n }}\n}}\n"
+    )
+    daemons.start("coredns", "-conf", "Corefile")
+    daemons.wait_for("the node", lambda: _is_schedulable(api))
+    # Without br_netfilter, an answer that crosses the bridge from pod to pod is not translated
+    # back.
+    masquerade = [] if isolation.filters_bridged_traffic() else ["--masquerade-all"]
+    daemons.start(
+        "kube-proxy",
+        kubeconfig,
+        f"--cluster-cidr={POD_RANGE}",
+        "--oom-score-adj=0",
+        *masquerade,
+        # Zero leaves these settings of the host's kernel alone.
+        "--conntrack-max-per-core=0",
+        "--conntrack-tcp-timeout-established=0",
+        "--conntrack-tcp-timeout-close-wait=0",
+    )
+
+
+def _is_schedulable(api: AdminApi) -> bool:
+    node = api.get(f"/api/v1/nodes/{NODE_NAME}")
+    return bool(node) and not node["spec"].get("taints")

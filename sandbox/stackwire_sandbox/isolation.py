@@ -1,0 +1,244 @@
+"""The node's namespaces: no route out, and no write to the host's files or kernel settings."""
+
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from stackwire import StackwireError
+from stackwire_sandbox.layout import BALANCER_RANGE, NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
+
+# MERGED stackwire_engine.sandbox.cgroups: A control group of the sandbox's own, in version 1 or 2.
+
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+_NEEDED_CONTROLLERS = {"cpu", "memory", "pids"}
+
+
+def _is_cgroup_v2(root: Path = _CGROUP_ROOT) -> bool:
+    return (root / "cgroup.controllers").exists()
+
+
+def _cgroup_hierarchies(membership: str) -> dict[str, str]:
+    """Read each cgroup hierarchy's controllers, and this process's group in it."""
+    rows = (line.split(":", 2) for line in membership.splitlines())
+    return {controllers: group.lstrip("/") for _, controllers, group in rows}
+
+
+def _cgroup_mount_name(controllers: str) -> str:
+    return controllers.removeprefix("name=") or "unified"
+
+
+def choose_cgroups(name: str, membership: str, root: Path = _CGROUP_ROOT) -> list[Path]:
+    """Return where to put the sandbox: as near to the caller as can be, so that the caller's limits
+    still hold.
+    """
+    own = _cgroup_hierarchies(membership)
+    if not _is_cgroup_v2(root):
+        parents = (
+            root / _cgroup_mount_name(controllers) / group for controllers, group in own.items()
+        )
+        return [parent / name for parent in parents if parent.is_dir()]
+    # In version 2, a group with processes of its own cannot hand controllers down.
+    for parent in (root / own[""], *(root / own[""]).parents):
+        if (
+            parent.is_relative_to(root)
+            and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED_CONTROLLERS
+        ):
+            return [parent / name]
+    raise StackwireError(
+        "no control group here hands down the cpu, memory and pids controllers, which a node needs",
+        "Run `stackwire sandbox up --no-node` for a control plane alone.",
+    )
+
+
+def _join_cgroups(groups: list[Path]) -> None:
+    for group in groups:
+        group.mkdir()
+        for setting in ("cpuset.cpus", "cpuset.mems"):
+            if not _is_cgroup_v2() and (group / setting).exists():
+                (group / setting).write_text((group.parent / setting).read_text())
+        (group / "cgroup.procs").write_text(str(os.getpid()))
+
+
+def _move_to_leaf_cgroup(group: Path) -> None:
+    """Step aside into a leaf of a version 2 hierarchy, so that the kubelet can make groups beside
+    it.
+    """
+    leaf = group / "supervisor"
+    leaf.mkdir()
+    (leaf / "cgroup.procs").write_text(str(os.getpid()))
+    controllers = (group / "cgroup.controllers").read_text().split()
+    (group / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in controllers))
+
+
+def remove_cgroups(groups: list[Path]) -> None:
+    deadline = time.monotonic() + 20
+    while left := [group for group in groups if group.exists()]:
+        if time.monotonic() > deadline:
+            raise StackwireError(
+                f"the control group {left[0]} is still in use", "Try again in a moment."
+            )
+        for group in left:
+            for folder, _, _ in os.walk(group, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()
+        time.sleep(0.05)
+
+
+# MERGED stackwire_engine.sandbox.isolation: The node's namespaces: no route out, and no write to the host's files or kernel settings.
+
+
+_MOUNTS = 0x20000
+_CGROUP = 0x2000000
+_UTS = 0x4000000
+_IPC = 0x8000000
+_PID = 0x20000000
+_NET = 0x40000000
+_READ_ONLY = 1
+_REMOUNT = 0x20
+_BIND = 0x1000
+_RECURSIVE = 0x4000
+_PRIVATE = 1 << 18
+_SHARED = 1 << 20
+_DETACH = 2
+_SET_PARENT_DEATH_SIGNAL = 1
+_CAP_SYS_ADMIN = 21
+
+# The kubelet would write these to the host's kernel. It is shown files that already hold them.
+KUBELET_SYSCTLS = {
+    "vm/overcommit_memory": 1,
+    "vm/panic_on_oom": 0,
+    "kernel/panic": 10,
+    "kernel/panic_on_oops": 1,
+    "kernel/keys/root_maxkeys": 1_000_000,
+    "kernel/keys/root_maxbytes": 25_000_000,
+}
+
+
+def can_isolate() -> bool:
+    if sys.platform != "linux" or os.geteuid() != 0:
+        return False
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
+
+
+def filters_bridged_traffic() -> bool:
+    setting = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+    return setting.exists() and setting.read_text().strip() == "1"
+
+
+def become_isolated_init(layout: Layout) -> None:
+    """Fork, and return in a child that is process 1 of new namespaces.
+
+    Everything in them ends with it.
+    """
+    _join_cgroups(layout.cgroups)
+    _libc("unshare", _MOUNTS | _CGROUP | _UTS | _IPC | _PID | _NET)
+    unified = _is_cgroup_v2()
+    if unified:
+        _move_to_leaf_cgroup(layout.cgroups[0])
+    if child := os.fork():
+        sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    _libc("prctl", _SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL))
+    _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
+    _mount("proc", "/proc", "proc")
+    _mount_private_folders(layout.folder)
+    _mount_own_sys(unified)
+    _protect_sysctls(layout.folder / "sysctl")
+    _mount(None, "/", flags=_RECURSIVE | _SHARED)
+    socket.sethostname(NODE_NAME)
+    _set_up_network(layout.programs["busybox"])
+
+
+def enter_network(pid: int, resolv_conf: Path) -> None:
+    """Move this process into the network of another, with the cluster's DNS."""
+    with Path(f"/proc/{pid}/ns/net").open() as namespace:
+        _libc("setns", namespace.fileno(), _NET)
+    _libc("unshare", _MOUNTS)
+    _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
+    if Path("/etc/resolv.conf").exists():
+        _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
+
+
+def _mount_private_folders(folder: Path) -> None:
+    resolv_conf = folder / "resolv.conf"
+    resolv_conf.write_text(
+        f"nameserver {NODE_IP}\nsearch default.svc.cluster.local svc.cluster.local\n"
+    )
+    if Path("/etc/resolv.conf").exists():
+        _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
+    _mount("tmpfs", "/run", "tmpfs")
+    for name in ("var/lib", "var/log"):
+        (folder / name).mkdir(parents=True)
+        _mount(folder / name, f"/{name}", flags=_BIND)
+
+
+def _mount_own_sys(unified: bool) -> None:
+    mounted = {path.name for path in _CGROUP_ROOT.iterdir()}
+    _libc("umount2", b"/sys", _DETACH)
+    _mount("sysfs", "/sys", "sysfs", _READ_ONLY)
+    if unified:
+        _mount("cgroup2", _CGROUP_ROOT, "cgroup2")
+        return
+    _mount("tmpfs", _CGROUP_ROOT, "tmpfs")
+    for controllers in _cgroup_hierarchies(Path("/proc/self/cgroup").read_text()):
+        target = _CGROUP_ROOT / _cgroup_mount_name(controllers)
+        if controllers and target.name in mounted:
+            target.mkdir()
+            _mount(
+                "cgroup",
+                target,
+                "cgroup",
+                data=f"none,{controllers}" if "=" in controllers else controllers,
+            )
+            for alias in controllers.split(",") if "," in controllers else ():
+                target.with_name(alias).symlink_to(target.name)
+
+
+def _protect_sysctls(folder: Path) -> None:
+    _mount("/proc/sys", "/proc/sys", flags=_BIND)
+    _mount(
+        "/proc/sys/net", "/proc/sys/net", flags=_BIND
+    )  # These belong to the namespace, and stay writable.
+    _mount(None, "/proc/sys", flags=_REMOUNT | _BIND | _READ_ONLY)
+    folder.mkdir()
+    for name, value in KUBELET_SYSCTLS.items():
+        shown = folder / Path(name).name
+        shown.write_text(f"{value}\n")
+        _mount(shown, f"/proc/sys/{name}", flags=_BIND)
+
+
+def _set_up_network(busybox: Path) -> None:
+    # An empty bridge holds the node's address, as not every kernel has dummy links. No default
+    # route is set.
+    for step in (
+        ["link", "set", "lo", "up"],
+        ["link", "add", "node0", "type", "bridge"],
+        ["addr", "add", f"{NODE_IP}/32", "dev", "node0"],
+        ["link", "set", "node0", "up"],
+        ["route", "add", SERVICE_RANGE, "dev", "node0", "src", NODE_IP],
+        ["route", "add", BALANCER_RANGE, "dev", "node0", "src", NODE_IP],
+    ):
+        subprocess.run([busybox, "ip", *step], check=True)
+    for name in ("ipv4/ip_forward", "bridge/bridge-nf-call-iptables"):
+        if (setting := Path("/proc/sys/net", name)).exists():
+            setting.write_text("1")
+
+
+def _mount(
+    source: str | Path | None, target: str | Path, kind: str = "", flags: int = 0, data: str = ""
+) -> None:
+    arguments = os.fsencode(source or "none"), os.fsencode(target), kind.encode() or None
+    _libc("mount", *arguments, ctypes.c_ulong(flags), data.encode() or None)
+
+
+def _libc(function: str, *arguments: object) -> None:
+    if getattr(ctypes.CDLL(None, use_errno=True), function)(*arguments) != 0:
+        number = ctypes.get_errno()
+        raise OSError(number, f"{function}{arguments}: {os.strerror(number)}")

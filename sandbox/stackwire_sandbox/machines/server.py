@@ -1,0 +1,93 @@
+"""The process that makes and deletes the sandbox's machines, as a cloud's API would.
+
+It runs inside the sandbox, so every machine ends with that. Its argument is the layout file, and
+its standard input the socket to listen on. A request is a line of JSON, and so is its answer.
+"""
+
+import json
+import socket
+import sys
+from contextlib import suppress
+from ipaddress import ip_network
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any
+
+from stackwire import StackwireError
+from stackwire_sandbox.layout import (
+    FETCHER_PORT,
+    MACHINE_RANGE,
+    MACHINES_FETCHER_PORT,
+    MACHINES_GATEWAY,
+    Layout,
+)
+from stackwire_sandbox.machines.container import MachineContainer, MachineSettings
+from stackwire_sandbox.relay import relay
+
+_ADDRESSES = [str(each) for each in ip_network(MACHINE_RANGE).hosts()]
+_ADDRESSES.remove(MACHINES_GATEWAY)
+
+
+class _MachineServer:
+    """Answers one request at a time, and finishes it even if its client is killed."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        # In turn, so that an address is not soon given again.
+        self._addresses = cycle(_ADDRESSES)
+
+    def answer(self, request: dict[str, Any]) -> object:
+        verb = request.pop("verb")
+        machine = MachineContainer(self._layout, request.pop("id"))
+        if verb == "make" and not machine.exists():
+            self._make(machine, request)
+        elif not machine.exists():
+            return None
+        elif verb == "find":
+            state = "running" if machine.process_id() else "stopped"
+            return machine.settings().model_dump(include={"owner", "address"}) | {"state": state}
+        elif verb == "start":
+            machine.start()
+        elif verb == "stop":
+            machine.stop()
+        elif verb == "remove":
+            machine.remove()
+        return None
+
+    def _make(self, machine: MachineContainer, request: dict[str, Any]) -> None:
+        host_key = request.pop("host_key")
+        address = self._address(request["address"])
+        settings = MachineSettings.model_validate(request | {"address": address})
+        try:
+            machine.install(settings, host_key)
+            machine.start()
+        except BaseException:
+            machine.remove()
+            raise
+
+    def _address(self, wanted: str | None) -> str:
+        others = (each.name for each in self._layout.machines.glob("*"))
+        taken = {MachineContainer(self._layout, each).settings().address for each in others}
+        for address in [wanted] if wanted else islice(self._addresses, len(_ADDRESSES)):
+            if address not in taken:
+                return address
+        raise StackwireError(f"{wanted or 'every address'} is taken")
+
+
+def _serve(server: _MachineServer, listener: socket.socket) -> None:
+    while True:
+        client, _ = listener.accept()
+        with client, suppress(OSError), client.makefile("rb") as requests:
+            try:
+                answer = {"result": server.answer(json.loads(requests.readline()))}
+            except Exception as error:
+                answer = {"error": str(error)}
+            client.sendall(json.dumps(answer).encode() + b"\n")
+
+
+if __name__ == "__main__":
+    relay(socket.create_server(("", MACHINES_FETCHER_PORT)), FETCHER_PORT)
+    _serve(
+        _MachineServer(Layout.model_validate_json(Path(sys.argv[1]).read_bytes())),
+        socket.socket(fileno=sys.stdin.fileno()),
+    )

@@ -1,0 +1,132 @@
+"""The files that every machine starts with: a bare system of the host's distribution.
+
+As on a cloud's image, there is no runtime and no Kubernetes.
+"""
+
+import hashlib
+import platform
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from stackwire_engine.tools.sources import (
+    Debian,
+    ProgressCallback,
+    SourceUnavailable,
+    ToolSource,
+    run_step,
+)
+from stackwire_engine.tools.tool import Tool
+from stackwire_sandbox.layout import MACHINES_FETCHER, MACHINES_GATEWAY
+
+_INSTALLED = "systemd,openssh-server,sudo,curl,ca-certificates,iproute2,procps,mount"
+_INSTALLABLE = "haproxy iptables conntrack"
+"""A machine has no way out, so its apt finds these in a folder."""
+_PACKAGES = "srv/packages"
+_HOOKS = (
+    'chroot "$1" useradd --create-home --shell /bin/bash --password "*" stackwire',
+    f'chroot "$1" apt-get -qq install --download-only --no-install-recommends {_INSTALLABLE}',
+    f'mkdir -p "$1/{_PACKAGES}" && mv "$1"/var/cache/apt/archives/*.deb "$1/{_PACKAGES}"',
+)
+_UNITS = "usr/lib/systemd/system"
+# containerd 1.6 does not know `_default`.
+_REGISTRIES = ("_default", "docker.io", "registry.k8s.io", "ghcr.io", "quay.io", "gcr.io")
+_FILES = {
+    f"{_UNITS}/default.target": "[Unit]\nWants=multi-user.target\n",
+    f"{_UNITS}/multi-user.target": "[Unit]\nWants=sshd.service\n",
+    **{f"{_UNITS}/{name}.target": "[Unit]\n" for name in ("sysinit", "basic", "shutdown")},
+    f"{_UNITS}/sshd.service": (
+        "[Service]\nExecStart=/usr/sbin/sshd -D\nRuntimeDirectory=sshd\n"
+        "KillMode=process\nRestart=always\n"
+    ),
+    f"{_UNITS}/service.d/log.conf": "[Service]\nStandardOutput=append:/var/log/services.log\n",
+    # The usual key exchange takes a tenth of a second of CPU, for each command.
+    "etc/ssh/sshd_config": (
+        "HostKey /etc/ssh/host_key\nAuthorizedKeysFile /etc/ssh/user_keys\n"
+        "PasswordAuthentication no\nKexAlgorithms curve25519-sha256\nInclude /etc/ssh/cpus.conf\n"
+    ),
+    "etc/sudoers.d/stackwire": (
+        "Defaults env_keep += OMP_NUM_THREADS\nstackwire ALL=(ALL) NOPASSWD: ALL\n"
+    ),
+    "etc/resolv.conf": f"nameserver {MACHINES_GATEWAY}\n",
+    "etc/apt/sources.list": f"deb [trusted=yes] file:/{_PACKAGES} ./\n",
+    **{
+        f"etc/containerd/certs.d/{registry}/hosts.toml": (
+            f'server = "{MACHINES_FETCHER}"\n[host."{MACHINES_FETCHER}"]\n'
+        )
+        for registry in _REGISTRIES
+    },
+}
+_MMDEBSTRAP = Tool("mmdebstrap", ("--version",), ("0.8", "2"), (Debian(("mmdebstrap",)),))
+
+
+@dataclass(frozen=True)
+class _Bootstrap(ToolSource):
+    origin = "the distribution's packages"
+
+    @property
+    def folder_name(self) -> str:
+        recipe = repr((_INSTALLED, _HOOKS, _FILES, _suite()))
+        return f"machine-system-{hashlib.sha256(recipe.encode()).hexdigest()[:10]}"
+
+    def program(self, folder: Path, name: str) -> Path:
+        return folder / "root"
+
+    def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
+        if not (_suite() and shutil.which("apt-get")):
+            raise SourceUnavailable("this machine runs neither Debian nor Ubuntu")
+        # It has the system's programs with their set-user-ID bits, which no other user may run.
+        staging.chmod(0o700)
+        root = staging / "root"
+        command = [
+            # In a mount namespace of its own, so that an interruption leaves nothing mounted.
+            *("unshare", "--mount", str(_MMDEBSTRAP.ensure(progress).path)),
+            *("--variant=apt", f"--include={_INSTALLED}", "--dpkgopt=force-unsafe-io"),
+            *(f"--customize-hook={hook}" for hook in _HOOKS),
+        ]
+        progress("installing, which takes a minute, once")
+        run_step([*command, _suite(), root], staging)
+        _index_packages(root / _PACKAGES)
+        # None of the distribution's units runs: some would change the kernel, which is the host's.
+        for name in (_UNITS, f"{_UNITS}-generators", "etc/systemd/system", "etc/init.d"):
+            shutil.rmtree(root / name, ignore_errors=True)
+            (root / name).mkdir()
+        for key in root.glob("etc/ssh/ssh_host_*"):
+            key.unlink()
+        (root / "etc/resolv.conf").unlink(missing_ok=True)
+        write_files(root, _FILES)
+
+
+MACHINE_SYSTEM = Tool(
+    "a system for machines",
+    (),
+    None,
+    (_Bootstrap(),),
+    "The sandbox makes machines only on Debian and Ubuntu, and from their package servers.",
+)
+
+
+def write_files(root: Path, files: Mapping[str, str]) -> None:
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+
+
+def _suite() -> str:
+    release = platform.freedesktop_os_release()
+    return release.get("UBUNTU_CODENAME") or release.get("VERSION_CODENAME", "")
+
+
+def _index_packages(folder: Path) -> None:
+    entries = []
+    for package in sorted(folder.glob("*.deb")):
+        # apt writes a version's colon as %3a, and would take that in an index for a colon again.
+        file = package.rename(package.with_name(package.name.replace("%", "")))
+        content = file.read_bytes()
+        entries.append(
+            run_step(["dpkg-deb", "--field", file], folder)
+            + f"Filename: ./{file.name}\nSize: {len(content)}\n"
+            + f"SHA256: {hashlib.sha256(content).hexdigest()}\n"
+        )
+    (folder / "Packages").write_text("\n".join(entries))

@@ -1,0 +1,279 @@
+"""The images that the sandbox can assemble where their registry is out of reach."""
+
+import io
+import json
+import re
+import tarfile
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from stackwire_engine.system import file_lock, tools_folder
+from stackwire_engine.tools.catalogue import (
+    BUSYBOX,
+    COREDNS,
+    IPTABLES,
+    RECENT_ETCD,
+    kubernetes_tool,
+)
+from stackwire_engine.tools.sources import Conda, ProgressCallback, install_packages
+from stackwire_engine.tools.tool import Tool
+from stackwire_sandbox.images import (
+    PAUSE_COMMAND,
+    ImageCache,
+    add_file,
+    busybox_layer,
+    libraries_of,
+    manifest_of,
+)
+
+# MERGED stackwire_engine.sandbox.stand_ins: The images that the sandbox can assemble where their registry is out of reach.
+# MERGED
+# MERGED Each has the official image's programs on PATH, its user and its default command. It lacks the
+# MERGED entry point's script.
+
+
+_PREFIX = "/opt/conda"
+
+
+@dataclass(frozen=True)
+class CondaImage:
+    """How to make an image of conda-forge's packages."""
+
+    packages: tuple[str, ...]
+    """The first is the one that a tag tells the version of."""
+    series_digits: int
+    """How many numbers of a tag the packages must share. The rest are the newest there are."""
+    command: tuple[str, ...]
+    entry_point: tuple[str, ...] = ()
+    user: tuple[str, int] | None = None
+    """The name and number of the account that the official image has for the server."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    programs: str = f"{_PREFIX}/bin"
+    stop_signal: str = "SIGTERM"
+
+    def specs(self, tag: str) -> list[str]:
+        version = re.match(r"[0-9]+(\.[0-9]+)*", tag.removeprefix("v"))
+        series = ".".join(version[0].split(".")[: self.series_digits]) if version else ""
+        return [f"{package}={series}" if series else package for package in self.packages]
+
+
+_NGINX = {
+    "usr/local/bin/nginx": (
+        f'#!/bin/sh\nexec {_PREFIX}/sbin/nginx -e stderr -c /etc/nginx/nginx.conf "$@"\n'
+    ),
+    "etc/nginx/nginx.conf": f"""user nginx;
+pid /tmp/nginx.pid;
+error_log stderr notice;
+events {{}}
+http {{
+  include {_PREFIX}/etc/nginx/mime.types;
+  access_log /dev/stdout;
+  client_body_temp_path /tmp/body;
+  proxy_temp_path /tmp/proxy;
+  fastcgi_temp_path /tmp/fastcgi;
+  uwsgi_temp_path /tmp/uwsgi;
+  scgi_temp_path /tmp/scgi;
+  include /etc/nginx/conf.d/*.conf;
+}}
+""",
+    "etc/nginx/conf.d/default.conf": "server {\n  listen 80;\n  root /usr/share/nginx/html;\n}\n",
+    "usr/share/nginx/html/index.html": "<h1>Welcome to nginx!</h1>\n<p>This is a stand-in.</p>\n",
+}
+
+CONDA_IMAGES = {
+    "docker.io/library/postgres": CondaImage(
+        ("postgresql",), 1, ("postgres",), user=("postgres", 999), stop_signal="SIGINT"
+    ),
+    "docker.io/library/mysql": CondaImage(
+        ("mysql-server", "mysql-client"), 2, ("mysqld",), user=("mysql", 999)
+    ),
+    "docker.io/valkey/valkey": CondaImage(
+        ("valkey-server",), 1, ("valkey-server",), user=("valkey", 999)
+    ),
+    "docker.io/library/rabbitmq": CondaImage(
+        ("rabbitmq-server",),
+        1,
+        ("rabbitmq-server",),
+        user=("rabbitmq", 999),
+        # Those in `bin` are wrappers that write beside themselves.
+        programs=f"{_PREFIX}/lib/rabbitmq/sbin:{_PREFIX}/bin",
+    ),
+    "docker.io/chrislusf/seaweedfs": CondaImage(
+        ("seaweedfs",), 1, (), entry_point=("weed",), user=("seaweed", 1000)
+    ),
+    "docker.io/rclone/rclone": CondaImage(("rclone",), 1, (), ("rclone",), user=("rclone", 1009)),
+    "docker.io/restic/restic": CondaImage(("restic",), 2, (), ("restic",)),
+    "docker.io/alpine/kubectl": CondaImage(("kubernetes-client",), 2, (), ("kubectl",)),
+    "docker.io/library/nginx": CondaImage(
+        ("nginx",), 1, ("nginx", "-g", "daemon off;"), user=("nginx", 101), files=_NGINX
+    ),
+    "docker.io/library/traefik": CondaImage(("traefik",), 2, ("traefik",)),
+    "docker.io/library/python": CondaImage(("python",), 2, ("python3",)),
+}
+
+
+# MERGED stackwire_engine.sandbox.assembling: Makes a stand-in image: busybox and the host's C library, under packages from conda-forge.
+
+
+# conda-forge's packages bring every library but these.
+_C_LIBRARY = re.compile(
+    r"lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nss_files|nss_dns)\.so\.[0-9]+"
+)
+_UNNEEDED_FILES = re.compile(r"(include|man|share/(doc|man|info)|conda-meta)$|.*\.a$")
+_DESCRIPTION = "org.opencontainers.image.description"
+
+
+def assemble_conda_image(
+    image: CondaImage, tag: str, cache: ImageCache, progress: ProgressCallback
+) -> tuple[str, str]:
+    """Return the digest of the image's manifest, and the package and version that it has."""
+    specs = image.specs(tag)
+    name = f"{image} {specs}"
+    if not cache.digest_of(name):
+        busybox = BUSYBOX.ensure(progress).path
+        with file_lock(tools_folder() / f"{Conda.__name__}.lock"):
+            if not cache.digest_of(name):
+                progress(f"Assembling an image of {specs[0]} from conda-forge, once.")
+                cache.remember(name, _build_conda_image(image, specs, busybox, cache))
+
+    digest = str(cache.digest_of(name))
+    return digest, json.loads(cache.blob(digest).read_bytes())["annotations"][_DESCRIPTION]
+
+
+def _build_conda_image(
+    image: CondaImage, specs: list[str], busybox: Path, cache: ImageCache
+) -> str:
+    package = image.packages[0]
+    with tempfile.TemporaryDirectory(dir=cache.folder) as staging, cache.draft() as draft:
+        install_packages(specs, Path(staging), Path(_PREFIX))
+        [record] = Path(staging, "conda-meta").glob(f"{package}-[0-9]*.json")
+        version = json.loads(record.read_bytes())["version"]
+        with tarfile.open(fileobj=draft, mode="w") as layer:
+            layer.add(staging, _PREFIX.lstrip("/"), filter=_runtime_file)
+        top = cache.keep(draft)
+
+    layers = [cache.add(_base_layer(busybox, image.user, image.files)), top]
+    settings = {
+        "Env": [f"PATH=/usr/local/bin:{image.programs}:/usr/bin:/bin"],
+        "Entrypoint": image.entry_point,
+        "Cmd": image.command,
+        "StopSignal": image.stop_signal,
+    }
+    return _store_image(cache, layers, settings, f"{package} {version}")
+
+
+def _store_image(
+    cache: ImageCache, layers: list[str], settings: Mapping[str, object], content: str
+) -> str:
+    """Store an image of layers that are in the cache, and return its manifest's digest."""
+    sized = {digest: cache.blob(digest).stat().st_size for digest in layers}
+    manifest = manifest_of(sized, settings, cache.add)
+    manifest["annotations"] = {_DESCRIPTION: content}
+    return cache.add(json.dumps(manifest).encode())
+
+
+def _runtime_file(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    if _UNNEEDED_FILES.match(f"/{member.name}".removeprefix(f"{_PREFIX}/")):
+        return None
+    member.mode |= 0o555 if member.isdir() or member.mode & 0o100 else 0o444
+    return member
+
+
+def _base_layer(
+    busybox: Path, user: tuple[str, int] | None = None, more: Mapping[str, str] | None = None
+) -> bytes:
+    """Return a layer of busybox and the C library, with a user and more files."""
+    accounts = {"root": 0, "nobody": 65534} | dict(filter(None, [user]))
+    files = {
+        "etc/passwd": "".join(f"{n}:x:{id}:{id}::/tmp:/bin/sh\n" for n, id in accounts.items()),
+        "etc/group": "".join(f"{name}:x:{id}:\n" for name, id in accounts.items()),
+        "etc/nsswitch.conf": "hosts: files dns\n",
+        **(more or {}),
+    }
+    libc = next(path for path in libraries_of([]).values() if path.name.startswith("libc.so"))
+    buffer = io.BytesIO(busybox_layer(busybox))
+    with tarfile.open(fileobj=buffer, mode="a") as layer:
+        for library in sorted(libc.parent.iterdir()):
+            if _C_LIBRARY.fullmatch(library.name):
+                add_file(layer, str(library).lstrip("/"), library.read_bytes())
+        for locale in Path("/usr/lib/locale").glob("C.*8"):
+            layer.add(locale)
+        for name, text in files.items():
+            add_file(layer, name, text.encode())
+        add_file(layer, "usr/bin/env", type=tarfile.SYMTYPE, linkname="/bin/busybox")
+    return buffer.getvalue()
+
+
+# MERGED stackwire_engine.sandbox.machines.node_images: Stand-ins for the images that kubeadm's nodes run, where their registry is out of reach.
+
+
+_KUBERNETES = re.compile(
+    r"registry\.k8s\.io/(kube-(?:apiserver|controller-manager|scheduler|proxy)):v([0-9.]+)"
+)
+# An upgrade asks it for its version.
+_PAUSE = ("sh", "-c", f'[ "$0" != -v ] || exit 0; {PAUSE_COMMAND[-1]}')
+# conda-forge's CoreDNS is too old for the lines of kubeadm's settings that begin with `disable`.
+_COREDNS = (
+    "sh",
+    "-c",
+    'grep -v "^ *disable " "$2" >/dev/shm/Corefile && exec coredns -conf /dev/shm/Corefile',
+    "coredns",
+)
+
+
+@dataclass(frozen=True)
+class NodeImage:
+    """How to make an image of one of Stackwire's tools, on top of busybox."""
+
+    tool: Tool | None = None
+    settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    has_iptables: bool = False
+
+    def assembled(self, cache: ImageCache, progress: ProgressCallback) -> tuple[str, str]:
+        """Return the digest of the image's manifest, and what it has."""
+        busybox = BUSYBOX.ensure(progress).path
+        program = self.tool.ensure(progress) if self.tool else None
+        content = f"{program.path.name} from {program.origin}" if program else "busybox"
+        name = f"node image {program and program.path} {self.settings} {self.has_iptables}"
+        if not cache.digest_of(name):
+            layers = [cache.add(_base_layer(busybox))]
+            if program:
+                layers.append(cache.add(self._layer(program.path, progress)))
+            settings = {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], **self.settings}
+            cache.remember(name, _store_image(cache, layers, settings, content))
+        return str(cache.digest_of(name)), content
+
+    def _layer(self, program: Path, progress: ProgressCallback) -> bytes:
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as layer:
+            add_file(layer, f"usr/local/bin/{program.name}", program.read_bytes())
+            if self.has_iptables:
+                _add_iptables(layer, progress)
+        return buffer.getvalue()
+
+
+def node_image(name: str) -> NodeImage | None:
+    """Return the stand-in for an image, named with its tag, if there is one."""
+    if found := _KUBERNETES.fullmatch(name):
+        return NodeImage(kubernetes_tool(found[1], found[2]), has_iptables=found[1] == "kube-proxy")
+    if name == "docker.io/library/busybox:stable":
+        return NodeImage(settings={"Cmd": ("sh",)})
+    return {
+        "registry.k8s.io/etcd": NodeImage(RECENT_ETCD),
+        "registry.k8s.io/pause": NodeImage(settings={"Entrypoint": _PAUSE}),
+        "registry.k8s.io/coredns/coredns": NodeImage(COREDNS, {"Entrypoint": _COREDNS}),
+    }.get(name.rpartition(":")[0])
+
+
+def _add_iptables(layer: tarfile.TarFile, progress: ProgressCallback) -> None:
+    # The unpacked packages, since one on PATH does not have its libraries beside it.
+    program = replace(IPTABLES, accepted=None).ensure(progress).path
+    packages = program.parents[2]
+    for file in [program, *packages.glob("usr/lib/*-linux-*"), *packages.glob("lib/*-linux-*")]:
+        layer.add(file, str(file.relative_to(packages)))
+    for family in ("iptables", "ip6tables"):
+        for suffix in ("", "-save", "-restore"):
+            link = f"usr/sbin/{family}{suffix}"
+            add_file(layer, link, type=tarfile.SYMTYPE, linkname=program.name)

@@ -1,1 +1,0 @@
-"""A cluster that makes its own machines, and changes them one at a time."""

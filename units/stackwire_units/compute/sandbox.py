@@ -1,0 +1,73 @@
+"""The sandbox's machines, as a compute."""
+
+import json
+import socket
+from typing import Any
+
+from stackwire import Context, StackwireError
+from stackwire.compute import Capacity, Compute, ComputeDriver, Machine, MachineOrder, MachineType
+from stackwire.compute.driver import STANDARD_SIZES
+from stackwire.compute.sandbox import SandboxComputeStep
+from stackwire.contract.modules import location_of
+from stackwire.net import L4Endpoint
+
+
+def program(ctx: Context[SandboxComputeStep]) -> SandboxComputeStep.Outputs:
+    args = ctx.args
+    compute = Compute(
+        id=f"sandbox/{ctx.id}",
+        driver=location_of(SandboxDriver),
+        place={"socket": args.socket},
+        mirror=args.mirror,
+        proxy=L4Endpoint(host="127.0.0.1", port=args.proxy_port),
+    )
+    ctx.status("machines", "containers in the sandbox")
+    return SandboxComputeStep.Outputs(compute=compute)
+
+
+def exact_type(size: Capacity | str) -> MachineType:
+    """Return a type with just that capacity. What a provider's own type has is not known here."""
+    return MachineType("", STANDARD_SIZES["standard-2"] if isinstance(size, str) else size)
+
+
+class SandboxDriver(ComputeDriver):
+    """Asks the sandbox's keeper of machines: a line of JSON to it, and one back."""
+
+    def type_for(self, size: Capacity | str) -> MachineType:
+        return exact_type(size)
+
+    def find(self, machine_id: str) -> Machine | None:
+        found = self._ask("find", id=machine_id)
+        return Machine(**found, host=found["address"]) if found else None
+
+    def make(self, order: MachineOrder) -> None:
+        self._ask(
+            "make",
+            id=order.id,
+            owner=order.owner,
+            name=order.name,
+            cpus=order.type.capacity.cpus,
+            memory=order.type.capacity.memory_bytes,
+            address=order.address,
+            user_key=order.user_key,
+            host_key=order.host_key.reveal(),
+        )
+
+    def start(self, machine_id: str) -> None:
+        self._ask("start", id=machine_id)
+
+    def remove(self, machine_id: str) -> None:
+        self._ask("remove", id=machine_id)
+
+    def _ask(self, verb: str, **request: object) -> Any:
+        try:
+            with socket.socket(socket.AF_UNIX) as keeper, keeper.makefile("rb") as answers:
+                keeper.connect(str(self.compute.place["socket"]))
+                keeper.sendall(json.dumps({"verb": verb, **request}).encode() + b"\n")
+                answer = json.loads(answers.readline())
+        except (OSError, ValueError) as error:
+            cause = f"the sandbox does not answer for its machines: {error}"
+            raise StackwireError(cause, "Run `stackwire sandbox down`, and start again.") from None
+        if "error" in answer:
+            raise StackwireError(f"the sandbox could not {verb} the machine: {answer['error']}")
+        return answer["result"]

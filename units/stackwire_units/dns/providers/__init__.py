@@ -1,0 +1,1 @@
+# MERGED: write a docstring for this new package

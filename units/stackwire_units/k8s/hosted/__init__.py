@@ -1,1 +1,0 @@
-"""The programs of the children of `k8s.hosted-cluster`."""

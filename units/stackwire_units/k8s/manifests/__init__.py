@@ -1,1 +1,0 @@
-"""Pure functions from args and entities to manifests."""

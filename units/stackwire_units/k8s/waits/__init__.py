@@ -1,1 +1,0 @@
-"""What the built-in services and routes wait for."""

@@ -1,0 +1,242 @@
+"""Asks the API server how an object can become what is declared, and clears the way before the
+provider applies it.
+
+No list of kinds says what may change in place. The server is given three dry runs, and the first
+that it accepts tells: the change as it is; the change without the fields that nobody has declared;
+the object made anew.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from stackwire import Busy, StackwireError
+from stackwire.values.redaction import is_manifest_copy
+from stackwire_units.kit.k8s import managed_fields
+from stackwire_units.kit.k8s.api import Api, Conflict, Forbidden, Live, Rejected, is_custom
+from stackwire_units.kit.k8s.managed_fields import FieldPath, field_names
+from stackwire_units.kit.k8s.manifests import (
+    FIELD_MANAGER,
+    OWNER_ANNOTATION,
+    Manifest,
+    annotations_of,
+    identity,
+    is_subset,
+    label_of,
+    merged,
+)
+
+_CONFLICT_ATTEMPTS = 8
+_NEW_KIND_TIMEOUT_SECONDS = 20
+
+
+class UpdateMethod(Enum):
+    IN_PLACE = auto()
+    AFTER_CLEARING_FIELDS = auto()
+    """Fields that the server completed, or that an earlier manager set, must go with the change."""
+    RECREATE = auto()
+
+
+@dataclass(frozen=True)
+class DryRunResult:
+    way: UpdateMethod
+    refusal: str = ""
+    in_the_way: tuple[FieldPath, ...] = ()
+
+
+@dataclass(frozen=True)
+class DryRun:
+    api: Api
+    manifest: Manifest
+    owner: str
+    applied_before: Manifest | None
+
+    def predict(self) -> DryRunResult:
+        """Say how the object can change, and change nothing.
+
+        Raises `Rejected` if the manifest is valid in no way.
+        """
+        live = self.api.get(self._path)
+        if live and self._in_served_versions(live) != managed_fields.entries_of(live):
+            return DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
+        verdict = self._verdict(live)
+        # A replacement passes its dry run by dropping them, and the real apply would not.
+        self._refuse_unknown_fields(verdict.refusal)
+        return verdict
+
+    def wait_for_kind(self) -> None:
+        """Wait for the server to serve the kind, which it does a moment after the CRD is made."""
+        deadline = time.monotonic() + _NEW_KIND_TIMEOUT_SECONDS
+        api_version, kind, _, _ = identity(self.manifest)
+        while kind not in self.api.kinds(api_version) and time.monotonic() < deadline:
+            time.sleep(0.2)
+
+    def prepare_apply(self) -> None:
+        """Take over the fields that the apply must remove.
+
+        An invalid manifest fails before anything is replaced.
+        """
+        for _ in range(_CONFLICT_ATTEMPTS):
+            with suppress(Conflict):
+                if live := self.api.get(self._path):
+                    self._clear(live)
+                elif not is_custom(self.manifest["apiVersion"]):
+                    self._check_fields()
+                return
+        raise Busy(f"{label_of(self.manifest)} keeps being changed by something else", "Run again.")
+
+    @property
+    def _path(self) -> str:
+        return self.api.path(*identity(self.manifest))
+
+    def _check_fields(self) -> None:
+        """Raise if a new object has a field that its kind lacks. The provider reports the rest."""
+        try:
+            self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
+        except Rejected as refusal:
+            self._refuse_unknown_fields(refusal.cause)
+        except StackwireError:
+            pass
+
+    def _refuse_unknown_fields(self, refusal: str) -> None:
+        if fields := re.findall(r"\.(\S+): field not declared in schema", refusal):
+            cause = f"{label_of(self.manifest)} has no field {', '.join(fields)}"
+            raise Rejected(cause, "Check its spelling and its place, or remove it.")
+
+    def _clear(self, live: Live) -> None:
+        if "deletionTimestamp" in live["metadata"]:
+            raise StackwireError(
+                f"{label_of(live)} is being deleted", "Run again once it has gone."
+            )
+        if (entries := self._in_served_versions(live)) != managed_fields.entries_of(live):
+            live = self._with_metadata(live, {"managedFields": entries})
+        paths = [*self._verdict(live).in_the_way, *self._dropped(live)]
+        changes: Manifest = {}
+        if paths:
+            changes["managedFields"] = managed_fields.with_fields_taken_over(
+                paths, live, FIELD_MANAGER
+            )
+        # The provider would store them in the state, with whatever secrets the object once had.
+        copies = [
+            name for name, text in annotations_of(live).items() if is_manifest_copy(name, text)
+        ]
+        if self._is_adoption(live) and (
+            stale := set(copies) - annotations_of(self.manifest).keys()
+        ):
+            changes["annotations"] = dict.fromkeys(stale)
+        if changes:
+            self._with_metadata(live, changes)
+
+    def _with_metadata(self, live: Live, changes: Manifest) -> Live:
+        """Patch the object's metadata. Raises `Conflict` if it has changed since it was read."""
+        metadata = changes | {"resourceVersion": live["metadata"]["resourceVersion"]}
+        return self.api.merge(self._path, {"metadata": metadata}, FIELD_MANAGER) or live
+
+    def _in_served_versions(self, live: Live) -> list[Live]:
+        """Return its managers' entries in served versions.
+
+        The server refuses every apply while one names a version that the CRD has dropped.
+        """
+
+        def served(api_version: str) -> str:
+            is_served = api_version == live["apiVersion"] or live["kind"] in self.api.kinds(
+                api_version
+            )
+            return api_version if is_served else live["apiVersion"]
+
+        return [
+            each | {"apiVersion": served(each["apiVersion"])}
+            for each in managed_fields.entries_of(live)
+        ]
+
+    def _is_adoption(self, live: Live) -> bool:
+        return annotations_of(live).get(OWNER_ANNOTATION) != self.owner
+
+    def _dropped(self, live: Live) -> Iterator[FieldPath]:
+        """Yield what is no longer declared, and would stay because someone else manages it."""
+        if self._is_adoption(live):
+            # As the plan has shown it: a declared list loses its other items.
+            found = managed_fields.extra_fields(live, self.manifest, live)
+            paths = [
+                path for path in found if path[-1].startswith("k:") and path[0] != "f:metadata"
+            ]
+        elif (
+            self.applied_before
+            and self.applied_before.get("apiVersion") == self.manifest["apiVersion"]
+        ):
+            paths = list(managed_fields.extra_fields(self.applied_before, self.manifest, live))
+        else:
+            paths = []
+        return (
+            path for path in paths if managed_fields.is_held_by_others(path, live, FIELD_MANAGER)
+        )
+
+    def _verdict(self, live: Live | None) -> DryRunResult:
+        if (
+            live
+            and is_subset(self.manifest, live)
+            and is_subset(self.applied_before, self.manifest)
+        ):
+            return DryRunResult(UpdateMethod.IN_PLACE)
+        try:
+            self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
+        except Forbidden:
+            pass  # The provider meets the same refusal, if it is still there by then.
+        except Rejected as refusal:
+            # From an object of a built-in kind, the provider would drop them without a word.
+            if not is_custom(self.manifest["apiVersion"]):
+                self._refuse_unknown_fields(refusal.cause)
+            if live and (cleared := self._replaced(live)):
+                return DryRunResult(
+                    UpdateMethod.AFTER_CLEARING_FIELDS,
+                    refusal.cause,
+                    tuple(_blocking_fields(live, cleared, refusal)),
+                )
+            if live and self._could_be_made():
+                return DryRunResult(UpdateMethod.RECREATE, refusal.cause)
+            raise Rejected(f"{label_of(self.manifest)}: {refusal.cause}", "Correct that.") from None
+        return DryRunResult(UpdateMethod.IN_PLACE)
+
+    def _replaced(self, live: Live) -> Live | None:
+        """Return the object with nothing but what is declared, if it may become that in place."""
+        current = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
+        try:
+            return self.api.try_replace(self._path, merged(self.manifest, current))
+        except (Rejected, Forbidden):
+            return None
+
+    def _could_be_made(self) -> bool:
+        api_version, kind, namespace, _ = identity(self.manifest)
+        try:
+            self.api.try_create(self.api.path(api_version, kind, namespace), self.manifest)
+        except Rejected as refusal:
+            # The old object still has its addresses and ports.
+            return bool(refusal.causes) and all(
+                "already allocated" in each["message"] for each in refusal.causes
+            )
+        except (Conflict, Forbidden):
+            pass  # It has got past validation, as far as its name or its quota.
+        return True
+
+
+def _blocking_fields(live: Live, cleared: Live, refusal: Rejected) -> Iterator[FieldPath]:
+    """Yield each undeclared field that the server objects to.
+
+    Where it objects to a declared one, those beside that.
+    """
+    undeclared = [
+        path
+        for path in managed_fields.extra_fields(live, cleared, live)
+        if path[0] not in ("f:metadata", "f:status")
+    ]
+    for fault in refusal.causes:
+        field = tuple(re.sub(r"\[.*?\]", "", fault.get("field", "")).split("."))
+        at_fault = [
+            path for path in undeclared if field_names(path) == field[: len(field_names(path))]
+        ]
+        yield from at_fault or (
+            path for path in undeclared if field_names(path)[: len(field) - 1] == field[:-1]
+        )

@@ -1,0 +1,344 @@
+"""The claim on a Helm release."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from stackwire import Claim, Contents, Credential, ObjectStatus, Ownership, Secret
+from stackwire.kit.charts import path_text
+from stackwire.kit.manifests import parse_manifests
+from stackwire.kit.names import CLUSTER_WIDE_KINDS
+from stackwire.kit.placement import patched
+from stackwire.values.redaction import contains_any_secret
+from stackwire.values.tree import Tree, leaves, leaves_by_path, map_leaves, revealed
+from stackwire_units.kit.k8s.api import (
+    Api,
+    Forbidden,
+    Live,
+    Rejected,
+    api_for,
+    is_custom,
+    served_version,
+)
+from stackwire_units.kit.k8s.claim import LiveObjectClaim
+from stackwire_units.kit.k8s.helm import records
+from stackwire_units.kit.k8s.managed_fields import entries_of
+from stackwire_units.kit.k8s.manifests import (
+    FIELD_MANAGER,
+    OWNER_ANNOTATION,
+    Manifest,
+    annotations_of,
+    claim_fields,
+    cluster_id_in,
+    is_subset,
+    key_of,
+    merged,
+    with_encoded_data,
+)
+from stackwire_units.kit.k8s.sensitive import sensitive_values
+
+# MERGED stackwire_units.kit.k8s.helm.chart_objects: The objects in a chart's rendered text, as the cluster will have them and with their secrets
+# MERGED marked.
+
+
+_SHORTEST_SECRET = 4
+
+
+def parse_chart_objects(text: str, namespace: str, api: Api | None) -> Iterator[Manifest]:
+    """Yield the objects in a rendered chart, by default in the release's namespace.
+
+    Offline there is no API to ask which kinds have one.
+    """
+    for _, document in parse_manifests(text, "the chart", is_rendered=True):
+        metadata = {key: value for key, value in document["metadata"].items() if key != "namespace"}
+        if _is_namespaced(document, api):
+            metadata["namespace"] = document["metadata"].get("namespace") or namespace
+        yield with_encoded_data(document) | {"metadata": metadata}
+
+
+def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifest:
+    """Mark as secret a Secret's values, and every text that holds one of the release's secret
+    values.
+    """
+    telling = [each.strip() for each in secrets if len(each.strip()) >= _SHORTEST_SECRET]
+
+    def marked(leaf: Any) -> Any:
+        return Secret(leaf) if contains_any_secret(leaf, telling) else leaf
+
+    whole = dict(map_leaves(manifest, marked))
+    if manifest["kind"] == "Secret" and "data" in manifest:
+        whole["data"] = map_leaves(manifest["data"], lambda leaf: Secret(str(leaf)))
+    return whole
+
+
+def _is_namespaced(document: Manifest, api: Api | None) -> bool:
+    if api and (api_version := served_version(api, document["apiVersion"], document["kind"])):
+        return bool(api.resource(api_version, document["kind"])["namespaced"])
+    return document["kind"] not in CLUSTER_WIDE_KINDS
+
+
+# MERGED stackwire_units.kit.k8s.helm.parts: The claim on each object of a Helm release.
+
+
+_MANAGED_BY_HELM = {"labels": {"app.kubernetes.io/managed-by": "Helm"}}
+_SERVER_SET_METADATA = ("managedFields", "generation", "resourceVersion")
+
+
+class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
+    """One of the objects of a Helm release, or a Job or a pod that one of its hooks has left
+    behind.
+    """
+
+    def ownership(self, owner: str) -> Ownership:
+        if not (live := self.look()):
+            return Ownership.ABSENT
+        if self._is_the_releases(live):
+            # Helm takes back what an earlier release of this name has kept, so that is in nobody's
+            # way.
+            return Ownership.ABSENT if self.declared is not None else Ownership.OURS
+        is_passed_on = (
+            self.declared is not None and records.effective_owner(self._api, live) == owner
+        )
+        return Ownership.OURS if is_passed_on else Ownership.FOREIGN
+
+    def remove(self) -> None:
+        """Delete an object that Helm will not: it deletes what a chart drops, but not what is
+        kept, nor what a failed revision or a hook has made.
+        """
+        if self.observe().is_kept or not self._is_in_latest_revision():
+            self.delete()
+
+    def leave_in_place(self) -> None:
+        """Take the object out of Helm's record. Helm deletes only what that record lists."""
+        for revision in records.active_revisions(records.revisions_of(self._api, *self._release)):
+            text = revision.release.get("manifest", "")
+            listed = list(parse_chart_objects(text, self._release[0], self._api))
+            rest = [each for each in listed if key_of(cluster_id_in(self.key), each) != self.key]
+            if rest != listed:
+                documents = (f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in rest)
+                revision.rewrite(manifest="".join(documents))
+
+    def delete(self) -> None:
+        if (live := self.look()) and self._is_the_releases(live):
+            super().remove()
+
+    def adopt(self) -> None:
+        """Give the object Helm's marks, without which Helm does not install over it."""
+        if live := self.look():
+            namespace, name = self._release
+            marks = {
+                records.RELEASE_NAMESPACE: namespace,
+                records.RELEASE_NAME: name,
+                OWNER_ANNOTATION: None,
+            }
+            # A list with one empty entry is how the record of managers is cleared.
+            managers = [each for each in entries_of(live) if each["manager"] != FIELD_MANAGER] or [
+                {}
+            ]
+            metadata = _MANAGED_BY_HELM | {"annotations": marks, "managedFields": managers}
+            self._api.merge(str(self._path()), {"metadata": metadata}, records.HELM_MANAGER)
+
+    def prepare(self, *, is_recorded: bool) -> None:
+        """Repair a custom object that has drifted.
+
+        An upgrade puts drifted fields back, except in custom objects: there Helm sends only the
+        chart's changes.
+        """
+        if (
+            self.applied
+            and is_custom(self.api_version)
+            and not is_subset(self._wanted(), self.look())
+        ):
+            self._api.merge(str(self._path()), self._wanted(), records.HELM_MANAGER)
+
+    def find_drift(self, recorded: Any) -> tuple[Tree, Tree] | None:
+        if not (self.applied and (live := self.look())) or is_subset(self._wanted(), live):
+            return None
+        repaired = patched(live, self._wanted())
+        with suppress(Forbidden, Rejected):
+            # The server's answer leaves out what it only spells differently.
+            repaired = (
+                self._api.try_apply(str(self._path()), self._wanted(), FIELD_MANAGER) or repaired
+            )
+        secrets = [leaf.reveal() for leaf in leaves(self.applied) if isinstance(leaf, Secret)]
+        return with_secrets_marked(_without_server_fields(repaired), secrets), with_secrets_marked(
+            _without_server_fields(live), secrets
+        )
+
+    def _status_of(self, live: Live) -> ObjectStatus:
+        is_kept = any(map(records.is_kept_by_helm, filter(None, [live, self.applied])))
+        return replace(super()._status_of(live), is_kept=is_kept)
+
+    @property
+    def _release(self) -> tuple[str, str]:
+        *_, namespace, name = self.part_of.split("/")
+        return namespace, name
+
+    def _is_the_releases(self, live: Live) -> bool:
+        is_hook = (
+            self.applied is None
+            and self.declared is None
+            and "helm.sh/hook" in annotations_of(live)
+        )
+        return is_hook or records.release_of(live) == self._release
+
+    def _is_in_latest_revision(self) -> bool:
+        for revision in records.revisions_of(self._api, *self._release)[-1:]:
+            texts = [
+                revision.release.get("manifest", ""),
+                *(each["manifest"] for each in _job_and_pod_hooks(revision)),
+            ]
+            made = (
+                each
+                for text in texts
+                for each in parse_chart_objects(text, self._release[0], self._api)
+            )
+            return any(key_of(cluster_id_in(self.key), each) == self.key for each in made)
+        return False
+
+    def _wanted(self) -> Manifest:
+        """Return the applied fields, without the blanks that charts leave for a controller to fill,
+        such as a webhook's `caBundle`.
+        """
+        fields = _without_blanks(revealed(self.applied or {}))
+        return merged(
+            {key: value for key, value in fields.items() if key != "status"},
+            {"metadata": _MANAGED_BY_HELM},
+        )
+
+
+def _job_and_pod_hooks(revision: records.HelmRevision) -> list[Live]:
+    """Return the hooks that run something. Others may hold data, and outlast the release."""
+    return [each for each in revision.release.get("hooks") or () if each["kind"] in ("Job", "Pod")]
+
+
+def _without_server_fields(live: Live) -> Live:
+    metadata = {
+        key: value for key, value in live["metadata"].items() if key not in _SERVER_SET_METADATA
+    }
+    return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
+
+
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_blanks(item) for key, item in value.items() if item not in ("", [])}
+    return list(map(_without_blanks, value)) if isinstance(value, list) else value
+
+
+# MERGED stackwire_units.kit.k8s.helm.claim: The claim on a Helm release.
+
+
+class ReleaseClaim(Claim, type="k8s.helm-release"):
+    """A Helm release, whose parts are its chart's objects."""
+
+    kubeconfig: Credential
+    namespace: str
+    name: str
+    secret_paths: list[str] | None = None
+    """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret.
+    """
+
+    def ownership(self, owner: str) -> Ownership:
+        if not (revisions := self._revisions()):
+            return Ownership.ABSENT
+        mark = records.release_owner(revisions)
+        # A release that has only ever failed bears no mark. The engine takes it for ours only if
+        # the state claims it.
+        is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
+        return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
+
+    def observe(self) -> ObjectStatus:
+        if not (revisions := self._revisions()):
+            return ObjectStatus()
+        # An upgrade would skip the hooks of the install that never was.
+        is_uninstalled = revisions[-1].status.startswith("uninstall")
+        is_installed = any(each.has_succeeded for each in revisions) and not is_uninstalled
+        return ObjectStatus(owner=records.release_owner(revisions), has_failed=not is_installed)
+
+    def find_drift(self, recorded: Any) -> tuple[Any, Any] | None:
+        """The parts report their own drift. The release drifts when someone else upgrades it."""
+        applied = (recorded or {}).get("status", {}).get("revision")
+        latest = [each.release["version"] for each in self._revisions()[-1:]]
+        return ({}, {}) if latest == [applied] else None
+
+    def list_contents(self) -> Contents:
+        return Contents()  # The chart's objects are parts, and have claims of their own.
+
+    def list_parts(self) -> list[PartClaim]:
+        parts: dict[str, PartClaim] = {}
+        for revision in records.active_revisions(self._revisions()):
+            secrets = {*self._secrets_in(revision), *self._sensitive_in(revision)}
+            for hook in _job_and_pod_hooks(revision):
+                parts |= {
+                    part.key: part for part in map(self.part, self._objects(hook["manifest"]))
+                }
+            for manifest in self._objects(revision.release.get("manifest", "")):
+                part = self.part(manifest, applied=with_secrets_marked(manifest, secrets))
+                parts[part.key] = part
+        return list(parts.values())
+
+    def sensitive_values(self) -> set[str]:
+        """Return the plain values that the deployed release has put into Secrets."""
+        revisions = records.active_revisions(self._revisions())
+        return {value for revision in revisions for value in self._sensitive_in(revision)}
+
+    def part(self, manifest: Manifest, **fields: Any) -> PartClaim:
+        named = claim_fields(cluster_id_in(self.key), manifest)
+        return PartClaim(**named, part_of=self.key, kubeconfig=self.kubeconfig, **fields)
+
+    def is_as_installed(self, description: str, parts: Collection[PartClaim]) -> bool:
+        """Whether the latest revision has that description, and exactly those objects."""
+        for latest in self._revisions()[-1:]:
+            if latest.release["info"].get("description") == description:
+                listed = map(self.part, self._objects(latest.release.get("manifest", "")))
+                return {each.key for each in listed} == {each.key for each in parts}
+        return False
+
+    def annotate(self, annotations: dict[str, str]) -> None:
+        """Annotate the latest revision. Unlike a change of its description, that is no upgrade."""
+        for latest in self._revisions()[-1:]:
+            latest.annotate(annotations)
+
+    def remove(self) -> None:
+        for part in self.list_parts():
+            if not part.observe().is_kept:
+                part.delete()
+        for revision in self._revisions():
+            revision.drop()
+
+    def prepare(self, *, is_recorded: bool) -> None:
+        """Drop pending revisions, from which Helm refuses to go on."""
+        for revision in self._revisions():
+            if revision.status.startswith("pending"):
+                revision.drop()
+        if not is_recorded:
+            self.adopt()
+
+    def adopt(self) -> None:
+        """Mark the latest revision as failed.
+
+        The provider can only install a release that it has no record of, and Helm allows that after
+        a failure.
+        """
+        for latest in self._revisions()[-1:]:
+            if latest.status != "failed":
+                latest.rewrite(info=latest.release["info"] | {"status": "failed"})
+
+    def _revisions(self) -> list[records.HelmRevision]:
+        return records.revisions_of(api_for(self.kubeconfig), self.namespace, self.name)
+
+    def _objects(self, text: str) -> Iterator[Manifest]:
+        return parse_chart_objects(text, self.namespace, api_for(self.kubeconfig))
+
+    def _secrets_in(self, revision: records.HelmRevision) -> Iterator[str]:
+        for path, leaf in leaves_by_path(revision.release.get("config") or {}):
+            is_secret = self.secret_paths is None or path_text(path) in self.secret_paths
+            if is_secret and isinstance(leaf, str):
+                yield leaf
+
+    def _sensitive_in(self, revision: records.HelmRevision) -> set[str]:
+        parts = [revision.release, *(revision.release.get("hooks") or ())]
+        manifests = (each for part in parts for each in self._objects(part.get("manifest", "")))
+        return sensitive_values(revision.release.get("config") or {}, manifests)

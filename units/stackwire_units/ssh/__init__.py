@@ -1,1 +1,0 @@
-"""The programs of the units that work on servers."""
