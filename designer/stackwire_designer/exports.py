@@ -1,4 +1,4 @@
-"""Manifests and diagrams, as text."""
+"""Formats Kubernetes manifests as YAML, and graphs as Mermaid or Graphviz diagrams."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -12,11 +12,11 @@ from stackwire.document.writing import reads_as_text
 
 class _Dumper(yaml.SafeDumper):
     def represent_str(self, data: str) -> yaml.ScalarNode:
-        # PyYAML leaves `y` and `1e3` bare, and kubectl would not read them as text.
+        # PyYAML leaves `y` and `1e3` unquoted, which kubectl would not read as strings.
         quoting = None if reads_as_text(data) else '"'
         style = "|" if "\n" in data else quoting
         if not data.replace("\n", "").isprintable():
-            style = '"'  # Only there are Unicode's other line breaks escaped, and so kept.
+            style = '"'  # Only this style escapes, and so preserves, Unicode line breaks.
         return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
     def ignore_aliases(self, data: Any) -> bool:
@@ -39,7 +39,7 @@ def manifests_text(manifests: Iterable[dict[str, Any]]) -> str:
 
 def mermaid(graph: Graph) -> str:
     nodes = _nodes(graph)
-    # A name such as `end` would be a keyword.
+    # Use generated ids, because an instance name such as `end` is a Mermaid keyword.
     ids = {name: f"n{index}" for index, name in enumerate(nodes)}
     boxes = (f'  {ids[name]}["{name}<br/>{kind}"]' for name, kind in nodes.items())
     arrows = (
@@ -67,8 +67,8 @@ def dot(graph: Graph) -> str:
 
 
 def _nodes(graph: Graph) -> dict[str, str]:
-    """Return what each name stands for. A source that the graph does not declare is an import."""
-    declared = {name: each.unit.unit_type for name, each in graph.declared.items()}
+    """Map each instance name to its unit type, and each imported wire source to "import"."""
+    declared = {name: instance.unit.unit_type for name, instance in graph.declared.items()}
     return {source: "import" for source, _, _ in _edges(graph) if source not in declared} | declared
 
 

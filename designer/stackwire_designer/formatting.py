@@ -1,4 +1,4 @@
-"""How both front ends put things into words."""
+"""Formats plans, run results and revisions as text, for the CLI and the designer."""
 
 import re
 from collections import Counter
@@ -11,9 +11,6 @@ from click import style
 
 from stackwire_engine import DataLoss, FieldChange, ObjectChange, Outcome, Revision, Step
 from stackwire_engine.reporting.events import describe_revision
-
-# MERGED stackwire_designer.words: How both front ends put things into words.
-
 
 _ACTION_GLYPHS = {
     "create": "+",
@@ -46,9 +43,7 @@ _MAX_VALUE_LENGTH = 200
 
 
 def escape_controls(text: str) -> str:
-    """Return text from files, programs and clusters, with nothing left in it that a terminal would
-    obey.
-    """
+    """Escape control characters, so that untrusted text is safe to print in a terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -75,7 +70,7 @@ def abbreviated_list(names: Sequence[str], most: int = 4) -> str:
 
 
 def revision_columns(revision: Revision) -> dict[str, str]:
-    """Return what a list says of a revision, by heading."""
+    """Return a revision's cells in the history table, keyed by column heading."""
     return {
         "REVISION": str(revision.number),
         "WHEN (UTC)": revision.started[:16].replace("T", " "),
@@ -89,7 +84,7 @@ def revision_columns(revision: Revision) -> dict[str, str]:
 
 
 def significant_fields(change: ObjectChange) -> list[FieldChange]:
-    """Return an object's changed fields, except those that only repeat a new thing's name."""
+    """Return an object's changed fields, minus new fields that only repeat its kind or name."""
     return [
         field
         for field in change.fields
@@ -110,88 +105,41 @@ def format_status_value(value: Any) -> str:
     return str(value).lower() if value is None or isinstance(value, bool) else str(value)
 
 
-def _shortened(text: str) -> str:
-    return (
-        text
-        if len(text) <= _MAX_VALUE_LENGTH
-        else f"{text[:_MAX_VALUE_LENGTH]}… ({len(text)} characters)"
-    )
-
-
 def describe_data_loss(loss: DataLoss) -> str:
-    """Return what happens to the data, and what allows that."""
+    """Say how a plan loses an object's data, and whether that loss is allowed."""
     fates = {
         "delete": "is deleted",
         "replace": "is replaced",
-        "missing": "is missing, and is made anew",
+        "missing": "is missing, and is recreated empty",
     }
     consent = "allowed" if loss.is_allowed else "needs consent"
     return f"{fates[loss.action]} ({consent if loss.flag else 'protected'})"
 
 
 def move_flags(plan: Outcome) -> str:
-    """Return the flags that would move the plan's data instead of losing it."""
-    return " ".join(dict.fromkeys(filter(None, (each.move_flag for each in plan.data_loss))))
+    """Return the command-line flags that would move the data which the plan would lose."""
+    return " ".join(dict.fromkeys(filter(None, (loss.move_flag for loss in plan.data_loss))))
 
 
 def data_loss_flags(plan: Outcome) -> str:
-    """Return the flags that the plan's data loss still needs. Empty if no flags would do."""
-    flags = dict.fromkeys(each.flag for each in plan.data_loss if not each.is_allowed)
+    """Return the command-line flags still needed to allow the plan's data loss.
+
+    The result is empty if some of the data is protected, because no flag overrides that.
+    """
+    flags = dict.fromkeys(loss.flag for loss in plan.data_loss if not loss.is_allowed)
     return " ".join(flags) if all(flags) else ""
 
 
-# MERGED stackwire_designer.reports: Plans and results, for people.
-
-
 def outcome_report(outcome: Outcome, *, diffs: bool) -> str:
-    """Return a plan or a result. That of an atomic run that failed goes on with its way back."""
+    """Format a plan or a run's result, followed by the automatic rollback's if there was one."""
     parts = filter(None, [outcome, outcome.rollback])
-    return "\n\n".join(_one_report(each, diffs) for each in parts)
+    return "\n\n".join(_one_report(part, diffs) for part in parts)
 
 
 def comparison_report(changes: Iterable[ObjectChange]) -> str:
-    """Return how two revisions differ."""
+    """Format the differences between two revisions for the terminal."""
     lines = [line.removeprefix("    ") for change in changes for line in _change_lines(change)]
-    return "\n".join(lines) or "They ask for the same."
-
-
-def _one_report(outcome: Outcome, diffs: bool) -> str:
-    steps = outcome.instances.values()
-    listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
-    width = max((len(step.instance) for step in listed), default=0)
-    lines = list(_data_loss_lines(outcome)) if diffs else []
-    lines += (line for step in listed for line in _step_lines(step, width, diffs))
-    lines += warning_lines((step.instance, step.warnings) for step in steps)
-    if lines:
-        lines.append("")
-    headline = (
-        count_summary(outcome)
-        if outcome.has_changes or not outcome.ok
-        else f"no changes ({count_summary(outcome)})"
-    )
-    if outcome.back_to is not None:
-        headline = f"back to {describe_revision(outcome.back_to)}: {headline}"
-    lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
-    for step in steps:
-        if step.result == "done" and step.status.get("urls"):
-            lines.append(
-                f"{step.instance}: "
-                f"{style(escape_controls(format_status_value(step.status['urls'])), underline=True)}"
-            )
-    return "\n".join(lines)
-
-
-def _data_loss_lines(plan: Outcome) -> Iterator[str]:
-    if not plan.data_loss:
-        return
-    yield style(f"Data would be lost ({len(plan.data_loss)}):", fg="red", bold=True)
-    for loss in plan.data_loss:
-        yield f"  {style(loss.instance, bold=True)}: {escape_controls(loss.object)} {describe_data_loss(loss)}"
-    if flags := move_flags(plan):
-        yield f"  To keep the data: {escape_controls(flags)}"
-    if flags := data_loss_flags(plan):
-        yield f"  To allow it: {escape_controls(flags)}"
-    yield ""
+    return "\n".join(lines) or "The revisions do not differ."
 
 
 def drift_report(outcome: Outcome) -> str:
@@ -214,9 +162,9 @@ def drift_report(outcome: Outcome) -> str:
     count = sum(bool(step.changes) for step in outcome.instances.values())
     headline = "no drift" if outcome.ok else "failed"
     if outcome.ok and outcome.has_changes:
-        headline = "a renewal is due; `run-graph` does that"
+        headline = "a renewal is due; run `run-graph` to renew"
     if count:
-        headline = f"{count} drifted; `run-graph --refresh` repairs that"
+        headline = f"{count} drifted; run `run-graph --refresh` to repair"
     return "\n".join(
         [*lines, style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True)]
     )
@@ -236,6 +184,52 @@ def format_columns(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 
 
+def _shortened(text: str) -> str:
+    return (
+        text
+        if len(text) <= _MAX_VALUE_LENGTH
+        else f"{text[:_MAX_VALUE_LENGTH]}… ({len(text)} characters)"
+    )
+
+
+def _one_report(outcome: Outcome, diffs: bool) -> str:
+    steps = outcome.instances.values()
+    listed = [step for step in steps if step.action != "none" or not step.ok or step.left_the_file]
+    width = max((len(step.instance) for step in listed), default=0)
+    lines = list(_data_loss_lines(outcome)) if diffs else []
+    lines += (line for step in listed for line in _step_lines(step, width, diffs))
+    lines += warning_lines((step.instance, step.warnings) for step in steps)
+    if lines:
+        lines.append("")
+    headline = (
+        count_summary(outcome)
+        if outcome.has_changes or not outcome.ok
+        else f"no changes ({count_summary(outcome)})"
+    )
+    if outcome.back_to is not None:
+        headline = f"back to {describe_revision(outcome.back_to)}: {headline}"
+    lines.append(style(f"{outcome.graph} ({outcome.environment}): {headline}", bold=True))
+    for step in steps:
+        if step.result == "done" and step.status.get("urls"):
+            urls = escape_controls(format_status_value(step.status["urls"]))
+            lines.append(f"{step.instance}: {style(urls, underline=True)}")
+    return "\n".join(lines)
+
+
+def _data_loss_lines(plan: Outcome) -> Iterator[str]:
+    if not plan.data_loss:
+        return
+    yield style(f"Data would be lost ({len(plan.data_loss)}):", fg="red", bold=True)
+    for loss in plan.data_loss:
+        name = style(loss.instance, bold=True)
+        yield f"  {name}: {escape_controls(loss.object)} {describe_data_loss(loss)}"
+    if flags := move_flags(plan):
+        yield f"  To keep the data: {escape_controls(flags)}"
+    if flags := data_loss_flags(plan):
+        yield f"  To allow it: {escape_controls(flags)}"
+    yield ""
+
+
 def _describe_drift(change: ObjectChange) -> str:
     if change.action != "delete":
         return "has changed"
@@ -252,7 +246,8 @@ def _step_lines(step: Step, width: int, diffs: bool) -> Iterator[str]:
     first, _, rest = escape_controls(step.reason).partition("\n")
     reason = first.removeprefix(f"{step_label(step)}; ")
     name = style(step.instance.ljust(width), bold=True)
-    yield f"{style(glyph, fg=colour)} {name}  {style(step_label(step).ljust(9), fg=colour)}  {reason}"
+    label = style(step_label(step).ljust(9), fg=colour)
+    yield f"{style(glyph, fg=colour)} {name}  {label}  {reason}"
     if rest:
         yield indent(rest, "    ")
     for change in step.changes if diffs else ():

@@ -1,4 +1,7 @@
-"""The file beside a graph that says how it is drawn. No plan reads it."""
+"""The `.layout.json` file beside a graph, which stores card positions and groups.
+
+Only the designer uses the layout. It has no effect on plans.
+"""
 
 import json
 from collections.abc import Mapping
@@ -8,21 +11,21 @@ from typing import Any
 
 Point = tuple[int, int]
 
-# Format 1 placed cards of one width and no frames. Its positions would now overlap.
+# Format 1 files are ignored: their positions assume cards of equal width and no frames.
 _FORMAT = 2
 
 
 @dataclass(frozen=True)
 class SavedLayout:
-    """Where the user has put cards, and how they have grouped them."""
+    """The card positions and groups that the user chose in the designer."""
 
     positions: Mapping[str, Point] = field(default_factory=dict)
-    """Empty as long as the layout is automatic."""
+    """The top left corner of each card. Empty while the layout is automatic."""
     groups: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, file: Path) -> "SavedLayout":
-        """Read a layout file. With one that cannot be read, the layout is automatic."""
+        """Read a layout file. A missing or invalid file gives an empty, automatic layout."""
         try:
             return cls.from_json(json.loads(file.read_bytes()))
         except (OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
@@ -34,12 +37,15 @@ class SavedLayout:
             return cls()
         return cls(
             {str(name): (int(x), int(y)) for name, (x, y) in document["positions"].items()},
-            {str(name): tuple(map(str, each)) for name, each in document.get("groups", {}).items()},
+            {
+                str(name): tuple(map(str, members))
+                for name, members in document.get("groups", {}).items()
+            },
         )
 
     @property
     def text(self) -> str:
-        """With a line for each card, so that a move changes one line."""
+        """The layout as JSON, with one line per card, so that moving a card changes one line."""
         positions = _json_one_entry_per_line(self.positions)
         groups = _json_one_entry_per_line(self.groups)
         return f'{{"format": {_FORMAT}, "positions": {positions}, "groups": {groups}}}\n'

@@ -1,7 +1,7 @@
-"""A plan as Markdown, for a pull request's comment or a job's summary.
+"""Formats a plan as Markdown, for a pull request comment or a CI job summary.
 
-Text from files, programs and clusters only ever stands in a code span or a fenced block. There no
-markup, mention, link or emoji has any effect.
+Untrusted text from files, programs and clusters is always put in a code span or a code block, where
+markup, mentions, links and emoji have no effect.
 """
 
 import re
@@ -22,7 +22,10 @@ from stackwire_designer.formatting import (
 from stackwire_engine import Outcome, Step
 
 MAX_BYTES = 60_000
-"""GitHub takes 65,536 characters in a comment. The rest is room for a pipeline's own words."""
+"""The size limit of the report. GitHub allows 65,536 characters in a comment.
+
+The difference leaves room for text that a CI pipeline adds.
+"""
 _MAX_SPAN_LENGTH = 300
 _MAX_DIFF_LINES = 200
 _SIGNS = {"create": "+", "update": "!", "replace": "-", "delete": "-"}
@@ -43,11 +46,11 @@ def error_in_markdown(error: StackwireError) -> str:
 
 
 def _blocks(plan: Outcome) -> Iterator[str]:
-    """Yield the rest, most important first. It may be cut after any block."""
+    """Yield the report's Markdown blocks, most important first, so that the end can be cut."""
     steps = list(plan.instances.values())
     losses = [
-        f"{_code_span(it.instance)}: {_code_span(it.object)} {describe_data_loss(it)}"
-        for it in plan.data_loss
+        f"{_code_span(loss.instance)}: {_code_span(loss.object)} {describe_data_loss(loss)}"
+        for loss in plan.data_loss
     ]
     yield from _bullet_list(f"Data would be lost ({len(losses)})", losses)
     if flags := move_flags(plan):
@@ -55,19 +58,22 @@ def _blocks(plan: Outcome) -> Iterator[str]:
     if flags := data_loss_flags(plan):
         yield f"\nTo allow it:\n\n{_code_block(flags)}\n"
     yield from _bullet_list(
-        "A run would be refused", [_code_span(it.replace("\n", ". ")) for it in plan.objections]
+        "A run would be refused",
+        [_code_span(objection.replace("\n", ". ")) for objection in plan.objections],
     )
     failures = [
-        f"{_code_span(each.instance)}: {_code_span(each.reason)}" for each in steps if not each.ok
+        f"{_code_span(step.instance)}: {_code_span(step.reason)}" for step in steps if not step.ok
     ]
     yield from _bullet_list("Could not be planned", failures)
     warnings = [
-        f"{_code_span(each.instance)}: {_code_span(it)}" for each in steps for it in each.warnings
+        f"{_code_span(step.instance)}: {_code_span(warning)}"
+        for step in steps
+        for warning in step.warnings
     ]
     yield from _bullet_list("Warnings", warnings)
-    changing = [each for each in steps if each.ok and (each.action != "none" or each.left_the_file)]
+    changing = [step for step in steps if step.ok and (step.action != "none" or step.left_the_file)]
     yield from _bullet_list("Instances", list(map(_summary, changing)))
-    yield from (_collapsed_diff(each) for each in changing if each.changes)
+    yield from (_collapsed_diff(step) for step in changing if step.changes)
 
 
 def _bullet_list(heading: str, items: list[str]) -> Iterator[str]:
@@ -85,7 +91,7 @@ def _collapsed_diff(step: Step) -> str:
         note = " (replaced)" * (change.action == "replace")
         lines.append(f"{_SIGNS[change.action]} {_one_line(change.object)}{note}")
         lines += (
-            f"      {_one_line(format_field_change(each))}" for each in significant_fields(change)
+            f"      {_one_line(format_field_change(field))}" for field in significant_fields(change)
         )
     if (unlisted := len(lines) - _MAX_DIFF_LINES) > 0:
         lines[_MAX_DIFF_LINES:] = [f"# and {unlisted} more lines"]

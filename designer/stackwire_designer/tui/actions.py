@@ -1,6 +1,6 @@
-"""The one list of what the designer can do.
+"""The list of all designer actions.
 
-The keys, the footer, the command palette and the help all come from it.
+The key bindings, the footer, the command palette and the help screen are generated from it.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from stackwire_designer.tui.model.workspace import Workspace
 @dataclass(frozen=True)
 class Action:
     name: str
-    """The method, `PART.METHOD`, that does it."""
+    """The method that performs the action, as `ATTRIBUTE.METHOD` on the `Designer` app."""
     keys: tuple[str, ...]
     title: str
     group: str
     short: str = ""
-    """Its word in the footer, if it is to be there."""
+    """The action's label in the footer. If empty, the footer omits the action."""
     needs_card: bool = False
     changes: bool = False
-    """Whether it changes the file or the world, and so is off in read-only mode."""
+    """True if the action changes the file or live objects. Read-only mode disables it."""
     arguments: tuple[object, ...] = ()
 
     @property
@@ -83,48 +83,46 @@ def _edit_action(name: str, keys: str, title: str, short: str = "", *, card: boo
 def _deploy_action(
     name: str, keys: str, title: str, short: str = "", *, card: bool = False, changes: bool = True
 ) -> Action:
-    return Action(f"operator.{name}", tuple(keys.split()), title, "Deploy", short, card, changes)
+    return Action(f"deployment.{name}", tuple(keys.split()), title, "Deploy", short, card, changes)
 
 
 def _inspect_action(
     name: str, keys: str, title: str, short: str = "", *, card: bool = True, changes: bool = False
 ) -> Action:
-    return Action(
-        f"inspector.{name}", tuple(keys.split()), title, "Look inside", short, card, changes
-    )
+    return Action(f"inspection.{name}", tuple(keys.split()), title, "Inspect", short, card, changes)
 
 
 def _live_action(name: str, keys: str, title: str) -> Action:
-    return Action(f"watcher.{name}", (keys,), title, "Look inside", needs_card=True, changes=True)
+    return Action(f"health.{name}", (keys,), title, "Inspect", needs_card=True, changes=True)
 
 
 def _view_action(name: str, keys: str, title: str, short: str = "", *arguments: object) -> Action:
-    return Action(name, tuple(keys.split()), title, "Find your way", short, arguments=arguments)
+    return Action(name, tuple(keys.split()), title, "Navigate", short, arguments=arguments)
 
 
 ACTIONS = (
-    _edit_action("adder.add", "a", "Add a unit", "add", card=False),
-    _edit_action("adder.add_next", "n", "Add a unit that reads this one, wired", "next"),
-    _edit_action("adder.add_source", "N", "Add a unit for this one to read, wired"),
+    _edit_action("additions.add", "a", "Add a unit", "add", card=False),
+    _edit_action("additions.add_next", "n", "Add a unit that uses the selected instance", "next"),
+    _edit_action("additions.add_source", "N", "Add a unit for the selected instance to use"),
     _edit_action("editor.edit", "enter", "Edit the args", "edit"),
-    _edit_action("wirer.wire", "w", "Wire it to another card", "wire"),
-    _edit_action("wirer.move", "W", "Give a wire another source", card=False),
+    _edit_action("wires.wire", "w", "Wire the card to another card", "wire"),
+    _edit_action("wires.move", "W", "Change a wire's source", card=False),
     _edit_action(
-        "organiser.move_into", "greater_than_sign", "Move into another cluster or namespace"
+        "arrangement.move_into", "greater_than_sign", "Move into another cluster or namespace"
     ),
-    _edit_action("wirer.unwire", "x", "Remove a wire", card=False),
+    _edit_action("wires.unwire", "x", "Remove a wire", card=False),
     _edit_action("editor.rename", "r", "Rename"),
     _edit_action("editor.delete", "d delete", "Delete from the file", card=False),
     _edit_action("editor.duplicate", "D", "Duplicate"),
     Action("editor.copy", ("c",), "Copy, as YAML", "Edit", needs_card=True),
     _edit_action("editor.paste", "v", "Paste", card=False),
-    _edit_action("filer.undo", "u ctrl+z", "Undo", card=False),
-    _edit_action("filer.redo", "U ctrl+y", "Redo", card=False),
-    _edit_action("organiser.group", "G", "Group the marked cards, or dissolve a group"),
-    _edit_action("organiser.lay_out", "L", "Let the layout be automatic again", card=False),
-    _edit_action("filer.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),
-    Action("comparer.compare", ("E",), "Compare and make environments and vars", "Edit"),
-    _edit_action("filer.save", "ctrl+s", "Save", card=False),
+    _edit_action("file.undo", "u ctrl+z", "Undo", card=False),
+    _edit_action("file.redo", "U ctrl+y", "Redo", card=False),
+    _edit_action("arrangement.group", "G", "Group the marked cards, or dissolve a group"),
+    _edit_action("arrangement.lay_out", "L", "Reset to the automatic layout", card=False),
+    _edit_action("file.in_editor", "ctrl+e", "Save, and open the file in your editor", card=False),
+    Action("environments.compare", ("E",), "Compare and add environments and vars", "Edit"),
+    _edit_action("file.save", "ctrl+s", "Save", card=False),
     *(
         Action(
             "canvas.nudge", (f"shift+{key}",), f"Move {key}", "Edit", "", True, True, (2 * dx, dy)
@@ -135,82 +133,87 @@ ACTIONS = (
     _deploy_action(
         "deploy_selection", "P", "Preview, then apply the selection", card=True, changes=False
     ),
-    _deploy_action("prune", "", "Preview, then apply and prune what left the file"),
+    _deploy_action("prune", "", "Preview, then apply and prune removed instances"),
     _deploy_action("repair", "", "Preview, then apply and repair drift"),
     _deploy_action("adopt", "", "Preview, then apply; the selection may adopt objects", card=True),
     _deploy_action(
         "accept_loss", "", "Preview, then apply; the selection may lose data", card=True
     ),
     _deploy_action("roll_back", "", "Preview, then roll back to the last good revision"),
-    _deploy_action("drift", "R", "Look for drift", changes=False),
+    _deploy_action("drift", "R", "Check for drift", changes=False),
     _deploy_action("destroy", "X", "Destroy the selection and its dependents, or everything"),
-    _deploy_action("cancel", "ctrl+c", "Stop the run; again to kill it", changes=False),
+    _deploy_action("cancel", "ctrl+c", "Stop the run; press again to kill it", changes=False),
     _deploy_action("sandbox", "s", "Switch to the sandbox, or back", "sandbox", changes=False),
     _deploy_action("environment", "e", "Choose the environment", changes=False),
     _inspect_action("terminal", "t", "Open a terminal", "terminal", changes=True),
-    _inspect_action("logs", "l", "Follow its logs", "logs"),
-    _live_action("restart", "ctrl+r", "Restart its pods"),
-    _live_action("delete_pod", "K", "Delete one of its pods"),
-    _live_action("port_forward", "ctrl+f", "Forward its ports to this machine, or stop"),
-    _inspect_action("run_log", "g", "Show the log of its last run"),
-    _inspect_action("entities", "O", "Show its outputs, and the entities on its wires", card=False),
-    _inspect_action("manifests", "M", "Show its manifests"),
-    Action("historian.history", ("H",), "Show revisions and past runs", "Look inside"),
+    _inspect_action("logs", "l", "Follow the instance's logs", "logs"),
+    _live_action("restart", "ctrl+r", "Restart the instance's pods"),
+    _live_action("delete_pod", "K", "Delete one of the instance's pods"),
+    _live_action("port_forward", "ctrl+f", "Start or stop forwarding ports to this machine"),
+    _inspect_action("run_log", "g", "Show the log of the instance's last run"),
+    _inspect_action("entities", "O", "Show the values of outputs and wires", card=False),
+    _inspect_action("manifests", "M", "Show the instance's manifests"),
+    Action("history.history", ("H",), "Show revisions and past runs", "Inspect"),
     _inspect_action(
         "next_tab",
         "ctrl+right_square_bracket",
-        "Go to the terminals, one after another",
+        "Go to the next terminal or log",
         card=False,
     ),
-    _inspect_action("fill", "Y", "Let the terminal or the log fill the screen, or not", card=False),
-    _inspect_action("close_tab", "ctrl+w", "Close the terminal in view", card=False),
+    _inspect_action("fill", "Y", "Toggle full screen for the terminal or log", card=False),
+    _inspect_action("close_tab", "ctrl+w", "Close the visible terminal or log", card=False),
     *(_view_action("canvas.step", key, _STEPS[key], "", *way) for key, way in _DIRECTIONS.items()),
     *(
         _view_action("canvas.pan", f"ctrl+{key}", f"Pan {key}", "", 12 * dx, 4 * dy)
         for key, (dx, dy) in _DIRECTIONS.items()
     ),
-    _view_action("navigator.mark", "space", "Add the card to the selection, or take it out"),
-    _view_action("navigator.back", "escape", "Select nothing; leave a composite or a focus"),
-    _view_action("navigator.find", "slash", "Find an instance", "find"),
-    _view_action("navigator.table", "b", "Browse all instances in a table", "table"),
-    _view_action("navigator.problems", "exclamation_mark", "Go to a problem"),
-    _view_action("navigator.open", "o", "Open a composite or a loop"),
-    Action(
-        "organiser.fold", ("z",), "Fold a card's parts in, or out", "Find your way", "fold", True
+    _view_action("navigation.mark", "space", "Mark or unmark the card, to select several"),
+    _view_action(
+        "navigation.back", "escape", "Clear the selection; leave a composite or focus mode"
     ),
-    _view_action("organiser.fold_all", "Z", "Fold all cards' parts out, or in"),
+    _view_action("navigation.find", "slash", "Find an instance", "find"),
+    _view_action("navigation.table", "b", "Browse all instances in a table", "table"),
+    _view_action("navigation.problems", "exclamation_mark", "Go to a problem"),
+    _view_action("navigation.open", "o", "Open a composite or a loop"),
     Action(
-        "organiser.focus", ("F",), "Focus on a card and its neighbours", "Find your way", "", True
+        "arrangement.fold",
+        ("z",),
+        "Fold or unfold a card's related instances",
+        "Navigate",
+        "fold",
+        True,
     ),
-    _view_action("organiser.wire_kinds", "k", "Show or hide wires by kind"),
+    _view_action("arrangement.fold_all", "Z", "Fold or unfold all cards"),
+    Action("arrangement.focus", ("F",), "Focus on a card and its neighbours", "Navigate", "", True),
+    _view_action("arrangement.wire_kinds", "k", "Show or hide wires by kind"),
     _view_action("canvas.zoom", "plus equals_sign", "Zoom in", "", 1),
     _view_action("canvas.zoom", "minus", "Zoom out", "", -1),
     _view_action("canvas.fit", "f", "Fit everything"),
-    _view_action("navigator.minimap", "m", "Show or hide the minimap"),
-    _view_action("navigator.sidebar", "i", "Show or hide the details"),
-    _view_action("navigator.theme", "T", "Switch between dark and light"),
-    _view_action("navigator.commands", "colon ctrl+p", "Search all commands", "commands"),
-    _view_action("navigator.help", "question_mark", "Help", "help"),
-    _view_action("navigator.quit", "q ctrl+q", "Quit", "quit"),
+    _view_action("navigation.minimap", "m", "Show or hide the minimap"),
+    _view_action("navigation.sidebar", "i", "Show or hide the details"),
+    _view_action("navigation.theme", "T", "Switch between dark and light"),
+    _view_action("navigation.commands", "colon ctrl+p", "Search all commands", "commands"),
+    _view_action("navigation.help", "question_mark", "Help", "help"),
+    _view_action("navigation.quit", "q ctrl+q", "Quit", "quit"),
 )
 BY_KEY = {key: action for action in ACTIONS for key in action.keys}
 BY_METHOD = {action.name.partition(".")[2]: action for action in ACTIONS}
 
 
 def why_unavailable(action: Action, workspace: Workspace) -> str | None:
-    """Return why the action cannot be done just now."""
+    """Return a message that says why the action is unavailable, or None if it is available."""
     if action.changes and workspace.read_only:
         return "The designer is read-only."
     if action.changes and action.group == "Edit":
         if not workspace.outline.is_readable and action.name not in (
-            "filer.undo",
-            "filer.in_editor",
+            "file.undo",
+            "file.in_editor",
         ):
-            return "The file cannot be read. Repair it in an editor."
+            return "The graph file cannot be read. Fix it in a text editor."
         if workspace.opened:
-            return "A composite makes its children. Press esc, and edit its args."
+            return "Generated children cannot be edited. Press esc, and edit the parent's args."
         if action.name == "canvas.nudge" and not workspace.can_move:
-            return "A focus lays itself out. Press esc first."
+            return "Cards cannot be moved in focus mode. Press esc first."
     if action.needs_card and not workspace.selection.cursor:
         return "Select a card first: press an arrow, or click one."
     return None
@@ -222,7 +225,7 @@ MOUSE = (
     ("drag a wire's arrow", "drop it on another source, or on another card's input"),
     ("drag the canvas", "pan; with ctrl or shift, select in a box"),
     ("drag from a port", "wire it to a card, or to a new one in an empty place"),
-    ("click a wire", "show its entity; then d removes it"),
+    ("click a wire", "select it; then O shows its value, and d removes it"),
     ("double click", "edit a card, or add one"),
     ("right click", "all commands"),
     ("wheel", "pan; with shift sideways, with ctrl zoom"),

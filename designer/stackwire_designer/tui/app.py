@@ -1,4 +1,4 @@
-"""Keys that arrive together, as over a slow link, go where they would have gone one by one."""
+"""The designer's Textual app, which routes keys and widget messages to the controllers."""
 
 import asyncio
 import time
@@ -31,47 +31,48 @@ from stackwire_designer.tui.panes import Pane
 from stackwire_designer.tui.sidebar import Sidebar
 from stackwire_designer.tui.terminal import TerminalView
 
-# MERGED stackwire_designer.tui.type_ahead: Keys that arrive together, as over a slow link, go where they would have gone one by one.
-# MERGED
-# MERGED Textual sends a whole burst to what has the focus at its start. `/db` would then find nothing, and
-# MERGED delete a card.
-
-
-_IDLE_ITERATIONS = (
-    5  # Of the event loop: enough for a task that was woken to post its next message.
-)
+_IDLE_ITERATIONS = 5  # Enough event loop iterations for a woken task to post a message.
 _MAX_WAIT_SECONDS = 1
 
 
-class TypeAhead:
+T = TypeVar("T")
+
+
+class _TypeAhead:
+    """Delivers a burst of key presses one at a time, letting the UI react after each key.
+
+    Textual sends a whole burst to the widget that has the focus at its start. Over a slow link,
+    typing `/db` to search would then run the shortcut `d`, which deletes a card.
+    """
+
     def __init__(self, app: App[None]) -> None:
         self._app = app
         self.waiting: asyncio.Queue[Event] = asyncio.Queue()
         self.pause = asyncio.Lock()
-        """Hold it through slow work that leads to a dialog, and the keys wait for that dialog."""
+        """While this lock is held, key presses are queued, so that they reach a slow dialog."""
 
     async def feed(self, deliver: Callable[[Event], Awaitable[None]]) -> None:
         while True:
             event = await self.waiting.get()
             try:
                 await deliver(event)
-                # A shell orders its own input, and may never stop printing.
+                # A terminal keeps its input in order anyway, and its output may never pause.
                 if not isinstance(self._app.focused, TerminalView):
-                    await self._settle()
+                    await self._wait_until_idle()
             finally:
                 self.waiting.task_done()
 
-    async def _settle(self) -> None:
-        quiet_turns = 0
+    async def _wait_until_idle(self) -> None:
+        idle_iterations = 0
         deadline = time.monotonic() + _MAX_WAIT_SECONDS
-        while quiet_turns < _IDLE_ITERATIONS:
+        while idle_iterations < _IDLE_ITERATIONS:
             if self.pause.locked():
                 async with self.pause:
-                    quiet_turns = 0
+                    idle_iterations = 0
                     deadline = time.monotonic() + _MAX_WAIT_SECONDS
             await asyncio.sleep(0)
-            quiet_turns = (
-                0 if time.monotonic() < deadline and self._has_messages() else quiet_turns + 1
+            idle_iterations = (
+                0 if time.monotonic() < deadline and self._has_messages() else idle_iterations + 1
             )
 
     def _has_messages(self) -> bool:
@@ -83,14 +84,8 @@ class TypeAhead:
         return any(node.message_queue_size for node in (self._app, *in_view))
 
 
-# MERGED stackwire_designer.tui.app: Puts the parts together, and leads keys and the widgets' messages to the actions.
-
-
-T = TypeVar("T")
-
-
 class Designer(App[None], inherit_bindings=False):
-    """The application. To the controllers it is a `Shell`."""
+    """The designer's Textual application. It implements the controllers' `Host` protocol."""
 
     CSS_PATH = "designer.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -111,21 +106,21 @@ class Designer(App[None], inherit_bindings=False):
         self.canvas = Canvas(workspace)
         self.sidebar = Sidebar(workspace)
         self.footer = Footer(workspace)
-        self.operator = DeployController(workspace, self)
-        self.wirer = WireController(workspace, self)
-        self.filer = FileController(workspace, self)
-        self.comparer = EnvironmentController(workspace, self)
-        self.organiser = LayoutController(workspace, self, self.canvas, self.wirer)
-        self.watcher = HealthController(workspace, self, self.operator.post)
-        self.editor = EditController(workspace, self, self.operator)
-        self.adder = AddController(workspace, self, self.canvas, self.editor)
-        self.inspector = InspectController(workspace, self, self.sidebar, self.operator)
-        self.historian = HistoryController(workspace, self, self.operator)
-        self.navigator = NavigationController(
-            workspace, self, self.canvas, self.sidebar, self.operator
+        self.deployment = DeployController(workspace, self)
+        self.wires = WireController(workspace, self)
+        self.file = FileController(workspace, self)
+        self.environments = EnvironmentController(workspace, self)
+        self.arrangement = LayoutController(workspace, self, self.canvas, self.wires)
+        self.health = HealthController(workspace, self, self.deployment.post)
+        self.editor = EditController(workspace, self, self.deployment)
+        self.additions = AddController(workspace, self, self.canvas, self.editor)
+        self.inspection = InspectController(workspace, self, self.sidebar, self.deployment)
+        self.history = HistoryController(workspace, self, self.deployment)
+        self.navigation = NavigationController(
+            workspace, self, self.canvas, self.sidebar, self.deployment
         )
-        self.type_ahead = TypeAhead(self)
-        self._checker = BackgroundChecker(workspace, self.operator.post, self.watcher.follow)
+        self.type_ahead = _TypeAhead(self)
+        self._checker = BackgroundChecker(workspace, self.deployment.post, self.health.follow)
 
     def compose(self) -> ComposeResult:
         yield Header(self.workspace)
@@ -137,15 +132,15 @@ class Designer(App[None], inherit_bindings=False):
     def on_mount(self) -> None:
         self.canvas.focus()
         self.run_worker(self.type_ahead.feed(super().on_event))
-        self.workspace.subscribe(self._follow)
+        self.workspace.subscribe(self._workspace_changed)
         self.call_after_refresh(self.reread_state)
         self.set_interval(0.5, self._watch_file)
-        if self.workspace.has_taken_up_draft:
-            self.say("Your unsaved edits from last time are back. u undoes them.")
+        if self.workspace.has_restored_draft:
+            self.show_message("Restored your unsaved edits from the last session. Press u to undo.")
 
     def on_unmount(self) -> None:
-        self.filer.keep_draft()
-        self.watcher.close()
+        self.file.write_draft()
+        self.health.close()
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
@@ -154,7 +149,7 @@ class Designer(App[None], inherit_bindings=False):
             await super().on_event(event)
 
     def on_resize(self) -> None:
-        self.call_later(self.sidebar.adapt)
+        self.call_later(self.sidebar.fit_to_screen)
 
     def on_key(self, event: events.Key) -> None:
         if not self._has_dialog and (action := BY_KEY.get(event.key)):
@@ -167,41 +162,41 @@ class Designer(App[None], inherit_bindings=False):
 
     def on_canvas_dropped(self, event: Canvas.Dropped) -> None:
         if event.end:
-            self.attempt(self.wirer.connect(event.start, event.end))
+            self.run_task(self.wires.connect(event.start, event.end))
         else:
-            self.attempt(self.adder.add_beside(event.start, event.at))
+            self.run_task(self.additions.add_beside(event.start, event.at))
 
     def on_canvas_wire_moved(self, event: Canvas.WireMoved) -> None:
-        self.attempt(self.wirer.drop(event.wire, event.end))
+        self.run_task(self.wires.drop(event.wire, event.end))
 
-    def on_canvas_framed(self, event: Canvas.Framed) -> None:
-        self.attempt(self.organiser.drop_into(event.names, event.frame))
+    def on_canvas_dropped_in_frame(self, event: Canvas.DroppedInFrame) -> None:
+        self.run_task(self.arrangement.drop_into(event.names, event.frame))
 
-    def on_canvas_invoked(self, event: Canvas.Invoked) -> None:
+    def on_canvas_action_requested(self, event: Canvas.ActionRequested) -> None:
         self.perform(BY_METHOD[event.action], *filter(None, [event.at]))
 
     def on_footer_chosen(self, event: Footer.Chosen) -> None:
         self.perform(event.action)
 
-    def on_footer_left_terminal(self) -> None:
+    def on_footer_left_pane(self) -> None:
         self.canvas.focus()
 
-    def on_sidebar_left_terminals(self) -> None:
+    def on_sidebar_pane_hidden(self) -> None:
         self.canvas.focus()
 
     def on_sidebar_problem_chosen(self, event: Sidebar.ProblemChosen) -> None:
-        self.navigator.go_to_problem(event.problem)
+        self.navigation.go_to_problem(event.problem)
 
     def on_pane_left(self) -> None:
-        self.inspector.has_just_left_a_pane = True
+        self.inspection.has_just_left_a_pane = True
         self.canvas.focus()
 
     def on_descendant_focus(self) -> None:
-        self.sidebar.adapt()
-        self.footer.note_focus(self.focused if isinstance(self.focused, Pane) else None)
+        self.sidebar.fit_to_screen()
+        self.footer.set_focused_pane(self.focused if isinstance(self.focused, Pane) else None)
 
     @property
-    def keys_held(self) -> asyncio.Lock:
+    def key_lock(self) -> asyncio.Lock:
         return self.type_ahead.pause
 
     async def ask(self, dialog: Dialog[T]) -> T | None:
@@ -209,29 +204,29 @@ class Designer(App[None], inherit_bindings=False):
 
     def perform(self, action: Action, *arguments: object) -> None:
         if reason := why_unavailable(action, self.workspace):
-            self.say(reason)
+            self.show_message(reason)
             return
         if action is not BY_METHOD["next_tab"]:
-            self.inspector.has_just_left_a_pane = False
+            self.inspection.has_just_left_a_pane = False
         part, _, method = action.name.partition(".")
         try:
             result = getattr(getattr(self, part), method)(*action.arguments, *arguments)
         except Exception as error:
-            self._complain(error)
+            self._show_error(error)
         else:
             if iscoroutine(result):
-                self.attempt(result)
+                self.run_task(result)
 
-    def attempt(self, task: Coroutine[Any, Any, object], group: str = "") -> None:
+    def run_task(self, task: Coroutine[Any, Any, object], group: str = "") -> None:
         async def reporting() -> None:
             try:
                 await task
             except Exception as error:
-                self._complain(error)
+                self._show_error(error)
 
         self.run_worker(reporting(), group=group or "default", exclusive=bool(group))
 
-    def say(self, message: str, *, is_error: bool = False) -> None:
+    def show_message(self, message: str, *, is_error: bool = False) -> None:
         self.clear_notifications()
         self.notify(
             escape_controls(message),
@@ -245,27 +240,29 @@ class Designer(App[None], inherit_bindings=False):
 
     def reread_state(self) -> None:
         self._checker.forget_state()
-        self._follow(Change.GRAPH)
+        self._workspace_changed(Change.GRAPH)
 
     @property
     def _has_dialog(self) -> bool:
         return len(self.screen_stack) > 1
 
-    def _complain(self, error: Exception) -> None:
-        """Show an error. Not even one that nobody has foreseen ends the designer."""
-        is_foreseen = isinstance(error, StackwireError | OSError)
-        self.say(str(error) if is_foreseen else f"That did not work: {error!r}", is_error=True)
+    def _show_error(self, error: Exception) -> None:
+        """Show an error as a notification, so that even an unexpected one does not end the app."""
+        is_expected = isinstance(error, StackwireError | OSError)
+        self.show_message(
+            str(error) if is_expected else f"Unexpected error: {error!r}", is_error=True
+        )
 
-    def _follow(self, change: Change) -> None:
+    def _workspace_changed(self, change: Change) -> None:
         if Change.GRAPH in change:
-            self.attempt(self._checker.check(), group="check")
+            self.run_task(self._checker.check(), group="check")
 
     def _watch_file(self) -> None:
-        self.filer.keep_draft()
+        self.file.write_draft()
         if not self._has_dialog:
-            self.filer.watch_file()
+            self.file.watch_file()
 
     def _fatal_error(self) -> None:
-        """Report a crash without the local variables that Textual lists. They may hold secrets."""
-        self.filer.keep_draft()
+        """Save the draft and print a crash's traceback without locals, which may hold secrets."""
+        self.file.write_draft()
         self.panic(Traceback(show_locals=False))

@@ -1,4 +1,4 @@
-"""The top line says where you are. The bottom line says what you can do, and can be clicked."""
+"""The designer's header (graph, environment and status) and its footer of clickable keys."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from stackwire_designer.tui.dialogs import plain
 from stackwire_designer.tui.model.workspace import Change, Workspace
 from stackwire_designer.tui.panes import ESCAPE_CHORD, Pane
 
-# The last to give way when the line is short.
+# When the footer is too narrow, these labels are dropped last.
 _ESSENTIAL = ("help", "commands", "add", "next", "edit", "preview", "terminal", "sandbox")
 
 
@@ -26,11 +26,13 @@ class Header(Widget):
         self._right = Text()
 
     def on_mount(self) -> None:
-        self._workspace.subscribe(self._follow)
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._follow(Change.STATES))
-        self._follow(Change.STATES)
+        self._workspace.subscribe(self._workspace_changed)
+        self.app.theme_changed_signal.subscribe(
+            self, lambda _: self._workspace_changed(Change.STATES)
+        )
+        self._workspace_changed(Change.STATES)
 
-    def _follow(self, _: Change) -> None:
+    def _workspace_changed(self, _: Change) -> None:
         workspace = self._workspace
         document = workspace.document
         palette = Palette(dark=self.app.current_theme.dark)
@@ -79,21 +81,26 @@ class Header(Widget):
 
 
 def _view_summary(workspace: Workspace) -> str:
-    viewpoint = workspace.viewpoint
-    remarks = [
-        viewpoint.focus and f"round {viewpoint.focus}",
-        viewpoint.hidden and f"no wires of {', '.join(sorted(viewpoint.hidden))}",
+    view_options = workspace.view_options
+    parts = [
+        view_options.focus and f"focus: {view_options.focus}",
+        view_options.hidden and f"hidden wires: {', '.join(sorted(view_options.hidden))}",
         workspace.forwards and f"⇄ {', '.join(workspace.forwards)}",
     ]
-    return "".join(f"  {each}" for each in remarks if each)
+    return "".join(f"  {part}" for part in parts if part)
 
 
 def _cluster_summary(workspace: Workspace) -> str:
-    """Name the graph's clusters by their contexts, or else by those that were last used."""
+    """Return the kubeconfig contexts of the graph's clusters, for the header.
+
+    A cluster with no `context` arg is shown with the context of its last deploy.
+    """
     instances = workspace.graph.instances.values() if workspace.graph else ()
     contexts = []
-    for instance in (each for each in instances if each.unit.unit_type == "k8s.existing-cluster"):
-        status = workspace.knowledge.statuses.get(instance.name)
+    for instance in (
+        declared for declared in instances if declared.unit.unit_type == "k8s.existing-cluster"
+    ):
+        status = workspace.facts.statuses.get(instance.name)
         last = status and status.status.get("context")
         contexts.append(
             getattr(instance.args, "context", None)
@@ -107,8 +114,8 @@ class Footer(Widget):
     class Chosen(Message):
         action: Action
 
-    class LeftTerminal(Message):
-        """It was clicked while a terminal had the keys."""
+    class LeftPane(Message):
+        """The user clicked the footer while a terminal or log pane had the keyboard focus."""
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
@@ -117,16 +124,18 @@ class Footer(Widget):
         self._pane: Pane | None = None
 
     def on_mount(self) -> None:
-        self._workspace.subscribe(self._follow)
-        self._follow(Change.STATES)
+        self._workspace.subscribe(self._workspace_changed)
+        self._workspace_changed(Change.STATES)
 
-    def note_focus(self, pane: Pane | None) -> None:
+    def set_focused_pane(self, pane: Pane | None) -> None:
         self._pane = pane
         self.refresh()
 
-    def _follow(self, _: Change) -> None:
+    def _workspace_changed(self, _: Change) -> None:
         actions = [
-            each for each in ACTIONS if each.short and not why_unavailable(each, self._workspace)
+            action
+            for action in ACTIONS
+            if action.short and not why_unavailable(action, self._workspace)
         ]
         if actions != self._actions:
             self._actions = actions
@@ -147,7 +156,7 @@ class Footer(Widget):
 
     def render(self) -> Text:
         accent = Palette(dark=self.app.current_theme.dark).accent
-        hints = [(_key(each), each.short) for each in self.spans()]
+        hints = [(_key(action), action.short) for action in self.spans()]
         if self._pane:
             hints = [(ESCAPE_CHORD, "back to the canvas"), *self._pane.hints]
         parts = (part for key, word in hints for part in (Text(f" {key}", accent), f" {word} "))
@@ -155,7 +164,7 @@ class Footer(Widget):
 
     def on_click(self, event: events.Click) -> None:
         if self._pane:
-            self.post_message(self.LeftTerminal())
+            self.post_message(self.LeftPane())
         elif chosen := next(
             (action for action, span in self.spans().items() if event.x in span), None
         ):

@@ -1,4 +1,4 @@
-"""Small modal screens. Whatever they are given is shown as text, never read as markup."""
+"""Modal dialogs: a picker, a prompt and a question. Their text is never parsed as markup."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -28,7 +28,7 @@ def plain(text: str, style: str = "") -> Text:
 
 
 class LineInput(Input):
-    """A line to type in. It hands on a paste of several lines, which it would cut to the first."""
+    """A one-line input that posts a multi-line paste as a message, instead of truncating it."""
 
     @dataclass
     class PastedLines(Message):
@@ -56,7 +56,7 @@ class Dialog(ModalScreen[T | None]):
             self.dismiss(None)
 
     def dismiss(self, result: T | None = None) -> AwaitComplete:
-        """Close the dialog, unless it has gone already. A double click answers twice."""
+        """Close the dialog if it is still open. A double click would otherwise close it twice."""
         return super().dismiss(result) if self.app.screen is self else AwaitComplete()
 
 
@@ -68,13 +68,13 @@ class Choice(Generic[T]):
     category: str = ""
     details: Callable[[], Text] | None = None
     priority: int = 0
-    """Among matches that fit equally well, the higher comes first."""
+    """Breaks ties between equally good search matches: a higher priority is listed first."""
     is_dangerous: bool = False
-    """It is offered only for its own words, and never for scattered letters."""
+    """If True, a search must match at the start of a word, not just as scattered letters."""
 
 
 class Picker(Dialog[T]):
-    """Choose one of many, by typing a few of its letters."""
+    """A dialog in which the user picks one item from a list, with fuzzy search."""
 
     def __init__(self, title: str, choices: Sequence[Choice[T]]) -> None:
         super().__init__()
@@ -127,7 +127,7 @@ class Picker(Dialog[T]):
         if unshown := len(found) - len(shown):
             options.append(Option(plain(f" Type to find {unshown:,} more.", "dim"), disabled=True))
         listing = self.query_one(OptionList).set_options(
-            options or [Option(plain(" Nothing fits."), disabled=True)]
+            options or [Option(plain(" No matches."), disabled=True)]
         )
         listing.action_first()
 
@@ -135,9 +135,12 @@ class Picker(Dialog[T]):
 def _ranked_matches(
     query: str, choices: list[tuple[int, Choice[T]]]
 ) -> list[tuple[int, Choice[T]]]:
-    """Return the choices that fit. It is asked at every key, of thousands."""
+    """Return the choices that fuzzily match the query, best first.
+
+    This must be fast: it runs on every key press, over thousands of choices.
+    """
     letters = re.sub(r"[\s_]", "", query)
-    scattered = re.compile("".join(f"[^{each}]*+{each}" for each in map(re.escape, letters)))
+    scattered = re.compile("".join(f"[^{letter}]*+{letter}" for letter in map(re.escape, letters)))
     joined = re.sub(r"[\s_]+", "-", query)
     at_a_word = re.compile(rf"(?<![a-z0-9])(?:{re.escape(joined)}|{re.escape(query)})")
 
@@ -151,12 +154,12 @@ def _ranked_matches(
         is_named = label.endswith((query, joined)) or label.split()[:1] == [query]
         return is_named, fit, choice.priority, -len(label)
 
-    ranked = [(score, each) for each in choices if (score := rank(each[1]))]
-    return [each for _, each in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
+    ranked = [(score, entry) for entry in choices if (score := rank(entry[1]))]
+    return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0], reverse=True)]
 
 
 def move_highlight(listing: OptionList, event: events.Key) -> None:
-    """Move in a list while the focus stays in the line above it."""
+    """Move a list's highlight on arrow and page keys, while the search box keeps the focus."""
     moves = {"down": listing.action_cursor_down, "up": listing.action_cursor_up}
     if move := (
         moves | {"pagedown": listing.action_page_down, "pageup": listing.action_page_up}
@@ -167,7 +170,7 @@ def move_highlight(listing: OptionList, event: events.Key) -> None:
 
 
 class Prompt(Dialog[str]):
-    """Asks for a line. `check` raises to refuse it."""
+    """A dialog that asks for one line of text. `check` raises an error to reject the text."""
 
     def __init__(
         self,
@@ -197,11 +200,11 @@ class Prompt(Dialog[str]):
     def on_line_input_pasted_lines(self, event: LineInput.PastedLines) -> None:
         line = self.query_one(Input)
         if not self._masked:
-            self.query_one(".error", Static).update("This takes one line, and those are several.")
+            self.query_one(".error", Static).update("Cannot paste several lines into this field.")
             return
         self._pasted = event.text
         line.value = ""
-        line.placeholder = f"{len(event.text.splitlines())} lines are pasted"
+        line.placeholder = f"{len(event.text.splitlines())} lines pasted"
 
     def on_input_submitted(self) -> None:
         value = self.query_one(Input).value or self._pasted
@@ -214,7 +217,7 @@ class Prompt(Dialog[str]):
 
 
 class Question(Dialog[str]):
-    """Shows a text, which may be long. Each answer is a button, and its first letter a key."""
+    """A dialog with scrollable text and one button per answer, whose first letter is its key."""
 
     def __init__(
         self,
@@ -238,8 +241,8 @@ class Question(Dialog[str]):
             with Horizontal(classes="buttons"):
                 for index, answer in enumerate(self._answers):
                     is_main = not index and len(self._answers) > 1
-                    emphasis = "error" if self._dangerous else "primary"
-                    variant: Any = emphasis if is_main else "default"
+                    highlight = "error" if self._dangerous else "primary"
+                    variant: Any = highlight if is_main else "default"
                     yield Button(
                         answer, variant, id=answer.split()[0].lower(), name=answer, compact=True
                     )

@@ -1,4 +1,4 @@
-"""The user's own editor, with the screen handed over to it."""
+"""Suspends the designer to edit a file in the user's `$VISUAL` or `$EDITOR`."""
 
 import os
 import shlex
@@ -17,16 +17,19 @@ def open_in_editor(app: App[Any], file: Path) -> None:
     chosen = os.environ.get("VISUAL") or os.environ.get("EDITOR") or "vi"
     try:
         with app.suspend():
-            # The screen comes back only if nothing is raised in here.
+            # Textual restores the screen only if this block does not raise.
             failure = _run(chosen, file)
     except SuspendNotSupported:
-        failure = "this terminal cannot be handed over"
+        failure = "this terminal does not support suspending the designer"
     if failure:
-        raise StackwireError(f"{chosen}: {failure}", "Set EDITOR to a program that waits.")
+        raise StackwireError(
+            f"the editor `{chosen}` failed: {failure}",
+            "Set EDITOR to a command that runs until you close the file.",
+        )
 
 
 def edit_in_external_editor(app: App[Any], text: str, suffix: str) -> str:
-    """Return the text as the user's editor leaves it."""
+    """Open the text in the user's editor, through a temporary file, and return the result."""
     with tempfile.TemporaryDirectory(prefix="stackwire-") as folder:
         file = Path(folder, f"value{suffix}")
         file.write_text(text, encoding="utf-8")
@@ -39,4 +42,4 @@ def _run(command: str, file: Path) -> str:
         status = subprocess.call([*shlex.split(command), file])
     except (OSError, ValueError) as error:
         return str(getattr(error, "strerror", error))
-    return f"it ended with status {status}" if status else ""
+    return f"it exited with status {status}" if status else ""

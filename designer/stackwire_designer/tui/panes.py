@@ -1,4 +1,4 @@
-"""stackwire_designer.tui.panes"""
+"""The base class of the sidebar's terminal and log tabs, and the pod log viewer."""
 
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -17,15 +17,20 @@ ESCAPE_CHORD = "ctrl+]"
 ESCAPE_KEYS = (ESCAPE_CHORD, "ctrl+right_square_bracket")
 
 
+_MAX_LINES = 5000
+_MAX_LINE_LENGTH = 4000
+_POLL_SECONDS = 0.2
+
+
 class Pane(Widget, can_focus=True):
-    """A terminal or a log, in a tab beside the canvas. It takes every key but the escape chord."""
+    """A terminal or log tab in the sidebar. While focused, it gets every key except ctrl+]."""
 
     ALLOW_SELECT = False
     hints: tuple[tuple[str, str], ...] = ()
-    """Its own keys, for the footer."""
+    """The pane's own (key, description) pairs, which the footer shows."""
 
     class Left(Message):
-        """The user pressed the escape chord."""
+        """The user pressed the key that returns the focus from the pane to the canvas."""
 
     class Finished(Message):
         def __init__(self, view: "Pane") -> None:
@@ -33,34 +38,28 @@ class Pane(Widget, can_focus=True):
             self.view = view
 
 
-# MERGED stackwire_designer.tui.log_view: An instance's log. It follows whichever pods the instance has, and can be searched.
-
-
-_MAX_LINES = 5000
-_MAX_LINE_LENGTH = 4000
-_POLL_SECONDS = 0.2
-
-
 class LogView(Pane):
+    """A searchable pane that follows the logs of an instance's current pods."""
+
     hints = (("/", "search"), ("↑ PgUp End", "scroll"))
 
     def __init__(self, members: Callable[[], Iterable[Member]]) -> None:
         super().__init__()
         self._members = members
         self._lines: deque[tuple[str, str]] = deque(maxlen=_MAX_LINES)
-        """Each after the member that has written it."""
-        self._held: list[tuple[str, str]] | None = None
-        """The lines as they were when the user scrolled back, so that they hold still."""
+        """The most recent log lines, as (pod name, line) pairs."""
+        self._frozen_lines: list[tuple[str, str]] | None = None
+        """A frozen copy of the log lines while the user is scrolled back. None when following."""
         self._followed: dict[str, tuple[str, Callable[[], None]]] = {}
         self._colours: dict[str, int] = {}
-        self._has_news = False
+        self._needs_refresh = False
         self._query = ""
         self._is_typing = False
         self._scrolled = 0
 
     def on_mount(self) -> None:
-        self._look()
-        self.set_interval(_POLL_SECONDS, self._look)
+        self._poll_pods()
+        self.set_interval(_POLL_SECONDS, self._poll_pods)
 
     def on_unmount(self) -> None:
         for _, stop in self._followed.values():
@@ -118,8 +117,8 @@ class LogView(Pane):
 
     def _matching(self) -> list[tuple[str, str]]:
         query = self._query.lower()
-        lines = self._lines.copy() if self._held is None else self._held
-        return [each for each in lines if query in each[1].lower()]
+        lines = self._lines.copy() if self._frozen_lines is None else self._frozen_lines
+        return [entry for entry in lines if query in entry[1].lower()]
 
     def _status(self, matches: int) -> Text:
         if self._is_searching:
@@ -127,34 +126,38 @@ class LogView(Pane):
             return plain(f"/{self._query}{cursor}  ", "bold") + plain(
                 f"{matches} lines · esc shows all", "dim"
             )
-        if self._held is not None:
-            return plain("paused · End follows again", "dim")
+        if self._frozen_lines is not None:
+            return plain("paused · End resumes", "dim")
         return plain(
             f"following {', '.join(self._followed) or 'nothing: no pod has started'}", "dim"
         )
 
     def _scroll_back(self, lines: int) -> None:
         self._scrolled = max(0, min(len(self._matching()) - 1, self._scrolled + lines))
-        self._held = (self._held or list(self._lines.copy())) if self._scrolled else None
+        self._frozen_lines = (
+            (self._frozen_lines or list(self._lines.copy())) if self._scrolled else None
+        )
         self.refresh()
 
-    def _look(self) -> None:
-        members = {each.name: each for each in self._members() if each.run and each.follow_log}
+    def _poll_pods(self) -> None:
+        members = {
+            member.name: member for member in self._members() if member.run and member.follow_log
+        }
         for name, (run, stop) in list(self._followed.items()):
             if name not in members or members[name].run != run:
                 stop()
                 del self._followed[name]
-                self._has_news = True
+                self._needs_refresh = True
         for name, member in members.items():
             if name not in self._followed and member.follow_log:
                 self._colours.setdefault(name, len(self._colours))
                 self._followed[name] = member.run, member.follow_log(partial(self._write, name))
-                self._has_news = True
-        if self._has_news:
-            self._has_news = False
+                self._needs_refresh = True
+        if self._needs_refresh:
+            self._needs_refresh = False
             self.refresh()
 
     def _write(self, member: str, line: str) -> None:
-        """Take a line, from any thread."""
+        """Append a pod's log line. This is safe to call from any thread."""
         self._lines.append((member, line[:_MAX_LINE_LENGTH]))
-        self._has_news = True
+        self._needs_refresh = True

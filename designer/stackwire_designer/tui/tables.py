@@ -1,4 +1,4 @@
-"""A table that draws only the rows in view, so that it can be filled anew at every change."""
+"""The designer's table dialogs: all instances, and all environments side by side."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,24 +24,27 @@ from stackwire_designer.tui.model.diagram import key_args
 from stackwire_designer.tui.model.environments import KeyPath, WrittenEnvironments
 from stackwire_designer.tui.model.workspace import Change, Workspace
 
-# MERGED stackwire_designer.tui.tables: Dialogs that show tables: of all instances, and of the environments side by side.
-
-
-# MERGED stackwire_designer.tui.tables.table: A table that draws only the rows in view, so that it can be filled anew at every change.
-
-
 Cell = tuple[str, Style | str]
 
 _GAP = 2
 
 
+_HEADING = ("INSTANCE", "UNIT", "IN", "STATE", "READY", "RESTARTS", "")
+_STATE = _HEADING.index("STATE")
+_RESTARTS = _HEADING.index("RESTARTS")
+
+
 class Table(Widget):
-    """With `by_cell`, the cursor is on one cell, and all columns but the first scroll."""
+    """A table widget that renders only the visible rows, so that refilling it is cheap.
+
+    With `by_cell`, the cursor selects a cell instead of a row, and all columns but the first
+    scroll.
+    """
 
     @dataclass
     class Clicked(Message):
         row: int | None
-        """None for the heading."""
+        """The index of the clicked row. None if the heading was clicked."""
         column: int
 
     def __init__(self, *, widest: int, by_cell: bool = False) -> None:
@@ -62,7 +65,7 @@ class Table(Widget):
         self._widths = [min(max(map(cell_len, column)), self._widest) for column in texts]
         self._move(0, 0)
 
-    def steer(self, event: events.Key) -> None:
+    def move_cursor(self, event: events.Key) -> None:
         page = self.size.height - 2
         moves = {"up": (-1, 0), "down": (1, 0), "pageup": (-page, 0), "pagedown": (page, 0)}
         moves |= {"left": (0, -1), "right": (0, 1)} if self._by_cell else {}
@@ -113,7 +116,7 @@ class Table(Widget):
         columns = list(range(len(self._widths)))
         while self._by_cell and columns[1:] and columns[1] < self.column:
             if (
-                sum(self._widths[each] + _GAP for each in columns if each <= self.column)
+                sum(self._widths[column] + _GAP for column in columns if column <= self.column)
                 <= self.size.width
             ):
                 break
@@ -126,20 +129,12 @@ class Table(Widget):
         self.refresh()
 
 
-# MERGED stackwire_designer.tui.tables.instances: Every instance in a table, which follows their states.
-
-
-_HEADING = ("INSTANCE", "UNIT", "IN", "STATE", "READY", "RESTARTS", "")
-_STATE = _HEADING.index("STATE")
-_RESTARTS = _HEADING.index("RESTARTS")
-
-
 class _InstanceRow(NamedTuple):
     texts: tuple[str, ...]
     badge: Badge
 
     def rank(self, column: int) -> tuple[int, str]:
-        """The worst state is first, and the most restarts."""
+        """Return the sort key for a column. Urgent states and high restart counts come first."""
         if column == _STATE:
             return list(GLYPHS).index(self.badge.state), ""
         return (
@@ -148,7 +143,7 @@ class _InstanceRow(NamedTuple):
 
 
 class InstanceTable(Dialog[str]):
-    """Its answer is the instance to go to."""
+    """A dialog with a live, sortable table of all instances. It returns the chosen name."""
 
     BINDINGS = [
         Binding("tab", "sort_by(1)", priority=True),
@@ -171,14 +166,14 @@ class InstanceTable(Dialog[str]):
             yield from (self._filter, self._table)
 
     def on_mount(self) -> None:
-        self._workspace.subscribe(self._follow)
+        self._workspace.subscribe(self._workspace_changed)
         self._fill()
 
     def on_unmount(self) -> None:
-        self._workspace.unsubscribe(self._follow)
+        self._workspace.unsubscribe(self._workspace_changed)
 
     def on_key(self, event: events.Key) -> None:
-        self._table.steer(event)
+        self._table.move_cursor(event)
 
     def on_input_changed(self) -> None:
         self._fill(from_the_top=True)
@@ -205,7 +200,7 @@ class InstanceTable(Dialog[str]):
         self._is_reversed = not self._is_reversed
         self._fill(from_the_top=True)
 
-    def _follow(self, change: Change) -> None:
+    def _workspace_changed(self, change: Change) -> None:
         if Change.STATES in change:
             self._fill()
 
@@ -237,8 +232,8 @@ class InstanceTable(Dialog[str]):
         texts = (
             name,
             node.unit_type,
-            next(iter(workspace.diagram.frames_round(name)), ""),
-            f"{GLYPHS[badge.state]} {badge.word}",
+            next(iter(workspace.diagram.enclosing_frames(name)), ""),
+            f"{GLYPHS[badge.state]} {badge.label}",
             health.summary if health else "",
             str(health.restarts) if health and health.members else "",
             badge.reason or down or ", ".join(key_args(node.unit, node.body.get("args"))),
@@ -246,26 +241,23 @@ class InstanceTable(Dialog[str]):
         return _InstanceRow(texts, badge)
 
 
-def _cells(entry: _InstanceRow, palette: Palette) -> list[Cell]:
-    cells: list[Cell] = [(text, palette.text) for text in entry.texts]
-    cells[_STATE] = entry.texts[_STATE], palette.state(entry.badge.state)
-    return cells
-
-
-# MERGED stackwire_designer.tui.tables.comparison: The environments side by side: every var, and all that any of them overrides.
-
-
 class EnvironmentEdit(NamedTuple):
-    """What the user wants, and where the cursor was."""
+    """An edit requested in the environment table: set a value, or add an environment or var."""
 
     verb: Literal["set", "environment", "var"]
     environment: str | None = None
-    """None for the base."""
+    """The environment of the selected column. None for the base graph."""
     path: KeyPath = ()
 
 
 class EnvironmentTable(Dialog[EnvironmentEdit]):
-    BINDINGS = [("n", "wish('environment')"), ("v", "wish('var')"), ("enter", "wish('set')")]
+    """A dialog that shows every var and overridden value, with one column per environment."""
+
+    BINDINGS = [
+        ("n", "request('environment')"),
+        ("v", "request('var')"),
+        ("enter", "request('set')"),
+    ]
 
     def __init__(self, environments: WrittenEnvironments, earlier: EnvironmentEdit | None) -> None:
         super().__init__()
@@ -279,7 +271,7 @@ class EnvironmentTable(Dialog[EnvironmentEdit]):
 
     def compose(self) -> ComposeResult:
         hint = "enter set · n new environment · v new var · esc close"
-        with self.frame("Environments · what one says itself is bold", hint, "full"):
+        with self.frame("Environments · bold is set here, dim is inherited", hint, "full"):
             yield self._table
             with Horizontal(classes="buttons"):
                 yield Button("New environment", id="environment", compact=True)
@@ -296,18 +288,18 @@ class EnvironmentTable(Dialog[EnvironmentEdit]):
         self._table.fill(["", *map(self._title, self._keys)], rows)
 
     def on_key(self, event: events.Key) -> None:
-        self._table.steer(event)
+        self._table.move_cursor(event)
 
     async def on_button_pressed(self, event: Button.Pressed) -> None:
-        await self.run_action(f"wish({event.button.id!r})")
+        await self.run_action(f"request({event.button.id!r})")
 
     def on_table_clicked(self, event: Table.Clicked) -> None:
         if event.row is not None and event.column:
             self._table.row = event.row
             self._table.column = event.column
-            self.action_wish("set")
+            self.action_request("set")
 
-    def action_wish(self, verb: Literal["set", "environment", "var"]) -> None:
+    def action_request(self, verb: Literal["set", "environment", "var"]) -> None:
         if self._paths:
             self.dismiss(
                 EnvironmentEdit(
@@ -321,11 +313,17 @@ class EnvironmentTable(Dialog[EnvironmentEdit]):
         return " ← ".join(self._environments.chain(key)[::-1][:2]) if key else "base"
 
     def _cell(self, key: str | None, path: KeyPath) -> Cell:
-        said = self._environments.said(key, path)
-        value = self._environments.in_force(key, path) if key else said
+        own = self._environments.declared_value(key, path)
+        value = self._environments.effective(key, path) if key else own
         text = value if isinstance(value, str) else flow_text(value)
-        return "·" if value is None else text, "dim" if said is None else "bold"
+        return "·" if value is None else text, "dim" if own is None else "bold"
 
 
 def path_label(path: KeyPath) -> str:
     return ".".join(path[path[0] == "instances" :]).replace(".args.", ".", 1)
+
+
+def _cells(entry: _InstanceRow, palette: Palette) -> list[Cell]:
+    cells: list[Cell] = [(text, palette.text) for text in entry.texts]
+    cells[_STATE] = entry.texts[_STATE], palette.state(entry.badge.state)
+    return cells

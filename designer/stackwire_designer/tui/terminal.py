@@ -1,4 +1,4 @@
-"""Every use of bittty: bytes from a program in, a screen and its scrollback out."""
+"""A terminal inside the designer: the emulator, the process on a pty, and the widget."""
 
 import asyncio
 import fcntl
@@ -28,12 +28,6 @@ from stackwire_designer.tui.panes import ESCAPE_KEYS, Pane
 from stackwire_engine import Launch
 from stackwire_engine.system import kill_session
 
-# MERGED stackwire_designer.tui.terminal: A terminal emulator on a pty.
-
-
-# MERGED stackwire_designer.tui.terminal.emulator: Every use of bittty: bytes from a program in, a screen and its scrollback out.
-
-
 _SCROLLBACK_LINES = 5000
 _MODIFIER_BITS = {"shift": 1, "alt": 2, "ctrl": 4}
 _NAMED_KEYS = {
@@ -51,7 +45,30 @@ _NAMED_KEYS = {
 _CONTROL_KEYS = {"enter": "\r", "tab": "\t", "escape": "\x1b", "backspace": "\x08", "space": " "}
 
 
+# Makes the pty the controlling terminal, then execs the program. This runs in a new interpreter,
+# because running code between fork and exec is unsafe in a process with threads.
+_TAKE_TERMINAL = """
+import fcntl, os, signal, sys, termios
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    signal.signal(number, signal.SIG_DFL)
+try:
+    os.execvp(sys.argv[1], sys.argv[1:])
+except OSError as error:
+    sys.exit(f"{sys.argv[1]}: {error.strerror}")
+"""
+
+
+# Heavy output is read in short slices, with pauses in which the screen can update. The program
+# blocks on the full pty in the meantime.
+_SLICE_SECONDS = 0.008
+_SLICE_BYTES = 512
+_PAUSE_SECONDS = 0.004
+
+
 class Emulator:
+    """Turns a program's output into a screen and scrollback, using the bittty library."""
+
     keeps_scrollback = True
 
     def __init__(self, width: int, height: int, send: Callable[[bytes], None]) -> None:
@@ -84,12 +101,12 @@ class Emulator:
         self._board.input_paste(text)
 
     def press(self, key: str, character: str | None) -> None:
-        """Send a key to the program.
+        """Send a key press to the program in the terminal.
 
-        `key` is Textual's name for it, such as `ctrl+left`.
+        `key` is Textual's name for the key, such as `ctrl+left`.
         """
         *modifiers, name = key.split("+")
-        code = 1 + sum(_MODIFIER_BITS.get(each, 0) for each in modifiers)
+        code = 1 + sum(_MODIFIER_BITS.get(modifier, 0) for modifier in modifiers)
         if name in _NAMED_KEYS or name in _CONTROL_KEYS:
             self._board.input_key(_CONTROL_KEYS.get(name, name), code)
         elif name[0] == "f" and name[1:].isdigit():
@@ -100,10 +117,7 @@ class Emulator:
             self._board.input_key(name, code)
 
     def line(self, y: int, base: Style, *, with_cursor: bool) -> list[Segment]:
-        """Return one row of the screen.
-
-        Rows above the screen have negative numbers.
-        """
+        """Return row `y` of the terminal. Negative rows are in the scrollback."""
         board = self._board
         if y >= board.height:
             return []
@@ -139,49 +153,9 @@ class _HostConnection:
         pass
 
 
-@lru_cache(maxsize=4096)
-def _style(style: Any, is_cursor: bool) -> Style:
-    return Style(
-        color=_colour(style.fg),
-        bgcolor=_colour(style.bg),
-        bold=style.bold,
-        dim=style.dim,
-        italic=style.italic,
-        underline=style.underline,
-        strike=style.strike,
-        conceal=style.conceal,
-        reverse=bool(style.reverse) != is_cursor,
-    )
-
-
-def _colour(colour: Any) -> Color | None:
-    if colour is None or colour.mode == "default":
-        return None
-    return (
-        Color.from_ansi(colour.value % 256)
-        if colour.mode == "indexed"
-        else Color.from_rgb(*colour.value)
-    )
-
-
-# MERGED stackwire_designer.tui.terminal.process: A program on a pseudo-terminal.
-
-
-# Run between fork and exec in a fresh interpreter, since that is not safe in a process with
-# threads.
-_TAKE_TERMINAL = """
-import fcntl, os, signal, sys, termios
-fcntl.ioctl(0, termios.TIOCSCTTY, 0)
-for number in (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-    signal.signal(number, signal.SIG_DFL)
-try:
-    os.execvp(sys.argv[1], sys.argv[1:])
-except OSError as error:
-    sys.exit(f"{sys.argv[1]}: {error.strerror}")
-"""
-
-
 class PtyProcess:
+    """A child process that runs on a pseudo-terminal."""
+
     def __init__(self, launch: Launch, width: int, height: int) -> None:
         self.descriptor, slave = pty.openpty()
         os.set_blocking(self.descriptor, False)
@@ -204,9 +178,7 @@ class PtyProcess:
             os.close(slave)
 
     def read(self, size: int) -> bytes | None:
-        """Return the program's output: empty if there is none now, and None once there never will
-        be.
-        """
+        """Return the program's pending output: empty if there is none yet, and None at the end."""
         try:
             return os.read(self.descriptor, size) or None
         except BlockingIOError:
@@ -229,7 +201,7 @@ class PtyProcess:
             )
 
     def close(self) -> int:
-        """Hang up, end all that the program started, and return its exit status."""
+        """Close the pty, kill the program and its child processes, and return its exit status."""
         os.close(self.descriptor)
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(0.2)
@@ -237,14 +209,9 @@ class PtyProcess:
         return self._process.wait()
 
 
-# A flood is taken in slices, with the screen's turn in between. The pty holds the program back
-# meanwhile.
-_SLICE_SECONDS = 0.008
-_SLICE_BYTES = 512
-_PAUSE_SECONDS = 0.004
-
-
 class TerminalView(Pane):
+    """A sidebar pane that runs an interactive program, such as a shell in a pod."""
+
     hints = (("shift+PgUp", "scroll back"),)
 
     def __init__(self, launch: Launch, release: Callable[[], object]) -> None:
@@ -330,7 +297,7 @@ class TerminalView(Pane):
                 break
         if data is None:
             self._emulator.feed(
-                f"\r\n\x1b[0;2m[ended with status {self._end()}; enter closes this]\x1b[0m".encode()
+                f"\r\n\x1b[0;2m[exit status {self._end()}; press enter to close]\x1b[0m".encode()
             )
         elif data:
             asyncio.get_running_loop().remove_reader(self._process.descriptor)
@@ -358,3 +325,28 @@ class TerminalView(Pane):
             self._has_ended = True
             self._release()
         return status
+
+
+@lru_cache(maxsize=4096)
+def _style(style: Any, is_cursor: bool) -> Style:
+    return Style(
+        color=_colour(style.fg),
+        bgcolor=_colour(style.bg),
+        bold=style.bold,
+        dim=style.dim,
+        italic=style.italic,
+        underline=style.underline,
+        strike=style.strike,
+        conceal=style.conceal,
+        reverse=bool(style.reverse) != is_cursor,
+    )
+
+
+def _colour(colour: Any) -> Color | None:
+    if colour is None or colour.mode == "default":
+        return None
+    return (
+        Color.from_ansi(colour.value % 256)
+        if colour.mode == "indexed"
+        else Color.from_rgb(*colour.value)
+    )

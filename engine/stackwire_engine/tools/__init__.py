@@ -1,1 +1,1 @@
-"""Finds or fetches the programs that Stackwire runs, so that nobody installs one by hand."""
+"""Finds or installs the external programs that Stackwire runs, such as Pulumi and kubectl."""

@@ -1,4 +1,4 @@
-"""The CRDs that `traefik.controller` installs, as one file. Each part has its checksum pinned."""
+"""The list of external programs that Stackwire runs, with their versions and sources."""
 
 import hashlib
 import os
@@ -23,9 +23,6 @@ from stackwire_engine.tools.sources import (
 )
 from stackwire_engine.tools.tool import Tool
 
-# MERGED stackwire_engine.tools.crds: The CRDs that `traefik.controller` installs, as one file. Each part has its checksum pinned.
-
-
 _CRDS_NAME = "traefik-crds"
 _GATEWAY_CHECKSUMS = {
     "backendtlspolicies": "9b8818172153d72f9c84032db0be0a4a657277d13f5bbc22226ad9481ff57971",
@@ -47,11 +44,13 @@ CRD_CHECKSUMS = {
         "cd2a9f0ac0575dab99cc0f1743e5177684e001122e2e12fa4afd700102f99def"
     ),
 }
-"""In SHA-256, by the files' paths on the server."""
+"""The pinned SHA-256 checksum of each CRD file, by its path on the download server."""
 
 
 @dataclass(frozen=True)
 class ReleasedCrds(ToolSource):
+    """Downloads the CRDs that `traefik.controller` installs, as one file of pinned parts."""
+
     base_url: str = "https://raw.githubusercontent.com"
 
     origin = "the makers' release"
@@ -66,15 +65,12 @@ class ReleasedCrds(ToolSource):
             download(f"{self.base_url}/{path}", staging / "part", progress)
             parts.append((staging / "part").read_bytes())
             if hashlib.sha256(parts[-1]).hexdigest() != digest:
-                cause = f"{path} does not match its pinned checksum"
+                cause = f"the downloaded file {path} does not match its pinned checksum"
                 raise StackwireError(cause, "Check your proxy, and run again.")
         target = self.program(staging, _CRDS_NAME)
         target.parent.mkdir()
         target.write_bytes(b"\n---\n".join(parts))
-        target.chmod(0o755)  # Units find their tools on PATH.
-
-
-# MERGED stackwire_engine.tools.catalogue: Every program that Stackwire runs: the versions it accepts on PATH, and other sources.
+        target.chmod(0o755)  # Units look the file up on PATH, so it must be executable.
 
 
 _PULUMI_VERSION = "3.277.0"
@@ -103,7 +99,7 @@ def find_go(progress: ProgressCallback) -> Path:
 
 
 def plugin_release(plugin: Provider) -> Release:
-    """Return a native provider's release, laid out as Pulumi lays out its own."""
+    """Return the download source of a native Pulumi provider, using Pulumi's file naming."""
     program = f"pulumi-resource-{plugin.name}"
     usual = f"https://github.com/pulumi/pulumi-{plugin.name}/releases/download/v{plugin.version}"
     return Release(
@@ -184,10 +180,10 @@ BRIDGE_PLUGIN = Tool(
 
 _KUBERNETES_VERSION = "1.34.3"
 _NO_NODE_REMEDY = (
-    "For a sandbox that stores objects and runs no pods, run `stackwire sandbox up --no-node`."
+    "For a sandbox that stores objects but runs no pods, run `stackwire sandbox up --no-node`."
 )
 _MACOS_REMEDY = (
-    "Its makers build it for Linux only. Put your own build on PATH, or use a cluster of your own."
+    "Kubernetes servers are released for Linux only. Put your own build on PATH, or use a cluster."
 )
 
 
@@ -208,7 +204,7 @@ def _from_kubernetes(name: str, version: str = _KUBERNETES_VERSION) -> Release:
 
 
 def kubernetes_tool(name: str, version: str) -> Tool:
-    """Return one of Kubernetes' programs at just that version."""
+    """Return the tool for a Kubernetes binary, such as kubelet, at an exact version."""
     package = "kubernetes-client" if name == "kubectl" else "kubernetes-server"
     return Tool(name, (), None, (Conda(package, version), _from_kubernetes(name, version)))
 
@@ -224,7 +220,7 @@ def _kubernetes(name: str) -> Tool:
     )
 
 
-# conda-forge comes first where it has a program. It lacks several for Arm and for Intel Macs.
+# conda-forge is preferred where it has the tool. It lacks several for Arm and for Intel Macs.
 KUBECTL = Tool(
     "kubectl",
     ("version", "--client"),
@@ -327,7 +323,7 @@ IPTABLES = Tool(
     "Install your distribution's package of iptables for nftables, often `iptables-nft`. "
     f"{_NO_NODE_REMEDY}",
 )
-# It is never taken from PATH, where `bridge` is iproute2's.
+# Never taken from PATH, where `bridge` is the unrelated iproute2 command.
 CNI_BRIDGE = Tool(
     "bridge",
     (),
@@ -356,7 +352,7 @@ TRAEFIK_CRDS = Tool(
     (),
     None,
     (ReleasedCrds(),),
-    "Name their files in the controller's `crds`.",
+    "Download the CRD files yourself, and list them in the `crds` arg of `traefik.controller`.",
 )
 
 ENGINE_TOOLS = (PULUMI, KUBERNETES_PLUGIN, KUBECTL, HELM)
@@ -372,7 +368,7 @@ NODE_TOOLS = (
     COREDNS,
     TRAEFIK,
 )
-# The clients that `--move-data` copies databases with. Their makers publish no plain builds.
+# The database clients that `--move-data` uses. Upstream publishes no standalone binaries.
 DATABASE_TOOLS = (
     Tool("pg_dump", ("--version",), None, (Conda("postgresql", "18.6"),)),
     Tool("mysqldump", ("--version",), None, (Conda("mysql-client", "8.4"),)),
@@ -386,17 +382,15 @@ TOOLS = {
 def search_path_for(
     units: Iterable[type[Unit]], progress: ProgressCallback, *, is_offline: bool = False
 ) -> str:
-    """Return a value for PATH on which these units' programs find their tools."""
+    """Install the tools that these units need, and return a PATH value that includes them."""
     names = sorted({name for unit in units for name in unit.unit_tools})
     names = [name for name in names if not (is_offline and TOOLS[name] is KUBECTL)]
     folders = [str(TOOLS[name].ensure(progress).path.parent) for name in names]
     return os.pathsep.join([*folders, os.environ.get("PATH", os.defpath)])
 
 
-# MERGED stackwire_engine.tools.sandbox_extras: Programs that the sandbox fetches only once a graph needs them.
-
-
 _MACHINE = "arm64" if platform.machine() == "aarch64" else "x86_64"
+# The sandbox installs the tools below only when a graph needs them.
 CRANE = Tool(
     "crane",
     ("version",),
@@ -441,7 +435,7 @@ IPSET = Tool(
     (Debian(("ipset", "libipset13")),),
     "Install your distribution's package `ipset`.",
 )
-# kubeadm's probes need an etcd that is newer than conda-forge's.
+# kubeadm's health probes need a newer etcd than conda-forge has.
 RECENT_ETCD = Tool(
     "etcd",
     (),

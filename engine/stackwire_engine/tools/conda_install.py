@@ -1,4 +1,4 @@
-"""A script that installs packages. Its arguments: the index's cache, STAGING, FINAL, SPEC..."""
+"""A script that installs conda packages. Arguments: INDEX_CACHE STAGING FINAL SPEC..."""
 
 import asyncio
 import os
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import rattler
 
-# The solver must download the channel's index, so its limit cannot be as short as a connection's.
+# Solving downloads the channel's index, so it needs far longer than a connection timeout.
 _SOLVE_SECONDS = 180
 
 

@@ -1,4 +1,4 @@
-"""OpenTofu and Terraform providers, from their registries or from conda-forge."""
+"""Installs the Pulumi and Terraform providers that units declare, and pins their checksums."""
 
 import json
 import os
@@ -35,16 +35,21 @@ from stackwire_engine.tools.sources import (
 )
 from stackwire_engine.tools.tool import Tool
 
-# MERGED stackwire_engine.tools.terraform: OpenTofu and Terraform providers, from their registries or from conda-forge.
+_LOCK_FORMAT = 1
+_LOCK_FILE_NAME = "providers.lock.json"
+
+Checksums = dict[str, str]
 
 
 def platform_name() -> str:
-    """Return what registries call this kind of machine."""
+    """Return this machine's platform as Terraform registries name it, such as `linux_amd64`."""
     return f"{sys.platform}_{architecture()}"
 
 
 @dataclass(frozen=True)
 class ProviderRegistry(ToolSource):
+    """Downloads a Terraform provider from an OpenTofu or Terraform registry."""
+
     url: str
     namespace: str
     name: str
@@ -54,8 +59,8 @@ class ProviderRegistry(ToolSource):
 
     @property
     def folder_name(self) -> str:
-        maker = short_digest(f"{self.url}/{self.namespace}")
-        return f"terraform-provider-{self.name}-{self.version}-{maker}-release"
+        origin = short_digest(f"{self.url}/{self.namespace}")
+        return f"terraform-provider-{self.name}-{self.version}-{origin}-release"
 
     def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
         def ask(url: str, *keys: str) -> list[str]:
@@ -64,7 +69,9 @@ class ProviderRegistry(ToolSource):
                 answer: Any = json.loads((staging / "answer").read_bytes())
                 return [str(answer[key]) for key in keys]
             except (ValueError, LookupError, TypeError):
-                raise SourceUnavailable(f"{url} does not answer as a provider registry") from None
+                raise SourceUnavailable(
+                    f"{url} did not return a valid provider registry response"
+                ) from None
 
         discovery = f"{self.url}/.well-known/terraform.json"
         [service] = ask(discovery, "providers.v1")
@@ -75,16 +82,16 @@ class ProviderRegistry(ToolSource):
         )
         name, *links = ask(package, "filename", "download_url", "shasums_url")
         archive, sums = (urljoin(package, link) for link in links)
-        # Pins go by the end of the name, which the registry must not be free to choose.
-        if not name.endswith(f"_{platform_name()}.zip"):
-            raise SourceUnavailable(f"it offers {name}, which is not for {platform_name()}")
+        # The lock file keys checksums by this suffix, so do not let the registry choose it.
+        suffix = f"_{platform_name()}.zip"
+        if not name.endswith(suffix):
+            raise SourceUnavailable(
+                f"the registry offers {name}, which is not for {platform_name()}"
+            )
         unpack_release(archive, name, sums, staging, "terraform-provider-", progress)
         (staging / "answer").unlink()
-        if (
-            sum(each.endswith(f"_{platform_name()}.zip") for each in published_checksums(staging))
-            > 1
-        ):
-            raise SourceUnavailable(f"it lists several archives for {platform_name()}")
+        if sum(filename.endswith(suffix) for filename in published_checksums(staging)) > 1:
+            raise SourceUnavailable(f"the registry lists several archives for {platform_name()}")
 
     def program(self, folder: Path, name: str) -> Path:
         return next(folder.glob(f"bin/{name}*"), folder / "bin" / name)
@@ -97,37 +104,31 @@ class ProviderRegistry(ToolSource):
         }
 
 
-class CondaProvider(Conda):
-    """conda-forge has one provider of each name, and does not say whose it is."""
+class _CondaProvider(Conda):
+    """Installs a Terraform provider from conda-forge, by name only, ignoring its namespace."""
 
     def program(self, folder: Path, name: str) -> Path:
         return next(folder.glob(f"plugins/*/*/*/*/*/{name}*"), folder / "bin" / name)
 
 
-# MERGED stackwire_engine.tools.pins: The checksums of a graph's providers, which are kept beside it and committed.
-
-
-_LOCK_FORMAT = 1
-_LOCK_FILE_NAME = "providers.lock.json"
-
-Checksums = dict[str, str]
-
-
 @dataclass(frozen=True)
 class ProviderLockFile:
-    """A sum is pinned when it is first seen. From then on, no other is accepted."""
+    """The `providers.lock.json` file beside a graph, which pins its providers' checksums.
+
+    A checksum is recorded on first use, and a different one is rejected from then on.
+    """
 
     folder: Path
 
     def verify_and_pin(self, provider: Provider, sums: Checksums, program: Path) -> None:
-        """Raise if a program's sums are not the pinned ones, and pin those that are new."""
+        """Raise if a provider's checksums differ from the lock file's, and record any new ones."""
         pins = self._read() if sums else {}
         pinned = pins.get(str(provider), {})
         if changed := [name for name in sums if pinned.get(name, sums[name]) != sums[name]]:
             cause = f"{provider} does not match the checksum for {changed[0]} in {self._file}"
             remedy = (
-                f"It was not run. Remove its folder, which holds {program}, and run again. "
-                "If its makers really have released it anew, remove its entry from that file."
+                f"The provider was not run. Delete the cache folder that holds {program}, and run "
+                "again. If this version really was republished, delete its entry in the lock file."
             )
             raise StackwireError(cause, remedy)
         if not sums.keys() <= pinned.keys():
@@ -146,31 +147,30 @@ class ProviderLockFile:
             document = json.loads(read_text(self._file).text)
             is_newer = document["format"] > _LOCK_FORMAT
             pins = (
-                {} if is_newer else {key: {**each} for key, each in document["providers"].items()}
+                {} if is_newer else {key: {**sums} for key, sums in document["providers"].items()}
             )
         except (ValueError, LookupError, TypeError, AttributeError):
-            remedy = "Restore it from version control, or remove it to pin the providers anew."
-            raise Invalid(f"{self._file} is damaged", remedy) from None
+            remedy = "Restore it from version control, or delete it to pin the providers again."
+            raise Invalid(f"the provider lock file {self._file} is damaged", remedy) from None
         if is_newer:
-            raise Invalid(f"{self._file} is newer than this Stackwire reads", "Upgrade Stackwire.")
+            raise Invalid(
+                f"{self._file} was written by a newer version of Stackwire", "Upgrade Stackwire."
+            )
         return pins
-
-
-# MERGED stackwire_engine.tools.providers: Installs the providers that units declare.
 
 
 @dataclass(frozen=True)
 class PulumiBinaries:
-    """The programs that one start of Pulumi needs."""
+    """The executables that one Pulumi invocation needs: the CLI and its providers."""
 
     tools: tuple[Path, ...] = ()
-    """The CLI itself, then its plug-ins. Of two with one name, the later is used."""
+    """The Pulumi CLI, followed by its plugins. If two have the same name, the later is used."""
     bridged: Mapping[str, Path] = field(default_factory=dict)
-    """The folder of each provider that the bridge runs, by its place in the bridge's cache."""
+    """The folder of each Terraform provider, by its path in the Pulumi bridge's cache."""
 
 
 class ProviderInstaller:
-    """One graph's providers. Each is looked for once, when it is first needed."""
+    """Finds or installs the providers of one graph, each on first use, and caches their paths."""
 
     def __init__(self, graph_folder: Path) -> None:
         self._pins = ProviderLockFile(graph_folder)
@@ -222,7 +222,7 @@ def _bridged_tool(provider: Provider) -> Tool:
     module = f"github.com/{namespace}/{program}" + (f"/v{major}" if int(major) > 1 else "")
     sources = (
         ProviderRegistry(f"https://{registry}", namespace, name, version),
-        CondaProvider(program, version),
+        _CondaProvider(program, version),
         GoBuild(program, version, (), "main.version", find_go, f"{module}@v{version}"),
     )
     return Tool(program, (), None, sources, f"Check the address and the version of {provider}.")
@@ -233,12 +233,12 @@ def _native_tool(provider: Provider) -> Tool:
     sources: list[ToolSource] = [plugin_release(provider)]
     if package := provider.go_package:
         sources.append(GoBuild(program, provider.version, (), "main.version", find_go, package))
-    remedy = "Say where its releases are or which Go package it is, or put it on PATH."
+    remedy = f"Declare the provider's release URL or Go package, or put {program} on PATH."
     return Tool(program, (), None, tuple(sources), remedy)
 
 
 def _user_installed_plugin(program: str, provider: Provider) -> Path | None:
-    """Return the plug-in from `pulumi plugin install`, or else from PATH."""
+    """Return the provider plugin installed by `pulumi plugin install`, or else one on PATH."""
     home = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi")
     installed = home / "plugins" / f"resource-{provider.name}-v{provider.version}"
     found = shutil.which(program, path=installed) or shutil.which(program)

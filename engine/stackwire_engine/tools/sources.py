@@ -1,4 +1,4 @@
-"""What every place that programs come from has in common."""
+"""The places that tools are installed from: releases, conda-forge, Debian and Go source."""
 
 import hashlib
 import json
@@ -20,14 +20,21 @@ from stackwire import StackwireError
 from stackwire_engine.reporting.events import Notice, Preparing
 from stackwire_engine.system import tools_folder
 
-# MERGED stackwire_engine.tools.source: What every place that programs come from has in common.
-
-
 ProgressCallback = Callable[[str], None]
 
 
+# The socket timeout for each download attempt. The first is short, so that an unreachable server is
+# noticed quickly.
+_TIMEOUT_SECONDS = (5, 15, 45)
+_TRIES_TO_CONNECT = 2
+_CHECKSUMS_FILE = "checksums.json"
+
+
+_PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/cni")
+
+
 class ProgressNotice(str):
-    """A step that the user should still see afterwards, such as why a download is tried again."""
+    """A progress message that should stay on screen, such as why a download is retried."""
 
 
 def progress_event(step: str) -> Notice | Preparing:
@@ -35,38 +42,40 @@ def progress_event(step: str) -> Notice | Preparing:
 
 
 class SourceUnavailable(Exception):
-    """This source cannot provide the program here. The next one is tried."""
+    """A source cannot provide the tool on this machine, so the next source should be tried."""
 
 
 class ToolSource(ABC):
+    """A place that a tool can be installed from, such as conda-forge or a GitHub release."""
+
     origin: str
-    """Where it comes from, in the user's words."""
+    """The source's name in messages to the user, such as "conda-forge"."""
 
     @property
     @abstractmethod
     def folder_name(self) -> str:
-        """Names the installation in the cache, so it must change with the version."""
+        """The name of the tool's folder in the cache. The name must change with the version."""
 
     @abstractmethod
     def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
-        """Fill `staging`, which then becomes `final` in one step."""
+        """Install the tool into `staging`, which the caller then renames to `final`."""
 
     def program(self, folder: Path, name: str) -> Path:
         return folder / "bin" / name
 
     def checksums(self, folder: Path) -> dict[str, str]:
-        """Return the sums that vouch for an installation, each by what it is of."""
+        """Return the checksums of the tool installed in `folder`, by archive or platform name."""
         return {}
 
     def environment(self, folder: Path) -> dict[str, str]:
-        """Return variables that its programs need."""
+        """Return the environment variables that the tool installed in `folder` needs to run."""
         return {}
 
 
 def run_step(
     command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None
 ) -> str:
-    """Run one step of an installation, and return its output."""
+    """Run an installation command and return its stdout. Raise `SourceUnavailable` if it fails."""
     try:
         done = subprocess.run(
             command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True
@@ -79,31 +88,27 @@ def run_step(
 
 
 def short_digest(origin: str) -> str:
-    """Return a word for a folder's name, so that programs of one name and two makers stay apart."""
+    """Return a short hash of a tool's origin, to give same-named tools separate cache folders."""
     return hashlib.sha256(origin.encode()).hexdigest()[:10]
-
-
-# MERGED stackwire_engine.tools.release: Programs from their makers' releases.
-
-
-# For each try, the longest silence. The first is short, since a server that is out of reach must be
-# noticed soon.
-_TIMEOUT_SECONDS = (5, 15, 45)
-_TRIES_TO_CONNECT = 2
-_CHECKSUMS_FILE = "checksums.json"
 
 
 @dataclass(frozen=True)
 class Release(ToolSource):
+    """Downloads a tool from its upstream release, and verifies the published checksum."""
+
     name: str
     version: str
     base_url: str
     archive: str
-    """An archive, or the bare program. Like the next, it may hold `{os}`, `{arch}` (amd64) and
-    `{node_arch}` (x64).
+    """The file name of the release's archive or bare executable.
+
+    The name may contain `{os}`, `{arch}` (such as amd64) and `{node_arch}` (such as x64).
     """
     checksums_file: str
-    """A list of sums with their files' names, or the one sum alone. It may hold `{archive}` too."""
+    """The name of the release's checksum file, which has one checksum or a list by file name.
+
+    The name may contain `{archive}`, and the same placeholders as `archive`.
+    """
 
     origin = "the makers' release"
 
@@ -113,9 +118,9 @@ class Release(ToolSource):
 
     def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
         arch = architecture()
-        blanks = {"os": sys.platform, "arch": arch, "node_arch": arch.replace("amd", "x")}
-        name = self.archive.format(**blanks)
-        sums = f"{self.base_url}/{self.checksums_file.format(archive=name, **blanks)}"
+        placeholders = {"os": sys.platform, "arch": arch, "node_arch": arch.replace("amd", "x")}
+        name = self.archive.format(**placeholders)
+        sums = f"{self.base_url}/{self.checksums_file.format(archive=name, **placeholders)}"
         unpack_release(f"{self.base_url}/{name}", name, sums, staging, self.name, progress)
 
     def checksums(self, folder: Path) -> dict[str, str]:
@@ -129,7 +134,7 @@ def architecture() -> str:
 def unpack_release(
     url: str, name: str, sums_url: str, staging: Path, program: str, progress: ProgressCallback
 ) -> None:
-    """Download the archive of that name, check it, and put its programs in `staging/bin`."""
+    """Download a release, verify its checksum, and extract its executables to `staging/bin`."""
     listing = staging / _CHECKSUMS_FILE
     archive = staging / "archive"
     download(sums_url, listing, progress)
@@ -148,24 +153,24 @@ def unpack_release(
 
 
 def published_checksums(folder: Path) -> dict[str, str]:
-    """Return the sums of all the archives of an installed release, by their names."""
+    """Return the checksums that were published with an installed release, by archive name."""
     file = folder / _CHECKSUMS_FILE
     return dict(json.loads(file.read_bytes())) if file.exists() else {}
 
 
 def download(url: str, target: Path, progress: ProgressCallback) -> None:
-    """Download a file.
+    """Download a file, retrying after timeouts, dropped connections and server errors.
 
-    A server that lacks the file, or is not there, leaves it to the next source. One that falters
-    does not.
+    A missing file or an unreachable server raises `SourceUnavailable`, so that the next source is
+    tried. If the retries run out, `StackwireError` stops the installation.
     """
     from http.client import HTTPException
     from ssl import SSLError
     from urllib.error import HTTPError, URLError
 
-    for tries, silence in enumerate(_TIMEOUT_SECONDS, start=1):
+    for tries, timeout in enumerate(_TIMEOUT_SECONDS, start=1):
         try:
-            return _fetch(url, target, silence, progress)
+            return _fetch(url, target, timeout, progress)
         except HTTPError as error:
             reason = str(error)
             if error.code < 500 and error.code != 429:
@@ -176,74 +181,16 @@ def download(url: str, target: Path, progress: ProgressCallback) -> None:
                 raise SourceUnavailable(f"{url}: {reason}") from None
         except (TimeoutError, ConnectionError, SSLError, HTTPException) as error:
             reason = str(error) or type(error).__name__
-        progress(ProgressNotice(f"Try {tries} at {url} failed: {reason}"))
+        progress(ProgressNotice(f"Attempt {tries} to download {url} failed: {reason}"))
     raise StackwireError(
         f"{url} could not be downloaded: {reason}", "Check the network, and run again."
     )
 
 
-def _fetch(url: str, target: Path, silence: int, progress: ProgressCallback) -> None:
-    from urllib.request import Request, urlopen
-
-    # Some content networks refuse Python's own name.
-    request = Request(url, headers={"User-Agent": "stackwire"})
-    with urlopen(request, timeout=silence) as response, target.open("wb") as file:
-        while chunk := response.read(1 << 20):
-            file.write(chunk)
-            if target.name == "archive":
-                progress(f"downloaded {file.tell() >> 20} MiB")
-        if response.length:
-            raise ConnectionError("the connection was closed early")
-
-
-def _parse_checksums(listing: str, name: str) -> dict[str, str]:
-    """Return a listing's sums by their files' names. One that names no file is that archive's."""
-    rows = [line.split() for line in listing.splitlines()]
-    named = {PurePosixPath(row[1].lstrip("*")).name: row[0] for row in rows if len(row) == 2}
-    return {name: listing.strip()} | named
-
-
-def _verify(archive: Path, name: str, expected: str) -> None:
-    # Pulumi lists SHA-256 sums for the CLI, and has listed SHA-1 sums for providers.
-    algorithm = "sha1" if len(expected) == 40 else "sha256"
-    with archive.open("rb") as file:
-        if hashlib.file_digest(file, algorithm).hexdigest() != expected:
-            remedy = (
-                "Something on the way has changed it, and nothing was installed. "
-                "Check your proxy, and run again."
-            )
-            raise StackwireError(f"{name} does not match its published checksum", remedy)
-
-
-def _unpack_programs(archive: Path, folder: Path) -> None:
-    with tarfile.open(archive) as members:
-        for member in members:
-            if member.isfile() and member.mode & 0o100 and (content := members.extractfile(member)):
-                _write_program(content, member.name, folder)
-
-
-def _unzip_programs(archive: Path, folder: Path, program: str) -> None:
-    with ZipFile(archive) as members:
-        for member in members.infolist():
-            # An archive that was packed on Windows says nothing of what is a program.
-            is_program = member.external_attr >> 16 & 0o100 or member.filename.startswith(program)
-            if is_program and not member.is_dir():
-                _write_program(members.open(member), member.filename, folder)
-
-
-def _write_program(content: IO[bytes], name: str, folder: Path) -> None:
-    """Write a member of an archive under its base name, so that none lands outside the folder."""
-    target = folder / PurePosixPath(name).name
-    with target.open("wb") as file:
-        shutil.copyfileobj(content, file)
-    target.chmod(0o755)
-
-
-# MERGED stackwire_engine.tools.conda: Programs from conda-forge. No conda is needed.
-
-
 @dataclass(frozen=True)
 class Conda(ToolSource):
+    """Installs a tool from a conda-forge package. The machine does not need conda."""
+
     package: str
     version: str
 
@@ -260,25 +207,21 @@ class Conda(ToolSource):
     def checksums(self, folder: Path) -> dict[str, str]:
         files = (folder / "conda-meta").glob(f"{self.package}-[0-9]*.json")
         packages = [json.loads(file.read_bytes()) for file in files]
-        return {f"{each['subdir']}/{each['fn']}": each["sha256"] for each in packages}
+        return {f"{package['subdir']}/{package['fn']}": package["sha256"] for package in packages}
 
 
 def install_packages(specs: Sequence[str], staging: Path, final: Path) -> None:
-    """Install these into `staging`, for use once that lies at `final`."""
-    # In a process of its own: rattler leaves threads behind, and the engine forks.
+    """Install conda packages into `staging`, set up to run after it is renamed to `final`."""
+    # Use a subprocess, because rattler leaves threads running and the engine forks later.
     script = Path(__file__).with_name("conda_install.py")
     index = tools_folder() / "conda-index"
     run_step([sys.executable, "-P", script, index, staging, final, *specs], staging)
 
 
-# MERGED stackwire_engine.tools.debian: The distribution's packages, unpacked into the cache. Nothing is installed on the system.
-
-
-_PROGRAM_FOLDERS = ("usr/bin", "usr/sbin", "bin", "sbin", "usr/lib/cni")
-
-
 @dataclass(frozen=True)
 class Debian(ToolSource):
+    """Unpacks Debian packages into the tool cache, without installing them on the system."""
+
     packages: tuple[str, ...]
 
     origin = "the distribution's packages"
@@ -308,11 +251,11 @@ class Debian(ToolSource):
         shutil.rmtree(downloads)
 
     def program(self, folder: Path, name: str) -> Path:
-        candidates = [folder / each / name for each in _PROGRAM_FOLDERS]
+        candidates = [folder / subfolder / name for subfolder in _PROGRAM_FOLDERS]
         return next((path for path in candidates if path.exists()), candidates[0])
 
     def environment(self, folder: Path) -> dict[str, str]:
-        libraries = sorted({each.parent for each in folder.glob("**/lib*.so.*")})
+        libraries = sorted({library.parent for library in folder.glob("**/lib*.so.*")})
         folders = {
             "LD_LIBRARY_PATH": libraries,
             "XTABLES_LIBDIR": list(folder.glob("usr/lib/*/xtables")),
@@ -320,30 +263,29 @@ class Debian(ToolSource):
         return {name: os.pathsep.join(map(str, found)) for name, found in folders.items() if found}
 
 
-# MERGED stackwire_engine.tools.go_build: Programs built from their Go modules, for machines that reach a module proxy but no release.
-
-
 @dataclass(frozen=True)
 class GoBuild(ToolSource):
-    """`go install` refuses modules with `replace` lines, so this builds from a small module of its
-    own.
+    """Builds a tool from Go source, for machines that reach a Go proxy but no release server.
+
+    The build uses a small wrapper module, because `go install` refuses modules with `replace`
+    lines.
     """
 
     name: str
     version: str
     modules: tuple[str, ...]
-    """Each as `path@version`. With none, `package` has a version, and Go finds its module."""
+    """The Go modules to require, as `path@version`. If empty, `package` must have a version."""
     version_variable: str
     find_go: Callable[[ProgressCallback], Path]
     package: str = "."
     main: str = ""
-    """The text of main.go, where the module's own cannot be built."""
+    """The source of a replacement main.go, if the module's own cannot be built."""
     embedded: str = ""
-    """A file of the first module that main.go embeds."""
+    """The path, within the first module, of a file that the replacement main.go embeds."""
     unoptimised: str = ""
-    """Huge generated packages that barely run, and take minutes to optimise."""
+    """A Go package pattern to compile unoptimised: huge generated code that rarely runs."""
     replacements: tuple[str, ...] = ()
-    """Those `replace` lines of the first module that it cannot be built without."""
+    """The `replace` directives from the first module's go.mod that the build needs."""
 
     origin = "a build of its Go module"
 
@@ -362,8 +304,10 @@ class GoBuild(ToolSource):
             "GOWORK": "off",
         }
         module.mkdir()
-        requirements = "".join(f"require {each.replace('@', ' ')}\n" for each in self.modules)
-        replacements = "".join(f"replace {each}\n" for each in self.replacements)
+        requirements = "".join(
+            f"require {requirement.replace('@', ' ')}\n" for requirement in self.modules
+        )
+        replacements = "".join(f"replace {line}\n" for line in self.replacements)
         (module / "go.mod").write_text(f"module build\ngo 1.26\n{requirements}{replacements}")
         progress("downloading modules")
         if not self.modules:
@@ -388,18 +332,16 @@ class GoBuild(ToolSource):
         ) as build:
             for count, line in enumerate(build.stderr or (), start=1):
                 last_lines.append(line.strip())
-                progress(f"compiling, which takes minutes, once ({count} steps done)")
+                progress(f"compiling, which takes minutes the first time ({count} steps done)")
         if build.returncode:
             raise SourceUnavailable(" ".join(last_lines))
         shutil.rmtree(module)
 
 
-# MERGED stackwire_engine.tools.installed: The system's own copy of a program, as the last resort for one that is not taken from PATH by
-# MERGED choice.
-
-
 @dataclass(frozen=True)
 class SystemCopy(ToolSource):
+    """Copies a tool from PATH into the cache, as a fallback when no other source has it."""
+
     name: str
 
     origin = "this system"
@@ -410,6 +352,63 @@ class SystemCopy(ToolSource):
 
     def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
         if not (found := shutil.which(self.name)):
-            raise SourceUnavailable("it is not on PATH")
+            raise SourceUnavailable(f"{self.name} is not on PATH")
         (staging / "bin").mkdir()
         shutil.copy(found, self.program(staging, self.name))
+
+
+def _fetch(url: str, target: Path, timeout: int, progress: ProgressCallback) -> None:
+    from urllib.request import Request, urlopen
+
+    # Some CDNs reject Python's default user agent.
+    request = Request(url, headers={"User-Agent": "stackwire"})
+    with urlopen(request, timeout=timeout) as response, target.open("wb") as file:
+        while chunk := response.read(1 << 20):
+            file.write(chunk)
+            if target.name == "archive":
+                progress(f"downloaded {file.tell() >> 20} MiB")
+        if response.length:
+            raise ConnectionError("the connection was closed early")
+
+
+def _parse_checksums(listing: str, name: str) -> dict[str, str]:
+    """Parse a checksum file into checksums by file name. A lone checksum belongs to `name`."""
+    rows = [line.split() for line in listing.splitlines()]
+    named = {PurePosixPath(row[1].lstrip("*")).name: row[0] for row in rows if len(row) == 2}
+    return {name: listing.strip()} | named
+
+
+def _verify(archive: Path, name: str, expected: str) -> None:
+    # Pulumi lists SHA-256 sums for the CLI, and has listed SHA-1 sums for providers.
+    algorithm = "sha1" if len(expected) == 40 else "sha256"
+    with archive.open("rb") as file:
+        if hashlib.file_digest(file, algorithm).hexdigest() != expected:
+            remedy = (
+                "The download was corrupted or altered, so nothing was installed. "
+                "Check your proxy, and run again."
+            )
+            raise StackwireError(f"{name} does not match its published checksum", remedy)
+
+
+def _unpack_programs(archive: Path, folder: Path) -> None:
+    with tarfile.open(archive) as members:
+        for member in members:
+            if member.isfile() and member.mode & 0o100 and (content := members.extractfile(member)):
+                _write_program(content, member.name, folder)
+
+
+def _unzip_programs(archive: Path, folder: Path, program: str) -> None:
+    with ZipFile(archive) as members:
+        for member in members.infolist():
+            # A zip file that was created on Windows has no executable bits.
+            is_program = member.external_attr >> 16 & 0o100 or member.filename.startswith(program)
+            if is_program and not member.is_dir():
+                _write_program(members.open(member), member.filename, folder)
+
+
+def _write_program(content: IO[bytes], name: str, folder: Path) -> None:
+    """Write an executable from an archive into `folder`, by base name to prevent path traversal."""
+    target = folder / PurePosixPath(name).name
+    with target.open("wb") as file:
+        shutil.copyfileobj(content, file)
+    target.chmod(0o755)

@@ -1,4 +1,4 @@
-"""Finds one program on PATH or in the cache, and otherwise installs it there."""
+"""Finds an external program on PATH or in the tool cache, or else installs it in the cache."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from stackwire_engine.tools.sources import (
 
 @dataclass(frozen=True)
 class Executable:
-    """A tool as it was found on this machine."""
+    """A tool's executable on this machine, its origin, and the variables it needs to run."""
 
     path: Path
     origin: str
@@ -30,42 +30,40 @@ class Executable:
 
 @dataclass(frozen=True)
 class Tool:
+    """An external program that Stackwire needs, with the sources to install it from, in order."""
+
     name: str
     version_args: tuple[str, ...]
     accepted: tuple[str, str] | None
-    """A program on PATH is used if its version is at least the first of these, and below the
-    second.
-    """
+    """The versions accepted from PATH, as (minimum, exclusive maximum). None never uses PATH."""
     sources: tuple[ToolSource, ...]
     remedy: str = ""
-    """What to do where no source has it, if not to put it on PATH."""
+    """The advice shown if installation fails. If empty, generic advice is shown."""
 
     def find(self) -> Executable | None:
         if self.accepted and (on_path := shutil.which(self.name)):
             program = Executable(Path(on_path).absolute(), "PATH")
-            lowest, beyond = map(_numbers, self.accepted)
-            if lowest <= _numbers(self.version_of(program)) < beyond:
+            lowest, limit = map(_numbers, self.accepted)
+            if lowest <= _numbers(self.version_of(program)) < limit:
                 return program
         return next(filter(None, map(self._cached, self.sources)), None)
 
     def ensure(self, progress: ProgressCallback) -> Executable:
-        return self.find() or self._get(progress, self.find)
+        return self.find() or self._install_from_any_source(progress, self.find)
 
     def ensure_preferring_release(self, progress: ProgressCallback) -> Executable:
-        """Like `ensure`, but a program that was built for want of its release is given another
-        chance of that.
-        """
+        """Find or install the tool. If it was built from source, retry its official release."""
         found = self.find()
         if found and found.origin != GoBuild.origin:
             return found
-        return self._get(progress, lambda: None)
+        return self._install_from_any_source(progress, lambda: None)
 
-    def _get(
+    def _install_from_any_source(
         self, progress: ProgressCallback, find_again: Callable[[], Executable | None]
     ) -> Executable:
         failures = []
-        waiting = f"Waiting for another Stackwire, to install {self.name}"
-        # Tools from one kind of source share its package index, and so they share a lock.
+        waiting = f"Waiting for another Stackwire process before installing {self.name}"
+        # Tools with the same type of source share a package index, so they also share a lock.
         with file_lock(
             tools_folder() / f"{type(self.sources[0]).__name__}.lock", lambda: progress(waiting)
         ):
@@ -75,31 +73,28 @@ class Tool:
                 try:
                     return self._cached(source) or self._install(source, progress)
                 except SourceUnavailable as error:
-                    progress(
-                        ProgressNotice(
-                            f"{self.name} is not to be had from {source.origin}: {error}"
-                        )
-                    )
+                    notice = f"{self.name} is not available from {source.origin}: {error}"
+                    progress(ProgressNotice(notice))
                     failures.append(f"\n  {source.origin}: {error}")
         raise StackwireError(
             f"{self.name} could not be installed:{''.join(failures)}",
-            self.remedy or self._by_hand(),
+            self.remedy or self._default_remedy(),
         )
 
     def checksums(self, program: Executable) -> dict[str, str]:
-        """Return the sums that vouch for a program in the cache. Any other has none."""
+        """Return the checksums of a tool that Stackwire installed. Empty for one found on PATH."""
         for source in self.sources:
             if source.origin == program.origin:
                 return source.checksums(tools_folder() / source.folder_name)
         return {}
 
-    def _by_hand(self) -> str:
+    def _default_remedy(self) -> str:
         if not self.accepted:
-            return "If a source is only out of reach, run again."
-        lowest, beyond = self.accepted
+            return "If the failure was a network problem, run again."
+        lowest, limit = self.accepted
         return (
-            f"Put it on PATH (version {lowest} or later, below {beyond}). "
-            "If a source is only out of reach, run again."
+            f"Put {self.name} on PATH (version {lowest} or later, below {limit}). "
+            "If the failure was a network problem, run again."
         )
 
     def version_of(self, program: Executable) -> str:
@@ -138,7 +133,7 @@ class Tool:
         try:
             source.install(staging, final, report)
             if not source.program(staging, self.name).exists():
-                raise SourceUnavailable(f"it holds no program named {self.name}")
+                raise SourceUnavailable(f"the download has no executable named {self.name}")
             shutil.rmtree(final, ignore_errors=True)
             staging.rename(final)
         finally:

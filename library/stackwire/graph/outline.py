@@ -1,4 +1,8 @@
-"""The wires in a graph's text, found leniently: in inputs, in expressions and in defaults."""
+"""The instances and wires in a graph file, read leniently.
+
+Unlike loading a graph, this works on a file with errors. The designer uses it to draw such a file
+so that it can be fixed, and the importers use it to inspect their drafts.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -23,9 +27,6 @@ from stackwire.graph.load import add_own_units
 from stackwire.graph.read.environments import section
 from stackwire.graph.read.reader import Reader, SourceLocation
 
-# MERGED stackwire_designer.tui.model.links: The wires in a graph's text, found leniently: in inputs, in expressions and in defaults.
-
-
 FROM = port_label(VALUE_PORT)
 
 Units = Mapping[str, type[Unit] | None]
@@ -33,37 +34,20 @@ Units = Mapping[str, type[Unit] | None]
 
 @dataclass(frozen=True)
 class Link:
-    """A wire, with both of its ends."""
+    """A wire from one instance's output to another instance's input."""
 
     source: str
     output: str
-    """Empty if the wire names no output that fits."""
+    """The source's output name. Empty if the wire does not resolve to a compatible output."""
     target: str
     port: str
     label: str | None = None
-    """Its name, in a port that takes named wires."""
+    """The wire's key, if the input takes a map of named wires."""
     is_default: bool = False
 
 
-def _links_in(root: YamlMap, units: Units) -> list[Link]:
-    """Return the wires that end at the file's own instances."""
-    instances = section(root, "instances")
-    bodies = {name: section(instances, name) for name in instances.keys}
-    links = [
-        link
-        for name, body in bodies.items()
-        for port, node in section(body, "inputs").values.items()
-        for link in _port_links(name, port, node, units)
-    ]
-    if node_data(root.get("format")) == "1":
-        return links
-    for name, body in bodies.items():
-        links += dict.fromkeys(_expression_links(name, body.get("args"), units))
-    return [*_default_links(section(root, "defaults"), bodies, links, units), *links]
-
-
 def wires_of(given: Any) -> list[tuple[str | None, str]]:
-    """Return what a port is given, as pairs of a label and a wire."""
+    """Return the wires in an input's YAML value (string, list or map) as (label, wire) pairs."""
     if isinstance(given, list):
         return [pair for item in given for pair in wires_of(item)]
     pairs = given.items() if isinstance(given, dict) else [(None, given)]
@@ -75,7 +59,10 @@ def wires_of(given: Any) -> list[tuple[str | None, str]]:
 
 
 def wires_to_input(pairs: list[tuple[str | None, str]], like: Any) -> Any:
-    """Return wires in the form that the port had: a map, a list, or one alone."""
+    """Build an input's YAML value from (label, wire) pairs.
+
+    The result keeps the form of the previous value `like`: a map, a list or a single wire.
+    """
     if isinstance(like, dict):
         return {label or source_of(wire): wire for label, wire in pairs} or None
     items = [{label: wire} if label else wire for label, wire in pairs]
@@ -83,75 +70,13 @@ def wires_to_input(pairs: list[tuple[str | None, str]], like: Any) -> Any:
 
 
 def source_of(wire: str) -> str:
-    """Return the card that a wire starts at. A loop's members share one."""
+    """Return the top-level instance name in a wire: `web` for `web.service` or `web/eu`."""
     return re.split(r"[./]", wire)[0]
-
-
-def _port_links(
-    target: str, port_name: str, node: YamlNode, units: Units, *, is_default: bool = False
-) -> Iterator[Link]:
-    unit = units[target]
-    port = ports_of(unit).get(port_name) if unit else None
-    for label, text in wires_of(node_data(node)):
-        source = source_of(text)
-        if source not in units:
-            continue
-        _, dot, output = re.sub(r"\$\{\{.*?\}\}", "", text).partition(".")
-        wire = None
-        with suppress(Invalid):
-            wire = port and resolve_wire(source + dot + output, port, units)
-        if units[source]:
-            output = wire.output if wire else ""
-        yield Link(source, output, target, port_name, label, is_default)
-
-
-def _expression_links(target: str, args: YamlNode | None, units: Units) -> Iterator[Link]:
-    for reference in _references(args):
-        source = source_of(str(reference.steps[0]))
-        if source in units and source != target:
-            unit = units[source]
-            # In a loop, the member's key comes before the output.
-            steps = map(str, reference.steps[1:3])
-            output = next((each for each in steps if not unit or each in unit.output_ports), "")
-            yield Link(source, output, target, FROM)
-
-
-def _references(args: YamlNode | None) -> Iterator[Reference]:
-    for node in walk(args):
-        with suppress(Invalid):
-            parts = parts_of(node.text) if isinstance(node, Scalar) and OPENING in node.text else ()
-            references = (part for part in parts if isinstance(part, Reference))
-            yield from (each for each in references if each.root == FROM and each.steps)
-
-
-def _default_links(
-    defaults: YamlMap, bodies: Mapping[str, YamlMap], links: list[Link], units: Units
-) -> Iterator[Link]:
-    if not defaults.get("inputs"):
-        return
-    neighbours = SymbolTable(sources=dict(units))
-    entries = [
-        Entry(name, SourceLocation(), units[name], body.get("args"))
-        for name, body in bodies.items()
-    ]
-    for entry in entries:
-        given = section(bodies[entry.name], "inputs").values
-        entry.inputs = {port: WrittenInput(node, neighbours) for port, node in given.items()}
-    dag = dag_of(units, ((link.source, link.target) for link in links))
-    apply_defaults(Reader(""), defaults, entries, neighbours, dag)
-    for entry in entries:
-        for port, each in entry.inputs.items():
-            if isinstance(each, WrittenInput) and each.is_default:
-                yield from _port_links(entry.name, port, each.node, units, is_default=True)
-
-
-# MERGED stackwire_designer.tui.model.outline: What a graph's text says, read leniently: a graph with errors must still be drawn, to be
-# MERGED repaired.
 
 
 @dataclass
 class OutlinedInstance:
-    """An instance as it is written, whether it is valid or not."""
+    """An instance as written in the graph file, whether or not it is valid."""
 
     name: str
     unit_type: str
@@ -159,25 +84,27 @@ class OutlinedInstance:
     body: dict[str, Any] = field(default_factory=dict)
     line: int = 0
     links: list[Link] = field(default_factory=list)
-    """Those that end here."""
+    """The wires into this instance."""
 
     @property
-    def opens(self) -> bool:
-        """Whether it stands for several instances."""
+    def is_expandable(self) -> bool:
+        """True for a composite or a `for_each` loop, which expands into several instances."""
         return "for_each" in self.body or bool(self.unit and issubclass(self.unit, Composite))
 
 
 @dataclass
 class Outline:
+    """The instances and wires in a graph file, read without validating them."""
+
     name: str = ""
     nodes: dict[str, OutlinedInstance] = field(default_factory=dict)
     imports: dict[str, OutlinedInstance] = field(default_factory=dict)
-    """The graphs that it imports from."""
+    """The other graphs listed under `imports`, each represented as an instance."""
     environments: list[str] = field(default_factory=list)
     has_expressions: bool = True
     is_readable: bool = True
     last_line: int = 0
-    """Of the instances."""
+    """The line number at which the file's `instances` section ends."""
     catalogue: Catalogue = field(default_factory=Catalogue)
 
     def links(self) -> Iterator[Link]:
@@ -185,19 +112,19 @@ class Outline:
 
     @cached_property
     def dag(self) -> Dag:
-        """The instances and their wires. While the graph has errors, it may have cycles."""
+        """The dependency graph of the instances. It may have cycles if the file has errors."""
         return dag_of(self.nodes, ((link.source, link.target) for link in self.links()))
 
     def downstream(self, name: str) -> set[str]:
-        """Return the instance, and all that read it, however indirectly."""
+        """Return the named instance and all its direct and indirect dependents."""
         return with_descendants(self.dag, [name])
 
     def upstream(self, name: str) -> set[str]:
-        """Return the instance, and all that it reads, however indirectly."""
+        """Return the named instance and all its direct and indirect dependencies."""
         return with_ancestors(self.dag, [name])
 
     def owner_of(self, problem: Problem) -> str | None:
-        """Return the instance that a problem is about, or else the one in whose lines it lies."""
+        """Return the instance that a validation problem names, or whose YAML contains its line."""
         if problem.instance in self.nodes:
             return problem.instance
         above = [
@@ -206,13 +133,13 @@ class Outline:
         return above[-1] if above else None
 
     def unit_of(self, name: str) -> type[Unit]:
-        """Return an instance's unit. Raises if it is not in the file, or its unit is unknown."""
+        """Return an instance's unit class. Raise `Invalid` if the instance or unit is unknown."""
         if name not in self.nodes:
-            raise Invalid(f"{name} has left the file.")
+            raise Invalid(f"the instance {name} is not in the graph file")
         return self.catalogue.unit(self.nodes[name].unit_type)
 
     def entity_of(self, link: Link) -> type[Entity] | None:
-        """Return what a wire carries, or None if it is at fault."""
+        """Return the entity type that a wire carries, or None if the wire is invalid."""
         node = self.nodes.get(link.source)
         port = node.unit.output_ports.get(link.output) if node and node.unit else None
         if port:
@@ -222,7 +149,10 @@ class Outline:
 
 
 def outline_of(text: str, folder: Path | None = None) -> Outline:
-    """Read a graph's text. Given the graph's folder, also load the modules that it names."""
+    """Parse a graph's text into an outline, tolerating errors.
+
+    If the graph's `folder` is given, the graph's own units are loaded from it too.
+    """
     try:
         [root] = parse(text, [])
     except (TextError, ValueError):
@@ -263,6 +193,83 @@ def outline_of(text: str, folder: Path | None = None) -> Outline:
 
 
 def body_of(data: Any) -> dict[str, Any]:
-    """Return an instance's keys. Among these, a null is the same as none."""
+    """Return an instance's YAML map without the top-level keys that are set to null."""
     entries = data.items() if isinstance(data, dict) else ()
     return {key: value for key, value in entries if value is not EXPLICIT_NULL}
+
+
+def _links_in(root: YamlMap, units: Units) -> list[Link]:
+    """Return all wires into the file's instances: from inputs, expressions and defaults."""
+    instances = section(root, "instances")
+    bodies = {name: section(instances, name) for name in instances.keys}
+    links = [
+        link
+        for name, body in bodies.items()
+        for port, node in section(body, "inputs").values.items()
+        for link in _port_links(name, port, node, units)
+    ]
+    if node_data(root.get("format")) == "1":
+        return links
+    for name, body in bodies.items():
+        links += dict.fromkeys(_expression_links(name, body.get("args"), units))
+    return [*_default_links(section(root, "defaults"), bodies, links, units), *links]
+
+
+def _port_links(
+    target: str, port_name: str, node: YamlNode, units: Units, *, is_default: bool = False
+) -> Iterator[Link]:
+    unit = units[target]
+    port = ports_of(unit).get(port_name) if unit else None
+    for label, text in wires_of(node_data(node)):
+        source = source_of(text)
+        if source not in units:
+            continue
+        _, dot, output = re.sub(r"\$\{\{.*?\}\}", "", text).partition(".")
+        wire = None
+        with suppress(Invalid):
+            wire = port and resolve_wire(source + dot + output, port, units)
+        if units[source]:
+            output = wire.output if wire else ""
+        yield Link(source, output, target, port_name, label, is_default)
+
+
+def _expression_links(target: str, args: YamlNode | None, units: Units) -> Iterator[Link]:
+    for reference in _references(args):
+        source = source_of(str(reference.steps[0]))
+        if source in units and source != target:
+            unit = units[source]
+            # In a reference to a `for_each` instance, the member's key precedes the output.
+            steps = map(str, reference.steps[1:3])
+            output = next((step for step in steps if not unit or step in unit.output_ports), "")
+            yield Link(source, output, target, FROM)
+
+
+def _references(args: YamlNode | None) -> Iterator[Reference]:
+    for node in walk(args):
+        with suppress(Invalid):
+            parts = parts_of(node.text) if isinstance(node, Scalar) and OPENING in node.text else ()
+            references = (part for part in parts if isinstance(part, Reference))
+            yield from (
+                reference for reference in references if reference.root == FROM and reference.steps
+            )
+
+
+def _default_links(
+    defaults: YamlMap, bodies: Mapping[str, YamlMap], links: list[Link], units: Units
+) -> Iterator[Link]:
+    if not defaults.get("inputs"):
+        return
+    symbols = SymbolTable(sources=dict(units))
+    entries = [
+        Entry(name, SourceLocation(), units[name], body.get("args"))
+        for name, body in bodies.items()
+    ]
+    for entry in entries:
+        given = section(bodies[entry.name], "inputs").values
+        entry.inputs = {port: WrittenInput(node, symbols) for port, node in given.items()}
+    dag = dag_of(units, ((link.source, link.target) for link in links))
+    apply_defaults(Reader(""), defaults, entries, symbols, dag)
+    for entry in entries:
+        for port, wiring in entry.inputs.items():
+            if isinstance(wiring, WrittenInput) and wiring.is_default:
+                yield from _port_links(entry.name, port, wiring.node, units, is_default=True)

@@ -30,25 +30,25 @@ async def test_hello_is_built_from_nothing_by_keys_alone(project):
         await user.waits_for("This graph is empty.")
         await user.presses("a")
         await user.answers("Add a unit", "cluster")
-        await user.answers("Its name", "")
+        await user.answers("Instance name", "")
         await user.waits_for("k8s.existing-cluster")
         await user.presses("enter")
         await user.answers("Type to find", "context\nmy-cluster")
         await user.presses("ctrl+s", "n")
-        await user.answers("reads cluster", "k8s.workload")
-        await user.answers("Its name", "")
+        await user.answers("uses cluster", "k8s.workload")
+        await user.answers("Instance name", "")
         await user.answers("'image' is required", "\nbusybox:stable")
         await user.types("replicas\n2\ncommand\n" + "".join(f"\n{word}\n" for word in SERVE))
         await user.types("ports\n\nhttp: 8080\nenv\n\nGREETING=hello\n")
         await user.presses("ctrl+s", "n")
-        await user.waits_for("reads web")
+        await user.waits_for("uses web")
         assert "k8s.config-map" not in user.screen
-        await user.answers("reads web", "service")
-        await user.answers("Its name", "")
+        await user.answers("uses web", "service")
+        await user.answers("Instance name", "")
         await user.waits_for("k8s.service")
         await user.presses("n")
-        await user.answers("reads web-service", "http")
-        await user.answers("Its name", "")
+        await user.answers("uses web-service", "http")
+        await user.answers("Instance name", "")
         await user.answers("Type to find", "hosts\n\nhello.localhost")
         await user.presses("ctrl+s")
         await user.waits_for("Type to find", gone=True)
@@ -135,7 +135,7 @@ async def test_a_wire_that_only_orders_is_offered_after_one_that_carries_a_value
         await user.presses("slash")
         await user.answers("Find", "web")
         await user.presses("w")
-        await user.waits_for("Only to run after")
+        await user.waits_for("Ordering only")
         await user.answers("Wire web", "web")
         await user.presses("ctrl+s")
     assert load(project.folder).instances["web"].inputs.keys() == {"cluster"}
@@ -161,7 +161,7 @@ async def test_arrows_follow_wires_and_moving_changes_no_line_of_the_graph(hello
         await user.presses(
             "right", "right", "space", "right", "space", "shift+down", "shift+down", "ctrl+s"
         )
-        assert user.app.canvas.emphasis.lit == {"web", "site"}
+        assert user.app.canvas.highlight.undimmed == {"web", "site"}
         moved = user.app.canvas.scene.rects
     assert (hello.folder / "graph.yaml").read_text() == HELLO
     async with designing(hello) as user:
@@ -213,7 +213,7 @@ async def test_edits_from_outside_reload_and_a_clash_asks(hello):
         await user.waits_for("another")
         await user.presses("right", "d")
         file.write_text(HELLO)
-        await user.waits_for("in lines that you have edited too")
+        await user.waits_for("you have edited too")
         await user.presses("k", "exclamation_mark")
         await user.answers("Problems", "")
         assert (user.app.workspace.selection.cursor, file.read_text()) == ("web", HELLO)

@@ -90,7 +90,7 @@ async def test_environments_and_vars_are_made_and_compared(graph):
         await user.waits_for("web.replicas")
         await user.presses("n")
         await user.answers("The new environment's name", "canary")
-        await user.answers("start from", "prod")
+        await user.answers("extend?", "prod")
         await user.waits_for("canary ← prod")
         await user.presses("v")
         await user.answers("The new var's name", "region")
@@ -189,10 +189,10 @@ async def test_an_outside_edit_merges_and_undo_asks_before_passing_it(graph):
         await user.presses("r")
         await user.answers("name", "token")
         file.write_text(GRAPH.replace("image: busybox", "image: nginx"))
-        await user.waits_for("Merged an edit from outside")
+        await user.waits_for("Merged an external")
         assert "token:" in user.text
         await user.presses("u")
-        await user.waits_for("Undo an outside edit?")
+        await user.waits_for("Undo an external edit?")
         await user.presses("n", "ctrl+s")
     assert "image: nginx" in file.read_text()
     assert "token:" in file.read_text()
@@ -220,7 +220,7 @@ async def test_bad_pastes_and_near_matches_do_no_harm(graph):
     async with designing(graph) as user:
         await user.pastes("x: {unit: k8s.workload, args: foo}")
         await user.waits_for("args")
-        assert "That did not work" not in user.screen
+        assert "Unexpected error" not in user.screen
         await user.presses("colon")
         await user.types("editor")
         await user.waits_for("in your editor")
@@ -305,7 +305,7 @@ async def test_wires_that_an_environment_overrides_are_drawn_so_and_not_moved_in
         await user.goes_to("web")
         await user.presses("x")
         await user.answers("Remove a wire", "old")
-        await user.waits_for("prod has its own inputs for web")
+        await user.waits_for("cannot rewire web: the environment prod")
         assert user.text == text
 
 
@@ -322,7 +322,7 @@ def test_in_tmux_an_editor_opens_and_unsaved_work_outlasts_the_terminal(graph, m
     eventually(lambda: not graph.processes())
     assert (graph.folder / "graph.yaml").read_text() == GRAPH
     with Tmux(graph.folder) as tmux:
-        tmux.after("from last time are back", "C-s")
+        tmux.after("Restored your unsaved edits", "C-s")
         tmux.after("Saved")
     eventually(lambda: not graph.processes())
     assert (graph.folder / "graph.yaml").read_text() == GRAPH.replace("busybox", "nginx")

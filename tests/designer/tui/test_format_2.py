@@ -26,7 +26,7 @@ def test_from_and_defaults_are_wires_that_only_the_text_can_remove(platform):
     workspace = Workspace(platform.folder / "graph.yaml")
     assert wires(workspace, "tenant") == {("shop", "namespace"), ("api", "from")}
     for link in workspace.cards["tenant"].node.links:
-        with pytest.raises(Invalid, match="makes this wire"):
+        with pytest.raises(Invalid, match="cannot remove a wire"):
             edits.remove_wire(workspace.text, workspace.outline, link)
 
 
@@ -85,7 +85,7 @@ async def test_a_loop_is_one_card_that_opens_and_a_form_shows_values(platform):
         await user.waits_for("tenant ▣")
         await user.presses("enter")
         await user.waits_for("busybox:${{ vars.tag }}  = busybox:1.10 (for acme)")
-        assert "}}:8080  = known in a run" in user.screen
+        assert "}}:8080  = known after deploy" in user.screen
         await user.types("plan\ngold\n")
         await user.presses("ctrl+s")
         await user.waits_for("Type to find", gone=True)

@@ -64,7 +64,7 @@ async def test_cards_show_every_state_of_a_run(project):
         (project.folder / "hold-a").touch()
         await user.presses("p")
         await user.waits_for('args.text "" → "edited"')
-        assert "offers to prune" in user.screen
+        assert "To prune" in user.screen
         await user.presses("a")
         await user.waits_for("working")
         await user.presses("ctrl+c")
@@ -135,7 +135,7 @@ async def test_a_failure_after_the_apply_is_not_called_no_change(project, monkey
         await user.presses("p")
         await user.waits_for("Apply in default?")
         await user.presses("a")
-        await user.waits_for("It stopped halfway")
+        await user.waits_for("failed partway")
 
 
 @pytest.mark.cluster
@@ -156,7 +156,7 @@ async def test_the_history_shows_what_a_revision_changed_and_rolls_back(project)
         await user.waits_for('args.text "new" → "old"')
         await user.waits_for("waiting for your answer")
         await user.presses("r")
-        await user.waits_for("The file was left alone.")
+        await user.waits_for("not rolled back")
         await user.waits_for("~ changed")
     assert project.outputs()["a"]["note"]["text"] == "old"
     assert (project.folder / "graph.yaml").read_text() == written

@@ -27,7 +27,7 @@ def graph(project):
 async def opens_logs(user, count):
     panes = [LogView(tuple) for _ in range(count)]
     for number, pane in enumerate(panes):
-        await user.app.sidebar.open_terminal(f"log {number}", pane)
+        await user.app.sidebar.open_pane(f"log {number}", pane)
     await user.waits_for("log 0")
     return panes
 

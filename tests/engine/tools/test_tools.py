@@ -21,17 +21,17 @@ from stackwire_sandbox.layout import free_port
 SCRIPT = b"#!/bin/sh\necho 1.5.0\n"
 
 
-class Faltering(SimpleHTTPRequestHandler):
+class FlakyHandler(SimpleHTTPRequestHandler):
     """Under `/FAULT/`, the first request for the archive goes wrong in that way."""
 
     def do_GET(self):
         *fault, name = self.path.strip("/").split("/")
         is_sound = fault[:1] not in (["stall"], ["cut"], ["busy"])
-        if is_sound or name == "sums" or self.path in self.server.faltered:
+        if is_sound or name == "sums" or self.path in self.server.failed_once:
             self.path = f"/{name}"
             super().do_GET()
             return
-        self.server.faltered.add(self.path)
+        self.server.failed_once.add(self.path)
         self.send_response(503 if fault == ["busy"] else 200)
         self.send_header("Content-Length", "100")
         self.end_headers()
@@ -52,8 +52,8 @@ def site(tmp_path, monkeypatch):
     (tmp_path / "sums").write_text(
         f"{hashlib.sha256((tmp_path / 'tool.tar.gz').read_bytes()).hexdigest()}  tool.tar.gz\n"
     )
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Faltering, directory=tmp_path)) as server:
-        server.faltered = set()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(FlakyHandler, directory=tmp_path)) as server:
+        server.failed_once = set()
         Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
@@ -84,7 +84,7 @@ def test_several_at_once_install_it_once(site):
 @pytest.mark.parametrize(
     ("fault", "reason"), [("stall", "timed out"), ("cut", "closed early"), ("busy", "503")]
 )
-def test_a_download_that_falters_is_tried_again_and_says_why(site, monkeypatch, fault, reason):
+def test_a_download_that_fails_is_tried_again_and_says_why(site, monkeypatch, fault, reason):
     monkeypatch.setattr("stackwire_engine.tools.sources._TIMEOUT_SECONDS", (0.5, 15))
     steps = []
     assert "tool-0-release" in tool(f"{site}/{fault}", site).ensure(steps.append).path.parts

@@ -1,1 +1,1 @@
-"""Cards and wires: where they go, how they are drawn, and how they are handled."""
+"""The canvas that shows instances as cards: layout, wire routing, drawing and mouse input."""

@@ -1,4 +1,4 @@
-"""Rectangles of cells."""
+"""Rectangles of terminal cells, zoom levels, and the size of a card at each zoom level."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -8,11 +8,16 @@ from rich.cells import cell_len
 from stackwire_designer.layout_file import Point
 from stackwire_designer.tui.model.diagram import Card, Inlet
 
-# MERGED stackwire_designer.tui.model.geometry: Rectangles of cells.
+FRAME_PADDING = 3, 1
+"""The horizontal and vertical distance, in cells, from a frame's border to its contents."""
+_MAX_DETAIL_WIDTH = 26
+_MAX_KIND_WIDTH = 18
+_EMPTY_FRAME_HEIGHT = 7
+_BADGE_WIDTH = 16
 
 
 class Rect(NamedTuple):
-    """Both ends are included."""
+    """A rectangle of terminal cells. All four edges are inclusive."""
 
     left: int
     top: int
@@ -67,32 +72,22 @@ class Rect(NamedTuple):
         return self.bottom - self.top + 1
 
 
-# MERGED stackwire_designer.tui.canvas.shapes: The size of a card at each zoom, and which of its rows holds what.
-
-
 class Zoom(NamedTuple):
     name: str
     x_scale: float
     y_scale: float
-    """Of the positions that the user has chosen."""
+    """The factor by which this zoom level scales the saved vertical positions of cards."""
 
 
 OVERVIEW = Zoom("overview", 0.6, 0.3)
 COMPACT = Zoom("compact", 0.75, 0.6)
 FULL = Zoom("full", 1, 1)
 ZOOMS = OVERVIEW, COMPACT, FULL
-
-FRAME_PADDING = 3, 1
-"""From a frame's edge to what is in it."""
 _MIN_WIDTH = {COMPACT: 18, FULL: 22}
-_MAX_DETAIL_WIDTH = 26
-_MAX_KIND_WIDTH = 18
-_EMPTY_FRAME_HEIGHT = 7
-_BADGE_WIDTH = 16
 
 
 class Shape(NamedTuple):
-    """Rows count from the card's top."""
+    """A card's size, and the rows of its first input and output, counted from its top."""
 
     width: int
     height: int
@@ -101,7 +96,10 @@ class Shape(NamedTuple):
 
 
 def shape_of(card: Card, zoom: Zoom) -> Shape:
-    """Return a card's shape, or a frame's smallest. It does not depend on any state."""
+    """Return a card's size and port rows at a zoom level. For a frame, this is the minimum.
+
+    The size does not depend on the instance's status.
+    """
     ports = max(len(card.inlets), len(card.outlets), 1)
     if card.is_frame:
         width = cell_len(frame_title(card, card.details)) + _BADGE_WIDTH + 6
@@ -114,14 +112,14 @@ def shape_of(card: Card, zoom: Zoom) -> Shape:
         return Shape(max(width, _MIN_WIDTH[zoom]), ports + 2, 1, 1)
 
     texts = [card.kind, *card.details, *filter(None, [card.fold_summary])]
-    inlets = max((cell_len(each.label) for each in card.inlets), default=0)
-    # One outlet needs no label, and so no row of its own.
+    inlets = max((cell_len(inlet.label) for inlet in card.inlets), default=0)
+    # A single output has no label, so it needs no row of its own.
     labels = list(map(card.label_of, card.outlets)) if len(card.outlets) > 1 else []
     widths = [
         cell_len(card.name) + 1,
         cell_len(card.kind),
         *(min(cell_len(text), _MAX_DETAIL_WIDTH) for text in texts),
-        inlets + max((cell_len(each) + 2 for each in labels), default=0),
+        inlets + max((cell_len(label) + 2 for label in labels), default=0),
     ]
     first_port = 1 + len(texts)
     height = first_port + max(len(card.inlets), len(labels)) + 1
@@ -130,10 +128,15 @@ def shape_of(card: Card, zoom: Zoom) -> Shape:
 
 
 def compact_labels(card: Card) -> dict[Inlet, str]:
-    """Return the labels of a compact card's inlets. A single one leaves its row to a detail."""
+    """Return the input labels for a card at compact zoom.
+
+    A card with a single input gets no label, so that the row can show an arg instead.
+    """
     inlets = card.inlets if len(card.inlets) > 1 else []
-    return {each: each.line.source if each.line else each.label for each in inlets}
+    return {inlet: inlet.line.source if inlet.line else inlet.label for inlet in inlets}
 
 
 def frame_title(card: Card, details: list[str]) -> str:
-    return "  ".join([card.name, card.kind, *(each[:_MAX_DETAIL_WIDTH] for each in details[:1])])
+    return "  ".join(
+        [card.name, card.kind, *(detail[:_MAX_DETAIL_WIDTH] for detail in details[:1])]
+    )

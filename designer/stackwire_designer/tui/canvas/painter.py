@@ -1,4 +1,4 @@
-"""A window on the canvas, cell by cell."""
+"""Draws the visible cards, frames, wires and minimap as styled characters."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -26,20 +26,33 @@ from stackwire_designer.tui.canvas.router import Path, Router
 from stackwire_designer.tui.model.badges import GLYPHS, SOURCE_DOWN, Badge
 from stackwire_designer.tui.model.diagram import Card, Line, Outlet
 
-# MERGED stackwire_designer.tui.canvas.grid: A window on the canvas, cell by cell.
-
-
 _UP = 1
 _DOWN = 2
 _LEFT = 4
 _RIGHT = 8
 _SECOND_HALF = "\0"
-"""Follows a character that takes two cells."""
+"""The filler for the second cell of a double-width character."""
 _THIN = " │││─╯╮┤─╰╭├─┴┬┼"
 _THICK = " ┃┃┃━┛┓┫━┗┏┣━┻┳╋"
 
 
+_PLAIN = "╭─╮│╰╯"
+_HEAVY = "┏━┓┃┗┛"
+_DOUBLE = "╔═╗║╚╝"
+_DASHED = "╭╌╮╎╰╯"
+_FRAME = "┌┄┐┆└┘"
+_HEAVY_FRAME = "┏┅┓┇┗┛"
+_NORMAL_STATES = ("deployed", "new", "disabled", "imported", "unknown")
+
+
+MAP_WIDTH = 22
+MAP_HEIGHT = 8
+_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
+
+
 class Grid:
+    """A buffer of styled characters that covers the visible part of the canvas."""
+
     def __init__(self, view: Rect) -> None:
         self.view = view
         width = view.right - view.left + 1
@@ -50,7 +63,7 @@ class Grid:
         self._wires: dict[Point, tuple[object, int]] = {}
 
     def write(self, x: int, y: int, text: str, style: Style | None) -> None:
-        """Write text at a cell.
+        """Write text starting at cell (x, y), clipped to the visible area.
 
         The text must have one character for each cell: see `_truncate`.
         """
@@ -64,7 +77,11 @@ class Grid:
             self._styles[y - view.top][span] = [style] * (last - first + 1)
 
     def box(self, rect: Rect, edges: str, style: Style, *, is_filled: bool = True) -> None:
-        """Draw a box of these six characters: its upper three, its side, and its lower corners."""
+        """Draw a box.
+
+        `edges` has six characters: top left, horizontal, top right, vertical, bottom left, bottom
+        right.
+        """
         left, top, right, bottom = rect
         across = edges[1] * (rect.width - 2)
         self.write(left, top, edges[0] + across + edges[2], style)
@@ -74,9 +91,10 @@ class Grid:
         self.write(left, bottom, edges[4] + across + edges[5], style)
 
     def wires(self, paths: list[Path], net: object, style: Style, *, thick: bool) -> None:
-        """Draw one net.
+        """Draw the wires that start at one output, which `net` identifies.
 
-        Its own wires join where they meet. Another's pass under its uprights, with no junction.
+        Wires of the same net get a junction where they meet. Where different nets cross, the
+        vertical wire is drawn on top.
         """
         arms: dict[Point, int] = {}
         for leg in {leg for path in paths for leg in self._clipped(path)}:
@@ -123,64 +141,29 @@ class Grid:
         ]
 
 
-def _truncate(text: str, width: int) -> str:
-    """Return one line, cut to the width, with one character for each cell."""
-    line = escape_controls(text[: 2 * width + 2]).replace("\t", " ").replace("\n", " ")
-    if not line.isascii():
-        line = "".join((each + _SECOND_HALF)[: cell_len(each)] for each in line)
-    return line if len(line) <= width else line[: max(0, width - 1)] + "…" * (width > 0)
-
-
-def _fix_wide_characters(characters: list[str]) -> None:
-    """Let each wide character take its two cells. One that has lost a half becomes a blank."""
-    for at, character in enumerate(characters):
-        if character == _SECOND_HALF:
-            characters[at] = " "
-        elif cell_len(character) == 2:
-            is_whole = characters[at + 1 : at + 2] == [_SECOND_HALF]
-            characters[at : at + 1 + is_whole] = [character, ""] if is_whole else [" "]
-
-
-def _trace(leg: Rect, arms: dict[Point, int]) -> None:
-    for x in range(leg.left, leg.right):
-        arms[x, leg.top] = arms.get((x, leg.top), 0) | _RIGHT
-        arms[x + 1, leg.top] = arms.get((x + 1, leg.top), 0) | _LEFT
-    for y in range(leg.top, leg.bottom):
-        arms[leg.left, y] = arms.get((leg.left, y), 0) | _DOWN
-        arms[leg.left, y + 1] = arms.get((leg.left, y + 1), 0) | _UP
-
-
-# MERGED stackwire_designer.tui.canvas.painter: Draws what is in view.
-
-
-_PLAIN = "╭─╮│╰╯"
-_HEAVY = "┏━┓┃┗┛"
-_DOUBLE = "╔═╗║╚╝"
-_DASHED = "╭╌╮╎╰╯"
-_FRAME = "┌┄┐┆└┘"
-_HEAVY_FRAME = "┏┅┓┇┗┛"
-_NORMAL_STATES = ("deployed", "new", "disabled", "imported", "unknown")
-
-
 @dataclass
 class Highlight:
+    """The cards and wires that the canvas draws as selected or dimmed."""
+
     cursor: str | None = None
     marked: set[str] = field(default_factory=set)
-    lit: set[str] | None = None
-    """If set, all other cards are dimmed."""
+    undimmed: set[str] | None = None
+    """The cards to draw normally, while all others are dimmed. None dims nothing."""
     wire: Link | None = None
-    """One that has been clicked."""
+    """The wire that the user selected by clicking it."""
     target: str | None = None
-    """The frame that a dragged card would go into."""
+    """The frame that the dragged card would be dropped into."""
 
 
 @dataclass
 class Painter:
+    """Draws the visible frames, wires and cards into a character grid."""
+
     grid: Grid
     scene: Scene
     palette: Palette
     badges: Mapping[str, Badge]
-    emphasis: Highlight
+    highlight: Highlight
     colours: Mapping[Outlet, int]
     details_of: Callable[[Card], list[str]]
 
@@ -189,12 +172,16 @@ class Painter:
             rect = self.scene.rects[name]
             if not rect.overlaps(self.grid.view):
                 continue
-            is_chosen = name in (self.emphasis.cursor, self.emphasis.target, *self.emphasis.marked)
+            is_chosen = name in (
+                self.highlight.cursor,
+                self.highlight.target,
+                *self.highlight.marked,
+            )
             style = self.palette.accent if is_chosen else self.palette.faint
             self.grid.box(rect, _HEAVY_FRAME if is_chosen else _FRAME, style, is_filled=False)
             card = self.scene.cards[name]
             badge = self.badges[name]
-            # It stays in view while the frame does.
+            # Keep the title in view while any part of the frame is.
             x = (
                 max(rect.left, min(self.grid.view.left, rect.right - self.scene.shapes[name].width))
                 + 1
@@ -202,8 +189,8 @@ class Painter:
             title = _truncate(f" {frame_title(card, self.details_of(card))}  ", rect.width)
             self.grid.write(x, rect.top, title, self.palette.muted)
             self.grid.write(x + 1, rect.top, _truncate(name, rect.width), self.palette.title)
-            verdict = _truncate(f"{badge.verdict} ", rect.right - x - len(title))
-            self.grid.write(x + len(title), rect.top, verdict, self.palette.state(badge.state))
+            summary_text = _truncate(f"{badge.summary_text} ", rect.right - x - len(title))
+            self.grid.write(x + len(title), rect.top, summary_text, self.palette.state(badge.state))
 
     def wires(self, router: Router) -> None:
         groups = defaultdict[tuple[int, Outlet], list[Path]](list)
@@ -218,7 +205,8 @@ class Painter:
             self.grid.wires(paths, outlet, style, thick=weight == 2)
             for path in paths:
                 self.grid.write(*path[-1], "▸", style)
-        # Where a line has no room, its label still says what it joins.
+        # A wire that could not be routed gets a stub at each end. The input's label names its
+        # source.
         for line in stubs:
             x, y = self.scene.end_of(line)
             self.grid.write(x - 1, y, "┈▸", self._colour(line.outlet))
@@ -226,35 +214,35 @@ class Painter:
 
     def cards(self) -> None:
         names = self.scene.within(self.grid.view)
-        for name in sorted(names, key=lambda name: name == self.emphasis.cursor):
-            paint = self._chip if self.scene.zoom is OVERVIEW else self._card
+        for name in sorted(names, key=lambda name: name == self.highlight.cursor):
+            paint = self._overview_card if self.scene.zoom is OVERVIEW else self._card
             paint(self.scene.cards[name], self.badges[name])
         for name in self.scene.frames:
             self._ports(self.scene.cards[name])
 
     def _weight(self, line: Line) -> int:
-        """Return 2 for a line of the selection, 0 for one that is dimmed, and else 1."""
-        emphasis = self.emphasis
-        if emphasis.cursor in (line.source, line.target) or line.link == emphasis.wire:
+        """Return how to draw a wire: 2 if selected (thick), 1 if normal, and 0 if dimmed."""
+        highlight = self.highlight
+        if highlight.cursor in (line.source, line.target) or line.link == highlight.wire:
             return 2
-        return int(emphasis.lit is None or {line.source, line.target} <= emphasis.lit)
+        return int(highlight.undimmed is None or {line.source, line.target} <= highlight.undimmed)
 
     def _colour(self, outlet: Outlet) -> Style:
         number = self.colours.get(outlet)
         return self.palette.muted if number is None else self.palette.line(number)
 
-    def _ink(self, card: Card, style: Style) -> Style:
-        lit = self.emphasis.lit
-        is_lit = lit is None or card.name in lit or card.name in self.emphasis.marked
+    def _dimmed_unless_related(self, card: Card, style: Style) -> Style:
+        undimmed = self.highlight.undimmed
+        is_lit = undimmed is None or card.name in undimmed or card.name in self.highlight.marked
         return style if is_lit else self.palette.faint
 
-    def _chip(self, card: Card, badge: Badge) -> None:
+    def _overview_card(self, card: Card, badge: Badge) -> None:
         rect = self.scene.rects[card.name]
-        style = self._ink(card, self.palette.state(badge.state))
+        style = self._dimmed_unless_related(card, self.palette.state(badge.state))
         for row in range(rect.top + 1, rect.bottom + 1):
             self.grid.write(rect.left, row, "▏" + "▕".rjust(rect.width - 1), style)
         style += Style(
-            reverse=card.name == self.emphasis.cursor, underline=card.name in self.emphasis.marked
+            reverse=card.name == self.highlight.cursor, underline=card.name in self.highlight.marked
         )
         mark = SOURCE_DOWN if badge.source_down else " "
         self.grid.write(
@@ -265,18 +253,24 @@ class Painter:
         rect = self.scene.rects[card.name]
         palette = self.palette
         room = rect.width - 4
-        is_calm = badge.state in _NORMAL_STATES
-        # A state that asks for attention keeps its colour, whatever is selected.
+        is_normal = badge.state in _NORMAL_STATES
+        # An abnormal state keeps its colour, even when the card is dimmed.
         colour = (
-            self._ink(card, palette.state(badge.state)) if is_calm else palette.state(badge.state)
+            self._dimmed_unless_related(card, palette.state(badge.state))
+            if is_normal
+            else palette.state(badge.state)
         )
-        edge = self._ink(card, palette.muted) if is_calm else colour
-        is_cursor = card.name == self.emphasis.cursor
+        edge = self._dimmed_unless_related(card, palette.muted) if is_normal else colour
+        is_cursor = card.name == self.highlight.cursor
         self.grid.box(rect, self._edges(card, badge), palette.accent if is_cursor else edge)
 
         title = _truncate(card.name, room)
-        self.grid.write(rect.left + 1, rect.top, f" {title} ", self._ink(card, palette.title))
-        self.grid.write(rect.left + 1, rect.bottom, f" {_truncate(badge.verdict, room)} ", colour)
+        self.grid.write(
+            rect.left + 1, rect.top, f" {title} ", self._dimmed_unless_related(card, palette.title)
+        )
+        self.grid.write(
+            rect.left + 1, rect.bottom, f" {_truncate(badge.summary_text, room)} ", colour
+        )
         if badge.source_down:
             self.grid.write(rect.right - 1, rect.top, SOURCE_DOWN, palette.warning)
         self._ports(card)
@@ -284,18 +278,18 @@ class Painter:
             self.grid.write(rect.left + 2, row, _truncate(text, room).ljust(room), style)
 
     def _edges(self, card: Card, badge: Badge) -> str:
-        if card.name in self.emphasis.marked:
+        if card.name in self.highlight.marked:
             return _DOUBLE
-        if card.name == self.emphasis.cursor:
+        if card.name == self.highlight.cursor:
             return _HEAVY
         return _DASHED if badge.state in ("left", "disabled", "imported") else _PLAIN
 
     def _texts(self, card: Card, badge: Badge, colour: Style) -> list[tuple[str, Style]]:
-        """Return the rows above a card's ports. What is wrong takes the place of the last."""
-        muted = self._ink(card, self.palette.muted)
+        """Return the text rows above a card's ports. A status reason replaces the last row."""
+        muted = self._dimmed_unless_related(card, self.palette.muted)
         room = self.scene.rects[card.name].width - 4
-        ink = self._ink(card, self.palette.text)
-        details = [(_shorten_keeping_tag(text, room), ink) for text in self.details_of(card)]
+        text_style = self._dimmed_unless_related(card, self.palette.text)
+        details = [(_shorten_keeping_tag(text, room), text_style) for text in self.details_of(card)]
         if self.scene.zoom is FULL:
             details += [("", muted)] * len(card.details)
             texts = [(card.kind, muted), *details[: len(card.details)]]
@@ -317,7 +311,7 @@ class Painter:
         brief = compact_labels(card) if scene.zoom is COMPACT and not card.is_frame else {}
         for index, inlet in enumerate(scene.inlets(card.name)):
             row = scene.inlet_row(card.name, index)
-            style = self._ink(
+            style = self._dimmed_unless_related(
                 card, self._colour(inlet.line.outlet) if inlet.line else self.palette.muted
             )
             self.grid.write(rect.left, row, "●" if inlet.line else "○", style)
@@ -325,30 +319,16 @@ class Painter:
                 self.grid.write(rect.left + 2, row, _truncate(label, rect.width - 4), style)
         for outlet in card.outlets:
             row = scene.outlet_row(card.name, outlet)
-            style = self._ink(card, self._colour(outlet))
+            style = self._dimmed_unless_related(card, self._colour(outlet))
             self.grid.write(rect.right, row, "●" if outlet in self.colours else "○", style)
             if has_labels and len(card.outlets) > 1:
                 label = _truncate(card.label_of(outlet), rect.width - 4)
                 self.grid.write(rect.right - 1 - len(label), row, label, style)
 
 
-def _shorten_keeping_tag(text: str, room: int) -> str:
-    """Shorten a text like an image's name before its tag, which is what changes."""
-    name, colon, tag = text.rpartition(":")
-    kept = room - len(tag) - 2
-    is_to_cut = colon and len(text) > room and kept > 3 and " " not in text
-    return f"{name[:kept]}…:{tag}" if is_to_cut else text
-
-
-# MERGED stackwire_designer.tui.canvas.minimap: The whole picture in a corner, in Braille dots.
-
-
-MAP_WIDTH = 22
-MAP_HEIGHT = 8
-_DOTS = ((0x01, 0x08), (0x02, 0x10), (0x04, 0x20), (0x40, 0x80))
-
-
 class Minimap:
+    """A small overview of the whole graph, drawn in Braille dots in a corner of the canvas."""
+
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._bounds = bounds = scene.bounds()
@@ -374,8 +354,8 @@ class Minimap:
             style = palette.accent if (x, y) in in_view else palette.muted
             grid.write(box.left + 1 + x, box.top + 1 + y, chr(0x2800 + dots), style)
 
-    def meant_by(self, x: int, y: int) -> Point:
-        """Return the cell of the picture that one of the map's stands for."""
+    def canvas_cell_at(self, x: int, y: int) -> Point:
+        """Convert a position in the minimap to the canvas cell that it represents."""
         left, top = self._bounds.corner
         return round(left + 2 * x * self._x_step), round(top + 4 * y * self._y_step)
 
@@ -384,3 +364,38 @@ class Minimap:
         y = int((rect.middle[1] - top) / self._y_step)
         first, last = (int((x - left) / self._x_step) for x in (rect.left, rect.right))
         return [(x, y) for x in range(first, last + 1)]
+
+
+def _truncate(text: str, width: int) -> str:
+    """Return the text as one line of at most `width` cells, with one character per cell."""
+    line = escape_controls(text[: 2 * width + 2]).replace("\t", " ").replace("\n", " ")
+    if not line.isascii():
+        line = "".join((character + _SECOND_HALF)[: cell_len(character)] for character in line)
+    return line if len(line) <= width else line[: max(0, width - 1)] + "…" * (width > 0)
+
+
+def _fix_wide_characters(characters: list[str]) -> None:
+    """Remove the filler after each double-width character. Blank any that is half overwritten."""
+    for at, character in enumerate(characters):
+        if character == _SECOND_HALF:
+            characters[at] = " "
+        elif cell_len(character) == 2:
+            is_whole = characters[at + 1 : at + 2] == [_SECOND_HALF]
+            characters[at : at + 1 + is_whole] = [character, ""] if is_whole else [" "]
+
+
+def _trace(leg: Rect, arms: dict[Point, int]) -> None:
+    for x in range(leg.left, leg.right):
+        arms[x, leg.top] = arms.get((x, leg.top), 0) | _RIGHT
+        arms[x + 1, leg.top] = arms.get((x + 1, leg.top), 0) | _LEFT
+    for y in range(leg.top, leg.bottom):
+        arms[leg.left, y] = arms.get((leg.left, y), 0) | _DOWN
+        arms[leg.left, y + 1] = arms.get((leg.left, y + 1), 0) | _UP
+
+
+def _shorten_keeping_tag(text: str, room: int) -> str:
+    """Shorten a `name:tag` text, such as an image, by cutting the name and keeping the tag."""
+    name, colon, tag = text.rpartition(":")
+    kept = room - len(tag) - 2
+    needs_cutting = colon and len(text) > room and kept > 3 and " " not in text
+    return f"{name[:kept]}…:{tag}" if needs_cutting else text

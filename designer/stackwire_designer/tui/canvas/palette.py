@@ -1,4 +1,7 @@
-"""Colours. None carries a meaning alone: each goes with a glyph, a word or a weight of line."""
+"""The designer's colours. Each colour is paired with a symbol, word or line weight.
+
+That keeps the designer usable on a terminal without colour.
+"""
 
 from functools import cache
 
@@ -6,7 +9,7 @@ from rich.style import Style
 
 from stackwire_designer.tui.model.badges import State
 
-# For a dark and for a light background.
+# Each pair is (colour on a dark background, colour on a light background).
 _BLUE = ("#6cb6ff", "#0b62c4")
 _GREEN = ("#6bd490", "#14793a")
 _AMBER = ("#f0bd5c", "#946200")
@@ -52,7 +55,7 @@ class Palette:
         return _style(_STATES[state][self._side])
 
     def line(self, number: int) -> Style:
-        """Return the colour of the lines from one outlet, which differs from the next ones'."""
+        """Return the wire colour with this index. The colours repeat in a cycle."""
         return _style(LINE_COLOURS[number % len(LINE_COLOURS)][self._side])
 
 

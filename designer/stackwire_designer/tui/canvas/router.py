@@ -1,7 +1,7 @@
-"""Finds paths for the lines in view, round the cards and with few crossings.
+"""Routes the visible wires around the cards, with few crossings.
 
-Lines from one outlet run together, and read as one that branches. No others share a cell, except
-where they cross.
+Wires from the same output may overlap, and look like one branching line. Other wires share a cell
+only where they cross.
 """
 
 from collections import defaultdict
@@ -21,7 +21,7 @@ _FAR = 1 << 30
 _LANES_TRIED = 20
 _DETOUR_ROWS = 40
 _DETOURS_COMPARED = 5
-# With more lines than this, one that only passes through the view is left out.
+# With more wires than this, wires that only pass through the view are not drawn.
 _MAX_LINES_ROUTED_FULLY = 150
 _ATTEMPTS = 3
 _CROSSING_COST = 8
@@ -30,7 +30,10 @@ _CROWDED_LANE_COST = 1.5
 
 
 class _Span(NamedTuple):
-    """A part of a row or a column that is taken: by lines from an outlet, or else by a card."""
+    """An occupied range of cells in one row or column.
+
+    `outlet` is the output whose wires occupy the cells, or None for a card or frame.
+    """
 
     low: int
     high: int
@@ -38,6 +41,8 @@ class _Span(NamedTuple):
 
 
 class Router:
+    """Finds paths for wires that go around cards and have few crossings."""
+
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
         self._paths: dict[Line, Path | None] = {}
@@ -54,18 +59,18 @@ class Router:
             self._columns[right].append(_Span(top, bottom))
 
     def visible(self, view: Rect) -> Iterator[tuple[Line, Path | None]]:
-        """Yield the lines that may be in view. One for which there is no room has no path."""
-        lines = self._wanted(view)
+        """Yield each wire that may be in view with its path, which is None if no route exists."""
+        lines = self._lines_to_route(view)
         ends = {
-            each: (self._scene.start_of(each), self._scene.end_of(each))
-            for each in lines
-            if each not in self._paths
+            line: (self._scene.start_of(line), self._scene.end_of(line))
+            for line in lines
+            if line not in self._paths
         }
         for line, (start, end) in ends.items():
             self._rows[start[1]].append(_Span(start[0], start[0] + 1, line.outlet))
             self._rows[end[1]].append(_Span(end[0] - 1, end[0], line.outlet))
 
-        # Short ones first, so that longer ones go round them.
+        # Route short wires first, so that longer wires go around them.
         def length(line: Line) -> tuple[int, int]:
             (x0, y0), (x1, y1) = ends[line]
             return abs(x1 - x0) // 30, abs(y1 - y0)
@@ -75,7 +80,7 @@ class Router:
         return ((line, self._paths[line]) for line in lines)
 
     def _route_all(self, ends: dict[Line, tuple[Point, Point]]) -> None:
-        """Route the lines in turn. If some find no room, begin again with those."""
+        """Route the wires in order. If some cannot be routed, retry with those wires first."""
         rows = self._rows
         columns = self._columns
         for _ in range(
@@ -85,12 +90,12 @@ class Router:
             self._columns = _copy(columns)
             for line, (start, end) in ends.items():
                 self._paths[line] = path = self._route(line.outlet, start, end)
-                self._keep(line.outlet, path or ())
+                self._occupy(line.outlet, path or ())
             if not (stuck := {line: ends[line] for line in ends if not self._paths[line]}):
                 return
             ends = stuck | ends
 
-    def _wanted(self, view: Rect) -> list[Line]:
+    def _lines_to_route(self, view: Rect) -> list[Line]:
         scene = self._scene
         if len(scene.diagram.lines) <= _MAX_LINES_ROUTED_FULLY:
             return scene.diagram.lines
@@ -100,7 +105,7 @@ class Router:
         leaving = {line.outlet: line for line in scene.diagram.lines if line.source in near}
         return wanted + [line for outlet, line in leaving.items() if outlet not in shown]
 
-    def _keep(self, outlet: Outlet, path: Path) -> None:
+    def _occupy(self, outlet: Outlet, path: Path) -> None:
         for (x0, y0), (x1, y1) in pairwise(path):
             if y0 == y1:
                 self._rows[y0].append(_Span(min(x0, x1), max(x0, x1), outlet))
@@ -132,7 +137,7 @@ class Router:
     def _detour(
         self, outlet: Outlet, start: Point, end: Point, outs: range, backs: range
     ) -> Path | None:
-        """Return a path out to a row that is free all the way, along it, and back in."""
+        """Return a wire path that goes around obstacles along a free row, or else None."""
         y0 = start[1]
         y1 = end[1]
         ups = {x: self._free_in_column(outlet, (x, y0)) for x in outs}
@@ -145,7 +150,7 @@ class Router:
             leaving = [x for x, free in ups.items() if y in free]
             arriving = [x for x, free in downs.items() if y in free]
             runs = (self._free_in_row(outlet, (x, y)) for x in arriving if leaving)
-            run = next((each for each in runs if any(x in each for x in leaving)), None)
+            run = next((cells for cells in runs if any(x in cells for x in leaving)), None)
             if run is None:
                 continue
             out = min(
@@ -171,29 +176,29 @@ class Router:
 
     def _find_cards_in_row(self, y: int) -> list[_Span]:
         return [
-            _Span(each.left, each.right) for each in self._obstacles if each.top <= y <= each.bottom
+            _Span(rect.left, rect.right) for rect in self._obstacles if rect.top <= y <= rect.bottom
         ]
 
     def _find_cards_in_column(self, x: int) -> list[_Span]:
-        # The columns beside a card are for its arrows.
+        # The column on each side of a card is reserved for arrowheads.
         return [
-            _Span(each.top, each.bottom)
-            for each in self._obstacles
-            if each.left - 1 <= x <= each.right + 1
+            _Span(rect.top, rect.bottom)
+            for rect in self._obstacles
+            if rect.left - 1 <= x <= rect.right + 1
         ]
 
-    def uprights_through(self, y: int, outlet: Outlet) -> list[int]:
-        """Return the columns in which others' lines cross a row."""
+    def crossing_columns(self, y: int, outlet: Outlet) -> list[int]:
+        """Return the columns where wires from other outputs cross row `y`."""
         return _crossing_lanes(self._columns, y, outlet)
 
-    def levels_through(self, x: int, outlet: Outlet) -> list[int]:
-        """Return the rows in which others' lines cross a column."""
+    def crossing_rows(self, x: int, outlet: Outlet) -> list[int]:
+        """Return the rows where wires from other outputs cross column `x`."""
         return _crossing_lanes(self._rows, x, outlet)
 
     def lane_cost(self, x: int, low: int, high: int, outlet: Outlet) -> float:
         def owners(column: int) -> list[Outlet | None]:
-            stretches = self._columns.get(column, ())
-            return [each.outlet for each in stretches if each.low <= high and low <= each.high]
+            spans = self._columns.get(column, ())
+            return [span.outlet for span in spans if span.low <= high and low <= span.high]
 
         if outlet in owners(x):
             return _SHARED_LANE_COST
@@ -201,27 +206,27 @@ class Router:
 
 
 class _Costs:
-    """Weighs the paths that one line could take."""
+    """Scores the candidate paths of one wire by their crossings, length and crowding."""
 
     def __init__(self, router: Router, outlet: Outlet) -> None:
         self._router = router
         self._outlet = outlet
-        self._uprights = cache(lambda y: router.uprights_through(y, outlet))
-        self._levels = cache(lambda x: router.levels_through(x, outlet))
+        self._crossing_columns = cache(lambda y: router.crossing_columns(y, outlet))
+        self._crossing_rows = cache(lambda x: router.crossing_rows(x, outlet))
 
     def of(self, path: Path) -> float:
-        cost = path[1][0] / 100  # Other things being equal, it turns early.
+        cost = path[1][0] / 100  # On a tie, prefer the path that turns earliest.
         for (x0, y0), (x1, y1) in pairwise(path):
             low, high = sorted((x0, x1) if y0 == y1 else (y0, y1))
-            crossed = self._uprights(y0) if y0 == y1 else self._levels(x0)
-            cost += _CROSSING_COST * sum(low <= each <= high for each in crossed) + (high - low) / 2
+            crossed = self._crossing_columns(y0) if y0 == y1 else self._crossing_rows(x0)
+            cost += _CROSSING_COST * sum(low <= lane <= high for lane in crossed) + (high - low) / 2
             if y0 != y1:
                 cost += self._router.lane_cost(x0, low, high, self._outlet)
         return cost
 
 
 def _copy(lanes: dict[int, list[_Span]]) -> dict[int, list[_Span]]:
-    return defaultdict(list, {at: list(stretches) for at, stretches in lanes.items()})
+    return defaultdict(list, {at: list(spans) for at, spans in lanes.items()})
 
 
 def _obstacles_in(scene: Scene) -> Iterator[Rect]:
@@ -236,16 +241,16 @@ def _obstacles_in(scene: Scene) -> Iterator[Rect]:
 def _crossing_lanes(lanes: dict[int, list[_Span]], at: int, outlet: Outlet) -> list[int]:
     return [
         lane
-        for lane, stretches in lanes.items()
-        if any(low <= at <= high and owner not in (None, outlet) for low, high, owner in stretches)
+        for lane, spans in lanes.items()
+        if any(low <= at <= high and owner not in (None, outlet) for low, high, owner in spans)
     ]
 
 
-def _free_range(at: int, stretches: list[_Span], outlet: Outlet) -> range:
-    """Return the run of a row or a column round a cell that the outlet's lines may use."""
+def _free_range(at: int, spans: list[_Span], outlet: Outlet) -> range:
+    """Return the range of cells around `at` that neither cards nor other outputs' wires occupy."""
     start = -_FAR
     stop = _FAR
-    for low, high, owner in stretches:
+    for low, high, owner in spans:
         if owner == outlet:
             continue
         if high < at:

@@ -1,4 +1,4 @@
-"""A view of the workspace's picture that pans and zooms, with a cursor that follows wires."""
+"""The canvas widget: panning, zooming, cursor movement and mouse gestures."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -28,28 +28,25 @@ from stackwire_designer.tui.model.diagram import PortRef
 from stackwire_designer.tui.model.edits import possible_links
 from stackwire_designer.tui.model.workspace import Change, Workspace
 
-# MERGED stackwire_designer.tui.canvas.view: A view of the workspace's picture that pans and zooms, with a cursor that follows wires.
-
-
 _TOO_MANY_TO_FIT = 200
 _EMPTY_HINT = [
     "This graph is empty.",
     "",
     "Press  a  or double-click, and add a cluster.",
-    "Then  n  adds what comes next, already wired.",
+    "Then press  n  to add a unit that uses it.",
     "",
     "?  shows every key.",
 ]
 _UNREADABLE_HINT = [
     "This file cannot be read as a graph.",
     "",
-    "Press  !  for the cause, and repair it in an editor.",
-    "It reloads by itself, and is never overwritten.",
+    "Press  !  to see why, then fix the file in a text editor.",
+    "The designer reloads the file, and will not overwrite it.",
 ]
 
 
 class CanvasView(Widget, can_focus=True):
-    """Draws the workspace. `Canvas` adds the mouse."""
+    """Draws the graph, with panning, zooming and a cursor. `Canvas` adds mouse handling."""
 
     ALLOW_SELECT = False
     scene: Scene
@@ -60,15 +57,15 @@ class CanvasView(Widget, can_focus=True):
         self.workspace = workspace
         self.origin: Point = (-2, -1)
         self.shows_minimap = True
-        self.emphasis = Highlight()
+        self.highlight = Highlight()
         self._strips: list[Strip] | None = None
         self._room = 0, 0
-        """What layouts are made for: the canvas, as wide as it is without the details."""
+        """The size that layouts must fit: the canvas's size when the sidebar is hidden."""
         self._width = 0
         self._minimap: Minimap | None = None
         self._stays_fitted = True
-        """Until the user pans, zooms or moves a card, each change is fitted to the room."""
-        workspace.subscribe(self._follow)
+        """Whether to refit the view after each change. A pan, zoom or card move turns this off."""
+        workspace.subscribe(self._workspace_changed)
 
     @property
     def view(self) -> Rect:
@@ -79,7 +76,7 @@ class CanvasView(Widget, can_focus=True):
         self.refresh()
 
     def step(self, dx: int, dy: int) -> None:
-        """Move the cursor sideways along a wire if there is one, or else to the nearest card."""
+        """Move the cursor one card in a direction. Sideways moves follow a wire if there is one."""
         rects = self.scene.rects
         cursor = self.workspace.selection.cursor
         if cursor is None:
@@ -101,7 +98,7 @@ class CanvasView(Widget, can_focus=True):
         if dx > 0:
             wired = diagram.members[cursor] or list(diagram.dag.successors(cursor))
         elif dx < 0:
-            wired = list(diagram.dag.predecessors(cursor)) or diagram.frames_round(cursor)[:1]
+            wired = list(diagram.dag.predecessors(cursor)) or diagram.enclosing_frames(cursor)[:1]
         if choices := wired or list(filter(is_ahead, rects)):
             self.workspace.select(min(choices, key=distance))
 
@@ -115,7 +112,7 @@ class CanvasView(Widget, can_focus=True):
         self._rebuild(ZOOMS[at], about)
 
     def fit(self, smallest: Zoom = ZOOMS[0]) -> None:
-        """Take the largest zoom that shows everything, with room for every wire."""
+        """Choose the largest zoom level at which all cards fit and all wires can be routed."""
         for zoom in reversed(ZOOMS[ZOOMS.index(smallest) :]):
             if zoom is smallest or len(self.workspace.diagram.cards) < _TOO_MANY_TO_FIT:
                 self._build_scene(zoom)
@@ -131,25 +128,25 @@ class CanvasView(Widget, can_focus=True):
         self.repaint()
 
     def centre_on(self, name: str) -> None:
-        """Put a card in the middle, unless it is in view."""
-        rect = self._to_see(name)
+        """Scroll a card to the centre of the canvas, unless the card is already visible."""
+        rect = self._area_to_reveal(name)
         if not rect.overlaps(self.view):
             self._shift(rect.middle[0] - self.view.middle[0], rect.middle[1] - self.view.middle[1])
 
     def nudge(self, dx: int, dy: int) -> None:
-        moving = self._moving()
+        moving = self._cards_to_move()
         start = {name: self.scene.rects[name] for name in moving}
         self._move(start, dx, dy)
-        # A card hops over those in its way.
+        # Skip over any cards that are in the way.
         hops = 1
         while any(set(self.scene.within(self.scene.rects[name])) - start.keys() for name in moving):
             hops += 1
             self._move(start, dx * hops, dy * hops)
-        self._put_down(moving, gesture=tuple(moving))
+        self._store_positions(moving, gesture=tuple(moving))
         self._reveal_cursor()
 
     def positions_with(self, name: str, cell: Point) -> dict[str, Point]:
-        """Return the positions with a new card at that cell."""
+        """Return the positions of all cards, plus that of a new card `name` at `cell`."""
         self._stays_fitted = False
         return self.scene.positions | {name: self.scene.to_world(cell)}
 
@@ -171,27 +168,27 @@ class CanvasView(Widget, can_focus=True):
                 self.fit(COMPACT)
         if self._room[0]:
             if has_widened and self._stays_fitted:
-                self._centre_across()
+                self._centre_horizontally()
             self._reveal_cursor()
         self.repaint()
 
-    def _follow(self, change: Change) -> None:
+    def _workspace_changed(self, change: Change) -> None:
         if not self._room[0]:
             return
-        if Change.CARDS in change and (self._stays_fitted or Change.VIEWPOINT in change):
+        if Change.CARDS in change and (self._stays_fitted or Change.VIEW in change):
             self.fit(COMPACT)
             if self.workspace.selection.cursor in self.scene.rects:
-                self._reveal_cursor()  # A pane may cover a part of the room.
+                self._reveal_cursor()  # The sidebar may cover part of the canvas.
         elif Change.CARDS in change:
             self._rebuild(self.scene.zoom)
         if Change.SELECTION in change:
-            self._emphasise()
+            self._update_highlight()
         if Change.REVEAL in change:
             self._reveal_cursor()
         self.repaint()
 
     def _rebuild(self, zoom: Zoom, about: Point | None = None) -> None:
-        """Build the scene anew, with the card at hand where it is on the screen."""
+        """Lay out the cards again, keeping the selected or nearest card still on the screen."""
         old = self.scene.rects
         x, y = about or self.view.middle
         kept = old.keys() & self.workspace.diagram.cards.keys()
@@ -202,9 +199,9 @@ class CanvasView(Widget, can_focus=True):
                 key=lambda name: abs(old[name].left - x) + 3 * abs(old[name].top - y),
                 default=None,
             )
-        is_as_put = zoom is self.scene.zoom and self.workspace.positions
+        keeps_positions = zoom is self.scene.zoom and self.workspace.positions
         self._build_scene(zoom)
-        if anchor and not is_as_put:
+        if anchor and not keeps_positions:
             new = self.scene.rects[anchor]
             self._shift(new.left - old[anchor].left, new.top - old[anchor].top)
         self.repaint()
@@ -216,16 +213,18 @@ class CanvasView(Widget, can_focus=True):
         self.router = Router(self.scene)
         self._minimap = None
 
-    def _emphasise(self) -> None:
+    def _update_highlight(self) -> None:
         selection = self.workspace.selection
         diagram = self.scene.diagram
         cursor = selection.cursor
-        self.emphasis = Highlight(cursor=cursor, marked=set(selection.marked), wire=selection.wire)
+        self.highlight = Highlight(cursor=cursor, marked=set(selection.marked), wire=selection.wire)
         if cursor and diagram.cards[cursor].is_frame:
-            self.emphasis.lit = set(diagram.contents(cursor))
+            self.highlight.undimmed = set(diagram.contents(cursor))
         elif cursor:
             dag = diagram.dag
-            self.emphasis.lit = with_ancestors(dag, [cursor]) | with_descendants(dag, [cursor])
+            self.highlight.undimmed = with_ancestors(dag, [cursor]) | with_descendants(
+                dag, [cursor]
+            )
 
     def _paint(self) -> list[Strip]:
         workspace = self.workspace
@@ -236,7 +235,7 @@ class CanvasView(Widget, can_focus=True):
             self.scene,
             palette,
             workspace.badges,
-            self.emphasis,
+            self.highlight,
             self._colours,
             workspace.details_of,
         )
@@ -253,13 +252,13 @@ class CanvasView(Widget, can_focus=True):
         return [Strip(line, self.size.width) for line in grid.lines(self.rich_style)]
 
     def _paint_gesture(self, grid: Grid, palette: Palette) -> None:
-        """Draw what the mouse is dragging."""
+        """Draw the wire or selection box that is being dragged. `Canvas` overrides this."""
 
-    def _moving(self) -> list[str]:
-        """Return the selected cards, with all that is in the frames among them."""
+    def _cards_to_move(self) -> list[str]:
+        """Return the cards that a move affects: the selection, and the contents of its frames."""
         selection = self.workspace.selection
         chosen = selection.marked or filter(None, [selection.cursor])
-        return sorted({each for name in chosen for each in self.scene.diagram.contents(name)})
+        return sorted({member for name in chosen for member in self.scene.diagram.contents(name)})
 
     def _move(self, start: dict[str, Rect], dx: int, dy: int) -> None:
         self._stays_fitted = False
@@ -268,7 +267,7 @@ class CanvasView(Widget, can_focus=True):
         self.router = Router(self.scene)
         self.repaint()
 
-    def _put_down(self, moved: list[str], gesture: object) -> None:
+    def _store_positions(self, moved: list[str], gesture: object) -> None:
         self.workspace.move(self.scene.positions, gesture)
         self._minimap = None
         if not self.scene.is_settled(moved):
@@ -278,8 +277,8 @@ class CanvasView(Widget, can_focus=True):
         self.origin = self.origin[0] + dx, self.origin[1] + dy
         self.repaint()
 
-    def _to_see(self, name: str) -> Rect:
-        """Return a card's rectangle, or that of a frame's title."""
+    def _area_to_reveal(self, name: str) -> Rect:
+        """Return the area to scroll into view for a card: its rectangle, or a frame's title."""
         rect = self.scene.rects[name]
         is_frame = self.scene.cards[name].is_frame
         return (
@@ -288,15 +287,15 @@ class CanvasView(Widget, can_focus=True):
 
     def _reveal_cursor(self) -> None:
         if cursor := self.workspace.selection.cursor:
-            wanted = self._to_see(cursor)
+            wanted = self._area_to_reveal(cursor)
             view = self.view
             dx = min(wanted.left - view.left, 0) or max(wanted.right - view.right, 0)
             dy = min(wanted.top - view.top, 0) or max(wanted.bottom - view.bottom, 0)
             self._shift(dx, dy)
         elif self._stays_fitted:
-            self._centre_across()
+            self._centre_horizontally()
 
-    def _centre_across(self) -> None:
+    def _centre_horizontally(self) -> None:
         bounds = self.scene.bounds()
         self.origin = bounds.left - max(0, self.size.width - bounds.width) // 2, self.origin[1]
 
@@ -312,55 +311,45 @@ class CanvasView(Widget, can_focus=True):
         return self._minimap
 
 
-def _paint_hint(grid: Grid, palette: Palette, lines: list[str]) -> None:
-    x, y = grid.view.middle
-    for index, line in enumerate(lines):
-        style = palette.muted if index else palette.title
-        grid.write(x - len(line) // 2, y - len(lines) // 2 + index, line, style)
-
-
-# MERGED stackwire_designer.tui.canvas.widget: The canvas, with the mouse's gestures.
-
-
 @dataclass
 class _Drag:
     kind: Literal["pan", "move", "wire", "box"]
     start: Point
     now: Point
     origin: dict[str, Rect] = field(default_factory=dict)
-    """Where the cards that are being moved began."""
+    """The rectangles that the dragged cards had when the drag started."""
     port: PortRef | None = None
     wire: Link | None = None
-    """The one whose end has been picked up."""
+    """The existing wire whose end is being dragged, if any."""
 
 
 class Canvas(CanvasView, can_focus=True):
     @dataclass
     class Dropped(Message):
-        """A wire was dragged from a port to a card, or to an empty place."""
+        """The user dragged a new wire from a port, and dropped it on a card or on empty space."""
 
         start: PortRef
         end: PortRef | None
         at: Point | None
-        """None for a mere click on the port."""
+        """The canvas cell of the drop. None if the user only clicked the port."""
 
     @dataclass
     class WireMoved(Message):
-        """The end of a wire was picked up, and dropped on a card."""
+        """The user dragged the end of an existing wire onto a card."""
 
         wire: Link
         end: PortRef
 
     @dataclass
-    class Framed(Message):
-        """Cards were dropped in another frame."""
+    class DroppedInFrame(Message):
+        """The user dragged cards into the frame of another cluster or namespace."""
 
         names: list[str]
         frame: str
 
     @dataclass
-    class Invoked(Message):
-        """A double click or a right click asks for an action."""
+    class ActionRequested(Message):
+        """The user requested a named action by a double click or a right click."""
 
         action: str
         at: Point | None = None
@@ -376,7 +365,7 @@ class Canvas(CanvasView, can_focus=True):
         name = self._card_at(at)
         if event.button == 3:
             workspace.select(name, reveal=False)
-            self.post_message(self.Invoked("commands"))
+            self.post_message(self.ActionRequested("commands"))
             return
 
         self.capture_mouse()
@@ -385,8 +374,8 @@ class Canvas(CanvasView, can_focus=True):
             self._drag = _Drag("wire", at, at, port=port, wire=wire)
         elif name:
             self._grab(name, is_adding=is_adding)
-            movable = self._moving() if workspace.can_move else []
-            self._drag = _Drag("move", at, at, {each: self.scene.rects[each] for each in movable})
+            movable = self._cards_to_move() if workspace.can_move else []
+            self._drag = _Drag("move", at, at, {card: self.scene.rects[card] for card in movable})
         else:
             self._drag = _Drag("box" if is_adding else "pan", at, at)
 
@@ -400,11 +389,11 @@ class Canvas(CanvasView, can_focus=True):
             drag.now = drag.now if at == drag.start else at
             return
         if drag.port and drag.now == drag.start and not drag.wire:
-            self.emphasis.lit = self._cards_that_fit(drag.port)
+            self.highlight.undimmed = self._cards_that_fit(drag.port)
         drag.now = at
         if drag.origin:
             self._move(drag.origin, at[0] - drag.start[0], at[1] - drag.start[1])
-            self.emphasis.target = self._frame_entered(drag)
+            self.highlight.target = self._frame_entered(drag)
         self.repaint()
 
     def on_mouse_up(self, event: events.MouseUp) -> None:
@@ -430,7 +419,9 @@ class Canvas(CanvasView, can_focus=True):
         at = self._cell(event)
         if event.chain == 2 and not self._port_at(at)[0]:
             self.post_message(
-                self.Invoked("edit") if self._card_at(at) else self.Invoked("add", at)
+                self.ActionRequested("edit")
+                if self._card_at(at)
+                else self.ActionRequested("add", at)
             )
 
     def on_mouse_scroll_down(self, event: events.MouseScrollDown) -> None:
@@ -464,10 +455,10 @@ class Canvas(CanvasView, can_focus=True):
         return set(map(diagram.card_of, fitting))
 
     def _frame_entered(self, drag: _Drag) -> str | None:
-        """Return the frame under the pointer, if the grabbed card is not yet a member of that."""
+        """Return the frame under the mouse pointer, unless the dragged card is already in it."""
         scene = self.scene
-        under = (each for each in scene.frames[::-1] if scene.rects[each].contains(drag.now))
-        frame = next((each for each in under if each not in drag.origin), None)
+        under = (name for name in scene.frames[::-1] if scene.rects[name].contains(drag.now))
+        frame = next((name for name in under if name not in drag.origin), None)
         grabbed = self.workspace.selection.cursor
         return frame if grabbed and frame != scene.cards[grabbed].frame else None
 
@@ -477,9 +468,9 @@ class Canvas(CanvasView, can_focus=True):
             outermost = [name for name in drag.origin if cards[name].frame not in drag.origin]
             if frame := self._frame_entered(drag):
                 self.workspace.move(self.scene.positions, gesture=frame)
-                self.post_message(self.Framed(outermost, frame))
+                self.post_message(self.DroppedInFrame(outermost, frame))
             else:
-                self._put_down(list(drag.origin), gesture=None)
+                self._store_positions(list(drag.origin), gesture=None)
         self.workspace.select(self.workspace.selection.cursor, reveal=False)
 
     def _drop_wire(self, drag: _Drag, start: PortRef, at: Point) -> None:
@@ -520,8 +511,8 @@ class Canvas(CanvasView, can_focus=True):
         y = event.y - (self.size.height - MAP_HEIGHT + 1)
         if x < 0 or y < 0 or not (minimap := self._minimap_in_view()):
             return False
-        meant = minimap.meant_by(x, y)
-        self.pan(meant[0] - self.view.middle[0], meant[1] - self.view.middle[1])
+        cell = minimap.canvas_cell_at(x, y)
+        self.pan(cell[0] - self.view.middle[0], cell[1] - self.view.middle[1])
         return True
 
     def _cell(self, event: events.MouseEvent) -> Point:
@@ -529,14 +520,14 @@ class Canvas(CanvasView, can_focus=True):
         return left + event.screen_x - self.region.x, top + event.screen_y - self.region.y
 
     def _card_at(self, at: Point) -> str | None:
-        """Return the card at a cell, or the frame whose edge it is on."""
+        """Return the card at a cell, or the frame whose border passes through the cell."""
         card = next(reversed(self.scene.within(Rect.spanning(at))), None)
         frame = self.scene.frame_at(at)
-        is_on_its_edge = frame and not self.scene.rects[frame].grown(-1, -1).contains(at)
-        return card or (frame if is_on_its_edge else None)
+        is_on_border = frame and not self.scene.rects[frame].grown(-1, -1).contains(at)
+        return card or (frame if is_on_border else None)
 
     def _port_at(self, at: Point) -> tuple[PortRef | None, Link | None]:
-        """Return the port at a cell, and the wire whose end would be picked up there."""
+        """Return the port at a cell, and the existing wire that a drag from there would move."""
         scene = self.scene
         x, y = at
         chosen = self.workspace.selection.wire
@@ -544,8 +535,8 @@ class Canvas(CanvasView, can_focus=True):
             rect = scene.rects[name]
             for outlet in scene.cards[name].outlets if abs(x - rect.right) <= 1 else ():
                 if y == scene.outlet_row(name, outlet):
-                    is_its_start = chosen and (chosen.source, chosen.output) == outlet
-                    return PortRef(*outlet, is_output=True), chosen if is_its_start else None
+                    starts_here = chosen and (chosen.source, chosen.output) == outlet
+                    return PortRef(*outlet, is_output=True), chosen if starts_here else None
             for index, inlet in enumerate(scene.inlets(name) if abs(x - rect.left) <= 1 else ()):
                 if y == scene.inlet_row(name, index):
                     wire = inlet.line.link if inlet.line else None
@@ -557,3 +548,10 @@ class Canvas(CanvasView, can_focus=True):
             if any(Rect.spanning(*leg).contains(at) for leg in pairwise(path or ())):
                 return line.link
         return None
+
+
+def _paint_hint(grid: Grid, palette: Palette, lines: list[str]) -> None:
+    x, y = grid.view.middle
+    for index, line in enumerate(lines):
+        style = palette.muted if index else palette.title
+        grid.write(x - len(line) // 2, y - len(lines) // 2 + index, line, style)

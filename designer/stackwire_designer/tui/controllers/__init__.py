@@ -1,1 +1,4 @@
-"""What the actions do. They change the workspace, and reach the user through a `Shell`."""
+"""The implementations of the designer's actions.
+
+A controller changes the `Workspace`, and shows dialogs and messages through the `Host` protocol.
+"""

@@ -1,4 +1,4 @@
-"""The actions that add, move and remove wires."""
+"""The designer actions that add, edit and wire instances."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -25,35 +25,36 @@ from stackwire_designer.tui.forms.overrides import LayeredBody
 from stackwire_designer.tui.forms.rows import FormCheck, ResolvedArgs
 from stackwire_designer.tui.model import edits
 from stackwire_designer.tui.model.diagram import PLACEMENT_PORTS, PortRef, is_frame, is_service
-from stackwire_designer.tui.model.edits import (
-    arg_renames,
-    move_into_frame,
-    placement_link,
-    replace_wire_source,
-)
 from stackwire_designer.tui.model.environments import WrittenEnvironments
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_designer.tui.model.workspace import Workspace
 
-# MERGED stackwire_designer.tui.controllers.wirer: The actions that add, move and remove wires.
+_DEFAULT_NAMES = {
+    "k8s.existing-cluster": "cluster",
+    "k8s.workload": "web",
+    "k8s.http-route": "site",
+}
+_FIRST_CATEGORY = "Start here"
 
 
 class WireController:
-    def __init__(self, workspace: Workspace, shell: Host) -> None:
+    """The actions that add, reconnect and remove wires."""
+
+    def __init__(self, workspace: Workspace, host: Host) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
 
     async def wire(self) -> None:
         name = self._workspace.current()
         outline = self._workspace.outline
         services = [
-            each for each in self._workspace.cards[name].folded if is_service(outline.nodes[each])
+            part for part in self._workspace.cards[name].folded if is_service(outline.nodes[part])
         ]
         links = [
             *(
-                each
+                link
                 for part in services
-                for each in edits.possible_links(outline, part, outgoing=True)
+                for link in edits.possible_links(outline, part, outgoing=True)
             ),
             *edits.possible_links(outline, name, outgoing=True),
             *edits.possible_links(outline, name, outgoing=False),
@@ -61,7 +62,7 @@ class WireController:
         self._add(await self._pick(f"Wire {name}", links))
 
     async def connect(self, start: PortRef, end: PortRef) -> None:
-        """Add the wire that was dragged between two cards."""
+        """Add the wire that the user dragged between two cards, asking which ports if ambiguous."""
         outline = self._workspace.outline
         if end.is_output == start.is_output:
             end = PortRef(end.name, None, not start.is_output)
@@ -76,32 +77,36 @@ class WireController:
         ]
         valid = [link for link in links if not edits.wire_error(outline, link)]
         if not valid:
-            tried = links[0] if links else self._likeliest(source, target)
-            raise Invalid(f"Not wired: {edits.wire_error(outline, tried)}")
+            tried = links[0] if links else self._guess_wire(source, target)
+            raise Invalid(f"cannot add the wire: {edits.wire_error(outline, tried)}")
         is_clear = len(valid) == 1 or ports_of(unit)[valid[0].port].required
         self._add(valid[0] if is_clear else await self._pick("Which ports?", valid))
 
     async def move(self) -> None:
-        """Give one of the card's wires, or the one that was clicked, another source."""
+        """Ask for a new source for the clicked wire, or for a wire into the selected card."""
         workspace = self._workspace
         old = workspace.selection.wire
         if old is None:
             own = workspace.outline.nodes[workspace.current()].links
-            old = await self._shell.ask(Picker("Move a wire", list(map(self._choice, own))))
+            old = await self._host.ask(Picker("Move a wire", list(map(self._choice, own))))
         if old:
-            others = self._in_place_of(old, workspace.outline.nodes)
+            others = self._replacements_for(old, workspace.outline.nodes)
             if new := await self._pick(f"In place of {old.source}", others):
                 await self._swap(old, new)
 
     async def drop(self, old: Link, end: PortRef) -> None:
-        """Move a wire whose end was dropped on a card: on an input to end there, else to start."""
+        """Reconnect a wire whose end was dropped on a card.
+
+        The card becomes the wire's source if it has a matching output and the drop was not on an
+        input. Otherwise the card becomes the wire's target.
+        """
         workspace = self._workspace
         outline = workspace.outline
-        sources = self._in_place_of(
+        sources = self._replacements_for(
             old, [name for name, _ in self._outlets(replace(end, port=None))]
         )
         if end.is_output and sources:
-            sources = [each for each in sources if each.output == end.port] or sources
+            sources = [link for link in sources if link.output == end.port] or sources
             await self._swap(old, sources[0])
             return
 
@@ -109,7 +114,7 @@ class WireController:
         ports = [port for output, port in pairs if output == old.output and port != "after"]
         if not ports:
             raise Invalid(
-                f"Not moved: {end.name} can neither give nor take what that wire carries."
+                f"cannot move the wire: {end.name} has no input or output of the wire's type"
             )
         text = edits.remove_wire(workspace.text, outline, old)
         new = Link(old.source, old.output, end.name, old.port if old.port in ports else ports[0])
@@ -119,38 +124,48 @@ class WireController:
         workspace = self._workspace
         link = workspace.selection.wire
         if link is None:
-            names = {workspace.current(), *workspace.selected_with_parts}
-            own = [each for each in workspace.outline.links() if names & {each.source, each.target}]
-            link = await self._shell.ask(Picker("Remove a wire", list(map(self._choice, own))))
+            names = {workspace.current(), *workspace.selected_with_folded}
+            own = [wire for wire in workspace.outline.links() if names & {wire.source, wire.target}]
+            link = await self._host.ask(Picker("Remove a wire", list(map(self._choice, own))))
         if link:
             self.rewire(edits.remove_wire(workspace.text, workspace.outline, link))
 
-    def rewire(self, text: str, drawing: SavedLayout | None = None, gesture: object = None) -> None:
-        """Take a text with other wires. Those are the base's, which an environment may override."""
+    def rewire(self, text: str, layout: SavedLayout | None = None, gesture: object = None) -> None:
+        """Apply an edit that changes wires in the base graph.
+
+        Refuse the edit if the current environment overrides those inputs, and warn if another does.
+        """
         workspace = self._workspace
         after = outline_of(text).nodes
         nodes = workspace.outline.nodes
         changed = {name for name, node in nodes.items() if node.body != after[name].body}
         if own := ", ".join(sorted(changed & workspace.rewired.keys())):
-            cause = f"{workspace.environment} has its own inputs for {own}."
-            raise Invalid(cause, "Edit those in the form, with ctrl+y.")
+            cause = (
+                f"cannot rewire {own}: the environment {workspace.environment} overrides its inputs"
+            )
+            raise Invalid(cause, "Press enter, then ctrl+y, to edit the override as YAML.")
         environments = WrittenEnvironments(text)
-        others = [each for each in environments.bodies if changed & environments.rewired_in(each)]
-        workspace.edit(text, drawing, gesture)
+        others = [key for key in environments.bodies if changed & environments.rewired_in(key)]
+        workspace.edit(text, layout, gesture)
         if others:
-            self._shell.say(f"{', '.join(others)} overrides its inputs: check it there too.")
+            self._host.show_message(
+                f"These inputs are overridden in {', '.join(others)}. Check them there too."
+            )
 
     def _outlets(self, port: PortRef) -> list[tuple[str, str | None]]:
-        """Return the instances and outputs that a port may mean. A card has folded ones too."""
+        """Return the (instance, output) pairs that a port may mean, including folded instances."""
         card = self._workspace.cards.get(port.name)
         parts = card.folded if card and port.port is None else []
         names = [name for name in (*parts, port.name) if name in self._workspace.outline.nodes]
         return [(name, port.port) for name in names]
 
-    def _in_place_of(self, old: Link, sources: Collection[str]) -> list[Link]:
+    def _replacements_for(self, old: Link, sources: Collection[str]) -> list[Link]:
         outline = self._workspace.outline
         if old.target not in outline.nodes:
-            raise Invalid("An environment makes this wire.", "Edit it in the file.")
+            raise Invalid(
+                "cannot move a wire that an environment defines",
+                "Edit that environment in the graph file.",
+            )
         if old.port == FROM:
             later = outline.downstream(old.target)
             units = {
@@ -164,38 +179,39 @@ class WireController:
                 if unit and old.output in unit.output_ports
             ]
         links = edits.possible_links(outline, old.target, outgoing=False)
-        fitting = [each for each in links if each.port == old.port and each.source in sources]
-        return sorted(fitting, key=lambda each: list(sources).index(each.source))
+        fitting = [link for link in links if link.port == old.port and link.source in sources]
+        return sorted(fitting, key=lambda link: list(sources).index(link.source))
 
     async def _swap(self, old: Link, new: Link) -> None:
         workspace = self._workspace
-        named = arg_renames(workspace.outline, old, new.source)
+        named = edits.arg_renames(workspace.outline, old, new.source)
         answer: str | None = "Update"
         if old.port != FROM and (named or (old.port == "connections" and not old.label)):
             fields = "".join(f"  {'.'.join(map(str, path[1:]))}\n" for path in named)
             body = (
-                f"{old.target} knows this wire as {old.source}{' in:' * bool(named)}\n{fields}\n"
-                f"Update that to {new.source}, or keep the old name for the new wire?"
+                f"{old.target} refers to this wire as {old.source}{' in:' * bool(named)}\n"
+                f"{fields}\n"
+                f"Update the name to {new.source}, or keep the old name for the new wire?"
             )
-            answer = await self._shell.ask(
-                Question("Its args", plain(body), ["Update", "Keep the name"])
+            answer = await self._host.ask(
+                Question("Update the args?", plain(body), ["Update", "Keep the name"])
             )
         if answer:
             updates = answer == "Update"
             self.rewire(
-                replace_wire_source(
+                edits.replace_wire_source(
                     workspace.text, workspace.outline, old, new, updates_args=updates
                 )
             )
 
-    def _likeliest(self, source: PortRef, target: PortRef) -> Link:
-        """Return the wire that was probably meant, where no ports fit."""
+    def _guess_wire(self, source: PortRef, target: PortRef) -> Link:
+        """Guess the intended wire when no ports are compatible, for use in the error message."""
         outputs = list(self._workspace.outline.unit_of(source.name).output_ports)
         inputs = list(self._workspace.outline.unit_of(target.name).input_ports)
         if not outputs:
-            raise Invalid(f"{source.name} has no outputs")
+            raise Invalid(f"cannot add the wire: {source.name} has no outputs")
         if not inputs:
-            raise Invalid(f"{target.name} has no inputs")
+            raise Invalid(f"cannot add the wire: {target.name} has no inputs")
         return Link(source.name, source.port or outputs[0], target.name, target.port or inputs[0])
 
     def _add(self, link: Link | None) -> None:
@@ -204,26 +220,25 @@ class WireController:
             self.rewire(edits.add_wire(workspace.text, workspace.outline, link))
 
     async def _pick(self, title: str, links: list[Link]) -> Link | None:
-        ordered = sorted(links, key=lambda each: each.port == "after")
-        return await self._shell.ask(Picker(title, list(map(self._choice, ordered))))
+        ordered = sorted(links, key=lambda link: link.port == "after")
+        return await self._host.ask(Picker(title, list(map(self._choice, ordered))))
 
     def _choice(self, link: Link) -> Choice[Link]:
         entity = self._workspace.outline.entity_of(link)
         label = f"{link.source}.{link.output} → {link.target}.{link.port}"
         note = entity.entity_type if entity else ""
         if link.port == "after":
-            return Choice(link, label, note, "Only to run after", priority=-1)
+            return Choice(link, label, note, "Ordering only (after)", priority=-1)
         return Choice(link, label, note)
 
 
-# MERGED stackwire_designer.tui.controllers.editor: The actions that change and copy instances.
-
-
 class EditController:
-    def __init__(self, workspace: Workspace, shell: Host, operator: DeployController) -> None:
+    """The actions that edit, rename, delete, copy and paste instances."""
+
+    def __init__(self, workspace: Workspace, host: Host, deployment: DeployController) -> None:
         self._workspace = workspace
-        self._shell = shell
-        self._operator = operator
+        self._host = host
+        self._deployment = deployment
 
     async def edit(self) -> None:
         workspace = self._workspace
@@ -232,65 +247,70 @@ class EditController:
         before = LayeredBody.of(workspace, name)
         var_names = WrittenEnvironments(workspace.text).var_names
         completer = Completer(name, workspace.outline, workspace.graph, var_names)
-        if edited := await self._shell.ask(Form(before, partial(self._check, before), completer)):
+        if edited := await self._host.ask(Form(before, partial(self._check, before), completer)):
             layers, secrets = edited
             text = layers.applied_to(workspace.text, before)
             for key, secret in secrets.items():
                 if await self._may_store(key):
-                    self._operator.secrets_file().set(key, secret.reveal())
+                    self._deployment.secrets_file().set(key, secret.reveal())
             workspace.edit(text)
 
     async def rename(self) -> None:
         workspace = self._workspace
         old = workspace.current()
-        # Other environments are not in view, so only an unsaved name is surely not deployed.
+        # A saved instance may be deployed in any environment, so it must keep its id.
         keep_id = old in workspace.document.saved_names
 
-        def attempt(new: str) -> str:
+        def renamed_text(new: str) -> str:
             return renamed(workspace.text, old, new, workspace.outline.catalogue, keep_id=keep_id)
 
-        if new := await self._shell.ask(Prompt(f"Rename {old}", old, attempt)):
-            workspace.edit(attempt(new), workspace.document.now.drawing.renamed(old, new))
-            viewpoint = workspace.viewpoint
-            if old in viewpoint.unfolded:
-                workspace.look(replace(viewpoint, unfolded=viewpoint.unfolded - {old} | {new}))
+        if new := await self._host.ask(Prompt(f"Rename {old}", old, renamed_text)):
+            workspace.edit(renamed_text(new), workspace.document.now.layout.renamed(old, new))
+            view_options = workspace.view_options
+            if old in view_options.unfolded:
+                workspace.set_view_options(
+                    replace(view_options, unfolded=view_options.unfolded - {old} | {new})
+                )
             workspace.select(new)
 
     async def delete(self) -> None:
         workspace = self._workspace
         if workspace.selection.wire:
-            await WireController(workspace, self._shell).unwire()
+            await WireController(workspace, self._host).unwire()
             return
         names = self._selected_in_file() or [workspace.current()]
         workspace.edit(edits.delete_instances(workspace.text, workspace.outline, names))
-        self._shell.say(f"Deleted {', '.join(names)} from the file. u undoes it.")
+        self._host.show_message(f"Deleted {', '.join(names)} from the file. Press u to undo.")
 
     def copy(self) -> None:
-        self._shell.copy_to_clipboard(self._selection_text())
-        self._shell.say(f"Copied {', '.join(self._selected_in_file())}.")
+        self._host.copy_to_clipboard(self._selection_text())
+        self._host.show_message(f"Copied {', '.join(self._selected_in_file())}.")
 
     def duplicate(self) -> None:
         self.paste(self._selection_text())
 
     def paste(self, clipboard: str | None = None) -> None:
         workspace = self._workspace
-        bodies = edits.parse_clipboard(clipboard or self._shell.clipboard)
+        bodies = edits.parse_clipboard(clipboard or self._host.clipboard)
         text, names = edits.paste_instances(workspace.text, workspace.outline, bodies)
         workspace.edit(text)
         workspace.select(next(iter(names.values())))
         workspace.mark(names.values() if len(names) > 1 else ())
 
     async def _may_store(self, secret: str) -> bool:
-        """Ask before a stored value is lost. Each environment has its own, whatever is edited."""
-        file = self._operator.secrets_file()
+        """Return True if the secret is new, or if the user agrees to overwrite its value.
+
+        Only the current environment's secrets are checked, even when the base graph is edited.
+        """
+        file = self._deployment.secrets_file()
         if secret not in file.names():
             return True
-        body = plain(f"{file.path.name} has a value for {secret}. Undo cannot bring that back.")
+        body = plain(f"{file.path.name} already has {secret}. Replacing it cannot be undone.")
         question = Question("Replace the secret?", body, ["Replace", "Keep"], dangerous=True)
-        return await self._shell.ask(question) == "Replace"
+        return await self._host.ask(question) == "Replace"
 
     def _check(self, before: LayeredBody, layers: LayeredBody) -> FormCheck:
-        """Return the problems and the values that the instance would have."""
+        """Validate the graph with a form's edits. Return the instance's problems and arg values."""
         workspace = self._workspace
         name = layers.name
         try:
@@ -299,18 +319,18 @@ class EditController:
             return FormCheck([Problem("", 0, error.cause, error.remedy)])
         graph, problems = workspace.document.check(workspace.environment, text)
         outline = outline_of(text)
-        own = [each for each in problems if name in (each.instance, outline.owner_of(each))]
+        own = [
+            problem for problem in problems if name in (problem.instance, outline.owner_of(problem))
+        ]
         members = graph.declared if graph and outline.has_expressions and OPENING in text else ()
-        first = next((each for each in members if each.partition("/")[0] == name), None)
+        first = next((member for member in members if member.partition("/")[0] == name), None)
         if not (graph and first):
             return FormCheck(own)
-        return FormCheck(
-            own, ResolvedArgs.of(graph, first, workspace.knowledge.args_of(graph, first))
-        )
+        return FormCheck(own, ResolvedArgs.of(graph, first, workspace.facts.args_of(graph, first)))
 
     def _selected_in_file(self) -> list[str]:
         workspace = self._workspace
-        return [name for name in workspace.selected_with_parts if name in workspace.outline.nodes]
+        return [name for name in workspace.selected_with_folded if name in workspace.outline.nodes]
 
     def _selection_text(self) -> str:
         nodes = self._workspace.outline.nodes
@@ -321,23 +341,14 @@ class EditController:
         )
 
 
-# MERGED stackwire_designer.tui.controllers.adder: The actions that add an instance, wired to a neighbour if there is one.
-
-
-_DEFAULT_NAMES = {
-    "k8s.existing-cluster": "cluster",
-    "k8s.workload": "web",
-    "k8s.http-route": "site",
-}
-_FIRST_CATEGORY = "Start here"
-
-
 class AddController:
+    """The actions that add an instance to the graph, optionally wired to an existing one."""
+
     def __init__(
-        self, workspace: Workspace, shell: Host, canvas: Canvas, editor: EditController
+        self, workspace: Workspace, host: Host, canvas: Canvas, editor: EditController
     ) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
         self._canvas = canvas
         self._editor = editor
 
@@ -345,7 +356,7 @@ class AddController:
         await self.add_beside(None, at)
 
     async def add_next(self) -> None:
-        """Add a reader. What comes after a workload with a service reads that service."""
+        """Add an instance that uses the selected one. A workload is used through its service."""
         name = self._workspace.current()
         outlets = self._workspace.cards[name].outlets
         source = outlets[0].instance if outlets else name
@@ -364,10 +375,10 @@ class AddController:
         outline = outline_of(text, workspace.document.path.parent)
         if beside:
             text = edits.add_wire(text, outline, self._links(beside, unit, name)[0])
-        # Beside a card it is in that card's frame, and under the pointer in the frame there.
+        # Use the frame under the mouse pointer, or else the frame of the neighbouring card.
         frame = self._canvas.scene.frame_at(at) if at else None
         if beside and not frame and not is_frame(workspace.shown.nodes[beside.name]):
-            frame = next(iter(workspace.diagram.frames_round(beside.name)), None)
+            frame = next(iter(workspace.diagram.enclosing_frames(beside.name)), None)
         if frame:
             text = _placed(text, name, frame, workspace.document.path.parent)
         workspace.edit(
@@ -382,35 +393,35 @@ class AddController:
 
     async def _choose_unit(self, beside: PortRef | None) -> type[Unit] | None:
         catalogue = self._workspace.outline.catalogue
-        async with self._shell.keys_held:
+        async with self._host.key_lock:
             listed = await in_thread(lambda: sorted(catalogue.listings(), key=_rank))
         title = "Add a unit"
         if beside:
-            sorts = {each.representative for each in listed}
-            fitting = {unit for unit in sorts if self._links(beside, unit, "")}
-            listed = [each for each in listed if each.representative in fitting]
+            units = {listing.representative for listing in listed}
+            fitting = {unit for unit in units if self._links(beside, unit, "")}
+            listed = [listing for listing in listed if listing.representative in fitting]
             title += (
-                f" that reads {beside.name}" if beside.is_output else f" for {beside.name} to read"
+                f" that uses {beside.name}" if beside.is_output else f" for {beside.name} to use"
             )
-        chosen = await self._shell.ask(Picker(title, list(map(_unit_choice, listed))))
+        chosen = await self._host.ask(Picker(title, list(map(_unit_choice, listed))))
         return catalogue.unit(chosen) if chosen else None
 
     async def _choose_name(self, unit: type[Unit], beside: PortRef | None) -> str | None:
         workspace = self._workspace
-        usual = _DEFAULT_NAMES.get(unit.unit_type, unit.unit_type.rpartition(".")[2])
-        if usual == "provider":
-            usual = unit.unit_type.partition(".")[0]
-        if beside and beside.is_output and usual == "service":
-            usual = f"{beside.name}-service"
-        fresh = edits.unique_name(usual, edits.names_in_use(workspace.outline))
+        default_name = _DEFAULT_NAMES.get(unit.unit_type, unit.unit_type.rpartition(".")[2])
+        if default_name == "provider":
+            default_name = unit.unit_type.partition(".")[0]
+        if beside and beside.is_output and default_name == "service":
+            default_name = f"{beside.name}-service"
+        fresh = edits.unique_name(default_name, edits.names_in_use(workspace.outline))
 
         def check(name: str) -> None:
             edits.add_instance(workspace.text, workspace.outline, name, unit)
 
-        return await self._shell.ask(Prompt("Its name", fresh, check))
+        return await self._host.ask(Prompt("Instance name", fresh, check))
 
     def _links(self, beside: PortRef, unit: type[Unit], name: str) -> list[Link]:
-        """Return the wires that could join a new instance to that port, the likeliest first."""
+        """Return the possible wires between a new instance and the port `beside`, best first."""
         known = self._workspace.outline.unit_of(beside.name)
         if beside.is_output:
             pairs = edits.compatible_ports(known, unit)
@@ -427,20 +438,25 @@ class AddController:
 
     def _lacks_args(self, name: str) -> bool:
         _, problems = self._workspace.document.check(self._workspace.environment)
-        return any(each.instance == name and each.path[:1] == ("args",) for each in problems)
+        return any(
+            problem.instance == name and problem.path[:1] == ("args",) for problem in problems
+        )
 
 
 def _placed(text: str, name: str, frame: str, folder: Path) -> str:
-    """Put a new instance into the frame, unless a wire or a default has placed it already."""
+    """Wire a new instance to the cluster or namespace `frame`, unless it already has one."""
     outline = outline_of(text, folder)
     is_placed = any(link.port in PLACEMENT_PORTS for link in outline.nodes[name].links)
-    if is_placed or not placement_link(outline, name, frame):
+    if is_placed or not edits.placement_link(outline, name, frame):
         return text
-    return move_into_frame(text, outline, [name], frame)
+    return edits.move_into_frame(text, outline, [name], frame)
 
 
 def _rank(listing: Listing) -> tuple[bool, bool, str, bool, bool]:
-    """Sort by category, with those that units name first. Within one, what needs least is first."""
+    """Return the sort key for the unit picker: by category, then units without inputs first.
+
+    "Start here" is the first category, and the automatic "More from …" categories are last.
+    """
     unit = listing.representative
     category = unit.unit_category
     ports = unit.input_ports.values()

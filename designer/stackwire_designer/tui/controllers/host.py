@@ -1,4 +1,4 @@
-"""What controllers need of the application round them."""
+"""The `Host` protocol: the services that the designer app provides to its controllers."""
 
 import asyncio
 from collections.abc import Callable, Coroutine
@@ -16,24 +16,24 @@ class Host(Protocol):
     def clipboard(self) -> str: ...
 
     @property
-    def keys_held(self) -> asyncio.Lock:
-        """Hold it through slow work that leads to a dialog, and keys wait for that dialog."""
+    def key_lock(self) -> asyncio.Lock:
+        """A lock that queues key presses. Hold it during slow work that precedes a dialog."""
 
     async def ask(self, dialog: Dialog[T]) -> T | None:
-        """Show a dialog, and return its answer."""
+        """Show a dialog and return the user's answer, or None if the user cancels."""
 
-    def say(self, message: str, *, is_error: bool = False) -> None: ...
+    def show_message(self, message: str, *, is_error: bool = False) -> None: ...
 
-    def attempt(self, task: Coroutine[Any, Any, object], group: str = "") -> None:
-        """Run a task beside the screen, and show its errors.
+    def run_task(self, task: Coroutine[Any, Any, object], group: str = "") -> None:
+        """Run a coroutine in the background, and show any error as a notification.
 
-        Of a group, only the latest goes on.
+        Starting a task in a named `group` cancels the group's earlier task.
         """
 
     def perform(self, action: Action, *arguments: object) -> None: ...
 
     def call_later(self, callback: Callable[..., Any], *args: Any) -> bool:
-        """Have the screen's thread call it. Any thread may ask."""
+        """Schedule a callback on the UI thread. This is safe to call from any thread."""
 
     def reread_state(self) -> None: ...
 

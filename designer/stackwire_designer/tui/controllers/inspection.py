@@ -1,4 +1,4 @@
-"""The actions that look inside an instance: terminals, logs and entities."""
+"""The designer actions on deployed instances: terminals, logs, outputs, health and pods."""
 
 from __future__ import annotations
 
@@ -23,44 +23,50 @@ from stackwire_designer.tui.sidebar import Sidebar
 from stackwire_designer.tui.terminal import TerminalView
 from stackwire_engine import Launch
 
-# MERGED stackwire_designer.tui.controllers.inspector: The actions that look inside an instance: terminals, logs and entities.
+if TYPE_CHECKING:
+    from stackwire_engine import Listener
+    from stackwire_engine.inspect.port_forward import PortForward
+    from stackwire_engine.views import HealthWatch
+
+# A rollout can change hundreds of cards at once. Limit repaints to keep keys responsive.
+_SECONDS_BETWEEN_PAINTS = 0.3
 
 
 class InspectController:
+    """The actions that show an instance's terminal, logs, outputs and manifests."""
+
     def __init__(
-        self, workspace: Workspace, shell: Host, sidebar: Sidebar, operator: DeployController
+        self, workspace: Workspace, host: Host, sidebar: Sidebar, deployment: DeployController
     ) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
         self._sidebar = sidebar
-        self._operator = operator
+        self._deployment = deployment
         self.has_just_left_a_pane = False
-        """Whether the user's last action was to leave a pane with the escape chord."""
+        """True if the user's last action was to leave a terminal or log pane with ctrl+]."""
 
     async def terminal(self) -> None:
-        engine = self._operator.engine()
+        engine = self._deployment.engine()
         offered = [
-            (name, each)
+            (name, terminal)
             for name in self._parts()
-            for each in self._workspace.knowledge.statuses[name].terminals
+            for terminal in self._workspace.facts.statuses[name].terminals
         ]
         if not offered:
             raise StackwireError(
                 f"{self._name} has no terminal in this environment.",
-                "Deployed clusters and workloads do.",
+                "Select a deployed cluster or workload.",
             )
         if not (
             chosen := await self._pick(
-                "Which container?", [Choice(each, each[1], each[0]) for each in offered]
+                "Which container?", [Choice(pair, pair[1], pair[0]) for pair in offered]
             )
         ):
             return
         instance, name = chosen
         targets = await in_thread(lambda: engine.terminal_targets(instance, name=name))
         target = (
-            await self._pick(
-                "Which pod?", [Choice(each, each.rpartition("/")[2]) for each in targets]
-            )
+            await self._pick("Which pod?", [Choice(pod, pod.rpartition("/")[2]) for pod in targets])
             if targets
             else None
         )
@@ -70,7 +76,7 @@ class InspectController:
             )
 
     async def logs(self) -> None:
-        engine = self._operator.engine()
+        engine = self._deployment.engine()
         workspace = self._workspace
         name = self._name
 
@@ -80,17 +86,19 @@ class InspectController:
 
         health = workspace.badges[name].health
         if health and (health.members or health.summary or health.condition == "unknown"):
-            await self._sidebar.open_terminal(f"{name} logs", LogView(members))
+            await self._sidebar.open_pane(f"{name} logs", LogView(members))
             return
         await self._open(f"{name} logs", lambda: engine.logs(name, follow=True))
 
     async def run_log(self) -> None:
-        runs = await in_thread(self._operator.engine().history)
+        runs = await in_thread(self._deployment.engine().history)
         names = self._parts() or [self._name]
         logs = ("".join(run.log(name) for name in names) for run in runs)
         await self._show(
             f"Last run of {self._name}",
-            plain(next(filter(None, logs), "It has not been run from here.")[-50_000:]),
+            plain(
+                next(filter(None, logs), "This folder has no run log for the instance.")[-50_000:]
+            ),
         )
 
     async def entities(self) -> None:
@@ -98,7 +106,7 @@ class InspectController:
         name = self._workspace.selection.cursor
         if not (wire or name):
             raise StackwireError("Select a card or click a wire first.")
-        outputs = await in_thread(self._operator.engine().outputs)
+        outputs = await in_thread(self._deployment.engine().outputs)
 
         def entity(instance: str, output: str) -> Text:
             from stackwire_engine.state.codec import displayable
@@ -110,110 +118,104 @@ class InspectController:
         node = self._workspace.cards[name].node if name else None
         links = node.links if node else []
         shown = [
-            (f"{each.source}.{each.output} → {each.target}.{each.port}", each.source, each.output)
-            for each in ([wire] if wire else links)
+            (f"{link.source}.{link.output} → {link.target}.{link.port}", link.source, link.output)
+            for link in ([wire] if wire else links)
         ]
         if node and node.unit:
             shown = [
                 (f"{node.name}.{output}", node.name, output) for output in node.unit.output_ports
             ] + shown
-        choices = [Choice(each, each[0]) for each in shown]
+        choices = [Choice(entry, entry[0]) for entry in shown]
         if chosen := await self._pick("Which output, or wire?", choices):
             await self._show(chosen[0], entity(*chosen[1:]))
 
     async def manifests(self) -> None:
         from stackwire_engine import render
 
-        graph = self._operator.engine().graph
+        graph = self._deployment.engine().graph
         name = self._name
         rendering = await in_thread(lambda: render(graph, [name]))
-        faults = [f"{each}: {cause}" for each, cause in rendering.failures.items()]
+        errors = [f"{instance}: {cause}" for instance, cause in rendering.failures.items()]
         text = manifests_text(
-            each for manifests in rendering.manifests.values() for each in manifests
+            manifest for manifests in rendering.manifests.values() for manifest in manifests
         )
         await self._show(
-            f"Manifests of {name}", plain("\n".join(faults) or text or "It makes no objects.")
+            f"Manifests of {name}",
+            plain("\n".join(errors) or text or f"{name} creates no Kubernetes objects."),
         )
 
     def next_tab(self) -> None:
         self._require_a_pane()
-        self._sidebar.enter_next(moves_on=self.has_just_left_a_pane)
+        self._sidebar.focus_next_pane(advance=self.has_just_left_a_pane)
 
     def fill(self) -> None:
         self._require_a_pane()
-        self._sidebar.fill_the_screen()
+        self._sidebar.toggle_full_screen()
 
     async def close_tab(self) -> None:
-        await self._sidebar.close_terminal()
+        await self._sidebar.close_pane()
 
     @property
     def _name(self) -> str:
         return str(self._workspace.selection.cursor)
 
     def _require_a_pane(self) -> None:
-        if not self._sidebar.terminals:
-            raise StackwireError("No terminal or log is open.", "t and l open them on a card.")
+        if not self._sidebar.panes:
+            raise StackwireError(
+                "No terminal or log is open.",
+                "Select a card, then press t for a terminal or l for logs.",
+            )
 
     def _parts(self) -> list[str]:
         return [
             name
-            for name in self._workspace.knowledge.statuses
+            for name in self._workspace.facts.statuses
             if name == self._name or name.startswith(f"{self._name}/")
         ]
 
     async def _pick(self, title: str, choices: list[Choice[Any]]) -> Any:
         return (
-            choices[0].value if len(choices) == 1 else await self._shell.ask(Picker(title, choices))
+            choices[0].value if len(choices) == 1 else await self._host.ask(Picker(title, choices))
         )
 
     async def _show(self, title: str, body: Text) -> None:
-        await self._shell.ask(Question(title, body))
+        await self._host.ask(Question(title, body))
 
     async def _open(
         self, title: str, launching: Callable[[], AbstractContextManager[Launch]]
     ) -> None:
-        """Open a terminal in a new tab.
+        """Open a terminal in a new sidebar tab.
 
-        Its credential files last until the tab is closed.
+        The terminal's temporary credential files exist until the tab is closed.
         """
         held = ExitStack()
         launch = await in_thread(lambda: held.enter_context(launching()))
-        await self._sidebar.open_terminal(title, TerminalView(launch, held.close))
-
-
-# MERGED stackwire_designer.tui.controllers.watcher: Feeds the cards with live health, and has the actions that only a running instance has.
-
-
-if TYPE_CHECKING:
-    from stackwire_engine import Listener
-    from stackwire_engine.inspect.port_forward import PortForward
-    from stackwire_engine.views import HealthWatch
-
-# A rollout changes the health of hundreds of cards at once, and keys must come first.
-_SECONDS_BETWEEN_PAINTS = 0.3
+        await self._sidebar.open_pane(title, TerminalView(launch, held.close))
 
 
 class HealthController:
-    def __init__(self, workspace: Workspace, shell: Host, emit: Listener) -> None:
+    """Shows live health on the cards, and restarts pods, deletes pods and forwards ports."""
+
+    def __init__(self, workspace: Workspace, host: Host, emit: Listener) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
         self._emit = emit
         self._watch: HealthWatch | None = None
         self._graph: Graph | None = None
         self._is_paint_due = False
         self._forwards: dict[str, list[PortForward]] = {}
-        workspace.subscribe(self._mind_the_environment)
+        workspace.subscribe(self._close_if_environment_changed)
 
     def follow(self, graph: Graph) -> None:
-        """Watch what the state has now."""
+        """Restart the health watch for the graph's currently deployed instances."""
         self._stop_watching()
         self._graph = graph
         if all(
-            each.state == "not deployed" for each in self._workspace.knowledge.statuses.values()
+            status.state == "not deployed" for status in self._workspace.facts.statuses.values()
         ):
-            self._workspace.note_health({}, {})
+            self._workspace.set_health({}, {})
         else:
-            self._shell.attempt(self._begin(graph))
+            self._host.run_task(self._begin(graph))
 
     def close(self) -> None:
         self._stop_watching()
@@ -224,20 +226,22 @@ class HealthController:
         name, health = self._selected()
         if not health.restart:
             raise StackwireError(f"{name} has no pods to restart.", health.cause)
-        if await self._is_sure("Restart", f"Replace the pods of {name}, as a rollout does?"):
+        if await self._confirm("Restart", f"Replace the pods of {name}, as a rollout does?"):
             await in_thread(health.restart)
-            self._shell.say(f"Restarting {name}.")
+            self._host.show_message(f"Restarting {name}.")
 
     async def delete_pod(self) -> None:
         name, health = self._selected()
-        choices = [Choice(each, each.name, each.state) for each in health.members if each.delete]
+        choices = [
+            Choice(member, member.name, member.state) for member in health.members if member.delete
+        ]
         if not choices:
             raise StackwireError(f"{name} has no pods.", health.cause)
         picker = Picker("Which pod?", choices)
-        pod = await self._shell.ask(picker) if len(choices) > 1 else choices[0].value
-        if pod and pod.delete and await self._is_sure("Delete", f"Delete the pod {pod.name}?"):
+        pod = await self._host.ask(picker) if len(choices) > 1 else choices[0].value
+        if pod and pod.delete and await self._confirm("Delete", f"Delete the pod {pod.name}?"):
             await in_thread(pod.delete)
-            self._shell.say(f"Deleted {pod.name}.")
+            self._host.show_message(f"Deleted {pod.name}.")
 
     def port_forward(self) -> None:
         from stackwire_engine.inspect.port_forward import PortForward, instance_with_ports
@@ -245,38 +249,38 @@ class HealthController:
         name = str(self._workspace.selection.cursor)
         if name in self._forwards:
             self._stop_forwarding(name)
-            self._shell.say(f"No longer forwarding to {name}.")
+            self._host.show_message(f"Stopped forwarding ports to {name}.")
             return
         if not (self._graph and self._watch):
             raise StackwireError("Nothing is deployed in this environment.")
 
-        def complain(text: str) -> None:
-            self._shell.call_later(lambda: self._shell.say(text, is_error=True))
+        def show_error(text: str) -> None:
+            self._host.call_later(lambda: self._host.show_message(text, is_error=True))
 
         def health_now() -> Health | None:
-            return self._watch.now().get(meant) if self._watch else None
+            return self._watch.now().get(target) if self._watch else None
 
         healths = self._watch.now()
-        meant = instance_with_ports(name, self._graph.dag, healths)
+        target = instance_with_ports(name, self._graph.dag, healths)
         self._forwards[name] = [
-            PortForward(port, health_now, complain) for port in healths[meant].ports
+            PortForward(port, health_now, show_error) for port in healths[target].ports
         ]
-        self._note_forwards()
-        self._shell.say("\n".join(f"Forwarding {each} of {meant}" for each in self._forwards[name]))
+        self._publish_forwards()
+        self._host.show_message(
+            "\n".join(f"Forwarding {forward} of {target}" for forward in self._forwards[name])
+        )
 
     def _selected(self) -> tuple[str, Health]:
         name = str(self._workspace.selection.cursor)
         health = self._workspace.badges[name].health
         if not health:
-            raise StackwireError(f"Nothing of {name} runs in this environment.")
+            raise StackwireError(f"{name} has nothing running in this environment.")
         return name, health
 
-    async def _is_sure(self, verb: str, question: str) -> bool:
+    async def _confirm(self, verb: str, question: str) -> bool:
         title = f"{verb} in {self._workspace.environment}?"
         return (
-            await self._shell.ask(
-                Question(title, plain(question), [verb, "Cancel"], dangerous=True)
-            )
+            await self._host.ask(Question(title, plain(question), [verb, "Cancel"], dangerous=True))
             == verb
         )
 
@@ -284,7 +288,7 @@ class HealthController:
         def started() -> HealthWatch:
             from stackwire_engine.views import HealthWatch  # Slow to import.
 
-            return HealthWatch(graph, self._emit, self._note_change)
+            return HealthWatch(graph, self._emit, self._schedule_paint)
 
         watch = await in_thread(started)
         if self._graph is graph and not self._watch:
@@ -293,22 +297,20 @@ class HealthController:
         else:
             watch.close()
 
-    def _note_change(self) -> None:
-        """Any thread may call this."""
+    def _schedule_paint(self) -> None:
+        """Schedule a repaint after a health change. This is safe to call from any thread."""
         if not self._is_paint_due:
             self._is_paint_due = True
-            self._shell.call_later(
-                lambda: self._shell.attempt(self._paint(_SECONDS_BETWEEN_PAINTS))
-            )
+            self._host.call_later(lambda: self._host.run_task(self._paint(_SECONDS_BETWEEN_PAINTS)))
 
     async def _paint(self, after: float = 0) -> None:
         await asyncio.sleep(after)
         self._is_paint_due = False
         if watch := self._watch:
             healths = watch.propagation.with_inherited(watch.now())
-            self._workspace.note_health(healths, watch.propagation.sources_down(healths))
+            self._workspace.set_health(healths, watch.propagation.sources_down(healths))
 
-    def _mind_the_environment(self, _: Change) -> None:
+    def _close_if_environment_changed(self, _: Change) -> None:
         if self._graph and self._graph.environment != self._workspace.environment:
             self.close()
 
@@ -321,9 +323,9 @@ class HealthController:
     def _stop_forwarding(self, name: str) -> None:
         for forward in self._forwards.pop(name):
             forward.close()
-        self._note_forwards()
+        self._publish_forwards()
 
-    def _note_forwards(self) -> None:
-        self._workspace.note_forwards(
-            {name: list(map(str, each)) for name, each in self._forwards.items()}
+    def _publish_forwards(self) -> None:
+        self._workspace.set_forwards(
+            {name: list(map(str, forwards)) for name, forwards in self._forwards.items()}
         )

@@ -1,4 +1,4 @@
-"""The actions that plan and change the world."""
+"""The designer actions that run the engine: deploy, destroy, drift, history and rollback."""
 
 from __future__ import annotations
 
@@ -40,11 +40,6 @@ from stackwire_engine import (
     Started,
 )
 
-# MERGED stackwire_designer.tui.controllers.operator: The actions that plan and change the world.
-# MERGED
-# MERGED The engine runs in a thread, and its events paint the cards.
-
-
 if TYPE_CHECKING:
     from stackwire_engine import Engine, SecretsFile
 
@@ -52,19 +47,28 @@ _PHASES = {
     "plan": "planning",
     "apply": "applying",
     "destroy": "destroying",
-    "drift": "looking for drift",
+    "drift": "checking for drift",
 }
 _SECONDS_BETWEEN_PAINTS = 0.05
 
 
+_ROLL_BACK = "Roll back to it"
+_COMPARE = "Diff with another"
+
+
 class _Declined(Refused):
-    pass
+    """The user cancelled the dialog that asks to approve a plan."""
 
 
 class DeployController:
-    def __init__(self, workspace: Workspace, shell: Host) -> None:
+    """The actions that preview, apply, destroy, roll back and check for drift.
+
+    The engine runs in a background thread, and its events update the cards.
+    """
+
+    def __init__(self, workspace: Workspace, host: Host) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
         self._activity = ""
         self.running: Engine | None = None
         self._phase = ""
@@ -76,7 +80,10 @@ class DeployController:
 
     async def deploy_selection(self) -> None:
         await self._deploy(
-            Options(only=self._workspace.selected_with_parts, prune=self._has_departed_selected())
+            Options(
+                only=self._workspace.selected_with_folded,
+                prune=self._selection_has_removed_instance(),
+            )
         )
 
     async def prune(self) -> None:
@@ -86,7 +93,7 @@ class DeployController:
         await self._deploy(Options(refresh=True))
 
     async def adopt(self) -> None:
-        await self._deploy(Options(adopt=self._workspace.selected_with_parts))
+        await self._deploy(Options(adopt=self._workspace.selected_with_folded))
 
     async def accept_loss(self) -> None:
         await self._deploy(Options(allow_data_loss=self._workspace.selected))
@@ -94,8 +101,8 @@ class DeployController:
     async def destroy(self) -> None:
         only = self._workspace.selected
         confirm = self._confirmation("Destroy", dangerous=True)
-        await self._conclude(
-            await self._operate(
+        await self._show_outcome(
+            await self._run_engine(
                 lambda engine: engine.destroy(only, dependents=True, confirm=confirm)
             )
         )
@@ -103,13 +110,13 @@ class DeployController:
     async def roll_back(self, revision: int | None = None) -> None:
         options = RollbackOptions(to=revision)
         confirm = self._confirmation("Roll back", dangerous=True)
-        await self._conclude(
-            await self._operate(lambda engine: engine.rollback(options, confirm=confirm))
+        await self._show_outcome(
+            await self._run_engine(lambda engine: engine.rollback(options, confirm=confirm))
         )
 
     async def drift(self) -> None:
-        if outcome := await self._operate(lambda engine: engine.drift()):
-            self._workspace.knowledge.drift = {
+        if outcome := await self._run_engine(lambda engine: engine.drift()):
+            self._workspace.facts.drift = {
                 name: step.reason for name, step in outcome.instances.items() if step.changes
             }
             self._paint()
@@ -119,7 +126,7 @@ class DeployController:
                 else ["Close"]
             )
             if (
-                await self._shell.ask(
+                await self._host.ask(
                     Question("Drift", Text.from_ansi(drift_report(outcome)), answers)
                 )
                 == "Repair"
@@ -129,8 +136,10 @@ class DeployController:
     def cancel(self) -> None:
         if self.running:
             self.running.cancel()
-        self._shell.say(
-            "Stopping cleanly. Again to kill." if self.running else "Nothing is running. q quits."
+        self._host.show_message(
+            "Stopping the run. Press ctrl+c again to kill it."
+            if self.running
+            else "Nothing is running. Press q to quit."
         )
 
     def sandbox(self) -> None:
@@ -141,22 +150,22 @@ class DeployController:
         names = dict.fromkeys(
             [DEFAULT_ENVIRONMENT, *self._workspace.outline.environments, SANDBOX_ENVIRONMENT]
         )
-        name = await self._shell.ask(Picker("Environment", [Choice(each, each) for each in names]))
+        name = await self._host.ask(Picker("Environment", [Choice(key, key) for key in names]))
         if name and "*" in name:
-            name = await self._shell.ask(Prompt(f"Which {name}?", name.partition("*")[0]))
+            name = await self._host.ask(Prompt(f"Which {name}?", name.partition("*")[0]))
         if name:
             self._require_idle()
             self._workspace.switch(name)
 
     def engine(self, graph: Graph | None = None) -> Engine:
-        """Return an engine for the graph given, or else for the last that was valid.
+        """Return an engine for `graph`, by default the last valid version of the edited graph.
 
-        Any thread may call this.
+        This is safe to call from any thread.
         """
-        from stackwire_engine import Engine  # Slow to import, and the first paint does without it.
+        from stackwire_engine import Engine  # Lazy, because it is slow to import.
 
         if not (graph := graph or self._workspace.graph):
-            raise Invalid("The graph has problems.", "Press ! to go to them.")
+            raise Invalid("the graph has validation errors", "Press ! to list them.")
         return Engine(graph, on_event=self.post, is_interactive=True)
 
     def secrets_file(self) -> SecretsFile:
@@ -168,29 +177,31 @@ class DeployController:
 
     def _require_idle(self) -> None:
         if self.running:
-            raise StackwireError("A run is going on.", "Wait for it, or stop it with ctrl+c.")
+            raise StackwireError(
+                "another run is in progress", "Wait for it to finish, or press ctrl+c to stop it."
+            )
 
-    def _has_departed_selected(self) -> bool:
+    def _selection_has_removed_instance(self) -> bool:
         return any(
             self._workspace.own_badges[name].state == "left"
-            for name in self._workspace.selected_with_parts
+            for name in self._workspace.selected_with_folded
         )
 
     async def _deploy(self, options: Options) -> None:
         if not self._workspace.read_only:
             confirm = self._confirmation("Apply")
-            await self._conclude(
-                await self._operate(lambda engine: engine.run(options, confirm=confirm))
+            await self._show_outcome(
+                await self._run_engine(lambda engine: engine.run(options, confirm=confirm))
             )
-        elif plan := await self._operate(lambda engine: engine.preview(options)):
-            await self._shell.ask(
+        elif plan := await self._run_engine(lambda engine: engine.preview(options)):
+            await self._host.ask(
                 Question("Preview", Text.from_ansi(outcome_report(plan, diffs=True)))
             )
 
     def _confirmation(self, verb: str, *, dangerous: bool = False) -> Callable[[Outcome], bool]:
-        """Return what the engine's thread calls with the plan.
+        """Return a callback that shows a plan in a dialog and waits for the user's approval.
 
-        The lock is held meanwhile, so that plan is what gets applied.
+        The engine calls it while holding the state lock, so the approved plan is the one applied.
         """
         workspace = self._workspace
         planned_text = workspace.text
@@ -199,19 +210,19 @@ class DeployController:
             title = f"{verb} in {plan.environment}?"
             body = Text.from_ansi(outcome_report(plan, diffs=True))
             if "--prune" in body.plain:
-                body.append("\n\nThe command palette, under :, offers to prune.", "bold")
+                body.append("\n\nTo prune, press : and search for prune.", "bold")
             accept = f"{verb} and lose the data" if plan.data_loss else verb
             is_dangerous = dangerous or bool(plan.data_loss)
             question = Question(title, body, [accept, "Cancel"], dangerous=is_dangerous)
             self._activity = "waiting for your answer"
             self._paint()
             try:
-                if await self._shell.ask(question) != accept:
+                if await self._host.ask(question) != accept:
                     return
                 if plan.back_to is None and workspace.text != planned_text:
                     cause = "The graph was edited after this plan was made."
-                    raise StackwireError(cause, "Preview it again.")
-                if plan.back_to is None:  # A rollback leaves the file alone.
+                    raise StackwireError(cause, "Press p to make a new plan.")
+                if plan.back_to is None:  # A rollback does not change the graph file.
                     workspace.save()
                 answer.set_result(True)
             finally:
@@ -220,24 +231,24 @@ class DeployController:
 
         def confirm(plan: Outcome) -> bool:
             answer: Future[bool] = Future()
-            is_asked = self._shell.call_later(lambda: self._shell.attempt(ask(plan, answer)))
+            is_asked = self._host.call_later(lambda: self._host.run_task(ask(plan, answer)))
             if not (is_asked and answer.result()):
                 raise _Declined("")
             return True
 
         return confirm
 
-    async def _operate(self, call: Callable[[Engine], Outcome]) -> Outcome | None:
-        """Run a command in a thread. Returns None if it was declined, or raised an error."""
+    async def _run_engine(self, call: Callable[[Engine], Outcome]) -> Outcome | None:
+        """Run an engine command in a thread. Return None if it fails or the user declines it."""
         workspace = self._workspace
         self._require_idle()
         graph, _ = workspace.document.check(workspace.environment)
         if graph is None:
-            raise Invalid("The graph has problems.", "Press ! to go to them.")
+            raise Invalid("the graph has validation errors", "Press ! to list them.")
         self.running = engine = self.engine(graph)
         self._activity = "starting"
         self._has_begun_changing = False
-        workspace.knowledge.failures.clear()
+        workspace.facts.failures.clear()
         self._paint()
 
         def until_stopped() -> Outcome:
@@ -251,114 +262,102 @@ class DeployController:
         except _Declined:
             return None
         except StackwireError as error:
-            title = "It stopped halfway" if self._has_begun_changing else "Nothing was changed"
-            self._shell.attempt(
-                self._shell.ask(Question(title, _error_report(error), dangerous=True))
+            title = "The run failed partway" if self._has_begun_changing else "Nothing was changed"
+            self._host.run_task(
+                self._host.ask(Question(title, _error_report(error), dangerous=True))
             )
             return None
         finally:
             self.running = None
             self._activity = workspace.activity = ""
-            workspace.knowledge.running.clear()
-            self._shell.reread_state()
+            workspace.facts.running.clear()
+            self._host.reread_state()
 
-    async def _conclude(self, outcome: Outcome | None) -> None:
+    async def _show_outcome(self, outcome: Outcome | None) -> None:
         if outcome and outcome.ok:
             report = Text.from_ansi(outcome_report(outcome, diffs=False)).plain
             summary = report.rpartition("\n\n")[2]
             if outcome.back_to is not None:
-                summary += "\nThe file was left alone. Mend it before you apply it again."
+                summary += "\nThe graph file was not rolled back. Fix it before you apply again."
             elif self._workspace.document.is_modified:
-                summary += "\nYour edits are not saved yet: ctrl+s saves them."
-            self._shell.say(summary)
+                summary += "\nYour edits are not saved yet. Press ctrl+s to save."
+            self._host.show_message(summary)
         elif outcome:
-            await self._shell.ask(
+            await self._host.ask(
                 Question(
                     "Result", Text.from_ansi(outcome_report(outcome, diffs=False)), dangerous=True
                 )
             )
 
     def post(self, event: Event) -> None:
-        """Take an event of the engine's, from any thread."""
+        """Pass an engine event to the UI thread. This is safe to call from any thread."""
         if isinstance(event, PhaseBegan) and event.phase in ("apply", "destroy"):
             self._has_begun_changing = True
-        self._shell.call_later(self._hear, event)
+        self._host.call_later(self._handle_event, event)
 
-    def _hear(self, event: Event) -> None:
-        knowledge = self._workspace.knowledge
+    def _handle_event(self, event: Event) -> None:
+        facts = self._workspace.facts
         match event:
             case Notice(message):
-                self._shell.say(message)
+                self._host.show_message(message)
             case Preparing(message) if self.running:
                 self._activity = message
             case PhaseBegan(phase) if self.running:
                 self._phase = phase
                 self._activity = f"{_PHASES[phase]} · ctrl+c stops"
             case Started(instance) if self.running:
-                knowledge.running[instance] = _PHASES[self._phase]
+                facts.running[instance] = _PHASES[self._phase]
             case Progress(instance, message) if self.running:
-                knowledge.running[instance] = message
+                facts.running[instance] = message
             case Finished(step):
-                knowledge.running.pop(step.instance, None)
+                facts.running.pop(step.instance, None)
                 if step.result == "failed":
-                    knowledge.failures[step.instance] = step.reason
+                    facts.failures[step.instance] = step.reason
                 elif step.result == "done" and self._phase != "drift":
-                    knowledge.note_done(step)
+                    facts.record_step(step)
                 elif self._phase == "plan" and step.ok and step.action != "none":
-                    knowledge.planned[step.instance] = step.reason
+                    facts.planned[step.instance] = step.reason
         if not self._is_paint_due:
             self._is_paint_due = True
             asyncio.get_running_loop().call_later(
-                _SECONDS_BETWEEN_PAINTS, self._shell.call_later, self._paint
+                _SECONDS_BETWEEN_PAINTS, self._host.call_later, self._paint
             )
 
     def _paint(self) -> None:
         self._is_paint_due = False
-        self._workspace.note_progress(self._activity)
-
-
-def _error_report(error: StackwireError) -> Text:
-    if not (isinstance(error, Refused) and error.plan):
-        return plain(str(error), "bold")
-    plan = Text.from_ansi(f"{outcome_report(error.plan, diffs=True)}\n\n")
-    return plan + plain(f"\n{error}\n\nThe command palette, under :, offers such consents.", "bold")
-
-
-# MERGED stackwire_designer.tui.controllers.historian: The action that shows revisions and past runs, and rolls back.
-
-
-_ROLL_BACK = "Roll back to it"
-_COMPARE = "Diff with another"
+        self._workspace.set_activity(self._activity)
 
 
 class HistoryController:
-    def __init__(self, workspace: Workspace, shell: Host, operator: DeployController) -> None:
+    """The action that lists revisions and past runs, and offers to roll back."""
+
+    def __init__(self, workspace: Workspace, host: Host, deployment: DeployController) -> None:
         self._workspace = workspace
-        self._shell = shell
-        self._operator = operator
+        self._host = host
+        self._deployment = deployment
 
     async def history(self) -> None:
-        engine = self._operator.engine()
+        engine = self._deployment.engine()
         runs = await in_thread(engine.history)
         revisions: list[Revision] = []
         try:
             revisions = await in_thread(engine.revisions)
         except StackwireError as error:
-            self._shell.say(f"The revisions cannot be read: {error}", is_error=True)
+            self._host.show_message(f"The revisions cannot be read: {error}", is_error=True)
         choices: list[Choice[Revision | PastRun]] = [*map(_revision_choice, revisions)]
         for run in runs:
             label = f"{run.started.replace('T', ' ')[:19]} UTC  {run.command}"
             choices.append(Choice(run, label, run.result, "Runs from this folder, with their logs"))
-        chosen = await self._shell.ask(Picker("History", choices))
+        chosen = await self._host.ask(Picker("History", choices))
         if isinstance(chosen, Revision):
             await self._show_revision(chosen, revisions)
         elif chosen:
-            await self._shell.ask(Question(f"{chosen.command}: {chosen.result}", _logs_of(chosen)))
+            await self._host.ask(Question(f"{chosen.command}: {chosen.result}", _logs_of(chosen)))
 
     async def _show_revision(self, revision: Revision, revisions: list[Revision]) -> None:
-        engine = self._operator.engine()
+        engine = self._deployment.engine()
         facts = [[name.lower(), fact] for name, fact in revision_columns(revision).items() if fact]
-        others = [_revision_choice(each) for each in revisions if each != revision]
+        others = [_revision_choice(candidate) for candidate in revisions if candidate != revision]
         answers = [_ROLL_BACK] * (not self._workspace.read_only) + [_COMPARE] * bool(others)
         old: int | None = None
         while True:
@@ -366,20 +365,30 @@ class HistoryController:
             body = Text("\n").join(
                 [
                     *map(plain, format_columns(facts[1:])),
-                    plain(f"\nFrom revision {old} to this" if old else "\nWhat it changed", "bold"),
+                    plain(
+                        f"\nChanges since revision {old}" if old else "\nChanges in this revision",
+                        "bold",
+                    ),
                     Text.from_ansi(comparison_report(changes)),
                 ]
             )
             question = Question(f"Revision {revision.number}", body, [*answers, "Close"])
-            answer = await self._shell.ask(question)
+            answer = await self._host.ask(question)
             if answer != _COMPARE:
                 break
-            other = await self._shell.ask(
-                Picker(f"Compare revision {revision.number} with", others)
-            )
+            other = await self._host.ask(Picker(f"Compare revision {revision.number} with", others))
             old = other.number if isinstance(other, Revision) else old
         if answer == _ROLL_BACK:
-            await self._operator.roll_back(revision.number)
+            await self._deployment.roll_back(revision.number)
+
+
+def _error_report(error: StackwireError) -> Text:
+    if not (isinstance(error, Refused) and error.plan):
+        return plain(str(error), "bold")
+    plan = Text.from_ansi(f"{outcome_report(error.plan, diffs=True)}\n\n")
+    return plan + plain(
+        f"\n{error}\n\nPress : for commands that allow data loss or adoption.", "bold"
+    )
 
 
 def _revision_choice(revision: Revision) -> Choice[Revision | PastRun]:

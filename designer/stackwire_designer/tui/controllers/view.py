@@ -1,4 +1,4 @@
-"""The actions that only change what is in view."""
+"""The designer actions that navigate the canvas and arrange its cards."""
 
 import asyncio
 from dataclasses import replace
@@ -22,31 +22,31 @@ from stackwire_designer.tui.model.workspace import Workspace
 from stackwire_designer.tui.sidebar import Sidebar
 from stackwire_designer.tui.tables import InstanceTable
 
-# MERGED stackwire_designer.tui.controllers.navigator: The actions that only change what is in view.
-
 
 class NavigationController:
+    """The actions that select and find cards, show help and quit. None edits the graph."""
+
     def __init__(
         self,
         workspace: Workspace,
-        shell: Host,
+        host: Host,
         canvas: Canvas,
         sidebar: Sidebar,
-        operator: DeployController,
+        deployment: DeployController,
     ) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
         self._canvas = canvas
         self._sidebar = sidebar
-        self._operator = operator
+        self._deployment = deployment
 
     def mark(self) -> None:
         selection = self._workspace.selection
         self._workspace.mark(selection.marked ^ {*filter(None, [selection.cursor])})
 
     def back(self) -> None:
-        if self._workspace.viewpoint.focus:
-            self._workspace.look(replace(self._workspace.viewpoint, focus=None))
+        if self._workspace.view_options.focus:
+            self._workspace.set_view_options(replace(self._workspace.view_options, focus=None))
             return
         composite = self._workspace.opened
         if composite:
@@ -60,12 +60,15 @@ class NavigationController:
         if name and self._workspace.can_open(name):
             self._workspace.open(name)
         elif name and self._workspace.cards[name].folded:
-            self._shell.perform(BY_METHOD["fold"])
+            self._host.perform(BY_METHOD["fold"])
         else:
-            raise StackwireError("Only a valid composite or loop opens.", "They are marked ▣.")
+            raise StackwireError(
+                "only a composite or a loop without errors can be opened",
+                "Select a card that is marked ▣.",
+            )
 
     async def table(self) -> None:
-        if name := await self._shell.ask(InstanceTable(self._workspace)):
+        if name := await self._host.ask(InstanceTable(self._workspace)):
             self._go_to(name)
 
     async def find(self) -> None:
@@ -74,7 +77,7 @@ class NavigationController:
             Choice(name, name, f"{GLYPHS[badges[name].state]} {node.unit_type}")
             for name, node in self._workspace.shown.nodes.items()
         ]
-        if name := await self._shell.ask(Picker("Find", choices)):
+        if name := await self._host.ask(Picker("Find", choices)):
             self._go_to(name)
 
     async def problems(self) -> None:
@@ -87,8 +90,8 @@ class NavigationController:
             )
 
         if not self._workspace.problems:
-            self._shell.say("There are no problems.")
-        elif problem := await self._shell.ask(
+            self._host.show_message("There are no problems.")
+        elif problem := await self._host.ask(
             Picker("Problems", list(map(choice, self._workspace.problems)))
         ):
             self.go_to_problem(problem)
@@ -98,7 +101,7 @@ class NavigationController:
             self._workspace.open(None)
         if name := self._workspace.outline.owner_of(problem):
             self._go_to(name)
-        self._shell.say(f"{problem.cause}\n{problem.remedy}")
+        self._host.show_message(f"{problem.cause}\n{problem.remedy}")
 
     def minimap(self) -> None:
         self._canvas.shows_minimap = not self._canvas.shows_minimap
@@ -108,27 +111,33 @@ class NavigationController:
         self._sidebar.toggle()
 
     def theme(self) -> None:
-        self._shell.action_toggle_dark()
+        self._host.action_toggle_dark()
 
     async def commands(self) -> None:
         choices = [
-            Choice(each, each.title, each.key_names, each.group, is_dangerous=each.is_dangerous)
-            for each in ACTIONS
-            if not each.arguments and not why_unavailable(each, self._workspace)
+            Choice(
+                action,
+                action.title,
+                action.key_names,
+                action.group,
+                is_dangerous=action.is_dangerous,
+            )
+            for action in ACTIONS
+            if not action.arguments and not why_unavailable(action, self._workspace)
         ]
-        if action := await self._shell.ask(Picker("Commands", choices)):
-            self._shell.perform(action)
+        if action := await self._host.ask(Picker("Commands", choices)):
+            self._host.perform(action)
 
     async def help(self) -> None:
         sections = {
-            group: [(each.key_names or ":", each.title) for each in actions]
-            for group, actions in groupby(ACTIONS, lambda each: each.group)
+            group: [(action.key_names or ":", action.title) for action in actions]
+            for group, actions in groupby(ACTIONS, lambda action: action.group)
         }
         sections |= {
             "Mouse": list(MOUSE),
             "States": [
                 *((glyph, state) for state, glyph in GLYPHS.items()),
-                (SOURCE_DOWN, "a source is down"),
+                (SOURCE_DOWN, "a dependency is down"),
                 ("↻", "restarts"),
             ],
         }
@@ -139,29 +148,29 @@ class NavigationController:
             for keys, meaning in rows:
                 text.append(f"  {keys.ljust(width)}", "bold cyan").append(f"  {meaning}\n")
             text.append("\n")
-        await self._shell.ask(Question("Help", text[:-2]))
+        await self._host.ask(Question("Help", text[:-2]))
 
     async def quit(self) -> None:
-        if await self._has_stopped_running() and await self._has_settled_edits():
-            self._shell.exit()
+        if await self._confirm_stopping_run() and await self._confirm_unsaved_edits():
+            self._host.exit()
 
-    async def _has_stopped_running(self) -> bool:
-        if self._operator.running:
+    async def _confirm_stopping_run(self) -> bool:
+        if self._deployment.running:
             question = Question(
-                "Quit?", plain("A run is going on."), ["Stop it and quit", "Cancel"]
+                "Quit?", plain("A run is in progress."), ["Stop it and quit", "Cancel"]
             )
-            if await self._shell.ask(question) in (None, "Cancel"):
+            if await self._host.ask(question) in (None, "Cancel"):
                 return False
-            self._operator.cancel()
-        while self._operator.running:
+            self._deployment.cancel()
+        while self._deployment.running:
             await asyncio.sleep(0.05)
         return True
 
-    async def _has_settled_edits(self) -> bool:
+    async def _confirm_unsaved_edits(self) -> bool:
         if self._workspace.read_only or not self._workspace.document.is_modified:
             return True
         body = plain("There are unsaved changes.")
-        answer = await self._shell.ask(Question("Quit?", body, ["Save", "Discard", "Cancel"]))
+        answer = await self._host.ask(Question("Quit?", body, ["Save", "Discard", "Cancel"]))
         if answer == "Save":
             self._workspace.save()
         elif answer == "Discard":
@@ -174,96 +183,113 @@ class NavigationController:
         self._workspace.select(name)
 
 
-# MERGED stackwire_designer.tui.controllers.organiser: The actions that change how the graph is drawn: folds, groups, frames and the layout.
-
-
 class LayoutController:
+    """The actions that fold, group and lay out cards, and move them between frames."""
+
     def __init__(
-        self, workspace: Workspace, shell: Host, canvas: Canvas, wirer: WireController
+        self, workspace: Workspace, host: Host, canvas: Canvas, wires: WireController
     ) -> None:
         self._workspace = workspace
-        self._shell = shell
+        self._host = host
         self._canvas = canvas
-        self._wirer = wirer
+        self._wires = wires
 
     def fold(self) -> None:
-        """Open what is folded into the card, or else fold up the whole that it belongs to."""
+        """Show the instances folded into the selected card as separate cards, or fold them back."""
         workspace = self._workspace
         diagram = workspace.diagram
         name = str(workspace.selection.cursor)
-        unfolded = workspace.viewpoint.unfolded
+        unfolded = workspace.view_options.unfolded
         folded = diagram.cards[name].folded
+        parent = name if name in diagram.fold_parents.values() else diagram.fold_parents.get(name)
         if folded:
-            workspace.look(replace(workspace.viewpoint, unfolded=unfolded | {name}))
+            workspace.set_view_options(replace(workspace.view_options, unfolded=unfolded | {name}))
             if name not in workspace.cards:
                 workspace.select(workspace.diagram.card_of(folded[0]))
-        elif whole := name if name in diagram.wholes.values() else diagram.wholes.get(name):
-            workspace.look(replace(workspace.viewpoint, unfolded=unfolded - {whole}))
+        elif parent:
+            workspace.set_view_options(
+                replace(workspace.view_options, unfolded=unfolded - {parent})
+            )
         else:
-            raise Invalid(f"Nothing folds into {name}.", "G makes a group of the marked cards.")
+            raise Invalid(
+                f"{name} has no related cards to fold or unfold",
+                "To fold cards together, mark them with space and press G.",
+            )
 
     def fold_all(self) -> None:
         workspace = self._workspace
         has_folds = any(card.folded for card in workspace.cards.values())
-        unfolded = frozenset(workspace.diagram.wholes.values() if has_folds else ())
-        workspace.look(replace(workspace.viewpoint, unfolded=unfolded))
+        unfolded = frozenset(workspace.diagram.fold_parents.values() if has_folds else ())
+        workspace.set_view_options(replace(workspace.view_options, unfolded=unfolded))
 
     def focus(self) -> None:
-        viewpoint = self._workspace.viewpoint
+        view_options = self._workspace.view_options
         cursor = self._workspace.selection.cursor
-        self._workspace.look(
-            replace(viewpoint, focus=None if viewpoint.focus == cursor else cursor)
+        self._workspace.set_view_options(
+            replace(view_options, focus=None if view_options.focus == cursor else cursor)
         )
 
     async def wire_kinds(self) -> None:
-        viewpoint = self._workspace.viewpoint
+        view_options = self._workspace.view_options
         choices = [
-            Choice(kind, f"{'Show' if kind in viewpoint.hidden else 'Hide'} {kind}", meaning)
+            Choice(kind, f"{'Show' if kind in view_options.hidden else 'Hide'} {kind}", meaning)
             for kind, meaning in WIRE_KINDS.items()
         ]
-        if kind := await self._shell.ask(Picker("Wires", choices)):
-            self._workspace.look(replace(viewpoint, hidden=viewpoint.hidden ^ {kind}))
+        if kind := await self._host.ask(Picker("Wires", choices)):
+            self._workspace.set_view_options(
+                replace(view_options, hidden=view_options.hidden ^ {kind})
+            )
 
     async def group(self) -> None:
-        """Make a group of the marked cards, or dissolve the one that the card is or is in."""
+        """Group the marked cards or, if fewer than two are marked, dissolve the selected group."""
         workspace = self._workspace
-        drawing = workspace.document.now.drawing
-        chosen = [each for each in workspace.selected if not is_frame(workspace.shown.nodes[each])]
+        layout = workspace.document.now.layout
+        chosen = [name for name in workspace.selected if not is_frame(workspace.shown.nodes[name])]
         if len(workspace.selection.marked) < 2:
             kept = {
-                name: each for name, each in drawing.groups.items() if not set(each) & set(chosen)
+                name: members
+                for name, members in layout.groups.items()
+                if not set(members) & set(chosen)
             }
-            if kept == drawing.groups:
-                raise Invalid("Mark two or more cards first, with space.")
-            workspace.edit(workspace.text, replace(drawing, groups=kept))
+            if kept == layout.groups:
+                raise Invalid(
+                    "a group needs at least two cards", "Mark each card with space first."
+                )
+            workspace.edit(workspace.text, replace(layout, groups=kept))
             return
 
-        if not (name := await self._shell.ask(Prompt("The group's name", "", _check_group_name))):
+        if not (name := await self._host.ask(Prompt("The group's name", "", _check_group_name))):
             return
         others = {
-            group: tuple(each for each in members if each not in chosen)
-            for group, members in drawing.groups.items()
+            group: tuple(member for member in members if member not in chosen)
+            for group, members in layout.groups.items()
         }
         groups = others | {name: (*others.get(name, ()), *chosen)}
-        positions = dict(drawing.positions)
-        if first := next((each for each in chosen if each in positions), None):
+        positions = dict(layout.positions)
+        if first := next((member for member in chosen if member in positions), None):
             positions[group_card(name)] = positions[first]
         workspace.mark(())
         workspace.edit(
-            workspace.text, SavedLayout(positions, {g: each for g, each in groups.items() if each})
+            workspace.text,
+            SavedLayout(
+                positions, {group: members for group, members in groups.items() if members}
+            ),
         )
-        workspace.look(
-            replace(workspace.viewpoint, unfolded=workspace.viewpoint.unfolded - {group_card(name)})
+        workspace.set_view_options(
+            replace(
+                workspace.view_options,
+                unfolded=workspace.view_options.unfolded - {group_card(name)},
+            )
         )
 
     def lay_out(self) -> None:
         workspace = self._workspace
-        workspace.edit(workspace.text, replace(workspace.document.now.drawing, positions={}))
+        workspace.edit(workspace.text, replace(workspace.document.now.layout, positions={}))
         self._canvas.fit(COMPACT)
 
     async def move_into(self) -> None:
         workspace = self._workspace
-        names = workspace.selected_with_parts
+        names = workspace.selected_with_folded
         own = workspace.cards[str(workspace.selection.cursor)].frame
         choices = [
             Choice(frame, frame, card.node.unit_type)
@@ -271,20 +297,20 @@ class LayoutController:
             if card.is_frame and frame != own and frame not in names
             if any(placement_link(workspace.outline, name, frame) for name in names)
         ]
-        if frame := await self._shell.ask(Picker("Move into", choices)):
-            drawing = workspace.document.now.drawing
-            positions = {name: at for name, at in drawing.positions.items() if name not in names}
+        if frame := await self._host.ask(Picker("Move into", choices)):
+            layout = workspace.document.now.layout
+            positions = {name: at for name, at in layout.positions.items() if name not in names}
             text = move_into_frame(workspace.text, workspace.outline, names, frame)
-            self._wirer.rewire(text, replace(drawing, positions=positions))
+            self._wires.rewire(text, replace(layout, positions=positions))
 
     async def drop_into(self, cards: list[str], frame: str) -> None:
-        """Rewire cards that have been dragged into a frame. If they cannot be, they go back."""
+        """Wire dragged cards to the cluster or namespace `frame`. Undo the drag if that fails."""
         workspace = self._workspace
-        names = [each for name in cards for each in (name, *workspace.cards[name].folded)]
-        self._shell.say(f"Moved {', '.join(cards)} into {frame}. u undoes it.")
+        names = [member for name in cards for member in (name, *workspace.cards[name].folded)]
+        self._host.show_message(f"Moved {', '.join(cards)} into {frame}. Press u to undo.")
         try:
             text = move_into_frame(workspace.text, workspace.outline, names, frame)
-            self._wirer.rewire(text, gesture=frame)
+            self._wires.rewire(text, gesture=frame)
         except Invalid:
             workspace.undo()
             raise
@@ -292,4 +318,4 @@ class LayoutController:
 
 def _check_group_name(name: str) -> None:
     if not 0 < len(name.strip()) <= 40 or not name.isprintable():
-        raise Invalid("A group needs a name, of at most 40 characters.")
+        raise Invalid("A group's name must have 1 to 40 printable characters.")

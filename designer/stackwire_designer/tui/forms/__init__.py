@@ -1,1 +1,1 @@
-"""Forms that are generated from declarations."""
+"""The forms for editing an instance, which are generated from its unit's declared args."""

@@ -1,4 +1,4 @@
-"""Words to go on with: the names of wires, their keys, and expressions."""
+"""Tab completion in forms, for wire names, config keys and `${{ }}` expressions."""
 
 import re
 from collections.abc import Iterator
@@ -24,22 +24,22 @@ class Completer:
     graph: Graph | None
     var_names: list[str]
 
-    def endings(self, before: str, path: RowPath, body: Body) -> tuple[str, list[str]]:
-        """Return the word that is begun before the cursor, and all that it could become."""
-        begun = _PARTIAL_WORD.findall(before)[0]
-        head = before.removesuffix(begun)
+    def completions(self, before: str, path: RowPath, body: Body) -> tuple[str, list[str]]:
+        """Return the partial word at the end of `before`, and its possible completions."""
+        prefix = _PARTIAL_WORD.findall(before)[0]
+        head = before.removesuffix(prefix)
         if head.rstrip().endswith(OPENING) and self.outline.has_expressions:
-            words = list(self._references(begun, body))
+            words = list(self._references(prefix, body))
         else:
             key = _KEY_BEFORE.search(head)
             words = list(self._names((*path, key[1]) if key else path, head, body))
-        return begun, [
-            each for each in dict.fromkeys(words) if each.startswith(begun) and each != begun
+        return prefix, [
+            word for word in dict.fromkeys(words) if word.startswith(prefix) and word != prefix
         ]
 
-    def _references(self, begun: str, body: Body) -> Iterator[str]:
-        """Yield references as far as the step that is being typed."""
-        root, *steps = begun.split(".")
+    def _references(self, prefix: str, body: Body) -> Iterator[str]:
+        """Yield completions for a reference in `${{ }}`, up to the segment that is being typed."""
+        root, *steps = prefix.split(".")
         if not steps:
             yield from ("vars.", "from.", "environment", *["each."] * ("for_each" in body))
         elif root == "vars":

@@ -1,4 +1,4 @@
-"""An editor for several lines: a text, or YAML."""
+"""The editors that a form opens for values that do not fit on one line, and for secrets."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,22 +25,23 @@ from stackwire_designer.tui.forms.completion import common_prefix
 from stackwire_designer.tui.forms.overrides import LayeredBody
 from stackwire_designer.tui.forms.rows import TEXT, NewSecrets, Row, RowPath
 
-# MERGED stackwire_designer.tui.forms.text_editor: An editor for several lines: a text, or YAML.
-
-
 Complete = Callable[[str], tuple[str, list[str]]]
-"""Is given the line before the cursor, and returns the word that is begun and its endings."""
+"""A function from the text before the cursor to the partial word and its completions."""
 
 _LANGUAGES = {".yaml": "yaml", ".yml": "yaml", ".json": "json", ".sh": "bash"}
 
 
-class TextEditor(Dialog[str]):
-    """`check` raises to refuse the text. The `suffix` of a file's name chooses the highlighting."""
+class _TextEditor(Dialog[str]):
+    """A dialog for editing multi-line text.
+
+    `check` raises an error to reject the text. `suffix` is a file extension that selects the syntax
+    highlighting.
+    """
 
     BINDINGS = [
         Binding("escape", "leave", priority=True),
         Binding("ctrl+s,ctrl+y", "done", priority=True),
-        Binding("ctrl+e", "outside", priority=True),
+        Binding("ctrl+e", "external_editor", priority=True),
         Binding("tab", "complete", priority=True),
     ]
 
@@ -60,14 +61,14 @@ class TextEditor(Dialog[str]):
         self._area = TextArea.code_editor(text, language=_LANGUAGES.get(suffix), compact=True)
         self._area.indent_width = 2
         self._original = self._area.text
-        self._remark = Static(classes="details")
+        self._message = Static(classes="details")
 
     def compose(self) -> ComposeResult:
         with self.frame(
             self._title, "^s done · ^e in $EDITOR · tab complete · esc leave", "tall form"
         ):
             yield self._area
-            yield self._remark
+            yield self._message
             with Horizontal(classes="buttons"):
                 yield Button("Cancel", id="leave", compact=True)
                 yield Button("Done", "primary", id="done", compact=True)
@@ -82,17 +83,17 @@ class TextEditor(Dialog[str]):
         await self.run_action(str(event.button.id))
 
     def on_text_area_changed(self) -> None:
-        self._remark.update(plain("  ".join(self._endings()[1][:30]), "dim"))
+        self._message.update(plain("  ".join(self._completions()[1][:30]), "dim"))
 
     def action_complete(self) -> None:
-        begun, words = self._endings()
-        self._area.insert(common_prefix(words).removeprefix(begun) if words else "  ")
+        prefix, words = self._completions()
+        self._area.insert(common_prefix(words).removeprefix(prefix) if words else "  ")
 
-    def action_outside(self) -> None:
+    def action_external_editor(self) -> None:
         try:
             text = edit_in_external_editor(self.app, self._area.text, self._suffix)
         except StackwireError as error:
-            self._remark.update(plain(str(error), "red"))
+            self._message.update(plain(str(error), "red"))
         else:
             self._area.replace(text, (0, 0), self._area.document.end)
 
@@ -101,7 +102,7 @@ class TextEditor(Dialog[str]):
             self._check(self._area.text)
         except StackwireError as error:
             line = f"line {error.line}: " if isinstance(error, TextError) else ""
-            self._remark.update(plain(f"{line}{error.cause} — {error.remedy}", "red"))
+            self._message.update(plain(f"{line}{error.cause} — {error.remedy}", "red"))
         else:
             self.dismiss(self._area.text)
 
@@ -118,46 +119,25 @@ class TextEditor(Dialog[str]):
         elif keep == "No":
             self.dismiss(None)
 
-    def _endings(self) -> tuple[str, list[str]]:
+    def _completions(self) -> tuple[str, list[str]]:
         row, column = self._area.cursor_location
         return self._complete(self._area.document.get_line(row)[:column])
 
 
-def _suffix_for(name: str, text: str) -> str:
-    """Return the suffix of a file that would hold the text of the field with that name."""
-    is_a_script = text.startswith("#!") or name in ("command", "args", "pre_stop")
-    suffix = PurePosixPath(name).suffix
-    if suffix[1:].isalnum():
-        return suffix
-    return ".sh" if is_a_script else ".txt"
-
-
-def _parse_yaml(text: str) -> Any:
-    """Return what a text of YAML holds. None if it is empty."""
-    faults: list[TextError] = []
-    documents = [node_data(node) for node in parse(text, faults)]
-    if faults:
-        raise faults[0]
-    if len(documents) > 1:
-        raise TextError(1, "this is several documents", "Remove the `---`.")
-    return documents[0] if documents else None
-
-
-# MERGED stackwire_designer.tui.forms.side_editors: The dialogs that a form opens for what does not fit on its line.
-
-
 class FieldEditors:
+    """Opens the dialogs that a form uses for secrets, multi-line text and raw YAML."""
+
     def __init__(
         self,
         form: Widget,
         instance: str,
         set_value: Callable[[RowPath, Any], None],
-        endings: Callable[[RowPath, str], tuple[str, list[str]]],
+        completions: Callable[[RowPath, str], tuple[str, list[str]]],
     ) -> None:
         self.secrets = NewSecrets(instance)
         self._form = form
         self._set = set_value
-        self._endings = endings
+        self._completions = completions
 
     def ask_secret(self, row: Row) -> None:
         def keep(value: str | None) -> None:
@@ -167,15 +147,15 @@ class FieldEditors:
         prompt = Prompt(f"{row.label}: kept encrypted, beside the graph", masked=True)
         self._form.app.push_screen(prompt, keep)
 
-    def take_lines(self, row: Row, text: str) -> None:
-        """Take a paste of several lines. One for a secret is stored, and never shown."""
+    def paste_lines(self, row: Row, text: str) -> None:
+        """Handle a multi-line paste: open it in the text editor, or hide it if it is a secret."""
         if row.choices == [SECRET]:
             self._set(row.path, self.secrets.add(row.path, text))
         else:
             self.edit(row, text)
 
     def edit(self, row: Row, text: str | None = None) -> None:
-        """Open a field in the editor: a text as it is, and anything else as YAML."""
+        """Open a field in the multi-line editor: a string as plain text, anything else as YAML."""
         if row.choices == [SECRET] and not row.adds_to:
             self.ask_secret(row)
             return
@@ -192,23 +172,43 @@ class FieldEditors:
                 self._set(row.path, read(edited) if edited else None)
 
         title = ".".join(map(str, row.path[1:] or row.path))
-        editor = TextEditor(title, text, suffix, partial(self._endings, row.path), read)
+        editor = _TextEditor(title, text, suffix, partial(self._completions, row.path), read)
         self._form.app.push_screen(editor, keep)
 
-    def edit_whole(self, layers: LayeredBody, take: Callable[[LayeredBody], None]) -> None:
-        """Open the layer that is being edited as YAML."""
+    def edit_yaml(self, layers: LayeredBody, take: Callable[[LayeredBody], None]) -> None:
+        """Edit the instance's whole YAML: its base definition, or its environment override."""
 
         def read(text: str) -> LayeredBody:
             body = _parse_yaml(text) or {}
             if not isinstance(body, dict):
-                raise TextError(1, "this is not a map", "Write keys such as `args:`.")
+                raise TextError(1, "an instance must be a YAML map", "Write keys such as `args:`.")
             return layers.with_edited(body_of(body))
 
         title = f"{layers.name} in {layers.environment}" if layers.edits_override else layers.name
-        editor = TextEditor(
-            title, _as_yaml(layers.edited), ".yaml", partial(self._endings, ()), read
+        editor = _TextEditor(
+            title, _as_yaml(layers.edited), ".yaml", partial(self._completions, ()), read
         )
         self._form.app.push_screen(editor, lambda text: None if text is None else take(read(text)))
+
+
+def _suffix_for(name: str, text: str) -> str:
+    """Guess a file extension from a field's name and text, to choose syntax highlighting."""
+    is_a_script = text.startswith("#!") or name in ("command", "args", "pre_stop")
+    suffix = PurePosixPath(name).suffix
+    if suffix[1:].isalnum():
+        return suffix
+    return ".sh" if is_a_script else ".txt"
+
+
+def _parse_yaml(text: str) -> Any:
+    """Parse a single YAML document. Return None if the text is empty."""
+    errors: list[TextError] = []
+    documents = [node_data(node) for node in parse(text, errors)]
+    if errors:
+        raise errors[0]
+    if len(documents) > 1:
+        raise TextError(1, "the text has several YAML documents", "Remove the `---`.")
+    return documents[0] if documents else None
 
 
 def _as_yaml(value: Any) -> str:

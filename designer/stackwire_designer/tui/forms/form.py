@@ -1,4 +1,4 @@
-"""The line that a form shows for a field."""
+"""The form dialog that edits one instance, and the rendering of its rows."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -42,70 +42,17 @@ from stackwire_designer.tui.forms.rows import (
 )
 from stackwire_designer.tui.model.environments import value_at
 
-# MERGED stackwire_designer.tui.forms.labels: The line that a form shows for a field.
-
-
-def _problems_in(row: Row, problems: Sequence[Problem]) -> list[Problem]:
-    """Return the problems in the row's field, or anywhere within it."""
-    return [each for each in problems if each.path[: len(row.path)] == row.path]
-
-
-def _row_label(row: Row, layers: LayeredBody, checked: FormCheck, *, is_open: bool) -> Text:
-    arrow = " "
-    if row.kind not in ("value", "add"):
-        arrow = "▾" if is_open else "▸"
-    faults = _problems_in(row, checked.problems)[:1]
-    name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
-    value = Text() if arrow == "▾" else _value_of(row)
-    origin = "" if row.adds_to else layers.origin(row.path)
-    is_in_force = layers.edits_override or not origin
-    if meaning := is_in_force and checked.values and checked.values.beside(row):
-        value += plain(f"  = {meaning}", "italic")
-
-    # Marks come before the value, which may be longer than the line.
-    marks = [plain("✗ ", "bold red")] * len(faults)
-    if origin and layers.edits_override:
-        marks.append(plain(f"‹{origin}› ", "bold magenta"))
-    elif origin:
-        in_force = value_at(layers.in_force, row.path)
-        there = "unset" if in_force is None else format_value(in_force)[:30]
-        marks.append(plain(f"‹{origin}: {there}› ", "magenta"))
-    causes = [plain(f"  ✗ {problem.detail}", "red") for problem in faults]
-    return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", *marks, value, *causes)
-
-
-def _edit_target_line(layers: LayeredBody) -> Text:
-    """Return the line that says where edits go."""
-    environment = layers.environment
-    if layers.edits_override:
-        words = plain(f"Edits change {environment} only", "bold magenta")
-        return words + plain(f"  ‹{environment}› marks an override · ^o edit the base", "dim")
-    return plain("Edits change every environment", "bold") + plain(
-        f"  ^o override in {environment}", "dim"
-    )
-
-
-def _value_of(row: Row) -> Text:
-    if isinstance(row.value, str) and "\n" in row.value:
-        lines = row.value.splitlines()
-        return plain(lines[0][:50], "bold") + plain(f" … ({len(lines)} lines)", "dim")
-    if row.value is not None:
-        return plain(format_value(row.value), "bold")
-    return plain("" if row.default in (None, {}, []) else format_value(row.default), "dim")
-
-
-# MERGED stackwire_designer.tui.forms.screen: The form for one instance: a tree of its fields, and a line to search or edit in.
-
-
 _BROWSING = "enter edit · del reset · ^e editor · ^k secret · ^y YAML · ^s done"
 _EDITING = "enter set · tab complete · ^e editor · esc back"
 _BUTTONS = {"reset": "Reset", "secret": "Secret", "yaml": "YAML", "back": "Cancel"}
 
 FormResult = tuple[LayeredBody, dict[str, Secret]]
-"""What the form comes to, with the secrets to store under the names that it refers to."""
+"""A submitted form: the edited instance, and the new secret values to store, by name."""
 
 
 class Form(Dialog[FormResult]):
+    """A dialog that edits one instance: a tree of its fields, with a search and edit line."""
+
     BINDINGS = [
         Binding("escape", "back"),
         Binding("ctrl+s", "done", priority=True),
@@ -125,7 +72,7 @@ class Form(Dialog[FormResult]):
         self._check = check
         self._checked = check(layers)
         self._completer = completer
-        self._side = FieldEditors(self, layers.name, self._set, self._endings)
+        self._editors = FieldEditors(self, layers.name, self._set, self._completions)
         self._opened: set[RowPath] = set()
         self._rows: list[Row] = []
         self._editing: Row | None = None
@@ -134,8 +81,8 @@ class Form(Dialog[FormResult]):
             placeholder="Type to find a field", compact=True, select_on_focus=False
         )
         self._listing = OptionList(compact=True)
-        # Fixed for as long as the form is open, so that no row jumps when it gets a value.
-        self._first = {
+        # The rows that are listed first. Computed once, so that a row does not jump when it is set.
+        self._listed_first = {
             row.path
             for row in instance_rows(layers.unit, layers.shown)
             if row.value is not None or row.required or _problems_in(row, self._checked.problems)
@@ -173,7 +120,7 @@ class Form(Dialog[FormResult]):
             is_value = row.adds_to != "map" or bool(_field_and_text(row, event.value)[1])
             is_secret = row.choices == [SECRET] and is_value and "{" not in event.value
             self._line.password = is_secret
-            self._explain()
+            self._show_help()
         else:
             self._list(keep=not (event.value and event.value == self._line.value))
 
@@ -190,29 +137,29 @@ class Form(Dialog[FormResult]):
             (self._line.value[:start], self._line.value[end:]) if self._editing else ("", "")
         )
         if row and row.adds_to == "map" and not before.strip():
-            self._explain("Type its name and a colon first, then paste.")
+            self._show_help("Type the entry's name and a colon first, then paste.")
         elif row:
             self._end_edit()
-            self._side.take_lines(*_field_and_text(row, before, after=event.text + after))
+            self._editors.paste_lines(*_field_and_text(row, before, after=event.text + after))
 
     def on_option_list_option_highlighted(self) -> None:
-        self._explain()
+        self._show_help()
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         row = self._rows[event.option_index]
         if self._editing and not self._commit():
             return
         if row.choices == [SECRET] and row.kind != "add" and not _has_from_expression(row.value):
-            self._side.ask_secret(row)
+            self._editors.ask_secret(row)
         elif row.kind == "value" and row.options and OPENING not in str(row.value):
             self.app.push_screen(
                 Picker(row.label, [Choice(word, word) for word in row.options]),
                 lambda word: self._set(row.path, Plain(word)) if word else None,
             )
         elif isinstance(row.value, str) and "\n" in row.value:
-            self._side.edit(row)
+            self._editors.edit(row)
         elif row.kind in ("value", "add"):
-            self._begin(row)
+            self._begin_edit(row)
         else:
             self._opened ^= {row.path}
             is_for_adding = row.path in self._opened and row.kind != "record"
@@ -228,13 +175,13 @@ class Form(Dialog[FormResult]):
     def action_editor(self) -> None:
         row = self._editing or self._row
         if row and row.adds_to == "map" and not (self._editing and self._line.value.strip()):
-            self._explain("Press enter, and type its name first.")
+            self._show_help("Press enter, and type the new entry's name first.")
         elif row and self._editing:
             entry = _field_and_text(row, self._line.value)
             self._end_edit()
-            self._side.edit(*entry)
+            self._editors.edit(*entry)
         elif row:
-            self._side.edit(row)
+            self._editors.edit(row)
 
     def action_secret(self) -> None:
         row = (
@@ -244,30 +191,34 @@ class Form(Dialog[FormResult]):
         )
         if row and row.takes_secret and row.kind != "add":
             self._end_edit()
-            self._side.ask_secret(row)
+            self._editors.ask_secret(row)
         else:
-            self._explain("This field takes no secret. In a map, type the name first.")
+            self._show_help(
+                "This field cannot hold a secret. In a map, type the entry's name first."
+            )
 
     def action_yaml(self) -> None:
         self._end_edit()
-        self._side.edit_whole(self._layers, self._take)
+        self._editors.edit_yaml(self._layers, self._set_body)
 
     def action_other_layer(self) -> None:
         self._end_edit()
-        self._attempt(self._layers.toggled)
+        self._try_change(self._layers.toggled)
 
     def action_complete(self) -> None:
         if row := self._editing:
-            begun, words = self._endings(row.path, self._line.value[: self._line.cursor_position])
-            self._line.insert_text_at_cursor(common_prefix(words).removeprefix(begun))
+            prefix, words = self._completions(
+                row.path, self._line.value[: self._line.cursor_position]
+            )
+            self._line.insert_text_at_cursor(common_prefix(words).removeprefix(prefix))
 
     def action_done(self) -> None:
         if not self._editing or self._commit():
             layers = self._layers
-            self.dismiss((layers, self._side.secrets.used_by(layers.base, layers.overrides)))
+            self.dismiss((layers, self._editors.secrets.used_by(layers.base, layers.overrides)))
 
     def action_back(self) -> None:
-        now, then = ((each.base, each.overrides) for each in (self._layers, self._original))
+        now, then = ((layers.base, layers.overrides) for layers in (self._layers, self._original))
         if self._editing or self._line.value:
             self._end_edit()
         elif now != then:
@@ -293,7 +244,7 @@ class Form(Dialog[FormResult]):
 
         def rank(row: Row) -> tuple[bool, ...]:
             label = row.label.lower()
-            return label != query, not label.startswith(query), row.path not in self._first
+            return label != query, not label.startswith(query), row.path not in self._listed_first
 
         fields = instance_rows(self._layers.unit, self._layers.shown)
         self._rows = list(expanded_rows(sorted(search_rows(fields, query), key=rank), self._opened))
@@ -305,21 +256,21 @@ class Form(Dialog[FormResult]):
             (index for index, row in enumerate(self._rows) if row.path == at), 0
         )
         self._target.update(_edit_target_line(self._layers))
-        self._explain()
+        self._show_help()
 
-    def _explain(self, complaint: str = "") -> None:
+    def _show_help(self, error_text: str = "") -> None:
         row = self._editing or self._row
-        faults = (row and _problems_in(row, self._checked.problems)) or self._checked.problems
-        complaint = complaint or (f"{faults[0].cause} — {faults[0].remedy}" if faults else "")
+        errors = (row and _problems_in(row, self._checked.problems)) or self._checked.problems
+        error_text = error_text or (f"{errors[0].cause} — {errors[0].remedy}" if errors else "")
         hint = plain(row.help if row else "", "dim")
-        if self._editing and (words := self._endings(self._editing.path, self._line.value)[1]):
+        if self._editing and (words := self._completions(self._editing.path, self._line.value)[1]):
             hint = plain("tab: " + "  ".join(words[:20]), "cyan")
-        self.query_one(".details", Static).update(Text("\n").join([hint, plain(complaint, "red")]))
+        self.query_one(".details", Static).update(Text("\n").join([hint, plain(error_text, "red")]))
 
-    def _endings(self, path: RowPath, before: str) -> tuple[str, list[str]]:
-        return self._completer.endings(before, path, self._layers.in_force)
+    def _completions(self, path: RowPath, before: str) -> tuple[str, list[str]]:
+        return self._completer.completions(before, path, self._layers.effective)
 
-    def _begin(self, row: Row) -> None:
+    def _begin_edit(self, row: Row) -> None:
         self._editing = row
         self._line.value = "" if row.value is None else format_value(row.value)
         hints = {
@@ -331,7 +282,7 @@ class Form(Dialog[FormResult]):
         self._line.select_all()
         self._line.add_class("editing")
         self.query_one(".dialog").border_subtitle = _EDITING
-        self._explain()
+        self._show_help()
 
     def _end_edit(self) -> None:
         self._editing = None
@@ -350,14 +301,14 @@ class Form(Dialog[FormResult]):
         try:
             value = parse_value(text, row.shape)
         except Invalid as error:
-            self._explain(str(error))
+            self._show_help(str(error))
             return False
 
         self._end_edit()
         if row.choices == [SECRET] and row.adds_to and value == {}:
-            self._side.ask_secret(entry)
+            self._editors.ask_secret(entry)
         elif row.choices == [SECRET] and isinstance(value, str) and not _has_from_expression(value):
-            self._set(entry.path, self._side.secrets.add(entry.path, value))
+            self._set(entry.path, self._editors.secrets.add(entry.path, value))
         elif value is not None or not row.adds_to:
             next_row = (*row.path[:-1], int(row.path[-1]) + 1) if row.adds_to else entry.path
             self._set(entry.path, value, then=next_row)
@@ -366,22 +317,74 @@ class Form(Dialog[FormResult]):
     def _set(self, path: RowPath, value: Any, then: RowPath | None = None) -> None:
         self._line.value = ""
         self._opened |= {path[:length] for length in range(2, len(path))}
-        self._attempt(lambda: self._layers.with_value(path, value), then or path)
+        self._try_change(lambda: self._layers.with_value(path, value), then or path)
 
-    def _attempt(self, change: Callable[[], LayeredBody], at: RowPath | None = None) -> None:
+    def _try_change(self, change: Callable[[], LayeredBody], at: RowPath | None = None) -> None:
         try:
-            self._take(change(), at)
+            self._set_body(change(), at)
         except Invalid as error:
-            self.call_later(self._explain, f"{error.cause} {error.remedy}")
+            self.call_later(self._show_help, " — ".join(filter(None, [error.cause, error.remedy])))
 
-    def _take(self, layers: LayeredBody, at: RowPath | None = None) -> None:
+    def _set_body(self, layers: LayeredBody, at: RowPath | None = None) -> None:
         self._layers = layers
         self._checked = self._check(layers)
         self._list(at)
 
 
+def _problems_in(row: Row, problems: Sequence[Problem]) -> list[Problem]:
+    """Return the validation problems in a form row's field, including its nested fields."""
+    return [problem for problem in problems if problem.path[: len(row.path)] == row.path]
+
+
+def _row_label(row: Row, layers: LayeredBody, checked: FormCheck, *, is_open: bool) -> Text:
+    arrow = " "
+    if row.kind not in ("value", "add"):
+        arrow = "▾" if is_open else "▸"
+    errors = _problems_in(row, checked.problems)[:1]
+    name = f"{'  ' * row.depth}{arrow} {row.label}{' *' * row.required}".ljust(24)
+    value = Text() if arrow == "▾" else _value_of(row)
+    origin = "" if row.adds_to else layers.origin(row.path)
+    is_effective = layers.edits_override or not origin
+    if meaning := is_effective and checked.values and checked.values.evaluated_text(row):
+        value += plain(f"  = {meaning}", "italic")
+
+    # Put the markers before the value, because a long value is cut off.
+    marks = [plain("✗ ", "bold red")] * len(errors)
+    if origin and layers.edits_override:
+        marks.append(plain(f"‹{origin}› ", "bold magenta"))
+    elif origin:
+        effective = value_at(layers.effective, row.path)
+        there = "unset" if effective is None else format_value(effective)[:30]
+        marks.append(plain(f"‹{origin}: {there}› ", "magenta"))
+    causes = [plain(f"  ✗ {problem.detail}", "red") for problem in errors]
+    return Text.assemble(plain(name, "italic" if row.adds_to else ""), " ", *marks, value, *causes)
+
+
+def _edit_target_line(layers: LayeredBody) -> Text:
+    """Return the form's header, which says whether edits go to the base or an environment."""
+    environment = layers.environment
+    if layers.edits_override:
+        words = plain(f"Edits change {environment} only", "bold magenta")
+        return words + plain(f"  ‹{environment}› marks an override · ^o edit the base", "dim")
+    return plain("Edits change every environment", "bold") + plain(
+        f"  ^o override in {environment}", "dim"
+    )
+
+
+def _value_of(row: Row) -> Text:
+    if isinstance(row.value, str) and "\n" in row.value:
+        lines = row.value.splitlines()
+        return plain(lines[0][:50], "bold") + plain(f" … ({len(lines)} lines)", "dim")
+    if row.value is not None:
+        return plain(format_value(row.value), "bold")
+    return plain("" if row.default in (None, {}, []) else format_value(row.default), "dim")
+
+
 def _field_and_text(row: Row, line: str, after: str = "") -> tuple[Row, str]:
-    """Return the field that a line is for, and its text. In a map, the line begins with a name."""
+    """Return the row that a typed line sets, and the value's text.
+
+    On a map's "+ add" row, the line has the form `name: value`.
+    """
     if row.adds_to != "map" or not line:
         return row, line + after
     key, text = [*re.split(r"\s*(?:=|:(?=\s|$))\s*", line.lstrip(), maxsplit=1), ""][:2]

@@ -1,4 +1,4 @@
-"""An instance's body with the environment's overrides over it, and which of them is edited."""
+"""Decides whether a form's edit goes to the base graph or to an environment's override."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,11 +20,19 @@ from stackwire_designer.tui.model.workspace import Workspace
 
 @dataclass(frozen=True)
 class LayeredBody:
+    """An instance's YAML in the base graph, with each environment's overrides on top.
+
+    `edits_override` says whether a form edits the current environment's override or the base.
+    """
+
     name: str
     base: Body
-    """Empty if only the environment has the instance."""
+    """The instance's YAML in the base graph. Empty if only the environment defines it."""
     overrides: dict[str, Body]
-    """By environment, from the furthest that is extended to the one in view. Empty if none is."""
+    """The instance's overrides in each environment, from the root ancestor to the current one.
+
+    Empty in the default environment, unless the file declares that environment.
+    """
     edits_override: bool
     catalogue: Catalogue
     is_format_1: bool
@@ -39,15 +47,17 @@ class LayeredBody:
             if key != DEFAULT_ENVIRONMENT or key in environments.bodies
             else []
         )
-        said = {each: environments.said(each, ("instances", name)) for each in chain}
-        overrides = {each: body if isinstance(body, dict) else {} for each, body in said.items()}
-        # What is tried in the sandbox, or has just been added, is meant for every environment.
-        is_for_all = (
+        bodies = {layer: environments.declared_value(layer, ("instances", name)) for layer in chain}
+        overrides = {
+            layer: body if isinstance(body, dict) else {} for layer, body in bodies.items()
+        }
+        # Edits in the sandbox, or to a new unsaved instance, go to the base graph by default.
+        edits_base = (
             key in (DEFAULT_ENVIRONMENT, SANDBOX_ENVIRONMENT)
             or name not in workspace.document.saved_names
         )
         base = outline.nodes[name].body if name in outline.nodes else {}
-        edits_override = any(overrides.values()) or not is_for_all
+        edits_override = any(overrides.values()) or not edits_base
         return cls(
             name, base, overrides, edits_override, outline.catalogue, not outline.has_expressions
         )
@@ -58,44 +68,47 @@ class LayeredBody:
 
     @property
     def edited(self) -> Body:
-        """The layer that edits go to."""
+        """The YAML that edits change: the current environment's override, or the base."""
         return self.overrides[self.environment] if self.edits_override else self.base
 
     @property
     def shown(self) -> Body:
-        return self.in_force if self.edits_override else self.base
+        return self.effective if self.edits_override else self.base
 
     @property
     def unit(self) -> type[Unit]:
         return self.catalogue.unit(str(self.shown.get("unit", "")))
 
     @cached_property
-    def in_force(self) -> Body:
+    def effective(self) -> Body:
         body = self.base
         for override in filter(None, self.overrides.values()):
             is_another_unit = override.get("unit", body.get("unit")) != body.get("unit")
             args = None if is_another_unit else body.get("args")
             body = body | override
             if "args" in override:
-                lay = deep_merged if self.is_format_1 else overlaid
+                merge = deep_merged if self.is_format_1 else overlaid
                 shape = RecordOf(self.catalogue.unit(str(body.get("unit", ""))).Args)
-                nodes = (parse(flow_text(each or {}), [])[0] for each in (args, override["args"]))
-                args = node_data(lay(next(nodes), next(nodes), shape))
+                nodes = (parse(flow_text(layer or {}), [])[0] for layer in (args, override["args"]))
+                args = node_data(merge(next(nodes), next(nodes), shape))
             body["args"] = args
         return body
 
     def origin(self, path: RowPath) -> str:
-        """Return the environment whose value is in force at that path. Empty for the base's."""
+        """Return the environment that sets the effective value at a path, or "" for the base."""
         for key, override in reversed(self.overrides.items()):
-            if value_at(override, self._whole(path)) is not None:
+            if value_at(override, self._override_path(path)) is not None:
                 return key
         return ""
 
     def toggled(self) -> "LayeredBody":
         if not self.overrides:
-            raise Invalid("The default environment has no overrides.", "e chooses another.")
+            raise Invalid(
+                "the default environment has no overrides to edit",
+                "Close the form, and press e to choose another environment.",
+            )
         if not self.base:
-            raise Invalid(f"Only {self.environment} has this instance.")
+            raise Invalid(f"{self.name} has no base definition: only {self.environment} defines it")
         return replace(self, edits_override=not self.edits_override)
 
     def with_edited(self, body: Body) -> "LayeredBody":
@@ -103,29 +116,33 @@ class LayeredBody:
             changed = replace(self, overrides=self.overrides | {self.environment: body})
         else:
             changed = replace(self, base=body)
-        for each in (changed.in_force, changed.shown):
-            self.catalogue.unit(str(each.get("unit", "")))  # Raises if it is not known.
+        for layer in (changed.effective, changed.shown):
+            self.catalogue.unit(str(layer.get("unit", "")))  # Raises if the unit is unknown.
         return changed
 
     def with_value(self, path: RowPath, value: Any) -> "LayeredBody":
-        """Set a value. None removes an override, or else has the field fall back to its default."""
+        """Return a copy with the field at `path` set to `value`.
+
+        None removes the environment's override if there is one, or else unsets the field.
+        """
         wanted = with_value(self.shown, path, value)
         if not self.edits_override:
             return self.with_edited(wanted)
 
-        whole = self._whole(path)
+        override_path = self._override_path(path)
         own = self.edited
-        if (value := value_at(wanted, whole)) is not None:
-            return self.with_edited(with_value(own, whole, value))
-        if value_at(own, whole) is not None:
-            return self.with_edited(_without(own, whole))
-        if value_at(self.shown, whole) is None:
+        if (value := value_at(wanted, override_path)) is not None:
+            return self.with_edited(with_value(own, override_path, value))
+        if value_at(own, override_path) is not None:
+            return self.with_edited(_without(own, override_path))
+        if value_at(self.shown, override_path) is None:
             return self
         if self.is_format_1:
             raise Invalid(
-                "In format 1, an environment cannot remove a value.", "Run `stackwire upgrade`."
+                "an environment cannot unset a value in a graph file of format 1",
+                "Run `stackwire upgrade`.",
             )
-        return self.with_edited(with_value(own, whole, EXPLICIT_NULL))
+        return self.with_edited(with_value(own, override_path, EXPLICIT_NULL))
 
     def applied_to(self, text: str, before: "LayeredBody") -> str:
         if self.base != before.base:
@@ -135,8 +152,11 @@ class LayeredBody:
             text = set_in_text(text, path, self.overrides[self.environment] or None)
         return text
 
-    def _whole(self, path: RowPath) -> RowPath:
-        """Return the path of what an override must replace to change this, such as a list."""
+    def _override_path(self, path: RowPath) -> RowPath:
+        """Return the path that an override must set in order to change the field at `path`.
+
+        For example, an override cannot change one list item: it must replace the whole list.
+        """
         shape: Shape = RecordOf(self.unit.Args)
         for length, step in enumerate(path[1:], start=1):
             if isinstance(step, int) or (is_replaced_whole(shape) and not self.is_format_1):
@@ -146,6 +166,6 @@ class LayeredBody:
 
 
 def _without(body: Body, path: RowPath) -> Body:
-    """Remove a value, and the maps that held nothing else."""
+    """Return the body without the value at `path`, and without any maps left empty by that."""
     body = with_value(body, path, None)
     return _without(body, path[:-1]) if path[1:] and not value_at(body, path[:-1]) else body

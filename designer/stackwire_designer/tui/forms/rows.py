@@ -1,4 +1,4 @@
-"""A declaration and its data, as the rows of a form."""
+"""The data behind a form: a row for each arg, validation results and newly typed secrets."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -31,9 +31,6 @@ from stackwire.graph.expand.expressions import OPENING
 from stackwire.graph.model import unresolved_args_of
 from stackwire.values.tree import map_leaves
 
-# MERGED stackwire_designer.tui.forms.rows: A declaration and its data, as the rows of a form.
-
-
 RowPath = tuple[str | int, ...]
 Kind = Literal["value", "record", "list", "map", "add"]
 
@@ -43,9 +40,15 @@ _MAX_SEARCH_ROWS_PER_LEVEL = 1000
 _KINDS: dict[type, Kind] = {RecordOf: "record", ListOf: "list", MapOf: "map"}
 
 
+Body = dict[str, Any]
+
+
+_UNKNOWN_VALUE = "known after deploy"
+
+
 @dataclass(frozen=True)
 class Row:
-    """One line of a form: a field, an item, or the place to add an item."""
+    """One row of a form: a field, a list or map item, or the "+ add" button."""
 
     path: RowPath
     label: str
@@ -67,17 +70,17 @@ class Row:
 
     @property
     def options(self) -> list[str]:
-        """The words to pick from, if the field takes nothing else."""
+        """The allowed values of a boolean or enum field. Empty if the field takes other values."""
         if self.choices == [shape_of(bool)]:
             return ["true", "false"]
-        fixed = [each for each in self.choices if isinstance(each, FixedValues)]
+        fixed = [shape for shape in self.choices if isinstance(shape, FixedValues)]
         if len(fixed) < len(self.choices):
             return []
-        return [format_value(value) for each in fixed for value in each.values]
+        return [format_value(value) for shape in fixed for value in shape.values]
 
     @property
     def kind(self) -> Kind:
-        """What the value is. Without one, the first thing that the field takes."""
+        """The kind of the row's value. For an unset field, the first kind that its type allows."""
         if self.adds_to:
             return "add"
         kinds = list(map(_kind_of, self.choices))
@@ -94,8 +97,141 @@ class Row:
         return f"{self.doc}\n{describe_shape(self.shape)}{', required' * self.required}".strip()
 
 
+def expanded_rows(rows: list[Row], opened: Collection[RowPath]) -> Iterator[Row]:
+    """Yield the form rows, each followed by its child rows if its path is in `opened`."""
+    for row in rows:
+        yield row
+        if row.path in opened and row.kind not in ("value", "add"):
+            yield from expanded_rows(_children(row), opened)
+
+
+def format_value(value: Any) -> str:
+    return value if isinstance(value, str) and "\n" not in value else flow_text(value)
+
+
+def parse_value(text: str, shape: Shape) -> Any:
+    """Convert a line typed into a form to a field's value.
+
+    Brackets and braces are parsed as YAML only if the field accepts a list or a map.
+    """
+    if not text:
+        return None
+    choices = _choices(shape)
+    if text[0] in _openers(choices):
+        try:
+            return node_data(parse(text, [])[0])
+        except (TextError, IndexError) as error:
+            if choices[0] == TEXT:
+                return text
+            cause = getattr(error, "cause", "the value is empty")
+            raise Invalid(cause, "Check the value's brackets and quotes.") from None
+    return text if choices[0] == TEXT and shape_of(int) not in choices else Plain(text)
+
+
+def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
+    """Return the top-level rows of an instance's form: its args, `protect` and `timeout`."""
+    protect = Row(("protect",), "protect", 0, shape_of(bool), body.get("protect"), False)
+    timeout = Row(("timeout",), "timeout", 0, shape_of(Duration), body.get("timeout"), "15m")
+    return [
+        *_record_rows(RecordOf(unit.Args), body.get("args"), ("args",), 0),
+        replace(protect, doc="Refuse to destroy this instance."),
+        replace(timeout, doc="The time limit for one run of this instance."),
+    ]
+
+
+def search_rows(rows: list[Row], query: str) -> list[Row]:
+    """Return the rows of nested fields whose names contain `query`, labelled with their paths."""
+    hits = []
+    level = [(row, row.label) for row in rows]
+    for _ in range(_MAX_SEARCH_DEPTH):
+        deeper = []
+        for row, label in level[:_MAX_SEARCH_ROWS_PER_LEVEL]:
+            if query in (label if "." in query else row.label).lower():
+                hits.append(replace(row, label=label, depth=0))
+            elif row.kind not in ("value", "add"):
+                fields = (child for child in _children(row) if not child.adds_to)
+                deeper += [(child, f"{label}.{child.path[-1]}") for child in fields]
+        level = deeper
+    return hits
+
+
+class NewSecrets:
+    """The secret values typed into a form, kept in memory until the form is submitted."""
+
+    def __init__(self, instance: str) -> None:
+        self._instance = instance
+        self._values: dict[str, Secret] = {}
+
+    def add(self, path: RowPath, value: str) -> dict[str, str]:
+        """Keep a secret value, and return the `{secret: NAME}` reference to put in the YAML."""
+        dotted = ".".join(map(str, (self._instance, *path[1:])))
+        name = re.sub(r"[^\w./-]", "-", dotted, flags=re.ASCII)[:128]
+        self._values[name] = Secret(value)
+        return {"secret": name}
+
+    def used_by(self, *bodies: Body) -> dict[str, Secret]:
+        return {name: value for name, value in self._values.items() if name in repr(bodies)}
+
+
+@dataclass(frozen=True)
+class ResolvedArgs:
+    """An instance's args, with expressions evaluated for the current environment.
+
+    For a `for_each` loop, these are the args of its first member.
+    """
+
+    args: Any
+    unknown_paths: Collection[RowPath] = ()
+    """The paths of the args whose values are not known yet."""
+    member: str = ""
+
+    @classmethod
+    def of(cls, graph: Graph, name: str, deployed_args: Args | None) -> "ResolvedArgs":
+        instance = graph.declared[name]
+        member = name.partition("/")[2]
+        pending = unresolved_args_of(instance)
+        if deployed_args is not None or pending is None:
+            return cls(
+                as_written(instance.args if deployed_args is None else deployed_args), (), member
+            )
+        return cls(
+            as_written(instance.args),
+            pending.unknown_paths if pending.has_placeholders else [()],
+            member,
+        )
+
+    def evaluated_text(self, row: Row) -> str:
+        """Return the evaluated value to show beside a row's expression. Empty for other rows."""
+        if row.path[0] != "args" or not (isinstance(row.value, str) and OPENING in row.value):
+            return ""
+        path = row.path[1:]
+        if any(
+            path[: len(unknown)] == unknown or unknown[: len(path)] == path
+            for unknown in self.unknown_paths
+        ):
+            return _UNKNOWN_VALUE
+        value = self.args
+        try:
+            for step in path:
+                value = value[step]
+        except (LookupError, TypeError):
+            return ""
+        if value == row.value:
+            return _UNKNOWN_VALUE
+        text = format_value(map_leaves(value, _printable))
+        return f"{text} (for {self.member})" if self.member else text
+
+
+@dataclass(frozen=True)
+class FormCheck:
+    """The result of validating a form: the instance's problems, and its evaluated args."""
+
+    problems: list[Problem]
+    values: ResolvedArgs | None = None
+
+
 def _record_rows(record: RecordOf, data: Any, path: RowPath, depth: int) -> list[Row]:
-    """Return a row for each of a record's fields, and for each other key that the data has."""
+    """Return a form row for each declared field of a record, and for each extra key in `data`."""
     given = data if isinstance(data, dict) else {}
     rows = []
     for field in in_reading_order(record):
@@ -110,36 +246,8 @@ def _record_rows(record: RecordOf, data: Any, path: RowPath, depth: int) -> list
     return rows
 
 
-def expanded_rows(rows: list[Row], opened: Collection[RowPath]) -> Iterator[Row]:
-    """Yield the rows, each followed by its children if it is opened."""
-    for row in rows:
-        yield row
-        if row.path in opened and row.kind not in ("value", "add"):
-            yield from expanded_rows(_children(row), opened)
-
-
-def format_value(value: Any) -> str:
-    return value if isinstance(value, str) and "\n" not in value else flow_text(value)
-
-
-def parse_value(text: str, shape: Shape) -> Any:
-    """Return what the user means by a line. Brackets count only where the field takes them."""
-    if not text:
-        return None
-    choices = _choices(shape)
-    if text[0] in _openers(choices):
-        try:
-            return node_data(parse(text, [])[0])
-        except (TextError, IndexError) as error:
-            if choices[0] == TEXT:
-                return text
-            cause = getattr(error, "cause", "this is empty")
-            raise Invalid(cause, "Check its brackets and quotes.") from None
-    return text if choices[0] == TEXT and shape_of(int) not in choices else Plain(text)
-
-
 def _choices(shape: Shape) -> list[Shape]:
-    return [each for each in alternatives(shape) if each != NULL]
+    return [option for option in alternatives(shape) if option != NULL]
 
 
 def _kind_of(shape: Shape) -> Kind:
@@ -147,7 +255,7 @@ def _kind_of(shape: Shape) -> Kind:
 
 
 def _openers(choices: list[Shape]) -> str:
-    """Return the characters with which a line is YAML, and not plain text."""
+    """Return the first characters that make a typed line parse as YAML, not as plain text."""
     if ANYTHING in choices:
         return '"[{'
     kinds = set(map(_kind_of, choices))
@@ -161,11 +269,11 @@ def _children(row: Row) -> list[Row]:
     adds_to: Literal["list", "map"]
     if row.kind == "list":
         adds_to = "list"
-        inner = next((each.item for each in row.choices if isinstance(each, ListOf)), ANYTHING)
+        inner = next((shape.item for shape in row.choices if isinstance(shape, ListOf)), ANYTHING)
         entries = dict(enumerate(row.value or ()))
     else:
         adds_to = "map"
-        inner = next((each.value for each in row.choices if isinstance(each, MapOf)), ANYTHING)
+        inner = next((shape.value for shape in row.choices if isinstance(shape, MapOf)), ANYTHING)
         entries = row.value or {}
     depth = row.depth + 1
     children = [
@@ -184,12 +292,15 @@ def _children(row: Row) -> list[Row]:
 
 
 def _record_children(row: Row) -> list[Row]:
-    """Return the fields of the record that the value is. A union's tag offers every member."""
+    """Return the form rows for a record's fields.
+
+    In a tagged union, the tag field offers the tags of all the union's members.
+    """
     given = row.value if isinstance(row.value, dict) else {}
     texts = {key: value if isinstance(value, str) else None for key, value in given.items()}
     record = best_record(row.shape, texts)
     assert record
-    members = [each for each in row.choices if isinstance(each, RecordOf)]
+    members = [shape for shape in row.choices if isinstance(shape, RecordOf)]
 
     def widened(child: Row) -> Row:
         fields = [field for member in members if (field := member.field(child.label))]
@@ -200,112 +311,6 @@ def _record_children(row: Row) -> list[Row]:
         return replace(child, shape=FixedValues(tuple(values)))
 
     return list(map(widened, _record_rows(record, given, row.path, row.depth + 1)))
-
-
-def instance_rows(unit: type[Unit], body: dict[str, Any]) -> list[Row]:
-    """Return the top rows of an instance's form: its args, then its settings."""
-    protect = Row(("protect",), "protect", 0, shape_of(bool), body.get("protect"), False)
-    timeout = Row(("timeout",), "timeout", 0, shape_of(Duration), body.get("timeout"), "15m")
-    return [
-        *_record_rows(RecordOf(unit.Args), body.get("args"), ("args",), 0),
-        replace(protect, doc="Refuse to destroy it."),
-        replace(timeout, doc="For one run of it."),
-    ]
-
-
-def search_rows(rows: list[Row], query: str) -> list[Row]:
-    """Return the fields whose names have the text, at any depth, each labelled with its path."""
-    hits = []
-    level = [(row, row.label) for row in rows]
-    for _ in range(_MAX_SEARCH_DEPTH):
-        deeper = []
-        for row, label in level[:_MAX_SEARCH_ROWS_PER_LEVEL]:
-            if query in (label if "." in query else row.label).lower():
-                hits.append(replace(row, label=label, depth=0))
-            elif row.kind not in ("value", "add"):
-                fields = (each for each in _children(row) if not each.adds_to)
-                deeper += [(each, f"{label}.{each.path[-1]}") for each in fields]
-        level = deeper
-    return hits
-
-
-# MERGED stackwire_designer.tui.forms.edited: The secrets that are typed into a form.
-
-
-Body = dict[str, Any]
-
-
-class NewSecrets:
-    """Secrets that are kept in memory until the form is done."""
-
-    def __init__(self, instance: str) -> None:
-        self._instance = instance
-        self._values: dict[str, Secret] = {}
-
-    def add(self, path: RowPath, value: str) -> dict[str, str]:
-        """Keep the value of a field, and return the reference to write in its place."""
-        dotted = ".".join(map(str, (self._instance, *path[1:])))
-        name = re.sub(r"[^\w./-]", "-", dotted, flags=re.ASCII)[:128]
-        self._values[name] = Secret(value)
-        return {"secret": name}
-
-    def used_by(self, *bodies: Body) -> dict[str, Secret]:
-        return {name: value for name, value in self._values.items() if name in repr(bodies)}
-
-
-# MERGED stackwire_designer.tui.forms.body_check: What checking an instance's body has found: its problems, and its expressions' values.
-
-
-_UNKNOWN_VALUE = "known in a run"
-
-
-@dataclass(frozen=True)
-class ResolvedArgs:
-    """An instance's args in the environment in view. A loop's are those of its first member."""
-
-    args: Any
-    unknown_paths: Collection[RowPath] = ()
-    """Where values are still missing."""
-    member: str = ""
-
-    @classmethod
-    def of(cls, graph: Graph, name: str, settled: Args | None) -> "ResolvedArgs":
-        instance = graph.declared[name]
-        member = name.partition("/")[2]
-        pending = unresolved_args_of(instance)
-        if settled is not None or pending is None:
-            return cls(as_written(instance.args if settled is None else settled), (), member)
-        return cls(
-            as_written(instance.args),
-            pending.unknown_paths if pending.has_placeholders else [()],
-            member,
-        )
-
-    def beside(self, row: Row) -> str:
-        """Return the value of a row's expression. Empty if it has none."""
-        if row.path[0] != "args" or not (isinstance(row.value, str) and OPENING in row.value):
-            return ""
-        path = row.path[1:]
-        if any(
-            path[: len(hole)] == hole or hole[: len(path)] == path for hole in self.unknown_paths
-        ):
-            return _UNKNOWN_VALUE
-        value = self.args
-        try:
-            for step in path:
-                value = value[step]
-        except (LookupError, TypeError):
-            return ""
-        if value == row.value:
-            return _UNKNOWN_VALUE
-        text = format_value(map_leaves(value, _printable))
-        return f"{text} (for {self.member})" if self.member else text
-
-
-@dataclass(frozen=True)
-class FormCheck:
-    problems: list[Problem]
-    values: ResolvedArgs | None = None
 
 
 def _printable(leaf: Any) -> Any:

@@ -1,1 +1,1 @@
-"""The graph as it is being edited. Nothing here knows Textual."""
+"""The designer's state and editing logic. This package does not import Textual."""

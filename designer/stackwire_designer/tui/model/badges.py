@@ -1,4 +1,4 @@
-"""What each card says about its instance."""
+"""Computes the status badge on each card from validation, the state and live health."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -24,7 +24,7 @@ State = Literal[
     "disabled",
     "imported",
 ]
-"""From the most to the least pressing."""
+"""The states that a card can show, from the most to the least urgent."""
 
 GLYPHS: dict[State, str] = {
     "invalid": "!",
@@ -47,29 +47,31 @@ _RANKS = {state: rank for rank, state in enumerate(GLYPHS)}
 
 @dataclass(frozen=True)
 class Badge:
+    """The status shown on an instance's card, such as "changed" or "failed", and its reason."""
+
     state: State
     reason: str = ""
     fields: tuple[str, ...] = ()
     health: Health | None = None
     source_down: str = ""
-    """An instance that it reads, however indirectly, and that is down."""
+    """The name of a direct or indirect dependency that is down, or empty if there is none."""
 
     @property
-    def word(self) -> str:
+    def label(self) -> str:
         return "left the file" if self.state == "left" else self.state
 
     @property
-    def verdict(self) -> str:
-        """The state in a few cells, with the pods that are ready and their restarts."""
+    def summary_text(self) -> str:
+        """The badge's short text: the state's symbol and name, ready pods and restart count."""
         health = self.health
         summary = health.summary if health else ""
-        word = "" if summary and self.state == "deployed" else self.word
+        label = "" if summary and self.state == "deployed" else self.label
         restarts = f"↻{health.restarts}" if health and health.restarts else ""
-        return " ".join(filter(None, [GLYPHS[self.state], word, summary, restarts]))
+        return " ".join(filter(None, [GLYPHS[self.state], label, summary, restarts]))
 
 
 def _merge_badges(badges: Mapping[str, Badge]) -> Badge:
-    """Return the badge of a whole, from those of its parts by their labels. The worst counts."""
+    """Combine the badges of several instances, keyed by label. The most urgent state wins."""
     part, worst = min(badges.items(), key=lambda item: _RANKS[item[1].state])
     fields = (text for badge in badges.values() for text in badge.fields)
     healths = [badge.health for badge in badges.values() if badge.health]
@@ -84,15 +86,15 @@ def _merge_badges(badges: Mapping[str, Badge]) -> Badge:
 
 
 def folded_badge(card: str, folded: list[str], badges: Mapping[str, Badge]) -> Badge:
-    """Return the badge of a card that holds others. A group has none of its own."""
+    """Return the combined badge of a card and the instances folded into it."""
     own = {"": badges[card]} if card in badges else {}
-    whole = _merge_badges(own | {part: badges[part] for part in folded})
-    return replace(whole, source_down="") if whole.source_down in (card, *folded) else whole
+    merged = _merge_badges(own | {part: badges[part] for part in folded})
+    return replace(merged, source_down="") if merged.source_down in (card, *folded) else merged
 
 
 @dataclass
 class InstanceFacts:
-    """All that is known of the instances, by name."""
+    """What the designer knows about each instance: errors, deploy status, drift and health."""
 
     problems: dict[str, list[Problem]] = field(default_factory=dict)
     statuses: Mapping[str, InstanceStatus] = field(default_factory=dict)
@@ -101,15 +103,15 @@ class InstanceFacts:
     drift: dict[str, str] = field(default_factory=dict)
     planned: dict[str, str] = field(default_factory=dict)
     healths: Mapping[str, Health] | None = None
-    """None until the watch has begun."""
+    """The live health of each instance. None until the health watch has started."""
     sources_down: Mapping[str, str] = field(default_factory=dict)
     disabled: Collection[str] = ()
-    """Those of the file that the environment does not have."""
+    """The instances in the graph file that the current environment disables."""
     args_of: Callable[[Graph, str], Args | None] = lambda _graph, _name: None
-    """Returns an instance's args with the values that only the state has, if it has them."""
+    """Returns an instance's args with unknown values filled in from the state, or None."""
 
-    def note_done(self, step: Step) -> None:
-        """Note a finished step, until the state is read again at the end of the run."""
+    def record_step(self, step: Step) -> None:
+        """Update an instance's status after its step finishes, without re-reading the state."""
         self.planned.pop(step.instance, None)
         if (status := self.statuses.get(step.instance)) and step.action != "none":
             self.drift.pop(step.instance, None)
@@ -121,10 +123,10 @@ class InstanceFacts:
             )
             self.statuses = {**self.statuses, step.instance: done}
 
-    def note_health(
+    def set_health(
         self, healths: Mapping[str, Health], sources_down: Mapping[str, str]
     ) -> set[str]:
-        """Return the instances for which that is news, and the composites that they are in."""
+        """Store new health data. Return the affected instances and their parent composites."""
         changed = [
             name
             for name in self.statuses
@@ -137,23 +139,23 @@ class InstanceFacts:
         return {*changed, *(name.partition("/")[0] for name in changed)}
 
     def badges(self, names: Iterable[str]) -> dict[str, Badge]:
-        """Return a badge for each card.
+        """Return the status badge of each named instance.
 
-        A composite has the most pressing state among its children.
+        A composite gets the most urgent state among its children.
         """
         children: dict[str, list[str]] = {}
         for name in self.statuses:
             children.setdefault(name.partition("/")[0], []).append(name)
-        return {name: self._merged(name, children.get(name, [])) for name in names}
+        return {name: self._badge_with_children(name, children.get(name, [])) for name in names}
 
-    def _merged(self, name: str, parts: list[str]) -> Badge:
+    def _badge_with_children(self, name: str, parts: list[str]) -> Badge:
         if name in self.problems or parts in ([], [name]):
-            return self._own(name)
-        whole = _merge_badges({part.partition("/")[2]: self._own(part) for part in parts})
-        return replace(whole, source_down="") if whole.source_down in parts else whole
+            return self._own_badge(name)
+        merged = _merge_badges({part.partition("/")[2]: self._own_badge(part) for part in parts})
+        return replace(merged, source_down="") if merged.source_down in parts else merged
 
-    def _own(self, name: str) -> Badge:
-        badge = self._as_recorded(name)
+    def _own_badge(self, name: str) -> Badge:
+        badge = self._badge_without_health(name)
         if badge.state == "new" or name not in self.statuses:
             return badge
         health = NOT_YET_REPORTED if self.healths is None else self.healths.get(name)
@@ -162,7 +164,7 @@ class InstanceFacts:
             return replace(badge, state=health.condition, reason=health.cause)
         return badge
 
-    def _as_recorded(self, name: str) -> Badge:
+    def _badge_without_health(self, name: str) -> Badge:
         status = self.statuses.get(name)
         fields = (
             tuple(
@@ -188,15 +190,15 @@ class InstanceFacts:
         if status is None or status.state == "not deployed":
             return Badge("new")
         if status.left_the_file:
-            return Badge("left", "pruning destroys it", fields)
+            return Badge("left", "prune to destroy it", fields)
         if status.state == "unfinished":
-            return Badge("failed", "its last run did not finish", fields)
+            return Badge("failed", "last run did not finish", fields)
         reason = status.edits or self.planned.get(name, "")
         return Badge("changed" if reason else "deployed", reason, fields)
 
 
 def _problem_summary(problem: Problem) -> str:
-    """Return a problem for its instance's card, with its field unless the words name that."""
+    """Return a problem's short text, prefixed with its field unless the text names the field."""
     field = next((step for step in reversed(problem.path) if isinstance(step, str)), None)
     is_named = field is None or f"'{field}'" in problem.detail
     return problem.detail if is_named else f"{field}: {problem.detail}"

@@ -1,4 +1,8 @@
-"""What instances and wires are to a picture, going by the entities on their ports."""
+"""Turns a graph's instances and wires into the cards, frames and lines of the canvas.
+
+Clusters and namespaces become frames around their contents. A service, config or volume that serves
+one workload is folded into that workload's card, which lists it instead of drawing it.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -12,19 +16,16 @@ from stackwire.graph.dag import Dag, dag_of
 from stackwire.graph.link.wiring import AFTER
 from stackwire.graph.outline import FROM, Link, Outline, OutlinedInstance
 
-# MERGED stackwire_designer.tui.model.roles: What instances and wires are to a picture, going by the entities on their ports.
-
-
 WireKind = Literal["calls", "config", "values", "order", "other"]
 WIRE_KINDS: dict[WireKind, str] = {
     "calls": "services, connections and endpoints",
     "config": "config maps, secrets, volumes and accounts",
-    "values": "what args read with `from`",
-    "order": "`after`",
-    "other": "all the rest",
+    "values": "`from` expressions in args",
+    "order": "ordering with `after`",
+    "other": "all other wires",
 }
 PLACEMENT_PORTS = ("namespace", "cluster")
-"""The more exact one is first."""
+"""The inputs that decide where an instance is deployed, most specific first."""
 
 _FRAME_ENTITIES = ("k8s.cluster", "k8s.namespace")
 _CALL_ENTITIES = ("k8s.service", "k8s.connection", "net.l3-endpoint")
@@ -32,8 +33,269 @@ _CONFIG_ENTITIES = ("k8s.key-values", "k8s.volume", "k8s.service-account")
 _WORKLOAD_ENTITIES = ("k8s.exposable-workload",)
 
 
+_MAX_DETAILS = 2
+
+
+GROUP = "group"
+
+
 def is_frame(node: OutlinedInstance) -> bool:
     return _is_a(_main_output(node), _FRAME_ENTITIES)
+
+
+def is_service(node: OutlinedInstance) -> bool:
+    return _is_a(_main_output(node), ("k8s.service",))
+
+
+@dataclass(frozen=True)
+class PortRef:
+    """Identifies one input or output port of an instance."""
+
+    name: str
+    port: str | None
+    """The port's name. None means any port, as when a wire is dropped on the card's body."""
+    is_output: bool
+
+
+class Outlet(NamedTuple):
+    """An output drawn on a card's right edge.
+
+    The output belongs to the card's instance, or to an instance that is folded into the card.
+    """
+
+    instance: str
+    output: str
+
+
+class Line(NamedTuple):
+    """A wire as drawn on the canvas, from a source card to a target card."""
+
+    source: str
+    target: str
+    link: Link
+    kind: WireKind
+
+    @property
+    def outlet(self) -> Outlet:
+        """The output where the line starts. Only lines from the same output may overlap."""
+        return Outlet(self.link.source, self.link.output)
+
+
+class Inlet(NamedTuple):
+    """An input drawn on a card's left edge, with its incoming line, or None if unwired."""
+
+    instance: str
+    port: str
+    label: str
+    line: Line | None = None
+
+
+@dataclass
+class Card:
+    """A box on the canvas that shows one instance, and any instances folded into it.
+
+    A cluster or namespace is drawn as a frame around the cards that are deployed in it.
+    """
+
+    node: OutlinedInstance
+    is_frame: bool = False
+    frame: str | None = None
+    folded: list[str] = field(default_factory=list)
+    inlets: list[Inlet] = field(default_factory=list)
+    outlets: list[Outlet] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    @property
+    def kind(self) -> str:
+        return self.node.unit_type + " ▣" * self.node.is_expandable
+
+    @property
+    def short_kind(self) -> str:
+        return self.kind.removeprefix("k8s.")
+
+    @property
+    def details(self) -> list[str]:
+        return key_args(self.node.unit, self.node.body.get("args"))
+
+    @property
+    def fold_summary(self) -> str:
+        return "▸ " + ", ".join(map(self._short_name, self.folded)) if self.folded else ""
+
+    def label_of(self, outlet: Outlet) -> str:
+        return outlet.output if outlet.instance == self.name else self._short_name(outlet.instance)
+
+    def _short_name(self, part: str) -> str:
+        return part.removeprefix(f"{self.name}-")
+
+
+def key_args(unit: type[Unit] | None, args: Any) -> list[str]:
+    """Return up to two short texts that summarise an instance's args on its card.
+
+    The unit's `shows` declaration selects the args. By default, the first args are shown.
+    """
+    if not isinstance(args, dict):
+        return []
+    if not (unit and unit.unit_shows):
+        return [f"{key}: {_brief(value)}" for key, value in args.items()][:_MAX_DETAILS]
+
+    texts = []
+    for path in unit.unit_shows:
+        value: Any = args
+        for step in path.split("."):
+            value = value.get(step) if isinstance(value, dict) else None
+        if value not in (None, [], {}, False, "false"):
+            texts.append(_detail_text(path.rpartition(".")[2], value))
+    return texts[:_MAX_DETAILS]
+
+
+@dataclass(frozen=True)
+class ViewOptions:
+    """The user's choices of what the canvas shows: unfolded cards, hidden wires and focus."""
+
+    unfolded: frozenset[str] = frozenset()
+    """The workloads and groups whose members are drawn as separate cards."""
+    hidden: frozenset[WireKind] = frozenset()
+    focus: str | None = None
+    """If set, only this card and the cards wired directly to it are shown."""
+
+
+def group_card(group: str) -> str:
+    """Return the card name for a user-defined group. The brackets keep it unique."""
+    return f"[{group}]"
+
+
+class Diagram:
+    """The cards, frames and wires that represent a graph, before they are given positions."""
+
+    def __init__(
+        self, outline: Outline, groups: Mapping[str, Collection[str]], view_options: ViewOptions
+    ) -> None:
+        self.outline = outline
+        self._frames = _frames_of(outline)
+        self.fold_parents = _fold_parents(outline, self._frames)
+        """Maps each foldable instance to the workload or group whose card can contain it."""
+        nodes = dict(outline.nodes)
+        for group, members in groups.items():
+            nodes |= self._grouped(group_card(group), members)
+        self._unfolded = view_options.unfolded
+
+        self.cards = {
+            name: Card(node, is_frame(node), self._frames[name])
+            for name, node in nodes.items()
+            if self.card_of(name) == name
+            and not (name in self._unfolded and name not in outline.nodes)
+        }
+        for name in outline.nodes:
+            if (holder := self.card_of(name)) != name:
+                self.cards[holder].folded.append(name)
+        self.lines = [line for line in self._all_lines() if line.kind not in view_options.hidden]
+        if view_options.focus in self.cards:
+            self._apply_focus(view_options.focus)
+        self._add_ports()
+
+    def card_of(self, name: str) -> str:
+        """Return the name of the card that shows an instance: its own, or one it is folded into."""
+        return next(
+            (parent for parent in self.fold_ancestors(name)[::-1] if parent not in self._unfolded),
+            name,
+        )
+
+    def fold_ancestors(self, name: str) -> list[str]:
+        """Return the workload and group that an instance can be folded into, innermost first."""
+        parent = self.fold_parents.get(name)
+        return [parent, *self.fold_ancestors(parent)] if parent else []
+
+    def enclosing_frames(self, name: str) -> list[str]:
+        return _enclosing_frames(self._frames, name)
+
+    @cached_property
+    def members(self) -> dict[str | None, list[str]]:
+        """The names of the cards in each frame. The key None lists the cards outside all frames."""
+        members = defaultdict(list)
+        for name, card in self.cards.items():
+            members[card.frame].append(name)
+        return members
+
+    def contents(self, name: str) -> list[str]:
+        """Return the card's name and, if the card is a frame, the names of all cards inside it."""
+        return [
+            name,
+            *(nested for member in self.members[name] for nested in self.contents(member)),
+        ]
+
+    @cached_property
+    def dag(self) -> Dag:
+        """The dependency graph of the cards. Folding instances together may create cycles."""
+        return dag_of(self.cards, ((line.source, line.target) for line in self.lines))
+
+    def _grouped(self, card: str, members: Collection[str]) -> dict[str, OutlinedInstance]:
+        nodes = self.outline.nodes
+        present = [
+            name
+            for name in members
+            if name in nodes and name not in self.fold_parents and not is_frame(nodes[name])
+        ]
+        if not present:
+            return {}
+        self.fold_parents |= dict.fromkeys(present, card)
+        first, *others = map(self.enclosing_frames, present)
+        self._frames[card] = next(
+            (frame for frame in first if all(frame in frames for frames in others)), None
+        )
+        return {card: OutlinedInstance(card, GROUP, None)}
+
+    def _all_lines(self) -> list[Line]:
+        lines: dict[tuple[Outlet, str, str], Line] = {}
+        for link in self.outline.links():
+            source = self.card_of(link.source)
+            target = self.card_of(link.target)
+            is_in_source_frame = source in self.enclosing_frames(link.target)
+            is_in_target_frame = target in self.enclosing_frames(link.source)
+            if source != target and not (is_in_source_frame or is_in_target_frame):
+                line = Line(source, target, link, _wire_kind(self.outline, link))
+                lines.setdefault((line.outlet, target, link.port), line)
+        return list(lines.values())
+
+    def _apply_focus(self, focus: str) -> None:
+        middle = set(self.contents(focus))
+        self.lines = [line for line in self.lines if middle & {line.source, line.target}]
+        near = middle | {end for line in self.lines for end in (line.source, line.target)}
+        near |= {frame for name in near for frame in self.enclosing_frames(name)}
+        self.cards = {name: card for name, card in self.cards.items() if name in near}
+        del self.members
+
+    def _add_ports(self) -> None:
+        for line in self.lines:
+            source = self.cards[line.source]
+            if line.outlet not in source.outlets:
+                source.outlets.append(line.outlet)
+            inlet = Inlet(line.link.target, line.link.port, self._label(line), line)
+            self.cards[line.target].inlets.append(inlet)
+        for card in self.cards.values():
+            card.inlets += _missing_inlets(card)
+            card.outlets = card.outlets or self._default_outlet(card)
+
+    def _label(self, line: Line) -> str:
+        unit = self.outline.nodes[line.link.target].unit
+        port = unit.input_ports.get(line.link.port) if unit else None
+        if port and port.shape in ("one", "optional"):
+            return port.name
+        if line.kind == "calls":
+            return f"calls {line.source}"
+        return f"{line.link.port} {line.source}"
+
+    def _default_outlet(self, card: Card) -> list[Outlet]:
+        """Return the output from which a new wire is dragged, for a card with no outgoing wire.
+
+        A workload with a folded service offers the service's output.
+        """
+        parts = (self.outline.nodes[name] for name in card.folded if card.node.unit)
+        node = next(filter(is_service, parts), card.node)
+        outputs = list(node.unit.output_ports) if node.unit and not card.is_frame else []
+        return [Outlet(node.name, output) for output in outputs[:1]]
 
 
 def _is_placement(outline: Outline, link: Link) -> bool:
@@ -50,15 +312,15 @@ def _wire_kind(outline: Outline, link: Link) -> WireKind:
 
 
 def _frames_of(outline: Outline) -> dict[str, str | None]:
-    """Return the frame that each instance is in.
+    """Map each instance to the cluster or namespace whose frame it is drawn in, or to None.
 
-    One that is not placed itself, such as a service, is where the thing that it stands on is.
+    An instance with no such input, such as a service, goes in the frame of its main dependency.
     """
     frames: dict[str, str | None] = {}
 
     def frame_of(name: str) -> str | None:
         if name not in frames:
-            frames[name] = None  # A graph with errors may have cycles.
+            frames[name] = None  # Stops the recursion if an invalid graph has a cycle.
             node = outline.nodes[name]
             placing = [link for link in node.links if _is_placement(outline, link)]
             if placing:
@@ -66,8 +328,8 @@ def _frames_of(outline: Outline) -> dict[str, str | None]:
                     placing, key=lambda link: PLACEMENT_PORTS.index(link.port)
                 ).source
             else:
-                footing = _main_dependency(node)
-                frame = footing and frame_of(footing)
+                dependency = _main_dependency(node)
+                frame = dependency and frame_of(dependency)
             frames[name] = frame
         return frames[name]
 
@@ -80,7 +342,7 @@ def _frames_of(outline: Outline) -> dict[str, str | None]:
 
 
 def _enclosing_frames(frames: Mapping[str, str | None], name: str) -> list[str]:
-    """Return the frames round a card, from the inside out."""
+    """Return the cluster and namespace frames that enclose a card, innermost first."""
     found: list[str] = []
     outer = frames[name]
     while outer and outer not in found:
@@ -90,24 +352,24 @@ def _enclosing_frames(frames: Mapping[str, str | None], name: str) -> list[str]:
 
 
 def _fold_parents(outline: Outline, frames: dict[str, str | None]) -> dict[str, str]:
-    """Return the instances that serve just one workload, each with that workload."""
-    readers: dict[str, set[str]] = {name: set() for name in outline.nodes}
+    """Map each service, config or volume that serves exactly one workload to that workload."""
+    dependents: dict[str, set[str]] = {name: set() for name in outline.nodes}
     for link in outline.links():
         if link.port != AFTER.name:
-            readers[link.source].add(link.target)
+            dependents[link.source].add(link.target)
 
     hosts = {}
     for name, node in outline.nodes.items():
         served: set[str] = set()
         if _is_a(_main_output(node), _CONFIG_ENTITIES):
-            served = readers[name]
+            served = dependents[name]
         elif is_service(node):
             served = {
-                each.source
-                for each in node.links
-                if _is_a(outline.entity_of(each), _WORKLOAD_ENTITIES)
+                link.source
+                for link in node.links
+                if _is_a(outline.entity_of(link), _WORKLOAD_ENTITIES)
             }
-        if len(served) == 1 and not node.opens:
+        if len(served) == 1 and not node.is_expandable:
             [host] = served
             if (
                 _is_a(_main_output(outline.nodes[host]), _WORKLOAD_ENTITIES)
@@ -115,10 +377,6 @@ def _fold_parents(outline: Outline, frames: dict[str, str | None]) -> dict[str, 
             ):
                 hosts[name] = host
     return hosts
-
-
-def is_service(node: OutlinedInstance) -> bool:
-    return _is_a(_main_output(node), ("k8s.service",))
 
 
 def _main_dependency(node: OutlinedInstance) -> str | None:
@@ -143,111 +401,12 @@ def _is_a(entity: type[Entity] | None, types: tuple[str, ...]) -> bool:
     )
 
 
-# MERGED stackwire_designer.tui.model.cards: A card: an instance with what is folded into it, its ports, and its lines of text.
-
-
-_MAX_DETAILS = 2
-
-
-@dataclass(frozen=True)
-class PortRef:
-    """A port of an instance."""
-
-    name: str
-    port: str | None
-    """None where the zoom, or the place, does not tell which."""
-    is_output: bool
-
-
-class Outlet(NamedTuple):
-    """An output on a card: its own, or that of an instance which is folded into it."""
-
-    instance: str
-    output: str
-
-
-class Line(NamedTuple):
-    """A wire as it is drawn, between two cards."""
-
-    source: str
-    target: str
-    link: Link
-    kind: WireKind
-
-    @property
-    def outlet(self) -> Outlet:
-        """Lines from one outlet run together. No others do."""
-        return Outlet(self.link.source, self.link.output)
-
-
-class Inlet(NamedTuple):
-    """A row on a card's left edge, where one line ends or is missing."""
-
-    instance: str
-    port: str
-    label: str
-    line: Line | None = None
-
-
-@dataclass
-class Card:
-    node: OutlinedInstance
-    is_frame: bool = False
-    frame: str | None = None
-    folded: list[str] = field(default_factory=list)
-    inlets: list[Inlet] = field(default_factory=list)
-    outlets: list[Outlet] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.node.name
-
-    @property
-    def kind(self) -> str:
-        return self.node.unit_type + " ▣" * self.node.opens
-
-    @property
-    def short_kind(self) -> str:
-        return self.kind.removeprefix("k8s.")
-
-    @property
-    def details(self) -> list[str]:
-        return key_args(self.node.unit, self.node.body.get("args"))
-
-    @property
-    def fold_summary(self) -> str:
-        return "▸ " + ", ".join(map(self._within, self.folded)) if self.folded else ""
-
-    def label_of(self, outlet: Outlet) -> str:
-        return outlet.output if outlet.instance == self.name else self._within(outlet.instance)
-
-    def _within(self, part: str) -> str:
-        return part.removeprefix(f"{self.name}-")
-
-
-def key_args(unit: type[Unit] | None, args: Any) -> list[str]:
-    """Return the args that the unit declares to matter, or else the first that are written."""
-    if not isinstance(args, dict):
-        return []
-    if not (unit and unit.unit_shows):
-        return [f"{key}: {_brief(value)}" for key, value in args.items()][:_MAX_DETAILS]
-
-    texts = []
-    for path in unit.unit_shows:
-        value: Any = args
-        for step in path.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
-        if value not in (None, [], {}, False, "false"):
-            texts.append(_detail_text(path.rpartition(".")[2], value))
-    return texts[:_MAX_DETAILS]
-
-
 def _detail_text(name: str, value: Any) -> str:
     if value in (True, "true"):
         return name
     if isinstance(value, dict):
         return ", ".join(map(str, value))
-    # An image's registry is the same for most, and the longest part.
+    # Omit the image's registry: it is long, and the same for most images.
     return _brief(value).rpartition("/")[2] if name == "image" else _brief(value)
 
 
@@ -255,149 +414,6 @@ def _brief(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(map(_brief, value))
     return value if isinstance(value, str) else flow_text(value).strip("{}") or "yes"
-
-
-# MERGED stackwire_designer.tui.model.picture: What is drawn of an outline: frames for placement, cards with parts folded in, and lines.
-
-
-GROUP = "group"
-
-
-@dataclass(frozen=True)
-class ViewOptions:
-    """What the user has chosen to see."""
-
-    unfolded: frozenset[str] = frozenset()
-    """The workloads and groups whose parts have cards of their own."""
-    hidden: frozenset[WireKind] = frozenset()
-    focus: str | None = None
-    """If set, only this card and its neighbours."""
-
-
-def group_card(group: str) -> str:
-    """Return the name of a group's card, which no instance can have."""
-    return f"[{group}]"
-
-
-class Diagram:
-    def __init__(
-        self, outline: Outline, groups: Mapping[str, Collection[str]], viewpoint: ViewOptions
-    ) -> None:
-        self.outline = outline
-        self._frames = _frames_of(outline)
-        self.wholes = _fold_parents(outline, self._frames)
-        """For each instance that can fold, the workload or the group that it folds into."""
-        nodes = dict(outline.nodes)
-        for group, members in groups.items():
-            nodes |= self._grouped(group_card(group), members)
-        self._unfolded = viewpoint.unfolded
-
-        self.cards = {
-            name: Card(node, is_frame(node), self._frames[name])
-            for name, node in nodes.items()
-            if self.card_of(name) == name
-            and not (name in self._unfolded and name not in outline.nodes)
-        }
-        for name in outline.nodes:
-            if (holder := self.card_of(name)) != name:
-                self.cards[holder].folded.append(name)
-        self.lines = [each for each in self._all_lines() if each.kind not in viewpoint.hidden]
-        if viewpoint.focus in self.cards:
-            self._narrow_to(viewpoint.focus)
-        self._add_ports()
-
-    def card_of(self, name: str) -> str:
-        """Return the card that shows an instance."""
-        return next(
-            (each for each in self.wholes_round(name)[::-1] if each not in self._unfolded), name
-        )
-
-    def wholes_round(self, name: str) -> list[str]:
-        """Return what an instance folds into, from the inside out."""
-        whole = self.wholes.get(name)
-        return [whole, *self.wholes_round(whole)] if whole else []
-
-    def frames_round(self, name: str) -> list[str]:
-        return _enclosing_frames(self._frames, name)
-
-    @cached_property
-    def members(self) -> dict[str | None, list[str]]:
-        """The cards in each frame. None has those outside all frames."""
-        members = defaultdict(list)
-        for name, card in self.cards.items():
-            members[card.frame].append(name)
-        return members
-
-    def contents(self, name: str) -> list[str]:
-        """Return a card, and all that it is a frame round."""
-        return [name, *(each for member in self.members[name] for each in self.contents(member))]
-
-    @cached_property
-    def dag(self) -> Dag:
-        """The cards and their lines. Folding may give it cycles."""
-        return dag_of(self.cards, ((line.source, line.target) for line in self.lines))
-
-    def _grouped(self, card: str, members: Collection[str]) -> dict[str, OutlinedInstance]:
-        nodes = self.outline.nodes
-        present = [
-            name
-            for name in members
-            if name in nodes and name not in self.wholes and not is_frame(nodes[name])
-        ]
-        if not present:
-            return {}
-        self.wholes |= dict.fromkeys(present, card)
-        first, *others = map(self.frames_round, present)
-        self._frames[card] = next((each for each in first if all(each in o for o in others)), None)
-        return {card: OutlinedInstance(card, GROUP, None)}
-
-    def _all_lines(self) -> list[Line]:
-        lines: dict[tuple[Outlet, str, str], Line] = {}
-        for link in self.outline.links():
-            source = self.card_of(link.source)
-            target = self.card_of(link.target)
-            is_placed_so = source in self.frames_round(link.target) or target in self.frames_round(
-                link.source
-            )
-            if source != target and not is_placed_so:
-                line = Line(source, target, link, _wire_kind(self.outline, link))
-                lines.setdefault((line.outlet, target, link.port), line)
-        return list(lines.values())
-
-    def _narrow_to(self, focus: str) -> None:
-        middle = set(self.contents(focus))
-        self.lines = [each for each in self.lines if middle & {each.source, each.target}]
-        near = middle | {end for each in self.lines for end in (each.source, each.target)}
-        near |= {frame for name in near for frame in self.frames_round(name)}
-        self.cards = {name: card for name, card in self.cards.items() if name in near}
-        del self.members
-
-    def _add_ports(self) -> None:
-        for line in self.lines:
-            source = self.cards[line.source]
-            if line.outlet not in source.outlets:
-                source.outlets.append(line.outlet)
-            inlet = Inlet(line.link.target, line.link.port, self._label(line), line)
-            self.cards[line.target].inlets.append(inlet)
-        for card in self.cards.values():
-            card.inlets += _missing_inlets(card)
-            card.outlets = card.outlets or self._usual_outlet(card)
-
-    def _label(self, line: Line) -> str:
-        unit = self.outline.nodes[line.link.target].unit
-        port = unit.input_ports.get(line.link.port) if unit else None
-        if port and port.shape in ("one", "optional"):
-            return port.name
-        if line.kind == "calls":
-            return f"calls {line.source}"
-        return f"{line.link.port} {line.source}"
-
-    def _usual_outlet(self, card: Card) -> list[Outlet]:
-        """Return where a new wire starts. A workload is called through its service."""
-        parts = (self.outline.nodes[name] for name in card.folded if card.node.unit)
-        node = next(filter(is_service, parts), card.node)
-        outputs = list(node.unit.output_ports) if node.unit and not card.is_frame else []
-        return [Outlet(node.name, output) for output in outputs[:1]]
 
 
 def _missing_inlets(card: Card) -> list[Inlet]:

@@ -1,4 +1,4 @@
-"""Unsaved work, kept beside the state so that it outlasts a closed terminal."""
+"""The graph file being edited: undo, saving, crash-safe drafts and merging external edits."""
 
 import json
 import os
@@ -20,40 +20,41 @@ from stackwire_designer.formatting import graph_name_for
 from stackwire_designer.layout_file import SavedLayout, layout_file
 from stackwire_engine.system import ProcessId
 
-# MERGED stackwire_designer.tui.model.drafts: Unsaved work, kept beside the state so that it outlasts a closed terminal.
-
 
 class _Draft(NamedTuple):
     base: str
-    """The file's text when the edits were made."""
+    """The graph file's saved text, on which the unsaved edits are based."""
     text: str
-    drawing: SavedLayout
+    layout: SavedLayout
 
 
 class _DraftFile:
-    """This process's draft of a graph. Several designers may have the graph open."""
+    """The file in `.stackwire/drafts` that keeps unsaved edits if the terminal closes.
+
+    Each designer process has its own file, because several may have the same graph open.
+    """
 
     def __init__(self, graph: Path) -> None:
         self._home = graph.parent / ".stackwire"
         self._file = self._home / "drafts" / graph.name / f"{os.getpid()}.json"
 
     def take_over(self) -> _Draft | None:
-        """Return the newest work whose designer has ended, and make that this one's."""
+        """Take over the newest draft whose designer process has exited, and return its content."""
         with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
             files = self._file.parent.glob("*.json")
-            left = [each for each in files if not _is_in_use(each)]
-            newest = max(left, key=lambda each: each.stat().st_mtime)
+            orphaned = [file for file in files if not _is_in_use(file)]
+            newest = max(orphaned, key=lambda file: file.stat().st_mtime)
             stored = json.loads(newest.rename(self._file).read_bytes())
-            drawing = SavedLayout.from_json(json.loads(stored["drawing"]))
-            work = _Draft(str(stored["base"]), str(stored["text"]), drawing)
-            self.write(work)
-            return work
+            layout = SavedLayout.from_json(json.loads(stored["drawing"]))
+            draft = _Draft(str(stored["base"]), str(stored["text"]), layout)
+            self.write(draft)
+            return draft
         return None
 
-    def write(self, work: _Draft) -> None:
+    def write(self, draft: _Draft) -> None:
         if not (ignore := self._home / ".gitignore").exists():
             write_atomically(ignore, b"*\n")
-        stored = {"base": work.base, "text": work.text, "drawing": work.drawing.text}
+        stored = {"base": draft.base, "text": draft.text, "drawing": draft.layout.text}
         writer = {"designer": ProcessId.of(os.getpid()).model_dump()}
         write_atomically(self._file, json.dumps(stored | writer).encode(), mode=0o600)
 
@@ -61,72 +62,35 @@ class _DraftFile:
         self._file.unlink(missing_ok=True)
 
 
-def _is_in_use(draft: Path) -> bool:
-    """Whether another designer has written it, and still runs."""
-    designer = ProcessId.model_validate(json.loads(draft.read_bytes())["designer"])
-    return designer.pid != os.getpid() and designer.find() is not None
-
-
-# MERGED stackwire_designer.tui.model.merging: Merges two edits of one text, line by line.
-
-
 class _Hunk(NamedTuple):
-    """These lines take the place of the base's from `start` up to `stop`."""
+    """An edit that replaces the base text's lines `start:stop` with `lines`."""
 
     start: int
     stop: int
     lines: tuple[str, ...]
 
-    def clashes_with(self, other: "_Hunk") -> bool:
+    def conflicts_with(self, other: "_Hunk") -> bool:
         earlier, later = sorted((self, other))
-        # Nothing says which of two additions in one place comes first, or what one belongs to.
+        # An insertion that touches another hunk conflicts, because their order is ambiguous.
         is_an_addition = earlier.start == earlier.stop or later.start == later.stop
         return later.start < earlier.stop or (later.start == earlier.stop and is_an_addition)
-
-
-def _three_way_merge(base: str, own: str, outside: str, *, prefers_own: bool = False) -> str | None:
-    """Return the base with both edits. Where they clash, it is None unless it `prefers_own`."""
-    lines = base.splitlines(keepends=True)
-    ours = _hunks(lines, own)
-    theirs = [each for each in _hunks(lines, outside) if each not in ours]
-    fitting = [each for each in theirs if not any(map(each.clashes_with, ours))]
-    if fitting != theirs and not prefers_own:
-        return None
-    hunks = sorted([*ours, *fitting])
-    for hunk in reversed(hunks):
-        lines[hunk.start : hunk.stop] = hunk.lines
-    return "".join(lines)
-
-
-def _hunks(base: list[str], text: str) -> list[_Hunk]:
-    lines = text.splitlines(keepends=True)
-    return [
-        _Hunk(start, stop, tuple(lines[first:last]))
-        for verb, start, stop, first, last in SequenceMatcher(
-            None, base, lines, False
-        ).get_opcodes()
-        if verb != "equal"
-    ]
-
-
-# MERGED stackwire_designer.tui.model.document: The graph's text and its drawing, with unlimited undo.
 
 
 @dataclass(frozen=True)
 class Snapshot:
     text: str
-    drawing: SavedLayout
+    layout: SavedLayout
 
 
 class _UndoStep(NamedTuple):
-    """A way back, or forth again."""
+    """An entry of the undo or redo stack: the snapshot that undo or redo restores."""
 
     to: Snapshot
-    is_outside_edit: bool = False
+    is_external_edit: bool = False
 
 
 class Document:
-    """A graph's file as it is being edited."""
+    """A graph file being edited: its text and card layout, with unlimited undo."""
 
     def __init__(self, path: Path, given_vars: Mapping[str, str] | None = None) -> None:
         self.path = path.absolute()
@@ -136,12 +100,12 @@ class Document:
         self._gesture: object = None
         self._unreadable: TextError | None = None
         self._file = self._read()
-        self._stamp = self._stamp_on_disk()
+        self._signature = self._signature_on_disk()
         self._saved = self.now = Snapshot(self._file.text, SavedLayout.read(layout_file(self.path)))
         self._draft_file = _DraftFile(self.path)
-        self._drafted: _Draft | None = None
-        self._is_behind = False
-        """Whether a draft was made from an earlier text than the file has."""
+        self._written_draft: _Draft | None = None
+        self._draft_is_stale = False
+        """True if the restored draft is based on an older version of the graph file."""
         self._outlined: tuple[str, Outline] | None = None
 
     @property
@@ -181,18 +145,18 @@ class Document:
     def change(
         self,
         text: str | None = None,
-        drawing: SavedLayout | None = None,
+        layout: SavedLayout | None = None,
         gesture: object = None,
     ) -> None:
-        """Change the text or the drawing.
+        """Change the graph's text or its card layout, and record an undo step.
 
-        Changes that are part of one gesture, such as a drag, are undone together.
+        Consecutive changes with the same `gesture`, such as one mouse drag, are undone together.
         """
         if text is not None and text != self.now.text and self.path.suffix == ".json":
             text = json.dumps(untyped(parse(text, [])[0]), indent=2, ensure_ascii=False) + "\n"
         changed = Snapshot(
             self.now.text if text is None else text,
-            drawing or self.now.drawing,
+            layout or self.now.layout,
         )
         if changed != self.now:
             if gesture is None or gesture != self._gesture:
@@ -202,11 +166,11 @@ class Document:
             self._redo.clear()
 
     @property
-    def would_undo_outside_edit(self) -> bool:
-        return bool(self._undo) and self._undo[-1].is_outside_edit
+    def would_undo_external_edit(self) -> bool:
+        return bool(self._undo) and self._undo[-1].is_external_edit
 
     def undo(self) -> str | None:
-        """Undo the last change, and return it in words. None if there is none."""
+        """Undo the last change and return its description, or None if there is nothing to undo."""
         after = self.now
         return _describe_change(self.now, after) if self._step(self._undo, self._redo) else None
 
@@ -214,115 +178,121 @@ class Document:
         before = self.now
         return _describe_change(before, self.now) if self._step(self._redo, self._undo) else None
 
-    def take_up_draft(self) -> bool:
-        """Go on with what an earlier designer left unsaved. Return whether there was any."""
-        work = self._drafted = None if self._unreadable else self._draft_file.take_over()
-        if work is None or Snapshot(work.text, work.drawing) == self.now:
+    def restore_draft(self) -> bool:
+        """Restore an earlier session's unsaved edits, and return True if there were any."""
+        draft = self._written_draft = None if self._unreadable else self._draft_file.take_over()
+        if draft is None or Snapshot(draft.text, draft.layout) == self.now:
             return False
-        self.change(work.text, work.drawing)
-        if work.base != self._saved.text:
-            # The file has changed meanwhile, which is settled as any edit from outside is.
-            self._saved = replace(self._saved, text=work.base)
+        self.change(draft.text, draft.layout)
+        if draft.base != self._saved.text:
+            # The file changed after the draft was written. Handle that like any external edit.
+            self._saved = replace(self._saved, text=draft.base)
             self._undo = [_UndoStep(self._saved)]
-            self._is_behind = True
+            self._draft_is_stale = True
         return True
 
-    def keep_draft(self) -> None:
-        """Store what is unsaved, if that has changed."""
-        work = _Draft(self._saved.text, self.now.text, self.now.drawing)
+    def write_draft(self) -> None:
+        """Write the unsaved edits to the draft file, or delete that file if there are none."""
+        draft = _Draft(self._saved.text, self.now.text, self.now.layout)
         if not self.is_modified:
-            self.drop_draft()
-        elif work != self._drafted:
-            self._draft_file.write(work)
-            self._drafted = work
+            self.delete_draft()
+        elif draft != self._written_draft:
+            self._draft_file.write(draft)
+            self._written_draft = draft
 
-    def drop_draft(self) -> None:
-        if self._drafted:
+    def delete_draft(self) -> None:
+        if self._written_draft:
             self._draft_file.remove()
-            self._drafted = None
+            self._written_draft = None
 
     def discard(self) -> None:
-        """Give up what is unsaved."""
+        """Discard all unsaved edits, and delete the draft file."""
         self.now = self._saved
-        self.drop_draft()
+        self.delete_draft()
 
     def save(self) -> None:
         if not self.outline.is_readable:
             raise Invalid(
-                "a file that cannot be read is never overwritten",
-                "Repair it in an editor; it reloads.",
+                f"cannot save {self.path.name}: it is not a readable graph",
+                "Fix the file in a text editor. The designer reloads it automatically.",
             )
         if self.changed_on_disk():
             raise Invalid(
-                "the file has changed on disk", "Reload it, or choose to keep your version."
+                f"cannot save {self.path.name}: another program has changed it",
+                "Reload the file, or choose to keep your version.",
             )
         if self.has_unsaved_text or not self.path.exists():
             write_atomically(self.path, self._file._replace(text=self.now.text).encoded())
         self._saved = replace(self._saved, text=self.now.text)
-        self._stamp = self._stamp_on_disk()
-        if self.now.drawing != self._saved.drawing:
-            write_atomically(layout_file(self.path), self.now.drawing.text.encode())
+        self._signature = self._signature_on_disk()
+        if self.now.layout != self._saved.layout:
+            write_atomically(layout_file(self.path), self.now.layout.text.encode())
         self._saved = self.now
-        self.drop_draft()
+        self.delete_draft()
 
     def changed_on_disk(self) -> bool:
-        """Whether the file has other content than when it was read or saved.
+        """Return True if the graph file's content changed since it was last read or saved.
 
-        A file that is missing is no change: editors remove it for a moment as they save.
+        A missing file is not a change, because editors briefly remove a file when saving.
         """
-        if self._is_behind:
+        if self._draft_is_stale:
             return True
-        stamp = self._stamp_on_disk()
-        if stamp is None or stamp == self._stamp:
+        signature = self._signature_on_disk()
+        if signature is None or signature == self._signature:
             return False
         with suppress(TextError):
             if read_text(self.path).text == self._saved.text:
-                self._stamp = stamp
-        return stamp != self._stamp
+                self._signature = signature
+        return signature != self._signature
 
     def text_on_disk(self) -> str | None:
-        """Return what the file has now, if it can be read."""
+        """Return the graph file's current content, or None if it cannot be read."""
         with suppress(TextError, OSError):
             return read_text(self.path).text
         return None
 
-    def merge_outside_edit(self, *, prefers_own: bool = False) -> bool:
-        """Take the file's change, and keep the unsaved ones. Return False if that cannot be."""
+    def merge_external_edit(self, *, prefers_own: bool = False) -> bool:
+        """Merge an external change to the graph file with the unsaved edits.
+
+        Return False if they conflict, or if the result is invalid YAML. With `prefers_own`, the
+        unsaved lines win a conflict.
+        """
         if not self.has_unsaved_text:
             self.reload()
             return True
-        outside = self.text_on_disk()
-        merged = outside and _three_way_merge(
-            self._saved.text, self.now.text, outside, prefers_own=prefers_own
+        external = self.text_on_disk()
+        merged = external and _three_way_merge(
+            self._saved.text, self.now.text, external, prefers_own=prefers_own
         )
         if not merged or not _is_valid_yaml(merged):
             return False
         self.keep_own_version()
-        self._take_from_outside(merged)
+        self._apply_external_text(merged)
         return True
 
     def reload(self) -> None:
-        """Take the file's content. Undo brings back what it replaces."""
+        """Replace the edited text with the file's content on disk. This can be undone."""
         self.keep_own_version()
-        self._take_from_outside(self._saved.text)
+        self._apply_external_text(self._saved.text)
 
     def keep_own_version(self) -> None:
-        self._stamp = self._stamp_on_disk()
+        """Accept the file on disk as the saved version, without changing the edited text."""
+        self._signature = self._signature_on_disk()
         self._file = self._read()
         self._saved = replace(self._saved, text=self._file.text)
-        self._is_behind = False
+        self._draft_is_stale = False
 
-    def _take_from_outside(self, text: str) -> None:
-        self._undo.append(_UndoStep(self.now, is_outside_edit=True))
+    def _apply_external_text(self, text: str) -> None:
+        self._undo.append(_UndoStep(self.now, is_external_edit=True))
         self._redo.clear()
         self._gesture = None
         self.now = replace(self.now, text=text)
 
-    def _step(self, source: list[_UndoStep], sink: list[_UndoStep]) -> bool:
+    def _step(self, source: list[_UndoStep], destination: list[_UndoStep]) -> bool:
         if not source:
             return False
         step = source.pop()
-        sink.append(step._replace(to=self.now))
+        destination.append(step._replace(to=self.now))
         self.now = step.to
         self._gesture = None
         return True
@@ -338,25 +308,61 @@ class Document:
             self._unreadable = error
             return TextFile("")
 
-    def _stamp_on_disk(self) -> tuple[int, int, int] | None:
+    def _signature_on_disk(self) -> tuple[int, int, int] | None:
         with suppress(OSError):
             found = self.path.stat()
             return found.st_mtime_ns, found.st_size, found.st_ino
         return None
 
 
+def _is_in_use(draft: Path) -> bool:
+    """Return True if another designer process wrote the draft file and is still running."""
+    designer = ProcessId.model_validate(json.loads(draft.read_bytes())["designer"])
+    return designer.pid != os.getpid() and designer.find() is not None
+
+
+def _three_way_merge(
+    base: str, own: str, external: str, *, prefers_own: bool = False
+) -> str | None:
+    """Merge two edited versions of `base`, line by line.
+
+    On a conflict, return None, or keep the lines of `own` if `prefers_own` is set.
+    """
+    lines = base.splitlines(keepends=True)
+    ours = _hunks(lines, own)
+    theirs = [hunk for hunk in _hunks(lines, external) if hunk not in ours]
+    compatible = [hunk for hunk in theirs if not any(map(hunk.conflicts_with, ours))]
+    if compatible != theirs and not prefers_own:
+        return None
+    hunks = sorted([*ours, *compatible])
+    for hunk in reversed(hunks):
+        lines[hunk.start : hunk.stop] = hunk.lines
+    return "".join(lines)
+
+
+def _hunks(base: list[str], text: str) -> list[_Hunk]:
+    lines = text.splitlines(keepends=True)
+    return [
+        _Hunk(start, stop, tuple(lines[first:last]))
+        for verb, start, stop, first, last in SequenceMatcher(
+            None, base, lines, False
+        ).get_opcodes()
+        if verb != "equal"
+    ]
+
+
 def _is_valid_yaml(text: str) -> bool:
-    """Whether it is YAML, and has no key twice."""
-    faults: list[TextError] = []
+    """Return True if the text parses as YAML and has no duplicate keys."""
+    errors: list[TextError] = []
     with suppress(TextError):
-        return bool(parse(text, faults)) and not faults
+        return bool(parse(text, errors)) and not errors
     return False
 
 
 def _describe_change(before: Snapshot, after: Snapshot) -> str:
     old, new = (
-        {name: node.body for name, node in outline_of(each.text).nodes.items()}
-        for each in (before, after)
+        {name: node.body for name, node in outline_of(snapshot.text).nodes.items()}
+        for snapshot in (before, after)
     )
     changed = {
         "adding": [name for name in new if name not in old],
@@ -370,4 +376,4 @@ def _describe_change(before: Snapshot, after: Snapshot) -> str:
     ]
     if words or before.text != after.text:
         return "; ".join(words) or "editing the file"
-    return "moving cards" if before.drawing.groups == after.drawing.groups else "grouping"
+    return "moving cards" if before.layout.groups == after.layout.groups else "grouping"

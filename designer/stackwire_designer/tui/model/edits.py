@@ -1,4 +1,7 @@
-"""What can be done to a graph."""
+"""Edits to a graph's YAML text: adding, deleting, pasting and rewiring instances.
+
+Each edit takes the text and returns the new text, or raises `Invalid`.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
@@ -24,13 +27,22 @@ from stackwire.graph.read.settings import check_name
 from stackwire.values.tree import leaves_by_path, map_leaves
 from stackwire_designer.tui.model.diagram import PLACEMENT_PORTS
 
-# MERGED stackwire_designer.tui.model.edits: What can be done to a graph.
-# MERGED
-# MERGED Each function takes a text, and returns the new one or raises `Invalid`.
-
-
 Bodies = dict[str, dict[str, Any]]
 _KEY_ORDER = ("unit", "id", "for_each", "enabled", "protect", "timeout", "inputs", "args")
+
+
+ArgPath = tuple[str | int, ...]
+
+_NAMING_KEYS = {
+    "config": ("config", "env_from", "mounts", "source"),
+    "volumes": ("mounts", "source"),
+    "backends": ("to", "paths"),
+}
+"""For each input, the arg keys whose values name one of that input's wires.
+
+For an input that is not listed, the arg key is the input's name in the singular.
+"""
+_MAPS_OF_NAMES = ("mounts", "paths")
 
 
 def unique_name(wanted: str, taken: Collection[str]) -> str:
@@ -57,21 +69,21 @@ def with_body(text: str, name: str, body: dict[str, Any]) -> str:
 
 def add_instance(text: str, outline: Outline, name: str, unit: type[Unit]) -> str:
     if check_name(name) in names_in_use(outline):
-        raise Invalid(f"there already is an instance '{name}'", "Choose another name.")
+        raise Invalid(f"an instance named '{name}' already exists", "Choose another name.")
     return with_body(text, name, {"unit": unit.unit_type})
 
 
 def wire_error(
     outline: Outline, link: Link, downstream: Collection[str] | None = None
 ) -> str | None:
-    """Return why that wire cannot be.
+    """Return why the wire cannot be added, such as a type mismatch or a cycle, or else None.
 
-    `downstream` is what lies after its target, for callers that ask about many.
+    Callers that check many wires can pass the target's precomputed dependents as `downstream`.
     """
     source = outline.nodes[link.source]
     target = outline.nodes[link.target]
     if not (source.unit and target.unit):
-        return "its unit is not known"
+        return f"the unit of {link.target if source.unit else link.source} is unknown"
     output = source.unit.output_ports[link.output]
     port = ports_of(target.unit).get(link.port)
     if port is None:
@@ -82,33 +94,33 @@ def wire_error(
         )
     if link.source in (outline.downstream(link.target) if downstream is None else downstream):
         cycle = [link.source, *shortest_path(outline.dag, link.target, link.source)]
-        return f"that would make a cycle: {' → '.join(cycle)}"
+        return f"the wire would create a cycle: {' → '.join(cycle)}"
     if any(
-        not each.is_default
-        and (each.source, each.output, each.port) == (link.source, link.output, link.port)
-        for each in target.links
+        not existing.is_default
+        and (existing.source, existing.output, existing.port)
+        == (link.source, link.output, link.port)
+        for existing in target.links
     ):
-        return "these two are wired already"
+        return f"{link.source} is already wired to {link.target}.{link.port}"
     return None
 
 
 def possible_links(outline: Outline, name: str, *, outgoing: bool) -> Iterator[Link]:
-    """Yield every wire that could start, or else end, at that node."""
-    barred = outline.upstream(name) if outgoing else outline.downstream(name)
+    """Yield every valid new wire from (if `outgoing`) or to the named instance."""
+    would_cycle = outline.upstream(name) if outgoing else outline.downstream(name)
     for other in outline.nodes.values():
         source, target = (outline.nodes[name], other) if outgoing else (other, outline.nodes[name])
-        if other.name not in barred and source.unit and target.unit:
+        if other.name not in would_cycle and source.unit and target.unit:
             for output, port in compatible_ports(source.unit, target.unit):
-                if not wire_error(
-                    outline, link := Link(source.name, output, target.name, port), ()
-                ):
+                link = Link(source.name, output, target.name, port)
+                if not wire_error(outline, link, ()):
                     yield link
 
 
 def compatible_ports(source: type[Unit], target: type[Unit]) -> list[tuple[str, str]]:
-    """Return the pairs of an output and an input that fit.
+    """Return the (source output, target input) name pairs whose types are compatible.
 
-    Required ports are first, and those that only order are last.
+    Required inputs come first. Inputs that only order deployment, such as `after`, come last.
     """
     pairs = [
         (output, port)
@@ -141,27 +153,17 @@ def add_wire(text: str, outline: Outline, link: Link) -> str:
     return with_body(text, link.target, with_value(node.body, ("inputs", link.port), value))
 
 
-def _wire_text(outline: Outline, link: Link) -> str:
-    """Return a wire as it is written, without its output where that is plain."""
-    port = ports_of(outline.unit_of(link.target))[link.port]
-    units = {name: each.unit for name, each in outline.nodes.items()}
-    with suppress(Invalid):
-        if (short := resolve_wire(link.source, port, units)) and short.output == link.output:
-            return link.source
-    return f"{link.source}.{link.output}"
-
-
-def _is_written_as(link: Link, label: str | None, wire: str) -> bool:
-    output = wire.partition(".")[2]
-    is_its_output = not link.output or output in ("", link.output)
-    return (label, source_of(wire)) == (link.label, link.source) and is_its_output
-
-
 def remove_wire(text: str, outline: Outline, link: Link) -> str:
     if link.port == FROM:
-        raise Invalid("An expression makes this wire.", f"Edit the args of {link.target}.")
+        raise Invalid(
+            "cannot remove a wire that comes from a `from` expression",
+            f"Edit the expression in the args of {link.target}.",
+        )
     if link.is_default or link.target not in outline.nodes:
-        raise Invalid("A default or an environment makes this wire.", "Edit it in the file.")
+        raise Invalid(
+            "cannot remove a wire that comes from `defaults` or an environment",
+            "Edit that section of the graph file.",
+        )
     body = outline.nodes[link.target].body
     return with_body(
         text,
@@ -175,10 +177,9 @@ def remove_wire(text: str, outline: Outline, link: Link) -> str:
 
 
 def delete_instances(text: str, outline: Outline, names: Collection[str]) -> str:
-    """Return the text without these instances.
+    """Return the graph's text without these instances, their wires and environment overrides.
 
-    Wires from them go too, and so do their overrides in environments. An expression, a default or
-    an export that names one is left for the user to mend.
+    Expressions, defaults and exports that refer to a deleted instance are left for the user to fix.
     """
     for node in outline.nodes.values():
         own = [link for link in node.links if link.port != FROM and not link.is_default]
@@ -201,9 +202,9 @@ def delete_instances(text: str, outline: Outline, names: Collection[str]) -> str
 
 
 def paste_instances(text: str, outline: Outline, bodies: Bodies) -> tuple[str, dict[str, str]]:
-    """Return the text with copies of these instances, and the names that they got.
+    """Return the graph's text with copies of these instances, and a map of old to new names.
 
-    Wires among the copies lead to the copies.
+    Wires between the copied instances are redirected to the copies.
     """
     taken = names_in_use(outline)
     names = {}
@@ -215,7 +216,7 @@ def paste_instances(text: str, outline: Outline, bodies: Bodies) -> tuple[str, d
         source = source_of(wire)
         return names.get(source, source) + wire.removeprefix(source)
 
-    def reworded(leaf: Any) -> Any:
+    def with_renamed_sources(leaf: Any) -> Any:
         for old, new in names.items() if outline.has_expressions else ():
             if isinstance(leaf, str) and OPENING in leaf:
                 leaf = with_source_renamed(leaf, old, new)
@@ -234,13 +235,13 @@ def paste_instances(text: str, outline: Outline, bodies: Bodies) -> tuple[str, d
                 wires = [wire for _, wire in pairs]
                 inputs[port] = wires if isinstance(given, list) else wires[0]
         args = {key: value for key, value in (body.get("args") or {}).items() if key != "name"}
-        copy = body | {"id": None, "inputs": inputs, "args": map_leaves(args, reworded)}
+        copy = body | {"id": None, "inputs": inputs, "args": map_leaves(args, with_renamed_sources)}
         text = with_body(text, names[name], copy)
     return text, names
 
 
 def parse_clipboard(clipboard: str) -> Bodies:
-    """Return instances in YAML, with or without the rest of a graph round them."""
+    """Parse pasted YAML, a whole graph or only its `instances` map, into bodies by name."""
     data = [node_data(node) for node in parse(clipboard, [])][:1]
     found = data[0].get("instances", data[0]) if data and isinstance(data[0], dict) else None
     if not (
@@ -248,38 +249,22 @@ def parse_clipboard(clipboard: str) -> Bodies:
         and found
         and all(isinstance(body, dict) and "unit" in body for body in found.values())
     ):
-        raise Invalid("there are no instances to paste", "Copy some first.")
+        raise Invalid(
+            "the clipboard has no instances to paste", "Select a card and press c to copy it."
+        )
     bodies = {name: body_of(body) for name, body in found.items()}
     for name, body in bodies.items():
         for key in ("inputs", "args"):
             if not isinstance(body.get(key, {}), dict):
                 raise Invalid(
-                    f"{name}.{key} is not a map; nothing was pasted", f"Write `{key}: {{…}}`."
+                    f"nothing was pasted, because {name}.{key} is not a YAML map",
+                    f"Write `{key}: {{…}}`.",
                 )
     return bodies
 
 
-def _without(given: Any, is_gone: Callable[[str | None, str], bool]) -> Any:
-    kept = [(label, wire) for label, wire in wires_of(given) if not is_gone(label, wire)]
-    return given if len(kept) == len(wires_of(given)) else wires_to_input(kept, given)
-
-
-# MERGED stackwire_designer.tui.model.rewiring: Edits that move wires: to another source, or a card into another frame.
-
-
-ArgPath = tuple[str | int, ...]
-
-_NAMING_KEYS = {
-    "config": ("config", "env_from", "mounts", "source"),
-    "volumes": ("mounts", "source"),
-    "backends": ("to", "paths"),
-}
-"""By port, the args whose values are names of its wires. Others go by the port's singular."""
-_MAPS_OF_NAMES = ("mounts", "paths")
-
-
 def is_wire_name_arg(port: str, path: ArgPath) -> bool:
-    """Whether the arg at that path holds the name of one of the port's wires."""
+    """Return True if the arg at `path` refers by name to a wire of the input `port`."""
     keys = _NAMING_KEYS.get(port, (port.removesuffix("s"),))
     names = ["", "", *(step for step in path if isinstance(step, str))]
     outer, last = names[-2:]
@@ -287,31 +272,35 @@ def is_wire_name_arg(port: str, path: ArgPath) -> bool:
 
 
 def arg_renames(outline: Outline, old: Link, source: str) -> dict[ArgPath, str]:
-    """Return the args that name a wire's source, each with what it would say of another."""
-    goes_by_source = old.label in (None, old.source)
+    """Return the new values, by path, of the args that refer to the source of wire `old`.
+
+    Each new value refers to the instance `source` instead.
+    """
+    is_named_after_source = old.label in (None, old.source)
     found = {}
     for path, text in leaves_by_path(outline.nodes[old.target].body.get("args"), ("args",)):
-        if goes_by_source and text == old.source and is_wire_name_arg(old.port, path):
+        if is_named_after_source and text == old.source and is_wire_name_arg(old.port, path):
             found[path] = source
         elif outline.has_expressions and isinstance(text, str) and OPENING in text:
-            reworded = with_source_renamed(text, old.source, source)
-            found |= {path: reworded} if reworded != text else {}
+            new_text = with_source_renamed(text, old.source, source)
+            found |= {path: new_text} if new_text != text else {}
     return found
 
 
 def replace_wire_source(
     text: str, outline: Outline, old: Link, new: Link, *, updates_args: bool
 ) -> str:
-    """Return the text with one wire in the place of another.
+    """Return the graph's text with the wire `old` replaced by the wire `new`.
 
-    Unless it updates the args, the wire keeps the name that they know it by.
+    With `updates_args`, args that name the old source are rewritten. Otherwise the new wire keeps
+    the old name as its label, so that those args stay valid.
     """
     if old.is_default:
         return add_wire(text, outline, new)
     body = outline.nodes[old.target].body
     if old.port != FROM:
-        is_named = outline.unit_of(old.target).input_ports.get(old.port)
-        label = old.label or (old.source if is_named and is_named.shape == "map" else None)
+        port = outline.unit_of(old.target).input_ports.get(old.port)
+        label = old.label or (old.source if port and port.shape == "map" else None)
         if updates_args and label == old.source:
             label = None
         given = body["inputs"][old.port]
@@ -320,13 +309,16 @@ def replace_wire_source(
             for pair in wires_of(given)
         ]
         body = with_value(body, ("inputs", old.port), wires_to_input(pairs, given))
-    for path, reworded in arg_renames(outline, old, new.source).items() if updates_args else ():
-        body = with_value(body, path, reworded)
+    for path, new_text in arg_renames(outline, old, new.source).items() if updates_args else ():
+        body = with_value(body, path, new_text)
     return with_body(text, old.target, body)
 
 
 def placement_link(outline: Outline, name: str, frame: str) -> Link | None:
-    """Return the wire that would put an instance into a frame, if it has a port for that."""
+    """Return the wire that would place an instance in the cluster or namespace `frame`.
+
+    Return None if the instance has no compatible input.
+    """
     if name not in outline.nodes or frame not in outline.nodes:
         return None
     pairs = compatible_ports(outline.unit_of(frame), outline.unit_of(name))
@@ -336,20 +328,23 @@ def placement_link(outline: Outline, name: str, frame: str) -> Link | None:
 
 
 def move_into_frame(text: str, outline: Outline, names: list[str], frame: str) -> str:
-    """Return the text with those of the instances in the frame that are placed by a wire."""
+    """Return the graph's text with these instances wired to the cluster or namespace `frame`.
+
+    Instances with no `cluster` or `namespace` input are left unchanged.
+    """
     links = list(filter(None, (placement_link(outline, name, frame) for name in names)))
     if not links:
-        cause = f"{names[0]} has no wire that could put it into {frame}"
-        raise Invalid(cause, "It goes where the thing that it stands on is.")
+        cause = f"cannot move {names[0]} into {frame}: it has no input that accepts {frame}"
+        raise Invalid(cause, "Move the instance that it depends on instead.")
     for link in links:
         if link.source in outline.downstream(link.target):
-            raise Invalid(f"{frame} itself depends on {link.target}")
+            raise Invalid(f"cannot move {link.target} into {frame}, which depends on {link.target}")
         body = outline.nodes[link.target].body
         inputs = body.get("inputs", {})
-        # A port that stays keeps its place among the others.
+        # Keep the input that is being rewired, so that its position in the YAML stays.
         kept = {
-            port: each
-            for port, each in inputs.items()
+            port: given
+            for port, given in inputs.items()
             if port == link.port or port not in PLACEMENT_PORTS
         }
         body = body | {"inputs": kept | {link.port: _wire_text(outline, link)}}
@@ -357,3 +352,24 @@ def move_into_frame(text: str, outline: Outline, names: list[str], frame: str) -
             body = with_value(body, ("args", "namespace"), None)
         text = with_body(text, link.target, body)
     return text
+
+
+def _wire_text(outline: Outline, link: Link) -> str:
+    """Return the wire's YAML value: `source`, or `source.output` if that would be ambiguous."""
+    port = ports_of(outline.unit_of(link.target))[link.port]
+    units = {name: node.unit for name, node in outline.nodes.items()}
+    with suppress(Invalid):
+        if (short := resolve_wire(link.source, port, units)) and short.output == link.output:
+            return link.source
+    return f"{link.source}.{link.output}"
+
+
+def _is_written_as(link: Link, label: str | None, wire: str) -> bool:
+    output = wire.partition(".")[2]
+    has_same_output = not link.output or output in ("", link.output)
+    return (label, source_of(wire)) == (link.label, link.source) and has_same_output
+
+
+def _without(given: Any, should_remove: Callable[[str | None, str], bool]) -> Any:
+    kept = [(label, wire) for label, wire in wires_of(given) if not should_remove(label, wire)]
+    return given if len(kept) == len(wires_of(given)) else wires_to_input(kept, given)

@@ -1,4 +1,8 @@
-"""What a graph's text says of its environments, read leniently."""
+"""Reads the parts of a graph that the designer shows besides the file's base instances.
+
+These are environment overrides, the children of composites and loops, and instances that are
+deployed but no longer in the file.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -15,13 +19,12 @@ from stackwire.graph.outline import Link, Outline, OutlinedInstance
 from stackwire.graph.read.environments import BUILT_IN_ENVIRONMENTS, section
 from stackwire_engine import InstanceStatus
 
-# MERGED stackwire_designer.tui.model.environments: What a graph's text says of its environments, read leniently.
-
-
 KeyPath = tuple[str, ...]
 
 
 class WrittenEnvironments:
+    """The vars and environment overrides in a graph's text, read without validating them."""
+
     def __init__(self, text: str) -> None:
         root = parse(text, [])[0]
         assert isinstance(root, YamlMap)
@@ -33,13 +36,13 @@ class WrittenEnvironments:
         }
 
     def key_of(self, name: str) -> str:
-        """Return what the file calls an environment: its name, or a pattern."""
+        """Return the key in `environments` that matches this name: the name, or a wildcard."""
         if name in self.bodies or name in BUILT_IN_ENVIRONMENTS:
             return name
         return next((key for key in self.bodies if fnmatchcase(name, key)), name)
 
     def chain(self, key: str) -> list[str]:
-        """Return the environments that one extends, the furthest first, and then itself."""
+        """Return an environment's `extends` chain, from the root ancestor to the environment."""
         chain = [key]
         while (parent := str(self.bodies.get(chain[0], {}).get("extends"))) in self.bodies:
             if parent in chain:
@@ -47,26 +50,31 @@ class WrittenEnvironments:
             chain.insert(0, parent)
         return chain
 
-    def said(self, key: str | None, path: KeyPath) -> Any:
-        """Return what one environment itself says at a path, or with None what the base does."""
+    def declared_value(self, key: str | None, path: KeyPath) -> Any:
+        """Return the value that an environment sets directly at a path, ignoring inheritance.
+
+        If `key` is None, return the value in the base graph.
+        """
         return value_at(self.base if key is None else self.bodies.get(key), path)
 
-    def in_force(self, key: str, path: KeyPath) -> Any:
-        said = (self.said(each, path) for each in (*self.chain(key)[::-1], None))
-        return next((each for each in said if each is not None), None)
+    def effective(self, key: str, path: KeyPath) -> Any:
+        values = (self.declared_value(layer, path) for layer in (*self.chain(key)[::-1], None))
+        return next((value for value in values if value is not None), None)
 
     def rewired_in(self, environment: str) -> set[str]:
-        """Return the instances to which an environment gives inputs of its own."""
-        overrides = (self.said(key, ("instances",)) for key in self.chain(self.key_of(environment)))
+        """Return the names of the instances whose inputs the environment overrides."""
+        overrides = (
+            self.declared_value(key, ("instances",)) for key in self.chain(self.key_of(environment))
+        )
         return {
             name
-            for each in overrides
-            for name in (each if isinstance(each, dict) else ())
-            if value_at(each, (name, "inputs")) is not None
+            for instances in overrides
+            for name in (instances if isinstance(instances, dict) else ())
+            if value_at(instances, (name, "inputs")) is not None
         }
 
     def differences(self) -> list[KeyPath]:
-        """Return the paths of all vars, and of all that any environment overrides."""
+        """Return the YAML paths of all vars, and of every value that an environment overrides."""
         overridden = (
             path
             for body in self.bodies.values()
@@ -86,25 +94,17 @@ def value_at(data: Any, path: tuple[str | int, ...]) -> Any:
     return data
 
 
-def _leaves(data: Any, path: KeyPath) -> Iterator[KeyPath]:
-    if isinstance(data, dict) and data:
-        for key, item in data.items():
-            yield from _leaves(item, (*path, key))
-    elif len(path) > 2:
-        yield path
-
-
-# MERGED stackwire_designer.tui.model.views: Outlines of what is not among the file's own instances: the parts of a composite or a loop, what
-# MERGED an environment adds, and what has left.
-
-
-def expanded_outline(graph: Graph, whole: str) -> Outline:
-    """Return an outline of a composite's or a loop's parts, and of what they read from outside."""
-    parts = {name: each for name, each in graph.instances.items() if name.startswith(f"{whole}/")}
+def expanded_outline(graph: Graph, parent: str) -> Outline:
+    """Return an outline of the children of a composite or loop, and their dependencies."""
+    parts = {
+        name: instance
+        for name, instance in graph.instances.items()
+        if name.startswith(f"{parent}/")
+    }
     shown = {wire.instance for part in parts.values() for wire in part.wires()} | parts.keys()
     outline = Outline(graph.name)
     outline.nodes = {
-        name: _outlined(each) for name, each in graph.instances.items() if name in shown
+        name: _outlined(instance) for name, instance in graph.instances.items() if name in shown
     }
     for name, part in parts.items():
         outline.nodes[name].links = _links_of(part)
@@ -112,20 +112,19 @@ def expanded_outline(graph: Graph, whole: str) -> Outline:
 
 
 def top_level_names(graph: Graph) -> set[str]:
-    """Return the instances of an environment as its file names them: a loop counts as one."""
-    particulars = graph_metadata_of(graph)
-    return {name.partition("/")[0] for name in (*graph.declared, *particulars.loops)}
+    """Return the graph's instance names as in the file. A loop or composite has one name."""
+    return {_top_level_name(name) for name in (*graph.declared, *graph_metadata_of(graph).loops)}
 
 
 def environment_wires(text: str, outline: Outline, graph: Graph) -> dict[str, list[Link]]:
-    """Return the wires of the instances that only the environment has, or that it wires anew."""
+    """Return the wires into each instance that the graph's environment adds or rewires."""
     own = top_level_names(graph) - outline.nodes.keys()
     if outline.environments:
         own |= WrittenEnvironments(text).rewired_in(graph.environment)
     return {
         name: [
-            replace(each, source=_top_level_name(each.source), target=name)
-            for each in _links_of(first)
+            replace(link, source=_top_level_name(link.source), target=name)
+            for link in _links_of(first)
         ]
         for name in sorted(own)
         if (first := _first_instance_of(graph, name))
@@ -135,7 +134,7 @@ def environment_wires(text: str, outline: Outline, graph: Graph) -> dict[str, li
 def environment_outline(
     outline: Outline, graph: Graph | None, wires: Mapping[str, list[Link]]
 ) -> Outline:
-    """Return the outline with its imports, and with the environment's own instances and wires."""
+    """Return the outline plus its imports and the instances and wires an environment adds."""
     nodes = outline.imports | outline.nodes
     for name, links in wires.items():
         if graph and (first := _first_instance_of(graph, name)):
@@ -146,30 +145,35 @@ def environment_outline(
 
 
 def with_removed_instances(outline: Outline, statuses: Mapping[str, InstanceStatus]) -> Outline:
-    departed = {
-        name: OutlinedInstance(name, each.unit, None)
-        for name, each in statuses.items()
-        if each.left_the_file
+    removed = {
+        name: OutlinedInstance(name, status.unit, None)
+        for name, status in statuses.items()
+        if status.left_the_file and name not in outline.nodes
     }
-    return (
-        replace(
-            outline,
-            nodes=outline.nodes
-            | {name: node for name, node in departed.items() if name not in outline.nodes},
-        )
-        if departed
-        else outline
-    )
+    return replace(outline, nodes=outline.nodes | removed) if removed else outline
+
+
+def _leaves(data: Any, path: KeyPath) -> Iterator[KeyPath]:
+    if isinstance(data, dict) and data:
+        for key, item in data.items():
+            yield from _leaves(item, (*path, key))
+    elif len(path) > 2:
+        yield path
 
 
 def _first_instance_of(graph: Graph, name: str) -> Instance | None:
     return next(
-        (each for each in graph.declared.values() if _top_level_name(each.name) == name), None
+        (
+            instance
+            for instance in graph.declared.values()
+            if _top_level_name(instance.name) == name
+        ),
+        None,
     )
 
 
 def _outlined(instance: Instance) -> OutlinedInstance:
-    # Args that wait for a run hold samples, which nobody should take for values.
+    # Args with values known only after deploy contain placeholders, so do not show them.
     body = {} if unresolved_args_of(instance) else {"args": as_written(instance.args)}
     return OutlinedInstance(instance.name, instance.unit.unit_type, instance.unit, body)
 

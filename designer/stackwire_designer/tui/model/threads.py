@@ -8,9 +8,10 @@ T = TypeVar("T")
 
 
 async def in_thread(work: Callable[[], T]) -> T:
-    """Run blocking work in a thread.
+    """Run a blocking function in a daemon thread, and return its result.
 
-    Unlike `asyncio.to_thread`, this never holds up quitting, as a slow backend or a download would.
+    Unlike `asyncio.to_thread`, this does not delay quitting while a slow backend or download is
+    busy.
     """
     result: Future[T] = Future()
     result.set_running_or_notify_cancel()

@@ -1,4 +1,4 @@
-"""The designer's one state. Widgets draw it, actions change it, and it says what has changed."""
+"""The designer's central state, and the background check that validates it after each edit."""
 
 from __future__ import annotations
 
@@ -27,35 +27,41 @@ from stackwire_designer.tui.model.environments import (
 from stackwire_designer.tui.model.threads import in_thread
 from stackwire_engine import InstanceStatus, Listener
 
-# MERGED stackwire_designer.tui.model.workspace: The designer's one state. Widgets draw it, actions change it, and it says what has changed.
+if TYPE_CHECKING:
+    from stackwire_engine.views import StateSnapshot
 
 
 class Change(Flag):
-    """What has changed in a workspace."""
+    """Flags that tell a workspace's listeners what has changed."""
 
     GRAPH = auto()
-    """The text or the environment, so that the graph must be checked again."""
+    """The graph's text or the environment changed, so the graph must be validated again."""
     CARDS = auto()
-    """Which cards and wires there are."""
-    VIEWPOINT = auto()
-    """Another part of the graph is in view."""
+    """The set of cards or wires changed."""
+    VIEW = auto()
+    """The view moved to another part of the graph, such as the inside of a composite."""
     POSITIONS = auto()
     SELECTION = auto()
     REVEAL = auto()
-    """The card under the cursor should come into view."""
+    """The canvas should scroll to the card under the cursor."""
     STATES = auto()
-    """What is known of the instances, of the file, or of the command that is running."""
+    """The status of an instance, of the file or of the running command changed."""
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The card under the cursor, the cards marked for multi-selection, and the clicked wire."""
+
     cursor: str | None = None
     marked: frozenset[str] = frozenset()
     wire: Link | None = None
 
 
 class Workspace:
-    """A document, what is selected in it, its environment, and what is known of its instances."""
+    """The designer's state: the graph file, selection, environment and instance statuses.
+
+    Actions change the workspace, which then notifies the widgets that subscribe to it.
+    """
 
     def __init__(
         self,
@@ -69,29 +75,32 @@ class Workspace:
         self.environment = environment
         self.read_only = read_only
         self.selection = Selection()
-        self.knowledge = InstanceFacts()
+        self.facts = InstanceFacts()
         self.problems: list[Problem] = []
         self.graph: Graph | None = None
-        """The last one that was valid."""
+        """The most recent version of the graph that loaded successfully."""
         self.opened: str | None = None
-        """The composite or the loop whose parts are in view."""
+        """The composite or loop whose children the canvas shows. None at the top level."""
         self.activity = ""
-        """What the running command is doing. Empty if none runs."""
+        """The progress text of the running command. Empty if no command is running."""
         self.forwards: dict[str, list[str]] = {}
-        """By card, the local ports that lead to it."""
+        """Descriptions of the active port forwards, by card name."""
         self.shown = Outline()
-        """What is in view: the file's instances and those that left it, or else a composite's."""
-        self.viewpoint = ViewOptions()
+        """The instances in view: the opened composite's children, or else the top level.
+
+        The top level includes instances that are still deployed but were removed from the file.
+        """
+        self.view_options = ViewOptions()
         self.diagram: Diagram
         self.badges: dict[str, Badge] = {}
-        """Of each card with all that is folded into it, and of each of those."""
+        """The status badge of each instance. A card's badge includes its folded instances."""
         self.own_badges: dict[str, Badge] = {}
         self._details: dict[str, list[str]] = {}
         self.rewired: dict[str, list[Link]] = {}
-        """The wires of the instances that only the environment has, or that it wires anew."""
+        """The wires into each instance that the current environment adds or rewires."""
         self._before_sandbox = DEFAULT_ENVIRONMENT
         self._listeners: list[Callable[[Change], None]] = []
-        self.has_taken_up_draft = not read_only and self.document.take_up_draft()
+        self.has_restored_draft = not read_only and self.document.restore_draft()
         self._emit(Change.CARDS)
 
     def subscribe(self, listener: Callable[[Change], None]) -> None:
@@ -106,12 +115,12 @@ class Workspace:
 
     @property
     def outline(self) -> Outline:
-        """What the file says."""
+        """The instances and wires as written in the graph file, without environment overrides."""
         return self.document.outline
 
     @property
     def added(self) -> set[str]:
-        """The instances that only the environment has."""
+        """The instances that the current environment adds to the base graph."""
         return self.rewired.keys() - self.outline.nodes.keys()
 
     @property
@@ -120,7 +129,7 @@ class Workspace:
 
     @property
     def can_move(self) -> bool:
-        return self.is_editable and not self.viewpoint.focus
+        return self.is_editable and not self.view_options.focus
 
     @property
     def cards(self) -> dict[str, Card]:
@@ -128,84 +137,90 @@ class Workspace:
 
     @property
     def positions(self) -> Mapping[str, Point]:
-        """Where the user has put the cards in view. Empty if their layout is automatic."""
-        return {} if self.opened or self.viewpoint.focus else self.document.now.drawing.positions
+        """The card positions that the user saved. Empty if the view uses the automatic layout."""
+        return {} if self.opened or self.view_options.focus else self.document.now.layout.positions
 
     @property
     def selected(self) -> list[str]:
-        """The marked instances, or else the one under the cursor. A group stands for its own."""
+        """The marked instances, or else the one under the cursor. Groups expand to members."""
         cards = self._selected_cards()
         return [
-            each for card in cards for each in (card.folded if card.kind == GROUP else [card.name])
+            name for card in cards for name in (card.folded if card.kind == GROUP else [card.name])
         ]
 
     @property
-    def selected_with_parts(self) -> list[str]:
+    def selected_with_folded(self) -> list[str]:
         folded = (name for card in self._selected_cards() for name in card.folded)
         return list(dict.fromkeys([*self.selected, *folded]))
 
     def current(self) -> str:
-        """Return the instance under the cursor. Raises unless it is in the file."""
+        """Return the instance under the cursor. Raise `Invalid` if it is not in the base graph."""
         cursor = self.selection.cursor
         if cursor in self.shown.imports:
-            raise Invalid("This is another graph. Edit `imports` in the file.")
+            raise Invalid(
+                f"{cursor} is an imported graph, not an instance",
+                "Edit `imports` in the graph file.",
+            )
         if cursor in self.added:
-            raise Invalid(f"Only {self.environment} has it. Edit that environment in the file.")
+            raise Invalid(
+                f"{cursor} is defined only in the environment {self.environment}",
+                "Edit that environment in the graph file.",
+            )
         if cursor and cursor not in self.shown.nodes:
-            raise Invalid("This is a group.", "z opens it.")
+            raise Invalid(f"{cursor} is a group of cards, not an instance", "Press z to unfold it.")
         if cursor is None or cursor not in self.outline.nodes:
-            raise Invalid("It has left the file." if cursor else "Select a card first.")
+            raise Invalid(
+                f"{cursor} is no longer in the graph file" if cursor else "Select a card first."
+            )
         return cursor
 
     def details_of(self, card: Card) -> list[str]:
-        """Return a card's lines, with the values that are in force in the environment."""
+        """Return the arg summaries for a card, using the current environment's values."""
         if card.name not in self._details:
             instance = self.graph.declared.get(card.name) if self.graph else None
             is_known = instance and not (self.problems or unresolved_args_of(instance))
-            in_force = (
+            effective = (
                 key_args(instance.unit, as_written(instance.args)) if instance and is_known else []
             )
-            self._details[card.name] = in_force or card.details
+            self._details[card.name] = effective or card.details
         return self._details[card.name]
 
     def select(self, name: str | None, *, wire: Link | None = None, reveal: bool = True) -> None:
-        """Put the cursor on an instance, which gets a card of its own if it has none."""
+        """Move the cursor to an instance, first unfolding any card that hides the instance."""
         if name and name not in self.cards:
-            unfolded = self.viewpoint.unfolded.union(self.diagram.wholes_round(name))
-            self.look(replace(self.viewpoint, unfolded=unfolded, focus=None))
+            unfolded = self.view_options.unfolded.union(self.diagram.fold_ancestors(name))
+            self.set_view_options(replace(self.view_options, unfolded=unfolded, focus=None))
         self.selection = replace(self.selection, cursor=name, wire=wire)
         self._emit(Change.SELECTION | Change.REVEAL if name and reveal else Change.SELECTION)
 
-    def look(self, viewpoint: ViewOptions) -> None:
-        is_elsewhere = viewpoint.focus != self.viewpoint.focus
-        self.viewpoint = viewpoint
-        self._emit(
-            Change.CARDS | Change.REVEAL | (Change.VIEWPOINT if is_elsewhere else Change.CARDS)
-        )
+    def set_view_options(self, view_options: ViewOptions) -> None:
+        focus_changed = view_options.focus != self.view_options.focus
+        self.view_options = view_options
+        self._emit(Change.CARDS | Change.REVEAL | (Change.VIEW if focus_changed else Change.CARDS))
 
     def mark(self, names: Iterable[str]) -> None:
-        """Make these the marked cards."""
+        """Replace the multi-selection with these cards."""
         self.selection = replace(self.selection, marked=frozenset(names))
         self._emit(Change.SELECTION)
 
-    def edit(self, text: str, drawing: SavedLayout | None = None, gesture: object = None) -> None:
-        """Change the text and the drawing, as one step to undo."""
-        self.document.change(text, drawing, gesture)
+    def edit(self, text: str, layout: SavedLayout | None = None, gesture: object = None) -> None:
+        """Change the graph's text and card layout, as one undo step."""
+        self.document.change(text, layout, gesture)
         self._edited()
 
     def placed(self, positions: Mapping[str, Point]) -> SavedLayout:
-        """Return the drawing with these positions. Cards that are folded keep their own."""
-        drawing = self.document.now.drawing
-        kept = {name: at for name, at in drawing.positions.items() if name in self.shown.nodes}
-        return replace(drawing, positions=kept | dict(positions))
+        """Return the saved layout updated with these card positions. Other cards keep theirs."""
+        layout = self.document.now.layout
+        kept = {name: at for name, at in layout.positions.items() if name in self.shown.nodes}
+        return replace(layout, positions=kept | dict(positions))
 
     def move(self, positions: Mapping[str, Point], gesture: object) -> None:
-        """Move cards. The moves of one gesture are undone together."""
-        self.document.change(drawing=self.placed(positions), gesture=gesture)
+        """Move cards to new positions. Moves with the same `gesture` are undone together."""
+        self.document.change(layout=self.placed(positions), gesture=gesture)
         self._emit(Change.POSITIONS)
 
     def undo(self) -> str | None:
-        """Undo the last change, and return it in words. None if there is none."""
+        """Undo the last change and return its description, or None if there is nothing to undo."""
         return self._edited_if(self.document.undo())
 
     def redo(self) -> str | None:
@@ -216,77 +231,83 @@ class Workspace:
         self._emit(Change.STATES)
 
     def merge_file(self) -> bool:
-        """Take a change that was made outside. Return False if it clashes with an unsaved one."""
-        if is_merged := self.document.merge_outside_edit():
+        """Merge an external change to the graph file. Return False if unsaved edits conflict."""
+        if is_merged := self.document.merge_external_edit():
             self._edited()
         return is_merged
 
-    def follow_file(self, *, keep_own: bool) -> None:
-        """Settle a clash: take the file, or keep the unsaved lines where they clash."""
+    def resolve_conflict(self, *, keep_own: bool) -> None:
+        """Resolve a conflict between unsaved edits and an external change to the graph file.
+
+        With `keep_own`, the unsaved lines win where they conflict. Otherwise the file is reloaded.
+        """
         if not keep_own:
             self.document.reload()
-        elif not self.document.merge_outside_edit(prefers_own=True):
+        elif not self.document.merge_external_edit(prefers_own=True):
             self.document.keep_own_version()
         self._edited()
 
     def can_open(self, name: str) -> bool:
-        """Whether it is a composite or a loop, and its parts are known."""
+        """Return True if the instance is a composite or loop whose children can be shown."""
         parts = self.graph.instances if self.graph and name not in self.outline.imports else ()
-        return any(each.startswith(f"{name}/") for each in parts)
+        return any(part.startswith(f"{name}/") for part in parts)
 
-    def open(self, whole: str | None) -> None:
-        """Show the parts of a composite or a loop, or with None the file's instances."""
-        self.opened = whole
-        self.viewpoint = replace(self.viewpoint, focus=None)
-        self._emit(Change.CARDS | Change.VIEWPOINT)
+    def open(self, parent: str | None) -> None:
+        """Show the children of a composite or loop. None returns to the top-level instances."""
+        self.opened = parent
+        self.view_options = replace(self.view_options, focus=None)
+        self._emit(Change.CARDS | Change.VIEW)
 
     def switch(self, environment: str) -> None:
         if environment == SANDBOX_ENVIRONMENT != self.environment:
             self._before_sandbox = self.environment
         self.environment = environment
-        self.knowledge = InstanceFacts()
+        self.facts = InstanceFacts()
         self.graph = None
         self.rewired = {}
         self._edited()
 
     def toggle_sandbox(self) -> None:
-        is_there = self.environment == SANDBOX_ENVIRONMENT
-        self.switch(self._before_sandbox if is_there else SANDBOX_ENVIRONMENT)
+        is_in_sandbox = self.environment == SANDBOX_ENVIRONMENT
+        self.switch(self._before_sandbox if is_in_sandbox else SANDBOX_ENVIRONMENT)
 
-    def note_check(self, graph: Graph | None, problems: list[Problem]) -> None:
-        """Take what checking the text has found."""
+    def set_check_result(self, graph: Graph | None, problems: list[Problem]) -> None:
+        """Store the result of validating the graph's text, and notify the listeners."""
         self.graph = graph or self.graph
         if graph:
-            self.knowledge.disabled = self.outline.nodes.keys() - top_level_names(graph)
+            self.facts.disabled = self.outline.nodes.keys() - top_level_names(graph)
         self.problems = problems
         self._details.clear()
-        self.knowledge.problems = {}
+        self.facts.problems = {}
         for problem in problems:
             if name := self.outline.owner_of(problem):
-                self.knowledge.problems.setdefault(name, []).append(problem)
+                self.facts.problems.setdefault(name, []).append(problem)
         before = self.rewired
         if graph:
             self.rewired = environment_wires(self.text, self.outline, graph)
         self._emit(Change.STATES if self.rewired == before else Change.CARDS)
 
-    def note_statuses(self, statuses: Mapping[str, InstanceStatus]) -> None:
-        """Take what the state says."""
-        is_same = _removed_names(statuses) == _removed_names(self.knowledge.statuses)
-        self.knowledge.statuses = statuses
+    def set_statuses(self, statuses: Mapping[str, InstanceStatus]) -> None:
+        """Store the deploy statuses that were read from the state, and notify the listeners."""
+        is_same = _removed_names(statuses) == _removed_names(self.facts.statuses)
+        self.facts.statuses = statuses
         self._emit(Change.STATES if is_same else Change.CARDS)
 
-    def note_health(self, healths: Mapping[str, Health], sources_down: Mapping[str, str]) -> None:
-        """Take what the watch says. That may be several times a second, of hundreds of cards."""
-        changed = self.knowledge.note_health(healths, sources_down)
-        self._renew_badges(changed & self.shown.nodes.keys())
-        self._tell(Change.STATES)
+    def set_health(self, healths: Mapping[str, Health], sources_down: Mapping[str, str]) -> None:
+        """Store live health data, and recompute only the badges that changed.
 
-    def note_forwards(self, forwards: dict[str, list[str]]) -> None:
+        This may be called several times a second, for hundreds of cards.
+        """
+        changed = self.facts.set_health(healths, sources_down)
+        self._refresh_badges(changed & self.shown.nodes.keys())
+        self._notify_listeners(Change.STATES)
+
+    def set_forwards(self, forwards: dict[str, list[str]]) -> None:
         self.forwards = forwards
         self._emit(Change.STATES)
 
-    def note_progress(self, activity: str) -> None:
-        """Say what the running command is doing, and that `knowledge` has followed it."""
+    def set_activity(self, activity: str) -> None:
+        """Store the running command's progress text, and refresh all badges."""
         self.activity = activity
         self._emit(Change.STATES)
 
@@ -301,61 +322,53 @@ class Workspace:
         return change
 
     def _edited(self) -> None:
-        self.knowledge.planned.clear()
+        self.facts.planned.clear()
         self._emit(Change.GRAPH | Change.CARDS)
 
     def _emit(self, change: Change) -> None:
         if Change.CARDS in change:
-            self._lay_out()
+            self._rebuild_diagram()
             change |= Change.SELECTION | Change.STATES
         if Change.STATES in change:
-            self._renew_badges(self.shown.nodes)
-        self._tell(change)
+            self._refresh_badges(self.shown.nodes)
+        self._notify_listeners(change)
 
-    def _tell(self, change: Change) -> None:
+    def _notify_listeners(self, change: Change) -> None:
         for listener in self._listeners:
             listener(change)
 
-    def _renew_badges(self, names: Collection[str]) -> None:
+    def _refresh_badges(self, names: Collection[str]) -> None:
         own = self.own_badges
-        for name, badge in self.knowledge.badges(names).items():
+        for name, badge in self.facts.badges(names).items():
             is_imported = name in self.shown.imports and badge.state == "new"
             own[name] = self.badges[name] = Badge("imported") if is_imported else badge
         for name in set(map(self.diagram.card_of, names)) & self.cards.keys():
             if folded := self.cards[name].folded:
                 self.badges[name] = folded_badge(name, folded, own)
 
-    def _lay_out(self) -> None:
-        groups = self.document.now.drawing.groups
+    def _rebuild_diagram(self) -> None:
+        groups = self.document.now.layout.groups
         if self.opened and self.graph and self.can_open(self.opened):
             self.shown = expanded_outline(self.graph, self.opened)
             groups = {}
         else:
             self.opened = None
             own = environment_outline(self.outline, self.graph, self.rewired)
-            self.shown = with_removed_instances(own, self.knowledge.statuses)
-        self.diagram = Diagram(self.shown, groups, self.viewpoint)
+            self.shown = with_removed_instances(own, self.facts.statuses)
+        self.diagram = Diagram(self.shown, groups, self.view_options)
         self._details.clear()
-        if self.viewpoint.focus not in self.cards:
-            self.viewpoint = replace(self.viewpoint, focus=None)
+        if self.view_options.focus not in self.cards:
+            self.view_options = replace(self.view_options, focus=None)
         cursor = self.selection.cursor and self.diagram.card_of(self.selection.cursor)
         marked = self.selection.marked.intersection(self.cards)
         self.selection = Selection(cursor if cursor in self.cards else None, marked)
 
 
-def _removed_names(statuses: Mapping[str, InstanceStatus]) -> list[str]:
-    return [name for name, status in statuses.items() if status.left_the_file]
-
-
-# MERGED stackwire_designer.tui.model.checker: Checks a workspace's graph off the screen's thread, and compares it with the state.
-
-
-if TYPE_CHECKING:
-    from stackwire_engine.views import StateSnapshot
-
-
 class BackgroundChecker:
-    """Reads the backend once for a graph's name and environment, and not again at each edit."""
+    """Validates the edited graph in a background thread, and compares it with the state.
+
+    The state backend is read once per graph name and environment, not on every edit.
+    """
 
     def __init__(
         self,
@@ -366,7 +379,7 @@ class BackgroundChecker:
         self._workspace = workspace
         self._emit = emit
         self._on_state = on_state
-        """Is called when the state is read anew, or its instances have other names."""
+        """Called after the state is re-read, or when the set of deployed instances changes."""
         self._deployed: object = None
         self._source: tuple[str, str, str | None] | None = None
         self._reading: asyncio.Future[StateSnapshot]
@@ -376,19 +389,19 @@ class BackgroundChecker:
         environment = workspace.environment
         text = workspace.text
         graph, problems = await in_thread(lambda: workspace.document.check(environment, text))
-        workspace.note_check(graph, problems)
+        workspace.set_check_result(graph, problems)
         if graph:
             snapshot = await self._snapshot(graph)
-            workspace.knowledge.args_of = snapshot.args
+            workspace.facts.args_of = snapshot.args
             statuses = await in_thread(lambda: snapshot.statuses(graph))
-            workspace.note_statuses(statuses)
-            names = [name for name, each in statuses.items() if each.state != "not deployed"]
-            if (snapshot, names) != self._deployed or workspace.knowledge.healths is None:
+            workspace.set_statuses(statuses)
+            names = [name for name, status in statuses.items() if status.state != "not deployed"]
+            if (snapshot, names) != self._deployed or workspace.facts.healths is None:
                 self._deployed = snapshot, names
                 self._on_state(graph)
 
     def forget_state(self) -> None:
-        """Have the next check read the backend, since a command may have changed it."""
+        """Drop the cached state, so that the next check reads the backend again."""
         self._source = None
 
     async def _snapshot(self, graph: Graph) -> StateSnapshot:
@@ -397,14 +410,18 @@ class BackgroundChecker:
             self._source = source
             self._reading = asyncio.ensure_future(in_thread(lambda: self._read(graph)))
         try:
-            # A later edit cancels this check, and its own then waits for the same reading.
+            # A later edit cancels this check. Shield the read, so that the next check can reuse it.
             return await asyncio.shield(self._reading)
         except StackwireError:
             self.forget_state()
             raise
 
     def _read(self, graph: Graph) -> StateSnapshot:
-        # Slow to import, and the first paint does without it.
+        # Imported lazily: it is slow to import, and the first screen does not need it.
         from stackwire_engine.views import StateSnapshot
 
         return StateSnapshot(graph, self._emit)
+
+
+def _removed_names(statuses: Mapping[str, InstanceStatus]) -> list[str]:
+    return [name for name, status in statuses.items() if status.left_the_file]

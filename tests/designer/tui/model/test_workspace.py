@@ -57,7 +57,7 @@ async def test_an_edit_shows_against_the_state_without_reading_it(workspace, ben
     checker = BackgroundChecker(workspace, print)
     await checker.check()
     assert workspace.badges["a"].state == "unknown"
-    workspace.note_health({}, {})
+    workspace.set_health({}, {})
     assert workspace.badges["a"].state == "deployed"
     set_args(workspace, "a", text="edited")
     await checker.check()
@@ -80,5 +80,5 @@ async def test_a_backend_that_could_not_be_read_is_tried_again(workspace, bench,
             await checker.check()
     await checker.check()
     assert workspace.badges["a"].state == "unknown"
-    workspace.note_health({}, {})
+    workspace.set_health({}, {})
     assert workspace.badges["a"].state == "deployed"

@@ -70,7 +70,7 @@ async def test_placement_is_a_frame_and_what_serves_a_workload_folds_into_it(tow
         assert [(line.source, line.target) for line in scene.diagram.lines] == [("api", "front")]
         assert "▸ account, service" in user.screen
         await user.goes_to("api")
-        await user.waits_for("Read by")
+        await user.waits_for("Used by")
         await user.presses("z")
         await user.waits_for("k8s.service-account")
         await user.presses("z")
