@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""Converts Kubernetes manifests and Compose projects to graphs, and schemas to units."""

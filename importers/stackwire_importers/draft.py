@@ -1,4 +1,4 @@
-"""The graph as it takes shape: which object has become which instance."""
+"""The graph that an import is building, and its conversion to readable YAML."""
 
 import re
 from collections import Counter, defaultdict
@@ -13,16 +13,16 @@ from stackwire.graph.expand.expressions import OPENING, escaped
 from stackwire.graph.model import FORMAT
 from stackwire.graph.outline import wires_of
 from stackwire.kit.names import CLUSTER_WIDE_KINDS
-from stackwire_importers.manifests.cleaning import Manifest
 
-# MERGED stackwire_designer.importing.draft: The graph as it takes shape: which object has become which instance.
-
-
+Manifest = dict[str, Any]
 Args = dict[str, Any]
 ArgPath = tuple[str, ...]
 WORKLOAD_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob")
 CRD = "CustomResourceDefinition"
-# Others have kinds of these names too: Knative a Service, Istio a Gateway, Calico a NetworkPolicy.
+HOST_WORDS = re.compile(r"HOST|ADDR|SERVER|SERVICE|ENDPOINT|UR[LI]|BROKER", re.IGNORECASE)
+"""Matches the names of environment variables that usually hold a host name."""
+# The API group of each built-in kind. Other projects reuse these names: Knative has a Service,
+# Istio a Gateway, and Calico a NetworkPolicy.
 _GROUP_OF = {
     **dict.fromkeys(("Namespace", "ServiceAccount", "ConfigMap", "Secret", "Service"), ""),
     **dict.fromkeys(("Deployment", "StatefulSet", "DaemonSet"), "apps"),
@@ -36,12 +36,21 @@ _LOOKUPS = {
     "ConfigMap": ("k8s.existing-config-map", "config"),
 }
 
+Labels = frozenset[tuple[str, str]]
+_LABEL_ARGS = ("labels", "pod_labels", "selector")
+_MIN_SAVED_CHARACTERS = 200
+"""The number of characters that a YAML anchor must save to be worth adding."""
+_MAX_ANCHORS = 12
+_MAX_COMPARED_LABEL_SETS = 60
+
 
 class UnsupportedObject(Exception):
-    """An object is one that its unit cannot make."""
+    """A Kubernetes object cannot be expressed with the typed unit for its kind."""
 
 
 class ObjectKey(NamedTuple):
+    """The identity of a Kubernetes object among the imported manifests."""
+
     kind: str
     namespace: str
     name: str
@@ -56,6 +65,7 @@ class ObjectKey(NamedTuple):
         return cls(qualified, str(namespace), metadata["name"])
 
     def sibling(self, kind: str, name: object) -> "ObjectKey":
+        """Return the key of another object in the same namespace."""
         return ObjectKey(kind, "" if kind in CLUSTER_WIDE_KINDS else self.namespace, str(name))
 
     def __str__(self) -> str:
@@ -64,17 +74,20 @@ class ObjectKey(NamedTuple):
 
 @dataclass
 class Fallbacks:
-    """What earlier drafts have shown not to fit."""
+    """The objects and args that failed verification, to import differently in the next draft."""
 
     untyped: set[ObjectKey] = field(default_factory=set)
+    """The objects to keep as plain manifests instead of typed instances."""
     separate: set[ObjectKey] = field(default_factory=set)
-    """These cannot be a part of another object's instance."""
+    """The objects that must not be merged into another object's instance."""
     omitted_args: dict[ObjectKey, set[ArgPath]] = field(default_factory=lambda: defaultdict(set))
-    """Of each workload, the args that are left to its patch."""
+    """For each workload, the args to leave out, so that its `patch` sets those fields instead."""
 
 
 @dataclass
 class Draft:
+    """A graph under construction, which tracks the instance that each imported object became."""
+
     objects: dict[ObjectKey, Manifest] = field(default_factory=dict)
     fallbacks: Fallbacks = field(default_factory=Fallbacks)
     is_inlining: bool = True
@@ -82,24 +95,26 @@ class Draft:
         default_factory=lambda: {"cluster": {"unit": "k8s.existing-cluster"}}
     )
     names: dict[ObjectKey, str] = field(default_factory=dict)
-    """Of the typed instances that make each object, or that look it up."""
+    """The name of the typed instance that creates or looks up each object."""
     inline: dict[ObjectKey, str] = field(default_factory=dict)
-    """For a service or a route that its workload makes, the arg that holds it."""
+    """For each service or route declared inside its workload, the name of the arg that holds it."""
     parts: dict[ObjectKey, str] = field(default_factory=dict)
-    """Of the instances that make an object on the side, as a workload makes its autoscaler."""
+    """For each secondary object, such as an autoscaler, the name of the instance that creates it.
+    """
     plain: dict[ObjectKey, str] = field(default_factory=dict)
-    """Of the instances that hold an object as a manifest."""
+    """For each object kept as a plain manifest, the name of its `k8s.manifest` instance."""
     sections: Args = field(default_factory=dict)
-    """The graph's other keys, such as `sources`."""
+    """The graph file's top-level sections other than `instances`, such as `sources`."""
     secrets: dict[str, Secret] = field(default_factory=dict)
     files: dict[str, bytes] = field(default_factory=dict)
-    """By their paths from the graph's folder."""
+    """The contents of the extra files to write, by path relative to the graph's folder."""
     notes: list[str] = field(default_factory=list)
 
     def of_kinds(self, *kinds: str) -> Iterator[tuple[ObjectKey, Manifest]]:
-        return ((key, each) for key, each in self.objects.items() if key.kind in kinds)
+        return ((key, manifest) for key, manifest in self.objects.items() if key.kind in kinds)
 
     def can_merge(self, key: ObjectKey) -> bool:
+        """Return whether the object may be merged into another object's instance."""
         is_taken = key in self.parts or key in self.fallbacks.untyped | self.fallbacks.separate
         return key in self.objects and not is_taken
 
@@ -111,47 +126,54 @@ class Draft:
         return args[self.inline[key]] if key in self.inline else args
 
     def fresh_name(self, wanted: str, suffix: str) -> str:
-        """Return a name that no instance has yet. Workloads come first for their plain names."""
+        """Return an unused instance name. Workloads have priority for names without a suffix."""
         stem = instance_name(wanted)
-        rivals = () if suffix == "workload" else self.of_kinds(*WORKLOAD_KINDS)
-        taken = {*self.instances, *(key.name for key, _ in rivals)}
+        workloads = () if suffix == "workload" else self.of_kinds(*WORKLOAD_KINDS)
+        taken = {*self.instances, *(key.name for key, _ in workloads)}
         numbered = (f"{stem}-{suffix}-{number}" for number in count(2))
-        return next(it for it in chain([stem, f"{stem}-{suffix}"], numbered) if it not in taken)
+        return next(
+            name for name in chain([stem, f"{stem}-{suffix}"], numbered) if name not in taken
+        )
 
     def add(
         self, key: ObjectKey, unit: str, suffix: str, args: Args, inputs: Args | None = None
     ) -> str:
-        """Add an instance. Without inputs of its own, it is wired to its namespace."""
-        placed = self.placement(key.namespace) if inputs is None else inputs
+        """Add an instance for an object and return its name. `inputs` defaults to its namespace."""
+        wires = self.placement(key.namespace) if inputs is None else inputs
         name = self.fresh_name(key.name, suffix)
         own_name = {"name": None if name == key.name else key.name}
-        marks = labels_and_annotations(self.objects[key]) if key in self.objects else {}
+        metadata = labels_and_annotations(self.objects[key]) if key in self.objects else {}
         self.instances[name] = {
             "unit": unit,
-            "inputs": placed,
-            "args": non_empty(own_name | args | marks),
+            "inputs": wires,
+            "args": non_empty(own_name | args | metadata),
         }
         self.names[key] = name
         return name
 
     def add_inline(self, key: ObjectKey, workload: ObjectKey, arg: str, args: Args) -> None:
-        """Have a workload make the object. Its labels must include the workload's."""
-        outer = labels_and_annotations(self.objects[workload]).get("labels", {})
-        marks = labels_and_annotations(self.objects[key])
-        own = {name: it for name, it in marks.get("labels", {}).items() if outer.get(name) != it}
+        """Declare an object inside its workload's args. It must have the workload's labels."""
+        inherited = labels_and_annotations(self.objects[workload]).get("labels", {})
+        metadata = labels_and_annotations(self.objects[key])
+        own = {
+            name: value
+            for name, value in metadata.get("labels", {}).items()
+            if inherited.get(name) != value
+        }
         own_name = {"name": None if key.name == workload.name else key.name}
-        self.args_of(workload)[arg] = non_empty(own_name | args | marks | {"labels": own})
+        self.args_of(workload)[arg] = non_empty(own_name | args | metadata | {"labels": own})
         self.names[key] = self.names[workload]
         self.inline[key] = arg
 
     def has_label_keys_of(self, key: ObjectKey, other: ObjectKey) -> bool:
         own, others = (
-            labels_and_annotations(self.objects[each]).get("labels", {}) for each in (key, other)
+            labels_and_annotations(self.objects[holder]).get("labels", {})
+            for holder in (key, other)
         )
         return bool(own.keys() >= others.keys())
 
     def placement(self, namespace: str) -> Args:
-        """Return the inputs that put an object there."""
+        """Return the inputs that put an instance in a namespace, or for "" in the cluster."""
         key = ObjectKey("Namespace", "", namespace)
         if namespace and key not in self.names:
             name = self.names[key] = self.fresh_name(namespace, "namespace")
@@ -168,21 +190,24 @@ class Draft:
         return {"namespace": self.names[key]} if namespace else {"cluster": "cluster"}
 
     def config_source(self, key: ObjectKey) -> str:
-        """Return the instance that gives a config map or a secret. It may have to look that up."""
+        """Return the instance for a ConfigMap or Secret, adding a lookup if there is none yet."""
         if key not in self.names:
             unit, suffix = _LOOKUPS[key.kind]
             name = self.add(key, unit, suffix, {"optional": True})
-            for mark in ("labels", "annotations"):
-                self.instances[name]["args"].pop(mark, None)
+            for part in ("labels", "annotations"):
+                self.instances[name]["args"].pop(part, None)
             if key not in self.objects:
-                self.notes.append(f"{key}: something else must make it; {name} looks it up")
+                self.notes.append(
+                    f"{key}: is used but was not imported, so create it separately. The instance "
+                    f"{name} looks it up"
+                )
         return self.names[key]
 
     def is_typed(self, key: ObjectKey) -> bool:
         return key in self.names and key in self.objects and key not in self.fallbacks.untyped
 
     def wire(self, dependent: str, port: str, source: str) -> bool:
-        """Add a wire to a port that takes several, unless that makes a cycle."""
+        """Add `source` to a list input of `dependent`. Return False if that would make a cycle."""
         if self.depends_on(source, dependent):
             return False
         inputs = self.instances[dependent].setdefault("inputs", {})
@@ -191,15 +216,37 @@ class Draft:
         return True
 
     def depends_on(self, dependent: str, source: str) -> bool:
-        """Whether the one is the other, or lies downstream of it."""
+        """Return whether `dependent` is `source`, or depends on it directly or indirectly."""
         seen = {dependent}
         pending = [dependent]
         while pending and source not in seen:
             given = self.instances[pending.pop()].get("inputs", {}).values()
-            sources = {wire for each in given for _, wire in wires_of(each)}
+            sources = {wire for value in given for _, wire in wires_of(value)}
             pending += sources - seen
             seen |= sources
         return source in seen
+
+
+class Expression(str):
+    """A string in which `${{` starts a graph expression. In other strings, `${{` gets escaped."""
+
+
+def graph_text(name: str, instances: dict[str, Args], sections: Args) -> str:
+    """Return the YAML text of a graph file, with repeated inputs and labels factored out."""
+    bodies: dict[str, Args] = _escape_expressions(instances)
+    anchors = dict(_share_labels(bodies))
+    defaults = _share_placement(bodies)
+    first = {key: value for key, value in sections.items() if key != "environments"}
+    lines = document_text({"format": FORMAT, "name": name, **first, **defaults}).splitlines()
+    for anchor, labels in anchors.items():
+        head, *rest = entry_lines(f"x-{anchor}", labels, 0)
+        lines += [head.replace(":", f": &{anchor}", 1), *rest]
+    lines.append("instances:")
+    for instance, body in bodies.items():
+        is_short = body["unit"] not in ("k8s.workload", "k8s.existing-cluster")
+        lines += entry_lines(instance, non_empty(body), 2, as_block=not is_short)
+    last = {key: value for key, value in sections.items() if key == "environments"}
+    return "\n".join(lines) + "\n" + document_text(last)
 
 
 def instance_name(text: str) -> str:
@@ -226,7 +273,7 @@ def pod_of(workload: Manifest) -> Manifest:
 
 
 def containers_of(pod: Manifest) -> list[Manifest]:
-    """Return a pod's containers, in the order in which a workload's args have them."""
+    """Return a pod's containers, followed by its init containers."""
     return [*pod["containers"], *pod.get("initContainers", ())]
 
 
@@ -235,40 +282,11 @@ def non_empty(fields: Args) -> Args:
 
 
 def pick(source: Manifest | None, **names: str) -> Args:
-    """Return fields of the source under new names: `pick(probe, period="periodSeconds")`."""
+    """Return the non-empty fields of `source` under new names.
+
+    For example, `pick(probe, period="periodSeconds")` returns `{"period": 10}`.
+    """
     return non_empty({new: (source or {}).get(old) for new, old in names.items()})
-
-
-# MERGED stackwire_designer.importing.writing: A draft as the text that a person would have written.
-
-
-Labels = frozenset[tuple[str, str]]
-_LABEL_ARGS = ("labels", "pod_labels", "selector")
-_MIN_SAVED_CHARACTERS = 200
-"""How many characters an anchor must save."""
-_MAX_ANCHORS = 12
-_MAX_COMPARED_LABEL_SETS = 60
-
-
-class Expression(str):
-    """A text whose `${{` is meant. In any other, it is the manifest's own."""
-
-
-def graph_text(name: str, instances: dict[str, Args], sections: Args) -> str:
-    bodies: dict[str, Args] = _escape_expressions(instances)
-    anchors = dict(_share_labels(bodies))
-    defaults = _share_placement(bodies)
-    first = {key: value for key, value in sections.items() if key != "environments"}
-    lines = document_text({"format": FORMAT, "name": name, **first, **defaults}).splitlines()
-    for anchor, labels in anchors.items():
-        head, *rest = entry_lines(f"x-{anchor}", labels, 0)
-        lines += [head.replace(":", f": &{anchor}", 1), *rest]
-    lines.append("instances:")
-    for each, body in bodies.items():
-        is_short = body["unit"] not in ("k8s.workload", "k8s.existing-cluster")
-        lines += entry_lines(each, non_empty(body), 2, as_block=not is_short)
-    last = {key: value for key, value in sections.items() if key == "environments"}
-    return "\n".join(lines) + "\n" + document_text(last)
 
 
 def _escape_expressions(data: Any) -> Any:
@@ -276,19 +294,23 @@ def _escape_expressions(data: Any) -> Any:
         return {_escape_expressions(key): _escape_expressions(value) for key, value in data.items()}
     if isinstance(data, list):
         return list(map(_escape_expressions, data))
-    is_mistakable = isinstance(data, str) and OPENING in data and not isinstance(data, Expression)
-    return escaped(data) if is_mistakable else data
+    needs_escaping = isinstance(data, str) and OPENING in data and not isinstance(data, Expression)
+    return escaped(data) if needs_escaping else data
 
 
 def _share_placement(bodies: dict[str, Args]) -> Args:
-    """Move the commonest place into `defaults`."""
+    """Remove the most common namespace or cluster input, and return it as a `defaults` section."""
     placeable = [
         body["inputs"]
         for body in bodies.values()
         if "inputs" in body and not body["unit"].endswith("namespace")
     ]
-    namespaces = Counter(("namespace", it["namespace"]) for it in placeable if "namespace" in it)
-    clusters = Counter(("cluster", it["cluster"]) for it in placeable if "cluster" in it)
+    namespaces = Counter(
+        ("namespace", inputs["namespace"]) for inputs in placeable if "namespace" in inputs
+    )
+    clusters = Counter(
+        ("cluster", inputs["cluster"]) for inputs in placeable if "cluster" in inputs
+    )
     for (port, source), number in (namespaces or clusters).most_common(1):
         if number > 1:
             for inputs in placeable:
@@ -296,28 +318,33 @@ def _share_placement(bodies: dict[str, Args]) -> Args:
                     del inputs[port]
             for body in bodies.values():
                 if body["unit"].startswith("k8s.cluster-role"):
-                    body["inputs"].pop("cluster", None)  # A namespace leads to its cluster too.
+                    # A namespace input also provides the cluster.
+                    body["inputs"].pop("cluster", None)
             return {"defaults": {"inputs": {port: source}}}
     return {}
 
 
 def _share_labels(bodies: dict[str, Args]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Put an alias in the place of labels that many have. Yields each anchor and its labels."""
+    """Replace frequently repeated labels with YAML aliases. Yield each anchor and its labels."""
     holders = [body.get("args", {}) for body in bodies.values()]
-    holders += [each[it] for each in holders for it in ("service", "route") if it in each]
-    spots = [(each, arg) for each in holders for arg in _LABEL_ARGS if _are_labels(each.get(arg))]
-    rests = [dict(each[arg]) for each, arg in spots]
-    aliases: list[list[Verbatim]] = [[] for _ in spots]
+    holders += [holder[arg] for holder in holders for arg in ("service", "route") if arg in holder]
+    label_args = [
+        (holder, arg) for holder in holders for arg in _LABEL_ARGS if _are_labels(holder.get(arg))
+    ]
+    remaining = [dict(holder[arg]) for holder, arg in label_args]
+    aliases: list[list[Verbatim]] = [[] for _ in label_args]
     for number in range(1, _MAX_ANCHORS + 1):
-        if not (shared := _most_shared([frozenset(each.items()) for each in rests])):
+        if not (shared := _most_shared([frozenset(labels.items()) for labels in remaining])):
             break
         anchor = "labels" if number == 1 else f"labels-{number}"
-        for index, rest in enumerate(rests):
+        for index, rest in enumerate(remaining):
             if shared <= rest.items():
-                rests[index] = {key: it for key, it in rest.items() if (key, it) not in shared}
+                remaining[index] = {
+                    key: value for key, value in rest.items() if (key, value) not in shared
+                }
                 aliases[index].append(Verbatim(f"*{anchor}"))
         yield anchor, dict(sorted(shared))
-    for (holder, arg), rest, own in zip(spots, rests, aliases, strict=True):
+    for (holder, arg), rest, own in zip(label_args, remaining, aliases, strict=True):
         if len(own) == 1 and not rest:
             holder[arg] = own[0]
         elif own:
@@ -325,16 +352,18 @@ def _share_labels(bodies: dict[str, Args]) -> Iterator[tuple[str, dict[str, str]
 
 
 def _are_labels(value: object) -> bool:
-    return isinstance(value, dict) and all(isinstance(each, str) for each in value.values())
+    return isinstance(value, dict) and all(isinstance(label, str) for label in value.values())
 
 
 def _most_shared(sets: list[Labels]) -> Labels | None:
-    common = [each for each, _ in Counter(sets).most_common(_MAX_COMPARED_LABEL_SETS)]
+    common = [labels for labels, _ in Counter(sets).most_common(_MAX_COMPARED_LABEL_SETS)]
     candidates = dict.fromkeys([*common, *(one & other for one, other in combinations(common, 2))])
 
     def saving(labels: Labels) -> int:
         size = sum(len(key) + len(value) + 4 for key, value in labels)
-        return sum(labels <= each for each in sets) * (size - len("<<: *labels-2, ")) - size
+        return (
+            sum(labels <= label_set for label_set in sets) * (size - len("<<: *labels-2, ")) - size
+        )
 
     best = max(candidates, key=saving, default=None)
     return best if best and saving(best) >= _MIN_SAVED_CHARACTERS else None

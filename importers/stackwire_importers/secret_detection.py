@@ -1,4 +1,4 @@
-"""Guesses which values are secret, since Compose files and pod specs do not mark them."""
+"""Guesses which values are secrets, because Compose files and pod specs do not mark them."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -21,9 +21,9 @@ _RANDOM = re.compile(
 )
 _HARMLESS = re.compile(r"(?i)true|false|yes|no|[01]?")
 _NOT_A_LITERAL = re.compile(r"(?is)\$[({A-Z_].*|[{<%\[\0/].*|[|>][-+]?|null|none|~")
-"""A reference, a template, a path or a YAML block, where a secret could stand."""
+"""Matches values that are not a literal secret: a reference, template, path or YAML block."""
 
-# A command's words are searched as one text, with this character between them. It is in `\s`.
+# A command's words are joined with this character and searched as one text. `\s` matches it.
 _WORD_SEPARATOR = "\x1f"
 _WORD = r"""(?:"(?P<double>[^"\n\x1f]*)"|'(?P<single>[^'\n\x1f]*)'|(?P<bare>[^\s"'&;]+))"""
 _LINE = r"""(?:"(?P<double>[^"\n\x1f]*)"|'(?P<single>[^'\n\x1f]*)'|(?P<bare>[^\n\r\x1f]+))"""
@@ -50,14 +50,14 @@ _SECRET_PATTERNS = [
 
 
 def looks_secret(name: str, value: str | None) -> bool:
-    """Whether a variable is better kept in the encrypted file. Its value may be unknown."""
+    """Return whether a variable belongs in the secrets file. With no value, judge by the name."""
     if value is None:
         return is_secret_name(name) or bool(_NAME.search(name) and not _ABOUT_A_SECRET.search(name))
     return is_secret_value(name, value) or contains_credentials(value)
 
 
 def is_secret_value(name: str, value: str) -> bool:
-    """Whether the whole value of a variable seems to be a secret."""
+    """Return whether the entire value of an environment variable appears to be a secret."""
     return not _HARMLESS.fullmatch(value) and (
         looks_secret(name, None) or bool(_RANDOM.fullmatch(value))
     )
@@ -68,16 +68,16 @@ def contains_credentials(text: str) -> bool:
 
 
 def with_secrets_replaced(words: Sequence[str], replace: Callable[[str, str], str]) -> list[str]:
-    """Return a command's words, or a single text, with a replacement for each secret in them.
+    """Return the words of a command, or a single text, with each secret in them replaced.
 
-    `replace` is given a name for the secret, and its value.
+    `replace` receives a name for the secret and its value, and returns the replacement.
     """
     if not words or any(_WORD_SEPARATOR in word for word in words):
         return list(words)
     text = _WORD_SEPARATOR.join(words)
     pieces = []
     position = 0
-    for start, end, name in sorted(_secrets_in(text), key=lambda it: (it[0], -it[1])):
+    for start, end, name in sorted(_secrets_in(text), key=lambda span: (span[0], -span[1])):
         if start >= position:
             pieces += [text[position:start], replace(name, text[start:end])]
             position = end
@@ -85,15 +85,15 @@ def with_secrets_replaced(words: Sequence[str], replace: Callable[[str, str], st
 
 
 def _secrets_in(text: str) -> Iterator[tuple[int, int, str]]:
-    """Yield the start, the end and a name of each secret in a command or a config file."""
-    for place in _SECRET_PATTERNS:
+    """Yield the start, end and name of each secret found in a command or a config file."""
+    for pattern in _SECRET_PATTERNS:
         position = 0
-        while found := place.search(text, position):
+        while found := pattern.search(text, position):
             name = found.groupdict().get("name", "password")
             assert found.lastgroup
             value = found[found.lastgroup]
             position = found.end()
             if not is_secret_name(name):
-                position = found.end("name")  # Its value may hold another: `--set=token=…`.
+                position = found.end("name")  # The value may contain a secret: `--set=token=…`.
             elif not (_HARMLESS.fullmatch(value) or _NOT_A_LITERAL.fullmatch(value)):
                 yield *found.span(found.lastgroup), name

@@ -1,4 +1,4 @@
-"""Where manifests come from: files, standard input, a kustomization, an installed Helm release."""
+"""Reads the input of an import: files, standard input, a kustomization or a Helm release."""
 
 import json
 import subprocess
@@ -30,14 +30,14 @@ _TIMEOUT_SECONDS = 300
 
 @dataclass
 class Sources:
-    """All that an import is given."""
+    """The manifests and Compose files to import."""
 
     on_progress: Callable[[str], None]
     manifests: list[SourcedManifest] = field(default_factory=list)
     compose_files: list[tuple[Path, YamlMap]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     is_installed: bool = False
-    """They are a Helm release's, whose hooks for a first install have run."""
+    """Whether the manifests come from an installed Helm release, whose install hooks have run."""
 
     def add(self, name: str) -> None:
         """Add a file, a folder, or `-` for standard input."""
@@ -47,7 +47,7 @@ class Sources:
                 self._add_text(decode_text(sys.stdin.buffer).text, "standard input", Path("-"))
         elif path.name in _KUSTOMIZATIONS and path.is_file():
             self._add_kustomization(path.parent)
-        elif any((path / each).is_file() for each in _KUSTOMIZATIONS):
+        elif any((path / file_name).is_file() for file_name in _KUSTOMIZATIONS):
             self._add_kustomization(path)
         else:
             for file in _files_in(path):
@@ -55,14 +55,20 @@ class Sources:
                     self._add_text(read_text(file).text, str(file), file)
 
     def add_release(self, name: str, namespace: str | None, context: str | None) -> None:
-        """Add what Helm has recorded of a release, in the cluster of the user's kubeconfig."""
+        """Add the manifests of an installed Helm release, using the user's kubeconfig."""
         flags = {"--namespace": namespace, "--kube-context": context}
         given = [f"{flag}={value}" for flag, value in flags.items() if value]
         release = json.loads(self._output(HELM, "status", "--output=json", *given, "--", name))
         if (status := release["info"]["status"]) != "deployed":
-            cause = f"the release {name} is {status}, so its record may not be what runs"
-            raise Invalid(cause, "Finish it with Helm, or roll it back, and import it then.")
-        texts = [release.get("manifest", ""), *(it["manifest"] for it in release.get("hooks", ()))]
+            cause = (
+                f"the Helm release {name} has the status {status}, so its manifests may differ "
+                "from what is running"
+            )
+            raise Invalid(cause, "Complete or roll back the release with Helm, and then import it.")
+        texts = [
+            release.get("manifest", ""),
+            *(hook["manifest"] for hook in release.get("hooks", ())),
+        ]
         origin = f"the release {name}"
         with errors_located_in(origin):
             self._add_text("\n---\n".join(texts), origin, None)
@@ -71,9 +77,15 @@ class Sources:
                 manifest["metadata"].setdefault("namespace", release["namespace"])
         self.is_installed = True
         self.notes += [
-            f"{origin}: what its chart has in crds/ is no part of it, and is not imported",
-            f"{origin}: once the graph has adopted it, do not run `helm uninstall`. Drop Helm's "
-            f"record: kubectl delete secret -n {release['namespace']} -l owner=helm,name={name}",
+            (
+                f"{origin}: CRDs in the chart's crds/ folder are not part of a release, and were not "
+                "imported"
+            ),
+            (
+                f"{origin}: after the graph has adopted the objects, do not run `helm uninstall`. "
+                f"Delete only Helm's record: kubectl delete secret -n {release['namespace']} -l "
+                f"owner=helm,name={name}"
+            ),
         ]
 
     def _add_kustomization(self, folder: Path) -> None:
@@ -82,32 +94,33 @@ class Sources:
             self._add_text(self._output(KUBECTL, "kustomize", str(folder.absolute())), origin, None)
 
     def _add_text(self, text: str, origin: str, file: Path | None) -> None:
-        faults: list[TextError] = []
-        documents = parse(text, faults)
-        if repeats := faults:
-            documents = parse(text, faults := [], last_key_wins=True)
-            if faults:
-                raise faults[0]
+        errors: list[TextError] = []
+        documents = parse(text, errors)
+        if repeats := errors:
+            documents = parse(text, errors := [], last_key_wins=True)
+            if errors:
+                raise errors[0]
             self.notes += [
-                f"{origin}:{each.line}: {each.cause}; the last counts" for each in repeats
+                f"{origin}:{repeat.line}: {repeat.cause}; the last value is used"
+                for repeat in repeats
             ]
         for document in documents:
             if file and isinstance(document, YamlMap) and _is_compose(document):
                 self.compose_files.append((file, document))
                 continue
             for content in objects_in(document):
-                self._name(content)
+                self._fix_generated_name(content)
                 if problem := manifest_fault(content):
                     raise not_an_object(document.line, problem)
                 self.manifests.append(SourcedManifest(f"{origin}:{document.line}", content))
 
-    def _name(self, content: Any) -> None:
-        """Name an object that would get a new name each time: an instance needs one that lasts."""
+    def _fix_generated_name(self, content: Any) -> None:
+        """Replace `generateName` with a fixed name, because an instance needs a stable name."""
         metadata = content.get("metadata") if isinstance(content, dict) else None
         if isinstance(metadata, dict) and "generateName" in metadata and "name" not in metadata:
             metadata["name"] = str(metadata.pop("generateName")).rstrip("-.")
             label = f"{content.get('kind')} {metadata['name']}"
-            self.notes.append(f"{label}: has this name in place of `generateName`")
+            self.notes.append(f"{label}: was given this fixed name instead of `generateName`")
 
     def _output(self, tool: Tool, *words: str) -> str:
         command = [str(tool.ensure(self.on_progress).path), *words]
@@ -116,15 +129,20 @@ class Sources:
                 command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_TIMEOUT_SECONDS
             )
         except subprocess.TimeoutExpired:
-            raise Invalid(f"`{tool.name} {words[0]}` did not finish", "Try it by itself.") from None
+            raise Invalid(
+                f"`{tool.name} {words[0]}` did not finish within {_TIMEOUT_SECONDS} seconds",
+                "Run that command yourself to see why it hangs.",
+            ) from None
         if done.returncode:
-            said = done.stderr.decode(errors="replace").strip()
-            raise Invalid(f"`{tool.name} {words[0]}` failed: {said}", "Mend that, and try again.")
+            stderr = done.stderr.decode(errors="replace").strip()
+            raise Invalid(
+                f"`{tool.name} {words[0]}` failed: {stderr}", "Fix that error, and import again."
+            )
         return done.stdout.decode(errors="replace")
 
 
 def _files_in(path: Path) -> Iterable[Path]:
-    """Return the files that a path means. Of a Compose project, those that Compose would read."""
+    """Return the files to import from a path. In a Compose project, those that Compose reads."""
     for main in (path / name for name in _COMPOSE_FILES):
         if main.is_file():
             overrides = (path / f"{main.stem}.override.{end}" for end in ("yaml", "yml"))
@@ -132,7 +150,11 @@ def _files_in(path: Path) -> Iterable[Path]:
     files = manifest_files(path)
     nested = [str(file.parent) for file in files if file.name in _KUSTOMIZATIONS]
     if nested and path.is_dir():
-        raise Invalid(f"{path} holds kustomizations", f"Name one: {', '.join(nested[:8])}.")
+        raise Invalid(
+            f"the folder {path} has kustomizations in its subfolders, so it cannot be imported "
+            "as a whole",
+            f"Import one of them: {', '.join(nested[:8])}.",
+        )
     return files
 
 

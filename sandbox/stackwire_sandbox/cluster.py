@@ -1,4 +1,8 @@
-"""The few API calls with which the sandbox sets itself up, and serves the cluster."""
+"""Starts the Kubernetes components of the sandbox, and calls its API server.
+
+The control plane is etcd, the API server, the controller manager and the scheduler. The node is
+containerd, the kubelet, kube-proxy and CoreDNS.
+"""
 
 import json
 import os
@@ -23,29 +27,33 @@ from stackwire_sandbox.layout import (
     free_port,
 )
 
-# MERGED stackwire_engine.sandbox.admin_api: The few API calls with which the sandbox sets itself up, and serves the cluster.
+_START_SECONDS = 120
+
+RUNTIME_SOCKET = "/run/containerd/containerd.sock"
 
 
 class AdminApi:
+    """A minimal client for the sandbox's Kubernetes API, with the admin's credentials."""
+
     def __init__(self, layout: Layout) -> None:
         self._port = layout.ports["api"]
         self._tls = ssl.create_default_context(cafile=layout.pki / "ca.crt")
         self._tls.load_cert_chain(layout.pki / "admin.crt", layout.pki / "admin.key")
 
     def get(self, path: str) -> Any:
-        """Return the answer, or None while the server cannot give one."""
+        """Return the API server's response, or None if the request fails."""
         try:
             return self.call("GET", path)
         except (OSError, HTTPException):
             return None
 
     def follow(self, collection: str, handle: Callable[[Any], None]) -> None:
-        """From now on, have each object handled as it is, and again whenever it changes."""
+        """Watch a collection in a thread, calling `handle` for each existing or changed object."""
 
         def watch() -> None:
             with closing(HTTPSConnection("127.0.0.1", self._port, context=self._tls)) as connection:
-                # Without a version, the server waits for its cache to be proven fresh. With an old
-                # etcd that never happens, unless an object of this kind changes.
+                # Without a resourceVersion, the server waits until its cache is proven fresh. With
+                # an old etcd, that happens only when an object of this kind changes.
                 connection.request("GET", f"{collection}?watch=true&resourceVersion=0")
                 for change in map(json.loads, connection.getresponse()):
                     if change.get("type") in ("ADDED", "MODIFIED"):
@@ -53,7 +61,7 @@ class AdminApi:
 
         def watch_forever() -> None:
             while True:
-                # A new watch begins with every object, and so tries again what has failed.
+                # A new watch lists every object again, which retries any that failed.
                 with suppress(OSError, HTTPException, ValueError):
                     watch()
                 time.sleep(0.2)
@@ -76,19 +84,15 @@ class AdminApi:
         return json.loads(text) if text.startswith("{") else text
 
 
-# MERGED stackwire_engine.sandbox.daemons: Starts the sandbox's programs, each with a log of its own.
-
-
-_START_SECONDS = 120
-
-
 class Daemons:
+    """Starts the sandbox's background programs, each with its own log file."""
+
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._running: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self, name: str, *args: str | Path, env: dict[str, str] | None = None) -> None:
-        """Start a program, in place of any that runs under this name."""
+        """Start a program, after killing any that is already running under this name."""
         if earlier := self._running.get(name):
             earlier.kill()
             earlier.wait()
@@ -104,19 +108,18 @@ class Daemons:
             for name, process in self._running.items():
                 if process.poll() is not None:
                     last_lines = (self._layout.folder / f"{name}.log").read_text().splitlines()[-5:]
-                    raise SystemExit("\n".join([f"{name} stopped:", *last_lines]))
+                    raise SystemExit(
+                        "\n".join([f"{name} exited unexpectedly. The end of its log:", *last_lines])
+                    )
             if time.monotonic() > deadline:
                 raise SystemExit(f"{what} was not ready after {_START_SECONDS} seconds")
             time.sleep(0.1)
 
 
-# MERGED stackwire_engine.sandbox.control_plane: etcd, the API server, the controller manager and the scheduler.
-
-
 def start_control_plane(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
     pki = layout.pki
     clients, peers = (f"https://127.0.0.1:{free_port()}" for _ in range(2))
-    # With certificates even on loopback: other users of the machine can connect there too.
+    # Require TLS even on loopback, because other users of the machine can connect to it.
     etcd_tls = [
         f"cert-file={pki}/server.crt",
         f"key-file={pki}/server.key",
@@ -174,18 +177,6 @@ def start_control_plane(layout: Layout, daemons: Daemons, api: AdminApi) -> None
     daemons.start("kube-scheduler", *shared)
 
 
-# MERGED stackwire_engine.sandbox.node: The container runtime, the kubelet, kube-proxy and DNS.
-
-
-RUNTIME_SOCKET = "/run/containerd/containerd.sock"
-
-
-def import_command(layout: Layout, socket: str) -> list[str | Path]:
-    """Return a command that imports the image archive on its standard input."""
-    ctr = layout.programs["containerd"].with_name("ctr")
-    return [ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", "-"]
-
-
 def start_runtime(layout: Layout, daemons: Daemons) -> None:
     folder = layout.folder
     for family in ("iptables", "ip6tables"):
@@ -197,7 +188,7 @@ def start_runtime(layout: Layout, daemons: Daemons) -> None:
         {"type": "portmap", "capabilities": {"portMappings": True}},
     ]
     (folder / "cni").mkdir()
-    # The newest version that plug-ins before 1.0, as in Ubuntu 22.04, speak too.
+    # The newest CNI version that plugins older than 1.0, as in Ubuntu 22.04, support.
     network = {"cniVersion": "0.4.0", "name": "sandbox", "plugins": plugins}
     (folder / "cni" / "sandbox.conflist").write_text(json.dumps(network))
     settings = {
@@ -260,8 +251,7 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
     )
     daemons.start("coredns", "-conf", "Corefile")
     daemons.wait_for("the node", lambda: _is_schedulable(api))
-    # Without br_netfilter, an answer that crosses the bridge from pod to pod is not translated
-    # back.
+    # Without br_netfilter, NAT is not reversed for replies that cross the bridge between pods.
     masquerade = [] if isolation.filters_bridged_traffic() else ["--masquerade-all"]
     daemons.start(
         "kube-proxy",
@@ -269,11 +259,17 @@ def start_node(layout: Layout, daemons: Daemons, api: AdminApi) -> None:
         f"--cluster-cidr={POD_RANGE}",
         "--oom-score-adj=0",
         *masquerade,
-        # Zero leaves these settings of the host's kernel alone.
+        # Zero stops kube-proxy from changing these settings of the host's kernel.
         "--conntrack-max-per-core=0",
         "--conntrack-tcp-timeout-established=0",
         "--conntrack-tcp-timeout-close-wait=0",
     )
+
+
+def import_command(layout: Layout, socket: str) -> list[str | Path]:
+    """Return a command that imports the image archive on its standard input."""
+    ctr = layout.programs["containerd"].with_name("ctr")
+    return [ctr, "--address", socket, "--namespace", "k8s.io", "images", "import", "-"]
 
 
 def _is_schedulable(api: AdminApi) -> bool:

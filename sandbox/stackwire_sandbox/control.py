@@ -1,4 +1,4 @@
-"""Starts, finds, feeds and stops the sandbox."""
+"""Starts, finds and stops the sandbox, and loads images and manifests into it."""
 
 import os
 import shutil
@@ -25,18 +25,18 @@ from stackwire_engine.system import ProcessId, file_lock, kill_session, sandbox_
 from stackwire_engine.tools.catalogue import CONTROL_PLANE_TOOLS, KUBECTL, NODE_TOOLS
 from stackwire_engine.tools.sources import ProgressCallback, SourceUnavailable, run_step
 from stackwire_sandbox import images, isolation
-from stackwire_sandbox import isolation as cgroups
 from stackwire_sandbox.layout import Layout, listen
 
 NO_NODE = (
-    "The sandbox has no node, which takes root on Linux: objects are stored, and pods stay Pending."
+    "The sandbox has no node, because a node needs root on Linux. Objects are stored, but pods "
+    "stay Pending."
 )
 _PREFERRED_PORTS = {"api": 16443, "http": 18080, "https": 18443, "tcp": 19000, "proxy": 13128}
 
 
 @dataclass(frozen=True)
 class Sandbox:
-    """A sandbox that is up."""
+    """A running sandbox."""
 
     layout: Layout
     supervisor: psutil.Process
@@ -59,12 +59,15 @@ class Sandbox:
 
         archives = [file for file in files if file.is_file() and tarfile.is_tarfile(file)]
         for archive in archives:
-            command = import_command(self.layout, f"/proc/{self._init().pid}/root{RUNTIME_SOCKET}")
+            command = import_command(
+                self.layout, f"/proc/{self._init_process().pid}/root{RUNTIME_SOCKET}"
+            )
             with archive.open("rb") as content:
                 done = subprocess.run(command, stdin=content, capture_output=True, text=True)
             if done.returncode:
                 raise Invalid(
-                    f"{archive}: {done.stderr.strip()}", "Give an OCI or `docker save` archive."
+                    f"cannot load the image archive {archive}: {done.stderr.strip()}",
+                    "Pass an OCI archive, or one from `docker save`.",
                 )
         if manifests := [f"--filename={file.absolute()}" for file in files if file not in archives]:
             kubectl = [str(KUBECTL.ensure(progress).path), f"--kubeconfig={self.layout.kubeconfig}"]
@@ -77,22 +80,22 @@ class Sandbox:
                     )
             except SourceUnavailable as error:
                 raise Invalid(
-                    str(error), "Give image archives, manifests, or folders of manifests."
+                    str(error), "Pass image archives, manifests, or folders of manifests."
                 ) from None
             if self.layout.has_node:
                 self.layout.ready_marker.unlink(missing_ok=True)
-                self._init().send_signal(signal.SIGHUP)
+                self._init_process().send_signal(signal.SIGHUP)
                 self._await_ready()
 
     def load_control_plane_image(self, progress: ProgressCallback) -> None:
-        """Load the image that hosted clusters run.
+        """Build and load the control plane image that hosted clusters run.
 
-        It is large, and so is assembled only when one is wanted.
+        The image is large, so it is built only when a graph needs it.
         """
         folder = self.layout.folder
         with file_lock(folder / "image.lock"):
             if not (marker := folder / "control-plane.loaded").exists():
-                progress("Assembling a control plane's image")
+                progress("Building the control plane image")
                 programs = [self.layout.programs[tool.name] for tool in CONTROL_PLANE_TOOLS]
                 layer = images.busybox_layer(self.layout.programs["busybox"], programs)
                 images.write_image(
@@ -106,42 +109,47 @@ class Sandbox:
                 marker.touch()
 
     def allow_machines(self, progress: ProgressCallback) -> None:
-        """Get the system that machines start from. It is installed only when one is wanted."""
+        """Install the base file system for the sandbox's machines, when a graph first needs one."""
         from stackwire_sandbox.machines.system import MACHINE_SYSTEM
 
         if not self.layout.has_node:
             raise StackwireError(
-                "this graph makes machines, and a sandbox without a node can have none",
+                "this graph creates machines, but the sandbox was started without the node that "
+                "runs them",
                 "Run `stackwire sandbox down`, and start it again as root on Linux.",
             )
         if not self.layout.machine_server_socket.exists():
             raise StackwireError(
-                "this sandbox was started by a release that makes no machines",
-                "Run `stackwire sandbox down`, which deletes all that it holds, and run again.",
+                "the running sandbox was started by an older Stackwire release that cannot "
+                "create machines",
+                "Run `stackwire sandbox down`, which deletes everything in the sandbox, and try "
+                "again.",
             )
         system = MACHINE_SYSTEM.ensure(progress).path
         with suppress(FileExistsError):
             self.layout.machine_system.symlink_to(system)
 
     def exec(self, command: Sequence[str], progress: ProgressCallback) -> NoReturn:
-        """Replace this process by the command, in the cluster's network and with its kubeconfig."""
+        """Replace this process with the command, using the sandbox's network and kubeconfig."""
         folder = KUBECTL.ensure(progress).path.parent
         path = f"{folder}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         if self.layout.has_node:
-            isolation.enter_network(self._init().pid, self.layout.folder / "resolv.conf")
+            isolation.enter_network(self._init_process().pid, self.layout.folder / "resolv.conf")
         env = os.environ | {"KUBECONFIG": str(self.layout.kubeconfig), "PATH": path}
         env["CURL_CA_BUNDLE"] = f"{self.layout.authority}.crt"
         try:
             os.execvpe(command[0], list(command), env)
         except OSError as error:
             raise Invalid(
-                f"{command[0]!r} cannot be run: {error.strerror}", "Check the command."
+                f"cannot run the command {command[0]!r}: {error.strerror}",
+                "Check that the program is installed and on PATH.",
             ) from None
 
-    def _init(self) -> psutil.Process:
+    def _init_process(self) -> psutil.Process:
         if not self.layout.has_node:
             raise StackwireError(
-                "this needs the sandbox's node", "Start the sandbox as root on Linux."
+                "this operation needs a node, but the sandbox is running without one",
+                "Run `stackwire sandbox down`, and start it again as root on Linux.",
             )
         return self.supervisor.children()[0]
 
@@ -154,15 +162,15 @@ class Sandbox:
                     .read_text(errors="replace")
                     .splitlines()[-8:]
                 )
-                remedy = "For a control plane alone, run `stackwire sandbox up --no-node`."
+                remedy = "To start only the control plane, run `stackwire sandbox up --no-node`."
                 cause = "\n  ".join(["the sandbox did not start:", *log])
                 raise StackwireError(cause, remedy if self.layout.has_node else "Try again.")
-            progress("Starting the sandbox")  # It raises once the command is cancelled.
+            progress("Starting the sandbox")  # Raises if the command was cancelled.
             time.sleep(0.1)
 
 
 def up(progress: ProgressCallback, *, node: bool = True, policies: bool = True) -> Sandbox:
-    """Return the sandbox, started if need be, and ready."""
+    """Start the sandbox if it is not running, wait until it is ready, and return it."""
     with file_lock(_lock_file(), lambda: progress("Waiting for the sandbox")):
         if sandbox := Sandbox.find():
             sandbox._await_ready(progress)
@@ -178,7 +186,7 @@ def up(progress: ProgressCallback, *, node: bool = True, policies: bool = True) 
 
 
 def down() -> bool:
-    """Stop the sandbox and delete all that it holds. Returns whether it was up."""
+    """Stop the sandbox and delete everything in it. Return whether it was running."""
     with file_lock(_lock_file()):
         was_up = Sandbox.find() is not None
         _tear_down()
@@ -207,20 +215,21 @@ def _start(has_node: bool, policies: bool, progress: ProgressCallback) -> Sandbo
     sandbox_id = token_hex(4)
     if folder.exists() and any(folder.iterdir()):
         raise Invalid(
-            f"{folder} holds files that are not a sandbox's", "Point STACKWIRE_SANDBOX elsewhere."
+            f"cannot start the sandbox in {folder}, because that folder contains other files",
+            "Set STACKWIRE_SANDBOX to an empty folder.",
         )
     path = [
         folder / "bin",
         *(program.path.parent for name, program in programs.items() if name != "bridge"),
     ]
     env = {"HOME": str(folder), "KUBECONFIG": str(folder / "kubeconfig")}
-    env["GOGC"] = "300"  # Spares a fifth of the daemons' CPU time, which they share with Pulumi.
+    env["GOGC"] = "300"  # Saves a fifth of the daemons' CPU time, which Pulumi also needs.
     env["PATH"] = os.pathsep.join([*map(str, dict.fromkeys(path)), "/usr/sbin:/usr/bin:/sbin:/bin"])
     for program in programs.values():
         env |= program.env
     with ExitStack() as closing:
-        # Without a node the port is let go until the API server takes it, so it is not one that
-        # others prefer too.
+        # Without a node, the port is released until the API server binds it. Use a random port
+        # then, because another sandbox could take a preferred one in that gap.
         wanted = _PREFERRED_PORTS if has_node else {"api": 0}
         listeners = {name: closing.enter_context(listen(port)) for name, port in wanted.items()}
         membership = Path("/proc/self/cgroup").read_text() if has_node else ""
@@ -230,7 +239,7 @@ def _start(has_node: bool, policies: bool, progress: ProgressCallback) -> Sandbo
             has_node=has_node,
             ports={name: listener.getsockname()[1] for name, listener in listeners.items()},
             programs={name: program.path for name, program in programs.items()},
-            cgroups=cgroups.choose_cgroups(f"stackwire-{sandbox_id}", membership)
+            cgroups=isolation.choose_cgroups(f"stackwire-{sandbox_id}", membership)
             if has_node
             else [],
             enforces_policies=has_node and policies,
@@ -239,7 +248,7 @@ def _start(has_node: bool, policies: bool, progress: ProgressCallback) -> Sandbo
         folder.chmod(0o700)
         (folder / "bin").mkdir()
         write_atomically(layout.state_key, StateKey().passphrase.encode(), mode=0o600)
-        # Without a node there is nothing to relay: the API server takes the port itself.
+        # Without a node there is nothing to relay: the API server binds the port itself.
         inherited = {name: listener.fileno() for name, listener in listeners.items() if has_node}
         if has_node:
             inherited["fetcher"] = closing.enter_context(_start_fetcher(folder)).fileno()
@@ -268,7 +277,10 @@ def _start(has_node: bool, policies: bool, progress: ProgressCallback) -> Sandbo
 
 
 def _start_fetcher(folder: Path) -> socket.socket:
-    """Start it, with the user's own environment. It lives as long as the line that is returned."""
+    """Start the fetcher process with the user's environment variables.
+
+    The fetcher exits when the returned socket is closed.
+    """
     ours, theirs = socket.socketpair()
     with theirs, (folder / "fetcher.log").open("w") as log:
         subprocess.Popen(
@@ -289,5 +301,5 @@ def _tear_down() -> None:
     if supervisor and supervisor.may_own_session():
         kill_session(supervisor.pid)
     if layout:
-        cgroups.remove_cgroups(layout.cgroups)
+        isolation.remove_cgroups(layout.cgroups)
         shutil.rmtree(sandbox_folder())

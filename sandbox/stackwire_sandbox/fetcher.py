@@ -1,4 +1,8 @@
-"""The sandbox's one process outside its network. It fetches images and programs for the nodes."""
+"""The fetcher: a process on the host's network that downloads images and programs for the sandbox.
+
+The only argument is the layout file. Standard input is a socket, over which the supervisor sends a
+listener that is bound inside the sandbox. The fetcher exits when that socket closes.
+"""
 
 import json
 import os
@@ -27,107 +31,13 @@ from stackwire_sandbox.machines.mirror import MIRROR_PATH, mirror_file
 from stackwire_sandbox.notices import post_notice
 from stackwire_sandbox.substitute_images import CONDA_IMAGES, assemble_conda_image, node_image
 
-# MERGED stackwire_engine.sandbox.pulls: Gets images for the node: from their registries, else from the cache, else as stand-ins.
-
-
 _REGISTRIES_VARIABLE = "STACKWIRE_REGISTRIES"
-"""If set, the only hosts that images are pulled from, with commas between them."""
+"""The environment variable that limits image pulls to a comma-separated list of hosts."""
 
 _MANIFEST_TIMEOUT_SECONDS = 20
 _REFUSAL = re.compile(r"MANIFEST_UNKNOWN|NAME_UNKNOWN|UNAUTHORIZED|DENIED|code 40[134]")
 
-
-class _RegistryUnreachable(StackwireError):
-    """The registry has given no answer about the image, neither yes nor no."""
-
-
-@dataclass(frozen=True)
-class _Puller:
-    """Runs on the host, and so with the user's network and registry credentials."""
-
-    cache: ImageCache
-    progress: ProgressCallback
-
-    def manifest(self, repository: str, reference: str) -> str:
-        """Return the digest of the manifest that a tag or a digest means, which is then cached."""
-        if ":" in reference:
-            return self._cached_or_pulled("manifest", repository, reference)
-
-        name = f"{repository}:{reference}"
-        try:
-            digest = self._pull("manifest", name)
-        except _RegistryUnreachable as unreachable:
-            return self._without_registry(repository, reference, unreachable)
-        self.cache.remember(name, digest)
-        return digest
-
-    def blob(self, repository: str, digest: str) -> str:
-        return self._cached_or_pulled("blob", repository, digest)
-
-    def _cached_or_pulled(self, part: str, repository: str, digest: str) -> str:
-        is_cached = self.cache.blob(digest).exists()
-        return digest if is_cached else self._pull(part, f"{repository}@{digest}")
-
-    def _without_registry(
-        self, repository: str, tag: str, unreachable: _RegistryUnreachable
-    ) -> str:
-        name = f"{repository}:{tag}"
-        if digest := self.cache.digest_of(name):
-            self.progress(f"{name} is as it was last pulled: {unreachable.cause}")
-            return digest
-        try:
-            if image := node_image(name):
-                digest, content = image.assembled(self.cache, self.progress)
-            elif repository in CONDA_IMAGES:
-                digest, package = assemble_conda_image(
-                    CONDA_IMAGES[repository], tag, self.cache, self.progress
-                )
-                content = f"conda-forge's {package}"
-            else:
-                raise unreachable
-        except SourceUnavailable as error:
-            raise _RegistryUnreachable(
-                f"{unreachable.cause}; and conda-forge has no stand-in: {error}"
-            ) from None
-        self.progress(f"{name} is a stand-in with {content}: {unreachable.cause}")
-        return digest
-
-    def _pull(self, part: str, name: str) -> str:
-        registry = name.partition("/")[0]
-        allowed = os.environ.get(_REGISTRIES_VARIABLE)
-        if allowed is not None and {registry, registry.partition(":")[0]}.isdisjoint(
-            allowed.split(",")
-        ):
-            raise _RegistryUnreachable(f"{registry} is not among {_REGISTRIES_VARIABLE}")
-
-        command = [str(CRANE.ensure(lambda _: None).path), part, "--", name]
-        limit = _MANIFEST_TIMEOUT_SECONDS if part == "manifest" else None
-        with self.cache.draft() as draft:
-            try:
-                done = subprocess.run(
-                    command, stdout=draft, stderr=subprocess.PIPE, text=True, timeout=limit
-                )
-            except subprocess.TimeoutExpired:
-                raise _RegistryUnreachable(
-                    f"{registry} has not answered in {limit} seconds"
-                ) from None
-            if done.returncode == 0:
-                return self.cache.keep(draft)
-
-        why = done.stderr.rpartition("Error: ")[2].strip()
-        if _REFUSAL.search(why):
-            remedy = f"If it is private, run `docker login {registry}` on the host."
-            raise StackwireError(f"{registry} does not give it: {why}.", remedy)
-        raise _RegistryUnreachable(f"{registry} cannot be reached ({why.rpartition(': ')[2]})")
-
-
-# MERGED stackwire_engine.sandbox.fetcher: The sandbox's one process outside its network. It fetches images and programs for the nodes.
-# MERGED
-# MERGED Its argument is the layout file. On its standard input, a socket, the supervisor hands it a listener
-# MERGED that lies inside the sandbox. It ends when that line closes.
-
-
-# How containerd asks a mirror. It names the real registry in `ns`.
+# The URL of containerd's request to a mirror. `ns` names the real registry.
 _PULL = re.compile(
     r"/v2/(?P<name>[a-z0-9][-\w./]*)/(?P<part>manifests|blobs)"
     r"/(?P<reference>sha256:[0-9a-f]{64}|\w[-\w.]*)\?ns=(?P<registry>\w[-\w.:]*)"
@@ -151,18 +61,18 @@ class _Handler(BaseHTTPRequestHandler):
             else:
                 self.send_error(404)
         except StackwireError as error:
-            # Of an answer, containerd reports only the status line.
+            # containerd reports only the status line of a response, so the message goes there.
             why = " ".join(str(error).split()).encode("ascii", "replace").decode()
             self.send_error(424, why)
 
     def do_HEAD(self) -> None:
         self.do_GET()
 
-    def _send_part(self, asked: re.Match[str]) -> None:
+    def _send_part(self, request: re.Match[str]) -> None:
         puller = _Puller(ImageCache(), self._notifier_without_repeats())
-        is_manifest = asked["part"] == "manifests"
+        is_manifest = request["part"] == "manifests"
         find = puller.manifest if is_manifest else puller.blob
-        digest = find(f"{asked['registry']}/{asked['name']}", asked["reference"])
+        digest = find(f"{request['registry']}/{request['name']}", request["reference"])
         file = puller.cache.blob(digest)
         self.send_response(200)
         self.send_header("Docker-Content-Digest", digest)
@@ -185,12 +95,12 @@ class _Handler(BaseHTTPRequestHandler):
                 shutil.copyfileobj(content, self.wfile, 1 << 20)
 
     def _notifier_without_repeats(self) -> Callable[[str], None]:
-        """Return a way to report steps that leaves out those which only count on."""
-        said: set[str] = set()
+        """Return a progress callback that notifies the user once per step, ignoring its counter."""
+        seen: set[str] = set()
 
         def say_once(step: str) -> None:
-            if (topic := step.partition(" (")[0]) not in said:
-                said.add(topic)
+            if (topic := step.partition(" (")[0]) not in seen:
+                seen.add(topic)
                 self._notify(topic)
 
         return say_once
@@ -202,18 +112,111 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(json.dumps(found).encode())
 
 
+class _RegistryUnreachable(StackwireError):
+    """The registry could not be contacted, so it is unknown whether it has the image."""
+
+
+@dataclass(frozen=True)
+class _Puller:
+    """Pulls images with the host's network and the user's registry credentials.
+
+    If a registry is unreachable, the cached image is used, or else a substitute image is built.
+    """
+
+    cache: ImageCache
+    progress: ProgressCallback
+
+    def manifest(self, repository: str, reference: str) -> str:
+        """Cache the image manifest that a tag or a digest refers to, and return its digest."""
+        if ":" in reference:
+            return self._cached_or_pulled("manifest", repository, reference)
+
+        name = f"{repository}:{reference}"
+        try:
+            digest = self._pull("manifest", name)
+        except _RegistryUnreachable as unreachable:
+            return self._without_registry(repository, reference, unreachable)
+        self.cache.remember(name, digest)
+        return digest
+
+    def blob(self, repository: str, digest: str) -> str:
+        return self._cached_or_pulled("blob", repository, digest)
+
+    def _cached_or_pulled(self, part: str, repository: str, digest: str) -> str:
+        is_cached = self.cache.blob(digest).exists()
+        return digest if is_cached else self._pull(part, f"{repository}@{digest}")
+
+    def _without_registry(
+        self, repository: str, tag: str, unreachable: _RegistryUnreachable
+    ) -> str:
+        name = f"{repository}:{tag}"
+        if digest := self.cache.digest_of(name):
+            self.progress(f"Using the cached copy of {name}, because {unreachable.cause}")
+            return digest
+        try:
+            if image := node_image(name):
+                digest, content = image.assemble(self.cache, self.progress)
+            elif repository in CONDA_IMAGES:
+                digest, package = assemble_conda_image(
+                    CONDA_IMAGES[repository], tag, self.cache, self.progress
+                )
+                content = f"conda-forge's {package}"
+            else:
+                raise unreachable
+        except SourceUnavailable as error:
+            raise _RegistryUnreachable(
+                f"{unreachable.cause}, and a substitute image could not be built: {error}"
+            ) from None
+        self.progress(
+            f"Using a substitute for {name}, built with {content}, because {unreachable.cause}"
+        )
+        return digest
+
+    def _pull(self, part: str, name: str) -> str:
+        registry = name.partition("/")[0]
+        allowed = os.environ.get(_REGISTRIES_VARIABLE)
+        if allowed is not None and {registry, registry.partition(":")[0]}.isdisjoint(
+            allowed.split(",")
+        ):
+            raise _RegistryUnreachable(
+                f"the registry {registry} is not listed in {_REGISTRIES_VARIABLE}"
+            )
+
+        command = [str(CRANE.ensure(lambda _: None).path), part, "--", name]
+        limit = _MANIFEST_TIMEOUT_SECONDS if part == "manifest" else None
+        with self.cache.draft() as draft:
+            try:
+                done = subprocess.run(
+                    command, stdout=draft, stderr=subprocess.PIPE, text=True, timeout=limit
+                )
+            except subprocess.TimeoutExpired:
+                raise _RegistryUnreachable(
+                    f"the registry {registry} did not answer within {limit} seconds"
+                ) from None
+            if done.returncode == 0:
+                return self.cache.keep(draft)
+
+        why = done.stderr.rpartition("Error: ")[2].strip()
+        if _REFUSAL.search(why):
+            remedy = f"If the image is private, run `docker login {registry}` on the host."
+            raise StackwireError(f"the registry {registry} refused the image pull: {why}.", remedy)
+        raise _RegistryUnreachable(
+            f"the registry {registry} cannot be reached ({why.rpartition(': ')[2]})"
+        )
+
+
 def _media_type_of(manifest: dict[str, Any]) -> str:
     kind = "index" if "manifests" in manifest else "manifest"
     return str(manifest.get("mediaType", f"application/vnd.oci.image.{kind}.v1+json"))
 
 
-def _serve(layout: Layout, line: socket.socket) -> None:
-    _, descriptors, _, _ = socket.recv_fds(line, 1, 1)
+def _serve(layout: Layout, supervisor: socket.socket) -> None:
+    _, descriptors, _, _ = socket.recv_fds(supervisor, 1, 1)
     for descriptor in descriptors:
         server = ThreadingHTTPServer(("", 0), partial(_Handler, layout), bind_and_activate=False)
         server.socket = socket.socket(fileno=descriptor)
         Thread(target=server.serve_forever, daemon=True).start()
-    line.recv(1)
+    supervisor.recv(1)
 
 
 if __name__ == "__main__":

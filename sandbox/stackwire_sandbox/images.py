@@ -1,4 +1,4 @@
-"""Container images assembled on this machine."""
+"""Builds OCI container images without Docker, and caches image blobs on the host."""
 
 import hashlib
 import io
@@ -17,19 +17,59 @@ from typing import IO
 from stackwire.document.files import write_atomically
 from stackwire_engine.system import tools_folder
 
-# MERGED stackwire_engine.sandbox.images: Container images assembled on this machine.
-
-
 BUSYBOX_IMAGE = "docker.io/library/busybox:stable"
 CONTROL_PLANE_IMAGE = "localhost/control-plane:sandbox"
 PAUSE_IMAGE = "localhost/pause:1"
 PAUSE_COMMAND = ("sh", "-c", "trap 'exit 0' TERM INT; while :; do sleep 86400 & wait; done")
 
 
-def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
-    """Return a root file system of busybox and any further programs, with the libraries that they
-    need.
+class ImageCache:
+    """An on-disk cache of image layers and manifests by digest, which outlives the sandbox.
+
+    The cache also records the digest that each image name last resolved to.
     """
+
+    def __init__(self) -> None:
+        self.folder = tools_folder() / "images"
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.folder.chmod(0o700)  # The cache may contain images from private registries.
+
+    def blob(self, digest: str) -> Path:
+        return self.folder / digest.replace(":", "-")
+
+    @contextmanager
+    def draft(self) -> Iterator[IO[bytes]]:
+        """Yield a temporary file for a new blob. Pass the file to `keep` to add it to the cache."""
+        with tempfile.NamedTemporaryFile(dir=self.folder, prefix=".partial-") as file:
+            yield file
+
+    def keep(self, draft: IO[bytes]) -> str:
+        """Add the contents of a `draft` file to the cache, and return their digest."""
+        draft.flush()
+        with Path(draft.name).open("rb") as written:
+            digest = "sha256:" + hashlib.file_digest(written, "sha256").hexdigest()
+        with suppress(FileExistsError):
+            self.blob(digest).hardlink_to(draft.name)
+        return digest
+
+    def add(self, content: bytes) -> str:
+        with self.draft() as draft:
+            draft.write(content)
+            return self.keep(draft)
+
+    def digest_of(self, name: str) -> str | None:
+        file = self._name_file(name)
+        return file.read_text() if file.exists() else None
+
+    def remember(self, name: str, digest: str) -> None:
+        write_atomically(self._name_file(name), digest.encode())
+
+    def _name_file(self, name: str) -> Path:
+        return self.folder / f"name-{hashlib.sha256(name.encode()).hexdigest()}"
+
+
+def busybox_layer(busybox: Path, programs: Sequence[Path] = ()) -> bytes:
+    """Return an image layer with busybox, the given programs, and their shared libraries."""
     applets = subprocess.run(
         [busybox, "--list"], capture_output=True, text=True, check=True
     ).stdout.split()
@@ -81,9 +121,9 @@ def write_image(
 def manifest_of(
     layers: Mapping[str, int], settings: Mapping[str, object], store: Callable[[bytes], str]
 ) -> dict[str, object]:
-    """Return the manifest of an image with uncompressed layers of these digests and sizes.
+    """Return the OCI manifest of an image. `layers` maps uncompressed layers' digests to sizes.
 
-    `store` keeps its configuration, and returns the digest.
+    `store` is called to save the image's configuration, and must return its digest.
     """
     config = {
         "os": "linux",
@@ -96,27 +136,18 @@ def manifest_of(
         "schemaVersion": 2,
         "mediaType": _media_type("manifest.v1+json"),
         "config": _descriptor("config.v1+json", store(content), len(content)),
-        "layers": [_descriptor("layer.v1.tar", *each) for each in layers.items()],
+        "layers": [_descriptor("layer.v1.tar", *layer) for layer in layers.items()],
     }
 
 
 def libraries_of(programs: Sequence[Path]) -> dict[str, Path]:
-    """Return the libraries that the programs need, by their paths in an image."""
-    # ldd does not list the loader for a program that needs nothing else, so the shell's is taken
-    # too.
+    """Return the programs' shared libraries, keyed by their path inside an image."""
+    # ldd omits the loader for a program that needs no other library, so /bin/sh is included.
     listing = subprocess.run(["ldd", *programs, "/bin/sh"], capture_output=True, text=True).stdout
     return {
         os.path.normpath(path).lstrip("/"): Path(path)
         for path in re.findall(r"(/\S+) \(0x", listing)
     }
-
-
-def _descriptor(kind: str, digest: str, size: int) -> dict[str, object]:
-    return {"mediaType": _media_type(kind), "digest": digest, "size": size}
-
-
-def _media_type(kind: str) -> str:
-    return f"application/vnd.oci.image.{kind}"
 
 
 def add_file(
@@ -128,46 +159,9 @@ def add_file(
     archive.addfile(member, io.BytesIO(content))
 
 
-# MERGED stackwire_engine.sandbox.image_cache: Images' parts on the host's disk, by digest. They outlast the sandbox.
+def _descriptor(kind: str, digest: str, size: int) -> dict[str, object]:
+    return {"mediaType": _media_type(kind), "digest": digest, "size": size}
 
 
-class ImageCache:
-    """Blobs, manifests among them, and the digest that each name last stood for."""
-
-    def __init__(self) -> None:
-        self.folder = tools_folder() / "images"
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.folder.chmod(0o700)  # Private registries' images lie here.
-
-    def blob(self, digest: str) -> Path:
-        return self.folder / digest.replace(":", "-")
-
-    @contextmanager
-    def draft(self) -> Iterator[IO[bytes]]:
-        """Yield a file to write a blob to, for `keep`."""
-        with tempfile.NamedTemporaryFile(dir=self.folder, prefix=".partial-") as file:
-            yield file
-
-    def keep(self, draft: IO[bytes]) -> str:
-        """Add what has been written, and return its digest."""
-        draft.flush()
-        with Path(draft.name).open("rb") as written:
-            digest = "sha256:" + hashlib.file_digest(written, "sha256").hexdigest()
-        with suppress(FileExistsError):
-            self.blob(digest).hardlink_to(draft.name)
-        return digest
-
-    def add(self, content: bytes) -> str:
-        with self.draft() as draft:
-            draft.write(content)
-            return self.keep(draft)
-
-    def digest_of(self, name: str) -> str | None:
-        file = self._name_file(name)
-        return file.read_text() if file.exists() else None
-
-    def remember(self, name: str, digest: str) -> None:
-        write_atomically(self._name_file(name), digest.encode())
-
-    def _name_file(self, name: str) -> Path:
-        return self.folder / f"name-{hashlib.sha256(name.encode()).hexdigest()}"
+def _media_type(kind: str) -> str:
+    return f"application/vnd.oci.image.{kind}"

@@ -1,4 +1,7 @@
-"""The node's namespaces: no route out, and no write to the host's files or kernel settings."""
+"""Isolates the sandbox's node in its own Linux namespaces and cgroups (v1 or v2).
+
+The node has no route out, and does not write to the host's files or kernel settings.
+"""
 
 import ctypes
 import os
@@ -13,86 +16,8 @@ from pathlib import Path
 from stackwire import StackwireError
 from stackwire_sandbox.layout import BALANCER_RANGE, NODE_IP, NODE_NAME, SERVICE_RANGE, Layout
 
-# MERGED stackwire_engine.sandbox.cgroups: A control group of the sandbox's own, in version 1 or 2.
-
-
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 _NEEDED_CONTROLLERS = {"cpu", "memory", "pids"}
-
-
-def _is_cgroup_v2(root: Path = _CGROUP_ROOT) -> bool:
-    return (root / "cgroup.controllers").exists()
-
-
-def _cgroup_hierarchies(membership: str) -> dict[str, str]:
-    """Read each cgroup hierarchy's controllers, and this process's group in it."""
-    rows = (line.split(":", 2) for line in membership.splitlines())
-    return {controllers: group.lstrip("/") for _, controllers, group in rows}
-
-
-def _cgroup_mount_name(controllers: str) -> str:
-    return controllers.removeprefix("name=") or "unified"
-
-
-def choose_cgroups(name: str, membership: str, root: Path = _CGROUP_ROOT) -> list[Path]:
-    """Return where to put the sandbox: as near to the caller as can be, so that the caller's limits
-    still hold.
-    """
-    own = _cgroup_hierarchies(membership)
-    if not _is_cgroup_v2(root):
-        parents = (
-            root / _cgroup_mount_name(controllers) / group for controllers, group in own.items()
-        )
-        return [parent / name for parent in parents if parent.is_dir()]
-    # In version 2, a group with processes of its own cannot hand controllers down.
-    for parent in (root / own[""], *(root / own[""]).parents):
-        if (
-            parent.is_relative_to(root)
-            and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED_CONTROLLERS
-        ):
-            return [parent / name]
-    raise StackwireError(
-        "no control group here hands down the cpu, memory and pids controllers, which a node needs",
-        "Run `stackwire sandbox up --no-node` for a control plane alone.",
-    )
-
-
-def _join_cgroups(groups: list[Path]) -> None:
-    for group in groups:
-        group.mkdir()
-        for setting in ("cpuset.cpus", "cpuset.mems"):
-            if not _is_cgroup_v2() and (group / setting).exists():
-                (group / setting).write_text((group.parent / setting).read_text())
-        (group / "cgroup.procs").write_text(str(os.getpid()))
-
-
-def _move_to_leaf_cgroup(group: Path) -> None:
-    """Step aside into a leaf of a version 2 hierarchy, so that the kubelet can make groups beside
-    it.
-    """
-    leaf = group / "supervisor"
-    leaf.mkdir()
-    (leaf / "cgroup.procs").write_text(str(os.getpid()))
-    controllers = (group / "cgroup.controllers").read_text().split()
-    (group / "cgroup.subtree_control").write_text(" ".join(f"+{each}" for each in controllers))
-
-
-def remove_cgroups(groups: list[Path]) -> None:
-    deadline = time.monotonic() + 20
-    while left := [group for group in groups if group.exists()]:
-        if time.monotonic() > deadline:
-            raise StackwireError(
-                f"the control group {left[0]} is still in use", "Try again in a moment."
-            )
-        for group in left:
-            for folder, _, _ in os.walk(group, topdown=False):
-                with suppress(OSError):
-                    Path(folder).rmdir()
-        time.sleep(0.05)
-
-
-# MERGED stackwire_engine.sandbox.isolation: The node's namespaces: no route out, and no write to the host's files or kernel settings.
-
 
 _MOUNTS = 0x20000
 _CGROUP = 0x2000000
@@ -110,7 +35,8 @@ _DETACH = 2
 _SET_PARENT_DEATH_SIGNAL = 1
 _CAP_SYS_ADMIN = 21
 
-# The kubelet would write these to the host's kernel. It is shown files that already hold them.
+# The kubelet would write these settings to the host's kernel. To prevent that, files that already
+# contain the values are mounted over them.
 KUBELET_SYSCTLS = {
     "vm/overcommit_memory": 1,
     "vm/panic_on_oom": 0,
@@ -128,15 +54,10 @@ def can_isolate() -> bool:
     return bool(int(status["CapEff"], 16) >> _CAP_SYS_ADMIN & 1)
 
 
-def filters_bridged_traffic() -> bool:
-    setting = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
-    return setting.exists() and setting.read_text().strip() == "1"
-
-
 def become_isolated_init(layout: Layout) -> None:
-    """Fork, and return in a child that is process 1 of new namespaces.
+    """Fork into new namespaces. Returns only in the child, which is PID 1 there.
 
-    Everything in them ends with it.
+    All processes in the namespaces end when that child exits.
     """
     _join_cgroups(layout.cgroups)
     _libc("unshare", _MOUNTS | _CGROUP | _UTS | _IPC | _PID | _NET)
@@ -157,13 +78,90 @@ def become_isolated_init(layout: Layout) -> None:
 
 
 def enter_network(pid: int, resolv_conf: Path) -> None:
-    """Move this process into the network of another, with the cluster's DNS."""
+    """Move this process into the network namespace of `pid`, and use the cluster's DNS."""
     with Path(f"/proc/{pid}/ns/net").open() as namespace:
         _libc("setns", namespace.fileno(), _NET)
     _libc("unshare", _MOUNTS)
     _mount(None, "/", flags=_RECURSIVE | _PRIVATE)
     if Path("/etc/resolv.conf").exists():
         _mount(resolv_conf, "/etc/resolv.conf", flags=_BIND)
+
+
+def choose_cgroups(name: str, membership: str, root: Path = _CGROUP_ROOT) -> list[Path]:
+    """Return the cgroup paths to create for the sandbox.
+
+    The paths are as close to the caller's cgroup as possible, so that its limits still apply.
+    """
+    own = _cgroup_hierarchies(membership)
+    if not _is_cgroup_v2(root):
+        parents = (
+            root / _cgroup_mount_name(controllers) / group for controllers, group in own.items()
+        )
+        return [parent / name for parent in parents if parent.is_dir()]
+    # In cgroup v2, a group that contains processes cannot delegate controllers.
+    for parent in (root / own[""], *(root / own[""]).parents):
+        if (
+            parent.is_relative_to(root)
+            and set((parent / "cgroup.subtree_control").read_text().split()) >= _NEEDED_CONTROLLERS
+        ):
+            return [parent / name]
+    raise StackwireError(
+        "the sandbox's node needs the cpu, memory and pids cgroup controllers, but no parent "
+        "cgroup delegates them",
+        "To start only the control plane, run `stackwire sandbox up --no-node`.",
+    )
+
+
+def remove_cgroups(groups: list[Path]) -> None:
+    deadline = time.monotonic() + 20
+    while left := [group for group in groups if group.exists()]:
+        if time.monotonic() > deadline:
+            raise StackwireError(
+                f"cannot remove the sandbox's cgroup {left[0]}, because it is still in use",
+                "Try again in a moment.",
+            )
+        for group in left:
+            for folder, _, _ in os.walk(group, topdown=False):
+                with suppress(OSError):
+                    Path(folder).rmdir()
+        time.sleep(0.05)
+
+
+def filters_bridged_traffic() -> bool:
+    setting = Path("/proc/sys/net/bridge/bridge-nf-call-iptables")
+    return setting.exists() and setting.read_text().strip() == "1"
+
+
+def _is_cgroup_v2(root: Path = _CGROUP_ROOT) -> bool:
+    return (root / "cgroup.controllers").exists()
+
+
+def _cgroup_hierarchies(membership: str) -> dict[str, str]:
+    """Parse the text of /proc/self/cgroup into each hierarchy's cgroup path, by controllers."""
+    rows = (line.split(":", 2) for line in membership.splitlines())
+    return {controllers: group.lstrip("/") for _, controllers, group in rows}
+
+
+def _cgroup_mount_name(controllers: str) -> str:
+    return controllers.removeprefix("name=") or "unified"
+
+
+def _join_cgroups(groups: list[Path]) -> None:
+    for group in groups:
+        group.mkdir()
+        for setting in ("cpuset.cpus", "cpuset.mems"):
+            if not _is_cgroup_v2() and (group / setting).exists():
+                (group / setting).write_text((group.parent / setting).read_text())
+        (group / "cgroup.procs").write_text(str(os.getpid()))
+
+
+def _move_to_leaf_cgroup(group: Path) -> None:
+    """Move this process to a leaf of a v2 cgroup, so that the kubelet can create sibling groups."""
+    leaf = group / "supervisor"
+    leaf.mkdir()
+    (leaf / "cgroup.procs").write_text(str(os.getpid()))
+    controllers = (group / "cgroup.controllers").read_text().split()
+    (group / "cgroup.subtree_control").write_text(" ".join(f"+{name}" for name in controllers))
 
 
 def _mount_private_folders(folder: Path) -> None:
@@ -203,9 +201,8 @@ def _mount_own_sys(unified: bool) -> None:
 
 def _protect_sysctls(folder: Path) -> None:
     _mount("/proc/sys", "/proc/sys", flags=_BIND)
-    _mount(
-        "/proc/sys/net", "/proc/sys/net", flags=_BIND
-    )  # These belong to the namespace, and stay writable.
+    # Network settings belong to the namespace, so they stay writable.
+    _mount("/proc/sys/net", "/proc/sys/net", flags=_BIND)
     _mount(None, "/proc/sys", flags=_REMOUNT | _BIND | _READ_ONLY)
     folder.mkdir()
     for name, value in KUBELET_SYSCTLS.items():
@@ -215,7 +212,7 @@ def _protect_sysctls(folder: Path) -> None:
 
 
 def _set_up_network(busybox: Path) -> None:
-    # An empty bridge holds the node's address, as not every kernel has dummy links. No default
+    # An empty bridge holds the node's address, because not every kernel has dummy links. No default
     # route is set.
     for step in (
         ["link", "set", "lo", "up"],

@@ -1,4 +1,4 @@
-"""What the command that starts the sandbox and the process that runs it agree on."""
+"""The sandbox's addresses, ports and file paths, shared by the CLI and the sandbox's processes."""
 
 import socket
 from pathlib import Path
@@ -14,19 +14,23 @@ BALANCER_RANGE = "10.200.1.0/24"
 MACHINE_RANGE = "10.210.0.0/24"
 MACHINES_GATEWAY = "10.210.0.1"
 FETCHER_PORT = 15000
-"""Where the node reaches the fetcher, on its own loopback."""
+"""The loopback port on which the node reaches the fetcher, which downloads images for it."""
 MACHINES_FETCHER_PORT = 15001
 MACHINES_FETCHER = f"http://{MACHINES_GATEWAY}:{MACHINES_FETCHER_PORT}"
-"""Where the machines reach it."""
+"""The URL at which the sandbox's machines reach the fetcher, which downloads images for them."""
 TRAEFIK_PORTS = {"http": 80, "https": 443, "tcp": 9000}
 
 
 class Layout(BaseModel):
+    """The configuration of one running sandbox, which all its processes read from layout.json."""
+
     id: str
     folder: Path
     has_node: bool
     ports: dict[str, int]
-    """Ports on the host's loopback: `api`, and with a node `proxy` and one for each of Traefik's.
+    """The ports on the host's loopback, by name.
+
+    `api` is always present. With a node, so are `proxy` and the names in `TRAEFIK_PORTS`.
     """
     programs: dict[str, Path]
     cgroups: list[Path] = []
@@ -38,9 +42,7 @@ class Layout(BaseModel):
 
     @property
     def state_key(self) -> Path:
-        """Encrypts the state of graphs in the sandbox, so that trying one needs no key of the
-        user's.
-        """
+        """The key file that encrypts sandbox state, so that users need no key of their own."""
         return self.folder / "state.key"
 
     @property
@@ -53,37 +55,37 @@ class Layout(BaseModel):
 
     @property
     def enforcer_marker(self) -> Path:
-        """Exists from when the first network policy is seen until it is in force."""
+        """A file that exists from the creation of the first network policy until it is enforced."""
         return self.folder / "enforcer.starting"
 
     @property
     def zones(self) -> Path:
-        """Has a file for each zone that its DNS serves."""
+        """The folder of zone files that the sandbox's DNS server serves."""
         return self.folder / "zones"
 
     @property
     def authority(self) -> Path:
-        """With `.crt` and `.key`, the files of what signs in an ACME authority's place."""
+        """The path, without `.crt` or `.key`, of the CA that substitutes for an ACME server."""
         return self.pki / "authority"
 
     @property
     def machines(self) -> Path:
-        """Has a folder for each machine."""
+        """The folder that contains one subfolder per machine."""
         return self.folder / "machines"
 
     @property
     def machine_system(self) -> Path:
-        """A link to the files that every machine starts with, once a graph has wanted one."""
+        """A symlink to the machines' base file system, created when a graph first needs one."""
         return self.folder / "machine-system"
 
     @property
     def machine_server_socket(self) -> Path:
-        """Where machines are asked for. Only the sandbox's owner can reach it."""
+        """The Unix socket for creating and deleting machines, private to the sandbox's owner."""
         return self.folder / "machines.sock"
 
     @property
     def notices(self) -> Path:
-        """What the sandbox has to tell its users, a line each."""
+        """The file to which the sandbox appends notices for the user, one per line."""
         return self.folder / "news.log"
 
 

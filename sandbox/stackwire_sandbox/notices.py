@@ -1,4 +1,4 @@
-"""Carries the sandbox's news, such as that an image is a stand-in, to a running command."""
+"""Passes notices, such as that an image was substituted, from the sandbox to a running command."""
 
 import os
 import time
@@ -22,7 +22,10 @@ def post_notice(layout: Layout, text: str) -> None:
 
 @contextmanager
 def forwarding_notices(layout: Layout, emit: Listener) -> Iterator[None]:
-    """Pass the news on while the context lasts, and end it only once policies are in force."""
+    """Emit the sandbox's new notices as events while the context is open.
+
+    On a normal exit, wait until the sandbox enforces any network policy that it has seen.
+    """
     done = Event()
     with layout.notices.open("a+") as notices:
         notices.seek(0, os.SEEK_END)

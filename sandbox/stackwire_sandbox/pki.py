@@ -21,16 +21,21 @@ def write_pki(layout: Layout) -> None:
     _new_key(layout, "service-account")
     signs_certificates = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
     _certify(layout, "ca", _AUTHORITY, authority, authority, signs_certificates)
-    # Apart from the cluster's, to which any certificate is a login.
-    for_sites = _new_key(layout, layout.authority.name)
+    # Sites get a separate CA, because any certificate from the cluster's CA is a credential.
+    site_authority = _new_key(layout, layout.authority.name)
     _certify(
-        layout, layout.authority.name, _SITE_AUTHORITY, for_sites, for_sites, signs_certificates
+        layout,
+        layout.authority.name,
+        _SITE_AUTHORITY,
+        site_authority,
+        site_authority,
+        signs_certificates,
     )
     addresses = [
-        x509.IPAddress(ip_address(each)) for each in ("127.0.0.1", NODE_IP, API_SERVICE_IP)
+        x509.IPAddress(ip_address(address)) for address in ("127.0.0.1", NODE_IP, API_SERVICE_IP)
     ]
     names = [
-        x509.DNSName(each) for each in ("localhost", "kubernetes.default", "kubernetes.default.svc")
+        x509.DNSName(name) for name in ("localhost", "kubernetes.default", "kubernetes.default.svc")
     ]
     alternatives = x509.SubjectAlternativeName([*addresses, *names])
     for name, subject in (("server", "CN=server"), ("admin", "CN=admin,O=system:masters")):

@@ -1,7 +1,7 @@
-"""Carries connections from a listening socket into this process's network.
+"""Forwards connections from a listening socket into the sandbox's network.
 
-A socket stays in the network namespace where it was made, so one that was inherited from outside is
-the sandbox's only door, and it opens inwards.
+A socket stays in the network namespace in which it was created. Listeners inherited from the host
+are therefore the only way into the sandbox, and they provide no way out.
 """
 
 import re
@@ -11,7 +11,7 @@ from ipaddress import ip_address, ip_network
 from stackwire_engine.system import relay_connections
 from stackwire_sandbox.layout import BALANCER_RANGE, MACHINE_RANGE, NODE_IP, SERVICE_RANGE
 
-_PROXIED = [ip_network(each) for each in (NODE_IP, SERVICE_RANGE, BALANCER_RANGE, MACHINE_RANGE)]
+_PROXIED = [ip_network(cidr) for cidr in (NODE_IP, SERVICE_RANGE, BALANCER_RANGE, MACHINE_RANGE)]
 
 
 def relay(listener: socket.socket, port: int) -> None:
@@ -19,7 +19,7 @@ def relay(listener: socket.socket, port: int) -> None:
 
 
 def proxy(listener: socket.socket) -> None:
-    """Serve as an HTTP proxy that only CONNECTs, and only to the node, services and machines."""
+    """Serve an HTTP CONNECT proxy that reaches only the sandbox's node, services and machines."""
     relay_connections(listener, _connect_as_asked)
 
 
@@ -31,8 +31,8 @@ def _connect_as_asked(client: socket.socket) -> socket.socket:
         while request.readline(1000).strip():
             pass
     try:
-        if not asked or not any(ip_address(asked[1].decode()) in each for each in _PROXIED):
-            raise ValueError("not in the sandbox")
+        if not asked or not any(ip_address(asked[1].decode()) in network for network in _PROXIED):
+            raise ValueError("the proxy only connects to addresses inside the sandbox")
         server = socket.create_connection((asked[1].decode(), int(asked[2])), timeout=3)
     except (OSError, ValueError, OverflowError) as error:
         client.sendall(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")

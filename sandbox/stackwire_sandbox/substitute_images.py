@@ -1,4 +1,9 @@
-"""The images that the sandbox can assemble where their registry is out of reach."""
+"""Builds substitutes for well-known images whose registry cannot be reached.
+
+A `CondaImage` combines busybox, the host's C library and conda-forge packages. It has the official
+image's programs on PATH, its user and its default command, but not its entry point script. A
+`NodeImage` replaces an image that kubeadm's nodes run.
+"""
 
 import io
 import json
@@ -28,36 +33,7 @@ from stackwire_sandbox.images import (
     manifest_of,
 )
 
-# MERGED stackwire_engine.sandbox.stand_ins: The images that the sandbox can assemble where their registry is out of reach.
-# MERGED
-# MERGED Each has the official image's programs on PATH, its user and its default command. It lacks the
-# MERGED entry point's script.
-
-
 _PREFIX = "/opt/conda"
-
-
-@dataclass(frozen=True)
-class CondaImage:
-    """How to make an image of conda-forge's packages."""
-
-    packages: tuple[str, ...]
-    """The first is the one that a tag tells the version of."""
-    series_digits: int
-    """How many numbers of a tag the packages must share. The rest are the newest there are."""
-    command: tuple[str, ...]
-    entry_point: tuple[str, ...] = ()
-    user: tuple[str, int] | None = None
-    """The name and number of the account that the official image has for the server."""
-    files: Mapping[str, str] = field(default_factory=dict)
-    programs: str = f"{_PREFIX}/bin"
-    stop_signal: str = "SIGTERM"
-
-    def specs(self, tag: str) -> list[str]:
-        version = re.match(r"[0-9]+(\.[0-9]+)*", tag.removeprefix("v"))
-        series = ".".join(version[0].split(".")[: self.series_digits]) if version else ""
-        return [f"{package}={series}" if series else package for package in self.packages]
-
 
 _NGINX = {
     "usr/local/bin/nginx": (
@@ -82,6 +58,52 @@ http {{
     "usr/share/nginx/html/index.html": "<h1>Welcome to nginx!</h1>\n<p>This is a stand-in.</p>\n",
 }
 
+# conda-forge's packages include every library except these.
+_C_LIBRARY = re.compile(
+    r"lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nss_files|nss_dns)\.so\.[0-9]+"
+)
+_UNNEEDED_FILES = re.compile(r"(include|man|share/(doc|man|info)|conda-meta)$|.*\.a$")
+_DESCRIPTION = "org.opencontainers.image.description"
+
+_KUBERNETES = re.compile(
+    r"registry\.k8s\.io/(kube-(?:apiserver|controller-manager|scheduler|proxy)):v([0-9.]+)"
+)
+# A cluster upgrade runs the pause image with `-v` to read its version.
+_PAUSE = ("sh", "-c", f'[ "$0" != -v ] || exit 0; {PAUSE_COMMAND[-1]}')
+# conda-forge's CoreDNS is too old for the `disable` lines in kubeadm's Corefile.
+_COREDNS = (
+    "sh",
+    "-c",
+    'grep -v "^ *disable " "$2" >/dev/shm/Corefile && exec coredns -conf /dev/shm/Corefile',
+    "coredns",
+)
+
+
+@dataclass(frozen=True)
+class CondaImage:
+    """A recipe for a substitute container image, built from conda-forge packages."""
+
+    packages: tuple[str, ...]
+    """The conda packages to install. The image tag gives the version of the first package."""
+    series_digits: int
+    """How many leading numbers of the image tag the package versions must match.
+
+    The newest matching version is installed.
+    """
+    command: tuple[str, ...]
+    entry_point: tuple[str, ...] = ()
+    user: tuple[str, int] | None = None
+    """The user name and uid that the official image runs its server as."""
+    files: Mapping[str, str] = field(default_factory=dict)
+    programs: str = f"{_PREFIX}/bin"
+    stop_signal: str = "SIGTERM"
+
+    def specs(self, tag: str) -> list[str]:
+        version = re.match(r"[0-9]+(\.[0-9]+)*", tag.removeprefix("v"))
+        series = ".".join(version[0].split(".")[: self.series_digits]) if version else ""
+        return [f"{package}={series}" if series else package for package in self.packages]
+
+
 CONDA_IMAGES = {
     "docker.io/library/postgres": CondaImage(
         ("postgresql",), 1, ("postgres",), user=("postgres", 999), stop_signal="SIGINT"
@@ -97,7 +119,7 @@ CONDA_IMAGES = {
         1,
         ("rabbitmq-server",),
         user=("rabbitmq", 999),
-        # Those in `bin` are wrappers that write beside themselves.
+        # The programs in `bin` are wrappers that write to their own folder.
         programs=f"{_PREFIX}/lib/rabbitmq/sbin:{_PREFIX}/bin",
     ),
     "docker.io/chrislusf/seaweedfs": CondaImage(
@@ -114,32 +136,70 @@ CONDA_IMAGES = {
 }
 
 
-# MERGED stackwire_engine.sandbox.assembling: Makes a stand-in image: busybox and the host's C library, under packages from conda-forge.
+@dataclass(frozen=True)
+class NodeImage:
+    """A recipe for a substitute Kubernetes system image: busybox plus a tool that Stackwire has."""
 
+    tool: Tool | None = None
+    settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    has_iptables: bool = False
 
-# conda-forge's packages bring every library but these.
-_C_LIBRARY = re.compile(
-    r"lib(c|m|mvec|dl|rt|pthread|util|resolv|anl|nss_files|nss_dns)\.so\.[0-9]+"
-)
-_UNNEEDED_FILES = re.compile(r"(include|man|share/(doc|man|info)|conda-meta)$|.*\.a$")
-_DESCRIPTION = "org.opencontainers.image.description"
+    def assemble(self, cache: ImageCache, progress: ProgressCallback) -> tuple[str, str]:
+        """Build the image unless it is cached. Return its manifest's digest and a description."""
+        busybox = BUSYBOX.ensure(progress).path
+        program = self.tool.ensure(progress) if self.tool else None
+        content = f"{program.path.name} from {program.origin}" if program else "busybox"
+        name = f"node image {program and program.path} {self.settings} {self.has_iptables}"
+        if not cache.digest_of(name):
+            layers = [cache.add(_base_layer(busybox))]
+            if program:
+                layers.append(cache.add(self._layer(program.path, progress)))
+            settings = {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], **self.settings}
+            cache.remember(name, _store_image(cache, layers, settings, content))
+        return str(cache.digest_of(name)), content
+
+    def _layer(self, program: Path, progress: ProgressCallback) -> bytes:
+        buffer = io.BytesIO()
+        with tarfile.open(fileobj=buffer, mode="w") as layer:
+            add_file(layer, f"usr/local/bin/{program.name}", program.read_bytes())
+            if self.has_iptables:
+                _add_iptables(layer, progress)
+        return buffer.getvalue()
 
 
 def assemble_conda_image(
     image: CondaImage, tag: str, cache: ImageCache, progress: ProgressCallback
 ) -> tuple[str, str]:
-    """Return the digest of the image's manifest, and the package and version that it has."""
+    """Build the image for a tag, unless it is cached.
+
+    Return the digest of its manifest, and the name and version of its main package.
+    """
     specs = image.specs(tag)
     name = f"{image} {specs}"
     if not cache.digest_of(name):
         busybox = BUSYBOX.ensure(progress).path
         with file_lock(tools_folder() / f"{Conda.__name__}.lock"):
             if not cache.digest_of(name):
-                progress(f"Assembling an image of {specs[0]} from conda-forge, once.")
+                progress(
+                    f"Building an image of {specs[0]} from conda-forge. This happens only once."
+                )
                 cache.remember(name, _build_conda_image(image, specs, busybox, cache))
 
     digest = str(cache.digest_of(name))
     return digest, json.loads(cache.blob(digest).read_bytes())["annotations"][_DESCRIPTION]
+
+
+def node_image(name: str) -> NodeImage | None:
+    """Return the substitute for a Kubernetes system image, given as `name:tag`, or None."""
+    if found := _KUBERNETES.fullmatch(name):
+        return NodeImage(kubernetes_tool(found[1], found[2]), has_iptables=found[1] == "kube-proxy")
+    if name == "docker.io/library/busybox:stable":
+        return NodeImage(settings={"Cmd": ("sh",)})
+    return {
+        "registry.k8s.io/etcd": NodeImage(RECENT_ETCD),
+        "registry.k8s.io/pause": NodeImage(settings={"Entrypoint": _PAUSE}),
+        "registry.k8s.io/coredns/coredns": NodeImage(COREDNS, {"Entrypoint": _COREDNS}),
+    }.get(name.rpartition(":")[0])
 
 
 def _build_conda_image(
@@ -167,7 +227,7 @@ def _build_conda_image(
 def _store_image(
     cache: ImageCache, layers: list[str], settings: Mapping[str, object], content: str
 ) -> str:
-    """Store an image of layers that are in the cache, and return its manifest's digest."""
+    """Cache an image made of already cached layers, and return the digest of its manifest."""
     sized = {digest: cache.blob(digest).stat().st_size for digest in layers}
     manifest = manifest_of(sized, settings, cache.add)
     manifest["annotations"] = {_DESCRIPTION: content}
@@ -182,15 +242,15 @@ def _runtime_file(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def _base_layer(
-    busybox: Path, user: tuple[str, int] | None = None, more: Mapping[str, str] | None = None
+    busybox: Path, user: tuple[str, int] | None = None, extra_files: Mapping[str, str] | None = None
 ) -> bytes:
-    """Return a layer of busybox and the C library, with a user and more files."""
+    """Return an image layer with busybox, the host's C library, and optional user and files."""
     accounts = {"root": 0, "nobody": 65534} | dict(filter(None, [user]))
     files = {
         "etc/passwd": "".join(f"{n}:x:{id}:{id}::/tmp:/bin/sh\n" for n, id in accounts.items()),
         "etc/group": "".join(f"{name}:x:{id}:\n" for name, id in accounts.items()),
         "etc/nsswitch.conf": "hosts: files dns\n",
-        **(more or {}),
+        **(extra_files or {}),
     }
     libc = next(path for path in libraries_of([]).values() if path.name.startswith("libc.so"))
     buffer = io.BytesIO(busybox_layer(busybox))
@@ -206,69 +266,8 @@ def _base_layer(
     return buffer.getvalue()
 
 
-# MERGED stackwire_engine.sandbox.machines.node_images: Stand-ins for the images that kubeadm's nodes run, where their registry is out of reach.
-
-
-_KUBERNETES = re.compile(
-    r"registry\.k8s\.io/(kube-(?:apiserver|controller-manager|scheduler|proxy)):v([0-9.]+)"
-)
-# An upgrade asks it for its version.
-_PAUSE = ("sh", "-c", f'[ "$0" != -v ] || exit 0; {PAUSE_COMMAND[-1]}')
-# conda-forge's CoreDNS is too old for the lines of kubeadm's settings that begin with `disable`.
-_COREDNS = (
-    "sh",
-    "-c",
-    'grep -v "^ *disable " "$2" >/dev/shm/Corefile && exec coredns -conf /dev/shm/Corefile',
-    "coredns",
-)
-
-
-@dataclass(frozen=True)
-class NodeImage:
-    """How to make an image of one of Stackwire's tools, on top of busybox."""
-
-    tool: Tool | None = None
-    settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    has_iptables: bool = False
-
-    def assembled(self, cache: ImageCache, progress: ProgressCallback) -> tuple[str, str]:
-        """Return the digest of the image's manifest, and what it has."""
-        busybox = BUSYBOX.ensure(progress).path
-        program = self.tool.ensure(progress) if self.tool else None
-        content = f"{program.path.name} from {program.origin}" if program else "busybox"
-        name = f"node image {program and program.path} {self.settings} {self.has_iptables}"
-        if not cache.digest_of(name):
-            layers = [cache.add(_base_layer(busybox))]
-            if program:
-                layers.append(cache.add(self._layer(program.path, progress)))
-            settings = {"Env": ["PATH=/usr/local/bin:/usr/sbin:/bin"], **self.settings}
-            cache.remember(name, _store_image(cache, layers, settings, content))
-        return str(cache.digest_of(name)), content
-
-    def _layer(self, program: Path, progress: ProgressCallback) -> bytes:
-        buffer = io.BytesIO()
-        with tarfile.open(fileobj=buffer, mode="w") as layer:
-            add_file(layer, f"usr/local/bin/{program.name}", program.read_bytes())
-            if self.has_iptables:
-                _add_iptables(layer, progress)
-        return buffer.getvalue()
-
-
-def node_image(name: str) -> NodeImage | None:
-    """Return the stand-in for an image, named with its tag, if there is one."""
-    if found := _KUBERNETES.fullmatch(name):
-        return NodeImage(kubernetes_tool(found[1], found[2]), has_iptables=found[1] == "kube-proxy")
-    if name == "docker.io/library/busybox:stable":
-        return NodeImage(settings={"Cmd": ("sh",)})
-    return {
-        "registry.k8s.io/etcd": NodeImage(RECENT_ETCD),
-        "registry.k8s.io/pause": NodeImage(settings={"Entrypoint": _PAUSE}),
-        "registry.k8s.io/coredns/coredns": NodeImage(COREDNS, {"Entrypoint": _COREDNS}),
-    }.get(name.rpartition(":")[0])
-
-
 def _add_iptables(layer: tarfile.TarFile, progress: ProgressCallback) -> None:
-    # The unpacked packages, since one on PATH does not have its libraries beside it.
+    # Always use the unpacked packages: an iptables on PATH has no libraries next to it.
     program = replace(IPTABLES, accepted=None).ensure(progress).path
     packages = program.parents[2]
     for file in [program, *packages.glob("usr/lib/*-linux-*"), *packages.glob("lib/*-linux-*")]:

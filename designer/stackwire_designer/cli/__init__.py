@@ -18,9 +18,9 @@ def run_graph() -> int:
 
 
 def _run(name: str | None) -> int:
-    gc.set_threshold(200_000)  # Imports make many objects, and no garbage.
+    gc.set_threshold(200_000)  # Imports create many objects but no garbage.
     from stackwire_designer.cli.dispatch import dispatch
 
     status = dispatch(name)
-    gc.freeze()  # Spares the collection at exit.
+    gc.freeze()  # Skips the garbage collection at exit.
     return status

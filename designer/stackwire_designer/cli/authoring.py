@@ -1,4 +1,4 @@
-"""The commands that read or write the graph's file."""
+"""The commands that create, validate and edit a graph file: init, check, rename and upgrade."""
 
 import json
 import shlex
@@ -32,7 +32,7 @@ from stackwire_engine import SecretsFile
     "folder", metavar="DIR", default=".", type=click.Path(file_okay=False, path_type=Path)
 )
 def init(folder: Path) -> None:
-    """Write a starter graph, which serves a page, to DIR/graph.yaml."""
+    """Create DIR/graph.yaml, a starter graph that serves a web page."""
     path = new_graph_file(folder)
     starter = files("stackwire_designer").joinpath("starter.yaml").read_text(encoding="utf-8")
     write_atomically(
@@ -52,11 +52,12 @@ def init(folder: Path) -> None:
 @environment_flags
 @json_flag
 def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
-    """Report every error in a graph and its environments, each with its line, cause and remedy.
-    Works offline.
+    """Validate a graph and all its environments, offline.
+
+    Each error is reported with its line, its cause and how to fix it.
     """
     loaded = load_graph(graph, env, sandbox)
-    # Finds a merge gone wrong, which takes no key.
+    # Detects a badly merged secrets file. Listing the names needs no key.
     SecretsFile(loaded.path, loaded.environment).names()
     errors, warnings = review_of(loaded)
     for warning in warnings:
@@ -73,7 +74,10 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
         wires = sum(1 for instance in loaded.instances.values() for _ in instance.wires())
         click.echo(f"{loaded.name} is valid: {len(loaded.instances)} instances, {wires} wires")
         for name in unset_vars:
-            click.echo(f"The var {name} is open: a run takes --var, or what was last deployed.")
+            click.echo(
+                f"The var {name} has no value in the graph. A run uses --var {name}=VALUE, or "
+                "the last deployed value."
+            )
 
 
 @click.command(cls=Command)
@@ -81,20 +85,27 @@ def check(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
 @click.argument("old")
 @click.argument("new")
 def rename(graph: str, old: str, new: str) -> None:
-    """Rename an instance and its wires in the file. It keeps its id, so nothing is recreated."""
+    """Rename the instance OLD to NEW in the graph file, and update the wires to it.
+
+    The instance keeps its id, so nothing is recreated.
+    """
     rename_in_file(graph, old, new)
-    click.echo(f"Renamed {old} to {new}. Its stack and its objects keep their names.")
+    click.echo(f"Renamed {old} to {new}. Its Pulumi stack and deployed objects keep their names.")
 
 
 @click.command(cls=Command)
 @graph_argument
 def upgrade(graph: str) -> None:
-    """Rewrite a graph in the newest format. Its comments stay, and no plan changes."""
+    """Convert a graph file to the newest format.
+
+    Comments are kept, and the conversion does not change what is deployed.
+    """
     has_changed = upgrade_file(graph)
     click.echo(f"The graph is {'now' if has_changed else 'already'} in format {FORMAT}.")
 
 
 def new_graph_file(folder: Path) -> Path:
+    """Return the path for a new graph file. Raises `Invalid` if the folder already has a graph."""
     for suffix in ("yaml", "yml", "json"):
         if (existing := folder / f"graph.{suffix}").exists():
             raise Invalid(f"{existing} already exists", "Choose another folder.")

@@ -1,4 +1,4 @@
-"""What all commands share: flags, and how errors become words and exit statuses."""
+"""The flags that commands share, and the conversion of errors to messages and exit statuses."""
 
 import json
 import sys
@@ -28,6 +28,8 @@ _LOCK_TIMEOUT = "stackwire.lock-timeout"
 
 
 class Command(click.Command):
+    """A command that reports a `StackwireError` as a message and an exit status."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -49,6 +51,8 @@ class Group(click.Group):
 
 
 def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Combine several click options and arguments into one decorator."""
+
     def decorate(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -58,17 +62,19 @@ def flags(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
 
 
 def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
+    """Return a repeatable option that takes comma-separated instance names."""
+
     def split(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> tuple[str, ...]:
-        # An id, as in `--adopt NAME=ID`, may have commas of its own.
+        # Do not split `--adopt NAME=ID`, because the id may contain commas.
         lists = ([value] if "=" in value else value.split(",") for value in values)
         return tuple(name.strip() for names in lists for name in names)
 
-    def complete(ctx: click.Context, _: click.Parameter, begun: str) -> list[str]:
+    def complete(ctx: click.Context, _: click.Parameter, prefix: str) -> list[str]:
         with suppress(StackwireError):
             return [
                 name
                 for name in load(ctx.params.get("graph") or next(iter(ctx.args), ".")).declared
-                if name.startswith(begun)
+                if name.startswith(prefix)
             ]
         return []
 
@@ -85,22 +91,22 @@ def instances_option(flag: str, help_text: str) -> Callable[[F], F]:
 graph_argument = click.argument("graph", default=".", type=click.Path())
 environment_only_flags = flags(
     click.option(
-        "--env", metavar="NAME", help="An environment of the graph. Each has its own state."
+        "--env", metavar="NAME", help="The graph's environment to use. Each has its own state."
     ),
     click.option(
         "--sandbox",
         is_flag=True,
-        help="The built-in environment: the embedded cluster, never a real one.",
+        help="Use the local sandbox cluster instead of any real cluster.",
     ),
 )
 
 
 def _store_vars(ctx: click.Context, _: click.Parameter, given: tuple[str, ...]) -> None:
-    """Keep them for `load_graph`, so that no command has to pass them on."""
-    pairs = [each.partition("=") for each in given]
+    """Store the `--var` values in the click context, where `load_graph` reads them."""
+    pairs = [assignment.partition("=") for assignment in given]
     for name, equals, value in pairs:
         if not (equals and value):
-            raise click.BadParameter(f"{name!r} is given no value. Write NAME=VALUE.")
+            raise click.BadParameter(f"{name!r} has no value. Write NAME=VALUE.")
     ctx.meta[_VARS] = {name: value for name, _, value in pairs}
 
 
@@ -110,7 +116,7 @@ var_flag = click.option(
     metavar="NAME=VALUE",
     callback=_store_vars,
     expose_value=False,
-    help="A value for one of the graph's vars. May be repeated.",
+    help="Set one of the graph's vars. May be repeated.",
 )
 
 
@@ -126,23 +132,26 @@ lock_timeout_flag = click.option(
     metavar="DURATION",
     callback=_store_lock_timeout,
     expose_value=False,
-    help="Wait this long, such as 10m, while another run holds the environment.",
+    help="If another run has locked the environment, wait this long, such as 10m.",
 )
 environment_flags = flags(environment_only_flags, var_flag)
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
-yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+yes_flag = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 parallel_flag = click.option(
     "--parallel",
     type=click.IntRange(min=1),
     metavar="N",
-    help="Instances at work at a time; above 1, those that only wait do not count. "
-    "By default one per core, from 4 to 16.",
+    help="How many instances to run at once. If N is above 1, instances that are only "
+    "waiting do not count. Default: one per CPU core, between 4 and 16.",
 )
 
 
 def environment_of(env: str | None, sandbox: bool) -> str:
     if sandbox and env not in (None, SANDBOX_ENVIRONMENT):
-        raise Invalid("--sandbox is an environment of its own", "Give either it or --env.")
+        raise Invalid(
+            "--sandbox selects the environment 'sandbox', so it conflicts with --env",
+            "Pass either --sandbox or --env.",
+        )
     if sandbox:
         return SANDBOX_ENVIRONMENT
     # An empty name, as from an unset shell variable, must not mean the default.
@@ -150,12 +159,12 @@ def environment_of(env: str | None, sandbox: bool) -> str:
 
 
 def given_vars() -> dict[str, str]:
-    """Return what `--var` has given."""
+    """Return the values of the `--var` flags, by var name."""
     return dict(click.get_current_context().meta.get(_VARS, {}))
 
 
 def given_lock_timeout() -> int:
-    """Return the seconds that `--lock-timeout` has given."""
+    """Return the value of `--lock-timeout` in seconds, or 0 if the flag is absent."""
     return int(click.get_current_context().meta.get(_LOCK_TIMEOUT) or 0)
 
 
@@ -164,8 +173,9 @@ def load_graph(graph: str, env: str | None, sandbox: bool) -> Graph:
 
 
 def graph_and_name(words: tuple[str, ...], what: str) -> tuple[str, str]:
+    """Split the arguments `[GRAPH] NAME`. `what` is the name's label in the usage error."""
     if len(words) not in (1, 2):
-        raise click.UsageError(f"Give [GRAPH] {what}, and nothing more.")
+        raise click.UsageError(f"Wrong number of arguments. Expected [GRAPH] {what}.")
     return (".", words[0]) if len(words) == 1 else (words[0], words[1])
 
 
@@ -178,9 +188,11 @@ def problem_json(problem: Problem) -> dict[str, Any]:
 
 
 def ask(question: str) -> bool:
+    """Ask the user a yes-or-no question. Raises `Refused` if there is no terminal."""
     if not (sys.stdin and sys.stdin.isatty()):
         raise Refused(
-            "there is no terminal to confirm on; nothing was changed", "Pass --yes to go ahead."
+            "there is no terminal to confirm on, so nothing was changed",
+            "Pass --yes to skip the confirmation.",
         )
     return click.confirm(question, err=True)
 

@@ -1,4 +1,4 @@
-"""The commands that plan and change the world."""
+"""The commands that preview or change a deployment, its data or its state."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
@@ -42,44 +42,50 @@ from stackwire_designer.formatting import (
 from stackwire_designer.markdown import plan_in_markdown
 from stackwire_engine import Engine, Interrupted, Options, Outcome, Refused, RollbackOptions
 
-# MERGED stackwire_designer.cli.deploying: The commands that plan and change the world.
-
-
 _graph_flags = flags(graph_argument, environment_flags, json_flag, parallel_flag)
 _accept_rebuilt = click.option(
     "--accept-rebuilt",
     is_flag=True,
-    help="Go on although data is missing, or a cluster or a provider's place has become another.",
+    help="Continue even if stored data is missing, or if a cluster or a provider's target "
+    "is not the one that was deployed to before.",
 )
 _assume_absent = instances_option(
-    "--assume-absent", "What this instance was creating, when a run was cut off, does not exist."
+    "--assume-absent",
+    "Assume that the resources this instance was creating during an interrupted run do not exist.",
 )
 _allow_data_loss = instances_option(
-    "--allow-data-loss", "Let this instance's data, and the data that it contains, be lost."
+    "--allow-data-loss", "Allow deleting this instance's data, including data stored inside it."
 )
 _move_data = instances_option(
-    "--move-data", "Where a change would replace this instance's data, copy the data over."
+    "--move-data", "If a change replaces this instance's storage, copy the data to the replacement."
 )
 _run_options = flags(
     instances_option(
-        "--only", "Just this instance and what it needs. May be repeated, like the next ones."
+        "--only",
+        "Include only this instance and its dependencies. Every INSTANCE option may be repeated.",
     ),
-    click.option("--dependents", is_flag=True, help="With --only: also what reads it."),
+    click.option(
+        "--dependents",
+        is_flag=True,
+        help="With --only, also include the instances that depend on it.",
+    ),
     click.option(
         "--force",
         is_flag=True,
-        help="Apply even what has not changed: those in --only, or else all.",
+        help="Also apply unchanged instances: those named by --only, or all without --only.",
     ),
-    instances_option("--recreate", "Destroy this instance and make it anew."),
-    click.option("--prune", is_flag=True, help="Destroy the instances that left the file."),
+    instances_option("--recreate", "Destroy this instance and create it again."),
     click.option(
-        "--refresh", is_flag=True, help="Also read providers' resources, and repair drift."
+        "--prune", is_flag=True, help="Destroy instances that were removed from the graph file."
     ),
-    click.option("--no-refresh", is_flag=True, help="Trust the state, and look for no drift."),
+    click.option(
+        "--refresh", is_flag=True, help="Also check providers' resources for drift, and repair it."
+    ),
+    click.option("--no-refresh", is_flag=True, help="Trust the state and skip all drift checks."),
     instances_option(
         "--adopt",
-        "Let this instance take over objects that are someone else's. "
-        "For a provider's resource, write INSTANCE=ID.",
+        "Let this instance take over existing objects that it does not own. For a provider's "
+        "resource, write INSTANCE=ID.",
     ),
     _assume_absent,
     _move_data,
@@ -87,23 +93,31 @@ _run_options = flags(
     _accept_rebuilt,
 )
 
+_instance_flags = flags(
+    click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1),
+    environment_flags,
+    json_flag,
+    yes_flag,
+    lock_timeout_flag,
+)
+
 
 @click.command(cls=Command)
 @_graph_flags
 @_run_options
-@click.option("--detailed-exit-code", is_flag=True, help="Exit with 3 if there are changes.")
+@click.option("--detailed-exit-code", is_flag=True, help="Exit with status 3 if there are changes.")
 @click.option(
     "--format",
     "output_format",
     type=click.Choice(["text", "markdown"]),
     default="text",
-    help="Markdown is for a pull request's comment, or a job's summary.",
+    help="The output format. Use markdown for a pull request comment or a CI job summary.",
 )
 @click.option(
     "--save-plan",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Write the plan's digest, for `run-graph --plan`.",
+    help="Save the plan's digest to FILE, for `run-graph --plan`.",
 )
 def preview(
     graph: str,
@@ -116,9 +130,9 @@ def preview(
     save_plan: Path | None,
     **options: Any,
 ) -> int:
-    """Show what a run would do, and why. Nothing is changed."""
+    """Show what `run-graph` would change, and why. Nothing is changed."""
     if as_json and output_format != "text":
-        raise click.UsageError("Give either --json or --format.")
+        raise click.UsageError("Pass either --json or --format, not both.")
     outcome = _run_engine(
         graph, env, sandbox, as_json, parallel, lambda engine: engine.preview(Options(**options))
     )
@@ -134,13 +148,15 @@ def preview(
 @yes_flag
 @lock_timeout_flag
 @_run_options
-@click.option("--atomic", is_flag=True, help="If an instance fails, roll back, and exit with 1.")
+@click.option(
+    "--atomic", is_flag=True, help="If an instance fails, roll back the run and exit with status 1."
+)
 @click.option(
     "--plan",
     "plan_file",
     type=click.Path(dir_okay=False, path_type=Path),
     metavar="FILE",
-    help="Refuse unless the plan is the one that `preview --save-plan` has saved.",
+    help="Deploy only if the plan matches the one saved by `preview --save-plan FILE`.",
 )
 def run_graph(
     graph: str,
@@ -152,7 +168,10 @@ def run_graph(
     plan_file: Path | None,
     **options: Any,
 ) -> int:
-    """Bring the world to the graph. On a terminal, it shows the plan and asks."""
+    """Deploy a graph: create and update objects until they match it.
+
+    Shows the plan and asks for confirmation first, unless you pass --yes.
+    """
     options["plan"] = plan_file and _saved_digest(plan_file)
     confirm = None if yes else _confirmation("Apply this?")
     outcome = _run_engine(
@@ -174,15 +193,20 @@ def run_graph(
     "--to",
     type=int,
     metavar="REVISION",
-    help="A number from `history`. By default, the last good one before the present.",
+    help="A revision number from `history`. Default: the last successful revision before "
+    "the current one.",
 )
-@instances_option("--keep", "Leave this instance as it is. May be repeated, like the next ones.")
-@instances_option("--rerun", "Let this instance's Jobs and Helm hooks run again.")
+@instances_option(
+    "--keep", "Do not roll back this instance. Every INSTANCE option may be repeated."
+)
+@instances_option("--rerun", "Allow this instance's Jobs and Helm hooks to run again.")
 @_move_data
 @_allow_data_loss
-@instances_option("--adopt", "Let this instance take over objects that are someone else's.")
+@instances_option("--adopt", "Let this instance take over existing objects that it does not own.")
 @click.option(
-    "--prune", is_flag=True, help="Destroy every newer instance. Data still needs consent."
+    "--prune",
+    is_flag=True,
+    help="Destroy all instances added since that revision. Deleting data still needs your consent.",
 )
 @_accept_rebuilt
 def rollback(
@@ -194,7 +218,7 @@ def rollback(
     yes: bool,
     **options: Any,
 ) -> int:
-    """Bring the world back to an earlier revision. The graph's files are left alone."""
+    """Redeploy an earlier revision. The graph's files are not changed."""
     confirm = None if yes else _confirmation("Roll back?")
     outcome = _run_engine(
         graph,
@@ -211,8 +235,10 @@ def rollback(
 @_graph_flags
 @yes_flag
 @lock_timeout_flag
-@instances_option("--only", "Just this instance. May be repeated.")
-@click.option("--dependents", is_flag=True, help="With --only: also what depends on it.")
+@instances_option("--only", "Include only this instance. May be repeated.")
+@click.option(
+    "--dependents", is_flag=True, help="With --only, also destroy the instances that depend on it."
+)
 @_allow_data_loss
 @_assume_absent
 @_accept_rebuilt
@@ -225,7 +251,7 @@ def destroy(
     yes: bool,
     **options: Any,
 ) -> int:
-    """Tear down what is deployed, in reverse order."""
+    """Delete what the graph has deployed, in reverse dependency order."""
     confirm = None if yes else _confirmation("Destroy this?")
     outcome = _run_engine(
         graph,
@@ -240,7 +266,7 @@ def destroy(
 
 @click.command(cls=Command)
 @_graph_flags
-@instances_option("--only", "Just this instance. May be repeated.")
+@instances_option("--only", "Include only this instance. May be repeated.")
 def drift(
     graph: str,
     env: str | None,
@@ -249,21 +275,196 @@ def drift(
     parallel: int | None,
     only: tuple[str, ...],
 ) -> int:
-    """Show declared fields that changed behind Stackwire's back, objects that are gone, and
-    certificates that are due. Exits with 3 if any.
+    """Show changes that were made outside Stackwire.
+
+    Reports declared fields that were changed, objects that were deleted, and certificates that are
+    due for renewal. Exits with status 3 if there are any.
     """
     outcome = _run_engine(graph, env, sandbox, as_json, parallel, lambda engine: engine.drift(only))
     return _print_outcome(outcome, as_json, drift_report(outcome), pending=True)
+
+
+@click.command(cls=Command)
+@_instance_flags
+@parallel_flag
+def rotate(
+    words: tuple[str, ...],
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    yes: bool,
+    parallel: int | None,
+) -> int:
+    """Regenerate an instance's passwords and other generated secrets.
+
+    The secrets are changed in the server, and the workloads that use them are restarted. Vars keep
+    their deployed values. If the rotation fails or is interrupted, the next run completes it.
+    """
+    graph, instance = graph_and_name(words, "INSTANCE")
+    options = Options(only=[instance], dependents=True, rotate=[instance])
+    confirm = None if yes else _confirmation("Rotate this?")
+    outcome = _run_engine(
+        graph, env, sandbox, as_json, parallel, lambda engine: engine.run(options, confirm=confirm)
+    )
+    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+
+
+@click.command(cls=Command)
+@_instance_flags
+def backup(words: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool) -> int:
+    """Take a backup now.
+
+    INSTANCE is a database, a volume or a bucket, or the instance that backs it up.
+    """
+    graph, instance = graph_and_name(words, "INSTANCE")
+    outcome = _run_engine(
+        graph, env, sandbox, as_json, None, lambda engine: engine.backup(instance)
+    )
+    return _print_outcome(outcome, as_json, _backup_report(outcome))
+
+
+@click.command(cls=Command)
+@_instance_flags
+@click.option(
+    "--list", "only_lists", is_flag=True, help="List the backups instead of restoring one."
+)
+@click.option(
+    "--all",
+    "of_all_sets",
+    is_flag=True,
+    help="With --list, include the backups of other graphs and instances.",
+)
+@click.option(
+    "--verify",
+    is_flag=True,
+    help="Test the backup by restoring it to a temporary copy. Live data is not changed.",
+)
+@click.option(
+    "--backup", "name", metavar="NAME", help="The backup to restore. Default: the newest."
+)
+@instances_option("--allow-data-loss", "Restore this instance without taking a backup first.")
+def restore(
+    words: tuple[str, ...],
+    env: str | None,
+    sandbox: bool,
+    as_json: bool,
+    yes: bool,
+    only_lists: bool,
+    of_all_sets: bool,
+    verify: bool,
+    name: str | None,
+    allow_data_loss: tuple[str, ...],
+) -> int:
+    """Replace an instance's data with a backup.
+
+    The backup is restored completely or not at all. Workloads that use the data are stopped during
+    the restore. INSTANCE is a database, a volume or a bucket, or the instance that backs it up.
+    """
+    graph, instance = graph_and_name(words, "INSTANCE")
+    if only_lists and (verify or name is not None):
+        raise click.UsageError("--list cannot be combined with --backup or --verify.")
+    if of_all_sets and not only_lists:
+        raise click.UsageError("--all only works with --list.")
+    if name == "":
+        raise click.UsageError("--backup needs a backup's name. Use --list to see the names.")
+    if verify:
+        outcome = _run_engine(
+            graph, env, sandbox, as_json, None, lambda engine: engine.verify(instance, name)
+        )
+        return _print_outcome(outcome, as_json, _backup_report(outcome))
+    if only_lists or not (yes or name):
+        with progress_display() as listener:
+            engine = Engine(load_graph(graph, env, sandbox), on_event=listener)
+            found = engine.backups(instance, of_all_sets=of_all_sets)
+        if only_lists and as_json:
+            print_json({"ok": True, "backups": list(map(_backup_json, found))})
+        else:
+            click.echo(_backup_table(found), err=not only_lists)
+        if only_lists:
+            return 0
+
+    def replace_data(engine: Engine) -> Outcome:
+        confirm = None if yes else _confirmation("Restore this?")
+        return engine.restore(instance, name, confirm=confirm, allow_data_loss=allow_data_loss)
+
+    outcome = _run_engine(graph, env, sandbox, as_json, None, replace_data)
+    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
+
+
+@click.command(cls=Command)
+@click.argument("graph")
+@click.argument("instances", metavar="INSTANCE...", nargs=-1, required=True)
+@environment_only_flags
+@json_flag
+@yes_flag
+@lock_timeout_flag
+def forget(
+    graph: str, instances: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool
+) -> int:
+    """Remove instances from the state without deleting their objects.
+
+    Afterwards Stackwire treats those objects as owned by someone else.
+    """
+    confirm = None if yes else _confirmation("Forget this?")
+    outcome = _run_engine(
+        graph, env, sandbox, as_json, None, lambda engine: engine.forget(instances, confirm=confirm)
+    )
+    return _print_outcome(
+        outcome, as_json, f"Forgot {', '.join(outcome.instances)}. No objects were deleted."
+    )
+
+
+@click.command(cls=Command)
+@graph_argument
+@environment_only_flags
+@yes_flag
+def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
+    """Remove an environment's lock, and Pulumi's locks on its stacks.
+
+    First make sure that the run that took the lock has ended.
+    """
+
+    def confirm(holders: list[str]) -> bool:
+        return ask(f"Locked by {', '.join(holders) or 'no Stackwire run'}. Break every lock?")
+
+    with progress_display() as listener:
+        holders = Engine(load_graph(graph, env, sandbox), on_event=listener).unlock(
+            confirm=None if yes else confirm
+        )
+    click.echo(f"Broke the lock of {', '.join(holders)}." if holders else "No lock is left.")
+
+
+@click.command(cls=Command)
+@graph_argument
+@environment_only_flags
+def relocate(graph: str, env: str | None, sandbox: bool) -> None:
+    """Use this copy of a graph's state folder instead of the original.
+
+    If the original is still at its old path, Stackwire refuses to use it from then on.
+    """
+    original = Engine(load_graph(graph, env, sandbox)).relocate()
+    click.echo(
+        escape_controls(
+            f"This folder now holds the state, instead of {original}."
+            if original
+            else "This state folder is not a copy, so there is nothing to relocate."
+        )
+    )
 
 
 def _saved_digest(file: Path) -> str:
     try:
         return read_text(file).text.strip()
     except TextError as error:
-        raise Invalid(f"{file} {error.cause}", "`preview --save-plan FILE` writes it.") from None
+        raise Invalid(
+            f"the plan file {file} {error.cause}",
+            "Create it with `stackwire preview --save-plan FILE`.",
+        ) from None
 
 
 def _confirmation(question: str) -> Callable[[Outcome], bool]:
+    """Return a callback that shows a plan and asks the user whether to apply it."""
+
     def confirm(plan: Outcome) -> bool:
         click.echo(outcome_report(plan, diffs=True), err=True)
         try:
@@ -290,6 +491,7 @@ def _run_engine(
     parallel: int | None,
     call: Callable[[Engine], Outcome],
 ) -> Outcome:
+    """Load the graph and run `call` on an engine that shows progress. Ctrl-C exits with 130."""
     loaded = load_graph(graph, env, sandbox)
     try:
         with progress_display() as listener:
@@ -303,21 +505,22 @@ def _run_engine(
             )
             return call(engine)
     except KeyboardInterrupt as interrupt:
-        reached = (
+        partial = (
             interrupt.outcome
             if isinstance(interrupt, Interrupted)
             else Outcome(loaded.name, loaded.environment, {})
         )
         if as_json:
-            print_json(reached.to_json() | {"ok": False, "error": "interrupted"})
-        elif reached.instances:
-            click.echo(outcome_report(reached, diffs=False))
-        again = "Run `stackwire rollback`" if (reached.rollback or reached).back_to else "Run again"
-        click.echo(f"Interrupted. {again} to take up where this stopped.", err=True)
+            print_json(partial.to_json() | {"ok": False, "error": "interrupted"})
+        elif partial.instances:
+            click.echo(outcome_report(partial, diffs=False))
+        again = "Run `stackwire rollback`" if (partial.rollback or partial).back_to else "Run again"
+        click.echo(f"Interrupted. {again} to continue.", err=True)
         raise click.exceptions.Exit(INTERRUPTED) from None
 
 
 def _print_outcome(outcome: Outcome, as_json: bool, report: str, *, pending: bool = False) -> int:
+    """Print the outcome and return the exit status. With `pending`, changes give status 3."""
     if as_json:
         print_json(outcome.to_json())
     else:
@@ -327,111 +530,8 @@ def _print_outcome(outcome: Outcome, as_json: bool, report: str, *, pending: boo
     return CHANGES_PENDING if pending and outcome.has_changes else 0
 
 
-# MERGED stackwire_designer.cli.data: The commands for passwords and backups.
-
-
-_instance_flags = flags(
-    click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1),
-    environment_flags,
-    json_flag,
-    yes_flag,
-    lock_timeout_flag,
-)
-
-
-@click.command(cls=Command)
-@_instance_flags
-@parallel_flag
-def rotate(
-    words: tuple[str, ...],
-    env: str | None,
-    sandbox: bool,
-    as_json: bool,
-    yes: bool,
-    parallel: int | None,
-) -> int:
-    """Make an instance's generated secrets anew, change them in the server, and roll what reads
-    them. The deployed vars stay. If it fails or is cut off, the next run finishes it.
-    """
-    graph, instance = graph_and_name(words, "INSTANCE")
-    options = Options(only=[instance], dependents=True, rotate=[instance])
-    confirm = None if yes else _confirmation("Rotate this?")
-    outcome = _run_engine(
-        graph, env, sandbox, as_json, parallel, lambda engine: engine.run(options, confirm=confirm)
-    )
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
-
-
-@click.command(cls=Command)
-@_instance_flags
-def backup(words: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool) -> int:
-    """Take a backup now. INSTANCE is a database, a volume or a bucket, or its backup."""
-    graph, instance = graph_and_name(words, "INSTANCE")
-    outcome = _run_engine(
-        graph, env, sandbox, as_json, None, lambda engine: engine.backup(instance)
-    )
-    return _print_outcome(outcome, as_json, _backup_report(outcome))
-
-
-@click.command(cls=Command)
-@_instance_flags
-@click.option("--list", "only_lists", is_flag=True, help="List the backups, and restore none.")
-@click.option(
-    "--all", "of_all_sets", is_flag=True, help="With --list: also other graphs' and instances'."
-)
-@click.option("--verify", is_flag=True, help="Load into a scratch copy, and leave the data alone.")
-@click.option(
-    "--backup", "name", metavar="NAME", help="The backup to load. By default, the newest."
-)
-@instances_option("--allow-data-loss", "Restore this instance without taking a backup first.")
-def restore(
-    words: tuple[str, ...],
-    env: str | None,
-    sandbox: bool,
-    as_json: bool,
-    yes: bool,
-    only_lists: bool,
-    of_all_sets: bool,
-    verify: bool,
-    name: str | None,
-    allow_data_loss: tuple[str, ...],
-) -> int:
-    """Replace data with a backup's, whole or not at all. The workloads that use the data are
-    stopped meanwhile. INSTANCE is a database, a volume or a bucket, or its backup.
-    """
-    graph, instance = graph_and_name(words, "INSTANCE")
-    if only_lists and (verify or name is not None):
-        raise click.UsageError("Give --list without --backup and --verify.")
-    if of_all_sets and not only_lists:
-        raise click.UsageError("Give --all with --list.")
-    if name == "":
-        raise click.UsageError("--backup is empty. --list shows the names.")
-    if verify:
-        outcome = _run_engine(
-            graph, env, sandbox, as_json, None, lambda engine: engine.verify(instance, name)
-        )
-        return _print_outcome(outcome, as_json, _backup_report(outcome))
-    if only_lists or not (yes or name):
-        with progress_display() as listener:
-            engine = Engine(load_graph(graph, env, sandbox), on_event=listener)
-            found = engine.backups(instance, of_all_sets=of_all_sets)
-        if only_lists and as_json:
-            print_json({"ok": True, "backups": list(map(_backup_json, found))})
-        else:
-            click.echo(_backup_table(found), err=not only_lists)
-        if only_lists:
-            return 0
-
-    def replace_data(engine: Engine) -> Outcome:
-        confirm = None if yes else _confirmation("Restore this?")
-        return engine.restore(instance, name, confirm=confirm, allow_data_loss=allow_data_loss)
-
-    outcome = _run_engine(graph, env, sandbox, as_json, None, replace_data)
-    return _print_outcome(outcome, as_json, outcome_report(outcome, diffs=False))
-
-
 def _backup_report(outcome: Outcome) -> str:
-    """Return the report of a command that changes no instance."""
+    """Return the report for `backup` or `restore --verify`, which change no instance."""
     if not outcome.ok:
         return outcome_report(outcome, diffs=False)
     return "\n".join(
@@ -447,75 +547,14 @@ def _backup_json(backup: Backup) -> dict[str, object]:
 def _backup_table(backups: Sequence[Backup]) -> str:
     rows = [
         [
-            each.name,
-            f"{each.taken:%Y-%m-%d %H:%M %Z}",
-            decimal(each.size),
-            str(each.source or "not recorded"),
-            each.server_version,
-            "from before the data was made anew" * (each.is_own and not each.is_current),
+            entry.name,
+            f"{entry.taken:%Y-%m-%d %H:%M %Z}",
+            decimal(entry.size),
+            str(entry.source or "not recorded"),
+            entry.server_version,
+            "taken before the data was recreated" * (entry.is_own and not entry.is_current),
         ]
-        for each in backups
+        for entry in backups
     ]
     head = ["BACKUP", "TAKEN", "SIZE", "SOURCE", "VERSION", ""]
     return "\n".join(format_columns([head, *rows])) if rows else "No backups yet."
-
-
-# MERGED stackwire_designer.cli.state: The commands that change the state alone.
-
-
-@click.command(cls=Command)
-@click.argument("graph")
-@click.argument("instances", metavar="INSTANCE...", nargs=-1, required=True)
-@environment_only_flags
-@json_flag
-@yes_flag
-@lock_timeout_flag
-def forget(
-    graph: str, instances: tuple[str, ...], env: str | None, sandbox: bool, as_json: bool, yes: bool
-) -> int:
-    """Drop instances from the state. Their objects stay, and from then on count as someone
-    else's.
-    """
-    confirm = None if yes else _confirmation("Forget this?")
-    outcome = _run_engine(
-        graph, env, sandbox, as_json, None, lambda engine: engine.forget(instances, confirm=confirm)
-    )
-    return _print_outcome(
-        outcome, as_json, f"Forgot {', '.join(outcome.instances)}. The objects are still there."
-    )
-
-
-@click.command(cls=Command)
-@graph_argument
-@environment_only_flags
-@yes_flag
-def unlock(graph: str, env: str | None, sandbox: bool, yes: bool) -> None:
-    """Break an environment's lock, and Pulumi's locks on its stacks. Be sure that the run is
-    gone.
-    """
-
-    def confirm(holders: list[str]) -> bool:
-        return ask(f"Locked by {', '.join(holders) or 'no Stackwire run'}. Break every lock?")
-
-    with progress_display() as listener:
-        holders = Engine(load_graph(graph, env, sandbox), on_event=listener).unlock(
-            confirm=None if yes else confirm
-        )
-    click.echo(f"Broke the lock of {', '.join(holders)}." if holders else "No lock is left.")
-
-
-@click.command(cls=Command)
-@graph_argument
-@environment_only_flags
-def relocate(graph: str, env: str | None, sandbox: bool) -> None:
-    """Go on with this copy of a graph's folder of state. From then on the original is refused
-    instead, if it is still at its old path.
-    """
-    original = Engine(load_graph(graph, env, sandbox)).relocate()
-    click.echo(
-        escape_controls(
-            f"The state is here now, and no longer in {original}."
-            if original
-            else "This state is no copy."
-        )
-    )

@@ -1,4 +1,4 @@
-"""Starts the designer."""
+"""The `design` command, which starts the designer."""
 
 import os
 import signal
@@ -24,12 +24,20 @@ from stackwire_designer.tui.app import Designer
 @graph_argument
 @environment_flags
 @click.option(
-    "--read-only", is_flag=True, help="Look and preview; change nothing, and open no terminal."
+    "--read-only",
+    is_flag=True,
+    help="Allow only viewing and previewing: no changes, and no terminals.",
 )
 def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
-    """Edit and deploy a graph on a canvas. If there is none yet, saving makes it."""
+    """Edit and deploy a graph in the designer, a terminal UI.
+
+    If the graph file does not exist, saving creates it.
+    """
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
-        raise Invalid("the designer needs a terminal", "In scripts, use `stackwire run-graph`.")
+        raise Invalid(
+            "the designer needs a terminal, but standard input or output is redirected",
+            "In scripts, use `stackwire run-graph`.",
+        )
     try:
         path = locate(Path(graph))
     except GraphError:
@@ -45,15 +53,15 @@ def design(graph: str, env: str | None, sandbox: bool, read_only: bool) -> int:
 
 
 def _survive_closed_terminal(failure: threading.ExceptHookArgs) -> None:
-    """Have Textual's writer go on, into nothing, once the terminal is closed.
+    """Restart Textual's output thread, writing to /dev/null, if the terminal has been closed.
 
-    Without it the queue of output fills up, and the designer never ends.
+    Otherwise the output queue fills up and the designer never exits.
     """
     thread = failure.thread
     if thread and thread.name == "textual-output" and issubclass(failure.exc_type, OSError):
-        nothing = os.open(os.devnull, os.O_WRONLY)
+        devnull = os.open(os.devnull, os.O_WRONLY)
         for descriptor in (1, 2):
-            os.dup2(nothing, descriptor)
+            os.dup2(devnull, descriptor)
         thread.run()
     else:
         threading.__excepthook__(failure)

@@ -1,4 +1,4 @@
-"""Loads the one command that is asked for, and turns its end into an exit status."""
+"""Imports and runs only the requested command, and returns its exit status."""
 
 import os
 import signal
@@ -10,8 +10,6 @@ import click
 from click.shell_completion import get_completion_class
 
 from stackwire_designer.cli.overview import MODULES, help_text
-
-# MERGED stackwire_designer.cli.dispatch: Loads the one command that is asked for, and turns its end into an exit status.
 
 
 class _LazyGroup(click.Group):
@@ -31,14 +29,8 @@ def stackwire() -> None:
     pass
 
 
-def _load(name: str) -> click.Command:
-    module = import_module(f"{__package__}.{MODULES[name]}")
-    command: click.Command = getattr(module, name.replace("-", "_") + "_" * iskeyword(name))
-    return command
-
-
 def dispatch(name: str | None) -> int:
-    """Run that command, or else the one that the arguments name."""
+    """Run the command `name`, or else the one in `sys.argv`, and return its exit status."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
@@ -58,14 +50,21 @@ def dispatch(name: str | None) -> int:
     return status or 0
 
 
-# MERGED stackwire_designer.cli.completion: Shell completion.
-
-
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
 def completion(ctx: click.Context, shell: str) -> None:
-    """Print a script for your shell to source: eval "$(stackwire completion bash)"."""
+    """Print the shell completion script.
+
+    To enable completion, add this line to your shell's startup file: eval "$(stackwire completion
+    bash)"
+    """
     completer = get_completion_class(shell)
     assert completer
     click.echo(completer(ctx.find_root().command, {}, "stackwire", "_STACKWIRE_COMPLETE").source())
+
+
+def _load(name: str) -> click.Command:
+    module = import_module(f"{__package__}.{MODULES[name]}")
+    command: click.Command = getattr(module, name.replace("-", "_") + "_" * iskeyword(name))
+    return command

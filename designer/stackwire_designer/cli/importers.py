@@ -1,4 +1,4 @@
-"""The commands that make units from schemas."""
+"""The commands that run the importers: `add` generates units, and `import` generates a graph."""
 
 import os
 import sys
@@ -41,38 +41,59 @@ from stackwire_importers.schemas.providers import plugin_units, terraform_units
 from stackwire_importers.schemas.store import AddResult, UnitStore
 from stackwire_importers.sources import Sources
 
-# MERGED stackwire_designer.cli.adding: The commands that make units from schemas.
-
-
 _MAX_LISTED_UNITS = 12
 
 _add_flags = flags(
-    click.option("--prefix", metavar="WORD", help="Another first word for the units' types."),
-    click.option("--graph", default=".", metavar="GRAPH", help="By default, the current folder's."),
+    click.option("--prefix", metavar="WORD", help="Start the generated unit types with this word."),
+    click.option(
+        "--graph",
+        default=".",
+        metavar="GRAPH",
+        help="The graph to add the units to. Default: the current folder.",
+    ),
     json_flag,
 )
 
 
 @click.group(cls=Group)
 def add() -> None:
-    """Make typed units of a provider, of CRDs or of a chart. Run it again to upgrade them.
+    """Generate typed units from a provider, CRDs or a Helm chart.
 
-    It notes the source in the graph and writes schemas/, which is to be committed.
+    Records the source in the graph file and writes the units to schemas/, which you should commit.
+    Run the command again to upgrade the units.
     """
 
 
 @add.command()
 @click.argument("address", metavar="[NAMESPACE/NAME@VERSION]", required=False)
-@click.option("--plugin", metavar="NAME@VERSION", help="A native Pulumi provider, instead.")
-@click.option("--releases", metavar="URL", help="With --plugin: the folder of its archives.")
-@click.option("--go-package", metavar="PATH@VERSION", help="With --plugin: what to build it from.")
+@click.option(
+    "--plugin",
+    metavar="NAME@VERSION",
+    help="Use a native Pulumi provider instead of a Terraform provider.",
+)
+@click.option(
+    "--releases",
+    metavar="URL",
+    help="With --plugin, the URL of the folder that holds the plugin's archives.",
+)
+@click.option(
+    "--go-package",
+    metavar="PATH@VERSION",
+    help="With --plugin, the Go package to build the plugin from.",
+)
 @click.option(
     "--only",
     multiple=True,
     metavar="NAME",
-    help="Just this resource, like aws_s3_bucket, and those added before. May be repeated.",
+    help="Generate only this resource, such as aws_s3_bucket, plus those added earlier. May "
+    "be repeated.",
 )
-@click.option("--all", "everything", is_flag=True, help="All, although --only was given before.")
+@click.option(
+    "--all",
+    "everything",
+    is_flag=True,
+    help="Generate all resources, even if --only was used earlier.",
+)
 @_add_flags
 def provider(
     address: str | None,
@@ -85,27 +106,35 @@ def provider(
     graph: str,
     as_json: bool,
 ) -> None:
-    """Make units of a provider's settings, resources and data sources."""
+    """Generate units for a provider's configuration, resources and data sources."""
     if bool(address) == bool(plugin) or (address and (releases or go_package)):
-        raise click.UsageError("Give NAMESPACE/NAME@VERSION, or else --plugin with its options.")
+        raise click.UsageError(
+            "Pass either NAMESPACE/NAME@VERSION or --plugin. --releases and --go-package need "
+            "--plugin."
+        )
     if only and everything:
-        raise click.UsageError("Give --only or --all, not both.")
+        raise click.UsageError("Pass either --only or --all, not both.")
     store = UnitStore(graph)
     wanted = Provider.terraform(address) if address else Provider.plugin(str(plugin))
     if wanted.name == KUBERNETES.name:
-        raise Invalid("Kubernetes has units already", "Use k8s.manifest, or `stackwire add crds`.")
+        raise Invalid(
+            "the Kubernetes provider cannot be added, because Stackwire has built-in units for it",
+            "Use k8s.manifest, or `stackwire add crds`.",
+        )
     key = _checked_prefix(prefix or wanted.name)
-    earlier = _existing_source(store, key, wanted)
-    names = [name.strip() for each in only for name in each.split(",")]
-    if earlier and names and not earlier.only:
-        remedy = "Leave out --only, or remove that entry of `sources` first."
-        raise Invalid(f"all of {wanted.name} has been added, and --only would drop none", remedy)
-    if earlier and not everything:
-        names = [*earlier.only, *names]
+    existing = _existing_source(store, key, wanted)
+    names = [name.strip() for value in only for name in value.split(",")]
+    if existing and names and not existing.only:
+        remedy = "Leave out --only, or first remove the provider from `sources` in the graph file."
+        raise Invalid(
+            f"all of {wanted.name} has already been added, and --only cannot remove units", remedy
+        )
+    if existing and not everything:
+        names = [*existing.only, *names]
     go_package = go_package or (
-        earlier.go_package if earlier and earlier.plugin == plugin else None
+        existing.go_package if existing and existing.plugin == plugin else None
     )
-    releases = releases or (earlier.releases if earlier and earlier.plugin == plugin else None)
+    releases = releases or (existing.releases if existing and existing.plugin == plugin else None)
     source = UnitSource(
         provider=address,
         plugin=plugin,
@@ -126,8 +155,12 @@ def provider(
 
 @add.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, path_type=Path))
-@click.option("--from-cluster", is_flag=True, help="All those of the graph's cluster.")
-@click.option("--cluster", metavar="INSTANCE", help="With --from-cluster: which, of several.")
+@click.option("--from-cluster", is_flag=True, help="Read all CRDs from the graph's cluster.")
+@click.option(
+    "--cluster",
+    metavar="INSTANCE",
+    help="With --from-cluster, the cluster to read if the graph has several.",
+)
 @environment_flags
 @_add_flags
 def crds(
@@ -140,21 +173,26 @@ def crds(
     graph: str,
     as_json: bool,
 ) -> None:
-    """Make a unit of each CRD in these files or folders. Those added before stay."""
+    """Generate a unit for each CRD in these files or folders.
+
+    Units that were added earlier are kept.
+    """
     if not (files or from_cluster) or ((cluster or env or sandbox) and not from_cluster):
-        raise click.UsageError("Give files, or --from-cluster with its options.")
+        raise click.UsageError(
+            "Pass CRD files or --from-cluster. --cluster, --env and --sandbox need --from-cluster."
+        )
     store = UnitStore(graph)
     key = _checked_prefix(prefix or "crd")
-    earlier = store.source(key) or UnitSource(crds=[])
-    if earlier.crds is None:
+    existing = store.source(key) or UnitSource(crds=[])
+    if existing.crds is None:
         raise _prefix_in_use(key)
     documents = list(read_manifests(files, is_lenient=True))
     if from_cluster:
         loaded = store.valid_subgraph(environment_of(env, sandbox), given_vars())
         with progress_display() as emit:
             documents += crds_in_cluster(loaded, cluster, emit)
-    paths = {*earlier.crds, *(_relative_to_graph(store, each) for each in files)}
-    source = UnitSource(crds=sorted(paths), from_cluster=from_cluster or earlier.from_cluster)
+    paths = {*existing.crds, *(_relative_to_graph(store, file) for file in files)}
+    source = UnitSource(crds=sorted(paths), from_cluster=from_cluster or existing.from_cluster)
     with _catching_deep_nesting():
         units = crd_units(documents, key, store.definitions(key).values())
     _print_add_result(store.put(key, source, units), as_json)
@@ -162,8 +200,10 @@ def crds(
 
 @add.command()
 @click.argument("name", metavar="CHART")
-@click.option("--repository", "--repo", metavar="URL", help="The repository that has CHART.")
-@click.option("--version", help="By default, the newest. The one that is found is pinned.")
+@click.option(
+    "--repository", "--repo", metavar="URL", help="The Helm repository that contains CHART."
+)
+@click.option("--version", help="The chart version to pin. Default: the newest.")
 @_add_flags
 def chart(
     name: str,
@@ -173,81 +213,23 @@ def chart(
     graph: str,
     as_json: bool,
 ) -> None:
-    """Make a unit of a chart: a folder, an archive, an oci:// address, or a repository's."""
+    """Generate a unit for a Helm chart.
+
+    CHART is a folder, an archive, an oci:// address, or a chart name in --repository.
+    """
     store = UnitStore(graph)
     source = UnitSource(chart=name, repository=repository, version=version)
     if is_local(source):
         if version:
-            raise click.UsageError("A local chart takes no --version. Is --repository missing?")
+            raise click.UsageError(
+                "--version does not apply to a local chart. Is --repository missing?"
+            )
         source = UnitSource(chart=_relative_to_graph(store, Path(name)))
     with progress_display() as emit:
         helm = TOOLS["helm"].ensure(lambda step: emit(progress_event(step))).path
     with _catching_deep_nesting():
         source, unit = chart_unit(source, store.folder, _checked_prefix(prefix or "chart"), helm)
     _print_add_result(store.put(unit.type, source, [unit]), as_json)
-
-
-def _checked_prefix(word: str) -> str:
-    if "." in word:
-        raise Invalid(f"the prefix {word!r} has a dot", "Give one word.")
-    return check_key(word)
-
-
-def _provider_of(source: UnitSource) -> Provider | None:
-    if source.plugin:
-        origin = {"releases": source.releases or "", "go_package": source.go_package or ""}
-        return Provider.plugin(source.plugin, **origin)
-    return Provider.terraform(source.provider) if source.provider else None
-
-
-def _existing_source(store: UnitStore, key: str, wanted: Provider) -> UnitSource | None:
-    """Return the source that is being upgraded. Raises if the key is another's."""
-    earlier = store.source(key)
-    known = earlier and _provider_of(earlier)
-    if earlier and not (known and (known.name, known.address) == (wanted.name, wanted.address)):
-        raise _prefix_in_use(key)
-    return earlier
-
-
-def _prefix_in_use(key: str) -> Invalid:
-    remedy = "Choose another --prefix, or remove that entry of `sources`."
-    return Invalid(f"the units that begin with '{key}' are made from something else", remedy)
-
-
-def _relative_to_graph(store: UnitStore, path: Path) -> str:
-    return os.path.relpath(path.resolve(), store.folder.resolve())
-
-
-@contextmanager
-def _catching_deep_nesting() -> Iterator[None]:
-    try:
-        yield
-    except RecursionError:
-        raise Invalid("the schema is nested too deeply", "Check that it is whole.") from None
-
-
-def _print_add_result(done: AddResult, as_json: bool) -> None:
-    groups = {"new": done.new, "changed": done.changed, "removed": done.removed}
-    broken = sorted({each.instance for each in done.broken if each.instance})
-    if as_json:
-        problems = list(map(problem_json, done.broken))
-        facts = {"file": str(done.file), "units": done.units, **groups, "broken": broken}
-        print_json({"ok": True, **facts, "problems": problems})
-        return
-    count = len(done.units)
-    click.echo(
-        escape_controls(f"Wrote {done.file}, with {count:,} unit{'s' * (count != 1)}. Commit it.")
-    )
-    for title, names in groups.items():
-        more = f" and {len(names) - _MAX_LISTED_UNITS:,} more" * (len(names) > _MAX_LISTED_UNITS)
-        if names:
-            click.echo(f"  {title}: {', '.join(names[:_MAX_LISTED_UNITS])}{more}")
-    if done.broken:
-        click.echo(escape_controls(f"\nThe new schema breaks {', '.join(broken) or 'the graph'}:"))
-        click.echo(escape_controls("\n".join(map(str, done.broken))))
-
-
-# MERGED stackwire_designer.cli.importing: The way in, from manifests or from a Compose file.
 
 
 @click.command("import", cls=Command)
@@ -259,16 +241,20 @@ def _print_add_result(done: AddResult, as_json: bool) -> None:
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
-    help="Where to write the graph.",
+    help="The folder to write the graph to.",
 )
 @click.option(
-    "--separate", is_flag=True, help="Keep services and routes as instances of their own."
+    "--separate",
+    is_flag=True,
+    help="Create separate instances for services and routes, instead of args of their workload.",
 )
-@click.option("--helm-release", metavar="NAME", help="In place of files: an installed release.")
-@click.option("--namespace", "-n", metavar="NAME", help="Of that release.")
 @click.option(
-    "--context", metavar="NAME", help="The kubeconfig's context, for the graph's cluster."
+    "--helm-release", metavar="NAME", help="Import an installed Helm release instead of files."
 )
+@click.option(
+    "--namespace", "-n", metavar="NAME", help="With --helm-release, the release's namespace."
+)
+@click.option("--context", metavar="NAME", help="The kubeconfig context of the graph's cluster.")
 def import_(
     files: tuple[str, ...],
     folder: Path,
@@ -277,14 +263,17 @@ def import_(
     namespace: str | None,
     context: str | None,
 ) -> None:
-    """Turn manifests, a kustomization or a Compose file into a graph. FILE is a file, a folder, or
-    - for standard input.
+    """Convert Kubernetes manifests, a kustomization or a Compose file to a graph.
+
+    FILE is a file, a folder, or - for standard input.
     """
     path = new_graph_file(folder)
     if (helm_release and files) or (namespace and not helm_release):
-        raise click.UsageError("Give files, or --helm-release with its --namespace.")
+        raise click.UsageError(
+            "Pass either files or --helm-release. --namespace needs --helm-release."
+        )
     if not (files or helm_release) and sys.stdin.isatty():
-        raise click.UsageError("Give files, or pipe manifests in.")
+        raise click.UsageError("Pass files to import, or pipe manifests to standard input.")
     with progress_display() as listener:
         sources = Sources(lambda step: listener(progress_event(step)))
         if helm_release:
@@ -301,25 +290,93 @@ def import_(
         "files": len(draft.files),
         "secrets": len(draft.secrets),
     }
-    written = ", ".join(f"{each} {word}" for word, each in counts.items() if each)
-    advice = ["Name your context in its `cluster`."] * (not context)
-    advice += ["To take over what is running, deploy with --adopt '*'."] * bool(sources.manifests)
+    written = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    advice = ["Set `context` on the instance `cluster` to your kubeconfig context."] * (not context)
+    advice += ["To take over objects that are already running, deploy with --adopt '*'."] * bool(
+        sources.manifests
+    )
     click.echo(
         escape_controls("\n".join([*draft.notes, f"Wrote {path}: {written}.", " ".join(advice)]))
     )
+
+
+def _checked_prefix(word: str) -> str:
+    if "." in word:
+        raise Invalid(f"the prefix {word!r} has a dot", "Pass a single word to --prefix.")
+    return check_key(word)
+
+
+def _provider_of(source: UnitSource) -> Provider | None:
+    if source.plugin:
+        origin = {"releases": source.releases or "", "go_package": source.go_package or ""}
+        return Provider.plugin(source.plugin, **origin)
+    return Provider.terraform(source.provider) if source.provider else None
+
+
+def _existing_source(store: UnitStore, key: str, wanted: Provider) -> UnitSource | None:
+    """Return the graph's `sources` entry under `key`. Raises if it is not for this provider."""
+    existing = store.source(key)
+    known = existing and _provider_of(existing)
+    if existing and not (known and (known.name, known.address) == (wanted.name, wanted.address)):
+        raise _prefix_in_use(key)
+    return existing
+
+
+def _prefix_in_use(key: str) -> Invalid:
+    remedy = "Choose another --prefix, or remove that entry from `sources` in the graph file."
+    return Invalid(f"the prefix '{key}' is already used by units from another source", remedy)
+
+
+def _relative_to_graph(store: UnitStore, path: Path) -> str:
+    return os.path.relpath(path.resolve(), store.folder.resolve())
+
+
+@contextmanager
+def _catching_deep_nesting() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise Invalid(
+            "the schema is nested too deeply to generate units from it",
+            "Check that the schema is valid.",
+        ) from None
+
+
+def _print_add_result(result: AddResult, as_json: bool) -> None:
+    groups = {"new": result.new, "changed": result.changed, "removed": result.removed}
+    broken = sorted({problem.instance for problem in result.broken if problem.instance})
+    if as_json:
+        problems = list(map(problem_json, result.broken))
+        facts = {"file": str(result.file), "units": result.units, **groups, "broken": broken}
+        print_json({"ok": True, **facts, "problems": problems})
+        return
+    count = len(result.units)
+    click.echo(
+        escape_controls(f"Wrote {result.file}, with {count:,} unit{'s' * (count != 1)}. Commit it.")
+    )
+    for title, names in groups.items():
+        more = f" and {len(names) - _MAX_LISTED_UNITS:,} more" * (len(names) > _MAX_LISTED_UNITS)
+        if names:
+            click.echo(f"  {title}: {', '.join(names[:_MAX_LISTED_UNITS])}{more}")
+    if result.broken:
+        click.echo(escape_controls(f"\nThe new schema breaks {', '.join(broken) or 'the graph'}:"))
+        click.echo(escape_controls("\n".join(map(str, result.broken))))
 
 
 def _draft_graph(sources: Sources, *, is_inlining: bool) -> Draft:
     if not sources.compose_files:
         return import_manifests(sources, is_inlining=is_inlining)
     if sources.manifests:
-        cause = f"{sources.compose_files[0][0]} is a Compose file, and there are manifests too"
-        raise Invalid(cause, "Name the one or the others.")
+        cause = (
+            f"the Compose file {sources.compose_files[0][0]} cannot be imported together with "
+            "manifests"
+        )
+        raise Invalid(cause, "Import the Compose file and the manifests separately.")
     return import_compose(sources, is_inlining=is_inlining)
 
 
 def _write_draft(draft: Draft, path: Path, listener: Listener) -> None:
-    """Write the graph's file last, so that a folder with one has all the rest."""
+    """Write the draft's files. The graph file is last, so that it exists only if all others do."""
     folder = path.parent
     secrets = SecretsFile(path, on_event=listener)
     for name, content in draft.files.items():

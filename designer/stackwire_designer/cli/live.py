@@ -1,4 +1,4 @@
-"""What the command line shows and does with live health."""
+"""The commands that connect to running instances, and the health that `status --live` shows."""
 
 import signal
 import subprocess
@@ -27,11 +27,114 @@ from stackwire_engine.inspect.port_forward import PortForward, instance_with_por
 from stackwire_engine.reporting.events import InstanceStatus
 from stackwire_engine.views import HealthWatch
 
-# MERGED stackwire_designer.cli.live: What the command line shows and does with live health.
+
+class _TrailingCommand(Command):
+    """A command that receives everything after `--` as its `command` parameter."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        separator = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:separator])
+        ctx.params["command"] = args[separator + 1 :]
+        return rest
+
+
+@click.command(cls=_TrailingCommand)
+@click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
+@environment_flags
+@click.option(
+    "--name",
+    help="Which of the instance's terminals to open, such as a container name. Default: the first.",
+)
+@click.option(
+    "--target",
+    help="Where to open the terminal, such as a pod name. Default: a target that is ready.",
+)
+def terminal(
+    words: tuple[str, ...],
+    env: str | None,
+    sandbox: bool,
+    name: str | None,
+    target: str | None,
+    command: list[str],
+) -> int:
+    """Open a shell in an instance, or run COMMAND there and exit with its status."""
+    graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
+    is_tty = sys.stdin.isatty() and sys.stdout.isatty()
+    with (
+        progress_display() as listener,
+        Engine(load_graph(graph, env, sandbox), on_event=listener).terminal(
+            instance, command, name=name, target=target, tty=is_tty
+        ) as launch,
+    ):
+        listener(PhaseEnded("plan"))
+        return _run_program(launch)
+
+
+@click.command(cls=Command)
+@click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
+@environment_flags
+@click.option("--follow", "-f", is_flag=True, help="Keep printing new lines as they arrive.")
+@click.option(
+    "--run",
+    "of_run",
+    is_flag=True,
+    help="Print the log of the instance's last deploy or destroy instead.",
+)
+def logs(words: tuple[str, ...], env: str | None, sandbox: bool, follow: bool, of_run: bool) -> int:
+    """Print the logs of an instance's pods or other processes."""
+    graph, instance = graph_and_name(words, "INSTANCE")
+    with progress_display() as listener:
+        engine = Engine(load_graph(graph, env, sandbox), on_event=listener)
+        if of_run:
+            click.echo(escape_controls(_last_run_log(engine, instance)), nl=False)
+            return 0
+        with engine.logs(instance, follow=follow) as launch:
+            listener(PhaseEnded("plan"))
+            return _run_program(launch)
+
+
+@click.command("port-forward", cls=Command)
+@click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
+@environment_flags
+@click.option(
+    "--port",
+    "-p",
+    "ports",
+    multiple=True,
+    metavar="[LOCAL:]PORT",
+    help="The number or name of a port to forward. May be repeated. Default: all ports.",
+)
+def port_forward(
+    words: tuple[str, ...], env: str | None, sandbox: bool, ports: tuple[str, ...]
+) -> None:
+    """Forward ports on 127.0.0.1 to an instance, until you press Ctrl-C.
+
+    Forwarding continues when the instance's pods are replaced.
+    """
+    graph, name = graph_and_name(words, "INSTANCE")
+    loaded = load_graph(graph, env, sandbox)
+    matching([name], {**loaded.declared, **loaded.instances})
+    with (
+        progress_display() as listener,
+        HealthWatch(loaded, listener) as watch,
+        ExitStack() as stack,
+    ):
+        healths = watch.wait_for_reports()
+        target = instance_with_ports(name, loaded.dag, healths)
+        listener(PhaseEnded("plan"))
+        forwards = [
+            stack.enter_context(
+                closing(PortForward(port, lambda: watch.now().get(target), _print_error))
+            )
+            for port in ports or healths[target].ports
+        ]
+        for forward in forwards:
+            click.echo(f"Forwarding {forward} of {target}")
+        Event().wait()
 
 
 class LiveStatus:
-    """The health of every instance, as it is now."""
+    """A snapshot of every instance's live health, formatted for `status --live`."""
 
     def __init__(self, graph: Graph, listener: Listener) -> None:
         with HealthWatch(graph, listener) as watch:
@@ -40,9 +143,9 @@ class LiveStatus:
 
     def exit_status(self, statuses: Iterable[InstanceStatus]) -> int:
         healths = self._healths.values()
-        if any(each.is_down for each in healths) or any(each.is_due for each in statuses):
+        if any(health.is_down for health in healths) or any(status.is_due for status in statuses):
             return CHANGES_PENDING
-        return FAILED if any(each.condition == "unknown" for each in healths) else 0
+        return FAILED if any(health.condition == "unknown" for health in healths) else 0
 
     def as_json(self, name: str) -> dict[str, Any]:
         health = self._healths.get(name)
@@ -60,47 +163,10 @@ class LiveStatus:
         source = self._sources_down.get(name)
         remarks = [
             health.cause,
-            source and f"reads {source}, which is down",
+            source and f"depends on {source}, which is down",
             health.restarts and f"restarts: {health.restarts}",
         ]
-        return [str(each) for each in remarks if each]
-
-
-@click.command("port-forward", cls=Command)
-@click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
-@environment_flags
-@click.option(
-    "--port",
-    "-p",
-    "ports",
-    multiple=True,
-    metavar="[LOCAL:]PORT",
-    help="A port's number or name. May be repeated. By default, all.",
-)
-def port_forward(
-    words: tuple[str, ...], env: str | None, sandbox: bool, ports: tuple[str, ...]
-) -> None:
-    """Lead ports on 127.0.0.1 to an instance, until interrupted, whichever pod it has."""
-    graph, name = graph_and_name(words, "INSTANCE")
-    loaded = load_graph(graph, env, sandbox)
-    matching([name], {**loaded.declared, **loaded.instances})
-    with (
-        progress_display() as listener,
-        HealthWatch(loaded, listener) as watch,
-        ExitStack() as held,
-    ):
-        healths = watch.wait_for_reports()
-        meant = instance_with_ports(name, loaded.dag, healths)
-        listener(PhaseEnded("plan"))
-        forwards = [
-            held.enter_context(
-                closing(PortForward(each, lambda: watch.now().get(meant), _print_error))
-            )
-            for each in ports or healths[meant].ports
-        ]
-        for forward in forwards:
-            click.echo(f"Forwarding {forward} of {meant}")
-        Event().wait()
+        return [str(remark) for remark in remarks if remark]
 
 
 def _print_error(text: str) -> None:
@@ -109,8 +175,13 @@ def _print_error(text: str) -> None:
 
 def _health_json(health: Health) -> Mapping[str, Any]:
     members = [
-        {"name": each.name, "state": each.state, "ready": each.is_ready, "restarts": each.restarts}
-        for each in health.members
+        {
+            "name": member.name,
+            "state": member.state,
+            "ready": member.is_ready,
+            "restarts": member.restarts,
+        }
+        for member in health.members
     ]
     return {
         "condition": health.condition,
@@ -119,68 +190,6 @@ def _health_json(health: Health) -> Mapping[str, Any]:
         "restarts": health.restarts,
         "members": members,
     }
-
-
-# MERGED stackwire_designer.cli.shells: The commands that start a program for an instance.
-
-
-class _TrailingCommand(Command):
-    """Keeps all that follows `--` apart from the arguments before it."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        at = args.index("--") if "--" in args else len(args)
-        rest = super().parse_args(ctx, args[:at])
-        ctx.params["command"] = args[at + 1 :]
-        return rest
-
-
-@click.command(cls=_TrailingCommand)
-@click.argument("words", metavar="[GRAPH] INSTANCE [-- COMMAND...]", nargs=-1)
-@environment_flags
-@click.option(
-    "--name",
-    help="Which of the instance's terminals, such as a container's name. By default its first.",
-)
-@click.option("--target", help="Where, such as the name of a pod. By default, one that is ready.")
-def terminal(
-    words: tuple[str, ...],
-    env: str | None,
-    sandbox: bool,
-    name: str | None,
-    target: str | None,
-    command: list[str],
-) -> int:
-    """Open a shell in an instance's terminal, or run a command there and exit with its status."""
-    graph, instance = graph_and_name(words, "INSTANCE [-- COMMAND...]")
-    is_tty = sys.stdin.isatty() and sys.stdout.isatty()
-    with (
-        progress_display() as listener,
-        Engine(load_graph(graph, env, sandbox), on_event=listener).terminal(
-            instance, command, name=name, target=target, tty=is_tty
-        ) as launch,
-    ):
-        listener(PhaseEnded("plan"))
-        return _run_program(launch)
-
-
-@click.command(cls=Command)
-@click.argument("words", metavar="[GRAPH] INSTANCE", nargs=-1)
-@environment_flags
-@click.option("--follow", "-f", is_flag=True, help="Keep printing.")
-@click.option(
-    "--run", "of_run", is_flag=True, help="Print the log of its last deploy or destroy instead."
-)
-def logs(words: tuple[str, ...], env: str | None, sandbox: bool, follow: bool, of_run: bool) -> int:
-    """Print the logs of what an instance runs, such as its pods."""
-    graph, instance = graph_and_name(words, "INSTANCE")
-    with progress_display() as listener:
-        engine = Engine(load_graph(graph, env, sandbox), on_event=listener)
-        if of_run:
-            click.echo(escape_controls(_last_run_log(engine, instance)), nl=False)
-            return 0
-        with engine.logs(instance, follow=follow) as launch:
-            listener(PhaseEnded("plan"))
-            return _run_program(launch)
 
 
 def _last_run_log(engine: Engine, instance: str) -> str:
@@ -193,17 +202,18 @@ def _last_run_log(engine: Engine, instance: str) -> str:
 
 
 def _run_program(launch: Launch) -> int:
-    """Run the program, and return its exit status.
+    """Run the program as a child process and return its exit status.
 
-    This process stays, since it holds the credential files.
+    The program cannot replace this process, which has to keep the credential files available.
     """
     try:
         process = subprocess.Popen(launch.argv, env=launch.env)
     except OSError as error:
         raise Invalid(
-            f"{launch.argv[0]!r} cannot be run: {error.strerror}", "Check the command."
+            f"cannot run the command {launch.argv[0]!r}: {error.strerror}",
+            "Check that the program is installed and on PATH.",
         ) from None
-    # The terminal sends Ctrl-C to both, and it is the program's to act on.
+    # A terminal sends Ctrl-C to both processes, and only the child should react.
     signal.signal(
         signal.SIGINT,
         signal.SIG_IGN if sys.stdin.isatty() else lambda number, _: process.send_signal(number),

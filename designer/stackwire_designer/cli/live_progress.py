@@ -1,4 +1,4 @@
-"""A display that redraws itself while a phase runs, and leaves nothing behind."""
+"""The progress display for terminals. It is redrawn during each phase and erased afterwards."""
 
 import time
 from contextlib import suppress
@@ -41,7 +41,7 @@ class LiveProgress:
         self._live: Live | None = None
 
     def on_event(self, event: Event) -> None:
-        with suppress(OSError):  # The terminal may have been closed under a running deploy.
+        with suppress(OSError):  # The terminal may be closed while a deploy runs.
             self._update(event)
 
     def pause(self) -> None:

@@ -1,59 +1,59 @@
-"""Each command's module and summary.
+"""The module and the one-line summary of each command.
 
-This imports nothing, so that `--help` costs little more than Python's start.
+This module imports nothing, so that `stackwire --help` is nearly as fast as starting Python.
 """
 
 _SECTIONS = {
     "Write": {
-        "init": ("authoring", "Write a starter graph."),
-        "design": ("design", "Edit and deploy a graph on a canvas."),
-        "check": ("authoring", "Report every error in a graph, offline."),
-        "add": ("importers", "Make units of a provider, of CRDs or of a chart."),
+        "init": ("authoring", "Create a starter graph."),
+        "design": ("design", "Edit and deploy a graph in a terminal UI."),
+        "check": ("authoring", "Validate a graph, offline."),
+        "add": ("importers", "Generate units from a provider, CRDs or a Helm chart."),
         "rename": ("authoring", "Rename an instance without recreating it."),
-        "upgrade": ("authoring", "Rewrite a graph in the newest format. No plan changes."),
-        "secret": ("secret", "Keep secrets, encrypted, beside a graph."),
-        "units": ("units", "List or search the units, or describe one."),
-        "schema": ("units", "Print the graph file's JSON Schema."),
-        "import": ("importers", "Turn manifests or a Compose file into a graph."),
-        "render": ("render", "Turn a graph into manifests, or a diagram."),
+        "upgrade": ("authoring", "Convert a graph file to the newest format."),
+        "secret": ("secret", "Manage a graph's encrypted secrets."),
+        "units": ("units", "List, search or describe the available units."),
+        "schema": ("units", "Print the JSON Schema for graph files."),
+        "import": ("importers", "Convert Kubernetes manifests or a Compose file to a graph."),
+        "render": ("render", "Convert a graph to Kubernetes manifests or a diagram."),
     },
     "Deploy": {
-        "preview": ("deploy", "Show what a run would do, and why."),
-        "run-graph": ("deploy", "Bring the world to the graph."),
-        "rollback": ("deploy", "Bring the world back to an earlier revision."),
-        "destroy": ("deploy", "Tear down, in reverse order."),
-        "drift": ("deploy", "Show what changed behind Stackwire's back."),
-        "rotate": ("deploy", "Make an instance's generated secrets anew."),
-        "backup": ("deploy", "Take a backup of a database, a volume or a bucket."),
+        "preview": ("deploy", "Show what run-graph would change, and why."),
+        "run-graph": ("deploy", "Deploy a graph."),
+        "rollback": ("deploy", "Redeploy an earlier revision."),
+        "destroy": ("deploy", "Delete what a graph has deployed."),
+        "drift": ("deploy", "Show changes that were made outside Stackwire."),
+        "rotate": ("deploy", "Regenerate an instance's passwords and other secrets."),
+        "backup": ("deploy", "Back up a database, a volume or a bucket."),
         "restore": ("deploy", "List, verify or restore backups."),
     },
-    "Look": {
+    "Inspect": {
         "status": ("status", "Show what is deployed."),
-        "outputs": ("status", "Print the entities that instances yield."),
+        "outputs": ("status", "Print the outputs of deployed instances."),
         "history": ("status", "List revisions and past runs, or compare two revisions."),
         "environments": ("status", "List the environments that have state."),
-        "terminal": ("live", "Open an instance's terminal, or run a command in it."),
+        "terminal": ("live", "Open a shell in an instance, or run a command there."),
         "logs": ("live", "Print an instance's logs."),
-        "port-forward": ("live", "Lead local ports to an instance."),
+        "port-forward": ("live", "Forward local ports to an instance."),
     },
-    "Upkeep": {
-        "forget": ("deploy", "Drop instances from the state, and leave their objects."),
-        "unlock": ("deploy", "Break the lock of a run that is gone."),
-        "relocate": ("deploy", "Go on with this copy of a folder of state."),
-        "sandbox": ("sandbox", "Control the embedded cluster."),
+    "Maintain": {
+        "forget": ("deploy", "Remove instances from the state without deleting objects."),
+        "unlock": ("deploy", "Remove the lock that a crashed run left behind."),
+        "relocate": ("deploy", "Use this copy of a state folder instead of the original."),
+        "sandbox": ("sandbox", "Manage the sandbox, a local Kubernetes cluster."),
         "completion": ("dispatch", "Print a script for shell completion."),
-        "doctor": ("sandbox", "Say which tools are used, and from where."),
+        "doctor": ("sandbox", "Show which external tools are used, and where they are."),
     },
 }
 MODULES = {name: module for section in _SECTIONS.values() for name, (module, _) in section.items()}
 
 _HEAD = """Usage: stackwire [OPTIONS] COMMAND [ARGS]...
 
-  Typed infrastructure units, wired into a graph, each run as its own Pulumi
-  program.
+  Deploy infrastructure from a graph. A graph is a YAML file that wires together
+  instances of typed units. Each instance runs as its own Pulumi program.
 
-  GRAPH is a graph file, or a folder that holds graph.yaml. It defaults to the
-  current folder.
+  GRAPH is a graph file, or a folder that contains graph.yaml. It defaults to
+  the current folder.
 
 Options:
   --version   Show the version and exit.

@@ -1,4 +1,4 @@
-"""Shows the event stream on standard error: live on a terminal, and as plain lines in a pipe."""
+"""Shows the engine's events on standard error: redrawn on a terminal, as plain lines in a pipe."""
 
 import os
 import sys
@@ -40,10 +40,10 @@ class _PlainProgress:
             case Notice(message):
                 _print_line(message)
             case Preparing(message):
-                topic, at = self._last_preparation
+                topic, printed_at = self._last_preparation
                 if (
                     message.partition(":")[0] != topic
-                    or time.monotonic() - at > _SECONDS_BETWEEN_LINES
+                    or time.monotonic() - printed_at > _SECONDS_BETWEEN_LINES
                 ):
                     self._last_preparation = message.partition(":")[0], time.monotonic()
                     _print_line(message)
@@ -58,6 +58,6 @@ class _PlainProgress:
 
 
 def _print_line(line: str) -> None:
-    # A closed pipe must not cut a deploy short.
+    # A closed pipe must not abort a deploy.
     with suppress(OSError):
         click.echo(escape_controls(line), err=True)

@@ -1,4 +1,4 @@
-"""The way back out, to manifests or to a diagram."""
+"""The `render` command, which converts a graph to Kubernetes manifests or a diagram."""
 
 from pathlib import Path
 
@@ -24,22 +24,22 @@ _folder = click.Path(file_okay=False, path_type=Path)
 @click.command(cls=Command)
 @graph_argument
 @environment_flags
-@instances_option("--only", "Just this instance. May be repeated.")
+@instances_option("--only", "Include only this instance. May be repeated.")
 @click.option(
     "--output",
     "-o",
     "folder",
     metavar="DIR",
     type=_folder,
-    help="Write a file for each instance, there.",
+    help="Write one file per instance to this folder.",
 )
-@click.option("--show-secrets", is_flag=True, help="Give Secrets their values.")
+@click.option("--show-secrets", is_flag=True, help="Include the values of Secrets.")
 @click.option(
     "--format",
-    "form",
+    "output_format",
     type=click.Choice(["yaml", "mermaid", "dot"]),
     default="yaml",
-    help="Or a diagram.",
+    help="yaml prints manifests. mermaid and dot print a diagram.",
 )
 def render(
     graph: str,
@@ -48,14 +48,18 @@ def render(
     only: tuple[str, ...],
     folder: Path | None,
     show_secrets: bool,
-    form: str,
+    output_format: str,
 ) -> None:
-    """Print the graph's manifests, in an order in which they can be applied. Works offline."""
+    """Print the graph's Kubernetes manifests, in an order that can be applied. Works offline."""
     loaded = load_graph(graph, env, sandbox)
-    if form != "yaml":
+    if output_format != "yaml":
         if only or folder or show_secrets:
-            raise click.UsageError("A diagram is of the whole graph, and goes to standard output.")
-        click.echo((exports.mermaid if form == "mermaid" else exports.dot)(loaded), nl=False)
+            raise click.UsageError(
+                "--only, --output and --show-secrets only work with --format yaml."
+            )
+        click.echo(
+            (exports.mermaid if output_format == "mermaid" else exports.dot)(loaded), nl=False
+        )
         return
     rendering = render_graph(loaded, only, show_secrets=show_secrets)
     if rendering.failures:
@@ -64,29 +68,38 @@ def render(
         )
     for line in warning_lines(rendering.warnings.items()):
         click.echo(line, err=True)
-    everything = [each for manifests in rendering.manifests.values() for each in manifests]
+    all_manifests = [
+        manifest for manifests in rendering.manifests.values() for manifest in manifests
+    ]
     if not show_secrets and (
-        bare := [each["metadata"]["name"] for each in everything if each["kind"] == "Secret"]
+        secret_names := [
+            manifest["metadata"]["name"]
+            for manifest in all_manifests
+            if manifest["kind"] == "Secret"
+        ]
     ):
         click.echo(
             escape_controls(
-                f"These Secrets have no values without --show-secrets: {', '.join(bare)}"
+                f"These Secrets have no values without --show-secrets: {', '.join(secret_names)}"
             ),
             err=True,
         )
     if folder is None:
-        click.echo(exports.manifests_text(everything), nl=False)
+        click.echo(exports.manifests_text(all_manifests), nl=False)
         return
     files = {
         folder / f"{name.replace('/', '.')}.yaml": manifests
         for name, manifests in rendering.manifests.items()
         if manifests
     }
-    own = {file for file in folder.glob("*.yaml") if file.read_bytes().startswith(_HEADER.encode())}
-    for file in files.keys() - own:
+    generated = {
+        file for file in folder.glob("*.yaml") if file.read_bytes().startswith(_HEADER.encode())
+    }
+    for file in files.keys() - generated:
         if file.exists():
             raise Invalid(
-                f"{file} exists, and was not written by this command", "Choose another folder."
+                f"{file} was not written by `stackwire render`, so it will not be overwritten",
+                "Choose another --output folder.",
             )
     for file, manifests in files.items():
         write_atomically(
@@ -94,6 +107,6 @@ def render(
             (_HEADER + exports.manifests_text(manifests)).encode(),
             0o600 if show_secrets else 0o644,
         )
-    for stale in () if only else own - files.keys():
+    for stale in () if only else generated - files.keys():
         stale.unlink()
     click.echo(escape_controls(f"Wrote {len(files)} files to {folder}."))

@@ -1,4 +1,4 @@
-"""The commands for the embedded cluster."""
+"""The commands for the local machine: `sandbox` and its subcommands, and `doctor`."""
 
 from pathlib import Path
 
@@ -16,24 +16,23 @@ from stackwire_sandbox import control
 from stackwire_sandbox.control import NO_NODE, Sandbox
 from stackwire_sandbox.isolation import can_isolate
 
-# MERGED stackwire_designer.cli.sandbox: The commands for the embedded cluster.
-
 
 @click.group(cls=Group)
 def sandbox() -> None:
-    """Control the embedded cluster: real Kubernetes, on this machine, with no route out."""
+    """Manage the sandbox: a real Kubernetes cluster on this machine, with no outbound network."""
 
 
 @sandbox.command()
 @click.option(
-    "--no-node", is_flag=True, help="Start only the control plane, as for a user who is not root."
+    "--no-node",
+    is_flag=True,
+    help="Start only the control plane, so pods do not run. This is the default for "
+    "non-root users.",
 )
-@click.option(
-    "--no-policies", is_flag=True, help="Store network policies, and do not enforce them."
-)
+@click.option("--no-policies", is_flag=True, help="Do not enforce network policies.")
 @json_flag
 def up(no_node: bool, no_policies: bool, as_json: bool) -> None:
-    """Start it, unless it is up."""
+    """Start the sandbox if it is not running."""
     with progress_display() as listener:
         layout = control.up(
             lambda step: listener(progress_event(step)), node=not no_node, policies=not no_policies
@@ -55,20 +54,20 @@ def up(no_node: bool, no_policies: bool, as_json: bool) -> None:
 
 @sandbox.command()
 def down() -> None:
-    """Stop it, and delete all that it holds."""
+    """Stop the sandbox and delete everything in it."""
     click.echo("The sandbox is down." if control.down() else "The sandbox was not up.")
 
 
 @sandbox.command()
 def kubeconfig() -> None:
-    """Print the path of its kubeconfig."""
+    """Print the path of the sandbox's kubeconfig."""
     click.echo(control.Sandbox.require().layout.kubeconfig)
 
 
 @sandbox.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 def exec_command(command: tuple[str, ...]) -> None:
-    """Run a command in the cluster's network, with its kubeconfig and kubectl."""
+    """Run a command inside the sandbox's network, with KUBECONFIG set and kubectl on PATH."""
     running = control.Sandbox.require()
     with progress_display() as listener:
         KUBECTL.ensure(lambda step: listener(progress_event(step)))
@@ -84,24 +83,20 @@ def exec_command(command: tuple[str, ...]) -> None:
     type=click.Path(exists=True, path_type=Path),
 )
 def load(files: tuple[Path, ...]) -> None:
-    """Load image archives (OCI, or from `docker save`), and apply manifests or folders of them,
-    such as CRDs.
+    """Load container images or apply manifests, such as CRDs, in the sandbox.
+
+    FILE is an image archive (OCI, or from `docker save`), a manifest or a folder of manifests.
     """
     with progress_display() as listener:
         control.Sandbox.require().load(files, lambda step: listener(progress_event(step)))
-    click.echo(f"Loaded {len(files)} into the sandbox.")
-
-
-# MERGED stackwire_designer.cli.doctor: Says what Stackwire runs.
+    click.echo(f"Loaded {', '.join(map(str, files))} into the sandbox.")
 
 
 @click.command(cls=Command)
-@click.option(
-    "--install", is_flag=True, help="Fetch now what would otherwise be fetched on first need."
-)
+@click.option("--install", is_flag=True, help="Download the tools now instead of on first use.")
 @json_flag
 def doctor(install: bool, as_json: bool) -> None:
-    """Say which tools are used and from where, and what the sandbox can do on this machine."""
+    """Show which external tools are used, and what the sandbox supports on this machine."""
     has_node = can_isolate()
     tools = ENGINE_TOOLS + CONTROL_PLANE_TOOLS + (NODE_TOOLS if has_node else ())
     if install:
@@ -122,12 +117,14 @@ def doctor(install: bool, as_json: bool) -> None:
         )
         return
     rows = [
-        [each["name"], each["version"], each["origin"] or "not yet fetched", each["path"]]
-        for each in found
+        [row["name"], row["version"], row["origin"] or "not yet fetched", row["path"]]
+        for row in found
     ]
     click.echo("\n".join(format_columns([["TOOL", "VERSION", "FROM", "PATH"], *rows])))
     click.echo(f"\nTools are kept in {tools_folder()}.")
-    click.echo(f"Your key {'is' if has_key else 'will be made on first need, as'} {key_origin()}.")
+    click.echo(
+        f"Your age key {'is' if has_key else 'will be created on first use as'} {key_origin()}."
+    )
     click.echo(
         f"The sandbox is {'up' if is_up else 'down'}. "
         f"{'It can run pods here.' if has_node else NO_NODE}"

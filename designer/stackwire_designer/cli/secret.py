@@ -1,4 +1,4 @@
-"""The commands for the encrypted file beside a graph."""
+"""The `secret` commands, which manage the encrypted secrets file next to a graph."""
 
 import glob
 import sys
@@ -39,8 +39,10 @@ _graph_and_key = click.argument("words", metavar="[GRAPH] PUBLIC_KEY", nargs=-1)
 
 @click.group(cls=Group)
 def secret() -> None:
-    """Keep secrets beside a graph, encrypted with age. The graph refers to one as
-    {secret: NAME}.
+    """Manage a graph's secrets.
+
+    Secrets are stored in a file next to the graph, encrypted with age. The graph refers to a secret
+    as {secret: NAME}.
     """
 
 
@@ -48,11 +50,11 @@ def secret() -> None:
 @_graph_and_name
 @environment_only_flags
 def set_secret(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Store a secret, from a prompt or from standard input."""
+    """Store a secret. The value is read from a prompt or from standard input."""
     if len(words) > 2 or (len(words) == 2 and not Path(words[0]).exists()):
         raise Invalid(
-            "this takes [GRAPH] NAME, and never the value",
-            "Type that at the prompt, or pipe it in.",
+            "`secret set` takes only [GRAPH] NAME, and never the secret's value as an argument",
+            "Type the value at the prompt, or pipe it to standard input.",
         )
     graph, name = graph_and_name(words, "NAME")
     file = _file(graph, env, sandbox)
@@ -64,7 +66,7 @@ def set_secret(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
 @_graph_and_name
 @environment_only_flags
 def get(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Print a secret in the clear."""
+    """Print a secret in plain text."""
     graph, name = graph_and_name(words, "NAME")
     sys.stdout.write(_file(graph, env, sandbox).get(name) + "\n" * sys.stdout.isatty())
 
@@ -89,10 +91,13 @@ def rm(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
 
 @secret.command()
 def key() -> None:
-    """Print your public key, for a teammate to add. Makes your key if you have none."""
+    """Print your public key, which a teammate can pass to `add-recipient`.
+
+    Creates your key if you do not have one.
+    """
     public, is_new = own_recipient()
     if is_new:
-        click.echo(f"Made your key, {key_origin()}. Back it up.", err=True)
+        click.echo(f"Created your age key in {key_origin()}. Back it up.", err=True)
     click.echo(public)
 
 
@@ -101,7 +106,7 @@ def key() -> None:
 @environment_only_flags
 @json_flag
 def recipients(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
-    """List the public keys that open the file, and with it the state."""
+    """List the public keys that can decrypt the secrets file, and with it the state."""
     _print_all("recipients", _file(graph, env, sandbox).recipients(), as_json)
 
 
@@ -109,7 +114,10 @@ def recipients(graph: str, env: str | None, sandbox: bool, as_json: bool) -> Non
 @_graph_and_key
 @environment_only_flags
 def add_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Let another key open the file. With --env '*', the file of every environment."""
+    """Allow another key to decrypt the secrets file.
+
+    With --env '*', add the key in every environment.
+    """
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
     files = _files(graph, env, sandbox).values()
     for file in files:
@@ -124,47 +132,61 @@ def add_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> Non
 @environment_only_flags
 @lock_timeout_flag
 def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Encrypt the file and the state anew without this key, and list the secrets that it could
-    read. With --env '*', in every environment.
+    """Remove a key, and re-encrypt the secrets file and the state without it.
+
+    Lists the secrets that the key could read, so that you can change them. With --env '*', remove
+    the key in every environment.
     """
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
     files = {
         name: file
         for name, file in _files(graph, env, sandbox).items()
-        # A key that is removed already counts, so that the command can be given again.
+        # Accept a key that was already removed, so that the command can be retried.
         if public_key in (*file.recipients(), *file._removed())
     }
     if not files:
-        raise Invalid("that key is not a recipient", "`stackwire secret recipients` lists them.")
+        raise Invalid(
+            "that public key is not a recipient of the secrets file",
+            "List the recipients with `stackwire secret recipients`.",
+        )
     for file in files.values():
         file._require_access()
     for file in files.values():
         if public_key in file.recipients():
             file.remove_recipient(public_key)
-    click.echo("That key could read these secrets. Change them:")
+    click.echo("The removed key could read these secrets. Change them:")
     for file in files.values():
         for name in file.names():
             click.echo(escape_controls(f"  {file.path.name}: {name}"))
     if public_key == own_recipient()[0]:
-        click.echo("To encrypt the state anew, another recipient gives this command too.", err=True)
+        click.echo(
+            "You removed your own key. Another recipient must run this command to re-encrypt "
+            "the state.",
+            err=True,
+        )
         return
     try:
         _reencrypt_states(graph, files)
     except StackwireError as error:
-        remedy = f"{error.remedy} Then give this command again. The next run also encrypts it."
-        cause = f"the key is removed, but the state is not yet encrypted anew: {error.cause}"
+        remedy = (
+            f"{error.remedy} Then run this command again. The next deploy also re-encrypts the "
+            "state."
+        )
+        cause = f"the key was removed, but the state could not be re-encrypted: {error.cause}"
         raise StackwireError(cause, remedy.strip()) from None
     click.echo("Commit the secrets file, and revoke that person's access to the backend.", err=True)
 
 
 def _reencrypt_states(graph: str, declared: Collection[str]) -> None:
-    """`declared` are the environments, by their names or their patterns."""
-    names = {each for each in declared if "*" not in each and each != SANDBOX_ENVIRONMENT}
+    """Re-encrypt the state of each environment. `declared` holds environment names or patterns."""
+    names = {name for name in declared if "*" not in name and name != SANDBOX_ENVIRONMENT}
     lines = []
     with progress_display() as listener:
-        if patterns := [each for each in declared if "*" in each]:
+        if patterns := [name for name in declared if "*" in name]:
             deployed = deployed_environments(load(graph), listener)
-            names |= {each.name for each in deployed if each.declared_as in patterns}
+            names |= {
+                environment.name for environment in deployed if environment.declared_as in patterns
+            }
         for name in sorted(names):
             engine = Engine(load(graph, name), on_event=listener, lock_timeout=given_lock_timeout())
             lines += [f"  the state of {name}: {line}" for line in engine.reencrypt()]
@@ -176,38 +198,45 @@ def _reencrypt_states(graph: str, declared: Collection[str]) -> None:
 @graph_argument
 @environment_only_flags
 def passphrase(graph: str, env: str | None, sandbox: bool) -> None:
-    """Print the stacks' passphrase, for stock `pulumi`."""
+    """Print the passphrase of the Pulumi stacks, for use with the `pulumi` CLI."""
     with progress_display() as listener:
         text = Engine(load_graph(graph, env, sandbox), on_event=listener).passphrase()
     click.echo(text)
 
 
 def _file(graph: str, env: str | None, sandbox: bool) -> SecretsFile:
-    # Only a named environment needs the graph to be valid: a misspelt one must not get a file.
+    # Load the graph only to validate a custom environment's name, so that a typo does not create a
+    # secrets file.
     environment = environment_of(env, sandbox)
     if "*" in environment:
         if environment not in graph_metadata_of(load(graph)).backends:
-            raise Invalid(f"there is no pattern {environment!r}", "Write it as the graph does.")
+            raise Invalid(
+                f"the graph has no environment pattern {environment!r}",
+                "Write the pattern exactly as it appears under `environments`.",
+            )
     elif environment not in BUILT_IN_ENVIRONMENTS:
         load(graph, environment)
     return SecretsFile(locate(Path(graph)), environment, on_event=_print_notice)
 
 
 def _files(graph: str, env: str | None, sandbox: bool) -> dict[str, SecretsFile]:
-    """Return the files that `--env` means, by their environments' names or patterns."""
+    """Return the secrets files that `--env` selects, by environment name or pattern."""
     if (environment := environment_of(env, sandbox)) != "*":
         return {environment: _file(graph, env, sandbox)}
     path = locate(Path(graph))
     declared = [
-        each for each in graph_metadata_of(load(graph)).backends if each != SANDBOX_ENVIRONMENT
+        name for name in graph_metadata_of(load(graph)).backends if name != SANDBOX_ENVIRONMENT
     ]
-    # The sandbox and a pattern's environments have a file only if a secret was set for them.
+    # The sandbox, and environments that match a pattern, have their own file only if a secret was
+    # set for them.
     optional = [SANDBOX_ENVIRONMENT, *declared]
     files = path.parent.glob(f"{glob.escape(path.stem)}.*.secrets.yaml")
     found = (
-        each.name.removeprefix(f"{path.stem}.").removesuffix(".secrets.yaml") for each in files
+        file.name.removeprefix(f"{path.stem}.").removesuffix(".secrets.yaml") for file in files
     )
-    others = [it for it in found if "_" not in it and any(map(partial(fnmatchcase, it), optional))]
+    others = [
+        name for name in found if "_" not in name and any(map(partial(fnmatchcase, name), optional))
+    ]
     return {
         name: SecretsFile(path, name, on_event=_print_notice)
         for name in (*declared, *sorted(others))
@@ -225,14 +254,20 @@ def _read_value() -> str:
     data = sys.stdin.buffer.read(_MAX_BYTES + 1)
     if len(data) > _MAX_BYTES:
         raise Invalid(
-            "the value is larger than the limit of 1 MiB", "Kubernetes would not take it either."
+            "the secret's value is larger than the limit of 1 MiB",
+            "Use a smaller value. Kubernetes Secrets have the same limit.",
         )
     try:
         value = without_final_newline(data.decode("utf-8-sig"))
     except UnicodeDecodeError:
-        raise Invalid("the value is not UTF-8 text", "Encode it with base64 first.") from None
+        raise Invalid(
+            "the secret's value is not UTF-8 text", "Encode it with base64 first."
+        ) from None
     if not value:
-        raise Invalid("the value is empty", "Pipe it in, or run this at a terminal.")
+        raise Invalid(
+            "the secret's value is empty",
+            "Pipe the value to standard input, or run the command in a terminal.",
+        )
     return value
 
 

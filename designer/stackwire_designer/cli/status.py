@@ -1,4 +1,4 @@
-"""The commands that read the state."""
+"""The commands that show what is deployed: status, outputs, environments and history."""
 
 import re
 from dataclasses import asdict
@@ -37,10 +37,9 @@ from stackwire_engine import Engine, Event, Notice, PastRun, Revision
 from stackwire_engine.inspect.status import deployed_environments
 from stackwire_engine.state.codec import displayable
 
-# MERGED stackwire_designer.cli.inspecting: The commands that read the state.
-
-
 _graph_flags = flags(graph_argument, environment_flags, json_flag)
+
+_LISTED_RUNS = 10
 
 
 @click.command(cls=Command)
@@ -48,10 +47,14 @@ _graph_flags = flags(graph_argument, environment_flags, json_flag)
 @click.option(
     "--live",
     is_flag=True,
-    help="Also look how each is doing. Exits with 3 if any is unwell or gone.",
+    help="Also check each instance's live health. Exits with status 3 if any instance is "
+    "unhealthy or missing.",
 )
 def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool) -> int:
-    """Show what is deployed, as the state has it. For what would change, see `preview`."""
+    """Show what is deployed, according to the state.
+
+    To see what a run would change, use `preview`.
+    """
     loaded = load_graph(graph, env, sandbox)
     notices: list[str] = []
     with progress_display() as listener:
@@ -62,36 +65,37 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool
             else:
                 listener(event)
 
-        found = Engine(loaded, on_event=on_event).status()
-        now = LiveStatus(loaded, listener) if live else None
-    exit_status = now.exit_status(found.values()) if now else 0
+        statuses = Engine(loaded, on_event=on_event).status()
+        live_status = LiveStatus(loaded, listener) if live else None
+    exit_status = live_status.exit_status(statuses.values()) if live_status else 0
     if as_json:
         instances = {
-            name: asdict(each) | (now.as_json(name) if now else {}) for name, each in found.items()
+            name: asdict(entry) | (live_status.as_json(name) if live_status else {})
+            for name, entry in statuses.items()
         }
         print_json({"ok": exit_status != FAILED, "instances": instances, "notices": notices})
         return exit_status
 
     rows = [["INSTANCE", "UNIT", "STATE", *["HEALTH"] * live, ""]]
-    for name, each in found.items():
+    for name, entry in statuses.items():
         state = (
-            "left the file" if each.left_the_file else each.state + ", edited" * bool(each.edits)
+            "left the file" if entry.left_the_file else entry.state + ", edited" * bool(entry.edits)
         )
-        head = [name, each.unit, state, *([now.verdict(name)] if now else [])]
-        fields = [f"{key}: {format_status_value(value)}" for key, value in each.status.items()]
-        first, *rest = [*(now.remarks(name) if now else []), *fields] or [""]
+        head = [name, entry.unit, state, *([live_status.verdict(name)] if live_status else [])]
+        fields = [f"{key}: {format_status_value(value)}" for key, value in entry.status.items()]
+        first, *rest = [*(live_status.remarks(name) if live_status else []), *fields] or [""]
         rows += [[*head, first], *([*[""] * len(head), field] for field in rest)]
-    warnings = warning_lines((name, each.warnings) for name, each in found.items())
+    warnings = warning_lines((name, entry.warnings) for name, entry in statuses.items())
     click.echo("\n".join([*format_columns(rows), *warnings, *map(escape_controls, notices)]))
-    if all(each.state == "not deployed" for each in found.values()):
+    if all(entry.state == "not deployed" for entry in statuses.values()):
         click.echo(f"Nothing is deployed in the environment '{loaded.environment}'.", err=True)
     return exit_status
 
 
 @click.command(cls=Command)
 @_graph_flags
-@instances_option("--only", "Just this instance. May be repeated.")
-@click.option("--show-secrets", is_flag=True, help="Print secrets in the clear.")
+@instances_option("--only", "Include only this instance. May be repeated.")
+@click.option("--show-secrets", is_flag=True, help="Print secrets in plain text.")
 def outputs(
     graph: str,
     env: str | None,
@@ -100,7 +104,7 @@ def outputs(
     only: tuple[str, ...],
     show_secrets: bool,
 ) -> None:
-    """Print the entities that deployed instances yield, by instance and output."""
+    """Print the outputs of deployed instances, grouped by instance."""
     loaded = load_graph(graph, env, sandbox)
     with progress_display() as listener:
         found = Engine(loaded, on_event=listener).outputs(show_secrets=show_secrets)
@@ -120,15 +124,20 @@ def outputs(
 @graph_argument
 @json_flag
 def environments(graph: str, as_json: bool) -> None:
-    """List the environments that have state, such as those that pull requests have left."""
+    """List the environments that have state, such as leftover pull request environments."""
     with progress_display() as listener:
         found = deployed_environments(load_graph(graph, None, sandbox=False), listener)
     if as_json:
         print_json({"ok": True, "environments": list(map(asdict, found))})
     elif found:
         rows = [
-            [each.name, str(each.instances), each.declared_as or "(left the file)", each.backend]
-            for each in found
+            [
+                environment.name,
+                str(environment.instances),
+                environment.declared_as or "(left the file)",
+                environment.backend,
+            ]
+            for environment in found
         ]
         click.echo(
             "\n".join(format_columns([["ENVIRONMENT", "INSTANCES", "DECLARED AS", "STATE"], *rows]))
@@ -137,17 +146,11 @@ def environments(graph: str, as_json: bool) -> None:
         click.echo("No environment has state.", err=True)
 
 
-# MERGED stackwire_designer.cli.history: The command that lists revisions and past runs, and compares revisions.
-
-
-_LISTED_RUNS = 10
-
-
 def _parse_revision_range(_: click.Context, __: click.Parameter, given: str | None) -> object:
     if given is None:
         return None
     if not (match := re.fullmatch(r"(?:([0-9]{1,9})\.\.)?([0-9]{1,9})", given)):
-        raise click.BadParameter("Write a revision's number, or two such as 3..7.")
+        raise click.BadParameter("Write a revision number such as 7, or a range such as 3..7.")
     return int(match[1]) if match[1] else None, int(match[2])
 
 
@@ -159,13 +162,15 @@ def _parse_revision_range(_: click.Context, __: click.Parameter, given: str | No
     "--diff",
     metavar="[OLD..]NEW",
     callback=_parse_revision_range,
-    help="Show how two revisions differ. With one number, what that revision changed.",
+    help="Compare two revisions. With one number, show what that revision changed.",
 )
 def history(
     graph: str, env: str | None, sandbox: bool, as_json: bool, diff: tuple[int | None, int] | None
 ) -> None:
-    """List the revisions in the backend, and the runs made from this folder, newest first.
-    `logs --run` prints the logs of those runs.
+    """List the deployed revisions and past runs, newest first.
+
+    Revisions are stored in the backend. Only runs started from this folder are listed; `logs --run`
+    prints their logs.
     """
     loaded = load_graph(graph, env, sandbox)
     with progress_display() as listener:
@@ -181,7 +186,10 @@ def history(
 
 
 def _readable_revisions(engine: Engine) -> list[Revision] | None:
-    """Return None if the backend fails. The runs in this folder may then say why."""
+    """Return the revisions, or warn and return None if the backend cannot be read.
+
+    The local runs are still listed in that case, because they may explain the failure.
+    """
     try:
         return engine.revisions()
     except StackwireError as error:
@@ -200,9 +208,9 @@ def _print_history(revisions: list[Revision] | None, runs: list[PastRun], as_jso
         )
         return
     if revisions:
-        rows = [revision_columns(each) for each in revisions]
+        rows = [revision_columns(revision) for revision in revisions]
         click.echo(
-            "\n".join(format_columns([list(rows[0]), *(list(each.values()) for each in rows)]))
+            "\n".join(format_columns([list(rows[0]), *(list(row.values()) for row in rows)]))
         )
         click.echo()
     table = [["RUN", "COMMAND", "RESULT", "CHANGED"]]

@@ -1,4 +1,4 @@
-"""The catalogue."""
+"""The commands that describe the available units: units and schema."""
 
 import json
 import re
@@ -25,57 +25,68 @@ _graph_option = click.option(
     "--graph",
     metavar="GRAPH",
     type=click.Path(exists=True),
-    help="Include this graph's own units. By default, those generated for the current folder's.",
+    help="Include this graph's own units. Default: only the generated units of the graph in "
+    "the current folder.",
 )
 
 
 @click.command(cls=Command)
 @click.argument("unit_type", metavar="[TYPE]", required=False)
-@click.option("--search", "-s", metavar="WORDS", help="Just those whose type or summary has these.")
+@click.option(
+    "--search",
+    "-s",
+    metavar="WORDS",
+    help="List only units whose type or summary contains these words.",
+)
 @_graph_option
 @json_flag
 def units(unit_type: str | None, search: str | None, graph: str | None, as_json: bool) -> None:
-    """List the units, or describe one: its args, inputs and outputs."""
+    """List the available units, or show the args, inputs and outputs of the unit TYPE."""
     if unit_type and search:
-        raise click.UsageError("Give a TYPE or --search, not both.")
+        raise click.UsageError("Pass either TYPE or --search, not both.")
     catalogue = _catalogue(graph)
     words = re.split(r"[\s_]+", (search or "").lower())
     listed = [
-        each
-        for each in catalogue.listings(_warn)
-        if all(word in f"{each.type} {each.summary}".lower() for word in words)
+        listing
+        for listing in catalogue.listings(_warn)
+        if all(word in f"{listing.type} {listing.summary}".lower() for word in words)
     ]
     if as_json:
-        types = [unit_type] if unit_type else [each.type for each in listed]
-        print_json({"ok": True, "units": [describe(catalogue.unit(each)) for each in types]})
+        types = [unit_type] if unit_type else [listing.type for listing in listed]
+        print_json({"ok": True, "units": [describe(catalogue.unit(name)) for name in types]})
     elif unit_type:
         click.echo("\n".join(_page(describe(catalogue.unit(unit_type)))))
     elif listed:
         click.echo(
             "\n".join(
-                format_columns([[each.type, escape_controls(each.summary)] for each in listed])
+                format_columns(
+                    [[listing.type, escape_controls(listing.summary)] for listing in listed]
+                )
             )
         )
     else:
-        click.echo("No unit fits. `stackwire add` makes more.", err=True)
+        click.echo(
+            "No unit matches. `stackwire add` generates units from providers, CRDs and charts.",
+            err=True,
+        )
 
 
 @click.command(cls=Command)
 @_graph_option
 def schema(graph: str | None) -> None:
-    """Print the graph file's JSON Schema, which gives editors completion."""
+    """Print the JSON Schema for graph files, which editors use for completion."""
     print_json(graph_schema(_catalogue(graph).units(_warn)))
 
 
 def _catalogue(graph: str | None) -> Catalogue:
-    """Return the graph's units. One with errors still names its modules."""
+    """Return the catalogue of units that the graph can use, even if the graph has errors."""
     catalogue = Catalogue()
     with suppress(GraphError, TextError):
         file = locate(Path(graph or "."))
         text = read_text(file).text
         if graph:
             return outline_of(text, file.parent).catalogue
-        # Unasked, none of a graph's code is run.
+        # Without --graph, do not import the graph's modules, because that would run their code.
         for root in parse(text, []):
             load_sources(
                 Reader(""), Reader("").mapping(root, SourceLocation()), file.parent, catalogue

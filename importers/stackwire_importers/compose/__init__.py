@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""Converts a Docker Compose project to a graph."""

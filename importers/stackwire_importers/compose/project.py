@@ -1,4 +1,4 @@
-"""A Compose project's files as one tree, in which every value is text."""
+"""Reads a Compose project: merges its files, and expands variables such as `${NAME:-default}`."""
 
 import io
 import os
@@ -17,23 +17,24 @@ from stackwire.document.nodes import Scalar, YamlList, YamlMap, YamlNode, parse
 from stackwire.kit.manifests import errors_located_in
 from stackwire_importers.secret_detection import looks_secret
 
-# MERGED stackwire_designer.importing.compose.interpolation: Compose's `${NAME:-default}`, and the files that give such variables their values.
-
-
 UNSET = re.compile("\0([A-Za-z_][A-Za-z0-9_]*)\0")
-"""How a variable that has no value stands in a text. YAML can hold no such character."""
+"""Matches the marker that `unset` leaves for a variable without a value.
+
+The marker uses NUL characters, which cannot occur in YAML.
+"""
 _TOKEN = re.compile(
     r"\$(?:\$|(?P<bare>[A-Za-z_]\w*)|\{(?P<name>[A-Za-z_]\w*)(?P<operator>:?[-+?]|(?=\}))|\{)|\}",
     re.ASCII,
 )
 
-
-def unset(name: str) -> str:
-    return f"\0{name}\0"
+Service = dict[str, Any]
+_MAPS_OR_LISTS = ("environment", "depends_on", "networks", "labels", "sysctls", "extra_hosts")
+_REPLACED_LISTS = ("command", "entrypoint", "test")
+_MAX_EXTENDS_DEPTH = 20
 
 
 class _ExpansionLimit:
-    """Counts the text that one file's variables make, as their values may double on every line."""
+    """Limits the total text that variables expand to, since values can double on every line."""
 
     def __init__(self) -> None:
         self.line = 0
@@ -42,18 +43,104 @@ class _ExpansionLimit:
     def counted(self, value: str) -> str:
         self._length += len(value)
         if self._length > MAX_BYTES:
-            cause = f"variables make more than the limit of {MAX_BYTES >> 20} MiB of text"
+            cause = f"variables expand to more than the limit of {MAX_BYTES >> 20} MiB of text"
             raise TextError(self.line, cause, "Make their values shorter, or use them less often.")
         return value
+
+
+@dataclass(frozen=True)
+class ComposeProject:
+    """A Compose project's files, merged into one tree in which every scalar is a string."""
+
+    file: Path
+    """The project's first Compose file. Relative paths start from its folder."""
+    variables: dict[str, str]
+    """The variables that the project's `.env` file sets."""
+    tree: dict[str, Any]
+    """The merged Compose files. Secret variables are left as markers, which `revealed` fills in."""
+    _limit: _ExpansionLimit = field(default_factory=_ExpansionLimit)
+
+    @classmethod
+    def of(cls, files: list[tuple[Path, YamlMap]]) -> "ComposeProject":
+        first = files[0][0]
+        dot_env = first.parent / ".env"
+        variables = _read_env_file(dot_env, {}) if dot_env.is_file() else {}
+        trees = [_read(file, document, _with_secrets_masked(variables)) for file, document in files]
+        project = cls(first, variables, reduce(_merged, trees))
+        if "include" in project.tree:
+            remedy = "Import the output of `docker compose config`, or pass the included files too."
+            raise Invalid(f"{first}: the importer does not support Compose's `include`", remedy)
+        return project
+
+    def services(self) -> dict[str, Service]:
+        return {
+            name: self._extended(service, self.tree, 0)
+            for name, service in self.tree["services"].items()
+        }
+
+    def environment_of(self, service: Service) -> dict[str, str]:
+        """Return a service's environment variables, including those from its env files."""
+        found: dict[str, str] = {}
+        for entry in as_list(service.get("env_file")):
+            settings = entry if isinstance(entry, dict) else {"path": entry}
+            file = self.path(settings["path"])
+            if file.exists() or settings.get("required") != "false":
+                found |= _read_env_file(file, _with_secrets_masked(self.variables) | found)
+        for name, value in service.get("environment", {}).items():
+            found[name] = self.variables.get(name, unset(name)) if value is None else value
+        return found
+
+    def uses_secret_variable(self, text: str) -> bool:
+        return any(looks_secret(name, self.variables.get(name)) for name in UNSET.findall(text))
+
+    def revealed(self, text: str) -> str:
+        counted = self._limit.counted
+        with errors_located_in(self.file):
+            return UNSET.sub(lambda found: counted(self.variables.get(found[1], found[0])), text)
+
+    def path(self, text: str) -> Path:
+        written = self.revealed(text)
+        if "\0" in written:
+            raise Invalid(
+                "a path in the Compose file uses a variable that is not set",
+                "Set the variable in `.env`.",
+            )
+        return self.file.parent / os.path.expanduser(written)  # noqa: PTH111 - it never raises.
+
+    def _extended(self, service: Service, tree: dict[str, Any], depth: int) -> Service:
+        if not (base := service.get("extends")):
+            return service
+        if depth > _MAX_EXTENDS_DEPTH:
+            raise Invalid(
+                f"{self.file}: the services' `extends` entries form a cycle",
+                "Remove one of the `extends` entries.",
+            )
+        base = {"service": base} if isinstance(base, str) else base
+        if "file" in base:
+            file = self.path(base["file"])
+            with errors_located_in(file):
+                [document] = parse(read_text(file).text, [])
+            tree = _read(file, document, _with_secrets_masked(self.variables))
+        if base["service"] not in tree["services"]:
+            cause = f"{self.file}: there is no service {base['service']!r} to extend"
+            raise Invalid(cause, "Check the service name under `extends`.")
+        own = {key: value for key, value in service.items() if key != "extends"}
+        return dict(
+            _merged(self._extended(tree["services"][base["service"]], tree, depth + 1), own)
+        )
+
+
+def unset(name: str) -> str:
+    return f"\0{name}\0"
 
 
 def interpolated(
     text: str, variables: Mapping[str, str], limit: _ExpansionLimit | None = None
 ) -> str:
-    """Fill in a text's variables. Raises `ValueError` if a `${` is malformed."""
+    """Expand the Compose variables in a text. Raises `ValueError` for a malformed `${`."""
     counted = (limit or _ExpansionLimit()).counted
+    # The output so far, followed by the text of each unclosed `${NAME:-default`.
     pieces = [""]
-    """The text so far, and then that of each default which is still open."""
     opened: list[re.Match[str]] = []
     position = 0
     for token in _TOKEN.finditer(text):
@@ -76,6 +163,16 @@ def interpolated(
     return pieces[0] + text[position:]
 
 
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
+
+
+def is_true(value: Any) -> bool:
+    return str(value).lower() in ("true", "yes", "on", "y")
+
+
 def _substitution(token: re.Match[str], inner: str, variables: Mapping[str, str]) -> str:
     name = token["name"]
     operator = token["operator"]
@@ -88,16 +185,20 @@ def _substitution(token: re.Match[str], inner: str, variables: Mapping[str, str]
 
 
 def _read_env_file(file: Path, known: Mapping[str, str]) -> dict[str, str]:
-    """Return what an env file sets. A name by itself takes a known value, or stays unset."""
+    """Return the variables in an env file. A name without `=` takes its value from `known`."""
     found: dict[str, str] = {}
     limit = _ExpansionLimit()
     with errors_located_in(file):
         for binding in parse_stream(io.StringIO(read_text(file).text)):
-            # The line is never quoted, as it may hold a secret.
+            # Errors never show the line's text, because it may contain a secret.
             line = binding.original.line + _blank_lines_before(binding.original.string)
-            fault = TextError(line, "this line is not NAME=VALUE", "Repair or remove it.")
+            malformed = TextError(
+                line,
+                "this line of the env file is not in the form NAME=VALUE",
+                "Correct or remove the line.",
+            )
             if binding.error or "\0" in binding.original.string:
-                raise fault
+                raise malformed
             if binding.key is None:
                 continue
             is_literal = binding.original.string.partition("=")[2].lstrip().startswith("'")
@@ -109,7 +210,7 @@ def _read_env_file(file: Path, known: Mapping[str, str]) -> dict[str, str]:
             except TextError:
                 raise
             except ValueError:
-                raise fault from None
+                raise malformed from None
     return found
 
 
@@ -117,111 +218,28 @@ def _blank_lines_before(text: str) -> int:
     return text.removesuffix(text.lstrip()).count("\n")
 
 
-# MERGED stackwire_designer.importing.compose.project: A Compose project's files as one tree, in which every value is text.
-
-
-Service = dict[str, Any]
-_MAPS_OR_LISTS = ("environment", "depends_on", "networks", "labels", "sysctls", "extra_hosts")
-_REPLACED_LISTS = ("command", "entrypoint", "test")
-_MAX_EXTENDS_DEPTH = 20
-
-
-@dataclass(frozen=True)
-class ComposeProject:
-    file: Path
-    """The first of its files. Paths start from its folder."""
-    variables: dict[str, str]
-    """What its `.env` sets."""
-    tree: dict[str, Any]
-    """Secret variables stand in it as if they had no value, until they are `revealed`."""
-    _limit: _ExpansionLimit = field(default_factory=_ExpansionLimit)
-
-    @classmethod
-    def of(cls, files: list[tuple[Path, YamlMap]]) -> "ComposeProject":
-        first = files[0][0]
-        dot_env = first.parent / ".env"
-        variables = _read_env_file(dot_env, {}) if dot_env.is_file() else {}
-        trees = [_read(file, document, _with_secrets_masked(variables)) for file, document in files]
-        project = cls(first, variables, reduce(_merged, trees))
-        if "include" in project.tree:
-            remedy = "Import what `docker compose config` prints, or name those files too."
-            raise Invalid(f"{first}: `include` is not followed", remedy)
-        return project
-
-    def services(self) -> dict[str, Service]:
-        return {
-            name: self._extended(it, self.tree, 0) for name, it in self.tree["services"].items()
-        }
-
-    def environment_of(self, service: Service) -> dict[str, str]:
-        """Return a service's variables, those of its env files included."""
-        found: dict[str, str] = {}
-        for entry in as_list(service.get("env_file")):
-            settings = entry if isinstance(entry, dict) else {"path": entry}
-            file = self.path(settings["path"])
-            if file.exists() or settings.get("required") != "false":
-                found |= _read_env_file(file, _with_secrets_masked(self.variables) | found)
-        for name, value in service.get("environment", {}).items():
-            found[name] = self.variables.get(name, unset(name)) if value is None else value
-        return found
-
-    def uses_secret_variable(self, text: str) -> bool:
-        return any(looks_secret(name, self.variables.get(name)) for name in UNSET.findall(text))
-
-    def revealed(self, text: str) -> str:
-        counted = self._limit.counted
-        with errors_located_in(self.file):
-            return UNSET.sub(lambda found: counted(self.variables.get(found[1], found[0])), text)
-
-    def path(self, text: str) -> Path:
-        written = self.revealed(text)
-        if "\0" in written:
-            raise Invalid("a path has a variable that is not set", "Set it in `.env`.")
-        return self.file.parent / os.path.expanduser(written)  # noqa: PTH111 - it never raises.
-
-    def _extended(self, service: Service, tree: dict[str, Any], depth: int) -> Service:
-        if not (base := service.get("extends")):
-            return service
-        if depth > _MAX_EXTENDS_DEPTH:
-            raise Invalid(f"{self.file}: `extends` goes round in a circle", "Remove one.")
-        base = {"service": base} if isinstance(base, str) else base
-        if "file" in base:
-            file = self.path(base["file"])
-            with errors_located_in(file):
-                [document] = parse(read_text(file).text, [])
-            tree = _read(file, document, _with_secrets_masked(self.variables))
-        if base["service"] not in tree["services"]:
-            cause = f"{self.file}: there is no service {base['service']!r} to extend"
-            raise Invalid(cause, "Check its name.")
-        own = {key: value for key, value in service.items() if key != "extends"}
-        return dict(
-            _merged(self._extended(tree["services"][base["service"]], tree, depth + 1), own)
-        )
-
-
-def as_list(value: Any) -> list[Any]:
-    if value is None:
-        return []
-    return value if isinstance(value, list) else [value]
-
-
-def is_true(value: Any) -> bool:
-    return str(value).lower() in ("true", "yes", "on", "y")
-
-
 def _with_secrets_masked(variables: dict[str, str]) -> dict[str, str]:
-    return {name: unset(name) if looks_secret(name, it) else it for name, it in variables.items()}
+    return {
+        name: unset(name) if looks_secret(name, value) else value
+        for name, value in variables.items()
+    }
 
 
 def _read(file: Path, document: YamlNode, variables: dict[str, str]) -> dict[str, Any]:
     with errors_located_in(file):
         services = document.get("services") if isinstance(document, YamlMap) else None
         if not isinstance(services, YamlMap) or not services.values:
-            raise TextError(document.line, "`services` is not a map of services", "Give it one.")
+            raise TextError(
+                document.line,
+                "`services` must be a map with at least one service",
+                "Define each service under its name.",
+            )
         for name, node in services.values.items():
             if not isinstance(node, YamlMap):
                 raise TextError(
-                    node.line, f"the service {name!r} is not a map", "Give it an `image`."
+                    node.line,
+                    f"the service {name!r} is not a map",
+                    "Write the service as a map with at least an `image`.",
                 )
         tree: dict[str, Any] = _data(document, variables, _ExpansionLimit())
     for name, service in tree["services"].items():
@@ -256,9 +274,11 @@ def _as_map(key: str, items: list[Any]) -> dict[str, Any]:
 
 
 def _merged(base: Any, override: Any, key: str = "") -> Any:
-    """Lay one file over another, as Compose does."""
+    """Merge an override file's value into the base file's value, as Compose does."""
     if isinstance(base, dict) and isinstance(override, dict):
-        return base | {name: _merged(base.get(name), it, name) for name, it in override.items()}
+        return base | {
+            name: _merged(base.get(name), value, name) for name, value in override.items()
+        }
     if isinstance(base, list) and isinstance(override, list) and key not in _REPLACED_LISTS:
         return [*base, *(item for item in override if item not in base)]
     return override

@@ -1,4 +1,8 @@
-"""A service's variables: connections, secrets, and plain texts."""
+"""Converts a Compose service's environment variables to connections, secrets and plain values.
+
+A service that runs a known database, cache or broker image becomes a built-in server unit, called a
+store here. Variables that point to a store become references to its connection.
+"""
 
 import re
 import shlex
@@ -11,16 +15,12 @@ from urllib.parse import unquote
 from stackwire import Secret
 from stackwire_importers.compose.project import UNSET, ComposeProject, unset
 from stackwire_importers.compose.workloads import escape_dollars
-from stackwire_importers.draft import Args, Draft, instance_name, non_empty
-from stackwire_importers.manifests.wiring import HOST_WORDS
+from stackwire_importers.draft import HOST_WORDS, Args, Draft, instance_name, non_empty
 from stackwire_importers.secret_detection import (
     contains_credentials,
     looks_secret,
     with_secrets_replaced,
 )
-
-# MERGED stackwire_designer.importing.compose.stores: The services that become the catalogue's servers, and the variables that become connections.
-
 
 _FAMILIES = {
     "postgres": "postgres",
@@ -76,7 +76,7 @@ _PARTS = {
 
 @dataclass
 class ComposeStore:
-    """A server, with the logins and the database that Compose gave it."""
+    """A database, cache or broker service, with the credentials and database it had in Compose."""
 
     draft: Draft
     name: str
@@ -88,13 +88,13 @@ class ComposeStore:
     _databases: dict[str, str] = field(default_factory=dict)
 
     def connection(self, database: str | None = None) -> str:
-        """Return the instance whose connection leads to that database."""
+        """Return the instance that provides a connection to the database, adding it if needed."""
         wanted = database or self.database
         if self.family not in _WITH_DATABASES or wanted in _BUILT_IN_DATABASES:
             return self.name
         if wanted not in self._databases:
             name = self.draft.fresh_name(re.sub("\0", "", wanted), "database")
-            # One that a variable names is known only to the connection.
+            # If the name comes from an unset variable, leave it to the unit's default.
             own_name = None if name == wanted or "\0" in wanted else wanted
             self.draft.instances[name] = {
                 "unit": f"{self.family}.database",
@@ -105,10 +105,10 @@ class ComposeStore:
         return self._databases[wanted]
 
     def sources(self, environment: dict[str, str]) -> dict[str, Args]:
-        """Return a source for each of a caller's variables that tells of this server."""
+        """Return a connection reference for each client variable that refers to this server."""
         sources: dict[str, Args] = {}
+        # Keyed by the stem of the variable with the server's address: `DB` for `DB_HOST`.
         connections: dict[str, str] = {}
-        """By the stem of the variable that says where the server is: `DB` for `DB_HOST`."""
         for name, value in environment.items():
             if source := self._address(name, value, environment):
                 sources[name] = source
@@ -121,7 +121,7 @@ class ComposeStore:
                 sources[name] = {"connection": connections[_stem(name)], "value": part}
             elif self._is_named_after_store(name) and value in self._values_of(part):
                 sources[name] = {"connection": next(iter(connections.values())), "value": part}
-        # Beside a URL, the name of a database may be that of another.
+        # A variable may name a different database than the URL does. Keep its value then.
         return {
             name: source
             for name, source in sources.items()
@@ -132,13 +132,15 @@ class ComposeStore:
     def _address(self, name: str, value: str, environment: dict[str, str]) -> Args | None:
         host, colon, port = value.partition(":")
         if host in self.hosts and (port.isdecimal() or (not colon and HOST_WORDS.search(name))):
-            sibling = (it for it in environment if _stem(it) == _stem(name))
-            database = next((environment[it] for it in sibling if self._part(it) == "database"), "")
+            related = (other for other in environment if _stem(other) == _stem(name))
+            database = next(
+                (environment[other] for other in related if self._part(other) == "database"), ""
+            )
             form = "{host}:{port}" if colon else "host"
             return {"connection": self.connection(database), "value": form}
         if (url := _URL.fullmatch(value)) and url["host"] in self.hosts:
             return self._url(url)
-        settings = {_part_of(key): it for key, it in _SETTING.findall(value)}
+        settings = {_part_of(key): text for key, text in _SETTING.findall(value)}
         if settings.get("host") in self.hosts:
             return {
                 "connection": self.connection(settings.get("database")),
@@ -152,17 +154,22 @@ class ComposeStore:
         connection = self.connection(unquote(path[1:]) if has_databases else None)
         if has_databases or self.family == "rabbitmq":
             path = "/{database}"
-        # JDBC takes no login before the host.
-        login = "" if url["scheme"].startswith("jdbc:") else "{user}:{password}@"
-        form = f"{url['scheme']}://{login}{{host}}:{{port}}{path}{_as_template(url['query'] or '')}"
-        usual = f"{_SCHEMES[self.family]}://{{user}}:{{password}}@{{host}}:{{port}}"
-        is_usual = form in (f"{usual}/{{database}}", f"{usual}/0", usual)
-        return {"connection": connection} | ({} if is_usual else {"value": form})
+        # A JDBC URL cannot have credentials before the host.
+        credentials = "" if url["scheme"].startswith("jdbc:") else "{user}:{password}@"
+        template = f"{url['scheme']}://{credentials}{{host}}:{{port}}{path}{_as_template(url['query'] or '')}"
+        default_form = f"{_SCHEMES[self.family]}://{{user}}:{{password}}@{{host}}:{{port}}"
+        is_default = template in (f"{default_form}/{{database}}", f"{default_form}/0", default_form)
+        return {"connection": connection} | ({} if is_default else {"value": template})
 
     def _part(self, name: str) -> str | None:
-        """Return the part of a connection that a variable's name speaks of."""
+        """Return "user", "password" or "database" if the variable's name suggests one, or None."""
         part = next(
-            (it for it, ending in _ENDINGS.items() if re.search(ending, name.upper())), None
+            (
+                candidate
+                for candidate, ending in _ENDINGS.items()
+                if re.search(ending, name.upper())
+            ),
+            None,
         )
         return None if part == "database" and self.family not in _WITH_DATABASES else part
 
@@ -174,76 +181,11 @@ class ComposeStore:
         return {"password": self.passwords, "user": self.users, "database": {self.database}}[part]
 
 
-def is_client_command(command: list[str]) -> bool:
-    """Whether a server's image with this command does something other than serve."""
-    return bool(command) and not _SERVER_COMMAND.search(" ".join(command))
-
-
-def add_store(
-    draft: Draft, service: str, image: str, hosts: set[str], settings: dict[str, str]
-) -> ComposeStore | None:
-    """Add the server that stands for a service, if its image is one that the catalogue knows."""
-    repository, _, tag = image.partition("@")[0].partition(":")
-    repository = repository.removeprefix("docker.io/").removeprefix("library/")
-    if not (family := _FAMILIES.get(repository)):
-        return None
-    name = instance_name(service)
-    version = _version(repository, tag)
-    draft.instances[name] = {
-        "unit": f"{family}.server",
-        "inputs": {"cluster": "cluster"},
-        "args": non_empty({"version": version}),
-    }
-    change = "" if version else f", in its usual version in place of {image}"
-    draft.notes.append(
-        f"{service}: is a {family}.server{change}. It starts empty, and its users and passwords "
-        "are new: restore your data into it"
-    )
-    users = {it for key, it in settings.items() if key.endswith("_USER")} | {
-        "postgres",
-        "root",
-        "guest",
-        "default",
-    }
-    passwords = {it for key, it in settings.items() if "PASS" in key} | {"guest"}
-    database = (
-        settings.get("POSTGRES_DB")
-        or settings.get("POSTGRES_USER")
-        or settings.get("MYSQL_DATABASE")
-    )
-    return ComposeStore(draft, name, family, hosts, users, passwords, database or "")
-
-
-def _version(repository: str, tag: str) -> str | None:
-    """Return the version in a tag, if the unit can run that."""
-    if (
-        not (found := re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", tag))
-        or repository not in _OLDEST_VERSIONS
-    ):
-        return None
-    numbers = tuple(map(int, found[0].split(".")))
-    # A tag with fewer numbers stands for the newest of its series.
-    return found[0] if numbers >= _OLDEST_VERSIONS[repository][: len(numbers)] else None
-
-
-def _stem(variable: str) -> str:
-    return _LAST_WORD.sub("", variable.upper())
-
-
-def _part_of(key: str) -> str:
-    return _PARTS.get(key.lower(), key.lower())
-
-
-def _as_template(text: str) -> str:
-    """Return settings such as `host=db password=x` with the connection's parts in them."""
-    return _SETTING.sub(lambda found: f"{found[1]}={{{_part_of(found[1])}}}", text)
-
-
-# MERGED stackwire_designer.importing.compose.variables: A service's variables: connections, secrets, and plain texts.
-
-
 class Variables:
-    """One workload's variables. What its commands may not say in clear becomes one too."""
+    """The environment variables of one workload.
+
+    Secrets found in the workload's commands are moved into additional variables.
+    """
 
     def __init__(
         self, project: ComposeProject, stores: Collection[ComposeStore], written: dict[str, str]
@@ -254,11 +196,13 @@ class Variables:
         self._texts = dict(written)
 
     def command(self, words: list[str]) -> list[str]:
-        """Return a command's words, with `$(NAME)` for each secret and each server's URL."""
+        """Return a command with each secret and each server URL replaced by a `$(NAME)` reference."""
         lifted: set[str] = set()
 
         def lift_url(url: re.Match[str]) -> str:
-            store = next((each for each in self._stores if url["host"] in each.hosts), None)
+            store = next(
+                (candidate for candidate in self._stores if url["host"] in candidate.hosts), None
+            )
             if store is None and not contains_credentials(url[0]):
                 return url[0]
             name = self._add(f"{store.name if store else 'secret'}_URL".upper(), url[0])
@@ -281,18 +225,22 @@ class Variables:
         words = with_secrets_replaced([_URL.sub(lift_url, word) for word in words], lift_secret)
         return [UNSET.sub(refer, escape_dollars(word)) for word in words]
 
-    def check(self, command: list[str]) -> list[str]:
-        """Return a probe's command. Kubernetes fills no secret into one, so a shell has to."""
+    def probe_command(self, command: list[str]) -> list[str]:
+        """Return a probe's command, moved into a secret variable if it contains a secret.
+
+        Kubernetes does not expand secret variables in a probe, so a shell evaluates the variable.
+        """
         if not self._is_secret(" ".join(command)):
             return command
         name = self._add("HEALTH_CHECK", shlex.join(map(self._project.revealed, command)))
         self._secret_names.add(name)
         return ["sh", "-c", f'eval "${name}"']
 
-    def env(self, draft: Draft, workload: str, renamed: Callable[[str, str], str]) -> Args:
-        """Return the workload's `env`, and keep its secrets."""
+    def env(self, draft: Draft, workload: str, rename_hosts: Callable[[str, str], str]) -> Args:
+        """Return the workload's `env` arg, and add its secret values to the draft."""
         revealed = {
-            name: renamed(self._project.revealed(text), name) for name, text in self._texts.items()
+            name: rename_hosts(self._project.revealed(text), name)
+            for name, text in self._texts.items()
         }
         sources: Args = {}
         for store in self._stores:
@@ -300,8 +248,8 @@ class Variables:
             forms = " ".join(source.get("value", "url") for source in own.values())
             if own and not re.search("password|url", forms):
                 draft.notes.append(
-                    f"{workload}: {store.name} now takes a password, and no variable gives it "
-                    f"one. Add one: {{connection: {store.connection()}, value: password}}"
+                    f"{workload}: {store.name} requires a password, but no variable provides it. "
+                    f"Add a variable with {{connection: {store.connection()}, value: password}}"
                 )
             sources = own | sources
         return {
@@ -315,7 +263,7 @@ class Variables:
     def _add(self, wanted: str, text: str) -> str:
         stem = wanted.replace("-", "_")
         names = chain([stem], (f"{stem}_{number}" for number in count(2)))
-        name = next(each for each in names if self._texts.get(each, text) == text)
+        name = next(candidate for candidate in names if self._texts.get(candidate, text) == text)
         self._texts[name] = text
         return name
 
@@ -331,3 +279,68 @@ class Variables:
         else:
             draft.secrets[stored] = Secret(value)
         return {"secret": stored}
+
+
+def add_store(
+    draft: Draft, service: str, image: str, hosts: set[str], settings: dict[str, str]
+) -> ComposeStore | None:
+    """Add a built-in server instance for a Compose service, or return None for an unknown image."""
+    repository, _, tag = image.partition("@")[0].partition(":")
+    repository = repository.removeprefix("docker.io/").removeprefix("library/")
+    if not (family := _FAMILIES.get(repository)):
+        return None
+    name = instance_name(service)
+    version = _version(repository, tag)
+    draft.instances[name] = {
+        "unit": f"{family}.server",
+        "inputs": {"cluster": "cluster"},
+        "args": non_empty({"version": version}),
+    }
+    change = "" if version else f", in the unit's default version instead of {image}"
+    draft.notes.append(
+        f"{service}: became a {family}.server{change}. It starts empty, with new users and "
+        "passwords, so restore your data into it"
+    )
+    users = {value for key, value in settings.items() if key.endswith("_USER")} | {
+        "postgres",
+        "root",
+        "guest",
+        "default",
+    }
+    passwords = {value for key, value in settings.items() if "PASS" in key} | {"guest"}
+    database = (
+        settings.get("POSTGRES_DB")
+        or settings.get("POSTGRES_USER")
+        or settings.get("MYSQL_DATABASE")
+    )
+    return ComposeStore(draft, name, family, hosts, users, passwords, database or "")
+
+
+def is_client_command(command: list[str]) -> bool:
+    """Return whether a command for a server's image runs something else, such as `pg_dump`."""
+    return bool(command) and not _SERVER_COMMAND.search(" ".join(command))
+
+
+def _version(repository: str, tag: str) -> str | None:
+    """Return the version in an image tag, or None if the built-in unit does not support it."""
+    if (
+        not (found := re.match(r"[0-9]{1,9}(\.[0-9]{1,9})*", tag))
+        or repository not in _OLDEST_VERSIONS
+    ):
+        return None
+    numbers = tuple(map(int, found[0].split(".")))
+    # A tag with fewer numbers means the newest version of that series.
+    return found[0] if numbers >= _OLDEST_VERSIONS[repository][: len(numbers)] else None
+
+
+def _stem(variable: str) -> str:
+    return _LAST_WORD.sub("", variable.upper())
+
+
+def _part_of(key: str) -> str:
+    return _PARTS.get(key.lower(), key.lower())
+
+
+def _as_template(text: str) -> str:
+    """Turn a string such as `host=db password=x` into `host={host} password={password}`."""
+    return _SETTING.sub(lambda found: f"{found[1]}={{{_part_of(found[1])}}}", text)

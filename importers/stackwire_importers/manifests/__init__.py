@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""Converts Kubernetes manifests to a graph, and verifies that rendering it loses nothing."""

@@ -1,4 +1,4 @@
-"""Takes out of a manifest what the server fills in, so that equal manifests look alike."""
+"""Removes server-set fields and default values from manifests, so that they can be compared."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from stackwire import Invalid
 from stackwire.kit.quantity import canonical_quantity
 from stackwire.values.redaction import without_manifest_copies
-
-Manifest = dict[str, Any]
+from stackwire_importers.draft import Manifest
 
 _SERVER_METADATA = (
     "uid",
@@ -57,7 +56,8 @@ _JOB = {
     "podReplacementPolicy": "TerminatingOrFailed",
 }
 _CONTROLLER = {"revisionHistoryLimit": 10, "minReadySeconds": 0}
-# By the key that a map stands under; `KIND` is for an object's spec, and `pod` for a pod's.
+# Default values, by the key of the map that contains them. A kind's name stands for that object's
+# spec, and `pod` for a pod spec.
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "Deployment": _CONTROLLER | {"replicas": 1, "progressDeadlineSeconds": 600, "strategy": {}},
     "StatefulSet": _CONTROLLER
@@ -175,11 +175,11 @@ _EMPTY_IS_ABSENT = (
 
 
 def skip_reason(manifest: Manifest) -> str | None:
-    """Return why an object is skipped, if `kubectl get` lists it and nobody wrote it."""
+    """Return the reason to skip an object that Kubernetes or Helm generated, or None."""
     metadata = manifest["metadata"]
     identity = (manifest["kind"], manifest["metadata"]["name"])
     if any(owner.get("controller") for owner in metadata.get("ownerReferences") or ()):
-        return "a controller makes it"
+        return "a controller creates it"
     built_in = [
         ("Service", "kubernetes"),
         ("ConfigMap", "kube-root-ca.crt"),
@@ -187,7 +187,7 @@ def skip_reason(manifest: Manifest) -> str | None:
         ("Namespace", "default"),
     ]
     if "uid" in metadata and (identity in built_in or manifest["kind"] in ("Endpoints", "Event")):
-        return "the cluster makes it"
+        return "the cluster creates it"
     if manifest["kind"] == "Secret" and manifest.get("type") == "helm.sh/release.v1":
         return "it is Helm's record of a release"
     return None
@@ -246,40 +246,42 @@ def without_defaults(manifest: Manifest) -> Manifest:
 
 def _metadata(metadata: Manifest, is_live: bool) -> Manifest:
     cleaned = {key: value for key, value in metadata.items() if key not in _SERVER_METADATA}
-    server_marks = _SERVER_LABELS_AND_ANNOTATIONS if is_live else ()
+    server_keys = _SERVER_LABELS_AND_ANNOTATIONS if is_live else ()
     for part in ("labels", "annotations"):
-        if marks := {
+        if entries := {
             key: value
             for key, value in cleaned.pop(part, {}).items()
-            if not key.startswith(server_marks)
+            if not key.startswith(server_keys)
         }:
-            cleaned[part] = marks
+            cleaned[part] = entries
     if is_live and (
         finalizers := [
-            each for each in cleaned.pop("finalizers", ()) if "kubernetes.io/" not in each
+            finalizer
+            for finalizer in cleaned.pop("finalizers", ())
+            if "kubernetes.io/" not in finalizer
         ]
     ):
         cleaned["finalizers"] = finalizers
     return cleaned
 
 
-def _strip_defaults(value: Any, under: str) -> Any:
+def _strip_defaults(value: Any, parent_key: str) -> Any:
     if isinstance(value, list):
-        return [_strip_defaults(item, under) for item in value]
-    if not isinstance(value, dict) or (under in _FREE_FORM and "matchLabels" not in value):
+        return [_strip_defaults(item, parent_key) for item in value]
+    if not isinstance(value, dict) or (parent_key in _FREE_FORM and "matchLabels" not in value):
         return value
-    if under in ("requests", "limits"):
-        return {name: _quantity(amount_of) for name, amount_of in value.items()}
+    if parent_key in ("requests", "limits"):
+        return {name: _quantity(quantity) for name, quantity in value.items()}
     fields = {key: _strip_defaults(item, key) for key, item in value.items()}
     if "containers" in fields and fields.get("serviceAccount"):
-        fields.setdefault("serviceAccountName", fields["serviceAccount"])  # Its older name.
+        fields.setdefault("serviceAccountName", fields["serviceAccount"])  # Deprecated alias.
     for amount in fields.keys() & {"sizeLimit", "divisor"}:
         fields[amount] = _quantity(fields[amount])
-    if under == "volumes" and fields.keys() == {"name"}:
+    if parent_key == "volumes" and fields.keys() == {"name"}:
         fields["emptyDir"] = {}
-    defaults = _DEFAULTS.get("pod" if "containers" in fields else under, {}) | _implied_defaults(
-        fields, under
-    )
+    defaults = _DEFAULTS.get(
+        "pod" if "containers" in fields else parent_key, {}
+    ) | _implied_defaults(fields, parent_key)
     return {
         key: item
         for key, item in fields.items()
@@ -288,20 +290,20 @@ def _strip_defaults(value: Any, under: str) -> Any:
     }
 
 
-def _implied_defaults(fields: Manifest, under: str) -> Manifest:
-    """Return the defaults that depend on other fields."""
+def _implied_defaults(fields: Manifest, parent_key: str) -> Manifest:
+    """Return the default values that depend on other fields of the same map."""
     if "image" in fields:
         name, _, digest = str(fields["image"]).rpartition("/")[2].partition("@")
         tag = name.partition(":")[2] or digest
         return {"imagePullPolicy": "Always" if tag in ("", "latest") else "IfNotPresent"}
-    if under == "subjects" and fields.get("kind") != "ServiceAccount":
+    if parent_key == "subjects" and fields.get("kind") != "ServiceAccount":
         return {"apiGroup": "rbac.authorization.k8s.io"}
-    if under == "rollingUpdate":
+    if parent_key == "rollingUpdate":
         return {"partition": 0}
     return {"targetPort": fields.get("port"), "serviceAccount": fields.get("serviceAccountName")}
 
 
-def _quantity(amount_of: object) -> object:
+def _quantity(quantity: object) -> object:
     with suppress(Invalid):
-        return canonical_quantity(str(amount_of))
-    return amount_of
+        return canonical_quantity(str(quantity))
+    return quantity

@@ -1,4 +1,4 @@
-"""Namespaces, config maps, secrets and claims."""
+"""Converts namespaces, config maps, secrets, volume claims and RBAC objects to instances."""
 
 import re
 from base64 import b64decode
@@ -8,20 +8,19 @@ from stackwire import Invalid, Secret
 from stackwire_importers.draft import (
     Args,
     Draft,
+    Manifest,
     ObjectKey,
     UnsupportedObject,
     labels_and_annotations,
     non_empty,
     pick,
 )
-from stackwire_importers.manifests.cleaning import Manifest
 from stackwire_importers.manifests.workloads import storage_args
-
-# MERGED stackwire_designer.importing.settings: Namespaces, config maps, secrets and claims.
-
 
 _MAX_INLINE_LINES = 8
 _MAX_INLINE_CHARACTERS = 600
+
+BINDINGS = ("RoleBinding", "ClusterRoleBinding")
 
 
 def add_namespace(draft: Draft, key: ObjectKey, _: Manifest) -> None:
@@ -31,9 +30,11 @@ def add_namespace(draft: Draft, key: ObjectKey, _: Manifest) -> None:
 def add_config_map(draft: Draft, key: ObjectKey, config: Manifest) -> None:
     texts = config.get("data", {})
     contents = {entry: text.encode() for entry, text in texts.items() if _is_long(text)}
-    contents |= {entry: b64decode(it) for entry, it in config.get("binaryData", {}).items()}
-    if not all(re.fullmatch(r"(?!\.\.|\.$)[-.\w]{1,253}", it, re.ASCII) for it in contents):
-        raise UnsupportedObject  # Each is about to be a file's name.
+    contents |= {
+        entry: b64decode(encoded) for entry, encoded in config.get("binaryData", {}).items()
+    }
+    if not all(re.fullmatch(r"(?!\.\.|\.$)[-.\w]{1,253}", entry, re.ASCII) for entry in contents):
+        raise UnsupportedObject  # These keys become file names, so they must be safe ones.
     folder = f"config/{draft.fresh_name(key.name, 'config')}"
     draft.files |= {f"{folder}/{entry}": content for entry, content in contents.items()}
     args = {
@@ -41,10 +42,6 @@ def add_config_map(draft: Draft, key: ObjectKey, config: Manifest) -> None:
         "files": {entry: f"{folder}/{entry}" for entry in contents},
     }
     draft.add(key, "k8s.config-map", "config", args)
-
-
-def add_volume_claim(draft: Draft, key: ObjectKey, claim: Manifest) -> None:
-    draft.add(key, "k8s.volume", "volume", storage_args(claim))
 
 
 def add_secret(draft: Draft, key: ObjectKey, secret: Manifest) -> None:
@@ -57,7 +54,9 @@ def add_secret(draft: Draft, key: ObjectKey, secret: Manifest) -> None:
             values[entry] = "base64", encoded
         except ValueError:
             cause = f"{key}: data.{entry} is not base64"
-            raise Invalid(cause, "Encode it, or move it to stringData.") from None
+            raise Invalid(
+                cause, "Encode the value with base64, or move it to stringData."
+            ) from None
     values |= {entry: ("data", str(text)) for entry, text in secret.get("stringData", {}).items()}
     for entry, (part, text) in values.items():
         stored = f"{name}.{entry}"[:128]
@@ -65,21 +64,13 @@ def add_secret(draft: Draft, key: ObjectKey, secret: Manifest) -> None:
         draft.instances[name]["args"].setdefault(part, {})[entry] = {"secret": stored}
 
 
-def _is_long(text: object) -> bool:
-    if not isinstance(text, str):
-        return False
-    return text.count("\n") > _MAX_INLINE_LINES or len(text) > _MAX_INLINE_CHARACTERS
-
-
-# MERGED stackwire_designer.importing.access: Accounts, roles and bindings.
-
-
-BINDINGS = ("RoleBinding", "ClusterRoleBinding")
+def add_volume_claim(draft: Draft, key: ObjectKey, claim: Manifest) -> None:
+    draft.add(key, "k8s.volume", "volume", storage_args(claim))
 
 
 def add_account(draft: Draft, key: ObjectKey, account: Manifest) -> None:
     args = pick(account, mount_token="automountServiceAccountToken")
-    args["pull_secrets"] = [each["name"] for each in account.get("imagePullSecrets", ())]
+    args["pull_secrets"] = [secret["name"] for secret in account.get("imagePullSecrets", ())]
     name = draft.add(key, "k8s.service-account", "account", args)
     role, binding = (key.sibling(kind, key.name) for kind in ("Role", "RoleBinding"))
     if _matches_inline_rules(draft, key, role, binding):
@@ -93,7 +84,7 @@ def add_role(draft: Draft, key: ObjectKey, role: Manifest) -> None:
     selectors = role.get("aggregationRule", {}).get("clusterRoleSelectors", ())
     args = {
         "rules": list(map(_rule, role.get("rules", ()))),
-        "aggregates": [each["matchLabels"] for each in selectors],
+        "aggregates": [selector["matchLabels"] for selector in selectors],
     }
     draft.add(key, "k8s.role" if key.kind == "Role" else "k8s.cluster-role", "role", args)
 
@@ -102,15 +93,18 @@ def add_binding(draft: Draft, key: ObjectKey, binding: Manifest) -> None:
     role = role_in(key, binding)
     accounts = accounts_in(draft, key)
     subjects = binding.get("subjects", ())
-    # Wired ones come first among the subjects, so the rest are named once one must be.
+    # The unit lists wired accounts before named ones. To keep the order of the subjects, all
+    # accounts after the first one that cannot be wired are given by name.
     wired = list(takewhile(draft.is_typed, accounts))
     args: Args = {
-        "accounts": [f"{it.namespace}/{it.name}".lstrip("/") for it in accounts[len(wired) :]],
-        "users": [each["name"] for each in subjects if each["kind"] == "User"],
-        "groups": [each["name"] for each in subjects if each["kind"] == "Group"],
+        "accounts": [
+            f"{account.namespace}/{account.name}".lstrip("/") for account in accounts[len(wired) :]
+        ],
+        "users": [subject["name"] for subject in subjects if subject["kind"] == "User"],
+        "groups": [subject["name"] for subject in subjects if subject["kind"] == "Group"],
     }
     inputs = draft.placement(key.namespace) | non_empty(
-        {"accounts": [draft.names[it] for it in wired]}
+        {"accounts": [draft.names[account] for account in wired]}
     )
     if draft.is_typed(role):
         inputs["role"] = draft.names[role]
@@ -126,29 +120,35 @@ def role_in(key: ObjectKey, binding: Manifest) -> ObjectKey:
 
 
 def accounts_in(draft: Draft, binding: ObjectKey) -> list[ObjectKey]:
-    """Return the accounts that a binding grants its role to."""
+    """Return the service accounts that a binding grants its role to."""
     found = []
-    for each in draft.objects[binding].get("subjects", ()):
-        if each.get("kind") == "ServiceAccount":
+    for subject in draft.objects[binding].get("subjects", ()):
+        if subject.get("kind") == "ServiceAccount":
             key = ObjectKey(
-                "ServiceAccount", each.get("namespace", binding.namespace), each.get("name")
+                "ServiceAccount", subject.get("namespace", binding.namespace), subject.get("name")
             )
-            # What names no namespace is rendered in `default`, and a chart's binding says so.
+            # A chart's binding says `default` for an account whose manifest has no namespace.
             unplaced = key._replace(namespace="")
             is_unplaced = key.namespace == "default" and unplaced in draft.objects
             found.append(unplaced if is_unplaced and key not in draft.objects else key)
     return found
 
 
+def _is_long(text: object) -> bool:
+    if not isinstance(text, str):
+        return False
+    return text.count("\n") > _MAX_INLINE_LINES or len(text) > _MAX_INLINE_CHARACTERS
+
+
 def _matches_inline_rules(
     draft: Draft, account: ObjectKey, role: ObjectKey, binding: ObjectKey
 ) -> bool:
-    """Whether a role and a binding are just what the account's `rules` would make."""
+    """Return whether a role and a binding are exactly what the account's `rules` arg creates."""
     if not (draft.can_merge(role) and draft.can_merge(binding)):
         return False
     labels = pick(labels_and_annotations(draft.objects[account]), labels="labels")
     return (
-        all(labels_and_annotations(draft.objects[each]) == labels for each in (role, binding))
+        all(labels_and_annotations(draft.objects[key]) == labels for key in (role, binding))
         and bool(draft.objects[role].get("rules"))
         and role_in(binding, draft.objects[binding]) == role
         and len(draft.objects[binding].get("subjects", ())) == 1

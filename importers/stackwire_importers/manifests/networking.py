@@ -1,4 +1,4 @@
-"""Services."""
+"""Converts services, ingresses, gateways, HTTP routes and network policies to instances."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from stackwire_importers.draft import (
     WORKLOAD_KINDS,
     Args,
     Draft,
+    Manifest,
     ObjectKey,
     UnsupportedObject,
     labels_and_annotations,
@@ -14,66 +15,147 @@ from stackwire_importers.draft import (
     pod_of,
     template_of,
 )
-from stackwire_importers.manifests.cleaning import Manifest
 from stackwire_importers.manifests.workloads import port_map
-
-# MERGED stackwire_designer.importing.services: Services.
 
 
 def add_service(draft: Draft, key: ObjectKey, service: Manifest) -> None:
     spec = service["spec"]
-    typed = [each for each, _ in draft.of_kinds(*WORKLOAD_KINDS) if draft.is_typed(each)]
-    selected = [each for each in typed if _selects(draft, key, each)]
-    # A Job that shares its labels with a server is not what the service is for.
-    selected = [each for each in selected if "Job" not in each.kind] or selected
+    typed = [
+        workload for workload, _ in draft.of_kinds(*WORKLOAD_KINDS) if draft.is_typed(workload)
+    ]
+    selected = [workload for workload in typed if _selects(draft, key, workload)]
+    # Ignore Jobs that merely share their labels with a server.
+    selected = [workload for workload in selected if "Job" not in workload.kind] or selected
     if not selected or spec.get("type") == "ExternalName":
         raise UnsupportedObject
-    if host := _workload_for_inline_service(draft, key, selected):
-        selected = [host]
-    is_one = len(selected) == 1
-    has_its_selector = is_one and spec["selector"] == draft.args_of(selected[0]).get("selector")
-    offered = _container_ports(draft.objects[selected[0]]) if is_one else {}
+    if owner := _workload_for_inline_service(draft, key, selected):
+        selected = [owner]
+    is_single = len(selected) == 1
+    has_same_selector = is_single and spec["selector"] == draft.args_of(selected[0]).get("selector")
+    offered = _container_ports(draft.objects[selected[0]]) if is_single else {}
     args = _service_args(spec, offered) | {
-        "selector": None if has_its_selector else spec["selector"]
+        "selector": None if has_same_selector else spec["selector"]
     }
-    if host:
-        draft.add_inline(key, host, "service", args)
+    if owner:
+        draft.add_inline(key, owner, "service", args)
     else:
-        workloads = [draft.names[each] for each in selected]
+        workloads = [draft.names[workload] for workload in selected]
         draft.add(
-            key, "k8s.service", "service", args, {"workload": workloads[0] if is_one else workloads}
+            key,
+            "k8s.service",
+            "service",
+            args,
+            {"workload": workloads[0] if is_single else workloads},
         )
+
+
+def add_ingress(draft: Draft, key: ObjectKey, ingress: Manifest) -> None:
+    spec = ingress["spec"]
+    rules = spec.get("rules", ())
+    if not rules or any(rule.get("http") != rules[0].get("http") for rule in rules):
+        raise UnsupportedObject
+    paths = {
+        entry.get("path", "/"): (
+            entry.get("pathType", "Prefix"),
+            {entry["backend"]["service"]["name"]: 1},
+            next(iter(entry["backend"]["service"]["port"].values())),
+        )
+        for entry in rules[0]["http"]["paths"]
+    }
+    secure = spec.get("tls", [None])[0]
+    args = {
+        "hosts": [rule["host"] for rule in rules if "host" in rule],
+        "via": "ingress",
+        "ingress_class": spec.get("ingressClassName"),
+    }
+    if secure is not None:
+        args |= (
+            {"tls_secret": secure["secretName"]} if "secretName" in secure else {"tls": "terminate"}
+        )
+    _add_route(draft, key, args, {}, paths)
+
+
+def add_gateway(draft: Draft, key: ObjectKey, gateway: Manifest) -> None:
+    port = gateway["spec"]["listeners"][0]["port"]
+    draft.add(
+        key,
+        "k8s.gateway",
+        "gateway",
+        {
+            "gateway_class": gateway["spec"]["gatewayClassName"],
+            "http_port": None if port == 80 else port,
+        },
+    )
+
+
+def add_http_route(draft: Draft, key: ObjectKey, route: Manifest) -> None:
+    spec = route["spec"]
+    parent = spec["parentRefs"][0]
+    gateway = ObjectKey("Gateway", parent.get("namespace", key.namespace), parent["name"])
+    if gateway not in draft.names:
+        if gateway in draft.objects:
+            raise UnsupportedObject
+        draft.add(gateway, "k8s.gateway", "gateway", {"existing": True})
+    paths = {}
+    for rule in spec["rules"]:
+        match = rule.get("matches", [{}])[0].get("path", {})
+        weights = {backend["name"]: backend.get("weight", 1) for backend in rule["backendRefs"]}
+        paths[match.get("value", "/")] = (
+            "Exact" if match.get("type") == "Exact" else "Prefix",
+            weights,
+            rule["backendRefs"][0]["port"],
+        )
+    _add_route(
+        draft, key, {"hosts": spec.get("hostnames")}, {"gateway": draft.names[gateway]}, paths
+    )
+
+
+def add_network_policy(draft: Draft, key: ObjectKey, policy: Manifest) -> None:
+    spec = policy["spec"]
+    draft.add(
+        key, "k8s.network-policy", "policy", pick(spec["podSelector"], selector="matchLabels")
+    )
+    args = draft.args_of(key)
+    for direction, side in (("ingress", "from"), ("egress", "to")):
+        if direction.title() in spec["policyTypes"]:
+            args[direction] = [_traffic(rule, side) for rule in spec.get(direction, ())]
+    if "egress" in args:
+        args["allow_dns"] = False
 
 
 def _selects(draft: Draft, service: ObjectKey, workload: ObjectKey) -> bool:
     selector = draft.objects[service].get("spec", {}).get("selector")
     labels = labels_and_annotations(template_of(draft.objects[workload])).get("labels", {})
-    is_beside = service.namespace == workload.namespace
-    return bool(is_beside and selector and selector.items() <= labels.items())
+    is_same_namespace = service.namespace == workload.namespace
+    return bool(is_same_namespace and selector and selector.items() <= labels.items())
 
 
 def _workload_for_inline_service(
     draft: Draft, key: ObjectKey, selected: list[ObjectKey]
 ) -> ObjectKey | None:
-    """Return the workload that is to make the service along with its pods, if any."""
-    free = [each for each in selected if "service" not in draft.args_of(each)]
+    """Return the workload in whose args the service should be declared, or None."""
+    free = [workload for workload in selected if "service" not in draft.args_of(workload)]
     if not draft.can_merge(key):
         return None
-    # Its pods may need the names that this service gives them, before they get ready.
-    for each in free:
-        if draft.objects[each]["spec"].get("serviceName") == key.name:
-            return each
+    # A StatefulSet's pods may need their service's DNS names before they can become ready.
+    for workload in free:
+        if draft.objects[workload]["spec"].get("serviceName") == key.name:
+            return workload
     if not (draft.is_inlining and len(selected) == 1 and free):
         return None
-    rivals = [other for other, _ in draft.of_kinds("Service") if _selects(draft, other, free[0])]
-    return free[0] if rivals == [key] and draft.has_label_keys_of(key, free[0]) else None
+    services = [other for other, _ in draft.of_kinds("Service") if _selects(draft, other, free[0])]
+    return free[0] if services == [key] and draft.has_label_keys_of(key, free[0]) else None
 
 
 def _container_ports(workload: Manifest) -> Args:
     pod = pod_of(workload)
-    sidecars = [each for each in pod.get("initContainers", ()) if "restartPolicy" in each]
+    sidecars = [
+        container for container in pod.get("initContainers", ()) if "restartPolicy" in container
+    ]
     return {
-        name: it for each in (*pod["containers"], *sidecars) for name, it in port_map(each).items()
+        name: port
+        for container in (*pod["containers"], *sidecars)
+        for name, port in port_map(container).items()
     }
 
 
@@ -109,13 +191,15 @@ def _service_args(spec: Manifest, offered: Args) -> Args:
 
 
 def _service_ports(listed: list[Manifest], offered: Args) -> Any:
-    """Return a service's ports, or None if they are just those of its workload."""
-    ports = {each.get("name"): _service_port(each, offered) for each in listed}
+    """Return a service's `ports` arg, or None if the ports equal those of its workload."""
+    ports = {port.get("name"): _service_port(port, offered) for port in listed}
     if None in ports:
         [number, *_] = ports.values()
         return None if offered == {str(number): number} else list(ports.values())
     is_as_offered = list(ports.items()) == list(offered.items())
-    return None if is_as_offered and all(isinstance(it, int) for it in ports.values()) else ports
+    return (
+        None if is_as_offered and all(isinstance(port, int) for port in ports.values()) else ports
+    )
 
 
 def _service_port(port: Manifest, offered: Args) -> Any:
@@ -130,73 +214,11 @@ def _service_port(port: Manifest, offered: Args) -> Any:
     if is_udp:
         return f"{number}:{target}/udp"
     if isinstance(offered.get(str(target)), str) or f"{target}/udp" in offered.values():
-        return f"{number}:{target}/tcp"  # Or it would follow the container's UDP port.
+        return f"{number}:{target}/tcp"  # Otherwise the port would inherit UDP from the container.
     is_implied = list(offered) == [str(target)] or (
         target == port.get("name") and target in offered
     )
     return number if is_implied else f"{number}:{target}"
-
-
-# MERGED stackwire_designer.importing.routes: Ingresses, gateways and HTTP routes.
-
-
-def add_ingress(draft: Draft, key: ObjectKey, ingress: Manifest) -> None:
-    spec = ingress["spec"]
-    rules = spec.get("rules", ())
-    if not rules or any(rule.get("http") != rules[0].get("http") for rule in rules):
-        raise UnsupportedObject
-    paths = {
-        each.get("path", "/"): (
-            each.get("pathType", "Prefix"),
-            {each["backend"]["service"]["name"]: 1},
-            next(iter(each["backend"]["service"]["port"].values())),
-        )
-        for each in rules[0]["http"]["paths"]
-    }
-    secure = spec.get("tls", [None])[0]
-    args = {
-        "hosts": [rule["host"] for rule in rules if "host" in rule],
-        "via": "ingress",
-        "ingress_class": spec.get("ingressClassName"),
-    }
-    if secure is not None:
-        args |= (
-            {"tls_secret": secure["secretName"]} if "secretName" in secure else {"tls": "terminate"}
-        )
-    _add_route(draft, key, args, {}, paths)
-
-
-def add_gateway(draft: Draft, key: ObjectKey, gateway: Manifest) -> None:
-    port = gateway["spec"]["listeners"][0]["port"]
-    draft.add(
-        key,
-        "k8s.gateway",
-        "gateway",
-        {
-            "gateway_class": gateway["spec"]["gatewayClassName"],
-            "http_port": None if port == 80 else port,
-        },
-    )
-
-
-def add_http_route(draft: Draft, key: ObjectKey, route: Manifest) -> None:
-    spec = route["spec"]
-    parent = spec["parentRefs"][0]
-    there = ObjectKey("Gateway", parent.get("namespace", key.namespace), parent["name"])
-    if there not in draft.names:
-        if there in draft.objects:
-            raise UnsupportedObject
-        draft.add(there, "k8s.gateway", "gateway", {"existing": True})
-    paths = {}
-    for rule in spec["rules"]:
-        match = rule.get("matches", [{}])[0].get("path", {})
-        weights = {each["name"]: each.get("weight", 1) for each in rule["backendRefs"]}
-        paths[match.get("value", "/")] = (
-            "Exact" if match.get("type") == "Exact" else "Prefix",
-            weights,
-            rule["backendRefs"][0]["port"],
-        )
-    _add_route(draft, key, {"hosts": spec.get("hostnames")}, {"gateway": draft.names[there]}, paths)
 
 
 def _add_route(
@@ -245,47 +267,33 @@ def _add_route(
 def _workload_for_inline_route(
     draft: Draft, route: ObjectKey, service: ObjectKey
 ) -> ObjectKey | None:
-    """Return the workload that has this service inline, if this is its only route."""
+    """Return the workload that declares `service` inline, if `route` is the only route to it."""
     if not (draft.is_inlining and service in draft.inline and draft.can_merge(route)):
         return None
     owners = (key for key, name in draft.names.items() if name == draft.names[service])
     workload = next(key for key in owners if key.kind in WORKLOAD_KINDS)
-    rivals = [
+    routes = [
         key
-        for key, each in draft.of_kinds("Ingress", "HTTPRoute")
-        if key.namespace == route.namespace and service.name in _backend_names(each["spec"])
+        for key, manifest in draft.of_kinds("Ingress", "HTTPRoute")
+        if key.namespace == route.namespace and service.name in _backend_names(manifest["spec"])
     ]
-    return workload if rivals == [route] and draft.has_label_keys_of(route, workload) else None
+    return workload if routes == [route] and draft.has_label_keys_of(route, workload) else None
 
 
 def _backend_names(spec: Manifest) -> set[str]:
     rules = spec.get("rules", ())
     paths = (path for rule in rules for path in rule.get("http", {}).get("paths", ()))
     backends = [path.get("backend", {}).get("service", {}) for path in paths]
-    backends += [each for rule in rules for each in rule.get("backendRefs", ())]
-    return {each.get("name") for each in backends}
-
-
-# MERGED stackwire_designer.importing.policies: Network policies.
-
-
-def add_network_policy(draft: Draft, key: ObjectKey, policy: Manifest) -> None:
-    spec = policy["spec"]
-    draft.add(
-        key, "k8s.network-policy", "policy", pick(spec["podSelector"], selector="matchLabels")
-    )
-    args = draft.args_of(key)
-    for direction, side in (("ingress", "from"), ("egress", "to")):
-        if direction.title() in spec["policyTypes"]:
-            args[direction] = [_traffic(rule, side) for rule in spec.get(direction, ())]
-    if "egress" in args:
-        args["allow_dns"] = False
+    backends += [backend for rule in rules for backend in rule.get("backendRefs", ())]
+    return {backend.get("name") for backend in backends}
 
 
 def _traffic(rule: Manifest, side: str) -> Args:
-    ports = [(each["port"], each.get("protocol")) for each in rule.get("ports", ())]
+    ports = [(port["port"], port.get("protocol")) for port in rule.get("ports", ())]
     numbers = [
-        f"{port}/udp" if it == "UDP" else port for port, it in ports if isinstance(port, int)
+        f"{port}/udp" if protocol == "UDP" else port
+        for port, protocol in ports
+        if isinstance(port, int)
     ]
     return non_empty(
         {
@@ -298,5 +306,7 @@ def _traffic(rule: Manifest, side: str) -> Args:
 
 def _selector(peer: Manifest) -> Args:
     by_labels = {"pods": "podSelector", "namespaces": "namespaceSelector"}
-    labels = {arg: peer[it].get("matchLabels", {}) for arg, it in by_labels.items() if it in peer}
+    labels = {
+        arg: peer[field].get("matchLabels", {}) for arg, field in by_labels.items() if field in peer
+    }
     return labels | pick(peer.get("ipBlock"), range="cidr", but="except")

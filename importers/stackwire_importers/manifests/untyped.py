@@ -1,4 +1,4 @@
-"""CRDs, their objects, and all else that no built-in unit makes."""
+"""Imports CRDs, custom resources, and all other objects that have no built-in unit."""
 
 import re
 
@@ -6,8 +6,7 @@ from stackwire import Invalid
 from stackwire.catalogue.definitions import Definition, schema_file_content
 from stackwire.document.writing import block_lines
 from stackwire.kit.manifests import SourcedManifest
-from stackwire_importers.draft import CRD, Draft, ObjectKey, group_of, instance_name
-from stackwire_importers.manifests.cleaning import Manifest
+from stackwire_importers.draft import CRD, Draft, Manifest, ObjectKey, group_of, instance_name
 from stackwire_importers.schemas.crds import crd_units
 
 _PREFIX = "crd"
@@ -23,15 +22,15 @@ _ADD_ON_GROUPS = ("gateway.networking.k8s.io", "snapshot.storage.k8s.io", "autos
 
 
 class CustomKinds:
-    """The CRDs among the objects. Their files and units are made once, for all drafts."""
+    """The imported CRDs, whose files and units are generated once and reused by each draft."""
 
     def __init__(self, originals: dict[ObjectKey, Manifest]) -> None:
-        self._crds = {key: each for key, each in originals.items() if key.kind == CRD}
+        self._crds = {key: manifest for key, manifest in originals.items() if key.kind == CRD}
         paths = {key: f"crds/{_file_name(key.name)}.yaml" for key in self._crds}
         self._files = {path: _as_yaml(self._crds[key]) for key, path in paths.items()}
-        in_use = {(group_of(each), each["kind"]) for each in originals.values()}
-        self.kinds = {_kind_of(each) for each in self._crds.values()}
-        needed = [key for key, each in self._crds.items() if _kind_of(each) in in_use]
+        in_use = {(group_of(manifest), manifest["kind"]) for manifest in originals.values()}
+        self.kinds = {_kind_of(crd) for crd in self._crds.values()}
+        needed = [key for key, crd in self._crds.items() if _kind_of(crd) in in_use]
         self._source = {"crds": sorted(paths[key] for key in needed)}
         self._definitions = _definitions([self._crds[key] for key in needed])
 
@@ -48,7 +47,7 @@ class CustomKinds:
             draft.files |= self._files
 
     def add_objects(self, draft: Draft) -> None:
-        """Make a typed instance of each object whose CRD is there."""
+        """Add a typed instance for each custom resource whose CRD is also being imported."""
         units = {}
         for definition in self._definitions:
             details = definition.parsed()
@@ -56,13 +55,17 @@ class CustomKinds:
                 definition.type,
                 details["is_namespaced"],
             )
-        for key, each in draft.objects.items():
-            found = units.get((each["apiVersion"], each["kind"]))
+        for key, manifest in draft.objects.items():
+            found = units.get((manifest["apiVersion"], manifest["kind"]))
             if found and key not in draft.fallbacks.untyped and not draft.instance_for(key):
                 unit, is_namespaced = found
-                args = {it: each[it] for it in each if it not in ("apiVersion", "kind", "metadata")}
+                args = {
+                    field: manifest[field]
+                    for field in manifest
+                    if field not in ("apiVersion", "kind", "metadata")
+                }
                 place = draft.placement(key.namespace if is_namespaced else "")
-                draft.add(key, unit, instance_name(each["kind"])[:15].rstrip("-"), args, place)
+                draft.add(key, unit, instance_name(manifest["kind"])[:15].rstrip("-"), args, place)
                 draft.sections["sources"] = {_PREFIX: self._source}
         if "sources" in draft.sections:
             content = schema_file_content(self._source, self._definitions)
@@ -72,7 +75,7 @@ class CustomKinds:
 def add_plain_manifests(
     draft: Draft, originals: dict[ObjectKey, Manifest], custom: CustomKinds
 ) -> None:
-    """Keep each object that has no instance as a manifest: inline, or in a file if it is long."""
+    """Add a `k8s.manifest` for each object without an instance. Long manifests go to a file."""
     for key, original in originals.items():
         if draft.is_typed(key) or key in draft.parts or key in draft.plain:
             continue
@@ -83,11 +86,11 @@ def add_plain_manifests(
             draft.files[f"manifests/{name}.yaml"] = _as_yaml(original)
             args = {"files": [f"manifests/{name}.yaml"]}
         draft.instances[name] = {"unit": "k8s.manifest", "inputs": inputs, "args": args}
-        lacks_its_crd = (
+        is_crd_missing = (
             is_custom(original) and (group_of(original), original["kind"]) not in custom.kinds
         )
-        need = "; the cluster must have its CRD" * lacks_its_crd
-        draft.notes.append(f"{key}: kept as it is, in {name} (k8s.manifest){need}")
+        need = "; the cluster must have its CRD" * is_crd_missing
+        draft.notes.append(f"{key}: kept as a plain manifest in {name} (k8s.manifest){need}")
 
 
 def is_custom(manifest: Manifest) -> bool:
@@ -112,15 +115,15 @@ def _kind_of(crd: Manifest) -> tuple[str, str]:
     try:
         return str(crd["spec"]["group"]), str(crd["spec"]["names"]["kind"])
     except (KeyError, TypeError):
-        cause = f"the CRD {crd['metadata']['name']} is not whole"
+        cause = f"the CRD {crd['metadata']['name']} is incomplete"
         raise Invalid(cause, "Its spec needs `group` and `names.kind`.") from None
 
 
 def _definitions(crds: list[Manifest]) -> list[Definition]:
     try:
-        return crd_units([SourcedManifest("", each) for each in crds], _PREFIX, ())
+        return crd_units([SourcedManifest("", crd) for crd in crds], _PREFIX, ())
     except (Invalid, RecursionError):
-        return []  # Their objects stay manifests.
+        return []  # The custom resources then stay plain manifests.
 
 
 def _as_yaml(manifest: Manifest) -> bytes:

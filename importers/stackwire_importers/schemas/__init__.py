@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""Generates unit definitions from providers, CRDs and Helm charts, for `stackwire add`."""

@@ -1,4 +1,4 @@
-"""The units of CRDs."""
+"""Generates units from CustomResourceDefinitions, read from files or from a graph's cluster."""
 
 import json
 import re
@@ -21,27 +21,36 @@ from stackwire_importers.schemas.records import (
     words_in,
 )
 
-# MERGED stackwire_designer.adding.crds: The units of CRDs.
-
-
 _KIND = "CustomResourceDefinition"
 _API_VERSION = "apiextensions.k8s.io/v1"
 
 GroupAndKind = tuple[str, str]
 
+_LIST_COMMAND = (
+    "kubectl",
+    "get",
+    "--raw",
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
+)
+_TIMEOUT_SECONDS = 120
+
 
 def crd_units(
     documents: Iterable[SourcedManifest], prefix: str, earlier: Collection[Definition]
 ) -> list[Definition]:
-    """Return the units of these CRDs, with the earlier ones of other kinds.
+    """Return a unit for each CRD in `documents`, plus the `earlier` units for other kinds.
 
-    Other documents are passed over, so an operator's whole manifest will do.
+    Other documents are ignored, so an operator's complete manifest can be passed.
     """
-    found = {_identity(each): each for each in documents if each.content["kind"] == _KIND}
+    found = {
+        _identity(document): document for document in documents if document.content["kind"] == _KIND
+    }
     if not found:
-        raise Invalid("there is no CustomResourceDefinition there", "Name files that hold some.")
-    units = {_identity_of_unit(each): each for each in earlier}
-    types = {identity: each.type for identity, each in units.items()}
+        raise Invalid(
+            "no CustomResourceDefinition was found in the input", "Pass files that contain CRDs."
+        )
+    units = {_identity_of_unit(unit): unit for unit in earlier}
+    types = {identity: unit.type for identity, unit in units.items()}
     types |= _new_unit_types(sorted(found.keys() - types.keys()), prefix, set(types.values()))
     for identity, document in found.items():
         try:
@@ -51,13 +60,34 @@ def crd_units(
     return list(units.values())
 
 
+def crds_in_cluster(graph: Graph, instance: str | None, emit: Listener) -> list[SourcedManifest]:
+    """Return the CRDs in a graph's cluster, read with the graph's credentials for it."""
+    name = instance or _only_cluster(graph)
+    with Engine(graph, on_event=emit).terminal(name, _LIST_COMMAND, name="kubectl") as launch:
+        done = subprocess.run(
+            [*launch.argv, f"--request-timeout={_TIMEOUT_SECONDS}s"],
+            env=launch.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    if done.returncode:
+        stderr = done.stderr.decode(errors="replace").strip()
+        raise StackwireError(
+            f"cannot list the CRDs of the cluster '{name}': {stderr}",
+            "Pass the CRDs as files instead.",
+        )
+    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    return [SourcedManifest(name, crd | head) for crd in json.loads(done.stdout)["items"]]
+
+
 def _identity(document: SourcedManifest) -> GroupAndKind:
     crd = document.content
     if crd["apiVersion"] != _API_VERSION:
         cause = (
-            f"{document.origin}: this CRD is of {crd['apiVersion']}, which clusters no longer take"
+            f"{document.origin}: this CRD uses {crd['apiVersion']}, which Kubernetes no longer "
+            "supports"
         )
-        raise Invalid(cause, f"Get one of {_API_VERSION} from its makers.")
+        raise Invalid(cause, f"Get a version of the CRD that uses {_API_VERSION}.")
     try:
         return str(crd["spec"]["group"]), str(crd["spec"]["names"]["kind"])
     except (LookupError, TypeError):
@@ -65,7 +95,7 @@ def _identity(document: SourcedManifest) -> GroupAndKind:
 
 
 def _incomplete_crd(document: SourcedManifest) -> Invalid:
-    cause = f"{document.origin}: the CRD {document.content['metadata']['name']} is not whole"
+    cause = f"{document.origin}: the CRD {document.content['metadata']['name']} is incomplete"
     return Invalid(cause, "Its spec needs `group`, `names.kind`, `scope` and a served version.")
 
 
@@ -77,26 +107,31 @@ def _identity_of_unit(definition: Definition) -> GroupAndKind:
 def _new_unit_types(
     identities: list[GroupAndKind], prefix: str, taken: set[str]
 ) -> dict[GroupAndKind, str]:
-    """Name each by its kind, and by as much of its group as it takes to tell it from the others."""
+    """Name each CRD's unit after its kind, adding as much of its group as makes the name unique."""
 
     def choices(group: str, kind: str) -> Iterator[str]:
         for qualifier in ("", group.partition(".")[0], group):
             yield f"{prefix}.{type_segment([*words_in(qualifier), *words_in(kind)])}"
 
-    wanted = Counter(each for identity in identities for each in set(choices(*identity)))
+    wanted = Counter(choice for identity in identities for choice in set(choices(*identity)))
     types = {}
     for identity in identities:
-        free = (each for each in choices(*identity) if wanted[each] == 1 and each not in taken)
+        free = (
+            choice for choice in choices(*identity) if wanted[choice] == 1 and choice not in taken
+        )
         if (unit_type := next(free, None)) is None:
-            cause = f"the {identity[1]} of {identity[0]} cannot be told from another kind by name"
-            raise Invalid(cause, "Add it with another --prefix.")
+            cause = (
+                f"the kind {identity[1]} of {identity[0]} would get the same unit type as "
+                "another CRD"
+            )
+            raise Invalid(cause, "Add this CRD with another --prefix.")
         types[identity] = unit_type
     return types
 
 
 def _unit(unit_type: str, spec: Schema) -> Definition:
-    served = [each for each in spec["versions"] if each.get("served")]
-    version = [*(each for each in served if each.get("storage")), *served][0]
+    served = [candidate for candidate in spec["versions"] if candidate.get("served")]
+    version = [*(candidate for candidate in served if candidate.get("storage")), *served][0]
     schema = version.get("schema", {}).get("openAPIV3Schema", {})
     collector = RecordCollector()
     reader = JsonSchemaReader(schema, collector)
@@ -106,7 +141,7 @@ def _unit(unit_type: str, spec: Schema) -> Definition:
     is_open = reader.takes_other_keys(schema) or not schema
     if is_open:
         fields.setdefault("spec", field_schema("any"))
-    # Without that subresource, `status` is a field like any other.
+    # Without the status subresource, `status` is an ordinary writable field.
     if "status" in version.get("subresources", {}):
         status = fields.get("status", field_schema("any"))
         fields["status"] = field_schema(status["type"], status.get("doc"), read_only=True)
@@ -129,54 +164,34 @@ def _unit(unit_type: str, spec: Schema) -> Definition:
 
 
 def _readiness(version: Schema, schema: Schema) -> str:
-    """Return whether its objects get a Ready condition: `yes`, `maybe`, or nothing for no."""
+    """Return whether a CRD's objects report a Ready condition: "yes", "maybe", or "" for no."""
     status = schema.get("properties", {}).get("status", {})
     conditions = status.get("properties", {}).get("conditions")
-    columns = (each.get("jsonPath", "") for each in version.get("additionalPrinterColumns", ()))
-    if any(re.search(r"""conditions.*==\s*["']Ready["']""", each) for each in columns):
+    columns = (column.get("jsonPath", "") for column in version.get("additionalPrinterColumns", ()))
+    if any(re.search(r"""conditions.*==\s*["']Ready["']""", path) for path in columns):
         return "yes"
     if conditions is None:
-        is_free = (status or schema).get("x-kubernetes-preserve-unknown-fields")
-        return "maybe" if is_free else ""
-    sort = conditions.get("items", {}).get("properties", {}).get("type", {})
-    if "enum" in sort:
-        return "yes" if "Ready" in sort["enum"] else ""
-    # Many name it in their docs as a condition that is reserved, or only an example.
-    return "yes" if re.search(r"\bReady\b", sort.get("description", "")) else "maybe"
-
-
-# MERGED stackwire_designer.adding.cluster_crds: Reads the CRDs of a graph's cluster, with the credentials that the graph has for it.
-
-
-_LIST_COMMAND = (
-    "kubectl",
-    "get",
-    "--raw",
-    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-)
-_TIMEOUT_SECONDS = 120
-
-
-def crds_in_cluster(graph: Graph, instance: str | None, emit: Listener) -> list[SourcedManifest]:
-    name = instance or _only_cluster(graph)
-    with Engine(graph, on_event=emit).terminal(name, _LIST_COMMAND, name="kubectl") as launch:
-        done = subprocess.run(
-            [*launch.argv, f"--request-timeout={_TIMEOUT_SECONDS}s"],
-            env=launch.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-    if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise StackwireError(f"the CRDs of '{name}' cannot be listed: {said}", "Add them as files.")
-    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    return [SourcedManifest(name, each | head) for each in json.loads(done.stdout)["items"]]
+        is_free_form = (status or schema).get("x-kubernetes-preserve-unknown-fields")
+        return "maybe" if is_free_form else ""
+    condition_type = conditions.get("items", {}).get("properties", {}).get("type", {})
+    if "enum" in condition_type:
+        return "yes" if "Ready" in condition_type["enum"] else ""
+    # Only the description of `type` counts: elsewhere, many CRDs mention Ready as a reserved
+    # condition or an example.
+    return "yes" if re.search(r"\bReady\b", condition_type.get("description", "")) else "maybe"
 
 
 def _only_cluster(graph: Graph) -> str:
-    names = [name for name, each in graph.declared.items() if "cluster" in each.unit.output_ports]
+    names = [
+        name for name, instance in graph.declared.items() if "cluster" in instance.unit.output_ports
+    ]
     if not names:
-        raise Invalid("the graph has no cluster", "Add a `k8s.existing-cluster` first.")
+        raise Invalid(
+            "the graph has no cluster to read CRDs from", "Add a `k8s.existing-cluster` first."
+        )
     if len(names) > 1:
-        raise Invalid("the graph has several clusters", f"Say which, like `--cluster {names[0]}`.")
+        raise Invalid(
+            "the graph has several clusters to read CRDs from",
+            f"Choose one, such as `--cluster {names[0]}`.",
+        )
     return names[0]

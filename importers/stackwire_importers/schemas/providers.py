@@ -1,4 +1,9 @@
-"""The units of a native Pulumi provider, whose fields keep the names that its schema has."""
+"""Generates units from Terraform, OpenTofu and native Pulumi providers.
+
+Fields keep the names that the provider's own documentation uses. For a Terraform provider, the
+types come from its own schema, and Pulumi's bridged schema supplies the descriptions and the names
+to send to Pulumi.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
@@ -21,115 +26,7 @@ from stackwire_importers.schemas.records import (
     words_in,
 )
 
-# MERGED stackwire_designer.adding.plugins: The units of a native Pulumi provider, whose fields keep the names that its schema has.
-
-
-def plugin_units(
-    provider: Provider, schema: Schema, prefix: str, only: Collection[str]
-) -> Iterator[Definition]:
-    resources = {
-        token: each
-        for token, each in schema.get("resources", {}).items()
-        # A component's children are out of a claim's sight, and an overlay exists in SDKs alone.
-        if not (each.get("isComponent") or each.get("isOverlay"))
-    }
-    # Lookups run in every command, so only functions that promise to read become units.
-    functions = {
-        token: each
-        for token, each in schema.get("functions", {}).items()
-        if token.rpartition(":")[2].startswith(("get", "list")) and "outputs" in each
-    }
-    types = _plugin_unit_types(resources, prefix) | _plugin_unit_types(functions, f"{prefix}.data")
-    names = {token: (token, each.removeprefix(f"{prefix}.")) for token, each in types.items()}
-    known = {name for both in names.values() for name in both}
-    for name in sorted(set(only) - known):
-        raise Invalid(f"{provider} has no {name!r}", suggest(name, known))
-    yield _plugin_settings(provider, schema, prefix)
-    for token, unit_type in types.items():
-        if not only or not set(only).isdisjoint(names[token]):
-            entry = resources.get(token) or functions.get(token, {})
-            yield _plugin_unit(
-                provider, schema, unit_type, token, entry, is_lookup=token in functions
-            )
-
-
-def _plugin_unit_types(tokens: Collection[str], prefix: str) -> dict[str, str]:
-    """Name each token's unit: `aws:s3/bucket:Bucket` is `s3-bucket`."""
-    types: dict[str, str] = {}
-    for token in sorted(tokens):
-        package, module, name = token.split(":")
-        own = words_in(name.removeprefix("get"))
-        if own[:1] == [package] and own[1:]:
-            own = own[1:]
-        folders = [
-            each for each in module.split("/") if each.lower() not in ("index", name.lower())
-        ]
-        word = type_segment([*words_in(" ".join(folders)), *own])
-        while f"{prefix}.{word}" in types.values() or word == "provider":
-            word = f"{package}-{word}"
-        types[token] = f"{prefix}.{word}"
-    return types
-
-
-def _plugin_settings(provider: Provider, schema: Schema, prefix: str) -> Definition:
-    collector = RecordCollector()
-    properties = schema.get("provider", {}).get("inputProperties")
-    given = {"properties": properties or schema.get("config", {}).get("variables")}
-    fields = JsonSchemaReader(schema, collector, sends_defaults=True).fields_of(given, ())
-    return _settings_definition(provider, prefix, collector, fields)
-
-
-def _settings_definition(
-    provider: Provider, prefix: str, collector: RecordCollector, fields: Any
-) -> Definition:
-    for each in fields.values():
-        each.pop("required", None)  # A provider may find any of them in the environment.
-    return collector.definition(
-        f"{prefix}.provider",
-        "provider",
-        f"Where {provider.name} works, and as whom.",
-        doc="Wire it to the input `provider` of that provider's units.",
-        provider=asdict(provider),
-        args=collector.add(("settings",), fields)[1],
-    )
-
-
-def _plugin_unit(
-    provider: Provider,
-    schema: Schema,
-    unit_type: str,
-    token: str,
-    entry: Schema,
-    *,
-    is_lookup: bool,
-) -> Definition:
-    collector = RecordCollector()
-    reader = JsonSchemaReader(schema, collector, sends_defaults=True)
-    inputs = {"properties": entry.get("inputProperties"), "required": entry.get("requiredInputs")}
-    args = reader.fields_of(entry.get("inputs", {}) if is_lookup else inputs, ())
-    result = reader.fields_of(reader.flattened(entry["outputs"] if is_lookup else entry), ())
-    if not is_lookup:
-        result["id"] = field_schema("text", "What the provider knows it by.")
-    name = token.rpartition(":")[2]
-    return collector.definition(
-        unit_type,
-        "data" if is_lookup else "resource",
-        entry.get("description") or f"{token}, of the provider {provider.name}.",
-        doc=after_first_sentence(entry.get("description")),
-        provider=asdict(provider),
-        token=token,
-        name=name,
-        args=collector.add((name, "inputs"), args)[1],
-        result=collector.add((name,), result)[1],
-    )
-
-
-# MERGED stackwire_designer.adding.terraform: The units of an OpenTofu or Terraform provider, whose fields keep the names in its own docs.
-# MERGED
-# MERGED Types come from the provider's own schema. Pulumi's has the docs, and the names that it takes.
-
-
-# The numbers of the bridge's types.
+# The type codes that Pulumi's Terraform bridge uses.
 _SCALARS = {1: "bool", 2: "int", 3: "number", 4: "text"}
 _LISTS = (5, 7)
 _MAP = 6
@@ -143,7 +40,9 @@ def terraform_units(
     own = mapping["provider"]
     known = {name for section in _SECTIONS.values() for name in mapping.get(section, ())}
     for name in sorted(set(only) - known):
-        raise Invalid(f"{provider} has no {name!r}", suggest(name, known))
+        raise Invalid(
+            f"the provider {provider} has no resource or data source {name!r}", suggest(name, known)
+        )
     settings = _TerraformReader(pulumi, RecordCollector())
     properties = pulumi["provider"].get("inputProperties", {})
     fields = settings.fields(own.get("schema", {}), properties, mapping.get("config", {}), ())
@@ -155,9 +54,42 @@ def terraform_units(
                 yield reader.unit(provider, prefix, kind, name, own[section][name], names)
 
 
+def plugin_units(
+    provider: Provider, schema: Schema, prefix: str, only: Collection[str]
+) -> Iterator[Definition]:
+    resources = {
+        token: entry
+        for token, entry in schema.get("resources", {}).items()
+        # Skip components, whose children cannot be claimed, and overlays, which exist only in SDKs.
+        if not (entry.get("isComponent") or entry.get("isOverlay"))
+    }
+    # Lookups run in every command, so only functions named as read-only become units.
+    functions = {
+        token: entry
+        for token, entry in schema.get("functions", {}).items()
+        if token.rpartition(":")[2].startswith(("get", "list")) and "outputs" in entry
+    }
+    types = _plugin_unit_types(resources, prefix) | _plugin_unit_types(functions, f"{prefix}.data")
+    names = {
+        token: (token, unit_type.removeprefix(f"{prefix}.")) for token, unit_type in types.items()
+    }
+    known = {name for both in names.values() for name in both}
+    for name in sorted(set(only) - known):
+        raise Invalid(
+            f"the provider {provider} has no resource or data source {name!r}", suggest(name, known)
+        )
+    yield _plugin_settings(provider, schema, prefix)
+    for token, unit_type in types.items():
+        if not only or not set(only).isdisjoint(names[token]):
+            entry = resources.get(token) or functions.get(token, {})
+            yield _plugin_unit(
+                provider, schema, unit_type, token, entry, is_lookup=token in functions
+            )
+
+
 @dataclass(frozen=True)
 class _TerraformReader:
-    """Reads one resource, or one data source."""
+    """Converts the schema of one Terraform resource or data source to a unit definition."""
 
     pulumi: Schema
     collector: RecordCollector
@@ -219,19 +151,19 @@ class _TerraformReader:
         return dict(sorted(fields.items(), key=lambda item: not item[1].get("required")))
 
     def _type(self, attribute: Schema, known: Schema, names: Schema, path: FieldPath) -> Type:
-        """Return an attribute's type. `known` is what Pulumi's schema has for it."""
+        """Return a Terraform attribute's type. `known` is its entry in Pulumi's schema."""
         number = attribute.get("type")
         if number not in (*_LISTS, _MAP):
             return _SCALARS.get(number or 0, "any")
         element = attribute.get("element") or {}
         inner = known.get("items") or known.get("additionalProperties") or known
         names = names.get("elem") or names
-        sort = "set" if path in self.sets else "list"
+        collection = "set" if path in self.sets else "list"
         if "resource" in element:
             item = self._record(element["resource"], inner, names, path)
-            return item if number == _MAP else [sort, item]
+            return item if number == _MAP else [collection, item]
         item = self._type(element["schema"], inner, names, path) if element.get("schema") else "any"
-        return ["map", item] if number == _MAP else [sort, item]
+        return ["map", item] if number == _MAP else [collection, item]
 
     def _record(self, block: Schema, known: Schema, names: Schema, path: FieldPath) -> Type:
         token = unquote(known.get("$ref", "").removeprefix("#/types/"))
@@ -244,7 +176,7 @@ class _TerraformReader:
 
 
 def _pulumi_names(block: Schema, properties: Schema, renamed: Schema) -> dict[str, str]:
-    """Return what Pulumi calls each attribute: in camel case, and a list in the plural."""
+    """Return Pulumi's name for each Terraform attribute: camel case, and plural for lists."""
     by_letters = {name.replace("_", "").lower(): name for name in properties}
     names = {}
     for key in block:
@@ -259,14 +191,88 @@ def _pulumi_names(block: Schema, properties: Schema, renamed: Schema) -> dict[st
 
 
 def _closest_plural(singular: str, plurals: Collection[str]) -> str:
-    return max(plurals, key=lambda each: SequenceMatcher(None, singular, each).ratio())
+    return max(plurals, key=lambda plural: SequenceMatcher(None, singular, plural).ratio())
 
 
 def _docs_page(provider: Provider, kind: str, name: str) -> str:
-    """Return where the docs are, which most providers' schemas lack. Empty for a private one."""
+    """Return a link to a resource's registry documentation, or "" for a private registry.
+
+    The link is needed because most providers' schemas contain no descriptions.
+    """
     registry, _, path = provider.address.partition("/")
     if registry not in ("registry.opentofu.org", "registry.terraform.io"):
         return ""
     section = "data-sources" if kind == "data" else "resources"
     page = f"{path}/{provider.version}/docs/{section}/{name.partition('_')[2] or name}"
     return f"Its docs: https://registry.terraform.io/providers/{page}"
+
+
+def _plugin_unit_types(tokens: Collection[str], prefix: str) -> dict[str, str]:
+    """Return a unit type per Pulumi token: `aws:s3/bucket:Bucket` gives `PREFIX.s3-bucket`."""
+    types: dict[str, str] = {}
+    for token in sorted(tokens):
+        package, module, name = token.split(":")
+        own = words_in(name.removeprefix("get"))
+        if own[:1] == [package] and own[1:]:
+            own = own[1:]
+        folders = [
+            folder for folder in module.split("/") if folder.lower() not in ("index", name.lower())
+        ]
+        word = type_segment([*words_in(" ".join(folders)), *own])
+        while f"{prefix}.{word}" in types.values() or word == "provider":
+            word = f"{package}-{word}"
+        types[token] = f"{prefix}.{word}"
+    return types
+
+
+def _plugin_settings(provider: Provider, schema: Schema, prefix: str) -> Definition:
+    collector = RecordCollector()
+    properties = schema.get("provider", {}).get("inputProperties")
+    given = {"properties": properties or schema.get("config", {}).get("variables")}
+    fields = JsonSchemaReader(schema, collector, sends_defaults=True).fields_of(given, ())
+    return _settings_definition(provider, prefix, collector, fields)
+
+
+def _settings_definition(
+    provider: Provider, prefix: str, collector: RecordCollector, fields: Any
+) -> Definition:
+    for field in fields.values():
+        field.pop("required", None)  # A provider may read any setting from the environment.
+    return collector.definition(
+        f"{prefix}.provider",
+        "provider",
+        f"Where {provider.name} works, and as whom.",
+        doc="Wire it to the input `provider` of that provider's units.",
+        provider=asdict(provider),
+        args=collector.add(("settings",), fields)[1],
+    )
+
+
+def _plugin_unit(
+    provider: Provider,
+    schema: Schema,
+    unit_type: str,
+    token: str,
+    entry: Schema,
+    *,
+    is_lookup: bool,
+) -> Definition:
+    collector = RecordCollector()
+    reader = JsonSchemaReader(schema, collector, sends_defaults=True)
+    inputs = {"properties": entry.get("inputProperties"), "required": entry.get("requiredInputs")}
+    args = reader.fields_of(entry.get("inputs", {}) if is_lookup else inputs, ())
+    result = reader.fields_of(reader.flattened(entry["outputs"] if is_lookup else entry), ())
+    if not is_lookup:
+        result["id"] = field_schema("text", "What the provider knows it by.")
+    name = token.rpartition(":")[2]
+    return collector.definition(
+        unit_type,
+        "data" if is_lookup else "resource",
+        entry.get("description") or f"{token}, of the provider {provider.name}.",
+        doc=after_first_sentence(entry.get("description")),
+        provider=asdict(provider),
+        token=token,
+        name=name,
+        args=collector.add((name, "inputs"), args)[1],
+        result=collector.add((name,), result)[1],
+    )

@@ -1,4 +1,8 @@
-"""What the readers of all kinds of schema share: names, docs, and a unit's records."""
+"""Converts schemas to the record types of a generated unit, with their names and documentation.
+
+`JsonSchemaReader` reads the JSON Schema dialects of CRDs, Helm charts and Pulumi packages.
+Constraints that a record cannot express are dropped, so a unit never rejects a valid value.
+"""
 
 import json
 import re
@@ -10,20 +14,23 @@ from urllib.parse import unquote
 from stackwire.catalogue.definitions import Definition, compact
 from stackwire.generated.schema import FieldSchema, RecordSchema, Type
 
-# MERGED stackwire_designer.adding.definitions: What the readers of all kinds of schema share: names, docs, and a unit's records.
-
-
 _MAX_DOC_LENGTH = 2000
 _MAX_SUMMARY_LENGTH = 160
 _OTHER_LANGUAGES = re.compile(r'<span pulumi-lang-[^>]*?pulumi-lang-hcl="([^"]*)"[^>]*>.*?</span>')
 _EXAMPLES = re.compile(r"(\{\{% examples %\}\}|## Example Usage|## Import).*", re.DOTALL)
 
 FieldPath = tuple[str, ...]
-"""The keys that lead to a field."""
+"""The keys that lead from the root of a schema to a field."""
+
+Schema = dict[str, Any]
+
+_SCALARS = {"string": "text", "integer": "int", "number": "number", "boolean": "bool"}
+_INFERRED = {str: "text", int: "number", float: "number", bool: "bool"}
+_MAX_DEFAULT_LENGTH = 120
 
 
 class RecordCollector:
-    """Collects the records of one unit. Equal ones are kept once: schemas repeat a great deal."""
+    """Collects one unit's record types. Equal records are stored once, as schemas repeat many."""
 
     def __init__(self) -> None:
         self.records: dict[str, RecordSchema] = {}
@@ -32,7 +39,7 @@ class RecordCollector:
     def add(
         self, path: FieldPath, fields: dict[str, FieldSchema], *, is_open: bool = False
     ) -> Type:
-        """Return the type of the record at that path."""
+        """Add a record type, named after its path, and return a reference to it."""
         record: RecordSchema = {"fields": fields}
         if is_open:
             record["open"] = True
@@ -50,86 +57,25 @@ class RecordCollector:
     def _fresh_name(self, path: FieldPath) -> str:
         steps = ["".join(map(str.capitalize, words_in(step))) for step in path]
         names = ["".join(steps[-length:]) or "Record" for length in range(1, len(steps) + 1)]
-        # The first few head the other parts of a unit's page.
+        # These four names are already headings on a unit's documentation page.
         taken = {"Args", "Inputs", "Outputs", "Resource", *self.records}
         fresh = (name for name in names if name not in taken)
         return next(fresh, None) or f"{names[0]}{len(self.records)}"
 
 
-def field_schema(kind: Type, doc: object = "", **traits: Any) -> FieldSchema:
-    """Return a field with those of its traits that are set."""
-    given = {"doc": " ".join(_clean_doc(doc).split()), **traits}
-    kept = {name: value for name, value in given.items() if value}
-    return cast(FieldSchema, {"type": kind, **kept})
-
-
-def _union_of(members: Sequence[Type]) -> Type:
-    """Return the type that takes what any member takes."""
-    distinct = [each for index, each in enumerate(members) if each not in members[:index]]
-    sorts = [each[0].replace("map", "record") for each in distinct if isinstance(each, list)]
-    # A value could not be told to be one record, or one list, rather than another.
-    is_vague = sorts.count("record") > 1 or sorts.count("list") > 1 or {"hint", "or"} & {*sorts}
-    if is_vague or not distinct or "any" in distinct:
-        return "any"
-    return distinct[0] if len(distinct) == 1 else ["or", *distinct]
-
-
-def words_in(name: str) -> list[str]:
-    """Split a name in any style, like `HTTPRoute` or `s3_bucket`, into lower-case words."""
-    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
-    return re.findall(r"[a-z0-9]+", spaced.lower())
-
-
-def type_segment(words: Sequence[str]) -> str:
-    """Return a part of a unit's type, which must begin with a letter."""
-    joined = "-".join(words)
-    return joined if joined[:1].isalpha() else f"x-{joined}".rstrip("-")
-
-
-def _clean_doc(doc: object) -> str:
-    text = _OTHER_LANGUAGES.sub(r"\1", _EXAMPLES.sub("", doc)) if isinstance(doc, str) else ""
-    text = text.encode(errors="replace").decode().strip()
-    return text if len(text) <= _MAX_DOC_LENGTH else f"{text[:_MAX_DOC_LENGTH]}…"
-
-
-def _first_sentence(doc: str) -> str:
-    sentence = re.split(r"(?<=\.)\s", " ".join(_clean_doc(doc).split()), maxsplit=1)[0]
-    return (
-        sentence if len(sentence) <= _MAX_SUMMARY_LENGTH else f"{sentence[:_MAX_SUMMARY_LENGTH]}…"
-    )
-
-
-def after_first_sentence(doc: object) -> str:
-    """Return what a doc has beyond its first sentence, or all of it if that is cut short."""
-    text = _clean_doc(doc)
-    opening = r"\s+".join(map(re.escape, _first_sentence(text).split()))
-    return re.sub(f"^{opening}", "", text).strip()
-
-
-# MERGED stackwire_designer.adding.json_schemas: Reads JSON Schema, in the dialects of CRDs, of charts and of Pulumi's packages.
-# MERGED
-# MERGED What cannot be said in a record is left open, so nothing is refused that the source would take.
-
-
-Schema = dict[str, Any]
-
-_SCALARS = {"string": "text", "integer": "int", "number": "number", "boolean": "bool"}
-_INFERRED = {str: "text", int: "number", float: "number", bool: "bool"}
-_MAX_DEFAULT_LENGTH = 120
-
-
 @dataclass(frozen=True)
 class DefaultValue:
-    """A value in a chart's `values.yaml`."""
+    """A default value from a Helm chart's `values.yaml`, with the comment that documents it."""
 
     value: Any = None
     doc: str = ""
     children: dict[str, "DefaultValue"] = field(default_factory=dict)
     is_null: bool = False
-    """It is named, and has no value. Most of those are texts, like a password."""
+    """Whether the key is present with a null value. Most such values are strings, like passwords.
+    """
 
     def merged_over(self, other: "DefaultValue") -> "DefaultValue":
-        """Return it with what it leaves unsaid taken from another, as Helm does for a subchart."""
+        """Return these defaults merged over `other`, as Helm merges a chart's over a subchart's."""
         if not (isinstance(self.value, dict) and isinstance(other.value, dict)):
             return self
         merged = {
@@ -143,7 +89,7 @@ _NO_DEFAULT = DefaultValue()
 
 
 class JsonSchemaReader:
-    """Reads the parts of one document into one unit's records."""
+    """Converts the schemas in one JSON Schema document to the record types of one unit."""
 
     def __init__(
         self,
@@ -153,7 +99,7 @@ class JsonSchemaReader:
         is_open: bool = False,
         sends_defaults: bool = False,
     ) -> None:
-        """`is_open` says that an object takes undeclared keys unless it says otherwise."""
+        """With `is_open`, objects accept undeclared keys unless their schema forbids that."""
         self._root = root
         self._collector = collector
         self._is_open = is_open
@@ -164,12 +110,12 @@ class JsonSchemaReader:
         self, given: object, path: FieldPath, chart_default: DefaultValue = _NO_DEFAULT
     ) -> Type:
         schema = _as_map(given)
-        # An `allOf` may hold a reference, and so lead back to itself.
+        # An `allOf` may contain a `$ref` to itself, so it is cached like a reference.
         reference = f"allOf {id(schema)}" if "allOf" in schema else schema.get("$ref")
         if not isinstance(reference, str) or chart_default.children:
             return self._type_of(self.flattened(schema), path, chart_default)
         if reference not in self._by_reference:
-            self._by_reference[reference] = "any"  # Within itself.
+            self._by_reference[reference] = "any"  # Used by recursive references.
             self._by_reference[reference] = self._type_of(self.flattened(schema), path, _NO_DEFAULT)
         return self._by_reference[reference]
 
@@ -189,26 +135,26 @@ class JsonSchemaReader:
             for key in (*chart_default.children, *properties)
         }
 
-    def flattened(self, schema: Schema, within: tuple[str, ...] = ()) -> Schema:
-        """Return a schema with what it refers to, and all that it must also be, laid into it."""
-        parts = [self.flattened(_as_map(each), within) for each in _as_list(schema.get("allOf"))]
+    def flattened(self, schema: Schema, visited: tuple[str, ...] = ()) -> Schema:
+        """Return a schema with its `$ref` target and its `allOf` members merged in."""
+        parts = [self.flattened(_as_map(part), visited) for part in _as_list(schema.get("allOf"))]
         reference = schema.get("$ref")
-        if isinstance(reference, str) and reference not in within:
-            parts.append(self.flattened(self._target(reference), (*within, reference)))
-        whole: Schema = {}
+        if isinstance(reference, str) and reference not in visited:
+            parts.append(self.flattened(self._target(reference), (*visited, reference)))
+        merged: Schema = {}
         for part in (*parts, schema):
-            properties = _as_map(whole.get("properties")) | _as_map(part.get("properties"))
-            required = [*_as_list(whole.get("required")), *_as_list(part.get("required"))]
-            whole |= part | {"properties": properties, "required": required}
-        return whole
+            properties = _as_map(merged.get("properties")) | _as_map(part.get("properties"))
+            required = [*_as_list(merged.get("required")), *_as_list(part.get("required"))]
+            merged |= part | {"properties": properties, "required": required}
+        return merged
 
     def takes_other_keys(self, schema: Schema) -> bool:
-        is_said = (
+        is_explicit = (
             schema.get("x-kubernetes-preserve-unknown-fields") or "patternProperties" in schema
         )
         is_embedded = schema.get("x-kubernetes-embedded-resource")
         others = schema.get("additionalProperties", self._is_open)
-        return bool(is_said or is_embedded) or others is not False
+        return bool(is_explicit or is_embedded) or others is not False
 
     def _type_of(self, schema: Schema, path: FieldPath, chart_default: DefaultValue) -> Type:
         if schema.get("x-kubernetes-int-or-string"):
@@ -216,28 +162,34 @@ class JsonSchemaReader:
         if choices := _choices_in(schema):
             return ["enum", *choices]
         named = schema.get("type") or []
-        sorts = [each for each in (named if isinstance(named, list) else [named]) if each != "null"]
+        json_types = [
+            name for name in (named if isinstance(named, list) else [named]) if name != "null"
+        ]
         members = _as_list(schema.get("oneOf") or schema.get("anyOf"))
-        # Pulumi names the likeliest member beside a union. For a CRD, a union only adds rules.
-        if members and (self._sends_defaults or not (sorts or schema["properties"])):
-            members = [each for each in members if _as_map(each).get("type") != "null"]
-            return _union_of([self.type_of(each, path, chart_default) for each in members])
-        if sorts:
+        # Pulumi gives a union's most likely member as `type`, so the union takes priority there. In
+        # a CRD, a union next to `type` only adds validation rules.
+        if members and (self._sends_defaults or not (json_types or schema["properties"])):
+            members = [member for member in members if _as_map(member).get("type") != "null"]
+            return _union_of([self.type_of(member, path, chart_default) for member in members])
+        if json_types:
             return _union_of(
-                [self._of_json_type(str(each), schema, path, chart_default) for each in sorts]
+                [
+                    self._of_json_type(str(json_type), schema, path, chart_default)
+                    for json_type in json_types
+                ]
             )
         if schema["properties"] or chart_default.children:
             return ["hint", self._of_json_type("object", schema, path, chart_default)]
         return ["hint", "text"] if chart_default.is_null else _inferred_type(chart_default.value)
 
     def _of_json_type(
-        self, sort: str, schema: Schema, path: FieldPath, chart_default: DefaultValue
+        self, json_type: str, schema: Schema, path: FieldPath, chart_default: DefaultValue
     ) -> Type:
-        if sort == "array":
+        if json_type == "array":
             items = None if "prefixItems" in schema else schema.get("items")
             return ["list", self.type_of(items, path)]
-        if sort != "object":
-            return _SCALARS.get(sort, "any")
+        if json_type != "object":
+            return _SCALARS.get(json_type, "any")
         if fields := self.fields_of(schema, path, chart_default):
             return self._collector.add(path, fields, is_open=self.takes_other_keys(schema))
         entries = None if "patternProperties" in schema else schema.get("additionalProperties")
@@ -249,14 +201,14 @@ class JsonSchemaReader:
         kind = self.type_of(given, path, chart_default)
         schema = self.flattened(given)
         default = schema.get("default", schema.get("const") if self._sends_defaults else None)
-        # Helm takes no notice of a schema's defaults.
+        # Helm ignores the defaults in a schema, and uses only values.yaml.
         applied = chart_default.value if self._is_open else default
         doc = _clean_doc(schema.get("description") or chart_default.doc or schema.get("title"))
         if schema.get("deprecationMessage") or schema.get("deprecated"):
             doc = f"Deprecated. {doc}"
         is_nullable = schema.get("nullable") is True
         is_needed = is_required and applied is None and not is_nullable
-        made = field_schema(
+        result = field_schema(
             kind,
             f"{doc} {_default_note(applied)}",
             required=is_needed or self._has_required_field_without_default(kind, chart_default),
@@ -264,19 +216,19 @@ class JsonSchemaReader:
             has_preset=chart_default.value is not None,
         )
         if self._sends_defaults and default is not None:
-            made["default"] = default
-        return made
+            result["default"] = default
+        return result
 
     def _has_required_field_without_default(self, kind: Type, chart_default: DefaultValue) -> bool:
-        """Whether it is a record that a chart always has, and that its presets do not complete."""
+        """Return whether a map in a chart's values has a required field with no default value."""
         if not (isinstance(chart_default.value, dict) and kind[0] == "record"):
             return False
         return any(
-            each.get("required") for each in self._collector.records[kind[1]]["fields"].values()
+            field.get("required") for field in self._collector.records[kind[1]]["fields"].values()
         )
 
     def _target(self, reference: str) -> Schema:
-        """Return the part of the document that is referred to. Of another, nothing is known."""
+        """Return the target of a `$ref`, or an empty schema if it is in another document."""
         if reference.startswith("#/types/"):
             name = reference.removeprefix("#/types/")
             types = _as_map(self._root.get("types"))
@@ -287,13 +239,63 @@ class JsonSchemaReader:
         return _as_map(found)
 
 
+def field_schema(kind: Type, doc: object = "", **traits: Any) -> FieldSchema:
+    """Return a field's schema, leaving out traits that are false or empty."""
+    given = {"doc": " ".join(_clean_doc(doc).split()), **traits}
+    kept = {name: value for name, value in given.items() if value}
+    return cast(FieldSchema, {"type": kind, **kept})
+
+
+def words_in(name: str) -> list[str]:
+    """Split a name in any style, like `HTTPRoute` or `s3_bucket`, into lower-case words."""
+    spaced = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"[a-z0-9]+", spaced.lower())
+
+
+def type_segment(words: Sequence[str]) -> str:
+    """Join words into one segment of a unit type, adding `x-` unless it starts with a letter."""
+    joined = "-".join(words)
+    return joined if joined[:1].isalpha() else f"x-{joined}".rstrip("-")
+
+
+def after_first_sentence(doc: object) -> str:
+    """Return a description without its first sentence, or whole if the summary truncates that."""
+    text = _clean_doc(doc)
+    opening = r"\s+".join(map(re.escape, _first_sentence(text).split()))
+    return re.sub(f"^{opening}", "", text).strip()
+
+
+def _union_of(members: Sequence[Type]) -> Type:
+    """Return a type that accepts every value that any of the member types accepts."""
+    distinct = [member for index, member in enumerate(members) if member not in members[:index]]
+    kinds = [member[0].replace("map", "record") for member in distinct if isinstance(member, list)]
+    # A union of several records or several lists is ambiguous, so it accepts anything.
+    is_ambiguous = kinds.count("record") > 1 or kinds.count("list") > 1 or {"hint", "or"} & {*kinds}
+    if is_ambiguous or not distinct or "any" in distinct:
+        return "any"
+    return distinct[0] if len(distinct) == 1 else ["or", *distinct]
+
+
+def _clean_doc(doc: object) -> str:
+    text = _OTHER_LANGUAGES.sub(r"\1", _EXAMPLES.sub("", doc)) if isinstance(doc, str) else ""
+    text = text.encode(errors="replace").decode().strip()
+    return text if len(text) <= _MAX_DOC_LENGTH else f"{text[:_MAX_DOC_LENGTH]}…"
+
+
+def _first_sentence(doc: str) -> str:
+    sentence = re.split(r"(?<=\.)\s", " ".join(_clean_doc(doc).split()), maxsplit=1)[0]
+    return (
+        sentence if len(sentence) <= _MAX_SUMMARY_LENGTH else f"{sentence[:_MAX_SUMMARY_LENGTH]}…"
+    )
+
+
 def _choices_in(schema: Schema) -> list[Any]:
     listed = [schema["const"]] if "const" in schema else _as_list(schema.get("enum"))
-    # Pulumi wraps each of its own in a map.
+    # Pulumi wraps each enum value in a map with the key `value`.
     is_wrapped = schema.get("type") in list(_SCALARS)
-    values = [_as_map(each).get("value", each) if is_wrapped else each for each in listed]
-    choices = [each for each in values if each is not None]
-    return choices if all(isinstance(each, str | int | float) for each in choices) else []
+    values = [_as_map(entry).get("value", entry) if is_wrapped else entry for entry in listed]
+    choices = [value for value in values if value is not None]
+    return choices if all(isinstance(choice, str | int | float) for choice in choices) else []
 
 
 def _inferred_type(value: Any) -> Type:

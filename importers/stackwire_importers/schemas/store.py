@@ -1,4 +1,4 @@
-"""Puts generated units into a graph: notes their source, writes their file, says what breaks."""
+"""Saves generated units in a graph's `schemas/` folder, and records their source in the graph."""
 
 import json
 from collections.abc import Collection, Mapping
@@ -25,13 +25,14 @@ from stackwire.graph.read.reader import Reader, SourceLocation
 from stackwire.graph.read.source import UnitSource, check_key
 from stackwire.graph.schema import graph_schema
 
-# Editors slow down with more, so past this only the units in use have their args in the schema.
+# Large schemas slow editors down. With more unused generated units than this, graph.schema.json
+# describes the args of only the units in use.
 _MAX_UNUSED_IN_SCHEMA = 300
 
 
 @dataclass(frozen=True)
 class AddResult:
-    """What one `stackwire add` has done."""
+    """The result of one `stackwire add`: the file written, and which units changed."""
 
     file: Path
     units: list[str]
@@ -39,71 +40,77 @@ class AddResult:
     changed: list[str]
     removed: list[str]
     broken: list[Problem]
-    """The problems that the graph has now, and did not have before."""
+    """The errors in the graph that the new units caused."""
 
 
 class UnitStore:
-    """The generated units of one graph."""
+    """Reads and writes the generated units of one graph."""
 
     def __init__(self, graph: str) -> None:
         self.file = locate(Path(graph))
         self.folder = self.file.parent
         outline = outline_of(self._text())
         if not outline.is_readable:
-            load(self.file)  # It says why.
+            load(self.file)  # Raises an error that explains the problem.
         if not outline.has_expressions:
-            raise Invalid("a graph in format 1 has no `sources`", "First run `stackwire upgrade`.")
+            raise Invalid(
+                "units cannot be added to a graph in format 1, which has no `sources` section",
+                "First run `stackwire upgrade`.",
+            )
 
     def source(self, key: str) -> UnitSource | None:
-        """Return what the graph notes under that key, if it is sound."""
+        """Return the graph's `sources` entry under `key`, or None if it is missing or invalid."""
         [root] = parse(self._text(), [])
         assert isinstance(root, YamlMap)
         node = section(root, "sources").get(check_key(key))
         return Reader("").model(UnitSource, node, SourceLocation()) if node else None
 
     def definitions(self, key: str) -> dict[str, Definition]:
-        """Return the units under that key. A file that is missing or damaged has none."""
+        """Return the units generated for a `sources` key, or none if their file is unreadable."""
         try:
             found = read_schema_file(schema_path(self.folder, key)) if self.source(key) else None
-        except Invalid as fault:
-            if fault.remedy:
+        except Invalid:
+            if error.remedy:
                 raise
             return {}
         return dict(found.definitions) if found else {}
 
-    def valid_subgraph(self, environment: str, given: Mapping[str, str]) -> Graph:
-        """Return the graph without the instances that have problems, as for want of their units."""
+    def valid_subgraph(self, environment: str, given_vars: Mapping[str, str]) -> Graph:
+        """Load the graph without its invalid instances, whose units may not be generated yet."""
         text = self._text()
         while True:
             try:
-                return load_text(text, self.file, environment, given)
+                return load_text(text, self.file, environment, given_vars)
             except GraphError as error:
-                faulty = {each.instance for each in error.problems} & outline_of(text).nodes.keys()
-                if not faulty:
+                invalid = {problem.instance for problem in error.problems} & outline_of(
+                    text
+                ).nodes.keys()
+                if not invalid:
                     raise
-                for name in faulty:
+                for name in invalid:
                     text = set_in_text(text, ("instances", str(name)), None)
 
     def put(self, key: str, source: UnitSource, definitions: Collection[Definition]) -> AddResult:
+        """Save the units, record their source under `key`, and report what changed or broke."""
         old = self.definitions(key)
-        new = {each.type: each for each in definitions}
+        new = {definition.type: definition for definition in definitions}
         self._refuse_duplicate_types(new.keys() - old.keys())
-        for sample in {each.kind: each for each in definitions}.values():
+        for sample in {definition.kind: definition for definition in definitions}.values():
             unit_at(sample)
         before = set(map(_problem_identity, self._problems()))
         saved = read_text(self.file)
-        noted = saved._replace(text=set_in_text(saved.text, ("sources", key), source.written))
+        edited = saved._replace(text=set_in_text(saved.text, ("sources", key), source.written))
         path = schema_path(self.folder, key)
         write_atomically(path, schema_file_content(source.written, definitions))
-        write_atomically(self.file, noted.encoded())
+        write_atomically(self.file, edited.encoded())
         self._refresh_json_schema()
         return AddResult(
             path,
             sorted(new),
             sorted(new.keys() - old.keys()),
-            sorted(each for each in new if old.get(each, new[each]).body != new[each].body),
+            sorted(name for name in new if old.get(name, new[name]).body != new[name].body),
             sorted(old.keys() - new.keys()),
-            [each for each in self._problems() if _problem_identity(each) not in before],
+            [problem for problem in self._problems() if _problem_identity(problem) not in before],
         )
 
     def _text(self) -> str:
@@ -112,10 +119,12 @@ class UnitStore:
         except TextError as error:
             raise Invalid(f"{self.file}: {error.cause}", error.remedy) from None
 
-    def _refuse_duplicate_types(self, fresh: Collection[str]) -> None:
+    def _refuse_duplicate_types(self, new_types: Collection[str]) -> None:
         taken = outline_of(self._text(), self.folder).catalogue.types()
-        if twice := set(fresh).intersection(taken):
-            raise Invalid(f"there is a unit '{min(twice)}' already", "Choose another --prefix.")
+        if duplicates := set(new_types).intersection(taken):
+            raise Invalid(
+                f"a unit of the type '{min(duplicates)}' already exists", "Choose another --prefix."
+            )
 
     def _problems(self) -> list[Problem]:
         try:
@@ -124,13 +133,13 @@ class UnitStore:
             return error.problems
 
     def _refresh_json_schema(self) -> None:
-        """Bring up to date the schema that `init` has written for editors."""
+        """Regenerate graph.schema.json, the schema for editors, if the graph's folder has one."""
         file = self.folder / "graph.schema.json"
         if not file.exists():
             return
         outline = outline_of(self._text(), self.folder)
         catalogue = outline.catalogue
-        unused = {each for each in catalogue.types() if catalogue.is_generated(each)}
+        unused = {name for name in catalogue.types() if catalogue.is_generated(name)}
         unused -= {node.unit_type for node in outline.nodes.values()}
         only_named = unused if len(unused) > _MAX_UNUSED_IN_SCHEMA else set()
         units = []
@@ -141,5 +150,5 @@ class UnitStore:
 
 
 def _problem_identity(problem: Problem) -> object:
-    """Return a problem without its line, which the new entry may have moved."""
+    """Return a key for comparing problems. It omits the line number, which an edit can shift."""
     return problem.instance, problem.path, problem.detail or problem.cause

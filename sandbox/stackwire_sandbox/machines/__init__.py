@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The sandbox's machines: containers that run systemd and sshd, and substitute for cloud VMs."""

@@ -1,7 +1,7 @@
-"""The downloads that prepare a machine, laid out as their makers lay them out.
+"""A download mirror for the programs that set up a Kubernetes node, with the upstream URL layout.
 
-Kubernetes' programs are of the version that is asked for. The runtime and the network plug-ins are
-the ones that the sandbox's own node runs, whatever their version.
+Kubernetes programs are served in the requested version. For the container runtime and the CNI
+plugins, the version is ignored, and the copies that the sandbox's own node runs are served.
 """
 
 import re
@@ -23,7 +23,7 @@ _KUBERNETES = re.compile(
 _RELEASE = re.compile(r"/github\.com/[\w-]+/([\w-]+)/releases/download/v[0-9.]+/[-\w.]+")
 _RUNTIME = ("containerd", "containerd-shim-runc-v2", "ctr")
 _PLUGINS = ("bridge", "host-local", "loopback", "portmap")
-# Two archives of the same files differ, and a checksum must fit the download that follows it.
+# Archives are not reproducible, so build each only once: its checksum must match the download.
 _PACKING = Lock()
 
 
@@ -57,7 +57,7 @@ def _digest_of(
 
 
 def _cache_programs(cache: ImageCache, programs: Iterable[Path], folder: str | None = None) -> str:
-    """Return the digest of a program, or of an archive with these programs in a folder."""
+    """Cache one program, or with `folder` an archive of the programs. Return the digest."""
     files = list(programs)
     name = f"mirror {[(str(file), file.stat().st_mtime) for file in files]}"
     with _PACKING, cache.draft() as draft:

@@ -1,7 +1,8 @@
-"""The process that makes and deletes the sandbox's machines, as a cloud's API would.
+"""The machine server: a process that creates and deletes the sandbox's machines, like a cloud API.
 
-It runs inside the sandbox, so every machine ends with that. Its argument is the layout file, and
-its standard input the socket to listen on. A request is a line of JSON, and so is its answer.
+The server runs inside the sandbox, so all machines end with the sandbox. The only argument is the
+layout file, and standard input is the socket to listen on. Each request and each response is one
+line of JSON.
 """
 
 import json
@@ -24,16 +25,16 @@ from stackwire_sandbox.layout import (
 from stackwire_sandbox.machines.container import MachineContainer, MachineSettings
 from stackwire_sandbox.relay import relay
 
-_ADDRESSES = [str(each) for each in ip_network(MACHINE_RANGE).hosts()]
+_ADDRESSES = [str(host) for host in ip_network(MACHINE_RANGE).hosts()]
 _ADDRESSES.remove(MACHINES_GATEWAY)
 
 
 class _MachineServer:
-    """Answers one request at a time, and finishes it even if its client is killed."""
+    """Handles machine requests one at a time, and finishes each even if its client is killed."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        # In turn, so that an address is not soon given again.
+        # Round robin, so that a released address is not reused soon.
         self._addresses = cycle(_ADDRESSES)
 
     def answer(self, request: dict[str, Any]) -> object:
@@ -66,12 +67,14 @@ class _MachineServer:
             raise
 
     def _address(self, wanted: str | None) -> str:
-        others = (each.name for each in self._layout.machines.glob("*"))
-        taken = {MachineContainer(self._layout, each).settings().address for each in others}
+        others = (folder.name for folder in self._layout.machines.glob("*"))
+        taken = {MachineContainer(self._layout, other).settings().address for other in others}
         for address in [wanted] if wanted else islice(self._addresses, len(_ADDRESSES)):
             if address not in taken:
                 return address
-        raise StackwireError(f"{wanted or 'every address'} is taken")
+        raise StackwireError(
+            f"cannot create the sandbox machine: {wanted or 'every address'} is already in use"
+        )
 
 
 def _serve(server: _MachineServer, listener: socket.socket) -> None:

@@ -1,6 +1,6 @@
-"""The files that every machine starts with: a bare system of the host's distribution.
+"""Builds the base file system of the sandbox's machines: a minimal copy of the host's distribution.
 
-As on a cloud's image, there is no runtime and no Kubernetes.
+Like a cloud VM image, it has no container runtime and no Kubernetes.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from stackwire_sandbox.layout import MACHINES_FETCHER, MACHINES_GATEWAY
 
 _INSTALLED = "systemd,openssh-server,sudo,curl,ca-certificates,iproute2,procps,mount"
 _INSTALLABLE = "haproxy iptables conntrack"
-"""A machine has no way out, so its apt finds these in a folder."""
+"""The packages that apt can install from a local folder, as machines have no internet access."""
 _PACKAGES = "srv/packages"
 _HOOKS = (
     'chroot "$1" useradd --create-home --shell /bin/bash --password "*" stackwire',
@@ -41,7 +41,7 @@ _FILES = {
         "KillMode=process\nRestart=always\n"
     ),
     f"{_UNITS}/service.d/log.conf": "[Service]\nStandardOutput=append:/var/log/services.log\n",
-    # The usual key exchange takes a tenth of a second of CPU, for each command.
+    # The default key exchange costs a tenth of a second of CPU for each SSH command.
     "etc/ssh/sshd_config": (
         "HostKey /etc/ssh/host_key\nAuthorizedKeysFile /etc/ssh/user_keys\n"
         "PasswordAuthentication no\nKexAlgorithms curve25519-sha256\nInclude /etc/ssh/cpus.conf\n"
@@ -75,20 +75,20 @@ class _Bootstrap(ToolSource):
 
     def install(self, staging: Path, final: Path, progress: ProgressCallback) -> None:
         if not (_suite() and shutil.which("apt-get")):
-            raise SourceUnavailable("this machine runs neither Debian nor Ubuntu")
-        # It has the system's programs with their set-user-ID bits, which no other user may run.
+            raise SourceUnavailable("the host runs neither Debian nor Ubuntu")
+        # The folder will contain setuid programs, which other users must not be able to run.
         staging.chmod(0o700)
         root = staging / "root"
         command = [
-            # In a mount namespace of its own, so that an interruption leaves nothing mounted.
+            # Use a separate mount namespace, so that an interruption leaves nothing mounted.
             *("unshare", "--mount", str(_MMDEBSTRAP.ensure(progress).path)),
             *("--variant=apt", f"--include={_INSTALLED}", "--dpkgopt=force-unsafe-io"),
             *(f"--customize-hook={hook}" for hook in _HOOKS),
         ]
-        progress("installing, which takes a minute, once")
+        progress("installing, which takes a minute the first time")
         run_step([*command, _suite(), root], staging)
         _index_packages(root / _PACKAGES)
-        # None of the distribution's units runs: some would change the kernel, which is the host's.
+        # Remove the distribution's systemd units, because some would change the host's kernel.
         for name in (_UNITS, f"{_UNITS}-generators", "etc/systemd/system", "etc/init.d"):
             shutil.rmtree(root / name, ignore_errors=True)
             (root / name).mkdir()
@@ -103,7 +103,7 @@ MACHINE_SYSTEM = Tool(
     (),
     None,
     (_Bootstrap(),),
-    "The sandbox makes machines only on Debian and Ubuntu, and from their package servers.",
+    "The sandbox can create machines only on Debian and Ubuntu, and needs their package servers.",
 )
 
 
@@ -121,7 +121,7 @@ def _suite() -> str:
 def _index_packages(folder: Path) -> None:
     entries = []
     for package in sorted(folder.glob("*.deb")):
-        # apt writes a version's colon as %3a, and would take that in an index for a colon again.
+        # apt encodes a version's colon as %3a in file names, but would decode it in the index.
         file = package.rename(package.with_name(package.name.replace("%", "")))
         content = file.read_bytes()
         entries.append(

@@ -9,7 +9,7 @@ from stackwire import Invalid
 from stackwire_importers.compose.importer import import_compose
 from stackwire_importers.compose.project import interpolated, unset
 from stackwire_importers.sources import Sources
-from tests.designer.importing.test_importer import point_at_its_cluster
+from tests.importers.test_manifests import point_at_its_cluster
 from tests.support.project import stackwire
 
 COMPOSE = """
