@@ -1,1 +1,1 @@
-"""Runs programs, each in a process of its own. Only these processes import Pulumi."""
+"""Runs unit programs in worker processes, the only processes that import Pulumi."""

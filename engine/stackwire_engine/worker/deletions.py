@@ -1,4 +1,4 @@
-"""Finds what a job would delete, and sees that each object really goes or stays."""
+"""Finds the objects that a job would delete, and deletes or retains those outside Pulumi's state."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -22,21 +22,19 @@ from stackwire_engine.worker.protocol import (
 from stackwire_engine.worker.pulumi_events import with_provider_spelling
 from stackwire_engine.worker.stored_claims import load_claim
 
-# MERGED stackwire_engine.worker.deletions: Finds what a job would delete, and sees that each object really goes or stays.
-
-
 DeletingJob = UpdateJob | CleanupJob
-
 _POLL_SECONDS = 0.3
 _LONG_WAIT_SECONDS = 2
 # Long enough for a pod's default grace period.
 _FOREIGN_DELETION_SECONDS = 35
+_PULUMI_DELETE_OPTIONS = ("protect", "retainOnDelete", "deletedWith", "delete")
+"""The resource options about deletion that only Pulumi can carry out."""
 
 
 def dropped_objects(
     target: Target, observed: ObservedState, claimed: Collection[str]
 ) -> list[Deletion]:
-    """Return the deletions of the instance's objects, other than those with these keys."""
+    """Return a deletion for each of the instance's objects whose key is not in `claimed`."""
     moved = target.moved_keys()
     return [
         Deletion(
@@ -52,12 +50,12 @@ def dropped_objects(
 def missing_data(
     target: Target, observed: ObservedState, wanted: Collection[str]
 ) -> Iterator[Deletion]:
-    """Yield the data with these keys that an earlier run has made, and that is gone."""
+    """Yield each data object in `wanted` that an earlier run created and that no longer exists."""
     record = target.checkpoint and target.checkpoint.record()
     if not (target.checkpoint and record):
         return
     completed = (
-        {each.key for each in record.completion.holdings.claims} if record.completion else ()
+        {made.key for made in record.completion.holdings.claims} if record.completion else ()
     )
     resources = target.checkpoint.ids()
     for stored in target.intent.holdings.claims:
@@ -76,16 +74,16 @@ def missing_data(
 
 
 def replaced_data(claims: Iterable[Claim]) -> list[Deletion]:
-    """Return the replacements that an update of these claims' objects brings about."""
+    """Return the data objects that are replaced as a side effect of updating these claims."""
     labels = (label for claim in claims for label in claim.replaces_data)
     return [Deletion.unclaimed(label, "replace", holds_data=True) for label in labels]
 
 
 def describe_object(key: str, target: Target, observed: ObservedState) -> Content:
-    """Return one of the instance's objects, with its live contents."""
+    """Describe one of the instance's objects for the policy, including what the object contains."""
     claim = observed.ours.get(key)
     if claim is None:
-        [stored] = (each for each in target.intent.holdings.claims if each.key == key)
+        [stored] = (candidate for candidate in target.intent.holdings.claims if candidate.key == key)
         return stored.content(target.owner)
     contents = Contents(is_complete=False)
     if claim.holds_data or claim.is_container:
@@ -95,7 +93,7 @@ def describe_object(key: str, target: Target, observed: ObservedState) -> Conten
             raise
         except StackwireError:
             if claim.is_container:
-                raise  # The state cannot tell what others have put into a container.
+                raise  # The state does not record what others have put into a container.
     return Content(
         key=key,
         label=claim.label,
@@ -108,9 +106,10 @@ def describe_object(key: str, target: Target, observed: ObservedState) -> Conten
 
 
 def before_delete(job: DeletingJob, observed: ObservedState, channel: Channel) -> None:
-    """Let each claim do its last work before the instance is emptied."""
+    """Call each claim's `before_delete` hook, before all of the instance's objects are deleted."""
     record = job.target.checkpoint and job.target.checkpoint.record()
-    # After a run that was cut off, objects are missing that were never made or are deleted already.
+    # After an interrupted run, objects may be missing because they were never created or are
+    # already deleted.
     vanished = observed.lost if record and record.is_complete else []
     for claim in (*observed.claims, *vanished):
         if notice := claim.before_delete(job.flags, channel.progress):
@@ -118,18 +117,24 @@ def before_delete(job: DeletingJob, observed: ObservedState, channel: Channel) -
 
 
 def detach_parts(job: DeletingJob, observed: ObservedState, claims: Iterable[Claim]) -> None:
-    """Keep each whole from deleting the parts that are handed over, postponed or kept."""
+    """Detach child objects from their parent, such as a Helm release, so that they outlive it.
+
+    This applies to children that have a new owner, are retained, or are to be deleted later.
+    """
     wholes = {claim.key: claim.part_of for claim in claims}
     staying = {*wholes, *job.retained, *job.postponed}
     leaving = (
-        each for each in observed.claims if each.part_of and wholes.get(each.key) != each.part_of
+        claim for claim in observed.claims if claim.part_of and wholes.get(claim.key) != claim.part_of
     )
-    for part in (*observed.reassigned_parts, *(each for each in leaving if each.key in staying)):
+    for part in (*observed.reassigned_parts, *(child for child in leaving if child.key in staying)):
         part.leave_in_place()
 
 
 def forget_kept(job: DeletingJob, observed: ObservedState) -> None:
-    """Take the kept objects that leave the instance from Pulumi, which would never delete them."""
+    """Remove from Pulumi's state the kept objects that the job retains or deletes.
+
+    Pulumi itself would never delete a kept object.
+    """
     observed.forget(
         claim
         for claim in observed.claims
@@ -140,7 +145,7 @@ def forget_kept(job: DeletingJob, observed: ObservedState) -> None:
 def delete_and_wait(
     job: DeletingJob, claims: Iterable[Claim], observed: ObservedState, channel: Channel
 ) -> None:
-    """Delete or retain the objects that Pulumi has no resource for, and wait until all are gone."""
+    """Delete or retain the objects that are not in Pulumi's state, and wait for all deletions."""
     leaving = list(claims)
     for claim in reversed(leaving):
         if claim.key not in observed.unrecorded:
@@ -153,7 +158,7 @@ def delete_and_wait(
             if not claim.part_of:
                 channel.progress(f"deleting {claim.label}")
             claim.remove()
-        observed.unrecorded.remove(claim.key)  # Or it would be removed again.
+        observed.unrecorded.remove(claim.key)  # Prevents a second deletion.
     wait_until_gone(leaving, channel)
 
 
@@ -171,16 +176,19 @@ def wait_until_gone(
 
 
 def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) -> None:
-    """Wait a while for an object that is wanted, and that something else is deleting."""
+    """Wait for a deletion that someone else has started of an object that the instance declares.
+
+    Raises if the object still exists after a timeout.
+    """
     deadline = time.monotonic() + _FOREIGN_DELETION_SECONDS
     while holders := claim.observe().held_by:
         if time.monotonic() > deadline:
             name = target.intent.name
             consent = f" --allow-data-loss {name}" if claim.holds_data or claim.is_container else ""
             raise StackwireError(
-                f"{claim.label} is being deleted, and is held by {holders}",
-                "That cannot be undone. Save what you need of it, "
-                f"then finish with `--recreate {name}{consent}`.",
+                f"{claim.label} is being deleted, and the deletion is blocked by {holders}",
+                "A deletion cannot be cancelled. Save any data that you need from the object, "
+                f"then recreate it with `--recreate {name}{consent}`.",
             )
         channel.progress(_waiting_message(claim, holders))
         time.sleep(_POLL_SECONDS)
@@ -190,10 +198,10 @@ def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) ->
 def unblock_deletions(
     job: DeletingJob, observed: ObservedState, channel: Channel
 ) -> Iterator[None]:
-    """While the context lasts, report what blocks the job's deletions, and stop the graph's pods
-    that do.
+    """In the background, report what blocks the job's deletions, and stop the blocking pods.
 
-    A destroy stops no pod: its readers have gone before it, and other pods would never start again.
+    Only this environment's pods are stopped. A destroy stops no pod: the instance's dependents are
+    already destroyed, and any other pod could never start again.
     """
     watched = [
         claim
@@ -205,7 +213,7 @@ def unblock_deletions(
     def watch() -> None:
         while watched and not done.wait(_POLL_SECONDS):
             for claim in watched:
-                # Whoever deletes the object reports a server that fails.
+                # The thread that deletes the object reports any server error.
                 with suppress(StackwireError):
                     status = claim.observe()
                     if status.held_by:
@@ -220,32 +228,11 @@ def unblock_deletions(
         done.set()
 
 
-def _identifying_fields(claim: Claim | None) -> tuple[FieldChange, ...]:
-    """Return the fields of an object whose label does not tell which object it is."""
-    if not isinstance(claim, ResourceClaim):
-        return ()
-    fields = {"id": claim.id or None} | (claim.applied or {})
-    return tuple(with_provider_spelling(differences(fields, None), claim.spelling))
-
-
-def _is_leftover(claim: Claim | None) -> bool:
-    """Whether the object is a part that nothing has declared, such as the Job of a chart's hook."""
-    return bool(claim and claim.part_of and claim.applied is None)
-
-
-def _waiting_message(claim: Claim, holders: str) -> str:
-    return f"waiting for {claim.label} to go: it is held by {holders}"
-
-
-# MERGED stackwire_engine.worker.direct_deletion: Destroys an instance through its claims, which spares starting Pulumi and its provider.
-
-
-_PULUMI_DELETE_OPTIONS = ("protect", "retainOnDelete", "deletedWith", "delete")
-"""What a checkpoint may say about a resource's deletion, and only Pulumi carries out."""
-
-
 def may_delete_directly(observed: ObservedState) -> bool:
-    """Whether no data is at stake, and every claim deletes its object just as Pulumi would."""
+    """Whether the instance can be destroyed through its claims, without starting Pulumi.
+
+    No object may hold data, and every claim must delete its object exactly as Pulumi would.
+    """
     checkpoint = observed.checkpoint
     claims = [
         claim
@@ -256,7 +243,7 @@ def may_delete_directly(observed: ObservedState) -> bool:
     return (
         len(claims) == len(observed.ours)
         and checkpoint.ids().keys() <= {claim.resource for claim in claims}
-        and not any(each.get(it) for each in checkpoint.resources for it in _PULUMI_DELETE_OPTIONS)
+        and not any(resource.get(option) for resource in checkpoint.resources for option in _PULUMI_DELETE_OPTIONS)
     )
 
 
@@ -264,7 +251,8 @@ def delete_directly(job: DestroyJob, observed: ObservedState, channel: Channel) 
     before_delete(job, observed, channel)
     target = job.target
     if observed.claims and target.checkpoint:
-        # Or after a kill, the next run would take the instance for whole.
+        # Otherwise, if this process is killed, the next run would treat the instance as fully
+        # deployed.
         target.backend.rewrite(target.stack, target.checkpoint.unfinished(), channel.notify)
     for wave in _deletion_batches(observed.claims, observed.checkpoint):
         channel.raise_if_stopping()
@@ -273,10 +261,27 @@ def delete_directly(job: DestroyJob, observed: ObservedState, channel: Channel) 
         wait_until_gone(wave, channel, channel.note_long_wait)
 
 
+def _identifying_fields(claim: Claim | None) -> tuple[FieldChange, ...]:
+    """Return the fields that identify a deleted provider resource, since its label does not."""
+    if not isinstance(claim, ResourceClaim):
+        return ()
+    fields = {"id": claim.id or None} | (claim.applied or {})
+    return tuple(with_provider_spelling(differences(fields, None), claim.spelling))
+
+
+def _is_leftover(claim: Claim | None) -> bool:
+    """Whether the object is an undeclared child, such as a Job left by a Helm hook."""
+    return bool(claim and claim.part_of and claim.applied is None)
+
+
+def _waiting_message(claim: Claim, holders: str) -> str:
+    return f"waiting for the deletion of {claim.label}, which is blocked by {holders}"
+
+
 def _deletion_batches(claims: list[Claim], checkpoint: Checkpoint) -> Iterator[list[Claim]]:
-    """Yield the objects in groups that go together: each once all that depends on it is gone."""
+    """Yield batches of objects to delete together. Dependents come before their dependencies."""
     turns: dict[str, int] = {}
-    # A checkpoint lists each resource after those that it depends on.
+    # A checkpoint lists each resource after its dependencies.
     for resource in reversed(checkpoint.resources):
         turn = turns.setdefault(resource["urn"], 0)
         for urn in filter(None, [resource.get("parent"), *(resource.get("dependencies") or ())]):

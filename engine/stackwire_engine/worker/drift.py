@@ -1,6 +1,6 @@
-"""Compares an instance's objects with what was applied.
+"""Finds drift: differences between an instance's live objects and what was last applied.
 
-`before` is that, and `after` is what is there now.
+In each reported change, `before` is the applied value and `after` is the live value.
 """
 
 import re
@@ -28,9 +28,9 @@ from stackwire_engine.worker.stored_claims import load_claim
 
 
 def claims_show_no_drift(target: Target, *, asks_providers: bool) -> bool:
-    """Whether the claims alone can tell that nothing has drifted. The engine asks this itself.
+    """Whether the instance's claims can confirm, without Pulumi, that nothing has drifted.
 
-    Any doubt is left to a worker, and to the providers.
+    This runs in the engine's process. If the result is False, a worker does the full check.
     """
     resources = _resources_to_check(target.checkpoint or Checkpoint(), asks_providers)
     claims = [
@@ -42,13 +42,13 @@ def claims_show_no_drift(target: Target, *, asks_providers: bool) -> bool:
     if not are_built_in or sorted(claim.resource for claim in claims) != sorted(resources):
         return False
     try:
-        return all(_is_as_applied(load_claim(it, target), resources[it.resource]) for it in claims)
+        return all(_is_as_applied(load_claim(claim, target), resources[claim.resource]) for claim in claims)
     except StackwireError:
-        return False  # The worker meets it too, and knows which secrets to take out of it.
+        return False  # The worker will hit the same error, and can redact secrets from it.
 
 
 def without_slow_claims(target: Target) -> Target:
-    """Return the target without the claims that a plain run does not look at."""
+    """Return the target without the claims that are too slow to check without `--refresh`."""
 
     def is_slow(stored: StoredClaim) -> bool:
         claim = load_claim(stored, target)
@@ -62,15 +62,15 @@ def without_slow_claims(target: Target) -> Target:
 def resources_to_refresh(
     checkpoint: Checkpoint, observed: ObservedState, *, asks_providers: bool
 ) -> list[str]:
-    """Return the resources that Pulumi must refresh, because no claim vouches for them."""
+    """Return the resources that Pulumi must refresh, because no claim confirms them unchanged."""
     claims = {claim.resource: claim for claim in observed.claims}
     resources = _resources_to_check(checkpoint, asks_providers).items()
     return [name for name, resource in resources if not _is_as_applied(claims.get(name), resource)]
 
 
 def _resources_to_check(checkpoint: Checkpoint, asks_providers: bool) -> dict[str, Resource]:
-    resources = {resource_name(each["urn"]): each for each in checkpoint.objects()}
-    return {name: each for name, each in resources.items() if asks_providers or has_adapter(name)}
+    resources = {resource_name(resource["urn"]): resource for resource in checkpoint.objects()}
+    return {name: resource for name, resource in resources.items() if asks_providers or has_adapter(name)}
 
 
 def _is_as_applied(claim: Claim | None, resource: Resource) -> bool:
@@ -82,7 +82,7 @@ def _is_as_applied(claim: Claim | None, resource: Resource) -> bool:
 
 
 def drift_by_claims(observed: ObservedState, channel: Channel) -> Iterator[ObjectChange]:
-    """Yield objects that are gone or going, and parts that have changed."""
+    """Yield the drift that claims detect: deleted or terminating objects, and changed children."""
     yield from (
         ObjectChange(claim.label, "delete", (), claim.holds_data) for claim in observed.lost
     )
@@ -107,7 +107,7 @@ def drift_by_refresh(
     claims: Iterable[StoredClaim],
     channel: Channel,
 ) -> Iterator[ObjectChange]:
-    refreshed = {each["urn"]: each for each in after.objects()}
+    refreshed = {resource["urn"]: resource for resource in after.objects()}
     by_resource = {claim.resource: claim for claim in claims}
     for old in before.objects():
         resource = resource_name(old["urn"])
@@ -116,7 +116,8 @@ def drift_by_refresh(
         if (new := refreshed.get(old["urn"])) is None:
             yield ObjectChange(label, "delete", (), bool(claim and claim.holds_data))
             continue
-        # Beyond the declared fields, such a provider also holds the others to their defaults.
+        # For a resource tracked by id, the provider also reports undeclared fields that differ from
+        # their defaults.
         reported = events.drifted.get(resource, []) if claim and claim.is_tracked_by_id else []
         changes = with_provider_spelling(_refreshed_changes(old, new, reported), spelling_of(claim))
         if fields := visible_changes(changes, redactor(channel.secrets)):
@@ -124,13 +125,16 @@ def drift_by_refresh(
 
 
 def _refreshed_changes(old: Resource, new: Resource, reported: list[str]) -> Iterable[FieldChange]:
-    """Return how a resource has changed. Its provider has `reported` some of its properties."""
+    """Return the fields of a resource that a refresh has changed.
+
+    `reported` lists the top-level properties that the provider has reported as different.
+    """
     inputs, outputs = (
         list(differences(decode_properties(old.get(part)), decode_properties(new.get(part))))
         for part in ("inputs", "outputs")
     )
-    # An input alone differs where the server only spells it differently; an output alone is its
-    # own.
+    # A change only in the inputs means that the server formats the value differently. A change only
+    # in the outputs is in a field that the server sets.
     moved = {change.path for change in outputs}
     changes = {change.path: change for change in inputs if change.path in moved}
     for change in outputs:

@@ -1,7 +1,7 @@
 """Imports Pulumi once, and forks a worker for each connection that the engine sends.
 
-It has one thread and never starts gRPC, which makes forking safe. When the engine is gone, however
-it went, this waits for the workers to end themselves, and removes the run's private folder.
+The server has one thread and never starts gRPC, which makes forking safe. When the engine exits or
+is killed, the server waits for the workers to exit, and removes the run's private folder.
 """
 
 import gc
@@ -24,13 +24,13 @@ def main(preload: list[str]) -> None:
     gc.disable()
     sys.path[:] = os.environ["STACKWIRE_PYTHON_PATH"].split(os.pathsep)
     os.environ |= {"GRPC_ENABLE_FORK_SUPPORT": "false", "GRPC_VERBOSITY": "NONE"}
-    # Unlike Go, gRPC would send even the calls to Pulumi on this machine through `https_proxy`.
+    # Unlike Go, gRPC would send even local calls to Pulumi through `https_proxy`.
     exempt = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
     os.environ["no_grpc_proxy"] = ",".join(filter(None, ["127.0.0.1", "localhost", exempt]))  # noqa: SIM112
     from stackwire_engine.worker.process import serve
 
     for module in preload:
-        with suppress(Exception):  # The worker that needs it will report why.
+        with suppress(Exception):  # A worker that needs the module reports the error.
             import_module(module)
     _build_validators(BaseModel)
     gc.freeze()
@@ -54,7 +54,7 @@ def main(preload: list[str]) -> None:
 
 
 def _build_validators(model: type[BaseModel]) -> None:
-    """Build every model's validator now, and not on first use in every worker."""
+    """Build every pydantic validator before forking, so that the workers need not each do it."""
     for subclass in model.__subclasses__():
         with suppress(Exception):
             subclass.model_rebuild()

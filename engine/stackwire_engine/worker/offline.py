@@ -1,6 +1,6 @@
-"""Runs programs against Pulumi's mocks: no CLI, no provider, no cluster.
+"""Runs programs against Pulumi's mocks, without the Pulumi CLI, providers or a cluster.
 
-As a module, it does so for a whole graph.
+Run with `python -m`, it runs a whole graph: pickled calls come on stdin, and results go to stdout.
 """
 
 import asyncio
@@ -30,7 +30,7 @@ from stackwire_engine.worker.transformations import ResourceTracker
 
 
 class _Recorder(pulumi.runtime.Mocks):
-    """It answers nothing, so all that a provider would tell stays unknown."""
+    """Pulumi mocks that record each resource's inputs, and leave all provider outputs unknown."""
 
     def __init__(self) -> None:
         self.resources: dict[tuple[str, str], Tree] = {}
@@ -45,20 +45,20 @@ class _Recorder(pulumi.runtime.Mocks):
     def call(
         self, args: pulumi.runtime.MockCallArgs
     ) -> tuple[dict[str, Any], list[tuple[str, str]] | None]:
-        raise StackwireError(f"only a provider can answer {args.token}")
+        raise StackwireError(f"the provider function {args.token} cannot be called offline")
 
 
 def run_offline(
     unit: type[Unit], instance_id: str, args: Tree, inputs: Tree, folder: Path
 ) -> OfflineResult:
     if unit.is_lookup and any(leaf is UNKNOWN for leaf in leaves([args, inputs])):
-        raise Deferred("its inputs are known only after a deploy")
+        raise Deferred(f"the lookup {instance_id} has inputs that are known only after a deploy")
     recorder = _Recorder()
     result = ProgramResult()
     folders = list(filter(None, [graph_folder_of(unit)]))
 
     async def run() -> Tree:
-        # Or what a failed program left pending would be awaited forever.
+        # Otherwise the pending outputs of an earlier, failed program would be awaited forever.
         pulumi.runtime.reset_options()
         pulumi.runtime.set_mocks(recorder, preview=True)
         pending = call_program(
@@ -100,9 +100,9 @@ def _as_tree(value: Any, is_secret: bool = False) -> Tree:
 def _run_all(
     calls: list[OfflineCall], outputs: dict[str, Tree], folder: Path
 ) -> dict[str, OfflineResult | str]:
-    """Run every call, in order, given the outputs of the instances that have run before.
+    """Run each instance's program offline, in order, starting from the given `outputs`.
 
-    An instance that fails has its cause instead. Those that read it are left out.
+    The result for an instance that fails is its error message. Its dependents are left out.
     """
     results: dict[str, OfflineResult | str] = {}
     for call in calls:

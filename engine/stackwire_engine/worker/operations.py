@@ -1,4 +1,4 @@
-"""What each kind of job does to a stack."""
+"""Carries out each type of job in a worker, and builds the reply for the engine."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -89,27 +89,59 @@ from stackwire_engine.worker.pulumi_sdk import resolve_outputs
 from stackwire_engine.worker.stored_claims import load_claim, with_unknowns
 from stackwire_engine.worker.transformations import ProviderScope
 
-# MERGED stackwire_engine.worker.changes: What a job does to each object, or would do, whether Pulumi, a claim or a whole that it is part
-# MERGED of does it.
+_UP = ["up", "--yes", "--skip-preview"]
+
+
+def perform(job: Job, channel: Channel) -> Reply:
+    """Run a job in this worker process, and return the reply for the engine."""
+    if isinstance(job, LookupJob):
+        return _run_lookup(job, channel)
+    if isinstance(job, DataJob):
+        return _perform_data_job(job, channel)
+    if isinstance(job, DriftJob):
+        return _drift(job, channel)
+    observed = _observe(job)
+    match job:
+        case DiscoveryJob():
+            return _discover(job, observed, channel)
+        case PreviewJob():
+            return _preview(job, observed, channel)
+        case UpdateJob():
+            return _update(job, observed, channel)
+        case ListDeletionsJob():
+            return Reply(deletions=tuple(dropped_objects(job.target, observed, ())))
+        case DestroyJob():
+            return _destroy(job, observed, channel)
+        case CleanupJob():
+            leaving = [claim for claim in observed.claims if claim.key in job.permitted | job.retained]
+            with unblock_deletions(job, observed, channel):
+                delete_and_wait(job, leaving, observed, channel)
+            return Reply()
+    raise TypeError(f"a worker cannot run a {type(job).__name__}")
 
 
 def _object_changes(program: PulumiProgram, events: PulumiEvents) -> tuple[ObjectChange, ...]:
-    """Return all but the deletions of claimed objects, which the engine reports."""
+    """Return the job's object changes, except deletions of claimed objects.
+
+    The engine reports those deletions itself.
+    """
     by_pulumi = (
         change
         for resource, change in _pulumi_changes(program, events)
         if not _deletes_claimed_object(resource, change, program)
     )
     on_the_side = (
-        ObjectChange(each.object.label, "replace", (), True)
-        for each in _indirect_replacements(program, events)
+        ObjectChange(deletion.object.label, "replace", (), True)
+        for deletion in _indirect_replacements(program, events)
     )
     return (*by_pulumi, *_claim_changes(program), *on_the_side)
 
 
 def _previewed_deletions(program: PulumiProgram, events: PulumiEvents) -> Iterator[Deletion]:
-    """Yield what only Pulumi's preview can tell: replacements, deletions of resources that have no
-    claim, and data that only its provider can find missing.
+    """Yield the deletions that only a Pulumi preview reveals.
+
+    These are replacements, deletions of unclaimed resources, and data that its provider reports as
+    missing.
     """
     target = program.target
     keys = {claim.resource: claim.key for claim in target.intent.holdings.claims}
@@ -123,7 +155,8 @@ def _previewed_deletions(program: PulumiProgram, events: PulumiEvents) -> Iterat
             continue
         elif key is None:
             yield Deletion.unclaimed(change.object, change.action, holds_data=change.holds_data)
-        # An object that moves to another cluster is replaced too, but its old claim is dropped.
+        # Pulumi also replaces an object that moves to another cluster. That object's old claim is
+        # dropped, so the deletion is already reported.
         elif key in program.claimed:
             yield Deletion(describe_object(key, target, program.observed), "replace")
     yield from _indirect_replacements(program, events)
@@ -166,9 +199,6 @@ def _previous_fields(claim: Claim, declared: Tree, program: PulumiProgram) -> Tr
     if earlier and earlier.part_of:
         return earlier.applied
     return earlier.declared if earlier else None
-
-
-# MERGED stackwire_engine.worker.data_jobs: The jobs that back up, restore and pause. They call claims, and start no Pulumi.
 
 
 def _perform_data_job(job: DataJob, channel: Channel) -> Reply:
@@ -233,31 +263,34 @@ def _clean_up_move(target: Target, channel: Channel) -> None:
         except StackwireError as error:
             if claim.key in target.deployed_keys():
                 raise
-            # No workload uses the unfinished copy, so none has to wait for it.
-            channel.notify(f"The unfinished copy of {claim.label} is left: {error.cause}")
+            # No workload uses the unfinished copy, so the failure need not keep any workload
+            # stopped.
+            channel.notify(
+                f"The unfinished copy of {claim.label} could not be removed: {error.cause}"
+            )
 
 
 def _backup_claim(target: Target) -> BackupClaim:
-    # After an unfinished run, the newest claim is the last.
-    return [each for each in _stored_claims(target) if isinstance(each, BackupClaim)][-1]
+    # An unfinished run leaves several claims, and the last is the newest.
+    return [claim for claim in _stored_claims(target) if isinstance(claim, BackupClaim)][-1]
 
 
 def _data_claim(backups: BackupClaim, target: Target) -> Claim:
     for claim in _stored_claims(target):
         if claim.key == backups.restores:
             return claim
-    raise StackwireError(f"the data of '{target.intent.name}' has moved", "Run the graph first.")
+    raise StackwireError(
+        f"the backup instance refers to data that '{target.intent.name}' has since moved",
+        "Run the graph first, to update the backup instance.",
+    )
 
 
 def _stored_claims(target: Target) -> list[Claim]:
-    return list(filter(None, (load_claim(each, target) for each in target.intent.holdings.claims)))
+    return list(filter(None, (load_claim(stored, target) for stored in target.intent.holdings.claims)))
 
 
 def _live_claims(target: Target) -> list[Claim]:
     return observe_instance(target, is_destroying=False).claims
-
-
-# MERGED stackwire_engine.worker.lookups: Runs a lookup under Pulumi, so that it can ask providers. Its stack is an empty scratch one.
 
 
 def _run_lookup(job: LookupJob, channel: Channel) -> Reply:
@@ -291,42 +324,8 @@ def _run_lookup(job: LookupJob, channel: Channel) -> Reply:
 def _refuse_new_resource(args: pulumi.ResourceTransformationArgs) -> None:
     is_read = args.opts.id is not None
     if isinstance(args.resource, pulumi.CustomResource) and is_object(args.type_) and not is_read:
-        cause = f"a lookup makes nothing, and this one declares a {args.type_}"
-        raise StackwireError(cause, "Remove `lookup=True` from its unit.")
-
-
-# MERGED stackwire_engine.worker.operations: What each kind of job does to a stack.
-
-
-_UP = ["up", "--yes", "--skip-preview"]
-
-
-def perform(job: Job, channel: Channel) -> Reply:
-    """Do a job, after holding the instance's claims against the world."""
-    if isinstance(job, LookupJob):
-        return _run_lookup(job, channel)
-    if isinstance(job, DataJob):
-        return _perform_data_job(job, channel)
-    if isinstance(job, DriftJob):
-        return _drift(job, channel)
-    observed = _observe(job)
-    match job:
-        case DiscoveryJob():
-            return _discover(job, observed, channel)
-        case PreviewJob():
-            return _preview(job, observed, channel)
-        case UpdateJob():
-            return _update(job, observed, channel)
-        case ListDeletionsJob():
-            return Reply(deletions=tuple(dropped_objects(job.target, observed, ())))
-        case DestroyJob():
-            return _destroy(job, observed, channel)
-        case CleanupJob():
-            leaving = [it for it in observed.claims if it.key in job.permitted | job.retained]
-            with unblock_deletions(job, observed, channel):
-                delete_and_wait(job, leaving, observed, channel)
-            return Reply()
-    raise TypeError(f"{type(job).__name__} is no operation")
+        cause = f"a lookup unit may not create resources, but its program declares a {args.type_}"
+        raise StackwireError(cause, "Remove the resource, or remove `lookup=True` from the unit.")
 
 
 def _observe(job: Job) -> ObservedState:
@@ -375,8 +374,8 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
     observed.forget(claim for claim in observed.claims if claim.key in job.postponed)
     args = [*_UP, "--refresh"] if job.flags.refresh and _may_refresh(observed) else _UP
     with unblock_deletions(job, observed, channel):
-        # The program may declare such an object again, to replace it.
-        kept = [it for it in observed.claims if it.is_kept and it.key in job.permitted]
+        # Delete kept objects first, since the program may declare them again to replace them.
+        kept = [claim for claim in observed.claims if claim.is_kept and claim.key in job.permitted]
         delete_and_wait(job, kept, observed, channel)
         for claim in kept:
             del observed.ours[claim.key]
@@ -440,43 +439,49 @@ def _dropped_or_missing(program: PulumiProgram) -> tuple[Deletion, ...]:
         if target.is_claims_only
         else tuple(missing_data(target, program.observed, program.claimed))
     )
-    staying = {*kept, *(each.key for each in gone)}
-    held = program.observed.ours.keys() | {each.key for each in target.intent.holdings.claims}
+    staying = {*kept, *(deletion.key for deletion in gone)}
+    held = program.observed.ours.keys() | {stored.key for stored in target.intent.holdings.claims}
     has_new_data = any(
-        it.holds_data and not it.is_backup and it.key not in held for it in program.claims
+        claim.holds_data and not claim.is_backup and claim.key not in held for claim in program.claims
     )
     found = dropped_objects(target, program.observed, staying)
-    return (*(replace(each, has_successor=has_new_data) for each in found), *gone)
+    return (*(replace(deletion, has_successor=has_new_data) for deletion in found), *gone)
 
 
 def _with_moves(program: PulumiProgram, deletions: list[Deletion]) -> tuple[Deletion, ...]:
-    """Mark the deletions whose data can move. A move under the same key counts as a replacement."""
+    """Flag the deletions whose data can be copied to a new object.
+
+    A move between two objects with the same claim key is added as a replacement.
+    """
     movable = {move.old.key for move in program.possible_moves}
     moving = {move.old.key for move in program.moves}
-    in_place = sorted(moving - {each.key for each in deletions})
+    in_place = sorted(moving - {deletion.key for deletion in deletions})
     replaced = (
         Deletion(describe_object(key, program.target, program.observed), "replace")
         for key in in_place
     )
     return tuple(
-        replace(each, is_movable=each.key in movable, is_moved=each.is_moved or each.key in moving)
-        for each in (*deletions, *replaced)
+        replace(deletion, is_movable=deletion.key in movable, is_moved=deletion.is_moved or deletion.key in moving)
+        for deletion in (*deletions, *replaced)
     )
 
 
 def _may_refresh(observed: ObservedState) -> bool:
-    """Whether Pulumi's refresh is safe for these objects.
+    """Whether `pulumi up --refresh` is safe for these objects.
 
-    Pulumi's refresh would have an expired object made again. It sees no parts, and would take a
-    whole for sound.
+    A refresh would recreate an expired object, such as a finished Job. It also does not see child
+    objects, so it would treat a Helm release with drifted objects as unchanged.
     """
     return not (
-        observed.expired or any(each.part_of for each in (*observed.claims, *observed.lost))
+        observed.expired or any(claim.part_of for claim in (*observed.claims, *observed.lost))
     )
 
 
 def _prepare_objects(job: UpdateJob, observed: ObservedState, channel: Channel) -> None:
-    """Clear what is in the way of the objects that stay. One that goes meanwhile is made anew."""
+    """Call each claim's `prepare` hook, and wait for objects that someone else is deleting.
+
+    Such an object is then removed from Pulumi's state, so that the update recreates it.
+    """
     for claim in observed.claims:
         claim.prepare(is_recorded=claim.key not in observed.unrecorded)
         if observed.status(claim.key).held_by and claim.key not in job.permitted | job.postponed:
@@ -492,17 +497,17 @@ def _run_program(
     args: list[str],
     store: Callable[[Checkpoint], PulumiCli],
 ) -> tuple[PulumiProgram, PulumiEvents]:
-    """Run the program under Pulumi.
+    """Run the unit's program under the Pulumi CLI with `args`.
 
-    `store` puts the checkpoint to start from where the CLI that it returns finds it.
+    `store` writes the starting checkpoint to a backend, and returns a CLI that uses that backend.
     """
     reach = ProviderScope(job.call.inputs)
     job.target.backend.cli.configure(reach.pulumi_config)
     if (
         with_wired_defaults := reach.with_wired_defaults(observed.checkpoint)
     ) != observed.checkpoint:
-        # Its objects may be in another cluster, and only a refresh finds them missing from this
-        # one.
+        # The objects may be in another cluster, and only a refresh detects that the wired cluster
+        # lacks them.
         observed.checkpoint = with_wired_defaults
         args = [*args, "--refresh"]
     by_id = {claim.resource for claim in observed.by_id}
@@ -513,7 +518,8 @@ def _run_program(
         start = observed.checkpoint
         if job.flags.reapply:
             start = start.marked_for_reapply(but=observed.expired | by_id)
-        # Such a provider applies only what differs from the state, so the state must be right.
+        # These providers apply only the differences from the state, so the state must be refreshed
+        # first.
         unread = urns_of(in_doubt, start)
         cli = store(start.unfinished() if unread else start)
         if unread:
@@ -528,7 +534,11 @@ def _run_program(
 def _delete_all_objects(
     job: DeletingJob, observed: ObservedState, channel: Channel
 ) -> PulumiEvents | None:
-    """Delete every object. Unlike `pulumi destroy`, this keeps the intent to the very end."""
+    """Delete all of the instance's objects.
+
+    Unlike `pulumi destroy`, this keeps the stack's intent record, so that an interrupted deletion
+    can be resumed.
+    """
 
     async def intent_alone() -> None:
         await store_record(INTENT_TYPE, job.target.intent.model_dump_json()).urn.future()
@@ -541,11 +551,11 @@ def _delete_all_objects(
     with unblock_deletions(job, observed, channel):
         if isinstance(job, UpdateJob) or any(observed.checkpoint.objects()):
             cli = CheckpointWriter(job.target, channel)(observed.checkpoint)
-            # Many providers fail to delete what is gone already.
+            # Many providers fail when asked to delete a resource that no longer exists.
             args = [*_UP, "--refresh"] if observed.by_id else _UP
             events = run_pulumi(cli, job.target.stack, args, intent_alone, channel)
             for claim in observed.by_id:
                 if claim.resource in events.vanished:
-                    channel.notify(f"{claim.label} was not there to be deleted.")
+                    channel.notify(f"{claim.label} did not exist, so there was nothing to delete.")
         delete_and_wait(job, observed.claims, observed, channel)
     return events

@@ -1,4 +1,4 @@
-"""Holds claims against the world: what is ours, what is gone, and what a killed run left behind."""
+"""Compares claims with live objects, to find which an instance owns, has lost or must adopt."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -12,30 +12,30 @@ from stackwire_engine.worker.protocol import Target
 from stackwire_engine.worker.pulumi_events import decode_properties
 from stackwire_engine.worker.stored_claims import load_claim
 
-# MERGED stackwire_engine.worker.ownership: Holds claims against the world: what is ours, what is gone, and what a killed run left behind.
-
 
 @dataclass
 class ObservedState:
-    """What an instance really holds as a job begins."""
+    """The live objects that an instance owns at the start of a job."""
 
     checkpoint: Checkpoint
-    """Without the objects that are gone, or are no longer this instance's."""
+    """Pulumi's state, without the objects that are gone or have another owner."""
     ours: dict[str, Claim | None] = field(default_factory=dict)
-    """By key, parts included. None where the claim's package is gone, and Pulumi's own state must
-    do.
+    """The claims on the objects that the instance owns, including child objects, by key.
+
+    A value is None if the claim's package is not installed. Pulumi's state is then used instead.
     """
     statuses: dict[str, ObjectStatus] = field(default_factory=dict)
     lost: list[Claim] = field(default_factory=list)
-    """Objects that are gone, or that someone else has taken."""
+    """The claims on objects that no longer exist, or that someone else has taken over."""
     reassigned_parts: list[Claim] = field(default_factory=list)
-    """The parts that are another's now, although their whole still lists them."""
+    """The child objects that have a new owner, although their parent still lists them."""
     expired: set[str] = field(default_factory=set)
-    """The resources whose objects have done their work and vanished. They stay recorded, or they
-    would run again.
+    """The resources whose objects have finished and been removed, such as Jobs with a TTL.
+
+    They stay in Pulumi's state, since they would otherwise run again.
     """
     unrecorded: set[str] = field(default_factory=set)
-    """The keys of objects that are ours, and that no resource of Pulumi's stands for."""
+    """The claim keys of objects that the instance owns, and that are not in Pulumi's state."""
 
     @property
     def claims(self) -> list[Claim]:
@@ -43,7 +43,7 @@ class ObservedState:
 
     @property
     def by_id(self) -> list[ResourceClaim]:
-        """The objects that only their providers can find."""
+        """The claims on resources that only their provider can read, by their id."""
         return [claim for claim in self.claims if isinstance(claim, ResourceClaim)]
 
     def status(self, key: str) -> ObjectStatus:
@@ -53,13 +53,13 @@ class ObservedState:
         return claim.is_kept or self.status(claim.key).is_kept
 
     def forget(self, claims: Iterable[Claim]) -> None:
-        """Have Pulumi forget their resources. The objects stay, and stay ours."""
+        """Remove the claims' resources from Pulumi's state. The instance still owns the objects."""
         for claim in claims:
             self.checkpoint = self.checkpoint.without({claim.resource})
             self.unrecorded.add(claim.key)
 
     def add(self, claim: Claim, target: Target) -> None:
-        """Note an object that is ours, with its parts."""
+        """Record that the instance owns an object and the object's children."""
         self.ours[claim.key] = claim
         self.statuses[claim.key] = claim.observe()
         self.add_parts(claim, target)
@@ -88,12 +88,12 @@ def observe_instance(target: Target, *, is_destroying: bool) -> ObservedState:
     checkpoint = target.checkpoint or Checkpoint()
     record = checkpoint.record()
     has_finished = bool(record and record.is_complete)
-    inputs = {resource_name(each["urn"]): each.get("inputs") for each in checkpoint.objects()}
+    inputs = {resource_name(resource["urn"]): resource.get("inputs") for resource in checkpoint.objects()}
     wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
     observed = ObservedState(checkpoint)
-    # A format 1 claim does not tell one Job from the next.
+    # Claims in state format 1 do not distinguish a Job from a later Job of the same name.
     completion = record.completion if record and record.intent.format > 1 else None
-    completed = [each.fields for each in completion.holdings.claims] if completion else []
+    completed = [stored.fields for stored in completion.holdings.claims] if completion else []
     claimants = Counter(stored.resource for stored in wholes)
     kept = set()
     for stored in wholes:
@@ -122,8 +122,8 @@ def observe_instance(target: Target, *, is_destroying: bool) -> ObservedState:
             observed.lost.append(claim)
             continue
         kept.add(stored.resource)
-        # Two claims name one resource while it moves between clusters. Either may be the unrecorded
-        # one.
+        # While an object moves between clusters, two claims name one resource. Either object may be
+        # missing from Pulumi's state.
         if claimants[stored.resource] > 1 or stored.resource not in inputs:
             observed.unrecorded.add(stored.key)
     _add_postponed_parts(observed, record, target)
@@ -138,45 +138,33 @@ def observe_instance(target: Target, *, is_destroying: bool) -> ObservedState:
     return observed
 
 
-def _add_postponed_parts(observed: ObservedState, record: Record | None, target: Target) -> None:
-    """Note the parts that their whole no longer lists, and that are yet to be deleted."""
-    postponed = record.completion.postponed if record and record.completion else []
-    for stored in target.intent.holdings.claims:
-        is_settled = stored.key in observed.ours or stored.key in target.released
-        if stored.part_of and stored.key in postponed and not is_settled:
-            part = load_claim(stored, target)
-            if part and ownership_of(part, target) is Ownership.OURS:
-                # Having been applied, it is no leftover, and so goes only past the policy.
-                observed.add(part.model_copy(update={"applied": {}}), target)
-                observed.unrecorded.add(stored.key)
-
-
 @dataclass
 class Takeovers:
-    """The objects that a program claims, that exist, and that the instance does not hold yet."""
+    """The existing objects that a program claims and that its instance does not own yet."""
 
     claims: list[Claim] = field(default_factory=list)
     foreign: list[Claim] = field(default_factory=list)
-    """Those that must be adopted."""
+    """The claims on objects from outside this environment, which need `--adopt`."""
     previous_keys: dict[str, str] = field(default_factory=dict)
-    """For each object that the state has under another key, that key."""
+    """The old claim key of each object that the state has under another key, by new key."""
 
 
 def find_takeovers(claims: Iterable[Claim], target: Target, held: Collection[str]) -> Takeovers:
-    """Look for the claimed objects, except those that are `held`.
+    """Find which claimed objects already exist, ignoring the keys in `held`.
 
-    An object is the graph's if it bears the graph's mark and the state claims it, and so not once
-    it has been forgotten. An object that was deployed before its unit claimed it has no mark, and
-    is in Pulumi's state.
+    An object belongs to this environment if it has the environment's ownership marker and the state
+    has a claim on it. After `stackwire forget`, the claim is gone and the object is foreign. An
+    object that was deployed before its unit declared a claim has no marker, and is recognised from
+    Pulumi's state.
     """
     claimed = {stored.resource for stored in target.intent.holdings.claims}
     ids = (target.checkpoint or Checkpoint()).ids()
-    unclaimed = {resource: each for resource, each in ids.items() if resource not in claimed}
+    unclaimed = {resource: resource_id for resource, resource_id in ids.items() if resource not in claimed}
     found = Takeovers()
     for claim in claims:
         if claim.key in target.reserved:
-            cause = f"'{target.reserved[claim.key]}' makes {claim.label} too"
-            raise StackwireError(cause, "Give one of them another name or namespace.")
+            cause = f"the instance '{target.reserved[claim.key]}' also declares {claim.label}"
+            raise StackwireError(cause, "Give one of the two objects another name or namespace.")
         if claim.key in held or (ownership := ownership_of(claim, target)) is Ownership.ABSENT:
             continue
         found.claims.append(claim)
@@ -194,13 +182,13 @@ def find_takeovers(claims: Iterable[Claim], target: Target, held: Collection[str
 
 
 def orphans_among(claims: Iterable[Claim], target: Target) -> list[str]:
-    """Return the labels of the objects that another state of this environment has deployed."""
+    """Return the labels of objects that this environment has deployed from a different state."""
     existing = (
-        each
-        for each in claims
-        if ownership_of(each, target, Ownership.ABSENT) is not Ownership.ABSENT
+        claim
+        for claim in claims
+        if ownership_of(claim, target, Ownership.ABSENT) is not Ownership.ABSENT
     )
-    statuses = ((each.label, each.observe()) for each in existing)
+    statuses = ((claim.label, claim.observe()) for claim in existing)
     return [
         label
         for label, status in statuses
@@ -221,42 +209,14 @@ def ownership_of(claim: Claim, target: Target, if_deferred: Ownership | None = N
         raise
 
 
-def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
-    claim = load_claim(stored, target)
-    if not (claim or stored.resource):
-        cause = (
-            f"only {stored.type or stored.location} can look after {stored.label}, "
-            "and it cannot be loaded"
-        )
-        raise StackwireError(
-            cause, "Install its package again, or drop the instance with `stackwire forget`."
-        )
-    return claim
-
-
-def _api_version_aliases(unclaimed: Collection[str], wholes: list[StoredClaim]) -> set[str]:
-    """Return the resources that stand for a claimed object under another API version.
-
-    To delete such a resource would delete that object.
-    """
-
-    def without_module(resource: str) -> list[str]:
-        return resource.split(":", 2)[::2]
-
-    claimed = [without_module(stored.resource) for stored in wholes] if unclaimed else []
-    return {resource for resource in unclaimed if without_module(resource) in claimed}
-
-
-# MERGED stackwire_engine.worker.foreign_objects: What is said of objects that an instance would make, and that are there already.
-
-
 def foreign_objects_error(foreign: Sequence[Claim], target: Target) -> StackwireError:
     cause = f"{_labels(foreign)} already exists, and does not belong to this graph"
     if makers := _describe_owners(foreign, target.owner):
         cause += f": it was made by {makers}"
     remedy = (
-        "Give yours another name or namespace, or take it over with "
-        f"`--adopt {target.intent.name}`. Do not take it if it is another environment's."
+        "Give your object another name or namespace, or take over the existing object with "
+        f"`--adopt {target.intent.name}`. Do not adopt an object that another environment "
+        "manages."
     )
     return StackwireError(cause, remedy)
 
@@ -267,12 +227,54 @@ def adoption_notice(foreign: Sequence[Claim], target: Target) -> str:
     return f"{news} It was made by {makers}." if makers else news
 
 
+def _add_postponed_parts(observed: ObservedState, record: Record | None, target: Target) -> None:
+    """Add the child objects that their parent has dropped, and whose deletion is postponed."""
+    postponed = record.completion.postponed if record and record.completion else []
+    for stored in target.intent.holdings.claims:
+        is_settled = stored.key in observed.ours or stored.key in target.released
+        if stored.part_of and stored.key in postponed and not is_settled:
+            part = load_claim(stored, target)
+            if part and ownership_of(part, target) is Ownership.OURS:
+                # With `applied` set, the child does not count as a hook's leftover, so the policy
+                # must allow its deletion.
+                observed.add(part.model_copy(update={"applied": {}}), target)
+                observed.unrecorded.add(stored.key)
+
+
+def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
+    claim = load_claim(stored, target)
+    if not (claim or stored.resource):
+        cause = (
+            f"the claim class {stored.type or stored.location}, which manages {stored.label}, "
+            "cannot be loaded"
+        )
+        raise StackwireError(
+            cause,
+            "Reinstall the package that defines the class, or remove the instance from the "
+            "state with `stackwire forget`.",
+        )
+    return claim
+
+
+def _api_version_aliases(unclaimed: Collection[str], wholes: list[StoredClaim]) -> set[str]:
+    """Return the unclaimed resources that are a claimed object under another API version.
+
+    Deleting such a resource would delete the claimed object.
+    """
+
+    def without_module(resource: str) -> list[str]:
+        return resource.split(":", 2)[::2]
+
+    claimed = [without_module(stored.resource) for stored in wholes] if unclaimed else []
+    return {resource for resource in unclaimed if without_module(resource) in claimed}
+
+
 def _labels(claims: Sequence[Claim]) -> str:
     return ", ".join(claim.label for claim in claims)
 
 
 def _describe_owners(claims: Sequence[Claim], owner: str) -> str:
-    """Return in words whose marks the objects bear. Empty if they bear none."""
+    """Describe who created the objects, from their ownership markers. Empty if there are none."""
     marks = {claim.observe().owner for claim in claims}
     return " and ".join(
         sorted({_describe_owner(mark, owner) for mark in marks if deployment_of(mark)})
@@ -281,8 +283,8 @@ def _describe_owners(claims: Sequence[Claim], owner: str) -> str:
 
 def _describe_owner(mark: str, owner: str) -> str:
     if mark == owner:
-        return "an instance that has been forgotten"
+        return "an instance that was removed with `stackwire forget`"
     if deployment_of(mark) == deployment_of(owner):
-        return "this environment, from a state that has been destroyed, is lost or lies elsewhere"
+        return "this environment, with a state that was destroyed, is lost or is stored elsewhere"
     graph, _, environment = deployment_of(mark).partition("/")
     return f"the graph '{graph}' in the environment '{environment}'"

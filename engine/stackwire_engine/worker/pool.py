@@ -1,4 +1,4 @@
-"""The engine's end: hands each job to a fresh process, and sees that nothing outlives it."""
+"""The engine's side of the workers: starts a process for each job, and kills it afterwards."""
 
 import os
 import socket
@@ -38,7 +38,7 @@ _DYNAMIC_PROVIDER = Path(__file__).with_name("plugins") / "pulumi-resource-pulum
 
 
 class Workers(Protocol):
-    """Whatever does a session's jobs."""
+    """The interface through which a session runs jobs. Tests substitute their own workers."""
 
     def perform(self, job: Job, timeout: int, hear: Callable[[WorkerMessage], None]) -> Reply: ...
 
@@ -46,7 +46,10 @@ class Workers(Protocol):
 
 
 class WorkerPool:
-    """Worker processes. The first job starts their server, so an idle run starts no process."""
+    """Runs each job in a new worker process.
+
+    The first job starts the fork server, so a command without jobs starts no process.
+    """
 
     def __init__(
         self,
@@ -73,12 +76,14 @@ class WorkerPool:
             with self._connect() as connection:
                 worker = connection.recv()
                 connection.send(job)
-                # These run after an interrupt too. Only a second interrupt ends them.
+                # These clean-up jobs still run after an interrupt. Only a second interrupt ends
+                # them.
                 may_stop = not isinstance(job, CleanUpMoveJob | CleanUpRestoreJob | ResumeJob)
                 return self._follow(connection, timeout, hear, may_stop)
         except (EOFError, ConnectionError):
             return Reply(
-                failure="its process ended without a word: it was killed, or it crashed\nRun again."
+                failure=f"the worker process for {job.target.intent.name} exited unexpectedly: "
+                "it was killed, or it crashed\nRun again."
             )
         finally:
             if worker:
@@ -94,7 +99,7 @@ class WorkerPool:
             process.wait()
 
     def _equipped(self, job: Job, hear: Callable[[WorkerMessage], None]) -> Job:
-        """Return the job with its providers, which are installed now if they are not yet."""
+        """Install any missing providers for the job, and return the job set up to use them."""
 
         said_at: dict[str, float] = {}
 
@@ -112,7 +117,7 @@ class WorkerPool:
                 hear(WorkerMessage("progress", step))
 
         if isinstance(job, DiscoveryJob | ListDeletionsJob | DataJob):
-            return job  # These start no Pulumi.
+            return job  # These jobs do not start Pulumi.
         target = job.target
         binaries = self._shelf.binaries(target.providers, progress)
         binaries = replace(binaries, tools=(*binaries.tools, _DYNAMIC_PROVIDER))

@@ -1,4 +1,4 @@
-"""The life of one worker: take a job, reply, and leave nothing running."""
+"""The main function of a worker process: receive one job, reply, and kill all child processes."""
 
 import os
 import shutil
@@ -38,7 +38,7 @@ def serve(connection: Connection, folder: Path) -> NoReturn:
 def _run_job(job: Job, channel: Channel, folder: Path) -> Reply:
     target = job.target
     channel.secrets += map(Secret, (*target.key.passphrases, *job.credentials.values()))
-    channel.secrets += [secrets_in_login(*each) for each in job.credentials.items()]
+    channel.secrets += [secrets_in_login(*credential) for credential in job.credentials.items()]
     try:
         backend = replace(target.backend, cli=target.backend.cli.within(folder))
         os.chdir(folder)

@@ -1,4 +1,4 @@
-"""Calls a unit's program, with its entities validated on the way in and on the way out."""
+"""Calls a unit's program, and validates its args, inputs and outputs."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -15,7 +15,7 @@ from stackwire.values.redaction import redact_tree
 from stackwire.values.tree import Tree, from_tree, leaves, map_leaves, to_tree
 
 LATE_FIELDS = ("outputs", "status", "terminals", "logs", "live")
-"""The fields of a `ProgramResult` that may have late values, and secrets."""
+"""The fields of a `ProgramResult` that may contain secrets, or values known only after deploy."""
 
 
 def call_program(
@@ -29,9 +29,9 @@ def call_program(
     prepare: Callable[[Context[Any]], None] = lambda _: None,
     **settings: Any,
 ) -> Tree:
-    """Call a unit's program, with `settings` for its `Context`.
+    """Call a unit's program. `settings` are passed to its `Context`.
 
-    Return those fields of the result in which values may still be late, as one tree.
+    Returns one tree with the result's fields that may still contain unresolved Pulumi outputs.
     """
     valid_args = from_tree(unit.Args, args, module_folders)
     valid_inputs = from_tree(unit.Inputs, inputs, module_folders)
@@ -42,7 +42,7 @@ def call_program(
         outputs = unit.Outputs()
     if not isinstance(outputs, unit.Outputs):
         cause = f"the program of {unit.unit_type} returned {type(outputs).__name__}"
-        raise StackwireError(cause, f"It must return {unit.__name__}.Outputs.")
+        raise StackwireError(cause, f"The program must return {unit.__name__}.Outputs.")
     result.outputs = outputs
     tree = to_tree({name: getattr(result, name) for name in (*LATE_FIELDS, "credentials")})
     refuse_stringified_outputs(leaves(tree))
@@ -56,7 +56,7 @@ def resolved_result(
     secrets: Tree,
     module_folders: Collection[Path] = (),
 ) -> ProgramResult:
-    """Return the result that the engine gets, once the late values have settled."""
+    """Return the program's result for the engine, given the resolved values of its outputs."""
 
     def issued(leaf: Any) -> Any:
         content = settled["credentials"].get(leaf.name) if isinstance(leaf, Credential) else None
@@ -78,7 +78,7 @@ def wired_inputs(
     outputs_of: Callable[[str], Tree],
     name_of: Callable[[str], str],
 ) -> Tree:
-    """Return what arrives at each port."""
+    """Return the value of each of the unit's inputs, read from the outputs that are wired to it."""
 
     def value(wire: Wire) -> Tree:
         return outputs_of(wire.instance).get(wire.output)
@@ -87,9 +87,13 @@ def wired_inputs(
         if found := value(wire):
             return found
         cause = (
-            f"the input '{port}' needs a value, and {name_of(wire.instance)} has no {wire.output}"
+            f"the input '{port}' needs a value, but {name_of(wire.instance)} has no "
+            f"{wire.output} output"
         )
-        raise StackwireError(cause, "Set up that instance so that it makes one, or wire another.")
+        raise StackwireError(
+            cause,
+            f"Configure {name_of(wire.instance)} to produce that output, or wire another instance.",
+        )
 
     inputs: dict[str, Tree] = {}
     for port in unit.input_ports.values():
@@ -107,7 +111,7 @@ def wired_inputs(
 
 
 def _entities(value: Tree) -> list[Tree]:
-    """Return what one wire brings to a list: an entity, nothing, or a list or map of entities."""
+    """Return an output as a list of entities. It may be None, one entity, a list or a map."""
     if isinstance(value, dict):
         return [value] if "$type" in value else list(value.values())
     return value or []

@@ -1,4 +1,4 @@
-"""What the engine asks of a worker: one type of job for each operation."""
+"""The messages between the engine and a worker: jobs, progress messages and replies."""
 
 import io
 from collections.abc import Callable, Mapping
@@ -21,54 +21,51 @@ from stackwire_engine.state.backend import Backend
 from stackwire_engine.state.checkpoint import Checkpoint
 from stackwire_engine.state.record import Intent, Spec, StoredClaim
 
-# MERGED stackwire_engine.worker.job: What the engine asks of a worker: one type of job for each operation.
-
-
 STOP = "stop"
-"""Sent while a job runs, to end it cleanly."""
+"""The message that the engine sends to a worker to stop the running job cleanly."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """The instance that a job is about: its stack, and the way to its objects."""
+    """The instance that a job works on: its Pulumi stack, stored records and credentials."""
 
     backend: Backend
     stack: str
     checkpoint: Checkpoint | None
-    """None if the stack does not exist yet."""
+    """The stack's Pulumi state, or None if the stack does not exist yet."""
     intent: Intent
-    """With the holdings and the generated secrets of earlier runs."""
+    """The record stored at the start of a run. It includes earlier claims and generated secrets."""
     key: StateKey
     owner: str
     folder: Path
     credentials: dict[str, str] = field(repr=False)
     sources: list[Tree]
-    """The present outputs of the instances that it was deployed from."""
+    """The current outputs of the instances that this instance was wired to when last deployed."""
     released: frozenset[str]
-    """The keys of objects that have passed to another instance."""
+    """The claim keys of objects that another instance has taken over."""
     providers: tuple[Provider, ...] = ()
-    """Those that the state names, and then those that the unit declares now."""
+    """The providers that the state names, followed by the providers that the unit declares."""
     known: frozenset[str] = frozenset()
-    """The keys of all claims in the state."""
+    """The keys of all claims in the environment's state."""
     reserved: Mapping[str, str] = field(default_factory=dict)
-    """The keys of objects that other instances of the graph make, with those instances' names."""
+    """For each object that another instance of the graph declares, that instance's name, by key."""
     other_objects: Mapping[str, str] = field(default_factory=dict)
-    """The labels of the other instances' objects that go by id, by their identities."""
+    """The labels of other instances' resources that are tracked by provider id, by identity."""
     is_claims_only: bool = False
-    """The instance does not run. Only its claims matter, whoever holds those objects now."""
+    """Whether the job only lists the program's claims, without checking who owns the objects."""
     access_may_be_repaired: bool = False
-    """An instance that is still to run may repair the way to this one's objects."""
+    """Whether an instance that has not run yet may restore access to this instance's objects."""
     key_outlasts_state: bool = True
-    """The secrets file has the state's key."""
+    """Whether the secrets file has a copy of the state's encryption key."""
 
     def deployed_keys(self) -> set[str]:
-        """Return the keys of the objects of the instance's last finished run."""
+        """Return the claim keys of the objects that the instance's last finished run deployed."""
         record = self.checkpoint and self.checkpoint.record()
         claims = record.completion.holdings.claims if record and record.completion else []
-        return {each.key for each in claims}
+        return {claim.key for claim in claims}
 
     def moved_keys(self) -> list[str]:
-        """Return the keys of the old objects whose data an earlier run has moved."""
+        """Return the claim keys of old objects whose data an earlier run has moved."""
         record = self.checkpoint and self.checkpoint.record()
         return record.completion.moved if record and record.completion else []
 
@@ -82,7 +79,7 @@ class Target:
 
 @dataclass(frozen=True)
 class ProgramCall:
-    """A unit, with the values that its program is given."""
+    """A unit, with the args and inputs to call its program with."""
 
     unit: UnitReference
     args: Tree
@@ -90,12 +87,12 @@ class ProgramCall:
     spec: Spec
     depends_on: list[str]
     result: ProgramResult | None = None
-    """A lookup has run already, and only these are to be recorded."""
+    """The result of a lookup that has already run. The worker only records this result."""
 
 
 @dataclass(frozen=True)
 class Job:
-    """The base of all jobs."""
+    """The base class of all jobs. A job is one operation that a worker does on one instance."""
 
     target: Target
 
@@ -106,39 +103,42 @@ class Job:
 
 @dataclass(frozen=True)
 class ProgramJob(Job):
-    """The base of the jobs that run the unit's program."""
+    """The base class of the jobs that run the unit's program."""
 
     call: ProgramCall
     flags: RunFlags
 
 
 class DiscoveryJob(ProgramJob):
-    """Run the program without Pulumi, for its claims and for the outputs that are known already."""
+    """Run the unit's program without Pulumi, to collect its claims and its known outputs."""
 
 
 class PreviewJob(ProgramJob):
-    """Have Pulumi say what the program would change."""
+    """Run `pulumi preview` on the unit's program."""
 
 
 @dataclass(frozen=True)
 class UpdateJob(ProgramJob):
-    """Have Pulumi apply the program."""
+    """Run `pulumi up` on the unit's program."""
 
     permitted: frozenset[str]
-    """The keys of the objects that the policy lets the job delete."""
+    """The claim keys of the objects that the policy allows the job to delete."""
     retained: frozenset[str]
-    """The keys of the objects that the job lets go of, and leaves in place."""
+    """The claim keys of the objects that the job stops managing but does not delete."""
     postponed: frozenset[str]
-    """The keys of objects that it no longer declares, and must hold on to for now."""
+    """The claim keys of objects that the program has dropped, and that a later job deletes."""
 
 
 class ListDeletionsJob(Job):
-    """Find what destroying the instance would delete."""
+    """List the objects that destroying the instance would delete."""
 
 
 @dataclass(frozen=True)
 class CleanupJob(Job):
-    """Delete the postponed objects, or leave them in place. Pulumi has let go of them already."""
+    """Delete or retain the objects whose deletion an update has postponed.
+
+    These objects are already removed from Pulumi's state.
+    """
 
     flags: RunFlags
     permitted: frozenset[str]
@@ -152,14 +152,14 @@ class DestroyJob(CleanupJob):
 
 @dataclass(frozen=True)
 class DriftJob(Job):
-    """Compare the instance's objects with what was applied."""
+    """Compare the instance's live objects with what was last applied."""
 
     asks_providers: bool
-    """Also read the resources that only their providers can find."""
+    """Whether to also refresh the resources that only their Pulumi providers can read."""
 
 
 class DataJob(Job):
-    """The base of the jobs that back up, restore and pause."""
+    """The base class of the jobs that back up or restore data, and pause or resume workloads."""
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ class TakeBackupJob(DataJob):
 
 @dataclass(frozen=True)
 class BackupDataJob(DataJob):
-    """The base of the jobs in which a backup instance works on the target's data."""
+    """The base class of the jobs in which the backup instance `backups` uses the target's data."""
 
     backups: Target
 
@@ -189,21 +189,21 @@ class BackupDataJob(DataJob):
 
 @dataclass(frozen=True)
 class CheckBackupJob(BackupDataJob):
-    """See that a backup is whole and can be opened, and change nothing."""
+    """Check that a backup is complete and readable, without changing anything."""
 
     backup: Backup
 
 
 @dataclass(frozen=True)
 class VerifyBackupJob(BackupDataJob):
-    """Load a backup into a scratch copy beside the data, and remove the copy."""
+    """Test a backup by restoring it into a temporary copy next to the target's data."""
 
     backup: Backup
 
 
 @dataclass(frozen=True)
 class RestoreJob(BackupDataJob):
-    """Replace the data with a backup's."""
+    """Replace the target's data with the contents of a backup."""
 
     backup: Backup
     can_undo: bool
@@ -214,7 +214,7 @@ class CleanUpRestoreJob(BackupDataJob):
 
 
 class CleanUpMoveJob(DataJob):
-    """Clean up after a move that has failed or was killed."""
+    """Clean up after a `--move-data` copy that has failed or was killed."""
 
 
 class PauseJob(DataJob):
@@ -226,39 +226,36 @@ class ResumeJob(DataJob):
     """Start the instance's stopped workloads."""
 
     excluded_keys: frozenset[str]
-    """The keys of old workloads that must stay stopped."""
+    """The claim keys of old workloads that must stay stopped."""
 
 
 @dataclass(frozen=True)
 class AwaitResumedJob(DataJob):
-    """Wait until the instance's workloads are ready, for at most that many seconds."""
+    """Wait at most `seconds` until the instance's resumed workloads are ready."""
 
     seconds: float
 
 
 @dataclass(frozen=True)
 class LookupJob(Job):
-    """Run a lookup that asks providers."""
+    """Run a lookup unit that calls provider functions, and therefore needs Pulumi."""
 
     unit: UnitReference
     args: Tree
     inputs: Tree
     known: dict[str, str]
-    """The identity of what it has found before."""
+    """The identifying facts of the object that the lookup found in its last run."""
 
 
 @dataclass(frozen=True)
 class OfflineCall:
-    """An instance whose program is to run with no cluster, as for `render`."""
+    """An instance whose program is to run without a cluster, as for `stackwire render`."""
 
     name: str
     id: str
     unit: UnitReference
     args: Tree
     wiring: dict[str, Wiring]
-
-
-# MERGED stackwire_engine.worker.replies: What a worker tells the engine.
 
 
 @dataclass(frozen=True)
@@ -268,14 +265,14 @@ class Deletion:
     object: Content
     action: Literal["delete", "replace", "missing"] = "delete"
     fields: tuple[FieldChange, ...] = ()
-    """What a plan shows of a deleted object whose label does not tell which object it is."""
+    """The fields that a plan shows to identify the object, if its label is not enough."""
     is_claimed: bool = True
     has_successor: bool = False
-    """The instance makes new data, which takes this object's place."""
+    """Whether the instance creates a new data object in place of this object."""
     is_movable: bool = False
-    """The data can be copied to the object that takes this object's place."""
+    """Whether `--move-data` can copy the data to the object that replaces this object."""
     is_moved: bool = False
-    """The job copies the data, or an earlier run has copied it."""
+    """Whether this job copies the data to the new object, or an earlier run has copied it."""
 
     @classmethod
     def unclaimed(
@@ -300,18 +297,18 @@ class WorkerMessage:
 
 @dataclass(frozen=True)
 class PendingReadiness:
-    """What is left of an update whose objects are applied, and not yet ready.
+    """The remaining readiness waits of an update whose objects are all applied.
 
-    The engine keeps it itself, so that no worker, CLI or provider is alive meanwhile.
+    The engine runs the waits itself, so that the worker, the Pulumi CLI and the providers can exit.
     """
 
     waits: list[ReadinessWait]
     completion: str
-    """The record to store once they have passed."""
+    """The completion record to store in the stack when all waits have succeeded."""
     secrets: Tree = field(repr=False)
-    """To take out of what the waits say."""
+    """The secrets to redact from the waits' progress messages and errors."""
     deadline: float = 0
-    """Of the update, by the engine's monotonic clock. The pool sets it."""
+    """When the update times out, on the engine's monotonic clock. The worker pool sets this."""
 
 
 @dataclass(frozen=True)
@@ -321,16 +318,16 @@ class Reply:
     changes: tuple[ObjectChange, ...] = ()
     deletions: tuple[Deletion, ...] = ()
     orphans: tuple[str, ...] = ()
-    """The labels of objects that bear this environment's mark, although its state is empty."""
+    """The labels of objects with this environment's ownership marker, if its state is empty."""
     backups: tuple[Backup, ...] = ()
     backup_name: str = ""
     """The name of the backup that the job has taken."""
     verified: str = ""
-    """What a verified backup holds, in words."""
+    """A description of the verified backup's contents, for the user."""
     has_workloads: bool = False
     pending_readiness: PendingReadiness | None = None
     needs_pulumi: bool = False
-    """The program waits for a provider's answer, which a survey cannot give."""
+    """Whether the program waits for a provider's answer, and so cannot run without Pulumi."""
     failure: str | None = None
     failure_type: type[StackwireError] = StackwireError
 
@@ -342,17 +339,14 @@ class Reply:
 
 @dataclass(frozen=True)
 class OfflineResult:
-    """What a program comes to offline."""
+    """The outputs and resources that a program declares when it runs without a cluster."""
 
     result: ProgramResult
     resources: dict[tuple[str, str], Tree]
-    """By type and name, their inputs."""
+    """The inputs of each Pulumi resource, by resource type and name."""
     generates_secrets: bool
     labels: dict[str, str] = field(default_factory=dict)
-    """What users call the objects that are claimed, by resource."""
-
-
-# MERGED stackwire_engine.worker.channel: A worker's line to the engine. All text leaves through it, with secrets taken out.
+    """The display name of each claimed object, by Pulumi resource."""
 
 
 class Channel:
@@ -392,7 +386,7 @@ class Channel:
 
 
 class LogStream(io.TextIOBase):
-    """Takes what a program prints to the instance's log."""
+    """A replacement for stdout that sends a program's printed lines to the instance's log."""
 
     def __init__(self, channel: Channel) -> None:
         self._channel = channel

@@ -1,4 +1,8 @@
-"""Gives the providers in a stack's state the settings that count now."""
+"""Updates the provider settings and credentials in a stack's Pulumi state.
+
+Pulumi reads and deletes a resource with the settings of its last deployment. Those stop working
+when credentials are rotated, or when the provider is pointed at another account or region.
+"""
 
 import json
 import re
@@ -19,15 +23,10 @@ from stackwire_engine.worker.ownership import ObservedState
 from stackwire_engine.worker.protocol import Channel, ProgramJob
 from stackwire_engine.worker.pulumi_run import refresh, scratch_copy, urns_of
 
-# MERGED stackwire_engine.worker.logins: Gives the providers in a stack's state the settings that count now.
-# MERGED
-# MERGED Pulumi reaches a resource with the settings that it was last deployed with, which a rotation has
-# MERGED made useless.
-
-
 _SECRET_MARKER = {SECRET_SIGNATURE: "1b47061264138c4ac30d75fd1eb44270"}
 _PULUMI_PROPERTIES = ("version", "pluginDownloadURL", "__internal")
-# Any other setting may say where the provider works.
+# Provider settings that cannot change which account, region or server the provider uses. Any other
+# setting might.
 _NON_LOCATION_SETTINGS = re.compile(
     r"timeout|retr(y|ies)|tags|labels|version|ssl|tls|cert|proxy|agent|^(max|min|skip|insecure)",
     re.IGNORECASE,
@@ -35,12 +34,15 @@ _NON_LOCATION_SETTINGS = re.compile(
 
 
 def with_provider_settings(checkpoint: Checkpoint, claims: Iterable[ResourceClaim]) -> Checkpoint:
-    """Return the state with the settings of these claims. Its logins are yet to be encrypted."""
+    """Return the checkpoint with each provider's settings replaced by those in the claims.
+
+    The credentials in the result are not encrypted yet.
+    """
     wanted = {claim.resource: claim.settings for claim in claims}
     by_provider = {
-        each["provider"].rpartition("::")[0]: wanted[resource_name(each["urn"])]
-        for each in checkpoint.objects()
-        if resource_name(each["urn"]) in wanted
+        resource["provider"].rpartition("::")[0]: wanted[resource_name(resource["urn"])]
+        for resource in checkpoint.objects()
+        if resource_name(resource["urn"]) in wanted
     }
 
     def updated(resource: Resource) -> Resource:
@@ -48,7 +50,9 @@ def with_provider_settings(checkpoint: Checkpoint, claims: Iterable[ResourceClai
             return resource
         settings = by_provider[resource["urn"]]
         if settings and not settings.login.is_issued:
-            return resource  # Its instance has left the graph, so the last login must do.
+            # The instance that issued the credentials has left the graph, so keep the stored
+            # credentials.
+            return resource
         return resource | {
             part: _pulumi_properties(resource.get(part, {})) | _checkpoint_properties(settings)
             for part in ("inputs", "outputs")
@@ -57,15 +61,53 @@ def with_provider_settings(checkpoint: Checkpoint, claims: Iterable[ResourceClai
     return checkpoint.edited(updated)
 
 
+def repoint_providers(job: ProgramJob, observed: ObservedState, channel: Channel) -> set[str]:
+    """Update the state for providers whose settings have changed. Return the affected resources.
+
+    Pulumi would assume that the resources exist at the new location, such as another account, and
+    would abandon them at the old location. So this raises if a resource is missing at the new
+    location, or if the resource found there under the same id may be someone else's.
+    """
+    target = job.target
+    earlier = {claim.resource: claim.settings for claim in observed.by_id}
+    claims = _repointed_claims(observed.by_id, job.call.inputs)
+    resources = {claim.resource for claim in claims}
+    observed.checkpoint = with_provider_settings(observed.checkpoint, claims)
+    urns = urns_of(resources, observed.checkpoint)
+    if not urns:
+        return resources
+    scratch = scratch_copy(target, observed.checkpoint)
+    refresh(scratch.cli, target.stack, urns, channel)
+    found = scratch.read(target.stack).ids()
+    missing = ", ".join(claim.label for claim in claims if claim.resource not in found)
+    if missing and not job.flags.accept_rebuilt:
+        raise StackwireError(
+            f"the provider settings of {target.intent.name} have changed, and with the new "
+            f"settings the provider finds no {missing}",
+            "Restore the old settings, or pass --accept-rebuilt to create new resources. "
+            "Stackwire then stops managing the resources at the old location.",
+        )
+    for claim in claims:
+        changed = ", ".join(_changed_location_settings(earlier[claim.resource], claim.settings))
+        if changed and claim.identity and claim.resource in found and not job.flags.adopt:
+            raise StackwireError(
+                f"the provider's {changed} has changed, so the {claim.label} that the provider "
+                "finds under the same id may be someone else's",
+                "Restore the old settings. If the resource is the same, pass "
+                f"`--adopt {target.intent.name}`.",
+            )
+    return resources
+
+
 def _repointed_claims(claims: Iterable[ResourceClaim], inputs: Tree) -> list[ResourceClaim]:
-    """Return, with the new settings, the claims whose providers are wired to another place now."""
-    maps = maps_in(inputs, lambda each: ProviderSettings.model_fields.keys() <= each.keys())
-    wired = [from_tree(ProviderSettings, each) for each in maps]
+    """Return the claims whose provider is wired to different settings, with the new settings."""
+    maps = maps_in(inputs, lambda fields: ProviderSettings.model_fields.keys() <= fields.keys())
+    wired = [from_tree(ProviderSettings, fields) for fields in maps]
     found = []
     for claim in claims:
-        fitting = [each for each in wired if each.provider == provider_name_of(claim.resource)]
+        fitting = [settings for settings in wired if settings.provider == provider_name_of(claim.resource)]
         old = claim.settings
-        same = [each for each in fitting if old and each.login == old.login]
+        same = [settings for settings in fitting if old and settings.login == old.login]
         if len(choices := same or fitting) > 1:
             continue
         new = next(iter(choices), None)
@@ -77,7 +119,7 @@ def _repointed_claims(claims: Iterable[ResourceClaim], inputs: Tree) -> list[Res
 def _changed_location_settings(
     old: ProviderSettings | None, new: ProviderSettings | None
 ) -> list[str]:
-    """Return the settings that differ, and that may lead to another object of the same id."""
+    """Return the names of changed provider settings that could make an id mean another object."""
     before = old.place if old else {}
     after = new.place if new else {}
     changed = (name for name in before | after if before.get(name) != after.get(name))
@@ -100,41 +142,3 @@ def _checkpoint_properties(settings: ProviderSettings | None) -> dict[str, Tree]
         name: _SECRET_MARKER | {"plaintext": json.dumps(text)} for name, text in login.items()
     }
     return {**settings.place, **secrets}
-
-
-# MERGED stackwire_engine.worker.moves: Takes a stack's resources along when their provider is pointed at another place.
-
-
-def repoint_providers(job: ProgramJob, observed: ObservedState, channel: Channel) -> set[str]:
-    """Point the state at where its providers are wired to now, and return the resources affected.
-
-    Pulumi would take them to be there, and leave them behind in the old place. What is there under
-    the same id may just as well be someone else's.
-    """
-    target = job.target
-    earlier = {claim.resource: claim.settings for claim in observed.by_id}
-    claims = _repointed_claims(observed.by_id, job.call.inputs)
-    resources = {claim.resource for claim in claims}
-    observed.checkpoint = with_provider_settings(observed.checkpoint, claims)
-    urns = urns_of(resources, observed.checkpoint)
-    if not urns:
-        return resources
-    scratch = scratch_copy(target, observed.checkpoint)
-    refresh(scratch.cli, target.stack, urns, channel)
-    found = scratch.read(target.stack).ids()
-    missing = ", ".join(claim.label for claim in claims if claim.resource not in found)
-    if missing and not job.flags.accept_rebuilt:
-        raise StackwireError(
-            f"its provider has other settings now, and with those it finds no {missing}",
-            "Point it back. To deploy afresh, pass --accept-rebuilt: "
-            "whatever is left in the old place is forgotten.",
-        )
-    for claim in claims:
-        changed = ", ".join(_changed_location_settings(earlier[claim.resource], claim.settings))
-        if changed and claim.identity and claim.resource in found and not job.flags.adopt:
-            raise StackwireError(
-                f"its provider has another {changed} now, "
-                f"and the {claim.label} that it finds there may be someone else's",
-                f"Point it back. If that is the same one, pass `--adopt {target.intent.name}`.",
-            )
-    return resources

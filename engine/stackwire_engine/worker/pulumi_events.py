@@ -1,4 +1,4 @@
-"""Reads the CLI's stream of events into progress, errors and changes to objects."""
+"""Parses the Pulumi CLI's JSON events into progress messages, errors and object changes."""
 
 import json
 import re
@@ -26,12 +26,12 @@ _ACTIONS: dict[str, Literal["create", "update", "replace", "delete"]] = {
     "replace": "replace",
     "delete": "delete",
 }
-# Stackwire chose the plug-in and its settings, so the user can do nothing about these.
+# Messages to hide. Stackwire chooses the plug-in and its settings, so the user cannot act on them.
 _NOISE = re.compile(
     r"from \$PATH at|is expected to have version|allowNullValues.*deprecated"
     r"|^(update|preview|refresh) failed$|^Resource monitor has terminated"
 )
-# A bridged provider's error comes twice, and differs only in these.
+# A bridged Terraform provider reports each error twice, and the copies differ only in this text.
 _WRAPPING = re.compile(r"^\d+ errors? occurred:\s*\* |^\[ERROR\] : |:$")
 _IMPORT_MISMATCH = "previously-imported resources that still specify an ID may not be replaced"
 _INTERNAL_ANNOTATIONS = re.compile(r'metadata\.annotations\["(pulumi\.com|stackwire)/')
@@ -51,7 +51,7 @@ class PulumiEvents:
         self.drifted: dict[str, list[str]] = {}
         """For each resource, the properties that its provider has found to differ in a refresh."""
         self.mismatched_imports: set[str] = set()
-        """The resources that were imported, and would have to be replaced at once."""
+        """The imported resources that Pulumi would have to replace to match their args."""
 
     def read(self, line: str) -> None:
         try:
@@ -91,9 +91,10 @@ class PulumiEvents:
     def changes(
         self, claims: Sequence[StoredClaim], taken: Mapping[str, Tree]
     ) -> list[tuple[str, ObjectChange]]:
-        """Return each change after its resource.
+        """Return a (resource, change) pair for each step that Pulumi has reported.
 
-        `taken` has the objects that exist although Pulumi creates them, as they were.
+        `taken` has the live fields of objects that already exist although Pulumi creates them.
+        Those steps are shown as updates.
         """
         holding_data = {claim.resource for claim in claims if claim.holds_data}
         latest = {claim.resource: claim for claim in claims}
@@ -133,20 +134,21 @@ class PulumiEvents:
         if severity == "debug" or not message or _NOISE.search(message):
             return
         self._channel.report("log", f"{severity}: {message}")
-        # The provider's error says only that a cluster is out of reach. Why is in a warning.
+        # The provider's error says only that the cluster is unreachable. The reason is in a
+        # warning.
         if severity == "error" or "cluster is unreachable: " in message:
             self.errors.append(_WRAPPING.sub("", message))
 
 
 def decode_properties(properties: Tree) -> Tree:
-    """Return a resource's inputs or outputs as a tree, without the provider's own notes."""
+    """Decode a resource's inputs or outputs from Pulumi's JSON, without the internal `__` keys."""
     return _decode_value(
         {key: item for key, item in (properties or {}).items() if not key.startswith("__")}
     )
 
 
 def _decode_value(value: Tree) -> Tree:
-    """Return a value with Pulumi's marks for secret and unknown values read."""
+    """Convert Pulumi's encodings of secret and unknown values to `Secret` and `UNKNOWN`."""
     if isinstance(value, list):
         return list(map(_decode_value, value))
     if not isinstance(value, dict):
@@ -168,7 +170,7 @@ def spelling_of(claim: StoredClaim | None) -> Mapping[str, str]:
 def with_provider_spelling(
     changes: Iterable[FieldChange], spelling: Mapping[str, str]
 ) -> Iterator[FieldChange]:
-    """Yield the changes with their fields named as the provider's own docs name them."""
+    """Yield the changes with field names as the provider's documentation spells them."""
     for change in changes:
         path = re.sub(r"(?<![^.])\w+", lambda word: spelling.get(word[0], word[0]), change.path)
         yield replace(change, path=path)
@@ -179,9 +181,9 @@ def visible_changes(changes: Iterable[FieldChange], redact: Redactor) -> tuple[F
         return text and redact(text)
 
     return tuple(
-        FieldChange(each.path, masked(each.before), masked(each.after))
-        for each in changes
-        if not _INTERNAL_ANNOTATIONS.match(each.path)
+        FieldChange(change.path, masked(change.before), masked(change.after))
+        for change in changes
+        if not _INTERNAL_ANNOTATIONS.match(change.path)
     )
 
 
@@ -192,7 +194,7 @@ def _changed_fields(step: dict[str, Any]) -> Iterator[FieldChange]:
         decode_properties((step.get(side) or {}).get("inputs")) for side in ("old", "new")
     )
     yield from differences(before, after)
-    # Events mask secrets, so only the provider can say that one has changed.
+    # Events mask secret values, so only the provider's diff shows that a secret has changed.
     for path, detail in (step.get("detailedDiff") or {}).items():
         root = re.split(r"[.\[]", path)[0]
         if isinstance(before.get(root), Secret) and isinstance(after.get(root), Secret):

@@ -1,4 +1,7 @@
-"""What Pulumi runs: the intent, then the unit's program, then the completion."""
+"""The Pulumi program that wraps a unit's program.
+
+It stores the intent record, runs the unit's program, and then stores the completion record.
+"""
 
 import asyncio
 import json
@@ -58,74 +61,12 @@ from stackwire_engine.worker.pulumi_sdk import (
 from stackwire_engine.worker.stored_claims import stored_claim
 from stackwire_engine.worker.transformations import AdoptionById, ProviderScope, ResourceTracker
 
-# MERGED stackwire_engine.worker.completion: The record with which an update ends, and whether that may wait for the engine to store it.
-
-
 _PLAIN_FIELDS = ("identity", "warnings", "due", "warn_from", "looked_up")
-
-
-def _can_hand_over_waits(
-    job: ProgramJob, observed: ObservedState, claims: Collection[Claim]
-) -> bool:
-    """Whether Pulumi may end before the program's last waits do.
-
-    It deletes at its end, and nothing old may go before the new is ready. And only a built-in
-    unit's waits are known to work in the engine's own process.
-    """
-    keys = {claim.key for claim in claims}
-    resources = {claim.resource for claim in claims}
-    deletes_nothing = observed.ours.keys() <= keys and observed.checkpoint.ids().keys() <= resources
-    program = unit_at(job.call.unit).program_location
-    return deletes_nothing and program.startswith("stackwire_units.")
-
-
-def _completion_json(
-    job: ProgramJob,
-    result: ProgramResult,
-    declared: Inventory,
-    holdings: Inventory,
-    moved: set[str],
-) -> str:
-    intent = job.target.intent
-    key = job.target.key
-    postponed = job.postponed if isinstance(job, UpdateJob) else ()
-    issued = {
-        leaf.name: Secret(leaf.read())
-        for leaf in leaves(result.outputs)
-        if isinstance(leaf, Credential)
-        and leaf.issuer == intent.id
-        and leaf.is_issued
-        and not intent.is_lookup
-    }
-    sensitive = {each.reveal() for each in result.sensitive}
-    spec, sealed_args = without_values(job.call.spec, sensitive, key)
-    earlier = job.target.checkpoint or Checkpoint()
-    leaked = leaks.values_in_the_clear(
-        earlier, maybe_sensitive_args(unit_at(job.call.unit)), sensitive
-    )
-    return Completion(
-        attempt=intent.attempt,
-        finished=datetime.now(UTC),
-        fingerprint=spec.fingerprint,
-        spec=spec,
-        sealed_args=sealed_args,
-        leaked=key.encrypt(json.dumps(sorted(leaked))) if leaked else "",
-        holdings=holdings,
-        postponed=sorted(postponed),
-        moved=sorted(moved.intersection(postponed)),
-        declared=declared if postponed else None,
-        issued=codec.encode(issued, key),
-        **{name: codec.encode(getattr(result, name), key) for name in LATE_FIELDS},
-        **{name: getattr(result, name) for name in _PLAIN_FIELDS},
-    ).model_dump_json()
-
-
-# MERGED stackwire_engine.worker.data_moves: Finds the data that an update would replace and can copy instead, and copies that data.
 
 
 @dataclass(frozen=True)
 class DataMove:
-    """An object with data, and the object that replaces it. Both may have the same key."""
+    """A copy of data from an old object to its replacement. Both may have the same claim key."""
 
     old: Claim
     new: Claim
@@ -137,77 +78,28 @@ class DataMove:
         self.new.move_from(self.old, channel.progress)
 
 
-def _find_possible_moves(
-    claims: Collection[Claim], existing: Iterable[Claim], observed: ObservedState, target: Target
-) -> list[DataMove]:
-    """Return the moves from the objects in use to the claimed objects.
-
-    A move overwrites the new object. So that object must be absent, or hold only what an earlier
-    move has put there. `existing` has the claimed objects that the instance takes over.
-    """
-    record = target.checkpoint and target.checkpoint.record()
-    if not (record and record.completion):
-        return []
-    deployed = target.deployed_keys()
-    in_use = deployed.difference(record.completion.postponed)
-    occupied = deployed.difference(record.completion.moved).union(each.key for each in existing)
-    claimed = {claim.key for claim in claims}
-    return [
-        DataMove(old, new)
-        for old in observed.claims
-        if old.key in in_use and old.holds_data and not observed.status(old.key).has_lost_data
-        for new in claims
-        if new.key == old.key or not (old.key in claimed or new.key in occupied)
-        if new.can_move_from(old)
-    ]
-
-
-# MERGED stackwire_engine.worker.recording: Stores the records of a run, and keeps every resource back until its intent is safe.
-
-
 def store_record(resource_type: str, text: pulumi.Input[str]) -> pulumi.Resource:
-    """Store a record as the input of a component, which Pulumi writes at once."""
+    """Store a record in Pulumi's state, as the input of a component, which is written at once."""
     return pulumi.ComponentResource(resource_type, "record", {"record": text})
 
 
 def confirm_intent_stored(job: Job) -> None:
-    """Fail unless the job's intent has reached the backend. A preview stores none."""
+    """Raise unless the job's intent record has reached the backend. A preview stores no intent."""
     if not isinstance(job, PreviewJob):
         job.target.backend.keep_recovery_copy(job.target.stack, job.target.intent.attempt)
 
 
-def _delay_resources_until(intent_stored: pulumi.Output[None]) -> None:
-    """Keep every resource waiting until the intent is stored.
-
-    Providers touch no object, and a program may need them early.
-    """
-    stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
-
-    def hold_back(
-        args: pulumi.ResourceTransformationArgs,
-    ) -> pulumi.ResourceTransformationResult | None:
-        if isinstance(args.resource, pulumi.ProviderResource):
-            return None
-        options = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(depends_on=stored))
-        return pulumi.ResourceTransformationResult(args.props, options)
-
-    pulumi.runtime.register_stack_transformation(hold_back)
-
-
-# MERGED stackwire_engine.worker.pulumi_program: What Pulumi runs: the intent, then the unit's program, then the completion.
-
-
 class NeedsPulumi(BaseException):
-    """A surveyed program waits for something.
+    """Raised when a program that runs without Pulumi waits for a provider's answer.
 
-    It is no `Exception`, so that the program does not catch it.
+    This is not an `Exception`, so that the program does not catch it.
     """
 
 
 class ResourcesRenamed(StackwireError):
-    """Objects have other resources now.
+    """Raised when a program declares existing objects under new Pulumi resource names.
 
-    Pulumi must forget the old ones first, or it would delete the objects.
+    The old resources must first be removed from Pulumi's state, or Pulumi would delete the objects.
     """
 
     claims: Sequence[Claim] = ()
@@ -220,21 +112,21 @@ class _NeverRunningLoop(asyncio.SelectorEventLoop):
 
 @dataclass
 class PulumiProgram:
-    """One run of a unit's program, and what it has come to so far."""
+    """One run of a unit's program, with the claims and results collected so far."""
 
     job: ProgramJob
     observed: ObservedState
     channel: Channel
     result: ProgramResult = field(default_factory=ProgramResult)
     settled: ProgramResult = field(default_factory=ProgramResult)
-    """The result with its late values resolved."""
+    """The program's result, with its Pulumi outputs resolved."""
     holdings: Inventory = field(default_factory=Inventory)
     taken: list[Claim] = field(default_factory=list)
-    """The claims on objects that exist, and that someone else or another instance has made."""
+    """The claims on existing objects that this run takes over from another owner or instance."""
     previous_keys: dict[str, str] = field(default_factory=dict)
     orphans: tuple[str, ...] = ()
     live_before: dict[str, Tree] = field(default_factory=dict)
-    """By key, the objects that exist although no resource stands for them yet."""
+    """The live fields of objects that exist but are not in Pulumi's state yet, by claim key."""
     possible_moves: list[DataMove] = field(default_factory=list)
     pending_readiness: PendingReadiness | None = None
 
@@ -252,17 +144,21 @@ class PulumiProgram:
 
     @property
     def stored_claims(self) -> list[StoredClaim]:
-        """The claims for the engine. An object whose key has changed is claimed under both keys."""
+        """The claims in stored form. An object whose key has changed is listed under both keys."""
         renamed = [
-            each.model_copy(update={"fields": each.fields | {"key": self.previous_keys[each.key]}})
-            for each in self.holdings.claims
-            if each.key in self.previous_keys
+            claim.model_copy(update={"fields": claim.fields | {"key": self.previous_keys[claim.key]}})
+            for claim in self.holdings.claims
+            if claim.key in self.previous_keys
         ]
         return [*self.holdings.claims, *renamed]
 
     @property
     def claimed(self) -> set[str]:
-        """The keys of the objects that stay. One that went by id may have a better claim now."""
+        """The claim keys of the objects that the program still declares.
+
+        This includes an object's old key, such as that of a default claim that a specific claim
+        replaces.
+        """
         resources = {claim.resource for claim in self.claims}
         staying = [claim for claim in self.observed.by_id if claim.resource in resources]
         return {claim.key for claim in (*self.claims, *staying)} | {*self.previous_keys.values()}
@@ -277,14 +173,14 @@ class PulumiProgram:
 
     @property
     def unclaimed(self) -> list[Claim]:
-        """The objects that the instance held, and is to delete now."""
+        """The claims on objects that the program has dropped, and that this job deletes."""
         claimed = self.claimed | self.postponed
         return [claim for claim in self.observed.claims if claim.key not in claimed]
 
     def survey(self) -> None:
-        """Run the program without Pulumi.
+        """Run the program without Pulumi, to collect its claims.
 
-        Resources are declared to an event loop that never runs, so none is registered.
+        Resources are declared on an event loop that never runs, so none is registered.
         """
         asyncio.set_event_loop(_NeverRunningLoop())
         set_placeholder_stack()
@@ -304,7 +200,7 @@ class PulumiProgram:
             update = {
                 "holdings": self.target.intent.holdings | self._with_postponed(self.holdings),
                 "generated": generated,
-                # Until these are adopted, they are as much in doubt as before.
+                # Interrupted creations stay listed until their adoption has succeeded.
                 "cut_off": self.target.intent.cut_off if self.job.flags.adopted_ids else [],
             }
             intent_text.set_result(self.target.intent.model_copy(update=update).model_dump_json())
@@ -336,7 +232,7 @@ class PulumiProgram:
             return
         self.pending_readiness = PendingReadiness(waits, completion, self.channel.secrets)
         if earlier := self.observed.checkpoint.record_text(COMPLETION_TYPE):
-            store_record(COMPLETION_TYPE, earlier)  # Or Pulumi would delete it.
+            store_record(COMPLETION_TYPE, earlier)  # Otherwise Pulumi would delete the record.
 
     async def _wait_here(self) -> None:
         for wait in self.result.waits:
@@ -357,7 +253,7 @@ class PulumiProgram:
         return ResourceTracker(self._reach.stewards, self.result, adoption)
 
     def _begin(self) -> None:
-        """Prepare the objects, once the intent is stored and before any is applied."""
+        """Adopt objects and move data, after the intent is stored and before any apply."""
         confirm_intent_stored(self.job)
         if isinstance(self.job, UpdateJob):
             detach_parts(self.job, self.observed, self.claims)
@@ -420,20 +316,29 @@ class PulumiProgram:
         )
 
     def _remains(self, claim: Claim) -> bool:
-        """Whether the object is still there when the program's resources are applied."""
+        """Whether the object still exists when the program is applied, given `--recreate`."""
         flags = self.job.flags
         return not flags.recreate or (self.observed.is_kept(claim) and not flags.allow_data_loss)
 
     def _announce_adoptions(self) -> None:
-        """Say what is taken over by its id, or raise if another instance holds that."""
+        """Announce each resource that is adopted by id.
+
+        Raise if another instance already owns it.
+        """
         adoption = self._admission.adoption
         new = adoption.given.keys() - adoption.recorded.keys()
         for claim in self.claims:
             if not (isinstance(claim, ResourceClaim) and claim.resource in new):
                 continue
             if other := self.target.other_objects.get(claim.identity):
-                remedy = "First drop that one's instance with `stackwire forget`."
-                raise StackwireError(f"'{claim.id}' is this graph's {other} already", remedy)
+                remedy = (
+                    "First remove the instance that manages it from the state, with "
+                    "`stackwire forget`."
+                )
+                raise StackwireError(
+                    f"'{claim.id}' cannot be adopted: this graph already manages it as {other}",
+                    remedy,
+                )
             if not isinstance(self.job, UpdateJob):
                 self.channel.notify(f"{adoption.instance} takes over {claim.label}: '{claim.id}'.")
 
@@ -463,20 +368,24 @@ class PulumiProgram:
             observed.add_parts(whole, target)
 
     def _refuse_to_delete_by_mistake(self) -> None:
-        """Check for the last time, before Pulumi deletes every resource that the program has not
+        """Raise if Pulumi would delete an object that is still declared, or that the plan keeps.
+
+        This is the last check before Pulumi deletes every resource that the program has not
         declared.
         """
         observed = self.observed
         resources = {claim.key: claim.resource for claim in self.claims}
-        recorded = {resource_name(each["urn"]) for each in observed.checkpoint.objects()}
+        recorded = {resource_name(resource["urn"]) for resource in observed.checkpoint.objects()}
         undeclared = recorded.difference(resources.values())
         renamed = [
-            it for it in observed.claims if it.key in resources and it.resource in undeclared
+            claim for claim in observed.claims if claim.key in resources and claim.resource in undeclared
         ]
-        # Pulumi would replace an object that a move is about to make anew.
+        # Pulumi would also replace an object that a data move is about to recreate.
         renamed += (move.old for move in self.moves if move.old.resource in recorded)
         if renamed:
-            superseded = ResourcesRenamed("its objects have other resources now")
+            superseded = ResourcesRenamed(
+                "the program declares existing objects under new resource names"
+            )
             superseded.claims = renamed
             raise superseded
         if not isinstance(self.job, UpdateJob):
@@ -484,7 +393,8 @@ class PulumiProgram:
         settled_keys = self.claimed | self.job.permitted | self.job.retained | self.postponed
         for deletion in dropped_objects(self.target, observed, settled_keys):
             raise StackwireError(
-                f"it would now delete {deletion.object.label}, which its plan did not",
+                f"{self.target.intent.name} would delete {deletion.object.label}, which was not "
+                "in the plan",
                 "Run again.",
             )
 
@@ -496,7 +406,10 @@ class PulumiProgram:
         )
 
     def _with_postponed(self, holdings: Inventory) -> Inventory:
-        """Add the claims that it holds on to. Any other instance's claim counts as later."""
+        """Return the inventory plus the claims on objects whose deletion is postponed.
+
+        Those claims get serial 0, so that any other instance's claim on the same object wins.
+        """
         if not self.postponed:
             return holdings
         kept = [
@@ -505,3 +418,103 @@ class PulumiProgram:
             if claim.key in self.postponed
         ]
         return self.target.intent.holdings.model_copy(update={"claims": kept}) | holdings
+
+
+def _can_hand_over_waits(
+    job: ProgramJob, observed: ObservedState, claims: Collection[Claim]
+) -> bool:
+    """Whether the worker may exit, and leave the program's readiness waits to the engine.
+
+    Pulumi deletes old objects at the end of an update, and that must not happen before the new
+    objects are ready. So the update must delete nothing. The waits must also be declared safe to
+    run in the engine's process.
+    """
+    keys = {claim.key for claim in claims}
+    resources = {claim.resource for claim in claims}
+    deletes_nothing = observed.ours.keys() <= keys and observed.checkpoint.ids().keys() <= resources
+    program = unit_at(job.call.unit).program_location
+    return deletes_nothing and program.startswith("stackwire_units.")
+
+
+def _completion_json(
+    job: ProgramJob,
+    result: ProgramResult,
+    declared: Inventory,
+    holdings: Inventory,
+    moved: set[str],
+) -> str:
+    intent = job.target.intent
+    key = job.target.key
+    postponed = job.postponed if isinstance(job, UpdateJob) else ()
+    issued = {
+        leaf.name: Secret(leaf.read())
+        for leaf in leaves(result.outputs)
+        if isinstance(leaf, Credential)
+        and leaf.issuer == intent.id
+        and leaf.is_issued
+        and not intent.is_lookup
+    }
+    sensitive = {secret.reveal() for secret in result.sensitive}
+    spec, sealed_args = without_values(job.call.spec, sensitive, key)
+    earlier = job.target.checkpoint or Checkpoint()
+    leaked = leaks.values_in_the_clear(
+        earlier, maybe_sensitive_args(unit_at(job.call.unit)), sensitive
+    )
+    return Completion(
+        attempt=intent.attempt,
+        finished=datetime.now(UTC),
+        fingerprint=spec.fingerprint,
+        spec=spec,
+        sealed_args=sealed_args,
+        leaked=key.encrypt(json.dumps(sorted(leaked))) if leaked else "",
+        holdings=holdings,
+        postponed=sorted(postponed),
+        moved=sorted(moved.intersection(postponed)),
+        declared=declared if postponed else None,
+        issued=codec.encode(issued, key),
+        **{name: codec.encode(getattr(result, name), key) for name in LATE_FIELDS},
+        **{name: getattr(result, name) for name in _PLAIN_FIELDS},
+    ).model_dump_json()
+
+
+def _find_possible_moves(
+    claims: Collection[Claim], existing: Iterable[Claim], observed: ObservedState, target: Target
+) -> list[DataMove]:
+    """Return the data moves that are possible from the deployed objects to the claimed objects.
+
+    A move overwrites the new object. So that object must be absent, or hold only what an earlier
+    move has put there. `existing` lists the claimed objects that the instance takes over.
+    """
+    record = target.checkpoint and target.checkpoint.record()
+    if not (record and record.completion):
+        return []
+    deployed = target.deployed_keys()
+    in_use = deployed.difference(record.completion.postponed)
+    occupied = deployed.difference(record.completion.moved).union(claim.key for claim in existing)
+    claimed = {claim.key for claim in claims}
+    return [
+        DataMove(old, new)
+        for old in observed.claims
+        if old.key in in_use and old.holds_data and not observed.status(old.key).has_lost_data
+        for new in claims
+        if new.key == old.key or not (old.key in claimed or new.key in occupied)
+        if new.can_move_from(old)
+    ]
+
+
+def _delay_resources_until(intent_stored: pulumi.Output[None]) -> None:
+    """Make every resource wait until the run's intent record is stored.
+
+    Providers do not wait: they change no object, and a program may need them early.
+    """
+    stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
+
+    def hold_back(
+        args: pulumi.ResourceTransformationArgs,
+    ) -> pulumi.ResourceTransformationResult | None:
+        if isinstance(args.resource, pulumi.ProviderResource):
+            return None
+        options = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(depends_on=stored))
+        return pulumi.ResourceTransformationResult(args.props, options)
+
+    pulumi.runtime.register_stack_transformation(hold_back)

@@ -1,4 +1,4 @@
-"""One start of the Pulumi CLI, against a program that this process serves."""
+"""Runs the Pulumi CLI on a stack, in the real backend or in a temporary copy."""
 
 import os
 import re
@@ -21,12 +21,9 @@ from stackwire_engine.worker.protocol import Channel, Target
 from stackwire_engine.worker.pulumi_events import PulumiEvents
 from stackwire_engine.worker.pulumi_sdk import serve_program
 
-# MERGED stackwire_engine.worker.pulumi_run: One start of the Pulumi CLI, against a program that this process serves.
-
-
 _PROGRAM_FAILED = "the program failed"
-# Providers give only text. These are the words of the Kubernetes API and its client for 429, and
-# for 502 to 504.
+# Providers report errors only as text. These patterns match what the Kubernetes API and its client
+# say for HTTP 429, and for 502 to 504.
 _TRANSIENT_ERRORS = {
     Throttled: re.compile(r"too ?many ?requests", re.IGNORECASE),
     Busy: re.compile(
@@ -38,7 +35,7 @@ _NO_PLUGIN = re.compile(r"no resource plugin '?pulumi-resource-([\w-]+)")
 
 
 class CreationInterrupted(PulumiFailed):
-    """Creations have begun and not succeeded, so their objects may exist without a record."""
+    """Pulumi failed while creating resources, so objects may exist that the state lacks."""
 
     def __init__(self, cause: str, remedy: str = "", resources: Collection[str] = ()) -> None:
         super().__init__(cause, remedy)
@@ -57,6 +54,54 @@ def run_pulumi(
     )
 
 
+class CheckpointWriter:
+    """Writes checkpoints to an instance's stack in the real backend.
+
+    Each write starts the Pulumi CLI, so an unchanged checkpoint is not written.
+    """
+
+    def __init__(self, target: Target, channel: Channel) -> None:
+        self._target = target
+        self._channel = channel
+        self._stored = target.checkpoint
+
+    def __call__(self, checkpoint: Checkpoint) -> PulumiCli:
+        backend = self._target.backend
+        stack = self._target.stack
+        if self._stored is None:
+            backend.create(stack)
+        backend.keep_recovery_copy(stack)
+        if self._stored is not None and checkpoint != self._stored:
+            backend.write(stack, checkpoint, self._channel.notify)
+        self._stored = checkpoint
+        return backend.cli
+
+
+def scratch_copy(target: Target, checkpoint: Checkpoint) -> FolderBackend:
+    """Copy a stack to a temporary backend, so that reading does not lock or change the real one."""
+    scratch = FolderBackend(replace(target.backend.cli, url=Path("scratch").absolute().as_uri()))
+    if checkpoint.has_plaintext:
+        scratch.create(target.stack)
+        scratch.write(target.stack, checkpoint, lambda _: None)
+    else:
+        scratch.create(target.stack, checkpoint)
+    return scratch
+
+
+def refresh(cli: PulumiCli, stack: str, urns: Collection[str], channel: Channel) -> PulumiEvents:
+    """Run `pulumi refresh` on the resources with these URNs, or on all if `urns` is empty."""
+
+    async def nothing() -> None:
+        pass
+
+    args = ["refresh", "--yes", "--skip-preview", *(f"--target={urn}" for urn in urns)]
+    return run_pulumi(cli, stack, args, nothing, channel)
+
+
+def urns_of(resources: Collection[str], checkpoint: Checkpoint) -> list[str]:
+    return [resource["urn"] for resource in checkpoint.objects() if resource_name(resource["urn"]) in resources]
+
+
 def _run_once(
     cli: PulumiCli,
     stack: str,
@@ -70,7 +115,7 @@ def _run_once(
         try:
             await program()
         except BaseException as error:
-            # Its text may hold a secret, and the CLI would write that to its own log.
+            # The error's text may contain a secret, which the CLI would write to its own log.
             raised.append(error)
             raise pulumi.RunError(_PROGRAM_FAILED) from None
 
@@ -92,19 +137,20 @@ def _run_once(
         reader.join(1)
     if events.mismatched_imports:
         raise StackwireError(
-            "nothing has that id, or it differs from its args so that only a replacement would do",
-            "Check the id, and give it the args that it has.",
+            "the resource cannot be adopted: nothing has the given id, or the existing resource "
+            "differs from the args so much that it would have to be replaced",
+            "Check the id, and set the instance's args to match the existing resource.",
         )
     if not process.returncode:
         return events
     from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
     cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
-    in_doubt = [each for each in events.creating if not has_adapter(each)]
+    in_doubt = [resource for resource in events.creating if not has_adapter(resource)]
     if in_doubt:
         raise CreationInterrupted(cause or "stopped", resources=in_doubt)
     if missing := _NO_PLUGIN.search(f"{cause} {raised[0] if raised else ''}"):
         raise StackwireError(
-            f"its unit uses the provider {missing[1]}, and does not declare it",
+            f"the unit uses the provider {missing[1]}, but does not declare it",
             f'Give the unit `providers=[Provider.plugin("{missing[1]}@VERSION")]`.',
         )
     if raised and (
@@ -118,61 +164,8 @@ def _run_once(
 
 
 def _is_secondary_error(error: BaseException, from_pulumi: list[str]) -> bool:
-    """Whether the SDK has raised this only because the engine failed under it.
+    """Whether the SDK raised this error only because the Pulumi CLI had failed.
 
-    The engine's own words are better.
+    The CLI's own message is then more useful.
     """
     return type(error) in (Exception, pulumi.RunError) and bool(from_pulumi)
-
-
-# MERGED stackwire_engine.worker.stacks: Puts a checkpoint where Pulumi finds it: in the real backend, or in a scratch copy.
-
-
-class CheckpointWriter:
-    """Makes a checkpoint the one that the real backend has.
-
-    Each write starts the CLI, so none is made in vain.
-    """
-
-    def __init__(self, target: Target, channel: Channel) -> None:
-        self._target = target
-        self._channel = channel
-        self._stored = target.checkpoint
-
-    def __call__(self, checkpoint: Checkpoint) -> PulumiCli:
-        backend = self._target.backend
-        stack = self._target.stack
-        if self._stored is None:
-            backend.create(stack)
-        backend.keep_recovery_copy(stack)
-        if self._stored is not None and checkpoint != self._stored:
-            backend.write(stack, checkpoint, self._channel.notify)
-        self._stored = checkpoint
-        return backend.cli
-
-
-def scratch_copy(target: Target, checkpoint: Checkpoint) -> FolderBackend:
-    """Copy a stack to a scratch folder, so that reading commands neither lock nor write the real
-    backend.
-    """
-    scratch = FolderBackend(replace(target.backend.cli, url=Path("scratch").absolute().as_uri()))
-    if checkpoint.has_plaintext:
-        scratch.create(target.stack)
-        scratch.write(target.stack, checkpoint, lambda _: None)
-    else:
-        scratch.create(target.stack, checkpoint)
-    return scratch
-
-
-def refresh(cli: PulumiCli, stack: str, urns: Collection[str], channel: Channel) -> PulumiEvents:
-    """Have the providers read these objects into the stack's state. With none, read all."""
-
-    async def nothing() -> None:
-        pass
-
-    args = ["refresh", "--yes", "--skip-preview", *(f"--target={urn}" for urn in urns)]
-    return run_pulumi(cli, stack, args, nothing, channel)
-
-
-def urns_of(resources: Collection[str], checkpoint: Checkpoint) -> list[str]:
-    return [each["urn"] for each in checkpoint.objects() if resource_name(each["urn"]) in resources]

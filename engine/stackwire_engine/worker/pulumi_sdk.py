@@ -1,4 +1,8 @@
-"""Every use of the Pulumi SDK's private parts."""
+"""Resolves Pulumi outputs, and contains every use of the Pulumi SDK's private API.
+
+The public Automation API starts the CLI six times for one update. Serving the program directly
+starts it once.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,19 +20,14 @@ from pulumi.runtime.stack import wait_for_rpcs
 from stackwire import UNKNOWN, Secret
 from stackwire.values.tree import Tree, map_leaves, to_tree
 
-# MERGED stackwire_engine.worker.sdk_internals: Every use of the Pulumi SDK's private parts.
-# MERGED
-# MERGED The stock Automation API starts the CLI six times for one update. Serving the program ourselves
-# MERGED takes one.
-
-
 _MESSAGE_LIMIT = 400 * 1024 * 1024
 
 
 @contextmanager
 def serve_program(program: Callable[[], Awaitable[None]]) -> Iterator[str]:
-    """Serve a program, and yield the address for the CLI's `--client`: a socket in the private
-    working folder.
+    """Serve a Pulumi program over gRPC, and yield the address for the CLI's `--client` flag.
+
+    The address is a Unix socket in the worker's private working folder.
     """
     server = grpc.server(
         ThreadPoolExecutor(4), options=[("grpc.max_receive_message_length", _MESSAGE_LIMIT)]
@@ -44,19 +43,17 @@ def serve_program(program: Callable[[], Awaitable[None]]) -> Iterator[str]:
 
 
 async def wait_for_resources() -> None:
-    """Wait for every resource and every output so far, and raise the first failure among them."""
+    """Wait for all resources and outputs declared so far, and raise the first failure."""
     await wait_for_rpcs()
 
 
 def set_placeholder_stack() -> None:
-    """Give a program that runs without Pulumi a root resource, which is where transformations are
-    kept.
+    """Create a placeholder root resource for a program that runs without the Pulumi CLI.
+
+    The SDK stores stack transformations on the root resource.
     """
     configure(Settings(project="survey", stack="survey", dry_run=True))
     set_root_resource(ComponentResource("pulumi:pulumi:Stack", "survey"))
-
-
-# MERGED stackwire_engine.worker.late_values: Late values on their way into a program, and out of it.
 
 
 def as_pulumi_input(leaf: Any) -> Any:

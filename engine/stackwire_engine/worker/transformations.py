@@ -1,4 +1,7 @@
-"""Sees each resource that a program declares before Pulumi does, so that each gets a claim."""
+"""Pulumi stack transformations, which see each resource before Pulumi registers it.
+
+They give each resource a claim, import resources by id, and enforce the sandbox.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,28 +19,25 @@ from stackwire.contract.provider_adapter import ProviderAdapter, adapters_for
 from stackwire.values.tree import Tree
 from stackwire_engine.state.checkpoint import Checkpoint, Resource, is_default_provider, is_object
 
-# MERGED stackwire_engine.worker.admission: Sees each resource that a program declares before Pulumi does, so that each gets a claim.
-
-
 _Args = pulumi.ResourceTransformationArgs
 _Result = pulumi.ResourceTransformationResult | None
 
 
 @dataclass
 class AdoptionById:
-    """The ids that the user has given for resources that exist already."""
+    """The provider ids of existing resources that the user has passed with `--adopt`."""
 
     instance: str = ""
     ids: Mapping[str, str] = field(default_factory=dict)
-    """By the resource's name. An empty name means the only one that is in question."""
+    """The ids, by resource name. The empty name stands for the only resource that can be meant."""
     recorded: Mapping[str, str] = field(default_factory=dict)
-    """The ids in the state, by resource."""
+    """The provider ids that the state already has, by resource."""
     cut_off: tuple[str, ...] = ()
     given: dict[str, str] = field(default_factory=dict)
-    """The resources that have taken an id so far."""
+    """The ids that have been assigned so far, by resource."""
 
     def id_for(self, resource: str) -> str | None:
-        """Return the id to import the resource by. None if it is to be made, or is recorded."""
+        """Return the id to import the resource by, or None if it is new or already in the state."""
         is_in_question = not self.cut_off or resource in self.cut_off
         named = self.ids.get(resource.partition("::")[2])
         wanted = named or (self.ids.get("") if is_in_question else None)
@@ -46,37 +46,54 @@ class AdoptionById:
         return None if resource in self.recorded else wanted
 
     def validate(self) -> None:
-        """Raise unless each id has gone to one resource, which has no other."""
+        """Raise unless each id was assigned to exactly one resource, which has no other id."""
         names = [resource.partition("::")[2] for resource in self.given]
         if len(self.given) > len(self.ids):
-            remedy = f"Say which: `--adopt {self.instance}:{names[0]}=ID`."
-            raise StackwireError(f"the id could be that of {' or '.join(names)}", remedy)
+            remedy = f"Name the resource, as in `--adopt {self.instance}:{names[0]}=ID`."
+            raise StackwireError(
+                f"the id given with --adopt could belong to {' or '.join(names)}", remedy
+            )
         if len(self.given) < len(self.ids):
             unused = next(name for name in self.ids if name not in names)
-            cause = f"it has no resource{f' {unused!r}' * bool(unused)} that is adopted by an id"
-            raise StackwireError(cause, f"Check the name, or pass `--adopt {self.instance}` alone.")
+            cause = (
+                f"{self.instance} has no resource{f' {unused!r}' * bool(unused)} that is adopted "
+                "by an id"
+            )
+            raise StackwireError(
+                cause,
+                f"Check the resource's name, or pass `--adopt {self.instance}` without an id.",
+            )
         for resource, wanted in self.given.items():
             if (held := self.recorded.get(resource, wanted)) != wanted:
-                remedy = f"To let go of that, run `stackwire forget GRAPH {self.instance}` first."
-                raise StackwireError(f"it holds '{held}' already, and not '{wanted}'", remedy)
+                remedy = (
+                    f"To stop managing '{held}', run `stackwire forget GRAPH {self.instance}` "
+                    "first."
+                )
+                raise StackwireError(
+                    f"{self.instance} already manages '{held}', so it cannot adopt '{wanted}'",
+                    remedy,
+                )
 
 
 @dataclass
 class ResourceTracker:
-    """Watches one run of a program."""
+    """Sees each resource that one run of a program declares, so that each gets a claim."""
 
     stewards: Mapping[str, ProviderAdapter]
     result: ProgramResult
     adoption: AdoptionById = field(default_factory=AdoptionById)
     resources: dict[str, pulumi.CustomResource] = field(default_factory=dict)
-    """Those that go by id, unless the program claims them itself."""
+    """The resources that are tracked by provider id, because they have no more specific claim."""
 
     def begin(self, ctx: Context[Any]) -> None:
         pulumi.runtime.register_stack_transformation(partial(self._hand_to_steward, ctx))
         pulumi.runtime.register_stack_transformation(self._note)
 
     def claim_unclaimed(self, instance_id: str) -> None:
-        """Claim what the program has not. Nobody has said what that holds, so it may be data."""
+        """Give a default claim to each resource that the program has not claimed.
+
+        Nothing says what such a resource stores, so the default claim assumes that it holds data.
+        """
         claimed = {claim.resource for claim in self.result.claims.values()}
         for resource in self.resources:
             if resource not in claimed:
@@ -86,14 +103,14 @@ class ResourceTracker:
         self.identify({**self.adoption.recorded, **self.adoption.given})
 
     def identify(self, ids: Mapping[str, str]) -> None:
-        """Put into the claims the ids of these resources."""
+        """Write these provider ids, given by resource, into the resources' claims."""
         for key, claim in self.result.claims.items():
             if isinstance(claim, ResourceClaim) and claim.resource in ids:
                 self.result.claims[key] = claim.with_resource_id(ids[claim.resource])
 
     async def ids(self) -> dict[str, str]:
-        """Return the ids of the resources, once they have been made."""
-        return {name: await each.id.future() or "" for name, each in self.resources.items()}
+        """Wait until the tracked resources exist, and return their provider ids."""
+        return {name: await resource.id.future() or "" for name, resource in self.resources.items()}
 
     def _hand_to_steward(self, ctx: Context[Any], args: _Args) -> _Result:
         steward = self.stewards.get(provider_name_of(args.type_))
@@ -105,7 +122,7 @@ class ResourceTracker:
             return None
         resource = f"{args.type_}::{args.name}"
         claims = reversed(self.result.claims.values())
-        claim = next((each for each in claims if each.resource == resource), None)
+        claim = next((claim for claim in claims if claim.resource == resource), None)
         is_only_used = args.opts.id or args.opts.urn or args.opts.retain_on_delete
         is_looked_after = claim or is_only_used or provider_name_of(args.type_) in self.stewards
         if is_looked_after and not isinstance(claim, ResourceClaim):
@@ -117,18 +134,15 @@ class ResourceTracker:
         return pulumi.ResourceTransformationResult(args.props, options)
 
 
-# MERGED stackwire_engine.worker.reach: Where a program's resources may go: to what is wired to it, and in the sandbox nowhere else.
-
-
 class ProviderScope:
-    """Decides where the resources of a program with these inputs may go."""
+    """Directs a program's resources to the clusters in its inputs, and enforces the sandbox."""
 
     def __init__(self, inputs: Tree) -> None:
         self.stewards: dict[str, ProviderAdapter] = adapters_for(inputs)
 
     @property
     def pulumi_config(self) -> dict[str, str]:
-        """For the default providers, which serve the resources that name none."""
+        """The config of Pulumi's default providers, for resources that name no provider."""
         return {
             f"{provider}:{name}": value
             for provider, steward in self.stewards.items()
@@ -136,7 +150,10 @@ class ProviderScope:
         }
 
     def with_wired_defaults(self, checkpoint: Checkpoint) -> Checkpoint:
-        """Point each default provider that went by the environment, as in 0.1.0, at the wires."""
+        """Return the checkpoint with its default providers set to use the wired cluster.
+
+        Release 0.1.0 left default providers to read their settings from environment variables.
+        """
 
         def pointed(resource: Resource) -> Resource:
             steward = self.stewards.get(provider_name_of(resource["type"]))
@@ -153,7 +170,7 @@ class ProviderScope:
     def confine(
         self, credentials: Mapping[str, str], args: pulumi.ResourceTransformationArgs
     ) -> None:
-        """Refuse a resource that would reach beyond the sandbox."""
+        """Raise if the resource would be created outside the sandbox."""
         provider = provider_name_of(args.type_)
         if steward := self.stewards.get(provider):
             steward.confine(args, credentials)

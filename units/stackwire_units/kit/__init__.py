@@ -1,4 +1,4 @@
-"""The kit for units' programs. The names here are public; the modules below are not."""
+"""The toolkit for unit programs. The names exported here are public; its submodules are not."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Keys and certificates that are made once, and renewed in good time."""
+"""Generates private keys and X.509 certificates, and renews certificates before they expire."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from stackwire import Context, Secret
 
-# A clock elsewhere may be a little behind.
+# Allows for another machine's clock being a little behind.
 _BACKDATING = timedelta(minutes=5)
 _AUTHORITY_KEY_USAGE = x509.KeyUsage(
     digital_signature=True,
@@ -38,7 +38,7 @@ class KeyPair:
 
 @dataclass(frozen=True)
 class Subject:
-    """Whom a certificate is for."""
+    """The subject of a certificate: its common name, host names and groups."""
 
     common_name: str
     hosts: Sequence[str] = ()
@@ -49,10 +49,10 @@ class Subject:
 def private_key(
     ctx: Context[Any], name: str, *, lasting: bool = True, in_use: Callable[[], str] = str
 ) -> Secret:
-    """Return a P-256 key in PEM, which is made on the instance's first run.
+    """Return a P-256 private key in PEM, generated on the instance's first run and then reused.
 
-    Unless it is `lasting`, a rotation makes it anew. `in_use` returns the key of an object that is
-    taken over, if there is one.
+    `stackwire rotate` generates a new key unless `lasting` is set. `in_use` returns the existing
+    key of an adopted object, if there is one, and that key is kept.
     """
 
     def make() -> str:
@@ -68,7 +68,7 @@ def private_key(
 
 
 def public_key(key: Secret) -> str:
-    """Return the public half of such a key, in PEM."""
+    """Return the public key, in PEM, for a key from `private_key`."""
     form = serialization.Encoding.PEM, serialization.PublicFormat.SubjectPublicKeyInfo
     return _load_key(key).public_key().public_bytes(*form).decode()
 
@@ -82,20 +82,21 @@ def key_pair(
     *,
     in_use: Callable[[str], str] = lambda _: "",
 ) -> KeyPair:
-    """Return a generated key and its certificate, signed by `signer` or by itself.
+    """Return a generated key and its certificate, signed by `signer` or else self-signed.
 
-    The certificate is made anew if its subject or term changes, and in the last third of its life.
-    A rotation makes both anew, except an authority's. `in_use` returns the existing `key` or `crt`
-    of an object that is taken over, if there is one.
+    The certificate is reissued if `subject` or `days` changes, and in the last third of its
+    lifetime. `stackwire rotate` replaces both key and certificate, except for a certificate
+    authority. `in_use` is called with `key` or `crt`, and returns that value of an adopted object,
+    if there is one.
     """
     key = private_key(ctx, name, lasting=subject.is_authority, in_use=lambda: in_use("key"))
 
     def is_good(pem: str) -> bool:
         certificate = x509.load_pem_x509_certificate(pem.encode())
         names = [
-            each.value
-            for each in certificate.extensions
-            if isinstance(each.value, x509.SubjectAlternativeName)
+            extension.value
+            for extension in certificate.extensions
+            if isinstance(extension.value, x509.SubjectAlternativeName)
         ]
         term = certificate.not_valid_after_utc - certificate.not_valid_before_utc
         hosts = list(names[0]) if names else []
@@ -123,17 +124,20 @@ def key_pair(
 
 
 def certificate_expiry(pem: str) -> datetime:
-    """Return when a certificate ends."""
+    """Return when a certificate expires."""
     return x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
 
 
 def is_due_for_renewal(pem: str) -> bool:
-    """Whether a certificate is in the last third of its life, or past it."""
+    """Whether a certificate is in the last third of its lifetime, or has expired."""
     return datetime.now(UTC) >= _time_at_fraction(pem, 2 / 3)
 
 
 def schedule_renewal(ctx: Context[Any], pem: str) -> None:
-    """Have the instance run once its certificate is due, and `status` say so from half-way."""
+    """Make the instance rerun after two thirds of the certificate's lifetime.
+
+    `stackwire status` warns about the renewal after half of the lifetime.
+    """
     ctx.rerun_after(_time_at_fraction(pem, 2 / 3), warn_from=_time_at_fraction(pem, 1 / 2))
 
 

@@ -1,4 +1,4 @@
-"""Makes the settings that a lookup hands to a provider's resources. It needs no Pulumi."""
+"""Builds the provider settings that a lookup unit outputs. This module does not import Pulumi."""
 
 import json
 from collections.abc import Mapping
@@ -12,10 +12,11 @@ from stackwire.values.tree import leaves
 def provider_settings(
     ctx: Context[Any], provider: Provider, place: Mapping[str, Any], login: Mapping[str, Any]
 ) -> ProviderSettings:
-    """Return a provider's settings, for a lookup to output.
+    """Return a provider's settings, for a lookup unit to output.
 
-    `place` says where it works. `login` says as whom, and alone may hold secrets: it is read afresh
-    by every command, and a new one reruns nothing.
+    `place` has the settings that say where the provider works, such as a region. `login` has the
+    credentials, and only `login` may contain secrets. Every command reads the credentials again,
+    and changing them reruns no instance.
     """
     secrets = [leaf for leaf in leaves(dict(login)) if isinstance(leaf, Secret)]
     credential = ctx.credential(LOGIN, login_content(_as_strings(login, Secret.reveal), secrets))
@@ -23,7 +24,7 @@ def provider_settings(
 
 
 def _as_strings(settings: Mapping[str, Any], reveal: Any = None) -> dict[str, str]:
-    """Return settings as Pulumi passes them: all but texts as JSON."""
+    """Return settings in Pulumi's format: strings unchanged, and other values as JSON."""
 
     def as_text(value: Any) -> str:
         if isinstance(value, Secret) and reveal:

@@ -1,4 +1,4 @@
-"""Any provider's resources and functions, with no SDK."""
+"""Creates resources and calls functions of any Pulumi or Terraform provider, without its SDK."""
 
 import asyncio
 from base64 import b64encode
@@ -17,10 +17,11 @@ from stackwire_units.kit.k8s.manifests import refuse_inexact_numbers
 
 
 class ProviderResources:
-    """Makes an instance's resources with one provider, which its unit must declare.
+    """Creates an instance's resources with one provider, which the unit must declare.
 
-    Without `settings`, the provider goes by the environment. Types and fields are named as in
-    Pulumi's schema of the provider. A second one for the same provider needs a `name`.
+    Without `settings`, the provider reads its settings from environment variables. Types and fields
+    are named as in the provider's Pulumi schema. A second `ProviderResources` for the same provider
+    needs a `name`.
 
     For example:
 
@@ -38,9 +39,10 @@ class ProviderResources:
     ) -> None:
         if settings and settings.provider != provider.name:
             cause = (
-                f"it works with {provider.name}, and is wired the settings of {settings.provider}"
+                f"{ctx.id} uses the provider {provider.name}, but is wired to the settings of "
+                f"{settings.provider}"
             )
-            raise StackwireError(cause, "Wire others.")
+            raise StackwireError(cause, f"Wire settings for {provider.name}.")
         self._ctx = ctx
         self._is_bridged = bool(provider.address)
         self._settings = settings
@@ -58,13 +60,15 @@ class ProviderResources:
     def options(
         self, *, holds_data: bool = True, label: str = "", spelling: Mapping[str, str] | None = None
     ) -> pulumi.ResourceOptions:
-        """Return the options that give a resource, as of a typed SDK, this provider and a claim.
+        """Return options that give a resource this provider and a claim.
 
-        Plans call it `label`, and its fields by their `spelling`.
+        They also work with a typed SDK's resources. Plans show the resource as `label`. `spelling`
+        maps Pulumi's field names to the names that plans show.
         """
 
         def claim(args: pulumi.ResourceTransformationArgs) -> None:
-            # Its children inherit this, and those may have other providers or claims of their own.
+            # Child resources inherit this transformation, and may have other providers or their own
+            # claims.
             is_own = claim in (args.opts.transformations or ())
             if is_own and isinstance(args.resource, pulumi.CustomResource) and not args.opts.id:
                 plain = resource_claim(self._ctx.id, args.type_, args.name, holds_data=holds_data)
@@ -74,7 +78,8 @@ class ProviderResources:
         return pulumi.ResourceOptions(
             provider=self._provider,
             parent=self._ctx.parent,
-            # Such providers are written for that order, and seldom name two objects apart.
+            # Terraform providers expect deletion before replacement, and rarely give the new object
+            # a different name.
             delete_before_replace=self._is_bridged or None,
             transformations=[claim],
         )
@@ -88,14 +93,14 @@ class ProviderResources:
         outputs: Iterable[str] = (),
         options: pulumi.ResourceOptions | None = None,
     ) -> pulumi.CustomResource:
-        """Make a resource. Its `inputs` and `outputs` become attributes of the result."""
+        """Create a resource. Its `inputs` and `outputs` become attributes of the result."""
         properties = dict.fromkeys(outputs) | _as_inputs(inputs)
         return pulumi.CustomResource(
             resource_type, name, properties, options or self.options(), package_ref=self._package
         )
 
     def ask(self, function: str, inputs: Mapping[str, Any]) -> pulumi.Output[dict[str, Any]]:
-        """Return the answer of a function, which Terraform calls a data source."""
+        """Call a provider function, which Terraform calls a data source, and return its result."""
         options = pulumi.InvokeOptions(provider=self._provider)
         return pulumi.runtime.invoke_output(
             function, _as_inputs(inputs), options, package_ref=self._package
@@ -116,12 +121,12 @@ def _configuration(settings: ProviderSettings | None) -> dict[str, Any]:
 
 
 def as_input(leaf: Any) -> Any:
-    """Return a leaf as Pulumi takes it: a secret as one of its own."""
+    """Convert a `Secret` to a Pulumi secret. Any other value is returned unchanged."""
     return pulumi.Output.secret(leaf.reveal()) if isinstance(leaf, Secret) else leaf
 
 
 def as_sensitive(ctx: Context[Any], leaf: Any) -> Any:
-    """Return a leaf of a sensitive attribute, with a plain value as one of Pulumi's secrets."""
+    """Convert a literal value of a sensitive attribute to a Pulumi secret, and have it redacted."""
     if type(leaf) not in (str, int, float):
         return leaf
     ctx.mark_sensitive(leaf)
@@ -129,6 +134,6 @@ def as_sensitive(ctx: Context[Any], leaf: Any) -> Any:
 
 
 def _as_inputs(inputs: Mapping[str, Any]) -> dict[str, Any]:
-    refuse_inexact_numbers(dict(inputs), "it")
+    refuse_inexact_numbers(dict(inputs), "an input of the provider")
     refuse_stringified_outputs(leaves(dict(inputs)))
     return dict(map_leaves(dict(inputs), as_input))

@@ -1,4 +1,7 @@
-"""Runs shell scripts on this machine or in a pod. A script goes by stdin, and may hold secrets."""
+"""Runs shell scripts on this machine or in a pod.
+
+Scripts are sent on stdin, so they may contain secrets.
+"""
 
 import shlex
 import subprocess
@@ -13,10 +16,13 @@ from stackwire import Secret, StackwireError
 CHECKED_FUNCTION = """trap 'exit 1' USR1
 checked() { "$@" || kill -USR1 $$; }
 """
-"""Defines `checked`, whose failure in a pipeline fails the script. Not every sh has `pipefail`."""
-# `read` takes one line and no more, so the rest of stdin is the script's.
+"""Shell code that defines `checked`, which fails the script if a command in a pipeline fails.
+
+Not every sh has `pipefail`.
+"""
+# `read` consumes exactly one line, so the script can use the rest of stdin.
 _INTERPRETER = ["sh", "-ec", 'IFS= read -r script; eval "$(printf %b "$script")"']
-# kubectl exits with 0 if its connection is cut, so a script says itself that it has succeeded.
+# kubectl exits with 0 if its connection drops, so each script reports its own success.
 _SUCCESS = "the script has succeeded"
 _REPORT_SUCCESS = f"""trap '[ $? != 0 ] || printf "\\n{_SUCCESS}\\n" >&2' EXIT\n"""
 _LINES_QUOTED = 8
@@ -24,26 +30,33 @@ _LINES_QUOTED = 8
 
 @dataclass(frozen=True)
 class Shell:
-    """A place to run `sh` scripts. In a pipeline, put `checked` before all but the last part."""
+    """Runs `sh` scripts on this machine or in a pod.
+
+    In a script's pipelines, put `checked` before every command but the last, so that a failure is
+    noticed.
+    """
 
     progress: Callable[[str], None]
     prefix: Sequence[str] = ()
-    """The command that leads to the pod. Empty for this machine."""
+    """The command prefix that runs a command in the pod. Empty to run scripts on this machine."""
     preamble: str = ""
-    """Runs before each script."""
+    """Shell code that runs before each script."""
 
     @property
     def is_local(self) -> bool:
         return not self.prefix
 
     def run(self, activity: str, script: str) -> str:
-        """Run a script, and return its output. `activity` is shown, like `loading the dump`."""
+        """Run a script, and return its output.
+
+        `activity` is progress text, like `loading the dump`.
+        """
         with _Process(self, script) as process:
             _wait(activity, self.progress, process)
             return process.output()
 
     def pipe(self, activity: str, script: str, reader: "Shell", reading_script: str) -> None:
-        """Run a script, and stream its output to a script in another place."""
+        """Run a script, and pipe its output into `reading_script` in the shell `reader`."""
         with (
             _Process(reader, reading_script, keeps_stdin=True) as reading,
             _Process(self, script, reading.stdin) as writing,
@@ -53,7 +66,7 @@ class Shell:
 
 
 def export_statements(variables: Mapping[str, object]) -> str:
-    """Return the lines that give these variables to the rest of a script."""
+    """Return shell `export` statements for these variables, with the values quoted."""
     texts = {
         name: value.reveal() if isinstance(value, Secret) else str(value)
         for name, value in variables.items()
@@ -109,14 +122,14 @@ class _Process(ExitStack):
 
 def _wait(activity: str, progress: Callable[[str], None], *scripts: _Process) -> None:
     """Wait until all scripts have succeeded, or raise once a script has failed."""
-    while running := [each.process for each in scripts if each.process.poll() is None]:
-        if any(each.has_failed() for each in scripts):
+    while running := [script.process for script in scripts if script.process.poll() is None]:
+        if any(script.has_failed() for script in scripts):
             break
         progress(activity)
         with suppress(subprocess.TimeoutExpired):
             running[-1].wait(0.5)
-    if any(each.has_failed() for each in scripts):
-        said = [line for each in scripts for line in each.errors()[-_LINES_QUOTED:]]
+    if any(script.has_failed() for script in scripts):
+        said = [line for script in scripts for line in script.errors()[-_LINES_QUOTED:]]
         raise StackwireError(
             "\n  ".join([f"{activity} failed:", *(said or ["the connection broke"])])
         )

@@ -1,4 +1,4 @@
-"""Work that no provider does, placed in a Pulumi program."""
+"""Runs Python code as a step of a Pulumi update, for work that no provider does."""
 
 import asyncio
 from collections.abc import Callable
@@ -12,9 +12,10 @@ T = TypeVar("T")
 
 
 def performed(ctx: Context[Any], work: Callable[..., T], *values: Any) -> pulumi.Output[T]:
-    """Do some work in the run, once the program's claims are stored.
+    """Call `work` as a step of the Pulumi update, after the program's claims are stored.
 
-    It waits for the late `values`, and is given them. A preview skips it: its result is unknown.
+    The step waits for `values`, which may be Pulumi outputs, and passes them to `work`. A preview
+    skips the step, and the result is then unknown.
     """
 
     async def run(known: list[Any]) -> Any:
@@ -29,8 +30,12 @@ def performed(ctx: Context[Any], work: Callable[..., T], *values: Any) -> pulumi
 
 
 def require_engine(ctx: Context[Any]) -> None:
-    """Refuse to run outside a graph. It is for programs whose work only their claims can undo."""
+    """Raise if the program runs in plain Pulumi, without the Stackwire engine.
+
+    Use this in a program whose work can be undone only by its claims.
+    """
     if not (ctx.owner or ctx.is_offline):
         raise StackwireError(
-            f"{ctx.id}: plain Pulumi could not destroy what this unit makes", "Run it in a graph."
+            f"{ctx.id} cannot run in plain Pulumi, which could not destroy what the unit creates",
+            "Run the unit in a Stackwire graph.",
         )

@@ -1,1 +1,1 @@
-"""The kit's Kubernetes part: objects, their claims, the API, waits and Helm."""
+"""The toolkit for Kubernetes: objects, their claims, the API client, readiness waits and Helm."""

@@ -1,4 +1,8 @@
-"""A small Kubernetes client, over urllib3."""
+"""A small Kubernetes API client, built on urllib3. Units create their objects through Pulumi.
+
+No existing library fits. The official client, kr8s and lightkube all write a kubeconfig's private
+key to an unprotected temporary file, and lightkube also refuses v1 credential plug-ins.
+"""
 
 import json
 import os
@@ -20,133 +24,9 @@ from stackwire.contract.errors import Throttled
 from stackwire.kit.names import CLUSTER_WIDE_KINDS
 from stackwire_units.kit.k8s.kubeconfig import Kubeconfig, authenticate, load_kubeconfig
 
-# MERGED stackwire_units.kit.k8s.access.proxies: Chooses and uses a proxy by Go's rules, which kubectl and the provider follow.
-# MERGED
-# MERGED Python's own differ.
-
-
 _LOOPBACK = ("127.0.0.0/8", "::1")
-
-
-def proxy_from_environment(server: str) -> str | None:
-    """Return the proxy that the environment names for that URL."""
-    url = urlsplit(server)
-    host = url.hostname or ""
-    port = url.port or (443 if url.scheme == "https" else 80)
-    exemptions = [each.strip().lower() for each in _proxy_variable("no_proxy").split(",")]
-    if host == "localhost" or any(
-        _exempts(each, host, port) for each in (*_LOOPBACK, *exemptions) if each
-    ):
-        return None
-    return _proxy_variable(f"{url.scheme}_proxy") or None
-
-
-def _connection_pool(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
-    if not proxy:
-        return urllib3.PoolManager(**options)
-    try:
-        url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
-        address = url._replace(auth=None).url
-        if str(url.scheme).startswith("socks"):
-            from urllib3.contrib.socks import SOCKSProxyManager
-
-            user, _, password = (url.auth or "").partition(":")
-            by_name = address.replace("socks5:", "socks5h:")
-            return SOCKSProxyManager(
-                by_name, unquote(user) or None, unquote(password) or None, **options
-            )
-        login = urllib3.make_headers(
-            proxy_basic_auth=url.auth and unquote(url.auth), proxy_basic_auth_encoding="utf-8"
-        )
-        return urllib3.ProxyManager(address, proxy_headers=login, **options)
-    except ValueError:
-        # The address may hold a password, and so is not quoted.
-        remedy = "Write `proxy-url` or HTTPS_PROXY as http://HOST:PORT, https://… or socks5://…."
-        raise StackwireError("the proxy's address is not a URL that can be used", remedy) from None
-
-
-def _proxy_variable(name: str) -> str:
-    return os.environ.get(name.upper()) or os.environ.get(name, "")
-
-
-def _exempts(entry: str, host: str, port: int) -> bool:
-    """Whether an entry of NO_PROXY covers the host.
-
-    `corp` stands for that host and all below it; `.corp` and `*.corp` only for those below.
-    """
-    if entry == "*":
-        return True
-    with suppress(ValueError):
-        return ip_address(host) in ip_network(entry, strict=False)
-    name, colon, number = entry.rpartition(":")
-    if not (colon and number.isdigit()):
-        name = entry
-    elif int(number) != port:
-        return False
-    name = name.strip("[]").removeprefix("*")
-    return (
-        host.endswith(name) if name.startswith(".") else host == name or host.endswith(f".{name}")
-    )
-
-
-# MERGED stackwire_units.kit.k8s.access.refusals: What a cluster's refusals mean.
-
-
-class Forbidden(StackwireError):
-    """The user is known to the cluster, and may not do this."""
-
-
-class Conflict(Busy):
-    """The object exists already, or has changed since it was read."""
-
-
-class Rejected(StackwireError):
-    """The cluster holds the request to be invalid."""
-
-    causes: Sequence[dict[str, Any]] = ()
-    """Each with the `field` at fault, and a `message`."""
-
-
-def _is_from_api_server(response: urllib3.BaseHTTPResponse) -> bool:
-    """Whether Kubernetes itself has answered.
-
-    A 404 from a proxy in front of a cluster that is down must not be taken for 'the object is
-    gone'.
-    """
-    return "Audit-Id" in response.headers or b'"kind":"Status"' in response.data.replace(b" ", b"")
-
-
-def _error_message(body: bytes) -> str:
-    with suppress(ValueError, KeyError, TypeError):
-        return str(json.loads(body)["message"])
-    return body[:200].decode(errors="replace")
-
-
-def _error_for(server: str, response: urllib3.BaseHTTPResponse) -> StackwireError:
-    message = _error_message(response.data)
-    cause = f"the cluster at {server} answered {response.status}: {message}"
-    if response.status == 429:
-        return Throttled(cause, "Run again when it is less busy, or with a lower --parallel.")
-    if response.status == 409:
-        return Conflict(cause, "Run again.")
-    # An apply that does not fit the schema is reported as the server's own fault.
-    if response.status in (400, 422) or "failed to create typed patch object" in message:
-        rejected = Rejected(f"the cluster refuses it: {message}")
-        with suppress(ValueError, KeyError, TypeError):
-            rejected.causes = json.loads(response.data)["details"]["causes"]
-        return rejected
-    return StackwireError(cause)
-
-
-# MERGED stackwire_units.kit.k8s.access.api: A small Kubernetes client, over urllib3.
-# MERGED
-# MERGED No library takes its place. The official client, kr8s and lightkube all write a kubeconfig's private
-# MERGED key to a plain temporary file, and lightkube also refuses v1 credential plug-ins.
-
-
 Live = dict[str, Any]
-"""An object as the server has it."""
-
+"""A Kubernetes object as the API server returns it."""
 _RETRIES = urllib3.Retry(
     total=None,
     connect=2,
@@ -161,14 +41,47 @@ _RETRIES = urllib3.Retry(
     allowed_methods=None,
     raise_on_status=False,
 )
-# A create that may have got through is not sent twice.
+# A POST that may have reached the server is not sent again.
 _CREATE_RETRIES = _RETRIES.new(allowed_methods=("GET",))
 _STREAM_IDLE_SECONDS = 24 * 3600
 _DRY_RUN = {"dryRun": "All"}
+# A collection may be large and mostly unrelated, so the first few objects are read one by one.
+_MAX_SINGLE_READS = 2
+
+
+def proxy_from_environment(server: str) -> str | None:
+    """Return the proxy for a server URL from HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+
+    This follows Go's rules, as kubectl and the Pulumi provider do. Python's rules differ.
+    """
+    url = urlsplit(server)
+    host = url.hostname or ""
+    port = url.port or (443 if url.scheme == "https" else 80)
+    exemptions = [entry.strip().lower() for entry in _proxy_variable("no_proxy").split(",")]
+    if host == "localhost" or any(
+        _exempts(entry, host, port) for entry in (*_LOOPBACK, *exemptions) if entry
+    ):
+        return None
+    return _proxy_variable(f"{url.scheme}_proxy") or None
+
+
+class Forbidden(StackwireError):
+    """The cluster has authenticated the user, but denies the request (HTTP 403)."""
+
+
+class Conflict(Busy):
+    """The object already exists, or has changed since it was read (HTTP 409)."""
+
+
+class Rejected(StackwireError):
+    """The API server has rejected the request as invalid."""
+
+    causes: Sequence[dict[str, Any]] = ()
+    """The API server's reasons. Each has the invalid `field` and a `message`."""
 
 
 class Api:
-    """A cluster's REST API, by path. Objects that a unit owns are made through `Objects`."""
+    """A client for a cluster's REST API. To create objects that a unit owns, use `Objects`."""
 
     def __init__(self, config: Kubeconfig) -> None:
         self._config = config
@@ -176,7 +89,7 @@ class Api:
         self._connect()
 
     def get(self, path: str, **query: str) -> Live | None:
-        """Return an object or a listing, or None if there is no such thing."""
+        """Return the object or list at the path, or None if it does not exist."""
         return self._parsed(self._request("GET", path, query))
 
     def items(self, path: str, **query: str) -> list[Live]:
@@ -184,13 +97,13 @@ class Api:
         return (self.get(path, **query) or {}).get("items") or []
 
     def text(self, path: str, **query: str) -> str:
-        """Return an answer that is not JSON, such as a pod's log."""
+        """Return a response that is not JSON, such as a pod's log."""
         return (self._request("GET", path, query) or b"").decode(errors="replace")
 
     def changes(self, path: str, seconds: int, **query: str) -> Iterator[tuple[str, Live]]:
-        """Watch a collection for that long, and yield each change as it comes.
+        """Watch a collection for `seconds`, and yield each change as it arrives.
 
-        A change is `ADDED`, `MODIFIED`, `DELETED` or `ERROR`, with its object.
+        A change is a pair of `ADDED`, `MODIFIED`, `DELETED` or `ERROR`, and the object.
         """
         query |= {"watch": "true", "timeoutSeconds": str(seconds)}
         response = self._send("GET", path, query, streams_for=seconds)
@@ -201,29 +114,32 @@ class Api:
                 event = json.loads(line)
                 yield event["type"], event["object"]
         except urllib3.exceptions.HTTPError as error:
-            raise Busy(f"the watch of {path} broke off: {error}", "Run again.") from None
+            raise Busy(f"the watch of {path} was disconnected: {error}", "Run again.") from None
         finally:
             response.close()
 
     def stream(self, path: str, accept: str = "", **query: str) -> urllib3.BaseHTTPResponse | None:
-        """Return an answer that is read as it comes, and that another thread may shut down."""
+        """Return a streaming response, which another thread may shut down."""
         return self._send("GET", path, query, streams_for=_STREAM_IDLE_SECONDS, accept=accept)
 
     def ping(self, seconds: float) -> None:
-        """Raise unless the server answers within that time."""
+        """Raise unless the API server responds within `seconds`."""
         self._send("GET", "/version", {}, retries=urllib3.Retry(0), seconds=seconds)
 
     def delete(self, path: str, *, dependents_first: bool = False) -> None:
-        """Delete an object, if it is there. Its dependents follow, unless they are to go first."""
+        """Delete an object if it exists.
+
+        `dependents_first` selects foreground cascading deletion.
+        """
         policy = "Foreground" if dependents_first else "Background"
         self._request("DELETE", path, {"propagationPolicy": policy})
 
     def create(self, path: str, fields: Live) -> None:
-        """Add an object to a collection."""
+        """Create an object in the collection at the path."""
         self._request("POST", path, {}, ("json", fields), retries=_CREATE_RETRIES)
 
     def apply(self, path: str, fields: Live, manager: str) -> None:
-        """Apply fields on the server's side, and take them from any other manager."""
+        """Send a server-side apply, which takes conflicting fields from other field managers."""
         self._request(
             "PATCH", path, {"fieldManager": manager, "force": "true"}, ("apply-patch+yaml", fields)
         )
@@ -239,20 +155,20 @@ class Api:
         )
 
     def try_apply(self, path: str, fields: Live, manager: str) -> Live | None:
-        """Return what `apply` would make of the object, in a dry run."""
+        """Return the object that `apply` would produce, using a server-side dry run."""
         query = _DRY_RUN | {"fieldManager": manager, "force": "true"}
         return self._parsed(self._request("PATCH", path, query, ("apply-patch+yaml", fields)))
 
     def try_replace(self, path: str, fields: Live) -> Live | None:
-        """Return what replacing the object would make of it, in a dry run."""
+        """Return the object that a replacement (PUT) would produce, using a server-side dry run."""
         return self._parsed(self._request("PUT", path, _DRY_RUN, ("json", fields)))
 
     def try_create(self, path: str, fields: Live) -> None:
-        """Raise if `create` would, in a dry run."""
+        """Raise if `create` would fail, using a server-side dry run."""
         self._request("POST", path, _DRY_RUN, ("json", fields))
 
     def path(self, api_version: str, kind: str, namespace: str | None, name: str = "") -> str:
-        """Return an object's path, or without a name its collection's."""
+        """Return an object's API path, or its collection's path if `name` is empty."""
         resource = self.resource(api_version, kind)
         scope = f"/namespaces/{namespace}" if namespace and resource["namespaced"] else ""
         return (
@@ -262,20 +178,20 @@ class Api:
         )
 
     def resource(self, api_version: str, kind: str) -> Live:
-        """Return how the cluster serves a kind. Raises `Deferred` if it does not."""
+        """Return a kind's entry in API discovery. Raises `Deferred` if the kind is not served."""
         if kind not in self._kinds.get(api_version, {}) and kind not in self.kinds(api_version):
             raise Deferred(
                 f"the cluster does not serve {kind} in {api_version}",
-                "Install its CRD, with this version. If an instance does that, "
-                "wire this one to run after it.",
+                "Install the kind's CRD, with this version. If another instance installs the "
+                "CRD, wire that instance to this instance's `after` input.",
             )
         return self._kinds[api_version][kind]
 
     def kinds(self, api_version: str) -> dict[str, Live]:
-        """Return the resources that the cluster serves now in that version, by kind."""
+        """Fetch the API discovery entries of an API version, by kind."""
         listed = (self.get(_version_path(api_version)) or {}).get("resources", [])
         self._kinds[api_version] = {
-            each["kind"]: each for each in listed if "/" not in each["name"]
+            resource["kind"]: resource for resource in listed if "/" not in resource["name"]
         }
         return self._kinds[api_version]
 
@@ -344,7 +260,8 @@ class Api:
             cause = f"the cluster at {server} cannot be reached: {reason.__cause__ or reason}"
             remedy = (
                 "Check the network and the kubeconfig, then run again. "
-                "If it is gone for good, `stackwire forget` drops what ran on it."
+                "If the cluster is permanently gone, remove its instances from the state with "
+                "`stackwire forget`."
             )
             raise StackwireError(cause, remedy) from None
         if response.status == 401 and may_log_in_again and "exec" in self._config.user:
@@ -365,7 +282,7 @@ class Api:
                 f"the cluster at {server} does not accept the credentials of the context "
                 f"'{self._config.context}'"
             )
-            raise StackwireError(cause, "They may have expired: log in again.")
+            raise StackwireError(cause, "The credentials may have expired: log in again.")
         if response.status == 403:
             raise Forbidden(
                 _error_message(response.data),
@@ -375,13 +292,14 @@ class Api:
             raise _error_for(server, response)
         if response.status == 404 and not _is_from_api_server(response):
             raise StackwireError(
-                f"{server} answered 404, and not as Kubernetes does", "Check the server's address."
+                f"{server} answered 404, and the response is not from a Kubernetes API server",
+                "Check the server's address.",
             )
         return None if response.status == 404 else response
 
 
 class _EmptyApi(Api):
-    """In a preview, a cluster that the run is going to make. It holds nothing so far."""
+    """The API of a cluster that does not exist yet, as in a preview. It finds no objects."""
 
     def __init__(self) -> None:
         self._kinds = {}
@@ -394,26 +312,13 @@ class _EmptyApi(Api):
 
 
 def api_for(kubeconfig: Credential | str) -> Api:
-    """Return the API that a cluster's `kubeconfig` credential, or a kubeconfig's text, leads to.
+    """Return the API client for a cluster's `kubeconfig` credential, or for a kubeconfig's text.
 
-    Offline, and for a cluster that is yet to be made, it finds nothing.
+    Offline, or if the cluster does not exist yet, the client finds no objects.
     """
     if isinstance(kubeconfig, str):
         return _shared_api(kubeconfig)
     return _shared_api(kubeconfig.read()) if kubeconfig.is_issued else _EmptyApi()
-
-
-@lru_cache(maxsize=8)
-def _shared_api(kubeconfig: str) -> Api:
-    # One client for all of a program's objects: a credential plug-in can take a second.
-    return Api(load_kubeconfig(Secret(kubeconfig), None, Path()))
-
-
-def _version_path(api_version: str) -> str:
-    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
-
-
-# MERGED stackwire_units.kit.k8s.access.discovery: Which kinds a cluster serves, and in which versions.
 
 
 def group_of(api_version: str) -> str:
@@ -421,25 +326,26 @@ def group_of(api_version: str) -> str:
 
 
 def is_custom(api_version: str) -> bool:
-    """Whether its kinds come from CRDs.
+    """Whether the kinds of this API version come from CRDs, judging by the group's name.
 
-    The Gateway API is the one common exception to the rule of names.
+    The Gateway API is the only common CRD group that ends in `.k8s.io`.
     """
     group = group_of(api_version)
     return group == "gateway.networking.k8s.io" or ("." in group and not group.endswith(".k8s.io"))
 
 
 def served_version(api: Api, api_version: str, kind: str) -> str | None:
-    """Return that version if the cluster serves the kind in it, or else another of its group that
-    does.
+    """Return an API version in which the cluster serves the kind, or None if there is none.
+
+    `api_version` is tried first, and then the other versions of its group.
     """
 
     def candidates() -> Iterator[str]:
         yield api_version
         if group := group_of(api_version):
             yield from (
-                each["groupVersion"]
-                for each in (api.get(f"/apis/{group}") or {}).get("versions", ())
+                version["groupVersion"]
+                for version in (api.get(f"/apis/{group}") or {}).get("versions", ())
             )
 
     for candidate in candidates():
@@ -450,34 +356,17 @@ def served_version(api: Api, api_version: str, kind: str) -> str | None:
 
 
 def served_kinds(api: Api) -> Iterator[tuple[str, Live]]:
-    """Yield each resource after its API version, with a group's preferred version first."""
+    """Yield (API version, discovery entry) for every served kind, preferred versions first."""
     groups = (api.get("/apis") or {}).get("groups", ())
     for api_version in (
         "v1",
-        *(each["groupVersion"] for group in groups for each in group["versions"]),
+        *(version["groupVersion"] for group in groups for version in group["versions"]),
     ):
         try:
             yield from ((api_version, resource) for resource in api.kinds(api_version).values())
         except StackwireError:
             if not _is_aggregated(api, api_version):
                 raise
-
-
-def _is_aggregated(api: Api, api_version: str) -> bool:
-    """Whether a server of its own answers for it, as for metrics.
-
-    Those are often down, and store nothing here.
-    """
-    group, _, version = api_version.rpartition("/")
-    registration = api.get(f"/apis/apiregistration.k8s.io/v1/apiservices/{version}.{group}") or {}
-    return bool(registration.get("spec", {}).get("service"))
-
-
-# MERGED stackwire_units.kit.k8s.access.bulk_reads: Reads a whole collection once, in place of many of its objects.
-
-
-# A collection may be large and mostly other people's, so a few objects are read one by one.
-_MAX_SINGLE_READS = 2
 
 
 @dataclass
@@ -488,7 +377,10 @@ class _CachedCollection:
 
 
 def read_object(api: Api, path: str, name: str) -> Live | None:
-    """Return the object at the path. While a command only looks, the answer may be cached."""
+    """Return the object at the path. During a read-only command, the result may come from a cache.
+
+    After a few reads from one collection, the cache lists the whole collection in one request.
+    """
     if not (cache := READ_CACHE.get()):
         return api.get(path)
     collection_path = path.rpartition("/")[0]
@@ -498,12 +390,113 @@ def read_object(api: Api, path: str, name: str) -> Live | None:
         )
     with collection.lock:
         if name not in collection.objects and len(collection.objects) == _MAX_SINGLE_READS:
-            with suppress(Forbidden):  # A user may get objects and yet not list them.
+            with suppress(Forbidden):  # RBAC may allow `get` but not `list`.
                 collection.objects |= _list_by_name(api, collection_path)
                 collection.is_whole = True
         if name not in collection.objects and not collection.is_whole:
             collection.objects[name] = api.get(path)
         return collection.objects.get(name)
+
+
+def _connection_pool(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
+    if not proxy:
+        return urllib3.PoolManager(**options)
+    try:
+        url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+        address = url._replace(auth=None).url
+        if str(url.scheme).startswith("socks"):
+            from urllib3.contrib.socks import SOCKSProxyManager
+
+            user, _, password = (url.auth or "").partition(":")
+            by_name = address.replace("socks5:", "socks5h:")
+            return SOCKSProxyManager(
+                by_name, unquote(user) or None, unquote(password) or None, **options
+            )
+        login = urllib3.make_headers(
+            proxy_basic_auth=url.auth and unquote(url.auth), proxy_basic_auth_encoding="utf-8"
+        )
+        return urllib3.ProxyManager(address, proxy_headers=login, **options)
+    except ValueError:
+        # The address may contain a password, so the error does not quote it.
+        remedy = "Write `proxy-url` or HTTPS_PROXY as http://HOST:PORT, https://… or socks5://…."
+        raise StackwireError("the proxy's address is not a valid proxy URL", remedy) from None
+
+
+def _proxy_variable(name: str) -> str:
+    return os.environ.get(name.upper()) or os.environ.get(name, "")
+
+
+def _exempts(entry: str, host: str, port: int) -> bool:
+    """Whether an entry of NO_PROXY matches the host.
+
+    `corp` matches that host and its subdomains. `.corp` and `*.corp` match only the subdomains.
+    """
+    if entry == "*":
+        return True
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry, strict=False)
+    name, colon, number = entry.rpartition(":")
+    if not (colon and number.isdigit()):
+        name = entry
+    elif int(number) != port:
+        return False
+    name = name.strip("[]").removeprefix("*")
+    return (
+        host.endswith(name) if name.startswith(".") else host == name or host.endswith(f".{name}")
+    )
+
+
+def _is_from_api_server(response: urllib3.BaseHTTPResponse) -> bool:
+    """Whether the response comes from the Kubernetes API server, and not from a proxy.
+
+    A proxy in front of a cluster that is down may answer 404, which must not be read as "the object
+    is deleted".
+    """
+    return "Audit-Id" in response.headers or b'"kind":"Status"' in response.data.replace(b" ", b"")
+
+
+def _error_message(body: bytes) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(body)["message"])
+    return body[:200].decode(errors="replace")
+
+
+def _error_for(server: str, response: urllib3.BaseHTTPResponse) -> StackwireError:
+    message = _error_message(response.data)
+    cause = f"the cluster at {server} answered {response.status}: {message}"
+    if response.status == 429:
+        return Throttled(
+            cause, "Run again when the cluster is less busy, or with a lower --parallel."
+        )
+    if response.status == 409:
+        return Conflict(cause, "Run again.")
+    # The server reports an apply that violates the schema as an internal error.
+    if response.status in (400, 422) or "failed to create typed patch object" in message:
+        rejected = Rejected(f"the cluster refuses the object: {message}")
+        with suppress(ValueError, KeyError, TypeError):
+            rejected.causes = json.loads(response.data)["details"]["causes"]
+        return rejected
+    return StackwireError(cause)
+
+
+@lru_cache(maxsize=8)
+def _shared_api(kubeconfig: str) -> Api:
+    # All of a program's objects share one client, since a credential plug-in can take a second.
+    return Api(load_kubeconfig(Secret(kubeconfig), None, Path()))
+
+
+def _version_path(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+def _is_aggregated(api: Api, api_version: str) -> bool:
+    """Whether an aggregated API server, such as metrics-server, serves this API version.
+
+    Such servers are often down, and store no objects in the cluster.
+    """
+    group, _, version = api_version.rpartition("/")
+    registration = api.get(f"/apis/apiregistration.k8s.io/v1/apiservices/{version}.{group}") or {}
+    return bool(registration.get("spec", {}).get("service"))
 
 
 def _list_by_name(api: Api, path: str) -> dict[str, Live | None]:

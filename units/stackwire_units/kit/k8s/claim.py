@@ -1,4 +1,4 @@
-"""stackwire_units.kit.k8s.claim"""
+"""The claims through which the engine reads, pauses and deletes Kubernetes objects."""
 
 import json
 import time
@@ -33,13 +33,21 @@ from stackwire_units.kit.k8s.manifests import (
 )
 from stackwire_units.kit.k8s.waits import Watch, condition, controller_of, has_ended, rolled_out
 
-# MERGED stackwire_units.kit.k8s.pausing: Stops a workload's pods, and starts them again. An annotation says how to undo the stop.
-
-
 RESUME_ANNOTATION = "stackwire/resume-with"
-"""A merge patch for the workload's `spec`."""
+"""The annotation on a paused workload. Its value is the merge patch of `spec` that resumes it."""
 _PAUSE_MANAGER = "stackwire-pause"
 _STUCK_POD_SECONDS = 60
+_KINDS_WITHOUT_DEPENDENTS = (
+    "ConfigMap",
+    "Ingress",
+    "Namespace",
+    "NetworkPolicy",
+    "PersistentVolumeClaim",
+    "Secret",
+    "Service",
+    "ServiceAccount",
+)
+"""Kinds that are deleted without waiting for the garbage collector to delete their dependents."""
 
 
 def pause_workload(watch: Watch) -> None:
@@ -63,7 +71,10 @@ def pause_workload(watch: Watch) -> None:
 
 
 def resume_workload(watch: Watch, applied: dict[str, Any]) -> None:
-    """Start a stopped workload. A declared field gets its declared value, which may be new."""
+    """Resume a paused workload.
+
+    A field that is set in `applied` gets that value, which may be new.
+    """
     if stored := annotations_of(watch.read()).get(RESUME_ANNOTATION):
         undo = json.loads(stored)
         declared = applied.get("spec", {})
@@ -79,45 +90,8 @@ def await_workload(watch: Watch) -> None:
         rolled_out(watch, _STUCK_POD_SECONDS)
 
 
-def _pause_patches(live: Live) -> tuple[Live, Live]:
-    """Return the patch that stops the workload, and the patch that undoes the stop."""
-    spec = live["spec"]
-    if live["kind"] == "CronJob":
-        return {"suspend": True}, {"suspend": spec.get("suspend", False)}
-    if live["kind"] == "DaemonSet":
-        return _node_selector_patch("true"), _node_selector_patch(None)
-    return {"replicas": 0}, {"replicas": spec["replicas"]}
-
-
-def _node_selector_patch(value: str | None) -> Live:
-    return {"template": {"spec": {"nodeSelector": {"stackwire/paused": value}}}}
-
-
-def _running_pods(watch: Watch, live: Live) -> list[Live]:
-    """Return the workload's pods that still run. Another workload's pods may have the labels."""
-    metadata = live["metadata"]
-    return [
-        pod
-        for pod in watch.api.items(watch.api.path("v1", "Pod", metadata["namespace"]))
-        if controller_of(pod) == (live["kind"], metadata["name"]) and not has_ended(pod)
-    ]
-
-
-_KINDS_WITHOUT_DEPENDENTS = (
-    "ConfigMap",
-    "Ingress",
-    "Namespace",
-    "NetworkPolicy",
-    "PersistentVolumeClaim",
-    "Secret",
-    "Service",
-    "ServiceAccount",
-)
-"""These own nothing that is worth a wait for the cluster's garbage collector."""
-
-
 class LiveObjectClaim(Claim):
-    """A claim on one object in a cluster, whoever applies it."""
+    """The base class of claims on one Kubernetes object, whether Pulumi or Helm applies it."""
 
     kubeconfig: Credential
     api_version: str
@@ -136,7 +110,7 @@ class LiveObjectClaim(Claim):
 
     @property
     def is_job(self) -> bool:
-        """Whether the object is a Job. A finished Job that has been deleted is not made again."""
+        """Whether the object is a Job. A finished Job that has been deleted is not recreated."""
         return (self.api_version, self.kind) == ("batch/v1", "Job")
 
     def list_contents(self) -> Contents:
@@ -175,10 +149,7 @@ class LiveObjectClaim(Claim):
         return api_for(self.kubeconfig)
 
     def _path(self) -> str | None:
-        """Return the object's path in any version that the cluster still serves.
-
-        None if it does not know the kind.
-        """
+        """Return the object's API path in a served version, or None if the kind is not served."""
         api_version = served_version(self._api, self.api_version, self.kind)
         return api_version and self._api.path(api_version, self.kind, self.namespace, self.name)
 
@@ -193,16 +164,16 @@ class LiveObjectClaim(Claim):
 
 
 class ObjectClaim(LiveObjectClaim, type="k8s.object"):
-    """An object that an instance applies."""
+    """The claim on a Kubernetes object that an instance applies through Pulumi."""
 
     brings_its_kind: bool = False
-    """The same instance installs its CRD."""
+    """Whether the same instance also installs the object's CRD."""
     digest: str = ""
-    """Of the declared Job. With it, claims on two different Jobs differ."""
+    """For a Job, the digest of its declared spec, which distinguishes Jobs of the same name."""
     in_place_of: str = ""
-    """The digest of the declared Job, if another Job counts as its run."""
+    """The declared Job's digest, if a different Job was applied and counts as having run it."""
     secret_keys: list[str] | None = None
-    """A Secret's keys, which the state has only encrypted."""
+    """For a Secret, the names of its keys. Pulumi's state has them only in encrypted form."""
 
     def ownership(self, owner: str) -> Ownership:
         if live := self.look():
@@ -222,7 +193,8 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             return None
         if self.secret_keys is not None:
             return ({}, {}) if self._is_secret_as_applied(live, self.secret_keys) else None
-        # The server leaves some empty values out. Only the record tells those from removed ones.
+        # The server omits some empty values. Only the recorded object distinguishes those from
+        # values that someone has removed.
         is_unchanged = projected(live, self.applied) == projected(recorded, self.applied)
         return ({}, {}) if is_unchanged and is_subset(self.applied, live) else None
 
@@ -252,22 +224,25 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             super()._status_of(live),
             has_failed=_is_failed_job(live),
             is_outdated=live["apiVersion"] != self.api_version,
-            # Release 0.2.0 left no annotation.
+            # Objects deployed by release 0.2.0 have no lifecycle annotation.
             is_retained=lifecycle == RETAINED if lifecycle else self.is_kept,
             is_removable=not _may_set_deletion_policy(self.applied or {}),
         )
 
     def _is_secret_as_applied(self, live: Live, keys: list[str]) -> bool:
-        """Whoever changes a value becomes its manager, so no value has to be decrypted."""
-        others = (each for each in entries_of(live) if each["manager"] != FIELD_MANAGER)
-        edited = {name for each in others for name in each["fieldsV1"].get("f:data", ())}
+        """Whether a Secret is unchanged since it was applied, without decrypting its stored values.
+
+        Anyone who changes a value becomes its field manager, so `managedFields` shows the edits.
+        """
+        others = (entry for entry in entries_of(live) if entry["manager"] != FIELD_MANAGER)
+        edited = {name for entry in others for name in entry["fieldsV1"].get("f:data", ())}
         has_values = all(key in live.get("data", ()) and f"f:{key}" not in edited for key in keys)
         return has_values and is_subset(_without_secrets(self.applied), live)
 
     def _shield_hand_edits(self, live: Live) -> None:
-        """Rename the managers called `kubectl…`.
+        """Rename the object's `kubectl-*` field managers, so that manual edits survive an apply.
 
-        The provider would delete what they have added, a `kubectl label` included.
+        The Pulumi provider would delete the fields of those managers, even a `kubectl label`.
         """
         operations = []
         for index, entry in enumerate(live["metadata"].get("managedFields", [])):
@@ -283,6 +258,30 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
             self._api.edit(str(self._path()), operations)
 
 
+def _pause_patches(live: Live) -> tuple[Live, Live]:
+    """Return the patch that stops the workload, and the patch that undoes the stop."""
+    spec = live["spec"]
+    if live["kind"] == "CronJob":
+        return {"suspend": True}, {"suspend": spec.get("suspend", False)}
+    if live["kind"] == "DaemonSet":
+        return _node_selector_patch("true"), _node_selector_patch(None)
+    return {"replicas": 0}, {"replicas": spec["replicas"]}
+
+
+def _node_selector_patch(value: str | None) -> Live:
+    return {"template": {"spec": {"nodeSelector": {"stackwire/paused": value}}}}
+
+
+def _running_pods(watch: Watch, live: Live) -> list[Live]:
+    """Return the workload's running pods, by owner reference, since labels may be shared."""
+    metadata = live["metadata"]
+    return [
+        pod
+        for pod in watch.api.items(watch.api.path("v1", "Pod", metadata["namespace"]))
+        if controller_of(pod) == (live["kind"], metadata["name"]) and not has_ended(pod)
+    ]
+
+
 def _without_secrets(tree: Any) -> Any:
     if not isinstance(tree, dict):
         return tree
@@ -292,7 +291,10 @@ def _without_secrets(tree: Any) -> Any:
 
 
 def _may_set_deletion_policy(applied: Live) -> bool:
-    """Whether the provider may be told how to delete the object. A secret part could say so."""
+    """Whether the applied manifest may set Pulumi's `deletionPropagationPolicy` annotation.
+
+    Encrypted metadata cannot be read, and so counts as setting the annotation.
+    """
     metadata = applied.get("metadata", {})
     annotations = metadata.get("annotations", {}) if isinstance(metadata, dict) else None
     return (

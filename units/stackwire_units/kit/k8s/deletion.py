@@ -1,4 +1,8 @@
-"""What the cluster deletes along with an object: a namespace's objects, a CRD's objects, an"""
+"""Finds what a cluster deletes along with an object, and what blocks an object's deletion.
+
+A deletion also removes a namespace's objects, a CRD's custom resources, an operator's volumes, or
+the databases on a volume.
+"""
 
 import re
 import subprocess
@@ -37,30 +41,35 @@ from stackwire_units.kit.k8s.manifests import (
 from stackwire_units.kit.k8s.pod_access import PortForward
 from stackwire_units.kit.k8s.waits import condition, has_ended
 
-# MERGED stackwire_units.kit.k8s.holders: What keeps an object that is being deleted from going.
+_STORAGE_KINDS = (("v1", "PersistentVolumeClaim"), ("apps/v1", "StatefulSet"))
+_BOOKKEEPING_KINDS = ("Event", "Endpoints", "PodMetrics")
+_IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
+_SERVER_ENTRY_POINTS = "stackwire.servers"
 
 
 def deletion_blockers(api: Api, live: Live) -> str | None:
-    """Say what holds an object that is being deleted. None for any other."""
+    """Describe what blocks a terminating object's deletion. None if it is not terminating."""
     if "deletionTimestamp" not in live["metadata"]:
         return None
     holders = [f"the pod {pod['metadata']['name']}" for pod in pods_mounting(api, live)]
     if live["kind"] == "Namespace":
         conditions = live.get("status", {}).get("conditions", ())
         holders = [
-            f"its content ({each['message']})" for each in conditions if each["status"] == "True"
+            f"the namespace's contents ({status['message']})"
+            for status in conditions
+            if status["status"] == "True"
         ]
     holders = holders or [
         f"the finalizer {name}" for name in live["metadata"].get("finalizers", ())
     ]
-    return ", ".join(holders) or "the cluster, which is at work on it"
+    return ", ".join(holders) or "the cluster's own clean-up"
 
 
 def stop_pods_mounting(api: Api, live: Live, owner: str) -> None:
-    """Stop that owner's pods which mount a claim that is being deleted.
+    """Delete the `owner`'s pods that mount a terminating PersistentVolumeClaim.
 
-    Their controllers make new pods at once. Those cannot be scheduled, and so hold nothing, until
-    the claim is back.
+    Their controllers create new pods at once. Those cannot be scheduled until the
+    PersistentVolumeClaim exists again, so they do not block its deletion.
     """
     if "deletionTimestamp" not in live["metadata"]:
         return
@@ -74,34 +83,27 @@ def stop_pods_mounting(api: Api, live: Live, owner: str) -> None:
 def require_unused(
     api: Api, volume: Live, progress: Callable[[str], None], ignored_prefix: str = ""
 ) -> None:
-    """Wait for a volume's terminating pods, and raise if a pod runs.
+    """Raise if a running pod mounts the volume, and wait for terminating pods that mount it.
 
-    A pod whose name starts with `ignored_prefix` does not count.
+    Pods whose names start with `ignored_prefix` are ignored.
     """
     while True:
         pods = (pod["metadata"] for pod in pods_mounting(api, volume) if not has_ended(pod))
         users = [
-            each
-            for each in pods
-            if not (ignored_prefix and each["name"].startswith(ignored_prefix))
+            pod
+            for pod in pods
+            if not (ignored_prefix and pod["name"].startswith(ignored_prefix))
         ]
         if not users:
             return
-        if running := [each["name"] for each in users if "deletionTimestamp" not in each]:
+        if running := [user["name"] for user in users if "deletionTimestamp" not in user]:
             raise StackwireError(
-                f"the pod {running[0]} uses the volume {volume['metadata']['name']}, "
-                "and its workload is not wired to the volume",
+                f"the pod {running[0]} uses the volume {volume['metadata']['name']}, and "
+                "Stackwire cannot stop the pod because its workload is not wired to the volume",
                 "Stop that pod, and try again.",
             )
         progress(f"waiting for the pod {users[0]['name']} to end")
         time.sleep(0.2)
-
-
-def _own_bare_pods(api: Api, live: Live) -> list[Live]:
-    """Return the pods that mount a volume, and that its graph has made with no controller."""
-    owner = effective_owner(api, live)
-    pods = (pod for pod in pods_mounting(api, live) if owner and owner_of(pod) == owner)
-    return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
 
 
 def pods_mounting(api: Api, live: Live) -> list[Live]:
@@ -113,7 +115,7 @@ def pods_mounting(api: Api, live: Live) -> list[Live]:
             volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ())
         )
         return "nodeName" in pod["spec"] and any(
-            each.get("claimName") == live["metadata"]["name"] for each in claims
+            source.get("claimName") == live["metadata"]["name"] for source in claims
         )
 
     try:
@@ -122,31 +124,6 @@ def pods_mounting(api: Api, live: Live) -> list[Live]:
         )
     except Forbidden:
         return []
-
-
-def _is_controlled_for(api: Api, live: Live, owner: str) -> bool:
-    for reference in live["metadata"].get("ownerReferences", ()):
-        path = api.path(
-            reference["apiVersion"],
-            reference["kind"],
-            live["metadata"].get("namespace"),
-            reference["name"],
-        )
-        if reference.get("controller") and (controller := api.get(path)):
-            return effective_owner(api, controller) == owner or _is_controlled_for(
-                api, controller, owner
-            )
-    return False
-
-
-# MERGED stackwire_units.kit.k8s.contents: What the cluster deletes along with an object: a namespace's objects, a CRD's objects, an
-# MERGED operator's volumes, and the databases on a volume.
-
-
-_STORAGE_KINDS = (("v1", "PersistentVolumeClaim"), ("apps/v1", "StatefulSet"))
-_BOOKKEEPING_KINDS = ("Event", "Endpoints", "PodMetrics")
-_IN_EVERY_NAMESPACE = (("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt"))
-_SERVER_ENTRY_POINTS = "stackwire.servers"
 
 
 @dataclass(frozen=True)
@@ -183,13 +160,13 @@ class ServerPod:
                 raise StackwireError(f"the pod {self.name} cannot run {command[0]}") from None
 
     def forward(self, port: int) -> PortForward:
-        """Forward a port of this machine's loopback to the pod."""
+        """Forward a local port to a port of the pod."""
         return PortForward("kubectl", self.kubeconfig, self.namespace, f"pod/{self.name}", port)
 
 
 @dataclass(frozen=True)
 class ContentsReader:
-    """Reads what the objects of one cluster contain."""
+    """Lists what is deleted along with an object, such as the objects in a namespace."""
 
     kubeconfig: Credential
     cluster_id: str
@@ -208,9 +185,9 @@ class ContentsReader:
             label = f"Unlisted objects in {label_of(container)}"
             return Contents((Content(key=label, label=label, holds_data=True),), is_complete=False)
         listed = (
-            self._content(each, [container, *found]) for each in found if _is_shown_in_plan(each)
+            self._content(dependent, [container, *found]) for dependent in found if _is_shown_in_plan(dependent)
         )
-        return Contents(tuple({each.key: each for each in listed}.values()))
+        return Contents(tuple({content.key: content for content in listed}.values()))
 
     @property
     def _api(self) -> Api:
@@ -223,13 +200,13 @@ class ContentsReader:
         lifecycle = annotations.get(LIFECYCLE_ANNOTATION, "")
         if owner_of(live) and is_data(live):
             lifecycle = lifecycle or UNKNOWN_LIFECYCLE
-        creators = (each for each in [live, *siblings] if each is live or _has_created(each, live))
+        creators = (candidate for candidate in [live, *siblings] if candidate is live or _has_created(candidate, live))
         is_volume = live["kind"] == "PersistentVolumeClaim"
         return Content(
             key=key_of(self.cluster_id, live),
             label=label_of(live),
             owner=next(
-                filter(None, (records.effective_owner(self._api, each) for each in creators)), ""
+                filter(None, (records.effective_owner(self._api, creator) for creator in creators)), ""
             ),
             holds_data=is_data(live),
             is_protected="protect" in lifecycle,
@@ -239,7 +216,7 @@ class ContentsReader:
 
     def _release(self, namespace: str, name: str) -> Content:
         revisions = records.revisions_of(self._api, namespace, name)
-        lifecycle = (annotations_of(each.secret).get(LIFECYCLE_ANNOTATION) for each in revisions)
+        lifecycle = (annotations_of(revision.secret).get(LIFECYCLE_ANNOTATION) for revision in revisions)
         return Content(
             key=release_key(self.cluster_id, namespace, name),
             label=f"Release {namespace}/{name}",
@@ -248,7 +225,10 @@ class ContentsReader:
         )
 
     def _databases(self, volume: Live) -> tuple[Content, ...] | None:
-        """Ask the server that runs on the volume. Return None if no server answers."""
+        """List the databases or buckets on a volume, by asking the server pod that mounts it.
+
+        Returns None if no server responds.
+        """
         namespace = volume["metadata"]["namespace"]
         name = volume["metadata"]["name"]
         server_id = f"{self.cluster_id}/{namespace}/{name}"
@@ -262,20 +242,42 @@ class ContentsReader:
         return None
 
 
+def _own_bare_pods(api: Api, live: Live) -> list[Live]:
+    """Return the pods that mount a volume, have no controller, and have the volume's owner."""
+    owner = effective_owner(api, live)
+    pods = (pod for pod in pods_mounting(api, live) if owner and owner_of(pod) == owner)
+    return [pod | {"apiVersion": "v1", "kind": "Pod"} for pod in pods]
+
+
+def _is_controlled_for(api: Api, live: Live, owner: str) -> bool:
+    for reference in live["metadata"].get("ownerReferences", ()):
+        path = api.path(
+            reference["apiVersion"],
+            reference["kind"],
+            live["metadata"].get("namespace"),
+            reference["name"],
+        )
+        if reference.get("controller") and (controller := api.get(path)):
+            return effective_owner(api, controller) == owner or _is_controlled_for(
+                api, controller, owner
+            )
+    return False
+
+
 def _dependents(api: Api, container: Live) -> Iterator[Live]:
     metadata = container["metadata"]
     if container["kind"] == "Namespace":
         yield from _objects_in(api, metadata["name"])
     elif container["kind"] == "CustomResourceDefinition":
         spec = container["spec"]
-        for version in [each["name"] for each in spec["versions"] if each["served"]][:1]:
+        for version in [entry["name"] for entry in spec["versions"] if entry["served"]][:1]:
             api_version = f"{spec['group']}/{version}"
             yield from api.items(f"/apis/{api_version}/{spec['names']['plural']}")
     elif container["kind"] == "StatefulSet" or is_custom(container["apiVersion"]):
         with suppress(Forbidden):
             for api_version, kind in _STORAGE_KINDS:
                 objects = _list_objects(api, api_version, kind, metadata.get("namespace"))
-                yield from (each for each in objects if _owns(container, each))
+                yield from (storage for storage in objects if _owns(container, storage))
 
 
 def _objects_in(api: Api, namespace: str) -> Iterator[Live]:
@@ -295,16 +297,19 @@ def _objects_in(api: Api, namespace: str) -> Iterator[Live]:
 
 def _list_objects(api: Api, api_version: str, kind: str, namespace: str | None) -> list[Live]:
     return [
-        each | {"apiVersion": api_version, "kind": kind}
-        for each in api.items(api.path(api_version, kind, namespace))
+        item | {"apiVersion": api_version, "kind": kind}
+        for item in api.items(api.path(api_version, kind, namespace))
     ]
 
 
 def _is_shown_in_plan(live: Live) -> bool:
-    """Whether a plan lists the object. Objects that controllers derive are left out."""
+    """Whether a plan shows the object among a container's contents.
+
+    Objects that a controller has created are left out, except volumes.
+    """
     metadata = live["metadata"]
     references = metadata.get("ownerReferences", ())
-    is_derived = any(each.get("controller") or is_custom(live["apiVersion"]) for each in references)
+    is_derived = any(reference.get("controller") or is_custom(live["apiVersion"]) for reference in references)
     return live["kind"] in VOLUME_KINDS or not (
         is_derived
         or "deletionTimestamp" in metadata
@@ -314,17 +319,17 @@ def _is_shown_in_plan(live: Live) -> bool:
 
 def _owns(owner: Live, live: Live) -> bool:
     references = live["metadata"].get("ownerReferences", ())
-    return any(each["uid"] == owner["metadata"]["uid"] for each in references)
+    return any(reference["uid"] == owner["metadata"]["uid"] for reference in references)
 
 
 def _has_created(creator: Live, live: Live) -> bool:
-    """Whether a controller has made the volume claim for that object."""
+    """Whether `live` is a PersistentVolumeClaim that a controller has created for `creator`."""
     if live["kind"] != "PersistentVolumeClaim":
         return False
     templates = (
         creator["spec"].get("volumeClaimTemplates") if creator["kind"] == "StatefulSet" else ()
     )
     names = (
-        f"{each['metadata']['name']}-{creator['metadata']['name']}" for each in templates or ()
+        f"{template['metadata']['name']}-{creator['metadata']['name']}" for template in templates or ()
     )
     return _owns(creator, live) or re.sub(r"-\d+$", "", live["metadata"]["name"]) in names

@@ -1,9 +1,8 @@
-"""Asks the API server how an object can become what is declared, and clears the way before the
-provider applies it.
+"""Asks the API server how an object can be updated, and prepares the object for Pulumi's apply.
 
-No list of kinds says what may change in place. The server is given three dry runs, and the first
-that it accepts tells: the change as it is; the change without the fields that nobody has declared;
-the object made anew.
+There is no list of which fields are immutable. Instead the server gets up to three dry runs, and
+the first that it accepts decides: a plain apply, a replacement without the undeclared fields, and
+the creation of a new object.
 """
 
 import re
@@ -36,7 +35,7 @@ _NEW_KIND_TIMEOUT_SECONDS = 20
 class UpdateMethod(Enum):
     IN_PLACE = auto()
     AFTER_CLEARING_FIELDS = auto()
-    """Fields that the server completed, or that an earlier manager set, must go with the change."""
+    """The update must also remove fields that the server defaulted or an earlier manager set."""
     RECREATE = auto()
 
 
@@ -55,29 +54,29 @@ class DryRun:
     applied_before: Manifest | None
 
     def predict(self) -> DryRunResult:
-        """Say how the object can change, and change nothing.
+        """Predict how the object can be updated, without changing anything.
 
-        Raises `Rejected` if the manifest is valid in no way.
+        Raises `Rejected` if the manifest is invalid both as an update and as a new object.
         """
         live = self.api.get(self._path)
         if live and self._in_served_versions(live) != managed_fields.entries_of(live):
             return DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
         verdict = self._verdict(live)
-        # A replacement passes its dry run by dropping them, and the real apply would not.
+        # The dry run of a replacement drops unknown fields, but the real apply would reject them.
         self._refuse_unknown_fields(verdict.refusal)
         return verdict
 
     def wait_for_kind(self) -> None:
-        """Wait for the server to serve the kind, which it does a moment after the CRD is made."""
+        """Wait until the API server serves the object's kind, shortly after its CRD is created."""
         deadline = time.monotonic() + _NEW_KIND_TIMEOUT_SECONDS
         api_version, kind, _, _ = identity(self.manifest)
         while kind not in self.api.kinds(api_version) and time.monotonic() < deadline:
             time.sleep(0.2)
 
     def prepare_apply(self) -> None:
-        """Take over the fields that the apply must remove.
+        """Become the field manager of the fields that the coming apply must remove.
 
-        An invalid manifest fails before anything is replaced.
+        An invalid manifest raises here, before Pulumi replaces anything.
         """
         for _ in range(_CONFLICT_ATTEMPTS):
             with suppress(Conflict):
@@ -93,7 +92,10 @@ class DryRun:
         return self.api.path(*identity(self.manifest))
 
     def _check_fields(self) -> None:
-        """Raise if a new object has a field that its kind lacks. The provider reports the rest."""
+        """Raise if a new object has a field that its kind lacks.
+
+        The provider reports other errors.
+        """
         try:
             self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
         except Rejected as refusal:
@@ -104,12 +106,12 @@ class DryRun:
     def _refuse_unknown_fields(self, refusal: str) -> None:
         if fields := re.findall(r"\.(\S+): field not declared in schema", refusal):
             cause = f"{label_of(self.manifest)} has no field {', '.join(fields)}"
-            raise Rejected(cause, "Check its spelling and its place, or remove it.")
+            raise Rejected(cause, "Check the field's spelling and nesting, or remove the field.")
 
     def _clear(self, live: Live) -> None:
         if "deletionTimestamp" in live["metadata"]:
             raise StackwireError(
-                f"{label_of(live)} is being deleted", "Run again once it has gone."
+                f"{label_of(live)} is being deleted", "Run again once the deletion has finished."
             )
         if (entries := self._in_served_versions(live)) != managed_fields.entries_of(live):
             live = self._with_metadata(live, {"managedFields": entries})
@@ -119,7 +121,8 @@ class DryRun:
             changes["managedFields"] = managed_fields.with_fields_taken_over(
                 paths, live, FIELD_MANAGER
             )
-        # The provider would store them in the state, with whatever secrets the object once had.
+        # Annotations with a copy of the object may contain old secrets, which the provider would
+        # store in the state.
         copies = [
             name for name, text in annotations_of(live).items() if is_manifest_copy(name, text)
         ]
@@ -131,14 +134,17 @@ class DryRun:
             self._with_metadata(live, changes)
 
     def _with_metadata(self, live: Live, changes: Manifest) -> Live:
-        """Patch the object's metadata. Raises `Conflict` if it has changed since it was read."""
+        """Patch the object's metadata.
+
+        Raises `Conflict` if the object has changed since it was read.
+        """
         metadata = changes | {"resourceVersion": live["metadata"]["resourceVersion"]}
         return self.api.merge(self._path, {"metadata": metadata}, FIELD_MANAGER) or live
 
     def _in_served_versions(self, live: Live) -> list[Live]:
-        """Return its managers' entries in served versions.
+        """Return the object's `managedFields`, with unserved API versions replaced.
 
-        The server refuses every apply while one names a version that the CRD has dropped.
+        The server rejects every apply while an entry names a version that the CRD has dropped.
         """
 
         def served(api_version: str) -> str:
@@ -148,17 +154,17 @@ class DryRun:
             return api_version if is_served else live["apiVersion"]
 
         return [
-            each | {"apiVersion": served(each["apiVersion"])}
-            for each in managed_fields.entries_of(live)
+            entry | {"apiVersion": served(entry["apiVersion"])}
+            for entry in managed_fields.entries_of(live)
         ]
 
     def _is_adoption(self, live: Live) -> bool:
         return annotations_of(live).get(OWNER_ANNOTATION) != self.owner
 
     def _dropped(self, live: Live) -> Iterator[FieldPath]:
-        """Yield what is no longer declared, and would stay because someone else manages it."""
+        """Yield the dropped fields that an apply would keep, since others also manage them."""
         if self._is_adoption(live):
-            # As the plan has shown it: a declared list loses its other items.
+            # As the plan shows, a declared list loses its undeclared items.
             found = managed_fields.extra_fields(live, self.manifest, live)
             paths = [
                 path for path in found if path[-1].startswith("k:") and path[0] != "f:metadata"
@@ -184,9 +190,9 @@ class DryRun:
         try:
             self.api.try_apply(self._path, self.manifest, FIELD_MANAGER)
         except Forbidden:
-            pass  # The provider meets the same refusal, if it is still there by then.
+            pass  # The provider reports this error, if it still occurs during the apply.
         except Rejected as refusal:
-            # From an object of a built-in kind, the provider would drop them without a word.
+            # For a built-in kind, the provider would silently drop unknown fields.
             if not is_custom(self.manifest["apiVersion"]):
                 self._refuse_unknown_fields(refusal.cause)
             if live and (cleared := self._replaced(live)):
@@ -197,11 +203,16 @@ class DryRun:
                 )
             if live and self._could_be_made():
                 return DryRunResult(UpdateMethod.RECREATE, refusal.cause)
-            raise Rejected(f"{label_of(self.manifest)}: {refusal.cause}", "Correct that.") from None
+            raise Rejected(
+                f"{label_of(self.manifest)}: {refusal.cause}", "Correct the manifest or the args."
+            ) from None
         return DryRunResult(UpdateMethod.IN_PLACE)
 
     def _replaced(self, live: Live) -> Live | None:
-        """Return the object with nothing but what is declared, if it may become that in place."""
+        """Dry-run replacing the object by the manifest.
+
+        Return the result, or None if that is refused.
+        """
         current = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
         try:
             return self.api.try_replace(self._path, merged(self.manifest, current))
@@ -213,19 +224,19 @@ class DryRun:
         try:
             self.api.try_create(self.api.path(api_version, kind, namespace), self.manifest)
         except Rejected as refusal:
-            # The old object still has its addresses and ports.
+            # The old object still occupies its IP addresses and ports.
             return bool(refusal.causes) and all(
-                "already allocated" in each["message"] for each in refusal.causes
+                "already allocated" in cause["message"] for cause in refusal.causes
             )
         except (Conflict, Forbidden):
-            pass  # It has got past validation, as far as its name or its quota.
+            pass  # The manifest is valid: only the name or a quota is in conflict.
         return True
 
 
 def _blocking_fields(live: Live, cleared: Live, refusal: Rejected) -> Iterator[FieldPath]:
-    """Yield each undeclared field that the server objects to.
+    """Yield the undeclared fields that make the server reject an apply.
 
-    Where it objects to a declared one, those beside that.
+    If the server's error names a declared field, the undeclared siblings of that field are yielded.
     """
     undeclared = [
         path

@@ -1,4 +1,4 @@
-"""What an object's live fields say about its health."""
+"""Reports the health of Kubernetes objects and their pods, from watches that all instances share."""
 
 import json
 import socket
@@ -27,21 +27,24 @@ from stackwire_units.kit.k8s.waits import (
     is_ready,
 )
 
-# MERGED stackwire_units.kit.k8s.health: The health of objects in a cluster, from watches that all instances share.
-
-
-# MERGED stackwire_units.kit.k8s.health.verdicts: What an object's live fields say about its health.
-
-
 LONG_RUNNING_KINDS = ("Deployment", "StatefulSet", "DaemonSet")
 KINDS_WITH_PODS = (*LONG_RUNNING_KINDS, "Job", "CronJob")
 _CLIENT_SIDE_MANAGERS = ("helm", "kubectl-client-side-apply", "kubectl-create")
+_Listener = Callable[[], None]
+_PING_INTERVAL_SECONDS = 2
+_PING_TIMEOUT_SECONDS = 3
+_RETRY_SECONDS = 2
+# These objects are large or secret, and their health depends only on whether they exist.
+_METADATA_ONLY_KINDS = ("Secret", "ConfigMap", "CustomResourceDefinition")
+_ACCEPT_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+_READY_POD_TIMEOUT_SECONDS = 30
+_MAX_EVENTS = 6
 
 
 def health_of(kind: str, name: str, live: Live | None, pods: list[Live]) -> Health:
     label = f"{kind} {name}"
     if live is None:
-        # A Job's TTL may have removed it.
+        # A finished Job may have been deleted by its TTL.
         return Health("well") if kind == "Job" else Health("gone", cause=f"{label} is gone")
     if "deletionTimestamp" in live["metadata"]:
         return Health("gone", cause=f"{label} is being deleted")
@@ -59,99 +62,20 @@ def health_of(kind: str, name: str, live: Live | None, pods: list[Live]) -> Heal
         return Health("unwell", cause=f"{label} has lost its volume")
     ready = condition(live, "Ready")
     if ready.get("status") == "False" and ready.get("reason") != "PodCompleted":
-        why = ready.get("message") or ready.get("reason") or "it says no more"
+        why = ready.get("message") or ready.get("reason") or "no reason is given"
         return Health("unwell", "not ready", f"{label} is not ready: {why}")
     return Health("well")
 
 
-def _pod_state(pod: Live) -> str:
-    """Return the word that `kubectl get pods` has for it."""
-    if "deletionTimestamp" in pod["metadata"]:
-        return "Terminating"
-    waiting = (each.get("state", {}).get("waiting", {}) for each in container_statuses(pod))
-    reason = next((each["reason"] for each in waiting if "reason" in each), None)
-    return str(reason or pod.get("status", {}).get("phase", "Pending"))
-
-
-def _workload_health(kind: str, live: Live, pods: list[Live]) -> Health:
-    is_on_nodes = kind == "DaemonSet"
-    status = live.get("status", {})
-    wanted = status.get("desiredNumberScheduled", 0) if is_on_nodes else live["spec"]["replicas"]
-    alive = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
-    ready = sum(map(is_ready, alive))
-    summary = f"{ready}/{wanted}"
-    if not (wanted or is_on_nodes or _has_declared_replicas(live)):
-        return Health("unwell", summary, "scaled to zero by hand")
-    if trouble := _first_problem(alive):
-        return Health("unwell", summary, trouble)
-    if ready < wanted:
-        refusal = condition(live, "ReplicaFailure").get("message")
-        return Health("unwell", summary, refusal or f"{wanted - ready} of {wanted} not ready")
-    if condition(live, "Progressing").get("status") == "False":
-        return Health("unwell", summary, "its rollout is stuck")
-    return Health("well", f"{summary} rolling" if ready < len(alive) else summary)
-
-
-def _has_declared_replicas(live: Live) -> bool:
-    """Whether the number of pods is what a manifest says, and not what someone has scaled it to."""
-    return any(
-        "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
-        and (entry["operation"] == "Apply" or entry["manager"] in _CLIENT_SIDE_MANAGERS)
-        and not entry["manager"].startswith("by-")
-        for entry in live["metadata"].get("managedFields", ())
-    )
-
-
-def _job_health(live: Live, pods: list[Live]) -> Health:
-    if condition(live, "Complete").get("status") == "True":
-        return Health("well", "done")
-    if (failed := condition(live, "Failed")).get("status") == "True":
-        return Health("unwell", "failed", _first_problem(pods) or failed.get("message", ""))
-    if trouble := _first_problem(pods):
-        return Health("unwell", "stuck", trouble)
-    return Health("well", "suspended" if live["spec"].get("suspend") else "running")
-
-
-def _cron_job_health(live: Live, pods: list[Live]) -> Health:
-    status = live.get("status", {})
-    if status.get("active"):
-        pending = [pod for pod in pods if pod.get("status", {}).get("phase") == "Pending"]
-        trouble = _first_problem(pending)
-        return Health("unwell", "stuck", trouble) if trouble else Health("well", "running")
-    if status.get("lastScheduleTime", "") > status.get("lastSuccessfulTime", ""):
-        return Health("unwell", "failed", f"its run at {status['lastScheduleTime']} failed")
-    return Health("well", "suspended" if live["spec"].get("suspend") else "scheduled")
-
-
-def _first_problem(pods: list[Live]) -> str:
-    for pod in pods:
-        scheduled = condition(pod, "PodScheduled")
-        if scheduled.get("reason") == "Unschedulable":
-            return f"cannot be scheduled: {scheduled.get('message')}"
-        if trouble := container_problem(pod):
-            return trouble.cause
-    return ""
-
-
-# MERGED stackwire_units.kit.k8s.health.informer: Keeps a copy of one kind of object in one namespace, by a watch.
-
-
-_Listener = Callable[[], None]
-
-_PING_INTERVAL_SECONDS = 2
-_PING_TIMEOUT_SECONDS = 3
-_RETRY_SECONDS = 2
-# Their content is large or secret, and only that they exist matters.
-_METADATA_ONLY_KINDS = ("Secret", "ConfigMap", "CustomResourceDefinition")
-_ACCEPT_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
-
-
 class _ClusterPinger:
-    """Whether a cluster answers. A watch alone cannot tell a quiet cluster from a lost one."""
+    """Pings a cluster in the background, and notifies listeners when its reachability changes.
+
+    A watch alone cannot distinguish an idle cluster from an unreachable cluster.
+    """
 
     def __init__(self, lookout: Lookout[Any], api: Api) -> None:
         self.fault: str | None = ""
-        """None while it answers, and empty before the first try."""
+        """Why the last ping failed. None while the cluster responds, and empty before any ping."""
         self.listeners: list[_Listener] = []
         Thread(target=self._beat, args=[lookout, api], daemon=True).start()
 
@@ -174,7 +98,10 @@ class _ClusterPinger:
 
 
 class _Informer:
-    """The objects of a collection, grouped by their subjects, such as pods by their workloads."""
+    """A local copy of a Kubernetes collection, kept current by a watch.
+
+    `subject_of` groups the objects, for example pods by their workload.
+    """
 
     def __init__(
         self,
@@ -184,7 +111,7 @@ class _Informer:
         subject_of: Callable[[Live], Hashable],
     ) -> None:
         self.fault: str | None = ""
-        """None while the copy is current, and empty before the first one."""
+        """Why the copy is stale. None while it is current, and empty before the first listing."""
         self._api = api
         self._collection = collection
         self._subject_of = subject_of
@@ -206,12 +133,12 @@ class _Informer:
         collection: tuple[str, str, str | None],
         subject_of: Callable[[Live], Hashable],
     ) -> "_Informer":
-        """Return the one for that API version, kind and namespace."""
+        """Return the shared informer for a collection: an API version, kind and namespace."""
         key = api, collection, subject_of
         return shared_by_lookouts(lookout, key, lambda: cls(lookout, api, collection, subject_of))
 
     def about(self, subject: Hashable, listener: _Listener) -> list[Live]:
-        """Return a subject's objects, and from now on call the listener when they change."""
+        """Return the objects in the group `subject`, and subscribe to their changes."""
         with self._lock:
             self._listeners[subject].add(listener)
             return list(self._objects.get(subject, {}).values())
@@ -221,11 +148,11 @@ class _Informer:
             try:
                 self._list_and_watch()
             except Deferred:
-                self._replace([])  # Its CRD is gone, and so are they.
+                self._replace([])  # The CRD is deleted, and so are its objects.
             except StackwireError as error:
                 self._fail(error.cause)
             except (urllib3.exceptions.HTTPError, OSError, ValueError):
-                continue  # If it has not only broken off, the next listing says why.
+                continue  # If the failure persists, the next listing reports the cause.
             else:
                 continue
             self._stopping.wait(_RETRY_SECONDS)
@@ -258,8 +185,8 @@ class _Informer:
     def _replace(self, objects: list[Live]) -> None:
         with self._lock:
             self._objects.clear()
-            for each in objects:
-                self._objects[self._subject_of(each)][each["metadata"]["name"]] = each
+            for live in objects:
+                self._objects[self._subject_of(live)][live["metadata"]["name"]] = live
             self.fault = None
         self._tell_all()
 
@@ -282,7 +209,7 @@ class _Informer:
 
     def _tell_all(self) -> None:
         with self._lock:
-            listeners = {each for group in self._listeners.values() for each in group}
+            listeners = {listener for group in self._listeners.values() for listener in group}
         for listener in listeners:
             listener()
 
@@ -293,32 +220,22 @@ class _Informer:
 
     def _break_off(self) -> None:
         if response := self._response:
-            with suppress(OSError, ValueError, RuntimeError):  # It has just ended by itself.
+            with suppress(OSError, ValueError, RuntimeError):  # The stream has already ended.
                 response.shutdown()
 
 
-# MERGED stackwire_units.kit.k8s.health.forwarding: Connects to a port of a workload or a service, on whichever of its pods is ready just then.
-
-
-_READY_POD_TIMEOUT_SECONDS = 30
-
-
-def _ports_of(kind: str, live: Live) -> dict[str, int]:
-    """Return an object's TCP ports by name. A port without one goes by its number."""
-    if kind == "Service" and live["spec"].get("selector"):
-        return _tcp_ports_by_name(live["spec"].get("ports", []), "port")
-    return _container_ports(live["spec"]["template"]) if kind in LONG_RUNNING_KINDS else {}
-
-
 class _PortForwarder:
-    """Keeps one kubectl for each pod and port that is in use."""
+    """Connects to a port of a workload or Service, through whichever of its pods is ready.
+
+    One `kubectl port-forward` process is kept for each object and port in use.
+    """
 
     def __init__(self, lookout: Lookout[Any], kubeconfig: Credential) -> None:
         self._watchtower = watchtower_of(lookout)
         self._kubeconfig = kubeconfig
         self._lock = Lock()
         self._open: dict[tuple[str, int], tuple[str, PortForward]] = {}
-        """By the object's uid and its port: the pod's uid, and the way to it."""
+        """The pod's uid and the open port forward, by the object's uid and port."""
         self._watchtower.cleanup.callback(self._close)
 
     @classmethod
@@ -345,7 +262,7 @@ class _PortForwarder:
         return PortForward(kubectl, self._kubeconfig, metadata["namespace"], target, port)
 
     def _ready_pods(self, kind: str, live: Live) -> dict[str, Live]:
-        """Return them by uid. While one is being replaced, wait for the next."""
+        """Return the object's ready pods by uid. If none is ready, wait for one until a timeout."""
         selector = live["spec"]["selector"]
         labels = selector if kind == "Service" else selector.get("matchLabels", {})
         query = ",".join(f"{key}={value}" for key, value in labels.items())
@@ -365,31 +282,8 @@ class _PortForwarder:
             forward.close()
 
 
-def _target_port(kind: str, live: Live, port: int, pod: Live) -> int:
-    """Return the pod's port that a service's leads to."""
-    mappings = live["spec"].get("ports", ()) if kind == "Service" else ()
-    target = next((each.get("targetPort", port) for each in mappings if each["port"] == port), port)
-    return int(target) if isinstance(target, int) else _container_ports(pod).get(target, port)
-
-
-def _container_ports(pod: Live) -> dict[str, int]:
-    ports = [port for each in pod["spec"]["containers"] for port in each.get("ports", ())]
-    return _tcp_ports_by_name(ports, "containerPort")
-
-
-def _tcp_ports_by_name(ports: list[Live], field: str) -> dict[str, int]:
-    over_tcp = (each for each in ports if each.get("protocol", "TCP") == "TCP")
-    return {each.get("name") or str(each[field]): each[field] for each in over_tcp}
-
-
-# MERGED stackwire_units.kit.k8s.health.watching: Reports the health of one object, with its pods and their events.
-
-
-_MAX_EVENTS = 6
-
-
 def watch_cluster(lookout: Lookout[Any], cluster: Cluster) -> None:
-    """Begin to report whether a cluster answers."""
+    """Start reporting whether the cluster's API server is reachable."""
     pulse = _ClusterPinger.of(lookout, api_for(cluster.kubeconfig))
 
     def report() -> None:
@@ -412,10 +306,10 @@ def watch_object(
     *,
     verdict: Callable[[str, str, Live | None, list[Live]], Health] | None = None,
 ) -> None:
-    """Begin to report the health of an object: that it exists, and its pods or its readiness.
+    """Start reporting an object's health: whether it exists, and whether it or its pods are ready.
 
-    A `verdict` of your own is given the kind, the name, the live object and its pods. It is also
-    asked once a minute, so it may depend on the time.
+    `verdict` replaces the default health check. It receives the kind, the name, the live object and
+    its pods. It is also called once a minute, so its result may depend on the time.
     """
     collection = api_version, kind, namespace
     watcher = _ObjectWatcher(lookout, kubeconfig, collection, name, verdict or health_of)
@@ -446,7 +340,7 @@ class _ObjectWatcher:
         if self._kind in KINDS_WITH_PODS:
             self._pods = _Informer.of(lookout, api, ("v1", "Pod", namespace), controller_of)
             self._events = _Informer.of(lookout, api, ("v1", "Event", namespace), _involved_object)
-        # To ask is to listen, and it must hear when the informers are ready.
+        # Reading from an informer also subscribes to it, so the first listing triggers a report.
         self._objects.about(name, self.report)
         self._own_pods()
 
@@ -459,8 +353,8 @@ class _ObjectWatcher:
             self.report()
 
     def _health(self) -> Health:
-        faults = [each.fault for each in (self._objects, self._pods) if each]
-        if any(each is not None for each in faults):
+        faults = [informer.fault for informer in (self._objects, self._pods) if informer]
+        if any(error is not None for error in faults):
             return Health("unknown", cause=next(filter(None, faults), ""))
 
         live = next(iter(self._objects.about(self._name, self.report)), None)
@@ -484,23 +378,23 @@ class _ObjectWatcher:
         if not self._events:
             return ()
         subjects = [(self._kind, self._name), *(("Pod", _name_of(pod)) for pod in pods)]
-        events = [each for subject in subjects for each in self._events.about(subject, self.report)]
-        events.sort(key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "")
-        lines = (f"{each.get('reason')}: {each.get('message', '').strip()}" for each in events)
+        events = [event for subject in subjects for event in self._events.about(subject, self.report)]
+        events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
+        lines = (f"{event.get('reason')}: {event.get('message', '').strip()}" for event in events)
         return tuple(dict.fromkeys(lines))[-_MAX_EVENTS:]
 
     def _member(self, pod: Live) -> Member:
         containers = container_statuses(pod)
         path = f"/api/v1/namespaces/{self._collection[2]}/pods/{_name_of(pod)}"
-        started = [each for each in containers if each.get("containerID")]
+        started = [container for container in containers if container.get("containerID")]
         return Member(
             name=_name_of(pod),
             state=_pod_state(pod),
             is_ready=is_ready(pod),
-            restarts=sum(each.get("restartCount", 0) for each in containers),
-            run=" ".join(each["containerID"] for each in started),
+            restarts=sum(container.get("restartCount", 0) for container in containers),
+            run=" ".join(container["containerID"] for container in started),
             delete=partial(self._api.delete, path),
-            follow_log=partial(_follow_log, self._api, path, [each["name"] for each in started]),
+            follow_log=partial(_follow_log, self._api, path, [container["name"] for container in started]),
         )
 
     def _restart(self) -> None:
@@ -508,6 +402,99 @@ class _ObjectWatcher:
         template = {"metadata": {"annotations": {"kubectl.kubernetes.io/restartedAt": now}}}
         path = self._api.path(*self._collection, self._name)
         self._api.merge(path, {"spec": {"template": template}}, "stackwire-restart")
+
+
+def _pod_state(pod: Live) -> str:
+    """Return the pod's status as `kubectl get pods` shows it, such as `Running`."""
+    if "deletionTimestamp" in pod["metadata"]:
+        return "Terminating"
+    waiting = (container.get("state", {}).get("waiting", {}) for container in container_statuses(pod))
+    reason = next((state["reason"] for state in waiting if "reason" in state), None)
+    return str(reason or pod.get("status", {}).get("phase", "Pending"))
+
+
+def _workload_health(kind: str, live: Live, pods: list[Live]) -> Health:
+    is_on_nodes = kind == "DaemonSet"
+    status = live.get("status", {})
+    wanted = status.get("desiredNumberScheduled", 0) if is_on_nodes else live["spec"]["replicas"]
+    alive = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
+    ready = sum(map(is_ready, alive))
+    summary = f"{ready}/{wanted}"
+    if not (wanted or is_on_nodes or _has_declared_replicas(live)):
+        return Health("unwell", summary, "scaled to zero by hand")
+    if trouble := _first_problem(alive):
+        return Health("unwell", summary, trouble)
+    if ready < wanted:
+        refusal = condition(live, "ReplicaFailure").get("message")
+        return Health("unwell", summary, refusal or f"{wanted - ready} of {wanted} not ready")
+    if condition(live, "Progressing").get("status") == "False":
+        return Health("unwell", summary, "the rollout is stuck")
+    return Health("well", f"{summary} rolling" if ready < len(alive) else summary)
+
+
+def _has_declared_replicas(live: Live) -> bool:
+    """Whether the workload's replica count comes from a manifest, and not from manual scaling."""
+    return any(
+        "f:replicas" in entry.get("fieldsV1", {}).get("f:spec", {})
+        and (entry["operation"] == "Apply" or entry["manager"] in _CLIENT_SIDE_MANAGERS)
+        and not entry["manager"].startswith("by-")
+        for entry in live["metadata"].get("managedFields", ())
+    )
+
+
+def _job_health(live: Live, pods: list[Live]) -> Health:
+    if condition(live, "Complete").get("status") == "True":
+        return Health("well", "done")
+    if (failed := condition(live, "Failed")).get("status") == "True":
+        return Health("unwell", "failed", _first_problem(pods) or failed.get("message", ""))
+    if trouble := _first_problem(pods):
+        return Health("unwell", "stuck", trouble)
+    return Health("well", "suspended" if live["spec"].get("suspend") else "running")
+
+
+def _cron_job_health(live: Live, pods: list[Live]) -> Health:
+    status = live.get("status", {})
+    if status.get("active"):
+        pending = [pod for pod in pods if pod.get("status", {}).get("phase") == "Pending"]
+        trouble = _first_problem(pending)
+        return Health("unwell", "stuck", trouble) if trouble else Health("well", "running")
+    if status.get("lastScheduleTime", "") > status.get("lastSuccessfulTime", ""):
+        return Health("unwell", "failed", f"the run at {status['lastScheduleTime']} failed")
+    return Health("well", "suspended" if live["spec"].get("suspend") else "scheduled")
+
+
+def _first_problem(pods: list[Live]) -> str:
+    for pod in pods:
+        scheduled = condition(pod, "PodScheduled")
+        if scheduled.get("reason") == "Unschedulable":
+            return f"cannot be scheduled: {scheduled.get('message')}"
+        if trouble := container_problem(pod):
+            return trouble.cause
+    return ""
+
+
+def _ports_of(kind: str, live: Live) -> dict[str, int]:
+    """Return a Service's or workload's TCP ports by name. An unnamed port's name is its number."""
+    if kind == "Service" and live["spec"].get("selector"):
+        return _tcp_ports_by_name(live["spec"].get("ports", []), "port")
+    return _container_ports(live["spec"]["template"]) if kind in LONG_RUNNING_KINDS else {}
+
+
+def _target_port(kind: str, live: Live, port: int, pod: Live) -> int:
+    """Return the pod port that a Service port targets. A workload's port is returned unchanged."""
+    mappings = live["spec"].get("ports", ()) if kind == "Service" else ()
+    target = next((mapping.get("targetPort", port) for mapping in mappings if mapping["port"] == port), port)
+    return int(target) if isinstance(target, int) else _container_ports(pod).get(target, port)
+
+
+def _container_ports(pod: Live) -> dict[str, int]:
+    ports = [port for container in pod["spec"]["containers"] for port in container.get("ports", ())]
+    return _tcp_ports_by_name(ports, "containerPort")
+
+
+def _tcp_ports_by_name(ports: list[Live], field: str) -> dict[str, int]:
+    over_tcp = (port for port in ports if port.get("protocol", "TCP") == "TCP")
+    return {port.get("name") or str(port[field]): port[field] for port in over_tcp}
 
 
 def _name_of(live: Live) -> str:
@@ -535,12 +522,12 @@ def _follow_log(
                 response.close()
         except (StackwireError, urllib3.exceptions.HTTPError) as error:
             if not stopping.is_set():
-                write(f"{prefix}(its log cannot be read: {getattr(error, 'cause', error)})")
+                write(f"{prefix}(the log cannot be read: {getattr(error, 'cause', error)})")
 
     def stop() -> None:
         stopping.set()
         for response in responses:
-            with suppress(OSError, ValueError, RuntimeError):  # It has ended by itself.
+            with suppress(OSError, ValueError, RuntimeError):  # The stream has already ended.
                 response.shutdown()
 
     for container in containers:

@@ -1,4 +1,4 @@
-"""Decides whether a Job runs. A Job never runs as a side effect of another change."""
+"""Decides whether a Kubernetes Job runs. A Job never runs as a side effect of another change."""
 
 import hashlib
 import json
@@ -24,7 +24,10 @@ from stackwire_units.kit.k8s.manifests import (
 from stackwire_units.kit.k8s.waits import condition, container_statuses
 
 _DIGESTS_ANNOTATION = "stackwire/stands-for"
-"""The digests that the Job has run for. An adoption or a handover has no state to tell."""
+"""The annotation with the digests of the declared Jobs that a live Job counts as having run.
+
+After an adoption, or a handover from another instance, the state does not have these digests.
+"""
 _CHECKSUM_ANNOTATION = "stackwire/checksum"
 _MUTABLE_FIELDS = (
     "activeDeadlineSeconds",
@@ -38,19 +41,23 @@ _GENERATED_LABELS = ("controller-uid", "job-name")
 
 @dataclass(frozen=True)
 class JobPlan:
-    """What to apply for a declared Job."""
+    """The manifest to apply for a declared Kubernetes Job, and how Pulumi must apply it."""
 
     manifest: Manifest
     in_place_of: str = ""
-    """The declared Job's digest, if `manifest` is another Job that counts as its run."""
+    """The declared Job's digest, if `manifest` is a different Job that counts as having run it."""
     ignored_fields: tuple[str, ...] = ()
-    """Pulumi must not act on a change of these fields."""
+    """The fields whose changes Pulumi must ignore."""
     deletes_first: bool = False
-    """The live Job must make room, and Pulumi has no resource for it."""
+    """Whether the live Job must be deleted first, because it is not in Pulumi's state."""
 
 
 def plan_job(ctx: Context[Any], declared: Manifest, claim: ObjectClaim) -> JobPlan:
-    """Return what to apply. The declared Job runs only if it is new, asked for or retried."""
+    """Decide what to apply for a declared Job.
+
+    The Job runs only if it is new or changed, is requested with a flag, or is retried after a
+    failure.
+    """
     if not ctx.owner or ctx.flags.recreate:
         return JobPlan(_with_digests(declared, declared) if ctx.owner else declared)
     previous = ctx.previous_claims.get(claim.key)
@@ -101,28 +108,36 @@ class _JobPlanner:
         return JobPlan(_with_digests(self.declared, self.declared), deletes_first=self._has_failed)
 
     def _run_again(self) -> JobPlan:
-        """Run the declared Job. A new annotation makes Pulumi replace a Job that is the same."""
+        """Run the declared Job again. A new annotation makes Pulumi replace an identical Job."""
         template = {"metadata": {"annotations": {"stackwire/run": token_hex(4)}}}
         job = merged(_with_digests(self.declared, self.declared), {"spec": {"template": template}})
         return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
     def _roll_back(self) -> JobPlan:
-        remedy = "`rollback --rerun` runs the Job as that revision has it"
+        remedy = "`rollback --rerun` runs the target revision's Job"
         if not self.previous or self._has_failed or self._cannot_start:
             self.ctx.warn(f"{self.claim.label} is left suspended, and does not run; {remedy}")
             return self._suspend()
         if not self._is_done_already:
-            self.ctx.warn(f"{self.claim.label} has run since, and that is not undone; {remedy}")
+            self.ctx.warn(
+                f"{self.claim.label} has run since the target revision, and its effects are not "
+                f"undone; {remedy}"
+            )
         return self._stay()
 
     def _adopt(self) -> JobPlan:
         label = self.claim.label
         if not self.live:
-            self.ctx.warn(f"an adoption runs no Job, so {label} is suspended; `--recreate` runs it")
+            self.ctx.warn(
+                f"{label} is created suspended, because an adoption runs no Job; `--recreate` "
+                "runs it"
+            )
             return self._suspend()
         digests = self._live_digests
         if digests and job_digest(self.declared, args_only=True) not in digests:
-            self.ctx.warn(f"{label} has changes, and an adoption runs no Job; the next run does")
+            self.ctx.warn(
+                f"{label} has changes, but an adoption runs no Job; the next run will run it"
+            )
             self.ctx.rerun_after(datetime.now(UTC))
             return JobPlan(self._existing, ignored_fields=("spec",))
         return self._stay()
@@ -133,14 +148,15 @@ class _JobPlanner:
         return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
     def _stay(self) -> JobPlan:
-        """Leave the Job that exists, or that has finished and is gone."""
+        """Plan no new run: keep the existing Job, or the record of a finished and deleted Job."""
         if self._has_failed:
-            self.ctx.warn(f"{self.claim.label} has failed, and only a plain run tries it again")
+            self.ctx.warn(f"{self.claim.label} has failed, and only a plain `run-graph` retries it")
         existing = self._existing
         is_held = HELD_ANNOTATION in annotations_of(existing)
         is_declared = self._is_as_applied and not is_held
         if self.live and is_declared:
-            return JobPlan(_with_digests(self.declared, self.declared))  # It is edited in place.
+            # Mutable fields are updated in place.
+            return JobPlan(_with_digests(self.declared, self.declared))
         ignored = ("spec",) if self.live else ("spec", "metadata")
         in_place_of = "" if is_declared else job_digest(self.declared)
         return JobPlan(_with_digests(existing, self.declared), in_place_of, ignored)
@@ -151,9 +167,9 @@ class _JobPlanner:
 
     @property
     def _existing(self) -> Manifest:
-        """The declared metadata, with the spec of the Job that has been applied."""
+        """A manifest with the declared Job's metadata and the previously applied Job's spec."""
         applied = self._applied
-        # A secret in the state is encrypted, and so cannot be declared again from there.
+        # A secret in the state is encrypted, so such a spec cannot be applied again from the state.
         if applied and not any(isinstance(leaf, Secret) for leaf in leaves(applied)):
             job = applied
         else:
@@ -179,7 +195,8 @@ class _JobPlanner:
     def _is_as_applied(self) -> bool:
         declared = _immutable_spec(self.declared)
         if self._applied and any(isinstance(leaf, Secret) for leaf in leaves(self._applied)):
-            # A spec with `inline_secrets` is encrypted in the state, and only its digest tells.
+            # A spec with `inline_secrets` is encrypted in the state, so only digests can be
+            # compared.
             noted = annotations_of(self._applied).get(_DIGESTS_ANNOTATION, "")
             is_copied = self.previous and self.previous.in_place_of
             return not is_copied and noted.split()[-1:] == [job_digest(self.declared)]
@@ -209,12 +226,12 @@ class _JobPlanner:
             f"/api/v1/namespaces/{self.claim.namespace}/pods",
             labelSelector=f"batch.kubernetes.io/controller-uid={live['metadata']['uid']}",
         )
-        states = (each.get("state", {}) for pod in pods for each in container_statuses(pod))
+        states = (container.get("state", {}) for pod in pods for container in container_statuses(pod))
         return not any(state.keys() & {"running", "terminated"} for state in states)
 
 
 def _with_digests(job: Manifest, declared: Manifest) -> Manifest:
-    """Return the Job with a note that it stands for the declared Job too."""
+    """Return the Job, annotated with the digests of the declared Job that it counts as."""
     first = annotations_of(job).get(_DIGESTS_ANNOTATION, "").split()[:1]
     latest = [job_digest(declared, args_only=True), job_digest(declared)]
     digests = " ".join(dict.fromkeys([*first, *latest]))
@@ -226,7 +243,7 @@ def _immutable_spec(job: Manifest) -> Manifest:
 
 
 def job_digest(job: Manifest, *, args_only: bool = False) -> str:
-    """Return a digest of what the Job does. Empty if a value is not known yet.
+    """Return a digest of the Job's immutable spec fields. Empty if a value is not known yet.
 
     With `args_only`, the checksum of the Job's config and connections is left out.
     """

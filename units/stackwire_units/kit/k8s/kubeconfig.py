@@ -1,4 +1,4 @@
-"""Reads kubeconfigs as kubectl does, down to one self-contained context."""
+"""Reads one context of a kubeconfig as kubectl does, and authenticates as its user."""
 
 import json
 import os
@@ -16,17 +16,15 @@ from stackwire import Invalid, Secret, StackwireError, suggest
 from stackwire.document.files import TextError, private_files, read_text
 from stackwire.document.nodes import find_common_mistake
 
-# MERGED stackwire_units.kit.k8s.access.kubeconfig: Reads kubeconfigs as kubectl does, down to one self-contained context.
-
-
 Entry = dict[str, Any]
 _SECTIONS = {"clusters": "cluster", "users": "user", "contexts": "context"}
 _BASE64_PREFIX = "YXBpVmVyc2lvb"  # "apiVersion"
+_PLUGIN_SECONDS = 120
 
 
 @dataclass(frozen=True, repr=False)
 class Kubeconfig:
-    """One context of a kubeconfig, with all that it names."""
+    """One context of a kubeconfig, with its cluster and user entries."""
 
     context: str
     namespace: str
@@ -40,7 +38,7 @@ class Kubeconfig:
         return server if "://" in server else f"https://{server}"
 
     def text(self) -> str:
-        """Return a kubeconfig file that holds this context alone."""
+        """Return the text of a kubeconfig file that has only this context."""
         context = {"cluster": "cluster", "user": "user", "namespace": self.namespace}
         return json.dumps(
             {
@@ -55,10 +53,10 @@ class Kubeconfig:
 
 
 def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: Path) -> Kubeconfig:
-    """Read one context of a kubeconfig: a file, a secret, or by default kubectl's.
+    """Read one context from a kubeconfig file, a secret, or by default kubectl's own files.
 
-    Of several files, the first to name a thing wins. Paths are relative to the file that holds
-    them.
+    If several files define the same name, the first file wins. Paths in a file are relative to that
+    file.
     """
     if isinstance(source, Secret):
         documents = [(_parse(source.reveal(), "the kubeconfig secret"), folder)]
@@ -77,13 +75,15 @@ def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: P
             remedy = (
                 suggest(str(name), entries[kind])
                 if entries[kind]
-                else "Check that it is the right file."
+                else "Check that the kubeconfig is the right file."
             )
             raise Invalid(f"the kubeconfig has no {kind} {name!r}", remedy)
         return entries[kind][str(name)]
 
     if not (context or entries["context"]):
-        raise Invalid("the kubeconfig has no contexts", "Check that it is the right file.")
+        raise Invalid(
+            "the kubeconfig has no contexts", "Check that the kubeconfig is the right file."
+        )
     if not context:
         raise Invalid(
             "the kubeconfig has no current context", "Set `context` in the instance's args."
@@ -96,6 +96,25 @@ def load_kubeconfig(source: Path | Secret | None, context: str | None, folder: P
         )
     user = _with_files_inlined(*entry("user", chosen["user"])) if chosen.get("user") else {}
     return Kubeconfig(str(context), str(chosen.get("namespace") or "default"), cluster, user)
+
+
+def authenticate(config: Kubeconfig) -> tuple[list[tuple[str, str]], ssl.SSLContext]:
+    user = config.user
+    issued = _run_plugin(config) if "exec" in user else {}
+    headers = [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
+    if "as" in user:
+        headers.append(("Impersonate-User", user["as"]))
+    oidc = user.get("auth-provider", {}).get("config") or {}
+    if token := user.get("token") or issued.get("token") or oidc.get("id-token"):
+        headers.append(("Authorization", f"Bearer {str(token).strip()}"))
+    elif "username" in user:
+        pair = f"{user['username']}:{user.get('password', '')}"
+        headers.append(("Authorization", f"Basic {b64encode(pair.encode()).decode()}"))
+    try:
+        return headers, _tls_context(config, issued)
+    except (ssl.SSLError, ValueError):
+        cause = f"a certificate or key of the context '{config.context}' is not valid"
+        raise StackwireError(cause, "Get a fresh kubeconfig.") from None
 
 
 def _default_files() -> list[Path]:
@@ -117,7 +136,7 @@ def _read(file: Path) -> str:
 
 
 def _parse(text: str, origin: str) -> Entry:
-    # The parser's own messages quote the text, which is secret.
+    # The YAML parser's messages are not passed on, since they quote the text, which is secret.
     broken_line = 0
     try:
         document = yaml.safe_load(text) or {}
@@ -144,7 +163,7 @@ def _parse(text: str, origin: str) -> Entry:
         if broken_line
         else f"{origin} is not a kubeconfig"
     )
-    raise Invalid(cause, "`kubectl config view` says what is wrong with it.")
+    raise Invalid(cause, "Run `kubectl config view` on the file for details.")
 
 
 def _with_files_inlined(entry: Entry, base: Path) -> Entry:
@@ -163,32 +182,6 @@ def _with_files_inlined(entry: Entry, base: Path) -> Entry:
     return flat
 
 
-# MERGED stackwire_units.kit.k8s.access.authentication: Who a kubeconfig's user is to the server: headers and a client certificate, perhaps from a
-# MERGED plug-in.
-
-
-_PLUGIN_SECONDS = 120
-
-
-def authenticate(config: Kubeconfig) -> tuple[list[tuple[str, str]], ssl.SSLContext]:
-    user = config.user
-    issued = _run_plugin(config) if "exec" in user else {}
-    headers = [("Impersonate-Group", group) for group in user.get("as-groups") or ()]
-    if "as" in user:
-        headers.append(("Impersonate-User", user["as"]))
-    oidc = user.get("auth-provider", {}).get("config") or {}
-    if token := user.get("token") or issued.get("token") or oidc.get("id-token"):
-        headers.append(("Authorization", f"Bearer {str(token).strip()}"))
-    elif "username" in user:
-        pair = f"{user['username']}:{user.get('password', '')}"
-        headers.append(("Authorization", f"Basic {b64encode(pair.encode()).decode()}"))
-    try:
-        return headers, _tls_context(config, issued)
-    except (ssl.SSLError, ValueError):
-        cause = f"a certificate or key of the context '{config.context}' is not valid"
-        raise StackwireError(cause, "Get a fresh kubeconfig.") from None
-
-
 def _tls_context(config: Kubeconfig, issued: dict[str, Any]) -> ssl.SSLContext:
     def decoded(entry: dict[str, Any], key: str) -> str:
         return b64decode(entry.get(key, "")).decode()
@@ -196,12 +189,8 @@ def _tls_context(config: Kubeconfig, issued: dict[str, Any]) -> ssl.SSLContext:
     context = ssl.create_default_context(
         cadata=decoded(config.cluster, "certificate-authority-data") or None
     )
-    context.verify_flags &= (
-        ~ssl.VERIFY_X509_STRICT
-    )  # Go does not ask this of a cluster's certificates.
-    context.verify_flags |= (
-        ssl.VERIFY_X509_PARTIAL_CHAIN
-    )  # Nor that the authority which it is given be a root.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if config.cluster.get("insecure-skip-tls-verify"):
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
@@ -210,7 +199,7 @@ def _tls_context(config: Kubeconfig, issued: dict[str, Any]) -> ssl.SSLContext:
     )
     key = decoded(config.user, "client-key-data") or issued.get("clientKeyData")
     if certificate:
-        # OpenSSL takes a key only from a path.
+        # OpenSSL loads a private key only from a file.
         with (
             tempfile.TemporaryDirectory() as folder,
             private_files(Path(folder), {"pem": f"{certificate}\n{key}"}),
@@ -224,13 +213,13 @@ def _run_plugin(config: Kubeconfig) -> dict[str, Any]:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.get("provideClusterInfo"):
         extensions = {
-            each["name"]: each["extension"] for each in config.cluster.get("extensions") or ()
+            extension["name"]: extension["extension"] for extension in config.cluster.get("extensions") or ()
         }
         spec["cluster"] = config.cluster | {
             "config": extensions.get("client.authentication.k8s.io/exec")
         }
     request = {"apiVersion": plugin.get("apiVersion"), "kind": "ExecCredential", "spec": spec}
-    env = {each["name"]: str(each["value"]) for each in plugin.get("env") or ()}
+    env = {variable["name"]: str(variable["value"]) for variable in plugin.get("env") or ()}
     inherited = {name: value for name, value in os.environ.items() if name != "STACKWIRE_KEY"}
     name = f"the credential plug-in {plugin.get('command')}"
     try:
@@ -249,7 +238,8 @@ def _run_plugin(config: Kubeconfig) -> dict[str, Any]:
         return dict(json.loads(done.stdout)["status"])
     except OSError as error:
         raise StackwireError(
-            f"{name} cannot be run: {error.strerror}", plugin.get("installHint") or "Install it."
+            f"{name} cannot be run: {error.strerror}",
+            plugin.get("installHint") or "Install the plug-in.",
         ) from None
     except (subprocess.TimeoutExpired, ValueError, KeyError, TypeError):
         raise StackwireError(

@@ -1,8 +1,8 @@
-"""Reads and edits `managedFields`, the server's record of who has set each field of an object.
+"""Reads and edits `managedFields`, the API server's record of who has set each field.
 
-An apply removes a field that it no longer sets only if no other manager holds that field too. So to
-remove one for certain, Stackwire first becomes its only manager. That changes nothing else of the
-object, and rolls no pod.
+An apply removes a dropped field only if no other manager also owns that field. So to be sure of
+removing a field, Stackwire first becomes its only manager. That changes nothing else in the object,
+and restarts no pod.
 """
 
 import json
@@ -13,12 +13,11 @@ from stackwire_units.kit.k8s.api import Live
 from stackwire_units.kit.k8s.manifests import merged
 
 FieldSet = dict[str, Any]
-"""A tree in the notation of `fieldsV1`: `f:NAME` leads to a field, and `k:KEY` to an item of a
-list.
-"""
+"""A tree in `fieldsV1` notation: `f:NAME` selects a field, and `k:KEY` selects a list item."""
 FieldPath = tuple[str, ...]
 
-# Anyone may add keys to these. Dropping the last of ours does not drop theirs.
+# Any manager may add keys to these maps. Removing Stackwire's last key must not remove the other
+# keys.
 _SHARED_MAPS = ("metadata", "labels", "annotations", "data", "binaryData")
 
 
@@ -27,9 +26,9 @@ def entries_of(live: Live) -> list[Live]:
 
 
 def extra_fields(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
-    """Yield the paths of the topmost things that `have` has and `keep` lacks.
+    """Yield the paths of the outermost fields and list items that are in `have` but not in `keep`.
 
-    The live object says how lists are keyed.
+    The live object's `managedFields` say which keys identify list items.
     """
     everyones: FieldSet = {}
     for entry in entries_of(live):
@@ -46,9 +45,9 @@ def is_held_by_others(path: FieldPath, live: Live, manager: str) -> bool:
 
 
 def with_fields_taken_over(paths: Iterable[FieldPath], live: Live, manager: str) -> list[Live]:
-    """Return the object's entries, with those fields passed to the manager."""
+    """Return the object's `managedFields`, with the fields at `paths` transferred to `manager`."""
     entries = entries_of(live)
-    own = next((each for each in entries if _is_own(each, manager)), None)
+    own = next((entry for entry in entries if _is_own(entry, manager)), None)
     own = own or {
         "manager": manager,
         "operation": "Apply",
@@ -56,24 +55,25 @@ def with_fields_taken_over(paths: Iterable[FieldPath], live: Live, manager: str)
         "fieldsType": "FieldsV1",
     }
     fields = own.get("fieldsV1", {})
-    others = [each for each in entries if each is not own]
+    others = [entry for entry in entries if entry is not own]
     for path in paths:
         fields = merged(fields, _field_set_for(path))
         others = [
-            each | {"fieldsV1": _without(each["fieldsV1"], path)}
-            if _can_take_from(each, manager)
-            else each
-            for each in others
+            entry | {"fieldsV1": _without(entry["fieldsV1"], path)}
+            if _can_take_from(entry, manager)
+            else entry
+            for entry in others
         ]
-    return [own | {"fieldsV1": fields}, *(each for each in others if each["fieldsV1"])]
+    return [own | {"fieldsV1": fields}, *(entry for entry in others if entry["fieldsV1"])]
 
 
 def with_shared_listeners_handed_over(live: Live, manager: str) -> list[Live]:
-    """Return the object's entries, with the manager's part of each listener that another patch
-    holds too given to that.
+    """Return `managedFields` in which other patches also own `manager`'s shared Gateway listeners.
+
+    A listener that two instances have patched in then stays complete when one patch is removed.
     """
     entries = entries_of(live)
-    own = next((_listeners(each) for each in entries if each["manager"] == manager), {})
+    own = next((_listeners(entry) for entry in entries if entry["manager"] == manager), {})
 
     def inherited(entry: Live) -> Live:
         shared = {step: own[step] for step in own if step in _listeners(entry)}
@@ -114,9 +114,9 @@ def _extra_fields(have: Any, keep: Any, guide: FieldSet, path: FieldPath) -> Ite
 
 
 def _find_item(items: list[Any], step: str) -> Any:
-    """Find the list item with that key.
+    """Find the list item that a `k:KEY` step of `fieldsV1` selects.
 
-    A manifest may leave a part of the key, such as a port's protocol, to the server.
+    A manifest may omit part of the key, such as a port's protocol, which the server defaults.
     """
     key = json.loads(step.removeprefix("k:"))
     records = (item for item in items if isinstance(item, dict) and item.keys() & key.keys())
@@ -137,9 +137,9 @@ def _is_own(entry: Live, manager: str) -> bool:
 
 
 def _can_take_from(entry: Live, manager: str) -> bool:
-    """Whether a manager's fields may be taken from it.
+    """Whether `manager` may take fields from this `managedFields` entry.
 
-    An autoscaler keeps its replicas, and another instance's patch its fields.
+    An autoscaler keeps its `replicas` field, and another instance's patch keeps its fields.
     """
     return not (
         _is_own(entry, manager)

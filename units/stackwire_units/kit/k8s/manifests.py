@@ -1,4 +1,4 @@
-"""stackwire_units.kit.k8s.manifests"""
+"""Builds and compares Kubernetes manifests, and reads their identity, owner and lifecycle."""
 
 from base64 import b64encode
 from typing import Any
@@ -9,13 +9,35 @@ from stackwire.values.tree import leaves
 from stackwire_units.kit.k8s.api import group_of, is_custom
 
 Manifest = dict[str, Any]
-"""An object as it is declared. Any value but its kind, name and namespace may be late."""
+"""A declared Kubernetes object.
+
+Any value but its kind, name and namespace may be a Pulumi output.
+"""
+LIFECYCLE_ANNOTATION = "stackwire/lifecycle"
+RETAINED = "keep retained"
+"""The lifecycle annotation's value on a kept object that a destroy has left in place."""
+VOLUME_KINDS = ("PersistentVolume", "PersistentVolumeClaim")
+CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
+_CONFIGURATION_GROUPS = (
+    "cert-manager.io",
+    "cilium.io",
+    "gateway.networking.k8s.io",
+    "route.openshift.io",
+    "traefik.io",
+)
+"""The custom resources of these groups only configure routing, policies and certificates."""
+OWNER_ANNOTATION = "stackwire/owner"
+PLAIN_KEYS_ANNOTATION = "stackwire/plain-keys"
+"""The annotation that lists, separated by commas, a Secret's keys whose values are not secret."""
+HELD_ANNOTATION = "stackwire/held-by-rollback"
+"""The annotation on a Job that a rollback or an adoption has suspended. Waits skip such a Job."""
+FIELD_MANAGER = "stackwire"
 
 
 def manifest(
     api_version: str, kind: str, namespace: str | None, name: str, /, **body: Any
 ) -> Manifest:
-    """Return a manifest with these top-level fields, such as `spec`. Empty ones are left out."""
+    """Return a manifest with these top-level fields, such as `spec`. Empty fields are left out."""
     metadata = {
         "name": name,
         "namespace": namespace,
@@ -27,7 +49,7 @@ def manifest(
 
 
 def present(fields: Manifest) -> Manifest:
-    """Return the fields that are set and not empty. Zero and false are values, and stay."""
+    """Return the fields without None, empty lists and empty maps. Zero and false are kept."""
     return {
         key: value
         for key, value in fields.items()
@@ -46,7 +68,7 @@ def merged(base: Manifest, overlay: Manifest) -> Manifest:
 
 
 def projected(live: Any, shape: Any) -> Any:
-    """Return what the live object has in the fields that `shape` sets."""
+    """Return the live object's values for only the fields that `shape` sets."""
     if isinstance(live, dict) and isinstance(shape, dict):
         return {key: projected(live[key], value) for key, value in shape.items() if key in live}
     if isinstance(live, list) and isinstance(shape, list) and (key := merge_key([*live, *shape])):
@@ -70,12 +92,13 @@ def is_subset(declared: Any, live: Any) -> bool:
 
 
 def refuse_inexact_numbers(fields: Any, label: str) -> None:
-    """Refuse a whole number that a float cannot hold. Pulumi would send the nearest one instead."""
+    """Raise for an integer that a float cannot represent, since Pulumi would round it."""
     for leaf in leaves(fields):
         if isinstance(leaf, int) and abs(leaf) > 2**53:
-            cause = f"{label} holds the number {leaf}, which Pulumi cannot carry exactly"
+            cause = f"{label} holds the number {leaf}, which Pulumi cannot represent exactly"
             raise Invalid(
-                cause, f"Put it in quotes if the field takes text, or keep it within {2**53}."
+                cause,
+                f"Put the number in quotes if the field takes text, or keep it within {2**53}.",
             )
 
 
@@ -89,26 +112,8 @@ def with_encoded_data(manifest: Manifest) -> Manifest:
     return merged(rest, {"data": encoded})
 
 
-# MERGED stackwire_units.kit.k8s.lifecycle: Which objects are data, and the annotation from which other graphs learn `protect` and `keep`.
-
-
-LIFECYCLE_ANNOTATION = "stackwire/lifecycle"
-RETAINED = "keep retained"
-"""The lifecycle of a kept object that a destroy has left in place."""
-VOLUME_KINDS = ("PersistentVolume", "PersistentVolumeClaim")
-CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
-_CONFIGURATION_GROUPS = (
-    "cert-manager.io",
-    "cilium.io",
-    "gateway.networking.k8s.io",
-    "route.openshift.io",
-    "traefik.io",
-)
-"""The custom resources of these groups only configure routing, policies and certificates."""
-
-
 def is_data(manifest: Manifest) -> bool:
-    """Whether an object is data, unless its unit says otherwise: a volume or a custom resource."""
+    """Whether an object counts as holding data by default: volumes and most custom resources do."""
     api_version = manifest["apiVersion"]
     is_configuration = group_of(api_version) in _CONFIGURATION_GROUPS
     return manifest["kind"] in VOLUME_KINDS or (is_custom(api_version) and not is_configuration)
@@ -117,21 +122,14 @@ def is_data(manifest: Manifest) -> bool:
 def lifecycle_annotation(
     ctx: Context[Any], *, holds_data: bool, is_kept: bool = False
 ) -> dict[str, str]:
-    """Return the annotation. Data always has one, which tells it from data of release 0.2.0."""
+    """Return the annotation that tells other graphs whether an object is protected or kept.
+
+    An object that holds data always gets the annotation, since a missing annotation means that
+    release 0.2.0 deployed the object.
+    """
     words = ["protect"] * ctx.flags.is_protected + ["keep"] * is_kept
     is_needed = ctx.owner and (words or holds_data)
     return {LIFECYCLE_ANNOTATION: " ".join(words) or "default"} if is_needed else {}
-
-
-# MERGED stackwire_units.kit.k8s.identity: What makes two manifests the same object, whatever their API version, and whose object it is.
-
-
-OWNER_ANNOTATION = "stackwire/owner"
-PLAIN_KEYS_ANNOTATION = "stackwire/plain-keys"
-"""The keys of a Secret whose values are not secret, such as a host, with commas between."""
-HELD_ANNOTATION = "stackwire/held-by-rollback"
-"""On a Job that a rollback or an adoption has suspended. Nothing waits for it."""
-FIELD_MANAGER = "stackwire"
 
 
 def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
@@ -144,7 +142,7 @@ def identity(manifest: Manifest) -> tuple[str, str, str | None, str]:
 
 
 def resource_of(manifest: Manifest) -> tuple[str, str]:
-    """Return the type and the name of its Pulumi resource."""
+    """Return the type and the name of the Pulumi resource for a manifest."""
     group, _, version = manifest["apiVersion"].rpartition("/")
     return f"kubernetes:{group or 'core'}/{version}:{manifest['kind']}", _full_name(manifest)
 
@@ -172,19 +170,19 @@ def annotations_of(manifest: Manifest) -> dict[str, Any]:
 
 
 def owner_of(live: Manifest) -> str:
-    """Return the `Context.owner` of the graph that applied an object. Empty if none did."""
+    """Return an object's ownership marker: the `Context.owner` that applied it, or else empty."""
     return str(annotations_of(live).get(OWNER_ANNOTATION, ""))
 
 
 def owner_mark(owner: str) -> dict[str, str]:
-    """Return the annotations that mark an object as that graph's, where `Objects` does not."""
+    """Return the ownership annotation for an object that is not created through `Objects`."""
     return {OWNER_ANNOTATION: owner}
 
 
 def claim_fields(
     cluster_id: str, manifest: Manifest, *, holds_data: bool | None = None
 ) -> dict[str, Any]:
-    """Return the fields with which a claim names the object."""
+    """Return the fields of the claim on a manifest's object: its key, label, kind and so on."""
     api_version, kind, namespace, name = identity(manifest)
     return {
         "key": key_of(cluster_id, manifest),

@@ -1,4 +1,4 @@
-"""The thin Pulumi layer: a manifest becomes a resource, claimed as the instance's own."""
+"""Turns Kubernetes manifests into Pulumi resources, each with a claim by the instance."""
 
 import asyncio
 import re
@@ -44,61 +44,40 @@ from stackwire_units.kit.k8s.sensitive import plain_values_in
 from stackwire_units.kit.k8s.volume_moves import VolumeClaim
 from stackwire_units.kit.k8s.waits import Watch, wait_for_object
 
-# MERGED stackwire_units.kit.k8s.inline_secrets: Puts the values of the arg `inline_secrets` into a manifest.
-
-
-def _with_inline_secrets(job: JobPlan, secrets: Mapping[str, Secret]) -> Manifest:
-    """Return the planned manifest, in which each text with a secret is marked for Pulumi."""
-    # Where secrets are not read, as in a plain `render`, the placeholders stay.
-    values = {placeholder(name): it.reveal() for name, it in secrets.items()}
-    values = {text: value for text, value in values.items() if value != SECRET_PLACEHOLDER}
-    if not values:
-        return job.manifest
-    placeholders = re.compile("|".join(map(re.escape, values)))
-
-    def filled(leaf: Any) -> Any:
-        if isinstance(leaf, pulumi.Output):
-            return leaf.apply(filled)
-        if not (isinstance(leaf, str) and placeholders.search(leaf)):
-            return leaf
-        return pulumi.Output.secret(placeholders.sub(lambda found: values[found[0]], leaf))
-
-    manifest: Manifest = map_leaves(job.manifest, filled)
-    if job.ignored_fields:
-        # The spec of a Job that stays may be the cluster's copy, which has the values in it.
-        manifest["spec"] = manifest["spec"] | {
-            "template": pulumi.Output.secret(manifest["spec"]["template"])
-        }
-    return manifest
-
-
-# MERGED stackwire_units.kit.k8s.objects: The thin Pulumi layer: a manifest becomes a resource, claimed as the instance's own.
-
-
-# For these kinds the provider skips the wait for deletion along with the wait for readiness. A
-# condition that is always true skips only the second.
+# For these kinds, `skipAwait` makes the provider skip the wait for deletion as well as the wait for
+# readiness. A `waitFor` condition that is always true skips only the wait for readiness.
 _SLOW_TO_DELETE = {"Namespace", "Pod", "Deployment", "StatefulSet", "DaemonSet", "Job"}
+_SERVER_SET_METADATA = (
+    "uid",
+    "resourceVersion",
+    "creationTimestamp",
+    "generation",
+    "managedFields",
+)
 
 
 @dataclass(frozen=True)
 class Applied:
-    """An object that `Objects` makes. Pass it to a later call to make that one wait for it."""
+    """An object that `Objects` has declared.
+
+    Pass it to a later call to create that object after it.
+    """
 
     resource: pulumi.CustomResource
     manifest: Manifest
     _watch: Callable[[], Watch]
 
     def live(self, wait: Callable[[Watch], Live] = Watch.read) -> pulumi.Output[Live]:
-        """Return the object as the cluster has it once the wait is over.
+        """Run `wait` after the object is applied, and return the live object as a Pulumi output.
 
-        The instance is not done until then. A preview does not wait: there the result is known
-        only if the object will not change.
+        The instance is not done until the wait ends. A preview does not wait, and its result is
+        known only if the object will not change.
         """
 
         async def observe(manifest: Manifest) -> Any:
             if not pulumi.runtime.is_dry_run():
                 return await asyncio.to_thread(wait, self._watch())
-            # A dry run invents addresses, so its answer is never used.
+            # A dry run returns made-up IP addresses, so the current object is read instead.
             watch = self._watch()
             current = await asyncio.to_thread(watch.api.get, watch.path)
             return current if is_subset(manifest, current) else pulumi.output.UNKNOWN
@@ -107,10 +86,10 @@ class Applied:
 
 
 class Objects:
-    """Makes an instance's objects in one cluster. A program needs just one.
+    """Creates an instance's Kubernetes objects in one cluster. A program needs only one `Objects`.
 
-    Each object is claimed, and so is planned, guarded, adopted and recovered as the built-in units'
-    are. `marks` are the unit's args, for their labels, annotations and patch.
+    Each object gets a claim, so it is planned, protected, adopted and recovered like the objects of
+    built-in units. `marks` are the unit's args, which provide labels, annotations and a patch.
     """
 
     def __init__(
@@ -127,29 +106,35 @@ class Objects:
 
     @property
     def api(self) -> Api:
-        """The cluster's API."""
+        """The client for the cluster's API."""
         return api_for(self.cluster.kubeconfig)
 
     @property
     def waits(self) -> bool:
-        """Whether the cluster runs pods and controllers. If not, a wait would never end."""
+        """Whether the cluster runs pods and controllers.
+
+        If not, a readiness wait would never end.
+        """
         return self.cluster.quirks.runs_pods
 
     def marked_by(self, marks: MarkedArgs) -> Self:
-        """Return a copy that takes its labels, annotations and patch from these args."""
+        """Return a copy of this `Objects` that takes labels, annotations and patch from `marks`."""
         part = copy(self)
         part._marks = marks
         part._labels = self._labels | marks.labels
         return part
 
     def after(self, step: pulumi.Output[Any]) -> Self:
-        """Return a copy whose objects all wait for that step."""
+        """Return a copy of this `Objects` that creates objects only after `step` resolves."""
         later = copy(self)
         later._first = (*self._first, step)
         return later
 
     def keeping(self, keeps: bool = True) -> Self:
-        """Return a copy whose objects outlast the instance. A later run takes them back."""
+        """Return a copy of this `Objects` whose objects are not deleted with the instance.
+
+        A later run takes the kept objects back.
+        """
         keeper = copy(self)
         keeper._keeps = keeps
         return keeper
@@ -166,34 +151,38 @@ class Objects:
         brings_its_kind: bool = False,
         holds_data: bool | None = None,
     ) -> Applied:
-        """Make the object that the user's annotations and patch are for.
+        """Create the unit's main object, which gets the user's annotations and patch.
 
-        `brings_its_kind` says that the same instance installs the object's CRD. `holds_data` says
-        whether the object is data. By default, volumes and custom resources are.
+        Set `brings_its_kind` if the same instance installs the object's CRD. `holds_data` says
+        whether deleting the object loses data. By default, that is assumed for volumes and custom
+        resources.
         """
         return self._make(self.customised(manifest), after, brings_its_kind, holds_data)
 
     def apply(self, manifest: Manifest, *after: Applied | pulumi.Output[Any] | None) -> Applied:
-        """Make an object, by default in the cluster's namespace."""
+        """Create or update an object, by default in the cluster's default namespace."""
         metadata = present({"labels": self._labels})
         if not manifest["metadata"].get("namespace") and self.is_namespaced(manifest):
             metadata["namespace"] = self.cluster.namespace
         return self._make(merged(manifest, {"metadata": metadata}), after)
 
     def has_made(self, manifest: Manifest) -> bool:
-        """Whether the instance made this object in an earlier run, and it is still its own."""
+        """Whether the instance created this object in an earlier run, and still owns it."""
         return key_of(self.cluster.id, manifest) in self.ctx.previous_claims
 
     def is_namespaced(self, manifest: Manifest) -> bool:
-        """Whether objects of the manifest's kind lie in a namespace."""
+        """Whether the manifest's kind is namespaced."""
         if self.ctx.is_offline:
             return manifest["kind"] not in CLUSTER_WIDE_KINDS
         return bool(self.api.resource(manifest["apiVersion"], manifest["kind"])["namespaced"])
 
     def options(self, *after: Applied | pulumi.Output[Any] | None) -> pulumi.ResourceOptions:
-        """Return the options that put a raw Pulumi resource in this cluster. It gets no claim."""
-        resources = [each.resource for each in after if isinstance(each, Applied)]
-        steps = [each for each in (*self._first, *after) if isinstance(each, pulumi.Output)]
+        """Return options that put a raw Pulumi resource in this cluster.
+
+        They add no object claim.
+        """
+        resources = [dependency.resource for dependency in after if isinstance(dependency, Applied)]
+        steps = [dependency for dependency in (*self._first, *after) if isinstance(dependency, pulumi.Output)]
         depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
         return pulumi.ResourceOptions(
             provider=self._provider,
@@ -203,18 +192,21 @@ class Objects:
         )
 
     def watch(self, manifest: Manifest) -> Watch:
-        """Return a watch on the object that the manifest names. It needs the cluster."""
+        """Return a `Watch` that polls the manifest's object. The cluster must be reachable."""
         path = self.api.path(*identity(manifest))
         return Watch(self.api, path, self.ctx.progress, _on_long_wait=self.ctx.release_slot)
 
     def finish_with(self, applied: Applied, wait: Callable[[Watch], Live]) -> None:
-        """Like `Applied.live`, for a wait that nothing in the program comes after."""
+        """Make `wait` a readiness wait: the instance is done when the wait on this object ends.
+
+        Use this instead of `Applied.live` when nothing in the program depends on the result.
+        """
         if self.ctx.owner:
             self.ctx.wait_until_ready(
                 partial(wait_for_object, self.cluster.kubeconfig, identity(applied.manifest), wait)
             )
         else:
-            applied.live(wait)  # In plain Pulumi there is no engine to take the wait over.
+            applied.live(wait)  # In plain Pulumi, no engine can run the wait.
 
     def _make(
         self,
@@ -226,7 +218,10 @@ class Objects:
         refuse_inexact_numbers(manifest, label_of(manifest))
         refuse_stringified_outputs(leaves(manifest))
         if any(isinstance(leaf, Secret) for leaf in leaves(manifest)):
-            remedy = "Put it in a Secret with `secret_manifest`, and refer to that."
+            remedy = (
+                "Put the secret in a Kubernetes Secret with `secret_manifest`, and refer to "
+                "that Secret."
+            )
             raise StackwireError(f"the unit puts a secret into {label_of(manifest)}", remedy)
         for value in plain_values_in(manifest):
             self.ctx.mark_sensitive(value)
@@ -278,8 +273,8 @@ class Objects:
 
     def _options_in_a_graph(self, claim: ObjectClaim, job: JobPlan) -> pulumi.ResourceOptions:
         if claim.kind == "Secret":
-            # The provider stores all of the live metadata, where any tool may have left a copy of
-            # the values.
+            # The provider stores all live metadata in the state, and any tool may have copied the
+            # Secret's values there.
             return pulumi.ResourceOptions(additional_secret_outputs=["metadata"])
         if job.ignored_fields:
             return pulumi.ResourceOptions(ignore_changes=list(job.ignored_fields))
@@ -290,9 +285,10 @@ class Objects:
     def _rehearsed(
         self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...], deletes_first: bool
     ) -> pulumi.Output[DryRunResult]:
-        """Rehearse an object's change.
+        """In a preview, predict with dry runs how the object can be updated.
 
-        In a run, also clear the way, once all that comes before the object is there.
+        In a real run, wait for the object's dependencies, and then prepare the object for the
+        apply.
         """
         is_preview = pulumi.runtime.is_dry_run()
 
@@ -314,7 +310,7 @@ class Objects:
             return DryRunResult(UpdateMethod.IN_PLACE)
 
         awaited = () if is_preview else (*self._first, *after)
-        first = [each.resource.id if isinstance(each, Applied) else each for each in awaited]
+        first = [dependency.resource.id if isinstance(dependency, Applied) else dependency for dependency in awaited]
         ready = _without_dependencies(resolved_manifest(manifest, *first))
         return ready.apply(lambda declared: asyncio.to_thread(rehearse, declared))
 
@@ -326,30 +322,32 @@ class Objects:
                 else DryRunResult(UpdateMethod.IN_PLACE)
             )
         except Deferred:
-            return DryRunResult(UpdateMethod.IN_PLACE)  # Its CRD is yet to come.
+            return DryRunResult(UpdateMethod.IN_PLACE)  # The object's CRD is not installed yet.
         except Conflict:
-            # It has changed between two dry runs, and only the run can tell.
+            # The object has changed between two dry runs, so only the real run can decide.
             return DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
         except Rejected as refusal:
             if claim.brings_its_kind and claim.look():
                 return DryRunResult(
                     UpdateMethod.AFTER_CLEARING_FIELDS
-                )  # By the CRD as it is now, which is applied first.
+                )  # The current CRD rejects the object, but the run updates the CRD first.
             if is_custom(claim.api_version) and getattr(self.ctx.inputs, "after", None):
-                # An earlier instance may change its CRD.
+                # An earlier instance may update the object's CRD.
                 raise Deferred(refusal.cause, refusal.remedy) from None
             raise
 
     def _mark(self, verdict: DryRunResult) -> Any:
-        """Return the owner's mark, or an unknown value.
+        """Return the ownership marker, or an unknown value if a plain apply would be rejected.
 
-        That has the provider skip its own dry run, which would fail.
+        An unknown value makes the provider skip its own dry run, which would fail.
         """
         return self.ctx.owner if verdict.way is UpdateMethod.IN_PLACE else pulumi.output.UNKNOWN
 
     def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: DryRunResult) -> None:
         if verdict.way is UpdateMethod.RECREATE:
-            remedy = "Undo the change, or have the instance made anew with --recreate."
+            remedy = (
+                "Undo the change, or delete and recreate the instance's objects with --recreate."
+            )
             if isinstance(self.ctx.claims[claim.key], VolumeClaim):
                 remedy = f"To keep the files, add `--move-data {self.ctx.name}`. {remedy}"
             raise StackwireError(
@@ -357,28 +355,12 @@ class Objects:
             )
 
 
-def _secret_keys(manifest: Manifest) -> list[str] | None:
-    """Return a Secret's keys. None for any other object, or if the keys are not known yet."""
-    parts = [manifest.get(name) or {} for name in ("data", "stringData")]
-    is_secret = (manifest["apiVersion"], manifest["kind"]) == ("v1", "Secret")
-    if is_secret and all(isinstance(part, dict) for part in parts):
-        return sorted(key for part in parts for key in part)
-    return None
-
-
-def _without_dependencies(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
-    """Return an output that Pulumi takes to come from no resource.
-
-    It replaces an object along with any that one of its fields was computed from.
-    """
-    return pulumi.Output(set(), output.future(), output.is_known(), output.is_secret())
-
-
 def resolved_manifest(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manifest]:
-    """Return the manifest once its late values have come, and the awaited ones.
+    """Return the manifest as one Pulumi output, which resolves after its values and `awaited`.
 
-    What is derived from it must not hold its secrets. Never hand it to `Output.all`, which would
-    make an output of each of its fields: that takes seconds for a large CRD.
+    The result is not marked as secret, so values derived from it must not contain its secrets.
+    Never pass the result to `Output.all`, which creates an output for each field and takes seconds
+    for a large CRD.
     """
 
     def filled(values: list[Any]) -> Any:
@@ -393,6 +375,69 @@ def resolved_manifest(manifest: Manifest, *awaited: Any) -> pulumi.Output[Manife
     )
 
 
+def as_declared(saved: Manifest) -> Manifest:
+    """Prepare a saved manifest for applying: drop server-set metadata, and mark Secret values.
+
+    The values of a Secret become Pulumi secrets.
+    """
+    manifest = (
+        _with_secrets_marked(without_manifest_copies(saved)) if saved["kind"] == "Secret" else saved
+    )
+    if manifest["kind"] == "CustomResourceDefinition":
+        manifest = _with_bounds_as_floats(manifest)
+    metadata = {
+        key: value for key, value in manifest["metadata"].items() if key not in _SERVER_SET_METADATA
+    }
+    if "uid" in saved["metadata"]:
+        # The references name the owners at the time of export. If those are gone, the cluster would
+        # garbage-collect the object at once.
+        metadata.pop("ownerReferences", None)
+    return manifest | {"metadata": metadata}
+
+
+def _with_inline_secrets(job: JobPlan, secrets: Mapping[str, Secret]) -> Manifest:
+    """Return the manifest with the placeholders of `inline_secrets` replaced by Pulumi secrets."""
+    # Where secrets are not read, as in a plain `render`, the placeholders stay.
+    values = {placeholder(name): secret.reveal() for name, secret in secrets.items()}
+    values = {text: value for text, value in values.items() if value != SECRET_PLACEHOLDER}
+    if not values:
+        return job.manifest
+    placeholders = re.compile("|".join(map(re.escape, values)))
+
+    def filled(leaf: Any) -> Any:
+        if isinstance(leaf, pulumi.Output):
+            return leaf.apply(filled)
+        if not (isinstance(leaf, str) and placeholders.search(leaf)):
+            return leaf
+        return pulumi.Output.secret(placeholders.sub(lambda found: values[found[0]], leaf))
+
+    manifest: Manifest = map_leaves(job.manifest, filled)
+    if job.ignored_fields:
+        # An unchanged Job's spec may be copied from the cluster, and then contains the secret
+        # values.
+        manifest["spec"] = manifest["spec"] | {
+            "template": pulumi.Output.secret(manifest["spec"]["template"])
+        }
+    return manifest
+
+
+def _secret_keys(manifest: Manifest) -> list[str] | None:
+    """Return a Secret's keys. None for any other object, or if the keys are not known yet."""
+    parts = [manifest.get(name) or {} for name in ("data", "stringData")]
+    is_secret = (manifest["apiVersion"], manifest["kind"]) == ("v1", "Secret")
+    if is_secret and all(isinstance(part, dict) for part in parts):
+        return sorted(key for part in parts for key in part)
+    return None
+
+
+def _without_dependencies(output: pulumi.Output[Any]) -> pulumi.Output[Any]:
+    """Return the output without its resource dependencies.
+
+    Pulumi replaces an object along with any resource that one of the object's fields depends on.
+    """
+    return pulumi.Output(set(), output.future(), output.is_known(), output.is_secret())
+
+
 def _provider_annotations(kind: str, *, forced: bool) -> dict[str, str]:
     settings = {"pulumi.com/skipAwait": "true"}
     if kind in _SLOW_TO_DELETE:
@@ -402,52 +447,26 @@ def _provider_annotations(kind: str, *, forced: bool) -> dict[str, str]:
     return settings
 
 
-# MERGED stackwire_units.kit.k8s.exports: Makes manifests that people have saved fit to be applied.
-
-
-_SERVER_SET_METADATA = (
-    "uid",
-    "resourceVersion",
-    "creationTimestamp",
-    "generation",
-    "managedFields",
-)
-
-
-def as_declared(saved: Manifest) -> Manifest:
-    """Return a manifest without what `kubectl get` adds, and with a Secret's values marked."""
-    manifest = (
-        _with_secrets_marked(without_manifest_copies(saved)) if saved["kind"] == "Secret" else saved
-    )
-    if manifest["kind"] == "CustomResourceDefinition":
-        manifest = _with_bounds_as_floats(manifest)
-    metadata = {
-        key: each for key, each in manifest["metadata"].items() if key not in _SERVER_SET_METADATA
-    }
-    if "uid" in saved["metadata"]:
-        # They name the owners that it had then. With those gone, the cluster would delete it at
-        # once.
-        metadata.pop("ownerReferences", None)
-    return manifest | {"metadata": metadata}
-
-
 def _with_bounds_as_floats(node: Any) -> Any:
-    """The server keeps a schema's bounds as floats, so a huge one loses nothing by Pulumi."""
+    """Convert a CRD schema's huge `minimum` and `maximum` values to floats, which Pulumi can send.
+
+    The API server stores these bounds as floats, so no precision is lost.
+    """
     if isinstance(node, list):
         return list(map(_with_bounds_as_floats, node))
     if not isinstance(node, dict):
         return node
     bounds = (key for key in ("minimum", "maximum") if isinstance(node.get(key), int))
     huge = {key: float(node[key]) for key in bounds if abs(node[key]) > 2**53}
-    return {key: _with_bounds_as_floats(each) for key, each in node.items()} | huge
+    return {key: _with_bounds_as_floats(value) for key, value in node.items()} | huge
 
 
 def _with_secrets_marked(secret: Manifest) -> Manifest:
     parts = secret.keys() & {"data", "stringData"}
     for part in parts:
-        # The server would quote the value in its refusal.
+        # The API server's error would quote the secret value.
         if not isinstance(secret[part], dict) or not all(
-            isinstance(each, str) for each in secret[part].values()
+            isinstance(value, str) for value in secret[part].values()
         ):
             cause = f"a value in the {part} of the Secret {secret['metadata']['name']} is not text"
             raise Invalid(cause, "Put each value in quotes.")

@@ -1,4 +1,4 @@
-"""Changes to objects that are someone else's. They are taken back when the instance lets go."""
+"""Patches objects that someone else owns, and undoes a patch when its instance drops it."""
 
 import hashlib
 import json
@@ -26,15 +26,16 @@ from stackwire_units.kit.k8s.waits import Watch
 
 
 class PatchClaim(Claim, type="k8s.patch"):
-    """It names no resource, so the engine leaves it to `remove` to undo the patch.
+    """The claim on fields that an instance has patched into someone else's object.
 
-    Pulumi would only let go of the patched fields, and the server would then delete them: an image,
-    for one.
+    The claim names no Pulumi resource, so the engine calls `remove` to undo the patch. Pulumi would
+    only give up the patched fields, and the server would then delete them, even a container's
+    image.
     """
 
     kubeconfig: Credential
     target: list[str]
-    """API version, kind, namespace and name."""
+    """The patched object's API version, kind, namespace and name."""
     manager: str
 
     def ownership(self, owner: str) -> Ownership:
@@ -59,7 +60,7 @@ class PatchClaim(Claim, type="k8s.patch"):
             }
             api.merge(self._path(), {"metadata": change}, self.manager)
         api.apply(self._path(), fields, self.manager)
-        # What is back as it was is now managed by nobody, so its real owner meets no conflict.
+        # Leave the restored fields without a manager, so that the object's owner gets no conflict.
         for index in self._entries(self._live()):
             at = f"/metadata/managedFields/{index}"
             api.edit(
@@ -106,17 +107,20 @@ def patch_manager(ctx: Context[Any]) -> str:
 def patch_object(
     objects: Objects, patch: Manifest, *after: Applied | None, only_adds: bool = False
 ) -> Applied:
-    """Change some fields of someone else's object, until the instance lets go.
+    """Patch fields of someone else's object. The patch is undone when the instance drops it.
 
-    The values that it replaces are kept in an annotation on the object. One that only adds has none
-    to put back.
+    The original values are saved in an annotation on the object. Set `only_adds` if the patch
+    overwrites nothing, so that there is nothing to save.
     """
     ctx = objects.ctx
     (api_version, kind, namespace, name) = identity(patch)
     resource_type, resource_name = resource_of(patch)
     if ctx.is_offline:
-        cause = f"it changes the existing {kind} {resource_name}, and a manifest cannot say that"
-        raise StackwireError(cause, "Leave this instance out, with --only.")
+        cause = (
+            f"{ctx.id} patches the existing {kind} {resource_name}, which cannot be rendered as "
+            "a manifest"
+        )
+        raise StackwireError(cause, "Use --only to select other instances.")
     manager = patch_manager(ctx)
     ctx.claim(
         PatchClaim(
@@ -132,8 +136,10 @@ def patch_object(
         if not (live := objects.api.get(objects.api.path(*identity(patch)))):
             if pulumi.runtime.is_dry_run():
                 return pulumi.output.UNKNOWN
-            raise Deferred(f"there is no {kind} {resource_name}", "Check its name.")
-        # Fields that this manager holds already are not original. Any that were are in the
+            raise Deferred(
+                f"there is no {kind} {resource_name} to patch", "Check the object's name."
+            )
+        # Fields that this manager already owns have patched values. Their originals are in the
         # annotation.
         unpatched = _without_managed(projected(live, wanted), _managed_fields(live, manager))
         originals = {} if only_adds else patched(unpatched, _originals(live, manager))
@@ -189,7 +195,7 @@ def _managed_fields(live: Live, manager: str) -> dict[str, Any]:
 
 
 def _without_managed(value: Any, managed: dict[str, Any]) -> Any:
-    """Return the value, less the fields in a `managedFields` tree.
+    """Return the value without the fields that are in a `managedFields` tree.
 
     List items keep the keys that identify them.
     """

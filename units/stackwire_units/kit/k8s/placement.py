@@ -1,4 +1,4 @@
-"""Where an instance's objects go."""
+"""Chooses the cluster and namespace of an instance's objects, and looks up objects there."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,8 +9,6 @@ from stackwire.k8s import Cluster, Namespaced
 from stackwire.kit.placement import PlacedInputs
 from stackwire_units.kit.k8s.api import Live, api_for
 from stackwire_units.kit.k8s.manifests import key_of
-
-# MERGED stackwire_units.kit.k8s.placement: Where an instance's objects go.
 
 
 class Located(TypedDict):
@@ -30,27 +28,31 @@ class Placement:
 
     @classmethod
     def chosen(cls, ctx: Context[Any]) -> "Placement":
-        """Return where a unit with `PlacedInputs` is wired to, or else its `namespace` arg."""
+        """Return the wired namespace, or else the wired cluster with the `namespace` arg.
+
+        The unit's inputs must derive from `PlacedInputs`.
+        """
         inputs: PlacedInputs = ctx.inputs
         if inputs.namespace:
             return cls(inputs.namespace.cluster, inputs.namespace.name, inputs.namespace.isolated)
         if not inputs.cluster:
             raise StackwireError(
-                "it is given neither a cluster nor a namespace", "Wire one of them."
+                f"{ctx.id} has neither a cluster nor a namespace",
+                "Wire its `cluster` or `namespace` input.",
             )
         return cls(inputs.cluster, getattr(ctx.args, "namespace", None) or inputs.cluster.namespace)
 
     @classmethod
     def ready(cls, ctx: Context[Any]) -> "Placement":
-        """Like `chosen`, but fail at once if the namespace does not exist.
+        """Like `chosen`, but raise at once if the namespace does not exist.
 
-        The provider would wait a minute for it.
+        The Pulumi provider would wait a minute for the namespace.
         """
         place = cls.chosen(ctx)
         kubeconfig = place.cluster.kubeconfig
         is_missing = False
         if ctx.owner and not ctx.is_offline and not ctx.inputs.namespace and kubeconfig.is_issued:
-            with suppress(StackwireError):  # Many users may not read namespaces.
+            with suppress(StackwireError):  # Many users lack permission to read namespaces.
                 is_missing = (
                     api_for(kubeconfig).get(f"/api/v1/namespaces/{place.namespace}") is None
                 )
@@ -61,21 +63,21 @@ class Placement:
 
     @classmethod
     def of(cls, entity: Namespaced) -> "Placement":
-        """Return where a wired object is."""
+        """Return the cluster and namespace of an input entity."""
         return cls(entity.cluster, entity.namespace, entity.isolated)
 
     def located(self, name: str) -> Located:
-        """Return the fields that every entity of an object here begins with."""
+        """Return the location fields for the entity of an object in this namespace."""
         return Located(
             cluster=self.cluster, namespace=self.namespace, name=name, isolated=self.isolated
         )
 
     def holds(self, entity: Namespaced) -> bool:
-        """Whether a wired object is here."""
+        """Whether an input entity is in this cluster and namespace."""
         return (entity.cluster.id, entity.namespace) == (self.cluster.id, self.namespace)
 
     def require(self, *entities: Namespaced | None) -> None:
-        """Raise unless each of these wired objects is here."""
+        """Raise unless each of these input entities is in this cluster and namespace."""
         for entity in entities:
             if entity and not self.holds(entity):
                 where = (
@@ -87,22 +89,25 @@ class Placement:
                     f"the {entity.entity_type} '{entity.name}' is in {where}, "
                     f"and is needed in {self.namespace}"
                 )
-                raise StackwireError(cause, "Put both in one namespace.")
-
-
-# MERGED stackwire_units.kit.k8s.lookups: Reads objects that the instance needs, and does not make.
+                raise StackwireError(cause, "Put both instances in the same cluster and namespace.")
 
 
 def look_up(ctx: Context[Any], place: Placement, api_version: str, kind: str, name: str) -> Live:
-    """Return an object that must exist. While this instance needs it, no other deletes it."""
+    """Return an existing object that the instance needs, or raise if the object is missing.
+
+    While this instance needs the object, no other instance may delete it.
+    """
     if ctx.is_offline:
         raise StackwireError(
-            f"only the cluster can tell about the existing {kind} {name}",
-            "Leave it out, with --only.",
+            f"the existing {kind} {name} cannot be looked up without a cluster",
+            "Use --only to select other instances.",
         )
     api = api_for(place.cluster.kubeconfig)
     if live := api.get(api.path(api_version, kind, place.namespace, name)):
         ctx.require(key_of(place.cluster.id, live))
         return live
-    remedy = "Check its name. If an instance makes it, wire that to `after`."
+    remedy = (
+        "Check the object's name. If another instance creates the object, wire that instance to "
+        "`after`."
+    )
     raise Deferred(f"there is no {kind} {place.namespace}/{name}".replace(" /", " "), remedy)

@@ -1,4 +1,4 @@
-"""Terminals and logs for a workload's pods."""
+"""Reaches into pods with kubectl: terminals, logs, port forwards and temporary helper pods."""
 
 import re
 import subprocess
@@ -21,16 +21,19 @@ from stackwire_units.kit.k8s.manifests import Manifest, manifest, merged
 from stackwire_units.kit.k8s.waits import Watch, event_lines
 from stackwire_units.kit.shells import Shell
 
-# MERGED stackwire_units.kit.k8s.pod_access: Terminals and logs for a workload's pods.
-
-
 _BEST_SHELL = ["sh", "-c", "command -v bash >/dev/null && exec bash; exec sh"]
-# Its arguments are the namespace, the container, the pod, the file, and then the real command.
+# The script's arguments are the namespace, the container, the pod, the file's path, and then the
+# command to run.
 _SEND_FILE = """printf %s "$SECRET_FILE" | kubectl "$1" exec -i "$2" "$3" -- \\
   sh -ec 'umask 077; mkdir -p "${0%/*}"; cat > "$0.$$"; mv "$0.$$" "$0"' "$4"
 shift 4
 exec "$@"
 """
+LOOPBACK = "127.0.0.1"
+_HELPER_LABEL = "stackwire/helper"
+_STUCK_POD_SECONDS = 60
+_FINISHED_JOB_TTL_SECONDS = 60
+_SECONDS_IN_A_DAY = 24 * 3600
 
 
 def offer_access(
@@ -42,11 +45,12 @@ def offer_access(
     variables: Mapping[str, str] | None = None,
     secret_file: tuple[str, Secret] | None = None,
 ) -> None:
-    """Offer a workload's logs, and a terminal for each of its `containers`.
+    """Register a workload's logs, and a terminal for each of its `containers`.
 
-    `shells` names a container's shell. By default it is `client`, else bash, else sh. What runs in
-    a terminal gets the `variables`, which must not be secret. A `secret_file` is a path in the
-    pod, best in memory, and the text that is put there first.
+    `shells` gives each container's shell. The default is the command `client`, else bash, else sh.
+    `variables` are set in the terminal's environment, and must not be secret. `secret_file` is a
+    path in the pod, preferably in memory, and the text that is written there before the terminal
+    opens.
     """
     shells = shells or {}
     env = {"KUBECONFIG": workload.cluster.kubeconfig}
@@ -103,14 +107,11 @@ def offer_access(
     )
 
 
-# MERGED stackwire_units.kit.k8s.port_forward: One port of a pod on this machine's loopback, by kubectl.
-
-
-LOOPBACK = "127.0.0.1"
-
-
 class PortForward:
-    """Lasts until it is closed, or its pod is gone. `target` is `pod/NAME` or `service/NAME`."""
+    """A `kubectl port-forward` from a local port to `target`: `pod/NAME` or `service/NAME`.
+
+    The forward lasts until it is closed or the pod is gone.
+    """
 
     def __init__(
         self, kubectl: str | Path, kubeconfig: Credential, namespace: str, target: str, port: int
@@ -145,35 +146,20 @@ class PortForward:
         said = ""
         for line in lines:
             if listening := re.match(r"Forwarding from \S+:(\d+)", line):
-                # It says a line for each connection, and would stop at a full pipe.
+                # kubectl prints a line for each connection, and would block on a full pipe.
                 Thread(target=_drain, args=[lines], daemon=True).start()
                 return int(listening[1])
             said += line
         self.close()
         raise StackwireError(
             f"{target} cannot be reached: {said.strip()}",
-            "It must be running, and you must be allowed to forward ports to its pod.",
+            "Check that the pod is running, and that you have permission to forward its ports.",
         )
-
-
-def _drain(lines: IO[str]) -> None:
-    with lines:
-        for _ in lines:
-            pass
-
-
-# MERGED stackwire_units.kit.k8s.helper_pods: Pods that last for one piece of a command's work, and that no instance owns.
-
-
-_HELPER_LABEL = "stackwire/helper"
-_STUCK_POD_SECONDS = 60
-_FINISHED_JOB_TTL_SECONDS = 60
-_SECONDS_IN_A_DAY = 24 * 3600
 
 
 @dataclass(frozen=True)
 class HelperPod:
-    """A running pod whose containers only wait for commands."""
+    """A temporary pod whose containers are idle, so that commands can be run in them."""
 
     kubeconfig: Credential
     job: Live
@@ -181,7 +167,7 @@ class HelperPod:
     progress: Callable[[str], None]
 
     def command_prefix(self, container: str) -> list[str]:
-        # A credential lies in the worker's folder, under its name.
+        # Each credential is a file in the worker's working folder, named after the credential.
         kubectl = ["kubectl", f"--kubeconfig={self.kubeconfig.name}", "--cache-dir=cache"]
         place = [f"--namespace={self.job['metadata']['namespace']}", f"--container={container}"]
         return [*kubectl, "exec", "-i", *place, self.name, "--"]
@@ -199,9 +185,10 @@ def helper_pod(
     progress: Callable[[str], None],
     seconds: int = _SECONDS_IN_A_DAY,
 ) -> Iterator[HelperPod]:
-    """Start a pod of the template, and delete the pod when the context ends.
+    """Start a temporary pod from the template, and delete the pod when the context ends.
 
-    If the command is killed, the pod ends after `seconds`, or with `remove_helper_pods`.
+    No instance owns the pod. If the command is killed, the pod ends after `seconds`, or when
+    `remove_helper_pods` is called.
     """
     api = api_for(kubeconfig)
     labels = {_HELPER_LABEL: _label_for(purpose)}
@@ -232,7 +219,7 @@ def helper_pod(
 def remove_helper_pods(
     api: Api, namespace: str, purpose: str, progress: Callable[[str], None]
 ) -> None:
-    """Delete the pods that an earlier command has left, and wait until their work has stopped."""
+    """Delete the helper pods that an earlier command has left, and wait until they are gone."""
     selector = f"{_HELPER_LABEL}={_label_for(purpose)}"
     jobs = api.path("batch/v1", "Job", namespace)
     for job in api.items(jobs, labelSelector=selector):
@@ -247,7 +234,7 @@ def helper_job_name(purpose: str) -> str:
 
 
 def owner_reference(api_version: str, kind: str, live: Live) -> Manifest:
-    """Return an owner reference, with which an object is deleted along with this object."""
+    """Return an `ownerReferences` entry that makes an object be deleted along with `live`."""
     identity = {field: live["metadata"][field] for field in ("name", "uid")}
     return {"apiVersion": api_version, "kind": kind, "controller": True, **identity}
 
@@ -256,6 +243,12 @@ def pods_of_job(api: Api, job: Live) -> list[Live]:
     metadata = job["metadata"]
     selector = f"batch.kubernetes.io/controller-uid={metadata['uid']}"
     return api.items(api.path("v1", "Pod", metadata["namespace"]), labelSelector=selector)
+
+
+def _drain(lines: IO[str]) -> None:
+    with lines:
+        for _ in lines:
+            pass
 
 
 def _label_for(purpose: str) -> str:
@@ -270,8 +263,10 @@ def _wait_for_running_pod(watch: Watch) -> str:
         watch.progress("starting a helper pod")
         found = pods_of_job(watch.api, job)
         events = [] if found else watch.events(job)
-        if any(each.get("reason") == "FailedCreate" for each in events):
-            raise StackwireError("\n".join(["no helper pod can be made", *event_lines(events)]))
+        if any(event.get("reason") == "FailedCreate" for event in events):
+            raise StackwireError(
+                "\n".join(["the helper pod cannot be created", *event_lines(events)])
+            )
         for pod in found:
             trouble = pods.pod_problem(pod, watch, read_events=True)
             if trouble and (clock.has_expired(pod, trouble, elapsed) or trouble.container):

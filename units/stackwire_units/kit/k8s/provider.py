@@ -1,4 +1,4 @@
-"""Pulumi's Kubernetes provider, as Stackwire sets it up."""
+"""Configures Pulumi's Kubernetes provider, and claims resources made without `Objects`."""
 
 import os
 from collections.abc import Mapping
@@ -29,14 +29,13 @@ from stackwire_units.kit.k8s.manifests import (
     owner_mark,
 )
 
-# MERGED stackwire_units.kit.k8s.provider: Pulumi's Kubernetes provider, as Stackwire sets it up.
-
-
 FORCE_APPLY_ANNOTATIONS = {
     "pulumi.com/patchForce": "true",
     "pulumi.com/patchFieldManager": FIELD_MANAGER,
 }
-"""The annotations by which what a graph declares wins over anyone's edits."""
+"""The annotations that make the provider overwrite other managers' edits to declared fields."""
+_Args = pulumi.ResourceTransformationArgs
+_MAY_INSTALL_CRDS = ("CustomResourceDefinition", "Release", "Chart", "ConfigFile", "ConfigGroup")
 
 
 def cluster_provider(ctx: Context[Any], cluster: Cluster, name: str) -> pulumi.ProviderResource:
@@ -47,36 +46,25 @@ def cluster_provider(ctx: Context[Any], cluster: Cluster, name: str) -> pulumi.P
         "enableConfigMapMutable": "true",
         "enableSecretMutable": "true",
         "deleteUnreachable": "false",
-        # In a graph, claims decide what may be taken over, alike for every version of the provider.
+        # In a graph, claims decide which objects may be taken over, whatever the provider's
+        # version.
         "upsertExistingObjects": "true" if ctx.owner else "false",
     }
     options = pulumi.ResourceOptions(parent=ctx.parent)
     return pulumi.ProviderResource("kubernetes", name, settings, options)
 
 
-def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
-    if not credential.is_issued:
-        # The provider then contacts no cluster.
-        return pulumi.Output.from_input(pulumi.output.UNKNOWN)
-    # In a graph the credential is a file, and stays out of the state.
-    return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
-
-
-# MERGED stackwire_units.kit.k8s.steward: Looks after Kubernetes resources that name no provider, as the typed SDK's usually do.
-# MERGED
-# MERGED They go to the wired cluster, and are claimed and marked as those that `Objects` makes are.
-
-
-_Args = pulumi.ResourceTransformationArgs
-_MAY_INSTALL_CRDS = ("CustomResourceDefinition", "Release", "Chart", "ConfigFile", "ConfigGroup")
-
-
 class KubernetesAdapter:
-    """For one run of a program, whose inputs are given as a tree."""
+    """Handles Kubernetes resources that name no provider, as those of the typed SDK usually do.
+
+    Each resource is sent to the wired cluster, and gets a claim and an ownership marker, as with
+    `Objects`. One adapter serves one run of a program, and `inputs` is the tree of that program's
+    inputs.
+    """
 
     def __init__(self, inputs: Tree) -> None:
-        clusters = maps_in(inputs, lambda each: each.get(TYPE_KEY) == Cluster.entity_type)
-        self._clusters = {each["id"]: each for each in clusters}
+        clusters = maps_in(inputs, lambda fields: fields.get(TYPE_KEY) == Cluster.entity_type)
+        self._clusters = {cluster["id"]: cluster for cluster in clusters}
         self._provider: pulumi.ProviderResource | None = None
         self._may_bring_kinds = False
 
@@ -90,16 +78,19 @@ class KubernetesAdapter:
         if isinstance(resource.resource, pulumi.ProviderResource) or self._has_own(resource):
             return None
         if len(self._clusters) > 1:
-            cause = f"several clusters are wired to it, and its {resource.type_} names no provider"
+            cause = (
+                f"several clusters are wired to {ctx.id}, and its {resource.type_} names no "
+                "provider"
+            )
             remedy = "Give the resource a provider, or make it through `Objects`."
             raise StackwireError(cause, remedy)
         if not self._clusters:
             if not ctx.owner:
-                return None  # In plain Pulumi, the default provider is what people expect.
+                return None  # In plain Pulumi, users expect the default provider.
             raise StackwireError(
-                f"no cluster is wired to it, and its {resource.type_} names no provider",
+                f"no cluster is wired to {ctx.id}, and its {resource.type_} names no provider",
                 "Give the unit an input of the type `Cluster`, and wire a `k8s.existing-cluster`, "
-                "which by default is kubectl's. Or give the resource a provider.",
+                "which defaults to kubectl's current context. Or give the resource a provider.",
             )
         [wired] = self._clusters.values()
         cluster = from_tree(Cluster, wired)
@@ -121,7 +112,7 @@ class KubernetesAdapter:
             settings["kubeconfig"] = when_known(checked, settings.get("kubeconfig"))
 
     def _has_own(self, resource: _Args) -> bool:
-        """Whether a resource has a provider, other than the one that its parent got here."""
+        """Whether the program has given the resource, or its parent, a provider."""
         options = resource.opts
         inherited = options.parent and options.parent.get_provider(resource.type_)
         named = options.provider or inherited or self._provider
@@ -130,7 +121,7 @@ class KubernetesAdapter:
     def _claimed(
         self, ctx: Context[Any], cluster: Cluster, resource: _Args, options: pulumi.ResourceOptions
     ) -> Any:
-        """Claim a resource's object, and return its properties with its place and its marks."""
+        """Claim a resource's object, and add a namespace and annotations to its properties."""
         _, group_version, kind = resource.type_.split(":")
         api_version = group_version.removeprefix("core/")
         is_only_used = options.id or options.urn or options.retain_on_delete
@@ -146,7 +137,8 @@ class KubernetesAdapter:
             manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
             self._place(ctx, cluster, manifest)
         if not (manifest and self._can_be_found(manifest)):
-            # Nothing can list what a container with an unknown name holds.
+            # The contents of a container with an unknown name cannot be listed, so assume that it
+            # holds data.
             is_container = kind in (*CONTAINER_KINDS, "Release")
             holds_data = is_container or (
                 is_one_object and is_data({"apiVersion": api_version, "kind": kind})
@@ -172,7 +164,7 @@ class KubernetesAdapter:
         return props
 
     def _place(self, ctx: Context[Any], cluster: Cluster, manifest: Manifest) -> None:
-        """Put an object in the cluster's namespace, unless it names one or its kind has none."""
+        """Set the cluster's default namespace on a namespaced object that names no namespace."""
         metadata = manifest["metadata"]
         is_namespaced = manifest["kind"] not in CLUSTER_WIDE_KINDS
         if ctx.owner and cluster.kubeconfig.is_issued and not self._is_kind_in_doubt(manifest):
@@ -186,17 +178,25 @@ class KubernetesAdapter:
             _annotate(manifest, {"pulumi.com/skipAwait": "true"})
 
     def _can_be_found(self, manifest: Manifest) -> bool:
-        """Whether the object's place is certain before anything is made."""
+        """Whether the object's name, namespace and scope are known before anything is created."""
         metadata = manifest["metadata"]
         names = metadata.get("name"), metadata.get("namespace", "")
-        return all(isinstance(each, str) for each in names) and not self._is_kind_in_doubt(manifest)
+        return all(isinstance(name, str) for name in names) and not self._is_kind_in_doubt(manifest)
 
     def _is_kind_in_doubt(self, manifest: Manifest) -> bool:
         return self._may_bring_kinds and is_custom(manifest["apiVersion"])
 
 
+def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
+    if not credential.is_issued:
+        # With an unknown kubeconfig, the provider contacts no cluster.
+        return pulumi.Output.from_input(pulumi.output.UNKNOWN)
+    # In a graph the credential is a file, and stays out of the state.
+    return credential.name if ctx.owner else pulumi.Output.secret(credential.read())
+
+
 def _fields_of(props: Any) -> dict[str, Any]:
-    """Return the very fields of a map, or of one of the SDK's argument classes."""
+    """Return the mutable fields, not a copy, of a dict or of an SDK args object."""
     if props is None:
         return {}
     return props if isinstance(props, dict) else vars(props)
@@ -209,6 +209,6 @@ def _annotate(manifest: Manifest, annotations: dict[str, str]) -> None:
 
 
 def _has_values_in_annotations(claim: ObjectClaim) -> bool:
-    """Whether a tool has left a Secret's values in its metadata, which the provider stores."""
+    """Whether a tool has copied a Secret's values into its annotations, which Pulumi stores."""
     live = claim.look()
-    return bool(live and any(is_manifest_copy(*each) for each in annotations_of(live).items()))
+    return bool(live and any(is_manifest_copy(*annotation) for annotation in annotations_of(live).items()))

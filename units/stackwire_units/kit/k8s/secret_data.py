@@ -1,4 +1,4 @@
-"""What config maps and secrets share."""
+"""Builds Kubernetes Secrets, reads their existing values, and computes checksums of config."""
 
 import hashlib
 import hmac
@@ -46,9 +46,10 @@ def secret_manifest(
     *,
     plain_keys: Collection[str] = (),
 ) -> Manifest:
-    """Return a Secret with these secrets, texts or bytes, all marked as secret for Pulumi.
+    """Return the manifest of a Secret with these values, all marked as Pulumi secrets.
 
-    Where a failing pod is quoted, the values of the `plain_keys`, such as a host, are not masked.
+    `plain_keys` lists keys that are not secret, such as a host. Their values are not masked when an
+    error quotes a pod's log.
     """
     data = {key: pulumi.Output.secret(when_known(_base64, value)) for key, value in values.items()}
     secret = manifest("v1", "Secret", namespace, name, type=kind, data=data)
@@ -58,21 +59,24 @@ def secret_manifest(
 
 
 def random_text(length: int = 32) -> str:
-    """Return letters and digits for a password. They need no escaping anywhere."""
+    """Return random letters and digits for a password. They never need escaping."""
     return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(length))
 
 
 def checksum(content: Any) -> Late[str]:
-    """Return a short checksum of a map. In a pod's annotation, it rolls the pods on a change."""
+    """Return a short checksum of a map.
+
+    As a pod annotation, it restarts pods when the map changes.
+    """
     return when_known(
         lambda *parts: hashlib.sha256(_serialize(parts)).hexdigest()[:16], *_flatten(content)
     )
 
 
 def secret_checksum(ctx: Context[Any], content: Mapping[str, SecretValue]) -> Late[str]:
-    """Return a keyed checksum, from which a weak secret cannot be guessed.
+    """Return a checksum of secret values. It is an HMAC, so it cannot be used to guess a secret.
 
-    Outside a graph there is no key, and it is empty.
+    In plain Pulumi there is no HMAC key, and the result is empty.
     """
     if not ctx.owner:
         return ""
@@ -85,17 +89,18 @@ def secret_checksum(ctx: Context[Any], content: Mapping[str, SecretValue]) -> La
 
 
 def checksum_key_annotation(ctx: Context[Any]) -> dict[str, pulumi.Output[str]]:
-    """Return the annotation of a Secret from which an adoption recovers the checksums' key.
+    """Return the annotation that stores the key of `secret_checksum` on a Secret.
 
-    With a new key, every pod that reads the Secret would restart.
+    An adoption recovers the key from there. With a new key, every pod that uses the Secret would
+    restart.
     """
     return {_KEY_ANNOTATION: pulumi.Output.secret(_checksum_key(ctx))}
 
 
 def _checksum_key(ctx: Context[Any]) -> str:
     def make() -> str:
-        claims = (each for each in ctx.claims.values() if isinstance(each, ObjectClaim))
-        for claim in (each for each in claims if each.kind == "Secret"):
+        claims = (claim for claim in ctx.claims.values() if isinstance(claim, ObjectClaim))
+        for claim in (claim for claim in claims if claim.kind == "Secret"):
             live = live_secret(claim.kubeconfig, str(claim.namespace), claim.name)
             if key := live and annotations_of(live).get(_KEY_ANNOTATION):
                 return str(key)
@@ -105,7 +110,7 @@ def _checksum_key(ctx: Context[Any]) -> str:
 
 
 def live_secret(kubeconfig: Credential, namespace: str, name: str) -> Live | None:
-    """Return a Secret that may exist already, so that its values can be kept."""
+    """Return a Secret from the cluster, or None if the Secret or the cluster does not exist."""
     if not kubeconfig.is_issued:
         return None
     try:
@@ -113,7 +118,7 @@ def live_secret(kubeconfig: Credential, namespace: str, name: str) -> Live | Non
     except Busy:
         raise
     except StackwireError as error:
-        # The run may yet open the way to the cluster.
+        # An instance that has not run yet may restore access to the cluster.
         raise Deferred(error.cause, error.remedy) from None
 
 

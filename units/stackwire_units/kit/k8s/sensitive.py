@@ -1,4 +1,4 @@
-"""Finds the plain values that are secret because they go into a Kubernetes Secret."""
+"""Finds the unencrypted values that must be treated as secret because they go into a Secret."""
 
 import re
 from base64 import b64decode
@@ -10,7 +10,7 @@ from stackwire.values.redaction import contains_any_secret, secrets_found_in
 from stackwire.values.tree import Tree, leaves
 from stackwire_units.kit.k8s.manifests import Manifest
 
-# A shorter value turns up within other text by chance.
+# A shorter value would match unrelated text by chance.
 _SHORTEST_PART = 4
 _WORD = re.compile(r"[A-Z]?[a-z0-9]+|[A-Z0-9]+(?![a-z])")
 _PASSWORD = re.compile(r"(password|passwd|passphrase|token)s?")
@@ -23,24 +23,27 @@ _NEVER_SECRET = ("", "true", "false")
 
 
 def sensitive_values(values: Tree, manifests: Iterable[Manifest]) -> set[str]:
-    """Return the plain values that go into one of the Secrets among the manifests.
+    """Return the unencrypted Helm values that end up in a Secret among the manifests.
 
     A value under a key such as `password` always counts, since a template may hash it. A host, a
-    port or a name never does, although a Secret often has those beside the password.
+    port or a name never counts, although a Secret often stores those next to the password.
     """
     contents = [text for manifest in manifests for text in _secret_texts(manifest)]
     wholes = {text.strip() for text in contents}
-    candidates = [each for each in _values_with_keys(values, ()) if not _is_public(*each)]
+    candidates = [entry for entry in _values_with_keys(values, ()) if not _is_public(*entry)]
     parts = {text for _, text in candidates if len(text.strip()) >= _SHORTEST_PART}
     found = secrets_found_in(contents, parts) | {
         text for keys, text in candidates if text.strip() in wholes or _is_password(keys)
     }
-    # A URL with the password in it, for example.
+    # Add values that contain a sensitive value, such as a URL with the password.
     return found | {text for text in parts - found if contains_any_secret(text, found & parts)}
 
 
 def plain_values_in(manifest: Manifest) -> set[str]:
-    """Return a Secret's plain values, as they are written and decoded. Other kinds have none."""
+    """Return a Secret's sensitive literal values, both as written and decoded from base64.
+
+    The result is empty for other kinds.
+    """
     if manifest["kind"] != "Secret":
         return set()
     found = set()
@@ -60,7 +63,10 @@ def _secret_texts(manifest: Manifest) -> Iterator[str]:
 
 
 def _values_with_keys(tree: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Yield each text and number after its keys. A variable's `value` goes by its `name`."""
+    """Yield (keys, text) for each string and number in the tree.
+
+    In a `{name, value}` pair, such as an environment variable, the name counts as the value's key.
+    """
     if isinstance(tree, dict):
         for key, item in tree.items():
             label = tree.get("name", key) if key == "value" else key

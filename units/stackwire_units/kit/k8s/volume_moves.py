@@ -1,4 +1,4 @@
-"""Copies a volume's files to another namespace, name, storage class or size."""
+"""Copies a volume's files to a new volume with another namespace, name, storage class or size."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -25,14 +25,21 @@ from stackwire_units.kit.k8s.pod_access import helper_pod, remove_helper_pods
 from stackwire_units.kit.shells import Shell
 
 INCARNATION_ANNOTATION = "stackwire/incarnation"
-"""The uid of the volume claim that first had the files. To backups, a move changes nothing."""
+"""The annotation with the uid of the PersistentVolumeClaim that first had the volume's files.
+
+A move keeps this uid, so that backups treat the moved volume as the same data.
+"""
 _MOVED = "stackwire/moved"
-"""Pulumi's state is outdated. The next apply has the same field manager, and so removes this."""
+"""The annotation on a volume that a move has created, and that Pulumi's state does not have yet.
+
+The next apply uses the same field manager, and so removes the annotation.
+"""
 _VERIFIED = "stackwire/verified-copy-of"
 _HISTORY = (INCARNATION_ANNOTATION, "stackwire/data-version")
 _LOCATION = ("kubeconfig", "namespace", "name", "label")
 
-# Only root reads lost+found. If tar misses anything else, the digests differ.
+# Only root can read lost+found, so tar's errors are ignored. If tar misses any other file, the
+# digests differ.
 _PACK = "tar -c --numeric-owner -C /data -f - . || true"
 _UNPACK = """umask 0
 find /data -mindepth 1 -maxdepth 1 ! -name lost+found -exec rm -rf {} +
@@ -48,17 +55,17 @@ found() { find . -mindepth 1 -path ./lost+found -prune -o "$@"; }
 
 
 class VolumeClaim(ObjectClaim, type="k8s.volume"):
-    """A volume claim whose files `--move-data` can copy."""
+    """The claim on a PersistentVolumeClaim whose files `--move-data` can copy to a new volume."""
 
     spec: dict[str, Any]
     owner: str
     helper: dict[str, Any] = {}
-    """The `securityContext` of the `pod` that copies, and of its `container`. Root by default."""
+    """The `securityContext`s of the copying pod, under `pod` and `container`. Root by default."""
     helper_image: str = "busybox:stable"
 
     @classmethod
     def of(cls, ctx: Context[Any], cluster_id: str, applied: Manifest, **fields: Any) -> Self:
-        """Return a claim to put in place of the claim that `Objects` has made for the manifest."""
+        """Return a `VolumeClaim` to replace the claim that `Objects` has made for the manifest."""
         plain = dict(ctx.claims[key_of(cluster_id, applied)])
         return cls(**plain, spec=applied["spec"], owner=ctx.owner, **fields)
 
@@ -74,8 +81,12 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
             self._fill_from(source, progress)
         elif self._has_another_spec(old):
             if self._interim.look():
-                raise StackwireError(f"{self._interim.label} is in the way", "Delete or move it.")
-            # Two claims cannot have one name, so the files go to an interim volume and back.
+                raise StackwireError(
+                    f"the move needs a temporary volume, but {self._interim.label} already exists",
+                    "Delete that volume, or move its data to a volume with another name.",
+                )
+            # Two PersistentVolumeClaims cannot share a name, so the files go to an interim volume
+            # and back.
             self._interim._fill_from(source, progress)
             self._interim._annotate({_VERIFIED: source._live["metadata"]["uid"]})
             self._finish_move(progress)
@@ -89,7 +100,9 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
     def _live(self) -> Live:
         if live := self.look():
             return live
-        raise StackwireError(f"{self.label} is gone", "Run again.")
+        raise StackwireError(
+            f"{self.label} does not exist any more, so its files cannot be moved", "Run again."
+        )
 
     @property
     def _interim(self) -> "VolumeClaim":
@@ -126,7 +139,10 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
         interim._delete(progress)
 
     def _fill_from(self, source: "VolumeClaim", progress: Callable[[str], None]) -> None:
-        """Make this volume with a verified copy of the files. A failure deletes this volume."""
+        """Create this volume with a verified copy of the source's files.
+
+        A failure deletes the copy.
+        """
         live = source._live
         require_unused(source._api, live, progress)
         history = {INCARNATION_ANNOTATION: live["metadata"]["uid"]} | annotations_of(live)
@@ -151,17 +167,20 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
                 raise
 
     def _scheduling(self) -> Manifest:
-        """Return where a workload that has the volume may run. A new volume must bind there."""
+        """Return the scheduling constraints of a workload that mounts this volume.
+
+        The new volume must bind to a node where that workload can run.
+        """
         paths = (
             self._api.path("apps/v1", kind, self.namespace)
             for kind in ("Deployment", "StatefulSet")
         )
         pods = (
-            each["spec"]["template"]["spec"] for path in paths for each in self._api.items(path)
+            workload["spec"]["template"]["spec"] for path in paths for workload in self._api.items(path)
         )
         for pod in pods:
-            claims = (each.get("persistentVolumeClaim", {}) for each in pod.get("volumes", ()))
-            if any(each.get("claimName") == self.name for each in claims):
+            claims = (volume.get("persistentVolumeClaim", {}) for volume in pod.get("volumes", ()))
+            if any(claim.get("claimName") == self.name for claim in claims):
                 affinity = {"nodeAffinity": pod.get("affinity", {}).get("nodeAffinity", {})}
                 return {"affinity": affinity} | {
                     name: pod.get(name) for name in ("nodeSelector", "tolerations")
@@ -169,7 +188,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
         return {}
 
     def _near(self) -> Manifest:
-        """Return a preference for this volume's node, which a pod's other volumes may be on."""
+        """Return a node affinity that prefers this volume's node, where related volumes may be."""
         nodes = [pod["spec"]["nodeName"] for pod in pods_mounting(self._api, self._live)]
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes[:1]}]}
         preferred = {
@@ -214,5 +233,5 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
             progress(f"deleting {self.label}")
             stop_pods_mounting(
                 self._api, live, self.owner
-            )  # A finished Job's pod holds the claim too.
+            )  # Even a finished Job's pod blocks the deletion.
             time.sleep(0.2)

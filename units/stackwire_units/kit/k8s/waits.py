@@ -1,4 +1,7 @@
-"""Follows one object until it has become what a program waits for."""
+"""Readiness waits for workloads and Jobs, which fail early and with the cause if a pod is stuck.
+
+The Pulumi provider's own waits would run until their timeout, and report no cause.
+"""
 
 import time
 from base64 import b64decode
@@ -12,22 +15,29 @@ from stackwire.values.redaction import redactor
 from stackwire_units.kit.k8s.api import Api, Forbidden, Live, api_for
 from stackwire_units.kit.k8s.manifests import HELD_ANNOTATION, PLAIN_KEYS_ANNOTATION, annotations_of
 
-# MERGED stackwire_units.kit.k8s.waits: Waits that end promptly and with the cause, where the provider would wait in silence.
-
-
-# MERGED stackwire_units.kit.k8s.waits.watch: Follows one object until it has become what a program waits for.
-
-
 _LONG_WAIT_SECONDS = 0.5
+# Much more log is read than is quoted, so that no secret is truncated before it is masked.
+_BYTES_READ = 1 << 20
+_CHARACTERS_QUOTED = 4000
+_FAILED_PROBE = "Unhealthy"
+_STARTING_REASONS = ("ContainerCreating", "PodInitializing")
+_BLOCKING_EVENTS = ("FailedMount", "FailedCreatePodSandBox")
+_JOB_REMEDY = "Fix the cause, and run again."
+# Without a readiness probe, a container that crashes at once counts as ready until the kubelet
+# notices.
+_UNPROBED_READY_SECONDS = 2
+_SECONDS_BEFORE_EVENTS = 3
+# Checking the pods takes three requests, and a hundred workloads may be polled at once.
+_POD_POLL_SECONDS = 1.5
 
 
 class ObjectDeleted(StackwireError):
-    """The object that is watched is gone."""
+    """The object that a `Watch` polls has been deleted."""
 
 
 @dataclass(frozen=True)
 class Watch:
-    """One object, looked at again and again."""
+    """Polls one Kubernetes object, in order to wait for a condition."""
 
     api: Api
     path: str
@@ -35,16 +45,16 @@ class Watch:
     _on_long_wait: Callable[[], None] = field(default=lambda: None, kw_only=True)
 
     def read(self) -> Live:
-        """Return the object as it is now. Raises if it is gone."""
+        """Return the current live object. Raises if the object has been deleted."""
         if live := self.api.get(self.path):
             return live
         raise ObjectDeleted(f"{self.path} was deleted while it was being deployed", "Run again.")
 
     def until(self, is_done: Callable[[Live, float], bool]) -> Live:
-        """Read the object again and again, and return it once `is_done` says so.
+        """Poll the object, and return it once `is_done` returns True.
 
-        `is_done` is given the object and the seconds so far. It raises to give up, and should call
-        `progress` to say what is missing. The instance's timeout ends the wait in any case.
+        `is_done` receives the object and the elapsed seconds. It may raise to give up, and should
+        call `progress` to say what it is waiting for. The instance's timeout also ends the wait.
         """
         began = time.monotonic()
         while True:
@@ -57,14 +67,14 @@ class Watch:
             time.sleep(min(0.15 + elapsed / 30, 1))
 
     def now(self) -> str:
-        """Return the cluster's resource version, for `last_seen`."""
+        """Return the cluster's current resource version, to pass to `last_seen` later."""
         listing = self.api.get(self.path.rpartition("/")[0], limit="1") or {}
         return str(listing.get("metadata", {}).get("resourceVersion", ""))
 
     def last_seen(self, since: str) -> Live | None:
-        """Return an object that is gone, as it was at its end.
+        """Return the final state of the deleted object.
 
-        None if nothing has happened to it since that version.
+        Returns None if the object has not changed since the resource version `since`.
         """
         collection, _, name = self.path.rpartition("/")
         query = {"resourceVersion": since, "fieldSelector": f"metadata.name={name}"}
@@ -73,14 +83,16 @@ class Watch:
             return None
         change, live = changes[-1]
         if change == "ERROR":
-            cause = f"{self.path} is gone, and the cluster no longer knows how it ended"
+            cause = (
+                f"{self.path} was deleted, and the cluster's history no longer has its final state"
+            )
             raise StackwireError(cause, "Run again.")
         return live
 
     def events(self, about: Live) -> list[Live]:
         """Return the events about an object, oldest first.
 
-        A user who may not read them gets none.
+        The list is empty if the user lacks permission to read events.
         """
         metadata = about["metadata"]
         try:
@@ -94,9 +106,9 @@ class Watch:
 
 
 def condition(live: Live, kind: str) -> Live:
-    """Return the entry of that type in an object's `status.conditions`. Empty if there is none."""
+    """Return the entry of type `kind` in an object's `status.conditions`, or an empty dict."""
     return next(
-        (each for each in live.get("status", {}).get("conditions") or () if each["type"] == kind),
+        (entry for entry in live.get("status", {}).get("conditions") or () if entry["type"] == kind),
         {},
     )
 
@@ -115,105 +127,32 @@ def wait_for_object(
     wait: Callable[[Watch], Live],
     progress: Callable[[str], None],
 ) -> Live:
-    """Wait for an object. All but `progress` can be sent to another process."""
+    """Run `wait` on a `Watch` of the object.
+
+    All arguments except `progress` can be pickled, so that the engine's process can run the wait.
+    """
     api = api_for(kubeconfig)
     return wait(Watch(api, api.path(*identity), progress))
-
-
-# MERGED stackwire_units.kit.k8s.waits.last_words: What a pod in trouble has said, without the secrets that it was given.
-
-
-# Much more is read than is quoted, so that no secret is cut in two before it is masked.
-_BYTES_READ = 1 << 20
-_CHARACTERS_QUOTED = 4000
-_FAILED_PROBE = "Unhealthy"
-
-
-def _pod_diagnostics(pod: Live, watch: Watch, container: str = "", message: str = "") -> list[str]:
-    """Return lines that quote a pod's events, and a container's termination message and log."""
-    events = watch.events(pod)
-    try:
-        masked = redactor(list(_secrets_used_by(pod, watch.api)))
-    except StackwireError:
-        # Until a container has started, nothing that the cluster says can hold a secret.
-        if container or any(each.get("reason") == _FAILED_PROBE for each in events):
-            return ["its events and log are not quoted, since its Secrets cannot be read to mask"]
-        return event_lines(events)
-    lines = list(map(masked, event_lines(events)))
-    log = _last_log(pod, container, watch.api) if container else ""
-    for title, text in (("its message:", message), ("last log lines:", log)):
-        if quoted := masked(text)[:_CHARACTERS_QUOTED].rstrip():
-            lines += [title, *(f"  {line}" for line in quoted.splitlines())]
-    return lines
-
-
-def _last_log(pod: Live, container: str, api: Api) -> str:
-    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}/log"
-    limits = {"tailLines": "10", "limitBytes": str(_BYTES_READ)}
-    for previous in ("false", "true"):
-        with suppress(StackwireError):
-            log = api.text(path, container=container, previous=previous, **limits)
-            if log.strip() and not log.startswith("unable to retrieve"):
-                return log
-    return ""
-
-
-def _secrets_used_by(pod: Live, api: Api) -> Iterator[Secret]:
-    """Yield their values from the cluster, since most are not the instance's own to know."""
-    folder = f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets"
-    named = {
-        (each["name"], each.get("optional")) for each in _secret_references(pod["spec"]) if each
-    }
-    for name, is_optional in named:
-        secret = api.get(f"{folder}/{name}")
-        if secret is None and not is_optional:
-            raise StackwireError(f"there is no Secret {name}")
-        if secret is None:
-            continue
-        plain = annotations_of(secret).get(PLAIN_KEYS_ANNOTATION, "").split(",")
-        for encoded in (it for key, it in secret.get("data", {}).items() if key not in plain):
-            value = b64decode(encoded).decode(errors="replace")
-            yield Secret(value)
-            # The end of a log may hold only some lines of a file.
-            yield from map(Secret, value.splitlines())
-
-
-def _secret_references(spec: Live) -> Iterator[Live | None]:
-    """Yield, for each place that can refer to a Secret, its reference if it has one."""
-    for container in [*spec.get("initContainers", ()), *spec["containers"]]:
-        for variable in container.get("env", ()):
-            yield variable.get("valueFrom", {}).get("secretKeyRef")
-        for source in container.get("envFrom", ()):
-            yield source.get("secretRef")
-    for volume in spec.get("volumes", ()):
-        if secret := volume.get("secret"):
-            yield secret | {"name": secret["secretName"]}
-        for source in volume.get("projected", {}).get("sources") or ():
-            yield source.get("secret")
-
-
-# MERGED stackwire_units.kit.k8s.waits.pods: Why a pod is not running.
-
-
-_STARTING_REASONS = ("ContainerCreating", "PodInitializing")
-_BLOCKING_EVENTS = ("FailedMount", "FailedCreatePodSandBox")
 
 
 class PodProblem(NamedTuple):
     cause: str
     remedy: str
     container: str = ""
-    """One that has run, and so may have logged why it ended."""
+    """The name of a container that has run and ended, whose log may show why. Otherwise empty."""
     may_recover: bool = False
-    """It has crashed only once, or is running again. It may then be slow, and is not yet stuck."""
+    """Whether the container has crashed only once or is running again, and so is not stuck yet."""
     message: str = ""
-    """What was said as the container ended. That may hold a secret, so it is not in the cause."""
+    """The container's termination message.
+
+    It may contain a secret, so it is not part of `cause`.
+    """
 
 
 class StuckPodTimer:
-    """Says when a pod has had the same trouble for too long.
+    """Detects that a pod has had the same problem for too long.
 
-    One that gets further starts afresh.
+    A pod's timer restarts when its problem changes.
     """
 
     def __init__(self, seconds: int) -> None:
@@ -225,7 +164,7 @@ class StuckPodTimer:
         if trouble is None:
             self._since.pop(uid, None)
             return False
-        # The cause changes its words from round to round, and the remedy stays.
+        # The wording of the cause varies between polls, so the remedy identifies the problem.
         if self._since.get(uid, ("", 0))[0] != trouble.remedy:
             self._since[uid] = trouble.remedy, elapsed
         return not trouble.may_recover and elapsed - self._since[uid][1] >= self._seconds
@@ -241,10 +180,10 @@ def pod_problem(pod: Live, watch: Watch, *, read_events: bool) -> PodProblem | N
         if any(
             event.get("reason") in ("TriggeredScaleUp", "Nominated") for event in watch.events(pod)
         ):
-            return None  # An autoscaler is bringing a node.
+            return None  # An autoscaler is adding a node.
         return PodProblem(
             f"cannot be scheduled: {scheduled.get('message')}",
-            "Check its requests, volumes and placement.",
+            "Check the pod's resource requests, volumes and node placement.",
         )
     if trouble := container_problem(pod):
         return trouble
@@ -252,7 +191,7 @@ def pod_problem(pod: Live, watch: Watch, *, read_events: bool) -> PodProblem | N
         for event in watch.events(pod)[-1:]:
             if event.get("reason") in _BLOCKING_EVENTS:
                 return PodProblem(
-                    f"cannot start: {event.get('message')}", "Check what it mounts, and its node."
+                    f"cannot start: {event.get('message')}", "Check the pod's volumes and its node."
                 )
     return None
 
@@ -269,12 +208,13 @@ def container_problem(pod: Live) -> PodProblem | None:
 
 def controller_of(pod: Live) -> tuple[str, str]:
     """Return the kind and the name of the workload that a pod belongs to."""
-    owners = (each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller"))
+    owners = (reference for reference in pod["metadata"].get("ownerReferences", ()) if reference.get("controller"))
     owner = next(owners, {"kind": "", "name": ""})
     stem, _, suffix = owner["name"].rpartition("-")
     if owner["kind"] == "ReplicaSet":
         return "Deployment", stem
-    # A CronJob names each Job after its minute since 1970. People name theirs after a date.
+    # A CronJob's Jobs end in the minutes since 1970. A suffix that starts with 20 is a date that a
+    # person has chosen.
     if (
         owner["kind"] == "Job"
         and len(suffix) == 8
@@ -295,6 +235,143 @@ def pod_error(pod: Live, trouble: PodProblem, watch: Watch) -> StackwireError:
     return StackwireError("\n".join([cause, *lines]), trouble.remedy)
 
 
+def completed(watch: Watch, patience: int = 20, since: str = "") -> Live:
+    """Wait for a Job to succeed. Raise if it fails, or if a pod is stuck for `patience` seconds.
+
+    A Job with a TTL may be deleted as soon as it ends. For such a Job, pass as `since` the result
+    of `Watch.now()` from before the Job was applied.
+    """
+    try:
+        return _wait_for_job(watch, patience)
+    except ObjectDeleted:
+        if not since:
+            raise
+        job = watch.last_seen(since)
+    if job is None or condition(job, "Complete").get("status") == "True":
+        return job or {}  # No change since then means that the Job finished in an earlier run.
+    why = condition(job, "Failed").get("message", "it was deleted before it had finished")
+    raise StackwireError(
+        f"the Job {job['metadata']['name']} failed, and is gone: {why}", _JOB_REMEDY
+    )
+
+
+def rolled_out(watch: Watch, patience: int = 20) -> Live:
+    """Wait until a Deployment, StatefulSet or DaemonSet has rolled out.
+
+    Raises if a pod is stuck for `patience` seconds.
+    """
+    clock = StuckPodTimer(patience)
+    ready_since: float | None = None
+    looked_at = 0.0
+    note = ""
+
+    def look_at_pods(live: Live, elapsed: float) -> str:
+        """Describe why the new pods are not ready. Raises if a pod has been stuck for too long."""
+        found = ""
+        for pod in _new_pods(live, watch):
+            trouble = pod_problem(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
+            if clock.has_expired(pod, trouble, elapsed) and trouble:
+                raise pod_error(pod, trouble, watch)
+            if trouble:
+                found = f": a pod {trouble.cause}"
+            elif elapsed > patience and not is_ready(pod) and not found:
+                found = "".join(f": {event.get('message')}" for event in watch.events(pod)[-1:])
+        if elapsed > patience:
+            _raise_if_rollout_failed(live, watch)
+        return found
+
+    def is_done(live: Live, elapsed: float) -> bool:
+        nonlocal ready_since, looked_at, note
+        ready, wanted, is_complete = _rollout_progress(live)
+        if is_complete:
+            ready_since = elapsed if ready_since is None else ready_since
+            if (
+                not wanted
+                or _has_readiness_probes(live)
+                or elapsed - ready_since >= _UNPROBED_READY_SECONDS
+            ):
+                return True
+            watch.progress(f"{ready} of {wanted} pods ready")
+            return False
+        ready_since = None
+        if elapsed >= looked_at + _POD_POLL_SECONDS:
+            looked_at = elapsed
+            note = look_at_pods(live, elapsed)
+        watch.progress(f"{ready} of {wanted} pods ready{note}")
+        return False
+
+    return watch.until(is_done)
+
+
+def _pod_diagnostics(pod: Live, watch: Watch, container: str = "", message: str = "") -> list[str]:
+    """Return a pod's events, and a container's termination message and log, with secrets masked."""
+    events = watch.events(pod)
+    try:
+        masked = redactor(list(_secrets_used_by(pod, watch.api)))
+    except StackwireError:
+        # Until a container has started, the pod's events cannot contain a secret.
+        if container or any(event.get("reason") == _FAILED_PROBE for event in events):
+            return [
+                "events and log are not quoted: the pod's Secrets cannot be read, so cannot be "
+                "masked"
+            ]
+        return event_lines(events)
+    lines = list(map(masked, event_lines(events)))
+    log = _last_log(pod, container, watch.api) if container else ""
+    for title, text in (("termination message:", message), ("last log lines:", log)):
+        if quoted := masked(text)[:_CHARACTERS_QUOTED].rstrip():
+            lines += [title, *(f"  {line}" for line in quoted.splitlines())]
+    return lines
+
+
+def _last_log(pod: Live, container: str, api: Api) -> str:
+    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}/pods/{pod['metadata']['name']}/log"
+    limits = {"tailLines": "10", "limitBytes": str(_BYTES_READ)}
+    for previous in ("false", "true"):
+        with suppress(StackwireError):
+            log = api.text(path, container=container, previous=previous, **limits)
+            if log.strip() and not log.startswith("unable to retrieve"):
+                return log
+    return ""
+
+
+def _secrets_used_by(pod: Live, api: Api) -> Iterator[Secret]:
+    """Yield the values of all Secrets that the pod uses.
+
+    They are read from the cluster, since most belong to other instances.
+    """
+    folder = f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets"
+    named = {
+        (reference["name"], reference.get("optional")) for reference in _secret_references(pod["spec"]) if reference
+    }
+    for name, is_optional in named:
+        secret = api.get(f"{folder}/{name}")
+        if secret is None and not is_optional:
+            raise StackwireError(f"there is no Secret {name}")
+        if secret is None:
+            continue
+        plain = annotations_of(secret).get(PLAIN_KEYS_ANNOTATION, "").split(",")
+        for encoded in (value for key, value in secret.get("data", {}).items() if key not in plain):
+            value = b64decode(encoded).decode(errors="replace")
+            yield Secret(value)
+            # The tail of a log may contain only some lines of a secret file.
+            yield from map(Secret, value.splitlines())
+
+
+def _secret_references(spec: Live) -> Iterator[Live | None]:
+    """Yield each Secret reference in a pod spec, and None for each other source of a value."""
+    for container in [*spec.get("initContainers", ()), *spec["containers"]]:
+        for variable in container.get("env", ()):
+            yield variable.get("valueFrom", {}).get("secretKeyRef")
+        for source in container.get("envFrom", ()):
+            yield source.get("secretRef")
+    for volume in spec.get("volumes", ()):
+        if secret := volume.get("secret"):
+            yield secret | {"name": secret["secretName"]}
+        for source in volume.get("projected", {}).get("sources") or ():
+            yield source.get("secret")
+
+
 def _problem_in_status(container: Live) -> PodProblem | None:
     name = container["name"]
     state = container.get("state", {})
@@ -313,7 +390,8 @@ def _problem_in_status(container: Live) -> PodProblem | None:
         may_recover = "running" in state or not container.get("restartCount")
         return PodProblem(
             cause,
-            "Fix what its log says. If it only needs time, raise `patience`.",
+            "Fix the error in the container's log. If the container only needs more time, raise "
+            "`patience`.",
             name,
             may_recover,
             ended.get("message", ""),
@@ -326,32 +404,11 @@ def _problem_in_status(container: Live) -> PodProblem | None:
     return None
 
 
-_JOB_REMEDY = "Fix the cause, and run again."
-
-
-def completed(watch: Watch, patience: int = 20, since: str = "") -> Live:
-    """Wait for a Job to succeed. Fail if it fails, or if a pod is stuck for that long.
-
-    A Job with a TTL may be gone at once. For one, pass `Watch.now()` from before it was applied.
-    """
-    try:
-        return _wait_for_job(watch, patience)
-    except ObjectDeleted:
-        if not since:
-            raise
-        job = watch.last_seen(since)
-    if job is None or condition(job, "Complete").get("status") == "True":
-        return job or {}  # With no trace since then, it was done in an earlier run.
-    why = condition(job, "Failed").get("message", "it was deleted before it had finished")
-    raise StackwireError(
-        f"the Job {job['metadata']['name']} failed, and is gone: {why}", _JOB_REMEDY
-    )
-
-
 def _wait_for_job(watch: Watch, patience: int) -> Live:
     """Wait until the Job ends.
 
-    A pod that fails is the Job's to retry. One that cannot start never counts as a try.
+    The Job itself retries a pod that fails. A pod that cannot start never counts against
+    `backoffLimit`, so this raises when such a pod has been stuck for `patience` seconds.
     """
     clock = StuckPodTimer(patience)
 
@@ -390,61 +447,6 @@ def _wait_for_job(watch: Watch, patience: int) -> Live:
     return watch.until(is_done)
 
 
-# MERGED stackwire_units.kit.k8s.waits.rollout: Waits until a workload's new pods are ready, or one of them has been stuck for too long.
-
-
-# Without a readiness probe, a container that crashes at once is ready until the kubelet notices.
-_UNPROBED_READY_SECONDS = 2
-_SECONDS_BEFORE_EVENTS = 3
-# A look takes three requests, and a hundred workloads may be waited for at once.
-_POD_POLL_SECONDS = 1.5
-
-
-def rolled_out(watch: Watch, patience: int = 20) -> Live:
-    """Wait for a Deployment, StatefulSet or DaemonSet. Fail if a pod is stuck for that long."""
-    clock = StuckPodTimer(patience)
-    ready_since: float | None = None
-    looked_at = 0.0
-    note = ""
-
-    def look_at_pods(live: Live, elapsed: float) -> str:
-        """Return what keeps them from being ready. Raises if that has lasted too long."""
-        found = ""
-        for pod in _new_pods(live, watch):
-            trouble = pod_problem(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
-            if clock.has_expired(pod, trouble, elapsed) and trouble:
-                raise pod_error(pod, trouble, watch)
-            if trouble:
-                found = f": a pod {trouble.cause}"
-            elif elapsed > patience and not is_ready(pod) and not found:
-                found = "".join(f": {event.get('message')}" for event in watch.events(pod)[-1:])
-        if elapsed > patience:
-            _raise_if_rollout_failed(live, watch)
-        return found
-
-    def is_done(live: Live, elapsed: float) -> bool:
-        nonlocal ready_since, looked_at, note
-        ready, wanted, is_complete = _rollout_progress(live)
-        if is_complete:
-            ready_since = elapsed if ready_since is None else ready_since
-            if (
-                not wanted
-                or _has_readiness_probes(live)
-                or elapsed - ready_since >= _UNPROBED_READY_SECONDS
-            ):
-                return True
-            watch.progress(f"{ready} of {wanted} pods ready")
-            return False
-        ready_since = None
-        if elapsed >= looked_at + _POD_POLL_SECONDS:
-            looked_at = elapsed
-            note = look_at_pods(live, elapsed)
-        watch.progress(f"{ready} of {wanted} pods ready{note}")
-        return False
-
-    return watch.until(is_done)
-
-
 def _rollout_progress(live: Live) -> tuple[int, int, bool]:
     status = live.get("status", {})
     spec = live["spec"]
@@ -474,13 +476,13 @@ def _rollout_progress(live: Live) -> tuple[int, int, bool]:
 
 
 def _has_readiness_probes(live: Live) -> bool:
-    return all("readinessProbe" in each for each in live["spec"]["template"]["spec"]["containers"])
+    return all("readinessProbe" in container for container in live["spec"]["template"]["spec"]["containers"])
 
 
 def _new_pods(live: Live, watch: Watch) -> list[Live]:
-    """Return the pods of the latest template.
+    """Return the workload's pods that have the latest template.
 
-    An old pod's trouble is what this rollout may be about to cure.
+    Old pods are left out, since this rollout may be the fix for their problems.
     """
     if live.get("status", {}).get("observedGeneration", 0) < live["metadata"]["generation"]:
         return []
@@ -541,7 +543,8 @@ def _raise_if_rollout_failed(live: Live, watch: Watch) -> None:
     name = f"the {live['kind']} {live['metadata']['name']}"
     if (refusal := condition(live, "ReplicaFailure")).get("status") == "True":
         raise StackwireError(
-            f"{name} cannot make pods: {refusal.get('message')}", "Check the namespace's rules."
+            f"{name} cannot make pods: {refusal.get('message')}",
+            "Check the namespace's quotas and admission policies.",
         )
     is_seen = live.get("status", {}).get("observedGeneration", 0) >= live["metadata"]["generation"]
     if is_seen and condition(live, "Progressing").get("reason") == "ProgressDeadlineExceeded":
@@ -552,11 +555,11 @@ def _raise_if_rollout_failed(live: Live, watch: Watch) -> None:
         unready = [pod for pod in _new_pods(live, watch) if not is_ready(pod)]
         lines = _pod_diagnostics(unready[0], watch) if unready else []
         raise StackwireError(
-            "\n".join([cause, *lines]), "Check its probes, or raise `rollout.deadline`."
+            "\n".join([cause, *lines]), "Check the workload's probes, or raise `rollout.deadline`."
         )
     events = watch.events(live)
     if events and events[-1].get("reason") == "FailedCreate":
         raise StackwireError(
             "\n".join([f"{name} cannot make pods", *event_lines(events)]),
-            "Check the namespace's rules.",
+            "Check the namespace's quotas and admission policies.",
         )

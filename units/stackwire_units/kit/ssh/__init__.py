@@ -1,1 +1,1 @@
-"""The kit's part for servers: commands over SSH, and claims on what they install."""
+"""The toolkit for servers that are managed over SSH."""

@@ -1,4 +1,7 @@
-"""Runs programs on a server with the system's `ssh`."""
+"""Runs commands on a server with the system's `ssh`, and claims what those commands install.
+
+Values are passed as quoted arguments or on standard input.
+"""
 
 import os
 import shlex
@@ -17,11 +20,6 @@ from stackwire.compute import Compute, ComputeDriver
 from stackwire.document.files import private_files
 from stackwire.ssh import Server
 from stackwire_units.kit.drivers import driver_class
-
-# MERGED stackwire_units.kit.ssh.remote: Runs programs on a server with the system's `ssh`.
-# MERGED
-# MERGED Values travel as quoted arguments or on standard input.
-
 
 _SSH_FAILED = 255
 _OPTIONS = {
@@ -46,7 +44,7 @@ _SYSTEM = """
 echo "${ID:-}|${VERSION_ID:-}|${PRETTY_NAME:-}"
 """
 _OLDEST_SYSTEMS = {"debian": 12, "ubuntu": 22}
-# A cloud's first boot holds apt's locks. An install that was cut off must be finished first.
+# cloud-init holds apt's locks during the first boot. An interrupted install must be finished first.
 _INSTALL = """
 missing=
 for each; do
@@ -71,11 +69,11 @@ exit 1
 
 
 class Unreachable(StackwireError):
-    """The server does not answer."""
+    """The server cannot be reached over SSH."""
 
 
 class HostKeyMismatch(StackwireError):
-    """What answers has another host key."""
+    """The machine at the server's address does not have the pinned SSH host key."""
 
 
 def server_terminal(server: Server) -> Terminal:
@@ -93,9 +91,9 @@ def server_terminal(server: Server) -> Terminal:
 
 
 def is_reachable_yet(server: Server) -> bool:
-    """Whether the server can be reached now.
+    """Whether the server's address and SSH keys are known, so that a connection can be attempted.
 
-    It cannot offline, nor in a preview of a server that is still to be made.
+    They are unknown offline, and in a preview of a server that does not exist yet.
     """
     late: list[Late[Any]] = [
         server.endpoint.host,
@@ -103,27 +101,30 @@ def is_reachable_yet(server: Server) -> bool:
         server.host_key,
         server.address,
     ]
-    return server.key.is_issued and all(isinstance(each, str | int) for each in late)
+    return server.key.is_issued and all(isinstance(value, str | int) for value in late)
 
 
 @dataclass(frozen=True)
 class Remote:
-    """Runs programs on a server, over SSH. Arguments are quoted, and never read by a shell."""
+    """Runs commands on a server over SSH. Arguments are quoted, so no shell interprets them."""
 
     server: Server
     on_wait: Callable[[], None] = lambda: None
-    """Called twice a second while a program runs. It may raise, to stop waiting."""
+    """A callback that is called twice a second while a command runs.
+
+    It may raise to stop waiting.
+    """
 
     def run(self, *command: str, stdin: str = "") -> str:
-        """Run a program as root, and return its output."""
+        """Run a command as root, and return its output."""
         return self.run_as_user(
             *(() if self.server.user == "root" else ("sudo", "-n", "--")), *command, stdin=stdin
         )
 
     def script(self, text: str, *arguments: str, stdin: str = "") -> str:
-        """Run a shell script as root.
+        """Run a shell script as root, and return its output.
 
-        `text` is always a constant. What varies comes as `$1` and so on.
+        `text` must be a constant. Pass variable values as `arguments`, which become `$1` and so on.
         """
         return self.run("sh", "-euc", text, "sh", *arguments, stdin=stdin)
 
@@ -132,22 +133,22 @@ class Remote:
         return self.script('[ ! -e "$1" ] || cat "$1"', path) or None
 
     def write(self, path: str, content: str, mode: str = "600") -> None:
-        """Replace a file in one step, and make its folder if need be."""
+        """Replace a file atomically, and create its folder if necessary."""
         self.script(_WRITE, path, mode, stdin=content)
 
     def require(self, *programs: str) -> None:
-        """Raise unless the server has all these programs."""
+        """Raise unless all these commands are installed on the server."""
         listing = self.script(
             'for each; do command -v "$each" >/dev/null || echo "$each"; done', *programs
         )
         if missing := listing.split():
             raise StackwireError(
                 f"{self.server.name} lacks {', '.join(missing)}",
-                "Install that there, and run again.",
+                "Install the missing commands on the server, and run again.",
             )
 
     def require_preparable(self) -> None:
-        """Raise unless the server runs a system on which `install` works."""
+        """Raise unless the server runs a Debian or Ubuntu version that `install` supports."""
         found = self.run_as_user("sh", "-c", _SYSTEM).splitlines()[-1]
         system, version, name = found.split("|", 2)
         major = version.partition(".")[0]  # Debian's testing has no version.
@@ -156,16 +157,16 @@ class Remote:
                 f"{self.server.name} runs {name or system or 'an unknown system'}, "
                 "and only a recent Debian or Ubuntu can be prepared",
                 "Use Debian 12, Ubuntu 22.04 or a later one. On an existing server, you can also "
-                "install what it needs yourself, and leave `prepare` off.",
+                "install the required packages yourself, and leave `prepare` off.",
             )
 
     def install(self, *packages: str) -> None:
-        """Install those of the distribution's packages that the server lacks."""
+        """Install these apt packages on the server, unless they are already installed."""
         self.require_preparable()
         self.script(_INSTALL, *packages)
 
     def run_as_user(self, *command: str, stdin: str = "") -> str:
-        """Run a program as the user who logs in, and return its output."""
+        """Run a command as the SSH user, without sudo, and return its output."""
         server = self.server
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -214,6 +215,70 @@ class Remote:
                 process.kill()
 
 
+def driver_of(compute: Compute) -> ComputeDriver:
+    driver: type[ComputeDriver] = driver_class(compute.driver)
+    return driver(compute)
+
+
+def is_compute_deployed(compute: Compute) -> bool:
+    """Whether the location for machines exists. It does not in a preview of a new network."""
+    return all(isinstance(value, str) for value in compute.place.values())
+
+
+class ServerMark(NamedTuple):
+    """The ownership marker that is stored with something installed on a server."""
+
+    owner: str
+    server_id: str
+
+
+class ServerClaim(Claim):
+    """The base class of claims on software or files that a program installs over SSH."""
+
+    needs_refresh = True
+    server: Server
+
+    def is_server_gone(self) -> bool:
+        """Whether the graph created the server, and its cloud provider has since deleted it."""
+        compute = self.server.compute
+        if not (compute and is_compute_deployed(compute) and is_reachable_yet(self.server)):
+            return False
+        machine = driver_of(compute).find(self.server.id)
+        return machine is None or machine.state == "going"
+
+    def ownership(self, owner: str) -> Ownership:
+        if self.is_server_gone():
+            return Ownership.ABSENT
+        try:
+            mark = self.mark(Remote(self.server)) if is_reachable_yet(self.server) else None
+        except HostKeyMismatch:
+            # The server's own instance has accepted the new host key, so the old machine is gone.
+            mark = None
+        if mark is None:
+            return Ownership.ABSENT
+        return Ownership.OURS if mark.owner == owner else Ownership.FOREIGN
+
+    def remove(self) -> None:
+        if self.is_server_gone():
+            return
+        # A machine accepted as rebuilt has a new id, and a claim with that id may have adopted this
+        # installation.
+        mark = self.mark(Remote(self.server))
+        if mark is None or mark.server_id == self.server.id:
+            self.take_down()
+
+    @abstractmethod
+    def mark(self, remote: Remote) -> ServerMark | None:
+        """Read the installation's ownership marker from the server.
+
+        None if nothing is installed.
+        """
+
+    @abstractmethod
+    def take_down(self) -> None:
+        """Uninstall the claimed software or files from the server."""
+
+
 def _ssh_command(server: Server, tty_flag: str) -> list[Late[str]]:
     options = [f"-o{name}={value}" for name, value in _OPTIONS.items()]
     endpoint = server.endpoint
@@ -239,8 +304,8 @@ def _ssh_failure(server: Server, errors: str) -> StackwireError:
     where = f"{server.name} ({server.user}@{server.endpoint})"
     if "Host key verification failed" in errors:
         remedy = (
-            "If it was reinstalled, set `host_key` anew. If not, "
-            "something else answers at its address."
+            "If the server was reinstalled, update `host_key`. If not, a different machine is "
+            "answering at the server's address."
         )
         return HostKeyMismatch(f"{where} does not have the pinned host key", remedy)
     if "Permission denied" in errors:
@@ -253,68 +318,3 @@ def _ssh_failure(server: Server, errors: str) -> StackwireError:
         f"{where} cannot be reached: {detail[0]}",
         "Check the server and the network, then run again.",
     )
-
-
-# MERGED stackwire_units.kit.ssh.drivers: The way to a compute's machines.
-
-
-def driver_of(compute: Compute) -> ComputeDriver:
-    driver: type[ComputeDriver] = driver_class(compute.driver)
-    return driver(compute)
-
-
-def is_compute_deployed(compute: Compute) -> bool:
-    """Whether machines can be there. They cannot in the preview of a network that is to be made."""
-    return all(isinstance(each, str) for each in compute.place.values())
-
-
-class ServerMark(NamedTuple):
-    """What a thing on a server bears, to tell whose it is."""
-
-    owner: str
-    server_id: str
-
-
-class ServerClaim(Claim):
-    """The base of claims on things that a program makes on a server."""
-
-    needs_refresh = True
-    server: Server
-
-    def is_server_gone(self) -> bool:
-        """Whether the graph had made the server, and its provider has it no more."""
-        compute = self.server.compute
-        if not (compute and is_compute_deployed(compute) and is_reachable_yet(self.server)):
-            return False
-        machine = driver_of(compute).find(self.server.id)
-        return machine is None or machine.state == "going"
-
-    def ownership(self, owner: str) -> Ownership:
-        if self.is_server_gone():
-            return Ownership.ABSENT
-        try:
-            mark = self.mark(Remote(self.server)) if is_reachable_yet(self.server) else None
-        except HostKeyMismatch:
-            # The server's own instance has vouched for whatever is there now: the old machine is
-            # gone.
-            mark = None
-        if mark is None:
-            return Ownership.ABSENT
-        return Ownership.OURS if mark.owner == owner else Ownership.FOREIGN
-
-    def remove(self) -> None:
-        if self.is_server_gone():
-            return
-        # A machine that was accepted as rebuilt has a new id, under which this very thing may have
-        # been adopted.
-        mark = self.mark(Remote(self.server))
-        if mark is None or mark.server_id == self.server.id:
-            self.take_down()
-
-    @abstractmethod
-    def mark(self, remote: Remote) -> ServerMark | None:
-        """Return the mark on the thing, or None if it is not there."""
-
-    @abstractmethod
-    def take_down(self) -> None:
-        """Remove the thing from the server."""

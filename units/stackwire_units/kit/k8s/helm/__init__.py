@@ -1,1 +1,1 @@
-"""Helm releases: Helm's records, a chart's objects, and the claims on those."""
+"""Installs Helm releases, and claims each release and each object of its chart."""

@@ -1,4 +1,4 @@
-"""The claim on a Helm release."""
+"""The claims on a Helm release and on each object of its chart."""
 
 import json
 from collections.abc import Collection, Iterator
@@ -39,17 +39,15 @@ from stackwire_units.kit.k8s.manifests import (
 )
 from stackwire_units.kit.k8s.sensitive import sensitive_values
 
-# MERGED stackwire_units.kit.k8s.helm.chart_objects: The objects in a chart's rendered text, as the cluster will have them and with their secrets
-# MERGED marked.
-
-
 _SHORTEST_SECRET = 4
+_MANAGED_BY_HELM = {"labels": {"app.kubernetes.io/managed-by": "Helm"}}
+_SERVER_SET_METADATA = ("managedFields", "generation", "resourceVersion")
 
 
 def parse_chart_objects(text: str, namespace: str, api: Api | None) -> Iterator[Manifest]:
-    """Yield the objects in a rendered chart, by default in the release's namespace.
+    """Yield the objects in a rendered Helm chart, with `namespace` as their default namespace.
 
-    Offline there is no API to ask which kinds have one.
+    Offline, `api` is None, and a built-in list says which kinds are cluster-scoped.
     """
     for _, document in parse_manifests(text, "the chart", is_rendered=True):
         metadata = {key: value for key, value in document["metadata"].items() if key != "namespace"}
@@ -59,10 +57,11 @@ def parse_chart_objects(text: str, namespace: str, api: Api | None) -> Iterator[
 
 
 def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifest:
-    """Mark as secret a Secret's values, and every text that holds one of the release's secret
-    values.
+    """Return the manifest with its secret strings wrapped in `Secret`.
+
+    These are the data of a Kubernetes Secret, and any string that contains one of `secrets`.
     """
-    telling = [each.strip() for each in secrets if len(each.strip()) >= _SHORTEST_SECRET]
+    telling = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET]
 
     def marked(leaf: Any) -> Any:
         return Secret(leaf) if contains_any_secret(leaf, telling) else leaf
@@ -73,30 +72,15 @@ def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifes
     return whole
 
 
-def _is_namespaced(document: Manifest, api: Api | None) -> bool:
-    if api and (api_version := served_version(api, document["apiVersion"], document["kind"])):
-        return bool(api.resource(api_version, document["kind"])["namespaced"])
-    return document["kind"] not in CLUSTER_WIDE_KINDS
-
-
-# MERGED stackwire_units.kit.k8s.helm.parts: The claim on each object of a Helm release.
-
-
-_MANAGED_BY_HELM = {"labels": {"app.kubernetes.io/managed-by": "Helm"}}
-_SERVER_SET_METADATA = ("managedFields", "generation", "resourceVersion")
-
-
 class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
-    """One of the objects of a Helm release, or a Job or a pod that one of its hooks has left
-    behind.
-    """
+    """The claim on one object of a Helm release, or on a Job or pod left by one of its hooks."""
 
     def ownership(self, owner: str) -> Ownership:
         if not (live := self.look()):
             return Ownership.ABSENT
         if self._is_the_releases(live):
-            # Helm takes back what an earlier release of this name has kept, so that is in nobody's
-            # way.
+            # Helm reuses an object that an earlier release of the same name has kept, so that
+            # object needs no adoption.
             return Ownership.ABSENT if self.declared is not None else Ownership.OURS
         is_passed_on = (
             self.declared is not None and records.effective_owner(self._api, live) == owner
@@ -104,20 +88,22 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         return Ownership.OURS if is_passed_on else Ownership.FOREIGN
 
     def remove(self) -> None:
-        """Delete an object that Helm will not: it deletes what a chart drops, but not what is
-        kept, nor what a failed revision or a hook has made.
+        """Delete the object, unless Helm is going to delete it.
+
+        Helm deletes the objects that a chart drops. It does not delete kept objects, or objects
+        that a failed revision or a hook has created.
         """
         if self.observe().is_kept or not self._is_in_latest_revision():
             self.delete()
 
     def leave_in_place(self) -> None:
-        """Take the object out of Helm's record. Helm deletes only what that record lists."""
+        """Remove the object from Helm's release record, so that Helm does not delete the object."""
         for revision in records.active_revisions(records.revisions_of(self._api, *self._release)):
             text = revision.release.get("manifest", "")
             listed = list(parse_chart_objects(text, self._release[0], self._api))
-            rest = [each for each in listed if key_of(cluster_id_in(self.key), each) != self.key]
+            rest = [manifest for manifest in listed if key_of(cluster_id_in(self.key), manifest) != self.key]
             if rest != listed:
-                documents = (f"---\n{json.dumps(each, ensure_ascii=False)}\n" for each in rest)
+                documents = (f"---\n{json.dumps(manifest, ensure_ascii=False)}\n" for manifest in rest)
                 revision.rewrite(manifest="".join(documents))
 
     def delete(self) -> None:
@@ -125,7 +111,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             super().remove()
 
     def adopt(self) -> None:
-        """Give the object Helm's marks, without which Helm does not install over it."""
+        """Add Helm's ownership label and annotations, so that Helm can install over the object."""
         if live := self.look():
             namespace, name = self._release
             marks = {
@@ -133,18 +119,18 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
                 records.RELEASE_NAME: name,
                 OWNER_ANNOTATION: None,
             }
-            # A list with one empty entry is how the record of managers is cleared.
-            managers = [each for each in entries_of(live) if each["manager"] != FIELD_MANAGER] or [
+            # A list with one empty entry clears `managedFields`.
+            managers = [entry for entry in entries_of(live) if entry["manager"] != FIELD_MANAGER] or [
                 {}
             ]
             metadata = _MANAGED_BY_HELM | {"annotations": marks, "managedFields": managers}
             self._api.merge(str(self._path()), {"metadata": metadata}, records.HELM_MANAGER)
 
     def prepare(self, *, is_recorded: bool) -> None:
-        """Repair a custom object that has drifted.
+        """Restore the fields of a custom resource that has drifted.
 
-        An upgrade puts drifted fields back, except in custom objects: there Helm sends only the
-        chart's changes.
+        A Helm upgrade restores drifted fields only in built-in kinds. For a custom resource, Helm
+        sends only the chart's changes.
         """
         if (
             self.applied
@@ -158,7 +144,8 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             return None
         repaired = patched(live, self._wanted())
         with suppress(Forbidden, Rejected):
-            # The server's answer leaves out what it only spells differently.
+            # The dry run normalises values, so that differences in formatting do not count as
+            # drift.
             repaired = (
                 self._api.try_apply(str(self._path()), self._wanted(), FIELD_MANAGER) or repaired
             )
@@ -188,19 +175,20 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         for revision in records.revisions_of(self._api, *self._release)[-1:]:
             texts = [
                 revision.release.get("manifest", ""),
-                *(each["manifest"] for each in _job_and_pod_hooks(revision)),
+                *(hook["manifest"] for hook in _job_and_pod_hooks(revision)),
             ]
             made = (
-                each
+                manifest
                 for text in texts
-                for each in parse_chart_objects(text, self._release[0], self._api)
+                for manifest in parse_chart_objects(text, self._release[0], self._api)
             )
-            return any(key_of(cluster_id_in(self.key), each) == self.key for each in made)
+            return any(key_of(cluster_id_in(self.key), manifest) == self.key for manifest in made)
         return False
 
     def _wanted(self) -> Manifest:
-        """Return the applied fields, without the blanks that charts leave for a controller to fill,
-        such as a webhook's `caBundle`.
+        """Return the applied fields without empty values, which a controller may fill in.
+
+        A webhook's `caBundle` is an example.
         """
         fields = _without_blanks(revealed(self.applied or {}))
         return merged(
@@ -209,62 +197,43 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         )
 
 
-def _job_and_pod_hooks(revision: records.HelmRevision) -> list[Live]:
-    """Return the hooks that run something. Others may hold data, and outlast the release."""
-    return [each for each in revision.release.get("hooks") or () if each["kind"] in ("Job", "Pod")]
-
-
-def _without_server_fields(live: Live) -> Live:
-    metadata = {
-        key: value for key, value in live["metadata"].items() if key not in _SERVER_SET_METADATA
-    }
-    return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
-
-
-def _without_blanks(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _without_blanks(item) for key, item in value.items() if item not in ("", [])}
-    return list(map(_without_blanks, value)) if isinstance(value, list) else value
-
-
-# MERGED stackwire_units.kit.k8s.helm.claim: The claim on a Helm release.
-
-
 class ReleaseClaim(Claim, type="k8s.helm-release"):
-    """A Helm release, whose parts are its chart's objects."""
+    """The claim on a Helm release. Each object of its chart has a child claim."""
 
     kubeconfig: Credential
     namespace: str
     name: str
     secret_paths: list[str] | None = None
-    """Which of its values are secret. State from 0.1.0 does not say, and then all count as secret.
-    """
+    """The paths of the secret Helm values. None in state from 0.1.0, where all count as secret."""
 
     def ownership(self, owner: str) -> Ownership:
         if not (revisions := self._revisions()):
             return Ownership.ABSENT
         mark = records.release_owner(revisions)
-        # A release that has only ever failed bears no mark. The engine takes it for ours only if
-        # the state claims it.
-        is_unmarked_attempt = not mark and not any(each.has_succeeded for each in revisions)
+        # A release that has never succeeded has no ownership marker. The engine treats it as owned
+        # only if the state has a claim on it.
+        is_unmarked_attempt = not mark and not any(revision.has_succeeded for revision in revisions)
         return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
 
     def observe(self) -> ObjectStatus:
         if not (revisions := self._revisions()):
             return ObjectStatus()
-        # An upgrade would skip the hooks of the install that never was.
+        # Such a release must be installed again, since an upgrade would skip its install hooks.
         is_uninstalled = revisions[-1].status.startswith("uninstall")
-        is_installed = any(each.has_succeeded for each in revisions) and not is_uninstalled
+        is_installed = any(revision.has_succeeded for revision in revisions) and not is_uninstalled
         return ObjectStatus(owner=records.release_owner(revisions), has_failed=not is_installed)
 
     def find_drift(self, recorded: Any) -> tuple[Any, Any] | None:
-        """The parts report their own drift. The release drifts when someone else upgrades it."""
+        """Report no drift if the release is still at the recorded revision, and else return None.
+
+        The claims on the chart's objects report those objects' drift.
+        """
         applied = (recorded or {}).get("status", {}).get("revision")
-        latest = [each.release["version"] for each in self._revisions()[-1:]]
+        latest = [revision.release["version"] for revision in self._revisions()[-1:]]
         return ({}, {}) if latest == [applied] else None
 
     def list_contents(self) -> Contents:
-        return Contents()  # The chart's objects are parts, and have claims of their own.
+        return Contents()  # The chart's objects have claims of their own.
 
     def list_parts(self) -> list[PartClaim]:
         parts: dict[str, PartClaim] = {}
@@ -280,7 +249,7 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
         return list(parts.values())
 
     def sensitive_values(self) -> set[str]:
-        """Return the plain values that the deployed release has put into Secrets."""
+        """Return the unencrypted Helm values that the deployed release has put into Secrets."""
         revisions = records.active_revisions(self._revisions())
         return {value for revision in revisions for value in self._sensitive_in(revision)}
 
@@ -289,15 +258,15 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
         return PartClaim(**named, part_of=self.key, kubeconfig=self.kubeconfig, **fields)
 
     def is_as_installed(self, description: str, parts: Collection[PartClaim]) -> bool:
-        """Whether the latest revision has that description, and exactly those objects."""
+        """Whether the latest Helm revision has this description and exactly these objects."""
         for latest in self._revisions()[-1:]:
             if latest.release["info"].get("description") == description:
                 listed = map(self.part, self._objects(latest.release.get("manifest", "")))
-                return {each.key for each in listed} == {each.key for each in parts}
+                return {part.key for part in listed} == {part.key for part in parts}
         return False
 
     def annotate(self, annotations: dict[str, str]) -> None:
-        """Annotate the latest revision. Unlike a change of its description, that is no upgrade."""
+        """Annotate the Secret of the latest Helm revision. This does not upgrade the release."""
         for latest in self._revisions()[-1:]:
             latest.annotate(annotations)
 
@@ -309,7 +278,7 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
             revision.drop()
 
     def prepare(self, *, is_recorded: bool) -> None:
-        """Drop pending revisions, from which Helm refuses to go on."""
+        """Delete pending Helm revisions, which would make Helm refuse to upgrade the release."""
         for revision in self._revisions():
             if revision.status.startswith("pending"):
                 revision.drop()
@@ -317,10 +286,10 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
             self.adopt()
 
     def adopt(self) -> None:
-        """Mark the latest revision as failed.
+        """Mark the latest Helm revision as failed, so that Pulumi can install over the release.
 
-        The provider can only install a release that it has no record of, and Helm allows that after
-        a failure.
+        The provider can only install a release that is not in Pulumi's state, and Helm allows an
+        install over an existing release only after a failure.
         """
         for latest in self._revisions()[-1:]:
             if latest.status != "failed":
@@ -340,5 +309,32 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
 
     def _sensitive_in(self, revision: records.HelmRevision) -> set[str]:
         parts = [revision.release, *(revision.release.get("hooks") or ())]
-        manifests = (each for part in parts for each in self._objects(part.get("manifest", "")))
+        manifests = (manifest for part in parts for manifest in self._objects(part.get("manifest", "")))
         return sensitive_values(revision.release.get("config") or {}, manifests)
+
+
+def _is_namespaced(document: Manifest, api: Api | None) -> bool:
+    if api and (api_version := served_version(api, document["apiVersion"], document["kind"])):
+        return bool(api.resource(api_version, document["kind"])["namespaced"])
+    return document["kind"] not in CLUSTER_WIDE_KINDS
+
+
+def _job_and_pod_hooks(revision: records.HelmRevision) -> list[Live]:
+    """Return the revision's Job and Pod hooks.
+
+    Other hooks may hold data, and outlive the release.
+    """
+    return [hook for hook in revision.release.get("hooks") or () if hook["kind"] in ("Job", "Pod")]
+
+
+def _without_server_fields(live: Live) -> Live:
+    metadata = {
+        key: value for key, value in live["metadata"].items() if key not in _SERVER_SET_METADATA
+    }
+    return {key: value for key, value in live.items() if key != "status"} | {"metadata": metadata}
+
+
+def _without_blanks(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_blanks(item) for key, item in value.items() if item not in ("", [])}
+    return list(map(_without_blanks, value)) if isinstance(value, list) else value

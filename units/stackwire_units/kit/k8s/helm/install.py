@@ -1,4 +1,4 @@
-"""Installs a chart as a real Helm release, and claims its objects one by one."""
+"""Renders a chart, installs it as a real Helm release, and claims each of its objects."""
 
 import asyncio
 import hashlib
@@ -48,7 +48,131 @@ from stackwire_units.kit.k8s.placement import Placement
 from stackwire_units.kit.k8s.sensitive import sensitive_values
 from stackwire_units.kit.providers import as_input
 
-# MERGED stackwire_units.kit.k8s.helm.hooks: Hooks are no part of a release. But Helm deletes a hook's old object before it makes the new.
+_RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
+_HOOK_HINTS = {"rollback": ", and are not undone; `rollback --rerun` runs them"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HelmRelease:
+    """A Helm chart and its values, to pass to `install_release`."""
+
+    name: str
+    chart: Path | str
+    """A local chart's folder or archive, a chart name in `repository`, or an `oci://` address."""
+    repository: str | None = None
+    version: str | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    values_files: Sequence[Path] = ()
+    """Files of Helm values. A later file overrides an earlier file, and `values` overrides all."""
+    secret_values: Mapping[str, Secret] = field(default_factory=dict)
+    """Secret Helm values, by a path as for `helm --set`: `auth.password`, or `env[0].value`."""
+    wait: bool = True
+    patience: int = 300
+    """How many seconds Helm waits for the objects, and for each hook."""
+
+
+@dataclass(frozen=True)
+class InstalledRelease:
+    """The Helm release that `install_release` returns."""
+
+    objects: list[Manifest]
+    """The chart's objects, without hooks.
+
+    Empty in plain Pulumi, where the chart is not rendered.
+    """
+    _cluster: Cluster
+    _resource: pulumi.CustomResource | None = None
+
+    def live(self, manifest: Manifest) -> pulumi.Output[Live]:
+        """Return the live version of one of the chart's objects, once the release is installed."""
+
+        def read() -> Any:
+            api = api_for(self._cluster.kubeconfig)
+            current = api.get(api.path(*identity(manifest)))
+            if pulumi.runtime.is_dry_run() and not is_subset(manifest, current):
+                return pulumi.output.UNKNOWN
+            return current or manifest
+
+        if self._resource is None:
+            return pulumi.Output.from_input(cast(Any, pulumi.output.UNKNOWN))
+        return self._resource.id.apply(lambda _: asyncio.to_thread(read))
+
+
+def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> InstalledRelease:
+    """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
+    values = _release_values(release)
+    refuse_inexact_numbers(values, "`values`")
+    secrets = {secret.reveal() for secret in release.secret_values.values()}
+    _mark_sensitive(ctx, sensitive_values(values, ()))  # Helm's errors may quote these values.
+    if ctx.is_offline:
+        # `render` and `simulate` show the chart's objects in place of the release.
+        standing_in = list(filterfalse(_is_hook, _chart_objects(ctx, place, release, values)))
+        for manifest in standing_in:
+            fields = map_leaves(with_secrets_marked(manifest, secrets), as_input)
+            pulumi.CustomResource(*resource_of(manifest), fields)
+        return InstalledRelease(standing_in, place.cluster)
+    objects = Objects(ctx, place.cluster)
+    resource_name = f"{place.namespace}/{release.name}"
+    claim = ReleaseClaim(
+        key=release_key(place.cluster.id, place.namespace, release.name),
+        label=f"Release {resource_name}",
+        resource=f"{_RELEASE_TYPE}::{resource_name}",
+        is_container=True,
+        kubeconfig=place.cluster.kubeconfig,
+        namespace=place.namespace,
+        name=release.name,
+        secret_paths=[path_text(path) for path, value in leaves_by_path(values) if isinstance(value, Secret)],
+    )
+    manifests = list(_chart_objects(ctx, place, release, values)) if ctx.owner else []
+    sensitive = sensitive_values(revealed(values), manifests)
+    _mark_sensitive(ctx, sensitive)
+    parts = [
+        claim.part(manifest, declared=with_secrets_marked(manifest, secrets | sensitive))
+        for manifest in filterfalse(_is_hook, manifests)
+    ]
+    # Only a release that this instance owns is upgraded. Any other release is installed over.
+    is_deployed = claim.key in ctx.previous_claims
+    if is_deployed:
+        _mark_sensitive(ctx, claim.sensitive_values())  # A plan also shows the old values.
+    is_upgrade = is_deployed and not claim.observe().has_failed
+    hooks = list(filter(_is_hook, manifests))
+    skips_hooks = bool(hooks) and _should_skip_hooks(ctx.flags, claim, is_deployed=is_deployed)
+    if skips_hooks:
+        ctx.warn(f"the chart's hooks do not run{_HOOK_HINTS.get(ctx.flags.operation, '')}")
+    remade = [
+        label_of(hook)
+        for hook in hooks
+        if not skips_hooks and _hook_loses_data(objects.api, hook, is_upgrade=is_upgrade)
+    ]
+    for new_claim in (claim.model_copy(update={"replaces_data": remade}), *parts):
+        ctx.claim(new_claim)
+    settings = {
+        "name": release.name,
+        "namespace": place.namespace,
+        "chart": str(release.chart),
+        "version": release.version,
+        "repositoryOpts": release.repository and {"repo": release.repository},
+        "values": map_leaves(values, partial(_as_input, sensitive if ctx.owner else None)),
+        # Otherwise older providers drop empty lists, which must override a chart's defaults.
+        "allowNullValues": True,
+        # Without values, Helm would otherwise reuse the previous values.
+        "resetValues": True,
+        # Allows an install over a failed release. A change of this setting is ignored below.
+        "replace": bool(ctx.owner) or None,
+        "timeout": release.patience,
+        "description": _description(ctx.owner, release.chart, claim, parts) or None,
+        "skipAwait": not (release.wait and objects.waits),
+        "maxHistory": 10,
+        # The provider has one name for `--no-hooks` in an install, and another in an upgrade.
+        "disableWebhooks": skips_hooks or None,
+        "disableCRDHooks": skips_hooks or None,
+    }
+    options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
+    resource = pulumi.CustomResource(_RELEASE_TYPE, resource_name, present(settings), options)
+    if ctx.owner and not pulumi.runtime.is_dry_run():
+        lifecycle = lifecycle_annotation(ctx, holds_data=True)
+        resource.id.apply(lambda _: claim.annotate(lifecycle))
+    return InstalledRelease(list(filterfalse(_is_hook, manifests)), place.cluster, resource)
 
 
 def _is_hook(manifest: Manifest) -> bool:
@@ -56,7 +180,10 @@ def _is_hook(manifest: Manifest) -> bool:
 
 
 def _hook_loses_data(api: Api, hook: Manifest, *, is_upgrade: bool) -> bool:
-    """Whether running the hook now would delete an object that exists and holds data."""
+    """Whether running the Helm hook would delete an existing object that holds data.
+
+    By default, Helm deletes a hook's old object before it creates the new object.
+    """
     annotations = annotations_of(hook)
     operation = "upgrade" if is_upgrade else "install"
     policy = annotations.get("helm.sh/hook-delete-policy") or "before-hook-creation"
@@ -65,35 +192,10 @@ def _hook_loses_data(api: Api, hook: Manifest, *, is_upgrade: bool) -> bool:
     return is_made_anew and may_hold_data and bool(api.get(api.path(*identity(hook))))
 
 
-# MERGED stackwire_units.kit.k8s.helm.settings: What a Helm release is installed from, and with.
-
-
-@dataclass(frozen=True, kw_only=True)
-class HelmRelease:
-    """A chart and its values, for `install_release`."""
-
-    name: str
-    chart: Path | str
-    """A local chart's folder or archive; or a name in `repository`, or an `oci://` address."""
-    repository: str | None = None
-    version: str | None = None
-    values: Mapping[str, Any] = field(default_factory=dict)
-    values_files: Sequence[Path] = ()
-    """Each is laid over the one before, and `values` over all."""
-    secret_values: Mapping[str, Secret] = field(default_factory=dict)
-    """By path, as for `helm --set`: `auth.password`, or `env[0].value`."""
-    wait: bool = True
-    patience: int = 300
-    """How many seconds Helm waits for the objects, and for each hook."""
-
-
-# MERGED stackwire_units.kit.k8s.helm.template: Has Helm render a chart as an install or an upgrade would, without changing anything.
-
-
 def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree) -> str:
-    """Return the chart's manifests, with its hooks.
+    """Return the output of `helm template` for the release, including hooks.
 
-    Offline they include its CRDs, which Helm itself only installs.
+    Offline, the output also includes the chart's CRDs, which Helm installs but never upgrades.
     """
     can_ask = place.cluster.kubeconfig.is_issued and not ctx.is_offline
     settings = {
@@ -116,15 +218,16 @@ def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, val
     )
     if done.returncode:
         said = done.stderr.rpartition("Error: ")[2].partition("\nUse --debug")[0].strip()
-        # A chart may look up what an earlier instance is yet to make.
+        # The chart may `lookup` an object that an earlier instance has not created yet.
         error = Deferred if getattr(ctx.inputs, "after", None) or not can_ask else StackwireError
         raise error(f"Helm cannot render the chart: {said}", "Check the chart and its values.")
     return done.stdout
 
 
 def _cluster_flags(place: Placement, name: str) -> list[str]:
-    """Return what templates may ask: which kinds there are, what exists, and whether this is an
-    upgrade.
+    """Return the `helm template` flags that let templates query the cluster.
+
+    They provide the served kinds, the `lookup` function and `.Release.IsUpgrade`.
     """
     api = api_for(place.cluster.kubeconfig)
     served = {
@@ -133,21 +236,18 @@ def _cluster_flags(place: Placement, name: str) -> list[str]:
         for form in (version, f"{version}/{resource['kind']}")
     }
     flags = ["--dry-run=server", f"--kubeconfig={place.cluster.kubeconfig.name}"]
-    flags += [f"--api-versions={each}" for each in sorted(served)]
-    if any(each.has_succeeded for each in revisions_of(api, place.namespace, name)):
+    flags += [f"--api-versions={api_version}" for api_version in sorted(served)]
+    if any(revision.has_succeeded for revision in revisions_of(api, place.namespace, name)):
         flags.append("--is-upgrade")
     return flags
 
 
-# MERGED stackwire_units.kit.k8s.helm.values: The values that Helm is given for a release.
-
-
 def _release_values(release: HelmRelease) -> dict[str, Any]:
-    """Return the release's values, with each secret at its path."""
+    """Return the release's merged Helm values, with each secret inserted at its path."""
     values = reduce(merged, [*map(read_values, release.values_files), dict(release.values)])
     defaults = cache(partial(_chart_defaults, release))
     if release.values_files and (nulls := set(_null_paths(values))):
-        # A null that the chart has too, as in a copy of its own values, removes nothing.
+        # A null is harmless where the chart's default is null too, as in a copy of values.yaml.
         _refuse_nulls(nulls.difference(_null_paths(defaults())))
     for text, secret in release.secret_values.items():
         path = parse_path(text)
@@ -162,7 +262,8 @@ def _refuse_nulls(paths: set[str]) -> None:
         raise StackwireError(
             f"`values_files` set {', '.join(sorted(paths))} to null, "
             "which the provider would drop on the way to Helm",
-            "Leave it out to get the chart's default, or give what the chart takes for none.",
+            "Remove the key to get the chart's default, or set an empty value that the chart "
+            "accepts.",
         )
 
 
@@ -187,118 +288,11 @@ def _chart_defaults(release: HelmRelease) -> dict[str, Any]:
     return defaults if isinstance(defaults, dict) else {}
 
 
-# MERGED stackwire_units.kit.k8s.helm.install: Installs a chart as a real Helm release, and claims its objects one by one.
-
-
-_RELEASE_TYPE = "kubernetes:helm.sh/v3:Release"
-_HOOK_HINTS = {"rollback": ", and are not undone; `rollback --rerun` runs them"}
-
-
-@dataclass(frozen=True)
-class InstalledRelease:
-    """A release that `install_release` makes."""
-
-    objects: list[Manifest]
-    """Its chart's, without the hooks. Empty outside a graph, where the chart is not rendered."""
-    _cluster: Cluster
-    _resource: pulumi.CustomResource | None = None
-
-    def live(self, manifest: Manifest) -> pulumi.Output[Live]:
-        """Return one of the objects as the cluster has it, once the release is installed."""
-
-        def read() -> Any:
-            api = api_for(self._cluster.kubeconfig)
-            current = api.get(api.path(*identity(manifest)))
-            if pulumi.runtime.is_dry_run() and not is_subset(manifest, current):
-                return pulumi.output.UNKNOWN
-            return current or manifest
-
-        if self._resource is None:
-            return pulumi.Output.from_input(cast(Any, pulumi.output.UNKNOWN))
-        return self._resource.id.apply(lambda _: asyncio.to_thread(read))
-
-
-def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -> InstalledRelease:
-    """Install or upgrade a Helm release. The unit must be declared with `tools=["helm"]`."""
-    values = _release_values(release)
-    refuse_inexact_numbers(values, "`values`")
-    secrets = {each.reveal() for each in release.secret_values.values()}
-    _mark_sensitive(ctx, sensitive_values(values, ()))  # Helm's errors may quote them.
-    if ctx.is_offline:
-        # For `render` and `simulate`, the chart's objects stand for the release.
-        standing_in = list(filterfalse(_is_hook, _chart_objects(ctx, place, release, values)))
-        for manifest in standing_in:
-            fields = map_leaves(with_secrets_marked(manifest, secrets), as_input)
-            pulumi.CustomResource(*resource_of(manifest), fields)
-        return InstalledRelease(standing_in, place.cluster)
-    objects = Objects(ctx, place.cluster)
-    resource_name = f"{place.namespace}/{release.name}"
-    claim = ReleaseClaim(
-        key=release_key(place.cluster.id, place.namespace, release.name),
-        label=f"Release {resource_name}",
-        resource=f"{_RELEASE_TYPE}::{resource_name}",
-        is_container=True,
-        kubeconfig=place.cluster.kubeconfig,
-        namespace=place.namespace,
-        name=release.name,
-        secret_paths=[path_text(at) for at, it in leaves_by_path(values) if isinstance(it, Secret)],
-    )
-    manifests = list(_chart_objects(ctx, place, release, values)) if ctx.owner else []
-    sensitive = sensitive_values(revealed(values), manifests)
-    _mark_sensitive(ctx, sensitive)
-    parts = [
-        claim.part(each, declared=with_secrets_marked(each, secrets | sensitive))
-        for each in filterfalse(_is_hook, manifests)
-    ]
-    # Only a release that is this instance's own is upgraded. Any other is installed over.
-    is_deployed = claim.key in ctx.previous_claims
-    if is_deployed:
-        _mark_sensitive(
-            ctx, claim.sensitive_values()
-        )  # A plan shows the values that are taken away, too.
-    is_upgrade = is_deployed and not claim.observe().has_failed
-    hooks = list(filter(_is_hook, manifests))
-    skips_hooks = bool(hooks) and _should_skip_hooks(ctx.flags, claim, is_deployed=is_deployed)
-    if skips_hooks:
-        ctx.warn(f"the chart's hooks do not run{_HOOK_HINTS.get(ctx.flags.operation, '')}")
-    remade = [
-        label_of(hook)
-        for hook in hooks
-        if not skips_hooks and _hook_loses_data(objects.api, hook, is_upgrade=is_upgrade)
-    ]
-    for each in (claim.model_copy(update={"replaces_data": remade}), *parts):
-        ctx.claim(each)
-    settings = {
-        "name": release.name,
-        "namespace": place.namespace,
-        "chart": str(release.chart),
-        "version": release.version,
-        "repositoryOpts": release.repository and {"repo": release.repository},
-        "values": map_leaves(values, partial(_as_input, sensitive if ctx.owner else None)),
-        # Else older providers drop empty lists, which override a chart's defaults.
-        "allowNullValues": True,
-        # Given no values, Helm would keep the last ones.
-        "resetValues": True,
-        # Installs over a failed release. It is no reason for an upgrade.
-        "replace": bool(ctx.owner) or None,
-        "timeout": release.patience,
-        "description": _description(ctx.owner, release.chart, claim, parts) or None,
-        "skipAwait": not (release.wait and objects.waits),
-        "maxHistory": 10,
-        # The provider has one name for `--no-hooks` in an install, and another in an upgrade.
-        "disableWebhooks": skips_hooks or None,
-        "disableCRDHooks": skips_hooks or None,
-    }
-    options = objects.options().merge(pulumi.ResourceOptions(ignore_changes=["replace"]))
-    resource = pulumi.CustomResource(_RELEASE_TYPE, resource_name, present(settings), options)
-    if ctx.owner and not pulumi.runtime.is_dry_run():
-        lifecycle = lifecycle_annotation(ctx, holds_data=True)
-        resource.id.apply(lambda _: claim.annotate(lifecycle))
-    return InstalledRelease(list(filterfalse(_is_hook, manifests)), place.cluster, resource)
-
-
 def _should_skip_hooks(flags: RunFlags, claim: ReleaseClaim, *, is_deployed: bool) -> bool:
-    """Whether the chart's hooks would run only as a side effect of the command."""
+    """Whether to skip the chart's hooks, because the user has not asked for a new deployment.
+
+    That is so in an adoption, a rollback, a rotation and a run of an unchanged instance.
+    """
     if flags.rerun or flags.recreate:
         return False
     if not is_deployed:
@@ -319,16 +313,20 @@ def _mark_sensitive(ctx: Context[Any], values: Iterable[str]) -> None:
 
 
 def _as_input(sensitive: set[str] | None, leaf: Any) -> Any:
-    """Return a value as Pulumi takes it. Where the chart is not rendered, any may be sensitive."""
+    """Convert a Helm value to a Pulumi input, as a secret if it is in `sensitive`.
+
+    `sensitive` is None if the chart was not rendered. Every value is then treated as secret.
+    """
     if type(leaf) in (str, int, float) and (sensitive is None or str(leaf) in sensitive):
         return pulumi.Output.secret(leaf)
     return as_input(leaf)
 
 
 def _description(owner: str, chart: Path | str, claim: ReleaseClaim, parts: list[PartClaim]) -> str:
-    """Return the graph's mark, with digests of a local chart.
+    """Return the release's description: the ownership marker, and digests of a local chart.
 
-    The provider goes by a chart's version alone, and would miss an edit to a local one.
+    The provider compares only a chart's version, and without the digests would miss an edit to a
+    local chart.
     """
     if not isinstance(chart, Path):
         return owner

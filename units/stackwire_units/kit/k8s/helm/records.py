@@ -1,4 +1,4 @@
-"""Helm's own record of a release: a Secret for each revision."""
+"""Reads and edits Helm's own record of a release, which is one Secret for each revision."""
 
 import gzip
 import json
@@ -63,7 +63,7 @@ class HelmRevision:
 
 
 def revisions_of(api: Api, namespace: str, name: str) -> list[HelmRevision]:
-    """Return a release's revisions, oldest first."""
+    """Return a Helm release's revisions, oldest first."""
     secrets = api.items(
         f"/api/v1/namespaces/{namespace}/secrets", labelSelector=f"owner=helm,name={name}"
     )
@@ -72,23 +72,24 @@ def revisions_of(api: Api, namespace: str, name: str) -> list[HelmRevision]:
 
 
 def active_revisions(revisions: list[HelmRevision]) -> list[HelmRevision]:
-    """Return those whose objects may exist: the last that succeeded, and every attempt since."""
-    last_good = max((at for at, each in enumerate(revisions) if each.has_succeeded), default=0)
+    """Return the revisions whose objects may exist: the last successful one and all later ones."""
+    last_good = max((index for index, revision in enumerate(revisions) if revision.has_succeeded), default=0)
     return revisions[last_good:]
 
 
 def release_owner(revisions: list[HelmRevision]) -> str:
-    """Return the graph's mark, which a release bears as its description.
+    """Return the ownership marker in a Helm release's description, or an empty string.
 
-    Helm overwrites that of a revision which fails.
+    Helm overwrites the description of a failed revision, so earlier revisions are searched too.
     """
-    descriptions = (each.release["info"].get("description", "") for each in reversed(revisions))
+    descriptions = (revision.release["info"].get("description", "") for revision in reversed(revisions))
     return next((match[0] for text in descriptions if (match := _OWNER_MARKER.match(text))), "")
 
 
 def release_of(live: Live) -> tuple[str, str] | None:
-    """Return the namespace and the name of the release that made an object, unless an instance has
-    taken it over.
+    """Return the namespace and name of the Helm release that manages an object.
+
+    Returns None if no release does, or if an instance has taken the object over.
     """
     annotations = annotations_of(live)
     if OWNER_ANNOTATION in annotations or not annotations.keys() >= {
@@ -104,10 +105,7 @@ def is_kept_by_helm(manifest: Live) -> bool:
 
 
 def effective_owner(api: Api, live: Live) -> str:
-    """Return the mark of the graph that owns an object, by itself or through a release.
-
-    Empty if none does.
-    """
+    """Return the ownership marker of an object, or of its Helm release. Empty if there is none."""
     if not (release := release_of(live)):
         return owner_of(live)
     try:
