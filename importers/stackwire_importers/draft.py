@@ -99,8 +99,7 @@ class Draft:
     inline: dict[ObjectKey, str] = field(default_factory=dict)
     """For each service or route declared inside its workload, the name of the arg that holds it."""
     parts: dict[ObjectKey, str] = field(default_factory=dict)
-    """For each secondary object, such as an autoscaler, the name of the instance that creates it.
-    """
+    """For each object merged into another's instance, like an autoscaler, that instance's name."""
     plain: dict[ObjectKey, str] = field(default_factory=dict)
     """For each object kept as a plain manifest, the name of its `k8s.manifest` instance."""
     sections: Args = field(default_factory=dict)
@@ -152,7 +151,10 @@ class Draft:
         return name
 
     def add_inline(self, key: ObjectKey, workload: ObjectKey, arg: str, args: Args) -> None:
-        """Declare an object inside its workload's args. It must have the workload's labels."""
+        """Declare a service or route in its workload's args, instead of as a separate instance.
+
+        The object must have all the label keys that the workload has.
+        """
         inherited = labels_and_annotations(self.objects[workload]).get("labels", {})
         metadata = labels_and_annotations(self.objects[key])
         own = {
@@ -173,7 +175,10 @@ class Draft:
         return bool(own.keys() >= others.keys())
 
     def placement(self, namespace: str) -> Args:
-        """Return the inputs that put an instance in a namespace, or for "" in the cluster."""
+        """Return the inputs that place an instance in a namespace.
+
+        An empty `namespace` wires the instance directly to the cluster.
+        """
         key = ObjectKey("Namespace", "", namespace)
         if namespace and key not in self.names:
             name = self.names[key] = self.fresh_name(namespace, "namespace")

@@ -77,10 +77,7 @@ class Sources:
                 manifest["metadata"].setdefault("namespace", release["namespace"])
         self.is_installed = True
         self.notes += [
-            (
-                f"{origin}: CRDs in the chart's crds/ folder are not part of a release, and were not "
-                "imported"
-            ),
+            (f"{origin}: CRDs in the chart's crds/ folder are not in the release, so not imported"),
             (
                 f"{origin}: after the graph has adopted the objects, do not run `helm uninstall`. "
                 f"Delete only Helm's record: kubectl delete secret -n {release['namespace']} -l "

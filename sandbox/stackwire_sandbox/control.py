@@ -148,7 +148,7 @@ class Sandbox:
     def _init_process(self) -> psutil.Process:
         if not self.layout.has_node:
             raise StackwireError(
-                "this operation needs a node, but the sandbox is running without one",
+                "the sandbox is running without a node, which loading images requires",
                 "Run `stackwire sandbox down`, and start it again as root on Linux.",
             )
         return self.supervisor.children()[0]

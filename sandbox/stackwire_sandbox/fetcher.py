@@ -56,14 +56,14 @@ class _Handler(BaseHTTPRequestHandler):
                 self._send_enforcer()
             elif self.path.startswith(f"{MIRROR_PATH}/"):
                 self._send_download(self.path.removeprefix(MIRROR_PATH))
-            elif asked := _PULL.fullmatch(unquote(self.path)):
-                self._send_part(asked)
+            elif pull := _PULL.fullmatch(unquote(self.path)):
+                self._send_part(pull)
             else:
                 self.send_error(404)
         except StackwireError as error:
             # containerd reports only the status line of a response, so the message goes there.
-            why = " ".join(str(error).split()).encode("ascii", "replace").decode()
-            self.send_error(424, why)
+            reason = " ".join(str(error).split()).encode("ascii", "replace").decode()
+            self.send_error(424, reason)
 
     def do_HEAD(self) -> None:
         self.do_GET()
@@ -98,12 +98,12 @@ class _Handler(BaseHTTPRequestHandler):
         """Return a progress callback that notifies the user once per step, ignoring its counter."""
         seen: set[str] = set()
 
-        def say_once(step: str) -> None:
+        def notify_once(step: str) -> None:
             if (topic := step.partition(" (")[0]) not in seen:
                 seen.add(topic)
                 self._notify(topic)
 
-        return say_once
+        return notify_once
 
     def _send_enforcer(self) -> None:
         found = fetch_enforcer(self._notifier_without_repeats())
@@ -196,12 +196,14 @@ class _Puller:
             if done.returncode == 0:
                 return self.cache.keep(draft)
 
-        why = done.stderr.rpartition("Error: ")[2].strip()
-        if _REFUSAL.search(why):
+        reason = done.stderr.rpartition("Error: ")[2].strip()
+        if _REFUSAL.search(reason):
             remedy = f"If the image is private, run `docker login {registry}` on the host."
-            raise StackwireError(f"the registry {registry} refused the image pull: {why}.", remedy)
+            raise StackwireError(
+                f"the registry {registry} refused the image pull: {reason}.", remedy
+            )
         raise _RegistryUnreachable(
-            f"the registry {registry} cannot be reached ({why.rpartition(': ')[2]})"
+            f"the registry {registry} cannot be reached ({reason.rpartition(': ')[2]})"
         )
 
 

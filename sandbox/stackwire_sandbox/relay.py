@@ -20,10 +20,10 @@ def relay(listener: socket.socket, port: int) -> None:
 
 def proxy(listener: socket.socket) -> None:
     """Serve an HTTP CONNECT proxy that reaches only the sandbox's node, services and machines."""
-    relay_connections(listener, _connect_as_asked)
+    relay_connections(listener, _handle_connect)
 
 
-def _connect_as_asked(client: socket.socket) -> socket.socket:
+def _handle_connect(client: socket.socket) -> socket.socket:
     with client.makefile("rb", buffering=0) as request:
         asked = re.fullmatch(
             rb"CONNECT ([0-9.]+):([0-9]{1,5}) HTTP/1\.[01]\r\n", request.readline(100)

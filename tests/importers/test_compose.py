@@ -143,7 +143,7 @@ VALUES = st.recursive(
     max_leaves=5,
 )
 SERVICES = st.dictionaries(st.sampled_from(KEYS.split()), VALUES, max_size=3).map(
-    lambda it: {"image": "a"} | it
+    lambda service: {"image": "a"} | service
 )
 
 
@@ -163,4 +163,5 @@ def test_variables_that_double_on_every_line_are_refused(project, name):
     project.put(".env", f"{name}0=x\n{''.join(doubling)}")
     project.put("compose.yaml", "services: {a: {image: a}}")
     refusal = stackwire("import", "compose.yaml", "-o", "out", cwd=project.folder, status=2).err
-    assert ".env:25: variables make more than the limit" in refusal
+    assert ".env:25: " in refusal
+    assert "more than the limit" in refusal

@@ -1,5 +1,6 @@
 """What an import makes of particular Compose files."""
 
+import re
 from typing import NamedTuple
 
 import pytest
@@ -66,7 +67,7 @@ def test_a_command_takes_a_servers_url_from_its_connection(imported):
     result = imported({"command": "sh -c 'migrate postgresql://u:p@db/shop; psql -h db'"}, db=DB)
     assert result.app["args"][-1] == "migrate $(DB_URL); psql -h db"
     assert result.app["env"] == {"DB_URL": {"connection": "shop"}}
-    assert "a command or config says db, whose login is new" in result.said
+    assert re.search("app: .* db, .*new credentials", result.said)
 
 
 def test_only_a_servers_own_variables_lead_to_it_and_each_to_its_database(imported):
@@ -85,7 +86,7 @@ def test_only_a_servers_own_variables_lead_to_it_and_each_to_its_database(import
     }
     cache = {"image": "redis", "command": "redis-server --requirepass q"}
     env = imported({"environment": environment}, db=DB, cache=cache).app["env"]
-    connected = {name: it["connection"] for name, it in env.items() if "connection" in it}
+    connected = {name: value["connection"] for name, value in env.items() if "connection" in value}
     assert connected == {
         **dict.fromkeys(["DB_HOST", "DB_NAME", "DB_PASSWORD", "POSTGRES_PASSWORD"], "other"),
         **dict.fromkeys(["SPRING_DATASOURCE_URL", "SPRING_DATASOURCE_USERNAME"], "third"),
@@ -117,7 +118,7 @@ def test_hosts_in_configs_are_renamed_wired_and_opened(imported):
     assert content.replace("api_v1", "api-v1").encode() in result.everything
     assert result.instances["app"]["inputs"]["services"] == ["api-v1"]
     assert result.instances["api-v1"]["args"]["ports"] == [8080, 80]
-    assert "says api_v1. As a host, that is now api-v1" in result.said
+    assert re.search("app: .*api_v1.*host name.*api-v1", result.said)
 
 
 def test_nothing_is_dropped_in_silence(imported, project):

@@ -1,5 +1,6 @@
 """What an import makes of particular inputs. None of this needs a cluster."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -47,10 +48,10 @@ def sources(graph, name):
 def test_no_hook_runs_at_the_wrong_moment(imported):
     hooks = {"migrate": "pre-install,pre-upgrade", "greet": "post-install"}
     hooks |= {"clean-up": "pre-delete", "convert": "pre-upgrade", "probe": "test"}
-    said, graph = imported(workload("web"), *(workload(it, "Job", hooks[it]) for it in hooks))
+    said, graph = imported(workload("web"), *(workload(name, "Job", hooks[name]) for name in hooks))
     assert list(graph.dag.edges(["migrate", "web"])) == [("migrate", "web"), ("web", "greet")]
     assert set(graph.instances) == {"cluster", "web", "migrate", "greet"}
-    assert "Job clean-up: skipped, as it is a hook for pre-delete" in said
+    assert re.search("Job clean-up: skipped.*pre-delete", said)
 
 
 @pytest.mark.parametrize("flags", [(), ["--separate"]])
@@ -87,7 +88,7 @@ def test_services_are_found_in_commands_and_config_maps_and_a_cycle_is_not_waite
     )
     assert (sources(graph, "a"), sources(graph, "b")) == ({"b", "db", "conf"}, set())
     assert not graph.instances["b"].args.wait
-    assert "Deployment b: names Service a, which comes after it" in said
+    assert re.search("Deployment b: .*Service a.*cycle", said)
 
 
 def test_a_token_follows_its_account_and_no_hook_waits_for_pods_that_wait_for_it(imported):
@@ -107,7 +108,7 @@ def test_a_token_follows_its_account_and_no_hook_waits_for_pods_that_wait_for_it
     assert graph.instances["web"].args.wait
     assert not graph.instances["api"].args.wait
     assert not graph.instances["api"].args.patch
-    assert "Deployment web: Argo CD's sync waves give no wires" in said
+    assert re.search("Deployment web: .*sync waves.*`after`", said)
 
 
 def test_what_is_given_twice_counts_as_kubectl_has_it(imported):
@@ -118,7 +119,7 @@ def test_what_is_given_twice_counts_as_kubectl_has_it(imported):
     said, graph = imported(twice)
     assert graph.instances["web"].args.env == {"MODE": "last"}
     assert graph.instances["web"].args.labels == {"a": "z"}
-    assert said.count("the last counts") == 2
+    assert said.count("the last value") == 2
 
 
 def test_a_kustomization_is_built_and_a_generated_name_is_made_to_last(imported, project):
@@ -129,7 +130,7 @@ def test_a_kustomization_is_built_and_a_generated_name_is_made_to_last(imported,
     stackwire("import", project.folder / "in", "-o", project.folder / "out")
     assert "my-web" in load(project.folder / "out").instances
     assert (
-        "Name one: "
+        f"Import one of them: {project.folder}/in"
         in stackwire("import", project.folder, "-o", project.folder / "x", status=2).err
     )
 

@@ -1,6 +1,7 @@
 """The API server is the judge of whether an import has lost anything."""
 
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -100,7 +101,7 @@ def test_awkward_manifests_lose_nothing_and_become_wires(spare, tmp_path):
     assert [
         name for name, each in graph.instances.items() if each.unit.unit_type == "k8s.manifest"
     ] == ["mail-service"]
-    assert "Service mail: kept as it is" in said
+    assert "Service mail: kept as a plain manifest" in said
     assert not any(
         b"hunter22" in file.read_bytes() or b"aHVudGVyMjI" in file.read_bytes()
         for file in (tmp_path / "shop").rglob("*.*")
@@ -162,7 +163,7 @@ def test_a_running_application_is_imported_from_kubectl_and_adopted_without_a_re
     said = stackwire(
         "import", "-", "-o", app.folder, stdin=app.kubectl("get", f"{TYPED_KINDS},pods", "-oyaml")
     ).out
-    assert "skipped, as a controller makes it" in said
+    assert re.search("skipped.*controller", said)
     file = app.folder / "graph.yaml"
     assert {"uid", "resourceVersion", "status", "clusterIP"}.isdisjoint(
         file.read_text().replace(":", " ").split()
@@ -193,7 +194,7 @@ def test_an_imported_application_deploys_to_the_sandbox(spare, public_data, proj
         (
             "{apiVersion: v1, kind: A, metadata: {name: a}}\n---\n{apiVersion: v2, kind: A, "
             "metadata: {name: a}}",
-            "given twice",
+            "defined twice",
         ),
     ],
 )

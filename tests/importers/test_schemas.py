@@ -142,11 +142,11 @@ def test_a_schema_file_as_git_may_leave_it(stores, change, words):
 @pytest.mark.parametrize(
     ("args", "words"),
     [
-        (["crds", "graph.yaml"], "there is no CustomResourceDefinition there"),
+        (["crds", "graph.yaml"], "no CustomResourceDefinition"),
         (["crds", "store.json", "--prefix", "../x"], "has a dot"),
         (["provider", "hashicorp/aws"], "not a provider at an exact version"),
-        (["provider", "acme/crd@1.0.0"], "are made from something else"),
-        (["crds", "service.json", "--prefix", "k8s"], "there is a unit 'k8s.service' already"),
+        (["provider", "acme/crd@1.0.0"], "'crd' is already used"),
+        (["crds", "service.json", "--prefix", "k8s"], "'k8s.service' already exists"),
     ],
 )
 def test_bad_input_changes_nothing(stores, args, words):
@@ -201,7 +201,7 @@ class TestCharts:
 
         for name in (f"blog/../../{tmp_path.name}/outside", str(tmp_path / "outside")):
             pack(tarfile.TarInfo(name))
-            assert "not a chart's archive" in add(project, "chart", "blog.tgz", status=2).err
+            assert "not a valid Helm chart" in add(project, "chart", "blog.tgz", status=2).err
         link = tarfile.TarInfo("blog/link")
         link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
         pack(link, tarfile.TarInfo("blog/link/outside"))

@@ -74,7 +74,7 @@ def test_it_pulls_with_the_users_credentials_and_then_from_its_cache(tmp_path, m
                 deploy("c", image)
                 connect = ["nc", "-w", "2", "127.0.0.1", port, "-e", "true"]
                 app("terminal", "--sandbox", "c", "--", *connect, status=1)
-            assert "is as it was last pulled" in deploy("d", image).err
+            assert f"cached copy of {image}" in deploy("d", image).err
     finally:
         cluster.sandbox("down")
 
@@ -83,7 +83,7 @@ def test_it_pulls_with_the_users_credentials_and_then_from_its_cache(tmp_path, m
 def test_the_readmes_graph_serves_a_page(cluster, project):
     graph = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.DOTALL)[1]
     project.put("graph.yaml", graph)
-    assert "nginx:1.27 is a stand-in" in project.run("--sandbox").err
+    assert re.search(r"substitute for \S*nginx:1\.27", project.run("--sandbox").err)
     fetch = "curl", "-sSm10", "--noproxy", "*", "https://shop.example.com"
     eventually(lambda: "Welcome to nginx" in cluster.sandbox("exec", "--", *fetch, status=None).out)
     project.destroy("--sandbox")

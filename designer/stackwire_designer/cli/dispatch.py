@@ -56,8 +56,9 @@ def dispatch(name: str | None) -> int:
 def completion(ctx: click.Context, shell: str) -> None:
     """Print the shell completion script.
 
-    To enable completion, add this line to your shell's startup file: eval "$(stackwire completion
-    bash)"
+    To enable completion in bash, add this line to ~/.bashrc:
+
+    eval "$(stackwire completion bash)"
     """
     completer = get_completion_class(shell)
     assert completer

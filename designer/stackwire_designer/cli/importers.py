@@ -291,10 +291,11 @@ def import_(
         "secrets": len(draft.secrets),
     }
     written = ", ".join(f"{count} {word}" for word, count in counts.items() if count)
-    advice = ["Set `context` on the instance `cluster` to your kubeconfig context."] * (not context)
-    advice += ["To take over objects that are already running, deploy with --adopt '*'."] * bool(
-        sources.manifests
-    )
+    advice = []
+    if not context:
+        advice.append("Set `context` on the instance `cluster` to your kubeconfig context.")
+    if sources.manifests:
+        advice.append("To take over objects that are already running, deploy with --adopt '*'.")
     click.echo(
         escape_controls("\n".join([*draft.notes, f"Wrote {path}: {written}.", " ".join(advice)]))
     )

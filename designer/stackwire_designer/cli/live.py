@@ -154,19 +154,19 @@ class LiveStatus:
             "source_down": self._sources_down.get(name),
         }
 
-    def verdict(self, name: str) -> str:
+    def summary(self, name: str) -> str:
         health = self._healths.get(name)
         return f"{health.condition} {health.summary}".strip() if health else ""
 
-    def remarks(self, name: str) -> list[str]:
+    def details(self, name: str) -> list[str]:
         health = self._healths.get(name) or Health("well")
         source = self._sources_down.get(name)
-        remarks = [
+        details = [
             health.cause,
             source and f"depends on {source}, which is down",
             health.restarts and f"restarts: {health.restarts}",
         ]
-        return [str(remark) for remark in remarks if remark]
+        return [str(detail) for detail in details if detail]
 
 
 def _print_error(text: str) -> None:

@@ -94,9 +94,8 @@ class LiveProgress:
         table.add_column(no_wrap=True, ratio=1)
         table.expand = True
         room = max(1, self._console.height - 3 - len(running))
-        for step in [step for step in self._finished if step.action != "none" or not step.ok][
-            -room:
-        ]:
+        notable = [step for step in self._finished if step.action != "none" or not step.ok]
+        for step in notable[-room:]:
             glyph = Text("✓", "green") if step.ok else Text("✗", "red")
             table.add_row(
                 glyph,

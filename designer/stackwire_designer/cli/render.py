@@ -71,13 +71,10 @@ def render(
     all_manifests = [
         manifest for manifests in rendering.manifests.values() for manifest in manifests
     ]
-    if not show_secrets and (
-        secret_names := [
-            manifest["metadata"]["name"]
-            for manifest in all_manifests
-            if manifest["kind"] == "Secret"
-        ]
-    ):
+    secret_names = [
+        manifest["metadata"]["name"] for manifest in all_manifests if manifest["kind"] == "Secret"
+    ]
+    if secret_names and not show_secrets:
         click.echo(
             escape_controls(
                 f"These Secrets have no values without --show-secrets: {', '.join(secret_names)}"

@@ -81,9 +81,9 @@ def status(graph: str, env: str | None, sandbox: bool, as_json: bool, live: bool
         state = (
             "left the file" if entry.left_the_file else entry.state + ", edited" * bool(entry.edits)
         )
-        head = [name, entry.unit, state, *([live_status.verdict(name)] if live_status else [])]
+        head = [name, entry.unit, state, *([live_status.summary(name)] if live_status else [])]
         fields = [f"{key}: {format_status_value(value)}" for key, value in entry.status.items()]
-        first, *rest = [*(live_status.remarks(name) if live_status else []), *fields] or [""]
+        first, *rest = [*(live_status.details(name) if live_status else []), *fields] or [""]
         rows += [[*head, first], *([*[""] * len(head), field] for field in rest)]
     warnings = warning_lines((name, entry.warnings) for name, entry in statuses.items())
     click.echo("\n".join([*format_columns(rows), *warnings, *map(escape_controls, notices)]))

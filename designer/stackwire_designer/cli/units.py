@@ -57,13 +57,8 @@ def units(unit_type: str | None, search: str | None, graph: str | None, as_json:
     elif unit_type:
         click.echo("\n".join(_page(describe(catalogue.unit(unit_type)))))
     elif listed:
-        click.echo(
-            "\n".join(
-                format_columns(
-                    [[listing.type, escape_controls(listing.summary)] for listing in listed]
-                )
-            )
-        )
+        rows = [[listing.type, escape_controls(listing.summary)] for listing in listed]
+        click.echo("\n".join(format_columns(rows)))
     else:
         click.echo(
             "No unit matches. `stackwire add` generates units from providers, CRDs and charts.",

@@ -105,9 +105,8 @@ class _Conversion:
         self._stores: dict[str, ComposeStore] = {}
         self._hosts: dict[str, str] = {}
         """The instance for each host name that a service has in Compose."""
-        self._called: dict[str, list[_Mention]] = {}
-        """For each workload, the other services that its variables, commands and configs mention.
-        """
+        self._mentions: dict[str, list[_Mention]] = {}
+        """For each workload, the services that its variables, commands and configs mention."""
         self._exposed: dict[str, str] = {}
         """For each workload, the instance that creates its Kubernetes Service."""
 
@@ -219,7 +218,7 @@ class _Conversion:
         self._draft.instances[instance] = body
         configs = self._mounter.configs_of(service)
         texts = [("", text) for text in chain(*commands, configs)]
-        self._called[instance] = [
+        self._mentions[instance] = [
             call
             for variable, text in (*written.items(), *texts)
             for call in _mentions_in(self._project.revealed(text), self._hosts, variable)
@@ -288,7 +287,7 @@ class _Conversion:
         draft = self._draft
         instance = instance_name(name)
         inputs = draft.instances[instance]["inputs"]
-        for callee in dict.fromkeys(call.instance for call in self._called[instance]):
+        for callee in dict.fromkeys(call.instance for call in self._mentions[instance]):
             if callee == instance or callee not in self._exposed:
                 continue
             if draft.wire(instance, "services", self._exposed[callee]):
@@ -307,7 +306,7 @@ class _Conversion:
         args = self._draft.instances[instance]["args"]
         calls = [
             mention
-            for mention in chain(*self._called.values())
+            for mention in chain(*self._mentions.values())
             if mention.instance == instance and mention.port
         ]
         ports = [
@@ -388,11 +387,11 @@ def _names_in(texts: Iterable[str], hosts: Iterable[str]) -> list[str]:
 
 
 def _hosts_in(text: str, hosts: Mapping[str, str], variable: str) -> list[re.Match[str]]:
-    def is_meant(found: re.Match[str]) -> bool:
+    def is_used_as_host(found: re.Match[str]) -> bool:
         is_in_a_url = text.endswith(("//", "@"), 0, found.start())
         return bool(found[2] or is_in_a_url or (found[0] == text and HOST_WORDS.search(variable)))
 
-    return [found for found in _HOST.finditer(text) if found[1] in hosts and is_meant(found)]
+    return [found for found in _HOST.finditer(text) if found[1] in hosts and is_used_as_host(found)]
 
 
 def _unsupported_key_notes(service: Service, *, is_store: bool) -> Iterator[str]:

@@ -156,21 +156,16 @@ class ComposeStore:
             path = "/{database}"
         # A JDBC URL cannot have credentials before the host.
         credentials = "" if url["scheme"].startswith("jdbc:") else "{user}:{password}@"
-        template = f"{url['scheme']}://{credentials}{{host}}:{{port}}{path}{_as_template(url['query'] or '')}"
+        query = _as_template(url["query"] or "")
+        template = f"{url['scheme']}://{credentials}{{host}}:{{port}}{path}{query}"
         default_form = f"{_SCHEMES[self.family]}://{{user}}:{{password}}@{{host}}:{{port}}"
         is_default = template in (f"{default_form}/{{database}}", f"{default_form}/0", default_form)
         return {"connection": connection} | ({} if is_default else {"value": template})
 
     def _part(self, name: str) -> str | None:
         """Return "user", "password" or "database" if the variable's name suggests one, or None."""
-        part = next(
-            (
-                candidate
-                for candidate, ending in _ENDINGS.items()
-                if re.search(ending, name.upper())
-            ),
-            None,
-        )
+        matches = (part for part, ending in _ENDINGS.items() if re.search(ending, name.upper()))
+        part = next(matches, None)
         return None if part == "database" and self.family not in _WITH_DATABASES else part
 
     def _is_named_after_store(self, name: str) -> bool:
@@ -196,7 +191,7 @@ class Variables:
         self._texts = dict(written)
 
     def command(self, words: list[str]) -> list[str]:
-        """Return a command with each secret and each server URL replaced by a `$(NAME)` reference."""
+        """Return a command with its secrets and server URLs replaced by `$(NAME)` references."""
         lifted: set[str] = set()
 
         def lift_url(url: re.Match[str]) -> str:
@@ -301,12 +296,8 @@ def add_store(
         f"{service}: became a {family}.server{change}. It starts empty, with new users and "
         "passwords, so restore your data into it"
     )
-    users = {value for key, value in settings.items() if key.endswith("_USER")} | {
-        "postgres",
-        "root",
-        "guest",
-        "default",
-    }
+    users = {value for key, value in settings.items() if key.endswith("_USER")}
+    users |= {"postgres", "root", "guest", "default"}
     passwords = {value for key, value in settings.items() if "PASS" in key} | {"guest"}
     database = (
         settings.get("POSTGRES_DB")

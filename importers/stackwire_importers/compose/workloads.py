@@ -74,7 +74,7 @@ def command_words(command: Any) -> list[str]:
 
 
 def escape_dollars(text: str) -> str:
-    """Escape `$$` and `$(NAME)`, which Kubernetes would expand although Compose already has."""
+    """Escape `$$` and `$(NAME)` in a Compose value, so that Kubernetes does not expand them."""
     return re.sub(r"\$(?=\$|\([A-Z_][A-Z0-9_]*\))", "$$", text)
 
 

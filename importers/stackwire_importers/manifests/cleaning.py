@@ -279,9 +279,8 @@ def _strip_defaults(value: Any, parent_key: str) -> Any:
         fields[amount] = _quantity(fields[amount])
     if parent_key == "volumes" and fields.keys() == {"name"}:
         fields["emptyDir"] = {}
-    defaults = _DEFAULTS.get(
-        "pod" if "containers" in fields else parent_key, {}
-    ) | _implied_defaults(fields, parent_key)
+    fixed_defaults = _DEFAULTS.get("pod" if "containers" in fields else parent_key, {})
+    defaults = fixed_defaults | _implied_defaults(fields, parent_key)
     return {
         key: item
         for key, item in fields.items()

@@ -44,7 +44,8 @@ _COMPOUND_ARGS = ("probes", "scheduling", "pod_security", "security", "job", "dn
 def verify(draft: Draft) -> bool:
     """Add the patches that make the draft render to the imported objects.
 
-    If patches are not enough, record fallbacks for the next draft and return False.
+    If patches are not enough, record in `draft.fallbacks` what the next draft must import
+    differently, and return False.
     """
     return _Verification(draft).passes()
 
@@ -72,8 +73,7 @@ class _Verification:
         return not self._has_new_fallback
 
     def _loaded(self, file: Path) -> Graph | None:
-        """Load the typed instances as a graph, or record fallbacks and return None if it is
-        invalid.
+        """Load the typed instances as a graph. If that fails, record fallbacks and return None.
 
         `after` wires are left out, because they do not affect the rendered objects.
         """
@@ -125,12 +125,12 @@ class _Verification:
                 or instance not in rendering.manifests
             ):
                 continue
-            made = [
+            rendered = [
                 manifest
                 for manifest in rendering.manifests[instance]
                 if ObjectKey.of(manifest)[::2] == key[::2]
             ]
-            found = without_defaults(made[0]) if made else None
+            found = without_defaults(rendered[0]) if rendered else None
             patch = (
                 _patch_between(_with_subject_namespaces(draft.objects[key], key), found)
                 if found
@@ -168,9 +168,10 @@ class _Verification:
         self._has_new_fallback = True
 
     def _fall_back_in(self, instance: str | None, reason: str, suspects: list[str]) -> None:
-        """Record a fallback for the instance's merged objects of the kinds in `suspects`.
+        """Mark an instance's objects to be imported differently in the next draft.
 
-        If there are none, record it for the instance's main object.
+        Merged objects whose kind is in `suspects` get instances of their own. If there are none,
+        the instance's main object becomes a plain manifest.
         """
         if instance not in self._main:
             raise Invalid(

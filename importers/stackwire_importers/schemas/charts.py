@@ -19,7 +19,7 @@ from stackwire.generated.charts import role_of
 from stackwire.graph.read.source import UnitSource
 from stackwire.kit.manifests import parse_manifests, read_values
 from stackwire_importers.schemas.records import (
-    DefaultValue,
+    ChartDefault,
     JsonSchemaReader,
     RecordCollector,
     Schema,
@@ -46,12 +46,13 @@ def chart_unit(
         if not is_local(source):
             source = source.model_copy(update={"version": metadata["version"]})
         location = {"chart": source.chart, "repository": source.repository}
+        details = after_first_sentence(metadata.get("description"))
         collector = RecordCollector()
         definition = collector.definition(
             f"{prefix}.{type_segment(words_in(name.lower()))}",
             "chart",
             metadata.get("description") or f"The chart {name}.",
-            doc=f"{after_first_sentence(metadata.get('description'))}\n\nA Helm release of {name}.".strip(),
+            doc=f"{details}\n\nA Helm release of {name}.".strip(),
             name=name,
             version=metadata["version"],
             services=_roles_of_services(folder, name, helm),
@@ -177,29 +178,29 @@ def _args(folder: Path, collector: RecordCollector) -> str:
     return str(collector.add(("chart", "args"), {"values": values})[1])
 
 
-def _default_values(folder: Path) -> DefaultValue:
+def _default_values(folder: Path) -> ChartDefault:
     """Return a chart's default values, including those of its subcharts."""
     own = _read_values_file(folder / "values.yaml")
-    inner: dict[str, DefaultValue] = {}
+    inner: dict[str, ChartDefault] = {}
     for path in sorted((folder / "charts").glob("[!._]*")):
         if path.suffix == ".tgz" or (path / "Chart.yaml").is_file():
             with _as_folder(path) as subchart:
                 name = _chart_yaml_fields(subchart).get("name", path.name)
                 chart_defaults = _default_values(subchart)
             inner |= dict.fromkeys(_aliases(folder, name), chart_defaults)
-    return own.merged_over(DefaultValue({}, children=inner))
+    return own.merged_over(ChartDefault({}, children=inner))
 
 
-def _read_values_file(file: Path) -> DefaultValue:
+def _read_values_file(file: Path) -> ChartDefault:
     if not file.exists():
-        return DefaultValue({})
+        return ChartDefault({})
     text = read_text(file).text
     nodes = parse(text, [], last_key_wins=True)
     if nodes and not isinstance(nodes[0], YamlMap):
         raise TextError(
             nodes[0].line, "the chart's values are not a map", "Write `name: value` pairs."
         )
-    return _ValuesComments(text).chart_default(nodes[0], "", "") if nodes else DefaultValue({})
+    return _ValuesComments(text).chart_default(nodes[0], "", "") if nodes else ChartDefault({})
 
 
 class _ValuesComments:
@@ -208,16 +209,16 @@ class _ValuesComments:
         self._by_path: dict[str, str] = dict(_PARAMETER.findall(text))
         """The `@param` comments by value path, as Bitnami's charts write them."""
 
-    def chart_default(self, node: YamlNode, path: str, doc: str) -> DefaultValue:
+    def chart_default(self, node: YamlNode, path: str, doc: str) -> ChartDefault:
         if not isinstance(node, YamlMap):
             value = as_kubectl_reads(node, keeps_nulls=True)
-            return DefaultValue(value, doc, is_null=value is None)
+            return ChartDefault(value, doc, is_null=value is None)
         children = {}
         for name, child in node.values.items():
             inner = f"{path}.{name}".removeprefix(".")
             comment = self._by_path.get(inner) or self._above(node.keys[name]) or self._after(child)
             children[name] = self.chart_default(child, inner, comment)
-        return DefaultValue({}, doc, children)
+        return ChartDefault({}, doc, children)
 
     def _above(self, key: Scalar) -> str:
         """Return the comment above a key, ignoring deeper comments, which belong to another key."""

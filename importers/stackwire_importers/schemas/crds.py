@@ -26,12 +26,7 @@ _API_VERSION = "apiextensions.k8s.io/v1"
 
 GroupAndKind = tuple[str, str]
 
-_LIST_COMMAND = (
-    "kubectl",
-    "get",
-    "--raw",
-    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions",
-)
+_LIST_COMMAND = ("kubectl", "get", "--raw", f"/apis/{_API_VERSION}/customresourcedefinitions")
 _TIMEOUT_SECONDS = 120
 
 
@@ -76,7 +71,7 @@ def crds_in_cluster(graph: Graph, instance: str | None, emit: Listener) -> list[
             f"cannot list the CRDs of the cluster '{name}': {stderr}",
             "Pass the CRDs as files instead.",
         )
-    head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    head = {"apiVersion": _API_VERSION, "kind": _KIND}
     return [SourcedManifest(name, crd | head) for crd in json.loads(done.stdout)["items"]]
 
 

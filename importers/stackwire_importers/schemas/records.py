@@ -30,7 +30,7 @@ _MAX_DEFAULT_LENGTH = 120
 
 
 class RecordCollector:
-    """Collects one unit's record types. Equal records are stored once, as schemas repeat many."""
+    """Collects the record types (nested objects) of one unit, storing equal ones only once."""
 
     def __init__(self) -> None:
         self.records: dict[str, RecordSchema] = {}
@@ -64,17 +64,16 @@ class RecordCollector:
 
 
 @dataclass(frozen=True)
-class DefaultValue:
+class ChartDefault:
     """A default value from a Helm chart's `values.yaml`, with the comment that documents it."""
 
     value: Any = None
     doc: str = ""
-    children: dict[str, "DefaultValue"] = field(default_factory=dict)
+    children: dict[str, "ChartDefault"] = field(default_factory=dict)
     is_null: bool = False
-    """Whether the key is present with a null value. Most such values are strings, like passwords.
-    """
+    """Whether the key's value is null in values.yaml. Most such values are strings."""
 
-    def merged_over(self, other: "DefaultValue") -> "DefaultValue":
+    def merged_over(self, other: "ChartDefault") -> "ChartDefault":
         """Return these defaults merged over `other`, as Helm merges a chart's over a subchart's."""
         if not (isinstance(self.value, dict) and isinstance(other.value, dict)):
             return self
@@ -85,7 +84,7 @@ class DefaultValue:
         return replace(self, children=other.children | merged)
 
 
-_NO_DEFAULT = DefaultValue()
+_NO_DEFAULT = ChartDefault()
 
 
 class JsonSchemaReader:
@@ -107,7 +106,7 @@ class JsonSchemaReader:
         self._by_reference: dict[str, Type] = {}
 
     def type_of(
-        self, given: object, path: FieldPath, chart_default: DefaultValue = _NO_DEFAULT
+        self, given: object, path: FieldPath, chart_default: ChartDefault = _NO_DEFAULT
     ) -> Type:
         schema = _as_map(given)
         # An `allOf` may contain a `$ref` to itself, so it is cached like a reference.
@@ -120,7 +119,7 @@ class JsonSchemaReader:
         return self._by_reference[reference]
 
     def fields_of(
-        self, schema: Schema, path: FieldPath, chart_default: DefaultValue = _NO_DEFAULT
+        self, schema: Schema, path: FieldPath, chart_default: ChartDefault = _NO_DEFAULT
     ) -> dict[str, FieldSchema]:
         properties = _as_map(schema.get("properties"))
         others = {} if "patternProperties" in schema else schema.get("additionalProperties")
@@ -156,7 +155,7 @@ class JsonSchemaReader:
         others = schema.get("additionalProperties", self._is_open)
         return bool(is_explicit or is_embedded) or others is not False
 
-    def _type_of(self, schema: Schema, path: FieldPath, chart_default: DefaultValue) -> Type:
+    def _type_of(self, schema: Schema, path: FieldPath, chart_default: ChartDefault) -> Type:
         if schema.get("x-kubernetes-int-or-string"):
             return ["or", "int", "text"]
         if choices := _choices_in(schema):
@@ -183,7 +182,7 @@ class JsonSchemaReader:
         return ["hint", "text"] if chart_default.is_null else _inferred_type(chart_default.value)
 
     def _of_json_type(
-        self, json_type: str, schema: Schema, path: FieldPath, chart_default: DefaultValue
+        self, json_type: str, schema: Schema, path: FieldPath, chart_default: ChartDefault
     ) -> Type:
         if json_type == "array":
             items = None if "prefixItems" in schema else schema.get("items")
@@ -196,7 +195,7 @@ class JsonSchemaReader:
         return ["map", self.type_of(entries, path)]
 
     def _field(
-        self, given: Schema, path: FieldPath, chart_default: DefaultValue, *, is_required: bool
+        self, given: Schema, path: FieldPath, chart_default: ChartDefault, *, is_required: bool
     ) -> FieldSchema:
         kind = self.type_of(given, path, chart_default)
         schema = self.flattened(given)
@@ -219,7 +218,7 @@ class JsonSchemaReader:
             result["default"] = default
         return result
 
-    def _has_required_field_without_default(self, kind: Type, chart_default: DefaultValue) -> bool:
+    def _has_required_field_without_default(self, kind: Type, chart_default: ChartDefault) -> bool:
         """Return whether a map in a chart's values has a required field with no default value."""
         if not (isinstance(chart_default.value, dict) and kind[0] == "record"):
             return False
@@ -259,7 +258,10 @@ def type_segment(words: Sequence[str]) -> str:
 
 
 def after_first_sentence(doc: object) -> str:
-    """Return a description without its first sentence, or whole if the summary truncates that."""
+    """Return the part of a description that the one-sentence summary does not cover.
+
+    If the first sentence is too long for the summary, that is the entire description.
+    """
     text = _clean_doc(doc)
     opening = r"\s+".join(map(re.escape, _first_sentence(text).split()))
     return re.sub(f"^{opening}", "", text).strip()

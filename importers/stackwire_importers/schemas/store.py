@@ -69,7 +69,7 @@ class UnitStore:
         """Return the units generated for a `sources` key, or none if their file is unreadable."""
         try:
             found = read_schema_file(schema_path(self.folder, key)) if self.source(key) else None
-        except Invalid:
+        except Invalid as error:
             if error.remedy:
                 raise
             return {}
@@ -82,9 +82,8 @@ class UnitStore:
             try:
                 return load_text(text, self.file, environment, given_vars)
             except GraphError as error:
-                invalid = {problem.instance for problem in error.problems} & outline_of(
-                    text
-                ).nodes.keys()
+                blamed = {problem.instance for problem in error.problems}
+                invalid = blamed & outline_of(text).nodes.keys()
                 if not invalid:
                     raise
                 for name in invalid:

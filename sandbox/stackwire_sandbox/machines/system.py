@@ -99,7 +99,7 @@ class _Bootstrap(ToolSource):
 
 
 MACHINE_SYSTEM = Tool(
-    "a system for machines",
+    "the base system of sandbox machines",
     (),
     None,
     (_Bootstrap(),),
