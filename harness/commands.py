@@ -1,11 +1,13 @@
-"""What the measurements share: a sandbox of their own, and ways to call the real commands."""
+"""Starts a private sandbox, writes sample graphs, and runs the real commands."""
 
 import json
 import os
 import subprocess
 import sys
 import tempfile
+import tomllib
 from collections.abc import Iterator
+from configparser import ConfigParser
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,14 +19,11 @@ from stackwire_engine.tools.catalogue import KUBECTL
 STACKWIRE = str(Path(sys.executable).with_name("stackwire"))
 SERVE = ["sh", "-c", 'echo "$GREETING" > /tmp/index.html && exec httpd -f -p 8080 -h /tmp']
 _REPOSITORY = Path(__file__).parents[1]
-_PACKAGES = ("library", "units", "engine", "designer")
 
 
 @contextmanager
 def private_sandbox(*flags: str) -> Iterator[Path]:
-    """Yield a folder to work in, with a sandbox and a key of its own for this process and its
-    children.
-    """
+    """Start a temporary sandbox, point this process at that sandbox, and yield a work folder."""
     with tempfile.TemporaryDirectory(prefix="sw-bench-") as name:
         folder = Path(name)
         os.environ.pop("STACKWIRE_KEY", None)
@@ -40,21 +39,37 @@ def private_sandbox(*flags: str) -> Iterator[Path]:
             run(STACKWIRE, "sandbox", "down")
 
 
+def unpack_release(commit: str, folder: Path) -> str:
+    """Unpack the code of a commit into `folder`, and return the PYTHONPATH that runs that code."""
+    archive = folder / "release.tar"
+    run("git", "-C", _REPOSITORY, "archive", f"--output={archive}", commit)
+    run("tar", "-xf", archive, "-C", folder)
+    settings = tomllib.loads((folder / "pyproject.toml").read_text())
+
+    # The commit's own entry points must hide those of the installed working tree.
+    metadata = folder / "metadata" / "stackwire-0.dist-info"
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text(
+        f"Name: stackwire\nVersion: {settings['project']['version']}"
+    )
+    entry_points = ConfigParser()
+    entry_points.read_dict(settings["project"]["entry-points"])
+    with (metadata / "entry_points.txt").open("w") as file:
+        entry_points.write(file)
+
+    packages = settings["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
+    paths = [metadata, *(folder / package for package in packages)]
+    return os.pathsep.join(str(path.parent) for path in paths)
+
+
 @contextmanager
 def use_release(commit: str | None, folder: Path) -> Iterator[None]:
-    """Make `STACKWIRE` run the code of a commit of this repository, unpacked into `folder`.
-
-    With no commit, the command stays that of the working tree.
-    """
+    """Make `STACKWIRE` run the code of a commit, or of the working tree if `commit` is None."""
     if not commit:
         yield
         return
     folder.mkdir()
-    archive = folder / "release.tar"
-    run("git", "-C", _REPOSITORY, "archive", f"--output={archive}", commit, *_PACKAGES)
-    run("tar", "-xf", archive, "-C", folder)
-    path = os.pathsep.join(str(folder / name) for name in _PACKAGES)
-    with patch.dict(os.environ, PYTHONPATH=path):
+    with patch.dict(os.environ, PYTHONPATH=unpack_release(commit, folder)):
         yield
 
 
@@ -69,7 +84,7 @@ def run(*command: str | Path) -> str:
 
 
 def applications(count: int, first_greeting: str = "hello") -> dict[str, Any]:
-    """Return a cluster, and that many times a workload, a service and a route."""
+    """Return the instances of a cluster and `count` workloads, each with a service and a route."""
     instances: dict[str, Any] = {"cluster": {"unit": "k8s.existing-cluster"}}
     for index in range(count):
         name = f"app-{index}"

@@ -1,4 +1,4 @@
-"""Real servers for state, on loopback."""
+"""Starts real PostgreSQL and S3 servers on loopback."""
 
 import os
 import random
@@ -7,8 +7,10 @@ import socket
 import subprocess
 import tempfile
 from base64 import b64decode
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -22,7 +24,7 @@ POSTGRES = Tool("postgres", ("--version",), None, (Conda("postgresql", "17"),))
 
 
 @contextmanager
-def running(command, port, **options):
+def running(command: Sequence[str | Path], port: int, **options: Any) -> Iterator[None]:
     process = subprocess.Popen(
         command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
     )
@@ -31,18 +33,19 @@ def running(command, port, **options):
         assert process.poll() is None, f"{command[0]} did not start"
         yield
     finally:
-        for each in (*psutil.Process(process.pid).children(recursive=True), process):
+        for child in psutil.Process(process.pid).children(recursive=True):
             with suppress(psutil.NoSuchProcess):
-                each.kill()
+                child.kill()
+        process.kill()
         process.wait()
 
 
-def is_listening(port):
+def is_listening(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def postgres_program():
+def postgres_program() -> Path:
     """Debian's server where it is installed, and otherwise conda-forge's."""
     return (
         next(Path("/usr/lib/postgresql").glob("*/bin/postgres"), None)
@@ -50,9 +53,9 @@ def postgres_program():
     )
 
 
-def rows_holding(url, text):
+def rows_holding(url: str, text: str) -> list[str]:
     """The keys of the files in a PostgreSQL backend that have the text in them."""
-    command = [
+    command: list[str | Path] = [
         postgres_program().with_name("psql"),
         url,
         "-Atc",
@@ -63,22 +66,22 @@ def rows_holding(url, text):
 
 
 @contextmanager
-def postgres():
+def postgres() -> Iterator[str]:
     with postgres_server("state") as port:
         yield f"postgres://state@127.0.0.1:{port}/postgres?sslmode=disable"
 
 
 @contextmanager
-def postgres_server(user, password=None):
-    """Yield its port. Without a password, it trusts everyone."""
+def postgres_server(user: str, password: str | None = None) -> Iterator[int]:
+    """Start PostgreSQL and yield the port. Without a password, the server trusts every client."""
     programs = postgres_program()
-    account = {"user": "nobody"} if os.geteuid() == 0 else {}
+    account: dict[str, Any] = {"user": "nobody"} if os.geteuid() == 0 else {}
     with tempfile.TemporaryDirectory() as folder, tempfile.NamedTemporaryFile() as secret:
         Path(secret.name).write_text(password or "")
         if account:
             shutil.chown(folder, "nobody")
             shutil.chown(secret.name, "nobody")
-        initdb = [
+        initdb: list[str | Path] = [
             programs.with_name("initdb"),
             "-D",
             folder,
@@ -99,15 +102,22 @@ def postgres_server(user, password=None):
             cwd=folder,
             **account,
         ):
-            ready = [programs.with_name("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
+            ready = [
+                str(programs.with_name("pg_isready")),
+                "-q",
+                "-h",
+                "127.0.0.1",
+                "-p",
+                str(port),
+            ]
             eventually(lambda: subprocess.run(ready).returncode == 0)
             yield port
 
 
-def port_pair():
-    """Seaweedfs also listens 10,000 above each port.
+def port_pair() -> int:
+    """Return a free port for SeaweedFS, which also listens on that port plus 10,000.
 
-    Both lie below the range that the system hands out.
+    Both ports are below the system's ephemeral range.
     """
     return next(
         port
@@ -117,8 +127,8 @@ def port_pair():
 
 
 @contextmanager
-def s3():
-    """It takes its one user from the AWS variables in the environment."""
+def s3() -> Iterator[str]:
+    """Start SeaweedFS and yield a backend URL. The AWS variables define the only user."""
     ports = {f"{part}.port": port_pair() for part in ("master", "volume", "filer", "s3")} | {
         "s3.port.iceberg": 0
     }
@@ -136,7 +146,11 @@ def s3():
             *(f"-{name}={port}" for name, port in ports.items()),
         ]
         with running([WEED.ensure(print).path, "server", *flags], ports["s3.port"], cwd=folder):
-            shell = [WEED.ensure(print).path, "shell", f"-master=127.0.0.1:{ports['master.port']}"]
+            shell = [
+                str(WEED.ensure(print).path),
+                "shell",
+                f"-master=127.0.0.1:{ports['master.port']}",
+            ]
             script = "s3.bucket.create -name state\ns3.bucket.list\n"
             eventually(
                 lambda: (

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from harness.api_faults import FaultyApi
+from harness.commands import unpack_release
 from stackwire_engine.tools.catalogue import KUBE_ROUTER
 from stackwire_sandbox.isolation import can_isolate
 from tests.support.bench import Bench
@@ -224,16 +225,7 @@ def released_0_2_0(tmp_path_factory):
 
 def _release(tmp_path_factory, version, commit):
     """Return the environment in which the command is that of a release, taken from git."""
-    folder = tmp_path_factory.mktemp(version)
-    packages = ["library", "units", "engine", "designer"]
-    archive = subprocess.run(
-        ["git", "archive", commit, *packages], cwd=REPOSITORY, capture_output=True
-    )
-    if archive.returncode:
+    if subprocess.run(["git", "cat-file", "-e", commit], cwd=REPOSITORY).returncode:
         pytest.skip(f"this checkout has no history, and so no release {version}")
-    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    return {
-        "PYTHONPATH": os.pathsep.join(
-            str(each) for each in (*(folder / name for name in packages), PACK)
-        )
-    }
+    path = unpack_release(commit, tmp_path_factory.mktemp(version))
+    return {"PYTHONPATH": os.pathsep.join([path, str(PACK)])}

@@ -1,9 +1,7 @@
-"""What each stack says about its instance.
+"""The record that each stack stores about its instance. docs/reference/formats.md has the format.
 
-This is a released format: see docs/reference/formats.md.
-
-A run writes an intent before it touches anything, and a completion after everything. So a run that
-was cut off is known to be unfinished, and so is all that it may have made.
+A run writes an intent before it changes anything, and a completion after the last change. An intent
+without a completion shows that the run was interrupted, and lists the objects that may exist.
 """
 
 import hashlib
@@ -15,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 
 from stackwire import Content, Contents, Provider
 from stackwire.contract.claim import RESOURCE_CLAIM
-from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_name_of
+from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_name_of
 from stackwire.contract.provider_adapter import has_adapter
 from stackwire.contract.secret import CHECKSUM_KEY
 from stackwire_engine.secrets.state_key import KeyCopy
@@ -26,19 +24,21 @@ COMPLETION_TYPE = "stackwire:index:Completion"
 
 
 class StoredModel(BaseModel):
-    """A part of the state's format."""
+    """The base class of the models that are stored in the state."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Spec(StoredModel):
+    """The desired configuration of an instance. The instance reruns when its spec changes."""
+
     unit: str
     code: str
     args: dict[str, Any]
     wires: dict[str, Any]
-    """By port, as `ID.OUTPUT`."""
+    """The source of each input, as `ID.OUTPUT`."""
     inputs: dict[str, str]
-    """By port, a digest of the values on its wires."""
+    """A digest of the values that each input received."""
     protect: bool
 
     @property
@@ -48,12 +48,12 @@ class Spec(StoredModel):
 
 class StoredClaim(StoredModel):
     type: str = ""
-    """The type name of its class, if that has one."""
-    location: str
-    """Where its class was. It may have moved since, or have been uninstalled."""
+    """The registered name of the claim's class. Empty if the class has no name."""
+    location: str = ""
+    """`MODULE:CLASS`, only for a class that is not an entry point of `stackwire.claims`."""
     fields: dict[str, Any]
     serial: int
-    """Of the run that made the claim. Where two instances claim one object, the later holds it."""
+    """The number of the run that made the claim. The latest claim on an object wins."""
 
     @property
     def key(self) -> str:
@@ -97,21 +97,21 @@ class StoredClaim(StoredModel):
 
     @property
     def is_kept(self) -> bool:
-        """Whether its object is to outlast its instance."""
+        """Whether the object stays when the instance is destroyed."""
         return bool(self.fields.get("is_kept"))
 
     @property
     def is_tracked_by_id(self) -> bool:
-        """Whether only its provider's id tells its object, which so cannot be looked for."""
+        """Whether the object can be found only by the id that the provider assigned."""
         return self.type == RESOURCE_CLAIM
 
     @property
     def identity(self) -> str:
-        """Equal for two claims that go by the same id in the same place. Else empty."""
+        """The provider id with its account or region. Empty unless the claim is tracked by id."""
         return str(self.fields.get("identity", "")) if self.is_tracked_by_id else ""
 
     def content(self, owner: str) -> Content:
-        """Return the object as far as the state knows it."""
+        """Describe the claimed object from the state alone, without reading the live system."""
         return Content(
             key=self.key,
             label=self.label,
@@ -124,13 +124,12 @@ class StoredClaim(StoredModel):
 
 
 class Inventory(StoredModel):
-    """All that it takes to destroy an instance, without its unit or its graph."""
+    """Everything needed to destroy an instance after its unit or its graph entry is gone."""
 
     depends_on: list[str] = []
     credentials: list[str] = []
     claims: list[StoredClaim] = []
-    providers: list[Provider] = [KUBERNETES]
-    """Release 0.1.0 recorded none, and knew only that one."""
+    providers: list[Provider] = []
 
     def __or__(self, newer: "Inventory") -> "Inventory":
         return Inventory(
@@ -153,10 +152,10 @@ class Intent(StoredModel):
     serial: int
     attempt: str
     holdings: Inventory
-    """Those of the last completion, and of every attempt since."""
+    """The inventory of the last completed run, merged with that of every later attempt."""
     generated: dict[str, Any] = {}
     cut_off: list[str] = []
-    """The resources whose creation an earlier attempt began, and never learnt the end of."""
+    """The resources that an earlier attempt began to create, with an unknown result."""
 
 
 class Completion(StoredModel):
@@ -164,33 +163,33 @@ class Completion(StoredModel):
     finished: datetime
     fingerprint: str
     spec: Spec
-    """A plain value that is secret by where it goes stands in its args as a secret does."""
+    """Sensitive args, such as a password in chart values, are masked in this spec."""
     sealed_args: str | None = None
-    """The args with those values, sealed. Empty if there are none, and None before release 0.3."""
+    """The unmasked args, encrypted. Empty if no arg is sensitive, and None in format 1."""
     leaked: str = ""
-    """Sealed, those values that earlier versions of the stack still have in the clear."""
+    """The sensitive values that older checkpoints still hold as plain text, encrypted."""
     holdings: Inventory
     outputs: dict[str, Any]
     issued: dict[str, Any] = {}
-    """The content of its credentials, sealed. A lookup's is never stored."""
+    """The credentials that the instance issued, encrypted. A lookup's are never stored."""
     identity: dict[str, str] = {}
     status: dict[str, Any] = {}
     terminals: dict[str, Any] = {}
     logs: dict[str, Any] | None = None
     live: dict[str, Any] = {}
-    """The commands that print further fields of its status."""
+    """The commands that `status --live` runs for additional fields."""
     warnings: list[str] = []
     due: datetime | None = None
     warn_from: datetime | None = None
-    """From when `status` says that it will be due."""
+    """When `status` starts to warn that the `due` date is near."""
     looked_up: list[str] = []
-    """The keys of objects that it needs, and does not make."""
+    """The keys of the objects that the instance uses but does not create."""
     postponed: list[str] = []
-    """The keys of objects that it still claims, and has yet to delete."""
+    """The keys of the objects to delete once no dependent instance uses them."""
     moved: list[str] = []
     """The postponed objects whose data has been copied to the objects that replace them."""
     declared: Inventory | None = None
-    """What remains of the holdings once the postponed objects are gone."""
+    """The inventory without the postponed objects."""
 
     @property
     def needs_renewal(self) -> bool:
@@ -200,9 +199,11 @@ class Completion(StoredModel):
 
 @dataclass(frozen=True)
 class Record:
+    """The latest intent and the latest completion of a stack."""
+
     intent: Intent
     completion: Completion | None
-    """The latest one, which may be from before the intent."""
+    """After an interrupted run, this completion is older than the intent."""
     is_complete: bool
 
     @property
@@ -219,12 +220,12 @@ class Record:
 
     @property
     def cut_off(self) -> list[str]:
-        """The resources that may exist, although neither the state nor a claim can find them."""
-        go_by_id = {claim.resource: claim.is_tracked_by_id for claim in self.holdings.claims}
+        """The resources whose creation was interrupted, and that no claim can look up."""
+        tracked_by_id = {claim.resource: claim.is_tracked_by_id for claim in self.holdings.claims}
         return [
             resource
             for resource in (() if self.is_complete else self.intent.cut_off)
-            if go_by_id.get(resource, not has_adapter(resource))
+            if tracked_by_id.get(resource, not has_adapter(resource))
             and provider_name_of(resource) not in HARMLESS_PROVIDERS
         ]
 

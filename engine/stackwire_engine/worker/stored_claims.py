@@ -1,4 +1,4 @@
-"""Claims on their way into the state, and out of it."""
+"""Converts claims to and from the form in which the state stores them."""
 
 from contextlib import suppress
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from stackwire import UNKNOWN, Claim, Credential, Invalid
 from stackwire.catalogue.catalogue import Catalogue
 from stackwire.contract.claim import CLAIMS
+from stackwire.contract.entry_points import registered
 from stackwire.contract.late import is_output
 from stackwire.contract.model import TYPE_KEY
 from stackwire.contract.modules import import_location, location_of
@@ -17,30 +18,28 @@ from stackwire_engine.worker.protocol import Target
 
 
 def stored_claim(claim: Claim, target: Target) -> StoredClaim:
-    # What a part was declared as is in the record of its whole.
+    # The parent's claim, such as a Helm release's, already stores the declaration of a part.
     declared = None if claim.part_of else claim.declared
     bare = claim.model_copy(update={"declared": declared, "applied": None})
     fields = codec.encode(with_unknowns(to_tree(bare)), target.key)
+    name = CLAIMS.name_of(type(claim))
     return StoredClaim(
-        type=CLAIMS.name_of(type(claim)),
-        location=location_of(type(claim)),
+        type=name,
+        location="" if name in registered("claims") else location_of(type(claim)),
         fields=fields,
         serial=target.intent.serial,
     )
 
 
 def with_unknowns(fields: Tree) -> Tree:
-    """Return a claim's fields with late values as unknown. They are late only in a preview."""
+    """Replace the unresolved Pulumi outputs that a claim has during a preview with UNKNOWN."""
     return map_leaves(fields, lambda leaf: UNKNOWN if is_output(leaf) else leaf)
 
 
 def load_claim(stored: StoredClaim, target: Target) -> Claim | None:
-    """Return a stored claim as its class, or None if its package is gone.
+    """Rebuild a stored claim. Return None if the package of the claim's class is not installed."""
 
-    Pulumi's own state must then do.
-    """
-
-    def filled(leaf: Any) -> Any:
+    def with_credential(leaf: Any) -> Any:
         return (
             Credential(leaf.name, target.credentials.get(leaf.name))
             if isinstance(leaf, Credential)
@@ -54,13 +53,16 @@ def load_claim(stored: StoredClaim, target: Target) -> Claim | None:
         name: _current(value, target)
         for name, value in codec.decode(stored.fields, lambda: target.key).items()
     }
-    return from_tree(claim_class, map_leaves(fields, filled))
+    return from_tree(claim_class, map_leaves(fields, with_credential))
 
 
 def _class_of(stored: StoredClaim, unit_type: str) -> type[Claim] | None:
-    """Find a claim's class where it was. If it has moved, its unit's program imports it."""
-    with suppress(ImportError, AttributeError):
-        claim_class: type[Claim] = import_location(stored.location)
+    """Find a claim's class by entry point, by module path, or by importing the unit's program."""
+    entries = registered("claims").get(stored.type)
+    with suppress(ImportError, AttributeError, ValueError):
+        claim_class: type[Claim] = (
+            entries[0].load() if entries else import_location(stored.location)
+        )
         return claim_class
     with suppress(ImportError, Invalid):
         program_of(Catalogue().unit(unit_type))
@@ -68,12 +70,12 @@ def _class_of(stored: StoredClaim, unit_type: str) -> type[Claim] | None:
 
 
 def _current(value: Tree, target: Target) -> Tree:
-    """Return an entity as its source gives it now. A server, for one, may have another address."""
+    """Return the current version of a stored entity, since a server's address can change."""
     identity = _identity(value)
     outputs = target.sources if identity else ()
-    entities = (it for each in outputs for it in (each if isinstance(each, list) else [each]))
+    entities = (item for port in outputs for item in (port if isinstance(port, list) else [port]))
     # Two graphs may export entities with the same id.
-    fitting = [each for each in entities if _identity(each) == identity]
+    fitting = [entity for entity in entities if _identity(entity) == identity]
     return value if not fitting or value in fitting else fitting[0]
 
 

@@ -1,4 +1,4 @@
-"""Reads the marks that release 0.2.0 left on live objects."""
+"""Reads the ownership markers, annotations and dumps that release 0.2.0 left in live systems."""
 
 import hashlib
 import json
@@ -8,7 +8,7 @@ from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from stackwire import Content
+from stackwire.contract.claim import Content
 
 UNKNOWN_LIFECYCLE = "keep"
 """Release 0.2.0 did not mark data as protected or kept, so its data counts as kept."""
@@ -24,12 +24,12 @@ def old_backup_suffix(data_kind: str) -> str | None:
 
 
 def is_old_incarnation(incarnation: str) -> bool:
-    """Whether release 0.2.0 has made the database, and so may have dumped this very data."""
+    """Whether release 0.2.0 created the database, judging by the random id in its marker."""
     return len(incarnation) == 12
 
 
 def old_backup_kind(suffix: str) -> str:
-    return next(kind for kind, each in _DUMP_SUFFIXES.items() if each == suffix)
+    return next(kind for kind, known in _DUMP_SUFFIXES.items() if known == suffix)
 
 
 def dumped_database(head: bytes) -> str:
@@ -46,7 +46,7 @@ def dumped_database(head: bytes) -> str:
 
 
 def upgraded_mark(text: str) -> str:
-    """Return a database's or a bucket's mark in today's form."""
+    """Convert the ownership marker of a database or a bucket to the current format."""
     if left := re.fullmatch(r"stackwire left by (\S+)", text):
         return f"stackwire {left[1]}/  retained"
     return f"{text} {UNKNOWN_LIFECYCLE}" if re.fullmatch(r"stackwire \S+ \S+", text) else text
@@ -57,9 +57,9 @@ def kept_on_volume(annotations: dict[str, Any]) -> tuple[Content, ...]:
     notes = [note for name, note in annotations.items() if name.startswith("stackwire/kept-")]
     fields = (note.split("\n") for note in notes)
     return tuple(
-        Content(key=each[1], label=each[0], owner=each[2], holds_data=True, is_kept=True)
-        for each in fields
-        if len(each) == 3
+        Content(key=lines[1], label=lines[0], owner=lines[2], holds_data=True, is_kept=True)
+        for lines in fields
+        if len(lines) == 3
     )
 
 
@@ -67,5 +67,5 @@ def old_job_digests(job: dict[str, Any]) -> list[str]:
     """Return the digests that a rollback may have stored for this Job, with or without retries."""
     without_retries = deepcopy(job)
     without_retries["spec"].pop("backoffLimit", None)
-    texts = (json.dumps(each, sort_keys=True, default=str) for each in (job, without_retries))
+    texts = (json.dumps(spec, sort_keys=True, default=str) for spec in (job, without_retries))
     return [hashlib.sha256(text.encode()).hexdigest() for text in texts]

@@ -1,19 +1,50 @@
-"""Upgrades a stack's record from format 1."""
+"""Upgrades a stack's record from format 1, which releases 0.1.0 and 0.2.0 wrote."""
 
 from typing import Any
 
-from stackwire.contract.provider import HARMLESS_PROVIDERS, provider_name_of
+from stackwire.contract.provider import HARMLESS_PROVIDERS, KUBERNETES, provider_name_of
 
 _CONTAINER_KINDS = ("CustomResourceDefinition", "Namespace", "StatefulSet")
 _RENAMED_FIELDS = {"lies_in": "parent_key", "remade_by_hooks": "replaces_data"}
+CLAIM_TYPES_BY_OLD_PATH = {
+    "stackwire_units.k8s.claim:ObjectClaim": "k8s.object",
+    "stackwire_units.k8s.helm_release:ReleaseClaim": "k8s.helm-release",
+    "stackwire_units.k8s.kubeadm.claims:ControlPlaneClaim": "k8s.control-plane-node",
+    "stackwire_units.k8s.kubeadm.claims:WorkerClaim": "k8s.worker-node",
+    "stackwire_units.k8s.patches:PatchClaim": "k8s.patch",
+    "stackwire_units.ssh.load_balancer:BalancerClaim": "net.load-balancer",
+}
+"""Release 0.1.0 stored only the module path of a claim's class."""
+_DRIVERS_BY_OLD_PATH = {
+    "stackwire_units.compute.aws.driver:Ec2Driver": "compute.ec2",
+    "stackwire_units.compute.local:SandboxDriver": "compute.sandbox",
+    "stackwire_units.dns.local:SandboxZoneDriver": "dns.sandbox",
+    "stackwire_units.dns.rfc2136:Rfc2136Driver": "dns.rfc2136",
+    "stackwire_units.dns.route53:Route53Driver": "dns.route53",
+}
 
 
 def upgrade_record(intent: dict[str, Any], completion: dict[str, Any] | None) -> None:
-    """Upgrade the claims in place. An unfinished run leaves a new intent with an old completion."""
+    """Upgrade the claims of a record's intent and completion in place.
+
+    Each claim is examined, because an unfinished run leaves a new intent with an old completion.
+    """
     for part in filter(None, [intent, completion]):
+        # Release 0.1.0 had only the Kubernetes provider, and did not record providers.
+        part["holdings"].setdefault("providers", [KUBERNETES])
         for claim in part["holdings"].get("claims", ()):
+            if claim_type := CLAIM_TYPES_BY_OLD_PATH.get(claim.get("location")):
+                claim["type"] = claim_type
             if "is_container" not in claim["fields"]:
                 claim["fields"] = _upgraded_fields(claim, intent)
+
+
+def current_driver_name(name: str) -> str:
+    """Return a driver's registered name, given the module path that release 0.2.0 stored.
+
+    Such paths are in outputs, in claims and in other graphs' exports.
+    """
+    return _DRIVERS_BY_OLD_PATH.get(name, name)
 
 
 def _upgraded_fields(claim: dict[str, Any], intent: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,7 @@
-"""The claim that release 0.2.0 has stored for a backup. The next run replaces the claim."""
+"""The claim that release 0.2.0 stored for a backup. The instance's next run replaces the claim.
+
+The class is not in `stackwire.migrations`, because the library may not import unit programs.
+"""
 
 from stackwire import Backup, BackupReason, StackwireError
 from stackwire.migrations.markers import old_backup_kind
@@ -7,7 +10,7 @@ from stackwire_units.stores.backups.claims import CronBackupClaim
 
 
 class OldBackupClaim(CronBackupClaim, type="stores.backup"):
-    """A CronJob that can still take the backup before a loss, and whose dumps can be listed."""
+    """Lists an old CronJob's dumps, and takes a backup before a deletion, but cannot restore."""
 
     suffix: str
     load: str
@@ -28,5 +31,6 @@ class OldBackupClaim(CronBackupClaim, type="stores.backup"):
 
     def _pod_template(self, *, leaves_data_alone: bool) -> Manifest:
         raise StackwireError(
-            "release 0.2.0 has deployed this backup", "Run the graph once, and then restore."
+            f"{self.label} was deployed by release 0.2.0, and cannot restore yet",
+            "Run `stackwire run-graph` once, and then restore.",
         )

@@ -1,1 +1,0 @@
-"""What the programs of all servers, databases and backups share."""

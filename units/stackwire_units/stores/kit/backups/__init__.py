@@ -1,1 +1,0 @@
-"""One mechanism for the backups of every kind of data."""
