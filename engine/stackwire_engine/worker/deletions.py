@@ -1,4 +1,4 @@
-"""Finds the objects that a job would delete, and deletes or retains those outside Pulumi's state."""
+"""Finds the objects that a job would delete, and deletes those that Pulumi does not."""
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -83,7 +83,9 @@ def describe_object(key: str, target: Target, observed: ObservedState) -> Conten
     """Describe one of the instance's objects for the policy, including what the object contains."""
     claim = observed.ours.get(key)
     if claim is None:
-        [stored] = (candidate for candidate in target.intent.holdings.claims if candidate.key == key)
+        [stored] = (
+            candidate for candidate in target.intent.holdings.claims if candidate.key == key
+        )
         return stored.content(target.owner)
     contents = Contents(is_complete=False)
     if claim.holds_data or claim.is_container:
@@ -121,10 +123,12 @@ def detach_parts(job: DeletingJob, observed: ObservedState, claims: Iterable[Cla
 
     This applies to children that have a new owner, are retained, or are to be deleted later.
     """
-    wholes = {claim.key: claim.part_of for claim in claims}
-    staying = {*wholes, *job.retained, *job.postponed}
+    parent_keys = {claim.key: claim.part_of for claim in claims}
+    staying = {*parent_keys, *job.retained, *job.postponed}
     leaving = (
-        claim for claim in observed.claims if claim.part_of and wholes.get(claim.key) != claim.part_of
+        claim
+        for claim in observed.claims
+        if claim.part_of and parent_keys.get(claim.key) != claim.part_of
     )
     for part in (*observed.reassigned_parts, *(child for child in leaving if child.key in staying)):
         part.leave_in_place()
@@ -159,18 +163,18 @@ def delete_and_wait(
                 channel.progress(f"deleting {claim.label}")
             claim.remove()
         observed.unrecorded.remove(claim.key)  # Prevents a second deletion.
-    wait_until_gone(leaving, channel)
+    _wait_until_gone(leaving, channel)
 
 
-def wait_until_gone(
+def _wait_until_gone(
     claims: Iterable[Claim], channel: Channel, on_wait: Callable[[], None] = lambda: None
 ) -> None:
-    began = time.monotonic()
+    started = time.monotonic()
     for claim in claims:
-        while holders := claim.observe().held_by:
-            waited = time.monotonic() - began
+        while blockers := claim.observe().held_by:
+            waited = time.monotonic() - started
             if waited > _LONG_WAIT_SECONDS:
-                channel.progress(_waiting_message(claim, holders))
+                channel.progress(_waiting_message(claim, blockers))
             on_wait()
             time.sleep(min(0.1 + waited / 10, 1))
 
@@ -181,16 +185,16 @@ def wait_for_foreign_deletion(claim: Claim, target: Target, channel: Channel) ->
     Raises if the object still exists after a timeout.
     """
     deadline = time.monotonic() + _FOREIGN_DELETION_SECONDS
-    while holders := claim.observe().held_by:
+    while blockers := claim.observe().held_by:
         if time.monotonic() > deadline:
             name = target.intent.name
             consent = f" --allow-data-loss {name}" if claim.holds_data or claim.is_container else ""
             raise StackwireError(
-                f"{claim.label} is being deleted, and the deletion is blocked by {holders}",
+                f"{claim.label} is being deleted, and the deletion is blocked by {blockers}",
                 "A deletion cannot be cancelled. Save any data that you need from the object, "
                 f"then recreate it with `--recreate {name}{consent}`.",
             )
-        channel.progress(_waiting_message(claim, holders))
+        channel.progress(_waiting_message(claim, blockers))
         time.sleep(_POLL_SECONDS)
 
 
@@ -243,7 +247,11 @@ def may_delete_directly(observed: ObservedState) -> bool:
     return (
         len(claims) == len(observed.ours)
         and checkpoint.ids().keys() <= {claim.resource for claim in claims}
-        and not any(resource.get(option) for resource in checkpoint.resources for option in _PULUMI_DELETE_OPTIONS)
+        and not any(
+            resource.get(option)
+            for resource in checkpoint.resources
+            for option in _PULUMI_DELETE_OPTIONS
+        )
     )
 
 
@@ -254,11 +262,11 @@ def delete_directly(job: DestroyJob, observed: ObservedState, channel: Channel) 
         # Otherwise, if this process is killed, the next run would treat the instance as fully
         # deployed.
         target.backend.rewrite(target.stack, target.checkpoint.unfinished(), channel.notify)
-    for wave in _deletion_batches(observed.claims, observed.checkpoint):
+    for batch in _deletion_batches(observed.claims, observed.checkpoint):
         channel.raise_if_stopping()
-        for claim in wave:
+        for claim in batch:
             claim.remove()
-        wait_until_gone(wave, channel, channel.note_long_wait)
+        _wait_until_gone(batch, channel, channel.note_long_wait)
 
 
 def _identifying_fields(claim: Claim | None) -> tuple[FieldChange, ...]:
@@ -274,18 +282,18 @@ def _is_leftover(claim: Claim | None) -> bool:
     return bool(claim and claim.part_of and claim.applied is None)
 
 
-def _waiting_message(claim: Claim, holders: str) -> str:
-    return f"waiting for the deletion of {claim.label}, which is blocked by {holders}"
+def _waiting_message(claim: Claim, blockers: str) -> str:
+    return f"waiting for the deletion of {claim.label}, which is blocked by {blockers}"
 
 
 def _deletion_batches(claims: list[Claim], checkpoint: Checkpoint) -> Iterator[list[Claim]]:
     """Yield batches of objects to delete together. Dependents come before their dependencies."""
-    turns: dict[str, int] = {}
+    depths: dict[str, int] = {}
     # A checkpoint lists each resource after its dependencies.
     for resource in reversed(checkpoint.resources):
-        turn = turns.setdefault(resource["urn"], 0)
+        depth = depths.setdefault(resource["urn"], 0)
         for urn in filter(None, [resource.get("parent"), *(resource.get("dependencies") or ())]):
-            turns[urn] = max(turns.get(urn, 0), turn + 1)
-    by_resource = {resource_name(urn): turn for urn, turn in turns.items()}
-    for turn in sorted({0, *turns.values()}):
-        yield [claim for claim in claims if by_resource.get(claim.resource, 0) == turn]
+            depths[urn] = max(depths.get(urn, 0), depth + 1)
+    by_resource = {resource_name(urn): depth for urn, depth in depths.items()}
+    for depth in sorted({0, *depths.values()}):
+        yield [claim for claim in claims if by_resource.get(claim.resource, 0) == depth]

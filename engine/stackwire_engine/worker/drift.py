@@ -42,7 +42,9 @@ def claims_show_no_drift(target: Target, *, asks_providers: bool) -> bool:
     if not are_built_in or sorted(claim.resource for claim in claims) != sorted(resources):
         return False
     try:
-        return all(_is_as_applied(load_claim(claim, target), resources[claim.resource]) for claim in claims)
+        return all(
+            _is_as_applied(load_claim(claim, target), resources[claim.resource]) for claim in claims
+        )
     except StackwireError:
         return False  # The worker will hit the same error, and can redact secrets from it.
 
@@ -70,14 +72,18 @@ def resources_to_refresh(
 
 def _resources_to_check(checkpoint: Checkpoint, asks_providers: bool) -> dict[str, Resource]:
     resources = {resource_name(resource["urn"]): resource for resource in checkpoint.objects()}
-    return {name: resource for name, resource in resources.items() if asks_providers or has_adapter(name)}
+    return {
+        name: resource
+        for name, resource in resources.items()
+        if asks_providers or has_adapter(name)
+    }
 
 
 def _is_as_applied(claim: Claim | None, resource: Resource) -> bool:
     if claim is None:
         return False
-    informed = claim.model_copy(update={"applied": decode_properties(resource.get("inputs"))})
-    drift = informed.find_drift(decode_properties(resource.get("outputs")))
+    with_inputs = claim.model_copy(update={"applied": decode_properties(resource.get("inputs"))})
+    drift = with_inputs.find_drift(decode_properties(resource.get("outputs")))
     return drift is not None and drift[0] == drift[1]
 
 
@@ -135,8 +141,8 @@ def _refreshed_changes(old: Resource, new: Resource, reported: list[str]) -> Ite
     )
     # A change only in the inputs means that the server formats the value differently. A change only
     # in the outputs is in a field that the server sets.
-    moved = {change.path for change in outputs}
-    changes = {change.path: change for change in inputs if change.path in moved}
+    changed_outputs = {change.path for change in outputs}
+    changes = {change.path: change for change in inputs if change.path in changed_outputs}
     for change in outputs:
         if re.split(r"[.\[]", change.path)[0] in reported:
             changes.setdefault(change.path, change)

@@ -113,7 +113,9 @@ def perform(job: Job, channel: Channel) -> Reply:
         case DestroyJob():
             return _destroy(job, observed, channel)
         case CleanupJob():
-            leaving = [claim for claim in observed.claims if claim.key in job.permitted | job.retained]
+            leaving = [
+                claim for claim in observed.claims if claim.key in job.permitted | job.retained
+            ]
             with unblock_deletions(job, observed, channel):
                 delete_and_wait(job, leaving, observed, channel)
             return Reply()
@@ -130,11 +132,11 @@ def _object_changes(program: PulumiProgram, events: PulumiEvents) -> tuple[Objec
         for resource, change in _pulumi_changes(program, events)
         if not _deletes_claimed_object(resource, change, program)
     )
-    on_the_side = (
+    indirect = (
         ObjectChange(deletion.object.label, "replace", (), True)
         for deletion in _indirect_replacements(program, events)
     )
-    return (*by_pulumi, *_claim_changes(program), *on_the_side)
+    return (*by_pulumi, *_claim_changes(program), *indirect)
 
 
 def _previewed_deletions(program: PulumiProgram, events: PulumiEvents) -> Iterator[Deletion]:
@@ -168,8 +170,12 @@ def _indirect_replacements(program: PulumiProgram, events: PulumiEvents) -> list
 
 
 def _pulumi_changes(program: PulumiProgram, events: PulumiEvents) -> list[tuple[str, ObjectChange]]:
-    were = program.live_before
-    taken = {claim.resource: were[claim.key] for claim in program.claims if claim.key in were}
+    live_before = program.live_before
+    taken = {
+        claim.resource: live_before[claim.key]
+        for claim in program.claims
+        if claim.key in live_before
+    }
     return events.changes([*program.target.intent.holdings.claims, *program.holdings.claims], taken)
 
 
@@ -286,7 +292,9 @@ def _data_claim(backups: BackupClaim, target: Target) -> Claim:
 
 
 def _stored_claims(target: Target) -> list[Claim]:
-    return list(filter(None, (load_claim(stored, target) for stored in target.intent.holdings.claims)))
+    return list(
+        filter(None, (load_claim(stored, target) for stored in target.intent.holdings.claims))
+    )
 
 
 def _live_claims(target: Target) -> list[Claim]:
@@ -337,7 +345,7 @@ def _observe(job: Job) -> ObservedState:
 def _discover(job: DiscoveryJob, observed: ObservedState, channel: Channel) -> Reply:
     program = PulumiProgram(job, observed, channel)
     try:
-        program.survey()
+        program.discover()
     except NeedsPulumi:
         return Reply(needs_pulumi=True)
     deletions = _with_moves(
@@ -384,13 +392,13 @@ def _update(job: UpdateJob, observed: ObservedState, channel: Channel) -> Reply:
                 job, observed, channel, args, CheckpointWriter(target, channel)
             )
         except CreationInterrupted as failure:
-            noted = (
+            interrupted = (
                 target.backend.read(target.stack)
                 .without(())
                 .with_interrupted_creates(failure.resources)
             )
-            target.backend.write(target.stack, noted, channel.notify)
-            if (stored := noted.record()) and stored.cut_off:
+            target.backend.write(target.stack, interrupted, channel.notify)
+            if (stored := interrupted.record()) and stored.cut_off:
                 remedy = stored.interrupted_create_remedy(target.intent.name, stored.cut_off[0])
                 raise CreationInterrupted(failure.cause, remedy) from None
             raise
@@ -421,11 +429,11 @@ def _drift(job: DriftJob, channel: Channel) -> Reply:
         observed = _observe(replace(job, target=target))
         changes = list(drift_by_claims(observed, channel))
         present = observed.checkpoint.without(observed.expired)
-        doubtful = resources_to_refresh(present, observed, asks_providers=job.asks_providers)
-    if doubtful:
+        to_refresh = resources_to_refresh(present, observed, asks_providers=job.asks_providers)
+    if to_refresh:
         scratch = scratch_copy(target, present)
         before = scratch.read_with_secrets(target.stack)
-        events = refresh(scratch.cli, target.stack, urns_of(doubtful, present), channel)
+        events = refresh(scratch.cli, target.stack, urns_of(to_refresh, present), channel)
         after = scratch.read_with_secrets(target.stack)
         changes += drift_by_refresh(before, after, events, target.intent.holdings.claims, channel)
     return Reply(changes=tuple(changes))
@@ -442,7 +450,8 @@ def _dropped_or_missing(program: PulumiProgram) -> tuple[Deletion, ...]:
     staying = {*kept, *(deletion.key for deletion in gone)}
     held = program.observed.ours.keys() | {stored.key for stored in target.intent.holdings.claims}
     has_new_data = any(
-        claim.holds_data and not claim.is_backup and claim.key not in held for claim in program.claims
+        claim.holds_data and not claim.is_backup and claim.key not in held
+        for claim in program.claims
     )
     found = dropped_objects(target, program.observed, staying)
     return (*(replace(deletion, has_successor=has_new_data) for deletion in found), *gone)
@@ -461,7 +470,11 @@ def _with_moves(program: PulumiProgram, deletions: list[Deletion]) -> tuple[Dele
         for key in in_place
     )
     return tuple(
-        replace(deletion, is_movable=deletion.key in movable, is_moved=deletion.is_moved or deletion.key in moving)
+        replace(
+            deletion,
+            is_movable=deletion.key in movable,
+            is_moved=deletion.is_moved or deletion.key in moving,
+        )
         for deletion in (*deletions, *replaced)
     )
 
@@ -511,24 +524,24 @@ def _run_program(
         observed.checkpoint = with_wired_defaults
         args = [*args, "--refresh"]
     by_id = {claim.resource for claim in observed.by_id}
-    in_doubt = repoint_providers(job, observed, channel)
+    to_refresh = repoint_providers(job, observed, channel)
     if job.flags.reapply:
-        in_doubt = by_id
+        to_refresh = by_id
     while True:
         start = observed.checkpoint
         if job.flags.reapply:
             start = start.marked_for_reapply(but=observed.expired | by_id)
         # These providers apply only the differences from the state, so the state must be refreshed
         # first.
-        unread = urns_of(in_doubt, start)
-        cli = store(start.unfinished() if unread else start)
-        if unread:
-            refresh(cli, job.target.stack, unread, channel)
+        stale_urns = urns_of(to_refresh, start)
+        cli = store(start.unfinished() if stale_urns else start)
+        if stale_urns:
+            refresh(cli, job.target.stack, stale_urns, channel)
         program = PulumiProgram(job, observed, channel)
         try:
             return program, run_pulumi(cli, job.target.stack, args, program.run, channel)
-        except ResourcesRenamed as superseded:
-            observed.forget(superseded.claims)
+        except ResourcesRenamed as renamed:
+            observed.forget(renamed.claims)
 
 
 def _delete_all_objects(
@@ -540,7 +553,7 @@ def _delete_all_objects(
     can be resumed.
     """
 
-    async def intent_alone() -> None:
+    async def store_intent_only() -> None:
         await store_record(INTENT_TYPE, job.target.intent.model_dump_json()).urn.future()
         confirm_intent_stored(job)
 
@@ -553,7 +566,7 @@ def _delete_all_objects(
             cli = CheckpointWriter(job.target, channel)(observed.checkpoint)
             # Many providers fail when asked to delete a resource that no longer exists.
             args = [*_UP, "--refresh"] if observed.by_id else _UP
-            events = run_pulumi(cli, job.target.stack, args, intent_alone, channel)
+            events = run_pulumi(cli, job.target.stack, args, store_intent_only, channel)
             for claim in observed.by_id:
                 if claim.resource in events.vanished:
                     channel.notify(f"{claim.label} did not exist, so there was nothing to delete.")

@@ -64,8 +64,8 @@ class ObservedState:
         self.statuses[claim.key] = claim.observe()
         self.add_parts(claim, target)
 
-    def add_parts(self, whole: Claim, target: Target) -> None:
-        for part in whole.list_parts():
+    def add_parts(self, parent: Claim, target: Target) -> None:
+        for part in parent.list_parts():
             ownership = (
                 Ownership.FOREIGN if part.key in target.released else ownership_of(part, target)
             )
@@ -88,15 +88,17 @@ def observe_instance(target: Target, *, is_destroying: bool) -> ObservedState:
     checkpoint = target.checkpoint or Checkpoint()
     record = checkpoint.record()
     has_finished = bool(record and record.is_complete)
-    inputs = {resource_name(resource["urn"]): resource.get("inputs") for resource in checkpoint.objects()}
-    wholes = [stored for stored in target.intent.holdings.claims if not stored.part_of]
+    inputs = {
+        resource_name(resource["urn"]): resource.get("inputs") for resource in checkpoint.objects()
+    }
+    parents = [stored for stored in target.intent.holdings.claims if not stored.part_of]
     observed = ObservedState(checkpoint)
     # Claims in state format 1 do not distinguish a Job from a later Job of the same name.
     completion = record.completion if record and record.intent.format > 1 else None
     completed = [stored.fields for stored in completion.holdings.claims] if completion else []
-    claimants = Counter(stored.resource for stored in wholes)
+    claims_per_resource = Counter(stored.resource for stored in parents)
     kept = set()
-    for stored in wholes:
+    for stored in parents:
         claim = _load_required_claim(stored, target)
         if claim and stored.resource in inputs:
             claim = claim.model_copy(update={"applied": decode_properties(inputs[stored.resource])})
@@ -124,12 +126,12 @@ def observe_instance(target: Target, *, is_destroying: bool) -> ObservedState:
         kept.add(stored.resource)
         # While an object moves between clusters, two claims name one resource. Either object may be
         # missing from Pulumi's state.
-        if claimants[stored.resource] > 1 or stored.resource not in inputs:
+        if claims_per_resource[stored.resource] > 1 or stored.resource not in inputs:
             observed.unrecorded.add(stored.key)
     _add_postponed_parts(observed, record, target)
-    named = {stored.resource for stored in wholes}
+    named = {stored.resource for stored in parents}
     observed.checkpoint = checkpoint.without(
-        (named - kept) | _api_version_aliases(inputs.keys() - named, wholes)
+        (named - kept) | _api_version_aliases(inputs.keys() - named, parents)
     )
     for claim in observed.claims:
         status = observed.status(claim.key)
@@ -159,7 +161,9 @@ def find_takeovers(claims: Iterable[Claim], target: Target, held: Collection[str
     """
     claimed = {stored.resource for stored in target.intent.holdings.claims}
     ids = (target.checkpoint or Checkpoint()).ids()
-    unclaimed = {resource: resource_id for resource, resource_id in ids.items() if resource not in claimed}
+    unclaimed = {
+        resource: resource_id for resource, resource_id in ids.items() if resource not in claimed
+    }
     found = Takeovers()
     for claim in claims:
         if claim.key in target.reserved:
@@ -211,8 +215,8 @@ def ownership_of(claim: Claim, target: Target, if_deferred: Ownership | None = N
 
 def foreign_objects_error(foreign: Sequence[Claim], target: Target) -> StackwireError:
     cause = f"{_labels(foreign)} already exists, and does not belong to this graph"
-    if makers := _describe_owners(foreign, target.owner):
-        cause += f": it was made by {makers}"
+    if owners := _describe_owners(foreign, target.owner):
+        cause += f": it was made by {owners}"
     remedy = (
         "Give your object another name or namespace, or take over the existing object with "
         f"`--adopt {target.intent.name}`. Do not adopt an object that another environment "
@@ -222,9 +226,9 @@ def foreign_objects_error(foreign: Sequence[Claim], target: Target) -> Stackwire
 
 
 def adoption_notice(foreign: Sequence[Claim], target: Target) -> str:
-    news = f"{target.intent.name} takes over {_labels(foreign)}."
-    makers = _describe_owners(foreign, target.owner)
-    return f"{news} It was made by {makers}." if makers else news
+    notice = f"{target.intent.name} takes over {_labels(foreign)}."
+    owners = _describe_owners(foreign, target.owner)
+    return f"{notice} It was made by {owners}." if owners else notice
 
 
 def _add_postponed_parts(observed: ObservedState, record: Record | None, target: Target) -> None:
@@ -244,10 +248,7 @@ def _add_postponed_parts(observed: ObservedState, record: Record | None, target:
 def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
     claim = load_claim(stored, target)
     if not (claim or stored.resource):
-        cause = (
-            f"the claim class {stored.type or stored.location}, which manages {stored.label}, "
-            "cannot be loaded"
-        )
+        cause = f"the claim class {stored.type}, which manages {stored.label}, cannot be loaded"
         raise StackwireError(
             cause,
             "Reinstall the package that defines the class, or remove the instance from the "
@@ -256,7 +257,7 @@ def _load_required_claim(stored: StoredClaim, target: Target) -> Claim | None:
     return claim
 
 
-def _api_version_aliases(unclaimed: Collection[str], wholes: list[StoredClaim]) -> set[str]:
+def _api_version_aliases(unclaimed: Collection[str], parents: list[StoredClaim]) -> set[str]:
     """Return the unclaimed resources that are a claimed object under another API version.
 
     Deleting such a resource would delete the claimed object.
@@ -265,7 +266,7 @@ def _api_version_aliases(unclaimed: Collection[str], wholes: list[StoredClaim]) 
     def without_module(resource: str) -> list[str]:
         return resource.split(":", 2)[::2]
 
-    claimed = [without_module(stored.resource) for stored in wholes] if unclaimed else []
+    claimed = [without_module(stored.resource) for stored in parents] if unclaimed else []
     return {resource for resource in unclaimed if without_module(resource) in claimed}
 
 
@@ -275,16 +276,16 @@ def _labels(claims: Sequence[Claim]) -> str:
 
 def _describe_owners(claims: Sequence[Claim], owner: str) -> str:
     """Describe who created the objects, from their ownership markers. Empty if there are none."""
-    marks = {claim.observe().owner for claim in claims}
+    markers = {claim.observe().owner for claim in claims}
     return " and ".join(
-        sorted({_describe_owner(mark, owner) for mark in marks if deployment_of(mark)})
+        sorted({_describe_owner(marker, owner) for marker in markers if deployment_of(marker)})
     )
 
 
-def _describe_owner(mark: str, owner: str) -> str:
-    if mark == owner:
+def _describe_owner(marker: str, owner: str) -> str:
+    if marker == owner:
         return "an instance that was removed with `stackwire forget`"
-    if deployment_of(mark) == deployment_of(owner):
+    if deployment_of(marker) == deployment_of(owner):
         return "this environment, with a state that was destroyed, is lost or is stored elsewhere"
-    graph, _, environment = deployment_of(mark).partition("/")
+    graph, _, environment = deployment_of(marker).partition("/")
     return f"the graph '{graph}' in the environment '{environment}'"

@@ -40,7 +40,9 @@ _DYNAMIC_PROVIDER = Path(__file__).with_name("plugins") / "pulumi-resource-pulum
 class Workers(Protocol):
     """The interface through which a session runs jobs. Tests substitute their own workers."""
 
-    def perform(self, job: Job, timeout: int, hear: Callable[[WorkerMessage], None]) -> Reply: ...
+    def perform(
+        self, job: Job, timeout: int, on_message: Callable[[WorkerMessage], None]
+    ) -> Reply: ...
 
     def close(self) -> None: ...
 
@@ -56,7 +58,7 @@ class WorkerPool:
         variables: dict[str, str],
         import_path: list[str],
         preload: Iterable[str],
-        shelf: ProviderInstaller,
+        installer: ProviderInstaller,
         cancellation: Cancellation,
     ) -> None:
         self._preload = sorted(set(preload))
@@ -64,13 +66,13 @@ class WorkerPool:
             "STACKWIRE_PYTHON": sys.executable,
             "STACKWIRE_PYTHON_PATH": os.pathsep.join(import_path),
         }
-        self._shelf = shelf
+        self._installer = installer
         self._cancellation = cancellation
         self._lock = Lock()
         self._server: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
-    def perform(self, job: Job, timeout: int, hear: Callable[[WorkerMessage], None]) -> Reply:
-        job = self._equipped(job, hear)
+    def perform(self, job: Job, timeout: int, on_message: Callable[[WorkerMessage], None]) -> Reply:
+        job = self._with_providers(job, on_message)
         worker = None
         try:
             with self._connect() as connection:
@@ -79,7 +81,7 @@ class WorkerPool:
                 # These clean-up jobs still run after an interrupt. Only a second interrupt ends
                 # them.
                 may_stop = not isinstance(job, CleanUpMoveJob | CleanUpRestoreJob | ResumeJob)
-                return self._follow(connection, timeout, hear, may_stop)
+                return self._wait_for_reply(connection, timeout, on_message, may_stop)
         except (EOFError, ConnectionError):
             return Reply(
                 failure=f"the worker process for {job.target.intent.name} exited unexpectedly: "
@@ -98,51 +100,51 @@ class WorkerPool:
             process.kill()
             process.wait()
 
-    def _equipped(self, job: Job, hear: Callable[[WorkerMessage], None]) -> Job:
+    def _with_providers(self, job: Job, on_message: Callable[[WorkerMessage], None]) -> Job:
         """Install any missing providers for the job, and return the job set up to use them."""
 
-        said_at: dict[str, float] = {}
+        reported_at: dict[str, float] = {}
 
         def progress(step: str) -> None:
             if self._cancellation.stop.is_set():
                 raise StackwireError("interrupted")
             topic = step.partition(":")[0]
             if isinstance(step, ProgressNotice):
-                hear(WorkerMessage("notice", step))
+                on_message(WorkerMessage("notice", step))
             elif (
-                topic not in said_at
-                or time.monotonic() - said_at[topic] > _PROGRESS_INTERVAL_SECONDS
+                topic not in reported_at
+                or time.monotonic() - reported_at[topic] > _PROGRESS_INTERVAL_SECONDS
             ):
-                said_at[topic] = time.monotonic()
-                hear(WorkerMessage("progress", step))
+                reported_at[topic] = time.monotonic()
+                on_message(WorkerMessage("progress", step))
 
         if isinstance(job, DiscoveryJob | ListDeletionsJob | DataJob):
             return job  # These jobs do not start Pulumi.
         target = job.target
-        binaries = self._shelf.binaries(target.providers, progress)
+        binaries = self._installer.binaries(target.providers, progress)
         binaries = replace(binaries, tools=(*binaries.tools, _DYNAMIC_PROVIDER))
         backend = replace(target.backend, cli=target.backend.cli.with_tools(binaries))
         return replace(job, target=replace(target, backend=backend))
 
-    def _follow(
+    def _wait_for_reply(
         self,
         connection: Connection,
         timeout: int,
-        hear: Callable[[WorkerMessage], None],
+        on_message: Callable[[WorkerMessage], None],
         may_stop: bool,
     ) -> Reply:
         deadline = time.monotonic() + timeout
-        why_stopped = None
+        stop_reason = None
         waiting_for = ""
         while (
             not self._cancellation.kill.is_set()
             and time.monotonic() < deadline + _STOP_GRACE_SECONDS
         ):
-            if may_stop and not why_stopped and self._cancellation.stop.is_set():
-                why_stopped = "interrupted"
+            if may_stop and not stop_reason and self._cancellation.stop.is_set():
+                stop_reason = "interrupted"
                 connection.send(STOP)
-            elif not why_stopped and time.monotonic() > deadline:
-                why_stopped = timeout_message(timeout, waiting_for)
+            elif not stop_reason and time.monotonic() > deadline:
+                stop_reason = timeout_message(timeout, waiting_for)
                 connection.send(STOP)
             if connection.poll(0.1):
                 message = connection.recv()
@@ -153,11 +155,11 @@ class WorkerPool:
                     )
                 if isinstance(message, Reply):
                     return (
-                        Reply(failure=why_stopped) if why_stopped and message.failure else message
+                        Reply(failure=stop_reason) if stop_reason and message.failure else message
                     )
                 waiting_for = message.text if message.kind == "progress" else waiting_for
-                hear(message)
-        return Reply(failure=why_stopped or "interrupted")
+                on_message(message)
+        return Reply(failure=stop_reason or "interrupted")
 
     def _connect(self) -> Connection:
         ours, theirs = socket.socketpair()

@@ -51,7 +51,7 @@ def call_program(
 
 def resolved_result(
     unit: type[Unit],
-    settled: Tree,
+    resolved: Tree,
     result: ProgramResult,
     secrets: Tree,
     module_folders: Collection[Path] = (),
@@ -59,14 +59,14 @@ def resolved_result(
     """Return the program's result for the engine, given the resolved values of its outputs."""
 
     def issued(leaf: Any) -> Any:
-        content = settled["credentials"].get(leaf.name) if isinstance(leaf, Credential) else None
+        content = resolved["credentials"].get(leaf.name) if isinstance(leaf, Credential) else None
         content = content.reveal() if isinstance(content, Secret) else content
         return Credential(leaf.name, content) if isinstance(content, str) else leaf
 
-    outputs = from_tree(unit.Outputs, map_leaves(settled["outputs"], issued), module_folders)
-    fields = {name: settled[name] for name in LATE_FIELDS} | {
+    outputs = from_tree(unit.Outputs, map_leaves(resolved["outputs"], issued), module_folders)
+    fields = {name: resolved[name] for name in LATE_FIELDS} | {
         "outputs": to_tree(outputs),
-        "status": redact_tree(settled["status"], secrets),
+        "status": redact_tree(resolved["status"], secrets),
         "warnings": redact_tree(result.warnings, secrets),
     }
     return replace(result, **fields, claims={}, generated={}, credentials={}, waits=[])

@@ -393,7 +393,7 @@ class LogStream(io.TextIOBase):
         self._pending = ""
 
     def write(self, text: str) -> int:
-        whole, _, self._pending = (self._pending + text).rpartition("\n")
-        if whole:
-            self._channel.report("log", whole)
+        complete_lines, _, self._pending = (self._pending + text).rpartition("\n")
+        if complete_lines:
+            self._channel.report("log", complete_lines)
         return len(text)

@@ -105,10 +105,12 @@ def _repointed_claims(claims: Iterable[ResourceClaim], inputs: Tree) -> list[Res
     wired = [from_tree(ProviderSettings, fields) for fields in maps]
     found = []
     for claim in claims:
-        fitting = [settings for settings in wired if settings.provider == provider_name_of(claim.resource)]
+        matching = [
+            settings for settings in wired if settings.provider == provider_name_of(claim.resource)
+        ]
         old = claim.settings
-        same = [settings for settings in fitting if old and settings.login == old.login]
-        if len(choices := same or fitting) > 1:
+        same = [settings for settings in matching if old and settings.login == old.login]
+        if len(choices := same or matching) > 1:
             continue
         new = next(iter(choices), None)
         if _location_key(new) != _location_key(old):

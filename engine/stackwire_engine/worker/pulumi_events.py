@@ -68,8 +68,8 @@ class PulumiEvents:
             )
         elif step := event.get("resourcePreEvent", {}).get("metadata"):
             state = step.get("new") or step.get("old") or {}
-            is_made = step["op"] in ("create", "create-replacement") and not self._is_preview
-            if is_made and is_object(step["type"]) and state.get("custom"):
+            is_creation = step["op"] in ("create", "create-replacement") and not self._is_preview
+            if is_creation and is_object(step["type"]) and state.get("custom"):
                 self.creating.add(resource_name(step["urn"]))
             elif step["op"] == "refresh":
                 self._refreshing.add(step["urn"])
@@ -81,7 +81,7 @@ class PulumiEvents:
                         "progress", f"{step['op'].removesuffix('e')}ing {label_of(step['urn'])}"
                     )
         elif step := event.get("resOutputsEvent", {}).get("metadata"):
-            self._note_the_end(step)
+            self._finish_step(step)
 
     @property
     def changing(self) -> set[str]:
@@ -120,7 +120,7 @@ class PulumiEvents:
 
         return list(map(change, self._steps))
 
-    def _note_the_end(self, step: dict[str, Any]) -> None:
+    def _finish_step(self, step: dict[str, Any]) -> None:
         resource = resource_name(step["urn"])
         if step["op"] in ("create", "create-replacement"):
             self.creating.discard(resource)
@@ -157,9 +157,9 @@ def _decode_value(value: Tree) -> Tree:
         return {key: _decode_value(item) for key, item in value.items() if key != "__defaults"}
     if "plaintext" not in value:
         return Secret(json.dumps(value, sort_keys=True))
-    opened = _decode_value(json.loads(value["plaintext"]))
+    plaintext = _decode_value(json.loads(value["plaintext"]))
     return map_leaves(
-        opened, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf))
+        plaintext, lambda leaf: leaf if isinstance(leaf, Secret) else Secret(json.dumps(leaf))
     )
 
 

@@ -65,7 +65,7 @@ _PLAIN_FIELDS = ("identity", "warnings", "due", "warn_from", "looked_up")
 
 
 @dataclass(frozen=True)
-class DataMove:
+class _DataMove:
     """A copy of data from an old object to its replacement. Both may have the same claim key."""
 
     old: Claim
@@ -127,7 +127,7 @@ class PulumiProgram:
     orphans: tuple[str, ...] = ()
     live_before: dict[str, Tree] = field(default_factory=dict)
     """The live fields of objects that exist but are not in Pulumi's state yet, by claim key."""
-    possible_moves: list[DataMove] = field(default_factory=list)
+    possible_moves: list[_DataMove] = field(default_factory=list)
     pending_readiness: PendingReadiness | None = None
 
     @property
@@ -146,7 +146,9 @@ class PulumiProgram:
     def stored_claims(self) -> list[StoredClaim]:
         """The claims in stored form. An object whose key has changed is listed under both keys."""
         renamed = [
-            claim.model_copy(update={"fields": claim.fields | {"key": self.previous_keys[claim.key]}})
+            claim.model_copy(
+                update={"fields": claim.fields | {"key": self.previous_keys[claim.key]}}
+            )
             for claim in self.holdings.claims
             if claim.key in self.previous_keys
         ]
@@ -164,7 +166,7 @@ class PulumiProgram:
         return {claim.key for claim in (*self.claims, *staying)} | {*self.previous_keys.values()}
 
     @property
-    def moves(self) -> list[DataMove]:
+    def moves(self) -> list[_DataMove]:
         return self.possible_moves if self.job.flags.move_data else []
 
     @property
@@ -177,7 +179,7 @@ class PulumiProgram:
         claimed = self.claimed | self.postponed
         return [claim for claim in self.observed.claims if claim.key not in claimed]
 
-    def survey(self) -> None:
+    def discover(self) -> None:
         """Run the program without Pulumi, to collect its claims.
 
         Resources are declared on an event loop that never runs, so none is registered.
@@ -185,7 +187,9 @@ class PulumiProgram:
         asyncio.set_event_loop(_NeverRunningLoop())
         set_placeholder_stack()
         pending = self._declare()
-        self._conclude(map_leaves(pending, lambda leaf: UNKNOWN if is_output(leaf) else leaf))
+        self._set_final_result(
+            map_leaves(pending, lambda leaf: UNKNOWN if is_output(leaf) else leaf)
+        )
 
     async def run(self) -> None:
         intent_text: asyncio.Future[str] = asyncio.get_running_loop().create_future()
@@ -193,7 +197,7 @@ class PulumiProgram:
         _delay_resources_until(intent.urn.apply(lambda _: self._begin()))
         try:
             pending = self._declare()
-            self._refuse_to_delete_by_mistake()
+            self._refuse_unplanned_deletions()
             generated = self.target.intent.generated | codec.encode(
                 self.result.generated, self.target.key
             )
@@ -210,16 +214,18 @@ class PulumiProgram:
             )
             raise
         await wait_for_resources()
-        self._admission.identify(await self._admission.ids())
+        self._tracker.identify(await self._tracker.ids())
         self.holdings = self._holdings()
-        self._conclude(await resolve_outputs(pending))
+        self._set_final_result(await resolve_outputs(pending))
         waits = self.result.waits if isinstance(self.job, UpdateJob) else []
         is_handed_over = bool(waits) and _can_hand_over_waits(self.job, self.observed, self.claims)
         if isinstance(self.job, UpdateJob):
             if not is_handed_over:
-                await self._wait_here()
-            strays = [claim for claim in self.unclaimed if claim.key in self.observed.unrecorded]
-            delete_and_wait(self.job, strays, self.observed, self.channel)
+                await self._wait_in_worker()
+            unrecorded = [
+                claim for claim in self.unclaimed if claim.key in self.observed.unrecorded
+            ]
+            delete_and_wait(self.job, unrecorded, self.observed, self.channel)
         for name, value in self.settled.outputs.items():
             pulumi.export(
                 name, codec.displayable(value, lambda secret: pulumi.Output.secret(secret.reveal()))
@@ -234,23 +240,23 @@ class PulumiProgram:
         if earlier := self.observed.checkpoint.record_text(COMPLETION_TYPE):
             store_record(COMPLETION_TYPE, earlier)  # Otherwise Pulumi would delete the record.
 
-    async def _wait_here(self) -> None:
+    async def _wait_in_worker(self) -> None:
         for wait in self.result.waits:
             self.channel.note_long_wait()
             await asyncio.to_thread(wait, self.channel.progress)
 
     @cached_property
-    def _reach(self) -> ProviderScope:
+    def _scope(self) -> ProviderScope:
         return ProviderScope(self.call.inputs)
 
     @cached_property
-    def _admission(self) -> ResourceTracker:
+    def _tracker(self) -> ResourceTracker:
         intent = self.target.intent
         recorded = self.observed.checkpoint.ids()
         adoption = AdoptionById(
             intent.name, self.job.flags.adopted_ids, recorded, tuple(intent.cut_off)
         )
-        return ResourceTracker(self._reach.stewards, self.result, adoption)
+        return ResourceTracker(self._scope.adapters, self.result, adoption)
 
     def _begin(self) -> None:
         """Adopt objects and move data, after the intent is stored and before any apply."""
@@ -274,7 +280,7 @@ class PulumiProgram:
         self.channel.secrets += [call.args, call.inputs, previous.generated, self.result.generated]
         self.channel.secrets.append(self.result.sensitive)
         if flags.is_confined:
-            confine = partial(self._reach.confine, target.credentials)
+            confine = partial(self._scope.confine, target.credentials)
             pulumi.runtime.register_stack_transformation(confine)
         pending = call.result or call_program(
             unit_at(call.unit),
@@ -291,12 +297,12 @@ class PulumiProgram:
             on_progress=self.channel.progress,
             flags=flags,
             on_long_wait=self.channel.note_long_wait,
-            prepare=self._admission.begin,
+            prepare=self._tracker.begin,
         )
-        self._admission.claim_unclaimed(target.intent.id)
+        self._tracker.claim_unclaimed(target.intent.id)
         self.holdings = self._holdings()
         if not target.is_claims_only:
-            self._take_what_exists()
+            self._take_over_existing()
             self._announce_adoptions()
             self.possible_moves = _find_possible_moves(
                 self.claims, self.taken, self.observed, target
@@ -325,7 +331,7 @@ class PulumiProgram:
 
         Raise if another instance already owns it.
         """
-        adoption = self._admission.adoption
+        adoption = self._tracker.adoption
         new = adoption.given.keys() - adoption.recorded.keys()
         for claim in self.claims:
             if not (isinstance(claim, ResourceClaim) and claim.resource in new):
@@ -342,7 +348,7 @@ class PulumiProgram:
             if not isinstance(self.job, UpdateJob):
                 self.channel.notify(f"{adoption.instance} takes over {claim.label}: '{claim.id}'.")
 
-    def _take_what_exists(self) -> None:
+    def _take_over_existing(self) -> None:
         target = self.target
         flags = self.job.flags
         observed = self.observed
@@ -364,10 +370,10 @@ class PulumiProgram:
             )
             if (is_taken or is_unrecorded) and (live := claim.look()):
                 self.live_before[claim.key] = live
-        for whole in self.taken:
-            observed.add_parts(whole, target)
+        for parent in self.taken:
+            observed.add_parts(parent, target)
 
-    def _refuse_to_delete_by_mistake(self) -> None:
+    def _refuse_unplanned_deletions(self) -> None:
         """Raise if Pulumi would delete an object that is still declared, or that the plan keeps.
 
         This is the last check before Pulumi deletes every resource that the program has not
@@ -378,31 +384,33 @@ class PulumiProgram:
         recorded = {resource_name(resource["urn"]) for resource in observed.checkpoint.objects()}
         undeclared = recorded.difference(resources.values())
         renamed = [
-            claim for claim in observed.claims if claim.key in resources and claim.resource in undeclared
+            claim
+            for claim in observed.claims
+            if claim.key in resources and claim.resource in undeclared
         ]
         # Pulumi would also replace an object that a data move is about to recreate.
         renamed += (move.old for move in self.moves if move.old.resource in recorded)
         if renamed:
-            superseded = ResourcesRenamed(
+            error = ResourcesRenamed(
                 "the program declares existing objects under new resource names"
             )
-            superseded.claims = renamed
-            raise superseded
+            error.claims = renamed
+            raise error
         if not isinstance(self.job, UpdateJob):
             return
-        settled_keys = self.claimed | self.job.permitted | self.job.retained | self.postponed
-        for deletion in dropped_objects(self.target, observed, settled_keys):
+        planned_keys = self.claimed | self.job.permitted | self.job.retained | self.postponed
+        for deletion in dropped_objects(self.target, observed, planned_keys):
             raise StackwireError(
                 f"{self.target.intent.name} would delete {deletion.object.label}, which was not "
                 "in the plan",
                 "Run again.",
             )
 
-    def _conclude(self, concluded: Tree) -> None:
-        self.channel.secrets.append(concluded)
+    def _set_final_result(self, resolved: Tree) -> None:
+        self.channel.secrets.append(resolved)
         unit = unit_at(self.call.unit)
         self.settled = self.call.result or resolved_result(
-            unit, concluded, self.result, self.channel.secrets
+            unit, resolved, self.result, self.channel.secrets
         )
 
     def _with_postponed(self, holdings: Inventory) -> Inventory:
@@ -479,7 +487,7 @@ def _completion_json(
 
 def _find_possible_moves(
     claims: Collection[Claim], existing: Iterable[Claim], observed: ObservedState, target: Target
-) -> list[DataMove]:
+) -> list[_DataMove]:
     """Return the data moves that are possible from the deployed objects to the claimed objects.
 
     A move overwrites the new object. So that object must be absent, or hold only what an earlier
@@ -493,7 +501,7 @@ def _find_possible_moves(
     occupied = deployed.difference(record.completion.moved).union(claim.key for claim in existing)
     claimed = {claim.key for claim in claims}
     return [
-        DataMove(old, new)
+        _DataMove(old, new)
         for old in observed.claims
         if old.key in in_use and old.holds_data and not observed.status(old.key).has_lost_data
         for new in claims
@@ -509,7 +517,7 @@ def _delay_resources_until(intent_stored: pulumi.Output[None]) -> None:
     """
     stored: pulumi.Output[list[pulumi.Resource]] = intent_stored.apply(lambda _: [])
 
-    def hold_back(
+    def delay(
         args: pulumi.ResourceTransformationArgs,
     ) -> pulumi.ResourceTransformationResult | None:
         if isinstance(args.resource, pulumi.ProviderResource):
@@ -517,4 +525,4 @@ def _delay_resources_until(intent_stored: pulumi.Output[None]) -> None:
         options = pulumi.ResourceOptions.merge(args.opts, pulumi.ResourceOptions(depends_on=stored))
         return pulumi.ResourceTransformationResult(args.props, options)
 
-    pulumi.runtime.register_stack_transformation(hold_back)
+    pulumi.runtime.register_stack_transformation(delay)

@@ -99,7 +99,11 @@ def refresh(cli: PulumiCli, stack: str, urns: Collection[str], channel: Channel)
 
 
 def urns_of(resources: Collection[str], checkpoint: Checkpoint) -> list[str]:
-    return [resource["urn"] for resource in checkpoint.objects() if resource_name(resource["urn"]) in resources]
+    return [
+        resource["urn"]
+        for resource in checkpoint.objects()
+        if resource_name(resource["urn"]) in resources
+    ]
 
 
 def _run_once(
@@ -145,9 +149,9 @@ def _run_once(
         return events
     from_pulumi = [error for error in events.errors if _PROGRAM_FAILED not in error]
     cause = "\n".join(dict.fromkeys(from_pulumi)) or "".join(stderr).strip().removeprefix("error: ")
-    in_doubt = [resource for resource in events.creating if not has_adapter(resource)]
-    if in_doubt:
-        raise CreationInterrupted(cause or "stopped", resources=in_doubt)
+    interrupted = [resource for resource in events.creating if not has_adapter(resource)]
+    if interrupted:
+        raise CreationInterrupted(cause or "stopped", resources=interrupted)
     if missing := _NO_PLUGIN.search(f"{cause} {raised[0] if raised else ''}"):
         raise StackwireError(
             f"the unit uses the provider {missing[1]}, but does not declare it",
@@ -157,8 +161,8 @@ def _run_once(
         isinstance(raised[0], StackwireError) or not _is_secondary_error(raised[0], from_pulumi)
     ):
         raise raised[0]
-    for kind, words in _TRANSIENT_ERRORS.items():
-        if words.search(cause):
+    for kind, pattern in _TRANSIENT_ERRORS.items():
+        if pattern.search(cause):
             raise kind(cause, "Run again.")
     raise PulumiFailed(cause or f"Pulumi ended with status {process.returncode}")
 

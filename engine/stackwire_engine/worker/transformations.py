@@ -38,9 +38,9 @@ class AdoptionById:
 
     def id_for(self, resource: str) -> str | None:
         """Return the id to import the resource by, or None if it is new or already in the state."""
-        is_in_question = not self.cut_off or resource in self.cut_off
+        is_candidate = not self.cut_off or resource in self.cut_off
         named = self.ids.get(resource.partition("::")[2])
-        wanted = named or (self.ids.get("") if is_in_question else None)
+        wanted = named or (self.ids.get("") if is_candidate else None)
         if wanted:
             self.given[resource] = wanted
         return None if resource in self.recorded else wanted
@@ -64,13 +64,15 @@ class AdoptionById:
                 f"Check the resource's name, or pass `--adopt {self.instance}` without an id.",
             )
         for resource, wanted in self.given.items():
-            if (held := self.recorded.get(resource, wanted)) != wanted:
+            if (recorded_id := self.recorded.get(resource, wanted)) != wanted:
                 remedy = (
-                    f"To stop managing '{held}', run `stackwire forget GRAPH {self.instance}` "
+                    f"To stop managing '{recorded_id}', run "
+                    f"`stackwire forget GRAPH {self.instance}` "
                     "first."
                 )
                 raise StackwireError(
-                    f"{self.instance} already manages '{held}', so it cannot adopt '{wanted}'",
+                    f"{self.instance} already manages '{recorded_id}', so it cannot adopt "
+                    f"'{wanted}'",
                     remedy,
                 )
 
@@ -79,15 +81,15 @@ class AdoptionById:
 class ResourceTracker:
     """Sees each resource that one run of a program declares, so that each gets a claim."""
 
-    stewards: Mapping[str, ProviderAdapter]
+    adapters: Mapping[str, ProviderAdapter]
     result: ProgramResult
     adoption: AdoptionById = field(default_factory=AdoptionById)
     resources: dict[str, pulumi.CustomResource] = field(default_factory=dict)
     """The resources that are tracked by provider id, because they have no more specific claim."""
 
     def begin(self, ctx: Context[Any]) -> None:
-        pulumi.runtime.register_stack_transformation(partial(self._hand_to_steward, ctx))
-        pulumi.runtime.register_stack_transformation(self._note)
+        pulumi.runtime.register_stack_transformation(partial(self._apply_adapter, ctx))
+        pulumi.runtime.register_stack_transformation(self._track)
 
     def claim_unclaimed(self, instance_id: str) -> None:
         """Give a default claim to each resource that the program has not claimed.
@@ -112,20 +114,20 @@ class ResourceTracker:
         """Wait until the tracked resources exist, and return their provider ids."""
         return {name: await resource.id.future() or "" for name, resource in self.resources.items()}
 
-    def _hand_to_steward(self, ctx: Context[Any], args: _Args) -> _Result:
-        steward = self.stewards.get(provider_name_of(args.type_))
-        result: _Result = steward.admit(ctx, args) if steward else None
+    def _apply_adapter(self, ctx: Context[Any], args: _Args) -> _Result:
+        adapter = self.adapters.get(provider_name_of(args.type_))
+        result: _Result = adapter.admit(ctx, args) if adapter else None
         return result
 
-    def _note(self, args: _Args) -> _Result:
+    def _track(self, args: _Args) -> _Result:
         if not (isinstance(args.resource, pulumi.CustomResource) and is_object(args.type_)):
             return None
         resource = f"{args.type_}::{args.name}"
         claims = reversed(self.result.claims.values())
         claim = next((claim for claim in claims if claim.resource == resource), None)
-        is_only_used = args.opts.id or args.opts.urn or args.opts.retain_on_delete
-        is_looked_after = claim or is_only_used or provider_name_of(args.type_) in self.stewards
-        if is_looked_after and not isinstance(claim, ResourceClaim):
+        is_unmanaged = args.opts.id or args.opts.urn or args.opts.retain_on_delete
+        is_tracked = claim or is_unmanaged or provider_name_of(args.type_) in self.adapters
+        if is_tracked and not isinstance(claim, ResourceClaim):
             return None
         self.resources[resource] = args.resource
         if not (wanted := self.adoption.id_for(resource)):
@@ -138,15 +140,15 @@ class ProviderScope:
     """Directs a program's resources to the clusters in its inputs, and enforces the sandbox."""
 
     def __init__(self, inputs: Tree) -> None:
-        self.stewards: dict[str, ProviderAdapter] = adapters_for(inputs)
+        self.adapters: dict[str, ProviderAdapter] = adapters_for(inputs)
 
     @property
     def pulumi_config(self) -> dict[str, str]:
         """The config of Pulumi's default providers, for resources that name no provider."""
         return {
             f"{provider}:{name}": value
-            for provider, steward in self.stewards.items()
-            for name, value in steward.default_settings().items()
+            for provider, adapter in self.adapters.items()
+            for name, value in adapter.default_settings().items()
         }
 
     def with_wired_defaults(self, checkpoint: Checkpoint) -> Checkpoint:
@@ -156,8 +158,8 @@ class ProviderScope:
         """
 
         def pointed(resource: Resource) -> Resource:
-            steward = self.stewards.get(provider_name_of(resource["type"]))
-            settings = steward.default_settings() if steward else {}
+            adapter = self.adapters.get(provider_name_of(resource["type"]))
+            settings = adapter.default_settings() if adapter else {}
             is_pointed = settings.keys() <= resource.get("inputs", {}).keys()
             if is_pointed or not is_default_provider(resource["urn"]):
                 return resource
@@ -172,8 +174,8 @@ class ProviderScope:
     ) -> None:
         """Raise if the resource would be created outside the sandbox."""
         provider = provider_name_of(args.type_)
-        if steward := self.stewards.get(provider):
-            steward.confine(args, credentials)
+        if adapter := self.adapters.get(provider):
+            adapter.confine(args, credentials)
         elif (
             isinstance(args.resource, pulumi.CustomResource) and provider not in HARMLESS_PROVIDERS
         ):

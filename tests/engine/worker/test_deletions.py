@@ -1,4 +1,4 @@
-"""Objects that no provider makes."""
+"""Deleting objects that have a claim but no Pulumi resource."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""The way to the API server: proxies, authorities, and a server that is busy."""
+"""Connecting to the API server: proxies, certificate authorities and throttling."""
 
 import socket
 import ssl

@@ -1,4 +1,4 @@
-"""A release's objects, one by one."""
+"""The objects of a Helm release are planned, protected and adopted individually."""
 
 import json
 import subprocess

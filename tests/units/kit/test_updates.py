@@ -1,6 +1,4 @@
-"""A change is done when the cluster agrees, whatever the server or an earlier manager has put into
-the object.
-"""
+"""Updates converge on the declared object, whatever fields the server or other managers set."""
 
 import json
 from base64 import b64decode
@@ -220,7 +218,7 @@ def test_a_manifest_file_means_what_it_means_to_kubectl(spare_app):
         )
     )
     assert (
-        "9007199254740993, which Pulumi cannot carry exactly"
+        "9007199254740993, which Pulumi cannot represent"
         in app.run(status=1).steps["raw"]["reason"]
     )
 

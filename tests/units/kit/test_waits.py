@@ -8,8 +8,8 @@ from stackwire_units.kit.k8s.waits import PodProblem, StuckPodTimer
 from tests.support.project import placed, web
 
 POD = {"metadata": {"uid": "1"}}
-UNSCHEDULED = PodProblem("cannot be scheduled", "Check its requests.")
-NO_IMAGE = PodProblem("no image", "Check its name.")
+UNSCHEDULED = PodProblem("cannot be scheduled", "Check the requests.")
+NO_IMAGE = PodProblem("no image", "Check the image.")
 CRASHED = PodProblem("crashes", "Fix it.", "main")
 RESTARTED = PodProblem("crashes", "Fix it.", "main", may_recover=True)
 
@@ -23,16 +23,16 @@ RESTARTED = PodProblem("crashes", "Fix it.", "main", may_recover=True)
         ({0: RESTARTED, 10: CRASHED, 21: RESTARTED, 22: CRASHED}, 22),
     ],
     ids=[
-        "an autoscaled node, then a passing error",
-        "another trouble",
+        "an autoscaled node, then a transient error",
+        "another problem",
         "one crash, then a slow start",
         "a crash loop",
     ],
 )
-def test_only_the_same_trouble_for_too_long_fails(seen, fails_at):
-    patience = StuckPodTimer(20)
+def test_only_the_same_problem_for_too_long_fails(seen, fails_at):
+    timer = StuckPodTimer(20)
     assert (
-        next((at for at, trouble in seen.items() if patience.has_expired(POD, trouble, at)), None)
+        next((at for at, problem in seen.items() if timer.has_expired(POD, problem, at)), None)
         == fails_at
     )
 

@@ -129,9 +129,9 @@ def _wait(activity: str, progress: Callable[[str], None], *scripts: _Process) ->
         with suppress(subprocess.TimeoutExpired):
             running[-1].wait(0.5)
     if any(script.has_failed() for script in scripts):
-        said = [line for script in scripts for line in script.errors()[-_LINES_QUOTED:]]
+        error_lines = [line for script in scripts for line in script.errors()[-_LINES_QUOTED:]]
         raise StackwireError(
-            "\n  ".join([f"{activity} failed:", *(said or ["the connection broke"])])
+            "\n  ".join([f"{activity} failed:", *(error_lines or ["the connection broke"])])
         )
 
 

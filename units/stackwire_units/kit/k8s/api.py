@@ -49,22 +49,6 @@ _DRY_RUN = {"dryRun": "All"}
 _MAX_SINGLE_READS = 2
 
 
-def proxy_from_environment(server: str) -> str | None:
-    """Return the proxy for a server URL from HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
-
-    This follows Go's rules, as kubectl and the Pulumi provider do. Python's rules differ.
-    """
-    url = urlsplit(server)
-    host = url.hostname or ""
-    port = url.port or (443 if url.scheme == "https" else 80)
-    exemptions = [entry.strip().lower() for entry in _proxy_variable("no_proxy").split(",")]
-    if host == "localhost" or any(
-        _exempts(entry, host, port) for entry in (*_LOOPBACK, *exemptions) if entry
-    ):
-        return None
-    return _proxy_variable(f"{url.scheme}_proxy") or None
-
-
 class Forbidden(StackwireError):
     """The cluster has authenticated the user, but denies the request (HTTP 403)."""
 
@@ -238,7 +222,7 @@ class Api:
         streams_for: int = 0,
         accept: str = "",
         seconds: float = 20,
-        may_log_in_again: bool = True,
+        may_reauthenticate: bool = True,
     ) -> urllib3.BaseHTTPResponse | None:
         server = self._config.server
         headers = self._headers | ({"Content-Type": f"application/{content[0]}"} if content else {})
@@ -264,7 +248,7 @@ class Api:
                 "`stackwire forget`."
             )
             raise StackwireError(cause, remedy) from None
-        if response.status == 401 and may_log_in_again and "exec" in self._config.user:
+        if response.status == 401 and may_reauthenticate and "exec" in self._config.user:
             self._connect()
             return self._send(
                 method,
@@ -275,7 +259,7 @@ class Api:
                 streams_for=streams_for,
                 accept=accept,
                 seconds=seconds,
-                may_log_in_again=False,
+                may_reauthenticate=False,
             )
         if response.status == 401:
             cause = (
@@ -296,19 +280,6 @@ class Api:
                 "Check the server's address.",
             )
         return None if response.status == 404 else response
-
-
-class _EmptyApi(Api):
-    """The API of a cluster that does not exist yet, as in a preview. It finds no objects."""
-
-    def __init__(self) -> None:
-        self._kinds = {}
-
-    def get(self, path: str, **query: str) -> None:
-        return None
-
-    def resource(self, api_version: str, kind: str) -> Live:
-        return {"name": kind, "namespaced": kind not in CLUSTER_WIDE_KINDS}
 
 
 def api_for(kubeconfig: Credential | str) -> Api:
@@ -369,13 +340,6 @@ def served_kinds(api: Api) -> Iterator[tuple[str, Live]]:
                 raise
 
 
-@dataclass
-class _CachedCollection:
-    objects: dict[str, Live | None] = field(default_factory=dict)
-    is_whole: bool = False
-    lock: Lock = field(default_factory=Lock)
-
-
 def read_object(api: Api, path: str, name: str) -> Live | None:
     """Return the object at the path. During a read-only command, the result may come from a cache.
 
@@ -392,10 +356,46 @@ def read_object(api: Api, path: str, name: str) -> Live | None:
         if name not in collection.objects and len(collection.objects) == _MAX_SINGLE_READS:
             with suppress(Forbidden):  # RBAC may allow `get` but not `list`.
                 collection.objects |= _list_by_name(api, collection_path)
-                collection.is_whole = True
-        if name not in collection.objects and not collection.is_whole:
+                collection.is_complete = True
+        if name not in collection.objects and not collection.is_complete:
             collection.objects[name] = api.get(path)
         return collection.objects.get(name)
+
+
+def proxy_from_environment(server: str) -> str | None:
+    """Return the proxy for a server URL from HTTPS_PROXY, HTTP_PROXY and NO_PROXY.
+
+    This follows Go's rules, as kubectl and the Pulumi provider do. Python's rules differ.
+    """
+    url = urlsplit(server)
+    host = url.hostname or ""
+    port = url.port or (443 if url.scheme == "https" else 80)
+    exemptions = [entry.strip().lower() for entry in _proxy_variable("no_proxy").split(",")]
+    if host == "localhost" or any(
+        _exempts(entry, host, port) for entry in (*_LOOPBACK, *exemptions) if entry
+    ):
+        return None
+    return _proxy_variable(f"{url.scheme}_proxy") or None
+
+
+@dataclass
+class _CachedCollection:
+    objects: dict[str, Live | None] = field(default_factory=dict)
+    is_complete: bool = False
+    lock: Lock = field(default_factory=Lock)
+
+
+class _EmptyApi(Api):
+    """The API of a cluster that does not exist yet, as in a preview. It finds no objects."""
+
+    def __init__(self) -> None:
+        self._kinds = {}
+
+    def get(self, path: str, **query: str) -> None:
+        return None
+
+    def resource(self, api_version: str, kind: str) -> Live:
+        return {"name": kind, "namespaced": kind not in CLUSTER_WIDE_KINDS}
 
 
 def _connection_pool(proxy: str | None, options: dict[str, Any]) -> urllib3.PoolManager:
@@ -412,10 +412,10 @@ def _connection_pool(proxy: str | None, options: dict[str, Any]) -> urllib3.Pool
             return SOCKSProxyManager(
                 by_name, unquote(user) or None, unquote(password) or None, **options
             )
-        login = urllib3.make_headers(
+        auth_headers = urllib3.make_headers(
             proxy_basic_auth=url.auth and unquote(url.auth), proxy_basic_auth_encoding="utf-8"
         )
-        return urllib3.ProxyManager(address, proxy_headers=login, **options)
+        return urllib3.ProxyManager(address, proxy_headers=auth_headers, **options)
     except ValueError:
         # The address may contain a password, so the error does not quote it.
         remedy = "Write `proxy-url` or HTTPS_PROXY as http://HOST:PORT, https://… or socks5://…."

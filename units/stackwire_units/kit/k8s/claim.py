@@ -154,12 +154,12 @@ class LiveObjectClaim(Claim):
         return api_version and self._api.path(api_version, self.kind, self.namespace, self.name)
 
     def _status_of(self, live: Live) -> ObjectStatus:
-        holders = deletion_blockers(self._api, live)
+        blockers = deletion_blockers(self._api, live)
         return ObjectStatus(
             owner=effective_owner(self._api, live),
             may_be_absent=self.is_job,
-            held_by=holders,
-            unblock=partial(stop_pods_mounting, self._api, live) if holders else None,
+            held_by=blockers,
+            unblock=partial(stop_pods_mounting, self._api, live) if blockers else None,
         )
 
 
@@ -205,12 +205,14 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
 
     def remove(self) -> None:
         if path := self._path():
-            is_lone = self.kind in _KINDS_WITHOUT_DEPENDENTS and not is_custom(self.api_version)
-            self._api.delete(path, dependents_first=not is_lone)
+            has_no_dependents = self.kind in _KINDS_WITHOUT_DEPENDENTS and not is_custom(
+                self.api_version
+            )
+            self._api.delete(path, dependents_first=not has_no_dependents)
 
     def prepare(self, *, is_recorded: bool) -> None:
         if live := self.look():
-            self._shield_hand_edits(live)
+            self._protect_manual_edits(live)
 
     def remove_and_wait(self, progress: Callable[[str], None]) -> None:
         self.remove()
@@ -239,7 +241,7 @@ class ObjectClaim(LiveObjectClaim, type="k8s.object"):
         has_values = all(key in live.get("data", ()) and f"f:{key}" not in edited for key in keys)
         return has_values and is_subset(_without_secrets(self.applied), live)
 
-    def _shield_hand_edits(self, live: Live) -> None:
+    def _protect_manual_edits(self, live: Live) -> None:
         """Rename the object's `kubectl-*` field managers, so that manual edits survive an apply.
 
         The Pulumi provider would delete the fields of those managers, even a `kubectl label`.

@@ -51,18 +51,18 @@ def deletion_blockers(api: Api, live: Live) -> str | None:
     """Describe what blocks a terminating object's deletion. None if it is not terminating."""
     if "deletionTimestamp" not in live["metadata"]:
         return None
-    holders = [f"the pod {pod['metadata']['name']}" for pod in pods_mounting(api, live)]
+    blockers = [f"the pod {pod['metadata']['name']}" for pod in pods_mounting(api, live)]
     if live["kind"] == "Namespace":
         conditions = live.get("status", {}).get("conditions", ())
-        holders = [
+        blockers = [
             f"the namespace's contents ({status['message']})"
             for status in conditions
             if status["status"] == "True"
         ]
-    holders = holders or [
+    blockers = blockers or [
         f"the finalizer {name}" for name in live["metadata"].get("finalizers", ())
     ]
-    return ", ".join(holders) or "the cluster's own clean-up"
+    return ", ".join(blockers) or "the cluster's own clean-up"
 
 
 def stop_pods_mounting(api: Api, live: Live, owner: str) -> None:
@@ -90,9 +90,7 @@ def require_unused(
     while True:
         pods = (pod["metadata"] for pod in pods_mounting(api, volume) if not has_ended(pod))
         users = [
-            pod
-            for pod in pods
-            if not (ignored_prefix and pod["name"].startswith(ignored_prefix))
+            pod for pod in pods if not (ignored_prefix and pod["name"].startswith(ignored_prefix))
         ]
         if not users:
             return
@@ -110,7 +108,7 @@ def pods_mounting(api: Api, live: Live) -> list[Live]:
     if live["kind"] != "PersistentVolumeClaim":
         return []
 
-    def mounts_it(pod: Live) -> bool:
+    def mounts_volume(pod: Live) -> bool:
         claims = (
             volume.get("persistentVolumeClaim", {}) for volume in pod["spec"].get("volumes", ())
         )
@@ -120,7 +118,7 @@ def pods_mounting(api: Api, live: Live) -> list[Live]:
 
     try:
         return list(
-            filter(mounts_it, api.items(api.path("v1", "Pod", live["metadata"]["namespace"])))
+            filter(mounts_volume, api.items(api.path("v1", "Pod", live["metadata"]["namespace"])))
         )
     except Forbidden:
         return []
@@ -185,7 +183,9 @@ class ContentsReader:
             label = f"Unlisted objects in {label_of(container)}"
             return Contents((Content(key=label, label=label, holds_data=True),), is_complete=False)
         listed = (
-            self._content(dependent, [container, *found]) for dependent in found if _is_shown_in_plan(dependent)
+            self._content(dependent, [container, *found])
+            for dependent in found
+            if _is_shown_in_plan(dependent)
         )
         return Contents(tuple({content.key: content for content in listed}.values()))
 
@@ -200,13 +200,18 @@ class ContentsReader:
         lifecycle = annotations.get(LIFECYCLE_ANNOTATION, "")
         if owner_of(live) and is_data(live):
             lifecycle = lifecycle or UNKNOWN_LIFECYCLE
-        creators = (candidate for candidate in [live, *siblings] if candidate is live or _has_created(candidate, live))
+        creators = (
+            candidate
+            for candidate in [live, *siblings]
+            if candidate is live or _has_created(candidate, live)
+        )
         is_volume = live["kind"] == "PersistentVolumeClaim"
         return Content(
             key=key_of(self.cluster_id, live),
             label=label_of(live),
             owner=next(
-                filter(None, (records.effective_owner(self._api, creator) for creator in creators)), ""
+                filter(None, (records.effective_owner(self._api, creator) for creator in creators)),
+                "",
             ),
             holds_data=is_data(live),
             is_protected="protect" in lifecycle,
@@ -216,7 +221,9 @@ class ContentsReader:
 
     def _release(self, namespace: str, name: str) -> Content:
         revisions = records.revisions_of(self._api, namespace, name)
-        lifecycle = (annotations_of(revision.secret).get(LIFECYCLE_ANNOTATION) for revision in revisions)
+        lifecycle = (
+            annotations_of(revision.secret).get(LIFECYCLE_ANNOTATION) for revision in revisions
+        )
         return Content(
             key=release_key(self.cluster_id, namespace, name),
             label=f"Release {namespace}/{name}",
@@ -309,7 +316,9 @@ def _is_shown_in_plan(live: Live) -> bool:
     """
     metadata = live["metadata"]
     references = metadata.get("ownerReferences", ())
-    is_derived = any(reference.get("controller") or is_custom(live["apiVersion"]) for reference in references)
+    is_derived = any(
+        reference.get("controller") or is_custom(live["apiVersion"]) for reference in references
+    )
     return live["kind"] in VOLUME_KINDS or not (
         is_derived
         or "deletionTimestamp" in metadata
@@ -330,6 +339,7 @@ def _has_created(creator: Live, live: Live) -> bool:
         creator["spec"].get("volumeClaimTemplates") if creator["kind"] == "StatefulSet" else ()
     )
     names = (
-        f"{template['metadata']['name']}-{creator['metadata']['name']}" for template in templates or ()
+        f"{template['metadata']['name']}-{creator['metadata']['name']}"
+        for template in templates or ()
     )
     return _owns(creator, live) or re.sub(r"-\d+$", "", live["metadata"]["name"]) in names

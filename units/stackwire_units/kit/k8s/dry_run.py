@@ -41,9 +41,9 @@ class UpdateMethod(Enum):
 
 @dataclass(frozen=True)
 class DryRunResult:
-    way: UpdateMethod
+    method: UpdateMethod
     refusal: str = ""
-    in_the_way: tuple[FieldPath, ...] = ()
+    blocking_fields: tuple[FieldPath, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,10 +61,10 @@ class DryRun:
         live = self.api.get(self._path)
         if live and self._in_served_versions(live) != managed_fields.entries_of(live):
             return DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
-        verdict = self._verdict(live)
+        result = self._try_update(live)
         # The dry run of a replacement drops unknown fields, but the real apply would reject them.
-        self._refuse_unknown_fields(verdict.refusal)
-        return verdict
+        self._refuse_unknown_fields(result.refusal)
+        return result
 
     def wait_for_kind(self) -> None:
         """Wait until the API server serves the object's kind, shortly after its CRD is created."""
@@ -81,7 +81,7 @@ class DryRun:
         for _ in range(_CONFLICT_ATTEMPTS):
             with suppress(Conflict):
                 if live := self.api.get(self._path):
-                    self._clear(live)
+                    self._take_over_fields(live)
                 elif not is_custom(self.manifest["apiVersion"]):
                     self._check_fields()
                 return
@@ -108,14 +108,14 @@ class DryRun:
             cause = f"{label_of(self.manifest)} has no field {', '.join(fields)}"
             raise Rejected(cause, "Check the field's spelling and nesting, or remove the field.")
 
-    def _clear(self, live: Live) -> None:
+    def _take_over_fields(self, live: Live) -> None:
         if "deletionTimestamp" in live["metadata"]:
             raise StackwireError(
                 f"{label_of(live)} is being deleted", "Run again once the deletion has finished."
             )
         if (entries := self._in_served_versions(live)) != managed_fields.entries_of(live):
             live = self._with_metadata(live, {"managedFields": entries})
-        paths = [*self._verdict(live).in_the_way, *self._dropped(live)]
+        paths = [*self._try_update(live).blocking_fields, *self._dropped_fields(live)]
         changes: Manifest = {}
         if paths:
             changes["managedFields"] = managed_fields.with_fields_taken_over(
@@ -161,7 +161,7 @@ class DryRun:
     def _is_adoption(self, live: Live) -> bool:
         return annotations_of(live).get(OWNER_ANNOTATION) != self.owner
 
-    def _dropped(self, live: Live) -> Iterator[FieldPath]:
+    def _dropped_fields(self, live: Live) -> Iterator[FieldPath]:
         """Yield the dropped fields that an apply would keep, since others also manage them."""
         if self._is_adoption(live):
             # As the plan shows, a declared list loses its undeclared items.
@@ -180,7 +180,7 @@ class DryRun:
             path for path in paths if managed_fields.is_held_by_others(path, live, FIELD_MANAGER)
         )
 
-    def _verdict(self, live: Live | None) -> DryRunResult:
+    def _try_update(self, live: Live | None) -> DryRunResult:
         if (
             live
             and is_subset(self.manifest, live)
@@ -195,20 +195,20 @@ class DryRun:
             # For a built-in kind, the provider would silently drop unknown fields.
             if not is_custom(self.manifest["apiVersion"]):
                 self._refuse_unknown_fields(refusal.cause)
-            if live and (cleared := self._replaced(live)):
+            if live and (cleared := self._try_replace(live)):
                 return DryRunResult(
                     UpdateMethod.AFTER_CLEARING_FIELDS,
                     refusal.cause,
                     tuple(_blocking_fields(live, cleared, refusal)),
                 )
-            if live and self._could_be_made():
+            if live and self._can_be_created():
                 return DryRunResult(UpdateMethod.RECREATE, refusal.cause)
             raise Rejected(
                 f"{label_of(self.manifest)}: {refusal.cause}", "Correct the manifest or the args."
             ) from None
         return DryRunResult(UpdateMethod.IN_PLACE)
 
-    def _replaced(self, live: Live) -> Live | None:
+    def _try_replace(self, live: Live) -> Live | None:
         """Dry-run replacing the object by the manifest.
 
         Return the result, or None if that is refused.
@@ -219,7 +219,7 @@ class DryRun:
         except (Rejected, Forbidden):
             return None
 
-    def _could_be_made(self) -> bool:
+    def _can_be_created(self) -> bool:
         api_version, kind, namespace, _ = identity(self.manifest)
         try:
             self.api.try_create(self.api.path(api_version, kind, namespace), self.manifest)
@@ -243,11 +243,11 @@ def _blocking_fields(live: Live, cleared: Live, refusal: Rejected) -> Iterator[F
         for path in managed_fields.extra_fields(live, cleared, live)
         if path[0] not in ("f:metadata", "f:status")
     ]
-    for fault in refusal.causes:
-        field = tuple(re.sub(r"\[.*?\]", "", fault.get("field", "")).split("."))
-        at_fault = [
+    for reason in refusal.causes:
+        field = tuple(re.sub(r"\[.*?\]", "", reason.get("field", "")).split("."))
+        matching = [
             path for path in undeclared if field_names(path) == field[: len(field_names(path))]
         ]
-        yield from at_fault or (
+        yield from matching or (
             path for path in undeclared if field_names(path)[: len(field) - 1] == field[:-1]
         )

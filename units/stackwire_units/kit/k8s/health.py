@@ -1,4 +1,4 @@
-"""Reports the health of Kubernetes objects and their pods, from watches that all instances share."""
+"""Reports the health of Kubernetes objects and their pods, from watches that instances share."""
 
 import json
 import socket
@@ -41,6 +41,42 @@ _READY_POD_TIMEOUT_SECONDS = 30
 _MAX_EVENTS = 6
 
 
+def watch_cluster(lookout: Lookout[Any], cluster: Cluster) -> None:
+    """Start reporting whether the cluster's API server is reachable."""
+    pinger = _ClusterPinger.of(lookout, api_for(cluster.kubeconfig))
+
+    def report() -> None:
+        last_error = pinger.last_error
+        lookout.report(
+            Health("well") if last_error is None else Health("unknown", cause=last_error), "cluster"
+        )
+
+    pinger.listeners.append(report)
+    report()
+
+
+def watch_object(
+    lookout: Lookout[Any],
+    kubeconfig: Credential,
+    api_version: str,
+    kind: str,
+    namespace: str | None,
+    name: str,
+    *,
+    verdict: Callable[[str, str, Live | None, list[Live]], Health] | None = None,
+) -> None:
+    """Start reporting an object's health: whether it exists, and whether it or its pods are ready.
+
+    `verdict` replaces the default health check. It receives the kind, the name, the live object and
+    its pods. It is also called once a minute, so its result may depend on the time.
+    """
+    collection = api_version, kind, namespace
+    watcher = _ObjectWatcher(lookout, kubeconfig, collection, name, verdict or health_of)
+    watcher.report()
+    if verdict:
+        Thread(target=watcher.report_every_minute, daemon=True).start()
+
+
 def health_of(kind: str, name: str, live: Live | None, pods: list[Live]) -> Health:
     label = f"{kind} {name}"
     if live is None:
@@ -74,24 +110,24 @@ class _ClusterPinger:
     """
 
     def __init__(self, lookout: Lookout[Any], api: Api) -> None:
-        self.fault: str | None = ""
+        self.last_error: str | None = ""
         """Why the last ping failed. None while the cluster responds, and empty before any ping."""
         self.listeners: list[_Listener] = []
-        Thread(target=self._beat, args=[lookout, api], daemon=True).start()
+        Thread(target=self._ping_until_stopped, args=[lookout, api], daemon=True).start()
 
     @classmethod
     def of(cls, lookout: Lookout[Any], api: Api) -> "_ClusterPinger":
         return shared_by_lookouts(lookout, (cls, api), lambda: cls(lookout, api))
 
-    def _beat(self, lookout: Lookout[Any], api: Api) -> None:
+    def _ping_until_stopped(self, lookout: Lookout[Any], api: Api) -> None:
         while not lookout.stopping.is_set():
-            fault = None
+            last_error = None
             try:
                 api.ping(_PING_TIMEOUT_SECONDS)
             except StackwireError as error:
-                fault = self.fault or error.cause
-            if fault != self.fault:
-                self.fault = fault
+                last_error = self.last_error or error.cause
+            if last_error != self.last_error:
+                self.last_error = last_error
                 for listener in list(self.listeners):
                     listener()
             lookout.stopping.wait(_PING_INTERVAL_SECONDS)
@@ -110,7 +146,7 @@ class _Informer:
         collection: tuple[str, str, str | None],
         subject_of: Callable[[Live], Hashable],
     ) -> None:
-        self.fault: str | None = ""
+        self.last_error: str | None = ""
         """Why the copy is stale. None while it is current, and empty before the first listing."""
         self._api = api
         self._collection = collection
@@ -120,10 +156,10 @@ class _Informer:
         self._objects: dict[Hashable, dict[str, Live]] = defaultdict(dict)
         self._listeners: dict[Hashable, set[_Listener]] = defaultdict(set)
         self._response: urllib3.BaseHTTPResponse | None = None
-        self._pulse = _ClusterPinger.of(lookout, api)
-        self._pulse.listeners.append(self._mind_the_pulse)
-        watchtower_of(lookout).cleanup.callback(self._break_off)
-        Thread(target=self._keep_up, daemon=True).start()
+        self._pinger = _ClusterPinger.of(lookout, api)
+        self._pinger.listeners.append(self._on_ping_result)
+        watchtower_of(lookout).cleanup.callback(self._disconnect)
+        Thread(target=self._watch_until_stopped, daemon=True).start()
 
     @classmethod
     def of(
@@ -137,13 +173,13 @@ class _Informer:
         key = api, collection, subject_of
         return shared_by_lookouts(lookout, key, lambda: cls(lookout, api, collection, subject_of))
 
-    def about(self, subject: Hashable, listener: _Listener) -> list[Live]:
+    def subscribe(self, subject: Hashable, listener: _Listener) -> list[Live]:
         """Return the objects in the group `subject`, and subscribe to their changes."""
         with self._lock:
             self._listeners[subject].add(listener)
             return list(self._objects.get(subject, {}).values())
 
-    def _keep_up(self) -> None:
+    def _watch_until_stopped(self) -> None:
         while not self._stopping.is_set():
             try:
                 self._list_and_watch()
@@ -187,8 +223,8 @@ class _Informer:
             self._objects.clear()
             for live in objects:
                 self._objects[self._subject_of(live)][live["metadata"]["name"]] = live
-            self.fault = None
-        self._tell_all()
+            self.last_error = None
+        self._notify_all()
 
     def _apply(self, live: Live, *, is_deleted: bool) -> None:
         subject = self._subject_of(live)
@@ -203,22 +239,22 @@ class _Informer:
             listener()
 
     def _fail(self, cause: str) -> None:
-        if not self.fault:
-            self.fault = cause
-            self._tell_all()
+        if not self.last_error:
+            self.last_error = cause
+            self._notify_all()
 
-    def _tell_all(self) -> None:
+    def _notify_all(self) -> None:
         with self._lock:
             listeners = {listener for group in self._listeners.values() for listener in group}
         for listener in listeners:
             listener()
 
-    def _mind_the_pulse(self) -> None:
-        if fault := self._pulse.fault:
-            self._fail(fault)
-            self._break_off()
+    def _on_ping_result(self) -> None:
+        if last_error := self._pinger.last_error:
+            self._fail(last_error)
+            self._disconnect()
 
-    def _break_off(self) -> None:
+    def _disconnect(self) -> None:
         if response := self._response:
             with suppress(OSError, ValueError, RuntimeError):  # The stream has already ended.
                 response.shutdown()
@@ -231,12 +267,12 @@ class _PortForwarder:
     """
 
     def __init__(self, lookout: Lookout[Any], kubeconfig: Credential) -> None:
-        self._watchtower = watchtower_of(lookout)
+        self._monitor = watchtower_of(lookout)
         self._kubeconfig = kubeconfig
         self._lock = Lock()
         self._open: dict[tuple[str, int], tuple[str, PortForward]] = {}
         """The pod's uid and the open port forward, by the object's uid and port."""
-        self._watchtower.cleanup.callback(self._close)
+        self._monitor.cleanup.callback(self._close)
 
     @classmethod
     def of(cls, lookout: Lookout[Any], kubeconfig: Credential) -> "_PortForwarder":
@@ -257,7 +293,7 @@ class _PortForwarder:
 
     def _forward(self, pod: Live, port: int) -> PortForward:
         metadata = pod["metadata"]
-        kubectl = self._watchtower.find_tool("kubectl")
+        kubectl = self._monitor.find_tool("kubectl")
         target = f"pod/{metadata['name']}"
         return PortForward(kubectl, self._kubeconfig, metadata["namespace"], target, port)
 
@@ -273,49 +309,13 @@ class _PortForwarder:
             alive = (pod for pod in found if "deletionTimestamp" not in pod["metadata"])
             if ready := {pod["metadata"]["uid"]: pod for pod in alive if is_ready(pod)}:
                 return ready
-            if self._watchtower.stopping.wait(0.3):
+            if self._monitor.stopping.wait(0.3):
                 break
         raise StackwireError(f"no pod of {live['metadata']['name']} is ready")
 
     def _close(self) -> None:
         for _, forward in list(self._open.values()):
             forward.close()
-
-
-def watch_cluster(lookout: Lookout[Any], cluster: Cluster) -> None:
-    """Start reporting whether the cluster's API server is reachable."""
-    pulse = _ClusterPinger.of(lookout, api_for(cluster.kubeconfig))
-
-    def report() -> None:
-        fault = pulse.fault
-        lookout.report(
-            Health("well") if fault is None else Health("unknown", cause=fault), "cluster"
-        )
-
-    pulse.listeners.append(report)
-    report()
-
-
-def watch_object(
-    lookout: Lookout[Any],
-    kubeconfig: Credential,
-    api_version: str,
-    kind: str,
-    namespace: str | None,
-    name: str,
-    *,
-    verdict: Callable[[str, str, Live | None, list[Live]], Health] | None = None,
-) -> None:
-    """Start reporting an object's health: whether it exists, and whether it or its pods are ready.
-
-    `verdict` replaces the default health check. It receives the kind, the name, the live object and
-    its pods. It is also called once a minute, so its result may depend on the time.
-    """
-    collection = api_version, kind, namespace
-    watcher = _ObjectWatcher(lookout, kubeconfig, collection, name, verdict or health_of)
-    watcher.report()
-    if verdict:
-        Thread(target=watcher.report_every_minute, daemon=True).start()
 
 
 class _ObjectWatcher:
@@ -341,7 +341,7 @@ class _ObjectWatcher:
             self._pods = _Informer.of(lookout, api, ("v1", "Pod", namespace), controller_of)
             self._events = _Informer.of(lookout, api, ("v1", "Event", namespace), _involved_object)
         # Reading from an informer also subscribes to it, so the first listing triggers a report.
-        self._objects.about(name, self.report)
+        self._objects.subscribe(name, self.report)
         self._own_pods()
 
     def report(self) -> None:
@@ -353,14 +353,16 @@ class _ObjectWatcher:
             self.report()
 
     def _health(self) -> Health:
-        faults = [informer.fault for informer in (self._objects, self._pods) if informer]
-        if any(error is not None for error in faults):
-            return Health("unknown", cause=next(filter(None, faults), ""))
+        errors = [informer.last_error for informer in (self._objects, self._pods) if informer]
+        if any(error is not None for error in errors):
+            return Health("unknown", cause=next(filter(None, errors), ""))
 
-        live = next(iter(self._objects.about(self._name, self.report)), None)
+        live = next(iter(self._objects.subscribe(self._name, self.report)), None)
         pods = self._own_pods()
         health = self._verdict(self._kind, self._name, live, pods)
-        health = replace(health, members=tuple(map(self._member, pods)), events=self._told(pods))
+        health = replace(
+            health, members=tuple(map(self._member, pods)), events=self._event_lines(pods)
+        )
         if live and self._kind in LONG_RUNNING_KINDS:
             health = replace(health, restart=self._restart)
         if live and (ports := _ports_of(self._kind, live)):
@@ -371,14 +373,16 @@ class _ObjectWatcher:
         return health
 
     def _own_pods(self) -> list[Live]:
-        pods = self._pods.about((self._kind, self._name), self.report) if self._pods else []
+        pods = self._pods.subscribe((self._kind, self._name), self.report) if self._pods else []
         return sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True)
 
-    def _told(self, pods: list[Live]) -> tuple[str, ...]:
+    def _event_lines(self, pods: list[Live]) -> tuple[str, ...]:
         if not self._events:
             return ()
         subjects = [(self._kind, self._name), *(("Pod", _name_of(pod)) for pod in pods)]
-        events = [event for subject in subjects for event in self._events.about(subject, self.report)]
+        events = [
+            event for subject in subjects for event in self._events.subscribe(subject, self.report)
+        ]
         events.sort(key=lambda event: event.get("lastTimestamp") or event.get("eventTime") or "")
         lines = (f"{event.get('reason')}: {event.get('message', '').strip()}" for event in events)
         return tuple(dict.fromkeys(lines))[-_MAX_EVENTS:]
@@ -394,7 +398,9 @@ class _ObjectWatcher:
             restarts=sum(container.get("restartCount", 0) for container in containers),
             run=" ".join(container["containerID"] for container in started),
             delete=partial(self._api.delete, path),
-            follow_log=partial(_follow_log, self._api, path, [container["name"] for container in started]),
+            follow_log=partial(
+                _follow_log, self._api, path, [container["name"] for container in started]
+            ),
         )
 
     def _restart(self) -> None:
@@ -408,7 +414,9 @@ def _pod_state(pod: Live) -> str:
     """Return the pod's status as `kubectl get pods` shows it, such as `Running`."""
     if "deletionTimestamp" in pod["metadata"]:
         return "Terminating"
-    waiting = (container.get("state", {}).get("waiting", {}) for container in container_statuses(pod))
+    waiting = (
+        container.get("state", {}).get("waiting", {}) for container in container_statuses(pod)
+    )
     reason = next((state["reason"] for state in waiting if "reason" in state), None)
     return str(reason or pod.get("status", {}).get("phase", "Pending"))
 
@@ -422,8 +430,8 @@ def _workload_health(kind: str, live: Live, pods: list[Live]) -> Health:
     summary = f"{ready}/{wanted}"
     if not (wanted or is_on_nodes or _has_declared_replicas(live)):
         return Health("unwell", summary, "scaled to zero by hand")
-    if trouble := _first_problem(alive):
-        return Health("unwell", summary, trouble)
+    if problem := _first_problem(alive):
+        return Health("unwell", summary, problem)
     if ready < wanted:
         refusal = condition(live, "ReplicaFailure").get("message")
         return Health("unwell", summary, refusal or f"{wanted - ready} of {wanted} not ready")
@@ -447,8 +455,8 @@ def _job_health(live: Live, pods: list[Live]) -> Health:
         return Health("well", "done")
     if (failed := condition(live, "Failed")).get("status") == "True":
         return Health("unwell", "failed", _first_problem(pods) or failed.get("message", ""))
-    if trouble := _first_problem(pods):
-        return Health("unwell", "stuck", trouble)
+    if problem := _first_problem(pods):
+        return Health("unwell", "stuck", problem)
     return Health("well", "suspended" if live["spec"].get("suspend") else "running")
 
 
@@ -456,8 +464,8 @@ def _cron_job_health(live: Live, pods: list[Live]) -> Health:
     status = live.get("status", {})
     if status.get("active"):
         pending = [pod for pod in pods if pod.get("status", {}).get("phase") == "Pending"]
-        trouble = _first_problem(pending)
-        return Health("unwell", "stuck", trouble) if trouble else Health("well", "running")
+        problem = _first_problem(pending)
+        return Health("unwell", "stuck", problem) if problem else Health("well", "running")
     if status.get("lastScheduleTime", "") > status.get("lastSuccessfulTime", ""):
         return Health("unwell", "failed", f"the run at {status['lastScheduleTime']} failed")
     return Health("well", "suspended" if live["spec"].get("suspend") else "scheduled")
@@ -468,8 +476,8 @@ def _first_problem(pods: list[Live]) -> str:
         scheduled = condition(pod, "PodScheduled")
         if scheduled.get("reason") == "Unschedulable":
             return f"cannot be scheduled: {scheduled.get('message')}"
-        if trouble := container_problem(pod):
-            return trouble.cause
+        if problem := container_problem(pod):
+            return problem.cause
     return ""
 
 
@@ -483,7 +491,9 @@ def _ports_of(kind: str, live: Live) -> dict[str, int]:
 def _target_port(kind: str, live: Live, port: int, pod: Live) -> int:
     """Return the pod port that a Service port targets. A workload's port is returned unchanged."""
     mappings = live["spec"].get("ports", ()) if kind == "Service" else ()
-    target = next((mapping.get("targetPort", port) for mapping in mappings if mapping["port"] == port), port)
+    target = next(
+        (mapping.get("targetPort", port) for mapping in mappings if mapping["port"] == port), port
+    )
     return int(target) if isinstance(target, int) else _container_ports(pod).get(target, port)
 
 

@@ -92,9 +92,9 @@ class _JobPlanner:
             is_same = (digest or job_digest(self.declared, args_only=True)) in self._live_digests
             if self._live_digests and not is_same:
                 return replace(self._run(), deletes_first=True)
-            return self._stay()
+            return self._keep_existing()
         if self._is_done_already:
-            return self._stay()
+            return self._keep_existing()
         if flags.operation != "rotate":
             return self._run()
         if job_digest(self.declared, args_only=True) not in self._args_digests:
@@ -102,7 +102,7 @@ class _JobPlanner:
                 f"{self.claim.label} has changes that have not run, and a rotation runs no Job",
                 "Run the graph first, and then rotate.",
             )
-        return self._stay()
+        return self._keep_existing()
 
     def _run(self) -> JobPlan:
         return JobPlan(_with_digests(self.declared, self.declared), deletes_first=self._has_failed)
@@ -123,7 +123,7 @@ class _JobPlanner:
                 f"{self.claim.label} has run since the target revision, and its effects are not "
                 f"undone; {remedy}"
             )
-        return self._stay()
+        return self._keep_existing()
 
     def _adopt(self) -> JobPlan:
         label = self.claim.label
@@ -140,14 +140,14 @@ class _JobPlanner:
             )
             self.ctx.rerun_after(datetime.now(UTC))
             return JobPlan(self._existing, ignored_fields=("spec",))
-        return self._stay()
+        return self._keep_existing()
 
     def _suspend(self) -> JobPlan:
         held = {"metadata": {"annotations": {HELD_ANNOTATION: "true"}}, "spec": {"suspend": True}}
         job = merged(_with_digests(self.declared, self.declared), held)
         return JobPlan(job, job_digest(self.declared), deletes_first=self._has_failed)
 
-    def _stay(self) -> JobPlan:
+    def _keep_existing(self) -> JobPlan:
         """Plan no new run: keep the existing Job, or the record of a finished and deleted Job."""
         if self._has_failed:
             self.ctx.warn(f"{self.claim.label} has failed, and only a plain `run-graph` retries it")
@@ -180,16 +180,18 @@ class _JobPlanner:
 
     @property
     def _live_digests(self) -> list[str]:
-        noted: str = annotations_of(self.live).get(_DIGESTS_ANNOTATION, "") if self.live else ""
-        return noted.split()
+        annotation: str = (
+            annotations_of(self.live).get(_DIGESTS_ANNOTATION, "") if self.live else ""
+        )
+        return annotation.split()
 
     @property
     def _args_digests(self) -> list[str]:
         if not self.previous:
             return []
         existing = self._existing
-        noted: str = annotations_of(existing).get(_DIGESTS_ANNOTATION, "")
-        return [job_digest(existing, args_only=True), *noted.split()]
+        annotation: str = annotations_of(existing).get(_DIGESTS_ANNOTATION, "")
+        return [job_digest(existing, args_only=True), *annotation.split()]
 
     @property
     def _is_as_applied(self) -> bool:
@@ -197,18 +199,20 @@ class _JobPlanner:
         if self._applied and any(isinstance(leaf, Secret) for leaf in leaves(self._applied)):
             # A spec with `inline_secrets` is encrypted in the state, so only digests can be
             # compared.
-            noted = annotations_of(self._applied).get(_DIGESTS_ANNOTATION, "")
+            annotation = annotations_of(self._applied).get(_DIGESTS_ANNOTATION, "")
             is_copied = self.previous and self.previous.in_place_of
-            return not is_copied and noted.split()[-1:] == [job_digest(self.declared)]
+            return not is_copied and annotation.split()[-1:] == [job_digest(self.declared)]
         applied = self._applied and _immutable_spec(self._applied)
         return bool(applied and is_subset(declared, applied) and is_subset(applied, declared))
 
     @property
     def _is_done_already(self) -> bool:
-        stands_for = self.previous.in_place_of if self.previous else ""
+        covered_digest = self.previous.in_place_of if self.previous else ""
         digest = job_digest(self.declared)
         is_covered = (
-            stands_for and digest and stands_for in (digest, *old_job_digests(self.declared))
+            covered_digest
+            and digest
+            and covered_digest in (digest, *old_job_digests(self.declared))
         )
         return bool(is_covered or self._is_as_applied)
 
@@ -226,7 +230,9 @@ class _JobPlanner:
             f"/api/v1/namespaces/{self.claim.namespace}/pods",
             labelSelector=f"batch.kubernetes.io/controller-uid={live['metadata']['uid']}",
         )
-        states = (container.get("state", {}) for pod in pods for container in container_statuses(pod))
+        states = (
+            container.get("state", {}) for pod in pods for container in container_statuses(pod)
+        )
         return not any(state.keys() & {"running", "terminated"} for state in states)
 
 

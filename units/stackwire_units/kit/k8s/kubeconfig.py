@@ -145,17 +145,17 @@ def _parse(text: str, origin: str) -> Entry:
             for section, kind in _SECTIONS.items()
             for item in document.get(section) or ()
         ]
-        is_whole = all(
+        is_well_formed = all(
             "name" in item and isinstance(item.get(kind) or {}, dict) for item, kind in items
         )
-        if is_whole and not any(key != key.strip() for key in document):
+        if is_well_formed and not any(key != key.strip() for key in document):
             return dict(json.loads(json.dumps(document, default=str)))
     except yaml.MarkedYAMLError as error:
         broken_line = error.problem_mark.line + 1 if error.problem_mark else 0
     except (yaml.YAMLError, AttributeError, TypeError, ValueError, RecursionError):
         pass
-    if slip := find_common_mistake(text):
-        raise Invalid(f"{origin}, line {slip.line}: {slip.cause}", slip.remedy)
+    if mistake := find_common_mistake(text):
+        raise Invalid(f"{origin}, line {mistake.line}: {mistake.cause}", mistake.remedy)
     if text.startswith(_BASE64_PREFIX):
         raise Invalid(f"{origin} is in base64", "Decode it first, with `base64 -d`.")
     cause = (
@@ -213,7 +213,8 @@ def _run_plugin(config: Kubeconfig) -> dict[str, Any]:
     spec: dict[str, Any] = {"interactive": False}
     if plugin.get("provideClusterInfo"):
         extensions = {
-            extension["name"]: extension["extension"] for extension in config.cluster.get("extensions") or ()
+            extension["name"]: extension["extension"]
+            for extension in config.cluster.get("extensions") or ()
         }
         spec["cluster"] = config.cluster | {
             "config": extensions.get("client.authentication.k8s.io/exec")

@@ -30,10 +30,10 @@ def extra_fields(have: Any, keep: Any, live: Live) -> Iterator[FieldPath]:
 
     The live object's `managedFields` say which keys identify list items.
     """
-    everyones: FieldSet = {}
+    all_fields: FieldSet = {}
     for entry in entries_of(live):
-        everyones = merged(everyones, entry["fieldsV1"])
-    return _extra_fields(have, keep, everyones, ())
+        all_fields = merged(all_fields, entry["fieldsV1"])
+    return _extra_fields(have, keep, all_fields, ())
 
 
 def is_held_by_others(path: FieldPath, live: Live, manager: str) -> bool:
@@ -93,24 +93,26 @@ def field_names(path: FieldPath) -> tuple[str, ...]:
     return tuple(step.removeprefix("f:") for step in path if step.startswith("f:"))
 
 
-def _extra_fields(have: Any, keep: Any, guide: FieldSet, path: FieldPath) -> Iterator[FieldPath]:
+def _extra_fields(
+    have: Any, keep: Any, known_fields: FieldSet, path: FieldPath
+) -> Iterator[FieldPath]:
     if isinstance(have, dict) and isinstance(keep, dict):
         for name, value in have.items():
             step = f"f:{name}"
             if name in keep or (name in _SHARED_MAPS and isinstance(value, dict)):
                 yield from _extra_fields(
-                    value, keep.get(name, {}), guide.get(step, {}), (*path, step)
+                    value, keep.get(name, {}), known_fields.get(step, {}), (*path, step)
                 )
             else:
                 yield (*path, step)
     elif isinstance(have, list) and isinstance(keep, list):
-        for step in (step for step in guide if step.startswith("k:")):
+        for step in (step for step in known_fields if step.startswith("k:")):
             had = _find_item(have, step)
             kept = _find_item(keep, step)
             if had is not None and kept is None:
                 yield (*path, step)
             else:
-                yield from _extra_fields(had, kept, guide[step], (*path, step))
+                yield from _extra_fields(had, kept, known_fields[step], (*path, step))
 
 
 def _find_item(items: list[Any], step: str) -> Any:

@@ -100,7 +100,7 @@ class Objects:
         self._marks = marks or MarkedArgs()
         self._labels = self._marks.labels
         self._inline_secrets = marks.inline_secrets if isinstance(marks, InlineSecretArgs) else {}
-        self._first: tuple[pulumi.Output[Any], ...] = ()
+        self._prerequisites: tuple[pulumi.Output[Any], ...] = ()
         self._keeps = False
         self._provider = cluster_provider(ctx, cluster, ctx.id)
 
@@ -127,7 +127,7 @@ class Objects:
     def after(self, step: pulumi.Output[Any]) -> Self:
         """Return a copy of this `Objects` that creates objects only after `step` resolves."""
         later = copy(self)
-        later._first = (*self._first, step)
+        later._prerequisites = (*self._prerequisites, step)
         return later
 
     def keeping(self, keeps: bool = True) -> Self:
@@ -135,9 +135,9 @@ class Objects:
 
         A later run takes the kept objects back.
         """
-        keeper = copy(self)
-        keeper._keeps = keeps
-        return keeper
+        keeping = copy(self)
+        keeping._keeps = keeps
+        return keeping
 
     def customised(self, manifest: Manifest) -> Manifest:
         """Return the manifest with the user's labels, annotations and patch."""
@@ -182,7 +182,11 @@ class Objects:
         They add no object claim.
         """
         resources = [dependency.resource for dependency in after if isinstance(dependency, Applied)]
-        steps = [dependency for dependency in (*self._first, *after) if isinstance(dependency, pulumi.Output)]
+        steps = [
+            dependency
+            for dependency in (*self._prerequisites, *after)
+            if isinstance(dependency, pulumi.Output)
+        ]
         depends_on = pulumi.Output.all(*steps).apply(lambda _: resources) if steps else resources
         return pulumi.ResourceOptions(
             provider=self._provider,
@@ -249,25 +253,30 @@ class Objects:
             annotations |= checksum_key_annotation(self.ctx)
         marked = merged({"metadata": {"annotations": annotations}}, manifest)
         options = self.options(*after)
-        verdict = None
+        outcome = None
         if self.ctx.owner:
-            verdict = self._rehearsed(claim, manifest, after, job.deletes_first)
+            outcome = self._with_dry_run(claim, manifest, after, job.deletes_first)
             marked = merged(
-                marked, {"metadata": {"annotations": {OWNER_ANNOTATION: verdict.apply(self._mark)}}}
+                marked,
+                {
+                    "metadata": {
+                        "annotations": {OWNER_ANNOTATION: outcome.apply(self._owner_or_unknown)}
+                    }
+                },
             )
             options = options.merge(self._options_in_a_graph(claim, job))
         if self._inline_secrets:
             # kubectl leaves a copy of the object in an annotation.
             options = options.merge(pulumi.ResourceOptions(additional_secret_outputs=["metadata"]))
         resource = pulumi.CustomResource(resource_type, resource_name, marked, options)
-        if verdict is not None and pulumi.runtime.is_dry_run():
+        if outcome is not None and pulumi.runtime.is_dry_run():
             # In a preview, only an object that is to be updated in place has an id.
-            pulumi.Output.all(verdict, resource.id).apply(
-                lambda both: self._refuse_if_only_anew(claim, both[0])
+            pulumi.Output.all(outcome, resource.id).apply(
+                lambda both: self._refuse_if_immutable(claim, both[0])
             )
         return Applied(resource, manifest, lambda: self.watch(manifest))
 
-    def _earlier(self, claim: ObjectClaim) -> ObjectClaim:
+    def _previous_claim(self, claim: ObjectClaim) -> ObjectClaim:
         earlier = self.ctx.previous_claims.get(claim.key)
         return earlier if isinstance(earlier, ObjectClaim) else claim
 
@@ -282,7 +291,7 @@ class Objects:
             return pulumi.ResourceOptions(replace_on_changes=["*"], delete_before_replace=True)
         return pulumi.ResourceOptions()
 
-    def _rehearsed(
+    def _with_dry_run(
         self, claim: ObjectClaim, manifest: Manifest, after: tuple[Any, ...], deletes_first: bool
     ) -> pulumi.Output[DryRunResult]:
         """In a preview, predict with dry runs how the object can be updated.
@@ -292,32 +301,38 @@ class Objects:
         """
         is_preview = pulumi.runtime.is_dry_run()
 
-        def rehearse(declared: Manifest) -> DryRunResult:
-            rehearsal = DryRun(
-                self.api, with_encoded_data(declared), self.ctx.owner, self._earlier(claim).applied
+        def run_dry_run(declared: Manifest) -> DryRunResult:
+            dry_run = DryRun(
+                self.api,
+                with_encoded_data(declared),
+                self.ctx.owner,
+                self._previous_claim(claim).applied,
             )
             if is_preview:
                 return (
                     DryRunResult(UpdateMethod.AFTER_CLEARING_FIELDS)
                     if deletes_first
-                    else self._foreseen(claim, rehearsal)
+                    else self._predict(claim, dry_run)
                 )
             if deletes_first:
                 claim.remove_and_wait(self.ctx.progress)
             if claim.brings_its_kind:
-                rehearsal.wait_for_kind()
-            rehearsal.prepare_apply()
+                dry_run.wait_for_kind()
+            dry_run.prepare_apply()
             return DryRunResult(UpdateMethod.IN_PLACE)
 
-        awaited = () if is_preview else (*self._first, *after)
-        first = [dependency.resource.id if isinstance(dependency, Applied) else dependency for dependency in awaited]
+        awaited = () if is_preview else (*self._prerequisites, *after)
+        first = [
+            dependency.resource.id if isinstance(dependency, Applied) else dependency
+            for dependency in awaited
+        ]
         ready = _without_dependencies(resolved_manifest(manifest, *first))
-        return ready.apply(lambda declared: asyncio.to_thread(rehearse, declared))
+        return ready.apply(lambda declared: asyncio.to_thread(run_dry_run, declared))
 
-    def _foreseen(self, claim: ObjectClaim, rehearsal: DryRun) -> DryRunResult:
+    def _predict(self, claim: ObjectClaim, dry_run: DryRun) -> DryRunResult:
         try:
             return (
-                rehearsal.predict()
+                dry_run.predict()
                 if self.cluster.kubeconfig.is_issued
                 else DryRunResult(UpdateMethod.IN_PLACE)
             )
@@ -336,22 +351,22 @@ class Objects:
                 raise Deferred(refusal.cause, refusal.remedy) from None
             raise
 
-    def _mark(self, verdict: DryRunResult) -> Any:
+    def _owner_or_unknown(self, outcome: DryRunResult) -> Any:
         """Return the ownership marker, or an unknown value if a plain apply would be rejected.
 
         An unknown value makes the provider skip its own dry run, which would fail.
         """
-        return self.ctx.owner if verdict.way is UpdateMethod.IN_PLACE else pulumi.output.UNKNOWN
+        return self.ctx.owner if outcome.method is UpdateMethod.IN_PLACE else pulumi.output.UNKNOWN
 
-    def _refuse_if_only_anew(self, claim: ObjectClaim, verdict: DryRunResult) -> None:
-        if verdict.way is UpdateMethod.RECREATE:
+    def _refuse_if_immutable(self, claim: ObjectClaim, outcome: DryRunResult) -> None:
+        if outcome.method is UpdateMethod.RECREATE:
             remedy = (
                 "Undo the change, or delete and recreate the instance's objects with --recreate."
             )
             if isinstance(self.ctx.claims[claim.key], VolumeClaim):
                 remedy = f"To keep the files, add `--move-data {self.ctx.name}`. {remedy}"
             raise StackwireError(
-                f"{claim.label} cannot be changed in place: {verdict.refusal}", remedy
+                f"{claim.label} cannot be changed in place: {outcome.refusal}", remedy
             )
 
 

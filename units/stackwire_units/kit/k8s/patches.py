@@ -143,7 +143,7 @@ def patch_object(
         # annotation.
         unpatched = _without_managed(projected(live, wanted), _managed_fields(live, manager))
         originals = {} if only_adds else patched(unpatched, _originals(live, manager))
-        note = {
+        saved_originals = {
             "metadata": {
                 "annotations": {
                     _originals_annotation(manager): json.dumps(originals, sort_keys=True)
@@ -152,16 +152,18 @@ def patch_object(
         }
         # A field that is no longer patched goes back to its original value, instead of being
         # deleted.
-        return merged(patched(originals, wanted), note)
+        return merged(patched(originals, wanted), saved_originals)
 
-    whole = resolved_manifest(patch).apply(with_originals)
+    full_patch = resolved_manifest(patch).apply(with_originals)
     settings = {
         "pulumi.com/patchForce": "true",
         "pulumi.com/patchFieldManager": manager,
         "pulumi.com/skipAwait": "true",
     }
-    metadata = whole.apply(lambda fields: merged(fields["metadata"], {"annotations": settings}))
-    props = {"apiVersion": api_version, "kind": kind, "spec": whole["spec"]}
+    metadata = full_patch.apply(
+        lambda fields: merged(fields["metadata"], {"annotations": settings})
+    )
+    props = {"apiVersion": api_version, "kind": kind, "spec": full_patch["spec"]}
     props["metadata"] = {
         "name": name,
         "namespace": namespace,

@@ -121,9 +121,9 @@ class PortForward:
             private_files(Path(folder), {"kubeconfig": kubeconfig.read()}),
         ):
             settings = ["--kubeconfig=kubeconfig", "--cache-dir=cache", f"--namespace={namespace}"]
-            way = [f"--address={LOOPBACK}", "--pod-running-timeout=20s", target, f":{port}"]
+            arguments = [f"--address={LOOPBACK}", "--pod-running-timeout=20s", target, f":{port}"]
             self._process = subprocess.Popen(
-                [kubectl, *settings, "port-forward", *way],
+                [kubectl, *settings, "port-forward", *arguments],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
@@ -143,16 +143,16 @@ class PortForward:
     def _await_listening(self, target: str) -> int:
         lines = self._process.stdout
         assert lines
-        said = ""
+        output = ""
         for line in lines:
             if listening := re.match(r"Forwarding from \S+:(\d+)", line):
                 # kubectl prints a line for each connection, and would block on a full pipe.
                 Thread(target=_drain, args=[lines], daemon=True).start()
                 return int(listening[1])
-            said += line
+            output += line
         self.close()
         raise StackwireError(
-            f"{target} cannot be reached: {said.strip()}",
+            f"{target} cannot be reached: {output.strip()}",
             "Check that the pod is running, and that you have permission to forward its ports.",
         )
 
@@ -256,7 +256,7 @@ def _label_for(purpose: str) -> str:
 
 
 def _wait_for_running_pod(watch: Watch) -> str:
-    clock = pods.StuckPodTimer(_STUCK_POD_SECONDS)
+    timer = pods.StuckPodTimer(_STUCK_POD_SECONDS)
     running: list[str] = []
 
     def is_running(job: Live, elapsed: float) -> bool:
@@ -268,9 +268,9 @@ def _wait_for_running_pod(watch: Watch) -> str:
                 "\n".join(["the helper pod cannot be created", *event_lines(events)])
             )
         for pod in found:
-            trouble = pods.pod_problem(pod, watch, read_events=True)
-            if trouble and (clock.has_expired(pod, trouble, elapsed) or trouble.container):
-                raise pods.pod_error(pod, trouble, watch)
+            problem = pods.pod_problem(pod, watch, read_events=True)
+            if problem and (timer.has_expired(pod, problem, elapsed) or problem.container):
+                raise pods.pod_error(pod, problem, watch)
             if pod["status"]["phase"] == "Running":
                 running.append(pod["metadata"]["name"])
         return bool(running)

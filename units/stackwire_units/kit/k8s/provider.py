@@ -66,7 +66,7 @@ class KubernetesAdapter:
         clusters = maps_in(inputs, lambda fields: fields.get(TYPE_KEY) == Cluster.entity_type)
         self._clusters = {cluster["id"]: cluster for cluster in clusters}
         self._provider: pulumi.ProviderResource | None = None
-        self._may_bring_kinds = False
+        self._may_install_crds = False
 
     def default_settings(self) -> dict[str, str]:
         if len(self._clusters) != 1:
@@ -75,7 +75,9 @@ class KubernetesAdapter:
         return {"kubeconfig": cluster["kubeconfig"].name, "clusterIdentifier": cluster["id"]}
 
     def admit(self, ctx: Context[Any], resource: _Args) -> Any:
-        if isinstance(resource.resource, pulumi.ProviderResource) or self._has_own(resource):
+        if isinstance(resource.resource, pulumi.ProviderResource) or self._has_own_provider(
+            resource
+        ):
             return None
         if len(self._clusters) > 1:
             cause = (
@@ -97,21 +99,23 @@ class KubernetesAdapter:
         self._provider = self._provider or cluster_provider(ctx, cluster, f"{ctx.id}-wired")
         options = resource.opts.merge(pulumi.ResourceOptions(provider=self._provider))
         props = self._claimed(ctx, cluster, resource, options)
-        self._may_bring_kinds |= resource.type_.endswith(_MAY_INSTALL_CRDS)
+        self._may_install_crds |= resource.type_.endswith(_MAY_INSTALL_CRDS)
         return pulumi.ResourceTransformationResult(props, options)
 
     def confine(self, resource: _Args, credentials: Mapping[str, str]) -> None:
         def checked(kubeconfig: object) -> object:
             allowed = (None, os.environ["KUBECONFIG"], *credentials, *credentials.values())
             if kubeconfig not in allowed:
-                raise sandbox_violation("its Kubernetes provider has a kubeconfig of its own")
+                raise sandbox_violation(
+                    "the unit's Kubernetes provider has a kubeconfig of its own"
+                )
             return kubeconfig
 
         if isinstance(resource.resource, pulumi.ProviderResource):
             settings = _fields_of(resource.props)
             settings["kubeconfig"] = when_known(checked, settings.get("kubeconfig"))
 
-    def _has_own(self, resource: _Args) -> bool:
+    def _has_own_provider(self, resource: _Args) -> bool:
         """Whether the program has given the resource, or its parent, a provider."""
         options = resource.opts
         inherited = options.parent and options.parent.get_provider(resource.type_)
@@ -124,8 +128,8 @@ class KubernetesAdapter:
         """Claim a resource's object, and add a namespace and annotations to its properties."""
         _, group_version, kind = resource.type_.split(":")
         api_version = group_version.removeprefix("core/")
-        is_only_used = options.id or options.urn or options.retain_on_delete
-        if is_only_used or not isinstance(resource.resource, pulumi.CustomResource):
+        is_unmanaged = options.id or options.urn or options.retain_on_delete
+        if is_unmanaged or not isinstance(resource.resource, pulumi.CustomResource):
             return resource.props
         props = copy(resource.props or {})
         fields = _fields_of(props)
@@ -136,7 +140,7 @@ class KubernetesAdapter:
             fields["metadata"] = metadata
             manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata}
             self._place(ctx, cluster, manifest)
-        if not (manifest and self._can_be_found(manifest)):
+        if not (manifest and self._has_known_identity(manifest)):
             # The contents of a container with an unknown name cannot be listed, so assume that it
             # holds data.
             is_container = kind in (*CONTAINER_KINDS, "Release")
@@ -167,7 +171,7 @@ class KubernetesAdapter:
         """Set the cluster's default namespace on a namespaced object that names no namespace."""
         metadata = manifest["metadata"]
         is_namespaced = manifest["kind"] not in CLUSTER_WIDE_KINDS
-        if ctx.owner and cluster.kubeconfig.is_issued and not self._is_kind_in_doubt(manifest):
+        if ctx.owner and cluster.kubeconfig.is_issued and not self._may_lack_crd(manifest):
             api = api_for(cluster.kubeconfig)
             is_namespaced = api.resource(manifest["apiVersion"], manifest["kind"])["namespaced"]
         if not is_namespaced:
@@ -177,14 +181,14 @@ class KubernetesAdapter:
         if not (cluster.quirks.runs_pods or ctx.is_offline):
             _annotate(manifest, {"pulumi.com/skipAwait": "true"})
 
-    def _can_be_found(self, manifest: Manifest) -> bool:
+    def _has_known_identity(self, manifest: Manifest) -> bool:
         """Whether the object's name, namespace and scope are known before anything is created."""
         metadata = manifest["metadata"]
         names = metadata.get("name"), metadata.get("namespace", "")
-        return all(isinstance(name, str) for name in names) and not self._is_kind_in_doubt(manifest)
+        return all(isinstance(name, str) for name in names) and not self._may_lack_crd(manifest)
 
-    def _is_kind_in_doubt(self, manifest: Manifest) -> bool:
-        return self._may_bring_kinds and is_custom(manifest["apiVersion"])
+    def _may_lack_crd(self, manifest: Manifest) -> bool:
+        return self._may_install_crds and is_custom(manifest["apiVersion"])
 
 
 def _kubeconfig_setting(ctx: Context[Any], credential: Credential) -> Any:
@@ -211,4 +215,6 @@ def _annotate(manifest: Manifest, annotations: dict[str, str]) -> None:
 def _has_values_in_annotations(claim: ObjectClaim) -> bool:
     """Whether a tool has copied a Secret's values into its annotations, which Pulumi stores."""
     live = claim.look()
-    return bool(live and any(is_manifest_copy(*annotation) for annotation in annotations_of(live).items()))
+    return bool(
+        live and any(is_manifest_copy(*annotation) for annotation in annotations_of(live).items())
+    )

@@ -29,11 +29,11 @@ def sensitive_values(values: Tree, manifests: Iterable[Manifest]) -> set[str]:
     port or a name never counts, although a Secret often stores those next to the password.
     """
     contents = [text for manifest in manifests for text in _secret_texts(manifest)]
-    wholes = {text.strip() for text in contents}
+    whole_values = {text.strip() for text in contents}
     candidates = [entry for entry in _values_with_keys(values, ()) if not _is_public(*entry)]
     parts = {text for _, text in candidates if len(text.strip()) >= _SHORTEST_PART}
     found = secrets_found_in(contents, parts) | {
-        text for keys, text in candidates if text.strip() in wholes or _is_password(keys)
+        text for keys, text in candidates if text.strip() in whole_values or _is_password(keys)
     }
     # Add values that contain a sensitive value, such as a URL with the password.
     return found | {text for text in parts - found if contains_any_secret(text, found & parts)}
@@ -83,8 +83,8 @@ def _is_public(keys: tuple[str, ...], text: str) -> bool:
         return True
     if _is_password(keys[:-1]):  # As in `passwords.database`.
         return False
-    is_named_so = keys and _PUBLIC_WORD.fullmatch(_last_word(keys[-1]))
-    return bool(is_named_so and _NAME_OR_ADDRESS.fullmatch(text))
+    has_public_name = keys and _PUBLIC_WORD.fullmatch(_last_word(keys[-1]))
+    return bool(has_public_name and _NAME_OR_ADDRESS.fullmatch(text))
 
 
 def _is_password(keys: tuple[str, ...]) -> bool:

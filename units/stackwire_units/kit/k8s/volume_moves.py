@@ -72,14 +72,14 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
     def can_move_from(self, old: Claim) -> bool:
         if not (isinstance(old, ObjectClaim) and old.kind == self.kind):
             return False
-        return old.key != self.key or self._has_another_spec(old)
+        return old.key != self.key or self._spec_differs(old)
 
     def move_from(self, old: Claim, progress: Callable[[str], None]) -> None:
         assert isinstance(old, ObjectClaim)
         source = self.model_copy(update={name: getattr(old, name) for name in _LOCATION})
         if old.key != self.key:
             self._fill_from(source, progress)
-        elif self._has_another_spec(old):
+        elif self._spec_differs(old):
             if self._interim.look():
                 raise StackwireError(
                     f"the move needs a temporary volume, but {self._interim.label} already exists",
@@ -114,7 +114,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
     def _purpose(self) -> str:
         return f"move-{self.name}"
 
-    def _has_another_spec(self, old: ObjectClaim) -> bool:
+    def _spec_differs(self, old: ObjectClaim) -> bool:
         if self.spec.keys() & {"volumeName", "selector"}:
             return False  # The interim volume would take the only persistent volume that fits.
         dropped = (old.applied or {}).get("spec", {}).keys() - self.spec.keys()
@@ -154,7 +154,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
             self._api.apply(str(self._path()), merged(claim, marks), FIELD_MANAGER)
             try:
                 self._annotate({name: history.get(name) for name in _HISTORY})
-                with self._shell(merged(scheduling, source._near()), progress) as new:
+                with self._shell(merged(scheduling, source._same_node_affinity()), progress) as new:
                     old.pipe(f"copying {source.label}", _PACK, new, _UNPACK)
                     if old.run("verifying the copy", _DIGEST) != new.run(
                         "verifying the copy", _DIGEST
@@ -176,7 +176,9 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
             for kind in ("Deployment", "StatefulSet")
         )
         pods = (
-            workload["spec"]["template"]["spec"] for path in paths for workload in self._api.items(path)
+            workload["spec"]["template"]["spec"]
+            for path in paths
+            for workload in self._api.items(path)
         )
         for pod in pods:
             claims = (volume.get("persistentVolumeClaim", {}) for volume in pod.get("volumes", ()))
@@ -187,7 +189,7 @@ class VolumeClaim(ObjectClaim, type="k8s.volume"):
                 }
         return {}
 
-    def _near(self) -> Manifest:
+    def _same_node_affinity(self) -> Manifest:
         """Return a node affinity that prefers this volume's node, where related volumes may be."""
         nodes = [pod["spec"]["nodeName"] for pod in pods_mounting(self._api, self._live)]
         term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": nodes[:1]}]}

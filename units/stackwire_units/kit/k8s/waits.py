@@ -56,9 +56,9 @@ class Watch:
         `is_done` receives the object and the elapsed seconds. It may raise to give up, and should
         call `progress` to say what it is waiting for. The instance's timeout also ends the wait.
         """
-        began = time.monotonic()
+        started = time.monotonic()
         while True:
-            elapsed = time.monotonic() - began
+            elapsed = time.monotonic() - started
             live = self.read()
             if is_done(live, elapsed):
                 return live
@@ -108,7 +108,11 @@ class Watch:
 def condition(live: Live, kind: str) -> Live:
     """Return the entry of type `kind` in an object's `status.conditions`, or an empty dict."""
     return next(
-        (entry for entry in live.get("status", {}).get("conditions") or () if entry["type"] == kind),
+        (
+            entry
+            for entry in live.get("status", {}).get("conditions") or ()
+            if entry["type"] == kind
+        ),
         {},
     )
 
@@ -159,15 +163,15 @@ class StuckPodTimer:
         self._seconds = seconds
         self._since: dict[str, tuple[str, float]] = {}
 
-    def has_expired(self, pod: Live, trouble: PodProblem | None, elapsed: float) -> bool:
+    def has_expired(self, pod: Live, problem: PodProblem | None, elapsed: float) -> bool:
         uid = pod["metadata"]["uid"]
-        if trouble is None:
+        if problem is None:
             self._since.pop(uid, None)
             return False
         # The wording of the cause varies between polls, so the remedy identifies the problem.
-        if self._since.get(uid, ("", 0))[0] != trouble.remedy:
-            self._since[uid] = trouble.remedy, elapsed
-        return not trouble.may_recover and elapsed - self._since[uid][1] >= self._seconds
+        if self._since.get(uid, ("", 0))[0] != problem.remedy:
+            self._since[uid] = problem.remedy, elapsed
+        return not problem.may_recover and elapsed - self._since[uid][1] >= self._seconds
 
 
 def is_ready(pod: Live) -> bool:
@@ -185,8 +189,8 @@ def pod_problem(pod: Live, watch: Watch, *, read_events: bool) -> PodProblem | N
             f"cannot be scheduled: {scheduled.get('message')}",
             "Check the pod's resource requests, volumes and node placement.",
         )
-    if trouble := container_problem(pod):
-        return trouble
+    if problem := container_problem(pod):
+        return problem
     if read_events and pod.get("status", {}).get("phase") == "Pending":
         for event in watch.events(pod)[-1:]:
             if event.get("reason") in _BLOCKING_EVENTS:
@@ -202,13 +206,17 @@ def container_statuses(pod: Live) -> list[Live]:
 
 
 def container_problem(pod: Live) -> PodProblem | None:
-    troubles = filter(None, map(_problem_in_status, container_statuses(pod)))
-    return min(troubles, key=lambda trouble: trouble.may_recover, default=None)
+    problems = filter(None, map(_problem_in_status, container_statuses(pod)))
+    return min(problems, key=lambda problem: problem.may_recover, default=None)
 
 
 def controller_of(pod: Live) -> tuple[str, str]:
     """Return the kind and the name of the workload that a pod belongs to."""
-    owners = (reference for reference in pod["metadata"].get("ownerReferences", ()) if reference.get("controller"))
+    owners = (
+        reference
+        for reference in pod["metadata"].get("ownerReferences", ())
+        if reference.get("controller")
+    )
     owner = next(owners, {"kind": "", "name": ""})
     stem, _, suffix = owner["name"].rpartition("-")
     if owner["kind"] == "ReplicaSet":
@@ -229,10 +237,10 @@ def has_ended(pod: Live) -> bool:
     return pod.get("status", {}).get("phase") in ("Succeeded", "Failed")
 
 
-def pod_error(pod: Live, trouble: PodProblem, watch: Watch) -> StackwireError:
-    cause = f"the pod {pod['metadata']['name']} {trouble.cause}"
-    lines = _pod_diagnostics(pod, watch, trouble.container, trouble.message)
-    return StackwireError("\n".join([cause, *lines]), trouble.remedy)
+def pod_error(pod: Live, problem: PodProblem, watch: Watch) -> StackwireError:
+    cause = f"the pod {pod['metadata']['name']} {problem.cause}"
+    lines = _pod_diagnostics(pod, watch, problem.container, problem.message)
+    return StackwireError("\n".join([cause, *lines]), problem.remedy)
 
 
 def completed(watch: Watch, patience: int = 20, since: str = "") -> Live:
@@ -260,20 +268,20 @@ def rolled_out(watch: Watch, patience: int = 20) -> Live:
 
     Raises if a pod is stuck for `patience` seconds.
     """
-    clock = StuckPodTimer(patience)
+    timer = StuckPodTimer(patience)
     ready_since: float | None = None
-    looked_at = 0.0
+    checked_at = 0.0
     note = ""
 
-    def look_at_pods(live: Live, elapsed: float) -> str:
+    def check_pods(live: Live, elapsed: float) -> str:
         """Describe why the new pods are not ready. Raises if a pod has been stuck for too long."""
         found = ""
         for pod in _new_pods(live, watch):
-            trouble = pod_problem(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
-            if clock.has_expired(pod, trouble, elapsed) and trouble:
-                raise pod_error(pod, trouble, watch)
-            if trouble:
-                found = f": a pod {trouble.cause}"
+            problem = pod_problem(pod, watch, read_events=elapsed > _SECONDS_BEFORE_EVENTS)
+            if timer.has_expired(pod, problem, elapsed) and problem:
+                raise pod_error(pod, problem, watch)
+            if problem:
+                found = f": a pod {problem.cause}"
             elif elapsed > patience and not is_ready(pod) and not found:
                 found = "".join(f": {event.get('message')}" for event in watch.events(pod)[-1:])
         if elapsed > patience:
@@ -281,7 +289,7 @@ def rolled_out(watch: Watch, patience: int = 20) -> Live:
         return found
 
     def is_done(live: Live, elapsed: float) -> bool:
-        nonlocal ready_since, looked_at, note
+        nonlocal ready_since, checked_at, note
         ready, wanted, is_complete = _rollout_progress(live)
         if is_complete:
             ready_since = elapsed if ready_since is None else ready_since
@@ -294,9 +302,9 @@ def rolled_out(watch: Watch, patience: int = 20) -> Live:
             watch.progress(f"{ready} of {wanted} pods ready")
             return False
         ready_since = None
-        if elapsed >= looked_at + _POD_POLL_SECONDS:
-            looked_at = elapsed
-            note = look_at_pods(live, elapsed)
+        if elapsed >= checked_at + _POD_POLL_SECONDS:
+            checked_at = elapsed
+            note = check_pods(live, elapsed)
         watch.progress(f"{ready} of {wanted} pods ready{note}")
         return False
 
@@ -342,7 +350,9 @@ def _secrets_used_by(pod: Live, api: Api) -> Iterator[Secret]:
     """
     folder = f"/api/v1/namespaces/{pod['metadata']['namespace']}/secrets"
     named = {
-        (reference["name"], reference.get("optional")) for reference in _secret_references(pod["spec"]) if reference
+        (reference["name"], reference.get("optional"))
+        for reference in _secret_references(pod["spec"])
+        if reference
     }
     for name, is_optional in named:
         secret = api.get(f"{folder}/{name}")
@@ -410,7 +420,7 @@ def _wait_for_job(watch: Watch, patience: int) -> Live:
     The Job itself retries a pod that fails. A pod that cannot start never counts against
     `backoffLimit`, so this raises when such a pod has been stuck for `patience` seconds.
     """
-    clock = StuckPodTimer(patience)
+    timer = StuckPodTimer(patience)
 
     def is_done(job: Live, elapsed: float) -> bool:
         is_held = HELD_ANNOTATION in annotations_of(job) and job["spec"].get("suspend")
@@ -425,17 +435,17 @@ def _wait_for_job(watch: Watch, patience: int) -> Live:
         for pod in sorted(
             found, key=lambda pod: pod["metadata"]["creationTimestamp"], reverse=True
         ):
-            trouble = pod_problem(pod, watch, read_events=True)
-            if trouble and failed:
-                cause = trouble.cause.replace("keeps crashing", "failed the job")
-                raise pod_error(pod, trouble._replace(cause=cause, remedy=_JOB_REMEDY), watch)
-            if clock.has_expired(pod, trouble, elapsed) and trouble and not trouble.container:
-                raise pod_error(pod, trouble, watch)
+            problem = pod_problem(pod, watch, read_events=True)
+            if problem and failed:
+                cause = problem.cause.replace("keeps crashing", "failed the job")
+                raise pod_error(pod, problem._replace(cause=cause, remedy=_JOB_REMEDY), watch)
+            if timer.has_expired(pod, problem, elapsed) and problem and not problem.container:
+                raise pod_error(pod, problem, watch)
         events = watch.events(job) if failed or (not found and elapsed > patience) else []
         if failed or (events and events[-1].get("reason") == "FailedCreate"):
             cause = (
                 f"the Job {metadata['name']} failed: "
-                f"{condition(job, 'Failed').get('message', 'it cannot make pods')}"
+                f"{condition(job, 'Failed').get('message', 'its pods cannot be created')}"
             )
             raise StackwireError("\n".join([cause, *event_lines(events)]), _JOB_REMEDY)
         watch.progress(
@@ -476,7 +486,10 @@ def _rollout_progress(live: Live) -> tuple[int, int, bool]:
 
 
 def _has_readiness_probes(live: Live) -> bool:
-    return all("readinessProbe" in container for container in live["spec"]["template"]["spec"]["containers"])
+    return all(
+        "readinessProbe" in container
+        for container in live["spec"]["template"]["spec"]["containers"]
+    )
 
 
 def _new_pods(live: Live, watch: Watch) -> list[Live]:

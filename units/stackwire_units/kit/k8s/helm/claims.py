@@ -61,15 +61,15 @@ def with_secrets_marked(manifest: Manifest, secrets: Collection[str]) -> Manifes
 
     These are the data of a Kubernetes Secret, and any string that contains one of `secrets`.
     """
-    telling = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET]
+    long_enough = [secret.strip() for secret in secrets if len(secret.strip()) >= _SHORTEST_SECRET]
 
     def marked(leaf: Any) -> Any:
-        return Secret(leaf) if contains_any_secret(leaf, telling) else leaf
+        return Secret(leaf) if contains_any_secret(leaf, long_enough) else leaf
 
-    whole = dict(map_leaves(manifest, marked))
+    result = dict(map_leaves(manifest, marked))
     if manifest["kind"] == "Secret" and "data" in manifest:
-        whole["data"] = map_leaves(manifest["data"], lambda leaf: Secret(str(leaf)))
-    return whole
+        result["data"] = map_leaves(manifest["data"], lambda leaf: Secret(str(leaf)))
+    return result
 
 
 class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
@@ -78,14 +78,14 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
     def ownership(self, owner: str) -> Ownership:
         if not (live := self.look()):
             return Ownership.ABSENT
-        if self._is_the_releases(live):
+        if self._belongs_to_release(live):
             # Helm reuses an object that an earlier release of the same name has kept, so that
             # object needs no adoption.
             return Ownership.ABSENT if self.declared is not None else Ownership.OURS
-        is_passed_on = (
+        is_handed_over = (
             self.declared is not None and records.effective_owner(self._api, live) == owner
         )
-        return Ownership.OURS if is_passed_on else Ownership.FOREIGN
+        return Ownership.OURS if is_handed_over else Ownership.FOREIGN
 
     def remove(self) -> None:
         """Delete the object, unless Helm is going to delete it.
@@ -101,29 +101,35 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         for revision in records.active_revisions(records.revisions_of(self._api, *self._release)):
             text = revision.release.get("manifest", "")
             listed = list(parse_chart_objects(text, self._release[0], self._api))
-            rest = [manifest for manifest in listed if key_of(cluster_id_in(self.key), manifest) != self.key]
+            rest = [
+                manifest
+                for manifest in listed
+                if key_of(cluster_id_in(self.key), manifest) != self.key
+            ]
             if rest != listed:
-                documents = (f"---\n{json.dumps(manifest, ensure_ascii=False)}\n" for manifest in rest)
+                documents = (
+                    f"---\n{json.dumps(manifest, ensure_ascii=False)}\n" for manifest in rest
+                )
                 revision.rewrite(manifest="".join(documents))
 
     def delete(self) -> None:
-        if (live := self.look()) and self._is_the_releases(live):
+        if (live := self.look()) and self._belongs_to_release(live):
             super().remove()
 
     def adopt(self) -> None:
         """Add Helm's ownership label and annotations, so that Helm can install over the object."""
         if live := self.look():
             namespace, name = self._release
-            marks = {
+            annotations = {
                 records.RELEASE_NAMESPACE: namespace,
                 records.RELEASE_NAME: name,
                 OWNER_ANNOTATION: None,
             }
             # A list with one empty entry clears `managedFields`.
-            managers = [entry for entry in entries_of(live) if entry["manager"] != FIELD_MANAGER] or [
-                {}
-            ]
-            metadata = _MANAGED_BY_HELM | {"annotations": marks, "managedFields": managers}
+            managers = [
+                entry for entry in entries_of(live) if entry["manager"] != FIELD_MANAGER
+            ] or [{}]
+            metadata = _MANAGED_BY_HELM | {"annotations": annotations, "managedFields": managers}
             self._api.merge(str(self._path()), {"metadata": metadata}, records.HELM_MANAGER)
 
     def prepare(self, *, is_recorded: bool) -> None:
@@ -135,19 +141,20 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         if (
             self.applied
             and is_custom(self.api_version)
-            and not is_subset(self._wanted(), self.look())
+            and not is_subset(self._expected_fields(), self.look())
         ):
-            self._api.merge(str(self._path()), self._wanted(), records.HELM_MANAGER)
+            self._api.merge(str(self._path()), self._expected_fields(), records.HELM_MANAGER)
 
     def find_drift(self, recorded: Any) -> tuple[Tree, Tree] | None:
-        if not (self.applied and (live := self.look())) or is_subset(self._wanted(), live):
+        if not (self.applied and (live := self.look())) or is_subset(self._expected_fields(), live):
             return None
-        repaired = patched(live, self._wanted())
+        repaired = patched(live, self._expected_fields())
         with suppress(Forbidden, Rejected):
             # The dry run normalises values, so that differences in formatting do not count as
             # drift.
             repaired = (
-                self._api.try_apply(str(self._path()), self._wanted(), FIELD_MANAGER) or repaired
+                self._api.try_apply(str(self._path()), self._expected_fields(), FIELD_MANAGER)
+                or repaired
             )
         secrets = [leaf.reveal() for leaf in leaves(self.applied) if isinstance(leaf, Secret)]
         return with_secrets_marked(_without_server_fields(repaired), secrets), with_secrets_marked(
@@ -163,7 +170,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
         *_, namespace, name = self.part_of.split("/")
         return namespace, name
 
-    def _is_the_releases(self, live: Live) -> bool:
+    def _belongs_to_release(self, live: Live) -> bool:
         is_hook = (
             self.applied is None
             and self.declared is None
@@ -185,7 +192,7 @@ class PartClaim(LiveObjectClaim, type="k8s.helm-release.part"):
             return any(key_of(cluster_id_in(self.key), manifest) == self.key for manifest in made)
         return False
 
-    def _wanted(self) -> Manifest:
+    def _expected_fields(self) -> Manifest:
         """Return the applied fields without empty values, which a controller may fill in.
 
         A webhook's `caBundle` is an example.
@@ -209,11 +216,13 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
     def ownership(self, owner: str) -> Ownership:
         if not (revisions := self._revisions()):
             return Ownership.ABSENT
-        mark = records.release_owner(revisions)
+        marker = records.release_owner(revisions)
         # A release that has never succeeded has no ownership marker. The engine treats it as owned
         # only if the state has a claim on it.
-        is_unmarked_attempt = not mark and not any(revision.has_succeeded for revision in revisions)
-        return Ownership.OURS if mark == owner or is_unmarked_attempt else Ownership.FOREIGN
+        is_unmarked_attempt = not marker and not any(
+            revision.has_succeeded for revision in revisions
+        )
+        return Ownership.OURS if marker == owner or is_unmarked_attempt else Ownership.FOREIGN
 
     def observe(self) -> ObjectStatus:
         if not (revisions := self._revisions()):
@@ -309,7 +318,9 @@ class ReleaseClaim(Claim, type="k8s.helm-release"):
 
     def _sensitive_in(self, revision: records.HelmRevision) -> set[str]:
         parts = [revision.release, *(revision.release.get("hooks") or ())]
-        manifests = (manifest for part in parts for manifest in self._objects(part.get("manifest", "")))
+        manifests = (
+            manifest for part in parts for manifest in self._objects(part.get("manifest", ""))
+        )
         return sensitive_values(revision.release.get("config") or {}, manifests)
 
 

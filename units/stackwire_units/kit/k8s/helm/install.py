@@ -19,6 +19,7 @@ from stackwire.document.nodes import as_kubectl_reads, parse
 from stackwire.k8s import Cluster
 from stackwire.kit.charts import has_value_at, parse_path, path_text, resolved_path, with_value_at
 from stackwire.kit.manifests import read_values
+from stackwire.migrations.helm import description_to_apply
 from stackwire.values.tree import Tree, leaves_by_path, map_leaves, revealed
 from stackwire_units.kit.k8s.api import Api, Live, api_for, served_kinds
 from stackwire_units.kit.k8s.helm.claims import (
@@ -106,11 +107,11 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     _mark_sensitive(ctx, sensitive_values(values, ()))  # Helm's errors may quote these values.
     if ctx.is_offline:
         # `render` and `simulate` show the chart's objects in place of the release.
-        standing_in = list(filterfalse(_is_hook, _chart_objects(ctx, place, release, values)))
-        for manifest in standing_in:
+        chart_objects = list(filterfalse(_is_hook, _chart_objects(ctx, place, release, values)))
+        for manifest in chart_objects:
             fields = map_leaves(with_secrets_marked(manifest, secrets), as_input)
             pulumi.CustomResource(*resource_of(manifest), fields)
-        return InstalledRelease(standing_in, place.cluster)
+        return InstalledRelease(chart_objects, place.cluster)
     objects = Objects(ctx, place.cluster)
     resource_name = f"{place.namespace}/{release.name}"
     claim = ReleaseClaim(
@@ -121,7 +122,9 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
         kubeconfig=place.cluster.kubeconfig,
         namespace=place.namespace,
         name=release.name,
-        secret_paths=[path_text(path) for path, value in leaves_by_path(values) if isinstance(value, Secret)],
+        secret_paths=[
+            path_text(path) for path, value in leaves_by_path(values) if isinstance(value, Secret)
+        ],
     )
     manifests = list(_chart_objects(ctx, place, release, values)) if ctx.owner else []
     sensitive = sensitive_values(revealed(values), manifests)
@@ -139,12 +142,12 @@ def install_release(ctx: Context[Any], place: Placement, release: HelmRelease) -
     skips_hooks = bool(hooks) and _should_skip_hooks(ctx.flags, claim, is_deployed=is_deployed)
     if skips_hooks:
         ctx.warn(f"the chart's hooks do not run{_HOOK_HINTS.get(ctx.flags.operation, '')}")
-    remade = [
+    recreated = [
         label_of(hook)
         for hook in hooks
         if not skips_hooks and _hook_loses_data(objects.api, hook, is_upgrade=is_upgrade)
     ]
-    for new_claim in (claim.model_copy(update={"replaces_data": remade}), *parts):
+    for new_claim in (claim.model_copy(update={"replaces_data": recreated}), *parts):
         ctx.claim(new_claim)
     settings = {
         "name": release.name,
@@ -187,9 +190,9 @@ def _hook_loses_data(api: Api, hook: Manifest, *, is_upgrade: bool) -> bool:
     annotations = annotations_of(hook)
     operation = "upgrade" if is_upgrade else "install"
     policy = annotations.get("helm.sh/hook-delete-policy") or "before-hook-creation"
-    is_made_anew = operation in annotations["helm.sh/hook"] and "before-hook-creation" in policy
+    is_recreated = operation in annotations["helm.sh/hook"] and "before-hook-creation" in policy
     may_hold_data = is_data(hook) or hook["kind"] in CONTAINER_KINDS
-    return is_made_anew and may_hold_data and bool(api.get(api.path(*identity(hook))))
+    return is_recreated and may_hold_data and bool(api.get(api.path(*identity(hook))))
 
 
 def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, values: Tree) -> str:
@@ -197,7 +200,7 @@ def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, val
 
     Offline, the output also includes the chart's CRDs, which Helm installs but never upgrades.
     """
-    can_ask = place.cluster.kubeconfig.is_issued and not ctx.is_offline
+    can_query = place.cluster.kubeconfig.is_issued and not ctx.is_offline
     settings = {
         "namespace": place.namespace,
         "repo": release.repository,
@@ -206,7 +209,7 @@ def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, val
         "values": "-",
     }
     flags = [f"--{flag}={value}" for flag, value in settings.items() if value]
-    flags += _cluster_flags(place, release.name) if can_ask else []
+    flags += _cluster_flags(place, release.name) if can_query else []
     flags += ["--include-crds"] if ctx.is_offline else []
     command = ["helm", "template", *flags, "--", release.name, str(release.chart)]
     done = subprocess.run(
@@ -217,10 +220,10 @@ def _render_chart(ctx: Context[Any], place: Placement, release: HelmRelease, val
         errors="replace",
     )
     if done.returncode:
-        said = done.stderr.rpartition("Error: ")[2].partition("\nUse --debug")[0].strip()
+        message = done.stderr.rpartition("Error: ")[2].partition("\nUse --debug")[0].strip()
         # The chart may `lookup` an object that an earlier instance has not created yet.
-        error = Deferred if getattr(ctx.inputs, "after", None) or not can_ask else StackwireError
-        raise error(f"Helm cannot render the chart: {said}", "Check the chart and its values.")
+        error = Deferred if getattr(ctx.inputs, "after", None) or not can_query else StackwireError
+        raise error(f"Helm cannot render the chart: {message}", "Check the chart and its values.")
     return done.stdout
 
 
@@ -281,8 +284,8 @@ def _chart_defaults(release: HelmRelease) -> dict[str, Any]:
     command = ["helm", "show", "values", *flags, "--", str(release.chart)]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
     if done.returncode:
-        said = done.stderr.rpartition("Error: ")[2].strip()
-        raise StackwireError(f"Helm cannot read the chart: {said}", "Check the chart.")
+        message = done.stderr.rpartition("Error: ")[2].strip()
+        raise StackwireError(f"Helm cannot read the chart: {message}", "Check the chart.")
     nodes = parse(done.stdout, [], last_key_wins=True)
     defaults = as_kubectl_reads(nodes[0], keeps_nulls=True) if nodes else None
     return defaults if isinstance(defaults, dict) else {}
@@ -331,11 +334,13 @@ def _description(owner: str, chart: Path | str, claim: ReleaseClaim, parts: list
     if not isinstance(chart, Path):
         return owner
     files = list(files_under(chart)) if chart.is_dir() else [chart]
-    by_content = f"{owner} {_digest(file.name.encode() + file.read_bytes() for file in files)}"
-    # Release 0.1.0 left the paths out. To add them would upgrade a release that has not changed.
-    if not owner or claim.is_as_installed(by_content, parts):
-        return by_content.strip()
-    return f"{by_content} {_digest(bytes(file.relative_to(chart)) for file in files)}"
+    content_digest = _digest(file.name.encode() + file.read_bytes() for file in files)
+    if not owner:
+        return content_digest
+    path_digest = _digest(bytes(file.relative_to(chart)) for file in files)
+    return description_to_apply(
+        f"{owner} {content_digest} {path_digest}", partial(claim.is_as_installed, parts=parts)
+    )
 
 
 def _digest(pieces: Iterable[bytes]) -> str:

@@ -73,7 +73,9 @@ def revisions_of(api: Api, namespace: str, name: str) -> list[HelmRevision]:
 
 def active_revisions(revisions: list[HelmRevision]) -> list[HelmRevision]:
     """Return the revisions whose objects may exist: the last successful one and all later ones."""
-    last_good = max((index for index, revision in enumerate(revisions) if revision.has_succeeded), default=0)
+    last_good = max(
+        (index for index, revision in enumerate(revisions) if revision.has_succeeded), default=0
+    )
     return revisions[last_good:]
 
 
@@ -82,7 +84,9 @@ def release_owner(revisions: list[HelmRevision]) -> str:
 
     Helm overwrites the description of a failed revision, so earlier revisions are searched too.
     """
-    descriptions = (revision.release["info"].get("description", "") for revision in reversed(revisions))
+    descriptions = (
+        revision.release["info"].get("description", "") for revision in reversed(revisions)
+    )
     return next((match[0] for text in descriptions if (match := _OWNER_MARKER.match(text))), "")
 
 

@@ -1,4 +1,4 @@
-"""Where the resources of someone else's unit go."""
+"""Which cluster the resources of a third-party unit are sent to."""
 
 import pytest
 
@@ -64,13 +64,13 @@ def test_with_no_cluster_wired_or_with_two_it_fails(spare_app, cluster):
     app = spare_app
     ambient = {"KUBECONFIG": spare_app.cluster.kubeconfig}
     unwired = write(app, wired=()).run(env=ambient, status=1)
-    assert "no cluster is wired to it" in unwired.steps["plain"]["reason"]
+    assert "no cluster is wired to plain" in unwired.steps["plain"]["reason"]
     assert app.names() == []
     other = instance("k8s.existing-cluster", kubeconfig=cluster.kubeconfig)
     failed = write(app, wired=("cluster", "other"), more={"other": other}).run(
         env=ambient, status=1
     )
-    assert "several clusters are wired to it" in failed.steps["plain"]["reason"]
+    assert "several clusters are wired to plain" in failed.steps["plain"]["reason"]
 
 
 @pytest.mark.heavy("release")
@@ -95,9 +95,7 @@ def test_the_sandbox_refuses_what_would_reach_beyond_it(project, cluster):
     def refusal(**args):
         return write(project, wired=(), **args).run("--sandbox", status=1).steps["plain"]["reason"]
 
-    assert "the sandbox touches nothing real, and aws:s3:Bucket is not in a cluster" in refusal(
-        type="aws:s3:Bucket"
-    )
+    assert "aws:s3:Bucket is not in a cluster" in refusal(type="aws:s3:Bucket")
     assert "has a kubeconfig of its own" in refusal(kubeconfig=str(project.folder / "production"))
     told = {
         "environments": {
