@@ -1,4 +1,4 @@
-"""The administrator's session about one database."""
+"""Creates, inspects and drops a PostgreSQL database and its roles as the administrator."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -25,20 +25,23 @@ WHERE nspname !~ '^pg_' AND nspname <> 'information_schema'
 
 
 def own_name(purpose: str, database: str) -> str:
-    """Return the name of a role or a database that Stackwire makes beside a user's database."""
+    """Return the name of a helper role or helper database for a user's database."""
     return f"stackwire_{purpose}_{sha256(database.encode()).hexdigest()[:12]}"
 
 
 @dataclass
 class PostgresAdmin:
-    """In a statement, `{name}` is the database and its role. In a query, `%s` is that name."""
+    """An administrator's connection that manages the database `name` and the role of that name.
+
+    `run` replaces `{name}` in a statement with the name, and `rows` replaces `%s` in a query.
+    """
 
     server: StoreServer
     address: tuple[str, int]
     ca_file: str | None
     name: str
     password: Secret
-    """Of the database's own user."""
+    """The password of the database's own user."""
 
     def __post_init__(self) -> None:
         self.session = self.connect(self.server.database)
@@ -55,7 +58,7 @@ class PostgresAdmin:
         host, port = self.address
         session = psycopg.connect(
             make_conninfo("", **tls_settings(server.access.tls, self.ca_file)),
-            # Through a tunnel, TLS is still for the server's own name.
+            # Through a tunnel, the certificate must still match the server's host name.
             host=server.host,
             hostaddr=None if host == server.host else host,
             port=port,
@@ -119,7 +122,7 @@ class PostgresAdmin:
         return bool(self.session.execute(query, [role]).fetchone())
 
     def provide(self, mark: str, backup_password: Secret) -> None:
-        """Make the database, its role, and the role that takes its backups."""
+        """Create or update the database, the role that owns the database, and the backup role."""
         backup_role = own_name("backup", self.name)
 
         def finish() -> None:
@@ -181,7 +184,7 @@ class PostgresAdmin:
         self.disconnect_clients()
 
     def allow_writes(self) -> None:
-        """Undo `stop_writes`, if it is in force."""
+        """Undo `stop_writes`. Does nothing if writes are not stopped."""
         if self.has_data() and not self.value(
             "SELECT rolcanlogin FROM pg_roles WHERE rolname = %s"
         ):
@@ -211,7 +214,7 @@ class PostgresAdmin:
         self.drop_unused_placeholders()
 
     def create_placeholder(self, role: str) -> None:
-        """Create a role that a dump names, so that its grants survive. The role cannot log in."""
+        """Create a role without login that a dump names, so that the dump's grants load."""
         with self.session.transaction():
             self._create_role(role)
             self.run("COMMENT ON ROLE {} IS {}", Identifier(role), _PLACEHOLDER + self.name)
@@ -271,7 +274,7 @@ class PostgresAdmin:
             self.run("ALTER ROLE {} BYPASSRLS", Identifier(role))
 
     def _verifier(self, role: str, password: str) -> str:
-        """Return the password's hash, so that no log of statements has the password."""
+        """Hash a password, so that the server's statement log never has the plain text."""
         return self.session.pgconn.encrypt_password(
             password.encode(), role.encode(), b"scram-sha-256"
         ).decode()
@@ -281,7 +284,7 @@ class PostgresAdmin:
         self._join(role)
 
     def _join(self, role: str) -> None:
-        """An administrator who is no superuser must be a member, to give a role an object."""
+        """Join a role. Without superuser rights, only a member can make the role an owner."""
         if self.session.info.parameter_status("is_superuser") != "on":
             self.run("GRANT {} TO CURRENT_USER", Identifier(role))
 

@@ -1,3 +1,5 @@
+"""The program of `postgres.backup`."""
+
 from stackwire import Context
 from stackwire.stores import PostgresBackupUnit
 from stackwire.stores.postgres import POSTGRES_VERSION
@@ -5,7 +7,7 @@ from stackwire_units.stores import Dumper, back_up
 from stackwire_units.stores.connections import ca_file_in_pod
 from stackwire_units.stores.postgres.server import tls_variables
 
-# A new pod's network policies take a moment to come into force.
+# A new pod's network policies take a moment to take effect.
 _PRINT_VERSION = """for try in $(seq 30); do pg_isready --quiet && break; sleep 1; done
 psql -XAtc 'SHOW server_version' | cut -d ' ' -f 1
 """

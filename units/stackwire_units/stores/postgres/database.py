@@ -1,3 +1,5 @@
+"""The program and the claim of `postgres.database`."""
+
 import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -23,7 +25,7 @@ def program(ctx: Context[PostgresDatabaseUnit]) -> PostgresDatabaseUnit.Outputs:
     server = ctx.inputs.server
     claim = PostgresClaim.of(ctx, "Database", password=Secret(""))
     password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
-    # Derived, so that it outlasts the state, and changes with the database's own password.
+    # A derived password survives a loss of the state, and rotates with the database's password.
     derived = ctx.derived_secret(f"backup password {claim.name} {password.reveal()}")
     backup_password = derived or ctx.generated("backup password", random_text)
     extensions = ctx.args.extensions
@@ -54,7 +56,7 @@ def databases_on(server: ServerPod) -> Iterator[Content]:
 
 
 class PostgresClaim(TenantClaim, type="postgres.database"):
-    """A database and its role. The role's comment is the mark."""
+    """A PostgreSQL database and its role. The role's comment is the ownership marker."""
 
     password: Secret
     backup_password: Secret = Secret("")

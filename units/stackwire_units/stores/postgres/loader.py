@@ -24,7 +24,7 @@ from stackwire_units.stores.postgres.server import (
     without_line,
 )
 
-# pg_restore reads no more than the table of contents for these.
+# pg_restore reads only the start of the dump for these two commands.
 _READ = """{dump} | pg_restore --list
 {dump} | pg_restore --schema-only --file=-
 """
@@ -57,7 +57,7 @@ UNION ALL SELECT format(
   (SELECT string_agg(quote_ident(role), ', ')
     FROM unnest(array_replace(roles, %(source)s::name, %(own)s::name)) AS role))
 FROM pg_policies WHERE %(source)s = ANY (roles)"""
-# REASSIGN OWNED and DROP OWNED also take databases and the rights on them. These give those back.
+# REASSIGN OWNED and DROP OWNED also take databases and their grants. This query restores both.
 _SHARED_RIGHTS = """SELECT format('ALTER DATABASE %%I OWNER TO %%I', datname, %(source)s::text)
 FROM pg_database WHERE pg_get_userbyid(datdba) = %(source)s
 UNION ALL SELECT format(
@@ -101,7 +101,7 @@ class PostgresLoader(DatabaseLoader):
 
     def __post_init__(self) -> None:
         self._original = self.admin
-        """Has the database whose locale, settings and grants the copy gets."""
+        """Manages the database from which the copy takes locale, settings and grants."""
 
     def size(self) -> int:
         return int(self.admin.value("SELECT pg_database_size(%s::name)"))
@@ -261,7 +261,7 @@ class PostgresLoader(DatabaseLoader):
             self.admin.open_public_schema(inside)
 
     def _hand_over(self, copy: psycopg.Connection[Any], source: str) -> None:
-        """Give this database's user what the user of the dump's database has in the copy."""
+        """Transfer the objects and grants of the dump's user `source` to this database's user."""
         names = {"source": source, "own": self._name}
         with copy.transaction():
             shared_rights = copy.execute(_SHARED_RIGHTS, names).fetchall()
@@ -274,7 +274,7 @@ class PostgresLoader(DatabaseLoader):
                 copy.execute(statement)
 
     def _copy_grants(self) -> None:
-        """Add the grants that the live database has gained since the dump, and those on itself."""
+        """Give the copy the live database's grants, including those made after the dump."""
         admin = self.admin
         contents = self.shell.run("reading the grants", self._login(self._name) + _LIST_LIVE_SCHEMA)
         grants, _ = _split(_entries_in(contents), "ACL", "DEFAULT ACL")
@@ -288,7 +288,7 @@ class PostgresLoader(DatabaseLoader):
         admin.provide_inside(self._copy, self.extensions)
 
     def _copy_settings(self) -> None:
-        """Copy what `ALTER DATABASE … SET` and `ALTER ROLE … SET` have stored. No dump has that."""
+        """Copy the settings of `ALTER DATABASE … SET` and `ALTER ROLE … SET`, which dumps lack."""
         admin = self.admin
         for role, is_for_database, setting in self._original.rows(_SETTINGS):
             name, _, value = setting.partition("=")
@@ -327,6 +327,6 @@ def _piped(dump: str, entries: list[_Entry], script: str) -> str:
 
 def _roles_in(schema: str) -> set[str]:
     """Return the roles that the statements of a dump name."""
-    lists = (each[1] or each[2] for each in _ROLES_IN_A_STATEMENT.finditer(schema))
+    lists = (match[1] or match[2] for match in _ROLES_IN_A_STATEMENT.finditer(schema))
     names = (name for text in lists for name in re.findall(_ROLE, text) if name != "public")
-    return {it[1:-1].replace('""', '"') if it.startswith('"') else it for it in names}
+    return {name[1:-1].replace('""', '"') if name.startswith('"') else name for name in names}

@@ -1,12 +1,10 @@
-"""Pieces of shell script that a restore, a move and a major upgrade share."""
+"""The programs of `postgres.server` and `postgres.existing-server`."""
 
 from stackwire import Context
 from stackwire.k8s import Probe
 from stackwire.stores import ExistingPostgresServerUnit, PostgresServer, PostgresServerUnit
 from stackwire_units.stores import Dialect, Recipe, Upgrade, password_for, serve
 from stackwire_units.stores.connections import existing_connection
-
-# MERGED stackwire_units.stores.postgres.scripts: Pieces of shell script that a restore, a move and a major upgrade share.
 
 PSQL = "psql -Xq --set=ON_ERROR_STOP=on > /dev/null"
 # An extension fills its own tables, and another version of the extension may add other rows.
@@ -29,7 +27,7 @@ SQL
 
 
 def without_line(start: str, *, until: str) -> str:
-    """Return a filter that drops a line near the top of a stream, and reads no further itself."""
+    """Return a shell filter that drops lines beginning with `start`, up to the line `until`."""
     return f"""{{
   while IFS= read -r line; do
     case $line in '{start}'*) ;; *) printf '%s\\n' "$line" ;; esac
@@ -43,7 +41,7 @@ _SSL_MODES = {None: "prefer", True: "require", False: "disable"}
 
 
 def tls_settings(tls: bool | None, ca_file: str | None) -> dict[str, str]:
-    """Return libpq's settings. Each is also a variable: `sslmode` is `PGSSLMODE`."""
+    """Return libpq's TLS connection parameters."""
     if ca_file:
         return {"sslmode": "verify-full", "sslrootcert": ca_file}
     return {"sslmode": _SSL_MODES[tls]}
@@ -63,7 +61,7 @@ POSTGRES = Dialect("postgres", 5432, _url, "sslmode=verify-full&sslrootcert={ca}
 _INITDB = """  rm -rf /data/new
   initdb --pgdata=/data/new --username=postgres --auth=reject --encoding=UTF8 \\
     --locale=C.UTF-8 --locale-provider=icu --icu-locale=en-US"""
-# A first start that is cut off must not leave a folder that passes for a finished one.
+# initdb writes to another folder, so an interrupted first start leaves no half-created PGDATA.
 _START = f"""if [ ! -d "$PGDATA" ]; then
 {_INITDB}
   mv /data/new "$PGDATA"
