@@ -103,7 +103,7 @@ async def test_cards_follow_the_cluster_and_act_on_it(app):
         await user.waits_for("scaled to zero by hand")
         await user.waits_for("↯")
         await user.presses("t")
-        await user.waits_for("Nothing of it is running")
+        await user.waits_for("cannot be opened")
         app.kubectl("delete", "deployment/api")
         await user.waits_for("∅ gone")
 
