@@ -106,7 +106,10 @@ def provider(
     graph: str,
     as_json: bool,
 ) -> None:
-    """Generate units for a provider's configuration, resources and data sources."""
+    """Generate units from a Terraform or Pulumi provider.
+
+    There is one unit for the provider's configuration, and one for each resource and data source.
+    """
     if bool(address) == bool(plugin) or (address and (releases or go_package)):
         raise click.UsageError(
             "Pass either NAMESPACE/NAME@VERSION or --plugin. --releases and --go-package need "

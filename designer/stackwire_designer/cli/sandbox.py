@@ -67,7 +67,10 @@ def kubeconfig() -> None:
 @sandbox.command("exec", context_settings={"allow_interspersed_args": False})
 @click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
 def exec_command(command: tuple[str, ...]) -> None:
-    """Run a command inside the sandbox's network, with KUBECONFIG set and kubectl on PATH."""
+    """Run a command inside the sandbox's network.
+
+    KUBECONFIG is set to the sandbox's kubeconfig, and kubectl is on PATH.
+    """
     running = control.Sandbox.require()
     with progress_display() as listener:
         KUBECTL.ensure(lambda step: listener(progress_event(step)))
@@ -83,9 +86,10 @@ def exec_command(command: tuple[str, ...]) -> None:
     type=click.Path(exists=True, path_type=Path),
 )
 def load(files: tuple[Path, ...]) -> None:
-    """Load container images or apply manifests, such as CRDs, in the sandbox.
+    """Load container images or manifests into the sandbox.
 
-    FILE is an image archive (OCI, or from `docker save`), a manifest or a folder of manifests.
+    FILE is an image archive (OCI, or from `docker save`), a manifest such as a CRD, or a folder of
+    manifests.
     """
     with progress_display() as listener:
         control.Sandbox.require().load(files, lambda step: listener(progress_event(step)))

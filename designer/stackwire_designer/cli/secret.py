@@ -91,9 +91,9 @@ def rm(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
 
 @secret.command()
 def key() -> None:
-    """Print your public key, which a teammate can pass to `add-recipient`.
+    """Print your public key.
 
-    Creates your key if you do not have one.
+    A teammate can pass it to `add-recipient`. If you have no key yet, one is created.
     """
     public, is_new = own_recipient()
     if is_new:
@@ -106,7 +106,10 @@ def key() -> None:
 @environment_only_flags
 @json_flag
 def recipients(graph: str, env: str | None, sandbox: bool, as_json: bool) -> None:
-    """List the public keys that can decrypt the secrets file, and with it the state."""
+    """List the public keys that can decrypt the secrets.
+
+    The same keys can decrypt the state.
+    """
     _print_all("recipients", _file(graph, env, sandbox).recipients(), as_json)
 
 
@@ -132,10 +135,10 @@ def add_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> Non
 @environment_only_flags
 @lock_timeout_flag
 def rm_recipient(words: tuple[str, ...], env: str | None, sandbox: bool) -> None:
-    """Remove a key, and re-encrypt the secrets file and the state without it.
+    """Revoke a key's access to the secrets and the state.
 
-    Lists the secrets that the key could read, so that you can change them. With --env '*', remove
-    the key in every environment.
+    Re-encrypts the secrets file and the state without the key, and lists the secrets that it could
+    read, so that you can change them. With --env '*', remove the key in every environment.
     """
     graph, public_key = graph_and_name(words, "PUBLIC_KEY")
     files = {
@@ -198,7 +201,10 @@ def _reencrypt_states(graph: str, declared: Collection[str]) -> None:
 @graph_argument
 @environment_only_flags
 def passphrase(graph: str, env: str | None, sandbox: bool) -> None:
-    """Print the passphrase of the Pulumi stacks, for use with the `pulumi` CLI."""
+    """Print the passphrase of the Pulumi stacks.
+
+    You need it to use the `pulumi` CLI on the stacks directly.
+    """
     with progress_display() as listener:
         text = Engine(load_graph(graph, env, sandbox), on_event=listener).passphrase()
     click.echo(text)

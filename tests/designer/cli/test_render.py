@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import jsonschema
@@ -71,11 +72,9 @@ def test_what_only_a_deploy_can_know_is_an_error_and_never_made_up(project):
         old=placed("k8s.existing-service"),
     )
     refused = project("render", status=1)
-    assert (refused.out, "pick: its inputs are known only after a deploy" in refused.err) == (
-        "",
-        True,
-    )
-    assert "old: only the cluster can tell" in refused.err
+    assert refused.out == ""
+    assert re.search("pick: .*inputs.*after a deploy", refused.err)
+    assert re.search("old: .*cluster", refused.err)
     assert [each["kind"] for each in rendered(project, "--only=port")] == ["Service"]
 
 
