@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := UV_SYSTEM_CERTS=1 $(BIN)/uv
 ON_CLUSTERS := $(BIN)/pytest -q -n 3 --maxschedchunk=1 --durations=10
-# The tests start the command hundreds of times, and each start would compile it anew.
+# The tests start the command hundreds of times, and each start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo check test test-all faults bench bench-backups bench-designer bench-generated docs surface screenshot lock
@@ -21,13 +21,13 @@ test: check  ## Also the main paths and the tests of data loss, on the real engi
 	$(BIN)/stackwire doctor --install
 	$(ON_CLUSTERS) -m "cluster and not heavy"
 
-test-all: $(if $(AREA),$(BIN)/stackwire,test)  ## Also the heavy tests. With AREA=NAME, that area's alone
+test-all: $(if $(AREA),$(BIN)/stackwire,test)  ## Also the heavy tests. With AREA=NAME, only that area's
 	$(ON_CLUSTERS) -m heavy --dist=loadgroup $(if $(AREA),--area=$(AREA))
 
 faults: $(BIN)/stackwire  ## Runs that are killed, 500 random edits under API faults, and 300 steps on real data
-	$(BIN)/python -m benchmarks.faults
-	$(BIN)/python -m benchmarks.campaign objects
-	$(BIN)/python -m benchmarks.campaign data
+	$(BIN)/python -m tests.campaign.kills
+	$(BIN)/python -m tests.campaign objects
+	$(BIN)/python -m tests.campaign data
 
 bench: $(BIN)/stackwire  ## Time Stackwire beside its peers, and as graphs grow
 	$(BIN)/python -m benchmarks.speed $(PARTS)
@@ -41,16 +41,16 @@ bench-designer: $(BIN)/stackwire  ## How legible and quick the designer is. MANI
 bench-generated: $(BIN)/stackwire  ## What all of AWS's units cost `check` and the palette
 	$(BIN)/python -m benchmarks.generated
 
-docs: $(BIN)/stackwire  ## Write the pages that come from declarations
+docs: $(BIN)/stackwire  ## Generate the reference pages from the declarations
 	$(BIN)/python -m scripts.reference
 
-surface: $(BIN)/stackwire  ## Pin what has become public
+surface: $(BIN)/stackwire  ## Add new public names to tests/release/surface.txt
 	$(BIN)/python -m scripts.surface
 
 screenshot: $(BIN)/stackwire  ## Deploy an example to a sandbox, and take the README's picture
 	$(BIN)/python -m scripts.screenshot
 
-lock: $(BIN)/uv  ## Pin the dependencies anew
+lock: $(BIN)/uv  ## Update the pinned dependencies
 	$(UV) pip compile -q pyproject.toml --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
 

@@ -36,7 +36,7 @@ def lines() -> Iterator[str]:
 
 
 def _body_of(module: str) -> list[ast.stmt]:
-    """Return a module's statements. Those of a lazy package are in its stub."""
+    """Return a module's statements. For a lazy package, read the stub file."""
     source = Path(str(import_module(module).__file__))
     stub = source.with_suffix(".pyi")
     return ast.parse((stub if stub.exists() else source).read_text(encoding="utf-8")).body
@@ -67,14 +67,14 @@ def _entry(body: list[ast.stmt], name: str) -> Iterator[str]:
             yield docs_in(list(chain(body, *branches)))[name]
 
 
-def _class_details(definition: ast.ClassDef, neighbours: dict[Any, ast.stmt]) -> Iterator[str]:
+def _class_details(definition: ast.ClassDef, definitions: dict[Any, ast.stmt]) -> Iterator[str]:
     """Yield a class's public bases, and its members with those of its private bases."""
     public = {name for package in PACKAGES for name in import_module(package).__all__}
     members = list(_members(definition))
     for base in map(ast.unparse, definition.bases):
         if base.removeprefix("stackwire.") in public:
-            yield f"\nIt derives from `{base}`."
-        elif isinstance(private := neighbours.get(base), ast.ClassDef):
+            yield f"\nThe class derives from `{base}`."
+        elif isinstance(private := definitions.get(base), ast.ClassDef):
             members += _members(private)
     if members:
         yield "\n".join(["", *members])

@@ -8,7 +8,21 @@ from pathlib import Path
 from typing import Any, get_args
 
 from scripts import api_reference
-from stackwire import Entity, Late, Model, Unit, acme, apps, compute, dns, k8s, net, ssh, traefik
+from stackwire import (
+    Entity,
+    Late,
+    Model,
+    Unit,
+    acme,
+    apps,
+    compute,
+    dns,
+    k8s,
+    net,
+    ssh,
+    stores,
+    traefik,
+)
 from stackwire.catalogue.catalogue import Catalogue, FieldDescription, describe, fields_of
 from stackwire_designer.tui.actions import ACTIONS, MOUSE
 
@@ -36,7 +50,7 @@ def _family(unit: type[Unit]) -> str:
 
 
 def _index(units: list[type[Unit]]) -> Iterator[str]:
-    yield f"# Units\n\n{_NOTICE}\n\n`stackwire units TYPE` describes one in the terminal.\n"
+    yield f"# Units\n\n{_NOTICE}\n\n`stackwire units TYPE` describes a unit in the terminal.\n"
     yield "| unit | is |\n| --- | --- |"
     for unit in units:
         link = f"{_family(unit)}.md#{unit.unit_type.replace('.', '')}"
@@ -47,7 +61,7 @@ def _family_page(family: str, units: list[type[Unit]]) -> Iterator[str]:
     yield f"# The units of `{family}`\n\n{_NOTICE}\n"
     yield (
         "Inputs and outputs carry [entities](../entities.md). "
-        "An arg's type that begins with a capital is a [record](../records.md)."
+        "A capitalised arg type is a nested [record](../records.md)."
     )
     names = _public_names()
     for declared in units:
@@ -70,7 +84,7 @@ def _records(units: list[type[Unit]]) -> Iterator[str]:
 
 def _entities() -> Iterator[str]:
     yield f"# Entities\n\n{_NOTICE}\n"
-    yield "An entity is what travels on a wire. It fits every input that takes it, or a base of it."
+    yield "An entity is the typed value on a wire. An input accepts its own entity type and subtypes."
     entities = {each: name for each, name in _public_names().items() if issubclass(each, Entity)}
     for entity, class_name in sorted(entities.items(), key=lambda item: item[0].entity_type):
         base: Any = entity.__base__
@@ -87,7 +101,7 @@ def _entities() -> Iterator[str]:
 def _public_names() -> dict[Any, str]:
     return {
         value: f"{package.__name__}.{name}"
-        for package in (acme, compute, dns, k8s, net, ssh, traefik, apps)
+        for package in (acme, compute, dns, k8s, net, ssh, stores, traefik, apps)
         for name in package.__all__
         if isinstance(value := getattr(package, name), type)
     }
@@ -97,7 +111,7 @@ def _marking_late(model: type[Model]) -> Iterator[FieldDescription]:
     late_rule = get_args(Late)[-1]
     for field in fields_of(model):
         is_late = late_rule in model.model_fields[field["name"]].metadata
-        yield {**field, "type": f"{field['type']}, late"} if is_late else field
+        yield {**field, "type": f"{field['type']}, known after deploy"} if is_late else field
 
 
 def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:
@@ -116,7 +130,7 @@ def _table(heading: str, fields: list[FieldDescription]) -> Iterator[str]:
 def _keys() -> Iterator[str]:
     yield (
         f"# The designer's keys\n\n{_NOTICE}\n\n`^` is ctrl, and `⇧` shift. "
-        "`:` finds any of them by name."
+        "`:` searches all actions by name."
     )
     for group, actions in groupby(ACTIONS, lambda action: action.group):
         yield f"\n## {group}\n\n| key | |\n| --- | --- |"

@@ -1,6 +1,6 @@
-"""Adds what has become public to tests/release/surface.txt.
+"""Adds new public names to tests/release/surface.txt.
 
-It removes nothing: a release's surface is kept.
+The script removes no line, because released names must keep working.
 """
 
 import dataclasses
@@ -10,17 +10,13 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
-from pkgutil import walk_packages
 from typing import Any, get_args, get_origin
 
 import click
-from stackwire_units.k8s.objects import Applied, Objects
 
-import stackwire_units
 from stackwire import Claim, Composite, Context, Entity, Model, Unit
 from stackwire.catalogue.catalogue import Catalogue, FieldDescription, describe, fields_of
-from stackwire.contract.claim import CLAIMS
-from stackwire.contract.modules import import_location
+from stackwire.contract.entry_points import registered
 from stackwire_designer.cli.dispatch import stackwire
 
 REPOSITORY = Path(__file__).parent.parent
@@ -48,14 +44,6 @@ MODULES = (
     "stackwire_units.kit",
     "stackwire_units.stores",
 )
-CLAIMS_OF_0_1_0 = (
-    "stackwire_units.k8s.claim:ObjectClaim",
-    "stackwire_units.k8s.helm_release:ReleaseClaim",
-    "stackwire_units.k8s.cluster:ControlPlaneClaim",
-    "stackwire_units.k8s.cluster:WorkerClaim",
-    "stackwire_units.k8s.patches:PatchClaim",
-    "stackwire_units.net.load_balancer:BalancerClaim",
-)
 
 
 def surface() -> set[str]:
@@ -80,8 +68,6 @@ def _python() -> Iterator[str]:
             )
             yield from (f"{place} is a {base.__name__}" for base in bases)
             yield from (place + member for member in _members(value))
-    for method in (Objects.__init__, Objects.apply, Applied.live):
-        yield f"python stackwire_units.k8s.objects.{method.__qualname__}{_signature(method)}"
 
 
 def _members(owner: type) -> Iterator[str]:
@@ -111,7 +97,7 @@ def _members(owner: type) -> Iterator[str]:
 
 
 def _as_released(owner: type[Model], field: FieldDescription) -> FieldDescription:
-    """Return a field with an abstract container by its bare name, as 0.1.0 pinned those."""
+    """Describe a Mapping or Sequence field by that bare name, as surface.txt lists such fields."""
     annotation = owner.model_fields[field["name"]].annotation
     for each in (annotation, *get_args(annotation)):
         for container in (Mapping, Sequence):
@@ -171,13 +157,9 @@ def _command(path: str, command: click.Command) -> Iterator[str]:
 
 
 def _claims() -> Iterator[str]:
-    """Yield the claims' fields, by the type names and the paths that state may hold."""
-    for found in walk_packages(stackwire_units.__path__, "stackwire_units."):
-        for value in vars(import_module(found.name)).values():
-            if isinstance(value, type) and issubclass(value, Claim) and CLAIMS.name_of(value):
-                yield from _claim(CLAIMS.name_of(value), value)
-    for location in CLAIMS_OF_0_1_0:
-        yield from _claim(location, import_location(location))
+    """Yield the fields of the built-in claims, under the names that the state stores."""
+    for name, [entry] in registered("claims").items():
+        yield from _claim(name, entry.load())
 
 
 def _claim(name: str, claim: type[Claim]) -> Iterator[str]:

@@ -1,13 +1,26 @@
-"""Rules of the house that no linter has."""
+"""Checks the conventions for source code that no linter checks."""
 
 import ast
-from collections import Counter
+from itertools import islice
 
+import grimp
+import networkx
 import pytest
 
+from stackwire import Composite
+from stackwire.catalogue.catalogue import Catalogue
+from stackwire.contract.entry_points import registered
+from stackwire.contract.model import ENTITIES
 from tests.support.project import REPOSITORY
 
-PACKAGES = ("library", "units", "engine", "designer")
+PACKAGES = {
+    "library": "stackwire",
+    "units": "stackwire_units",
+    "engine": "stackwire_engine",
+    "sandbox": "stackwire_sandbox",
+    "importers": "stackwire_importers",
+    "designer": "stackwire_designer",
+}
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +35,8 @@ def nodes(sources):
 
 
 def is_nested_conditional(node):
-    inner = (each for each in ast.walk(node) if each is not node)
-    return isinstance(node, ast.IfExp) and any(isinstance(each, ast.IfExp) for each in inner)
+    inner = (child for child in ast.walk(node) if child is not node)
+    return isinstance(node, ast.IfExp) and any(isinstance(child, ast.IfExp) for child in inner)
 
 
 def is_packed_assignment(node):
@@ -38,17 +51,43 @@ def is_private_import(node):
 
 
 @pytest.mark.parametrize(
-    "is_fault", [is_nested_conditional, is_packed_assignment, is_private_import]
+    "is_forbidden", [is_nested_conditional, is_packed_assignment, is_private_import]
 )
-def test_no_line(nodes, is_fault):
-    assert [f"{name}:{node.lineno}" for name, node in nodes if is_fault(node)] == []
+def test_no_line(nodes, is_forbidden):
+    assert [f"{name}:{node.lineno}" for name, node in nodes if is_forbidden(node)] == []
 
 
-def test_a_class_name_means_one_thing_in_each_package(sources):
-    names = Counter(
-        (file.partition("/")[0], node.name)
-        for file, text in sources.items()
-        for node in ast.parse(text).body
-        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+def test_no_import_cycle():
+    imports = grimp.build_graph(*PACKAGES.values(), cache_dir=None)
+    edges = (
+        (module, imported)
+        for module in imports.modules
+        for imported in imports.find_modules_directly_imported_by(module)
     )
-    assert [name for name, count in names.items() if count > 1] == []
+    assert list(islice(networkx.simple_cycles(networkx.DiGraph(edges)), 3)) == []
+
+
+def test_the_engine_and_the_sandbox_name_no_unit_entity_claim_or_program(nodes):
+    units = Catalogue().units()
+    names = {*(unit.unit_type for unit in units), *ENTITIES.names(), *registered("claims")}
+
+    def is_named(text):
+        return text in names or text.startswith(("stackwire_units", "stackwire.k8s"))
+
+    literals = (
+        (file, node)
+        for file, node in nodes
+        if file.startswith(("engine/", "sandbox/")) and isinstance(node, ast.Constant)
+    )
+    assert "k8s.workload" in names
+    assert [f"{file}:{node.lineno}" for file, node in literals if is_named(str(node.value))] == []
+
+
+def test_a_program_has_the_path_of_its_declaration():
+    def is_matched(unit):
+        program = unit.program_location.partition(":")[0].removeprefix("stackwire_units")
+        return f"{program}.".startswith(f"{unit.__module__.removeprefix('stackwire')}.")
+
+    built_in = [unit for unit in Catalogue().units() if unit.__module__.startswith("stackwire.")]
+    with_programs = [unit for unit in built_in if not issubclass(unit, Composite)]
+    assert [unit.unit_type for unit in with_programs if not is_matched(unit)] == []
