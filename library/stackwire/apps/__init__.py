@@ -1,4 +1,4 @@
-"""Composites: whole applications, made of the other units."""
+"""Composite units that deploy whole applications from other units."""
 
 from stackwire.apps.infinispan import Exposure, InfinispanUnit, Sites
 from stackwire.apps.web_app import WebAppUnit

@@ -17,13 +17,15 @@ from stackwire.net import L7Endpoint
 
 
 class WebAppUnit(Composite, type="apps.web-app", shows=["image", "route.hosts"]):
-    """A Deployment, its service and a route to it, all named after the instance."""
+    """A Deployment, a Service and an HTTP route to the Service, all named after the instance."""
 
     class Args(PodArgs):
         service: ServiceSettings = ServiceSettings()
-        """As for `k8s.service`."""
+        """The settings of the Service. They are the args of `k8s.service`."""
         route: RouteSettings
-        """As for `k8s.http-route`: `{hosts: [shop.example.com]}`."""
+        """The settings of the route. They are the args of `k8s.http-route`, such as `{hosts:
+        [shop.example.com]}`.
+        """
 
     class Inputs(RouteInputs, PodInputs):
         pass
@@ -57,9 +59,9 @@ class WebAppUnit(Composite, type="apps.web-app", shows=["image", "route.hosts"])
         return cls.Outputs(workload=workload, service=service, urls=route.urls)
 
 
-def _explicit_fields(model: Model, part: type[Model]) -> dict[str, Any]:
+def _explicit_fields(model: Model, fields_of: type[Model]) -> dict[str, Any]:
     return {
         name: value
         for name, value in model
-        if name in part.model_fields and name in model.model_fields_set
+        if name in fields_of.model_fields and name in model.model_fields_set
     }

@@ -1,4 +1,4 @@
-"""Kubernetes entities, unit declarations, and the records in their args."""
+"""Kubernetes entities, unit declarations, and the models that their args use."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""stackwire.k8s.cluster"""
+"""Units that turn your own servers into a Kubernetes cluster with kubeadm."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
@@ -25,32 +25,37 @@ from stackwire.net.server import Server
 class ClusterUnit(
     Unit, type="k8s.cluster", program="stackwire_units.k8s.cluster:cluster", shows=["version"]
 ):
-    """A control plane on your servers, made with kubeadm. Wire workloads to a `k8s.node-pool` of
-    it.
+    """A Kubernetes control plane on your servers, installed with kubeadm.
 
-    The instance's `timeout` is the deadline for all its servers together.
+    Add a `k8s.node-pool` for the workers, and wire workloads to the node pool. The instance's
+    `timeout` is the deadline for all its servers together.
     """
 
     class Args(NodeArgs, ControlPlaneArgs):
         pod_range: AddressRange = "10.244.0.0/16"
-        """The addresses of its pods. Each node gets a /24 of it. It cannot change later."""
+        """The IP range for the cluster's pods. Each node gets a /24 of it. It cannot be changed
+        later.
+        """
         pod_network: Literal["routes", "tunnels", "none"] = "routes"
-        """`routes` needs the servers on one link, and `tunnels` only UDP port 4789 between them.
-        With `none`, install a network plug-in from the graph.
+        """How pods on different nodes reach each other. `routes` needs all servers on one layer 2
+        network. `tunnels` needs only UDP port 4789 between them. With `none`, install a network
+        plug-in from the graph.
         """
         kubeadm: dict[ConfigurationKind, dict[str, Any]] = {}
-        """The last resort: merged into kubeadm's configuration, by kind. It cannot change later."""
+        """Patches that are merged into kubeadm's configuration, by kind, for settings that have no
+        arg. They cannot be changed later.
+        """
 
         @model_validator(mode="after")
-        def _ranges_apart(self) -> Self:
+        def _check_ranges(self) -> Self:
             refuse_overlap(self.pod_range, self.service_range)
             return self
 
     class Inputs(stackwire.Inputs):
         load_balancer: LoadBalancer
-        """In front of these servers' port 6443."""
+        """The load balancer in front of port 6443 of the control plane servers."""
         servers: Annotated[list[Server], Field(min_length=1)]
-        """One or three, for the control plane."""
+        """The control plane servers: either one or three."""
 
     class Outputs(stackwire.Outputs):
         cluster: Cluster
@@ -61,19 +66,22 @@ class ClusterUnit(
         yield from cluster_name_errors(instance_id, limit=40)
         if (count := len(inputs.servers)) not in (0, 1, 3):
             yield Invalid(
-                f"a control plane has 1 or 3 servers, and {count} are wired", "Wire one, or three."
+                f"a control plane needs 1 or 3 servers, but {count} are wired",
+                "Wire one or three servers to the input `servers`.",
             )
 
 
 class NodePoolUnit(Unit, type="k8s.node-pool", program="stackwire_units.k8s.cluster:node_pool"):
-    """Workers of a cluster that kubeadm made. One that is unwired is drained, removed and reset."""
+    """The worker nodes of a kubeadm cluster. A server that you unwire is drained, removed from the
+    cluster and reset.
+    """
 
     class Args(NodeArgs):
         labels: Labels = {}
-        """For its nodes."""
+        """Labels for the pool's nodes."""
         drain_timeout: Duration = 300
-        """How long pods may take to leave a node. After that the run fails. Set it before you
-        unwire one.
+        """How long draining a node may take before the run fails. Deploy a new value before you
+        unwire the server.
         """
 
     class Inputs(stackwire.Inputs):
@@ -82,6 +90,8 @@ class NodePoolUnit(Unit, type="k8s.node-pool", program="stackwire_units.k8s.clus
 
     class Outputs(stackwire.Outputs):
         cluster: Cluster
-        """The same cluster. What is wired to this comes after the workers, and goes before them."""
+        """The wired cluster. Instances that are wired to this output are deployed after the
+        workers, and destroyed before them.
+        """
         endpoints: list[L3Endpoint]
-        """The workers' addresses."""
+        """The addresses of the worker nodes."""

@@ -1,4 +1,4 @@
-"""stackwire.k8s.entities"""
+"""The entities that Kubernetes units pass to each other along wires."""
 
 import re
 from typing import Any, Literal, Self
@@ -11,68 +11,75 @@ from stackwire.kit import DnsLabel, IpRange
 from stackwire.net import L3Endpoint, L4Endpoint, L7Endpoint, PortNumber
 from stackwire.net.endpoints import EndpointText, Protocol
 
-# MERGED stackwire.k8s.entities: What Kubernetes units hand to each other.
-
-
 ServiceType = Literal["ClusterIP", "NodePort", "LoadBalancer"]
 RoutingApi = Literal["ingress", "gateway", "openshift", "traefik"]
+WorkloadKind = Literal["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"]
+CONNECTION_PARTS = ("url", "host", "port", "user", "password", "database")
+CA_FOLDER = "/etc/stackwire/ca"
+PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
+_ESCAPED_IN_URLS = ("user", "password", "database")
 
 
 class TunDevice(Model):
-    """How a pod gets /dev/net/tun."""
+    """How the cluster provides /dev/net/tun to pods."""
 
     resource: str | None = None
-    """The resource of a device plug-in that provides it. Without one, it is mounted from the host.
+    """The resource name of a device plug-in that provides /dev/net/tun. If unset, the device is
+    mounted from the node.
     """
 
 
 class Quirks(Model):
-    """What differs between clusters and cannot be detected."""
+    """Settings that differ between clusters and cannot be detected."""
 
     tun_device: TunDevice = TunDevice()
-    """How pods get /dev/net/tun."""
+    """How the cluster provides /dev/net/tun to pods."""
     external_service_type: Literal["NodePort", "LoadBalancer"] = "NodePort"
-    """The type of a service that asks to be `external`."""
+    """The type that a Service with `external: true` gets."""
     fallback_api_access: L4Endpoint | None = None
-    """The API server's address as pods see it, where the `kubernetes` Service does not tell."""
+    """The API server's address as seen from pods. Set it if it cannot be read from the `kubernetes`
+    Service.
+    """
     http_port: PortNumber = 80
     """The port at which clients reach HTTP routes."""
     https_port: PortNumber = 443
     """The port at which clients reach HTTPS routes."""
     ingress_namespace: DnsLabel | None = None
-    """Where the ingress controller's pods run. An isolated namespace admits route traffic only from
-    there. By default, the controller's pods are found by the labels of its class.
+    """The namespace of the ingress controller's pods. An isolated namespace allows route traffic
+    only from there. By default, the pods are found by the labels of the controller's class.
     """
     ingress_ranges: list[IpRange] = []
-    """The same for a proxy that is outside the cluster, or in its nodes' network. `0.0.0.0/0`
-    admits everyone.
+    """The address ranges from which an isolated namespace allows route traffic. Use this for a
+    proxy outside the cluster or on the host network. `0.0.0.0/0` allows everyone.
     """
     inside_proxy: EndpointText | None = None
-    """An `http://` or `socks5://` proxy to addresses inside the cluster. Hosted clusters are
-    reached through it.
+    """An `http://` or `socks5://` proxy that can reach addresses inside the cluster. Stackwire
+    connects to hosted clusters through this proxy.
     """
     runs_pods: bool = True
-    """False for a control plane without nodes. Nothing then waits for pods or addresses."""
+    """Set to false for a control plane without nodes. Stackwire then does not wait for pods or
+    addresses.
+    """
 
 
 class Cluster(Entity, type="k8s.cluster"):
-    """A cluster, and the way into it."""
+    """A Kubernetes cluster, with the credentials to access it."""
 
     id: str
-    """Tells it from other clusters, also before it is made."""
+    """A unique id for the cluster, which is known even before the cluster is created."""
     uid: Late[str] = ""
-    """Of its kube-system namespace. It changes when the cluster is rebuilt, so that what was in it
-    is made again.
+    """The UID of the kube-system namespace. It changes when the cluster is rebuilt, which makes
+    Stackwire recreate the objects in the cluster.
     """
     kubeconfig: Credential
     namespace: str = "default"
-    """Where objects land unless they name a namespace."""
+    """The default namespace, for objects that do not specify a namespace."""
     version: str = ""
     cni: Literal["cilium", "other"] = "other"
     dns_domain: str = "cluster.local"
     routing_apis: list[RoutingApi] = ["ingress"]
     endpoints: list[L3Endpoint] = []
-    """The addresses at which its nodes are reached from outside."""
+    """The addresses at which the cluster's nodes are reached from outside."""
     api_endpoints: list[L4Endpoint] = []
     quirks: Quirks = Quirks()
 
@@ -81,18 +88,20 @@ class Cluster(Entity, type="k8s.cluster"):
             return bool(self.uid == other.uid)
         # A user who may not read kube-system knows the cluster only by its address.
         return self.id == other.id or any(
-            it in other.api_endpoints for it in self.api_endpoints[:1]
+            endpoint in other.api_endpoints for endpoint in self.api_endpoints[:1]
         )
 
 
 class Namespaced(Entity, type="k8s.namespaced"):
-    """An object in a namespace of a cluster."""
+    """A Kubernetes object in a namespace."""
 
     cluster: Cluster
     namespace: str
     name: str
     isolated: bool = False
-    """Whether its namespace allows only the traffic that wires ask for."""
+    """Whether the object's namespace is isolated, and so allows only traffic between wired
+    instances.
+    """
 
 
 class Namespace(Entity, type="k8s.namespace"):
@@ -110,13 +119,13 @@ class ServicePort(Model):
 
 
 class Service(Namespaced, type="k8s.service"):
-    """A stable name and address for some pods."""
+    """A Kubernetes Service: a stable name and address for a set of pods."""
 
     type: ServiceType = "ClusterIP"
     selector: dict[str, str] = {}
     ports: dict[str, ServicePort] = {}
     cluster_ip: Late[str | None] = None
-    """None if it is headless."""
+    """The Service's cluster IP, or None if the Service is headless."""
     load_balancer_addresses: Late[list[str]] = []
 
     @property
@@ -128,27 +137,27 @@ class Gateway(Namespaced, type="k8s.gateway"):
     """A Gateway API gateway."""
 
     https_port: PortNumber = 443
-    """The port of the listeners that routes with TLS add to it."""
+    """The port of the listeners that TLS routes add to the gateway."""
     proxy_namespace: str | None = None
 
 
 class IngressController(Gateway, type="k8s.ingress-controller"):
-    """A gateway, with the controller that the graph has installed to serve it."""
+    """A gateway whose controller is installed by the graph."""
 
     ingress_class: str
-    """Under which it also serves Ingresses."""
+    """The name of the IngressClass under which the controller also serves Ingresses."""
     addresses: list[L3Endpoint]
-    """At which clients reach it, on the ports 80 and 443."""
+    """The addresses at which clients reach the controller, on ports 80 and 443."""
     selector: dict[str, str]
-    """Of its pods."""
+    """The labels that select the controller's pods."""
     routing_apis: list[RoutingApi]
-    """Those that it brings to its cluster."""
+    """The routing APIs that the controller adds to the cluster."""
     entry_points: dict[str, PortNumber] = {}
-    """Further TCP ports, by name."""
+    """The controller's additional TCP ports, by entry point name."""
 
 
 class HttpRoute(Namespaced, type="k8s.http-route"):
-    """A way for HTTP traffic into the cluster."""
+    """A route that sends HTTP requests from outside the cluster to Services."""
 
     urls: list[L7Endpoint] = []
 
@@ -169,13 +178,15 @@ class TlsIssuer(Entity, type="k8s.tls-issuer"):
 
 
 class KeyValues(Namespaced, type="k8s.key-values"):
-    """Something that a container can read as variables or as files."""
+    """A ConfigMap or Secret, which a container can read as environment variables or as files."""
 
     keys: list[str]
     checksum: Late[str]
-    """Changes with the content, and tells nothing of it."""
+    """A checksum that changes when the content changes, but does not reveal the content."""
     may_have_other_keys: bool = False
-    """Whether something else may yet make it, or add to it."""
+    """Whether `keys` may be incomplete, because something outside the graph may still create the
+    object or add keys.
+    """
 
 
 class ConfigMap(KeyValues, type="k8s.config-map"):
@@ -183,34 +194,31 @@ class ConfigMap(KeyValues, type="k8s.config-map"):
 
 
 class SecretObject(KeyValues, type="k8s.secret"):
-    """A Kubernetes Secret. The values themselves stay off the wire."""
+    """A reference to a Kubernetes Secret. The entity does not contain the Secret's values."""
 
 
 class Certificate(SecretObject, type="k8s.certificate"):
     hosts: list[str]
     pem: Late[str]
-    """The certificate, for clients to trust."""
+    """The certificate in PEM format, for clients to add to their trusted certificates."""
 
 
 class Volume(Namespaced, type="k8s.volume"):
-    """A persistent volume claim."""
+    """A PersistentVolumeClaim."""
 
     source: DataSource | None = None
     access_modes: list[str] = ["ReadWriteOnce"]
-
-
-WorkloadKind = Literal["Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob"]
 
 
 class ContainerPort(Model):
     """A port that a container listens on: `8080`, `53/udp` or `9000/grpc`."""
 
     port: PortNumber
-    """The number."""
+    """The port number."""
     protocol: Protocol = "tcp"
-    """The transport."""
+    """The transport protocol."""
     grpc: bool = False
-    """Whether it speaks gRPC, which proxies must send as HTTP/2 without TLS."""
+    """Whether the port serves gRPC, which proxies must forward as HTTP/2 without TLS."""
 
     @model_validator(mode="before")
     @classmethod
@@ -229,91 +237,90 @@ class ContainerPort(Model):
 
 
 def is_named(port_key: str) -> bool:
-    """Whether a key in a map of ports is a name. A port without one stands under its number."""
+    """Return whether a key in a map of ports is a port name. The key of an unnamed port is its
+    number.
+    """
     return not re.fullmatch(r"[0-9]+(/\w+)?", port_key)
 
 
 class ExposableWorkload(Namespaced, type="k8s.exposable-workload"):
-    """Pods that a service can select."""
+    """A workload whose pods a Service can select."""
 
     kind: str
     selector: dict[str, str]
     labels: dict[str, str] = {}
-    """All those of its pods."""
+    """All labels of the workload's pods."""
     containers: list[str] = []
     ports: dict[str, ContainerPort] = {}
 
 
 class Deployment(ExposableWorkload, type="k8s.deployment"):
-    """Interchangeable pods."""
+    """A Kubernetes Deployment."""
 
     kind: str = "Deployment"
 
 
 class StatefulSet(ExposableWorkload, type="k8s.stateful-set"):
-    """Pods with stable names."""
+    """A Kubernetes StatefulSet."""
 
     kind: str = "StatefulSet"
     headless_service: str
-    """The Service under which each pod has a DNS name."""
+    """The name of the headless Service that gives each pod a DNS name."""
 
 
 class ServiceAccount(Namespaced, type="k8s.service-account"):
     uses_api: bool = False
-    """Whether it has been granted anything, so that its pods need a token and a way to the API
-    server.
+    """Whether pods with this account call the API server, and so need a token and network access to
+    it. True if the account has any permissions.
     """
     mounts_token: bool | None = None
-    """What the account itself says of that token."""
+    """The account's own `automountServiceAccountToken` setting, if it has one."""
 
 
 class Role(Entity, type="k8s.role"):
-    """What may be done, for a binding to grant."""
+    """A Role or ClusterRole: a set of permissions that a binding can grant."""
 
     name: str
     namespace: str | None = None
-    """None for a ClusterRole."""
+    """The Role's namespace, or None for a ClusterRole."""
 
 
 class RoleBinding(Entity, type="k8s.role-binding"):
-    """A grant. Wire it to the `after` of the workloads that need it."""
+    """A RoleBinding or ClusterRoleBinding. Wire it to the `after` input of the workloads that need
+    its permissions.
+    """
 
     name: str
 
 
-CONNECTION_PARTS = ("url", "host", "port", "user", "password", "database")
-CA_FOLDER = "/etc/stackwire/ca"
-PLACEHOLDER = re.compile(r"\{([a-z_]+)\}")
-_ESCAPED_IN_URLS = ("user", "password", "database")
-
-
 class Connection(Entity, type="k8s.connection"):
-    """All that it takes to use a database, a cache, a bucket or a queue."""
+    """The address and credentials of a database, a cache, a bucket or a queue."""
 
     kind: str
-    """Such as `postgres`."""
+    """The kind of server, such as `postgres`."""
     host: str
     port: PortNumber
     user: Late[str]
-    """Of S3, the access key."""
+    """The user name. For S3, the access key."""
     password: Late[Secret]
     database: str
-    """Of S3, the bucket. Of RabbitMQ, the virtual host."""
+    """The database name. For S3, the bucket. For RabbitMQ, the virtual host."""
     url: Late[Secret]
-    """Of S3, the endpoint, with no credentials."""
+    """The connection URL, with credentials. For S3, the endpoint, without credentials."""
     service: Service | None = None
-    """The way to it, if it is in a cluster."""
+    """The Service in front of the server, if the server runs in a cluster."""
     ranges: list[str] = []
-    """The addresses that its host name stands for, for network policies."""
+    """The address ranges that `host` resolves to, for use in network policies."""
     ca: str | None = None
-    """The authorities that its certificate must come from, in PEM. Empty means the public ones.
-    Workloads find them in `/etc/stackwire/ca/HOST.crt`.
+    """The CA certificates that verify the server's certificate, in PEM format. An empty string
+    means the public CAs. Workloads get them in `/etc/stackwire/ca/HOST.crt`.
     """
 
     def text(self, form: str) -> Late[Secret]:
-        """Return one part, such as `host`, or a text with parts in braces.
+        """Return one part of the connection, such as `host`, or fill in a template such as
+        `{host}:{port}`.
 
-        In a text that is a URL, the parts are escaped.
+        If the template is a URL, the parts are URL-escaped.
         """
         template = f"{{{form}}}" if form in CONNECTION_PARTS else form
         return fill_connection_template(
@@ -322,12 +329,15 @@ class Connection(Entity, type="k8s.connection"):
 
 
 def ca_path(host: str) -> str:
-    """Return where a workload's containers find the authorities of a connection to that host."""
+    """Return the path at which a workload's containers find the CA certificates for `host`."""
     return f"{CA_FOLDER}/{host.replace(':', '_')}.crt"
 
 
 def fill_connection_template(template: str, **parts: object) -> Late[Secret]:
-    """Return the text with these parts of a connection in it. A value is not scanned again."""
+    """Replace placeholders such as `{host}` in `template` with the parts of a connection.
+
+    Braces inside the inserted values are not expanded.
+    """
 
     def fill(*values: object) -> Secret:
         texts = {

@@ -1,3 +1,5 @@
+"""Units that refer to Kubernetes objects created outside the graph."""
+
 from typing import Any, Literal
 
 import stackwire
@@ -17,9 +19,11 @@ from stackwire.net import L4Endpoint
 
 class _LookupArgs(stackwire.Args):
     name: DnsName | None = None
-    """By default, the instance's id."""
+    """The name of the object to look up. By default, the instance's id."""
     namespace: DnsLabel | None = None
-    """If none is wired. By default, the cluster's."""
+    """The namespace to look in if no namespace is wired. By default, the cluster's default
+    namespace.
+    """
 
 
 class ExistingWorkloadUnit(
@@ -30,11 +34,13 @@ class ExistingWorkloadUnit(
     shows=["name"],
     health="stackwire_units.k8s.health:workload",
 ):
-    """Looks up a workload that something else has made, to expose, patch or open a terminal in."""
+    """Looks up a workload created outside the graph, so that you can expose it, patch it or open a
+    terminal in it.
+    """
 
     class Args(_LookupArgs):
         kind: Literal["Deployment", "StatefulSet", "DaemonSet"] = "Deployment"
-        """What it is."""
+        """The Kubernetes kind of the workload."""
 
     class Inputs(PlacedInputs):
         pass
@@ -42,8 +48,8 @@ class ExistingWorkloadUnit(
     class Outputs(stackwire.Outputs):
         workload: ExposableWorkload
         service: Service | None = None
-        """A service that selects its pods, and that this graph did not make. By preference, the one
-        of its name.
+        """A Service that selects the workload's pods and was not created by this graph. A Service
+        with the workload's name is preferred.
         """
 
     @classmethod
@@ -59,7 +65,7 @@ class ExistingServiceUnit(
     shows=["name"],
     health="stackwire_units.k8s.health:service",
 ):
-    """Looks up a service that something else has made, to route to or to call."""
+    """Looks up a Service created outside the graph, so that routes and workloads can use it."""
 
     class Args(_LookupArgs):
         pass
@@ -78,7 +84,9 @@ class ExistingServiceUnit(
 
 class _KeyValuesArgs(_LookupArgs):
     optional: bool = False
-    """Go on, with a warning, if it is missing or may not be read. A controller may yet make it."""
+    """Continue with a warning if the object is missing or cannot be read, for example because a
+    controller creates it later.
+    """
 
 
 class ExistingSecretUnit(
@@ -89,8 +97,10 @@ class ExistingSecretUnit(
     lookup=True,
     shows=["name"],
 ):
-    """Looks up a Secret that something else has made. Its values stay in the cluster, and the
-    workloads wired to it roll at the first run after they change.
+    """Looks up a Secret created outside the graph.
+
+    The Secret's values stay in the cluster. After they change, the next run restarts the pods of
+    the workloads wired to this instance.
     """
 
     class Args(_KeyValuesArgs):
@@ -115,8 +125,10 @@ class ExistingConfigMapUnit(
     lookup=True,
     shows=["name"],
 ):
-    """Looks up a config map that something else has made. The workloads wired to it roll at the
-    first run after it changes.
+    """Looks up a ConfigMap created outside the graph.
+
+    After the ConfigMap changes, the next run restarts the pods of the workloads wired to this
+    instance.
     """
 
     class Args(_KeyValuesArgs):
@@ -140,20 +152,22 @@ class ExistingNamespaceUnit(
     program="stackwire_units.k8s.existing:namespace",
     shows=["name"],
 ):
-    """A namespace that is not the graph's own. It is never changed, and never deleted."""
+    """A namespace that the graph uses but does not own. Stackwire never changes or deletes it."""
 
     class Args(stackwire.Args):
         name: DnsLabel | None = None
-        """By default, the instance's id."""
+        """The name of the namespace. By default, the instance's id."""
         create: bool = False
-        """Make it if it is missing."""
+        """Create the namespace if it is missing."""
         isolated: bool = False
-        """Whether it allows only the traffic that wires ask for, so that those need policies."""
+        """Whether the namespace denies traffic by default, so that Stackwire must create network
+        policies for the wires.
+        """
 
     class Inputs(stackwire.Inputs):
         cluster: Cluster
         after: list[Entity] = []
-        """Anything that must be deployed first."""
+        """Instances that must be deployed before this instance."""
 
     class Outputs(stackwire.Outputs):
         namespace: Namespace

@@ -21,45 +21,52 @@ class ExistingClusterUnit(
 ):
     """A cluster that already exists, reached through a kubeconfig.
 
-    Credentials are read afresh by every command and never stored. Nothing is created in the
-    cluster.
+    Every command reads the credentials again, and they are never stored. The unit creates nothing
+    in the cluster.
     """
 
     class Args(stackwire.Args):
         kubeconfig: Path | Secret | None = None
-        """A file, or a secret that holds one. By default kubectl's: `$KUBECONFIG`, else
-        `~/.kube/config`.
+        """The path of a kubeconfig file, or a secret that contains a kubeconfig. By default
+        `$KUBECONFIG`, else `~/.kube/config`.
         """
         context: str | None = None
-        """By default, the kubeconfig's current context."""
+        """The kubeconfig context to use. By default, the current context."""
         namespace: DnsLabel | None = None
-        """Where objects land unless they name a namespace. By default, the context's."""
+        """The namespace for objects that do not specify one. By default, the context's namespace.
+        """
         external_ips: list[IpAddress] | None = None
-        """The addresses at which nodes are reached from outside. By default, read from the nodes.
+        """The addresses at which the nodes are reached from outside. By default, they are read from
+        the Node objects.
         """
         internal_ips_policy: Literal["always", "public", "never"] = "public"
-        """When a node's internal address counts as external: always, only if it is public, or
-        never.
+        """When a node's internal IP address counts as an external address: always, only if the
+        address is public, or never.
         """
         dns_domain: DnsName | None = None
-        """By default read from CoreDNS's configuration, else `cluster.local`."""
+        """The cluster's DNS domain. By default it is read from CoreDNS's configuration, else
+        `cluster.local`.
+        """
         cni: Literal["cilium", "other"] | None = None
-        """By default Cilium, if the cluster serves its network policies."""
+        """The cluster's network plug-in. By default `cilium` if the cluster has the
+        CiliumNetworkPolicy API.
+        """
         routing_apis: list[RoutingApi] | None = None
-        """Those that routes may use. By default, all that the cluster serves."""
+        """The routing APIs that routes may use. By default, all that the cluster supports."""
         quirks: Quirks = Quirks()
-        """What cannot be detected."""
+        """Cluster settings that cannot be detected."""
 
         @field_validator("kubeconfig", mode="before")
         @classmethod
         def _refuse_inline(cls, value: object) -> object:
             if isinstance(value, str) and ("\n" in value or value.startswith("{")):
                 remedy = (
-                    "Give its path, or store it with `stackwire secret set` and write {secret: "
-                    "NAME}."
+                    "Give the path of the kubeconfig file, or store it with "
+                    "`stackwire secret set` and write {secret: NAME}."
                 )
                 raise Invalid(
-                    "a kubeconfig is a secret, and secrets are never in this file", remedy
+                    "a kubeconfig contains credentials, so it cannot be written in the graph file",
+                    remedy,
                 )
             return value
 
@@ -68,7 +75,7 @@ class ExistingClusterUnit(
         endpoints: list[L3Endpoint]
         """The nodes' external addresses."""
         api_endpoints: list[L4Endpoint]
-        """The API server, from outside and from pods."""
+        """The API server's addresses, from outside the cluster and from pods."""
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Any) -> dict[str, Any]:

@@ -25,36 +25,45 @@ class HelmReleaseUnit(
     tools=["helm"],
     shows=["chart", "version"],
 ):
-    """A real Helm release, hooks included, which `helm` can list.
+    """A Helm release. Its hooks run, and `helm list` shows it.
 
-    Plans, `protect`, `drift` and `render` work on its chart's objects one by one.
+    Plans, `protect`, `drift` and `render` handle each of the chart's objects individually.
     """
 
     class Args(stackwire.Args):
         __reads_as_kubectl__ = True
 
         chart: str | None = None
-        """A chart's name in `repository`, or an `oci://` address."""
+        """The chart's name in `repository`, or an `oci://` address."""
         repository: str | None = None
         """The URL of a chart repository."""
         version: str | None = None
-        """The chart's. Required, so that a run never upgrades by chance."""
+        """The chart version. It is required with `chart`, so that a run never upgrades by accident.
+        """
         path: Annotated[Path | None, CHART_PATH] = None
-        """Instead of those three: a chart's folder or archive."""
+        """The folder or archive of a local chart. Use this instead of `chart`, `repository` and
+        `version`.
+        """
         name: DnsLabel | None = None
-        """The release's. By default, the instance's id."""
+        """The release name. By default, the instance's id."""
         namespace: DnsLabel | None = None
-        """An existing namespace, if none is wired. By default, the cluster's."""
+        """An existing namespace to use if no namespace is wired. By default, the cluster's default
+        namespace.
+        """
         values: Annotated[dict[str, Any], MayBeSensitive] = {}
-        """The chart's values. Labels and annotations go here too, where the chart takes them."""
+        """The chart's values. Set labels and annotations here too, if the chart supports them."""
         values_files: Annotated[list[Path] | None, VALUES_FILES] = None
-        """As for `helm --values`: each is laid over the one before, and `values` over all."""
+        """Values files, as for `helm --values`. Later files override earlier files, and `values`
+        overrides all files.
+        """
         secret_values: dict[str, Secret] = {}
-        """By path, as for `helm --set`: `{auth.password: {secret: db}}`, or `env[0].value`."""
+        """Secret values, keyed by a path as for `helm --set`, such as `auth.password` or
+        `env[0].value`: `{auth.password: {secret: db}}`.
+        """
         wait: bool = True
-        """Whether Helm waits until its objects are ready."""
+        """Whether Helm waits until the release's objects are ready."""
         patience: Annotated[Duration, Field(gt=0)] = 300
-        """How long Helm waits for those, and for each hook."""
+        """How long Helm waits for the release's objects to be ready, and for each hook."""
 
     class Inputs(PlacedInputs):
         pass
@@ -69,21 +78,25 @@ class HelmReleaseUnit(
         yield from secret_path_errors(args.secret_values, args.values)
         if _contains_null(args.values):
             remedy = (
-                "Leave it out to get the chart's default, "
-                "or give a value that the chart takes for none."
+                "Remove the value to get the chart's default, or set a value that the chart "
+                "treats as empty."
             )
             yield Invalid(
-                "a value is null, which the provider would drop on the way to Helm",
+                "a value is null in `values`, and Pulumi's Kubernetes provider would drop it "
+                "before it reaches Helm",
                 remedy,
                 ("values",),
             )
         if args.path and (args.chart or args.repository or args.version):
             yield Invalid(
-                "a local chart has no `chart`, `repository` or `version`", "Remove them.", ("path",)
+                "`path` selects a local chart, so `chart`, `repository` and `version` do not apply",
+                "Remove them, or remove `path`.",
+                ("path",),
             )
         elif not args.path and not (args.chart and args.version):
             yield Invalid(
-                "it names no chart, or no version", "Set `chart` and `version`, or else `path`."
+                "the Helm release has no chart or no version",
+                "Set `chart` and `version`, or set `path` for a local chart.",
             )
 
 

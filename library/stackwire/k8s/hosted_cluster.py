@@ -1,4 +1,7 @@
-"""stackwire.k8s.hosted_cluster"""
+"""The `k8s.hosted-cluster` composite and its child units.
+
+The host cluster runs the control plane's pods. The hosted cluster is the cluster that they serve.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
@@ -25,34 +28,42 @@ from stackwire.kit import (
 )
 from stackwire.net import L4Endpoint, PortNumber
 
+API_PORT = 6443
+CONTROL_PLANE_LABEL = "stackwire/control-plane"
+VERSION_LABEL = "app.kubernetes.io/version"
+_NOBODY = 65534
+_KEYS_FOLDER = "/etc/keys"
+
 
 class ApiService(Model):
     type: ServiceType = "ClusterIP"
-    """How the API is exposed."""
+    """The type of the Service in front of the API server."""
     port: PortNumber | None = None
-    """The API's port. By default 6443. Of a NodePort it is the node port too, and by default the
-    cluster picks one.
+    """The API server's port. By default, 6443. For a NodePort Service this is also the node port,
+    which by default the host cluster picks.
     """
     address: IpAddress | None = None
-    """Where clients reach it: a LoadBalancer's fixed address, or a node's. By default, what the
-    host cluster gives.
+    """The address at which clients reach the API server: a LoadBalancer's fixed address, or a
+    node's address. By default, the host cluster assigns it.
     """
     address_as_external_ip: bool = False
-    """Make the address an external IP of the Service. The host cluster must allow that."""
+    """Make `address` an external IP of the Service. The host cluster must allow external IPs."""
     labels: Labels = {}
-    """For the Service."""
+    """Labels for the API server's Service."""
     annotations: Annotations = {}
-    """For the Service."""
+    """Annotations for the API server's Service."""
 
     @model_validator(mode="after")
-    def _address_leads_to_it(self) -> Self:
+    def _check_address(self) -> Self:
         if self.address_as_external_ip and not self.address:
-            raise Invalid("there is no address", "Set `address`.", ("address_as_external_ip",))
+            raise Invalid(
+                "`address_as_external_ip` needs an `address`",
+                "Set `address`.",
+                ("address_as_external_ip",),
+            )
         if self.address and self.type == "ClusterIP" and not self.address_as_external_ip:
             remedy = "Set `address_as_external_ip: true`, or another `type`."
-            raise Invalid(
-                "nothing would lead from this address to a ClusterIP service", remedy, ("address",)
-            )
+            raise Invalid("a ClusterIP Service is not reachable at `address`", remedy, ("address",))
         return self
 
 
@@ -60,31 +71,31 @@ class HostedArgs(ControlPlaneArgs):
     service: ApiService = ApiService()
     """The Service in front of the API server."""
     replicas: Annotated[Count, Field(gt=0)] = 1
-    """Pods of API server, controller manager and scheduler. There is one etcd."""
+    """The number of pods that run the API server, controller manager and scheduler. There is always
+    one etcd pod.
+    """
     etcd_version: Image = "3.6.5-0"
     """The tag of etcd's image."""
     storage: Storage = Storage(size="8Gi")
-    """The volume of etcd."""
+    """The persistent volume for etcd's data."""
     resources: Resources = Resources()
-    """Of the API server."""
+    """The resource requests and limits of the API server."""
     scheduling: Scheduling = Scheduling()
-    """Where its pods run."""
+    """Which nodes of the host cluster run the control plane's pods."""
     certificate_days: Annotated[int, Field(ge=1, le=1000)] = 365
-    """The life of its certificates. A run in the last third of it renews them."""
+    """How many days the control plane's certificates are valid. A run in the last third of that
+    time renews them.
+    """
     patience: Duration = 120
-    """How long it may go without an address, a pod may be stuck, or the API may not answer."""
+    """How long to wait for the Service's address, for a stuck pod, or for the API server to
+    respond.
+    """
     namespace: DnsLabel | None = None
-    """An existing namespace of the host, if none is wired. By default, the host's."""
+    """An existing namespace of the host cluster to use if no namespace is wired. By default, the
+    host cluster's default namespace.
+    """
     labels: Labels = {}
-    """For all its objects in the host."""
-
-
-# MERGED stackwire.k8s.hosted.steps: The children that no general unit covers.
-
-
-API_PORT = 6443
-CONTROL_PLANE_LABEL = "stackwire/control-plane"
-VERSION_LABEL = "app.kubernetes.io/version"
+    """Labels for all objects that the instance creates in the host cluster."""
 
 
 class StepArgs(HostedArgs):
@@ -98,7 +109,7 @@ class Access(Entity, type="k8s.hosted-cluster.access"):
 class ServiceStep(
     Unit, type="k8s.hosted-cluster.service", program="stackwire_units.k8s.hosted_cluster:service"
 ):
-    """The Service in front of the API server."""
+    """The Service in front of a hosted cluster's API server."""
 
     class Args(StepArgs):
         pass
@@ -114,7 +125,7 @@ class ServiceStep(
 class KeysStep(
     Unit, type="k8s.hosted-cluster.keys", program="stackwire_units.k8s.hosted_cluster:keys"
 ):
-    """Keys, certificates and kubeconfigs, for the address that the Service got."""
+    """A hosted cluster's keys, certificates and kubeconfigs, issued for its Service's address."""
 
     class Args(StepArgs):
         pass
@@ -132,7 +143,7 @@ class KeysStep(
 class ClusterStep(
     Unit, type="k8s.hosted-cluster.cluster", program="stackwire_units.k8s.hosted_cluster:cluster"
 ):
-    """Waits until the tenant answers, and hands it on."""
+    """Waits until the hosted cluster's API server responds, and outputs the cluster."""
 
     class Args(StepArgs):
         pass
@@ -148,15 +159,87 @@ class ClusterStep(
         api_endpoints: list[L4Endpoint]
 
 
-# MERGED stackwire.k8s.hosted.pods: The two workloads of a hosted control plane.
-
-
-_NOBODY = 65534
-_KEYS_FOLDER = "/etc/keys"
-
-
 def etcd_name(name: str) -> str:
     return f"{name}-etcd"
+
+
+class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
+    """A cluster whose control plane runs as pods in another cluster.
+
+    The hosted cluster has no nodes, so pods created in it stay Pending.
+    """
+
+    class Args(HostedArgs):
+        pass
+
+    class Inputs(PlacedInputs):
+        pass
+
+    class Outputs(stackwire.Outputs):
+        cluster: Cluster
+        api_endpoints: list[L4Endpoint]
+        service: Service
+        """The API server's Service in the host cluster."""
+
+    @classmethod
+    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
+        yield from placement_faults(args, inputs)
+        yield from cluster_name_errors(instance_id, limit=40)
+
+    @classmethod
+    def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
+        name = parts.id
+        settings: dict[str, Any] = {**dict(args), "name": name}
+        host: dict[str, Any] = dict(inputs)
+
+        api_service = parts.add(
+            "service", ServiceStep, ServiceStep.Args(**settings), ServiceStep.Inputs(**host)
+        )
+        keys = parts.add(
+            "keys",
+            KeysStep,
+            KeysStep.Args(**settings),
+            KeysStep.Inputs(service=api_service.service, endpoint=api_service.endpoint),
+        )
+        storage: dict[str, Any] = dict(args.storage) | {"labels": args.labels | args.storage.labels}
+        volume = parts.add(
+            "volume",
+            VolumeUnit,
+            VolumeUnit.Args(
+                **storage,
+                name=etcd_name(name),
+                namespace=args.namespace,
+            ),
+            VolumeUnit.Inputs(
+                cluster=inputs.cluster, namespace=inputs.namespace, after=[api_service.service]
+            ),
+        ).volume
+        etcd = parts.add(
+            "etcd",
+            WorkloadUnit,
+            _etcd_args(name, args),
+            _workload_inputs(host, keys.etcd, volumes={"data": volume}),
+        )
+        control_plane = parts.add(
+            "control-plane",
+            WorkloadUnit,
+            _control_plane_args(name, args),
+            _workload_inputs(host, keys.control_plane, services={"etcd": etcd.service}),
+        ).workload
+        hosted = parts.add(
+            "cluster",
+            ClusterStep,
+            ClusterStep.Args(**settings),
+            ClusterStep.Inputs(
+                service=api_service.service,
+                endpoint=api_service.endpoint,
+                access=keys.access,
+                after=control_plane,
+            ),
+        )
+        return cls.Outputs(
+            cluster=hosted.cluster, api_endpoints=hosted.api_endpoints, service=api_service.service
+        )
 
 
 def _etcd_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
@@ -186,14 +269,14 @@ def _etcd_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
 
 
 def _control_plane_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
-    def program(which: str, *flags: str) -> dict[str, Any]:
-        return _container_args(f"{args.image_repository}/{which}:{args.version}", which, *flags)
+    def program(binary: str, *flags: str) -> dict[str, Any]:
+        return _container_args(f"{args.image_repository}/{binary}:{args.version}", binary, *flags)
 
     api_server = program(
         "kube-apiserver",
         f"--secure-port={API_PORT}",
         "--advertise-address=$(POD_IP)",
-        # A pod's address in the host means nothing in the tenant.
+        # The pod's IP address in the host cluster is meaningless inside the hosted cluster.
         "--endpoint-reconciler-type=none",
         "--authorization-mode=Node,RBAC",
         f"--client-ca-file={_KEYS_FOLDER}/ca.crt",
@@ -215,7 +298,8 @@ def _control_plane_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
         "--use-service-account-credentials",
         f"--root-ca-file={_KEYS_FOLDER}/ca.crt",
         f"--service-account-private-key-file={_KEYS_FOLDER}/service-account.key",
-        # It would create the default folder, on a read-only file system.
+        # The controller manager would otherwise create its default folder, on a read-only file
+        # system.
         f"--flex-volume-plugin-dir={_KEYS_FOLDER}",
     )
     scheduler = program(
@@ -241,7 +325,7 @@ def _control_plane_args(name: str, args: HostedArgs) -> WorkloadUnit.Args:
 
 
 def _container_args(image: str, *command: str) -> dict[str, Any]:
-    # The API server's binary bears this capability, and does not start where it may not have it.
+    # The API server binary has the file capability NET_BIND_SERVICE, and cannot start without it.
     security = {
         "read_only_root": True,
         "drop_capabilities": ["ALL"],
@@ -256,7 +340,9 @@ def _container_args(image: str, *command: str) -> dict[str, Any]:
     }
 
 
-def _workload_args(args: HostedArgs, container: dict[str, Any], **own: Any) -> WorkloadUnit.Args:
+def _workload_args(
+    args: HostedArgs, container: dict[str, Any], **overrides: Any
+) -> WorkloadUnit.Args:
     shared = {
         "namespace": args.namespace,
         "labels": args.labels,
@@ -264,85 +350,7 @@ def _workload_args(args: HostedArgs, container: dict[str, Any], **own: Any) -> W
         "patience": args.patience,
         "pod_security": {"user": _NOBODY, "group": _NOBODY, "fs_group": _NOBODY, "non_root": True},
     }
-    return WorkloadUnit.Args.model_validate(container | shared | own)
-
-
-class HostedClusterUnit(Composite, type="k8s.hosted-cluster"):
-    """A cluster whose control plane runs as pods in another. It has no nodes, so its own pods stay
-    Pending.
-    """
-
-    class Args(HostedArgs):
-        pass
-
-    class Inputs(PlacedInputs):
-        pass
-
-    class Outputs(stackwire.Outputs):
-        cluster: Cluster
-        api_endpoints: list[L4Endpoint]
-        service: Service
-        """The API server's, in the host."""
-
-    @classmethod
-    def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
-        yield from placement_faults(args, inputs)
-        yield from cluster_name_errors(instance_id, limit=40)
-
-    @classmethod
-    def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
-        name = parts.id
-        settings: dict[str, Any] = {**dict(args), "name": name}
-        host: dict[str, Any] = dict(inputs)
-
-        front = parts.add(
-            "service", ServiceStep, ServiceStep.Args(**settings), ServiceStep.Inputs(**host)
-        )
-        keys = parts.add(
-            "keys",
-            KeysStep,
-            KeysStep.Args(**settings),
-            KeysStep.Inputs(service=front.service, endpoint=front.endpoint),
-        )
-        storage: dict[str, Any] = dict(args.storage) | {"labels": args.labels | args.storage.labels}
-        volume = parts.add(
-            "volume",
-            VolumeUnit,
-            VolumeUnit.Args(
-                **storage,
-                name=etcd_name(name),
-                namespace=args.namespace,
-            ),
-            VolumeUnit.Inputs(
-                cluster=inputs.cluster, namespace=inputs.namespace, after=[front.service]
-            ),
-        ).volume
-        etcd = parts.add(
-            "etcd",
-            WorkloadUnit,
-            _etcd_args(name, args),
-            _workload_inputs(host, keys.etcd, volumes={"data": volume}),
-        )
-        control_plane = parts.add(
-            "control-plane",
-            WorkloadUnit,
-            _control_plane_args(name, args),
-            _workload_inputs(host, keys.control_plane, services={"etcd": etcd.service}),
-        ).workload
-        tenant = parts.add(
-            "cluster",
-            ClusterStep,
-            ClusterStep.Args(**settings),
-            ClusterStep.Inputs(
-                service=front.service,
-                endpoint=front.endpoint,
-                access=keys.access,
-                after=control_plane,
-            ),
-        )
-        return cls.Outputs(
-            cluster=tenant.cluster, api_endpoints=tenant.api_endpoints, service=front.service
-        )
+    return WorkloadUnit.Args.model_validate(container | shared | overrides)
 
 
 def _workload_inputs(host: dict[str, Any], keys: SecretObject, **more: Any) -> WorkloadUnit.Inputs:

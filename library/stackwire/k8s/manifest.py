@@ -16,32 +16,39 @@ from stackwire.kit import (
 
 
 class Manifests(Entity, type="k8s.manifests"):
-    """Objects that have been applied. Wire this to `after` to come after them."""
+    """The objects that a `k8s.manifest` applied. Wire this to an `after` input to deploy an
+    instance after them.
+    """
 
     cluster: Cluster
     objects: list[str]
     files: list[str] = []
-    """The files that had objects, so that the next run can tell which have become empty."""
+    """The manifest files that contained objects. The next run uses this list to detect files that
+    have become empty.
+    """
 
 
 class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s.manifest:program"):
-    """Any objects, CRDs included. Namespaces and CRDs go first, and nothing waits for pods.
+    """Applies any Kubernetes objects, including CRDs.
 
-    `annotations` and `patch` apply to every object.
+    Namespaces and CRDs are applied first. The unit does not wait for pods. `annotations` and
+    `patch` apply to every object.
     """
 
     class Args(InlineSecretArgs):
         __reads_as_kubectl__ = True
 
         objects: list[dict[str, Any]] = []
-        """Manifests, inline."""
+        """Manifests written inline in the graph file."""
         files: Annotated[list[Path], MANIFEST_FILES] = []
-        """YAML or JSON files, or folders of them."""
+        """YAML or JSON manifest files, or folders of such files."""
         namespace: DnsLabel | None = None
-        """For objects that name none, if none is wired. By default, the cluster's."""
+        """The namespace for objects that do not specify one, if no namespace is wired. By default,
+        the cluster's default namespace.
+        """
         holds_data: bool = True
-        """Whether its custom resources hold data, as an operator's database does.
-        Volumes always do.
+        """Whether to treat the custom resources as holding data, like a database managed by an
+        operator. Volumes are always treated as holding data.
         """
 
     class Inputs(PlacedInputs):
@@ -54,13 +61,17 @@ class ManifestUnit(PlacedUnit, type="k8s.manifest", program="stackwire_units.k8s
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         for index, document in enumerate(args.objects):
-            if fault := manifest_fault(document):
+            if problem := manifest_fault(document):
                 yield Invalid(
-                    f"this is not a Kubernetes object: {fault}", "Add that.", ("objects", index)
+                    f"the manifest is not a Kubernetes object: {problem}",
+                    "Give it `apiVersion`, `kind` and `metadata.name`.",
+                    ("objects", index),
                 )
             elif document["kind"] == "Secret" and (
                 document.get("data") or document.get("stringData")
             ):
                 yield Invalid(
-                    "secrets are never in this file", "Use the unit k8s.secret.", ("objects", index)
+                    "a Secret's values cannot be written in the graph file",
+                    "Use the unit k8s.secret.",
+                    ("objects", index),
                 )

@@ -15,15 +15,15 @@ class NamespaceUnit(
     tools=["kubectl"],
     shows=["isolated"],
 ):
-    """A namespace. Destroying it destroys all that is in it."""
+    """A Kubernetes namespace. Destroying it deletes everything in it."""
 
     class Args(ObjectArgs):
         isolated: bool = False
-        """Make the wires its network policy: pods reach DNS and what is wired to them, and nothing
-        else.
+        """Deny traffic by default: pods in the namespace can reach only DNS and the instances wired
+        to them.
         """
         pod_security: Literal["privileged", "baseline", "restricted"] | None = None
-        """The Pod Security Standard to enforce."""
+        """The Pod Security Standard to enforce in the namespace."""
 
     class Inputs(stackwire.Inputs):
         cluster: Cluster

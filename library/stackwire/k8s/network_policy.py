@@ -13,40 +13,43 @@ from stackwire.kit import DnsLabel, IpRange, Labels, PlacedArgs, PlacedInputs, P
 
 
 class PeerSelector(Model):
-    """Pods by their labels, or a range with holes in it."""
+    """A network policy peer: pods selected by labels, or an address range with exceptions."""
 
     pods: Labels | None = None
-    """Those with these labels, in the policy's namespace unless `namespaces` is set."""
+    """Select the pods with these labels, in the policy's namespace unless `namespaces` is set."""
     namespaces: Labels | None = None
-    """Those in the namespaces with these labels. `{}` is all."""
+    """Select pods in the namespaces with these labels. `{}` selects all namespaces."""
     range: IpRange | None = None
-    """Addresses, in place of pods."""
+    """An address range to select instead of pods."""
     but: list[IpRange] = []
-    """Parts of that range to leave out."""
+    """Parts of `range` to exclude."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
         has_labels = self.pods is not None or self.namespaces is not None
         if has_labels == bool(self.range) or (self.but and not self.range):
-            raise Invalid("a selector has either labels or a `range`", "Give one of the two.")
+            raise Invalid(
+                "a peer selector needs either labels or an address range",
+                "Set `pods` or `namespaces`, or else set `range`. `but` needs `range`.",
+            )
         return self
 
 
 class Traffic(Model):
-    """Who may be at the other end, and on which ports. `{}` is anyone, on any."""
+    """A network policy rule: the allowed peers and ports. `{}` allows any peer on any port."""
 
     peers: list[str] = []
-    """Wired workloads."""
+    """The names of workloads wired to the input `peers`, whose pods are allowed."""
     namespaces: list[DnsLabel] = []
-    """All pods in these."""
+    """Namespaces whose pods are all allowed."""
     ranges: list[Destination] = []
-    """Addresses and ranges."""
+    """IP addresses and ranges that are allowed."""
     selectors: list[PeerSelector] = []
-    """Any others."""
+    """Other allowed peers, selected by labels or by a range with exceptions."""
     ports: list[ContainerPort] = []
-    """Like `[80, 53/udp]`. By default, all."""
+    """The allowed ports, such as `[80, 53/udp]`. By default, all ports."""
     port_names: list[PortName] = []
-    """TCP ports, by the names that the pods give them."""
+    """Allowed TCP ports, by their container port names."""
 
     @model_validator(mode="after")
     def _no_host_names(self) -> Self:
@@ -56,7 +59,7 @@ class Traffic(Model):
             except ValueError:
                 remedy = "For host names, use a workload's `allowed_endpoints`."
                 raise Invalid(
-                    f"{text!r} is not an address or a range", remedy, ("ranges",)
+                    f"{text!r} is not an IP address or range", remedy, ("ranges",)
                 ) from None
         return self
 
@@ -67,21 +70,29 @@ class NetworkPolicyUnit(
     category="Traffic and TLS",
     program="stackwire_units.k8s.network_policy:program",
 ):
-    """A plain network policy, for what wires and `allowed_endpoints` do not say."""
+    """A NetworkPolicy, for rules that wires and `allowed_endpoints` cannot express."""
 
     class Args(PlacedArgs):
         selector: Labels = {}
-        """The pods that it is about, if no workload is wired. By default, all in the namespace."""
+        """The labels of the pods that the policy applies to, if no workload is wired. By default,
+        all pods in the namespace.
+        """
         ingress: list[Traffic] | None = None
-        """What may come in. `[]` is nothing; unset leaves it alone."""
+        """The allowed incoming traffic. `[]` allows none. If unset, the policy does not restrict
+        incoming traffic.
+        """
         egress: list[Traffic] | None = None
-        """What may go out, beside DNS. `[]` is nothing else; unset leaves it alone."""
+        """The allowed outgoing traffic besides DNS. `[]` allows only DNS. If unset, the policy does
+        not restrict outgoing traffic.
+        """
         allow_dns: bool = True
-        """Whether `egress` lets DNS out by itself."""
+        """Whether a rule that allows DNS is added to `egress`."""
 
     class Inputs(PlacedInputs):
         workload: ExposableWorkload | None = None
-        """The pods that it is about. Then no cluster or namespace need be wired."""
+        """The workload whose pods the policy applies to. If it is wired, no cluster or namespace is
+        needed.
+        """
         peers: dict[str, ExposableWorkload] = {}
 
     class Outputs(stackwire.Outputs):
@@ -93,13 +104,19 @@ class NetworkPolicyUnit(
             yield from super().check(instance_id, args, inputs)
         elif args.selector or args.namespace:
             yield Invalid(
-                "the wired workload says which pods it is about",
+                "`selector` and `namespace` cannot be set, because the policy applies to the "
+                "wired workload",
                 "Remove `selector` and `namespace`.",
             )
         if args.ingress is None and args.egress is None:
-            yield Invalid("the policy restricts nothing", "Set `ingress`, `egress` or both.")
+            yield Invalid(
+                "the network policy restricts nothing", "Set `ingress`, `egress` or both."
+            )
         for name in {
             name for rule in (*(args.ingress or ()), *(args.egress or ())) for name in rule.peers
         }:
             if name not in inputs.peers:
-                yield Invalid(f"no peer named '{name}' is wired", "Add it to the input `peers`.")
+                yield Invalid(
+                    f"no peer named '{name}' is wired",
+                    "Wire a workload to the input `peers` under that name.",
+                )

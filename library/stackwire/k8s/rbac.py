@@ -1,4 +1,4 @@
-"""stackwire.k8s.rbac"""
+"""Units for service accounts, roles and role bindings."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any, Self
@@ -20,23 +20,34 @@ from stackwire.kit import (
     text_rule,
 )
 
+_CATEGORY = "Configuration and storage"
+_check_name = text_rule("the name", r"(?!\.\.?$)[^/%\s]+", 253, "Leave out '/', '%' and spaces.")
+_check_account = text_rule(
+    "an account", r"([-a-z0-9]+/)?[-.a-z0-9]+", 317, "Write NAME or NAMESPACE/NAME."
+)
+_Name = Annotated[str, AfterValidator(_check_name)]
+
 
 class Rule(Model):
     verbs: Annotated[list[str], Field(min_length=1)]
-    """Like `[get, list, watch]`."""
+    """The allowed verbs, such as `[get, list, watch]`."""
     resources: list[str] = []
-    """Like `[pods, pods/log]`."""
+    """The resources that the rule covers, such as `[pods, pods/log]`."""
     groups: list[str] = [""]
-    """Their API groups. By default, the core group."""
+    """The API groups of the resources. By default, the core group."""
     names: list[str] = []
-    """Only the objects of these names."""
+    """Limit the rule to the objects with these names."""
     urls: list[str] = []
-    """In place of resources, and only for the whole cluster: paths such as `/metrics`."""
+    """Non-resource URLs such as `/metrics`, instead of `resources`. They work only in cluster-wide
+    rules.
+    """
 
     @model_validator(mode="after")
-    def _is_about_one_thing(self) -> Self:
+    def _check_resources_or_urls(self) -> Self:
         if bool(self.resources) == bool(self.urls):
-            raise Invalid("a rule is about either `resources` or `urls`", "Give exactly one.")
+            raise Invalid(
+                "an RBAC rule needs exactly one of `resources` and `urls`", "Set one of them."
+            )
         return self
 
 
@@ -46,23 +57,27 @@ class ServiceAccountUnit(
     category="Configuration and storage",
     program="stackwire_units.k8s.rbac:service_account",
 ):
-    """An identity for pods, with what it may do."""
+    """A ServiceAccount for pods, with its permissions."""
 
     class Args(PlacedArgs):
         rules: list[Rule] = []
-        """What it may do in its namespace."""
+        """The account's permissions in its own namespace."""
         roles: list[str] = []
-        """Existing ClusterRoles, such as `view`, that it has in its namespace."""
+        """Existing ClusterRoles, such as `view`, to grant to the account in its own namespace."""
         cluster_rules: list[Rule] = []
-        """What it may do everywhere."""
+        """The account's cluster-wide permissions."""
         cluster_roles: list[str] = []
-        """Existing ClusterRoles that it has everywhere."""
+        """Existing ClusterRoles to grant to the account cluster-wide."""
         uses_api: bool = False
-        """Its pods need a token and a way to the API server, though it is granted nothing here."""
+        """Give the account's pods a token and network access to the API server, even if this
+        instance grants no permissions.
+        """
         mount_token: bool | None = None
-        """Whether its pods get its token, unless they say. Hardened ones go by this too."""
+        """Whether the account's pods get its token, unless the workload says otherwise. This also
+        applies to hardened workloads.
+        """
         pull_secrets: list[DnsName] = []
-        """The names of the Secrets that its pods pull images with."""
+        """The names of the image pull Secrets for the account's pods."""
 
     class Inputs(PlacedInputs):
         pass
@@ -75,52 +90,45 @@ class ServiceAccountUnit(
         return location_fields(args, inputs)
 
 
-# MERGED stackwire.k8s.roles: Roles and bindings as instances, for those that a service account's own args cannot say.
-
-
-_CATEGORY = "Configuration and storage"
-_check_name = text_rule("the name", r"(?!\.\.?$)[^/%\s]+", 253, "Leave out '/', '%' and spaces.")
-_check_account = text_rule(
-    "an account", r"([-a-z0-9]+/)?[-.a-z0-9]+", 317, "Write NAME or NAMESPACE/NAME."
-)
-_Name = Annotated[str, AfterValidator(_check_name)]
-
-
 class _RoleArgs(MarkedArgs):
     name: _Name | None = None
-    """The object's name. By default, the instance's id."""
+    """The role's name. By default, the instance's id."""
     rules: list[Rule] = []
-    """What it allows."""
+    """The permissions that the role grants."""
 
 
 class _BindingArgs(MarkedArgs):
     name: _Name | None = None
-    """The object's name. By default, the instance's id."""
+    """The binding's name. By default, the instance's id."""
     cluster_role: _Name | None = None
-    """An existing ClusterRole, such as `view`, if no role is wired."""
+    """An existing ClusterRole to grant, such as `view`, if no role is wired."""
     accounts: list[Annotated[str, AfterValidator(_check_account)]] = []
-    """Existing service accounts, beside the wired ones: `NAME`, or `NAMESPACE/NAME`."""
+    """Existing service accounts that get the role, in addition to the wired accounts: `NAME` or
+    `NAMESPACE/NAME`.
+    """
     users: list[str] = []
-    """By name."""
+    """The names of the users that get the role."""
     groups: list[str] = []
-    """By name."""
+    """The names of the groups that get the role."""
 
 
 class _BindingInputs(PlacedInputs):
     role: Role | None = None
-    """What it grants."""
+    """The role to grant."""
     accounts: list[ServiceAccount] = []
-    """To whom."""
+    """The service accounts that get the role."""
 
 
 class RoleUnit(
     PlacedUnit, type="k8s.role", category=_CATEGORY, program="stackwire_units.k8s.rbac:role"
 ):
-    """What may be done in one namespace."""
+    """A Role: a set of permissions in one namespace."""
 
     class Args(_RoleArgs):
         namespace: DnsLabel | None = None
-        """An existing namespace, if none is wired. By default, the cluster's."""
+        """An existing namespace to use if no namespace is wired. By default, the cluster's default
+        namespace.
+        """
 
     class Inputs(PlacedInputs):
         pass
@@ -135,11 +143,13 @@ class ClusterRoleUnit(
     category=_CATEGORY,
     program="stackwire_units.k8s.rbac:cluster_role",
 ):
-    """What may be done in the whole cluster, or in any namespace that it is bound in."""
+    """A ClusterRole: a set of permissions that can be granted cluster-wide or in a namespace."""
 
     class Args(_RoleArgs):
         aggregates: list[Labels] = []
-        """In place of rules: it has those of the ClusterRoles with any of these sets of labels."""
+        """Aggregate the rules of the ClusterRoles that match any of these label sets. Use this
+        instead of `rules`.
+        """
 
     class Inputs(PlacedInputs):
         pass
@@ -151,7 +161,11 @@ class ClusterRoleUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         if args.rules and args.aggregates:
-            yield Invalid("Kubernetes would replace these", "Remove `aggregates`.", ("rules",))
+            yield Invalid(
+                "Kubernetes overwrites the `rules` of a ClusterRole that has `aggregates`",
+                "Remove `rules` or `aggregates`.",
+                ("rules",),
+            )
 
 
 class RoleBindingUnit(
@@ -160,13 +174,15 @@ class RoleBindingUnit(
     category=_CATEGORY,
     program="stackwire_units.k8s.rbac:role_binding",
 ):
-    """Grants a role, or a cluster role, in one namespace."""
+    """A RoleBinding, which grants a Role or a ClusterRole in one namespace."""
 
     class Args(_BindingArgs):
         role: _Name | None = None
-        """An existing Role, if none is wired."""
+        """The name of an existing Role to grant, if no role is wired."""
         namespace: DnsLabel | None = None
-        """An existing namespace, if none is wired. By default, the cluster's."""
+        """An existing namespace to use if no namespace is wired. By default, the cluster's default
+        namespace.
+        """
 
     class Inputs(_BindingInputs):
         pass
@@ -186,7 +202,7 @@ class ClusterRoleBindingUnit(
     category=_CATEGORY,
     program="stackwire_units.k8s.rbac:cluster_role_binding",
 ):
-    """Grants a cluster role everywhere."""
+    """A ClusterRoleBinding, which grants a ClusterRole in the whole cluster."""
 
     class Args(_BindingArgs):
         pass
@@ -205,4 +221,7 @@ class ClusterRoleBindingUnit(
 
 def _role_count_errors(*given: object) -> Iterator[Invalid]:
     if sum(map(bool, given)) != 1:
-        yield Invalid("a binding grants exactly one role", "Wire a `role`, or else name one.")
+        yield Invalid(
+            "a binding must grant exactly one role",
+            "Either wire the input `role`, or name one existing role in the args.",
+        )

@@ -19,20 +19,24 @@ class ServiceUnit(
     program="stackwire_units.k8s.service:program",
     shows=["type", "ports"],
 ):
-    """Gives a workload's ports a stable name and address, in the workload's namespace."""
+    """A Service that gives a workload's ports a stable name and address, in the workload's
+    namespace.
+    """
 
     class Args(ServiceSettings):
         pass
 
     class Inputs(stackwire.Inputs):
         workload: Annotated[list[ExposableWorkload], Field(min_length=1)]
-        """One or several. Of several, it selects the pod labels that all of them share."""
+        """The workloads to expose. With several workloads, the Service selects the pod labels that
+        they all share.
+        """
 
     class Outputs(stackwire.Outputs):
         service: Service
         endpoints: list[L4Endpoint]
-        """Every way to every port: the load balancer, external IPs, node ports, the DNS name and
-        the cluster IP.
+        """Every address of every port: the load balancer, external IPs, node ports, the DNS name
+        and the cluster IP.
         """
 
     @classmethod

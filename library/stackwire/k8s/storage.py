@@ -1,4 +1,4 @@
-"""stackwire.k8s.storage"""
+"""Units for ConfigMaps, Secrets and persistent volumes."""
 
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
@@ -13,66 +13,7 @@ from stackwire.k8s.args.pod import Storage
 from stackwire.k8s.entities import ConfigMap, SecretObject, Volume
 from stackwire.kit import DataKey, InlineSecretArgs, PlacedArgs, PlacedInputs, PlacedUnit
 
-# MERGED stackwire.k8s.args.config_files: The files and folders that a config map's `files` name.
-
-
 _MAX_BYTES = 1 << 20
-
-
-def files_by_key(
-    files: Mapping[str, Path], folder: Path, taken: Collection[str]
-) -> dict[str, Path]:
-    """Return the file of each key. A folder gives each of its files under the file's own name.
-
-    Raises `Invalid` unless the files fit into a config map that has the `taken` keys already.
-    """
-    found: dict[str, Path] = {}
-    size = 0
-    for entry, written in files.items():
-        at = ("files", entry)
-        try:
-            path = folder / written.expanduser()
-            members = _files_in_folder(path, at) if path.is_dir() else {entry: path}
-            size += sum(file.stat().st_size for file in members.values())
-        except (OSError, RuntimeError) as error:
-            cause = f"{written} cannot be read: {getattr(error, 'strerror', error)}"
-            raise Invalid(cause, "Paths start from the graph's folder.", at) from None
-        if repeated := members.keys() & {*found, *taken}:
-            raise Invalid(f"the key '{min(repeated)}' has two values", "Remove one of them.", at)
-        if size > _MAX_BYTES:
-            cause = f"with {written}, the files are larger than a config map may be, 1 MiB"
-            raise Invalid(cause, "Put them in an image or a volume.", at)
-        found |= members
-    return found
-
-
-def foreseen_keys(fields: Mapping[str, Any]) -> list[str] | None:
-    """Return the keys of a config map or a secret with these foreseen fields, if they are known."""
-    keys: list[str] | None = fields.get("keys")
-    files = fields.get("files", {})
-    if keys is None or not isinstance(files, dict):
-        return None
-    try:
-        in_files = files_by_key(files, fields["folder"], ())
-    except Invalid:
-        return None  # The config map reports that itself.
-    return [*(key for key in keys if key not in files), *in_files]
-
-
-def _files_in_folder(folder: Path, at: tuple[str, ...]) -> dict[str, Path]:
-    files = {path.name: path for path in sorted(folder.iterdir()) if not path.name.startswith(".")}
-    if not files:
-        raise Invalid(f"the folder {folder} has no files", "Add some, or remove this entry.", at)
-    for name, path in files.items():
-        if path.is_dir():
-            cause = f"{path} is a folder within a folder, and a config map's keys have no paths"
-            raise Invalid(cause, "Move it out, and give it a config map of its own.", at)
-        try:
-            TypeAdapter(DataKey).validate_python(name)
-        except ValidationError:
-            remedy = "Rename it, with only letters, digits, '-', '_' and '.'."
-            raise Invalid(f"the name of {path} cannot be a key", remedy, at) from None
-    return files
 
 
 class ConfigMapUnit(
@@ -82,16 +23,17 @@ class ConfigMapUnit(
     program="stackwire_units.k8s.storage:config_map",
     shows=["data", "files"],
 ):
-    """Settings and files for containers. It is edited in place, and the workloads wired to it
-    roll.
+    """A ConfigMap with settings and files for containers.
+
+    A change updates the ConfigMap in place, and restarts the pods of the workloads wired to it.
     """
 
     class Args(InlineSecretArgs, PlacedArgs):
         data: dict[DataKey, Late[str]] = {}
-        """Texts, by key."""
+        """The ConfigMap's string values, by key."""
         files: dict[DataKey, Path] = {}
-        """The content of files, by key. They may be binary. A folder gives each of its files
-        under the file's own name, except hidden files.
+        """Files whose content becomes the value of a key. They may be binary. A folder adds each of
+        its files, except hidden files, with the file name as the key.
         """
 
     class Inputs(PlacedInputs):
@@ -104,7 +46,11 @@ class ConfigMapUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         for key in args.data.keys() & args.files.keys():
-            yield Invalid("this key is in `data` too", "Remove one of the two.", ("files", key))
+            yield Invalid(
+                f"the key '{key}' is in both `data` and `files`",
+                "Remove one of the two entries.",
+                ("files", key),
+            )
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
@@ -117,8 +63,8 @@ class ConfigMapUnit(
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
         try:
             files_by_key(args.files, (foresee(OWN_INSTANCE) or {})["folder"], args.data)
-        except Invalid as fault:
-            yield Remark(fault)
+        except Invalid as error:
+            yield Remark(error)
 
 
 class SecretUnit(
@@ -128,21 +74,23 @@ class SecretUnit(
     program="stackwire_units.k8s.storage:secret",
     shows=["data", "generated"],
 ):
-    """Secret values for containers, given or generated. It is edited in place, and the workloads
-    wired to it roll.
+    """A Secret with given or generated values for containers.
+
+    A change updates the Secret in place, and restarts the pods of the workloads wired to it.
     """
 
     class Args(PlacedArgs):
         data: dict[DataKey, Late[Secret]] = {}
-        """By key: `{password: {secret: db-password}}`."""
+        """The Secret's values, by key: `{password: {secret: db-password}}`."""
         base64: dict[DataKey, Late[Secret]] = {}
-        """The same for binary values, which are stored in base64."""
+        """Binary values, by key. Each refers to a secret that is stored base64-encoded."""
         generated: dict[DataKey, Annotated[int, Field(ge=8, le=1024)]] = {}
-        """Letters and digits that are made once, with their length: `{password: 32}`. A value that
-        the Secret has already, as when it is adopted, is kept until `stackwire rotate`.
+        """Keys that get a random alphanumeric value, with its length: `{password: 32}`. A value is
+        generated once. If the Secret already has a value, for example because it was adopted, that
+        value is kept until `stackwire rotate`.
         """
         type: str | None = None
-        """Such as `kubernetes.io/dockerconfigjson`. By default Opaque."""
+        """The Secret's type, such as `kubernetes.io/dockerconfigjson`. By default, Opaque."""
 
     class Inputs(PlacedInputs):
         pass
@@ -155,7 +103,10 @@ class SecretUnit(
         yield from super().check(instance_id, args, inputs)
         keys = [*args.data, *args.base64, *args.generated]
         for key in {key for key in keys if keys.count(key) > 1}:
-            yield Invalid(f"the key '{key}' has two values", "Remove one of them.")
+            yield Invalid(
+                f"the key '{key}' has two values in the Secret",
+                "Keep the key in only one of `data`, `base64` and `generated`.",
+            )
 
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
@@ -169,13 +120,16 @@ class VolumeUnit(
     program="stackwire_units.k8s.storage:volume",
     shows=["size"],
 ):
-    """A persistent volume claim. Nothing waits for it to bind: many bind only once a pod mounts
-    them.
+    """A PersistentVolumeClaim.
+
+    Stackwire does not wait for it to bind, because many volumes bind only when a pod mounts them.
     """
 
     class Args(Storage, PlacedArgs):
         keep: bool = False
-        """Leave the volume in place when it is destroyed. The graph's next run takes it back."""
+        """Keep the volume in the cluster when the instance is destroyed. The graph's next run
+        adopts it again.
+        """
 
     class Inputs(PlacedInputs):
         pass
@@ -186,3 +140,74 @@ class VolumeUnit(
     @classmethod
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any]:
         return location_fields(args, inputs) | {"access_modes": args.access_modes}
+
+
+def files_by_key(
+    files: Mapping[str, Path], folder: Path, taken: Collection[str]
+) -> dict[str, Path]:
+    """Resolve a ConfigMap's `files` arg to one file path for each key.
+
+    A folder adds each of its files, with the file name as the key. Raises `Invalid` if a file
+    cannot be read, a key is repeated or in `taken`, or the files exceed 1 MiB.
+    """
+    found: dict[str, Path] = {}
+    size = 0
+    for entry, written in files.items():
+        at = ("files", entry)
+        try:
+            path = folder / written.expanduser()
+            members = _files_in_folder(path, at) if path.is_dir() else {entry: path}
+            size += sum(file.stat().st_size for file in members.values())
+        except (OSError, RuntimeError) as error:
+            cause = f"{written} cannot be read: {getattr(error, 'strerror', error)}"
+            raise Invalid(
+                cause, "Check the path. Relative paths start at the graph's folder.", at
+            ) from None
+        if repeated := members.keys() & {*found, *taken}:
+            raise Invalid(
+                f"the key '{min(repeated)}' has two values in the ConfigMap",
+                "Remove one of them.",
+                at,
+            )
+        if size > _MAX_BYTES:
+            cause = f"{written} brings the ConfigMap's files above Kubernetes' limit of 1 MiB"
+            raise Invalid(cause, "Put large files in an image or a volume.", at)
+        found |= members
+    return found
+
+
+def foreseen_keys(fields: Mapping[str, Any]) -> list[str] | None:
+    """Return the keys of a ConfigMap or Secret, given its `foresee` fields, or None if they are
+    unknown.
+    """
+    keys: list[str] | None = fields.get("keys")
+    files = fields.get("files", {})
+    if keys is None or not isinstance(files, dict):
+        return None
+    try:
+        in_files = files_by_key(files, fields["folder"], ())
+    except Invalid:
+        return None  # The ConfigMap's own instance reports the error.
+    return [*(key for key in keys if key not in files), *in_files]
+
+
+def _files_in_folder(folder: Path, at: tuple[str, ...]) -> dict[str, Path]:
+    files = {path.name: path for path in sorted(folder.iterdir()) if not path.name.startswith(".")}
+    if not files:
+        raise Invalid(
+            f"the folder {folder} has no files",
+            "Add files to the folder, or remove it from `files`.",
+            at,
+        )
+    for name, path in files.items():
+        if path.is_dir():
+            cause = f"{path} is a nested folder, and a ConfigMap's keys cannot contain paths"
+            raise Invalid(cause, "Move the nested folder out, and give it its own ConfigMap.", at)
+        try:
+            TypeAdapter(DataKey).validate_python(name)
+        except ValidationError:
+            remedy = "Rename the file, using only letters, digits, '-', '_' and '.'."
+            raise Invalid(
+                f"the file name of {path} is not a valid ConfigMap key", remedy, at
+            ) from None
+    return files

@@ -1,4 +1,4 @@
-"""stackwire.k8s.tls"""
+"""Units for TLS certificates: a self-signed certificate, and a cert-manager issuer."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -31,14 +31,15 @@ class CertificateUnit(
 ):
     """A self-signed certificate in a Secret. It needs no controller.
 
-    Its key is made once. The first run in the last third of its life renews it.
+    The private key is generated once. The first run in the last third of the certificate's lifetime
+    renews the certificate.
     """
 
     class Args(PlacedArgs):
         hosts: Annotated[list[RouteHost | IpAddress], Field(min_length=1)]
-        """The names and addresses that it is valid for."""
+        """The host names and IP addresses that the certificate is valid for."""
         days: Annotated[int, Field(gt=0, le=36500)] = 365
-        """How long it is valid."""
+        """How many days the certificate is valid."""
 
     class Inputs(PlacedInputs):
         pass
@@ -53,13 +54,15 @@ class CertificateUnit(
 
 class Acme(Model):
     email: str
-    """Who is told of problems."""
+    """The email address to which the certificate authority sends notices."""
     server: str = "https://acme-v02.api.letsencrypt.org/directory"
-    """The authority's directory."""
+    """The URL of the certificate authority's ACME directory."""
     ingress_class: DnsName | None = None
-    """Answers HTTP challenges. By default, the cluster's default class."""
+    """The IngressClass that serves HTTP challenges. By default, the cluster's default class."""
     secrets_namespace: DnsLabel | None = None
-    """Where cert-manager reads the credentials of wired zones. By default `cert-manager`."""
+    """The namespace in which cert-manager reads the credentials of wired DNS zones. By default,
+    `cert-manager`.
+    """
 
 
 class TlsIssuerUnit(
@@ -68,28 +71,30 @@ class TlsIssuerUnit(
     category="Traffic and TLS",
     program="stackwire_units.k8s.tls:tls_issuer",
 ):
-    """A cert-manager ClusterIssuer, which gets routes their certificates. cert-manager must be
+    """A cert-manager ClusterIssuer, which issues certificates for routes. cert-manager must be
     installed.
     """
 
     class Args(ObjectArgs):
         acme: Acme | None = None
-        """Ask an ACME authority, such as Let's Encrypt."""
+        """Get certificates from an ACME certificate authority, such as Let's Encrypt."""
         ca_secret: DnsName | None = None
-        """Or sign with the authority in this Secret, in cert-manager's namespace."""
+        """Sign certificates with the CA in this Secret, which is in cert-manager's namespace."""
         self_signed: bool = False
-        """Or let each certificate sign itself."""
+        """Issue self-signed certificates."""
         existing: bool = False
-        """Or use the ClusterIssuer of this name, and make none."""
+        """Use the existing ClusterIssuer with this name instead of creating one."""
 
     class Inputs(stackwire.Inputs):
         cluster: Cluster
         gateway: Gateway | None = None
-        """Answers an ACME authority's challenges, in place of an ingress controller."""
+        """The gateway that serves ACME HTTP challenges, instead of an ingress controller."""
         zones: list[Zone] = []
-        """Names in these are proved by DNS, which wildcards need, and any other by HTTP."""
+        """DNS zones for ACME DNS challenges, which wildcard names need. Names outside these zones
+        use HTTP challenges.
+        """
         after: list[Entity] = []
-        """Anything that must be deployed first, such as cert-manager."""
+        """Instances that must be deployed first, such as cert-manager."""
 
     class Outputs(stackwire.Outputs):
         issuer: TlsIssuer
@@ -98,14 +103,22 @@ class TlsIssuerUnit(
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         if sum(map(bool, (args.acme, args.ca_secret, args.self_signed, args.existing))) != 1:
             yield Invalid(
-                "an issuer is of one kind",
+                "an issuer needs exactly one source of certificates",
                 "Set one of `acme`, `ca_secret`, `self_signed` and `existing`.",
             )
         if inputs.gateway and (not args.acme or args.acme.ingress_class):
             yield Invalid(
-                "a gateway is for `acme` without an `ingress_class`", "Remove one of the two."
+                "a wired gateway is used only by an `acme` issuer without an `ingress_class`",
+                "Unwire the gateway, or set `acme` without `ingress_class`.",
             )
         if inputs.zones and not args.acme:
-            yield Invalid("zones are for `acme`", "Unwire them.")
+            yield Invalid(
+                "wired DNS zones are used only by an `acme` issuer",
+                "Unwire the zones, or set `acme`.",
+            )
         if args.acme and args.acme.secrets_namespace and not inputs.zones:
-            yield Invalid("no zone is wired", "Remove this.", ("acme", "secrets_namespace"))
+            yield Invalid(
+                "`secrets_namespace` applies only to wired DNS zones, and no zone is wired",
+                "Remove `secrets_namespace`, or wire `zones`.",
+                ("acme", "secrets_namespace"),
+            )

@@ -46,101 +46,125 @@ from stackwire.net import L3Endpoint
 
 class PodInputs(PlacedInputs):
     config: dict[str, KeyValues] = {}
-    """Config maps and secrets, for `env`, `env_from` and `mounts`."""
+    """ConfigMaps and Secrets that `env`, `env_from` and `mounts` can refer to by name."""
     volumes: dict[str, Volume] = {}
-    """For `mounts`."""
+    """Persistent volumes that `mounts` can refer to by name."""
     connections: dict[str, Connection] = {}
-    """Databases, caches, buckets and queues: for `env`, and allowed by its network policy. One that
-    no variable reads gives `NAME_URL`, `NAME_HOST` and so on.
+    """Databases, caches, buckets and queues that `env` can refer to by name. The workload's network
+    policy allows them. A connection that no variable refers to adds the variables `NAME_URL`,
+    `NAME_HOST` and so on.
     """
     services: dict[str, Service] = {}
-    """What it calls: for `env`, and allowed by its network policy."""
+    """Services that the workload calls. `env` can refer to them by name, and the workload's network
+    policy allows them.
+    """
     endpoints: dict[str, L3Endpoint] = {}
-    """The same, outside the cluster."""
+    """Endpoints outside the cluster that the workload calls. `env` can refer to them by name, and
+    the workload's network policy allows them.
+    """
     account: ServiceAccount | None = None
-    """Whom its pods run as."""
+    """The service account that the pods run as."""
     pull_secrets: list[SecretObject] = []
-    """For private registries."""
+    """Secrets for pulling images from private registries."""
 
 
 class PodArgs(PlacedArgs, Container):
     replicas: Late[Count] | None = None
     """The number of pods. By default 1."""
     autoscale: Autoscale | None = None
-    """Let the load decide the number of pods."""
+    """Scale the number of pods with the load, using a HorizontalPodAutoscaler."""
     scaled_elsewhere: bool = False
-    """Something else, such as KEDA, sets the number of pods, and no run touches it."""
+    """Never set the number of pods, because something else, such as KEDA, manages it."""
     disruption_budget: DisruptionBudget | None = None
-    """How many pods a drain of nodes may take."""
+    """A PodDisruptionBudget, which limits how many pods a node drain may evict at once."""
     rollout: Rollout = Rollout()
-    """How pods are replaced."""
+    """How pods are replaced when the workload changes."""
     container_name: DnsLabel | None = None
-    """Of the main container, which the args above describe. By default, the workload's name."""
+    """The name of the main container, which `image`, `env` and the other container args describe.
+    By default, the workload's name.
+    """
     containers: dict[DnsLabel, Container] = {}
-    """Further containers."""
+    """Additional containers, by name."""
     init_containers: dict[DnsLabel, InitContainer] = {}
-    """Containers that run first, in order."""
+    """Init containers, by name. They run in order before the main containers start."""
     volumes: dict[DnsLabel, PodVolume] = {}
-    """For `mounts`: scratch folders such as `{tmp: {}}`, paths on the node, and chosen files."""
+    """Pod volumes that `mounts` can refer to by name: scratch folders such as `{tmp: {}}`, paths on
+    the node, or selected files.
+    """
     volume_order: list[DnsLabel] = []
-    """The order of the pod's volumes, to match pods that run already. By default, as mounted."""
+    """The order of the volumes in the pod template. By default, the order of the mounts. Use this
+    to match a running workload, so that its pods do not restart.
+    """
     hardened: bool = True
-    """Unless told otherwise: no API token, no privilege escalation, no raw sockets, and a seccomp
-    filter.
+    """Use secure defaults: no API token, no privilege escalation, no raw sockets, and a seccomp
+    filter. Other args can override each default.
     """
     pod_security: PodSecurity = PodSecurity()
-    """For all its containers."""
+    """Security settings for all containers of the pod."""
     mount_service_account_token: bool | None = None
-    """By default, only if the wired account has been granted something."""
+    """Whether the pods get a service account token. By default, only if the wired account has
+    permissions.
+    """
     account_name: DnsName | None = None
-    """An existing service account, if none is wired."""
+    """The name of an existing service account to use if no account is wired."""
     scheduling: Scheduling = Scheduling()
-    """Where its pods run."""
+    """Which nodes the pods may run on."""
     host_network: bool = False
-    """Use the node's network."""
+    """Run the pods in the node's network namespace."""
     host_pid: bool = False
-    """See the node's processes."""
+    """Run the pods in the node's PID namespace, so that they see the node's processes."""
     host_ipc: bool = False
-    """Share the node's memory segments and queues."""
+    """Run the pods in the node's IPC namespace, so that they share its memory segments and queues.
+    """
     host_users: bool | None = None
-    """False gives its pods a user namespace of their own."""
+    """Set to false to give each pod its own user namespace."""
     share_processes: bool | None = None
-    """Whether its containers see each other's processes."""
+    """Whether the containers of a pod see each other's processes."""
     service_links: bool | None = None
-    """Whether each service in the namespace becomes variables. Kubernetes' default is true."""
+    """Whether Kubernetes adds environment variables for each Service in the namespace. Its default
+    is true.
+    """
     hostname: DnsLabel | None = None
-    """By default, the pod's name."""
+    """The pod's host name. By default, the pod's name."""
     subdomain: DnsLabel | None = None
-    """A headless service, under which that host name resolves."""
+    """The name of a headless Service under which the pod's `hostname` resolves."""
     dns: DnsSettings = DnsSettings()
-    """How its pods resolve names."""
+    """The pods' DNS settings."""
     readiness_gates: list[LabelKey] = []
-    """Further conditions that a pod must meet to be ready."""
+    """Additional pod conditions that must be true for a pod to be ready."""
     selector: Labels = {}
-    """By default a label of Stackwire's own. Changing it replaces the workload."""
+    """The labels that select the workload's pods. By default, a label that Stackwire adds. Changing
+    the selector replaces the workload.
+    """
     pod_labels: Labels = {}
-    """For its pods."""
+    """Labels for the pods."""
     pod_annotations: Annotations = {}
-    """For its pods."""
+    """Annotations for the pods."""
     template_name: DnsName | None = None
-    """The name in its pod template, which some manifests have. A change replaces the pods."""
+    """The `metadata.name` of the pod template, which some manifests set. Changing it replaces the
+    pods.
+    """
     template_namespace: DnsName | None = None
-    """The namespace in its pod template, likewise. The pods are in the workload's anyway."""
+    """The `metadata.namespace` of the pod template, which some manifests set. Changing it replaces
+    the pods, which always run in the workload's namespace.
+    """
     roll_on_change: bool = True
-    """Replace its pods when a wired config map or secret, or a secret variable, changes."""
+    """Replace the pods when a wired ConfigMap or Secret, or a secret environment variable, changes.
+    """
     allow_peers: bool = False
-    """Where its traffic is restricted, let its pods reach each other."""
+    """Let the workload's pods reach each other when a network policy restricts their traffic."""
     allow_any_host: bool = False
-    """Without Cilium, policies know no host names. This opens their ports to every address instead
-    of failing.
+    """Without Cilium, a network policy cannot match host names. If true, the policy opens such a
+    host's port to every address. If false, the run fails.
     """
     termination_grace: Duration | None = None
-    """The time that a pod has to stop, with its `pre_stop`. Kubernetes' default is 30s."""
+    """How long a pod may take to stop, including its `pre_stop` hook. Kubernetes' default is 30s.
+    """
     wait: bool = True
-    """Whether to wait until the pods are ready, or the job is done."""
+    """Whether to wait until the pods are ready, or the Job has finished."""
     patience: Duration = 20
-    """How long a pod may be stuck (unschedulable, without its image, crashing) before the run
-    fails.
+    """How long a pod may be stuck (unschedulable, unable to pull its image, or crashing) before the
+    run fails.
     """
 
 
@@ -153,39 +177,49 @@ class WorkloadUnit(
 ):
     """Runs containers, and waits until they are ready.
 
-    A pod that cannot start fails the instance promptly, with its events and its last log lines.
-    With `existing` wired, the args that are set are patched onto that workload, and are taken back
-    when the instance is destroyed.
+    If a pod cannot start, the instance fails early and shows the pod's events and last log lines.
+    If `existing` is wired, the args that are set are patched onto that workload, and the patch is
+    removed when the instance is destroyed.
     """
 
     class Args(InlineSecretArgs, PodArgs):
         kind: WorkloadKind = "Deployment"
-        """A StatefulSet also gets a headless Service. A Job runs again whenever it changes."""
+        """The Kubernetes kind. A StatefulSet also gets a headless Service. A Job runs again
+        whenever it changes.
+        """
         claims: dict[DnsLabel, Storage] = {}
-        """Of a StatefulSet: a volume for each pod, for `mounts`. Kubernetes keeps them when it is
-        destroyed.
+        """A StatefulSet's volume claim templates, which `mounts` can refer to by name. Each pod
+        gets its own volume. Kubernetes keeps the volumes when the StatefulSet is destroyed.
         """
         claim_retention: ClaimRetention = ClaimRetention()
-        """Has Kubernetes delete those volumes instead."""
+        """Whether Kubernetes deletes the volumes of `claims` when the StatefulSet is deleted or
+        scaled down.
+        """
         pod_management: Literal["OrderedReady", "Parallel"] | None = None
-        """Whether a StatefulSet starts its pods one by one."""
+        """Whether a StatefulSet starts its pods one at a time or in parallel."""
         headless_service: HeadlessService = HeadlessService()
-        """Of a StatefulSet."""
+        """The settings of a StatefulSet's headless Service."""
         job: JobSettings = JobSettings()
-        """Of a Job or a CronJob."""
+        """The settings of a Job or a CronJob."""
         service: ServiceSettings | None = None
-        """Short for a `k8s.service` of the same name. `{}` takes the defaults."""
+        """Also create a Service with the workload's name. It takes the args of `k8s.service`, and
+        `{}` uses the defaults.
+        """
         route: RouteSettings | None = None
-        """Short for a `k8s.http-route` to that service."""
+        """Also create an HTTP route to the workload's Service. It takes the args of
+        `k8s.http-route`.
+        """
 
     class Inputs(RouteInputs, PodInputs):
         existing: ExposableWorkload | None = None
-        """A workload to patch, instead of making one."""
+        """An existing workload to patch, instead of creating a workload."""
 
     class Outputs(stackwire.Outputs):
         workload: ExposableWorkload
         service: Service | None = None
-        """The inline service, or the one that the existing workload has."""
+        """The Service that the `service` or `route` arg creates, or the existing workload's
+        Service.
+        """
         route: HttpRoute | None = None
 
     @classmethod
@@ -196,8 +230,8 @@ class WorkloadUnit(
     def foresee(cls, output: str, args: Args, inputs: Inputs) -> dict[str, Any] | None:
         has_route = args.route is not None
         has_service = args.service is not None or has_route or bool(inputs.existing)
-        is_there = {"service": has_service, "route": has_route}.get(output, True)
-        return foreseen_workload(args, inputs) if is_there else None
+        has_output = {"service": has_service, "route": has_route}.get(output, True)
+        return foreseen_workload(args, inputs) if has_output else None
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:

@@ -1,4 +1,6 @@
-"""The kit for declaring units: placement, and types for names and amounts. It needs no Pulumi."""
+"""The kit for declaring units: base classes, and validated names and quantities. It does not import
+Pulumi.
+"""
 
 import lazy_loader
 

@@ -20,7 +20,7 @@ class SourcedManifest(NamedTuple):
 
 
 def manifest_fault(document: object) -> str | None:
-    """Return why a document is not a Kubernetes object, or None if it is one."""
+    """Return why a document is not a Kubernetes object, or None if the document is valid."""
     if not isinstance(document, dict):
         return "it is not a map"
     metadata = document.get("metadata")
@@ -39,8 +39,9 @@ def manifest_fault(document: object) -> str | None:
 def read_manifests(paths: Iterable[Path], *, is_lenient: bool = False) -> Iterator[SourcedManifest]:
     """Yield each manifest in these files and folders, as `(origin, content)`.
 
-    A file with no objects is an error unless it is in a folder, and so is a folder with no files.
-    With `is_lenient`, both are passed over, as is a document that is no Kubernetes object.
+    A folder with no manifest files is an error, and so is a file with no objects, unless it was
+    found in a folder. With `is_lenient`, both are skipped, as is a document that is not a
+    Kubernetes object.
     """
     for path in paths:
         if not is_lenient:
@@ -52,52 +53,62 @@ def read_manifests(paths: Iterable[Path], *, is_lenient: bool = False) -> Iterat
 
 
 def _refuse_empty_manifests(path: Path) -> None:
-    remedy = f"{LIKELY_CAUSE} Write it again. If it is meant to be empty, remove it from the args."
+    remedy = (
+        f"{LIKELY_CAUSE} Generate it again. If it is meant to be empty, remove it from the args."
+    )
     if path.is_dir():
         if not manifest_files(path):
             raise EmptyFile(f"the folder {path} has no YAML or JSON files", remedy)
         return
     with errors_located_in(path):
         text = read_text(path).text
-        # Every object has a name. The search spares each `check` the parsing of large files.
+        # Every object has a name, so the regex saves `check` from parsing large files.
         if not (_NAME_KEY.search(text) or any(parse_manifests(text, str(path)))):
             raise EmptyFile(f"the manifest file {path} has no objects", remedy)
 
 
 def manifest_files(path: Path) -> list[Path]:
-    """Return a file itself, or the YAML and JSON files under a folder."""
+    """Return the YAML and JSON files under a folder, or `[path]` if the path is not a folder."""
     if not path.is_dir():
         return [path]
     return sorted(file for file in path.rglob("*") if file.suffix in (".yaml", ".yml", ".json"))
 
 
 def read_values(file: Path) -> dict[str, Any]:
-    """Return the values in a file, nulls included. An empty file is an error."""
+    """Return the values in a Helm values file, including nulls. An empty file is an error."""
     with errors_located_in(file):
-        faults: list[TextError] = []
-        nodes = parse(read_text(file).text, faults)
-        if faults:
-            raise faults[0]
+        errors: list[TextError] = []
+        nodes = parse(read_text(file).text, errors)
+        if errors:
+            raise errors[0]
         if len(nodes) > 1:
-            raise TextError(nodes[1].line, "a second document starts here", "Give it a file too.")
+            raise TextError(
+                nodes[1].line,
+                "a values file must have one YAML document, but a second document starts here",
+                "Move the second document to its own file.",
+            )
         if not nodes:
-            remedy = f"{LIKELY_CAUSE} Write it again. To give no values, write `{{}}` in it."
+            remedy = (
+                f"{LIKELY_CAUSE} Generate it again. To give no values, write `{{}}` in the file."
+            )
             raise EmptyFile(f"the values file {file} is empty", remedy)
         values = as_kubectl_reads(nodes[0], keeps_nulls=True)
         if not isinstance(values, dict):
-            raise TextError(nodes[0].line, "the values are not a map", "Write `name: value` pairs.")
+            raise TextError(
+                nodes[0].line, "the Helm values are not a map", "Write `name: value` pairs."
+            )
         return values
 
 
 MANIFEST_FILES = NotEmpty(_refuse_empty_manifests)
-"""Has `check` refuse an empty manifest file: `files: Annotated[list[Path], MANIFEST_FILES]`."""
+"""Makes `check` reject an empty manifest file: `files: Annotated[list[Path], MANIFEST_FILES]`."""
 VALUES_FILES = NotEmpty(read_values)
-"""Has `check` refuse an empty values file: `files: Annotated[list[Path], VALUES_FILES]`."""
+"""Makes `check` reject an empty values file: `files: Annotated[list[Path], VALUES_FILES]`."""
 
 
 @contextmanager
 def errors_located_in(file: Path | str) -> Iterator[None]:
-    """Put the file's name before each fault in its text."""
+    """Re-raise a `TextError` as `Invalid`, with the file name and line before its cause."""
     try:
         yield
     except TextError as error:
@@ -108,15 +119,15 @@ def errors_located_in(file: Path | str) -> Iterator[None]:
 def parse_manifests(
     text: str, origin: str, *, is_rendered: bool = False
 ) -> Iterator[SourcedManifest]:
-    """Yield the manifests in a text. Empty documents are skipped, and lists unpacked.
+    """Yield the manifests in a YAML text, skipping empty documents and unpacking lists.
 
-    What Helm has rendered is read as leniently as Helm reads it: of a key that is given twice the
-    last counts, and an object with no name of its own is left out.
+    Set `is_rendered` for Helm's output, which is read as leniently as Helm reads it: the last of
+    two duplicate keys wins, and an object without a name is skipped.
     """
-    faults: list[TextError] = []
-    nodes = parse(text, faults, last_key_wins=is_rendered)
-    if faults and not is_rendered:
-        raise faults[0]
+    errors: list[TextError] = []
+    nodes = parse(text, errors, last_key_wins=is_rendered)
+    if errors and not is_rendered:
+        raise errors[0]
     for node in nodes:
         for content in objects_in(node):
             if not (problem := manifest_fault(content)):
@@ -126,7 +137,7 @@ def parse_manifests(
 
 
 def objects_in(document: YamlNode) -> Iterator[Any]:
-    """Yield a document as kubectl reads it, or its items if it is a list of objects."""
+    """Yield a YAML document as kubectl reads it, or its items if it is a Kubernetes List."""
     pending = [as_kubectl_reads(document)]
     while pending:
         content = pending.pop()
@@ -137,13 +148,15 @@ def objects_in(document: YamlNode) -> Iterator[Any]:
 
 
 def not_an_object(line: int, problem: str) -> TextError:
-    return TextError(line, f"this is not a Kubernetes object: {problem}", "Repair or remove it.")
+    return TextError(
+        line, f"the document is not a Kubernetes object: {problem}", "Fix or remove the document."
+    )
 
 
 def _is_list(content: object) -> bool:
-    """Whether a document is a list of objects.
+    """Return whether a document is a Kubernetes List of objects.
 
-    One with a name, of a kind such as `AllowList`, is not.
+    A named object whose kind merely ends in `List`, such as `AllowList`, is not a List.
     """
     if not (isinstance(content, dict) and isinstance(content.get("items", []), list)):
         return False

@@ -1,4 +1,4 @@
-"""stackwire.kit.placement"""
+"""Base classes for units that create Kubernetes objects, and the merge rules for `patch`."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -13,98 +13,104 @@ from stackwire.k8s.entities import Cluster, Namespace
 from stackwire.kit.names import DataKey, DnsLabel, DnsName, LabelKey, LabelValue
 
 KUBERNETES = provider.KUBERNETES
-"""The provider of Kubernetes objects, to list beside others in a unit's `providers`."""
+"""The Kubernetes provider. List it in a unit's `providers` if the unit also uses other providers.
+"""
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-"""A whole number from 0 up, of a size that Kubernetes takes."""
+"""A non-negative integer that fits Kubernetes' 32-bit fields."""
 Labels = dict[LabelKey, LabelValue]
-"""An object's labels."""
+"""The labels of a Kubernetes object."""
 Annotations = dict[LabelKey, Late[str]]
-"""An object's annotations."""
+"""The annotations of a Kubernetes object."""
+REPLACE = {"$patch": "replace"}
+"""A list item that makes a patch's list replace the original list, instead of merging with it."""
 
 
 class MarkedArgs(stackwire.Args):
-    """The args that `Objects` merges into what a unit makes."""
+    """The args `labels`, `annotations` and `patch`, which `Objects` merges into manifests."""
 
     labels: Labels = {}
-    """For all its objects. Those that others put there stay."""
+    """Labels for all objects of the instance. Labels that other tools add are kept."""
     annotations: Annotations = {}
-    """For its main object. Those that others put there stay."""
+    """Annotations for the instance's main object. Annotations that other tools add are kept."""
     patch: Annotated[dict[str, Any], MayBeSensitive] = {}
-    """The last resort: merged into its main object. `null` removes a field. List items merge by
-    `name`, unless one of them is `{$patch: replace}`.
+    """A patch that is merged into the instance's main object, for fields that have no arg. `null`
+    removes a field. List items merge by `name`, unless the list contains `{$patch: replace}`.
     """
 
 
 class InlineSecretArgs(MarkedArgs):
-    """The args of a unit whose objects may have secrets in their own fields."""
+    """The args of a unit whose manifests may contain secret values in ordinary fields."""
 
     inline_secrets: dict[DataKey, Secret] = {}
-    """Each takes the place of `<secret:NAME>` in any text of its objects. The state encrypts those
-    texts, but whoever may read the objects sees them: prefer a Secret.
+    """Secrets that replace `<secret:NAME>` in any string of the instance's manifests. The state
+    encrypts those strings, but anyone who can read the objects sees them, so prefer a Secret.
     """
 
 
 def placeholder(name: str) -> str:
-    """Return the text that stands for one of the `inline_secrets`."""
+    """Return the placeholder that marks where an entry of `inline_secrets` goes in a manifest."""
     return f"<secret:{name}>"
 
 
 class ObjectArgs(MarkedArgs):
-    """The args of a unit whose main object has a name of its own."""
+    """The args of a unit whose main Kubernetes object can be given a name."""
 
     name: DnsName | None = None
     """The object's name. By default, the instance's id."""
 
 
 class PlacedArgs(ObjectArgs):
-    """The args of a unit whose objects lie in a namespace."""
+    """The args of a unit that creates objects in a namespace."""
 
     namespace: DnsLabel | None = None
-    """An existing namespace, if none is wired. By default, the cluster's."""
+    """An existing namespace to use if no namespace is wired. By default, the cluster's default
+    namespace.
+    """
 
 
 class PlacedInputs(stackwire.Inputs):
-    """The inputs of a unit whose objects lie in a namespace."""
+    """The inputs of a unit that creates objects in a namespace."""
 
     cluster: Cluster | None = None
-    """Wire this or a namespace."""
+    """The cluster for the instance's objects. Wire either a cluster or a namespace."""
     namespace: Namespace | None = None
-    """Where its objects go."""
+    """The namespace for the instance's objects."""
     after: list[Entity] = []
-    """Anything that must be deployed first."""
+    """Instances that must be deployed before this instance."""
 
 
 def placement_faults(args: Any, inputs: PlacedInputs) -> Iterator[Invalid]:
-    """Yield what `PlacedUnit` checks. It is for composites, which cannot derive from that."""
+    """Yield an error if neither a cluster nor a namespace is wired, or if a namespace is both wired
+    and named.
+
+    `PlacedUnit` runs this check itself. Call it from composites, which cannot derive from
+    `PlacedUnit`.
+    """
     if not (inputs.cluster or inputs.namespace):
         yield Invalid(
             "the input 'cluster' (k8s.cluster) is not wired",
-            "Wire a cluster, or else a `namespace`.",
+            "Wire the input `cluster` or the input `namespace`.",
         )
     if inputs.namespace and getattr(args, "namespace", None):
         yield Invalid(
-            "a namespace is both wired and named", "Remove one of the two.", ("namespace",)
+            "a namespace is both wired and named in the args",
+            "Remove the `namespace` arg or the wire.",
+            ("namespace",),
         )
 
 
 class PlacedUnit(stackwire.Unit, type="k8s.placed", providers=[KUBERNETES]):
-    """The base of units whose objects need a cluster or a namespace."""
+    """The base class of units that need a wired cluster or namespace for their objects."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         return placement_faults(args, inputs)
 
 
-# MERGED stackwire.kit.patching: The rules by which the arg `patch` is merged.
-
-
-REPLACE = {"$patch": "replace"}
-"""As an item of a list, it makes the other items replace that list."""
-
-
 def patched(base: Any, patch: Any) -> Any:
-    """Merge as kubectl's strategic merge does: maps merge, `None` removes, and list items merge by
-    what identifies them.
+    """Return `base` with `patch` applied, like kubectl's strategic merge.
+
+    Maps merge, `None` removes a key, and list items merge by an identifying key such as `name`.
     """
     if isinstance(base, dict) and isinstance(patch, dict):
         both = base | {key: patched(base.get(key), value) for key, value in patch.items()}

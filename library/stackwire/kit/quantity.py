@@ -1,4 +1,4 @@
-"""Kubernetes quantities, such as `250m` and `512Mi`, with the usual slips caught."""
+"""Parses Kubernetes quantities, such as `250m` and `512Mi`, and rejects common mistakes."""
 
 import re
 from decimal import Decimal
@@ -17,6 +17,7 @@ _FACTORS = {
     **{suffix: Decimal(1000) ** power for power, suffix in enumerate("kMGTPE", start=1)},
     **{f"{suffix}i": Decimal(1024) ** power for power, suffix in enumerate("KMGTPE", start=1)},
 }
+_AS_TEXT = BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)
 
 
 def amount_of(quantity: str) -> Decimal:
@@ -36,15 +37,17 @@ def amount_of(quantity: str) -> Decimal:
             if meant in _FACTORS
             else "Use m, k, M, G, Ki, Mi, Gi or Ti."
         )
-        raise Invalid(f"{quantity!r} has a suffix that Kubernetes does not know", remedy)
+        raise Invalid(
+            f"the quantity {quantity!r} has a suffix that Kubernetes does not know", remedy
+        )
     size = Decimal(number + suffix) if is_exponent else Decimal(number) * _FACTORS[suffix]
     if size >= 2**63:
-        raise Invalid(f"{quantity!r} is more than Kubernetes can count", "Check its suffix.")
+        raise Invalid(f"the quantity {quantity!r} is too large for Kubernetes", "Check its suffix.")
     return size
 
 
 def canonical_quantity(quantity: str) -> str:
-    """Return a quantity as the API server writes it back: `0.5` becomes `500m`."""
+    """Return a quantity in the form that the API server normalizes it to: `0.5` becomes `500m`."""
     size = amount_of(quantity)
     binary = ("Ei", "Pi", "Ti", "Gi", "Mi", "Ki", "") if quantity.endswith("i") else ()
     for suffix in (*binary, *"EPTGMk", "", "m"):
@@ -56,7 +59,9 @@ def canonical_quantity(quantity: str) -> str:
 def _check_bytes(quantity: str) -> str:
     size = amount_of(quantity)
     if quantity.endswith("m"):
-        cause = f"{quantity} means {size.normalize():f} bytes: 'm' is a thousandth"
+        cause = (
+            f"{quantity} means {size.normalize():f} bytes, because the suffix 'm' is a thousandth"
+        )
         raise Invalid(cause, f"Did you mean {quantity[:-1]}Mi?")
     if 0 < size < 10_000 and quantity[-1].isdigit():
         raise Invalid(
@@ -72,14 +77,13 @@ def _check_cores(quantity: str) -> str:
         raise Invalid(f"{quantity} means {cores.normalize():f} cores", f"Did you mean {number}m?")
     if cores * 1000 != int(cores * 1000):
         raise Invalid(
-            f"{quantity} is finer than the smallest share of a core, 1m", "Round it to a whole 1m."
+            f"{quantity} is more precise than the smallest CPU unit, 1m",
+            "Round it to a multiple of 1m.",
         )
     return quantity
 
 
-_AS_TEXT = BeforeValidator(lambda value: str(value) if isinstance(value, int | float) else value)
-
 Bytes = Annotated[str, _AS_TEXT, AfterValidator(_check_bytes)]
-"""An amount of memory or storage, like `512Mi`. Slips such as `512m` are refused."""
+"""An amount of memory or storage, such as `512Mi`. Likely mistakes such as `512m` are rejected."""
 Cores = Annotated[str, _AS_TEXT, AfterValidator(_check_cores)]
 """An amount of CPU, like `250m` or `2`."""

@@ -1,10 +1,8 @@
-"""stackwire.traefik.controller"""
-
-from __future__ import annotations
+"""The `traefik.controller` composite, its child units, and the settings of Traefik's pods."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -28,19 +26,15 @@ from stackwire.kit import (
 )
 from stackwire.net import Host, L3Endpoint, PortNumber
 
-# MERGED stackwire.traefik.pods: Traefik's pods: what they may do, and how they are started.
-
-
-if TYPE_CHECKING:
-    pass
-
 _PUBLIC_PORTS = {"web": 80, "websecure": 443}
 CONTAINER_PORTS = {"web": 8000, "websecure": 8443}
 _HEALTH_ENTRY_POINT = "traefik"
-"""The entry point that answers probes. It is not exposed."""
+"""The name of the Traefik entry point that serves health probes. The Service does not expose it."""
 CLASS_LABEL = "stackwire/controller"
 NAMESPACE_LABEL = "stackwire/controller-namespace"
-"""By these two it finds its own GatewayClass, among those of other Traefiks."""
+"""Traefik selects its own GatewayClass by this label and `CLASS_LABEL`, so that several controllers
+can share a cluster.
+"""
 _HEALTH_PORT = 8080
 _FIRST_EXTRA_PORT = 9000
 _READ = ["get", "list", "watch"]
@@ -66,120 +60,82 @@ _RBAC_RULES = [
 
 
 def class_name(namespace: str, name: str) -> str:
-    """Return the name of a controller's classes, which lie in no namespace."""
+    """Return the name of a controller's IngressClass and GatewayClass, which must be unique in the
+    cluster.
+    """
     return f"{namespace}-{name}"
-
-
-def _proxy_args(name: str, args: ControllerArgs) -> dict[str, Any]:
-    """Return the args of the `k8s.workload` that runs it."""
-    outer = _PUBLIC_PORTS | args.entry_points
-    further = enumerate(args.entry_points, start=_FIRST_EXTRA_PORT)
-    inner = CONTAINER_PORTS | {entry: port for port, entry in further}
-    health = {"path": "/ping", "port": _HEALTH_PORT, "period": 2}
-    service = {
-        "ports": {entry: f"{port}:{entry}" for entry, port in outer.items()},
-        "annotations": args.service_annotations,
-    }
-    basics = {
-        "image": args.image,
-        "command": ["traefik"],
-        "args": [*_flags(name, args, inner), *args.flags],
-        "env": {"NAMESPACE": {"field": "metadata.namespace"}},
-        "ports": inner,
-        "probes": {"readiness": health, "liveness": health | {"period": 10}},
-        "pre_stop": [],  # Traefik has a pause of its own, among its flags.
-        "resources": args.resources,
-        "scheduling": args.scheduling,
-        "pod_security": {"user": 65532, "group": 65532, "non_root": True},
-        "security": {"read_only_root": True, "drop_capabilities": ["ALL"]},
-    }
-    if args.expose == "nodes":
-        ports = [{"name": entry, "hostPort": port} for entry, port in outer.items()]
-        patch = {"spec": {"template": {"spec": {"containers": [{"name": name, "ports": ports}]}}}}
-        return basics | {"kind": "DaemonSet", "service": service, "patch": patch}
-    return basics | {
-        "replicas": args.replicas or 2,
-        "disruption_budget": {"max_unavailable": 1},
-        "service": service
-        | {"type": "LoadBalancer", "wait": not args.addresses, "local_traffic": args.local_traffic},
-    }
-
-
-def _flags(name: str, args: ControllerArgs, ports: dict[str, int]) -> list[str]:
-    namespace = "$(NAMESPACE)"
-    flags = [
-        "--global.checknewversion=false",
-        "--global.sendanonymoususage=false",
-        "--ping",
-        f"--entrypoints.{_HEALTH_ENTRY_POINT}.address=:{_HEALTH_PORT}",
-        "--providers.providersthrottleduration=100ms",
-        "--providers.kubernetescrd",
-        f"--providers.kubernetesingress.ingressclass={class_name(namespace, name)}",
-        f"--providers.kubernetesingress.ingressendpoint.publishedservice={namespace}/{name}",
-        "--providers.kubernetesgateway.labelselector="
-        f"{CLASS_LABEL}={name},{NAMESPACE_LABEL}={namespace}",
-    ]
-    for entry, port in ports.items():
-        flags.append(f"--entrypoints.{entry}.address=:{port}")
-        # A pod that is told to stop goes on serving until the nodes have stopped sending to it.
-        flags.append(f"--entrypoints.{entry}.transport.lifecycle.requestacceptgracetimeout=3s")
-    flags += [f"--entrypoints.{entry}.asdefault=true" for entry in CONTAINER_PORTS]
-    if args.expose == "load-balancer":
-        status = "--providers.kubernetesgateway.statusaddress.service"
-        flags += [f"{status}.name={name}", f"{status}.namespace={namespace}"]
-    if args.redirect_to_https:
-        redirect = "--entrypoints.web.http.redirections.entrypoint"
-        flags += [f"{redirect}.to=:{_PUBLIC_PORTS['websecure']}", f"{redirect}.scheme=https"]
-    return flags
 
 
 class ControllerArgs(stackwire.Args):
     image: Image = "traefik:v3.7.1"
-    """Traefik 3.7 or later."""
+    """The Traefik image. It must be version 3.7 or later."""
     expose: Literal["load-balancer", "nodes"] = "load-balancer"
-    """Through a LoadBalancer service, or on the ports 80 and 443 of every worker, for a cluster
-    that has no load balancers.
+    """How clients reach Traefik: through a LoadBalancer Service, or on ports 80 and 443 of every
+    worker node. Use `nodes` in a cluster that has no load balancers.
     """
     addresses: list[Host] = []
-    """At which clients reach it. By default, those of the load balancer or of the workers."""
+    """The addresses at which clients reach Traefik. By default, the addresses of the load balancer
+    or of the worker nodes.
+    """
     replicas: Annotated[int, Field(gt=0, le=1000)] | None = None
-    """Behind a load balancer. By default 2."""
+    """The number of Traefik pods behind the load balancer. By default, 2."""
     local_traffic: bool = False
-    """Have the load balancer send only to nodes that run it, and so keep clients' addresses."""
+    """Make the load balancer send traffic only to nodes that run Traefik, which preserves client IP
+    addresses.
+    """
     redirect_to_https: bool = False
-    """Answer all plain HTTP with a redirect."""
+    """Redirect all plain HTTP requests to HTTPS."""
     entry_points: dict[PortName, PortNumber] = {}
-    """Further TCP ports, by name, for `k8s.tcp-route`."""
+    """Additional TCP ports, by entry point name, for use by `k8s.tcp-route`."""
     flags: list[str] = []
-    """Further flags of Traefik's own, such as the one that turns its access log on."""
+    """Additional command-line flags for Traefik, such as the flag that enables its access log."""
     crds: Literal["release", "existing"] | list[Path] = "release"
-    """Where the Gateway API's and Traefik's CRDs come from: their makers' pinned releases, or files
-    and folders. Those that the cluster has from elsewhere are left alone. All outlast a destroy.
+    """Where the Gateway API and Traefik CRDs come from: `release` for pinned upstream releases,
+    `existing` to install none, or a list of files and folders. CRDs that something else installed
+    are not changed. Destroying the instance deletes no CRDs.
     """
     resources: Resources = Resources.model_validate({"requests": {"cpu": "50m", "memory": "96Mi"}})
-    """Of each pod."""
+    """The resource requests and limits of each Traefik pod."""
     scheduling: Scheduling = Scheduling()
-    """Where its pods run."""
+    """Which nodes the Traefik pods may run on."""
     service_annotations: Annotations = {}
-    """For its service, and so for a cloud's load balancer."""
+    """Annotations for Traefik's Service, for example to configure a cloud load balancer."""
     namespace: DnsLabel | None = None
-    """An existing namespace, if none is wired. By default, the cluster's."""
+    """An existing namespace to use if no namespace is wired. By default, the cluster's default
+    namespace.
+    """
     labels: Labels = {}
-    """For all its objects but the CRDs."""
+    """Labels for all objects of the instance, except the CRDs."""
 
     @model_validator(mode="after")
-    def _adds_up(self) -> Self:
+    def _check_consistency(self) -> Self:
         if self.replicas and self.expose == "nodes":
-            raise Invalid("every worker runs one pod", "Remove this.", ("replicas",))
+            raise Invalid(
+                "`replicas` does not apply to `expose: nodes`, where every worker runs one pod",
+                "Remove `replicas`.",
+                ("replicas",),
+            )
         if self.local_traffic and self.expose == "nodes":
-            raise Invalid("there is no load balancer", "Remove this.", ("local_traffic",))
+            raise Invalid(
+                "`local_traffic` does not apply to `expose: nodes`, which has no load balancer",
+                "Remove `local_traffic`.",
+                ("local_traffic",),
+            )
         if self.crds == []:
-            raise Invalid("no file is named", "Name some, or write `existing`.", ("crds",))
+            raise Invalid(
+                "`crds` is an empty list",
+                "List CRD files, or write `existing` or `release`.",
+                ("crds",),
+            )
         taken = [*_PUBLIC_PORTS, _HEALTH_ENTRY_POINT, *_PUBLIC_PORTS.values()]
         for name, port in self.entry_points.items():
             if name in taken or port in taken:
                 remedy = "Choose another name or port."
-                raise Invalid("it has such an entry point already", remedy, ("entry_points", name))
+                raise Invalid(
+                    f"Traefik already has an entry point with the name '{name}' or the port {port}",
+                    remedy,
+                    ("entry_points", name),
+                )
             taken.append(port)
         return self
 
@@ -189,7 +145,7 @@ class CrdFilesStep(
     type="traefik.controller.crds",
     program="stackwire_units.traefik.controller:crds_from_files",
 ):
-    """The CRDs, from files."""
+    """Installs the CRDs that Traefik needs, from local files."""
 
     class Args(stackwire.Args):
         files: Annotated[list[Path], MANIFEST_FILES] = []
@@ -207,13 +163,13 @@ class ReleasedCrdsStep(
     program="stackwire_units.traefik.controller:released_crds",
     tools=["traefik-crds"],
 ):
-    """The CRDs, from their makers."""
+    """Installs the CRDs that Traefik needs, from the pinned upstream releases."""
 
 
 class ClassesStep(
     Unit, type="traefik.controller.gateway", program="stackwire_units.traefik.controller:gateway"
 ):
-    """Its classes and its gateway."""
+    """The IngressClass, GatewayClass and Gateway of a Traefik controller."""
 
     class Args(stackwire.Args):
         addresses: list[Host]
@@ -234,10 +190,10 @@ class ClassesStep(
 
 
 class ControllerUnit(Composite, type="traefik.controller", category="Traffic and TLS"):
-    """Traefik, with its CRDs, its rights, its classes and a gateway.
+    """The Traefik proxy, with its CRDs, RBAC rules, IngressClass, GatewayClass and Gateway.
 
-    Wire it to a route's `gateway`. The route then needs no `routing_apis` and no `after`, and an
-    isolated namespace admits just these pods.
+    Wire it to a route's `gateway` input. The route then needs no `routing_apis` and no `after`, and
+    an isolated namespace allows route traffic only from these Traefik pods.
     """
 
     class Args(ControllerArgs):
@@ -248,7 +204,7 @@ class ControllerUnit(Composite, type="traefik.controller", category="Traffic and
 
     class Outputs(stackwire.Outputs):
         gateway: IngressController
-        """It also has the ingress class."""
+        """The gateway to wire to routes. It also carries the name of the IngressClass."""
         addresses: list[L3Endpoint]
         service: Service
 
@@ -279,7 +235,7 @@ class ControllerUnit(Composite, type="traefik.controller", category="Traffic and
             ),
         )
         assert proxy.service
-        front = parts.add(
+        classes = parts.add(
             "gateway",
             ClassesStep,
             ClassesStep.Args(
@@ -287,4 +243,69 @@ class ControllerUnit(Composite, type="traefik.controller", category="Traffic and
             ),
             ClassesStep.Inputs(workload=proxy.workload, service=proxy.service),
         )
-        return cls.Outputs(gateway=front.gateway, addresses=front.addresses, service=proxy.service)
+        return cls.Outputs(
+            gateway=classes.gateway, addresses=classes.addresses, service=proxy.service
+        )
+
+
+def _proxy_args(name: str, args: ControllerArgs) -> dict[str, Any]:
+    """Return the args of the `k8s.workload` that runs Traefik."""
+    public_ports = _PUBLIC_PORTS | args.entry_points
+    extra_ports = enumerate(args.entry_points, start=_FIRST_EXTRA_PORT)
+    container_ports = CONTAINER_PORTS | {entry: port for port, entry in extra_ports}
+    health = {"path": "/ping", "port": _HEALTH_PORT, "period": 2}
+    service = {
+        "ports": {entry: f"{port}:{entry}" for entry, port in public_ports.items()},
+        "annotations": args.service_annotations,
+    }
+    common = {
+        "image": args.image,
+        "command": ["traefik"],
+        "args": [*_flags(name, args, container_ports), *args.flags],
+        "env": {"NAMESPACE": {"field": "metadata.namespace"}},
+        "ports": container_ports,
+        "probes": {"readiness": health, "liveness": health | {"period": 10}},
+        "pre_stop": [],  # Traefik delays its own shutdown: see `_flags`.
+        "resources": args.resources,
+        "scheduling": args.scheduling,
+        "pod_security": {"user": 65532, "group": 65532, "non_root": True},
+        "security": {"read_only_root": True, "drop_capabilities": ["ALL"]},
+    }
+    if args.expose == "nodes":
+        ports = [{"name": entry, "hostPort": port} for entry, port in public_ports.items()]
+        patch = {"spec": {"template": {"spec": {"containers": [{"name": name, "ports": ports}]}}}}
+        return common | {"kind": "DaemonSet", "service": service, "patch": patch}
+    return common | {
+        "replicas": args.replicas or 2,
+        "disruption_budget": {"max_unavailable": 1},
+        "service": service
+        | {"type": "LoadBalancer", "wait": not args.addresses, "local_traffic": args.local_traffic},
+    }
+
+
+def _flags(name: str, args: ControllerArgs, ports: dict[str, int]) -> list[str]:
+    namespace = "$(NAMESPACE)"
+    flags = [
+        "--global.checknewversion=false",
+        "--global.sendanonymoususage=false",
+        "--ping",
+        f"--entrypoints.{_HEALTH_ENTRY_POINT}.address=:{_HEALTH_PORT}",
+        "--providers.providersthrottleduration=100ms",
+        "--providers.kubernetescrd",
+        f"--providers.kubernetesingress.ingressclass={class_name(namespace, name)}",
+        f"--providers.kubernetesingress.ingressendpoint.publishedservice={namespace}/{name}",
+        "--providers.kubernetesgateway.labelselector="
+        f"{CLASS_LABEL}={name},{NAMESPACE_LABEL}={namespace}",
+    ]
+    for entry, port in ports.items():
+        flags.append(f"--entrypoints.{entry}.address=:{port}")
+        # A terminating pod keeps serving until the nodes have stopped sending traffic to it.
+        flags.append(f"--entrypoints.{entry}.transport.lifecycle.requestacceptgracetimeout=3s")
+    flags += [f"--entrypoints.{entry}.asdefault=true" for entry in CONTAINER_PORTS]
+    if args.expose == "load-balancer":
+        status = "--providers.kubernetesgateway.statusaddress.service"
+        flags += [f"{status}.name={name}", f"{status}.namespace={namespace}"]
+    if args.redirect_to_https:
+        redirect = "--entrypoints.web.http.redirections.entrypoint"
+        flags += [f"{redirect}.to=:{_PUBLIC_PORTS['websecure']}", f"{redirect}.scheme=https"]
+    return flags

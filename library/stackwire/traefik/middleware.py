@@ -23,35 +23,39 @@ class MiddlewareUnit(
     category="Traffic and TLS",
     program="stackwire_units.traefik.middleware:program",
 ):
-    """Changes requests on their way through Traefik. Several steps form a chain, in the order
-    listed here.
+    """A Traefik middleware, which modifies or filters requests.
+
+    If several args are set, their steps form a chain in the order of the args here.
     """
 
     class Args(PlacedArgs):
         redirect_to_https: bool = False
-        """Answer plain HTTP with a redirect."""
+        """Redirect plain HTTP requests to HTTPS."""
         allow_from: list[IpRange] = []
-        """Refuse clients outside these address ranges."""
+        """Reject clients outside these address ranges."""
         rate_limit: Annotated[int, Field(gt=0)] | None = None
-        """Requests a second from one client."""
+        """The maximum number of requests per second from one client."""
         strip_prefixes: list[UrlPath] = []
-        """Taken off the path."""
+        """Prefixes to remove from the request path."""
         request_headers: dict[str, str] = {}
-        """Set on requests."""
+        """Headers to set on requests."""
         response_headers: dict[str, str] = {}
-        """Set on responses."""
+        """Headers to set on responses."""
         compress: bool = False
         """Compress responses."""
         custom: dict[str, Any] = {}
-        """Any others, by Traefik's names for them: `{retry: {attempts: 3}}`."""
+        """Other middlewares, by their names in Traefik's configuration: `{retry: {attempts: 3}}`.
+        """
 
     class Inputs(PlacedInputs):
         controller: IngressController | None = None
-        """A `traefik.controller`, if that is what brings Traefik's CRDs."""
+        """The `traefik.controller` that installs Traefik's CRDs, if the graph has one."""
         first: list[Middleware] = []
-        """Other middlewares, to apply before its own steps."""
+        """Other middlewares to apply before this middleware's own steps."""
         users: SecretObject | None = None
-        """Ask for basic authentication, against the htpasswd lines in this secret's one key."""
+        """Require basic authentication. The Secret must have one key, which contains htpasswd
+        lines.
+        """
 
     class Outputs(stackwire.Outputs):
         middleware: Middleware
@@ -67,7 +71,8 @@ class MiddlewareUnit(
         steps = [value for name, value in args if name not in PlacedArgs.model_fields]
         if not any([*steps, inputs.first, inputs.users]):
             yield Invalid(
-                "the middleware does nothing", "Set one of its steps, such as `strip_prefixes`."
+                "the middleware does nothing",
+                "Set at least one arg that adds a step, such as `strip_prefixes`.",
             )
 
     @classmethod
@@ -76,5 +81,5 @@ class MiddlewareUnit(
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
-        place = location_of_wire(OWN_INSTANCE, foresee)
-        return map(Remark, namespace_errors(place, [*inputs.first, inputs.users], foresee))
+        location = location_of_wire(OWN_INSTANCE, foresee)
+        return map(Remark, namespace_errors(location, [*inputs.first, inputs.users], foresee))

@@ -1,1 +1,1 @@
-"""The programs of the Kubernetes units, and what they are made of."""
+"""The programs of the Kubernetes units, and the helpers that they share."""

@@ -1,4 +1,4 @@
-"""The variables that a workload gets from its connections."""
+"""The environment variables and CA files that a workload gets from its wired connections."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -14,27 +14,28 @@ from stackwire_units.k8s.pod_template import containers_of, secret_key
 from stackwire_units.kit import Applied, Objects, Placement, checksum, manifest
 
 C = TypeVar("C", bound=Container)
-
 CA_VOLUME = "stackwire-ca"
 
 
 def with_default_variables(
     args: WorkloadUnit.Args, connections: Mapping[str, Connection]
 ) -> WorkloadUnit.Args:
-    """Give every container `NAME_URL` and so on, of each connection that no variable reads."""
+    """Return the args with `NAME_URL`, `NAME_HOST` and so on added to every container, for each
+    connection that no variable refers to.
+    """
     read = {
         source.connection
         for container in containers_of(args, "").values()
         for source in container.env.values()
         if isinstance(source, EnvSource)
     }
-    usual = {
+    defaults = {
         re.sub(r"\W", "_", f"{name}_{part}").upper(): EnvSource(connection=name, value=part)
         for name in connections
         if name not in read
         for part in CONNECTION_PARTS
     }
-    return _for_each_container(args, lambda container: {"env": usual | container.env})
+    return _for_each_container(args, lambda container: {"env": defaults | container.env})
 
 
 def with_ca_files(
@@ -44,18 +45,22 @@ def with_ca_files(
     args: WorkloadUnit.Args,
     inputs: WorkloadUnit.Inputs,
 ) -> tuple[WorkloadUnit.Args, WorkloadUnit.Inputs, list[Applied]]:
-    """Give every container the files with which it verifies its connections' certificates."""
+    """Create a ConfigMap with the CA certificates of a workload's connections, and mount it in
+    every container.
+
+    Returns the updated args and inputs, and the applied ConfigMap, if any.
+    """
     verified = {
-        PurePosixPath(ca_path(each.host)).name: each
-        for each in inputs.connections.values()
-        if each.ca is not None
+        PurePosixPath(ca_path(connection.host)).name: connection
+        for connection in inputs.connections.values()
+        if connection.ca is not None
     }
     if not verified:
         return args, inputs, []
-    files = {file: trusted_certificates(each) for file, each in verified.items()}
+    files = {file: trusted_certificates(connection) for file, connection in verified.items()}
     applied = objects.apply(manifest("v1", "ConfigMap", place.namespace, name, data=files))
-    # A new list of public authorities is no reason to restart a pod.
-    digest = checksum({file: each.ca for file, each in verified.items()})
+    # The checksum leaves out the public CA bundle, so that a newer bundle does not restart pods.
+    digest = checksum({file: connection.ca for file, connection in verified.items()})
     config = ConfigMap(**place.located(name), keys=list(files), checksum=digest)
     mounts = {CA_FOLDER: Mount(source=CA_VOLUME)}
     return (
@@ -66,27 +71,16 @@ def with_ca_files(
 
 
 def trusted_certificates(connection: Connection) -> str:
-    """Return the authorities that a connection trusts, in PEM."""
+    """Return the CA certificates that verify a connection's server, in PEM format."""
     return connection.ca or re.sub(r"(?m)^(#.*)?\n", "", certifi.contents())
-
-
-def _for_each_container(
-    args: WorkloadUnit.Args, changes: Callable[[Container], dict[str, Any]]
-) -> WorkloadUnit.Args:
-    def changed(container: C) -> C:
-        return container.model_copy(update=changes(container))
-
-    others = {
-        "containers": {name: changed(each) for name, each in args.containers.items()},
-        "init_containers": {name: changed(each) for name, each in args.init_containers.items()},
-    }
-    return changed(args).model_copy(update=others)
 
 
 def connection_variables(
     args: WorkloadUnit.Args, main: str, connections: Mapping[str, Connection]
 ) -> dict[str, Late[Secret]]:
-    """Return their values, by their keys in the workload's Secret."""
+    """Return the values of the environment variables that come from connections, by their keys in
+    the workload's Secret.
+    """
     return {
         secret_key(name, variable): connections[source.connection].text(source.value)
         for name, container in containers_of(args, main).items()
@@ -96,7 +90,9 @@ def connection_variables(
 
 
 def non_secret_keys(args: WorkloadUnit.Args, main: str) -> list[str]:
-    """Return the keys in the workload's Secret whose values have no connection's password."""
+    """Return the keys of connection variables in the workload's Secret whose values contain no
+    password.
+    """
     return [
         secret_key(name, variable)
         for name, container in containers_of(args, main).items()
@@ -107,28 +103,45 @@ def non_secret_keys(args: WorkloadUnit.Args, main: str) -> list[str]:
 
 
 def without_credentials(connections: Mapping[str, Connection]) -> dict[str, Connection]:
-    """Return them as far as a Job cares.
+    """Return the connections with stable placeholders for credentials and addresses, for a Job's
+    checksum.
 
-    A new password or address is no reason to run a Job again. A database made anew is a reason.
+    A new password or address must not rerun a Job, but a recreated database must.
     """
 
-    def bare(connection: Connection) -> Connection:
+    def normalized(connection: Connection) -> Connection:
         incarnation = getattr(connection, "incarnation", "")
-        present = connection.host, connection.port, connection.database
-        host, port, database = getattr(connection, "first_address", None) or present
+        current = connection.host, connection.port, connection.database
+        host, port, database = getattr(connection, "first_address", None) or current
         url = Secret(f"{host}:{port}/{database} {incarnation}")
-        login = {"user": incarnation, "password": Secret(incarnation), "url": url}
+        credentials = {"user": incarnation, "password": Secret(incarnation), "url": url}
         return connection.model_copy(
-            update={"host": host, "port": port, "database": database} | login
+            update={"host": host, "port": port, "database": database} | credentials
         )
 
-    return {name: bare(each) for name, each in connections.items()}
+    return {name: normalized(connection) for name, connection in connections.items()}
 
 
 def require_same_cluster(connections: Mapping[str, Connection], cluster: Cluster) -> None:
     for name, connection in connections.items():
         if connection.service and connection.service.cluster.id != cluster.id:
             raise StackwireError(
-                f"the connection '{name}' leads to a service in another cluster",
-                "Expose it there, and describe it here as an existing server.",
+                f"the connection '{name}' leads to a Service in another cluster",
+                "Expose the Service outside its cluster, and declare it here as an existing "
+                "server.",
             )
+
+
+def _for_each_container(
+    args: WorkloadUnit.Args, changes: Callable[[Container], dict[str, Any]]
+) -> WorkloadUnit.Args:
+    def changed(container: C) -> C:
+        return container.model_copy(update=changes(container))
+
+    others = {
+        "containers": {name: changed(container) for name, container in args.containers.items()},
+        "init_containers": {
+            name: changed(container) for name, container in args.init_containers.items()
+        },
+    }
+    return changed(args).model_copy(update=others)

@@ -1,4 +1,4 @@
-"""The entities of workloads and services that something else has declared."""
+"""Builds workload and Service entities from manifests that were written outside the graph."""
 
 from typing import Any
 
@@ -15,11 +15,13 @@ from stackwire_units.kit import Manifest, Placement
 
 
 def workload_from_manifest(place: Placement, manifest: Manifest) -> ExposableWorkload:
-    """Return the entity of a workload, be it live or only declared."""
+    """Return the entity of a workload, given its manifest or its live object."""
     spec = manifest["spec"]
     labels = _string_values(spec["template"].get("metadata", {}).get("labels"))
     containers = spec["template"]["spec"]["containers"]
-    ports = [port for each in containers for port in each.get("ports") or () if _protocol(port)]
+    ports = [
+        port for container in containers for port in container.get("ports") or () if _protocol(port)
+    ]
     fields: dict[str, Any] = {
         **place.located(manifest["metadata"]["name"]),
         "kind": manifest["kind"],
@@ -39,7 +41,7 @@ def workload_from_manifest(place: Placement, manifest: Manifest) -> ExposableWor
 
 
 def service_from_manifest(place: Placement, manifest: Manifest) -> Service:
-    """Return the entity of a service, be it live or only declared."""
+    """Return the entity of a Service, given its manifest or its live object."""
     spec = manifest["spec"]
     return Service(
         **place.located(manifest["metadata"]["name"]),
@@ -62,7 +64,9 @@ def service_from_manifest(place: Placement, manifest: Manifest) -> Service:
 
 
 def _protocol(port: Manifest) -> Any:
-    """Return `tcp` or `udp`. None for one that entities do not have."""
+    """Return a port's protocol as `tcp` or `udp`, or None for a protocol that entities do not
+    support.
+    """
     return {"TCP": "tcp", "UDP": "udp"}.get(port.get("protocol") or "TCP")
 
 

@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.existing"""
+"""The programs that look up existing workloads, Services, Secrets, ConfigMaps and namespaces."""
 
 from dataclasses import replace
 from typing import Any
@@ -58,12 +58,17 @@ def service(ctx: Context[ExistingServiceUnit]) -> ExistingServiceUnit.Outputs:
             is_balanced=bool(load_balancer_addresses(live)),
         )
     )
-    ctx.status("endpoints", [each.text for each in endpoints])
+    ctx.status("endpoints", [endpoint.text for endpoint in endpoints])
     return ExistingServiceUnit.Outputs(service=found, endpoints=endpoints)
 
 
 def find_service_for(api: Api, workload: ExposableWorkload, owner: str) -> Service | None:
-    def fits(live: Live) -> bool:
+    """Return a Service that selects the workload's pods and does not belong to `owner`.
+
+    A Service with the workload's name is preferred, and then a Service that is not headless.
+    """
+
+    def selects_workload(live: Live) -> bool:
         selector = live["spec"].get("selector")
         is_own = owner_of(live) == owner
         return bool(selector) and selector.items() <= workload.labels.items() and not is_own
@@ -72,42 +77,11 @@ def find_service_for(api: Api, workload: ExposableWorkload, owner: str) -> Servi
         return live["metadata"]["name"] != workload.name, live["spec"].get("clusterIP") == "None"
 
     best = min(
-        filter(fits, api.items(api.path("v1", "Service", workload.namespace))),
+        filter(selects_workload, api.items(api.path("v1", "Service", workload.namespace))),
         key=rank,
         default=None,
     )
     return service_from_manifest(Placement.of(workload), best) if best else None
-
-
-def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
-    """Return the place as isolated if another graph's namespace is, so that callers make the policy
-    which lets them in.
-    """
-    if place.isolated:
-        return place
-    api = api_for(place.cluster.kubeconfig)
-    unless = f"so none is made to let callers in to {place.namespace}"
-    path = api.path("networking.k8s.io/v1", "NetworkPolicy", place.namespace)
-    try:
-        closing = [each for each in api.items(path) if _denies_all_ingress(each["spec"])]
-        if any(map(owner_of, closing)):
-            api.try_create(path, {"metadata": {"generateName": "try-"}, "spec": {}})
-            return replace(place, isolated=True)
-    except Forbidden:
-        ctx.warn(f"this user may not both read and make network policies there, {unless}")
-        return place
-    for policy in closing:
-        ctx.warn(f"the network policy {policy['metadata']['name']} is not a graph's, {unless}")
-    return place
-
-
-def _denies_all_ingress(spec: Live) -> bool:
-    return (
-        not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
-    )
-
-
-# MERGED stackwire_units.k8s.existing_config: Namespaces, config maps and secrets from outside the graph.
 
 
 def secret(ctx: Context[ExistingSecretUnit]) -> ExistingSecretUnit.Outputs:
@@ -130,18 +104,52 @@ def namespace(ctx: Context[ExistingNamespaceUnit]) -> ExistingNamespaceUnit.Outp
         try:
             look_up(ctx, Placement(cluster, ""), "v1", "Namespace", name)
         except Forbidden:
-            pass  # Many users may work in a namespace, and not read it.
+            pass  # Many users can work in a namespace but cannot read the Namespace object.
         except Deferred:
             if not ctx.args.create:
                 raise
-            # Only once the run's intent is stored, and never in a plan.
+            # `apply` delays the creation until the run's intent is stored in the state.
             pulumi.ComponentResource("stackwire:index:Namespace", name).urn.apply(create)
     found = Namespace(cluster=cluster, name=name, isolated=ctx.args.isolated)
     return ExistingNamespaceUnit.Outputs(namespace=found)
 
 
+def _with_isolation(ctx: Context[Any], place: Placement) -> Placement:
+    """Return the placement, marked as isolated if another graph has isolated its namespace.
+
+    Workloads that call a Service there then create the network policy that lets them in.
+    """
+    if place.isolated:
+        return place
+    api = api_for(place.cluster.kubeconfig)
+    consequence = (
+        f"so Stackwire creates no policy to let callers into the namespace {place.namespace}"
+    )
+    path = api.path("networking.k8s.io/v1", "NetworkPolicy", place.namespace)
+    try:
+        deny_all = [policy for policy in api.items(path) if _denies_all_ingress(policy["spec"])]
+        if any(map(owner_of, deny_all)):
+            api.try_create(path, {"metadata": {"generateName": "try-"}, "spec": {}})
+            return replace(place, isolated=True)
+    except Forbidden:
+        ctx.warn(f"this user cannot both read and create network policies, {consequence}")
+        return place
+    for policy in deny_all:
+        ctx.warn(
+            f"the deny-all network policy {policy['metadata']['name']} does not belong to a "
+            f"graph, {consequence}"
+        )
+    return place
+
+
+def _denies_all_ingress(spec: Live) -> bool:
+    return (
+        not spec.get("podSelector") and "Ingress" in spec["policyTypes"] and not spec.get("ingress")
+    )
+
+
 def _key_values(ctx: Context[Any], kind: str) -> dict[str, Any]:
-    """Return the fields of a config map's or a secret's entity."""
+    """Look up a ConfigMap or Secret, and return the fields of its entity."""
     place = Placement.chosen(ctx)
     name = ctx.args.name or ctx.id
     unknown = {**place.located(name), "keys": [], "checksum": "", "may_have_other_keys": True}
@@ -156,7 +164,8 @@ def _key_values(ctx: Context[Any], kind: str) -> dict[str, Any]:
         return unknown
     content = {**live.get("data", {}), **live.get("binaryData", {})}
     ctx.status("keys", sorted(content))
-    # No key can be ":". With the object's random id in it, a weak secret cannot be guessed.
+    # Salting with the object's random UID stops a weak secret from being guessed from the checksum.
+    # ":" is never a valid key.
     salted = content | {":": live["metadata"]["uid"]} if kind == "Secret" else content
     known = {"keys": sorted(content), "checksum": checksum(salted)}
     return unknown | known | {"may_have_other_keys": ctx.args.optional}

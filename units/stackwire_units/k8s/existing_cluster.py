@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.existing_cluster"""
+"""The program of `k8s.existing-cluster`, which detects the cluster's properties through its API."""
 
 import hashlib
 import re
@@ -13,24 +13,105 @@ from stackwire.k8s.entities import RoutingApi
 from stackwire.net import L3Endpoint, L4Endpoint, visibility_of
 from stackwire_units.kit import Api, Forbidden, Kubeconfig, Live, load_kubeconfig
 
-# MERGED stackwire_units.k8s.detection: What a cluster tells about itself.
-
-
-# A group alone says little: GKE serves `cilium.io` without its policies, and Traefik's may be
-# installed in part.
+# Detection looks for kinds, because an API group alone is not enough: GKE serves `cilium.io`
+# without its policies, and Traefik's CRDs may be only partly installed.
 _ROUTING_KINDS: dict[RoutingApi, tuple[str, tuple[str, ...]]] = {
     "ingress": ("networking.k8s.io/v1", ("Ingress",)),
     "gateway": ("gateway.networking.k8s.io/v1", ("HTTPRoute",)),
     "openshift": ("route.openshift.io/v1", ("Route",)),
     "traefik": ("traefik.io/v1alpha1", ("Middleware", "IngressRouteTCP")),
 }
+T = TypeVar("T")
+
+
+def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
+    args = ctx.args
+    if ctx.is_offline:
+        return _offline_outputs(ctx)
+    config = load_kubeconfig(args.kubeconfig, args.context, ctx.folder)
+    config = replace(config, namespace=args.namespace or config.namespace)
+    api = Api(config)
+
+    def detected(what: str, detect: Callable[[Api], T]) -> T | None:
+        try:
+            return detect(api)
+        except Forbidden:
+            ctx.warn(f"this user is not allowed to read {what}")
+            return None
+
+    groups = _api_groups(api)
+    uid = detected(
+        "the kube-system namespace, so the cluster is identified by its certificate authority",
+        system_uid,
+    )
+    nodes = (
+        []
+        if args.external_ips is not None
+        else detected("the cluster's nodes, so set `external_ips`", _list_nodes) or []
+    )
+    domain = args.dns_domain or detected(
+        "the DNS settings, so cluster.local is assumed", _dns_domain
+    )
+    internal_api = detected("the API server's address for pods", _internal_api_endpoints) or []
+    fallback = args.quirks.fallback_api_access
+    api_endpoints: list[L4Endpoint] = [
+        L4Endpoint.parse(config.server),
+        *([fallback] if fallback else internal_api),
+    ]
+
+    cluster = Cluster(
+        id=_identify(ctx, config, uid),
+        uid=uid or "",
+        kubeconfig=ctx.credential("kubeconfig", config.text()),
+        namespace=config.namespace,
+        version=_server_version(api),
+        cni=args.cni or ("cilium" if _has_cilium_policies(api, groups) else "other"),
+        dns_domain=domain or "cluster.local",
+        routing_apis=args.routing_apis or _routing_apis(api, groups),
+        endpoints=node_endpoints(nodes, args.internal_ips_policy, args.external_ips),
+        api_endpoints=api_endpoints,
+        quirks=args.quirks,
+    )
+    ctx.status("context", config.context)
+    ctx.status("server", config.server)
+    ctx.status("version", cluster.version)
+    ctx.status("cni", cluster.cni)
+    ctx.status("routing_apis", cluster.routing_apis)
+    ctx.status("endpoints", [endpoint.text for endpoint in cluster.endpoints])
+    ctx.terminal("kubectl", Terminal(env={"KUBECONFIG": cluster.kubeconfig}, tools=["kubectl"]))
+    return ExistingClusterUnit.Outputs(
+        cluster=cluster, endpoints=cluster.endpoints, api_endpoints=api_endpoints
+    )
+
+
+def system_uid(api: Api) -> str | None:
+    namespace = api.get("/api/v1/namespaces/kube-system")
+    return namespace["metadata"]["uid"] if namespace else None
+
+
+def node_endpoints(
+    nodes: list[Live], internal_ips_policy: str, explicit: list[str] | None
+) -> list[L3Endpoint]:
+    def is_external(entry: Live) -> bool:
+        if entry["type"] != "InternalIP":
+            return bool(entry["type"] == "ExternalIP")
+        is_public = visibility_of(entry["address"]) == "public"
+        return internal_ips_policy == "always" or (internal_ips_policy == "public" and is_public)
+
+    entries = (entry for node in nodes for entry in node.get("status", {}).get("addresses", ()))
+    found = sorted({entry["address"] for entry in entries if is_external(entry)}, key=_ipv4_first)
+    return [
+        L3Endpoint(host=host, visibility=visibility_of(host))
+        for host in (found if explicit is None else explicit)
+    ]
 
 
 def _api_groups(api: Api) -> set[str]:
     listing = api.get("/apis")
     if not listing or "groups" not in listing:
         raise StackwireError(
-            "the kubeconfig's server is not a Kubernetes API", "Check its address."
+            "the kubeconfig's server is not a Kubernetes API server",
+            "Check the server address in the kubeconfig.",
         )
     return {group["name"] for group in listing["groups"]}
 
@@ -56,11 +137,6 @@ def _server_version(api: Api) -> str:
     return str((api.get("/version") or {}).get("gitVersion", ""))
 
 
-def system_uid(api: Api) -> str | None:
-    namespace = api.get("/api/v1/namespaces/kube-system")
-    return namespace["metadata"]["uid"] if namespace else None
-
-
 def _list_nodes(api: Api) -> list[Live]:
     return api.items("/api/v1/nodes")
 
@@ -76,31 +152,18 @@ def _dns_domain(api: Api) -> str | None:
 
 
 def _internal_api_endpoints(api: Api) -> list[L4Endpoint]:
-    """Return the addresses behind the `kubernetes` Service, as a network policy sees them."""
+    """Return the API server's addresses behind the `kubernetes` Service, which are the addresses
+    that network policies match.
+    """
     found = api.get("/apis/discovery.k8s.io/v1/namespaces/default/endpointslices/kubernetes") or {}
     return [
         L4Endpoint(host=address, port=port["port"], visibility="internal")
         for address in sorted(
-            address for each in found.get("endpoints") or () for address in each["addresses"]
+            address
+            for endpoint in found.get("endpoints") or ()
+            for address in endpoint["addresses"]
         )
         for port in found.get("ports") or ()
-    ]
-
-
-def node_endpoints(
-    nodes: list[Live], internal_ips_policy: str, explicit: list[str] | None
-) -> list[L3Endpoint]:
-    def is_external(entry: Live) -> bool:
-        if entry["type"] != "InternalIP":
-            return bool(entry["type"] == "ExternalIP")
-        is_public = visibility_of(entry["address"]) == "public"
-        return internal_ips_policy == "always" or (internal_ips_policy == "public" and is_public)
-
-    entries = (entry for node in nodes for entry in node.get("status", {}).get("addresses", ()))
-    found = sorted({entry["address"] for entry in entries if is_external(entry)}, key=_ipv4_first)
-    return [
-        L3Endpoint(host=host, visibility=visibility_of(host))
-        for host in (found if explicit is None else explicit)
     ]
 
 
@@ -108,68 +171,8 @@ def _ipv4_first(host: str) -> tuple[int, int]:
     return ip_address(host).version, int(ip_address(host))
 
 
-T = TypeVar("T")
-
-
-def program(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
-    args = ctx.args
-    if ctx.is_offline:
-        return _offline_outputs(ctx)
-    config = load_kubeconfig(args.kubeconfig, args.context, ctx.folder)
-    config = replace(config, namespace=args.namespace or config.namespace)
-    api = Api(config)
-
-    def detected(what: str, detect: Callable[[Api], T]) -> T | None:
-        try:
-            return detect(api)
-        except Forbidden:
-            ctx.warn(f"this user may not read {what}")
-            return None
-
-    groups = _api_groups(api)
-    uid = detected("kube-system, so the cluster is known by its certificate authority", system_uid)
-    nodes = (
-        []
-        if args.external_ips is not None
-        else detected("nodes, so set `external_ips`", _list_nodes) or []
-    )
-    domain = args.dns_domain or detected(
-        "the DNS settings, so cluster.local is assumed", _dns_domain
-    )
-    inner_api = detected("the API server's address for pods", _internal_api_endpoints) or []
-    fallback = args.quirks.fallback_api_access
-    api_endpoints: list[L4Endpoint] = [
-        L4Endpoint.parse(config.server),
-        *([fallback] if fallback else inner_api),
-    ]
-
-    cluster = Cluster(
-        id=_identify(ctx, config, uid),
-        uid=uid or "",
-        kubeconfig=ctx.credential("kubeconfig", config.text()),
-        namespace=config.namespace,
-        version=_server_version(api),
-        cni=args.cni or ("cilium" if _has_cilium_policies(api, groups) else "other"),
-        dns_domain=domain or "cluster.local",
-        routing_apis=args.routing_apis or _routing_apis(api, groups),
-        endpoints=node_endpoints(nodes, args.internal_ips_policy, args.external_ips),
-        api_endpoints=api_endpoints,
-        quirks=args.quirks,
-    )
-    ctx.status("context", config.context)
-    ctx.status("server", config.server)
-    ctx.status("version", cluster.version)
-    ctx.status("cni", cluster.cni)
-    ctx.status("routing_apis", cluster.routing_apis)
-    ctx.status("endpoints", [each.text for each in cluster.endpoints])
-    ctx.terminal("kubectl", Terminal(env={"KUBECONFIG": cluster.kubeconfig}, tools=["kubectl"]))
-    return ExistingClusterUnit.Outputs(
-        cluster=cluster, endpoints=cluster.endpoints, api_endpoints=api_endpoints
-    )
-
-
 def _offline_outputs(ctx: Context[ExistingClusterUnit]) -> ExistingClusterUnit.Outputs:
-    """Return the cluster as its args describe it, where there is none to ask."""
+    """Return the outputs from the args alone, because an offline run cannot ask the cluster."""
     args = ctx.args
     cluster = Cluster(
         id=ctx.id,

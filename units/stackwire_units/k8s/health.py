@@ -1,4 +1,4 @@
-"""The health of what the built-in lookups find."""
+"""The health checks of the built-in lookups for clusters, workloads and Services."""
 
 from stackwire import Lookout
 from stackwire.k8s import ExistingClusterUnit, ExistingServiceUnit, ExistingWorkloadUnit

@@ -1,10 +1,6 @@
 from stackwire import Context
 from stackwire.k8s import HelmReleaseUnit, Namespaced
 from stackwire_units.kit import HelmRelease, Placement, install_release
-from stackwire_units.kit.k8s.helm.claims import ReleaseClaim
-
-# State from release 0.1.0 names the claim by this module.
-__all__ = ["ReleaseClaim", "program"]
 
 
 def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
@@ -16,7 +12,7 @@ def program(ctx: Context[HelmReleaseUnit]) -> HelmReleaseUnit.Outputs:
         repository=args.repository,
         version=args.version,
         values=args.values,
-        values_files=[ctx.folder / each.expanduser() for each in args.values_files or ()],
+        values_files=[ctx.folder / file.expanduser() for file in args.values_files or ()],
         secret_values=args.secret_values,
         wait=args.wait,
         patience=args.patience,

@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.hosted_cluster"""
+"""The programs of the child units of `k8s.hosted-cluster`."""
 
 import json
 import re
@@ -50,92 +50,42 @@ from stackwire_units.kit import (
     secret_manifest,
 )
 
+_AUTHORITY_DAYS = 3650
+_CLUSTER_IP_REMEDY = (
+    "A ClusterIP Service is reachable only from inside the host cluster. From outside, set "
+    "`service.type` to NodePort or LoadBalancer, or set the host cluster's `quirks.inside_proxy`."
+)
+_EXTERNAL_ADDRESS_REMEDY = (
+    "Check that this address leads to the host cluster's Service, or raise `patience`."
+)
+
 
 def service(ctx: Context[ServiceStep]) -> ServiceStep.Outputs:
     args = ctx.args
     place = Placement.ready(ctx)
     if not place.cluster.quirks.runs_pods:
-        cause = "the host cluster runs no pods, and so no control plane"
+        cause = "the host cluster runs no pods, so it cannot run a hosted control plane"
         raise StackwireError(
-            cause, "Wire a cluster with nodes. The sandbox has one when root starts it on Linux."
+            cause,
+            "Wire a cluster that has nodes. The sandbox has a node when it is started as root on "
+            "Linux.",
         )
     settings = _service_settings(args)
     objects = Objects(ctx, place.cluster, settings)
     _refuse_unsafe_changes(objects.api, place.namespace, args)
 
-    pods_to_come = Deployment(
+    control_plane_pods = Deployment(
         **place.located(args.name),
         selector={CONTROL_PLANE_LABEL: args.name},
         ports={"api": ContainerPort(port=API_PORT)},
     )
-    service, _ = make_service(objects, settings, [pods_to_come], args.name)
+    service, _ = make_service(objects, settings, [control_plane_pods], args.name)
     endpoint = _api_endpoint(args.service, service)
     ctx.status("name", service.name)
     ctx.status("namespace", service.namespace)
     ctx.status("port", endpoint.port)
     ctx.status("address", endpoint.host)
     return ServiceStep.Outputs(service=service, endpoint=endpoint)
-
-
-def _refuse_unsafe_changes(api: Api, namespace: str, args: ServiceStep.Args) -> None:
-    """Refuse changes that the tenant's data would not survive.
-
-    This child runs first, so nothing has changed when it refuses.
-    """
-    if running := api.get(api.path("apps/v1", "Deployment", namespace, args.name)):
-        refuse_version_skip(running["metadata"].get("labels", {}).get(VERSION_LABEL), args.version)
-        found = re.search(r"--service-cluster-ip-range=([\d./]+)", json.dumps(running["spec"]))
-        if found and found[1] != args.service_range:
-            raise StackwireError(
-                f"`service_range` cannot change from {found[1]}", "Undo the change."
-            )
-    if etcd := api.get(api.path("apps/v1", "StatefulSet", namespace, etcd_name(args.name))):
-        tag = etcd["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
-        old, new = (re.match(r"v?3\.(\d+)\.", each) for each in (tag, args.etcd_version))
-        has_run = etcd.get("status", {}).get("readyReplicas")
-        if has_run and old and new and int(new[1]) - int(old[1]) not in (0, 1):
-            cause = f"etcd cannot go from {tag} to {args.etcd_version}"
-            raise StackwireError(cause, "It moves only upwards, by one minor version at a time.")
-
-
-def _service_settings(args: ServiceStep.Args) -> ServiceSettings:
-    wanted = args.service
-    node_port = wanted.port if wanted.type == "NodePort" else None
-    return ServiceSettings(
-        type=wanted.type,
-        ports={"api": PortMapping(port=wanted.port or API_PORT, node_port=node_port)},
-        load_balancer=LoadBalancerSettings(
-            ip=wanted.address if wanted.type == "LoadBalancer" else None
-        ),
-        external_ips=[wanted.address] if wanted.address and wanted.address_as_external_ip else [],
-        labels=args.labels | wanted.labels,
-        annotations=wanted.annotations,
-        wait=not wanted.address,
-        patience=args.patience,
-    )
-
-
-def _api_endpoint(wanted: ApiService, service: Service) -> L4Endpoint:
-    port = service.ports["api"]
-    number = when_known(int, port.node_port) if wanted.type == "NodePort" else port.port
-    host: Late[str]
-    if wanted.address:
-        host = wanted.address
-    elif wanted.type == "ClusterIP":
-        return L4Endpoint(
-            host=when_known(str, service.cluster_ip), port=number, visibility="internal"
-        )
-    elif wanted.type == "LoadBalancer":
-        host = when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)
-    elif service.cluster.endpoints:
-        host = service.cluster.endpoints[0].host
-    else:
-        remedy = "Set `service.address`, or the host's `external_ips` or `internal_ips_policy`."
-        raise StackwireError("the host cluster has no external address for a node port", remedy)
-    return L4Endpoint(host=host, port=number, visibility=when_known(visibility_of, host))
-
-
-_AUTHORITY_DAYS = 3650
 
 
 def keys(ctx: Context[KeysStep]) -> KeysStep.Outputs:
@@ -157,8 +107,8 @@ def keys(ctx: Context[KeysStep]) -> KeysStep.Outputs:
             **place.located(name), keys=list(files), checksum=secret_checksum(ctx, content)
         )
 
-    # etcd has an authority of its own, or any user of the tenant could read it directly. Neither
-    # key leaves the state.
+    # etcd has its own CA. Otherwise any client certificate of the hosted cluster could read etcd
+    # directly. The private keys of both CAs are stored only in the state.
     ca = authority("kubernetes")
     etcd_ca = authority("etcd")
     etcd = signed(etcd_ca, "etcd-server", hosts=[etcd_name(args.name)])
@@ -197,62 +147,6 @@ def keys(ctx: Context[KeysStep]) -> KeysStep.Outputs:
     )
 
 
-def _certificate_hosts(ctx: Context[KeysStep]) -> list[str] | None:
-    """Return the names in the API server's certificate.
-
-    None in a preview, while the Service has no address.
-    """
-    service = ctx.inputs.service
-    in_host = [
-        service.cluster_ip,
-        service.name,
-        f"{service.name}.{service.namespace}.svc",
-        service.dns_name,
-    ]
-    in_tenant = [str(ip_network(ctx.args.service_range)[1]), "kubernetes.default.svc"]
-    hosts = [
-        ctx.inputs.endpoint.host,
-        *ctx.args.hosts,
-        *in_host,
-        *in_tenant,
-        "127.0.0.1",
-        "localhost",
-    ]
-    known = [host for host in hosts if isinstance(host, str)]
-    return list(dict.fromkeys(known)) if len(known) == len(hosts) else None
-
-
-def _kubeconfig(
-    name: str, address: str, ca: KeyPair, user: KeyPair, proxy: str | None = None
-) -> Secret:
-    def data(text: str) -> str:
-        return b64encode(text.encode()).decode()
-
-    cluster = {"server": f"https://{address}", "certificate-authority-data": data(ca.certificate)}
-    login = {
-        "client-certificate-data": data(user.certificate),
-        "client-key-data": data(user.key.reveal()),
-    }
-    return Secret(
-        Kubeconfig(name, "default", cluster | ({"proxy-url": proxy} if proxy else {}), login).text()
-    )
-
-
-def _as_bytes(text: Any) -> Any:
-    text = text.reveal() if isinstance(text, Secret) else text
-    return text.encode() if isinstance(text, str) else text
-
-
-_CLUSTER_IP_REMEDY = (
-    "A ClusterIP is reached only from inside the host. From outside, "
-    "set `service.type` to NodePort or LoadBalancer, "
-    "or the host's quirk `inside_proxy`."
-)
-_EXTERNAL_ADDRESS_REMEDY = (
-    "Check that this address leads to the host cluster's Service, or raise `patience`."
-)
-
-
 def cluster(ctx: Context[ClusterStep]) -> ClusterStep.Outputs:
     args = ctx.args
     endpoint = ctx.inputs.endpoint
@@ -268,3 +162,120 @@ def cluster(ctx: Context[ClusterStep]) -> ClusterStep.Outputs:
         ctx, args, kubeconfig, uid=uid, api_endpoints=[endpoint], quirks=quirks
     )
     return ClusterStep.Outputs(cluster=cluster, api_endpoints=[endpoint])
+
+
+def _refuse_unsafe_changes(api: Api, namespace: str, args: ServiceStep.Args) -> None:
+    """Raise for a change of version or service range that would break the hosted cluster's data.
+
+    The Service is the first child to run, so nothing has changed yet when this raises.
+    """
+    if running := api.get(api.path("apps/v1", "Deployment", namespace, args.name)):
+        refuse_version_skip(running["metadata"].get("labels", {}).get(VERSION_LABEL), args.version)
+        found = re.search(r"--service-cluster-ip-range=([\d./]+)", json.dumps(running["spec"]))
+        if found and found[1] != args.service_range:
+            raise StackwireError(
+                f"`service_range` cannot change from {found[1]} after the cluster is created",
+                f"Set `service_range` back to {found[1]}.",
+            )
+    if etcd := api.get(api.path("apps/v1", "StatefulSet", namespace, etcd_name(args.name))):
+        tag = etcd["spec"]["template"]["spec"]["containers"][0]["image"].rpartition(":")[2]
+        old, new = (re.match(r"v?3\.(\d+)\.", version) for version in (tag, args.etcd_version))
+        has_run = etcd.get("status", {}).get("readyReplicas")
+        if has_run and old and new and int(new[1]) - int(old[1]) not in (0, 1):
+            cause = f"etcd cannot go from {tag} to {args.etcd_version}"
+            raise StackwireError(
+                cause,
+                "Set `etcd_version` to the same or the next minor version. etcd cannot be "
+                "downgraded.",
+            )
+
+
+def _service_settings(args: ServiceStep.Args) -> ServiceSettings:
+    wanted = args.service
+    node_port = wanted.port if wanted.type == "NodePort" else None
+    return ServiceSettings(
+        type=wanted.type,
+        ports={"api": PortMapping(port=wanted.port or API_PORT, node_port=node_port)},
+        load_balancer=LoadBalancerSettings(
+            ip=wanted.address if wanted.type == "LoadBalancer" else None
+        ),
+        external_ips=[wanted.address] if wanted.address and wanted.address_as_external_ip else [],
+        labels=args.labels | wanted.labels,
+        annotations=wanted.annotations,
+        wait=not wanted.address,
+        patience=args.patience,
+    )
+
+
+def _api_endpoint(wanted: ApiService, service: Service) -> L4Endpoint:
+    port = service.ports["api"]
+    number = when_known(int, port.node_port) if wanted.type == "NodePort" else port.port
+    host: Late[str]
+    if wanted.address:
+        host = wanted.address
+    elif wanted.type == "ClusterIP":
+        return L4Endpoint(
+            host=when_known(str, service.cluster_ip), port=number, visibility="internal"
+        )
+    elif wanted.type == "LoadBalancer":
+        host = when_known(lambda addresses: str(addresses[0]), service.load_balancer_addresses)
+    elif service.cluster.endpoints:
+        host = service.cluster.endpoints[0].host
+    else:
+        remedy = (
+            "Set `service.address`, or set the host cluster's `external_ips` or "
+            "`internal_ips_policy`."
+        )
+        raise StackwireError("the host cluster has no external address for a node port", remedy)
+    return L4Endpoint(host=host, port=number, visibility=when_known(visibility_of, host))
+
+
+def _certificate_hosts(ctx: Context[KeysStep]) -> list[str] | None:
+    """Return the host names and addresses for the API server's certificate.
+
+    Returns None in a preview, while the Service has no address yet.
+    """
+    service = ctx.inputs.service
+    in_host = [
+        service.cluster_ip,
+        service.name,
+        f"{service.name}.{service.namespace}.svc",
+        service.dns_name,
+    ]
+    in_hosted = [str(ip_network(ctx.args.service_range)[1]), "kubernetes.default.svc"]
+    hosts = [
+        ctx.inputs.endpoint.host,
+        *ctx.args.hosts,
+        *in_host,
+        *in_hosted,
+        "127.0.0.1",
+        "localhost",
+    ]
+    known = [host for host in hosts if isinstance(host, str)]
+    return list(dict.fromkeys(known)) if len(known) == len(hosts) else None
+
+
+def _kubeconfig(
+    name: str, address: str, ca: KeyPair, user: KeyPair, proxy: str | None = None
+) -> Secret:
+    def encoded(text: str) -> str:
+        return b64encode(text.encode()).decode()
+
+    cluster = {
+        "server": f"https://{address}",
+        "certificate-authority-data": encoded(ca.certificate),
+    }
+    credentials = {
+        "client-certificate-data": encoded(user.certificate),
+        "client-key-data": encoded(user.key.reveal()),
+    }
+    return Secret(
+        Kubeconfig(
+            name, "default", cluster | ({"proxy-url": proxy} if proxy else {}), credentials
+        ).text()
+    )
+
+
+def _as_bytes(text: Any) -> Any:
+    text = text.reveal() if isinstance(text, Secret) else text
+    return text.encode() if isinstance(text, str) else text

@@ -22,9 +22,9 @@ _FIRST_KINDS = ("Namespace", _CRD)
 
 class _File(NamedTuple):
     arg: Path
-    """The entry of `files`: the file itself, or its folder."""
+    """The entry of the `files` arg that this file came from: the file itself, or its folder."""
     path: Path
-    """Starts with `arg`, so that it is the same in every checkout."""
+    """The file's path, starting with `arg` as written, so that it is the same in every checkout."""
     manifests: list[Manifest]
 
 
@@ -40,10 +40,10 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
     if ctx.flags.operation != "rollback":
         _refuse_emptied_files(ctx, files, manifests)
         files_with_objects = [str(file.path) for file in files if file.manifests]
-    scopes = dict(_kind_and_scope(each) for each in manifests if each["kind"] == _CRD)
+    scopes = dict(_kind_and_scope(manifest) for manifest in manifests if manifest["kind"] == _CRD)
     holds_data = None if args.holds_data else False  # With None, the object's kind decides.
 
-    def make(manifest: Manifest, *after: Applied) -> Applied:
+    def apply(manifest: Manifest, *after: Applied) -> Applied:
         scope = scopes.get((manifest["apiVersion"].rpartition("/")[0], manifest["kind"]))
         metadata = dict(manifest["metadata"])
         namespace = metadata.pop("namespace", None)
@@ -56,16 +56,35 @@ def program(ctx: Context[ManifestUnit]) -> ManifestUnit.Outputs:
             holds_data=holds_data,
         )
 
-    first = [make(each) for each in manifests if each["kind"] in _FIRST_KINDS]
+    first = [apply(manifest) for manifest in manifests if manifest["kind"] in _FIRST_KINDS]
     for applied in first:
         if applied.manifest["kind"] == _CRD:
             applied.live(await_established)
-    made = first + [make(each, *first) for each in manifests if each["kind"] not in _FIRST_KINDS]
-    ctx.status("objects", len(made))
-    names = [_name_of(each.manifest) for each in made]
+    all_applied = first + [
+        apply(manifest, *first) for manifest in manifests if manifest["kind"] not in _FIRST_KINDS
+    ]
+    ctx.status("objects", len(all_applied))
+    names = [_name_of(applied.manifest) for applied in all_applied]
     return ManifestUnit.Outputs(
         manifests=Manifests(cluster=place.cluster, objects=names, files=files_with_objects)
     )
+
+
+def await_established(watch: Watch) -> Live:
+    def is_established(crd: Live, _: float) -> bool:
+        if condition(crd, "Established").get("status") == "True":
+            return True
+        name = f"the CRD {crd['metadata']['name']}"
+        naming = condition(crd, "NamesAccepted")
+        if naming.get("status") == "False":
+            raise StackwireError(
+                f"the API server rejected the names of {name}: {naming['message']}",
+                "Change the CRD's `spec.names`.",
+            )
+        watch.progress(f"waiting for {name}")
+        return False
+
+    return watch.until(is_established)
 
 
 def _read_files(ctx: Context[ManifestUnit]) -> list[_File]:
@@ -85,13 +104,15 @@ def _read_files(ctx: Context[ManifestUnit]) -> list[_File]:
 def _refuse_emptied_files(
     ctx: Context[ManifestUnit], files: list[_File], manifests: list[Manifest]
 ) -> None:
-    """Refuse an empty file in a folder, if the file had objects in the last run or may have."""
+    """Raise for an empty manifest file in a folder, if the file had or may have had objects in the
+    last run.
+    """
     previous = ctx.previous_outputs.get("manifests") or {}
     had_objects = [Path(name) for name in previous.get("files", ())]
     deleted = Counter(previous.get("objects", ())) - Counter(map(_name_of, manifests))
     remedy = (
-        "The command that writes it may have failed. Write it again. "
-        "If it is meant to be empty, delete the file."
+        "The command that generates the file may have failed. Generate it again. If it is meant "
+        "to be empty, delete the file."
     )
     for file in files:
         if file.manifests:
@@ -99,10 +120,14 @@ def _refuse_emptied_files(
         cause = f"the manifest file {file.path} has no objects"
         if file.path in had_objects:
             raise Invalid(f"{cause}, but had some in the last run", remedy)
-        # No file of the folder is recorded after release 0.2.0, a rollback or a change of path.
+        # The last run recorded no files for this folder if it used release 0.2.0, was a rollback,
+        # or used another path.
         if deleted and not any(path.is_relative_to(file.arg) for path in had_objects):
             lost = ", ".join(deleted)
-            raise Invalid(f"{cause}, and may have had what this run would delete: {lost}", remedy)
+            raise Invalid(
+                f"{cause}, and may have contained objects that this run would delete: {lost}",
+                remedy,
+            )
 
 
 def _name_of(manifest: Manifest) -> str:
@@ -114,19 +139,5 @@ def _kind_and_scope(crd: Manifest) -> tuple[tuple[str, str], str]:
         spec = crd["spec"]
         return (spec["group"], spec["names"]["kind"]), spec["scope"]
     except (KeyError, TypeError):
-        cause = f"the CRD {crd['metadata']['name']} is not whole"
+        cause = f"the CRD {crd['metadata']['name']} is incomplete"
         raise Invalid(cause, "Its spec needs `group`, `names.kind` and `scope`.") from None
-
-
-def await_established(watch: Watch) -> Live:
-    def is_established(crd: Live, _: float) -> bool:
-        if condition(crd, "Established").get("status") == "True":
-            return True
-        name = f"the CRD {crd['metadata']['name']}"
-        naming = condition(crd, "NamesAccepted")
-        if naming.get("status") == "False":
-            raise StackwireError(f"{name} is refused: {naming['message']}", "Rename its kind.")
-        watch.progress(f"waiting for {name}")
-        return False
-
-    return watch.until(is_established)

@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.network_policy"""
+"""The program of `k8s.network-policy`, and the network policies that are derived from wires."""
 
 from collections.abc import Callable, Iterable
 
@@ -18,6 +18,8 @@ from stackwire_units.k8s import policies
 from stackwire_units.k8s.policies import Destination
 from stackwire_units.kit import Applied, Manifest, Objects, Placement, present
 
+_ANYWHERE = ["0.0.0.0/0", "::/0"]
+
 
 def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
     args = ctx.args
@@ -28,19 +30,22 @@ def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
 
     def rule(direction: str, traffic: Traffic) -> Manifest:
         peers = [
-            policies.pods(wired[each].namespace, wired[each].selector) for each in traffic.peers
+            policies.pods(wired[peer].namespace, wired[peer].selector) for peer in traffic.peers
         ]
         peers += [*map(policies.pods, traffic.namespaces), *policies.ranges(traffic.ranges)]
         peers += map(_selector_peer, traffic.selectors)
-        ports = [policies.port(each.port, each.protocol) for each in traffic.ports]
+        ports = [policies.port(port.port, port.protocol) for port in traffic.ports]
         ports += [policies.port(name, "tcp") for name in traffic.port_names]
         return present({direction: peers, "ports": ports})
 
-    ingress = None if args.ingress is None else [rule("from", each) for each in args.ingress]
+    ingress = None if args.ingress is None else [rule("from", traffic) for traffic in args.ingress]
     egress = (
         None
         if args.egress is None
-        else [*policies.DNS_EGRESS * args.allow_dns, *(rule("to", each) for each in args.egress)]
+        else [
+            *policies.DNS_EGRESS * args.allow_dns,
+            *(rule("to", traffic) for traffic in args.egress),
+        ]
     )
     selector = workload.selector if workload else args.selector
     Objects(ctx, place.cluster, args).main(
@@ -49,38 +54,30 @@ def program(ctx: Context[NetworkPolicyUnit]) -> NetworkPolicyUnit.Outputs:
     return NetworkPolicyUnit.Outputs(policy=Namespaced(**place.located(name)))
 
 
-def _selector_peer(selector: PeerSelector) -> Manifest:
-    if selector.range:
-        return {"ipBlock": present({"cidr": selector.range, "except": selector.but})}
-    by_labels = {"podSelector": selector.pods, "namespaceSelector": selector.namespaces}
-    return {
-        field: present({"matchLabels": labels})
-        for field, labels in by_labels.items()
-        if labels is not None
-    }
-
-
-# MERGED stackwire_units.k8s.traffic: Network policy from the wires: what a workload may call, and who may call a service.
-
-
-_ANYWHERE = ["0.0.0.0/0", "::/0"]
-
-
 def apply_workload_policies(
     objects: Objects,
     workload: ExposableWorkload,
     args: WorkloadUnit.Args,
     inputs: WorkloadUnit.Inputs,
 ) -> list[Applied]:
-    """Let the workload out to what is wired to it, and let it in wherever that is isolated."""
+    """Create the network policies that let a workload reach its wired inputs.
+
+    Each wired Service in an isolated namespace gets an ingress policy. The workload gets an egress
+    policy if its namespace is isolated or it has `allowed_endpoints`.
+    """
     connections = inputs.connections.values()
-    services = [*inputs.services.values(), *(each.service for each in connections if each.service)]
+    services = [
+        *inputs.services.values(),
+        *(connection.service for connection in connections if connection.service),
+    ]
     cluster = workload.cluster
     own_pods = policies.pods(workload.namespace, workload.selector)
     local = {
-        (each.namespace, each.name): each for each in services if each.cluster.id == cluster.id
+        (service.namespace, service.name): service
+        for service in services
+        if service.cluster.id == cluster.id
     }
-    made = [
+    applied = [
         allow_ingress(objects, service, f"from-{workload.namespace}.{workload.name}", [own_pods])
         for service in local.values()
         if service.isolated and service.selector
@@ -90,21 +87,26 @@ def apply_workload_policies(
         Destination.parse(text) for container in containers for text in container.allowed_endpoints
     ]
     if not (allowed or workload.isolated):
-        return made
-    if any(each.cluster.id != cluster.id for each in services):
+        return applied
+    if any(service.cluster.id != cluster.id for service in services):
         raise StackwireError(
-            "a wired service is in another cluster", "Wire one of its `endpoints` instead."
+            "a Service wired to the workload is in another cluster",
+            "Wire one of the Service's `endpoints` instead.",
         )
     for service in local.values():
         if not (service.selector or allowed or inputs.endpoints):
             raise StackwireError(
-                f"the service {service.name} selects no pods, so no network policy can name it",
-                "Allow what is behind the service with `allowed_endpoints`.",
+                f"the service {service.name} selects no pods, so a network policy cannot allow "
+                "traffic to it",
+                "Add the addresses behind the Service to `allowed_endpoints`.",
             )
     egress = [
-        {"to": [policies.pods(each.namespace, each.selector)], "ports": policies.target_ports(each)}
-        for each in local.values()
-        if each.selector
+        {
+            "to": [policies.pods(service.namespace, service.selector)],
+            "ports": policies.target_ports(service),
+        }
+        for service in local.values()
+        if service.selector
     ]
     egress = [*policies.DNS_EGRESS, *egress, *([{"to": [own_pods]}] if args.allow_peers else [])]
     ingress = [{"from": [own_pods]}] if args.allow_peers and workload.isolated else None
@@ -128,7 +130,7 @@ def apply_workload_policies(
             lambda *wired: policies.cilium_rules([*allowed, *wired], api_server=uses_api),
             *map(_destination, endpoints),
         )
-        made.append(
+        applied.append(
             objects.apply(
                 policies.cilium_egress(
                     workload.namespace, workload.name, workload.selector, by_name
@@ -138,7 +140,7 @@ def apply_workload_policies(
     policy = policies.policy(
         workload.namespace, workload.name, workload.selector, ingress=ingress, egress=rules
     )
-    return [*made, objects.apply(policy)]
+    return [*applied, objects.apply(policy)]
 
 
 def allow_ingress(
@@ -148,7 +150,9 @@ def allow_ingress(
     peers: list[Manifest],
     ports: Iterable[str] | None = None,
 ) -> Applied:
-    """Let the peers in to the service's pods. With no peers, anyone may come."""
+    """Create a network policy that lets `peers` connect to a Service's pods. An empty list allows
+    everyone.
+    """
     rule = present({"from": peers, "ports": policies.target_ports(service, ports)})
     return objects.apply(
         policies.policy(
@@ -163,7 +167,9 @@ def allow_route_ingress(
     backends: Iterable[tuple[Service, str]],
     find_proxies: Callable[[], list[Manifest] | None],
 ) -> None:
-    """Let the proxies in to the routed ports of the services that are isolated."""
+    """Create network policies that let a route's proxies reach its backend Services in isolated
+    namespaces.
+    """
     ports: dict[tuple[str, str], tuple[Service, list[str]]] = {}
     for service, port in backends:
         if service.isolated and service.selector:
@@ -173,17 +179,31 @@ def allow_route_ingress(
             allow_ingress(objects, service, f"route-{route}", proxies, dict.fromkeys(names))
 
 
+def _selector_peer(selector: PeerSelector) -> Manifest:
+    if selector.range:
+        return {"ipBlock": present({"cidr": selector.range, "except": selector.but})}
+    by_labels = {"podSelector": selector.pods, "namespaceSelector": selector.namespaces}
+    return {
+        field: present({"matchLabels": labels})
+        for field, labels in by_labels.items()
+        if labels is not None
+    }
+
+
 def _external_destinations(
     name: str, connection: Connection, *, allows_names: bool
 ) -> list[Destination]:
-    """Return where a connection leads to outside the cluster."""
+    """Return the destinations of a connection whose server is outside the cluster, or [] if it has
+    a Service.
+    """
     if connection.service:
         return []
     places = connection.ranges or [connection.host]
     if not (allows_names or Destination(places[0]).cidr):
         raise StackwireError(
-            f"without Cilium, a network policy cannot name {connection.host}, the host of '{name}'",
-            "Give its server the `ranges` that the host's addresses lie in. "
+            f"without Cilium, a network policy cannot match {connection.host}, the host of the "
+            f"connection '{name}'",
+            "Set `ranges` on the connection's server to the host's address ranges. "
             f"`ranges: [0.0.0.0/0, '::/0']` opens the port {connection.port} to every address.",
         )
     return [Destination(place, connection.port) for place in places]
@@ -198,27 +218,26 @@ def _destination(endpoint: L3Endpoint) -> Late[Destination]:
 def _internal_api_endpoints(
     known: Iterable[L3Endpoint], fallback: L3Endpoint | None
 ) -> list[L3Endpoint]:
-    if (
-        found := [fallback]
-        if fallback
-        else [each for each in known if each.visibility == "internal"]
-    ):
+    internal = [endpoint for endpoint in known if endpoint.visibility == "internal"]
+    if found := [fallback] if fallback else internal:
         return found
-    remedy = "Set the cluster's quirk `fallback_api_access`."
+    remedy = "Set the cluster's `quirks.fallback_api_access`."
     raise StackwireError(
-        "its account uses the API server, whose address for pods is not known", remedy
+        "the workload's service account uses the API server, but the API server's address for "
+        "pods is not known",
+        remedy,
     )
 
 
 def _ip_block_rules(destinations: Iterable[Destination], allow_any_host: bool) -> list[Manifest]:
     rules = []
-    for each in destinations:
-        if not each.cidr and not allow_any_host:
+    for destination in destinations:
+        if not destination.cidr and not allow_any_host:
             raise StackwireError(
-                f"without Cilium, a network policy cannot name the host {each.host}",
-                "Give its addresses, or set `allow_any_host: "
-                "true` to open its port to every address.",
+                f"without Cilium, a network policy cannot match the host {destination.host}",
+                "Use the host's IP addresses instead, or set `allow_any_host: true` to open its "
+                "port to every address.",
             )
-        peers = policies.ranges([each.cidr] if each.cidr else _ANYWHERE)
-        rules.append(present({"to": peers, "ports": each.ports}))
+        peers = policies.ranges([destination.cidr] if destination.cidr else _ANYWHERE)
+        rules.append(present({"to": peers, "ports": destination.ports}))
     return rules

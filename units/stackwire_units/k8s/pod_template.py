@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.pod_template"""
+"""Builds the pod spec of a workload from its args and wired entities."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -37,12 +37,87 @@ _TUN_DEVICE = "/dev/net/tun"
 
 @dataclass(frozen=True)
 class PodContext:
-    """What a container's manifest depends on, beside its own args."""
+    """What a pod's manifest depends on, other than the workload's args."""
 
     place: Placement
     inputs: PodInputs
     env_secret: str
     hardened: bool
+
+
+def secret_key(container_name: str, variable: str) -> str:
+    """Return the key under which a secret environment variable is stored in the workload's Secret.
+
+    Characters that a Secret's key cannot contain are escaped.
+    """
+    return f"{container_name}." + "".join(
+        character if character.isalnum() or character == "_" else f"-{ord(character):x}"
+        for character in variable
+    )
+
+
+def containers_of(args: WorkloadUnit.Args, main: str) -> dict[str, Container]:
+    return {main: args, **args.containers, **args.init_containers}
+
+
+def pod_spec(
+    args: WorkloadUnit.Args, workload: ExposableWorkload, pod_context: PodContext
+) -> Manifest:
+    inputs = pod_context.inputs
+    scheduling = args.scheduling
+    main = workload.containers[0]
+    token = args.mount_service_account_token
+    if token is None and pod_context.hardened:
+        account = inputs.account
+        token = bool(
+            account and (account.uses_api if account.mounts_token is None else account.mounts_token)
+        )
+    spread = {
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": workload.selector},
+    }
+    empty: Manifest = {"affinity": {}} if scheduling.keep_empty_affinity else {}
+    return empty | present(
+        {
+            "serviceAccountName": inputs.account.name if inputs.account else args.account_name,
+            "automountServiceAccountToken": token,
+            "imagePullSecrets": [{"name": secret.name} for secret in inputs.pull_secrets],
+            "terminationGracePeriodSeconds": args.termination_grace,
+            "securityContext": _pod_security(args, pod_context),
+            "hostNetwork": args.host_network or None,
+            "hostPID": args.host_pid or None,
+            "hostIPC": args.host_ipc or None,
+            "hostUsers": args.host_users,
+            "shareProcessNamespace": args.share_processes,
+            "enableServiceLinks": args.service_links,
+            "hostname": args.hostname,
+            "subdomain": args.subdomain,
+            **_dns(args.dns, args.host_network),
+            "readinessGates": [{"conditionType": gate} for gate in args.readiness_gates],
+            "nodeSelector": scheduling.node_selector,
+            "tolerations": list(map(_toleration, scheduling.tolerations)),
+            "topologySpreadConstraints": [
+                *(spread | {"topologyKey": key} for key in scheduling.spread),
+                *scheduling.spread_constraints,
+            ],
+            "affinity": scheduling.affinity,
+            "priorityClassName": scheduling.priority_class,
+            "runtimeClassName": scheduling.runtime_class,
+            "schedulerName": scheduling.scheduler,
+            "nodeName": scheduling.node,
+            "os": scheduling.os and {"name": scheduling.os},
+            "initContainers": [
+                _container_manifest(name, container, pod_context)
+                for name, container in args.init_containers.items()
+            ],
+            "containers": [
+                _container_manifest(name, container, pod_context)
+                for name, container in {main: args, **args.containers}.items()
+            ],
+            "volumes": list(_volumes(args, main, pod_context)),
+        }
+    )
 
 
 def _container_manifest(name: str, spec: Container, pod_context: PodContext) -> Manifest:
@@ -82,7 +157,8 @@ def _container_manifest(name: str, spec: Container, pod_context: PodContext) -> 
                 for variable, value in spec.env.items()
             ],
             "envFrom": [
-                _env_from_entry(it, pod_context.inputs.config[it.config]) for it in spec.env_sources
+                _env_from_entry(source, pod_context.inputs.config[source.config])
+                for source in spec.env_sources
             ],
             "ports": [
                 present(
@@ -113,26 +189,16 @@ def _container_manifest(name: str, spec: Container, pod_context: PodContext) -> 
     )
 
 
-def secret_key(container_name: str, variable: str) -> str:
-    """Return the key under which a secret variable is stored.
-
-    A variable's name may hold more characters than a Secret's key.
-    """
-    return f"{container_name}." + "".join(
-        each if each.isalnum() or each == "_" else f"-{ord(each):x}" for each in variable
-    )
-
-
-def _run_as(who: RunAs) -> Manifest:
+def _run_as(identity: RunAs) -> Manifest:
     return present(
         {
-            "runAsUser": who.user,
-            "runAsGroup": who.group,
-            "runAsNonRoot": who.non_root,
-            "seccompProfile": who.seccomp and _profile(who.seccomp),
-            "appArmorProfile": who.apparmor and _profile(who.apparmor),
+            "runAsUser": identity.user,
+            "runAsGroup": identity.group,
+            "runAsNonRoot": identity.non_root,
+            "seccompProfile": identity.seccomp and _profile(identity.seccomp),
+            "appArmorProfile": identity.apparmor and _profile(identity.apparmor),
         }
-    ) | ({} if who.selinux is None else {"seLinuxOptions": who.selinux})
+    ) | ({} if identity.selinux is None else {"seLinuxOptions": identity.selinux})
 
 
 def _profile(written: str) -> Manifest:
@@ -201,7 +267,7 @@ def _service_endpoint(service: Service, wanted: int | str | None, place: Placeme
     if service.cluster.id != place.cluster.id:
         raise StackwireError(
             f"the service {service.name} is in another cluster",
-            "Wire one of its `endpoints` instead.",
+            "Wire one of the Service's `endpoints` instead.",
         )
     host = service.name if place.holds(service) else service.dns_name
     port = env_port_number(service.name, service.ports, wanted)
@@ -213,7 +279,8 @@ def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
     if not isinstance(endpoint, L4Endpoint):
         if "{port}" in template:
             raise StackwireError(
-                f"env.{variable}: {endpoint} has no port", "Give it one, or use its host."
+                f"env.{variable}: the endpoint {endpoint} has no port",
+                "Give the endpoint a port, or use `value: host`.",
             )
         parts = [endpoint.host, "", endpoint.host, when_known("http://{}".format, endpoint.host)]
     else:
@@ -224,13 +291,13 @@ def _address_text(variable: str, endpoint: L3Endpoint, form: str) -> Late[str]:
         )
         parts = [endpoint.host, when_known(str, endpoint.port), endpoint.address, url]
 
-    def filled(*values: str) -> str:
+    def fill(*values: str) -> str:
         text = template
         for part, value in zip(ADDRESS_PARTS, values, strict=True):
             text = text.replace(f"{{{part}}}", value)
         return text
 
-    return when_known(filled, *parts)
+    return when_known(fill, *parts)
 
 
 def _amounts(amounts: Amounts) -> Manifest:
@@ -243,7 +310,7 @@ def _container_security(security: Security, enable_tun: bool, hardened: bool) ->
     escalation = security.allow_escalation
     if hardened and not security.privileged:
         drop = drop if drop is not None or "NET_RAW" in add else ["NET_RAW"]
-        # Kubernetes refuses SYS_ADMIN without escalation.
+        # Kubernetes rejects SYS_ADMIN unless privilege escalation is allowed.
         escalation = (
             escalation
             if escalation is not None or {"SYS_ADMIN", "CAP_SYS_ADMIN"} & {*add}
@@ -288,70 +355,6 @@ def _probe(probe: Probe, spec: Container) -> Manifest:
     return action | present(timing)
 
 
-def containers_of(args: WorkloadUnit.Args, main: str) -> dict[str, Container]:
-    return {main: args, **args.containers, **args.init_containers}
-
-
-def pod_spec(
-    args: WorkloadUnit.Args, workload: ExposableWorkload, pod_context: PodContext
-) -> Manifest:
-    inputs = pod_context.inputs
-    scheduling = args.scheduling
-    main = workload.containers[0]
-    token = args.mount_service_account_token
-    if token is None and pod_context.hardened:
-        account = inputs.account
-        token = bool(
-            account and (account.uses_api if account.mounts_token is None else account.mounts_token)
-        )
-    spread = {
-        "maxSkew": 1,
-        "whenUnsatisfiable": "ScheduleAnyway",
-        "labelSelector": {"matchLabels": workload.selector},
-    }
-    empty: Manifest = {"affinity": {}} if scheduling.keep_empty_affinity else {}
-    return empty | present(
-        {
-            "serviceAccountName": inputs.account.name if inputs.account else args.account_name,
-            "automountServiceAccountToken": token,
-            "imagePullSecrets": [{"name": secret.name} for secret in inputs.pull_secrets],
-            "terminationGracePeriodSeconds": args.termination_grace,
-            "securityContext": _pod_security(args, pod_context),
-            "hostNetwork": args.host_network or None,
-            "hostPID": args.host_pid or None,
-            "hostIPC": args.host_ipc or None,
-            "hostUsers": args.host_users,
-            "shareProcessNamespace": args.share_processes,
-            "enableServiceLinks": args.service_links,
-            "hostname": args.hostname,
-            "subdomain": args.subdomain,
-            **_dns(args.dns, args.host_network),
-            "readinessGates": [{"conditionType": each} for each in args.readiness_gates],
-            "nodeSelector": scheduling.node_selector,
-            "tolerations": list(map(_toleration, scheduling.tolerations)),
-            "topologySpreadConstraints": [
-                *(spread | {"topologyKey": key} for key in scheduling.spread),
-                *scheduling.spread_constraints,
-            ],
-            "affinity": scheduling.affinity,
-            "priorityClassName": scheduling.priority_class,
-            "runtimeClassName": scheduling.runtime_class,
-            "schedulerName": scheduling.scheduler,
-            "nodeName": scheduling.node,
-            "os": scheduling.os and {"name": scheduling.os},
-            "initContainers": [
-                _container_manifest(name, each, pod_context)
-                for name, each in args.init_containers.items()
-            ],
-            "containers": [
-                _container_manifest(name, each, pod_context)
-                for name, each in {main: args, **args.containers}.items()
-            ],
-            "volumes": list(_volumes(args, main, pod_context)),
-        }
-    )
-
-
 def _pod_security(args: WorkloadUnit.Args, pod_context: PodContext) -> Manifest:
     security = args.pod_security
     fs_group = security.fs_group
@@ -369,7 +372,9 @@ def _pod_security(args: WorkloadUnit.Args, pod_context: PodContext) -> Manifest:
 
 
 def _dns(dns: DnsSettings, is_on_host_network: bool) -> Manifest:
-    options = [present({"name": name, "value": it or None}) for name, it in dns.options.items()]
+    options = [
+        present({"name": name, "value": value or None}) for name, value in dns.options.items()
+    ]
     config = {"nameservers": dns.nameservers, "searches": dns.searches, "options": options}
     return {
         "dnsPolicy": dns.policy or ("ClusterFirstWithHostNet" if is_on_host_network else None),
@@ -392,10 +397,12 @@ def _toleration(toleration: Toleration) -> Manifest:
 
 
 def _volumes(args: WorkloadUnit.Args, main: str, pod_context: PodContext) -> Iterator[Manifest]:
-    """Yield the pod's volumes: one for each source, whichever containers mount it."""
+    """Yield the pod's volumes, once for each source, even if several containers mount it."""
     containers = containers_of(args, main).values()
     inputs = pod_context.inputs
-    mounted = dict.fromkeys(mount.source for each in containers for mount in each.mounts.values())
+    mounted = dict.fromkeys(
+        mount.source for container in containers for mount in container.mounts.values()
+    )
     for name in dict.fromkeys([*args.volume_order, *mounted, *args.volumes]):
         if claim := inputs.volumes.get(name):
             yield {"name": name, "persistentVolumeClaim": {"claimName": claim.name}}
@@ -403,7 +410,7 @@ def _volumes(args: WorkloadUnit.Args, main: str, pod_context: PodContext) -> Ite
             volume = args.volumes.get(name) or PodVolume(config=name)
             yield {"name": name} | volume_source(volume, inputs.config)
     if (
-        any(each.enable_tun for each in containers)
+        any(container.enable_tun for container in containers)
         and not pod_context.place.cluster.quirks.tun_device.resource
     ):
         yield {"name": _TUN_VOLUME, "hostPath": {"path": _TUN_DEVICE, "type": "CharDevice"}}

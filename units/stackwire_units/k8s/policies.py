@@ -1,4 +1,4 @@
-"""Network policies, and the rules that they are made of."""
+"""Builders for NetworkPolicy and CiliumNetworkPolicy manifests, and for their rules."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,11 +9,26 @@ from stackwire.net import L3Endpoint
 from stackwire_units.kit import Manifest, manifest, present
 
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+# A cluster's DNS resolver may also run on each node or belong to the cloud, and users cannot read
+# where it is. It is never on the internet, so all private ranges are allowed.
+_RESOLVERS = [
+    "10.0.0.0/8",
+    "100.64.0.0/10",
+    "169.254.0.0/16",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "fc00::/7",
+]
+# OpenShift's routers often run on the host network, where only these labels select them.
+OPENSHIFT_ROUTERS = [
+    {"namespaceSelector": {"matchLabels": {f"policy-group.network.openshift.io/{group}": ""}}}
+    for group in ("ingress", "host-network")
+]
 
 
 @dataclass(frozen=True)
 class Destination:
-    """A host name, an address or a range, on one port or on all."""
+    """A target of outgoing traffic: a host name, address or range, on one port or on all ports."""
 
     host: str
     port: int | None = None
@@ -53,7 +68,9 @@ def ranges(cidrs: Iterable[str]) -> list[Manifest]:
 
 
 def target_ports(service: Service, names: Iterable[str] | None = None) -> list[Manifest]:
-    """Return a service's ports as its pods have them, which is what policies see."""
+    """Return a Service's target ports as policy ports, because policies match the pods' ports and
+    not the Service's.
+    """
     return [
         port(service.ports[name].target, service.ports[name].protocol)
         for name in names or service.ports
@@ -68,9 +85,10 @@ def policy(
     ingress: object = None,
     egress: object = None,
 ) -> Manifest:
-    """Return a network policy.
+    """Return a NetworkPolicy manifest.
 
-    None leaves a direction alone, and an empty list closes it.
+    For `ingress` and `egress`, None leaves that direction unrestricted, and an empty list denies
+    all of it.
     """
     spec = {
         "podSelector": present({"matchLabels": dict(selector)}),
@@ -92,15 +110,23 @@ def cilium_egress(
 def cilium_rules(destinations: Iterable[Destination], *, api_server: bool) -> list[Manifest]:
     """Return Cilium's egress rules for these destinations.
 
-    Cilium learns what a name stands for by watching DNS, so the first rule has it look.
+    Cilium resolves host names by inspecting DNS traffic, so the first rule turns that on.
     """
-    dns: Manifest = {"ports": [{"port": "53", "protocol": each} for each in ("UDP", "TCP")]}
+    dns: Manifest = {"ports": [{"port": "53", "protocol": protocol} for protocol in ("UDP", "TCP")]}
     dns["rules"] = {"dns": [{"matchPattern": "*"}]}
     rules: list[Manifest] = [{"toEntities": ["cluster", "host"], "toPorts": [dns]}]
-    for each in destinations:
-        by_name = {"toFQDNs": [{"matchPattern" if "*" in each.host else "matchName": each.host}]}
-        ports = {"toPorts": [{"ports": [port(str(each.port), each.protocol)]}]} if each.port else {}
-        rules.append(({"toCIDR": [each.cidr]} if each.cidr else by_name) | ports)
+    for destination in destinations:
+        by_name = {
+            "toFQDNs": [
+                {"matchPattern" if "*" in destination.host else "matchName": destination.host}
+            ]
+        }
+        ports = (
+            {"toPorts": [{"ports": [port(str(destination.port), destination.protocol)]}]}
+            if destination.port
+            else {}
+        )
+        rules.append(({"toCIDR": [destination.cidr]} if destination.cidr else by_name) | ports)
     return rules + [{"toEntities": ["kube-apiserver"]}] * api_server
 
 
@@ -108,23 +134,7 @@ def _dns_rule(peers: list[Manifest], number: int) -> Manifest:
     return {"to": peers, "ports": [port(number, "udp"), port(number, "tcp")]}
 
 
-# A cluster's resolver may also be on each node, or be the cloud's own, and nothing that a user may
-# read says where. It is never on the internet.
-_RESOLVERS = [
-    "10.0.0.0/8",
-    "100.64.0.0/10",
-    "169.254.0.0/16",
-    "172.16.0.0/12",
-    "192.168.0.0/16",
-    "fc00::/7",
-]
 DNS_EGRESS = [
     _dns_rule([pods("kube-system"), *ranges(_RESOLVERS)], 53),
     _dns_rule([pods("openshift-dns")], 5353),
-]
-
-# OpenShift's routers often run in their node's network, where only these labels select them.
-OPENSHIFT_ROUTERS = [
-    {"namespaceSelector": {"matchLabels": {f"policy-group.network.openshift.io/{group}": ""}}}
-    for group in ("ingress", "host-network")
 ]

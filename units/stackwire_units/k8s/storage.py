@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.storage"""
+"""The programs for ConfigMaps, Secrets and volumes, and the manifests of pod volumes."""
 
 from base64 import b64decode, b64encode
 from collections.abc import Mapping
@@ -81,49 +81,23 @@ def secret(ctx: Context[SecretUnit]) -> SecretUnit.Outputs:
     return SecretUnit.Outputs(secret=secret)
 
 
-def _generated_value(objects: Objects, place: Placement, name: str, key: str, length: int) -> bytes:
-    ctx = objects.ctx
-
-    def make() -> str:
-        return value_in_use(ctx, place, name, key) or random_text(length)
-
-    def is_still_the_one(value: str) -> bool:
-        """Whether to keep a generated value.
-
-        A Secret that the instance comes to from another name has a value of its own, and that is
-        the one in use.
-        """
-        secret = manifest("v1", "Secret", place.namespace, name)
-        return objects.has_made(secret) or value_in_use(ctx, place, name, key) in ("", value)
-
-    value = ctx.generated(f"key {key}", make, keep=is_still_the_one)
-    # Kept whatever its length: a database that was set up with it would lock everyone out.
-    if (kept := len(value.reveal())) != length:
-        ctx.warn(
-            f"{key} is kept as it is, with {kept} characters and not {length}: "
-            "`stackwire rotate` makes it anew"
-        )
-    return _as_bytes(value)
-
-
-def _as_bytes(value: Secret | str) -> bytes:
-    return (value.reveal() if isinstance(value, Secret) else value).encode()
-
-
-def _decoded(key: str, value: Secret | str) -> bytes:
-    try:
-        return b64decode(b"".join(_as_bytes(value).split()), validate=True)
-    except ValueError:
-        raise Invalid(
-            f"the value of base64.{key} is not base64", "Encode it, or move it to `data`."
-        ) from None
-
-
-# MERGED stackwire_units.k8s.manifests.volumes: A pod's volumes, and volume claims.
+def volume(ctx: Context[VolumeUnit]) -> VolumeUnit.Outputs:
+    args = ctx.args
+    place = Placement.ready(ctx)
+    name = args.name or ctx.id
+    claim = manifest("v1", "PersistentVolumeClaim", place.namespace, name, spec=volume_spec(args))
+    applied = Objects(ctx, place.cluster, args).keeping(args.keep).main(claim)
+    ctx.claim(VolumeClaim.of(ctx, place.cluster.id, applied.manifest))
+    ctx.status("size", args.size)
+    volume = Volume(**place.located(name), source=ctx.source, access_modes=[*args.access_modes])
+    return VolumeUnit.Outputs(volume=volume)
 
 
 def volume_source(volume: PodVolume, config: Mapping[str, KeyValues]) -> Manifest:
-    """Return all of a pod's volume but its name. `config` is what is wired."""
+    """Return the source of a pod volume: its manifest without the name.
+
+    `config` holds the wired ConfigMaps and Secrets, by name.
+    """
     mode = {"defaultMode": int(volume.mode, 8)} if volume.mode else {}
     if volume.config:
         kind, keys = _config_source(volume, config[volume.config])
@@ -135,7 +109,7 @@ def volume_source(volume: PodVolume, config: Mapping[str, KeyValues]) -> Manifes
     if volume.projected:
         return {
             "projected": {
-                "sources": [_projection_source(each, config) for each in volume.projected]
+                "sources": [_projection_source(part, config) for part in volume.projected]
             }
             | mode
         }
@@ -168,6 +142,46 @@ def volume_spec(storage: Storage) -> Manifest:
     )
 
 
+def _generated_value(objects: Objects, place: Placement, name: str, key: str, length: int) -> bytes:
+    ctx = objects.ctx
+
+    def generate() -> str:
+        return value_in_use(ctx, place, name, key) or random_text(length)
+
+    def should_keep(value: str) -> bool:
+        """Return whether to keep a previously generated value.
+
+        If the instance has switched to another existing Secret, that Secret's own value is in use
+        and wins.
+        """
+        secret = manifest("v1", "Secret", place.namespace, name)
+        return objects.has_made(secret) or value_in_use(ctx, place, name, key) in ("", value)
+
+    value = ctx.generated(f"key {key}", generate, keep=should_keep)
+    # Keep the value even if `length` has changed. A database that was set up with it would reject a
+    # new value.
+    if (kept := len(value.reveal())) != length:
+        ctx.warn(
+            f"the generated value of {key} keeps its {kept} characters instead of {length}: run "
+            "`stackwire rotate` to generate a new value"
+        )
+    return _as_bytes(value)
+
+
+def _as_bytes(value: Secret | str) -> bytes:
+    return (value.reveal() if isinstance(value, Secret) else value).encode()
+
+
+def _decoded(key: str, value: Secret | str) -> bytes:
+    try:
+        return b64decode(b"".join(_as_bytes(value).split()), validate=True)
+    except ValueError:
+        raise Invalid(
+            f"the value of base64.{key} is not valid base64",
+            "Encode the value in base64, or move it to `data`.",
+        ) from None
+
+
 def _projection_source(part: Projection, config: Mapping[str, KeyValues]) -> Manifest:
     if part.config:
         return dict([_config_source(part, config[part.config])])
@@ -184,17 +198,7 @@ def _config_source(files: Files, source: KeyValues) -> tuple[str, Manifest]:
 
 
 def _downward_api_source(files: Files) -> Manifest:
-    items = [{"path": path, "fieldRef": {"fieldPath": it}} for path, it in files.fields.items()]
+    items = [
+        {"path": path, "fieldRef": {"fieldPath": field}} for path, field in files.fields.items()
+    ]
     return {"items": items}
-
-
-def volume(ctx: Context[VolumeUnit]) -> VolumeUnit.Outputs:
-    args = ctx.args
-    place = Placement.ready(ctx)
-    name = args.name or ctx.id
-    claim = manifest("v1", "PersistentVolumeClaim", place.namespace, name, spec=volume_spec(args))
-    applied = Objects(ctx, place.cluster, args).keeping(args.keep).main(claim)
-    ctx.claim(VolumeClaim.of(ctx, place.cluster.id, applied.manifest))
-    ctx.status("size", args.size)
-    volume = Volume(**place.located(name), source=ctx.source, access_modes=[*args.access_modes])
-    return VolumeUnit.Outputs(volume=volume)

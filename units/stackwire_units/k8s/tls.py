@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.tls"""
+"""The programs of `k8s.certificate` and `k8s.tls-issuer`."""
 
 from stackwire import UNKNOWN, Context, Late, when_known
 from stackwire.dns import Zone
@@ -21,6 +21,8 @@ from stackwire_units.kit import (
     value_in_use,
 )
 
+_ISSUER_KIND = ("cert-manager.io/v1", "ClusterIssuer")
+
 
 def certificate(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
     args = ctx.args
@@ -38,7 +40,7 @@ def certificate(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
         secret_manifest(place.namespace, name, files, "kubernetes.io/tls")
     )
     ctx.status("expires", f"{certificate_expiry(pair.certificate):%Y-%m-%d}")
-    # Offline, this certificate is not the one that a deploy would make.
+    # An offline run generates a different certificate than a deploy would, so its value is unknown.
     pem: Late[str] = when_known(str, UNKNOWN) if ctx.is_offline else pair.certificate
     certificate = Certificate(
         **place.located(name),
@@ -50,9 +52,6 @@ def certificate(ctx: Context[CertificateUnit]) -> CertificateUnit.Outputs:
     return CertificateUnit.Outputs(certificate=certificate)
 
 
-_ISSUER_KIND = ("cert-manager.io/v1", "ClusterIssuer")
-
-
 def tls_issuer(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
     args = ctx.args
     cluster = ctx.inputs.cluster
@@ -61,12 +60,15 @@ def tls_issuer(ctx: Context[TlsIssuerUnit]) -> TlsIssuerUnit.Outputs:
     name = args.name or ctx.id
     if not args.existing:
         objects = Objects(ctx, cluster, args)
-        by_dns = [_dns_solver(objects, args, name, zone) for zone in zones]
+        dns_solvers = [_dns_solver(objects, args, name, zone) for zone in zones]
         objects.main(
-            manifest(*_ISSUER_KIND, None, name, spec=_issuer_spec(args, name, gateway, by_dns))
+            manifest(*_ISSUER_KIND, None, name, spec=_issuer_spec(args, name, gateway, dns_solvers))
         )
         if args.acme and not (gateway or zones) and _has_only_gateways(ctx):
-            ctx.warn("the cluster has no ingress class to answer challenges: wire its `gateway`")
+            ctx.warn(
+                "the cluster has no ingress class to serve ACME HTTP challenges: wire the "
+                "issuer's `gateway`"
+            )
     elif not ctx.is_offline:
         look_up(ctx, Placement(cluster, ""), *_ISSUER_KIND, name)
     return TlsIssuerUnit.Outputs(issuer=TlsIssuer(cluster=cluster, name=name))
@@ -90,7 +92,9 @@ def _http_solver(ingress_class: str | None, gateway: Gateway | None) -> Manifest
 
 
 def _dns_solver(objects: Objects, args: TlsIssuerUnit.Args, name: str, zone: Zone) -> Manifest:
-    """Return the solver for a zone, and make the Secret that it signs in with."""
+    """Return the cert-manager DNS solver for a zone, and create the Secret with the zone's
+    credentials.
+    """
     secret_name = f"{name}-{zone.name.replace('_', '-')}"
     if zone.secrets:
         namespace = (args.acme and args.acme.secrets_namespace) or "cert-manager"
@@ -100,7 +104,7 @@ def _dns_solver(objects: Objects, args: TlsIssuerUnit.Args, name: str, zone: Zon
 
 
 def _issuer_spec(
-    args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None, by_dns: list[Manifest]
+    args: TlsIssuerUnit.Args, name: str, gateway: Gateway | None, dns_solvers: list[Manifest]
 ) -> Manifest:
     if acme := args.acme:
         solver = {"http01": _http_solver(acme.ingress_class, gateway)}
@@ -109,5 +113,5 @@ def _issuer_spec(
             "server": acme.server,
             "privateKeySecretRef": {"name": f"{name}-account"},
         }
-        return {"acme": account | {"solvers": [*by_dns, solver]}}
+        return {"acme": account | {"solvers": [*dns_solvers, solver]}}
     return {"ca": {"secretName": args.ca_secret}} if args.ca_secret else {"selfSigned": {}}

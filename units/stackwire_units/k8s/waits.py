@@ -1,17 +1,14 @@
-"""Waits for controllers to give a service or an ingress its address."""
+"""Readiness waits for load balancers, Ingresses, routes and cert-manager certificates."""
 
 from stackwire import StackwireError
 from stackwire_units.kit import Live, Watch, condition, event_lines
 
-# MERGED stackwire_units.k8s.waits: What the built-in services and routes wait for.
-
-
-# MERGED stackwire_units.k8s.waits.addresses: Waits for controllers to give a service or an ingress its address.
-
-
-# A controller that exists gives some sign of life well within these.
+# A running controller reacts well within these times.
 _NO_CONTROLLER_SECONDS = 15
 _INGRESS_ADDRESS_SECONDS = 10
+# A controller may reject a route before it has seen the listener or Service that was created with
+# it.
+_REJECTION_GRACE_SECONDS = 5
 
 
 def load_balancer_addresses(live: Live) -> list[str]:
@@ -25,16 +22,15 @@ def await_load_balancer(watch: Watch, patience: int) -> Live:
         if load_balancer_addresses(live):
             return True
         events = watch.events(live)
-        is_tended = bool(events or live["metadata"].get("finalizers"))
-        if elapsed >= (patience if is_tended else min(patience, _NO_CONTROLLER_SECONDS)):
-            why = "" if is_tended else ": no load-balancer controller has taken it up"
-            cause = (
-                f"the LoadBalancer {live['metadata']['name']} got no address in {elapsed:.0f}s{why}"
-            )
+        has_controller = bool(events or live["metadata"].get("finalizers"))
+        if elapsed >= (patience if has_controller else min(patience, _NO_CONTROLLER_SECONDS)):
+            reason = "" if has_controller else ": no load-balancer controller has responded"
+            name = live["metadata"]["name"]
+            cause = f"the LoadBalancer {name} got no address in {elapsed:.0f}s{reason}"
             remedy = (
-                "Raise `patience` if it is only slow."
-                if is_tended
-                else "Use `type: NodePort`, or install one."
+                "Raise `patience` if the load balancer is only slow."
+                if has_controller
+                else "Use `type: NodePort`, or install a load-balancer controller."
             )
             raise StackwireError("\n".join([cause, *event_lines(events)]), remedy)
         watch.progress("waiting for the load balancer's address")
@@ -44,9 +40,9 @@ def await_load_balancer(watch: Watch, patience: int) -> Live:
 
 
 def await_ingress_address(watch: Watch, patience: int) -> Live:
-    """Wait a little for an Ingress's address.
+    """Wait briefly for an Ingress to get an address.
 
-    Many working controllers never write an address, so going without one is no failure.
+    Many working controllers never report an address, so a timeout is not an error.
     """
 
     def is_done(live: Live, elapsed: float) -> bool:
@@ -58,42 +54,37 @@ def await_ingress_address(watch: Watch, patience: int) -> Live:
     return watch.until(is_done)
 
 
-# MERGED stackwire_units.k8s.waits.routes: Waits for a controller's verdict on a route.
-
-
-# A controller may judge a route before it has seen the listener or the service that came with it.
-_REJECTION_GRACE_SECONDS = 5
-
-
 def await_route_accepted(watch: Watch, patience: int) -> Live:
 
     def is_done(route: Live, elapsed: float) -> bool:
         verdicts = [
-            each
+            verdict
             for parent in route.get("status", {}).get("parents", ())
-            for each in parent["conditions"]
-            if each["type"] in ("Accepted", "ResolvedRefs")
-            and each.get("observedGeneration") == route["metadata"]["generation"]
+            for verdict in parent["conditions"]
+            if verdict["type"] in ("Accepted", "ResolvedRefs")
+            and verdict.get("observedGeneration") == route["metadata"]["generation"]
         ]
-        faults = [each for each in verdicts if each["status"] != "True"]
-        if verdicts and not faults:
+        failures = [verdict for verdict in verdicts if verdict["status"] != "True"]
+        if verdicts and not failures:
             return True
         name = f"the {route['kind']} {route['metadata']['name']}"
-        if faults and elapsed >= min(patience, _REJECTION_GRACE_SECONDS):
-            what = (
+        if failures and elapsed >= min(patience, _REJECTION_GRACE_SECONDS):
+            outcome = (
                 "is not accepted"
-                if any(each["type"] == "Accepted" for each in faults)
+                if any(failure["type"] == "Accepted" for failure in failures)
                 else "is accepted, but a backend does not resolve"
             )
             details = "; ".join(
-                f"{each['reason']}: {each.get('message', '')}".rstrip(": ") for each in faults
+                f"{failure['reason']}: {failure.get('message', '')}".rstrip(": ")
+                for failure in failures
             )
             raise StackwireError(
-                f"{name} {what} ({details})", "Check its backends, and the gateway's listeners."
+                f"{name} {outcome} ({details})",
+                "Check the route's backends and the gateway's listeners.",
             )
         if elapsed >= patience:
             raise StackwireError(
-                f"no controller has taken up {name}",
+                f"no gateway controller has reported a status for {name}",
                 "Check the gateway's class, or raise `patience`.",
             )
         watch.progress("waiting for the gateway")
@@ -107,20 +98,23 @@ def await_router_admission(watch: Watch, patience: int) -> Live:
     def is_done(route: Live, elapsed: float) -> bool:
         routers = route.get("status", {}).get("ingress") or ()
         verdicts = [
-            each
+            verdict
             for router in routers
-            for each in router.get("conditions", ())
-            if each["type"] == "Admitted"
+            for verdict in router.get("conditions", ())
+            if verdict["type"] == "Admitted"
         ]
-        if any(each["status"] == "True" for each in verdicts):
+        if any(verdict["status"] == "True" for verdict in verdicts):
             return True
         if elapsed >= (min(patience, _REJECTION_GRACE_SECONDS) if verdicts else patience):
-            why = (
-                "; ".join(f"{each.get('reason')}: {each.get('message')}" for each in verdicts)
-                or "none has answered"
+            reason = (
+                "; ".join(
+                    f"{verdict.get('reason')}: {verdict.get('message')}" for verdict in verdicts
+                )
+                or "no router has responded"
             )
             raise StackwireError(
-                f"no router admits the Route {route['metadata']['name']} ({why})", "Check its host."
+                f"no OpenShift router admitted the Route {route['metadata']['name']} ({reason})",
+                "Check the route's host.",
             )
         watch.progress("waiting for a router")
         return False
@@ -131,8 +125,8 @@ def await_router_admission(watch: Watch, patience: int) -> Live:
 def await_certificate(watch: Watch, patience: int) -> Live:
     """Wait until cert-manager has issued a certificate.
 
-    An authority may take minutes. So once cert-manager is at work, only the instance's timeout ends
-    the wait.
+    A certificate authority may take minutes, so once cert-manager has started, only the instance's
+    timeout limits the wait.
     """
 
     def is_done(certificate: Live, elapsed: float) -> bool:
@@ -144,11 +138,12 @@ def await_certificate(watch: Watch, patience: int) -> Live:
         if issuing.get("reason") == "Failed":
             raise StackwireError(
                 f"{name} was not issued: {issuing.get('message')}",
-                "Check its issuer and its hosts.",
+                "Check the route's issuer and hosts.",
             )
         if not (ready or issuing) and elapsed >= patience:
             raise StackwireError(
-                f"cert-manager has not taken up {name}", "Check that it runs, or raise `patience`."
+                f"cert-manager has not started to issue {name}",
+                "Check that cert-manager is running, or raise `patience`.",
             )
         watch.progress(f"waiting for {name}: {ready.get('message', 'not yet issued')}")
         return False

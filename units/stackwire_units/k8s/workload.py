@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.workload"""
+"""The program of `k8s.workload`. Store programs reuse `new_workload` and `deploy_workload`."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,7 +16,7 @@ from stackwire.k8s import (
     WorkloadUnit,
 )
 from stackwire.k8s.workload_checks import needs_recreate, shared_volume_errors, variable_order
-from stackwire_units.k8s import workload_manifests as manifests
+from stackwire_units.k8s import workload_manifests
 from stackwire_units.k8s.connections import (
     CA_VOLUME,
     connection_variables,
@@ -31,7 +31,6 @@ from stackwire_units.k8s.network_policy import apply_workload_policies
 from stackwire_units.k8s.pod_template import PodContext, containers_of, pod_spec, secret_key
 from stackwire_units.k8s.routes.programs import make_route
 from stackwire_units.k8s.service import make_service
-from stackwire_units.k8s.workload_manifests import with_rollout_defaults
 from stackwire_units.kit import (
     Applied,
     Live,
@@ -51,36 +50,6 @@ from stackwire_units.kit import (
 )
 
 _HANDOVER_MANAGER = "stackwire-handover"
-
-
-def _hand_over_replicas(
-    objects: Objects, workload: Manifest, autoscaler: Applied
-) -> pulumi.Output[None]:
-    """Have another manager hold a workload's `replicas`.
-
-    Leaving `replicas` out of a running workload would reset it to 1, unless the autoscaler holds
-    the field.
-    """
-
-    def hand_over(_: str) -> None:
-        if pulumi.runtime.is_dry_run():
-            return
-        watch = objects.watch(workload)
-        live = objects.api.get(watch.path)
-        entries = live["metadata"].get("managedFields", []) if live else []
-        holders = [each for each in entries if "f:replicas" in each["fieldsV1"].get("f:spec", {})]
-        if live and not any(
-            "subresource" in each or each["manager"] == _HANDOVER_MANAGER for each in holders
-        ):
-            held = {
-                "apiVersion": workload["apiVersion"],
-                "kind": workload["kind"],
-                "metadata": {"name": workload["metadata"]["name"]},
-                "spec": {"replicas": live["spec"]["replicas"]},
-            }
-            objects.api.apply(watch.path, held, _HANDOVER_MANAGER)
-
-    return autoscaler.resource.urn.apply(hand_over)
 
 
 def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
@@ -104,7 +73,9 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     if wait:
         objects.finish_with(applied, wait)
     if args.disruption_budget:
-        objects.apply(manifests.disruption_budget_manifest(args.disruption_budget, workload))
+        objects.apply(
+            workload_manifests.disruption_budget_manifest(args.disruption_budget, workload)
+        )
 
     ctx.status("image", args.image)
     if workload.kind in ("Deployment", "StatefulSet") and not inputs.existing:
@@ -137,23 +108,156 @@ def program(ctx: Context[WorkloadUnit]) -> WorkloadUnit.Outputs:
     return WorkloadUnit.Outputs(workload=workload, service=service, route=route)
 
 
+def new_workload(place: Placement, name: str, args: WorkloadUnit.Args) -> ExposableWorkload:
+    """Return the entity of the workload that the args describe."""
+    selector = args.selector or {"stackwire/workload": name}
+    workload = ExposableWorkload(
+        **place.located(name),
+        kind=args.kind,
+        selector=selector,
+        labels=({} if args.selector else {"app.kubernetes.io/name": name})
+        | args.pod_labels
+        | selector,
+        containers=[args.container_name or name],
+    )
+    fields = dict(_with_args_applied(workload, args))
+    if args.kind == "StatefulSet":
+        return StatefulSet(**fields, headless_service=args.headless_service.name or f"{name}-pods")
+    return Deployment(**fields) if args.kind == "Deployment" else ExposableWorkload(**fields)
+
+
+def deploy_workload(
+    objects: Objects,
+    workload: ExposableWorkload,
+    args: WorkloadUnit.Args,
+    inputs: WorkloadUnit.Inputs,
+    *after: Applied,
+    rollout_defaults: bool = False,
+) -> Applied:
+    """Create or patch the workload, with its network policies and the Secret for its environment
+    variables.
+    """
+    ctx = objects.ctx
+    require_same_cluster(inputs.connections, workload.cluster)
+    args = with_default_variables(args, inputs.connections)
+    ca_name = f"{args.name or ctx.id}-stackwire-ca"
+    args, inputs, ca_files = with_ca_files(objects, Placement.of(workload), ca_name, args, inputs)
+    is_patch = inputs.existing is not None
+    pod_context = PodContext(
+        Placement.of(workload),
+        inputs,
+        f"{args.name or ctx.id}-env",
+        args.hardened and not is_patch,
+    )
+    policies = apply_workload_policies(objects, workload, args, inputs)
+    if policies and not args.job.label_pods:
+        cause = "the workload needs network policies, but they cannot select its unlabelled pods"
+        raise StackwireError(cause, "Remove `job.label_pods: false`.")
+    dependencies: list[Any] = [*after, *policies, *ca_files]
+    main = workload.containers[0]
+    secrets: Mapping[str, bytes | Late[Secret]] = {
+        **_secret_variables(args, main),
+        **connection_variables(args, main, inputs.connections),
+    }
+    if secrets:
+        plain = non_secret_keys(args, main)
+        secret = secret_manifest(
+            workload.namespace, pod_context.env_secret, secrets, plain_keys=plain
+        )
+        dependencies.append(objects.apply(secret))
+    checksums = _checksums(ctx, args, inputs, workload)
+    annotations = (
+        {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
+    )
+    metadata = {
+        "name": args.template_name,
+        "namespace": args.template_namespace,
+        "labels": args.pod_labels if is_patch or not args.job.label_pods else workload.labels,
+        "annotations": annotations | args.pod_annotations,
+    }
+    template = present(
+        {"metadata": present(metadata), "spec": pod_spec(args, workload, pod_context)}
+    )
+    autoscaler = (
+        objects.apply(workload_manifests.autoscaler_manifest(args.autoscale, workload))
+        if args.autoscale
+        else None
+    )
+    if is_patch:
+        patch: Manifest = {
+            "apiVersion": "apps/v1",
+            "kind": workload.kind,
+            "metadata": {"namespace": workload.namespace, "name": workload.name},
+        }
+        patch["spec"] = workload_manifests.mutable_spec(args, workload.kind, template)
+        return patch_object(objects, objects.customised(patch), *dependencies)
+    if isinstance(workload, StatefulSet) and not args.headless_service.existing:
+        dependencies.append(
+            objects.apply(
+                workload_manifests.headless_service_manifest(workload, args.headless_service.ports)
+            )
+        )
+    body = workload_manifests.workload_manifest(args, workload, template)
+    if rollout_defaults:
+        body = workload_manifests.with_rollout_defaults(
+            body, objects.customised(body), args, inputs, workload
+        )
+    return objects.main(
+        body, *dependencies, autoscaler and _hand_over_replicas(objects, body, autoscaler)
+    )
+
+
+def _hand_over_replicas(
+    objects: Objects, workload: Manifest, autoscaler: Applied
+) -> pulumi.Output[None]:
+    """Give a second field manager ownership of a workload's `replicas`, before an autoscaler takes
+    over.
+
+    Otherwise, removing `replicas` from the manifest would reset a running workload to 1 pod, unless
+    the autoscaler already owns the field.
+    """
+
+    def hand_over(_: str) -> None:
+        if pulumi.runtime.is_dry_run():
+            return
+        watch = objects.watch(workload)
+        live = objects.api.get(watch.path)
+        entries = live["metadata"].get("managedFields", []) if live else []
+        managers = [
+            entry for entry in entries if "f:replicas" in entry["fieldsV1"].get("f:spec", {})
+        ]
+        if live and not any(
+            "subresource" in manager or manager["manager"] == _HANDOVER_MANAGER
+            for manager in managers
+        ):
+            replicas_only = {
+                "apiVersion": workload["apiVersion"],
+                "kind": workload["kind"],
+                "metadata": {"name": workload["metadata"]["name"]},
+                "spec": {"replicas": live["spec"]["replicas"]},
+            }
+            objects.api.apply(watch.path, replicas_only, _HANDOVER_MANAGER)
+
+    return autoscaler.resource.urn.apply(hand_over)
+
+
 def _refuse_shared_volumes(
     objects: Objects, args: WorkloadUnit.Args, inputs: WorkloadUnit.Inputs
 ) -> None:
     modes = {name: volume.access_modes for name, volume in inputs.volumes.items()}
-    if fault := next(shared_volume_errors(args, modes), None):
-        raise fault
+    if error := next(shared_volume_errors(args, modes), None):
+        raise error
     existing = inputs.existing
     if not (existing and existing.kind == "Deployment") or args.rollout.strategy:
         return
-    # A patch cannot remove another manager's `rollingUpdate`, and so cannot set Recreate.
+    # A patch cannot remove another field manager's `rollingUpdate`, so it cannot set Recreate.
     path = objects.api.path("apps/v1", existing.kind, existing.namespace, existing.name)
     live = objects.api.get(path) if needs_recreate(args, modes) else None
     if live and (live["spec"]["strategy"]["type"] != "Recreate" or live["spec"]["replicas"] > 1):
         raise StackwireError(
             f"several pods of the Deployment {existing.name} would share a ReadWriteOnce volume",
-            "Give the Deployment one replica and the strategy Recreate where it is made. "
-            "If the pods can share the files and a node, set `rollout: {strategy: RollingUpdate}`.",
+            "In the Deployment's own manifest, set one replica and the strategy Recreate. If the "
+            "pods can share the files and a node, set `rollout: {strategy: RollingUpdate}`.",
         )
 
 
@@ -186,44 +290,29 @@ def _readiness_wait(
     return partial(completed, patience=args.patience, since=since)
 
 
-def new_workload(place: Placement, name: str, args: WorkloadUnit.Args) -> ExposableWorkload:
-    """Return the entity of the workload that the args describe."""
-    selector = args.selector or {"stackwire/workload": name}
-    workload = ExposableWorkload(
-        **place.located(name),
-        kind=args.kind,
-        selector=selector,
-        labels=({} if args.selector else {"app.kubernetes.io/name": name})
-        | args.pod_labels
-        | selector,
-        containers=[args.container_name or name],
-    )
-    fields = dict(_with_args_applied(workload, args))
-    if args.kind == "StatefulSet":
-        return StatefulSet(**fields, headless_service=args.headless_service.name or f"{name}-pods")
-    return Deployment(**fields) if args.kind == "Deployment" else ExposableWorkload(**fields)
-
-
 def _with_args_applied(workload: ExposableWorkload, args: WorkloadUnit.Args) -> ExposableWorkload:
-    """Return the workload with the containers, ports and labels that the args add.
+    """Return the workload entity with the containers, ports and labels that the args add.
 
-    The main container comes first.
+    The main container is listed first.
     """
     main = args.container_name or workload.containers[0]
     if main not in workload.containers:
         raise StackwireError(
-            f"{workload.name} has no container {main!r}", suggest(main, workload.containers)
+            f"the workload {workload.name} has no container {main!r}",
+            suggest(main, workload.containers),
         )
-    lasting = {
+    long_running = {
         main: args,
         **args.containers,
-        **{name: each for name, each in args.init_containers.items() if each.sidecar},
+        **{
+            name: container for name, container in args.init_containers.items() if container.sidecar
+        },
     }
     added = {
-        key: port for container in lasting.values() for key, port in container.port_map.items()
+        key: port for container in long_running.values() for key, port in container.port_map.items()
     }
     kept = {key: port for key, port in workload.ports.items() if port not in added.values()}
-    containers = list(dict.fromkeys([*lasting, *workload.containers]))
+    containers = list(dict.fromkeys([*long_running, *workload.containers]))
     return workload.model_copy(
         update={
             "containers": containers,
@@ -233,90 +322,17 @@ def _with_args_applied(workload: ExposableWorkload, args: WorkloadUnit.Args) -> 
     )
 
 
-def deploy_workload(
-    objects: Objects,
-    workload: ExposableWorkload,
-    args: WorkloadUnit.Args,
-    inputs: WorkloadUnit.Inputs,
-    *after: Applied,
-    rollout_defaults: bool = False,
-) -> Applied:
-    """Make the workload, with its network policies and the Secret of its variables."""
-    ctx = objects.ctx
-    require_same_cluster(inputs.connections, workload.cluster)
-    args = with_default_variables(args, inputs.connections)
-    ca_name = f"{args.name or ctx.id}-stackwire-ca"
-    args, inputs, ca_files = with_ca_files(objects, Placement.of(workload), ca_name, args, inputs)
-    is_patch = inputs.existing is not None
-    pod_context = PodContext(
-        Placement.of(workload),
-        inputs,
-        f"{args.name or ctx.id}-env",
-        args.hardened and not is_patch,
-    )
-    policies = apply_workload_policies(objects, workload, args, inputs)
-    if policies and not args.job.label_pods:
-        cause = "its network policies would select no pod"
-        raise StackwireError(cause, "Remove `job.label_pods: false`.")
-    first: list[Any] = [*after, *policies, *ca_files]
-    main = workload.containers[0]
-    secrets: Mapping[str, bytes | Late[Secret]] = {
-        **_secret_variables(args, main),
-        **connection_variables(args, main, inputs.connections),
-    }
-    if secrets:
-        plain = non_secret_keys(args, main)
-        secret = secret_manifest(
-            workload.namespace, pod_context.env_secret, secrets, plain_keys=plain
-        )
-        first.append(objects.apply(secret))
-    checksums = _checksums(ctx, args, inputs, workload)
-    annotations = (
-        {"stackwire/checksum": checksum(checksums)} if checksums and args.roll_on_change else {}
-    )
-    metadata = {
-        "name": args.template_name,
-        "namespace": args.template_namespace,
-        "labels": args.pod_labels if is_patch or not args.job.label_pods else workload.labels,
-        "annotations": annotations | args.pod_annotations,
-    }
-    template = present(
-        {"metadata": present(metadata), "spec": pod_spec(args, workload, pod_context)}
-    )
-    autoscaler = (
-        objects.apply(manifests.autoscaler_manifest(args.autoscale, workload))
-        if args.autoscale
-        else None
-    )
-    if is_patch:
-        patch: Manifest = {
-            "apiVersion": "apps/v1",
-            "kind": workload.kind,
-            "metadata": {"namespace": workload.namespace, "name": workload.name},
-        }
-        patch["spec"] = manifests.mutable_spec(args, workload.kind, template)
-        return patch_object(objects, objects.customised(patch), *first)
-    if isinstance(workload, StatefulSet) and not args.headless_service.existing:
-        first.append(
-            objects.apply(
-                manifests.headless_service_manifest(workload, args.headless_service.ports)
-            )
-        )
-    body = manifests.workload_manifest(args, workload, template)
-    if rollout_defaults:
-        body = with_rollout_defaults(body, objects.customised(body), args, inputs, workload)
-    return objects.main(body, *first, autoscaler and _hand_over_replicas(objects, body, autoscaler))
-
-
 def _checksums(
     ctx: Context[Any],
     args: WorkloadUnit.Args,
     inputs: WorkloadUnit.Inputs,
     workload: ExposableWorkload,
 ) -> dict[str, Late[str]]:
-    """Return a checksum of each thing that the pods read only when they start."""
+    """Return a checksum for each input that the pods read only at start-up, so that a change
+    restarts the pods.
+    """
     main = workload.containers[0]
-    checksums = {name: each.checksum for name, each in inputs.config.items()}
+    checksums = {name: config.checksum for name, config in inputs.config.items()}
     if secrets := _secret_variables(args, main):
         checksums["env secrets"] = secret_checksum(ctx, secrets)
     connections = inputs.connections

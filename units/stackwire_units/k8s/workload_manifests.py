@@ -1,4 +1,4 @@
-"""stackwire_units.k8s.workload_manifests"""
+"""Builds the manifests of a workload and its autoscaler, disruption budget and headless Service."""
 
 import re
 
@@ -13,6 +13,12 @@ from stackwire.k8s import (
 from stackwire.k8s.workload_checks import has_exact_pod_template, needs_recreate
 from stackwire_units.k8s.storage import claim_template
 from stackwire_units.kit import Manifest, manifest, merged, present
+
+_PRE_STOP_SECONDS = 5
+_DEFAULT_GRACE = 30
+_FIRST_VERSION_WITH_SLEEP = (1, 30)
+# The high threshold keeps the startup probe from restarting a container that starts slowly.
+_STARTUP_TIMING = {"periodSeconds": 1, "failureThreshold": 86400}
 
 
 def workload_manifest(
@@ -41,9 +47,9 @@ def workload_manifest(
 
 
 def mutable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> Manifest:
-    """Return what can be set on an existing workload too."""
+    """Return the fields of a workload's spec that can also be patched onto an existing workload."""
     rollout = args.rollout
-    pace = present(
+    rolling_update = present(
         {
             "maxSurge": rollout.max_surge,
             "maxUnavailable": rollout.max_unavailable,
@@ -51,7 +57,10 @@ def mutable_spec(args: WorkloadUnit.Args, kind: str, template: Manifest) -> Mani
         }
     )
     strategy = present(
-        {"type": rollout.strategy or ("RollingUpdate" if pace else None), "rollingUpdate": pace}
+        {
+            "type": rollout.strategy or ("RollingUpdate" if rolling_update else None),
+            "rollingUpdate": rolling_update,
+        }
     )
     return present(
         {
@@ -74,7 +83,7 @@ def headless_service_manifest(workload: StatefulSet, port_names: list[str]) -> M
         }
         for name in port_names
     ]
-    # Members of a cluster must find each other before any of them is ready.
+    # The members of a clustered application must find each other before any of them is ready.
     spec = {
         "clusterIP": "None",
         "publishNotReadyAddresses": True,
@@ -99,10 +108,10 @@ def autoscaler_manifest(scale: Autoscale, workload: ExposableWorkload) -> Manife
                 "type": "Resource",
                 "resource": {
                     "name": name,
-                    "target": {"type": "Utilization", "averageUtilization": share},
+                    "target": {"type": "Utilization", "averageUtilization": percent},
                 },
             }
-            for name, share in targets.items()
+            for name, percent in targets.items()
         ]
         + scale.metrics,
         "behavior": scale.behavior,
@@ -127,48 +136,6 @@ def disruption_budget_manifest(budget: DisruptionBudget, workload: ExposableWork
     )
 
 
-def _job_spec(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
-    job = args.job
-    run = {
-        "backoffLimit": job.retries,
-        "completions": job.completions,
-        "parallelism": job.parallelism,
-        "activeDeadlineSeconds": job.deadline,
-        "ttlSecondsAfterFinished": job.ttl,
-        "completionMode": "Indexed" if job.indexed else None,
-        "podFailurePolicy": job.failure_policy,
-        "template": merged(template, {"spec": {"restartPolicy": job.restart}}),
-    }
-    if args.kind == "Job":
-        return present(run | {"backoffLimit": job.retries or 0, "suspend": job.suspend})
-    timing = {
-        "schedule": job.schedule,
-        "timeZone": job.time_zone,
-        "concurrencyPolicy": job.concurrency,
-        "startingDeadlineSeconds": job.starting_deadline,
-        "successfulJobsHistoryLimit": job.keep_succeeded,
-        "failedJobsHistoryLimit": job.keep_failed,
-    }
-    marks = present({"labels": job.labels, "annotations": job.annotations})
-    return present(
-        timing
-        | {
-            "suspend": job.suspend,
-            "jobTemplate": present({"metadata": marks, "spec": present(run)}),
-        }
-    )
-
-
-# MERGED stackwire_units.k8s.manifests.rollout: The defaults with which a rollout loses no request, and gives no volume a second writer.
-
-
-_PRE_STOP_SECONDS = 5
-_DEFAULT_GRACE = 30
-_FIRST_VERSION_WITH_SLEEP = (1, 30)
-# A slow start must not become a restart.
-_STARTUP_TIMING = {"periodSeconds": 1, "failureThreshold": 86400}
-
-
 def with_rollout_defaults(
     body: Manifest,
     patched: Manifest,
@@ -176,16 +143,21 @@ def with_rollout_defaults(
     inputs: WorkloadUnit.Inputs,
     workload: ExposableWorkload,
 ) -> Manifest:
-    """Return the workload's manifest with defaults for what neither its args nor its patch set."""
+    """Return the workload's manifest with defaults that make a rollout safe.
+
+    The defaults are Recreate for an exclusive volume, or else a startup probe and a pre-stop sleep
+    so that no request is lost. `patched` is `body` with the `patch` arg applied. Fields that it
+    already sets get no default.
+    """
     if workload.kind in ("Job", "CronJob"):
         return body
     strategy = patched["spec"].get("strategy")
     modes = {name: volume.access_modes for name, volume in inputs.volumes.items()}
     if not strategy and needs_recreate(args, modes):
         return merged(body, {"spec": {"strategy": {"type": "Recreate"}}})
-    # With Recreate no other pod serves meanwhile, so a pause would only lengthen the gap.
+    # With Recreate, no other pod serves in the meantime, so a sleep would only lengthen the outage.
     is_recreated = strategy and strategy.get("type") == "Recreate"
-    # Another instance, or another graph, may route to any port. The workload cannot tell.
+    # Any port may get traffic, because another instance or graph can route to it.
     is_served = args.service is not None or args.route or workload.ports
     pod = patched["spec"]["template"]["spec"]
     grace = pod.get("terminationGracePeriodSeconds", _DEFAULT_GRACE)
@@ -208,8 +180,44 @@ def with_rollout_defaults(
     return merged(body, {"spec": {"template": {"spec": {"containers": containers}}}})
 
 
+def _job_spec(args: WorkloadUnit.Args, template: Manifest) -> Manifest:
+    job = args.job
+    run = {
+        "backoffLimit": job.retries,
+        "completions": job.completions,
+        "parallelism": job.parallelism,
+        "activeDeadlineSeconds": job.deadline,
+        "ttlSecondsAfterFinished": job.ttl,
+        "completionMode": "Indexed" if job.indexed else None,
+        "podFailurePolicy": job.failure_policy,
+        "template": merged(template, {"spec": {"restartPolicy": job.restart}}),
+    }
+    if args.kind == "Job":
+        return present(run | {"backoffLimit": job.retries or 0, "suspend": job.suspend})
+    timing = {
+        "schedule": job.schedule,
+        "timeZone": job.time_zone,
+        "concurrencyPolicy": job.concurrency,
+        "startingDeadlineSeconds": job.starting_deadline,
+        "successfulJobsHistoryLimit": job.keep_succeeded,
+        "failedJobsHistoryLimit": job.keep_failed,
+    }
+    metadata = present({"labels": job.labels, "annotations": job.annotations})
+    return present(
+        timing
+        | {
+            "suspend": job.suspend,
+            "jobTemplate": present({"metadata": metadata, "spec": present(run)}),
+        }
+    )
+
+
 def _startup_probe(containers: list[Manifest]) -> dict[str, Manifest]:
-    """Return, by container, a probe that keeps requests from a pod until its port is open."""
+    """Return a TCP startup probe that keeps traffic away from a pod until its first port is open.
+
+    The result is keyed by container name. It is empty if a container already has a readiness or
+    startup probe.
+    """
     if not any(container.keys() & {"readinessProbe", "startupProbe"} for container in containers):
         for container in containers:
             for port in container.get("ports", ()):
@@ -220,7 +228,9 @@ def _startup_probe(containers: list[Manifest]) -> dict[str, Manifest]:
 
 
 def _sleep_hook(seconds: int, cluster_version: str) -> Manifest:
-    """Return a hook that keeps a container serving until the proxies have dropped its address."""
+    """Return a pre-stop hook that keeps a container serving until proxies have stopped sending it
+    traffic.
+    """
     version = tuple(map(int, re.findall(r"[0-9]+", cluster_version)[:2]))
     if version and version < _FIRST_VERSION_WITH_SLEEP:
         return {"exec": {"command": ["sleep", str(seconds)]}}

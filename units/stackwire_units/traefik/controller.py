@@ -1,4 +1,7 @@
-"""The CRDs that Traefik watches. Other controllers may need them too, so they are never deleted."""
+"""The programs of the child units of `traefik.controller`: its CRDs, classes and gateway.
+
+The CRDs are never deleted, because other controllers may need them too.
+"""
 
 import shutil
 from pathlib import Path
@@ -7,8 +10,14 @@ from stackwire import Context, StackwireError, when_known
 from stackwire.k8s import IngressController, Manifests
 from stackwire.kit import MarkedArgs, read_manifests
 from stackwire.net import L3Endpoint, visibility_of
-from stackwire.traefik import controller as pods
-from stackwire.traefik.controller import ClassesStep, CrdFilesStep
+from stackwire.traefik.controller import (
+    CLASS_LABEL,
+    CONTAINER_PORTS,
+    NAMESPACE_LABEL,
+    ClassesStep,
+    CrdFilesStep,
+    class_name,
+)
 from stackwire_units.k8s import policies
 from stackwire_units.k8s.kubeadm.membership import node_addresses
 from stackwire_units.k8s.manifest import await_established
@@ -23,9 +32,6 @@ from stackwire_units.kit import (
     manifest,
     owner_of,
 )
-
-# MERGED stackwire_units.traefik.crds: The CRDs that Traefik watches. Other controllers may need them too, so they are never deleted.
-
 
 _CRD_KIND = ("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 _REQUIRED_CRDS = {
@@ -42,7 +48,9 @@ _REQUIRED_CRDS = {
 def released_crds(ctx: Context[CrdFilesStep]) -> CrdFilesStep.Outputs:
     file = shutil.which("traefik-crds")
     if file is None:
-        raise StackwireError("the CRDs have not been fetched", "Name their files in `crds`.")
+        raise StackwireError(
+            "Traefik's CRDs have not been downloaded", "List local CRD files in `crds`."
+        )
     return _install_crds(ctx, [Path(file)])
 
 
@@ -50,41 +58,13 @@ def crds_from_files(ctx: Context[CrdFilesStep]) -> CrdFilesStep.Outputs:
     return _install_crds(ctx, [ctx.folder / path.expanduser() for path in ctx.args.files])
 
 
-def _install_crds(ctx: Context[CrdFilesStep], files: list[Path]) -> CrdFilesStep.Outputs:
-    cluster = Placement.chosen(ctx).cluster
-    objects = Objects(ctx, cluster).keeping()
-    documents = (each.content for each in read_manifests(files))
-    given = {each["metadata"]["name"]: each for each in documents if each["kind"] == _CRD_KIND[1]}
-    names = [f"{kind}.{group}" for group, kinds in _REQUIRED_CRDS.items() for kind in kinds.split()]
-    can_look = cluster.kubeconfig.is_issued
-    missing = []
-    for name in names:
-        live = objects.api.get(objects.api.path(*_CRD_KIND, None, name)) if can_look else None
-        if name in given and (not live or _is_managed_here(objects, given[name], live)):
-            objects.apply(as_declared(given[name])).live(await_established)
-        elif can_look and not live:
-            missing.append(name)
-    if missing:
-        cause = f"Traefik needs CRDs that neither the cluster nor `crds` has: {', '.join(missing)}"
-        raise StackwireError(cause, "Name their files too, or write `crds: release`.")
-    return CrdFilesStep.Outputs(crds=Manifests(cluster=cluster, objects=names))
-
-
-def _is_managed_here(objects: Objects, crd: Manifest, live: Live) -> bool:
-    """Whether the instance has installed it, or an earlier life of its graph has left it."""
-    mark = owner_of(live)
-    owner = objects.ctx.owner
-    was_left = bool(mark) and mark != owner and mark.split("/")[:2] == owner.split("/")[:2]
-    return was_left or objects.has_made(crd)
-
-
 def gateway(ctx: Context[ClassesStep]) -> ClassesStep.Outputs:
     workload = ctx.inputs.workload
     place = Placement.of(workload)
     name = workload.name
-    own_class = pods.class_name(place.namespace, name)
+    own_class = class_name(place.namespace, name)
     objects = Objects(ctx, place.cluster, MarkedArgs(labels=ctx.args.labels))
-    finding = {pods.CLASS_LABEL: name, pods.NAMESPACE_LABEL: place.namespace}
+    class_labels = {CLASS_LABEL: name, NAMESPACE_LABEL: place.namespace}
     objects.apply(
         manifest(
             "networking.k8s.io/v1",
@@ -100,14 +80,14 @@ def gateway(ctx: Context[ClassesStep]) -> ClassesStep.Outputs:
             "GatewayClass",
             None,
             own_class,
-            metadata={"labels": finding},
+            metadata={"labels": class_labels},
             spec={"controllerName": "traefik.io/gateway-controller"},
         )
     )
     listener = {
         "name": "http",
         "protocol": "HTTP",
-        "port": pods.CONTAINER_PORTS["web"],
+        "port": CONTAINER_PORTS["web"],
         "allowedRoutes": {"namespaces": {"from": "All"}},
     }
     spec = {"gatewayClassName": own_class, "listeners": [listener]}
@@ -116,16 +96,17 @@ def gateway(ctx: Context[ClassesStep]) -> ClassesStep.Outputs:
         gateway_class,
     )
     if place.isolated:
-        # Each backend's own namespace decides whether these pods come in.
-        ports = [policies.port(each.port, "tcp") for each in workload.ports.values()]
+        # Allow egress to every namespace. Each backend's own policies decide whether Traefik may
+        # connect.
+        ports = [policies.port(port.port, "tcp") for port in workload.ports.values()]
         rules = {"ingress": [{"ports": ports}], "egress": [{"to": [{"namespaceSelector": {}}]}]}
         objects.apply(policies.policy(place.namespace, f"{name}.proxy", workload.selector, **rules))
     addresses = _public_addresses(ctx)
     ctx.status("class", own_class)
-    ctx.status("addresses", [each.host for each in addresses])
+    ctx.status("addresses", [address.host for address in addresses])
     gateway = IngressController(
         **place.located(name),
-        https_port=pods.CONTAINER_PORTS["websecure"],
+        https_port=CONTAINER_PORTS["websecure"],
         proxy_namespace=place.namespace,
         ingress_class=own_class,
         addresses=addresses,
@@ -136,31 +117,75 @@ def gateway(ctx: Context[ClassesStep]) -> ClassesStep.Outputs:
     return ClassesStep.Outputs(gateway=gateway, addresses=addresses)
 
 
+def _install_crds(ctx: Context[CrdFilesStep], files: list[Path]) -> CrdFilesStep.Outputs:
+    cluster = Placement.chosen(ctx).cluster
+    objects = Objects(ctx, cluster).keeping()
+    documents = (sourced.content for sourced in read_manifests(files))
+    given = {
+        document["metadata"]["name"]: document
+        for document in documents
+        if document["kind"] == _CRD_KIND[1]
+    }
+    names = [f"{kind}.{group}" for group, kinds in _REQUIRED_CRDS.items() for kind in kinds.split()]
+    is_reachable = cluster.kubeconfig.is_issued
+    missing = []
+    for name in names:
+        live = objects.api.get(objects.api.path(*_CRD_KIND, None, name)) if is_reachable else None
+        if name in given and (not live or _is_managed_here(objects, given[name], live)):
+            objects.apply(as_declared(given[name])).live(await_established)
+        elif is_reachable and not live:
+            missing.append(name)
+    if missing:
+        cause = (
+            "Traefik needs CRDs that are neither in the cluster nor in `crds`: "
+            f"{', '.join(missing)}"
+        )
+        raise StackwireError(cause, "Add their files to `crds`, or write `crds: release`.")
+    return CrdFilesStep.Outputs(crds=Manifests(cluster=cluster, objects=names))
+
+
+def _is_managed_here(objects: Objects, crd: Manifest, live: Live) -> bool:
+    """Return whether this instance installed the CRD, or an earlier deployment of the same graph
+    and environment left it behind.
+    """
+    marker = owner_of(live)
+    owner = objects.ctx.owner
+    was_left = bool(marker) and marker != owner and marker.split("/")[:2] == owner.split("/")[:2]
+    return was_left or objects.has_made(crd)
+
+
 def _public_addresses(ctx: Context[ClassesStep]) -> list[L3Endpoint]:
     service = ctx.inputs.service
     if not ctx.args.addresses and service.type != "LoadBalancer":
         return _node_addresses_with_pods(ctx)
     hosts = ctx.args.addresses or service.load_balancer_addresses
-    # Before there is a load balancer, even the number of its addresses is not known.
-    listed = hosts if isinstance(hosts, list) else [when_known(lambda each: str(each[0]), hosts)]
+    # Until the load balancer exists, even the number of its addresses is unknown, so use the first.
+    listed = (
+        hosts
+        if isinstance(hosts, list)
+        else [when_known(lambda addresses: str(addresses[0]), hosts)]
+    )
     return [L3Endpoint(host=host, visibility=when_known(visibility_of, host)) for host in listed]
 
 
 def _node_addresses_with_pods(ctx: Context[ClassesStep]) -> list[L3Endpoint]:
-    """Return the cluster's addresses, without those of nodes that run none of its pods."""
+    """Return the cluster's external addresses, except those of nodes that run no Traefik pod."""
     workload = ctx.inputs.workload
     cluster = workload.cluster
-    are_known = all(isinstance(each.host, str) for each in cluster.endpoints)
+    are_known = all(isinstance(endpoint.host, str) for endpoint in cluster.endpoints)
     if not (cluster.kubeconfig.is_issued and are_known):
         return cluster.endpoints
     api = api_for(cluster.kubeconfig)
     selector = ",".join(f"{key}={value}" for key, value in workload.selector.items())
-    own = api.items(f"/api/v1/namespaces/{workload.namespace}/pods", labelSelector=selector)
-    if not (serving := {pod["spec"].get("nodeName") for pod in own}):
-        return cluster.endpoints  # It is a plan, and they are yet to be made.
+    pods = api.items(f"/api/v1/namespaces/{workload.namespace}/pods", labelSelector=selector)
+    if not (serving := {pod["spec"].get("nodeName") for pod in pods}):
+        return cluster.endpoints  # During a plan, the pods do not exist yet.
     idle = (node for node in api.items("/api/v1/nodes") if node["metadata"]["name"] not in serving)
     unserved = {address for node in idle for address in node_addresses(node)}
-    found = [each for each in cluster.endpoints if each.host not in unserved]
+    found = [endpoint for endpoint in cluster.endpoints if endpoint.host not in unserved]
     if len(found) > len(serving):
-        ctx.warn(f"it has {len(found)} addresses and runs on {len(serving)} nodes: check them")
+        ctx.warn(
+            f"Traefik runs on {len(serving)} nodes but has {len(found)} addresses: check them, or "
+            "set `addresses`"
+        )
     return found

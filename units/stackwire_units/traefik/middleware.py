@@ -22,19 +22,22 @@ def program(ctx: Context[MiddlewareUnit]) -> MiddlewareUnit.Outputs:
     if len(steps) == 1 and not inputs.first:
         objects.main(middleware(name, steps))
     else:
-        # One Middleware does one thing.
+        # A Traefik Middleware has one step, so several steps need a chain.
         links = [
             objects.apply(middleware(f"{name}-{kind.lower()}", {kind: step}))
             for kind, step in steps.items()
         ]
         names = [
-            *(each.name for each in inputs.first),
+            *(earlier.name for earlier in inputs.first),
             *(link.manifest["metadata"]["name"] for link in links),
         ]
         objects.main(
-            middleware(name, {"chain": {"middlewares": [{"name": each} for each in names]}}), *links
+            middleware(
+                name, {"chain": {"middlewares": [{"name": link_name} for link_name in names]}}
+            ),
+            *links,
         )
-    ctx.status("steps", [*(each.name for each in inputs.first), *steps])
+    ctx.status("steps", [*(earlier.name for earlier in inputs.first), *steps])
     return MiddlewareUnit.Outputs(middleware=Middleware(**place.located(name)))
 
 

@@ -1,1 +1,1 @@
-"""Groups of args that several units share, or that would crowd one."""
+"""Models and validators for the args of the Kubernetes units."""

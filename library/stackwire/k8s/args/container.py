@@ -1,4 +1,4 @@
-"""What a container runs, reads and answers on."""
+"""The args of a container: image, environment, ports, mounts, resources, probes and security."""
 
 import re
 from ipaddress import ip_network
@@ -22,82 +22,88 @@ from stackwire.kit import (
 )
 from stackwire.net import L3Endpoint, PortNumber
 
-# MERGED stackwire.k8s.args.health: What a container needs, and how its health is told.
-
-
 _Interval = Annotated[Duration, Field(gt=0)]
+_check_profile = text_rule(
+    "the profile", r"localhost/\S+", 4096, "Write RuntimeDefault, Unconfined or localhost/NAME."
+)
+Profile = Literal["RuntimeDefault", "Unconfined"] | Annotated[str, AfterValidator(_check_profile)]
+ADDRESS_PARTS = ("host", "port", "address", "url")
 
 
 class Amounts(Model):
     cpu: Cores | None = None
-    """Cores, like `250m` or `2`."""
+    """The number of CPU cores, such as `250m` or `2`."""
     memory: Bytes | None = None
-    """Like `512Mi`."""
+    """The amount of memory, such as `512Mi`."""
     ephemeral_storage: Bytes | None = None
-    """Local disk, like `1Gi`."""
+    """The amount of local disk space, such as `1Gi`."""
     other: dict[LabelKey, str] = {}
-    """By the resource's name: `{nvidia.com/gpu: 1}`."""
+    """Amounts of other resources, by resource name: `{nvidia.com/gpu: 1}`."""
 
     @property
     def by_name(self) -> dict[str, str]:
-        """Those that are set, as Kubernetes names them."""
-        usual = {
+        """The amounts that are set, keyed by their Kubernetes resource names."""
+        standard = {
             "cpu": self.cpu,
             "memory": self.memory,
             "ephemeral-storage": self.ephemeral_storage,
         }
-        return {name: amount for name, amount in usual.items() if amount} | self.other
+        return {name: amount for name, amount in standard.items() if amount} | self.other
 
 
 class Resources(Model):
     requests: Amounts = Amounts()
-    """What the scheduler sets aside."""
+    """The resources that the scheduler reserves for the container."""
     limits: Amounts = Amounts()
-    """What the container may not exceed."""
+    """The most resources that the container may use."""
 
     @model_validator(mode="after")
     def _requests_within_limits(self) -> Self:
         limits = self.limits.by_name
-        ceilings = {name: amount_of(limit) for name, limit in limits.items()}
+        limit_amounts = {name: amount_of(limit) for name, limit in limits.items()}
         for name, request in self.requests.by_name.items():
-            if amount_of(request) > ceilings.get(name, amount_of(request)):
-                cause = f"the request of {request} is above the limit of {limits[name]}"
+            if amount_of(request) > limit_amounts.get(name, amount_of(request)):
+                cause = f"the {name} request of {request} is above the limit of {limits[name]}"
                 at = ("requests", name.replace("-", "_"))
                 raise Invalid(cause, "Lower the request or raise the limit.", at)
         return self
 
 
 class Probe(Model):
-    """A TCP connection, unless `path`, `grpc` or `command` is set."""
+    """A container health check. It opens a TCP connection, unless `path`, `grpc` or `command` is
+    set.
+    """
 
     path: ProbePath | None = None
-    """The path of an HTTP GET."""
+    """The URL path to probe with an HTTP GET request."""
     headers: dict[str, str] = {}
-    """Of that request."""
+    """Headers for the probe's HTTP request."""
     https: bool = False
-    """Whether to make it over TLS."""
+    """Send the probe's HTTP request over TLS."""
     grpc: bool = False
-    """Use gRPC's health check."""
+    """Probe with the gRPC health checking protocol."""
     command: list[str] | None = None
-    """A command that must exit with 0."""
+    """A command to run in the container. The probe succeeds if the command exits with 0."""
     port: PortNumber | PortName | None = None
-    """A port's name or number. By default, the container's first TCP port."""
+    """The name or number of the port to probe. By default, the container's first TCP port."""
     host: str | None = None
-    """Of a request or a connection. By default, the pod's address."""
+    """The host that an HTTP or TCP probe connects to. By default, the pod's IP address."""
     grpc_service: str | None = None
-    """The service to name in gRPC's health check."""
+    """The service name to send in a gRPC health check."""
     termination_grace: _Interval | None = None
-    """In place of the pod's, when this probe has the container restarted."""
+    """The grace period when this probe restarts the container. It overrides the pod's
+    `termination_grace`.
+    """
     initial_delay: Duration | None = None
-    """The wait before the first try."""
+    """How long to wait after the container starts before the first probe."""
     period: _Interval | None = None
-    """The time between tries."""
+    """The time between probes."""
     timeout: _Interval | None = None
-    """The time that one try may take."""
+    """How long one probe may take before it counts as failed."""
     success_threshold: Annotated[Count, Field(gt=0)] | None = None
-    """How many tries in a row must succeed."""
+    """How many probes in a row must succeed for the container to count as healthy."""
     failure_threshold: Annotated[Count, Field(gt=0)] | None = None
-    """How many tries in a row must fail."""
+    """How many probes in a row must fail for the container to count as unhealthy."""
 
     @model_validator(mode="before")
     @classmethod
@@ -108,82 +114,83 @@ class Probe(Model):
     def _one_kind(self) -> Self:
         if (self.command and (self.path or self.port or self.grpc)) or (self.path and self.grpc):
             raise Invalid(
-                "a probe is one of a command, a request, gRPC and a connection", "Keep just one."
+                "the probe mixes settings of different probe types",
+                "Set only one of `command`, `path` and `grpc`. A `command` takes no `port`.",
             )
         if (self.headers or self.https) and not self.path:
-            raise Invalid("`headers` and `https` belong to a request", "Add a `path`.")
+            raise Invalid(
+                "`headers` and `https` apply only to an HTTP probe", "Add a `path`, or remove them."
+            )
         if (self.grpc_service and not self.grpc) or (self.host and (self.grpc or self.command)):
-            raise Invalid("`grpc_service` goes with `grpc`, and `host` does not", "Remove it.")
+            raise Invalid(
+                "`grpc_service` applies only to a gRPC probe, and `host` only to an HTTP or TCP "
+                "probe",
+                "Remove the field that does not apply.",
+            )
         return self
 
 
 class Probes(Model):
     readiness: Probe | None = None
-    """Whether to send it traffic. A bare path is short for `{path: ...}`."""
+    """The probe that decides whether the pod gets traffic. A plain path is short for `{path: ...}`.
+    """
     liveness: Probe | None = None
-    """Whether to restart it."""
+    """The probe that restarts the container when it fails."""
     startup: Probe | None = None
-    """Whether it has started. The other probes wait for this one."""
-
-
-# MERGED stackwire.k8s.args.security: Whom containers run as, and what they may do.
-
-
-_check_profile = text_rule(
-    "the profile", r"localhost/\S+", 4096, "Write RuntimeDefault, Unconfined or localhost/NAME."
-)
-Profile = Literal["RuntimeDefault", "Unconfined"] | Annotated[str, AfterValidator(_check_profile)]
+    """The probe that detects that the container has started. The other probes run only after it
+    succeeds.
+    """
 
 
 class RunAs(Model):
     user: Count | None = None
-    """The numeric user. By default, the image's."""
+    """The user ID to run as. By default, the image's user."""
     group: Count | None = None
-    """The numeric group."""
+    """The group ID to run as."""
     non_root: bool | None = None
-    """Refuse to start as root."""
+    """Refuse to start a container that would run as root."""
     seccomp: Profile | None = None
-    """The filter on system calls. `localhost/NAME` is a profile on the node."""
+    """The seccomp profile, which filters system calls. `localhost/NAME` selects a profile on the
+    node.
+    """
     apparmor: Profile | None = None
-    """The AppArmor profile, in the same form."""
+    """The AppArmor profile. `localhost/NAME` selects a profile on the node."""
     selinux: dict[Literal["user", "role", "type", "level"], str] | None = None
-    """The SELinux label."""
+    """The SELinux label of the container's processes."""
 
 
 class Security(RunAs):
     read_only_root: bool | None = None
-    """Whether the root file system is read-only."""
+    """Whether the container's root file system is read-only."""
     privileged: bool | None = None
-    """Full access to the node."""
+    """Run the container in privileged mode, with full access to the node."""
     allow_escalation: bool | None = None
     """Whether setuid programs may gain privileges."""
     add_capabilities: list[str] = []
-    """Like `NET_ADMIN`."""
+    """Linux capabilities to add, such as `NET_ADMIN`."""
     drop_capabilities: list[str] | None = None
-    """Like `NET_RAW`, or `ALL`."""
+    """Linux capabilities to drop, such as `NET_RAW` or `ALL`."""
     proc_mount: Literal["Default", "Unmasked"] | None = None
-    """Whether parts of /proc are hidden."""
+    """`Unmasked` shows the parts of /proc that the container runtime hides by default."""
 
 
 class PodSecurity(RunAs):
     fs_group: Count | None = None
-    """The group that owns its volumes."""
+    """The group ID that owns the pod's volumes."""
     default_fs_group: Count | None = None
-    """The same, except on OpenShift, which chooses that group itself and refuses another."""
+    """The value of `fs_group` if that is unset. It is ignored on OpenShift, which assigns the group
+    itself and rejects any other.
+    """
     fs_group_change: Literal["Always", "OnRootMismatch"] | None = None
-    """When the files in a volume are given to that group."""
+    """When Kubernetes changes the group of a volume's files to `fs_group`."""
     supplemental_groups: list[Count] = []
-    """Further groups of its processes."""
+    """Additional group IDs for the pod's processes."""
     supplemental_groups_policy: Literal["Merge", "Strict"] | None = None
-    """Whether the image's groups count too."""
+    """Whether the groups defined in the image are added to `supplemental_groups` (`Merge`) or not
+    (`Strict`).
+    """
     sysctls: dict[str, str] = {}
-    """Kernel settings, like `{net.core.somaxconn: 1024}`."""
-
-
-# MERGED stackwire.k8s.args.container: What a container runs, reads and answers on.
-
-
-ADDRESS_PARTS = ("host", "port", "address", "url")
+    """Kernel parameters for the pod, such as `{net.core.somaxconn: 1024}`."""
 
 
 def _check_port_key(key: str) -> str:
@@ -200,7 +207,8 @@ def _check_destination(text: str) -> str:
             return str(ip_network(text))
         except ValueError:
             raise Invalid(
-                f"{text!r} is not an address range", "Write one like 192.0.2.0/24."
+                f"{text!r} is not an address range",
+                "Write a range in CIDR notation, such as 192.0.2.0/24.",
             ) from None
     L3Endpoint.parse(text.replace("*.", "any.", 1))
     return text
@@ -211,35 +219,37 @@ Destination = Annotated[str, AfterValidator(_check_destination)]
 
 
 class EnvSource(Model):
-    """Where a variable's value comes from: a wired thing, or a `field` of the pod."""
+    """The source of an environment variable's value: a wired input, a pod field or a container
+    resource.
+    """
 
     connection: str | None = None
-    """A wired connection."""
+    """The name of a wired connection to take the value from."""
     config: str | None = None
-    """A wired config map or secret."""
+    """The name of a wired ConfigMap or Secret to take the value from."""
     key: DataKey | None = None
-    """Its key. By default, the variable's name."""
+    """The key to read from `config`. By default, the variable's name."""
     optional: bool | None = None
-    """Leave the variable unset if there is no such key."""
+    """Leave the variable unset if `config` does not have the key."""
     service: str | None = None
-    """A wired service."""
+    """The name of a wired Service whose address becomes the value."""
     port: PortNumber | PortName | None = None
-    """Which of its ports. By default, its first."""
+    """The name or number of the port of `service` to use. By default, the first port."""
     endpoint: str | None = None
-    """A wired endpoint."""
+    """The name of a wired endpoint whose address becomes the value."""
     value: str = "address"
-    """Of a service or an endpoint: `host`, `port`, `address`, `url`, or a text like
-    `redis://{address}/0`. Of a connection: `url`, which is then the default, `host`, `port`,
-    `user`, `password`, `database`, or a text with those in braces.
+    """The part of the source to use. For a `service` or an `endpoint`: `host`, `port`, `address`,
+    `url`, or a template such as `redis://{address}/0`. For a `connection`: `url` (the default),
+    `host`, `port`, `user`, `password`, `database`, or a template with those names in braces.
     """
     field: str | None = None
-    """A field of the pod, like `status.podIP`."""
+    """A pod field to take the value from, such as `status.podIP`."""
     resource: str | None = None
-    """One of the container's own amounts, like `limits.memory`."""
+    """A resource request or limit of the container to use as the value, such as `limits.memory`."""
     divisor: str | None = None
-    """The unit to count that in, like `1Mi`."""
+    """The unit in which `resource` is reported, such as `1Mi`."""
     container: DnsLabel | None = None
-    """Whose amount it is, if another container's."""
+    """The container whose `resource` is read. By default, the variable's own container."""
 
     @model_validator(mode="before")
     @classmethod
@@ -250,48 +260,59 @@ class EnvSource(Model):
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         sources = (self.connection, self.config, self.service, self.endpoint, self.field)
-        if sum(each is not None for each in (*sources, self.resource)) != 1:
+        if sum(source is not None for source in (*sources, self.resource)) != 1:
             raise Invalid(
-                "a variable has exactly one source",
+                "an environment variable must have exactly one source",
                 "Give one of `connection`, `config`, `service`, `endpoint`, `field`, "
                 "`resource`, `secret`, `env` and `file`.",
             )
         if (self.key and not self.config) or (self.port and not self.service):
-            raise Invalid("`key` goes with `config`, and `port` with `service`", "Remove it.")
+            raise Invalid(
+                "`key` applies only together with `config`, and `port` only with `service`",
+                "Remove the field that does not apply.",
+            )
         if self.optional and not self.config:
-            raise Invalid("`optional` goes with `config`", "Remove it.", ("optional",))
+            raise Invalid(
+                "`optional` applies only together with `config`",
+                "Remove `optional`.",
+                ("optional",),
+            )
         if (self.divisor or self.container) and not self.resource:
-            raise Invalid("`divisor` and `container` go with `resource`", "Remove them.")
+            raise Invalid(
+                "`divisor` and `container` apply only together with `resource`", "Remove them."
+            )
         if self.connection:
             _check_connection_template(self.value)
         elif self.value not in ADDRESS_PARTS and not any(
             f"{{{part}}}" in self.value for part in ADDRESS_PARTS
         ):
-            remedy = "Write host, port, address or url, or a text with some of them in braces."
-            raise Invalid(f"{self.value!r} is not a part of an address", remedy, ("value",))
+            remedy = (
+                "Set `value` to host, port, address or url, or to a template such as "
+                "`http://{address}`."
+            )
+            raise Invalid(
+                f"{self.value!r} is not a part of an address that a variable can use",
+                remedy,
+                ("value",),
+            )
         return self
 
 
-def _check_connection_template(form: str) -> None:
-    for part in PLACEHOLDER.findall(form) or [form]:
-        if part not in CONNECTION_PARTS:
-            cause = f"{part!r} is not a part of a connection"
-            raise Invalid(cause, suggest(part, CONNECTION_PARTS), ("value",))
-
-
 class Mount(Model):
-    """A bare name is short for `{source: NAME}`."""
+    """A volume mount. A plain name is short for `{source: NAME}`."""
 
     source: str
-    """A wired config map, secret or volume, or one of the workload's own `volumes` or `claims`."""
+    """What to mount: the name of a wired ConfigMap, Secret or volume, or of an entry in the
+    workload's `volumes` or `claims`.
+    """
     sub_path: str | None = None
-    """Only this file or folder of it."""
+    """Mount only this file or folder of the source."""
     read_only: bool = False
-    """Config maps and secrets always are."""
+    """Mount the source read-only. ConfigMaps and Secrets are always read-only."""
     sub_path_expression: str | None = None
-    """Like `sub_path`, with variables in it: `$(POD_NAME)`."""
+    """Like `sub_path`, but with environment variables expanded: `$(POD_NAME)`."""
     propagation: Literal["None", "HostToContainer", "Bidirectional"] | None = None
-    """Whether mounts beneath it show on the other side."""
+    """Whether mounts below this path propagate between the node and the container."""
 
     @model_validator(mode="before")
     @classmethod
@@ -300,30 +321,35 @@ class Mount(Model):
 
 
 class EnvFrom(Model):
-    """All the keys of a config map or a secret, as variables."""
+    """A ConfigMap or Secret whose keys all become environment variables."""
 
     config: str
-    """A wired one."""
+    """The name of a wired ConfigMap or Secret."""
     prefix: str | None = None
-    """Goes before each key."""
+    """A prefix for each variable's name."""
     optional: bool | None = None
-    """Start even if it does not exist."""
+    """Start the container even if the ConfigMap or Secret does not exist."""
 
 
 class Hook(Model):
-    """A pause, or an HTTP GET, in place of a command."""
+    """A container lifecycle hook that sleeps or sends an HTTP GET request, instead of running a
+    command.
+    """
 
     sleep: Duration | None = None
-    """How long to pause."""
+    """How long the hook sleeps."""
     path: ProbePath | None = None
-    """The path to request."""
+    """The URL path that the hook requests."""
     port: PortNumber | PortName | None = None
-    """Of that request. By default, the container's first TCP port."""
+    """The port that the hook's request goes to. By default, the container's first TCP port."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if (self.sleep is None) == (self.path is None) or (self.port and not self.path):
-            raise Invalid("a hook is either a `sleep` or a `path`", "Give exactly one.")
+            raise Invalid(
+                "a lifecycle hook needs exactly one of `sleep` and `path`",
+                "Set one of them. Set `port` only together with `path`.",
+            )
         return self
 
 
@@ -331,56 +357,68 @@ class Container(Model):
     image: Late[Image] | None = None
     """The image to run. Required, unless an existing workload is patched."""
     pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = None
-    """By default Always for the tag `latest`, and otherwise IfNotPresent."""
+    """When the image is pulled. By default Always for the tag `latest`, and otherwise IfNotPresent.
+    """
     command: list[Late[str]] | None = None
-    """Replaces the image's entry point."""
+    """The command to run instead of the image's entry point."""
     args: list[Late[str]] | None = None
-    """Replaces the image's arguments."""
+    """The arguments to pass instead of the image's default arguments."""
     working_dir: str | None = None
-    """By default, the image's."""
+    """The container's working directory. By default, the image's working directory."""
     env: dict[EnvName, Late[str] | Secret | EnvSource] = {}
-    """Variables: a text, a secret, or a source such as `{service: db, value: host}`."""
+    """Environment variables. Each value is a string, a secret, or a source such as `{service: db,
+    value: host}`.
+    """
     env_from: list[str | EnvFrom] = []
-    """Wired config maps and secrets, all of whose keys become variables."""
+    """Wired ConfigMaps and Secrets whose keys all become environment variables."""
     ports: Annotated[
         dict[PortKey, ContainerPort] | list[ContainerPort], BeforeValidator(_ports_as_map)
     ] = {}
-    """The ports that it listens on: `{http: 8080, dns: 53/udp}`, or without names `[8080]`."""
+    """The ports that the container listens on: `{http: 8080, dns: 53/udp}`, or `[8080]` without
+    names.
+    """
     host_ports: dict[str, PortNumber] = {}
-    """For some of its `ports`, by name or number, a port on the node that leads there."""
+    """Node ports that forward to the container, keyed by the name or number of an entry in `ports`.
+    """
     mounts: dict[MountPath, Mount] = {}
-    """By path: `{/etc/app: settings}`."""
+    """The volumes to mount, by mount path: `{/etc/app: settings}`."""
     resources: Resources = Resources()
-    """Requests and limits."""
+    """The container's resource requests and limits."""
     probes: Probes = Probes()
-    """Health checks."""
+    """The container's health checks."""
     post_start: list[str] | Hook | None = None
-    """A command to run once it has started."""
+    """A command or hook to run right after the container starts."""
     pre_stop: list[str] | Hook | None = None
-    """A command to run before it is sent SIGTERM, or `{sleep: 5s}`. By default a pod with ports
-    pauses for 5s, so that a rollout loses no request. `[]` is no hook.
+    """A command to run before the container gets SIGTERM, or a hook such as `{sleep: 5s}`. By
+    default a pod with ports sleeps for 5s, so that a rollout loses no requests. `[]` means no hook.
     """
     stdin: bool = False
-    """Keep its standard input open."""
+    """Keep the container's standard input open."""
     tty: bool = False
-    """Give it a terminal."""
+    """Allocate a TTY for the container."""
     last_words: MountPath | None = None
-    """The file from which its termination message is read."""
+    """The file that Kubernetes reads the container's termination message from."""
     logs_as_last_words: bool = False
-    """If it fails and has left no such message, take the end of its log."""
+    """Use the end of the log as the termination message if the container fails without writing one.
+    """
     security: Security = Security()
-    """Its user and privileges."""
+    """The container's user and privileges."""
     keep_empty: list[Literal["securityContext", "capabilities", "lifecycle"]] = []
-    """Fields to write as `{}`, to match pods that run already. Some charts have them so."""
+    """Fields to write as `{}` in the manifest, as some Helm charts do. Use this to match a running
+    workload, so that its pods do not restart.
+    """
     enable_tun: bool = False
-    """Give it /dev/net/tun and NET_ADMIN, in the way that the cluster's `tun_device` quirk names.
+    """Give the container /dev/net/tun and the NET_ADMIN capability. The cluster's
+    `quirks.tun_device` sets how the device is provided.
     """
     allowed_endpoints: list[Destination] = []
-    """Hosts, `host:port`, URLs or ranges. If set, the pod reaches only these, what is wired to it,
-    and DNS.
+    """Hosts, `host:port` pairs, URLs or address ranges that the pod may connect to. If this is set,
+    the pod can reach only these, its wired inputs, and DNS.
     """
     terminal_shell: str | None = None
-    """The shell of its terminal. By default bash, or sh where there is no bash."""
+    """The shell to start when you open a terminal in the container. By default bash, or sh if there
+    is no bash.
+    """
 
     @property
     def port_map(self) -> dict[str, ContainerPort]:
@@ -389,9 +427,13 @@ class Container(Model):
 
     @property
     def env_sources(self) -> list[EnvFrom]:
-        return [EnvFrom(config=each) if isinstance(each, str) else each for each in self.env_from]
+        return [
+            EnvFrom(config=source) if isinstance(source, str) else source
+            for source in self.env_from
+        ]
 
     def probed_port(self, wanted: int | str | None) -> int | str | None:
+        """Return the port for a probe or hook: `wanted`, or else the container's first TCP port."""
         if wanted:
             return wanted
         first = next(
@@ -400,32 +442,46 @@ class Container(Model):
         return first and (first[0] if is_named(first[0]) else first[1].port)
 
     @model_validator(mode="after")
-    def _ports_add_up(self) -> Self:
-        holders: dict[tuple[int, str], str] = {}
+    def _check_ports(self) -> Self:
+        port_names: dict[tuple[int, str], str] = {}
         for name, port in self.port_map.items():
-            if (first := holders.setdefault((port.port, port.protocol), name)) != name:
+            if (first := port_names.setdefault((port.port, port.protocol), name)) != name:
                 cause = f"the port {port.port}/{port.protocol} is already named '{first}'"
-                raise Invalid(cause, "Remove one of the two.", ("ports", name))
+                raise Invalid(cause, "Remove one of the two entries from `ports`.", ("ports", name))
         for name in self.host_ports.keys() - self.port_map.keys():
             cause = f"the container has no port '{name}'"
             raise Invalid(cause, suggest(name, self.port_map), ("host_ports", name))
         for name, hook in (("post_start", self.post_start), ("pre_stop", self.pre_stop)):
             if isinstance(hook, Hook) and hook.path and not self.probed_port(hook.port):
-                raise Invalid("there is no port to request", "Give it a `port`.", (name,))
+                raise Invalid(
+                    f"the `{name}` hook has no port to send its request to",
+                    "Set the hook's `port`, or add a TCP port to `ports`.",
+                    (name,),
+                )
         for kind, probe in self.probes:
             probed = probe and not probe.command and (self.probed_port(probe.port) or "")
             if isinstance(probed, str) and probed not in self.port_map:
                 cause = (
                     f"the container has no port named '{probed}'"
                     if probed
-                    else "there is no port to probe"
+                    else f"the {kind} probe has no port, and the container has no TCP port"
                 )
                 raise Invalid(
-                    cause, "Add it to `ports`, or give the probe a port number.", ("probes", kind)
+                    cause,
+                    "Add the port to `ports`, or give the probe a port number.",
+                    ("probes", kind),
                 )
         return self
 
 
 class InitContainer(Container):
     sidecar: bool = False
-    """Keep it running beside the others, instead of waiting for it to end."""
+    """Keep this container running alongside the main containers, instead of waiting for it to exit.
+    """
+
+
+def _check_connection_template(template: str) -> None:
+    for part in PLACEHOLDER.findall(template) or [template]:
+        if part not in CONNECTION_PARTS:
+            cause = f"{part!r} is not a part of a connection that a variable can use"
+            raise Invalid(cause, suggest(part, CONNECTION_PARTS), ("value",))

@@ -1,4 +1,4 @@
-"""What the units that make clusters have in common."""
+"""Args and checks that are shared by the units that create clusters."""
 
 import re
 from collections.abc import Iterator
@@ -13,10 +13,10 @@ from stackwire.k8s.entities import Quirks, RoutingApi
 from stackwire.kit import Bytes, Image
 from stackwire.net import Host
 
-# MERGED stackwire.k8s.args.control_plane: What the units that make clusters have in common.
-
-
-_OLDEST_MINOR = 31  # The first with kubeadm's v1beta4.
+_OLDEST_MINOR = 31  # The first version that has kubeadm's v1beta4 configuration.
+ConfigurationKind = Literal[
+    "ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"
+]
 
 
 def minor_version(version: str) -> int:
@@ -40,59 +40,58 @@ def _check_range(text: str) -> str:
         network = None
     if not network or network.version != 4 or not 12 <= network.prefixlen <= 24:
         raise Invalid(
-            f"{text!r} is not an IPv4 range from /12 to /24", "Write one like 10.96.0.0/16."
+            f"{text!r} is not an IPv4 range from /12 to /24",
+            "Write a range in CIDR notation, such as 10.96.0.0/16.",
         )
     return str(network)
 
 
 Version = Annotated[str, AfterValidator(_check_version)]
 AddressRange = Annotated[str, AfterValidator(_check_range)]
-ConfigurationKind = Literal[
-    "ClusterConfiguration", "KubeletConfiguration", "KubeProxyConfiguration"
-]
 
 
 class ControlPlaneArgs(stackwire.Args):
     version: Version
-    """Of Kubernetes, like `1.34.3`. It may move by one minor version at a time."""
+    """The Kubernetes version, such as `1.34.3`. It can change by one minor version at a time."""
     image_repository: Image = "registry.k8s.io"
-    """Where `kube-apiserver`, `etcd` and the others are pulled from."""
+    """The registry to pull `kube-apiserver`, `etcd` and the other control plane images from."""
     hosts: list[Host] = []
-    """Further names and addresses for the API server's certificate."""
+    """Additional host names and IP addresses for the API server's certificate."""
     service_range: AddressRange = "10.96.0.0/16"
-    """The addresses of its services. It cannot change later."""
+    """The IP range for the cluster's Services. It cannot be changed later."""
     routing_apis: list[RoutingApi] = ["ingress"]
-    """Those that routes in it may use. List any that the graph installs."""
+    """The routing APIs that routes in the cluster may use. List any API that the graph installs."""
     quirks: Quirks = Quirks()
-    """As for `k8s.existing-cluster`."""
+    """Cluster settings that cannot be detected. They are the same as for `k8s.existing-cluster`."""
 
 
 def refuse_overlap(pod_range: str, service_range: str) -> None:
     if ip_network(pod_range).overlaps(ip_network(service_range)):
-        cause = f"the pods' range {pod_range} overlaps the services' range {service_range}"
-        raise Invalid(cause, "Move one of them.")
+        cause = f"the pod range {pod_range} overlaps the service range {service_range}"
+        raise Invalid(cause, "Change `pod_range` or `service_range`.")
 
 
 def cluster_name_errors(name: str, limit: int) -> Iterator[Invalid]:
     if not re.fullmatch(rf"[a-z]([-a-z0-9]{{0,{limit - 2}}}[a-z0-9])?", name):
         remedy = (
-            f"Rename the instance: at most {limit} lower-case letters, digits and inner '-', "
-            "a letter first."
+            f"Rename the instance. Use at most {limit} lower-case letters, digits and inner '-', "
+            "and start with a letter."
         )
         yield Invalid(f"{name!r} is not valid as the name of a cluster", remedy)
 
 
 class NodeSize(Model):
     cpus: Annotated[int, Field(gt=0)] = 2
-    """The fewest CPUs."""
+    """The minimum number of CPUs."""
     memory: Bytes = "2Gi"
-    """The least memory. A tenth may be missing, as the kernel keeps some."""
+    """The minimum amount of memory. A server may report 10% less, because the kernel reserves some.
+    """
 
 
 class NodeArgs(stackwire.Args):
     node_size: NodeSize = NodeSize()
-    """What each server must have."""
+    """The minimum CPUs and memory of each server."""
     storage_size: Bytes = "20Gi"
-    """The least size of the file system that holds /var/lib. A tenth may be missing."""
+    """The minimum size of the file system that holds /var/lib. A server may report 10% less."""
     ignore_preflight_errors: list[str] = []
-    """Checks of kubeadm's that may fail, like `Swap`."""
+    """The kubeadm preflight checks whose failures are ignored, such as `Swap`."""

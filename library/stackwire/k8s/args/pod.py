@@ -1,4 +1,4 @@
-"""How a workload's pods are placed, stored, scaled and replaced."""
+"""Workload args for DNS, scheduling, scaling, rollouts, jobs and volumes."""
 
 import re
 from typing import Annotated, Any, Literal, Self
@@ -20,16 +20,23 @@ from stackwire.kit import (
     text_rule,
 )
 
-# MERGED stackwire.k8s.args.pods: How a workload's pods are placed, stored, scaled and replaced.
-
-
 _Positive = Annotated[Count, Field(gt=0)]
+AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"]
+HostPathType = Literal[
+    "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice"
+]
+_check_class = text_rule(
+    "the name",
+    r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?",
+    253,
+    "Use lower-case letters, digits, '-' and '.'.",
+)
 
 
 def _check_percentage(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,4}%", text):
         raise Invalid(
-            f"{text!r} is not a number of pods", "Write a count like 1, or a share like 25%."
+            f"{text!r} is not a number of pods", "Write a count like 1, or a percentage like 25%."
         )
     return text
 
@@ -51,182 +58,183 @@ CountOrPercent = Count | Annotated[str, AfterValidator(_check_percentage)]
 
 class DnsSettings(Model):
     policy: Literal["ClusterFirst", "ClusterFirstWithHostNet", "Default", "None"] | None = None
-    """By default, the cluster's resolver."""
+    """The pod's DNS policy. By default, the pod uses the cluster's DNS server."""
     nameservers: list[IpAddress] = []
-    """Further resolvers."""
+    """Additional DNS servers."""
     searches: list[str] = []
-    """Further domains to search."""
+    """Additional DNS search domains."""
     options: dict[str, str] = {}
-    """Like `{ndots: 2}`. One that takes no value has an empty text."""
+    """Resolver options, such as `{ndots: 2}`. Use an empty string for an option that has no value.
+    """
     hosts: dict[IpAddress, list[str]] = {}
-    """For /etc/hosts: the names of each address."""
+    """Entries for /etc/hosts: the host names of each IP address."""
 
 
 class Toleration(Model):
     key: LabelKey | None = None
-    """The taint's key. By default, any."""
+    """The key of the taint to tolerate. By default, any key."""
     value: str | None = None
-    """Its value. By default, any."""
+    """The value of the taint to tolerate. By default, any value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """By default, any."""
+    """The effect of the taint to tolerate. By default, any effect."""
     duration: Duration | None = None
-    """How long it stays on a node with a NoExecute taint. By default, for good."""
+    """How long a pod may stay on a node that has a NoExecute taint. By default, indefinitely."""
     omit_operator: bool = False
-    """Leave `Equal` unsaid, which means the same, to match pods that run already."""
+    """Omit `operator: Equal`, the Kubernetes default, from the manifest. Use this to match a
+    running workload, so that its pods do not restart.
+    """
 
 
 class Scheduling(Model):
     node_selector: Labels = {}
-    """Labels that its nodes must have."""
+    """Labels that a node must have to run the pods."""
     tolerations: list[Toleration] = []
-    """Taints that it accepts."""
+    """The node taints that the pods tolerate."""
     spread: list[LabelKey] = []
-    """Node labels to spread its pods over where possible, like `topology.kubernetes.io/zone`."""
+    """Node labels to spread the pods across where possible, such as `topology.kubernetes.io/zone`.
+    """
     spread_constraints: list[dict[str, Any]] = []
-    """The same in full, as Kubernetes takes them."""
+    """Topology spread constraints in Kubernetes' own format, for what `spread` cannot express."""
     affinity: dict[str, Any] = {}
-    """As Kubernetes takes it."""
+    """The pod's `affinity`, in Kubernetes' own format."""
     keep_empty_affinity: bool = False
-    """Write it as `{}`, to match pods that run already. Some charts have it so."""
+    """Write `affinity: {}` in the manifest, as some Helm charts do. Use this to match a running
+    workload, so that its pods do not restart.
+    """
     priority_class: DnsName | None = None
-    """The name of a PriorityClass."""
+    """The name of the pods' PriorityClass."""
     runtime_class: DnsName | None = None
-    """The name of a RuntimeClass."""
+    """The name of the pods' RuntimeClass."""
     scheduler: DnsName | None = None
-    """Another scheduler's name."""
+    """The name of the scheduler to use instead of the default scheduler."""
     node: DnsName | None = None
-    """The one node to run on."""
+    """The name of the node that the pods must run on."""
     os: Literal["linux", "windows"] | None = None
-    """The operating system that it needs."""
+    """The operating system that the pods need."""
 
 
 class Autoscale(Model):
     min: _Positive = 1
-    """The fewest pods."""
+    """The minimum number of pods."""
     max: _Positive
-    """The most pods."""
+    """The maximum number of pods."""
     cpu: _Positive | None = None
-    """The target use of CPU, in percent of the request. 80 if no target is set."""
+    """The target CPU usage, as a percentage of the request. It is 80 if no other target is set."""
     memory: _Positive | None = None
-    """The target use of memory, in percent of the request."""
+    """The target memory usage, as a percentage of the request."""
     metrics: list[dict[str, Any]] = []
-    """Further targets, as Kubernetes takes them."""
+    """Additional HorizontalPodAutoscaler metrics, in Kubernetes' own format."""
     behavior: dict[str, Any] = {}
-    """How quickly it scales, as Kubernetes takes it."""
+    """The HorizontalPodAutoscaler's `behavior`, which limits how fast it scales."""
     name: DnsName | None = None
-    """The autoscaler's. By default, the workload's."""
+    """The name of the HorizontalPodAutoscaler. By default, the workload's name."""
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
         if self.min > self.max:
-            raise Invalid(f"min, {self.min}, is above max, {self.max}", "Swap them.")
+            raise Invalid(
+                f"the autoscaler's `min` ({self.min}) is above its `max` ({self.max})",
+                "Lower `min` or raise `max`.",
+            )
         return self
 
 
 class DisruptionBudget(Model):
     min_available: CountOrPercent | None = None
-    """How many pods must stay up while nodes are drained."""
+    """How many pods must stay available while nodes are drained."""
     max_unavailable: CountOrPercent | None = None
-    """Or how many may be down."""
+    """How many pods may be unavailable while nodes are drained. Use this instead of
+    `min_available`.
+    """
     name: DnsName | None = None
-    """The budget's. By default, the workload's."""
+    """The name of the PodDisruptionBudget. By default, the workload's name."""
 
     @model_validator(mode="after")
     def _one_of_two(self) -> Self:
         if (self.min_available is None) == (self.max_unavailable is None):
             raise Invalid(
-                "a budget has one of `min_available` and `max_unavailable`", "Give exactly one."
+                "a disruption budget needs exactly one of `min_available` and `max_unavailable`",
+                "Set one of them.",
             )
         return self
 
 
 class Rollout(Model):
     strategy: Literal["RollingUpdate", "Recreate", "OnDelete"] | None = None
-    """Recreate is for Deployments, OnDelete for StatefulSets and DaemonSets. By default
-    RollingUpdate, or Recreate for a Deployment that mounts a ReadWriteOnce volume.
+    """How pods are replaced. Recreate is for Deployments, and OnDelete for StatefulSets and
+    DaemonSets. By default RollingUpdate, or Recreate for a Deployment that mounts a ReadWriteOnce
+    volume.
     """
     max_surge: CountOrPercent | None = None
-    """How many extra pods there may be."""
+    """How many extra pods may run during a rolling update."""
     max_unavailable: CountOrPercent | None = None
-    """How many pods may be missing."""
+    """How many pods may be unavailable during a rolling update."""
     partition: Count | None = None
-    """Of a StatefulSet, update only the pods from this number on."""
+    """For a StatefulSet, update only the pods with this ordinal or a higher one."""
     min_ready: Duration | None = None
-    """How long a pod must be ready to count."""
+    """How long a new pod must be ready before it counts as available."""
     deadline: Duration | None = None
-    """When a Deployment reports that it makes no progress."""
+    """How long a Deployment's rollout may make no progress before Kubernetes reports it as failed.
+    """
     history: Count | None = None
-    """How many earlier revisions to keep."""
+    """How many earlier revisions of the workload Kubernetes keeps."""
 
 
 class HeadlessService(Model):
     name: DnsLabel | None = None
-    """By default `NAME-pods`."""
+    """The name of the StatefulSet's headless Service. By default, `NAME-pods`."""
     ports: list[PortName] = []
-    """Container ports to list in it."""
+    """The names of the container ports to list in the headless Service."""
     existing: bool = False
-    """Something else makes it."""
+    """Use an existing headless Service instead of creating one."""
 
 
 class JobSettings(Model):
     schedule: Schedule | None = None
-    """When a CronJob runs, like `0 3 * * *`."""
+    """The cron schedule of a CronJob, such as `0 3 * * *`."""
     time_zone: str | None = None
-    """Of the schedule, like `Europe/Paris`."""
+    """The time zone of the schedule, such as `Europe/Paris`."""
     concurrency: Literal["Allow", "Forbid", "Replace"] | None = None
-    """What a CronJob does if the last run is still going."""
+    """What a CronJob does if its previous Job is still running."""
     suspend: bool | None = None
-    """Start nothing for now."""
+    """Suspend the Job or CronJob, so that it starts no pods."""
     retries: Count | None = None
-    """How often a failed pod is tried again. By default 0 for a Job, and 6 for a CronJob."""
+    """How many times a failed pod is retried. By default 0 for a Job, and 6 for a CronJob."""
     restart: Literal["Never", "OnFailure"] = "Never"
-    """Whether a retry reuses the pod."""
+    """The restart policy. `OnFailure` retries in the same pod, and `Never` in a new pod."""
     completions: Count | None = None
-    """How many pods must succeed."""
+    """How many pods must succeed for the Job to complete."""
     parallelism: Count | None = None
-    """How many run at once."""
+    """How many of the Job's pods run at the same time."""
     deadline: Duration | None = None
-    """When it fails for taking too long."""
+    """How long the Job may run before it fails."""
     ttl: Duration | None = None
-    """How long a finished Job is kept. That it is gone does not make it run again."""
+    """How long Kubernetes keeps a finished Job. Stackwire does not rerun a Job that was deleted
+    this way.
+    """
     indexed: bool = False
-    """Give each pod a number, from 0 to below `completions`."""
+    """Give each of the Job's pods an index, from 0 to `completions` - 1."""
     failure_policy: dict[str, Any] = {}
-    """Which failures count, as Kubernetes takes it."""
+    """The Job's `podFailurePolicy`, which decides which pod failures count as retries."""
     starting_deadline: Duration | None = None
-    """How late a CronJob may still start."""
+    """How long after its scheduled time a CronJob may still start a Job."""
     keep_succeeded: Count | None = None
-    """How many of a CronJob's Jobs that succeeded are kept. Kubernetes' default is 3."""
+    """How many successful Jobs a CronJob keeps. Kubernetes' default is 3."""
     keep_failed: Count | None = None
-    """How many that failed are kept. Kubernetes' default is 1."""
+    """How many failed Jobs a CronJob keeps. Kubernetes' default is 1."""
     labels: Labels = {}
-    """For a CronJob's Jobs."""
+    """Labels for the Jobs that a CronJob creates."""
     annotations: Annotations = {}
-    """For a CronJob's Jobs."""
+    """Annotations for the Jobs that a CronJob creates."""
     label_pods: bool = True
-    """If not, its pods get only `pod_labels`, and neither logs nor network policy find them."""
-
-
-# MERGED stackwire.k8s.args.volumes: What a pod can mount.
-
-
-AccessMode = Literal["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"]
-HostPathType = Literal[
-    "Directory", "DirectoryOrCreate", "File", "FileOrCreate", "Socket", "CharDevice", "BlockDevice"
-]
-
-
-_check_class = text_rule(
-    "the name",
-    r"[a-z0-9]([-.a-z0-9]*[a-z0-9])?",
-    253,
-    "Use lower-case letters, digits, '-' and '.'.",
-)
+    """Whether the Job's pods get the workload's selector labels. If false, they get only
+    `pod_labels`, so Stackwire cannot find their logs and its network policies cannot select them.
+    """
 
 
 def _octal(mode: Any) -> str:
     if not re.fullmatch(r"(0o?)?[0-7]{3}", str(mode)):
-        raise Invalid(f"{mode!r} is not a file's mode", "Write it in octal, like 0440.")
+        raise Invalid(f"{mode!r} is not a file mode", "Write the mode in octal, like 0440.")
     return f"0{str(mode)[-3:]}"
 
 
@@ -239,97 +247,118 @@ FileMode = Annotated[str, BeforeValidator(_octal)]
 
 class Storage(Model):
     size: Bytes
-    """Like `10Gi`."""
+    """The size of the volume, such as `10Gi`."""
     storage_class: Annotated[str, AfterValidator(_check_class_or_empty)] | None = None
-    """By default, the cluster's default class. An empty text is no class."""
+    """The StorageClass. By default, the cluster's default class. An empty string means no class."""
     access_modes: list[AccessMode] = ["ReadWriteOnce"]
-    """Who may mount it at once."""
+    """The access modes, which decide how many nodes or pods may mount the volume at once."""
     labels: Labels = {}
-    """For the volume claim."""
+    """Labels for the PersistentVolumeClaim."""
     annotations: Annotations = {}
-    """For the volume claim."""
+    """Annotations for the PersistentVolumeClaim."""
     volume_name: DnsName | None = None
-    """A PersistentVolume to bind to."""
+    """The name of the PersistentVolume to bind to."""
     volume_selector: dict[str, Any] = {}
-    """Which PersistentVolumes it may bind to, as Kubernetes takes it."""
+    """A Kubernetes label selector for the PersistentVolumes that the volume may bind to."""
     data_source: dict[str, str] = {}
-    """A snapshot or a claim to start from, as Kubernetes takes it."""
+    """The snapshot or PersistentVolumeClaim to copy the initial data from, as a Kubernetes
+    `dataSource`.
+    """
 
 
 class Files(Model):
-    """Files that Kubernetes writes: of a config map or a secret, or of the pod's fields."""
+    """Files that Kubernetes writes into a volume, from a ConfigMap, a Secret or pod fields."""
 
     config: str | None = None
-    """A wired config map or secret."""
+    """The name of a wired ConfigMap or Secret whose keys become files."""
     items: dict[str, DataKey] = {}
-    """Only these of its keys, by the path that each gets."""
+    """The keys of `config` to include, by the file path that each gets. By default, all keys."""
     optional: bool | None = None
-    """Start even if it, or one of those keys, does not exist."""
+    """Start the pod even if `config`, or a key in `items`, does not exist."""
     fields: dict[str, str] = {}
-    """By path, a field of the pod: `{labels: metadata.labels}`."""
+    """Pod fields to write as files, by file path: `{labels: metadata.labels}`."""
 
     @model_validator(mode="after")
-    def _has_its_config(self) -> Self:
+    def _require_config(self) -> Self:
         if (self.items or self.optional) and not self.config:
-            raise Invalid("`items` and `optional` go with `config`", "Add that, or remove them.")
+            raise Invalid(
+                "`items` and `optional` apply only together with `config`",
+                "Set `config`, or remove them.",
+            )
         return self
 
 
 class Projection(Files):
-    """One part of a projected volume."""
+    """One source of a projected volume."""
 
     token: str | None = None
-    """The path of a token of the pod's account."""
+    """The file path for a token of the pod's service account."""
     audience: str | None = None
-    """Whom that token is for. By default, the API server."""
+    """The audience of the service account token. By default, the API server."""
     lifetime: Annotated[Duration, Field(ge=600)] | None = None
-    """How long it is valid. By default 1h."""
+    """How long the service account token is valid. By default, 1h."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if sum(map(bool, (self.config, self.fields, self.token))) != 1:
-            raise Invalid("a part is one of `config`, `fields` and `token`", "Give exactly one.")
+            raise Invalid(
+                "a projected source needs exactly one of `config`, `fields` and `token`",
+                "Set one of them.",
+            )
         if (self.audience or self.lifetime) and not self.token:
-            raise Invalid("`audience` and `lifetime` go with `token`", "Remove them.")
+            raise Invalid(
+                "`audience` and `lifetime` apply only together with `token`", "Remove them."
+            )
         return self
 
 
 class PodVolume(Files):
-    """An empty folder that lasts as long as the pod, unless it is said to be something else."""
+    """A volume of a pod. By default it is an emptyDir: an empty folder that lasts as long as the
+    pod.
+    """
 
     memory: bool = False
-    """Keep it in memory."""
+    """Keep the emptyDir in memory."""
     size: Bytes | None = None
-    """The most that it may hold."""
+    """The size limit of the emptyDir."""
     host_path: MountPath | None = None
-    """A path on the node instead."""
+    """A path on the node to mount instead of an emptyDir."""
     host_path_type: HostPathType | None = None
-    """What must be at that path."""
+    """The kind of file or folder that must exist at `host_path`."""
     projected: list[Projection] = []
-    """Files from several sources in one folder."""
+    """Several sources whose files are combined in one folder."""
     mode: FileMode | None = None
-    """Of the files from `config`, `fields` or `projected`, like `0440`."""
+    """The mode of the files from `config`, `fields` or `projected`, such as `0440`."""
     ephemeral: Storage | None = None
-    """A volume claim that comes and goes with the pod."""
+    """A PersistentVolumeClaim that is created and deleted with the pod."""
     other: dict[str, Any] = {}
-    """Any other source, as Kubernetes takes it: `{csi: {driver: …}}`, `{nfs: …}`."""
+    """Any other volume source, in Kubernetes' own format: `{csi: {driver: …}}`, `{nfs: …}`."""
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
         if self.host_path and (self.memory or self.size):
-            raise Invalid("a path on the node has no `memory` or `size`", "Remove them.")
+            raise Invalid(
+                "`memory` and `size` do not apply to a `host_path` volume", "Remove them."
+            )
         files = (self.config, self.fields, self.projected)
         others = (self.memory or self.size, self.host_path, self.ephemeral, self.other)
         if sum(map(bool, (*files, *others))) > 1:
-            raise Invalid("a volume is of one kind", "Make it two, or use `projected`.")
+            raise Invalid(
+                "the volume has more than one source",
+                "Split it into several volumes, or combine files with `projected`.",
+            )
         if (self.mode and not any(files)) or (self.host_path_type and not self.host_path):
-            cause = "`mode` goes with files, and `host_path_type` with `host_path`"
-            raise Invalid(cause, "Remove it.")
+            cause = (
+                "`mode` applies only together with `config`, `fields` or `projected`, and "
+                "`host_path_type` only with `host_path`"
+            )
+            raise Invalid(cause, "Remove the field that does not apply.")
         return self
 
 
 class ClaimRetention(Model):
     when_deleted: Literal["Retain", "Delete"] = "Retain"
-    """What becomes of the claims, and their data, when the StatefulSet goes."""
+    """Whether the PersistentVolumeClaims and their data are kept when the StatefulSet is deleted.
+    """
     when_scaled: Literal["Retain", "Delete"] = "Retain"
-    """What becomes of a pod's claims when it is scaled away."""
+    """Whether a pod's PersistentVolumeClaims are kept when scaling down removes the pod."""

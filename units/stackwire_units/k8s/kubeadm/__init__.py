@@ -1,1 +1,1 @@
-"""Servers as nodes, by way of kubeadm."""
+"""Turns servers into Kubernetes nodes with kubeadm."""

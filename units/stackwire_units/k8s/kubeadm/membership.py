@@ -1,4 +1,6 @@
-"""A node's coming and going, as the cluster's API sees it."""
+"""Kubernetes API operations for nodes that join or leave a cluster: tokens, labels, waits and
+drains.
+"""
 
 import secrets
 import time
@@ -28,35 +30,39 @@ def is_ready(node: Live | None) -> bool:
 
 
 def is_unresponsive(node: Live) -> bool:
-    """Whether its kubelet has stopped reporting. One that reports trouble is not silent."""
+    """Return whether a node's kubelet has stopped reporting. A node that reports NotReady is still
+    responsive.
+    """
     return condition(node, "Ready").get("status") == "Unknown"
 
 
 def node_addresses(node: Live) -> list[str]:
-    return [each["address"] for each in node.get("status", {}).get("addresses", ())]
+    return [address["address"] for address in node.get("status", {}).get("addresses", ())]
 
 
 def cluster_info(api: Api) -> Live:
-    """Return the server and the authority that kubeadm publishes for joining nodes."""
+    """Return the API server address and CA certificate that kubeadm publishes for joining nodes."""
     info = api.get("/api/v1/namespaces/kube-public/configmaps/cluster-info")
     if not (info and api.get(_KUBEADM_SETTINGS)):
         raise StackwireError(
-            "this cluster was not made with kubeadm", "Wire a `k8s.cluster`, or one like it."
+            "the wired cluster was not created with kubeadm, so nodes cannot join it",
+            "Wire a `k8s.cluster`, or another kubeadm cluster.",
         )
     return dict(yaml.safe_load(info["data"]["kubeconfig"])["clusters"][0]["cluster"])
 
 
 def image_repository(api: Api) -> str:
-    """Return where the cluster pulls Kubernetes' own images from."""
+    """Return the registry that the cluster pulls its Kubernetes images from."""
     settings = (api.get(_KUBEADM_SETTINGS) or {})["data"]["ClusterConfiguration"]
     return str(yaml.safe_load(settings)["imageRepository"])
 
 
 @contextmanager
 def bootstrap_kubeconfig(api: Api) -> Iterator[str]:
-    """Yield a kubeconfig with which one node may join.
+    """Create a bootstrap token, and yield a kubeconfig with which one node can join the cluster.
 
-    After an interruption it is left to expire, as kubeadm may go on.
+    The token is deleted afterwards. After an interruption it is left to expire, because kubeadm may
+    still be running.
     """
     token_id = secrets.token_hex(3)
     token = secrets.token_hex(8)
@@ -77,17 +83,19 @@ def bootstrap_kubeconfig(api: Api) -> Iterator[str]:
 
 
 def delete_stale_node(api: Api, server: Server) -> None:
-    """Delete a node that has this server's name and address.
+    """Delete a leftover Node object with this server's name, so that the server can join.
 
-    kubeadm refuses a name that a ready node has, even if that is this server, halfway through
-    joining. A machine that the graph has made anew also takes its forerunner's name.
+    kubeadm refuses the name of a ready node, even if that node is this server after an interrupted
+    join. A machine that the graph has recreated also reuses the old machine's name. Raises if the
+    Node belongs to another machine.
     """
     name = server.name
     if node := api.get(node_path(name)):
-        is_forerunner = server.compute and is_unresponsive(node)
-        if server.address not in node_addresses(node) and not is_forerunner:
+        is_replaced_machine = server.compute and is_unresponsive(node)
+        if server.address not in node_addresses(node) and not is_replaced_machine:
             raise StackwireError(
-                f"the cluster has another node named {name}", "Delete that, or rename this server."
+                f"the cluster already has another node named {name}",
+                "Delete that node, or rename this server.",
             )
         api.delete(node_path(name))
 
@@ -95,16 +103,18 @@ def delete_stale_node(api: Api, server: Server) -> None:
 def label_joined_node(
     api: Api, name: str, owner: str, labels: dict[str, str], progress: Callable[[str], None]
 ) -> None:
-    # kubeadm is done once the kubelet has its certificate, which may be before the kubelet
-    # registers.
+    """Wait for a joined node to register, then apply its labels and ownership marker, and uncordon
+    it.
+    """
+    # kubeadm exits once the kubelet has its certificate, which may be before the kubelet registers.
     deadline = time.monotonic() + _REGISTRATION_TIMEOUT_SECONDS
     while api.get(node_path(name)) is None:
         if time.monotonic() > deadline:
             cause = (
-                f"{name} has joined, and is not a node of the cluster: it was deleted, "
-                "or its kubelet has stopped"
+                f"{name} has joined the cluster but has no Node object: the object was deleted, "
+                "or the kubelet has stopped"
             )
-            raise StackwireError(cause, "Restart its kubelet, and run again.")
+            raise StackwireError(cause, f"Restart the kubelet on {name}, and run again.")
         progress(f"waiting for {name} to register")
         time.sleep(0.5)
     api.apply(
@@ -116,12 +126,14 @@ def label_joined_node(
 
 
 def uncordon(api: Api, name: str) -> None:
-    """Undo a drain of Stackwire's, also one that was given up. Anyone else's cordon stays."""
+    """Remove the cordon left by a Stackwire drain, even an abandoned drain. A cordon set by anyone
+    else stays.
+    """
     api.apply(node_path(name), _node_manifest(name), _CORDON_MANAGER)
 
 
 def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
-    """Wait until the node is ready. The instance's timeout ends the wait."""
+    """Wait until the node is ready. Only the instance's timeout limits the wait."""
     while not is_ready(node := api.get(node_path(name))) or _has_not_ready_taint(node or {}):
         progress(
             f"waiting for {name}: {condition(node or {}, 'Ready').get('message', 'not registered')}"
@@ -130,7 +142,9 @@ def await_ready(api: Api, name: str, progress: Callable[[str], None]) -> None:
 
 
 def await_daemon_pods(api: Api, name: str, progress: Callable[[str], None]) -> None:
-    """Wait a while for a node's daemons, such as kube-proxy. One that is broken stops nothing."""
+    """Wait up to 90s for a node's DaemonSet pods, such as kube-proxy. A pod that never becomes
+    ready is not an error.
+    """
     deadline = time.monotonic() + _DAEMON_TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         pods = api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
@@ -144,40 +158,41 @@ def await_daemon_pods(api: Api, name: str, progress: Callable[[str], None]) -> N
 def drain(
     api: Api, name: str, seconds: int, progress: Callable[[str], None] = lambda _: None
 ) -> None:
-    """Evict a node's pods as their disruption budgets allow.
+    """Cordon a node and evict its pods, respecting their disruption budgets.
 
-    Those on a node that is down can only be asked to go.
+    If the node is down, the evictions are requested but not waited for.
     """
     api.apply(
         node_path(name), _node_manifest(name) | {"spec": {"unschedulable": True}}, _CORDON_MANAGER
     )
     deadline = time.monotonic() + seconds
 
-    def present() -> list[Live]:
+    def evictable_pods() -> list[Live]:
         return list(
             filter(
                 _needs_eviction, api.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}")
             )
         )
 
-    # Pods that tolerate the cordon come back, and must not be waited for.
-    first = {pod["metadata"]["uid"] for pod in present()}
-    while pods := [pod for pod in present() if pod["metadata"]["uid"] in first]:
-        staying = {_qualified_name(pod): "has not stopped" for pod in pods}
+    # Pods that tolerate the cordon are recreated on the node, so wait only for the original pods.
+    original_uids = {pod["metadata"]["uid"] for pod in evictable_pods()}
+    while pods := [pod for pod in evictable_pods() if pod["metadata"]["uid"] in original_uids]:
+        remaining = {_qualified_name(pod): "has not stopped" for pod in pods}
         for pod in pods:
             if "deletionTimestamp" not in pod["metadata"] and (refusal := _evict(api, pod)):
-                staying[_qualified_name(pod)] = refusal
+                remaining[_qualified_name(pod)] = refusal
         if not is_ready(api.get(node_path(name))):
             return
         if time.monotonic() > deadline:
             cause = [
                 f"{name} was not drained in {seconds}s:",
-                *(f"  {pod} {why}" for pod, why in staying.items()),
+                *(f"  {pod} {reason}" for pod, reason in remaining.items()),
             ]
             raise StackwireError(
-                "\n".join(cause), "Make room on other nodes, or give it more time: run again."
+                "\n".join(cause),
+                "Make room on other nodes or raise `drain_timeout`, and run again.",
             )
-        progress(f"draining {name}: {min(staying)} {staying[min(staying)]}")
+        progress(f"draining {name}: {min(remaining)} {remaining[min(remaining)]}")
         time.sleep(1)
 
 
@@ -192,12 +207,12 @@ def _evict(api: Api, pod: Live) -> str | None:
     try:
         api.create(f"/api/v1/namespaces/{namespace}/pods/{name}/eviction", eviction)
     except StackwireError as error:
-        return f"stays: {error.cause}"
+        return f"cannot be evicted: {error.cause}"
     return None
 
 
 def _owner_kinds(pod: Live) -> set[str]:
-    return {each["kind"] for each in pod["metadata"].get("ownerReferences", ())}
+    return {owner["kind"] for owner in pod["metadata"].get("ownerReferences", ())}
 
 
 def _needs_eviction(pod: Live) -> bool:

@@ -1,4 +1,8 @@
-"""One server as a node."""
+"""Installs Kubernetes on one server over SSH, and runs kubeadm there.
+
+Each step records its completion in a file on the server, so that a run can resume where an
+interrupted run stopped.
+"""
 
 import json
 from collections.abc import Callable
@@ -14,11 +18,6 @@ from stackwire_units.k8s.control_plane import refuse_version_skip
 from stackwire_units.k8s.kubeadm import membership
 from stackwire_units.kit import Api, Remote
 
-# MERGED stackwire_units.k8s.kubeadm.preparation: Installs what a node needs: the runtime, Kubernetes' programs and the kernel's settings.
-# MERGED
-# MERGED Each step leaves a stamp once it is done, so a run that was cut off repeats only the last.
-
-
 _PACKAGES = ("ca-certificates", "curl", "conntrack", "iproute2", "iptables")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _STAMPS = "/usr/local/share/stackwire"
@@ -32,8 +31,8 @@ _PLUGINS = (
     "github.com/containernetworking/plugins/releases/download/v1.8.0/"
     "cni-plugins-linux-{arch}-v1.8.0.tgz"
 )
-
-# Arguments: a download's URL, that of its checksum, and where the program or the archive goes.
+# Arguments: the URL to download, the URL of its checksum, and where to install the program or
+# unpack the archive.
 _DOWNLOAD = """
 url=$1 sums=$2 target=$3
 work=$(mktemp -d /var/lib/stackwire-download.XXXXXX)
@@ -51,7 +50,7 @@ case $url in
   *) install -D "$work/file" "$target.$$"; mv "$target.$$" "$target" ;;
 esac
 """
-# A container's kernel is its host's, so modules and swap are left alone there.
+# A server that is a container shares its host's kernel, so its modules and swap are not changed.
 _SET_UP_KERNEL = """
 mkdir -p /etc/modules-load.d /etc/sysctl.d
 printf '%s\\n' overlay br_netfilter >/etc/modules-load.d/stackwire.conf
@@ -67,7 +66,7 @@ for each in ipv4/ip_forward bridge/bridge-nf-call-iptables; do
 done
 """
 _HAS_A_RUNTIME = "command -v containerd || command -v crio || true"
-# Version 2 of this file is the one that both containerd 1 and 2 read.
+# Both containerd 1 and containerd 2 read version 2 of this file.
 _RUNTIME_SETTINGS = """\
 version = 2
 
@@ -79,7 +78,7 @@ registry.config_path = "/etc/containerd/certs.d"
 containerd.runtimes.runc.runtime_type = "io.containerd.runc.v2"
 containerd.runtimes.runc.options.SystemdCgroup = true
 """
-# Containers outlast the restart.
+# Running containers survive the restart of containerd.
 _SET_PAUSE_IMAGE = """
 line="sandbox_image = \\"$1\\""
 ! grep -qxF "$line" /etc/containerd/config.toml || exit 0
@@ -117,7 +116,7 @@ RestartSec=2
 [Install]
 WantedBy=multi-user.target
 """
-# It has the name of the one in Kubernetes' packages, and so overrides that if it is there.
+# This drop-in has the same file name as the drop-in from Kubernetes' packages, and so overrides it.
 _KUBELET_DROP_IN = """\
 [Service]
 EnvironmentFile=-/var/lib/kubelet/kubeadm-flags.env
@@ -128,87 +127,6 @@ ExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml \\
   --kubeconfig=/etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS $KUBELET_EXTRA_ARGS
 """
 _START = 'systemctl daemon-reload; systemctl enable --quiet "$1"; systemctl restart "$1"'
-
-
-def _install_kubeadm(remote: Remote, version: str, image_repository: str) -> None:
-    """Install all but the kubelet, which must not be newer than the control plane."""
-    wanted = f"{version} {image_repository}"
-    if _read_stamp(remote, "kubeadm") == wanted:
-        return
-    remote.install(*_PACKAGES)
-    remote.script(_SET_UP_KERNEL)
-    _download_kubernetes(remote, "kubeadm", version)
-    # A runtime that the server has already may run someone's containers, and is left as it is.
-    stage = _read_stamp(remote, "runtime")
-    if stage == "begun" or not (stage or remote.script(_HAS_A_RUNTIME)):
-        _install_runtime(remote, _pause_image(remote, version, image_repository))
-    elif stage:
-        remote.script(_SET_PAUSE_IMAGE, _pause_image(remote, version, image_repository))
-    _write_stamp(remote, "kubeadm", wanted)
-
-
-def _has_kubelet(remote: Remote, version: str) -> bool:
-    return _read_stamp(remote, "kubelet") == version
-
-
-def _install_kubelet(remote: Remote, version: str) -> None:
-    """Install the kubelet, and restart it if it runs."""
-    if _has_kubelet(remote, version):
-        return
-    for name in ("kubectl", "kubelet"):
-        _download_kubernetes(remote, name, version)
-    remote.write(f"{_UNITS}/kubelet.service", _KUBELET_SERVICE, "644")
-    remote.write(f"{_UNITS}/kubelet.service.d/10-kubeadm.conf", _KUBELET_DROP_IN, "644")
-    remote.script("systemctl daemon-reload; systemctl try-restart kubelet")
-    _write_stamp(remote, "kubelet", version)
-
-
-def _pause_image(remote: Remote, version: str, image_repository: str) -> str:
-    flags = f"--kubernetes-version={version}", f"--image-repository={image_repository}"
-    images = remote.run("kubeadm", "config", "images", "list", *flags).split()
-    return next(image for image in images if "/pause:" in image)
-
-
-def _install_runtime(remote: Remote, pause: str) -> None:
-    _write_stamp(remote, "runtime", "begun")
-    _download(remote, _CONTAINERD, f"{_CONTAINERD}.sha256sum", "/usr/local")
-    _download(remote, _RUNC + ".{arch}", f"{_RUNC}.sha256sum", "/usr/local/sbin/runc")
-    _download(remote, _PLUGINS, f"{_PLUGINS}.sha256", "/opt/cni/bin")
-    remote.write("/etc/containerd/config.toml", _RUNTIME_SETTINGS.format(pause=pause), "644")
-    remote.write(f"{_UNITS}/containerd.service", _RUNTIME_SERVICE, "644")
-    remote.script(_START, "containerd")
-    _write_stamp(remote, "runtime", "done")
-
-
-def _download_kubernetes(remote: Remote, name: str, version: str) -> None:
-    source = _KUBERNETES.format(version=version, name=name)
-    _download(remote, source, f"{source}.sha256", f"/usr/local/bin/{name}")
-
-
-def _download(remote: Remote, source: str, checksum: str, target: str) -> None:
-    server = remote.server
-    machine = remote.run("uname", "-m").strip()
-    if machine not in _ARCHITECTURES:
-        cause = f"{server.name} is an {machine} machine, and only x86-64 and Arm64 can be prepared"
-        raise StackwireError(cause, "Install what it needs yourself, and leave `prepare` off.")
-    start = f"{server.mirror}/" if server.mirror else "https://"
-    urls = (start + each.format(arch=_ARCHITECTURES[machine]) for each in (source, checksum))
-    remote.script(_DOWNLOAD, *urls, target)
-
-
-def _read_stamp(remote: Remote, name: str) -> str | None:
-    return remote.read(f"{_STAMPS}/{name}")
-
-
-def _write_stamp(remote: Remote, name: str, text: str) -> None:
-    remote.write(f"{_STAMPS}/{name}", text, "644")
-
-
-# MERGED stackwire_units.k8s.kubeadm.node: One server as a node.
-# MERGED
-# MERGED Files on it say how far it has come, so that any run can take up where another stopped.
-
-
 _FOLDER = "/var/lib/stackwire/node"
 _ADMIN_KUBECONFIG = "/etc/kubernetes/admin.conf"
 _CONFIG = f"{_FOLDER}/kubeadm.yaml"
@@ -218,9 +136,8 @@ _PROGRAMS = ("kubeadm", "kubelet", "kubectl", "iptables", "ip")
 _MARKER = f"{_FOLDER}/marker.json"
 _CHECKED = f"{_FOLDER}/checked"
 _JOINED = f"{_FOLDER}/joined"
-
-# kubeadm writes to a file and holds a lock, so it survives a lost connection, and the next run
-# waits for it.
+# Runs one kubeadm step, unless its completion is recorded. kubeadm logs to a file and holds a lock,
+# so it survives a lost connection, and the next run waits for it.
 _STEP = """
 done=$1 text=$2 log=${1%/*}/kubeadm.log
 shift 2
@@ -236,7 +153,7 @@ fi >&2
 rm "$log.last"
 exit $status
 """
-# A server that someone has reset by hand starts over.
+# If someone has reset the server by hand, its progress files are deleted so that it joins again.
 _JOINED_VERSION = """
 [ ! -e "$1/kubeadm.log" ] || flock "$1/kubeadm.log" true
 [ -e "$1/joined" ] || exit 0
@@ -277,31 +194,41 @@ class Node:
         return json.loads(text) if text else None
 
     def joined_version(self) -> str | None:
-        """Return the version that it joined with or was last upgraded to, once any kubeadm that
-        still runs there has ended.
+        """Return the Kubernetes version that the node joined with or was last upgraded to, or None
+        if it has not joined.
+
+        Waits for any kubeadm that is still running on the server.
         """
         return self.remote.script(_JOINED_VERSION, _FOLDER).strip() or None
 
     def examine(self, fixed: dict[str, Any], version: str) -> None:
-        """Refuse a server that cannot become this node. Nothing is changed."""
+        """Raise if the server cannot become a node with this version and these `fixed` settings.
+
+        `fixed` holds the settings that cannot change after a node has joined. The server is not
+        modified.
+        """
         is_prepared_here = self.remote.server.prepare
         if is_prepared_here:
             self.remote.require_preparable()
         self.remote.require("systemctl", "flock", *(() if is_prepared_here else _PROGRAMS))
         marker = self.marker()
         if marker is None and any(map(self.remote.read, _CLUSTER_FILES)):
-            cause = f"{self.name} is a node of a cluster that Stackwire did not make"
+            cause = f"{self.name} is a node of a cluster that Stackwire did not create"
             raise StackwireError(
-                cause, "Take it out of that cluster and run `kubeadm reset` on it, or wire another."
+                cause,
+                "Remove the server from that cluster and run `kubeadm reset` on it, or wire "
+                "another server.",
             )
-        is_settled = marker and self.remote.read(_CHECKED)
+        has_passed_preflight = marker and self.remote.read(_CHECKED)
         if (
             marker
-            and is_settled
+            and has_passed_preflight
             and (changed := [key for key in fixed if marker["fixed"].get(key) != fixed[key]])
         ):
             lines = (f"  {key}: {marker['fixed'].get(key)} → {fixed[key]}" for key in changed)
-            cause = "\n".join([f"{self.name} is a node already, and this cannot change:", *lines])
+            cause = "\n".join(
+                [f"{self.name} is already a node, so these settings cannot change:", *lines]
+            )
             raise StackwireError(
                 cause,
                 "Undo the change, or reset the server first: unwire it, or destroy this instance.",
@@ -312,11 +239,13 @@ class Node:
             return
         installed = self.remote.run("kubeadm", "version", "--output=short").strip()
         if minor_version(installed) != minor_version(version):
-            cause = f"{self.name} has kubeadm {installed}, and the cluster is to run {version}"
-            raise StackwireError(cause, "Install the kubeadm of that minor version there.")
+            cause = f"{self.name} has kubeadm {installed}, but the cluster needs {version}"
+            raise StackwireError(
+                cause, f"Install the matching minor version of kubeadm on {self.name}."
+            )
 
     def prepare(self, version: str, image_repository: str) -> None:
-        """Install what it takes to join or upgrade, if the server leaves that to Stackwire."""
+        """Install the software needed to join or upgrade, if the server has `prepare` set."""
         if self.remote.server.prepare:
             _install_kubeadm(self.remote, version, image_repository)
             if not self.joined_version():
@@ -325,28 +254,32 @@ class Node:
     def upgrade_kubelet(
         self, api: Api, version: str, drain_timeout: int, progress: Callable[[str], None]
     ) -> None:
-        """Bring the kubelet to the version of an upgraded node, if that is left to Stackwire."""
+        """Upgrade the kubelet to `version`, if the server has `prepare` set."""
         if not self.remote.server.prepare or _has_kubelet(self.remote, version):
             return
-        # Kubernetes does not promise that pods outlast a new minor version of their kubelet.
-        if minor_version(self.remote.run("kubelet", "--version").split()[-1]) != minor_version(
-            version
-        ):
+        # Kubernetes does not guarantee that pods survive a minor upgrade of their kubelet.
+        installed = self.remote.run("kubelet", "--version").split()[-1]
+        if minor_version(installed) != minor_version(version):
             membership.drain(api, self.name, drain_timeout, progress)
         upgrading = self.with_progress(progress, f"upgrading the kubelet of {self.name}")
         _install_kubelet(upgrading.remote, version)
         membership.uncordon(api, self.name)
 
-    def kubeconfig(self, entrance: L4Endpoint | None = None) -> str:
-        """Return the administrator's kubeconfig, for this machine. Empty if the node has none.
+    def kubeconfig(self, api_endpoint: L4Endpoint | None = None) -> str:
+        """Return the node's admin kubeconfig, adapted for use from this machine, or "" if the node
+        has none.
 
-        `entrance` is where this machine reaches the API, unless that is where the nodes do.
+        `api_endpoint` is where this machine reaches the API server, if that differs from where the
+        nodes reach it.
         """
         text = self.remote.read(_ADMIN_KUBECONFIG) or ""
         changes: dict[str, str] = {}
-        if entrance:
-            # Every API server's certificate has this name, whatever its address becomes.
-            changes |= {"server": f"https://{entrance.address}", "tls-server-name": "kubernetes"}
+        if api_endpoint:
+            # Every API server certificate is valid for the name `kubernetes`, whatever its address.
+            changes |= {
+                "server": f"https://{api_endpoint.address}",
+                "tls-server-name": "kubernetes",
+            }
         if proxy := self.remote.server.proxy:
             changes["proxy-url"] = f"http://{proxy.address}"
         if not (text and changes):
@@ -356,13 +289,17 @@ class Node:
         return json.dumps(document)
 
     def mark(self, owner: str, fixed: dict[str, Any]) -> None:
+        """Write the node's ownership marker, with the settings that cannot change after it has
+        joined.
+        """
         marker = {"format": 1, "owner": owner, "server": self.remote.server.id, "fixed": fixed}
         self.remote.write(_MARKER, json.dumps(marker))
 
     def bootstrap(self, verb: str, config: str, version: str) -> None:
-        """Run `kubeadm init` or `join`.
+        """Run `kubeadm init` or `kubeadm join`.
 
-        Its phases can be repeated, but its checks pass only on an untouched server.
+        The preflight checks are a separate step, because they pass only on an untouched server,
+        while the other phases can be repeated.
         """
         self.remote.write(_CONFIG, config)
         self._step(_CHECKED, "yes", "kubeadm", verb, "phase", "preflight", f"--config={_CONFIG}")
@@ -381,7 +318,7 @@ class Node:
 
     def upgrade(self, version: str, ignored_checks: list[str], *, is_first: bool = False) -> None:
         verb = ["apply", version, "--yes"] if is_first else ["node"]
-        flags = [f"--ignore-preflight-errors={each}" for each in ignored_checks]
+        flags = [f"--ignore-preflight-errors={check}" for check in ignored_checks]
         self._step(_JOINED, version, "kubeadm", "upgrade", *verb, *flags)
 
     def reset(self) -> None:
@@ -392,3 +329,90 @@ class Node:
 
     def _step(self, done: str, text: str, *command: str) -> None:
         self.remote.script(_STEP, done, text, *command)
+
+
+def _install_kubeadm(remote: Remote, version: str, image_repository: str) -> None:
+    """Install kubeadm, a container runtime and the kernel settings.
+
+    The kubelet is installed separately, because it must not be newer than the control plane.
+    """
+    wanted = f"{version} {image_repository}"
+    if _read_stamp(remote, "kubeadm") == wanted:
+        return
+    remote.install(*_PACKAGES)
+    remote.script(_SET_UP_KERNEL)
+    _download_kubernetes(remote, "kubeadm", version)
+    # A runtime that Stackwire did not install may be running other containers, so it is not
+    # changed.
+    stage = _read_stamp(remote, "runtime")
+    if stage == "begun" or not (stage or remote.script(_HAS_A_RUNTIME)):
+        _install_runtime(remote, _pause_image(remote, version, image_repository))
+    elif stage:
+        remote.script(_SET_PAUSE_IMAGE, _pause_image(remote, version, image_repository))
+    _write_stamp(remote, "kubeadm", wanted)
+
+
+def _has_kubelet(remote: Remote, version: str) -> bool:
+    return _read_stamp(remote, "kubelet") == version
+
+
+def _install_kubelet(remote: Remote, version: str) -> None:
+    """Install kubectl and the kubelet, and restart the kubelet if it is running."""
+    if _has_kubelet(remote, version):
+        return
+    for name in ("kubectl", "kubelet"):
+        _download_kubernetes(remote, name, version)
+    remote.write(f"{_UNITS}/kubelet.service", _KUBELET_SERVICE, "644")
+    remote.write(f"{_UNITS}/kubelet.service.d/10-kubeadm.conf", _KUBELET_DROP_IN, "644")
+    remote.script("systemctl daemon-reload; systemctl try-restart kubelet")
+    _write_stamp(remote, "kubelet", version)
+
+
+def _pause_image(remote: Remote, version: str, image_repository: str) -> str:
+    flags = f"--kubernetes-version={version}", f"--image-repository={image_repository}"
+    images = remote.run("kubeadm", "config", "images", "list", *flags).split()
+    return next(image for image in images if "/pause:" in image)
+
+
+def _install_runtime(remote: Remote, pause: str) -> None:
+    _write_stamp(remote, "runtime", "begun")
+    _download(remote, _CONTAINERD, f"{_CONTAINERD}.sha256sum", "/usr/local")
+    _download(remote, _RUNC + ".{arch}", f"{_RUNC}.sha256sum", "/usr/local/sbin/runc")
+    _download(remote, _PLUGINS, f"{_PLUGINS}.sha256", "/opt/cni/bin")
+    remote.write("/etc/containerd/config.toml", _RUNTIME_SETTINGS.format(pause=pause), "644")
+    remote.write(f"{_UNITS}/containerd.service", _RUNTIME_SERVICE, "644")
+    remote.script(_START, "containerd")
+    _write_stamp(remote, "runtime", "done")
+
+
+def _download_kubernetes(remote: Remote, name: str, version: str) -> None:
+    source = _KUBERNETES.format(version=version, name=name)
+    _download(remote, source, f"{source}.sha256", f"/usr/local/bin/{name}")
+
+
+def _download(remote: Remote, source: str, checksum: str, target: str) -> None:
+    server = remote.server
+    machine = remote.run("uname", "-m").strip()
+    if machine not in _ARCHITECTURES:
+        cause = (
+            f"{server.name} has the architecture {machine}, but `prepare` supports only x86-64 "
+            "and Arm64"
+        )
+        raise StackwireError(
+            cause,
+            "Install kubeadm, the kubelet and a container runtime yourself, and turn `prepare` "
+            "off.",
+        )
+    start = f"{server.mirror}/" if server.mirror else "https://"
+    urls = (
+        start + template.format(arch=_ARCHITECTURES[machine]) for template in (source, checksum)
+    )
+    remote.script(_DOWNLOAD, *urls, target)
+
+
+def _read_stamp(remote: Remote, name: str) -> str | None:
+    return remote.read(f"{_STAMPS}/{name}")
+
+
+def _write_stamp(remote: Remote, name: str, text: str) -> None:
+    remote.write(f"{_STAMPS}/{name}", text, "644")

@@ -1,4 +1,4 @@
-"""What makes a server a node of the control plane, whoever has made the server."""
+"""Sets up servers as control plane nodes or workers, and manages the members of etcd."""
 
 import json
 import time
@@ -17,18 +17,217 @@ from stackwire_units.k8s.kubeadm.node import DISCOVERY, Node
 from stackwire_units.k8s.kubeadm.pod_routes import PodNetwork
 from stackwire_units.kit import Api
 
-# MERGED stackwire_units.k8s.kubeadm.configuration: kubeadm's configuration files.
-
-
 API_PORT = 6443
-# As long as the authorities live. kubeadm's default of one year would end a cluster that nobody
-# upgrades.
+# Certificates last as long as their CAs. With kubeadm's default of one year, a cluster that nobody
+# upgrades would stop working.
 _TEN_YEARS = "87600h"
 _KUBEADM = "kubeadm.k8s.io/v1beta4"
 _API_VERSIONS = {
     "KubeletConfiguration": "kubelet.config.k8s.io/v1beta1",
     "KubeProxyConfiguration": "kubeproxy.config.k8s.io/v1alpha1",
 }
+_SHARED_KEYS = [
+    *(
+        f"{authority}.{part}"
+        for authority in ("ca", "front-proxy-ca", "etcd/ca")
+        for part in ("crt", "key")
+    ),
+    *("sa.key", "sa.pub"),
+]
+_FIXED_ARGS = {"service_range", "pod_range", "pod_network", "image_repository", "hosts", "kubeadm"}
+_ETCD_TIMEOUT_SECONDS = 60
+_ETCD_REQUEST = """
+cd /etc/kubernetes/pki/etcd
+answer=$(curl -sS --max-time 10 --noproxy '*' --cacert ca.crt --cert healthcheck-client.crt \\
+  --key healthcheck-client.key --data "$2" "https://127.0.0.1:2379/v3/cluster/member/$1")
+case $answer in *'"members"'*) echo "$answer" ;; *) echo "etcd: $answer" >&2; exit 1 ;; esac
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlPlane:
+    """Initializes, joins and upgrades the nodes of one control plane."""
+
+    name: str
+    owner: str
+    args: ClusterUnit.Args
+    endpoint: Late[str]
+    """The address of the control plane's load balancer, as the nodes reach it."""
+    size: int
+    progress: Callable[[str], None]
+    drain_timeout: int = 300
+
+    @property
+    def network(self) -> PodNetwork | None:
+        if self.args.pod_network == "none":
+            return None
+        return PodNetwork(self.args.pod_range, is_tunnelled=self.args.pod_network == "tunnels")
+
+    def examine(self, node: Node) -> None:
+        node.examine(self._immutable_settings(node), self.args.version)
+
+    def mark(self, node: Node) -> None:
+        node.mark(self.owner, self._immutable_settings(node) | {"servers": self.size})
+
+    def initialise(self, node: Node) -> None:
+        """Create a new cluster, with this node as its first control plane node."""
+        self._prepare(node)
+        node = node.with_progress(self.progress, f"starting the control plane on {node.name}")
+        self.mark(node)
+        server = node.remote.server
+        config = _init_config(self.name, self.args, str(self.endpoint), server)
+        node.bootstrap("init", config, self.args.version)
+
+    def join(self, node: Node, member: Node, api: Api) -> None:
+        """Add a node to the control plane, copying the shared keys from `member`.
+
+        Join one node at a time, because etcd accepts a new member only while all members are
+        healthy.
+        """
+        self._prepare(node)
+        node = node.with_progress(self.progress, f"joining {node.name}")
+        server = node.remote.server
+        membership.delete_stale_node(api, server)
+        self._await_stale_etcd_pods(api)
+        self.mark(node)
+        for path in (f"/etc/kubernetes/pki/{name}" for name in _SHARED_KEYS):
+            node.remote.write(path, member.remote.read(path) or "")
+        with membership.bootstrap_kubeconfig(api) as discovery:
+            node.remote.write(DISCOVERY, discovery)
+            config = _join_config(server, self.args, DISCOVERY, control_plane=True)
+            node.bootstrap("join", config, self.args.version)
+
+    def upgrade(self, nodes: list[Node], api: Api) -> None:
+        """Upgrade these joined control plane nodes to the cluster's version, one at a time."""
+        args = self.args
+        for node in nodes:
+            if node.joined_version() != args.version:
+                upgrading = node.with_progress(self.progress, f"upgrading {node.name}")
+                upgrading.prepare(args.version, args.image_repository)
+                upgrading.upgrade(
+                    args.version, args.ignore_preflight_errors, is_first=node is nodes[0]
+                )
+        # A kubelet must not be newer than any API server.
+        for node in nodes:
+            node.upgrade_kubelet(api, args.version, self.drain_timeout, self.progress)
+
+    def connect(self, node: Node, api: Api) -> None:
+        """Install the built-in pod network on the node, and wait until the node is ready.
+
+        Does nothing with `pod_network: none`.
+        """
+        if self.network:
+            pod_routes.publish_settings(api, self.network)
+            pod_routes.install(node.remote, self.network)
+            membership.await_ready(api, node.name, self.progress)
+
+    def _prepare(self, node: Node) -> None:
+        preparing = node.with_progress(self.progress, f"preparing {node.name}")
+        preparing.prepare(self.args.version, self.args.image_repository)
+
+    def _await_stale_etcd_pods(self, api: Api) -> None:
+        """Wait until the etcd pods of deleted nodes are gone, because kubeadm would treat them as
+        etcd members.
+        """
+        while True:
+            nodes = {node["metadata"]["name"] for node in api.items("/api/v1/nodes")}
+            pods = api.items("/api/v1/namespaces/kube-system/pods", labelSelector="component=etcd")
+            if not (gone := {pod["spec"]["nodeName"] for pod in pods} - nodes):
+                return
+            self.progress(f"waiting for the etcd pod of the deleted node {min(gone)} to be removed")
+            time.sleep(1)
+
+    def _immutable_settings(self, node: Node) -> dict[str, Any]:
+        return {
+            "role": "control plane",
+            "name": node.name,
+            "address": node.remote.server.address,
+            "endpoint": self.endpoint,
+            **self.args.model_dump(include=_FIXED_ARGS, mode="json"),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkerSettings:
+    """Joins and upgrades the worker nodes of one node pool."""
+
+    owner: str
+    args: NodePoolUnit.Args
+    version: str
+    cluster_uid: Late[str]
+    progress: Callable[[str], None]
+
+    def examine(self, node: Node) -> None:
+        node.examine(self._immutable_settings(node), self.version)
+
+    def bring_up(self, node: Node, api: Api) -> None:
+        """Join or upgrade a worker node. With the built-in pod network, also wait until the node is
+        ready.
+        """
+        joined_version = node.joined_version()
+        if joined_version != self.version:
+            preparing = node.with_progress(self.progress, f"preparing {node.name}")
+            preparing.prepare(self.version, membership.image_repository(api))
+        if not joined_version:
+            self._join(node.with_progress(self.progress, f"joining {node.name}"), api)
+        else:
+            # An adopted node still has its previous owner's marker.
+            node.mark(self.owner, self._immutable_settings(node))
+            self._upgrade(node, joined_version, api)
+        membership.label_joined_node(api, node.name, self.owner, self.args.labels, self.progress)
+        # Any other pod network is installed after the workers, so they cannot be ready yet.
+        if network := pod_routes.read_settings(api):
+            pod_routes.install(node.remote, network)
+            membership.await_ready(api, node.name, self.progress)
+
+    def _join(self, node: Node, api: Api) -> None:
+        server = node.remote.server
+        membership.delete_stale_node(api, server)
+        node.mark(self.owner, self._immutable_settings(node))
+        with membership.bootstrap_kubeconfig(api) as discovery:
+            node.remote.write(DISCOVERY, discovery)
+            config = _join_config(server, self.args, DISCOVERY, control_plane=False)
+            node.bootstrap("join", config, self.version)
+
+    def _upgrade(self, node: Node, joined_version: str, api: Api) -> None:
+        if joined_version != self.version:
+            upgrading = node.with_progress(self.progress, f"upgrading {node.name}")
+            upgrading.upgrade(self.version, self.args.ignore_preflight_errors)
+        node.upgrade_kubelet(api, self.version, self.args.drain_timeout, self.progress)
+
+    def _immutable_settings(self, node: Node) -> dict[str, Any]:
+        fixed = {"role": "worker", "name": node.name, "address": node.remote.server.address}
+        return fixed | ({"cluster": self.cluster_uid} if isinstance(self.cluster_uid, str) else {})
+
+
+def etcd_members(nodes: Sequence[Node], progress: Callable[[str], None]) -> dict[str, str]:
+    """Return the id of each etcd member, keyed by the member's address."""
+    answer = _call_etcd(nodes, "list", {"linearizable": True}, progress)
+    return {
+        str(urlsplit(member["peerURLs"][0]).hostname): member["ID"] for member in answer["members"]
+    }
+
+
+def remove_etcd_members(
+    nodes: Sequence[Node], addresses: Collection[str], progress: Callable[[str], None]
+) -> None:
+    """Remove the etcd members with these addresses. etcd refuses if that would lose its quorum.
+
+    `nodes` are control plane nodes that remain in the cluster.
+    """
+    deadline = time.monotonic() + _ETCD_TIMEOUT_SECONDS
+    while to_remove := [
+        entry for entry in etcd_members(nodes, progress).items() if entry[0] in addresses
+    ]:
+        address, member = to_remove[0]
+        progress(f"removing {address} from etcd")
+        try:
+            nodes[0].remote.script(_ETCD_REQUEST, "remove", json.dumps({"ID": member}))
+        except StackwireError:
+            # etcd refuses a removal until its members have been connected for a few seconds.
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)
 
 
 def _init_config(name: str, args: ClusterUnit.Args, endpoint: str, server: Server) -> str:
@@ -45,9 +244,8 @@ def _init_config(name: str, args: ClusterUnit.Args, endpoint: str, server: Serve
         "InitConfiguration": {
             "nodeRegistration": _node_registration(server, args),
             "localAPIEndpoint": _local_api_endpoint(server),
-            "bootstrapTokens": [
-                {"ttl": "1s"}
-            ],  # kubeadm insists on one. Each node that joins gets its own.
+            # kubeadm requires a token here. It expires at once: each joining node gets its own.
+            "bootstrapTokens": [{"ttl": "1s"}],
         },
         "ClusterConfiguration": cluster,
     }
@@ -87,212 +285,13 @@ def _config_text(documents: dict[str, Any]) -> str:
     return "".join(f"---\n{json.dumps(document)}\n" for document in typed)
 
 
-# MERGED stackwire_units.k8s.kubeadm.control_plane: What makes a server a node of the control plane, whoever has made the server.
-
-
-_SHARED_KEYS = [
-    *(
-        f"{authority}.{part}"
-        for authority in ("ca", "front-proxy-ca", "etcd/ca")
-        for part in ("crt", "key")
-    ),
-    *("sa.key", "sa.pub"),
-]
-_FIXED_ARGS = {"service_range", "pod_range", "pod_network", "image_repository", "hosts", "kubeadm"}
-
-
-@dataclass(frozen=True, kw_only=True)
-class ControlPlane:
-    """The settings that all nodes of one control plane share."""
-
-    name: str
-    owner: str
-    args: ClusterUnit.Args
-    endpoint: Late[str]
-    """The load balancer's, as the nodes reach it."""
-    size: int
-    progress: Callable[[str], None]
-    drain_timeout: int = 300
-
-    @property
-    def network(self) -> PodNetwork | None:
-        if self.args.pod_network == "none":
-            return None
-        return PodNetwork(self.args.pod_range, is_tunnelled=self.args.pod_network == "tunnels")
-
-    def examine(self, node: Node) -> None:
-        node.examine(self._immutable_settings(node), self.args.version)
-
-    def mark(self, node: Node) -> None:
-        node.mark(self.owner, self._immutable_settings(node) | {"servers": self.size})
-
-    def initialise(self, node: Node) -> None:
-        """Start a new cluster on the node."""
-        self._prepare(node)
-        node = node.with_progress(self.progress, f"starting the control plane on {node.name}")
-        self.mark(node)
-        server = node.remote.server
-        config = _init_config(self.name, self.args, str(self.endpoint), server)
-        node.bootstrap("init", config, self.args.version)
-
-    def join(self, node: Node, member: Node, api: Api) -> None:
-        """Add the node. Call it for one at a time: etcd takes a member only while all are well."""
-        self._prepare(node)
-        node = node.with_progress(self.progress, f"joining {node.name}")
-        server = node.remote.server
-        membership.delete_stale_node(api, server)
-        self._await_stale_etcd_pods(api)
-        self.mark(node)
-        for path in (f"/etc/kubernetes/pki/{name}" for name in _SHARED_KEYS):
-            node.remote.write(path, member.remote.read(path) or "")
-        with membership.bootstrap_kubeconfig(api) as discovery:
-            node.remote.write(DISCOVERY, discovery)
-            config = _join_config(server, self.args, DISCOVERY, control_plane=True)
-            node.bootstrap("join", config, self.args.version)
-
-    def upgrade(self, nodes: list[Node], api: Api) -> None:
-        """Bring these nodes, which have joined, to the cluster's version, one at a time."""
-        args = self.args
-        for node in nodes:
-            if node.joined_version() != args.version:
-                upgrading = node.with_progress(self.progress, f"upgrading {node.name}")
-                upgrading.prepare(args.version, args.image_repository)
-                upgrading.upgrade(
-                    args.version, args.ignore_preflight_errors, is_first=node is nodes[0]
-                )
-        # A kubelet must not be newer than any API server.
-        for node in nodes:
-            node.upgrade_kubelet(api, args.version, self.drain_timeout, self.progress)
-
-    def connect(self, node: Node, api: Api) -> None:
-        """Put the node on the pod network, if that is Stackwire's, and wait until it is ready."""
-        if self.network:
-            pod_routes.publish_settings(api, self.network)
-            pod_routes.install(node.remote, self.network)
-            membership.await_ready(api, node.name, self.progress)
-
-    def _prepare(self, node: Node) -> None:
-        preparing = node.with_progress(self.progress, f"preparing {node.name}")
-        preparing.prepare(self.args.version, self.args.image_repository)
-
-    def _await_stale_etcd_pods(self, api: Api) -> None:
-        """Wait for the etcd pods of deleted nodes to go: kubeadm takes them for members."""
-        while True:
-            nodes = {node["metadata"]["name"] for node in api.items("/api/v1/nodes")}
-            pods = api.items("/api/v1/namespaces/kube-system/pods", labelSelector="component=etcd")
-            if not (gone := {pod["spec"]["nodeName"] for pod in pods} - nodes):
-                return
-            self.progress(f"waiting for the cluster to forget {min(gone)}")
-            time.sleep(1)
-
-    def _immutable_settings(self, node: Node) -> dict[str, Any]:
-        return {
-            "role": "control plane",
-            "name": node.name,
-            "address": node.remote.server.address,
-            "endpoint": self.endpoint,
-            **self.args.model_dump(include=_FIXED_ARGS, mode="json"),
-        }
-
-
-# MERGED stackwire_units.k8s.kubeadm.workers: What makes a server a worker, whoever has made the server.
-
-
-@dataclass(frozen=True, kw_only=True)
-class WorkerSettings:
-    """The settings that the workers of one pool share."""
-
-    owner: str
-    args: NodePoolUnit.Args
-    version: str
-    cluster_uid: Late[str]
-    progress: Callable[[str], None]
-
-    def examine(self, node: Node) -> None:
-        node.examine(self._immutable_settings(node), self.version)
-
-    def bring_up(self, node: Node, api: Api) -> None:
-        """Join or upgrade the node, and wait until it is ready."""
-        joined_version = node.joined_version()
-        if joined_version != self.version:
-            preparing = node.with_progress(self.progress, f"preparing {node.name}")
-            preparing.prepare(self.version, membership.image_repository(api))
-        if not joined_version:
-            self._join(node.with_progress(self.progress, f"joining {node.name}"), api)
-        else:
-            node.mark(self.owner, self._immutable_settings(node))  # It may have been adopted.
-            self._upgrade(node, joined_version, api)
-        membership.label_joined_node(api, node.name, self.owner, self.args.labels, self.progress)
-        # Any other network is installed after the workers, and only then are they ready.
-        if network := pod_routes.read_settings(api):
-            pod_routes.install(node.remote, network)
-            membership.await_ready(api, node.name, self.progress)
-
-    def _join(self, node: Node, api: Api) -> None:
-        server = node.remote.server
-        membership.delete_stale_node(api, server)
-        node.mark(self.owner, self._immutable_settings(node))
-        with membership.bootstrap_kubeconfig(api) as discovery:
-            node.remote.write(DISCOVERY, discovery)
-            config = _join_config(server, self.args, DISCOVERY, control_plane=False)
-            node.bootstrap("join", config, self.version)
-
-    def _upgrade(self, node: Node, joined_version: str, api: Api) -> None:
-        if joined_version != self.version:
-            upgrading = node.with_progress(self.progress, f"upgrading {node.name}")
-            upgrading.upgrade(self.version, self.args.ignore_preflight_errors)
-        node.upgrade_kubelet(api, self.version, self.args.drain_timeout, self.progress)
-
-    def _immutable_settings(self, node: Node) -> dict[str, Any]:
-        fixed = {"role": "worker", "name": node.name, "address": node.remote.server.address}
-        return fixed | ({"cluster": self.cluster_uid} if isinstance(self.cluster_uid, str) else {})
-
-
-# MERGED stackwire_units.k8s.kubeadm.etcd: The members of a control plane's etcd, as one of its nodes sees them.
-
-
-_ETCD_TIMEOUT_SECONDS = 60
-_ETCD_REQUEST = """
-cd /etc/kubernetes/pki/etcd
-answer=$(curl -sS --max-time 10 --noproxy '*' --cacert ca.crt --cert healthcheck-client.crt \\
-  --key healthcheck-client.key --data "$2" "https://127.0.0.1:2379/v3/cluster/member/$1")
-case $answer in *'"members"'*) echo "$answer" ;; *) echo "etcd: $answer" >&2; exit 1 ;; esac
-"""
-
-
-def etcd_members(nodes: Sequence[Node], progress: Callable[[str], None]) -> dict[str, str]:
-    """Return each member's id, by its address."""
-    answer = _call_etcd(nodes, "list", {"linearizable": True}, progress)
-    return {str(urlsplit(each["peerURLs"][0]).hostname): each["ID"] for each in answer["members"]}
-
-
-def remove_etcd_members(
-    nodes: Sequence[Node], addresses: Collection[str], progress: Callable[[str], None]
-) -> None:
-    """Remove the members with these addresses. etcd itself refuses if that would end its quorum.
-
-    `nodes` are some that stay.
-    """
-    deadline = time.monotonic() + _ETCD_TIMEOUT_SECONDS
-    while doomed := [
-        each for each in etcd_members(nodes, progress).items() if each[0] in addresses
-    ]:
-        address, member = doomed[0]
-        progress(f"removing {address} from etcd")
-        try:
-            nodes[0].remote.script(_ETCD_REQUEST, "remove", json.dumps({"ID": member}))
-        except StackwireError:
-            # It wants its members to have been connected for some seconds.
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(1)
-
-
 def _call_etcd(
     nodes: Sequence[Node], verb: str, request: dict[str, Any], progress: Callable[[str], None]
 ) -> Any:
     if not nodes:
-        raise StackwireError("no node of the control plane is a member of etcd", "Restore etcd.")
+        raise StackwireError(
+            "no node of the control plane is a member of etcd", "Restore etcd from a backup."
+        )
     deadline = time.monotonic() + _ETCD_TIMEOUT_SECONDS
     while True:
         for node in nodes:

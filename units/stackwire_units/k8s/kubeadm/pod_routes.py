@@ -1,6 +1,6 @@
-"""The simplest pod network: a bridge on each node, and a route to each other node's range.
+"""The built-in pod network: a bridge on each node, and a route to every other node's pod range.
 
-It needs no image. Where the nodes are not on one link, the routes lead through a VXLAN tunnel.
+It needs no container image. With `pod_network: tunnels`, the routes go through a VXLAN tunnel.
 """
 
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from ipaddress import ip_network
 from stackwire_units.kit import Api, Remote
 
 PROPAGATION_SECONDS = 12
-"""How long it may take until every node has a route to a new one."""
+"""The longest time until every existing node has a route to a new node."""
 _NAME = "stackwire-pod-routes"
 _SETTINGS = f"/api/v1/namespaces/kube-system/configmaps/{_NAME}"
 _RBAC = "rbac.authorization.k8s.io"
@@ -101,14 +101,16 @@ systemctl daemon-reload
 
 @dataclass(frozen=True)
 class PodNetwork:
-    """The range of all pods, and how it is carried from node to node."""
+    """A cluster's pod IP range, and whether pod traffic between nodes is tunnelled."""
 
     pod_range: str
     is_tunnelled: bool
 
 
 def publish_settings(api: Api, network: PodNetwork) -> None:
-    """Let nodes list each other, and tell node pools that this is the cluster's network."""
+    """Store the pod network's settings in a ConfigMap for node pools to read, and allow nodes to
+    list each other.
+    """
 
     def apply(path: str, api_version: str, kind: str, **body: object) -> None:
         api.apply(
@@ -129,11 +131,14 @@ def publish_settings(api: Api, network: PodNetwork) -> None:
         roleRef=role,
         subjects=nodes,
     )
-    way = "tunnels" if network.is_tunnelled else "routes"
-    apply(_SETTINGS, "v1", "ConfigMap", data={"range": network.pod_range, "way": way})
+    mode = "tunnels" if network.is_tunnelled else "routes"
+    apply(_SETTINGS, "v1", "ConfigMap", data={"range": network.pod_range, "way": mode})
 
 
 def read_settings(api: Api) -> PodNetwork | None:
+    """Return the cluster's built-in pod network, or None if the cluster uses another network
+    plug-in.
+    """
     if not (settings := api.get(_SETTINGS)):
         return None
     data = settings["data"]

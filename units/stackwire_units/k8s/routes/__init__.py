@@ -1,1 +1,1 @@
-"""One module for each API that can carry a route."""
+"""The programs for routes and gateways, with one module for each API that can implement a route."""

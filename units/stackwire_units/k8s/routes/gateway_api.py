@@ -1,4 +1,9 @@
-"""stackwire_units.k8s.routes.gateway_api"""
+"""Implements a route with the Gateway API, and adds the route's TLS listeners to its gateway.
+
+A gateway has one listener for each host and port, so routes for the same host share it. Each route
+applies the same listener under its own field manager, and the API server keeps the listener while
+any route still applies it.
+"""
 
 import hashlib
 import json
@@ -29,26 +34,66 @@ from stackwire_units.kit import (
     present,
 )
 
-# MERGED stackwire_units.k8s.routes.listeners: The listeners that routes with TLS add to their gateway.
-# MERGED
-# MERGED A gateway takes one listener for each host and port. So routes for one host share it: each applies
-# MERGED the same listener under its own field manager, and the server keeps it for as long as one of them
-# MERGED does.
-
-
 _NAMESPACE_LABEL = "kubernetes.io/metadata.name"
+
+
+def apply_gateway_route(objects: Objects, route: Route) -> pulumi.Output[Any]:
+    gateway = route.gateway
+    namespace = route.place.namespace
+    assert gateway
+    route.place.require(*route.middlewares)
+    kind = "TLSRoute" if route.tls == "passthrough" else "HTTPRoute"
+    foreign_services = {
+        (backend.service.namespace, backend.service.name)
+        for backend in route.backends
+        if not route.place.holds(backend.service)
+    }
+    dependencies = [
+        objects.apply(
+            reference_grant(
+                service_namespace,
+                f"{namespace}.{route.name}.{name}",
+                (kind, namespace),
+                ("Service", name),
+            )
+        )
+        for service_namespace, name in sorted(foreign_services)
+    ]
+    parent = {"name": gateway.name} | (
+        {} if route.place.holds(gateway) else {"namespace": gateway.namespace}
+    )
+    parents = [parent]
+    if route.tls != "none":
+        names, patch = _add_listeners(objects, route, gateway)
+        dependencies += [patch] if patch else []
+        parents = [parent | {"sectionName": name} for name in names]
+    rules = [
+        _http_rule(rule, route)
+        if kind == "HTTPRoute"
+        else {"backendRefs": _backend_refs(rule, route)}
+        for rule in route.rules
+    ]
+    spec = present({"parentRefs": parents, "hostnames": route.hosts, "rules": rules})
+    applied = objects.main(
+        manifest(f"{GATEWAY_GROUP}/v1", kind, namespace, route.name, spec=spec), *dependencies
+    )
+    if objects.waits:
+        return applied.live(lambda watch: await_route_accepted(watch, route.patience))
+    return applied.resource.id
 
 
 def _add_listeners(
     objects: Objects, route: Route, gateway: Gateway
 ) -> tuple[list[str], Applied | None]:
-    """Add the listeners for a route's hosts.
+    """Add the gateway listeners for a route's hosts.
 
-    Return their names, and the patch that adds the missing ones.
+    Returns the listeners' names, and the patch that adds them, or None if the gateway's owner
+    already has them all.
     """
     if route.tls == "terminate" and not route.tls_secret:
         raise StackwireError(
-            "a gateway has no certificate of its own", "Wire an issuer or a certificate."
+            "the route terminates TLS on a gateway, but has no certificate",
+            "Wire an issuer or a certificate.",
         )
     live = _live_gateway(objects, gateway)
     names = []
@@ -56,11 +101,16 @@ def _add_listeners(
     for host in route.hosts_or_any:
         listener = _listener(route, gateway, host)
         if found := next(
-            (each for each in live["spec"]["listeners"] if _listeners_overlap(each, listener)), None
+            (
+                existing
+                for existing in live["spec"]["listeners"]
+                if _listeners_overlap(existing, listener)
+            ),
+            None,
         ):
             others = _managers_of(live, found["name"]) - {patch_manager(objects.ctx)}
-            if not all(each.startswith("stackwire-") for each in others):
-                names.append(found["name"])  # The gateway's owner has made it.
+            if not all(manager.startswith("stackwire-") for manager in others):
+                names.append(found["name"])  # The gateway's owner created this listener.
                 continue
             listener = (
                 _shared_listener(objects, route, listener, found)
@@ -87,7 +137,7 @@ def _listener(route: Route, gateway: Gateway, host: str | None) -> Manifest:
     protocol = "HTTPS" if route.tls == "terminate" else "TLS"
     certificate = {"group": "", "kind": "Secret", "namespace": namespace, "name": route.tls_secret}
     terminate = {"mode": "Terminate", "certificateRefs": [certificate]}
-    only_here = {"from": "Selector", "selector": {"matchLabels": {_NAMESPACE_LABEL: namespace}}}
+    own_namespace = {"from": "Selector", "selector": {"matchLabels": {_NAMESPACE_LABEL: namespace}}}
     digest = hashlib.sha256(f"{namespace} {host}".encode()).hexdigest()
     return present(
         {
@@ -96,7 +146,7 @@ def _listener(route: Route, gateway: Gateway, host: str | None) -> Manifest:
             "port": gateway.https_port,
             "protocol": protocol,
             "tls": terminate if route.tls == "terminate" else {"mode": "Passthrough"},
-            "allowedRoutes": {"namespaces": only_here},
+            "allowedRoutes": {"namespaces": own_namespace},
         }
     )
 
@@ -115,9 +165,9 @@ def _listeners_overlap(one: Manifest, other: Manifest) -> bool:
 
 
 def _shared_listener(objects: Objects, route: Route, listener: Manifest, found: Live) -> Manifest:
-    """Return a listener that another route has made, as this one applies it.
+    """Return the listener that this route applies when another route has already created it.
 
-    Of two issued certificates, the one that it has stays.
+    If this route's certificate comes from an issuer, the listener keeps its current certificate.
     """
     if found["allowedRoutes"]["namespaces"] != listener["allowedRoutes"]["namespaces"]:
         cause = (
@@ -126,11 +176,13 @@ def _shared_listener(objects: Objects, route: Route, listener: Manifest, found: 
         )
         raise StackwireError(
             cause,
-            "Put both in one namespace, or give the gateway a listener of its own for that host.",
+            "Put both routes in one namespace, or add a listener for that host to the gateway "
+            "itself.",
         )
     if not route.is_issued:
         return listener | {"name": found["name"]}
-    # If the other route goes, nothing renews its certificate. A later run then puts in this one's.
+    # If the other route is deleted, nothing renews its certificate. Rerun daily, so that this
+    # route's certificate then replaces it.
     objects.ctx.rerun_after(datetime.now(UTC) + timedelta(days=1))
     return listener | {"name": found["name"], "tls": found["tls"]}
 
@@ -140,10 +192,10 @@ def _patch_gateway(
 ) -> Applied:
     grant = None
     if route.tls_secret and not route.place.holds(gateway):
-        reader = ("Gateway", gateway.namespace)
+        referrer = ("Gateway", gateway.namespace)
         secret = ("Secret", route.tls_secret)
         grant = objects.apply(
-            reference_grant(route.place.namespace, f"{route.name}-tls", reader, secret)
+            reference_grant(route.place.namespace, f"{route.name}-tls", referrer, secret)
         )
     patch = {
         "apiVersion": f"{GATEWAY_GROUP}/v1",
@@ -154,55 +206,13 @@ def _patch_gateway(
     return patch_object(objects, patch | {"metadata": metadata}, grant, only_adds=True)
 
 
-def apply_gateway_route(objects: Objects, route: Route) -> pulumi.Output[Any]:
-    gateway = route.gateway
-    namespace = route.place.namespace
-    assert gateway
-    route.place.require(*route.middlewares)
-    kind = "TLSRoute" if route.tls == "passthrough" else "HTTPRoute"
-    elsewhere = {
-        (each.service.namespace, each.service.name)
-        for each in route.backends
-        if not route.place.holds(each.service)
-    }
-    first = [
-        objects.apply(
-            reference_grant(
-                there, f"{namespace}.{route.name}.{name}", (kind, namespace), ("Service", name)
-            )
-        )
-        for there, name in sorted(elsewhere)
-    ]
-    parent = {"name": gateway.name} | (
-        {} if route.place.holds(gateway) else {"namespace": gateway.namespace}
-    )
-    parents = [parent]
-    if route.tls != "none":
-        names, patch = _add_listeners(objects, route, gateway)
-        first += [patch] if patch else []
-        parents = [parent | {"sectionName": name} for name in names]
-    rules = [
-        _http_rule(rule, route)
-        if kind == "HTTPRoute"
-        else {"backendRefs": _backend_refs(rule, route)}
-        for rule in route.rules
-    ]
-    spec = present({"parentRefs": parents, "hostnames": route.hosts, "rules": rules})
-    applied = objects.main(
-        manifest(f"{GATEWAY_GROUP}/v1", kind, namespace, route.name, spec=spec), *first
-    )
-    if objects.waits:
-        return applied.live(lambda watch: await_route_accepted(watch, route.patience))
-    return applied.resource.id
-
-
 def _http_rule(rule: PathRule, route: Route) -> Manifest:
     filters = [
         {
             "type": "ExtensionRef",
-            "extensionRef": {"group": "traefik.io", "kind": "Middleware", "name": each.name},
+            "extensionRef": {"group": "traefik.io", "kind": "Middleware", "name": middleware.name},
         }
-        for each in route.middlewares
+        for middleware in route.middlewares
     ]
     match = {
         "path": {"type": "Exact" if rule.match == "Exact" else "PathPrefix", "value": rule.path}

@@ -16,21 +16,24 @@ _ROUTER = {"kind": "ServiceAccount", "name": "router", "namespace": "openshift-i
 
 
 def apply_openshift_routes(objects: Objects, route: Route) -> pulumi.Output[Any]:
-    """Make a Route for each pair of a host and a path, since it has one of each."""
+    """Create one OpenShift Route for each combination of host and path, because a Route has only
+    one of each.
+    """
     route.place.require(*(backend.service for backend in route.backends))
     if route.middlewares:
         raise StackwireError(
-            "OpenShift routes take no Traefik middlewares", "Set `via: ingress`, or unwire them."
+            "OpenShift routes do not support Traefik middlewares",
+            "Set `via: ingress`, or unwire the middlewares.",
         )
     access = None
     if route.tls == "terminate" and route.tls_secret:
-        reading = Rule(
+        read_rule = Rule(
             verbs=["get", "list", "watch"], resources=["secrets"], names=[route.tls_secret]
         )
         access = grant(
-            objects, _ROUTER, route.place.namespace, f"{route.name}-tls-reader", [reading]
+            objects, _ROUTER, route.place.namespace, f"{route.name}-tls-reader", [read_rule]
         )
-    made: list[pulumi.Output[Any]] = []
+    outputs: list[pulumi.Output[Any]] = []
     for index, (host, rule) in enumerate(product(route.hosts_or_any, route.rules)):
         name = (
             f"{route.name}-{hashlib.sha256(f'{host}{rule.path}'.encode()).hexdigest()[:6]}"
@@ -38,25 +41,28 @@ def apply_openshift_routes(objects: Objects, route: Route) -> pulumi.Output[Any]
             else route.name
         )
         applied = objects.main(_route_manifest(route, name, host, rule), access)
-        made.append(applied.resource.id)
+        outputs.append(applied.resource.id)
         if objects.waits:
-            made.append(applied.live(lambda watch: await_router_admission(watch, route.patience)))
-    return pulumi.Output.all(*made)
+            outputs.append(
+                applied.live(lambda watch: await_router_admission(watch, route.patience))
+            )
+    return pulumi.Output.all(*outputs)
 
 
 def _route_manifest(route: Route, name: str, host: str | None, rule: PathRule) -> Manifest:
     if rule.match == "Exact":
         raise StackwireError(
-            f"OpenShift routes cannot match {rule.path} exactly",
-            "Set `via: ingress`, or use Prefix.",
+            f"OpenShift routes cannot match the path {rule.path} exactly",
+            "Set `via: ingress`, or give the path `type: Prefix`.",
         )
     if len(rule.backends) > 4:
         raise StackwireError(
-            "an OpenShift route has at most four backends", "Use fewer, or wire a `gateway`."
+            "an OpenShift route can have at most four backends",
+            "Use fewer backends, or wire a `gateway`.",
         )
     first, *others = (
-        {"kind": "Service", "name": each.service.name, "weight": each.weight}
-        for each in rule.backends
+        {"kind": "Service", "name": backend.service.name, "weight": backend.weight}
+        for backend in rule.backends
     )
     port_name = rule.backends[0].port_name
     service = rule.backends[0].service
@@ -77,7 +83,7 @@ def _route_manifest(route: Route, name: str, host: str | None, rule: PathRule) -
         "path": None if rule.path == "/" else rule.path,
         "to": first,
         "alternateBackends": others,
-        # The name of the service's port, but the number of the pod's.
+        # OpenShift takes either the Service port's name or the pod port's number.
         "port": {
             "targetPort": port_name if is_named(port_name) else service.ports[port_name].target
         },

@@ -1,4 +1,4 @@
-"""A route with its backends and its TLS worked out, whichever API will carry it."""
+"""A route with its backends and TLS settings resolved, whichever API implements it."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,15 +9,13 @@ from stackwire.k8s.args.exposure import route_port_name
 from stackwire.k8s.entities import Middleware, RoutingApi, is_named
 from stackwire_units.kit import Manifest, Placement, manifest
 
-# MERGED stackwire_units.k8s.routes.route: A route with its backends and its TLS worked out, whichever API will carry it.
-
-
 _API_NAMES = {
     "ingress": "Ingress",
     "gateway": "the Gateway API",
     "openshift": "OpenShift routes",
     "traefik": "Traefik's CRDs",
 }
+GATEWAY_GROUP = "gateway.networking.k8s.io"
 
 
 @dataclass(frozen=True)
@@ -57,7 +55,9 @@ class Route:
     ingress_class: str | None
     patience: int
     is_issued: bool
-    """Its certificate comes from an issuer, and any other for the same host would do as well."""
+    """Whether the route's certificate comes from an issuer, so that any other certificate for the
+    same host would work too.
+    """
 
     @property
     def hosts_or_any(self) -> list[str | None]:
@@ -69,10 +69,12 @@ class Route:
 
 
 def controller_of(gateway: Gateway | None, cluster: Cluster) -> IngressController | None:
-    """Return the controller that a wire brings, if it is one."""
+    """Return the wired gateway if it is a controller that the graph installs. Raises if the gateway
+    is in another cluster.
+    """
     if gateway and gateway.cluster.id != cluster.id:
         cause = f"the gateway {gateway.name} is in another cluster"
-        raise StackwireError(cause, "Wire one in the same.")
+        raise StackwireError(cause, "Wire a gateway in the same cluster as the Service.")
     return gateway if isinstance(gateway, IngressController) else None
 
 
@@ -82,23 +84,24 @@ def require_api(
     controller = controller_of(gateway, cluster)
     if api not in (*cluster.routing_apis, *(controller.routing_apis if controller else ())):
         remedy = (
-            "Install it first, or wire a `traefik.controller`. "
-            "If this graph installs it otherwise, list it in the cluster's `routing_apis`."
+            "Install it first, or wire a `traefik.controller`. If this graph installs it another "
+            "way, list it in the cluster's `routing_apis`."
         )
         raise StackwireError(
             f"{needed_for} needs {_API_NAMES[api]}, which the cluster does not serve", remedy
         )
 
 
-GATEWAY_GROUP = "gateway.networking.k8s.io"
-
-
 def reference_grant(
-    namespace: str, name: str, reader: tuple[str, str], target: tuple[str, str]
+    namespace: str, name: str, referrer: tuple[str, str], target: tuple[str, str]
 ) -> Manifest:
-    """Return a grant that lets a kind in another namespace refer to one object in this."""
+    """Return a ReferenceGrant that allows references from another namespace to one object in
+    `namespace`.
+
+    `referrer` is a `(kind, namespace)` pair, and `target` is a `(kind, name)` pair.
+    """
     spec = {
-        "from": [{"group": GATEWAY_GROUP, "kind": reader[0], "namespace": reader[1]}],
+        "from": [{"group": GATEWAY_GROUP, "kind": referrer[0], "namespace": referrer[1]}],
         "to": [{"group": "", "kind": target[0], "name": target[1]}],
     }
     return manifest(f"{GATEWAY_GROUP}/v1beta1", "ReferenceGrant", namespace, name, spec=spec)
