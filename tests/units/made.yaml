@@ -90,7 +90,7 @@ k8s.workload:
   a host name is not opened silently:
     inputs: {cluster: cluster}
     args: {image: x, allowed_endpoints: [example.com]}
-    fails: cannot name the host example.com
+    fails: cannot match the host example.com
 
 k8s.service:
   it takes the workload's ports:
@@ -166,7 +166,7 @@ k8s.manifest:
     inputs: {cluster: cluster}
     args:
       objects: [{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: a}}]
-    fails: the CRD a is not whole
+    fails: the CRD a is incomplete
 
 traefik.middleware:
   several steps form a chain:

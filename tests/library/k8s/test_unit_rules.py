@@ -27,7 +27,7 @@ def service(**args):
         (web(mounts={"/data": "dta"}, volumes={"data": {}}), "Did you mean 'data'?"),
         (web(env={"A": {"service": "base"}}), "Wire it to the input `services`."),
         (web(env={"A": {"config": "a", "field": "b"}}), "exactly one source"),
-        (web(claims={"data": {"size": "1Gi"}}), "this is for a StatefulSet, not a Deployment"),
+        (web(claims={"data": {"size": "1Gi"}}), "`claims` is for a StatefulSet, not a Deployment"),
         (web(kind="CronJob"), "needs a schedule"),
         (web(kind="CronJob", job={"schedule": "daily"}), "is not a cron schedule"),
         (web(kind="Job", replicas=2), "not a Job"),

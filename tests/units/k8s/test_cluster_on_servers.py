@@ -1,5 +1,5 @@
-"""The life of examples/servers, on test servers. To make the cluster takes minutes, so the tests
-share it, and each goes on from where the one before it has left off.
+"""The lifecycle of examples/servers, on test servers. Creating the cluster takes minutes, so the
+tests share it, and each test continues from the state that the previous test left.
 """
 
 import json
@@ -68,7 +68,7 @@ def one_key(isolated, example, monkeypatch):
 def test_a_preview_judges_the_servers_and_leaves_no_trace(example):
     too_small = control_plane("control-1", node_size={"cpus": 999})
     refused = example.write(control_plane=too_small).preview(status=1)
-    assert "CPUs, and needs 999" in refused.steps["control-plane"]["reason"]
+    assert "CPUs, but needs 999" in refused.steps["control-plane"]["reason"]
     plan = example.write().preview()
     assert set(plan.changed.values()) == {"create"}
     assert [each["object"] for each in plan.steps["site"]["changes"]] == ["Ingress default/site"]
@@ -146,7 +146,7 @@ def test_destroy_goes_in_order_and_leaves_the_servers_reusable(example):
     order = [gone.index(f"{name}: deleted") for name in ("web", "cluster", "control-plane", "api")]
     assert order == sorted(order)
     assert traces(example.head) + traces(example.second) == []
-    # They have all that they need now, as servers that were prepared by hand do.
+    # The servers now have all the software, like servers that were prepared by hand.
     as_they_are = {
         each.name: each.instance(prepare=False) for each in (example.head, example.first)
     }

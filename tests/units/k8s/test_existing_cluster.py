@@ -94,8 +94,8 @@ def test_a_user_confined_to_a_namespace_can_deploy_and_is_told_what_was_not_seen
     app.write()("secret set", "kubeconfig", stdin=config)
     app.write(cluster=app.cluster_instance(kubeconfig={"secret": "kubeconfig"}), web=web())
     warnings = " ".join(app.run().steps["cluster"]["warnings"])
-    assert "may not read kube-system" in warnings
-    assert "may not read nodes" in warnings
+    assert "not allowed to read the kube-system" in warnings
+    assert "not allowed to read the cluster's nodes" in warnings
     assert app.names() == ["web"]
     assert app.run().changed == {}
 

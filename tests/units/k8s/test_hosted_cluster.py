@@ -180,8 +180,8 @@ def test_a_host_without_nodes_is_refused(spare_app):
     [
         ({"version": "1.34"}, "'1.34' is not a Kubernetes version"),
         ({"version": "1.20.0"}, "is too old"),
-        ({"service": {"address": "192.0.2.1"}}, "nothing would lead from this address"),
-        ({"service": {"address_as_external_ip": True}}, "there is no address"),
+        ({"service": {"address": "192.0.2.1"}}, "not reachable at `address`"),
+        ({"service": {"address_as_external_ip": True}}, "needs an `address`"),
         ({"service_range": "10.0.0.0/8"}, "is not an IPv4 range from /12 to /24"),
     ],
 )

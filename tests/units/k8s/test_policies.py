@@ -84,7 +84,7 @@ def test_in_an_isolated_namespace_the_wires_are_the_policy(app, cluster):
 def test_a_host_name_never_opens_the_internet_silently(app, cluster):
     allowed = ["192.0.2.0/24", "udp://[2001:db8::1]:123", "https://api.example.com"]
     assert (
-        "cannot name the host api.example.com"
+        "cannot match the host api.example.com"
         in app.write(web=quiet(allowed_endpoints=allowed)).run(status=1).steps["web"]["reason"]
     )
     assert app.names("deployments,networkpolicies") == []
@@ -173,7 +173,7 @@ def test_a_service_in_another_graphs_isolated_namespace_lets_its_caller_in(spare
 
     app.cluster.kubectl("annotate", "networkpolicy", "isolated", "-n", space, "stackwire/owner-")
     [warning] = app.preview().steps["db"]["warnings"]
-    assert warning.startswith("the network policy isolated is not a graph's, so none is made")
+    assert warning.startswith("policy isolated does not belong to a graph")
 
 
 @pytest.mark.heavy("policies")

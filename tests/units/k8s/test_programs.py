@@ -80,7 +80,7 @@ def test_a_volume_that_only_an_init_container_mounts_is_kept(offline):
 
 @pytest.mark.parametrize(
     ("namespace", "key", "words"),
-    [("default", "mod", "Did you mean 'mode'"), ("other", "mode", "one namespace")],
+    [("default", "mod", "Did you mean 'mode'"), ("other", "mode", "in the namespace other")],
 )
 def test_config_that_a_pod_could_never_read_is_refused(offline, namespace, key, words):
     args = ConfigMapUnit.Args(data={"mode": "x"}, namespace=namespace)

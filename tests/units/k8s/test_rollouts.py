@@ -19,7 +19,7 @@ CLUSTER = instance("k8s.existing-cluster")
 PAUSE = {"preStop": {"sleep": {"seconds": 5}}}
 MOUNTED = {"mounts": {"/data": "data"}}
 READ_ONLY = {"mounts": {"/data": {"source": "data", "read_only": True}}}
-# It listens late, and exits as soon as it is told to.
+# This server starts listening late, and exits immediately on SIGTERM.
 SERVER = (
     'echo "$GREETING" > /tmp/index.html; sleep 2; trap "exit 0" TERM; '
     "httpd -f -p 8080 -h /tmp & wait"

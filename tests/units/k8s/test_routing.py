@@ -254,7 +254,7 @@ def test_with_only_a_gateway_an_issuer_solves_through_it_and_a_route_waits_for_i
     [warning] = (
         app.write(issuer=placed("k8s.tls-issuer", acme=acme)).preview().steps["issuer"]["warnings"]
     )
-    assert "wire its `gateway`" in warning
+    assert "wire the issuer's `gateway`" in warning
 
     app.write(
         cluster=app.cluster_instance(quirks={"runs_pods": True}),
@@ -266,7 +266,7 @@ def test_with_only_a_gateway_an_issuer_solves_through_it_and_a_route_waits_for_i
         ),
     )
     assert (
-        "cert-manager has not taken up the Certificate site"
+        "cert-manager has not started to issue the Certificate site"
         in app.run(status=1).steps["site"]["reason"]
     )
     assert (app.names("certificates"), app.names("httproutes")) == (["site"], [])

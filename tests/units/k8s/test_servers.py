@@ -230,7 +230,7 @@ def test_a_dead_server_of_the_control_plane_is_replaced(site, lab):
     [
         (
             {"control_plane": control_plane("a", "b")},
-            "a control plane has 1 or 3 servers, and 2 are wired",
+            "1 or 3 servers, but 2 are wired",
         ),
         (
             {"control_plane": control_plane("a", version="latest")},
@@ -239,11 +239,11 @@ def test_a_dead_server_of_the_control_plane_is_replaced(site, lab):
         ({"c" * 41: control_plane("a")}, "is not valid as the name of a cluster"),
         (
             {"control_plane": control_plane("a", pod_range="10.96.0.0/12")},
-            "overlaps the services' range",
+            "overlaps the service range",
         ),
         (
             {"api": balancer("a", "a", health_path="/x\n  bind :22")},
-            "is not a path for a health check",
+            "not a valid health check path",
         ),
         (
             {"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"user": "-oProxyCommand=x"}}},
@@ -251,7 +251,7 @@ def test_a_dead_server_of_the_control_plane_is_replaced(site, lab):
         ),
         (
             {"a": SOME_SERVER | {"args": SOME_SERVER["args"] | {"host_key": "SHA256:abc"}}},
-            "is not a host key",
+            "not a public SSH host key",
         ),
         (
             {

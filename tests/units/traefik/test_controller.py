@@ -30,7 +30,7 @@ exec curl -sS --noproxy '*' --max-time 10 --cacert "$0" "$@"
 
 @pytest.fixture
 def crds(public_data, tmp_path):
-    """Has the makers' CRDs installed from a server on loopback, so that no command asks GitHub."""
+    """Serve the upstream CRDs from loopback, so that no command downloads them from GitHub."""
     for path in map(Path, CRD_CHECKSUMS):
         (tmp_path / "served" / path.parent).mkdir(parents=True, exist_ok=True)
         shutil.copy(next(public_data.glob(f"crds/*/{path.name}")), tmp_path / "served" / path)
@@ -110,7 +110,7 @@ def test_one_run_goes_from_no_cluster_to_an_https_name(site, lab, top, bind, tmp
 @pytest.mark.node
 @pytest.mark.heavy("names")
 def test_the_shops_prod_environment_runs_in_the_sandbox(tmp_path, monkeypatch, crds):
-    """Its namespace is isolated, its key is not set, and its cluster has none of the CRDs."""
+    """The example's namespace is isolated, its key is unset, and its cluster has no CRDs."""
     without_its_release(KUBE_ROUTER)
     own = TestCluster.started(Path(os.environ["STACKWIRE_SANDBOX"]).with_name("edge"), crds=[])
     monkeypatch.setenv("STACKWIRE_SANDBOX", str(own.folder))
@@ -162,8 +162,8 @@ def test_it_serves_ingresses_middlewares_and_tcp_beside_another_controller(app, 
     ("args", "cause"),
     [
         ({"expose": "nodes", "replicas": 3}, "every worker runs one pod"),
-        ({"entry_points": {"db": 443}}, "it has such an entry point already"),
-        ({"crds": []}, "no file is named"),
+        ({"entry_points": {"db": 443}}, "already has an entry point"),
+        ({"crds": []}, "`crds` is an empty list"),
     ],
 )
 def test_check_refuses(project, args, cause):
