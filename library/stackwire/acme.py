@@ -1,4 +1,4 @@
-"""stackwire.acme"""
+"""Certificates from an ACME certificate authority (CA), such as Let's Encrypt."""
 
 import re
 from collections.abc import Iterator
@@ -17,43 +17,55 @@ from stackwire.k8s.entities import Certificate
 from stackwire.kit import PlacedArgs, PlacedInputs, PlacedUnit, placement_faults
 from stackwire.net import L7Endpoint
 
+__all__ = ["AcmeCertificateUnit"]
+
 
 def _check_directory(url: str) -> str:
     if L7Endpoint.parse(url).scheme != "https":
-        raise Invalid(f"{url!r} is not the URL of a directory", "Write https://HOST/directory.")
+        raise Invalid(
+            f"{url!r} is not the HTTPS URL of an ACME directory", "Write https://HOST/directory."
+        )
     return url
 
 
 def _check_email(address: str) -> str:
     if not re.fullmatch(r"[^\s@,:?]+@[^\s@,:?]+\.[^\s@,:?]+", address):
-        raise Invalid(f"{address!r} is not an email address", "Write one like ops@example.com.")
+        raise Invalid(
+            f"{address!r} is not an email address", "Use an address like ops@example.com."
+        )
     return address
 
 
 class ExternalAccount(Model):
-    """What an authority gives its customers to bind their ACME accounts with."""
+    """The External Account Binding credentials that some certificate authorities require."""
 
     key_id: str
-    """Its name for the key."""
+    """The key id that the certificate authority issued."""
     key: Secret
-    """The key, as the authority shows it."""
+    """The HMAC key, exactly as the certificate authority shows it."""
 
 
 class OrderArgs(stackwire.Args):
     hosts: Annotated[list[RouteHost], Field(min_length=1, max_length=100)]
-    """The names that it is valid for. One may start with `*.`."""
+    """The host names that the certificate is valid for. A name may start with `*.`."""
     email: Annotated[str, AfterValidator(_check_email)] | None = None
-    """Whom the authority may write to."""
+    """The contact email address for the ACME account."""
     server: Annotated[str, AfterValidator(_check_directory)] = (
         "https://acme-v02.api.letsencrypt.org/directory"
     )
-    """The authority's directory. To use it is to agree to its terms."""
+    """The URL of the certificate authority's ACME directory. By using it, you agree to the
+    authority's terms of service.
+    """
     ca_file: Path | None = None
-    """What to verify that server by, if it is not publicly trusted."""
+    """A CA certificate file to verify the ACME server with, if the server is not publicly
+    trusted.
+    """
     external_account: ExternalAccount | None = None
-    """For an authority that wants one."""
+    """The External Account Binding, for a certificate authority that requires one."""
     patience: Duration = 180
-    """How long the name servers may take to give a challenge, and the authority to answer."""
+    """How long to wait for the challenge records to reach the name servers, and for the certificate
+    authority to validate them.
+    """
 
 
 class IssuedCertificate(Entity, type="acme.certificate.issued"):
@@ -69,7 +81,9 @@ class OrderStep(
     program="stackwire_units.acme.certificate:order",
     providers=[],
 ):
-    """Gets the certificate. The state keeps it, so that nothing in a cluster costs another."""
+    """Orders the certificate. The state stores the certificate, so that losing the Secret or the
+    cluster does not cause a new order.
+    """
 
     class Args(OrderArgs):
         pass
@@ -87,12 +101,12 @@ class SandboxOrderStep(
     program="stackwire_units.acme.certificate:sandbox_order",
     providers=[],
 ):
-    """Has the sandbox's own authority sign. The engine puts this in the place of every order."""
+    """Replaces the ACME order in the sandbox, where the sandbox's own CA signs the certificate."""
 
     class Args(stackwire.Args):
         hosts: list[str]
         authority: str
-        """Its files, without their endings."""
+        """The path of the CA's certificate and key files, without `.crt` or `.key`."""
 
     class Inputs(OrderStep.Inputs):
         pass
@@ -104,7 +118,7 @@ class SandboxOrderStep(
 class CertificateSecretStep(
     PlacedUnit, type="acme.certificate.secret", program="stackwire_units.acme.certificate:secret"
 ):
-    """The Secret that holds it."""
+    """Writes the issued certificate and its key to a Kubernetes TLS Secret."""
 
     class Args(PlacedArgs):
         pass
@@ -123,10 +137,11 @@ class CertificateSecretStep(
 class AcmeCertificateUnit(
     Composite, type="acme.certificate", category=DNS_CATEGORY, shows=["hosts"]
 ):
-    """A certificate from an ACME authority, in a Secret. It needs no controller in the cluster.
+    """A TLS certificate from an ACME certificate authority, such as Let's Encrypt, in a Secret.
 
-    The names are proved by DNS, in the wired zones. The first run in the last third of its life
-    renews it, and `status` warns from half-way.
+    No controller is needed in the cluster. The host names are validated with DNS-01 challenges in
+    the wired zones. The first run in the last third of the certificate's lifetime renews it, and
+    `status` warns once half of the lifetime has passed.
     """
 
     class Args(PlacedArgs, OrderArgs):
@@ -134,7 +149,7 @@ class AcmeCertificateUnit(
 
     class Inputs(PlacedInputs):
         zones: Annotated[list[Zone], Field(min_length=1)]
-        """Those that its hosts lie in."""
+        """The DNS zones that contain the `hosts`."""
 
     class Outputs(stackwire.Outputs):
         certificate: Certificate
@@ -144,8 +159,11 @@ class AcmeCertificateUnit(
         yield from placement_faults(args, inputs)
         for host in args.hosts:
             if not host.startswith("*") and f"*.{host.partition('.')[2]}" in args.hosts:
-                cause = f"the wildcard covers {host}, and authorities refuse the two together"
-                yield Invalid(cause, "Leave that name out.", ("hosts",))
+                cause = (
+                    f"a wildcard in `hosts` already covers {host}, and certificate authorities "
+                    "reject an order with both"
+                )
+                yield Invalid(cause, f"Remove {host} from `hosts`.", ("hosts",))
 
     @classmethod
     def compose(cls, parts: Parts, args: Args, inputs: Inputs) -> Outputs:
@@ -166,11 +184,5 @@ class AcmeCertificateUnit(
         return cls.Outputs(certificate=secret.certificate)
 
 
-def _fields_of(whole: Model, part: type[Model]) -> dict[str, Any]:
-    return {name: getattr(whole, name) for name in part.model_fields}
-
-
-# MERGED stackwire.acme: Certificates from an ACME authority, such as Let's Encrypt.
-
-
-__all__ = ["AcmeCertificateUnit"]
+def _fields_of(model: Model, base: type[Model]) -> dict[str, Any]:
+    return {name: getattr(model, name) for name in base.model_fields}

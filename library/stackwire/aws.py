@@ -1,4 +1,4 @@
-"""What the units that work with AWS have in common."""
+"""The credential args that all AWS units share."""
 
 from typing import Self
 
@@ -10,16 +10,26 @@ from stackwire import Invalid, Secret
 
 class AwsCredentialArgs(stackwire.Args):
     access_key: Secret | str | None = None
-    """With `secret_key`. Without them, AWS's usual variables, files and roles are used."""
+    """The AWS access key id. Set it together with `secret_key`. By default, credentials come from
+    AWS's standard environment variables, config files and roles.
+    """
     secret_key: Secret | None = None
-    """It is read afresh by every command, and never stored in the clear."""
+    """The AWS secret access key. Every command reads it again, and it is never stored
+    unencrypted.
+    """
     profile: str | None = None
-    """One of AWS's own settings, in place of keys."""
+    """The name of a profile in the AWS config files, to use instead of keys."""
 
     @model_validator(mode="after")
-    def _one_login(self) -> Self:
+    def _check_credentials(self) -> Self:
         if (self.access_key is None) != (self.secret_key is None):
-            raise Invalid("`access_key` and `secret_key` go together", "Give both, or neither.")
+            raise Invalid(
+                "`access_key` and `secret_key` must be set together", "Set both, or neither."
+            )
         if self.profile and self.access_key:
-            raise Invalid("there are keys, and also a profile", "Keep one.", ("profile",))
+            raise Invalid(
+                "both `access_key` and `profile` are set",
+                "Remove either the keys or `profile`.",
+                ("profile",),
+            )
         return self

@@ -1,4 +1,4 @@
-"""stackwire.ssh"""
+"""Existing servers that Stackwire connects to over SSH."""
 
 import re
 from pathlib import Path
@@ -12,11 +12,13 @@ from stackwire.kit import IpAddress
 from stackwire.net import L3Endpoint, L7Endpoint
 from stackwire.net.server import Mirror, Server
 
+__all__ = ["ExistingServerUnit", "Server"]
+
 
 def _check_endpoint(text: str) -> str:
     endpoint = L3Endpoint.parse(text)
     if isinstance(endpoint, L7Endpoint) or getattr(endpoint, "protocol", "tcp") != "tcp":
-        raise Invalid(f"{text!r} is not where an SSH daemon listens", "Write host or host:port.")
+        raise Invalid(f"{text!r} is not an SSH address", "Write host or host:port.")
     return text
 
 
@@ -32,7 +34,7 @@ def _check_host_key(line: str) -> str:
     ):
         return match[1]
     raise Invalid(
-        "this is not a host key",
+        "the value is not a public SSH host key",
         "Paste the line in the server's /etc/ssh/ssh_host_ed25519_key.pub.",
     )
 
@@ -44,55 +46,56 @@ class ExistingServerUnit(
     lookup=True,
     shows=["endpoint"],
 ):
-    """A Linux server that already exists. Its CPUs, memory and disk are measured.
+    """An existing Linux server, reached over SSH. Stackwire detects its CPUs, memory and disk size.
 
-    The key is read afresh by every command and never stored. Your own SSH settings and agent are
-    not used.
+    Every command reads the private key again, and the key is never stored. Your own SSH config and
+    agent are not used.
     """
 
     class Args(stackwire.Args):
         endpoint: Annotated[str, AfterValidator(_check_endpoint)]
-        """`host` or `host:port`."""
+        """The address of the SSH daemon, as `host` or `host:port`."""
         user: Annotated[str, AfterValidator(_check_user)] = "root"
-        """root, or one who may use sudo without a password."""
+        """The SSH user: root, or a user who may use sudo without a password."""
         key: Path | Secret
-        """A private key without a passphrase: a file, or a secret that holds one."""
+        """The private SSH key, without a passphrase: a file path, or a secret that holds the
+        key.
+        """
         host_key: Annotated[str, AfterValidator(_check_host_key)]
-        """The server's public key, like `ssh-ed25519 AAAA…`. No other is accepted."""
+        """The server's public host key, like `ssh-ed25519 AAAA…`. No other host key is accepted."""
         address: IpAddress | None = None
-        """The IP address at which the other servers reach it. By default, the one at which it takes
-        this connection.
+        """The IP address at which the other servers reach this server. By default, the address on
+        which the server accepts Stackwire's SSH connection.
         """
         prepare: bool = False
-        """Let the units that it is wired to install what they need. It must run Debian or Ubuntu.
+        """Let units install the software that they need on the server, which must run Debian or
+        Ubuntu.
         """
         mirror: Mirror | None = None
-        """Where it then downloads programs: `MIRROR/HOST/PATH` in place of `https://HOST/PATH`."""
+        """The URL of a mirror from which the server downloads software when `prepare` is set: it
+        fetches `MIRROR/HOST/PATH` instead of `https://HOST/PATH`.
+        """
 
         @model_validator(mode="after")
         def _mirror_is_used(self) -> Self:
             if self.mirror and not self.prepare:
-                raise Invalid("nothing is downloaded", "Set `prepare: true`.", ("mirror",))
+                raise Invalid(
+                    "`mirror` has no effect, because nothing is downloaded without `prepare`",
+                    "Set `prepare: true`, or remove `mirror`.",
+                    ("mirror",),
+                )
             return self
 
         @field_validator("key", mode="before")
         @classmethod
         def _refuse_inline(cls, value: object) -> object:
             if isinstance(value, str) and ("\n" in value or "PRIVATE KEY" in value):
-                remedy = (
-                    "Give its path, or store it with `stackwire secret set` and write {secret: "
-                    "NAME}."
-                )
                 raise Invalid(
-                    "a private key is a secret, and secrets are never in this file", remedy
+                    "a private key is a secret, and must not be written in the graph file",
+                    "Give the key file's path, or store the key with `stackwire secret set` and "
+                    "write {secret: NAME}.",
                 )
             return value
 
     class Outputs(stackwire.Outputs):
         server: Server
-
-
-# MERGED stackwire.ssh: Servers that are reached over SSH.
-
-
-__all__ = ["ExistingServerUnit", "Server"]

@@ -1,4 +1,4 @@
-"""Clients for AWS's API that sign in as its provider does."""
+"""AWS API clients that use the same credentials as the AWS provider."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,15 +16,21 @@ _CONFIG = Config(connect_timeout=15, retries={"mode": "standard", "max_attempts"
 
 @contextmanager
 def aws_client(service: str, region: str, login: Mapping[str, str]) -> Iterator[Any]:
-    """Yield a client whose errors become Stackwire's. `login` has the provider's settings."""
+    """Yield a botocore client, and convert its errors to `StackwireError`.
+
+    `login` holds the AWS provider's `accessKey`, `secretKey` and `profile` settings.
+    """
     try:
         keys = login.get("accessKey"), login.get("secretKey")
         yield _client(service, region, login.get("profile"), *keys)
     except NoCredentialsError:
-        remedy = "Set `access_key` and `secret_key`, a `profile`, or AWS's own variables."
-        raise StackwireError("there are no credentials for AWS", remedy) from None
+        remedy = (
+            "Set `access_key` and `secret_key`, a `profile`, or AWS's standard environment "
+            "variables."
+        )
+        raise StackwireError("no AWS credentials were found", remedy) from None
     except (BotoCoreError, ClientError) as error:
-        raise StackwireError(f"AWS, in {region}: {error}") from None
+        raise StackwireError(f"an AWS request in {region} failed: {error}") from None
 
 
 def error_code(error: ClientError) -> str:

@@ -1,4 +1,4 @@
-"""Units as components of a plain Pulumi program. No graph and no engine are involved."""
+"""Runs units as components of a plain Pulumi program, without a graph or Stackwire's engine."""
 
 from dataclasses import dataclass
 from typing import Any, Generic, cast
@@ -16,19 +16,19 @@ __all__ = ["Component"]
 
 
 class Component(pulumi.ComponentResource, Generic[O]):
-    """Any unit or composite, built in or not.
+    """Runs any unit or composite as a Pulumi component resource.
 
-    Args that are `Late` take Pulumi outputs as well as literals.
+    Args that are `Late` accept Pulumi outputs as well as literals. For example:
 
-    cluster = Component(ExistingClusterUnit, "cluster").outputs.cluster
-    inputs = WorkloadUnit.Inputs(cluster=cluster)
-    web = Component(WorkloadUnit, "web", WorkloadUnit.Args(image=image.ref), inputs)
-    pulumi.export("uid", web.resource("Deployment").metadata["uid"])
+        cluster = Component(ExistingClusterUnit, "cluster").outputs.cluster
+        inputs = WorkloadUnit.Inputs(cluster=cluster)
+        web = Component(WorkloadUnit, "web", WorkloadUnit.Args(image=image.ref), inputs)
+        pulumi.export("uid", web.resource("Deployment").metadata["uid"])
     """
 
     outputs: O
     resources: list[tuple[str, pulumi.CustomResource]]
-    """The raw resources under it, each after its type."""
+    """The Pulumi resources that the unit created, as `(type, resource)` pairs."""
 
     def __init__(
         self,
@@ -41,27 +41,29 @@ class Component(pulumi.ComponentResource, Generic[O]):
         declaration = cast(type[Unit], unit)
         given_args = args or declaration.Args()
         given_inputs = inputs or declaration.Inputs()
-        if faults := list(declaration.check(name, given_args, given_inputs)):
-            raise GraphError(Problem(name, 0, fault.cause, fault.remedy) for fault in faults)
+        if errors := list(declaration.check(name, given_args, given_inputs)):
+            raise GraphError(Problem(name, 0, error.cause, error.remedy) for error in errors)
         self.resources = []
         opts = pulumi.ResourceOptions.merge(
             opts, pulumi.ResourceOptions(transformations=[self._collect])
         )
         result = ProgramResult()
         ctx: Context[Any] = Context(name, given_args, given_inputs, result, parent=self)
-        placer = _ClusterRouter(ctx)
-        pulumi.runtime.register_stack_transformation(placer.admit)
+        router = _ClusterRouter(ctx)
+        pulumi.runtime.register_stack_transformation(router.admit)
         super().__init__(f"stackwire:units:{declaration.unit_type}", name, None, opts)
         if issubclass(declaration, Composite):
             outputs: object = declaration.compose(
                 _ComponentParts(name, "", parent=self), given_args, given_inputs
             )
         else:
-            outputs = placer.run(declaration)
+            outputs = router.run(declaration)
         if result.generated:
-            remedy = "Give it the values, from Pulumi's config or its random provider."
+            remedy = "Pass the secrets as args, from Pulumi's config or from the random provider."
             raise StackwireError(
-                f"{name}: outside a graph there is nowhere to keep generated secrets", remedy
+                f"{name}: the unit generates secrets, which cannot be stored outside a Stackwire "
+                "graph",
+                remedy,
             )
         for warning in result.warnings:
             pulumi.warn(warning, self)
@@ -69,9 +71,9 @@ class Component(pulumi.ComponentResource, Generic[O]):
         self.register_outputs({})
 
     def resource(self, kind: str) -> Any:
-        """Return the first raw resource of a kind, such as `Deployment`.
+        """Return the unit's first Pulumi resource of a kind, such as `Deployment`.
 
-        Its `metadata` and `spec` are outputs.
+        The resource's `metadata` and `spec` are Pulumi outputs.
         """
         for resource_type, resource in self.resources:
             if resource_type.endswith(f":{kind}"):
@@ -87,21 +89,21 @@ class Component(pulumi.ComponentResource, Generic[O]):
 
 @dataclass
 class _ClusterRouter:
-    """Sends a program's Kubernetes resources to its cluster, and none of the stack's others."""
+    """Points a unit's Kubernetes resources at its wired cluster. Other resources are unaffected."""
 
     ctx: Context[Any]
-    steward: KubernetesAdapter | None = None
+    adapter: KubernetesAdapter | None = None
 
     def run(self, unit: type[Unit]) -> object:
-        self.steward = KubernetesAdapter(to_tree(self.ctx.inputs))
+        self.adapter = KubernetesAdapter(to_tree(self.ctx.inputs))
         try:
             return program_of(unit)(self.ctx)
         finally:
-            self.steward = None
+            self.adapter = None
 
     def admit(self, args: pulumi.ResourceTransformationArgs) -> Any:
-        if self.steward and has_adapter(args.type_):
-            return self.steward.admit(self.ctx, args)
+        if self.adapter and has_adapter(args.type_):
+            return self.adapter.admit(self.ctx, args)
         return None
 
 

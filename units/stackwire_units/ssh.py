@@ -1,4 +1,4 @@
-"""stackwire_units.ssh"""
+"""The program of `ssh.existing-server`: connects to a server and reads its size."""
 
 import hashlib
 from pathlib import Path
@@ -8,9 +8,6 @@ from stackwire.net import L3Endpoint, L4Endpoint
 from stackwire.ssh import ExistingServerUnit, Server
 from stackwire_units.kit import Remote, Unreachable, server_terminal
 
-# MERGED stackwire_units.ssh: The programs of the units that work on servers.
-
-
 _MEASURE = """
 echo "machine=$(cat /etc/machine-id)"
 echo "address=$(echo "$SSH_CONNECTION" | cut -d' ' -f3)"
@@ -19,7 +16,7 @@ echo "memory=$(sed -n 's/^MemTotal: *\\([0-9]*\\).*/\\1/p' /proc/meminfo)"
 echo "disk=$(df -Pk /var/lib | tail -n 1 | tr -s ' ' | cut -d' ' -f2)"
 """
 _SIZES = ("cpus", "memory", "disk")
-# The kernel's own share varies from boot to boot, which must not look like a change.
+# Sizes are rounded, since the kernel's reserved memory varies between boots and is not a change.
 _ROUNDING_BYTES = 64 * 2**20
 
 
@@ -47,10 +44,10 @@ def program(ctx: Context[ExistingServerUnit]) -> ExistingServerUnit.Outputs:
     try:
         facts = _measure(server)
     except Unreachable as error:
-        # One server that is down must not hold up every deploy to the cluster that it belongs to.
+        # A single unreachable server must not block every deploy to its cluster.
         if not (facts := dict(ctx.last_found)):
             raise
-        ctx.warn(f"{error.cause}; going by what was last found")
+        ctx.warn(f"{error.cause}; using the server's last known details")
     sizes = {name: int(facts[name]) for name in _SIZES}
     identity = ctx.identify(facts, new_id=facts["machine"])
     server = server.model_copy(
@@ -69,7 +66,8 @@ def _measure(server: Server) -> dict[str, str]:
     found = dict(line.partition("=")[::2] for line in lines)
     if not all(found.get(name, "").isdigit() for name in _SIZES):
         raise Invalid(
-            f"{server.name} did not tell its size", "It must run Linux, and give this user a shell."
+            f"could not read the CPUs, memory and disk size of {server.name}",
+            "Check that the server runs Linux, and that the SSH user has a shell.",
         )
     # Clones of one image may share a machine id, or a host key, but seldom both.
     machine = hashlib.sha256(f"{found['machine']} {server.host_key}".encode()).hexdigest()[:16]
@@ -90,11 +88,12 @@ def _read_key(key: Path | Secret, folder: Path) -> str:
     except OSError as error:
         raise Invalid(
             f"the key {key} cannot be read: {error.strerror}",
-            "Paths start from the graph's folder.",
+            "A relative path starts from the graph's folder.",
         ) from None
     if "PRIVATE KEY-----" not in text:
         raise Invalid(
-            "`key` is not a private key", "Give the file without .pub, in OpenSSH's format."
+            "`key` is not a private key",
+            "Use the private key in OpenSSH's format, not the .pub file.",
         )
     # OpenSSH rejects a key that has lost its last line break, or gained carriage returns.
     return "".join(f"{line}\n" for line in text.strip().splitlines())

@@ -1,4 +1,4 @@
-"""Machines that a graph makes, where they come from, and clusters on them."""
+"""Units that create virtual machines and clusters on them, and the API for compute drivers."""
 
 import lazy_loader
 

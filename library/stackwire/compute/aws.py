@@ -1,3 +1,5 @@
+"""`aws.compute`: EC2 as a source of machines."""
+
 import re
 from ipaddress import ip_network
 from typing import Annotated, Self
@@ -19,7 +21,7 @@ _DEFAULT_RANGE = "10.0.0.0/20"
 def _matching(pattern: str, what: str, example: str) -> AfterValidator:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
-            raise Invalid(f"{text!r} is not {what}", f"Write one like {example}.")
+            raise Invalid(f"{text!r} is not {what}", f"Use a value like {example}.")
         return text
 
     return AfterValidator(check)
@@ -28,62 +30,81 @@ def _matching(pattern: str, what: str, example: str) -> AfterValidator:
 def _check_network(text: str) -> str:
     network = ip_network(text)
     if network.version != 4 or not 16 <= network.prefixlen <= 28:
-        raise Invalid(f"{text} is not an IPv4 range from /16 to /28", f"Write {_DEFAULT_RANGE}.")
+        raise Invalid(
+            f"{text} is not an IPv4 range from /16 to /28", f"Use a range like {_DEFAULT_RANGE}."
+        )
     return text
 
 
 def _check_ipv4(text: str) -> str:
     if ip_network(text).version != 4:
-        raise Invalid("the machines have no IPv6 address", "Give an IPv4 range.")
+        raise Invalid(
+            f"{text} is an IPv6 range, but the machines have only IPv4 addresses",
+            "Use an IPv4 range.",
+        )
     return str(ip_network(text))
 
 
 _REGION = r"[a-z]{2,4}(-[a-z]{1,20}){1,2}-[0-9]{1,2}"
 _Region = Annotated[str, _matching(_REGION, "a region", "eu-west-1")]
 _Zone = Annotated[str, _matching(_REGION + "[-a-z0-9]{1,20}", "an availability zone", "eu-west-1a")]
-_Subnet = Annotated[str, _matching("subnet-[0-9a-f]{8,17}", "a subnet's id", "subnet-0123abcd")]
-_Image = Annotated[str, _matching("ami-[0-9a-f]{8,17}", "an image's id", "ami-0123abcd")]
+_Subnet = Annotated[str, _matching("subnet-[0-9a-f]{8,17}", "a subnet id", "subnet-0123abcd")]
+_Image = Annotated[str, _matching("ami-[0-9a-f]{8,17}", "an AMI id", "ami-0123abcd")]
 
 
 class AwsLoginArgs(AwsCredentialArgs):
     region: _Region
-    """Like `eu-west-1`."""
+    """The AWS region, like `eu-west-1`."""
 
 
 class AwsNetworkArgs(stackwire.Args):
     admin_ranges: Annotated[
         list[Annotated[IpRange, AfterValidator(_check_ipv4)]], Field(min_length=1)
     ]
-    """Who may reach SSH and a cluster's API. It must cover wherever Stackwire runs."""
+    """The IP ranges that may connect to SSH and to a cluster's API. They must include every address
+    that Stackwire runs from.
+    """
     public_ports: list[PortNumber] = []
-    """TCP ports of workers and plain servers that anyone may reach."""
+    """The TCP ports to open to the internet on worker nodes and standalone servers."""
     subnet: _Subnet | None = None
-    """One that exists, with a way out for downloads. By default a VPC is made, with one subnet."""
+    """The id of an existing subnet, which needs outbound internet access for downloads. By default,
+    a new VPC with one subnet is created.
+    """
     network_range: Annotated[IpRange, AfterValidator(_check_network)] | None = None
-    """Of a new VPC. By default 10.0.0.0/20."""
+    """The IP range of the new VPC. By default, 10.0.0.0/20."""
     zone: _Zone | None = None
-    """Of a new VPC's subnet. By default, AWS picks one."""
+    """The availability zone of the new VPC's subnet. By default, AWS picks the zone."""
     public_addresses: bool = True
-    """If false, Stackwire must run where it reaches the subnet's own addresses."""
+    """Whether machines get public IP addresses. If false, Stackwire must run where it can reach the
+    subnet's private addresses.
+    """
     image: _Image | None = None
-    """An AMI of Debian or Ubuntu, for machines that are made from now on. By default, Canonical's
-    newest Ubuntu 24.04. A cluster's load balancer needs one for x86-64.
+    """The id of a Debian or Ubuntu AMI for new machines. Existing machines keep their image. By
+    default, Canonical's newest Ubuntu 24.04. A cluster's load balancer needs an x86-64 image.
     """
     mirror: Mirror | None = None
-    """Where the machines download programs, as for `ssh.existing-server`."""
+    """The URL of a mirror from which the machines download software: they fetch `MIRROR/HOST/PATH`
+    instead of `https://HOST/PATH`.
+    """
 
     @property
     def new_range(self) -> str:
         return self.network_range or _DEFAULT_RANGE
 
     @model_validator(mode="after")
-    def _one_network(self) -> Self:
+    def _check_network_args(self) -> Self:
         for name in ("network_range", "zone"):
             if self.subnet and getattr(self, name):
-                raise Invalid("this is for a new network", "Remove it, or `subnet`.", (name,))
+                cause = f"`{name}` only applies to a new VPC, but `subnet` names an existing one"
+                raise Invalid(cause, f"Remove `{name}` or `subnet`.", (name,))
         if not (self.subnet or self.public_addresses):
-            cause = "without them, machines in a new VPC could download nothing"
-            raise Invalid(cause, "Give a `subnet` that has a NAT gateway.", ("public_addresses",))
+            cause = (
+                "without public addresses, machines in a new VPC have no internet access for "
+                "downloads"
+            )
+            raise Invalid(
+                cause, "Set `subnet` to a subnet that has a NAT gateway.", ("public_addresses",)
+            )
         return self
 
 
@@ -94,7 +115,7 @@ class AwsLoginStep(
     lookup=True,
     providers=[],
 ):
-    """Reads the credentials, and finds whose account they open."""
+    """Reads the AWS credentials, and looks up the account that they belong to."""
 
     class Args(AwsLoginArgs):
         pass
@@ -109,7 +130,7 @@ class AwsNetworkStep(
     program="stackwire_units.compute.aws:make_network",
     providers=[AWS],
 ):
-    """The security groups, and the VPC unless a subnet is given."""
+    """Creates the security groups, and also a VPC unless `subnet` is set."""
 
     class Args(AwsNetworkArgs):
         pass
@@ -122,17 +143,20 @@ class AwsNetworkStep(
 
 
 class AwsComputeUnit(Composite, type="aws.compute", category=MACHINES_CATEGORY, shows=["region"]):
-    """EC2 as the place where machines are made, with a network and security groups for them.
+    """A source of EC2 machines, with a VPC and security groups for the machines.
 
-    The groups admit one another, so give each cluster an `aws.compute` of its own.
+    The security groups allow traffic between their machines, so give each cluster its own
+    `aws.compute`.
     """
 
     class Args(AwsNetworkArgs, AwsLoginArgs):
         @model_validator(mode="after")
         def _zone_is_in_region(self) -> Self:
             if self.zone and not self.zone.startswith(self.region):
-                remedy = f"Write one like {self.region}a."
-                raise Invalid(f"{self.zone} is not in {self.region}", remedy, ("zone",))
+                remedy = f"Use a zone like {self.region}a."
+                raise Invalid(
+                    f"the zone {self.zone} is not in the region {self.region}", remedy, ("zone",)
+                )
             return self
 
     class Outputs(stackwire.Outputs):
@@ -140,16 +164,16 @@ class AwsComputeUnit(Composite, type="aws.compute", category=MACHINES_CATEGORY, 
 
     @classmethod
     def compose(cls, parts: Parts, args: Args, inputs: stackwire.Inputs) -> Outputs:
-        def given(step: type[stackwire.Args]) -> dict[str, object]:
+        def args_of(step: type[stackwire.Args]) -> dict[str, object]:
             return {name: getattr(args, name) for name in step.model_fields}
 
         login = parts.add(
-            "login", AwsLoginStep, AwsLoginStep.Args.model_validate(given(AwsLoginArgs))
+            "login", AwsLoginStep, AwsLoginStep.Args.model_validate(args_of(AwsLoginArgs))
         )
         network = parts.add(
             "network",
             AwsNetworkStep,
-            AwsNetworkStep.Args.model_validate(given(AwsNetworkArgs)),
+            AwsNetworkStep.Args.model_validate(args_of(AwsNetworkArgs)),
             AwsNetworkStep.Inputs(settings=login.settings),
         )
         return cls.Outputs(compute=network.compute)

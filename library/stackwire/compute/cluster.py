@@ -1,3 +1,5 @@
+"""`k8s.provisioned-cluster`: a Kubernetes cluster that creates its own machines."""
+
 import re
 from collections.abc import Iterator
 from ipaddress import ip_network
@@ -30,36 +32,44 @@ from stackwire.net.server import Compute, Server
 
 BALANCER = "balancer"
 CONTROL = "control"
-"""These stand in machines' names where a worker has its pool's."""
+"""The group name in a control plane machine's name. A worker's name has its pool's name there."""
 _ADDRESSES_PER_NODE = 256
 
 
 def _check_pool_name(name: str) -> str:
     if name in (BALANCER, CONTROL):
-        raise Invalid(f"the cluster's own machines are named {name!r}", "Choose another name.")
+        raise Invalid(
+            f"the pool name {name!r} is reserved for the cluster's load balancer or control plane",
+            "Choose another name.",
+        )
     if not re.fullmatch(r"[a-z]([-a-z0-9]{0,18}[a-z0-9])?", name):
-        remedy = "Use at most 20 lower-case letters, digits and inner '-', a letter first."
-        raise Invalid(f"{name!r} is not valid as the name of a pool", remedy)
+        remedy = (
+            "Use at most 20 lower-case letters, digits and '-'. Start with a letter, and do not "
+            "end with '-'."
+        )
+        raise Invalid(f"{name!r} is not a valid pool name", remedy)
     return name
 
 
 def check_control_plane_size(capacity: Capacity) -> None:
     if capacity.cpus < 2 or capacity.memory_bytes < 2 * GIBIBYTE:
-        cause = f"a control plane does not run on {capacity}"
-        raise Invalid(cause, "Give it 2 CPUs and 2Gi, or more.", ("node_size",))
+        cause = f"a machine with {capacity} is too small for a control plane"
+        raise Invalid(cause, "Use at least 2 CPUs and 2Gi of memory.", ("node_size",))
 
 
 class MachinePool(Model):
-    """Workers of one size."""
+    """A pool of worker nodes of the same size."""
 
     count: MachineCount = 1
-    """How many. The last ones are drained and deleted when it is lowered."""
+    """The number of workers. Lowering it drains and deletes the highest-numbered workers."""
     node_size: MachineSize = "standard-2"
-    """As `size` of `compute.machines`. A new one replaces the workers, one at a time."""
+    """The machine size of each worker, in the same format as `size` of `compute.machines`. Changing
+    it replaces the workers one at a time.
+    """
     storage_size: DiskSize = "40Gi"
-    """Of each one's disk. A new one replaces them likewise."""
+    """The disk size of each worker. Changing it replaces the workers one at a time."""
     labels: Labels = {}
-    """For its nodes, beside `stackwire/pool: NAME`."""
+    """Labels for the pool's nodes, in addition to `stackwire/pool: NAME`."""
 
 
 class ProvisionedClusterUnit(
@@ -70,45 +80,56 @@ class ProvisionedClusterUnit(
     providers=[],
     shows=["version"],
 ):
-    """A cluster on machines that it makes: a load balancer, a control plane and pools of workers.
+    """A Kubernetes cluster on new machines: a load balancer, a control plane and worker pools.
 
-    The instance's `timeout` is the deadline for all its machines together. A run that is cut short
-    is taken up by the next.
+    The instance's `timeout` applies to all the machines together. If a run is interrupted, the next
+    run continues where it stopped.
     """
 
     class Args(ControlPlaneArgs):
         control_plane_nodes: Literal[1, 3] = 1
-        """With three, the cluster outlasts the loss of one."""
+        """The number of control plane nodes. With three, the cluster survives the loss of one
+        node.
+        """
         node_size: MachineSize = "standard-2"
-        """Of the control plane's machines, as `size` of `compute.machines`."""
+        """The machine size of each control plane node, in the same format as `size` of
+        `compute.machines`.
+        """
         storage_size: DiskSize = "40Gi"
-        """Of their disks."""
+        """The disk size of each control plane node."""
         pools: Annotated[
             dict[Annotated[str, AfterValidator(_check_pool_name)], MachinePool], Field(min_length=1)
         ] = {"default": MachinePool()}
-        """The workers, by their pools' names."""
+        """The worker pools, by name."""
         pod_range: AddressRange = "10.244.0.0/16"
-        """The addresses of its pods. Each node gets a /24 of it. It cannot change later."""
+        """The IP range for pods. Each node gets a /24 of the range. It cannot be changed later."""
         drain_timeout: Duration = 300
-        """How long pods may take to leave a node. After that the run fails, and the node stays."""
+        """How long draining a node may take. After that, the run fails and the node is not
+        deleted.
+        """
         dead_after: Duration = 300
-        """How long a node must have been not ready before a run replaces it, if its machine does
-        not answer either.
+        """How long a node must have been NotReady before a run replaces it. The node is only
+        replaced if its machine is also unreachable.
         """
         ignore_preflight_errors: list[str] = []
-        """Checks of kubeadm's that may fail, like `Swap`."""
+        """The kubeadm preflight checks whose failures are ignored, like `Swap`."""
         kubeadm: dict[ConfigurationKind, dict[str, Any]] = {}
-        """The last resort: merged into kubeadm's configuration, by kind. It cannot change later."""
+        """Overrides that are merged into kubeadm's configuration, by kind, for settings that have
+        no arg. They cannot be changed later.
+        """
 
         @model_validator(mode="after")
-        def _can_run(self) -> Self:
+        def _check_ranges_and_size(self) -> Self:
             refuse_overlap(self.pod_range, self.service_range)
             if isinstance(capacity := resolve_size(self.node_size), Capacity):
                 check_control_plane_size(capacity)
             nodes = self.control_plane_nodes + sum(pool.count for pool in self.pools.values())
             room = ip_network(self.pod_range).num_addresses // _ADDRESSES_PER_NODE
             if nodes >= room:
-                cause = f"it has room for {room} nodes, and {nodes + 1} run while one is replaced"
+                cause = (
+                    f"`pod_range` has room for {room} nodes, but {nodes + 1} run while a node is "
+                    "being replaced"
+                )
                 raise Invalid(cause, "Use a wider range.", ("pod_range",))
             return self
 
@@ -119,9 +140,9 @@ class ProvisionedClusterUnit(
         cluster: Cluster
         api_endpoints: list[L4Endpoint]
         endpoints: list[L3Endpoint]
-        """The addresses at which the workers are reached from outside."""
+        """The addresses at which the workers are reachable from outside the cluster."""
         servers: list[Server]
-        """All its machines."""
+        """All of the cluster's machines, as SSH servers."""
 
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:

@@ -1,4 +1,4 @@
-"""What a pack writes to add a place where machines come from."""
+"""Machine sizes, and `ComputeDriver`: the interface to implement for a new machine provider."""
 
 import json
 import math
@@ -13,8 +13,11 @@ from stackwire import Invalid, Model, Secret
 from stackwire.kit import Bytes, amount_of
 from stackwire.net.server import Compute as Compute
 
-# MERGED stackwire.compute.sizes: How large a machine is.
-
+MACHINES_CATEGORY = "Machines"
+"""The heading under which the designer lists the compute units."""
+MACHINE_USER = "stackwire"
+BALANCER_PORT = 443
+MachineRole = Literal["server", "balancer", "control-plane", "worker"]
 
 GIBIBYTE = 2**30
 _STANDARD_CPUS = (2, 4, 8, 16, 32, 48, 64)
@@ -25,7 +28,7 @@ _MAX_DISK_GIBIBYTES = 16 * 1024
 
 def _check_memory(quantity: str) -> str:
     if amount_of(quantity) < GIBIBYTE // 2:
-        raise Invalid(f"no machine runs in {quantity}", "Give it 512Mi or more.")
+        raise Invalid(f"{quantity} is too little memory for a machine", "Use at least 512Mi.")
     return quantity
 
 
@@ -33,9 +36,9 @@ class Capacity(Model):
     """A machine's CPUs and memory."""
 
     cpus: Annotated[int, Field(gt=0, le=1024)]
-    """The fewest CPUs."""
+    """The minimum number of CPUs."""
     memory: Annotated[Bytes, AfterValidator(_check_memory)]
-    """The least memory."""
+    """The minimum amount of memory."""
 
     @property
     def memory_bytes(self) -> int:
@@ -57,77 +60,69 @@ def _check_size_name(name: str) -> str:
     if name not in STANDARD_SIZES and (looks_standard or not re.fullmatch(r"\w[-\w.]{0,63}", name)):
         remedy = (
             f"Write one of {', '.join(STANDARD_SIZES)}; or {{cpus: 2, memory: 4Gi}}; "
-            "or the provider's own type."
+            "or one of the provider's machine types."
         )
-        raise Invalid(f"{name!r} is not a size", remedy)
+        raise Invalid(f"{name!r} is not a machine size", remedy)
     return name
 
 
 def _check_storage(quantity: str) -> str:
     if not _MIN_DISK_GIBIBYTES <= in_gibibytes(quantity) <= _MAX_DISK_GIBIBYTES:
-        cause = f"a machine's disk cannot have {quantity}"
+        cause = f"the disk size {quantity} is out of range"
         raise Invalid(cause, f"Use {_MIN_DISK_GIBIBYTES}Gi to {_MAX_DISK_GIBIBYTES // 1024}Ti.")
     return quantity
 
 
 def in_gibibytes(quantity: str) -> int:
-    """Return a disk's size in the whole gibibytes that it is sold in."""
+    """Convert a quantity like `40Gi` to whole gibibytes, rounding up."""
     return math.ceil(amount_of(quantity) / GIBIBYTE)
 
 
 MachineSize = Annotated[str, AfterValidator(_check_size_name)] | Capacity
-"""`standard-2` and so on, CPUs and memory, or the provider's own type."""
+"""A machine size: a name like `standard-2`, CPUs and memory, or a provider's machine type."""
 DiskSize = Annotated[Bytes, AfterValidator(_check_storage)]
 
 
 def resolve_size(size: str | Capacity) -> str | Capacity:
-    """Return what a size asks for: a capacity, or else a type that only the provider knows."""
+    """Return the capacity of a standard size like `standard-2`, and any other size unchanged."""
     return STANDARD_SIZES.get(size, size) if isinstance(size, str) else size
-
-
-# MERGED stackwire.compute.driver: What a pack writes to add a place where machines come from.
-
-
-MACHINES_CATEGORY = "Machines"
-"""The heading of these units in the designer."""
-MACHINE_USER = "stackwire"
-BALANCER_PORT = 443
-MachineRole = Literal["server", "balancer", "control-plane", "worker"]
 
 
 @dataclass(frozen=True)
 class MachineType:
-    """A kind of machine that a provider has."""
+    """A machine type that a provider offers, such as EC2's `m6i.large`."""
 
     name: str
-    """Empty if the provider makes machines to measure."""
+    """The provider's name for the type. Empty if the provider creates machines of any size."""
     capacity: Capacity
 
 
 @dataclass(frozen=True, kw_only=True)
 class MachineOrder:
-    """All that a machine is to be made with."""
+    """A request to create one machine."""
 
     id: str
-    """What `find` is later asked for. It must be on the machine from its first moment."""
+    """The id that `ComputeDriver.find` looks the machine up by. The driver must attach the id in
+    the same call that creates the machine.
+    """
     owner: str
-    """A mark that `find` reports."""
+    """The ownership marker to store on the machine. `ComputeDriver.find` must report it."""
     name: str
-    """Its host name."""
+    """The machine's host name."""
     role: MachineRole
-    """What it is for, and so what its firewall must admit."""
+    """The machine's role, which determines the traffic that its firewall must allow."""
     type: MachineType
     storage_gibibytes: int
     user_key: str
-    """The public key that logs in as `stackwire`, who may use sudo."""
+    """The public SSH key to authorize for the user `stackwire`, who may use sudo."""
     host_key: Secret
-    """The private Ed25519 key of its SSH daemon, in OpenSSH's format."""
+    """The private Ed25519 host key for the machine's SSH daemon, in OpenSSH's format."""
     public_host_key: str
     address: str | None = None
-    """The private address that it must have, when it takes the place of a load balancer."""
+    """The private IP address that the machine must get. Set when it replaces a load balancer."""
 
     def cloud_config(self) -> Secret:
-        """Return the user data with which cloud-init sets up the name, the user and the keys."""
+        """Return cloud-init user data that sets up the host name, the user and the SSH keys."""
         user = {
             "name": MACHINE_USER,
             "shell": "/bin/bash",
@@ -148,22 +143,22 @@ class MachineOrder:
 
 @dataclass(frozen=True, kw_only=True)
 class Machine:
-    """A machine as its provider reports it."""
+    """The current state of a machine, as its provider reports it."""
 
     owner: str
     state: Literal["running", "stopped", "going"]
-    """One that is starting or stopping counts as running."""
+    """`going` means being deleted. A machine that is starting or stopping counts as `running`."""
     address: str
-    """At which the other machines reach it."""
+    """The IP address at which the other machines reach this machine."""
     host: str
-    """At which this machine reaches it. Empty while it has no such address."""
+    """The address at which Stackwire reaches the machine. Empty until the machine has one."""
 
 
 class ComputeDriver(ABC):
-    """Makes and finds the machines of one kind of `Compute`.
+    """Creates, finds and deletes the machines of one kind of `Compute`.
 
-    A run may be killed at any point, so all that the next one needs must be with the provider.
-    Raise `StackwireError` when the provider does not answer: that is not the same as no machine.
+    A run may be killed at any point, so store everything that the next run needs at the provider.
+    If the provider does not respond, raise `StackwireError`; do not report the machine as missing.
     """
 
     def __init__(self, compute: Compute) -> None:
@@ -171,23 +166,25 @@ class ComputeDriver(ABC):
 
     @abstractmethod
     def type_for(self, size: Capacity | str) -> MachineType:
-        """Return the smallest type with that capacity, or the one of that name.
+        """Return the smallest machine type with the given capacity, or the type of the given name.
 
-        A preview asks this before the late values in `place` are known.
+        A preview calls this method while values in `compute.place` may still be unknown.
         """
 
     @abstractmethod
     def find(self, machine_id: str) -> Machine | None:
-        """Return the machine that was ordered with that id, or None if there is none."""
+        """Return the machine that was created with this `MachineOrder.id`, or None."""
 
     @abstractmethod
     def make(self, order: MachineOrder) -> None:
-        """Have a machine made, with Debian or Ubuntu. Return once `find` finds it."""
+        """Create a Debian or Ubuntu machine. Return only once `find` finds the machine."""
 
     @abstractmethod
     def start(self, machine_id: str) -> None:
-        """Have a stopped machine started."""
+        """Start a stopped machine."""
 
     @abstractmethod
     def remove(self, machine_id: str) -> None:
-        """Have the machine deleted with its disk, if there is one. That need not be waited for."""
+        """Start deleting the machine and its disk, if the machine exists. There is no need to
+        wait.
+        """

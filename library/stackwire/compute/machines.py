@@ -1,3 +1,5 @@
+"""`compute.machines`: a group of virtual machines."""
+
 import re
 from collections.abc import Iterator
 from typing import Annotated
@@ -21,21 +23,21 @@ class MachinesUnit(
     providers=[],
     shows=["count", "size"],
 ):
-    """Machines of one size, named `NAME-1`, `NAME-2` and so on, as servers for other units.
+    """Virtual machines of one size, named `NAME-1`, `NAME-2` and so on, as servers for other units.
 
-    Their disks count as data: a lower count deletes the last ones, a new size replaces them all,
-    and both need consent.
+    The disks count as data. Lowering `count` deletes the highest-numbered machines, and changing a
+    size replaces all machines. Both need `--allow-data-loss`.
     """
 
     class Args(stackwire.Args):
         count: MachineCount = 1
-        """How many."""
+        """The number of machines."""
         size: MachineSize = "standard-2"
-        """`standard-N` has N CPUs and 4 GiB for each. Or give `cpus` and `memory`, or the
-        provider's own type.
+        """The size of each machine. `standard-N` has N CPUs and 4 GiB of memory per CPU. You can
+        also give `cpus` and `memory`, or one of the provider's machine types.
         """
         storage_size: DiskSize = "40Gi"
-        """Of each one's disk."""
+        """The disk size of each machine."""
 
     class Inputs(stackwire.Inputs):
         compute: Compute
@@ -43,12 +45,16 @@ class MachinesUnit(
     class Outputs(stackwire.Outputs):
         servers: list[Server]
         first: Server | None = None
-        """For an input that takes one server."""
+        """The first machine, for wiring to an input that takes a single server."""
         endpoints: list[L3Endpoint]
-        """The addresses at which they are reached from outside."""
+        """The addresses at which the machines are reachable from outside their network."""
 
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         if not re.fullmatch(r"[a-z][-a-z0-9]{0,58}", instance_id):
             remedy = "Rename the instance: at most 59 lower-case letters, digits and '-'."
-            yield Invalid(f"{instance_id!r} cannot begin a host's name", remedy)
+            yield Invalid(
+                f"the instance id {instance_id!r} is not valid as the start of the machines' host "
+                "names",
+                remedy,
+            )

@@ -11,11 +11,11 @@ class SandboxComputeStep(
     lookup=True,
     providers=[],
 ):
-    """The sandbox's own machines. The engine puts this in the place of every compute."""
+    """Replaces every compute source in the sandbox, where machines are local containers."""
 
     class Args(stackwire.Args):
         socket: str
-        """Of the process that keeps them."""
+        """The path of the Unix socket of the sandbox process that manages the machines."""
         mirror: str
         proxy_port: PortNumber
 

@@ -1,4 +1,4 @@
-"""DNS zones, their records, and what a pack writes to add another host of zones."""
+"""DNS zones and records, and the API for adding a driver for another DNS provider."""
 
 import lazy_loader
 

@@ -1,3 +1,5 @@
+"""The lookups for existing DNS zones, one for each built-in DNS provider."""
+
 import re
 from typing import Annotated, Any, Literal
 
@@ -12,14 +14,16 @@ from stackwire.net import L3Endpoint, L7Endpoint
 
 def _check_server(text: str) -> str:
     if isinstance(L3Endpoint.parse(text), L7Endpoint):
-        raise Invalid(f"{text!r} is not where a name server listens", "Write host or host:port.")
+        raise Invalid(f"{text!r} is not a name server address", "Write host or host:port.")
     return text
 
 
 def _check_zone_id(text: str) -> str:
     zone_id = text.removeprefix("/hostedzone/")
     if not re.fullmatch(r"[0-9A-Z]{8,32}", zone_id):
-        raise Invalid(f"{text!r} is not a hosted zone's id", "Write one like Z0123456789ABCDEF.")
+        raise Invalid(
+            f"{text!r} is not a Route 53 hosted zone id", "Use an id like Z0123456789ABCDEF."
+        )
     return zone_id
 
 
@@ -35,23 +39,24 @@ class Rfc2136ZoneUnit(
     providers=[],
     shows=["name"],
 ):
-    """A zone on a server that takes dynamic updates with a TSIG key, such as BIND or Knot."""
+    """A DNS zone on a server, such as BIND or Knot, that accepts TSIG-signed dynamic updates."""
 
     class Args(stackwire.Args):
         name: Domain
-        """Like `example.com`."""
+        """The zone's name, like `example.com`."""
         server: _NameServer
-        """The one that takes updates, as `host` or `host:port`. It is spoken to over TCP."""
+        """The name server that accepts updates, as `host` or `host:port`. Stackwire uses TCP."""
         key_name: Domain
-        """Of the TSIG key."""
+        """The name of the TSIG key."""
         key: Secret
-        """Its secret, in base64, as `tsig-keygen` prints it."""
+        """The TSIG key's secret in base64, as `tsig-keygen` prints it."""
         algorithm: Literal["hmac-sha256", "hmac-sha512", "hmac-sha1"] = "hmac-sha256"
-        """Of the key."""
+        """The algorithm of the TSIG key."""
         view: Domain | None = None
-        """Tells it from another zone of the same name in the graph, like `internal`."""
+        """A label, like `internal`, that distinguishes two zones of the same name in one graph."""
         name_servers: list[_NameServer] = []
-        """Those that must give a record before it counts as there. By default, the zone's own NS.
+        """The name servers that must serve a record before it counts as deployed. By default, the
+        servers in the zone's NS records.
         """
 
     class Outputs(stackwire.Outputs):
@@ -71,13 +76,15 @@ class Route53ZoneUnit(
     providers=[],
     shows=["name"],
 ):
-    """A hosted zone that exists in Route 53."""
+    """An existing hosted zone in AWS Route 53."""
 
     class Args(AwsCredentialArgs):
         name: Domain
-        """Like `example.com`."""
+        """The zone's name, like `example.com`."""
         zone_id: Annotated[str, AfterValidator(_check_zone_id)] | None = None
-        """Needed only for a private zone, or where several public ones have that name."""
+        """The hosted zone's id. Required only for a private zone, or if several public zones have
+        the same name.
+        """
 
     class Outputs(stackwire.Outputs):
         zone: Zone
@@ -94,12 +101,12 @@ class SandboxZoneStep(
     lookup=True,
     providers=[],
 ):
-    """A zone of the sandbox's own DNS. The engine puts this in the place of every zone."""
+    """Replaces every DNS zone in the sandbox with a zone on the sandbox's own DNS server."""
 
     class Args(stackwire.Args):
         name: Domain
         folder: str
-        """Where the sandbox keeps its zones' files."""
+        """The folder in which the sandbox keeps its zone files."""
 
     class Outputs(stackwire.Outputs):
         zone: Zone

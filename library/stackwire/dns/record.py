@@ -1,3 +1,5 @@
+"""`dns.record`: the DNS records of one name."""
+
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
@@ -28,7 +30,7 @@ _EXAMPLES = {
     "CAA": '0 issue "letsencrypt.org"',
 }
 SHARED_TYPES = ("TXT", "CAA")
-"""Several instances, and other people, may have records of these types for one name."""
+"""The record types for which one name may have values from several instances or other owners."""
 _MAX_TXT_BYTES = 4000
 _MAX_TXT_STRING_BYTES = 255
 
@@ -41,8 +43,8 @@ def _check_name(text: str) -> str:
 
 
 def zone_file_form(record_type: str, value: str) -> str:
-    """Return a value as a user writes it in the form that `RecordSet` has, or raise."""
-    # Only here, since most graphs never need it, and it takes a while to import.
+    """Validate a record value from the user, and return it in zone file syntax for `RecordSet`."""
+    # Imported lazily: dnspython is slow to import, and most graphs do not need it.
     import dns.exception
     import dns.name
     import dns.rdata
@@ -54,33 +56,38 @@ def zone_file_form(record_type: str, value: str) -> str:
         content = value.encode()
         if len(content) > _MAX_TXT_BYTES:
             raise Invalid(
-                "this text is too long for a record", f"Use {_MAX_TXT_BYTES} bytes at most."
+                "the value is too long for a TXT record", f"Use {_MAX_TXT_BYTES} bytes at most."
             )
         if len(value) > 1 and value[0] == value[-1] == '"':
-            raise Invalid("its quotes would be a part of the text", "Leave them out.")
+            raise Invalid(
+                "the quotes around the TXT value would become part of the text",
+                "Remove the quotes.",
+            )
         starts = range(0, len(content) or 1, _MAX_TXT_STRING_BYTES)
         pieces = [content[start : start + _MAX_TXT_STRING_BYTES] for start in starts]
         return TXT(dns.rdataclass.IN, dns.rdatatype.TXT, pieces).to_text()
     try:
         if "\n" in value.strip() or (";" in value and '"' not in value):
-            raise ValueError  # The parser would drop all that follows.
+            raise ValueError  # The parser would silently drop the rest of the value.
         text = dns.rdata.from_text("IN", record_type, value, dns.name.root, False).to_text()
     except (dns.exception.DNSException, ValueError):
         example = _EXAMPLES.get(record_type)
-        remedy = f"Write one like {example}." if example else "Write it as in a zone file."
-        raise Invalid(f"{value!r} is not the value of a {record_type} record", remedy) from None
+        remedy = f"Use a value like {example}." if example else "Use zone file syntax."
+        raise Invalid(
+            f"{value!r} is not a valid value for a {record_type} record", remedy
+        ) from None
     return text.lower() if record_type in ("CNAME", "MX", "SRV", "PTR") else text
 
 
 def full_name(name: str, zone: str) -> str:
-    """Return the name that `@`, one label or a full name stands for in a zone."""
+    """Expand `@` or a single label to a fully qualified name in the zone."""
     if name == "@":
         return zone
     return name if "." in name or name == zone else f"{name}.{zone}"
 
 
 class DnsRecord(Entity, type="dns.record"):
-    """A name that has records. Wire this to `after` to come once it resolves."""
+    """A DNS name with records. Wire it to an instance's `after` to wait until the name resolves."""
 
     name: str
 
@@ -93,42 +100,52 @@ class RecordUnit(
     providers=[],
     shows=["name", "type"],
 ):
-    """The records of one name: A, AAAA or CNAME for the wired endpoints, or any type from `values`.
+    """The DNS records of one name: A, AAAA or CNAME for the wired endpoints, or any type in
+    `values`.
 
-    Records that someone else has made are refused, and not overwritten.
+    If someone else has created conflicting records, the run fails and does not overwrite them.
     """
 
     class Args(stackwire.Args):
         name: Annotated[str, AfterValidator(_check_name)] | None = None
-        """In full, like `www.example.com`; or one label of the zone, like `www`; or `@` for the
-        zone's own. By default, the instance's id.
+        """The record's name: a full name like `www.example.com`, a single label like `www`, or `@`
+        for the zone apex. By default, the instance's id.
         """
         type: RecordType | None = None
-        """Of the `values`."""
+        """The record type of the `values`."""
         values: Annotated[list[str], Field(max_length=100)] = []
-        """As in a zone file, but that a text needs no quotes, and a name no last dot."""
+        """The record values in zone file syntax, except that text needs no quotes and names need no
+        trailing dot.
+        """
         ttl: Annotated[Duration, Field(lt=2**31)] = 300
-        """How long resolvers may keep it."""
+        """How long resolvers may cache the records."""
         patience: Duration = 120
-        """How long the zone's name servers may take to give it."""
+        """How long to wait for the zone's name servers to serve the records."""
 
         @model_validator(mode="after")
-        def _values_fit(self) -> Self:
+        def _check_values(self) -> Self:
             if bool(self.values) != bool(self.type):
-                raise Invalid("`type` and `values` go together", "Give both, or wire `endpoints`.")
+                raise Invalid(
+                    "`type` and `values` must be set together",
+                    "Set both, or remove both and wire `endpoints`.",
+                )
             if self.type == "CNAME" and len(self.values) > 1:
-                raise Invalid("a name has one CNAME at most", "Keep one value.", ("values",))
+                raise Invalid(
+                    "a DNS name can have only one CNAME record", "Keep one value.", ("values",)
+                )
             for index, value in enumerate(self.values):
                 try:
                     zone_file_form(str(self.type), value)
-                except Invalid as fault:
-                    raise Invalid(fault.cause, fault.remedy, ("values", index)) from None
+                except Invalid as error:
+                    raise Invalid(error.cause, error.remedy, ("values", index)) from None
             return self
 
     class Inputs(stackwire.Inputs):
         zone: Zone
         endpoints: list[L3Endpoint] = []
-        """The name leads to the public ones, or if there are none, to those outside the cluster."""
+        """The endpoints that the name points to. Public endpoints are preferred; if there are none,
+        the other endpoints outside the cluster are used.
+        """
 
     class Outputs(stackwire.Outputs):
         record: DnsRecord
@@ -136,7 +153,10 @@ class RecordUnit(
     @classmethod
     def check(cls, instance_id: str, args: Args, inputs: Inputs) -> Iterator[Invalid]:
         if bool(args.values) == bool(inputs.endpoints):
-            yield Invalid("a record has either `values` or `endpoints`", "Give one of the two.")
+            yield Invalid(
+                "a DNS record needs either `values` or wired `endpoints`, but not both",
+                "Set `values` or wire `endpoints`.",
+            )
 
     @classmethod
     def review(cls, args: Args, inputs: Inputs, foresee: Foresee) -> Iterator[Remark]:
@@ -149,9 +169,9 @@ class RecordUnit(
         yield from review_host(name, [inputs.zone], alias, foresee, ("name",))
         if args.type not in SHARED_TYPES:
             kind = "address" if args.type in (None, "A", "AAAA", "CNAME") else args.type
-            fault = Invalid(
-                f"also makes the {kind} records of {name}",
-                "Put all the values or endpoints in one record, or give each its own name.",
+            error = Invalid(
+                f"also creates the {kind} records of {name}",
+                "Put all the values or endpoints in one `dns.record`, or use different names.",
                 ("name",),
             )
-            yield Remark(fault, conflict_key=(kind, zone_key(inputs.zone, foresee), name))
+            yield Remark(error, conflict_key=(kind, zone_key(inputs.zone, foresee), name))

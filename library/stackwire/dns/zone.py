@@ -1,4 +1,4 @@
-"""A zone, and the driver that reads and changes it."""
+"""The DNS zone entity, the interface for its drivers, and offline checks of names in zones."""
 
 import re
 from abc import ABC, abstractmethod
@@ -11,23 +11,25 @@ from pydantic import AfterValidator
 from stackwire import Entity, Invalid, Remark, Secret, StackwireError, Wire
 from stackwire.net import L3Endpoint
 
-# MERGED stackwire.dns.zone: A zone, and the driver that reads and changes it.
-
-
 DNS_CATEGORY = "Names and certificates"
-"""The heading of these units in the designer."""
+"""The heading under which the designer lists the DNS and certificate units."""
 _LABEL = r"[a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9])?"
-# The name of a record's mark is up to this much longer than its own.
+# The name of a record's ownership marker is up to 24 characters longer than the record's name.
 _MAX_NAME_LENGTH = 253 - 24
+Foresee = Callable[[Wire], Mapping[str, Any] | None]
+Location = tuple[str | int, ...]
 
 
 def check_domain(text: str) -> str:
-    """Return a domain name in lower case and without its last dot, or raise."""
+    """Validate a domain name, and return it in lower case without a trailing dot."""
     name = text.lower().removesuffix(".")
     if not text.isascii():
-        raise Invalid(f"{text!r} is not in ASCII", "Write its form that begins with xn--.")
+        raise Invalid(
+            f"the domain name {text!r} is not ASCII",
+            "Use its Punycode form, which begins with xn--.",
+        )
     if len(name) > _MAX_NAME_LENGTH or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
-        remedy = "Write one like example.com: no scheme, port or path."
+        remedy = "Use a name like example.com, without a scheme, port or path."
         raise Invalid(f"{text!r} is not a domain name", remedy)
     return name
 
@@ -36,36 +38,36 @@ Domain = Annotated[str, AfterValidator(check_domain)]
 
 
 class Zone(Entity, type="dns.zone"):
-    """A DNS zone whose records can be changed."""
+    """A DNS zone whose records Stackwire can change."""
 
     id: str
-    """Its name, unless two zones have that name."""
+    """Identifies the zone. It equals `name`, with a suffix where two zones may share that name."""
     name: Domain
-    """Like `example.com`."""
+    """The zone's name, like `example.com`."""
     driver: str
-    """Its `ZoneDriver`, as `MODULE:CLASS`. The state holds this, so the class must not move."""
+    """Names the `ZoneDriver` class that reads and changes the zone."""
     place: dict[str, str] = {}
-    """What the driver needs to know, such as a server."""
+    """The driver's settings that are not secret, such as a server address."""
     secrets: dict[str, Secret] = {}
-    """What the driver signs in with."""
+    """The driver's credentials."""
 
     def holds(self, name: str) -> bool:
-        """Whether that name lies in it. `myexample.com` does not lie in `example.com`."""
+        """Whether a DNS name is in this zone. `myexample.com` is not in `example.com`."""
         return name == self.name or name.endswith(f".{self.name}")
 
 
 @dataclass(frozen=True)
 class RecordSet:
-    """The records of one name and one type."""
+    """The DNS records that have the same name and type."""
 
     values: frozenset[str]
-    """As a zone file has them: names end with a dot, and texts are in quotes."""
+    """The values in zone file syntax: names end with a dot, and text is in quotes."""
     ttl: int
 
 
 @dataclass(frozen=True)
 class RecordChange:
-    """What a name has of one type, and what it is to have. None means no records."""
+    """A change to the DNS records of one name and type. None means that there are no records."""
 
     name: str
     type: str
@@ -74,9 +76,10 @@ class RecordChange:
 
 
 class ZoneDriver(ABC):
-    """Reads and changes the records of one kind of `Zone`. Names have no last dot.
+    """Reads and changes the records of one kind of `Zone`. Names have no trailing dot.
 
-    Raise `StackwireError` when the host does not answer: that is not the same as no record.
+    If the DNS provider does not respond, raise `StackwireError`; do not report the record as
+    missing.
     """
 
     def __init__(self, zone: Zone) -> None:
@@ -84,34 +87,32 @@ class ZoneDriver(ABC):
 
     @abstractmethod
     def read(self, name: str, record_type: str) -> RecordSet | None:
-        """Return what that very name has. A wildcard that covers it does not count."""
+        """Return the records of exactly this name and type, ignoring wildcard records."""
 
     @abstractmethod
     def change(self, changes: Sequence[RecordChange]) -> bool:
-        """Make these changes in their order, all at once if the host can.
+        """Apply the changes in order, atomically if the DNS provider allows it.
 
-        Return False, with nothing changed, if a `before` no longer holds.
+        Return False and change nothing if a change's `before` differs from the live records.
         """
 
     @abstractmethod
     def lag(self, name: str, record_type: str, values: frozenset[str]) -> str | None:
-        """Return None once all its name servers give these values, and else what was seen."""
+        """Return None if all name servers serve these values, or else a description of the
+        delay.
+        """
 
     def cert_manager_solver(self, secret_name: str) -> dict[str, Any]:
-        """Return the `dns01` of a cert-manager solver. That Secret has the zone's `secrets`."""
-        cause = f"cert-manager cannot be told how to change the zone {self.zone.name}"
-        raise StackwireError(cause, "Use `acme.certificate` for it.")
+        """Return the `dns01` section of a cert-manager solver for this zone.
 
-
-# MERGED stackwire.dns.review: What `check` finds in the names that instances give records.
-
-
-Foresee = Callable[[Wire], Mapping[str, Any] | None]
-Location = tuple[str | int, ...]
+        `secret_name` is the Kubernetes Secret that holds the zone's `secrets`.
+        """
+        cause = f"the driver of the DNS zone {self.zone.name} does not support cert-manager"
+        raise StackwireError(cause, "Use `acme.certificate` for certificates in this zone.")
 
 
 def cname_target(hosts: object) -> str | None:
-    """Return the target of the CNAME that would lead to these hosts, if they are known names."""
+    """Return the CNAME target for these hosts, or None unless all are known host names."""
     if not (isinstance(hosts, list) and hosts and all(isinstance(host, str) for host in hosts)):
         return None
     is_alias = all(L3Endpoint(host=host).kind == "hostname" for host in hosts)
@@ -119,7 +120,7 @@ def cname_target(hosts: object) -> str | None:
 
 
 def zone_key(zone: Any, foresee: Foresee) -> Hashable:
-    """Return a value that is equal for wires that lead to one zone."""
+    """Return a key that is equal for all wires that refer to the same DNS zone."""
     fields = foresee(zone) or {}
     name = zone_name(zone, foresee)
     return (name, fields["view"]) if name and "view" in fields else zone
@@ -133,18 +134,21 @@ def zone_name(zone: Any, foresee: Foresee) -> str | None:
 def review_host(
     host: str, zones: Sequence[Any], alias: str | None, foresee: Foresee, at: Location
 ) -> Iterator[Remark]:
-    """Yield the remarks on a full name that gets records. `alias` is the target of its CNAME."""
+    """Yield diagnostics for a DNS name that gets records: a wrong zone, or a CNAME conflict.
+
+    `alias` is the target of the name's CNAME, if the name gets one.
+    """
     names = {name: zone for zone in zones if (name := zone_name(zone, foresee))}
-    holding = [name for name in names if f".{host}".endswith(f".{name}")]
-    if holding:
-        name = max(holding, key=len)
+    containing = [name for name in names if f".{host}".endswith(f".{name}")]
+    if containing:
+        name = max(containing, key=len)
         if alias and name == host:
-            cause = f"{host} is its zone's own name, and so cannot be a CNAME of {alias}"
-            yield Remark(Invalid(cause, "Use a name below it, or lead it to IP addresses.", at))
+            cause = f"{host} is the zone apex, so it cannot be a CNAME of {alias}"
+            yield Remark(Invalid(cause, "Use a subdomain, or point the name to IP addresses.", at))
         yield _cname_conflict(host, names[name], alias, foresee, at)
     elif len(names) == len(zones):
-        cause = f"{host} lies in none of the wired zones: {', '.join(names)}"
-        yield Remark(Invalid(cause, "Wire its zone.", at))
+        cause = f"{host} is not in any of the wired DNS zones: {', '.join(names)}"
+        yield Remark(Invalid(cause, f"Wire the zone that contains {host}.", at))
     elif len(zones) == 1:
         yield _cname_conflict(host, zones[0], alias, foresee, at)
 
@@ -152,10 +156,10 @@ def review_host(
 def _cname_conflict(
     name: str, zone: Any, alias: str | None, foresee: Foresee, at: Location
 ) -> Remark:
-    fault = Invalid(
-        f"also gives {name} records, and a name with a CNAME can have no other record",
-        "Remove one of the two, or give it another name.",
+    error = Invalid(
+        f"also creates DNS records for {name}, but a name with a CNAME cannot have other records",
+        "Remove one of the two records, or use different names.",
         at,
     )
     key = "CNAME", zone_key(zone, foresee), name
-    return Remark(fault, conflict_key=key, conflict_value=(alias or "").lower().rstrip("."))
+    return Remark(error, conflict_key=key, conflict_value=(alias or "").lower().rstrip("."))

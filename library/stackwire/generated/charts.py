@@ -1,4 +1,4 @@
-"""The unit of a Helm chart."""
+"""Builds the unit for a Helm chart that `stackwire add` has added."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,15 +32,19 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
         __free_form_takes_secrets__ = True
 
         name: DnsLabel | None = None
-        """The release's. By default, the instance's id."""
+        """The name of the Helm release. By default, the instance's id."""
         namespace: DnsLabel | None = None
-        """An existing namespace, if none is wired. By default, the cluster's."""
+        """An existing namespace to install into, if no namespace is wired. By default, the
+        cluster's default namespace.
+        """
         secret_values: dict[str, Secret] = {}
-        """By path, as for `helm --set`. A secret may also stand in `values` itself."""
+        """Secret Helm values, keyed by path as for `helm --set`. You can also put a secret directly
+        in `values`.
+        """
         wait: bool = True
-        """Whether Helm waits until its objects are ready."""
+        """Whether Helm waits until the release's objects are ready."""
         patience: Annotated[Duration, Field(gt=0)] = 300
-        """How long Helm waits for those, and for each hook."""
+        """How long Helm waits for the release's objects to become ready, and for each hook."""
 
     class Inputs(PlacedInputs):
         pass
@@ -48,13 +52,15 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
     class Outputs(stackwire.Outputs):
         release: Namespaced
         service: Service | None
-        """Its main one: that which is named as the release is, or else one that speaks HTTP."""
+        """The chart's main Service: the one named after the release, or else one that serves
+        HTTP.
+        """
         workload: ExposableWorkload | None
-        """The one behind that service, or else the one with the shortest name."""
+        """The workload behind the main Service, or else the workload with the shortest name."""
         services: dict[str, Service]
-        """All, by name."""
+        """All of the release's Services, by name."""
         workloads: dict[str, ExposableWorkload]
-        """Its Deployments, StatefulSets and DaemonSets, by name."""
+        """The release's Deployments, StatefulSets and DaemonSets, by name."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
@@ -73,14 +79,14 @@ class ChartUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.chart", too
 
 class _LocalArgs(ChartUnit.Args):
     path: Path
-    """The chart's folder or archive."""
+    """The path of the chart's folder or archive."""
 
 
 def chart_unit(definition: Definition) -> type[Unit]:
     details = definition.parsed()
     base = ChartUnit.Args
     if "path" in details:
-        # As an arg, the chart's files are a part of what an instance is asked to be.
+        # The path is an arg, so that a change to the chart's files reruns the instance.
         local = {
             "__annotations__": {"path": Annotated[Path, CHART_PATH]},
             "path": Path(details["path"]),
@@ -98,21 +104,21 @@ def chart_unit(definition: Definition) -> type[Unit]:
 
 
 def role_of(object_name: str, release: str, chart: str) -> str:
-    """Return what an object's name adds to those of its release and its chart, like `metrics`."""
+    """Return an object's name without the release and chart prefixes, like `metrics`."""
     rest = f"{object_name}-".removeprefix(f"{release}-").removeprefix(f"{chart}-")
     return rest.strip("-").replace("-", "_")
 
 
 def _likely_typos(values: Any, path: KeyPath) -> Iterator[Remark]:
-    """Warn of each key that the chart does not name, and that is much like one that it does."""
+    """Warn about each unknown key in Helm values that closely resembles a key of the chart."""
     if not isinstance(values, BaseModel):
         return
     known = source_fields(values)
     for key in values.model_extra or ():
         if near := closest_match(key, known, percent_alike=85):
-            fault = Invalid(
-                "the chart names no such value", f"Did you mean '{near}'?", (*path, key)
+            error = Invalid(
+                f"the chart has no value named '{key}'", f"Did you mean '{near}'?", (*path, key)
             )
-            yield Remark(fault, is_warning=True)
+            yield Remark(error, is_warning=True)
     for key in known:
         yield from _likely_typos(getattr(values, python_name(key)), (*path, key))

@@ -1,4 +1,4 @@
-"""The unit of a CRD."""
+"""Builds the unit for a CRD that `stackwire add` has added."""
 
 from stackwire import Entity, Unit
 from stackwire.catalogue.definitions import Definition
@@ -19,21 +19,23 @@ class CrdUnit(GeneratedUnit, PlacedUnit, type="stackwire.generated.crd"):
 
 
 class CustomObject(Entity, type="k8s.custom-object"):
-    """An object of a CRD's kind."""
+    """A Kubernetes custom resource."""
 
     cluster: Cluster
     api_version: str
     kind: str
     name: str
     namespace: str | None
-    """None if its kind has none."""
+    """The object's namespace, or None if the object is cluster-scoped."""
 
 
 class _ClusterWideArgs(DataArgs, ObjectArgs):
     __reads_as_kubectl__ = True
 
     wait: bool | None = None
-    """Whether to wait until it is Ready. By default it does if its kind reports that."""
+    """Whether to wait for the object's Ready condition. By default, Stackwire waits if objects of
+    this kind report that condition.
+    """
 
 
 class _NamespacedArgs(_ClusterWideArgs, PlacedArgs):

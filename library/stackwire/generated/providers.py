@@ -1,4 +1,4 @@
-"""The units of a provider: its settings, its resources and its data sources."""
+"""Builds the units for a Pulumi or Terraform provider: settings, resources and data sources."""
 
 import re
 from collections.abc import Iterator
@@ -31,7 +31,10 @@ class SettingsUnit(GeneratedUnit, type="stackwire.generated.settings"):
         # Providers often fail to mark their own credentials as sensitive.
         for key in filter(_LOOKS_SECRET.search, source_fields(args)):
             if isinstance(getattr(args, key, None), str):
-                cause = "this is a credential, and secrets are never in this file"
+                cause = (
+                    f"`{key}` is a credential, and must not be written in the graph file as plain "
+                    "text"
+                )
                 remedy = "Write {secret: NAME}, {env: NAME} or {file: PATH}."
                 yield Remark(Invalid(cause, remedy, (key,)))
 
@@ -42,7 +45,7 @@ class ResourceUnit(GeneratedUnit, type="stackwire.generated.resource"):
 
 class _AfterInputs(stackwire.Inputs):
     after: list[Entity] = []
-    """Anything that must be deployed first."""
+    """Any outputs of other instances that must be deployed before this instance."""
 
 
 def settings_unit(definition: Definition) -> type[Unit]:
@@ -74,10 +77,10 @@ def resource_unit(definition: Definition) -> type[Unit]:
     base = stackwire.Args if is_lookup or "holds_data" in given["fields"] else DataArgs
     results = ModelBuilder(definition.type, records, is_result=True)
     entity = results.model("Resource", Entity, records[details["result"]], type=definition.type)
+    args = ModelBuilder(definition.type, records, is_late=not is_lookup).model("Args", base, given)
+    program = "data_source_program" if is_lookup else "resource_program"
     parts: dict[str, Any] = {
-        "Args": ModelBuilder(definition.type, records, is_late=not is_lookup).model(
-            "Args", base, given
-        ),
+        "Args": args,
         "Inputs": _inputs(definition.type.partition(".")[0]),
         "Outputs": outputs_of(resource=entity),
         "provider": provider,
@@ -87,7 +90,7 @@ def resource_unit(definition: Definition) -> type[Unit]:
         definition,
         details,
         parts,
-        program=f"stackwire_units.generated.providers:{'look_up' if is_lookup else 'make'}",
+        program=f"stackwire_units.generated.providers:{program}",
         lookup=is_lookup,
         providers=[provider],
     )
@@ -100,7 +103,7 @@ def _settings_entity(prefix: str) -> type[ProviderSettings]:
 
 @cache
 def _inputs(prefix: str) -> type[stackwire.Inputs]:
-    doc = "Its settings. Without them, the provider goes by the environment."
+    doc = "The provider's settings. By default, the provider reads environment variables."
     namespace = {
         "__annotations__": {"provider": _settings_entity(prefix) | None},
         "provider": Field(None, description=doc),

@@ -1,4 +1,12 @@
-"""The one form in which every source's schema is kept. It is a part of the schema files' format."""
+"""The common schema format of generated units, and the conversion of values that follow it.
+
+A generated unit's source is a provider, a CRD or a chart. Each source's schema is stored in
+schemas/ in this format, so the format must stay compatible. A record is an object with named
+fields. A type is one of `text`, `int`, `number`, `bool` and `any`, or a list:
+
+    ["enum", VALUE...]    ["list", TYPE]    ["set", TYPE]    ["map", TYPE]    ["or", TYPE...]
+    ["record", NAME]      ["hint", TYPE], which suggests TYPE but accepts any value
+"""
 
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -9,14 +17,6 @@ from pydantic import BaseModel
 from stackwire import Entity, Secret, when_known
 from stackwire.values.tree import Tree, map_leaves
 
-# MERGED stackwire.generated.records: The one form in which every source's schema is kept. It is a part of the schema files' format.
-# MERGED
-# MERGED A type is one of `text`, `int`, `number`, `bool` and `any`, or a list:
-# MERGED
-# MERGED     ["enum", VALUE...]    ["list", TYPE]    ["set", TYPE]    ["map", TYPE]    ["or", TYPE...]
-# MERGED     ["record", NAME]      ["hint", TYPE], which is usual there and refuses nothing
-
-
 Type: TypeAlias = Any
 
 
@@ -25,18 +25,18 @@ class FieldSchema(TypedDict, total=False):
     doc: str
     required: bool
     read_only: bool
-    """It is in the result, and is no arg."""
+    """Whether the field appears only in the result, and cannot be set as an arg."""
     sensitive: bool
     sent_as: str
-    """What Pulumi calls it, if not its key."""
+    """The field's name in Pulumi, if that differs from the field's key."""
     is_single: bool
-    """A list of one item, for which Pulumi takes the item alone."""
+    """Whether the field is a list of at most one item, which Pulumi takes without the list."""
     takes_one: bool
-    """A list of blocks, of which one may also be written alone."""
+    """Whether the field is a list of blocks that also accepts a single block without the list."""
     default: Any
-    """Sent where it is not given, because the provider leaves that to its SDKs."""
+    """The value to send if the field is unset, as the provider expects its SDKs to do."""
     has_preset: bool
-    """A chart has a value for it, which a null is meant to remove."""
+    """Whether the chart has a default for the field, which a null would be meant to remove."""
 
 
 class RecordSchema(TypedDict):
@@ -48,14 +48,14 @@ Records = Mapping[str, RecordSchema]
 
 
 def python_name(key: str) -> str:
-    """Return a field's name in its model: its key, unless pydantic or Stackwire needs that."""
+    """Return the attribute name for a schema key, prefixed with `field_` if the key is reserved."""
     is_taken = key.startswith("model_") and hasattr(Entity, key)
     is_reserved = key.startswith("_") or key in ("entity_type", "Config", "$type", "$stackwire")
     return f"field_{key}" if is_taken or is_reserved else key
 
 
 def holds_secrets(field: FieldSchema, records: Records) -> bool:
-    """Whether a field is sensitive, or has a part that is."""
+    """Whether a field, or any field nested in it, is sensitive."""
     seen = set()
     pending = [field]
     while pending:
@@ -69,28 +69,16 @@ def holds_secrets(field: FieldSchema, records: Records) -> bool:
     return False
 
 
-def _records_in(kind: Type) -> Iterator[str]:
-    match kind:
-        case ["record", name]:
-            yield name
-        case ["list" | "set" | "map" | "or" | "hint", *inner]:
-            for each in inner:
-                yield from _records_in(each)
-
-
-# MERGED stackwire.generated.values: A generated unit's values on their way to its source, and back.
-
-
 def source_fields(model: BaseModel) -> dict[str, FieldSchema]:
-    """Return those of a model's fields that come from its source."""
+    """Return the model's fields that come from the provider's, CRD's or chart's schema."""
     fields: dict[str, FieldSchema] = getattr(model, "__fields_sent__", {})
     return fields
 
 
 def to_source(value: Any, hide: Callable[[Any], Any] = lambda leaf: leaf) -> Tree:
-    """Return args as their source takes them. What is not given is left out.
+    """Convert args to the plain values that the provider, CRD or chart expects.
 
-    Each single value in a sensitive field goes through `hide`.
+    Unset fields are omitted. `hide` is applied to each scalar in a sensitive field.
     """
     if isinstance(value, dict):
         return {key: to_source(item, hide) for key, item in value.items()}
@@ -114,7 +102,7 @@ def to_source(value: Any, hide: Callable[[Any], Any] = lambda leaf: leaf) -> Tre
 
 
 def pulumi_field_names(value: Any) -> Iterator[tuple[str, str]]:
-    """Yield the name that Pulumi has for each field of these args' records, with its key."""
+    """Yield `(Pulumi's name, schema key)` for each nested field whose two names differ."""
     if isinstance(value, BaseModel):
         for key, schema in source_fields(value).items():
             if "sent_as" in schema:
@@ -126,27 +114,38 @@ def pulumi_field_names(value: Any) -> Iterator[tuple[str, str]]:
 
 
 def from_source(schema: FieldSchema, records: Records, value: Any) -> Tree:
-    """Return what a provider has said of a field, spelt as its args are and with secrets marked."""
+    """Convert a field's value from a provider to the schema's key names, with secrets marked."""
     if schema.get("is_single") and value is not None:
         value = [value]
     tree = _convert(schema["type"], records, value)
     return map_leaves(tree, _as_secret) if schema.get("sensitive") else tree
 
 
+def _records_in(kind: Type) -> Iterator[str]:
+    match kind:
+        case ["record", name]:
+            yield name
+        case ["list" | "set" | "map" | "or" | "hint", *inner]:
+            for member in inner:
+                yield from _records_in(member)
+
+
 def _convert(kind: Type, records: Records, value: Any) -> Tree:
     match kind, value:
         case ["record", name], dict():
             return {
-                python_name(key): from_source(each, records, value.get(each.get("sent_as", key)))
-                for key, each in records[name]["fields"].items()
+                python_name(key): from_source(
+                    schema, records, value.get(schema.get("sent_as", key))
+                )
+                for key, schema in records[name]["fields"].items()
             }
         case ["list" | "set", item], list():
-            return [_convert(item, records, each) for each in value]
+            return [_convert(item, records, element) for element in value]
         case ["map", entry], dict():
-            return {key: _convert(entry, records, each) for key, each in value.items()}
+            return {key: _convert(entry, records, element) for key, element in value.items()}
         case ["or", *members], dict() | list():
-            sorts = ("record", "map") if isinstance(value, dict) else ("list", "set")
-            fitting = (each for each in members if each[0] in sorts)
+            containers = ("record", "map") if isinstance(value, dict) else ("list", "set")
+            fitting = (member for member in members if member[0] in containers)
             return _convert(next(fitting, "any"), records, value)
     return map_leaves(value, _restore_int)
 

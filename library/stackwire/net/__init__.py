@@ -1,4 +1,4 @@
-"""Endpoints, and the units that give, filter and balance them."""
+"""Network endpoints, and the units that declare, filter and load-balance endpoints."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Places on a network: a host (L3), a port on it (L4), an application behind that (L7)."""
+"""Network endpoints and their units: a host (L3), a host and port (L4), or a URL (L7)."""
 
 import re
 from contextlib import suppress
@@ -10,12 +10,11 @@ from pydantic import AfterValidator, model_validator
 import stackwire
 from stackwire import UNKNOWN, Entity, Invalid, Late, Unit, when_known
 
-# MERGED stackwire.net.endpoints: Places on a network: a host (L3), a port on it (L4), an application behind that (L7).
-
-
 Protocol = Literal["tcp", "udp"]
 Visibility = Literal["public", "external", "internal"]
-"""Who can reach it: the internet, a private network outside the cluster, or the cluster alone."""
+"""From where an endpoint is reachable: the internet (`public`), a private network outside the
+cluster (`external`), or only the cluster (`internal`).
+"""
 
 _DEFAULT_PORTS = {"http": 80, "https": 443, "ws": 80, "wss": 443}
 _LABEL = re.compile(r"[a-z0-9_]([-a-z0-9_]{0,61}[a-z0-9])?")
@@ -37,7 +36,9 @@ def _check_host(host: str) -> str:
     name = host.lower().removesuffix(".")
     labels = name.split(".")
     if labels[-1].isdigit() or ":" in name:
-        raise Invalid(f"{host!r} is not a valid IP address", "Write one like 192.0.2.1 or fd00::1.")
+        raise Invalid(
+            f"{host!r} is not a valid IP address", "Use an address like 192.0.2.1 or fd00::1."
+        )
     if len(name) > 253 or not all(map(_LABEL.fullmatch, labels)):
         remedy = "Use letters, digits and '-', at most 63 between dots and 253 in all."
         raise Invalid(f"{host!r} is not a valid host name", remedy)
@@ -55,9 +56,9 @@ PortNumber = Annotated[int, AfterValidator(_check_port)]
 
 
 def visibility_of(host: str) -> Visibility:
-    """Return how far an address outside a cluster reaches.
+    """Return whether a host outside the cluster is `public`, or `external` (on a private network).
 
-    A name is public unless its suffix is a private one.
+    A host name is public unless it has no dot or has a private suffix such as `.local`.
     """
     if address := _parse_ip(host):
         return "public" if address.is_global else "external"
@@ -68,26 +69,26 @@ def visibility_of(host: str) -> Visibility:
 
 
 class L3Endpoint(Entity, type="net.l3-endpoint"):
-    """A host: an IPv4 address, an IPv6 address or a name."""
+    """A host: an IPv4 address, an IPv6 address or a DNS name."""
 
     host: Late[Host]
     visibility: Late[Visibility] = "external"
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read `host`, `host:port`, `udp://host:port` or a URL, as the most specific class that it
-        describes.
+        """Parse `host`, `host:port`, `udp://host:port` or a URL into the matching endpoint
+        class.
         """
         fields = _parse_fields(text.strip())
-        found: type[L3Endpoint] = L3Endpoint
+        endpoint_class: type[L3Endpoint] = L3Endpoint
         if "scheme" in fields:
-            found = L7Endpoint
+            endpoint_class = L7Endpoint
         elif "port" in fields:
-            found = L4Endpoint
-        endpoint = found(**fields)
+            endpoint_class = L4Endpoint
+        endpoint = endpoint_class(**fields)
         if not isinstance(endpoint, cls):
             example = "https://example.com" if issubclass(cls, L7Endpoint) else "example.com:5432"
-            raise Invalid(f"{text!r} is not a {cls.entity_type}", f"Write it like {example}.")
+            raise Invalid(f"{text!r} is not a {cls.entity_type}", f"Use a value like {example}.")
         return endpoint
 
     @model_validator(mode="wrap")
@@ -101,7 +102,7 @@ class L3Endpoint(Entity, type="net.l3-endpoint"):
 
     @property
     def text(self) -> Late[str]:
-        """The form that `parse` reads."""
+        """The endpoint as a string that `parse` accepts."""
         return self.host
 
     def __str__(self) -> str:
@@ -116,7 +117,7 @@ class L4Endpoint(L3Endpoint, type="net.l4-endpoint"):
 
     @property
     def address(self) -> Late[str]:
-        """`host:port`, with brackets round an IPv6 address."""
+        """The endpoint as `host:port`, with brackets around an IPv6 address."""
         return when_known(lambda host, port: f"{_bracketed(host)}:{port}", self.host, self.port)
 
     @property
@@ -127,7 +128,7 @@ class L4Endpoint(L3Endpoint, type="net.l4-endpoint"):
 
 
 class L7Endpoint(L4Endpoint, type="net.l7-endpoint"):
-    """An application at a URL."""
+    """A network endpoint with a URL: a scheme, a host, a port and a path."""
 
     scheme: str
     path: str = ""
@@ -155,7 +156,8 @@ def _bracketed(host: str) -> str:
 def _parse_fields(text: str) -> dict[str, Any]:
     if "@" in text.split("://")[-1].partition("/")[0]:
         raise Invalid(
-            "an endpoint must not hold a user name or a password", "Pass those as secrets."
+            "an endpoint must not contain a user name or a password",
+            "Pass the credentials separately, as secrets.",
         )
     match = _ENDPOINT.fullmatch(f"[{text}]" if isinstance(_parse_ip(text), IPv6Address) else text)
     if not match or (
@@ -174,12 +176,12 @@ def _parse_fields(text: str) -> dict[str, Any]:
     elif scheme in _DEFAULT_PORTS:
         fields["port"] = _DEFAULT_PORTS[scheme]
     elif scheme:
-        raise Invalid(f"{text!r} has no port", f"Add one: {scheme}://{_bracketed(host)}:PORT.")
+        raise Invalid(f"{text!r} has no port", f"Add a port: {scheme}://{_bracketed(host)}:PORT.")
     if scheme not in ("", "tcp", "udp"):
         return fields | {"scheme": scheme, "path": match["path"] or ""}
     if match["path"]:
         raise Invalid(
-            f"{text!r} has a path, but is not a URL", "Begin it with http:// or https://."
+            f"{text!r} has a path, but is not a URL", "Start the URL with http:// or https://."
         )
     return fields | {"protocol": scheme} if scheme else fields
 
@@ -199,13 +201,15 @@ class EndpointUnit(
     lookup=True,
     shows=["address"],
 ):
-    """A place outside the graph, such as a managed database, to wire to workloads."""
+    """The address of something outside the graph, such as a managed database, to wire to
+    workloads.
+    """
 
     class Args(stackwire.Args):
         address: EndpointText
-        """A host, `host:port`, `udp://host:port` or a URL."""
+        """The address: a host, `host:port`, `udp://host:port` or a URL."""
         visibility: Visibility | None = None
-        """By default, judged by the address."""
+        """From where the endpoint is reachable. By default, this is inferred from the address."""
 
     class Outputs(stackwire.Outputs):
         endpoint: L3Endpoint
@@ -221,17 +225,17 @@ class EndpointFilterUnit(
     program="stackwire_units.net.endpoints:endpoint_filter",
     lookup=True,
 ):
-    """Picks endpoints out of many. A preview defers it while their addresses are unknown."""
+    """Selects endpoints from a list. A preview defers the filter while addresses are unknown."""
 
     class Args(stackwire.Args):
         visibility: list[Visibility] = []
-        """Only these, in this order of preference."""
+        """Keep only endpoints with these visibilities, sorted in this order."""
         kind: list[Literal["ipv4", "ipv6", "hostname"]] = []
-        """Only these kinds of host."""
+        """Keep only endpoints whose host is of one of these kinds."""
         protocol: Protocol | None = None
-        """Only this transport."""
+        """Keep only endpoints with this protocol."""
         port: PortNumber | None = None
-        """Only this port."""
+        """Keep only endpoints with this port."""
 
     class Inputs(stackwire.Inputs):
         endpoints: list[L3Endpoint] = []
@@ -239,4 +243,4 @@ class EndpointFilterUnit(
     class Outputs(stackwire.Outputs):
         endpoints: list[L3Endpoint]
         best: L3Endpoint | None = None
-        """The first of them."""
+        """The first of the selected endpoints."""

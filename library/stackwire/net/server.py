@@ -1,7 +1,7 @@
-"""Servers, and the places that make them.
+"""The `Server` and `Compute` entities.
 
-They are defined here because load balancers need them, and exported by `stackwire.ssh` and
-`stackwire.compute`.
+They are defined here because load balancers need them. `stackwire.ssh` and `stackwire.compute`
+export them.
 """
 
 from typing import Annotated
@@ -15,7 +15,7 @@ from stackwire.net.endpoints import L3Endpoint, L4Endpoint
 def _check_mirror(text: str) -> str:
     scheme = getattr(L3Endpoint.parse(text), "scheme", "")
     if scheme not in ("http", "https") or "?" in text or "#" in text:
-        raise Invalid(f"{text!r} is not the URL of a folder", "Write https://HOST/PATH.")
+        raise Invalid(f"{text!r} is not a valid mirror URL", "Write https://HOST/PATH.")
     return text.strip().rstrip("/")
 
 
@@ -23,53 +23,59 @@ Mirror = Annotated[str, AfterValidator(_check_mirror)]
 
 
 class Compute(Entity, type="compute.source"):
-    """A place where machines can be made, in one network."""
+    """A source of machines, such as a cloud account, that creates them in one network."""
 
     id: str
-    """Tells it from other places, also before it is made. Machines do not move to another."""
+    """Identifies the source, and is known before a deploy. Machines cannot move between sources."""
     driver: str
-    """Its `ComputeDriver`, as `MODULE:CLASS`. The state holds this, so the class must not move."""
+    """Names the `ComputeDriver` class that creates and finds the machines."""
     place: dict[str, Late[str]] = {}
-    """What the driver needs to know, such as a region and a subnet."""
+    """The driver's settings that are not secret, such as a region and a subnet."""
     network_range: Late[str] | None = None
-    """That its machines' addresses come from. A cluster's own ranges must lie apart from it."""
+    """The IP range of the machines. A cluster's pod and service ranges must not overlap it."""
     login: Credential | None = None
-    """What the driver signs in with."""
+    """The driver's credentials."""
     mirror: str | None = None
-    """Where its machines download programs, as for `ssh.existing-server`."""
+    """The URL of a mirror from which the machines download software: they fetch `MIRROR/HOST/PATH`
+    instead of `https://HOST/PATH`.
+    """
     proxy: L4Endpoint | None = None
-    """An HTTP proxy through which this machine reaches them."""
+    """An HTTP proxy through which Stackwire connects to the machines."""
 
 
 class Server(Entity, type="ssh.server"):
-    """A Linux machine with systemd, and the way into it.
+    """A Linux machine with systemd, and the details for connecting to it over SSH.
 
-    A cloud's unit can output one that it has made.
+    A unit that creates a machine in a cloud can output this entity.
     """
 
     id: str
-    """Tells it from other servers, also before it is made."""
+    """Identifies the server, and is known before the server is created."""
     name: str
-    """Its name as a node."""
+    """The server's name as a Kubernetes node."""
     endpoint: L4Endpoint
-    """Of its SSH daemon."""
+    """The address of the server's SSH daemon."""
     address: Late[str]
-    """The IP address at which the other servers reach it."""
+    """The IP address at which the other servers reach this server."""
     user: str
-    """root, or one who may use sudo without a password."""
+    """The SSH user: root, or a user who may use sudo without a password."""
     key: Credential
     host_key: Late[str]
-    """Like `ssh-ed25519 AAAA…`. No other is accepted."""
+    """The server's public host key, like `ssh-ed25519 AAAA…`. No other host key is accepted."""
     cpus: Late[int]
     memory: Late[int]
-    """In bytes."""
+    """The server's memory in bytes."""
     disk: Late[int]
     """The size in bytes of the file system that holds /var/lib."""
     prepare: bool = False
-    """Whether units install on it what they need."""
+    """Whether units may install the software that they need on the server."""
     mirror: str | None = None
-    """Where it then downloads programs: `MIRROR/HOST/PATH` in place of `https://HOST/PATH`."""
+    """The URL of a mirror from which the server downloads software: it fetches `MIRROR/HOST/PATH`
+    instead of `https://HOST/PATH`.
+    """
     proxy: L4Endpoint | None = None
-    """An HTTP proxy through which this machine reaches it, and a cluster on it."""
+    """An HTTP proxy through which Stackwire connects to the server, and to any cluster on it."""
     compute: Compute | None = None
-    """Where the graph has made it. Its driver knows it by `id`, and can tell when it is gone."""
+    """The compute source that created the server, if any. The source's driver can look the server
+    up by `id`, and so detect that it was deleted.
+    """

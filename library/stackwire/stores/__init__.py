@@ -1,4 +1,4 @@
-"""Databases, caches, buckets and queues. The names here are public; the modules below are not."""
+"""Databases, caches, buckets and queues. Only the names exported here are public."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""What the declarations of backups share."""
+"""The base classes of all backup units, and the backup units for buckets and volumes."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -21,46 +21,49 @@ from stackwire.kit import (
 from stackwire.stores.base import STORES_CATEGORY, memory_resources
 from stackwire.stores.s3 import S3Bucket
 
-# MERGED stackwire.stores.backups: What the declarations of backups share.
-
 
 class BackupArgs(PlacedArgs):
     """The args of every unit that takes backups."""
 
     schedule: Schedule = "0 3 * * *"
-    """When backups are taken."""
+    """When backups are taken, as a cron schedule."""
     time_zone: str | None = None
-    """Of the schedule, like `Europe/Paris`. By default, the cluster's."""
+    """The time zone of the schedule, like `Europe/Paris`. By default, the cluster's time zone."""
     retention: Annotated[Count, Field(gt=0)] = 7
-    """How many backups of the present data are kept."""
+    """How many backups to keep. Backups from before the data was recreated are not counted or
+    pruned.
+    """
     last_backup: bool = True
-    """Take a backup before this instance or its data is deleted or replaced. If that fails,
-    nothing is deleted."""
+    """Take a final backup before this instance or its data is deleted or replaced. If the backup
+    fails, nothing is deleted.
+    """
     folder: DnsName | None = None
-    """The backups lie in `stackwire-backups/FOLDER@GRAPH.ENVIRONMENT`. By default, the instance's
-    id.
+    """The folder name for the backups, which are stored in the bucket under
+    `stackwire-backups/FOLDER@GRAPH.ENVIRONMENT`. By default, the instance's id.
     """
     image: Image | None = None
-    """With the database's own tools, of the server's major version. By default the server's image,
-    or for an existing server the newest that Stackwire knows.
+    """An image with the database's dump tools, of the same major version as the server. By default,
+    the server's image; for an existing server, the newest version that Stackwire knows.
     """
     rclone_image: Image = "rclone/rclone:1.73.3"
-    """With rclone, which copies to the bucket and back."""
+    """An image with rclone, which copies backups to and from the bucket."""
     resources: Resources = memory_resources("64Mi", "512Mi")
-    """Requests and limits."""
+    """The CPU and memory requests and limits of the backup pod."""
 
 
 class BackupInputs(PlacedInputs):
-    """The inputs of every unit that takes backups, beside the data itself."""
+    """The inputs that every backup unit has, in addition to the data to back up."""
 
     cluster: Cluster | None = None
-    """Where the backup's pod runs. By default, where the data is, or is reached from."""
+    """The cluster in which the backup pod runs. By default, the cluster that hosts the data or
+    through which the data is reached.
+    """
     bucket: S3Bucket
-    """Where the backups are stored."""
+    """The bucket in which the backups are stored."""
 
 
 class BackupUnit(Unit, type="stores.backup", tools=["kubectl"], shows=["schedule"]):
-    """The base of units that take backups."""
+    """The base class of units that take backups."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
@@ -81,7 +84,7 @@ class S3BackupUnit(
 
     class Args(BackupArgs):
         image: Image | None = None
-        """With a shell. By default, `rclone_image`."""
+        """An image with a shell, for the backup pod. By default, `rclone_image`."""
 
     class Inputs(BackupInputs):
         source: S3Bucket
@@ -91,7 +94,10 @@ class S3BackupUnit(
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         if inputs.source == inputs.bucket:
-            yield Invalid("a bucket cannot hold its own backups", "Wire another `bucket`.")
+            yield Invalid(
+                "a bucket cannot hold its own backups",
+                "Wire different buckets to `source` and `bucket`.",
+            )
 
 
 class VolumeBackupUnit(
@@ -100,21 +106,25 @@ class VolumeBackupUnit(
     category="Configuration and storage",
     program="stackwire_units.stores.backups.volume:program",
 ):
-    """Backs a volume up to a bucket on a schedule, with restic: incrementally, and encrypted."""
+    """Takes incremental, encrypted backups of a volume to a bucket on a schedule, with restic."""
 
     class Args(BackupArgs):
         stop_writers: bool = False
         """Stop the Deployments and StatefulSets that mount the volume while a backup is taken."""
         password: Secret | None = None
-        """Opens the backups, in addition to the key that is derived from the secrets file."""
+        """An extra password that decrypts the backups, in addition to the key that Stackwire
+        derives from the secrets file.
+        """
         user: Count = 0
-        """The user id of the backup's pod. Only root reads every file and restores its owner."""
+        """The user id of the backup pod. Only root can read every file and restore file
+        ownership.
+        """
         image: Image = "restic/restic:0.18.1"
-        """With restic and a shell."""
+        """An image with restic and a shell, for the backup pod."""
         kubectl_image: Image = "alpine/kubectl:1.34.1"
-        """With kubectl and a shell, to start the backup's pod on the node that has the volume."""
+        """An image with kubectl and a shell, which starts the backup pod on the volume's node."""
         resources: Resources = memory_resources("128Mi", "1Gi")
-        """Requests and limits."""
+        """The CPU and memory requests and limits of the backup pod."""
 
     class Inputs(BackupInputs):
         volume: Volume

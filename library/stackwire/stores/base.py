@@ -1,4 +1,8 @@
-"""stackwire.stores.base"""
+"""The entities and base classes that all data store units share.
+
+A server either runs in the cluster (`ServerUnit`) or exists outside the graph
+(`ExistingStoreUnit`). A tenant is a database or a bucket on a server, with its own user.
+"""
 
 import re
 from collections.abc import Iterator
@@ -34,62 +38,64 @@ from stackwire.kit import (
 from stackwire.net import PortNumber
 from stackwire.net.endpoints import Host
 
+STORES_CATEGORY = "Databases and queues"
+
 
 class ServerAccess(Model):
-    """How Stackwire itself gets at a server, and what it knows of one that it runs."""
+    """How Stackwire connects to a database or S3 server, and where the server runs."""
 
     tls: bool | None = None
-    """Whether connections are encrypted. None leaves it to the server."""
+    """Whether connections use TLS. None means that the server decides."""
     region: str = ""
-    """Of S3."""
+    """The region of an S3 server."""
     has_iam: bool = True
-    """Of S3: whether each bucket gets a user of its own."""
+    """Whether an S3 server has an IAM API, so that each bucket gets its own user."""
     place: Namespace | None = None
-    """Where it runs, or where it is reached from."""
+    """The namespace in which the server runs, or from which Stackwire reaches the server."""
     relay_image: str | None = None
-    """If only the cluster can reach it: the image of a pod to go through."""
+    """The image of a relay pod to connect through, if only the cluster can reach the server."""
     pods: ExposableWorkload | None = None
-    """If the graph runs it. Its volume claim has the same name."""
+    """The server's workload, if the graph runs the server. Its PVC has the same name."""
     image: str | None = None
     is_kept: bool = False
-    """Whether the server's volume, databases and buckets outlast a destroy."""
+    """Whether the server's volume, databases and buckets are kept when they are destroyed."""
     described_by: str = ""
-    """For an existing server, the `GRAPH/ENVIRONMENT` in which its `id` is unique."""
+    """For an existing server, the `GRAPH/ENVIRONMENT` that declares it. The server's `id` is unique
+    only there.
+    """
 
 
 class StoreServer(Connection, type="stores.server"):
-    """A server, as its administrator connects to it."""
+    """The administrator's connection to a database, cache, queue or S3 server."""
 
     id: str
     access: ServerAccess = ServerAccess()
 
 
 class BackupLogin(Model):
-    """A user who may read all of one database."""
+    """The credentials of a user who may read all of one database, for backups."""
 
     user: str
     password: Secret
 
 
 class StoreTenant(Connection, type="stores.tenant"):
-    """A database or a bucket, as its own user connects to it."""
+    """The connection to a database or a bucket, with the credentials of its dedicated user."""
 
     key: str
-    """Of its claim."""
+    """The key of the claim on the database or bucket."""
     incarnation: str = ""
-    """Changes whenever it is made anew, and so is empty again."""
+    """A random id that changes whenever the database or bucket is recreated empty."""
     first_address: tuple[str, int, str] | None = None
-    """The host, the port and the name that this incarnation had at first. A move keeps them."""
+    """The host, port and name that the database or bucket was created with. They stay the same when
+    `--move-data` moves the data.
+    """
     source: DataSource | None = None
     backup_login: BackupLogin | None = None
-    """If the tenant's own user may not be able to read everything."""
+    """Separate credentials for backups, where the regular user may not be able to read
+    everything.
+    """
     access: ServerAccess = ServerAccess()
-
-
-# MERGED stackwire.stores.servers: What the declarations of all servers share.
-
-
-STORES_CATEGORY = "Databases and queues"
 
 
 def _text(what: str, pattern: str, limit: int, remedy: str) -> AfterValidator:
@@ -97,185 +103,225 @@ def _text(what: str, pattern: str, limit: int, remedy: str) -> AfterValidator:
 
 
 Version = Annotated[
-    str, _text("the version", r"[0-9]+(\.[0-9]+)*([-_][-\w.]*)?", 128, "Write a tag, like 18.1.")
+    str,
+    _text("the version", r"[0-9]+(\.[0-9]+)*([-_][-\w.]*)?", 128, "Use an image tag like 18.1."),
 ]
-"""The tag of an image, which begins with its version."""
+"""An image tag that begins with a version number, like `18.1`."""
 _SettingName = Annotated[
-    str, _text("the setting", r"[A-Za-z][-\w.]*", 200, "Spell it as the server's own docs do.")
+    str,
+    _text(
+        "the setting",
+        r"[A-Za-z][-\w.]*",
+        200,
+        "Use the setting's name from the server's documentation.",
+    ),
 ]
-_SettingValue = Annotated[str, _text("the value", r"[^\0\r\n]*", 4096, "Write it on one line.")]
+_SettingValue = Annotated[
+    str, _text("the value", r"[^\0\r\n]*", 4096, "Write the value on one line.")
+]
 
 
 def memory_resources(request: str, limit: str) -> Resources:
-    """Return resources with this much memory."""
+    """Return container resources with this memory request and limit, and a small CPU request."""
     return Resources(requests=Amounts(cpu="50m", memory=request), limits=Amounts(memory=limit))
 
 
 class ServerArgs(PlacedArgs):
-    """The args of a server in the cluster. A unit gives `version` its default."""
+    """The args of a data server that runs in the cluster. Subclasses give `version` a default."""
 
     version: Version
-    """The tag of the official image. A change that the data cannot follow is refused."""
+    """The tag of the official image. A version that cannot read the existing data is refused."""
     image: Image | None = None
-    """Another image with the same programs, such as a mirror's. Keep `version` in step with it."""
+    """An image to use instead of the official one, such as a mirrored copy. It must contain the
+    same programs, and `version` must match it.
+    """
     size: Bytes = "10Gi"
-    """Of its volume."""
+    """The size of the server's volume."""
     storage_class: DnsName | None = None
-    """By default, the cluster's default class."""
+    """The storage class of the server's volume. By default, the cluster's default class."""
     keep: bool = False
-    """Leave the server's volume, databases and buckets in place when they are destroyed. The
-    graph's next run takes them back.
+    """Keep the server's volume, databases and buckets when their instances are destroyed. The
+    graph's next run adopts them again.
     """
     password: Secret | None = None
-    """The administrator's. By default, one is generated."""
+    """The administrator's password. By default, a password is generated."""
     settings: dict[_SettingName, _SettingValue] = {}
-    """The server's own, as its docs spell them. A change restarts it."""
+    """The server's configuration settings, named as in its documentation. Changing a setting
+    restarts the server.
+    """
     resources: Resources = memory_resources("256Mi", "1Gi")
-    """Requests and limits."""
+    """The CPU and memory requests and limits of the server's pod."""
     scheduling: Scheduling = Scheduling()
-    """Where its pod runs."""
+    """Constraints on which nodes the server's pod runs on."""
     patience: Duration = 60
-    """How long its pod may be stuck before the run fails."""
+    """How long the server's pod may be stuck before the run fails."""
 
 
 class ServerInputs(PlacedInputs):
-    """The inputs of a server in the cluster."""
+    """The inputs of a data server that runs in the cluster."""
 
     pull_secrets: list[SecretObject] = []
-    """For private registries."""
+    """The Secrets for pulling the image from a private registry."""
 
 
 class ServerUnit(PlacedUnit, type="stores.server", tools=["kubectl"], shows=["version", "size"]):
-    """The base of units that run a server in the cluster."""
+    """The base class of units that run a data server in the cluster."""
 
     fixed_settings: ClassVar[tuple[str, ...]] = ()
-    """Those that the unit's wires, volume and probes depend on."""
+    """The server settings that users may not override, because the unit's connection, volume and
+    probes depend on them.
+    """
     oldest: ClassVar[str] = "0"
-    """The first version that the unit can run."""
+    """The oldest server version that the unit can run."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         yield from super().check(instance_id, args, inputs)
         yield from object_name_faults("StatefulSet", instance_id, args.name)
         if not _is_at_least(args.version, cls.oldest):
-            remedy = f"Choose {cls.oldest} or later, or run it otherwise as an existing server."
-            yield Invalid("the unit cannot run so old a version", remedy, ("version",))
+            remedy = (
+                f"Choose {cls.oldest} or later, or run the server yourself and declare it as an "
+                "existing server."
+            )
+            yield Invalid(
+                f"version {args.version} is too old for {cls.unit_type}", remedy, ("version",)
+            )
         for name in args.settings:
             if name.lower().replace("-", "_") in cls.fixed_settings:
-                yield Invalid("the unit sets this itself", "Remove it.", ("settings", name))
+                cause = f"the setting `{name}` is managed by {cls.unit_type} and cannot be changed"
+                yield Invalid(cause, "Remove it from `settings`.", ("settings", name))
 
 
 def _is_at_least(version: str, oldest: str) -> bool:
-    """A tag with fewer numbers stands for the newest of its series."""
-    own = [int(each) for each in re.split(r"[-_]", version)[0].split(".")]
-    return own >= [int(each) for each in oldest.split(".")][: len(own)]
+    """Compare two versions. A short tag like `8.0` counts as the newest release of its series."""
+    numbers = [int(part) for part in re.split(r"[-_]", version)[0].split(".")]
+    return numbers >= [int(part) for part in oldest.split(".")][: len(numbers)]
 
 
 class ExistingServerArgs(stackwire.Args):
-    """The args of a server that something else runs."""
+    """The args of a data server that runs outside the graph."""
 
     host: Host | None = None
-    """Its name or address, unless a `service` is wired."""
+    """The server's host name or IP address. Leave it unset if a `service` is wired."""
     port: PortNumber | None = None
-    """By default the usual one, or the wired service's only one."""
+    """The server's port. By default, the wired Service's only port, or else the standard port."""
     password: Secret
-    """That user's."""
+    """The password of `user`."""
     tls: bool | None = None
-    """Whether to encrypt connections. By default, those that leave the cluster and loopback."""
+    """Whether to use TLS. By default, TLS is used unless the server is in the cluster or on
+    loopback.
+    """
     ranges: list[IpRange] = []
-    """The addresses that the host name stands for, for network policies without Cilium."""
+    """The IP ranges that `host` resolves to. Network policies need them in clusters without
+    Cilium.
+    """
 
 
 class ExistingServerInputs(stackwire.Inputs):
-    """The inputs of a server that something else runs."""
+    """The inputs of a data server that runs outside the graph."""
 
     service: Service | None = None
-    """The way to a server in the cluster, such as an operator's."""
+    """The Service of a server in the cluster, such as one that an operator runs."""
     after: list[Entity] = []
-    """Anything that must be deployed first."""
+    """Any outputs of other instances that must be deployed before this instance."""
 
 
 class ManagedServerArgs(ExistingServerArgs):
-    """The args of an existing server on which Stackwire makes databases or buckets."""
+    """The args of an existing server on which Stackwire creates databases or buckets."""
 
     through_cluster: bool | None = None
-    """Whether Stackwire reaches it through a short-lived pod, and not from where the command runs.
-    By default it does if a cluster or a namespace is wired, unless the host is this machine.
+    """Whether Stackwire connects through a temporary relay pod instead of directly. By default, it
+    does if a cluster or a namespace is wired and the host is not a loopback address.
     """
     relay_image: Image = "busybox:stable"
-    """Of that pod. It needs `nc` and `sleep`."""
+    """The image of the relay pod for `through_cluster`. It needs `nc` and `sleep`."""
 
 
 class DatabaseServerArgs(ManagedServerArgs):
     """The args of an existing PostgreSQL or MySQL server."""
 
     ca: Path | None = None
-    """A PEM file with the authority that has signed its certificate. By default, a public one."""
+    """A PEM file with the CA that signed the server's certificate. By default, the public CAs are
+    trusted.
+    """
     verify_certificate: bool = True
-    """Without this, TLS hides the password only from those who cannot pose as the server."""
+    """Whether to verify the server's TLS certificate. Without verification, anyone who can
+    impersonate the server can read the password.
+    """
 
 
 class ManagedServerInputs(ExistingServerInputs):
-    """The inputs of an existing server on which Stackwire makes databases or buckets."""
+    """The inputs of an existing server on which Stackwire creates databases or buckets."""
 
     cluster: Cluster | None = None
-    """Wire this or a namespace, if only the cluster can reach the server."""
+    """The cluster to connect through, if only the cluster can reach the server. You can wire a
+    `namespace` instead.
+    """
     namespace: Namespace | None = None
-    """Where the server is reached from."""
+    """The namespace from which Stackwire connects to the server."""
 
 
 class ExistingStoreUnit(Unit, type="stores.existing-server", shows=["host"]):
-    """The base of units that describe a server which something else runs."""
+    """The base class of lookups that describe a data server which runs outside the graph."""
 
     is_aws_by_default: ClassVar[bool] = False
-    """With neither a `host` nor a `service`, the server is AWS's, in the `region`."""
+    """Whether the server defaults to AWS S3 in `region` when it has no `host` and no `service`."""
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         if getattr(args, "ca", None) and (args.tls is False or not args.verify_certificate):
-            yield Invalid("no certificate is verified with these args", "Remove `ca`.", ("ca",))
+            cause = "`ca` has no effect when `tls` or `verify_certificate` is false"
+            yield Invalid(cause, "Remove `ca`.", ("ca",))
         is_aws = cls.is_aws_by_default and not (args.host or inputs.service)
         if bool(args.host) == bool(inputs.service) and not is_aws:
-            yield Invalid("it needs either a `host` or a wired `service`", "Give exactly one.")
+            yield Invalid(
+                "an existing server needs either a `host` or a wired `service`, but not both",
+                "Set `host` or wire `service`.",
+            )
         if args.ranges and inputs.service:
-            yield Invalid("a wired service needs no ranges", "Remove them.", ("ranges",))
+            yield Invalid(
+                "`ranges` has no effect with a wired `service`", "Remove `ranges`.", ("ranges",)
+            )
         if getattr(args, "through_cluster", None) and not (inputs.cluster or inputs.namespace):
             remedy = "Wire a `cluster` or a `namespace`."
-            yield Invalid("there is no cluster to go through", remedy, ("through_cluster",))
-
-
-# MERGED stackwire.stores.tenants: What the declarations of databases and buckets share.
+            yield Invalid(
+                "`through_cluster` is set, but no cluster is wired", remedy, ("through_cluster",)
+            )
 
 
 class TenantArgs(stackwire.Args):
     """The args of a database or a bucket."""
 
     name: str | None = None
-    """Its name, and its user's. By default, the instance's id. To keep the data under a new name,
-    run with `--move-data`.
+    """The name of the database or bucket, and of its user. By default, the instance's id. To rename
+    it and keep the data, run with `--move-data`.
     """
     keep: bool = False
-    """Leave it on its server when it is destroyed. The graph's next run takes it back."""
+    """Keep the database or bucket on its server when the instance is destroyed. The graph's next
+    run adopts it again.
+    """
 
 
 class DatabaseArgs(TenantArgs):
     """The args of a database."""
 
     password: Secret | None = None
-    """Its user's. By default, one is generated."""
+    """The password of the database's user. By default, a password is generated."""
 
 
 class TenantUnit(Unit, type="stores.tenant", tools=["kubectl"], shows=["name"]):
-    """The base of units that make a database or a bucket, with a user of its own."""
+    """The base class of units that create a database or a bucket with a dedicated user."""
 
     name_rule: ClassVar[tuple[str, int, str]]
-    """A pattern for its name, the most bytes that it may have, and the same in words."""
+    """The rule for valid names: a regular expression, the maximum length in bytes, and the remedy
+    to show for an invalid name.
+    """
 
     @classmethod
     def check(cls, instance_id: str, args: Any, inputs: Any) -> Iterator[Invalid]:
         pattern, limit, remedy = cls.name_rule
         name = instance_id if args.name is None else args.name
         if len(name.encode()) > limit or not re.fullmatch(pattern, name):
-            advice = remedy if args.name else f"Set `name` in its args. {remedy}"
+            advice = remedy if args.name else f"Set `name` in the instance's args. {remedy}"
             at = () if args.name is None else ("name",)
-            yield Invalid(f"the server would not take the name {name!r}", advice, at)
+            yield Invalid(f"{name!r} is not a valid name for a {cls.unit_type}", advice, at)

@@ -1,3 +1,5 @@
+"""The MySQL units: servers, databases and backups."""
+
 import stackwire
 from stackwire.k8s import Resources
 from stackwire.stores.backups import BackupArgs, BackupInputs, BackupUnit
@@ -21,11 +23,11 @@ MYSQL_VERSION = "8.4.10"
 
 
 class MysqlServer(StoreServer, type="mysql.server"):
-    """A MySQL server, as its administrator connects to it."""
+    """The administrator's connection to a MySQL server."""
 
 
 class MysqlDatabase(StoreTenant, type="mysql.database"):
-    """A database, as its own user connects to it."""
+    """The connection to a MySQL database, with the credentials of its dedicated user."""
 
 
 class MysqlServerUnit(
@@ -34,16 +36,18 @@ class MysqlServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.server:program",
 ):
-    """One MySQL server, with a volume and a generated password. It is not highly available."""
+    """A single MySQL server, with a volume and a generated password. It is not highly available."""
 
     oldest = "8.0.21"
     fixed_settings = ("port", "bind_address", "socket", "datadir", "init_file")
 
     class Args(ServerArgs):
         version: Version = MYSQL_VERSION
-        """The tag of the official image. A change that the data cannot follow is refused."""
+        """The tag of the official image. A version that cannot read the existing data is
+        refused.
+        """
         resources: Resources = memory_resources("512Mi", "2Gi")
-        """Requests and limits."""
+        """The CPU and memory requests and limits of the server's pod."""
 
     class Inputs(ServerInputs):
         pass
@@ -59,13 +63,15 @@ class ExistingMysqlServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.server:existing",
 ):
-    """A MySQL server that something else runs."""
+    """A MySQL server that runs outside the graph."""
 
     class Args(DatabaseServerArgs):
         user: str = "root"
-        """To make databases, one who may create users and grant all on a database."""
+        """The user to connect as. To create databases, the user must be allowed to create users and
+        to grant all privileges on a database.
+        """
         database: str = ""
-        """The one to connect to."""
+        """The database to connect to."""
 
     class Inputs(ManagedServerInputs):
         pass
@@ -80,12 +86,12 @@ class MysqlDatabaseUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.mysql.database:program",
 ):
-    """A MySQL database, with a user of its own who can reach no other."""
+    """A MySQL database, with a dedicated user who cannot access other databases."""
 
     name_rule = (
         r"(?!(root|sys|mysql(\..*)?|(information|performance)_schema)$)[ -\uffff]*[!-\uffff]",
         32,
-        "Use at most 32 bytes, with no space at the end, and no name of MySQL's own.",
+        "Use at most 32 bytes, with no space at the end, and not a name that MySQL reserves.",
     )
 
     class Args(DatabaseArgs):

@@ -1,3 +1,5 @@
+"""The PostgreSQL units: servers, databases and backups."""
+
 import stackwire
 from stackwire.stores.backups import BackupArgs, BackupInputs, BackupUnit
 from stackwire.stores.base import (
@@ -19,11 +21,11 @@ POSTGRES_VERSION = "18.6"
 
 
 class PostgresServer(StoreServer, type="postgres.server"):
-    """A PostgreSQL server, as its administrator connects to it."""
+    """The administrator's connection to a PostgreSQL server."""
 
 
 class PostgresDatabase(StoreTenant, type="postgres.database"):
-    """A database, as its own user connects to it."""
+    """The connection to a PostgreSQL database, with the credentials of its dedicated user."""
 
 
 class PostgresServerUnit(
@@ -32,7 +34,7 @@ class PostgresServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.server:program",
 ):
-    """One PostgreSQL server, with a volume and a generated password. It is not highly available."""
+    """A single PostgreSQL server, with a volume and a generated password. Not highly available."""
 
     oldest = "15"
     fixed_settings = (
@@ -45,7 +47,9 @@ class PostgresServerUnit(
 
     class Args(ServerArgs):
         version: Version = POSTGRES_VERSION
-        """The tag of the official image. A change that the data cannot follow is refused."""
+        """The tag of the official image. A version that cannot read the existing data is
+        refused.
+        """
 
     class Inputs(ServerInputs):
         pass
@@ -61,13 +65,15 @@ class ExistingPostgresServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.server:existing",
 ):
-    """A PostgreSQL server that something else runs."""
+    """A PostgreSQL server that runs outside the graph."""
 
     class Args(DatabaseServerArgs):
         user: str = "postgres"
-        """To make databases, one who may create roles and databases."""
+        """The user to connect as. To create databases, the user must be allowed to create roles and
+        databases.
+        """
         database: str = "postgres"
-        """The one to connect to."""
+        """The database to connect to."""
 
     class Inputs(ManagedServerInputs):
         pass
@@ -82,17 +88,19 @@ class PostgresDatabaseUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.postgres.database:program",
 ):
-    """A PostgreSQL database, with a user of its own who can reach no other."""
+    """A PostgreSQL database, with a dedicated user who cannot access other databases."""
 
     name_rule = (
         r"(?!pg_|(postgres|template[01]|public|none)$)[^\0-\x1f]+",
         63,
-        "Use at most 63 bytes, and no name of PostgreSQL's own.",
+        "Use at most 63 bytes, and not a name that PostgreSQL reserves.",
     )
 
     class Args(DatabaseArgs):
         extensions: list[str] = []
-        """Such as `pg_trgm`. The administrator creates them, and never drops one."""
+        """The extensions to create, such as `pg_trgm`. They are created as the administrator.
+        Removing an extension from this list does not drop it.
+        """
 
     class Inputs(stackwire.Inputs):
         server: PostgresServer

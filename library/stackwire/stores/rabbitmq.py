@@ -1,3 +1,5 @@
+"""The RabbitMQ server units."""
+
 import stackwire
 from stackwire.stores.base import (
     STORES_CATEGORY,
@@ -13,7 +15,7 @@ from stackwire.stores.base import (
 
 
 class RabbitmqServer(StoreServer, type="rabbitmq.server"):
-    """A RabbitMQ server, as its administrator connects to it."""
+    """The administrator's connection to a RabbitMQ server."""
 
 
 class RabbitmqServerUnit(
@@ -22,7 +24,7 @@ class RabbitmqServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.rabbitmq:program",
 ):
-    """One RabbitMQ server, with a volume and a generated password. It is not highly available."""
+    """A single RabbitMQ server, with a volume and a generated password. Not highly available."""
 
     fixed_settings = (
         "listeners.tcp.default",
@@ -33,7 +35,9 @@ class RabbitmqServerUnit(
 
     class Args(ServerArgs):
         version: Version = "4.2.5"
-        """The tag of the official image. A change that the data cannot follow is refused."""
+        """The tag of the official image. A version that cannot read the existing data is
+        refused.
+        """
 
     class Inputs(ServerInputs):
         pass
@@ -49,13 +53,13 @@ class ExistingRabbitmqServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.rabbitmq:existing",
 ):
-    """A RabbitMQ server that something else runs."""
+    """A RabbitMQ server that runs outside the graph."""
 
     class Args(ExistingServerArgs):
         user: str
-        """Whom to connect as."""
+        """The user to connect as."""
         database: str = "/"
-        """The virtual host."""
+        """The RabbitMQ virtual host to connect to."""
 
     class Inputs(ExistingServerInputs):
         pass

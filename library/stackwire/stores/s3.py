@@ -1,3 +1,5 @@
+"""The S3 units: servers and buckets."""
+
 import stackwire
 from stackwire.net.endpoints import Host
 from stackwire.stores.base import (
@@ -17,11 +19,11 @@ from stackwire.stores.base import (
 
 
 class S3Server(StoreServer, type="s3.server"):
-    """An S3 server, as its administrator connects to it."""
+    """The administrator's connection to an S3 server."""
 
 
 class S3Bucket(StoreTenant, type="s3.bucket"):
-    """A bucket, as its own user connects to it."""
+    """The connection to an S3 bucket, with the credentials of its dedicated user."""
 
 
 class S3ServerUnit(
@@ -30,13 +32,15 @@ class S3ServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.server:program",
 ):
-    """One S3 server, SeaweedFS, with a volume and a generated key. Not highly available."""
+    """A single S3 server (SeaweedFS), with a volume and a generated key. Not highly available."""
 
     fixed_settings = ("dir", "ip", "ip.bind", "s3.port", "s3.ip.bind", "s3.config")
 
     class Args(ServerArgs):
         version: Version = "4.53"
-        """The tag of the official image. A change that the data cannot follow is refused."""
+        """The tag of the official image. A version that cannot read the existing data is
+        refused.
+        """
 
     class Inputs(ServerInputs):
         pass
@@ -52,25 +56,29 @@ class ExistingS3ServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.server:existing",
 ):
-    """AWS's S3, or another server with its API, that something else runs."""
+    """AWS S3, or another S3-compatible server that runs outside the graph."""
 
     is_aws_by_default = True
 
     class Args(ManagedServerArgs):
         host: Host | None = None
-        """Its name or address, unless a `service` is wired. By default, AWS's in the `region`."""
+        """The server's host name or IP address. Leave it unset if a `service` is wired. By default,
+        the AWS S3 endpoint of `region`.
+        """
         user: str
-        """The access key, whose secret key is the `password`. To make buckets, it must be allowed
-        to make IAM users too.
+        """The access key id. `password` is its secret key. To create buckets, the key must also be
+        allowed to create IAM users.
         """
         tls: bool | None = None
-        """Whether to use HTTPS. By default, on port 443 and outside the cluster and loopback."""
+        """Whether to use HTTPS. By default, HTTPS is used on port 443, and for any server that is
+        neither in the cluster nor on loopback.
+        """
         iam: bool = True
-        """Whether it has AWS's IAM API. If not, as with MinIO and R2, every bucket's workloads get
-        the server's own key.
+        """Whether the server has AWS's IAM API. If false, as for MinIO and R2, the workloads of
+        every bucket get the server's own access key.
         """
         region: str = "us-east-1"
-        """Where buckets are made, and what requests are signed for."""
+        """The region in which buckets are created, and for which requests are signed."""
 
     class Inputs(ManagedServerInputs):
         pass
@@ -85,12 +93,16 @@ class S3BucketUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.s3.bucket:program",
 ):
-    """A bucket, with a user of its own who can reach no other. One that holds backups is kept."""
+    """An S3 bucket, with a dedicated user who cannot access other buckets.
+
+    A bucket that holds backups is kept when its instance is destroyed.
+    """
 
     name_rule = (
         r"[a-z0-9][-a-z0-9.]+[a-z0-9]",
         63,
-        "Use 3 to 63 lower-case letters and digits, and inner '-' and '.'.",
+        "Use 3 to 63 lower-case letters, digits, '-' and '.'. Start and end with a letter or "
+        "digit.",
     )
 
     class Args(TenantArgs):

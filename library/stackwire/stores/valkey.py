@@ -1,3 +1,5 @@
+"""The Valkey server units."""
+
 import stackwire
 from stackwire.k8s import Resources
 from stackwire.stores.base import (
@@ -15,7 +17,7 @@ from stackwire.stores.base import (
 
 
 class ValkeyServer(StoreServer, type="valkey.server"):
-    """A Valkey server, as its administrator connects to it."""
+    """The administrator's connection to a Valkey server."""
 
 
 class ValkeyServerUnit(
@@ -24,15 +26,17 @@ class ValkeyServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.valkey:program",
 ):
-    """One Valkey server, with a volume and a generated password. It is not highly available."""
+    """A single Valkey server, with a volume and a generated password. Not highly available."""
 
     fixed_settings = ("port", "bind", "dir", "requirepass")
 
     class Args(ServerArgs):
         version: Version = "9.1.0"
-        """The tag of the official image. A change that the data cannot follow is refused."""
+        """The tag of the official image. A version that cannot read the existing data is
+        refused.
+        """
         resources: Resources = memory_resources("64Mi", "1Gi")
-        """Requests and limits."""
+        """The CPU and memory requests and limits of the server's pod."""
 
     class Inputs(ServerInputs):
         pass
@@ -48,13 +52,13 @@ class ExistingValkeyServerUnit(
     category=STORES_CATEGORY,
     program="stackwire_units.stores.valkey:existing",
 ):
-    """A Valkey or Redis server that something else runs."""
+    """A Valkey or Redis server that runs outside the graph."""
 
     class Args(ExistingServerArgs):
         user: str = "default"
-        """Whom to connect as."""
+        """The user to connect as."""
         database: str = "0"
-        """Its number."""
+        """The number of the logical database to connect to."""
 
     class Inputs(ExistingServerInputs):
         pass

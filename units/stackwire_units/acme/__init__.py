@@ -1,1 +1,1 @@
-"""Gets certificates from an ACME authority, by challenges in DNS."""
+"""Orders certificates from an ACME certificate authority (CA), with DNS-01 challenges."""

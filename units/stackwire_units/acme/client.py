@@ -1,4 +1,4 @@
-"""An account with an ACME authority, over Certbot's library."""
+"""An ACME client, built on Certbot's `acme` library."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ _MAX_RETRIES = 3
 
 
 class AcmeClient:
-    """Asks for no more than it must, and never again before the authority has said that it may."""
+    """Orders a certificate from an ACME certificate authority, and honours `Retry-After`."""
 
     def __init__(
         self, args: OrderArgs, folder: Path, account_key: Secret, progress: Callable[[str], None]
@@ -35,44 +35,53 @@ class AcmeClient:
         self._network = client.ClientNetwork(
             self._key, alg=ES256, verify_ssl=trust, user_agent=_USER_AGENT
         )
-        self._network.session.hooks["response"].append(self._note)
-        self._last_answer = requests.Response()
-        directory = self._ask(lambda: client.ClientV2.get_directory(args.server, self._network))
+        self._network.session.hooks["response"].append(self._remember_response)
+        self._last_response = requests.Response()
+        directory = self._request(lambda: client.ClientV2.get_directory(args.server, self._network))
         self._client = client.ClientV2(directory, self._network)
 
     def order(self, certificate_key: Secret) -> messages.OrderResource:
-        """Sign in, or register on the first time, and order a certificate for the hosts."""
-        self._ask(self._sign_in)
+        """Sign in to the ACME account, registering it if needed, and order a certificate."""
+        self._request(self._sign_in)
         request = crypto_util.make_csr(certificate_key.reveal().encode(), self._args.hosts)
-        return self._ask(lambda: self._client.new_order(request))
+        return self._request(lambda: self._client.new_order(request))
 
     def open_challenges(self, order: messages.OrderResource) -> Iterator[tuple[str, Any]]:
-        """Yield each domain that is yet to be proved, with its challenge."""
-        for authorization in (each.body for each in order.authorizations):
+        """Yield each domain that is not validated yet, with its DNS-01 challenge."""
+        for authorization in (resource.body for resource in order.authorizations):
             if authorization.status == messages.STATUS_VALID:
                 continue
             domain = authorization.identifier.value
             by_dns = [
-                each
-                for each in authorization.challenges
-                if isinstance(each.chall, challenges.DNS01)
+                challenge
+                for challenge in authorization.challenges
+                if isinstance(challenge.chall, challenges.DNS01)
             ]
             if not by_dns:
-                raise StackwireError(f"the authority does not let {domain} be proved by DNS")
+                raise StackwireError(
+                    f"the certificate authority offers no DNS-01 challenge for {domain}",
+                    "Set `server` to an authority that supports DNS-01.",
+                )
             yield domain, by_dns[0]
 
     def proof_for(self, challenge: Any) -> str:
         return str(challenge.validation(self._key))
 
     def answer(self, challenge: Any) -> None:
-        self._ask(lambda: self._client.answer_challenge(challenge, challenge.response(self._key)))
+        self._request(
+            lambda: self._client.answer_challenge(challenge, challenge.response(self._key))
+        )
 
     def finish(self, order: messages.OrderResource) -> str:
-        """Wait for the verdict on the challenges, and return the certificate with its chain."""
-        self._progress("waiting for the authority")
+        """Wait until the CA has validated the challenges, and return the certificate chain in
+        PEM.
+        """
+        self._progress("waiting for the certificate authority")
         deadline = datetime.now() + timedelta(seconds=self._args.patience)
-        proved = self._ask(lambda: self._client.poll_authorizations(order, deadline))
-        return str(self._ask(lambda: self._client.finalize_order(proved, deadline)).fullchain_pem)
+        proved = self._request(lambda: self._client.poll_authorizations(order, deadline))
+        return str(
+            self._request(lambda: self._client.finalize_order(proved, deadline)).fullchain_pem
+        )
 
     def _sign_in(self) -> None:
         binding = None
@@ -97,56 +106,62 @@ class AcmeClient:
                 update = account.body.update(contact=registration.contact)
                 self._client.update_registration(account, update)
 
-    def _note(self, answer: requests.Response, **_: object) -> None:
-        self._last_answer = answer
+    def _remember_response(self, response: requests.Response, **_: object) -> None:
+        self._last_response = response
 
-    def _ask(self, request: Callable[[], T]) -> T:
-        """Make a request. If the authority asks for a short pause, make it again after that."""
-        with self._in_words():
+    def _request(self, request: Callable[[], T]) -> T:
+        """Send a request, and retry it if the CA responds with a short `Retry-After`."""
+        with self._translated_errors():
             for _ in range(_MAX_RETRIES):
                 try:
                     return request()
                 except errors.Error:
-                    pause = self._pause_asked_for()
+                    pause = self._retry_after()
                     if pause is None or pause > _MAX_RETRY_AFTER_SECONDS:
                         raise
-                self._progress(f"the authority asks for a pause of {pause:.0f}s")
+                self._progress(f"the certificate authority asks to retry in {pause:.0f}s")
                 time.sleep(pause)
             return request()
 
-    def _pause_asked_for(self) -> float | None:
-        answer = self._last_answer
-        if answer.status_code not in (429, 503) or "Retry-After" not in answer.headers:
+    def _retry_after(self) -> float | None:
+        response = self._last_response
+        if response.status_code not in (429, 503) or "Retry-After" not in response.headers:
             return None
-        return max(0, (client.ClientV2.retry_after(answer, 1) - datetime.now()).total_seconds())
+        return max(0, (client.ClientV2.retry_after(response, 1) - datetime.now()).total_seconds())
 
     @contextmanager
-    def _in_words(self) -> Iterator[None]:
+    def _translated_errors(self) -> Iterator[None]:
         server = self._args.server
         try:
             yield
-        except errors.ValidationError as failure:
+        except errors.ValidationError as error:
             reasons = [
-                f"  {each.body.identifier.value}: {challenge.error.detail}"
-                for each in failure.failed_authzrs
-                for challenge in each.body.challenges
+                f"  {authorization.body.identifier.value}: {challenge.error.detail}"
+                for authorization in error.failed_authzrs
+                for challenge in authorization.body.challenges
                 if challenge.error
             ]
-            cause = "\n".join(["the authority does not accept the proof:", *reasons])
-            remedy = "Check that the zone is delegated to its name servers, and its CAA records."
+            cause = "\n".join(["the certificate authority rejected the DNS challenge:", *reasons])
+            remedy = (
+                "Check that the zone is delegated to its name servers, and that its CAA records "
+                "allow this authority."
+            )
             raise StackwireError(cause, remedy) from None
         except errors.TimeoutError:
-            cause = f"the authority has given no verdict in {self._args.patience}s"
+            cause = (
+                f"the certificate authority did not finish the order within {self._args.patience}s"
+            )
             raise StackwireError(cause, "Run again, or raise `patience`.") from None
-        except errors.Error as failure:
-            problem = getattr(failure, "error", failure)
-            detail = getattr(problem, "detail", None) or f"status {self._last_answer.status_code}"
-            pause = self._pause_asked_for()
-            remedy = f"Run again in {timedelta(seconds=round(pause))}, not before." if pause else ""
-            raise StackwireError(f"the authority at {server} refuses: {detail}", remedy) from None
-        except requests.exceptions.SSLError as failure:
-            cause = f"the authority at {server} is not trusted: {failure}"
-            raise StackwireError(cause, "If it is a private one, set `ca_file`.") from None
-        except (OSError, ValueError, KeyError, JoseError) as failure:
-            cause = f"no ACME authority answers at {server}: {failure}"
+        except errors.Error as error:
+            problem = getattr(error, "error", error)
+            detail = getattr(problem, "detail", None) or f"status {self._last_response.status_code}"
+            pause = self._retry_after()
+            remedy = f"Wait {timedelta(seconds=round(pause))}, then run again." if pause else ""
+            cause = f"the certificate authority at {server} rejected the request: {detail}"
+            raise StackwireError(cause, remedy) from None
+        except requests.exceptions.SSLError as error:
+            cause = f"the TLS certificate of the ACME server {server} is not trusted: {error}"
+            raise StackwireError(cause, "If the server uses a private CA, set `ca_file`.") from None
+        except (OSError, ValueError, KeyError, JoseError) as error:
+            cause = f"no ACME server responds at {server}: {error}"
             raise StackwireError(cause, "Check `server` and the network.") from None

@@ -1,1 +1,1 @@
-"""The programs that make machines, and clusters on them."""
+"""The programs that create machines, and Kubernetes clusters on those machines."""

@@ -1,4 +1,4 @@
-"""stackwire_units.compute.aws"""
+"""The programs of `aws.compute`: the account lookup, and the VPC with its security groups."""
 
 from typing import Any, NamedTuple, cast
 
@@ -16,7 +16,11 @@ from stackwire_units.compute.machines import SSH_PORT
 from stackwire_units.k8s.kubeadm.node_roles import API_PORT
 from stackwire_units.kit import ProviderResources, provider_settings
 
-# MERGED stackwire_units.compute.aws: EC2 as a compute: the login, the network, and the driver that makes machines in it.
+_ANYWHERE = ["0.0.0.0/0"]
+_ETCD_PORTS = (2379, 2380)
+_KUBELET_PORT = 10250
+_TUNNEL_PORT = 4789
+_ALL_TRAFFIC = {"protocol": "-1", "fromPort": 0, "toPort": 0}
 
 
 def look_up_account(ctx: Context[AwsLoginStep]) -> AwsLoginStep.Outputs:
@@ -27,18 +31,11 @@ def look_up_account(ctx: Context[AwsLoginStep]) -> AwsLoginStep.Outputs:
     if not ctx.is_offline:
         with aws_client("sts", args.region, login_settings(settings)) as sts:
             account = sts.get_caller_identity()["Account"]
-        # In another account every machine would seem to be gone, and would be made a second time.
+        # In another account, every machine would appear to be missing and would be created again.
         place = f"{account} in {args.region}"
         ctx.identify({"account": place}, place)
         ctx.status("account", place)
     return AwsLoginStep.Outputs(settings=settings)
-
-
-_ANYWHERE = ["0.0.0.0/0"]
-_ETCD_PORTS = (2379, 2380)
-_KUBELET_PORT = 10250
-_TUNNEL_PORT = 4789
-_ALL_TRAFFIC = {"protocol": "-1", "fromPort": 0, "toPort": 0}
 
 
 def make_network(ctx: Context[AwsNetworkStep]) -> AwsNetworkStep.Outputs:
@@ -86,7 +83,7 @@ class _Network:
         return _Subnet(found["vpcId"], subnet, found["cidrBlock"])
 
     def new(self) -> _Subnet:
-        """Make a VPC with one subnet and a way out."""
+        """Create a VPC with one subnet and an internet gateway."""
         args = self._ctx.args
         vpc = self._make("Vpc", "vpc", {"cidrBlock": args.new_range}).id
         subnet = self._make(
@@ -95,14 +92,14 @@ class _Network:
             {"vpcId": vpc, "cidrBlock": args.new_range, "availabilityZone": args.zone},
         ).id
         gateway = self._make("InternetGateway", "gateway", {"vpcId": vpc}).id
-        way_out = {"cidrBlock": _ANYWHERE[0], "gatewayId": gateway}
-        routes = self._make("RouteTable", "routes", {"vpcId": vpc, "routes": [way_out]}).id
+        default_route = {"cidrBlock": _ANYWHERE[0], "gatewayId": gateway}
+        routes = self._make("RouteTable", "routes", {"vpcId": vpc, "routes": [default_route]}).id
         link = {"subnetId": subnet, "routeTableId": routes}
         self._make("RouteTableAssociation", "routes", link, is_tagged=False)
         return _Subnet(vpc, subnet, args.new_range)
 
     def security_groups(self, vpc: Late[str]) -> dict[str, list[Late[str]]]:
-        """Make the groups, and return the ids of those that each role of machine is in."""
+        """Create the security groups, and return the group ids for each machine role."""
         args = self._ctx.args
 
         def group(name: str, *ingress: dict[str, Any], **more: Any) -> Late[str]:

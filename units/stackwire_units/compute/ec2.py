@@ -1,7 +1,8 @@
-"""Makes machines with EC2's API.
+"""The compute driver for EC2.
 
-They are not resources of the provider: a roll must join and drain between one machine and the next,
-and a machine whose create was cut off must be found again, which its tag allows.
+It calls EC2's API directly instead of using Pulumi resources, for two reasons. A rollout must join
+and drain nodes between one machine and the next. And a machine whose creation was interrupted must
+be found again, which its tag allows.
 """
 
 import hashlib
@@ -41,25 +42,31 @@ _TYPES = [
         for family, share in _GIBIBYTES_PER_CPU.items()
     ),
 ]
-"""From the fewest CPUs to the most, and among equals from the least memory."""
+"""The EC2 types to choose from for a given capacity, sorted by CPUs and then by memory."""
 _MAX_CLIENT_TOKENS = 200
 _USED_TOKEN_ERRORS = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
 _SECONDS_TO_APPEAR = 60
 
 
 class Ec2Driver(ComputeDriver):
-    """The state names it by this module, so it stays importable here."""
+    """Manages EC2 instances, and finds them by their `stackwire:machine` tag."""
 
     def type_for(self, size: Capacity | str) -> MachineType:
         if isinstance(size, str):
-            described = self._described(size)
+            described = self._describe_type(size)
             memory = f"{described['MemoryInfo']['SizeInMiB']}Mi"
             cpus = described["VCpuInfo"]["DefaultVCpus"]
             return MachineType(size, Capacity(cpus=cpus, memory=memory))
-        for each in _TYPES:
-            if each.capacity.cpus >= size.cpus and each.capacity.memory_bytes >= size.memory_bytes:
-                return each
-        raise StackwireError(f"no usual EC2 type has {size}", "Name a type in place of the size.")
+        for candidate in _TYPES:
+            if (
+                candidate.capacity.cpus >= size.cpus
+                and candidate.capacity.memory_bytes >= size.memory_bytes
+            ):
+                return candidate
+        raise StackwireError(
+            f"none of the default EC2 instance types has {size}",
+            "Set the size to the name of an EC2 instance type.",
+        )
 
     def find(self, machine_id: str) -> Machine | None:
         if not (instances := self._instances(machine_id)):
@@ -76,17 +83,20 @@ class Ec2Driver(ComputeDriver):
 
     def make(self, order: MachineOrder) -> None:
         request = self._request_for(order)
-        # With a token, a request that is sent twice makes one machine. But a machine that is made
-        # anew needs another token than its earlier lives had.
-        for life in range(_MAX_CLIENT_TOKENS):
-            token = hashlib.sha256(f"{order.owner} {order.id} {life}".encode()).hexdigest()
+        # A client token makes a repeated request create only one instance. Recreating a machine
+        # needs an unused token, so try tokens in order.
+        for generation in range(_MAX_CLIENT_TOKENS):
+            token = hashlib.sha256(f"{order.owner} {order.id} {generation}".encode()).hexdigest()
             if self._launch(request | {"ClientToken": token}):
                 break
         deadline = time.monotonic() + _SECONDS_TO_APPEAR
         while not self._instances(order.id):
             if time.monotonic() > deadline:
-                remedy = "EC2's console gives the reason, if it was terminated. Run again."
-                raise StackwireError(f"EC2 took the order for {order.name}, and has none", remedy)
+                remedy = "If it was terminated, the EC2 console shows the reason. Then run again."
+                cause = (
+                    f"EC2 accepted the request for {order.name}, but the instance did not appear"
+                )
+                raise StackwireError(cause, remedy)
             time.sleep(1)
 
     def start(self, machine_id: str) -> None:
@@ -117,10 +127,10 @@ class Ec2Driver(ComputeDriver):
             return list(pages.search("Reservations[].Instances[]"))
 
     def _instance_ids(self, machine_id: str) -> list[str]:
-        return [each["InstanceId"] for each in self._instances(machine_id)]
+        return [instance["InstanceId"] for instance in self._instances(machine_id)]
 
     def _launch(self, request: dict[str, Any]) -> bool:
-        """Send the request, and return whether a living machine has come of it."""
+        """Call RunInstances. Return False if the client token belongs to an earlier instance."""
         with self._ec2() as ec2:
             try:
                 [instance] = ec2.run_instances(**request)["Instances"]
@@ -129,8 +139,9 @@ class Ec2Driver(ComputeDriver):
                     return False
                 if error_code(error) == "Unsupported":
                     raise StackwireError(
-                        f"EC2 cannot make a {request['InstanceType']} in this subnet: {error}",
-                        "Not every zone has every type. Choose another `size`, or another `zone`.",
+                        f"EC2 cannot create a {request['InstanceType']} in this subnet: {error}",
+                        "Not every availability zone offers every type. Choose another `size`, "
+                        "or another `zone`.",
                     ) from None
                 raise
         return instance["State"]["Name"] not in ("shutting-down", "terminated")
@@ -138,8 +149,8 @@ class Ec2Driver(ComputeDriver):
     def _request_for(self, order: MachineOrder) -> dict[str, Any]:
         place = self.compute.place
         image = self._image_for(order.type.name)
-        marks = {"Name": order.name, _ID_TAG: order.id, _OWNER_TAG: order.owner}
-        tags = [{"Key": key, "Value": value} for key, value in marks.items()]
+        tag_values = {"Name": order.name, _ID_TAG: order.id, _OWNER_TAG: order.owner}
+        tags = [{"Key": key, "Value": value} for key, value in tag_values.items()]
         interface = {
             "DeviceIndex": 0,
             "SubnetId": place["subnet"],
@@ -162,7 +173,7 @@ class Ec2Driver(ComputeDriver):
             "NetworkInterfaces": [interface],
             "BlockDeviceMappings": [{"DeviceName": image["RootDeviceName"], "Ebs": disk}],
             "UserData": order.cloud_config().reveal(),
-            # The user data has the host key. One hop keeps it from pods.
+            # The user data contains the host key. A hop limit of 1 keeps pods from reading it.
             "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
             "TagSpecifications": [
                 {"ResourceType": kind, "Tags": tags} for kind in ("instance", "volume")
@@ -174,7 +185,9 @@ class Ec2Driver(ComputeDriver):
         if image := self.compute.place["image"]:
             query = {"ImageIds": [image]}
         else:
-            architectures = self._described(type_name)["ProcessorInfo"]["SupportedArchitectures"]
+            architectures = self._describe_type(type_name)["ProcessorInfo"][
+                "SupportedArchitectures"
+            ]
             name = _UBUNTU.format("arm64" if "arm64" in architectures else "amd64")
             query = {
                 "Owners": [_CANONICAL_ACCOUNT],
@@ -183,11 +196,14 @@ class Ec2Driver(ComputeDriver):
         with self._ec2() as ec2:
             images = ec2.describe_images(**query)["Images"]
         if not images:
-            cause = f"{self.compute.place['region']} has no image {image or 'of Ubuntu 24.04'}"
-            raise StackwireError(cause, "Set `image` to an AMI of Debian or Ubuntu there.")
-        return dict(max(images, key=lambda each: each["CreationDate"]))
+            cause = (
+                f"the image {image or 'Ubuntu 24.04'} was not found in "
+                f"{self.compute.place['region']}"
+            )
+            raise StackwireError(cause, "Set `image` to a Debian or Ubuntu AMI in that region.")
+        return dict(max(images, key=lambda found: found["CreationDate"]))
 
-    def _described(self, type_name: str) -> dict[str, Any]:
+    def _describe_type(self, type_name: str) -> dict[str, Any]:
         with self._ec2() as ec2:
             try:
                 [described] = ec2.describe_instance_types(InstanceTypes=[type_name])[
@@ -197,5 +213,5 @@ class Ec2Driver(ComputeDriver):
                 if not error_code(error).startswith("InvalidInstanceType"):
                     raise
                 remedy = "Write a size like standard-2, or a type like m7g.large."
-                raise StackwireError(f"EC2 has no type {type_name!r}", remedy) from None
+                raise StackwireError(f"EC2 has no instance type {type_name!r}", remedy) from None
         return dict(described)

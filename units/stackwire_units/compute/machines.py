@@ -1,4 +1,4 @@
-"""The claim on a machine, which is also the way to it."""
+"""The program of `compute.machines`, and the machine management that clusters also use."""
 
 import hashlib
 import time
@@ -31,24 +31,25 @@ from stackwire_units.compute.sandbox import exact_type
 from stackwire_units.kit import Remote, Unreachable, performed, require_engine, server_terminal
 from stackwire_units.kit.ssh.remote import driver_of, is_compute_deployed
 
-# MERGED stackwire_units.compute.claim: The claim on a machine, which is also the way to it.
-
-
 SSH_PORT = 22
 _HAS_STOPPED_KUBELET = """
 [ ! -e /etc/kubernetes/kubelet.conf ] || systemctl is-active --quiet kubelet || echo yes
 """
+_SECONDS_TO_BOOT = 300
+_POLL_SECONDS = 1
+MachineAddresses = dict[str, dict[str, str]]
+"""By machine name: the `host`, `address` and `host_key`, which are known only after a deploy."""
 
 
 class MachineClaim(Claim, type="compute.machine"):
-    """A machine. Its provider finds it by an id that is known before it is made, so none leaks."""
+    """The claim on one machine. The id is chosen before creation, so no machine can be lost."""
 
     needs_refresh = True
     compute: Compute
     machine_id: str
     name: str
     group: str
-    """Of a cluster's machine. Those of one group stand in for one another."""
+    """In a cluster, the machine's pool or role. Machines of one group can replace one another."""
     ssh_key: Secret
     host_key: str
     _is_removed: bool = PrivateAttr(False)
@@ -61,7 +62,7 @@ class MachineClaim(Claim, type="compute.machine"):
         )
 
     def server(self, **fields: Any) -> Server:
-        """Return the machine as a server. `fields` has what only the machine itself can tell."""
+        """Return the machine as a `Server`. `fields` adds live values, such as its addresses."""
         basics: dict[str, Any] = {
             "id": self.machine_id,
             "name": self.name,
@@ -78,12 +79,12 @@ class MachineClaim(Claim, type="compute.machine"):
         }
         return Server(**basics | fields)
 
-    def reach(self) -> Remote:
-        """Return the way into the machine, or raise `Unreachable` if it does not answer now."""
+    def connect(self) -> Remote:
+        """Return an SSH connection to the machine, or raise `Unreachable`."""
         machine = self.find()
         if not (machine and machine.state == "running" and machine.host):
             state = machine.state if machine else "gone"
-            raise Unreachable(f"{self.name} is {state}, with no address to be reached at")
+            raise Unreachable(f"the machine {self.name} is {state}, and has no reachable address")
         endpoint = L4Endpoint(host=machine.host, port=SSH_PORT)
         remote = Remote(self.server(endpoint=endpoint, address=machine.address))
         remote.run("true")
@@ -106,7 +107,7 @@ class MachineClaim(Claim, type="compute.machine"):
         state: str = machine.state if machine else "gone"
         if state == "running":
             try:
-                remote = self.reach()
+                remote = self.connect()
                 if self.group and remote.script(_HAS_STOPPED_KUBELET):
                     state = "running, with its kubelet stopped"
             except Unreachable:
@@ -115,7 +116,7 @@ class MachineClaim(Claim, type="compute.machine"):
 
     def adopt(self) -> None:
         raise StackwireError(
-            f"{self.label} cannot be taken over: its keys were in the state that it was made from",
+            f"cannot adopt {self.label}: its SSH keys are only in the state that created it",
             "Restore that state, or delete the machine at its provider.",
         )
 
@@ -124,44 +125,35 @@ class MachineClaim(Claim, type="compute.machine"):
         self._is_removed = True
 
 
-# MERGED stackwire_units.compute.fleet: The machines of one instance: those that it wants, and those that it has to let go.
-
-
-_SECONDS_TO_BOOT = 300
-_POLL_SECONDS = 1
-MachineAddresses = dict[str, dict[str, str]]
-"""By their names, what only a run can tell of machines."""
-
-
 class Fleet:
-    """Claims an instance's machines in its program, and makes them once the run has begun."""
+    """The machines of one instance. Claims them during the plan, and creates them in the apply."""
 
     def __init__(self, ctx: Context[Any], compute: Compute) -> None:
         require_engine(ctx)
         if compute.login and not (compute.login.is_issued or ctx.is_offline):
-            raise Deferred("its compute's login is yet to be made")
+            raise Deferred("the compute source's credentials are not available yet")
         self._ctx = ctx
         self._compute = compute
         self._ssh_key = ctx.generated("SSH key", _new_key, lasting=True)
         self._orders: dict[str, MachineOrder] = {}
         self._types: dict[Capacity | str, MachineType] = {}
-        self.wanted: list[MachineClaim] = []
+        self.desired: list[MachineClaim] = []
 
     @property
-    def leaving(self) -> list[MachineClaim]:
-        """The machines that the instance has and no longer wants. The plan has let them go."""
-        earlier = (
-            each for each in self._ctx.previous_claims.values() if isinstance(each, MachineClaim)
+    def obsolete(self) -> list[MachineClaim]:
+        """The previous run's machines that are no longer desired, and that the plan deletes."""
+        previous = (
+            claim for claim in self._ctx.previous_claims.values() if isinstance(claim, MachineClaim)
         )
-        return [each for each in earlier if each.key not in self._orders]
+        return [claim for claim in previous if claim.key not in self._orders]
 
     def type_for(self, size: Capacity | str) -> MachineType:
-        meant = resolve_size(size)
-        if meant not in self._types:
-            self._types[meant] = self._ask_for_type(meant)
-        return self._types[meant]
+        resolved = resolve_size(size)
+        if resolved not in self._types:
+            self._types[resolved] = self._look_up_type(resolved)
+        return self._types[resolved]
 
-    def want(
+    def claim(
         self,
         name: str,
         role: MachineRole,
@@ -170,9 +162,11 @@ class Fleet:
         *,
         group: str = "",
         holds_data: bool = False,
-        shown: dict[str, Any] | None = None,
+        declared: dict[str, Any] | None = None,
     ) -> None:
-        """Claim a machine. Under another size it is another machine, whatever its name."""
+        """Claim a machine. The sizes are part of its id, so changing a size replaces the
+        machine.
+        """
         ctx = self._ctx
         place = deployment_of(ctx.owner), ctx.id, self._compute.id
         machine_id = digest_of(*place, name, *normalized_sizes(size, storage_size))[:20]
@@ -189,11 +183,11 @@ class Fleet:
             host_key=host_key,
             public_host_key=_public_key(host_key),
         )
-        size_in_words = ", ".join(filter(None, [machine_type.name, str(machine_type.capacity)]))
+        size_text = ", ".join(filter(None, [machine_type.name, str(machine_type.capacity)]))
         claim = MachineClaim(
             key=f"machine/{machine_id}",
-            label=f"machine {name} ({size_in_words}, {order.storage_gibibytes}Gi of disk)",
-            declared={"role": role, **(shown or {})},
+            label=f"machine {name} ({size_text}, {order.storage_gibibytes}Gi of disk)",
+            declared={"role": role, **(declared or {})},
             holds_data=holds_data,
             compute=self._compute,
             machine_id=machine_id,
@@ -204,16 +198,16 @@ class Fleet:
         )
         ctx.claim(claim)
         self._orders[claim.key] = order
-        self.wanted.append(claim)
+        self.desired.append(claim)
 
-    def is_there(self, claim: MachineClaim) -> bool:
-        """Whether the machine exists. One that is being deleted is waited for, and does not."""
+    def exists(self, claim: MachineClaim) -> bool:
+        """Whether the machine exists. If it is being deleted, wait for that and return False."""
         while (machine := claim.find()) and machine.state == "going":
-            self._wait(f"waiting for {claim.name} to go")
+            self._wait(f"waiting for {claim.name} to be deleted")
         return machine is not None
 
     def make(self, claim: MachineClaim, address: str | None = None) -> None:
-        self._ctx.progress(f"making {claim.label}")
+        self._ctx.progress(f"creating {claim.label}")
         driver_of(self._compute).make(replace(self._orders[claim.key], address=address))
 
     def start_if_stopped(self, claim: MachineClaim) -> bool:
@@ -227,55 +221,58 @@ class Fleet:
         self._ctx.progress(f"deleting {claim.label}")
         claim.remove()
         while claim.find():
-            self._wait(f"waiting for {claim.name} to go")
+            self._wait(f"waiting for {claim.name} to be deleted")
 
-    def await_answer(self, claim: MachineClaim) -> Remote:
-        remote = self.await_answer_unless(claim, lambda: False)
+    def wait_for_ssh(self, claim: MachineClaim) -> Remote:
+        remote = self.wait_for_ssh_unless(claim, lambda: False)
         assert remote
         return remote
 
-    def await_answer_unless(
+    def wait_for_ssh_unless(
         self, claim: MachineClaim, is_dead: Callable[[], bool], patience: int = 0
     ) -> Remote | None:
-        """Return the way into the machine once it answers, or None once it counts as dead.
+        """Wait for SSH on the machine and return the connection, or None if the machine is dead.
 
-        It may be booting, so it must first have been silent for `patience`, or for as long as a
-        boot may take.
+        The machine may be booting. So `is_dead` is consulted only after it has been unreachable for
+        `patience` seconds, or for the maximum boot time if that is shorter.
         """
-        began = time.monotonic()
-        deadline = began + _SECONDS_TO_BOOT + patience
+        started = time.monotonic()
+        deadline = started + _SECONDS_TO_BOOT + patience
         while True:
             try:
-                return claim.reach()
+                return claim.connect()
             except StackwireError as error:
-                # While it boots, it may also refuse the key, or lack its own.
-                has_had_time = time.monotonic() - began >= min(patience, _SECONDS_TO_BOOT)
+                # A booting machine may also reject the user key, or not have its host key yet.
+                has_had_time = time.monotonic() - started >= min(patience, _SECONDS_TO_BOOT)
                 if isinstance(error, Unreachable) and has_had_time and is_dead():
                     return None
                 if time.monotonic() > deadline:
                     remedy = (
-                        "Check that its firewall admits this machine. If it is broken, "
-                        "delete it at its provider, and the next run makes it anew."
+                        "Check that the machine's firewall allows SSH from where Stackwire runs. "
+                        "If the machine is broken, delete it at its provider, and the next run "
+                        "recreates it."
                     )
                     raise StackwireError(error.cause, remedy) from None
-            self._wait(f"waiting for {claim.name} to answer")
+            self._wait(f"waiting for SSH on {claim.name}")
 
-    def whereabouts(self) -> MachineAddresses:
+    def addresses(self) -> MachineAddresses:
         found = {}
-        for claim in self.wanted:
+        for claim in self.desired:
             if (machine := claim.find()) is None:
-                raise StackwireError(f"{claim.name} has vanished meanwhile", "Run again.")
-            addresses = {"host": machine.host, "address": machine.address}
-            found[claim.name] = addresses | {"host_key": claim.host_key}
+                raise StackwireError(
+                    f"the machine {claim.name} disappeared during the run", "Run again."
+                )
+            details = {"host": machine.host, "address": machine.address}
+            found[claim.name] = details | {"host_key": claim.host_key}
         return found
 
-    def offer(self, whereabouts: Any) -> dict[str, Server]:
-        """Return the wanted machines as servers, by name, and offer a terminal on each."""
+    def publish_servers(self, addresses: Any) -> dict[str, Server]:
+        """Return the desired machines as servers by name, and register an SSH terminal for each."""
         key = self._ctx.credential("key", self._ssh_key.reveal())
         servers = {}
-        for claim in self.wanted:
+        for claim in self.desired:
             order = self._orders[claim.key]
-            found = whereabouts[claim.name]
+            found = addresses[claim.name]
             servers[claim.name] = claim.server(
                 endpoint=L4Endpoint(**dict(external_endpoint(found["host"])), port=SSH_PORT),
                 address=found["address"],
@@ -288,12 +285,15 @@ class Fleet:
             self._ctx.terminal(claim.name, server_terminal(servers[claim.name]))
         return servers
 
-    def _ask_for_type(self, size: Capacity | str) -> MachineType:
+    def _look_up_type(self, size: Capacity | str) -> MachineType:
         if self._ctx.is_offline:
             return exact_type(size)
         found = driver_of(self._compute).type_for(size)
         if isinstance(size, str) and not found.name:
-            self._ctx.warn(f"there is no type {size} here, so its machines have {found.capacity}")
+            self._ctx.warn(
+                f"the machine type {size} is not available here, so the machines get "
+                f"{found.capacity}"
+            )
         return found
 
     def _wait(self, message: str) -> None:
@@ -301,15 +301,31 @@ class Fleet:
         time.sleep(_POLL_SECONDS)
 
 
+def program(ctx: Context[MachinesUnit]) -> MachinesUnit.Outputs:
+    args = ctx.args
+    fleet = Fleet(ctx, ctx.inputs.compute)
+    for number in range(1, args.count + 1):
+        fleet.claim(f"{ctx.id}-{number}", "server", args.size, args.storage_size, holds_data=True)
+    servers = list(fleet.publish_servers(performed(ctx, lambda: _bring_up(fleet))).values())
+    ctx.status("machines", [server.name for server in servers])
+    ctx.status("size", str(fleet.type_for(args.size).capacity))
+    ctx.status("addresses", [server.endpoint.host for server in servers])
+    return MachinesUnit.Outputs(
+        servers=servers,
+        first=next(iter(servers), None),
+        endpoints=[external_endpoint(server.endpoint.host) for server in servers],
+    )
+
+
 def external_endpoint(host: Late[str]) -> L3Endpoint:
     return L3Endpoint(host=host, visibility=when_known(visibility_of, host))
 
 
 def normalized_sizes(size: Capacity | str, storage_size: str) -> tuple[str, str]:
-    """Return a machine's sizes, spelt alike however they were written."""
-    meant = resolve_size(size)
-    spelt = meant if isinstance(meant, str) else f"{meant.cpus}/{meant.memory_bytes}"
-    return spelt, str(in_gibibytes(storage_size))
+    """Return a machine size and a disk size as canonical strings, for hashing into ids."""
+    resolved = resolve_size(size)
+    text = resolved if isinstance(resolved, str) else f"{resolved.cpus}/{resolved.memory_bytes}"
+    return text, str(in_gibibytes(storage_size))
 
 
 def digest_of(*parts: str) -> str:
@@ -327,29 +343,13 @@ def _public_key(key: Secret) -> str:
     return public.public_bytes(*form).decode()
 
 
-def program(ctx: Context[MachinesUnit]) -> MachinesUnit.Outputs:
-    args = ctx.args
-    fleet = Fleet(ctx, ctx.inputs.compute)
-    for number in range(1, args.count + 1):
-        fleet.want(f"{ctx.id}-{number}", "server", args.size, args.storage_size, holds_data=True)
-    servers = list(fleet.offer(performed(ctx, lambda: _bring_up(fleet))).values())
-    ctx.status("machines", [server.name for server in servers])
-    ctx.status("size", str(fleet.type_for(args.size).capacity))
-    ctx.status("addresses", [server.endpoint.host for server in servers])
-    return MachinesUnit.Outputs(
-        servers=servers,
-        first=next(iter(servers), None),
-        endpoints=[external_endpoint(server.endpoint.host) for server in servers],
-    )
-
-
 def _bring_up(fleet: Fleet) -> MachineAddresses:
-    """Make what is missing. The engine deletes the others once these have answered."""
-    for claim in fleet.wanted:
-        if fleet.is_there(claim):
+    """Create or start the desired machines, and wait for SSH. The engine then deletes the rest."""
+    for claim in fleet.desired:
+        if fleet.exists(claim):
             fleet.start_if_stopped(claim)
         else:
             fleet.make(claim)
-    for claim in fleet.wanted:
-        fleet.await_answer(claim)
-    return fleet.whereabouts()
+    for claim in fleet.desired:
+        fleet.wait_for_ssh(claim)
+    return fleet.addresses()

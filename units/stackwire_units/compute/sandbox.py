@@ -1,4 +1,4 @@
-"""The sandbox's machines, as a compute."""
+"""The compute driver for the sandbox, whose machines are local containers."""
 
 import json
 import socket
@@ -26,22 +26,22 @@ def program(ctx: Context[SandboxComputeStep]) -> SandboxComputeStep.Outputs:
 
 
 def exact_type(size: Capacity | str) -> MachineType:
-    """Return a type with just that capacity. What a provider's own type has is not known here."""
+    """Return a machine type of exactly this capacity. A provider's type name gets `standard-2`."""
     return MachineType("", STANDARD_SIZES["standard-2"] if isinstance(size, str) else size)
 
 
 class SandboxDriver(ComputeDriver):
-    """Asks the sandbox's keeper of machines: a line of JSON to it, and one back."""
+    """Manages sandbox machines through a Unix socket, with one JSON line per request and reply."""
 
     def type_for(self, size: Capacity | str) -> MachineType:
         return exact_type(size)
 
     def find(self, machine_id: str) -> Machine | None:
-        found = self._ask("find", id=machine_id)
+        found = self._request("find", id=machine_id)
         return Machine(**found, host=found["address"]) if found else None
 
     def make(self, order: MachineOrder) -> None:
-        self._ask(
+        self._request(
             "make",
             id=order.id,
             owner=order.owner,
@@ -54,20 +54,23 @@ class SandboxDriver(ComputeDriver):
         )
 
     def start(self, machine_id: str) -> None:
-        self._ask("start", id=machine_id)
+        self._request("start", id=machine_id)
 
     def remove(self, machine_id: str) -> None:
-        self._ask("remove", id=machine_id)
+        self._request("remove", id=machine_id)
 
-    def _ask(self, verb: str, **request: object) -> Any:
+    def _request(self, verb: str, **request: object) -> Any:
         try:
-            with socket.socket(socket.AF_UNIX) as keeper, keeper.makefile("rb") as answers:
-                keeper.connect(str(self.compute.place["socket"]))
-                keeper.sendall(json.dumps({"verb": verb, **request}).encode() + b"\n")
-                answer = json.loads(answers.readline())
+            with (
+                socket.socket(socket.AF_UNIX) as connection,
+                connection.makefile("rb") as responses,
+            ):
+                connection.connect(str(self.compute.place["socket"]))
+                connection.sendall(json.dumps({"verb": verb, **request}).encode() + b"\n")
+                response = json.loads(responses.readline())
         except (OSError, ValueError) as error:
-            cause = f"the sandbox does not answer for its machines: {error}"
+            cause = f"the sandbox's machine manager does not respond: {error}"
             raise StackwireError(cause, "Run `stackwire sandbox down`, and start again.") from None
-        if "error" in answer:
-            raise StackwireError(f"the sandbox could not {verb} the machine: {answer['error']}")
-        return answer["result"]
+        if "error" in response:
+            raise StackwireError(f"the sandbox could not {verb} the machine: {response['error']}")
+        return response["result"]

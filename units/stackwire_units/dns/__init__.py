@@ -1,1 +1,1 @@
-"""Records that are marked as a graph's own, and the drivers of zones."""
+"""The programs for DNS records, and the drivers for DNS zones."""

@@ -1,4 +1,9 @@
-"""Whose each record of a name is."""
+"""The program of `dns.record`, and `publish`, with which other programs create DNS records.
+
+A DNS record cannot carry an ownership marker. So a companion TXT record has one marker for each
+record and each holder of that record: `OWNER HOLDER DIGEST`. A holder is one party in a graph that
+needs the record. Stackwire never changes or deletes a record that has no marker from its graph.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -20,213 +25,30 @@ from stackwire_units.dns.zone import (
 )
 from stackwire_units.kit import performed, require_engine
 
-# MERGED stackwire_units.dns.holdings: Whose each record of a name is.
-# MERGED
-# MERGED A record has no room for a mark, so a TXT record beside it has a line for each record and each of
-# MERGED its holders: `OWNER HOLDER DIGEST`. A record without one is someone else's.
-
-
 Records = Mapping[str, RecordSet]
-"""By type."""
-
-
-class _SingleRecord(NamedTuple):
-    type: str
-    value: str
-
-    def __str__(self) -> str:
-        return f"{self.type} {self.value}"
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(str(self).encode()).hexdigest()[:16]
-
-
-def _single_records(records: Records) -> set[_SingleRecord]:
-    return {_SingleRecord(kind, value) for kind, each in records.items() for value in each.values}
-
-
-@dataclass(frozen=True)
-class _RecordOwnership:
-    """A name's records of one kind and their marks, as one holder sees them."""
-
-    owner: str
-    holder: str
-    live: Records
-    marks: RecordSet | None
-
-    @property
-    def own_marks(self) -> set[str]:
-        prefix = f"{self.owner} {self.holder} "
-        return {mark for mark in texts_in(self.marks) if mark.startswith(prefix)}
-
-    @property
-    def other_marks(self) -> set[str]:
-        return texts_in(self.marks) - self.own_marks
-
-    @property
-    def graph_marks(self) -> set[str]:
-        return {mark for mark in texts_in(self.marks) if mark.startswith(f"{self.owner} ")}
-
-    @property
-    def own(self) -> set[_SingleRecord]:
-        return self._marked_by(self.own_marks)
-
-    @property
-    def own_alone(self) -> set[_SingleRecord]:
-        """The records that go when this holder lets go of them."""
-        return self.own - self._marked_by(self.other_marks)
-
-    @property
-    def strange(self) -> set[_SingleRecord]:
-        """The records that this graph has not written."""
-        return _single_records(self.live) - self._marked_by(self.graph_marks)
-
-    def marks_for(self, records: Iterable[_SingleRecord]) -> set[str]:
-        return {f"{self.owner} {self.holder} {each.digest}" for each in records}
-
-    def _marked_by(self, marks: set[str]) -> set[_SingleRecord]:
-        digests = {mark.rpartition(" ")[2] for mark in marks}
-        return {each for each in _single_records(self.live) if each.digest in digests}
-
-
-# MERGED stackwire_units.dns.claim: The claim on a name's records. It never changes or deletes one that its graph has not written.
-
-
+"""The record sets of one DNS name, by record type."""
 _ADDRESS = "address"
-"""The kind that stands for these three types, since one address may give way to another."""
+"""The claim kind that covers A, AAAA and CNAME, since a name may switch between these types."""
 _ADDRESS_TYPES = ("A", "AAAA", "CNAME")
-"""Each of these records means something by itself, so they may stand beside anyone else's."""
-
-
-def _plan_summary(records: Iterable[_SingleRecord], ttl: int) -> dict[str, Any]:
-    """Return records as plans show them."""
-    return {"records": sorted(map(str, records)), "ttl": ttl}
-
-
-def _ttl_of(records: Records) -> int:
-    return max((each.ttl for each in records.values()), default=0)
-
-
-class RecordClaim(Claim, type="dns.record"):
-    """One holder's claim on records of one kind. A name has those of all its holders together."""
-
-    zone: Zone
-    name: str
-    kind: str
-    """`address`, or a type."""
-    owner: str
-    holder: str
-
-    def ownership(self, owner: str) -> Ownership:
-        held = self._read(zone_driver(self.zone))
-        if held.own:
-            return Ownership.OURS
-        if self._in_the_way(held, self._declared_records):
-            return Ownership.FOREIGN
-        return Ownership.OURS if held.own_marks else Ownership.ABSENT
-
-    def look(self) -> dict[str, Any]:
-        held = self._read(zone_driver(self.zone))
-        records = held.own | self._in_the_way(held, self._declared_records)
-        # Where others have records too, the TTL is not this holder's to keep.
-        is_shared = held.other_marks or _single_records(held.live) - records
-        return _plan_summary(
-            records, (self.declared or {}).get("ttl", 0) if is_shared else _ttl_of(held.live)
-        )
-
-    def find_drift(self, recorded: Any) -> tuple[Any, Any]:
-        return self.declared, self.look()
-
-    def adopt(self) -> None:
-        def changes(held: _RecordOwnership) -> list[RecordChange]:
-            taken = self._in_the_way(held, self._declared_records)
-            digests = tuple(each.digest for each in taken)
-            kept = {mark for mark in held.other_marks if not mark.endswith(digests)}
-            return [self._marking(held, kept | held.own_marks | held.marks_for(taken))]
-
-        self._edit(zone_driver(self.zone), changes)
-
-    def write(self, driver: ZoneDriver, wanted: Records) -> None:
-        """Make these the holder's records."""
-        new = _single_records(wanted)
-
-        def changes(held: _RecordOwnership) -> list[RecordChange]:
-            if obstacles := self._in_the_way(held, set(map(str, new))):
-                listed = ", ".join(sorted(map(str, obstacles)))
-                cause = f"{self.label} has {listed}, which does not belong to this graph"
-                raise StackwireError(cause, "Give yours another name, or delete that record.")
-            kept = _single_records(held.live) - held.own_alone
-            if any(each.type == "CNAME" for each in kept | new):
-                kept = set()  # It stands alone, so the graph's other holders must follow.
-            ttl = _ttl_of(held.live if held.strange else wanted)
-            marks = held.other_marks | held.marks_for(new)
-            return [*self._changes(held, kept | new, ttl), self._marking(held, marks)]
-
-        self._edit(driver, changes)
-
-    def remove(self) -> None:
-        def changes(held: _RecordOwnership) -> list[RecordChange]:
-            kept = _single_records(held.live) - held.own_alone
-            deletions = self._changes(held, kept, _ttl_of(held.live)) if held.own_alone else []
-            return [*deletions, self._marking(held, held.other_marks)]
-
-        self._edit(zone_driver(self.zone), changes)
-
-    def before_delete(self, flags: RunFlags, progress: Callable[[str], None]) -> str:
-        """Drop the marks of records that someone has replaced, and say which records stay."""
-        held = self._read(zone_driver(self.zone))
-        if not held.own:
-            self.remove()
-        if self.kind in SHARED_TYPES or not held.strange:
-            return ""
-        return f"{self.name} keeps {', '.join(sorted(map(str, held.strange)))}: someone else's."
-
-    @property
-    def _types(self) -> tuple[str, ...]:
-        return _ADDRESS_TYPES if self.kind == _ADDRESS else (self.kind,)
-
-    @property
-    def _mark_name(self) -> str:
-        return marker_name(self.name, self.kind.lower())
-
-    @property
-    def _declared_records(self) -> set[str]:
-        return set((self.declared or {}).get("records", ()))
-
-    def _in_the_way(self, held: _RecordOwnership, wanted: set[str]) -> set[_SingleRecord]:
-        """Return someone else's records that the holder's own cannot stand beside."""
-        if self.kind in SHARED_TYPES:
-            return {each for each in held.strange if str(each) in wanted}
-        return held.strange
-
-    def _read(self, driver: ZoneDriver) -> _RecordOwnership:
-        live = {each: found for each in self._types if (found := driver.read(self.name, each))}
-        return _RecordOwnership(self.owner, self.holder, live, driver.read(self._mark_name, "TXT"))
-
-    def _edit(
-        self, driver: ZoneDriver, changes: Callable[[_RecordOwnership], list[RecordChange]]
-    ) -> None:
-        edit_zone(driver, lambda: changes(self._read(driver)))
-
-    def _changes(
-        self, held: _RecordOwnership, after: set[_SingleRecord], ttl: int
-    ) -> list[RecordChange]:
-        changes = []
-        for kind in self._types:
-            values = frozenset(each.value for each in after if each.type == kind)
-            records = RecordSet(values, ttl) if values else None
-            changes.append(RecordChange(self.name, kind, held.live.get(kind), records))
-        return changes
-
-    def _marking(self, held: _RecordOwnership, marks: set[str]) -> RecordChange:
-        return RecordChange(self._mark_name, "TXT", held.marks, text_records(marks))
-
-
-# MERGED stackwire_units.dns.publishing: How a program has records made.
-
-
 _TYPE_BY_HOST_KIND = {"ipv4": "A", "ipv6": "AAAA"}
+
+
+def program(ctx: Context[RecordUnit]) -> RecordUnit.Outputs:
+    args = ctx.args
+    zone = ctx.inputs.zone
+    name = _name_in_zone(args.name or ctx.id, zone)
+    records: Late[Records]
+    if args.type:
+        values = frozenset(zone_file_form(args.type, value) for value in args.values)
+        records = {args.type: RecordSet(values, args.ttl)}
+    else:
+        records = address_records(ctx.inputs.endpoints, args.ttl)
+    kind = args.type if args.type and args.type not in _ADDRESS_TYPES else _ADDRESS
+    # With a common holder, the plan reports two instances for the same name as a conflict.
+    holder = f"record/{ctx.id}" if kind in SHARED_TYPES else "record"
+    publish(ctx, [zone], [name], records, patience=args.patience, kind=kind, holder=holder)
+    ctx.status("name", name)
+    return RecordUnit.Outputs(record=DnsRecord(name=name))
 
 
 def publish(
@@ -240,9 +62,9 @@ def publish(
     holder: str,
     after: Sequence[Any] = (),
 ) -> None:
-    """Give each name these records, once `after` is known, and wait until they resolve.
+    """Create DNS records for each name once `after` is known, and wait until they resolve.
 
-    Two instances may have records of one name and kind, unless their `holder` is the same.
+    Two instances may have records of the same name and kind only if their `holder` differs.
     """
     require_engine(ctx)
     claims = [_new_claim(ctx, zone_for(name, zones), name, kind, holder, records) for name in names]
@@ -259,42 +81,253 @@ def publish(
             claim.write(drivers[claim.zone.id], known)
             ctx.claim(_with_declared(claim, known))
         for claim in claims:
-            wanted = [(claim.name, each, found.values) for each, found in known.items()]
+            wanted = [
+                (claim.name, record_type, found.values) for record_type, found in known.items()
+            ]
             wait_for_propagation(drivers[claim.zone.id], wanted, patience, ctx.progress)
 
     performed(ctx, write, records, *after)
 
 
 def address_records(endpoints: Sequence[L3Endpoint], ttl: int) -> Late[Records]:
-    """Return the records that lead to the most public of these endpoints."""
+    """Return DNS records for the public endpoints or, if there are none, the external ones."""
 
     def chosen(*fields: Any) -> Records:
         pairs = list(zip(fields[::2], fields[1::2], strict=True))
         public = [host for host, visibility in pairs if visibility == "public"]
-        return records_for(public or [host for host, each in pairs if each == "external"], ttl)
+        return records_for(
+            public or [host for host, visibility in pairs if visibility == "external"], ttl
+        )
 
-    fields = (field for each in endpoints for field in (each.host, each.visibility))
+    fields = (field for endpoint in endpoints for field in (endpoint.host, endpoint.visibility))
     return when_known(chosen, *fields)
 
 
 def records_for(hosts: Sequence[str], ttl: int) -> Records:
-    """Return the records that lead to these hosts, or to the public ones if there are any."""
+    """Return A, AAAA or CNAME records for these hosts, using only the public hosts if any exist."""
     public = [host for host in hosts if visibility_of(host) == "public"]
     by_type: dict[str, set[str]] = {}
     for host in public or hosts:
-        by_type.setdefault(
-            _TYPE_BY_HOST_KIND.get(str(L3Endpoint(host=host).kind), "CNAME"), set()
-        ).add(host)
+        record_type = _TYPE_BY_HOST_KIND.get(str(L3Endpoint(host=host).kind), "CNAME")
+        by_type.setdefault(record_type, set()).add(host)
     aliases = by_type.pop("CNAME", set())
     if by_type:
-        return {each: RecordSet(frozenset(values), ttl) for each, values in by_type.items()}
+        return {kind: RecordSet(frozenset(values), ttl) for kind, values in by_type.items()}
     if len(aliases) > 1:
-        cause = f"a name can be a CNAME of only one of {', '.join(sorted(aliases))}"
-        raise StackwireError(cause, "Pick one, as with `net.endpoint-filter`.")
+        cause = (
+            "a DNS name can have only one CNAME, but there are several host names: "
+            f"{', '.join(sorted(aliases))}"
+        )
+        raise StackwireError(cause, "Select one endpoint, for example with `net.endpoint-filter`.")
     if not aliases:
-        cause = "there is no address outside the cluster for the name to lead to"
-        raise StackwireError(cause, "Expose what it is for, or give the controller `addresses`.")
-    return {"CNAME": RecordSet(frozenset(f"{each}." for each in aliases), ttl)}
+        cause = "there is no address outside the cluster for the DNS name to point to"
+        raise StackwireError(
+            cause,
+            "Expose the target outside the cluster, or set `addresses` on the ingress controller.",
+        )
+    return {"CNAME": RecordSet(frozenset(f"{alias}." for alias in aliases), ttl)}
+
+
+class _SingleRecord(NamedTuple):
+    type: str
+    value: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.value}"
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(str(self).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class _RecordOwnership:
+    """The live records of one DNS name and kind, split by owner from one holder's point of view."""
+
+    owner: str
+    holder: str
+    live: Records
+    markers: RecordSet | None
+
+    @property
+    def own_markers(self) -> set[str]:
+        prefix = f"{self.owner} {self.holder} "
+        return {marker for marker in texts_in(self.markers) if marker.startswith(prefix)}
+
+    @property
+    def other_markers(self) -> set[str]:
+        return texts_in(self.markers) - self.own_markers
+
+    @property
+    def graph_markers(self) -> set[str]:
+        return {marker for marker in texts_in(self.markers) if marker.startswith(f"{self.owner} ")}
+
+    @property
+    def own(self) -> set[_SingleRecord]:
+        return self._marked_by(self.own_markers)
+
+    @property
+    def exclusive(self) -> set[_SingleRecord]:
+        """The records that only this holder has marked, and that are deleted with its claim."""
+        return self.own - self._marked_by(self.other_markers)
+
+    @property
+    def foreign(self) -> set[_SingleRecord]:
+        """The records that this graph did not create."""
+        return _single_records(self.live) - self._marked_by(self.graph_markers)
+
+    def markers_for(self, records: Iterable[_SingleRecord]) -> set[str]:
+        return {f"{self.owner} {self.holder} {record.digest}" for record in records}
+
+    def _marked_by(self, markers: set[str]) -> set[_SingleRecord]:
+        digests = {marker.rpartition(" ")[2] for marker in markers}
+        return {record for record in _single_records(self.live) if record.digest in digests}
+
+
+class RecordClaim(Claim, type="dns.record"):
+    """One holder's claim on the DNS records of one name and kind.
+
+    Several holders may share a name, which then has the records of all of them.
+    """
+
+    zone: Zone
+    name: str
+    kind: str
+    """`address` for A, AAAA and CNAME records, or else the record type."""
+    owner: str
+    holder: str
+
+    def ownership(self, owner: str) -> Ownership:
+        current = self._read(zone_driver(self.zone))
+        if current.own:
+            return Ownership.OURS
+        if self._conflicts(current, self._declared_records):
+            return Ownership.FOREIGN
+        return Ownership.OURS if current.own_markers else Ownership.ABSENT
+
+    def look(self) -> dict[str, Any]:
+        current = self._read(zone_driver(self.zone))
+        records = current.own | self._conflicts(current, self._declared_records)
+        # A TTL that is shared with other holders' records is not reported as drift.
+        is_shared = current.other_markers or _single_records(current.live) - records
+        return _plan_summary(
+            records, (self.declared or {}).get("ttl", 0) if is_shared else _ttl_of(current.live)
+        )
+
+    def find_drift(self, recorded: Any) -> tuple[Any, Any]:
+        return self.declared, self.look()
+
+    def adopt(self) -> None:
+        def changes(current: _RecordOwnership) -> list[RecordChange]:
+            taken = self._conflicts(current, self._declared_records)
+            digests = tuple(record.digest for record in taken)
+            kept = {marker for marker in current.other_markers if not marker.endswith(digests)}
+            return [
+                self._marker_change(
+                    current, kept | current.own_markers | current.markers_for(taken)
+                )
+            ]
+
+        self._edit(zone_driver(self.zone), changes)
+
+    def write(self, driver: ZoneDriver, wanted: Records) -> None:
+        """Set this holder's records to `wanted`. Raise if another owner's records conflict."""
+        new = _single_records(wanted)
+
+        def changes(current: _RecordOwnership) -> list[RecordChange]:
+            if conflicts := self._conflicts(current, set(map(str, new))):
+                listed = ", ".join(sorted(map(str, conflicts)))
+                cause = f"{self.label} has {listed}, which does not belong to this graph"
+                raise StackwireError(cause, "Use a different name, or delete the existing record.")
+            kept = _single_records(current.live) - current.exclusive
+            if any(record.type == "CNAME" for record in kept | new):
+                kept = set()  # A CNAME must be alone, so it replaces other holders' records.
+            ttl = _ttl_of(current.live if current.foreign else wanted)
+            markers = current.other_markers | current.markers_for(new)
+            return [*self._changes(current, kept | new, ttl), self._marker_change(current, markers)]
+
+        self._edit(driver, changes)
+
+    def remove(self) -> None:
+        def changes(current: _RecordOwnership) -> list[RecordChange]:
+            kept = _single_records(current.live) - current.exclusive
+            deletions = (
+                self._changes(current, kept, _ttl_of(current.live)) if current.exclusive else []
+            )
+            return [*deletions, self._marker_change(current, current.other_markers)]
+
+        self._edit(zone_driver(self.zone), changes)
+
+    def before_delete(self, flags: RunFlags, progress: Callable[[str], None]) -> str:
+        """Remove stale ownership markers, and return a notice about foreign records that remain."""
+        current = self._read(zone_driver(self.zone))
+        if not current.own:
+            self.remove()
+        if self.kind in SHARED_TYPES or not current.foreign:
+            return ""
+        return (
+            f"{self.name} keeps {', '.join(sorted(map(str, current.foreign)))}, which this graph "
+            "did not create."
+        )
+
+    @property
+    def _types(self) -> tuple[str, ...]:
+        return _ADDRESS_TYPES if self.kind == _ADDRESS else (self.kind,)
+
+    @property
+    def _marker_name(self) -> str:
+        return marker_name(self.name, self.kind.lower())
+
+    @property
+    def _declared_records(self) -> set[str]:
+        return set((self.declared or {}).get("records", ()))
+
+    def _conflicts(self, current: _RecordOwnership, wanted: set[str]) -> set[_SingleRecord]:
+        """Return the foreign records that conflict with the `wanted` records."""
+        if self.kind in SHARED_TYPES:
+            return {record for record in current.foreign if str(record) in wanted}
+        return current.foreign
+
+    def _read(self, driver: ZoneDriver) -> _RecordOwnership:
+        live = {kind: found for kind in self._types if (found := driver.read(self.name, kind))}
+        return _RecordOwnership(
+            self.owner, self.holder, live, driver.read(self._marker_name, "TXT")
+        )
+
+    def _edit(
+        self, driver: ZoneDriver, changes: Callable[[_RecordOwnership], list[RecordChange]]
+    ) -> None:
+        edit_zone(driver, lambda: changes(self._read(driver)))
+
+    def _changes(
+        self, current: _RecordOwnership, after: set[_SingleRecord], ttl: int
+    ) -> list[RecordChange]:
+        changes = []
+        for kind in self._types:
+            values = frozenset(record.value for record in after if record.type == kind)
+            records = RecordSet(values, ttl) if values else None
+            changes.append(RecordChange(self.name, kind, current.live.get(kind), records))
+        return changes
+
+    def _marker_change(self, current: _RecordOwnership, markers: set[str]) -> RecordChange:
+        return RecordChange(self._marker_name, "TXT", current.markers, text_records(markers))
+
+
+def _single_records(records: Records) -> set[_SingleRecord]:
+    return {
+        _SingleRecord(kind, value)
+        for kind, record_set in records.items()
+        for value in record_set.values
+    }
+
+
+def _plan_summary(records: Iterable[_SingleRecord], ttl: int) -> dict[str, Any]:
+    """Return records in the form in which a plan displays them."""
+    return {"records": sorted(map(str, records)), "ttl": ttl}
+
+
+def _ttl_of(records: Records) -> int:
+    return max((record_set.ttl for record_set in records.values()), default=0)
 
 
 def _new_claim(
@@ -313,15 +346,15 @@ def _new_claim(
     if isinstance(records, dict):
         _refuse_cname_at_apex(claim, records)
         return _with_declared(claim, records)
-    earlier = ctx.previous_claims.get(key)
-    declared = earlier.declared if earlier else None
+    previous = ctx.previous_claims.get(key)
+    declared = previous.declared if previous else None
     return claim.model_copy(update={"declared": (declared or {}) | {"records": [repr(UNKNOWN)]}})
 
 
 def _claims_of_other_kinds(ctx: Context[Any], names: Sequence[str], kind: str) -> list[RecordClaim]:
-    """Return the instance's earlier claims that must go first, as a CNAME stands alone."""
-    earlier = (each for each in ctx.previous_claims.values() if isinstance(each, RecordClaim))
-    return [each for each in earlier if each.name in names and each.kind != kind]
+    """Return previous claims of other kinds on these names. They could block a CNAME."""
+    previous = (claim for claim in ctx.previous_claims.values() if isinstance(claim, RecordClaim))
+    return [claim for claim in previous if claim.name in names and claim.kind != kind]
 
 
 def _with_declared(claim: RecordClaim, records: Records) -> RecordClaim:
@@ -333,33 +366,15 @@ def _with_declared(claim: RecordClaim, records: Records) -> RecordClaim:
 def _refuse_cname_at_apex(claim: RecordClaim, records: Records) -> None:
     if "CNAME" in records and claim.name == claim.zone.name:
         raise StackwireError(
-            f"{claim.name} is its zone's own name, and so cannot be a CNAME of "
+            f"{claim.name} is the zone apex, so it cannot be a CNAME of "
             f"{min(records['CNAME'].values)}",
-            "Use a name below it, like www, or lead it to IP addresses.",
+            "Use a subdomain such as www, or point the name to IP addresses.",
         )
-
-
-def program(ctx: Context[RecordUnit]) -> RecordUnit.Outputs:
-    args = ctx.args
-    zone = ctx.inputs.zone
-    name = _name_in_zone(args.name or ctx.id, zone)
-    records: Late[Records]
-    if args.type:
-        values = frozenset(zone_file_form(args.type, value) for value in args.values)
-        records = {args.type: RecordSet(values, args.ttl)}
-    else:
-        records = address_records(ctx.inputs.endpoints, args.ttl)
-    kind = args.type if args.type and args.type not in _ADDRESS_TYPES else _ADDRESS
-    # Under one holder, two instances for one name collide in the plan.
-    holder = f"record/{ctx.id}" if kind in SHARED_TYPES else "record"
-    publish(ctx, [zone], [name], records, patience=args.patience, kind=kind, holder=holder)
-    ctx.status("name", name)
-    return RecordUnit.Outputs(record=DnsRecord(name=name))
 
 
 def _name_in_zone(name: str, zone: Zone) -> str:
     name = full_name(name, zone.name)
     if zone.holds(name):
         return name
-    remedy = f"Wire its own zone, or write it in full: {name}.{zone.name}."
-    raise StackwireError(f"{name} does not lie in the zone {zone.name}", remedy)
+    remedy = f"Wire the zone that contains the name, or write the full name: {name}.{zone.name}."
+    raise StackwireError(f"{name} is not in the zone {zone.name}", remedy)

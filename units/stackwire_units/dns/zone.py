@@ -1,4 +1,4 @@
-"""Changes a zone without ever writing over what has changed since it was read."""
+"""Helpers for changing a DNS zone without overwriting concurrent changes."""
 
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -17,25 +17,30 @@ def zone_driver(zone: Zone) -> ZoneDriver:
 
 
 def zone_for(name: str, zones: Sequence[Zone]) -> Zone:
-    """Return the zone that a name lies in: of several, the one with the longest name."""
-    fitting = sorted((zone for zone in zones if zone.holds(name)), key=lambda zone: -len(zone.name))
-    if not fitting:
+    """Return the most specific of the zones that contain a DNS name."""
+    matches = sorted((zone for zone in zones if zone.holds(name)), key=lambda zone: -len(zone.name))
+    if not matches:
         wired = ", ".join(zone.name for zone in zones)
-        raise StackwireError(f"{name} lies in none of the wired zones: {wired}", "Wire its zone.")
-    if any(zone.name == fitting[0].name and zone.place != fitting[0].place for zone in fitting):
-        raise StackwireError(f"two wired zones are named {fitting[0].name}", "Wire one of them.")
-    return fitting[0]
+        raise StackwireError(
+            f"{name} is not in any of the wired DNS zones: {wired}",
+            f"Wire the zone that contains {name}.",
+        )
+    if any(zone.name == matches[0].name and zone.place != matches[0].place for zone in matches):
+        raise StackwireError(
+            f"two wired zones are named {matches[0].name}", "Wire only one of them."
+        )
+    return matches[0]
 
 
 def marker_name(name: str, topic: str) -> str:
-    """Return the name of the TXT record that says whose a name's records of some kind are."""
+    """Return the name of the TXT record that holds the ownership markers for a name's records."""
     if name.startswith("*."):
         return f"_stackwire-{topic}-any.{name.removeprefix('*.')}"
     return f"_stackwire-{topic}.{name}"
 
 
 def texts_in(records: RecordSet | None) -> set[str]:
-    """Return the texts of TXT records that Stackwire has written, which are short and plain."""
+    """Return the unquoted values of TXT records. Only for the short ones that Stackwire writes."""
     return {value.strip('"') for value in records.values} if records else set()
 
 
@@ -44,20 +49,25 @@ def text_records(texts: Iterable[str]) -> RecordSet | None:
     return RecordSet(values, _MARKER_TTL) if values else None
 
 
-def edit_zone(driver: ZoneDriver, work_out: Callable[[], list[RecordChange]]) -> None:
-    """Make the changes that `work_out` finds, from what it reads, until it finds none.
+def edit_zone(driver: ZoneDriver, compute_changes: Callable[[], list[RecordChange]]) -> None:
+    """Apply the changes from `compute_changes`, and repeat until it returns none.
 
-    Asking again also shows when a server has taken a change and dropped it, as RFC 2136 allows.
+    `compute_changes` must read the zone each time. The repetition retries after a concurrent
+    change, and detects a server that accepts an update but ignores it, as RFC 2136 allows.
     """
-    for tries in range(_MAX_ATTEMPTS):
-        if not (changes := [each for each in work_out() if each.before != each.after]):
+    for attempt in range(_MAX_ATTEMPTS):
+        if not (
+            changes := [change for change in compute_changes() if change.before != change.after]
+        ):
             return
-        # A CNAME and other records cannot be there together, even for a moment.
-        if not driver.change(sorted(changes, key=lambda each: each.after is not None)):
-            time.sleep(0.1 * tries)
+        # Deletions go first: a CNAME must never coexist with other records, even briefly.
+        if not driver.change(sorted(changes, key=lambda change: change.after is not None)):
+            time.sleep(0.1 * attempt)
     raise StackwireError(
-        f"the zone {driver.zone.name} does not keep the {changes[0].type} of {changes[0].name}",
-        "A CNAME cannot share its name with other records. If none is there, run again.",
+        f"the zone {driver.zone.name} did not apply the change to the {changes[0].type} record of "
+        f"{changes[0].name}",
+        "A CNAME cannot share its name with other records. Remove any conflicting record, then "
+        "run again.",
     )
 
 
@@ -67,7 +77,7 @@ def wait_for_propagation(
     patience: int,
     progress: Callable[[str], None],
 ) -> None:
-    """Wait until the zone's name servers give these values, each for a name and a type."""
+    """Wait until the zone's name servers serve each `(name, record type, values)` in `wanted`."""
     deadline = time.monotonic() + patience
     for name, record_type, values in wanted:
         while seen := driver.lag(name, record_type, values):
@@ -75,7 +85,7 @@ def wait_for_propagation(
                 raise StackwireError(
                     f"after {patience}s, {name} does not resolve to {record_type} "
                     f"{', '.join(sorted(values))}: {seen}",
-                    "Check that the zone's name servers get its changes, or give it more patience.",
+                    "Check that the zone's name servers receive its updates, or raise `patience`.",
                 )
             progress(f"waiting for {name}: {seen}")
             time.sleep(1)

@@ -1,4 +1,4 @@
-"""The program of a chart's unit."""
+"""The program of the units that are generated from Helm charts."""
 
 from typing import Any
 
@@ -28,29 +28,37 @@ def program(unit: type[ChartUnit], ctx: Context[Any]) -> object:
     place = Placement.chosen(ctx)
     release = _release(details, ctx)
     installed = install_release(ctx, place, release)
-    own = [
-        each for each in installed.objects if each["metadata"].get("namespace") == place.namespace
+    manifests = [
+        manifest
+        for manifest in installed.objects
+        if manifest["metadata"].get("namespace") == place.namespace
     ]
-    own.sort(key=lambda each: (len(each["metadata"]["name"]), each["metadata"]["name"]))
-    services = [_service(place, each, installed) for each in own if _is_kind(each, "v1", "Service")]
+    manifests.sort(
+        key=lambda manifest: (len(manifest["metadata"]["name"]), manifest["metadata"]["name"])
+    )
+    services = [
+        _service(place, manifest, installed)
+        for manifest in manifests
+        if _is_kind(manifest, "v1", "Service")
+    ]
     workloads = [
-        workload_from_manifest(place, each)
-        for each in own
-        if _is_kind(each, "apps/v1", *_WORKLOADS)
+        workload_from_manifest(place, manifest)
+        for manifest in manifests
+        if _is_kind(manifest, "apps/v1", *_WORKLOADS)
     ]
-    by_role = {role_of(each.name, release.name, details["name"]): each for each in services}
+    by_role = {role_of(found.name, release.name, details["name"]): found for found in services}
     service = _main_service(services, by_role.get(""))
-    workload = max(workloads, key=lambda each: _is_selected_by(each, service), default=None)
+    workload = max(workloads, key=lambda found: _is_selected_by(found, service), default=None)
     if workload:
         offer_access(ctx, workload, {})
     ctx.status("chart", f"{details['name']} {details['version']}")
-    ctx.status("services", [each.name for each in services])
+    ctx.status("services", [found.name for found in services])
     outputs = {
         "release": Namespaced(**place.located(release.name)),
         "service": service,
         "workload": workload,
-        "services": {each.name: each for each in services},
-        "workloads": {each.name: each for each in workloads},
+        "services": {found.name: found for found in services},
+        "workloads": {found.name: found for found in workloads},
         **{f"{role}_service": by_role.get(role) for role in details["services"]},
     }
     return unit.Outputs.model_validate(outputs)
@@ -76,12 +84,15 @@ def _release(details: dict[str, Any], ctx: Context[Any]) -> HelmRelease:
 
 
 def _main_service(services: list[Service], namesake: Service | None) -> Service | None:
-    """Return the one that a route would lead to. To guess might put a database on the web."""
-    addressed = [each for each in services if each.cluster_ip is not None] or services
+    """Return the Service that a route should point to, or None if that is unclear.
+
+    `namesake` is the Service named after the release. A wrong guess could expose a database.
+    """
+    addressed = [service for service in services if service.cluster_ip is not None] or services
     if namesake and namesake.cluster_ip is not None:
         return namesake
-    fitting = list(filter(_speaks_http, addressed)) if addressed[1:] else addressed
-    return next(iter(fitting), None)
+    candidates = list(filter(_speaks_http, addressed)) if addressed[1:] else addressed
+    return next(iter(candidates), None)
 
 
 def _speaks_http(service: Service) -> bool:
@@ -102,7 +113,7 @@ def _is_selected_by(workload: ExposableWorkload, service: Service | None) -> boo
 
 
 def _service(place: Placement, manifest: Manifest, installed: InstalledRelease) -> Service:
-    """Return a service as the chart declares it, with what the cluster gives it as late values."""
+    """Return a chart's Service entity. Fields that the cluster assigns are known after deploy."""
     declared = service_from_manifest(place, manifest)
     spec = manifest["spec"]
     live = installed.live(manifest)

@@ -1,4 +1,4 @@
-"""The program of a CRD's unit."""
+"""The program of the units that are generated from CRDs."""
 
 from functools import partial
 from typing import Any
@@ -8,7 +8,8 @@ from stackwire.generated.crds import CrdUnit
 from stackwire.generated.schema import from_source, python_name, to_source
 from stackwire_units.kit import Live, Objects, Placement, Watch, condition, manifest
 
-# A controller that sets Ready at all does so at its first look, if only to False.
+# How long to wait for a Ready condition to appear. A controller that uses the condition sets it in
+# its first reconcile, if only to False.
 _SECONDS_FOR_READY_CONDITION = 2
 
 
@@ -33,17 +34,17 @@ def program(unit: type[CrdUnit], ctx: Context[Any]) -> object:
     records = details["records"]
     fields = {}
     for key, schema in records[details["args"]]["fields"].items():
-        # What is declared is known before the deploy, and so to the plans of its readers.
-        whole = live if schema.get("read_only") else applied.manifest
-        value = when_known(lambda known, key=key: known.get(key), whole)
+        # Declared fields come from the manifest, so that dependents know them during the plan.
+        source = live if schema.get("read_only") else applied.manifest
+        value = when_known(lambda known, key=key: known.get(key), source)
         fields[python_name(key)] = when_known(partial(from_source, schema, records), value)
     return unit.Outputs.model_validate({"resource": fields | located | {"cluster": place.cluster}})
 
 
-def _readiness(of_its_kind: str, wait: bool | None, *, has_controllers: bool) -> str:
-    """Return whether the object gets a Ready condition: `yes`, `maybe`, or nothing for no."""
+def _readiness(kind_readiness: str, wait: bool | None, *, has_controllers: bool) -> str:
+    """Return whether to expect a Ready condition on the object: `yes`, `maybe`, or empty for no."""
     if wait is None:
-        return of_its_kind if has_controllers else ""
+        return kind_readiness if has_controllers else ""
     return "yes" if wait else ""
 
 
@@ -56,7 +57,7 @@ def _wait_until_ready(watch: Watch, *, is_certain: bool) -> Live:
         seen = ready.get("observedGeneration") or live.get("status", {}).get("observedGeneration")
         if ready.get("status") == "True" and (seen or generation) >= generation:
             return True
-        why = ready.get("message") or ready.get("reason") or "no controller has reported on it"
+        why = ready.get("message") or ready.get("reason") or "no controller has reported a status"
         watch.progress(f"waiting for the {live['kind']} to be Ready: {why}")
         return False
 

@@ -1,4 +1,4 @@
-"""The program of a provider's settings. It is a lookup, so every command reads them afresh."""
+"""The programs of the units that are generated from a provider's schema."""
 
 import re
 from collections.abc import Callable
@@ -21,15 +21,14 @@ from stackwire.values.tree import leaves
 from stackwire_units.kit import ProviderResources, provider_settings
 from stackwire_units.kit.providers import as_sensitive
 
-# MERGED stackwire_units.generated.settings: The program of a provider's settings. It is a lookup, so every command reads them afresh.
-
-
 _CREDENTIAL_NAME = re.compile(
     r"(^user|username|password|secret|token|key|credentials)$", re.IGNORECASE
 )
 
 
 def settings_program(unit: type[SettingsUnit], ctx: Context[Any]) -> object:
+    """Output a provider's settings. This is a lookup, so every command reads them again."""
+
     def hidden(leaf: Any) -> Any:
         if not isinstance(leaf, str):
             return leaf
@@ -48,9 +47,6 @@ def settings_program(unit: type[SettingsUnit], ctx: Context[Any]) -> object:
     return unit.Outputs.model_validate({"provider": dict(settings)})
 
 
-# MERGED stackwire_units.generated.resources: The programs of a provider's resources and data sources.
-
-
 def resource_program(unit: type[ResourceUnit], ctx: Context[Any]) -> object:
     details = unit.details
     resources = ProviderResources(ctx, unit.provider, ctx.inputs.provider)
@@ -61,12 +57,12 @@ def resource_program(unit: type[ResourceUnit], ctx: Context[Any]) -> object:
         spelling=dict(pulumi_field_names(ctx.args)),
     )
     options.additional_secret_outputs = [
-        name for name, each in attributes.items() if holds_secrets(each, details["records"])
+        name for name, schema in attributes.items() if holds_secrets(schema, details["records"])
     ]
     outputs = attributes.keys() - {"id", "urn"}
     inputs = to_source(ctx.args, partial(as_sensitive, ctx))
-    # The bridge invents a name where there is none, and a prefix forbids a name. Only a null keeps
-    # it from that, and the SDK sends none but a secret one.
+    # Pulumi's Terraform bridge generates a name if none is set, which conflicts with `namePrefix`.
+    # Only an explicit null prevents that, and the SDK only sends a null that is secret.
     is_prefixed = bool(unit.provider.address) and "namePrefix" in inputs and "name" not in inputs
     if is_prefixed:
         inputs["name"] = pulumi.Output.secret(None)
@@ -81,15 +77,15 @@ def data_source_program(unit: type[ResourceUnit], ctx: Context[Any]) -> object:
         return _outputs(unit, lambda _: pulumi.Output.from_input(pulumi.output.UNKNOWN))
     resources = ProviderResources(ctx, unit.provider, ctx.inputs.provider)
     answer = resources.ask(unit.details["token"], to_source(ctx.args, partial(as_sensitive, ctx)))
-    if any(holds_secrets(each, unit.details["records"]) for each in _attributes(unit).values()):
+    if any(holds_secrets(schema, unit.details["records"]) for schema in _attributes(unit).values()):
         answer = pulumi.Output.unsecret(answer)
     return _outputs(unit, lambda name: answer.apply(lambda fields: fields.get(name)))
 
 
 def _attributes(unit: type[ResourceUnit]) -> dict[str, FieldSchema]:
-    """Return the fields of the result, by the names that Pulumi has for them."""
+    """Return the schemas of the resource's result fields, keyed by their names in Pulumi."""
     fields = unit.details["records"][unit.details["result"]]["fields"]
-    return {each.get("sent_as", key): each for key, each in fields.items()}
+    return {schema.get("sent_as", key): schema for key, schema in fields.items()}
 
 
 def _outputs(unit: type[ResourceUnit], read: Callable[[str], pulumi.Output[Any]]) -> object:
@@ -98,7 +94,7 @@ def _outputs(unit: type[ResourceUnit], read: Callable[[str], pulumi.Output[Any]]
     for key, schema in records[unit.details["result"]]["fields"].items():
         value = read(schema.get("sent_as", key))
         if holds_secrets(schema, records):
-            # To Pulumi a whole is secret if a part is. The schema knows which part.
+            # Pulumi makes a whole value secret if any part is. The schema marks only that part.
             value = pulumi.Output.unsecret(value)
         fields[python_name(key)] = value.apply(partial(from_source, schema, records))
     return unit.Outputs.model_validate({"resource": fields})

@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The programs of the endpoint and load balancer units."""

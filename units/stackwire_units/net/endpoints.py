@@ -15,19 +15,24 @@ def endpoint(ctx: Context[EndpointUnit]) -> EndpointUnit.Outputs:
 def endpoint_filter(ctx: Context[EndpointFilterUnit]) -> EndpointFilterUnit.Outputs:
     args = ctx.args
 
-    def fits(each: L3Endpoint) -> bool:
+    def matches(candidate: L3Endpoint) -> bool:
         return (
-            (not args.visibility or each.visibility in args.visibility)
-            and (not args.kind or each.kind in args.kind)
-            and args.protocol in (None, getattr(each, "protocol", None))
-            and args.port in (None, getattr(each, "port", None))
+            (not args.visibility or candidate.visibility in args.visibility)
+            and (not args.kind or candidate.kind in args.kind)
+            and args.protocol in (None, getattr(candidate, "protocol", None))
+            and args.port in (None, getattr(candidate, "port", None))
         )
 
-    def preference(each: L3Endpoint) -> int:
+    def preference(candidate: L3Endpoint) -> int:
         return next(
-            (rank for rank, reach in enumerate(args.visibility) if reach == each.visibility), 0
+            (
+                rank
+                for rank, visibility in enumerate(args.visibility)
+                if visibility == candidate.visibility
+            ),
+            0,
         )
 
-    kept = sorted(filter(fits, ctx.inputs.endpoints), key=preference)
-    ctx.status("endpoints", [each.text for each in kept])
+    kept = sorted(filter(matches, ctx.inputs.endpoints), key=preference)
+    ctx.status("endpoints", [candidate.text for candidate in kept])
     return EndpointFilterUnit.Outputs(endpoints=kept, best=next(iter(kept), None))

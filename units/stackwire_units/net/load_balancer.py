@@ -1,3 +1,5 @@
+"""The program of `net.load-balancer`: runs HAProxy as a systemd service on a server."""
+
 from stackwire import Context, StackwireError, when_known
 from stackwire.net import L4Endpoint, LoadBalancer, LoadBalancerUnit, visibility_of
 from stackwire_units.kit import (
@@ -40,10 +42,7 @@ rmdir "${2%/*}" 2>/dev/null || true
 
 
 class BalancerClaim(ServerClaim, type="net.load-balancer"):
-    """HAProxy on one port.
-
-    State from 0.1.0 names it by this module, so it stays importable here.
-    """
+    """The claim on the HAProxy service that listens on one port of a server."""
 
     port: int
 
@@ -61,10 +60,12 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
     args = ctx.args
     server = ctx.inputs.server
     backends = ctx.inputs.backends
-    if args.port == args.backend_port and server.id in (each.id for each in backends):
-        cause = f"{server.name} would pass its port {args.port} on to itself"
+    if args.port == args.backend_port and server.id in (backend.id for backend in backends):
+        cause = f"the load balancer on {server.name} would forward port {args.port} to itself"
         raise StackwireError(cause, "Choose another `port`, or another server.")
-    targets = [L4Endpoint(host=each.address, port=args.backend_port).address for each in backends]
+    targets = [
+        L4Endpoint(host=backend.address, port=args.backend_port).address for backend in backends
+    ]
     claim = BalancerClaim(
         key=f"ssh/{server.id}/port/{args.port}",
         label=f"HAProxy {server.name}:{args.port}",
@@ -87,7 +88,9 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
     ctx.status("endpoint", endpoint.text)
     ctx.status("backends", targets)
     balancer = LoadBalancer(
-        endpoint=endpoint, backends=[each.id for each in backends], backend_port=args.backend_port
+        endpoint=endpoint,
+        backends=[backend.id for backend in backends],
+        backend_port=args.backend_port,
     )
     return LoadBalancerUnit.Outputs(load_balancer=balancer, endpoint=endpoint)
 
@@ -95,7 +98,7 @@ def program(ctx: Context[LoadBalancerUnit]) -> LoadBalancerUnit.Outputs:
 def set_up_balancer(
     remote: Remote, owner: str, args: LoadBalancerUnit.Args, targets: list[str]
 ) -> None:
-    """Start HAProxy on the server, or give it these targets in place of its present ones."""
+    """Start HAProxy on the server with these backends, or reload it if it is already running."""
     server = remote.server
     if server.prepare:
         remote.install("haproxy")
@@ -126,10 +129,8 @@ def haproxy_config(args: LoadBalancerUnit.Args, targets: list[str], *, ipv6: boo
         *(["  hash-type consistent"] if args.algorithm == "source" else []),
         *([f"  option httpchk GET {args.health_path}"] if args.health_check != "tcp" else []),
         *("  option redispatch", "  timeout connect 2s", "  timeout check 5s"),
-        *(
-            "  timeout client 4h",
-            "  timeout server 4h",
-        ),  # Watches and terminals are silent for long.
+        # Watches and terminal sessions can be idle for hours.
+        *("  timeout client 4h", "  timeout server 4h"),
         *(
             f"  server s{n} {target} {check} inter 2s downinter 500ms rise 1 fall 3"
             for n, target in enumerate(targets)

@@ -1,4 +1,4 @@
-"""The kit for a server's program. The names here are public; the modules below are not."""
+"""The kit for programs of data servers, databases and backups. Only these exports are public."""
 
 import lazy_loader
 

@@ -1,4 +1,4 @@
-"""Passwords, and the connections that carry them."""
+"""Connections to data servers: their URLs, passwords, TLS settings and tunnels."""
 
 import re
 import socket
@@ -39,29 +39,37 @@ from stackwire_units.kit.k8s.pod_access import LOOPBACK, PortForward, helper_pod
 from stackwire_units.kit.k8s.secret_data import live_secret
 from stackwire_units.stores.pods import restricted_pod
 
-# MERGED stackwire_units.stores.kit.logins: Passwords, and the connections that carry them.
-
-
-# A generated password anywhere in a text, or an access key's secret as a whole value.
+# Matches a generated password anywhere in a text, or an access key's secret as a whole line.
 _GENERATED = re.compile(
     r"^[\w+/=]{33,64}$|(?<![A-Za-z0-9])[A-Za-z0-9]{32}(?![A-Za-z0-9])", re.MULTILINE
 )
+_TLS_REMEDY = (
+    "If a private CA signed the server's certificate, set the server's `ca` to that CA's file. "
+    "`host` must be a name in the certificate. For a server without TLS, set `tls: false`. "
+    "For a server in the cluster, use a `host` that ends in `.svc`."
+)
+Address = tuple[str, int]
+
+_RELAY_LIFETIME_SECONDS = 12 * 3600
+S = TypeVar("S", bound=StoreServer)
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How clients address one kind of server."""
+    """How clients connect to one kind of server: the default port and the URL format."""
 
     kind: str
     port: int
-    """The usual one."""
+    """The server's default port."""
     url: Callable[[bool | None], str]
-    """Is told whether to use TLS, and returns a URL with a connection's parts in braces."""
+    """Takes whether TLS is used, and returns a URL template with fields like `{host}` and
+    `{port}`.
+    """
     verifying_query: str = ""
-    """The URL's query that has clients verify the certificate. `{ca}` is the authorities' file."""
+    """The URL query that makes clients verify the server's certificate. `{ca}` is the CA file."""
 
     def fields(self, tls: bool | None, *, ca: str | None = None, **parts: Any) -> dict[str, Any]:
-        """Return the fields of a connection with this host, port, user, password and database."""
+        """Return a `Connection`'s fields, given its host, port, user, password and database."""
         url = self.url(tls)
         if ca is not None:
             url = (
@@ -73,8 +81,8 @@ class Dialect:
         self, server: StoreServer, name: str, user: Late[str], password: Late[Secret]
     ) -> dict[str, Any]:
         """Return the fields of a connection to one of a server's databases or buckets."""
-        way = {"service": server.service, "ranges": server.ranges, "access": server.access}
-        return way | self.fields(
+        route = {"service": server.service, "ranges": server.ranges, "access": server.access}
+        return route | self.fields(
             server.access.tls,
             ca=server.ca,
             host=server.host,
@@ -88,12 +96,16 @@ class Dialect:
 def password_for(ctx: Context[Any], *, recover: Callable[[], str | None] | None = None) -> Secret:
     """Return the instance's `password` arg, or else a generated password.
 
-    An instance that takes over an existing object keeps the password that `recover` finds. By
-    default, that is the password of the server that the instance's `ServerArgs` describe.
+    An instance that adopts an existing object keeps the password that `recover` returns. By
+    default, that password is read from the Secrets of the server that the instance's `ServerArgs`
+    describe.
     """
     given: Secret | None = ctx.args.password
     if given and (not given.reveal() or "\0" in given.reveal()):
-        raise Invalid("the password is empty, or holds a NUL", "Give another, or remove the arg.")
+        raise Invalid(
+            "the password is empty or contains a NUL character",
+            "Set a valid `password`, or remove the arg to generate one.",
+        )
 
     def make() -> str:
         in_use = None if ctx.is_rotating else (recover or partial(_server_password, ctx))()
@@ -103,10 +115,11 @@ def password_for(ctx: Context[Any], *, recover: Callable[[], str | None] | None 
 
 
 def candidate_passwords(server: StoreServer, name: str, owner: str) -> list[str]:
-    """Return the texts in the cluster's Secrets that may be the password of a database or bucket.
+    """Return values from the cluster's Secrets that may be a database's or bucket's password.
 
-    A Secret counts if it has the server's host and the name. If Stackwire runs the server, and so
-    knows that it never asks for a password in the clear, the owner's other Secrets count too.
+    A Secret is searched if it mentions the server's host and `name`. If Stackwire runs the server,
+    the owner's other Secrets are searched too: trying their values is safe, because that server
+    never asks for a password in plain text.
     """
     if not (place := server.access.place):
         return []
@@ -115,41 +128,15 @@ def candidate_passwords(server: StoreServer, name: str, owner: str) -> list[str]
         secrets = api.items("/api/v1/secrets", fieldSelector="type=Opaque")
     except Forbidden:
         secrets = api.items(f"/api/v1/namespaces/{place.name}/secrets")
-    naming: list[str] = []
+    matching: list[str] = []
     others: list[str] = []
     for secret in filter(owner_of, secrets):
         text = _text_of(secret)
         if name in text and server.host in text:
-            naming += _GENERATED.findall(text)
+            matching += _GENERATED.findall(text)
         elif server.access.pods and deployment_of(owner_of(secret)) == deployment_of(owner):
             others += _GENERATED.findall(text)
-    return list(dict.fromkeys(naming + others))
-
-
-def _server_password(ctx: Context[Any]) -> str | None:
-    """Return the generated password in an existing server's files or variables."""
-    if ctx.is_offline or not isinstance(ctx.args, ServerArgs):
-        return None
-    place = Placement.chosen(ctx)
-    names = (f"{ctx.args.name or ctx.id}-{part}" for part in ("files", "env"))
-    secrets = (live_secret(place.cluster.kubeconfig, place.namespace, name) for name in names)
-    found = (it for each in filter(None, secrets) for it in _GENERATED.findall(_text_of(each)))
-    return next((each for each in found if each not in str(ctx.args.settings)), None)
-
-
-def _text_of(secret: Live) -> str:
-    values = (secret.get("data") or {}).values()
-    return "\n".join(b64decode(each).decode(errors="replace") for each in values)
-
-
-# MERGED stackwire_units.stores.kit.tls: Whether a connection to an existing server is encrypted, and which authority vouches for it.
-
-
-_TLS_REMEDY = (
-    "If a private authority has signed the server's certificate, give that as the server's `ca`. "
-    "`host` must be a name in the certificate. For a server without TLS, set `tls: false`. "
-    "A host in the cluster ends in `.svc`."
-)
+    return list(dict.fromkeys(matching + others))
 
 
 def is_loopback(host: str) -> bool:
@@ -159,50 +146,40 @@ def is_loopback(host: str) -> bool:
 
 
 def remedy_for(failure: str) -> str:
-    """Return what to do about a failure of the administrator's session."""
+    """Return advice for the user, given the error text of a failed administrator connection."""
     if re.search("ssl|tls|certificate", failure, re.IGNORECASE):
         return _TLS_REMEDY
-    return "Check that the server runs, and its administrator's password and rights."
+    return "Check that the server is running, and the administrator's password and privileges."
 
 
 def uses_tls(ctx: Context[Any]) -> bool | None:
-    """Return the `tls` arg. By default, a connection that leaves the cluster is encrypted."""
+    """Return the `tls` arg. By default, True unless the server is in the cluster or on loopback."""
     tls: bool | None = ctx.args.tls
     if tls is not None:
         return tls
     host = (ctx.args.host or "").lower().rstrip(".")
-    # Stackwire itself connects to a server with databases, and only a pod resolves a bare name.
+    # A name without dots means a Service only if it is resolved from a pod. Stackwire may connect
+    # directly to a server on which it creates databases.
     places = (getattr(ctx.inputs, name, None) for name in ("cluster", "namespace"))
     is_from_pods = any(places) or not isinstance(ctx.args, ManagedServerArgs)
     is_bare = is_from_pods and host.replace("-", "").isalnum()
     is_a_service = is_bare or host.endswith((".svc", ".svc.cluster.local"))
-    is_near = ctx.inputs.service or is_a_service or is_loopback(host)
-    return True if getattr(ctx.args, "ca", None) or not is_near else None
-
-
-def _ca_certificates(ctx: Context[Any]) -> str | None:
-    """Return a database server's `Connection.ca`, from its args."""
-    if not (uses_tls(ctx) and ctx.args.verify_certificate):
-        return None
-    if not ctx.args.ca:
-        return ""
-    path = ctx.folder / ctx.args.ca.expanduser()
-    try:
-        certificates = x509.load_pem_x509_certificates(path.read_bytes())
-    except ValueError:
-        raise Invalid(f"{ctx.args.ca} holds no certificate in PEM", at=("ca",)) from None
-    # Only the certificates: the file may hold a key too.
-    return "".join(each.public_bytes(Encoding.PEM).decode() for each in certificates)
+    is_local = ctx.inputs.service or is_a_service or is_loopback(host)
+    return True if getattr(ctx.args, "ca", None) or not is_local else None
 
 
 def ca_file_in_pod(connection: Connection) -> str | None:
-    """Return the file with the authorities in a pod that is wired to the connection."""
+    """Return the path of the CA file inside a pod that is wired to the connection, if it has
+    one.
+    """
     return None if connection.ca is None else ca_path(connection.host)
 
 
 @contextmanager
 def ca_file(server: StoreServer) -> Iterator[str | None]:
-    """Yield a file on this machine with the authorities to trust. None if nothing is verified."""
+    """Yield a local temporary file with the server's trusted CAs, or None if TLS is not
+    verified.
+    """
     if server.ca is None:
         yield None
         return
@@ -212,15 +189,14 @@ def ca_file(server: StoreServer) -> Iterator[str | None]:
         yield file.name
 
 
-# MERGED stackwire_units.stores.kit.existing: Describes a server that something else runs. It is not contacted for that.
+def existing_connection(
+    ctx: Context[Any], entity: type[S], dialect: Dialect, **overrides: Any
+) -> S:
+    """Return the connection to an existing server from the instance's args, without contacting it.
 
-
-S = TypeVar("S", bound=StoreServer)
-
-
-def existing_connection(ctx: Context[Any], entity: type[S], dialect: Dialect, **settled: Any) -> S:
-    """Return the connection that the args describe, with `settled` in place of some of them."""
-    args = ctx.args.model_copy(update={"tls": uses_tls(ctx)} | settled)
+    `overrides` replaces some of the args.
+    """
+    args = ctx.args.model_copy(update={"tls": uses_tls(ctx)} | overrides)
     service: Service | None = ctx.inputs.service
     host = service.dns_name if service else args.host
     port = port_of(ctx, dialect)
@@ -243,14 +219,14 @@ def existing_connection(ctx: Context[Any], entity: type[S], dialect: Dialect, **
         password=args.password,
         database=getattr(args, "database", ""),
     )
-    # Not its address, so that its databases follow it to another.
+    # The id omits the address, so that the databases keep their identity if the address changes.
     server_id = f"existing/{ctx.id}"
     return entity(id=server_id, service=service, ranges=args.ranges, access=access, **fields)
 
 
 def port_of(ctx: Context[Any], dialect: Dialect) -> int:
     service: Service | None = ctx.inputs.service
-    offered = [each.port for each in service.ports.values()] if service else []
+    offered = [port.port for port in service.ports.values()] if service else []
     port: int = ctx.args.port or (offered[0] if len(offered) == 1 else dialect.port)
     if service and offered and port not in offered:
         remedy = f"Set `port` to one of {', '.join(map(str, offered))}."
@@ -278,24 +254,54 @@ def _with_route(ctx: Context[Any], args: ManagedServerArgs, access: ServerAccess
     return access.model_copy(update={"place": place, "relay_image": relay_image})
 
 
-# MERGED stackwire_units.stores.kit.tunnels: The way from a worker to a server, wherever that is.
+def _server_password(ctx: Context[Any]) -> str | None:
+    """Return the generated password from the Secrets of an already deployed server, if any."""
+    if ctx.is_offline or not isinstance(ctx.args, ServerArgs):
+        return None
+    place = Placement.chosen(ctx)
+    names = (f"{ctx.args.name or ctx.id}-{part}" for part in ("files", "env"))
+    secrets = (live_secret(place.cluster.kubeconfig, place.namespace, name) for name in names)
+    texts = map(_text_of, filter(None, secrets))
+    found = (password for text in texts for password in _GENERATED.findall(text))
+    return next((password for password in found if password not in str(ctx.args.settings)), None)
 
 
-Address = tuple[str, int]
+def _text_of(secret: Live) -> str:
+    values = (secret.get("data") or {}).values()
+    return "\n".join(b64decode(value).decode(errors="replace") for value in values)
 
-_RELAY_LIFETIME_SECONDS = 12 * 3600
+
+def _ca_certificates(ctx: Context[Any]) -> str | None:
+    """Return the CA certificates to trust: "" for the public CAs, or None to skip verification."""
+    if not (uses_tls(ctx) and ctx.args.verify_certificate):
+        return None
+    if not ctx.args.ca:
+        return ""
+    path = ctx.folder / ctx.args.ca.expanduser()
+    try:
+        certificates = x509.load_pem_x509_certificates(path.read_bytes())
+    except ValueError:
+        raise Invalid(f"the file {ctx.args.ca} contains no PEM certificate", at=("ca",)) from None
+    # Return only the certificates, because the file may also contain a private key.
+    return "".join(certificate.public_bytes(Encoding.PEM).decode() for certificate in certificates)
 
 
 @contextmanager
 def open_tunnel(target: StoreServer | StoreTenant) -> Iterator[Address]:
-    """Yield an address at which this process reaches the server."""
+    """Yield a host and port at which this process can connect to the server.
+
+    The connection goes through a port forward, through a relay pod, or directly.
+    """
     access = target.access
     if service := target.service:
-        way = service.cluster.kubeconfig, service.namespace, f"service/{service.name}"
+        location = service.cluster.kubeconfig, service.namespace, f"service/{service.name}"
         try:
-            forward = PortForward("kubectl", *way, target.port)
+            forward = PortForward("kubectl", *location, target.port)
         except StackwireError as error:
-            remedy = f"{error.remedy} If it is gone for good, `stackwire forget` what is on it."
+            remedy = (
+                f"{error.remedy} If the server is permanently gone, run `stackwire forget` for "
+                "its databases and buckets."
+            )
             raise StackwireError(error.cause, remedy) from None
         with closing(forward):
             yield LOOPBACK, forward.local_port
@@ -308,13 +314,13 @@ def open_tunnel(target: StoreServer | StoreTenant) -> Iterator[Address]:
 
 @contextmanager
 def _open_relay(place: Namespace, image: str, server: Address) -> Iterator[int]:
-    """Yield a local port, each connection to which is carried by an `nc` in a pod."""
+    """Yield a local port whose connections are relayed to the server by `nc` in a helper pod."""
     api = api_for(place.cluster.kubeconfig)
     labels = {"stackwire/relay": token_hex(4)}
     template = _relay_pod(place.cluster, image, labels)
-    way = place.cluster.kubeconfig, place.name, "stackwire-relay"
+    location = place.cluster.kubeconfig, place.name, "stackwire-relay"
     with (
-        helper_pod(*way, template, lambda _: None, _RELAY_LIFETIME_SECONDS) as pod,
+        helper_pod(*location, template, lambda _: None, _RELAY_LIFETIME_SECONDS) as pod,
         socket.create_server((LOOPBACK, 0)) as listener,
     ):
         if place.isolated:

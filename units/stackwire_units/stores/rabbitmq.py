@@ -1,3 +1,5 @@
+"""The programs of `rabbitmq.server` and `rabbitmq.existing-server`."""
+
 import json
 from dataclasses import replace
 
@@ -14,7 +16,7 @@ def _url(tls: bool | None) -> str:
 RABBITMQ = Dialect("rabbitmq", 5672, _url)
 
 _SETTINGS = {
-    # They are read at every start, and change the password of a user who exists.
+    # The definitions are imported at every start, which updates an existing user's password.
     "definitions.import_backend": "local_filesystem",
     "definitions.local.path": "/etc/server/definitions.json",
     "distribution.listener.interface": "127.0.0.1",
@@ -31,8 +33,8 @@ _ENV = {
     "RABBITMQ_LOG_BASE": "/tmp",
 }
 _WAY_TO_UPGRADE = (
-    "RabbitMQ only upgrades, and to 4 only from 3.13. Before "
-    "an upgrade, run `rabbitmqctl enable_feature_flag all` in its terminal."
+    "RabbitMQ cannot downgrade, and upgrades to 4 only from 3.13. Before "
+    "an upgrade, run `rabbitmqctl enable_feature_flag all` in the server's terminal."
 )
 
 
@@ -59,7 +61,7 @@ def program(ctx: Context[RabbitmqServerUnit]) -> RabbitmqServerUnit.Outputs:
             "plugins": "[].\n",
         },
         env=_ENV,
-        # Its client has no prompt of its own.
+        # rabbitmqctl is not interactive, so the terminal opens a shell.
         client=["sh", "-c", "rabbitmqctl list_queues; exec sh"],
         can_follow=_can_follow,
         way_to_upgrade=_WAY_TO_UPGRADE,

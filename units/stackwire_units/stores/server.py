@@ -1,4 +1,8 @@
-"""Keeps a server from starting on data that another version has written, and it cannot read."""
+"""Runs a single data server in the cluster from a `Recipe`, and upgrades its data.
+
+The server's PVC records the version that last ran on it. A version that cannot read that data is
+refused, unless the recipe has an `Upgrade` and the user passes `--move-data`.
+"""
 
 import re
 from base64 import b64decode
@@ -50,84 +54,147 @@ from stackwire_units.kit.k8s.pod_access import helper_pod, remove_helper_pods
 from stackwire_units.stores.connections import Dialect
 from stackwire_units.stores.pods import restricted, restricted_pod, volume_key, volume_path
 
-# MERGED stackwire_units.stores.kit.versions: Keeps a server from starting on data that another version has written, and it cannot read.
-
-
 Numbers = tuple[int, ...]
 CanFollow = Callable[[Numbers, Numbers], bool]
 _VERSION_ANNOTATION = "stackwire/data-version"
+S = TypeVar("S", bound=StoreServer)
+
+_RECREATE_HINT = "To start empty instead, pass `--recreate INSTANCE --allow-data-loss INSTANCE`."
+# A server may need this long to replay its log after a crash.
+_SECONDS_TO_START = 3600
+_VERIFIED_ANNOTATION = "stackwire/verified-upgrade"
+"""Set on the PVC from when the upgraded data is verified until the server has its new image."""
 
 
 def no_major_downgrade(old: Numbers, new: Numbers) -> bool:
     return new[0] >= old[0]
 
 
-def _effective_version(args: ServerArgs, official: str) -> str:
-    """Return the version that will run. A copy of the official image tells it by its tag."""
-    name = re.escape(official.rpartition("/")[2])
-    tagged = re.fullmatch(rf"(?:.*/)?{name}:([0-9][-\w.]*)(?:@.*)?", args.image or "")
-    return tagged[1] if tagged else args.version
-
-
-def _data_version(api: Api, volume: str) -> str | None:
-    """Return the version that last ran on the volume claim at that path."""
-    live = api.get(volume) or {"metadata": {}}
-    version: str | None = live["metadata"].get("annotations", {}).get(_VERSION_ANNOTATION)
-    return version
-
-
-def _record_data_version(api: Api, volume: str, version: str) -> None:
-    """Note on the volume claim that this version has run on it."""
-    api.merge(
-        volume, {"metadata": {"annotations": {_VERSION_ANNOTATION: version}}}, "stackwire-version"
-    )
-
-
-def _major_minor(version: str) -> Numbers:
-    """Return the major and the minor number. A tag without the latter means the newest."""
-    major, _, rest = re.split(r"[-_]", version)[0].partition(".")
-    return int(major), int(rest.partition(".")[0] or 999)
-
-
-# MERGED stackwire_units.stores.kit.upgrades: Moves a server's data to a version that cannot read the data as it is.
-# MERGED
-# MERGED The server is stopped. A helper pod runs the old and the new version on the server's volume, out of
-# MERGED every client's reach, so that no write is lost.
-
-
-_VERIFIED_ANNOTATION = "stackwire/verified-upgrade"
-"""On the volume claim, from when the new data is verified until the server has its new image."""
-
-
 class Upgrade(Model):
-    """The shell scripts with which `--move-data` takes a server's data to a later version.
+    """The shell scripts with which `--move-data` upgrades a server's data to a newer version.
 
-    They run in two containers like the server's, which share `/data` and `/tmp`.
+    The server is stopped first. The scripts run in a helper pod that no client can reach, so no
+    write is lost. Its two containers have the old and the new image, and share `/data` and `/tmp`.
     """
 
     start_old: str
-    """In the old image: starts the old server in the background, for local clients only."""
+    """Runs in the old image, and starts the old server in the background for local clients only."""
     load: str
-    """In the new image: makes and verifies a copy of the data, beside the data."""
+    """Runs in the new image, and creates and verifies an upgraded copy next to the old data."""
     stop_old: str
     switch: str
-    """Puts the copy in the data's place, and deletes the old data. Must be safe to repeat."""
+    """Replaces the old data with the upgraded copy. The script must be safe to repeat."""
     discard: str
-    """Deletes an unfinished copy."""
+    """Deletes an unfinished upgraded copy."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Describes how to run one kind of data server, for `serve`.
+
+    The server's volume is mounted at `/data` and its `files` at `/etc/server`. `/tmp` is writable.
+    """
+
+    dialect: Dialect
+    image: str
+    """The name of the official image, without a tag."""
+    uid: int
+    """The id of the non-root user in the official image."""
+    user: str
+    """The administrator's user name."""
+    password: Secret
+    database: str = ""
+    start: str
+    """The shell script that starts the server. It must set the password at every start, so that the
+    password can be rotated.
+    """
+    arguments: list[str] = field(default_factory=list)
+    """The arguments for the `start` script."""
+    files: Mapping[str, str]
+    """The config files' contents, by file name. They are stored in a Secret, and a change restarts
+    the server.
+    """
+    env: Mapping[str, str | Secret] = field(default_factory=dict)
+    probe: Probe = field(default_factory=Probe)
+    """The probe for whether the server is up. By default, a TCP connection to its port."""
+    client: list[str]
+    """The client command that the server's terminal runs."""
+    has_private_ports: bool = False
+    """Whether the server also listens on ports that no other pod may reach."""
+    can_follow: CanFollow = no_major_downgrade
+    """Takes the old and the new version as `(major, minor)`, and returns whether the new version
+    can run on the old version's data.
+    """
+    upgrade: Upgrade | None = None
+    """The scripts with which `--move-data` upgrades the data when `can_follow` is false."""
+    way_to_upgrade: str = _RECREATE_HINT
+    """The advice to show when a version change is refused and `upgrade` does not apply."""
+    before_change: Callable[[ServerPod | None, Mapping[str, str]], None] | None = None
+    """A hook that prepares the data for new `files`. It gets the server's pod (None unless the pod
+    is ready) and the old files.
+    """
+
+
+def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
+    """Deploy a data server from the recipe, wait until it is ready, and return its connection."""
+    args: ServerArgs = ctx.args
+    place = Placement.ready(ctx)
+    place.require(*ctx.inputs.pull_secrets)
+    objects = Objects(ctx, place.cluster, args)
+    version = _effective_version(args, recipe.image)
+    pod_args = _pod_args(args, args.name or ctx.id, recipe, place)
+    pods = new_workload(place, str(pod_args.name), pod_args)
+
+    volume = volume_path(pods)
+    upgrade = None
+    if not (ctx.is_offline or _starts_empty(ctx, pods)):
+        upgrade = _needed_upgrade(ctx, recipe, _data_version(objects.api, volume), version)
+        if recipe.before_change and ctx.owner and objects.waits:
+            objects = objects.after(performed(ctx, partial(_run_before_change, recipe, pods)))
+
+    def wait_until_ready(watch: Watch) -> Live:
+        live = rolled_out(watch, args.patience)
+        _record_data_version(watch.api, volume, version)
+        return live
+
+    upgrade_fields = {"version": version, "image": pod_args.image, "upgrade": upgrade}
+    applied = _deploy(objects, pods, pod_args, recipe, upgrade_fields)
+    if objects.waits:
+        applied.live(wait_until_ready)
+    ctx.status("image", pod_args.image)
+    ctx.status("size", args.size)
+    offer_access(ctx, pods, client=recipe.client)
+
+    settings = ServiceSettings()
+    service, _ = make_service(objects.marked_by(settings), settings, [pods], pods.name)
+    namespace = Namespace(cluster=place.cluster, name=place.namespace, isolated=place.isolated)
+    access = ServerAccess(
+        tls=False, place=namespace, pods=pods, image=str(pod_args.image), is_kept=args.keep
+    )
+    fields = recipe.dialect.fields(
+        access.tls,
+        host=service.dns_name,
+        port=recipe.dialect.port,
+        user=recipe.user,
+        password=recipe.password,
+        database=recipe.database,
+    )
+    server_id = f"{place.cluster.id}/{place.namespace}/{pods.name}"
+    return entity(id=server_id, service=service, access=access, **fields)
 
 
 class ServerVolumeClaim(VolumeClaim, type="stores.server-volume"):
-    """A server's volume. The server's StatefulSet has the same name."""
+    """The claim on a data server's PVC, which has the same name as the server's StatefulSet."""
 
     version: str
     image: str
     upgrade: Upgrade | None = None
-    """Set only if the data cannot follow to `version`."""
+    """The upgrade scripts. Set only if `version` cannot read the existing data."""
 
     def can_move_from(self, old: Claim) -> bool:
         if old.key == self.key:
             return bool(self.upgrade) or super().can_move_from(old)
-        # A database or a bucket has its server in its key, and so must move by itself.
+        # A database's or bucket's key includes its server, so each must be moved separately.
         return super().can_move_from(old) and not old.list_contents().objects
 
     def move_from(self, old: Claim, progress: Callable[[str], None]) -> None:
@@ -165,13 +232,13 @@ class ServerVolumeClaim(VolumeClaim, type="stores.server-volume"):
     def _servers(
         self, progress: Callable[[str], None], *, is_cleaning: bool = False
     ) -> Iterator[tuple[Shell, Shell]]:
-        """Start a pod like the server's, which no Service selects."""
-        pod: Manifest = Watch(self._api, self._server_path, progress).read()["spec"]["template"][
-            "spec"
-        ]
-        server = {key: it for key, it in pod["containers"][0].items() if not key.endswith("Probe")}
+        """Start a helper pod on the server's volume, and yield shells in its old and new image."""
+        stateful_set = Watch(self._api, self._server_path, progress).read()
+        pod: Manifest = stateful_set["spec"]["template"]["spec"]
+        container = pod["containers"][0]
+        server = {key: value for key, value in container.items() if not key.endswith("Probe")}
         del server["ports"]
-        # Either image can clean up, and the new image may be one that cannot be pulled.
+        # Cleaning up works with either image, and the new image may fail to pull.
         new = server | {"name": "new"} | ({} if is_cleaning else {"image": self.image})
         template = {"spec": pod | {"containers": [server | {"name": "old"}, new]}}
         purpose = f"upgrade-{self.name}"
@@ -181,105 +248,8 @@ class ServerVolumeClaim(VolumeClaim, type="stores.server-volume"):
             yield helper.shell("old"), helper.shell("new")
 
 
-# MERGED stackwire_units.stores.kit.serving: Runs one server in the cluster, by a recipe.
-
-
-S = TypeVar("S", bound=StoreServer)
-
-_RECREATE_HINT = "To start empty instead, pass `--recreate INSTANCE --allow-data-loss INSTANCE`."
-# Replaying a log after a crash may take this long.
-_SECONDS_TO_START = 3600
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """All that is particular to one kind of server.
-
-    Its volume is at `/data`, its files are in `/etc/server`, and it may also write to `/tmp`.
-    """
-
-    dialect: Dialect
-    image: str
-    """The official one, without a tag."""
-    uid: int
-    """Of that image's own user."""
-    user: str
-    """The administrator's name."""
-    password: Secret
-    database: str = ""
-    start: str
-    """A shell script. It must set the password at every start, which is how that is rotated."""
-    arguments: list[str] = field(default_factory=list)
-    """The script's."""
-    files: Mapping[str, str]
-    """By name. They are secret, and a change restarts the server."""
-    env: Mapping[str, str | Secret] = field(default_factory=dict)
-    probe: Probe = field(default_factory=Probe)
-    """Whether it serves. By default, a connection to its port."""
-    client: list[str]
-    """What its terminal runs."""
-    has_private_ports: bool = False
-    """It listens on further ports, which no other pod may reach."""
-    can_follow: CanFollow = no_major_downgrade
-    """Whether data can go from one version to another. Each is given as its first two numbers."""
-    upgrade: Upgrade | None = None
-    """How `--move-data` takes the data to a later version that the data cannot follow to."""
-    way_to_upgrade: str = _RECREATE_HINT
-    """What to tell the user about any other version that the data cannot follow to."""
-    before_change: Callable[[ServerPod | None, Mapping[str, str]], None] | None = None
-    """Prepares the data for new `files`, given the server's pod if it runs, and the old files."""
-
-
-def serve(ctx: Context[Any], entity: type[S], recipe: Recipe) -> S:
-    """Make the server's objects, wait until it serves, and return its connection."""
-    args: ServerArgs = ctx.args
-    place = Placement.ready(ctx)
-    place.require(*ctx.inputs.pull_secrets)
-    objects = Objects(ctx, place.cluster, args)
-    version = _effective_version(args, recipe.image)
-    pod_args = _pod_args(args, args.name or ctx.id, recipe, place)
-    pods = new_workload(place, str(pod_args.name), pod_args)
-
-    volume = volume_path(pods)
-    upgrade = None
-    if not (ctx.is_offline or _starts_empty(ctx, pods)):
-        upgrade = _needed_upgrade(ctx, recipe, _data_version(objects.api, volume), version)
-        if recipe.before_change and ctx.owner and objects.waits:
-            objects = objects.after(performed(ctx, partial(_run_before_change, recipe, pods)))
-
-    def serving(watch: Watch) -> Live:
-        live = rolled_out(watch, args.patience)
-        _record_data_version(watch.api, volume, version)
-        return live
-
-    moving = {"version": version, "image": pod_args.image, "upgrade": upgrade}
-    applied = _deploy(objects, pods, pod_args, recipe, moving)
-    if objects.waits:
-        applied.live(serving)
-    ctx.status("image", pod_args.image)
-    ctx.status("size", args.size)
-    offer_access(ctx, pods, client=recipe.client)
-
-    settings = ServiceSettings()
-    service, _ = make_service(objects.marked_by(settings), settings, [pods], pods.name)
-    namespace = Namespace(cluster=place.cluster, name=place.namespace, isolated=place.isolated)
-    access = ServerAccess(
-        tls=False, place=namespace, pods=pods, image=str(pod_args.image), is_kept=args.keep
-    )
-    fields = recipe.dialect.fields(
-        access.tls,
-        host=service.dns_name,
-        port=recipe.dialect.port,
-        user=recipe.user,
-        password=recipe.password,
-        database=recipe.database,
-    )
-    server_id = f"{place.cluster.id}/{place.namespace}/{pods.name}"
-    return entity(id=server_id, service=service, access=access, **fields)
-
-
 def _needed_upgrade(ctx: Context[Any], recipe: Recipe, old: str | None, new: str) -> Upgrade | None:
-    """Return None if the data can follow to the new version. Raise if the data may not move."""
+    """Return the upgrade that the version change needs, if any. Raise if the change is refused."""
     if not old or recipe.can_follow(_major_minor(old), _major_minor(new)):
         return None
     upgrade = recipe.upgrade if _major_minor(old) < _major_minor(new) else None
@@ -288,9 +258,38 @@ def _needed_upgrade(ctx: Context[Any], recipe: Recipe, old: str | None, new: str
     undo = f'Set `version: "{old}"` again.'
     move = f"To upgrade and keep the data, add `--move-data {ctx.name}`."
     raise StackwireError(
-        f"its data is of version {old}, and cannot follow to {new}",
+        f"the server's data is from version {old}, and version {new} cannot use it",
         move if upgrade else f"{undo} {recipe.way_to_upgrade}",
     )
+
+
+def _effective_version(args: ServerArgs, official: str) -> str:
+    """Return the version that will run: the tag of a mirrored official `image`, or else
+    `version`.
+    """
+    name = re.escape(official.rpartition("/")[2])
+    tagged = re.fullmatch(rf"(?:.*/)?{name}:([0-9][-\w.]*)(?:@.*)?", args.image or "")
+    return tagged[1] if tagged else args.version
+
+
+def _data_version(api: Api, volume: str) -> str | None:
+    """Return the server version that last ran on the PVC at this API path."""
+    live = api.get(volume) or {"metadata": {}}
+    version: str | None = live["metadata"].get("annotations", {}).get(_VERSION_ANNOTATION)
+    return version
+
+
+def _record_data_version(api: Api, volume: str, version: str) -> None:
+    """Annotate the PVC with the server version that has run on it."""
+    api.merge(
+        volume, {"metadata": {"annotations": {_VERSION_ANNOTATION: version}}}, "stackwire-version"
+    )
+
+
+def _major_minor(version: str) -> Numbers:
+    """Return a version's major and minor numbers. A missing minor number counts as the newest."""
+    major, _, rest = re.split(r"[-_]", version)[0].partition(".")
+    return int(major), int(rest.partition(".")[0] or 999)
 
 
 def _run_before_change(recipe: Recipe, pods: ExposableWorkload) -> None:
@@ -346,7 +345,7 @@ def _deploy(
     pods: ExposableWorkload,
     pod_args: WorkloadUnit.Args,
     recipe: Recipe,
-    moving: dict[str, Any],
+    upgrade_fields: dict[str, Any],
 ) -> Applied:
     ctx = objects.ctx
     place = Placement.of(pods)
@@ -359,7 +358,9 @@ def _deploy(
     ]
     helper = restricted_pod(place.cluster, recipe.uid)
     ctx.claim(
-        ServerVolumeClaim.of(ctx, place.cluster.id, first[0].manifest, helper=helper, **moving)
+        ServerVolumeClaim.of(
+            ctx, place.cluster.id, first[0].manifest, helper=helper, **upgrade_fields
+        )
     )
     files = SecretObject(
         **place.located(secret_name),

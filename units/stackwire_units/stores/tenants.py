@@ -1,4 +1,4 @@
-"""How a dump takes the place of live data, whole or not at all. Restores and moves share this."""
+"""Tenants (databases and buckets on a server): their claims, markers and dump loaders."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -26,87 +26,28 @@ from stackwire_units.kit import ServerPod, Shell, api_for, require_engine
 from stackwire_units.stores.connections import candidate_passwords
 from stackwire_units.stores.pods import volume_key, volume_path
 
-# MERGED stackwire_units.stores.kit.loading: How a dump takes the place of live data, whole or not at all. Restores and moves share this.
-
-
-def count_with_noun(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + "s" * (number != 1)
-
-
-class Loader(ABC):
-    """Loads a dump into a copy beside the live data, and then switches to the copy.
-
-    A `dump` is a shell command that prints the dump, and that may be run several times.
-    """
-
-    def check(self, dump: str) -> None:  # noqa: B027
-        """Raise if the dump, which matches its checksum, cannot be loaded even so."""
-
-    @abstractmethod
-    def stop_writes(self) -> None:
-        """Keep out the clients that the graph does not know, until `clean_up`."""
-
-    @abstractmethod
-    def load(self, dump: str) -> None:
-        """Make the copy. Raise unless the copy is whole."""
-
-    @abstractmethod
-    def verify(self, dump: str) -> str:
-        """Load the dump without disturbing the live data. Return in words what the dump holds."""
-
-    @abstractmethod
-    def switch(self) -> None:
-        """Put the copy in the live data's place. `clean_up` must finish a switch that has begun."""
-
-    @abstractmethod
-    def clean_up(self) -> None:
-        """Finish a switch, delete the copy that is not live, and allow writes. Safe to repeat."""
-
-
-class DatabaseLoader(Loader):
-    """A loader with which a database can also move to another server."""
-
-    @abstractmethod
-    def load_from(self, source: Self) -> None:
-        """Like `load`, with the rows and the settings of another live database."""
-
-    @abstractmethod
-    def size(self) -> int:
-        """Return the bytes that the live database takes."""
-
-    @abstractmethod
-    def row_counts(self, *, of_copy: bool) -> dict[str, int]:
-        """Return the number of rows in each table of the live database, or of the copy."""
-
-    def verify(self, dump: str) -> str:
-        self.clean_up()
-        self.load(dump)
-        counts = self.row_counts(of_copy=True)
-        self.clean_up()
-        return f"{count_with_noun(sum(counts.values()), 'row')} in {count_with_noun(len(counts), 'table')}"
-
-
-# MERGED stackwire_units.stores.kit.tenancy: Claims on what a server holds: a database or a bucket, with its user.
-
-
 _INCARNATION_BYTES = 5
-"""Release 0.2.0 took six, which tells the databases that its dumps can be of."""
+"""Release 0.2.0 used six bytes, so an incarnation's length shows whether 0.2.0 created the data."""
 
 
 @dataclass(frozen=True)
 class TenantMarker:
-    """What a server stores beside a database or a bucket, so that every graph can read it."""
+    """The ownership marker of a database or bucket, stored on its server for every graph to
+    read.
+    """
 
     owner: str = ""
     server_id: str = ""
-    """The server as the owner knows it. Two instances may describe the same server."""
+    """The server's id in the owner's graph. Two instances may refer to the same server."""
     lifecycle: str = ""
-    """`default`, `keep`, `protect`, `protect+keep`, or `retained` once a destroy has left it."""
+    """One of `default`, `keep`, `protect` and `protect+keep`, or `retained` after a destroy that
+    kept the data.
+    """
     incarnation: str = ""
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Return the mark in a text. Any other text gives an empty mark."""
+        """Parse a stored marker. Text that is not a marker gives an empty marker."""
         first, *fields = upgraded_mark(text).split(" ")
         return cls(*fields) if first == "stackwire" and len(fields) in (3, 4) else cls()
 
@@ -114,7 +55,7 @@ class TenantMarker:
         return " ".join(["stackwire", *astuple(self)]).rstrip()
 
     def content(self, kind: str, server_id: str, noun: str, name: str) -> Content:
-        """Return the marked database or bucket as a part of its server's contents."""
+        """Describe the marked database or bucket as a `Content` of its server."""
         return Content(
             key=f"{kind}/{self.server_id or server_id}/{name}",
             label=f"{noun} {name}",
@@ -126,42 +67,106 @@ class TenantMarker:
 
 
 class TenantAdmin(Protocol):
-    """An administrator's session, about one database or bucket."""
+    """An administrator's session on a server, for managing one database or bucket."""
 
     def mark(self) -> str | None:
-        """Return the mark's text. Empty if there is no mark, and None if nothing has the name."""
+        """Return the ownership marker: "" if there is none, or None if the tenant does not
+        exist.
+        """
 
     def set_mark(self, mark: str) -> None:
-        """Store the mark's text."""
+        """Store the ownership marker on the database or bucket."""
 
     def has_data(self) -> bool:
         """Whether the database or bucket itself exists, and not only its user."""
 
     def user_with(self, password: str) -> str | None:
-        """Return the user or the access key that the password logs in as, if there is one."""
+        """Return the user or access key id that can log in with this password, or None."""
 
     def drop(self) -> None:
         """Delete the database or bucket, and its user."""
 
     def drift(self) -> Mapping[str, str]:
-        """Return what is not as it was deployed, by aspect."""
+        """Return how the database or bucket differs from its deployed state, like `login:
+        refused`.
+        """
+
+
+class Loader(ABC):
+    """Restores a dump all-or-nothing: loads it into a copy, then switches the live data to it.
+
+    Each `dump` parameter is a shell command that prints the dump. It may be run several times.
+    """
+
+    def check(self, dump: str) -> None:  # noqa: B027
+        """Raise if the dump cannot be loaded, although its checksum is correct."""
+
+    @abstractmethod
+    def stop_writes(self) -> None:
+        """Block writes to the live data from clients outside the graph, until `clean_up`."""
+
+    @abstractmethod
+    def load(self, dump: str) -> None:
+        """Load the dump into a copy next to the live data. Raise if the copy is incomplete."""
+
+    @abstractmethod
+    def verify(self, dump: str) -> str:
+        """Test-load the dump without changing the live data, and return a summary of its
+        contents.
+        """
+
+    @abstractmethod
+    def switch(self) -> None:
+        """Replace the live data with the loaded copy. `clean_up` must finish an interrupted
+        switch.
+        """
+
+    @abstractmethod
+    def clean_up(self) -> None:
+        """Finish any interrupted switch, delete the unused copy, and allow writes. Safe to
+        repeat.
+        """
+
+
+class DatabaseLoader(Loader):
+    """A `Loader` that can also copy a live database, in order to move it to another server."""
+
+    @abstractmethod
+    def load_from(self, source: Self) -> None:
+        """Like `load`, but copy the rows and settings of another live database."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """Return the size of the live database in bytes."""
+
+    @abstractmethod
+    def row_counts(self, *, of_copy: bool) -> dict[str, int]:
+        """Return the number of rows in each table of the live database, or of the copy."""
+
+    def verify(self, dump: str) -> str:
+        self.clean_up()
+        self.load(dump)
+        counts = self.row_counts(of_copy=True)
+        self.clean_up()
+        rows = count_with_noun(sum(counts.values()), "row")
+        return f"{rows} in {count_with_noun(len(counts), 'table')}"
 
 
 class TenantClaim(Claim):
-    """The base of claims on a database or a bucket. A subclass implements `admin`."""
+    """The base class of claims on a database or a bucket. A subclass implements `admin`."""
 
     server: StoreServer
     name: str
     owner: str
     is_protected: bool = False
     incarnation: str = ""
-    """Changes whenever the database or bucket is made anew, and so is empty again."""
+    """A random id that changes whenever the database or bucket is recreated empty."""
 
     _live: tuple[TenantMarker | None, bool] | None = PrivateAttr(None)
 
     @classmethod
     def of(cls, ctx: Context[Any], noun: str, **fields: Any) -> Self:
-        """Return the claim of an instance with a `server` input, and `name` and `keep` args."""
+        """Build the claim for an instance that has a `server` input, and `name` and `keep` args."""
         require_engine(ctx)
         server: StoreServer = ctx.inputs.server
         name = ctx.args.name or ctx.id
@@ -185,18 +190,18 @@ class TenantClaim(Claim):
 
     @abstractmethod
     def admin(self) -> AbstractContextManager[TenantAdmin]:
-        """Connect to the server."""
+        """Open an administrator's session on the server, for this database or bucket."""
 
     def loader(self, shell: Shell) -> AbstractContextManager[DatabaseLoader]:
-        """Connect to the server, to restore or to move a database. Moves need `move_tools`."""
+        """Open the loader that restores or moves this database. Moves also need `move_tools`."""
         raise NotImplementedError
 
     def provide(self) -> None:
-        """Make the database and its user, if they are missing. A move needs this."""
+        """Create the database and its user if they are missing. Required for `--move-data`."""
         raise NotImplementedError
 
     def require_room(self, size: int) -> None:
-        """Raise unless the volume of a server that the graph runs has this many bytes free."""
+        """Raise if the server's volume has less than `size` bytes free. Skips external servers."""
         if not (pods := self.server.access.pods):
             return
         server = ServerPod(
@@ -205,20 +210,20 @@ class TenantClaim(Claim):
         free = int(server.run("df", "-Pk", "/data").split()[-3]) * 1024
         if free < size:
             raise StackwireError(
-                f"a copy of {self.label} needs about {size >> 20} MiB, and its server has "
+                f"a copy of {self.label} needs about {size >> 20} MiB, but its server has only "
                 f"{free >> 20} MiB free",
                 "Raise the server's `size`, and run the graph first.",
             )
 
     def entity_fields(self, ctx: Context[Any]) -> dict[str, Any]:
-        """Return the fields by which a `StoreTenant` tells which data it leads to."""
-        earlier = ctx.previous_outputs.get("connection", {})
+        """Return the `StoreTenant` fields that identify this database's or bucket's data."""
+        previous = ctx.previous_outputs.get("connection", {})
         address = self.server.host, self.server.port, self.name
-        if earlier.get("incarnation") == self.incarnation:
-            address = earlier.get("first_address") or (
-                earlier["host"],
-                earlier["port"],
-                earlier["database"],
+        if previous.get("incarnation") == self.incarnation:
+            address = previous.get("first_address") or (
+                previous["host"],
+                previous["port"],
+                previous["database"],
             )
         return {
             "key": self.key,
@@ -229,50 +234,55 @@ class TenantClaim(Claim):
 
     @property
     def mark(self) -> TenantMarker:
-        """The mark that the program must store."""
+        """The ownership marker that the program must store on the database or bucket."""
         server_id = self.key.removeprefix(f"{self.server.kind}/").removesuffix(f"/{self.name}")
         words = ["protect"] * self.is_protected + ["keep"] * self.is_kept
         return TenantMarker(self.owner, server_id, "+".join(words) or "default", self.incarnation)
 
     @property
     def has_running_server(self) -> bool:
-        """False in a cluster that only stores objects."""
+        """Whether the server can run. False if it depends on a cluster that runs no pods."""
         place = self.server.access.place
-        goes_through_it = self.server.service or self.server.access.relay_image
-        return not (place and goes_through_it) or bool(place and place.cluster.quirks.runs_pods)
+        needs_cluster = self.server.service or self.server.access.relay_image
+        return not (place and needs_cluster) or bool(place and place.cluster.quirks.runs_pods)
 
     def recovered_password(self, ctx: Context[Any]) -> str | None:
-        """Return the password that workloads use, if the instance takes over an existing object."""
-        mark = None if ctx.is_offline or self.key in ctx.previous_claims else self._read()[0]
-        if not mark or not (ctx.flags.adopt or self._is_from_this_environment(mark)):
+        """When adopting a database or bucket, return the password that its workloads already
+        use.
+        """
+        marker = None if ctx.is_offline or self.key in ctx.previous_claims else self._read()[0]
+        if not marker or not (ctx.flags.adopt or self._is_from_this_environment(marker)):
             return None
-        candidates = candidate_passwords(self.server, self.name, mark.owner)
+        candidates = candidate_passwords(self.server, self.name, marker.owner)
         with self.admin() as admin:
             password = next(filter(admin.user_with, candidates), None)
-            if password and not admin.user_with(token_hex()):  # A server may trust anyone.
+            if password and not admin.user_with(token_hex()):  # The server may accept any password.
                 return password
-        ctx.warn(f"{self.label} gets a new password: no Secret in its server's cluster has the old")
+        ctx.warn(
+            f"{self.label} gets a new password: the old password is not in any Secret of the "
+            "server's cluster"
+        )
         return None
 
     def ownership(self, owner: str) -> Ownership:
-        mark, _ = self._read()
-        if mark is None:
+        marker, _ = self._read()
+        if marker is None:
             return Ownership.ABSENT
-        is_ours = (mark.owner, mark.server_id) == (owner, self.mark.server_id)
+        is_ours = (marker.owner, marker.server_id) == (owner, self.mark.server_id)
         return Ownership.OURS if is_ours else Ownership.FOREIGN
 
     def observe(self) -> ObjectStatus:
-        mark, has_data = self._read()
+        marker, has_data = self._read()
         status = ObjectStatus(
             is_kept=self.server.access.is_kept, may_be_absent=not self.has_running_server
         )
-        if mark is None:
+        if marker is None:
             return status
         return replace(
             status,
-            owner=mark.owner,
-            previous_key=f"{self.server.kind}/{mark.server_id}/{self.name}",
-            is_retained=mark.lifecycle == "retained",
+            owner=marker.owner,
+            previous_key=f"{self.server.kind}/{marker.server_id}/{self.name}",
+            is_retained=marker.lifecycle == "retained",
             has_lost_data=not has_data,
         )
 
@@ -300,11 +310,12 @@ class TenantClaim(Claim):
             with old.loader(shell) as source, self.loader(shell) as target:
                 target.clean_up()
                 self.require_room(source.size())
-                source.stop_writes()  # For good: a write to the old copy would be lost.
+                source.stop_writes()  # Permanently: later writes to the source would be lost.
                 target.load_from(source)
                 if target.row_counts(of_copy=True) != source.row_counts(of_copy=False):
                     raise StackwireError(
-                        f"the copy of {old.label} has other rows than the original"
+                        f"could not move {old.label}: the copy's row counts differ from the "
+                        "original's"
                     )
                 target.switch()
                 target.clean_up()
@@ -319,44 +330,44 @@ class TenantClaim(Claim):
                 loader.clean_up()
 
     def leave_in_place(self) -> None:
-        # Without the state's id, so that no state holds the object until a run takes it back.
+        # Omit the state's id, so that no state owns the object until a run adopts it again.
         retained = replace(self.mark, owner=f"{deployment_of(self.owner)}/", lifecycle="retained")
         if self.has_running_server:
             with self.admin() as admin:
                 admin.set_mark(str(retained))
 
     def remove(self) -> None:
-        # Another instance may just have taken the object over, under another key.
+        # Read the marker again: another instance may just have adopted the object under a new key.
         self._live = None
         if self.ownership(self.owner) is Ownership.OURS:
             with self.admin() as admin:
                 admin.drop()
 
-    def _is_from_this_environment(self, mark: TenantMarker) -> bool:
-        return deployment_of(mark.owner) == deployment_of(self.owner)
+    def _is_from_this_environment(self, marker: TenantMarker) -> bool:
+        return deployment_of(marker.owner) == deployment_of(self.owner)
 
     def _incarnation(self, ctx: Context[Any]) -> str:
         previous = ctx.previous_claims.get(self.key)
         if ctx.is_offline or (ctx.flags.recreate and not previous and not self.is_kept):
             return token_hex(_INCARNATION_BYTES)
         try:
-            mark, has_data = (previous if isinstance(previous, TenantClaim) else self)._read()
+            marker, has_data = (previous if isinstance(previous, TenantClaim) else self)._read()
         except Busy:
             raise
         except StackwireError as error:
-            raise Deferred(error.cause, error.remedy) from None  # The run may yet start the server.
+            raise Deferred(error.cause, error.remedy) from None  # The run may start the server.
         recorded = ctx.previous_outputs.get("connection", {}).get("incarnation")
         is_moving = ctx.flags.move_data and any(
             map(self.can_move_from, ctx.previous_claims.values())
         )
         if is_moving and recorded:
             return str(recorded)
-        if self.has_running_server and not (mark and has_data):
+        if self.has_running_server and not (marker and has_data):
             return token_hex(_INCARNATION_BYTES)
-        return (mark and mark.incarnation) or recorded or token_hex(_INCARNATION_BYTES)
+        return (marker and marker.incarnation) or recorded or token_hex(_INCARNATION_BYTES)
 
     def _read(self) -> tuple[TenantMarker | None, bool]:
-        """Return the live mark, and whether the data exists. The server is asked only once."""
+        """Return the live marker and whether the data exists. The result is cached."""
         if self._live is None and self.has_running_server and _server_exists(self.server):
             with self.admin() as admin:
                 text = admin.mark()
@@ -364,8 +375,12 @@ class TenantClaim(Claim):
         return self._live or (None, False)
 
 
+def count_with_noun(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
 def _server_exists(server: StoreServer) -> bool:
-    """Whether the server can hold anything yet. A server that is only down may hold everything."""
+    """Whether the server has been created. A server that is only down still counts as existing."""
     place = server.access.place
     if place and not place.cluster.kubeconfig.is_issued:
         return False

@@ -1,3 +1,5 @@
+"""The programs of `valkey.server` and `valkey.existing-server`."""
+
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -46,9 +48,10 @@ def _persist_keys(
     server: ServerPod | None,
     files: Mapping[str, str],
 ) -> None:
-    """Write the keys to the file that the server reads at its next start.
+    """Before `appendonly` changes, write the keys to the file that the restarted server will read.
 
-    With `appendonly` that is the log, and else the snapshot. The other file may be outdated.
+    That file is the append-only log if `appendonly` is on, and otherwise the snapshot. The file
+    that was not in use may be outdated.
     """
     uses_log = _uses_log(settings)
     old = dict(line.split(" ", 1) for line in files["valkey.conf"].splitlines())
@@ -57,20 +60,22 @@ def _persist_keys(
     if not server:
         raise StackwireError(
             "`appendonly` can change only while the server runs, or keys would be lost",
-            "Undo that change, run until the server is ready, and then change it.",
+            "Undo the change, run until the server is ready, and then change `appendonly` again.",
         )
     if uses_log:
         server.run("valkey-cli", "-e", "CONFIG", "SET", "appendonly", "yes")
         busy = ("aof_rewrite_in_progress:1", "aof_rewrite_scheduled:1")
         while any(
-            each in (info := server.run("valkey-cli", "INFO", "persistence")) for each in busy
+            flag in (info := server.run("valkey-cli", "INFO", "persistence")) for flag in busy
         ):
-            ctx.progress("writing the keys to the log")
+            ctx.progress("writing the keys to the append-only log")
             time.sleep(0.2)
         if "aof_last_bgrewrite_status:ok" not in info:
-            raise StackwireError("the server could not write its keys to the log", "See its logs.")
+            raise StackwireError(
+                "Valkey could not write its keys to the append-only log", "Check the server's logs."
+            )
     else:
-        # With a rule for snapshots, the server also saves as it stops.
+        # With a snapshot rule set, the server also saves when it stops.
         server.run("valkey-cli", "-e", "CONFIG", "SET", "save", "3600 1")
         server.run("valkey-cli", "-e", "SAVE")
 

@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""The lookup program and the zone driver of each built-in DNS provider."""

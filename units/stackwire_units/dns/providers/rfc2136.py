@@ -1,4 +1,4 @@
-"""A zone that is changed by dynamic updates (RFC 2136), signed with a TSIG key."""
+"""The driver for DNS zones that accept TSIG-signed dynamic updates (RFC 2136)."""
 
 import binascii
 import socket
@@ -40,42 +40,43 @@ def program(ctx: Context[Rfc2136ZoneUnit]) -> Rfc2136ZoneUnit.Outputs:
     own_id = f"{args.name}@{args.view}" if args.view else args.name
     zone = Zone(id=own_id, name=args.name, driver=driver, place=place, secrets={"key": args.key})
     if not ctx.is_offline and not Rfc2136Driver(zone).read(zone.name, "SOA"):
-        cause = f"{args.name} is not a zone of its own on {args.server}"
-        raise StackwireError(cause, "Give the name of the zone that it lies in.")
-    # On another server, its records would be made again, and left behind on the old one.
+        cause = f"the name server {args.server} has no zone named {args.name}"
+        raise StackwireError(cause, "Set `name` to the zone that contains this name.")
+    # If the server changed, records would be recreated there and left behind on the old server.
     ctx.identify({"server": place["server"]}, place["server"])
     ctx.status("server", place["server"])
     return Rfc2136ZoneUnit.Outputs(zone=zone)
 
 
 class Rfc2136Driver(ZoneDriver):
-    """The state names it by this module, so it stays importable here."""
+    """Reads and changes a DNS zone with TSIG-signed queries and dynamic updates over TCP."""
 
     def read(self, name: str, record_type: str) -> RecordSet | None:
-        answer = self._signed(_query(name, record_type))
+        answer = self._send_signed(_query(name, record_type))
         if not answer.flags & dns.flags.AA:
             raise StackwireError(
-                f"{self._server} has no authority over {name} ({_code_of(answer)})",
-                "Check the zone's name and its server. A delegated name needs a zone of its own.",
+                f"the name server {self._server} is not authoritative for {name} "
+                f"({_code_of(answer)})",
+                "Check the zone's `name` and `server`. A delegated name needs its own zone.",
             )
         if not (found := _records_in(answer, name, record_type)):
             return None
-        # An answer may come from a wildcard. The condition of an update goes by the very name.
+        # The answer may come from a wildcard. An update's prerequisite matches only the exact name.
         probe = dns.update.UpdateMessage(self.zone.name)
         probe.present(f"{name}.", record_type)
         return found if self._update(probe) else None
 
     def change(self, changes: Sequence[RecordChange]) -> bool:
         update = dns.update.UpdateMessage(self.zone.name)
-        for each in changes:
-            name = f"{each.name}."
-            if each.before:
-                update.present(name, each.type, *each.before.values)
-                update.delete(name, each.type)
+        for change in changes:
+            name = f"{change.name}."
+            if change.before:
+                update.present(name, change.type, *change.before.values)
+                update.delete(name, change.type)
             else:
-                update.absent(name, each.type)
-            if each.after:
-                update.add(name, each.after.ttl, each.type, *each.after.values)
+                update.absent(name, change.type)
+            if change.after:
+                update.add(name, change.after.ttl, change.type, *change.after.values)
         return self._update(update)
 
     def lag(self, name: str, record_type: str, values: frozenset[str]) -> str | None:
@@ -85,11 +86,11 @@ class Rfc2136Driver(ZoneDriver):
                     _query(name, record_type), server, _SECONDS_PER_PROPAGATION_QUERY
                 )
             except (OSError, EOFError, dns.exception.DNSException) as error:
-                return f"{server} does not answer ({error})"
+                return f"{server} does not respond ({error})"
             found = _records_in(answer, name, record_type)
             if not (found and values <= found.values):
                 seen = ", ".join(sorted(found.values)) if found else f"none ({_code_of(answer)})"
-                return f"{server} gives {seen}"
+                return f"{server} returns {seen}"
         return None
 
     def cert_manager_solver(self, secret_name: str) -> dict[str, Any]:
@@ -112,44 +113,52 @@ class Rfc2136Driver(ZoneDriver):
             return list(map(_endpoint, given))
         listed = self.read(self.zone.name, "NS")
         return [
-            self._name_server(each.rstrip(".")) for each in sorted(listed.values if listed else ())
+            self._name_server(host.rstrip(".")) for host in sorted(listed.values if listed else ())
         ]
 
     def _name_server(self, host: str) -> L4Endpoint:
-        """One that is named within the zone is looked up there, as no one else may know it."""
+        """Return a name server's address. Resolve in-zone names in the zone, which may be
+        private.
+        """
         glue = None
         if self.zone.holds(host):
-            glue = _records_in(self._signed(_query(host, "A")), host, "A")
+            glue = _records_in(self._send_signed(_query(host, "A")), host, "A")
         address = min(glue.values) if glue else host
         return self._server if self._server.host in (host, address) else _endpoint(address)
 
     def _update(self, update: dns.update.UpdateMessage) -> bool:
-        answer = self._signed(update)
+        answer = self._send_signed(update)
         if answer.rcode() not in (dns.rcode.NOERROR, *_FAILED_PREREQUISITE_CODES):
             raise StackwireError(
-                f"{self._server} refuses to update {self.zone.name} ({_code_of(answer)})",
-                f"Let the key {self.zone.place['key_name']} change the name, and TXT records "
+                f"the name server {self._server} refused to update {self.zone.name} "
+                f"({_code_of(answer)})",
+                f"Allow the key {self.zone.place['key_name']} to change the name, and the TXT "
+                "records "
                 "that begin with _stackwire below it.",
             )
         return answer.rcode() == dns.rcode.NOERROR
 
-    def _signed(self, message: dns.message.Message) -> dns.message.Message:
+    def _send_signed(self, message: dns.message.Message) -> dns.message.Message:
         place = self.zone.place
         try:
             secret = b64decode(self.zone.secrets["key"].reveal().strip(), validate=True)
         except (binascii.Error, ValueError):
-            remedy = "Give only what stands in quotes after `secret` in the key's file."
+            remedy = "Set `key` to only the quoted value after `secret` in the key file."
             raise StackwireError("the TSIG key is not base64", remedy) from None
         message.use_tsig(dns.tsig.Key(place["key_name"], secret, place["algorithm"]))
         try:
             return _exchange(message, self._server, _SECONDS_TO_ANSWER)
         except (dns.tsig.PeerError, dns.tsig.BadSignature, dns.tsig.BadTime) as error:
-            cause = f"{self._server} does not take the key {place['key_name']}: {error}"
-            remedy = "Check its name, its secret and its algorithm, and both clocks."
+            cause = (
+                f"the name server {self._server} rejected the TSIG key {place['key_name']}: {error}"
+            )
+            remedy = "Check `key_name`, `key` and `algorithm`, and the clocks of both machines."
             raise StackwireError(cause, remedy) from None
         except (OSError, EOFError, dns.exception.DNSException) as error:
             cause = f"the name server {self._server} cannot be reached: {error}"
-            raise StackwireError(cause, "Check that it listens there, over TCP.") from None
+            raise StackwireError(
+                cause, "Check that the server accepts TCP connections at that address."
+            ) from None
 
 
 def _endpoint(text: str) -> L4Endpoint:
@@ -172,8 +181,8 @@ def _exchange(
 
 def _records_in(answer: dns.message.Message, name: str, record_type: str) -> RecordSet | None:
     wanted = dns.name.from_text(name), dns.rdatatype.from_text(record_type)
-    found = next((each for each in answer.answer if (each.name, each.rdtype) == wanted), None)
-    return RecordSet(frozenset(each.to_text() for each in found), found.ttl) if found else None
+    found = next((rrset for rrset in answer.answer if (rrset.name, rrset.rdtype) == wanted), None)
+    return RecordSet(frozenset(record.to_text() for record in found), found.ttl) if found else None
 
 
 def _code_of(answer: dns.message.Message) -> str:

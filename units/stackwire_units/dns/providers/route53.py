@@ -1,4 +1,4 @@
-"""A hosted zone in Route 53."""
+"""The driver for hosted zones in AWS Route 53."""
 
 import re
 from collections.abc import Sequence
@@ -24,14 +24,14 @@ def program(ctx: Context[Route53ZoneUnit]) -> Route53ZoneUnit.Outputs:
         id=args.name,
         name=args.name,
         driver=location_of(Route53Driver),
-        place={name: each for name, each in login.items() if isinstance(each, str)},
-        secrets={name: each for name, each in login.items() if isinstance(each, Secret)},
+        place={name: value for name, value in login.items() if isinstance(value, str)},
+        secrets={name: value for name, value in login.items() if isinstance(value, Secret)},
     )
     found = {"Id": args.zone_id or "", "Config": {}}
     if not ctx.is_offline:
         found = _hosted_zone(zone, args.zone_id)
     zone_id = str(found["Id"]).rpartition("/")[2]
-    # A private zone is another than the public one of its name.
+    # A private zone is distinct from the public zone of the same name.
     own_id = f"{args.name}@{zone_id}" if _is_private(found) else args.name
     ctx.identify({"hosted zone": zone_id}, zone_id)
     ctx.status("id", zone_id)
@@ -45,13 +45,13 @@ def _hosted_zone(zone: Zone, zone_id: str | None) -> dict[str, Any]:
             listed = [route53.get_hosted_zone(Id=zone_id)["HostedZone"]]
         else:
             listed = route53.list_hosted_zones_by_name(DNSName=zone.name)["HostedZones"]
-    named = [each for each in listed if each["Name"].rstrip(".") == zone.name]
-    fitting = [each for each in named if zone_id or not _is_private(each)]
-    if len(fitting) != 1:
-        amount = "several public zones" if fitting else "no such zone"
-        remedy = "Check the account and the name, or set `zone_id`."
+    named = [hosted for hosted in listed if hosted["Name"].rstrip(".") == zone.name]
+    matches = [hosted for hosted in named if zone_id or not _is_private(hosted)]
+    if len(matches) != 1:
+        amount = "several public zones" if matches else "no zone"
+        remedy = "Check the AWS account and `name`, or set `zone_id`."
         raise StackwireError(f"Route 53 has {amount} named {zone.name}", remedy)
-    return dict(fitting[0])
+    return dict(matches[0])
 
 
 def _is_private(hosted_zone: dict[str, Any]) -> bool:
@@ -59,19 +59,21 @@ def _is_private(hosted_zone: dict[str, Any]) -> bool:
 
 
 def _client(zone: Zone) -> AbstractContextManager[Any]:
-    login = zone.place | {name: each.reveal() for name, each in zone.secrets.items()}
+    login = zone.place | {name: secret.reveal() for name, secret in zone.secrets.items()}
     return aws_client("route53", _REGION, login)
 
 
 class Route53Driver(ZoneDriver):
-    """The state names it by this module, so it stays importable here."""
+    """Reads and changes a hosted zone through the Route 53 API."""
 
     def __init__(self, zone: Zone) -> None:
         super().__init__(zone)
         self._id = zone.place["zone_id"]
         self._pending: list[str] = []
         self._as_read: dict[tuple[str, str], dict[str, Any]] = {}
-        """A deletion must name a record as it is, also what `RecordSet` has no room for."""
+        """The raw record sets from `read`. Route 53 deletes a record set only if all fields
+        match.
+        """
 
     def read(self, name: str, record_type: str) -> RecordSet | None:
         start = {"StartRecordName": f"{name}.", "StartRecordType": record_type, "MaxItems": "1"}
@@ -84,43 +86,38 @@ class Route53Driver(ZoneDriver):
             if alias := found.get("AliasTarget"):
                 return RecordSet(frozenset([f"(an alias of {alias['DNSName']})"]), 0)
             values = (
-                _convert_escapes(each["Value"], 8, "03d") for each in found["ResourceRecords"]
+                _convert_escapes(record["Value"], 8, "03d") for record in found["ResourceRecords"]
             )
             return RecordSet(frozenset(values), found["TTL"])
         return None
 
     def change(self, changes: Sequence[RecordChange]) -> bool:
         steps = []
-        for each in changes:
-            # A deletion fails if the record has changed since, and a creation if there is one.
-            if each.before:
-                as_read = self._as_read[each.name, each.type]
+        for change in changes:
+            # DELETE fails if the record changed since it was read, and CREATE fails if it exists.
+            if change.before:
+                as_read = self._as_read[change.name, change.type]
                 steps.append({"Action": "DELETE", "ResourceRecordSet": as_read})
-            elif each.after:
-                self._refuse_if_delegated(each.name)
-            if each.after:
-                steps.append(
-                    {
-                        "Action": "CREATE",
-                        "ResourceRecordSet": _resource_record_set(each, each.after),
-                    }
-                )
+            elif change.after:
+                self._refuse_if_delegated(change.name)
+            if change.after:
+                record_set = _resource_record_set(change, change.after)
+                steps.append({"Action": "CREATE", "ResourceRecordSet": record_set})
         with _client(self.zone) as route53:
             try:
                 answer = route53.change_resource_record_sets(
                     HostedZoneId=self._id, ChangeBatch={"Changes": steps}
                 )
             except ClientError as error:
-                if error_code(error) == "InvalidChangeBatch" and _CONFLICT_MESSAGE.search(
-                    str(error)
-                ):
+                is_invalid = error_code(error) == "InvalidChangeBatch"
+                if is_invalid and _CONFLICT_MESSAGE.search(str(error)):
                     return False
                 raise
         self._pending.append(answer["ChangeInfo"]["Id"].rpartition("/")[2])
         return True
 
     def lag(self, name: str, record_type: str, values: frozenset[str]) -> str | None:
-        """Route 53 itself says when all its name servers have a change."""
+        """Ask Route 53 whether this driver's changes have reached all of its name servers."""
         while self._pending:
             with _client(self.zone) as route53:
                 status = route53.get_change(Id=self._pending[-1])["ChangeInfo"]["Status"]
@@ -130,7 +127,7 @@ class Route53Driver(ZoneDriver):
         return None
 
     def cert_manager_solver(self, secret_name: str) -> dict[str, Any]:
-        """Without keys, cert-manager goes by its own pod's role."""
+        """Return the Route 53 solver. Without access keys, cert-manager uses its pod's IAM role."""
         zone = self.zone
         settings: dict[str, Any] = {"region": _REGION, "hostedZoneID": self._id}
         if "accessKey" in zone.place:
@@ -143,12 +140,12 @@ class Route53Driver(ZoneDriver):
         while name != self.zone.name:
             if self.read(name, "NS"):
                 cause = f"{name} is delegated, so its records in {self.zone.name} would not resolve"
-                raise StackwireError(cause, "Wire its own zone.")
+                raise StackwireError(cause, f"Wire the zone that {name} is delegated to.")
             name = name.partition(".")[2]
 
 
 def _convert_escapes(value: str, base: int, form: str) -> str:
-    """Respell the escapes of bytes, which are octal in Route 53 and decimal in zone files."""
+    """Convert byte escapes between Route 53's octal form and the decimal form of zone files."""
     return _ESCAPE.sub(
         lambda found: f"\\{int(found[1], base):{form}}" if found[1] else found[0], value
     )

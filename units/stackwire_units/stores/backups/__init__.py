@@ -1,1 +1,1 @@
-# MERGED: write a docstring for this new package
+"""Backups and restores: one mechanism for databases, buckets and volumes."""

@@ -1,4 +1,8 @@
-"""Whether a CronJob's backups succeed, and on time."""
+"""The claims of a backup instance, which list, take, check and restore its backups.
+
+A backup set is the folder in a bucket that holds one instance's backups. Each backup has a dump and
+a JSON record. An incarnation is a random id that changes when the data is recreated empty.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -51,9 +55,6 @@ from stackwire_units.stores.backups.scripts import RECORD_RESTORE, TAKE_BACKUP, 
 from stackwire_units.stores.s3.client import BACKUPS_FOLDER, clients_for
 from stackwire_units.stores.tenants import DatabaseLoader, Loader, TenantClaim
 
-# MERGED stackwire_units.stores.kit.backups.health: Whether a CronJob's backups succeed, and on time.
-
-
 _GRACE = timedelta(hours=1)
 _TIME_TO_START = timedelta(minutes=1)
 _QUOTED_LINES = 3
@@ -66,183 +67,17 @@ _MACROS = {
     "@yearly": "0 0 1 1 *",
     "@annually": "0 0 1 1 *",
 }
-
-
-def backup_health(kind: str, name: str, live: Live | None, pods: list[Live]) -> Health:
-    """Judge a backup's CronJob. `pods` are its pods, newest first."""
-    general = health_of(kind, name, live, pods)
-    if not live or general.condition == "gone" or general.summary == "stuck":
-        return general
-    succeeded = live.get("status", {}).get("lastSuccessfulTime", "")
-    if failure := _last_failure(pods, succeeded):
-        return Health("unwell", "failed", f"the last backup failed: {failure}")
-    deadline = _deadline(live, succeeded or live["metadata"]["creationTimestamp"])
-    if general.condition == "well" and deadline and datetime.now(UTC) > deadline:
-        last = f"the last succeeded at {succeeded}" if succeeded else "none has succeeded yet"
-        return Health("unwell", "overdue", f"a backup is overdue: {last}")
-    return general
-
-
-def _last_failure(pods: list[Live], succeeded: str) -> str:
-    """Return what the newest pod that has ended has said, if that pod has failed."""
-    for pod in pods:
-        status = pod.get("status", {})
-        if status.get("phase") == "Succeeded" or pod["metadata"]["creationTimestamp"] < succeeded:
-            break
-        if status.get("phase") == "Failed":
-            states = (each["state"] for each in status.get("containerStatuses", ()))
-            ended = next((each["terminated"] for each in states if "terminated" in each), status)
-            lines = ended.get("message", "").strip().splitlines()[-_QUOTED_LINES:]
-            return "; ".join(lines) or str(ended.get("reason", "its pod has failed"))
-    return ""
-
-
-def _deadline(live: Live, since: str) -> datetime | None:
-    """Return when the next backup is overdue. None for a schedule like `@every 2h`."""
-    spec = live["spec"]
-    schedule = _MACROS.get(spec["schedule"], spec["schedule"]).replace("?", "*")
-    start = datetime.fromisoformat(since).astimezone(ZoneInfo(spec.get("timeZone", "UTC")))
-    try:
-        times = CronSim(schedule, start)
-        due = next(times)
-        following = next(times)
-    except (CronSimError, StopIteration):
-        return None
-    is_running = bool(live.get("status", {}).get("active"))
-    return (following if is_running else min(due + _GRACE, following)) + _TIME_TO_START
-
-
-# MERGED stackwire_units.stores.kit.backups.listing: Reads the records of the backups in a bucket.
-
-
 _RECORD = re.compile(r"((\d{8}T\d{6}Z)-(\w*)(\.before-restore)?)\.json")
 _OLD_DUMP = re.compile(r"(\d{8}T\d{6}Z)(\.before-restore)?\.(.+)")
-
-
-class _BackupRecord(BaseModel):
-    kind: str
-    source: DataSource
-    server_version: str
-    size: int
-    checksum: str
-
-
-@dataclass(frozen=True)
-class _BackupListing:
-    """The backups of one kind of data in a bucket, as one backup instance sees them."""
-
-    s3: Any
-    bucket: str
-    folder: str
-    """Of the instance's own set. A backup in another set has that set's folder in its name."""
-    data_kind: str
-    data_name: str
-    source: DataSource | None
-    incarnation: str
-
-    def backups(self, *, of_all_sets: bool) -> list[Backup]:
-        old_folder = self.folder.partition("@")[0]
-        folders = {self.folder, old_folder, *(self._all_folders() if of_all_sets else ())}
-        objects = [each for folder in folders for each in self._listed(f"{folder}/", "Contents")]
-        restored = {
-            each["Key"].removeprefix(f"{self.folder}/").removesuffix(".restored"): each[
-                "LastModified"
-            ]
-            for each in objects
-            if each["Key"].endswith(".restored")
-        }
-        with ThreadPoolExecutor(8) as pool:
-            found = list(filter(None, pool.map(self._read, objects)))
-        for index, backup in enumerate(found):
-            if backup.incarnation in restored and restored[backup.incarnation] <= backup.taken:
-                found[index] = replace(backup, is_after_restore=True)
-        return sorted(found, key=lambda backup: (backup.taken, backup.name), reverse=True)
-
-    def _all_folders(self) -> list[str]:
-        return [each["Prefix"][:-1] for each in self._listed(BACKUPS_FOLDER, "CommonPrefixes")]
-
-    def _listed(self, prefix: str, part: str) -> Iterator[Any]:
-        listing = self.s3.get_paginator("list_objects_v2")
-        for page in listing.paginate(Bucket=self.bucket, Prefix=prefix, Delimiter="/"):
-            yield from page.get(part, ())
-
-    def _read(self, stored: Any) -> Backup | None:
-        folder, _, file = stored["Key"].rpartition("/")
-        if name := _RECORD.fullmatch(file):
-            backup = self._recorded(stored["Key"], name)
-        elif (name := _OLD_DUMP.fullmatch(file)) and name[3] == old_backup_suffix(self.data_kind):
-            backup = self._unrecorded(stored, name)
-        else:
-            return None
-        if not backup or folder in (self.folder, self.folder.partition("@")[0]):
-            return backup
-        return replace(backup, name=f"{folder.removeprefix(BACKUPS_FOLDER)}/{backup.name}")
-
-    def _recorded(self, key: str, name: re.Match[str]) -> Backup | None:
-        text = self.s3.get_object(Bucket=self.bucket, Key=key)["Body"].read()
-        try:
-            record = _BackupRecord.model_validate_json(text)
-        except ValidationError:
-            # With no checksum, a restore finds this backup damaged. The others stay usable.
-            is_own = key.startswith(f"{self.folder}/")
-            if not (is_own and self.source):
-                return None
-            record = _BackupRecord(
-                kind=self.data_kind, source=self.source, server_version="", size=0, checksum=""
-            )
-        if record.kind != self.data_kind:
-            return None
-        return Backup(
-            name=name[1],
-            taken=_parse_time(name[2]),
-            size=record.size,
-            is_before_restore=bool(name[4]),
-            source=record.source,
-            server_version=record.server_version,
-            checksum=record.checksum,
-            is_own=record.source == self.source,
-            is_current=name[3] == self.incarnation,
-            incarnation=name[3],
-        )
-
-    def _unrecorded(self, stored: Any, name: re.Match[str]) -> Backup:
-        """Describe a dump of release 0.2.0, whose header alone tells its database."""
-        start = {"Bucket": self.bucket, "Key": stored["Key"], "Range": "bytes=0-4095"}
-        head = self.s3.get_object(**start)["Body"].read() if stored["Size"] else b""
-        is_own = dumped_database(head) == self.data_name
-        is_current = is_old_incarnation(self.incarnation)
-        return Backup(
-            name=name[0],
-            taken=_parse_time(name[1]),
-            size=stored["Size"],
-            is_before_restore=bool(name[2]),
-            is_own=is_own,
-            is_current=is_current,
-            incarnation=self.incarnation if is_current else "",
-        )
-
-
-def _path_of(backup: Backup, own_folder: str) -> str:
-    """Return where in the bucket a backup's folder is, or the file of a dump without a record."""
-    if "/" in backup.name:
-        return BACKUPS_FOLDER + backup.name
-    return f"{own_folder if backup.source else own_folder.partition('@')[0]}/{backup.name}"
-
-
-def _parse_time(text: str) -> datetime:
-    return datetime.fromisoformat(text).astimezone(UTC)
-
-
-# MERGED stackwire_units.stores.kit.backups.claims: The claims of a backup instance: its CronJob, and its set of backups.
-
-
 Progress = Callable[[str], None]
 
 _STUCK_POD_SECONDS = 60
 
 
 class BackupSetClaim(Claim, type="stores.backup-folder"):
-    """A set of backups. The set outlasts its instance, and is deleted only with its bucket."""
+    """The claim on a folder of backups, which outlives its instance and is deleted with its
+    bucket.
+    """
 
     def ownership(self, owner: str) -> Ownership:
         return Ownership.ABSENT
@@ -251,36 +86,36 @@ class BackupSetClaim(Claim, type="stores.backup-folder"):
         return ObjectStatus(may_be_absent=True)
 
     def remove(self) -> None:
-        """The bucket deletes its objects."""
+        """Do nothing: the backups are deleted only with their bucket."""
 
 
 class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
-    """The CronJob that takes backups. A restore runs in a pod like the CronJob's.
+    """The claim on the CronJob that takes backups. Restores run in a pod from the same template.
 
-    Where the data is no database with a `loader` of its own, a subclass overrides `loader`.
+    For data that is not a database with its own `loader`, a subclass must override `loader`.
     """
 
     bucket: S3Bucket
     folder: str
     template: str = ""
-    """The CronJob whose pod dumps the data."""
+    """The name of the CronJob whose pod template dumps the data."""
     data_kind: str = ""
     data_name: str = ""
     source: DataSource | None = None
     incarnation: str = ""
     takes_last: bool
     can_run: bool
-    """False in a cluster that only stores objects."""
+    """Whether the cluster runs pods. It is false for a cluster that only stores objects."""
     cleans_up_in_pod: ClassVar[bool] = False
-    """The loader's `clean_up` runs scripts."""
+    """Whether the loader's `clean_up` runs scripts, and so needs a helper pod."""
 
     @property
     def helper_purpose(self) -> str:
-        """What the name of a restore's pod starts with."""
+        """The name prefix of the helper pods that restore or check a backup."""
         return f"restore-{self.name}"[:50].rstrip("-.")
 
     def loader(self, data: Claim, shell: Shell) -> AbstractContextManager[Loader]:
-        """Return what loads a dump into the data. `shell` leads to the backup's pod."""
+        """Return the loader that restores a dump into `data`. `shell` runs in the backup pod."""
         assert isinstance(data, TenantClaim)
         return data.loader(shell)
 
@@ -297,7 +132,7 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
         try:
             return _stored_name(self._run_job(reason, progress))
         except StackwireError as error:
-            raise StackwireError(f"no backup could be taken: {error.cause}", error.remedy) from None
+            raise StackwireError(f"could not take a backup: {error.cause}", error.remedy) from None
 
     def check(self, backup: Backup, data: Claim, progress: Progress) -> None:
         with (
@@ -307,7 +142,8 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
             hashing = 'rclone hashsum sha256 --download "$BACKUP/dump"'
             if backup.source and shell.run("checking the backup", hashing)[:64] != backup.checksum:
                 raise StackwireError(
-                    f"the backup {backup.name} is damaged: its dump does not match its record",
+                    f"the backup {backup.name} is damaged: its dump does not match the recorded "
+                    "checksum",
                     "Choose another backup with `--backup`. The data is unchanged.",
                 )
             loader.check(_dump_command(backup))
@@ -338,7 +174,7 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
     def clean_up(self, data: Claim, progress: Progress) -> None:
         remove_helper_pods(self._api, str(self.namespace), self.helper_purpose, progress)
         with ExitStack() as stack:
-            # A database needs no pod for this, and so recovers even if no pod can start.
+            # A database is cleaned up without a pod, so it recovers even if no pod can start.
             shell = (
                 stack.enter_context(self._shell(progress))
                 if self.cleans_up_in_pod
@@ -347,7 +183,9 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
             stack.enter_context(self.loader(data, shell)).clean_up()
 
     def pause(self, progress: Progress) -> bool:
-        """A backup whose pod cannot start must not hold up a restore."""
+        """Suspend the CronJob, after deleting any Job without a running pod: it would block a
+        restore.
+        """
         for reference in (self.look() or {}).get("status", {}).get("active", ()):
             path = self._api.path("batch/v1", "Job", self.namespace, reference["name"])
             pods = pods_of_job(self._api, job) if (job := self._api.get(path)) else []
@@ -363,7 +201,10 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
         except StackwireError as error:
             if flags.allow_data_loss:
                 return f"{self.name}: {error.cause}"
-            remedy = "Fix that, or name this instance in `--allow-data-loss` to go on without."
+            remedy = (
+                "Fix the backup, or name this instance in `--allow-data-loss` to continue "
+                "without a final backup."
+            )
             raise StackwireError(error.cause, remedy) from None
         return f"The newest backup of {self.name} is {name}." if name else ""
 
@@ -377,8 +218,10 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
     def _cron_job(self, name: str) -> Live:
         if live := self._api.get(self._api.path("batch/v1", "CronJob", self.namespace, name)):
             return live
-        ways = "`run-graph --refresh` makes it anew, and `stackwire forget` does without it"
-        raise StackwireError(f"CronJob {self.namespace}/{name} is gone; {ways}")
+        advice = (
+            "recreate it with `run-graph --refresh`, or drop the instance with `stackwire forget`"
+        )
+        raise StackwireError(f"the backup CronJob {self.namespace}/{name} is gone; {advice}")
 
     def _job_spec(self, cron_job: Live, reason: BackupReason) -> Manifest:
         spec: Manifest = cron_job["spec"]["jobTemplate"]["spec"]
@@ -388,7 +231,7 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
         return spec | {"backoffLimit": 0}
 
     def _run_job(self, reason: BackupReason, progress: Progress) -> str:
-        """Run the CronJob now, and return its log. The CronJob counts the Job among its runs."""
+        """Run a Job from the CronJob now and return its log. The CronJob owns the Job."""
         api = self._api
         cron_job = self._cron_job(self.name)
         name = helper_job_name(self.name)
@@ -406,8 +249,8 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
             api.delete(path)
             raise
         pods = (
-            api.path("v1", "Pod", self.namespace, it["metadata"]["name"])
-            for it in pods_of_job(api, done)
+            api.path("v1", "Pod", self.namespace, pod["metadata"]["name"])
+            for pod in pods_of_job(api, done)
         )
         return "".join(api.text(f"{pod}/log") for pod in pods)
 
@@ -437,13 +280,175 @@ class CronBackupClaim(ObjectClaim, BackupClaim, type="stores.backups"):
             return _stored_name(shell.run("taking a backup first", variables + TAKE_BACKUP))
         except StackwireError as error:
             remedy = (
-                "Fix that, or name the instance in `--allow-data-loss` to restore with no undo."
+                "Fix the backup, or name the instance in `--allow-data-loss` to restore without "
+                "backing up the current data first."
             )
             raise StackwireError(error.cause, remedy) from None
 
 
+def backup_health(kind: str, name: str, live: Live | None, pods: list[Live]) -> Health:
+    """Return the health of a backup CronJob: failed, overdue or fine. `pods` are newest first."""
+    general = health_of(kind, name, live, pods)
+    if not live or general.condition == "gone" or general.summary == "stuck":
+        return general
+    succeeded = live.get("status", {}).get("lastSuccessfulTime", "")
+    if failure := _last_failure(pods, succeeded):
+        return Health("unwell", "failed", f"the last backup failed: {failure}")
+    deadline = _deadline(live, succeeded or live["metadata"]["creationTimestamp"])
+    if general.condition == "well" and deadline and datetime.now(UTC) > deadline:
+        last = (
+            f"the last backup succeeded at {succeeded}" if succeeded else "none has succeeded yet"
+        )
+        return Health("unwell", "overdue", f"a backup is overdue: {last}")
+    return general
+
+
+class _BackupRecord(BaseModel):
+    kind: str
+    source: DataSource
+    server_version: str
+    size: int
+    checksum: str
+
+
+@dataclass(frozen=True)
+class _BackupListing:
+    """Lists the backups of one kind of data in a bucket, for one backup instance."""
+
+    s3: Any
+    bucket: str
+    folder: str
+    """The instance's own backup folder. Backups from other folders are named `FOLDER/NAME`."""
+    data_kind: str
+    data_name: str
+    source: DataSource | None
+    incarnation: str
+
+    def backups(self, *, of_all_sets: bool) -> list[Backup]:
+        old_folder = self.folder.partition("@")[0]
+        folders = {self.folder, old_folder, *(self._all_folders() if of_all_sets else ())}
+        objects = [item for folder in folders for item in self._list(f"{folder}/", "Contents")]
+        prefix = f"{self.folder}/"
+        restored = {
+            item["Key"].removeprefix(prefix).removesuffix(".restored"): item["LastModified"]
+            for item in objects
+            if item["Key"].endswith(".restored")
+        }
+        with ThreadPoolExecutor(8) as pool:
+            found = list(filter(None, pool.map(self._read, objects)))
+        for index, backup in enumerate(found):
+            if backup.incarnation in restored and restored[backup.incarnation] <= backup.taken:
+                found[index] = replace(backup, is_after_restore=True)
+        return sorted(found, key=lambda backup: (backup.taken, backup.name), reverse=True)
+
+    def _all_folders(self) -> list[str]:
+        return [item["Prefix"][:-1] for item in self._list(BACKUPS_FOLDER, "CommonPrefixes")]
+
+    def _list(self, prefix: str, part: str) -> Iterator[Any]:
+        listing = self.s3.get_paginator("list_objects_v2")
+        for page in listing.paginate(Bucket=self.bucket, Prefix=prefix, Delimiter="/"):
+            yield from page.get(part, ())
+
+    def _read(self, stored: Any) -> Backup | None:
+        folder, _, file = stored["Key"].rpartition("/")
+        if name := _RECORD.fullmatch(file):
+            backup = self._from_record(stored["Key"], name)
+        elif (name := _OLD_DUMP.fullmatch(file)) and name[3] == old_backup_suffix(self.data_kind):
+            backup = self._from_old_dump(stored, name)
+        else:
+            return None
+        if not backup or folder in (self.folder, self.folder.partition("@")[0]):
+            return backup
+        return replace(backup, name=f"{folder.removeprefix(BACKUPS_FOLDER)}/{backup.name}")
+
+    def _from_record(self, key: str, name: re.Match[str]) -> Backup | None:
+        text = self.s3.get_object(Bucket=self.bucket, Key=key)["Body"].read()
+        try:
+            record = _BackupRecord.model_validate_json(text)
+        except ValidationError:
+            # List the backup with an empty checksum, so that only its own restore fails.
+            is_own = key.startswith(f"{self.folder}/")
+            if not (is_own and self.source):
+                return None
+            record = _BackupRecord(
+                kind=self.data_kind, source=self.source, server_version="", size=0, checksum=""
+            )
+        if record.kind != self.data_kind:
+            return None
+        return Backup(
+            name=name[1],
+            taken=_parse_time(name[2]),
+            size=record.size,
+            is_before_restore=bool(name[4]),
+            source=record.source,
+            server_version=record.server_version,
+            checksum=record.checksum,
+            is_own=record.source == self.source,
+            is_current=name[3] == self.incarnation,
+            incarnation=name[3],
+        )
+
+    def _from_old_dump(self, stored: Any, name: re.Match[str]) -> Backup:
+        """Describe a dump from release 0.2.0, which has no record. Its header names its
+        database.
+        """
+        start = {"Bucket": self.bucket, "Key": stored["Key"], "Range": "bytes=0-4095"}
+        head = self.s3.get_object(**start)["Body"].read() if stored["Size"] else b""
+        is_own = dumped_database(head) == self.data_name
+        is_current = is_old_incarnation(self.incarnation)
+        return Backup(
+            name=name[0],
+            taken=_parse_time(name[1]),
+            size=stored["Size"],
+            is_before_restore=bool(name[2]),
+            is_own=is_own,
+            is_current=is_current,
+            incarnation=self.incarnation if is_current else "",
+        )
+
+
+def _path_of(backup: Backup, own_folder: str) -> str:
+    """Return a backup's path in the bucket: a folder, or a single file for a 0.2.0 dump."""
+    if "/" in backup.name:
+        return BACKUPS_FOLDER + backup.name
+    return f"{own_folder if backup.source else own_folder.partition('@')[0]}/{backup.name}"
+
+
+def _parse_time(text: str) -> datetime:
+    return datetime.fromisoformat(text).astimezone(UTC)
+
+
+def _last_failure(pods: list[Live], succeeded: str) -> str:
+    """Return the error output of the most recent finished pod, or "" if that pod succeeded."""
+    for pod in pods:
+        status = pod.get("status", {})
+        if status.get("phase") == "Succeeded" or pod["metadata"]["creationTimestamp"] < succeeded:
+            break
+        if status.get("phase") == "Failed":
+            states = (container["state"] for container in status.get("containerStatuses", ()))
+            ended = next((state["terminated"] for state in states if "terminated" in state), status)
+            lines = ended.get("message", "").strip().splitlines()[-_QUOTED_LINES:]
+            return "; ".join(lines) or str(ended.get("reason", "its pod failed"))
+    return ""
+
+
+def _deadline(live: Live, since: str) -> datetime | None:
+    """Return when the next backup counts as overdue, or None for a schedule like `@every 2h`."""
+    spec = live["spec"]
+    schedule = _MACROS.get(spec["schedule"], spec["schedule"]).replace("?", "*")
+    start = datetime.fromisoformat(since).astimezone(ZoneInfo(spec.get("timeZone", "UTC")))
+    try:
+        times = CronSim(schedule, start)
+        due = next(times)
+        following = next(times)
+    except (CronSimError, StopIteration):
+        return None
+    is_running = bool(live.get("status", {}).get("active"))
+    return (following if is_running else min(due + _GRACE, following)) + _TIME_TO_START
+
+
 def _dump_command(backup: Backup) -> str:
-    """Return the command that prints the backup's dump."""
+    """Return the shell command that writes the backup's dump to stdout."""
     return 'rclone cat "$BACKUP/dump"' if backup.source else 'rclone cat "$BACKUP"'
 
 

@@ -1,4 +1,4 @@
-"""The CronJob that starts a volume's backup on the node that has the volume."""
+"""Deploys the CronJob that takes backups. Each kind of data supplies only a `Dumper`."""
 
 import json
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from stackwire_units.kit.k8s.volume_moves import INCARNATION_ANNOTATION
 from stackwire_units.stores.backups.claims import BackupSetClaim, CronBackupClaim
 from stackwire_units.stores.backups.scripts import (
     COPY_RCLONE,
+    LAUNCH,
     RCLONE_FOLDER,
     TAKE_BACKUP,
     literal,
@@ -25,163 +26,41 @@ from stackwire_units.stores.backups.scripts import (
 from stackwire_units.stores.pods import restricted
 from stackwire_units.stores.s3.client import BACKUPS_FOLDER, backups_label, region_of
 
-# MERGED stackwire_units.stores.kit.backups.launcher: The CronJob that starts a volume's backup on the node that has the volume.
-# MERGED
-# MERGED A ReadWriteOnce volume in use can be mounted only on its node, which no pod template can know. So
-# MERGED the launcher makes a Job from the template of a second, suspended CronJob.
-
-
 _NOBODY = 65534
-_LAUNCHER_SCRIPT = r"""# Prints $3 for each object of the kinds $1 whose pod, at the path $2, has the volume.
-mounting() {
-  kubectl get "$1" $4 --output=go-template="{{range \$it := .items}}{{range $2.volumes}}
-    {{- with .persistentVolumeClaim}}{{if eq .claimName \"$VOLUME\"}}{{with \$it}}$3
-{{end}}{{end}}{{end}}{{end}}{{end}}"
-}
-nodes() { mounting pods .spec '{{.spec.nodeName}}' --field-selector=status.phase=Running; }
-writers() {
-  [ -z "$STOP_WRITERS" ] ||
-    mounting deployments,statefulsets .spec.template.spec '{{.kind}}/{{.metadata.name}}'
-}
-annotation() { kubectl get "$1" --output=jsonpath="{.metadata.annotations.$2}"; }
-# Sets the annotation that undoes a pause to $2, and patches the spec with $3.
-patch() {
-  kubectl patch "$1" --type=merge --field-manager=stackwire-pause \
-    --patch="{\"metadata\": {\"annotations\": {\"$RESUME\": $2}}, \"spec\": $3}" > /dev/null
-}
-pause() {
-  replicas=$(kubectl get "$1" --output=jsonpath='{.spec.replicas}')
-  [ -n "$(annotation "$1" "$RESUME")" ] ||
-    patch "$1" '"{\"replicas\": '"$replicas"'}"' '{"replicas": 0}'
-}
-finish() {
-  kubectl delete job "$HOSTNAME" --ignore-not-found > /dev/null || true
-  for writer in $(writers); do
-    undo=$(annotation "$writer" "$RESUME")
-    [ -z "$undo" ] || patch "$writer" null "$undo"
-  done
-}
-give_up_after() {
-  [ $(($(date +%s) - began)) -lt "$1" ] || { echo "$2" >&2; exit 1; }
-  sleep 0.5
-}
-log() { kubectl logs "job/$HOSTNAME" --container=backup "$@"; }
-
-# A new pod's network policies take a moment to come into force.
-began=$(date +%s)
-until uid=$(kubectl get pvc "$VOLUME" --output=jsonpath='{.metadata.uid}'); do
-  give_up_after 20 "the volume $VOLUME cannot be read"
-done
-first_uid=$(annotation "pvc/$VOLUME" "$FIRST_UID")
-trap finish EXIT
-trap 'exit 1' TERM
-for writer in $(writers); do pause "$writer"; done
-while [ -n "$STOP_WRITERS" ] && [ -n "$(nodes)" ]; do
-  give_up_after 300 "a pod still uses the volume, and is no Deployment's or StatefulSet's"
-done
-
-node=$(nodes | head -n 1)
-kubectl create job "$HOSTNAME" --from="cronjob/$TEMPLATE" --dry-run=client --output=json |
-  kubectl set env --local --filename=- --output=json "REASON=$REASON" \
-    "INCARNATION=$(printf %.8s "${first_uid:-$uid}")" |
-  kubectl patch --local --filename=- --output=json --type=merge \
-    --patch="{\"spec\": {\"template\": {\"spec\": {\"nodeName\": \"$node\"}}}}" |
-  kubectl create --filename=- --validate=false > /dev/null
-began=$(date +%s)
-while :; do
-  case $(kubectl get pods --selector="job-name=$HOSTNAME" --output=jsonpath='{..status.phase}') in
-    Succeeded) log; exit ;;
-    Failed) log; exit 1 ;;
-    Running) log --follow > /dev/null & wait $! || true ;;
-    *) give_up_after 300 "the backup's pod does not start: $(kubectl get events --no-headers \
-      --field-selector=type=Warning | grep -F "$(printf %.50s "$HOSTNAME")" | tail -n 1)" ;;
-  esac
-done
-"""
-
-
-def _deploy_launcher(
-    objects: Objects, volume: Volume, template: ExposableWorkload, after: Applied
-) -> tuple[ExposableWorkload, Applied]:
-    """Make the launcher's CronJob, and an account that may do just what its script does."""
-    args: VolumeBackupUnit.Args = objects.ctx.args
-    place = Placement.of(volume)
-    name = args.name or objects.ctx.id
-    rules = [
-        Rule(verbs=["get"], resources=["persistentvolumeclaims"], names=[volume.name]),
-        Rule(verbs=["get", "list", "watch"], resources=["pods", "pods/log", "events"]),
-        Rule(verbs=["get"], groups=["batch"], resources=["cronjobs"], names=[template.name]),
-        Rule(verbs=["get", "create", "delete"], groups=["batch"], resources=["jobs"]),
-    ]
-    if args.stop_writers:
-        workloads = ["deployments", "statefulsets"]
-        rules.append(Rule(verbs=["get", "list", "patch"], groups=["apps"], resources=workloads))
-    account = objects.apply(manifest("v1", "ServiceAccount", place.namespace, name))
-    granted = grant(objects, account_subject(place.namespace, name), place.namespace, name, rules)
-
-    job = {"schedule": args.schedule, "time_zone": args.time_zone, "concurrency": "Forbid"}
-    pod_args = WorkloadUnit.Args.model_validate(
-        {
-            "kind": "CronJob",
-            "name": name,
-            "job": job | {"retries": 2},
-            "container_name": "launcher",
-            "image": args.kubectl_image,
-            "command": ["sh", "-ec", literal(_LAUNCHER_SCRIPT)],
-            "env": {
-                "REASON": "regular",
-                "VOLUME": volume.name,
-                "TEMPLATE": template.name,
-                "STOP_WRITERS": "yes" if args.stop_writers else "",
-                "RESUME": RESUME_ANNOTATION,
-                "FIRST_UID": INCARNATION_ANNOTATION,
-                "HOME": "/tmp",
-            },
-            "logs_as_last_words": True,
-            "mounts": {"/tmp": "tmp"},
-            "volumes": {"tmp": {}},
-            "resources": memory_resources("32Mi", "256Mi"),
-            **restricted(place.cluster, _NOBODY),
-        }
-    )
-    pods = new_workload(place, name, pod_args)
-    inputs = WorkloadUnit.Inputs(account=ServiceAccount(**place.located(name), uses_api=True))
-    return pods, deploy_workload(objects, pods, pod_args, inputs, after, account, granted)
-
-
-# MERGED stackwire_units.stores.kit.backups.program: Makes the CronJob that takes backups. A kind of data supplies only how to dump and to load.
-
-
-# noqa: F401  # It registers a claim.
 
 
 @dataclass(frozen=True, kw_only=True)
 class Dumper:
-    """How one kind of data is dumped, in a pod that also has rclone and a writable `/tmp`.
+    """The image and shell scripts that dump one kind of data.
 
-    The scripts get `$NAME`, the backup's name, and `$BACKUP`, its folder as a path for rclone.
+    The scripts run in a pod that has rclone and a writable `/tmp`. `$NAME` is the backup's name,
+    and `$BACKUP` is the backup's folder as an rclone path.
     """
 
     image: str
     uid: int
     env: Mapping[str, Any] = field(default_factory=dict)
-    """As a workload's `env`. The data is the connection `data`, or is mounted at `/data`."""
+    """The pod's variables, in the format of a workload's `env`. A database or bucket is available
+    as the connection `data`; a volume is mounted at `/data`.
+    """
     dump: str
-    """Prints the dump. The script may put further files into `$BACKUP`."""
+    """A script that writes the dump to stdout. It may also store more files under `$BACKUP`."""
     print_version: str = ""
-    """Prints the server's version. This script runs first, and should wait for the server."""
+    """A script that prints the server's version. It runs first, and should wait for the server."""
     print_mark: str = ""
-    """Prints the data's `TenantMark`."""
+    """A script that prints the data's `TenantMarker`."""
     is_empty: str = "false"
-    """Succeeds if there is no data. Then only a set's first backup is stored."""
+    """A script that succeeds if the data is empty. Empty data is backed up only if there is no
+    earlier backup, so that it cannot push out older backups.
+    """
     forget: str = ""
-    """Deletes what an old backup has outside of `$BACKUP`."""
+    """A script that deletes whatever an expired backup has stored outside of `$BACKUP`."""
     claim: type[CronBackupClaim] = CronBackupClaim
-    """Loads the dump. By default, the `loader` of the data's `TenantClaim` does."""
+    """The claim class that restores the dump. The default uses the data's `TenantClaim.loader`."""
 
 
 def back_up(ctx: Context[Any], data: StoreTenant | Volume, dumper: Dumper) -> None:
-    """Make the objects of an instance that has `BackupArgs` and `BackupInputs`."""
+    """Deploy scheduled backups of `data`, for an instance with `BackupArgs` and `BackupInputs`."""
     args: BackupArgs = ctx.args
     bucket: S3Bucket = ctx.inputs.bucket
     place = _place(ctx, data)
@@ -235,14 +114,8 @@ def back_up(ctx: Context[Any], data: StoreTenant | Volume, dumper: Dumper) -> No
     offer_access(ctx, pods)
 
 
-def _backup_folder(ctx: Context[Any]) -> str:
-    """Return the folder in the bucket that has the instance's backups."""
-    deployment = deployment_of(ctx.owner).replace("/", ".")
-    return f"{BACKUPS_FOLDER}{ctx.args.folder or ctx.id}@{deployment}"
-
-
 def rclone_remote(name: str, connection: str, bucket: S3Bucket) -> dict[str, Any]:
-    """Return the variables with which `NAME:` leads rclone to a wired bucket's server."""
+    """Return the variables that define the rclone remote `name` for a wired bucket's server."""
     settings = {
         "TYPE": "s3",
         "PROVIDER": "Other",
@@ -253,6 +126,66 @@ def rclone_remote(name: str, connection: str, bucket: S3Bucket) -> dict[str, Any
         "NO_CHECK_BUCKET": "true",
     }
     return {f"RCLONE_CONFIG_{name.upper()}_{key}": value for key, value in settings.items()}
+
+
+def _deploy_launcher(
+    objects: Objects, volume: Volume, template: ExposableWorkload, after: Applied
+) -> tuple[ExposableWorkload, Applied]:
+    """Deploy the CronJob that starts a volume's backup on the volume's node, and its RBAC rules.
+
+    A ReadWriteOnce volume that is in use can only be mounted on its current node, which a pod
+    template cannot know. So this launcher creates a Job on that node from `template`, a second,
+    suspended CronJob.
+    """
+    args: VolumeBackupUnit.Args = objects.ctx.args
+    place = Placement.of(volume)
+    name = args.name or objects.ctx.id
+    rules = [
+        Rule(verbs=["get"], resources=["persistentvolumeclaims"], names=[volume.name]),
+        Rule(verbs=["get", "list", "watch"], resources=["pods", "pods/log", "events"]),
+        Rule(verbs=["get"], groups=["batch"], resources=["cronjobs"], names=[template.name]),
+        Rule(verbs=["get", "create", "delete"], groups=["batch"], resources=["jobs"]),
+    ]
+    if args.stop_writers:
+        workloads = ["deployments", "statefulsets"]
+        rules.append(Rule(verbs=["get", "list", "patch"], groups=["apps"], resources=workloads))
+    account = objects.apply(manifest("v1", "ServiceAccount", place.namespace, name))
+    granted = grant(objects, account_subject(place.namespace, name), place.namespace, name, rules)
+
+    job = {"schedule": args.schedule, "time_zone": args.time_zone, "concurrency": "Forbid"}
+    pod_args = WorkloadUnit.Args.model_validate(
+        {
+            "kind": "CronJob",
+            "name": name,
+            "job": job | {"retries": 2},
+            "container_name": "launcher",
+            "image": args.kubectl_image,
+            "command": ["sh", "-ec", literal(LAUNCH)],
+            "env": {
+                "REASON": "regular",
+                "VOLUME": volume.name,
+                "TEMPLATE": template.name,
+                "STOP_WRITERS": "yes" if args.stop_writers else "",
+                "RESUME": RESUME_ANNOTATION,
+                "FIRST_UID": INCARNATION_ANNOTATION,
+                "HOME": "/tmp",
+            },
+            "logs_as_last_words": True,
+            "mounts": {"/tmp": "tmp"},
+            "volumes": {"tmp": {}},
+            "resources": memory_resources("32Mi", "256Mi"),
+            **restricted(place.cluster, _NOBODY),
+        }
+    )
+    pods = new_workload(place, name, pod_args)
+    inputs = WorkloadUnit.Inputs(account=ServiceAccount(**place.located(name), uses_api=True))
+    return pods, deploy_workload(objects, pods, pod_args, inputs, after, account, granted)
+
+
+def _backup_folder(ctx: Context[Any]) -> str:
+    """Return the folder in the bucket that holds the instance's backups."""
+    deployment = deployment_of(ctx.owner).replace("/", ".")
+    return f"{BACKUPS_FOLDER}{ctx.args.folder or ctx.id}@{deployment}"
 
 
 def _deploy(
@@ -269,17 +202,18 @@ def _place(ctx: Context[Any], data: StoreTenant | Volume) -> Placement:
         return Placement.of(data)
     if ctx.inputs.cluster or ctx.inputs.namespace:
         return Placement.ready(ctx)
-    if not (near := data.access.place):
+    if not (server_namespace := data.access.place):
         raise StackwireError(
-            "the data's server is in no cluster", "Wire a `cluster` or a `namespace` to run in."
+            "the backup has no cluster to run in, because the data's server is outside any cluster",
+            "Wire a `cluster` or a `namespace` to the backup.",
         )
-    if ctx.args.namespace not in (None, near.name):
-        return Placement(near.cluster, ctx.args.namespace)
-    return Placement(near.cluster, near.name, near.isolated)
+    if ctx.args.namespace not in (None, server_namespace.name):
+        return Placement(server_namespace.cluster, ctx.args.namespace)
+    return Placement(server_namespace.cluster, server_namespace.name, server_namespace.isolated)
 
 
 def _source(ctx: Context[Any], data: StoreTenant | Volume) -> DataSource:
-    """Return the data's instance. Data whose unit does not say that goes by its own name."""
+    """Return the instance that owns the data. If that is unknown, use the data's name instead."""
     own = ctx.source or DataSource(graph="", environment="", instance="")
     return data.source or own.model_copy(update={"instance": _data_name(data)})
 
@@ -289,7 +223,9 @@ def _data_name(data: StoreTenant | Volume) -> str:
 
 
 def _incarnation(data: StoreTenant | Volume) -> str:
-    """Return what tells this data from earlier data of the instance. A volume's is read live."""
+    """Return the id that changes when the data is recreated. Empty for a volume: it is read
+    live.
+    """
     return "" if isinstance(data, Volume) else data.incarnation
 
 
@@ -314,12 +250,12 @@ def _pod_args(
         "RCLONE_CONFIG": "/dev/null",
         "RCLONE_RETRIES": "1",
         "RCLONE_LOG_FORMAT": "nolevel",
-        # An upload has at most 10,000 parts, and four of them are in memory at once.
+        # An upload has at most 10,000 parts, and rclone holds four parts in memory at once.
         "RCLONE_S3_CHUNK_SIZE": "32M",
         **rclone_remote("backups", "bucket", bucket),
         **dumper.env,
     }
-    # Root keeps its capabilities, with which it reads and restores every user's files.
+    # Root keeps its capabilities, which it needs to read and restore every user's files.
     user = restricted(place.cluster, dumper.uid) if dumper.uid else {}
     if isinstance(data, Volume) and user:  # An `fsGroup` would change the volume's files.
         user["pod_security"] = user["pod_security"].model_copy(update={"fs_group": None})
@@ -351,10 +287,10 @@ def _pod_args(
 
 
 def _last_success(pods: ExposableWorkload) -> LiveField:
-    asking = ["get", f"cronjob/{pods.name}", "--output=jsonpath={.status.lastSuccessfulTime}"]
+    query = ["get", f"cronjob/{pods.name}", "--output=jsonpath={.status.lastSuccessfulTime}"]
     return LiveField(
         env={"KUBECONFIG": pods.cluster.kubeconfig},
         tools=["kubectl"],
-        command=["kubectl", f"--namespace={pods.namespace}", *asking],
+        command=["kubectl", f"--namespace={pods.namespace}", *query],
         otherwise="none since it was deployed",
     )

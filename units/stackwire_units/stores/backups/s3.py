@@ -1,4 +1,4 @@
-"""A bucket's backup is a copy of each object. The dump is the list of their checksums."""
+"""The program of `s3.backup`. A backup copies every object; its dump lists their checksums."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from stackwire_units.stores.tenants import count_with_noun
 _STAGE = ".stackwire-restore"
 _OPTIONS = "--metadata --transfers=8 --s3-chunk-size=8M --s3-upload-concurrency=2"
 _WITHOUT_STAGE = f"--exclude='/{_STAGE}/**'"
-# An object may be deleted while the others are copied. Another try no longer lists it.
+# Retry, because an object may be deleted during the copy. The next try does not list it.
 _DUMP = f"""rclone copy {_OPTIONS} {_WITHOUT_STAGE} --retries=3 "$DATA" "$BACKUP/objects"
 rclone hashsum sha256 --download "$BACKUP/objects"
 """
 _CHECK = "rclone checksum sha256 --download --log-level=ERROR /tmp/checksums"
-# The object `ready` says that the switch has begun.
+# The object `ready` marks that the switch to the restored objects has begun.
 _CLEAN_UP = f"""ready=$(rclone lsf --files-only "$DATA/{_STAGE}/")
 if [ -n "$ready" ]; then
   rclone sync {_OPTIONS} {_WITHOUT_STAGE} --ignore-times "$DATA/{_STAGE}/objects" "$DATA"
@@ -48,12 +48,12 @@ class BucketBackupClaim(CronBackupClaim, type="s3.backup"):
 
 @dataclass
 class _Loader(Loader):
-    """Copies the objects into a folder of the bucket, and from there to their own keys."""
+    """Restores a bucket: copies the objects to a staging folder, then syncs them to their keys."""
 
     shell: Shell
 
     def stop_writes(self) -> None:
-        """S3 has no way that every server knows."""
+        """Do nothing: there is no way to block writes that all S3 servers support."""
 
     def load(self, dump: str) -> None:
         copy = f'"$DATA/{_STAGE}/objects"'

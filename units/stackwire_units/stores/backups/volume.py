@@ -1,4 +1,6 @@
-"""A volume's backup is a snapshot in a restic repository. The dump is the snapshot's id."""
+"""The program of `k8s.volume-backup`. A backup is a restic snapshot; its dump is the snapshot
+id.
+"""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -14,8 +16,8 @@ from stackwire_units.stores.s3.client import region_of
 from stackwire_units.stores.tenants import count_with_noun
 
 _STAGE = "/data/.stackwire-restore"
-# `keyed` runs restic with whichever key opens the repository of the backup's set. restic exits with
-# 12 for a wrong key, and with 10 if there is no repository.
+# `keyed` runs restic with whichever of the two keys opens the backup's repository. restic exits
+# with 12 for a wrong key, and with 10 if there is no repository.
 _KEYED = """folder=$(dirname "${BACKUP#*:}")
 export RESTIC_REPOSITORY="s3:$RCLONE_CONFIG_BACKUPS_ENDPOINT/$folder/restic"
 export AWS_ACCESS_KEY_ID="$RCLONE_CONFIG_BACKUPS_ACCESS_KEY_ID"
@@ -57,7 +59,7 @@ _REQUIRE_ROOM = """free=$(df -Pk /data | awk 'END { print $4 }')
   exit 1
 }
 """
-# The folder `old` says that the switch has begun. It is renamed once it has all the old files.
+# The folder `old` marks that the switch has begun. It is renamed once it holds all the old files.
 _CLEAN_UP = f"""move_all() {{
   for path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
     case $path in {_STAGE} | /data/lost+found) continue ;; esac
@@ -83,8 +85,9 @@ def program(ctx: Context[VolumeBackupUnit]) -> None:
     key = ctx.derived_secret("volume backups") or args.password
     if not key and not ctx.is_offline:
         raise StackwireError(
-            "this environment has no secrets file of its own, so a generated key could be lost",
-            "Give the backup a `password`.",
+            "cannot derive an encryption key for the backups, because this environment has no "
+            "secrets file of its own",
+            "Set the backup's `password` arg.",
         )
     key = key or Secret("unused")
     env = {
@@ -119,21 +122,23 @@ class VolumeBackupClaim(CronBackupClaim, type="k8s.volume-backup"):
         if live := self._api.get(path):
             return live
         raise StackwireError(
-            f"the volume {self.data_name} is gone", "Run the graph with --accept-rebuilt first."
+            f"the volume {self.data_name} is gone", "Run the graph with `--accept-rebuilt` first."
         )
 
     def _current_incarnation(self) -> str:
         volume = self._volume
-        return str(annotations_of(volume).get(INCARNATION_ANNOTATION, volume["metadata"]["uid"]))[
-            :8
-        ]
+        uid = annotations_of(volume).get(INCARNATION_ANNOTATION, volume["metadata"]["uid"])
+        return str(uid)[:8]
 
     def _pod_template(self, *, leaves_data_alone: bool) -> Manifest:
-        """A scratch copy is on the node's own disk, so that it cannot fill the volume."""
+        """Return the helper pod's template: on the volume's node, or with scratch space instead.
+
+        A test restore uses an emptyDir, so that it cannot fill the live volume.
+        """
         template = super()._pod_template(leaves_data_alone=leaves_data_alone)
         pod = template["spec"]
         if leaves_data_alone:
-            pod["volumes"] = [{"name": each["name"], "emptyDir": {}} for each in pod["volumes"]]
+            pod["volumes"] = [{"name": volume["name"], "emptyDir": {}} for volume in pod["volumes"]]
             return template
         for user in pods_mounting(self._api, self._volume):
             if user["status"]["phase"] == "Running":
@@ -143,7 +148,7 @@ class VolumeBackupClaim(CronBackupClaim, type="k8s.volume-backup"):
 
 @dataclass
 class _Loader(Loader):
-    """Restores into a folder of the volume, and then moves the files."""
+    """Restores a volume: writes the files to a staging folder, then moves them into place."""
 
     claim: VolumeBackupClaim
     shell: Shell
@@ -156,7 +161,7 @@ class _Loader(Loader):
         self.claim.require_unused_volume(self.shell)
 
     def load(self, dump: str, flags: str = "") -> None:
-        """restic checks the hash of everything that it reads."""
+        """Restore the snapshot into the staging folder. restic verifies all data that it reads."""
         restore = f'keyed restore "$({dump})" --target={_STAGE} --no-lock {flags}'
         self.shell.run(
             "restoring the files", f"{_KEYED}{_REQUIRE_ROOM}mkdir -m 700 {_STAGE}\n{restore}"

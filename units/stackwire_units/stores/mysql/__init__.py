@@ -1,1 +1,1 @@
-"""MySQL."""
+"""The programs of the MySQL units."""

@@ -1,3 +1,5 @@
+"""The program of `mysql.backup`."""
+
 from stackwire import Context, StackwireError
 from stackwire.stores import MysqlBackupUnit
 from stackwire.stores.mysql import MYSQL_VERSION
@@ -5,7 +7,7 @@ from stackwire_units.stores import Dumper, back_up
 from stackwire_units.stores.connections import ca_file_in_pod
 from stackwire_units.stores.mysql.database import CLIENT_FLAGS, DUMP, tls_variables
 
-# A new pod's network policies take a moment to come into force.
+# Wait for the server: a new pod's network policies take a moment to apply.
 _PRINT_VERSION = f"""for try in $(seq 30); do
   mysqladmin {CLIENT_FLAGS} ping > /dev/null 2>&1 && break
   sleep 1
@@ -23,10 +25,10 @@ SELECT 1 FROM information_schema.routines WHERE routine_schema = database()")
 
 def program(ctx: Context[MysqlBackupUnit]) -> None:
     database = ctx.inputs.database
-    # mysqldump escapes these once too often as it looks for routines.
+    # mysqldump escapes these characters twice when it looks for routines.
     if set(database.database) & set("'\"\\"):
         cause = "mysqldump cannot dump a database with a quote or a backslash in its name"
-        raise StackwireError(cause, "Give the database another name.")
+        raise StackwireError(cause, "Rename the database.")
     parts = {
         "HOST": "host",
         "PORT": "port",

@@ -1,4 +1,4 @@
-"""The administrator's session about one database."""
+"""The program of `mysql.database`: creates, drops, restores and moves a database."""
 
 import json
 import re
@@ -26,28 +26,80 @@ from stackwire_units.stores import (
 from stackwire_units.stores.connections import ca_file, ca_file_in_pod, remedy_for
 from stackwire_units.stores.mysql.server import MYSQL, client_options
 
-# MERGED stackwire_units.stores.mysql.admin: The administrator's session about one database.
-
-
 _SECONDS_TO_CONNECT = 15
 _ACCOUNT = "%s@'%%'"
 _IS_READ_ONLY = """SELECT 1 FROM DUAL WHERE %s IN (SELECT NULL /*!80022 UNION
 SELECT schema_name FROM information_schema.schemata_extensions WHERE options = 'READ ONLY=1' */)"""
+CLIENT_FLAGS = (
+    '--no-defaults --host="$HOST" --port="$PORT" --user="$LOGIN" --ssl-mode="$SSL_MODE" '
+    '${SSL_CA:+"--ssl-ca=$SSL_CA"} --default-character-set=utf8mb4 --protocol=tcp'
+)
+DUMP = f"""checked mysqldump {CLIENT_FLAGS} --single-transaction --routines --events --hex-blob \\
+  --max-allowed-packet=1G --no-tablespaces --set-gtid-purged=OFF -- "$DATABASE" | gzip -1
+"""
+# The database's user loads the dump, and so becomes the definer of every object in it.
+_STRIP_DEFINERS = r"""LC_ALL=C sed -E -e '/^ALTER DATABASE .* CHARACTER SET .* ;+$/d' \
+  -e '/^(\/\*!|CREATE DEFINER)/s/DEFINER=`([^`]|``)*`@`[^`]*`//'"""
+_DEFINITIONS_TABLE = "stackwire-definitions"
+# Lists routines, views, events and triggers in creation order. A view may still need a later view.
+_LIST_STORED_OBJECTS = """SELECT kind, name FROM (
+  SELECT routine_schema AS db, routine_type AS kind, routine_name AS name, 0 AS position
+    FROM information_schema.routines
+  UNION ALL SELECT table_schema, 'VIEW', table_name, 1 FROM information_schema.views
+  UNION ALL SELECT event_schema, 'EVENT', event_name, 2 FROM information_schema.events
+  UNION ALL SELECT trigger_schema, 'TRIGGER', trigger_name, 2 + action_order
+    FROM information_schema.triggers
+) AS code WHERE BINARY db = %s ORDER BY position"""
+_LIST_TABLES = """SELECT table_name FROM information_schema.tables
+WHERE table_schema = %s AND table_type = 'BASE TABLE'"""
+_LIST_DATABASES = """SELECT coalesce(json_objectagg(schema_name, attribute->>'$.stackwire'), '{}')
+FROM information_schema.schemata LEFT JOIN information_schema.user_attributes
+  ON BINARY user = BINARY schema_name AND host = '%'
+WHERE schema_name NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"""
 
 
-def _quoted(name: str) -> str:
-    """Return a name as an identifier, for a statement that has `%s` parameters or none."""
-    return "`" + name.replace("`", "``").replace("%", "%%") + "`"
+def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
+    server = ctx.inputs.server
+    claim = MysqlClaim.of(ctx, "Database", password=Secret(""))
+    password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
+    declared = {"password": password}
+    claim = claim.model_copy(update={"password": password, "declared": declared})
+    ctx.claim(claim)
+
+    if claim.has_running_server and not ctx.is_offline:
+        performed(ctx, claim.provide)
+    if pods := server.access.pods:
+        # The terminal logs in as the database's user, who could not back up objects that the
+        # administrator defines.
+        home = f"/dev/shm/{ctx.id}"
+        offer_access(
+            ctx,
+            pods,
+            client=["mysql", f"--database={claim.name}"],
+            variables={"MYSQL_HOME": home},
+            secret_file=(f"{home}/my.cnf", Secret("\n".join(client_options(claim.name, password)))),
+        )
+    ctx.status("database", claim.name)
+    fields = MYSQL.tenant_fields(server, claim.name, claim.name, password)
+    return MysqlDatabaseUnit.Outputs(connection=MysqlDatabase(**claim.entity_fields(ctx), **fields))
+
+
+def databases_on(server: ServerPod) -> Iterator[Content]:
+    """Yield the databases of a server that runs in the cluster."""
+    for name, text in json.loads(server.run("mysql", "-NBre", _LIST_DATABASES)).items():
+        yield TenantMarker.parse(text or "").content(MYSQL.kind, server.server_id, "Database", name)
 
 
 @dataclass
 class MysqlAdmin:
+    """An administrator's session on a MySQL server, for managing one database and its user."""
+
     server: StoreServer
     address: tuple[str, int]
     ca_file: str | None
     name: str
     password: Secret
-    """Of the database's own user."""
+    """The password of the database's user."""
 
     def __post_init__(self) -> None:
         self.session = self.connect()
@@ -56,19 +108,19 @@ class MysqlAdmin:
         self.session.close()
 
     def connect(self, password: str | None = None) -> "pymysql.Connection[Any]":
-        """Open another session: the administrator's, or with a password the database's user's."""
+        """Open a new session as the administrator or, given a password, as the database's user."""
         server = self.server
         assert isinstance(server.password, Secret)
-        encrypted = ssl.create_default_context(cafile=self.ca_file) if server.access.tls else None
-        if encrypted and not self.ca_file:
-            encrypted.check_hostname = False
-            encrypted.verify_mode = ssl.CERT_NONE
+        tls_context = ssl.create_default_context(cafile=self.ca_file) if server.access.tls else None
+        if tls_context and not self.ca_file:
+            tls_context.check_hostname = False
+            tls_context.verify_mode = ssl.CERT_NONE
         session = pymysql.connect(
-            host=server.host,  # Through a tunnel, TLS is still for the server's own name.
+            host=server.host,  # TLS verifies the server's real name, even through a tunnel.
             user=self.name if password else str(server.user),
             password=(password or server.password.reveal()).encode(),
             database=self.name if password else None,
-            ssl=encrypted,
+            ssl=tls_context,
             ssl_disabled=server.access.tls is False,
             autocommit=True,
             defer_connect=True,
@@ -81,14 +133,14 @@ class MysqlAdmin:
         session.connect(connection)
         return session
 
-    def run(self, statement: str, *texts: object) -> list[Any]:
+    def run(self, statement: str, *parameters: object) -> list[Any]:
         """Run a statement, and return its rows."""
         with self.session.cursor() as cursor:
-            cursor.execute(statement, texts)
+            cursor.execute(statement, parameters)
             return list(cursor.fetchall())
 
-    def own_name(self, purpose: str) -> str:
-        """Return the name of a database that Stackwire makes beside this database."""
+    def helper_name(self, purpose: str) -> str:
+        """Return the name of a temporary database that Stackwire creates for this database."""
         return f"stackwire-{purpose}-{sha256(self.name.encode()).hexdigest()[:12]}"
 
     def mark(self) -> str | None:
@@ -106,7 +158,7 @@ class MysqlAdmin:
         self.grant_all(self.name)
 
     def grant_all(self, database: str) -> None:
-        # Without partial revokes, `_` and `%` in a grant stand for other databases too.
+        # Without partial revokes, `_` and `%` in a grant are wildcards that match other databases.
         is_literal = self.run("SELECT 1 FROM DUAL WHERE @@partial_revokes")
         pattern = database if is_literal else re.sub(r"[_%\\]", r"\\\g<0>", database)
         self.run(f"GRANT ALL ON {_quoted(pattern)}.* TO {_ACCOUNT}", self.name)
@@ -118,13 +170,13 @@ class MysqlAdmin:
         self.run(f"/*!80022 ALTER DATABASE {_quoted(self.name)} READ ONLY = 1 */")
 
     def allow_writes(self) -> None:
-        # The statement waits for every open transaction, so it runs only if it must.
+        # ALTER DATABASE waits for every open transaction, so run it only when needed.
         if self.run(_IS_READ_ONLY, self.name):
             self.run(f"ALTER DATABASE {_quoted(self.name)} READ ONLY = 0")
 
     def drop_copies(self) -> None:
         for purpose in ("copy", "old"):
-            self.run(f"DROP DATABASE IF EXISTS {_quoted(self.own_name(purpose))}")
+            self.run(f"DROP DATABASE IF EXISTS {_quoted(self.helper_name(purpose))}")
 
     def drop(self) -> None:
         self.drop_copies()
@@ -149,54 +201,21 @@ class MysqlAdmin:
         return bool(self.run(query, self.name))
 
 
-# MERGED stackwire_units.stores.mysql.loader: Loads a dump into a second database, and swaps the tables of the two in one statement.
-# MERGED
-# MERGED MySQL cannot rename a database, nor move a view, a routine, an event or a table with triggers. So
-# MERGED their definitions wait in a table of the copy, which moves along with the other tables. Where that
-# MERGED table is tells how far a switch has come.
-
-
-CLIENT_FLAGS = (
-    '--no-defaults --host="$HOST" --port="$PORT" --user="$LOGIN" --ssl-mode="$SSL_MODE" '
-    '${SSL_CA:+"--ssl-ca=$SSL_CA"} --default-character-set=utf8mb4 --protocol=tcp'
-)
-DUMP = f"""checked mysqldump {CLIENT_FLAGS} --single-transaction --routines --events --hex-blob \\
-  --max-allowed-packet=1G --no-tablespaces --set-gtid-purged=OFF -- "$DATABASE" | gzip -1
-"""
-# The database's own user loads the dump, and so becomes the definer of everything in it.
-_STRIP_DEFINERS = r"""LC_ALL=C sed -E -e '/^ALTER DATABASE .* CHARACTER SET .* ;+$/d' \
-  -e '/^(\/\*!|CREATE DEFINER)/s/DEFINER=`([^`]|``)*`@`[^`]*`//'"""
-_DEFINITIONS_TABLE = "stackwire-definitions"
-# In an order in which they can be made, except that a view may need a later view.
-_LIST_STORED_OBJECTS = """SELECT kind, name FROM (
-  SELECT routine_schema AS db, routine_type AS kind, routine_name AS name, 0 AS position
-    FROM information_schema.routines
-  UNION ALL SELECT table_schema, 'VIEW', table_name, 1 FROM information_schema.views
-  UNION ALL SELECT event_schema, 'EVENT', event_name, 2 FROM information_schema.events
-  UNION ALL SELECT trigger_schema, 'TRIGGER', trigger_name, 2 + action_order
-    FROM information_schema.triggers
-) AS code WHERE BINARY db = %s ORDER BY position"""
-_LIST_TABLES = """SELECT table_name FROM information_schema.tables
-WHERE table_schema = %s AND table_type = 'BASE TABLE'"""
-
-
-def tls_variables(
-    tls: bool | None, ca_file: str | None, *, checks_name: bool = True
-) -> dict[str, str]:
-    """Return the variables from which `CLIENT_FLAGS` takes its settings for TLS."""
-    if ca_file:
-        return {"SSL_MODE": "VERIFY_IDENTITY" if checks_name else "VERIFY_CA", "SSL_CA": ca_file}
-    return {"SSL_MODE": "REQUIRED" if tls else "PREFERRED", "SSL_CA": ""}
-
-
 @dataclass
 class MysqlLoader(DatabaseLoader):
+    """Loads a dump into a second database, then swaps the two databases' tables in one statement.
+
+    MySQL cannot rename a database, or move a view, a routine, an event or a table with triggers. So
+    the definitions of those objects are saved in a table of the copy, which moves with the other
+    tables. That table's location shows how far an interrupted switch got.
+    """
+
     admin: MysqlAdmin
     shell: Shell
 
     def __post_init__(self) -> None:
         self._original = self.admin
-        """Has the database whose character set the copy gets."""
+        """The admin session of the database whose character set the copy gets."""
 
     def size(self) -> int:
         query = "SELECT sum(data_length + index_length) FROM information_schema.tables "
@@ -217,22 +236,24 @@ class MysqlLoader(DatabaseLoader):
 
     def load(self, dump: str) -> None:
         admin = self.admin
-        options = self._character_set()
-        admin.run(f"CREATE DATABASE {_quoted(self._copy)} CHARACTER SET %s COLLATE %s", *options)
+        character_set = self._character_set()
+        admin.run(
+            f"CREATE DATABASE {_quoted(self._copy)} CHARACTER SET %s COLLATE %s", *character_set
+        )
         admin.grant_all(self._copy)
         login = self._login(admin.name, admin.password, self._copy)
-        mysql = f'mysql {CLIENT_FLAGS} --max-allowed-packet=1G --binary-mode --comments --database="$DATABASE"'
+        options = '--max-allowed-packet=1G --binary-mode --comments --database="$DATABASE"'
+        mysql = f"mysql {CLIENT_FLAGS} {options}"
         script = f"checked {dump} | checked gzip -d | {_STRIP_DEFINERS} | {{\n{login}{mysql}\n}}"
         self.shell.run("loading the dump", script)
 
     def row_counts(self, *, of_copy: bool) -> dict[str, int]:
         database = self._copy if of_copy else self.admin.name
-        return {
-            table: self.admin.run(f"SELECT count(*) FROM {_quoted(database)}.{_quoted(table)}")[0][
-                0
-            ]
-            for table in self._tables(database)
-        }
+        counts = {}
+        for table in self._tables(database):
+            query = f"SELECT count(*) FROM {_quoted(database)}.{_quoted(table)}"
+            [[counts[table]]] = self.admin.run(query)
+        return counts
 
     def switch(self) -> None:
         definitions = json.dumps(list(self._definitions()))
@@ -248,15 +269,16 @@ class MysqlLoader(DatabaseLoader):
 
     @property
     def _copy(self) -> str:
-        return self.admin.own_name("copy")
+        return self.admin.helper_name("copy")
 
     def _login(self, user: object, password: object, database: str) -> str:
         server = self.admin.server
         host, port = self.admin.address if self.shell.is_local else (server.host, server.port)
         login = {"HOST": host, "PORT": port, "LOGIN": user, "MYSQL_PWD": password}
-        authorities = self.admin.ca_file if self.shell.is_local else ca_file_in_pod(server)
-        # MySQL's clients know no name but the tunnel's. The administrator's session has checked it.
-        tls = tls_variables(server.access.tls, authorities, checks_name=host == server.host)
+        ca_path = self.admin.ca_file if self.shell.is_local else ca_file_in_pod(server)
+        # Through a tunnel, MySQL's clients cannot verify the server's host name. The
+        # administrator's session has already verified it.
+        tls = tls_variables(server.access.tls, ca_path, checks_name=host == server.host)
         return export_statements({**login, "DATABASE": database, **tls})
 
     def _character_set(self) -> tuple[str, str]:
@@ -271,8 +293,10 @@ class MysqlLoader(DatabaseLoader):
         return [name for (name,) in self.admin.run(_LIST_TABLES, database)]
 
     def _definitions(self) -> Iterator[dict[str, str]]:
-        """Yield the statement of each view, routine, event and trigger, with its settings."""
-        self.admin.session.select_db(self._copy)  # A view then does not name its database.
+        """Yield the CREATE statement and session settings of each view, routine, event and
+        trigger.
+        """
+        self.admin.session.select_db(self._copy)  # So that views omit the database name.
         for kind, name in self.admin.run(_LIST_STORED_OBJECTS, self._copy):
             with self.admin.session.cursor(pymysql.cursors.DictCursor) as cursor:
                 cursor.execute(f"SHOW CREATE {kind} {_quoted(name)}", ())
@@ -289,11 +313,11 @@ class MysqlLoader(DatabaseLoader):
         admin = self.admin
         live = admin.name
         if _DEFINITIONS_TABLE in self._tables(self._copy):
-            old = admin.own_name("old")
+            old = admin.helper_name("old")
             admin.run(f"CREATE DATABASE IF NOT EXISTS {_quoted(old)}")
             admin.allow_writes()
-            self._drop_code(self._copy)
-            self._drop_code(live)
+            self._drop_stored_objects(self._copy)
+            self._drop_stored_objects(live)
             renames = (
                 f"{_quoted(source)}.{_quoted(table)} TO {_quoted(target)}.{_quoted(table)}"
                 for source, target in ((live, old), (self._copy, live))
@@ -303,73 +327,18 @@ class MysqlLoader(DatabaseLoader):
         if _DEFINITIONS_TABLE in self._tables(live):
             table = f"{_quoted(live)}.{_quoted(_DEFINITIONS_TABLE)}"
             [[definitions]] = admin.run(f"SELECT code FROM {table}")
-            self._drop_code(live)
+            self._drop_stored_objects(live)
             with admin.connect(admin.password.reveal()) as session:
                 _create_all(session, json.loads(definitions))
             admin.run(f"DROP TABLE {table}")
 
-    def _drop_code(self, database: str) -> None:
+    def _drop_stored_objects(self, database: str) -> None:
         for kind, name in self.admin.run(_LIST_STORED_OBJECTS, database):
             self.admin.run(f"DROP {kind} IF EXISTS {_quoted(database)}.{_quoted(name)}")
 
 
-def _create_all(session: "pymysql.Connection[Any]", waiting: list[dict[str, str]]) -> None:
-    """Run the statements. A view that needs a later view is tried again."""
-    failures = 0
-    while waiting:
-        definition = waiting.pop(0)
-        settings = ", ".join(f"{name} = %({name})s" for name in definition if name != "statement")
-        with session.cursor() as cursor:
-            cursor.execute(f"SET {settings}", definition)
-            try:
-                cursor.execute(definition["statement"])
-                failures = 0
-            except pymysql.ProgrammingError:
-                failures += 1
-                if failures > len(waiting):
-                    raise
-                waiting.append(definition)
-
-
-_LIST_DATABASES = """SELECT coalesce(json_objectagg(schema_name, attribute->>'$.stackwire'), '{}')
-FROM information_schema.schemata LEFT JOIN information_schema.user_attributes
-  ON BINARY user = BINARY schema_name AND host = '%'
-WHERE schema_name NOT IN ('information_schema', 'mysql', 'performance_schema', 'sys')"""
-
-
-def program(ctx: Context[MysqlDatabaseUnit]) -> MysqlDatabaseUnit.Outputs:
-    server = ctx.inputs.server
-    claim = MysqlClaim.of(ctx, "Database", password=Secret(""))
-    password = password_for(ctx, recover=lambda: claim.recovered_password(ctx))
-    declared = {"password": password}
-    claim = claim.model_copy(update={"password": password, "declared": declared})
-    ctx.claim(claim)
-
-    if claim.has_running_server and not ctx.is_offline:
-        performed(ctx, claim.provide)
-    if pods := server.access.pods:
-        # What the administrator defined here, the database's own user could not back up.
-        home = f"/dev/shm/{ctx.id}"
-        offer_access(
-            ctx,
-            pods,
-            client=["mysql", f"--database={claim.name}"],
-            variables={"MYSQL_HOME": home},
-            secret_file=(f"{home}/my.cnf", Secret("\n".join(client_options(claim.name, password)))),
-        )
-    ctx.status("database", claim.name)
-    fields = MYSQL.tenant_fields(server, claim.name, claim.name, password)
-    return MysqlDatabaseUnit.Outputs(connection=MysqlDatabase(**claim.entity_fields(ctx), **fields))
-
-
-def databases_on(server: ServerPod) -> Iterator[Content]:
-    """Yield the databases of a server that runs in the cluster."""
-    for name, text in json.loads(server.run("mysql", "-NBre", _LIST_DATABASES)).items():
-        yield TenantMarker.parse(text or "").content(MYSQL.kind, server.server_id, "Database", name)
-
-
 class MysqlClaim(TenantClaim, type="mysql.database"):
-    """A database and its user. An attribute of the user is the mark."""
+    """The claim on a MySQL database and its user. A user attribute holds the ownership marker."""
 
     password: Secret
     move_tools = ("mysqldump",)
@@ -380,10 +349,8 @@ class MysqlClaim(TenantClaim, type="mysql.database"):
         try:
             with (
                 open_tunnel(server) as address,
-                ca_file(server) as authorities,
-                closing(
-                    MysqlAdmin(server, address, authorities, self.name, self.password)
-                ) as admin,
+                ca_file(server) as ca_path,
+                closing(MysqlAdmin(server, address, ca_path, self.name, self.password)) as admin,
             ):
                 yield admin
         except pymysql.MySQLError as error:
@@ -400,3 +367,37 @@ class MysqlClaim(TenantClaim, type="mysql.database"):
     def loader(self, shell: Shell) -> Iterator[MysqlLoader]:
         with self.admin() as admin:
             yield MysqlLoader(admin, shell)
+
+
+def tls_variables(
+    tls: bool | None, ca_file: str | None, *, checks_name: bool = True
+) -> dict[str, str]:
+    """Return the environment variables that give `CLIENT_FLAGS` its TLS settings."""
+    if ca_file:
+        return {"SSL_MODE": "VERIFY_IDENTITY" if checks_name else "VERIFY_CA", "SSL_CA": ca_file}
+    return {"SSL_MODE": "REQUIRED" if tls else "PREFERRED", "SSL_CA": ""}
+
+
+def _quoted(name: str) -> str:
+    """Quote an SQL identifier, escaping `%` because the statement goes through parameter
+    binding.
+    """
+    return "`" + name.replace("`", "``").replace("%", "%%") + "`"
+
+
+def _create_all(session: "pymysql.Connection[Any]", waiting: list[dict[str, str]]) -> None:
+    """Run the CREATE statements. Retry a view that fails because it needs a later view."""
+    failures = 0
+    while waiting:
+        definition = waiting.pop(0)
+        settings = ", ".join(f"{name} = %({name})s" for name in definition if name != "statement")
+        with session.cursor() as cursor:
+            cursor.execute(f"SET {settings}", definition)
+            try:
+                cursor.execute(definition["statement"])
+                failures = 0
+            except pymysql.ProgrammingError:
+                failures += 1
+                if failures > len(waiting):
+                    raise
+                waiting.append(definition)

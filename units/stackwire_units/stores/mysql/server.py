@@ -1,3 +1,5 @@
+"""The programs of `mysql.server` and `mysql.existing-server`."""
+
 from pymysql.converters import escape_string
 
 from stackwire import Context, Secret
@@ -13,7 +15,7 @@ def _url(tls: bool | None) -> str:
 
 MYSQL = Dialect("mysql", 3306, _url, "ssl-mode=VERIFY_IDENTITY&ssl-ca={ca}")
 
-# A first start that is cut off must not leave a folder that passes for a finished one.
+# Initialise in a temporary folder, so that an interrupted first start is not taken for complete.
 _START = """if [ ! -d /data/mysql ]; then
   rm -rf /data/new
   mysqld --defaults-file=/etc/server/my.cnf --initialize-insecure --datadir=/data/new
@@ -36,14 +38,14 @@ _SETTINGS = {
     "mysqlx": "OFF",
 }
 _WAY_TO_UPGRADE = (
-    "MySQL only upgrades, and from 8.0 only by way of 8.4. For any other change, add a second "
-    "server, wire each database to that server, and run with `--move-data DATABASE`."
+    "MySQL cannot downgrade, and must upgrade from 8.0 through 8.4. For any other change, "
+    "add a second server, wire each database to that server, and run with `--move-data DATABASE`."
 )
 
 
 def program(ctx: Context[MysqlServerUnit]) -> MysqlServerUnit.Outputs:
     password = password_for(ctx)
-    # Without a replica the binary log only fills the volume. The setting `log_bin` brings it back.
+    # Without a replica, the binary log only fills the volume. Setting `log_bin` enables it again.
     server = ["[mysqld]", "skip_log_bin", *_options(_SETTINGS | ctx.args.settings)]
     recipe = Recipe(
         dialect=MYSQL,
@@ -72,7 +74,7 @@ def existing(ctx: Context[ExistingMysqlServerUnit]) -> ExistingMysqlServerUnit.O
 def client_options(user: str, password: Secret) -> list[str]:
     """Return the lines of an option file with which a client in the server's pod logs in."""
     login = {"user": user, "password": password.reveal(), "socket": _SETTINGS["socket"]}
-    login["default_character_set"] = "utf8mb4"  # A pod has no locale to tell it by.
+    login["default_character_set"] = "utf8mb4"  # The pod has no locale to infer it from.
     return ["[client]", *_options(login), ""]
 
 

@@ -1,1 +1,1 @@
-"""S3: SeaweedFS in the cluster, and any server with AWS's API."""
+"""The programs of the S3 units: SeaweedFS in the cluster, or any S3-compatible server."""

@@ -1,3 +1,5 @@
+"""The program of `s3.bucket`: a bucket, its IAM user and its access key."""
+
 import hashlib
 import json
 import time
@@ -28,7 +30,7 @@ from stackwire_units.stores.s3.server import S3
 _TAG = "stackwire"
 _POLICY = "bucket"
 _KEY_PROPAGATION_SECONDS = 60
-# All that concerns its objects, and nothing that changes the bucket itself.
+# The bucket's user may read and write objects, but may not change the bucket itself.
 _ACTIONS = (
     "Get*",
     "List*",
@@ -42,12 +44,12 @@ _ACTIONS = (
 
 
 class AccessKey(Model):
-    """A key that the server has made. It tells the secret only once."""
+    """An IAM access key. It is stored because the server reveals the secret only at creation."""
 
     id: str
     secret: Secret
     edition: Secret
-    """The generated secret that it was made for. A rotation makes that anew, and so the key."""
+    """A generated token that the key belongs to. Rotating the token causes a new key."""
 
 
 def program(ctx: Context[S3BucketUnit]) -> S3BucketUnit.Outputs:
@@ -72,29 +74,29 @@ def _with_own_user(ctx: Context[S3BucketUnit]) -> tuple["BucketClaim", Late[str]
     if not (ctx.is_offline or claim.server.access.pods) and claim.has_running_server:
         with claim.admin() as admin:
             admin.require_iam()
-    earlier = ctx.previous_claims.get(claim.key)
-    held = earlier.working_key() if isinstance(earlier, BucketClaim) else None
+    previous = ctx.previous_claims.get(claim.key)
+    current = previous.working_key() if isinstance(previous, BucketClaim) else None
     if in_use := not ctx.is_rotating and claim.recovered_password(ctx):
         with claim.admin() as admin:
             key_id = str(admin.user_with(in_use))
-        held = AccessKey(id=key_id, secret=Secret(in_use), edition=edition)
-    ctx.claim(claim.model_copy(update={"access_key": held}))
-    lasting = held if held and held.edition == edition else None
+        current = AccessKey(id=key_id, secret=Secret(in_use), edition=edition)
+    ctx.claim(claim.model_copy(update={"access_key": current}))
+    reusable = current if current and current.edition == edition else None
 
     def provide() -> AccessKey:
         with claim.admin() as admin:
             admin.provide()
             admin.provide_user()
-            key = admin.only_key(lasting, edition)
+            key = admin.ensure_single_key(reusable, edition)
         ctx.claim(claim.model_copy(update={"access_key": key}))
         with claim.admin() as admin:
-            admin.wait_until_let_in(key)
+            admin.wait_until_key_works(key)
         return key
 
     key: Late[AccessKey] = AccessKey(id="none", secret=edition, edition=edition)
     if claim.has_running_server and not ctx.is_offline:
         made = performed(ctx, provide)
-        key = lasting or made
+        key = reusable or made
     user = when_known(lambda known: known.id, key)
     return claim, user, when_known(lambda known: known.secret, key)
 
@@ -102,20 +104,23 @@ def _with_own_user(ctx: Context[S3BucketUnit]) -> tuple["BucketClaim", Late[str]
 def buckets_on(server: ServerPod) -> Iterator[Content]:
     """Yield the buckets of a server that runs in the cluster, each with its backups."""
     with pod_clients(server) as clients:
-        for name in (each["Name"] for each in clients.s3.list_buckets()["Buckets"]):
-            mark = TenantMarker.parse((_tags_of(clients, name) or {}).get(_TAG, ""))
-            bucket = mark.content(S3.kind, server.server_id, "Bucket", name)
+        for name in (entry["Name"] for entry in clients.s3.list_buckets()["Buckets"]):
+            marker = TenantMarker.parse((_tags_of(clients, name) or {}).get(_TAG, ""))
+            bucket = marker.content(S3.kind, server.server_id, "Bucket", name)
             yield replace(bucket, contents=_backups_in(clients, bucket.key, name))
 
 
 def _backups_in(clients: Clients, key: str, bucket: str) -> Contents:
     listing = clients.s3.list_objects_v2(Bucket=bucket, Prefix=BACKUPS_FOLDER, Delimiter="/")
-    folders = (each["Prefix"].rstrip("/") for each in listing.get("CommonPrefixes", ()))
+    folders = (entry["Prefix"].rstrip("/") for entry in listing.get("CommonPrefixes", ()))
     backups = (
         Content(
-            key=f"{key}/{each}", label=backups_label(bucket, each), holds_data=True, is_backup=True
+            key=f"{key}/{folder}",
+            label=backups_label(bucket, folder),
+            holds_data=True,
+            is_backup=True,
         )
-        for each in folders
+        for folder in folders
     )
     return Contents(tuple(backups))
 
@@ -125,13 +130,13 @@ def _tags_of(clients: Clients, bucket: str) -> dict[str, str] | None:
     with ignore_errors("NoSuchBucket"):
         with ignore_errors("NoSuchTagSet"):
             tags = clients.s3.get_bucket_tagging(Bucket=bucket)["TagSet"]
-            return {each["Key"]: each["Value"] for each in tags}
+            return {tag["Key"]: tag["Value"] for tag in tags}
         return {}
     return None
 
 
 class BucketClaim(TenantClaim, type="s3.bucket"):
-    """A bucket and its IAM user. A tag of the bucket is the mark."""
+    """The claim on a bucket and its IAM user. A bucket tag holds the ownership marker."""
 
     access_key: AccessKey | None = None
 
@@ -196,33 +201,37 @@ class _BucketAdmin:
             self._key_ids()
         except (ClientError, ResponseParserError) as error:
             raise StackwireError(
-                f"{self.claim.server.host} does not let this key manage IAM users: {error}",
-                "Allow that, so that each bucket gets a key of its own. For a server without IAM, "
+                f"{self.claim.server.host} does not allow the access key to manage IAM users: "
+                f"{error}",
+                "Grant that permission, so that each bucket gets its own key. On a server "
+                "without IAM, "
                 "such as MinIO or R2, set `iam: false`: workloads then get the server's own key.",
             ) from None
 
     def provide_user(self) -> None:
         arn = f"arn:aws:s3:::{self.claim.name}"
-        actions = [f"s3:{each}" for each in _ACTIONS]
+        actions = [f"s3:{action}" for action in _ACTIONS]
         statement = {"Effect": "Allow", "Action": actions, "Resource": [arn, f"{arn}/*"]}
         policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
         if self._key_ids() is None:
             self.clients.iam.create_user(**self._user)
-        # Before it has a key: SeaweedFS lets a user without a policy do anything.
+        # Set the policy before creating a key: SeaweedFS lets a user with no policy do anything.
         self.clients.iam.put_user_policy(**self._user, PolicyName=_POLICY, PolicyDocument=policy)
 
-    def only_key(self, lasting: AccessKey | None, edition: Secret) -> AccessKey:
-        """Leave the user with one key: this, or else a new one."""
-        self._delete_keys(but=lasting.id if lasting else "")
-        if lasting:
-            return lasting
+    def ensure_single_key(self, reusable: AccessKey | None, edition: Secret) -> AccessKey:
+        """Leave the bucket's user with exactly one access key: `reusable`, or else a new key."""
+        self._delete_keys(keep=reusable.id if reusable else "")
+        if reusable:
+            return reusable
         made = self.clients.iam.create_access_key(**self._user)["AccessKey"]
         return AccessKey(
             id=made["AccessKeyId"], secret=Secret(made["SecretAccessKey"]), edition=edition
         )
 
-    def wait_until_let_in(self, key: AccessKey) -> None:
-        """AWS takes some seconds to tell S3 of a new key or policy."""
+    def wait_until_key_works(self, key: AccessKey) -> None:
+        """Wait until S3 accepts the key. AWS takes some seconds to propagate a new key or
+        policy.
+        """
         s3 = self._s3_as(key.id, key.secret)
         deadline = time.monotonic() + _KEY_PROPAGATION_SECONDS
         while time.monotonic() < deadline:
@@ -231,8 +240,9 @@ class _BucketAdmin:
                 return
             time.sleep(1)
         raise StackwireError(
-            f"{self.claim.label} still refuses its own key after {_KEY_PROPAGATION_SECONDS} s",
-            "Look for a policy of the bucket or of the account that denies it, and run again.",
+            f"{self.claim.label} still rejects its new access key after "
+            f"{_KEY_PROPAGATION_SECONDS} s",
+            "Check for a bucket or account policy that denies the access, and run again.",
         )
 
     def has_data(self) -> bool:
@@ -249,12 +259,12 @@ class _BucketAdmin:
         s3 = self.clients.s3
         self.delete_user()
         for page in s3.get_paginator("list_objects_v2").paginate(**self._bucket):
-            self._delete([{"Key": each["Key"]} for each in page.get("Contents", ())])
+            self._delete([{"Key": item["Key"]} for item in page.get("Contents", ())])
         if s3.get_bucket_versioning(**self._bucket).get("Status"):
             for page in s3.get_paginator("list_object_versions").paginate(**self._bucket):
                 found = [*page.get("Versions", ()), *page.get("DeleteMarkers", ())]
                 self._delete(
-                    [{name: each[name] for name in ("Key", "VersionId")} for each in found]
+                    [{name: item[name] for name in ("Key", "VersionId")} for item in found]
                 )
         s3.delete_bucket(**self._bucket)
 
@@ -268,9 +278,10 @@ class _BucketAdmin:
         with ignore_errors("AccessDenied", "AllAccessDisabled", "PermanentRedirect"):
             return _tags_of(self.clients, self.claim.name)
         raise StackwireError(
-            f"this key may not read the bucket {self.claim.name}, or it is in another region",
+            f"the access key may not read the bucket {self.claim.name}, or the bucket is in "
+            "another region",
             "On AWS, a bucket's name is unique among all accounts. If the name is someone else's, "
-            "set another `name`. If not, check the key's rights and the server's `region`.",
+            "set another `name`. If not, check the key's permissions and the server's `region`.",
         )
 
     def _s3_as(self, key_id: str, secret: Secret) -> Any:
@@ -287,16 +298,16 @@ class _BucketAdmin:
             self.clients.s3.delete_objects(**self._bucket, Delete={"Objects": objects})
 
     def _key_ids(self) -> list[str] | None:
-        """Return the user's keys, or None if there is no user."""
+        """Return the ids of the bucket user's access keys, or None if the user does not exist."""
         with ignore_errors("NoSuchEntity"):
             self.clients.iam.get_user(**self._user)
             keys = self.clients.iam.list_access_keys(**self._user).get("AccessKeyMetadata", ())
-            return [each["AccessKeyId"] for each in keys]
+            return [key["AccessKeyId"] for key in keys]
         return None
 
-    def _delete_keys(self, but: str = "") -> None:
+    def _delete_keys(self, keep: str = "") -> None:
         for key_id in self._key_ids() or ():
-            if key_id != but:
+            if key_id != keep:
                 self.clients.iam.delete_access_key(**self._user, AccessKeyId=key_id)
 
     def delete_user(self) -> None:

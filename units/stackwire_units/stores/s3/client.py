@@ -25,7 +25,7 @@ DEFAULT_REGION = "us-east-1"
 
 @dataclass
 class Clients:
-    """They sign as the connection's user, and never with this machine's own credentials."""
+    """S3 and IAM clients that sign with the connection's key, never with local AWS credentials."""
 
     connection: StoreServer | StoreTenant
     address: tuple[str, int]
@@ -76,14 +76,14 @@ def clients_for(connection: StoreServer | StoreTenant, subject: str) -> Iterator
     except (BotoCoreError, ClientError) as error:
         raise StackwireError(
             f"{subject} on {connection.host}:{connection.port}: {error}",
-            "Check that the server runs, and its key and that key's rights. For a server without "
-            "TLS, set `tls: false`.",
+            "Check that the server is running, and the access key and its permissions. For a "
+            "server without TLS, set `tls: false`.",
         ) from None
 
 
 @contextmanager
 def pod_clients(server: ServerPod) -> Iterator[Clients]:
-    """Connect to a server in the cluster as its administrator, with the key in its config."""
+    """Yield administrator clients for an S3 server in the cluster, using the key in its config."""
     [admin] = json.loads(server.run("cat", "/etc/server/s3.json"))["identities"]
     [key] = admin["credentials"]
     with closing(server.forward(PORT)) as forward:
@@ -98,7 +98,7 @@ def pod_clients(server: ServerPod) -> Iterator[Clients]:
 
 @contextmanager
 def ignore_errors(*codes: str) -> Iterator[None]:
-    """Leave the block quietly if the server answers with one of these errors."""
+    """Suppress a botocore `ClientError` that has one of these error codes."""
     try:
         yield
     except ClientError as error:

@@ -1,3 +1,5 @@
+"""The programs of `s3.server` and `s3.existing-server`."""
+
 import json
 
 from stackwire import Context, StackwireError
@@ -12,7 +14,7 @@ S3 = Dialect("s3", _HTTPS_PORT, lambda tls: ("https" if tls else "http") + "://{
 
 _SETTINGS = {
     "dir": "/data",
-    # Only S3 asks who is calling, so the other parts listen on loopback.
+    # Only the S3 API authenticates callers, so SeaweedFS's other services listen on loopback.
     "ip": "127.0.0.1",
     "ip.bind": "127.0.0.1",
     "s3": "true",
@@ -23,7 +25,7 @@ _SETTINGS = {
     "s3.iam.readOnly": "false",
     "master.peers": "none",
     "master.telemetry": "false",
-    # Each bucket has files of its own, and the volume has room for its size divided by theirs.
+    # Each bucket needs its own volume files, so smaller files leave room for more buckets.
     "master.volumeSizeLimitMB": "256",
     "volume.max": "0",
     "volume.preStopSeconds": "0",
@@ -60,8 +62,10 @@ def existing(ctx: Context[ExistingS3ServerUnit]) -> ExistingS3ServerUnit.Outputs
     host = args.host or (None if ctx.inputs.service else f"s3.{args.region}.amazonaws.com")
     if tls and (args.through_cluster or ctx.inputs.service):
         raise StackwireError(
-            "through the cluster, Stackwire cannot check the server's certificate",
-            "Give a `host` that this machine reaches, or set `tls: false` and a port without TLS.",
+            "Stackwire cannot verify the S3 server's TLS certificate when it connects through "
+            "the cluster",
+            "Set a `host` that is directly reachable, or set `tls: false` and a `port` without "
+            "TLS.",
         )
     through_cluster = False if tls else args.through_cluster
     connection = existing_connection(
